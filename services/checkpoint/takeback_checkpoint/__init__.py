@@ -1,0 +1,1 @@
+"""The checkpoint service: trees, content, restore and retention."""

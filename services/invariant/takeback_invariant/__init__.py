@@ -1,0 +1,1 @@
+"""The invariant service: rules, their resolution and verdicts."""

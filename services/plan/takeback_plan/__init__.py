@@ -1,0 +1,1 @@
+"""The plan service: actions, projects, profiles, plans and the executor."""

@@ -1,0 +1,1 @@
+"""The sandbox service: resources, workspaces, commands and Apply."""

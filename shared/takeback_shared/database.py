@@ -1,0 +1,117 @@
+"""A service's own database, on SQLite or PostgreSQL, with the same transactions on both."""
+
+from __future__ import annotations
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from takeback_shared.errors import ResourceExhaustedError, TakebackError, UnavailableError
+from takeback_shared.settings import SettingsError
+
+_LOCK_WAIT_SECONDS = 60
+
+# Text that sorts by its bytes on both databases, for ids and names that lists are paged by.
+Key = sa.String().with_variant(sa.String(collation="C"), "postgresql")
+# A key that counts up. SQLite only does so for a column declared INTEGER.
+Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        try:
+            parsed = sa.make_url(url)
+        except (sa.exc.ArgumentError, ValueError):
+            raise SettingsError("database_url", "it is not a URL") from None
+        self.is_sqlite = parsed.drivername == "sqlite"
+        if self.is_sqlite and parsed.database:
+            Path(parsed.database).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.engine = _sqlite_engine(parsed)
+        elif parsed.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+            self.engine = sa.create_engine(
+                parsed.set(drivername="postgresql+psycopg"),
+                pool_size=8,
+                max_overflow=8,
+                pool_pre_ping=True,
+                hide_parameters=True,
+                connect_args={"connect_timeout": 10},
+            )
+        else:
+            raise SettingsError("database_url", "it must be sqlite:///PATH or postgresql://…")
+        # SQLite's own lock is polled with sleeps, so this process's writers queue here instead.
+        self._writer = threading.Lock()
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        """A connection for reading. Each statement sees what was committed when it began."""
+        with self.engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """A transaction that is durable once the block ends. Keep it short, and never nest it or make an RPC in it.
+
+        On SQLite it excludes all other writers. On PostgreSQL it is READ COMMITTED, so lock what you read.
+        """
+        if not self.is_sqlite:
+            with self.engine.begin() as connection:
+                yield connection
+            return
+        with self._writer, self.engine.begin() as connection:
+            connection.connection.cursor().execute("BEGIN IMMEDIATE")
+            yield connection
+
+    def insert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+        """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
+        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    def now(self) -> sa.ColumnElement[int]:
+        """The database's clock, in microseconds since 1970, which is how all times are stored."""
+        if self.is_sqlite:
+            return sa.literal_column("CAST((julianday('now') - 2440587.5) * 86400000000 AS INTEGER)", sa.BigInteger)
+        return sa.literal_column("CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS BIGINT)", sa.BigInteger)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def _sqlite_engine(url: sa.URL) -> sa.Engine:
+    engine = sa.create_engine(
+        url,
+        pool_size=8,
+        max_overflow=-1,
+        pool_use_lifo=True,
+        hide_parameters=True,
+        connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None, "check_same_thread": False},
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _record: Any) -> None:
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def database_error(failure: sa.exc.DBAPIError | sa.exc.TimeoutError) -> TakebackError | None:
+    """What to tell a caller about a failure of the database itself. None if the statement was at fault."""
+    cause = getattr(failure, "orig", None)
+    sqlite_code = getattr(cause, "sqlite_errorname", "")
+    if sqlite_code == "SQLITE_FULL" or getattr(cause, "sqlstate", None) == "53100":
+        return ResourceExhaustedError("DISK_FULL", "The database's disk is full. Free some space, then try again.")
+    if sqlite_code:
+        passing = sqlite_code.startswith(("SQLITE_BUSY", "SQLITE_IOERR", "SQLITE_CANTOPEN"))
+    else:
+        passing = isinstance(failure, sa.exc.OperationalError | sa.exc.TimeoutError) or failure.connection_invalidated
+    if not passing:
+        return None
+    detail = str(cause or failure).partition("\n")[0]
+    return UnavailableError(
+        "DATABASE_UNAVAILABLE", f"The service's database failed ({detail}). Check it, then try again."
+    )

@@ -1,0 +1,153 @@
+"""Errors, classed by what the caller should do next, and the one mapping between them and gRPC statuses."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+import grpc
+
+DOMAIN = "takeback.dev"
+_DETAILS_KEY = "grpc-status-details-bin"
+# The message travels twice in trailers, which gRPC limits to 8 KiB, and one copy is percent-encoded.
+_MAX_MESSAGE_BYTES = 1500
+
+
+class TakebackError(Exception):
+    """A failure with a stable `reason` for programs, and one line with the cause and the next step for people."""
+
+    code: ClassVar[grpc.StatusCode] = grpc.StatusCode.UNKNOWN
+
+    def __init__(self, reason: str, message: str, /, **metadata: str) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+        self.message = message
+        self.metadata = metadata
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class InvalidArgumentError(TakebackError):
+    """The request is wrong whatever the state. Change it."""
+
+    code = grpc.StatusCode.INVALID_ARGUMENT
+
+
+class NotFoundError(TakebackError):
+    """A name or id matches nothing."""
+
+    code = grpc.StatusCode.NOT_FOUND
+
+
+class AlreadyExistsError(TakebackError):
+    """A name is taken."""
+
+    code = grpc.StatusCode.ALREADY_EXISTS
+
+
+class FailedPreconditionError(TakebackError):
+    """The state does not allow it. Mend that, then try again."""
+
+    code = grpc.StatusCode.FAILED_PRECONDITION
+
+
+class AbortedError(TakebackError):
+    """Something else got there first. Read the state again, and start over."""
+
+    code = grpc.StatusCode.ABORTED
+
+
+class UnauthenticatedError(TakebackError):
+    """The caller's token is missing or wrong."""
+
+    code = grpc.StatusCode.UNAUTHENTICATED
+
+
+class PermissionDeniedError(TakebackError):
+    """The caller may not do this."""
+
+    code = grpc.StatusCode.PERMISSION_DENIED
+
+
+class ResourceExhaustedError(TakebackError):
+    """A limit was reached, or a disk is full."""
+
+    code = grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+class UnavailableError(TakebackError):
+    """A service or its database cannot be reached. The same request can be sent again."""
+
+    code = grpc.StatusCode.UNAVAILABLE
+
+
+class DeadlineExceededError(TakebackError):
+    """No answer came in time. The work may still have happened."""
+
+    code = grpc.StatusCode.DEADLINE_EXCEEDED
+
+
+class CancelledError(TakebackError):
+    """The call was cancelled. The work may still have happened."""
+
+    code = grpc.StatusCode.CANCELLED
+
+
+class DataLossError(TakebackError):
+    """Stored data is missing or damaged."""
+
+    code = grpc.StatusCode.DATA_LOSS
+
+
+class InternalError(TakebackError):
+    """A fault in Takeback itself."""
+
+    code = grpc.StatusCode.INTERNAL
+
+
+_BY_CODE = {kind.code: kind for kind in TakebackError.__subclasses__()}
+
+
+def error_for(code: grpc.StatusCode, reason: str, message: str, /, **metadata: str) -> TakebackError:
+    """Builds the exception that stands for a status code."""
+    return _BY_CODE.get(code, TakebackError)(reason, message, **metadata)
+
+
+def abort(context: grpc.ServicerContext, error: TakebackError) -> None:
+    """Ends a call with the error's status code and an `ErrorInfo`."""
+    from google.rpc import error_details_pb2, status_pb2
+
+    encoded = error.message.encode(errors="backslashreplace")
+    if len(encoded) > _MAX_MESSAGE_BYTES:
+        # The next step comes last, so the middle is what goes.
+        encoded = encoded[: _MAX_MESSAGE_BYTES - 400] + b" ... " + encoded[-400:]
+    message = encoded.decode(errors="ignore")
+    status = status_pb2.Status(code=error.code.value[0], message=message)
+    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN, metadata=error.metadata))
+    trailers: tuple[tuple[str, str | bytes], ...] = ((_DETAILS_KEY, status.SerializeToString()),)
+    if error.reason == "SERVICE_UNAVAILABLE":
+        # This service has already retried its own call; retrying at every level would multiply the attempts.
+        trailers += (("grpc-retry-pushback-ms", "-1"),)
+    context.set_trailing_metadata(trailers)
+    context.abort(error.code, message)
+
+
+def from_rpc_error(failure: grpc.RpcError, service: str) -> TakebackError:
+    """Turns a failed call to `service` back into the exception that the server raised."""
+    from google.rpc import error_details_pb2
+    from grpc_status import rpc_status
+
+    status = rpc_status.from_call(failure)
+    for detail in status.details if status else ():
+        info = error_details_pb2.ErrorInfo()
+        if detail.Unpack(info):
+            return error_for(failure.code(), info.reason, status.message, **info.metadata)
+    if failure.code() is grpc.StatusCode.UNAVAILABLE:
+        return UnavailableError(
+            "SERVICE_UNAVAILABLE",
+            f"The {service} service cannot be reached ({failure.details()}). Check that it runs, then try again.",
+            service=service,
+        )
+    return error_for(
+        failure.code(), failure.code().name, f"A call to the {service} service failed: {failure.details()}."
+    )

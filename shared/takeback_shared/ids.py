@@ -1,0 +1,41 @@
+"""ULIDs, and the `namespace/name` form of names."""
+
+from __future__ import annotations
+
+import re
+
+from takeback_shared.errors import InvalidArgumentError
+
+DEFAULT_NAMESPACE = "local"
+_NAME_PART = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+_ID_PART = re.compile(r"[0-9A-HJKMNP-TV-Z]{1,26}")
+
+
+def new_id() -> str:
+    from ulid import ULID  # Imported late: most commands make no id, and start-up time counts.
+
+    return str(ULID())
+
+
+def is_id(text: str) -> bool:
+    return len(text) == 26 and could_be_part_of_id(text)
+
+
+def could_be_part_of_id(text: str) -> bool:
+    return _ID_PART.fullmatch(text) is not None
+
+
+def full_name(name: str, kind: str) -> str:
+    """Checks the name of a `kind` of thing, and adds the default namespace if it has none."""
+    parts = name.strip().split("/")
+    if len(parts) > 2 or not all(_NAME_PART.fullmatch(part) for part in parts):
+        raise InvalidArgumentError(
+            "INVALID_NAME",
+            f"{name!r} is not a valid {kind} name. Use `name` or `namespace/name`, each part made of up to 100 "
+            "letters, digits, `.`, `_` and `-`, starting with a letter or digit.",
+        )
+    return "/".join(parts if len(parts) == 2 else [DEFAULT_NAMESPACE, *parts])
+
+
+def short_name(name: str) -> str:
+    return name.rpartition("/")[2]

@@ -1,0 +1,104 @@
+"""Makes a repeated mutation return its first result (AIP-155), by storing that result in the same transaction."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from google.protobuf.message import Message
+
+from takeback_shared import clock
+from takeback_shared.database import Database
+from takeback_shared.errors import InvalidArgumentError
+
+Response = TypeVar("Response", bound=Message)
+_KEPT_MICROSECONDS = 7 * 86400 * 1_000_000
+_SWEEP_EVERY = 1000
+
+
+def requests_table(metadata: sa.MetaData) -> sa.Table:
+    return sa.Table(
+        "requests",
+        metadata,
+        sa.Column("request_id", sa.String, primary_key=True),
+        sa.Column("fingerprint", sa.LargeBinary, nullable=False),
+        sa.Column("response", sa.LargeBinary, nullable=False),
+        sa.Column("create_time", sa.BigInteger, nullable=False),
+    )
+
+
+def request_id_of(request: Any) -> str:
+    """The request's id, which may be empty: the caller then gets no protection from repeats."""
+    request_id: str = request.request_id
+    if len(request_id) > 128 or not request_id.isprintable():
+        raise InvalidArgumentError("INVALID_REQUEST_ID", "A request id is up to 128 printable characters. Use a ULID.")
+    return request_id
+
+
+class Requests:
+    """Remembers results for a week."""
+
+    def __init__(self, database: Database, table: sa.Table) -> None:
+        self._database = database
+        self._table = table
+        self._select = sa.select(table.c.fingerprint, table.c.response).where(table.c.request_id == sa.bindparam("id"))
+        self._insert = table.insert()
+        self._count = itertools.count()
+
+    def once(self, request: Message, kind: type[Response], work: Callable[[sa.Connection], Response]) -> Response:
+        """Runs `work` in a transaction and returns its response, unless this request has one already."""
+        request_id = request_id_of(request)
+        with self._database.write() as connection:
+            if not request_id:
+                return work(connection)
+            if not self._database.is_sqlite:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtextextended(request_id, 0))))
+            earlier = self._earlier(connection, request, kind)
+            if earlier is not None:
+                return earlier
+            response = work(connection)
+            now = clock.now()
+            connection.execute(
+                self._insert,
+                {
+                    "request_id": request_id,
+                    "fingerprint": _fingerprint(request),
+                    "response": response.SerializeToString(),
+                    "create_time": now,
+                },
+            )
+            if next(self._count) % _SWEEP_EVERY == 0:
+                connection.execute(self._table.delete().where(self._table.c.create_time < now - _KEPT_MICROSECONDS))
+            return response
+
+    def earlier(self, request: Message, kind: type[Response]) -> Response | None:
+        """The stored response, for a mutation that has work to do before its transaction."""
+        if not request_id_of(request):
+            return None
+        with self._database.read() as connection:
+            return self._earlier(connection, request, kind)
+
+    def _earlier(self, connection: sa.Connection, request: Message, kind: type[Response]) -> Response | None:
+        row = connection.execute(self._select, {"id": request_id_of(request)}).first()
+        if row is None:
+            return None
+        if row.fingerprint != _fingerprint(request):
+            raise InvalidArgumentError(
+                "REQUEST_ID_REUSED", "This request id was used for a different request. Send a new id."
+            )
+        return kind.FromString(row.response)
+
+
+def _fingerprint(request: Message) -> bytes:
+    """Tells requests apart. A successor repeats its predecessor's request under a new epoch, so that is left out."""
+    if "workspace" in request.DESCRIPTOR.fields_by_name:
+        copy: Any = type(request)()
+        copy.CopyFrom(request)
+        copy.workspace.epoch, copy.workspace.replica = 0, ""
+        request = copy
+    return hashlib.sha256(
+        request.DESCRIPTOR.full_name.encode() + request.SerializeToString(deterministic=True)
+    ).digest()

@@ -1,0 +1,110 @@
+import textwrap
+import threading
+from contextlib import closing
+
+import pytest
+import sqlalchemy as sa
+
+from takeback.sandbox.v1.resource_pb2 import DeleteResourceRequest, Resource
+from takeback_shared import clock
+from takeback_shared.database import Database, Key
+from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
+from takeback_shared.requests import Requests, requests_table
+from takeback_shared.schema import migrate, open_database
+from takeback_shared.short_ids import resolve_id
+
+metadata = sa.MetaData()
+requests = requests_table(metadata)
+things = sa.Table("things", metadata, sa.Column("id", Key, primary_key=True))
+
+
+@pytest.fixture
+def database(new_database_url):
+    with closing(Database(new_database_url("test"))) as database:
+        with database.write() as connection:
+            metadata.create_all(connection)
+        yield database
+
+
+def stored(database):
+    with database.read() as connection:
+        return list(connection.scalars(sa.select(things.c.id)))
+
+
+def history(folder, *bodies):
+    (folder / "versions").mkdir(parents=True)
+    for number, body in enumerate(bodies, 1):
+        source = f"""
+            from alembic import op
+            revision, down_revision = "r{number}", {f"r{number - 1}" if number > 1 else None!r}
+            def upgrade(): {body}
+        """
+        (folder / "versions" / f"r{number}.py").write_text(textwrap.dedent(source))
+    return folder
+
+
+def test_a_failed_transaction_writes_nothing(database):
+    def fail():
+        with database.write() as connection:
+            connection.execute(things.insert().values(id="A"))
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fail()
+    assert stored(database) == []
+
+
+def test_the_databases_clock_is_in_microseconds(database):
+    before = clock.now()
+    with database.read() as connection:
+        assert before - 2000 <= connection.scalar(sa.select(database.now())) <= clock.now() + 2000
+
+
+def test_concurrent_repeats_of_a_request_do_its_work_once(database):
+    ledger, responses = Requests(database, requests), []
+
+    def work(connection):
+        name = str(len(stored(database)))
+        connection.execute(things.insert().values(id=name))
+        return Resource(name=name)
+
+    def send():
+        responses.append(ledger.once(DeleteResourceRequest(request_id="r", name="a"), Resource, work))
+
+    threads = [threading.Thread(target=send) for _ in range(6)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert responses == [Resource(name="0")] * 6
+    assert stored(database) == ["0"]
+    with pytest.raises(InvalidArgumentError, match="different request"):
+        ledger.earlier(DeleteResourceRequest(request_id="r", name="b"), Resource)
+
+
+def test_ids_resolve_from_a_unique_prefix_or_suffix(database):
+    first, second = "01" + "A" * 22 + "XY", "01" + "B" * 22 + "XZ"
+    with database.write() as connection:
+        connection.execute(things.insert(), [{"id": first}, {"id": second}])
+
+        def resolve(text):
+            return resolve_id(connection, things.c.id, text, "thing", "list")
+
+        assert [resolve("01a"), resolve("xz"), resolve(first)] == [first, second, first]
+        with pytest.raises(InvalidArgumentError, match="more than one"):
+            resolve("01")
+        for unknown in ("", "%", "7", "\0"):
+            with pytest.raises(NotFoundError):
+                resolve(unknown)
+
+
+def test_a_newer_schema_is_refused_and_a_failed_migration_leaves_nothing(new_database_url, tmp_path):
+    url, create = new_database_url("test"), "op.execute('CREATE TABLE {} (x int)')"
+    with closing(Database(url)) as database:
+        with pytest.raises(ZeroDivisionError):
+            migrate(database, history(tmp_path / "broken", create.format("a"), "1 / 0"))
+        assert sa.inspect(database.engine).get_table_names() == []
+        migrate(database, history(tmp_path / "new", create.format("a"), create.format("b")))
+    open_database(url, tmp_path / "new").close()
+    with pytest.raises(FailedPreconditionError, match="newer Takeback"):
+        open_database(url, history(tmp_path / "old", create.format("a")))
