@@ -1,0 +1,51 @@
+"""The values that sandboxes exchange. Worker processes import this, so it depends on nothing."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+# The numbers of takeback.type.v1.EntryKind.
+FILE, FOLDER, SYMLINK = 1, 2, 3
+
+
+class Entry(NamedTuple):
+    kind: int
+    mode: int
+    size: int
+    data: bytes
+    """A file's BLAKE3 hash, or a symlink's target."""
+
+
+class Change(NamedTuple):
+    path: bytes
+    old: Entry | None
+    new: Entry | None
+
+
+class Conflict(NamedTuple):
+    path: bytes
+    reason: str
+    """A phrase that follows the path: "changed on both sides"."""
+
+
+class ConflictError(Exception):
+    """Changes do not fit their target, and nothing of them was kept."""
+
+    def __init__(self, conflicts: list[Conflict]) -> None:
+        super().__init__(conflicts)
+        self.conflicts = conflicts
+
+
+Listing = list[tuple[bytes, Entry | None]]
+
+
+def parent_of(path: bytes) -> bytes:
+    return path.rpartition(b"/")[0]
+
+
+def join(folder: bytes, name: bytes) -> bytes:
+    return folder + b"/" + name if folder else name
+
+
+def is_kind(entry: Entry | None, kind: int) -> bool:
+    return entry is not None and entry.kind == kind

@@ -1,0 +1,35 @@
+"""The errors that several parts of the sandbox service raise."""
+
+from __future__ import annotations
+
+import errno
+import os
+
+from takeback_shared.errors import AbortedError, FailedPreconditionError, ResourceExhaustedError, TakebackError
+from takeback_shared.paths import path_in_message
+
+
+def workspace_changed() -> AbortedError:
+    return AbortedError("WORKSPACE_CHANGED", "The workspace changed while it was being read. Try again.")
+
+
+def unreachable(what: str, cause: str) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        "RESOURCE_UNREACHABLE", f"Cannot use {what}: {cause}. Check the location, then try again."
+    )
+
+
+def strategy_unavailable(strategy: str, cause: str, instead: str) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        "STRATEGY_UNAVAILABLE", f"The {strategy} strategy cannot be used: {cause}. Use --strategy {instead}."
+    )
+
+
+def path_failed(verb: str, path: bytes, failure: OSError) -> TakebackError:
+    """`verb` is "read" or "write"."""
+    what = f"Cannot {verb} {path_in_message(path) or 'the top folder'}: {os.strerror(failure.errno or errno.EIO)}."
+    if failure.errno in (errno.ENOSPC, errno.EDQUOT):
+        return ResourceExhaustedError("DISK_FULL", f"{what} Free some space, then try again.")
+    if verb == "read":
+        return FailedPreconditionError("PATH_UNREADABLE", f"{what} Make it readable, or leave it out with --exclude.")
+    return FailedPreconditionError("PATH_UNWRITABLE", f"{what} Check its permissions, then try again.")
