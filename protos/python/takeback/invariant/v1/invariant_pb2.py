@@ -27,7 +27,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from takeback.type.v1 import change_pb2 as takeback_dot_type_dot_v1_dot_change__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%takeback/invariant/v1/invariant.proto\x12\x15takeback.invariant.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dtakeback/type/v1/change.proto\"\xbd\x03\n\tInvariant\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12+\n\x05scope\x18\x03 \x01(\x0e\x32\x1c.takeback.invariant.v1.Scope\x12\x0f\n\x07project\x18\x04 \x01(\t\x12\x31\n\x08severity\x18\x05 \x01(\x0e\x32\x1f.takeback.invariant.v1.Severity\x12.\n\x04time\x18\x06 \x01(\x0e\x32 .takeback.invariant.v1.CheckTime\x12\x17\n\x0fnon_overridable\x18\x07 \x01(\x08\x12\x31\n\x07protect\x18\x08 \x01(\x0b\x32\x1e.takeback.invariant.v1.ProtectH\x00\x12\r\n\x03\x63\x65l\x18\t \x01(\tH\x00\x12\x11\n\x07\x63ommand\x18\n \x01(\tH\x00\x12\r\n\x03sql\x18\x0b \x01(\tH\x00\x12\x10\n\x08resource\x18\x0c \x01(\t\x12*\n\x07timeout\x18\r \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0bupdate_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x07\n\x05\x63heck\"\x18\n\x07Protect\x12\r\n\x05globs\x18\x01 \x03(\t\"\x92\x01\n\x12\x45\x66\x66\x65\x63tiveInvariant\x12\x33\n\tinvariant\x18\x01 \x01(\x0b\x32 .takeback.invariant.v1.Invariant\x12\x11\n\tresources\x18\x02 \x03(\t\x12\x34\n\noverridden\x18\x03 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\"q\n\x16\x43reateInvariantRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x33\n\tinvariant\x18\x02 \x01(\x0b\x32 .takeback.invariant.v1.Invariant\x12\x0e\n\x06update\x18\x03 \x01(\x08\"N\n\x17\x43reateInvariantResponse\x12\x33\n\tinvariant\x18\x01 \x01(\x0b\x32 .takeback.invariant.v1.Invariant\"4\n\x13GetInvariantRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\"K\n\x14GetInvariantResponse\x12\x33\n\tinvariant\x18\x01 \x01(\x0b\x32 .takeback.invariant.v1.Invariant\"O\n\x15ListInvariantsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"g\n\x16ListInvariantsResponse\x12\x34\n\ninvariants\x18\x01 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"K\n\x16\x44\x65leteInvariantRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07project\x18\x03 \x01(\t\"\x19\n\x17\x44\x65leteInvariantResponse\"~\n\x19ValidateInvariantsRequest\x12\x34\n\ninvariants\x18\x01 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\x12+\n\x05scope\x18\x02 \x01(\x0e\x32\x1c.takeback.invariant.v1.Scope\"R\n\x1aValidateInvariantsResponse\x12\x34\n\ninvariants\x18\x01 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\"S\n\x0bPlanProject\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x36\n\tresources\x18\x02 \x03(\x0b\x32#.takeback.invariant.v1.PlanResource\"F\n\x0cPlanResource\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\x06layout\x18\x02 \x01(\x0e\x32\x18.takeback.type.v1.Layout\"\xc8\x01\n\x18ResolveInvariantsRequest\x12\x34\n\x08projects\x18\x01 \x03(\x0b\x32\".takeback.invariant.v1.PlanProject\x12;\n\x11\x61\x63tion_invariants\x18\x02 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\x12\x39\n\x0fplan_invariants\x18\x03 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\"Z\n\x19ResolveInvariantsResponse\x12=\n\ninvariants\x18\x01 \x03(\x0b\x32).takeback.invariant.v1.EffectiveInvariant*e\n\x05Scope\x12\x15\n\x11SCOPE_UNSPECIFIED\x10\x00\x12\x10\n\x0cSCOPE_GLOBAL\x10\x01\x12\x11\n\rSCOPE_PROJECT\x10\x02\x12\x10\n\x0cSCOPE_ACTION\x10\x03\x12\x0e\n\nSCOPE_PLAN\x10\x04*W\n\x08Severity\x12\x18\n\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x15\n\x11SEVERITY_REQUIRED\x10\x01\x12\x1a\n\x16SEVERITY_INFORMATIONAL\x10\x02*b\n\tCheckTime\x12\x1a\n\x16\x43HECK_TIME_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x43HECK_TIME_EACH_DECISION\x10\x01\x12\x1b\n\x17\x43HECK_TIME_BEFORE_APPLY\x10\x02\x32\xc1\x05\n\x10InvariantService\x12p\n\x0f\x43reateInvariant\x12-.takeback.invariant.v1.CreateInvariantRequest\x1a..takeback.invariant.v1.CreateInvariantResponse\x12g\n\x0cGetInvariant\x12*.takeback.invariant.v1.GetInvariantRequest\x1a+.takeback.invariant.v1.GetInvariantResponse\x12m\n\x0eListInvariants\x12,.takeback.invariant.v1.ListInvariantsRequest\x1a-.takeback.invariant.v1.ListInvariantsResponse\x12p\n\x0f\x44\x65leteInvariant\x12-.takeback.invariant.v1.DeleteInvariantRequest\x1a..takeback.invariant.v1.DeleteInvariantResponse\x12y\n\x12ValidateInvariants\x12\x30.takeback.invariant.v1.ValidateInvariantsRequest\x1a\x31.takeback.invariant.v1.ValidateInvariantsResponse\x12v\n\x11ResolveInvariants\x12/.takeback.invariant.v1.ResolveInvariantsRequest\x1a\x30.takeback.invariant.v1.ResolveInvariantsResponseBe\n\x19\x64\x65v.takeback.invariant.v1P\x01Z.takeback/gen/takeback/invariant/v1;invariantv1\xaa\x02\x15Takeback.Invariant.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%takeback/invariant/v1/invariant.proto\x12\x15takeback.invariant.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dtakeback/type/v1/change.proto\"\xbd\x03\n\tInvariant\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12+\n\x05scope\x18\x03 \x01(\x0e\x32\x1c.takeback.invariant.v1.Scope\x12\x0f\n\x07project\x18\x04 \x01(\t\x12\x31\n\x08severity\x18\x05 \x01(\x0e\x32\x1f.takeback.invariant.v1.Severity\x12.\n\x04time\x18\x06 \x01(\x0e\x32 .takeback.invariant.v1.CheckTime\x12\x17\n\x0fnon_overridable\x18\x07 \x01(\x08\x12\x31\n\x07protect\x18\x08 \x01(\x0b\x32\x1e.takeback.invariant.v1.ProtectH\x00\x12\r\n\x03\x63\x65l\x18\t \x01(\tH\x00\x12\x11\n\x07\x63ommand\x18\n \x01(\tH\x00\x12\r\n\x03sql\x18\x0b \x01(\tH\x00\x12\x10\n\x08resource\x18\x0c \x01(\t\x12*\n\x07timeout\x18\r \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0bupdate_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x07\n\x05\x63heck\"\x18\n\x07Protect\x12\r\n\x05globs\x18\x01 \x03(\t\"\xa4\x01\n\x12\x45\x66\x66\x65\x63tiveInvariant\x12\x33\n\tinvariant\x18\x01 \x01(\x0b\x32 .takeback.invariant.v1.Invariant\x12\x11\n\tresources\x18\x02 \x03(\t\x12\x34\n\noverridden\x18\x03 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\x12\x10\n\x08projects\x18\x04 \x03(\t\"q\n\x16\x43reateInvariantRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x33\n\tinvariant\x18\x02 \x01(\x0b\x32 .takeback.invariant.v1.Invariant\x12\x0e\n\x06update\x18\x03 \x01(\x08\"N\n\x17\x43reateInvariantResponse\x12\x33\n\tinvariant\x18\x01 \x01(\x0b\x32 .takeback.invariant.v1.Invariant\"4\n\x13GetInvariantRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\"K\n\x14GetInvariantResponse\x12\x33\n\tinvariant\x18\x01 \x01(\x0b\x32 .takeback.invariant.v1.Invariant\"O\n\x15ListInvariantsRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"g\n\x16ListInvariantsResponse\x12\x34\n\ninvariants\x18\x01 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"K\n\x16\x44\x65leteInvariantRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07project\x18\x03 \x01(\t\"\x19\n\x17\x44\x65leteInvariantResponse\"~\n\x19ValidateInvariantsRequest\x12\x34\n\ninvariants\x18\x01 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\x12+\n\x05scope\x18\x02 \x01(\x0e\x32\x1c.takeback.invariant.v1.Scope\"R\n\x1aValidateInvariantsResponse\x12\x34\n\ninvariants\x18\x01 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\"S\n\x0bPlanProject\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x36\n\tresources\x18\x02 \x03(\x0b\x32#.takeback.invariant.v1.PlanResource\"F\n\x0cPlanResource\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\x06layout\x18\x02 \x01(\x0e\x32\x18.takeback.type.v1.Layout\"\xc8\x01\n\x18ResolveInvariantsRequest\x12\x34\n\x08projects\x18\x01 \x03(\x0b\x32\".takeback.invariant.v1.PlanProject\x12;\n\x11\x61\x63tion_invariants\x18\x02 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\x12\x39\n\x0fplan_invariants\x18\x03 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\"Z\n\x19ResolveInvariantsResponse\x12=\n\ninvariants\x18\x01 \x03(\x0b\x32).takeback.invariant.v1.EffectiveInvariant*e\n\x05Scope\x12\x15\n\x11SCOPE_UNSPECIFIED\x10\x00\x12\x10\n\x0cSCOPE_GLOBAL\x10\x01\x12\x11\n\rSCOPE_PROJECT\x10\x02\x12\x10\n\x0cSCOPE_ACTION\x10\x03\x12\x0e\n\nSCOPE_PLAN\x10\x04*W\n\x08Severity\x12\x18\n\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x15\n\x11SEVERITY_REQUIRED\x10\x01\x12\x1a\n\x16SEVERITY_INFORMATIONAL\x10\x02*b\n\tCheckTime\x12\x1a\n\x16\x43HECK_TIME_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x43HECK_TIME_EACH_DECISION\x10\x01\x12\x1b\n\x17\x43HECK_TIME_BEFORE_APPLY\x10\x02\x32\xc1\x05\n\x10InvariantService\x12p\n\x0f\x43reateInvariant\x12-.takeback.invariant.v1.CreateInvariantRequest\x1a..takeback.invariant.v1.CreateInvariantResponse\x12g\n\x0cGetInvariant\x12*.takeback.invariant.v1.GetInvariantRequest\x1a+.takeback.invariant.v1.GetInvariantResponse\x12m\n\x0eListInvariants\x12,.takeback.invariant.v1.ListInvariantsRequest\x1a-.takeback.invariant.v1.ListInvariantsResponse\x12p\n\x0f\x44\x65leteInvariant\x12-.takeback.invariant.v1.DeleteInvariantRequest\x1a..takeback.invariant.v1.DeleteInvariantResponse\x12y\n\x12ValidateInvariants\x12\x30.takeback.invariant.v1.ValidateInvariantsRequest\x1a\x31.takeback.invariant.v1.ValidateInvariantsResponse\x12v\n\x11ResolveInvariants\x12/.takeback.invariant.v1.ResolveInvariantsRequest\x1a\x30.takeback.invariant.v1.ResolveInvariantsResponseBe\n\x19\x64\x65v.takeback.invariant.v1P\x01Z.takeback/gen/takeback/invariant/v1;invariantv1\xaa\x02\x15Takeback.Invariant.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,46 +35,46 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'takeback.invariant.v1.invar
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\031dev.takeback.invariant.v1P\001Z.takeback/gen/takeback/invariant/v1;invariantv1\252\002\025Takeback.Invariant.V1'
-  _globals['_SCOPE']._serialized_start=2063
-  _globals['_SCOPE']._serialized_end=2164
-  _globals['_SEVERITY']._serialized_start=2166
-  _globals['_SEVERITY']._serialized_end=2253
-  _globals['_CHECKTIME']._serialized_start=2255
-  _globals['_CHECKTIME']._serialized_end=2353
+  _globals['_SCOPE']._serialized_start=2081
+  _globals['_SCOPE']._serialized_end=2182
+  _globals['_SEVERITY']._serialized_start=2184
+  _globals['_SEVERITY']._serialized_end=2271
+  _globals['_CHECKTIME']._serialized_start=2273
+  _globals['_CHECKTIME']._serialized_end=2371
   _globals['_INVARIANT']._serialized_start=161
   _globals['_INVARIANT']._serialized_end=606
   _globals['_PROTECT']._serialized_start=608
   _globals['_PROTECT']._serialized_end=632
   _globals['_EFFECTIVEINVARIANT']._serialized_start=635
-  _globals['_EFFECTIVEINVARIANT']._serialized_end=781
-  _globals['_CREATEINVARIANTREQUEST']._serialized_start=783
-  _globals['_CREATEINVARIANTREQUEST']._serialized_end=896
-  _globals['_CREATEINVARIANTRESPONSE']._serialized_start=898
-  _globals['_CREATEINVARIANTRESPONSE']._serialized_end=976
-  _globals['_GETINVARIANTREQUEST']._serialized_start=978
-  _globals['_GETINVARIANTREQUEST']._serialized_end=1030
-  _globals['_GETINVARIANTRESPONSE']._serialized_start=1032
-  _globals['_GETINVARIANTRESPONSE']._serialized_end=1107
-  _globals['_LISTINVARIANTSREQUEST']._serialized_start=1109
-  _globals['_LISTINVARIANTSREQUEST']._serialized_end=1188
-  _globals['_LISTINVARIANTSRESPONSE']._serialized_start=1190
-  _globals['_LISTINVARIANTSRESPONSE']._serialized_end=1293
-  _globals['_DELETEINVARIANTREQUEST']._serialized_start=1295
-  _globals['_DELETEINVARIANTREQUEST']._serialized_end=1370
-  _globals['_DELETEINVARIANTRESPONSE']._serialized_start=1372
-  _globals['_DELETEINVARIANTRESPONSE']._serialized_end=1397
-  _globals['_VALIDATEINVARIANTSREQUEST']._serialized_start=1399
-  _globals['_VALIDATEINVARIANTSREQUEST']._serialized_end=1525
-  _globals['_VALIDATEINVARIANTSRESPONSE']._serialized_start=1527
-  _globals['_VALIDATEINVARIANTSRESPONSE']._serialized_end=1609
-  _globals['_PLANPROJECT']._serialized_start=1611
-  _globals['_PLANPROJECT']._serialized_end=1694
-  _globals['_PLANRESOURCE']._serialized_start=1696
-  _globals['_PLANRESOURCE']._serialized_end=1766
-  _globals['_RESOLVEINVARIANTSREQUEST']._serialized_start=1769
-  _globals['_RESOLVEINVARIANTSREQUEST']._serialized_end=1969
-  _globals['_RESOLVEINVARIANTSRESPONSE']._serialized_start=1971
-  _globals['_RESOLVEINVARIANTSRESPONSE']._serialized_end=2061
-  _globals['_INVARIANTSERVICE']._serialized_start=2356
-  _globals['_INVARIANTSERVICE']._serialized_end=3061
+  _globals['_EFFECTIVEINVARIANT']._serialized_end=799
+  _globals['_CREATEINVARIANTREQUEST']._serialized_start=801
+  _globals['_CREATEINVARIANTREQUEST']._serialized_end=914
+  _globals['_CREATEINVARIANTRESPONSE']._serialized_start=916
+  _globals['_CREATEINVARIANTRESPONSE']._serialized_end=994
+  _globals['_GETINVARIANTREQUEST']._serialized_start=996
+  _globals['_GETINVARIANTREQUEST']._serialized_end=1048
+  _globals['_GETINVARIANTRESPONSE']._serialized_start=1050
+  _globals['_GETINVARIANTRESPONSE']._serialized_end=1125
+  _globals['_LISTINVARIANTSREQUEST']._serialized_start=1127
+  _globals['_LISTINVARIANTSREQUEST']._serialized_end=1206
+  _globals['_LISTINVARIANTSRESPONSE']._serialized_start=1208
+  _globals['_LISTINVARIANTSRESPONSE']._serialized_end=1311
+  _globals['_DELETEINVARIANTREQUEST']._serialized_start=1313
+  _globals['_DELETEINVARIANTREQUEST']._serialized_end=1388
+  _globals['_DELETEINVARIANTRESPONSE']._serialized_start=1390
+  _globals['_DELETEINVARIANTRESPONSE']._serialized_end=1415
+  _globals['_VALIDATEINVARIANTSREQUEST']._serialized_start=1417
+  _globals['_VALIDATEINVARIANTSREQUEST']._serialized_end=1543
+  _globals['_VALIDATEINVARIANTSRESPONSE']._serialized_start=1545
+  _globals['_VALIDATEINVARIANTSRESPONSE']._serialized_end=1627
+  _globals['_PLANPROJECT']._serialized_start=1629
+  _globals['_PLANPROJECT']._serialized_end=1712
+  _globals['_PLANRESOURCE']._serialized_start=1714
+  _globals['_PLANRESOURCE']._serialized_end=1784
+  _globals['_RESOLVEINVARIANTSREQUEST']._serialized_start=1787
+  _globals['_RESOLVEINVARIANTSREQUEST']._serialized_end=1987
+  _globals['_RESOLVEINVARIANTSRESPONSE']._serialized_start=1989
+  _globals['_RESOLVEINVARIANTSRESPONSE']._serialized_end=2079
+  _globals['_INVARIANTSERVICE']._serialized_start=2374
+  _globals['_INVARIANTSERVICE']._serialized_end=3079
 # @@protoc_insertion_point(module_scope)

@@ -137,7 +137,7 @@ class Invariant(_message.Message):
     non_overridable: _builtins.bool
     """Whether it beats rules of the same name in narrower scopes."""
     cel: _builtins.str
-    """A CEL expression over the change, which must be true."""
+    """A CEL expression over the change, which must be true. Facts describes its variables."""
     command: _builtins.str
     """A script for `/bin/sh -c`, run in the top folder of each file resource. It must exit with 0."""
     sql: _builtins.str
@@ -150,7 +150,9 @@ class Invariant(_message.Message):
 
     @_builtins.property
     def timeout(self) -> _duration_pb2.Duration:
-        """How long one run of a `command` or `sql` check may take. Unset means the sandbox service's default."""
+        """How long one run of a `cel`, `command` or `sql` check may take. Unset means 10 seconds for `cel`, and
+        otherwise the sandbox service's default.
+        """
 
     @_builtins.property
     def update_time(self) -> _timestamp_pb2.Timestamp:
@@ -217,6 +219,7 @@ class EffectiveInvariant(_message.Message):
     INVARIANT_FIELD_NUMBER: _builtins.int
     RESOURCES_FIELD_NUMBER: _builtins.int
     OVERRIDDEN_FIELD_NUMBER: _builtins.int
+    PROJECTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def invariant(self) -> Global___Invariant:
         """The rule that won. Its `scope` and `project` tell where it came from."""
@@ -229,16 +232,21 @@ class EffectiveInvariant(_message.Message):
     def overridden(self) -> _containers.RepeatedCompositeFieldContainer[Global___Invariant]:
         """The rules of the same name that it beat, from the widest scope to the narrowest."""
 
+    @_builtins.property
+    def projects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a project rule, each of the plan's projects that defines it. They all define it alike."""
+
     def __init__(
         self,
         *,
         invariant: Global___Invariant | None = ...,
         resources: _abc.Iterable[_builtins.str] | None = ...,
         overridden: _abc.Iterable[Global___Invariant] | None = ...,
+        projects: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["invariant", b"invariant"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["invariant", b"invariant", "overridden", b"overridden", "resources", b"resources"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["invariant", b"invariant", "overridden", b"overridden", "projects", b"projects", "resources", b"resources"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -114,14 +114,14 @@ class Verdict(_message.Message):
     to_checkpoint_id: _builtins.str
     """The state after it."""
     reused_verdict_id: _builtins.str
-    """If the check was not run again, the earlier verdict on the same rule and trees that stands for it."""
+    """If the check was not run again, the earlier pass on the same check and trees that stands for it."""
     @_builtins.property
     def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The first 100 paths that broke the rule, each as `resource/path`."""
 
     @_builtins.property
     def rows(self) -> _statement_pb2.QueryResult:
-        """The first rows that a `sql` check returned."""
+        """The first 20 rows that a `sql` check returned, with long values cut."""
 
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:

@@ -1,0 +1,102 @@
+"""Type-checks and evaluates expressions. Only worker processes do so, and load the runtime."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import re
+from typing import TYPE_CHECKING, Any
+
+from takeback.invariant.v1.facts_pb2 import ChangeFacts, Facts, StatementFacts, TotalFacts
+
+if TYPE_CHECKING:
+    from cel_expr_python import cel  # type: ignore[import-untyped]
+
+_LITERAL_REGEX = re.compile(r"""\.matches\(\s*([rR]?(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'))\s*\)""")
+_POSITION = re.compile(r"<input>:(\d+):(\d+): (.*)")
+
+
+class ExpressionError(Exception):
+    """Why an expression is invalid or gave no answer, as a phrase."""
+
+
+class Subject(enum.Enum):
+    """What an expression is evaluated for, which follows from the variables that it uses."""
+
+    WHOLE = enum.auto()
+    EACH_CHANGE = enum.auto()
+    EACH_STATEMENT = enum.auto()
+
+
+def subject(source: str) -> Subject:
+    return _compile(source)[0]
+
+
+def failures(source: str, serialized_facts: bytes) -> list[int]:
+    """The positions of the changes or statements for which the expression is false; [0] if it is for the whole."""
+    about, expression = _compile(source)
+    facts = Facts.FromString(serialized_facts)
+    cases: list[dict[str, Any]]
+    if about is Subject.EACH_CHANGE:
+        cases = [{"change": change} for change in facts.changes]
+    elif about is Subject.EACH_STATEMENT:
+        cases = [{"statement": statement} for statement in facts.statements]
+    else:
+        cases = [{"changes": list(facts.changes), "statements": list(facts.statements), "total": facts.total}]
+    return [position for position, variables in enumerate(cases) if not _holds(expression, variables)]
+
+
+@functools.lru_cache(maxsize=256)
+def _compile(source: str) -> tuple[Subject, cel.Expression]:
+    everything = _environment(*Subject)
+    try:
+        result_type = everything.compile(source).return_type().name()
+    except RuntimeError as failure:
+        raise ExpressionError(_explain(failure)) from None
+    if result_type != "BOOL":
+        raise ExpressionError(f"the expression gives {result_type.lower()}, not true or false")
+    # The type checker does not look inside regular expressions.
+    for literal in _LITERAL_REGEX.findall(source):
+        _holds(everything.compile(f"''.matches({literal})"), {})
+    for about in Subject:
+        try:
+            return about, _environment(about).compile(source)
+        except RuntimeError:
+            continue
+    raise ExpressionError("`change` and `statement` each stand alone, and cannot be used with another variable")
+
+
+@functools.cache
+def _environment(*subjects: Subject) -> cel.Env:
+    from cel_expr_python import cel
+
+    change, statement, total = (
+        cel.Type(message.DESCRIPTOR.full_name) for message in (ChangeFacts, StatementFacts, TotalFacts)
+    )
+    variables = {
+        Subject.WHOLE: {"changes": cel.Type.List(change), "statements": cel.Type.List(statement), "total": total},
+        Subject.EACH_CHANGE: {"change": change},
+        Subject.EACH_STATEMENT: {"statement": statement},
+    }
+    return cel.NewEnv(variables={name: kind for about in subjects for name, kind in variables[about].items()})
+
+
+def _holds(expression: cel.Expression, variables: dict[str, Any]) -> bool:
+    try:
+        result = expression.eval(data=variables).value()
+    except RuntimeError as failure:
+        raise ExpressionError(_explain(failure)) from None
+    if not isinstance(result, bool):
+        raise ExpressionError(_explain(result))
+    return result
+
+
+def _explain(failure: object) -> str:
+    """The runtime's first line, without its status codes."""
+    line = re.sub(r"^[A-Z_]+: | \[[A-Z_]+\]$", "", str(failure).partition("\n")[0])
+    if "Iteration budget" in line:
+        return "the expression looped more than 10,000 times; write it over `change` or `total`, which need no loop"
+    if found := _POSITION.search(line):
+        problem = found[3].replace(" (in container '')", "").replace("takeback.invariant.v1.", "")
+        return f"at {found[1]}:{found[2]} of the expression, {problem}"
+    return f"the expression failed ({line})"

@@ -1,0 +1,66 @@
+"""Turns changes and statements into what an expression sees. No I/O."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from takeback.invariant.v1.facts_pb2 import ChangeFacts, EntryFacts, StatementFacts, TotalFacts
+from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, ENTRY_KIND_FOLDER, ENTRY_KIND_SYMLINK, Change, Entry
+from takeback.type.v1.statement_pb2 import Statement
+from takeback_shared.paths import path_to_text
+
+
+def change_facts(change: Change) -> ChangeFacts:
+    had, has = change.HasField("old_entry"), change.HasField("new_entry")
+    return ChangeFacts(
+        resource=change.resource,
+        path=path_to_text(change.path),
+        added=not had,
+        removed=not has,
+        modified=had and has,
+        before=_entry_facts(change.old_entry) if had else None,
+        after=_entry_facts(change.new_entry) if has else None,
+        ignored=change.ignored,
+    )
+
+
+def statement_facts(resource: str, statement: Statement) -> StatementFacts:
+    rows = Counter(
+        (row.HasField("old_row"), row.HasField("new_row")) for table in statement.tables for row in table.rows
+    )
+    return StatementFacts(
+        resource=resource,
+        sql=statement.sql,
+        tables=[table.table for table in statement.tables],
+        inserted_rows=rows[False, True],
+        updated_rows=rows[True, True],
+        deleted_rows=rows[True, False] + sum(table.unlisted_row_count for table in statement.tables),
+        schema_changes=statement.schema_changes,
+        notes=statement.notes,
+    )
+
+
+def total_facts(changes: Sequence[ChangeFacts], statements: Sequence[StatementFacts]) -> TotalFacts:
+    return TotalFacts(
+        paths=len(changes),
+        added=sum(change.added for change in changes),
+        removed=sum(change.removed for change in changes),
+        modified=sum(change.modified for change in changes),
+        growth=sum(change.after.size - change.before.size for change in changes),
+        inserted_rows=sum(statement.inserted_rows for statement in statements),
+        updated_rows=sum(statement.updated_rows for statement in statements),
+        deleted_rows=sum(statement.deleted_rows for statement in statements),
+    )
+
+
+def _entry_facts(entry: Entry) -> EntryFacts:
+    return EntryFacts(
+        is_file=entry.kind == ENTRY_KIND_FILE,
+        is_folder=entry.kind == ENTRY_KIND_FOLDER,
+        is_symlink=entry.kind == ENTRY_KIND_SYMLINK,
+        size=entry.size,
+        mode=f"{entry.mode:04o}",
+        executable=entry.kind == ENTRY_KIND_FILE and bool(entry.mode & 0o111),
+        link_target=path_to_text(entry.link_target),
+    )

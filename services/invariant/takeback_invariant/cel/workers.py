@@ -1,0 +1,90 @@
+"""Runs expressions in a few worker processes, which start on first use.
+
+The runtime limits loops, but neither time nor memory, and cannot be interrupted. A process can be.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+from takeback.invariant.v1.facts_pb2 import Facts
+from takeback_invariant.cel import evaluator, worker
+from takeback_invariant.cel.evaluator import ExpressionError, Subject
+
+Answer = TypeVar("Answer")
+DEFAULT_SECONDS = 10.0
+
+
+class Workers:
+    def __init__(self, count: int) -> None:
+        self._places = threading.Semaphore(count)
+        self._lock = threading.Lock()
+        self._idle: list[subprocess.Popen[bytes]] = []
+
+    def subject(self, source: str) -> Subject:
+        """Type-checks an expression. Raises `ExpressionError`."""
+        return self._call(DEFAULT_SECONDS, evaluator.subject, source)
+
+    def failures(self, source: str, facts: Facts, seconds: float) -> list[int]:
+        """See `evaluator.failures`. Raises `ExpressionError`."""
+        return self._call(seconds, evaluator.failures, source, facts.SerializeToString())
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                _end(self._idle.pop())
+
+    def _call(self, seconds: float, function: Callable[..., Answer], *arguments: object) -> Answer:
+        with self._places:
+            process = self._take()
+            assert process.stdin and process.stdout  # noqa: PT018
+            try:
+                pickle.dump((function, arguments, seconds), process.stdin)
+                process.stdin.flush()
+                answer = pickle.load(process.stdout)
+            except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+                raise ExpressionError(_cause_of_death(_end(process), seconds)) from None
+            with self._lock:
+                self._idle.append(process)
+        if isinstance(answer, ExpressionError):
+            raise answer
+        return cast(Answer, answer)
+
+    def _take(self) -> subprocess.Popen[bytes]:
+        with self._lock:
+            while self._idle:
+                process = self._idle.pop()
+                if process.poll() is None:
+                    return process
+                _end(process)
+        # In a session of its own, Ctrl-C reaches only the service, which then ends its workers in order.
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", worker.__name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+
+
+def _end(process: subprocess.Popen[bytes]) -> int:
+    """Closes a worker's pipes, which ends it, and returns its exit status."""
+    # Closing flushes what a dead worker left unread.
+    with contextlib.suppress(BrokenPipeError), process:
+        pass
+    return process.returncode
+
+
+def _cause_of_death(status: int, seconds: float) -> str:
+    if status == -signal.SIGALRM:
+        return f"the expression took more than {seconds:g} s"
+    return (
+        f"the expression's process ended with status {status}, as it does beyond "
+        f"{worker.MEMORY_BYTES >> 20} MiB of memory"
+    )

@@ -1,0 +1,69 @@
+"""Reads the change between two checkpoints, fetching only what a check asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from takeback.checkpoint.v1.content_pb2 import ListChangesRequest, ListChangesResponse, ReadContentRequest
+from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
+from takeback.invariant.v1.verdict_pb2 import ChangePage, CheckInvariantsRequest
+from takeback.type.v1.change_pb2 import Change
+from takeback_shared.channels import LONG_TIMEOUT
+from takeback_shared.errors import TakebackError
+from takeback_shared.paging import MAX_PAGE_SIZE
+
+# Several rules read the same pages. Beyond this many they fetch them again, so that memory stays flat.
+_KEPT_PAGES = 50
+
+
+class Changes:
+    def __init__(self, content: ContentServiceStub, request: CheckInvariantsRequest) -> None:
+        self._content = content
+        self._request = request
+        self._given = request.first_page if request.HasField("first_page") else None
+        self._kept: dict[str, ListChangesResponse] = {}
+        self._failure: TakebackError | None = None
+
+    @property
+    def at_hand(self) -> bool:
+        """Whether the caller sent the whole list."""
+        return self._given is not None and not self._given.next_page_token
+
+    def pages(self, resources: Sequence[str], *, mark_ignored: bool = False) -> Iterator[list[Change]]:
+        """The changes in these resources."""
+        wanted = set(resources)
+        page: ChangePage | ListChangesResponse = self._fetch("") if self._given is None or mark_ignored else self._given
+        while True:
+            yield [change for change in page.changes if change.resource in wanted]
+            if not page.next_page_token:
+                return
+            page = self._fetch(page.next_page_token)
+
+    def new_content(self, change: Change) -> bytes:
+        request = ReadContentRequest(content_id=change.new_entry.content_id)
+        return b"".join(piece.data for piece in self._content.ReadContent(request, timeout=LONG_TIMEOUT))
+
+    def _fetch(self, token: str) -> ListChangesResponse:
+        if token in self._kept:
+            return self._kept[token]
+        if self._failure:
+            # Each further rule would only wait out the same retries.
+            raise self._failure
+        request = ListChangesRequest(
+            from_checkpoint_id=self._request.from_checkpoint_id,
+            to_checkpoint_id=self._request.to_checkpoint_id,
+            page_size=MAX_PAGE_SIZE,
+            page_token=token,
+        )
+        try:
+            page = self._content.ListChanges(request, timeout=LONG_TIMEOUT)
+        except TakebackError as failure:
+            self._failure = failure
+            raise
+        if len(self._kept) < _KEPT_PAGES:
+            self._kept[token] = page
+        return page
+
+
+def full_path(change: Change) -> bytes:
+    return b"/".join(filter(None, (change.resource.encode(), change.path)))

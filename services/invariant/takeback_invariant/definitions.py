@@ -1,0 +1,111 @@
+"""Checks a rule as its author wrote it, and fills in the defaults."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from takeback.invariant.v1 import invariant_pb2 as pb
+from takeback_invariant.cel.evaluator import ExpressionError
+from takeback_invariant.cel.workers import Workers
+from takeback_invariant.globs import GlobError, protection
+from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.ids import DEFAULT_NAMESPACE, full_name
+
+MAX_RULE_BYTES = 32 << 10
+MAX_INLINE_RULES = 100
+MAX_TIMEOUT_SECONDS = 3600
+
+
+def rule_name(given: str) -> str:
+    """A rule's scope does the work of a namespace, so the default one is left out."""
+    return full_name(given, "rule").removeprefix(f"{DEFAULT_NAMESPACE}/")
+
+
+def project_name(given: str) -> str:
+    """Empty stands for the global scope."""
+    return given and full_name(given, "project")
+
+
+class Definitions:
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+
+    def stored(self, given: pb.Invariant) -> pb.Invariant:
+        rule = self._checked(given, pb.SCOPE_PROJECT if given.project else pb.SCOPE_GLOBAL)
+        rule.project = project_name(given.project)
+        return rule
+
+    def inline(self, given: Sequence[pb.Invariant], scope: pb.Scope.ValueType) -> list[pb.Invariant]:
+        if scope not in (pb.SCOPE_ACTION, pb.SCOPE_PLAN):
+            raise InvalidArgumentError("INVALID_SCOPE", "Inline rules belong to an action or a plan. Set the scope.")
+        if len(given) > MAX_INLINE_RULES:
+            raise InvalidArgumentError(
+                "INVALID_INVARIANT", f"There are {len(given)} rules, and the limit is {MAX_INLINE_RULES}. Merge some."
+            )
+        rules = [self._checked(rule, scope) for rule in given]
+        uses = Counter(rule.name for rule in rules)
+        for rule in rules:
+            if uses[rule.name] > 1:
+                raise _invalid(rule, "another rule beside it has the same name. Rename one")
+            if rule.project:
+                raise _invalid(rule, "a rule inside an action or plan has no project. Remove `project`")
+        return rules
+
+    def _checked(self, given: pb.Invariant, scope: pb.Scope.ValueType) -> pb.Invariant:
+        rule = pb.Invariant()
+        rule.CopyFrom(given)
+        # A field from a newer client may be a kind of check, and must not turn the rule into guidance unnoticed.
+        rule.DiscardUnknownFields()
+        if rule.ByteSize() != given.ByteSize():
+            raise _invalid(given, "it has a field that this server does not know. Upgrade the server")
+        rule.ClearField("update_time")
+        rule.name, rule.text, rule.resource, rule.scope = (
+            rule_name(rule.name),
+            rule.text.strip(),
+            rule.resource.strip(),
+            scope,
+        )
+        rule.severity = rule.severity or pb.SEVERITY_REQUIRED
+        rule.time = rule.time or pb.CHECK_TIME_EACH_DECISION
+        if rule.resource:
+            full_name(rule.resource, "resource")
+        if problem := _problem(rule):
+            raise _invalid(rule, problem)
+        try:
+            if rule.HasField("protect"):
+                protection(tuple(rule.protect.globs))
+            elif rule.HasField("cel"):
+                self._workers.subject(rule.cel)
+        except GlobError as failure:
+            raise _invalid(rule, str(failure)) from None
+        except ExpressionError as failure:
+            raise _invalid(rule, f"{failure}. Correct the expression") from None
+        return rule
+
+
+def _problem(rule: pb.Invariant) -> str:
+    check = rule.WhichOneof("check")
+    source = rule.cel or rule.command or rule.sql
+    if rule.ByteSize() > MAX_RULE_BYTES:
+        return f"it is larger than {MAX_RULE_BYTES >> 10} KiB. Shorten it, or split it into several rules"
+    if rule.severity not in pb.Severity.values():
+        return "its severity is unknown. Use `required` or `informational`"
+    if rule.time not in pb.CheckTime.values():
+        return "its time is unknown. Use `each_decision` or `before_apply`"
+    if check is None and not rule.text:
+        return "it has neither a text nor a check. Add `text`, `protect`, `cel`, `command` or `sql`"
+    if check in ("cel", "command", "sql") and not source.strip():
+        return f"its `{check}` is empty. Fill it in, or remove it"
+    if "\0" in source + rule.text:
+        return "it holds a NUL character. Remove it"
+    if rule.HasField("timeout") and check in (None, "protect"):
+        return "only `cel`, `command` and `sql` checks have a timeout. Remove `timeout`"
+    if rule.HasField("timeout") and not 0 < rule.timeout.ToMilliseconds() <= MAX_TIMEOUT_SECONDS * 1000:
+        return "its timeout is out of range. Give one from a millisecond to an hour"
+    return ""
+
+
+def _invalid(rule: pb.Invariant, problem: str) -> InvalidArgumentError:
+    name = rule_name(rule.name)
+    return InvalidArgumentError("INVALID_INVARIANT", f"Rule {name} is invalid: {problem}.", invariant=name)

@@ -1,0 +1,1 @@
+"""The service's database: stored rules and verdicts."""

@@ -1,0 +1,77 @@
+"""Global and project rules. Throughout, an empty project stands for the global scope."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+from takeback.invariant.v1.invariant_pb2 import Invariant
+from takeback_invariant.store.pages import read_page
+from takeback_invariant.store.tables import invariants
+from takeback_shared import clock, paging
+from takeback_shared.database import Database
+from takeback_shared.errors import AlreadyExistsError, NotFoundError
+
+
+class Catalog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def put(self, connection: sa.Connection, rule: Invariant, *, replace: bool) -> Invariant:
+        rule.update_time.CopyFrom(clock.timestamp(clock.now()))
+        message = rule.SerializeToString()
+        insert = self._database.insert(invariants).values(project=rule.project, name=rule.name, message=message)
+        if replace:
+            insert = insert.on_conflict_do_update(index_elements=["project", "name"], set_={"message": message})
+        else:
+            insert = insert.on_conflict_do_nothing()
+        if connection.scalar(insert.returning(invariants.c.name)) is None:
+            raise AlreadyExistsError(
+                "INVARIANT_EXISTS",
+                f"There is already a {_describe(rule.project, rule.name)}. Pass `--update` to replace it.",
+            )
+        return rule
+
+    def get(self, project: str, name: str) -> Invariant:
+        with self._database.read() as connection:
+            message = connection.scalar(sa.select(invariants.c.message).filter_by(project=project, name=name))
+        if message is None:
+            raise _not_found(project, name)
+        return Invariant.FromString(message)
+
+    def delete(self, connection: sa.Connection, project: str, name: str) -> None:
+        if not connection.execute(invariants.delete().filter_by(project=project, name=name)).rowcount:
+            raise _not_found(project, name)
+
+    def page(self, only_project: str, size: int, token: str) -> tuple[list[Invariant], str]:
+        query = sa.select(invariants).order_by(invariants.c.project, invariants.c.name)
+        if only_project:
+            query = query.filter_by(project=only_project)
+        if after := paging.decode_token(token, _parse_position):
+            query = query.where(sa.tuple_(invariants.c.project, invariants.c.name) > after)
+        messages, next_token = read_page(self._database, query, size, lambda row: f"{row.project} {row.name}")
+        return [Invariant.FromString(message) for message in messages], next_token
+
+    def binding(self, projects: Iterable[str]) -> list[Invariant]:
+        """The global rules and these projects' rules, as they stood at one moment."""
+        query = sa.select(invariants.c.message).where(invariants.c.project.in_(["", *projects]))
+        with self._database.read() as connection:
+            return [Invariant.FromString(message) for message in connection.scalars(query)]
+
+
+def _parse_position(raw: bytes) -> tuple[str, str]:
+    project, name = raw.decode().split(" ")
+    if not (project + name).isprintable():
+        raise ValueError(raw)
+    return project, name
+
+
+def _describe(project: str, name: str) -> str:
+    return f"rule {name} in project {project}" if project else f"global rule {name}"
+
+
+def _not_found(project: str, name: str) -> NotFoundError:
+    return NotFoundError(
+        "INVARIANT_NOT_FOUND", f"There is no {_describe(project, name)}. See `takeback invariant list`."
+    )

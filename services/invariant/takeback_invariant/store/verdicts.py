@@ -1,0 +1,76 @@
+"""The verdicts, which are only ever appended to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from takeback.invariant.v1.verdict_pb2 import OUTCOME_PASSED, Verdict
+from takeback_invariant.store.pages import read_page
+from takeback_invariant.store.tables import verdicts
+from takeback_shared import clock, paging
+from takeback_shared.database import Database
+from takeback_shared.errors import InvalidArgumentError
+
+# A command also sees toolchains and the clock, which no tree records, so a pass does not stand for ever.
+_REUSE_MICROSECONDS = 3600 * 1_000_000
+_INSERT = verdicts.insert()
+_PASSES = sa.select(verdicts.c.reuse_key, verdicts.c.message).where(
+    verdicts.c.plan_id == sa.bindparam("plan_id"),
+    verdicts.c.reuse_key.in_(sa.bindparam("keys", expanding=True)),
+    verdicts.c.create_time > sa.bindparam("since"),
+)
+
+
+def check_label(label: str) -> str:
+    if len(label) > 128 or not label.isprintable():
+        raise InvalidArgumentError("INVALID_LABEL", "An id is up to 128 printable characters. Use a ULID.")
+    return label
+
+
+class Verdicts:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, connection: sa.Connection, new: list[Verdict], keys: Sequence[bytes | None]) -> list[Verdict]:
+        """Only a pass that was really checked keeps its key: a failure may be mended outside the trees."""
+        rows = [
+            {
+                "plan_id": verdict.plan_id,
+                "decision_id": verdict.decision_id,
+                "reuse_key": key if verdict.outcome == OUTCOME_PASSED and not verdict.reused_verdict_id else None,
+                "create_time": verdict.create_time.ToMicroseconds(),
+                "message": verdict.SerializeToString(),
+            }
+            for verdict, key in zip(new, keys, strict=True)
+        ]
+        if rows:
+            connection.execute(_INSERT, rows)
+        return new
+
+    def recent_passes(self, plan_id: str, keys: Sequence[bytes | None]) -> dict[bytes | None, str]:
+        """The ids of the plan's passes that still stand, by key."""
+        values = {"plan_id": plan_id, "keys": list(filter(None, keys)), "since": clock.now() - _REUSE_MICROSECONDS}
+        with self._database.read() as connection:
+            return {key: Verdict.FromString(message).verdict_id for key, message in connection.execute(_PASSES, values)}
+
+    def page(self, plan_id: str, only_decision: str, size: int, token: str) -> tuple[list[Verdict], str]:
+        if not check_label(plan_id):
+            raise InvalidArgumentError("INVALID_LABEL", "Verdicts are listed by plan. Set `plan_id`.")
+        after = paging.decode_token(token, _parse_position) or 0
+        query = (
+            sa.select(verdicts.c.position, verdicts.c.message)
+            .where(verdicts.c.plan_id == plan_id, verdicts.c.position > after)
+            .order_by(verdicts.c.position)
+        )
+        if check_label(only_decision):
+            query = query.where(verdicts.c.decision_id == only_decision)
+        messages, next_token = read_page(self._database, query, size, lambda row: int(row.position))
+        return [Verdict.FromString(message) for message in messages], next_token
+
+
+def _parse_position(raw: bytes) -> int:
+    if not 0 <= int(raw) < 1 << 63:
+        raise ValueError(raw)
+    return int(raw)
