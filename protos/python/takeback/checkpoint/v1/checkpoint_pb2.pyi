@@ -83,7 +83,9 @@ class Checkpoint(_message.Message):
     checkpoint_id: _builtins.str
     """Its ULID."""
     parent_id: _builtins.str
-    """The checkpoint before it. Empty for a workspace's first."""
+    """The checkpoint before it, which may have been pruned since. Empty for a workspace's first, and for a
+    `before_rollback` one whose predecessor is too damaged to compare with.
+    """
     plan_id: _builtins.str
     """The caller's label for the plan."""
     decision_id: _builtins.str
@@ -141,15 +143,23 @@ class CheckpointPart(_message.Message):
     LAYOUT_FIELD_NUMBER: _builtins.int
     TREE_ID_FIELD_NUMBER: _builtins.int
     SKIPPED_PATHS_FIELD_NUMBER: _builtins.int
+    HIDDEN_PATHS_FIELD_NUMBER: _builtins.int
+    IGNORE_RULES_ID_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     layout: _change_pb2.Layout.ValueType
     """How its state is laid out."""
     tree_id: _builtins.str
     """The hash of its tree, in hex."""
+    ignore_rules_id: _builtins.bytes
+    """The content id of git's ignore rules beyond the `.gitignore` files. Empty if git ignores nothing here."""
     @_builtins.property
     def skipped_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The first 100 sockets, FIFOs and devices, which are not captured."""
+
+    @_builtins.property
+    def hidden_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Top-level names that are checkpointed and restored, but left out of diffs, rules, exports and Apply."""
 
     def __init__(
         self,
@@ -158,10 +168,12 @@ class CheckpointPart(_message.Message):
         layout: _change_pb2.Layout.ValueType = ...,
         tree_id: _builtins.str = ...,
         skipped_paths: _abc.Iterable[_builtins.bytes] | None = ...,
+        hidden_paths: _abc.Iterable[_builtins.bytes] | None = ...,
+        ignore_rules_id: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["layout", b"layout", "resource", b"resource", "skipped_paths", b"skipped_paths", "tree_id", b"tree_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hidden_paths", b"hidden_paths", "ignore_rules_id", b"ignore_rules_id", "layout", b"layout", "resource", b"resource", "skipped_paths", b"skipped_paths", "tree_id", b"tree_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

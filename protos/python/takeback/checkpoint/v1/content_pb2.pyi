@@ -102,7 +102,9 @@ class ReadPatchRequest(_message.Message):
     include_ignored: _builtins.bool
     """Whether paths that git ignores get text too."""
     binary: _builtins.bool
-    """Whether a binary file gets a patch that `git apply` accepts, instead of one line that says it differs."""
+    """Whether a binary file gets a patch that `git apply` accepts, instead of one line that says it differs.
+    A file counts as binary if it has a NUL byte, more than 16 MiB or more than 500,000 lines.
+    """
     def __init__(
         self,
         *,

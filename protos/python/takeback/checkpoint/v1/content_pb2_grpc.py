@@ -95,7 +95,7 @@ class ContentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ExportCheckpoint(self, request, context):
-        """Streams every path of a checkpoint's file resources, each folder before what is in it.
+        """Streams every path of a checkpoint's file resources, hidden paths aside, each folder before what is in it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

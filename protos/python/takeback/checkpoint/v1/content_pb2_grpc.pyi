@@ -25,7 +25,7 @@ class ContentServiceStub:
     ReadContent: _grpc.UnaryStreamMultiCallable[_content_pb2.ReadContentRequest, _content_pb2.ReadContentResponse]
     """Streams one file's content. Fails with NOT_FOUND (CONTENT_NOT_FOUND)."""
     ExportCheckpoint: _grpc.UnaryStreamMultiCallable[_content_pb2.ExportCheckpointRequest, _content_pb2.ExportCheckpointResponse]
-    """Streams every path of a checkpoint's file resources, each folder before what is in it."""
+    """Streams every path of a checkpoint's file resources, hidden paths aside, each folder before what is in it."""
 
 class ContentServiceServicer(metaclass=_abc_1.ABCMeta):
     """Reads what checkpoints hold. It needs no workspace. Damage fails a call with DATA_LOSS (CONTENT_DAMAGED)."""
@@ -68,6 +68,6 @@ class ContentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _content_pb2.ExportCheckpointRequest,
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_content_pb2.ExportCheckpointResponse]:
-        """Streams every path of a checkpoint's file resources, each folder before what is in it."""
+        """Streams every path of a checkpoint's file resources, hidden paths aside, each folder before what is in it."""
 
 def add_ContentServiceServicer_to_server(servicer: ContentServiceServicer, server: _grpc.Server) -> None: ...

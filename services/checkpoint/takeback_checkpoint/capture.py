@@ -1,0 +1,157 @@
+"""Turns what a workspace's sandboxes hold into trees, and fetches the content that the store lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from blake3 import blake3
+
+from takeback.checkpoint.v1.checkpoint_pb2 import CheckpointPart
+from takeback.sandbox.v1 import transfer_pb2
+from takeback.sandbox.v1.transfer_pb2 import CapturedSandbox, PathEntry
+from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceStub
+from takeback.type.v1.change_pb2 import ContentPiece
+from takeback.type.v1.workspace_pb2 import WorkspaceRef
+from takeback_checkpoint.batches import batches
+from takeback_checkpoint.changes import tree_of
+from takeback_checkpoint.deadline import Deadline
+from takeback_checkpoint.ignored import encode_rules
+from takeback_checkpoint.store.catalog import Catalog, Position
+from takeback_checkpoint.store.content import Content, File
+from takeback_checkpoint.store.upload import Upload
+from takeback_checkpoint.tree import entries, nodes
+from takeback_checkpoint.tree.forest import Edits
+
+_PATHS_PER_READ = 5000
+
+
+class Capture:
+    """One attempt at reading a workspace. Nothing that it stores is referred to until a checkpoint is committed."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        content: Content,
+        sandbox: TransferServiceStub,
+        workspace: WorkspaceRef,
+        deadline: Deadline,
+    ) -> None:
+        self._catalog = catalog
+        self._sandbox = sandbox
+        self._workspace = workspace
+        self._deadline = deadline
+        self.position: Position = catalog.position(workspace.workspace_id)
+        self.forest = content.forest()
+        self.upload = Upload(content.objects, self.position.sweeps)
+        self.parts: list[CheckpointPart] = []
+        self.tokens: dict[str, str] = {}
+        self.source_resources: dict[str, str] = {}
+
+    def run(self, *, thorough: bool) -> None:
+        request = transfer_pb2.CaptureRequest(
+            workspace=self._workspace, since_tokens=self.position.tokens, thorough=thorough
+        )
+        response = self._sandbox.Capture(request, timeout=self._deadline.remaining())
+        self.parts = [self._part(captured) for captured in sorted(response.sandboxes, key=lambda one: one.resource)]
+        for node_id, (_, data) in self.forest.made.items():
+            self.upload.add_node(node_id, data)
+        self.upload.finish()
+
+    @property
+    def tree_id(self) -> str:
+        return nodes.state_id((part.resource, part.layout, tree_of(part)) for part in self.parts).hex()
+
+    def _part(self, captured: CapturedSandbox) -> CheckpointPart:
+        base, listing = self._basis(captured)
+        continued = captured.basis == transfer_pb2.BASIS_TOKEN
+        edits = Edits()
+        files: dict[bytes, tuple[bytes, entries.Entry]] = {}
+        for item in listing:
+            path = item.path
+            entry = entries.from_message(item.entry) if item.HasField("entry") else entries.ABSENT
+            edits.put(path, entry)
+            if entry[0] == entries.FILE:
+                files[entries.object_id(entry)] = path, entry
+        tree = self.forest.build(tree_of(base), edits, without=() if continued else list(base.hidden_paths))
+        # In the order of their paths, so that neighbours in the tree are neighbours in a pack.
+        wanted = sorted(files[content_id] for content_id in self.upload.lacking(files))
+        del edits, files
+        for batch in batches(wanted, _PATHS_PER_READ, lambda item: len(item[0])):
+            self._fetch(captured.resource, batch)
+        rules_id = base.ignore_rules_id if continued else b""
+        if captured.HasField("ignore_rules"):
+            rules_id = self._store_rules(captured.ignore_rules)
+        self.tokens[captured.resource] = captured.token
+        return CheckpointPart(
+            resource=captured.resource,
+            layout=captured.layout,
+            tree_id=tree.hex(),
+            skipped_paths=captured.skipped_paths,
+            hidden_paths=sorted(captured.hidden_paths),
+            ignore_rules_id=rules_id,
+        )
+
+    def _basis(self, captured: CapturedSandbox) -> tuple[CheckpointPart, Iterable[PathEntry]]:
+        """The stored part to start from, and the entries that lead from it to the sandbox's state."""
+        if captured.basis == transfer_pb2.BASIS_TOKEN:
+            since = self.position.tokens.get(captured.resource)
+            if since is None or self.position.checkpoint is None:
+                raise entries.bad_listing("changes since a token that it was not given")
+            part = next(part for part in self.position.checkpoint.parts if part.resource == captured.resource)
+            return part, self._list(captured, since) if captured.entries_omitted else captured.entries
+        if captured.basis == transfer_pb2.BASIS_SOURCE_STATE:
+            self.source_resources[captured.source_state] = captured.resource
+            known = self._catalog.source(captured.source_state, self.position.damage_reports)
+            if known is not None and not captured.entries_omitted:
+                return known, captured.entries
+        whole = captured.basis == transfer_pb2.BASIS_NOTHING and not captured.entries_omitted
+        return CheckpointPart(), captured.entries if whole else self._list(captured, "")
+
+    def _list(self, captured: CapturedSandbox, since: str) -> Iterator[PathEntry]:
+        request = transfer_pb2.ListEntriesRequest(
+            workspace=self._workspace, resource=captured.resource, token=captured.token, since_token=since
+        )
+        with self._stream(self._sandbox.ListEntries, request) as responses:
+            for response in responses:
+                yield from response.entries
+
+    def _fetch(self, resource: str, wanted: list[tuple[bytes, entries.Entry]]) -> None:
+        request = transfer_pb2.ReadFilesRequest(
+            workspace=self._workspace, resource=resource, paths=[path for path, _ in wanted]
+        )
+        with self._stream(self._sandbox.ReadFiles, request) as responses:
+            pieces = (piece for response in responses for piece in response.pieces)
+            for path, entry in wanted:
+                self.upload.add_file(File.of(entry, resource.encode() + b"/" + path), _one_file(pieces))
+            if next(pieces, None) is not None:
+                raise entries.bad_listing("more content than was asked for")
+
+    @contextmanager
+    def _stream(self, method: Any, request: object) -> Iterator[Iterator[Any]]:
+        def while_wanted() -> Iterator[Any]:
+            for response in call:
+                self._deadline.check()
+                yield response
+
+        call = method(request, timeout=self._deadline.remaining())
+        try:
+            yield while_wanted()
+        finally:
+            call.cancel()
+
+    def _store_rules(self, rules: transfer_pb2.IgnoreRules) -> bytes:
+        data = encode_rules(rules.excludes, rules.tracked_paths)
+        rules_id = blake3(data).digest()
+        if self.upload.lacking([rules_id]):
+            self.upload.add_file(File(rules_id, len(data), b""), [data])
+        return rules_id
+
+
+def _one_file(pieces: Iterator[ContentPiece]) -> Iterator[bytes]:
+    for piece in pieces:
+        yield piece.data
+        if piece.last:
+            return
+    raise entries.bad_listing("less content than was asked for")

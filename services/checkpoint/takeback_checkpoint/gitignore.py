@@ -1,0 +1,104 @@
+"""The patterns of one `.gitignore` file, matched as git matches them.
+
+pathspec will not do here: its patterns also match all that is below a path, so `!src` would bring back `src/a.log`,
+and it lacks git's bracket classes.
+"""
+
+from __future__ import annotations
+
+import re
+import string
+from typing import NamedTuple
+
+_TOKEN = re.compile(rb"\*+|\\.|\[[!^]?+\]?+(?:\[:[^\]]*:\]|\\.|[^\]\\])*+\]|.", re.DOTALL)
+_MEMBER = re.compile(rb"\[:([^\]]*):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
+_TRIMMED = re.compile(rb"(?: *+(?:\\.?|[^ ]))*+", re.DOTALL)
+_CLASSES = {
+    b"alnum": rb"0-9A-Za-z",
+    b"alpha": rb"A-Za-z",
+    b"blank": rb" \t",
+    b"cntrl": rb"\x00-\x1f\x7f",
+    b"digit": rb"0-9",
+    b"graph": rb"!-~",
+    b"lower": rb"a-z",
+    b"print": rb" -~",
+    b"punct": re.escape(string.punctuation.encode()),
+    b"space": rb" \t\n\r",
+    b"upper": rb"A-Z",
+    b"xdigit": rb"0-9A-Fa-f",
+}
+_NEVER = rb"(?!)"
+
+
+class _Pattern(NamedTuple):
+    regex: re.Pattern[bytes]
+    negated: bool
+    folders_only: bool
+    anchored: bool
+
+
+class Patterns:
+    def __init__(self, text: bytes) -> None:
+        lines = (line.removesuffix(b"\r") for line in text.removeprefix(b"\xef\xbb\xbf").split(b"\n"))
+        self._latest_first = [_parse(line) for line in lines if line and not line.startswith(b"#")][::-1]
+
+    def verdict(self, path: bytes, *, is_folder: bool) -> bool | None:
+        """Whether the last pattern that matches this very path ignores it. None if no pattern does."""
+        whole = path + b"/"
+        name = whole[path.rfind(b"/") + 1 :]
+        for regex, negated, folders_only, anchored in self._latest_first:
+            if (is_folder or not folders_only) and regex.fullmatch(whole if anchored else name):
+                return not negated
+        return None
+
+
+def _parse(line: bytes) -> _Pattern:
+    line = next(_TRIMMED.finditer(line))[0]
+    glob = line.removeprefix(b"!").removesuffix(b"/")
+    segments: list[list[bytes]] = [[]]
+    for token in _TOKEN.findall(glob.removeprefix(b"/")):
+        if token in (b"/", b"\\/"):
+            segments.append([])
+        else:
+            segments[-1].append(token)
+    if _spans_folders(segments[-1]):
+        segments.append([b"*"])
+    parts = [None if _spans_folders(segment) else _segment(segment) + b"/" for segment in segments]
+    return _Pattern(re.compile(_join(parts, rb"(?:[^/]*/)")), line.startswith(b"!"), line.endswith(b"/"), b"/" in glob)
+
+
+def _spans_folders(segment: list[bytes]) -> bool:
+    return len(segment) == 1 and segment[0].startswith(b"**")
+
+
+def _segment(tokens: list[bytes]) -> bytes:
+    return _join([None if token.startswith(b"*") else _character(token) for token in tokens], rb"[^/]")
+
+
+def _join(parts: list[bytes | None], anything: bytes) -> bytes:
+    """None stands for any number of `anything`. All but the last take the first fit, so nothing backtracks."""
+    runs = [b""]
+    for part in parts:
+        if part is None:
+            runs.append(b"")
+        else:
+            runs[-1] += part
+    middle = b"".join(b"(?>%s*?%s)" % (anything, run) for run in runs[1:-1])
+    return runs[0] + (middle + anything + b"*" + runs[-1] if len(runs) > 1 else b"")
+
+
+def _character(token: bytes) -> bytes:
+    if token in (b"[", b"\\"):
+        return _NEVER  # Left open, which git takes as matching nothing.
+    if token == b"?":
+        return rb"[^/]"
+    if not token.startswith(b"["):
+        return re.escape(token[-1:])
+    negated = token[1:2] in (b"!", b"^")
+    members = b""
+    for member in _MEMBER.finditer(token[1 + negated : -1]):
+        name, low, high = member.groups()
+        if name is not None and name not in _CLASSES:
+            return _NEVER
+        members += _CLASSES[name] if name else rb"\x%02x-\x%02x" % (low[0], max(low, high or low)[0])
+    return rb"(?!/)[%s%s]" % (b"^" * negated, members)

@@ -1,0 +1,1 @@
+"""Differences as text that people can read and `git apply` accepts."""

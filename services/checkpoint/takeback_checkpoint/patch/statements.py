@@ -1,0 +1,38 @@
+"""A change to a database's journal, as `#` lines that `git apply` passes over."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from google.protobuf import json_format
+
+from takeback.type.v1.statement_pb2 import Cell, Row, Statement
+
+
+def statement_text(resource: str, name: bytes, data: bytes, *, withdrawn: bool) -> Iterator[bytes]:
+    statement = json_format.Parse(data, Statement(), ignore_unknown_fields=True)
+    number = name.decode().removesuffix(".json").lstrip("0")
+    yield _line("", f"{resource}: statement {number}{', withdrawn' if withdrawn else ''}")
+    yield _line("  ", statement.sql.strip())
+    for change in statement.schema_changes:
+        yield _line("  * ", change)
+    for table in statement.tables:
+        yield _line("  ", f"{table.table} ({', '.join(table.columns)})")
+        for row in table.rows:
+            if row.HasField("old_row"):
+                yield _line("  - ", _row(row.old_row))
+            if row.HasField("new_row"):
+                yield _line("  + ", _row(row.new_row))
+
+
+def _line(lead: str, text: str) -> bytes:
+    return "".join(f"# {lead}{line}\n" for line in text.split("\n")).encode()
+
+
+def _row(row: Row) -> str:
+    return ", ".join(_cell(cell) for cell in row.cells)
+
+
+def _cell(cell: Cell) -> str:
+    value = repr(cell.text) if cell.HasField("text") else "NULL"
+    return f"{value} (assigned at Apply)" if cell.assigned_at_apply else value

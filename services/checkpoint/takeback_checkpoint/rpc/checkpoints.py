@@ -1,0 +1,68 @@
+"""CheckpointService."""
+
+from __future__ import annotations
+
+from grpc import ServicerContext
+
+from takeback.checkpoint.v1 import checkpoint_pb2 as api
+from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceServicer
+from takeback_checkpoint.deadline import Deadline
+from takeback_checkpoint.rpc.labels import check_labels, require_labels
+from takeback_checkpoint.snapshots import Snapshots
+from takeback_checkpoint.store.catalog import Catalog
+from takeback_checkpoint.transfer import Transfers
+from takeback_shared import paging
+from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.servicer import servicer
+
+_MAX_NOTE = 10_000
+
+
+@servicer
+class CheckpointServicer(CheckpointServiceServicer):
+    def __init__(self, catalog: Catalog, snapshots: Snapshots, transfers: Transfers) -> None:
+        self._catalog = catalog
+        self._snapshots = snapshots
+        self._transfers = transfers
+
+    def CreateWorkspaceSnapshot(
+        self, request: api.CreateWorkspaceSnapshotRequest, context: ServicerContext
+    ) -> api.CreateWorkspaceSnapshotResponse:
+        require_labels(workspace_id=request.workspace.workspace_id)
+        check_labels(plan_id=request.plan_id, decision_id=request.decision_id)
+        if request.type not in api.CheckpointType.values():
+            raise InvalidArgumentError("INVALID_TYPE", f"{request.type} is not a checkpoint type. Leave it unset.")
+        if len(request.note) > _MAX_NOTE:
+            raise InvalidArgumentError("NOTE_TOO_LONG", f"The note is over {_MAX_NOTE:,} characters. Shorten it.")
+        return self._snapshots.create(request, Deadline(context))
+
+    def GetCheckpoint(self, request: api.GetCheckpointRequest, context: ServicerContext) -> api.GetCheckpointResponse:
+        check_labels(plan_id=request.plan_id)
+        return api.GetCheckpointResponse(checkpoint=self._catalog.get(request.checkpoint_id, request.plan_id))
+
+    def ListCheckpoints(
+        self, request: api.ListCheckpointsRequest, context: ServicerContext
+    ) -> api.ListCheckpointsResponse:
+        check_labels(plan_id=request.plan_id, decision_id=request.decision_id)
+        size = paging.page_size(request.page_size)
+        page, token = self._catalog.page(request.plan_id, request.decision_id, size, request.page_token)
+        return api.ListCheckpointsResponse(checkpoints=page, next_page_token=token)
+
+    def RestoreCheckpoint(
+        self, request: api.RestoreCheckpointRequest, context: ServicerContext
+    ) -> api.RestoreCheckpointResponse:
+        require_labels(workspace_id=request.workspace.workspace_id)
+        check_labels(plan_id=request.plan_id, decision_id=request.decision_id)
+        return self._transfers.restore(request, Deadline(context))
+
+    def MergeCheckpoints(
+        self, request: api.MergeCheckpointsRequest, context: ServicerContext
+    ) -> api.MergeCheckpointsResponse:
+        require_labels(workspace_id=request.workspace.workspace_id)
+        return self._transfers.merge(request, Deadline(context))
+
+    def ApplyCheckpoint(
+        self, request: api.ApplyCheckpointRequest, context: ServicerContext
+    ) -> api.ApplyCheckpointResponse:
+        require_labels(workspace_id=request.workspace.workspace_id)
+        return self._transfers.apply(request, Deadline(context))

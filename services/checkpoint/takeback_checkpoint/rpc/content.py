@@ -1,0 +1,75 @@
+"""ContentService."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from grpc import ServicerContext
+
+from takeback.checkpoint.v1 import content_pb2 as api
+from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceServicer
+from takeback_checkpoint import changes
+from takeback_checkpoint.batches import batches
+from takeback_checkpoint.damage import DamagedError
+from takeback_checkpoint.export import exported_paths
+from takeback_checkpoint.ignored import marked_changes
+from takeback_checkpoint.patch.render import patch_messages
+from takeback_checkpoint.store.catalog import Catalog
+from takeback_checkpoint.store.content import Content, File
+from takeback_checkpoint.store.frames import Kind
+from takeback_checkpoint.tree import entries
+from takeback_shared import paging
+from takeback_shared.errors import NotFoundError
+from takeback_shared.servicer import servicer
+
+
+@servicer
+class ContentServicer(ContentServiceServicer):
+    def __init__(self, catalog: Catalog, content: Content) -> None:
+        self._catalog = catalog
+        self._content = content
+
+    def ListChanges(self, request: api.ListChangesRequest, context: ServicerContext) -> api.ListChangesResponse:
+        size = paging.page_size(request.page_size)
+        after = paging.decode_token(request.page_token, bytes) or b""
+        old, new = self._catalog.get(request.from_checkpoint_id), self._catalog.get(request.to_checkpoint_id)
+        found = marked_changes(self._content, old.parts, new.parts, include_hidden=request.include_hidden, after=after)
+        page, token = changes.page(found, size)
+        return api.ListChangesResponse(changes=page, next_page_token=token)
+
+    def ReadPatch(self, request: api.ReadPatchRequest, context: ServicerContext) -> Iterator[api.ReadPatchResponse]:
+        old, new = self._catalog.get(request.from_checkpoint_id), self._catalog.get(request.to_checkpoint_id)
+        yield from patch_messages(
+            self._content, old.parts, new.parts, include_ignored=request.include_ignored, binary=request.binary
+        )
+
+    def GetEntry(self, request: api.GetEntryRequest, context: ServicerContext) -> api.GetEntryResponse:
+        checkpoint = self._catalog.get(request.checkpoint_id)
+        parts = {part.resource: part for part in checkpoint.parts}
+        if request.resource not in parts:
+            raise NotFoundError(
+                "RESOURCE_NOT_FOUND",
+                f"Checkpoint {checkpoint.checkpoint_id} has no resource {request.resource!r}. "
+                f"Name one of: {', '.join(parts)}.",
+            )
+        try:
+            entry = self._content.forest().find(changes.tree_of(parts[request.resource]), request.path)
+        except DamagedError as damage:
+            raise damage.at(request.resource.encode() + b"/" + request.path) from None
+        return api.GetEntryResponse(entry=entries.to_message(entry))
+
+    def ReadContent(
+        self, request: api.ReadContentRequest, context: ServicerContext
+    ) -> Iterator[api.ReadContentResponse]:
+        row = self._content.objects.locate([request.content_id]).get(request.content_id)
+        if row is None or row.kind == Kind.NODE:
+            raise NotFoundError("CONTENT_NOT_FOUND", "No file with this content id is stored. Take one from an entry.")
+        for data in self._content.stream(File(request.content_id, row.size, b"")):
+            yield api.ReadContentResponse(data=data)
+
+    def ExportCheckpoint(
+        self, request: api.ExportCheckpointRequest, context: ServicerContext
+    ) -> Iterator[api.ExportCheckpointResponse]:
+        paths = exported_paths(self._content, self._catalog.get(request.checkpoint_id).parts)
+        for batch in batches(paths, 1000, lambda path: path.ByteSize()):
+            yield api.ExportCheckpointResponse(paths=batch)

@@ -1,0 +1,70 @@
+"""RetentionService."""
+
+from __future__ import annotations
+
+import sqlalchemy as sa
+from google.protobuf.duration_pb2 import Duration
+from grpc import ServicerContext
+
+from takeback.checkpoint.v1 import retention_pb2 as api
+from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceServicer
+from takeback_checkpoint.deadline import Deadline
+from takeback_checkpoint.retention.pins import Pins
+from takeback_checkpoint.retention.prune import Periods, Prune
+from takeback_checkpoint.retention.verify import verify
+from takeback_checkpoint.rpc.labels import check_labels, require_labels
+from takeback_checkpoint.store.content import Content
+from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.requests import Requests
+from takeback_shared.servicer import servicer
+
+_MAX_SECONDS = 10_000 * 365 * 86400
+
+
+@servicer
+class RetentionServicer(RetentionServiceServicer):
+    def __init__(self, content: Content, pins: Pins, requests: Requests, periods: Periods) -> None:
+        self._content = content
+        self._pins = pins
+        self._requests = requests
+        self._periods = periods
+
+    def PinCheckpoints(
+        self, request: api.PinCheckpointsRequest, context: ServicerContext
+    ) -> api.PinCheckpointsResponse:
+        require_labels(plan_id=request.plan_id)
+
+        def pin(connection: sa.Connection) -> api.PinCheckpointsResponse:
+            self._pins.pin(connection, request.plan_id, request.checkpoint_ids)
+            return api.PinCheckpointsResponse()
+
+        return self._requests.once(request, api.PinCheckpointsResponse, pin)
+
+    def ReleasePlan(self, request: api.ReleasePlanRequest, context: ServicerContext) -> api.ReleasePlanResponse:
+        require_labels(plan_id=request.plan_id)
+
+        def release(connection: sa.Connection) -> api.ReleasePlanResponse:
+            self._pins.release(connection, request.plan_id)
+            return api.ReleasePlanResponse()
+
+        return self._requests.once(request, api.ReleasePlanResponse, release)
+
+    def Prune(self, request: api.PruneRequest, context: ServicerContext) -> api.PruneResponse:
+        periods = Periods(
+            _period(request.retention, "retention time") if request.HasField("retention") else self._periods.retention,
+            _period(request.grace, "grace period") if request.HasField("grace") else self._periods.grace,
+        )
+        if done := self._requests.earlier(request, api.PruneResponse):
+            return done
+        response = Prune(self._content.objects, periods, Deadline(context)).run(dry_run=request.dry_run)
+        return self._requests.once(request, api.PruneResponse, lambda _connection: response)
+
+    def Verify(self, request: api.VerifyRequest, context: ServicerContext) -> api.VerifyResponse:
+        check_labels(plan_id=request.plan_id)
+        return verify(self._content, request.plan_id, Deadline(context))
+
+
+def _period(given: Duration, name: str) -> int:
+    if given.nanos < 0 or not 0 <= given.seconds <= _MAX_SECONDS:
+        raise InvalidArgumentError("INVALID_DURATION", f"The {name} is out of range. Use zero to 10,000 years.")
+    return given.ToMicroseconds()

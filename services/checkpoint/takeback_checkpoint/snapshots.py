@@ -1,0 +1,147 @@
+"""Creates checkpoints."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+from opentelemetry.metrics import Meter
+
+from takeback.checkpoint.v1 import checkpoint_pb2
+from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint, CheckpointMetadata, CheckpointType
+from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotRequest as Request
+from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotResponse as Response
+from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceStub
+from takeback_checkpoint import changes
+from takeback_checkpoint.capture import Capture
+from takeback_checkpoint.damage import DamagedError
+from takeback_checkpoint.deadline import Deadline
+from takeback_checkpoint.store import lock
+from takeback_checkpoint.store.catalog import Catalog, Position
+from takeback_checkpoint.store.content import Content
+from takeback_shared import clock, paging
+from takeback_shared.errors import TakebackError
+from takeback_shared.faults import fault_point
+from takeback_shared.ids import new_id
+from takeback_shared.peers import Peers
+from takeback_shared.requests import Requests
+
+# How often to start over, by reason. Being overtaken means that someone else got on. Damage, once it is reported,
+# makes the next attempt list everything.
+_RETRIES = {"OVERTAKEN": 30, "WORKSPACE_CHANGED": 3, "CONTENT_DAMAGED": 1}
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """`response` is None if the state needed no checkpoint. `position` is the latest that this call knows."""
+
+    response: Response | None
+    capture: Capture
+    position: Position
+
+
+class Snapshots:
+    def __init__(self, catalog: Catalog, content: Content, requests: Requests, peers: Peers, meter: Meter) -> None:
+        self._catalog = catalog
+        self._content = content
+        self._requests = requests
+        self._peers = peers
+        self._duration = meter.create_histogram("takeback.checkpoint.duration", "s", "How long checkpoints take")
+        self._size = meter.create_histogram("takeback.checkpoint.size", "By", "How much each checkpoint stores")
+
+    def create(self, request: Request, deadline: Deadline) -> Response:
+        response = self._requests.earlier(request, Response) or self.record(request, deadline).response
+        assert response is not None
+        return response
+
+    def record(
+        self,
+        request: Request,
+        deadline: Deadline,
+        check: Callable[[changes.Parts], None] = lambda _parts: None,
+        unless: Collection[str] = (),
+    ) -> Recorded:
+        """Captures a workspace and records it, if `check` passes and its tree id is not among `unless`."""
+        started = time.perf_counter()
+        sandbox = self._peers.sandbox(request.workspace.replica, TransferServiceStub)
+        thorough = request.type == checkpoint_pb2.CHECKPOINT_TYPE_POST_EXECUTE
+        retries = dict(_RETRIES)
+        while True:
+            capture = Capture(self._catalog, self._content, sandbox, request.workspace, deadline)
+            try:
+                capture.run(thorough=thorough)
+                check(capture.parts)
+                if unless and capture.tree_id in unless:
+                    return Recorded(None, capture, capture.position)
+                recorded = self._commit(request, capture, deadline)
+                break
+            except TakebackError as failure:
+                if not retries.get(failure.reason):
+                    raise
+                retries[failure.reason] -= 1
+                thorough |= failure.reason == "WORKSPACE_CHANGED"
+        labels = {"checkpoint.type": CheckpointType.Name(_type(request))}
+        self._duration.record(time.perf_counter() - started, labels)
+        self._size.record(capture.upload.stored_bytes, labels)
+        return recorded
+
+    def _commit(self, request: Request, capture: Capture, deadline: Deadline) -> Recorded:
+        response = _describe(request, capture)
+        position = capture.position
+
+        def write(connection: sa.Connection) -> Response:
+            nonlocal position
+            checkpoint = response.checkpoint
+            lock.share_unswept(connection, position.sweeps)
+            moved = self._catalog.move(connection, position, checkpoint, capture.tokens)
+            if moved is None:
+                raise lock.OvertakenError("another checkpoint of this workspace")
+            position = moved
+            capture.upload.commit(connection)
+            self._catalog.insert(connection, checkpoint)
+            self._catalog.remember_sources(
+                connection, capture.source_resources, checkpoint.checkpoint_id, position.damage_reports
+            )
+            deadline.check()
+            fault_point("checkpoint.snapshot.commit")
+            return response
+
+        first = self._requests.once(request, Response, write)
+        fault_point("checkpoint.snapshot.committed")
+        for node_id, (node, _) in capture.forest.made.items():
+            self._content.remember(node_id, node)
+        return Recorded(first, capture, position)
+
+
+def _type(request: Request) -> CheckpointType.ValueType:
+    return request.type or checkpoint_pb2.CHECKPOINT_TYPE_MANUAL
+
+
+def _describe(request: Request, capture: Capture) -> Response:
+    parent = capture.position.checkpoint
+    try:
+        changed = changes.between(capture.forest, parent.parts, capture.parts) if parent else ()
+        summary, first = changes.summarize(changed, based=parent is not None)
+    except DamagedError:
+        # Rules are checked against this diff, so no other checkpoint may go without. A restore is the way out.
+        if request.type != checkpoint_pb2.CHECKPOINT_TYPE_BEFORE_ROLLBACK:
+            raise
+        parent = None
+        summary, first = changes.summarize((), based=False)
+    checkpoint = Checkpoint(
+        checkpoint_id=new_id(),
+        parent_id=parent.checkpoint_id if parent else "",
+        plan_id=request.plan_id,
+        decision_id=request.decision_id,
+        type=_type(request),
+        workspace_id=request.workspace.workspace_id,
+        tree_id=capture.tree_id,
+        parts=capture.parts,
+        metadata=CheckpointMetadata(extra=summary),
+        create_time=clock.timestamp(clock.now()),
+        note=request.note,
+    )
+    shown, token = changes.page(first, paging.DEFAULT_PAGE_SIZE)
+    return Response(checkpoint=checkpoint, changes=shown, next_page_token=token)

@@ -1,0 +1,1 @@
+"""Where checkpoints and their content are kept: the database, and packs in the content store."""

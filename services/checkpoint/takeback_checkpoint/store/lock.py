@@ -1,0 +1,50 @@
+"""The lock between those who add references and those who delete, which holds across replicas.
+
+It lasts for a transaction, so a killed process leaves none behind. On SQLite every transaction is exclusive already.
+"""
+
+from __future__ import annotations
+
+import sqlalchemy as sa
+
+from takeback_checkpoint.store.tables import counters
+from takeback_shared.errors import AbortedError
+
+# The two-number form has a key space of its own, apart from the locks on request ids.
+_SHARED = sa.text("SELECT pg_advisory_xact_lock_shared(1952541541, 1)")
+_EXCLUSIVE = sa.text("SELECT pg_advisory_xact_lock(1952541541, 1)")
+_SWEEPS = sa.select(counters.c.sweeps)
+
+
+class OvertakenError(AbortedError):
+    """What a writer read before its transaction no longer holds."""
+
+    def __init__(self, by: str) -> None:
+        super().__init__("OVERTAKEN", f"The work was overtaken by {by}, and nothing was recorded. Try again.")
+
+
+def share(connection: sa.Connection) -> None:
+    if connection.dialect.name == "postgresql":
+        connection.execute(_SHARED)
+
+
+def exclude(connection: sa.Connection) -> None:
+    if connection.dialect.name == "postgresql":
+        connection.execute(_EXCLUSIVE)
+
+
+def sweeps(connection: sa.Connection) -> int:
+    count: int = connection.execute(_SWEEPS).scalar_one()
+    return count
+
+
+def share_unswept(connection: sa.Connection, seen: int) -> None:
+    """Takes the shared lock, and fails if anything was deleted since the caller read `seen`."""
+    share(connection)
+    if sweeps(connection) != seen:
+        raise OvertakenError("a prune")
+
+
+def count_sweep(connection: sa.Connection) -> None:
+    """Called under the exclusive lock by whoever deletes something that a writer may be counting on."""
+    connection.execute(counters.update().values(sweeps=counters.c.sweeps + 1))

@@ -1,0 +1,170 @@
+"""Sends the difference between two states to the sandbox service: to restore, to merge or to apply it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import sqlalchemy as sa
+
+from takeback.checkpoint.v1 import checkpoint_pb2 as api
+from takeback.sandbox.v1 import transfer_pb2
+from takeback.sandbox.v1.transfer_pb2 import ChangeBatch
+from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceStub
+from takeback.type.v1.change_pb2 import ContentPiece
+from takeback_checkpoint import changes
+from takeback_checkpoint.batches import batches
+from takeback_checkpoint.changes import Change
+from takeback_checkpoint.deadline import Deadline
+from takeback_checkpoint.ignored import marked_changes
+from takeback_checkpoint.snapshots import Snapshots
+from takeback_checkpoint.store.catalog import Catalog
+from takeback_checkpoint.store.content import Content, File
+from takeback_checkpoint.tree.entries import FILE
+from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.faults import fault_point
+from takeback_shared.peers import Peers
+from takeback_shared.requests import Requests
+
+_PER_MESSAGE = 1000
+
+
+class Transfers:
+    def __init__(
+        self, catalog: Catalog, content: Content, snapshots: Snapshots, requests: Requests, peers: Peers
+    ) -> None:
+        self._catalog = catalog
+        self._content = content
+        self._snapshots = snapshots
+        self._requests = requests
+        self._peers = peers
+
+    def restore(self, request: api.RestoreCheckpointRequest, deadline: Deadline) -> api.RestoreCheckpointResponse:
+        if done := self._requests.earlier(request, api.RestoreCheckpointResponse):
+            return done
+        target = self._catalog.get(request.checkpoint_id)
+        saving = _saving(request)
+        earlier = self._requests.earlier(saving, api.CreateWorkspaceSnapshotResponse)
+        known: tuple[str, ...] = ()
+        if earlier is not None:
+            # This restore was cut short. Whatever the workspace holds now is saved too, unless it is either end.
+            saving.request_id = ""
+            known = earlier.checkpoint.tree_id, target.tree_id
+        left = self._snapshots.record(saving, deadline, lambda parts: _check_fit(parts, target), unless=known)
+        saved = earlier or left.response
+        assert saved is not None
+        forest = left.capture.forest
+        summary, _ = changes.summarize(changes.between(forest, saved.checkpoint.parts, target.parts), based=True)
+
+        fault_point("checkpoint.restore.saved")
+        header = transfer_pb2.RestoreHeader(workspace=request.workspace, tokens=left.capture.tokens)
+        differing = changes.between(forest, left.capture.parts, target.parts, include_hidden=True)
+        stream = self._stream(transfer_pb2.RestoreRequest, header, differing, deadline, merging=False)
+        restored = self._sandbox(request.workspace.replica).Restore(stream, timeout=deadline.remaining())
+        fault_point("checkpoint.restore.written")
+
+        def finish(connection: sa.Connection) -> api.RestoreCheckpointResponse:
+            # If the position has moved, a later call has recorded the workspace, and its word stands.
+            self._catalog.move(connection, left.position, target, restored.tokens)
+            return api.RestoreCheckpointResponse(
+                checkpoint_id=target.checkpoint_id,
+                saved_checkpoint_id=saved.checkpoint.checkpoint_id,
+                changed_paths=summary.diff_paths,
+                changed_path_count=summary.diff_path_count,
+            )
+
+        response = self._requests.once(request, api.RestoreCheckpointResponse, finish)
+        fault_point("checkpoint.restore.committed")
+        return response
+
+    def merge(self, request: api.MergeCheckpointsRequest, deadline: Deadline) -> api.MergeCheckpointsResponse:
+        if done := self._requests.earlier(request, api.MergeCheckpointsResponse):
+            return done
+        old, new = self._catalog.get(request.from_checkpoint_id), self._catalog.get(request.to_checkpoint_id)
+        header = transfer_pb2.MergeHeader(
+            workspace=request.workspace, dry_run=request.dry_run, mark_conflicts=request.mark_conflicts
+        )
+        differing = changes.between(self._content.forest(), old.parts, new.parts, include_hidden=request.include_hidden)
+        stream = self._stream(transfer_pb2.MergeRequest, header, differing, deadline, merging=True)
+        merged = self._sandbox(request.workspace.replica).Merge(stream, timeout=deadline.remaining())
+        fault_point("checkpoint.merge.written")
+        response = api.MergeCheckpointsResponse(conflicts=merged.conflicts, conflict_count=merged.conflict_count)
+        return self._requests.once(request, api.MergeCheckpointsResponse, lambda _connection: response)
+
+    def apply(self, request: api.ApplyCheckpointRequest, deadline: Deadline) -> api.ApplyCheckpointResponse:
+        """Keeps no record: the sandbox service's journal is what makes a repeat return the first receipt."""
+        old, new = self._catalog.get(request.base_checkpoint_id), self._catalog.get(request.checkpoint_id)
+        header = transfer_pb2.ApplyHeader(
+            request_id=request.request_id,
+            workspace=request.workspace,
+            checkpoint_id=new.checkpoint_id,
+            options=request.options,
+        )
+        differing = marked_changes(self._content, old.parts, new.parts)
+        stream = self._stream(
+            transfer_pb2.ApplyRequest,
+            header,
+            differing,
+            deadline,
+            merging=True,
+            ignored=request.options.include_ignored,
+        )
+        applied = self._sandbox(request.workspace.replica).Apply(stream, timeout=deadline.remaining())
+        fault_point("checkpoint.apply.written")
+        return api.ApplyCheckpointResponse(
+            receipt=applied.receipt if applied.HasField("receipt") else None,
+            conflicts=applied.conflicts,
+            moved_resources=applied.moved_resources,
+        )
+
+    def _sandbox(self, replica: str) -> TransferServiceStub:
+        return self._peers.sandbox(replica, TransferServiceStub)
+
+    def _stream(
+        self,
+        kind: type[Any],
+        header: object,
+        differing: Iterable[Change],
+        deadline: Deadline,
+        *,
+        merging: bool,
+        ignored: bool = False,
+    ) -> Iterator[Any]:
+        """The messages of a write. Damage, or a caller that has gone, ends them before the closing mark."""
+        yield kind(header=header)
+        needed: dict[bytes, File] = {}
+        for batch in batches(differing, _PER_MESSAGE, lambda one: len(one.path) + len(one.old) + len(one.new)):
+            for change in batch:
+                if change.new[0] == FILE and (ignored or not change.ignored):
+                    for entry in (change.old, change.new) if merging and change.old[0] == FILE else (change.new,):
+                        file = File.of(entry, change.full_path)
+                        needed.setdefault(file.content_id, file)
+            yield kind(batch=ChangeBatch(changes=[change.message() for change in batch]))
+        for group in batches(self._content.pieces(needed.values()), _PER_MESSAGE, lambda piece: len(piece[1])):
+            deadline.check()
+            pieces = [ContentPiece(content_id=file.content_id, data=data, last=last) for file, data, last in group]
+            yield kind(batch=ChangeBatch(pieces=pieces))
+        deadline.check()
+        yield kind(batch=ChangeBatch(complete=True))
+
+
+def _saving(request: api.RestoreCheckpointRequest) -> api.CreateWorkspaceSnapshotRequest:
+    """The request for the state that a restore leaves. Its id follows from the restore's, so a repeat finds it."""
+    return api.CreateWorkspaceSnapshotRequest(
+        request_id=request.request_id and "saved-" + hashlib.sha256(request.request_id.encode()).hexdigest(),
+        workspace=request.workspace,
+        plan_id=request.plan_id,
+        decision_id=request.decision_id,
+        type=api.CHECKPOINT_TYPE_BEFORE_ROLLBACK,
+    )
+
+
+def _check_fit(parts: changes.Parts, target: api.Checkpoint) -> None:
+    here, there = ({part.resource: part.layout for part in side} for side in (parts, target.parts))
+    if here != there:
+        raise FailedPreconditionError(
+            "RESOURCES_DIFFER",
+            f"Checkpoint {target.checkpoint_id} holds other resources ({', '.join(there)}) than this workspace "
+            f"({', '.join(here)}). Nothing was written. Choose a checkpoint of the same resources.",
+        )

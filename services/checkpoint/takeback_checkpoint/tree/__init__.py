@@ -1,0 +1,1 @@
+"""Merkle trees: their format, edits and differences. Nothing here does I/O."""

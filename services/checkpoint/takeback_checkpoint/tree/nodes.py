@@ -1,0 +1,69 @@
+"""The canonical bytes of tree nodes and whole states, and their ids. docs/storage-format.md specifies them."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable
+
+from blake3 import blake3
+
+from takeback_checkpoint.tree import entries
+from takeback_checkpoint.tree.entries import Entry
+from takeback_shared.errors import FailedPreconditionError
+
+# Names and their entries, in the order of the names. Nodes are shared between threads and never changed.
+Node = dict[bytes, Entry]
+VERSION = b"\x01"
+_AVERAGE_PAGE = 128
+
+
+def encode(node: Node) -> bytes:
+    return VERSION + b"".join([len(name).to_bytes(2) + name + entry for name, entry in node.items()])
+
+
+def decode(data: bytes) -> Node:
+    if data[:1] != VERSION:
+        raise FailedPreconditionError(
+            "FORMAT_UNKNOWN", "This checkpoint was stored by a newer Takeback. Upgrade Takeback to read it."
+        )
+    node = {}
+    at = 1
+    while at < len(data):
+        start = at + 2 + (data[at] << 8 | data[at + 1])
+        name = data[at + 2 : start]
+        at = start + entries.length_at(data, start)
+        node[name] = data[start:at]
+    return node
+
+
+def node_id(data: bytes) -> bytes:
+    # A hash of its own, so that no file can have the id of a node.
+    return blake3(data, derive_key_context="takeback tree node").digest()
+
+
+def state_id(parts: Iterable[tuple[str, int, bytes]]) -> bytes:
+    """Hashes each part's resource name, layout and tree id."""
+    records = (
+        len(name.encode()).to_bytes(2) + name.encode() + bytes([kind]) + tree for name, kind, tree in sorted(parts)
+    )
+    return blake3(VERSION + b"".join(records), derive_key_context="takeback workspace state").digest()
+
+
+def paginate(listing: dict[bytes, Entry]) -> list[Node]:
+    """Cuts a folder at names chosen by their hash, so that its pages do not depend on how it came to be."""
+    pages: list[Node] = []
+    page: Node = {}
+    for name in sorted(listing):
+        if not page or zlib.crc32(name) % _AVERAGE_PAGE == 0:
+            page = {}
+            pages.append(page)
+        page[name] = listing[name]
+    return pages
+
+
+EMPTY = node_id(encode({}))
+
+
+def subtree(entry: Entry) -> bytes:
+    """The tree of what is inside a path, which is empty unless it is a folder."""
+    return entries.object_id(entry) if entry[0] == entries.FOLDER else EMPTY
