@@ -12,7 +12,7 @@ from takeback.invariant.v1.facts_pb2 import ChangeFacts, Facts, StatementFacts, 
 if TYPE_CHECKING:
     from cel_expr_python import cel  # type: ignore[import-untyped]
 
-_LITERAL_REGEX = re.compile(r"""\.matches\(\s*([rR]?(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'))\s*\)""")
+_LITERAL_REGEX = re.compile(r"""\bmatches\((?:[\w.]+,)?\s*([rR]?(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'))\s*\)""")
 _POSITION = re.compile(r"<input>:(\d+):(\d+): (.*)")
 
 
@@ -51,13 +51,14 @@ def _compile(source: str) -> tuple[Subject, cel.Expression]:
     everything = _environment(*Subject)
     try:
         result_type = everything.compile(source).return_type().name()
+        # The type checker does not look inside regular expressions, so each literal one is tried out.
+        trials = [everything.compile(f"''.matches({literal})") for literal in _LITERAL_REGEX.findall(source)]
     except RuntimeError as failure:
         raise ExpressionError(_explain(failure)) from None
     if result_type != "BOOL":
         raise ExpressionError(f"the expression gives {result_type.lower()}, not true or false")
-    # The type checker does not look inside regular expressions.
-    for literal in _LITERAL_REGEX.findall(source):
-        _holds(everything.compile(f"''.matches({literal})"), {})
+    for trial in trials:
+        _holds(trial, {})
     for about in Subject:
         try:
             return about, _environment(about).compile(source)
