@@ -15,6 +15,10 @@ def rule(name="keep", protect=None, **fields):
     return pb.Invariant(name=name, **fields)
 
 
+def rule_from_a_newer_release():
+    return pb.Invariant.FromString(rule(text="t").SerializeToString() + b"\xfa\x01\x01x")
+
+
 def frozen(*args, on=("app",), **fields):
     return pb.EffectiveInvariant(invariant=rule(*args, **fields), resources=on)
 

@@ -12,7 +12,7 @@ from takeback_invariant.store.tables import metadata
 from takeback_shared.database import Database
 from takeback_shared.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
 from takeback_shared.schema import migrate
-from tests.invariant.builders import project, rule
+from tests.invariant.builders import project, rule, rule_from_a_newer_release
 
 
 @pytest.fixture
@@ -115,7 +115,7 @@ def test_large_rules_make_pages_that_any_client_can_receive(stack):
         (rule(command="true", timeout={}), "out of range"),
         (rule(command="true", timeout={"seconds": -1}), "out of range"),
         (rule(command="true", timeout={"seconds": 1 << 62}), "out of range"),
-        (pb.Invariant.FromString(rule(text="t").SerializeToString() + b"\xfa\x01\x01x"), "does not know"),
+        (rule_from_a_newer_release(), "does not know"),
         (rule(cel="total.paths <"), "at 1:14 of the expression, Syntax error"),
         (rule(cel="change.sise > 1"), "undefined field 'sise' not found in struct 'ChangeFacts'"),
         (rule(cel="chnage.added"), "undeclared reference to 'chnage.added'. Correct"),

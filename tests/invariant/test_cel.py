@@ -12,6 +12,7 @@ import yaml
 from takeback.invariant.v1 import verdict_pb2 as pb
 from takeback_invariant.cel.evaluator import Subject
 from takeback_invariant.cel.workers import Workers
+from takeback_shared.errors import InternalError
 from tests.invariant.builders import change, check_request, edit, file, folder, frozen, symlink
 
 CHANGES = [
@@ -90,6 +91,8 @@ def test_a_worker_is_reused_replaced_if_it_dies_and_ended_at_the_close():
         assert workers._call(5, os.getpid) == first
         os.kill(first, signal.SIGKILL)
         os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)
+        with pytest.raises(InternalError, match="ended with status 3"):
+            workers._call(5, sys.exit, 3)
         assert workers.subject("change.added") is Subject.EACH_CHANGE
         second = workers._call(5, os.getpid)
     with pytest.raises(ProcessLookupError):

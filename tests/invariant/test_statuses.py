@@ -11,7 +11,7 @@ from takeback.invariant.v1 import verdict_pb2
 from takeback_invariant import app
 from takeback_shared.paging import encode_token
 from takeback_shared.telemetry import Telemetry
-from tests.invariant.builders import check_request, frozen, project, rule
+from tests.invariant.builders import check_request, frozen, project, rule, rule_from_a_newer_release
 
 Code = grpc.StatusCode
 SERVICES = [
@@ -80,6 +80,7 @@ def invoke(tmp_path_factory):
         (Code.INVALID_ARGUMENT, "INVALID_CHECK", check_request([], plan_id="")),
         (Code.INVALID_ARGUMENT, "INVALID_CHECK", check_request([], to_checkpoint_id="")),
         (Code.INVALID_ARGUMENT, "INVALID_CHECK", check_request([frozen(protect=["a"], on=())])),
+        (Code.INVALID_ARGUMENT, "INVALID_INVARIANT", check_request([{"invariant": rule_from_a_newer_release()}])),
         (Code.INVALID_ARGUMENT, "INVALID_LABEL", check_request([], decision_id="\0")),
         (Code.INVALID_ARGUMENT, "INVALID_LABEL", verdict_pb2.ListVerdictsRequest()),
         (

@@ -13,6 +13,7 @@ from takeback_invariant.cel.check import check_expression, may_read_ignored
 from takeback_invariant.cel.evaluator import ExpressionError
 from takeback_invariant.cel.workers import Workers
 from takeback_invariant.changes import Changes, full_path
+from takeback_invariant.definitions import refuse_unknown_fields
 from takeback_invariant.globs import GlobError, protection
 from takeback_invariant.sandboxed import check_in_sandbox
 from takeback_invariant.store.verdicts import Verdicts, check_label
@@ -107,10 +108,12 @@ def _validate(request: pb.CheckInvariantsRequest) -> None:
             raise InvalidArgumentError("INVALID_CHECK", f"The request has no `{field}`. Set it.")
     if request.time not in (rules.CHECK_TIME_EACH_DECISION, rules.CHECK_TIME_BEFORE_APPLY):
         raise InvalidArgumentError("INVALID_CHECK", "The request has no `time`. Set it.")
-    if not all(effective.resources for effective in request.invariants):
-        raise InvalidArgumentError(
-            "INVALID_CHECK", "A rule covers no resource. Pass the rules as ResolveInvariants returned them."
-        )
+    for effective in request.invariants:
+        refuse_unknown_fields(effective.invariant)
+        if not effective.resources:
+            raise InvalidArgumentError(
+                "INVALID_CHECK", "A rule covers no resource. Pass the rules as ResolveInvariants returned them."
+            )
 
 
 def _without_first_page(request: pb.CheckInvariantsRequest) -> pb.CheckInvariantsRequest:

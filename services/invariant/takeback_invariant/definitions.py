@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from google.protobuf.unknown_fields import UnknownFieldSet
+
 from takeback.invariant.v1 import invariant_pb2 as pb
 from takeback_invariant.cel.evaluator import ExpressionError
 from takeback_invariant.cel.workers import Workers
@@ -25,6 +27,12 @@ def rule_name(given: str) -> str:
 def project_name(given: str) -> str:
     """Empty stands for the global scope."""
     return given and full_name(given, "project")
+
+
+def refuse_unknown_fields(rule: pb.Invariant) -> None:
+    """A field from a newer release may be a kind of check, and must not turn the rule into guidance unnoticed."""
+    if len(UnknownFieldSet(rule)):
+        raise _invalid(rule, "it has a field that this server does not know. Upgrade the server")
 
 
 class Definitions:
@@ -53,12 +61,9 @@ class Definitions:
         return rules
 
     def _checked(self, given: pb.Invariant, scope: pb.Scope.ValueType) -> pb.Invariant:
+        refuse_unknown_fields(given)
         rule = pb.Invariant()
         rule.CopyFrom(given)
-        # A field from a newer client may be a kind of check, and must not turn the rule into guidance unnoticed.
-        rule.DiscardUnknownFields()
-        if rule.ByteSize() != given.ByteSize():
-            raise _invalid(given, "it has a field that this server does not know. Upgrade the server")
         rule.ClearField("update_time")
         rule.name, rule.text, rule.resource, rule.scope = (
             rule_name(rule.name),

@@ -10,6 +10,7 @@ import sys
 from takeback_invariant.cel.evaluator import ExpressionError
 
 MEMORY_BYTES = 512 << 20
+OUT_OF_MEMORY = 12
 
 
 def main() -> None:
@@ -31,4 +32,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except MemoryError:
+        sys.exit(OUT_OF_MEMORY)

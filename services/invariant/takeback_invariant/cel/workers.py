@@ -17,6 +17,7 @@ from typing import TypeVar, cast
 from takeback.invariant.v1.facts_pb2 import Facts
 from takeback_invariant.cel import evaluator, worker
 from takeback_invariant.cel.evaluator import ExpressionError, Subject
+from takeback_shared.errors import InternalError
 
 Answer = TypeVar("Answer")
 DEFAULT_SECONDS = 10.0
@@ -50,7 +51,7 @@ class Workers:
                 process.stdin.flush()
                 answer = pickle.load(process.stdout)
             except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-                raise ExpressionError(_cause_of_death(_end(process), seconds)) from None
+                raise _cause_of_death(_end(process), seconds) from None
             with self._lock:
                 self._idle.append(process)
         if isinstance(answer, ExpressionError):
@@ -81,10 +82,12 @@ def _end(process: subprocess.Popen[bytes]) -> int:
     return process.returncode
 
 
-def _cause_of_death(status: int, seconds: float) -> str:
+def _cause_of_death(status: int, seconds: float) -> Exception:
     if status == -signal.SIGALRM:
-        return f"the expression took more than {seconds:g} s"
-    return (
-        f"the expression's process ended with status {status}, as it does beyond "
-        f"{worker.MEMORY_BYTES >> 20} MiB of memory"
+        return ExpressionError(f"the expression took more than {seconds:g} s")
+    # Native code that cannot allocate may abort instead of raising.
+    if status in (worker.OUT_OF_MEMORY, -signal.SIGABRT):
+        return ExpressionError(f"the expression needed more than {worker.MEMORY_BYTES >> 20} MiB of memory")
+    return InternalError(
+        "CEL_WORKER_FAILED", f"A CEL worker ended with status {status}. See the invariant service's log, and try again."
     )
