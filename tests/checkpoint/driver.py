@@ -1,0 +1,205 @@
+"""Drives the real sandbox and checkpoint services as a team with its own agent loop would."""
+
+import os
+import stat
+import subprocess
+from contextlib import closing
+
+import sqlalchemy as sa
+from google.protobuf.duration_pb2 import Duration
+
+from takeback.checkpoint.v1 import checkpoint_pb2, content_pb2, retention_pb2
+from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceStub
+from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
+from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceStub
+from takeback.sandbox.v1 import resource_pb2, workspace_pb2
+from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceStub
+from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
+from takeback.type.v1 import change_pb2
+from takeback.type.v1.step_pb2 import Shell, Step, WriteFile
+from takeback.type.v1.workspace_pb2 import WorkspaceRef
+from takeback_shared.database import Database
+from takeback_shared.ids import new_id
+
+
+def git(folder, *arguments, input=None, allowed=(0,)):
+    isolated = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *arguments]
+    done = subprocess.run(command, cwd=folder, env=isolated, input=input, capture_output=True, check=False)
+    assert done.returncode in allowed, done.stderr
+    return done.stdout
+
+
+def ignored_by_git(folder, paths):
+    asked = b"".join(b"./" + path + b"\0" for path in paths)
+    answer = git(folder, "check-ignore", "-z", "--stdin", input=asked, allowed=(0, 1))
+    return {path.removeprefix(b"./") for path in answer.split(b"\0")[:-1]}
+
+
+def fill(folder, files):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        path = folder / os.fsdecode(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    return folder
+
+
+def on_disk(folder):
+    """Each path with its mode and bytes (None for a folder), or its link target."""
+    found = {}
+    for path in folder.rglob("*"):
+        mode, name = path.lstat().st_mode, os.fsencode(path.relative_to(folder))
+        if stat.S_ISLNK(mode):
+            found[name] = os.fsencode(path.readlink())
+        else:
+            found[name] = stat.S_IMODE(mode), path.read_bytes() if stat.S_ISREG(mode) else None
+    return found
+
+
+class Services:
+    def __init__(self, stack, folder):
+        self.stack = stack
+        self.folder = folder
+        self.checkpoints = stack.stub(CheckpointServiceStub)
+        self.content = stack.stub(ContentServiceStub)
+        self.retention = stack.stub(RetentionServiceStub)
+        self.workspaces = stack.stub(WorkspaceServiceStub)
+
+    def resource(self, files, name="app", strategy="STRATEGY_COPY_ON_WRITE", location=None):
+        """Registers a folder that holds `files`, and returns the resource's id."""
+        location = location or str(fill(self.folder / name, files))
+        request = resource_pb2.CreateResourceRequest(
+            resource={"name": name, "location": location, "strategy": strategy}
+        )
+        return self.stack.stub(ResourceServiceStub).CreateResource(request).resource.resource_id
+
+    def open(self, *resource_ids, plan_id=None):
+        return Workspace(self, resource_ids, new_id() if plan_id is None else plan_id)
+
+    def workspace(self, files):
+        return self.open(self.resource(files))
+
+    def get(self, checkpoint_id, **fields):
+        request = checkpoint_pb2.GetCheckpointRequest(checkpoint_id=checkpoint_id, **fields)
+        return self.checkpoints.GetCheckpoint(request).checkpoint
+
+    def changes(self, old, new, **fields):
+        request = content_pb2.ListChangesRequest(
+            from_checkpoint_id=old.checkpoint_id, to_checkpoint_id=new.checkpoint_id, **fields
+        )
+        found = []
+        while True:
+            page = self.content.ListChanges(request)
+            found += page.changes
+            if not page.next_page_token:
+                return found
+            request.page_token = page.next_page_token
+
+    def patch(self, old, new, **fields):
+        request = content_pb2.ReadPatchRequest(
+            from_checkpoint_id=old.checkpoint_id, to_checkpoint_id=new.checkpoint_id, **fields
+        )
+        return b"".join(message.text for message in self.content.ReadPatch(request))
+
+    def exported(self, checkpoint):
+        """The checkpoint in the shape of `on_disk`, with each path under its resource's name."""
+        found = {}
+        request = content_pb2.ExportCheckpointRequest(checkpoint_id=checkpoint.checkpoint_id)
+        for message in self.content.ExportCheckpoint(request):
+            for item in message.paths:
+                if item.path:
+                    data = bytearray() if item.entry.kind == change_pb2.ENTRY_KIND_FILE else None
+                    found[item.path] = item.entry.link_target or (item.entry.mode, data)
+                if item.data:
+                    data += item.data
+        return found
+
+    def files(self, checkpoint):
+        """The bytes of each file, by its path inside its resource."""
+        found = self.exported(checkpoint).items()
+        return {os.fsdecode(path.partition(b"/")[2]): one[1] for path, one in found if isinstance(one[1], bytearray)}
+
+    def prune(self, retention=0, grace=0, **fields):
+        periods = {"retention": retention, "grace": grace}
+        given = {name: Duration(seconds=seconds) for name, seconds in periods.items() if seconds is not None}
+        return self.retention.Prune(retention_pb2.PruneRequest(**given, **fields))
+
+    def verify(self, **fields):
+        return self.retention.Verify(retention_pb2.VerifyRequest(**fields))
+
+    def sql(self, statement):
+        """Runs a statement on the checkpoint service's database, through a connection of its own."""
+        with closing(Database(self.stack.database_url("checkpoint"))) as database, database.write() as connection:
+            result = connection.execute(statement)
+            return result.all() if result.returns_rows else None
+
+    def count(self, table):
+        return self.sql(sa.select(sa.func.count()).select_from(table))[0][0]
+
+    def packs(self):
+        return sorted((self.stack.home / "checkpoint/packs").iterdir())
+
+    def pack_bytes(self):
+        return sum(path.stat().st_size for path in self.packs())
+
+
+class Workspace:
+    def __init__(self, services, resource_ids, plan_id):
+        self.services = services
+        self.plan_id = plan_id
+        self.ref = WorkspaceRef(workspace_id=new_id())
+        self._sandboxes = [{"resource_id": resource_id} for resource_id in resource_ids]
+        self.open()
+
+    def open(self, **fields):
+        request = workspace_pb2.OpenWorkspaceRequest(
+            workspace=self.ref, sandboxes=self._sandboxes, plan_id=self.plan_id, **fields
+        )
+        self.ref = self.services.workspaces.OpenWorkspace(request).workspace
+
+    def run(self, **step):
+        request = workspace_pb2.RunToolRequest(request_id=new_id(), workspace=self.ref, step=Step(**step))
+        result = self.services.workspaces.RunTool(request)
+        assert result.exit_code == 0, result.output
+        return result.output
+
+    def shell(self, command, **step):
+        return self.run(shell=Shell(command=command), **step)
+
+    def write(self, path, content, **step):
+        self.run(write_file=WriteFile(path=os.fsencode(path), content=content), **step)
+
+    def request(self, **fields):
+        return {"request_id": new_id(), "workspace": self.ref} | fields
+
+    def snapshot_request(self, **fields):
+        return checkpoint_pb2.CreateWorkspaceSnapshotRequest(**self.request(plan_id=self.plan_id, **fields))
+
+    def snapshot(self, **fields):
+        return self.services.checkpoints.CreateWorkspaceSnapshot(self.snapshot_request(**fields)).checkpoint
+
+    def restore(self, checkpoint, **fields):
+        given = self.request(plan_id=self.plan_id, checkpoint_id=checkpoint.checkpoint_id, **fields)
+        return self.services.checkpoints.RestoreCheckpoint(checkpoint_pb2.RestoreCheckpointRequest(**given))
+
+    def merge(self, old, new, **fields):
+        given = self.request(from_checkpoint_id=old.checkpoint_id, to_checkpoint_id=new.checkpoint_id, **fields)
+        return self.services.checkpoints.MergeCheckpoints(checkpoint_pb2.MergeCheckpointsRequest(**given))
+
+    def apply(self, base, reviewed, **fields):
+        given = self.request(base_checkpoint_id=base.checkpoint_id, checkpoint_id=reviewed.checkpoint_id, **fields)
+        return self.services.checkpoints.ApplyCheckpoint(checkpoint_pb2.ApplyCheckpointRequest(**given))
+
+    def history(self, **fields):
+        request = checkpoint_pb2.ListCheckpointsRequest(plan_id=self.plan_id, **fields)
+        found = []
+        while True:
+            page = self.services.checkpoints.ListCheckpoints(request)
+            found += page.checkpoints
+            if not page.next_page_token:
+                return found
+            request.page_token = page.next_page_token
+
+    def release(self):
+        self.services.retention.ReleasePlan(retention_pb2.ReleasePlanRequest(request_id=new_id(), plan_id=self.plan_id))
