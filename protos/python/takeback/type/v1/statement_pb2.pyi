@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -18,6 +19,30 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Replay:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ReplayEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Replay.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    REPLAY_UNSPECIFIED: _Replay.ValueType  # 0
+    """Whenever the transaction is rebuilt, and at Apply."""
+    REPLAY_NEVER: _Replay.ValueType  # 1
+    """Never: all that it did was outside the transaction, and has happened."""
+    REPLAY_AT_APPLY: _Replay.ValueType  # 2
+    """Only at Apply: it changed the database, and also has an effect outside the transaction."""
+
+class Replay(_Replay, metaclass=_ReplayEnumTypeWrapper):
+    """When a journalled statement runs again."""
+
+REPLAY_UNSPECIFIED: Replay.ValueType  # 0
+"""Whenever the transaction is rebuilt, and at Apply."""
+REPLAY_NEVER: Replay.ValueType  # 1
+"""Never: all that it did was outside the transaction, and has happened."""
+REPLAY_AT_APPLY: Replay.ValueType  # 2
+"""Only at Apply: it changed the database, and also has an effect outside the transaction."""
+Global___Replay: _TypeAlias = Replay  # noqa: Y015
+
 @_typing.final
 class Statement(_message.Message):
     """One SQL statement and what it did: an entry in a database's journal."""
@@ -27,8 +52,13 @@ class Statement(_message.Message):
     SQL_FIELD_NUMBER: _builtins.int
     TABLES_FIELD_NUMBER: _builtins.int
     SCHEMA_CHANGES_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    REPLAY_FIELD_NUMBER: _builtins.int
+    LOCKED_TABLES_FIELD_NUMBER: _builtins.int
     sql: _builtins.str
     """The statement as it was given."""
+    replay: Global___Replay.ValueType
+    """When it runs again."""
     @_builtins.property
     def tables(self) -> _containers.RepeatedCompositeFieldContainer[Global___TableChange]:
         """The rows that it changed, table by table."""
@@ -37,16 +67,29 @@ class Statement(_message.Message):
     def schema_changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Each change that it made to the schema, as a line of text: "added column users.email text"."""
 
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Whatever else a reviewer should know that it did, a line each: a changed setting, rows that cannot be
+        listed, an effect outside the transaction.
+        """
+
+    @_builtins.property
+    def locked_tables(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The tables that it locked against all other use. Apply locks them before it reads anything."""
+
     def __init__(
         self,
         *,
         sql: _builtins.str = ...,
         tables: _abc.Iterable[Global___TableChange] | None = ...,
         schema_changes: _abc.Iterable[_builtins.str] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+        replay: Global___Replay.ValueType = ...,
+        locked_tables: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["schema_changes", b"schema_changes", "sql", b"sql", "tables", b"tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["locked_tables", b"locked_tables", "notes", b"notes", "replay", b"replay", "schema_changes", b"schema_changes", "sql", b"sql", "tables", b"tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -61,8 +104,14 @@ class TableChange(_message.Message):
     TABLE_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
+    UNLISTED_ROW_COUNT_FIELD_NUMBER: _builtins.int
+    UNLISTED_CHECKSUM_FIELD_NUMBER: _builtins.int
     table: _builtins.str
     """The table's name, with its schema where the database has schemas."""
+    unlisted_row_count: _builtins.int
+    """How many rows went with a table that was dropped or emptied, if they are too many to list."""
+    unlisted_checksum: _builtins.str
+    """A checksum of those rows, by which a replay compares them."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The column names, in the order of each row's cells."""
@@ -77,10 +126,12 @@ class TableChange(_message.Message):
         table: _builtins.str = ...,
         columns: _abc.Iterable[_builtins.str] | None = ...,
         rows: _abc.Iterable[Global___RowChange] | None = ...,
+        unlisted_row_count: _builtins.int = ...,
+        unlisted_checksum: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "rows", b"rows", "table", b"table"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "rows", b"rows", "table", b"table", "unlisted_checksum", b"unlisted_checksum", "unlisted_row_count", b"unlisted_row_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -148,19 +199,31 @@ class Cell(_message.Message):
 
     TEXT_FIELD_NUMBER: _builtins.int
     ASSIGNED_AT_APPLY_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    PATTERNS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """The value as text. Unset for NULL."""
     assigned_at_apply: _builtins.bool
     """Whether the database generates this value, so that Apply may store another than the one shown."""
+    source: _builtins.str
+    """For replay: the statement and column that generated the key which this cell repeats, as `3:public.users.id`."""
+    @_builtins.property
+    def patterns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For replay, if the text holds values that other cells generated: the text with each as it was first shown.
+        There are several where more than one cell generated the same value.
+        """
+
     def __init__(
         self,
         *,
         text: _builtins.str | None = ...,
         assigned_at_apply: _builtins.bool = ...,
+        source: _builtins.str = ...,
+        patterns: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_text", b"_text", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_text", b"_text", "assigned_at_apply", b"assigned_at_apply", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_text", b"_text", "assigned_at_apply", b"assigned_at_apply", "patterns", b"patterns", "source", b"source", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__text: _TypeAlias = _typing.Literal["text"]  # noqa: Y015
     _WhichOneofArgType__text: _TypeAlias = _typing.Literal["_text", b"_text"]  # noqa: Y015
