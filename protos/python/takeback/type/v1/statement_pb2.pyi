@@ -55,10 +55,13 @@ class Statement(_message.Message):
     NOTES_FIELD_NUMBER: _builtins.int
     REPLAY_FIELD_NUMBER: _builtins.int
     LOCKED_TABLES_FIELD_NUMBER: _builtins.int
+    SIDE_EFFECTS_FIELD_NUMBER: _builtins.int
     sql: _builtins.str
     """The statement as it was given."""
     replay: Global___Replay.ValueType
     """When it runs again."""
+    side_effects: _builtins.str
+    """What it reached that no rollback undoes, such as `setval`. Empty unless the step had `network`."""
     @_builtins.property
     def tables(self) -> _containers.RepeatedCompositeFieldContainer[Global___TableChange]:
         """The rows that it changed, table by table."""
@@ -70,7 +73,7 @@ class Statement(_message.Message):
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Whatever else a reviewer should know that it did, a line each: a changed setting, rows that cannot be
-        listed, an effect outside the transaction.
+        listed.
         """
 
     @_builtins.property
@@ -86,10 +89,11 @@ class Statement(_message.Message):
         notes: _abc.Iterable[_builtins.str] | None = ...,
         replay: Global___Replay.ValueType = ...,
         locked_tables: _abc.Iterable[_builtins.str] | None = ...,
+        side_effects: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["locked_tables", b"locked_tables", "notes", b"notes", "replay", b"replay", "schema_changes", b"schema_changes", "sql", b"sql", "tables", b"tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["locked_tables", b"locked_tables", "notes", b"notes", "replay", b"replay", "schema_changes", b"schema_changes", "side_effects", b"side_effects", "sql", b"sql", "tables", b"tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,63 @@
+"""The database's half of Apply: replay on the real database, up to the moment before COMMIT."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+
+from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, Statement
+from takeback_sandbox.databases.engine import Database, Limits, RetryableError, StatementError, Transaction
+from takeback_sandbox.databases.journal import name_at
+from takeback_sandbox.databases.output import brief
+from takeback_sandbox.databases.session import ATTEMPTS, ReplayError, Session
+from takeback_sandbox.model import Conflict, ConflictError
+from takeback_shared.errors import UnavailableError
+
+
+class ReadyCommit:
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        self.ticket = transaction.ticket()
+
+    def commit(self) -> None:
+        try:
+            self._transaction.commit()
+        except StatementError as failure:
+            raise UnavailableError(
+                "COMMIT_IN_DOUBT", f"The database did not confirm the commit: {brief(str(failure), 400)}. Apply again."
+            ) from failure
+        finally:
+            self._transaction.close()
+
+    def abort(self) -> None:
+        self._transaction.close()
+
+
+def prepare(database: Database, entries: Sequence[Statement], limits: Limits, stop: threading.Event) -> ReadyCommit:
+    """Raises `ConflictError` unless the statements do to the real database just what they did in the sandbox."""
+    attempts = 1 if any(entry.replay == REPLAY_AT_APPLY for entry in entries) else ATTEMPTS
+    while True:
+        try:
+            return _replay(database, entries, limits, stop)
+        except ReplayError as failure:
+            raise ConflictError([Conflict(name_at(failure.position), failure.problem)]) from failure
+        except StatementError as failure:
+            attempts -= 1
+            if not attempts or not isinstance(failure, RetryableError):
+                raise ConflictError([Conflict(b"", f"cannot be committed: {brief(str(failure), 400)}")]) from failure
+
+
+def _replay(database: Database, entries: Sequence[Statement], limits: Limits, stop: threading.Event) -> ReadyCommit:
+    transaction = database.begin_apply(stop, sorted({table for entry in entries for table in entry.locked_tables}))
+    try:
+        session = Session(transaction, database.dialect, limits)
+        for entry in entries:
+            session.replay(entry, applying=True)
+        if transaction.check_deferred(session.savepoint()).changed:
+            raise StatementError(
+                "a deferred trigger changes rows that were not reviewed. Add the step `SET CONSTRAINTS ALL IMMEDIATE`"
+            )
+        return ReadyCommit(transaction)
+    except BaseException:
+        transaction.close()
+        raise

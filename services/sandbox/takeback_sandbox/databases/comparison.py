@@ -1,0 +1,126 @@
+"""Decides whether a statement that ran again did what its journal entry says."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+
+from takeback.type.v1.statement_pb2 import Cell, Statement, TableChange
+from takeback_sandbox.databases.engine import Observation, TableRows, Values
+from takeback_sandbox.databases.generated import Ledger, is_fresh
+from takeback_sandbox.databases.output import brief, count
+
+
+def difference(entry: Statement, seen: Observation, ledger: Ledger, position: int) -> str | None:
+    """The first difference, as a phrase that follows the statement. The ledger learns the live values."""
+    for recorded, found in ((entry.schema_changes, seen.schema.lines), (entry.notes, seen.notes)):
+        if extra := Counter(found) - Counter(recorded):
+            return f"would now also have {brief(min(extra), 200)}"
+        if missing := Counter(recorded) - Counter(found):
+            return f"would no longer have {brief(min(missing), 200)}"
+    if problem := _shape_difference(entry.tables, seen.tables):
+        return problem
+    ledger.learn_schema(position, seen.schema)
+    sides = [
+        _Side(recorded, found, is_new, ledger, position)
+        for is_new in (False, True)
+        for recorded, found in zip(entry.tables, seen.tables, strict=True)
+    ]
+    # A row may carry a value that a later table generated, so each side goes as far as it can, in rounds.
+    while sum(side.advance() for side in sides):
+        pass
+    return next((side.problem() for side in sides if side.waiting), None)
+
+
+def _shape_difference(recorded: Sequence[TableChange], found: Sequence[TableRows]) -> str | None:
+    before, now = Counter[str](), Counter[str]()
+    for change in recorded:
+        before[change.table] += len(change.rows) + change.unlisted_row_count
+    for table in found:
+        now[table.name] += len(table.rows) + table.unlisted_count
+    for name in sorted(before | now):
+        if before[name] != now[name]:
+            return f"would now change {count(now[name], 'row')} of {brief(name)}, not {before[name]:,}"
+    if [change.table for change in recorded] != [table.name for table in found]:
+        return "would now change other rows"
+    for change, table in zip(recorded, found, strict=True):
+        if list(change.columns) != [column.name for column in table.columns]:
+            return f"changes {brief(table.name)}, which now has other columns"
+        if change.unlisted_checksum != table.unlisted_checksum:
+            return f"would now remove other rows of {brief(table.name)}"
+    return None
+
+
+class _Side:
+    """One table's rows as they were before the statement, or after it. Their order plays no part."""
+
+    def __init__(self, recorded: TableChange, found: TableRows, is_new: bool, ledger: Ledger, position: int) -> None:
+        self._table, self._is_new, self._ledger, self._position = found, is_new, ledger, position
+        field = "new_row" if is_new else "old_row"
+        self.waiting: deque[list[Cell]] = deque(
+            list((row.new_row if is_new else row.old_row).cells) for row in recorded.rows if row.HasField(field)
+        )
+        loose = {
+            index
+            for cells in self.waiting
+            for index, cell in enumerate(cells)
+            if cell.assigned_at_apply and (not cell.source or cell.source.startswith(f"{position}:"))
+        }
+        self._firm = [index for index in range(len(found.columns)) if index not in loose]
+        self._candidates: defaultdict[Values, deque[Values]] = defaultdict(deque)
+        for row in found.rows:
+            if (values := row[is_new]) is not None:
+                self._candidates[tuple(values[index] for index in self._firm)].append(values)
+
+    def advance(self) -> int:
+        """Pairs recorded rows with found ones until one has no match, and returns how many it paired."""
+        paired = 0
+        while self.waiting:
+            cells = self.waiting[0]
+            candidates = self._candidates[tuple(self._expected(cells[index]) for index in self._firm)]
+            match = next((values for values in candidates if not self._misfits(cells, values)), None)
+            if match is None:
+                break
+            candidates.remove(match)
+            for column, cell, live in zip(self._table.columns, self.waiting.popleft(), match, strict=True):
+                if cell.assigned_at_apply and live is not None:
+                    self._ledger.learn(self._position, f"{self._table.name}.{column.name}", cell, live)
+            paired += 1
+        return paired
+
+    def problem(self) -> str:
+        cells, columns = self.waiting[0], self._table.columns
+        start = f"would now {'write' if self._is_new else 'change'} other rows of {brief(self._table.name)}"
+        others = [values for candidates in self._candidates.values() for values in candidates]
+        if not others:
+            return start
+        nearest = min(others, key=lambda values: len(self._misfits(cells, values)))
+        index = self._misfits(cells, nearest)[0]
+        found, expected = _show(nearest[index]), _show(self._expected(cells[index]))
+        advice = "; look a generated key up with a subquery" if cells[index].source else ""
+        return f"{start} ({brief(columns[index].name)} is {found}, not {expected}{advice})"
+
+    def _expected(self, cell: Cell) -> str | None:
+        if cell.source:
+            return self._ledger.live_key(cell)
+        return cell.text if cell.HasField("text") else None
+
+    def _misfits(self, cells: list[Cell], values: Values) -> list[int]:
+        own = {cell.text: live for cell, live in zip(cells, values, strict=True) if is_fresh(cell)}
+        return [index for index, cell in enumerate(cells) if not self._fits(cell, values[index], own)]
+
+    def _fits(self, cell: Cell, live: str | None, own: dict[str, str | None]) -> bool:
+        """`own` is what the same row generated, which the ledger learns only once the row has its match."""
+        if not cell.assigned_at_apply:
+            return live == self._expected(cell)
+        if live is None:
+            return False
+        if is_fresh(cell):
+            return True
+        if cell.source:
+            return live == (self._ledger.live_key(cell) or own.get(cell.text))
+        return self._ledger.is_copy(cell, live, own)
+
+
+def _show(value: str | None) -> str:
+    return "NULL" if value is None else f"'{brief(value, 60)}'"

@@ -1,0 +1,96 @@
+"""A database sandbox's state: one file for each statement that changed something."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from blake3 import blake3
+from google.protobuf import json_format
+
+from takeback.type.v1.statement_pb2 import Statement
+from takeback_sandbox.databases.durable import sync, write_file
+from takeback_sandbox.model import FILE, Entry
+from takeback_sandbox.problems import path_failed
+from takeback_shared.errors import DataLossError
+from takeback_shared.faults import fault_point
+from takeback_shared.paths import path_in_message
+
+_NAME = re.compile(rb"\d{8}\.json")
+
+
+def name_at(position: int) -> bytes:
+    return b"%08d.json" % position
+
+
+def position_of(name: bytes) -> int:
+    if not _NAME.fullmatch(name):
+        raise _damaged(name)
+    return int(name[:8])
+
+
+def encode(statement: Statement) -> bytes:
+    text = json_format.MessageToJson(statement, indent=None, sort_keys=True, ensure_ascii=False)
+    return text.encode() + b"\n"
+
+
+def decode(name: bytes, data: bytes) -> Statement:
+    try:
+        return json_format.Parse(data, Statement())
+    except (json_format.ParseError, UnicodeDecodeError) as failure:
+        raise _damaged(name) from failure
+
+
+def _damaged(name: bytes) -> DataLossError:
+    return DataLossError(
+        "CONTENT_DAMAGED",
+        f"{path_in_message(name)} is not an entry of a database's journal. Roll back to an earlier checkpoint.",
+    )
+
+
+def _entry(data: bytes) -> Entry:
+    return Entry(FILE, 0o644, len(data), blake3(data).digest())
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        folder.mkdir(exist_ok=True)
+        self.entries: list[Entry] = []
+        while (path := self.path(len(self.entries) + 1)).exists():
+            self.entries.append(_entry(path.read_bytes()))
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def path(self, position: int) -> Path:
+        return self.folder / os.fsdecode(name_at(position))
+
+    def read(self, position: int) -> bytes:
+        try:
+            data = self.path(position).read_bytes()
+        except OSError as failure:
+            raise path_failed("read", name_at(position), failure) from failure
+        if _entry(data) != self.entries[position - 1]:
+            raise _damaged(name_at(position))
+        return data
+
+    def statement(self, position: int) -> Statement:
+        return decode(name_at(position), self.read(position))
+
+    def rewrite(self, keep: int, added: Mapping[int, bytes]) -> None:
+        """Keeps the first entries, and appends others. After a crash the journal is still one without gaps."""
+        try:
+            while len(self) > keep:
+                self.path(len(self)).unlink(missing_ok=True)
+                self.entries.pop()
+                fault_point("sandbox.journal.removed")
+            sync(self.folder)
+            for position, data in sorted(added.items()):
+                write_file(self.path(position), data)
+                self.entries.append(_entry(data))
+                fault_point("sandbox.journal.written")
+        except OSError as failure:
+            raise path_failed("write", name_at(len(self) + 1), failure) from failure

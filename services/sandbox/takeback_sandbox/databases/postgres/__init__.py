@@ -1,0 +1,1 @@
+"""PostgreSQL: one transaction on the real database, observed through its own snapshots."""

@@ -1,0 +1,94 @@
+"""Finds the functions that a statement may reach, directly or not, whose effects no rollback undoes.
+
+It goes by names, through the source of functions, views, triggers, rules and defaults. So it errs towards finding
+too much, but cannot see a name that is put together at run time.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from takeback_sandbox.databases.postgres.connection import Connection, array
+from takeback_sandbox.databases.screening import refusal
+from takeback_sandbox.databases.tokens import Dialect, Kind, Sql, tokenize
+
+_SIDE_EFFECTS = re.compile(
+    r"setval|dblink\w*|pg_(terminate|cancel)_backend|pg_reload_conf|pg_rotate_logfile|pg_promote|pg_switch_wal"
+    r"|pg_stat\w*_reset\w*|pg_(create|drop|copy)_\w*(slot|restore_point)|pg_replication_\w+_(advance|setup)"
+    r"|pg_logical_(emit_message|slot_get\w+)|pg_(start_|stop_)?backup(_start|_stop)?|pg_wal_replay_(pause|resume)"
+    r"|pg_(try_)?advisory_lock(_shared)?|pg_background_launch|http(_get|_post|_put|_patch|_delete|_head)"
+)
+_SERVER_FILES = re.compile(r"lo_(import|export)|pg_read_(binary_)?file|pg_ls_dir|pg_file_(write|rename|unlink)")
+_COPY = re.compile(r"\bcopy\b[^;]*?\b(to|from)\s+(program\b|stdin\b|stdout\b|e?'|%L)", re.IGNORECASE)
+_WRITES = frozenset({"insert", "update", "delete", "merge", "truncate"})
+_ONLY_DEFINES = {"function", "procedure", "view", "trigger", "rule", "policy", "extension", "server", "foreign"}
+
+# For each name: what it is called in a message if it is itself a side effect, its source, and the names it leads to.
+_LOOK_UP = """
+SELECT pg_catalog.json_agg(found) FROM (
+  SELECT CASE WHEN NOT l.lanpltrusted AND l.lanispl THEN 'the ' || l.lanname || ' function ' || p.proname END AS effect,
+         pg_catalog.concat(p.prosrc, ' ', pg_catalog.pg_get_function_sqlbody(p.oid)) AS source
+  FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_language l ON l.oid = p.prolang
+  WHERE p.oid >= 16384 AND p.proname = ANY ({names}) AND l.lanname NOT IN ('c', 'internal')
+  UNION ALL
+  SELECT CASE WHEN c.relkind = 'f' THEN 'the use of the foreign table ' || c.relname END, pg_catalog.concat_ws(' ',
+    (SELECT pg_catalog.string_agg(pg_catalog.pg_get_ruledef(oid), ' ') FROM pg_catalog.pg_rewrite
+     WHERE ev_class = c.oid AND ({writes} OR c.relkind = 'v' AND ev_type = '1')),
+    (SELECT pg_catalog.string_agg(inhrelid::pg_catalog.regclass::text, ' ') FROM pg_catalog.pg_inherits
+     WHERE inhparent = c.oid),
+    (SELECT pg_catalog.string_agg(tgfoid::pg_catalog.regproc::text, ' ') FROM pg_catalog.pg_trigger
+     WHERE {writes} AND tgrelid = c.oid AND NOT tgisinternal AND tgenabled <> 'D'),
+    (SELECT pg_catalog.string_agg(pg_catalog.pg_get_expr(adbin, adrelid), ' ') FROM pg_catalog.pg_attrdef
+     WHERE {writes} AND adrelid = c.oid),
+    (SELECT pg_catalog.string_agg(conrelid::pg_catalog.regclass::text, ' ') FROM pg_catalog.pg_constraint
+     WHERE {writes} AND confrelid = c.oid AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))))
+  FROM pg_catalog.pg_class c WHERE c.oid >= 16384 AND c.relname = ANY ({names})
+) found
+"""
+
+
+def side_effects(connection: Connection, sql: Sql) -> list[str]:
+    first = sql.at(0)
+    defined = next(
+        (sql.at(index) for index in range(1, 5) if sql.at(index) in {*_ONLY_DEFINES, "table", "materialized"}), ""
+    )
+    if first in ("drop", "comment", "grant", "revoke") or (first in ("create", "alter") and defined in _ONLY_DEFINES):
+        return []
+    effects: set[str] = set()
+    reached = _names([sql.text], in_strings=first == "do")
+    looked_up: set[str] = set()
+    writes = False
+    while True:
+        if not writes and reached & _WRITES:
+            writes, looked_up = True, set()
+        if not (names := reached - looked_up):
+            break
+        looked_up |= names
+        found = connection.value(_LOOK_UP.format(names=array(sorted(names)), writes=writes)) or ()
+        effects.update(row["effect"] for row in found if row["effect"])
+        reached |= _names([row["source"] for row in found], in_strings=True)
+    if first == "do" and (untrusted := sorted(name for name in sql.names if re.fullmatch(r"pl\w+u", name))):
+        effects.add(f"code in {untrusted[0]}")
+    return sorted(
+        effects.union(name[:-1] for name in reached if _SIDE_EFFECTS.fullmatch(name[:-1]) and name[-1] == "(")
+    )
+
+
+def _names(sources: Iterable[str], in_strings: bool, depth: int = 0) -> set[str]:
+    """The names in some code. One that is called is also there with `(` after it."""
+    names = set()
+    for source in sources:
+        if in_strings and _COPY.search(source):
+            raise refusal("it runs COPY, which reads or writes a file or a program", "Use INSERT or SELECT")
+        tokens = list(tokenize(source, Dialect.POSTGRESQL))
+        for token, following in zip(tokens, [*tokens[1:], None], strict=False):
+            if token.kind is Kind.STRING and in_strings and depth < 3:
+                names |= _names([token.text], in_strings, depth + 1)
+            elif token.kind in (Kind.WORD, Kind.QUOTED):
+                names.add(token.text)
+                if following and following.bare == "(":
+                    if _SERVER_FILES.fullmatch(token.text):
+                        raise refusal(f"{token.text} reaches the database server's files", "Leave it out")
+                    names.add(f"{token.text}(")
+    return names

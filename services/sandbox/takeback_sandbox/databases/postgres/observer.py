@@ -1,0 +1,175 @@
+"""Works out all that one statement did, from the server's counters, locks and snapshots."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from takeback_sandbox.databases.engine import Limits, Observation, RetryableError
+from takeback_sandbox.databases.output import Result
+from takeback_sandbox.databases.postgres.catalog import catalog_change
+from takeback_sandbox.databases.postgres.connection import Connection
+from takeback_sandbox.databases.postgres.rows import Contents, Counts, RowFinder, read_contents, removed_rows
+from takeback_sandbox.databases.postgres.snapshots import FORGET, REMEMBER, before, observing
+from takeback_sandbox.databases.postgres.tables import RELATIONS, describe_tables
+from takeback_sandbox.databases.screening import GUARDED_SETTINGS, guarded_setting
+from takeback_sandbox.databases.tokens import Sql
+
+_FIRST_USER_OID = 16384
+_KEEP_THEIR_ROWS = ("alter", "cluster", "reindex")
+_CLOCK = "'YYYY-MM-DD HH24:MI:SS'"
+
+# It runs under the plan's own settings, which are among the things that it reads.
+_READING = f"""
+SELECT pg_catalog.json_build_array(
+  (SELECT pg_catalog.json_object_agg(oid, pg_catalog.json_build_array(relname, relkind, inserted, updated, deleted))
+   FROM (SELECT oid, relname, relkind, pg_catalog.pg_stat_get_xact_tuples_inserted(oid) AS inserted,
+           pg_catalog.pg_stat_get_xact_tuples_updated(oid) AS updated,
+           pg_catalog.pg_stat_get_xact_tuples_deleted(oid) AS deleted
+         FROM pg_catalog.pg_class WHERE relkind IN ('r', 'm')) counted WHERE inserted + updated + deleted <> 0),
+  (SELECT pg_catalog.json_object_agg(name, setting) FROM (
+     SELECT name, setting FROM pg_catalog.pg_settings WHERE source = 'session'
+     UNION ALL SELECT 'role', current_user UNION ALL SELECT 'session_authorization', session_user) settings),
+  (SELECT pg_catalog.json_object_agg(relname, pg_catalog.pg_sequence_last_value(oid)) FROM pg_catalog.pg_class
+   WHERE {{sequences}} AND relkind = 'S' AND pg_catalog.age(xmin) <= 0),
+  (SELECT pg_catalog.json_agg(pg_catalog.json_build_array(pg_catalog.to_char(moment, {_CLOCK}),
+                                                          pg_catalog.to_char(moment + '1 s', {_CLOCK})))
+   FROM (VALUES (pg_catalog.now()), (pg_catalog.clock_timestamp())) moments (at),
+        LATERAL (VALUES (at::timestamp), (at AT TIME ZONE 'UTC')) zones (moment)))
+"""
+
+_LOCKS = f"""
+SELECT json_agg(json_build_array(relation::int8, mode, c.relkind, c.name, pg_relation_filenode(relation) IS NOT NULL))
+FROM pg_locks LEFT JOIN {RELATIONS} c ON c.oid = relation
+WHERE pid = pg_backend_pid() AND locktype = 'relation' AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
+"""
+
+
+class _Reading(NamedTuple):
+    counters: dict[str, tuple[str, str, int, int, int]]
+    settings: dict[str, str]
+    sequences: dict[str, int | None]
+    """Those that the transaction made or restarted, which no other connection can use yet."""
+    clock: list[tuple[str, str]]
+
+
+class Observer:
+    def __init__(self, connection: Connection, sql: Sql, limits: Limits, first_multixact: int) -> None:
+        self._connection, self._sql, self._limits, self._first_multixact = connection, sql, limits, first_multixact
+        self._doomed: set[int] = set()
+        self._contents: dict[int, Contents] = {}
+
+    def start(self, timeout: float) -> None:
+        self._connection.limit_time(timeout)
+        self._start = self._read(f"{REMEMBER}; ")
+
+    def finish(self, result: Result, positions: dict[int, list[str]], last_try: bool) -> Observation | None:
+        """Returns None if the statement must run again, after `read_doomed_tables`."""
+        end = self._read()
+        seen = Observation(result, clock=_clock(self._start, end))
+        self._note_session_changes(seen, end)
+        self._connection.limit_time(self._connection.timeout)
+        counts, unlisted = _written(self._start, end)
+        catalogs = sorted(name for name, is_catalog in unlisted.items() if is_catalog)
+        with observing(self._connection):
+            exclusive = self._read_locks(seen)
+            emptied: set[int] = set()
+            if catalogs:
+                seen.schema, dropped, replaced = catalog_change(self._connection)
+                emptied = set() if self._sql.at(0) in _KEEP_THEIR_ROWS else replaced
+                self._doomed = dropped | emptied
+                counts = {oid: changes for oid, changes in counts.items() if oid not in replaced}
+                seen.locked_tables = self._names_before(exclusive)
+            if self._doomed and not last_try:
+                return None
+            self._find_rows(seen, counts, positions, emptied)
+        self._connection.script(FORGET)
+        seen.notes += [f"filled the materialized view {name}" for name in sorted(unlisted) if not unlisted[name]]
+        if catalogs and not seen.changed:
+            seen.notes.append(f"changed the system catalogs, by {self._sql.at(0).upper()}")
+        return seen
+
+    def read_doomed_tables(self) -> None:
+        self._connection.limit_time(self._connection.timeout)
+        with observing(self._connection):
+            tables = describe_tables(self._connection, self._doomed)
+            self._contents = {
+                table.oid: read_contents(self._connection, table, self._limits) for table in tables if table.source
+            }
+
+    def _read(self, first: str = "") -> _Reading:
+        query = _READING.replace("{sequences}", str("setval" in self._sql.names))
+        counters, settings, sequences, clock = self._connection.value(first + query)
+        return _Reading(counters or {}, settings, sequences or {}, clock)
+
+    def _note_session_changes(self, seen: Observation, end: _Reading) -> None:
+        sql, start = self._sql, self._start
+        for name in sorted(start.settings | end.settings):
+            if start.settings.get(name) != end.settings.get(name):
+                if name in GUARDED_SETTINGS:
+                    raise guarded_setting(name)
+                seen.notes.append(f"set {name} to {end.settings.get(name, 'its default')}")
+        # The server reports none of these.
+        if (sql.at(0), sql.at(1)) == ("set", "constraints"):
+            seen.notes.append("set when constraints are checked")
+        elif not seen.notes and (sql.at(0) in ("set", "reset") or "set_config" in sql.names):
+            seen.notes.append("changed a setting")
+        if sql.at(0) == "notify" or (sql.at(0) in ("select", "with") and "pg_notify" in sql.names):
+            seen.notes.append("queued a notification, which Apply sends")
+        moved = [name for name, value in end.sequences.items() if start.sequences.get(name) != value]
+        seen.notes += [f"set the sequence {name}" for name in sorted(moved)]
+        seen.contained = len(moved) == sum(token.text == "setval" for token in sql.tokens) > 0
+
+    def _read_locks(self, seen: Observation) -> list[int]:
+        """Returns the relations that the transaction has locked exclusively."""
+        locks = self._connection.value(_LOCKS) or ()
+        for _, mode, kind, name, exists in locks:
+            if mode == "RowExclusiveLock" and kind is None and exists:
+                raise RetryableError("it uses a table that is newer than the plan's transaction")
+            if mode == "RowExclusiveLock" and kind == "f":
+                seen.notes.append(f"held changes to the foreign table {name}")
+        return [oid for oid, mode, *_ in locks if mode == "AccessExclusiveLock"]
+
+    def _names_before(self, oids: list[int]) -> list[str]:
+        query = f"""SELECT json_agg(quoted ORDER BY quoted) FROM {RELATIONS} c
+                    WHERE oid = ANY ('{{{",".join(map(str, oids))}}}') AND relkind IN ('r', 'p') AND age(xmin) > 0"""
+        return before(self._connection, query) or []
+
+    def _find_rows(
+        self, seen: Observation, counts: dict[int, Counts], positions: dict[int, list[str]], emptied: set[int]
+    ) -> None:
+        if unread := self._doomed - self._contents.keys():
+            seen.notes.append(f"removed the rows of {len(unread)} of its tables unseen")
+        seen.notes += sorted(
+            {f"removed any rows of {part.table.name} that this role cannot see"
+             for part in self._contents.values() if part.table.filtered}
+        )  # fmt: skip
+        finder = RowFinder(self._connection, self._limits, self._first_multixact)
+        tables = describe_tables(self._connection, counts.keys() | emptied)
+        if tables:
+            self._connection.script("SET LOCAL enable_seqscan = off")
+        # The statement's own table first, since its rows say where to look in the others.
+        for table in sorted(tables, key=lambda table: table.oid not in positions):
+            if table.oid in emptied:
+                finder.add_all(table)
+            else:
+                finder.find(table, counts[table.oid], positions.get(table.oid, []))
+        found = [*removed_rows(self._contents.values(), self._limits), *finder.tables()]
+        seen.tables = sorted(found, key=lambda table: table.name)
+        seen.notes += finder.notes
+
+
+def _written(start: _Reading, end: _Reading) -> tuple[dict[int, Counts], dict[str, bool]]:
+    """The tables whose counters moved; and the other such relations, with whether each is a system catalog."""
+    counts, unlisted = {}, {}
+    for oid, (name, kind, *numbers) in end.counters.items():
+        earlier = start.counters.get(oid, (name, kind, 0, 0, 0))[2:]
+        moved = Counts(*(int(late) - early for late, early in zip(numbers, earlier, strict=True)))
+        if any(moved) and (int(oid) < _FIRST_USER_OID or kind == "m"):
+            unlisted[name] = kind != "m"
+        elif any(moved):
+            counts[int(oid)] = moved
+    return counts, unlisted
+
+
+def _clock(start: _Reading, end: _Reading) -> list[tuple[str, str]]:
+    return [(first, last) for (first, _), (_, last) in zip(start.clock, end.clock, strict=True)]

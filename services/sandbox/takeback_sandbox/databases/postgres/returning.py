@@ -1,0 +1,40 @@
+"""Has a plain INSERT, UPDATE or DELETE say where its rows are, so that finding them takes no scan."""
+
+from __future__ import annotations
+
+from takeback_sandbox.databases.postgres.connection import Connection, literal
+from takeback_sandbox.databases.tokens import Kind, Sql, quote_name
+
+_AFTER_TARGET = {"set", "using", "where", "returning", "values", "select", "default", "overriding", "with", "table"}
+# With rules or row security, RETURNING can change what a statement does.
+_IS_PLAIN = """
+SELECT pg_catalog.to_json(EXISTS (
+  SELECT FROM pg_catalog.pg_class WHERE oid = pg_catalog.to_regclass({name}) AND relkind IN ('r', 'p')
+  AND NOT relhasrules AND NOT relrowsecurity AND pg_catalog.has_table_privilege(oid, 'SELECT')))
+"""
+
+
+def with_positions(connection: Connection, sql: Sql) -> str | None:
+    """The statement with each row's table and position as its last two result columns, if that is harmless."""
+    start = {("insert", "into"): 2, ("delete", "from"): 2}.get((sql.at(0), sql.at(1)), int(sql.at(0) == "update"))
+    if not start:
+        return None
+    start += sql.at(start) == "only"
+    parts, after = sql.dotted_name(start)
+    names = sql.tokens[start:after:2]
+    if not 0 < len(parts) <= 2 or any(token.kind not in (Kind.WORD, Kind.QUOTED) for token in names):
+        return None
+    if not connection.value(_IS_PLAIN.format(name=literal(".".join(map(quote_name, parts))))):
+        return None
+    after += sql.at(after) == "*"
+    after += sql.at(after) == "as"
+    alias = names[-1]
+    if after < len(sql.tokens) and sql.at(after) not in {*_AFTER_TARGET, "("}:
+        alias = sql.tokens[after]
+    target = sql.text[alias.start : alias.end]
+    depth, joiner = 0, "\nRETURNING"
+    for token in sql.tokens:
+        depth += (token.bare == "(") - (token.bare == ")")
+        if token.bare == "returning" and depth == 0:
+            joiner = ","
+    return f"{sql.text[: sql.tokens[-1].end]}{joiner} {target}.tableoid, {target}.ctid"

@@ -1,0 +1,167 @@
+"""A transaction on the real database that tells what each statement did."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from takeback_sandbox.databases.engine import Limits, Observation, RetryableError, StatementError, TransactionLostError
+from takeback_sandbox.databases.output import Result
+from takeback_sandbox.databases.postgres.connection import LEAST_PATIENCE, Connection, ServerError, milliseconds
+from takeback_sandbox.databases.postgres.effects import side_effects
+from takeback_sandbox.databases.postgres.observer import Observer
+from takeback_sandbox.databases.postgres.returning import with_positions
+from takeback_sandbox.databases.screening import not_transactional, refusal
+from takeback_sandbox.databases.tokens import Dialect, Sql
+
+_NOT_IN_TRANSACTION, _ENDS_TRANSACTION = "25001", "2D000"
+_NO_SUCH_TABLE, _NO_SUCH_SCHEMA, _NOT_ALLOWED = "42P01", "3F000", "42501"
+_APPLY_IDLE_SECONDS = 600
+_FLUSH_SECONDS = 30
+_IDENTIFY = """
+SELECT json_build_array(
+  pg_current_xact_id()::text, (mxid_age('1')::int8 + 1) & 4294967295,
+  CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'local', true) END)
+"""
+_BLOCKS_OTHERS = """
+SELECT pg_catalog.to_json(EXISTS (
+  SELECT FROM pg_catalog.pg_locks
+  WHERE NOT granted AND pg_catalog.pg_backend_pid() = ANY (pg_catalog.pg_blocking_pids(pid))))
+"""
+
+
+class _Answer(NamedTuple):
+    result: Result
+    positions: dict[int, list[str]]
+    """By table, where the statement said that its rows are."""
+
+
+class PostgresTransaction:
+    def __init__(self, location: str, limits: Limits, stop: threading.Event, to_lock: Sequence[str] | None) -> None:
+        """`to_lock` is None for a sandbox's transaction, and a list for Apply's."""
+        self._location, self._limits, self._stop = location, limits, stop
+        self._connection = Connection(location, stop)
+        # The sandbox lets go sooner. The server's limit is for a service that has frozen.
+        idle = limits.idle_seconds * 2 if to_lock is None else _APPLY_IDLE_SECONDS
+        try:
+            # One snapshot for the whole transaction, so that the states before and after a statement differ by
+            # nothing but that statement.
+            self._connection.script(
+                f"""BEGIN ISOLATION LEVEL REPEATABLE READ;
+                SET LOCAL statement_timeout = {milliseconds(self._connection.timeout)};
+                SET LOCAL lock_timeout = {milliseconds(limits.lock_seconds)};
+                SET LOCAL idle_in_transaction_session_timeout = {milliseconds(idle)};
+                SET LOCAL client_connection_check_interval = 100;
+                SET LOCAL standard_conforming_strings = on"""
+            )
+            for table in to_lock or ():
+                self._lock(table)
+            self._id, self._first_multixact, _ = self._connection.value(_IDENTIFY)
+        except BaseException:
+            self.close()
+            raise
+
+    def _lock(self, table: str) -> None:
+        """Before the snapshot is taken: a table that is dropped or emptied must hold no row that it hides."""
+        self.control("SAVEPOINT takeback_lock")
+        try:
+            list(self._connection.stream(f"LOCK TABLE ONLY {table} IN ACCESS EXCLUSIVE MODE", LEAST_PATIENCE))
+        except ServerError as failure:
+            # The plan made the table itself, or locks it only in passing, as the target of a foreign key.
+            if failure.code not in (_NO_SUCH_TABLE, _NO_SUCH_SCHEMA, _NOT_ALLOWED):
+                raise
+            self.control("ROLLBACK TO SAVEPOINT takeback_lock")
+        self.control("RELEASE SAVEPOINT takeback_lock")
+
+    def control(self, command: str) -> None:
+        self._connection.script(command)
+
+    def side_effects(self, sql: Sql) -> list[str]:
+        # Reading a view's definition locks it, and may fail.
+        self.control("SAVEPOINT takeback_effects")
+        try:
+            return side_effects(self._connection, sql)
+        finally:
+            self.control("ROLLBACK TO SAVEPOINT takeback_effects; RELEASE SAVEPOINT takeback_effects")
+
+    def execute(self, sql: Sql, savepoint: str, timeout: float, once: bool) -> Observation:
+        observer = Observer(self._connection, sql, self._limits, self._first_multixact)
+        self._connection.timeout = max(timeout, LEAST_PATIENCE)
+        while True:
+            extended = with_positions(self._connection, sql)
+            observer.start(timeout)
+            answer = self._run(extended or sql.text, timeout, extra_columns=2 if extended else 0)
+            if seen := observer.finish(answer.result, answer.positions, last_try=once):
+                return seen
+            # No snapshot shows the rows of a table that is gone, so they are read before it runs again.
+            self.control(f"ROLLBACK TO SAVEPOINT {savepoint}")
+            observer.read_doomed_tables()
+            once = True
+
+    def query(self, sql: Sql, timeout: float) -> Result:
+        self._connection.limit_time(timeout)
+        return self._run(sql.text, timeout, extra_columns=0).result
+
+    def blocks_others(self) -> bool:
+        return bool(self._connection.value(_BLOCKS_OTHERS))
+
+    def check_deferred(self, savepoint: str) -> Observation:
+        sql = Sql("SET CONSTRAINTS ALL IMMEDIATE", Dialect.POSTGRESQL)
+        seen = self.execute(sql, savepoint, self._limits.replay_seconds, once=True)
+        seen.notes.remove("set when constraints are checked")
+        return seen
+
+    def ticket(self) -> str:
+        """The transaction's id, once the server's log has it: after a crash, an id that it lacks is given out again."""
+        helper = Connection(self._location, self._stop)
+        try:
+            # A commit, even of nothing, has the server flush all that came before.
+            end = helper.value("SELECT to_json(pg_current_wal_insert_lsn()), pg_current_xact_id()")
+            deadline = time.monotonic() + _FLUSH_SECONDS
+            while not helper.value(f"SELECT to_json(pg_current_wal_flush_lsn() >= '{end}')"):
+                if time.monotonic() > deadline:
+                    raise RetryableError("the server is not writing its log")
+                time.sleep(0.01)
+        finally:
+            helper.close()
+        return str(self._id)
+
+    def commit(self) -> None:
+        # COMMIT of a transaction that has failed reports no error, only another tag.
+        if not self._connection.in_transaction or self._connection.script("COMMIT") != b"COMMIT":
+            raise StatementError("the transaction had already ended")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _run(self, text: str, timeout: float, extra_columns: int) -> _Answer:
+        result, positions = Result(), defaultdict[int, list[str]](list)
+        self._connection.on_notice = result.add_notice
+        try:
+            for part in self._connection.stream(text, timeout):
+                width = part.nfields - extra_columns
+                result.columns = result.columns or [_text(part.fname(index)) or "" for index in range(width)]
+                if not part.ntuples:
+                    continue
+                if extra_columns and result.row_count <= self._limits.rows:
+                    positions[int(part.get_value(0, width) or 0)].append(_text(part.get_value(0, width + 1)) or "")
+                result.add(_text(part.get_value(0, index)) for index in range(width))
+        except ServerError as failure:
+            if failure.code == _NOT_IN_TRANSACTION:
+                raise not_transactional("this kind of statement") from failure
+            if failure.code == _ENDS_TRANSACTION:
+                raise refusal("it commits or rolls back", "Leave that out; Apply commits the plan") from failure
+            raise
+        finally:
+            self._connection.on_notice = None
+        if not self._connection.in_transaction:
+            self.close()
+            raise TransactionLostError("it ended the transaction")
+        return _Answer(result if result.columns else Result(notices=result.notices), positions)
+
+
+def _text(value: bytes | None) -> str | None:
+    return None if value is None else bytes(value).decode(errors="backslashreplace")

@@ -1,0 +1,143 @@
+"""The `transaction_rollback` strategy: a database seen as the files of its journal."""
+
+from __future__ import annotations
+
+import io
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+from takeback.sandbox.v1.workspace_pb2 import RunCheckResponse, RunToolResponse
+from takeback_sandbox.databases import commit
+from takeback_sandbox.databases.engine import Database, Limits
+from takeback_sandbox.databases.journal import Journal, decode, name_at, position_of
+from takeback_sandbox.databases.runner import Runner
+from takeback_sandbox.model import Change, Conflict, ConflictError, Entry, Listing
+from takeback_sandbox.problems import workspace_changed
+from takeback_sandbox.strategy import Capture, Content, PendingCommit, PreparedMerge
+
+
+class JournalSandbox:
+    def __init__(self, database: Database, folder: Path, limits: Limits) -> None:
+        self._database, self._limits = database, limits
+        self._journal = Journal(folder / "journal")
+        self._runner = Runner(database, self._journal, limits)
+        self._states: dict[str, list[Entry]] = {}
+        """The journal's entries at each token that a caller may still present, oldest first."""
+
+    def is_intact(self) -> bool:
+        return (self._journal.path(len(self._journal)) if self._journal else self._journal.folder).exists()
+
+    def capture(self, since: str, thorough: bool) -> Capture:
+        known = since in self._states
+        while known and (oldest := next(iter(self._states))) != since:
+            del self._states[oldest]
+        token = self._token()
+        return Capture(token, self.entries(token, since if known else ""), incremental=known)
+
+    def entries(self, token: str, since: str) -> Listing:
+        self._require_present(token)
+        if since and since not in self._states:
+            raise workspace_changed()
+        old, new = self._states.get(since, []), self._journal.entries
+        changed: Listing = [(name_at(at + 1), entry) for at, entry in enumerate(new) if old[at : at + 1] != [entry]]
+        return changed + [(name_at(at + 1), None) for at in range(len(new), len(old))]
+
+    def read(self, path: bytes) -> tuple[Entry, BinaryIO]:
+        position = int(path[:8]) if path[:8].isdigit() else 0
+        if not 0 < position <= len(self._journal) or path != name_at(position):
+            raise workspace_changed()
+        return self._journal.entries[position - 1], io.BytesIO(self._journal.read(position))
+
+    def prepare_restore(self, token: str, changes: list[Change], content: Content) -> Callable[[], str]:
+        self._require_present(token)
+        write = self._prepare_rewrite(changes, content)
+        if write is None:
+            raise workspace_changed()
+
+        def restore() -> str:
+            write()
+            return self._token()
+
+        return restore
+
+    def prepare_merge(self, changes: list[Change], content: Content, mark_conflicts: bool) -> PreparedMerge:
+        """Statements depend on all before them, so only changes at the journal's end can merge."""
+        needed = [change for change in changes if self._entry_at(change.path) != change.new]
+        misfits = [change for change in needed if self._entry_at(change.path) != change.old]
+        rewritten = [change for change in needed if change.old and change.new]
+        write = None if misfits or rewritten else self._prepare_rewrite(needed, content)
+        if write is None:
+            reason = "is a statement that cannot be moved past others; correct its step instead"
+            return PreparedMerge([Conflict(change.path, reason) for change in misfits or needed], lambda: None)
+        return PreparedMerge([], write)
+
+    def run(self, statement: str, timeout: float, side_effects: bool) -> RunToolResponse:
+        return self._runner.run(statement, timeout, side_effects)
+
+    def check(self, statement: str, timeout: float) -> RunCheckResponse:
+        return self._runner.check(statement, timeout)
+
+    def interrupt(self) -> None:
+        self._runner.stop.set()
+
+    def prepare_commit(self, changes: list[Change], content: Content) -> PendingCommit:
+        entries = []
+        for position, change in enumerate(sorted(changes), start=1):
+            if change.old or not change.new or change.path != name_at(position):
+                raise ConflictError(
+                    [Conflict(change.path, "cannot be applied: a journal applies whole, from its start")]
+                )
+            entries.append(decode(change.path, _read(content, change.new)))
+        self._runner.let_go()  # Otherwise the replay would wait for this sandbox's own locks.
+        self._runner.stop.clear()
+        try:
+            return commit.prepare(self._database, entries, self._limits, self._runner.stop)
+        except ConflictError as failure:
+            # The statement has to run again, and on stale data it would only conflict again.
+            if any(conflict.path for conflict in failure.conflicts):
+                self._database.refresh()
+            raise
+
+    def close(self) -> None:
+        self.interrupt()
+        self._runner.let_go()
+
+    def _token(self) -> str:
+        latest = next(reversed(self._states), "")
+        if self._states.get(latest) != self._journal.entries:
+            latest = secrets.token_hex(16)
+            self._states[latest] = list(self._journal.entries)
+        return latest
+
+    def _require_present(self, token: str) -> None:
+        if self._states.get(token) != self._journal.entries:
+            raise workspace_changed()
+
+    def _entry_at(self, path: bytes) -> Entry | None:
+        position = position_of(path)
+        return self._journal.entries[position - 1] if 0 < position <= len(self._journal) else None
+
+    def _prepare_rewrite(self, changes: list[Change], content: Content) -> Callable[[], None] | None:
+        """What makes these changes to the journal, or None if they would leave a gap in it."""
+        if not changes:
+            return lambda: None
+        changed = {position_of(change.path): change.new for change in changes}
+        keep = min(min(changed) - 1, len(self._journal))
+        added = {at: self._journal.read(at) for at in range(keep + 1, len(self._journal) + 1) if at not in changed}
+        added |= {at: _read(content, entry) for at, entry in changed.items() if entry}
+        if keep < 0 or sorted(added) != list(range(keep + 1, keep + 1 + len(added))):
+            return None
+
+        def write() -> None:
+            # Nothing is replayed here, so that a rollback works whatever has become of the real database.
+            self._runner.rewind(keep)
+            self._journal.rewrite(keep, added)
+
+        return write
+
+
+def _read(content: Content, entry: Entry) -> bytes:
+    with content.open(entry.data) as file:
+        return file.read()

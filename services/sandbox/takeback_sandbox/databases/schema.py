@@ -1,0 +1,55 @@
+"""Describes the difference between two listings of a schema, a line for each change."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+_PARTS = ("column", "constraint", "default", "comment", "enum value", "definition")
+
+
+class SchemaObject(NamedTuple):
+    kind: str
+    name: str
+    parent: str
+    """The identity of what it is part of, if anything."""
+    fingerprint: str
+    """Differs if its definition does."""
+    detail: str
+    """Its definition, for people."""
+
+
+@dataclass
+class SchemaChange:
+    lines: list[str] = field(default_factory=list)
+    added_columns: set[str] = field(default_factory=set)
+    """Those of tables that were there before, whose rows take the column's default."""
+    renames: bool = False
+
+
+def describe(before: Mapping[str, SchemaObject], after: Mapping[str, SchemaObject]) -> SchemaChange:
+    """Both listings are keyed by an identity that a rename keeps."""
+    change = SchemaChange()
+    dropped = before.keys() - after.keys()
+    # A part's name holds its parent's, and what is dropped with its parent needs no line of its own.
+    renamed = {identity for identity in before.keys() & after.keys() if before[identity].name != after[identity].name}
+    change.lines += sorted(
+        f"dropped {before[identity].kind} {before[identity].name}"
+        for identity in dropped
+        if before[identity].parent not in dropped
+    )
+    for identity, new in after.items():
+        old = before.get(identity)
+        detail = f" {new.detail}" if new.detail else ""
+        if old is None:
+            change.lines.append(f"{'added' if new.kind in _PARTS else 'created'} {new.kind} {new.name}{detail}")
+            if new.kind == "column" and (new.parent in before or new.parent not in after):
+                change.added_columns.add(new.name)
+            continue
+        if identity in renamed and new.parent not in renamed:
+            change.lines.append(f"renamed {new.kind} {old.name} to {new.name}")
+            change.renames = True
+        if old.fingerprint != new.fingerprint:
+            change.lines.append(f"changed {new.kind} {new.name}{detail and ' to' + detail}")
+    return change

@@ -1,0 +1,75 @@
+"""An open transaction that holds the first statements of a journal, with savepoints between the last few."""
+
+from __future__ import annotations
+
+from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, REPLAY_NEVER, Statement
+from takeback_sandbox.databases.comparison import difference
+from takeback_sandbox.databases.engine import Limits, RetryableError, StatementError, Transaction
+from takeback_sandbox.databases.generated import Ledger
+from takeback_sandbox.databases.output import brief
+from takeback_sandbox.databases.screening import screen
+from takeback_sandbox.databases.tokens import Dialect
+
+ATTEMPTS = 3
+"""How many transactions a call may use up on lost connections, deadlocks and concurrent updates."""
+
+
+class ReplayError(Exception):
+    def __init__(self, position: int, entry: Statement, problem: str) -> None:
+        super().__init__(f"statement {position} (`{brief(entry.sql)}`) {problem}")
+        self.position = position
+        self.problem = f"(`{brief(entry.sql)}`) {problem}"
+
+
+class Session:
+    def __init__(self, transaction: Transaction, dialect: Dialect, limits: Limits) -> None:
+        self.transaction = transaction
+        self.ledger = Ledger()
+        self.length = 0
+        """How many of the journal's statements it holds."""
+        self._dialect = dialect
+        self._limits = limits
+        self._marks: list[int] = []
+
+    def savepoint(self) -> str:
+        """Names a savepoint at the present length."""
+        if self._marks[-1:] != [self.length]:
+            if len(self._marks) >= self._limits.savepoints:
+                # Releasing the oldest releases them all. Going back further than this then takes a replay.
+                self.transaction.control(f"RELEASE SAVEPOINT {_name(self._marks[0])}")
+                self._marks.clear()
+            self.transaction.control(f"SAVEPOINT {_name(self.length)}")
+            self._marks.append(self.length)
+        return _name(self.length)
+
+    def can_rewind(self, length: int) -> bool:
+        return length in self._marks
+
+    def rewind(self, length: int) -> None:
+        self.transaction.control(f"ROLLBACK TO SAVEPOINT {_name(length)}")
+        del self._marks[self._marks.index(length) + 1 :]
+        self.ledger.keep(length)
+        self.length = length
+
+    def replay(self, entry: Statement, applying: bool) -> None:
+        """Runs the journal's next statement. After an error the session is of no further use."""
+        position = self.length + 1
+        savepoint = self.savepoint()
+        once = entry.replay == REPLAY_AT_APPLY
+        if once and not applying:
+            raise ReplayError(position, entry, "would repeat its effect outside the transaction, as only Apply may")
+        if entry.replay != REPLAY_NEVER:
+            sql = screen(entry.sql, self._dialect)
+            try:
+                seen = self.transaction.execute(sql, savepoint, self._limits.replay_seconds, once)
+            except RetryableError:
+                raise
+            except StatementError as failure:
+                raise ReplayError(position, entry, f"now fails: {brief(str(failure), 400)}") from failure
+            if problem := difference(entry, seen, self.ledger, position):
+                raise ReplayError(position, entry, problem)
+        self.length = position
+
+
+def _name(length: int) -> str:
+    return f"takeback_{length}"

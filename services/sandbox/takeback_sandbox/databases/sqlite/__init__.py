@@ -1,0 +1,1 @@
+"""SQLite: one transaction on a private copy, observed through the pre-update hook."""

@@ -1,0 +1,49 @@
+"""Opens SQLite files, and never creates one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote
+
+import apsw
+
+from takeback_sandbox.databases.engine import Limits
+from takeback_sandbox.databases.output import brief
+from takeback_sandbox.problems import unreachable
+from takeback_shared.errors import ResourceExhaustedError
+
+_LONGEST_VALUE = 256 << 20
+
+
+def file_of(location: str) -> Path:
+    """`sqlite:///data/app.db` and `sqlite:////data/app.db` name the same file."""
+    path = unquote(location.removeprefix("sqlite://"))
+    if not path.startswith("/") or "\0" in path:
+        raise unreachable(brief(location), "a SQLite location is sqlite:/// and then an absolute path")
+    return Path("/" + path.lstrip("/"))
+
+
+def connect(file: Path, limits: Limits) -> apsw.Connection:
+    if not file.is_file():
+        raise unreachable(f"the SQLite database {brief(str(file), 300)}", "there is no such file")
+    connection = apsw.Connection(str(file), flags=apsw.SQLITE_OPEN_READWRITE)
+    connection.set_busy_timeout(round(limits.lock_seconds * 1000))
+    connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
+    connection.config(apsw.SQLITE_DBCONFIG_ENABLE_FKEY, 1)
+    connection.limit(apsw.SQLITE_LIMIT_ATTACHED, 0)
+    connection.limit(apsw.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
+    return connection
+
+
+@contextmanager
+def reaching(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except apsw.FullError as failure:
+        raise ResourceExhaustedError(
+            "DISK_FULL", f"Cannot work on {brief(str(file), 300)}: the disk is full. Free some space, then try again."
+        ) from failure
+    except apsw.Error as failure:
+        raise unreachable(f"the SQLite database {brief(str(file), 300)}", brief(str(failure), 300)) from failure

@@ -1,0 +1,77 @@
+"""A SQLite file as a resource."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import apsw
+
+from takeback_sandbox.databases.durable import publish
+from takeback_sandbox.databases.engine import Limits, Transaction
+from takeback_sandbox.databases.sqlite import marker
+from takeback_sandbox.databases.sqlite.connection import connect, file_of, reaching
+from takeback_sandbox.databases.sqlite.transaction import SqliteTransaction
+from takeback_sandbox.databases.tokens import Dialect
+from takeback_sandbox.problems import path_failed, unreachable
+
+
+class SqliteDatabase:
+    dialect = Dialect.SQLITE
+    in_place = False
+
+    def __init__(self, location: str, folder: Path, limits: Limits) -> None:
+        self._file, self._folder, self._limits = file_of(location), folder, limits
+        self._copy = folder / "copy.db"
+        if not any(folder.iterdir()):
+            self._make_copy()
+
+    @staticmethod
+    def check(location: str) -> None:
+        file = file_of(location)
+        with reaching(file), closing(connect(file, Limits())) as connection:
+            connection.execute("SELECT count(*) FROM sqlite_schema").fetchall()
+            if connection.readonly("main"):
+                raise unreachable(f"the SQLite database {file}", "it is read-only")
+
+    @staticmethod
+    def was_committed(location: str, ticket: str) -> bool:
+        file = file_of(location)
+        with reaching(file), closing(connect(file, Limits())) as connection:
+            return marker.settle(connection, Path(ticket))
+
+    def begin(self, stop: threading.Event) -> Transaction:
+        if not self._copy.exists():
+            self._make_copy()
+        with reaching(self._copy):
+            return SqliteTransaction(connect(self._copy, self._limits), self._folder, self._limits, stop)
+
+    def begin_apply(self, stop: threading.Event, locked_tables: Sequence[str]) -> Transaction:
+        with reaching(self._file):
+            return SqliteTransaction(connect(self._file, self._limits), self._folder, self._limits, stop)
+
+    def refresh(self) -> None:
+        # A hot journal that a crash left would be played into the next copy.
+        for suffix in ("", "-journal", "-wal", "-shm"):
+            Path(f"{self._copy}{suffix}").unlink(missing_ok=True)
+
+    def _make_copy(self) -> None:
+        partial = self._copy.with_suffix(".partial")
+        self.refresh()
+        try:
+            partial.unlink(missing_ok=True)
+            with (
+                reaching(self._file),
+                closing(connect(self._file, self._limits)) as source,
+                closing(apsw.Connection(str(partial))) as copy,
+            ):
+                copy.pragma("journal_mode", "off")
+                with copy.backup("main", source, "main") as backup:
+                    backup.step()
+            publish(partial, self._copy)
+        except OSError as failure:
+            raise path_failed("write", b"the database's copy", failure) from failure
+        finally:
+            partial.unlink(missing_ok=True)

@@ -1,0 +1,37 @@
+"""Tells, after a crash, whether a SQLite transaction committed.
+
+SQLite keeps no record of past transactions, and once others have written, the rows prove nothing. Only what is in
+the transaction itself shares its fate. So Apply's transaction also creates an empty view. Straight after the commit
+that fact moves to a file of Takeback's own, the ticket, and the view is dropped. One of the two is always there.
+"""
+
+from __future__ import annotations
+
+import secrets
+from pathlib import Path
+
+import apsw
+
+from takeback_sandbox.databases.durable import write_file
+from takeback_sandbox.problems import path_failed
+from takeback_shared.faults import fault_point
+
+
+def place(connection: apsw.Connection, folder: Path) -> Path:
+    ticket = folder / f"takeback_apply_{secrets.token_hex(8)}"
+    connection.execute(f"CREATE VIEW main.{ticket.name} AS SELECT 1")
+    return ticket
+
+
+def settle(connection: apsw.Connection, ticket: Path) -> bool:
+    """Whether the transaction committed. If so, the view is gone afterwards."""
+    if connection.execute("SELECT 1 FROM main.sqlite_schema WHERE name = ?", [ticket.name]).fetchall():
+        fault_point("sandbox.sqlite.committed")
+        try:
+            ticket.parent.mkdir(parents=True, exist_ok=True)
+            write_file(ticket, b"committed\n")
+        except OSError as failure:
+            raise path_failed("write", bytes(ticket), failure) from failure
+        fault_point("sandbox.sqlite.noted")
+        connection.execute(f"DROP VIEW IF EXISTS main.{ticket.name}")
+    return ticket.exists()

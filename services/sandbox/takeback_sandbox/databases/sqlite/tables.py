@@ -1,0 +1,113 @@
+"""Reads a SQLite database's schema and rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import apsw
+
+from takeback_sandbox.databases.engine import Column, Values
+from takeback_sandbox.databases.schema import SchemaObject
+from takeback_sandbox.databases.tokens import quote_name
+
+_VOLATILE = re.compile(r"\b(current_(time|date|timestamp)|random|randomblob)\b|'now'|\(\s*('subsec\w*')?\s*\)", re.I)
+_COLUMNS = 'SELECT name, type, "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?, ?)'
+_REFERENCES = """
+SELECT k."from", t.name || '.' || c.name FROM pragma_foreign_key_list(:table, :schema) k
+JOIN pragma_table_list(k."table") t ON t.schema = :schema
+JOIN pragma_table_xinfo(k."table", :schema) c ON iif(k."to" IS NULL, c.pk = k.seq + 1, c.name = k."to" COLLATE NOCASE)
+"""
+
+
+def text_of(value: object) -> str | None:
+    if isinstance(value, bytes):
+        return f"\\x{value.hex()}"
+    return None if value is None else str(value).replace("\0", "\\x00")
+
+
+def display_name(schema: str, name: str) -> str:
+    return name if schema == "main" else f"{schema}.{name}"
+
+
+def _rows(connection: apsw.Connection, query: str, parameters: Any = None) -> list[Any]:
+    return connection.execute(query, parameters).fetchall()
+
+
+class Table(NamedTuple):
+    name: str
+    kind: str
+    """`table`, or `shadow` for one in which a virtual table keeps its data."""
+    columns: list[Column]
+    rowid: str | None
+    """A name for the rowid that no column hides, if the table has one."""
+    select: str
+
+    def read(self, connection: apsw.Connection, rowid: int | None = None) -> Iterator[Values]:
+        """One row, or all."""
+        only = ("", ()) if rowid is None else (f" WHERE {self.rowid} = ?", (rowid,))
+        encoding = connection.pragma("encoding") if self.columns else ""
+        for row in connection.execute(self.select + only[0], only[1]):
+            yield tuple(
+                text_of(value.decode(encoding, "backslashreplace") if is_text else value)
+                for is_text, value in zip(row[::2], row[1::2], strict=True)
+            )
+
+
+def describe_table(connection: apsw.Connection, schema: str, name: str) -> Table | None:
+    found = _rows(connection, "SELECT name, type, wr FROM pragma_table_list(?) WHERE schema = ?", (name, schema))
+    if not found:
+        return None
+    name, kind, without_rowid = found[0]
+    declared = [row for row in _rows(connection, _COLUMNS, (name, schema)) if row[5] != 1]
+    references = dict(_rows(connection, _REFERENCES, {"table": name, "schema": schema}))
+    keys = [column_type.upper() for _, column_type, _, _, key, _ in declared if key]
+    is_serial = keys == ["INTEGER"] and not without_rowid
+    columns = [
+        Column(
+            column,
+            key=bool(key),
+            generated=bool(key and is_serial and column not in references) or bool(_VOLATILE.search(default or "")),
+            derived=hidden > 1,
+            references=display_name(schema, references[column]) if column in references else "",
+        )
+        for column, _, _, default, key, hidden in declared
+    ]
+    free = [alias for alias in ("rowid", "_rowid_", "oid") if alias not in {column.name.lower() for column in columns}]
+    # Text is read as bytes, since SQLite lets it hold any.
+    cells = ", ".join(
+        f"typeof({quoted}) = 'text', iif(typeof({quoted}) = 'text', CAST({quoted} AS BLOB), {quoted})"
+        for quoted in (quote_name(column.name) for column in columns)
+    )
+    select = f"SELECT {cells} FROM {schema}.{quote_name(name)}"
+    return Table(display_name(schema, name), kind, columns, free[0] if free and not without_rowid else None, select)
+
+
+def list_schema(connection: apsw.Connection, by_position: bool) -> dict[str, SchemaObject]:
+    """A rename keeps a column's position, and dropping one keeps the others' names: `by_position` says which."""
+    objects = {}
+    for schema in ("main", "temp"):
+        rows = _rows(
+            connection,
+            f"SELECT rowid, type, name, tbl_name, sql FROM {schema}.sqlite_schema WHERE name NOT LIKE 'sqlite\\_%' "
+            "ESCAPE '\\' ORDER BY rowid",
+        )
+        identities = {name: f"{schema}.{rowid}" for rowid, kind, name, *_ in rows if kind in ("table", "view")}
+        for rowid, kind, name, table, sql in rows:
+            identity, shown = f"{schema}.{rowid}", display_name(schema, name)
+            if kind != "table" or sql.startswith("CREATE VIRTUAL"):
+                parent = "" if table == name else identities.get(table, "")
+                objects[identity] = SchemaObject(kind, shown, parent, "", f"({' '.join(sql.split())})")
+                continue
+            objects[identity] = SchemaObject(kind, shown, "", "", "")
+            for index, (column, *traits) in enumerate(_rows(connection, _COLUMNS, (name, schema))):
+                detail = _column_detail(*traits)
+                key = f"{identity}.{index if by_position else column}"
+                objects[key] = SchemaObject("column", f"{shown}.{column}", identity, detail, detail)
+    return objects
+
+
+def _column_detail(column_type: str, not_null: int, default: str | None, key: int, hidden: int) -> str:
+    words = [column_type.lower(), not_null and "not null", default and f"default {default}", key and "primary key"]
+    return " ".join(str(word) for word in [*words, hidden and "generated"] if word)

@@ -1,0 +1,184 @@
+"""A SQLite transaction that tells what each statement did."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import apsw
+
+from takeback_sandbox.databases.engine import Limits, Observation, StatementError, TransactionLostError
+from takeback_sandbox.databases.output import Result
+from takeback_sandbox.databases.schema import SchemaObject, describe
+from takeback_sandbox.databases.screening import several_statements
+from takeback_sandbox.databases.sqlite import marker
+from takeback_sandbox.databases.sqlite.authorizer import JOURNALLED_PRAGMAS, objection
+from takeback_sandbox.databases.sqlite.rows import RowCollector
+from takeback_sandbox.databases.sqlite.tables import Table, describe_table, display_name, list_schema, text_of
+from takeback_sandbox.databases.tokens import Sql
+
+
+class SqliteTransaction:
+    def __init__(self, connection: apsw.Connection, folder: Path, limits: Limits, stop: threading.Event) -> None:
+        self._connection, self._folder, self._limits, self._stop = connection, folder, limits, stop
+        self._ticket: Path | None = None
+        self._deferring = False
+        self._deferring_at: dict[str, bool] = {}
+        try:
+            connection.pragma("synchronous", "extra")
+            # Exclusive from the start, so that no reader can make the commit fail.
+            connection.execute("BEGIN EXCLUSIVE")
+        except BaseException:
+            connection.close()
+            raise
+
+    def control(self, command: str) -> None:
+        verb, *_, savepoint = command.split()
+        if verb == "SAVEPOINT":
+            self._deferring_at[savepoint] = self._deferring
+        # Deferring foreign keys is not part of the transaction, so only a new one undoes it.
+        elif verb == "ROLLBACK" and self._deferring != self._deferring_at[savepoint]:
+            raise TransactionLostError("the transaction must be rebuilt")
+        with self._translated():
+            self._connection.execute(command)
+
+    def side_effects(self, sql: Sql) -> list[str]:
+        return []
+
+    def execute(self, sql: Sql, savepoint: str, timeout: float, once: bool) -> Observation:
+        connection, started = self._connection, time.time()
+        collector = RowCollector(connection, self._limits)
+        with self._limited(timeout, lambda: collector.overflowed):
+            schema, pragmas = self._schema(sql), self._pragmas(sql)
+            if doomed := self._dropped_table(sql):
+                collector.add_dropped(doomed)
+            connection.preupdate_hook(collector.on_change)
+            try:
+                seen = Observation(self._run(sql))
+            finally:
+                connection.preupdate_hook(None)
+                collector.check_size()
+            after = self._schema(sql)
+            for key in after.keys() - schema.keys():
+                where = key.partition(".")[0]
+                table = describe_table(connection, where, after[key].name.removeprefix(display_name(where, "")))
+                if table and table.kind == "table" and after[key].kind == "table":
+                    collector.add_created(table)
+            seen.schema, seen.tables = describe(schema, after), collector.tables()
+            seen.notes = sorted(collector.notes | (self._pragmas(sql) - pragmas))
+        if not seen.changed and sql.at(0) in ("alter", "reindex", "analyze"):
+            seen.notes.append(f"ran {sql.at(0).upper()}")
+        seen.clock = _clock(started, time.time() + 1)
+        return seen
+
+    def query(self, sql: Sql, timeout: float) -> Result:
+        with self._limited(timeout, lambda: False):
+            return self._run(sql)
+
+    def blocks_others(self) -> bool:
+        return False
+
+    def check_deferred(self, savepoint: str) -> Observation:
+        if self._connection.status(apsw.SQLITE_DBSTATUS_DEFERRED_FKS)[0]:
+            with self._translated():
+                broken = self._connection.execute("SELECT * FROM pragma_foreign_key_check LIMIT 1").fetchall()
+            where = "".join(f": a row of {table} refers to none in {parent}" for table, _, parent, _ in broken)
+            raise StatementError(f"a deferred foreign key is violated{where}")
+        return Observation(Result())
+
+    def ticket(self) -> str:
+        with self._translated():
+            self._ticket = marker.place(self._connection, self._folder)
+        return str(self._ticket)
+
+    def commit(self) -> None:
+        assert self._ticket
+        with self._translated():
+            self._connection.execute("COMMIT")
+            marker.settle(self._connection, self._ticket)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _run(self, sql: Sql) -> Result:
+        result = Result()
+        prepared = []
+
+        def authorize(action: int, first: str | None, second: str | None, *_: str | None) -> int:
+            if problem := objection(action, first, second):
+                raise problem
+            self._deferring |= action == apsw.SQLITE_PRAGMA and (first or "").lower() == "defer_foreign_keys"
+            return apsw.SQLITE_OK
+
+        def starting(cursor: apsw.Cursor, text: str, _: object) -> bool:
+            prepared.append(text)
+            if len(prepared) > 1:
+                raise several_statements()
+            result.columns = [name for name, _ in cursor.get_description()]
+            return True
+
+        cursor = self._connection.cursor()
+        cursor.exec_trace = starting
+        self._connection.authorizer = authorize
+        try:
+            for row in cursor.execute(sql.text[sql.tokens[0].start : sql.tokens[-1].end], can_cache=False):
+                result.add(map(text_of, row))
+        except UnicodeDecodeError as failure:
+            raise StatementError("a value that it returns is not UTF-8. Select it with CAST(… AS BLOB)") from failure
+        finally:
+            cursor.close(force=True)
+            self._connection.authorizer = None
+        return result
+
+    def _schema(self, sql: Sql) -> dict[str, SchemaObject]:
+        if sql.at(0) not in ("create", "alter", "drop"):
+            return {}
+        return list_schema(self._connection, by_position="rename" in sql.names)
+
+    def _pragmas(self, sql: Sql) -> set[str]:
+        names = JOURNALLED_PRAGMAS if sql.at(0) in ("pragma", "explain") else ()
+        return {f"set {name} to {self._connection.pragma(name)}" for name in names}
+
+    def _dropped_table(self, sql: Sql) -> Table | None:
+        if (sql.at(0), sql.at(1)) != ("drop", "table"):
+            return None
+        parts, _ = sql.dotted_name(4 if (sql.at(2), sql.at(3)) == ("if", "exists") else 2)
+        for schema in ("temp", "main"):
+            if [part.lower() for part in parts[:-1]] in ([], [schema]) and parts:
+                table = describe_table(self._connection, schema, parts[-1])
+                if table:
+                    return table if table.kind == "table" else None
+        return None
+
+    @contextmanager
+    def _limited(self, timeout: float, give_up: Callable[[], bool]) -> Iterator[None]:
+        deadline = time.monotonic() + timeout
+        self._connection.set_progress_handler(
+            lambda: self._stop.is_set() or time.monotonic() > deadline or give_up(), 5000
+        )
+        try:
+            with self._translated():
+                yield
+        finally:
+            self._connection.set_progress_handler(None)
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        """If the error ended the transaction, as `OR ROLLBACK` does, the rollback to the savepoint finds that out."""
+        try:
+            yield
+        except apsw.InterruptError as failure:
+            raise StatementError("it was interrupted" if self._stop.is_set() else "it ran out of time") from failure
+        except apsw.Error as failure:
+            raise StatementError(str(failure)) from failure
+
+
+def _clock(start: float, end: float) -> list[tuple[str, str]]:
+    def stamp(moment: time.struct_time) -> str:
+        return time.strftime("%Y-%m-%d %H:%M:%S", moment)
+
+    spans = [(stamp(zone(start)), stamp(zone(end))) for zone in (time.gmtime, time.localtime)]
+    return [*spans, (str(int(start)), str(int(end)))]

@@ -1,0 +1,134 @@
+"""Splits SQL into tokens, so that a word inside a string or a comment is never taken for a command."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+
+class Kind(Enum):
+    WORD = auto()
+    QUOTED = auto()
+    STRING = auto()
+    NUMBER = auto()
+    SYMBOL = auto()
+
+
+class Token(NamedTuple):
+    kind: Kind
+    text: str
+    """A word in lower case, or a string or quoted name without its quotes."""
+    start: int
+    end: int
+
+    @property
+    def bare(self) -> str:
+        """The text of a keyword or symbol. Empty for anything that only spells one."""
+        return self.text if self.kind in (Kind.WORD, Kind.SYMBOL) else ""
+
+
+_LETTER = r"A-Za-z_\x80-\U0010ffff"
+_COMMON = (
+    r"""|(?P<string>'(?:[^']|'')*+'?)|(?P<quoted>"(?:[^"]|"")*+"?)"""
+    rf"|(?P<word>[{_LETTER}][{_LETTER}0-9$]*)|(?P<number>[0-9]+(?:\.[0-9]+)?)|(?P<symbol>.)"
+)
+
+
+class Dialect(Enum):
+    POSTGRESQL = re.compile(
+        r"(?P<skip>[ \t\n\r\f\v]+|--[^\n\r]*)|(?P<nested>/\*)|(?P<escaped>[eE]'(?:[^'\\]|''|\\.)*+'?)"
+        rf"|(?P<tag>\$(?:[{_LETTER}][{_LETTER}0-9]*)?\$)(?P<body>.*?)(?:(?P=tag)|\Z)" + _COMMON,
+        re.DOTALL,
+    )
+    SQLITE = re.compile(
+        r"(?P<skip>[ \t\n\r\f\ufeff]+|--[^\n]*|/\*.*?(?:\*/|\Z))|(?P<bracketed>\[[^\]]*\]?|`(?:[^`]|``)*+`?)" + _COMMON,
+        re.DOTALL,
+    )
+
+
+_COMMENT_MARK = re.compile(r"/\*|\*/")
+
+
+def tokenize(text: str, dialect: Dialect) -> Iterator[Token]:
+    position = 0
+    while match := dialect.value.match(text, position):
+        start, position, found = match.start(), match.end(), match[0]
+        match match.lastgroup:
+            case "nested":
+                position = _end_of_comment(text, position)
+            case "body":
+                yield Token(Kind.STRING, match["body"], start, position)
+            case "escaped":
+                yield Token(Kind.STRING, re.sub(r"\\(.)|'(')", r"\1\2", found[2:-1]), start, position)
+            case "string":
+                yield Token(Kind.STRING, found[1:-1].replace("''", "'"), start, position)
+            case "quoted" | "bracketed":
+                yield Token(Kind.QUOTED, found[1:-1].replace(found[0] * 2, found[0]), start, position)
+            case "word" | "number" | "symbol" as name:
+                yield Token(Kind[name.upper()], found.lower(), start, position)
+
+
+def _end_of_comment(text: str, position: int) -> int:
+    depth = 1
+    for mark in _COMMENT_MARK.finditer(text, position):
+        depth += 1 if mark[0] == "/*" else -1
+        if depth == 0:
+            return mark.end()
+    return len(text)
+
+
+@dataclass(frozen=True)
+class Sql:
+    text: str
+    dialect: Dialect
+
+    @cached_property
+    def tokens(self) -> Sequence[Token]:
+        """Without the semicolons at either end."""
+        tokens = list(tokenize(self.text, self.dialect))
+        kept = [index for index, token in enumerate(tokens) if token.bare != ";"]
+        return tokens[kept[0] : kept[-1] + 1] if kept else []
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Every keyword and name, in lower case."""
+        return frozenset(token.text.lower() for token in self.tokens if token.kind in (Kind.WORD, Kind.QUOTED))
+
+    @cached_property
+    def literals(self) -> frozenset[str]:
+        return frozenset(token.text for token in self.tokens if token.kind in (Kind.STRING, Kind.NUMBER))
+
+    @cached_property
+    def inserts(self) -> dict[str, frozenset[str] | None]:
+        """For each table after an INTO, the columns listed there, or None if there is no list. All in lower case."""
+        found: dict[str, frozenset[str] | None] = {}
+        for index, token in enumerate(self.tokens):
+            if token.bare == "into":
+                parts, after = self.dotted_name(index + 1)
+                after += 2 if self.at(after) == "as" else 0
+                listed = []
+                if self.at(after) == "(":
+                    while (after := after + 1) < len(self.tokens) and self.at(after) != ")":
+                        listed.append(self.tokens[after].text.lower())
+                found[parts[-1].lower() if parts else ""] = frozenset(listed) or None
+        return found
+
+    def at(self, index: int) -> str:
+        """The keyword or symbol at this position, if there is one."""
+        return self.tokens[index].bare if index < len(self.tokens) else ""
+
+    def dotted_name(self, index: int) -> tuple[list[str], int]:
+        """The parts of the name that starts at `index`, and the position after it."""
+        parts = [token.text for token in self.tokens[index : index + 1]]
+        while self.at(index + 1) == "." and index + 2 < len(self.tokens):
+            index += 2
+            parts.append(self.tokens[index].text)
+        return parts, index + 1
+
+
+def quote_name(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
