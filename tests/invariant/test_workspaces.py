@@ -1,0 +1,250 @@
+"""Checks on real workspaces, through the sandbox and checkpoint services."""
+
+import sqlite3
+import subprocess
+import tempfile
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotRequest
+from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceStub
+from takeback.invariant.v1 import verdict_pb2 as pb
+from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
+from takeback.sandbox.v1.resource_pb2 import CreateResourceRequest
+from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceStub
+from takeback.sandbox.v1.workspace_pb2 import CloseWorkspaceRequest, OpenWorkspaceRequest, RunToolRequest
+from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
+from takeback_shared.errors import AbortedError, NotFoundError
+from takeback_shared.ids import new_id
+from tests.invariant.builders import BEFORE_APPLY, check_request, frozen
+from tests.support.stack import Stack
+
+SERVICES = ("sandbox", "checkpoint", "invariant")
+
+
+class Workspace:
+    """Takes decisions as the plan service does: run a tool, take a checkpoint, check the difference."""
+
+    def __init__(self, stack, **locations):
+        self.stack, self.plan_id = stack, new_id()
+        self.sandbox = stack.stub(WorkspaceServiceStub)
+        create = stack.stub(ResourceServiceStub).CreateResource
+        resources = [
+            create(CreateResourceRequest(resource={"name": name, "location": str(location)}, update=True)).resource
+            for name, location in locations.items()
+        ]
+        specs = [{"resource_id": resource.resource_id} for resource in resources]
+        request = OpenWorkspaceRequest(workspace={"workspace_id": new_id()}, sandboxes=specs, plan_id=self.plan_id)
+        self.ref = self.sandbox.OpenWorkspace(request).workspace
+        self.base = self.before = self.after = self.snapshot()
+
+    def snapshot(self):
+        request = CreateWorkspaceSnapshotRequest(request_id=new_id(), workspace=self.ref, plan_id=self.plan_id)
+        return self.stack.stub(CheckpointServiceStub).CreateWorkspaceSnapshot(request)
+
+    def run(self, command="", sql="", resource=""):
+        tool = {"sql": {"statement": sql}} if sql else {"shell": {"command": command}}
+        request = RunToolRequest(request_id=new_id(), workspace=self.ref, step={"resource": resource, **tool})
+        result = self.sandbox.RunTool(request)
+        assert result.exit_code == 0, result.output
+        self.before, self.after = self.after, self.snapshot()
+
+    def check(self, *rules, whole=False):
+        """Checks the last decision's effect, or the whole change as Apply does."""
+        start, end = (self.base if whole else self.before).checkpoint, self.after.checkpoint
+        page = pb.ChangePage(changes=self.after.changes, next_page_token=self.after.next_page_token)
+        request = check_request(
+            rules,
+            workspace=self.ref,
+            plan_id=self.plan_id,
+            from_checkpoint_id=start.checkpoint_id,
+            to_checkpoint_id=end.checkpoint_id,
+            from_tree_id=start.tree_id,
+            to_tree_id=end.tree_id,
+            **{"time": BEFORE_APPLY, "first_page": None} if whole else {"first_page": page},
+        )
+        return list(self.stack.stub(VerdictServiceStub).CheckInvariants(request).verdicts)
+
+    def recorded(self):
+        return list(
+            self.stack.stub(VerdictServiceStub).ListVerdicts(pb.ListVerdictsRequest(plan_id=self.plan_id)).verdicts
+        )
+
+    def close(self):
+        self.sandbox.CloseWorkspace(CloseWorkspaceRequest(workspace=self.ref))
+
+
+@pytest.fixture(scope="module")
+def services(tmp_path_factory):
+    home = tmp_path_factory.mktemp("workspaces") / "home"
+    with closing(Stack(home, lambda name: f"sqlite:///{home}/{name}.db")) as stack:
+        yield stack.start(*SERVICES)
+
+
+@pytest.fixture
+def app(tmp_path):
+    (tmp_path / "app/conf").mkdir(parents=True)
+    (tmp_path / "app/conf/key").write_text("secret\n")
+    return tmp_path / "app"
+
+
+@pytest.fixture
+def workspace(services, app):
+    with closing(Workspace(services, app=app)) as opened:
+        yield opened
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def accounts(request, tmp_path):
+    """The location of a database with 30 accounts."""
+    path = tmp_path / "accounts.db"
+    url = f"sqlite:///{path}" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    with closing(sqlite3.connect(path) if request.param == "sqlite" else psycopg.connect(url)) as connection:
+        connection.execute("CREATE TABLE accounts (id integer PRIMARY KEY, balance integer, note text)")
+        connection.execute("INSERT INTO accounts VALUES " + ", ".join(f"({number}, 10, NULL)" for number in range(30)))
+        connection.commit()
+    return url
+
+
+def outcomes(verdicts):
+    return [pb.Outcome.Name(verdict.outcome).removeprefix("OUTCOME_").lower() for verdict in verdicts]
+
+
+def test_each_kind_of_rule_is_checked_and_read_back_after_a_restart(stack_on_each_database, app):
+    workspace = Workspace(stack_on_each_database.start(*SERVICES), app=app)
+    rules = [
+        frozen("paths", ["conf/key"]),
+        frozen("size", cel="change.after.size < 8"),
+        frozen("content", command="grep -q secret conf/key"),
+        frozen("guidance", text="Be brief"),
+    ]
+    workspace.run("echo 'something else' > conf/key")
+    broken = workspace.check(*rules)
+    assert outcomes(broken) == ["violated"] * 3
+    workspace.run("echo secret > conf/key; touch new")
+
+    stack_on_each_database.restart("invariant", "checkpoint")
+    mended = workspace.check(*rules, whole=True)
+    assert outcomes(mended) == ["passed", "passed", "passed", "unchecked"]
+    assert workspace.recorded() == broken + mended
+
+
+@pytest.mark.parametrize(
+    ("command", "paths"),
+    [
+        ("sed -i s/secret/public/ conf/key", ["conf/key"]),
+        ("ln conf/key alias; echo more >> alias", ["conf/key"]),
+        ("chmod +x conf/key", ["conf/key"]),
+        ("mv conf moved", ["conf/key"]),
+        ("chmod 777 conf", ["conf"]),
+        ("mv conf moved; ln -s moved conf", ["conf", "conf/key"]),
+        ("touch conf/key conf/other; cp conf/key copy", []),
+    ],
+)
+def test_protect_sees_the_effect_of_any_command(workspace, command, paths):
+    workspace.run(command)
+    assert list(workspace.check(frozen(protect=["conf/key"]))[0].paths) == [f"app/{path}".encode() for path in paths]
+
+
+def test_a_change_is_checked_to_its_last_page(workspace):
+    workspace.run("mkdir bulk; cd bulk; seq 1100 | xargs touch; rm ../conf/key")
+    assert workspace.after.next_page_token
+    rules = [frozen("a", ["key"]), frozen("b", cel="!change.removed"), frozen("c", cel="total.paths != 1102")]
+    for whole in (False, True):
+        found = workspace.check(*rules, whole=whole)
+        assert outcomes(found) == ["violated"] * 3
+        assert [list(verdict.paths) for verdict in found] == [[b"app/conf/key"], [b"app/conf/key"], []]
+
+
+def test_an_expression_can_tell_what_git_ignores(services, app):
+    subprocess.run(["git", "init", "-q", app], check=True)
+    (app / ".gitignore").write_text("*.log\n")
+    with closing(Workspace(services, app=app)) as workspace:
+        workspace.run("touch build.log; git add conf")
+        rules = [frozen("a", cel="change.ignored"), frozen("b", ["*"])]
+        found = workspace.check(*rules) + workspace.check(rules[0])
+    assert outcomes(found) == ["passed", "violated", "passed"]
+    assert (list(found[1].paths), found[2].reused_verdict_id) == ([b"app/build.log"], "")
+
+
+def test_what_a_command_writes_is_discarded_and_its_pass_is_reused(workspace):
+    workspace.run("touch new")
+    tests = frozen(command="test -f new && rm -r conf && touch trace")
+    first, second = workspace.check(tests) + workspace.check(tests)
+    assert outcomes([first, second]) == ["passed", "passed"]
+    assert second.reused_verdict_id == first.verdict_id
+    assert workspace.snapshot().checkpoint.tree_id == workspace.after.checkpoint.tree_id
+
+
+@pytest.mark.parametrize(
+    ("fields", "outcome", "summary"),
+    [
+        ({"command": "seq 9999; printf '\\377\\0'; exit 3"}, "violated", "exited with 3 in app"),
+        ({"command": "sleep 60", "timeout": {"nanos": 50_000_000}}, "errored", "`sleep 60` ran out of time in app"),
+        ({"command": "no-such-program"}, "errored", "`no-such-program` was not found in app"),
+        ({"command": "true", "on": ["absent"]}, "errored", "absent"),
+    ],
+)
+def test_a_command_that_fails_blocks_and_is_run_again(workspace, fields, outcome, summary):
+    for verdict in workspace.check(frozen(**fields)) + workspace.check(frozen(**fields)):
+        assert (outcomes([verdict]), verdict.blocking, verdict.reused_verdict_id) == ([outcome], True, "")
+        assert summary in verdict.summary
+        if outcome == "violated":
+            assert (len(verdict.output), verdict.output[-7:]) == (16 << 10, b"9999\n\xff\0")
+
+
+def test_a_command_runs_in_each_resource_that_it_covers(services, app):
+    with closing(Workspace(services, app=app, docs=tempfile.mkdtemp(dir=app.parent))) as workspace:
+        (verdict,) = workspace.check(frozen(command="test -d conf", on=["app", "docs"]))
+    assert (verdict.outcome, verdict.resource) == (pb.OUTCOME_VIOLATED, "docs")
+
+
+def test_a_fenced_or_lost_workspace_is_an_error_and_no_verdict(workspace):
+    rules = [frozen("a", ["a"]), frozen("b", command="true")]
+    workspace.ref.epoch = 2
+    workspace.run("true")
+    workspace.ref.epoch = 1
+    with pytest.raises(AbortedError) as stale:
+        workspace.check(*rules)
+    workspace.ref.epoch = 2
+    workspace.close()
+    with pytest.raises(NotFoundError) as lost:
+        workspace.check(*rules)
+    assert (stale.value.reason, lost.value.reason, workspace.recorded()) == ("STALE_EPOCH", "WORKSPACE_LOST", [])
+
+
+def test_a_query_sees_the_plans_changes_and_names_the_rows(services, accounts):
+    solvent = frozen(sql="SELECT * FROM accounts WHERE balance < 0 ORDER BY id", on=["db"])
+    with closing(Workspace(services, db=accounts)) as workspace:
+        assert outcomes(workspace.check(solvent) + workspace.check(solvent)) == ["passed", "passed"]
+        workspace.run(sql="UPDATE accounts SET balance = -5 WHERE id = 7")
+        (one,) = workspace.check(solvent)
+        workspace.run(sql=f"UPDATE accounts SET balance = -1, note = '{'x' * 300}'")
+        many, failed = workspace.check(solvent, frozen(sql="SELECT * FROM absent", on=["db"]))
+        assert not any(verdict.reused_verdict_id for verdict in workspace.recorded())
+    assert one.summary == "rule keep was broken: its query found 1 row in db, first id=7, balance=-5, note=NULL"
+    assert "found 30 rows" in many.summary
+    assert (len(many.rows.rows), many.rows.truncated, len(many.rows.rows[0].cells[2].text)) == (20, True, 200)
+    assert (failed.outcome, failed.blocking) == (pb.OUTCOME_ERRORED, True)
+    assert "absent" in failed.summary
+
+
+def test_an_expression_sees_statements_and_their_rows(services, app, accounts):
+    truths = [
+        "[total.inserted_rows, total.updated_rows, total.deleted_rows, total.paths] == [1, 2, 31, 1]",
+        "statements.map(s, s.deleted_rows) == [0, 0, 3, 28]",
+        "statements[0].tables[0].endsWith('accounts') && size(statements[3].schema_changes) > 0",
+        "change.path == 'new'",
+    ]
+    with closing(Workspace(services, app=app, db=accounts)) as workspace:
+        workspace.run("touch new")
+        workspace.run(sql="INSERT INTO accounts VALUES (99, 1, 'new')")
+        workspace.run(sql="UPDATE accounts SET balance = 0 WHERE id < 2")
+        workspace.run(sql="DELETE FROM accounts WHERE id < 3")
+        workspace.run(sql="DROP TABLE accounts")
+        rules = [frozen(cel=each, on=["app", "db"]) for each in [*truths, "statement.deleted_rows < 3"]]
+        found = workspace.check(*rules, whole=True)
+    assert outcomes(found) == ["passed"] * 4 + ["violated"]
+    assert found[-1].summary == "rule keep was broken: `DELETE FROM accounts WHERE id < 3` and 1 more ran on db"
