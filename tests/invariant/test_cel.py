@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from takeback.invariant.v1 import verdict_pb2 as pb
+from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
 from takeback_invariant.cel.evaluator import Subject
 from takeback_invariant.cel.workers import Workers
 from takeback_shared.errors import InternalError
@@ -23,6 +24,7 @@ CHANGES = [
     change(b"odd\xff", file(1), file(3)),
     edit("elsewhere", "docs"),
 ]
+MANY_CHANGES = [edit(f"{number}") for number in range(200)]
 
 
 def verdict_on(verdicts, expression, changes=CHANGES, **fields):
@@ -65,24 +67,31 @@ def test_an_expression_over_the_whole_change(verdicts, truth):
 
 
 @pytest.mark.parametrize(
-    ("expression", "fields", "cause"),
+    ("expression", "cause"),
     [
-        ("changes[900].added", {}, "the expression failed"),
-        ("10 / total.removed > 1", {}, "divide by zero"),
-        ("changes.all(a, changes.all(b, a.modified))", {}, "looped more than 10,000 times"),
-        (
-            "changes.all(a, changes.all(b, !b.path.matches('(.?){900}x' + a.path)))",
-            {"timeout": {"nanos": 50_000_000}},
-            "took more than 0.05 s",
-        ),
-        ("[[1]]" + ".map(l, l + l + l + l + l + l + l + l)" * 11 + "[0].size() > 0", {}, "512 MiB of memory"),
+        ("changes[900].added", "the expression failed"),
+        ("10 / total.removed > 1", "divide by zero"),
+        ("changes.all(a, changes.all(b, a.modified))", "looped more than 10,000 times"),
     ],
 )
-def test_an_expression_that_fails_or_costs_too_much_has_errored(verdicts, expression, fields, cause):
-    verdict = verdict_on(verdicts, expression, [edit(f"{number}") for number in range(200)], **fields)
+def test_an_expression_that_gives_no_answer_has_errored(verdicts, expression, cause):
+    verdict = verdict_on(verdicts, expression, MANY_CHANGES)
     assert (verdict.outcome, verdict.blocking) == (pb.OUTCOME_ERRORED, True)
     assert cause in verdict.summary
-    assert verdict_on(verdicts, "true").outcome == pb.OUTCOME_PASSED
+
+
+def test_an_expression_that_costs_too_much_is_ended_and_the_service_goes_on(stack):
+    rules = [
+        frozen(cel="changes.all(a, changes.all(b, !b.path.matches('(.?){900}x' + a.path)))", timeout={"nanos": 10**7}),
+        frozen(cel="[[1]]" + ".map(l, l + l + l + l + l + l + l + l)" * 11 + "[0].size() > 0"),
+        frozen(cel="true"),
+    ]
+    found = stack.start("invariant").stub(VerdictServiceStub).CheckInvariants(check_request(rules, MANY_CHANGES))
+    assert [(verdict.blocking, verdict.summary) for verdict in found.verdicts] == [
+        (True, "rule keep could not be checked: the expression took more than 0.01 s"),
+        (True, "rule keep could not be checked: the expression needed more than 512 MiB of memory"),
+        (False, "rule keep was kept"),
+    ]
 
 
 def test_a_worker_is_reused_replaced_if_it_dies_and_ended_at_the_close():
