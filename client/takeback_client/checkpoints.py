@@ -1,0 +1,128 @@
+"""Reads, exports and looks after checkpoints. None of it needs a plan or a workspace."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+
+from takeback.checkpoint.v1 import checkpoint_pb2, content_pb2, retention_pb2
+from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceStub
+from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
+from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceStub
+from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, Change, Entry
+from takeback_client.connection import Connection, or_new, paged
+from takeback_client.steps import AnyPath
+from takeback_client.values import duration
+from takeback_shared.channels import LONG_TIMEOUT
+from takeback_shared.errors import NotFoundError
+from takeback_shared.paths import path_in_message
+
+
+class Diff:
+    """The difference between two checkpoints. It is fetched as it is read, and is empty before a plan has run."""
+
+    def __init__(self, connection: Connection, from_checkpoint_id: str, checkpoint_id: str) -> None:
+        self._connection = connection
+        self.from_checkpoint_id = from_checkpoint_id
+        self.checkpoint_id = checkpoint_id
+        self._ends = {"from_checkpoint_id": from_checkpoint_id, "to_checkpoint_id": checkpoint_id}
+
+    def changes(self) -> Iterator[Change]:
+        """Every changed path, those that git ignores included."""
+        if all(self._ends.values()):
+            request = content_pb2.ListChangesRequest(page_size=1000)
+            request.from_checkpoint_id, request.to_checkpoint_id = self._ends.values()
+            yield from paged(self._connection.stub(ContentServiceStub).ListChanges, request, lambda page: page.changes)
+
+    def pieces(self, *, include_ignored: bool = False, binary: bool = True) -> Iterator[content_pb2.ReadPatchResponse]:
+        """The patch as it streams, with the change that each part belongs to."""
+        if all(self._ends.values()):
+            request = content_pb2.ReadPatchRequest(include_ignored=include_ignored, binary=binary)
+            request.from_checkpoint_id, request.to_checkpoint_id = self._ends.values()
+            yield from self._connection.stub(ContentServiceStub).ReadPatch(request, timeout=LONG_TIMEOUT)
+
+    def patch(self, *, include_ignored: bool = False) -> bytes:
+        """The whole unified diff. With one file resource, `git apply` accepts it there."""
+        return b"".join(piece.text for piece in self.pieces(include_ignored=include_ignored))
+
+
+class Checkpoints:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._stub = connection.stub
+
+    def get(self, checkpoint_id: str, *, plan_id: str = "") -> checkpoint_pb2.Checkpoint:
+        request = checkpoint_pb2.GetCheckpointRequest(checkpoint_id=checkpoint_id, plan_id=plan_id)
+        return self._stub(CheckpointServiceStub).GetCheckpoint(request).checkpoint
+
+    def list(self, plan_id: str, *, decision_id: str = "") -> Iterator[checkpoint_pb2.Checkpoint]:
+        """Oldest first. Both ids are labels, so give them in full."""
+        request = checkpoint_pb2.ListCheckpointsRequest(plan_id=plan_id, decision_id=decision_id)
+        return paged(self._stub(CheckpointServiceStub).ListCheckpoints, request, lambda page: page.checkpoints)
+
+    def diff(self, from_checkpoint_id: str, to_checkpoint_id: str) -> Diff:
+        first, second = self.get(from_checkpoint_id), self.get(to_checkpoint_id)
+        return Diff(self._connection, first.checkpoint_id, second.checkpoint_id)
+
+    def entry(self, checkpoint_id: str, path: AnyPath) -> Entry | None:
+        """What `resource/path` holds. None if nothing."""
+        resource, _, inside = os.fsencode(path).partition(b"/")
+        request = content_pb2.GetEntryRequest(
+            checkpoint_id=self.get(checkpoint_id).checkpoint_id, resource=resource.decode(errors="replace"), path=inside
+        )
+        response = self._stub(ContentServiceStub).GetEntry(request)
+        return response.entry if response.HasField("entry") else None
+
+    def content(self, content_id: bytes) -> Iterator[bytes]:
+        request = content_pb2.ReadContentRequest(content_id=content_id)
+        return (piece.data for piece in self._stub(ContentServiceStub).ReadContent(request, timeout=LONG_TIMEOUT))
+
+    def read(self, checkpoint_id: str, path: AnyPath) -> bytes:
+        """The whole of the file `resource/path`."""
+        entry = self.entry(checkpoint_id, path)
+        if entry is None or entry.kind != ENTRY_KIND_FILE:
+            shown = path_in_message(os.fsencode(path))
+            raise NotFoundError(
+                "PATH_NOT_FOUND", f"Checkpoint {checkpoint_id} has no file {shown}. A path starts with its resource."
+            )
+        return b"".join(self.content(entry.content_id))
+
+    def export(self, checkpoint_id: str, folder: str | os.PathLike[str]) -> int:
+        """Writes one subfolder for each file resource into a new or empty folder. Returns the number of paths."""
+        from takeback_client.export import write_export
+
+        request = content_pb2.ExportCheckpointRequest(checkpoint_id=self.get(checkpoint_id).checkpoint_id)
+        pieces = self._stub(ContentServiceStub).ExportCheckpoint(request, timeout=LONG_TIMEOUT)
+        return write_export((path for piece in pieces for path in piece.paths), Path(folder))
+
+    def verify(self, plan_id: str = "") -> retention_pb2.VerifyResponse:
+        request = retention_pb2.VerifyRequest(plan_id=plan_id)
+        return self._stub(RetentionServiceStub).Verify(request, timeout=LONG_TIMEOUT)
+
+    def prune(
+        self,
+        *,
+        dry_run: bool = False,
+        retention: float | timedelta | None = None,
+        grace: float | timedelta | None = None,
+        request_id: str | None = None,
+    ) -> retention_pb2.PruneResponse:
+        request = retention_pb2.PruneRequest(
+            request_id=or_new(request_id), dry_run=dry_run, retention=duration(retention), grace=duration(grace)
+        )
+        return self._stub(RetentionServiceStub).Prune(request, timeout=LONG_TIMEOUT)
+
+    def pin(self, plan_id: str, *checkpoint_ids: str, request_id: str | None = None) -> None:
+        """Keeps checkpoints for as long as those that carry this label."""
+        self._stub(RetentionServiceStub).PinCheckpoints(
+            retention_pb2.PinCheckpointsRequest(
+                request_id=or_new(request_id), plan_id=plan_id, checkpoint_ids=checkpoint_ids
+            )
+        )
+
+    def release(self, plan_id: str, *, request_id: str | None = None) -> None:
+        """Starts the retention time of the checkpoints that carry this label."""
+        request = retention_pb2.ReleasePlanRequest(request_id=or_new(request_id), plan_id=plan_id)
+        self._stub(RetentionServiceStub).ReleasePlan(request)

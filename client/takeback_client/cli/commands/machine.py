@@ -1,0 +1,101 @@
+"""Commands about this machine: what works on it, its daemon, and its shell."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+from click.shell_completion import BashComplete, FishComplete, ZshComplete
+
+from takeback.sandbox.v1.workspace_pb2 import Finding
+from takeback_client.cli.screen import Screen, Styled
+from takeback_client.cli.session import Session, command
+from takeback_client.client import Client
+from takeback_client.daemon import DaemonInfo, ensure_daemon, find_daemon, stop_daemon
+from takeback_client.values import as_json
+from takeback_shared.errors import TakebackError
+
+_SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
+
+
+@command("takeback doctor")
+def doctor(session: Session) -> int:
+    """Say what works here, and how to mend the rest.
+
+    It exits with 1 if something that plans need does not work.
+    """
+    findings = _findings(session.client)
+    healthy = all(finding.works for finding in findings if finding.required)
+    session.report({"ok": healthy, "findings": list(map(as_json, findings))}, lambda screen: _show(screen, findings))
+    return int(not healthy)
+
+
+def _findings(client: Client) -> list[Finding]:
+    try:
+        machine = client.diagnose()
+        client.profiles.default()
+        next(client.invariants.list(), None)
+        next(client.checkpoints.list("doctor"), None)
+    except TakebackError as error:
+        return [Finding(name="services", required=True, detail="they do not all answer", remedy=error.message)]
+    where = client.connection.address("plan") or f"the local daemon of {client.connection.home.path}"
+    return [Finding(name="services", works=True, required=True, detail=f"all four answer, at {where}"), *machine]
+
+
+def _show(screen: Screen, findings: Sequence[Finding]) -> None:
+    rows = []
+    for finding in findings:
+        problem = Styled("✗", "red") if finding.required else Styled("-", "yellow")
+        rows.append((Styled("✓", "green") if finding.works else problem, finding.name, Styled(finding.detail, "")))
+        if finding.remedy and not finding.works:
+            rows.append((Styled("", ""), "", Styled(finding.remedy, "cyan")))
+    screen.table(rows)
+
+
+@command("takeback daemon start")
+def start(session: Session) -> None:
+    """Start the daemon, as any command does on demand."""
+    _report_daemon(session, ensure_daemon(session.client.connection.home))
+
+
+@command("takeback daemon status --format json")
+def status(session: Session) -> None:
+    """Show the daemon's process, sockets and log.
+
+    It never starts the daemon. If there is none, `pid` is null.
+    """
+    _report_daemon(session, find_daemon(session.client.connection.home))
+
+
+def _report_daemon(session: Session, daemon: DaemonInfo | None) -> None:
+    home = session.client.connection.home
+    places = {"home": str(home.path), "log": str(home.log)}
+    if daemon is None:
+        session.report({"running": False, "pid": None, **places}, f"No daemon is running for {home.path}.")
+        return
+
+    def show(screen: Screen) -> None:
+        screen.line(f"Takeback {daemon.version} is running as process {daemon.pid}.")
+        screen.fields((label.capitalize(), value) for label, value in {**places, **daemon.addresses}.items())
+
+    value = {"running": True, "pid": daemon.pid, "version": daemon.version, **places, "addresses": daemon.addresses}
+    session.report(value, show)
+
+
+@command("takeback daemon stop")
+def stop(session: Session) -> None:
+    """Stop the daemon.
+
+    Plans are kept, and go on when the next command starts it again.
+    """
+    pid = stop_daemon(session.client.connection.home)
+    session.report({"stopped": bool(pid), "pid": pid}, f"Stopped process {pid}." if pid else "No daemon was running.")
+
+
+@command("""echo 'eval "$(takeback completion bash)"' >> ~/.bashrc""")
+@click.argument("shell", type=click.Choice(list(_SHELLS)))
+def completion(session: Session, shell: str) -> None:
+    """Print the script that completes commands in a shell."""
+    root = click.get_current_context().find_root().command
+    script = _SHELLS[shell](root, {}, "takeback", "_TAKEBACK_COMPLETE").source()
+    session.report({"shell": shell, "script": script}, lambda screen: screen.block(script))

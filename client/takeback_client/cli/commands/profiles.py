@@ -1,0 +1,73 @@
+"""`takeback profile`."""
+
+from __future__ import annotations
+
+import click
+
+from takeback.plan.v1.profile_pb2 import Gate, Profile
+from takeback_client.cli import options
+from takeback_client.cli.session import Session, command
+from takeback_client.cli.views.definitions import report_definition, report_removal
+from takeback_client.values import as_json, words
+
+_names = options.names_of("profiles")
+
+
+@command("takeback profile create --config careful.yaml")
+@options.config_option
+@options.update_option
+def create(session: Session, file: str, update: bool) -> None:
+    """Store an automation profile from a file."""
+    from takeback_client.files import read_profile
+
+    profile = session.client.profiles.create(read_profile(file), update=update)
+    session.report(as_json(profile), f"Stored the profile {profile.name}.")
+
+
+@command("takeback profile list")
+def list_profiles(session: Session) -> None:
+    """List profiles and their gates.
+
+    At 0 a gate always passes, at 1 it always asks, and in between it passes when the actor's confidence reaches it.
+    """
+    chosen = session.client.profiles.default()
+
+    def row(profile: Profile) -> list[str]:
+        name = profile.name + (" (default)" if profile.name == chosen else "")
+        return [name, *(f"{getattr(profile.gates, gate):g}" for gate in words(Gate))]
+
+    session.report_list(
+        session.client.profiles.list(),
+        ("name", *words(Gate)),
+        row,
+        "There are no profiles.",
+        lambda profile: {**as_json(profile), "default": profile.name == chosen},
+    )
+
+
+@command("takeback profile show cautious")
+@click.argument("name", shell_complete=_names)
+def show(session: Session, name: str) -> None:
+    """Show a profile."""
+    report_definition(session, session.client.profiles.get(name))
+
+
+@command("takeback profile remove careful")
+@click.argument("name", shell_complete=_names)
+def remove(session: Session, name: str) -> None:
+    """Delete a profile."""
+    session.client.profiles.remove(name)
+    report_removal(session, "profile", name)
+
+
+@command("takeback profile default cautious")
+@click.argument("name", required=False, shell_complete=_names)
+@click.option("--unset", is_flag=True, help="Have no default, so that such plans ask at every gate.")
+def default(session: Session, name: str | None, unset: bool) -> None:
+    """Set or show the profile for plans that name none."""
+    if name == "" or (name and unset):
+        raise click.UsageError("Give either a profile's name or --unset.")
+    profiles = session.client.profiles
+    chosen = profiles.set_default(name) if name or unset else profiles.default()
+    none = "There is no default profile, so a plan that has no other asks at every gate."
+    session.report({"name": chosen}, f"The default profile is {chosen}." if chosen else none)

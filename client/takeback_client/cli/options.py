@@ -1,0 +1,117 @@
+"""Arguments and options that several commands take, and their completion in a shell."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+
+from takeback.type.v1.workspace_pb2 import Strategy
+from takeback_client.client import Client
+from takeback_client.daemon import find_daemon
+from takeback_client.durations import parse_duration
+from takeback_client.values import words
+from takeback_shared.errors import TakebackError
+
+_MAX_COMPLETIONS = 200
+
+
+class Word(click.Choice[str]):
+    """One of an enum's values, in any letter case, with `-` or `_`."""
+
+    def __init__(self, enum: Any) -> None:
+        super().__init__(words(enum), case_sensitive=False)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return super().convert(value.replace("-", "_"), param, ctx)
+
+
+def length_of_time(text: str) -> timedelta:
+    try:
+        return parse_duration(text)
+    except ValueError as failure:
+        raise click.BadParameter(f"it {failure}") from None
+
+
+def moment(text: str) -> datetime:
+    """A date or time in ISO 8601, local unless it has a zone, or a length of time before now."""
+    try:
+        return datetime.fromisoformat(text.strip()).astimezone(UTC)
+    except (ValueError, OverflowError):
+        if text.strip()[-1:].isalpha():
+            return datetime.now(UTC) - length_of_time(text)
+        raise click.BadParameter(f"{text!r} is not like 2026-01-31, 2026-01-31T14:00 or 2h") from None
+
+
+def pairs(_context: click.Context, _parameter: click.Parameter, given: Iterable[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for pair in given:
+        name, equals, value = pair.partition("=")
+        if not equals or not name.strip():
+            raise click.BadParameter(f"{pair!r} is not NAME=VALUE")
+        if values.setdefault(name.strip(), value) != value:
+            raise click.BadParameter(f"{name!r} is given twice")
+    return values
+
+
+def completing(names: Callable[[Client, click.Context], Iterable[str]]) -> Callable[..., list[str]]:
+    """Offers names or ids from the services. A key press never starts the daemon, and never shows an error."""
+
+    def complete(context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+        try:
+            with Client() as client:
+                if not client.connection.address("plan") and not find_daemon(client.connection.home):
+                    return []
+                offered = (name for full in names(client, context) for name in {full, full.removeprefix("local/")})
+                return sorted(itertools.islice((name for name in offered if name.startswith(typed)), _MAX_COMPLETIONS))
+        except TakebackError:
+            return []
+
+    return complete
+
+
+def names_of(catalog: str) -> Callable[..., list[str]]:
+    return completing(lambda client, _: (item.name for item in getattr(client, catalog).list()))
+
+
+plan_ids = completing(lambda client, _: (plan.plan_id for plan in itertools.islice(client.plans(), _MAX_COMPLETIONS)))
+_plan_checkpoint_ids = completing(
+    lambda client, context: (each.checkpoint_id for each in client.plan(context.params["plan_id"]).checkpoints())
+)
+
+plan_argument = click.argument("plan_id", metavar="PLAN", shell_complete=plan_ids)
+decision_argument = click.argument("decision_id", metavar="DECISION")
+plan_checkpoint_argument = click.argument("checkpoint_id", metavar="CHECKPOINT", shell_complete=_plan_checkpoint_ids)
+command_argument = click.argument("argv", metavar="-- COMMAND [ARG]...", nargs=-1, type=click.UNPROCESSED)
+
+FILE = click.Path(readable=False, allow_dash=True)
+detach_option = click.option("--detach", is_flag=True, help="Return at once, and let the work go on.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+update_option = click.option("--update", is_flag=True, help="Replace the one of that name, if there is one.")
+config_option = click.option(
+    "--config", "file", type=FILE, metavar="FILE", required=True, help="A YAML or JSON file, or - for standard input."
+)
+step_option = click.option("--step", "step_file", type=FILE, metavar="FILE", help="A file with one step, for any tool.")
+arg_option = click.option(
+    "--arg", "arguments", metavar="K=V", multiple=True, callback=pairs, help="One of the action's arguments."
+)
+strategy_option = click.option(
+    "--strategy", type=Word(Strategy), metavar="S", help=f"Where work happens: {', '.join(words(Strategy))}."
+)
+profile_option = click.option(
+    "--automation-profile", metavar="P", default="", shell_complete=names_of("profiles"), help="When to ask a person."
+)
+exclude_option = click.option(
+    "--exclude", metavar="GLOB", multiple=True, help="Paths to leave out of sandboxes, checkpoints and Apply."
+)
+read_only_option = click.option(
+    "--read-only",
+    type=click.Path(readable=False),
+    multiple=True,
+    help="A further folder that commands may read, such as a toolchain.",
+)
+include_ignored_option = click.option("--include-ignored", is_flag=True, help="Include paths that git ignores.")
+timeout_option = click.option("--timeout", type=length_of_time, metavar="TIME", help="How long it may run, as in 90s.")

@@ -1,0 +1,33 @@
+"""Rules, and what their checks found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from takeback.invariant.v1.invariant_pb2 import Invariant
+from takeback.invariant.v1.verdict_pb2 import Outcome, Verdict
+from takeback_client.cli.screen import Screen, shorten
+from takeback_client.cli.views.words import coloured, show_paths
+from takeback_client.values import as_text, word
+
+
+def check_of(rule: Invariant) -> str:
+    kind = rule.WhichOneof("check")
+    if kind is None:
+        return f"unchecked: {shorten(rule.text, 50)}"
+    return f"{kind}: {shorten(', '.join(rule.protect.globs) if kind == 'protect' else getattr(rule, kind), 50)}"
+
+
+def show_verdicts(screen: Screen, verdicts: Iterable[Verdict]) -> None:
+    for verdict in verdicts:
+        screen.line("  ", coloured(word(Outcome, verdict.outcome)), "  ", verdict.summary)
+        show_evidence(screen, verdict)
+
+
+def show_evidence(screen: Screen, verdict: Verdict) -> None:
+    if verdict.path_count > 1:
+        show_paths(screen, verdict.paths, verdict.path_count)
+    if verdict.rows.rows:
+        rows = [[cell.text if cell.HasField("text") else "NULL" for cell in row.cells] for row in verdict.rows.rows]
+        screen.table(rows, verdict.rows.columns, indent="    ")
+    screen.block(as_text(verdict.output), indent="    ")

@@ -1,0 +1,137 @@
+"""The way into the Python client."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Self
+
+from takeback.invariant.v1.invariant_pb2 import Invariant
+from takeback.plan.v1 import plan_pb2
+from takeback.plan.v1.plan_pb2_grpc import PlanServiceStub
+from takeback.sandbox.v1.workspace_pb2 import DiagnoseRequest, Finding, SandboxSpec
+from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
+from takeback.type.v1.workspace_pb2 import Strategy
+from takeback_client.catalog import Actions, Invariants, Profiles, Projects, Resources
+from takeback_client.checkpoints import Checkpoints
+from takeback_client.connection import Connection, or_new, paged
+from takeback_client.decisions import Decisions
+from takeback_client.plans import Plan
+from takeback_client.steps import listed
+from takeback_client.values import enum_value
+from takeback_client.workspaces import Workspace
+from takeback_shared.channels import LONG_TIMEOUT
+
+
+class Client:
+    """Talks to the services at `address`, or to the local daemon of `home`, which it starts whenever it is needed.
+
+    Given neither, it reads the same variables as the command line. Threads may share one client.
+    """
+
+    def __init__(self, address: str | None = None, *, home: str | os.PathLike[str] | None = None) -> None:
+        self.connection = Connection(address, home)
+        self.resources = Resources(self.connection)
+        self.projects = Projects(self.connection)
+        self.actions = Actions(self.connection)
+        self.profiles = Profiles(self.connection)
+        self.invariants = Invariants(self.connection, self.projects)
+        self.decisions = Decisions(self.connection)
+        self.checkpoints = Checkpoints(self.connection)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes the connections. Plans, and the local daemon, go on."""
+        self.connection.close()
+
+    def use_action(
+        self,
+        action: str,
+        *projects: str,
+        arguments: Mapping[str, str | int | float | bool] | None = None,
+        automation_profile: str = "",
+        invariants: Sequence[Invariant] = (),
+        strategy: str | None = None,
+        hold_apply: bool = False,
+        detach: bool = False,
+        request_id: str | None = None,
+    ) -> Plan:
+        """Makes a plan, which goes as far as its profile allows. With `hold_apply` it never applies itself."""
+        request = plan_pb2.CreatePlanRequest(
+            request_id=or_new(request_id),
+            action=action,
+            projects=projects,
+            arguments={
+                name: str(value).lower() if isinstance(value, bool) else str(value)
+                for name, value in (arguments or {}).items()
+            },
+            automation_profile=automation_profile,
+            invariants=invariants,
+            strategy=enum_value(Strategy, strategy),
+            hold_apply=hold_apply,
+            detach=detach,
+        )
+        return Plan(self.connection, self._plans.CreatePlan(request, timeout=LONG_TIMEOUT).plan)
+
+    def open_plan(
+        self,
+        *projects: str,
+        automation_profile: str = "",
+        invariants: Sequence[Invariant] = (),
+        strategy: str | None = None,
+        prompt: str = "",
+        detach: bool = False,
+        request_id: str | None = None,
+    ) -> Plan:
+        """Makes a plan that the caller drives, one step at a time."""
+        request = plan_pb2.OpenPlanRequest(
+            request_id=or_new(request_id),
+            projects=projects,
+            automation_profile=automation_profile,
+            invariants=invariants,
+            strategy=enum_value(Strategy, strategy),
+            prompt=prompt,
+            detach=detach,
+        )
+        return Plan(self.connection, self._plans.OpenPlan(request, timeout=LONG_TIMEOUT).plan)
+
+    def plan(self, plan_id: str) -> Plan:
+        """An existing plan, by its id or any unique prefix or suffix of it."""
+        return Plan(self.connection, self._plans.GetPlan(plan_pb2.GetPlanRequest(plan_id=plan_id)).plan)
+
+    def plans(
+        self,
+        *,
+        project: str = "",
+        states: Sequence[str] = (),
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Iterator[Plan]:
+        """Newest first. A time without a zone is local."""
+        request = plan_pb2.ListPlansRequest(
+            project=project, states=[enum_value(plan_pb2.PlanState, state) for state in listed(states)]
+        )
+        for bound, moment in ((request.created_after, since), (request.created_before, until)):
+            if moment:
+                bound.FromDatetime(moment.astimezone())
+        return (Plan(self.connection, plan) for plan in paged(self._plans.ListPlans, request, lambda page: page.plans))
+
+    def open_workspace(self, *resources: str, strategy: str | None = None, label: str = "") -> Workspace:
+        """Sandboxes with no plan. It needs only the sandbox and checkpoint services."""
+        chosen = enum_value(Strategy, strategy)
+        specs = [SandboxSpec(resource_id=self.resources.get(name).resource_id, strategy=chosen) for name in resources]
+        return Workspace(self.connection, specs, label)
+
+    def diagnose(self) -> Sequence[Finding]:
+        """What works on the sandbox service's machine."""
+        return self.connection.stub(WorkspaceServiceStub).Diagnose(DiagnoseRequest()).findings
+
+    @property
+    def _plans(self) -> PlanServiceStub:
+        return self.connection.stub(PlanServiceStub)

@@ -1,0 +1,141 @@
+"""Where the four services are, and stubs that reach them. A local daemon is started whenever it is needed."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol, TypeVar, cast
+
+from takeback_client.daemon import ensure_daemon
+from takeback_client.home import Home, socket_address
+from takeback_shared.channels import LONG_TIMEOUT, USER_KEY, connect
+from takeback_shared.errors import FailedPreconditionError, UnavailableError
+
+Stub = TypeVar("Stub")
+Item = TypeVar("Item")
+Page = TypeVar("Page", bound="_Page")
+
+
+class _Page(Protocol):
+    next_page_token: str
+
+
+def or_new(request_id: str | None) -> str:
+    """The caller's request id, or a fresh one."""
+    return request_id or os.urandom(16).hex()
+
+
+def paged(call: Callable[..., Page], request: Any, items: Callable[[Page], Iterable[Item]]) -> Iterator[Item]:
+    """Every item of a list, fetched a page at a time."""
+    while True:
+        response = call(request, timeout=LONG_TIMEOUT)
+        yield from items(response)
+        if not response.next_page_token:
+            return
+        request.page_token = response.next_page_token
+
+
+def user_name() -> str:
+    """Who the services record as having approved, corrected or applied."""
+    try:
+        return os.environ.get("TAKEBACK_USER") or pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return f"uid {os.geteuid()}"
+
+
+class Connection:
+    def __init__(self, address: str | None, home: str | os.PathLike[str] | None) -> None:
+        self.home = Home.find(home)
+        self._address = address
+        # A caller that names its services or its home is not redirected by the environment.
+        self._environment = {} if address or home else dict(os.environ)
+        self._lock = threading.Lock()
+        self._channels: dict[str, Any] = {}
+        self._stubs: dict[object, Any] = {}
+        self._run_folder: int | None = None
+        self._closed = False
+
+    def address(self, service: str) -> str | None:
+        """Where a service was said to be. None if it is the local daemon's."""
+        variables = (f"TAKEBACK_{service.upper()}_ADDRESS", "TAKEBACK_ADDRESS")
+        return self._address or next(filter(None, map(self._environment.get, variables)), None)
+
+    def stub(self, kind: Callable[[Any], Stub]) -> Stub:
+        """A generated stub class, connected to its service."""
+        with self._lock:
+            if self._closed:
+                raise FailedPreconditionError("CLIENT_CLOSED", "This client was closed. Make a new one.")
+            if kind not in self._stubs:
+                service = kind.__module__.split(".")[1]
+                if service not in self._channels:
+                    self._channels[service] = self._open(service)
+                self._stubs[kind] = kind(self._channels[service])
+            return cast(Stub, self._stubs[kind])
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for channel in self._channels.values():
+                channel.close()
+            if self._run_folder is not None:
+                os.close(self._run_folder)
+                self._run_folder = None
+
+    def _open(self, service: str) -> Any:
+        metadata = ((USER_KEY, os.fsencode(user_name())),)
+        if address := self.address(service):
+            return connect(service, address, metadata)
+        if self._run_folder is None:
+            ensure_daemon(self.home)
+            self._run_folder = self.home.open_run_folder()
+        return _RevivingChannel(connect(service, socket_address(self._run_folder, service), metadata), self._revive)
+
+    def _revive(self) -> None:
+        with self._lock:
+            if self._run_folder is not None:
+                ensure_daemon(self.home)
+                # The home may have been made anew. Keeping the descriptor's number keeps the channels' addresses.
+                folder = self.home.open_run_folder()
+                os.dup2(folder, self._run_folder, inheritable=False)
+                os.close(folder)
+
+
+class _RevivingChannel:
+    """Starts the daemon again when a call finds it gone, and repeats that call, which its request id makes safe."""
+
+    def __init__(self, inner: Any, revive: Callable[[], None]) -> None:
+        self._inner = inner
+        self._revive = revive
+        self.close = inner.close
+        self.stream_unary = inner.stream_unary
+
+    def unary_unary(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        method = self._inner.unary_unary(*args, **kwargs)
+
+        def call(request: Any, **options: Any) -> Any:
+            try:
+                return method(request, **options)
+            except UnavailableError:
+                self._revive()
+                return method(request, **options)
+
+        return call
+
+    def unary_stream(self, *args: Any, **kwargs: Any) -> Callable[..., Iterator[Any]]:
+        method = self._inner.unary_stream(*args, **kwargs)
+
+        def call(request: Any, **options: Any) -> Iterator[Any]:
+            started = False
+            try:
+                for response in method(request, **options):
+                    started = True
+                    yield response
+            except UnavailableError:
+                if started:
+                    raise
+                self._revive()
+                yield from method(request, **options)
+
+        return call

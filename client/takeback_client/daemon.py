@@ -1,0 +1,154 @@
+"""Finds, starts and stops the local daemon."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import select
+import signal
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from takeback_client.home import Home
+from takeback_client.version import VERSION
+from takeback_shared.errors import DeadlineExceededError, FailedPreconditionError
+
+_START_SECONDS = 300
+_STOP_SECONDS = 30
+_POLL_SECONDS = 0.01
+_MAX_LOG_BYTES = 10 << 20
+
+
+class DaemonInfo(NamedTuple):
+    """What a daemon writes about itself once it answers."""
+
+    pid: int
+    version: str
+    addresses: dict[str, str]
+    code_path: str
+    code_stamp: str
+
+
+def stamp(path: str) -> str:
+    """Changes whenever the file is installed again or removed."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_ino}:{status.st_mtime_ns}"
+
+
+def find_daemon(home: Home) -> DaemonInfo | None:
+    """The daemon that answers for this home. One that is starting or stopping is waited for."""
+    deadline = time.monotonic() + _START_SECONDS
+    while _is_locked(home):
+        with suppress(FileNotFoundError):
+            record = json.loads(home.record.read_bytes())
+            return DaemonInfo(*(record[field] for field in DaemonInfo._fields))
+        if time.monotonic() > deadline:
+            raise DeadlineExceededError(
+                "DAEMON_STUCK", f"The daemon has not answered in {_START_SECONDS} seconds. See {home.log}."
+            )
+        time.sleep(_POLL_SECONDS)
+    return None
+
+
+def ensure_daemon(home: Home, environment: Mapping[str, str] | None = None) -> DaemonInfo:
+    """Returns the daemon, after starting one if there is none or if the package was upgraded under it."""
+    if (running := find_daemon(home)) and not _is_outdated(running):
+        return running
+    with _sole_starter(home):
+        running = find_daemon(home)
+        if running and not _is_outdated(running):
+            return running
+        if running:
+            _end(running.pid)
+        return _start(home, environment)
+
+
+def stop_daemon(home: Home) -> int | None:
+    """Returns once the daemon has ended, with its process id. None if there was none."""
+    if not _is_locked(home):
+        return None
+    with _sole_starter(home):
+        running = find_daemon(home)
+        if running:
+            _end(running.pid)
+        return running.pid if running else None
+
+
+def _is_outdated(daemon: DaemonInfo) -> bool:
+    # A newer daemon is kept, so that two installations that share a home do not replace each other's in turn.
+    return stamp(daemon.code_path) != daemon.code_stamp or _release(daemon.version) < _release(VERSION)
+
+
+def _release(version: str) -> list[int]:
+    return [int(part) for part in version.split(".") if part.isdigit()]
+
+
+def _is_locked(home: Home) -> bool:
+    try:
+        with home.lock.open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError as failure:
+        raise home.unusable(str(failure.strerror)) from None
+    return False
+
+
+@contextmanager
+def _sole_starter(home: Home) -> Iterator[None]:
+    os.close(home.open_run_folder())
+    with (home.run / "start.lock").open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _start(home: Home, environment: Mapping[str, str] | None) -> DaemonInfo:
+    import subprocess
+
+    # A dead daemon's record goes before the lock is taken, or another client would take it for the new one's.
+    home.record.unlink(missing_ok=True)
+    if home.log.exists() and home.log.stat().st_size > _MAX_LOG_BYTES:
+        home.log.replace(home.log.with_suffix(".log.1"))
+    with (
+        home.lock.open("ab") as lock,
+        open(home.log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log,
+    ):
+        logged = log.tell()
+        # The daemon inherits the lock, so there is no moment at which it lives without holding it.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        subprocess.run(
+            [sys.executable, "-P", "-m", "takeback_local", home.path, str(lock.fileno())],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[lock.fileno()],
+            env=environment,
+            start_new_session=True,
+            check=False,
+        )
+    if started := find_daemon(home):
+        return started
+    cause = home.log.read_bytes()[logged:].decode(errors="replace").strip().rpartition("\n")[2] or "It was killed"
+    raise FailedPreconditionError(
+        "DAEMON_FAILED", f"The daemon did not start. {cause.removesuffix('.')}. Its log is {home.log}."
+    )
+
+
+def _end(pid: int) -> None:
+    """Asks a daemon to stop, and kills it if it does not. Its next start finishes whatever that cut short."""
+    with suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb", buffering=0) as process:
+        ended = select.poll()
+        ended.register(process, select.POLLIN)
+        signal.pidfd_send_signal(process.fileno(), signal.SIGTERM)
+        if not ended.poll(_STOP_SECONDS * 1000):
+            signal.pidfd_send_signal(process.fileno(), signal.SIGKILL)
+            ended.poll()

@@ -1,0 +1,24 @@
+"""Lengths of time as people write them."""
+
+from __future__ import annotations
+
+import re
+from datetime import timedelta
+
+_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
+_SECONDS |= {"d": 86400, "day": 86400, "w": 604800, "week": 604800}
+_NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9})?"
+_PART = re.compile(rf"({_NUMBER}) *(ms|[smhdw](?![a-z])|(?:sec|second|min|minute|hour|day|week)(?=s?\b))s? *")
+_LONGEST = timedelta(days=36500)
+
+
+def parse_duration(text: str) -> timedelta:
+    """Reads `90`, `90s`, `1.5h` or `1h30m`. A bare number is seconds. Raises ValueError."""
+    text = text.strip().lower()
+    parts = _PART.findall(text + "s" if re.fullmatch(_NUMBER, text) else text)
+    if not parts or (_PART.sub("", text) and not re.fullmatch(_NUMBER, text)):
+        raise ValueError(f"must be a length of time such as `90s`, `5m` or `1h30m`, not {text!r}")
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if seconds > _LONGEST.total_seconds():
+        raise ValueError(f"must be at most 100 years, not {text!r}")
+    return timedelta(seconds=seconds)

@@ -1,0 +1,244 @@
+"""The four file formats, and the API's messages that they stand for. The docstrings become the schemas' help."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from takeback.invariant.v1 import invariant_pb2
+from takeback.plan.v1 import action_pb2, profile_pb2
+from takeback.type.v1 import step_pb2
+from takeback_client import steps
+from takeback_client.files.fields import (
+    Count,
+    Duration,
+    Flag,
+    Name,
+    Prose,
+    Section,
+    Several,
+    Share,
+    Text,
+    Variable,
+    Word,
+    one_of,
+    short_form,
+)
+from takeback_client.values import duration, enum_value, words
+
+MAX_STEPS = 20_000
+_CHECKS = ("protect", "cel", "command", "sql")
+_BUILT_IN_PROFILES = ("manual", "review", "supervised", "cautious", "trusted", "auto", "ci", "full-auto")
+
+ProfileName = Annotated[Name, AfterValidator(lambda name: name.lower() if name.lower() in _BUILT_IN_PROFILES else name)]
+
+
+def _choice(*choices: str) -> Any:
+    return BeforeValidator(one_of(*choices), json_schema_input_type=Literal[choices])
+
+
+Tool = Annotated[str, _choice(*steps.TOOLS)]
+
+
+class WriteFile(Section):
+    path: Word
+    content: Text
+    """The file's whole new content."""
+
+
+class EditFile(Section):
+    path: Word
+    old_text: Text
+    """The text to replace. It must occur exactly once, unless `replace_all` is set."""
+    new_text: Text
+    replace_all: Flag = False
+
+
+class DeleteFile(Section):
+    path: Word
+
+
+class ReadFile(Section):
+    path: Word
+    offset: Count = 0
+    """The byte to start at."""
+
+
+class ListFiles(Section):
+    path: Prose = ""
+    recursive: Flag = False
+
+
+class Step(Section):
+    """One use of a tool: exactly one of shell, write_file, edit_file, delete_file, read_file, list_files and sql."""
+
+    name: Prose = ""
+    """A short name for people."""
+    resource: Name = ""
+    """Needed only where the tool fits more than one resource."""
+    shell: Text | None = None
+    """A script for /bin/sh. Arguments reach it as variables, such as $ARG_NEW_NAME."""
+    write_file: WriteFile | None = None
+    edit_file: EditFile | None = None
+    delete_file: Annotated[DeleteFile, short_form(DeleteFile)] | None = None
+    read_file: Annotated[ReadFile, short_form(ReadFile)] | None = None
+    list_files: Annotated[ListFiles, short_form(ListFiles)] | None = None
+    sql: Word | None = None
+    """One statement."""
+    reads: Several[Word] | None = None
+    """Globs for all that a shell step reads. Without them it reads everything, and reruns after any correction."""
+    timeout: Duration | None = None
+    """Such as 90s or 5m."""
+    network: Flag = False
+    """Whether it may use the network, and so have effects that no rollback undoes."""
+    env: dict[Variable, Text] = Field(default_factory=dict)
+    secrets: Several[Variable] = Field(default_factory=list)
+    """Variables set from the sandbox service's TAKEBACK_SECRET_NAME, and masked in output."""
+    allow_failure: Flag = False
+    """Whether the plan goes on, and keeps the step's changes, after a non-zero exit."""
+    confidence: Share | None = None
+
+    @classmethod
+    def _needing_a_value(cls) -> Iterable[str]:
+        return steps.TOOLS
+
+    @model_validator(mode="after")
+    def _one_tool(self) -> Self:
+        if len(tools := self.given(*steps.TOOLS)) != 1:
+            found = f"has {' and '.join(tools)}" if tools else "has no tool"
+            raise ValueError(f"{found}. Give a step exactly one of {', '.join(steps.TOOLS)}")
+        return self
+
+    def message(self) -> step_pb2.Step:
+        [tool] = self.given(*steps.TOOLS)
+        given = getattr(self, tool)
+        options = {name: getattr(self, name) for name in steps.Options.__annotations__}
+        build = getattr(steps, tool)
+        step: step_pb2.Step = build(given, **options) if isinstance(given, str) else build(**dict(given), **options)
+        return step
+
+
+class Invariant(Section):
+    """A rule, with at most one of protect, cel, command and sql. With none it is guidance, and is not checked."""
+
+    name: Name
+    text: Prose = ""
+    """The rule in words."""
+    severity: Annotated[str, _choice(*words(invariant_pb2.Severity))] | None = None
+    when: Annotated[str, _choice(*words(invariant_pb2.CheckTime))] | None = None
+    non_overridable: Flag = False
+    """Whether it beats rules of the same name in narrower scopes."""
+    protect: Several[Word] | None = None
+    """Globs, in gitignore syntax, for paths that must not change."""
+    cel: Word | None = None
+    """A CEL expression over the change, which must be true."""
+    command: Text | None = None
+    """A script for /bin/sh, which must exit with 0."""
+    sql: Word | None = None
+    """A query, which must return no rows."""
+    resource: Name = ""
+    timeout: Duration | None = None
+
+    @classmethod
+    def _needing_a_value(cls) -> Iterable[str]:
+        # An empty check would quietly turn the rule into guidance.
+        return ("name", *_CHECKS)
+
+    @model_validator(mode="after")
+    def _one_check(self) -> Self:
+        if len(checks := self.given(*_CHECKS)) > 1:
+            raise ValueError(f"has {' and '.join(checks)}. Give each check a rule of its own")
+        return self
+
+    def message(self) -> invariant_pb2.Invariant:
+        return invariant_pb2.Invariant(
+            **self.model_dump(exclude={"severity", "when", "protect", "timeout"}),
+            severity=enum_value(invariant_pb2.Severity, self.severity),
+            time=enum_value(invariant_pb2.CheckTime, self.when),
+            protect=None if self.protect is None else invariant_pb2.Protect(globs=self.protect),
+            timeout=duration(self.timeout),
+        )
+
+
+class Argument(Section):
+    name: Variable
+    type: Annotated[str, _choice(*words(action_pb2.ArgumentType))] | None = None
+    required: Flag = False
+    default: Text | None = None
+    description: Prose = ""
+
+    def message(self) -> action_pb2.Argument:
+        kind = enum_value(action_pb2.ArgumentType, self.type)
+        return action_pb2.Argument(
+            **self.model_dump(exclude={"type", "default"}), type=kind, default_value=self.default
+        )
+
+
+class Actor(Section):
+    type: Annotated[str, _choice(*words(action_pb2.ActorType))]
+    model: Word = ""
+    """For llm: the model, as provider:name."""
+
+    def message(self) -> action_pb2.Actor:
+        return action_pb2.Actor(type=enum_value(action_pb2.ActorType, self.type), model=self.model)
+
+
+class Action(Section):
+    """A template for plans: either steps, or an actor and a prompt."""
+
+    name: Name
+    description: Prose = ""
+    automation_profile: ProfileName = ""
+    arguments: list[Argument] = Field(default_factory=list)
+    steps: list[Step] = Field(default_factory=list, max_length=MAX_STEPS)
+    actor: Actor | None = None
+    prompt: Prose = ""
+    """The task in words, for the llm actor."""
+    invariants: list[Invariant] = Field(default_factory=list)
+
+    def message(self) -> action_pb2.Action:
+        return action_pb2.Action(
+            **self.model_dump(include={"name", "description", "automation_profile", "prompt"}),
+            arguments=[argument.message() for argument in self.arguments],
+            steps=[step.message() for step in self.steps],
+            actor=self.actor.message() if self.actor else None,
+            invariants=[invariant.message() for invariant in self.invariants],
+        )
+
+
+class Gates(Section):
+    """At 0 a gate always passes, at 1 it always asks, and in between it passes when the confidence reaches it."""
+
+    strategize: Share | None = None
+    execute: Share | None = None
+    decision: Share | None = None
+    side_effects: Share | None = None
+    fix: Share | None = None
+    apply: Share | None = None
+
+
+class Limits(Section):
+    max_retries_per_step: Count | None = None
+    max_decisions: Count | None = None
+    max_tokens: Count | None = None
+
+
+class Guards(Section):
+    allow_tools: Annotated[Several[Tool], Field(min_length=1)] | None = None
+    """The only tools that may be used."""
+    deny_tools: Several[Tool] | None = None
+
+
+class Profile(Section):
+    """When a plan asks a person, and what its actor may do. A gate that is left out asks."""
+
+    name: Name
+    description: Prose = ""
+    gates: Gates | None = None
+    limits: Limits | None = None
+    guards: Guards | None = None
+
+    def message(self) -> profile_pb2.Profile:
+        return profile_pb2.Profile(**self.model_dump(exclude_none=True))

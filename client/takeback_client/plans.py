@@ -1,0 +1,215 @@
+"""One plan, and everything that can be done with it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Self, Unpack
+
+from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint
+from takeback.invariant.v1.verdict_pb2 import ListVerdictsRequest, Verdict
+from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
+from takeback.plan.v1 import decision_pb2, history_pb2, plan_pb2, revision_pb2
+from takeback.plan.v1.decision_pb2_grpc import DecisionServiceStub
+from takeback.plan.v1.history_pb2_grpc import HistoryServiceStub
+from takeback.plan.v1.plan_pb2_grpc import PlanServiceStub
+from takeback.plan.v1.revision_pb2_grpc import RevisionServiceStub
+from takeback.type.v1.step_pb2 import Step
+from takeback_client import history, steps
+from takeback_client.checkpoints import Checkpoints, Diff
+from takeback_client.connection import Connection, or_new, paged
+from takeback_client.decisions import StepResult
+from takeback_client.values import duration, word
+from takeback_shared.channels import LONG_TIMEOUT
+
+
+class Plan:
+    """A call that starts work returns once the plan has finished or waits for a person, or at once with `detach`.
+
+    Work that fails is a result, not an exception: look at `state` and `latest.error`.
+    """
+
+    def __init__(self, connection: Connection, latest: plan_pb2.Plan) -> None:
+        self._connection = connection
+        self._stub = connection.stub
+        self.plan_id = latest.plan_id
+        self.latest = latest
+        """The plan as this handle last saw it."""
+
+    def __repr__(self) -> str:
+        return f"<Plan {self.plan_id} {self.phase}/{self.state}>"
+
+    @property
+    def phase(self) -> str:
+        return word(plan_pb2.Phase, self.latest.phase)
+
+    @property
+    def state(self) -> str:
+        return word(plan_pb2.PlanState, self.latest.state)
+
+    def refresh(self) -> Self:
+        return self._seen(self._stub(PlanServiceStub).GetPlan(plan_pb2.GetPlanRequest(plan_id=self.plan_id)).plan)
+
+    def wait(self) -> Self:
+        """Returns once the plan is neither queued nor processing."""
+        request = plan_pb2.GetPlanRequest(plan_id=self.plan_id, wait=True)
+        return self._settled(self._stub(PlanServiceStub).GetPlan(request, timeout=LONG_TIMEOUT).plan, detach=False)
+
+    # Moving it on
+
+    def execute(self, *, detach: bool = False, request_id: str | None = None) -> bool:
+        """Passes the phase gate that asks, resumes or retries. False if there was nothing to start."""
+        request = plan_pb2.ExecutePlanRequest(request_id=or_new(request_id), plan_id=self.plan_id, detach=detach)
+        response = self._stub(PlanServiceStub).ExecutePlan(request, timeout=LONG_TIMEOUT)
+        self._settled(response.plan, detach)
+        return not response.nothing_to_do
+
+    def step(
+        self,
+        step: Step,
+        *,
+        reasoning: decision_pb2.Reasoning | None = None,
+        detach: bool = False,
+        request_id: str | None = None,
+    ) -> StepResult:
+        """Proposes one tool call, built with `takeback_client.steps`."""
+        request = decision_pb2.SubmitStepRequest(
+            request_id=or_new(request_id), plan_id=self.plan_id, step=step, reasoning=reasoning, detach=detach
+        )
+        response = self._stub(DecisionServiceStub).SubmitStep(request, timeout=LONG_TIMEOUT)
+        self._seen(response.plan)
+        return StepResult(response.decision, response.plan)
+
+    def shell(self, command: steps.Command, **options: Unpack[steps.Options]) -> StepResult:
+        """Runs text as a script for `/bin/sh`, or a list as a program and its arguments."""
+        return self.step(steps.shell(command, **options))
+
+    def apply(
+        self,
+        checkpoint_id: str | None = None,
+        *,
+        branch: str = "",
+        commit_message: str = "",
+        include_ignored: bool = False,
+        accept_unmarked_conflicts: bool = False,
+        detach: bool = False,
+        request_id: str | None = None,
+    ) -> Self:
+        """Applies the checkpoint that was reviewed, or with None whatever the plan holds now."""
+        request = plan_pb2.ApplyPlanRequest(
+            request_id=or_new(request_id),
+            plan_id=self.plan_id,
+            head=True,
+            branch=branch,
+            commit_message=commit_message,
+            include_ignored=include_ignored,
+            accept_unmarked_conflicts=accept_unmarked_conflicts,
+            detach=detach,
+        )
+        if checkpoint_id is not None:
+            request.checkpoint_id = checkpoint_id
+        return self._settled(self._stub(PlanServiceStub).ApplyPlan(request, timeout=LONG_TIMEOUT).plan, detach)
+
+    def cancel(self, *, detach: bool = False, request_id: str | None = None) -> Self:
+        request = plan_pb2.CancelPlanRequest(request_id=or_new(request_id), plan_id=self.plan_id, detach=detach)
+        return self._settled(self._stub(PlanServiceStub).CancelPlan(request, timeout=LONG_TIMEOUT).plan, detach)
+
+    # Taking work back
+
+    def checkpoint(self, note: str = "", *, request_id: str | None = None) -> Checkpoint:
+        request = revision_pb2.CreateCheckpointRequest(request_id=or_new(request_id), plan_id=self.plan_id, note=note)
+        return self._stub(RevisionServiceStub).CreateCheckpoint(request, timeout=LONG_TIMEOUT).checkpoint
+
+    def rollback(
+        self, checkpoint_id: str, *, dry_run: bool = False, detach: bool = False, request_id: str | None = None
+    ) -> revision_pb2.RollbackPlanResponse:
+        """To redo, roll back to the result's `saved_checkpoint_id`."""
+        request = revision_pb2.RollbackPlanRequest(
+            request_id=or_new(request_id),
+            plan_id=self.plan_id,
+            checkpoint_id=checkpoint_id,
+            dry_run=dry_run,
+            detach=detach,
+        )
+        response = self._stub(RevisionServiceStub).RollbackPlan(request, timeout=LONG_TIMEOUT)
+        self._seen(response.plan)
+        return response
+
+    def rebase(self, *, detach: bool = False, request_id: str | None = None) -> Self:
+        request = revision_pb2.RebasePlanRequest(request_id=or_new(request_id), plan_id=self.plan_id, detach=detach)
+        return self._settled(self._stub(RevisionServiceStub).RebasePlan(request, timeout=LONG_TIMEOUT).plan, detach)
+
+    def fork(self, checkpoint_id: str, *, detach: bool = False, request_id: str | None = None) -> Plan:
+        request = revision_pb2.ForkPlanRequest(
+            request_id=or_new(request_id), plan_id=self.plan_id, checkpoint_id=checkpoint_id, detach=detach
+        )
+        return Plan(self._connection, self._stub(RevisionServiceStub).ForkPlan(request, timeout=LONG_TIMEOUT).plan)
+
+    def revert(self, *, detach: bool = False, request_id: str | None = None) -> Plan:
+        """A new plan that holds this applied plan's inverse."""
+        request = revision_pb2.RevertPlanRequest(request_id=or_new(request_id), plan_id=self.plan_id, detach=detach)
+        return Plan(self._connection, self._stub(RevisionServiceStub).RevertPlan(request, timeout=LONG_TIMEOUT).plan)
+
+    # Reading it
+
+    def diff(self) -> Diff:
+        """All its work so far. Pass the result's `checkpoint_id` to `apply`, to apply exactly that."""
+        plan = self.refresh().latest
+        return Diff(self._connection, plan.base_checkpoint_id, plan.head_checkpoint_id)
+
+    def definition(self) -> plan_pb2.PlanDefinition:
+        """The action, arguments, resources and rules that it froze."""
+        request = plan_pb2.GetPlanDefinitionRequest(plan_id=self.plan_id)
+        return self._stub(PlanServiceStub).GetPlanDefinition(request).definition
+
+    def decisions(self, *, include_superseded: bool = False) -> Iterator[decision_pb2.Decision]:
+        request = decision_pb2.ListDecisionsRequest(plan_id=self.plan_id, include_superseded=include_superseded)
+        return paged(self._stub(DecisionServiceStub).ListDecisions, request, lambda page: page.decisions)
+
+    def checkpoints(self) -> Iterator[Checkpoint]:
+        return Checkpoints(self._connection).list(self.plan_id)
+
+    def verdicts(self) -> Iterator[Verdict]:
+        request = ListVerdictsRequest(plan_id=self.plan_id)
+        return paged(self._stub(VerdictServiceStub).ListVerdicts, request, lambda page: page.verdicts)
+
+    def events(self) -> Iterator[history_pb2.Event]:
+        """Those so far."""
+        request = history_pb2.ListEventsRequest(plan_id=self.plan_id)
+        return paged(self._stub(HistoryServiceStub).ListEvents, request, lambda page: page.events)
+
+    def watch(self, *, after: int = 0, until_settled: bool = False) -> Iterator[history_pb2.Event]:
+        """Events as they happen, until the plan is applied or cancelled. A broken stream is resumed."""
+        return history.watch(self._stub(HistoryServiceStub), self.plan_id, after, until_settled)
+
+    def blame(self, path: steps.AnyPath) -> Iterator[history_pb2.BlamedLine]:
+        request = history_pb2.BlameFileRequest(plan_id=self.plan_id, path=os.fsencode(path), page_size=1000)
+        return paged(self._stub(HistoryServiceStub).BlameFile, request, lambda page: page.lines)
+
+    def bisect(
+        self,
+        command: steps.Command,
+        *,
+        resource: str = "",
+        timeout: float | timedelta | None = None,
+        request_id: str | None = None,
+    ) -> history_pb2.BisectPlanResponse:
+        """The first decision after which the command fails."""
+        request = history_pb2.BisectPlanRequest(
+            request_id=or_new(request_id),
+            plan_id=self.plan_id,
+            shell=steps.command_message(command),
+            resource=resource,
+            timeout=duration(timeout),
+        )
+        return self._stub(HistoryServiceStub).BisectPlan(request, timeout=LONG_TIMEOUT)
+
+    def _seen(self, plan: plan_pb2.Plan) -> Self:
+        self.latest = plan
+        return self
+
+    def _settled(self, plan: plan_pb2.Plan, detach: bool) -> Self:
+        """A service answers before a call's deadline even if the work is still going on."""
+        self._seen(plan)
+        return self.wait() if not detach and self.state in ("queued", "processing") else self

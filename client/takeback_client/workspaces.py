@@ -1,0 +1,165 @@
+"""Sandboxes and checkpoints without a plan, for a team that has its own agent loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Self, Unpack
+
+from takeback.checkpoint.v1 import checkpoint_pb2
+from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceStub
+from takeback.sandbox.v1 import workspace_pb2
+from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
+from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
+from takeback.type.v1.step_pb2 import Step
+from takeback.type.v1.workspace_pb2 import WorkspaceRef
+from takeback_client import steps
+from takeback_client.checkpoints import Checkpoints, Diff
+from takeback_client.connection import Connection, or_new, user_name
+from takeback_client.values import duration, enum_value
+from takeback_shared.channels import LONG_TIMEOUT
+from takeback_shared.errors import NotFoundError
+from takeback_shared.ids import new_id
+
+
+class Workspace:
+    """One sandbox for each resource. There are no gates and no rules, and checkpoints are taken only when asked for.
+
+    Its checkpoints carry `label` as their `plan_id`, and are kept until it is closed and for the retention time after.
+    """
+
+    def __init__(self, connection: Connection, sandboxes: Sequence[workspace_pb2.SandboxSpec], label: str) -> None:
+        self._connection = connection
+        self._stub = connection.stub
+        self._applied = False
+        self.ref = WorkspaceRef(workspace_id=new_id())
+        self.label = label or self.ref.workspace_id
+        self.sandboxes = self._open(sandboxes, rebuild=False)
+        try:
+            self.base = self.checkpoint(type="pre_execute")
+            """The resources as they were found."""
+        except BaseException:
+            self._discard()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def run(self, step: Step, *, request_id: str | None = None) -> workspace_pb2.RunToolResponse:
+        """Runs one tool, built with `takeback_client.steps`."""
+        request = workspace_pb2.RunToolRequest(request_id=or_new(request_id), workspace=self.ref, step=step)
+        return self._stub(WorkspaceServiceStub).RunTool(request, timeout=LONG_TIMEOUT)
+
+    def shell(self, command: steps.Command, **options: Unpack[steps.Options]) -> workspace_pb2.RunToolResponse:
+        return self.run(steps.shell(command, **options))
+
+    def check(
+        self, command: steps.Command, *, resource: str = "", timeout: float | timedelta | None = None
+    ) -> workspace_pb2.RunCheckResponse:
+        """Runs a command, and discards whatever it writes."""
+        request = workspace_pb2.RunCheckRequest(
+            workspace=self.ref, resource=resource, shell=steps.command_message(command), timeout=duration(timeout)
+        )
+        return self._stub(WorkspaceServiceStub).RunCheck(request, timeout=LONG_TIMEOUT)
+
+    def checkpoint(
+        self, note: str = "", *, decision_id: str = "", type: str = "manual", request_id: str | None = None
+    ) -> checkpoint_pb2.Checkpoint:
+        request = checkpoint_pb2.CreateWorkspaceSnapshotRequest(
+            request_id=or_new(request_id),
+            workspace=self.ref,
+            plan_id=self.label,
+            decision_id=decision_id,
+            type=enum_value(checkpoint_pb2.CheckpointType, type),
+            note=note,
+        )
+        return self._stub(CheckpointServiceStub).CreateWorkspaceSnapshot(request, timeout=LONG_TIMEOUT).checkpoint
+
+    def rollback(
+        self, checkpoint_id: str, *, request_id: str | None = None
+    ) -> checkpoint_pb2.RestoreCheckpointResponse:
+        """Restores a checkpoint, after saving the state that it leaves. A workspace that was lost is made again."""
+        request = checkpoint_pb2.RestoreCheckpointRequest(
+            request_id=or_new(request_id), workspace=self.ref, checkpoint_id=checkpoint_id, plan_id=self.label
+        )
+        try:
+            return self._stub(CheckpointServiceStub).RestoreCheckpoint(request, timeout=LONG_TIMEOUT)
+        except NotFoundError as failure:
+            if failure.reason != "WORKSPACE_LOST":
+                raise
+        specs = [
+            workspace_pb2.SandboxSpec(resource_id=box.resource_id, strategy=box.strategy) for box in self.sandboxes
+        ]
+        self._open(specs, rebuild=True)
+        request.workspace.CopyFrom(self.ref)
+        return self._stub(CheckpointServiceStub).RestoreCheckpoint(request, timeout=LONG_TIMEOUT)
+
+    def merge(
+        self, from_checkpoint_id: str, to_checkpoint_id: str, *, dry_run: bool = False, request_id: str | None = None
+    ) -> checkpoint_pb2.MergeCheckpointsResponse:
+        """Merges in the difference between two checkpoints, or nothing if it conflicts. Swap them to undo it."""
+        request = checkpoint_pb2.MergeCheckpointsRequest(
+            request_id=or_new(request_id),
+            workspace=self.ref,
+            from_checkpoint_id=from_checkpoint_id,
+            to_checkpoint_id=to_checkpoint_id,
+            dry_run=dry_run,
+        )
+        return self._stub(CheckpointServiceStub).MergeCheckpoints(request, timeout=LONG_TIMEOUT)
+
+    def diff(self) -> Diff:
+        """Takes a checkpoint for review, and returns its difference from `base`."""
+        return Diff(self._connection, self.base.checkpoint_id, self.checkpoint(type="post_execute").checkpoint_id)
+
+    def apply(
+        self,
+        checkpoint_id: str,
+        *,
+        branch: str = "",
+        commit_message: str = "",
+        include_ignored: bool = False,
+        request_id: str | None = None,
+    ) -> checkpoint_pb2.ApplyCheckpointResponse:
+        """Writes the reviewed checkpoint to the real resources. With `conflicts` in the result, nothing was written."""
+        request = checkpoint_pb2.ApplyCheckpointRequest(
+            request_id=or_new(request_id),
+            workspace=self.ref,
+            base_checkpoint_id=self.base.checkpoint_id,
+            checkpoint_id=checkpoint_id,
+            options=ApplyOptions(
+                applied_by=user_name(),
+                branch=branch,
+                commit_message=commit_message or f"Apply checkpoint {checkpoint_id}",
+                include_ignored=include_ignored,
+            ),
+        )
+        response = self._stub(CheckpointServiceStub).ApplyCheckpoint(request, timeout=LONG_TIMEOUT)
+        self._applied |= response.HasField("receipt")
+        return response
+
+    def close(self) -> None:
+        """Deletes the sandboxes. A folder that was worked on in place is first restored, unless it was applied."""
+        if not self._applied and any(sandbox.in_place for sandbox in self.sandboxes):
+            self.rollback(self.base.checkpoint_id)
+        self._discard()
+        self.sandboxes = []
+        Checkpoints(self._connection).release(self.label)
+
+    def _open(self, specs: Sequence[workspace_pb2.SandboxSpec], rebuild: bool) -> Sequence[workspace_pb2.Sandbox]:
+        request = workspace_pb2.OpenWorkspaceRequest(
+            request_id=or_new(None),
+            workspace=WorkspaceRef(workspace_id=self.ref.workspace_id),
+            sandboxes=specs,
+            plan_id=self.label,
+            rebuild=rebuild,
+        )
+        response = self._stub(WorkspaceServiceStub).OpenWorkspace(request, timeout=LONG_TIMEOUT)
+        self.ref = response.workspace
+        return response.sandboxes
+
+    def _discard(self) -> None:
+        request = workspace_pb2.CloseWorkspaceRequest(request_id=or_new(None), workspace=self.ref)
+        self._stub(WorkspaceServiceStub).CloseWorkspace(request, timeout=LONG_TIMEOUT)

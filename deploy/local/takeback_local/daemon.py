@@ -1,0 +1,92 @@
+"""The local daemon: the four services in one process, each with its own server, socket and SQLite file."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import re
+from contextlib import ExitStack
+from pathlib import Path
+
+from takeback_client.daemon import DaemonInfo, stamp
+from takeback_client.home import SERVICES, Home, socket_address
+from takeback_client.version import VERSION
+from takeback_local.hosting import (
+    explained_database_failures,
+    service_app,
+    start_logging,
+    stop_request,
+    tune_interpreter,
+)
+from takeback_shared.errors import TakebackError
+
+log = logging.getLogger(__name__)
+_WATCH_SECONDS = 0.5
+_PLAIN_SOCKET_PATH = re.compile(r"[A-Za-z0-9/._-]{1,107}")
+
+
+def run_daemon(path: str, lock: int) -> int:
+    """Serves until it is asked to stop. `lock` is the home's lock, already held, and kept until the process ends."""
+    os.set_inheritable(lock, False)
+    os.chdir("/")
+    home = Home(Path(path))
+    start_logging()
+    stopping = stop_request()
+    try:
+        with ExitStack() as running:
+            run_folder = home.open_run_folder()
+            for service in SERVICES:
+                _start_service(service, home, run_folder, running)
+            tune_interpreter()
+            _announce(home, run_folder)
+            # The record goes first, so that a client which comes now waits for the lock instead of calling.
+            running.callback(home.record.unlink, missing_ok=True)
+            log.info("Takeback %s serves %s as process %d", VERSION, home.path, os.getpid())
+            while not stopping.wait(_WATCH_SECONDS):
+                _exit_if_home_is_gone(home, lock)
+    except Exception as failure:
+        # The client that started the daemon shows the log's last line.
+        if not isinstance(failure, TakebackError):
+            log.exception("The daemon failed")
+        print(str(failure).partition("\n")[0] or type(failure).__name__, flush=True)
+        return 1
+    log.info("Stopped")
+    return 0
+
+
+def _start_service(service: str, home: Home, run_folder: int, running: ExitStack) -> None:
+    from sqlalchemy import URL
+
+    app = service_app(service)
+    (home.path / service).mkdir(mode=0o700, exist_ok=True)
+    database = URL.create("sqlite", database=str(home.path / "databases" / f"{service}.db"))
+    settings = app.Settings.load(
+        listen=socket_address(run_folder, service),
+        database_url=database.render_as_string(),
+        data_dir=home.path / service,
+        sandbox_replica_address="",
+        **{f"{peer}_address": socket_address(run_folder, peer) for peer in SERVICES if peer != "plan"},
+        **({"private_dirs": [home.path]} if service == "sandbox" else {}),
+    )
+    with explained_database_failures():
+        running.callback(app.start(settings).stop)
+
+
+def _announce(home: Home, run_folder: int) -> None:
+    def public_address(service: str) -> str:
+        path = f"{home.run}/{service}.sock"
+        plain = _PLAIN_SOCKET_PATH.fullmatch(path)
+        return f"unix:{path}" if plain else socket_address(run_folder, service, os.getpid())
+
+    addresses = {service: public_address(service) for service in SERVICES}
+    partial = home.record.with_suffix(".partial")
+    partial.write_text(json.dumps(DaemonInfo(os.getpid(), VERSION, addresses, __file__, stamp(__file__))._asdict()))
+    partial.replace(home.record)
+
+
+def _exit_if_home_is_gone(home: Home, lock: int) -> None:
+    if not os.fstat(lock).st_nlink:
+        # Another daemon may own these paths by now, so nothing may be tidied up.
+        log.error("%s was deleted", home.lock)
+        os._exit(1)

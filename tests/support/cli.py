@@ -1,0 +1,94 @@
+"""The command line inside the test's process, talking to a `stack`."""
+
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from takeback_local.main import main
+from tests.support.stack import SERVICES
+
+ROOT = Path(__file__).parents[2]
+
+
+class Outcome(NamedTuple):
+    status: int
+    raw: bytes
+    err: str
+
+    @property
+    def out(self):
+        return self.raw.decode()
+
+
+class Stream(io.TextIOWrapper):
+    def __init__(self, content=b"", terminal=False):
+        super().__init__(io.BytesIO(content), encoding="utf-8", newline="")
+        self.isatty = lambda: terminal
+
+    def written(self):
+        self.flush()
+        return self.buffer.getvalue()
+
+
+def point_at(stack, monkeypatch):
+    """Makes a `Client`, and so every command, use the stack's services."""
+    monkeypatch.setenv("TAKEBACK_HOME", str(stack.home))
+    monkeypatch.setenv("TAKEBACK_USER", "tester")
+    for service in SERVICES:
+        monkeypatch.setenv(f"TAKEBACK_{service.upper()}_ADDRESS", stack.address(service))
+
+
+class Cli:
+    def __call__(self, *arguments, status=0, stdin=b"", terminal=False):
+        """Runs a command, and checks its exit status unless `status` is None."""
+        streams = Stream(stdin, terminal), Stream(terminal=terminal), Stream(terminal=terminal)
+        before = sys.stdin, sys.stdout, sys.stderr
+        sys.stdin, sys.stdout, sys.stderr = streams
+        try:
+            exit_status = main([str(argument) for argument in arguments])
+        finally:
+            sys.stdin, sys.stdout, sys.stderr = before
+        outcome = Outcome(exit_status, streams[1].written(), streams[2].written().decode())
+        assert status in (None, exit_status), outcome
+        return outcome
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*with_json_format(arguments), **options).raw)
+
+    def refusal(self, *arguments, status=1, **options):
+        """The one line with which a command is refused."""
+        [line] = self(*arguments, status=status, **options).err.splitlines()
+        assert line.startswith("Error: ")
+        return line.removeprefix("Error: ")
+
+
+def with_json_format(arguments):
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    return (*arguments[:end], "--format", "json", *arguments[end:])
+
+
+def git(folder, *arguments, **options):
+    command = ["git", "-c", "user.name=Tester", "-c", "user.email=tester@example.invalid", *arguments]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, **options).stdout.decode()
+
+
+def make_app(folder, *, repository=True):
+    """A small project that the examples fit."""
+    folder.mkdir(parents=True)
+    (folder / "util.py").write_text("def double(n):\n    return 2 * n\n")
+    (folder / "main.py").write_text("import util\n\nprint(util.double(21))\n")
+    (folder / "LICENSE").write_text("All rights reserved.\n")
+    if repository:
+        (folder / ".gitignore").write_text("build/\n")
+        git(folder, "init", "--initial-branch=main")
+        git(folder, "add", ".")
+        git(folder, "commit", "-m", "Start")
+    return folder
+
+
+def files_in(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file() and ".git" not in path.relative_to(folder).parts)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
