@@ -1,15 +1,33 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test check stubs lock
+.PHONY: demo install test test-package check stubs schemas lock
 
-.venv/dev: requirements.lock pyproject.toml
+demo: install
+	$(BIN)/takeback demo
+
+install: .venv/installed
+	scripts/install-system-packages git bubblewrap
+
+$(BIN)/pip:
+	PYTHON=$(PYTHON) scripts/install-system-packages python
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements.lock -e .
+
+.venv/installed: requirements.lock pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable .
 	touch $@
 
+.venv/dev: requirements.lock pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --requirement requirements.lock --editable .
+	touch $@ .venv/installed
+
 test: .venv/dev
+	scripts/install-system-packages git bubblewrap postgresql
 	$(BIN)/pytest -n auto
+
+test-package: .venv/dev
+	scripts/install-system-packages git bubblewrap
+	scripts/test-package
 
 check: .venv/dev
 	$(BIN)/ruff check .
@@ -17,9 +35,13 @@ check: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
+	scripts/check-stubs
 
 stubs: .venv/dev
 	scripts/generate-stubs
+
+schemas: .venv/dev
+	scripts/generate-schemas
 
 lock: .venv/dev
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --python-version 3.11 \
