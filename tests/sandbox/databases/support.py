@@ -79,11 +79,11 @@ class Plan:
         self.real, self.folder, self.files = real, folder, Files()
         self._url, self._limits = url or real.url, Limits(**limits)
         folder.mkdir()
-        self.sandbox = open_database_sandbox(self._url, folder, self._limits)
+        self.sandbox = open_database_sandbox(self._url, folder, folder.with_name("tickets"), self._limits)
 
     def restart(self):
         self.sandbox.close()
-        self.sandbox = open_database_sandbox(self._url, self.folder, self._limits)
+        self.sandbox = open_database_sandbox(self._url, self.folder, self.folder.with_name("tickets"), self._limits)
 
     def attempt(self, sql, timeout=20, network=False):
         return self.sandbox.run(self.real.spell(sql), timeout, network)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 
 from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, Statement
-from takeback_sandbox.databases.engine import Database, Limits, RetryableError, StatementError, Transaction
+from takeback_sandbox.databases.engine import Database, Limits, StatementError, Transaction
 from takeback_sandbox.databases.journal import name_at
 from takeback_sandbox.databases.output import brief
-from takeback_sandbox.databases.session import ATTEMPTS, ReplayError, Session
+from takeback_sandbox.databases.session import ReplayError, Session, retrying
 from takeback_sandbox.model import Conflict, ConflictError
 from takeback_shared.errors import UnavailableError
+from takeback_shared.faults import fault_point
 
 
 class ReadyCommit:
@@ -20,8 +22,10 @@ class ReadyCommit:
         self.ticket = transaction.ticket()
 
     def commit(self) -> None:
+        fault_point("sandbox.database.committing")
         try:
             self._transaction.commit()
+            fault_point("sandbox.database.committed")
         except StatementError as failure:
             raise UnavailableError(
                 "COMMIT_IN_DOUBT", f"The database did not confirm the commit: {brief(str(failure), 400)}. Apply again."
@@ -35,16 +39,13 @@ class ReadyCommit:
 
 def prepare(database: Database, entries: Sequence[Statement], limits: Limits, stop: threading.Event) -> ReadyCommit:
     """Raises `ConflictError` unless the statements do to the real database just what they did in the sandbox."""
-    attempts = 1 if any(entry.replay == REPLAY_AT_APPLY for entry in entries) else ATTEMPTS
-    while True:
-        try:
-            return _replay(database, entries, limits, stop)
-        except ReplayError as failure:
-            raise ConflictError([Conflict(name_at(failure.position), failure.problem)]) from failure
-        except StatementError as failure:
-            attempts -= 1
-            if not attempts or not isinstance(failure, RetryableError):
-                raise ConflictError([Conflict(b"", f"cannot be committed: {brief(str(failure), 400)}")]) from failure
+    replay = partial(_replay, database, entries, limits, stop)
+    try:
+        return replay() if any(entry.replay == REPLAY_AT_APPLY for entry in entries) else retrying(replay, stop)
+    except ReplayError as failure:
+        raise ConflictError([Conflict(name_at(failure.position), failure.problem)]) from failure
+    except StatementError as failure:
+        raise ConflictError([Conflict(b"", f"cannot be committed: {brief(str(failure), 400)}")]) from failure
 
 
 def _replay(database: Database, entries: Sequence[Statement], limits: Limits, stop: threading.Event) -> ReadyCommit:

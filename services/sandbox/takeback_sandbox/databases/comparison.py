@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
-from takeback.type.v1.statement_pb2 import Cell, Statement, TableChange
+from takeback.type.v1.statement_pb2 import Cell, RowChange, Statement, TableChange
 from takeback_sandbox.databases.engine import Observation, TableRows, Values
 from takeback_sandbox.databases.generated import Ledger, is_fresh
 from takeback_sandbox.databases.output import brief, count
@@ -56,10 +56,8 @@ class _Side:
 
     def __init__(self, recorded: TableChange, found: TableRows, is_new: bool, ledger: Ledger, position: int) -> None:
         self._table, self._is_new, self._ledger, self._position = found, is_new, ledger, position
-        field = "new_row" if is_new else "old_row"
-        self.waiting: deque[list[Cell]] = deque(
-            list((row.new_row if is_new else row.old_row).cells) for row in recorded.rows if row.HasField(field)
-        )
+        rows = (row.new_row if is_new else row.old_row for row in recorded.rows if _has_side(row, is_new))
+        self.waiting: deque[list[Cell]] = deque(list(row.cells) for row in rows)
         loose = {
             index
             for cells in self.waiting
@@ -120,6 +118,10 @@ class _Side:
         if cell.source:
             return live == (self._ledger.live_key(cell) or own.get(cell.text))
         return self._ledger.is_copy(cell, live, own)
+
+
+def _has_side(row: RowChange, is_new: bool) -> bool:
+    return row.HasField("new_row") if is_new else row.HasField("old_row")
 
 
 def _show(value: str | None) -> str:

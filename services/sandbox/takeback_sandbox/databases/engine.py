@@ -35,6 +35,10 @@ class StatementError(Exception):
     """The statement failed. Rolling back to its savepoint removes whatever it did."""
 
 
+class BusyError(StatementError):
+    """The statement gave up waiting for another connection's lock."""
+
+
 class TransactionLostError(StatementError):
     """The transaction is over, and nothing of it was kept."""
 
@@ -126,7 +130,7 @@ class Database(Protocol):
     in_place: bool
     """Whether a sandbox's transaction is on the real database, where it must not linger."""
 
-    def __init__(self, location: str, folder: Path, limits: Limits) -> None:
+    def __init__(self, location: str, folder: Path, tickets: Path, limits: Limits) -> None:
         """Sets up in a sandbox's folder, or picks up what is there."""
 
     @staticmethod

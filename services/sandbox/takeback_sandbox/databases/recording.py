@@ -12,7 +12,7 @@ from takeback_sandbox.databases.generated import TIMESTAMP, Ledger, plain
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.databases.tokens import Dialect, Sql
 
-_GENERATORS = re.compile(r"default|nextval|gen_random_uuid|uuid_generate_v[14]\w*|uuidv[47]|randomblob")
+_GENERATORS = re.compile(r"nextval|gen_random_uuid|uuid_generate_v[14]\w*|uuidv[47]|randomblob")
 _LOOKS_LIKE_KEY = re.compile(r"(?:^|_)(?i:id|key|pk|fk|ref)$|[a-z]I[dD]$")
 
 
@@ -76,7 +76,8 @@ def _add_table(entry: Statement, table: TableRows) -> Iterator[_Spot]:
 class _Marker:
     def __init__(self, sql: Sql, seen: Observation, ledger: Ledger, position: int) -> None:
         self._sql, self._clock, self._ledger, self._position = sql, seen.clock, ledger, position
-        self._generates = any(map(_GENERATORS.fullmatch, sql.names))
+        self._calls_generator = any(map(_GENERATORS.fullmatch, sql.names))
+        self._generates = self._calls_generator or "default" in sql.names
         self._deleted: set[tuple[str, str]] = set()
         self._fresh: set[str] = set()
         self._rows: set[tuple[str, int]] = set()
@@ -99,7 +100,7 @@ class _Marker:
 
     def mark_fresh(self, spots: list[_Spot]) -> None:
         for spot in spots:
-            if self._took_default(spot) or self._is_clock(spot.live):
+            if self._took_default(spot) or self._is_new_key(spot) or self._is_clock(spot.live):
                 self._mark(spot)
                 self._fresh.add(spot.live)
 
@@ -122,6 +123,11 @@ class _Marker:
             return True
         null_generates = self._sql.dialect is Dialect.SQLITE and spot.column.key and "null" in self._sql.names
         return self._generates or null_generates
+
+    def _is_new_key(self, spot: _Spot) -> bool:
+        """A key that the statement generates itself, as in `VALUES (gen_random_uuid(), …)`."""
+        is_own_key = spot.inserted and spot.column.key and not spot.column.references
+        return self._calls_generator and is_own_key and spot.live not in self._sql.literals
 
     def _is_clock(self, live: str) -> bool:
         if live in self._sql.literals or not (live.isdigit() or TIMESTAMP.fullmatch(live)):

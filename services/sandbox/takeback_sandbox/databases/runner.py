@@ -15,7 +15,7 @@ from takeback_sandbox.databases.journal import Journal, encode
 from takeback_sandbox.databases.output import brief, render
 from takeback_sandbox.databases.recording import record
 from takeback_sandbox.databases.screening import refusal, screen
-from takeback_sandbox.databases.session import ATTEMPTS, ReplayError, Session
+from takeback_sandbox.databases.session import ReplayError, Session, retrying
 from takeback_sandbox.databases.tokens import Sql
 from takeback_shared.errors import FailedPreconditionError
 
@@ -109,18 +109,17 @@ class Runner:
                     self.let_go()
 
     def _attempt(self, work: Callable[[Session], _T]) -> _T:
+        def once() -> _T:
+            try:
+                return work(self._caught_up())
+            except TransactionLostError:
+                self.let_go()
+                raise
+
         with self._lock:
             self.stop.clear()
-            attempts = ATTEMPTS
             try:
-                while True:
-                    try:
-                        return work(self._caught_up())
-                    except TransactionLostError as failure:
-                        self.let_go()
-                        attempts -= 1
-                        if not attempts or not isinstance(failure, RetryableError):
-                            raise
+                return retrying(once, self.stop)
             finally:
                 self._last_used = time.monotonic()
                 if self._database.in_place and not self._journal:

@@ -2,16 +2,42 @@
 
 from __future__ import annotations
 
+import random
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
 from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, REPLAY_NEVER, Statement
 from takeback_sandbox.databases.comparison import difference
-from takeback_sandbox.databases.engine import Limits, RetryableError, StatementError, Transaction
+from takeback_sandbox.databases.engine import (
+    BusyError,
+    Limits,
+    RetryableError,
+    StatementError,
+    Transaction,
+    TransactionLostError,
+)
 from takeback_sandbox.databases.generated import Ledger
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.databases.screening import screen
 from takeback_sandbox.databases.tokens import Dialect
 
-ATTEMPTS = 3
-"""How many transactions a call may use up on lost connections, deadlocks and concurrent updates."""
+_PAUSES = (0, 0.2, 0.5, 1, 2, 4)
+_T = TypeVar("_T")
+
+
+def retrying(work: Callable[[], _T], stop: threading.Event) -> _T:
+    """Tries again, in a new transaction, after a lost connection, a deadlock or a concurrent update.
+
+    The pauses are random so that, of two plans that deadlocked, one gets to finish.
+    """
+    for pause in _PAUSES:
+        try:
+            return work()
+        except RetryableError:
+            if stop.wait(random.uniform(pause / 2, pause)):
+                raise
+    return work()
 
 
 class ReplayError(Exception):
@@ -62,8 +88,8 @@ class Session:
             sql = screen(entry.sql, self._dialect)
             try:
                 seen = self.transaction.execute(sql, savepoint, self._limits.replay_seconds, once)
-            except RetryableError:
-                raise
+            except (BusyError, TransactionLostError):
+                raise  # These say nothing against the statement.
             except StatementError as failure:
                 raise ReplayError(position, entry, f"now fails: {brief(str(failure), 400)}") from failure
             if problem := difference(entry, seen, self.ledger, position):

@@ -9,21 +9,21 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import psycopg
 from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq.abc import PGresult
 
-from takeback_sandbox.databases.engine import RetryableError, StatementError, TransactionLostError
+from takeback_sandbox.databases.engine import BusyError, RetryableError, StatementError, TransactionLostError
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.problems import unreachable
 
 LEAST_PATIENCE = 30.0
 _GRACE_SECONDS = 1.0  # The server gets to end a statement first, which keeps the transaction.
 _DEFAULTS = {"connect_timeout": "10", "application_name": "takeback", "keepalives_idle": "30"}
-_SERIALIZATION_FAILURE, _DEADLOCK = "40001", "40P01"
+_SERIALIZATION_FAILURE, _DEADLOCK, _LOCK_TIMEOUT = "40001", "40P01", "55P03"
 
 
 class ServerError(StatementError):
@@ -74,7 +74,7 @@ class Connection:
         except psycopg.Error as failure:
             cause = str(failure)
             for secret in filter(None, (settings.get("password"), settings.get("sslpassword"))):
-                cause = cause.replace(secret, "***").replace(unquote(secret), "***")
+                cause = cause.replace(secret, "***")
         else:
             self._connection.add_notice_handler(self._notice)
             self._pq = self._connection.pgconn
@@ -140,7 +140,7 @@ class Connection:
             self.close()
             raise RetryableError(str(error))
         if error:
-            raise error
+            raise BusyError(str(error)) if error.code == _LOCK_TIMEOUT else error
 
     def _wait(self, events: int, deadline: float) -> None:
         poller = select.poll()

@@ -31,7 +31,7 @@ class PostgresDatabase:
     dialect = Dialect.POSTGRESQL
     in_place = True
 
-    def __init__(self, location: str, folder: Path, limits: Limits) -> None:
+    def __init__(self, location: str, folder: Path, tickets: Path, limits: Limits) -> None:
         self._location, self._limits = location, limits
         # Reopening needs no server: a rollback works while the database is down.
         if not any(folder.iterdir()):

@@ -11,7 +11,7 @@ from takeback_sandbox.databases.postgres.connection import Connection
 from takeback_sandbox.databases.postgres.rows import Contents, Counts, RowFinder, read_contents, removed_rows
 from takeback_sandbox.databases.postgres.snapshots import FORGET, REMEMBER, before, observing
 from takeback_sandbox.databases.postgres.tables import RELATIONS, describe_tables
-from takeback_sandbox.databases.screening import GUARDED_SETTINGS, guarded_setting
+from takeback_sandbox.databases.screening import GUARDED_SETTINGS, guarded_setting, refusal
 from takeback_sandbox.databases.tokens import Sql
 
 _FIRST_USER_OID = 16384
@@ -34,12 +34,15 @@ SELECT pg_catalog.json_build_array(
   (SELECT pg_catalog.json_agg(pg_catalog.json_build_array(pg_catalog.to_char(moment, {_CLOCK}),
                                                           pg_catalog.to_char(moment + '1 s', {_CLOCK})))
    FROM (VALUES (pg_catalog.now()), (pg_catalog.clock_timestamp())) moments (at),
-        LATERAL (VALUES (at::timestamp), (at AT TIME ZONE 'UTC')) zones (moment)))
+        LATERAL (VALUES (at::timestamp), (at AT TIME ZONE 'UTC')) zones (moment)),
+  ARRAY(SELECT relname FROM pg_catalog.pg_foreign_table JOIN pg_catalog.pg_class ON oid = ftrelid
+        WHERE oid IN (SELECT relation FROM pg_catalog.pg_locks
+                      WHERE pid = pg_catalog.pg_backend_pid() AND mode = 'RowExclusiveLock') ORDER BY 1))
 """
 
-_LOCKS = f"""
-SELECT json_agg(json_build_array(relation::int8, mode, c.relkind, c.name, pg_relation_filenode(relation) IS NOT NULL))
-FROM pg_locks LEFT JOIN {RELATIONS} c ON c.oid = relation
+_LOCKS = """
+SELECT json_agg(json_build_array(relation::int8, mode, c.oid IS NULL AND pg_relation_filenode(relation) IS NOT NULL))
+FROM pg_locks LEFT JOIN pg_class c ON c.oid = relation
 WHERE pid = pg_backend_pid() AND locktype = 'relation' AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
 """
 
@@ -50,11 +53,17 @@ class _Reading(NamedTuple):
     sequences: dict[str, int | None]
     """Those that the transaction made or restarted, which no other connection can use yet."""
     clock: list[tuple[str, str]]
+    foreign: list[str]
+    """The foreign tables that the transaction has written to. No counter shows that."""
 
 
 class Observer:
-    def __init__(self, connection: Connection, sql: Sql, limits: Limits, first_multixact: int) -> None:
+    def __init__(
+        self, connection: Connection, sql: Sql, limits: Limits, first_multixact: int, has_side_effects: bool
+    ) -> None:
         self._connection, self._sql, self._limits, self._first_multixact = connection, sql, limits, first_multixact
+        self._has_side_effects = has_side_effects
+        self._last_try = has_side_effects
         self._doomed: set[int] = set()
         self._contents: dict[int, Contents] = {}
 
@@ -62,16 +71,20 @@ class Observer:
         self._connection.limit_time(timeout)
         self._start = self._read(f"{REMEMBER}; ")
 
-    def finish(self, result: Result, positions: dict[int, list[str]], last_try: bool) -> Observation | None:
+    def finish(self, result: Result, positions: dict[int, list[str]]) -> Observation | None:
         """Returns None if the statement must run again, after `read_doomed_tables`."""
         end = self._read()
         seen = Observation(result, clock=_clock(self._start, end))
         self._note_session_changes(seen, end)
+        if self._has_side_effects:
+            seen.notes += [f"held changes to the foreign table {name}" for name in end.foreign]
+        elif end.foreign != self._start.foreign:
+            raise refusal("it writes to a foreign table by a name that it computes", "Name the table in the statement")
         self._connection.limit_time(self._connection.timeout)
         counts, unlisted = _written(self._start, end)
         catalogs = sorted(name for name, is_catalog in unlisted.items() if is_catalog)
         with observing(self._connection):
-            exclusive = self._read_locks(seen)
+            exclusive = self._read_locks()
             emptied: set[int] = set()
             if catalogs:
                 seen.schema, dropped, replaced = catalog_change(self._connection)
@@ -79,7 +92,7 @@ class Observer:
                 self._doomed = dropped | emptied
                 counts = {oid: changes for oid, changes in counts.items() if oid not in replaced}
                 seen.locked_tables = self._names_before(exclusive)
-            if self._doomed and not last_try:
+            if self._doomed and not self._last_try:
                 return None
             self._find_rows(seen, counts, positions, emptied)
         self._connection.script(FORGET)
@@ -89,6 +102,7 @@ class Observer:
         return seen
 
     def read_doomed_tables(self) -> None:
+        self._last_try = True
         self._connection.limit_time(self._connection.timeout)
         with observing(self._connection):
             tables = describe_tables(self._connection, self._doomed)
@@ -98,8 +112,8 @@ class Observer:
 
     def _read(self, first: str = "") -> _Reading:
         query = _READING.replace("{sequences}", str("setval" in self._sql.names))
-        counters, settings, sequences, clock = self._connection.value(first + query)
-        return _Reading(counters or {}, settings, sequences or {}, clock)
+        counters, settings, sequences, *rest = self._connection.value(first + query)
+        return _Reading(counters or {}, settings, sequences or {}, *rest)
 
     def _note_session_changes(self, seen: Observation, end: _Reading) -> None:
         sql, start = self._sql, self._start
@@ -119,14 +133,12 @@ class Observer:
         seen.notes += [f"set the sequence {name}" for name in sorted(moved)]
         seen.contained = len(moved) == sum(token.text == "setval" for token in sql.tokens) > 0
 
-    def _read_locks(self, seen: Observation) -> list[int]:
+    def _read_locks(self) -> list[int]:
         """Returns the relations that the transaction has locked exclusively."""
         locks = self._connection.value(_LOCKS) or ()
-        for _, mode, kind, name, exists in locks:
-            if mode == "RowExclusiveLock" and kind is None and exists:
+        for _, mode, is_unknown in locks:
+            if mode == "RowExclusiveLock" and is_unknown:
                 raise RetryableError("it uses a table that is newer than the plan's transaction")
-            if mode == "RowExclusiveLock" and kind == "f":
-                seen.notes.append(f"held changes to the foreign table {name}")
         return [oid for oid, mode, *_ in locks if mode == "AccessExclusiveLock"]
 
     def _names_before(self, oids: list[int]) -> list[str]:

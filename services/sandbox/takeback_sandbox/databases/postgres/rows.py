@@ -34,7 +34,7 @@ class Contents(NamedTuple):
     """All that a table held before it was dropped or emptied."""
 
     table: Table
-    count: int
+    total: int
     checksum: int
     rows: list[Values] | None
     """None if they are too many to list."""
@@ -163,11 +163,11 @@ def read_contents(connection: Connection, table: Table, limits: Limits) -> Conte
 def removed_rows(contents: Iterable[Contents], limits: Limits) -> Iterator[TableRows]:
     by_name = defaultdict(list)
     for part in contents:
-        if part.count:
+        if part.total:
             by_name[part.table.name].append(part)
     room = limits.rows
     for name, parts in sorted(by_name.items()):
-        total, columns = sum(part.count for part in parts), parts[0].table.columns
+        total, columns = sum(part.total for part in parts), parts[0].table.columns
         if total <= room and all(part.rows for part in parts):
             room -= total
             yield TableRows(name, columns, [(row, None) for part in parts for row in part.rows or ()])

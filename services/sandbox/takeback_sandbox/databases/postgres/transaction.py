@@ -88,18 +88,17 @@ class PostgresTransaction:
             self.control("ROLLBACK TO SAVEPOINT takeback_effects; RELEASE SAVEPOINT takeback_effects")
 
     def execute(self, sql: Sql, savepoint: str, timeout: float, once: bool) -> Observation:
-        observer = Observer(self._connection, sql, self._limits, self._first_multixact)
+        observer = Observer(self._connection, sql, self._limits, self._first_multixact, has_side_effects=once)
         self._connection.timeout = max(timeout, LEAST_PATIENCE)
         while True:
             extended = with_positions(self._connection, sql)
             observer.start(timeout)
             answer = self._run(extended or sql.text, timeout, extra_columns=2 if extended else 0)
-            if seen := observer.finish(answer.result, answer.positions, last_try=once):
+            if seen := observer.finish(answer.result, answer.positions):
                 return seen
             # No snapshot shows the rows of a table that is gone, so they are read before it runs again.
             self.control(f"ROLLBACK TO SAVEPOINT {savepoint}")
             observer.read_doomed_tables()
-            once = True
 
     def query(self, sql: Sql, timeout: float) -> Result:
         self._connection.limit_time(timeout)

@@ -5,24 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import unquote
 
 import apsw
 
 from takeback_sandbox.databases.engine import Limits
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.problems import unreachable
-from takeback_shared.errors import ResourceExhaustedError
+from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
 
 _LONGEST_VALUE = 256 << 20
-
-
-def file_of(location: str) -> Path:
-    """`sqlite:///data/app.db` and `sqlite:////data/app.db` name the same file."""
-    path = unquote(location.removeprefix("sqlite://"))
-    if not path.startswith("/") or "\0" in path:
-        raise unreachable(brief(location), "a SQLite location is sqlite:/// and then an absolute path")
-    return Path("/" + path.lstrip("/"))
 
 
 def connect(file: Path, limits: Limits) -> apsw.Connection:
@@ -41,6 +32,10 @@ def connect(file: Path, limits: Limits) -> apsw.Connection:
 def reaching(file: Path) -> Iterator[None]:
     try:
         yield
+    except apsw.BusyError as failure:
+        raise FailedPreconditionError(
+            "RESOURCE_BUSY", f"Another connection has locked {brief(str(file), 300)}. Try again when it has finished."
+        ) from failure
     except apsw.FullError as failure:
         raise ResourceExhaustedError(
             "DISK_FULL", f"Cannot work on {brief(str(file), 300)}: the disk is full. Free some space, then try again."

@@ -12,9 +12,10 @@ import apsw
 from takeback_sandbox.databases.durable import publish
 from takeback_sandbox.databases.engine import Limits, Transaction
 from takeback_sandbox.databases.sqlite import marker
-from takeback_sandbox.databases.sqlite.connection import connect, file_of, reaching
+from takeback_sandbox.databases.sqlite.connection import connect, reaching
 from takeback_sandbox.databases.sqlite.transaction import SqliteTransaction
 from takeback_sandbox.databases.tokens import Dialect
+from takeback_sandbox.locations import sqlite_file
 from takeback_sandbox.problems import path_failed, unreachable
 
 
@@ -22,15 +23,15 @@ class SqliteDatabase:
     dialect = Dialect.SQLITE
     in_place = False
 
-    def __init__(self, location: str, folder: Path, limits: Limits) -> None:
-        self._file, self._folder, self._limits = file_of(location), folder, limits
+    def __init__(self, location: str, folder: Path, tickets: Path, limits: Limits) -> None:
+        self._file, self._tickets, self._limits = sqlite_file(location), tickets, limits
         self._copy = folder / "copy.db"
         if not any(folder.iterdir()):
             self._make_copy()
 
     @staticmethod
     def check(location: str) -> None:
-        file = file_of(location)
+        file = sqlite_file(location)
         with reaching(file), closing(connect(file, Limits())) as connection:
             connection.execute("SELECT count(*) FROM sqlite_schema").fetchall()
             if connection.readonly("main"):
@@ -38,7 +39,7 @@ class SqliteDatabase:
 
     @staticmethod
     def was_committed(location: str, ticket: str) -> bool:
-        file = file_of(location)
+        file = sqlite_file(location)
         with reaching(file), closing(connect(file, Limits())) as connection:
             return marker.settle(connection, Path(ticket))
 
@@ -46,11 +47,11 @@ class SqliteDatabase:
         if not self._copy.exists():
             self._make_copy()
         with reaching(self._copy):
-            return SqliteTransaction(connect(self._copy, self._limits), self._folder, self._limits, stop)
+            return SqliteTransaction(connect(self._copy, self._limits), self._tickets, self._limits, stop)
 
     def begin_apply(self, stop: threading.Event, locked_tables: Sequence[str]) -> Transaction:
         with reaching(self._file):
-            return SqliteTransaction(connect(self._file, self._limits), self._folder, self._limits, stop)
+            return SqliteTransaction(connect(self._file, self._limits), self._tickets, self._limits, stop)
 
     def refresh(self) -> None:
         # A hot journal that a crash left would be played into the next copy.

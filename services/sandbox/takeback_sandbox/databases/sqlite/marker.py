@@ -2,7 +2,7 @@
 
 SQLite keeps no record of past transactions, and once others have written, the rows prove nothing. Only what is in
 the transaction itself shares its fate. So Apply's transaction also creates an empty view. Straight after the commit
-that fact moves to a file of Takeback's own, the ticket, and the view is dropped. One of the two is always there.
+that fact moves to a file of Takeback's own, the ticket, and the view is dropped. One of the two always shows it.
 """
 
 from __future__ import annotations
@@ -12,13 +12,17 @@ from pathlib import Path
 
 import apsw
 
-from takeback_sandbox.databases.durable import write_file
+from takeback_sandbox.databases.durable import sync, write_file
 from takeback_sandbox.problems import path_failed
+from takeback_shared.errors import UnavailableError
 from takeback_shared.faults import fault_point
+
+_ISSUED, _COMMITTED = b"issued\n", b"committed\n"
 
 
 def place(connection: apsw.Connection, folder: Path) -> Path:
     ticket = folder / f"takeback_apply_{secrets.token_hex(8)}"
+    _write(ticket, _ISSUED)
     connection.execute(f"CREATE VIEW main.{ticket.name} AS SELECT 1")
     return ticket
 
@@ -27,11 +31,21 @@ def settle(connection: apsw.Connection, ticket: Path) -> bool:
     """Whether the transaction committed. If so, the view is gone afterwards."""
     if connection.execute("SELECT 1 FROM main.sqlite_schema WHERE name = ?", [ticket.name]).fetchall():
         fault_point("sandbox.sqlite.committed")
-        try:
-            ticket.parent.mkdir(parents=True, exist_ok=True)
-            write_file(ticket, b"committed\n")
-        except OSError as failure:
-            raise path_failed("write", bytes(ticket), failure) from failure
+        _write(ticket, _COMMITTED)
         fault_point("sandbox.sqlite.noted")
         connection.execute(f"DROP VIEW IF EXISTS main.{ticket.name}")
-    return ticket.exists()
+    try:
+        return ticket.read_bytes() == _COMMITTED
+    except OSError as failure:
+        raise UnavailableError(
+            "COMMIT_IN_DOUBT", f"Cannot read {ticket}, which tells whether the database committed. Restore that file."
+        ) from failure
+
+
+def _write(ticket: Path, state: bytes) -> None:
+    try:
+        ticket.parent.mkdir(exist_ok=True)
+        sync(ticket.parent.parent)
+        write_file(ticket, state)
+    except OSError as failure:
+        raise path_failed("write", bytes(ticket), failure) from failure

@@ -52,17 +52,13 @@ class RowCollector:
 
     def _follow(self, where: tuple[str, str], table: Table, change: apsw.PreUpdate) -> None:
         # The hook's own values fail on virtual columns and on bad text, so a row with a rowid is read by that.
-        old = new = None
+        old: Values | None = None
+        new: Values | None = None
         old_key: Hashable = change.rowid
         new_key: Hashable = change.rowid_new
         if not table.rowid:
-            old, new = (values and tuple(map(text_of, values)) for values in (change.old, change.new))
-            keyed = any(column.key for column in table.columns)
-            old_key, new_key = (
-                values
-                and tuple(value for column, value in zip(table.columns, values, strict=True) if column.key or not keyed)
-                for values in (old, new)
-            )
+            old, new = (None if values is None else tuple(map(text_of, values)) for values in (change.old, change.new))
+            old_key, new_key = (_key(table, values or ()) for values in (old, new))
         present, deleted = self._present[where], self._deleted[where]
         row = deleted.pop(new_key, None) if change.op == "INSERT" else present.pop(old_key, None)
         if row is None:
@@ -114,6 +110,10 @@ class RowCollector:
                 TableRows(table.name, table.columns, [(row.old, row.new) for row in touched if row.old or row.new])
             )
         return sorted((table for table in found if table.rows or table.unlisted_count), key=lambda table: table.name)
+
+
+def _key(table: Table, values: Values) -> Values:
+    return tuple(value for column, value in zip(table.columns, values, strict=False) if column.key) or values
 
 
 def _removed_rows(connection: apsw.Connection, table: Table, limits: Limits) -> TableRows:

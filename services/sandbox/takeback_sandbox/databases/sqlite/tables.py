@@ -43,14 +43,14 @@ class Table(NamedTuple):
     rowid: str | None
     """A name for the rowid that no column hides, if the table has one."""
     select: str
+    encoding: str
 
     def read(self, connection: apsw.Connection, rowid: int | None = None) -> Iterator[Values]:
         """One row, or all."""
         only = ("", ()) if rowid is None else (f" WHERE {self.rowid} = ?", (rowid,))
-        encoding = connection.pragma("encoding") if self.columns else ""
         for row in connection.execute(self.select + only[0], only[1]):
             yield tuple(
-                text_of(value.decode(encoding, "backslashreplace") if is_text else value)
+                text_of(value.decode(self.encoding, "backslashreplace") if is_text else value)
                 for is_text, value in zip(row[::2], row[1::2], strict=True)
             )
 
@@ -81,7 +81,8 @@ def describe_table(connection: apsw.Connection, schema: str, name: str) -> Table
         for quoted in (quote_name(column.name) for column in columns)
     )
     select = f"SELECT {cells} FROM {schema}.{quote_name(name)}"
-    return Table(display_name(schema, name), kind, columns, free[0] if free and not without_rowid else None, select)
+    rowid = free[0] if free and not without_rowid else None
+    return Table(display_name(schema, name), kind, columns, rowid, select, connection.pragma("encoding"))
 
 
 def list_schema(connection: apsw.Connection, by_position: bool) -> dict[str, SchemaObject]:

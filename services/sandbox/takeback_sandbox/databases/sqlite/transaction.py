@@ -22,8 +22,8 @@ from takeback_sandbox.databases.tokens import Sql
 
 
 class SqliteTransaction:
-    def __init__(self, connection: apsw.Connection, folder: Path, limits: Limits, stop: threading.Event) -> None:
-        self._connection, self._folder, self._limits, self._stop = connection, folder, limits, stop
+    def __init__(self, connection: apsw.Connection, tickets: Path, limits: Limits, stop: threading.Event) -> None:
+        self._connection, self._tickets, self._limits, self._stop = connection, tickets, limits, stop
         self._ticket: Path | None = None
         self._deferring = False
         self._deferring_at: dict[str, bool] = {}
@@ -68,7 +68,11 @@ class SqliteTransaction:
                 if table and table.kind == "table" and after[key].kind == "table":
                     collector.add_created(table)
             seen.schema, seen.tables = describe(schema, after), collector.tables()
-            seen.notes = sorted(collector.notes | (self._pragmas(sql) - pragmas))
+            seen.notes = sorted(collector.notes) + [
+                f"changed {name} from {pragmas[name]} to {value}"
+                for name, value in self._pragmas(sql).items()
+                if value != pragmas[name]
+            ]
         if not seen.changed and sql.at(0) in ("alter", "reindex", "analyze"):
             seen.notes.append(f"ran {sql.at(0).upper()}")
         seen.clock = _clock(started, time.time() + 1)
@@ -91,7 +95,7 @@ class SqliteTransaction:
 
     def ticket(self) -> str:
         with self._translated():
-            self._ticket = marker.place(self._connection, self._folder)
+            self._ticket = marker.place(self._connection, self._tickets)
         return str(self._ticket)
 
     def commit(self) -> None:
@@ -138,9 +142,9 @@ class SqliteTransaction:
             return {}
         return list_schema(self._connection, by_position="rename" in sql.names)
 
-    def _pragmas(self, sql: Sql) -> set[str]:
+    def _pragmas(self, sql: Sql) -> dict[str, int]:
         names = JOURNALLED_PRAGMAS if sql.at(0) in ("pragma", "explain") else ()
-        return {f"set {name} to {self._connection.pragma(name)}" for name in names}
+        return {name: self._connection.pragma(name) for name in names}
 
     def _dropped_table(self, sql: Sql) -> Table | None:
         if (sql.at(0), sql.at(1)) != ("drop", "table"):
@@ -171,7 +175,9 @@ class SqliteTransaction:
         try:
             yield
         except apsw.InterruptError as failure:
-            raise StatementError("it was interrupted" if self._stop.is_set() else "it ran out of time") from failure
+            if self._stop.is_set():
+                raise TransactionLostError("it was interrupted") from failure
+            raise StatementError("it ran out of time") from failure
         except apsw.Error as failure:
             raise StatementError(str(failure)) from failure
 
