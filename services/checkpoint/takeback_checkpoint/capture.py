@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from blake3 import blake3
@@ -18,7 +18,7 @@ from takeback_checkpoint.batches import batches
 from takeback_checkpoint.changes import tree_of
 from takeback_checkpoint.deadline import Deadline
 from takeback_checkpoint.ignored import encode_rules
-from takeback_checkpoint.store.catalog import Catalog, Position
+from takeback_checkpoint.store.catalog import Catalog, Position, Source
 from takeback_checkpoint.store.content import Content, File
 from takeback_checkpoint.store.upload import Upload
 from takeback_checkpoint.tree import entries, nodes
@@ -39,6 +39,7 @@ class Capture:
         deadline: Deadline,
     ) -> None:
         self._catalog = catalog
+        self._packs = content.objects.packs
         self._sandbox = sandbox
         self._workspace = workspace
         self._deadline = deadline
@@ -47,24 +48,42 @@ class Capture:
         self.upload = Upload(content.objects, self.position.sweeps)
         self.parts: list[CheckpointPart] = []
         self.tokens: dict[str, str] = {}
-        self.source_resources: dict[str, str] = {}
+        self.sources: dict[str, Source] = {}
 
     def run(self, *, thorough: bool) -> None:
         request = transfer_pb2.CaptureRequest(
             workspace=self._workspace, since_tokens=self.position.tokens, thorough=thorough
         )
         response = self._sandbox.Capture(request, timeout=self._deadline.remaining())
-        self.parts = [self._part(captured) for captured in sorted(response.sandboxes, key=lambda one: one.resource)]
-        for node_id, (_, data) in self.forest.made.items():
-            self.upload.add_node(node_id, data)
-        self.upload.finish()
+        sandboxes = sorted(response.sandboxes, key=lambda captured: captured.resource)
+        known = [self._known_source(captured) for captured in sandboxes]
+        with closing(self.upload):
+            self.parts = [self._part(captured, source) for captured, source in zip(sandboxes, known, strict=True)]
+            self.upload.finish({node_id: data for node_id, (_, data) in self.forest.made.items()})
+        for captured, source, part in zip(sandboxes, known, self.parts, strict=True):
+            if captured.basis == transfer_pb2.BASIS_SOURCE_STATE:
+                lengths = source.pack_lengths if source else self._lengths(self.upload.pack_ids)
+                self.sources[captured.source_state] = Source(part, lengths)
 
     @property
     def tree_id(self) -> str:
         return nodes.state_id((part.resource, part.layout, tree_of(part)) for part in self.parts).hex()
 
-    def _part(self, captured: CapturedSandbox) -> CheckpointPart:
-        base, listing = self._basis(captured)
+    def _known_source(self, captured: CapturedSandbox) -> Source | None:
+        """Its files are not looked at again, but a lost pack or top node shows at little cost."""
+        if captured.basis != transfer_pb2.BASIS_SOURCE_STATE or captured.entries_omitted:
+            return None
+        source = self._catalog.source(captured.source_state, self.position.damage_reports)
+        if source is None or self._lengths(source.pack_lengths) != source.pack_lengths:
+            return None
+        self.forest.node(tree_of(source.part))
+        return source
+
+    def _lengths(self, pack_ids: Iterable[str]) -> dict[str, int]:
+        return {pack_id: self._packs.length(pack_id) for pack_id in pack_ids}
+
+    def _part(self, captured: CapturedSandbox, source: Source | None) -> CheckpointPart:
+        base, listing = (source.part, captured.entries) if source else self._basis(captured)
         continued = captured.basis == transfer_pb2.BASIS_TOKEN
         edits = Edits()
         files: dict[bytes, tuple[bytes, entries.Entry]] = {}
@@ -101,11 +120,6 @@ class Capture:
                 raise entries.bad_listing("changes since a token that it was not given")
             part = next(part for part in self.position.checkpoint.parts if part.resource == captured.resource)
             return part, self._list(captured, since) if captured.entries_omitted else captured.entries
-        if captured.basis == transfer_pb2.BASIS_SOURCE_STATE:
-            self.source_resources[captured.source_state] = captured.resource
-            known = self._catalog.source(captured.source_state, self.position.damage_reports)
-            if known is not None and not captured.entries_omitted:
-                return known, captured.entries
         whole = captured.basis == transfer_pb2.BASIS_NOTHING and not captured.entries_omitted
         return CheckpointPart(), captured.entries if whole else self._list(captured, "")
 

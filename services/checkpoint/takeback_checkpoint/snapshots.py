@@ -26,7 +26,7 @@ from takeback_shared.errors import TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id
 from takeback_shared.peers import Peers
-from takeback_shared.requests import Requests
+from takeback_shared.requests import Requests, request_id_of
 
 # How often to start over, by reason. Being overtaken means that someone else got on. Damage, once it is reported,
 # makes the next attempt list everything.
@@ -52,7 +52,14 @@ class Snapshots:
         self._size = meter.create_histogram("takeback.checkpoint.size", "By", "How much each checkpoint stores")
 
     def create(self, request: Request, deadline: Deadline) -> Response:
-        response = self._requests.earlier(request, Response) or self.record(request, deadline).response
+        # Repeats are rare, so one is only noticed by its commit, or here if its workspace is gone by now.
+        request_id_of(request)
+        try:
+            response = self.record(request, deadline).response
+        except TakebackError:
+            response = self._requests.earlier(request, Response)
+            if response is None:
+                raise
         assert response is not None
         return response
 
@@ -102,7 +109,7 @@ class Snapshots:
             capture.upload.commit(connection)
             self._catalog.insert(connection, checkpoint)
             self._catalog.remember_sources(
-                connection, capture.source_resources, checkpoint.checkpoint_id, position.damage_reports
+                connection, capture.sources, checkpoint.checkpoint_id, position.damage_reports
             )
             deadline.check()
             fault_point("checkpoint.snapshot.commit")

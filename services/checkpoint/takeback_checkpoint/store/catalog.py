@@ -32,7 +32,7 @@ _MOVE = positions.update().where(
     positions.c.workspace_id == sa.bindparam("id"), positions.c.version == sa.bindparam("expected")
 )
 _SOURCE = (
-    sa.select(sources.c.resource, checkpoints.c.body)
+    sa.select(sources.c.resource, sources.c.pack_lengths, checkpoints.c.body)
     .join_from(sources, checkpoints, checkpoints.c.checkpoint_id == sources.c.checkpoint_id)
     .where(sources.c.source_state == sa.bindparam("state"), sources.c.damage_reports == sa.bindparam("reports"))
 )
@@ -51,6 +51,14 @@ class Position:
     damage_reports: int
 
 
+@dataclass(frozen=True)
+class Source:
+    """A part that holds a source state's files, and the length of each pack that held them then."""
+
+    part: CheckpointPart
+    pack_lengths: Mapping[str, int]
+
+
 class Catalog:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -58,7 +66,7 @@ class Catalog:
         insert = database.insert(sources)
         self._remember = insert.on_conflict_do_update(
             index_elements=[sources.c.source_state],
-            set_={name: insert.excluded[name] for name in ("checkpoint_id", "resource", "damage_reports")},
+            set_={name: insert.excluded[name] for name in sources.c.keys()[1:]},
         )
 
     def get(self, given: str, plan_id: str = "") -> Checkpoint:
@@ -133,20 +141,27 @@ class Catalog:
             },
         )
 
-    def source(self, state: str, damage_reports: int) -> CheckpointPart | None:
-        """A stored part that holds a source state's files, unless damage was found since it was stored."""
+    def source(self, state: str, damage_reports: int) -> Source | None:
+        """None if the state has not been seen, or if damage was found since."""
         with self._database.read() as connection:
             row = connection.execute(_SOURCE, {"state": state, "reports": damage_reports}).first()
         if row is None:
             return None
-        return next(part for part in Checkpoint.FromString(row.body).parts if part.resource == row.resource)
+        parts = Checkpoint.FromString(row.body).parts
+        return Source(next(part for part in parts if part.resource == row.resource), row.pack_lengths)
 
     def remember_sources(
-        self, connection: sa.Connection, resources: Mapping[str, str], checkpoint_id: str, damage_reports: int
+        self, connection: sa.Connection, seen: Mapping[str, Source], checkpoint_id: str, damage_reports: int
     ) -> None:
-        for state, resource in sorted(resources.items()):
-            values = {"source_state": state, "checkpoint_id": checkpoint_id, "resource": resource}
-            connection.execute(self._remember, values | {"damage_reports": damage_reports})
+        for state in sorted(seen):
+            values = {
+                "source_state": state,
+                "checkpoint_id": checkpoint_id,
+                "resource": seen[state].part.resource,
+                "pack_lengths": dict(seen[state].pack_lengths),
+                "damage_reports": damage_reports,
+            }
+            connection.execute(self._remember, values)
 
 
 def _sequence(raw: bytes) -> int:

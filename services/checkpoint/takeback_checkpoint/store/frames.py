@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import zstandard
@@ -44,9 +45,17 @@ class Plain(NamedTuple):
         return [self.data[at : at + ID_BYTES] for at in range(0, len(self.data), ID_BYTES)]
 
 
-def compressor() -> zstandard.ZstdCompressor:
+def compress(kind: Kind, plain: Mapping[bytes, bytes]) -> dict[bytes, Frame]:
+    """Compresses many objects in one call, so that the GIL is given up and waited for only once."""
     # A chunk list is named by its file's hash, so the frame's checksum is its only one.
-    return zstandard.ZstdCompressor(level=1, write_checksum=True)
+    compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+    # The batch call refuses input that is all empty.
+    many = any(plain.values())
+    compressed = compressor.multi_compress_to_buffer(list(plain.values())) if many else None
+    return {
+        key: Frame(kind, len(data), compressed[number].tobytes() if compressed else compressor.compress(data))
+        for number, (key, data) in enumerate(plain.items())
+    }
 
 
 def expand(decompressor: zstandard.ZstdDecompressor, object_id: bytes, frame: Frame) -> Plain | DamagedError:

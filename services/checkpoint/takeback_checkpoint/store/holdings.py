@@ -25,12 +25,14 @@ class Holdings:
         self._objects = objects
         self._budget = _READ_BACK_BYTES
         self._sound: dict[str, bool] = {}
+        self.pack_ids: set[str] = set()
 
     def lacking(self, ids: Iterable[bytes]) -> set[bytes]:
         lacking: set[bytes] = set()
         for batch in batches(ids, IDS_PER_QUERY):
             held = {key: row for key, row in self._objects.locate(batch).items() if not row.damaged}
             lacking.update(object_id for object_id in batch if object_id not in held)
+            self.pack_ids.update(row.pack_id for row in held.values() if row.pack_id)
             doubtful = [row for row in held.values() if not self._trusted(row)]
             for group in batches(doubtful, IDS_PER_QUERY, lambda row: row.size, READ_AHEAD_BYTES):
                 lacking |= self._read_back({row.object_id: row for row in group})

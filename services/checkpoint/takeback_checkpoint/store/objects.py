@@ -110,8 +110,8 @@ class Objects:
         """Stores objects in their rows. The caller holds the lock."""
         self._put(connection, [_values(object_id, frame) for object_id, frame in inline.items()])
 
-    def put_pack(self, blobs: Mapping[bytes, Frame], sweeps: int) -> None:
-        """Stores blobs in a new pack, which is durable before the rows that name it."""
+    def put_pack(self, blobs: Mapping[bytes, Frame], sweeps: int) -> str:
+        """Stores blobs in a new pack, which is durable before the rows that name it, and returns its id."""
         pack_id = new_id()
         values = []
         length = 0
@@ -126,6 +126,7 @@ class Objects:
             connection.execute(packs.insert(), {"pack_id": pack_id, "length": length, "suspect": False})
             self._put(connection, values)
         fault_point("checkpoint.pack.recorded")
+        return pack_id
 
     def _frames(self, found: Iterable[Row]) -> dict[bytes, Frame]:
         by_pack = defaultdict(list)

@@ -46,13 +46,17 @@ class Packs:
 
     def read(self, pack_id: str, spans: Sequence[tuple[int, int]]) -> list[bytes]:
         """Reads each (start, length). What lies beyond the pack's end comes back empty."""
-        with suppress(FileNotFoundError, BaseError):
-            return self._read(pack_id, spans)
-        # The pack's length tells damage from a store that is out of reach.
+        # obstore panics on a range that starts beyond the end, so the length is asked for first.
         end = self.length(pack_id)
         whole = [span for span in spans if sum(span) <= end]
-        with _reaching():
-            found = dict(zip(whole, self._read(pack_id, whole) if whole else [], strict=True))
+        found: dict[tuple[int, int], bytes] = {}
+        if whole:
+            starts, lengths = zip(*whole, strict=True)
+            with _reaching(), suppress(FileNotFoundError):
+                parts = obstore.get_ranges(
+                    self._store, pack_id + _SUFFIX, starts=starts, lengths=lengths, coalesce=_READ_ACROSS_GAPS_OF
+                )
+                found = {span: part.to_bytes() for span, part in zip(whole, parts, strict=True)}
         return [found.get(span, b"") for span in spans]
 
     def files(self) -> Iterator[PackFile]:
@@ -65,13 +69,6 @@ class Packs:
     def delete(self, pack_id: str) -> None:
         with _reaching(), suppress(FileNotFoundError):
             obstore.delete(self._store, pack_id + _SUFFIX)
-
-    def _read(self, pack_id: str, spans: Sequence[tuple[int, int]]) -> list[bytes]:
-        starts, lengths = zip(*spans, strict=True)
-        parts = obstore.get_ranges(
-            self._store, pack_id + _SUFFIX, starts=starts, lengths=lengths, coalesce=_READ_ACROSS_GAPS_OF
-        )
-        return [part.to_bytes() for part in parts]
 
 
 class FolderPacks(Packs):

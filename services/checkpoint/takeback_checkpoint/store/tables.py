@@ -41,6 +41,7 @@ sources = sa.Table(
     sa.Column("source_state", Key, primary_key=True),
     sa.Column("checkpoint_id", Key, nullable=False),
     sa.Column("resource", Key, nullable=False),
+    sa.Column("pack_lengths", sa.JSON, nullable=False),
     sa.Column("damage_reports", sa.BigInteger, nullable=False),
 )
 

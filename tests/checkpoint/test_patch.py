@@ -1,0 +1,157 @@
+"""Patches, judged by `git apply`."""
+
+import os
+import random
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from takeback.type.v1.step_pb2 import Sql
+from takeback_checkpoint.patch import files
+from tests.checkpoint.driver import fill, git, on_disk
+
+NAMES = [
+    "with space",
+    "ends ",
+    'q"uote',
+    "back\\slash",
+    "tab\there",
+    "new\nline",
+    "雪",
+    "-dash",
+    b"\xff\xfe",
+    "\x1b[0m",
+]
+BINARY = random.Random(0).randbytes(5000)
+LONG = b"".join(b"line %d\n" % number for number in range(150_000))
+
+
+def as_git_sees(folder):
+    found = {path: entry for path, entry in on_disk(folder).items() if entry[-1] is not None}
+    return {path: entry if isinstance(entry, bytes) else (entry[0] & 0o100, entry[1]) for path, entry in found.items()}
+
+
+@pytest.fixture
+def in_place(services):
+    """A workspace whose sandbox is the folder `app` itself, which a test can edit."""
+    return lambda content: services.open(services.resource(content, strategy="STRATEGY_SNAPSHOT"))
+
+
+def test_git_applies_every_kind_of_change_in_both_directions(services, in_place, tmp_path):
+    pairs = {
+        "edited": (b"a\nb\nc\n", b"a\nB\nc\n"),
+        "gains-newline": (b"a", b"a\n"),
+        "loses-newline": (b"a\nb\n", b"a\nb"),
+        "never-has-newline": (b"a\nb", b"A\nb"),
+        "crlf": (b"a\r\nb\r\nc\rd\n", b"a\r\nB\r\nc\rd\n"),
+        "to-crlf": (b"a\nb\n", b"a\r\nb\r\n"),
+        "looks-like-a-patch": (b"-- a/x\n", b"++ b/x\ndiff --git a/y b/y\n\\ No newline\n"),
+        "emptied": (b"a\n", b""),
+        "empty-added": (None, b""),
+        "empty with space": (None, b""),
+        "added": (None, b"a\n\n"),
+        "binary-added": (None, BINARY),
+        "binary-edited": (BINARY, BINARY[::-1]),
+        "binary-to-text": (b"\0", b"text\n"),
+        "long": (LONG, LONG.replace(b"line 7\n", b"")),
+        "long-added": (None, LONG),
+        "mode-and-text": (b"a\n", b"b\n"),
+        **dict.fromkeys(NAMES, (b"a\n", b"b\n")),
+    }
+    same = dict.fromkeys(["mode only", "file-to-link", "file-to-folder", "folder-to-file/in/x"], b"a\n")
+    folder = fill(tmp_path / "app", same | {name: old for name, (old, _) in pairs.items() if old is not None})
+    for name in ("link", "link-to-folder"):
+        (folder / name).symlink_to("edited")
+    copy = shutil.copytree(folder, tmp_path / "copy", symlinks=True)
+    original = as_git_sees(copy)
+    workspace = in_place({})
+    before = workspace.snapshot()
+
+    shutil.rmtree(folder / "folder-to-file")
+    for name in ("link", "link-to-folder", "file-to-link", "file-to-folder"):
+        (folder / name).unlink()
+    fill(folder, {name: new for name, (_, new) in pairs.items()})
+    fill(folder, dict.fromkeys(["file-to-folder/x", "link-to-folder/x", "folder-to-file"], b"b\n"))
+    for name in ("link", "file-to-link"):
+        (folder / name).symlink_to("else where")
+    for name in ("mode only", "mode-and-text"):
+        (folder / name).chmod(0o755)
+    after = workspace.snapshot()
+
+    git(copy, "apply", input=services.patch(before, after, binary=True))
+    assert as_git_sees(copy) == as_git_sees(folder)
+    git(copy, "apply", input=services.patch(after, before, binary=True))
+    assert as_git_sees(copy) == original
+
+
+def test_what_git_cannot_express_shows_in_lines_that_it_passes_over(services, in_place, tmp_path):
+    workspace = in_place({"a": b"", "d/x": b"", "gone/x": b"", "secret": b"s"})
+    folder, copy = tmp_path / "app", shutil.copytree(tmp_path / "app", tmp_path / "copy")
+    before = workspace.snapshot()
+    shutil.rmtree(folder / "gone")
+    fill(folder, {"a": b"1\n", "key": b"", "sub/.git/hooks/pre-commit": b"rm -r ~"})
+    (folder / "empty\ndiff --git").mkdir()
+    for name, mode in {"d": 0o700, "secret": 0o600, "key": 0o400}.items():
+        (folder / name).chmod(mode)
+
+    patch = services.patch(before, workspace.snapshot())
+
+    notes = [line for line in patch.decode().splitlines() if line.startswith("#")]
+    assert notes[:5] == [
+        "# mode of d: 0755 -> 0700",
+        '# new folder "empty\\012diff --git", mode 0755',
+        "# deleted folder gone",
+        "# mode of key: 0400",
+        "# mode of secret: 0644 -> 0600",
+    ]
+    assert "# +rm -r ~" in notes
+    git(copy, "apply", input=patch)
+    assert sorted(os.listdir(copy)) == ["a", "d", "key", "secret"]
+
+
+def test_a_file_too_large_to_compare_counts_as_binary(services, in_place, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_TEXT_BYTES", 1 << 20)
+    workspace = in_place({"large": LONG, "many-lines": b""})
+    copy = shutil.copytree(tmp_path / "app", tmp_path / "copy")
+    before = workspace.snapshot()
+    fill(tmp_path / "app", {"large": LONG + b"more\n", "many-lines": b"\n" * 600_000})
+    after = workspace.snapshot()
+
+    assert services.patch(before, after).splitlines()[1::2] == [
+        b"Binary files a/large and b/large differ",
+        b"Binary files a/many-lines and b/many-lines differ",
+    ]
+    git(copy, "apply", input=services.patch(before, after, binary=True))
+    assert on_disk(copy) == on_disk(tmp_path / "app")
+
+
+def test_with_several_file_resources_paths_start_with_their_names(services):
+    workspace = services.open(services.resource({"a": b"1\n"}), services.resource({}, name="docs"))
+    before = workspace.snapshot()
+    workspace.write("a", b"2\n", resource="app")
+    expected = b"diff --git a/app/a b/app/a\n--- a/app/a\n+++ b/app/a\n@@ -1 +1 @@\n-1\n+2\n"
+    assert services.patch(before, workspace.snapshot()) == expected
+
+
+def test_statements_show_with_their_rows_beside_the_files(services, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "data.db")) as database:
+        database.executescript(
+            "CREATE TABLE users (name TEXT PRIMARY KEY, note TEXT); INSERT INTO users VALUES ('a', NULL)"
+        )
+    data = services.resource({}, "db", "STRATEGY_AUTO", location=f"sqlite:///{tmp_path}/data.db")
+    workspace = services.open(services.resource({"a": b"1\n"}), data)
+    before = workspace.snapshot()
+    workspace.write("a", b"2\n")
+    workspace.run(sql=Sql(statement="UPDATE users\nSET note = 'x\ndiff --git a/b b/b'"))
+    workspace.run(sql=Sql(statement="CREATE TABLE more (id INTEGER)"))
+    after = workspace.snapshot()
+
+    patch = services.patch(before, after)
+    assert b"# db: statement 1\n#   UPDATE users\n#   SET note = 'x\n#   diff --git" in patch
+    assert b"#   users (name, note)\n#   - 'a', NULL\n#   + 'a', 'x\\ndiff --git a/b b/b'\n" in patch
+    assert b"\n#   * " in patch
+    assert b"# db: statement 2, withdrawn\n" in services.patch(after, before)
+    git(tmp_path / "app", "apply", input=patch)
+    assert services.files(after) == {"a": (tmp_path / "app/a").read_bytes()}

@@ -1,0 +1,211 @@
+import os
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import sqlalchemy as sa
+
+from takeback.checkpoint.v1 import retention_pb2
+from takeback_checkpoint.retention.prune import Prune
+from takeback_checkpoint.store import tables
+from takeback_checkpoint.store.objects import Objects
+from takeback_checkpoint.store.packs import FolderPacks
+from takeback_shared.errors import NotFoundError
+from takeback_shared.ids import new_id
+
+HOUR = 3600
+
+
+def noise(seed, size=400_000):
+    return random.Random(seed).randbytes(size)
+
+
+def pin(workspace, checkpoint):
+    request = retention_pb2.PinCheckpointsRequest(plan_id=workspace.plan_id, checkpoint_ids=[checkpoint.checkpoint_id])
+    workspace.services.retention.PinCheckpoints(request)
+
+
+def once_after(monkeypatch, kind, method, action):
+    """Lets a test act just after the service's next call of one of its own methods."""
+    real = getattr(kind, method)
+
+    def then(*arguments):
+        monkeypatch.setattr(kind, method, real)
+        result = real(*arguments)
+        action()
+        return result
+
+    monkeypatch.setattr(kind, method, then)
+
+
+def test_a_plan_under_review_keeps_its_work_and_an_ended_one_loses_it(services_on_each_database, tmp_path):
+    services = services_on_each_database
+    resource = services.resource({"shared": noise(0, 2 << 20)})
+    ended, live = services.open(resource), services.open(resource)
+    ended.write("own", noise(1))
+    gone = ended.snapshot()
+    base = live.snapshot()
+    live.write("work", b"mine")
+    reviewed = live.snapshot()
+    ended.release()
+
+    assert services.prune(retention=None, grace=None).checkpoints_deleted == 0
+    rehearsal = services.prune(dry_run=True)
+    assert services.get(gone.checkpoint_id) == gone
+    request_id = new_id()
+    report = services.prune(request_id=request_id)
+    assert report == rehearsal == services.prune(request_id=request_id)
+    assert (report.checkpoints_deleted, report.checkpoints_kept) == (1, 2)
+
+    services.stack.restart()
+    with pytest.raises(NotFoundError):
+        services.get(gone.checkpoint_id)
+    assert (live.history(), services.verify().damage_count) == ([base, reviewed], 0)
+    assert live.apply(base, reviewed).HasField("receipt")
+    assert (tmp_path / "app/work").read_bytes() == b"mine"
+
+    live.release()
+    assert services.prune().bytes_stored == 0
+    emptied = [tables.checkpoints, tables.objects, tables.packs, tables.positions, tables.sources]
+    assert ([services.count(table) for table in emptied], services.packs()) == ([0] * 5, [])
+
+
+def test_pins_and_the_retention_time_decide_what_stays(services_on_each_database):
+    services = services_on_each_database
+    resource = services.resource({"a": b"1"})
+    origin, fork, unlabelled = services.open(resource), services.open(resource), services.open(resource, plan_id="")
+    parent, pinned, _ = origin.snapshot(), origin.snapshot(), unlabelled.snapshot()
+    pin(fork, pinned)
+    origin.release()
+
+    assert services.prune(retention=HOUR).checkpoints_deleted == 0
+    assert services.prune().checkpoints_deleted == 2
+    assert origin.history() == [pinned]
+    with pytest.raises(NotFoundError):
+        pin(fork, parent)
+    fork.restore(pinned)
+    fork.release()
+    assert (services.prune().checkpoints_kept, services.count(tables.pins)) == (0, 0)
+
+
+def test_content_waits_for_the_grace_period_which_starts_anew_after_use(services):
+    def let_time_pass():
+        services.sql(tables.objects.update().values(unused_since=tables.objects.c.unused_since - 2 * HOUR * 10**6))
+
+    resource = services.resource({"a": noise(0)})
+    for _ in range(2):
+        let_time_pass()
+        workspace = services.open(resource)
+        workspace.snapshot()
+        assert services.prune(grace=HOUR).bytes_waiting == 0
+        workspace.release()
+        report = services.prune(grace=HOUR)
+        assert (report.bytes_freed, report.bytes_waiting) == (0, report.bytes_stored)
+
+    let_time_pass()
+    assert services.prune(grace=HOUR).bytes_freed == report.bytes_waiting > 400_000
+
+
+def test_a_workspace_whose_checkpoints_were_pruned_starts_a_new_line(services):
+    workspace = services.open(services.resource({"a": noise(0)}), plan_id="")
+    workspace.snapshot()
+    services.prune()
+    again = workspace.snapshot()
+    assert (again.parent_id, services.files(again)) == ("", {"a": noise(0)})
+
+
+def mostly_dead_pack(services):
+    workspace = services.workspace({f"f{number}": noise(number) for number in range(5)})
+    workspace.snapshot()
+    workspace.release()
+    workspace.plan_id = new_id()
+    workspace.shell("rm f0 f1 f2 f4")
+    return workspace.snapshot()
+
+
+def test_a_mostly_dead_pack_is_rewritten(services_on_each_database):
+    services = services_on_each_database
+    kept = mostly_dead_pack(services)
+    rehearsal = services.prune(dry_run=True)
+    assert services.prune() == rehearsal
+    assert 400_000 < services.pack_bytes() <= rehearsal.bytes_stored < 401_000
+    assert services.files(kept) == {"f3": noise(3)}
+
+
+def test_a_read_follows_content_that_a_prune_moves(services, monkeypatch):
+    kept = mostly_dead_pack(services)
+    once_after(monkeypatch, Objects, "locate", services.prune)
+    assert services.files(kept) == {"f3": noise(3)}
+    assert services.sql(sa.select(tables.counters.c.damage_reports)) == [(0,)]
+
+
+def test_packs_that_no_row_names_go_after_the_grace_period(services):
+    folder = services.stack.home / "checkpoint/packs"
+    young, old, partial, foreign = (
+        folder / name for name in (f"{new_id()}.pack", f"{new_id()}.pack", f"{new_id()}.pack#1", "notes.pack")
+    )
+    for path in (young, old, partial, foreign):
+        path.write_bytes(b"x" * 100)
+        if path != young:
+            os.utime(path, (0, 0))
+
+    report = services.prune(grace=HOUR)
+    assert (report.bytes_freed, report.bytes_waiting, services.packs()) == (200, 100, [young, foreign])
+
+
+def unused_content(services):
+    """A workspace whose file is stored, but not used by any checkpoint."""
+    workspace = services.workspace({"a": noise(0)})
+    workspace.snapshot()
+    workspace.release()
+    services.prune(grace=HOUR)
+    workspace.plan_id = new_id()
+    return workspace
+
+
+def test_a_prune_between_deduplication_and_commit_loses_nothing(services_on_each_database, monkeypatch):
+    services = services_on_each_database
+    workspace = unused_content(services)
+    once_after(monkeypatch, Objects, "open", services.prune)
+    assert services.files(workspace.snapshot()) == {"a": noise(0)}
+
+
+def test_a_checkpoint_between_survey_and_sweep_loses_nothing(services_on_each_database, monkeypatch):
+    services = services_on_each_database
+    workspace = unused_content(services)
+    once_after(monkeypatch, Prune, "_survey", workspace.snapshot)
+    services.prune()
+    assert services.files(workspace.history()[0]) == {"a": noise(0)}
+
+
+def test_a_prune_between_a_pack_and_its_row_loses_nothing(services, monkeypatch):
+    workspace = services.workspace({"a": noise(0)})
+    once_after(monkeypatch, FolderPacks, "write", services.prune)
+    assert services.files(workspace.snapshot()) == {"a": noise(0)}
+
+
+def test_plans_come_and_go_beside_a_running_prune(services_on_each_database):
+    services = services_on_each_database
+    resource, done = services.resource({"a": b"0"}), threading.Event()
+
+    def prune_all_the_time():
+        while not done.is_set():
+            services.prune()
+
+    def work(_):
+        workspace = services.open(resource)
+        for number in range(10):
+            workspace.write("a", b"%d" % (number % 3))
+            assert services.files(workspace.snapshot()) == {"a": b"%d" % (number % 3)}
+            workspace.release()
+            workspace.plan_id = new_id()
+
+    with ThreadPoolExecutor(3) as pool:
+        pruning = pool.submit(prune_all_the_time)
+        try:
+            list(pool.map(work, range(2)))
+        finally:
+            done.set()
+        pruning.result()
+    assert services.verify().damage_count == 0

@@ -1,0 +1,252 @@
+import hashlib
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+from takeback.checkpoint.v1 import checkpoint_pb2, content_pb2
+from takeback.sandbox.v1.workspace_pb2 import CloseWorkspaceRequest
+from takeback_checkpoint.deadline import Deadline
+from takeback_checkpoint.store import tables
+from takeback_shared import paging, telemetry
+from takeback_shared.errors import AbortedError, DeadlineExceededError, NotFoundError, UnavailableError
+from tests.checkpoint.driver import Services, fill, git, on_disk
+
+
+def test_what_is_returned_is_what_is_read_after_a_restart(services_on_each_database):
+    services = services_on_each_database
+    workspace = services.workspace({"kept": b"1", "edited": b"2", "old/gone": b"3"})
+    base = workspace.snapshot(type="CHECKPOINT_TYPE_PRE_EXECUTE")
+    workspace.shell(r"echo 4 > edited; rm -r old; mkdir empty; ln -s kept link; touch $(printf '\377'); mkfifo pipe")
+    request = workspace.snapshot_request(decision_id="D", note="nul \0 and 雪")
+    response = services.checkpoints.CreateWorkspaceSnapshot(request)
+    after = response.checkpoint
+
+    services.stack.restart()
+
+    assert [services.get(one.checkpoint_id) for one in (base, after)] == [base, after]
+    assert workspace.history(page_size=1) == [base, after]
+    assert workspace.history(decision_id="D") == [after]
+    assert services.get(after.checkpoint_id[-10:].lower(), plan_id=workspace.plan_id) == after
+    assert services.checkpoints.CreateWorkspaceSnapshot(request) == response
+    assert base.metadata.extra == checkpoint_pb2.DiffSummary(diff_hash=hashlib.sha256().hexdigest())
+    extra = after.metadata.extra
+    paths = [b"app/edited", b"app/empty", b"app/link", b"app/old", b"app/old/gone", b"app/\xff"]
+    assert (after.parent_id, extra.diff_based, extra.diff_paths, extra.diff_path_count) == (
+        base.checkpoint_id,
+        True,
+        paths,
+        6,
+    )
+    assert (after.type, after.parts[0].skipped_paths) == (checkpoint_pb2.CHECKPOINT_TYPE_MANUAL, [b"pipe"])
+    assert list(response.changes) == services.changes(base, after, page_size=2)
+    assert services.files(after) == {"kept": b"1", "edited": b"4\n", "\udcff": b""}
+    assert workspace.snapshot().tree_id == after.tree_id != base.tree_id
+    services.workspaces.CloseWorkspace(CloseWorkspaceRequest(workspace=workspace.ref))
+    assert services.checkpoints.CreateWorkspaceSnapshot(request) == response
+
+
+def test_an_export_equals_the_folder(services, tmp_path):
+    folder = fill(
+        tmp_path / "app", {'雪 "*"/-x': b"a\r\nb\n", "empty": b"", "big": random.Random(0).randbytes(3 << 20)}
+    )
+    (folder / "hollow").mkdir(mode=0o700)
+    (folder / "empty").chmod(0o600)
+    (folder / "link").symlink_to("/nowhere")
+    checkpoint = services.workspace({}).snapshot()
+
+    exported = services.exported(checkpoint)
+    assert exported.pop(b"app") == (0o755, None)
+    assert exported == {b"app/" + path: entry for path, entry in on_disk(folder).items()}
+    assert list(exported) == sorted(exported)
+
+
+def test_one_path_and_its_content_can_be_read(services):
+    data = random.Random(0).randbytes(2 << 20)
+    checkpoint = services.workspace({"a/b": data}).snapshot()
+
+    def entry(path, resource="app"):
+        request = content_pb2.GetEntryRequest(checkpoint_id=checkpoint.checkpoint_id, resource=resource, path=path)
+        return services.content.GetEntry(request)
+
+    found = entry(b"a/b").entry
+    pieces = services.content.ReadContent(content_pb2.ReadContentRequest(content_id=found.content_id))
+    assert (found.size, b"".join(piece.data for piece in pieces)) == (len(data), data)
+    assert not any(entry(path).HasField("entry") for path in (b"b", b"a/b/c", b"", b"a/../a"))
+    with pytest.raises(NotFoundError, match="Name one of: app"):
+        entry(b"a", resource="other")
+
+
+def test_many_changes_are_capped_in_the_summary_and_paged_in_full(services):
+    workspace = services.open(services.resource({}), services.resource({}, name="app-2"))
+    base = workspace.snapshot()
+    workspace.shell("mkdir d; cd d; seq 6000 | xargs touch", resource="app")
+    workspace.write("last", b"", resource="app-2")
+    response = services.checkpoints.CreateWorkspaceSnapshot(workspace.snapshot_request())
+
+    expected = [b"app/d", *sorted(b"app/d/%d" % number for number in range(1, 6001)), b"app-2/last"]
+    extra = response.checkpoint.metadata.extra
+    assert (extra.diff_paths, extra.diff_path_count) == (expected[:1000], 6002)
+    rest = services.changes(base, response.checkpoint, page_token=response.next_page_token, page_size=1000)
+    assert [one.resource.encode() + b"/" + one.path for one in [*response.changes, *rest]] == expected
+    assert services.changes(base, response.checkpoint, page_token=paging.encode_token(b"app-2/a")) == rest[-1:]
+
+
+def test_a_page_of_large_checkpoints_fits_in_a_default_client(services):
+    workspace = services.workspace({f"{'d' * 250}/" * 4 + str(number): b"" for number in range(1000)})
+    workspace.snapshot()
+    for sign in "-+-+-":
+        workspace.shell(f"chmod -R o{sign}r d*")
+        workspace.snapshot()
+
+    page = services.checkpoints.ListCheckpoints(checkpoint_pb2.ListCheckpointsRequest(plan_id=workspace.plan_id))
+    history = workspace.history()
+    assert page.ByteSize() < 4 << 20 < sum(one.ByteSize() for one in history)
+    assert len(history) == 6
+
+
+def test_the_work_follows_the_change(services, tap):
+    workspace = services.workspace({f"d{number % 10}/f{number}": b"%d" % number for number in range(200)})
+    workspace.snapshot()
+    objects = services.count(tables.objects)
+
+    tap.clear()
+    workspace.snapshot()
+    assert (tap.calls, services.count(tables.objects)) == (["Capture"], objects)
+
+    tap.clear()
+    workspace.shell("echo a > d1/f1; echo b > d1/f11; echo c > d2/f2; cp d3/f3 d2/copy")
+    workspace.snapshot()
+    assert (tap.calls, tap.paths_read) == (["Capture", "ReadFiles"], [b"d1/f1", b"d1/f11", b"d2/f2"])
+    assert services.count(tables.objects) == objects + 3 + 3 + 1  # Files, folders, and one folder's index.
+    assert services.packs() == []
+
+
+def test_a_second_plan_on_the_same_files_lists_and_reads_nothing(services_on_each_database, tap, tmp_path):
+    services = services_on_each_database
+    folder = fill(tmp_path / "app", {"a": b"1", "d/b": b"2"})
+    git(folder, "init")
+    git(folder, "add", ".")
+    git(folder, "commit", "-m", "First")
+    resource = services.resource({}, strategy="STRATEGY_GIT_WORKTREE")
+    first = services.open(resource).snapshot()
+    services.stack.restart("checkpoint")
+
+    tap.clear()
+    workspace = services.open(resource)
+    second = workspace.snapshot()
+
+    assert "ListEntries" not in tap.calls
+    assert all(path.startswith(b".git/") for path in tap.paths_read)
+    assert services.changes(first, second) == []
+    assert services.files(second) == {"a": b"1", "d/b": b"2"}
+    services.sql(tables.positions.delete())
+    services.sql(tables.sources.delete())
+    assert workspace.snapshot().tree_id == second.tree_id
+
+
+def test_one_changed_byte_in_a_large_file_stores_one_chunk_or_two(services):
+    data = bytearray(random.Random(0).randbytes(40 << 20))
+    workspace = services.workspace({"big": data})
+    workspace.snapshot()
+    before, objects = services.pack_bytes(), services.count(tables.objects)
+    assert len(services.packs()) == 3
+
+    workspace.shell("{ head -c 1000000 big; printf x; tail -c +1000001 big; } > new; mv new big")
+    checkpoint = workspace.snapshot()
+
+    data.insert(1_000_000, ord("x"))
+    assert services.files(checkpoint)["big"] == data
+    assert services.count(tables.objects) - objects <= 4
+    assert services.pack_bytes() - before < 1 << 20
+
+
+def test_content_is_compressed_and_stored_once(services):
+    text = b"".join(b"line %d\n" % number for number in range(60_000))
+    services.workspace({"a": text, "b": text, "zeros": bytes(20 << 20)}).snapshot()
+    assert services.prune().bytes_stored < len(text) / 4
+
+
+def test_concurrent_creators_make_one_chain(services_on_each_database):
+    workspace = services_on_each_database.workspace({"a": b"0"})
+
+    def edit_and_snapshot(number):
+        workspace.write(f"f{number}", b"%d" % number)
+        return workspace.snapshot()
+
+    with ThreadPoolExecutor(4) as pool:
+        made = list(pool.map(edit_and_snapshot, range(12)))
+
+    history = workspace.history()
+    assert [one.parent_id for one in history] == ["", *(one.checkpoint_id for one in history[:-1])]
+    for number, checkpoint in enumerate(made):
+        assert services_on_each_database.files(checkpoint)[f"f{number}"] == b"%d" % number
+    assert len(services_on_each_database.files(history[-1])) == 13
+
+
+def test_an_overtaken_creator_starts_over(services_on_each_database, tap):
+    workspace = services_on_each_database.workspace({"a": b"0"})
+    workspace.snapshot()
+    tap.after_next("Capture", lambda: (workspace.write("a", b"1"), workspace.snapshot()))
+
+    slow = workspace.snapshot()
+
+    assert slow.parent_id == workspace.history()[1].checkpoint_id
+    assert services_on_each_database.files(slow) == {"a": b"1"}
+
+
+def test_a_creator_that_was_fenced_out_records_nothing(services, tap):
+    workspace = services.workspace({"a": b"0"})
+    stale = workspace.snapshot_request()
+
+    def take_over():
+        workspace.ref.epoch += 1
+        workspace.snapshot()
+
+    tap.after_next("Capture", take_over)
+    with pytest.raises(AbortedError) as refusal:
+        services.checkpoints.CreateWorkspaceSnapshot(stale)
+    assert (refusal.value.reason, len(workspace.history())) == ("STALE_EPOCH", 1)
+
+
+def test_a_creator_that_outlives_its_caller_records_nothing(services, tap, monkeypatch):
+    workspace = services.workspace({})
+    base = workspace.snapshot()
+    ended, real = threading.Event(), Deadline.__init__
+    monkeypatch.setattr(Deadline, "__init__", lambda self, call: (call.add_callback(ended.set), real(self, call))[1])
+    tap.after_next("Capture", ended.wait)
+
+    with pytest.raises(DeadlineExceededError):
+        services.checkpoints.CreateWorkspaceSnapshot(workspace.snapshot_request(), timeout=0.3)
+    services.stack.restart("checkpoint")
+    assert workspace.history() == [base]
+
+
+def test_a_file_that_changes_during_a_capture_is_captured_again(services, tap, tmp_path):
+    workspace = services.open(services.resource({"a": b"0"}, strategy="STRATEGY_SNAPSHOT"))
+    tap.after_next("Capture", lambda: (tmp_path / "app/a").write_bytes(b"1"))
+    assert services.files(workspace.snapshot()) == {"a": b"1"}
+
+
+def test_without_the_sandbox_service_there_is_no_checkpoint(services):
+    workspace = services.workspace({})
+    services.stack.stop("sandbox")
+    with pytest.raises(UnavailableError, match="sandbox service cannot be reached"):
+        workspace.snapshot()
+    assert workspace.history() == []
+
+
+def test_time_and_size_are_measured(stack, tmp_path, monkeypatch):
+    reader = InMemoryMetricReader()
+    provider = MeterProvider([reader], shutdown_on_exit=False)
+    monkeypatch.setattr(telemetry.metrics, "NoOpMeterProvider", lambda: provider)
+    services = Services(stack.start("sandbox", "checkpoint"), tmp_path)
+    services.workspace({"a": random.Random(0).randbytes(5000)}).snapshot()
+
+    (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    points = {metric.name: metric.data.data_points[0] for metric in scope.metrics}
+    assert points["takeback.checkpoint.size"].sum == services.prune().bytes_stored > 5000
+    assert points["takeback.checkpoint.duration"].count == 1
