@@ -281,7 +281,9 @@ class RunToolResponse(_message.Message):
     """The resource that it ran on, less its namespace."""
     @_builtins.property
     def touched_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """For a file tool: each symlink that it went through, then the path that it reached. The top folder is empty."""
+        """For a file tool: each symlink that it went through, then the path that it reached. The top folder is empty.
+        For a shell step that declares `reads`: the files that it wrote, even with the bytes that they had.
+        """
 
     def __init__(
         self,

@@ -148,6 +148,7 @@ class Delivery(_message.Message):
     CHANGE_COUNT_FIELD_NUMBER: _builtins.int
     BRANCH_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_COUNT_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     change_count: _builtins.int
@@ -156,6 +157,8 @@ class Delivery(_message.Message):
     """The branch that was created, if any."""
     commit: _builtins.str
     """That branch's commit."""
+    left_out_count: _builtins.int
+    """How many changes were left out because they are inside a nested repository's existing `.git`."""
     def __init__(
         self,
         *,
@@ -163,10 +166,11 @@ class Delivery(_message.Message):
         change_count: _builtins.int = ...,
         branch: _builtins.str = ...,
         commit: _builtins.str = ...,
+        left_out_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "change_count", b"change_count", "commit", b"commit", "resource", b"resource"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "change_count", b"change_count", "commit", b"commit", "left_out_count", b"left_out_count", "resource", b"resource"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

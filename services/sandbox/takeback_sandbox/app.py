@@ -1,0 +1,81 @@
+"""Settings in, a running sandbox service out."""
+
+from __future__ import annotations
+
+import logging
+import resource
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from takeback_sandbox.apply.applier import Applier
+from takeback_sandbox.apply.journal import Journal
+from takeback_sandbox.machine import Machine
+from takeback_sandbox.placement import Placement
+from takeback_sandbox.resources import Resources
+from takeback_sandbox.rpc.resources import ResourceService
+from takeback_sandbox.rpc.transfer import TransferService
+from takeback_sandbox.rpc.workspaces import WorkspaceService
+from takeback_sandbox.settings import Settings
+from takeback_sandbox.workspaces import Workspaces
+from takeback_shared.schema import open_database
+from takeback_shared.server import RunningService, serving
+from takeback_shared.telemetry import Telemetry
+
+__all__ = ["MIGRATIONS", "Settings", "start"]
+MIGRATIONS = Path(__file__).with_name("migrations")
+_TIDY_SECONDS = 30.0
+log = logging.getLogger(__name__)
+
+
+def start(settings: Settings) -> RunningService:
+    # Each workspace holds watches, pipes and open files, and the usual soft limit is 1,024.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with ExitStack() as stack:
+        telemetry = stack.enter_context(closing(Telemetry("sandbox")))
+        database = stack.enter_context(closing(open_database(settings.database_url, MIGRATIONS)))
+        machine = stack.enter_context(closing(Machine(settings)))
+        resources = Resources(database, machine)
+        placement = Placement(database, settings.replica)
+        workspaces = Workspaces(machine, resources, placement)
+        stack.callback(workspaces.unload_all)
+        applier = Applier(machine, workspaces, resources, placement, Journal(database, settings.replica))
+        applier.recover_all()
+        chores = (
+            applier.recover_all,
+            workspaces.tidy,
+            lambda: machine.cache.sweep(machine.workspaces),
+            machine.workers.rest,
+        )
+        stack.callback(_repeat(chores, min(_TIDY_SECONDS, settings.workspace_idle_seconds)))
+        servicers = [
+            ResourceService(resources),
+            WorkspaceService(machine, workspaces),
+            TransferService(machine, workspaces, applier),
+        ]
+        address = stack.enter_context(serving(settings, telemetry, servicers))
+        return RunningService(address, stack.pop_all())
+
+
+def _repeat(chores: tuple[Callable[[], None], ...], seconds: float) -> Callable[[], None]:
+    """Does the chores now and then on a thread, and returns what stops it."""
+    stopping = threading.Event()
+
+    def loop() -> None:
+        while not stopping.wait(seconds):
+            for chore in chores:
+                try:
+                    chore()
+                except Exception:
+                    log.exception("Tidying up failed, and will be tried again")
+
+    thread = threading.Thread(target=loop, name="sandbox-chores")
+    thread.start()
+
+    def stop() -> None:
+        stopping.set()
+        thread.join()
+
+    return stop

@@ -1,0 +1,1 @@
+"""Writes reviewed changes to the real resources, wholly or not at all."""

@@ -1,0 +1,165 @@
+"""Delivers changes as one commit on a new branch. The user's index and working files play no part."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ulid import ULID
+
+from takeback_sandbox.files.folder import Folder
+from takeback_sandbox.files.merge import Merge
+from takeback_sandbox.files.writing import write_changes
+from takeback_sandbox.git.command import Git
+from takeback_sandbox.git.remote import Remote
+from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, ConflictError, Entry, parent_of
+from takeback_sandbox.source import Source
+from takeback_sandbox.strategy import Content
+from takeback_shared.errors import InvalidArgumentError
+
+_SUBMODULE = b"160000"
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A branch that is yet to be created, or may have been."""
+
+    source: Source
+    name: str
+    commit: str
+    checkout: Path
+
+    def tip(self) -> str:
+        if self.source.is_url:
+            return Remote(self.source.location).tip_of(self._ref)
+        return _as_owner(self.checkout).line("rev-parse", "--verify", "--quiet", self._ref)
+
+    def create(self) -> None:
+        """Fails if the branch exists."""
+        if self.source.is_url:
+            self._push(f"--force-with-lease={self._ref}:", f"{self.commit}:{self._ref}")
+        else:
+            _as_owner(self.checkout)("update-ref", "-m", "takeback: apply", self._ref, self.commit, "")
+
+    def retract(self) -> None:
+        """Deletes the branch, if it still is at this commit."""
+        if self.source.is_url:
+            self.checkout.mkdir(parents=True, exist_ok=True)
+            Git(self.checkout)("init", "--quiet", "--template=")
+            self._push(f"--force-with-lease={self._ref}:{self.commit}", f":{self._ref}")
+        else:
+            _as_owner(self.checkout)("update-ref", "-d", self._ref, self.commit)
+
+    @property
+    def _ref(self) -> str:
+        return f"refs/heads/{self.name}"
+
+    def _push(self, lease: str, refspec: str) -> None:
+        flags = ("--quiet", "--no-verify", "--no-follow-tags", "--recurse-submodules=no", lease)
+        Git(self.checkout)("push", *flags, "--", Remote(self.source.location).url, refspec)
+
+
+def check_branch_name(name: str) -> None:
+    plain = name.isprintable() and not name.startswith("-") and name != "HEAD"
+    if not plain or Git(Path("/")).attempt("check-ref-format", f"refs/heads/{name}", accept=(0, 1)).returncode:
+        raise InvalidArgumentError("INVALID_BRANCH", f"{name!r} is not a valid branch name. Choose another.")
+
+
+def make_commit(checkout: Path, changes: list[Change], content: Content, message: str, checkpoint_id: str) -> str:
+    """Merges changes onto HEAD, and returns the commit. The same input gives the same commit, so a retry is safe.
+
+    The affected paths are checked out to a scratch folder, so that line ends and filters work as in `git add`.
+    """
+    git = _as_owner(checkout)
+    changes = [change for change in map(_as_git_sees_it, changes) if change.old != change.new]
+    parent = git.line("rev-parse", "--verify", "--quiet", "HEAD")
+    git_dir = git.line("rev-parse", "--absolute-git-dir")
+    with tempfile.TemporaryDirectory(prefix="takeback-branch-") as scratch:
+        tree = Path(scratch, "tree")
+        tree.mkdir()
+        for made in (scratch, tree) if git.user else ():
+            os.chown(made, *(git.user or (-1, -1)))
+        env = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(tree), "GIT_INDEX_FILE": f"{scratch}/index"}
+        git = replace(git, folder=tree, env=env | _identity(git, checkpoint_id))
+        git("read-tree", "--no-sparse-checkout", parent or "--empty")
+        _check_out(git, {change.path for change in changes})
+        with Folder(tree) as folder:
+            merge = Merge(_with_folders(changes, folder), content, folder)
+            if merge.conflicts:
+                raise ConflictError(
+                    [Conflict(path, f"{reason} (the branch starts at HEAD)") for path, reason in merge.conflicts]
+                )
+            write_changes(folder, merge.writes, merge)
+        for flag, removed in (("--force-remove", True), ("--add", False)):
+            files = [
+                w.path for w in map(_as_git_sees_it, merge.writes) if w.old != w.new and (w.new is None) == removed
+            ]
+            git("update-index", flag, "--replace", "-z", "--stdin", stdin=b"".join(path + b"\0" for path in files))
+        parents = ("-p", parent) if parent else ()
+        commit = git("commit-tree", "--no-gpg-sign", *parents, git.line("write-tree"), stdin=message.encode() + b"\n")
+        return commit.decode().strip()
+
+
+def _as_owner(checkout: Path) -> Git:
+    """Root works as the repository's owner: its filters are that user's programs, and its objects must stay theirs."""
+    owner = checkout.stat()
+    return Git(checkout, user=(owner.st_uid, owner.st_gid) if os.geteuid() == 0 and owner.st_uid != 0 else None)
+
+
+def _identity(git: Git, checkpoint_id: str) -> dict[str, str]:
+    values = {
+        "NAME": git.line("config", "user.name") or "Takeback",
+        "EMAIL": git.line("config", "user.email") or "takeback@localhost",
+        "DATE": f"@{int(ULID.from_str(checkpoint_id).timestamp)} +0000",
+    }
+    return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in values.items()}
+
+
+def _as_git_sees_it(change: Change) -> Change:
+    """Git keeps no folders, and of a mode only whether it is executable."""
+
+    def seen(entry: Entry | None) -> Entry | None:
+        if entry is not None and entry.kind == FILE:
+            return entry._replace(mode=0o755 if entry.mode & 0o100 else 0o644)
+        return None if entry is None or entry.kind == FOLDER else entry
+
+    return Change(change.path, seen(change.old), seen(change.new))
+
+
+def _ancestors(path: bytes) -> list[bytes]:
+    found = []
+    while path := parent_of(path):
+        found.append(path)
+    return found
+
+
+def _check_out(git: Git, paths: set[bytes]) -> None:
+    """Checks out the changed paths, and whatever in HEAD is above or below one of them."""
+    above = {ancestor for path in paths for ancestor in _ancestors(path)}
+    conflicts = [Conflict(path, "is in a nested repository") for path in paths if b".git" in path.lower().split(b"/")]
+    wanted = []
+    for line in git("ls-files", "-z", "--stage").split(b"\0")[:-1]:
+        path = line.partition(b"\t")[2]
+        if path in paths or path in above or not paths.isdisjoint(_ancestors(path)):
+            wanted.append(path + b"\0")
+            if line.startswith(_SUBMODULE):
+                conflicts.append(Conflict(path, "is a submodule, whose files a commit here cannot hold"))
+    if conflicts:
+        raise ConflictError(sorted(conflicts))
+    git("checkout-index", "-z", "--stdin", stdin=b"".join(wanted))
+
+
+def _with_folders(changes: list[Change], checkout: Folder) -> list[Change]:
+    """Adds the folders that files need, and removes those that they leave, as git implies them."""
+    plain = Entry(FOLDER, 0o755, 0, b"")
+    needed = {ancestor for change in changes if change.new for ancestor in _ancestors(change.path)}
+    left = {ancestor for change in changes if not change.new for ancestor in _ancestors(change.path)} - needed
+    whole = {change.path: change for change in changes}
+    for path in needed:
+        whole[path] = whole.get(path, Change(path, None, None))._replace(new=plain)
+    for path in left:
+        if checkout.entry(path) == plain:
+            whole[path] = whole.get(path, Change(path, None, None))._replace(old=plain)
+    return list(whole.values())

@@ -1,0 +1,91 @@
+"""The durable journal of each Apply: `staged → swapping → committing → applied | undone`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import sqlalchemy as sa
+
+from takeback.type.v1.workspace_pb2 import Receipt
+from takeback_sandbox.tables import applies
+from takeback_shared.database import Database
+from takeback_shared.errors import AbortedError
+from takeback_shared.faults import fault_point
+
+
+class State(StrEnum):
+    STAGED = "staged"
+    SWAPPING = "swapping"
+    COMMITTING = "committing"
+    APPLIED = "applied"
+    UNDONE = "undone"
+
+
+@dataclass
+class Attempt:
+    apply_id: str
+    attempt_id: str
+    state: State
+    notes: dict[str, Any]
+    """What it takes to undo or finish the attempt."""
+    receipt: Receipt
+    is_settled: bool = False
+    """Whether nothing is left to undo or clean up."""
+
+
+class Journal:
+    def __init__(self, database: Database, replica: str) -> None:
+        self._database = database
+        self._replica = replica
+
+    def find(self, apply_id: str) -> Attempt | None:
+        with self._database.read() as connection:
+            row = connection.execute(applies.select().where(applies.c.apply_id == apply_id)).first()
+        if row is None:
+            return None
+        receipt = Receipt.FromString(row.receipt)
+        return Attempt(apply_id, row.attempt_id, State(row.state), json.loads(row.notes), receipt, row.is_settled)
+
+    def unsettled(self) -> list[str]:
+        query = sa.select(applies.c.apply_id).where(
+            applies.c.is_settled == sa.false(), applies.c.replica == self._replica
+        )
+        with self._database.read() as connection:
+            return list(connection.scalars(query))
+
+    def begin(self, attempt: Attempt) -> None:
+        """Comes before the first write to any resource, so that nothing is ever left there unrecorded."""
+        values = {
+            "attempt_id": attempt.attempt_id,
+            "replica": self._replica,
+            "state": attempt.state,
+            "is_settled": False,
+            "notes": json.dumps(attempt.notes),
+            "receipt": attempt.receipt.SerializeToString(),
+        }
+        was_undone = sa.and_(applies.c.state == State.UNDONE, applies.c.is_settled)
+        insert = self._database.insert(applies).values(apply_id=attempt.apply_id, **values)
+        self._write(insert.on_conflict_do_update(index_elements=["apply_id"], set_=values, where=was_undone), "staged")
+
+    def advance(self, attempt: Attempt, state: State) -> None:
+        self._write(self._update(attempt).values(state=state, receipt=attempt.receipt.SerializeToString()), state)
+        attempt.state = state
+
+    def settle(self, attempt: Attempt) -> None:
+        self._write(self._update(attempt).values(is_settled=True, notes="{}"), "settled")
+
+    def _update(self, attempt: Attempt) -> sa.Update:
+        same = (applies.c.attempt_id == attempt.attempt_id, applies.c.state == attempt.state)
+        return applies.update().where(applies.c.apply_id == attempt.apply_id, *same)
+
+    def _write(self, statement: sa.Insert | sa.Update, name: str) -> None:
+        fault_point(f"sandbox.apply.before_{name}")
+        with self._database.write() as connection:
+            if connection.scalar(statement.returning(applies.c.apply_id)) is None:
+                raise AbortedError(
+                    "APPLY_TAKEN_OVER", "Another replica has taken over this Apply. Ask again for its result."
+                )
+        fault_point(f"sandbox.apply.after_{name}")

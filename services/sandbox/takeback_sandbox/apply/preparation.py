@@ -1,0 +1,147 @@
+"""Merges reviewed changes with each real resource, under its lock, and writes nothing that anyone can see."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from takeback.sandbox.v1.transfer_pb2 import ApplyHeader
+from takeback.type.v1.workspace_pb2 import STRATEGY_SNAPSHOT, Delivery
+from takeback_sandbox.apply import safeguards
+from takeback_sandbox.apply.branch import Branch, check_branch_name, make_commit
+from takeback_sandbox.apply.swap import Swap
+from takeback_sandbox.files.cache import locked
+from takeback_sandbox.files.folder import Folder
+from takeback_sandbox.files.merge import Merge
+from takeback_sandbox.files.writing import steps_for
+from takeback_sandbox.git.remote import Remote
+from takeback_sandbox.locations import check_folder
+from takeback_sandbox.machine import Machine
+from takeback_sandbox.model import Change, Conflict, ConflictError
+from takeback_sandbox.spool import Spool
+from takeback_sandbox.strategy import PendingCommit
+from takeback_sandbox.workspace import Member, Sandboxes
+from takeback_shared.errors import FailedPreconditionError
+
+
+@dataclass
+class Prepared:
+    swaps: list[tuple[Swap, Merge, str]] = field(default_factory=list)
+    """Each with its content and its resource's name."""
+    branches: list[Branch] = field(default_factory=list)
+    database: tuple[Member, PendingCommit] | None = None
+    deliveries: list[Delivery] = field(default_factory=list)
+    conflicts: dict[str, list[Conflict]] = field(default_factory=dict)
+    moved: list[str] = field(default_factory=list)
+
+    def notes(self) -> dict[str, Any]:
+        return {
+            "swaps": [swap.note() for swap, _, _ in self.swaps],
+            "branches": [(b.source.resource.resource_id, b.name, b.commit, str(b.checkout)) for b in self.branches],
+            "database": self.database and (self.database[0].source.resource.resource_id, self.database[1].ticket),
+        }
+
+
+class Preparation:
+    """Locks and transactions go on `held`, and last until the Apply has ended."""
+
+    def __init__(
+        self, machine: Machine, sandboxes: Sandboxes, header: ApplyHeader, spool: Spool, held: ExitStack
+    ) -> None:
+        self._machine = machine
+        self._sandboxes = sandboxes
+        self._header = header
+        self._spool = spool
+        self._held = held
+        self._prepared = Prepared()
+
+    def prepare(self, attempt_id: str) -> Prepared:
+        prepared, members = self._prepared, self._sandboxes.members
+        self._check_combination()
+        # One order for all Applies, so that none waits for another in a circle. The database comes last.
+        ordered = sorted(members.values(), key=lambda member: (member.source.is_database, member.source.location))
+        folders = {member.source.name: self._lock(member) for member in ordered if not member.source.is_database}
+        for member in ordered if not prepared.moved else ():
+            name = member.source.name
+            if changes := self._spool.changes.get(name):
+                delivery = Delivery(resource=name, change_count=len(changes))
+                try:
+                    if member.source.is_database:
+                        pending = self._sandboxes.databases[name].prepare_commit(changes, self._spool)
+                        self._held.callback(pending.abort)
+                        prepared.database = (member, pending)
+                    elif branch := self._branch_name(member):
+                        self._prepare_branch(member, folders[name], branch, changes, delivery)
+                    elif member.strategy != STRATEGY_SNAPSHOT:
+                        self._prepare_swap(folders[name], attempt_id, changes, delivery)
+                except ConflictError as failure:
+                    prepared.conflicts[name] = failure.conflicts
+                prepared.deliveries.append(delivery)
+        return prepared
+
+    def _branch_name(self, member: Member) -> str:
+        default = f"takeback/{self._sandboxes.plan_id}" if member.source.is_url else ""
+        return (self._header.options.branch or default) if member.source.is_git else ""
+
+    def _check_combination(self) -> None:
+        members = self._sandboxes.members
+        for name in self._spool.changes:
+            self._sandboxes.named(name)
+        changed = [members[name] for name in self._spool.changes]
+        databases = sum(member.source.is_database for member in changed)
+        problem = ""
+        if databases > 1:
+            problem = "it changes more than one database, and they cannot commit together. Use a plan for each"
+        elif databases and any(map(self._branch_name, changed)):
+            problem = (
+                "a branch and a database cannot commit together. Apply to a checkout without --branch, or use two plans"
+            )
+        elif self._header.options.branch:
+            check_branch_name(self._header.options.branch)
+            files = [member for member in changed or members.values() if not member.source.is_database]
+            if not files or any(not m.source.is_git or m.strategy == STRATEGY_SNAPSHOT for m in files):
+                problem = "only a git repository that is not worked on in place can take a branch. Leave out --branch"
+        if problem:
+            raise FailedPreconditionError("APPLY_REFUSED", f"Cannot apply: {problem}.")
+
+    def _lock(self, member: Member) -> Path:
+        """Locks a resource's files, notes whether they have moved on, and returns where they are."""
+        source = member.source
+        expected = self._header.options.expected_states.get(source.name) if member.strategy != STRATEGY_SNAPSHOT else ""
+        real = Path(source.location)
+        if source.is_folder:
+            check_folder(real)
+            self._held.enter_context(locked(real))
+        if source.is_url or expected:
+            shelf = self._held.enter_context(self._machine.cache.shelf(source.location, source.scope(member.strategy)))
+            if source.is_url:
+                real = Remote(source.location).update(shelf.folder / "checkout")
+            if expected and shelf.survey(real).state() != expected:
+                self._prepared.moved.append(source.name)
+        return real
+
+    def _prepare_swap(self, top: Path, attempt_id: str, changes: list[Change], delivery: Delivery) -> None:
+        with Folder(top) as real:
+            allowed = safeguards.outside_existing_git(changes, real)
+            merge = Merge(allowed, self._spool, real)
+            writes = [write for write in map(safeguards.without_new_setuid, merge.writes) if write.old != write.new]
+            if conflicts := merge.conflicts + safeguards.live_sqlite_files(writes, real):
+                raise ConflictError(conflicts)
+            steps = steps_for(writes, real)
+        delivery.change_count, delivery.left_out_count = len(writes), len(changes) - len(allowed)
+        if steps:
+            self._prepared.swaps.append((Swap(top, f".takeback-apply-{attempt_id}", steps), merge, delivery.resource))
+
+    def _prepare_branch(
+        self, member: Member, checkout: Path, name: str, changes: list[Change], delivery: Delivery
+    ) -> None:
+        message = self._header.options.commit_message or f"Apply plan {self._sandboxes.plan_id}"
+        commit = make_commit(checkout, changes, self._spool, message, self._header.checkpoint_id)
+        branch = Branch(member.source, name, commit, checkout)
+        if (tip := branch.tip()) not in ("", commit):
+            raise ConflictError([Conflict(b"", f"already has a branch {name}; name another with --branch")])
+        if not tip:
+            self._prepared.branches.append(branch)
+        delivery.branch, delivery.commit = name, commit

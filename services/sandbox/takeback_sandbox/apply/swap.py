@@ -1,0 +1,169 @@
+"""Swaps changes into a real folder so that every step can be undone, also after a crash.
+
+New paths are first written to a staging folder inside the real one, as `new.N`. A step moves what it displaces
+to `old.N`, checks that it is what the merge saw, and moves `new.N` into place. Which of the two exist tells how
+far each step got.
+"""
+
+from __future__ import annotations
+
+import errno
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from takeback_sandbox import linux
+from takeback_sandbox.files.folder import Folder, is_absent
+from takeback_sandbox.files.writing import create, owner_for
+from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, ConflictError, Entry, is_kind, parent_of
+from takeback_sandbox.problems import path_failed
+from takeback_sandbox.strategy import Content
+from takeback_sandbox.trash import delete_tree
+from takeback_shared.faults import fault_point
+
+log = logging.getLogger(__name__)
+_MOST_TO_SYNC_SINGLY = 64
+_MOVED = "changed while it was being applied"
+
+
+class Swap:
+    def __init__(self, top: Path, staging: str, steps: list[Change]) -> None:
+        self.top = top
+        self._staging = top / staging
+        self._steps = steps
+
+    def note(self) -> dict[str, Any]:
+        """All that `from_note` needs, as JSON."""
+        steps = [(path.hex(), *(e and (*e[:3], e.data.hex()) for e in entries)) for path, *entries in self._steps]
+        return {"top": str(self.top), "staging": self._staging.name, "steps": steps}
+
+    @classmethod
+    def from_note(cls, note: dict[str, Any]) -> Swap:
+        def entry(saved: list[Any] | None) -> Entry | None:
+            return Entry(saved[0], saved[1], saved[2], bytes.fromhex(saved[3])) if saved else None
+
+        steps = [Change(bytes.fromhex(path), entry(old), entry(new)) for path, old, new in note["steps"]]
+        return cls(Path(note["top"]), note["staging"], steps)
+
+    def stage(self, content: Content) -> None:
+        with _failing_at(b""):
+            self._staging.mkdir(0o700)
+        with Folder(self.top) as real, Folder(self._staging) as staging:
+            staged = []
+            for number, step in enumerate(self._steps):
+                if step.new is not None and not _sets_mode(step):
+                    fault_point("sandbox.apply.stage")
+                    with _failing_at(step.path):
+                        create(*staging.at(b"new.%d" % number), step.new, content, owner_for(real, step.path))
+                    staged += [b"new.%d" % number] if step.new.kind == FILE else []
+        _sync(self._staging, [*staged, b"", b".."])
+
+    def swap(self) -> None:
+        """Raises `ConflictError` if someone changed a path since the merge looked at it."""
+        with Folder(self.top) as real, Folder(self._staging) as staging:
+            for number, step in enumerate(self._steps):
+                fault_point("sandbox.apply.swap")
+                with _failing_at(step.path):
+                    if not _swap_step(real, staging, number, step):
+                        raise ConflictError([Conflict(step.path, _MOVED)])
+        self._sync_folders()
+
+    def undo(self) -> None:
+        """Puts back each path that still holds what was written. It can be repeated."""
+        if not self._staging.exists():
+            return
+        with Folder(self.top) as real, Folder(self._staging) as staging:
+            for number, step in reversed(list(enumerate(self._steps))):
+                fault_point("sandbox.apply.undo")
+                try:
+                    _undo_step(real, staging, number, step)
+                except OSError as failure:
+                    if not is_absent(failure) and failure.errno not in (errno.EEXIST, errno.ENOTEMPTY):
+                        raise path_failed("write", step.path, failure) from None
+        self._sync_folders()
+
+    def clean_up(self, applied: bool) -> None:
+        """Removes the staging folder, unless it holds the only copy of something that an undo could not put back."""
+        if not applied and any(not path.is_dir() or path.is_symlink() for path in self._staging.glob("old.*")):
+            log.warning("Paths were changed during an Apply. What they held before is kept in %s", self._staging)
+        else:
+            delete_tree(self._staging)
+
+    def _sync_folders(self) -> None:
+        folders = {step.path if _sets_mode(step) else parent_of(step.path) for step in self._steps}
+        _sync(self.top, [*folders, os.fsencode(self._staging.name)])
+
+
+def _sets_mode(step: Change) -> bool:
+    return is_kind(step.old, FOLDER) and is_kind(step.new, FOLDER)
+
+
+def _swap_step(real: Folder, staging: Folder, number: int, step: Change) -> bool:
+    path, old, new = step
+    try:
+        if new is not None and _sets_mode(step):
+            real.chmod(path, new.mode)
+            return True
+        if old is not None:
+            displaced = b"old.%d" % number
+            linux.rename_new(real.at(path), staging.at(displaced))
+            fault_point("sandbox.apply.displaced")
+            if staging.entry(displaced) != old or (old.kind == FOLDER and staging.names(displaced)):
+                return False
+        if new is not None:
+            linux.rename_new(staging.at(b"new.%d" % number), real.at(path))
+    except OSError as failure:
+        if is_absent(failure) or failure.errno == errno.EEXIST:
+            return False
+        raise
+    return True
+
+
+def _undo_step(real: Folder, staging: Folder, number: int, step: Change) -> None:
+    path, old, new = step
+    if old is not None and _sets_mode(step):
+        if real.entry(path) == new:
+            real.chmod(path, old.mode)
+        return
+    staged, displaced = b"new.%d" % number, b"old.%d" % number
+    was_placed = new is not None and staging.stat(staged) is None
+    if was_placed and real.entry(path) == new and not (is_kind(new, FOLDER) and real.names(path)):
+        linux.rename_new(real.at(path), staging.at(staged))
+    if staging.stat(displaced) is not None:
+        linux.rename_new(staging.at(displaced), real.at(path))
+
+
+@contextmanager
+def _failing_at(path: bytes) -> Iterator[None]:
+    try:
+        yield
+    except OSError as failure:
+        raise path_failed("write", path, failure) from None
+
+
+def _sync(top: Path, paths: list[bytes]) -> None:
+    with ExitStack() as stack:
+        descriptor = os.open(top, os.O_RDONLY | os.O_DIRECTORY)
+        stack.callback(os.close, descriptor)
+        if len(paths) <= _MOST_TO_SYNC_SINGLY:
+            with suppress(PermissionError):  # A mode that keeps even its owner out. The whole file system it is.
+                for path in paths:
+                    _sync_one(descriptor, path)
+                return
+        linux.sync_file_system(descriptor)
+
+
+def _sync_one(top: int, path: bytes) -> None:
+    try:
+        descriptor = os.open(path or b".", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=top)
+    except OSError as failure:
+        if is_absent(failure):
+            return
+        raise
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,190 @@
+"""A cell: a confined shell that waits for one script, and all the processes that it then starts."""
+
+from __future__ import annotations
+
+import json
+import os
+import resource
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from takeback_sandbox.commands.output import Output
+from takeback_sandbox.files.walk import Owner
+from takeback_sandbox.settings import Settings
+
+_TICK_MS = 20
+_MEMORY_CHECK_SECONDS = 0.2
+_READY = b"\x01ready\x01"
+
+
+class CellError(Exception):
+    """The cell did not start. Carries what bubblewrap said."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    exit_code: int
+    output: bytes
+    truncated: bool
+
+
+class Cell:
+    """Bubblewrap ends a cell when the thread that made it ends, so that thread must outlive it."""
+
+    def __init__(self, bubblewrap: list[str], user: Owner, settings: Settings) -> None:
+        """`bubblewrap` is its command line without the command, or empty to run unconfined."""
+        self._settings = settings
+        self._init = self._init_pid = -1
+        with ExitStack() as theirs, ExitStack() as ours:
+
+            def pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
+                ends = os.pipe()
+                reader.callback(os.close, ends[0])
+                writer.callback(os.close, ends[1])
+                return ends
+
+            script, self._script = pipe(theirs, ours)
+            self._output, output = pipe(ours, theirs)
+            info_read, info = pipe(ours, theirs)
+            gate, gate_write = pipe(theirs, ours)
+            command = ["/bin/sh", "-s"]
+            if user is not None:
+                os.fchown(output, *user)  # Otherwise `> /dev/stderr` is refused.
+                drop = ["--clear-groups", "--inh-caps=-all", "--bounding-set=-all", "--no-new-privs"]
+                command = ["setpriv", f"--reuid={user[0]}", f"--regid={user[1]}", *drop, *command]
+            if bubblewrap:
+                command = [*bubblewrap, "--info-fd", str(info), "--block-fd", str(gate), "--", *command]
+            try:
+                self._process = subprocess.Popen(
+                    command,
+                    stdin=script,
+                    stdout=output,
+                    stderr=output,
+                    pass_fds=(info, gate) if bubblewrap else (),
+                    env={"PATH": "/usr/bin:/bin"},
+                    cwd="/",
+                    start_new_session=True,
+                )
+            except OSError as failure:
+                raise CellError(f"{command[0]}: {failure.strerror}") from None
+            theirs.close()
+            ours.callback(self._end)
+            self._start(info_read if bubblewrap else None, gate_write)
+            self._cleanup = ours.pop_all()
+
+    def _start(self, info: int | None, gate: int) -> None:
+        with suppress(BrokenPipeError, ProcessLookupError, json.JSONDecodeError):  # Reported below, in its own words.
+            pid = self._process.pid
+            if info is not None:
+                pid = self._init_pid = json.loads(b"".join(iter(lambda: os.read(info, 4096), b"")))["child-pid"]
+                self._init = os.pidfd_open(pid)
+                _limit(pid, resource.RLIMIT_NPROC, self._settings.step_processes)
+            _limit(pid, resource.RLIMIT_DATA, self._settings.step_memory_bytes)
+            _limit(pid, resource.RLIMIT_CORE, 0)
+            if info is not None:
+                os.write(gate, b"\n")
+            os.write(self._script, b"printf '%b'\n" % _READY)
+        said = b""
+        while not said.endswith(_READY):
+            if not (more := os.read(self._output, 4096)):
+                raise CellError(said.decode(errors="replace").strip().partition("\n")[0] or "it ended at once")
+            said += more
+
+    def is_waiting(self) -> bool:
+        return self._process.poll() is None
+
+    def run(self, script: bytes, timeout: float, output: Output, tick: Callable[[], None]) -> Outcome:
+        """Returns once every process in the cell has ended. `tick` is called often, and may raise to end them."""
+        with self._cleanup:
+            stopped = self._watch(script, timeout, output, tick)
+            self._end()
+            os.set_blocking(self._output, False)
+            with suppress(BlockingIOError):
+                while data := os.read(self._output, 1 << 16):
+                    output.add(data)
+        text, truncated = output.finish()
+        if stopped is not None:
+            return Outcome(stopped[0], text + f"\n[takeback: {stopped[1]}]\n".encode(), truncated)
+        code = self._process.returncode
+        return Outcome(code if code >= 0 else 128 - code, text, truncated)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _watch(self, script: bytes, timeout: float, output: Output, tick: Callable[[], None]) -> tuple[int, str] | None:
+        """Waits for the command. If it passes a limit first, returns the exit code and the reason."""
+        limits, started = self._settings, time.monotonic()
+        next_memory_check = started + _MEMORY_CHECK_SECONDS
+        exited = os.pidfd_open(self._process.pid)
+        self._cleanup.callback(os.close, exited)
+        events = select.poll()
+        for descriptor, mask in (
+            (exited, select.POLLIN),
+            (self._output, select.POLLIN),
+            (self._script, select.POLLOUT),
+        ):
+            events.register(descriptor, mask)
+        os.set_blocking(self._script, False)
+        while True:
+            for descriptor, _ in events.poll(_TICK_MS):
+                if descriptor == exited:
+                    return None
+                if descriptor == self._script:
+                    try:
+                        script = script[os.write(descriptor, script) :]
+                    except BrokenPipeError:
+                        script = b""
+                    if not script:
+                        events.unregister(descriptor)
+                elif data := os.read(descriptor, 1 << 16):
+                    output.add(data)
+                else:
+                    events.unregister(descriptor)
+            tick()
+            now = time.monotonic()
+            if now - started > timeout:
+                return 124, f"ended after its time limit of {timeout:g} s"
+            if output.total > limits.step_output_bytes:
+                return 137, f"ended after printing more than {limits.step_output_bytes} bytes"
+            if now > next_memory_check and self._init >= 0:
+                next_memory_check = now + _MEMORY_CHECK_SECONDS
+                if _memory_in_use(self._init_pid) > limits.step_memory_bytes:
+                    return 137, f"ended for using more than {limits.step_memory_bytes >> 20} MiB of memory"
+
+    def _end(self) -> None:
+        """Bubblewrap exits before the cell's last process does, so this waits for the cell's own process 1."""
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        if self._init >= 0:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self._init, signal.SIGKILL)
+            ended = select.poll()
+            ended.register(self._init, select.POLLIN)
+            ended.poll()
+            os.close(self._init)
+            self._init = -1
+        self._process.wait()
+
+
+def _limit(pid: int, which: int, value: int) -> None:
+    hard = resource.prlimit(pid, which)[1]
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.prlimit(pid, which, (value, value))
+
+
+def _memory_in_use(init_pid: int) -> int:
+    """What the cell's processes hold together. The kernel's own limit counts each process apart."""
+    total = 0
+    with suppress(OSError):  # The cell has just ended.
+        for process in Path(f"/proc/{init_pid}/root/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                lines = (process / "smaps_rollup").read_bytes().splitlines()
+                total += sum(int(line.split()[1]) for line in lines if line.startswith((b"Pss_Anon", b"Pss_Shmem")))
+    return total << 10

@@ -1,0 +1,71 @@
+"""What a command can see of the machine, as bubblewrap's arguments."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_SYSTEM = tuple(map(Path, ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")))
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass(frozen=True)
+class Mount:
+    """One sandbox's folder, and what comes with it."""
+
+    folder: Path
+    seen_at: Path
+    """The resource's own path, so that virtual environments and other absolute paths work."""
+    in_place: bool = False
+    read_only: tuple[tuple[Path, Path], ...] = ()
+    """Further folders, each with where it is seen."""
+
+
+def mount_arguments(mounts: Sequence[Mount], secret: Sequence[Path], scratch_bytes: int) -> list[str]:
+    """`secret` paths are covered where they would show through a system or read-only folder."""
+    arguments = ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
+    for scratch in ("/tmp", "/dev/shm"):
+        arguments += ["--perms", "1777", "--size", str(scratch_bytes // 2), "--tmpfs", scratch]
+    binds = [(path, "--ro-bind", path) for path in _SYSTEM if path.is_dir() and not path.is_symlink()]
+    for path in _SYSTEM:
+        if path.is_symlink():
+            arguments += ["--symlink", os.readlink(path), str(path)]
+    # With the network, names are looked up through this file, which is often a link out of /etc.
+    if (resolver := Path("/etc/resolv.conf").resolve()).parent != Path("/etc") and resolver.is_file():
+        binds.append((resolver, "--ro-bind", resolver))
+    binds += [(seen_at, "--ro-bind", source) for mount in mounts for source, seen_at in mount.read_only]
+    covers = list(_covers(binds, secret))
+    binds += [(mount.seen_at, "--bind", mount.folder) for mount in mounts]
+    layers = [(seen_at, [flag, str(source), str(seen_at)]) for seen_at, flag, source in binds] + covers
+    for path, layer in sorted(layers, key=lambda layer: len(layer[0].parts)):
+        arguments += ["--dir", str(path.parent), *layer]  # Folders made on the way would be for their owner alone.
+    for path in [*(path for path, layer in covers if layer[0] == "--tmpfs"), Path("/dev"), Path("/")]:
+        arguments += ["--remount-ro", str(path)]
+    return arguments
+
+
+def _covers(binds: list[tuple[Path, str, Path]], secret: Sequence[Path]) -> Iterator[tuple[Path, list[str]]]:
+    outermost = {path for path in secret if not any(other in path.parents for other in secret)}
+    for path in filter(Path.exists, outermost):
+        for shown in {
+            seen_at / path.relative_to(source) for seen_at, _, source in binds if path.is_relative_to(source)
+        }:
+            yield shown, ["--tmpfs", str(shown)] if path.is_dir() else ["--ro-bind", "/dev/null", str(shown)]
+
+
+def interpreters_of(resource: Path) -> list[Path]:
+    """The Python installations that the virtual environments at the top of a folder were made from."""
+    found = set()
+    for config in resource.glob("*/pyvenv.cfg"):
+        if not (config.is_file() and os.access(config, os.R_OK)):
+            continue
+        for line in config.read_text(errors="replace").splitlines():
+            key, _, value = line.partition("=")
+            prefix = Path(os.path.normpath(value.strip())).parent
+            # The file is the repository's word, so it opens up nothing but what really is an installation.
+            if key.strip() == "home" and prefix.is_absolute() and any(prefix.glob("lib/python3*/os.py")):
+                found |= {prefix, prefix.resolve()}
+    covered = [*_SYSTEM, resource]
+    return sorted(p for p in found if p not in (Path("/"), Path.home()) and not any(map(p.is_relative_to, covered)))

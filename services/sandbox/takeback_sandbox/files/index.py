@@ -1,0 +1,227 @@
+"""The stat index: what each path of a folder held when last looked at, and which paths have changed since a token."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import secrets
+import stat
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from blake3 import blake3
+
+from takeback_sandbox.files import walk
+from takeback_sandbox.files.folder import SPECIAL, Folder
+from takeback_sandbox.files.workers import Workers
+from takeback_sandbox.model import FOLDER, Entry, Listing, join
+from takeback_sandbox.problems import path_failed
+
+# An entry's four fields, the signature that vouches for it (or nothing), and whether it has other hard links.
+# Plain tuples, because there can be millions and they are saved with `marshal`.
+Record = tuple[int, int, int, bytes, bytes, bool]
+_FORMAT = (1, *sys.version_info[:2])
+
+
+@contextmanager
+def readable() -> Iterator[None]:
+    try:
+        yield
+    except walk.UnreadableError as failure:
+        path, number = failure.args
+        raise path_failed("read", path, OSError(number, "")) from None
+
+
+class Index:
+    def __init__(self, top: Path, scope: walk.Scope, workers: Workers) -> None:
+        self.top = os.fsencode(top)
+        self.scope = scope
+        self.folders: dict[bytes, dict[bytes, Record]] = {b"": {}}
+        self.skipped: set[bytes] = set()
+        self.has_unwatched = False
+        """Whether an excluded folder or hard link is present, through which a file could change unreported."""
+        self.touched: set[bytes] = set()
+        """Every path whose entry has changed since the index was loaded."""
+        self.last_read: set[bytes] = set()
+        """The files that were read since the caller last cleared this."""
+        self._workers = workers
+        self._digests: dict[bytes, bytes] = {}
+        self._state = ""
+        self._nonce = secrets.token_hex(8)
+        self._version = self._oldest_version = 0
+        self._changed: dict[bytes, int] = {}
+
+    def load(self, file: Path) -> bool:
+        """Starts from a saved index, if there is a usable one. It may be out of date: signatures tell."""
+        try:
+            form, folders, digests, state = marshal.loads(file.read_bytes())
+        except (FileNotFoundError, EOFError, ValueError, TypeError):
+            return False
+        if form == _FORMAT:
+            self.folders, self._digests, self._state = folders, digests, state
+        return bool(form == _FORMAT)
+
+    def save(self, file: Path) -> None:
+        draft = file.with_suffix(".new")
+        draft.write_bytes(marshal.dumps((_FORMAT, self.folders, self._digests, self._state)))
+        draft.replace(file)
+
+    def start_from(self, other: Index) -> None:
+        """Takes over another index's records, for a folder that holds the same."""
+        self.folders = {path: dict(records) for path, records in other.folders.items()}
+        self._state = other._state
+
+    def entry(self, path: bytes) -> Entry | None:
+        record = self._record(path)
+        return record and Entry._make(record[:4])
+
+    def listing(self, top: bytes = b"") -> Listing:
+        """Every path, or one path and all that is in it."""
+        listing: Listing = [(top, entry)] if (entry := self.entry(top)) else []
+        for folder, records in self.folders.items():
+            if not top or (folder + b"/").startswith(top + b"/"):
+                listing += [(join(folder, name), Entry._make(record[:4])) for name, record in records.items()]
+        return listing
+
+    def state(self) -> str:
+        """A name that is the same for the same entries, wherever they are."""
+        if not self._state:
+            hasher = blake3()
+            for folder, records in sorted(self.folders.items()):
+                lines = (b"%b\0%d %d %b\0" % (name, r[0], r[1], r[3]) for name, r in sorted(records.items()))
+                hasher.update(b"%b\0%d\0%b" % (folder, len(records), b"".join(lines)))
+            self._state = hasher.hexdigest()
+        return self._state
+
+    @property
+    def token(self) -> str:
+        return f"{self._nonce}.{self._version}"
+
+    def changes_since(self, token: str) -> Listing | None:
+        """None if the token is unknown. Presenting one proves that it was stored, so older changes are dropped."""
+        nonce, _, number = token.partition(".")
+        if nonce != self._nonce or not number.isdecimal() or not self._oldest_version <= int(number) <= self._version:
+            return None
+        self._oldest_version = int(number)
+        self._changed = {path: version for path, version in self._changed.items() if version > self._oldest_version}
+        return [(path, self.entry(path)) for path in self._changed]
+
+    def mark(self, path: bytes) -> None:
+        self._version += 1
+        self._changed[path] = self._version
+        self._state = ""
+        self.touched.add(path)
+
+    def put(self, path: bytes, entry: Entry | None, signature: bytes = b"", linked: bool = False) -> None:
+        """Records what a path holds. Does nothing if its parent is not a folder."""
+        folder, _, name = path.rpartition(b"/")
+        records = self.folders.get(folder)
+        if records is None:
+            return
+        self._digests.pop(folder, None)
+        self.skipped.discard(path)
+        if entry == SPECIAL:
+            self.skipped.add(path)
+            entry = None
+        old = records.pop(name, None)
+        if entry is not None:
+            records[name] = (*entry, signature, linked)
+        if (old and old[:4]) != entry:
+            self.mark(path)
+        if entry is not None and entry.kind == FOLDER:
+            self.folders.setdefault(path, {})
+        elif old is not None and old[0] == FOLDER:
+            self._drop_folder(path)
+
+    def scan(self, tops: Sequence[bytes] = (b"",)) -> None:
+        """Looks at every path from these folders down, and reads the files that no signature vouches for."""
+        tops = [top for top in tops if top in self.folders]
+        if not tops:
+            return
+        inside = tuple(top + b"/" if top else b"" for top in tops) if len(tops) < 16 else (b"",)
+        folders = {folder for folder in self.folders if folder.startswith(inside)}.union(tops)
+        known = {folder: self._digests[folder] for folder in folders & self._digests.keys()}
+        size = sum(len(self.folders[folder]) for folder in folders)
+        with readable():
+            listings, unwatched = self._workers.call(size, walk.list_tree, self.top, tops, self.scope, known)
+        self.has_unwatched = unwatched or (self.has_unwatched and tops != [b""])
+        self.skipped = {path for path in self.skipped if path.rpartition(b"/")[0] not in listings}
+        found: list[tuple[bytes, walk.Seen | None]] = []
+        for folder, listing in listings.items():
+            gone = self.folders.get(folder, {}).keys() - listing.children.keys()
+            found += [(join(folder, name), None) for name in gone]
+            found += [(join(folder, name), seen) for name, seen in listing.children.items()]
+        self._take(found)
+        for folder, listing in listings.items():
+            if listing.digest and folder in self.folders:
+                self._digests[folder] = listing.digest
+
+    def distrust(self, paths: Iterable[bytes]) -> None:
+        """Has these files read again, whatever their signatures say: a write through `mmap` may leave no stamp."""
+        for path in paths:
+            folder, _, name = path.rpartition(b"/")
+            if record := self._record(path):
+                self.folders[folder][name] = (*record[:4], b"", record[5])
+                self._digests.pop(folder, None)
+
+    def update(self, paths: Iterable[bytes]) -> bool:
+        """Looks at just these paths.
+
+        Returns whether one of them has or had other hard links, whose paths may then have changed too.
+        """
+        found: list[tuple[bytes, walk.Seen | None]] = []
+        clock, linked = walk.file_clock(), False
+        with readable(), Folder(self.top) as folder:
+            for path in sorted(paths):
+                with walk.reading(path):
+                    status = folder.stat(path)
+                seen = status and walk.seen(status, clock)
+                record = self._record(path)
+                linked = linked or bool(seen and seen[2]) or bool(record and record[5])
+                if seen and self.scope.leaves_out(path, seen[0]):
+                    self.has_unwatched = self.has_unwatched or seen[2] or stat.S_ISDIR(seen[0])
+                    seen = None
+                found.append((path, seen))
+        self._take(found)
+        return linked
+
+    def _take(self, found: list[tuple[bytes, walk.Seen | None]]) -> None:
+        """Takes in what was seen, parents first."""
+        stale: list[tuple[bytes, walk.Seen]] = []
+        for path, seen in found:
+            if seen is None:
+                self.put(path, None)
+                continue
+            mode, signature, _ = seen
+            record = self._record(path)
+            if stat.S_ISDIR(mode):
+                if record is None or record[:2] != (FOLDER, stat.S_IMODE(mode)):
+                    self.put(path, Entry(FOLDER, stat.S_IMODE(mode), 0, b""))
+            elif not (signature and record and record[4] == signature):
+                if record is not None and record[0] == FOLDER:
+                    self.put(path, None)
+                if path.rpartition(b"/")[0] in self.folders:
+                    stale.append((path, seen))
+        with readable():
+            entries = self._workers.map(walk.read_entries, self.top, over=[(path, seen[0]) for path, seen in stale])
+        for (path, (_, signature, linked)), entry in zip(stale, entries, strict=True):
+            self.put(path, entry, signature, linked)
+            self.last_read.add(path)
+
+    def _record(self, path: bytes) -> Record | None:
+        folder, _, name = path.rpartition(b"/")
+        records = self.folders.get(folder)
+        return None if records is None else records.get(name)
+
+    def _drop_folder(self, top: bytes) -> None:
+        waiting = [top]
+        while waiting:
+            folder = waiting.pop()
+            self._digests.pop(folder, None)
+            for name, record in self.folders.pop(folder).items():
+                self.mark(join(folder, name))
+                if record[0] == FOLDER:
+                    waiting.append(join(folder, name))
+        self.skipped = {path for path in self.skipped if not path.startswith(top + b"/")}

@@ -1,0 +1,68 @@
+"""An overlayfs mount over an immutable base. All that differs from the base is in its upper folder."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from pathlib import Path
+
+from takeback_sandbox import linux
+from takeback_sandbox.files.index import Index
+from takeback_sandbox.model import join
+from takeback_sandbox.trash import delete_tree
+
+# `redirect_dir` lets a base folder be renamed, and `index` keeps hard links together. `volatile` skips an fsync
+# at each first write to a file: a workspace is a cache, and is rebuilt after the machine restarts.
+_OPTIONS = "redirect_dir=on,index=on,metacopy=off,volatile"
+_REPLACES_BASE = {"trusted.overlay.opaque", "trusted.overlay.redirect"}
+
+
+def mount(lower: Path, folder: Path, throwaway: bool = False) -> None:
+    """Mounts `folder/files`, again if it was mounted before."""
+    linux.unmount(folder / "files")
+    if not (folder / "upper").exists():
+        top = lower.stat()
+        for name in ("upper", "work", "files"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        os.chown(folder / "upper", top.st_uid, top.st_gid)
+        os.chmod(folder / "upper", stat.S_IMODE(top.st_mode))
+    elif (folder / "work/work").exists():
+        delete_tree(folder / "work/work")  # Holds the mark that stops a volatile overlay from being mounted twice.
+    linux.mount_overlay(lower, folder, "redirect_dir=on,volatile" if throwaway else _OPTIONS)
+    if not throwaway and not (folder / "work/index").exists():
+        linux.unmount(folder / "files")
+        raise OSError(errno.EOPNOTSUPP, "the file system does not support index=on")
+
+
+def obstacle(scratch: Path) -> str:
+    """Why overlays cannot be mounted in the data folder. Empty if they can."""
+    (scratch / "lower").mkdir(parents=True)
+    try:
+        mount(scratch / "lower", scratch)
+        linux.unmount(scratch / "files")
+    except OSError as failure:
+        return (
+            "this user has no right to mount"
+            if failure.errno == errno.EPERM
+            else f"mounting failed ({failure.strerror})"
+        )
+    return ""
+
+
+def scan(index: Index, upper: Path) -> None:
+    """Brings an index that started from the base's up to date, by looking only where the upper folder points."""
+    # What once differed from the base may have left the upper folder without trace.
+    paths, waiting = set(index.touched), [b""]
+    replaced: list[bytes] = []
+    while waiting:
+        folder = waiting.pop()
+        with os.scandir(join(bytes(upper), folder)) as children:
+            for child in children:
+                path = join(folder, child.name)
+                paths.add(path)
+                if child.is_dir(follow_symlinks=False) and not index.scope.leaves_out(path, stat.S_IFDIR):
+                    (replaced if _REPLACES_BASE.intersection(os.listxattr(child.path)) else waiting).append(path)
+    index.has_unwatched = False
+    index.update(paths)
+    index.scan(replaced)

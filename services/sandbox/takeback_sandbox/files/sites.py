@@ -1,0 +1,111 @@
+"""Makes the folder for each file strategy, and finds it again after a restart.
+
+A sandbox's own folder holds `files` (a copy, or the overlay's mount point), its saved `index` or the overlay's
+`upper` and `work`, the `ignore-rules` of a git resource, and `uses-*` links that keep cached data alive.
+"""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
+from takeback.type.v1 import workspace_pb2 as types
+from takeback_sandbox import linux
+from takeback_sandbox.commands.view import Mount, interpreters_of
+from takeback_sandbox.files import overlay
+from takeback_sandbox.files.cache import Shelf, locked
+from takeback_sandbox.files.copying import copy_tree
+from takeback_sandbox.files.index import Index
+from takeback_sandbox.files.sandbox import Site
+from takeback_sandbox.git.remote import Remote
+from takeback_sandbox.git.repository import Repository
+from takeback_sandbox.machine import Machine
+from takeback_sandbox.source import Source, StrategyName
+
+
+class SiteMaker:
+    def __init__(self, machine: Machine, source: Source, strategy: StrategyName, folder: Path) -> None:
+        self._machine = machine
+        self._source = source
+        self._strategy = strategy
+        self._folder = folder
+        self._in_place = strategy == types.STRATEGY_SNAPSHOT
+        self._files = Path(source.location) if self._in_place else folder / "files"
+
+    def make(self, branch: str) -> Site:
+        source, folder, owner = self._source, self._folder, self._machine.confinement.user
+        with ExitStack() as stack:
+            if source.is_folder:
+                stack.enter_context(locked(Path(source.location)))  # No Apply is halfway while the folder is read.
+            shelf = stack.enter_context(self._machine.cache.shelf(source.location, source.scope(self._strategy)))
+            (folder / "uses-shelf").symlink_to(shelf.folder)
+            real = Remote(source.location).update(shelf.folder / "checkout") if source.is_url else Path(source.location)
+            found = shelf.survey(real)
+            if self._uses_overlay():
+                (folder / "uses-base").symlink_to(shelf.base(found, owner))
+            else:
+                copy = found if self._in_place else copy_tree(found, self._files, owner, self._machine.workers)
+                copy.state()
+                copy.save(folder / "index")
+            rules = Repository(real).ignore_rules() if source.is_git and not self._in_place else None
+            if rules is not None:
+                (folder / "ignore-rules").write_bytes(rules.SerializeToString())
+            site = self.open()
+            if rules is not None and self._strategy == types.STRATEGY_GIT_WORKTREE:
+                self._add_git(Repository(real), shelf, branch, rules)
+            return replace(site, fresh_state=site.index.state())
+
+    def open(self) -> Site:
+        """Raises FileNotFoundError if part of the sandbox is gone."""
+        folder, scope = self._folder, self._source.scope(self._strategy)
+        index = Index(
+            self._files, scope._replace(without_git=scope.without_git and self._in_place), self._machine.workers
+        )
+        has_rules = self._source.is_git and not self._in_place
+        rules = IgnoreRules.FromString((folder / "ignore-rules").read_bytes()) if has_rules else None
+        mount = self._mount()
+        anchors = (self._files, *(path for path, _ in mount.read_only if path.is_relative_to(folder)))
+        if not (folder / "uses-base").is_symlink():
+            index.load(folder / "index")
+            return Site(index, mount, index.scan, lambda: self._save(index), anchors, rules)
+        base, upper = folder / "uses-base", folder / "upper"
+        if not index.load(base / "index") or ((folder / "files").exists() and not upper.exists()):
+            raise FileNotFoundError(folder)
+        overlay.mount(base / "tree", folder)
+        anchors += (base / "index", upper)
+        return Site(
+            index, mount, lambda: overlay.scan(index, upper), lambda: linux.unmount(self._files), anchors, rules
+        )
+
+    def _uses_overlay(self) -> bool:
+        if self._strategy == types.STRATEGY_GIT_WORKTREE:
+            return not self._machine.overlay_obstacle
+        return self._strategy == types.STRATEGY_OVERLAY
+
+    def _save(self, index: Index) -> None:
+        if self._folder.exists():
+            index.save(self._folder / "index")
+
+    def _objects_seen_at(self) -> Path:
+        """Checkpoints hold this path, so under confinement it is the same on every replica."""
+        if self._machine.confinement.unconfined:
+            return (self._folder / "uses-shelf/objects").resolve()
+        return Path("/run/takeback/objects", self._source.name)
+
+    def _add_git(self, repository: Repository, shelf: Shelf, branch: str, rules: IgnoreRules) -> None:
+        owner = self._machine.confinement.user
+        repository.make_private(self._files / ".git", branch, self._objects_seen_at(), rules.excludes, owner)
+        repository.copy_objects(shelf.folder / "objects")
+
+    def _mount(self) -> Mount:
+        source = self._source
+        seen_at = Path(source.location) if source.is_folder else Path("/workspace", source.name)
+        shown = [*map(Path, source.resource.read_only), *(interpreters_of(seen_at) if source.is_folder else ())]
+        if self._in_place and source.is_git:
+            shown.append(seen_at / ".git")
+        read_only = [(path.resolve(), path) for path in shown]
+        if self._strategy == types.STRATEGY_GIT_WORKTREE:
+            read_only.append((self._folder / "uses-shelf/objects", self._objects_seen_at()))
+        return Mount(self._files, seen_at, self._in_place, tuple(read_only))

@@ -1,0 +1,168 @@
+"""The file tools. Each works out its changes and its output, and writes nothing itself."""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+from blake3 import blake3
+
+from takeback.type.v1.step_pb2 import DeleteFile, EditFile, ListFiles, ReadFile, Step, WriteFile
+from takeback_sandbox.files.folder import Folder
+from takeback_sandbox.model import FILE, FOLDER, Change, Entry, is_kind, join, parent_of
+from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.paths import path_in_message
+
+MAX_OUTPUT_BYTES = 1 << 20
+_MAX_EDIT_BYTES = 64 << 20
+_MAX_SYMLINKS = 40
+
+
+class _FailedError(Exception):
+    """The tool cannot do what was asked. The phrase follows the path."""
+
+
+@dataclass
+class ToolPlan:
+    touched: list[bytes] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    output: bytes = b""
+    failed: bool = False
+    text: bytes = b""
+
+    def open(self, content_id: bytes) -> BinaryIO:
+        return io.BytesIO(self.text)
+
+
+def plan_tool(step: Step, folder: Folder, mounted_at: bytes, real_git: bool) -> ToolPlan:
+    """`mounted_at` is where commands see the folder: absolute paths and symlinks below it are inside too.
+
+    `real_git` says that the folder's `.git` is the user's own, which no tool writes to.
+    """
+    tool = getattr(step, step.WhichOneof("tool") or "")
+    plan = ToolPlan()
+    try:
+        path = _resolve(folder, tool.path, mounted_at, not isinstance(tool, DeleteFile), plan.touched)
+        plan.touched.append(path)
+        match tool:
+            case WriteFile():
+                _write(plan, folder, path, tool.content)
+            case EditFile():
+                _write(plan, folder, path, _edited(folder, path, tool))
+            case DeleteFile():
+                _delete(plan, folder, path)
+            case ReadFile():
+                with _open(folder, path) as file:
+                    file.seek(min(tool.offset, os.fstat(file.fileno()).st_size))
+                    plan.output = file.read(MAX_OUTPUT_BYTES + 1)
+            case ListFiles():
+                plan.output = _list(folder, path, tool.recursive)
+        if plan.changes and real_git and path.partition(b"/")[0] == b".git":
+            raise _FailedError("is in the repository's own .git, which is read-only")
+    except (_FailedError, OSError) as failure:
+        cause = f"cannot be used: {failure.strerror}" if isinstance(failure, OSError) else failure
+        plan.output, plan.failed, plan.changes = f"{path_in_message(tool.path) or '.'} {cause}.\n".encode(), True, []
+    return plan
+
+
+def _resolve(folder: Folder, given: bytes, mounted_at: bytes, follow_last: bool, links: list[bytes]) -> bytes:
+    """Follows symlinks as a command would, as long as they stay inside."""
+    outside = InvalidArgumentError(
+        "PATH_OUTSIDE_SANDBOX",
+        f"The path {path_in_message(given)} leads outside the sandbox. Give a path inside the resource.",
+    )
+    if b"\0" in given:
+        raise InvalidArgumentError("INVALID_STEP", "A path cannot hold a NUL byte. Remove it.")
+    path = b""
+    waiting: list[bytes] = []
+
+    def enter(target: bytes) -> None:
+        nonlocal path
+        if target.startswith(b"/"):
+            if not (target + b"/").startswith(mounted_at + b"/"):
+                raise outside
+            path, target = b"", target[len(mounted_at) :]
+        waiting.extend(part for part in target.split(b"/")[::-1] if part not in (b"", b"."))
+
+    enter(given)
+    while waiting:
+        name = waiting.pop()
+        if name == b"..":
+            if not path:
+                raise outside
+            links.append(path)
+            path = parent_of(path)
+            continue
+        child = join(path, name)
+        status = folder.stat(child)
+        if status is None or not stat.S_ISLNK(status.st_mode) or not (waiting or follow_last):
+            path = child
+        elif len(links) > _MAX_SYMLINKS:
+            raise _FailedError("goes through too many symlinks")
+        else:
+            links.append(child)
+            enter(folder.link_target(child))
+    return path
+
+
+def _open(folder: Folder, path: bytes) -> BinaryIO:
+    status = folder.stat(path)
+    if status is None or not stat.S_ISREG(status.st_mode):
+        raise _FailedError("does not exist" if status is None else "is not a file")
+    return folder.open(path)
+
+
+def _write(plan: ToolPlan, folder: Folder, path: bytes, text: bytes) -> None:
+    old = folder.entry(path)
+    if old is not None and old.kind != FILE:
+        raise _FailedError("is not a file")
+    if len(path) > 3000 or any(len(name) > 255 for name in path.split(b"/")):
+        raise _FailedError("is too long a name")
+    plan.text = text
+    plan.changes.append(Change(path, old, Entry(FILE, old.mode if old else 0o644, len(text), blake3(text).digest())))
+    while (above := folder.entry(path := parent_of(path))) is None:
+        plan.changes.append(Change(path, None, Entry(FOLDER, 0o755, 0, b"")))
+    if above.kind != FOLDER:
+        raise _FailedError(f"is below {path_in_message(path)}, which is not a folder")
+
+
+def _edited(folder: Folder, path: bytes, edit: EditFile) -> bytes:
+    if not edit.old_text:
+        raise InvalidArgumentError("INVALID_STEP", "edit_file has no text to replace. Give it, or use write_file.")
+    with _open(folder, path) as file:
+        text = file.read(min(os.fstat(file.fileno()).st_size, _MAX_EDIT_BYTES) + 1)
+    count = text.count(edit.old_text)
+    if max(len(text), len(text) + count * (len(edit.new_text) - len(edit.old_text))) > _MAX_EDIT_BYTES:
+        raise _FailedError(f"is too large to edit: the limit is {_MAX_EDIT_BYTES >> 20} MiB. Use a shell step")
+    if count == 0:
+        raise _FailedError("does not hold the text to replace")
+    if count > 1 and not edit.replace_all:
+        raise _FailedError(f"holds the text {count} times. Give more of it, or set replace_all")
+    return text.replace(edit.old_text, edit.new_text)
+
+
+def _delete(plan: ToolPlan, folder: Folder, path: bytes) -> None:
+    old = folder.entry(path)
+    if old is None:
+        raise _FailedError("does not exist")
+    if not path or (is_kind(old, FOLDER) and folder.names(path)):
+        raise _FailedError("is a folder that is not empty" if path else "is the top folder")
+    plan.changes.append(Change(path, old, None))
+
+
+def _list(folder: Folder, top: bytes, recursive: bool) -> bytes:
+    if not is_kind(folder.entry(top), FOLDER):
+        raise _FailedError("is not a folder")
+    output = bytearray()
+    waiting = [join(top, name) for name in sorted(folder.names(top), reverse=True)]
+    while waiting and len(output) <= MAX_OUTPUT_BYTES:
+        path = waiting.pop()
+        status = folder.stat(path)
+        is_folder = status is not None and stat.S_ISDIR(status.st_mode)
+        output += path_in_message(path).encode() + (b"/\n" if is_folder else b"\n")
+        if is_folder and recursive and path != b".git":
+            waiting += [join(path, name) for name in sorted(folder.names(path), reverse=True)]
+    return bytes(output)

@@ -1,0 +1,199 @@
+"""Listing, hashing and copying in bulk. These functions take and return plain values, so a worker can run them."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import functools
+import os
+import stat
+import struct
+import time
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, NamedTuple
+
+from blake3 import blake3
+
+from takeback_sandbox.files.folder import Folder, hash_file, is_absent
+from takeback_sandbox.model import FILE, SYMLINK, Entry, join
+
+_CLOCK_REALTIME_COARSE = 5
+_FICLONE = 0x40049409
+_SIGNATURE = struct.Struct("QQqq")
+
+Owner = tuple[int, int] | None
+# What `lstat` says of a path: its mode, its signature, and whether it has other hard links.
+Seen = tuple[int, bytes, bool]
+
+
+class UnreadableError(Exception):
+    """Carries the path and the errno."""
+
+
+class Scope(NamedTuple):
+    """Which paths belong to a resource."""
+
+    exclude: tuple[str, ...] = ()
+    without_git: bool = False
+
+    def leaves_out(self, path: bytes, mode: int) -> bool:
+        if self.without_git and path == b".git":
+            return True
+        return bool(self.exclude) and matcher(self.exclude)(os.fsdecode(path) + ("/" if stat.S_ISDIR(mode) else ""))
+
+
+@functools.lru_cache(maxsize=64)
+def matcher(globs: tuple[str, ...]) -> Callable[[str], bool]:
+    from pathspec import GitIgnoreSpec
+
+    return GitIgnoreSpec.from_lines(globs).match_file
+
+
+def file_clock() -> int:
+    """The clock that the kernel stamps files with."""
+    return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+
+
+def seen(status: os.stat_result, clock: int) -> Seen:
+    """`clock` was read before the stat. A file stamped since can change unnoticed, so it gets no signature."""
+    mode, changed = status.st_mode, status.st_ctime_ns
+    if stat.S_ISDIR(mode):
+        return mode, b"folder", False
+    # A stamp in whole seconds probably comes from a file system that keeps no finer one.
+    if changed + (0 if changed % 1_000_000_000 else 2_000_000_000) >= clock:
+        return mode, b"", status.st_nlink > 1
+    mtime = status.st_mtime_ns % (1 << 63)
+    return mode, _SIGNATURE.pack(status.st_size, status.st_ino, mtime, changed), status.st_nlink > 1
+
+
+def wait_for_tick(found: os.stat_result) -> None:
+    """Waits until a write would get a later stamp than any so far, on the file system where this was `found`."""
+    until = time.time_ns() + (0 if found.st_ctime_ns % 1_000_000_000 else 2_000_000_000)
+    while file_clock() <= until:
+        time.sleep(0.001)
+
+
+class FolderListing(NamedTuple):
+    digest: bytes
+    """Stands for the listing in a later scan. Empty if a file in it has no signature."""
+    children: dict[bytes, Seen]
+
+
+def list_tree(
+    top: bytes, starts: list[bytes], scope: Scope, known: dict[bytes, bytes]
+) -> tuple[dict[bytes, FolderListing], bool]:
+    """Lists the folders from `starts` down, parents first, except those that match their `known` digest.
+
+    Also tells whether a path that is left out could be used to write to one that is not.
+    """
+    listings: dict[bytes, FolderListing] = {}
+    unwatched, clock, waiting = False, file_clock(), list(starts)
+    while waiting:
+        folder = waiting.pop()
+        children: dict[bytes, Seen] = {}
+        trusted, prefix = True, folder + b"/" if folder else b""
+        for name, status in _statuses(top, folder):
+            mode, signature, linked = found = seen(status, clock)
+            if (scope.exclude or not folder) and scope.leaves_out(prefix + name, mode):
+                unwatched = unwatched or linked or stat.S_ISDIR(mode)
+                continue
+            children[name] = found
+            if signature == b"folder":
+                waiting.append(prefix + name)
+            elif not signature:
+                trusted = False
+        parts = [b"%b/%d%b" % (name, found[0], found[1]) for name, found in children.items()]
+        digest = blake3(b"\0".join(parts)).digest(16) if trusted else b""
+        if not digest or known.get(folder) != digest:
+            listings[folder] = FolderListing(digest, children)
+    return listings, unwatched
+
+
+def _statuses(top: bytes, folder: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
+    try:
+        descriptor = os.open(join(top, folder or b"."), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError as failure:
+        if folder and is_absent(failure):
+            return
+        raise UnreadableError(folder, failure.errno) from None
+    try:
+        for name in os.listdir(b"/proc/self/fd/%d" % descriptor):
+            try:
+                yield name, os.lstat(name, dir_fd=descriptor)
+            except FileNotFoundError:
+                continue
+    except OSError as failure:
+        raise UnreadableError(folder, failure.errno) from None
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def reading(path: bytes) -> Iterator[None]:
+    try:
+        yield
+    except OSError as failure:
+        if failure.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise UnreadableError(path, failure.errno) from None
+
+
+def read_entries(top: bytes, paths: list[tuple[bytes, int]]) -> list[Entry | None]:
+    """Takes each path with its `st_mode`."""
+    entries = []
+    with Folder(top) as folder:
+        for path, mode in paths:
+            with reading(path):
+                entries.append(folder.read_entry(path, mode))
+    return entries
+
+
+def copy_entries(source: bytes, target: bytes, owner: Owner, paths: list[bytes]) -> list[tuple[Entry, bytes] | None]:
+    """Copies files and symlinks into folders that exist. Returns what each copy holds, and its signature.
+
+    The copy is what gets hashed, so the result is right even if the source is being edited.
+    """
+    copies: list[tuple[Entry, bytes] | None] = []
+    clone = True
+    with Folder(source) as origin, Folder(target) as destination:
+        for path in paths:
+            with reading(path):
+                status = origin.stat(path)
+                parent, name = destination.at(path)
+                if status is not None and stat.S_ISLNK(status.st_mode):
+                    entry = Entry(SYMLINK, 0, 0, origin.link_target(path))
+                    os.symlink(entry.data, name, dir_fd=parent)
+                    if owner:
+                        os.chown(name, *owner, dir_fd=parent, follow_symlinks=False)
+                elif status is not None and stat.S_ISREG(status.st_mode):
+                    descriptor = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
+                    with open(descriptor, "r+b") as copy, origin.open(path) as original:
+                        clone = clone and _clone(original, copy)
+                        content = hash_file(copy) if clone else hash_file(original, copy)
+                        entry = Entry(FILE, stat.S_IMODE(status.st_mode), *content)
+                        copy.flush()
+                        if owner:
+                            os.fchown(descriptor, *owner)
+                        os.fchmod(descriptor, entry.mode)
+                        os.utime(descriptor, ns=(status.st_atime_ns, status.st_mtime_ns))
+                else:
+                    copies.append(None)
+                    continue
+                # The caller waits for the clock to tick before anything else can write to the copy.
+                copies.append((entry, seen(os.lstat(name, dir_fd=parent), 1 << 63)[1]))
+    return copies
+
+
+def _clone(original: BinaryIO, copy: BinaryIO) -> bool:
+    try:
+        fcntl.ioctl(copy, _FICLONE, original.fileno())
+    except OSError:
+        return False  # No reflinks here. A real fault shows again in the plain copy.
+    return True
+
+
+def link_entries(source: bytes, target: bytes, paths: list[bytes]) -> list[None]:
+    for path in paths:
+        os.link(join(source, path), join(target, path), follow_symlinks=False)
+    return []

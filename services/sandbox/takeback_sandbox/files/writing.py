@@ -1,0 +1,138 @@
+"""Turns changes into single file-system steps, and carries them out without ever writing in place."""
+
+from __future__ import annotations
+
+import errno
+import os
+import secrets
+import shutil
+import stat
+from contextlib import suppress
+
+from takeback_sandbox.files.folder import BLOCK_BYTES, Folder
+from takeback_sandbox.model import FILE, FOLDER, Change, Entry, is_kind, parent_of
+from takeback_sandbox.problems import path_failed
+from takeback_sandbox.strategy import Content
+from takeback_shared.faults import fault_point
+
+
+def steps_for(changes: list[Change], folder: Folder) -> list[Change]:
+    """Orders changes so that each step removes, adds or replaces one path, or sets one folder's mode.
+
+    Folders that their owner cannot write to are opened up first, and get their modes last.
+    """
+    by_path = {change.path: change for change in changes}
+    opening, closing = [], []
+    for path in sorted({parent_of(change.path) for change in changes} | by_path.keys()):
+        if path in by_path:
+            _, old, new = by_path[path]
+        else:
+            status = folder.stat(path)
+            old = new = status and Entry(FOLDER, stat.S_IMODE(status.st_mode), 0, b"")
+        if old is not None and old.kind == FOLDER and old != _opened(old):
+            opening.append(Change(path, old, _opened(old)))
+        if new is not None and new.kind == FOLDER:
+            now = _opened(old if old is not None and old.kind == FOLDER else new)
+            if now != new:
+                closing.append(Change(path, now, new))
+    removing, adding = [], []
+    for path, old, new in sorted(changes, key=lambda change: change.path):
+        was_folder, is_folder = is_kind(old, FOLDER), is_kind(new, FOLDER)
+        if old is not None and (new is None or was_folder != is_folder):
+            removing.append(Change(path, _opened(old), None))
+        if new is not None and not (was_folder and is_folder):
+            adding.append(Change(path, None if was_folder or is_folder else old, _opened(new)))
+    return opening + removing[::-1] + adding + closing[::-1]
+
+
+def _opened(entry: Entry) -> Entry:
+    return entry._replace(mode=entry.mode | 0o700) if entry.kind == FOLDER else entry
+
+
+def owner_for(folder: Folder, path: bytes) -> tuple[int, int] | None:
+    """Root gives what it writes to the owner of the path that it replaces, or else of the nearest folder above."""
+    if os.geteuid() != 0:
+        return None
+    while (status := folder.stat(path)) is None:
+        path = parent_of(path)
+    return status.st_uid, status.st_gid
+
+
+def create(parent: int, name: bytes, entry: Entry, content: Content, owner: tuple[int, int] | None) -> None:
+    """Makes a new file, symlink or folder."""
+    if entry.kind == FILE:
+        descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
+        with open(descriptor, "wb") as file, content.open(entry.data) as source:
+            shutil.copyfileobj(source, file, BLOCK_BYTES)
+            file.flush()
+            _own(descriptor, entry, owner)
+    elif entry.kind == FOLDER:
+        os.mkdir(name, 0o700, dir_fd=parent)
+        descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+        try:
+            _own(descriptor, entry, owner)
+        finally:
+            os.close(descriptor)
+    else:
+        os.symlink(entry.data, name, dir_fd=parent)
+        if owner:
+            os.chown(name, *owner, dir_fd=parent, follow_symlinks=False)
+
+
+def _own(descriptor: int, entry: Entry, owner: tuple[int, int] | None) -> None:
+    if owner:
+        os.fchown(descriptor, *owner)
+    os.fchmod(descriptor, entry.mode)  # After the owner, since changing that clears the setuid bit.
+
+
+def write_changes(folder: Folder, changes: list[Change], content: Content) -> None:
+    """Writes changes into a sandbox. A folder that still holds excluded paths stays."""
+    for step in steps_for(changes, folder):
+        fault_point("sandbox.write.path")
+        try:
+            _write_step(folder, step, content)
+        except OSError as failure:
+            raise path_failed("write", step.path, failure) from None
+
+
+def _write_step(folder: Folder, step: Change, content: Content) -> None:
+    path, old, new = step
+    if new is None:
+        _remove(folder, path, is_kind(old, FOLDER))
+    elif new.kind == FOLDER and old is not None:
+        folder.chmod(path, new.mode)
+    elif new.kind == FOLDER:
+        _remove_special(folder, path)
+        owner = owner_for(folder, path)
+        create(*folder.at(path), new, content, owner)
+    else:
+        owner = owner_for(folder, path)
+        parent, name = folder.at(path)
+        draft = b".takeback-" + secrets.token_hex(8).encode()
+        try:
+            create(parent, draft, new, content, owner)
+            os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+        except OSError:
+            with suppress(FileNotFoundError):
+                os.unlink(draft, dir_fd=parent)
+            raise
+
+
+def _remove(folder: Folder, path: bytes, is_folder: bool) -> None:
+    if is_folder:
+        for child in folder.names(path):
+            _remove_special(folder, path + b"/" + child)
+    parent, name = folder.at(path)
+    try:
+        (os.rmdir if is_folder else os.unlink)(name, dir_fd=parent)
+    except OSError as failure:
+        if failure.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+            raise
+
+
+def _remove_special(folder: Folder, path: bytes) -> None:
+    """Sockets and FIFOs are in no checkpoint, and go only when they are in the way."""
+    status = folder.stat(path)
+    if status is not None and (stat.S_ISSOCK(status.st_mode) or stat.S_ISFIFO(status.st_mode)):
+        parent, name = folder.at(path)
+        os.unlink(name, dir_fd=parent)

@@ -1,0 +1,91 @@
+"""Runs git so that no hook runs, nothing prompts, and no inherited variable points it at another repository."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import re
+import subprocess
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from takeback_shared.errors import FailedPreconditionError
+
+_TIMEOUT_SECONDS = 3600
+# How the operator reaches remotes and where their settings are. Every other GIT_ variable is dropped.
+_INHERITED = ("GIT_SSH", "GIT_SSL_", "GIT_ASKPASS", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+_SETTINGS = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.splitIndex=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "protocol.ext.allow=never",
+    # Root reads other users' repositories with commands that run none of their settings, and writes as their owner.
+    "safe.directory=*",
+)
+_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
+
+
+class GitError(FailedPreconditionError):
+    def __init__(self, command: str, cause: str) -> None:
+        super().__init__("GIT_FAILED", f"`git {command}` failed: {cause}. Mend that, then try again.")
+        self.cause = cause
+
+
+@dataclass(frozen=True)
+class Git:
+    folder: Path
+    env: Mapping[str, str] = field(default_factory=dict)
+    user: tuple[int, int] | None = None
+
+    def __call__(self, *arguments: str | bytes, stdin: bytes = b"") -> bytes:
+        return self.attempt(*arguments, stdin=stdin).stdout
+
+    def line(self, *arguments: str) -> str:
+        """One line of output, or nothing where git exits with 1 for "there is none"."""
+        return os.fsdecode(self.attempt(*arguments, accept=(0, 1)).stdout.removesuffix(b"\n"))
+
+    def attempt(
+        self, *arguments: str | bytes, stdin: bytes = b"", accept: Container[int] = (0,)
+    ) -> subprocess.CompletedProcess[bytes]:
+        env = {name: value for name, value in os.environ.items() if _is_inherited(name)}
+        env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **self.env}
+        env["GIT_CEILING_DIRECTORIES"] = str(self.folder.parent)
+        as_user: dict[str, Any] = {}
+        if self.user is not None:
+            as_user = {"user": self.user[0], "group": self.user[1], "extra_groups": []}
+            env["HOME"] = next((entry.pw_dir for entry in pwd.getpwall() if entry.pw_uid == self.user[0]), "/")
+            env.pop("XDG_CONFIG_HOME", None)
+        name = os.fsdecode(arguments[0])
+        try:
+            done = subprocess.run(
+                ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments],
+                cwd=self.folder,
+                env=env,
+                input=stdin,
+                capture_output=True,
+                timeout=_TIMEOUT_SECONDS,
+                start_new_session=True,
+                umask=0o022,
+                check=False,
+                **as_user,
+            )
+        except subprocess.TimeoutExpired:
+            raise GitError(name, "it took more than an hour") from None
+        except OSError as failure:
+            raise GitError(name, f"{failure.filename}: {failure.strerror}") from None
+        if done.returncode not in accept:
+            lines = done.stderr.decode(errors="replace").splitlines()
+            telling = (
+                [line for line in lines if line.startswith(("fatal: ", "error: ", " ! "))] or lines or ["no reason"]
+            )
+            cause = telling[0].removeprefix("fatal: ").removeprefix("error: ").strip().rstrip(".")
+            raise GitError(name, _CREDENTIALS.sub("", cause))
+        return done
+
+
+def _is_inherited(name: str) -> bool:
+    return name.startswith(_INHERITED) or not name.startswith(("GIT_", "TAKEBACK_"))

@@ -1,0 +1,130 @@
+"""Reads a real repository, and gives a sandbox a `.git` of its own that borrows the objects."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
+from takeback_sandbox.files.walk import Owner
+from takeback_sandbox.git.command import Git
+
+# The settings that decide how the index and the working files compare. Nothing that names a program is carried.
+_CARRIED = r"^(core\.(autocrlf|eol|filemode|symlinks|ignorecase|sparsecheckout.*)|index\.sparse|user\.(name|email))$"
+_COPIED = ("index", "shallow", "info/attributes", "info/sparse-checkout")
+
+
+class Repository:
+    def __init__(self, checkout: Path) -> None:
+        self._git = Git(checkout)
+        questions = ("--git-dir", "--git-common-dir", "--show-object-format")
+        own, common, self._format = os.fsdecode(
+            self._git("rev-parse", "--path-format=absolute", *questions)
+        ).splitlines()
+        self._own, self._common = Path(own), Path(common)
+        self._is_linked = self._own != checkout / ".git"
+
+    def obstacle(self) -> str:
+        """Why git would not work in a sandbox. Empty if it would."""
+        if self._is_linked and (self._own / "modules").exists():
+            return "its submodules keep their data outside its folder, because it is itself a linked worktree"
+        return ""
+
+    def ignore_rules(self) -> IgnoreRules:
+        config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        personal = self._git.folder / (self._git.line("config", "--path", "core.excludesFile") or config / "git/ignore")
+        files = [file for file in (personal, self._common / "info/exclude") if os.path.isfile(file)]
+        tracked = self._git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+        return IgnoreRules(
+            excludes=b"\n".join(file.read_bytes() for file in files), tracked_paths=tracked.split(b"\0")[:-1]
+        )
+
+    def make_private(self, target: Path, branch: str, objects_seen_at: Path, excludes: bytes, owner: Owner) -> None:
+        """Writes a `.git` with the user's refs and index, on a new branch. Call `copy_objects` afterwards."""
+        ref = f"refs/heads/{branch}"
+        head = self._git.line("rev-parse", "--verify", "--quiet", "HEAD")
+        listed = self._git(
+            "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes"
+        )
+        in_the_way = (b" " + ref.encode(), b" refs/heads/takeback")
+        files = {
+            "HEAD": f"ref: {ref}\n".encode(),
+            "config": self._config(),
+            "packed-refs": b"".join(line + b"\n" for line in listed.splitlines() if not line.endswith(in_the_way)),
+            "info/exclude": excludes,
+            "objects/info/alternates": bytes(objects_seen_at) + b"\n",
+            **({ref: f"{head}\n".encode()} if head else {}),
+        }
+        for name in ("objects/pack", "objects/info", "info", "refs/tags", os.path.dirname(ref)):
+            (target / name).mkdir(parents=True, exist_ok=True)
+        for name, data in files.items():
+            (target / name).write_bytes(data)
+        for name in [*_COPIED, *(shared.name for shared in self._own.glob("sharedindex.*"))]:
+            source = next((top / name for top in (self._own, self._common) if _is_plain_file(top / name)), None)
+            if source is not None:
+                shutil.copy2(source, target / name)  # Git compares the index's own mtime with its entries'.
+        if (self._own / "modules").is_dir() and not (self._own / "modules").is_symlink():
+            shutil.copytree(self._own / "modules", target / "modules", symlinks=True, ignore=_special_files)
+        for path in [target, *target.rglob("*")] if owner else ():
+            os.chown(path, *(owner or (-1, -1)), follow_symlinks=False)
+
+    def copy_objects(self, target: Path) -> None:
+        """Adds the objects that `target` lacks. They are copies: a hard link would tie it to the user's files."""
+        for _ in range(3):
+            try:
+                for store in self._object_stores():
+                    _copy_missing(store, target)
+            except FileNotFoundError:
+                continue  # The user's git repacked meanwhile.
+            return
+        _copy_missing(self._common / "objects", target)
+
+    def _object_stores(self) -> Iterator[Path]:
+        stores = [self._common / "objects"]
+        for store in stores:
+            yield store
+            alternates = store / "info/alternates"
+            for line in alternates.read_text().splitlines() if alternates.is_file() else ():
+                if line and not line.startswith("#") and (other := (store / line).resolve()) not in stores:
+                    stores += [other] if other.is_dir() else []
+
+    def _config(self) -> bytes:
+        values = {"core.repositoryformatversion": "0", "core.logallrefupdates": "true", "gc.auto": "0"}
+        values |= {"user.name": "Takeback", "user.email": "takeback@localhost"}
+        if self._format != "sha1":
+            values |= {"core.repositoryformatversion": "1", "extensions.objectformat": self._format}
+        for item in self._git.line("config", "-z", "--get-regexp", _CARRIED).split("\0")[:-1]:
+            key, has_value, value = item.partition("\n")
+            values[key] = value if has_value else "true"
+        quoting = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
+        lines = (
+            '[{}]\n\t{} = "{}"\n'.format(*key.split("."), value.translate(quoting)) for key, value in values.items()
+        )
+        return os.fsencode("".join(lines))
+
+
+def _is_plain_file(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
+def _special_files(folder: str, names: list[str]) -> list[str]:
+    return [name for name in names if Path(folder, name).is_socket() or Path(folder, name).is_fifo()]
+
+
+def _copy_missing(store: Path, target: Path) -> None:
+    target.mkdir(exist_ok=True)
+    target.chmod(0o755)
+    for folder in sorted(store.iterdir()):
+        if (folder.name != "pack" and len(folder.name) != 2) or folder.is_symlink():
+            continue
+        (target / folder.name).mkdir(exist_ok=True)
+        (target / folder.name).chmod(0o755)
+        # In reverse, so that a pack is there before the index that announces it.
+        for name in sorted(set(os.listdir(folder)) - set(os.listdir(target / folder.name)), reverse=True):
+            wanted = folder.name != "pack" or (name.endswith((".pack", ".idx")) and not name.startswith("."))
+            if wanted and not name.startswith("tmp_") and not (folder / name).is_symlink():
+                draft = shutil.copyfile(folder / name, target / "draft")
+                draft.chmod(0o644)
+                draft.rename(target / folder.name / name)

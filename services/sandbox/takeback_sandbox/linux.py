@@ -1,0 +1,86 @@
+"""The system calls that Python has no function for."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+import struct
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_MS_NOSUID_NODEV, _MS_REC_PRIVATE, _MNT_DETACH = 2 | 4, 0x4000 | 0x40000, 2
+_CLONE_NEWNS, _RENAME_NOREPLACE = 0x20000, 1
+_AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # The same on every architecture.
+_OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MOUNT_ATTR_IDMAP = 1, 4, 0x100000
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _syscall(*arguments: int | bytes) -> int:
+    return _checked(_libc.syscall(*(ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)))
+
+
+def mount_overlay(lower: Path, folder: Path, options: str) -> None:
+    """Mounts `folder/files` over `lower`, with `folder/upper` and `folder/work`."""
+    with ExitStack() as stack:
+        # By descriptor, so that commas and colons in a path mean nothing.
+        for name, path in (("lowerdir", lower), ("upperdir", folder / "upper"), ("workdir", folder / "work")):
+            descriptor = os.open(path, os.O_PATH | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            options += f",{name}=/proc/self/fd/{descriptor}"
+        flags = ctypes.c_ulong(_MS_NOSUID_NODEV)
+        _checked(_libc.mount(b"takeback", bytes(folder / "files"), b"overlay", flags, options.encode()))
+
+
+def unmount(path: Path) -> None:
+    if os.path.ismount(path):
+        _checked(_libc.umount2(bytes(path), _MNT_DETACH))
+
+
+def enter_private_mounts() -> None:
+    """Gives this thread mounts of its own, which vanish when it and its children have ended, even in a crash."""
+    _checked(_libc.unshare(_CLONE_NEWNS))
+    _checked(_libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC_PRIVATE), None))
+
+
+def lend_folder(path: Path, uid: int, gid: int) -> None:
+    """Mounts a folder over itself so that its owner's files appear as this user's, and the other way round."""
+    status = path.stat()
+    holder = ["unshare", "--user", "/bin/sh", "-c", "echo; read _"]
+    with subprocess.Popen(holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process, ExitStack() as stack:
+        if not (process.stdout and process.stdout.readline()):
+            raise OSError(errno.EPERM, "user namespaces are not allowed")
+        Path(f"/proc/{process.pid}/uid_map").write_text(f"{status.st_uid} {uid} 1")
+        Path(f"/proc/{process.pid}/gid_map").write_text(f"{status.st_gid} {gid} 1")
+        namespace = os.open(f"/proc/{process.pid}/ns/user", os.O_RDONLY)
+        stack.callback(os.close, namespace)
+        tree = _syscall(_OPEN_TREE, _AT_FDCWD, bytes(path), _OPEN_TREE_CLONE | os.O_CLOEXEC | _AT_RECURSIVE)
+        stack.callback(os.close, tree)
+        attributes = struct.pack("QQQQ", _MOUNT_ATTR_IDMAP, 0, 0, namespace)
+        _syscall(_MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH | _AT_RECURSIVE, attributes, len(attributes))
+        _syscall(_MOVE_MOUNT, tree, b"", _AT_FDCWD, bytes(path), _MOVE_MOUNT_F_EMPTY_PATH)
+
+
+def rename_new(source: tuple[int, bytes], target: tuple[int, bytes]) -> None:
+    """Renames, unless the target exists. Each is a folder's descriptor and a name."""
+    try:
+        _checked(_libc.renameat2(*source, *target, _RENAME_NOREPLACE))
+    except OSError as failure:
+        if failure.errno != errno.EINVAL:
+            raise
+        # Network file systems lack the flag. There, a file made between these two calls would be replaced.
+        if os.access(target[1], os.F_OK, dir_fd=target[0], follow_symlinks=False):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST)) from None
+        os.rename(source[1], target[1], src_dir_fd=source[0], dst_dir_fd=target[0])
+
+
+def sync_file_system(descriptor: int) -> None:
+    _checked(_libc.syncfs(descriptor))

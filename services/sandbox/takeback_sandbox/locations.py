@@ -1,0 +1,60 @@
+"""Tells what a resource's location is, and keeps its password out of sight."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from takeback.sandbox.v1 import resource_pb2 as pb
+from takeback_sandbox.problems import unreachable
+from takeback_shared.errors import InvalidArgumentError
+
+_GIT_URL = re.compile(r"(https?|ssh|git|file)://.+|[\w.-]+@\w[\w.-]*:.+")
+_PASSWORD = re.compile(r"^(\w+://[^/:@]*):[^/]*@")
+_TOKEN = re.compile(r"^(https?://)[^/]*@")
+_PASSWORD_PARAMETER = re.compile(r"(?<=[?&])(ssl)?password=[^&]*&?")
+_SQLITE = "sqlite:///"
+
+
+def redacted(location: str) -> str:
+    if location.startswith(("/", _SQLITE)):
+        return location
+    return _PASSWORD_PARAMETER.sub("", _PASSWORD.sub(r"\1@", _TOKEN.sub(r"\1", location))).rstrip("?&")
+
+
+def sqlite_file(location: str) -> Path:
+    return Path("/", location.removeprefix(_SQLITE).lstrip("/"))
+
+
+def identify(location: str) -> tuple[pb.ResourceKind.ValueType, str]:
+    """The kind of a location, and its one spelling: a path has its symlinks resolved."""
+    if "\0" not in location:
+        if location.startswith(("postgresql://", "postgres://")):
+            return pb.RESOURCE_KIND_POSTGRESQL, location
+        if location.startswith(_SQLITE):
+            return pb.RESOURCE_KIND_SQLITE, f"{_SQLITE}{os.path.realpath(sqlite_file(location))}"
+        if location.startswith("/"):
+            folder = Path(os.path.realpath(location))
+            check_folder(folder)
+            is_checkout = (folder / ".git/HEAD").exists() or (folder / ".git").is_file()
+            return pb.RESOURCE_KIND_GIT_CHECKOUT if is_checkout else pb.RESOURCE_KIND_FOLDER, str(folder)
+        if _GIT_URL.fullmatch(location):
+            return pb.RESOURCE_KIND_GIT_URL, location
+    raise InvalidArgumentError(
+        "INVALID_LOCATION",
+        f"{redacted(location)!r} is not a location. Give an absolute folder, a git URL, postgresql://… or sqlite:///….",
+    )
+
+
+def check_folder(folder: Path) -> None:
+    try:
+        os.close(os.open(folder / ".", os.O_RDONLY | os.O_DIRECTORY))
+    except OSError as failure:
+        raise unreachable(f"the folder {str(folder)!r}", os.strerror(failure.errno or 0).lower()) from None
+    if folder.resolve() != folder:
+        raise unreachable(f"the folder {str(folder)!r}", "it now leads through a symlink to another place")
+
+
+def overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)

@@ -1,0 +1,28 @@
+"""ResourceService."""
+
+from __future__ import annotations
+
+from grpc import ServicerContext
+
+from takeback.sandbox.v1 import resource_pb2 as pb
+from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceServicer
+from takeback_sandbox.resources import Resources
+from takeback_shared.servicer import servicer
+
+
+@servicer
+class ResourceService(ResourceServiceServicer):
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+
+    def CreateResource(self, request: pb.CreateResourceRequest, context: ServicerContext) -> pb.CreateResourceResponse:
+        return self._resources.create(request)
+
+    def GetResource(self, request: pb.GetResourceRequest, context: ServicerContext) -> pb.GetResourceResponse:
+        return pb.GetResourceResponse(resource=self._resources.get(request.name))
+
+    def ListResources(self, request: pb.ListResourcesRequest, context: ServicerContext) -> pb.ListResourcesResponse:
+        return self._resources.page(request)
+
+    def DeleteResource(self, request: pb.DeleteResourceRequest, context: ServicerContext) -> pb.DeleteResourceResponse:
+        return self._resources.delete(request)

@@ -1,0 +1,102 @@
+"""TransferService."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any, BinaryIO
+
+from grpc import ServicerContext
+
+from takeback.sandbox.v1 import transfer_pb2 as pb
+from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceServicer
+from takeback_sandbox import transfer
+from takeback_sandbox.apply.applier import Applier
+from takeback_sandbox.files.folder import BLOCK_BYTES
+from takeback_sandbox.machine import Machine
+from takeback_sandbox.model import Entry
+from takeback_sandbox.problems import workspace_changed
+from takeback_sandbox.spool import spooled
+from takeback_sandbox.workspaces import Workspaces
+from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.servicer import servicer
+
+_FILES_OPEN_AT_ONCE = 100
+
+
+@servicer
+class TransferService(TransferServiceServicer):
+    """Streams are sent and received without the workspace's lock, so a stalled caller cannot block a successor."""
+
+    def __init__(self, machine: Machine, workspaces: Workspaces, applier: Applier) -> None:
+        self._machine = machine
+        self._workspaces = workspaces
+        self._applier = applier
+
+    def Capture(self, request: pb.CaptureRequest, context: ServicerContext) -> pb.CaptureResponse:
+        with self._workspaces.hold(request.workspace) as sandboxes:
+            return transfer.capture(sandboxes, request)
+
+    def ListEntries(self, request: pb.ListEntriesRequest, context: ServicerContext) -> Iterator[pb.ListEntriesResponse]:
+        with self._workspaces.hold(request.workspace) as sandboxes:
+            listing = sandboxes.named(request.resource).entries(request.token, request.since_token)
+        size = transfer.ENTRIES_A_MESSAGE
+        for start in range(0, len(listing), size):
+            yield pb.ListEntriesResponse(entries=transfer.path_entries(listing[start : start + size]))
+
+    def ReadFiles(self, request: pb.ReadFilesRequest, context: ServicerContext) -> Iterator[pb.ReadFilesResponse]:
+        response, size = pb.ReadFilesResponse(), 0
+        for entry, file in self._open_files(request):
+            left = entry.size
+            while True:
+                data = file.read(min(left, BLOCK_BYTES))
+                if left and not data:
+                    raise workspace_changed()
+                left -= len(data)
+                response.pieces.add(content_id=entry.data, data=data, last=not left)
+                if (size := size + len(data) + 64) >= BLOCK_BYTES:
+                    yield response
+                    response, size = pb.ReadFilesResponse(), 0
+                if not left:
+                    break
+        if size:
+            yield response
+
+    def Restore(self, request_iterator: Iterator[pb.RestoreRequest], context: ServicerContext) -> pb.RestoreResponse:
+        header, batches = _opening(request_iterator)
+        with (
+            spooled(self._machine, batches, with_old=False, with_ignored=True) as spool,
+            self._workspaces.hold(header.workspace) as sandboxes,
+        ):
+            return pb.RestoreResponse(tokens=transfer.restore(sandboxes, header.tokens, spool))
+
+    def Merge(self, request_iterator: Iterator[pb.MergeRequest], context: ServicerContext) -> pb.MergeResponse:
+        header, batches = _opening(request_iterator)
+        with (
+            spooled(self._machine, batches, with_old=True, with_ignored=True) as spool,
+            self._workspaces.hold(header.workspace) as sandboxes,
+        ):
+            return transfer.merge(sandboxes, header, spool)
+
+    def Apply(self, request_iterator: Iterator[pb.ApplyRequest], context: ServicerContext) -> pb.ApplyResponse:
+        header, batches = _opening(request_iterator)
+        with spooled(self._machine, batches, with_old=True, with_ignored=header.options.include_ignored) as spool:
+            return self._applier.apply(header, spool)
+
+    def _open_files(self, request: pb.ReadFilesRequest) -> Iterator[tuple[Entry, BinaryIO]]:
+        for start in range(0, len(request.paths), _FILES_OPEN_AT_ONCE):
+            with ExitStack() as stack:
+                opened = []
+                with self._workspaces.hold(request.workspace) as sandboxes:
+                    for path in request.paths[start : start + _FILES_OPEN_AT_ONCE]:
+                        entry, file = sandboxes.named(request.resource).read(path)
+                        opened.append((entry, stack.enter_context(file)))
+                yield from opened
+
+
+def _opening(requests: Iterator[Any]) -> tuple[Any, Iterator[pb.ChangeBatch]]:
+    first = next(requests, None)
+    if first is None or not first.HasField("header"):
+        raise InvalidArgumentError("INVALID_STREAM", "The stream has no header. Send it in the first message.")
+    return first.header, (request.batch for request in itertools.chain([first], requests))

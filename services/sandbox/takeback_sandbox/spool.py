@@ -1,0 +1,104 @@
+"""Receives a stream of changes and their content, whole and checked, before anything is written."""
+
+from __future__ import annotations
+
+import io
+import secrets
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from blake3 import blake3
+
+from takeback.sandbox.v1.transfer_pb2 import ChangeBatch
+from takeback.type.v1 import change_pb2 as pb
+from takeback_sandbox.machine import Machine
+from takeback_sandbox.model import FILE, FOLDER, SYMLINK, Change, Entry
+from takeback_shared.errors import DataLossError, InvalidArgumentError
+from takeback_shared.paths import path_in_message
+
+_IN_MEMORY_BYTES = 16 << 20
+_BAD_NAMES = frozenset((b"", b".", b".."))
+
+
+def _damaged(problem: str) -> DataLossError:
+    return DataLossError("CONTENT_DAMAGED", f"{problem}. Nothing was written. See `takeback checkpoint verify`.")
+
+
+class Spool:
+    def __init__(self, machine: Machine) -> None:
+        self.folder = machine.scratch / secrets.token_hex(8)
+        self.changes: dict[str, list[Change]] = defaultdict(list)
+        self.ignored_count = 0
+        self._held: dict[bytes, bytes | None] = {}  # None: it is in the folder.
+        self._held_bytes = 0
+        self._hasher = blake3()
+        self._partial = False
+
+    def open(self, content_id: bytes) -> BinaryIO:
+        data = self._held[content_id]
+        return (self.folder / content_id.hex()).open("rb") if data is None else io.BytesIO(data)
+
+    def receive(self, batches: Iterable[ChangeBatch], with_old: bool, with_ignored: bool) -> None:
+        complete = False
+        for batch in batches:
+            for change in batch.changes:
+                if change.ignored and not with_ignored:
+                    self.ignored_count += 1
+                else:
+                    self.changes[change.resource].append(_change(change))
+            for piece in batch.pieces:
+                self._add(piece)
+            complete = batch.complete
+        if not complete:
+            raise _damaged("The stream of changes broke off")
+        for changes in self.changes.values():
+            for path, old, new in changes:
+                files = [entry.data for entry in (new, old) if entry is not None and entry.kind == FILE]
+                needed = files[: 1 + with_old] if new is not None and new.kind == FILE else []
+                if any(content_id not in self._held for content_id in needed):
+                    raise _damaged(f"The content of {path_in_message(path)} is missing")
+
+    def _add(self, piece: pb.ContentPiece) -> None:
+        data = piece.data
+        self._hasher.update(data)
+        in_memory = piece.last and not self._partial and self._held_bytes + len(data) <= _IN_MEMORY_BYTES
+        if not in_memory:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with (self.folder / "partial").open("ab") as file:
+                file.write(data)
+        self._partial = not piece.last
+        if piece.last:
+            if self._hasher.digest() != piece.content_id:
+                raise _damaged(f"The content {piece.content_id.hex()[:16]} does not match its hash")
+            self._hasher.reset()
+            if not in_memory:
+                (self.folder / "partial").rename(self.folder / piece.content_id.hex())
+            self._held[piece.content_id] = data if in_memory else None
+            self._held_bytes += len(data) if in_memory else 0
+
+
+@contextmanager
+def spooled(machine: Machine, batches: Iterable[ChangeBatch], with_old: bool, with_ignored: bool) -> Iterator[Spool]:
+    spool = Spool(machine)
+    try:
+        spool.receive(batches, with_old, with_ignored)
+        yield spool
+    finally:
+        machine.trash.take(spool.folder)
+
+
+def _change(change: pb.Change) -> Change:
+    if b"\0" in change.path or not _BAD_NAMES.isdisjoint(change.path.split(b"/")):
+        raise InvalidArgumentError(
+            "PATH_OUTSIDE_SANDBOX",
+            f"{path_in_message(change.path)} is not a path inside a resource. Nothing was written.",
+        )
+    return Change(change.path, _entry(change.old_entry), _entry(change.new_entry))
+
+
+def _entry(entry: pb.Entry) -> Entry | None:
+    if entry.kind not in (FILE, FOLDER, SYMLINK):
+        return None
+    return Entry(entry.kind, entry.mode & 0o7777, entry.size, entry.content_id or entry.link_target)

@@ -1,0 +1,108 @@
+"""Runs a step or a check on the sandbox that it fits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+from google.protobuf.duration_pb2 import Duration
+
+from takeback.sandbox.v1 import workspace_pb2 as pb
+from takeback.type.v1.step_pb2 import Step
+from takeback_sandbox.commands.script import Command
+from takeback_sandbox.files.walk import file_clock
+from takeback_sandbox.settings import Settings
+from takeback_sandbox.workspace import Sandboxes
+from takeback_shared.errors import AbortedError, FailedPreconditionError, InvalidArgumentError
+from takeback_shared.ids import short_name
+
+_REMEMBERED_RESULTS = 4
+Tick = Callable[[], None]
+
+
+def run_tool(sandboxes: Sandboxes, request_id: str, step: Step, settings: Settings, tick: Tick) -> pb.RunToolResponse:
+    """`tick` raises once the caller no longer wants the result."""
+    if request_id in sandboxes.results:
+        return sandboxes.results[request_id]
+    if request_id in sandboxes.started:
+        raise AbortedError(
+            "OUTCOME_UNKNOWN", "This step was started before, and its result is lost. Restore a checkpoint, then go on."
+        )
+    require_restored(sandboxes)
+    tool = step.WhichOneof("tool")
+    if tool is None:
+        raise InvalidArgumentError("INVALID_STEP", "The step names no tool. Give one, such as `shell`.")
+    name = _target(step.resource, sandboxes.databases if tool == "sql" else sandboxes.files, tool)
+    timeout = _seconds(step.timeout, settings)
+    command = Command.of(step.shell, timeout, step.env, step.secrets, step.network) if tool == "shell" else None
+    if request_id:
+        sandboxes.note_start(request_id)
+    if command is not None:
+        result = _run_shell(sandboxes, name, command, step.HasField("reads"), tick)
+    elif tool == "sql":
+        result = sandboxes.databases[name].run(step.sql.statement, timeout, step.network)
+    else:
+        result = sandboxes.files[name].run_file_tool(step)
+    tick()
+    result.resource = name
+    if request_id:
+        sandboxes.results = dict([*sandboxes.results.items(), (request_id, result)][-_REMEMBERED_RESULTS:])
+    return result
+
+
+def run_check(sandboxes: Sandboxes, request: pb.RunCheckRequest, settings: Settings, tick: Tick) -> pb.RunCheckResponse:
+    require_restored(sandboxes)
+    timeout = _seconds(request.timeout, settings)
+    if request.HasField("sql"):
+        database = sandboxes.databases[_target(request.resource, sandboxes.databases, "sql")]
+        result = database.check(request.sql.statement, timeout)
+        tick()
+        return result
+    index = list(sandboxes.files).index(_target(request.resource, sandboxes.files, "shell"))
+    outcome = sandboxes.runner.check(Command.of(request.shell, timeout, {}, (), network=False), index, tick)
+    return pb.RunCheckResponse(exit_code=outcome.exit_code, output=outcome.output)
+
+
+def require_restored(sandboxes: Sandboxes) -> None:
+    if sandboxes.restore_pending:
+        raise FailedPreconditionError(
+            "RESTORE_PENDING", "The workspace was rebuilt, or a write to it was cut short. Restore a checkpoint first."
+        )
+
+
+def _run_shell(sandboxes: Sandboxes, name: str, command: Command, tell_writes: bool, tick: Tick) -> pb.RunToolResponse:
+    def keep_up() -> None:
+        tick()
+        for sandbox in sandboxes.files.values():
+            sandbox.drain()
+
+    started = file_clock()
+    try:
+        outcome = sandboxes.runner.run(command, list(sandboxes.files).index(name), keep_up)
+    finally:
+        for sandbox in sandboxes.files.values():
+            sandbox.drop_new_privileges(started)
+    return pb.RunToolResponse(
+        exit_code=outcome.exit_code,
+        output=outcome.output,
+        output_truncated=outcome.truncated,
+        touched_paths=sandboxes.files[name].written_since(started) if tell_writes else (),
+    )
+
+
+def _target(asked: str, fitting: Collection[str], tool: str) -> str:
+    if short_name(asked) in fitting or (not asked and len(fitting) == 1):
+        return short_name(asked) or next(iter(fitting))
+    if not fitting:
+        needed = "database" if tool == "sql" else "folder or repository"
+        raise InvalidArgumentError("INVALID_STEP", f"The {tool} tool needs a {needed}. Add one to the project.")
+    problem = f"does not fit a resource {asked!r}" if asked else "fits more than one resource"
+    raise InvalidArgumentError(
+        "INVALID_STEP", f"The {tool} tool {problem}. Set `resource` to one of: {', '.join(fitting)}."
+    )
+
+
+def _seconds(timeout: Duration, settings: Settings) -> float:
+    seconds = timeout.seconds + timeout.nanos / 1e9
+    if seconds < 0:
+        raise InvalidArgumentError("INVALID_STEP", "The timeout is negative. Give a positive one.")
+    return seconds or settings.step_timeout_seconds

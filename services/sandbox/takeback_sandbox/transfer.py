@@ -1,0 +1,91 @@
+"""Captures, restores and merges across all of a workspace's sandboxes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from takeback.sandbox.v1 import transfer_pb2 as pb
+from takeback.type.v1 import change_pb2 as types
+from takeback_sandbox.model import FILE, Conflict, Listing
+from takeback_sandbox.spool import Spool
+from takeback_sandbox.tools import require_restored
+from takeback_sandbox.workspace import Sandboxes
+
+# More entries than this are streamed, by ListEntries.
+ENTRIES_A_MESSAGE = 2000
+_MOST_CONFLICTS = 1000
+
+
+def capture(sandboxes: Sandboxes, request: pb.CaptureRequest) -> pb.CaptureResponse:
+    response = pb.CaptureResponse()
+    for name, sandbox in sandboxes.all.items():
+        found = sandbox.capture(request.since_tokens.get(name, ""), request.thorough)
+        fresh = pb.BASIS_SOURCE_STATE if found.source_state else pb.BASIS_NOTHING
+        omitted = len(found.entries) > ENTRIES_A_MESSAGE
+        response.sandboxes.add(
+            resource=name,
+            layout=types.LAYOUT_FILES if name in sandboxes.files else types.LAYOUT_STATEMENTS,
+            token=found.token,
+            basis=pb.BASIS_TOKEN if found.incremental else pb.BASIS_NOTHING if omitted else fresh,
+            source_state="" if omitted else found.source_state,
+            entries=() if omitted else path_entries(found.entries),
+            entries_omitted=omitted,
+            hidden_paths=found.hidden,
+            ignore_rules=found.ignore_rules,
+            skipped_paths=found.skipped,
+        )
+    return response
+
+
+def restore(sandboxes: Sandboxes, tokens: Mapping[str, str], spool: Spool) -> dict[str, str]:
+    """Every sandbox agrees before any writes."""
+    for name in spool.changes:
+        sandboxes.named(name)
+    writes = {
+        name: sandbox.prepare_restore(tokens.get(name, ""), spool.changes.get(name, []), spool)
+        for name, sandbox in sandboxes.all.items()
+    }
+    with _writing(sandboxes):
+        return {name: write() for name, write in writes.items()}
+
+
+def merge(sandboxes: Sandboxes, header: pb.MergeHeader, spool: Spool) -> pb.MergeResponse:
+    require_restored(sandboxes)
+    merges = {
+        name: sandboxes.named(name).prepare_merge(changes, spool, header.mark_conflicts)
+        for name, changes in spool.changes.items()
+    }
+    conflicts = {name: merge.conflicts for name, merge in merges.items()}
+    count = sum(map(len, conflicts.values()))
+    if not header.dry_run and (header.mark_conflicts or not count):
+        with _writing(sandboxes):
+            for prepared in merges.values():
+                prepared.write()
+    return pb.MergeResponse(conflicts=conflict_messages(conflicts), conflict_count=count)
+
+
+def path_entries(listing: Listing) -> Iterator[pb.PathEntry]:
+    for path, entry in listing:
+        item = pb.PathEntry(path=path)
+        if entry is not None:
+            message = item.entry
+            message.kind, message.mode, message.size = types.EntryKind.ValueType(entry.kind), entry.mode, entry.size
+            if entry.kind == FILE:
+                message.content_id = entry.data
+            else:
+                message.link_target = entry.data
+        yield item
+
+
+def conflict_messages(conflicts: Mapping[str, list[Conflict]]) -> list[types.Conflict]:
+    flat = [(name, conflict) for name, found in sorted(conflicts.items()) for conflict in found][:_MOST_CONFLICTS]
+    return [types.Conflict(resource=name, path=path, reason=reason) for name, (path, reason) in flat]
+
+
+@contextmanager
+def _writing(sandboxes: Sandboxes) -> Iterator[None]:
+    """The mark stays after a failure or a crash, so that no tool runs on a mixture of two states."""
+    sandboxes.restore_pending = True
+    yield
+    sandboxes.restore_pending = False

@@ -1,0 +1,205 @@
+"""What every strategy promises, whatever its resource holds. Each resource here is a set of named values."""
+
+import os
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from takeback_shared.errors import AbortedError, FailedPreconditionError, NotFoundError
+from takeback_shared.ids import new_id
+from tests.support.bench import FILE_STRATEGIES, Bench, add_resource, make_folder
+
+START = {"a": "1", "b": "1"}
+
+
+class Files:
+    def __init__(self, folder, strategy):
+        self.location, self.strategy = make_folder(folder, START, strategy == "git_worktree"), strategy
+
+    def setting(self, name, value):
+        return {"shell": {"command": f"printf {value} > {name}"}}
+
+    def removing(self, name):
+        return {"shell": {"command": f"rm {name}"}}
+
+    def seen(self, bench):
+        return dict(line.split(":") for line in bench.shell("grep -H . *").splitlines())
+
+    def real(self):
+        return {path.name: path.read_text() for path in self.location.iterdir() if path.name != ".git"}
+
+    def set_real(self, name, value):
+        (self.location / name).write_text(value)
+
+
+class Rows:
+    strategy = "transaction_rollback"
+
+    def __init__(self, location, connect):
+        self.location, self._connect = location, connect
+        self._execute("CREATE TABLE pairs (name text PRIMARY KEY, value text)")
+        for name, value in START.items():
+            self.set_real(name, value)
+
+    def setting(self, name, value):
+        upsert = f"INSERT INTO pairs VALUES ('{name}', '{value}') ON CONFLICT (name) DO UPDATE SET value = '{value}'"
+        return {"sql": {"statement": upsert}}
+
+    def removing(self, name):
+        return {"sql": {"statement": f"DELETE FROM pairs WHERE name = '{name}'"}}
+
+    def seen(self, bench):
+        rows = bench.check(sql={"statement": "SELECT name, value FROM pairs"}).rows.rows
+        return {row.cells[0].text: row.cells[1].text for row in rows}
+
+    def real(self):
+        return dict(self._execute("SELECT name, value FROM pairs"))
+
+    def set_real(self, name, value):
+        self._execute(self.setting(name, value)["sql"]["statement"])
+
+    def _execute(self, statement):
+        with closing(self._connect()) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+
+@pytest.fixture(params=[*FILE_STRATEGIES, "sqlite", "postgresql"])
+def subject(request, tmp_path):
+    if request.param == "overlay" and os.geteuid() != 0:
+        pytest.skip("Only root can mount overlays.")
+    if request.param == "sqlite":
+        return Rows(
+            f"sqlite:///{tmp_path}/real.db", lambda: sqlite3.connect(tmp_path / "real.db", isolation_level=None)
+        )
+    if request.param == "postgresql":
+        url = request.getfixturevalue("postgres").new_database()
+        return Rows(url, lambda: psycopg.connect(url, autocommit=True))
+    return Files(tmp_path / "real", request.param)
+
+
+@pytest.fixture
+def bench(services, subject):
+    bench = Bench(services, add_resource(services, "it", subject.location, subject.strategy))
+    for step in (subject.setting("a", 2), subject.removing("b"), subject.setting("c", 3)):
+        assert bench.step(**step).exit_code == 0
+    return bench
+
+
+WORKED = {"a": "2", "c": "3"}
+
+
+def test_nothing_real_changes_before_apply(bench, subject):
+    assert subject.seen(bench) == WORKED
+    assert subject.real() == (WORKED if subject.strategy == "snapshot" else START)
+    assert bench.opened.sandboxes[0].in_place == (subject.strategy == "snapshot")
+
+
+def test_rollback_is_exact_and_can_be_undone_after_a_restart(bench, subject, services):
+    saved = bench.restore(bench.base).saved_checkpoint_id
+    assert subject.seen(bench) == subject.real() == START
+    assert bench.changed() == []
+    services.restart()
+    bench.restore(saved)
+    assert subject.seen(bench) == WORKED
+
+
+def test_work_that_no_checkpoint_holds_yet_survives_a_restart(bench, subject, services):
+    services.restart()
+    first, second = bench.snapshot(), bench.snapshot()
+    assert subject.seen(bench) == WORKED
+    assert first.metadata.extra.diff_path_count == 3
+    assert (second.tree_id, second.metadata.extra.diff_path_count) == (first.tree_id, 0)
+
+
+def test_apply_happens_once_and_keeps_what_people_changed(bench, subject):
+    reviewed, request_id = bench.checkpoint(), new_id()
+    subject.set_real("theirs", "9")
+    receipt = bench.apply(reviewed, request_id).receipt
+    assert subject.real() == {**WORKED, "theirs": "9"}
+    assert (receipt.checkpoint_id, receipt.applied_by, receipt.deliveries[0].change_count) == (reviewed, "tester", 3)
+    bench.close()
+    subject.set_real("a", "later")
+    assert bench.apply(reviewed, request_id).receipt == receipt
+    assert subject.real()["a"] == "later"
+
+
+def test_a_conflict_writes_nothing(bench, subject):
+    reviewed = bench.checkpoint()
+    subject.set_real("c", "theirs")
+    before, result = subject.real(), bench.apply(reviewed)
+    assert subject.real() == before
+    # In place there is only one side, so nothing can conflict.
+    assert result.HasField("receipt") == (not result.conflicts) == (subject.strategy == "snapshot")
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_deleted_workspace_is_rebuilt_from_a_checkpoint(bench, subject, services, restart):
+    last = bench.checkpoint()
+    subprocess.run(["rm", "-rf", bench.folder], capture_output=True, check=False)  # A mount point stays, empty.
+    if restart:
+        services.restart()
+    with pytest.raises(NotFoundError, match="rebuild"):
+        bench.checkpoint()
+    assert bench.open(rebuild=True).restore_pending
+    with pytest.raises(FailedPreconditionError, match="Restore a checkpoint first"):
+        bench.step(**subject.setting("a", 5))
+    bench.restore(last)
+    assert subject.seen(bench) == WORKED
+    assert bench.apply(last).HasField("receipt")
+    assert subject.real() == WORKED
+
+
+def test_a_scratch_workspace_takes_a_merge_and_leaves_the_first_alone(bench, subject, services):
+    reviewed = bench.checkpoint()
+    scratch = Bench(services, *bench.resources, scratch=True)
+    assert not scratch.merge(bench.base, reviewed).conflicts
+    scratch.step(**subject.setting("d", 4))
+    assert subject.seen(scratch) == {**WORKED, "d": "4"}
+    assert subject.seen(bench) == WORKED
+
+
+def test_a_check_leaves_no_trace(bench, subject):
+    before = bench.snapshot().tree_id
+    assert bench.check(**subject.setting("a", 7)).exit_code == 0
+    assert (subject.seen(bench), bench.snapshot().tree_id) == (WORKED, before)
+
+
+def test_a_repeated_step_never_runs_again(bench, subject, services):
+    first = bench.step("once", **subject.removing("a"))
+    bench.step(**subject.setting("a", 2))
+    assert bench.step("once", **subject.removing("a")) == first
+    services.restart()
+    with pytest.raises(AbortedError, match="result is lost"):
+        bench.step("once", **subject.removing("a"))
+    assert subject.seen(bench) == WORKED
+
+
+def test_an_old_epoch_stays_refused(bench, subject, services):
+    bench.ref.epoch = 5
+    bench.checkpoint()
+    services.restart()
+    bench.ref.epoch = 4
+    for call in (
+        lambda: bench.step(**subject.removing("a")),
+        lambda: bench.restore(bench.base),
+        bench.open,
+        bench.close,
+    ):
+        with pytest.raises(AbortedError, match="taken over"):
+            call()
+    bench.ref.epoch = 5
+    assert subject.seen(bench) == WORKED
+
+
+def test_closing_leaves_nothing_behind(bench, subject):
+    bench.restore(bench.base)
+    bench.close()
+    bench.close()
+    assert not bench.folder.exists()
+    with open("/proc/self/mounts") as mounts:
+        assert bench.ref.workspace_id not in mounts.read()
+    assert subject.real() == START
