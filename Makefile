@@ -22,7 +22,7 @@ $(BIN)/pip:
 	touch $@ .venv/installed
 
 test: .venv/dev
-	scripts/install-system-packages git bubblewrap postgresql
+	scripts/install-system-packages git bubblewrap postgresql jq
 	$(BIN)/pytest -n auto
 
 test-package: .venv/dev

@@ -78,6 +78,8 @@ def as_json(message: Message) -> dict[str, Any]:
     if message.DESCRIPTOR.full_name == "takeback.plan.v1.Profile":
         # No profile is `{}`, and any other reads as its file does.
         return {key: value for key, value in values.items() if value}
+    if message.DESCRIPTOR.full_name in ("takeback.type.v1.Change", "takeback.type.v1.Conflict"):
+        values["path"] = f"{values['resource']}/{values['path']}".removesuffix("/")
     return values
 
 

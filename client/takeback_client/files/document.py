@@ -22,6 +22,7 @@ _VALUE_COST = 16
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
 _JSON_UNLIKE_YAML = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\.|[\x7f-\x9f\u2028\u2029]")
+_LOOKS_LIKE_A_SPACE = re.compile("^[A-Za-z_-]*:?\xa0", re.MULTILINE)
 _OPEN_QUOTE = re.compile(r"""(?<!\w)(["'])(?:.*?\1|(.*)$)""", re.DOTALL)
 _QUOTE_IT = "Put the value in quotes, or on its own lines after `|`"
 
@@ -58,6 +59,9 @@ def parse(data: bytes) -> Table:
     if found := _UNPRINTABLE.search(text):
         line = text.count("\n", 0, found.start()) + 1
         raise DocumentError(line, f"it holds the control character U+{ord(found[0]):04X}. Delete it")
+    if found := _LOOKS_LIKE_A_SPACE.search(text):
+        line = text.count("\n", 0, found.end()) + 1
+        raise DocumentError(line, "it has a no-break space, as text from a web page does. Use a plain space")
     try:
         return _Builder(text).document()
     except yaml.MarkedYAMLError as failure:
@@ -73,7 +77,7 @@ def _decode(data: bytes) -> str:
         name = failure.encoding.upper()
         raise DocumentError(line, f"it is not valid {name} text. Save the file as UTF-8") from None
     # Whether an editor ends the last line must not change a block of text that ends the file.
-    return re.sub("\r+\n?", "\n", text.lstrip("\ufeff")).removesuffix("\x1a").removesuffix("\n") + "\n"
+    return re.sub("\r\r?\n|\r", "\n", text.lstrip("\ufeff")).removesuffix("\x1a").removesuffix("\n") + "\n"
 
 
 def _json_as_yaml(text: str) -> str:
@@ -98,8 +102,10 @@ def _syntax_error(failure: yaml.MarkedYAMLError, lines: list[str]) -> DocumentEr
     mark = (failure.context_mark if unclosed else None) or failure.problem_mark
     number = mark.line if mark else 0
     line = lines[min(number, len(lines) - 1)]
-    if re.match(r" *[\t\xa0]", line):
-        advice = "Indent with plain spaces"
+    if line.startswith("```"):
+        return DocumentError(number + 1, "this is a Markdown code fence. Delete it, and the one that closes it")
+    if re.search("^ *\t|\xa0", line):
+        advice = "Use plain spaces, not tabs or no-break spaces"
     elif "alias" in problem or "mapping values" in problem or "cannot start" in problem:
         advice = "Check the indentation, and quote a value that holds `: ` or starts with a sign such as `*`"
     elif "escape" in problem or "hexdecimal" in problem:

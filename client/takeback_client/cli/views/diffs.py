@@ -48,7 +48,7 @@ def _split(diff: Diff, include_ignored: bool) -> tuple[list[Change], list[Change
 
 def diff_json(session: Session, diff: Diff, include_ignored: bool) -> dict[str, Any]:
     def value(change: Change) -> dict[str, Any]:
-        fields = {**as_json(change), "path": _path(change), "kind": _kind(change)}
+        fields = {**as_json(change), "kind": _kind(change)}
         if change.layout == LAYOUT_STATEMENTS and change.new_entry.content_id:
             fields["statement"] = _statement(b"".join(session.client.checkpoints.content(change.new_entry.content_id)))
         return fields

@@ -11,7 +11,6 @@ from takeback_client.cli.views.verdicts import show_evidence
 from takeback_client.cli.views.words import coloured, count, local_time, short
 from takeback_client.plans import Plan
 from takeback_client.values import as_json, word
-from takeback_shared.paths import path_to_text
 
 _MAX_CONFLICTS = 20
 _MEANINGS = {
@@ -93,8 +92,7 @@ def show_plan(screen: Screen, plan: Plan) -> None:
     if latest.conflicts:
         screen.heading("Conflicts")
         for conflict in latest.conflicts[:_MAX_CONFLICTS]:
-            path = f"{conflict.resource}/{path_to_text(conflict.path)}".removesuffix("/")
-            screen.line("  ", Styled(path, "red"), " ", conflict.reason)
+            screen.line("  ", Styled(as_json(conflict)["path"], "red"), " ", conflict.reason)
         if len(latest.conflicts) > _MAX_CONFLICTS:
             screen.line(Styled(f"  and {len(latest.conflicts) - _MAX_CONFLICTS:,} more, in --format json", "dim"))
     for verdict in latest.error.verdicts:
