@@ -1,0 +1,89 @@
+"""Settings in, running plan service out."""
+
+from __future__ import annotations
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from pydantic import Field
+
+from takeback_plan.commands.creating import Creating
+from takeback_plan.commands.deriving import Deriving
+from takeback_plan.commands.desk import Desk
+from takeback_plan.commands.inspecting import Inspecting
+from takeback_plan.commands.revising import Revising
+from takeback_plan.commands.steering import Steering
+from takeback_plan.downstream import Downstream
+from takeback_plan.executor.actors import Actors, available_actors
+from takeback_plan.executor.session import Surroundings
+from takeback_plan.executor.workers import Workers
+from takeback_plan.rpc.catalog import Actions, Profiles, Projects
+from takeback_plan.rpc.plans import Decisions, Plans
+from takeback_plan.rpc.revisions import Histories, Revisions
+from takeback_plan.signals import Signals
+from takeback_plan.store import tables
+from takeback_plan.store.catalog import Catalog
+from takeback_plan.store.plans import PlanStore
+from takeback_shared.peers import Peers
+from takeback_shared.requests import Requests
+from takeback_shared.schema import open_database
+from takeback_shared.server import RunningService, serving
+from takeback_shared.settings import ServiceSettings
+from takeback_shared.telemetry import Telemetry
+
+MIGRATIONS = Path(__file__).parent / "migrations"
+
+
+class Settings(ServiceSettings):
+    workers: int = Field(32, ge=1)
+    """How many plans this replica works on at once. More are queued."""
+    lease_seconds: float = Field(20, gt=0)
+    """How long after a replica dies its plans are taken over."""
+    outage_seconds: float = Field(10, ge=0)
+    """How long a plan waits for a service that cannot be reached, before it is errored."""
+    drain_seconds: float = Field(10, ge=0)
+    """How long a stopping replica lets running steps finish. Those that do not are run again by its successor."""
+
+
+def start(settings: Settings) -> RunningService:
+    with ExitStack() as stack:
+        database = stack.enter_context(closing(open_database(settings.database_url, MIGRATIONS)))
+        telemetry = stack.enter_context(closing(Telemetry("plan")))
+        signals = Signals(database)
+        stack.enter_context(signals.listening())
+        # Claims can race past the limit, and cancels ignore it. Threads are only made when they are needed.
+        pool = stack.enter_context(ThreadPoolExecutor(settings.workers + 2 * settings.max_calls, "plan"))
+        # The channels close before the pool is waited for, which frees workers that are still in a call.
+        peers = stack.enter_context(closing(Peers(settings, telemetry, "checkpoint", "invariant", "sandbox")))
+        downstream, actors = Downstream(peers), available_actors()
+        store = PlanStore(database, signals, settings.lease_seconds)
+        surroundings = Surroundings(store, downstream, threading.Event(), settings.outage_seconds)
+        workers = Workers(
+            surroundings,
+            actors,
+            pool,
+            signals.work_due,
+            capacity=settings.workers,
+            lease_seconds=settings.lease_seconds,
+        )
+        desk = Desk(store, Requests(database, tables.requests), workers, signals)
+        address = stack.enter_context(serving(settings, telemetry, servicers(desk, downstream, actors, signals)))
+        # Callers are sent away only after the steps that they wait for have had their time to finish.
+        stack.callback(signals.stop)
+        workers.start()
+        stack.callback(workers.drain, settings.drain_seconds)
+        return RunningService(address, stack.pop_all())
+
+
+def servicers(desk: Desk, downstream: Downstream, actors: Actors, signals: Signals) -> list[object]:
+    store, catalog = desk.store, Catalog(desk.store.database)
+    steering, revising = Steering(desk, downstream), Revising(desk, downstream)
+    return [
+        *(kind(store.database, desk.requests, catalog, downstream) for kind in (Actions, Projects, Profiles)),
+        Plans(store, desk, Creating(desk, catalog, downstream, actors), steering),
+        Decisions(store, steering),
+        Revisions(revising, Deriving(desk, downstream)),
+        Histories(store, Inspecting(store, downstream, signals), revising),
+    ]

@@ -1,0 +1,1 @@
+"""What callers ask of plans. A command checks the state and records what is to be done; the executor does it."""

@@ -1,0 +1,99 @@
+"""Reads that take more than a query: watching a plan, and blaming a file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from takeback.plan.v1.decision_pb2 import DECISION_TYPE_REBASE, Decision
+from takeback.plan.v1.history_pb2 import BlamedLine, BlameFileRequest, BlameFileResponse, Event, WatchPlanRequest
+from takeback.plan.v1.plan_pb2 import PLAN_STATE_APPLIED, PLAN_STATE_CANCELLED, Plan
+from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE
+from takeback_plan.commands.desk import POLL_SECONDS, stopping_error
+from takeback_plan.domain.authorship import rewritten
+from takeback_plan.domain.steps import is_database
+from takeback_plan.domain.wording import full_path, short
+from takeback_plan.downstream import Downstream
+from takeback_plan.effects import wrote
+from takeback_plan.signals import Signals
+from takeback_plan.store.pages import page_of
+from takeback_plan.store.plans import PlanStore
+from takeback_shared.errors import FailedPreconditionError, NotFoundError
+from takeback_shared.ids import short_name
+from takeback_shared.paging import DEFAULT_PAGE_SIZE, decode_token, page_size
+from takeback_shared.paths import path_in_message
+
+_MAX_BLAMED_BYTES = 8 << 20
+
+
+class Inspecting:
+    def __init__(self, store: PlanStore, downstream: Downstream, signals: Signals) -> None:
+        self._store = store
+        self._downstream = downstream
+        self._signals = signals
+
+    def watch(self, request: WatchPlanRequest, is_active: Callable[[], bool]) -> Iterator[Event]:
+        plan_id, seen = self._store.read(request.plan_id).view.plan_id, request.after_number
+        with self._signals.waiting(plan_id, every_change=True) as woken:
+            while is_active():
+                woken.clear()
+                plan = self._store.read(plan_id)
+                while seen < plan.view.last_event_number:
+                    events, _ = self._store.events(plan_id, seen, DEFAULT_PAGE_SIZE)
+                    yield from events
+                    seen = events[-1].number
+                final = plan.view.state in (PLAN_STATE_APPLIED, PLAN_STATE_CANCELLED)
+                if plan.settled and (final or request.until_settled):
+                    return
+                if self._signals.stopping.is_set():
+                    raise stopping_error()
+                woken.wait(POLL_SECONDS)
+
+    def blame(self, request: BlameFileRequest) -> BlameFileResponse:
+        after, size = decode_token(request.page_token, int) or 0, page_size(request.page_size)
+        plan = self._store.read(request.plan_id)
+        resource, path = self._locate(plan.view, request.path)
+        with self._store.history() as history:
+            line = [each for each in history.line(plan.view.plan_id) if each.depth <= plan.work.position.depth]
+        # Lines that appear outside any run, or in a rebase, come from the resource.
+        nobody = Decision()
+        versions = []
+        for record in line:
+            if wrote(self._downstream, record, resource, path):
+                author = nobody if record.decision.type == DECISION_TYPE_REBASE else record.decision
+                versions += [(record.run.before_checkpoint_id, nobody), (record.run.after_checkpoint_id, author)]
+        lines: list[tuple[bytes, Decision]] = []
+        content_id = b""
+        for checkpoint_id, author in [*versions, (plan.view.head_checkpoint_id, nobody)]:
+            entry = self._downstream.entry(checkpoint_id, resource, path)
+            if entry.content_id != content_id:
+                readable = entry.kind == ENTRY_KIND_FILE and entry.size <= _MAX_BLAMED_BYTES
+                lines = rewritten(lines, b"".join(self._downstream.read(entry)) if readable else b"", author)
+                content_id = entry.content_id
+        if entry.kind != ENTRY_KIND_FILE or entry.size > _MAX_BLAMED_BYTES or any(b"\0" in text for text, _ in lines):
+            raise FailedPreconditionError(
+                "NOT_TEXT",
+                f"{path_in_message(request.path)} is not a text file of up to {_MAX_BLAMED_BYTES >> 20} MiB. "
+                f"See `takeback plan diff {short(plan.view.plan_id)}`.",
+            )
+        numbered = (
+            (number, BlamedLine(number=number, text=text, decision_id=author.decision_id, decision_name=author.name))
+            for number, (text, author) in enumerate(lines[after:], after + 1)
+        )
+        page, token = page_of(numbered, size)
+        return BlameFileResponse(path=full_path(resource, path), lines=page, next_page_token=token)
+
+    def _locate(self, plan: Plan, given: bytes) -> tuple[str, bytes]:
+        names = [
+            short_name(each.name) for each in self._store.definition(plan.plan_id).resources if not is_database(each)
+        ]
+        parts = [part for part in given.split(b"/") if part not in (b"", b".")]
+        readings = [(name, b"/".join(parts[1:])) for name in names if parts[:1] == [name.encode()]]
+        if len(names) == 1:
+            readings.append((names[0], b"/".join(parts)))
+        for resource, path in readings if plan.head_checkpoint_id else ():
+            if path and self._downstream.entry(plan.head_checkpoint_id, resource, path).kind:
+                return resource, path
+        raise NotFoundError(
+            "PATH_NOT_FOUND",
+            f"Plan {short(plan.plan_id)} has no file {path_in_message(given)}. Give it as RESOURCE/PATH.",
+        )

@@ -1,0 +1,114 @@
+"""Checks actions, and binds their arguments."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from takeback.plan.v1.action_pb2 import (
+    ACTOR_TYPE_EXTERNAL,
+    ACTOR_TYPE_LLM,
+    ACTOR_TYPE_SCRIPT,
+    ARGUMENT_TYPE_BOOLEAN,
+    ARGUMENT_TYPE_INTEGER,
+    ARGUMENT_TYPE_NUMBER,
+    ARGUMENT_TYPE_STRING,
+    Action,
+    Argument,
+)
+from takeback.type.v1.step_pb2 import Step
+from takeback_plan.domain.profiles import profile_name
+from takeback_plan.domain.steps import VARIABLE_NAME, check_step
+from takeback_plan.domain.wording import one_line
+from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.ids import full_name
+
+_FORMS = {
+    ARGUMENT_TYPE_STRING: (re.compile(r"[^\0]*"), "text without NUL"),
+    ARGUMENT_TYPE_INTEGER: (re.compile(r"[+-]?[0-9]+"), "a whole number"),
+    ARGUMENT_TYPE_NUMBER: (re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"), "a number"),
+    ARGUMENT_TYPE_BOOLEAN: (re.compile(r"true|false", re.IGNORECASE | re.ASCII), "true or false"),
+}
+
+
+def checked_action(given: Action) -> Action:
+    """The action as it is stored, with full names and defaults. Its rules are the invariant service's to check."""
+    action = Action()
+    action.CopyFrom(given)
+    action.name = full_name(given.name, "action")
+    action.automation_profile = profile_name(given.automation_profile)
+    action.actor.type = given.actor.type or ACTOR_TYPE_SCRIPT
+    if problem := _actor_problem(action) or _arguments_problem(action):
+        raise InvalidArgumentError("INVALID_ACTION", f"Action {action.name} {problem}.")
+    for argument in action.arguments:
+        argument.type = argument.type or ARGUMENT_TYPE_STRING
+        if argument.HasField("default_value"):
+            argument.default_value = _checked_value(argument, argument.default_value, "INVALID_ACTION")
+    for index, step in enumerate(action.steps):
+        check_step(step, step_label(index, step))
+    return action
+
+
+def step_label(index: int, step: Step) -> str:
+    return f"Step {index + 1}" + (f" ({one_line(step.name)})" if step.name else "")
+
+
+def bind_arguments(action: Action, given: Mapping[str, str]) -> dict[str, str]:
+    declared = [argument.name for argument in action.arguments]
+    if unknown := sorted(set(given) - set(declared)):
+        hint = f"Its arguments are {', '.join(declared)}" if declared else "Leave it out"
+        raise InvalidArgumentError("INVALID_ARGUMENTS", f"Action {action.name} has no argument {unknown[0]!r}. {hint}.")
+    bound = {}
+    for argument in action.arguments:
+        if argument.name in given:
+            bound[argument.name] = _checked_value(argument, given[argument.name], "INVALID_ARGUMENTS")
+        elif argument.HasField("default_value"):
+            bound[argument.name] = argument.default_value
+        elif argument.required:
+            raise InvalidArgumentError(
+                "INVALID_ARGUMENTS",
+                f"Action {action.name} needs the argument {argument.name}. Give it with --arg {argument.name}=VALUE.",
+            )
+    return bound
+
+
+def with_arguments(step: Step, arguments: Mapping[str, str]) -> Step:
+    """The step as it runs: a command gets the plan's arguments in its environment, unless it sets them itself."""
+    if not arguments or not step.HasField("shell"):
+        return step
+    bound = Step(env={f"ARG_{name.upper()}": value for name, value in arguments.items()})
+    bound.MergeFrom(step)
+    return bound
+
+
+def _checked_value(argument: Argument, value: str, reason: str) -> str:
+    form, wanted = _FORMS[argument.type]
+    if not form.fullmatch(value):
+        raise InvalidArgumentError(reason, f"Argument {argument.name} is {one_line(value)!r}. Give {wanted}.")
+    return value.lower() if argument.type == ARGUMENT_TYPE_BOOLEAN else value
+
+
+def _actor_problem(action: Action) -> str | None:
+    actor = action.actor.type
+    if actor not in (ACTOR_TYPE_SCRIPT, ACTOR_TYPE_EXTERNAL, ACTOR_TYPE_LLM):
+        return "has an unknown actor. Use script, external or llm"
+    if actor == ACTOR_TYPE_SCRIPT:
+        return None if action.steps else "has no steps. Give it `steps`, or an `actor` that proposes them"
+    if action.steps:
+        return "has both steps and an actor that proposes its own. Remove one of them"
+    if actor == ACTOR_TYPE_LLM and not (action.actor.model and action.prompt.strip()):
+        return "has an llm actor. Give it a `model` and a `prompt`"
+    return None
+
+
+def _arguments_problem(action: Action) -> str | None:
+    seen = set()
+    for argument in action.arguments:
+        if not VARIABLE_NAME.fullmatch(argument.name):
+            return f"has an argument named {argument.name!r}. Use letters, digits and `_`, and no digit first"
+        if argument.name.upper() in seen:
+            return f"has two arguments that become ARG_{argument.name.upper()}. Rename one"
+        if argument.type and argument.type not in _FORMS:
+            return f"gives {argument.name} an unknown type. Use string, integer, number or boolean"
+        seen.add(argument.name.upper())
+    return None

@@ -1,0 +1,72 @@
+"""Which decisions can be corrected or undone, and what to do about the others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from takeback.plan.v1 import decision_pb2
+from takeback.plan.v1.action_pb2 import ACTOR_TYPE_SCRIPT
+from takeback.plan.v1.revision_pb2 import CORRECTION_MODE_APPEND, CORRECTION_MODE_REVERT, CorrectDecisionRequest
+from takeback_plan.domain.state import PlanRecord, RunRecord
+from takeback_plan.domain.transitions import Command, Situation, require
+from takeback_plan.domain.wording import named, short
+from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
+
+_PREMISES = (decision_pb2.DECISION_TYPE_PROMPT, decision_pb2.DECISION_TYPE_INVARIANT)
+
+
+def check_correction(plan: PlanRecord, target: RunRecord, request: CorrectDecisionRequest) -> None:
+    situation = require(plan, Command.CORRECT)
+    _check_live(target, "correct")
+    kind, has_step = target.decision.type, request.HasField("step")
+    if kind in _PREMISES:
+        raise FailedPreconditionError(
+            "NOT_CORRECTABLE",
+            f"Cannot correct {named(target.decision)}: a plan's prompt and rules are frozen. Start a new plan.",
+        )
+    if request.mode not in (CORRECTION_MODE_REVERT, CORRECTION_MODE_APPEND):
+        problem = "A correction needs a mode. Give --mode revert or --mode append."
+    elif not has_step and not request.guidance.strip():
+        problem = "A correction needs something to go on. Give --step, --guidance or both."
+    elif not has_step and plan.view.actor == ACTOR_TYPE_SCRIPT and kind != decision_pb2.DECISION_TYPE_STRATEGY:
+        problem = "A script cannot act on guidance. Give the step to run with --step."
+    elif has_step and situation is Situation.STRATEGY:
+        problem = "No step can run before the plan is executed. Give only --guidance, or execute it first."
+    else:
+        return
+    raise InvalidArgumentError("INVALID_CORRECTION", problem)
+
+
+def check_undo(plan: PlanRecord, target: RunRecord, later: Sequence[RunRecord]) -> None:
+    require(plan, Command.UNDO)
+    _check_live(target, "undo")
+    decision, decision_id = target.decision, short(target.run.decision_id)
+    if decision.step.HasField("sql"):
+        problem = f"SQL has no inverse. Use `takeback plan correct {decision_id} --mode revert`, or roll back"
+    elif decision.type == decision_pb2.DECISION_TYPE_REBASE:
+        problem = "it changed the plan's base. Roll back to the checkpoint before it"
+    elif not target.stands or not target.run.changed_path_count:
+        problem = f"it left no change to any file. See `takeback plan explain {decision_id}`"
+    elif undo := _undone_by(target, later):
+        problem = f"it is undone already. To bring it back, run `takeback plan undo {short(undo.run.decision_id)}`"
+    else:
+        return
+    raise FailedPreconditionError("NOT_UNDOABLE", f"Cannot undo {named(decision)}: {problem}.")
+
+
+def _undone_by(target: RunRecord, later: Sequence[RunRecord]) -> RunRecord | None:
+    """The undo of this decision that is in force: one that has not been undone itself."""
+    undos: dict[str, RunRecord] = {}
+    for each in reversed(later):
+        if each.decision.type == decision_pb2.DECISION_TYPE_UNDO and each.stands and each.run.decision_id not in undos:
+            undos.setdefault(each.decision.target_decision_id, each)
+    return undos.get(target.run.decision_id)
+
+
+def _check_live(target: RunRecord, verb: str) -> None:
+    if not target.live:
+        raise FailedPreconditionError(
+            "DECISION_SUPERSEDED",
+            f"Cannot {verb} {named(target.decision)}: it was taken back already. "
+            f"Choose one from `takeback plan tree {short(target.decision.plan_id)}`, or roll back to it first.",
+        )

@@ -1,0 +1,111 @@
+"""Whether a step would do the same again: whether anything that it reads or writes has changed since it ran."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from pathspec import GitIgnoreSpec
+
+from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, ENTRY_KIND_SYMLINK, LAYOUT_FILES, Change
+from takeback.type.v1.step_pb2 import Step
+from takeback_plan.domain.steps import command_line, path_of
+
+Place = tuple[str, bytes]
+_WILDCARD = re.compile(r"[*?\[\\]")
+
+
+def ancestors(path: bytes) -> Iterator[bytes]:
+    """The folders above a path, up to the resource's top one, which is empty."""
+    while path:
+        path = path.rpartition(b"/")[0]
+        yield path
+
+
+def literal_reads(step: Step) -> set[bytes]:
+    """The paths that a step's globs spell out before any wildcard. If one is a symlink, it reads more than it says."""
+    found = set()
+    for glob in step.reads.globs:
+        path = b""
+        for part in glob.strip().strip("/").split("/"):
+            if _WILDCARD.search(part) or part in ("", ".", ".."):
+                break
+            path = posixpath.join(path, part.encode())
+            found.add(path)
+    return found
+
+
+@dataclass
+class Footprint:
+    """What one run of a step depended on."""
+
+    step: Step
+    resource: str
+    touched_paths: Sequence[bytes]
+    """A file tool's last is the path that it reached. A command's are those that it wrote, and empty means any."""
+    writes: Sequence[Change]
+    reads_through_link: bool = False
+
+    def affected_by(self, changes: Iterable[Change]) -> bool:
+        """`changes` lead from the state that the step ran on to the present one."""
+        if self.step.HasField("sql"):
+            return True
+        return any(change.layout == LAYOUT_FILES and self._meets(change) for change in changes)
+
+    def _meets(self, change: Change) -> bool:
+        if self._reads_everything or (change.resource, change.path) in self._passed:
+            return True
+        # What it removed, replaced or listed depends on all that is inside.
+        if any((change.resource, folder) in self._whole for folder in ancestors(change.path)):
+            return True
+        if change.resource != self.resource:
+            return False
+        if self.step.HasField("list_files"):
+            return change.path.rpartition(b"/")[0] == self.touched_paths[-1]
+        return self.step.HasField("shell") and self._command_sees(change)
+
+    def _command_sees(self, change: Change) -> bool:
+        kinds = (change.old_entry.kind, change.new_entry.kind)
+        if ENTRY_KIND_SYMLINK in kinds and self.step.reads.globs:
+            return True
+        path = os.fsdecode(change.path)
+        if self._globs.match_file(path) or (ENTRY_KIND_FOLDER in kinds and self._globs.match_file(path + "/")):
+            return True
+        # Removing a path that is absent, or making a folder that is there, leaves no trace.
+        # So a command that names a changed path is taken to depend on it.
+        return re.search(rf"(?<![\w.-]){re.escape(path)}(?![\w.-])", self._words) is not None
+
+    @cached_property
+    def _reads_everything(self) -> bool:
+        if self.step.HasField("shell"):
+            leaves = any(".." in glob.split("/") for glob in self.step.reads.globs)
+            return not self.step.HasField("reads") or self.reads_through_link or leaves or b"" in self.touched_paths
+        return not self.touched_paths
+
+    @cached_property
+    def _passed(self) -> set[Place]:
+        """Each path that it used, and the folders on the way there."""
+        own = {*self.touched_paths, *literal_reads(self.step)}
+        parts = (path_of(self.step) or b"").split(b"/")
+        own.update(posixpath.normpath(b"/".join(parts[: count + 1])) for count in range(len(parts)))
+        places = {(self.resource, path) for path in own} | {(each.resource, each.path) for each in self.writes}
+        return places | {(resource, folder) for resource, path in places for folder in ancestors(path)}
+
+    @cached_property
+    def _whole(self) -> set[Place]:
+        places = {(each.resource, each.path) for each in self.writes}
+        if self.step.HasField("delete_file") or self.step.list_files.recursive:
+            places.add((self.resource, self.touched_paths[-1]))
+        return places
+
+    @cached_property
+    def _globs(self) -> GitIgnoreSpec:
+        return GitIgnoreSpec.from_lines(glob[1:] if glob.startswith("./") else glob for glob in self.step.reads.globs)
+
+    @cached_property
+    def _words(self) -> str:
+        return " ".join([command_line(self.step.shell), *self.step.env.values()])

@@ -1,0 +1,130 @@
+"""Automation profiles: the built-in ones, which one a plan gets, and what its gates and guards say."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from takeback.plan.v1.plan_pb2 import (
+    PROVENANCE_ACTION,
+    PROVENANCE_GLOBAL,
+    PROVENANCE_PLAN,
+    PROVENANCE_PROJECT,
+    Failure,
+    ProfileChoice,
+)
+from takeback.plan.v1.profile_pb2 import GATE_DECISION, GATE_FIX, GATE_SIDE_EFFECTS, Gate, Gates, Profile
+from takeback.plan.v1.project_pb2 import Project
+from takeback_plan.domain.state import RunRecord
+from takeback_plan.domain.steps import TOOLS, tool_of
+from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
+from takeback_shared.ids import full_name
+
+FIRST_DEFAULT = "supervised"
+_GATES = ("strategize", "execute", "decision", "side_effects", "fix", "apply")
+_BUILT_IN = {
+    "manual": ((1, 1, 1, 1, 1, 1), "Asks at every gate."),
+    "review": ((0, 0, 1, 1, 1, 1), "Asks before each step."),
+    "supervised": ((0, 1, 0, 1, 1, 1), "Asks before it starts, uses the network, fixes a failure or applies."),
+    "cautious": ((0, 0.7, 0.8, 1, 0.8, 1), "Asks when the actor is unsure, and before it uses the network or applies."),
+    "trusted": ((0, 0, 0, 1, 0, 1), "Asks before it uses the network or applies."),
+    "auto": ((0, 0, 0, 0, 0, 1), "Asks only before it applies."),
+    "ci": ((0, 0, 0, 1, 0, 0), "Applies by itself, but asks before it uses the network."),
+    "full-auto": ((0, 0, 0, 0, 0, 0), "Never asks."),
+}
+
+
+def built_in_profiles() -> dict[str, Profile]:
+    return {
+        name: Profile(name=name, description=description, gates=Gates(**dict(zip(_GATES, levels, strict=True))))
+        for name, (levels, description) in _BUILT_IN.items()
+    }
+
+
+def profile_name(name: str) -> str:
+    """The full form of a profile's name. Empty stays empty."""
+    return name.strip() if not name or name.strip() in _BUILT_IN else full_name(name, "profile")
+
+
+def checked_profile(given: Profile) -> Profile:
+    """The profile as it is stored: with its full name, and every gate set."""
+    if given.name.strip() in _BUILT_IN:
+        raise InvalidArgumentError("INVALID_PROFILE", f"{given.name} is a built-in profile. Choose another name.")
+    profile = Profile()
+    profile.CopyFrom(given)
+    profile.name = full_name(given.name, "profile")
+    for gate in _GATES:
+        level = _threshold(profile, gate)
+        if not 0 <= level <= 1:
+            raise InvalidArgumentError(
+                "INVALID_PROFILE", f"The {gate} gate is {level}. Give a number from 0 (never asks) to 1 (always asks)."
+            )
+        setattr(profile.gates, gate, level)
+    for tool in [*profile.guards.allow_tools, *profile.guards.deny_tools]:
+        if tool not in TOOLS:
+            raise InvalidArgumentError("INVALID_PROFILE", f"There is no tool {tool!r}. Use {', '.join(TOOLS)}.")
+    return profile
+
+
+def choose_profile(for_plan: str, for_action: str, projects: Sequence[Project], default: str) -> ProfileChoice:
+    """Plan beats action, which beats project, which beats the global default."""
+    for_projects = sorted({project.automation_profile for project in projects} - {""})
+    if for_plan:
+        return ProfileChoice(name=profile_name(for_plan), provenance=PROVENANCE_PLAN)
+    if for_action:
+        return ProfileChoice(name=for_action, provenance=PROVENANCE_ACTION)
+    if len(for_projects) > 1:
+        raise FailedPreconditionError(
+            "PROFILE_CONFLICT",
+            f"The projects name different profiles ({', '.join(for_projects)}). Choose one with --automation-profile.",
+        )
+    if for_projects:
+        return ProfileChoice(name=for_projects[0], provenance=PROVENANCE_PROJECT)
+    return ProfileChoice(name=default, provenance=PROVENANCE_GLOBAL) if default else ProfileChoice()
+
+
+def check_allowed(name: str, projects: Sequence[Project]) -> None:
+    for project in projects:
+        if project.allowed_profiles and name not in project.allowed_profiles:
+            raise FailedPreconditionError(
+                "PROFILE_NOT_ALLOWED",
+                f"Project {project.name} does not allow {f'the profile {name}' if name else 'a plan with no profile'}. "
+                f"Use --automation-profile with one of {', '.join(project.allowed_profiles)}.",
+            )
+
+
+def gate_name(gate: Gate.ValueType) -> str:
+    return Gate.Name(gate).removeprefix("GATE_").lower()
+
+
+def asks(profile: Profile, gate: Gate.ValueType, confidence: float) -> bool:
+    level = _threshold(profile, gate_name(gate))
+    return level >= 1 or confidence < level
+
+
+def asking_gate(profile: Profile, record: RunRecord) -> Gate.ValueType | None:
+    """The gate that asks before this tool call, if any. One answer covers them all, so the gravest is named."""
+    on_its_way = {GATE_SIDE_EFFECTS: record.decision.step.network, GATE_FIX: record.notes.task.fixing, GATE_DECISION: 1}
+    return next(
+        (gate for gate, met in on_its_way.items() if met and asks(profile, gate, record.decision.confidence)), None
+    )
+
+
+def refusal(profile: Profile, record: RunRecord) -> Failure | None:
+    """Why the guards or limits do not let this tool call run, if they do not."""
+    tool, guards, limits = tool_of(record.decision.step), profile.guards, profile.limits
+    if tool in guards.deny_tools or (guards.allow_tools and tool not in guards.allow_tools):
+        return Failure(reason="TOOL_DENIED", message=f"profile {profile.name} does not allow the {tool} tool")
+    if limits.HasField("max_decisions") and record.notes.task.ordinal > limits.max_decisions:
+        return Failure(
+            reason="LIMIT_REACHED", message=f"profile {profile.name} has max_decisions: {limits.max_decisions}"
+        )
+    if limits.HasField("max_retries_per_step") and record.run.retry > limits.max_retries_per_step:
+        return Failure(
+            reason="LIMIT_REACHED",
+            message=f"profile {profile.name} has max_retries_per_step: {limits.max_retries_per_step}",
+        )
+    return None
+
+
+def _threshold(profile: Profile, gate: str) -> float:
+    return next((value for field, value in profile.gates.ListFields() if field.name == gate), 1.0)

@@ -1,0 +1,122 @@
+"""Checks steps, and says what they are."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import shlex
+from collections.abc import Sequence
+
+from pathspec import GitIgnoreSpec
+
+from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_POSTGRESQL, RESOURCE_KIND_SQLITE, Resource
+from takeback.type.v1.step_pb2 import Shell, Step
+from takeback_plan.domain.wording import one_line
+from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.ids import short_name
+from takeback_shared.paths import path_in_message
+
+TOOLS = ("shell", "write_file", "edit_file", "delete_file", "read_file", "list_files", "sql")
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# A step comes back inside its decision, beside its output, and the whole must fit in one message.
+MAX_STEP_BYTES = 8 << 20
+
+
+def tool_of(step: Step) -> str:
+    return step.WhichOneof("tool") or ""
+
+
+def is_checkpointable(step: Step) -> bool:
+    return tool_of(step) not in ("read_file", "list_files")
+
+
+def path_of(step: Step) -> bytes | None:
+    """The path that a file tool is given."""
+    tool = tool_of(step)
+    return None if tool in ("shell", "sql") else bytes(getattr(step, tool).path)
+
+
+def is_database(resource: Resource) -> bool:
+    return resource.kind in (RESOURCE_KIND_POSTGRESQL, RESOURCE_KIND_SQLITE)
+
+
+def command_line(shell: Shell) -> str:
+    return shell.command or shlex.join(word.decode(errors="replace") for word in shell.argv)
+
+
+def describe(step: Step) -> str:
+    if (path := path_of(step)) is not None:
+        return one_line(f"{tool_of(step)} {path_in_message(path)}")
+    return one_line(step.sql.statement if step.HasField("sql") else command_line(step.shell))
+
+
+def check_step(step: Step, label: str = "The step") -> None:
+    """Refuses a step that could never run, whatever the plan."""
+    if problem := _problem(step):
+        raise InvalidArgumentError("INVALID_STEP", f"{label} {problem}.")
+    path = path_of(step)
+    if path is not None and (path.startswith(b"/") or posixpath.normpath(path).split(b"/")[0] == b".."):
+        raise InvalidArgumentError(
+            "PATH_OUTSIDE_SANDBOX",
+            f"{label} names {path_in_message(path)}, which is outside the sandbox. "
+            "Give a path inside the resource, relative to its top folder.",
+        )
+
+
+def resource_for(step: Step, resources: Sequence[Resource], label: str = "The step") -> str:
+    """The short name of the one resource that the step works on."""
+    kind = "database" if step.HasField("sql") else "file resource"
+    fitting = [resource.name for resource in resources if is_database(resource) == step.HasField("sql")]
+    chosen = [name for name in fitting if step.resource in ("", name, short_name(name))]
+    if len(chosen) == 1:
+        return short_name(chosen[0])
+    choices = ", ".join(short_name(name) for name in fitting)
+    if not fitting:
+        problem = f"needs a {kind}, and the plan has none. Use a project that has one"
+    elif step.resource:
+        problem = f"names {step.resource!r}, which is not a {kind} of the plan. Use one of {choices}"
+    else:
+        problem = f"fits more than one resource. Set its `resource` to one of {choices}"
+    raise InvalidArgumentError("INVALID_STEP", f"{label} {problem}.")
+
+
+def _problem(step: Step) -> str | None:
+    tool = tool_of(step)
+    if not tool:
+        return f"has no tool. Give it one of {', '.join(TOOLS)}"
+    if step.ByteSize() > MAX_STEP_BYTES:
+        return f"is larger than {MAX_STEP_BYTES >> 20} MiB. Split it into several"
+    if not 0 <= step.confidence <= 1:
+        return f"has confidence {step.confidence}. Give a number from 0 to 1"
+    if step.HasField("timeout") and step.timeout.ToNanoseconds() <= 0:
+        return "has a timeout that is not positive. Give a longer one, or none"
+    if tool == "shell":
+        return _shell_problem(step)
+    if tool == "sql":
+        return None if step.sql.statement.strip() else "has an empty statement. Give one SQL statement"
+    path = path_of(step) or b""
+    if b"\0" in path or (not path and tool != "list_files"):
+        return "has a path that is empty or holds a NUL byte. Give a path inside the resource"
+    if tool == "edit_file" and not step.edit_file.old_text:
+        return "has no text to replace. Give `old_text`, or use write_file"
+    return None
+
+
+def _shell_problem(step: Step) -> str | None:
+    if bool(step.shell.command.strip()) == bool(step.shell.argv):
+        return "needs either a command or a program with its arguments. Give exactly one"
+    if any("\0" in text for text in (step.shell.command, *step.env.values())) or b"\0" in b"".join(step.shell.argv):
+        return "has a NUL byte in its command or environment, which no process can be given. Remove it"
+    for name in (*step.env, *step.secrets):
+        if not VARIABLE_NAME.fullmatch(name):
+            return f"has the variable name {name!r}. Use letters, digits and `_`, and no digit first"
+    for glob in step.reads.globs:
+        try:
+            matches_something = any(
+                pattern.include is not None for pattern in GitIgnoreSpec.from_lines([glob]).patterns
+            )
+        except (ValueError, re.error):
+            matches_something = False
+        if not matches_something:
+            return f"reads {glob!r}, which is not a glob. Write it as a line of a .gitignore file"
+    return None

@@ -1,0 +1,66 @@
+"""The services below this one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from takeback.checkpoint.v1 import (
+    checkpoint_pb2,
+    checkpoint_pb2_grpc,
+    content_pb2,
+    content_pb2_grpc,
+    retention_pb2_grpc,
+)
+from takeback.invariant.v1 import invariant_pb2_grpc, verdict_pb2_grpc
+from takeback.sandbox.v1 import resource_pb2_grpc, workspace_pb2_grpc
+from takeback.type.v1.change_pb2 import Change, Entry
+from takeback_plan.domain.wording import full_path
+from takeback_shared.channels import LONG_TIMEOUT
+from takeback_shared.paging import MAX_PAGE_SIZE
+from takeback_shared.peers import Peers
+
+MAX_PATHS_LISTED = 1000
+
+
+class Downstream:
+    def __init__(self, peers: Peers) -> None:
+        self._peers = peers
+        self.checkpoints = peers.stub("checkpoint", checkpoint_pb2_grpc.CheckpointServiceStub)
+        self.content = peers.stub("checkpoint", content_pb2_grpc.ContentServiceStub)
+        self.retention = peers.stub("checkpoint", retention_pb2_grpc.RetentionServiceStub)
+        self.invariants = peers.stub("invariant", invariant_pb2_grpc.InvariantServiceStub)
+        self.verdicts = peers.stub("invariant", verdict_pb2_grpc.VerdictServiceStub)
+        self.resources = peers.stub("sandbox", resource_pb2_grpc.ResourceServiceStub)
+
+    def workspaces(self, replica: str) -> workspace_pb2_grpc.WorkspaceServiceStub:
+        return self._peers.sandbox(replica, workspace_pb2_grpc.WorkspaceServiceStub)
+
+    def tree_of(self, checkpoint_id: str) -> str:
+        request = checkpoint_pb2.GetCheckpointRequest(checkpoint_id=checkpoint_id)
+        return self.checkpoints.GetCheckpoint(request).checkpoint.tree_id
+
+    def changes(self, before: str, after: str, *, hidden: bool = False) -> Iterator[Change]:
+        """Fetches pages as they are needed."""
+        request = content_pb2.ListChangesRequest(
+            from_checkpoint_id=before, to_checkpoint_id=after, include_hidden=hidden, page_size=MAX_PAGE_SIZE
+        )
+        while True:
+            page = self.content.ListChanges(request, timeout=LONG_TIMEOUT)
+            yield from page.changes
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def changed_paths(self, before: str, after: str) -> tuple[list[bytes], int]:
+        """The first paths that differ, and how many do."""
+        paths = [full_path(change.resource, change.path) for change in self.changes(before, after)]
+        return paths[:MAX_PATHS_LISTED], len(paths)
+
+    def entry(self, checkpoint_id: str, resource: str, path: bytes) -> Entry:
+        """What a path holds. An empty entry stands for nothing."""
+        request = content_pb2.GetEntryRequest(checkpoint_id=checkpoint_id, resource=resource, path=path)
+        return self.content.GetEntry(request).entry
+
+    def read(self, entry: Entry) -> Iterator[bytes]:
+        request = content_pb2.ReadContentRequest(content_id=entry.content_id)
+        return (piece.data for piece in self.content.ReadContent(request, timeout=LONG_TIMEOUT))

@@ -1,0 +1,74 @@
+"""Actors propose decisions. They change nothing: the executor records and carries out what they propose."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Protocol
+
+from takeback.plan.v1.action_pb2 import ACTOR_TYPE_EXTERNAL, ACTOR_TYPE_SCRIPT, ActorType
+from takeback.plan.v1.decision_pb2 import Reasoning
+from takeback.type.v1.step_pb2 import Step
+from takeback_plan.domain.state import Task
+from takeback_plan.executor.session import Session
+
+
+@dataclass(frozen=True)
+class Strategy:
+    reasoning: Reasoning
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Proposal:
+    step: Step
+    reasoning: Reasoning
+    task: Task
+
+
+class Pause(Enum):
+    FINISHED = auto()
+    NEEDS_INPUT = auto()
+
+
+class Actor(Protocol):
+    """Works from the plan's position alone, so that a rollback rewinds it and any replica can ask it."""
+
+    def strategize(self, session: Session) -> Strategy: ...
+
+    def propose(self, session: Session) -> Proposal | Pause: ...
+
+
+Actors = Mapping[ActorType.ValueType, Actor]
+
+
+class ScriptActor:
+    def strategize(self, session: Session) -> Strategy:
+        action = session.definition.action
+        chosen = f"Run the steps of {action.name} in order" if action.steps else "Merge in the inverse of the plan"
+        return Strategy(Reasoning(question="How is this to be done?", chosen_option=chosen), 1)
+
+    def propose(self, session: Session) -> Proposal | Pause:
+        position, steps = session.work.position, session.definition.action.steps
+        index = position.cursor
+        if index >= len(steps):
+            return Pause.FINISHED
+        step, rationale = steps[index], "It is the action's next step."
+        if index in position.replacements:
+            with session.store.history() as history:
+                step, rationale = history.decision(position.replacements[index]).decision.step, "It was corrected."
+        reasoning = Reasoning(question=f"What is step {index + 1} of {len(steps)}?", rationale=rationale)
+        return Proposal(step, reasoning, Task(scripted=True, script_index=index))
+
+
+class ExternalActor:
+    def strategize(self, session: Session) -> Strategy:
+        return Strategy(Reasoning(question="How is this to be done?", chosen_option="Take steps from outside"), 0)
+
+    def propose(self, session: Session) -> Proposal | Pause:
+        return Pause.NEEDS_INPUT
+
+
+def available_actors() -> Actors:
+    return {ACTOR_TYPE_SCRIPT: ScriptActor(), ACTOR_TYPE_EXTERNAL: ExternalActor()}

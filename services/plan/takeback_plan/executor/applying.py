@@ -1,0 +1,222 @@
+"""Carries out an Apply: the plan is what was reviewed, its rules hold, and then it is written, once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from takeback.checkpoint.v1.checkpoint_pb2 import (
+    CHECKPOINT_TYPE_MANUAL,
+    CHECKPOINT_TYPE_POST_EXECUTE,
+    ApplyCheckpointRequest,
+    ApplyCheckpointResponse,
+)
+from takeback.invariant.v1.invariant_pb2 import CHECK_TIME_BEFORE_APPLY, EffectiveInvariant
+from takeback.invariant.v1.verdict_pb2 import CheckInvariantsRequest
+from takeback.plan.v1 import history_pb2, plan_pb2
+from takeback.plan.v1.plan_pb2 import Failure
+from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
+from takeback.type.v1.change_pb2 import Conflict
+from takeback.type.v1.workspace_pb2 import Receipt
+from takeback_plan.domain.state import Apply
+from takeback_plan.domain.wording import conflicts_in_words, one_line, short
+from takeback_plan.executor.markers import reviewed_conflicts
+from takeback_plan.executor.rules import check_rules
+from takeback_plan.executor.session import Session
+from takeback_plan.executor.workspace import LOST, Space, Workspace
+from takeback_plan.store.edit import Edit
+from takeback_shared import errors
+from takeback_shared.faults import fault_point
+from takeback_shared.ids import new_id
+
+_MAX_MERGED_CHECKS = 3
+# After any other failure of the call that writes, it may have been committed.
+_NOTHING_WRITTEN = (
+    errors.InvalidArgumentError,
+    errors.FailedPreconditionError,
+    errors.AlreadyExistsError,
+    errors.PermissionDeniedError,
+    errors.DataLossError,
+)
+
+
+class ConstrainedError(Exception):
+    """Apply will not write. The failure's message is a phrase, and `remedy` the next step."""
+
+    def __init__(self, failure: Failure, remedy: str, conflicts: Sequence[Conflict] = ()) -> None:
+        super().__init__(failure.message)
+        self.failure, self.remedy, self.conflicts = failure, remedy, conflicts
+
+
+def plan_moved(plan_id: str, checkpoint_id: str) -> errors.AbortedError:
+    return errors.AbortedError(
+        "PLAN_MOVED",
+        f"Cannot apply checkpoint {short(checkpoint_id)}: the plan has moved on. Nothing was written. "
+        f"Review it again with `takeback plan diff {short(plan_id)}`.",
+    )
+
+
+def apply(session: Session, workspace: Workspace, intent: Apply) -> None:
+    """Takes an Apply one stage further."""
+    workspace.ready()
+    try:
+        if intent.request_id:
+            _write(session, workspace, intent)
+        elif intent.merged_checks:
+            _check_merged(session, workspace, intent)
+        else:
+            _check_reviewed(session, workspace, intent)
+    except ConstrainedError as refusal:
+        with session.edit() as edit:
+            refusal.failure.message = f"Cannot apply: {refusal}. Nothing was written. {refusal.remedy}".strip()
+            constrain(edit, refusal.failure, refusal.conflicts)
+
+
+def constrain(edit: Edit, failure: Failure, conflicts: Sequence[Conflict] = ()) -> None:
+    edit.work.intent = None
+    edit.settle(plan_pb2.PLAN_STATE_CONSTRAINED, failure.message, conflicts=conflicts)
+    edit.view.error.CopyFrom(failure)
+
+
+def _check_reviewed(session: Session, workspace: Workspace, intent: Apply) -> None:
+    position, options = session.work.position, ApplyOptions.FromString(intent.options)
+    reviewed = intent.checkpoint_id or position.checkpoint_id
+    present = workspace.snapshot(CHECKPOINT_TYPE_POST_EXECUTE).checkpoint
+    same = present.tree_id == session.downstream.tree_of(reviewed)
+    with session.edit() as edit:
+        edit.reach(present.checkpoint_id)
+        if same:
+            edit.move(edit.work.position.but(checkpoint_id=reviewed))
+    if not same and intent.checkpoint_id:
+        raise plan_moved(session.plan_id, reviewed)
+    reviewed = session.work.position.checkpoint_id
+
+    blocking = ("marked",) if intent.accept_unmarked_conflicts else ("marked", "unmarked")
+    if unresolved := [
+        Conflict(resource=each.resource, path=each.path, reason=each.reason)
+        for each in reviewed_conflicts(session.downstream, position.conflicts, reviewed)
+        if each.status in blocking
+    ]:
+        raise ConstrainedError(
+            Failure(reason="UNRESOLVED_CONFLICTS", message=f"a merge left conflicts: {conflicts_in_words(unresolved)}"),
+            "Resolve each with a step. For one without markers, --accept-unmarked-conflicts keeps the plan's side.",
+            unresolved,
+        )
+    request = CheckInvariantsRequest(
+        from_checkpoint_id=position.base.checkpoint_id,
+        to_checkpoint_id=reviewed,
+        from_tree_id=position.base.tree_id,
+        to_tree_id=present.tree_id,
+    )
+    _check(session, workspace, session.definition.invariants, request, "the reviewed change")
+    # What commands have checked is what gets written only if the resources are still as the plan found them.
+    _prepare_to_write(session, intent, position.base.source_states if _commands(session) and not options.branch else {})
+
+
+def _check_merged(session: Session, workspace: Workspace, intent: Apply) -> None:
+    if intent.merged_checks > _MAX_MERGED_CHECKS:
+        failure = Failure(reason="RESOURCE_KEEPS_MOVING", message="the resources changed each time that the checks ran")
+        raise ConstrainedError(failure, "Apply again when they are quiet.")
+    position = session.work.position
+    session.report("The resources have changed. Merging the plan into a copy of them.")
+    with workspace.scratch() as scratch:
+        moved = scratch.snapshot(CHECKPOINT_TYPE_MANUAL, listed=False).checkpoint
+        conflicts: Sequence[Conflict] = scratch.merge(
+            position.base.checkpoint_id, position.checkpoint_id, mark=True
+        ).conflicts
+        if conflicts and not ApplyOptions.FromString(intent.options).include_ignored:
+            changes = session.downstream.changes(position.base.checkpoint_id, position.checkpoint_id)
+            left_out = {(change.resource, change.path) for change in changes if change.ignored}
+            conflicts = [each for each in conflicts if (each.resource, each.path) not in left_out]
+        if conflicts:
+            raise _conflicting(session, conflicts)
+        merged = scratch.snapshot(CHECKPOINT_TYPE_MANUAL, listed=False).checkpoint
+        request = CheckInvariantsRequest(
+            from_checkpoint_id=moved.checkpoint_id,
+            to_checkpoint_id=merged.checkpoint_id,
+            from_tree_id=moved.tree_id,
+            to_tree_id=merged.tree_id,
+        )
+        _check(session, scratch, _commands(session), request, "the merged result")
+    compared = position.base.source_states
+    _prepare_to_write(session, intent, {name: state for name, state in scratch.source_states.items() if compared[name]})
+
+
+def _commands(session: Session) -> list[EffectiveInvariant]:
+    return [rule for rule in session.definition.invariants if rule.invariant.HasField("command")]
+
+
+def _check(
+    session: Session, space: Space, rules: Sequence[EffectiveInvariant], request: CheckInvariantsRequest, what: str
+) -> None:
+    if not rules:
+        return
+    session.report(f"Checking the rules on {what}.")
+    request.MergeFrom(CheckInvariantsRequest(invariants=rules, time=CHECK_TIME_BEFORE_APPLY, workspace=space.ref))
+    verdicts, failure = check_rules(session, request)
+    with session.edit() as edit:
+        message = f"The rules {'do not hold' if failure else 'hold'} on {what}."
+        edit.emit(
+            history_pb2.EVENT_TYPE_RULES_CHECKED, message, checkpoint_id=request.to_checkpoint_id, verdicts=verdicts
+        )
+    if failure:
+        failure.message = f"on {what}, {failure.message}"
+        raise ConstrainedError(failure, "Mend it with `takeback plan step`, `correct` or `rebase`, then apply again.")
+
+
+def _prepare_to_write(session: Session, intent: Apply, expected_states: dict[str, str]) -> None:
+    fault_point("plan.apply.checked")
+    with session.edit() as edit:
+        edit.work.intent = intent.but(request_id=new_id(), expected_states=expected_states)
+        edit.emit(history_pb2.EVENT_TYPE_PROGRESS, "Writing to the resources.")
+    fault_point("plan.apply.intended")
+
+
+def _write(session: Session, workspace: Workspace, intent: Apply) -> None:
+    response = _send(session, workspace, intent)
+    fault_point("plan.apply.answered")
+    if response.conflicts:
+        raise _conflicting(session, response.conflicts)
+    with session.edit() as edit:
+        if response.HasField("receipt"):
+            _record_receipt(edit, response.receipt)
+        else:
+            edit.work.intent = intent.but(request_id="", merged_checks=intent.merged_checks + 1)
+    fault_point("plan.apply.recorded")
+
+
+def _send(session: Session, workspace: Workspace, intent: Apply) -> ApplyCheckpointResponse:
+    options, view = ApplyOptions.FromString(intent.options), session.view
+    options.applied_by = intent.by
+    options.expected_states.update(intent.expected_states)
+    subject = one_line(view.prompt or view.action, 72) or "Apply a Takeback plan"
+    options.commit_message = options.commit_message or f"{subject}\n\nTakeback-Plan: {view.plan_id}\n"
+    request = ApplyCheckpointRequest(
+        request_id=intent.request_id,
+        workspace=workspace.ref,
+        base_checkpoint_id=view.base_checkpoint_id,
+        checkpoint_id=view.head_checkpoint_id,
+        options=options,
+    )
+    try:
+        return session.call(session.downstream.checkpoints.ApplyCheckpoint, request)
+    except _NOTHING_WRITTEN as error:
+        if error.reason in LOST:
+            raise
+        with session.edit() as edit:
+            edit.work.intent = intent.but(request_id="")
+        raise
+
+
+def _record_receipt(edit: Edit, receipt: Receipt) -> None:
+    edit.work.intent = None
+    edit.view.receipt.CopyFrom(receipt)
+    message = f"Checkpoint {short(receipt.checkpoint_id)} was applied."
+    details = {"actor": receipt.applied_by, "checkpoint_id": receipt.checkpoint_id, "receipt": receipt}
+    edit.emit(history_pb2.EVENT_TYPE_APPLIED, message, **details)
+    edit.move(edit.work.position.but(conflicts=[]))
+    edit.end(plan_pb2.PLAN_STATE_APPLIED, "The plan is applied.")
+
+
+def _conflicting(session: Session, conflicts: Sequence[Conflict]) -> ConstrainedError:
+    remedy = f"Mend the resource, or bring its changes in with `takeback plan rebase {short(session.plan_id)}`."
+    return ConstrainedError(Failure(reason="APPLY_CONFLICT", message=conflicts_in_words(conflicts)), remedy, conflicts)

@@ -1,0 +1,148 @@
+"""Drives one claimed plan until it settles, from nothing but its stored state."""
+
+from __future__ import annotations
+
+import logging
+
+from takeback.checkpoint.v1.retention_pb2 import ReleasePlanRequest
+from takeback.plan.v1 import plan_pb2
+from takeback.plan.v1.plan_pb2 import Failure
+from takeback_plan import recording
+from takeback_plan.domain import state
+from takeback_plan.domain.wording import short
+from takeback_plan.executor import applying, bisecting, deciding, phases, taking_back
+from takeback_plan.executor.actors import Actor
+from takeback_plan.executor.session import Session, StoppingError, SupersededError
+from takeback_plan.executor.workspace import Workspace
+from takeback_plan.store.edit import Edit
+from takeback_shared import errors
+from takeback_shared.errors import TakebackError
+from takeback_shared.faults import fault_point
+from takeback_shared.ids import new_id
+from takeback_shared.servicer import classify
+
+_MAX_SETBACKS = 3
+_MAX_CLOSE_PAUSE_SECONDS = 600
+# A restore that fails like this has written nothing, or has left the sandbox refusing tools until the next one.
+_REFUSED_RESTORE = (errors.DataLossError, errors.FailedPreconditionError, errors.NotFoundError)
+log = logging.getLogger(__name__)
+
+
+class Driver:
+    def __init__(self, session: Session, actor: Actor) -> None:
+        self._session = session
+        self._actor = actor
+        self._workspace = Workspace(session)
+        self._setbacks = 0
+
+    def advance(self) -> None:
+        """Does the next piece of work. A failure is got past or recorded."""
+        try:
+            self._dispatch()
+            self._setbacks = 0
+        except (SupersededError, StoppingError):
+            raise
+        except Exception as failure:  # noqa: BLE001
+            self._session.reload()
+            error = classify(failure)
+            self._setbacks += 1
+            if not self._session.has_work or (self._setbacks <= _MAX_SETBACKS and self._may_pass(error)):
+                return
+            log.warning("Plan %s: %s", self._session.plan_id, error)
+            with self._session.edit() as edit:
+                _give_up(edit, error)
+
+    def _may_pass(self, error: TakebackError) -> bool:
+        if self._session.work.closing:
+            return False
+        return error.reason == "DATABASE_UNAVAILABLE" or self._workspace.may_recover_from(error)
+
+    def _dispatch(self) -> None:
+        session, workspace = self._session, self._workspace
+        if session.work.closing:
+            self._close()
+        elif session.view.phase == plan_pb2.PHASE_STRATEGIZE and not isinstance(session.work.intent, state.Correct):
+            phases.strategize(session, self._actor)
+        elif session.work.intent:
+            self._fulfil(session.work.intent)
+        elif session.work.open_run_id:
+            deciding.carry_out(session, workspace)
+        else:
+            phases.proceed(session, workspace, self._actor)
+
+    def _fulfil(self, intent: state.Intent) -> None:
+        session, workspace = self._session, self._workspace
+        match intent:
+            case state.Rollback():
+                taking_back.roll_back(session, workspace, intent)
+            case state.Correct():
+                taking_back.correct(session, workspace, intent)
+            case state.Undo():
+                taking_back.undo(session, workspace, intent)
+            case state.Rebase():
+                taking_back.rebase(session, workspace, intent)
+            case state.Fork():
+                taking_back.fork(session, workspace, intent)
+            case state.Revert():
+                taking_back.revert(session, workspace, intent)
+            case state.Bisect():
+                bisecting.bisect(session, workspace, intent)
+            case state.Apply():
+                applying.apply(session, workspace, intent)
+            case state.Prepare():
+                self._prepare(intent)
+            case state.Cancel():
+                self._cancel()
+
+    def _prepare(self, intent: state.Prepare) -> None:
+        self._workspace.distrust()
+        self._workspace.ready()
+        assert intent.fallback is not None
+        with self._session.edit() as edit:
+            edit.work.intent = None
+            edit.return_to(intent.fallback, "The workspace is ready.")
+
+    def _cancel(self) -> None:
+        """Gives a folder that was worked on in place its first state back."""
+        self._workspace.ready()
+        restored = self._workspace.go_to(self._session.work.first_checkpoint_id)
+        with self._session.edit() as edit:
+            edit.mark(edit.work.position.but(checkpoint_id=restored.saved_checkpoint_id), saved=True)
+            edit.work.intent = None
+            edit.end(plan_pb2.PLAN_STATE_CANCELLED, "The plan is cancelled, and its folder is as it was.")
+
+    def _close(self) -> None:
+        session = self._session
+        if session.view.phase != plan_pb2.PHASE_STRATEGIZE:
+            release = ReleasePlanRequest(request_id=new_id(), plan_id=session.plan_id)
+            # The workspace goes first, which ends a cancelled command. The pins go even if its replica is away.
+            try:
+                self._workspace.close()
+                self._workspace.close_scratch()
+            finally:
+                session.call(session.downstream.retention.ReleasePlan, release)
+        fault_point("plan.close.released")
+        with session.edit() as edit:
+            edit.work.closing, edit.work.scratch = False, None
+
+
+def _give_up(edit: Edit, error: TakebackError) -> None:
+    work, intent = edit.work, edit.work.intent
+    retry = f"Retry with `takeback plan execute {short(edit.view.plan_id)}`."
+    if work.closing:
+        work.close_failures += 1
+        edit.release(min(2**work.close_failures, _MAX_CLOSE_PAUSE_SECONDS))
+    elif isinstance(intent, state.Apply) and intent.request_id:
+        edit.fail(Failure(reason=error.reason, message=f"The outcome of Apply is not known yet: {error} {retry}"))
+    elif isinstance(intent, state.Apply) and error.reason != "PLAN_MOVED":
+        applying.constrain(edit, Failure(reason=error.reason, message=error.message))
+    elif intent and intent.fallback is not None:
+        work.dirty |= isinstance(intent, state.Rollback | state.Correct) and not isinstance(error, _REFUSED_RESTORE)
+        edit.conclude(error)
+        edit.return_to(intent.fallback, error.message)
+    elif work.open_run_id:
+        record = edit.history.run(work.open_run_id)
+        deciding.abandon(edit, record, error.reason, error.message)
+        recording.stop(edit, record)
+    else:
+        edit.fail(Failure(reason=error.reason, message=f"{error} {retry}"))

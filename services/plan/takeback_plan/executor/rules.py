@@ -1,0 +1,49 @@
+"""Has the invariant service check a change. A check that cannot be reached has failed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from takeback.invariant.v1.invariant_pb2 import SEVERITY_INFORMATIONAL, Invariant
+from takeback.invariant.v1.verdict_pb2 import OUTCOME_ERRORED, OUTCOME_VIOLATED, CheckInvariantsRequest, Verdict
+from takeback.plan.v1.plan_pb2 import Failure
+from takeback_plan.domain.wording import some
+from takeback_plan.executor.session import Session
+from takeback_plan.executor.workspace import LOST
+from takeback_shared.errors import TakebackError
+from takeback_shared.ids import new_id
+
+
+def check_rules(session: Session, request: CheckInvariantsRequest) -> tuple[Sequence[Verdict], Failure | None]:
+    """Returns the verdicts and, if any blocks, a failure whose message is a phrase."""
+    request.request_id, request.plan_id = new_id(), session.plan_id
+    verdicts: Sequence[Verdict]
+    try:
+        verdicts = session.call(session.downstream.verdicts.CheckInvariants, request).verdicts
+    except TakebackError as error:
+        if error.reason in (*LOST, "STALE_EPOCH"):
+            raise
+        session.reload()
+        rules = [rule.invariant for rule in request.invariants if rule.invariant.WhichOneof("check")]
+        verdicts = [_unreachable(rule, request, error) for rule in rules]
+    blocking = [verdict for verdict in verdicts if verdict.blocking]
+    if not blocking:
+        return verdicts, None
+    reason = "INVARIANT_VIOLATED" if any(each.outcome == OUTCOME_VIOLATED for each in blocking) else "CHECK_FAILED"
+    return verdicts, Failure(reason=reason, message=some([each.summary for each in blocking]), verdicts=blocking)
+
+
+def _unreachable(rule: Invariant, request: CheckInvariantsRequest, error: TakebackError) -> Verdict:
+    return Verdict(
+        invariant=rule.name,
+        scope=rule.scope,
+        severity=rule.severity,
+        outcome=OUTCOME_ERRORED,
+        blocking=rule.severity != SEVERITY_INFORMATIONAL,
+        summary=f"rule {rule.name} could not be checked: {error.message.removesuffix('.')}",
+        plan_id=request.plan_id,
+        decision_id=request.decision_id,
+        time=request.time,
+        from_checkpoint_id=request.from_checkpoint_id,
+        to_checkpoint_id=request.to_checkpoint_id,
+    )

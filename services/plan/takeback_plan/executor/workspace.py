@@ -1,0 +1,233 @@
+"""A plan's workspace, which is only a cache of its position, and the throwaway ones beside it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from takeback.checkpoint.v1 import checkpoint_pb2
+from takeback.checkpoint.v1.checkpoint_pb2 import (
+    CheckpointType,
+    CreateWorkspaceSnapshotResponse,
+    MergeCheckpointsResponse,
+    RestoreCheckpointResponse,
+)
+from takeback.plan.v1.plan_pb2 import PLAN_STATE_CANCELLED, PlanSandbox
+from takeback.sandbox.v1.workspace_pb2 import (
+    CloseWorkspaceRequest,
+    OpenWorkspaceRequest,
+    OpenWorkspaceResponse,
+    SandboxSpec,
+)
+from takeback.type.v1.workspace_pb2 import WorkspaceRef
+from takeback_plan.domain.state import Base, Scratch
+from takeback_plan.executor.session import Session, SupersededError
+from takeback_plan.store.edit import Edit
+from takeback_shared.errors import TakebackError, UnavailableError
+from takeback_shared.faults import fault_point
+from takeback_shared.ids import new_id
+
+# Failures that mean the workspace must be opened again and restored, and the work in hand started over.
+LOST = ("WORKSPACE_LOST", "RESTORE_PENDING", "OUTCOME_UNKNOWN", "WORKSPACE_CHANGED")
+UNCAPTURABLE = ("PATH_UNREADABLE", "DISK_FULL")
+log = logging.getLogger(__name__)
+
+
+class Space:
+    """Checkpoint operations on one workspace."""
+
+    def __init__(self, session: Session, workspace_id: str, replica: str) -> None:
+        self._session = session
+        self._checkpoints = session.downstream.checkpoints
+        self.ref = WorkspaceRef(workspace_id=workspace_id, epoch=session.epoch, replica=replica)
+        self.source_states: dict[str, str] = {}
+
+    def open(self, *, rebuild: bool = False, reset: bool = False, scratch: bool = False) -> OpenWorkspaceResponse:
+        session = self._session
+        specs = [
+            SandboxSpec(resource_id=resource.resource_id, strategy=sandbox.strategy)
+            for resource, sandbox in zip(session.definition.resources, session.view.sandboxes, strict=True)
+        ]
+        request = OpenWorkspaceRequest(
+            request_id=new_id(),
+            workspace=self.ref,
+            sandboxes=specs,
+            plan_id=session.plan_id,
+            rebuild=rebuild,
+            reset=reset,
+            scratch=scratch,
+        )
+        opened = session.call(session.downstream.workspaces(self.ref.replica).OpenWorkspace, request)
+        self.ref.replica = opened.workspace.replica
+        self.source_states = {each.resource: each.source_state for each in opened.sandboxes}
+        return opened
+
+    def close(self) -> None:
+        request = CloseWorkspaceRequest(request_id=new_id(), workspace=self.ref)
+        self._session.call(self._session.downstream.workspaces(self.ref.replica).CloseWorkspace, request)
+
+    def snapshot(
+        self, kind: CheckpointType.ValueType, decision_id: str = "", *, listed: bool = True
+    ) -> CreateWorkspaceSnapshotResponse:
+        request = checkpoint_pb2.CreateWorkspaceSnapshotRequest(
+            request_id=new_id(),
+            workspace=self.ref,
+            plan_id=self._session.plan_id if listed else "",
+            decision_id=decision_id,
+            type=kind,
+        )
+        return self._session.call(self._checkpoints.CreateWorkspaceSnapshot, request)
+
+    def snapshot_as_base(self) -> Base:
+        taken = self.snapshot(checkpoint_pb2.CHECKPOINT_TYPE_PRE_EXECUTE).checkpoint
+        return Base(checkpoint_id=taken.checkpoint_id, tree_id=taken.tree_id, source_states=self.source_states)
+
+    def restore(self, checkpoint_id: str, *, listed: bool, request_id: str = "") -> RestoreCheckpointResponse:
+        """`listed` says whether the state that is left becomes one of the plan's checkpoints."""
+        request = checkpoint_pb2.RestoreCheckpointRequest(
+            request_id=request_id or new_id(),
+            workspace=self.ref,
+            checkpoint_id=checkpoint_id,
+            plan_id=self._session.plan_id if listed else "",
+        )
+        return self._session.call(self._checkpoints.RestoreCheckpoint, request)
+
+    def merge(
+        self, before: str, after: str, *, hidden: bool = False, dry_run: bool = False, mark: bool = False
+    ) -> MergeCheckpointsResponse:
+        request = checkpoint_pb2.MergeCheckpointsRequest(
+            request_id=new_id(),
+            workspace=self.ref,
+            from_checkpoint_id=before,
+            to_checkpoint_id=after,
+            include_hidden=hidden,
+            dry_run=dry_run,
+            mark_conflicts=mark,
+        )
+        return self._session.call(self._checkpoints.MergeCheckpoints, request)
+
+
+class Workspace(Space):
+    """The plan's own. It has the plan's id."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session, session.plan_id, session.work.replica)
+        self._suspect = False
+
+    def ready(self) -> None:
+        """Makes sure that it exists, and holds the plan's position. Normally there is nothing to do."""
+        if not self._session.work.first_checkpoint_id:
+            self._make()
+        elif self._suspect or self._session.work.dirty:
+            self._recover()
+        self._suspect = False
+
+    def may_recover_from(self, error: TakebackError) -> bool:
+        """Notes a failure, and says whether starting over on a reopened workspace could get past it."""
+        unreachable = isinstance(error, UnavailableError) and error.metadata.get("service") == "sandbox"
+        if error.reason not in LOST and not (unreachable and self.ref.replica):
+            return False
+        if unreachable or error.reason == "WORKSPACE_LOST":
+            self.ref.replica = ""
+        self.distrust()
+        return True
+
+    def distrust(self) -> None:
+        """Has the next `ready` ask the sandbox service whether the workspace is whole."""
+        self._suspect = True
+
+    def put_back(self) -> None:
+        """Discards whatever has happened in it since the plan's position."""
+        # In place, what is discarded may include people's own edits, so it stays within reach.
+        checkpoint_id, in_place = self._session.work.position.checkpoint_id, self._session.plan.in_place
+        try:
+            restored = self.restore(checkpoint_id, listed=in_place)
+        except TakebackError as error:
+            if error.reason not in UNCAPTURABLE:
+                raise
+            self.open(reset=True)
+            restored = self.restore(checkpoint_id, listed=in_place)
+        if in_place:
+            with self._session.edit() as edit:
+                edit.mark(edit.work.position.but(checkpoint_id=restored.saved_checkpoint_id), saved=True)
+
+    def go_to(self, checkpoint_id: str) -> RestoreCheckpointResponse:
+        """The restore of a rollback or a correction. A successor repeats it, and so learns what was saved."""
+        work = self._session.work
+        assert work.intent is not None
+        request_id = f"{self._session.plan_id}-{work.intent.number}-{work.generation}"
+        return self.restore(checkpoint_id, listed=True, request_id=request_id)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Space]:
+        """A throwaway workspace on the resources as they are now. It is on record until it is closed."""
+        self.close_scratch()
+        scratch = Space(self._session, new_id(), self.ref.replica)
+        self._record_scratch(scratch)
+        try:
+            scratch.open(scratch=True)
+            self._record_scratch(scratch)
+            yield scratch
+        finally:
+            try:
+                scratch.close()
+            except TakebackError as error:
+                log.warning("Plan %s will close its scratch workspace later: %s", self._session.plan_id, error)
+            else:
+                self._record_scratch(None)
+
+    def close_scratch(self) -> None:
+        if left := self._session.work.scratch:
+            Space(self._session, left.workspace_id, left.replica).close()
+
+    def _record_scratch(self, space: Space | None) -> None:
+        with self._session.edit() as edit:
+            edit.work.scratch = (
+                Scratch(workspace_id=space.ref.workspace_id, replica=space.ref.replica) if space else None
+            )
+
+    def _make(self) -> None:
+        self._session.report("Making the workspace.")
+        opened = self.open()
+        with self._placing(opened):
+            pass
+        base = self.snapshot_as_base()
+        fault_point("plan.checkpoint.base_taken")
+        with self._session.edit() as edit:
+            edit.work.first_checkpoint_id = base.checkpoint_id
+            edit.move(edit.work.position.but(base=base))
+            edit.reach(base.checkpoint_id)
+
+    def _recover(self) -> None:
+        work = self._session.work
+        opened = self.open(rebuild=True)
+        # Another replica may hold an old copy from before the workspace moved.
+        if not (work.dirty or opened.restore_pending or self.ref.replica != work.replica):
+            return
+        with self._placing(opened) as edit:
+            edit.work.dirty = True
+            edit.work.generation += 1
+        self.put_back()
+        with self._session.edit() as edit:
+            edit.work.dirty = False
+
+    @contextmanager
+    def _placing(self, opened: OpenWorkspaceResponse) -> Iterator[Edit]:
+        try:
+            with self._session.edit() as edit:
+                edit.work.replica = self.ref.replica
+                edit.view.unconfined |= opened.unconfined
+                del edit.view.sandboxes[:]
+                edit.view.sandboxes.extend(
+                    PlanSandbox(resource=each.resource, strategy=each.strategy, in_place=each.in_place)
+                    for each in opened.sandboxes
+                )
+                yield edit
+        except SupersededError:
+            # A cancel may have closed the workspace before it was made.
+            plan = self._session.store.read(self._session.plan_id)
+            if plan.view.state == PLAN_STATE_CANCELLED:
+                self.ref.epoch = plan.epoch
+                self.close()
+            raise

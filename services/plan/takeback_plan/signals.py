@@ -1,0 +1,103 @@
+"""Wakes threads that wait on a plan, in this replica and, through PostgreSQL's NOTIFY, in the others.
+
+A signal is only a hint. Whoever is woken reads the database, and looks again after a while without one.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+
+import sqlalchemy as sa
+
+from takeback_shared.database import Database
+from takeback_shared.ids import new_id
+
+_CHANNEL = "takeback_plans"
+_NOTIFY = sa.select(sa.func.pg_notify(_CHANNEL, sa.bindparam("payload", type_=sa.String)))
+_RECONNECT_SECONDS = 0.5
+log = logging.getLogger(__name__)
+
+
+class News(StrEnum):
+    CHANGED = "changed"
+    SETTLED = "settled"
+    QUEUED = "queued"
+
+
+class Signals:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._replica = new_id()
+        self._lock = threading.Lock()
+        self._waiters: dict[str, dict[threading.Event, bool]] = {}
+        self.work_due = threading.Event()
+        self.stopping = threading.Event()
+
+    @contextmanager
+    def waiting(self, plan_id: str, *, every_change: bool) -> Iterator[threading.Event]:
+        """An event that is set when the plan settles or, if asked, whenever it changes."""
+        woken = threading.Event()
+        with self._lock:
+            self._waiters.setdefault(plan_id, {})[woken] = every_change
+        try:
+            yield woken
+        finally:
+            with self._lock:
+                del self._waiters[plan_id][woken]
+                if not self._waiters[plan_id]:
+                    del self._waiters[plan_id]
+
+    def announce(self, connection: sa.Connection, plan_id: str, news: News) -> None:
+        """Tells the other replicas, when this transaction commits."""
+        if not self._database.is_sqlite:
+            connection.execute(_NOTIFY, {"payload": f"{self._replica} {plan_id} {news}"})
+
+    def deliver(self, plan_id: str, news: News) -> None:
+        if news is News.QUEUED:
+            self.work_due.set()
+        with self._lock:
+            for woken, every_change in self._waiters.get(plan_id, {}).items():
+                if every_change or news is News.SETTLED:
+                    woken.set()
+
+    def stop(self) -> None:
+        """Sends every waiter away."""
+        self.stopping.set()
+        with self._lock:
+            for waiters in self._waiters.values():
+                for woken in waiters:
+                    woken.set()
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        if self._database.is_sqlite:
+            yield
+            return
+        listener = threading.Thread(target=self._listen, name="plan-signals", daemon=True)
+        listener.start()
+        try:
+            yield
+        finally:
+            self.stop()
+            listener.join()
+
+    def _listen(self) -> None:
+        import psycopg  # Imported late: a local daemon never needs it.
+
+        url = self._database.engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
+        while not self.stopping.is_set():
+            try:
+                with psycopg.connect(url, autocommit=True, connect_timeout=10) as connection:
+                    connection.execute(f"LISTEN {_CHANNEL}")
+                    while not self.stopping.is_set():
+                        for notice in connection.notifies(timeout=0.2):
+                            replica, plan_id, news = notice.payload.split()
+                            if replica != self._replica:
+                                self.deliver(plan_id, News(news))
+            except psycopg.OperationalError as failure:
+                log.warning("Not listening for other replicas' changes: %s", failure)
+                self.stopping.wait(_RECONNECT_SECONDS)

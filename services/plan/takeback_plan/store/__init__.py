@@ -1,0 +1,1 @@
+"""The plan service's tables, and how they are read and written."""

@@ -1,0 +1,213 @@
+"""A plan's history: its decisions, their runs, and the positions that its checkpoints stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from takeback.plan.v1.decision_pb2 import Decision, Run
+from takeback_plan.domain.state import Notes, Position, RunRecord
+from takeback_plan.domain.wording import short
+from takeback_plan.store.pages import page_of
+from takeback_plan.store.tables import decisions, marks, outputs, replays, runs
+from takeback_shared.errors import NotFoundError
+from takeback_shared.ids import is_id
+from takeback_shared.paging import decode_token, page_size
+from takeback_shared.short_ids import resolve_id
+
+_PREVIEW_BYTES = 4096
+_MAX_RUNS_SHOWN = 100
+
+_RECORDS = sa.select(runs.c.body, runs.c.notes, runs.c.live, runs.c.output_id, decisions.c.body.label("decision")).join(
+    decisions, decisions.c.decision_id == runs.c.decision_id
+)
+_BY_ID = _RECORDS.where(runs.c.run_id == sa.bindparam("id"))
+_SHOWN = (
+    _RECORDS.where(runs.c.decision_id == sa.bindparam("id")).order_by(runs.c.live.desc(), runs.c.serial.desc()).limit(1)
+)
+_IN_LINE_AFTER = (
+    runs.c.plan_id == sa.bindparam("plan"),
+    runs.c.live == sa.true(),
+    runs.c.depth > sa.bindparam("after"),
+)
+_LINE = _RECORDS.where(*_IN_LINE_AFTER).order_by(runs.c.depth)
+_CUT_LINE = runs.update().where(*_IN_LINE_AFTER).values(live=False)
+_UPDATE = runs.update().where(runs.c.run_id == sa.bindparam("id"))
+_OUTPUT = sa.select(outputs.c.data).where(outputs.c.output_id == sa.bindparam("id"))
+_MARK = sa.select(marks.c.position, marks.c.saved).where(
+    marks.c.plan_id == sa.bindparam("plan"), marks.c.checkpoint_id == sa.bindparam("id")
+)
+_REPLAY = (
+    _RECORDS.join(replays, replays.c.run_id == runs.c.run_id)
+    .where(replays.c.replay_id == sa.bindparam("id"), replays.c.ordinal >= sa.bindparam("start"))
+    .order_by(replays.c.ordinal)
+)
+_NEXT_REPLAY = _REPLAY.limit(1)
+_INSERT_DECISION, _INSERT_RUN, _INSERT_OUTPUT = decisions.insert(), runs.insert(), outputs.insert()
+
+
+def _branch_query() -> sa.CTE:
+    """From a run up to the nearest one that is in the present line, or to the root."""
+    columns = (runs.c.run_id, runs.c.decision_id, runs.c.parent_run_id, runs.c.live, runs.c.depth)
+    branch = sa.select(*columns).where(runs.c.run_id == sa.bindparam("id")).cte("branch", recursive=True)
+    parents = sa.select(*columns).join(branch, runs.c.run_id == branch.c.parent_run_id).where(~branch.c.live)
+    return branch.union_all(parents)
+
+
+_BRANCH = sa.select(_branch_query())
+
+
+class History:
+    """Reads and writes runs through one connection."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self._connection = connection
+
+    def add(self, records: Sequence[RunRecord], *, new_decisions: bool) -> None:
+        if new_decisions:
+            self._connection.execute(_INSERT_DECISION, [_decision_row(record.decision) for record in records])
+        self._connection.execute(_INSERT_RUN, [_new_run_row(record) for record in records])
+
+    def update(self, record: RunRecord, output: bytes = b"") -> None:
+        """Records how an open run has got on. One that has ended is never updated."""
+        if output:
+            record.output_id, record.run.output_size = record.run.run_id, len(output)
+            self._connection.execute(_INSERT_OUTPUT, {"output_id": record.output_id, "data": output})
+        self._connection.execute(_UPDATE, {"id": record.run.run_id, **_run_row(record)})
+
+    def run(self, run_id: str) -> RunRecord:
+        row = self._connection.execute(_BY_ID, {"id": run_id}).first() if is_id(run_id) else None
+        if row is None:
+            raise NotFoundError("RUN_NOT_FOUND", f"There is no run {run_id!r}. Take its full id from a decision.")
+        return _record(row)
+
+    def decision(self, given: str) -> RunRecord:
+        """A decision with its run in the present line, or else its latest."""
+        row = self._connection.execute(_SHOWN, {"id": given}).first() if is_id(given) else None
+        if row is None:
+            found = resolve_id(self._connection, decisions.c.decision_id, given, "decision", "takeback plan tree PLAN")
+            row = self._connection.execute(_SHOWN, {"id": found}).one()
+        return _record(row)
+
+    def runs_of(self, decision_id: str) -> list[Run]:
+        query = sa.select(runs.c.body).filter_by(decision_id=decision_id).order_by(runs.c.serial.desc())
+        return [Run.FromString(body) for body in self._connection.scalars(query.limit(_MAX_RUNS_SHOWN))][::-1]
+
+    def output(self, record: RunRecord) -> bytes:
+        return self._connection.execute(_OUTPUT, {"id": record.output_id}).scalar_one() if record.output_id else b""
+
+    def shown(self, record: RunRecord) -> Decision:
+        return _shown(record, self.output(record))
+
+    def line(self, plan_id: str, after_depth: int = 0) -> list[RunRecord]:
+        """The present line of history, oldest first."""
+        return [_record(row) for row in self._connection.execute(_LINE, {"plan": plan_id, "after": after_depth})]
+
+    def branch(self, run_id: str) -> tuple[int, dict[str, str]]:
+        """The depth at which a run's ancestry leaves the present line, and the decision of each run from there on."""
+        rows = sorted(self._connection.execute(_BRANCH, {"id": run_id}), key=lambda row: row.depth)
+        return rows[0].depth, {row.run_id: row.decision_id for row in rows[1:]}
+
+    def switch_line(self, plan_id: str, run_id: str) -> None:
+        """Makes the line end at this run. It costs as much as the head moves."""
+        depth, branch = self.branch(run_id)
+        self._connection.execute(_CUT_LINE, {"plan": plan_id, "after": depth})
+        if branch:
+            self._connection.execute(_UPDATE, [{"id": each, "live": True} for each in branch])
+
+    def effect_has_run(self, effect_key: str) -> bool:
+        return self._connection.scalar(sa.select(runs.c.serial).filter_by(effect_key=effect_key).limit(1)) is not None
+
+    def mark(self, plan_id: str, given: str) -> tuple[Position, bool]:
+        """The position of one of a plan's checkpoints, and whether it is a state that a restore left."""
+        row = self._connection.execute(_MARK, {"plan": plan_id, "id": given}).first() if is_id(given) else None
+        if row is None:
+            hint, own = f"takeback checkpoint list {short(plan_id)}", marks.c.plan_id == plan_id
+            found = resolve_id(self._connection, marks.c.checkpoint_id, given, "checkpoint", hint, own)
+            row = self._connection.execute(_MARK, {"plan": plan_id, "id": found}).one()
+        return Position.model_validate_json(row.position), row.saved
+
+    def marks(self, plan_id: str) -> Iterator[tuple[Position, bool]]:
+        for row in self._connection.execute(sa.select(marks.c.position, marks.c.saved).filter_by(plan_id=plan_id)):
+            yield Position.model_validate_json(row.position), row.saved
+
+    def add_replay(self, replay_id: str, records: Sequence[RunRecord]) -> None:
+        rows = [{"replay_id": replay_id, "ordinal": at, "run_id": each.run.run_id} for at, each in enumerate(records)]
+        if rows:
+            self._connection.execute(replays.insert(), rows)
+
+    def replay(self, replay_id: str, start: int = 0) -> list[RunRecord]:
+        return [_record(row) for row in self._connection.execute(_REPLAY, {"id": replay_id, "start": start})]
+
+    def next_in_replay(self, position: Position) -> RunRecord | None:
+        row = self._connection.execute(
+            _NEXT_REPLAY, {"id": position.replay_id, "start": position.replay_cursor}
+        ).first()
+        return None if row is None else _record(row)
+
+    def page(self, plan_id: str, *, superseded: bool, size: int, token: str) -> tuple[list[Decision], str]:
+        size = page_size(size)
+        preview = sa.func.substr(outputs.c.data, 1, _PREVIEW_BYTES, type_=sa.LargeBinary).label("preview")
+        query = _RECORDS.add_columns(runs.c.depth, runs.c.serial, preview).where(runs.c.plan_id == plan_id)
+        query = query.outerjoin(outputs, outputs.c.output_id == runs.c.output_id)
+        shown: sa.ColumnElement[bool] = runs.c.live == sa.true()
+        if superseded:
+            other = runs.alias()
+            rival = (other.c.decision_id == runs.c.decision_id) & (other.c.live | (other.c.serial > runs.c.serial))
+            shown |= ~sa.exists().where(rival)
+        if after := decode_token(token, _place):
+            query = query.where(sa.tuple_(runs.c.depth, runs.c.serial) > after)
+        with self._connection.execute(query.where(shown).order_by(runs.c.depth, runs.c.serial).limit(size + 1)) as rows:
+            return page_of(
+                ((f"{row.depth}.{row.serial}", _shown(_record(row), row.preview or b"")) for row in rows), size
+            )
+
+
+def _place(key: bytes) -> tuple[int, int]:
+    depth, serial = key.split(b".")
+    return int(depth), int(serial)
+
+
+def _record(row: sa.Row[*tuple[Any, ...]]) -> RunRecord:
+    notes = Notes.model_validate_json(row.notes)
+    return RunRecord(Run.FromString(row.body), Decision.FromString(row.decision), notes, row.live, row.output_id)
+
+
+def _shown(record: RunRecord, output: bytes) -> Decision:
+    shown = Decision(
+        parent_id=record.notes.before.parent_decision_id,
+        status=record.run.status,
+        superseded=not record.live,
+        exit_code=record.run.exit_code if record.run.HasField("exit_code") else None,
+        output=output,
+        run=record.run,
+    )
+    shown.MergeFrom(record.decision)
+    return shown
+
+
+def _decision_row(decision: Decision) -> dict[str, object]:
+    return {"decision_id": decision.decision_id, "plan_id": decision.plan_id, "body": decision.SerializeToString()}
+
+
+def _run_row(record: RunRecord) -> dict[str, object]:
+    return {
+        "live": record.live,
+        "effect_key": record.notes.task.effect_key if record.had_side_effects else None,
+        "output_id": record.output_id,
+        "body": record.run.SerializeToString(),
+        "notes": record.notes.encode(),
+    }
+
+
+def _new_run_row(record: RunRecord) -> dict[str, object]:
+    return {
+        "run_id": record.run.run_id,
+        "plan_id": record.decision.plan_id,
+        "decision_id": record.decision.decision_id,
+        "parent_run_id": record.run.parent_run_id,
+        "depth": record.depth,
+        **_run_row(record),
+    }

@@ -1,0 +1,109 @@
+"""The plan service's tables. A `body` is a protobuf message; columns beside it exist to be searched."""
+
+from __future__ import annotations
+
+import sqlalchemy as sa
+
+from takeback_shared.database import Key, Serial
+from takeback_shared.requests import requests_table
+
+metadata = sa.MetaData()
+requests = requests_table(metadata)
+
+
+def _plan_id(*, primary_key: bool = False) -> sa.Column[str]:
+    return sa.Column("plan_id", Key, sa.ForeignKey("plans.plan_id"), primary_key=primary_key, nullable=False)
+
+
+def _bytes(name: str) -> sa.Column[bytes]:
+    return sa.Column(name, sa.LargeBinary, nullable=False)
+
+
+# Actions, projects, profiles, and the name of the default profile.
+catalog = sa.Table(
+    "catalog",
+    metadata,
+    sa.Column("kind", Key, primary_key=True),
+    sa.Column("name", Key, primary_key=True),
+    _bytes("body"),
+)
+
+plans = sa.Table(
+    "plans",
+    metadata,
+    sa.Column("plan_id", Key, primary_key=True),
+    sa.Column("create_time", sa.BigInteger, nullable=False),
+    sa.Column("state", sa.Integer, nullable=False),
+    sa.Column("epoch", sa.BigInteger, nullable=False),
+    # When a worker may claim it, on the database's clock: at once if it is queued, or when its lease ends.
+    sa.Column("due_time", sa.BigInteger),
+    _bytes("body"),
+    _bytes("work"),
+    sa.Index("plans_by_due_time", "due_time"),
+)
+
+definitions = sa.Table("definitions", metadata, _plan_id(primary_key=True), _bytes("body"))
+
+plan_projects = sa.Table(
+    "plan_projects", metadata, sa.Column("project", Key, primary_key=True), _plan_id(primary_key=True)
+)
+
+decisions = sa.Table("decisions", metadata, sa.Column("decision_id", Key, primary_key=True), _plan_id(), _bytes("body"))
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("serial", Serial, primary_key=True),
+    sa.Column("run_id", Key, nullable=False),
+    _plan_id(),
+    sa.Column("decision_id", Key, sa.ForeignKey("decisions.decision_id"), nullable=False),
+    sa.Column("parent_run_id", Key, nullable=False),
+    sa.Column("depth", sa.Integer, nullable=False),
+    # Whether the head descends from it. It follows from the head, and is kept so that no read walks the history.
+    sa.Column("live", sa.Boolean, nullable=False),
+    # Set once a step with the network has started.
+    sa.Column("effect_key", Key),
+    sa.Column("output_id", Key, nullable=False),
+    _bytes("body"),
+    _bytes("notes"),
+    sa.Index("runs_by_id", "run_id", unique=True),
+    sa.Index("runs_in_line", "plan_id", "live", "depth"),
+    sa.Index("runs_by_decision", "decision_id"),
+    sa.Index("runs_by_effect", "effect_key"),
+)
+
+# Named by the run that printed it. Kept and forked runs share it.
+outputs = sa.Table("outputs", metadata, sa.Column("output_id", Key, primary_key=True), _bytes("data"))
+
+# The position that each of a plan's checkpoints stands for.
+marks = sa.Table(
+    "marks",
+    metadata,
+    _plan_id(primary_key=True),
+    sa.Column("checkpoint_id", Key, primary_key=True),
+    sa.Column("saved", sa.Boolean, nullable=False),
+    _bytes("position"),
+)
+
+# The runs that came after a corrected decision, in order.
+replays = sa.Table(
+    "replays",
+    metadata,
+    sa.Column("replay_id", Key, primary_key=True),
+    sa.Column("ordinal", sa.Integer, primary_key=True),
+    sa.Column("run_id", Key, nullable=False),
+)
+
+events = sa.Table(
+    "events", metadata, _plan_id(primary_key=True), sa.Column("number", sa.BigInteger, primary_key=True), _bytes("body")
+)
+
+# How each intent ended, by the event that accepted it: its response, or with a status code its Failure.
+results = sa.Table(
+    "results",
+    metadata,
+    _plan_id(primary_key=True),
+    sa.Column("number", sa.BigInteger, primary_key=True),
+    sa.Column("code", sa.String, nullable=False),
+    _bytes("body"),
+)
