@@ -1,59 +1,41 @@
 """Checks on real workspaces, through the sandbox and checkpoint services."""
 
 import sqlite3
-import subprocess
-import tempfile
 from contextlib import closing
 
 import psycopg
 import pytest
 
 from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotRequest
-from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from takeback.invariant.v1 import verdict_pb2 as pb
 from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
-from takeback.sandbox.v1.resource_pb2 import CreateResourceRequest
-from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceStub
-from takeback.sandbox.v1.workspace_pb2 import CloseWorkspaceRequest, OpenWorkspaceRequest, RunToolRequest
-from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
 from takeback_shared.errors import AbortedError, NotFoundError
 from takeback_shared.ids import new_id
 from tests.invariant.builders import BEFORE_APPLY, check_request, frozen
+from tests.support.bench import Bench, add_resource, git, make_folder
 from tests.support.stack import Stack
 
 SERVICES = ("sandbox", "checkpoint", "invariant")
 
 
-class Workspace:
+class Workspace(Bench):
     """Takes decisions as the plan service does: run a tool, take a checkpoint, check the difference."""
 
     def __init__(self, stack, **locations):
-        self.stack, self.plan_id = stack, new_id()
-        self.sandbox = stack.stub(WorkspaceServiceStub)
-        create = stack.stub(ResourceServiceStub).CreateResource
-        resources = [
-            create(CreateResourceRequest(resource={"name": name, "location": str(location)}, update=True)).resource
-            for name, location in locations.items()
-        ]
-        specs = [{"resource_id": resource.resource_id} for resource in resources]
-        request = OpenWorkspaceRequest(workspace={"workspace_id": new_id()}, sandboxes=specs, plan_id=self.plan_id)
-        self.ref = self.sandbox.OpenWorkspace(request).workspace
-        self.base = self.before = self.after = self.snapshot()
+        super().__init__(stack, *(add_resource(stack, f"{new_id()}/{name}", at) for name, at in locations.items()))
+        self.first = self.before = self.after = self.snapshot_with_changes()
 
-    def snapshot(self):
+    def snapshot_with_changes(self):
         request = CreateWorkspaceSnapshotRequest(request_id=new_id(), workspace=self.ref, plan_id=self.plan_id)
-        return self.stack.stub(CheckpointServiceStub).CreateWorkspaceSnapshot(request)
+        return self.checkpoints.CreateWorkspaceSnapshot(request)
 
-    def run(self, command="", sql="", resource=""):
-        tool = {"sql": {"statement": sql}} if sql else {"shell": {"command": command}}
-        request = RunToolRequest(request_id=new_id(), workspace=self.ref, step={"resource": resource, **tool})
-        result = self.sandbox.RunTool(request)
-        assert result.exit_code == 0, result.output
-        self.before, self.after = self.after, self.snapshot()
+    def run(self, command="", sql=""):
+        (self.sql if sql else self.shell)(sql or command)
+        self.before, self.after = self.after, self.snapshot_with_changes()
 
-    def check(self, *rules, whole=False):
+    def judge(self, *rules, whole=False):
         """Checks the last decision's effect, or the whole change as Apply does."""
-        start, end = (self.base if whole else self.before).checkpoint, self.after.checkpoint
+        start, end = (self.first if whole else self.before).checkpoint, self.after.checkpoint
         page = pb.ChangePage(changes=self.after.changes, next_page_token=self.after.next_page_token)
         request = check_request(
             rules,
@@ -65,15 +47,12 @@ class Workspace:
             to_tree_id=end.tree_id,
             **{"time": BEFORE_APPLY, "first_page": None} if whole else {"first_page": page},
         )
-        return list(self.stack.stub(VerdictServiceStub).CheckInvariants(request).verdicts)
+        return list(self.services.stub(VerdictServiceStub).CheckInvariants(request).verdicts)
 
     def recorded(self):
         return list(
-            self.stack.stub(VerdictServiceStub).ListVerdicts(pb.ListVerdictsRequest(plan_id=self.plan_id)).verdicts
+            self.services.stub(VerdictServiceStub).ListVerdicts(pb.ListVerdictsRequest(plan_id=self.plan_id)).verdicts
         )
-
-    def close(self):
-        self.sandbox.CloseWorkspace(CloseWorkspaceRequest(workspace=self.ref))
 
 
 @pytest.fixture(scope="module")
@@ -85,9 +64,7 @@ def services(tmp_path_factory):
 
 @pytest.fixture
 def app(tmp_path):
-    (tmp_path / "app/conf").mkdir(parents=True)
-    (tmp_path / "app/conf/key").write_text("secret\n")
-    return tmp_path / "app"
+    return make_folder(tmp_path / "app", {"conf/key": "secret\n"})
 
 
 @pytest.fixture
@@ -121,12 +98,12 @@ def test_each_kind_of_rule_is_checked_and_read_back_after_a_restart(stack_on_eac
         frozen("guidance", text="Be brief"),
     ]
     workspace.run("echo 'something else' > conf/key")
-    broken = workspace.check(*rules)
+    broken = workspace.judge(*rules)
     assert outcomes(broken) == ["violated"] * 3
     workspace.run("echo secret > conf/key; touch new")
 
     stack_on_each_database.restart("invariant", "checkpoint")
-    mended = workspace.check(*rules, whole=True)
+    mended = workspace.judge(*rules, whole=True)
     assert outcomes(mended) == ["passed", "passed", "passed", "unchecked"]
     assert workspace.recorded() == broken + mended
 
@@ -145,7 +122,7 @@ def test_each_kind_of_rule_is_checked_and_read_back_after_a_restart(stack_on_eac
 )
 def test_protect_sees_the_effect_of_any_command(workspace, command, paths):
     workspace.run(command)
-    assert list(workspace.check(frozen(protect=["conf/key"]))[0].paths) == [f"app/{path}".encode() for path in paths]
+    assert list(workspace.judge(frozen(protect=["conf/key"]))[0].paths) == [f"app/{path}".encode() for path in paths]
 
 
 def test_a_change_is_checked_to_its_last_page(workspace):
@@ -153,18 +130,18 @@ def test_a_change_is_checked_to_its_last_page(workspace):
     assert workspace.after.next_page_token
     rules = [frozen("a", ["key"]), frozen("b", cel="!change.removed"), frozen("c", cel="total.paths != 1102")]
     for whole in (False, True):
-        found = workspace.check(*rules, whole=whole)
+        found = workspace.judge(*rules, whole=whole)
         assert outcomes(found) == ["violated"] * 3
         assert [list(verdict.paths) for verdict in found] == [[b"app/conf/key"], [b"app/conf/key"], []]
 
 
 def test_an_expression_can_tell_what_git_ignores(services, app):
-    subprocess.run(["git", "init", "-q", app], check=True)
+    git(app, "init", "-q")
     (app / ".gitignore").write_text("*.log\n")
     with closing(Workspace(services, app=app)) as workspace:
         workspace.run("touch build.log; git add conf")
         rules = [frozen("a", cel="change.ignored"), frozen("b", ["*"])]
-        found = workspace.check(*rules) + workspace.check(rules[0])
+        found = workspace.judge(*rules) + workspace.judge(rules[0])
     assert outcomes(found) == ["passed", "violated", "passed"]
     assert (list(found[1].paths), found[2].reused_verdict_id) == ([b"app/build.log"], "")
 
@@ -172,10 +149,10 @@ def test_an_expression_can_tell_what_git_ignores(services, app):
 def test_what_a_command_writes_is_discarded_and_its_pass_is_reused(workspace):
     workspace.run("touch new")
     tests = frozen(command="test -f new && rm -r conf && touch trace")
-    first, second = workspace.check(tests) + workspace.check(tests)
+    first, second = workspace.judge(tests) + workspace.judge(tests)
     assert outcomes([first, second]) == ["passed", "passed"]
     assert second.reused_verdict_id == first.verdict_id
-    assert workspace.snapshot().checkpoint.tree_id == workspace.after.checkpoint.tree_id
+    assert workspace.snapshot().tree_id == workspace.after.checkpoint.tree_id
 
 
 @pytest.mark.parametrize(
@@ -188,7 +165,7 @@ def test_what_a_command_writes_is_discarded_and_its_pass_is_reused(workspace):
     ],
 )
 def test_a_command_that_fails_blocks_and_is_run_again(workspace, fields, outcome, summary):
-    for verdict in workspace.check(frozen(**fields)) + workspace.check(frozen(**fields)):
+    for verdict in workspace.judge(frozen(**fields)) + workspace.judge(frozen(**fields)):
         assert (outcomes([verdict]), verdict.blocking, verdict.reused_verdict_id) == ([outcome], True, "")
         assert summary in verdict.summary
         if outcome == "violated":
@@ -196,8 +173,8 @@ def test_a_command_that_fails_blocks_and_is_run_again(workspace, fields, outcome
 
 
 def test_a_command_runs_in_each_resource_that_it_covers(services, app):
-    with closing(Workspace(services, app=app, docs=tempfile.mkdtemp(dir=app.parent))) as workspace:
-        (verdict,) = workspace.check(frozen(command="test -d conf", on=["app", "docs"]))
+    with closing(Workspace(services, app=app, docs=make_folder(app.parent / "docs", {}))) as workspace:
+        (verdict,) = workspace.judge(frozen(command="test -d conf", on=["app", "docs"]))
     assert (verdict.outcome, verdict.resource) == (pb.OUTCOME_VIOLATED, "docs")
 
 
@@ -207,22 +184,22 @@ def test_a_fenced_or_lost_workspace_is_an_error_and_no_verdict(workspace):
     workspace.run("true")
     workspace.ref.epoch = 1
     with pytest.raises(AbortedError) as stale:
-        workspace.check(*rules)
+        workspace.judge(*rules)
     workspace.ref.epoch = 2
     workspace.close()
     with pytest.raises(NotFoundError) as lost:
-        workspace.check(*rules)
+        workspace.judge(*rules)
     assert (stale.value.reason, lost.value.reason, workspace.recorded()) == ("STALE_EPOCH", "WORKSPACE_LOST", [])
 
 
 def test_a_query_sees_the_plans_changes_and_names_the_rows(services, accounts):
     solvent = frozen(sql="SELECT * FROM accounts WHERE balance < 0 ORDER BY id", on=["db"])
     with closing(Workspace(services, db=accounts)) as workspace:
-        assert outcomes(workspace.check(solvent) + workspace.check(solvent)) == ["passed", "passed"]
+        assert outcomes(workspace.judge(solvent) + workspace.judge(solvent)) == ["passed", "passed"]
         workspace.run(sql="UPDATE accounts SET balance = -5 WHERE id = 7")
-        (one,) = workspace.check(solvent)
+        (one,) = workspace.judge(solvent)
         workspace.run(sql=f"UPDATE accounts SET balance = -1, note = '{'x' * 300}'")
-        many, failed = workspace.check(solvent, frozen(sql="SELECT * FROM absent", on=["db"]))
+        many, failed = workspace.judge(solvent, frozen(sql="SELECT * FROM absent", on=["db"]))
         assert not any(verdict.reused_verdict_id for verdict in workspace.recorded())
     assert one.summary == "rule keep was broken: its query found 1 row in db, first id=7, balance=-5, note=NULL"
     assert "found 30 rows" in many.summary
@@ -245,6 +222,6 @@ def test_an_expression_sees_statements_and_their_rows(services, app, accounts):
         workspace.run(sql="DELETE FROM accounts WHERE id < 3")
         workspace.run(sql="DROP TABLE accounts")
         rules = [frozen(cel=each, on=["app", "db"]) for each in [*truths, "statement.deleted_rows < 3"]]
-        found = workspace.check(*rules, whole=True)
+        found = workspace.judge(*rules, whole=True)
     assert outcomes(found) == ["passed"] * 4 + ["violated"]
     assert found[-1].summary == "rule keep was broken: `DELETE FROM accounts WHERE id < 3` and 1 more ran on db"
