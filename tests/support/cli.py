@@ -2,12 +2,13 @@
 
 import io
 import json
-import subprocess
+import os
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from takeback_local.main import main
+from tests.support.bench import make_folder, walk
 from tests.support.stack import SERVICES
 
 ROOT = Path(__file__).parents[2]
@@ -70,25 +71,15 @@ def with_json_format(arguments):
     return (*arguments[:end], "--format", "json", *arguments[end:])
 
 
-def git(folder, *arguments, **options):
-    command = ["git", "-c", "user.name=Tester", "-c", "user.email=tester@example.invalid", *arguments]
-    return subprocess.run(command, cwd=folder, check=True, capture_output=True, **options).stdout.decode()
-
-
 def make_app(folder, *, repository=True):
     """A small project that the examples fit."""
-    folder.mkdir(parents=True)
-    (folder / "util.py").write_text("def double(n):\n    return 2 * n\n")
-    (folder / "main.py").write_text("import util\n\nprint(util.double(21))\n")
-    (folder / "LICENSE").write_text("All rights reserved.\n")
-    if repository:
-        (folder / ".gitignore").write_text("build/\n")
-        git(folder, "init", "--initial-branch=main")
-        git(folder, "add", ".")
-        git(folder, "commit", "-m", "Start")
-    return folder
+    files = {
+        "util.py": "def double(n):\n    return 2 * n\n",
+        "main.py": "import util\n\nprint(util.double(21))\n",
+        "LICENSE": "All rights reserved.\n",
+    }
+    return make_folder(folder, {**files, ".gitignore": "build/\n"} if repository else files, repository)
 
 
 def files_in(folder):
-    paths = (path for path in folder.rglob("*") if path.is_file() and ".git" not in path.relative_to(folder).parts)
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+    return {os.fsdecode(path): content for path, (kind, _, content) in walk(folder).items() if kind == "file"}

@@ -6,34 +6,36 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from takeback.plan.v1 import decision_pb2 as pb
-from takeback_client.cli.screen import Screen, Styled, Text, shorten, width
+from takeback_client.cli.screen import Screen, Styled, Text, shorten, visible, width
 from takeback_client.cli.views.verdicts import show_verdicts
 from takeback_client.cli.views.words import coloured, count, local_time, mark, short, show_paths, tool_input
 from takeback_client.values import as_text, word
 
 _NAME_WIDTH = 32
+# The id, the mark and the gaps between columns.
+_FIXED_WIDTH = 17
 _FRAMING = {pb.DECISION_TYPE_PROMPT: "plan", pb.DECISION_TYPE_INVARIANT: "rule", pb.DECISION_TYPE_STRATEGY: "strategy"}
 
 
 def show_tree(screen: Screen, decisions: Sequence[pb.Decision]) -> None:
-    rows = [(branch, decision, shorten(decision.name, _NAME_WIDTH)) for branch, decision in _walk(decisions)]
-    column = max((len(branch) + width(name) for branch, _, name in rows), default=0)
-    for branch, decision, name in rows:
+    rows = [
+        (branch, each, visible(shorten(each.name, _NAME_WIDTH)), outcome(each)) for branch, each in _walk(decisions)
+    ]
+    name_column = max((len(branch) + width(name) for branch, _, name, _ in rows), default=0)
+    outcome_column = max((len(result.text) for *_, result in rows), default=0)
+    room = max(screen.columns - name_column - outcome_column - _FIXED_WIDTH, 20)
+    for branch, decision, name, result in rows:
         faded = "dim" if decision.superseded else ""
-        result = outcome(decision)
-        room = max(screen.columns - column - len(result.text) - 17, 20)
         detail = tool_input(decision.step) or decision.guidance or decision.reasoning.chosen_option
         detail = "" if detail.strip() == name else shorten(detail, room)
-        tail: list[Text] = [part for text in (result, Styled(detail, "dim")) if text.text for part in ("  ", text)]
         screen.line(
             Styled(short(decision.decision_id), faded or "cyan"),
-            "  ",
-            Styled(branch, "dim"),
+            Styled(f"  {branch}", "dim"),
             _mark(decision),
-            " ",
-            Styled(name, faded),
-            " " * (column - len(branch) - width(name)) if tail else "",
-            *tail,
+            Styled(f" {name}", faded),
+            " " * (name_column - len(branch) - width(name) + 2),
+            result,
+            Styled(detail and " " * (outcome_column - len(result.text) + 2) + detail, "dim"),
         )
 
 

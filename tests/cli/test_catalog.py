@@ -1,0 +1,81 @@
+from tests.support.cli import ROOT, make_app
+
+EXAMPLES = ROOT / "examples"
+
+
+def names(cli, kind):
+    return [each["name"] for each in cli.json(kind, "list")]
+
+
+def test_resources_and_projects(cli, tmp_path):
+    assert "no resources" in cli("resource", "list").err
+    make_app(tmp_path / "one", repository=False)
+    make_app(tmp_path / "two")
+    added = cli.json("resource", "add", "one", "one", "--strategy", "Copy-On-Write", "--exclude", "*.log")
+    assert (added["location"], added["strategy"], added["exclude"]) == (f"{tmp_path}/one", "copy_on_write", ["*.log"])
+    assert cli.json("resource", "show", "one") == added
+    cli("resource", "add", "two", "two")
+    assert cli("resource", "list").out.splitlines()[2].split() == [
+        "local/two",
+        "git_checkout",
+        "auto",
+        f"{tmp_path}/two",
+    ]
+
+    for resources in (["--resource", "one", "two"], ["--resource", "one", "--resource", "two"]):
+        project = cli.json("project", "create", "both", *resources, "--allowed-profile", "manual", "--update")
+        assert project["resources"] == ["local/one", "local/two"]
+    assert "local/one, local/two" in cli("project", "list").out
+    assert "allowed_profiles:\n- manual\n" in cli("project", "show", "both").out
+
+    cli("project", "remove", "both")
+    assert cli.json("resource", "remove", "one") == {"name": "one", "removed": True}
+    assert (names(cli, "project"), names(cli, "resource")) == ([], ["local/two"])
+
+
+def test_actions(cli):
+    file = EXAMPLES / "rename-module.yaml"
+    assert "--arg new_name=VALUE" in cli("action", "create", "--config", file).err
+    assert "local/rename-module" in cli.refusal("action", "create", "--config", file)
+    cli("action", "create", "--config", "-", "--update", stdin=file.read_bytes().replace(b"Rename a", b"Move a"))
+    assert "3 steps  new_name, old_name  Move a Python module" in cli("action", "list").out
+    assert "    command: |\n      set -eu\n" in cli("action", "show", "rename-module").out
+    cli("action", "remove", "rename-module")
+    assert names(cli, "action") == []
+
+
+def test_profiles_and_the_snapshot_that_a_plan_keeps(cli, app):
+    stored = cli.json("profile", "create", "--config", EXAMPLES / "careful-profile.yaml")
+    assert cli.json("profile", "default") == {"name": "supervised"}
+    assert cli.json("profile", "default", "careful") == {"name": "local/careful"}
+    assert ["local/careful", "(default)", "0", "0", "0.8", "1", "1", "1"] in map(
+        str.split, cli("profile", "list").out.splitlines()
+    )
+    assert "  execute: 0.0\n" in cli("profile", "show", "careful").out
+    plan = cli.json("plan", "open", "app")
+    assert plan["automation_profile"] == {"name": "local/careful", "provenance": "global"}
+
+    cli("profile", "default", "--unset")
+    cli("profile", "remove", "careful")
+    assert len(names(cli, "profile")) == 8
+    assert cli.json("plan", "status", plan["plan_id"])["effective_profile_snapshot"] == stored
+    assert cli.json("plan", "open", "app")["effective_profile_snapshot"] == {}
+    assert "Warning: " in cli("plan", "open", "app").err
+
+
+def test_invariants_by_scope_and_as_they_bind_a_plan(cli, app, file_of):
+    licence = EXAMPLES / "keep-licence.yaml"
+    assert "typo" in cli.refusal("invariant", "create", "--config", licence, "--project", "typo")
+    cli("invariant", "create", "--config", licence)
+    cli("invariant", "create", "--config", file_of(name="keep-licence", text="Be kind"), "--project", "app")
+    listed = cli("invariant", "list").out
+    assert "protect: LICENSE, COPYING*" in listed
+    assert "unchecked: Be kind" in listed
+    assert cli.json("invariant", "show", "keep-licence", "--project", "app")["text"] == "Be kind"
+
+    plan = cli.json("plan", "open", "app", "--invariant", file_of(name="own", command="true"))["plan_id"]
+    effective = cli.json("invariant", "list", "--effective", plan)
+    assert [(each["name"], each["scope"]) for each in effective] == [("keep-licence", "global"), ("own", "plan")]
+    assert cli("invariant", "list", "--effective", plan).out.splitlines()[1].endswith("project local/app")
+    cli("invariant", "remove", "keep-licence")
+    assert [each["scope"] for each in cli.json("invariant", "list")] == ["project"]
