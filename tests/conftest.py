@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.forks import ForkServer
 from tests.support.postgres import Postgres
 from tests.support.stack import Stack
 
@@ -20,6 +21,11 @@ def postgres():
     server = Postgres()
     yield server
     server.destroy()
+
+
+@pytest.fixture(scope="session")
+def fork_server():
+    return ForkServer()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -8,12 +8,22 @@ from __future__ import annotations
 import itertools
 import os
 import signal
+from collections.abc import Iterator
 
-_prefix, _, _nth = os.environ.get("TAKEBACK_FAULT", "").partition(":")
-_reached = itertools.count(1)
+# One for the whole process, as the kill is.
+_countdowns: dict[str, Iterator[int]] = {}
+
+
+def arm(fault: str) -> None:
+    prefix, _, nth = fault.partition(":")
+    if prefix:
+        _countdowns[prefix] = itertools.count(int(nth or 1), -1)
 
 
 def fault_point(name: str) -> None:
-    if _prefix and name.startswith(_prefix) and next(_reached) == int(_nth or 1):
+    if any(name.startswith(prefix) and next(left) == 1 for prefix, left in _countdowns.items()):
         os.write(2, f"Killed at fault point {name}\n".encode())
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+arm(os.environ.get("TAKEBACK_FAULT", ""))

@@ -1,5 +1,8 @@
 import itertools
 import os
+import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -35,3 +38,22 @@ def open_bench(services, real):
         return Bench(services, add_resource(services, next(names), real, strategy, **definition))
 
     return opened
+
+
+@pytest.fixture
+def public_folder():
+    """A folder that other users can reach, which a test's own is not."""
+    with tempfile.TemporaryDirectory(prefix="takeback-test-") as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A file system of 2 MiB."""
+    if os.geteuid() != 0:
+        pytest.skip("Only root can mount a small disk.")
+    (folder := tmp_path / "small").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "small", folder], check=True)
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)

@@ -38,15 +38,17 @@ class Stack:
         """Starts these services, or all four, with any overrides in `settings`."""
         for name in names or SERVICES:
             app = importlib.import_module(f"takeback_{name}.app")
-            given = {
-                "listen": self.address(name),
-                "database_url": self.database_url(name),
-                "data_dir": self.home / name,
-                **{f"{peer}_address": self.address(peer) for peer in SERVICES if peer != "plan"},
-                **self.settings[name],
-            }
-            self._running[name] = app.start(app.Settings.load(**given))
+            self._running[name] = app.start(app.Settings.load(**self.settings_of(name)))
         return self
+
+    def settings_of(self, name):
+        return {
+            "listen": self.address(name),
+            "database_url": self.database_url(name),
+            "data_dir": self.home / name,
+            **{f"{peer}_address": self.address(peer) for peer in SERVICES if peer != "plan"},
+            **self.settings[name],
+        }
 
     def stop(self, *names):
         for name in names or [name for name in reversed(SERVICES) if name in self._running]:

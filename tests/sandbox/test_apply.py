@@ -1,0 +1,195 @@
+"""Apply merges with what people changed, and writes everything or nothing."""
+
+import os
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from takeback_sandbox.apply.swap import Swap
+from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
+from takeback_shared.ids import new_id
+from tests.support.bench import Bench, add_resource, git, make_folder, walk
+
+TEXT = "".join(f"line {number}\n" for number in range(1, 21))
+FILES = {"text": TEXT, "other": "1\n", "binary": b"\0" + TEXT.encode(), "dir/x": "x\n"}
+
+
+def user_does(real, command):
+    assert os.system(f"cd {real} && {command}") == 0
+
+
+def test_edits_to_different_lines_are_both_kept(open_bench, strategy, real):
+    bench = open_bench(strategy, FILES)
+    bench.shell("sed -i 20s/line/plan/ text; chmod +x other; echo 2 >> dir/x; mkdir both; echo 1 > both/plan")
+    reviewed = bench.checkpoint()
+    user_does(real, "sed -i 1s/line/user/ text; echo 2 >> other; chmod 600 dir/x; mkdir -p both; echo 1 > both/user")
+    assert bench.apply(reviewed).HasField("receipt")
+    found = walk(real)
+    assert found[b"text"][2].decode() == TEXT.replace("line 1\n", "user 1\n").replace("line 20", "plan 20")
+    assert (found[b"other"], found[b"dir/x"]) == (("file", 0o755, b"1\n2\n"), ("file", 0o600, b"x\n2\n"))
+    assert sorted(os.listdir(real / "both")) == ["plan", "user"]
+
+
+@pytest.mark.parametrize(
+    ("plan", "user", "path"),
+    [
+        ("sed -i 5s/line/plan/ text", "sed -i 5s/line/user/ text", b"text"),
+        ("sed -i 20s/line/plan/ binary", "sed -i 1s/line/user/ binary", b"binary"),
+        ("rm text", "echo more >> text", b"text"),
+        ("echo more >> text", "rm text", b"text"),
+        ("echo plan > new", "echo user > new", b"new"),
+        ("echo plan > new", "mkfifo new", b"new"),
+        ("echo more >> text", "rm text; ln -s other text", b"text"),
+        ("echo plan > dir/new", "rm -r dir", b"dir/new"),
+        ("echo plan > dir/new", "mv dir ../elsewhere; ln -s ../elsewhere dir", b"dir/new"),
+        ("rm -r dir; echo file > dir", "echo user > dir/new", b"dir"),
+    ],
+)
+def test_a_conflict_names_its_path_and_nothing_is_written(open_bench, real, tmp_path, plan, user, path):
+    bench = open_bench("copy_on_write", FILES)
+    bench.shell(f"echo 2 > other; {plan}")
+    user_does(real, user)
+    before, work = walk(tmp_path, skip=(b"home",)), walk(bench.files)
+    assert [conflict.path for conflict in bench.apply().conflicts] == [path]
+    assert (walk(tmp_path, skip=(b"home",)), walk(bench.files)) == (before, work)
+
+
+def test_a_removed_folder_keeps_the_file_that_a_person_put_there(open_bench, real):
+    bench = open_bench("copy_on_write", FILES)
+    bench.shell("rm -r dir")
+    user_does(real, "echo 1 > dir/theirs")
+    assert bench.apply().HasField("receipt")
+    assert os.listdir(real / "dir") == ["theirs"]
+
+
+def test_a_conflict_in_one_resource_stops_all(services, tmp_path):
+    one, two = (make_folder(tmp_path / name, FILES) for name in ("one", "two"))
+    bench = Bench(services, add_resource(services, "one", one), add_resource(services, "two", two))
+    bench.shell(f"echo plan | tee other {two}/other", resource="local/one")
+    user_does(two, "echo user > other")
+    assert [(conflict.resource, conflict.path) for conflict in bench.apply().conflicts] == [("two", b"other")]
+    assert (one / "other").read_text() == "1\n"
+    user_does(two, "echo 1 > other")
+    assert len(bench.apply().receipt.deliveries) == 2
+    assert (one / "other").read_text() == (two / "other").read_text() == "plan\n"
+
+
+@pytest.mark.parametrize("late", ["echo late >> text", "rm text", "echo late > new", "echo late > dir/late"])
+def test_an_edit_between_the_merge_and_the_swap_is_kept(open_bench, real, monkeypatch, late):
+    bench = open_bench("copy_on_write", FILES)
+    bench.shell("echo 2 > other; echo 2 > text; echo 2 > new; rm -r dir; mkdir a; echo 2 > a/a; chmod 500 a")
+    stage, expected = Swap.stage, []
+
+    def stage_then_edit(swap, content):
+        user_does(real, late)
+        expected.append(walk(real))
+        stage(swap, content)
+
+    monkeypatch.setattr(Swap, "stage", stage_then_edit)
+    assert bench.apply().conflicts[0].reason == "changed while it was being applied"
+    assert [walk(real)] == expected
+
+
+def test_applies_at_once_take_turns(open_bench, real):
+    benches = [open_bench("copy_on_write", FILES), open_bench("copy_on_write"), open_bench("copy_on_write")]
+    for bench, line in zip(benches, (1, 20, 20), strict=True):
+        bench.shell(f"sed -i {line}s/line/{bench.plan_id}/ text")
+    calls = [(bench, bench.checkpoint(), new_id()) for bench in benches]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda call: call[0].apply(*call[1:]), [*calls, calls[0]]))
+    assert results[0] == results[3]
+    applied = [result.HasField("receipt") for result in results[:3]]
+    assert applied in ([True, True, False], [True, False, True])
+    assert [bench.plan_id in (real / "text").read_text() for bench in benches] == applied
+
+
+def test_apply_can_insist_that_the_resource_has_not_moved(open_bench, real):
+    bench = open_bench("copy_on_write", FILES)
+    expected = {"repo": bench.opened.sandboxes[0].source_state}
+    bench.shell("echo 2 > other")
+    user_does(real, "touch new")
+    assert bench.apply(expected_states=expected).moved_resources == ["repo"]
+    user_does(real, "rm new")
+    assert bench.apply(expected_states=expected).HasField("receipt")
+
+
+def test_no_setuid_bit_is_added(open_bench, strategy, real):
+    bench = open_bench(strategy, FILES)
+    bench.shell("echo 1 > new; chmod 6755 new other")
+    assert bench.apply().HasField("receipt")
+    lent_or_applied = strategy != "snapshot" or os.geteuid() == 0
+    assert {walk(real)[name][1] for name in (b"new", b"other")} == {0o755 if lent_or_applied else 0o6755}
+
+
+def test_nothing_is_written_inside_an_existing_git_folder(open_bench, real):
+    make_folder(real / "nested", {"f": "1"}, repository=True)
+    before, bench = walk(real / "nested/.git"), open_bench("copy_on_write", FILES)
+    bench.shell("echo 2 > nested/f; echo x > nested/.git/hooks/pre-commit; git init -q fresh")
+    assert bench.apply().receipt.deliveries[0].left_out_count == 1
+    assert walk(real / "nested/.git") == before
+    assert (git(real / "nested", "status", "-s"), git(real / "fresh", "status", "-s")) == ("M f", "")
+
+
+def test_a_sqlite_file_with_a_live_log_is_refused(open_bench, real):
+    with closing(sqlite3.connect(make_folder(real, FILES) / "app.db")) as database:
+        database.executescript("PRAGMA journal_mode=WAL; CREATE TABLE t (x)")
+    bench = open_bench("copy_on_write")
+    bench.shell("python3 -c \"import sqlite3; sqlite3.connect('app.db').executescript('INSERT INTO t VALUES (1)')\"")
+    with closing(sqlite3.connect(real / "app.db")) as database:
+        database.execute("SELECT * FROM t")
+        assert "live log" in bench.apply().conflicts[0].reason
+    assert bench.apply().HasField("receipt")
+
+
+def test_a_full_disk_fails_the_apply_and_loses_nothing(services, small_disk):
+    real = make_folder(small_disk / "real", FILES)
+    before, bench = walk(real), Bench(services, add_resource(services, "repo", real))
+    bench.shell("echo 2 > other; head -c 3M /dev/zero > zeros")
+    with pytest.raises(ResourceExhaustedError, match="Cannot write zeros: No space left"):
+        bench.apply()
+    assert walk(real) == before
+    bench.shell("rm zeros")
+    assert bench.apply().HasField("receipt")
+
+
+def test_a_full_disk_fails_a_rollback_which_can_then_be_finished(services, small_disk):
+    real = make_folder(small_disk / "real", FILES | {"zeros": bytes(1 << 20)})
+    before, bench = walk(real), Bench(services, add_resource(services, "repo", real, "snapshot"))
+    bench.shell("echo 2 > other; rm zeros")
+    (small_disk / "filler").write_bytes(bytes(1500_000))
+    with pytest.raises(ResourceExhaustedError):
+        bench.restore(bench.base)
+    with pytest.raises(FailedPreconditionError, match="cut short"):
+        bench.shell("true")
+    (small_disk / "filler").unlink()
+    bench.restore(bench.base)
+    assert walk(real) == before
+
+
+def test_a_folder_cannot_take_a_branch_nor_an_apply_while_another_plan_works_in_it(open_bench):
+    bench = open_bench("copy_on_write", FILES)
+    bench.shell("echo 2 > other")
+    with pytest.raises(FailedPreconditionError, match="Leave out --branch"):
+        bench.apply(branch="work")
+    open_bench("snapshot")
+    with pytest.raises(FailedPreconditionError, match="working in place"):
+        bench.apply()
+
+
+def test_a_merge_into_the_workspace_undoes_one_step_or_marks_conflicts(open_bench, strategy):
+    bench = open_bench(strategy, FILES)
+    bench.shell("sed -i 1s/line/first/ text; mkdir new; echo 1 > new/a")
+    first = bench.checkpoint()
+    bench.shell("sed -i 20s/line/second/ text; echo 2 > new/b")
+    assert not bench.merge(first, bench.base).conflicts
+    assert bench.changed() == [b"new", b"new/b", b"text"]
+    assert (bench.files / "text").read_text() == TEXT.replace("line 20", "second 20")
+    bench.shell("sed -i 1s/line/third/ text")
+    before = walk(bench.files)
+    for options in ({}, {"dry_run": True, "mark_conflicts": True}):
+        assert bench.merge(bench.base, first, **options).conflict_count == 1
+        assert walk(bench.files) == before
+    bench.merge(bench.base, first, mark_conflicts=True)
+    assert bench.shell("head -5 text; cat new/a") == "<<<<<<< plan\nthird 1\n=======\nfirst 1\n>>>>>>> incoming\n1"

@@ -1,0 +1,183 @@
+"""What a step can and cannot do. Everything that it aims at is set up by the test."""
+
+import os
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from takeback.sandbox.v1.workspace_pb2 import DiagnoseRequest, RunToolRequest
+from takeback_sandbox.commands.output import Output
+from takeback_shared.errors import AbortedError, DeadlineExceededError, FailedPreconditionError
+from tests.support.bench import Bench, add_resource, make_folder
+
+FILES = {"a": "1\n"}
+HOLD_MEMORY = "python3 -c 'import time; x = b\"x\" * ({} << 20); time.sleep({})'"
+
+
+@pytest.fixture
+def bench(open_bench):
+    return open_bench("copy_on_write", FILES)
+
+
+@pytest.fixture
+def limited(stack, real):
+    stack.settings["sandbox"] = {"step_memory_bytes": 100 << 20, "step_output_bytes": 5 << 20}
+    return Bench(stack.start("sandbox", "checkpoint"), add_resource(stack, "repo", make_folder(real, FILES)))
+
+
+def wait_for(path):
+    deadline = time.monotonic() + 30
+    while not path.exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_a_step_writes_only_in_its_sandbox_and_its_own_tmp(open_bench, strategy, real, public_folder):
+    public_folder.chmod(0o777)
+    bench = open_bench(strategy, FILES)
+    assert bench.shell("pwd; touch /tmp/t /dev/shm/t ../beside; echo 2 > a; echo out > /dev/stderr") == f"{real}\nout"
+    for path in ("/x", "/usr/x", "/etc/x", "/dev/x", "/proc/self/oom_score_adj", public_folder / "x"):
+        assert bench.attempt(f"echo 1 > {path}").exit_code != 0, path
+    assert bench.attempt("test -e /tmp/t").exit_code == 1
+    assert not (real.parent / "beside").exists()
+
+
+def test_a_step_has_no_privileges_and_none_of_the_services_environment(bench, monkeypatch):
+    monkeypatch.setenv("INHERITED", "1")
+    status = dict(
+        line.split(":\t") for line in bench.shell("grep -E '^(Cap|NoNew|Uid)' /proc/self/status").splitlines()
+    )
+    assert {value for key, value in status.items() if key.startswith("Cap")} == {"0" * 16}
+    assert (status["NoNewPrivs"], set(status["Uid"].split())) == ("1", {str(os.geteuid() or 65534)})
+    names = {line.partition("=")[0] for line in bench.shell("env", env={"MINE": "x"}).splitlines()}
+    assert names - {"SHLVL", "_"} == {"PATH", "HOME", "TMPDIR", "LANG", "TERM", "PWD", "MINE"}
+
+
+def test_a_read_only_folder_is_visible_and_takebacks_data_is_not(stack, real, public_folder):
+    tools = make_folder(public_folder, {"bin/hello": "#!/bin/sh\necho hello\n", "private/key": "key"})
+    (tools / "bin/hello").chmod(0o755)
+    (tools / "bin").chmod(0o777)
+    stack.settings["sandbox"] = {"private_dirs": [tools / "private"]}
+    stack.start("sandbox", "checkpoint")
+    bench = Bench(stack, add_resource(stack, "repo", make_folder(real, FILES), read_only=[str(tools)]))
+    assert bench.shell(f"hello; ls -A {tools}/private") == "hello"
+    for command in (f"touch {tools}/bin/x", f"ls {stack.home}", f"ls {stack.address('sandbox')[5:]}"):
+        assert bench.attempt(command).exit_code != 0, command
+
+
+def test_an_excluded_folder_can_be_shown_read_only(open_bench, strategy, real):
+    bench = open_bench(strategy, {"deps/lib": "lib"}, exclude=["deps/"], read_only=[str(real / "deps")])
+    assert bench.shell("cat deps/lib; ! touch deps/new 2>/dev/null") == "lib"
+    assert bench.changed() == []
+
+
+def test_only_a_step_given_the_network_reaches_it(bench):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        command = f"python3 -c 'import socket; socket.create_connection({server.getsockname()!r})'".replace(
+            "'127.0.0.1'", '"127.0.0.1"'
+        )
+        assert b"Connection refused" in bench.attempt(command).output
+        assert bench.attempt(command, network=True).exit_code == 0
+
+
+def test_nothing_outlives_a_step(open_bench, strategy):
+    bench = open_bench(strategy, FILES)
+    bench.shell("setsid sh -c 'while :; do echo x >> log; done' & until test -s log; do :; done")
+    size = (bench.files / "log").stat().st_size
+    bench.shell("sleep 0.1")
+    assert (bench.files / "log").stat().st_size == size
+
+
+def test_arguments_variables_and_output_stay_bytes(bench):
+    hostile = "$(touch x) `touch x` '; touch x; ' \\\n}"
+    result = bench.step(shell={"argv": [b"printf", b"%s\\0", hostile.encode(), b"\xff"]})
+    assert result.output == hostile.encode() + b"\0\xff\0"
+    assert bench.shell('printf %s "$V"', env={"V": hostile}) == hostile
+    assert bench.shell(f"cat; printf %s {'x' * 100_000} | wc -c") == "100000"
+    assert [bench.step(shell={"argv": [name]}).exit_code for name in (b"missing", b"-x")] == [127, 127]
+    assert bench.attempt("kill -TERM $$").exit_code == 143
+    assert bench.changed() == []
+
+
+def test_limits_end_a_step(limited):
+    slow = limited.attempt("echo started; sleep 30", timeout={"nanos": 200_000_000})
+    assert (slow.exit_code, slow.output) == (124, b"started\n\n[takeback: ended after its time limit of 0.2 s]\n")
+    loud = limited.attempt("yes")
+    assert (loud.exit_code, loud.output_truncated, len(loud.output) <= 1 << 20) == (137, True, True)
+    assert b"MemoryError" in limited.attempt(HOLD_MEMORY.format(200, 0)).output
+    together = limited.attempt(f"for n in 1 2 3; do {HOLD_MEMORY.format(60, 30)} & done; wait")
+    assert (together.exit_code, b"100 MiB of memory" in together.output) == (137, True)
+    assert b"No space left" in limited.attempt("head -c 60M /dev/zero > /tmp/big").output
+    assert limited.shell("grep processes /proc/self/limits").split()[2] == "4096"
+
+
+def test_a_secret_is_given_by_name_and_masked(bench, monkeypatch):
+    monkeypatch.setenv("TAKEBACK_SECRET_KEY", "hunter2")
+    assert bench.shell('echo "$KEY ${#KEY}"', secrets=["KEY"]) == "*** 7"
+    assert bench.shell('echo "[$KEY$TAKEBACK_SECRET_KEY]"') == "[]"
+    with pytest.raises(FailedPreconditionError, match="TAKEBACK_SECRET_HOME"):
+        bench.shell("true", secrets=["HOME"])
+
+
+@given(st.lists(st.sampled_from([b"ab", b"c", b"abc", b"x", b"a", b"d"])))
+def test_a_secret_is_masked_however_the_output_is_cut(reads):
+    output = Output([b"abc", b"abcd"])
+    for data in reads:
+        output.add(data)
+    assert output.finish() == (b"".join(reads).replace(b"abcd", b"***").replace(b"abc", b"***"), False)
+
+
+def test_a_higher_epoch_ends_the_running_command(bench):
+    request = RunToolRequest(workspace=bench.ref, step={"shell": {"command": "touch started; sleep 100"}})
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(bench.workspaces.RunTool, request)
+        wait_for(bench.files / "started")
+        bench.ref.epoch += 1
+        bench.restore(bench.base)
+        assert isinstance(running.exception(), AbortedError)
+    assert bench.changed() == []
+
+
+def test_a_command_ends_when_its_caller_gives_up(bench):
+    with pytest.raises(DeadlineExceededError):
+        bench.workspaces.RunTool(
+            RunToolRequest(workspace=bench.ref, step={"shell": {"command": "sleep 100"}}), timeout=0.3
+        )
+    assert bench.shell("echo next") == "next"
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_without_bubblewrap_a_command_is_refused_unless_the_operator_allowed_it(
+    stack, real, tmp_path, monkeypatch, allowed
+):
+    broken = make_folder(tmp_path / "bin", {"bwrap": "#!/bin/sh\necho 'bwrap: no user namespaces' >&2; exit 1\n"})
+    (broken / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{broken}:{os.environ['PATH']}")
+    stack.settings["sandbox"] = {"allow_unconfined": allowed}
+    bench = Bench(stack.start("sandbox", "checkpoint"), add_resource(stack, "repo", make_folder(real, FILES, True)))
+    finding = bench.workspaces.Diagnose(DiagnoseRequest()).findings[0]
+    assert (finding.works, finding.required, finding.detail) == (False, not allowed, "bwrap: no user namespaces")
+    assert bench.opened.unconfined == allowed
+    if allowed:
+        assert bench.shell("echo 2 > a; git status -s") == "M a"
+        assert bench.check(shell={"command": "echo 3 > a"}).exit_code == 0
+        assert ((bench.files / "a").read_text(), (real / "a").read_text()) == ("2\n", "1\n")
+        return
+    for _ in range(2):
+        with pytest.raises(FailedPreconditionError, match=r"no user namespaces.*TAKEBACK_ALLOW_UNCONFINED"):
+            bench.shell("echo 2 > a")
+    assert bench.changed() == []
+
+
+def test_the_diagnosis_matches_this_machine(bench):
+    works = {finding.name: finding.works for finding in bench.workspaces.Diagnose(DiagnoseRequest()).findings}
+    assert (works["confinement"], works["git"], works["snapshot"], works["overlay"]) == (
+        True,
+        True,
+        True,
+        os.geteuid() == 0,
+    )

@@ -1,0 +1,221 @@
+"""The user's repository stays theirs, and git works inside the sandbox."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
+from tests.support.bench import Bench, add_resource, git, make_folder, walk
+
+FILES = {".gitignore": ".venv\n*.tmp\n", "a.txt": "head\n", "b.txt": "".join(f"{n}\n" for n in range(20))}
+
+
+def test_head_index_and_disk_keep_their_three_versions(open_bench, strategy, real):
+    make_folder(real, FILES, repository=True)
+    (real / "a.txt").write_text("index\n")
+    git(real, "add", "a.txt")
+    (real / "a.txt").write_text("disk\n")
+    before, bench = walk(real / ".git"), open_bench(strategy)
+    assert bench.shell("git show HEAD:a.txt :a.txt; cat a.txt") == "head\nindex\ndisk"
+    bench.shell("echo wrong > b.txt")
+    bench.restore(bench.base)
+    bench.shell("echo right >> b.txt; git status")
+    assert bench.apply().HasField("receipt")
+    assert walk(real / ".git") == before
+    assert ((real / "a.txt").read_text(), (real / "b.txt").read_text()) == ("disk\n", FILES["b.txt"] + "right\n")
+
+
+def test_the_users_commit_during_a_plan_stays(open_bench, strategy, real):
+    bench = open_bench(strategy, FILES, repository=True)
+    bench.shell("echo wrong > b.txt")
+    git(real, "commit", "--allow-empty", "-m", "Theirs")
+    git(real, "gc", "-q", "--prune=now")
+    bench.restore(bench.base)
+    bench.shell("echo plan > c.txt; git log")
+    assert bench.apply().HasField("receipt")
+    assert git(real, "log", "-1", "--format=%s") == "Theirs"
+
+
+def test_inherited_variables_hooks_and_settings_play_no_part(open_bench, real, tmp_path, monkeypatch):
+    other = make_folder(tmp_path / "other", {"o": "o"}, repository=True)
+    hook = f"#!/bin/sh\ntouch {tmp_path}/ran; echo junk; exit 1\n"
+    hooks = make_folder(tmp_path / "hooks", dict.fromkeys(["reference-transaction", "post-index-change", "junk"], hook))
+    for script in hooks.iterdir():
+        script.chmod(0o755)
+    config = (
+        f"[core]\nhooksPath={hooks}\nfsmonitor={hooks}/junk\n[diff]\nexternal={hooks}/junk\n[commit]\ngpgSign=true\n"
+    )
+    make_folder(tmp_path, {"config": config})
+    make_folder(real, FILES, repository=True)
+    before = walk(other, skip=())
+    for name, value in {
+        "DIR": other / ".git",
+        "INDEX_FILE": other / ".git/index",
+        "CONFIG_GLOBAL": tmp_path / "config",
+    }.items():
+        monkeypatch.setenv(f"GIT_{name}", str(value))
+    bench = open_bench("git_worktree")
+    bench.shell("sed -i 1s/0/plan/ b.txt; git commit -qam Inside")
+    (real / "b.txt").write_text(FILES["b.txt"] + "user\n")
+    assert bench.apply(branch="work").HasField("receipt")
+    assert bench.apply().HasField("receipt")
+    assert (real / "b.txt").read_text() == "plan" + FILES["b.txt"][1:] + "user\n"
+    assert walk(other, skip=()) == before
+    assert not (tmp_path / "ran").exists()
+
+
+def test_rollback_restores_head_index_and_refs(open_bench, real):
+    bench = open_bench("git_worktree", FILES)
+    before, look = (
+        walk(real, skip=()),
+        "git rev-parse --symbolic-full-name HEAD; git show-ref; git status -s; git stash list",
+    )
+    start = bench.shell(look)
+    assert start.startswith(f"refs/heads/takeback/{bench.plan_id}\n")
+    bench.shell("echo 1 > a.txt; git commit -qam One; git tag t; echo 2 > a.txt; git stash -q; git gc -q --prune=now")
+    assert bench.changed() == [b"a.txt"]
+    worked, saved = bench.shell(look), bench.restore(bench.base).saved_checkpoint_id
+    assert bench.shell(f"{look}; git fsck --no-dangling") == start
+    bench.restore(saved)
+    assert bench.shell(f"{look}; git fsck --no-dangling") == worked
+    assert walk(real, skip=()) == before
+    assert all(path.stat().st_nlink == 1 for path in real.rglob("*") if path.is_file())
+
+
+def test_line_ends_are_copied_as_they_are(open_bench, real):
+    make_folder(real, {".gitattributes": "* text=auto\n", "mixed": b"a\r\nb\n", "unix": b"a\n"}, repository=True)
+    git(real, "config", "core.autocrlf", "true")
+    bench = open_bench("git_worktree")
+    assert walk(bench.files) == walk(real)
+    assert bench.shell("git config core.autocrlf") == "true"
+
+
+def test_the_repositorys_venv_works_and_is_left_out_of_apply(open_bench, strategy, real):
+    make_folder(real, FILES, repository=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", real / ".venv"], check=True)
+    before, bench = walk(real / ".venv"), open_bench(strategy)
+    install = "import site, pathlib; pathlib.Path(site.getsitepackages()[0], 'new.py').write_text('import sys')"
+    bench.shell(f'.venv/bin/python -c "{install}"; echo 1 > c.txt')
+    assert bench.shell(".venv/bin/python -Bc 'import new; print(new.sys.prefix)'") == str(real / ".venv")
+    receipt = bench.apply().receipt
+    assert (real / "c.txt").exists()
+    assert (walk(real / ".venv") == before) == (receipt.ignored_count > 0) == (strategy != "snapshot")
+
+
+def test_a_tracked_file_that_matches_an_ignore_rule_is_applied(open_bench, real):
+    make_folder(real, FILES | {"kept.tmp": "1"}, repository=True)
+    git(real, "add", "-f", "kept.tmp")
+    bench = open_bench("git_worktree")
+    bench.shell("echo 2 > kept.tmp; echo 2 > other.tmp")
+    assert bench.apply().receipt.ignored_count == 1
+    assert [path.read_text() for path in real.glob("*.tmp")] == ["2\n"]
+
+
+@pytest.mark.parametrize("kind", ["linked worktree", "submodule", "no commit", "shared clone", "shallow", "sha256"])
+def test_unusual_repositories_work(services, real, tmp_path, kind):
+    other = make_folder(tmp_path / "other", FILES, repository=True)
+    git(other, "commit", "--allow-empty", "-m", "Second")
+    if kind == "linked worktree":
+        git(other, "worktree", "add", real)
+    elif kind in ("shared clone", "shallow"):
+        git(tmp_path, "clone", *(["--depth=1", f"file://{other}"] if kind == "shallow" else ["--shared", other]), real)
+    elif kind == "submodule":
+        git(
+            make_folder(real, FILES, repository=True),
+            "-c",
+            "protocol.file.allow=always",
+            "submodule",
+            "add",
+            other,
+            "sub",
+        )
+    else:
+        git(make_folder(real, FILES), "init", "--object-format=" + kind.replace("no commit", "sha1"))
+    bench = Bench(services, add_resource(services, "repo", real))
+    assert bench.shell("git status --porcelain") == git(real, "status", "--porcelain")
+    bench.shell("echo 1 > new; git add -A; git commit -qm Inside; git fsck; git log; git submodule foreach git log")
+    assert bench.apply(branch="work").HasField("receipt")
+    assert git(real, "show", "work:new") == "1"
+
+
+def test_a_linked_worktree_with_submodules_is_refused_up_front(services, real, tmp_path):
+    library = make_folder(tmp_path / "library", FILES, repository=True)
+    git(make_folder(tmp_path / "main", FILES, repository=True), "worktree", "add", real)
+    git(real, "-c", "protocol.file.allow=always", "submodule", "add", library, "sub")
+    with pytest.raises(FailedPreconditionError, match=r"linked worktree\. Use --strategy copy_on_write"):
+        add_resource(services, "repo", real)
+
+
+def test_a_branch_holds_the_plans_changes_alone(open_bench, real):
+    make_folder(real, FILES | {"dir/x": "x", "file": "f", "gone/y": "y"}, repository=True)
+    (real / "b.txt").write_text(FILES["b.txt"] + "uncommitted\n")
+    before, index, bench = walk(real), (real / ".git/index").read_bytes(), open_bench("git_worktree")
+    bench.shell(
+        "sed -i 1s/0/plan/ b.txt; chmod +x a.txt; rm -r dir file gone; ln -s a.txt dir; mkdir -p file/d; echo 1 > file/d/z"
+    )
+    delivery = bench.apply(branch="agent/work", commit_message="Do it").receipt.deliveries[0]
+    assert git(real, "log", "--format=%H %s", "main..agent/work") == f"{delivery.commit} Do it"
+    assert git(real, "show", "agent/work:b.txt") + "\n" == "plan" + FILES["b.txt"][1:]
+    assert git(real, "ls-tree", "-r", "--format=%(objectmode) %(path)", "agent/work").splitlines() == [
+        *("100644 .gitignore", "100755 a.txt", "100644 b.txt", "120000 dir", "100644 file/d/z"),
+    ]
+    assert (walk(real), (real / ".git/index").read_bytes()) == (before, index)
+    assert "already has a branch" in bench.apply(branch="main").conflicts[0].reason
+    with pytest.raises(InvalidArgumentError, match="not a valid branch name"):
+        bench.apply(branch="a..b")
+
+
+def test_what_a_commit_cannot_hold_is_a_conflict(open_bench, real):
+    make_folder(real, FILES, repository=True)
+    (real / "untracked").write_text("1")
+    bench = open_bench("git_worktree")
+    for command, reason in (("echo 2 > untracked", "starts at HEAD"), ("git init -q sub", "nested repository")):
+        bench.shell(command)
+        assert reason in bench.apply(branch="work").conflicts[0].reason
+    assert git(real, "branch", "--list", "work") == ""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Needs a second user.")
+def test_root_writes_as_the_repositorys_owner(services, public_folder):
+    real = make_folder(public_folder / "real", FILES, repository=True)
+    subprocess.run(["chown", "-R", "4321:4321", real], check=True)
+    bench = Bench(services, add_resource(services, "repo", real))
+    bench.shell("echo 1 > a.txt; mkdir d; echo 2 > d/new; ln -s new d/link")
+    assert bench.apply(branch="work").HasField("receipt")
+    assert bench.apply().HasField("receipt")
+    assert {path.lstat().st_uid for path in real.rglob("*")} == {4321}
+
+
+@pytest.fixture
+def remote(real, tmp_path):
+    git(make_folder(real, FILES, repository=True), "clone", "--bare", real, tmp_path / "remote.git")
+    return tmp_path / "remote.git"
+
+
+def test_a_url_is_delivered_as_a_branch_on_its_newest_commit(services, real, remote):
+    bench = Bench(services, add_resource(services, "repo", f"file://{remote}"))
+    assert bench.shell("sed -i 1s/0/plan/ b.txt; pwd; git log --format=%s") == "/workspace/repo\nStart"
+    (real / "b.txt").write_text(FILES["b.txt"] + "upstream\n")
+    git(real, "commit", "-qam", "Upstream")
+    git(real, "push", remote, "main")
+    moved = bench.apply(expected_states={"repo": bench.opened.sandboxes[0].source_state})
+    assert moved.moved_resources == ["repo"]
+    delivery = bench.apply().receipt.deliveries[0]
+    assert delivery.branch == f"takeback/{bench.plan_id}"
+    assert git(remote, "show", f"{delivery.branch}:b.txt") == "plan" + FILES["b.txt"][1:] + "upstream"
+    assert git(remote, "rev-parse", f"{delivery.branch}^", "main").split() == [git(real, "rev-parse", "HEAD")] * 2
+
+
+def test_if_one_remote_refuses_no_branch_stays(services, remote, tmp_path):
+    git(tmp_path, "clone", "--bare", remote, "strict.git")
+    make_folder(tmp_path / "strict.git/hooks", {"pre-receive": "#!/bin/sh\nexit 1\n"}).joinpath("pre-receive").chmod(
+        0o755
+    )
+    names = {"one": remote, "two": tmp_path / "strict.git"}
+    bench = Bench(services, *(add_resource(services, name, f"file://{path}#main") for name, path in names.items()))
+    bench.shell("echo 1 | tee new ../two/new", resource="one")
+    with pytest.raises(FailedPreconditionError, match="hook declined"):
+        bench.apply()
+    assert [git(path, "branch") for path in names.values()] == ["* main"] * 2

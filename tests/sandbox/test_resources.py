@@ -1,0 +1,202 @@
+"""The register of resources, on both databases, and what is refused before anything is made."""
+
+import os
+import time
+
+import grpc
+import grpc_testing
+import pytest
+from google.rpc import error_details_pb2, status_pb2
+
+from takeback.sandbox.v1 import resource_pb2 as pb
+from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceStub
+from takeback_sandbox import app, tables
+from takeback_sandbox.locations import redacted
+from takeback_sandbox.resources import Resources
+from takeback_sandbox.rpc.resources import ResourceService
+from takeback_shared.errors import AlreadyExistsError, NotFoundError, TakebackError
+from takeback_shared.schema import open_database
+from tests.support.bench import Bench, add_resource, make_folder, walk
+from tests.support.postgres import free_port
+from tests.support.schema import differences
+
+
+def test_resources_read_back_after_a_restart_and_outlive_their_names(stack_on_each_database, real):
+    stack = stack_on_each_database.start("sandbox", "checkpoint")
+    stub, made = (
+        stack.stub(ResourceServiceStub),
+        [add_resource(stack, name, make_folder(real, {"a": "1"})) for name in "ba"],
+    )
+    with pytest.raises(AlreadyExistsError):
+        add_resource(stack, "local/a", real)
+    stack.restart()
+    first = stub.ListResources(pb.ListResourcesRequest(page_size=1))
+    second = stub.ListResources(pb.ListResourcesRequest(page_token=first.next_page_token))
+    assert ([*first.resources, *second.resources], second.next_page_token) == (made[::-1], "")
+    request = pb.CreateResourceRequest(request_id="r", resource={"name": "a", "location": f"{real}/."}, update=True)
+    assert stub.CreateResource(request) == stub.CreateResource(request)
+    assert (
+        stub.GetResource(pb.GetResourceRequest(name="a")).resource == stub.CreateResource(request).resource != made[1]
+    )
+    stub.DeleteResource(pb.DeleteResourceRequest(name="b"))
+    with pytest.raises(NotFoundError, match="takeback resource list"):
+        stub.DeleteResource(pb.DeleteResourceRequest(name="b"))
+    bench = Bench(stack, made[0])
+    bench.shell("echo 2 > a")
+    stack.restart()
+    assert bench.apply().HasField("receipt")
+    assert (real / "a").read_text() == "2\n"
+    assert differences(stack.database_url("sandbox"), tables.metadata) == []
+
+
+def test_auto_picks_the_strategy_that_fits(services, tmp_path):
+    (tmp_path / "data.db").touch()
+    places = {
+        "folder": make_folder(tmp_path / "folder", {}),
+        "repo": make_folder(tmp_path / "repo", {}, repository=True),
+        "db": f"sqlite:///{tmp_path}/data.db",
+    }
+    bench = Bench(services, *(add_resource(services, name, place) for name, place in places.items()))
+    names = [
+        pb.Resource.DESCRIPTOR.fields_by_name["strategy"].enum_type.values_by_number[s.strategy].name
+        for s in bench.opened.sandboxes
+    ]
+    folder = "STRATEGY_OVERLAY" if os.geteuid() == 0 else "STRATEGY_COPY_ON_WRITE"
+    assert names == [folder, "STRATEGY_GIT_WORKTREE", "STRATEGY_TRANSACTION_ROLLBACK"]
+    assert ("overlay" in bench.shell("stat -f -c %T .", resource="folder")) == (os.geteuid() == 0)
+
+
+def test_what_cannot_work_is_refused_with_the_reason(services, real, tmp_path):
+    make_folder(real, {"sub/a": "1"})
+    make_folder(tmp_path / "broken", {".git": "gitdir: /nowhere"})
+    cases = [
+        (tmp_path / "missing", {}, "no such file"),
+        (real / "sub/a", {}, "not a directory"),
+        ("relative", {}, "not a location"),
+        ("ext::sh -c true", {}, "not a location"),
+        (tmp_path, {}, "overlaps Takeback's own data"),
+        (tmp_path / "broken", {}, "not a git repository"),
+        (
+            real,
+            {"strategy": "git_worktree"},
+            "not the top folder of a git repository. Use --strategy (overlay|copy_on_write)",
+        ),
+        (real, {"strategy": "transaction_rollback"}, "not a database"),
+        (f"file://{real}", {}, "Cannot use file://"),
+        (f"postgresql://me:hunter2@127.0.0.1:{free_port()}/db", {}, "127.0.0.1"),
+        (f"http://me:hunter2@127.0.0.1:{free_port()}/repo.git", {}, "127.0.0.1"),
+        (real, {"exclude": ["#x"]}, "not a glob"),
+        (real, {"read_only": ["tools"]}, "not an absolute path"),
+        (real, {"read_only": ["/"]}, "confined"),
+        (real, {"read_only": [str(real / "sub")]}, "Exclude it too"),
+        (real, {"read_only": [str(services.home / "sandbox")]}, "own data"),
+    ]
+    if os.geteuid() != 0:
+        cases.append((real, {"strategy": "overlay"}, "no right to mount. Use --strategy copy_on_write"))
+    for location, more, cause in cases:
+        with pytest.raises(TakebackError, match=cause) as caught:
+            add_resource(services, "it", location, **more)
+        assert caught.value.code in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.FAILED_PRECONDITION)
+        assert "hunter2" not in str(caught.value)
+        assert "\n" not in str(caught.value)
+    assert not services.stub(ResourceServiceStub).ListResources(pb.ListResourcesRequest()).resources
+
+
+@pytest.mark.parametrize(
+    ("location", "shown"),
+    [
+        ("postgresql://me:p%40ss@host/db?sslmode=require", "postgresql://me@host/db?sslmode=require"),
+        ("postgresql://host/db?password=secret&user=me", "postgresql://host/db?user=me"),
+        ("https://token@host/repo.git", "https://host/repo.git"),
+        ("git@host:repo.git", "git@host:repo.git"),
+    ],
+)
+def test_a_password_is_never_shown(location, shown):
+    assert redacted(location) == shown
+
+
+def test_resources_that_clash_cannot_share_a_workspace(services, real, tmp_path):
+    first = add_resource(services, "one/app", make_folder(real, {"sub/a": "1"}))
+    for name, folder, cause in (
+        ("two/app", make_folder(tmp_path / "two", {}), "short name"),
+        ("sub", real / "sub", "files"),
+    ):
+        with pytest.raises(TakebackError, match=f"same {cause}"):
+            Bench(services, first, add_resource(services, name, folder))
+
+
+def test_a_file_that_only_root_can_read_fails_the_opening_and_leaves_nothing(open_bench, strategy, services, real):
+    make_folder(real, {"a": "1", "locked": "1"}, strategy == "git_worktree").joinpath("locked").chmod(0)
+    if os.geteuid() == 0:
+        assert walk(open_bench(strategy).files) == walk(real)
+        return
+    with pytest.raises(TakebackError, match=r"Cannot read locked: Permission denied.*--exclude"):
+        open_bench(strategy)
+    assert not list(services.home.glob("sandbox/workspaces/*"))
+    assert open_bench(strategy, exclude=["locked"]).shell("cat a") == "1"
+
+
+def test_a_full_data_disk_fails_the_opening_and_leaves_room_for_the_next(stack, small_disk, real):
+    stack.settings["sandbox"] = {"data_dir": small_disk}
+    resource = add_resource(
+        stack.start("sandbox", "checkpoint"), "repo", make_folder(real, {"big": os.urandom(3 << 20)})
+    )
+    with pytest.raises(TakebackError, match="disk is full"):
+        Bench(stack, resource)
+    (real / "big").write_text("small")
+    eventually(lambda: not os.listdir(small_disk / "trash"))
+    assert Bench(stack, resource).shell("cat big") == "small"
+    stack.stop()
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_idle_workspaces_and_unused_bases_are_let_go(stack, real):
+    stack.settings["sandbox"] = {"workspace_idle_seconds": 0.05}
+    resource = add_resource(
+        stack.start("sandbox", "checkpoint"), "repo", make_folder(real, {"a": "1"}, repository=True)
+    )
+    first = Bench(stack, resource)
+    first.shell("echo 2 > a")
+    (real / "a").write_text("3")
+    second, cache = Bench(stack, resource), stack.home / "sandbox/cache"
+    eventually(lambda: not os.path.ismount(first.files))
+    assert first.shell("cat a; git show HEAD:a") == "2\n1"
+    first.close()
+    eventually(lambda: len(list(cache.glob("*/bases/*"))) <= 1)
+    second.close()
+    os.utime(next(cache.iterdir()), (0, 0))
+    eventually(lambda: not list(cache.glob("*/*")))
+
+
+def test_after_the_machine_restarts_unsynced_folders_are_not_trusted(open_bench, services):
+    bench = open_bench("copy_on_write", {"a": "1"})
+    (services.home / "sandbox/boot-id").write_text("another boot")
+    services.restart()
+    with pytest.raises(NotFoundError):
+        bench.checkpoint()
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "reason"),
+    [
+        ("missing", grpc.StatusCode.NOT_FOUND, "RESOURCE_NOT_FOUND"),
+        ("a/b/c", grpc.StatusCode.INVALID_ARGUMENT, "INVALID_NAME"),
+    ],
+)
+def test_the_servicer_gives_a_status_with_a_reason(tmp_path, name, code, reason):
+    database = open_database(f"sqlite:///{tmp_path}/db", app.MIGRATIONS)
+    service = pb.DESCRIPTOR.services_by_name["ResourceService"]
+    servicers = {service: ResourceService(Resources(database, machine=None))}
+    server = grpc_testing.server_from_dictionary(servicers, grpc_testing.strict_real_time())
+    call = server.invoke_unary_unary(service.methods_by_name["GetResource"], (), pb.GetResourceRequest(name=name), None)
+    _, trailers, got, _ = call.termination()
+    info = error_details_pb2.ErrorInfo()
+    status_pb2.Status.FromString(dict(trailers)["grpc-status-details-bin"]).details[0].Unpack(info)
+    assert (got, info.reason) == (code, reason)
+    database.close()

@@ -1,0 +1,202 @@
+"""Changes that tools of this kind miss, on every file strategy."""
+
+import os
+import shutil
+
+import pytest
+
+from takeback_shared.errors import TakebackError
+from tests.support.bench import walk
+
+FILES = {".gitignore": ".env\n", "a.txt": "one\n", "dir/x": "x\n", "dir/sub/y": "y\n", "empty": ""}
+HARD_CHANGES = {
+    "overwrite and create": "echo two > a.txt; echo new > b.txt",
+    "ignored file": "printf 'A=1\\0\\377' > .env",
+    "nested repository": "git init -q sub && echo 1 > sub/f",
+    "odd names": "echo 1 > 日本語; echo 2 > \"it's\"; echo 3 > ./-rf; echo 4 > '*'; echo 5 > \"$(printf 'a\\nb\\377')\"",
+    "line ends": "printf 'a\\r\\nb\\nc\\r' > a.txt; echo '* text=auto' > .gitattributes",
+    "modes": "chmod 755 a.txt; chmod 600 dir/x; chmod 750 dir/sub",
+    "empty things": ": > nothing; mkdir -p hollow/inside; rm empty",
+    "linked tree": "cp -al dir copy && echo more >> copy/x",
+    "link that is gone again": "ln a.txt gone && echo more >> gone && rm gone",
+    "link that is renamed over": "ln a.txt t && echo more >> t && echo z > u && mv u t",
+    "link in a folder that is gone again": "mkdir t && ln a.txt t/l && echo more >> t/l && rm -r t",
+    "renamed folder": "mv dir moved && echo more >> moved/sub/y",
+    "swapped folders": "mv dir/sub t && mv dir t/dir && mv t dir && echo more >> dir/y",
+    "folder becomes file": "rm -r dir && echo file > dir",
+    "folder becomes symlink": "rm -r dir && ln -s /etc dir",
+    "file becomes folder": "rm a.txt && mkdir a.txt && echo in > a.txt/in",
+    "folder made again": "rm -r dir && mkdir dir && echo other > dir/z",
+    "read-only folder": "mkdir ro && echo 1 > ro/f && chmod 444 ro/f && chmod 555 ro dir/sub",
+    "same size and time": "cp -p a.txt /tmp/t && echo ONE > a.txt && touch -r /tmp/t a.txt",
+    "mmap": "python3 -c \"import mmap; f = open('a.txt', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[:3] = b'map'\"",
+}
+
+
+def test_each_hard_change_is_captured_rolled_back_and_redone(open_bench, strategy):
+    bench = open_bench(strategy, FILES)
+    start = walk(bench.files)
+    for case, command in HARD_CHANGES.items():
+        bench.shell(command)
+        changed, checkpoint = walk(bench.files), bench.checkpoint()
+        assert changed != start, case
+        assert bench.stored(checkpoint) == changed, case
+        bench.restore(bench.base)
+        assert walk(bench.files) == start, case
+        bench.restore(checkpoint)
+        assert walk(bench.files) == changed, case
+        bench.restore(bench.base)
+
+
+def test_each_hard_change_is_applied_as_reviewed(open_bench, strategy, real):
+    bench = open_bench(strategy, FILES)
+    start = bench.base
+    for case, command in HARD_CHANGES.items():
+        bench.base = start
+        bench.shell(command)
+        reviewed = bench.checkpoint()
+        assert bench.apply(reviewed, include_ignored=True).HasField("receipt"), case
+        assert walk(real) == bench.stored(reviewed), case
+        bench.shell("rm -rf sub")
+        shutil.rmtree(
+            real / "sub", ignore_errors=True
+        )  # An existing .git is never written to, so no Apply would remove it.
+        bench.base = bench.checkpoint()
+        bench.restore(start)
+        assert bench.apply(start, include_ignored=True).HasField("receipt"), case
+        assert walk(real) == bench.stored(start), case
+
+
+def test_a_write_is_seen_after_its_folder_was_renamed_or_linked_in_an_earlier_step(open_bench, strategy):
+    bench = open_bench(strategy, FILES)
+    for command in (
+        "mv dir moved",
+        "echo 1 >> moved/sub/y",
+        "cp -al moved twin",
+        "echo 2 >> twin/x",
+        "echo 3 >> twin/x; rm twin/x",
+    ):
+        bench.shell(command)
+        assert bench.stored(bench.checkpoint()) == walk(bench.files), command
+
+
+def test_a_nested_repository_works_after_a_rollback(open_bench, strategy):
+    bench = open_bench(strategy, FILES)
+    bench.shell("git init -q sub && echo 1 > sub/f && git -C sub add f")
+    staged = bench.checkpoint()
+    bench.shell("rm -rf sub/.git; echo 2 > sub/f")
+    bench.restore(staged)
+    assert bench.shell("git -C sub status --porcelain") == "A  f"
+
+
+def test_rewrites_at_one_size_in_quick_succession_are_all_seen(open_bench, strategy):
+    bench, rounds = open_bench(strategy, FILES), {}
+    for number in range(100):
+        (bench.files / "a.txt").write_bytes(b"%04d" % number)
+        rounds[bench.checkpoint()] = b"%04d" % number
+    assert {checkpoint: bench.stored(checkpoint)[b"a.txt"][2] for checkpoint in rounds} == rounds
+
+
+def test_more_events_than_the_kernel_can_queue_lose_nothing(open_bench, strategy):
+    with open("/proc/sys/fs/inotify/max_queued_events") as limit:
+        rounds = int(limit.read()) // 400 + 1
+    bench = open_bench(strategy, {f"many/{number}": "" for number in range(400)} | FILES)
+    for _ in range(rounds):  # From outside a command, when nothing drains the queue.
+        for number in range(400):
+            os.chmod(f"{bench.files}/many/{number}", 0o600)
+    (bench.files / "a.txt").write_text("after the overflow")
+    assert bench.stored(bench.checkpoint()) == walk(bench.files)
+    bench.shell("chmod -R go+w .; echo again > dir/x" if strategy != "snapshot" else "chmod -R go+w many")
+    assert bench.stored(bench.checkpoint()) == walk(bench.files)
+
+
+def test_a_symlink_to_the_outside_is_never_followed(open_bench, strategy, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "x").write_text("precious")
+    bench = open_bench(strategy, FILES)
+    bench.shell(f"rm -r dir && ln -s {outside} dir && ln -s {outside} link")
+    linked = bench.checkpoint()
+    bench.restore(bench.base)
+    assert not (bench.files / "link").is_symlink()
+    bench.restore(linked)
+    bench.close()
+    bench.services.restart()
+    assert walk(outside) == {b"x": ("file", 0o644, b"precious")}
+
+
+def test_changes_between_restarts_all_stay(open_bench, strategy, services):
+    bench = open_bench(strategy, FILES)
+    for command in ("echo 1 > one", "rm dir/x", "mv dir/sub dir/bus", "echo 4 >> a.txt", "rm one; echo 5 > five"):
+        bench.shell(command)
+        expected = walk(bench.files)
+        bench.checkpoint()
+        services.restart("sandbox")
+        assert bench.stored(bench.checkpoint()) == walk(bench.files) == expected
+
+
+def test_excluded_paths_are_neither_stored_nor_touched(open_bench, strategy):
+    bench = open_bench(strategy, FILES, exclude=["cache/", "*.log"])
+    bench.shell("mkdir -p cache new && echo 1 > cache/c && echo 2 > new/run.log && echo 3 > new/kept")
+    assert bench.changed() == [b"new", b"new/kept"]
+    bench.shell("ln a.txt cache/l && echo through >> cache/l && rm cache/l")
+    assert bench.changed() == [b"a.txt", b"new", b"new/kept"]
+    bench.restore(bench.base)
+    assert bench.shell("cat cache/c new/* a.txt") == "1\n2\none"
+    assert bench.changed() == [b"new"]
+
+
+def test_a_fifo_is_listed_and_never_opened(open_bench, strategy):
+    bench = open_bench(strategy, FILES)
+    start = walk(bench.files)
+    bench.shell("rm -r a.txt dir; mkfifo a.txt dir; mkdir new; mkfifo new/pipe")
+    assert bench.snapshot().parts[0].skipped_paths == [b"a.txt", b"dir", b"new/pipe"]
+    bench.restore(bench.base)
+    assert walk(bench.files) == start
+    assert bench.snapshot().parts[0].skipped_paths == []
+
+
+def test_a_restored_file_gets_a_new_mtime(open_bench, strategy):
+    bench = open_bench(strategy, FILES)
+    bench.shell("echo two > a.txt")
+    built = (bench.files / "a.txt").stat().st_mtime_ns
+    bench.restore(bench.base)
+    assert (bench.files / "a.txt").stat().st_mtime_ns >= built
+
+
+def test_a_path_too_deep_to_read_fails_the_checkpoint_and_a_reset_recovers(open_bench):
+    bench = open_bench("copy_on_write", FILES)
+    bench.shell("python3 -c \"import os\nfor _ in range(30): os.mkdir('d' * 200); os.chdir('d' * 200)\"")
+    for _ in range(2):
+        with pytest.raises(TakebackError, match="File name too long") as caught:
+            bench.checkpoint()
+        assert caught.value.reason == "PATH_UNREADABLE"
+    bench.open(reset=True)
+    bench.restore(bench.base)
+    assert bench.changed() == []
+
+
+def test_two_workspaces_on_one_folder_do_not_affect_each_other(open_bench, strategy, real):
+    first = open_bench(strategy, FILES)
+    if strategy == "snapshot":
+        with pytest.raises(TakebackError, match=f"Plan {first.plan_id} is working in place"):
+            open_bench(strategy)
+        first.close()
+        first = open_bench("copy_on_write")
+    second = open_bench(strategy)
+    first.shell("echo first > a.txt")
+    second.shell("echo second > a.txt; rm dir/x")
+    second.restore(second.base)
+    assert first.shell("cat a.txt dir/x") == "first\nx"
+
+
+def test_a_later_workspace_sees_the_users_edits_and_an_earlier_one_does_not(open_bench, strategy, real):
+    first = open_bench(strategy, FILES)
+    start = walk(real)
+    if strategy == "snapshot":
+        first.close()
+    (real / "a.txt").write_text("ONE\n")
+    (real / "dir/x").unlink()
+    second = open_bench(strategy)
+    assert second.stored(second.base) == walk(second.files) == walk(real)
+    second.shell("echo more >> dir/sub/y")
+    assert strategy == "snapshot" or walk(first.files) == start

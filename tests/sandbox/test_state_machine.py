@@ -1,0 +1,81 @@
+"""Random file operations, checkpoints, rollbacks, redos and restarts, compared with an independent walk."""
+
+import itertools
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
+
+from tests.support.bench import Bench, add_resource, make_folder, walk
+
+PATHS = st.sampled_from(["a", "b", "d", "d/a", "d/e", "d/e/a", "f", "f/a"])
+OPERATIONS = st.builds(
+    str.format,
+    st.sampled_from(
+        [
+            "echo {2} > {0}",
+            "echo {2} >> {0}",
+            "sed -i s/1/{2}/ {0}",
+            "rm -rf {0}",
+            "mkdir -p {0}",
+            "mv -T {0} {1}",
+            "ln -f {0} {1}",
+            "ln -sfT {1} {0}",
+            "cp -alT {0} {1}",
+            "chmod 7{2}5 {0}",
+            "ln {0} t && echo {2} >> t; rm -f t",
+        ]
+    ),
+    PATHS,
+    PATHS,
+    st.integers(0, 7),
+)
+
+
+def test_checkpoints_and_rollbacks_match_an_independent_walk(services, strategy, tmp_path):
+    numbers = itertools.count()
+
+    class Workspace(RuleBasedStateMachine):
+        def __init__(self):
+            super().__init__()
+            name = f"r{next(numbers)}"
+            self.real = make_folder(tmp_path / name, {"a": "1", "d/a": "1", "d/e/a": "1"}, strategy == "git_worktree")
+            self.bench = Bench(services, add_resource(services, name, self.real, strategy))
+            self.start = walk(self.real)
+            self.known = [(self.bench.base, self.start)]
+
+        @rule(operations=st.lists(OPERATIONS, min_size=1, max_size=4), checkpoint=st.booleans())
+        def work(self, operations, checkpoint):
+            self.bench.attempt("\n".join(operations))
+            if checkpoint:
+                self.remember(self.bench.checkpoint(), walk(self.bench.files))
+
+        @rule(operation=OPERATIONS)
+        def decide(self, operation):
+            self.work([operation], True)
+
+        @rule(path=PATHS)
+        def write_with_the_tool(self, path):
+            self.bench.step(write_file={"path": path.encode(), "content": b"tool"})
+
+        @rule(choice=st.integers(0, 100))
+        def roll_back_or_redo(self, choice):
+            target, expected = self.known[choice % len(self.known)]
+            left = walk(self.bench.files)
+            self.remember(self.bench.restore(target).saved_checkpoint_id, left)
+            assert walk(self.bench.files) == expected
+
+        @rule()
+        def restart(self):
+            services.restart("sandbox")
+            self.bench.open()
+
+        def remember(self, checkpoint, expected):
+            assert self.bench.stored(checkpoint) == expected
+            self.known.append((checkpoint, expected))
+
+        def teardown(self):
+            assert strategy == "snapshot" or walk(self.real) == self.start
+            self.bench.close()
+
+    run_state_machine_as_test(Workspace, settings=settings(max_examples=6, stateful_step_count=25))

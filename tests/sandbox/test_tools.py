@@ -1,0 +1,107 @@
+"""The file tools, and steps that are refused."""
+
+import pytest
+
+from takeback_shared.errors import InvalidArgumentError
+from tests.support.bench import Bench, add_resource, make_folder, walk
+
+
+@pytest.fixture
+def bench(open_bench, real, tmp_path):
+    make_folder(real, {"a.txt": "one two one\n", "dir/x": "x"})
+    (real / "a.txt").chmod(0o755)
+    for name, target in {"in": "dir", "abs": real / "dir", "out": tmp_path, "up": "..", "loop": "loop"}.items():
+        (real / name).symlink_to(target)
+    return open_bench("copy_on_write")
+
+
+def test_files_are_written_edited_read_listed_and_deleted(bench, real):
+    assert bench.step(write_file={"path": b"./new/deep/\xff", "content": b"\0"}).touched_paths == [b"new/deep/\xff"]
+    bench.step(edit_file={"path": b"a.txt", "old_text": b"two", "new_text": b"2"})
+    bench.step(edit_file={"path": bytes(real / "a.txt"), "old_text": b"one", "new_text": b"1", "replace_all": True})
+    assert bench.step(read_file={"path": b"a.txt", "offset": 2}).output == b"2 1\n"
+    assert bench.step(list_files={"path": b"new", "recursive": True}).output == b"new/deep/\nnew/deep/\\xff\n"
+    assert bench.step(write_file={"path": b"in/../abs/x", "content": b"y"}).touched_paths == [
+        b"in",
+        b"dir",
+        b"abs",
+        b"dir/x",
+    ]
+    bench.step(delete_file={"path": b"out"})
+    assert bench.changed() == [b"a.txt", b"dir/x", b"new", b"new/deep", b"new/deep/\xff", b"out"]
+    assert walk(bench.files)[b"a.txt"] == ("file", 0o755, b"1 2 1\n")
+    bench.shell("echo z > new/deep/z; echo z > dir/x")
+
+
+def test_a_tool_that_cannot_do_its_work_says_why_and_changes_nothing(bench):
+    for tool, arguments, cause in [
+        ("read_file", {"path": b"missing"}, "missing does not exist"),
+        ("read_file", {"path": b"dir"}, "dir is not a file"),
+        ("read_file", {"path": b"loop"}, "too many symlinks"),
+        ("write_file", {"path": b""}, ". is not a file"),
+        ("write_file", {"path": b"a.txt/below"}, "which is not a folder"),
+        ("write_file", {"path": b"x" * 300}, "too long"),
+        ("write_file", {"path": b"new/" + b"x" * 300}, "too long"),
+        ("edit_file", {"path": b"a.txt", "old_text": b"three"}, "does not hold the text"),
+        ("edit_file", {"path": b"a.txt", "old_text": b"one"}, "2 times"),
+        ("delete_file", {"path": b"dir"}, "not empty"),
+        ("delete_file", {"path": b"missing"}, "does not exist"),
+        ("list_files", {"path": b"a.txt"}, "not a folder"),
+    ]:
+        result = bench.step(**{tool: arguments})
+        assert (result.exit_code, cause in result.output.decode()) == (1, True), (tool, result.output)
+    assert bench.changed() == []
+
+
+def test_a_path_that_leaves_the_sandbox_is_refused(bench, real):
+    for path in (b"../x", b"dir/../../x", b"/etc/hostname", b"out/x", b"up/x", bytes(real) + b"-beside/x"):
+        for tool in ("write_file", "read_file", "delete_file", "list_files"):
+            with pytest.raises(InvalidArgumentError, match="outside the sandbox") as caught:
+                bench.step(**{tool: {"path": path}})
+            assert caught.value.reason == "PATH_OUTSIDE_SANDBOX"
+
+
+def test_a_malformed_step_is_refused(bench):
+    for step, cause in [
+        ({}, "names no tool"),
+        ({"shell": {}}, "either a command or"),
+        ({"shell": {"command": "a\0"}}, "NUL"),
+        ({"shell": {"command": "true"}, "env": {"A;B": ""}}, "not a variable's name"),
+        ({"shell": {"command": "true"}, "timeout": {"seconds": -1}}, "negative"),
+        ({"shell": {"command": "true"}, "resource": "other"}, "one of: repo"),
+        ({"sql": {"statement": "SELECT 1"}}, "needs a database"),
+        ({"read_file": {"path": b"a\0"}}, "NUL"),
+        ({"edit_file": {"path": b"a.txt"}}, "no text to replace"),
+    ]:
+        with pytest.raises(InvalidArgumentError, match=cause):
+            bench.step(**step)
+
+
+def test_a_tool_that_fits_two_resources_must_name_one(services, tmp_path):
+    bench = Bench(services, *(add_resource(services, name, make_folder(tmp_path / name, {})) for name in "ab"))
+    with pytest.raises(InvalidArgumentError, match="one of: a, b"):
+        bench.shell("true")
+
+
+def test_a_long_file_is_read_in_parts(bench):
+    bench.shell("head -c 1500000 /dev/zero > big")
+    first, rest = (bench.step(read_file={"path": b"big", "offset": offset}) for offset in (0, 1 << 20))
+    assert (len(first.output) + len(rest.output), first.output_truncated, rest.output_truncated) == (
+        1500000,
+        True,
+        False,
+    )
+
+
+def test_in_place_the_users_git_folder_is_read_only(open_bench, real):
+    bench = open_bench("snapshot", {"a": "1"}, repository=True)
+    before = walk(real / ".git")
+    assert bench.step(write_file={"path": b".git/hooks/pre-commit"}).exit_code == 1
+    assert bench.attempt("touch .git/hooks/pre-commit || mv .git moved").exit_code != 0
+    assert walk(real / ".git") == before
+
+
+def test_a_step_that_declares_its_reads_reports_a_write_of_the_same_bytes(open_bench, strategy):
+    bench = open_bench(strategy, {"same": "1\n", "untouched": "1\n"})
+    bench.shell("sleep 0.02")
+    assert bench.attempt("mkdir d; cat untouched > same", reads={"globs": ["untouched"]}).touched_paths == [b"same"]
