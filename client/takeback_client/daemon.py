@@ -119,8 +119,8 @@ def _start(home: Home, environment: Mapping[str, str] | None) -> DaemonInfo:
     if home.log.exists() and home.log.stat().st_size > _MAX_LOG_BYTES:
         home.log.replace(home.log.with_suffix(".log.1"))
     with (
-        home.lock.open("ab") as lock,
-        open(home.log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log,
+        open(home.lock, "ab", opener=_open_for_daemon) as lock,
+        open(home.log, "ab", opener=_open_for_daemon) as log,
     ):
         logged = log.tell()
         # The daemon inherits the lock, so there is no moment at which it lives without holding it.
@@ -141,6 +141,15 @@ def _start(home: Home, environment: Mapping[str, str] | None) -> DaemonInfo:
     raise FailedPreconditionError(
         "DAEMON_FAILED", f"The daemon did not start. {cause.removesuffix('.')}. Its log is {home.log}."
     )
+
+
+def _open_for_daemon(path: str, flags: int) -> int:
+    """Keeps clear of 0, 1 and 2, which are free if the caller closed them, and which the daemon gets anew."""
+    descriptor = os.open(path, flags, 0o600)
+    try:
+        return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
+    finally:
+        os.close(descriptor)
 
 
 def _end(pid: int) -> None:

@@ -93,7 +93,7 @@ def _plain(field: Any, value: Any) -> Any:
     if isinstance(value, Message):
         return as_json(value)
     if isinstance(value, bytes):
-        if field.name == "content_id":
+        if field.name.endswith("_id"):
             return value.hex() or None
         return as_text(value) if field.name in _TEXT_FIELDS else path_to_text(value)
     return (value or None) if field.name.endswith("_id") else value

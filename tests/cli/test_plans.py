@@ -14,6 +14,7 @@ def test_a_step_takes_its_arguments_as_they_are(cli, plan):
     shown = cli("plan", "step", plan, "--", "echo", "$HOME; *", "--format", "json")
     assert shown.out == "$HOME; * --format json\n"
     assert "no change" in shown.err
+    assert "-- sh -c 'echo hi'" in cli("plan", "step", plan, "--", "echo hi", status=1).err
     decision = sh(cli, plan, "echo $A; exit 3", "--env", "A=b", "--name", "mine", "--rationale", "Because", status=1)
     assert (decision["exit_code"], decision["output"], decision["status"]) == (3, "b\n", "failed")
     explained = cli("plan", "explain", decision["decision_id"]).out

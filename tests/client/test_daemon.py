@@ -85,6 +85,11 @@ def test_a_client_gets_its_daemon_back_after_a_kill_or_an_upgrade(daemon, folder
     os.close(writer)
     assert (piped.returncode, piped.stderr) == (141, b"")
 
+    with open("/dev/full", "w") as full:
+        command = [COMMAND, "plan", "list", "--format", "json"]
+        failed = subprocess.run(command, env=daemon.environment, stdout=full, stderr=subprocess.PIPE, check=False)
+    assert (failed.returncode, failed.stderr) == (1, b"Error: No space left on device. Mend that, then try again.\n")
+
     # A daemon whose home is deleted ends itself.
     process = os.pidfd_open(daemon.pid)
     shutil.rmtree(daemon.home.run)

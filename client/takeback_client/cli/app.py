@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import importlib
+import os
 import sys
 from collections.abc import Mapping, Sequence
 
@@ -126,6 +127,9 @@ def root_command(commands: Mapping[str, str]) -> click.Group:
 
 def run(arguments: Sequence[str], commands: Mapping[str, str]) -> int:
     """Returns the exit status: 0 for done or waiting, 1 for refused or failed, and 2 for wrong usage."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # The caller closed it.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     errors = Screen(sys.stderr)
     try:
         return int(root_command(commands).main(list(arguments), "takeback", standalone_mode=False) or 0)

@@ -19,6 +19,7 @@ from takeback_shared.errors import ResourceExhaustedError, UnavailableError
 Result = TypeVar("Result")
 _TICK_SECONDS = 0.15
 _QUIET_SECONDS = 2
+_TIDY_SECONDS = 5
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 
@@ -90,6 +91,11 @@ def working(
             raise outcome["failure"]
         if plan and list_steps:
             catch_up(plan)
+    except KeyboardInterrupt:
+        # Closing ends the call, which may have something of its own to tidy up, as an export does.
+        session.client.close()
+        worker.join(_TIDY_SECONDS)
+        raise
     finally:
         activity.erase()
     result: Result = outcome["result"]
@@ -98,7 +104,7 @@ def working(
 
 def _show(event: history_pb2.Event, activity: _Activity, steps: Screen | None) -> None:
     if event.type in (history_pb2.EVENT_TYPE_PROGRESS, history_pb2.EVENT_TYPE_RUN_STARTED):
-        activity.begin(event.message)
+        activity.begin(event.message.removesuffix("."))
     elif steps and event.type == history_pb2.EVENT_TYPE_RUN_FINISHED and event.run.before_checkpoint_id:
         activity.erase()
         steps.line(mark(event.run.status), " ", event.message)

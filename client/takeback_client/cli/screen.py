@@ -35,9 +35,9 @@ def width(text: str) -> int:
 
 
 def shorten(text: str, limit: int) -> str:
-    """The first line, cut to fit, with a mark if anything was left out."""
-    first, _, rest = text.strip().partition("\n")
-    return first if not rest and len(first) <= limit else first[: limit - 1].rstrip() + "…"
+    """The text on one line, cut to fit."""
+    line = " ↵ ".join(part.strip() for part in text.strip().split("\n", limit) if part.strip())
+    return line if len(line) <= limit else line[: limit - 1].rstrip() + "…"
 
 
 def _plain(part: Text) -> str:

@@ -31,9 +31,9 @@ class Session:
         self.has_printed_json = False
 
     def print_json(self, value: object) -> None:
+        self.has_printed_json = True
         self.out.stream.write(json.dumps(value, indent=2) + "\n")
         self.out.stream.flush()
-        self.has_printed_json = True
 
     def report(self, value: object, text: str | Callable[[Screen], object]) -> None:
         """Prints a result: `value` as JSON, or else `text`, which is a line or draws several."""
@@ -66,8 +66,12 @@ class Session:
             self.notes.hints(hints)
 
     def fail(self, error: TakebackError) -> int:
-        if self.wants_json and not self.has_printed_json:
-            self.print_json({"error": error_json(error)})
+        try:
+            if self.wants_json and not self.has_printed_json:
+                self.print_json({"error": error_json(error)})
+            self.out.stream.flush()
+        except OSError:
+            _abandon_output()
         self.notes.error(error.message)
         return 1
 
@@ -117,10 +121,6 @@ def _guarded(session: Session, function: Callable[..., int | None], parameters: 
     except OSError as failure:
         place = f"{os.fsdecode(failure.filename)}: " if failure.filename else ""
         message = f"{place}{failure.strerror}. Mend that, then try again."
-        try:
-            session.out.stream.flush()
-        except OSError:
-            _abandon_output()
         return session.fail(FailedPreconditionError("LOCAL_FAILURE", message))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from typing import Any
 
 import click
@@ -23,6 +24,7 @@ from takeback_client.decisions import StepResult
 from takeback_client.plans import Plan
 from takeback_client.values import as_json
 
+_NOT_FOUND = 127
 _FINE = ("succeeded", "waiting", "pending", "running")
 projects_argument = click.argument(
     "projects", metavar="PROJECT...", nargs=-1, required=True, shell_complete=options.names_of("projects")
@@ -136,6 +138,8 @@ def step(
     _show_outcome(session, result)
     if not result.ok and result.status in _FINE:
         session.hint(*next_steps(plan))
+    if result.exit_code == _NOT_FOUND and len(argv) == 1 and " " in argv[0]:
+        session.hint((f"plan step {short(plan.plan_id)} -- sh -c {shlex.quote(argv[0])}", "run it as a shell script"))
     return int(result.status not in _FINE)
 
 

@@ -110,6 +110,8 @@ def _receipt(receipt: Receipt) -> list[tuple[str, Text]]:
     for delivery in receipt.deliveries:
         branch = f", as {delivery.commit[:12]} on the branch {delivery.branch}" if delivery.branch else ""
         fields.append(("Wrote", f"{count(delivery.change_count, 'change')} to {delivery.resource}{branch}"))
+        if delivery.left_out_count:
+            fields.append(("Left out", f"{count(delivery.left_out_count, 'change')} inside an existing .git folder"))
     if receipt.ignored_count:
         fields.append(("Left out", f"{count(receipt.ignored_count, 'change')} to paths that git ignores"))
     return fields
