@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip compiles what it copies, but not an editable install, which would slow each command where Python may not cache.
+COMPILE := $(BIN)/python -m compileall -q client shared protos/python services deploy/local
 
 .PHONY: demo install test test-package check stubs schemas lock
 
@@ -15,10 +17,12 @@ $(BIN)/pip:
 
 .venv/installed: requirements.lock pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable .
+	$(COMPILE)
 	touch $@
 
 .venv/dev: requirements.lock pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --requirement requirements.lock --editable .
+	$(COMPILE)
 	touch $@ .venv/installed
 
 test: .venv/dev
