@@ -1,12 +1,24 @@
 import pytest
 
-from tests.sandbox.databases.support import Plan, Real
+from tests.sandbox.databases.support import Plan, Real, eventually
 
 
-@pytest.fixture
-def real(new_database_url, tmp_path):
-    (tmp_path / "home").mkdir(exist_ok=True)
-    database = Real(new_database_url("user"))
+@pytest.fixture(scope="session")
+def reused_url(postgres):
+    """Emptying one database is quicker than creating another."""
+    return postgres.new_database()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def real(request, tmp_path):
+    if request.param == "sqlite":
+        database = Real(f"sqlite:///{tmp_path}/user.db")
+    else:
+        database = Real(request.getfixturevalue("reused_url"))
+        eventually(lambda: not database.sessions())
+        database.do(
+            "DROP SCHEMA IF EXISTS app, public CASCADE; CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC"
+        )
     database.do(
         """CREATE TABLE items (id integer PRIMARY KEY, name text, stock integer);
         INSERT INTO items VALUES (1, 'bolt', 10), (2, 'nut', 0), (3, 'gear', 5)"""

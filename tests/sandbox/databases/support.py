@@ -14,8 +14,8 @@ from takeback_sandbox.databases import Limits, open_database_sandbox
 from takeback_sandbox.model import Change, ConflictError
 from takeback_shared.errors import TakebackError
 
-only_postgresql = pytest.mark.parametrize("new_database_url", ["postgresql"], indirect=True)
-only_sqlite = pytest.mark.parametrize("new_database_url", ["sqlite"], indirect=True)
+only_postgresql = pytest.mark.parametrize("real", ["postgresql"], indirect=True)
+only_sqlite = pytest.mark.parametrize("real", ["sqlite"], indirect=True)
 
 _SPELLINGS = {
     "SERIAL": ("serial PRIMARY KEY", "INTEGER PRIMARY KEY"),

@@ -12,7 +12,8 @@ import pytest
 from takeback_sandbox.databases import was_committed
 from takeback_sandbox.model import ConflictError
 from takeback_shared.errors import TakebackError
-from tests.sandbox.databases.support import Plan, changes, only_sqlite
+from tests.sandbox.databases.support import Plan, Real, changes, only_sqlite
+from tests.support.postgres import Postgres
 
 ENDLESS = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
 STOCK = "SELECT stock FROM items WHERE id = 1"
@@ -114,6 +115,26 @@ def test_a_ticket_tells_what_became_of_a_commit(real, plan):
     assert was_committed(real.url, committed.ticket)
     assert not was_committed(real.url, aborted.ticket)
     assert real.objects() == ["items"]
+
+
+def test_a_ticket_is_not_reused_after_the_server_crashes(tmp_path):
+    server = Postgres()
+    try:
+        crashing = Real(server.url("postgres"))
+        plan = Plan(crashing, tmp_path / "sandbox")
+        plan.run("CREATE TABLE t (a int)")
+        pending = plan.prepare()
+        server.stop()
+        with pytest.raises(TakebackError, match="did not confirm"):
+            pending.commit()
+        server.start()
+        for number in range(10):
+            crashing.do(f"CREATE TABLE other_{number} ()")
+        assert not was_committed(crashing.url, pending.ticket)
+        plan.apply()
+        assert "t" in crashing.objects()
+    finally:
+        server.destroy()
 
 
 @only_sqlite

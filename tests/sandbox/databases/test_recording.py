@@ -234,7 +234,7 @@ def test_virtual_tables_triggers_and_pragmas_are_journalled_and_applied(real, pl
     assert plan.changed("INSERT INTO notes VALUES ('hello')") == {"notes_content": [(None, ("1", "hello"))]}
     plan.run("CREATE TRIGGER t AFTER DELETE ON items BEGIN SELECT CASE WHEN 1 THEN 2 END; DELETE FROM notes; END;")
     assert plan.effect("PRAGMA user_version = 4").notes == ["changed user_version from 0 to 4"]
-    assert plan.effect("ANALYZE").notes
+    assert plan.effect("ANALYZE").notes == ["ran ANALYZE"]
     assert plan.effect("REINDEX").notes == ["ran REINDEX"]
     assert "stock" in plan.run("PRAGMA table_info(items)")
     plan.apply()

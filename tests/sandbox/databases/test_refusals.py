@@ -54,7 +54,7 @@ def test_refused_by_what_the_server_reports(real, plan):
     for sql in (
         "DO $$ BEGIN COMMIT; END $$",
         "DO $$ BEGIN DELETE FROM items; SET statement_timeout = 0; END $$",
-        "DO $$ BEGIN SET track_counts = off; DELETE FROM items; END $$",
+        "DO $$ BEGIN SET track_counts = off; DELETE FROM items; RESET track_counts; END $$",
         "SELECT set_config('lock_' || 'timeout', '0', true)",
         "CLUSTER",
         "DO $$ BEGIN EXECUTE 'COPY items TO ''/nonexistent/x'''; END $$",

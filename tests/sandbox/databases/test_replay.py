@@ -31,6 +31,16 @@ def test_a_statement_that_would_do_something_else_is_a_conflict(real, plan, drif
     assert "first" not in real.objects()
 
 
+def test_an_upsert_that_would_now_take_the_other_branch_is_a_conflict(real, new_plan):
+    inserting, updating = new_plan(), new_plan()
+    upsert = "INSERT INTO items VALUES ({}, 'nut', 7) ON CONFLICT (id) DO UPDATE SET stock = 7"
+    inserting.run(upsert.format(4))
+    updating.run(upsert.format(2))
+    real.do("UPDATE items SET id = 4 WHERE id = 2")
+    assert "would now update a row of" in inserting.conflict().reason
+    assert "would now insert a row of" in updating.conflict().reason
+
+
 def test_other_changes_to_the_database_are_kept(real, plan):
     plan.run("UPDATE items SET stock = 1 WHERE id = 1")
     real.do("UPDATE items SET stock = 2 WHERE id = 2; INSERT INTO items VALUES (4, 'new', 4)")
@@ -119,9 +129,13 @@ def test_a_generated_key_written_as_a_literal_never_lands_on_another_row(real, n
     real.do(SHOP)
     plan = new_plan()
     plan.run("INSERT INTO users (name) VALUES ('ada')")
+    plan.run("ALTER TABLE users RENAME TO people")
+    renamed = plan.checkpoint()
+    plan.run("INSERT INTO people (name) VALUES ('taken back')")
+    plan.restore(renamed)
     assert "1 is a generated key" in plan.run("INSERT INTO orders (buyer, amount) VALUES (1, 5)")
     real.do("INSERT INTO users (id, name) VALUES (1, 'someone else')")
-    assert "buyer is '1', not '2'; look a generated key up" in plan.conflict().reason
+    assert f"buyer is '1', not '{2 + real.is_postgresql}'; look a generated key up" in plan.conflict().reason
 
 
 def test_the_clock_is_assigned_at_apply_but_other_chance_is_a_conflict(real, new_plan):
@@ -191,6 +205,16 @@ def test_rows_that_a_deferred_trigger_writes_must_be_reviewed(real, plan):
     assert plan.changed("SET CONSTRAINTS ALL IMMEDIATE") == {"log": [(None, ("1",))]}
     plan.apply()
     assert real.rows("SELECT * FROM log") == [(1,)]
+
+
+@only_sqlite
+def test_sqlites_own_bookkeeping_is_no_conflict(real, new_plan):
+    real.do("CREATE TABLE t (id INTEGER PRIMARY KEY AUTOINCREMENT); INSERT INTO t DEFAULT VALUES")
+    plan = new_plan()
+    plan.run("ALTER TABLE t RENAME TO u", "DROP TABLE items")
+    real.do("INSERT INTO t DEFAULT VALUES; ANALYZE")
+    plan.apply()
+    assert real.rows("SELECT * FROM u") == [(1,), (2,)]
 
 
 @only_sqlite

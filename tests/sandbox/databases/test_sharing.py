@@ -7,7 +7,7 @@ import pytest
 
 from takeback_sandbox.databases import was_committed
 from takeback_shared.errors import TakebackError
-from tests.sandbox.databases.support import eventually, only_postgresql
+from tests.sandbox.databases.support import Real, eventually, only_postgresql
 
 pytestmark = only_postgresql
 STOCK = "SELECT stock FROM items WHERE id = 1"
@@ -84,7 +84,7 @@ def test_a_lock_that_another_connection_keeps_fails_the_statement(real, new_plan
 
 
 def test_a_row_that_arrives_while_apply_waits_is_not_emptied_unseen(real, plan):
-    plan.run("ALTER TABLE items RENAME TO old", "TRUNCATE old")
+    plan.run("GRANT SELECT ON items TO PUBLIC", "ALTER TABLE items RENAME TO old", "TRUNCATE old")
     with real.connect() as other, ThreadPoolExecutor() as threads:
         other.execute("BEGIN; INSERT INTO items VALUES (4, 'late', 0)")
         applying = threads.submit(plan.conflict)
@@ -145,12 +145,14 @@ def test_a_lost_connection_costs_a_replay_and_never_half_a_commit(real, plan):
 def test_a_rollback_needs_no_server(real, postgres, plan):
     plan.run("DELETE FROM items")
     name = real.url.rpartition("/")[2]
-    admin = type(real)(postgres.url("postgres"))
+    admin = Real(postgres.url("postgres"))
     admin.do(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
-    plan.restart()
-    plan.raises("RESOURCE_UNREACHABLE", STOCK)
-    plan.restore({})
-    admin.do(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+    try:
+        plan.restart()
+        plan.raises("RESOURCE_UNREACHABLE", STOCK)
+        plan.restore({})
+    finally:
+        admin.do(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
     assert plan.rows(STOCK) == [("10",)]
 
 

@@ -46,7 +46,11 @@ def _shape_difference(recorded: Sequence[TableChange], found: Sequence[TableRows
     for change, table in zip(recorded, found, strict=True):
         if list(change.columns) != [column.name for column in table.columns]:
             return f"changes {brief(table.name)}, which now has other columns"
-        if change.unlisted_checksum != table.unlisted_checksum:
+        kinds = Counter((_has_side(row, False), _has_side(row, True)) for row in change.rows)
+        if extra := Counter((old is not None, new is not None) for old, new in table.rows) - kinds:
+            verb = {(False, True): "insert", (True, True): "update", (True, False): "delete"}[min(extra)]
+            return f"would now {verb} a row of {brief(table.name)} that it did not {verb} before"
+        if kinds.total() != len(table.rows) or change.unlisted_checksum != table.unlisted_checksum:
             return f"would now remove other rows of {brief(table.name)}"
     return None
 
@@ -90,8 +94,6 @@ class _Side:
         cells, columns = self.waiting[0], self._table.columns
         start = f"would now {'write' if self._is_new else 'change'} other rows of {brief(self._table.name)}"
         others = [values for candidates in self._candidates.values() for values in candidates]
-        if not others:
-            return start
         nearest = min(others, key=lambda values: len(self._misfits(cells, values)))
         index = self._misfits(cells, nearest)[0]
         found, expected = _show(nearest[index]), _show(self._expected(cells[index]))

@@ -35,28 +35,30 @@ def _pieces(text: str) -> list[str]:
     return [match[0] for match in _PIECE.finditer(text)]
 
 
+def _renamed(place: str, old: str, new: str) -> str:
+    return new + place[len(old) :] if f"{place}.".startswith(f"{old}.") else place
+
+
 class Ledger:
     """The generated values of the statements that an open transaction has run."""
 
     def __init__(self) -> None:
-        self._cells: list[tuple[int, str, Cell, str]] = []
-        self._schemas: list[tuple[int, SchemaChange]] = []
         self._reset()
 
     def _reset(self) -> None:
+        self._log: list[tuple[int, SchemaChange | tuple[str, Cell, str]]] = []
         self.keys: dict[tuple[str, str], tuple[str, str]] = {}
         """From a column and a live value, to the key's source and shown value."""
         self.written: set[tuple[str, str]] = set()
         """Each column and live value of an assigned cell."""
         self.added_columns: set[str] = set()
-        self.renamed = False
         self._live_keys: dict[tuple[str, str], str] = {}
         self._live: defaultdict[str, set[str]] = defaultdict(set)
         self._shown: defaultdict[str, set[str]] = defaultdict(set)
 
     def learn(self, position: int, place: str, cell: Cell, live: str) -> None:
         """Notes what an assigned cell of the column `place` holds in this transaction."""
-        self._cells.append((position, place, cell, live))
+        self._log.append((position, (place, cell, live)))
         self.written.add((place, live))
         if cell.source:
             self.keys[place, live] = (cell.source, cell.text)
@@ -70,22 +72,24 @@ class Ledger:
                 self.keys[place, live] = (source, cell.text)
 
     def learn_schema(self, position: int, change: SchemaChange) -> None:
-        self._schemas.append((position, change))
+        self._log.append((position, change))
+        for old, new in change.renames:
+            self.keys = {(_renamed(place, old, new), live): key for (place, live), key in self.keys.items()}
+            self.written = {(_renamed(place, old, new), live) for place, live in self.written}
+            self.added_columns = {_renamed(place, old, new) for place in self.added_columns}
         self.added_columns |= change.added_columns
-        self.renamed |= change.renames
 
     def keep(self, length: int) -> None:
         """Forgets the statements after the first `length`."""
-        if all(not entries or entries[-1][0] <= length for entries in (self._cells, self._schemas)):
+        if not self._log or self._log[-1][0] <= length:
             return
-        cells, schemas, self._cells, self._schemas = self._cells, self._schemas, [], []
+        kept = [(position, lesson) for position, lesson in self._log if position <= length]
         self._reset()
-        for position, place, cell, live in cells:
-            if position <= length:
-                self.learn(position, place, cell, live)
-        for position, change in schemas:
-            if position <= length:
-                self.learn_schema(position, change)
+        for position, lesson in kept:
+            if isinstance(lesson, SchemaChange):
+                self.learn_schema(position, lesson)
+            else:
+                self.learn(position, *lesson)
 
     def live_key(self, cell: Cell) -> str | None:
         return self._live_keys.get((cell.source, cell.text))

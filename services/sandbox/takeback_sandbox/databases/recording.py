@@ -92,8 +92,8 @@ class _Marker:
                 self._deleted.add((spot.place, spot.live))
             if self._mark_key(spot, spot.column.references) or (spot.column.key and self._mark_key(spot, spot.place)):
                 continue
-            # A row that the plan did not write holds no generated value, however alike. Renames hide which it is.
-            if (spot.place, spot.live) in ledger.written or (ledger.renamed and self._may_be_copy(spot)):
+            # A row that the plan did not write holds no generated value, however alike.
+            if (spot.place, spot.live) in ledger.written:
                 self._mark_copy(spot)
             elif spot.column.generated and spot.place in ledger.added_columns:
                 self._mark(spot)

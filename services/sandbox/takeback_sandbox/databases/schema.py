@@ -25,7 +25,8 @@ class SchemaChange:
     lines: list[str] = field(default_factory=list)
     added_columns: set[str] = field(default_factory=set)
     """Those of tables that were there before, whose rows take the column's default."""
-    renames: bool = False
+    renames: list[tuple[str, str]] = field(default_factory=list)
+    """The old and new names of schemas, tables and columns."""
 
 
 def describe(before: Mapping[str, SchemaObject], after: Mapping[str, SchemaObject]) -> SchemaChange:
@@ -49,7 +50,8 @@ def describe(before: Mapping[str, SchemaObject], after: Mapping[str, SchemaObjec
             continue
         if identity in renamed and new.parent not in renamed:
             change.lines.append(f"renamed {new.kind} {old.name} to {new.name}")
-            change.renames = True
+            if new.kind in ("schema", "table", "column"):
+                change.renames.append((old.name, new.name))
         if old.fingerprint != new.fingerprint:
             change.lines.append(f"changed {new.kind} {new.name}{detail and ' to' + detail}")
     return change

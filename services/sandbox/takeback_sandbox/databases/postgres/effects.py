@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 
 from takeback_sandbox.databases.postgres.connection import Connection, array
-from takeback_sandbox.databases.screening import refusal
+from takeback_sandbox.databases.screening import guarded_setting, refusal
 from takeback_sandbox.databases.tokens import Dialect, Kind, Sql, tokenize
 
 _SIDE_EFFECTS = re.compile(
@@ -86,6 +86,9 @@ def _names(sources: Iterable[str], in_strings: bool, depth: int = 0) -> set[str]
             if token.kind is Kind.STRING and in_strings and depth < 3:
                 names |= _names([token.text], in_strings, depth + 1)
             elif token.kind in (Kind.WORD, Kind.QUOTED):
+                # Code could switch it off and on again between two readings of the settings.
+                if in_strings and token.text == "track_counts":
+                    raise guarded_setting(token.text)
                 names.add(token.text)
                 if following and following.bare == "(":
                     if _SERVER_FILES.fullmatch(token.text):

@@ -142,8 +142,9 @@ class Observer:
         return [oid for oid, mode, *_ in locks if mode == "AccessExclusiveLock"]
 
     def _names_before(self, oids: list[int]) -> list[str]:
+        """Those that are tables whose catalog row the statement changed: it dropped, emptied or renamed them."""
         query = f"""SELECT json_agg(quoted ORDER BY quoted) FROM {RELATIONS} c
-                    WHERE oid = ANY ('{{{",".join(map(str, oids))}}}') AND relkind IN ('r', 'p') AND age(xmin) > 0"""
+                    WHERE oid = ANY ('{{{",".join(map(str, oids))}}}') AND relkind IN ('r', 'p') AND NOT xmax = '0'"""
         return before(self._connection, query) or []
 
     def _find_rows(

@@ -6,12 +6,13 @@ tries the places that cost little first, and otherwise reads the table backwards
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from takeback_sandbox.databases.engine import Limits, TableRows, Values, too_much_changed
+from takeback_sandbox.databases.engine import Limits, StatementError, TableRows, Values, too_much_changed
 from takeback_sandbox.databases.output import count
 from takeback_sandbox.databases.postgres.connection import Connection, array
 from takeback_sandbox.databases.postgres.snapshots import before, now
@@ -56,6 +57,7 @@ class RowFinder:
         self._connection, self._limits = connection, limits
         self._groups: dict[str, _Group] = {}
         self._bytes = 0
+        self._deadline = time.monotonic() + connection.timeout
         self._removed_values: defaultdict[str, set[str]] = defaultdict(set)
         # Both tests pass every row version that this transaction wrote or removed, and few others. Where a foreign
         # key's check has also locked a row, its xmax is a multixact.
@@ -117,6 +119,8 @@ class RowFinder:
         for place in [*likely, *_page_ranges(table.pages)]:
             if len(found) >= expected:
                 break
+            if time.monotonic() > self._deadline:
+                raise StatementError(f"the search for its rows in {table.name} ran out of time. Raise its `timeout`")
             positions = f"SELECT json_agg(ctid) FROM {table.rows}"
             candidates = here(self._connection, f"{positions} AND {place} AND {test}") or []
             kept = (

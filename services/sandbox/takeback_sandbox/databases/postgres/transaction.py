@@ -109,7 +109,7 @@ class PostgresTransaction:
 
     def check_deferred(self, savepoint: str) -> Observation:
         sql = Sql("SET CONSTRAINTS ALL IMMEDIATE", Dialect.POSTGRESQL)
-        seen = self.execute(sql, savepoint, self._limits.replay_seconds, once=True)
+        seen = self.execute(sql, savepoint, self._limits.replay_seconds, once=False)
         seen.notes.remove("set when constraints are checked")
         return seen
 

@@ -21,7 +21,9 @@ class _Touched:
 
 
 class RowCollector:
-    def __init__(self, connection: apsw.Connection, limits: Limits) -> None:
+    def __init__(self, connection: apsw.Connection, limits: Limits, skip_bookkeeping: bool) -> None:
+        """`skip_bookkeeping` leaves out SQLite's own tables, which it updates by itself when the schema changes."""
+        self._skip_bookkeeping = skip_bookkeeping
         self.notes: set[str] = set()
         self.overflowed = False
         self._connection, self._limits = connection, limits
@@ -35,14 +37,14 @@ class RowCollector:
     def on_change(self, change: apsw.PreUpdate) -> None:
         """The pre-update hook."""
         where = (change.database_name, change.table_name)
-        if self.overflowed or display_name(*where) in self._whole:
+        is_bookkeeping = self._skip_bookkeeping and change.table_name.startswith("sqlite_")
+        if self.overflowed or is_bookkeeping or display_name(*where) in self._whole:
             return
         if where not in self._tables:
             self._tables[where] = describe_table(self._connection, *where)
         table = self._tables[where]
-        # How a search index or the planner's statistics store their data differs from run to run.
-        is_index = table is not None and table.kind == "shadow" and not table.name.endswith("_content")
-        if table is None or is_index or where[1].startswith("sqlite_stat"):
+        # How a search index stores its data differs from run to run.
+        if table is None or (table.kind == "shadow" and not table.name.endswith("_content")):
             self.notes.add(f"changed the internal data of {where[1].rpartition('_')[0]}")
             return
         try:

@@ -20,6 +20,8 @@ from takeback_sandbox.databases.sqlite.rows import RowCollector
 from takeback_sandbox.databases.sqlite.tables import Table, describe_table, display_name, list_schema, text_of
 from takeback_sandbox.databases.tokens import Sql
 
+_DEFINING = ("create", "alter", "drop")
+
 
 class SqliteTransaction:
     def __init__(self, connection: apsw.Connection, tickets: Path, limits: Limits, stop: threading.Event) -> None:
@@ -50,7 +52,7 @@ class SqliteTransaction:
 
     def execute(self, sql: Sql, savepoint: str, timeout: float, once: bool) -> Observation:
         connection, started = self._connection, time.time()
-        collector = RowCollector(connection, self._limits)
+        collector = RowCollector(connection, self._limits, skip_bookkeeping=sql.at(0) in (*_DEFINING, "analyze"))
         with self._limited(timeout, lambda: collector.overflowed):
             schema, pragmas = self._schema(sql), self._pragmas(sql)
             if doomed := self._dropped_table(sql):
@@ -138,7 +140,7 @@ class SqliteTransaction:
         return result
 
     def _schema(self, sql: Sql) -> dict[str, SchemaObject]:
-        if sql.at(0) not in ("create", "alter", "drop"):
+        if sql.at(0) not in _DEFINING:
             return {}
         return list_schema(self._connection, by_position="rename" in sql.names)
 

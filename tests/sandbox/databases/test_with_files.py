@@ -1,0 +1,120 @@
+"""Files and a database in one workspace, through the services: a rollback and an Apply cover both or neither."""
+
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from takeback_shared.errors import TakebackError
+from takeback_shared.ids import new_id
+from tests.sandbox.databases.support import eventually
+from tests.support.bench import Bench, add_resource, make_folder
+
+SERVE = "from takeback_sandbox import app; service = app.start(app.Settings.load()); print(flush=True); input()"
+DEFERRED = "DEFERRABLE INITIALLY DEFERRED"
+OLD, NEW = ("old\n", ["items"]), ("new\n", ["parts"])
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return make_folder(tmp_path / "app", {"a.txt": "old\n"})
+
+
+def open_both(services, folder, real):
+    return Bench(
+        services, add_resource(services, "app", folder, "copy_on_write"), add_resource(services, "db", real.url)
+    )
+
+
+def migrate(bench):
+    bench.shell("echo new > a.txt")
+    bench.sql(f"CREATE TABLE parts (id integer PRIMARY KEY, parent integer REFERENCES parts {DEFERRED})")
+    bench.sql("DROP TABLE items")
+    return bench.checkpoint()
+
+
+def state(folder, real):
+    return (folder / "a.txt").read_text(), real.objects()
+
+
+def test_both_roll_back_together_and_apply_together(services, folder, real):
+    bench = open_both(services, folder, real)
+    migrated = migrate(bench)
+    bench.restore(bench.base)
+    assert bench.shell("cat a.txt") == "old"
+    assert len(bench.check(sql={"statement": "SELECT * FROM items"}).rows.rows) == 3
+    bench.restore(migrated)
+    services.restart("sandbox")
+    assert bench.check(sql={"statement": "SELECT * FROM items"}).exit_code == 1
+    with pytest.raises(TakebackError) as raised:
+        bench.sql("COMMIT")
+    assert raised.value.reason == "SQL_REFUSED"
+    assert state(folder, real) == OLD
+    receipt = bench.apply().receipt
+    assert {delivery.resource: delivery.change_count for delivery in receipt.deliveries} == {"app": 1, "db": 2}
+    assert state(folder, real) == NEW
+
+
+def test_a_conflict_in_either_writes_to_neither(services, folder, real):
+    bench = open_both(services, folder, real)
+    migrated = migrate(bench)
+    inode = (folder / "a.txt").stat()
+
+    bench.sql("INSERT INTO parts VALUES (1, 99)")
+    (conflict,) = bench.apply().conflicts
+    assert (conflict.resource, "foreign key" in conflict.reason) == ("db", True)
+    bench.restore(migrated)
+    real.do("UPDATE items SET stock = 11 WHERE id = 1")
+    assert [(conflict.resource, conflict.path) for conflict in bench.apply().conflicts] == [("db", b"00000002.json")]
+    assert (folder / "a.txt").stat().st_ctime_ns == inode.st_ctime_ns
+
+    real.do("UPDATE items SET stock = 10 WHERE id = 1")
+    (folder / "a.txt").write_text("mine\n")
+    assert [conflict.resource for conflict in bench.apply().conflicts] == ["app"]
+    assert state(folder, real) == ("mine\n", ["items"])
+    (folder / "a.txt").write_text("old\n")
+    assert bench.apply().HasField("receipt")
+    assert state(folder, real) == NEW
+
+
+@pytest.mark.parametrize(
+    ("real", "point", "expected"),
+    [
+        ("postgresql", "sandbox.database.committing", OLD),
+        ("postgresql", "sandbox.database.committed", NEW),
+        ("sqlite", "sandbox.database.committing", OLD),
+        ("sqlite", "sandbox.sqlite.committed", NEW),
+        ("sqlite", "sandbox.database.committed", NEW),
+    ],
+    indirect=["real"],
+)
+def test_killed_at_the_commit_point_it_is_wholly_old_or_wholly_new(services, folder, real, point, expected):
+    bench = open_both(services, folder, real)
+    reviewed, request_id = migrate(bench), new_id()
+    services.stop("sandbox")
+    environment = os.environ | {
+        "TAKEBACK_LISTEN": services.address("sandbox"),
+        "TAKEBACK_DATABASE_URL": services.database_url("sandbox"),
+        "TAKEBACK_DATA_DIR": str(services.home / "sandbox"),
+        "TAKEBACK_FAULT": point,
+    }
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with (
+        subprocess.Popen([sys.executable, "-c", SERVE], env=environment, **pipes) as process,
+        ThreadPoolExecutor() as threads,
+    ):
+        process.stdout.readline()
+        applying = threads.submit(bench.apply, reviewed, request_id)
+        assert process.wait(60) == -signal.SIGKILL
+        assert (folder / "a.txt").read_text() == "new\n"
+        # Without the checkpoint service nothing repeats the call, so what follows is the recovery's own work.
+        services.stop("checkpoint")
+        assert isinstance(applying.exception(), TakebackError)
+    services.start("sandbox")
+    eventually(lambda: state(folder, real) == expected)
+    services.start("checkpoint")
+    assert bench.apply(reviewed, request_id).HasField("receipt")
+    assert state(folder, real) == NEW
