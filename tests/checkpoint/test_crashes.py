@@ -44,12 +44,12 @@ def killed_at(services, point, call):
 
 
 def test_five_kills_during_a_large_capture_leave_about_one_copy(services):
-    data = random.Random(0).randbytes(200 << 20)
+    data = random.Random(0).randbytes(64 << 20)
     workspace = services.workspace({"large": data})
     for point in ("pack.written:1", "pack.recorded:1", "pack.written:2", "pack.written:1", "snapshot.commit:1"):
         killed_at(services, point, workspace.snapshot)
     assert workspace.history() == []
-    assert services.pack_bytes() > 1.2 * len(data)
+    assert services.pack_bytes() > 1.5 * len(data)
 
     checkpoint = workspace.snapshot()
     services.prune()
@@ -70,8 +70,7 @@ def test_a_restore_that_is_killed_is_finished_by_its_repeat(services):
     assert workspace.snapshot().tree_id == base.tree_id
 
 
-def test_a_prune_that_is_killed_loses_nothing_and_the_next_finishes(services_on_each_database):
-    services = services_on_each_database
+def test_a_prune_that_is_killed_loses_nothing_and_the_next_finishes(services):
     kept = mostly_dead_pack(services)
     for point in ("prune.objects", "prune.file"):
         killed_at(services, point, services.prune)

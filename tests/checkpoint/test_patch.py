@@ -1,5 +1,6 @@
 """Patches, judged by `git apply`."""
 
+import json
 import os
 import random
 import shutil
@@ -10,6 +11,7 @@ import pytest
 
 from takeback.type.v1.step_pb2 import Sql
 from takeback_checkpoint.patch import files
+from takeback_checkpoint.patch.statements import statement_text
 from tests.checkpoint.driver import fill, git, on_disk
 
 NAMES = [
@@ -155,3 +157,32 @@ def test_statements_show_with_their_rows_beside_the_files(services, tmp_path):
     assert b"# db: statement 2, withdrawn\n" in services.patch(after, before)
     git(tmp_path / "app", "apply", input=patch)
     assert services.files(after) == {"a": (tmp_path / "app/a").read_bytes()}
+
+
+@pytest.mark.parametrize(
+    ("replay", "again"), [("REPLAY_NEVER", "it will not run again"), ("REPLAY_AT_APPLY", "Apply runs it again")]
+)
+def test_a_reviewer_sees_every_effect_of_a_statement(replay, again):
+    tables = [
+        {"table": "old", "columns": ["id"], "unlisted_row_count": 50_000},
+        {
+            "table": "new",
+            "columns": ["id"],
+            "rows": [{"new_row": {"cells": [{"text": "7", "assigned_at_apply": True}]}}],
+        },
+    ]
+    journalled = json.dumps(
+        {"sql": "CALL swap()", "notes": ["set a limit"], "side_effects": "setval", "replay": replay, "tables": tables}
+    )
+    assert b"".join(
+        statement_text("db", b"00000010.json", journalled.encode(), withdrawn=False)
+    ).decode().splitlines() == [
+        "# db: statement 10",
+        "#   CALL swap()",
+        f"#   ! has reached setval, which cannot be undone; {again}",
+        "#   * set a limit",
+        "#   old (id)",
+        "#   - 50,000 rows, not listed",
+        "#   new (id)",
+        "#   + '7' (assigned at Apply)",
+    ]

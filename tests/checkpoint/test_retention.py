@@ -1,17 +1,18 @@
 import os
 import random
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 import sqlalchemy as sa
 
 from takeback.checkpoint.v1 import retention_pb2
+from takeback_checkpoint.retention import marks, verify
 from takeback_checkpoint.retention.prune import Prune
-from takeback_checkpoint.store import tables
+from takeback_checkpoint.store import lock, tables
 from takeback_checkpoint.store.objects import Objects
 from takeback_checkpoint.store.packs import FolderPacks
-from takeback_shared.errors import NotFoundError
+from takeback_shared.errors import AbortedError, NotFoundError
 from takeback_shared.ids import new_id
 
 HOUR = 3600
@@ -177,6 +178,36 @@ def test_a_checkpoint_between_survey_and_sweep_loses_nothing(services_on_each_da
     once_after(monkeypatch, Prune, "_survey", workspace.snapshot)
     services.prune()
     assert services.files(workspace.history()[0]) == {"a": noise(0)}
+
+
+@pytest.mark.parametrize("new_database_url", ["postgresql"], indirect=True)
+def test_a_creator_waits_for_a_sweep_that_is_not_yet_committed(services_on_each_database, monkeypatch):
+    services = services_on_each_database
+    workspace = unused_content(services)
+    waiting = sa.text("SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted")
+    created = []
+
+    def create_until_blocked():
+        created.append(pool.submit(workspace.snapshot))
+        while not created[0].done() and not services.sql(waiting):
+            wait(created, 0.01)
+
+    with ThreadPoolExecutor(1) as pool:
+        once_after(monkeypatch, lock, "count_sweep", create_until_blocked)
+        services.prune()
+    assert services.files(created[0].result()) == {"a": noise(0)}
+
+
+def test_checkpoints_that_another_prune_deletes_are_not_taken_for_damage(services, monkeypatch):
+    resource = services.resource({"a": b"1"})
+    services.open(resource, plan_id="").snapshot()
+    once_after(monkeypatch, verify, "next_checkpoints", services.prune)
+    assert services.verify().damage_count == 0
+
+    services.open(resource, plan_id="").snapshot()
+    once_after(monkeypatch, marks, "next_checkpoints", services.prune)
+    with pytest.raises(AbortedError, match="another prune"):
+        services.prune(retention=HOUR)
 
 
 def test_a_prune_between_a_pack_and_its_row_loses_nothing(services, monkeypatch):

@@ -10,7 +10,8 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from takeback.checkpoint.v1 import checkpoint_pb2, content_pb2
 from takeback.sandbox.v1.workspace_pb2 import CloseWorkspaceRequest
 from takeback_checkpoint.deadline import Deadline
-from takeback_checkpoint.store import tables
+from takeback_checkpoint.store import content, tables
+from takeback_checkpoint.store.objects import Objects
 from takeback_shared import paging, telemetry
 from takeback_shared.errors import AbortedError, DeadlineExceededError, NotFoundError, UnavailableError
 from tests.checkpoint.driver import Services, fill, git, on_disk
@@ -123,6 +124,19 @@ def test_the_work_follows_the_change(services, tap):
     assert (tap.calls, tap.paths_read) == (["Capture", "ReadFiles"], [b"d1/f1", b"d1/f11", b"d2/f2"])
     assert services.count(tables.objects) == objects + 3 + 3 + 1  # Files, folders, and one folder's index.
     assert services.packs() == []
+
+
+@pytest.mark.parametrize(("room", "read_again"), [(1000, False), (1, True)])
+def test_trees_are_cached_while_there_is_room(services, monkeypatch, room, read_again):
+    monkeypatch.setattr(content, "_CACHED_ENTRIES", room)
+    workspace = services.workspace({"d/a": b"0"})
+    workspace.snapshot()
+    loaded, real = [], Objects.load
+    monkeypatch.setattr(Objects, "load", lambda self, ids: loaded.extend(ids) or real(self, ids))
+
+    workspace.write("d/a", b"1")
+    assert workspace.snapshot().metadata.extra.diff_paths == [b"app/d/a"]
+    assert bool(loaded) == read_again
 
 
 def test_a_second_plan_on_the_same_files_lists_and_reads_nothing(services_on_each_database, tap, tmp_path):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -22,7 +22,7 @@ from takeback_checkpoint.store import lock
 from takeback_checkpoint.store.catalog import Catalog, Position
 from takeback_checkpoint.store.content import Content
 from takeback_shared import clock, paging
-from takeback_shared.errors import TakebackError
+from takeback_shared.errors import FailedPreconditionError, TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id
 from takeback_shared.peers import Peers
@@ -67,10 +67,11 @@ class Snapshots:
         self,
         request: Request,
         deadline: Deadline,
-        check: Callable[[changes.Parts], None] = lambda _parts: None,
+        *,
+        restoring: Checkpoint | None = None,
         unless: Collection[str] = (),
     ) -> Recorded:
-        """Captures a workspace and records it, if `check` passes and its tree id is not among `unless`."""
+        """Records a workspace, unless its tree id is among `unless`. Fails if `restoring` does not fit it."""
         started = time.perf_counter()
         sandbox = self._peers.sandbox(request.workspace.replica, TransferServiceStub)
         thorough = request.type == checkpoint_pb2.CHECKPOINT_TYPE_POST_EXECUTE
@@ -79,7 +80,8 @@ class Snapshots:
             capture = Capture(self._catalog, self._content, sandbox, request.workspace, deadline)
             try:
                 capture.run(thorough=thorough)
-                check(capture.parts)
+                if restoring is not None:
+                    _check_fit(capture.parts, restoring)
                 if unless and capture.tree_id in unless:
                     return Recorded(None, capture, capture.position)
                 recorded = self._commit(request, capture, deadline)
@@ -124,6 +126,16 @@ class Snapshots:
 
 def _type(request: Request) -> CheckpointType.ValueType:
     return request.type or checkpoint_pb2.CHECKPOINT_TYPE_MANUAL
+
+
+def _check_fit(parts: changes.Parts, target: Checkpoint) -> None:
+    here, there = ({part.resource: part.layout for part in side} for side in (parts, target.parts))
+    if here != there:
+        raise FailedPreconditionError(
+            "RESOURCES_DIFFER",
+            f"Checkpoint {target.checkpoint_id} holds other resources ({', '.join(there)}) than this workspace "
+            f"({', '.join(here)}). Nothing was written. Choose a checkpoint of the same resources.",
+        )
 
 
 def _describe(request: Request, capture: Capture) -> Response:

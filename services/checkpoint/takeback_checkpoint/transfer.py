@@ -22,7 +22,6 @@ from takeback_checkpoint.snapshots import Snapshots
 from takeback_checkpoint.store.catalog import Catalog
 from takeback_checkpoint.store.content import Content, File
 from takeback_checkpoint.tree.entries import FILE
-from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.faults import fault_point
 from takeback_shared.peers import Peers
 from takeback_shared.requests import Requests
@@ -51,7 +50,7 @@ class Transfers:
             # This restore was cut short. Whatever the workspace holds now is saved too, unless it is either end.
             saving.request_id = ""
             known = earlier.checkpoint.tree_id, target.tree_id
-        left = self._snapshots.record(saving, deadline, lambda parts: _check_fit(parts, target), unless=known)
+        left = self._snapshots.record(saving, deadline, restoring=target, unless=known)
         saved = earlier or left.response
         assert saved is not None
         forest = left.capture.forest
@@ -158,13 +157,3 @@ def _saving(request: api.RestoreCheckpointRequest) -> api.CreateWorkspaceSnapsho
         decision_id=request.decision_id,
         type=api.CHECKPOINT_TYPE_BEFORE_ROLLBACK,
     )
-
-
-def _check_fit(parts: changes.Parts, target: api.Checkpoint) -> None:
-    here, there = ({part.resource: part.layout for part in side} for side in (parts, target.parts))
-    if here != there:
-        raise FailedPreconditionError(
-            "RESOURCES_DIFFER",
-            f"Checkpoint {target.checkpoint_id} holds other resources ({', '.join(there)}) than this workspace "
-            f"({', '.join(here)}). Nothing was written. Choose a checkpoint of the same resources.",
-        )

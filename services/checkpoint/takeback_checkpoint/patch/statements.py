@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from google.protobuf import json_format
 
-from takeback.type.v1.statement_pb2 import Cell, Row, Statement
+from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, Cell, Row, Statement
 
 
 def statement_text(resource: str, name: bytes, data: bytes, *, withdrawn: bool) -> Iterator[bytes]:
@@ -14,10 +14,15 @@ def statement_text(resource: str, name: bytes, data: bytes, *, withdrawn: bool) 
     number = name.decode().removesuffix(".json").lstrip("0")
     yield _line("", f"{resource}: statement {number}{', withdrawn' if withdrawn else ''}")
     yield _line("  ", statement.sql.strip())
-    for change in statement.schema_changes:
+    if statement.side_effects:
+        again = "Apply runs it again" if statement.replay == REPLAY_AT_APPLY else "it will not run again"
+        yield _line("  ! ", f"has reached {statement.side_effects}, which cannot be undone; {again}")
+    for change in (*statement.schema_changes, *statement.notes):
         yield _line("  * ", change)
     for table in statement.tables:
         yield _line("  ", f"{table.table} ({', '.join(table.columns)})")
+        if table.unlisted_row_count:
+            yield _line("  - ", f"{table.unlisted_row_count:,} rows, not listed")
         for row in table.rows:
             if row.HasField("old_row"):
                 yield _line("  - ", _row(row.old_row))

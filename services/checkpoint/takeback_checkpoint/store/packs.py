@@ -84,8 +84,9 @@ class FolderPacks(Packs):
 
     def write(self, pack_id: str, data: bytes) -> None:
         super().write(pack_id, data)
-        _sync(self._folder / (pack_id + _SUFFIX))
-        _sync(self._folder)
+        with _reaching():
+            _sync(self._folder / (pack_id + _SUFFIX))
+            _sync(self._folder)
 
     def files(self) -> Iterator[PackFile]:
         yield from super().files()
