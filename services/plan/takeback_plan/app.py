@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 
 from pydantic import Field
@@ -16,7 +17,7 @@ from takeback_plan.commands.inspecting import Inspecting
 from takeback_plan.commands.revising import Revising
 from takeback_plan.commands.steering import Steering
 from takeback_plan.downstream import Downstream
-from takeback_plan.executor.actors import Actors, available_actors
+from takeback_plan.executor.actors import available_actors
 from takeback_plan.executor.session import Surroundings
 from takeback_plan.executor.workers import Workers
 from takeback_plan.rpc.catalog import Actions, Profiles, Projects
@@ -49,41 +50,48 @@ class Settings(ServiceSettings):
 
 def start(settings: Settings) -> RunningService:
     with ExitStack() as stack:
-        database = stack.enter_context(closing(open_database(settings.database_url, MIGRATIONS)))
         telemetry = stack.enter_context(closing(Telemetry("plan")))
-        signals = Signals(database)
-        stack.enter_context(signals.listening())
-        # Claims can race past the limit, and cancels ignore it. Threads are only made when they are needed.
-        pool = stack.enter_context(ThreadPoolExecutor(settings.workers + 2 * settings.max_calls, "plan"))
-        # The channels close before the pool is waited for, which frees workers that are still in a call.
-        peers = stack.enter_context(closing(Peers(settings, telemetry, "checkpoint", "invariant", "sandbox")))
-        downstream, actors = Downstream(peers), available_actors()
-        store = PlanStore(database, signals, settings.lease_seconds)
-        surroundings = Surroundings(store, downstream, threading.Event(), settings.outage_seconds)
-        workers = Workers(
-            surroundings,
-            actors,
-            pool,
-            signals.work_due,
-            capacity=settings.workers,
-            lease_seconds=settings.lease_seconds,
-        )
-        desk = Desk(store, Requests(database, tables.requests), workers, signals)
-        address = stack.enter_context(serving(settings, telemetry, servicers(desk, downstream, actors, signals)))
-        # Callers are sent away only after the steps that they wait for have had their time to finish.
-        stack.callback(signals.stop)
-        workers.start()
-        stack.callback(workers.drain, settings.drain_seconds)
+        servicers, working = assemble(settings, telemetry, stack)
+        address = stack.enter_context(serving(settings, telemetry, servicers))
+        stack.enter_context(working)
         return RunningService(address, stack.pop_all())
 
 
-def servicers(desk: Desk, downstream: Downstream, actors: Actors, signals: Signals) -> list[object]:
-    store, catalog = desk.store, Catalog(desk.store.database)
+def assemble(
+    settings: Settings, telemetry: Telemetry, stack: ExitStack
+) -> tuple[list[object], AbstractContextManager[None]]:
+    """Returns the servicers, and the context in which workers run, which must end before the server does."""
+    database = stack.enter_context(closing(open_database(settings.database_url, MIGRATIONS)))
+    signals = Signals(database)
+    stack.enter_context(signals.listening())
+    # Claims can race past the limit, and cancels ignore it. Threads are only made when they are needed.
+    pool = stack.enter_context(ThreadPoolExecutor(settings.workers + 2 * settings.max_calls, "plan"))
+    # The channels close before the pool is waited for, which frees workers that are still in a call.
+    peers = stack.enter_context(closing(Peers(settings, telemetry, "checkpoint", "invariant", "sandbox")))
+    downstream, actors, catalog = Downstream(peers), available_actors(), Catalog(database)
+    store = PlanStore(database, signals, settings.lease_seconds)
+    surroundings = Surroundings(store, downstream, threading.Event(), settings.outage_seconds)
+    workers = Workers(
+        surroundings, actors, pool, signals.work_due, capacity=settings.workers, lease_seconds=settings.lease_seconds
+    )
+    desk = Desk(store, Requests(database, tables.requests), workers, signals)
     steering, revising = Steering(desk, downstream), Revising(desk, downstream)
-    return [
-        *(kind(store.database, desk.requests, catalog, downstream) for kind in (Actions, Projects, Profiles)),
+    servicers = [
+        *(kind(database, desk.requests, catalog, downstream) for kind in (Actions, Projects, Profiles)),
         Plans(store, desk, Creating(desk, catalog, downstream, actors), steering),
         Decisions(store, steering),
         Revisions(revising, Deriving(desk, downstream)),
         Histories(store, Inspecting(store, downstream, signals), revising),
     ]
+    return servicers, _working(workers, signals, settings.drain_seconds)
+
+
+@contextmanager
+def _working(workers: Workers, signals: Signals, drain_seconds: float) -> Iterator[None]:
+    workers.start()
+    try:
+        yield
+    finally:
+        # Callers are sent away only after the steps that they wait for have had their time to finish.
+        workers.drain(drain_seconds)
+        signals.stop()

@@ -20,6 +20,7 @@ TOOLS = ("shell", "write_file", "edit_file", "delete_file", "read_file", "list_f
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # A step comes back inside its decision, beside its output, and the whole must fit in one message.
 MAX_STEP_BYTES = 8 << 20
+_MAX_TIMEOUT_SECONDS = 30 * 86400
 
 
 def tool_of(step: Step) -> str:
@@ -88,8 +89,8 @@ def _problem(step: Step) -> str | None:
         return f"is larger than {MAX_STEP_BYTES >> 20} MiB. Split it into several"
     if not 0 <= step.confidence <= 1:
         return f"has confidence {step.confidence}. Give a number from 0 to 1"
-    if step.HasField("timeout") and step.timeout.ToNanoseconds() <= 0:
-        return "has a timeout that is not positive. Give a longer one, or none"
+    if step.HasField("timeout") and not 0 < step.timeout.seconds + step.timeout.nanos / 1e9 <= _MAX_TIMEOUT_SECONDS:
+        return "has a timeout that is not positive, or is over 30 days. Give another, or none"
     if tool == "shell":
         return _shell_problem(step)
     if tool == "sql":

@@ -113,7 +113,7 @@ class Driver:
 
     def _close(self) -> None:
         session = self._session
-        if session.view.phase != plan_pb2.PHASE_STRATEGIZE:
+        if session.view.phase != plan_pb2.PHASE_STRATEGIZE or session.work.replica:
             release = ReleasePlanRequest(request_id=new_id(), plan_id=session.plan_id)
             # The workspace goes first, which ends a cancelled command. The pins go even if its replica is away.
             try:

@@ -1,0 +1,32 @@
+import pytest
+
+from tests.plan.pilot import Pilot
+from tests.support.stack import Stack
+
+IMPATIENT = {"outage_seconds": 0, "drain_seconds": 0}
+
+
+@pytest.fixture(scope="package")
+def shared_stack(tmp_path_factory):
+    home = tmp_path_factory.mktemp("plan-home")
+    services = Stack(home, lambda name: f"sqlite:///{home}/{name}.db")
+    yield services.start()
+    services.close()
+
+
+@pytest.fixture
+def pilot(shared_stack, tmp_path):
+    """On services that many tests share. A test that stops one, or changes what is global, takes its own."""
+    return Pilot(shared_stack, tmp_path)
+
+
+@pytest.fixture
+def own_pilot(stack, tmp_path):
+    stack.settings["plan"].update(IMPATIENT)
+    return Pilot(stack.start(), tmp_path)
+
+
+@pytest.fixture
+def pilot_on_each_database(stack_on_each_database, tmp_path):
+    stack_on_each_database.settings["plan"].update(IMPATIENT)
+    return Pilot(stack_on_each_database.start(), tmp_path)

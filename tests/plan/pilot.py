@@ -1,0 +1,208 @@
+"""Drives the plan service through real RPCs, in few words."""
+
+import importlib
+import itertools
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from takeback.checkpoint.v1.checkpoint_pb2 import CheckpointType
+from takeback.plan.v1 import decision_pb2, history_pb2, plan_pb2
+from takeback_shared.errors import TakebackError
+from takeback_shared.ids import new_id
+from tests.support.bench import add_resource, make_folder
+
+_MODULES = {
+    "plan": ("action", "project", "profile", "plan", "decision", "revision", "history"),
+    "checkpoint": ("checkpoint", "content", "retention"),
+    "invariant": ("invariant",),
+    "sandbox": ("workspace",),
+}
+METHODS = {}
+for context, names in _MODULES.items():
+    for name in names:
+        messages, stubs = (importlib.import_module(f"takeback.{context}.v1.{name}_pb2{end}") for end in ("", "_grpc"))
+        for service in messages.DESCRIPTOR.services_by_name.values():
+            for method in service.methods:
+                request = getattr(messages, method.input_type.name)
+                METHODS[method.name] = (getattr(stubs, f"{service.name}Stub"), request, method)
+_numbers = itertools.count()
+
+
+def sh(command, name="", reads=None, **more):
+    return {
+        "name": name,
+        "shell": {"command": command},
+        **({} if reads is None else {"reads": {"globs": reads}}),
+        **more,
+    }
+
+
+def write(path, content, name="", **more):
+    return {"name": name, "write_file": {"path": path.encode(), "content": content.encode()}, **more}
+
+
+def sql(statement, name=""):
+    return {"name": name, "sql": {"statement": statement}}
+
+
+def word(enum, value):
+    prefix = enum.Name(0).removesuffix("UNSPECIFIED")
+    return enum.Name(value).removeprefix(prefix).lower()
+
+
+def standing(view):
+    """A plan's phase and state, and why it waits."""
+    reason = f" {word(plan_pb2.WaitReason, view.waiting_for.reason)}" if view.HasField("waiting_for") else ""
+    return f"{word(plan_pb2.Phase, view.phase)} {word(plan_pb2.PlanState, view.state)}{reason}"
+
+
+def status(decision):
+    return word(decision_pb2.RunStatus, decision.status)
+
+
+@contextmanager
+def refused(reason, match=None):
+    with pytest.raises(TakebackError, match=match) as caught:
+        yield
+    assert caught.value.reason == reason, caught.value.message
+    assert "\n" not in caught.value.message
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+class Pilot:
+    """`pilot.AnyRpc(field=…)` calls that RPC, with a new request id unless one is given."""
+
+    def __init__(self, services, folder):
+        self.services = services
+        self.folder = folder
+
+    def __getattr__(self, name):
+        stub, kind, _ = METHODS[name]
+
+        def call(deadline=60, **fields):
+            if "request_id" in kind.DESCRIPTOR.fields_by_name:
+                fields.setdefault("request_id", new_id())
+            return getattr(self.services.stub(stub), name)(kind(**fields), timeout=deadline)
+
+        return call
+
+    def project(self, files=None, strategy="copy_on_write", database=None, **more):
+        """A project on a new folder, whose resource is `app`, and perhaps a database, `db`."""
+        space = f"n{next(_numbers)}"
+        folder = make_folder(self.folder / space, files or {}, repository=strategy == "git_worktree")
+        resources = [add_resource(self.services, f"{space}/app", folder, strategy).name]
+        if database:
+            resources.append(add_resource(self.services, f"{space}/db", database).name)
+        self.CreateProject(project={"name": f"{space}/project", "resources": resources, **more})
+        return f"{space}/project", folder
+
+    def action(self, *steps, **more):
+        return self.CreateAction(action={"name": f"action{next(_numbers)}", "steps": steps, **more}).action.name
+
+    def profile(self, **parts):
+        gates = {"strategize": 0, "execute": 0, "decision": 0, "side_effects": 0, **parts.pop("gates", {})}
+        return self.CreateProfile(profile={"name": f"profile{next(_numbers)}", "gates": gates, **parts}).profile.name
+
+    def run(self, *steps, files=None, strategy="copy_on_write", database=None, on=None, profile="auto", **more):
+        project, folder = on or self.project(files, strategy, database)
+        request = {"projects": [project], "automation_profile": profile, **more}
+        made = self.CreatePlan(action=self.action(*steps), **request) if steps else self.OpenPlan(**request)
+        return Flight(self, made.plan.plan_id, project, folder)
+
+
+class Flight:
+    """One plan."""
+
+    def __init__(self, pilot, plan_id, project, folder):
+        self.pilot, self.id, self.project, self.folder = pilot, plan_id, project, folder
+
+    @property
+    def view(self):
+        return self.pilot.GetPlan(plan_id=self.id).plan
+
+    @property
+    def standing(self):
+        return standing(self.view)
+
+    def settled(self):
+        return standing(self.pilot.GetPlan(plan_id=self.id, wait=True).plan)
+
+    def decisions(self, **more):
+        return list(self.pilot.ListDecisions(plan_id=self.id, page_size=1000, **more).decisions)
+
+    def steps(self, **more):
+        return [each for each in self.decisions(**more) if each.HasField("step")]
+
+    def __getitem__(self, name):
+        return [each for each in self.decisions() if each.name == name][-1]
+
+    def names(self, ids):
+        names = {each.decision_id: each.name for each in self.decisions(include_superseded=True)}
+        return [names[each] for each in ids]
+
+    def checkpoints(self, kind=None):
+        found = self.pilot.ListCheckpoints(plan_id=self.id, page_size=1000).checkpoints
+        return [each for each in found if kind in (None, word(CheckpointType, each.type))]
+
+    def events(self, kind=None):
+        found = self.pilot.ListEvents(plan_id=self.id, page_size=1000).events
+        return [each for each in found if kind in (None, word(history_pb2.EventType, each.type))]
+
+    def files(self):
+        """What the workspace itself holds, as text."""
+        top = self.pilot.services.home / "sandbox/workspaces" / self.id / "sandboxes/app/files"
+        top = self.folder if self.view.sandboxes[0].in_place else top
+        paths = (path for path in top.rglob("*") if path.is_file() and ".git" not in path.parts)
+        return {str(path.relative_to(top)): path.read_text() for path in paths}
+
+    def step(self, step, **more):
+        return self.pilot.SubmitStep(plan_id=self.id, step=sh(step) if isinstance(step, str) else step, **more).decision
+
+    def execute(self, **more):
+        return standing(self.pilot.ExecutePlan(plan_id=self.id, **more).plan)
+
+    def approve(self, **more):
+        return standing(self.pilot.ApproveDecision(decision_id=self.view.waiting_for.decision_id, **more).plan)
+
+    def reject(self, **more):
+        return standing(self.pilot.RejectDecision(decision_id=self.view.waiting_for.decision_id, **more).plan)
+
+    def checkpoint(self, **more):
+        return self.pilot.CreateCheckpoint(plan_id=self.id, **more).checkpoint.checkpoint_id
+
+    def rollback(self, checkpoint_id, **more):
+        return self.pilot.RollbackPlan(plan_id=self.id, checkpoint_id=checkpoint_id, **more)
+
+    def correct(self, name, step=None, mode="revert", **more):
+        request = {"decision_id": self[name].decision_id, "mode": f"CORRECTION_MODE_{mode.upper()}", "step": step}
+        return self.pilot.CorrectDecision(**request, **more).correction
+
+    def undo(self, name, **more):
+        return self.pilot.UndoDecision(decision_id=self[name].decision_id, **more).correction
+
+    def rebase(self):
+        return self.pilot.RebasePlan(plan_id=self.id).plan
+
+    def apply(self, **more):
+        return self.pilot.ApplyPlan(plan_id=self.id, **({} if "checkpoint_id" in more else {"head": True}), **more).plan
+
+    def cancel(self):
+        return standing(self.pilot.CancelPlan(plan_id=self.id).plan)
+
+    def fork(self, checkpoint_id):
+        made = self.pilot.ForkPlan(plan_id=self.id, checkpoint_id=checkpoint_id).plan
+        return Flight(self.pilot, made.plan_id, self.project, self.folder)
+
+    def revert(self):
+        return Flight(self.pilot, self.pilot.RevertPlan(plan_id=self.id).plan.plan_id, self.project, self.folder)
+
+    def await_running(self, count=1):
+        eventually(lambda: len(self.events("run_started")) >= count)

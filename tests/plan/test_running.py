@@ -1,0 +1,248 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from takeback.plan.v1 import decision_pb2, plan_pb2
+from takeback_plan.app import MIGRATIONS
+from takeback_plan.store.tables import metadata
+from takeback_shared.database import Database
+from takeback_shared.schema import migrate
+from tests.plan.pilot import eventually, refused, sh, standing, status, word, write
+from tests.support.bench import FILE_STRATEGIES, walk
+
+KEEP_LICENCE = {"name": "keep-licence", "text": "It stays", "protect": {"globs": ["LICENSE"]}}
+
+
+def test_the_migration_matches_the_tables(new_database_url):
+    with closing(Database(new_database_url("plan"))) as database:
+        migrate(database, MIGRATIONS)
+        with database.read() as connection:
+            assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+@pytest.mark.parametrize("strategy", FILE_STRATEGIES)
+def test_a_plan_runs_rolls_back_runs_again_and_applies(pilot, strategy):
+    plan = pilot.run(sh("mv a b", "move"), write("c", "new", "note"), files={"a": "1"}, strategy=strategy)
+    assert (plan.standing, plan.files()) == ("execute complete", {"b": "1", "c": "new"})
+    assert (plan.folder / "a").exists() == (strategy != "snapshot")
+
+    back = plan.rollback(plan["note"].run.before_checkpoint_id[-10:].lower())
+    assert (standing(back.plan), back.plan.attempt, back.changed_paths) == (
+        "execute waiting rolled_back",
+        2,
+        [b"app/c"],
+    )
+    assert (plan.files(), plan.names(back.superseded)) == ({"b": "1"}, ["note"])
+    assert plan.execute() == "execute complete"
+    assert [(each.name, each.superseded) for each in plan.steps(include_superseded=True)] == [
+        ("move", False),
+        ("note", True),
+        ("note", False),
+    ]
+
+    reviewed = plan.view.head_checkpoint_id
+    applied = plan.apply(checkpoint_id=reviewed)
+    assert (standing(applied), applied.receipt.applied_by) == ("apply applied", "tester")
+    assert applied.receipt.checkpoint_id == reviewed
+    assert {path: entry[2] for path, entry in walk(plan.folder).items()} == {b"b": b"1", b"c": b"new"}
+    assert not (pilot.services.home / "sandbox/workspaces" / plan.id).exists()
+
+
+def test_everything_reads_back_after_a_restart(pilot_on_each_database):
+    pilot = pilot_on_each_database
+    steps = [sh(r"printf 'a\0\377'; echo 1 > a", "one\0"), {"read_file": {"path": b"a"}}, write("b", "2", "three")]
+    plan = pilot.run(*steps, invariants=[KEEP_LICENCE])
+    manual = pilot.CreateCheckpoint(plan_id=plan.id, note="mine").checkpoint
+    saved = plan.correct("one?", sh("echo 2 > a", "other")).saved_checkpoint_id
+    plan.rollback(saved)
+    fork = plan.fork(manual.checkpoint_id)
+
+    def everything():
+        definition = pilot.GetPlanDefinition(plan_id=plan.id)
+        history = plan.decisions(include_superseded=True), plan.events(), plan.checkpoints(), fork.decisions()
+        return plan.view, definition, history, pilot.ListPlans(project=plan.project, states=["PLAN_STATE_WAITING"])
+
+    before = everything()
+    pilot.services.restart()
+    assert everything() == before
+    assert pilot.GetCheckpoint(checkpoint_id=manual.checkpoint_id).checkpoint == manual
+    assert [each.output for each in plan.steps()] == [b"a\0\xff", b"1\n", b""]
+    labelled = {(each.decision_id, each.checkpoint_id) for each in plan.checkpoints("before_decision")}
+    assert {
+        (each.decision_id, each.run.before_checkpoint_id) for each in plan.steps(include_superseded=True)
+    } <= labelled
+    first = pilot.ListDecisions(plan_id=plan.id, include_superseded=True, page_size=4)
+    rest = pilot.ListDecisions(plan_id=plan.id, include_superseded=True, page_token=first.next_page_token)
+    assert [*first.decisions, *rest.decisions] == before[2][0]
+    assert (plan.execute(), standing(plan.apply())) == ("execute complete", "apply applied")
+
+
+def test_decisions_form_a_tree_under_the_prompt(pilot):
+    plan = pilot.run(sh("true"), invariants=[KEEP_LICENCE, {"name": "tidy", "text": "Be tidy"}])
+    root, *children, strategy, step = plan.decisions()
+    kinds = [word(decision_pb2.DecisionType, each.type) for each in plan.decisions()]
+    assert kinds == ["prompt", "invariant", "invariant", "strategy", "tool_invocation"]
+    assert {each.parent_id for each in (*children, strategy)} == {root.decision_id}
+    assert (root.parent_id, step.parent_id, step.name, step.created_by) == ("", strategy.decision_id, "true", "script")
+    assert "not checked" in children[1].reasoning.rationale
+
+
+def test_no_decision_runs_while_the_checkpoint_service_is_down(own_pilot):
+    plan = own_pilot.run(strategy="snapshot")
+    own_pilot.services.stop("checkpoint")
+    decision = plan.step("echo ran >> log")
+    assert (status(decision), decision.HasField("exit_code"), plan.files()) == ("failed", False, {})
+    assert (plan.standing, plan.view.error.reason) == ("execute errored", "SERVICE_UNAVAILABLE")
+    own_pilot.services.start("checkpoint")
+    assert (plan.execute(), plan.files()) == ("execute waiting input", {"log": "ran\n"})
+
+
+def test_a_rule_that_cannot_be_checked_has_failed(own_pilot):
+    plan = own_pilot.run(invariants=[KEEP_LICENCE])
+    own_pilot.services.stop("invariant")
+    decision = plan.step("touch a")
+    assert (status(decision), decision.run.error.reason, plan.files()) == ("reverted", "CHECK_FAILED", {})
+    assert (standing(plan.apply()), plan.view.error.reason) == ("apply constrained", "CHECK_FAILED")
+
+
+def test_arguments_reach_commands_as_variables_and_stay_text(pilot):
+    arguments = [
+        {"name": "new_name", "required": True},
+        {"name": "count", "type": "ARGUMENT_TYPE_INTEGER", "default_value": "3"},
+        {"name": "loud", "type": "ARGUMENT_TYPE_BOOLEAN"},
+    ]
+    action = pilot.action(sh('printf "%s|" "$ARG_NEW_NAME" "$ARG_COUNT" "$ARG_LOUD"'), arguments=arguments)
+    request = {"action": action, "projects": [pilot.project()[0]], "automation_profile": "auto"}
+    plan = pilot.CreatePlan(**request, arguments={"new_name": "$(touch x); y", "loud": "TRUE"}).plan
+    assert pilot.ListDecisions(plan_id=plan.plan_id).decisions[-1].output == b"$(touch x); y|3|true|"
+    for wrong in ({}, {"new_name": "a", "count": "1.5"}, {"new_name": "a", "other": "b"}, {"new_name": "\0"}):
+        with refused("INVALID_ARGUMENTS"):
+            pilot.CreatePlan(**request, arguments=wrong)
+
+
+def test_a_failed_scripted_step_is_restored_and_retried_within_its_limit(pilot):
+    steps = sh("touch kept; exit 3", allow_failure=True), sh("touch junk; echo boom; false", "bad"), sh("touch later")
+    plan = pilot.run(*steps, profile=pilot.profile(limits={"max_retries_per_step": 1}))
+    assert (plan.standing, plan.files()) == ("execute errored", {"kept": ""})
+    assert "exited with 1 (boom)" in plan.view.error.message
+    assert (plan.execute(), plan.execute(), plan.execute()) == ("execute errored",) * 3
+    runs = pilot.GetDecision(decision_id=plan["bad"].decision_id[-9:]).runs
+    assert [status(run) for run in runs] == ["failed", "failed", "refused", "refused"]
+    plan.correct("bad", sh("touch good"))
+    assert (plan.standing, set(plan.files())) == ("execute complete", {"kept", "good", "later"})
+
+
+def test_for_an_external_actor_a_non_zero_exit_is_a_result(pilot):
+    plan = pilot.run(profile="supervised")
+    decision = plan.step("touch a; exit 7")
+    assert (status(decision), decision.exit_code, decision.run.restored) == ("failed", 7, False)
+    assert (plan.standing, plan.files()) == ("execute waiting input", {"a": ""})
+
+
+def test_a_protected_file_that_a_script_rewrites_is_reverted(pilot):
+    plan = pilot.run(files={"LICENSE": "mine"}, invariants=[KEEP_LICENCE])
+    decision = plan.step("touch other; sed -i s/mine/yours/ LICENSE")
+    assert (status(decision), decision.run.verdicts[0].paths) == ("reverted", [b"app/LICENSE"])
+    assert all(
+        part in decision.run.error.message for part in ("keep-licence", "app/LICENSE", decision.decision_id[-8:])
+    )
+    assert (plan.standing, plan.files()) == ("execute waiting input", {"LICENSE": "mine"})
+    # Going to the reverted state on purpose does not get it past Apply.
+    plan.rollback(decision.run.after_checkpoint_id)
+    assert (standing(plan.apply()), plan.view.error.reason) == ("apply constrained", "INVARIANT_VIOLATED")
+
+
+def test_an_informational_rule_only_records(pilot):
+    plan = pilot.run(sh("touch LICENSE", "it"), invariants=[{**KEEP_LICENCE, "severity": "SEVERITY_INFORMATIONAL"}])
+    assert (plan["it"].run.verdicts[0].path_count, standing(plan.apply())) == (1, "apply applied")
+
+
+def test_a_path_that_leaves_the_sandbox_through_a_symlink_runs_nothing(pilot, tmp_path):
+    plan = pilot.run()
+    plan.step(f"ln -s {tmp_path} out")
+    decision = plan.step(write("out/escaped", "x"))
+    assert (status(decision), decision.run.error.reason) == ("failed", "PATH_OUTSIDE_SANDBOX")
+    assert (plan.standing, (tmp_path / "escaped").exists()) == ("execute waiting input", False)
+
+
+def test_a_repeated_request_runs_once_and_parallel_steps_take_turns(pilot):
+    plan = pilot.run()
+    with ThreadPoolExecutor(8) as pool:
+        steps = list(pool.map(lambda n: plan.step("echo x >> log", request_id=f"{plan.id}{n % 4}"), range(8)))
+        taken = list(
+            pool.map(lambda n: plan.checkpoint(request_id=f"{plan.id}c") if n % 2 else plan.step("true"), range(6))
+        )
+    assert (steps[:4], plan.files()) == (steps[4:], {"log": "x\n" * 4})
+    assert len(set(taken[1::2])) == 1
+
+
+def test_long_output_is_cut_in_lists_and_whole_elsewhere(pilot):
+    plan = pilot.run()
+    decision = plan.step("head -c 600000 /dev/zero")
+    streamed = b"".join(piece.data for piece in pilot.ReadOutput(run_id=decision.run.run_id))
+    assert (decision.output, streamed, plan.steps()[0].output) == (bytes(600000), bytes(600000), bytes(4096))
+
+
+def test_a_deleted_workspace_is_rebuilt_from_its_last_checkpoint(pilot):
+    plan = pilot.run(files={"a": "1"})
+    folder = pilot.services.home / "sandbox/workspaces" / plan.id
+    plan.step("echo 2 > b")
+    shutil.rmtree(folder)
+    assert plan.step("cat a b").output == b"12\n"
+    shutil.rmtree(folder)
+    assert pilot.GetCheckpoint(checkpoint_id=plan.checkpoint()).checkpoint.metadata.extra.diff_path_count == 0
+    assert (plan.standing, plan.files()) == ("execute waiting input", {"a": "1", "b": "2\n"})
+
+
+@pytest.mark.parametrize("strategy", ["copy_on_write", "snapshot"])
+def test_cancel_ends_the_running_command_and_frees_the_resource(pilot, strategy):
+    plan = pilot.run(files={"a": "1"}, strategy=strategy)
+    plan.step("rm a")
+    assert status(plan.step("touch b; sleep 600", detach=True)) in ("pending", "running")
+    eventually(lambda: "b" in plan.files())
+    assert standing(pilot.GetPlan(plan_id=plan.id, wait=True, deadline=1).plan) == "execute processing"
+    assert (plan.cancel(), plan.cancel()) == ("execute cancelled",) * 2
+    assert (status(plan.steps()[-1]), list(walk(plan.folder))) == ("withdrawn", [b"a"])
+    assert pilot.run(on=(plan.project, plan.folder)).standing == "execute waiting input"
+
+
+def test_a_workspace_that_cannot_be_made_leaves_the_plan_to_be_retried(pilot):
+    first = pilot.run(strategy="snapshot")
+    second = pilot.run(sh("touch a"), on=(first.project, first.folder))
+    assert (second.standing, second.view.error.reason) == ("execute errored", "RESOURCE_BUSY")
+    with refused("ILLEGAL_TRANSITION", "workspace is not ready"):
+        second.checkpoint()
+    first.cancel()
+    assert second.execute() == "execute complete"
+
+
+def test_a_watch_follows_a_plan_to_its_end_and_resumes_from_a_number(pilot):
+    plan = pilot.run(sh("touch a"), profile="supervised")
+    seen = [each.event for each in pilot.WatchPlan(plan_id=plan.id, until_settled=True)]
+    watch = pilot.WatchPlan(plan_id=plan.id, after_number=seen[-1].number)
+    plan.execute()
+    plan.apply()
+    seen += [each.event for each in watch]
+    assert seen == plan.events()
+    assert [each.number for each in seen] == list(range(1, len(seen) + 1))
+    assert [each.actor for each in plan.events("gate_passed")] == ["takeback", "tester", "tester"]
+    assert plan.events("applied")[0].receipt == plan.view.receipt
+
+
+def test_plans_are_listed_by_project_state_and_time(pilot):
+    first = pilot.run()
+    second = pilot.run(sh("true"), on=(first.project, first.folder))
+    pilot.run()
+
+    def listed(**filters):
+        return [each.plan_id for each in pilot.ListPlans(project=first.project, **filters).plans]
+
+    moment = second.view.create_time
+    assert listed() == [second.id, first.id]
+    assert listed(states=[plan_pb2.PLAN_STATE_COMPLETE]) == listed(created_after=moment) == [second.id]
+    token = pilot.ListPlans(project=first.project, page_size=1).next_page_token
+    assert listed(created_before=moment) == listed(page_token=token) == [first.id]
