@@ -105,6 +105,11 @@ class InternalError(TakebackError):
     code = grpc.StatusCode.INTERNAL
 
 
+class SettingsError(InvalidArgumentError):
+    def __init__(self, setting: str, problem: str) -> None:
+        super().__init__("INVALID_SETTING", f"TAKEBACK_{setting.upper()} is wrong: {problem}. Set it and start again.")
+
+
 _BY_CODE = {kind.code: kind for kind in TakebackError.__subclasses__()}
 
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import difflib
+import os
+import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationError
+import pydantic_settings
+from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.errors import SettingsError
 
-
-class SettingsError(InvalidArgumentError):
-    def __init__(self, setting: str, problem: str) -> None:
-        super().__init__("INVALID_SETTING", f"TAKEBACK_{setting.upper()} is wrong: {problem}. Set it and start again.")
+__all__ = ["ServiceSettings", "SettingsError"]
 
 
 class ServiceSettings(BaseSettings):
@@ -38,6 +39,40 @@ class ServiceSettings(BaseSettings):
     max_streams: int = Field(128, ge=1)
     """How many calls with a stream of responses may be open at once."""
 
+    tls_cert_file: str = ""
+    """The service's certificate chain (PEM). It is also shown to peers that ask for a client certificate."""
+    tls_key_file: str = ""
+    """That certificate's private key (PEM, not encrypted)."""
+    tls_ca_file: str = ""
+    """The authorities that sign the peers' certificates (PEM). The default is the public ones."""
+    tls_client_ca_file: str = ""
+    """If set, each caller must show a certificate that one of these authorities signed (mutual TLS)."""
+    tls_server_name: str = ""
+    """The name to expect in the peers' certificates. The default is the host in each address."""
+    token_keys_file: str = ""
+    """The public keys that callers' tokens are signed with (PEM, one after the other)."""
+    revoked_tokens_file: str = ""
+    """The ids of tokens that are no longer accepted, one a line."""
+    token: SecretStr = SecretStr("")
+    """This service's own token, with the role `service`, for its calls to peers."""
+    token_file: str = ""
+    """A file that holds that token instead, so that it can be renewed without a restart."""
+    insecure: bool = False
+    """Allows TCP without a certificate or without token keys. Whichever of them is set stays in force."""
+
+    health_listen: str = ""
+    """A second `HOST:PORT` with only the health service, without TLS, for probes."""
+    shutdown_delay_seconds: float = Field(0, ge=0, le=86400)
+    """How long a stopping replica reports NOT_SERVING and still takes calls, so that balancers can notice."""
+    shutdown_grace_seconds: float = Field(5, ge=0, le=86400)
+    """How long running calls then get to finish, before they are cancelled."""
+    connection_age_seconds: float = Field(300, ge=1, le=86400)
+    """After this long a caller is asked to connect anew, which is how it finds new replicas. Its calls go on."""
+    log_format: Literal["json", "text"] = "json"
+    """How `takeback serve` writes its log, which goes to standard error."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least that `takeback serve` logs. At `debug` there is a line for every call."""
+
     @classmethod
     def load(cls, **given: Any) -> Self:
         """Reads the environment, less the `given` values. A wrong setting is refused by name."""
@@ -47,3 +82,16 @@ class ServiceSettings(BaseSettings):
             first = failure.errors()[0]
             problem = "it is required" if first["type"] == "missing" else first["msg"]
             raise SettingsError(str(first["loc"][0]), problem) from None
+        except pydantic_settings.SettingsError as failure:
+            name = re.findall(r'field "(\w+)"', str(failure))[0]
+            raise SettingsError(name, 'it must be JSON, such as ["one", "two"]') from None
+
+    @classmethod
+    def refuse_misspellings(cls) -> None:
+        """A variable that is nearly a setting would leave that setting, perhaps a guard, quietly unset."""
+        for variable in os.environ:
+            prefix, _, name = variable.lower().partition("_")
+            if prefix != "takeback" or name in cls.model_fields:
+                continue
+            if nearest := difflib.get_close_matches(name, cls.model_fields, 1, 0.82):
+                raise SettingsError(name, f"there is no such setting, and the nearest is TAKEBACK_{nearest[0].upper()}")
