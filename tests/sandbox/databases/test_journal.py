@@ -215,6 +215,15 @@ def test_only_statements_at_the_journals_end_merge(new_plan):
 
 
 @only_sqlite
+def test_a_statement_that_cannot_be_journalled_is_undone(plan):
+    plan.run("UPDATE items SET stock = 1")
+    (obstacle := plan.folder / "journal/00000002.partial").mkdir()
+    plan.raises("PATH_UNWRITABLE", "UPDATE items SET stock = 2")
+    obstacle.rmdir()
+    assert plan.rows(STOCK) == [("1",)]
+
+
+@only_sqlite
 def test_a_damaged_entry_is_never_replayed_and_can_be_rolled_back(plan):
     plan.run("UPDATE items SET stock = 1")
     (plan.folder / "journal/00000001.json").write_text("{")

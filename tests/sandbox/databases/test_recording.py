@@ -145,6 +145,17 @@ def test_ctes_functions_views_and_blocks(real, plan):
 
 
 @only_postgresql
+def test_values_have_one_spelling_whatever_the_plan_has_set(plan):
+    plan.run("CREATE TABLE t (k int[] PRIMARY KEY, j json, at timestamptz, b bytea, f float8)", "CREATE TABLE bare ()")
+    plan.run("SET timezone = 'Asia/Tokyo'", "SET datestyle = German", "SET extra_float_digits = -5")
+    row = ("{1,2}", '{"a": "<b>"}', "2020-01-01 00:00:00+00", "\\x00ff", "0.30000000000000004")
+    plan.run("""INSERT INTO t VALUES ('{1,2}', '{"a": "<b>"}', '2020-01-01 09:00', '\\x00ff', 0.1::float8 + 0.2)""")
+    assert plan.changed("UPDATE t SET f = 1") == {"t": [(row, (*row[:-1], "1"))]}
+    assert plan.changed("INSERT INTO bare DEFAULT VALUES") == {"bare": [(None, ())]}
+    plan.apply()
+
+
+@only_postgresql
 def test_truncate_and_partitions(real, plan):
     real.do(
         """CREATE TABLE events (id int, day int) PARTITION BY RANGE (day);

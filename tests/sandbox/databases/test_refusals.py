@@ -1,5 +1,8 @@
 """What a sandbox cannot take back does not run."""
 
+import subprocess
+import sys
+
 import pytest
 
 from takeback_sandbox.databases import check_database
@@ -38,6 +41,11 @@ def test_refused_by_their_text(dialect, statements):
         with pytest.raises(TakebackError) as raised:
             screen(sql, dialect)
         assert raised.value.reason == "SQL_REFUSED"
+
+
+def test_the_drivers_are_imported_only_when_needed():
+    script = "import sys, takeback_sandbox.databases; sys.exit(bool({'psycopg', 'apsw'} & sys.modules.keys()))"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_words_and_semicolons_in_text_are_text(real, plan):

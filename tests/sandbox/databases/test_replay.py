@@ -2,6 +2,7 @@
 
 import pytest
 
+from takeback_sandbox.databases.generated import is_fresh
 from tests.sandbox.databases.support import assigned, only_postgresql, only_sqlite
 
 SHOP = """
@@ -64,6 +65,10 @@ def test_after_a_conflict_the_statement_runs_again_on_present_data(real, plan):
     real.do("UPDATE items SET stock = 0 WHERE id = 3")
     plan.conflict()
     assert "statement 1 (`DELETE FROM items" in plan.raises("REPLAY_CONFLICT", "SELECT 1")
+    real.do("UPDATE items SET stock = 5 WHERE id = 3")
+    assert plan.rows("SELECT count(*) FROM items") == [("2",)]
+    real.do("UPDATE items SET stock = 0 WHERE id = 3")
+    plan.conflict()
     plan.restore(start)
     plan.run("DELETE FROM items WHERE stock = 0")
     plan.apply()
@@ -142,6 +147,8 @@ def test_the_clock_is_assigned_at_apply_but_other_chance_is_a_conflict(real, new
     real.do("CREATE TABLE t (id integer PRIMARY KEY, seen timestamp, luck text); INSERT INTO t (id) VALUES (1)")
     plan = new_plan()
     assert assigned(plan.effect("UPDATE t SET seen = CURRENT_TIMESTAMP")) == {"t.seen"}
+    (again,) = plan.effect("UPDATE t SET seen = CURRENT_TIMESTAMP").tables[0].rows
+    assert is_fresh(again.new_row.cells[1])
     reviewed = plan.checkpoint()
     plan.run("UPDATE t SET luck = random()")
     assert "would now write other rows" in plan.conflict().reason
@@ -183,6 +190,20 @@ def test_generated_values_are_followed_inside_one_statement(real, plan):
     plan.run("DELETE FROM users WHERE name = 'u7'")
     plan.apply()
     assert real.rows("SELECT count(*), min(buyer) FROM orders") == [(49, 51)]
+
+
+@only_postgresql
+def test_defaults_are_marked_however_the_row_is_inserted(real, plan):
+    plan.run("CREATE TABLE t (name text, id int GENERATED ALWAYS AS IDENTITY, token <UUID>)")
+    for sql in (
+        "INSERT INTO t VALUES ('short')",
+        "INSERT INTO t DEFAULT VALUES",
+        "MERGE INTO t USING (SELECT 3) s ON false WHEN NOT MATCHED THEN INSERT (name) VALUES ('merged')",
+    ):
+        assert assigned(plan.effect(sql)) == {"t.id", "t.token"}
+    plan.run("UPDATE t SET name = 'same'")
+    plan.apply()
+    assert real.rows("SELECT count(DISTINCT token) FROM t WHERE name = 'same'") == [(3,)]
 
 
 @only_postgresql

@@ -18,10 +18,10 @@ def check_database(location: str) -> None:
 
 
 def open_database_sandbox(
-    location: str, folder: Path, tickets: Path | None = None, limits: Limits = _DEFAULT_LIMITS
+    location: str, folder: Path, tickets: Path, limits: Limits = _DEFAULT_LIMITS
 ) -> DatabaseSandbox:
     """`tickets` is a folder that outlives the sandbox, for what `was_committed` needs of SQLite."""
-    return JournalSandbox(_engine(location)(location, folder, tickets or folder, limits), folder, limits)
+    return JournalSandbox(_engine(location)(location, folder, tickets, limits), folder, limits)
 
 
 def was_committed(location: str, ticket: str) -> bool:

@@ -24,6 +24,7 @@ class _Spot(NamedTuple):
     cell: Cell
     live: str
     row: int
+    is_new: bool
     inserted: bool
     written: bool
     """Whether the statement gave it this value, rather than found it."""
@@ -63,14 +64,15 @@ def _add_table(entry: Statement, table: TableRows) -> Iterator[_Spot]:
     )
     for number, (old, new) in enumerate(table.rows):
         row = change.rows.add()
-        for values, target in ((old, row.old_row), (new, row.new_row)):
+        for values, target, is_new in ((old, row.old_row, False), (new, row.new_row, True)):
             if values is None:
                 continue
             target.SetInParent()
             for index, (column, value) in enumerate(zip(table.columns, values, strict=True)):
                 cell = target.cells.add(text=value)
                 if value is not None:
-                    yield _Spot(table, column, cell, value, number, old is None, old is None or old[index] != value)
+                    written = old is None or old[index] != value
+                    yield _Spot(table, column, cell, value, number, is_new, old is None, written)
 
 
 class _Marker:
@@ -88,6 +90,10 @@ class _Marker:
     def mark_found(self, spots: list[_Spot]) -> None:
         ledger = self._ledger
         for spot in spots:
+            # It may have been written again within the same tick, which the next run need not be.
+            if spot.is_new and self._is_clock(spot.live):
+                self._mark(spot)
+                continue
             if not any(column.key for column in spot.table.columns):
                 self._deleted.add((spot.place, spot.live))
             if self._mark_key(spot, spot.column.references) or (spot.column.key and self._mark_key(spot, spot.place)):
@@ -120,6 +126,9 @@ class _Marker:
             return self._generates
         listed = self._sql.inserts.get(_bare_name(spot.table), ())
         if listed is not None and spot.column.name.lower() not in listed:
+            return True
+        # A list of values may stop short of the last columns.
+        if listed is None and "select" not in self._sql.names and spot.live not in self._sql.literals:
             return True
         null_generates = self._sql.dialect is Dialect.SQLITE and spot.column.key and "null" in self._sql.names
         return self._generates or null_generates

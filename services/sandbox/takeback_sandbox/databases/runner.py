@@ -136,6 +136,7 @@ class Runner:
                 session.replay(self._journal.statement(session.length + 1), applying=False)
         except ReplayError as conflict:
             self.let_go()
+            self._database.refresh()  # So that mending the real database mends this too.
             raise FailedPreconditionError(
                 "REPLAY_CONFLICT",
                 f"The plan's transaction cannot be rebuilt: {conflict}. Roll back to before that statement, or "

@@ -104,10 +104,10 @@ class Sql:
 
     @cached_property
     def inserts(self) -> dict[str, frozenset[str] | None]:
-        """For each table after an INTO, the columns listed there, or None if there is no list. All in lower case."""
+        """For each table that it inserts into by name, the columns listed, or None without a list. In lower case."""
         found: dict[str, frozenset[str] | None] = {}
         for index, token in enumerate(self.tokens):
-            if token.bare == "into":
+            if token.bare == "into" and self.at(index - 1) != "merge":
                 parts, after = self.dotted_name(index + 1)
                 after += 2 if self.at(after) == "as" else 0
                 listed = []
