@@ -1,7 +1,6 @@
 """Drives the real sandbox and checkpoint services as a team with its own agent loop would."""
 
 import os
-import stat
 import subprocess
 from contextlib import closing
 
@@ -12,49 +11,27 @@ from takeback.checkpoint.v1 import checkpoint_pb2, content_pb2, retention_pb2
 from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
 from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceStub
-from takeback.sandbox.v1 import resource_pb2, workspace_pb2
-from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceStub
+from takeback.sandbox.v1 import workspace_pb2
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
 from takeback.type.v1 import change_pb2
 from takeback.type.v1.step_pb2 import Shell, Step, WriteFile
 from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_shared.database import Database
 from takeback_shared.ids import new_id
+from tests.support.bench import add_resource, make_folder
 
 
-def git(folder, *arguments, input=None, allowed=(0,)):
+def feed_git(folder, data, *arguments, allowed=(0,)):
     isolated = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-    command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *arguments]
-    done = subprocess.run(command, cwd=folder, env=isolated, input=input, capture_output=True, check=False)
+    done = subprocess.run(["git", *arguments], cwd=folder, env=isolated, input=data, capture_output=True, check=False)
     assert done.returncode in allowed, done.stderr
     return done.stdout
 
 
 def ignored_by_git(folder, paths):
     asked = b"".join(b"./" + path + b"\0" for path in paths)
-    answer = git(folder, "check-ignore", "-z", "--stdin", input=asked, allowed=(0, 1))
+    answer = feed_git(folder, asked, "check-ignore", "-z", "--stdin", allowed=(0, 1))
     return {path.removeprefix(b"./") for path in answer.split(b"\0")[:-1]}
-
-
-def fill(folder, files):
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, data in files.items():
-        path = folder / os.fsdecode(name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
-    return folder
-
-
-def on_disk(folder):
-    """Each path with its mode and bytes (None for a folder), or its link target."""
-    found = {}
-    for path in folder.rglob("*"):
-        mode, name = path.lstat().st_mode, os.fsencode(path.relative_to(folder))
-        if stat.S_ISLNK(mode):
-            found[name] = os.fsencode(path.readlink())
-        else:
-            found[name] = stat.S_IMODE(mode), path.read_bytes() if stat.S_ISREG(mode) else None
-    return found
 
 
 class Services:
@@ -66,13 +43,9 @@ class Services:
         self.retention = stack.stub(RetentionServiceStub)
         self.workspaces = stack.stub(WorkspaceServiceStub)
 
-    def resource(self, files, name="app", strategy="STRATEGY_COPY_ON_WRITE", location=None):
+    def resource(self, files, name="app", strategy="copy_on_write", location=None):
         """Registers a folder that holds `files`, and returns the resource's id."""
-        location = location or str(fill(self.folder / name, files))
-        request = resource_pb2.CreateResourceRequest(
-            resource={"name": name, "location": location, "strategy": strategy}
-        )
-        return self.stack.stub(ResourceServiceStub).CreateResource(request).resource.resource_id
+        return add_resource(self.stack, name, location or make_folder(self.folder / name, files), strategy).resource_id
 
     def open(self, *resource_ids, plan_id=None):
         return Workspace(self, resource_ids, new_id() if plan_id is None else plan_id)
@@ -103,22 +76,22 @@ class Services:
         return b"".join(message.text for message in self.content.ReadPatch(request))
 
     def exported(self, checkpoint):
-        """The checkpoint in the shape of `on_disk`, with each path under its resource's name."""
+        """The checkpoint in the shape of `walk`, with each path under its resource's name."""
         found = {}
         request = content_pb2.ExportCheckpointRequest(checkpoint_id=checkpoint.checkpoint_id)
         for message in self.content.ExportCheckpoint(request):
             for item in message.paths:
                 if item.path:
-                    data = bytearray() if item.entry.kind == change_pb2.ENTRY_KIND_FILE else None
-                    found[item.path] = item.entry.link_target or (item.entry.mode, data)
-                if item.data:
-                    data += item.data
+                    kind = change_pb2.EntryKind.Name(item.entry.kind).removeprefix("ENTRY_KIND_").lower()
+                    data = bytearray(item.entry.link_target)
+                    found[item.path] = kind, item.entry.mode, data
+                data += item.data
         return found
 
     def files(self, checkpoint):
         """The bytes of each file, by its path inside its resource."""
         found = self.exported(checkpoint).items()
-        return {os.fsdecode(path.partition(b"/")[2]): one[1] for path, one in found if isinstance(one[1], bytearray)}
+        return {os.fsdecode(path.partition(b"/")[2]): data for path, (kind, _, data) in found if kind == "file"}
 
     def prune(self, retention=0, grace=0, **fields):
         periods = {"retention": retention, "grace": grace}

@@ -12,7 +12,7 @@ from takeback.checkpoint.v1 import content_pb2
 from takeback_checkpoint.store import frames, holdings
 from takeback_checkpoint.store.tables import objects
 from takeback_shared.errors import DataLossError
-from tests.checkpoint.driver import on_disk
+from tests.support.bench import walk
 
 BULK = random.Random(0).randbytes(400_000)
 LARGE = random.Random(1).randbytes(3 << 20)
@@ -138,14 +138,14 @@ def test_verify_names_the_damage_and_a_live_workspace_heals_it(services_on_each_
 
 def test_apply_writes_nothing_from_a_damaged_checkpoint(services, tmp_path):
     workspace = services.workspace({"a": b"1"})
-    base, untouched = workspace.snapshot(), on_disk(tmp_path / "app")
+    base, untouched = workspace.snapshot(), walk(tmp_path / "app")
     workspace.shell("echo 2 > a; printf small > z")
     reviewed = workspace.snapshot()
     swap_row(services, b"small")
 
     with pytest.raises(DataLossError, match="app/z does not match its hash"):
         workspace.apply(base, reviewed)
-    assert on_disk(tmp_path / "app") == untouched
+    assert walk(tmp_path / "app") == untouched
 
 
 def lose_top_node(services, checkpoint):

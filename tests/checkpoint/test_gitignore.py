@@ -4,7 +4,8 @@ import itertools
 import random
 
 from takeback_checkpoint.gitignore import Patterns
-from tests.checkpoint.driver import git, ignored_by_git
+from tests.checkpoint.driver import ignored_by_git
+from tests.support.bench import git
 
 NAMES = [
     b"a",

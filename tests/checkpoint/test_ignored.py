@@ -3,20 +3,21 @@
 import pytest
 
 from takeback_checkpoint.store import tables
-from tests.checkpoint.driver import fill, git, ignored_by_git
+from tests.checkpoint.driver import ignored_by_git
+from tests.support.bench import git, make_folder
 
 
 @pytest.fixture
 def checkout(services, tmp_path):
     def open_with(files, tracked=(), excludes=b""):
-        folder = fill(tmp_path / "app", files)
+        folder = make_folder(tmp_path / "app", files)
         git(folder, "init")
-        fill(folder, {".git/info/exclude": excludes})
+        make_folder(folder, {".git/info/exclude": excludes})
         git(folder, "add", ".")
         for path in tracked:
             git(folder, "add", "--force", path)
         git(folder, "commit", "--allow-empty", "-m", "First")
-        workspace = services.open(services.resource({}, strategy="STRATEGY_GIT_WORKTREE"))
+        workspace = services.open(services.resource({}, strategy="git_worktree"))
         return workspace, workspace.snapshot()
 
     return open_with

@@ -12,7 +12,8 @@ import pytest
 from takeback.type.v1.step_pb2 import Sql
 from takeback_checkpoint.patch import files
 from takeback_checkpoint.patch.statements import statement_text
-from tests.checkpoint.driver import fill, git, on_disk
+from tests.checkpoint.driver import feed_git
+from tests.support.bench import make_folder, walk
 
 NAMES = [
     "with space",
@@ -23,7 +24,7 @@ NAMES = [
     "new\nline",
     "雪",
     "-dash",
-    b"\xff\xfe",
+    "\udcff\udcfe",
     "\x1b[0m",
 ]
 BINARY = random.Random(0).randbytes(5000)
@@ -31,14 +32,13 @@ LONG = b"".join(b"line %d\n" % number for number in range(150_000))
 
 
 def as_git_sees(folder):
-    found = {path: entry for path, entry in on_disk(folder).items() if entry[-1] is not None}
-    return {path: entry if isinstance(entry, bytes) else (entry[0] & 0o100, entry[1]) for path, entry in found.items()}
+    return {path: (kind, mode & 0o100, data) for path, (kind, mode, data) in walk(folder).items() if kind != "folder"}
 
 
 @pytest.fixture
 def in_place(services):
     """A workspace whose sandbox is the folder `app` itself, which a test can edit."""
-    return lambda content: services.open(services.resource(content, strategy="STRATEGY_SNAPSHOT"))
+    return lambda content: services.open(services.resource(content, strategy="snapshot"))
 
 
 def test_git_applies_every_kind_of_change_in_both_directions(services, in_place, tmp_path):
@@ -63,7 +63,7 @@ def test_git_applies_every_kind_of_change_in_both_directions(services, in_place,
         **dict.fromkeys(NAMES, (b"a\n", b"b\n")),
     }
     same = dict.fromkeys(["mode only", "file-to-link", "file-to-folder", "folder-to-file/in/x"], b"a\n")
-    folder = fill(tmp_path / "app", same | {name: old for name, (old, _) in pairs.items() if old is not None})
+    folder = make_folder(tmp_path / "app", same | {name: old for name, (old, _) in pairs.items() if old is not None})
     for name in ("link", "link-to-folder"):
         (folder / name).symlink_to("edited")
     copy = shutil.copytree(folder, tmp_path / "copy", symlinks=True)
@@ -74,17 +74,17 @@ def test_git_applies_every_kind_of_change_in_both_directions(services, in_place,
     shutil.rmtree(folder / "folder-to-file")
     for name in ("link", "link-to-folder", "file-to-link", "file-to-folder"):
         (folder / name).unlink()
-    fill(folder, {name: new for name, (_, new) in pairs.items()})
-    fill(folder, dict.fromkeys(["file-to-folder/x", "link-to-folder/x", "folder-to-file"], b"b\n"))
+    make_folder(folder, {name: new for name, (_, new) in pairs.items()})
+    make_folder(folder, dict.fromkeys(["file-to-folder/x", "link-to-folder/x", "folder-to-file"], b"b\n"))
     for name in ("link", "file-to-link"):
         (folder / name).symlink_to("else where")
     for name in ("mode only", "mode-and-text"):
         (folder / name).chmod(0o755)
     after = workspace.snapshot()
 
-    git(copy, "apply", input=services.patch(before, after, binary=True))
+    feed_git(copy, services.patch(before, after, binary=True), "apply")
     assert as_git_sees(copy) == as_git_sees(folder)
-    git(copy, "apply", input=services.patch(after, before, binary=True))
+    feed_git(copy, services.patch(after, before, binary=True), "apply")
     assert as_git_sees(copy) == original
 
 
@@ -93,7 +93,7 @@ def test_what_git_cannot_express_shows_in_lines_that_it_passes_over(services, in
     folder, copy = tmp_path / "app", shutil.copytree(tmp_path / "app", tmp_path / "copy")
     before = workspace.snapshot()
     shutil.rmtree(folder / "gone")
-    fill(folder, {"a": b"1\n", "key": b"", "sub/.git/hooks/pre-commit": b"rm -r ~"})
+    make_folder(folder, {"a": b"1\n", "key": b"", "sub/.git/hooks/pre-commit": b"rm -r ~"})
     (folder / "empty\ndiff --git").mkdir()
     for name, mode in {"d": 0o700, "secret": 0o600, "key": 0o400}.items():
         (folder / name).chmod(mode)
@@ -109,7 +109,7 @@ def test_what_git_cannot_express_shows_in_lines_that_it_passes_over(services, in
         "# mode of secret: 0644 -> 0600",
     ]
     assert "# +rm -r ~" in notes
-    git(copy, "apply", input=patch)
+    feed_git(copy, patch, "apply")
     assert sorted(os.listdir(copy)) == ["a", "d", "key", "secret"]
 
 
@@ -118,15 +118,15 @@ def test_a_file_too_large_to_compare_counts_as_binary(services, in_place, tmp_pa
     workspace = in_place({"large": LONG, "many-lines": b""})
     copy = shutil.copytree(tmp_path / "app", tmp_path / "copy")
     before = workspace.snapshot()
-    fill(tmp_path / "app", {"large": LONG + b"more\n", "many-lines": b"\n" * 600_000})
+    make_folder(tmp_path / "app", {"large": LONG + b"more\n", "many-lines": b"\n" * 600_000})
     after = workspace.snapshot()
 
     assert services.patch(before, after).splitlines()[1::2] == [
         b"Binary files a/large and b/large differ",
         b"Binary files a/many-lines and b/many-lines differ",
     ]
-    git(copy, "apply", input=services.patch(before, after, binary=True))
-    assert on_disk(copy) == on_disk(tmp_path / "app")
+    feed_git(copy, services.patch(before, after, binary=True), "apply")
+    assert walk(copy) == walk(tmp_path / "app")
 
 
 def test_with_several_file_resources_paths_start_with_their_names(services):
@@ -142,7 +142,7 @@ def test_statements_show_with_their_rows_beside_the_files(services, tmp_path):
         database.executescript(
             "CREATE TABLE users (name TEXT PRIMARY KEY, note TEXT); INSERT INTO users VALUES ('a', NULL)"
         )
-    data = services.resource({}, "db", "STRATEGY_AUTO", location=f"sqlite:///{tmp_path}/data.db")
+    data = services.resource({}, "db", "auto", location=f"sqlite:///{tmp_path}/data.db")
     workspace = services.open(services.resource({"a": b"1\n"}), data)
     before = workspace.snapshot()
     workspace.write("a", b"2\n")
@@ -155,7 +155,7 @@ def test_statements_show_with_their_rows_beside_the_files(services, tmp_path):
     assert b"#   users (name, note)\n#   - 'a', NULL\n#   + 'a', 'x\\ndiff --git a/b b/b'\n" in patch
     assert b"\n#   * " in patch
     assert b"# db: statement 2, withdrawn\n" in services.patch(after, before)
-    git(tmp_path / "app", "apply", input=patch)
+    feed_git(tmp_path / "app", patch, "apply")
     assert services.files(after) == {"a": (tmp_path / "app/a").read_bytes()}
 
 

@@ -14,7 +14,8 @@ from takeback_checkpoint.store import content, tables
 from takeback_checkpoint.store.objects import Objects
 from takeback_shared import paging, telemetry
 from takeback_shared.errors import AbortedError, DeadlineExceededError, NotFoundError, UnavailableError
-from tests.checkpoint.driver import Services, fill, git, on_disk
+from tests.checkpoint.driver import Services
+from tests.support.bench import make_folder, walk
 
 
 def test_what_is_returned_is_what_is_read_after_a_restart(services_on_each_database):
@@ -51,7 +52,7 @@ def test_what_is_returned_is_what_is_read_after_a_restart(services_on_each_datab
 
 
 def test_an_export_equals_the_folder(services, tmp_path):
-    folder = fill(
+    folder = make_folder(
         tmp_path / "app", {'雪 "*"/-x': b"a\r\nb\n", "empty": b"", "big": random.Random(0).randbytes(3 << 20)}
     )
     (folder / "hollow").mkdir(mode=0o700)
@@ -60,8 +61,8 @@ def test_an_export_equals_the_folder(services, tmp_path):
     checkpoint = services.workspace({}).snapshot()
 
     exported = services.exported(checkpoint)
-    assert exported.pop(b"app") == (0o755, None)
-    assert exported == {b"app/" + path: entry for path, entry in on_disk(folder).items()}
+    assert exported.pop(b"app") == ("folder", 0o755, b"")
+    assert exported == {b"app/" + path: entry for path, entry in walk(folder).items()}
     assert list(exported) == sorted(exported)
 
 
@@ -141,11 +142,8 @@ def test_trees_are_cached_while_there_is_room(services, monkeypatch, room, read_
 
 def test_a_second_plan_on_the_same_files_lists_and_reads_nothing(services_on_each_database, tap, tmp_path):
     services = services_on_each_database
-    folder = fill(tmp_path / "app", {"a": b"1", "d/b": b"2"})
-    git(folder, "init")
-    git(folder, "add", ".")
-    git(folder, "commit", "-m", "First")
-    resource = services.resource({}, strategy="STRATEGY_GIT_WORKTREE")
+    make_folder(tmp_path / "app", {"a": b"1", "d/b": b"2"}, repository=True)
+    resource = services.resource({}, strategy="git_worktree")
     first = services.open(resource).snapshot()
     services.stack.restart("checkpoint")
 
@@ -164,7 +162,7 @@ def test_a_second_plan_on_the_same_files_lists_and_reads_nothing(services_on_eac
 
 def test_one_changed_byte_in_a_large_file_stores_one_chunk_or_two(services):
     data = bytearray(random.Random(0).randbytes(40 << 20))
-    workspace = services.workspace({"big": data})
+    workspace = services.workspace({"big": bytes(data)})
     workspace.snapshot()
     before, objects = services.pack_bytes(), services.count(tables.objects)
     assert len(services.packs()) == 3
@@ -240,7 +238,7 @@ def test_a_creator_that_outlives_its_caller_records_nothing(services, tap, monke
 
 
 def test_a_file_that_changes_during_a_capture_is_captured_again(services, tap, tmp_path):
-    workspace = services.open(services.resource({"a": b"0"}, strategy="STRATEGY_SNAPSHOT"))
+    workspace = services.open(services.resource({"a": b"0"}, strategy="snapshot"))
     tap.after_next("Capture", lambda: (tmp_path / "app/a").write_bytes(b"1"))
     assert services.files(workspace.snapshot()) == {"a": b"1"}
 

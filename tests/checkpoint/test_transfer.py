@@ -7,7 +7,7 @@ import pytest
 from takeback.checkpoint.v1 import checkpoint_pb2
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.ids import new_id
-from tests.checkpoint.driver import fill, git, on_disk
+from tests.support.bench import make_folder, walk
 
 LINES = b"".join(b"%d\n" % number for number in range(20))
 
@@ -116,13 +116,13 @@ def test_apply_merges_once_or_writes_nothing(services, tmp_path):
     workspace.shell("sed -i 's/^19$/last/' text; touch added")
     reviewed = workspace.snapshot()
 
-    fill(tmp_path / "app", {"text": LINES.replace(b"19", b"mine")})
-    untouched = on_disk(tmp_path / "app")
+    make_folder(tmp_path / "app", {"text": LINES.replace(b"19", b"mine")})
+    untouched = walk(tmp_path / "app")
     refused = workspace.apply(base, reviewed)
     assert (refused.HasField("receipt"), [one.path for one in refused.conflicts]) == (False, [b"text"])
-    assert on_disk(tmp_path / "app") == untouched
+    assert walk(tmp_path / "app") == untouched
 
-    fill(tmp_path / "app", {"text": b"first\n" + LINES})
+    make_folder(tmp_path / "app", {"text": b"first\n" + LINES})
     applied = workspace.apply(base, reviewed, request_id="A", options={"applied_by": "me"})
     assert (applied.receipt.checkpoint_id, applied.receipt.applied_by) == (reviewed.checkpoint_id, "me")
     assert (tmp_path / "app/text").read_bytes() == b"first\n" + LINES.replace(b"19", b"last")
@@ -131,11 +131,8 @@ def test_apply_merges_once_or_writes_nothing(services, tmp_path):
 
 @pytest.mark.parametrize("include_ignored", [False, True])
 def test_hidden_paths_are_restored_but_never_applied(services, tmp_path, include_ignored):
-    folder = fill(tmp_path / "app", {".gitignore": b"*.log\n"})
-    git(folder, "init")
-    git(folder, "add", ".")
-    git(folder, "commit", "-m", "First")
-    workspace = services.open(services.resource({}, strategy="STRATEGY_GIT_WORKTREE"))
+    folder = make_folder(tmp_path / "app", {".gitignore": b"*.log\n"}, repository=True)
+    workspace = services.open(services.resource({}, strategy="git_worktree"))
     base = workspace.snapshot()
     workspace.shell("echo 1 > a; echo 2 > a.log; echo 3 > .git/note")
     reviewed = workspace.snapshot()
