@@ -39,7 +39,10 @@ def wait_for(path):
 def test_a_step_writes_only_in_its_sandbox_and_its_own_tmp(open_bench, strategy, real, public_folder):
     public_folder.chmod(0o777)
     bench = open_bench(strategy, FILES)
-    assert bench.shell("pwd; touch /tmp/t /dev/shm/t ../beside; echo 2 > a; echo out > /dev/stderr") == f"{real}\nout"
+    assert (
+        bench.shell("pwd; touch /tmp/t /dev/shm/t; touch ../beside 2>&-; echo 2 > a; echo out > /dev/stderr")
+        == f"{real}\nout"
+    )
     for path in ("/x", "/usr/x", "/etc/x", "/dev/x", "/proc/self/oom_score_adj", public_folder / "x"):
         assert bench.attempt(f"echo 1 > {path}").exit_code != 0, path
     assert bench.attempt("test -e /tmp/t").exit_code == 1

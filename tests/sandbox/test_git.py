@@ -70,7 +70,7 @@ def test_rollback_restores_head_index_and_refs(open_bench, real):
     bench = open_bench("git_worktree", FILES)
     before, look = (
         walk(real, skip=()),
-        "git rev-parse --symbolic-full-name HEAD; git show-ref; git status -s; git stash list",
+        "git symbolic-ref HEAD; git show-ref; git status -s; git stash list",
     )
     start = bench.shell(look)
     assert start.startswith(f"refs/heads/takeback/{bench.plan_id}\n")

@@ -7,6 +7,7 @@ import grpc
 import grpc_testing
 import pytest
 from google.rpc import error_details_pb2, status_pb2
+from grpc_testing._server._servicer_context import ServicerContext
 
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceStub
@@ -189,14 +190,16 @@ def test_after_the_machine_restarts_unsynced_folders_are_not_trusted(open_bench,
         ("a/b/c", grpc.StatusCode.INVALID_ARGUMENT, "INVALID_NAME"),
     ],
 )
-def test_the_servicer_gives_a_status_with_a_reason(tmp_path, name, code, reason):
+def test_the_servicer_gives_a_status_with_a_reason(tmp_path, monkeypatch, name, code, reason):
+    trailers = {}  # grpcio-testing drops them when a call aborts.
+    monkeypatch.setattr(ServicerContext, "set_trailing_metadata", lambda _context, given: trailers.update(given))
     database = open_database(f"sqlite:///{tmp_path}/db", app.MIGRATIONS)
     service = pb.DESCRIPTOR.services_by_name["ResourceService"]
     servicers = {service: ResourceService(Resources(database, machine=None))}
     server = grpc_testing.server_from_dictionary(servicers, grpc_testing.strict_real_time())
     call = server.invoke_unary_unary(service.methods_by_name["GetResource"], (), pb.GetResourceRequest(name=name), None)
-    _, trailers, got, _ = call.termination()
+    _, _, got, _ = call.termination()
     info = error_details_pb2.ErrorInfo()
-    status_pb2.Status.FromString(dict(trailers)["grpc-status-details-bin"]).details[0].Unpack(info)
+    status_pb2.Status.FromString(trailers["grpc-status-details-bin"]).details[0].Unpack(info)
     assert (got, info.reason) == (code, reason)
     database.close()

@@ -13,7 +13,7 @@ HARD_CHANGES = {
     "overwrite and create": "echo two > a.txt; echo new > b.txt",
     "ignored file": "printf 'A=1\\0\\377' > .env",
     "nested repository": "git init -q sub && echo 1 > sub/f",
-    "odd names": "echo 1 > 日本語; echo 2 > \"it's\"; echo 3 > ./-rf; echo 4 > '*'; echo 5 > \"$(printf 'a\\nb\\377')\"",
+    "odd names": "echo 1 > 語; echo 2 > \"it's\"; echo 3 > ./-rf; echo 4 > '*'; echo 5 > \"$(printf 'a\\nb\\377')\"",
     "line ends": "printf 'a\\r\\nb\\nc\\r' > a.txt; echo '* text=auto' > .gitattributes",
     "modes": "chmod 755 a.txt; chmod 600 dir/x; chmod 750 dir/sub",
     "empty things": ": > nothing; mkdir -p hollow/inside; rm empty",

@@ -25,6 +25,7 @@ class Machine:
         self.private = [data, *(path.resolve() for path in settings.private_dirs)]
         self.workspaces = data / "workspaces"
         self.scratch = data / "scratch"
+        self.tickets = data / "tickets"
         self.trash = Trash(data / "trash")
         self._clear_what_is_stale(data)
         self.workers = Workers()

@@ -7,7 +7,8 @@ its lock around every call, so only `interrupt` can come at the same time as ano
 `takeback_sandbox.databases` provides, for a `postgresql://` or `sqlite:///` location:
 
 - `check_database(location)`, which raises RESOURCE_UNREACHABLE unless a sandbox could be made;
-- `open_database_sandbox(location, folder)`, which makes a `DatabaseSandbox` in an empty folder, or reopens it;
+- `open_database_sandbox(location, folder, tickets)`, which makes a `DatabaseSandbox` in an empty folder or reopens
+  it, and keeps proofs of commits in `tickets`, which outlives it;
 - `was_committed(location, ticket)`, which tells what became of a `PendingCommit`, or raises if it cannot yet.
 """
 

@@ -72,7 +72,9 @@ class Sandboxes:
                     raise FileNotFoundError(place)
                 self.members[name] = member
                 if member.source.is_database:
-                    self.databases[name] = databases.open_database_sandbox(member.source.location, place)
+                    self.databases[name] = databases.open_database_sandbox(
+                        member.source.location, place, tickets=machine.tickets
+                    )
                     cleanup.callback(self.databases[name].close)
                     continue
                 maker = SiteMaker(machine, member.source, member.strategy, place)
