@@ -8,10 +8,11 @@ from alembic.runtime.migration import MigrationContext
 
 from takeback.plan.v1 import decision_pb2, plan_pb2
 from takeback_plan.app import MIGRATIONS
+from takeback_plan.executor.session import Session
 from takeback_plan.store.tables import metadata
 from takeback_shared.database import Database
 from takeback_shared.schema import migrate
-from tests.plan.pilot import eventually, refused, sh, standing, status, word, write
+from tests.plan.pilot import Pilot, eventually, refused, sh, standing, status, word, write
 from tests.support.bench import FILE_STRATEGIES, walk
 
 KEEP_LICENCE = {"name": "keep-licence", "text": "It stays", "protect": {"globs": ["LICENSE"]}}
@@ -246,3 +247,21 @@ def test_plans_are_listed_by_project_state_and_time(pilot):
     assert listed(states=[plan_pb2.PLAN_STATE_COMPLETE]) == listed(created_after=moment) == [second.id]
     token = pilot.ListPlans(project=first.project, page_size=1).next_page_token
     assert listed(created_before=moment) == listed(page_token=token) == [first.id]
+
+
+def test_a_step_costs_three_commits_and_four_calls(stack, tmp_path, monkeypatch):
+    stack.settings["plan"]["lease_seconds"] = 3600  # No renewal falls among the commits that are counted.
+    own_pilot = Pilot(stack.start(), tmp_path)
+    plan = own_pilot.run(invariants=[KEEP_LICENCE])
+    work, write_to, call = [], Database.write, Session.call
+
+    def counted_write(database):
+        work.extend(["commit"] * database.engine.url.database.endswith("plan.db"))
+        return write_to(database)
+
+    monkeypatch.setattr(Database, "write", counted_write)
+    monkeypatch.setattr(Session, "call", lambda *arguments: work.append("call") or call(*arguments))
+    for number in range(20):
+        work.clear()
+        plan.step(write(f"f{number}", "x"))
+        assert work == ["commit", "call", "commit", "call", "call", "call", "commit"]

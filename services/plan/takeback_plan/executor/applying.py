@@ -18,6 +18,7 @@ from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback.type.v1.change_pb2 import Conflict
 from takeback.type.v1.workspace_pb2 import Receipt
 from takeback_plan.domain.state import Apply
+from takeback_plan.domain.steps import is_database
 from takeback_plan.domain.wording import conflicts_in_words, one_line, short
 from takeback_plan.executor.markers import reviewed_conflicts
 from takeback_plan.executor.rules import check_rules
@@ -26,7 +27,7 @@ from takeback_plan.executor.workspace import LOST, Space, Workspace
 from takeback_plan.store.edit import Edit
 from takeback_shared import errors
 from takeback_shared.faults import fault_point
-from takeback_shared.ids import new_id
+from takeback_shared.ids import new_id, short_name
 
 _MAX_MERGED_CHECKS = 3
 # After any other failure of the call that writes, it may have been committed.
@@ -219,4 +220,7 @@ def _record_receipt(edit: Edit, receipt: Receipt) -> None:
 
 def _conflicting(session: Session, conflicts: Sequence[Conflict]) -> ConstrainedError:
     remedy = f"Mend the resource, or bring its changes in with `takeback plan rebase {short(session.plan_id)}`."
+    databases = {short_name(each.name) for each in session.definition.resources if is_database(each)}
+    if any(conflict.resource in databases for conflict in conflicts):
+        remedy = "Mend the data, or run the statement again on today's with `takeback plan correct --mode revert`."
     return ConstrainedError(Failure(reason="APPLY_CONFLICT", message=conflicts_in_words(conflicts)), remedy, conflicts)

@@ -1,0 +1,160 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+import sqlalchemy as sa
+
+from takeback_shared.database import Database
+from tests.plan.pilot import eventually, refused, sh, sql, standing, status, write
+from tests.support.bench import walk
+
+LINES = "".join(f"{n}\n" for n in range(1, 21))
+
+
+def test_a_conflict_writes_nothing_and_keeps_the_sandbox(pilot):
+    plan = pilot.run(sh("sed -i 20cours f; touch new"), files={"f": LINES})
+    (plan.folder / "f").write_text(LINES.replace("20", "theirs"))
+    before = walk(plan.folder)
+    view = plan.apply()
+    assert (standing(view), [each.path for each in view.conflicts]) == ("apply constrained", [b"f"])
+    assert ("app/f" in view.error.message, walk(plan.folder), "new" in plan.files()) == (True, before, True)
+    (plan.folder / "f").write_text("theirs" + LINES[1:])
+    assert standing(plan.apply()) == "apply applied"
+    assert (plan.folder / "f").read_text() == "theirs" + LINES[1:].replace("20", "ours")
+
+
+def test_a_step_between_review_and_apply_is_refused(pilot):
+    plan = pilot.run(write("a", "1"))
+    reviewed = plan.view.head_checkpoint_id
+    plan.step("touch b")
+    with refused("PLAN_MOVED", "plan diff"):
+        plan.apply(checkpoint_id=reviewed)
+    assert (plan.standing, walk(plan.folder)) == ("execute complete", {})
+    again = plan.view.head_checkpoint_id
+    plan.checkpoint()
+    assert plan.apply(checkpoint_id=again).receipt.checkpoint_id == again
+    with refused("PLAN_MOVED"):
+        plan.apply(checkpoint_id=reviewed)
+
+
+def test_two_applies_at_once_write_once_and_two_plans_take_turns(pilot):
+    first = pilot.run(sh("sed -i 1cfirst f"), files={"f": LINES})
+    second = pilot.run(sh("echo second >> f"), on=(first.project, first.folder))
+    with ThreadPoolExecutor(4) as pool:
+        views = list(pool.map(lambda plan: plan.apply(), [first, second, first, second]))
+    assert [each.receipt for each in views[:2]] == [each.receipt for each in views[2:]]
+    assert (first.folder / "f").read_text() == "first" + LINES[1:] + "second\n"
+    assert (len(first.events("applied")), pilot.ExecutePlan(plan_id=first.id).nothing_to_do) == (1, True)
+
+
+def test_rolling_back_one_plan_leaves_another_on_the_resource_alone(pilot):
+    first = pilot.run(write("a", "1"))
+    second = pilot.run(write("b", "1"), on=(first.project, first.folder))
+    first.rollback(first.view.base_checkpoint_id)
+    assert (first.files(), second.files()) == ({}, {"b": "1"})
+
+
+def test_commands_run_again_on_the_merged_result_where_the_resource_has_moved(pilot):
+    rule = {"name": "not-both", "command": "! test -e ours -a -e theirs", "time": "CHECK_TIME_BEFORE_APPLY"}
+    plan = pilot.run(
+        sh("touch ours; echo 1 > cache"), files={".gitignore": "cache\n"}, strategy="git_worktree", invariants=[rule]
+    )
+    (plan.folder / "ours").write_text("clash")
+    assert plan.apply().error.reason == "APPLY_CONFLICT"
+    (plan.folder / "ours").rename(plan.folder / "theirs")
+    error = plan.apply().error
+    assert (error.reason, error.verdicts[0].invariant) == ("INVARIANT_VIOLATED", "not-both")
+    assert ("merged result" in error.message, (plan.folder / "ours").exists()) == (True, False)
+    (plan.folder / "theirs").rename(plan.folder / "cache")
+    assert (standing(plan.apply()), (plan.folder / "cache").read_text()) == ("apply applied", "clash")
+
+
+def test_a_before_apply_rule_can_be_mended_with_a_step(pilot):
+    plan = pilot.run(
+        sh("true"), invariants=[{"name": "docs", "command": "test -e docs", "time": "CHECK_TIME_BEFORE_APPLY"}]
+    )
+    assert standing(plan.apply()) == "apply constrained"
+    plan.step("touch docs")
+    assert (plan.standing, standing(plan.apply())) == ("execute complete", "apply applied")
+    assert [each.verdicts[0].blocking for each in plan.events("rules_checked")] == [True, False]
+
+
+def test_an_apply_that_the_sandbox_refuses_is_constrained(pilot):
+    plan = pilot.run(write("a", "1"), strategy="git_worktree")
+    assert standing(plan.apply(branch="main")) == "apply constrained"
+    assert plan.cancel() == "apply cancelled"
+
+
+def test_retention_leaves_a_plan_that_awaits_review_and_takes_one_that_ended(own_pilot):
+    waiting, ended = own_pilot.run(write("a", "1")), own_pilot.run(write("b", "1"))
+    own_pilot.services.stop("checkpoint")
+    assert ended.cancel() == "execute cancelled"
+    own_pilot.services.start("checkpoint")
+    own_pilot.services.restart("plan")
+    kept = waiting.checkpoints()
+    eventually(lambda: own_pilot.Prune(retention={}, grace={}).checkpoints_deleted)
+    assert (waiting.checkpoints(), ended.checkpoints(), standing(waiting.apply())) == (kept, [], "apply applied")
+
+
+@pytest.fixture
+def real(new_database_url):
+    url = new_database_url("users")
+
+    def run(statement):
+        # No connection stays open: the sandbox service's own copy of SQLite cannot see this process's locks.
+        with closing(Database(url)) as database, database.write() as connection:
+            result = connection.execute(sa.text(statement))
+            return [tuple(row) for row in result] if result.returns_rows else None
+
+    run("CREATE TABLE items (id INTEGER PRIMARY KEY, state TEXT)")
+    run("INSERT INTO items VALUES (1, 'old'), (2, 'other')")
+    run.url, run.is_sqlite = url, url.startswith("sqlite")
+    return run
+
+
+def test_a_file_and_a_table_roll_back_and_apply_together(pilot, real):
+    plan = pilot.run(files={"a": "1"}, database=real.url)
+    plan.step(write("a", "2"))
+    plan.step(sql("DROP TABLE items", "drop"))
+    with refused("NOT_UNDOABLE", "SQL"):
+        plan.undo("drop")
+    plan.rollback(plan.view.base_checkpoint_id)
+    assert (plan.files(), b"other" in plan.step(sql("SELECT * FROM items")).output) == ({"a": "1"}, True)
+    plan.step(write("a", "3"))
+    plan.step(sql("DELETE FROM items WHERE id = 1"))
+    assert len(real("SELECT * FROM items")) == 2
+    assert standing(plan.apply()) == "apply applied"
+    assert (real("SELECT id FROM items"), (plan.folder / "a").read_text()) == ([(2,)], "3")
+    with refused("NOT_REVERTIBLE"):
+        plan.revert()
+
+
+def test_an_update_that_would_hit_other_rows_is_a_conflict(pilot, real):
+    steps = write("a", "1", "file"), sql("UPDATE items SET state = 'new' WHERE state = 'old'", "update")
+    plan = pilot.run(*steps, database=real.url)
+    assert plan.names(plan.correct("file", write("a", "2")).rerun) == ["update"]
+    real("UPDATE items SET state = CASE id WHEN 1 THEN 'other' ELSE 'old' END")
+    assert (standing(plan.apply()), walk(plan.folder)) == ("apply constrained", {})
+    assert real("SELECT state FROM items ORDER BY id") == [("other",), ("old",)]
+    plan.correct("update", steps[1])
+    assert standing(plan.apply()) == "apply applied"
+    assert real("SELECT state FROM items ORDER BY id") == [("other",), ("new",)]
+
+
+def test_generated_values_apply_once_and_a_deferred_key_is_found_first(pilot, real):
+    serial, volatile = ("INTEGER", "(random())") if real.is_sqlite else ("SERIAL", "gen_random_uuid()")
+    real(
+        f"CREATE TABLE notes (id {serial} PRIMARY KEY, at TIMESTAMP DEFAULT CURRENT_TIMESTAMP, "
+        f"tag TEXT DEFAULT {volatile}, item INTEGER REFERENCES items DEFERRABLE INITIALLY DEFERRED)"
+    )
+    plan = pilot.run(write("a", "1"), sql("INSERT INTO notes (item) VALUES (9)", "insert"), database=real.url)
+    assert (standing(plan.apply()), walk(plan.folder)) == ("apply constrained", {})
+    plan.correct("insert", sql("INSERT INTO notes (item) VALUES (1)"))
+    assert (standing(plan.apply()), real("SELECT item FROM notes")) == ("apply applied", [(1,)])
+
+
+def test_a_sql_rule_names_the_rows_that_break_it(pilot, real):
+    plan = pilot.run(database=real.url, invariants=[{"name": "known", "sql": "SELECT id FROM items WHERE state = '?'"}])
+    decision = plan.step(sql("UPDATE items SET state = '?' WHERE id = 2"))
+    assert (status(decision), decision.run.verdicts[0].rows.rows[0].cells[0].text) == ("reverted", "2")
+    assert (plan.step(sql("COMMIT")).run.error.reason, plan.cancel()) == ("SQL_REFUSED", "execute cancelled")

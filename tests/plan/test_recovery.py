@@ -1,0 +1,140 @@
+"""Replicas that die, stop or share their plans."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from takeback_plan import app
+from takeback_shared.channels import connect
+from tests.plan.pilot import Flight, Pilot, eventually, refused, sh, standing, status, write
+from tests.support.bench import walk
+from tests.support.stack import Stack
+
+APPEND = sh("echo line >> log", "append")
+
+
+def kill_at(pilot, fork_server, fault, call):
+    pilot.services.stop("plan")
+    assert fork_server.run_until_fault(pilot.services, "plan", fault, call)
+    pilot.services.start("plan")
+
+
+def test_a_step_takes_effect_once_wherever_its_worker_is_killed(own_pilot, fork_server):
+    plan = own_pilot.run()
+    for count, point in enumerate(("checkpointed", "acted", "finished"), 1):
+        kill_at(own_pilot, fork_server, f"plan.decision.{point}", lambda: plan.step(APPEND))
+        assert (plan.settled(), plan.files()) == ("execute waiting input", {"log": "line\n" * count})
+    assert ([status(each) for each in plan.steps()], len(plan.events("taken_over"))) == (["succeeded"] * 3, 2)
+
+    kill_at(own_pilot, fork_server, "plan.decision.acted", lambda: plan.step(sh("touch called", network=True)))
+    assert (plan.settled(), "called" in plan.files()) == ("execute waiting outcome_unknown", False)
+    assert (plan.approve(), "called" in plan.files()) == ("execute waiting input", True)
+
+
+def test_a_successor_finishes_a_rollback_a_correction_and_an_apply(own_pilot, fork_server):
+    plan = own_pilot.run(write("a", "1", "first"), sh("cp a b"))
+    kill_at(own_pilot, fork_server, "plan.correction.restored", lambda: plan.correct("first", write("a", "2")))
+    assert (plan.settled(), plan.files()) == ("execute complete", {"a": "2", "b": "2"})
+
+    base = plan.view.base_checkpoint_id
+    kill_at(own_pilot, fork_server, "plan.rollback.restored", lambda: plan.rollback(base, request_id="back"))
+    back = plan.rollback(base, request_id="back")
+    assert (plan.files(), back.plan.attempt) == ({}, 3)
+    plan.rollback(back.saved_checkpoint_id)
+    assert (plan.execute(), plan.files()) == ("execute complete", {"a": "2", "b": "2"})
+
+    # The Apply is committed, but nobody can confirm that until the checkpoint service is back.
+    own_pilot.services.stop("plan")
+    assert fork_server.run_until_fault(own_pilot.services, "plan", "plan.apply.answered", plan.apply)
+    own_pilot.services.stop("checkpoint")
+    own_pilot.services.start("plan")
+    assert plan.settled() == "apply errored"
+    with refused("ILLEGAL_TRANSITION", "not known yet"):
+        plan.cancel()
+    own_pilot.services.start("checkpoint")
+    assert (standing(plan.apply()), sorted(walk(plan.folder))) == ("apply applied", [b"a", b"b"])
+
+
+class Replica:
+    """A second plan service on a stack's database."""
+
+    def __init__(self, stack, **settings):
+        given = {**stack.settings_of("plan"), "listen": stack.address("plan2"), **settings}
+        self.service = app.start(app.Settings.load(**given))
+        self.home, self.channel = stack.home, connect("plan", self.service.address)
+
+    def stub(self, kind):
+        return kind(self.channel)
+
+    def close(self):
+        self.channel.close()
+        self.service.stop()
+
+
+@pytest.fixture
+def replicas(postgres, tmp_path):
+    stack = Stack(tmp_path / "home", lambda _name: postgres.new_database())
+    stack.settings["plan"].update(lease_seconds=1.5, drain_seconds=0, workers=1)
+    second = Replica(stack.start())
+    yield Pilot(stack, tmp_path), Pilot(second, tmp_path)
+    second.close()
+    stack.close()
+
+
+def test_a_second_replica_takes_over_from_one_that_dies_or_stops(replicas, fork_server):
+    first, second = replicas
+    plan = first.run()
+    seen_by_second = Flight(second, plan.id, plan.project, plan.folder)
+    first.services.stop("plan")
+    assert fork_server.run_until_fault(first.services, "plan", "plan.decision.acted", lambda: plan.step(APPEND))
+    assert (seen_by_second.settled(), seen_by_second.files()) == ("execute waiting input", {"log": "line\n"})
+    assert len(seen_by_second.events("taken_over")) == 1
+
+    # A step that outlasts the lease stays with its worker, until that one stops and hands it over.
+    first.services.start("plan")
+    plan.step(sh("touch started; sleep 600"), detach=True)
+    with refused("ILLEGAL_TRANSITION", "running"):
+        seen_by_second.checkpoint(deadline=2)
+    assert (len(plan.events("taken_over")), len(plan.events("run_started"))) == (1, 3)
+    first.services.stop("plan")
+    seen_by_second.await_running(4)
+    assert (len(seen_by_second.events("taken_over")), seen_by_second.cancel()) == (1, "execute cancelled")
+
+
+def test_a_full_replica_leaves_work_to_another_and_hears_of_its_end(replicas, monkeypatch):
+    monkeypatch.setattr("takeback_plan.commands.desk.POLL_SECONDS", 600)
+    first, _ = replicas
+    long, short = first.run(), first.run()
+    long.step("sleep 600", detach=True)
+    assert status(short.step(APPEND, deadline=600)) == "succeeded"
+    assert (long.standing, long.cancel()) == ("execute processing", "execute cancelled")
+
+
+def test_a_stopping_replica_finishes_the_step_in_hand_and_a_waiting_caller_follows(stack, tmp_path):
+    pilot = Pilot(stack.start(), tmp_path)
+    plan = pilot.run(sh("sleep 0.5; echo 1 >> log"), sh("echo 2 >> log"), profile="supervised")
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(plan.execute)
+        plan.await_running()
+        stack.restart("plan")
+        assert waiting.result() == "execute complete"
+    assert (plan.files(), len(plan.events("run_started"))) == ({"log": "1\n2\n"}, 2)
+
+
+def test_a_step_that_loses_its_sandbox_service_is_restored_and_runs_again(own_pilot):
+    plan = own_pilot.run()
+    plan.step(sh("echo line >> log; touch started; sleep 1", "it"), detach=True)
+    eventually(lambda: "started" in plan.files())
+    own_pilot.services.restart("sandbox")
+    plan.settled()
+    assert (plan.execute(), plan.files()["log"]) == ("execute waiting input", "line\n")
+
+
+def test_a_rollback_that_fails_leaves_the_plan_as_it_was(own_pilot):
+    plan = own_pilot.run(write("a", "1"))
+    own_pilot.services.stop("checkpoint")
+    with refused("SERVICE_UNAVAILABLE"):
+        plan.rollback(plan.view.base_checkpoint_id)
+    own_pilot.services.start("checkpoint")
+    assert (plan.standing, plan.view.attempt) == ("execute complete", 1)
+    assert own_pilot.GetCheckpoint(checkpoint_id=plan.checkpoint()).checkpoint.metadata.extra.diff_path_count == 0

@@ -1,0 +1,149 @@
+"""Each servicer's status codes and error details, and the catalog's life cycle."""
+
+from contextlib import ExitStack, closing
+
+import grpc
+import grpc_testing
+import pytest
+from google.rpc import error_details_pb2, status_pb2
+from grpc_testing._server._servicer_context import ServicerContext
+
+from takeback_plan import app
+from takeback_shared.telemetry import Telemetry
+from tests.plan.pilot import METHODS, refused, sh, sql, write
+
+Code = grpc.StatusCode
+NOTHING = "01ARZ3NDEKTSV4RRFFQ69G5FAV"
+LLM = {"actor": {"type": "ACTOR_TYPE_LLM", "model": "any:model"}, "prompt": "Do it"}
+
+
+@pytest.fixture(scope="module")
+def invoke(shared_stack, tmp_path_factory):
+    url = f"sqlite:///{tmp_path_factory.mktemp('statuses')}/plan.db"
+    settings = app.Settings.load(**{**shared_stack.settings_of("plan"), "database_url": url})
+    with ExitStack() as stack:
+        servicers, _ = app.assemble(settings, stack.enter_context(closing(Telemetry("plan"))), stack)
+        by_service = {
+            method.containing_service: each
+            for each in servicers
+            for name, (_, _, method) in METHODS.items()
+            if hasattr(each, name)
+        }
+        server = grpc_testing.server_from_dictionary(by_service, grpc_testing.strict_real_time())
+
+        def call(name, fields):
+            _, kind, method = METHODS[name]
+            return server.invoke_unary_unary(method, (), kind(**fields), 60).termination()
+
+        assert call("CreateAction", action(sh("true")))[2] is Code.OK
+        yield call
+
+
+def action(*steps, **more):
+    return {"action": {"name": "taken", "steps": steps, **more}}
+
+
+INVALID = {
+    "INVALID_STEP": [
+        action(step)
+        for step in (
+            {},
+            sh(" "),
+            sh("a\0"),
+            sh("a", confidence=2),
+            sh("a", confidence=float("nan")),
+            sh("a", timeout={}),
+            sh("a", timeout={"seconds": 2**62}),
+            sh("a", env={"A B": ""}),
+            sh("a", reads=["#"]),
+            sh("a", reads=["a\\"]),
+            sql(""),
+            write("", ""),
+            write("a", "x" * (9 << 20)),
+            {"edit_file": {"path": b"a"}},
+        )
+    ],
+    "PATH_OUTSIDE_SANDBOX": [action(write("/etc/x", "")), action(write("a/../../x", ""))],
+    "INVALID_INVARIANT": [action(sh("a"), invariants=[{"name": "r", "cel": "1 +"}])],
+    "INVALID_NAME": [action(sh("a"), name="a b")],
+    "INVALID_ACTION": [
+        action(),
+        action(actor={"type": 9}),
+        action(sh("a"), **LLM),
+        action(actor=LLM["actor"]),
+        action(sh("a"), arguments=[{"name": "1"}]),
+        action(sh("a"), arguments=[{"name": "a"}, {"name": "A"}]),
+        action(sh("a"), arguments=[{"name": "a", "type": 9}]),
+        action(sh("a"), arguments=[{"name": "a", "type": "ARGUMENT_TYPE_NUMBER", "default_value": "x"}]),
+    ],
+}
+OF_A_PLAN = "GetPlan GetPlanDefinition ExecutePlan CancelPlan ListDecisions CreateCheckpoint RollbackPlan RebasePlan "
+OF_A_PLAN += "ForkPlan RevertPlan ListEvents BlameFile"
+OF_A_DECISION = "ApproveDecision RejectDecision GetDecision CorrectDecision UndoDecision"
+CASES = [
+    *(("CreateAction", each, Code.INVALID_ARGUMENT, reason) for reason, cases in INVALID.items() for each in cases),
+    *((name, {"plan_id": NOTHING}, Code.NOT_FOUND, "PLAN_NOT_FOUND") for name in OF_A_PLAN.split()),
+    *((name, {"decision_id": "\0"}, Code.NOT_FOUND, "DECISION_NOT_FOUND") for name in OF_A_DECISION.split()),
+    ("CreateAction", action(sh("a")), Code.ALREADY_EXISTS, "ACTION_EXISTS"),
+    ("CreateAction", action(sh("a"), automation_profile="nope"), Code.NOT_FOUND, "PROFILE_NOT_FOUND"),
+    ("DeleteAction", {"name": "nope"}, Code.NOT_FOUND, "ACTION_NOT_FOUND"),
+    ("CreateProject", {"project": {"name": "p"}}, Code.INVALID_ARGUMENT, "INVALID_PROJECT"),
+    (
+        "CreateProject",
+        {"project": {"name": "p", "resources": ["r"], "automation_profile": "ci", "allowed_profiles": ["auto"]}},
+        Code.INVALID_ARGUMENT,
+        "INVALID_PROJECT",
+    ),
+    ("CreateProject", {"project": {"name": "p", "resources": ["nope"]}}, Code.NOT_FOUND, "RESOURCE_NOT_FOUND"),
+    ("CreateProfile", {"profile": {"name": "manual"}}, Code.INVALID_ARGUMENT, "INVALID_PROFILE"),
+    ("CreateProfile", {"profile": {"name": "p", "gates": {"fix": 2}}}, Code.INVALID_ARGUMENT, "INVALID_PROFILE"),
+    (
+        "CreateProfile",
+        {"profile": {"name": "p", "guards": {"deny_tools": ["x"]}}},
+        Code.INVALID_ARGUMENT,
+        "INVALID_PROFILE",
+    ),
+    ("DeleteProfile", {"name": "manual"}, Code.FAILED_PRECONDITION, "PROFILE_BUILT_IN"),
+    ("CreatePlan", {"action": "taken"}, Code.INVALID_ARGUMENT, "INVALID_PLAN"),
+    ("OpenPlan", {"projects": ["nope"]}, Code.NOT_FOUND, "PROJECT_NOT_FOUND"),
+    ("ApplyPlan", {"plan_id": NOTHING}, Code.INVALID_ARGUMENT, "NOT_REVIEWED"),
+    ("ListPlans", {"page_token": "?"}, Code.INVALID_ARGUMENT, "INVALID_PAGE_TOKEN"),
+]
+
+
+@pytest.mark.parametrize(("method", "fields", "code", "reason"), CASES, ids=[f"{c[0]}-{c[3]}" for c in CASES])
+def test_a_refusal_has_its_code_its_reason_and_one_line(invoke, monkeypatch, method, fields, code, reason):
+    trailers = []  # An abort in grpcio-testing loses them.
+    monkeypatch.setattr(ServicerContext, "set_trailing_metadata", lambda _context, given: trailers.extend(given))
+    _, _, actual, message = invoke(method, fields)
+    info = error_details_pb2.ErrorInfo()
+    status_pb2.Status.FromString(dict(trailers)["grpc-status-details-bin"]).details[0].Unpack(info)
+    assert (actual, info.reason, info.domain, "\n" in message) == (code, reason, "takeback.dev", False)
+
+
+def test_a_plan_whose_parts_do_not_fit_is_refused_before_anything_is_made(pilot):
+    project, folder = pilot.project()
+    for step in (sql("SELECT 1"), sh("true", resource="other")):
+        with refused("INVALID_STEP", "Step 1"):
+            pilot.run(step, on=(project, folder))
+    with refused("INVALID_PLAN"):
+        pilot.OpenPlan(projects=[project], strategy="STRATEGY_TRANSACTION_ROLLBACK")
+    assert pilot.ListPlans(project=project).plans == []
+    assert pilot.OpenPlan(projects=[project], strategy="STRATEGY_SNAPSHOT").plan.sandboxes[0].in_place
+
+
+def test_the_catalog_is_paged_replaced_and_emptied_durably(pilot_on_each_database):
+    pilot = pilot_on_each_database
+    project, _ = pilot.project()
+    first = pilot.CreateAction(request_id="once", **action(sh("1")))
+    assert pilot.CreateAction(request_id="once", **action(sh("1"))) == first
+    replaced = pilot.CreateAction(update=True, **action(**LLM)).action
+    pilot.CreateProfile(profile={"name": "mine"})
+    pilot.services.restart("plan")
+    assert [pilot.GetAction(name="taken").action] == list(pilot.ListActions().actions) == [replaced]
+    assert [each.name for each in pilot.ListProjects().projects] == [project]
+    page = pilot.ListProfiles(page_size=4)
+    names = [each.name for each in (*page.profiles, *pilot.ListProfiles(page_token=page.next_page_token).profiles)]
+    assert (names[3:6], len(names), page.default_profile) == (["full-auto", "local/mine", "manual"], 9, "supervised")
+    pilot.DeleteAction(name="taken")
+    assert pilot.ListActions().actions == []
