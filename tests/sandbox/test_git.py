@@ -153,7 +153,8 @@ def test_a_branch_holds_the_plans_changes_alone(open_bench, real):
     (real / "b.txt").write_text(FILES["b.txt"] + "uncommitted\n")
     before, index, bench = walk(real), (real / ".git/index").read_bytes(), open_bench("git_worktree")
     bench.shell(
-        "sed -i 1s/0/plan/ b.txt; chmod +x a.txt; rm -r dir file gone; ln -s a.txt dir; mkdir -p file/d; echo 1 > file/d/z"
+        "sed -i 1s/0/plan/ b.txt; chmod +x a.txt; rm -r dir file gone\n"
+        "ln -s a.txt dir; mkdir -p file/d; echo 1 > file/d/z"
     )
     delivery = bench.apply(branch="agent/work", commit_message="Do it").receipt.deliveries[0]
     assert git(real, "log", "--format=%H %s", "main..agent/work") == f"{delivery.commit} Do it"
