@@ -1,6 +1,12 @@
+import _thread
+import os
 import re
 import shutil
+import sqlite3
+import threading
+from contextlib import closing
 
+from takeback_client import Client
 from takeback_client.cli import progress
 from tests.support.bench import git
 from tests.support.cli import files_in
@@ -191,3 +197,40 @@ def test_checkpoints_can_be_shown_exported_verified_and_pruned(cli, plan, tmp_pa
         f"Would delete {total} checkpoints"
     )
     assert len(cli.json("checkpoint", "list", plan)) == total
+
+
+def test_verify_names_what_is_damaged(cli, app, stack):
+    (app / "large").write_bytes(os.urandom(12 << 20))
+    cli("plan", "open", "app")
+    pack = max((path for path in (stack.home / "checkpoint").rglob("*") if path.is_file()), key=os.path.getsize)
+    pack.chmod(0o600)
+    os.truncate(pack, pack.stat().st_size // 2)
+    damaged = cli("checkpoint", "verify", status=1)
+    assert "app/large" in damaged.out
+    assert "cannot be restored" in damaged.err
+    assert cli.json("checkpoint", "verify", status=1)["ok"] is False
+
+
+def test_rows_that_break_a_rule_are_shown(cli, tmp_path, file_of):
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
+        database.execute("CREATE TABLE users (name, email)")
+    cli("resource", "add", "db", "sqlite:///shop.db")
+    cli("project", "create", "shop", "--resource", "db")
+    rule = file_of(name="emails", sql="SELECT * FROM users WHERE email IS NULL")
+    plan = cli.json("plan", "open", "shop", "--invariant", rule)["plan_id"]
+    insert = file_of(sql="INSERT INTO users VALUES ('Ada', NULL)")
+    assert "    NAME  EMAIL\n    Ada   NULL\n" in cli("plan", "step", plan, "--step", insert, status=1).err
+    assert "INSERT INTO users" in cli("plan", "tree", plan).out
+
+
+def test_ctrl_c_ends_the_command_and_not_the_work(cli, plan):
+    def interrupt_once_it_runs():
+        next(event for event in watched.watch(after=watched.latest.last_event_number) if "Running" in event.message)
+        _thread.interrupt_main()
+
+    with Client() as client:
+        watched = client.plan(plan)
+        threading.Thread(target=interrupt_once_it_runs).start()
+        assert "goes on" in cli("plan", "step", plan, "--", "sleep", "100", status=130).err
+        assert watched.refresh().state == "processing"
+        assert watched.cancel().state == "cancelled"

@@ -36,6 +36,7 @@ def test_racing_commands_start_one_daemon_in_an_awkward_home(tmp_path, monkeypat
         with ThreadPoolExecutor(3) as pool:
             assert list(pool.map(lambda _: daemon.json("plan", "list"), range(3))) == [[], [], []]
         status = daemon.json("daemon", "status")
+        assert f"running as process {daemon.pid}." in daemon.run("daemon", "start").stdout
         assert (status["pid"], status["home"]) == (daemon.pid, str(real))
         assert daemon.log.count("serves") == 1
         assert all(map(is_serving, status["addresses"].values()))
@@ -46,12 +47,17 @@ def test_racing_commands_start_one_daemon_in_an_awkward_home(tmp_path, monkeypat
         assert not list(real.glob("run/*.sock"))
 
 
-def test_a_client_gets_its_daemon_back_after_a_kill_or_an_upgrade(daemon, folder):
+@pytest.fixture
+def plan(daemon, folder):
     client = daemon.client()
     client.resources.add("app", folder, strategy="copy_on_write")
     client.projects.create("app", ["app"])
-    plan = client.open_plan("app")
-    plan.shell("echo kept > note")
+    opened = client.open_plan("app")
+    opened.shell("echo kept > note")
+    return opened
+
+
+def test_a_client_gets_its_daemon_back_after_a_kill_a_stop_or_an_upgrade(daemon, plan):
     killed = daemon.pid
     daemon.kill()
     assert list(daemon.home.run.glob("*.sock"))
@@ -66,13 +72,15 @@ def test_a_client_gets_its_daemon_back_after_a_kill_or_an_upgrade(daemon, folder
     assert daemon.json("plan", "status", plan.plan_id)["state"] == "waiting"
     assert len({killed, revived, outdated, daemon.pid}) == 4
 
-    # Slow imports stay out of the commands that scripts call in loops.
+
+def test_plan_status_imports_nothing_slow(daemon, plan):
     traced = daemon.run("plan", "status", plan.plan_id, env={**daemon.environment, "PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in traced.stderr.splitlines()}
     assert "grpc" in imported
     assert not imported & {"pydantic", "yaml", "sqlalchemy", "rich", "alembic", "opentelemetry", "takeback_plan"}
 
-    # A reader that has gone is no error to report.
+
+def test_a_closed_pipe_is_no_error_but_a_full_disk_is(daemon, plan):
     reader, writer = os.pipe()
     os.close(reader)
     piped = subprocess.run(
@@ -90,8 +98,9 @@ def test_a_client_gets_its_daemon_back_after_a_kill_or_an_upgrade(daemon, folder
         failed = subprocess.run(command, env=daemon.environment, stdout=full, stderr=subprocess.PIPE, check=False)
     assert (failed.returncode, failed.stderr) == (1, b"Error: No space left on device. Mend that, then try again.\n")
 
-    # A daemon whose home is deleted ends itself.
-    process = os.pidfd_open(daemon.pid)
+
+def test_a_daemon_whose_home_is_deleted_ends_itself(daemon):
+    process = os.pidfd_open(daemon.start().pid)
     shutil.rmtree(daemon.home.run)
     assert select.select([process], [], [], 30)[0]
     os.close(process)

@@ -8,7 +8,7 @@ import pytest
 
 from takeback.checkpoint.v1.content_pb2 import ExportedPath
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, ENTRY_KIND_FOLDER, ENTRY_KIND_SYMLINK, Entry
-from takeback_client import DataLossError, FailedPreconditionError, NotFoundError, steps
+from takeback_client import DataLossError, FailedPreconditionError, NotFoundError, UnavailableError, steps
 from takeback_client.export import write_export
 from tests.support.cli import files_in
 
@@ -57,6 +57,16 @@ def test_a_lost_workspace_comes_back_with_a_rollback(takeback, stack):
         assert b"3 * n" in workspace.run(steps.read_file("util.py")).output
         with pytest.raises(NotFoundError, match="no checkpoint"):
             workspace.rollback("ZZZZZZZZ")
+
+
+def test_a_workspace_that_gets_no_first_checkpoint_is_closed_again(takeback, stack):
+    stack.stop("checkpoint")
+    with pytest.raises(UnavailableError):
+        takeback.open_workspace("app", strategy="snapshot")
+    stack.start("checkpoint")
+    # Only one workspace at a time may work in place.
+    with takeback.open_workspace("app", strategy="snapshot") as workspace:
+        assert workspace.sandboxes[0].in_place
 
 
 def test_closing_releases_checkpoints_but_not_those_pinned(takeback):

@@ -57,8 +57,10 @@ def next_steps(plan: Plan) -> list[tuple[str, str]]:
     latest = plan.latest
     decision = short(latest.waiting_for.decision_id or latest.error.decision_id)
     hints = _NEXT.get(_situation(plan), [])
-    if plan.state == "constrained" and not latest.conflicts:
-        hints = [_REVIEW, ("plan step {plan} -- COMMAND", "mend it"), hints[-1]]
+    # A rebase is the way past an Apply's conflicts. A step is the way past a failed rule, or a rebase's own conflicts.
+    failed_a_rule = plan.state == "constrained" and not latest.conflicts
+    if failed_a_rule or (latest.conflicts and _situation(plan) in ("complete", "input")):
+        hints = [_REVIEW, ("plan step {plan} -- COMMAND", "mend it"), _APPLY]
     if any(delivery.branch for delivery in latest.receipt.deliveries):
         hints = []
     return [
