@@ -136,6 +136,7 @@ def test_serve_runs_one_migrated_service_until_sigterm(daemon, postgres, tmp_pat
     environment = {
         **daemon.environment,
         "TAKEBACK_LISTEN": "127.0.0.1:0",
+        "TAKEBACK_INSECURE": "true",
         "TAKEBACK_DATABASE_URL": postgres.new_database(),
         "TAKEBACK_DATA_DIR": str(tmp_path / "data"),
         "TAKEBACK_SANDBOX_ADDRESS": f"unix:{tmp_path}/s",
@@ -148,7 +149,7 @@ def test_serve_runs_one_migrated_service_until_sigterm(daemon, postgres, tmp_pat
     ) as server:
         try:
             address = server.stdout.readline().split()[-1].rstrip(".")
-            assert daemon.json("invariant", "list", env={**daemon.environment, "TAKEBACK_ADDRESS": address}) == []
+            assert daemon.json("invariant", "list", env={**environment, "TAKEBACK_ADDRESS": address}) == []
         finally:
             server.send_signal(signal.SIGTERM)
     assert server.returncode == 0
