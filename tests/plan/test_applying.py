@@ -158,3 +158,9 @@ def test_a_sql_rule_names_the_rows_that_break_it(pilot, real):
     decision = plan.step(sql("UPDATE items SET state = '?' WHERE id = 2"))
     assert (status(decision), decision.run.verdicts[0].rows.rows[0].cells[0].text) == ("reverted", "2")
     assert (plan.step(sql("COMMIT")).run.error.reason, plan.cancel()) == ("SQL_REFUSED", "execute cancelled")
+
+
+def test_an_apply_with_options_that_do_not_fit_writes_nothing_and_can_be_repeated(pilot):
+    plan = pilot.run(write("a", "1"), strategy="git_worktree")
+    assert (standing(plan.apply(branch="not..valid")), walk(plan.folder)) == ("apply constrained", {})
+    assert standing(plan.apply()) == "apply applied"

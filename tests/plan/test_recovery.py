@@ -1,11 +1,15 @@
 """Replicas that die, stop or share their plans."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
+import sqlalchemy as sa
 
 from takeback_plan import app
+from takeback_plan.store import tables
 from takeback_shared.channels import connect
+from takeback_shared.database import Database
 from tests.plan.pilot import Flight, Pilot, eventually, refused, sh, standing, status, write
 from tests.support.bench import walk
 from tests.support.stack import Stack
@@ -138,3 +142,39 @@ def test_a_rollback_that_fails_leaves_the_plan_as_it_was(own_pilot):
     own_pilot.services.start("checkpoint")
     assert (plan.standing, plan.view.attempt) == ("execute complete", 1)
     assert own_pilot.GetCheckpoint(checkpoint_id=plan.checkpoint()).checkpoint.metadata.extra.diff_path_count == 0
+
+
+def test_a_short_outage_is_sat_out(stack, tmp_path):
+    plan = Pilot(stack.start(), tmp_path).run()
+    plan.step(sh("echo line >> log; sleep 0.5"), detach=True)
+    plan.await_running()
+    stack.stop("checkpoint")
+    assert standing(plan.pilot.GetPlan(plan_id=plan.id, wait=True, deadline=3).plan) == "execute processing"
+    stack.start("checkpoint")
+    assert (plan.settled(), len(plan.events("run_started"))) == ("execute waiting input", 1)
+
+
+def test_a_jump_of_the_clock_does_not_take_a_plan_from_a_live_worker(own_pilot):
+    plan = own_pilot.run()
+    plan.step("sleep 600", detach=True)
+    plan.await_running()
+    with closing(Database(own_pilot.services.database_url("plan"))) as database:
+
+        def due():
+            with database.read() as connection:
+                return connection.scalar(sa.select(tables.plans.c.due_time))
+
+        with database.write() as connection:
+            connection.execute(tables.plans.update().values(due_time=0))
+        eventually(due)
+    assert (plan.events("taken_over"), plan.cancel()) == ([], "execute cancelled")
+
+
+def test_a_step_that_is_cut_short_every_time_is_given_up(own_pilot):
+    plan = own_pilot.run()
+    plan.step("touch junk; sleep 600", detach=True)
+    for count in range(1, 5):
+        plan.await_running(count)
+        own_pilot.services.restart("plan")
+    assert (plan.settled(), plan.view.error.reason, plan.files()) == ("execute errored", "STEP_INTERRUPTED", {})
+    assert status(plan.step("true")) == "succeeded"

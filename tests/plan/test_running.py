@@ -265,3 +265,13 @@ def test_a_step_costs_three_commits_and_four_calls(stack, tmp_path, monkeypatch)
         work.clear()
         plan.step(write(f"f{number}", "x"))
         assert work == ["commit", "call", "commit", "call", "call", "call", "commit"]
+
+
+@pytest.mark.parametrize("strategy", ["copy_on_write", "overlay"])
+def test_a_step_whose_result_cannot_be_captured_fails_and_loses_nothing(pilot, strategy):
+    plan = pilot.run(strategy=strategy)
+    plan.step(write("a", "1"))
+    too_deep = "import os\nfor _ in range(30): os.mkdir('d' * 200); os.chdir('d' * 200)"
+    decision = plan.step(f'rm a; python3 -c "{too_deep}"')
+    assert (status(decision), decision.run.error.reason) == ("failed", "PATH_UNREADABLE")
+    assert plan.step("ls").output == b"a\n"

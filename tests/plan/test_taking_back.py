@@ -309,3 +309,21 @@ def test_bisect_finds_the_first_failing_decision_in_few_runs(pilot):
         with refused(reason):
             pilot.BisectPlan(plan_id=plan.id, shell={"command": command})
     assert (plan.files(), plan.decisions(), plan.checkpoints(), plan.standing) == before
+
+
+def test_a_rebase_with_too_many_conflicts_to_follow_changes_nothing(pilot):
+    plan = pilot.run(sh(r"for n in $(seq 1001); do printf '\0' > $n; done"))
+    for number in range(1, 1002):
+        (plan.folder / str(number)).write_text("theirs")
+    base = plan.view.base_checkpoint_id
+    with refused("MERGE_CONFLICT", "1001 conflicts"):
+        plan.rebase()
+    assert (plan.standing, plan.view.base_checkpoint_id) == ("execute complete", base)
+    assert plan.rollback(base, dry_run=True).changed_path_count == 1001
+
+
+def test_an_undo_that_no_longer_merges_stops_a_replay(pilot):
+    plan = pilot.run(write("source", "a", "first"), sh("echo 1 > f", "second"), sh("grep -q a source || echo 2 > f"))
+    plan.undo("second")
+    plan.correct("first", write("source", "b"))
+    assert (plan.standing, plan.view.error.reason, plan.files()["f"]) == ("execute errored", "MERGE_CONFLICT", "2\n")

@@ -76,7 +76,7 @@ def assemble(
     )
     desk = Desk(store, Requests(database, tables.requests), workers, signals)
     steering, revising = Steering(desk, downstream), Revising(desk, downstream)
-    servicers = [
+    servicers: list[object] = [
         *(kind(database, desk.requests, catalog, downstream) for kind in (Actions, Projects, Profiles)),
         Plans(store, desk, Creating(desk, catalog, downstream, actors), steering),
         Decisions(store, steering),

@@ -15,7 +15,8 @@ from takeback_shared.errors import FailedPreconditionError
 def bisect(session: Session, workspace: Workspace, intent: Bisect) -> None:
     suspects = [each for each in session.line() if each.stands and each.run.changed_path_count]
     # State 0 is the one before any change, and state N the one after the Nth suspect.
-    states = [session.work.first_checkpoint_id, *(each.run.after_checkpoint_id for each in suspects)]
+    start = suspects[0].run.before_checkpoint_id if suspects else session.view.head_checkpoint_id
+    states = [start, *(each.run.after_checkpoint_id for each in suspects)]
     results: dict[int, RunCheckResponse] = {}
     # Neither end is taken on trust: the search may end below the first state or above the last.
     passes, fails = -1, len(states)

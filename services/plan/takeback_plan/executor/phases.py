@@ -14,13 +14,12 @@ from takeback_plan.domain.wording import short
 from takeback_plan.executor.actors import Actor, Pause
 from takeback_plan.executor.session import Session
 from takeback_plan.executor.workspace import Workspace
-from takeback_plan.store.edit import SYSTEM, Edit
+from takeback_plan.store.edit import Edit
 
 
-def pass_gate(edit: Edit, gate: Gate.ValueType) -> None:
-    """Records that the caller, or in a worker the profile, let the plan through a phase gate."""
-    who = f"Profile {edit.view.automation_profile.name}" if edit.by == SYSTEM else edit.by
-    edit.emit(history_pb2.EVENT_TYPE_GATE_PASSED, f"{who} passed the {gate_name(gate)} gate.", gate=gate)
+def pass_gate(edit: Edit, gate: Gate.ValueType, who: str = "") -> None:
+    """Records who let the plan through a phase gate: by default, the caller."""
+    edit.emit(history_pb2.EVENT_TYPE_GATE_PASSED, f"{who or edit.by} passed the {gate_name(gate)} gate.", gate=gate)
     if gate not in edit.work.gates_passed:
         edit.work.gates_passed.append(gate)
 
@@ -85,7 +84,7 @@ def _complete(session: Session, workspace: Workspace) -> None:
 def _passes(edit: Edit, gate: Gate.ValueType) -> bool:
     if asks(edit.view.effective_profile_snapshot, gate, edit.work.position.confidence):
         return False
-    pass_gate(edit, gate)
+    pass_gate(edit, gate, f"Profile {edit.view.automation_profile.name}")
     return True
 
 

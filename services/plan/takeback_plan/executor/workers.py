@@ -125,6 +125,10 @@ class Workers:
             edit = self._store.lock_due(connection)
             if edit is None:
                 return False
+            if (edit.view.plan_id, edit.plan.epoch) in self._held:
+                # The clock jumped, as when a laptop wakes, but its worker is alive. Saving renews the lease.
+                self._store.save(edit)
+                return True
             if edit.view.state == PLAN_STATE_PROCESSING:
                 edit.emit(EVENT_TYPE_TAKEN_OVER, "Its worker went away, and another goes on.")
             edit.claim()
