@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from takeback.invariant.v1.invariant_pb2 import Invariant
 from takeback.plan.v1 import plan_pb2
@@ -23,15 +23,25 @@ from takeback_client.values import enum_value
 from takeback_client.workspaces import Workspace
 from takeback_shared.channels import LONG_TIMEOUT
 
+if TYPE_CHECKING:
+    from takeback_shared.credentials import Credentials
+
 
 class Client:
     """Talks to the services at `address`, or to the local daemon of `home`, which it starts whenever it is needed.
 
-    Given neither, it reads the same variables as the command line. Threads may share one client.
+    Given neither, it reads the same variables as the command line. The token and certificates for TCP come from
+    those variables too, unless there are `credentials`. Threads may share one client.
     """
 
-    def __init__(self, address: str | None = None, *, home: str | os.PathLike[str] | None = None) -> None:
-        self.connection = Connection(address, home)
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        home: str | os.PathLike[str] | None = None,
+        credentials: Credentials | None = None,
+    ) -> None:
+        self.connection = Connection(address, home, credentials)
         self.resources = Resources(self.connection)
         self.projects = Projects(self.connection)
         self.actions = Actions(self.connection)

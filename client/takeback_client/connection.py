@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import os
 import pwd
+import re
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from takeback_client.daemon import ensure_daemon
 from takeback_client.home import Home, socket_address
-from takeback_shared.channels import LONG_TIMEOUT, USER_KEY, connect
+from takeback_shared.channels import LONG_TIMEOUT, USER_KEY, Metadata, connect
 from takeback_shared.errors import FailedPreconditionError, UnavailableError
+
+if TYPE_CHECKING:
+    from takeback_shared.credentials import Credentials
 
 Stub = TypeVar("Stub")
 Item = TypeVar("Item")
@@ -45,8 +50,23 @@ def user_name() -> str:
         return f"uid {os.geteuid()}"
 
 
+def callers_trace(_method: str) -> tuple[Metadata, None]:
+    """Joins each call to the program's current span, or else to the trace that TRACEPARENT names."""
+    carrier: dict[str, str] = {}
+    if "opentelemetry.trace" in sys.modules:
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        TraceContextTextMapPropagator().inject(carrier)
+    if not carrier and (parent := os.environ.get("TRACEPARENT")) and re.fullmatch(r"[0-9a-f-]{55}", parent):
+        carrier["traceparent"] = parent
+    return tuple(carrier.items()), None
+
+
 class Connection:
-    def __init__(self, address: str | None, home: str | os.PathLike[str] | None) -> None:
+    def __init__(
+        self, address: str | None, home: str | os.PathLike[str] | None, credentials: Credentials | None = None
+    ) -> None:
+        self._credentials = credentials
         self.home = Home.find(home)
         self._address = address
         # A caller that names its services or its home is not redirected by the environment.
@@ -86,11 +106,17 @@ class Connection:
     def _open(self, service: str) -> Any:
         metadata = ((USER_KEY, os.fsencode(user_name())),)
         if address := self.address(service):
-            return connect(service, address, metadata)
+            from takeback_shared.credentials import Credentials
+
+            credentials = self._credentials or Credentials.from_environment(os.environ)
+            own = f"TAKEBACK_{service.upper()}_ADDRESS" in self._environment
+            setting = f"{service}_address" if own else "address"
+            return connect(service, address, metadata, credentials=credentials, observer=callers_trace, setting=setting)
         if self._run_folder is None:
             ensure_daemon(self.home)
             self._run_folder = self.home.open_run_folder()
-        return _RevivingChannel(connect(service, socket_address(self._run_folder, service), metadata), self._revive)
+        channel = connect(service, socket_address(self._run_folder, service), metadata, observer=callers_trace)
+        return _RevivingChannel(channel, self._revive)
 
     def _revive(self) -> None:
         with self._lock:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import ClassVar
 
 import grpc
@@ -147,12 +148,18 @@ def from_rpc_error(failure: grpc.RpcError, service: str) -> TakebackError:
         info = error_details_pb2.ErrorInfo()
         if detail.Unpack(info):
             return error_for(failure.code(), info.reason, status.message, **info.metadata)
+    details = failure.details() or ""
     if failure.code() is grpc.StatusCode.UNAVAILABLE:
+        # A server that wants a client certificate, or wants TLS at all, just hangs up.
+        tls = re.search(r"handshake|ssl|certificate|verification|socket closed", details, re.IGNORECASE)
+        advice = " and that the TAKEBACK_TLS_ settings fit it" if tls and re.search("ipv[46]:", details) else ""
         return UnavailableError(
             "SERVICE_UNAVAILABLE",
-            f"The {service} service cannot be reached ({failure.details()}). Check that it runs, then try again.",
+            f"The {service} service cannot be reached ({details}). Check that it runs{advice}, then try again.",
             service=service,
         )
-    return error_for(
-        failure.code(), failure.code().name, f"A call to the {service} service failed: {failure.details()}."
-    )
+    if failure.code() is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
+        return ResourceExhaustedError(
+            "MESSAGE_TOO_LARGE", f"A message is too large for the {service} service ({details}). Send less at once."
+        )
+    return error_for(failure.code(), failure.code().name, f"A call to the {service} service failed: {details}.")

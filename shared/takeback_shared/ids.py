@@ -7,6 +7,8 @@ import re
 from takeback_shared.errors import InvalidArgumentError
 
 DEFAULT_NAMESPACE = "local"
+# A DNS label, because it becomes part of an address that the services' token is sent to.
+REPLICA_NAME = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 _NAME_PART = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _ID_PART = re.compile(r"[0-9A-HJKMNP-TV-Z]{1,26}")
 

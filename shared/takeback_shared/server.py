@@ -1,27 +1,41 @@
-"""Starts one service's gRPC server, with health, reflection and telemetry."""
+"""Starts one service's gRPC server, with health and reflection, and drains it when it stops."""
 
 from __future__ import annotations
 
+import logging
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1.health import SERVICE_NAME as HEALTH_SERVICE
+from grpc_health.v1.health_pb2_grpc import add_HealthServicer_to_server
 from grpc_reflection.v1alpha import reflection
 
-from takeback_shared.channels import MAX_MESSAGE_BYTES
-from takeback_shared.errors import ResourceExhaustedError, abort
-from takeback_shared.settings import ServiceSettings, SettingsError
+from takeback_shared.addresses import split_address
+from takeback_shared.admission import Admission, Verify
+from takeback_shared.channels import MAX_MESSAGE_BYTES, is_local
+from takeback_shared.errors import SettingsError
+from takeback_shared.health import Health
+from takeback_shared.permissions import Finder
+from takeback_shared.settings import ServiceSettings
 from takeback_shared.telemetry import Telemetry
 
 # Threads beyond those that admitted calls can hold: health checks and refusals never wait behind real work.
 _SPARE_THREADS = 16
-_GRACE_SECONDS = 5.0
+_OPTIONS = {"grpc.max_receive_message_length": MAX_MESSAGE_BYTES, "grpc.so_reuseport": 0}
+_NETWORK_OPTIONS = {
+    # Callers ping every 10 s, and gRPC would hang up on that by default.
+    "grpc.http2.min_ping_interval_without_data_ms": 5000,
+    "grpc.keepalive_permit_without_calls": 1,
+    # The server's own pings end the calls of a caller that has vanished.
+    "grpc.keepalive_time_ms": 60_000,
+    "grpc.http2.max_pings_without_data": 0,
+}
+log = logging.getLogger(__name__)
 
 
 class RunningService:
@@ -37,28 +51,92 @@ class RunningService:
 
 
 @contextmanager
-def serving(settings: ServiceSettings, telemetry: Telemetry, servicers: Sequence[object]) -> Iterator[str]:
-    """Serves subclasses of generated servicers, and yields the address. Leaving waits for running handlers."""
-    # Each service has a pool of its own, because nested calls on a shared one deadlock.
-    with ThreadPoolExecutor(settings.max_calls + settings.max_streams + _SPARE_THREADS, "rpc") as pool:
-        server = grpc.server(
-            pool,
-            interceptors=[*telemetry.interceptors(), _Admission(settings, telemetry)],
-            options=[("grpc.max_receive_message_length", MAX_MESSAGE_BYTES), ("grpc.so_reuseport", 0)],
+def serving(
+    settings: ServiceSettings,
+    telemetry: Telemetry,
+    servicers: Sequence[object],
+    *,
+    finders: Mapping[str, Finder] | None = None,
+    ready: Callable[[], object] | None = None,
+    drain: Callable[[], object] | None = None,
+) -> Iterator[str]:
+    """Serves subclasses of generated servicers, and yields the address. Leaving waits for running handlers.
+
+    `finders` look up each kind of id, other than a plan's, that the service takes from agents. `ready` raises while
+    the replica should get no new work; it is not asked on a Unix socket that no probe watches. `drain` runs on leaving,
+    once health is NOT_SERVING and while calls are still served.
+    """
+    local = is_local(settings.listen)
+    tls, verify = _guards(settings)
+    age = {"grpc.max_connection_age_ms": int(settings.connection_age_seconds * 1000)}
+    options = _OPTIONS if local else _OPTIONS | _NETWORK_OPTIONS | age
+    with ExitStack() as stack:
+        # Each service has a pool of its own, because nested calls on a shared one deadlock.
+        pool = stack.enter_context(
+            ThreadPoolExecutor(settings.max_calls + settings.max_streams + _SPARE_THREADS, "rpc")
         )
+        admission: Any = Admission(settings, telemetry, verify, finders or {})
+        server = grpc.server(pool, interceptors=[admission], options=list(options.items()))
         names = [_register(servicer, server) for servicer in servicers]
-        checks = health.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-        reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-        for name in ("", *names):
-            checks.set(name, health_pb2.HealthCheckResponse.SERVING)
-        address = _listen(server, settings.listen)
+        health = Health(names)
+        add_HealthServicer_to_server(health.servicer, server)
+        reflection.enable_server_reflection([*names, HEALTH_SERVICE, reflection.SERVICE_NAME], server)
+        if ready and (settings.health_listen or not local):
+            stack.enter_context(health.following(ready))
+        if settings.health_listen:
+            stack.enter_context(_serving_probes(health, settings.health_listen))
+        address = _listen(server, "listen", settings.listen, tls)
+        server.start()
+        stack.callback(lambda: server.stop(settings.shutdown_grace_seconds).wait())
+        if drain:
+            stack.callback(drain)
+        stack.callback(time.sleep, settings.shutdown_delay_seconds)
+        stack.callback(health.withdraw)
+        yield address
+
+
+def _guards(settings: ServiceSettings) -> tuple[grpc.ServerCredentials | None, Verify | None]:
+    """The server's TLS and its check of tokens. Whatever is set is enforced or refused, never passed over."""
+    if is_local(settings.listen):
+        for name in ("token_keys_file", "tls_client_ca_file"):
+            if getattr(settings, name):
+                raise SettingsError(name, "it works only on TCP, and a Unix socket is guarded by its permissions")
+        return None, None
+    # Imported late: a local daemon needs neither, and they would slow its start.
+    from takeback_shared.tls import server_credentials
+    from takeback_shared.tokens import Verifier
+
+    needed = {
+        "tls_cert_file": settings.tls_key_file or settings.tls_client_ca_file,
+        "token_keys_file": settings.revoked_tokens_file,
+    }
+    for name, by_another in needed.items():
+        if getattr(settings, name):
+            continue
+        if by_another:
+            raise SettingsError(name, "it is required by the other settings that are given")
+        if not settings.insecure:
+            raise SettingsError(name, "it is required on TCP, unless TAKEBACK_INSECURE is true")
+        log.warning("Serving on TCP without %s", "TLS" if name == "tls_cert_file" else "tokens")
+    files = settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file
+    return (
+        server_credentials(*files) if settings.tls_cert_file else None,
+        Verifier(settings.token_keys_file, settings.revoked_tokens_file).verify if settings.token_keys_file else None,
+    )
+
+
+@contextmanager
+def _serving_probes(health: Health, address: str) -> Iterator[None]:
+    """Kubernetes' gRPC probes cannot use TLS, so health alone is served again, on threads of its own."""
+    with ThreadPoolExecutor(4, "probe") as pool:
+        server = grpc.server(pool, options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", 4096)])
+        add_HealthServicer_to_server(health.servicer, server)
+        _listen(server, "health_listen", address, None)
         server.start()
         try:
-            yield address
+            yield
         finally:
-            checks.enter_graceful_shutdown()
-            server.stop(_GRACE_SECONDS).wait()
+            server.stop(None).wait()
 
 
 def _register(servicer: object, server: grpc.Server) -> str:
@@ -68,50 +146,10 @@ def _register(servicer: object, server: grpc.Server) -> str:
     return f"{base.__module__.rpartition('.')[0]}.{base.__name__.removesuffix('Servicer')}"
 
 
-def _listen(server: grpc.Server, address: str) -> str:
+def _listen(server: grpc.Server, setting: str, address: str, tls: grpc.ServerCredentials | None) -> str:
+    host = None if is_local(address) else split_address(address, setting)[0]
     try:
-        port = server.add_insecure_port(address)
+        port = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
     except RuntimeError:
-        raise SettingsError("listen", f"nothing can listen on {address}") from None
-    return address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
-
-
-class _Admission(grpc.ServerInterceptor):
-    """Refuses calls beyond the limits at once, instead of queueing them, and measures the rest."""
-
-    def __init__(self, settings: ServiceSettings, telemetry: Telemetry) -> None:
-        self._calls = threading.Semaphore(settings.max_calls)
-        self._streams = threading.Semaphore(settings.max_streams)
-        self._duration = telemetry.meter.create_histogram("takeback.rpc.duration", "s", "How long calls take")
-
-    def intercept_service(self, continuation: Callable[..., Any], handler_call_details: Any) -> Any:
-        handler = continuation(handler_call_details)
-        method = handler_call_details.method
-        if handler is None or not method.startswith("/takeback."):
-            return handler
-        kind = next(kind for kind in ("unary_unary", "unary_stream", "stream_unary") if getattr(handler, kind))
-        behaviour = getattr(handler, kind)
-
-        def call(request: Any, context: grpc.ServicerContext) -> Any:
-            with self._admitted(self._calls, method, context):
-                return behaviour(request, context)
-
-        def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
-            with self._admitted(self._streams, method, context):
-                yield from behaviour(request, context)
-
-        return handler._replace(**{kind: stream if handler.response_streaming else call})
-
-    @contextmanager
-    def _admitted(self, places: threading.Semaphore, method: str, context: Any) -> Iterator[None]:
-        if not places.acquire(blocking=False):
-            abort(
-                context, ResourceExhaustedError("OVERLOADED", "This replica is at its limit of calls. Try again soon.")
-            )
-        started = time.perf_counter()
-        try:
-            yield
-        finally:
-            places.release()
-            code = context.code() or grpc.StatusCode.OK
-            self._duration.record(time.perf_counter() - started, {"rpc.method": method, "rpc.status": code.name})
+        raise SettingsError(setting, f"nothing can listen on {address}") from None
+    return f"{host}:{port}" if host else address

@@ -14,6 +14,7 @@ import grpc
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
+from takeback_shared.calls import served
 from takeback_shared.channels import USER_KEY
 from takeback_shared.database import database_error
 from takeback_shared.errors import (
@@ -38,7 +39,9 @@ def servicer(cls: Servicer) -> Servicer:
 
 
 def caller(context: grpc.ServicerContext) -> str:
-    """Who makes this call, for the record."""
+    """Who makes this call, for the record: its token's subject. Only where there are no tokens is its word taken."""
+    if (call := served.get()) and call.principal:
+        return call.principal.subject
     for key, value in context.invocation_metadata():
         if key == USER_KEY and isinstance(value, bytes):
             return value.decode(errors="replace").replace("\0", "")[:200]
@@ -64,13 +67,21 @@ def classify(failure: Exception) -> TakebackError:
     )
 
 
+def fail(context: grpc.ServicerContext, failure: Exception) -> None:
+    """Ends a call with the status for an exception."""
+    error = classify(failure)
+    if call := served.get():
+        call.reason = error.reason
+    abort(context, error)
+
+
 def _unary(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def handle(self: object, request: object, context: grpc.ServicerContext) -> Any:
         try:
             return method(self, request, context)
         except Exception as failure:  # noqa: BLE001
-            abort(context, classify(failure))
+            fail(context, failure)
 
     return handle
 
@@ -81,6 +92,6 @@ def _streaming(method: Callable[..., Iterator[Any]]) -> Callable[..., Iterator[A
         try:
             yield from method(self, request, context)
         except Exception as failure:  # noqa: BLE001
-            abort(context, classify(failure))
+            fail(context, failure)
 
     return handle

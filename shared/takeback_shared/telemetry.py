@@ -1,46 +1,91 @@
-"""OpenTelemetry for one service. It exports over OTLP once the standard variables name an endpoint."""
+"""OpenTelemetry for one service. It exports over OTLP once the standard variables name an endpoint.
+
+Spans are made here instead of by the gRPC instrumentation, whose wrappers cannot cancel a call and which exports
+errors' messages. Those can quote users' text, so a span gets only a failure's code and reason.
+"""
 
 from __future__ import annotations
 
+import importlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
-import grpc
-from opentelemetry import metrics, trace
+from opentelemetry import context, metrics, trace
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from takeback_shared.calls import PLAN_KEY, current_plan
+from takeback_shared.channels import Finish, Metadata
+from takeback_shared.errors import InvalidArgumentError, TakebackError
+from takeback_shared.ids import new_id
 
-def _exports(signal: str) -> bool:
-    if os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true" or os.environ.get(f"OTEL_{signal}_EXPORTER") == "none":
-        return False
-    return any(os.environ.get(f"OTEL_EXPORTER_OTLP_{infix}ENDPOINT") for infix in ("", f"{signal}_"))
+# The SDK's own boundaries suit milliseconds.
+SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+BYTES = tuple(float(4**power) for power in range(4, 19))
+_PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
+_W3C = TraceContextTextMapPropagator()
 
 
 class Telemetry:
     """A service's own providers, so that four services in one process keep their names."""
 
     def __init__(self, service: str) -> None:
-        self._name = f"takeback-{service}"
+        self._identity = {"service.name": f"takeback-{service}", "service.namespace": "takeback"}
         self._shutdowns: list[Callable[[], object]] = []
-        self._traces = self._start_traces() if _exports("TRACES") else None
-        self.tracer = (self._traces or trace.NoOpTracerProvider()).get_tracer("takeback")
-        self.meter = (self._start_metrics() if _exports("METRICS") else metrics.NoOpMeterProvider()).get_meter(
+        traces, meters = _exporter("TRACES"), _exporter("METRICS")
+        resource = self._resource() if traces or meters else None
+        self.tracing = traces is not None
+        tracers = self._start_traces(traces, resource) if traces else trace.NoOpTracerProvider()
+        self.tracer = tracers.get_tracer("takeback")
+        self.meter = (self._start_metrics(meters, resource) if meters else metrics.NoOpMeterProvider()).get_meter(
             "takeback"
         )
 
-    def interceptors(self) -> list[grpc.ServerInterceptor]:
-        if self._traces is None:
-            return []
-        from opentelemetry.instrumentation.grpc import filters, server_interceptor
+    def incoming(self, method: str, metadata: Mapping[str, Any]) -> trace.Span:
+        """Starts a served call's span, which is current for the rest of that call's context."""
+        parent = _W3C.extract(metadata, context.Context())
+        span = self.tracer.start_span(method[1:], parent, trace.SpanKind.SERVER, _rpc(method))
+        context.attach(trace.set_span_in_context(span))
+        return span
 
-        return [server_interceptor(self._traces, filter_=filters.negate(filters.health_check()))]
+    def outgoing(self, method: str) -> tuple[Metadata, Finish | None]:
+        """Observes a call to a peer."""
+        plan_id = current_plan.get()
+        metadata: Metadata = ((PLAN_KEY, plan_id),) if plan_id else ()
+        if not self.tracing:
+            return metadata, None
+        span = self.tracer.start_span(method[1:], kind=trace.SpanKind.CLIENT, attributes=_rpc(method))
+        carrier: dict[str, str] = {}
+        _W3C.inject(carrier, trace.set_span_in_context(span))
 
-    def instrument(self, channel: grpc.Channel) -> grpc.Channel:
-        if self._traces is None:
-            return channel
-        from opentelemetry.instrumentation.grpc import client_interceptor, intercept_channel
+        def finish(error: TakebackError | None) -> None:
+            end_call(span, error.code.name if error else "OK", error.reason if error else "", failed=bool(error))
 
-        traced: grpc.Channel = intercept_channel(channel, client_interceptor(self._traces))
-        return traced
+        return metadata + tuple(carrier.items()), finish
+
+    def traceparent(self) -> str:
+        """The current span, as text to store with work that is done later, or by another replica."""
+        carrier: dict[str, str] = {}
+        if self.tracing:
+            _W3C.inject(carrier)
+        return carrier.get("traceparent", "")
+
+    @contextmanager
+    def span(self, name: str, *, parent: str | None = None, **attributes: str | int) -> Iterator[None]:
+        """A span under the current one, or under a stored `traceparent`. Attributes get the prefix `takeback.`."""
+        if not self.tracing:
+            yield
+            return
+        above = None if parent is None else _W3C.extract({"traceparent": parent}, context.Context())
+        labelled = {f"takeback.{key}": value for key, value in attributes.items()}
+        quiet: Any = {"record_exception": False, "set_status_on_exception": False}
+        with self.tracer.start_as_current_span(name, above, attributes=labelled, **quiet) as span:
+            try:
+                yield
+            except Exception as failure:
+                _mark_failed(span, getattr(failure, "reason", type(failure).__name__))
+                raise
 
     def close(self) -> None:
         for shutdown in self._shutdowns:
@@ -48,27 +93,69 @@ class Telemetry:
 
     # The SDK is imported late: it is a large part of a local daemon's start-up, and usually unused there.
 
-    def _start_traces(self) -> trace.TracerProvider:
-        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
-        from opentelemetry.sdk.resources import Resource
+    def _resource(self) -> Any:
+        from importlib.metadata import version
+
+        from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+
+        # Without an id of its own, each replica would overwrite the others' metrics.
+        own = {**self._identity, "service.version": version("takeback"), "service.instance.id": new_id()}
+        return Resource.create(own).merge(OTELResourceDetector().detect())
+
+    def _start_traces(self, package: str, resource: Any) -> trace.TracerProvider:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-        provider = TracerProvider(resource=Resource.create({"service.name": self._name}), shutdown_on_exit=False)
-        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        exporter = importlib.import_module(f"{package}.trace_exporter").OTLPSpanExporter()
+        provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        provider.add_span_processor(BatchSpanProcessor(exporter))
         self._shutdowns.append(provider.shutdown)
         return provider
 
-    def _start_metrics(self) -> metrics.MeterProvider:
-        from opentelemetry.exporter.otlp.proto.grpc.metric_exporter import OTLPMetricExporter
+    def _start_metrics(self, package: str, resource: Any) -> metrics.MeterProvider:
         from opentelemetry.sdk.metrics import MeterProvider
         from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
-        from opentelemetry.sdk.resources import Resource
 
-        provider = MeterProvider(
-            [PeriodicExportingMetricReader(OTLPMetricExporter())],
-            Resource.create({"service.name": self._name}),
-            shutdown_on_exit=False,
-        )
+        exporter = importlib.import_module(f"{package}.metric_exporter").OTLPMetricExporter()
+        provider = MeterProvider([PeriodicExportingMetricReader(exporter)], resource, shutdown_on_exit=False)
         self._shutdowns.append(provider.shutdown)
         return provider
+
+
+def end_call(span: trace.Span, code: str, reason: str, *, failed: bool) -> None:
+    span.set_attribute("rpc.response.status_code", code)
+    if plan_id := current_plan.get():
+        span.set_attribute("takeback.plan_id", plan_id)
+    if reason:
+        span.set_attribute("takeback.reason", reason)
+    if failed:
+        _mark_failed(span, reason or code)
+    span.end()
+
+
+def _mark_failed(span: trace.Span, reason: str) -> None:
+    span.set_attribute("error.type", reason)
+    span.set_status(trace.StatusCode.ERROR)
+
+
+def _rpc(method: str) -> dict[str, str]:
+    return {"rpc.system.name": "grpc", "rpc.method": method[1:]}
+
+
+def _exporter(signal: str) -> str | None:
+    """The package that exports a signal, or None if it is not exported."""
+
+    def setting(name: str) -> tuple[str, str]:
+        names = (f"OTEL_EXPORTER_OTLP_{signal}_{name}", f"OTEL_EXPORTER_OTLP_{name}")
+        return next(((each, os.environ[each].strip()) for each in names if os.environ.get(each)), ("", ""))
+
+    chosen = os.environ.get(f"OTEL_{signal}_EXPORTER", "").replace(",", " ").lower().split()
+    wanted = "otlp" in chosen if chosen else setting("ENDPOINT")[1]
+    if not wanted or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
+        return None
+    variable, protocol = setting("PROTOCOL")
+    if protocol and protocol not in _PROTOCOLS:
+        raise InvalidArgumentError(
+            "INVALID_SETTING", f"{variable} is wrong: it must be grpc or http/protobuf. Set it and start again."
+        )
+    return f"opentelemetry.exporter.otlp.proto.{_PROTOCOLS[protocol or 'grpc']}"

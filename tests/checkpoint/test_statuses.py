@@ -49,7 +49,7 @@ def server(tmp_path_factory):
     made = []
 
     @contextmanager
-    def serving(_settings, _telemetry, servicers):
+    def serving(_settings, _telemetry, servicers, **_options):
         by_service = dict(zip(SERVICES, servicers, strict=True))
         made.append(grpc_testing.server_from_dictionary(by_service, grpc_testing.strict_real_time()))
         yield ""

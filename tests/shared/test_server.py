@@ -12,6 +12,7 @@ from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.sandbox.v1 import resource_pb2_grpc as rpc
 from takeback_shared import errors
 from takeback_shared.channels import USER_KEY, connect
+from takeback_shared.credentials import Credentials
 from takeback_shared.paths import path_from_text, path_in_message, path_to_text
 from takeback_shared.server import serving
 from takeback_shared.servicer import caller, servicer
@@ -30,10 +31,14 @@ class Scripted(rpc.ResourceServiceServicer):
 @pytest.fixture
 def served(tmp_path):
     scripted = Scripted()
-    settings = ServiceSettings.load(listen="127.0.0.1:0", database_url="", data_dir=tmp_path, max_calls=1)
+    settings = ServiceSettings.load(
+        listen="127.0.0.1:0", database_url="", data_dir=tmp_path, max_calls=1, insecure=True
+    )
     with (
         serving(settings, Telemetry("test"), [scripted]) as address,
-        closing(connect("test", address, ((USER_KEY, "Zoë".encode()),))) as channel,
+        closing(
+            connect("test", address, ((USER_KEY, "Zoë".encode()),), credentials=Credentials(insecure=True))
+        ) as channel,
     ):
         yield scripted, channel
 

@@ -31,6 +31,7 @@ COMMANDS = {
     "plan explain": ".reading:explain",
     "plan watch": ".history:watch",
     "plan audit": ".history:audit",
+    "plan report": ".report:report",
     "plan blame": ".history:blame",
     "plan bisect": ".history:bisect",
     "plan rollback": ".taking_back:rollback",
@@ -67,6 +68,9 @@ COMMANDS = {
     "invariant list": ".invariants:list_invariants",
     "invariant show": ".invariants:show",
     "invariant remove": ".invariants:remove",
+    "token keygen": ".tokens:keygen",
+    "token issue": ".tokens:issue",
+    "mcp": ".mcp:mcp",
     "doctor": ".machine:doctor",
     "daemon start": ".machine:start",
     "daemon status": ".machine:status",
@@ -82,6 +86,7 @@ _GROUPS = {
     "action": "Store templates for plans.",
     "profile": "Choose when a plan asks a person.",
     "invariant": "Set the rules that plans must keep.",
+    "token": "Give people, agents and services access to a cluster.",
     "daemon": "Look after the local daemon.",
 }
 

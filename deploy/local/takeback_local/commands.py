@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from contextlib import closing
 
@@ -12,16 +13,16 @@ from takeback_client.home import SERVICES
 from takeback_local.hosting import (
     explained_database_failures,
     service_app,
-    start_logging,
     stop_request,
     tune_interpreter,
 )
 
+log = logging.getLogger(__name__)
 service_argument = click.argument("service", type=click.Choice(sorted(SERVICES), case_sensitive=False))
 
 
 @command(
-    "TAKEBACK_LISTEN=127.0.0.1:7003 TAKEBACK_DATA_DIR=./data \\\n"
+    "TAKEBACK_LISTEN=127.0.0.1:7003 TAKEBACK_INSECURE=true TAKEBACK_DATA_DIR=./data \\\n"
     "    TAKEBACK_DATABASE_URL=sqlite:///sandbox.db takeback serve sandbox"
 )
 @service_argument
@@ -30,9 +31,12 @@ def serve(session: Session, service: str) -> None:
 
     Its settings come from the environment. It stops cleanly on SIGTERM or Ctrl-C.
     """
-    start_logging()
+    from takeback_shared.logs import start_logging
+
     app = service_app(service)
+    app.Settings.refuse_misspellings()
     settings = app.Settings.load()
+    start_logging([service], settings.log_format, settings.log_level)
     stopping = stop_request()
     with explained_database_failures():
         running = app.start(settings)
@@ -40,9 +44,12 @@ def serve(session: Session, service: str) -> None:
         tune_interpreter()
         value = {"service": service, "address": running.address, "pid": os.getpid()}
         session.report(value, f"The {service} service is listening on {running.address}.")
+        log.info("Listening on %s", running.address)
         stopping.wait()
+        log.info("Draining")
     finally:
         running.stop()
+    log.info("Stopped")
 
 
 @command("TAKEBACK_DATABASE_URL=postgresql://plan@db/plan takeback migrate plan")

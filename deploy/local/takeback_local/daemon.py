@@ -15,11 +15,11 @@ from takeback_client.version import VERSION
 from takeback_local.hosting import (
     explained_database_failures,
     service_app,
-    start_logging,
     stop_request,
     tune_interpreter,
 )
 from takeback_shared.errors import TakebackError
+from takeback_shared.logs import start_logging
 
 log = logging.getLogger(__name__)
 _WATCH_SECONDS = 0.5
@@ -31,7 +31,7 @@ def run_daemon(path: str, lock: int) -> int:
     os.set_inheritable(lock, False)
     os.chdir("/")
     home = Home(Path(path))
-    start_logging()
+    start_logging(SERVICES, "text", "info")
     stopping = stop_request()
     try:
         with ExitStack() as running:
@@ -65,7 +65,12 @@ def _start_service(service: str, home: Home, run_folder: int, running: ExitStack
         listen=socket_address(run_folder, service),
         database_url=database.render_as_string(),
         data_dir=home.path / service,
+        # The shell that started the daemon may be set up for a cluster.
         sandbox_replica_address="",
+        token_keys_file="",
+        tls_client_ca_file="",
+        health_listen="",
+        shutdown_delay_seconds=0,
         **{f"{peer}_address": socket_address(run_folder, peer) for peer in SERVICES if peer != "plan"},
         **({"private_dirs": [home.path]} if service == "sandbox" else {}),
     )

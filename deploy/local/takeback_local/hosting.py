@@ -1,10 +1,9 @@
-"""What a process that hosts services needs: their modules, a log, a tuned interpreter and a way to be stopped."""
+"""What a process that hosts services needs: their modules, a tuned interpreter and a way to be stopped."""
 
 from __future__ import annotations
 
 import gc
 import importlib
-import logging
 import signal
 import sys
 import threading
@@ -18,11 +17,6 @@ from takeback_shared.errors import FailedPreconditionError
 def service_app(service: str) -> ModuleType:
     """The module with a service's `Settings`, `MIGRATIONS` and `start`."""
     return importlib.import_module(f"takeback_{service}.app")
-
-
-def start_logging() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("alembic").setLevel(logging.WARNING)
 
 
 def stop_request() -> threading.Event:

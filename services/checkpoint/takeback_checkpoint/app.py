@@ -72,5 +72,6 @@ def start(settings: Settings) -> RunningService:
             ContentServicer(catalog, content),
             RetentionServicer(content, Pins(database), requests, periods),
         ]
-        address = cleanup.enter_context(serving(settings, telemetry, servicers))
+        finders = {"checkpoint": catalog.find_in_plan}
+        address = cleanup.enter_context(serving(settings, telemetry, servicers, finders=finders))
         return RunningService(address, cleanup.pop_all())

@@ -27,6 +27,7 @@ from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id
 from takeback_shared.peers import Peers
 from takeback_shared.requests import Requests, request_id_of
+from takeback_shared.telemetry import BYTES, SECONDS
 
 # How often to start over, by reason. Being overtaken means that someone else got on. Damage, once it is reported,
 # makes the next attempt list everything.
@@ -48,8 +49,18 @@ class Snapshots:
         self._content = content
         self._requests = requests
         self._peers = peers
-        self._duration = meter.create_histogram("takeback.checkpoint.duration", "s", "How long checkpoints take")
-        self._size = meter.create_histogram("takeback.checkpoint.size", "By", "How much each checkpoint stores")
+        self._duration = meter.create_histogram(
+            "takeback.checkpoint.duration",
+            "s",
+            "How long checkpoints take",
+            explicit_bucket_boundaries_advisory=SECONDS,
+        )
+        self._size = meter.create_histogram(
+            "takeback.checkpoint.size",
+            "By",
+            "How much each checkpoint stores",
+            explicit_bucket_boundaries_advisory=BYTES,
+        )
 
     def create(self, request: Request, deadline: Deadline) -> Response:
         # Repeats are rare, so one is only noticed by its commit, or here if its workspace is gone by now.

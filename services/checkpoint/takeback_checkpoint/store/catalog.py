@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint, CheckpointPart
-from takeback_checkpoint.store.tables import checkpoints, counters, positions, sources
+from takeback_checkpoint.store.tables import checkpoints, counters, pins, positions, sources
 from takeback_shared import paging
 from takeback_shared.database import Database
 from takeback_shared.ids import is_id, new_id
@@ -80,6 +80,16 @@ class Catalog:
             hint = "takeback checkpoint list PLAN"
             full = resolve_id(connection, checkpoints.c.checkpoint_id, given, "checkpoint", hint, *within)
         return self.get(full)
+
+    def find_in_plan(self, given: str, plan_id: str) -> str:
+        """The full id of a checkpoint that a plan took, or that it inherited and pinned."""
+        column = checkpoints.c.checkpoint_id
+        pinned = sa.exists().where(pins.c.checkpoint_id == column, pins.c.plan_id == plan_id)
+        with self._database.read() as connection:
+            hint = "takeback checkpoint list PLAN"
+            return resolve_id(
+                connection, column, given, "checkpoint", hint, (checkpoints.c.plan_id == plan_id) | pinned
+            )
 
     def page(self, plan_id: str, decision_id: str, size: int, token: str) -> tuple[list[Checkpoint], str]:
         after = paging.decode_token(token, _sequence) or 0

@@ -1,0 +1,145 @@
+"""What every call passes on its way to a handler: its token, its permission, a place to run, and its telemetry."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+
+from takeback_shared.calls import PLAN_KEY, ServedCall, current_plan, served
+from takeback_shared.errors import ResourceExhaustedError, TakebackError
+from takeback_shared.ids import is_id
+from takeback_shared.permissions import PERMISSIONS, Finder, Principal, Role, authorize, confine
+from takeback_shared.servicer import fail
+from takeback_shared.settings import ServiceSettings
+from takeback_shared.telemetry import SECONDS, Telemetry, end_call
+
+Verify = Callable[[str], Principal]
+_HEALTH = "/grpc.health.v1.Health/"
+_KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
+# The other codes are answers about the request, and no fault of the server's.
+_FAULTS = {"UNKNOWN", "DEADLINE_EXCEEDED", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"}
+log = logging.getLogger(__name__)
+
+
+class Admission(grpc.ServerInterceptor):
+    """Refuses a call at once or runs it: nothing queues. Without `verify`, whoever can connect may do anything."""
+
+    def __init__(
+        self, settings: ServiceSettings, telemetry: Telemetry, verify: Verify | None, finders: Mapping[str, Finder]
+    ) -> None:
+        self._calls = threading.Semaphore(settings.max_calls)
+        self._streams = threading.Semaphore(settings.max_streams)
+        self._telemetry = telemetry
+        self._verify = verify
+        self._finders = finders
+        self._duration = telemetry.meter.create_histogram(
+            "takeback.rpc.duration", "s", "How long calls take", explicit_bucket_boundaries_advisory=SECONDS
+        )
+        self._running = telemetry.meter.create_up_down_counter("takeback.rpc.active", "{call}", "Calls being served")
+
+    def intercept_service(self, continuation: Callable[..., Any], handler_call_details: Any) -> Any:
+        method = handler_call_details.method
+        handler = continuation(handler_call_details)
+        if method.startswith(_HEALTH):
+            return handler
+        metadata = dict(handler_call_details.invocation_metadata)
+        principal = None
+        try:
+            if self._verify:
+                principal = self._verify(_token(metadata))
+                authorize(principal, method)
+        except TakebackError as refusal:
+            # A caller's own name for a method must not become a label or reach the log.
+            return self._refusing(method if handler else "/_OTHER", metadata, principal, refusal)
+        return handler and self._serving(handler, method, metadata, principal)
+
+    def _refusing(
+        self, method: str, metadata: Mapping[str, Any], principal: Principal | None, refusal: TakebackError
+    ) -> Any:
+        def refuse(_requests: Any, context: grpc.ServicerContext) -> Any:
+            with self._observed(method, metadata, ServedCall(context, principal), None):
+                raise refusal
+
+        # A handler of streams starts without waiting for a request, and none is ever parsed.
+        return grpc.stream_stream_rpc_method_handler(refuse)
+
+    def _serving(self, handler: Any, method: str, metadata: Mapping[str, Any], principal: Principal | None) -> Any:
+        kind = next(kind for kind in _KINDS if getattr(handler, kind))
+        behaviour = getattr(handler, kind)
+
+        def call(request: Any, context: grpc.ServicerContext) -> Any:
+            with self._observed(method, metadata, ServedCall(context, principal), request), self._place(self._calls):
+                return behaviour(self._confined(request, method, principal), context)
+
+        def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
+            with self._observed(method, metadata, ServedCall(context, principal), request), self._place(self._streams):
+                for response in behaviour(self._confined(request, method, principal), context):
+                    if self._verify:
+                        self._verify(_token(metadata))  # A watch can outlast its token.
+                    yield response
+
+        return handler._replace(**{kind: stream if handler.response_streaming else call})
+
+    def _confined(self, request: Any, method: str, principal: Principal | None) -> Any:
+        if principal and principal.role is Role.AGENT:
+            confine(request, PERMISSIONS[method], principal.plan_id, self._finders)
+        return request
+
+    @contextmanager
+    def _place(self, places: threading.Semaphore) -> Iterator[None]:
+        if not places.acquire(blocking=False):
+            raise ResourceExhaustedError("OVERLOADED", "This replica is at its limit of calls. Try again soon.")
+        kind = {"kind": "call" if places is self._calls else "stream"}
+        self._running.add(1, kind)
+        try:
+            yield
+        finally:
+            places.release()
+            self._running.add(-1, kind)
+
+    @contextmanager
+    def _observed(self, method: str, metadata: Mapping[str, Any], call: ServedCall, request: Any) -> Iterator[None]:
+        started, context = time.perf_counter(), call.context
+        served.set(call)
+        plan_id = (call.principal and call.principal.plan_id) or getattr(request, "plan_id", "")
+        current_plan.set(next(filter(is_id, (plan_id, metadata.get(PLAN_KEY, ""))), ""))
+        span = self._telemetry.incoming(method, metadata) if self._telemetry.tracing else None
+        try:
+            yield
+        except Exception as failure:
+            if call.reason:
+                raise  # The servicer has ended the call with its status.
+            fail(context, failure)
+        finally:
+            code, seconds = _status(context), time.perf_counter() - started
+            self._duration.record(seconds, {"rpc.method": method[1:], "rpc.response.status_code": code})
+            _log(method, call, code, seconds)
+            if span:
+                end_call(span, code, call.reason, failed=code in _FAULTS)
+
+
+def _token(metadata: Mapping[str, Any]) -> str:
+    scheme, _, token = metadata.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def _status(context: Any) -> str:
+    if not context.is_active():
+        return "CANCELLED" if context.time_remaining() else "DEADLINE_EXCEEDED"
+    return str((context.code() or grpc.StatusCode.OK).name)
+
+
+def _log(method: str, call: ServedCall, code: str, seconds: float) -> None:
+    level = logging.WARNING if code in ("UNAUTHENTICATED", "PERMISSION_DENIED") else logging.DEBUG
+    if log.isEnabledFor(level):
+        fields = {"method": method[1:], "status": code, "reason": call.reason, "seconds": round(seconds, 6)}
+        if call.principal:
+            fields |= {"subject": call.principal.subject, "role": call.principal.role}
+        fields["peer"] = call.context.peer()
+        log.log(level, "%s: %s", method[1:], call.reason or code, extra={"fields": fields})

@@ -1,0 +1,33 @@
+"""What the present thread is working on: the call that it serves, and the plan that this is for."""
+
+from __future__ import annotations
+
+import threading
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+import grpc
+
+if TYPE_CHECKING:
+    from takeback_shared.permissions import Principal
+
+PLAN_KEY = "takeback-plan-id"
+
+
+class ServedCall:
+    def __init__(self, context: grpc.ServicerContext, principal: Principal | None) -> None:
+        self.context = context
+        self.principal = principal
+        self.reason = ""
+        self.thread = threading.get_ident()
+
+
+# gRPC gives each call a context of its own, so these need no resetting.
+served: ContextVar[ServedCall | None] = ContextVar("served", default=None)
+current_plan: ContextVar[str] = ContextVar("current_plan", default="")
+
+
+def waiting_call() -> grpc.ServicerContext | None:
+    """The call whose handler this thread runs. Work that a handler passes to another thread outlives the call."""
+    call = served.get()
+    return call.context if call and call.thread == threading.get_ident() else None

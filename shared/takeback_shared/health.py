@@ -1,0 +1,69 @@
+"""The standard health service: whether a replica should be sent work, and whether it is alive."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from grpc_health.v1.health import HealthServicer
+from grpc_health.v1.health_pb2 import HealthCheckResponse
+
+from takeback_shared.servicer import classify
+
+LIVENESS = "liveness"
+RECHECK_SECONDS = 2.0
+log = logging.getLogger(__name__)
+
+
+class Health:
+    """The empty name and each service's name give readiness. `liveness` is SERVING for as long as anything answers."""
+
+    def __init__(self, services: Sequence[str]) -> None:
+        self.servicer = HealthServicer()
+        self._names = ("", *services)
+        self._lock = threading.Lock()
+        self._withdrawn = threading.Event()
+        self._problem = ""
+        self.servicer.set(LIVENESS, HealthCheckResponse.SERVING)
+        self._report(ready=True)
+
+    @contextmanager
+    def following(self, check: Callable[[], object]) -> Iterator[None]:
+        """Is ready whenever `check` last returned, and not when it raised."""
+
+        def follow() -> None:
+            while not self._withdrawn.wait(RECHECK_SECONDS):
+                self._run(check)
+
+        self._run(check)
+        thread = threading.Thread(target=follow, name="readiness")
+        thread.start()
+        try:
+            yield
+        finally:
+            self.withdraw()
+            thread.join()
+
+    def withdraw(self) -> None:
+        """Is never ready again."""
+        self._withdrawn.set()
+        self._report(ready=False)
+
+    def _run(self, check: Callable[[], object]) -> None:
+        try:
+            check()
+            problem = ""
+        except Exception as failure:  # noqa: BLE001
+            problem = classify(failure).message
+        if problem != self._problem:
+            log.warning("Not ready: %s", problem) if problem else log.info("Ready again")
+            self._problem = problem
+            self._report(ready=not problem)
+
+    def _report(self, *, ready: bool) -> None:
+        with self._lock:
+            serving = ready and not self._withdrawn.is_set()
+            for name in self._names:
+                self.servicer.set(name, HealthCheckResponse.SERVING if serving else HealthCheckResponse.NOT_SERVING)

@@ -1,0 +1,110 @@
+"""A channel over TCP: TLS, a token on each call, and round robin over the replicas that answer."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import threading
+from typing import Any
+
+import grpc
+
+from takeback_shared.addresses import target_of
+from takeback_shared.channels import OPTIONS, RETRIED, Metadata
+from takeback_shared.credentials import Credentials
+from takeback_shared.tls import channel_credentials
+
+PING_MILLISECONDS = 10_000
+_OPTIONS = {
+    # A replica that is frozen or cut off closes no connection. Only a missed ping shows it.
+    "grpc.keepalive_time_ms": PING_MILLISECONDS,
+    "grpc.keepalive_timeout_ms": PING_MILLISECONDS,
+    "grpc.http2.ping_timeout_ms": PING_MILLISECONDS,
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.http2.max_pings_without_data": 0,
+    # A name is looked up again whenever a connection ends. By default that is put off for 30 s.
+    "grpc.dns_min_time_between_resolutions_ms": 1000,
+    "grpc.service_config_disable_resolution": 1,
+    # Despite its name, this is how long one attempt to connect may take.
+    "grpc.min_reconnect_backoff_ms": 5000,
+}
+# A merge has neither a request id nor a condition, so a repeat would merge into its own result.
+_NOT_RETRIED = {"name": [{"service": "takeback.sandbox.v1.TransferService", "method": "Merge"}]}
+
+
+class NetworkChannel:
+    """Stands in for a `grpc.Channel`, whose certificates could not be renewed."""
+
+    def __init__(self, address: str, setting: str, credentials: Credentials, *, only_ready: bool) -> None:
+        target = target_of(address, setting)
+        config: dict[str, object] = {"loadBalancingConfig": [{"round_robin": {}}]}
+        config["methodConfig"] = [RETRIED, _NOT_RETRIED]
+        if only_ready:
+            config["healthCheckConfig"] = {"serviceName": ""}
+        authority = credentials.tls_server_name or target.host
+        options = {
+            **OPTIONS,
+            **_OPTIONS,
+            "grpc.service_config": json.dumps(config),
+            "grpc.default_authority": authority,
+        }
+        self._uri, self._options = target.uri, list(options.items())
+        self._token = credentials.token_source()
+        files = credentials.tls_cert_file, credentials.tls_key_file, credentials.tls_ca_file
+        self._tls = channel_credentials(*files) if credentials.uses_tls else None
+        self._lock = threading.Lock()
+        self._closed = False
+        self._opened_with = self._tls.get() if self._tls else None
+        # Calls may still be running on the earlier ones, which drop their connections once they are idle.
+        self._channels = [self._open()]
+        self.unary_unary = functools.partial(_Method, self, "unary_unary")
+        self.unary_stream = functools.partial(_Method, self, "unary_stream")
+        self.stream_unary = functools.partial(_Method, self, "stream_unary")
+
+    def current(self) -> grpc.Channel:
+        with self._lock:
+            if self._tls and not self._closed and (renewed := self._tls.get()) is not self._opened_with:
+                self._opened_with = renewed
+                self._channels.append(self._open())
+            return self._channels[-1]
+
+    def authorization(self) -> Metadata:
+        token = self._token()
+        return (("authorization", f"Bearer {token}"),) if token else ()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for channel in self._channels:
+                channel.close()
+
+    def _open(self) -> grpc.Channel:
+        if self._opened_with is None:
+            return grpc.insecure_channel(self._uri, self._options)
+        return grpc.secure_channel(self._uri, self._opened_with, self._options)
+
+
+class _Method:
+    def __init__(self, channel: NetworkChannel, kind: str, *args: Any, **kwargs: Any) -> None:
+        self._channel = channel
+        self._on = functools.lru_cache(1)(lambda inner: getattr(inner, kind)(*args, **kwargs))
+
+    def __call__(self, request: Any, timeout: float, metadata: Metadata) -> Any:
+        return self._start(self._on(self._channel.current()), request, timeout, metadata)
+
+    def future(self, request: Any, timeout: float, metadata: Metadata) -> Any:
+        return self._start(self._on(self._channel.current()).future, request, timeout, metadata)
+
+    def _start(self, method: Any, request: Any, timeout: float, metadata: Metadata) -> Any:
+        return method(_repeatable(request), timeout=timeout, metadata=metadata + self._channel.authorization())
+
+
+def _repeatable(request: Any) -> Any:
+    """A replica can die between doing the work and answering, so a mutation is only safe to retry with an id."""
+    if getattr(request, "request_id", None) != "":
+        return request
+    copy = type(request)()
+    copy.CopyFrom(request)
+    copy.request_id = os.urandom(16).hex()
+    return copy

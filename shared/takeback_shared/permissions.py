@@ -1,0 +1,202 @@
+"""Which role may call which RPC. Every service enforces this table, and the docs are generated from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from takeback_shared.errors import NotFoundError, PermissionDeniedError
+
+
+class Role(StrEnum):
+    VIEWER = "viewer"
+    AGENT = "agent"
+    OPERATOR = "operator"
+    ADMIN = "admin"
+    SERVICE = "service"
+
+
+class Principal(NamedTuple):
+    """What a valid token says of its bearer."""
+
+    subject: str
+    role: Role
+    plan_id: str = ""
+
+
+class Permission(NamedTuple):
+    roles: frozenset[Role]
+    # The request's fields that must name something of an agent's own plan. Without any, agents are denied.
+    agent_fields: tuple[str, ...] = ()
+
+    def and_service(self) -> Permission:
+        return self._replace(roles=self.roles | {Role.SERVICE})
+
+    def and_agent(self, field: str, *more: str) -> Permission:
+        return Permission(self.roles | {Role.AGENT}, (field, *more))
+
+
+# Given an id or part of one, and a plan's id, returns the full id. Raises NotFoundError unless it is that plan's.
+Finder = Callable[[str, str], str]
+
+_ADMINISTER = Permission(frozenset({Role.ADMIN}))
+_OPERATE = Permission(_ADMINISTER.roles | {Role.OPERATOR})
+_READ = Permission(_OPERATE.roles | {Role.VIEWER})
+# These pass no gate and check no rule, so no role for people includes them.
+_BELOW_THE_GATES = Permission(frozenset({Role.SERVICE}))
+_READ_PLAN = _READ.and_agent("plan_id")
+_WORK_ON_PLAN = _OPERATE.and_agent("plan_id")
+_READ_CHECKPOINT = _READ.and_service().and_agent("checkpoint_id")
+_READ_CHANGE = _READ.and_service().and_agent("from_checkpoint_id", "to_checkpoint_id")
+
+BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
+    "takeback.plan.v1.PlanService": {
+        "CreatePlan": _OPERATE,
+        "OpenPlan": _OPERATE,
+        "GetPlan": _READ_PLAN,
+        "GetPlanDefinition": _READ_PLAN,
+        "ListPlans": _READ,
+        "ExecutePlan": _OPERATE,
+        "ApplyPlan": _OPERATE,
+        "CancelPlan": _OPERATE,
+    },
+    "takeback.plan.v1.DecisionService": {
+        "SubmitStep": _WORK_ON_PLAN,
+        "ApproveDecision": _OPERATE,
+        "RejectDecision": _OPERATE,
+        "GetDecision": _READ.and_agent("decision_id"),
+        "ListDecisions": _READ_PLAN,
+        "ReadOutput": _READ.and_agent("run_id"),
+    },
+    "takeback.plan.v1.RevisionService": {
+        "CreateCheckpoint": _WORK_ON_PLAN,
+        "RollbackPlan": _WORK_ON_PLAN,
+        "CorrectDecision": _OPERATE,
+        "UndoDecision": _OPERATE,
+        "RebasePlan": _OPERATE,
+        "ForkPlan": _OPERATE,
+        "RevertPlan": _OPERATE,
+    },
+    "takeback.plan.v1.HistoryService": {
+        "WatchPlan": _READ_PLAN,
+        "ListEvents": _READ_PLAN,
+        "BlameFile": _READ_PLAN,
+        "BisectPlan": _OPERATE,
+    },
+    "takeback.plan.v1.ActionService": {
+        "CreateAction": _OPERATE,
+        "GetAction": _READ,
+        "ListActions": _READ,
+        "DeleteAction": _OPERATE,
+    },
+    "takeback.plan.v1.ProjectService": {
+        "CreateProject": _ADMINISTER,
+        "GetProject": _READ,
+        "ListProjects": _READ,
+        "DeleteProject": _ADMINISTER,
+    },
+    "takeback.plan.v1.ProfileService": {
+        "CreateProfile": _ADMINISTER,
+        "GetProfile": _READ,
+        "ListProfiles": _READ,
+        "DeleteProfile": _ADMINISTER,
+        "SetDefaultProfile": _ADMINISTER,
+    },
+    "takeback.checkpoint.v1.CheckpointService": {
+        "CreateWorkspaceSnapshot": _BELOW_THE_GATES,
+        "GetCheckpoint": _READ_CHECKPOINT,
+        "ListCheckpoints": _READ_PLAN.and_service(),
+        "RestoreCheckpoint": _BELOW_THE_GATES,
+        "MergeCheckpoints": _BELOW_THE_GATES,
+        "ApplyCheckpoint": _BELOW_THE_GATES,
+    },
+    "takeback.checkpoint.v1.ContentService": {
+        "ListChanges": _READ_CHANGE,
+        "ReadPatch": _READ_CHANGE,
+        "GetEntry": _READ_CHECKPOINT,
+        # Content is shared between plans, and its id is a hash that an agent could guess.
+        "ReadContent": _READ.and_service(),
+        "ExportCheckpoint": _READ_CHECKPOINT,
+    },
+    "takeback.checkpoint.v1.RetentionService": {
+        "PinCheckpoints": _BELOW_THE_GATES,
+        "ReleasePlan": _BELOW_THE_GATES,
+        "Prune": _ADMINISTER,
+        "Verify": _OPERATE,
+    },
+    "takeback.invariant.v1.InvariantService": {
+        "CreateInvariant": _ADMINISTER,
+        "GetInvariant": _READ,
+        "ListInvariants": _READ,
+        "DeleteInvariant": _ADMINISTER,
+        "ValidateInvariants": _OPERATE.and_service(),
+        "ResolveInvariants": _READ.and_service(),
+    },
+    "takeback.invariant.v1.VerdictService": {
+        "CheckInvariants": _BELOW_THE_GATES,
+        "ListVerdicts": _READ_PLAN.and_service(),
+    },
+    "takeback.sandbox.v1.ResourceService": {
+        "CreateResource": _ADMINISTER,
+        "GetResource": _READ.and_service(),
+        "ListResources": _READ.and_service(),
+        "DeleteResource": _ADMINISTER,
+    },
+    "takeback.sandbox.v1.WorkspaceService": {
+        "OpenWorkspace": _BELOW_THE_GATES,
+        "CloseWorkspace": _BELOW_THE_GATES,
+        "RunTool": _BELOW_THE_GATES,
+        "RunCheck": _BELOW_THE_GATES,
+        "Diagnose": _OPERATE.and_service(),
+    },
+    "takeback.sandbox.v1.TransferService": {
+        "Capture": _BELOW_THE_GATES,
+        "ListEntries": _BELOW_THE_GATES,
+        "ReadFiles": _BELOW_THE_GATES,
+        "Restore": _BELOW_THE_GATES,
+        "Merge": _BELOW_THE_GATES,
+        "Apply": _BELOW_THE_GATES,
+    },
+    "grpc.reflection.v1alpha.ServerReflection": {"ServerReflectionInfo": Permission(frozenset(Role))},
+}
+PERMISSIONS = {f"/{service}/{name}": each for service, rpcs in BY_SERVICE.items() for name, each in rpcs.items()}
+
+
+def authorize(principal: Principal, method: str) -> Permission:
+    permission = PERMISSIONS.get(method)
+    if permission is None:
+        raise PermissionDeniedError(
+            "RPC_NOT_ALLOWED", "No role may call this RPC. Check its name, and that the server is as new as the client."
+        )
+    if principal.role not in permission.roles:
+        roles = " or ".join(role for role in Role if role in permission.roles and role is not Role.AGENT)
+        raise PermissionDeniedError(
+            "ROLE_NOT_ALLOWED",
+            f"The role {principal.role} may not call {method.rpartition('/')[2]}. Use a token with the role {roles}.",
+        )
+    return permission
+
+
+def confine(request: Any, permission: Permission, plan_id: str, finders: Mapping[str, Finder]) -> None:
+    """Replaces the ids in an agent's request by full ids from its own plan, so that no handler can read them otherwise.
+
+    Another plan's id is refused in the same words as one that does not exist.
+    """
+    for field in permission.agent_fields:
+        kind = field.removesuffix("_id").rpartition("_")[2]
+        find = _find_plan if kind == "plan" else finders[kind]
+        try:
+            setattr(request, field, find(getattr(request, field), plan_id))
+        except NotFoundError:
+            raise PermissionDeniedError(
+                "OUTSIDE_PLAN", f"This token is for plan {plan_id} alone, and `{field}` is not of it. Use its own ids."
+            ) from None
+
+
+def _find_plan(given: str, plan_id: str) -> str:
+    # An empty id, which in a filter stands for any plan, matches too.
+    text = given.strip().upper()
+    if not (plan_id.startswith(text) or plan_id.endswith(text)):
+        raise NotFoundError("PLAN_NOT_FOUND", "It is another plan.")
+    return plan_id

@@ -1,0 +1,58 @@
+"""gRPC's TLS credentials, from files that are checked first: gRPC itself would only fail each handshake."""
+
+from __future__ import annotations
+
+import ssl
+
+import grpc
+
+from takeback_shared.errors import SettingsError
+from takeback_shared.watched import Watched
+
+
+def server_credentials(cert_file: str, key_file: str, client_ca_file: str) -> grpc.ServerCredentials:
+    """Each new connection gets what the files hold then."""
+
+    def configure(cert: bytes, key: bytes, authorities: bytes | None) -> grpc.ServerCertificateConfiguration:
+        _check_pair(cert_file, key_file, cert)
+        _check_certificates("tls_client_ca_file", authorities)
+        return grpc.ssl_server_certificate_configuration([(key, cert)], authorities)
+
+    watched = Watched(configure, tls_cert_file=cert_file, tls_key_file=key_file, tls_client_ca_file=client_ca_file)
+    in_use = watched.get()
+
+    def renewed() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal in_use
+        before, in_use = in_use, watched.get()
+        return None if in_use is before else in_use
+
+    return grpc.dynamic_ssl_server_credentials(in_use, renewed, bool(client_ca_file))  # type: ignore[arg-type]
+
+
+def channel_credentials(cert_file: str, key_file: str, ca_file: str) -> Watched[grpc.ChannelCredentials]:
+    def configure(cert: bytes | None, key: bytes | None, authorities: bytes | None) -> grpc.ChannelCredentials:
+        _check_pair(cert_file, key_file, cert)
+        _check_certificates("tls_ca_file", authorities)
+        return grpc.ssl_channel_credentials(authorities, key, cert)
+
+    return Watched(configure, tls_cert_file=cert_file, tls_key_file=key_file, tls_ca_file=ca_file)
+
+
+def _check_certificates(setting: str, pem: bytes | None) -> None:
+    if pem is not None:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem.decode("ascii", "ignore"))
+        except (ssl.SSLError, ValueError):
+            raise SettingsError(setting, "it must hold certificates in PEM form") from None
+
+
+def _check_pair(cert_file: str, key_file: str, cert: bytes | None) -> None:
+    if bool(cert_file) != bool(key_file):
+        raise SettingsError("tls_key_file" if cert_file else "tls_cert_file", "a certificate and its key go together")
+    if cert_file:
+        _check_certificates("tls_cert_file", cert)
+        try:
+            # With no password given, OpenSSL would ask for one on the terminal.
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(cert_file, key_file, lambda: b"")
+        except OSError:
+            raise SettingsError("tls_key_file", "it must hold the certificate's key, as unencrypted PEM") from None

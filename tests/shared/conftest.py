@@ -1,0 +1,18 @@
+import pytest
+
+from takeback_shared import health, watched
+from tests.shared.scripted import Network
+from tests.support.pki import Pki
+
+
+@pytest.fixture
+def network(monkeypatch):
+    monkeypatch.setattr(watched, "RECHECK_SECONDS", 0)
+    monkeypatch.setattr(health, "RECHECK_SECONDS", 0.01)
+    with Network() as made:
+        yield made
+
+
+@pytest.fixture
+def pki(tmp_path):
+    return Pki(tmp_path / "pki")

@@ -1,0 +1,176 @@
+import json
+import stat
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+
+import jwt
+import pytest
+
+from takeback.sandbox.v1 import resource_pb2, resource_pb2_grpc
+from takeback_local.main import main
+from takeback_shared import errors, tokens
+from takeback_shared.channels import MAX_MESSAGE_BYTES, USER_KEY
+from takeback_shared.ids import new_id
+from takeback_shared.peers import Peers
+from takeback_shared.permissions import PERMISSIONS
+from takeback_shared.servicer import caller
+from takeback_shared.telemetry import Telemetry
+from tests.shared.scripted import get, read, settings_with
+from tests.support.pki import Pki
+
+
+@pytest.fixture
+def revoked(tmp_path):
+    (tmp_path / "revoked").touch()
+    return tmp_path / "revoked"
+
+
+@pytest.fixture
+def replica(network, pki, revoked):
+    made = network.replica(**pki.service_settings(), revoked_tokens_file=str(revoked))
+    made.behave = caller
+    return made
+
+
+@pytest.fixture
+def answer(network, pki, replica):
+    """Who the server takes a token's bearer for, or why it refuses them."""
+    channel = network.channel(replica.address, pki.client_settings("viewer") | {"token": ""}, ((USER_KEY, b"boss"),))
+
+    def ask(token, scheme="Bearer"):
+        try:
+            return get(channel, metadata=(("authorization", f"{scheme} {token}"),) if token else ())
+        except errors.UnauthenticatedError as error:
+            return error.reason
+
+    return ask
+
+
+def test_the_caller_is_the_tokens_subject_whatever_the_client_says(answer, pki):
+    assert answer(pki.token("viewer", "Zoë")) == answer(pki.token("viewer", "Zoë"), "bearer") == "Zoë"
+
+
+def test_a_missing_or_wrong_token_never_reaches_a_handler(answer, pki, replica, tmp_path):
+    key, good = Path(pki.signing_key_file).read_bytes(), pki.token("viewer")
+    header, claims = {"kid": jwt.get_unverified_header(good)["kid"]}, jwt.decode(good, options={"verify_signature": 0})
+    head, _, signature = good.split(".")
+    changes = [{"aud": "other"}, {"role": "root"}, {"role": "agent"}, {"plan": new_id()}, {"sub": "a\nb"}]
+    changes += [{name: None} for name in ("exp", "jti", "sub", "role")] + [{"exp": "soon"}, {"iat": time.time() + 999}]
+    wrong = [
+        "nonsense",
+        good[:-4],
+        f"{head}.{pki.token('admin').split('.')[1]}.{signature}",
+        Pki(tmp_path / "other").token("viewer"),
+        jwt.encode(claims, None, "none", header),
+        jwt.encode(claims, "k" * 32, "HS256", header),
+        *(jwt.encode(claims | change, key, "EdDSA", header) for change in changes),
+    ]
+    assert [answer(token) for token in wrong] == ["TOKEN_INVALID"] * len(wrong)
+    assert answer("") == answer(good, "Basic") == "TOKEN_MISSING"
+    assert answer(pki.token("viewer", seconds=-1)) == "TOKEN_EXPIRED"
+    assert replica.requests == []
+    assert answer(jwt.encode(claims, key, "EdDSA", header)) == "some viewer"
+
+
+def test_a_token_that_was_accepted_still_expires(answer, pki, monkeypatch):
+    token, now = pki.token("viewer", seconds=600), time.time
+    assert answer(token) == "some viewer"
+    monkeypatch.setattr(tokens, "time", type("Later", (), {"time": lambda: now() + 601}))
+    assert answer(token) == "TOKEN_EXPIRED"
+
+
+def test_keys_rotate_without_a_restart(answer, pki, tmp_path, monkeypatch):
+    monkeypatch.setattr(tokens, "_REMEMBERED", 1)
+    new, keys = Pki(tmp_path / "new"), Path(pki.token_keys_file)
+    both = pki.token("viewer", "old"), new.token("viewer", "new")
+    old_key, new_key = keys.read_text(), Path(new.token_keys_file).read_text()
+    for content, answers in [
+        (old_key, ["old", "TOKEN_INVALID"]),
+        (f"{old_key}# From May\n{new_key}", ["old", "new"]),
+        (old_key + new_key[:40], ["old", "new"]),
+        (new_key, ["TOKEN_INVALID", "new"]),
+    ]:
+        keys.write_text(content)
+        assert list(map(answer, both)) == answers
+
+
+def test_revoking_a_token_ends_its_open_stream_too(network, pki, replica, revoked, answer):
+    settings, go_on = pki.client_settings("viewer"), threading.Event()
+    replica.behave = lambda _context: (text for text in "ab" if text == "a" or go_on.wait())
+    stream = read(network.channel(replica.address, settings))
+    assert next(stream).data == b"a"
+    token_id = jwt.decode(settings["token"], options={"verify_signature": False})["jti"]
+    revoked.write_bytes(f"\ufeff{token_id.lower()}  # A lost laptop\r\n\r\n".encode())
+    go_on.set()
+    with pytest.raises(errors.UnauthenticatedError, match="revoked"):
+        next(stream)
+    replica.behave = caller
+    assert [answer(settings["token"]), answer(pki.token("viewer"))] == ["TOKEN_REVOKED", "some viewer"]
+
+
+def test_a_token_file_is_read_again_when_it_changes(network, pki, replica, tmp_path):
+    (file := tmp_path / "token").write_text(pki.token("viewer", "first") + "\n")
+    channel = network.channel(replica.address, pki.client_settings("viewer") | {"token": "", "token_file": str(file)})
+    assert get(channel) == "first"
+    file.write_text(pki.token("viewer", "second"))
+    assert get(channel) == "second"
+
+
+def test_an_rpc_that_is_not_in_the_table_is_denied(network, pki, replica, monkeypatch):
+    monkeypatch.delitem(PERMISSIONS, "/takeback.sandbox.v1.ResourceService/GetResource")
+    with pytest.raises(errors.PermissionDeniedError, match="No role may call"):
+        get(network.channel(replica.address, pki.client_settings("admin")))
+    assert replica.requests == []
+
+
+def test_a_services_own_bad_token_is_not_blamed_on_its_caller(replica, pki, tmp_path):
+    strangers = {"token": Pki(tmp_path / "other").token("service"), "token_keys_file": ""}
+    settings = settings_with(**pki.service_settings() | strangers, sandbox_address=replica.address)
+    with closing(Peers(settings, Telemetry("test"), "sandbox")) as peers:
+        stub = peers.stub("sandbox", resource_pb2_grpc.ResourceServiceStub)
+        with pytest.raises(errors.FailedPreconditionError, match=r"another service's token \(TOKEN_INVALID\)"):
+            stub.GetResource(resource_pb2.GetResourceRequest())
+
+
+def test_an_oversized_request_is_refused(network, pki, replica):
+    channel = network.channel(replica.address, pki.client_settings("viewer"))
+    request = resource_pb2.GetResourceRequest(name="x" * MAX_MESSAGE_BYTES)
+    with pytest.raises(errors.ResourceExhaustedError) as caught:
+        resource_pb2_grpc.ResourceServiceStub(channel).GetResource(request)
+    assert (caught.value.reason, replica.requests) == ("MESSAGE_TOO_LARGE", [])
+    assert get(channel) == "some viewer"
+
+
+def test_the_commands_make_a_key_and_tokens_that_a_service_accepts(answer, pki, tmp_path, capsys):
+    key = tmp_path / "signing.key"
+    assert main(["token", "keygen", str(key)]) == 0
+    assert stat.S_IMODE(key.stat().st_mode) == 0o600
+    first = key.read_bytes()
+    assert main(["token", "keygen", str(key)]) == 1
+    assert key.read_bytes() == first
+    Path(pki.token_keys_file).write_bytes(Path(f"{key}.pub").read_bytes())
+    capsys.readouterr()
+
+    plan_id = new_id()
+    issue = ["token", "issue", "--key", str(key), "--subject", "ada", "--role"]
+    assert main([*issue, "Viewer"]) == 0
+    assert answer(capsys.readouterr().out.removesuffix("\n")) == "ada"
+    assert main([*issue, "agent", "--plan", plan_id.lower(), "--expires", "90m", "--format", "json"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    claims = jwt.decode(printed["token"], Path(f"{key}.pub").read_bytes(), ["EdDSA"], audience="takeback")
+    assert (claims["plan"], claims["jti"], printed["plan_id"]) == (plan_id, printed["token_id"], plan_id)
+    assert claims["exp"] - claims["iat"] in (5400, 5401)
+
+    for words, status, advice in [
+        (["agent"], 1, "Give --plan"),
+        (["agent", "--plan", plan_id[-8:]], 1, "all 26 characters"),
+        (["admin", "--plan", plan_id], 1, "Leave out --plan"),
+        (["admin", "--subject", " "], 1, "printable"),
+        (["admin", "--key", f"{key}.pub"], 1, "takeback token keygen"),
+        (["admin", "--expires", "0"], 2, "at least a second"),
+    ]:
+        assert main([*issue, *words]) == status
+        output = capsys.readouterr()
+        assert (output.out, advice in output.err) == ("", True)
