@@ -31,7 +31,7 @@ def show_tree(screen: Screen, decisions: Sequence[pb.Decision]) -> None:
         screen.line(
             Styled(short(decision.decision_id), faded or "cyan"),
             Styled(f"  {branch}", "dim"),
-            _mark(decision),
+            mark_of(decision),
             Styled(f" {name}", faded),
             " " * (name_column - len(branch) - width(name) + 2),
             result,
@@ -53,7 +53,7 @@ def _walk(decisions: Sequence[pb.Decision]) -> Iterator[tuple[str, pb.Decision]]
             stack.append((stem + ("├─ " if place else "└─ "), stem + ("│  " if place else "   "), child))
 
 
-def _mark(decision: pb.Decision) -> Styled:
+def mark_of(decision: pb.Decision) -> Styled:
     if decision.superseded:
         return Styled("↶", "dim")
     return Styled("•", "dim") if decision.type in _FRAMING else mark(decision.status)

@@ -24,7 +24,7 @@ def _path(change: Change) -> str:
     return f"{change.resource}/{path_to_text(change.path)}"
 
 
-def _kind(change: Change) -> str:
+def kind_of(change: Change) -> str:
     if not change.HasField("old_entry"):
         return "added"
     return "modified" if change.HasField("new_entry") else "deleted"
@@ -34,7 +34,7 @@ def _telling(changes: Iterable[Change]) -> list[Change]:
     """Leaves out each folder that only comes or goes with something listed inside it."""
     changes = list(changes)
     parents = {(change.resource, change.path.rpartition(b"/")[0]) for change in changes}
-    return [each for each in changes if _kind(each) == "modified" or (each.resource, each.path) not in parents]
+    return [each for each in changes if kind_of(each) == "modified" or (each.resource, each.path) not in parents]
 
 
 def _split(diff: Diff, include_ignored: bool) -> tuple[list[Change], list[Change]]:
@@ -48,7 +48,7 @@ def _split(diff: Diff, include_ignored: bool) -> tuple[list[Change], list[Change
 
 def diff_json(session: Session, diff: Diff, include_ignored: bool) -> dict[str, Any]:
     def value(change: Change) -> dict[str, Any]:
-        fields = {**as_json(change), "kind": _kind(change)}
+        fields = {**as_json(change), "kind": kind_of(change)}
         if change.layout == LAYOUT_STATEMENTS and change.new_entry.content_id:
             fields["statement"] = _statement(b"".join(session.client.checkpoints.content(change.new_entry.content_id)))
         return fields
@@ -58,7 +58,7 @@ def diff_json(session: Session, diff: Diff, include_ignored: bool) -> dict[str, 
         "checkpoint_id": diff.checkpoint_id or None,
         "base_checkpoint_id": diff.from_checkpoint_id or None,
         "changes": list(map(value, kept)),
-        "ignored": [{"path": _path(change), "kind": _kind(change)} for change in _telling(ignored)],
+        "ignored": [{"path": _path(change), "kind": kind_of(change)} for change in _telling(ignored)],
     }
 
 
@@ -73,7 +73,7 @@ def _statement(stored: bytes) -> dict[str, Any]:
 def show_changed_paths(screen: Screen, notes: Screen, diff: Diff, include_ignored: bool) -> None:
     kept, ignored = _split(diff, include_ignored)
     screen.table(
-        (Styled(_kind(change), _KIND_STYLES[_kind(change)]), _path(change) + "/" * _is_folder(change))
+        (Styled(kind_of(change), _KIND_STYLES[kind_of(change)]), _path(change) + "/" * is_folder(change))
         for change in kept
     )
     _summarise(screen, notes, bool(kept), [], ignored)
@@ -95,10 +95,10 @@ def show_patch(screen: Screen, notes: Screen, diff: Diff, include_ignored: bool,
     else:
         _draw(screen, _lines(texts()))
     # A patch has no way to speak of a folder, yet Apply writes it.
-    _summarise(screen, notes, bool(kept), list(filter(_is_folder, _telling(kept))), ignored)
+    _summarise(screen, notes, bool(kept), list(filter(is_folder, _telling(kept))), ignored)
 
 
-def _is_folder(change: Change) -> bool:
+def is_folder(change: Change) -> bool:
     return {change.old_entry.kind, change.new_entry.kind} - {0} == {ENTRY_KIND_FOLDER}
 
 
@@ -124,7 +124,7 @@ def _summarise(screen: Screen, notes: Screen, changed: bool, folders: list[Chang
     screen.stream.flush()
     for folder in folders:
         modes = f"mode {folder.old_entry.mode:o} to {folder.new_entry.mode:o}"
-        what = modes if _kind(folder) == "modified" else f"empty, {_kind(folder)}"
+        what = modes if kind_of(folder) == "modified" else f"empty, {kind_of(folder)}"
         notes.line(Styled(f"Folder {_path(folder)}/: {what}", "bold"))
     if ignored:
         places = Counter("/".join(_path(change).split("/")[:2]) for change in ignored)

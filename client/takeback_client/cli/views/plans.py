@@ -47,19 +47,25 @@ _NEXT = {
 }
 
 
-def _situation(plan: Plan) -> str:
-    if plan.state == "waiting":
-        return word(plan_pb2.WaitReason, plan.latest.waiting_for.reason)
-    return "strategized" if (plan.phase, plan.state) == ("strategize", "complete") else plan.state
+def _situation(plan: plan_pb2.Plan) -> str:
+    state = word(plan_pb2.PlanState, plan.state)
+    if state == "waiting":
+        return word(plan_pb2.WaitReason, plan.waiting_for.reason)
+    return "strategized" if (plan.phase, state) == (plan_pb2.PHASE_STRATEGIZE, "complete") else state
+
+
+def meaning_of(plan: plan_pb2.Plan) -> str:
+    """What its state means, where the state's name does not say."""
+    return _MEANINGS.get(_situation(plan), "")
 
 
 def next_steps(plan: Plan) -> list[tuple[str, str]]:
     latest = plan.latest
     decision = short(latest.waiting_for.decision_id or latest.error.decision_id)
-    hints = _NEXT.get(_situation(plan), [])
+    hints = _NEXT.get(_situation(latest), [])
     # A rebase is the way past an Apply's conflicts. A step is the way past a failed rule, or a rebase's own conflicts.
     failed_a_rule = plan.state == "constrained" and not latest.conflicts
-    if failed_a_rule or (latest.conflicts and _situation(plan) in ("complete", "input")):
+    if failed_a_rule or (latest.conflicts and _situation(latest) in ("complete", "input")):
         hints = [_REVIEW, ("plan step {plan} -- COMMAND", "mend it"), _APPLY]
     if any(delivery.branch for delivery in latest.receipt.deliveries):
         hints = []
@@ -72,7 +78,7 @@ def next_steps(plan: Plan) -> list[tuple[str, str]]:
 
 def show_plan(screen: Screen, plan: Plan) -> None:
     latest = plan.latest
-    meaning = _MEANINGS.get(_situation(plan))
+    meaning = meaning_of(latest)
     screen.line(Styled(f"Plan {plan.plan_id}", "bold"), "  ", coloured(plan.state), f": {meaning}" if meaning else "")
     profile, waiting = latest.automation_profile, latest.waiting_for
     provenance = word(plan_pb2.Provenance, profile.provenance)

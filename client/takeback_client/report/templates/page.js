@@ -1,0 +1,175 @@
+// Chooses among panes that are already in the page. It never turns text into markup.
+"use strict";
+
+const root = document.documentElement;
+const main = document.querySelector("main");
+const tree = document.getElementById("tree");
+const filter = document.getElementById("filter");
+const onlyFlagged = document.getElementById("flagged");
+const rows = [...tree.children];
+const entries = new Map([...document.querySelectorAll("nav a")].map((entry) => [entry.hash, entry]));
+const words = rows.map((row) => `${row.textContent} ${row.dataset.words ?? ""}`.toLowerCase());
+const scrolled = new Map();
+let chosen = entries.get("#review");
+let cursor = rows[0];
+let remembering;
+
+const level = (row) => Number(row.ariaLevel);
+const paneOf = (entry) => document.getElementById(entry.hash.slice(1));
+const isRow = (entry) => entry.parentElement === tree;
+const shownRows = () => rows.filter((row) => !row.hidden);
+const parentOf = (row) => rows.slice(0, rows.indexOf(row)).findLast((above) => level(above) < level(row));
+
+function show(entry) {
+  scrolled.set(chosen, main.scrollTop);
+  mark(chosen, false);
+  mark(entry, true);
+  chosen = entry;
+  main.scrollTop = scrolled.get(entry) ?? 0;
+  if (isRow(entry)) {
+    if (entry.hidden) reveal(entry);
+    moveCursor(entry);
+    entry.scrollIntoView({ block: "nearest" });
+  }
+}
+
+function mark(entry, on) {
+  paneOf(entry).classList.toggle("open", on);
+  entry.setAttribute(isRow(entry) ? "aria-selected" : "aria-current", on);
+}
+
+// The tree is one stop for the Tab key.
+function moveCursor(row) {
+  cursor.tabIndex = -1;
+  row.tabIndex = 0;
+  cursor = row;
+}
+
+function choose(entry) {
+  if (!entry) return;
+  show(entry);
+  entry.focus();
+  // Browsers limit how often the address may change, which a key that is held down would exceed.
+  clearTimeout(remembering);
+  remembering = setTimeout(() => history.replaceState(null, "", chosen.hash), 150);
+}
+
+function reveal(row) {
+  filter.value = "";
+  onlyFlagged.checked = false;
+  for (let above = parentOf(row); above; above = parentOf(above)) above.ariaExpanded = "true";
+  refresh();
+}
+
+function fold(row, folded) {
+  row.ariaExpanded = String(!folded);
+  refresh();
+}
+
+function refresh() {
+  const wanted = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
+  const filtered = wanted.length > 0 || onlyFlagged.checked;
+  let foldedAt = Infinity;
+  rows.forEach((row, index) => {
+    if (level(row) <= foldedAt) foldedAt = row.ariaExpanded === "false" ? level(row) : Infinity;
+    const fits = wanted.every((word) => words[index].includes(word)) && (!onlyFlagged.checked || row.matches(".flagged"));
+    row.hidden = filtered ? !fits : level(row) > foldedAt;
+  });
+  const shown = shownRows();
+  tree.classList.toggle("filtered", filtered);
+  document.getElementById("matches").textContent = filtered ? `${shown.length} found` : "";
+  if (cursor.hidden && shown.length) moveCursor(shown[0]);
+}
+
+function step(by) {
+  const shown = shownRows();
+  choose(shown[Math.max(0, Math.min(shown.indexOf(cursor) + by, shown.length - 1))]);
+}
+
+function nextFlagged() {
+  const from = rows.indexOf(chosen) + 1;
+  choose([...rows.slice(from), ...rows.slice(0, from)].find((row) => row.matches(".flagged")));
+}
+
+const toTree = () => (cursor.hidden ? filter.focus() : choose(cursor));
+const KEYS = {
+  tree: {
+    ArrowDown: () => step(1),
+    ArrowUp: () => step(-1),
+    PageDown: () => step(20),
+    PageUp: () => step(-20),
+    End: () => step(rows.length),
+    Home: () => step(-rows.length),
+    ArrowLeft: () => (cursor.ariaExpanded === "true" ? fold(cursor, true) : choose(parentOf(cursor))),
+    ArrowRight: () => (cursor.ariaExpanded === "false" ? fold(cursor, false) : cursor.ariaExpanded && step(1)),
+    Enter: () => {
+      choose(cursor);
+      main.focus();
+    },
+  },
+  filter: { ArrowDown: toTree, Enter: toTree },
+  page: {
+    j: () => step(isRow(chosen) ? 1 : 0),
+    k: () => step(isRow(chosen) ? -1 : 0),
+    n: nextFlagged,
+    r: () => {
+      choose(entries.get("#review"));
+      main.focus();
+    },
+    "/": () => filter.focus(),
+    Escape: toTree,
+  },
+};
+
+document.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  const inTree = tree.contains(event.target) || event.target === document.body;
+  const action = event.target === filter ? KEYS.filter[event.key] : (inTree && KEYS.tree[event.key]) || KEYS.page[event.key];
+  if (action) {
+    event.preventDefault();
+    action();
+  }
+});
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a");
+  if (link && !event.ctrlKey && !event.metaKey && !event.shiftKey) {
+    event.preventDefault();
+    if (link.ariaExpanded && event.target.matches(".mark")) fold(link, link.ariaExpanded === "true");
+    if (link.hash !== chosen.hash) history.pushState(null, "", link.hash);
+    choose(entries.get(link.hash));
+  } else if (event.target.matches(".copy")) {
+    copy(event.target);
+  }
+});
+
+// Where the clipboard is refused, the command is left selected.
+async function copy(button) {
+  const code = button.previousElementSibling;
+  getSelection().selectAllChildren(code);
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+    button.textContent = "Copied";
+  } catch {
+    button.textContent = "Selected";
+  }
+}
+
+document.getElementById("theme").addEventListener("click", () => {
+  const present = root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
+  root.dataset.theme = present === "dark" ? "light" : "dark";
+});
+
+document.getElementById("fold")?.addEventListener("click", ({ target }) => {
+  const unfold = target.textContent !== "Fold all";
+  for (const file of document.querySelectorAll("#review .file")) file.open = unfold;
+  target.textContent = unfold ? "Fold all" : "Unfold all";
+});
+
+const followAddress = () => show(entries.get(location.hash) ?? entries.get("#review"));
+filter.addEventListener("input", refresh);
+onlyFlagged.addEventListener("change", refresh);
+addEventListener("hashchange", followAddress);
+for (const row of rows) row.tabIndex = row === cursor ? 0 : -1;
+root.classList.add("live");
+followAddress();

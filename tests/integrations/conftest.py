@@ -1,0 +1,44 @@
+import itertools
+
+import pytest
+
+from takeback_client import Client
+from tests.support.cli import Cli, make_app, point_at
+from tests.support.stack import Stack
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def services(tmp_path_factory):
+    """The four services, shared by a module's tests, which the environment points at."""
+    home = tmp_path_factory.mktemp("home")
+    stack = Stack(home, lambda name: f"sqlite:///{home}/{name}.db")
+    with pytest.MonkeyPatch.context() as patch:
+        point_at(stack, patch)
+        yield stack.start()
+        stack.close()
+
+
+@pytest.fixture
+def takeback(services):
+    with Client() as client:
+        yield client
+
+
+@pytest.fixture
+def cli(services):
+    return Cli()
+
+
+@pytest.fixture
+def app(tmp_path):
+    return make_app(tmp_path / "app")
+
+
+@pytest.fixture
+def project(takeback, app):
+    """The name of a project of this test's own, whose one resource is `app`."""
+    name = f"test-{next(_numbers)}/app"
+    takeback.resources.add(name, app)
+    return takeback.projects.create(name, [name]).name
