@@ -9,12 +9,17 @@ from functools import partial
 from takeback.invariant.v1 import invariant_pb2, invariant_pb2_grpc
 from takeback.plan.v1 import action_pb2, action_pb2_grpc, profile_pb2, profile_pb2_grpc, project_pb2, project_pb2_grpc
 from takeback.sandbox.v1 import resource_pb2, resource_pb2_grpc
+from takeback.type.v1.change_pb2 import LAYOUT_FILES, LAYOUT_STATEMENTS
 from takeback.type.v1.workspace_pb2 import Strategy
 from takeback_client.connection import Connection, or_new, paged
 from takeback_client.locations import absolute_location
 from takeback_client.steps import listed
 from takeback_client.values import enum_value
 from takeback_shared.channels import LONG_TIMEOUT
+
+
+def is_database(resource: resource_pb2.Resource) -> bool:
+    return resource.kind in (resource_pb2.RESOURCE_KIND_POSTGRESQL, resource_pb2.RESOURCE_KIND_SQLITE)
 
 
 class Resources:
@@ -149,6 +154,7 @@ class Invariants:
     def __init__(self, connection: Connection, projects: Projects) -> None:
         self._stub = partial(connection.stub, invariant_pb2_grpc.InvariantServiceStub)
         self._projects = projects
+        self._resources = Resources(connection)
 
     def create(
         self,
@@ -178,6 +184,29 @@ class Invariants:
                 request_id=or_new(request_id), name=name, project=self._existing(project)
             )
         )
+
+    def validate(self, *rules: invariant_pb2.Invariant) -> Sequence[invariant_pb2.Invariant]:
+        """Checks the rules that a plan would be given, and fills in their defaults. Nothing is stored."""
+        request = invariant_pb2.ValidateInvariantsRequest(invariants=rules, scope=invariant_pb2.SCOPE_PLAN)
+        return self._stub().ValidateInvariants(request).invariants
+
+    def resolve(
+        self,
+        *projects: str,
+        action_invariants: Sequence[invariant_pb2.Invariant] = (),
+        invariants: Sequence[invariant_pb2.Invariant] = (),
+    ) -> Sequence[invariant_pb2.EffectiveInvariant]:
+        """The rules that would bind a plan made now on these projects, with these rules of its action and its own."""
+        request = invariant_pb2.ResolveInvariantsRequest(
+            action_invariants=action_invariants, plan_invariants=invariants
+        )
+        for project in map(self._projects.get, projects):
+            described = request.projects.add(name=project.name)
+            for resource in map(self._resources.get, project.resources):
+                described.resources.add(
+                    name=resource.name, layout=LAYOUT_STATEMENTS if is_database(resource) else LAYOUT_FILES
+                )
+        return self._stub().ResolveInvariants(request).invariants
 
     def _existing(self, project: str | None) -> str:
         """The invariant service takes any project's name, so a misspelt one would make a rule that binds nothing."""

@@ -8,6 +8,9 @@ from typing import Self, Unpack
 
 from takeback.checkpoint.v1 import checkpoint_pb2
 from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceStub
+from takeback.invariant.v1.invariant_pb2 import CHECK_TIME_BEFORE_APPLY, CHECK_TIME_EACH_DECISION, EffectiveInvariant
+from takeback.invariant.v1.verdict_pb2 import CheckInvariantsRequest, Verdict
+from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
 from takeback.sandbox.v1 import workspace_pb2
 from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
@@ -23,7 +26,7 @@ from takeback_shared.ids import new_id
 
 
 class Workspace:
-    """One sandbox for each resource. There are no gates and no rules, and checkpoints are taken only when asked for.
+    """One sandbox for each resource. There are no gates, and checkpoints and checks happen only when asked for.
 
     Its checkpoints carry `label` as their `plan_id`, and are kept until it is closed and for the retention time after.
     """
@@ -64,6 +67,24 @@ class Workspace:
             workspace=self.ref, resource=resource, shell=steps.command_message(command), timeout=duration(timeout)
         )
         return self._stub(WorkspaceServiceStub).RunCheck(request, timeout=LONG_TIMEOUT)
+
+    def check_rules(
+        self, rules: Sequence[EffectiveInvariant], since_checkpoint_id: str, *, before_apply: bool = False
+    ) -> Sequence[Verdict]:
+        """Takes a checkpoint, and has the invariant service check what changed since another. It restores nothing.
+
+        The rules come from `Client.invariants.resolve`. Those for `before_apply` are checked only with that flag.
+        """
+        request = CheckInvariantsRequest(
+            request_id=or_new(None),
+            invariants=rules,
+            time=CHECK_TIME_BEFORE_APPLY if before_apply else CHECK_TIME_EACH_DECISION,
+            workspace=self.ref,
+            from_checkpoint_id=since_checkpoint_id,
+            to_checkpoint_id=self.checkpoint(type="post_execute" if before_apply else "after_decision").checkpoint_id,
+            plan_id=self.label,
+        )
+        return self._stub(VerdictServiceStub).CheckInvariants(request, timeout=LONG_TIMEOUT).verdicts
 
     def checkpoint(
         self, note: str = "", *, decision_id: str = "", type: str = "manual", request_id: str | None = None
