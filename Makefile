@@ -3,7 +3,7 @@ BIN := .venv/bin
 # pip compiles what it copies, but not an editable install, which would slow each command where Python may not cache.
 COMPILE := $(BIN)/python -m compileall -q client shared protos/python services deploy/local
 
-.PHONY: demo install test test-package check stubs schemas lock
+.PHONY: demo install test test-package test-report test-clients example-clients check stubs schemas lock
 
 demo: install
 	$(BIN)/takeback demo
@@ -33,6 +33,18 @@ test-package: .venv/dev
 	scripts/install-system-packages git bubblewrap
 	scripts/test-package
 
+test-report: .venv/dev
+	scripts/install-system-packages git bubblewrap chromium
+	$(BIN)/pytest -s tests/integrations/in_browser.py
+
+example-clients: .venv/dev
+	scripts/install-system-packages node go-grpc
+	scripts/build-example-clients
+
+test-clients: example-clients
+	scripts/install-system-packages git bubblewrap
+	$(BIN)/pytest tests/integrations/generated_clients.py
+
 check: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -40,9 +52,11 @@ check: .venv/dev
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
 	scripts/check-stubs
+	$(BIN)/python scripts/api_reference.py --check
 
 stubs: .venv/dev
 	scripts/generate-stubs
+	$(BIN)/python scripts/api_reference.py
 
 schemas: .venv/dev
 	scripts/generate-schemas

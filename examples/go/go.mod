@@ -1,0 +1,3 @@
+module takeback
+
+go 1.19
