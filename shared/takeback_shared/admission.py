@@ -53,6 +53,8 @@ class Admission(grpc.ServerInterceptor):
         try:
             if self._verify:
                 principal = self._verify(_token(metadata))
+            # One that is not served stays UNIMPLEMENTED, which tools take as their cue to try older reflection.
+            if principal and handler:
                 authorize(principal, method)
         except TakebackError as refusal:
             # A caller's own name for a method must not become a label or reach the log.

@@ -27,7 +27,7 @@ class Principal(NamedTuple):
 
 class Permission(NamedTuple):
     roles: frozenset[Role]
-    # The request's fields that must name something of an agent's own plan. Without any, agents are denied.
+    # The request's fields that must name something of an agent's own plan.
     agent_fields: tuple[str, ...] = ()
 
     def and_service(self) -> Permission:
@@ -163,11 +163,11 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
 PERMISSIONS = {f"/{service}/{name}": each for service, rpcs in BY_SERVICE.items() for name, each in rpcs.items()}
 
 
-def authorize(principal: Principal, method: str) -> Permission:
+def authorize(principal: Principal, method: str) -> None:
     permission = PERMISSIONS.get(method)
     if permission is None:
         raise PermissionDeniedError(
-            "RPC_NOT_ALLOWED", "No role may call this RPC. Check its name, and that the server is as new as the client."
+            "RPC_NOT_ALLOWED", "No role may call this RPC. It needs a row in the server's table of permissions."
         )
     if principal.role not in permission.roles:
         roles = " or ".join(role for role in Role if role in permission.roles and role is not Role.AGENT)
@@ -175,7 +175,6 @@ def authorize(principal: Principal, method: str) -> Permission:
             "ROLE_NOT_ALLOWED",
             f"The role {principal.role} may not call {method.rpartition('/')[2]}. Use a token with the role {roles}.",
         )
-    return permission
 
 
 def confine(request: Any, permission: Permission, plan_id: str, finders: Mapping[str, Finder]) -> None:
@@ -192,6 +191,16 @@ def confine(request: Any, permission: Permission, plan_id: str, finders: Mapping
             raise PermissionDeniedError(
                 "OUTSIDE_PLAN", f"This token is for plan {plan_id} alone, and `{field}` is not of it. Use its own ids."
             ) from None
+
+
+def as_markdown() -> str:
+    rows = [["RPC", *Role], ["---"] * (len(Role) + 1)]
+    for service, rpcs in BY_SERVICE.items():
+        for name, permission in rpcs.items():
+            cells = dict.fromkeys(permission.roles, "yes")
+            cells |= {Role.AGENT: "own plan"} if permission.agent_fields else {}
+            rows.append([f"`{service.rpartition('.')[2]}.{name}`", *(cells.get(role, "") for role in Role)])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 def _find_plan(given: str, plan_id: str) -> str:

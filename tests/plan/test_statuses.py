@@ -9,6 +9,7 @@ from google.rpc import error_details_pb2, status_pb2
 from grpc_testing._server._servicer_context import ServicerContext
 
 from takeback_plan import app
+from takeback_shared.schema import open_database
 from takeback_shared.telemetry import Telemetry
 from tests.plan.pilot import METHODS, refused, sh, sql, write
 
@@ -22,7 +23,8 @@ def invoke(shared_stack, tmp_path_factory):
     url = f"sqlite:///{tmp_path_factory.mktemp('statuses')}/plan.db"
     settings = app.Settings.load(**{**shared_stack.settings_of("plan"), "database_url": url})
     with ExitStack() as stack:
-        servicers, _ = app.assemble(settings, stack.enter_context(closing(Telemetry("plan"))), stack)
+        database = stack.enter_context(closing(open_database(settings.database_url, app.MIGRATIONS)))
+        servicers, _ = app.assemble(settings, database, stack.enter_context(closing(Telemetry("plan"))), stack)
         by_service = {
             method.containing_service: each
             for each in servicers

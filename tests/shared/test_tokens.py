@@ -1,4 +1,5 @@
 import json
+import re
 import stat
 import threading
 import time
@@ -18,6 +19,7 @@ from takeback_shared.permissions import PERMISSIONS
 from takeback_shared.servicer import caller
 from takeback_shared.telemetry import Telemetry
 from tests.shared.scripted import get, read, settings_with
+from tests.support.cli import ROOT
 from tests.support.pki import Pki
 
 
@@ -123,6 +125,20 @@ def test_an_rpc_that_is_not_in_the_table_is_denied(network, pki, replica, monkey
     with pytest.raises(errors.PermissionDeniedError, match="No role may call"):
         get(network.channel(replica.address, pki.client_settings("admin")))
     assert replica.requests == []
+
+
+def test_an_rpc_that_is_not_served_says_so_only_to_a_valid_token(network, pki, replica):
+    for token, reason in ((pki.token("viewer"), "UNIMPLEMENTED"), ("", "TOKEN_MISSING")):
+        channel = network.channel(replica.address, pki.client_settings("viewer") | {"token": token})
+        with pytest.raises(errors.TakebackError) as caught:
+            channel.unary_unary("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")(b"")
+        assert caught.value.reason == reason
+
+
+def test_the_docs_commands_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = re.findall(r"^takeback (token [^>\n]+)", (ROOT / "docs/access.md").read_text(), re.MULTILINE)
+    assert [main(line.replace('"$PLAN_ID"', new_id()).split()) for line in lines] == [0] * 4
 
 
 def test_a_services_own_bad_token_is_not_blamed_on_its_caller(replica, pki, tmp_path):

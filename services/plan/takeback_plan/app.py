@@ -26,7 +26,9 @@ from takeback_plan.rpc.revisions import Histories, Revisions
 from takeback_plan.signals import Signals
 from takeback_plan.store import tables
 from takeback_plan.store.catalog import Catalog
+from takeback_plan.store.owners import finders
 from takeback_plan.store.plans import PlanStore
+from takeback_shared.database import Database
 from takeback_shared.peers import Peers
 from takeback_shared.requests import Requests
 from takeback_shared.schema import open_database
@@ -50,18 +52,21 @@ class Settings(ServiceSettings):
 
 def start(settings: Settings) -> RunningService:
     with ExitStack() as stack:
+        # The last metrics are read from the database, so it closes after the telemetry.
+        database = stack.enter_context(closing(open_database(settings.database_url, MIGRATIONS)))
         telemetry = stack.enter_context(closing(Telemetry("plan")))
-        servicers, working = assemble(settings, telemetry, stack)
-        address = stack.enter_context(serving(settings, telemetry, servicers))
-        stack.enter_context(working)
+        servicers, working = assemble(settings, database, telemetry, stack)
+        draining = ExitStack()
+        server = serving(settings, telemetry, servicers, finders=finders(database), drain=draining.close)
+        address = stack.enter_context(server)
+        draining.enter_context(working)
         return RunningService(address, stack.pop_all())
 
 
 def assemble(
-    settings: Settings, telemetry: Telemetry, stack: ExitStack
+    settings: Settings, database: Database, telemetry: Telemetry, stack: ExitStack
 ) -> tuple[list[object], AbstractContextManager[None]]:
     """Returns the servicers, and the context in which workers run, which must end before the server does."""
-    database = stack.enter_context(closing(open_database(settings.database_url, MIGRATIONS)))
     signals = Signals(database)
     stack.enter_context(signals.listening())
     # Claims can race past the limit, and cancels ignore it. Threads are only made when they are needed.
@@ -70,11 +75,11 @@ def assemble(
     peers = stack.enter_context(closing(Peers(settings, telemetry, "checkpoint", "invariant", "sandbox")))
     downstream, actors, catalog = Downstream(peers), available_actors(), Catalog(database)
     store = PlanStore(database, signals, settings.lease_seconds)
-    surroundings = Surroundings(store, downstream, threading.Event(), settings.outage_seconds)
+    surroundings = Surroundings(store, downstream, threading.Event(), settings.outage_seconds, telemetry)
     workers = Workers(
         surroundings, actors, pool, signals.work_due, capacity=settings.workers, lease_seconds=settings.lease_seconds
     )
-    desk = Desk(store, Requests(database, tables.requests), workers, signals)
+    desk = Desk(store, Requests(database, tables.requests), workers, signals, telemetry)
     steering, revising = Steering(desk, downstream), Revising(desk, downstream)
     servicers: list[object] = [
         *(kind(database, desk.requests, catalog, downstream) for kind in (Actions, Projects, Profiles)),

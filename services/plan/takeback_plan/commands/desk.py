@@ -19,6 +19,7 @@ from takeback_plan.store.plans import PlanStore
 from takeback_shared.errors import UnavailableError
 from takeback_shared.requests import Requests, request_id_of
 from takeback_shared.servicer import caller
+from takeback_shared.telemetry import Telemetry
 
 Response = TypeVar("Response", bound=Message)
 POLL_SECONDS = 1.0
@@ -48,11 +49,14 @@ def stopping_error() -> UnavailableError:
 
 
 class Desk:
-    def __init__(self, store: PlanStore, requests: Requests, workers: Workers, signals: Signals) -> None:
+    def __init__(
+        self, store: PlanStore, requests: Requests, workers: Workers, signals: Signals, telemetry: Telemetry
+    ) -> None:
         self.store = store
         self.requests = requests
         self._workers = workers
         self._signals = signals
+        self._telemetry = telemetry
 
     def submit(
         self, request: Message, kind: type[Response], work: Callable[[sa.Connection], tuple[Edit, Response]]
@@ -68,6 +72,8 @@ class Desk:
                 claimed = edit.due_in == 0 and self._workers.may_claim(urgent=urgent)
                 if claimed:
                     edit.claim()
+                if claimed or edit.due_in == 0:
+                    edit.work.trace = self._telemetry.traceparent()
                 self.store.save(edit)
                 done.append((edit, claimed))
             return response

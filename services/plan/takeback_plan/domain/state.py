@@ -189,6 +189,8 @@ class Work(Stored):
     intent: Annotated[Intent, Field(discriminator="kind")] | None = None
     settled_at: int = 0
     """The number of the event with which it last settled."""
+    trace: str = ""
+    """The `traceparent` of the command that gave it work, so that any worker goes on in that command's trace."""
 
     replica: str = ""
     dirty: bool = False
@@ -196,6 +198,8 @@ class Work(Stored):
     generation: int = 0
     """Counts those restores, after which an earlier request to the workspace must not be taken as done."""
     scratch: Scratch | None = None
+    refusals: int = 0
+    """How many times in a row no sandbox replica had room for the workspace."""
 
     closing: bool = False
     """Whether the plan has ended, and still has a workspace or pins to give up."""

@@ -36,6 +36,12 @@ _PATHS_KEPT = 100
 def carry_out(session: Session, workspace: Workspace) -> None:
     """Takes the plan's open run as far as it can go."""
     record = session.run(session.work.open_run_id)
+    ids = {"plan_id": session.plan_id, "decision_id": record.run.decision_id, "run_id": record.run.run_id}
+    with session.telemetry.span("decision", **ids, tool=record.decision.step.WhichOneof("tool") or "none"):
+        _carry_out(session, workspace, record)
+
+
+def _carry_out(session: Session, workspace: Workspace, record: RunRecord) -> None:
     if record.run.status == decision_pb2.RUN_STATUS_RUNNING:
         _start_over(session, record)
         return

@@ -17,6 +17,7 @@ from takeback_plan.store.edit import Edit
 from takeback_plan.store.plans import PlanStore
 from takeback_shared.channels import LONG_TIMEOUT
 from takeback_shared.errors import TakebackError, UnavailableError
+from takeback_shared.telemetry import Telemetry
 
 Response = TypeVar("Response")
 _PAUSE_SECONDS = 0.2
@@ -38,6 +39,7 @@ class Surroundings:
     downstream: Downstream
     stopping: threading.Event
     outage_seconds: float
+    telemetry: Telemetry
 
 
 class Session:
@@ -45,6 +47,7 @@ class Session:
         self._surroundings = surroundings
         self.store = surroundings.store
         self.downstream = surroundings.downstream
+        self.telemetry = surroundings.telemetry
         self.plan = plan
         self.plan_id = plan.view.plan_id
         self.epoch = plan.epoch

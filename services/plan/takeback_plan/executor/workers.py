@@ -6,7 +6,10 @@ import contextvars
 import logging
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Executor
+
+from opentelemetry.metrics import CallbackT, Observation
 
 from takeback.plan.v1.history_pb2 import EVENT_TYPE_TAKEN_OVER
 from takeback.plan.v1.plan_pb2 import PLAN_STATE_PROCESSING
@@ -14,6 +17,7 @@ from takeback_plan.domain.state import PlanRecord
 from takeback_plan.executor.actors import Actors
 from takeback_plan.executor.driver import Driver
 from takeback_plan.executor.session import Session, StoppingError, SupersededError, Surroundings
+from takeback_shared.calls import current_plan
 from takeback_shared.servicer import classify
 
 _MAX_POLL_SECONDS = 1.0
@@ -42,6 +46,14 @@ class Workers:
         self._changed = threading.Condition()
         self._stopped = threading.Event()
         self._dispatcher = threading.Thread(target=self._dispatch, name="plan-dispatcher", daemon=True)
+        meter = surroundings.telemetry.meter
+        self._takeovers = meter.create_counter("takeback.plan.takeovers", "{plan}", "Plans whose lease ran out")
+        self._takeovers.add(0)  # A rate needs a first point before the first takeover.
+        for name, count, meaning in (
+            ("queued", self._store.count_due, "Plans that wait for a worker of any replica"),
+            ("working", self._held.__len__, "Plans that this replica works on"),
+        ):
+            meter.create_observable_gauge(f"takeback.plan.{name}", [_observing(count)], "{plan}", meaning)
 
     def start(self) -> None:
         if self._store.database.is_sqlite:
@@ -54,10 +66,10 @@ class Workers:
         return not self._surroundings.stopping.is_set() and (urgent or len(self._held) < self._capacity)
 
     def take(self, plan: PlanRecord) -> None:
-        """Starts on a plan whose claim is committed, in the caller's trace."""
+        """Starts on a plan whose claim is committed."""
         with self._changed:
             self._held.add((plan.view.plan_id, plan.epoch))
-        self._pool.submit(contextvars.copy_context().run, self._work_on, plan)
+        self._pool.submit(contextvars.Context().run, self._trace_work_on, plan)
 
     def drain(self, seconds: float) -> None:
         """Lets steps in hand finish for so long, and leaves all remaining work to the other replicas."""
@@ -70,6 +82,11 @@ class Workers:
         self._dispatcher.join()
         for plan_id, epoch in unfinished:
             self._hand_back(plan_id, epoch)
+
+    def _trace_work_on(self, plan: PlanRecord) -> None:
+        current_plan.set(plan_id := plan.view.plan_id)
+        with self._surroundings.telemetry.span("work", parent=plan.work.trace, plan_id=plan_id, epoch=plan.epoch):
+            self._work_on(plan)
 
     def _work_on(self, plan: PlanRecord) -> None:
         claim = (plan.view.plan_id, plan.epoch)
@@ -129,10 +146,17 @@ class Workers:
                 # The clock jumped, as when a laptop wakes, but its worker is alive. Saving renews the lease.
                 self._store.save(edit)
                 return True
-            if edit.view.state == PLAN_STATE_PROCESSING:
+            if abandoned := edit.view.state == PLAN_STATE_PROCESSING:
                 edit.emit(EVENT_TYPE_TAKEN_OVER, "Its worker went away, and another goes on.")
             edit.claim()
             self._store.save(edit)
         self._store.publish(edit)
+        if abandoned:
+            self._takeovers.add(1)
+            log.warning("Took over plan %s", edit.view.plan_id, extra={"fields": {"plan_id": edit.view.plan_id}})
         self.take(edit.plan)
         return True
+
+
+def _observing(count: Callable[[], int]) -> CallbackT:
+    return lambda _options: [Observation(count())]

@@ -51,6 +51,7 @@ class PlanStore:
         # A subquery is evaluated once, which lets the index serve a comparison with a running clock.
         is_due = plans.c.due_time <= sa.select(database.now()).scalar_subquery()
         self._due = _ROW.where(is_due).order_by(plans.c.due_time).limit(1)
+        self._count_due = sa.select(sa.func.count()).where(is_due)
         self._lock_due = self._due.with_for_update(skip_locked=True, key_share=True)
         self._insert_mark = database.insert(marks).on_conflict_do_nothing()
         self._definitions: dict[str, PlanDefinition] = {}
@@ -110,6 +111,10 @@ class PlanStore:
     def any_due(self) -> bool:
         with self.database.read() as connection:
             return connection.execute(self._due).first() is not None
+
+    def count_due(self) -> int:
+        with self.database.read() as connection:
+            return connection.execute(self._count_due).scalar_one()
 
     def lock_due(self, connection: sa.Connection) -> Edit | None:
         row = connection.execute(self._lock_due).first()

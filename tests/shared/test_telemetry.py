@@ -1,0 +1,170 @@
+"""What an OTLP receiver gets from the four services."""
+
+import re
+import sqlite3
+import time
+from contextlib import closing, suppress
+from types import SimpleNamespace
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+
+from takeback.invariant.v1.invariant_pb2 import Invariant, Protect
+from takeback_client import steps
+from takeback_shared import errors
+from takeback_shared.telemetry import Telemetry
+from tests.shared.collector import Collector, attributes_of
+from tests.shared.scripted import eventually
+from tests.support.cli import ROOT
+from tests.support.secured import SecuredStack
+from tests.support.stack import SERVICES
+
+SECRET = "correct-horse-battery"
+QUEUED_TRACE = "5" * 32
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    """One decision run at once and one from the queue, a takeover, and some failures."""
+    stack = SecuredStack(tmp_path_factory.mktemp("observed"))
+    stack.settings["plan"]["workers"] = 2
+    with Collector("grpc") as collector, pytest.MonkeyPatch.context() as patch, closing(stack):
+        extra = {"OTEL_METRIC_EXPORT_INTERVAL": "300", "TAKEBACK_SECRET_DEPLOY": SECRET}
+        for name, value in (collector.environment | extra).items():
+            patch.setenv(name, value)
+        admin = stack.start().client(patch, "admin")
+        stack.add_project(admin, "app")
+        rule = Invariant(name="keep", text="It stays", protect=Protect(globs=["file"]))
+        plan, *busy = (admin.open_plan("app", automation_profile="trusted", invariants=[rule]) for _ in range(3))
+
+        with TracerProvider(shutdown_on_exit=False).get_tracer("caller").start_as_current_span("agent") as span:
+            direct = plan.shell(f"echo $DEPLOY {SECRET} > made", secrets=["DEPLOY"])
+        assert direct.ok
+        plan.diff().patch()
+        with suppress(errors.NotFoundError):
+            admin.plan(SECRET)
+        with suppress(errors.PermissionDeniedError):
+            stack.client(patch, "viewer").open_plan("app")
+
+        def level(name):
+            return [point.as_int for point in collector.metrics().get(("takeback-plan", f"takeback.plan.{name}"), ())]
+
+        def lose_lease():
+            """As if another replica had claimed the plan, and died."""
+            with closing(sqlite3.connect(stack.home / "plan.db", timeout=60)) as database, database:
+                database.execute(
+                    "UPDATE plans SET due_time = 0, epoch = epoch + 1 WHERE plan_id = ?", [busy[0].plan_id]
+                )
+
+        def taken_over():
+            return any("another goes on" in event.message for event in busy[0].events())
+
+        busy[0].step(steps.shell("sleep 600"), detach=True)
+        eventually(lambda: taken_over() or lose_lease() or time.sleep(0.2))
+        busy[1].step(steps.shell("sleep 600"), detach=True)
+        eventually(lambda: busy[1].refresh().state == "processing")
+        patch.setenv("TRACEPARENT", f"00-{QUEUED_TRACE}-{'6' * 16}-01")
+        queued = plan.step(steps.shell("echo again > made"), detach=True)
+        patch.delenv("TRACEPARENT")
+        eventually(lambda: (level("queued"), level("working")) == ([1], [2]))
+        for each in busy:
+            each.cancel()
+        plan.wait()
+    traces = {f"{span.get_span_context().trace_id:032x}": direct.decision_id, QUEUED_TRACE: queued.decision_id}
+    tokens = [settings["token"] for settings in stack.settings.values()]
+    return SimpleNamespace(collector=collector, plan_id=plan.plan_id, traces=traces, tokens=tokens)
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["at once", "from the queue"])
+def test_one_trace_follows_a_decision_through_all_four_services(seen, which):
+    trace, decision_id = list(seen.traces.items())[which]
+    spans = {span.id: span for span in seen.collector.spans() if span.trace == trace}
+
+    def path(span):
+        return [*path(spans[span.parent]), span.name] if span.parent in spans else [span.name]
+
+    ends = {(span.service, *dict.fromkeys(path(span))) for span in spans.values() if span.served}
+    decision = ("SubmitStep", "work", "decision")
+    assert ends >= {
+        ("takeback-plan", "SubmitStep"),
+        ("takeback-sandbox", *decision, "RunTool"),
+        ("takeback-checkpoint", *decision, "CreateWorkspaceSnapshot"),
+        ("takeback-sandbox", *decision, "CreateWorkspaceSnapshot", "Capture"),
+        ("takeback-invariant", *decision, "CheckInvariants"),
+    }
+    assert {span.attributes["takeback.plan_id"] for span in spans.values()} == {seen.plan_id}
+    [decided] = [span.attributes for span in spans.values() if span.name == "decision"]
+    assert (decided["takeback.decision_id"], decided["takeback.tool"]) == (decision_id, "shell")
+    assert not any(span.failed for span in spans.values())
+
+
+def test_a_span_gives_a_failures_reason(seen):
+    spans = seen.collector.spans()
+    reasons = {(span.name, span.attributes.get("takeback.reason"), span.failed) for span in spans if span.served}
+    assert reasons >= {("GetPlan", "PLAN_NOT_FOUND", False), ("OpenPlan", "ROLE_NOT_ALLOWED", False)}
+    assert any(span.failed and span.attributes["error.type"] for span in spans if span.name == "decision")
+
+
+def test_metrics_count_what_happened(seen):
+    metrics = seen.collector.metrics()
+    calls = {
+        (labels["rpc.method"].rpartition("/")[2], labels["rpc.response.status_code"]): point.count
+        for point in metrics["takeback-plan", "takeback.rpc.duration"]
+        for labels in [attributes_of(point)]
+    }
+    assert (calls["SubmitStep", "OK"], calls["OpenPlan", "OK"], calls["OpenPlan", "PERMISSION_DENIED"]) == (4, 3, 1)
+    for service in SERVICES:
+        assert {point.as_int for point in metrics[f"takeback-{service}", "takeback.rpc.active"]} == {0}
+    assert [point.as_int for point in metrics["takeback-plan", "takeback.plan.queued"]] == [0]
+    assert [point.as_int > 0 for point in metrics["takeback-plan", "takeback.plan.takeovers"]] == [True]
+    made = [span for span in seen.collector.spans() if span.name == "CreateWorkspaceSnapshot" and span.served]
+    for name in ("duration", "size"):
+        points = metrics["takeback-checkpoint", f"takeback.checkpoint.{name}"]
+        assert (
+            sum(point.count for point in points) >= sum("takeback.reason" not in span.attributes for span in made) > 0
+        )
+        assert sum(point.sum for point in points) > 0
+
+
+def test_every_metric_is_in_the_docs(seen):
+    documented = re.findall(r"^\| `(takeback\.[a-z._]+)` \| \w", (ROOT / "docs/observability.md").read_text(), re.M)
+    assert {name for _, name in seen.collector.metrics() if name.startswith("takeback.")} <= set(documented)
+
+
+def test_no_secret_and_none_of_a_users_text_is_exported(seen):
+    exported = seen.collector.everything()
+    assert seen.plan_id.encode() in exported
+    for text in (SECRET, "for-the-collector", "eyJ", "sleep 600", *seen.tokens):
+        assert text.encode() not in exported
+
+
+def test_export_over_http_follows_the_standard_variables(monkeypatch):
+    with Collector("http/protobuf") as collector:
+        extra = {"OTEL_RESOURCE_ATTRIBUTES": "k8s.pod.name=one", "OTEL_SERVICE_NAME": "renamed"}
+        for name, value in (collector.environment | extra).items():
+            monkeypatch.setenv(name, value)
+        for name, switch in [
+            ("first", {}),
+            ("second", {"OTEL_METRICS_EXPORTER": "none"}),
+            ("third", {"OTEL_SDK_DISABLED": "true"}),
+        ]:
+            for variable, value in switch.items():
+                monkeypatch.setenv(variable, value)
+            with closing(Telemetry("plan")) as telemetry, telemetry.span(name):
+                telemetry.meter.create_counter(name).add(1)
+    first, second = collector.spans()
+    assert (first.name, second.name, first.service, first.resource["k8s.pod.name"]) == (
+        "first",
+        "second",
+        "renamed",
+        "one",
+    )
+    assert first.resource["service.instance.id"] != second.resource["service.instance.id"]
+    assert (list(collector.metrics()), collector.keys) == ([("renamed", "first")], {"for-the-collector"})
+
+
+def test_a_protocol_that_cannot_be_spoken_is_refused_by_name(monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "http://127.0.0.1:1")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json")
+    with pytest.raises(errors.InvalidArgumentError, match="OTEL_EXPORTER_OTLP_PROTOCOL is wrong"):
+        Telemetry("plan")
