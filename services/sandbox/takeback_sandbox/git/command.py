@@ -53,6 +53,7 @@ class Git:
     ) -> subprocess.CompletedProcess[bytes]:
         env = {name: value for name, value in os.environ.items() if _is_inherited(name)}
         env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **self.env}
+        env["GIT_NO_LAZY_FETCH"] = "1"  # Merely reading a partial clone would otherwise download into it.
         env["GIT_CEILING_DIRECTORIES"] = str(self.folder.parent)
         as_user: dict[str, Any] = {}
         if self.user is not None:

@@ -7,7 +7,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
+from blake3 import blake3
+
 from takeback_sandbox.files.walk import Owner
 from takeback_sandbox.git.command import Git
 
@@ -32,14 +33,18 @@ class Repository:
             return "its submodules keep their data outside its folder, because it is itself a linked worktree"
         return ""
 
-    def ignore_rules(self) -> IgnoreRules:
+    def excludes(self) -> bytes:
         config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         personal = self._git.folder / (self._git.line("config", "--path", "core.excludesFile") or config / "git/ignore")
         files = [file for file in (personal, self._common / "info/exclude") if os.path.isfile(file)]
-        tracked = self._git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
-        return IgnoreRules(
-            excludes=b"\n".join(file.read_bytes() for file in files), tracked_paths=tracked.split(b"\0")[:-1]
-        )
+        return b"\n".join(file.read_bytes() for file in files)
+
+    def tracked_but_ignored(self) -> list[bytes]:
+        return self._git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard").split(b"\0")[:-1]
+
+    def index_hash(self) -> bytes:
+        index = self._own / "index"
+        return blake3(index.read_bytes() if index.is_file() else b"").digest()
 
     def make_private(self, target: Path, branch: str, objects_seen_at: Path, excludes: bytes, owner: Owner) -> None:
         """Writes a `.git` with the user's refs and index, on a new branch. Call `copy_objects` afterwards."""
