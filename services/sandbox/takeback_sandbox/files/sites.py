@@ -10,6 +10,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from blake3 import blake3
+
 from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
 from takeback.type.v1 import workspace_pb2 as types
 from takeback_sandbox import linux
@@ -49,7 +51,7 @@ class SiteMaker:
                 copy = found if self._in_place else copy_tree(found, self._files, owner, self._machine.workers)
                 copy.state()
                 copy.save(folder / "index")
-            rules = Repository(real).ignore_rules() if source.is_git and not self._in_place else None
+            rules = _ignore_rules(real, found.state(), shelf) if source.is_git and not self._in_place else None
             if rules is not None:
                 (folder / "ignore-rules").write_bytes(rules.SerializeToString())
             site = self.open()
@@ -109,3 +111,18 @@ class SiteMaker:
         if self._strategy == types.STRATEGY_GIT_WORKTREE:
             read_only.append((self._folder / "uses-shelf/objects", self._objects_seen_at()))
         return Mount(self._files, seen_at, self._in_place, tuple(read_only))
+
+
+def _ignore_rules(checkout: Path, state: str, shelf: Shelf) -> IgnoreRules:
+    """Matching each tracked file against the ignore rules is slow, so the answer is kept while its inputs last."""
+    repository = Repository(checkout)
+    excludes = repository.excludes()
+    inputs = blake3(state.encode() + repository.index_hash() + excludes).digest()
+    saved = shelf.folder / "ignore-rules"
+    if not (saved.exists() and (data := saved.read_bytes()).startswith(inputs)):
+        data = (
+            inputs + IgnoreRules(excludes=excludes, tracked_paths=repository.tracked_but_ignored()).SerializeToString()
+        )
+        saved.with_suffix(".new").write_bytes(data)
+        saved.with_suffix(".new").replace(saved)
+    return IgnoreRules.FromString(data.removeprefix(inputs))
