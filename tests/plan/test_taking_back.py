@@ -327,3 +327,30 @@ def test_an_undo_that_no_longer_merges_stops_a_replay(pilot):
     plan.undo("second")
     plan.correct("first", write("source", "b"))
     assert (plan.standing, plan.view.error.reason, plan.files()["f"]) == ("execute errored", "MERGE_CONFLICT", "2\n")
+
+
+@pytest.mark.parametrize("way_on", ["an earlier correction", "an appended one", "an undo"])
+@pytest.mark.parametrize("halt", [sh("test -e ok && touch new", "new"), sh("touch new", "new", network=True)])
+def test_a_replacement_that_has_not_succeeded_yet_is_not_lost(pilot, way_on, halt):
+    plan = pilot.run(write("a", "1", "first"), write("b", "1", "second"), write("c", "1"), profile="trusted")
+    plan.step(write("added", "1"))
+    plan.correct("second", halt)
+    if way_on == "an undo":
+        if halt.get("network"):
+            plan.reject()
+        plan.undo("first")
+        assert (plan.execute() != "execute complete", plan.steps()[-1].name) == (True, "new")
+        return
+    plan.correct("first", write("ok", ""), mode="revert" if way_on == "an earlier correction" else "append")
+    if halt.get("network"):
+        plan.approve()
+    assert (plan.standing, set(plan.files()) - {"a"}) == ("execute complete", {"ok", "new", "c", "added"})
+
+
+def test_an_added_step_that_is_corrected_in_its_second_replay_does_not_run_as_well(pilot):
+    plan = pilot.run(write("a", "1", "first"), write("b", "1", "second"))
+    plan.correct("second", sh("test -e a && touch old", "added"), mode="append")
+    plan.correct("first", write("z", "1", "first"))
+    plan.correct("added", sh("true"), mode="append")
+    plan.correct("added", sh("touch a"))
+    assert (plan.standing, set(plan.files())) == ("execute complete", {"a", "b", "z"})

@@ -68,6 +68,12 @@ def begin(edit: Edit, decision: Decision, task: Task) -> RunRecord:
 
 def repeat(edit: Edit, earlier: RunRecord) -> None:
     """Opens a run that keeps the effect of one that a correction took back, or runs it again."""
+    position = edit.work.position
+    if position.cursor < earlier.notes.before.cursor:
+        # A replacement that failed or was withdrawn is in no replay, and must not be passed over.
+        owed = edit.history.decision(position.replacements[position.cursor]).decision
+        propose(edit, owed.step, owed.reasoning, Task(scripted=True, script_index=position.cursor))
+        return
     record = _new_run(edit, earlier.decision, earlier.notes.task)
     record.notes.repeats = earlier.run.run_id
     # A decision has at most one run in the line. If a failed try stays there, this one goes on under a new id.

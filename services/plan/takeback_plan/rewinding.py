@@ -47,6 +47,8 @@ def later_work(history: History, plan: PlanRecord, target: RunRecord) -> list[Ru
     position = plan.work.position
     done = [record for record in history.line(plan.view.plan_id, target.depth) if record.stands]
     index, replaced = target.notes.task.script_index, {target.run.decision_id}
+    if target.notes.repeats:  # A second try in a replay has a decision id of its own.
+        replaced.add(history.run(target.notes.repeats).run.decision_id)
     later = []
     for record in [*done, *history.replay(position.replay_id, position.replay_cursor)]:
         decision = record.decision
