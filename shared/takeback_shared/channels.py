@@ -115,12 +115,14 @@ class _Channel:
         def call(requests: Iterator[Any], **kwargs: Any) -> Any:
             # gRPC drains the iterator on its own thread and would only log what it raises. The stream ends early
             # instead, which the receiver refuses for want of its closing mark, and the cause is raised here.
-            failures: list[Exception] = []
+            failures: list[BaseException] = []
 
             def guarded() -> Iterator[Any]:
                 try:
                     yield from requests
-                except Exception as failure:  # noqa: BLE001
+                except GeneratorExit:
+                    raise  # gRPC dropped the stream, because the call has ended.
+                except BaseException as failure:  # noqa: BLE001
                     failures.append(failure)
 
             try:

@@ -1,8 +1,11 @@
 """Checks on real workspaces, through the sandbox and checkpoint services."""
 
+import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 
+import grpc
 import psycopg
 import pytest
 
@@ -11,7 +14,8 @@ from takeback.invariant.v1 import verdict_pb2 as pb
 from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
 from takeback_shared.errors import AbortedError, NotFoundError
 from takeback_shared.ids import new_id
-from tests.invariant.builders import BEFORE_APPLY, check_request, frozen
+from tests.invariant.builders import BEFORE_APPLY, check_request, edit, frozen
+from tests.shared.scripted import eventually
 from tests.support.bench import Bench, add_resource, git, make_folder
 from tests.support.stack import Stack
 
@@ -87,6 +91,26 @@ def accounts(request, tmp_path):
 
 def outcomes(verdicts):
     return [pb.Outcome.Name(verdict.outcome).removeprefix("OUTCOME_").lower() for verdict in verdicts]
+
+
+def test_cancelling_a_check_ends_its_command_and_frees_the_workspace(services, workspace):
+    workspace.run("echo 2 > a")
+    mark = f"600.{os.getpid()}"
+    request = check_request([frozen(command=f"exec sleep {mark}")], [edit("a")], workspace=workspace.ref)
+
+    def sleeping():
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if (process / "cmdline").read_bytes() == f"sleep\0{mark}\0".encode():
+                    return True
+        return False
+
+    with grpc.insecure_channel(services.address("invariant")) as channel:
+        call = VerdictServiceStub(channel).CheckInvariants.future(request, timeout=600)
+        eventually(sleeping)
+        call.cancel()
+    eventually(lambda: not sleeping())
+    assert workspace.shell("cat a") == "2"
 
 
 def test_each_kind_of_rule_is_checked_and_read_back_after_a_restart(stack_on_each_database, app):

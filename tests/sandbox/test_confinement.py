@@ -72,6 +72,15 @@ def test_a_read_only_folder_is_visible_and_takebacks_data_is_not(stack, real, pu
         assert bench.attempt(command).exit_code != 0, command
 
 
+def test_a_step_cannot_read_the_services_key_or_token(stack, real, public_folder):
+    shown = make_folder(public_folder, {"tls.crt": "certificate", "current/tls.key": "key", "token": "token"})
+    (shown / "tls.key").symlink_to("current/tls.key")
+    stack.settings["sandbox"] = {"tls_key_file": str(shown / "tls.key"), "token_file": str(shown / "token")}
+    stack.start("sandbox", "checkpoint")
+    bench = Bench(stack, add_resource(stack, "repo", make_folder(real, FILES), read_only=[str(shown)]))
+    assert bench.shell(f"cd {shown}; cat tls.crt tls.key current/tls.key token 2>&-; true") == "certificate"
+
+
 def test_an_excluded_folder_can_be_shown_read_only(open_bench, strategy, real):
     bench = open_bench(strategy, {"deps/lib": "lib"}, exclude=["deps/"], read_only=[str(real / "deps")])
     assert bench.shell("cat deps/lib; ! touch deps/new 2>/dev/null") == "lib"

@@ -9,7 +9,7 @@ from contextvars import copy_context
 
 import pytest
 
-from takeback.sandbox.v1 import resource_pb2, resource_pb2_grpc
+from takeback.sandbox.v1 import resource_pb2, resource_pb2_grpc, transfer_pb2, transfer_pb2_grpc
 from takeback_shared import errors
 from takeback_shared.addresses import target_of
 from takeback_shared.network import _OPTIONS as NETWORK_OPTIONS
@@ -239,6 +239,16 @@ def test_work_that_a_handler_hands_to_a_thread_outlives_its_call(network, thread
     front.behave = hand_over
     get(network.channel(front.address, PLAIN))
     assert later[0].result() == back.address
+
+
+def test_what_interrupts_a_stream_of_requests_reaches_the_caller(network):
+    def requests():
+        yield transfer_pb2.MergeRequest()
+        raise SystemExit
+
+    stub = transfer_pb2_grpc.TransferServiceStub(network.channel(network.replica(**PLAIN).address, PLAIN))
+    with pytest.raises(SystemExit):
+        stub.Merge(requests())
 
 
 def test_streams_have_a_limit_of_their_own(network):

@@ -64,10 +64,12 @@ class Confinement:
         program = shutil.which("bwrap")
         if program is None:
             raise CellError("bubblewrap is not installed")
+        # They may be under /etc, which commands see. Renewal can move what a link leads to, so they are found anew.
+        keys = [Path(file).resolve() for file in (self._settings.tls_key_file, self._settings.token_file) if file]
         return [
             program,
             *_ISOLATION,
             *(_AS_ROOT if os.geteuid() == 0 else _AS_USER),
             *([] if network else ["--unshare-net"]),
-            *mount_arguments(mounts, [*self._private, *secret], self._settings.step_memory_bytes),
+            *mount_arguments(mounts, [*self._private, *keys, *secret], self._settings.step_memory_bytes),
         ]
