@@ -220,3 +220,31 @@ def test_if_one_remote_refuses_no_branch_stays(services, remote, tmp_path):
     with pytest.raises(FailedPreconditionError, match="hook declined"):
         bench.apply()
     assert [git(path, "branch") for path in names.values()] == ["* main"] * 2
+
+
+@pytest.mark.parametrize("index", ["--no-sparse-index", "--sparse-index"])
+def test_nothing_is_downloaded_into_a_sparse_partial_clone(open_bench, real, tmp_path, index):
+    files = FILES | {"in/kept.tmp": "1", "out/.gitignore": "far\n", "out/y": "y"}
+    origin = make_folder(tmp_path / "origin", files, repository=True)
+    git(origin, "add", "-f", "in/kept.tmp")
+    git(origin, "commit", "-m", "Keep")
+    git(origin, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "--filter=blob:none", "--sparse", f"file://{origin}", real)
+    git(real, "sparse-checkout", "set", index, "in")
+    before, bench = walk(real, skip=()), open_bench("git_worktree")
+    assert bench.shell("echo 2 > in/kept.tmp; git status -s") == "M in/kept.tmp"
+    assert walk(real, skip=()) == before
+    packs = walk(real / ".git/objects/pack")
+    assert bench.apply(branch="work").HasField("receipt")
+    assert walk(real / ".git/objects/pack") == packs
+    assert git(real, "diff-tree", "-r", "--name-status", "main", "work") == "M\tin/kept.tmp"
+
+
+def test_a_repository_may_lie_under_any_name(services, tmp_path):
+    top = make_folder(tmp_path / "line\nbreak", FILES, repository=True)
+    git(top, "worktree", "add", "-b", "linked", real := tmp_path / "a b:c,'d\u2028" / "-real")
+    bench = Bench(services, add_resource(services, "repo", real))
+    bench.shell("echo 2 > a.txt; git commit -qam Inside")
+    assert bench.apply(branch="work").HasField("receipt")
+    assert bench.apply().HasField("receipt")
+    assert git(real, "diff", "work") == ""

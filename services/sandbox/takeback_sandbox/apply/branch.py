@@ -20,6 +20,7 @@ from takeback_sandbox.strategy import Content
 from takeback_shared.errors import InvalidArgumentError
 
 _SUBMODULE = b"160000"
+_WHOLE_TREE = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.sparseCheckout", "GIT_CONFIG_VALUE_0": "false"}
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,8 @@ def make_commit(checkout: Path, changes: list[Change], content: Content, message
         for made in (scratch, tree) if git.user else ():
             os.chown(made, *(git.user or (-1, -1)))
         env = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(tree), "GIT_INDEX_FILE": f"{scratch}/index"}
-        git = replace(git, folder=tree, env=env | _identity(git, checkpoint_id))
-        git("read-tree", "--no-sparse-checkout", parent or "--empty")
+        git = replace(git, folder=tree, env=env | _WHOLE_TREE | _identity(git, checkpoint_id))
+        git("read-tree", parent or "--empty")
         _check_out(git, {change.path for change in changes})
         with Folder(tree) as folder:
             merge = Merge(_with_folders(changes, folder), content, folder)
@@ -98,7 +99,8 @@ def make_commit(checkout: Path, changes: list[Change], content: Content, message
             ]
             git("update-index", flag, "--replace", "-z", "--stdin", stdin=b"".join(path + b"\0" for path in files))
         parents = ("-p", parent) if parent else ()
-        commit = git("commit-tree", "--no-gpg-sign", *parents, git.line("write-tree"), stdin=message.encode() + b"\n")
+        written = git.line("write-tree", "--missing-ok")  # A partial clone lacks the files outside its checkout.
+        commit = git("commit-tree", "--no-gpg-sign", *parents, written, stdin=message.encode() + b"\n")
         return commit.decode().strip()
 
 

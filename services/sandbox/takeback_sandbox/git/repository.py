@@ -21,9 +21,10 @@ class Repository:
     def __init__(self, checkout: Path) -> None:
         self._git = Git(checkout)
         questions = ("--git-dir", "--git-common-dir", "--show-object-format")
-        own, common, self._format = os.fsdecode(
-            self._git("rev-parse", "--path-format=absolute", *questions)
-        ).splitlines()
+        answers = self._git.line("rev-parse", "--path-format=absolute", *questions).split("\n")
+        if len(answers) != len(questions):  # A path holds a line break.
+            answers = [self._git.line("rev-parse", "--path-format=absolute", question) for question in questions]
+        own, common, self._format = answers
         self._own, self._common = Path(own), Path(common)
         self._is_linked = self._own != checkout / ".git"
 
@@ -40,7 +41,13 @@ class Repository:
         return b"\n".join(file.read_bytes() for file in files)
 
     def tracked_but_ignored(self) -> list[bytes]:
-        return self._git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard").split(b"\0")[:-1]
+        if self._git.line("config", "--bool", "core.sparseCheckout") != "true":
+            return self._git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard").split(b"\0")[:-1]
+        # That would read each `.gitignore` outside the checkout too, which a partial clone does not have.
+        lines = self._git("ls-files", "-z", "-t", "--sparse").split(b"\0")[:-1]
+        present = b"".join(b"./%b\0" % line[2:] for line in lines if not line.startswith(b"S "))
+        found = self._git.attempt("check-ignore", "--no-index", "-z", "--stdin", stdin=present, accept=(0, 1))
+        return [path.removeprefix(b"./") for path in found.stdout.split(b"\0")[:-1]]
 
     def index_hash(self) -> bytes:
         index = self._own / "index"
