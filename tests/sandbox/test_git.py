@@ -248,3 +248,19 @@ def test_a_repository_may_lie_under_any_name(services, tmp_path):
     assert bench.apply(branch="work").HasField("receipt")
     assert bench.apply().HasField("receipt")
     assert git(real, "diff", "work") == ""
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "ending"),
+    [("core.autocrlf", "input", "\r\n"), ("core.autocrlf", "true", "\n"), ("core.fileMode", "false", "\n")],
+)
+def test_a_branch_takes_files_that_differ_from_head_only_in_form(open_bench, real, setting, value, ending):
+    make_folder(real, FILES, repository=True)
+    git(real, "config", setting, value)
+    for name in ("a.txt", "b.txt"):
+        (real / name).write_bytes(FILES[name].replace("\n", ending).encode())
+        (real / name).chmod(0o755 if setting == "core.fileMode" else 0o644)
+    bench = open_bench("git_worktree")
+    bench.shell("sed -i 1s/0/plan/ b.txt; rm a.txt")
+    assert not bench.apply(branch="work").conflicts
+    assert git(real, "diff", "--numstat", "main", "work") == "0\t1\ta.txt\n1\t1\tb.txt"

@@ -6,6 +6,7 @@ import os
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
 from ulid import ULID
 
@@ -14,7 +15,7 @@ from takeback_sandbox.files.merge import Merge
 from takeback_sandbox.files.writing import write_changes
 from takeback_sandbox.git.command import Git
 from takeback_sandbox.git.remote import Remote
-from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, ConflictError, Entry, parent_of
+from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, ConflictError, Entry, is_kind, parent_of
 from takeback_sandbox.source import Source
 from takeback_sandbox.strategy import Content
 from takeback_shared.errors import InvalidArgumentError
@@ -86,7 +87,8 @@ def make_commit(checkout: Path, changes: list[Change], content: Content, message
         git = replace(git, folder=tree, env=env | _WHOLE_TREE | _identity(git, checkpoint_id))
         git("read-tree", parent or "--empty")
         _check_out(git, {change.path for change in changes})
-        with Folder(tree) as folder:
+        with Folder(tree) as folder, Folder(checkout) as real:
+            _take_working_form(git, folder, _BaseContent(changes, content, real))
             merge = Merge(_with_folders(changes, folder), content, folder)
             if merge.conflicts:
                 raise ConflictError(
@@ -151,6 +153,34 @@ def _check_out(git: Git, paths: set[bytes]) -> None:
     if conflicts:
         raise ConflictError(sorted(conflicts))
     git("checkout-index", "-z", "--stdin", stdin=b"".join(wanted))
+
+
+class _BaseContent:
+    """The files that changes start from. One that was deleted is not sent, so the real folder is asked for it."""
+
+    def __init__(self, changes: list[Change], sent: Content, real: Folder) -> None:
+        self._sent, self._real = sent, real
+        self._unsent: dict[bytes, bytes] = {}
+        self.entries: dict[bytes, Entry] = {}
+        for path, old, new in changes:
+            if old is not None and old.kind == FILE:
+                if is_kind(new, FILE):
+                    self.entries[path] = old
+                elif (found := real.entry(path)) and found.data == old.data:
+                    self.entries[path], self._unsent[old.data] = old, path
+
+    def open(self, content_id: bytes) -> BinaryIO:
+        return self._real.open(self._unsent[content_id]) if content_id in self._unsent else self._sent.open(content_id)
+
+
+def _take_working_form(git: Git, folder: Folder, base: _BaseContent) -> None:
+    """A working file can equal HEAD for git, yet differ from a fresh checkout in line ends or mode. It then counts."""
+    found = (Change(path, folder.entry(path), old) for path, old in base.entries.items())
+    if differing := [change for change in found if is_kind(change.old, FILE) and change.old != change.new]:
+        write_changes(folder, differing, base)
+        modified = set(git("ls-files", "-z", "--modified").split(b"\0"))
+        again = b"".join(change.path + b"\0" for change in differing if change.path in modified)
+        git("checkout-index", "--force", "-z", "--stdin", stdin=again)
 
 
 def _with_folders(changes: list[Change], checkout: Folder) -> list[Change]:
