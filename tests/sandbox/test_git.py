@@ -264,3 +264,13 @@ def test_a_branch_takes_files_that_differ_from_head_only_in_form(open_bench, rea
     bench.shell("sed -i 1s/0/plan/ b.txt; rm a.txt")
     assert not bench.apply(branch="work").conflicts
     assert git(real, "diff", "--numstat", "main", "work") == "0\t1\ta.txt\n1\t1\tb.txt"
+
+
+def test_an_lfs_file_is_not_pushed_without_its_content(services, real, remote):
+    git(make_folder(real, {".gitattributes": "*.bin filter=lfs -text\n"}), "add", "-A")
+    git(real, "commit", "-m", "Use LFS")
+    git(real, "push", remote, "main")
+    bench = Bench(services, add_resource(services, "repo", f"file://{remote}"))
+    bench.shell("mkdir d; echo 1 | tee d/model.bin a.txt")
+    assert [(found.path, "Git LFS" in found.reason) for found in bench.apply().conflicts] == [(b"d/model.bin", True)]
+    assert git(remote, "branch") == "* main"

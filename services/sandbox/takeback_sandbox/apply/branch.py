@@ -69,7 +69,9 @@ def check_branch_name(name: str) -> None:
         raise InvalidArgumentError("INVALID_BRANCH", f"{name!r} is not a valid branch name. Choose another.")
 
 
-def make_commit(checkout: Path, changes: list[Change], content: Content, message: str, checkpoint_id: str) -> str:
+def make_commit(
+    checkout: Path, changes: list[Change], content: Content, message: str, checkpoint_id: str, to_push: bool
+) -> str:
     """Merges changes onto HEAD, and returns the commit. The same input gives the same commit, so a retry is safe.
 
     The affected paths are checked out to a scratch folder, so that line ends and filters work as in `git add`.
@@ -95,6 +97,8 @@ def make_commit(checkout: Path, changes: list[Change], content: Content, message
                     [Conflict(path, f"{reason} (the branch starts at HEAD)") for path, reason in merge.conflicts]
                 )
             write_changes(folder, merge.writes, merge)
+        if to_push:
+            _refuse_lfs(git, [write.path for write in merge.writes if is_kind(write.new, FILE)])
         for flag, removed in (("--force-remove", True), ("--add", False)):
             files = [
                 w.path for w in map(_as_git_sees_it, merge.writes) if w.old != w.new and (w.new is None) == removed
@@ -153,6 +157,14 @@ def _check_out(git: Git, paths: set[bytes]) -> None:
     if conflicts:
         raise ConflictError(sorted(conflicts))
     git("checkout-index", "-z", "--stdin", stdin=b"".join(wanted))
+
+
+def _refuse_lfs(git: Git, paths: list[bytes]) -> None:
+    """Git LFS uploads from a hook, and none runs, so the branch would point at content that the server lacks."""
+    words = git("check-attr", "-z", "--stdin", "filter", stdin=b"".join(path + b"\0" for path in paths)).split(b"\0")
+    if stored := [path for path, value in zip(words[:-1:3], words[2::3], strict=True) if value == b"lfs"]:
+        reason = "is stored in Git LFS, which is not uploaded to a URL; use a checkout as the resource"
+        raise ConflictError([Conflict(path, reason) for path in stored])
 
 
 class _BaseContent:

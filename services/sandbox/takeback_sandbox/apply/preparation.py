@@ -138,7 +138,7 @@ class Preparation:
         self, member: Member, checkout: Path, name: str, changes: list[Change], delivery: Delivery
     ) -> None:
         message = self._header.options.commit_message or f"Apply plan {self._sandboxes.plan_id}"
-        commit = make_commit(checkout, changes, self._spool, message, self._header.checkpoint_id)
+        commit = make_commit(checkout, changes, self._spool, message, self._header.checkpoint_id, member.source.is_url)
         branch = Branch(member.source, name, commit, checkout)
         if (tip := branch.tip()) not in ("", commit):
             raise ConflictError([Conflict(b"", f"already has a branch {name}; name another with --branch")])
