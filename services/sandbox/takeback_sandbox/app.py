@@ -5,14 +5,18 @@ from __future__ import annotations
 import logging
 import resource
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+
+from sqlalchemy.exc import DBAPIError
 
 from takeback_sandbox.apply.applier import Applier
 from takeback_sandbox.apply.journal import Journal
 from takeback_sandbox.machine import Machine
 from takeback_sandbox.placement import Placement
+from takeback_sandbox.readiness import Readiness
+from takeback_sandbox.replicas import Replicas
 from takeback_sandbox.resources import Resources
 from takeback_sandbox.rpc.resources import ResourceService
 from takeback_sandbox.rpc.transfer import TransferService
@@ -38,25 +42,51 @@ def start(settings: Settings) -> RunningService:
         database = stack.enter_context(closing(open_database(settings.database_url, MIGRATIONS)))
         machine = stack.enter_context(closing(Machine(settings)))
         resources = Resources(database, machine)
-        placement = Placement(database, settings.replica)
+        replicas = Replicas(database, settings)
+        readiness = Readiness(machine.confinement, replicas)
+        if not database.is_sqlite:  # A SQLite file has one replica.
+            stack.enter_context(_attending(replicas, readiness, settings))
+        placement = Placement(database, replicas, settings)
         workspaces = Workspaces(machine, resources, placement)
         stack.callback(workspaces.unload_all)
         applier = Applier(machine, workspaces, resources, placement, Journal(database, settings.replica))
         applier.recover_all()
         chores = (
             applier.recover_all,
-            workspaces.tidy,
+            # The record of this name's workspaces is about another process's disk.
+            lambda: None if replicas.is_displaced else workspaces.tidy(),
             lambda: machine.cache.sweep(machine.workspaces),
             machine.workers.rest,
         )
-        stack.callback(_repeat(chores, min(_TIDY_SECONDS, settings.workspace_idle_seconds)))
+        pause = min(_TIDY_SECONDS, settings.workspace_idle_seconds, settings.workspace_keep_seconds)
+        stack.callback(_repeat(chores, pause))
         servicers = [
             ResourceService(resources),
             WorkspaceService(machine, workspaces),
             TransferService(machine, workspaces, applier),
         ]
-        address = stack.enter_context(serving(settings, telemetry, servicers))
+        address = stack.enter_context(serving(settings, telemetry, servicers, ready=readiness.check))
+        stack.callback(readiness.stopping.set)
         return RunningService(address, stack.pop_all())
+
+
+@contextmanager
+def _attending(replicas: Replicas, readiness: Readiness, settings: Settings) -> Iterator[None]:
+    """Keeps this replica on the roll until its commands have ended. It offers room only while it can use it."""
+
+    def capacity() -> int:
+        return 0 if readiness.stopping.is_set() or readiness.obstacle() else settings.max_workspaces
+
+    replicas.join(capacity())
+    stop = _repeat((lambda: replicas.beat(capacity()),), settings.heartbeat_seconds)
+    try:
+        yield
+    finally:
+        stop()
+        try:
+            replicas.leave()
+        except DBAPIError as failure:
+            log.warning("This replica will count as alive until its heartbeats are missed: %s", failure.orig)
 
 
 def _repeat(chores: tuple[Callable[[], None], ...], seconds: float) -> Callable[[], None]:
@@ -69,7 +99,7 @@ def _repeat(chores: tuple[Callable[[], None], ...], seconds: float) -> Callable[
                 try:
                     chore()
                 except Exception:
-                    log.exception("Tidying up failed, and will be tried again")
+                    log.exception("A chore failed, and will be tried again")
 
     thread = threading.Thread(target=loop, name="sandbox-chores")
     thread.start()

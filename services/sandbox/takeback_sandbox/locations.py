@@ -23,6 +23,14 @@ def redacted(location: str) -> str:
     return _PASSWORD_PARAMETER.sub("", _PASSWORD.sub(r"\1@", _TOKEN.sub(r"\1", location))).rstrip("?&")
 
 
+def is_postgresql(location: str) -> bool:
+    return location.startswith(("postgresql://", "postgres://"))
+
+
+def is_sqlite(location: str) -> bool:
+    return location.startswith(_SQLITE)
+
+
 def sqlite_file(location: str) -> Path:
     return Path("/", location.removeprefix(_SQLITE).lstrip("/"))
 
@@ -30,9 +38,9 @@ def sqlite_file(location: str) -> Path:
 def identify(location: str) -> tuple[pb.ResourceKind.ValueType, str]:
     """The kind of a location, and its one spelling: a path has its symlinks resolved."""
     if "\0" not in location:
-        if location.startswith(("postgresql://", "postgres://")):
+        if is_postgresql(location):
             return pb.RESOURCE_KIND_POSTGRESQL, location
-        if location.startswith(_SQLITE):
+        if is_sqlite(location):
             return pb.RESOURCE_KIND_SQLITE, f"{_SQLITE}{os.path.realpath(sqlite_file(location))}"
         if location.startswith("/"):
             folder = Path(os.path.realpath(location))

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO
 from takeback_sandbox import tables
+from takeback_sandbox.boundary import check_allowed
 from takeback_sandbox.choice import choose_strategy
 from takeback_sandbox.files.walk import matcher
 from takeback_sandbox.locations import check_folder, identify, redacted
@@ -59,7 +60,10 @@ class Resources:
         return self._find(_rows.current_name == full_name(name, "resource"), name).resource
 
     def source(self, resource_id: str) -> Source:
-        return self._find(_rows.resource_id == resource_id if is_id(resource_id) else sa.false(), resource_id)
+        """A resource to work on."""
+        source = self._find(_rows.resource_id == resource_id if is_id(resource_id) else sa.false(), resource_id)
+        check_allowed(source.location, source.resource.read_only, self._machine)
+        return source
 
     def page(self, request: pb.ListResourcesRequest) -> pb.ListResourcesResponse:
         size, after = paging.page_size(request.page_size), paging.decode_token(request.page_token, bytes.decode)
@@ -86,6 +90,8 @@ class Resources:
 
     def _checked(self, given: pb.Resource) -> Source:
         name = full_name(given.name, "resource")
+        # Before anything looks at the location, so that no answer tells what is outside.
+        check_allowed(given.location, map(os.path.normpath, given.read_only), self._machine)
         kind, location = identify(given.location)
         resource = pb.Resource(
             name=name,

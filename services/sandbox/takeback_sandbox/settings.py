@@ -4,14 +4,24 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from takeback_sandbox.addresses import is_host_pattern
+from takeback_shared.ids import REPLICA_NAME
 from takeback_shared.settings import ServiceSettings
 
 
 class Settings(ServiceSettings):
-    replica: str = "local"
-    """This replica's stable name."""
+    replica: str = Field("local", pattern=f"^{REPLICA_NAME}$")
+    """This replica's stable name, which must be its own. It is a DNS label, since peers make an address of it."""
+    heartbeat_seconds: float = Field(5, gt=0, le=3600)
+    """How often a replica on PostgreSQL says that it is alive. After four misses it counts as gone."""
+    max_workspaces: int = Field(256, ge=1)
+    """How many workspaces this replica holds. When all replicas are full, plans queue."""
+    allowed_roots: list[Path] = []  # noqa: RUF012
+    """The folders under which resources and their read-only folders may be. On TCP, the default allows none."""
+    allowed_hosts: list[str] = []  # noqa: RUF012
+    """The hosts that git and PostgreSQL URLs may name: `name` or `*.name`, with `:port` or for any port."""
     private_dirs: list[Path] = []  # noqa: RUF012
     """Folders that commands must never see and resources must not overlap, besides the data folder."""
     allow_unconfined: bool = False
@@ -30,3 +40,26 @@ class Settings(ServiceSettings):
     """How much a command may print before it is ended. 1 MiB of it is kept."""
     workspace_idle_seconds: float = Field(1800, gt=0)
     """After how long an unused workspace lets go of its mounts, watches and memory."""
+    workspace_keep_seconds: float = Field(86400, gt=0)
+    """After how long a plan's unused workspace is deleted. It is rebuilt from its checkpoint when it is needed."""
+    workspace_yield_seconds: float = Field(60, gt=0)
+    """After how long it may be deleted sooner, to make room on a full replica."""
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether roots and hosts are enforced. A private socket's only caller could reach the same places itself."""
+        return bool(self.allowed_roots or self.allowed_hosts) or not self.listen.startswith("unix:")
+
+    @field_validator("allowed_roots")
+    @classmethod
+    def _absolute(cls, roots: list[Path]) -> list[Path]:
+        if wrong := [root for root in roots if not root.is_absolute()]:
+            raise ValueError(f"{str(wrong[0])!r} is not an absolute path")
+        return roots
+
+    @field_validator("allowed_hosts")
+    @classmethod
+    def _patterns(cls, hosts: list[str]) -> list[str]:
+        if wrong := [host for host in hosts if not is_host_pattern(host)]:
+            raise ValueError(f"{wrong[0]!r} is not a host such as git.example.com, *.example.com or db:5432")
+        return hosts

@@ -20,7 +20,7 @@ resources = sa.Table(
     sa.Column("location", sa.Text, nullable=False),
 )
 
-# Which replica holds each workspace. A closed one keeps its row, so that an old epoch stays refused.
+# Which replica holds each workspace. A closed or freed one keeps its row, so that an old epoch stays refused.
 workspaces = sa.Table(
     "workspaces",
     metadata,
@@ -29,6 +29,17 @@ workspaces = sa.Table(
     sa.Column("epoch", sa.BigInteger, nullable=False),
     sa.Column("is_open", sa.Boolean, nullable=False),
     sa.Column("plan_id", Key, nullable=False),
+    sa.Column("is_disposable", sa.Boolean, nullable=False),
+    sa.Index("workspaces_by_replica", "replica", "is_open"),
+)
+
+replicas = sa.Table(
+    "replicas",
+    metadata,
+    sa.Column("name", Key, primary_key=True),
+    sa.Column("process", Key, nullable=False),
+    sa.Column("capacity", sa.Integer, nullable=False),
+    sa.Column("alive_until", sa.BigInteger, nullable=False),
 )
 
 # The real folders that a workspace is changing in place.

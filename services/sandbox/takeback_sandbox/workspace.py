@@ -143,7 +143,8 @@ class Workspace:
     def __init__(self, folder: Path, epoch: int) -> None:
         self.folder = folder
         self.sandboxes: Sandboxes | None = None
-        self.last_used = time.monotonic()
+        # An unloaded workspace has only its folder to remember this by, which each new epoch touches.
+        self.last_used = folder.stat().st_mtime if folder.exists() else time.time()
         self.lock = threading.Lock()
         self._fence = threading.Lock()
         marks = [int(mark.suffix[1:]) for mark in folder.glob("epoch.*")]
@@ -156,16 +157,19 @@ class Workspace:
     @contextmanager
     def hold(self, epoch: int) -> Iterator[None]:
         """Waits for the workspace. A higher epoch first ends whatever a lower one is running."""
-        with self._fence:
-            self.check(epoch)
-            if epoch > self.epoch:
-                self._raise_epoch(epoch)
+        self.fence(epoch)
+        self.check(epoch)
         with self.lock:
             self.check(epoch)
             try:
                 yield
             finally:
-                self.last_used = time.monotonic()
+                self.last_used = time.time()
+
+    def fence(self, epoch: int) -> None:
+        with self._fence:
+            if epoch > self.epoch:
+                self._raise_epoch(epoch)
 
     def unload(self) -> None:
         sandboxes, self.sandboxes = self.sandboxes, None

@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from takeback.sandbox.v1 import workspace_pb2 as pb
@@ -60,7 +60,7 @@ class Workspaces:
             if sandboxes is None:
                 sandboxes = workspace.sandboxes = self._make(workspace, request)
             else:
-                self._placement.place(ref, sandboxes.plan_id, [])
+                self._placement.keep(ref)
             return pb.OpenWorkspaceResponse(
                 workspace=WorkspaceRef(
                     workspace_id=ref.workspace_id, epoch=ref.epoch, replica=self._machine.settings.replica
@@ -72,22 +72,27 @@ class Workspaces:
 
     def close(self, ref: WorkspaceRef) -> None:
         with self._held(ref) as workspace:
-            self._placement.release(ref)
-            self._discard(workspace)
+            self._close(workspace, ref)
 
     def tidy(self) -> None:
-        """Unloads idle workspaces, and deletes the folders of those that are no longer this replica's."""
-        idle_since = time.monotonic() - self._machine.settings.workspace_idle_seconds
-        for workspace_id in {*self._known, *(folder.name for folder in self._machine.workspaces.glob("*"))}:
+        """Unloads or frees idle workspaces, and brings the folders here and the record of them into line."""
+        settings, held = self._machine.settings, self._placement.held()
+        for workspace_id in {*held, *self._known, *(folder.name for folder in self._machine.workspaces.glob("*"))}:
             with self._using(workspace_id) as workspace:
-                if workspace.lock.acquire(blocking=False):
-                    try:
-                        if not self._placement.is_here(workspace_id):
+                if workspace_id not in held:
+                    workspace.fence(self._placement.epoch_of(workspace_id))  # Ends a command that was left behind.
+                with _if_free(workspace) as free:
+                    if not free:
+                        continue
+                    idle = time.time() - workspace.last_used
+                    expired = held.get(workspace_id) and idle > settings.workspace_keep_seconds
+                    if workspace_id not in held:
+                        if not self._placement.is_here(workspace_id):  # It may have been opened since.
                             self._discard(workspace)
-                        elif workspace.last_used < idle_since:
-                            workspace.unload()
-                    finally:
-                        workspace.lock.release()
+                    elif expired or not workspace.folder.exists():
+                        self._free(workspace)
+                    elif idle > settings.workspace_idle_seconds:
+                        workspace.unload()
 
     def unload_all(self) -> None:
         for workspace in list(self._known.values()):
@@ -107,18 +112,22 @@ class Workspaces:
     def _using(self, workspace_id: str) -> Iterator[Workspace]:
         """One object for each workspace that is loaded or in use, so that all its callers share one lock."""
         with self._lock:
-            if workspace_id not in self._known:
-                epoch = self._placement.epoch_of(workspace_id)
-                self._known[workspace_id] = Workspace(self._machine.workspaces / workspace_id, epoch)
-            workspace = self._known[workspace_id]
             self._users[workspace_id] += 1
+            workspace = self._known.get(workspace_id)
         try:
+            if workspace is None:
+                # Outside the lock, or a slow database would hold up every other workspace.
+                found = Workspace(self._machine.workspaces / workspace_id, self._placement.epoch_of(workspace_id))
+                with self._lock:
+                    workspace = self._known.setdefault(workspace_id, found)
             yield workspace
         finally:
             with self._lock:
                 self._users[workspace_id] -= 1
-                if not self._users[workspace_id] and workspace.sandboxes is None:
-                    del self._known[workspace_id], self._users[workspace_id]
+                if not self._users[workspace_id]:
+                    del self._users[workspace_id]
+                    if workspace_id in self._known and self._known[workspace_id].sandboxes is None:
+                        del self._known[workspace_id]
 
     def _load(self, workspace: Workspace) -> Sandboxes | None:
         """None if the workspace is not here, or not whole."""
@@ -135,23 +144,46 @@ class Workspaces:
 
     def _make(self, workspace: Workspace, request: pb.OpenWorkspaceRequest) -> Sandboxes:
         ref, rebuild = request.workspace, request.rebuild or request.reset
+        self._placement.refuse_second_writer(ref.workspace_id)
+        # A scratch workspace serves one that has its room, and waiting for more could deadlock a full replica.
+        if not request.scratch:
+            self._make_room(ref.workspace_id)
         members = self._members(request)
-        if not (rebuild or request.scratch):
-            self._placement.refuse_claimed(
-                ref.workspace_id, [Path(m.source.location) for m in members if m.source.is_folder]
-            )
+        folders = [member for member in members if member.source.is_folder]
+        in_place = [Path(member.source.location) for member in folders if member.strategy == STRATEGY_SNAPSHOT]
         plan_id = request.plan_id or ref.workspace_id
         self._discard(workspace)
         self._placement.place(
-            ref, plan_id, [Path(m.source.location) for m in members if m.strategy == STRATEGY_SNAPSHOT]
+            ref,
+            plan_id,
+            in_place=in_place,
+            copied=[] if rebuild or request.scratch else [Path(member.source.location) for member in folders],
+            disposable=request.disposable and not in_place,
+            beyond_capacity=request.scratch,
         )
         try:
             return Sandboxes.make(self._machine, workspace.folder, members, plan_id, rebuild)
         except BaseException:
-            self._discard(workspace)
-            if not rebuild:
-                self._placement.release(ref)
+            self._free(workspace) if rebuild else self._close(workspace, ref)
             raise
+
+    def _make_room(self, workspace_id: str) -> None:
+        """Room on another replica is better than freeing a workspace that may be wanted again."""
+        held = self._placement.held()
+        surplus = len(held.keys() - {workspace_id}) + 1 - self._machine.settings.max_workspaces
+        if surplus <= 0:
+            return
+        if (refusal := self._placement.no_capacity()).metadata:
+            raise refusal
+        with ExitStack() as stack:
+            others = [stack.enter_context(self._using(key)) for key in held if held[key] and key != workspace_id]
+            for other in sorted(others, key=lambda other: other.last_used):
+                with _if_free(other) as free:
+                    if free and time.time() - other.last_used > self._machine.settings.workspace_yield_seconds:
+                        self._free(other)
+                        if not (surplus := surplus - 1):
+                            return
+        raise refusal
 
     def _members(self, request: pb.OpenWorkspaceRequest) -> list[Member]:
         sources = [self._resources.source(spec.resource_id) for spec in request.sandboxes]
@@ -176,3 +208,23 @@ class Workspaces:
     def _discard(self, workspace: Workspace) -> None:
         workspace.unload()
         self._machine.trash.take(workspace.folder)
+
+    def _free(self, workspace: Workspace) -> None:
+        """Gives up its room. An unsettled Apply loses nothing by that: it is settled from its journal alone."""
+        self._placement.vacate(workspace.folder.name, workspace.epoch)
+        self._discard(workspace)
+
+    def _close(self, workspace: Workspace, ref: WorkspaceRef) -> None:
+        self._placement.release(ref)
+        self._discard(workspace)
+
+
+@contextmanager
+def _if_free(workspace: Workspace) -> Iterator[bool]:
+    """Holds the workspace's lock if nobody else does, and says whether that was so."""
+    free = workspace.lock.acquire(blocking=False)
+    try:
+        yield free
+    finally:
+        if free:
+            workspace.lock.release()

@@ -65,6 +65,7 @@ class ResourceServiceServicer:
         """Registers a resource, after checking that it can be reached and that its strategy works here.
         Fails with ALREADY_EXISTS (RESOURCE_EXISTS), INVALID_ARGUMENT or FAILED_PRECONDITION
         (RESOURCE_UNREACHABLE, STRATEGY_UNAVAILABLE).
+        A server refuses what is outside its allowed roots and hosts with PERMISSION_DENIED (LOCATION_NOT_ALLOWED).
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

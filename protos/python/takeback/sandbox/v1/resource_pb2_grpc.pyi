@@ -20,6 +20,7 @@ class ResourceServiceStub:
     """Registers a resource, after checking that it can be reached and that its strategy works here.
     Fails with ALREADY_EXISTS (RESOURCE_EXISTS), INVALID_ARGUMENT or FAILED_PRECONDITION
     (RESOURCE_UNREACHABLE, STRATEGY_UNAVAILABLE).
+    A server refuses what is outside its allowed roots and hosts with PERMISSION_DENIED (LOCATION_NOT_ALLOWED).
     """
     GetResource: _grpc.UnaryUnaryMultiCallable[_resource_pb2.GetResourceRequest, _resource_pb2.GetResourceResponse]
     """Returns a resource. Fails with NOT_FOUND (RESOURCE_NOT_FOUND)."""
@@ -40,6 +41,7 @@ class ResourceServiceServicer(metaclass=_abc_1.ABCMeta):
         """Registers a resource, after checking that it can be reached and that its strategy works here.
         Fails with ALREADY_EXISTS (RESOURCE_EXISTS), INVALID_ARGUMENT or FAILED_PRECONDITION
         (RESOURCE_UNREACHABLE, STRATEGY_UNAVAILABLE).
+        A server refuses what is outside its allowed roots and hosts with PERMISSION_DENIED (LOCATION_NOT_ALLOWED).
         """
 
     @_abc_1.abstractmethod

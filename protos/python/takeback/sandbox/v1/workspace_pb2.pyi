@@ -104,6 +104,7 @@ class OpenWorkspaceRequest(_message.Message):
     REBUILD_FIELD_NUMBER: _builtins.int
     RESET_FIELD_NUMBER: _builtins.int
     SCRATCH_FIELD_NUMBER: _builtins.int
+    DISPOSABLE_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """For tracing. Opening is idempotent by the workspace's id."""
     plan_id: _builtins.str
@@ -115,7 +116,13 @@ class OpenWorkspaceRequest(_message.Message):
     reset: _builtins.bool
     """Discards the workspace first, for a state that cannot be captured. Implies `rebuild`."""
     scratch: _builtins.bool
-    """Whether this is a throwaway view of the resources. One whose strategy works in place gets a copy instead."""
+    """Whether this is a throwaway view of the resources. One whose strategy works in place gets a copy instead.
+    It is made even on a full replica.
+    """
+    disposable: _builtins.bool
+    """Whether the caller keeps a checkpoint of all work that it wants, and rebuilds after WORKSPACE_LOST. Only such a
+    workspace is freed when it is idle, and never one that works in place. Any other keeps its room until it is closed.
+    """
     @_builtins.property
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """The workspace, with an id that the caller chose. Leave `replica` empty the first time."""
@@ -134,10 +141,11 @@ class OpenWorkspaceRequest(_message.Message):
         rebuild: _builtins.bool = ...,
         reset: _builtins.bool = ...,
         scratch: _builtins.bool = ...,
+        disposable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan_id", b"plan_id", "rebuild", b"rebuild", "request_id", b"request_id", "reset", b"reset", "sandboxes", b"sandboxes", "scratch", b"scratch", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disposable", b"disposable", "plan_id", b"plan_id", "rebuild", b"rebuild", "request_id", b"request_id", "reset", b"reset", "sandboxes", b"sandboxes", "scratch", b"scratch", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

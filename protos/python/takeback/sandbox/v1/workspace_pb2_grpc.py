@@ -78,6 +78,10 @@ class WorkspaceServiceServicer:
         """Makes a workspace from its resources' present state, or returns it if it is there, and fences it.
         Fails with FAILED_PRECONDITION (RESOURCE_UNREACHABLE, RESOURCE_BUSY, STRATEGY_UNAVAILABLE, PATH_UNREADABLE),
         and leaves nothing behind.
+
+        Fails with RESOURCE_EXHAUSTED (NO_CAPACITY) if this replica is full, and with FAILED_PRECONDITION
+        (WORKSPACE_ELSEWHERE) if another live replica works on it in place. Where the error's metadata has `replica`,
+        ask that one; otherwise try again later.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

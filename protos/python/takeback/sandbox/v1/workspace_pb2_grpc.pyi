@@ -25,6 +25,10 @@ class WorkspaceServiceStub:
     """Makes a workspace from its resources' present state, or returns it if it is there, and fences it.
     Fails with FAILED_PRECONDITION (RESOURCE_UNREACHABLE, RESOURCE_BUSY, STRATEGY_UNAVAILABLE, PATH_UNREADABLE),
     and leaves nothing behind.
+
+    Fails with RESOURCE_EXHAUSTED (NO_CAPACITY) if this replica is full, and with FAILED_PRECONDITION
+    (WORKSPACE_ELSEWHERE) if another live replica works on it in place. Where the error's metadata has `replica`,
+    ask that one; otherwise try again later.
     """
     CloseWorkspace: _grpc.UnaryUnaryMultiCallable[_workspace_pb2.CloseWorkspaceRequest, _workspace_pb2.CloseWorkspaceResponse]
     """Ends a workspace's commands and transactions, and deletes it. A folder that was worked on in place stays
@@ -58,6 +62,10 @@ class WorkspaceServiceServicer(metaclass=_abc_1.ABCMeta):
         """Makes a workspace from its resources' present state, or returns it if it is there, and fences it.
         Fails with FAILED_PRECONDITION (RESOURCE_UNREACHABLE, RESOURCE_BUSY, STRATEGY_UNAVAILABLE, PATH_UNREADABLE),
         and leaves nothing behind.
+
+        Fails with RESOURCE_EXHAUSTED (NO_CAPACITY) if this replica is full, and with FAILED_PRECONDITION
+        (WORKSPACE_ELSEWHERE) if another live replica works on it in place. Where the error's metadata has `replica`,
+        ask that one; otherwise try again later.
         """
 
     @_abc_1.abstractmethod

@@ -31,6 +31,15 @@ def upgrade() -> None:
         sa.Column("epoch", sa.BigInteger, nullable=False),
         sa.Column("is_open", sa.Boolean, nullable=False),
         sa.Column("plan_id", KEY, nullable=False),
+        sa.Column("is_disposable", sa.Boolean, nullable=False),
+        sa.Index("workspaces_by_replica", "replica", "is_open"),
+    )
+    op.create_table(
+        "replicas",
+        sa.Column("name", KEY, primary_key=True),
+        sa.Column("process", KEY, nullable=False),
+        sa.Column("capacity", sa.Integer, nullable=False),
+        sa.Column("alive_until", sa.BigInteger, nullable=False),
     )
     op.create_table(
         "claims",

@@ -1,0 +1,219 @@
+"""Which replica holds a workspace, and when it gives it up."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+
+from takeback.sandbox.v1.workspace_pb2 import OpenWorkspaceRequest
+from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
+from takeback_client import Client
+from takeback_shared.errors import AbortedError, TakebackError
+from takeback_shared.ids import new_id
+from tests.plan.pilot import eventually, refused
+from tests.support.bench import Bench, add_resource, make_folder
+from tests.support.postgres import free_port
+from tests.support.stack import Stack
+
+
+@pytest.fixture
+def start_with(stack, real):
+    def start(strategy="copy_on_write", **settings):
+        stack.settings["sandbox"] = settings
+        return add_resource(stack.start("sandbox", "checkpoint"), "app", make_folder(real, {"a": "1"}), strategy)
+
+    return start
+
+
+@pytest.fixture
+def pair(postgres, tmp_path):
+    """Sandbox replicas `one` and `two` on one database, not yet started."""
+    urls = {name: postgres.new_database() for name in ("sandbox", "checkpoint")}
+    one, two = stacks = [Stack(tmp_path / name, urls.get) for name in ("one", "two")]
+    for name, each in zip(("one", "two"), stacks, strict=True):
+        each.settings["sandbox"] = {"replica": name, "max_workspaces": 1, "heartbeat_seconds": 0.5}
+    yield one, two
+    one.close()
+    two.close()
+
+
+def open_on(services, resource, **more):
+    request = OpenWorkspaceRequest(
+        workspace={"workspace_id": new_id()}, sandboxes=[{"resource_id": resource.resource_id}], **more
+    )
+    return services.stub(WorkspaceServiceStub).OpenWorkspace(request)
+
+
+def refusal(call, *arguments, **more):
+    with pytest.raises(TakebackError) as caught:
+        call(*arguments, **more)
+    return caught.value.reason, caught.value.metadata
+
+
+def moved(bench, services):
+    """The same workspace, as a successor on another replica sees it."""
+    other = Bench.__new__(Bench)
+    other.__dict__.update(bench.__dict__, services=services, ref=type(bench.ref)())
+    other.ref.workspace_id, other.ref.epoch = bench.ref.workspace_id, bench.ref.epoch + 1
+    return other
+
+
+def test_racing_opens_never_pass_the_capacity_and_scratch_needs_none(stack, start_with):
+    resource = start_with(max_workspaces=3)
+    with ThreadPoolExecutor(8) as pool:
+        failures = [each.exception() for each in [pool.submit(open_on, stack, resource) for _ in range(8)]]
+    assert sorted(failure.reason if failure else "" for failure in failures) == [""] * 3 + ["NO_CAPACITY"] * 5
+    assert open_on(stack, resource, scratch=True).sandboxes
+
+
+def test_a_full_replica_frees_the_disposable_workspace_that_has_rested_longest(stack, start_with):
+    resource = start_with(max_workspaces=3, workspace_yield_seconds=1e-6)
+    kept, used, resting = Bench(stack, resource), *(Bench(stack, resource, disposable=True) for _ in range(2))
+    kept.shell("echo never checkpointed > a")
+    resting.shell("echo 2 > a")
+    saved = resting.checkpoint()
+    used.shell("true")
+    newcomer = Bench(stack, resource)
+    assert [each.folder.exists() for each in (kept, used, resting)] == [True, True, False]
+    newcomer.close()
+    assert resting.open(rebuild=True).restore_pending
+    resting.restore(saved)
+    assert (resting.shell("cat a"), kept.shell("cat a")) == ("2", "never checkpointed")
+
+
+def test_neither_a_fresh_nor_a_busy_workspace_makes_room(stack, start_with):
+    resource = start_with(max_workspaces=1)
+    bench = Bench(stack, resource, disposable=True)
+    assert refusal(open_on, stack, resource) == ("NO_CAPACITY", {})
+    stack.settings["sandbox"]["workspace_yield_seconds"] = 1e-6
+    stack.restart("sandbox")
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(bench.shell, "touch started; until test -e go; do sleep 0.02; done")
+        eventually((bench.files / "started").exists)
+        assert refusal(open_on, stack, resource) == ("NO_CAPACITY", {})
+        (bench.files / "go").touch()
+        running.result()
+
+
+def test_an_idle_workspace_is_freed_with_its_fence_unless_it_works_in_place(stack, start_with, tmp_path):
+    in_place = Bench(stack, start_with("snapshot"), disposable=True)
+    bench = Bench(stack, add_resource(stack, "other", make_folder(tmp_path / "other", {})), disposable=True)
+    bench.ref.epoch = 5
+    bench.shell("true")
+    stack.settings["sandbox"] = {"workspace_keep_seconds": 0.05}
+    stack.restart("sandbox")
+    eventually(lambda: not bench.folder.exists())
+    assert in_place.shell("cat a") == "1"
+    with refused("WORKSPACE_LOST"):
+        bench.shell("true")
+    bench.ref.epoch = 4
+    with refused("STALE_EPOCH"):
+        bench.open(rebuild=True)
+
+
+def test_a_lost_disk_gives_its_room_back_but_keeps_its_claim(stack, start_with, tmp_path):
+    resource = start_with("snapshot", max_workspaces=1, workspace_idle_seconds=0.05)
+    Bench(stack, resource)
+    stack.stop("sandbox")
+    shutil.rmtree(stack.home / "sandbox")
+    stack.start("sandbox")
+    eventually(lambda: refusal(open_on, stack, resource)[0] == "RESOURCE_BUSY")
+    assert open_on(stack, add_resource(stack, "other", make_folder(tmp_path / "other", {}))).sandboxes
+
+
+def test_a_full_replica_names_a_live_one_with_room(pair, real):
+    one, two = (each.start("sandbox") for each in pair)
+    resource = add_resource(one, "app", make_folder(real, {}))
+    assert open_on(one, resource).workspace.replica == "one"
+    assert refusal(open_on, one, resource) == ("NO_CAPACITY", {"replica": "two"})
+    two.stop()
+    assert refusal(open_on, one, resource) == ("NO_CAPACITY", {})
+    assert open_on(two.start("sandbox"), resource).workspace.replica == "two"
+    assert refusal(open_on, one, resource) == ("NO_CAPACITY", {})
+
+
+def test_a_copy_that_a_move_left_behind_cannot_apply(pair, real):
+    one, two = pair
+    bench = Bench(one.start("sandbox", "checkpoint"), add_resource(one, "app", make_folder(real, {"a": "1"})))
+    bench.shell("echo 2 > a")
+    reviewed = bench.checkpoint()
+    assert moved(bench, two.start("sandbox")).open(rebuild=True).restore_pending
+    with refused("WORKSPACE_LOST"):
+        bench.apply(reviewed)
+    assert (real / "a").read_text() == "1"
+
+
+def test_a_command_that_a_move_left_behind_is_ended_and_its_folder_deleted(pair, real):
+    one, two = pair
+    one.settings["sandbox"]["workspace_idle_seconds"] = 0.05
+    resource = add_resource(one.start("sandbox", "checkpoint"), "app", make_folder(real, {}), "copy_on_write")
+    bench = Bench(one, resource)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(bench.shell, "touch started; sleep 50")
+        eventually((bench.files / "started").exists)
+        moved(bench, two.start("sandbox")).open(rebuild=True)
+        assert isinstance(running.exception(), AbortedError)
+    eventually(lambda: not bench.folder.exists())
+
+
+def test_work_in_place_moves_only_when_its_replica_is_gone(pair, real):
+    one, two = pair
+    one.settings["sandbox"]["heartbeat_seconds"] = 60
+    bench = Bench(one.start("sandbox", "checkpoint"), add_resource(one, "app", make_folder(real, {}), "snapshot"))
+    successor = moved(bench, two.start("sandbox"))
+    assert refusal(successor.open, rebuild=True) == ("WORKSPACE_ELSEWHERE", {"replica": "one"})
+    one.stop()
+    assert successor.open(rebuild=True).workspace.replica == "two"
+
+
+def health(address):
+    with grpc.insecure_channel(address) as channel:
+        return HealthCheckResponse.ServingStatus.Name(
+            HealthStub(channel).Check(HealthCheckRequest(), timeout=30).status
+        )
+
+
+def test_of_two_processes_with_one_name_the_earlier_is_not_ready_until_the_later_goes(pair):
+    one, two = pair
+    one.settings["sandbox"]["health_listen"] = probe = f"127.0.0.1:{free_port()}"
+    two.settings["sandbox"]["replica"] = "one"
+    one.start("sandbox")
+    eventually(lambda: health(probe) == "SERVING")
+    two.start("sandbox")
+    eventually(lambda: health(probe) == "NOT_SERVING")
+    two.stop()
+    eventually(lambda: health(probe) == "SERVING")
+
+
+def test_a_replica_that_cannot_confine_is_not_ready_and_offers_no_room(pair, real, monkeypatch):
+    one, two = pair
+    resource = add_resource(one.start("sandbox"), "app", make_folder(real, {}))
+    open_on(one, resource)
+    two.settings["sandbox"]["health_listen"] = probe = f"127.0.0.1:{free_port()}"
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", "/nowhere")
+        two.start("sandbox")
+        assert health(probe) == "NOT_SERVING"
+        assert refusal(open_on, one, resource) == ("NO_CAPACITY", {})
+    eventually(lambda: health(probe) == "SERVING" and refusal(open_on, one, resource)[1] == {"replica": "two"})
+
+
+def test_the_python_client_follows_a_workspace_to_its_replica(pair, real, monkeypatch):
+    one, two = pair
+    sockets = one.address("sandbox").rpartition("/")[0]
+    two.settings["sandbox"]["listen"] = f"{sockets}/two.sock"
+    one.settings["checkpoint"]["sandbox_replica_address"] = pattern = f"{sockets}/{{replica}}.sock"
+    one.settings["sandbox"]["replica"] = "sandbox"
+    add_resource(one.start("sandbox", "checkpoint"), "app", make_folder(real, {"a": "1"}))
+    two.start("sandbox")
+    for service in ("sandbox", "checkpoint"):
+        monkeypatch.setenv(f"TAKEBACK_{service.upper()}_ADDRESS", one.address(service))
+    monkeypatch.setenv("TAKEBACK_SANDBOX_REPLICA_ADDRESS", pattern)
+    with Client() as client, client.open_workspace("app") as first, client.open_workspace("app") as second:
+        assert [each.ref.replica for each in (first, second)] == ["sandbox", "two"]
+        assert second.shell("cat a").output == b"1"
+        with refused("INVALID_WORKSPACE"):
+            client.connection.stub(WorkspaceServiceStub, "../two")
