@@ -128,7 +128,7 @@ class Applier:
     def _refuse_unsettled(self, prepared: Prepared) -> None:
         """With the folders' locks held, an unsettled attempt on one of them is one that waits for its database."""
         tops = {str(swap.top) for swap, _, _ in prepared.swaps}
-        for other in map(self._journal.find, self._journal.unsettled()):
+        for other in map(self._journal.find, self._journal.unsettled(anywhere=True) if tops else ()):
             if other is not None and tops.intersection(swap["top"] for swap in other.notes.get("swaps", ())):
                 raise _in_doubt("an earlier Apply to the same folder is not settled")
 

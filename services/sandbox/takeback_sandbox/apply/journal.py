@@ -49,10 +49,11 @@ class Journal:
         receipt = Receipt.FromString(row.receipt)
         return Attempt(apply_id, row.attempt_id, State(row.state), json.loads(row.notes), receipt, row.is_settled)
 
-    def unsettled(self) -> list[str]:
-        query = sa.select(applies.c.apply_id).where(
-            applies.c.is_settled == sa.false(), applies.c.replica == self._replica
-        )
+    def unsettled(self, *, anywhere: bool = False) -> list[str]:
+        """This replica's attempts, or with `anywhere` those of every replica."""
+        query = sa.select(applies.c.apply_id).where(applies.c.is_settled == sa.false())
+        if not anywhere:
+            query = query.where(applies.c.replica == self._replica)
         with self._database.read() as connection:
             return list(connection.scalars(query))
 
