@@ -7,6 +7,7 @@ from takeback.invariant.v1 import verdict_pb2 as pb
 from takeback.invariant.v1.invariant_pb2 import SCOPE_ACTION, SEVERITY_INFORMATIONAL, SEVERITY_REQUIRED
 from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
 from takeback_shared import clock
+from takeback_shared.errors import UnavailableError
 from tests.invariant.builders import BEFORE_APPLY, EACH_DECISION, check_request, edit, frozen
 
 TREES = {"from_tree_id": "aa", "to_tree_id": "bb"}
@@ -132,9 +133,15 @@ def test_a_pass_stands_for_an_hour_however_often_it_is_reused(verdicts, monkeypa
     assert reused == [False, True, False]
 
 
-def test_a_check_whose_service_cannot_be_reached_has_failed(verdicts):
-    rules = [frozen("paths", ["a"]), frozen("size", cel="total.paths < 9"), frozen("tests", command="true")]
-    found = check(verdicts, rules, first_page=pb.ChangePage(changes=[edit("b")], next_page_token="more"))
-    assert [(each.outcome, each.blocking) for each in found] == [(pb.OUTCOME_ERRORED, True)] * 3
-    for verdict, peer in zip(found, ["checkpoint", "checkpoint", "sandbox"], strict=True):
-        assert f"could not be checked: The {peer} service cannot be reached" in verdict.summary
+@pytest.mark.parametrize(
+    ("rule", "peer"),
+    [
+        (frozen("paths", ["a"]), "checkpoint"),
+        (frozen("size", cel="total.paths < 9"), "checkpoint"),
+        (frozen("tests", command="true"), "sandbox"),
+    ],
+)
+def test_a_service_that_cannot_be_reached_fails_the_call_so_that_it_can_be_repeated(verdicts, rule, peer):
+    with pytest.raises(UnavailableError) as caught:
+        check(verdicts, [rule], first_page=pb.ChangePage(changes=[edit("b")], next_page_token="more"))
+    assert caught.value.metadata["service"] == peer

@@ -18,14 +18,14 @@ from takeback_invariant.globs import GlobError, protection
 from takeback_invariant.sandboxed import check_in_sandbox
 from takeback_invariant.store.verdicts import Verdicts, check_label
 from takeback_shared import clock
-from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.errors import InvalidArgumentError, UnavailableError
 from takeback_shared.ids import new_id
 from takeback_shared.peers import Peers
 from takeback_shared.requests import Requests
 from takeback_shared.servicer import classify
 
-# These say that the caller no longer has a workspace to check, and nothing about the rule.
-_PASS_THROUGH = ("STALE_EPOCH", "WORKSPACE_LOST", "RESTORE_PENDING")
+# These say nothing about the rule: the caller has no workspace to check, has gone, or should simply ask again.
+_PASS_THROUGH = ("STALE_EPOCH", "WORKSPACE_LOST", "RESTORE_PENDING", "CANCELLED", "OVERLOADED")
 
 
 class Checker:
@@ -78,7 +78,7 @@ class Checker:
             return findings.errored(rule, str(failure))
         except Exception as failure:
             error = classify(failure)
-            if error.reason in _PASS_THROUGH:
+            if error.reason in _PASS_THROUGH or isinstance(error, UnavailableError):
                 raise
             return findings.errored(rule, error.message)
 

@@ -59,7 +59,8 @@ class VerdictServiceServicer:
 
         A check that fails to run is an `errored` verdict, not an error. ABORTED (STALE_EPOCH), NOT_FOUND
         (WORKSPACE_LOST) and FAILED_PRECONDITION (RESTORE_PENDING) pass through from the sandbox service, and
-        record nothing. Commands can take long, so choose the deadline to match.
+        record nothing. So do UNAVAILABLE and RESOURCE_EXHAUSTED (OVERLOADED): ask again, and count the check as failed
+        if they last. Commands can take long, so choose the deadline to match.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

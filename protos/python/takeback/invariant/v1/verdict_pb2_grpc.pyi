@@ -24,7 +24,8 @@ class VerdictServiceStub:
 
     A check that fails to run is an `errored` verdict, not an error. ABORTED (STALE_EPOCH), NOT_FOUND
     (WORKSPACE_LOST) and FAILED_PRECONDITION (RESTORE_PENDING) pass through from the sandbox service, and
-    record nothing. Commands can take long, so choose the deadline to match.
+    record nothing. So do UNAVAILABLE and RESOURCE_EXHAUSTED (OVERLOADED): ask again, and count the check as failed
+    if they last. Commands can take long, so choose the deadline to match.
     """
     ListVerdicts: _grpc.UnaryUnaryMultiCallable[_verdict_pb2.ListVerdictsRequest, _verdict_pb2.ListVerdictsResponse]
     """Lists a plan's verdicts, oldest first."""
@@ -45,7 +46,8 @@ class VerdictServiceServicer(metaclass=_abc_1.ABCMeta):
 
         A check that fails to run is an `errored` verdict, not an error. ABORTED (STALE_EPOCH), NOT_FOUND
         (WORKSPACE_LOST) and FAILED_PRECONDITION (RESTORE_PENDING) pass through from the sandbox service, and
-        record nothing. Commands can take long, so choose the deadline to match.
+        record nothing. So do UNAVAILABLE and RESOURCE_EXHAUSTED (OVERLOADED): ask again, and count the check as failed
+        if they last. Commands can take long, so choose the deadline to match.
         """
 
     @_abc_1.abstractmethod
