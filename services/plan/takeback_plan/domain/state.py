@@ -56,7 +56,7 @@ class Position(Stored):
     cursor: int = 0
     """The script's next step."""
     replacements: dict[int, str] = Field(default_factory=dict)
-    """By a scripted step's index, the decision that corrected it."""
+    """By a scripted step's index, the decision that holds the step to run in its place."""
     replay_id: str = ""
     """The list of runs that a correction has yet to keep or run again."""
     replay_cursor: int = 0

@@ -9,7 +9,7 @@ from takeback.invariant.v1.verdict_pb2 import OUTCOME_ERRORED, OUTCOME_VIOLATED,
 from takeback.plan.v1.plan_pb2 import Failure
 from takeback_plan.domain.wording import some
 from takeback_plan.executor.session import Session
-from takeback_plan.executor.workspace import LOST
+from takeback_plan.executor.workspace import LOST, is_sandbox_away
 from takeback_shared.errors import TakebackError
 from takeback_shared.ids import new_id
 
@@ -21,7 +21,8 @@ def check_rules(session: Session, request: CheckInvariantsRequest) -> tuple[Sequ
     try:
         verdicts = session.call(session.downstream.verdicts.CheckInvariants, request).verdicts
     except TakebackError as error:
-        if error.reason in (*LOST, "STALE_EPOCH"):
+        # Without its workspace the work cannot stand either way, and is done again once that is rebuilt.
+        if error.reason in (*LOST, "STALE_EPOCH") or is_sandbox_away(error):
             raise
         session.reload()
         rules = [rule.invariant for rule in request.invariants if rule.invariant.WhichOneof("check")]

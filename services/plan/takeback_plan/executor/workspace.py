@@ -31,6 +31,9 @@ from takeback_shared.ids import new_id
 # Failures that mean the workspace must be opened again and restored, and the work in hand started over.
 LOST = ("WORKSPACE_LOST", "RESTORE_PENDING", "OUTCOME_UNKNOWN", "WORKSPACE_CHANGED")
 UNCAPTURABLE = ("PATH_UNREADABLE", "DISK_FULL")
+# Refusals to open a workspace that may name a better replica. They pass with time.
+NO_PLACE = ("NO_CAPACITY", "WORKSPACE_ELSEWHERE")
+_MAX_REFERRALS = 3
 log = logging.getLogger(__name__)
 
 
@@ -51,21 +54,27 @@ class Space:
         ]
         request = OpenWorkspaceRequest(
             request_id=new_id(),
-            workspace=self.ref,
             sandboxes=specs,
             plan_id=session.plan_id,
             rebuild=rebuild,
             reset=reset,
             scratch=scratch,
+            disposable=not scratch,
         )
-        opened = session.call(session.downstream.workspaces(self.ref.replica).OpenWorkspace, request)
+        opened = self._open_somewhere(request, _MAX_REFERRALS)
         self.ref.replica = opened.workspace.replica
         self.source_states = {each.resource: each.source_state for each in opened.sandboxes}
         return opened
 
     def close(self) -> None:
         request = CloseWorkspaceRequest(request_id=new_id(), workspace=self.ref)
-        self._session.call(self._session.downstream.workspaces(self.ref.replica).CloseWorkspace, request)
+        try:
+            self._session.call(self._session.downstream.workspaces(self.ref.replica).CloseWorkspace, request)
+        except TakebackError as error:
+            if not (self.ref.replica and is_sandbox_away(error)):
+                raise
+            # Any replica can record that it is closed. If its own comes back, that one deletes the folder.
+            self._session.call(self._session.downstream.workspaces("").CloseWorkspace, request)
 
     def snapshot(
         self, kind: CheckpointType.ValueType, decision_id: str = "", *, listed: bool = True
@@ -107,6 +116,17 @@ class Space:
         )
         return self._session.call(self._checkpoints.MergeCheckpoints, request)
 
+    def _open_somewhere(self, request: OpenWorkspaceRequest, referrals: int) -> OpenWorkspaceResponse:
+        request.workspace.CopyFrom(self.ref)
+        try:
+            opened = self._session.call(self._session.downstream.workspaces(self.ref.replica).OpenWorkspace, request)
+        except TakebackError as error:
+            if not (referrals and error.reason in NO_PLACE and "replica" in error.metadata):
+                raise
+            self.ref.replica = error.metadata["replica"]
+            return self._open_somewhere(request, referrals - 1)
+        return opened
+
 
 class Workspace(Space):
     """The plan's own. It has the plan's id."""
@@ -125,7 +145,7 @@ class Workspace(Space):
 
     def may_recover_from(self, error: TakebackError) -> bool:
         """Notes a failure, and says whether starting over on a reopened workspace could get past it."""
-        unreachable = isinstance(error, UnavailableError) and error.metadata.get("service") == "sandbox"
+        unreachable = is_sandbox_away(error)
         if error.reason not in LOST and not (unreachable and self.ref.replica):
             return False
         if unreachable or error.reason == "WORKSPACE_LOST":
@@ -188,7 +208,8 @@ class Workspace(Space):
             )
 
     def _make(self) -> None:
-        self._session.report("Making the workspace.")
+        if not self._session.work.refusals:
+            self._session.report("Making the workspace.")
         opened = self.open()
         with self._placing(opened):
             pass
@@ -216,7 +237,7 @@ class Workspace(Space):
     def _placing(self, opened: OpenWorkspaceResponse) -> Iterator[Edit]:
         try:
             with self._session.edit() as edit:
-                edit.work.replica = self.ref.replica
+                edit.work.replica, edit.work.refusals = self.ref.replica, 0
                 edit.view.unconfined |= opened.unconfined
                 del edit.view.sandboxes[:]
                 edit.view.sandboxes.extend(
@@ -231,3 +252,7 @@ class Workspace(Space):
                 self.ref.epoch = plan.epoch
                 self.close()
             raise
+
+
+def is_sandbox_away(error: TakebackError) -> bool:
+    return isinstance(error, UnavailableError) and error.metadata.get("service") == "sandbox"

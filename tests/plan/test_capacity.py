@@ -1,0 +1,41 @@
+"""Plans beyond the sandbox service's capacity queue, and go on by themselves."""
+
+from tests.plan.pilot import Flight, Pilot, eventually, sh
+
+
+def pilot_with(stack, tmp_path, **settings):
+    stack.settings["sandbox"] = {"max_workspaces": 1, **settings}
+    stack.settings["plan"] = {"workers": 1}
+    return Pilot(stack.start(), tmp_path)
+
+
+def waits_for_room(plan):
+    return [event for event in plan.events() if "room" in event.message]
+
+
+def test_a_plan_queues_without_holding_a_worker_until_another_ends(stack, tmp_path):
+    pilot = pilot_with(stack, tmp_path)
+    first = pilot.run()
+    second, third = (pilot.run(sh("echo 1 >> log"), detach=True) for _ in range(2))
+    eventually(lambda: waits_for_room(second) and waits_for_room(third))
+    assert first.step("true").exit_code == 0
+    pilot.CancelPlan(plan_id=third.id)
+    pilot.CancelPlan(plan_id=first.id)
+    assert second.settled() == "execute complete"
+    assert (second.files(), len(waits_for_room(second))) == ({"log": "1\n"}, 1)
+    assert third.standing == "execute cancelled"
+
+
+def test_plans_take_turns_with_one_place_and_lose_nothing(stack, tmp_path):
+    pilot = pilot_with(stack, tmp_path, workspace_yield_seconds=0.01)
+    plans = [pilot.run(strategy="git_worktree", files={"log": ""}) for _ in range(2)]
+    for turn in range(2):
+        for plan in plans:
+            assert plan.step(f"echo {turn} >> log && git commit -qam {turn}").exit_code == 0
+    first, second = plans
+    taken = pilot.CreateCheckpoint(plan_id=first.id).checkpoint
+    fork = Flight(pilot, pilot.ForkPlan(plan_id=first.id, checkpoint_id=taken.checkpoint_id).plan.plan_id, "", None)
+    assert fork.files() == {"log": "0\n1\n"}
+    for plan in (second, first):
+        pilot.ApplyPlan(plan_id=plan.id, head=True)
+        assert (plan.standing, (plan.folder / "log").read_text()) == ("apply applied", "0\n1\n")
