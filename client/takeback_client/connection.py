@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 from takeback_client.daemon import ensure_daemon
 from takeback_client.home import Home, socket_address
 from takeback_shared.channels import LONG_TIMEOUT, USER_KEY, Metadata, connect
-from takeback_shared.errors import FailedPreconditionError, UnavailableError
+from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, UnavailableError
+from takeback_shared.ids import REPLICA_NAME
 
 if TYPE_CHECKING:
     from takeback_shared.credentials import Credentials
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 Stub = TypeVar("Stub")
 Item = TypeVar("Item")
 Page = TypeVar("Page", bound="_Page")
+_REPLICA_ADDRESS = "TAKEBACK_SANDBOX_REPLICA_ADDRESS"
 
 
 class _Page(Protocol):
@@ -72,7 +74,7 @@ class Connection:
         # A caller that names its services or its home is not redirected by the environment.
         self._environment = {} if address or home else dict(os.environ)
         self._lock = threading.Lock()
-        self._channels: dict[str, Any] = {}
+        self._channels: dict[tuple[str, str], Any] = {}
         self._stubs: dict[object, Any] = {}
         self._run_folder: int | None = None
         self._closed = False
@@ -82,17 +84,18 @@ class Connection:
         variables = (f"TAKEBACK_{service.upper()}_ADDRESS", "TAKEBACK_ADDRESS")
         return self._address or next(filter(None, map(self._environment.get, variables)), None)
 
-    def stub(self, kind: Callable[[Any], Stub]) -> Stub:
-        """A generated stub class, connected to its service."""
+    def stub(self, kind: Callable[[Any], Stub], replica: str = "") -> Stub:
+        """A generated stub class, connected to its service, or to the sandbox replica that holds a workspace."""
+        replica = replica if self._environment.get(_REPLICA_ADDRESS) else ""
         with self._lock:
             if self._closed:
                 raise FailedPreconditionError("CLIENT_CLOSED", "This client was closed. Make a new one.")
-            if kind not in self._stubs:
+            if (kind, replica) not in self._stubs:
                 service = kind.__module__.split(".")[1]
-                if service not in self._channels:
-                    self._channels[service] = self._open(service)
-                self._stubs[kind] = kind(self._channels[service])
-            return cast(Stub, self._stubs[kind])
+                if (service, replica) not in self._channels:
+                    self._channels[service, replica] = self._open(service, replica)
+                self._stubs[kind, replica] = kind(self._channels[service, replica])
+            return cast(Stub, self._stubs[kind, replica])
 
     def close(self) -> None:
         with self._lock:
@@ -103,7 +106,7 @@ class Connection:
                 os.close(self._run_folder)
                 self._run_folder = None
 
-    def _open(self, service: str) -> Any:
+    def _open(self, service: str, replica: str) -> Any:
         metadata = ((USER_KEY, os.fsencode(user_name())),)
         if address := self.address(service):
             from takeback_shared.credentials import Credentials
@@ -111,6 +114,11 @@ class Connection:
             credentials = self._credentials or Credentials.from_environment(os.environ)
             own = f"TAKEBACK_{service.upper()}_ADDRESS" in self._environment
             setting = f"{service}_address" if own else "address"
+            if replica:
+                if not re.fullmatch(REPLICA_NAME, replica):
+                    raise InvalidArgumentError("INVALID_WORKSPACE", f"{replica!r} is not a replica's name. Check it.")
+                address = self._environment[_REPLICA_ADDRESS].replace("{replica}", replica)
+                setting = "sandbox_replica_address"
             return connect(service, address, metadata, credentials=credentials, observer=callers_trace, setting=setting)
         if self._run_folder is None:
             ensure_daemon(self.home)

@@ -21,7 +21,7 @@ from takeback_client.checkpoints import Checkpoints, Diff
 from takeback_client.connection import Connection, or_new, user_name
 from takeback_client.values import duration, enum_value
 from takeback_shared.channels import LONG_TIMEOUT
-from takeback_shared.errors import NotFoundError
+from takeback_shared.errors import NotFoundError, TakebackError
 from takeback_shared.ids import new_id
 
 
@@ -54,7 +54,7 @@ class Workspace:
     def run(self, step: Step, *, request_id: str | None = None) -> workspace_pb2.RunToolResponse:
         """Runs one tool, built with `takeback_client.steps`."""
         request = workspace_pb2.RunToolRequest(request_id=or_new(request_id), workspace=self.ref, step=step)
-        return self._stub(WorkspaceServiceStub).RunTool(request, timeout=LONG_TIMEOUT)
+        return self._stub(WorkspaceServiceStub, self.ref.replica).RunTool(request, timeout=LONG_TIMEOUT)
 
     def shell(self, command: steps.Command, **options: Unpack[steps.Options]) -> workspace_pb2.RunToolResponse:
         return self.run(steps.shell(command, **options))
@@ -66,7 +66,7 @@ class Workspace:
         request = workspace_pb2.RunCheckRequest(
             workspace=self.ref, resource=resource, shell=steps.command_message(command), timeout=duration(timeout)
         )
-        return self._stub(WorkspaceServiceStub).RunCheck(request, timeout=LONG_TIMEOUT)
+        return self._stub(WorkspaceServiceStub, self.ref.replica).RunCheck(request, timeout=LONG_TIMEOUT)
 
     def check_rules(
         self, rules: Sequence[EffectiveInvariant], since_checkpoint_id: str, *, before_apply: bool = False
@@ -177,10 +177,16 @@ class Workspace:
             plan_id=self.label,
             rebuild=rebuild,
         )
-        response = self._stub(WorkspaceServiceStub).OpenWorkspace(request, timeout=LONG_TIMEOUT)
+        try:
+            response = self._stub(WorkspaceServiceStub).OpenWorkspace(request, timeout=LONG_TIMEOUT)
+        except TakebackError as refusal:
+            if "replica" not in refusal.metadata:
+                raise
+            sandbox = self._stub(WorkspaceServiceStub, refusal.metadata["replica"])
+            response = sandbox.OpenWorkspace(request, timeout=LONG_TIMEOUT)
         self.ref = response.workspace
         return response.sandboxes
 
     def _discard(self) -> None:
         request = workspace_pb2.CloseWorkspaceRequest(request_id=or_new(None), workspace=self.ref)
-        self._stub(WorkspaceServiceStub).CloseWorkspace(request, timeout=LONG_TIMEOUT)
+        self._stub(WorkspaceServiceStub, self.ref.replica).CloseWorkspace(request, timeout=LONG_TIMEOUT)
