@@ -1,0 +1,26 @@
+# One image for all four services. Build it from the repository's top folder:
+#   docker build --file deploy/Dockerfile --tag takeback:0.1.0 .
+FROM python:3.11-slim-bookworm AS build
+WORKDIR /source
+COPY pyproject.toml requirements.lock README.md ./
+COPY protos/python protos/python
+COPY shared shared
+COPY services services
+COPY client client
+COPY deploy/local deploy/local
+RUN python -m venv /opt/takeback \
+    && /opt/takeback/bin/pip install --no-cache-dir --constraint requirements.lock ".[llm]"
+
+FROM python:3.11-slim-bookworm
+# A redirect would take git to a host that TAKEBACK_ALLOWED_HOSTS has not seen.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends bubblewrap ca-certificates git openssh-client tini \
+    && rm -rf /var/lib/apt/lists/* \
+    && git config --system http.followRedirects false \
+    && useradd --uid 10001 --user-group --home-dir /var/lib/takeback --create-home takeback
+COPY --from=build /opt/takeback /opt/takeback
+ENV PATH=/opt/takeback/bin:$PATH
+USER 10001:10001
+# Steps see this image's /usr and /etc. Add their toolchains in an image made from this one, and put no secret there.
+ENTRYPOINT ["tini", "--"]
+CMD ["takeback", "--help"]

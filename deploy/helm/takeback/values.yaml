@@ -1,0 +1,126 @@
+image:
+  # Build it from deploy/Dockerfile, and push it where your nodes can pull it.
+  repository: takeback
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Each is the name of a Secret that you make. If `data` is given instead, the chart makes it under that name.
+secrets:
+  # Keys `plan`, `checkpoint`, `invariant` and `sandbox`: a postgresql:// URL each.
+  databases: {name: takeback-databases, data: {}}
+  # Keys `tls.crt`, `tls.key` and `ca.crt`. The certificate names `tls.serverName`.
+  tls: {name: takeback-tls, data: {}}
+  # Keys `keys.pub` (public keys), `service-token` and `revoked` (token ids, perhaps none).
+  tokens: {name: takeback-tokens, data: {}}
+  # Keys `access-key-id` and `secret-access-key`. With no name, the checkpoint pods' own identity is used.
+  s3: {name: takeback-s3, data: {}}
+  # Optional. Key `config` is the sandbox's git configuration; further keys are files beside it.
+  git: {name: "", data: {}}
+
+tls:
+  # The one name that the services expect in each other's certificates.
+  serverName: takeback
+  # Whether every caller must show a certificate that `ca.crt` signed.
+  mutual: false
+
+content:
+  url: s3://takeback/packs
+  # For a store other than Amazon's.
+  endpoint: ""
+  region: us-east-1
+
+# Use "[::]" on IPv6. $(POD_IP) also works.
+listenAddress: 0.0.0.0
+port: 7000
+healthPort: 7001
+clusterDomain: cluster.local
+
+# Variables for all four services, such as OTEL_EXPORTER_OTLP_ENDPOINT. A service's own `env` comes on top.
+env: {}
+
+shutdown:
+  # How long a stopping pod still takes calls, so that callers can notice.
+  delaySeconds: 5
+  # How long running steps then get. Those that need longer are run again elsewhere.
+  graceSeconds: 60
+
+# A further Service for each of the four, for callers outside the cluster.
+expose:
+  enabled: false
+  type: LoadBalancer
+  annotations: {}
+
+networkPolicy:
+  enabled: true
+  # Who may call the services, besides each other.
+  clients:
+    - podSelector:
+        matchLabels: {takeback.dev/client: "true"}
+  # Where every service may connect: DNS, PostgreSQL and an OTLP collector. Add `to` to narrow each.
+  egress:
+    - ports: [{port: 53, protocol: UDP}, {port: 53}]
+    - ports: [{port: 5432}]
+    - ports: [{port: 4317}, {port: 4318}]
+
+# What each service has, unless its own section says otherwise.
+defaults:
+  replicas: 2
+  autoscaling: {enabled: true, maxReplicas: 10, targetCPUUtilization: 70}
+  maxUnavailable: 1
+  # A replica is one Python process, so add replicas rather than cores.
+  resources:
+    requests: {cpu: 500m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  env: {}
+  # Secrets whose keys become variables: a model's key for plan, TAKEBACK_SECRET_* for sandbox.
+  envFromSecrets: []
+  egress: []
+  serviceAccountAnnotations: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  volumes: []
+  volumeMounts: []
+
+plan:
+  # Model providers.
+  egress: [{ports: [{port: 443}]}]
+
+checkpoint:
+  resources:
+    requests: {memory: 512Mi}
+    limits: {memory: 2Gi}
+  # The content store.
+  egress: [{ports: [{port: 443}]}]
+
+invariant:
+  resources:
+    requests: {cpu: 250m}
+
+sandbox:
+  resources:
+    requests: {cpu: "2", memory: 4Gi}
+    limits: {memory: 16Gi}
+  maxWorkspaces: 64
+  # With both empty, no resource can be registered.
+  allowedHosts: []
+  allowedRoots: []
+  storage:
+    # A block volume with ext4, XFS or Btrfs. NFS works with neither user namespaces nor inotify.
+    className: ""
+    size: 100Gi
+  # bubblewrap makes user namespaces and mounts, which the runtime's default profiles forbid.
+  # To narrow these, install profiles on the nodes and use {type: Localhost, localhostProfile: …}.
+  seccompProfile: {type: Unconfined}
+  appArmorProfile: {type: Unconfined}
+  # Git hosts. A step that is given the network has the same reach, so link-local addresses are left out.
+  egress:
+    - to: [{ipBlock: {cidr: 0.0.0.0/0, except: [169.254.0.0/16]}}]
+      ports: [{port: 22}, {port: 443}]
+
+migrations:
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 512Mi}
