@@ -64,3 +64,5 @@ schemas: .venv/dev
 lock: .venv/dev
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --python-version 3.11 \
 		--no-header --no-annotate --output-file requirements.lock
+
+include make/*.mk
