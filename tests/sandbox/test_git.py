@@ -179,14 +179,17 @@ def test_what_a_commit_cannot_hold_is_a_conflict(open_bench, real):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="Needs a second user.")
-def test_root_writes_as_the_repositorys_owner(services, public_folder):
-    real = make_folder(public_folder / "real", FILES, repository=True)
+def test_root_writes_as_the_repositorys_owner(services, public_folder, monkeypatch):
+    real = make_folder(public_folder / "real", FILES | {".gitattributes": "new filter=who\n"}, repository=True)
+    git(real, "config", "filter.who.clean", 'echo "$(id -u) ${SERVICE_KEY:-none}"')
+    monkeypatch.setenv("SERVICE_KEY", "private")
     subprocess.run(["chown", "-R", "4321:4321", real], check=True)
     bench = Bench(services, add_resource(services, "repo", real))
     bench.shell("echo 1 > a.txt; mkdir d; echo 2 > d/new; ln -s new d/link")
     assert bench.apply(branch="work").HasField("receipt")
     assert bench.apply().HasField("receipt")
     assert {path.lstat().st_uid for path in real.rglob("*")} == {4321}
+    assert git(real, "show", "work:d/new") == "4321 none"
 
 
 @pytest.fixture

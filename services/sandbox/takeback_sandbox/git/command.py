@@ -19,6 +19,7 @@ _INHERITED = ("GIT_SSH", "GIT_SSL_", "GIT_ASKPASS", "GIT_CONFIG_GLOBAL", "GIT_CO
 _SETTINGS = (
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
+    "core.fsync=committed",  # A receipt is durable, so the commit and the branch that it names must be.
     "core.splitIndex=false",
     "gc.auto=0",
     "maintenance.auto=false",
@@ -52,6 +53,8 @@ class Git:
         self, *arguments: str | bytes, stdin: bytes = b"", accept: Container[int] = (0,)
     ) -> subprocess.CompletedProcess[bytes]:
         env = {name: value for name, value in os.environ.items() if _is_inherited(name)}
+        if self.user is not None:  # That user's filters must not see the service's credentials.
+            env = {"PATH": env.get("PATH", os.defpath)}
         env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **self.env}
         env["GIT_NO_LAZY_FETCH"] = "1"  # Merely reading a partial clone would otherwise download into it.
         env["GIT_CEILING_DIRECTORIES"] = str(self.folder.parent)
@@ -59,7 +62,6 @@ class Git:
         if self.user is not None:
             as_user = {"user": self.user[0], "group": self.user[1], "extra_groups": []}
             env["HOME"] = next((entry.pw_dir for entry in pwd.getpwall() if entry.pw_uid == self.user[0]), "/")
-            env.pop("XDG_CONFIG_HOME", None)
         name = os.fsdecode(arguments[0])
         try:
             done = subprocess.run(
