@@ -277,3 +277,15 @@ def test_an_lfs_file_is_not_pushed_without_its_content(services, real, remote):
     bench.shell("mkdir d; echo 1 | tee d/model.bin a.txt")
     assert [(found.path, "Git LFS" in found.reason) for found in bench.apply().conflicts] == [(b"d/model.bin", True)]
     assert git(remote, "branch") == "* main"
+
+
+def test_a_shallow_url_is_fetched_again_after_a_fetch_was_killed(services, real, tmp_path):
+    git(make_folder(real, FILES, repository=True), "commit", "--allow-empty", "-m", "Second")
+    git(tmp_path, "clone", "--bare", "--depth=1", f"file://{real}", shallow := tmp_path / "shallow.git")
+    resource = add_resource(services, "repo", f"file://{shallow}")
+    assert Bench(services, resource).shell("git log --format=%s") == "Second"
+    (ref,) = services.home.glob("sandbox/cache/*/checkout/.git/refs/remotes/origin/HEAD")
+    ref.with_suffix(".lock").touch()
+    git(real, "commit", "--allow-empty", "-m", "Third")
+    git(real, "push", shallow, "main")
+    assert Bench(services, resource).shell("git log --format=%s") == "Third\nSecond"

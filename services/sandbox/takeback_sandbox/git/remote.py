@@ -35,10 +35,11 @@ class Remote:
         if not (checkout / ".git/HEAD").exists():
             checkout.mkdir(exist_ok=True)
             git("init", "--quiet", "--template=", f"--object-format={'sha1' if len(self.check()) == 40 else 'sha256'}")
-        for stale in (checkout / ".git").glob("*.lock"):
+        for stale in [*checkout.glob(".git/*.lock"), *checkout.glob(".git/refs/**/*.lock")]:
             stale.unlink()
         try:
-            git("fetch", "--quiet", "--no-recurse-submodules", "--", self.url, f"+{self._ref}:refs/remotes/origin/HEAD")
+            flags = ("--quiet", "--no-recurse-submodules", "--update-shallow")
+            git("fetch", *flags, "--", self.url, f"+{self._ref}:refs/remotes/origin/HEAD")
         except GitError as failure:
             raise unreachable(redacted(self.url), failure.cause) from None
         git("checkout", "--quiet", "--force", "--no-recurse-submodules", "--detach", "refs/remotes/origin/HEAD")
