@@ -7,6 +7,7 @@ import os
 import secrets
 import stat
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -49,6 +50,7 @@ class Index:
         self._workers = workers
         self._digests: dict[bytes, bytes] = {}
         self._state = ""
+        self._saved_in: Path | None = None
         self._nonce = secrets.token_hex(8)
         self._version = self._oldest_version = 0
         self._changed: dict[bytes, int] = {}
@@ -61,9 +63,13 @@ class Index:
             return False
         if form == _FORMAT:
             self.folders, self._digests, self._state = folders, digests, state
+            self._saved_in = file
         return bool(form == _FORMAT)
 
     def save(self, file: Path) -> None:
+        """Saves it, unless it is still as it was loaded from there."""
+        if self._saved_in == file:
+            return
         draft = file.with_suffix(".new")
         draft.write_bytes(marshal.dumps((_FORMAT, self.folders, self._digests, self._state)))
         draft.replace(file)
@@ -80,9 +86,8 @@ class Index:
     def listing(self, top: bytes = b"") -> Listing:
         """Every path, or one path and all that is in it."""
         listing: Listing = [(top, entry)] if (entry := self.entry(top)) else []
-        for folder, records in self.folders.items():
-            if not top or (folder + b"/").startswith(top + b"/"):
-                listing += [(join(folder, name), Entry._make(record[:4])) for name, record in records.items()]
+        for folder in self._folders_in([top] if top in self.folders else []):
+            listing += [(join(folder, name), Entry._make(r[:4])) for name, r in self.folders[folder].items()]
         return listing
 
     def state(self) -> str:
@@ -121,6 +126,7 @@ class Index:
         if records is None:
             return
         self._digests.pop(folder, None)
+        self._saved_in = None
         self.skipped.discard(path)
         if entry == SPECIAL:
             self.skipped.add(path)
@@ -140,12 +146,7 @@ class Index:
         tops = [top for top in tops if top in self.folders]
         if not tops:
             return
-        inside = tuple(top + b"/" if top else b"" for top in tops) if len(tops) < 16 else (b"",)
-        folders = {folder for folder in self.folders if folder.startswith(inside)}.union(tops)
-        known = {folder: self._digests[folder] for folder in folders & self._digests.keys()}
-        size = sum(len(self.folders[folder]) for folder in folders)
-        with readable():
-            listings, unwatched = self._workers.call(size, walk.list_tree, self.top, tops, self.scope, known)
+        listings, unwatched = self._list(tops)
         self.has_unwatched = unwatched or (self.has_unwatched and tops != [b""])
         self.skipped = {path for path in self.skipped if path.rpartition(b"/")[0] not in listings}
         found: list[tuple[bytes, walk.Seen | None]] = []
@@ -157,6 +158,7 @@ class Index:
         for folder, listing in listings.items():
             if listing.digest and folder in self.folders:
                 self._digests[folder] = listing.digest
+                self._saved_in = None
 
     def distrust(self, paths: Iterable[bytes]) -> None:
         """Has these files read again, whatever their signatures say: a write through `mmap` may leave no stamp."""
@@ -187,6 +189,22 @@ class Index:
         self._take(found)
         return linked
 
+    def _list(self, tops: list[bytes]) -> tuple[dict[bytes, walk.FolderListing], bool]:
+        """A whole scan is shared out by top-level folder. Deeper down, a symlink could have taken a parent's place."""
+        whole = tops == [b""]
+        folders = list(self.folders if whole else self._folders_in(tops))
+        known = {folder: self._digests[folder] for folder in folders if folder in self._digests}
+        sizes = Counter[bytes]()
+        for folder in folders:
+            sizes[folder.partition(b"/")[0]] += len(self.folders[folder])
+        shares = self._workers.share_out(sizes) if whole else [tops]
+        starts = frozenset(start for share in shares for start in share)
+        with readable():
+            calls = [(self.top, share, starts, self.scope, known) for share in shares]
+            results = self._workers.call(sizes.total(), walk.list_tree, calls)
+        listings = {folder: listing for found, _ in results for folder, listing in found.items()}
+        return dict(sorted(listings.items())), any(unwatched for _, unwatched in results)
+
     def _take(self, found: list[tuple[bytes, walk.Seen | None]]) -> None:
         """Takes in what was seen, parents first."""
         stale: list[tuple[bytes, walk.Seen]] = []
@@ -215,13 +233,17 @@ class Index:
         records = self.folders.get(folder)
         return None if records is None else records.get(name)
 
-    def _drop_folder(self, top: bytes) -> None:
-        waiting = [top]
+    def _folders_in(self, tops: Iterable[bytes]) -> Iterator[bytes]:
+        """These folders and all below them."""
+        waiting = list(tops)
         while waiting:
             folder = waiting.pop()
+            waiting += [join(folder, name) for name, record in self.folders[folder].items() if record[0] == FOLDER]
+            yield folder
+
+    def _drop_folder(self, top: bytes) -> None:
+        for folder in self._folders_in([top]):
             self._digests.pop(folder, None)
-            for name, record in self.folders.pop(folder).items():
+            for name in self.folders.pop(folder):
                 self.mark(join(folder, name))
-                if record[0] == FOLDER:
-                    waiting.append(join(folder, name))
         self.skipped = {path for path in self.skipped if not path.startswith(top + b"/")}

@@ -5,16 +5,20 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from takeback_sandbox import linux
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.model import join
 from takeback_sandbox.trash import delete_tree
+from takeback_shared.errors import UnavailableError
 
 # `redirect_dir` lets a base folder be renamed, and `index` keeps hard links together. `volatile` skips an fsync
 # at each first write to a file: a workspace is a cache, and is rebuilt after the machine restarts.
 _OPTIONS = "redirect_dir=on,index=on,metacopy=off,volatile"
+_BUSY_SECONDS = 10
 _REPLACES_BASE = {"trusted.overlay.opaque", "trusted.overlay.redirect"}
 
 
@@ -23,16 +27,37 @@ def mount(lower: Path, folder: Path, throwaway: bool = False) -> None:
     linux.unmount(folder / "files")
     if not (folder / "upper").exists():
         top = lower.stat()
-        for name in ("upper", "work", "files"):
+        for name in ("upper", "work"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         os.chown(folder / "upper", top.st_uid, top.st_gid)
         os.chmod(folder / "upper", stat.S_IMODE(top.st_mode))
     elif (folder / "work/work").exists():
         delete_tree(folder / "work/work")  # Holds the mark that stops a volatile overlay from being mounted twice.
-    linux.mount_overlay(lower, folder, "redirect_dir=on,volatile" if throwaway else _OPTIONS)
+    # Each mount namespace made while it was mounted has a copy that keeps it busy, until the mount point is removed.
+    with suppress(FileNotFoundError):
+        (folder / "files").rmdir()
+    (folder / "files").mkdir()
+    _mount_when_free(lower, folder, "redirect_dir=on,volatile" if throwaway else _OPTIONS)
     if not throwaway and not (folder / "work/index").exists():
         linux.unmount(folder / "files")
         raise OSError(errno.EOPNOTSUPP, "the file system does not support index=on")
+
+
+def _mount_when_free(lower: Path, folder: Path, options: str) -> None:
+    """The commands of a service that was killed take a moment to end."""
+    give_up = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            return linux.mount_overlay(lower, folder, options)
+        except OSError as failure:
+            if failure.errno != errno.EBUSY:
+                raise
+        if time.monotonic() > give_up:
+            raise UnavailableError(
+                "WORKSPACE_BUSY",
+                f"A program still has files open in {folder / 'files'}, so it cannot be mounted again. End that program.",
+            )
+        time.sleep(0.02)
 
 
 def obstacle(scratch: Path) -> str:

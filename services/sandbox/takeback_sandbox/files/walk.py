@@ -81,9 +81,9 @@ class FolderListing(NamedTuple):
 
 
 def list_tree(
-    top: bytes, starts: list[bytes], scope: Scope, known: dict[bytes, bytes]
+    top: bytes, starts: list[bytes], stops: frozenset[bytes], scope: Scope, known: dict[bytes, bytes]
 ) -> tuple[dict[bytes, FolderListing], bool]:
-    """Lists the folders from `starts` down, parents first, except those that match their `known` digest.
+    """Lists the folders from `starts` down, except those that match their `known` digest. It enters no `stops`.
 
     Also tells whether a path that is left out could be used to write to one that is not.
     """
@@ -100,7 +100,8 @@ def list_tree(
                 continue
             children[name] = found
             if signature == b"folder":
-                waiting.append(prefix + name)
+                if prefix + name not in stops:
+                    waiting.append(prefix + name)
             elif not signature:
                 trusted = False
         parts = [b"%b/%d%b" % (name, found[0], found[1]) for name, found in children.items()]

@@ -10,10 +10,11 @@ import pickle
 import queue
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from takeback_shared.errors import UnavailableError
 
@@ -26,25 +27,34 @@ _FEW_PATHS = 300
 class Workers:
     def __init__(self) -> None:
         self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
-        self._threads = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8), "file-worker")
+        self._count = min(len(os.sched_getaffinity(0)), 8)
+        self._threads = ThreadPoolExecutor(self._count, "file-worker")
 
-    def call(self, paths: int, function: Callable[..., Result], *arguments: Any) -> Result:
-        """Runs one call that will visit about this many paths."""
+    def call(self, paths: int, function: Callable[..., Result], calls: Sequence[tuple[Any, ...]]) -> list[Result]:
+        """Calls a function with each tuple of arguments, in parallel. Together they visit about this many paths."""
         if paths < _FEW_PATHS:
-            return function(*arguments)
-        return cast(Result, self._threads.submit(self._send, function, arguments).result())
-
-    def map(self, function: Callable[..., list[Result]], *arguments: Any, over: Sequence[Any]) -> list[Result]:
-        """Calls `function(*arguments, batch)` for batches of items, in parallel, and joins the results."""
-        if len(over) < _FEW_PATHS:
-            return function(*arguments, over) if over else []
-        batches = [over[start : start + _BATCH] for start in range(0, len(over), _BATCH)]
-        calls = [self._threads.submit(self._send, function, (*arguments, batch)) for batch in batches]
+            return [function(*arguments) for arguments in calls]
+        sent = [self._threads.submit(self._send, function, arguments) for arguments in calls]
         try:
-            return [result for call in calls for result in call.result()]
+            return [call.result() for call in sent]
         finally:
             # Nothing may still be writing when the caller cleans up after a failure.
-            wait([call for call in calls if not call.cancel()])
+            wait([call for call in sent if not call.cancel()])
+
+    def map(self, function: Callable[..., list[Result]], *arguments: Any, over: Sequence[Any]) -> list[Result]:
+        """Calls `function(*arguments, batch)` for batches of items, and joins the results."""
+        calls = [(*arguments, over[start : start + _BATCH]) for start in range(0, len(over), _BATCH)]
+        return [result for results in self.call(len(over), function, calls) for result in results]
+
+    def share_out(self, sizes: Counter[bytes]) -> list[list[bytes]]:
+        """Divides jobs of these sizes about evenly among the workers."""
+        shares: list[list[bytes]] = [[] for _ in range(min(self._count, len(sizes)))]
+        loads = [0] * len(shares)
+        for job, size in sizes.most_common():
+            lightest = loads.index(min(loads))
+            shares[lightest].append(job)
+            loads[lightest] += size
+        return shares
 
     def rest(self) -> None:
         """Ends the idle processes. New ones start on demand."""

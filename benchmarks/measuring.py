@@ -1,0 +1,91 @@
+"""Timers, and the gauges for disk and memory."""
+
+from __future__ import annotations
+
+import os
+import random
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+# Each measure's samples: seconds, percent or bytes.
+Results = dict[str, list[float]]
+Files = list[str]
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def run(*command: str | Path, cwd: Path | None = None, env: dict[str, str] | None = None) -> str:
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode != 0:
+        raise SystemExit(f"{command[0]} failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+def timed(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def picks(tree: Path) -> Iterator[Files]:
+    """Three C files at a time, the same for every tool."""
+    sources = sorted(str(path.relative_to(tree)) for path in tree.rglob("*.c") if not path.is_symlink())
+    chance = random.Random(1)
+    while True:
+        yield chance.sample(sources, 3)
+
+
+def edit(tree: Path, files: Files) -> None:
+    for name in files:
+        with (tree / name).open("a") as file:
+            file.write(f"/* {time.time_ns()} */\n")
+
+
+def disk_bytes(*paths: Path) -> int:
+    """What they take on disk. An overlay is another file system, so its base counts once."""
+    return int(run("du", "--summarize", "--total", "--one-file-system", "--block-size=1", *paths).split()[-2])
+
+
+def settle() -> None:
+    """Earlier writes must not be flushed during the next measure."""
+    os.sync()
+
+
+@contextmanager
+def peak_memory(pid: int, samples: list[float]) -> Iterator[None]:
+    """Adds the largest sum of the peak resident sizes of a process and its children."""
+    done, peak = threading.Event(), 0
+
+    def high_water(process: str) -> int:
+        with suppress(OSError, IndexError):  # It has just ended.
+            return int(Path(f"/proc/{process}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+        return 0
+
+    def look() -> None:
+        nonlocal peak
+        children: list[str] = []
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            with suppress(OSError):
+                children += listing.read_text().split()
+        peak = max(peak, sum(map(high_water, [str(pid), *children])))
+
+    def watch() -> None:
+        while not done.wait(1):
+            look()
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    look()
+    samples.append(peak)

@@ -1,0 +1,45 @@
+"""The two trees: Debian's Linux 6.1 source, and 1,000 of its files."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+from benchmarks.measuring import run, say
+
+PACKAGE = "linux-source-6.1"
+SMALL_FILES = 1000
+
+
+def pristine_source(cache: Path) -> Path:
+    """Downloads and unpacks the source once."""
+    tree = cache / PACKAGE
+    if not tree.exists():
+        say(f"Fetching {PACKAGE} from Debian")
+        download = cache / "download"
+        shutil.rmtree(download, ignore_errors=True)
+        download.mkdir(parents=True)
+        run("apt-get", "download", PACKAGE, cwd=download)
+        run("dpkg-deb", "--extract", next(download.glob("*.deb")), download)
+        run("tar", "--extract", "--no-same-owner", "--file", download / f"usr/src/{PACKAGE}.tar.xz", cwd=download)
+        (download / PACKAGE).rename(tree)
+        shutil.rmtree(download)
+    return tree
+
+
+def copy_large(source: Path, target: Path) -> Path:
+    run("cp", "--recursive", "--no-dereference", "--preserve=mode,timestamps", source, target)
+    ignore = target / ".gitignore"
+    ignore.write_text(ignore.read_text().removesuffix("/*\n!/debian/\n"))  # Debian's two rules ignore everything.
+    return target
+
+
+def copy_small(source: Path, target: Path) -> Path:
+    for path in sorted(path for path in (source / "fs").rglob("*") if path.is_file())[:SMALL_FILES]:
+        (target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(path, target / path.relative_to(source))
+    return target
+
+
+def count_files(tree: Path) -> int:
+    return sum(path.is_symlink() or path.is_file() for path in tree.rglob("*"))

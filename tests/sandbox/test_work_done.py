@@ -1,0 +1,127 @@
+"""The cost of a checkpoint follows the change. These count files read and folders listed, not time."""
+
+import os
+import subprocess
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from takeback_sandbox.files import journal, walk, workers
+from tests.support import bench as support
+from tests.support.bench import git, make_folder
+
+FILES = {f"d{number % 20}/f{number}": str(number) for number in range(400)}
+EDIT = "echo x | tee -a d1/f1 d2/f2 d3/f3"
+EDITED = [b"d1/f1", b"d2/f2", b"d3/f3"]
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Counts what the real functions are asked to do, whether here or in a worker."""
+    done, real_call = SimpleNamespace(read=[], copied=[], scans=[]), workers.Workers.call
+
+    def call(self, paths, function, calls):
+        for arguments in calls:
+            if function is walk.read_entries:
+                done.read += [path for path, _ in arguments[-1]]
+            elif function is walk.copy_entries:
+                done.copied += arguments[-1]
+            elif function is walk.list_tree:
+                done.scans += arguments[1]
+        return real_call(self, paths, function, calls)
+
+    monkeypatch.setattr(workers.Workers, "call", call)
+    done.clear = lambda: [counted.clear() for counted in (done.read, done.copied, done.scans)]
+    return done
+
+
+@pytest.fixture
+def bench(open_bench, strategy, real, work):
+    make_folder(real, FILES, strategy == "git_worktree")
+    time.sleep(0.02)  # A file stamped in the clock's present tick is never trusted.
+    bench = open_bench(strategy)
+    time.sleep(0.02)
+    bench.snapshot(type="CHECKPOINT_TYPE_POST_EXECUTE")
+    work.clear()
+    return bench
+
+
+def test_a_checkpoint_reads_only_what_changed(bench, work, strategy):
+    bench.checkpoint()
+    assert work.read == []
+    bench.shell(EDIT + "; sed -i s/1/2/ d1/f1")
+    assert bench.changed() == sorted(work.read) == EDITED
+    assert bool(work.scans) == (strategy == "snapshot")
+
+
+def test_a_rollback_writes_only_what_differs(bench):
+    bench.shell(EDIT)
+    stamps = {name: os.stat(bench.files / name).st_ctime_ns for name in FILES}
+    bench.restore(bench.base)
+    assert sorted(name.encode() for name in FILES if os.stat(bench.files / name).st_ctime_ns != stamps[name]) == EDITED
+
+
+def test_a_new_folder_costs_a_whole_scan_except_on_an_overlay(bench, work):
+    bench.shell(EDIT + "; mkdir new")
+    assert bench.changed() == [*EDITED, b"new"]
+    assert sorted(work.read) == EDITED
+    assert (b"" in work.scans) != os.path.ismount(bench.files)
+
+
+def test_a_restart_does_not_read_everything_again(bench, work, services):
+    bench.shell(EDIT)
+    services.restart("sandbox")
+    assert bench.changed() == sorted(path for path in work.read if not path.startswith(b".git/")) == EDITED
+
+
+def test_a_second_workspace_reads_and_copies_only_what_changed(bench, open_bench, strategy, real, work):
+    on_overlay = os.path.ismount(bench.files)
+    bench.close()
+    (real / "d1/f1").write_text("edited")
+    second = open_bench(strategy)
+    assert {path for path in work.read if not path.startswith(b".git/")} == {b"d1/f1"}
+    assert len(work.copied) == (1 if on_overlay else 0 if strategy == "snapshot" else len(FILES))
+    assert second.stored(second.base) == support.walk(real)
+
+
+def test_tracking_an_ignored_file_is_noticed_by_the_next_workspace(open_bench, real):
+    make_folder(real, {".gitignore": "*.tmp\n", "a.tmp": "1"}, repository=True)
+    for ignored in (1, 0):
+        bench = open_bench("git_worktree")
+        bench.shell("echo 2 > a.tmp")
+        assert bench.apply().receipt.ignored_count == ignored
+        git(real, "add", "-f", "a.tmp")
+
+
+def test_at_the_watch_limit_checkpoints_scan(open_bench, monkeypatch, caplog):
+    def refuse(*_):
+        raise OSError(28, os.strerror(28))  # The limit is the whole machine's, so a test cannot really reach it.
+
+    monkeypatch.setattr(journal.INotify, "add_watch", refuse)
+    bench = open_bench("copy_on_write", FILES)
+    bench.shell(EDIT)
+    assert bench.changed() == EDITED
+    assert caplog.text.count("checkpoints scan") == 1
+
+
+def test_a_chmod_of_thirty_thousand_files_equals_a_full_scan(open_bench, real):
+    for folder in range(30):
+        (real / str(folder)).mkdir(parents=True)
+        for name in range(1000):
+            os.mknod(f"{real}/{folder}/{name}", 0o644)
+    bench = open_bench("auto")
+    bench.shell("chmod -R go-r *")
+    assert bench.snapshot().metadata.extra.diff_path_count == 30_030
+    assert bench.snapshot(type="CHECKPOINT_TYPE_POST_EXECUTE").metadata.extra.diff_path_count == 0
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can mount overlays.")
+def test_an_overlay_is_mounted_again_although_another_namespace_copied_it(open_bench, services):
+    bench = open_bench("overlay", {"a": "1"})
+    bench.shell("echo 2 > a")
+    holder = ["unshare", "--mount", "sh", "-c", "echo; read _"]
+    with subprocess.Popen(holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        services.restart("sandbox")
+        assert bench.shell("cat a") == "2"
