@@ -354,3 +354,11 @@ def test_an_added_step_that_is_corrected_in_its_second_replay_does_not_run_as_we
     plan.correct("added", sh("true"), mode="append")
     plan.correct("added", sh("touch a"))
     assert (plan.standing, set(plan.files())) == ("execute complete", {"a", "b", "z"})
+
+
+def test_going_on_from_what_a_failed_step_left_does_not_run_it_again(pilot):
+    plan = pilot.run(sh("echo line >> log; false", "it"), write("z", "1"))
+    plan.rollback(plan["it"].run.after_checkpoint_id)
+    assert (plan.execute(), plan.files()) == ("execute complete", {"log": "line\n", "z": "1"})
+    plan.correct("strategy", guidance="Again")
+    assert (plan.standing, plan.steps()[-1].name) == ("execute errored", "it")

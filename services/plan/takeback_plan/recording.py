@@ -10,7 +10,7 @@ from takeback.plan.v1.action_pb2 import ACTOR_TYPE_EXTERNAL
 from takeback.plan.v1.decision_pb2 import Decision, DecisionType, Reasoning, Run, RunStatus
 from takeback.plan.v1.plan_pb2 import Failure, Plan
 from takeback.type.v1.step_pb2 import Step
-from takeback_plan.domain.state import Notes, RunRecord, Task
+from takeback_plan.domain.state import Notes, Position, RunRecord, Task
 from takeback_plan.domain.steps import describe
 from takeback_plan.domain.wording import named, one_line, short
 from takeback_plan.store.edit import Edit
@@ -140,6 +140,13 @@ def stop(edit: Edit, record: RunRecord) -> None:
     edit.fail(Failure(reason=error.reason, message=f"{error.message} {onward}", decision_id=error.decision_id))
 
 
+def with_discarded_effect(position: Position, record: RunRecord, checkpoint_id: str) -> Position:
+    """Where a plan is that returns to an effect which was not kept: past that step, which would otherwise run twice."""
+    index = record.notes.task.script_index
+    owed = {} if index is None else {index: record.run.decision_id}
+    return _past(position, record, checkpoint_id).but(replacements={**position.replacements, **owed})
+
+
 def _new_run(edit: Edit, decision: Decision, task: Task) -> RunRecord:
     run = Run(
         run_id=new_id(),
@@ -170,15 +177,20 @@ def _close(edit: Edit, record: RunRecord, output: bytes = b"") -> None:
 
 def _advance(edit: Edit, record: RunRecord) -> None:
     position = edit.work.position.but(run_id=record.run.run_id, depth=record.depth)
-    after, task = record.run.after_checkpoint_id, record.notes.task
+    after = record.run.after_checkpoint_id
     if record.stands:
-        position = position.but(
-            checkpoint_id=after or position.checkpoint_id,
-            confidence=min(position.confidence, record.decision.confidence),
-            cursor=position.cursor if task.script_index is None else task.script_index + 1,
-            replay_cursor=position.replay_cursor + bool(record.notes.repeats),
-            base=task.merge.new_base if task.merge and task.merge.new_base else position.base,
-        )
+        position = _past(position, record, after or position.checkpoint_id)
     edit.move(position)
     if after:
-        edit.mark(position.but(checkpoint_id=after))
+        edit.mark(position if record.stands else with_discarded_effect(position, record, after))
+
+
+def _past(position: Position, record: RunRecord, checkpoint_id: str) -> Position:
+    task = record.notes.task
+    return position.but(
+        checkpoint_id=checkpoint_id,
+        confidence=min(position.confidence, record.decision.confidence),
+        cursor=position.cursor if task.script_index is None else task.script_index + 1,
+        replay_cursor=position.replay_cursor + bool(record.notes.repeats),
+        base=task.merge.new_base if task.merge and task.merge.new_base else position.base,
+    )

@@ -21,7 +21,8 @@ def destination(history: History, plan: PlanRecord, checkpoint_id: str) -> Posit
     position, saved = history.mark(plan.view.plan_id, checkpoint_id)
     if saved or not history.run(position.run_id).live:
         return position
-    return position.but(replacements=plan.work.position.replacements, replay_id="", replay_cursor=0)
+    replacements = {**position.replacements, **plan.work.position.replacements}
+    return position.but(replacements=replacements, replay_id="", replay_cursor=0)
 
 
 def left_behind(history: History, plan_id: str, run_id: str) -> list[RunRecord]:
