@@ -1,5 +1,6 @@
 """Replicas that die, stop or share their plans."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -7,6 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from takeback_plan import app
+from takeback_plan.executor.workspace import Workspace
 from takeback_plan.store import tables
 from takeback_shared.channels import connect
 from takeback_shared.database import Database
@@ -178,3 +180,46 @@ def test_a_step_that_is_cut_short_every_time_is_given_up(own_pilot):
         own_pilot.services.restart("plan")
     assert (plan.settled(), plan.view.error.reason, plan.files()) == ("execute errored", "STEP_INTERRUPTED", {})
     assert status(plan.step("true")) == "succeeded"
+
+
+def test_a_checkpoint_that_a_crash_kept_from_the_plan_can_be_returned_to(own_pilot, fork_server):
+    plan = own_pilot.run(APPEND, write("z", "1"), profile="supervised")
+    kill_at(own_pilot, fork_server, "plan.checkpoint.base_taken", plan.execute)
+    plan.settled()
+    plan.rollback(plan.view.base_checkpoint_id)
+    kill_at(own_pilot, fork_server, "plan.decision.judged", plan.execute)
+    plan.settled()
+    done = {"log": "line\n", "z": "1"}
+    (base, _), after = plan.checkpoints("pre_execute"), plan.checkpoints("after_decision")[2]
+
+    fork = plan.fork(after.checkpoint_id[-8:])
+    assert (fork.files(), fork.execute(), fork.files()) == ({"log": "line\n"}, "execute complete", done)
+    assert plan.rollback(base.checkpoint_id, dry_run=True).changed_path_count == 2
+    assert plan.rollback(base.checkpoint_id).plan.base_checkpoint_id == base.checkpoint_id
+    assert (plan.execute(), standing(plan.apply()), len(walk(plan.folder))) == ("execute complete", "apply applied", 2)
+    with refused("CHECKPOINT_NOT_FOUND", "checkpoint list"):
+        plan.fork(fork.view.head_checkpoint_id)
+
+
+@pytest.mark.parametrize("strategy", ["copy_on_write", "snapshot"])
+@pytest.mark.parametrize("cancelled", ["before", "after"])
+def test_a_cancel_that_races_the_first_open_leaves_no_workspace(pilot, monkeypatch, strategy, cancelled):
+    plan = pilot.run(APPEND, strategy=strategy, profile="supervised")
+    real_open, returned = Workspace.open, threading.Event()
+
+    def raced(workspace, **options):
+        monkeypatch.undo()
+        try:
+            if cancelled == "before":
+                plan.cancel()
+            opened = real_open(workspace, **options)
+            plan.cancel()
+            return opened
+        finally:
+            returned.set()
+
+    monkeypatch.setattr(Workspace, "open", raced)
+    assert (plan.execute(), returned.wait(30)) == ("execute cancelled", True)
+    eventually(lambda: not (pilot.services.home / "sandbox/workspaces" / plan.id).exists())
+    assert (plan.checkpoints(), walk(plan.folder)) == ([], {})
+    assert pilot.run(APPEND, on=(plan.project, plan.folder)).standing == "execute complete"

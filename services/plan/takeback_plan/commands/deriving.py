@@ -13,6 +13,7 @@ from takeback.type.v1.workspace_pb2 import STRATEGY_COPY_ON_WRITE
 from takeback_plan import rewinding
 from takeback_plan.commands.creating import new_plan, record_premises
 from takeback_plan.commands.desk import Call, Desk
+from takeback_plan.commands.orphans import adopt
 from takeback_plan.domain.state import Fork, Merge, PlanRecord, Position, Revert, RunRecord
 from takeback_plan.domain.steps import is_database
 from takeback_plan.domain.transitions import Command, require
@@ -31,6 +32,7 @@ class Deriving:
         self._downstream = downstream
 
     def fork(self, call: Call, request: ForkPlanRequest) -> Plan:
+        adopt(self._store, self._downstream, request.plan_id, request.checkpoint_id)
         source = self._store.read(request.plan_id)
         with self._store.history() as history:
             checkpoint_id = history.mark(source.view.plan_id, request.checkpoint_id)[0].checkpoint_id

@@ -22,6 +22,7 @@ from takeback.type.v1.step_pb2 import Step
 from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_plan import recording
 from takeback_plan.commands.desk import BusyError, Call, Desk
+from takeback_plan.commands.orphans import adopt
 from takeback_plan.commands.previews import preview_correction, preview_rollback
 from takeback_plan.domain.corrections import check_correction, check_undo
 from takeback_plan.domain.state import Bisect, Correct, PlanRecord, Prepare, Rebase, Rollback, RunRecord, Undo
@@ -71,6 +72,7 @@ class Revising:
         raise AbortedError("PLAN_BUSY", "Other work kept starting on the plan. Take the checkpoint when it is quiet.")
 
     def rollback(self, call: Call, request: RollbackPlanRequest) -> RollbackPlanResponse:
+        adopt(self._store, self._downstream, request.plan_id, request.checkpoint_id)
         if request.dry_run:
             return preview_rollback(self._store, self._downstream, request)
 
