@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # pip compiles what it copies, but not an editable install, which would slow each command where Python may not cache.
 COMPILE := $(BIN)/python -m compileall -q client shared protos/python services deploy/local
+PLAIN_USER_TESTS := $(addprefix tests/sandbox/test_,apply.py confinement.py conformance.py resources.py rollback.py)
 
-.PHONY: demo install test test-package test-report test-clients example-clients check stubs schemas lock
+.PHONY: demo install test bench test-package test-report test-clients example-clients check stubs schemas lock
 
 demo: install
 	$(BIN)/takeback demo
@@ -28,6 +29,14 @@ $(BIN)/pip:
 test: .venv/dev
 	scripts/install-system-packages git bubblewrap postgresql jq
 	$(BIN)/pytest -n auto
+# Root passes every permission check, so it runs these again as a plain user. What that user skips has just run.
+ifeq ($(shell id -u),0)
+	env -u CI scripts/as-plain-user $(BIN)/pytest -n auto -p no:cacheprovider $(PLAIN_USER_TESTS)
+endif
+
+bench: .venv/dev
+	scripts/install-system-packages git bubblewrap
+	$(BIN)/python -m benchmarks
 
 test-package: .venv/dev
 	scripts/install-system-packages git bubblewrap

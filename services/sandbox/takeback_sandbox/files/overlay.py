@@ -55,7 +55,7 @@ def _mount_when_free(lower: Path, folder: Path, options: str) -> None:
         if time.monotonic() > give_up:
             raise UnavailableError(
                 "WORKSPACE_BUSY",
-                f"A program still has files open in {folder / 'files'}, so it cannot be mounted again. End that program.",
+                f"A program still has files open in {folder / 'files'}, which must be mounted again. End it.",
             )
         time.sleep(0.02)
 
