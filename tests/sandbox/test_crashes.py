@@ -89,3 +89,43 @@ def test_a_rollback_that_was_cut_short_is_finished_by_its_repeat(open_bench, str
         if not died:
             break
     assert nth == 7
+
+
+@pytest.fixture
+def cut_short(services, real, fork_server):
+    """Leaves the sandbox service stopped, with every path of an Apply swapped and nothing committed."""
+    bench = Bench(services, add_resource(services, "repo", make_folder(real, FILES, repository=True)))
+    old = walk(real)
+    bench.shell(WORK)
+    reviewed = bench.checkpoint()
+    services.stop("sandbox")
+    point = "sandbox.apply.before_applied"
+    assert fork_server.run_until_fault(services, "sandbox", point, lambda: bench.apply(reviewed))
+    return old
+
+
+def test_an_undo_waits_for_a_disk_that_is_not_mounted_yet(services, real, cut_short):
+    away = real.rename(real.with_name("away"))
+    services.start("sandbox").stop("sandbox")
+    real.mkdir()
+    services.start("sandbox").stop("sandbox")
+    away.rename(real)
+    services.start("sandbox")
+    assert walk(real) == cut_short
+
+
+def test_git_neither_cleans_nor_commits_what_an_undo_needs(services, real, cut_short):
+    git(real, "add", "-A")
+    git(real, "clean", "-fd")
+    assert "takeback" not in git(real, "ls-files")
+    services.start("sandbox")
+    assert walk(real) == cut_short
+
+
+def test_a_displaced_folder_that_holds_a_persons_file_is_kept(services, real, cut_short, caplog):
+    (displaced,) = (path for path in real.glob(".takeback-apply-*/old.*") if path.is_dir())
+    (displaced / "late").write_text("theirs")  # As from a shell whose working folder it is.
+    (real / "gone").mkdir()
+    services.start("sandbox")
+    assert (displaced / "late").read_text() == "theirs"
+    assert f"gone is kept as {displaced}" in caplog.text

@@ -19,10 +19,11 @@ from takeback_sandbox import linux
 from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_sandbox.files.writing import create, owner_for
 from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, ConflictError, Entry, is_kind, parent_of
-from takeback_sandbox.problems import path_failed
+from takeback_sandbox.problems import path_failed, unreachable
 from takeback_sandbox.strategy import Content
 from takeback_sandbox.trash import delete_tree
 from takeback_shared.faults import fault_point
+from takeback_shared.paths import path_in_message
 
 log = logging.getLogger(__name__)
 _MOST_TO_SYNC_SINGLY = 64
@@ -51,6 +52,7 @@ class Swap:
     def stage(self, content: Content) -> None:
         with _failing_at(b""):
             self._staging.mkdir(0o700)
+            (self._staging / ".gitignore").write_text("*\n")  # Or `git clean` would delete what an undo needs.
         with Folder(self.top) as real, Folder(self._staging) as staging:
             staged = []
             for number, step in enumerate(self._steps):
@@ -74,6 +76,9 @@ class Swap:
     def undo(self) -> None:
         """Puts back each path that still holds what was written. It can be repeated."""
         if not self._staging.exists():
+            if not (self.top.is_dir() and os.listdir(self.top)):  # Most likely a disk that is not mounted yet.
+                raise unreachable(repr(str(self.top)), "it is missing or empty, and an Apply there must be undone")
+            log.error("An Apply cannot be undone, because %s was deleted. Part of it may be in place.", self._staging)
             return
         with Folder(self.top) as real, Folder(self._staging) as staging:
             for number, step in reversed(list(enumerate(self._steps))):
@@ -87,10 +92,16 @@ class Swap:
 
     def clean_up(self, applied: bool) -> None:
         """Removes the staging folder, unless it holds the only copy of something that an undo could not put back."""
-        if not applied and any(not path.is_dir() or path.is_symlink() for path in self._staging.glob("old.*")):
-            log.warning("Paths were changed during an Apply. What they held before is kept in %s", self._staging)
-        else:
+        left = [] if applied else self._staging.glob("old.*")
+        kept = [path for path in left if path.is_symlink() or not path.is_dir() or os.listdir(path)]
+        for path in kept:
+            was_at = path_in_message(self._steps[int(path.suffix[1:])].path)
+            log.warning("A path was changed while an Apply was undone. The earlier %s is kept as %s", was_at, path)
+        if not kept:
             delete_tree(self._staging)
+        elif os.geteuid() == 0:
+            owner = self.top.stat()
+            os.chown(self._staging, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
     def _sync_folders(self) -> None:
         folders = {step.path if _sets_mode(step) else parent_of(step.path) for step in self._steps}
