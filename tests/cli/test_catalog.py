@@ -79,3 +79,20 @@ def test_invariants_by_scope_and_as_they_bind_a_plan(cli, app, file_of):
     assert cli("invariant", "list", "--effective", plan).out.splitlines()[1].endswith("project local/app")
     cli("invariant", "remove", "keep-licence")
     assert [each["scope"] for each in cli.json("invariant", "list")] == ["project"]
+
+
+def test_names_that_differ_only_in_letter_case_are_one(cli, app, file_of):
+    cli("profile", "create", "--config", file_of(name="Careful", gates={"strategize": 0}))
+    cli("invariant", "create", "--project", "APP", "--config", file_of(name="keep-licence", protect=["LICENSE"]))
+    cli("invariant", "create", "--config", file_of(name="keep-main", protect=["main.py"], resource="App"))
+    action = {"steps": [{"shell": "true"}], "invariants": [{"name": "Keep-Licence", "text": "Mind it"}]}
+    cli("action", "create", "--config", file_of(name="Local/Tidy", automation_profile="CAREFUL", **action))
+    assert "local/tidy exists" in cli.refusal("action", "create", "--config", file_of(name="tidy", **action))
+    assert "exists" in cli.refusal("project", "create", "App", "--resource", "app")
+    assert "built-in" in cli.refusal("profile", "create", "--config", file_of(name="Manual", gates={"fix": 0}))
+
+    plan = cli.json("plan", "use", "TIDY", "App")
+    assert plan["automation_profile"]["name"] == "local/careful"
+    rules = cli.json("invariant", "list", "--effective", plan["plan_id"])
+    assert [(each["name"], each["scope"]) for each in rules] == [("keep-licence", "action"), ("keep-main", "global")]
+    assert len(cli.json("plan", "list", "--project", "APP")) == 1

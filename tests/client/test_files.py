@@ -55,7 +55,7 @@ def test_an_action_keeps_all_that_was_written(saved):
     action = read_action(
         saved("""
 name: team/tidy
-automation_profile: Trusted
+automation_profile: trusted
 arguments: [{name: level, type: Integer, default: 3}, {name: who, required: yes}]
 steps:
   - &base {name: a, shell: make, reads: [], timeout: 1m30s, network: on, env: {A: b}, secrets: KEY, confidence: .5}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from takeback.invariant.v1 import invariant_pb2
 from takeback.plan.v1 import action_pb2, profile_pb2
@@ -30,9 +30,6 @@ from takeback_client.values import duration, enum_value, words
 
 MAX_STEPS = 20_000
 _CHECKS = ("protect", "cel", "command", "sql")
-_BUILT_IN_PROFILES = ("manual", "review", "supervised", "cautious", "trusted", "auto", "ci", "full-auto")
-
-ProfileName = Annotated[Name, AfterValidator(lambda name: name.lower() if name.lower() in _BUILT_IN_PROFILES else name)]
 
 
 def _choice(*choices: str) -> Any:
@@ -190,7 +187,7 @@ class Action(Section):
 
     name: Name
     description: Prose = ""
-    automation_profile: ProfileName = ""
+    automation_profile: Name = ""
     arguments: list[Argument] = Field(default_factory=list)
     steps: list[Step] = Field(default_factory=list, max_length=MAX_STEPS)
     actor: Actor | None = None

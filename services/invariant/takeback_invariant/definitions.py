@@ -20,13 +20,13 @@ MAX_TIMEOUT_SECONDS = 3600
 
 
 def rule_name(given: str) -> str:
-    """A rule's scope does the work of a namespace, so the default one is left out."""
-    return full_name(given, "rule").removeprefix(f"{DEFAULT_NAMESPACE}/")
+    """In lower case, so that any spelling overrides. A scope does the work of a namespace, so the default one goes."""
+    return full_name(given, "rule").lower().removeprefix(f"{DEFAULT_NAMESPACE}/")
 
 
 def project_name(given: str) -> str:
     """Empty stands for the global scope."""
-    return given and full_name(given, "project")
+    return given and full_name(given, "project").lower()
 
 
 def refuse_unknown_fields(rule: pb.Invariant) -> None:

@@ -33,7 +33,7 @@ def resources_by_project(projects: Sequence[pb.PlanProject]) -> dict[str, Sequen
         raise InvalidArgumentError(
             "INVALID_PROJECTS", "Rules are resolved against resources. Give each project's, with their layouts."
         )
-    return {full_name(project.name, "project"): project.resources for project in projects}
+    return {full_name(project.name, "project").lower(): project.resources for project in projects}
 
 
 def resolve(
@@ -59,9 +59,11 @@ def _fits(rule: pb.Invariant, resource: pb.PlanResource) -> bool:
     need = _NEEDS.get(rule.WhichOneof("check") or "")
     if need and resource.layout != need[0]:
         return False
-    if "/" in rule.resource and "/" in resource.name:
-        return rule.resource == resource.name
-    return not rule.resource or short_name(rule.resource) == short_name(resource.name)
+    # A global rule that missed its resource by letter case would bind nothing, and nobody would be told.
+    wanted, name = rule.resource.lower(), resource.name.lower()
+    if "/" in wanted and "/" in name:
+        return wanted == name
+    return not wanted or short_name(wanted) == short_name(name)
 
 
 def _settle(candidates: list[_Candidate]) -> pb.EffectiveInvariant:

@@ -17,12 +17,13 @@ from takeback.plan.v1.action_pb2 import (
     Argument,
 )
 from takeback.type.v1.step_pb2 import Step
+from takeback_plan.domain.names import catalog_name
 from takeback_plan.domain.profiles import profile_name
 from takeback_plan.domain.steps import VARIABLE_NAME, check_step
 from takeback_plan.domain.wording import one_line
 from takeback_shared.errors import InvalidArgumentError
-from takeback_shared.ids import full_name
 
+_MODEL = re.compile(r"[a-z][a-z0-9-]{0,39}:[!-~]{1,200}")
 _FORMS = {
     ARGUMENT_TYPE_STRING: (re.compile(r"[^\0]*"), "text without NUL"),
     ARGUMENT_TYPE_INTEGER: (re.compile(r"[+-]?[0-9]+"), "a whole number"),
@@ -35,7 +36,7 @@ def checked_action(given: Action) -> Action:
     """The action as it is stored, with full names and defaults. Its rules are the invariant service's to check."""
     action = Action()
     action.CopyFrom(given)
-    action.name = full_name(given.name, "action")
+    action.name = catalog_name(given.name, "action")
     action.automation_profile = profile_name(given.automation_profile)
     action.actor.type = given.actor.type or ACTOR_TYPE_SCRIPT
     if problem := _actor_problem(action) or _arguments_problem(action):
@@ -98,6 +99,8 @@ def _actor_problem(action: Action) -> str | None:
         return "has both steps and an actor that proposes its own. Remove one of them"
     if actor == ACTOR_TYPE_LLM and not (action.actor.model and action.prompt.strip()):
         return "has an llm actor. Give it a `model` and a `prompt`"
+    if actor == ACTOR_TYPE_LLM and not _MODEL.fullmatch(action.actor.model):
+        return "does not name its `model` as PROVIDER:NAME. Give one such as anthropic:claude-sonnet-5-5"
     return None
 
 

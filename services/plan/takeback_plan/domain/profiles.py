@@ -14,10 +14,10 @@ from takeback.plan.v1.plan_pb2 import (
 )
 from takeback.plan.v1.profile_pb2 import GATE_DECISION, GATE_FIX, GATE_SIDE_EFFECTS, Gate, Gates, Profile
 from takeback.plan.v1.project_pb2 import Project
+from takeback_plan.domain.names import catalog_name
 from takeback_plan.domain.state import RunRecord
 from takeback_plan.domain.steps import TOOLS, tool_of
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
-from takeback_shared.ids import full_name
 
 FIRST_DEFAULT = "supervised"
 _GATES = ("strategize", "execute", "decision", "side_effects", "fix", "apply")
@@ -42,16 +42,17 @@ def built_in_profiles() -> dict[str, Profile]:
 
 def profile_name(name: str) -> str:
     """The full form of a profile's name. Empty stays empty."""
-    return name.strip() if not name or name.strip() in _BUILT_IN else full_name(name, "profile")
+    plain = name.strip().lower()
+    return plain if not name or plain in _BUILT_IN else catalog_name(name, "profile")
 
 
 def checked_profile(given: Profile) -> Profile:
     """The profile as it is stored: with its full name, and every gate set."""
-    if given.name.strip() in _BUILT_IN:
+    if profile_name(given.name) in _BUILT_IN:
         raise InvalidArgumentError("INVALID_PROFILE", f"{given.name} is a built-in profile. Choose another name.")
     profile = Profile()
     profile.CopyFrom(given)
-    profile.name = full_name(given.name, "profile")
+    profile.name = catalog_name(given.name, "profile")
     for gate in _GATES:
         level = _threshold(profile, gate)
         if not 0 <= level <= 1:
@@ -109,10 +110,14 @@ def asking_gate(profile: Profile, record: RunRecord) -> Gate.ValueType | None:
     )
 
 
+def allows_tool(profile: Profile, tool: str) -> bool:
+    return tool not in profile.guards.deny_tools and tool in (profile.guards.allow_tools or TOOLS)
+
+
 def refusal(profile: Profile, record: RunRecord) -> Failure | None:
     """Why the guards or limits do not let this tool call run, if they do not."""
-    tool, guards, limits = tool_of(record.decision.step), profile.guards, profile.limits
-    if tool in guards.deny_tools or (guards.allow_tools and tool not in guards.allow_tools):
+    tool, limits = tool_of(record.decision.step), profile.limits
+    if not allows_tool(profile, tool):
         return Failure(reason="TOOL_DENIED", message=f"profile {profile.name} does not allow the {tool} tool")
     if limits.HasField("max_decisions") and record.notes.task.ordinal > limits.max_decisions:
         return Failure(

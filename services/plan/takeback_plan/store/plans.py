@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import Failure, ListPlansRequest, Plan, PlanDefinition
+from takeback_plan.domain.names import catalog_name
 from takeback_plan.domain.state import PlanRecord, Work
 from takeback_plan.signals import News, Signals
 from takeback_plan.store.edit import SYSTEM, Edit
@@ -20,7 +21,7 @@ from takeback_plan.store.tables import definitions, events, marks, plan_projects
 from takeback_shared import clock
 from takeback_shared.database import Database
 from takeback_shared.errors import error_for
-from takeback_shared.ids import full_name, is_id
+from takeback_shared.ids import is_id
 from takeback_shared.paging import decode_token, page_size
 from takeback_shared.short_ids import resolve_id
 
@@ -158,7 +159,7 @@ class PlanStore:
         if before := decode_token(request.page_token, bytes.decode):
             query = query.where(plans.c.plan_id < before)
         if request.project:
-            query = query.join(plan_projects).where(plan_projects.c.project == full_name(request.project, "project"))
+            query = query.join(plan_projects).where(plan_projects.c.project == catalog_name(request.project, "project"))
         if request.states:
             query = query.where(plans.c.state.in_(list(request.states)))
         if request.HasField("created_after"):
