@@ -200,3 +200,12 @@ def test_a_later_workspace_sees_the_users_edits_and_an_earlier_one_does_not(open
     assert second.stored(second.base) == walk(second.files) == walk(real)
     second.shell("echo more >> dir/sub/y")
     assert strategy == "snapshot" or walk(first.files) == start
+
+
+def test_a_step_cannot_leave_the_top_folder_with_another_mode(open_bench, strategy):
+    bench = open_bench(strategy, {"a": "1"})
+    before = bench.files.stat().st_mode
+    bench.shell("chmod -R a-w .")
+    bench.restore(bench.base)
+    assert bench.files.stat().st_mode == before
+    bench.shell("touch a new")

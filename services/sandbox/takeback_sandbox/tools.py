@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import stat
 from collections.abc import Callable, Collection
+from pathlib import Path
 
 from google.protobuf.duration_pb2 import Duration
 
@@ -10,6 +13,7 @@ from takeback.sandbox.v1 import workspace_pb2 as pb
 from takeback.type.v1.step_pb2 import Step
 from takeback_sandbox.commands.script import Command
 from takeback_sandbox.files.walk import file_clock
+from takeback_sandbox.problems import path_failed
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspace import Sandboxes
 from takeback_shared.errors import AbortedError, FailedPreconditionError, InvalidArgumentError
@@ -76,9 +80,13 @@ def _run_shell(sandboxes: Sandboxes, name: str, command: Command, tell_writes: b
             sandbox.drain()
 
     started = file_clock()
+    tops = [(sandbox.mount.folder, _mode(sandbox.mount.folder)) for sandbox in sandboxes.files.values()]
     try:
         outcome = sandboxes.runner.run(command, list(sandboxes.files).index(name), keep_up)
     finally:
+        for top, mode in tops:  # No checkpoint holds this mode, so a rollback could not take a change to it back.
+            if _mode(top) != mode:
+                top.chmod(mode)
         for sandbox in sandboxes.files.values():
             sandbox.drop_new_privileges(started)
     return pb.RunToolResponse(
@@ -87,6 +95,13 @@ def _run_shell(sandboxes: Sandboxes, name: str, command: Command, tell_writes: b
         output_truncated=outcome.truncated,
         touched_paths=sandboxes.files[name].written_since(started) if tell_writes else (),
     )
+
+
+def _mode(top: Path) -> int:
+    try:
+        return stat.S_IMODE(os.stat(top).st_mode)
+    except OSError as failure:
+        raise path_failed("read", b"", failure) from None
 
 
 def _target(asked: str, fitting: Collection[str], tool: str) -> str:
