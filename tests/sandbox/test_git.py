@@ -289,3 +289,12 @@ def test_a_shallow_url_is_fetched_again_after_a_fetch_was_killed(services, real,
     git(real, "commit", "--allow-empty", "-m", "Third")
     git(real, "push", shallow, "main")
     assert Bench(services, resource).shell("git log --format=%s") == "Third\nSecond"
+
+
+def test_exclude_globs_do_not_reach_into_the_sandboxs_git_folder(open_bench):
+    bench = open_bench("git_worktree", FILES, exclude=[".*", "logs/", "index"])
+    before = walk(bench.files / ".git")
+    bench.shell("echo 2 | tee a.txt .hidden; git commit -qam Inside")
+    assert bench.changed() == [b"a.txt"]
+    bench.restore(bench.base)
+    assert walk(bench.files / ".git") == before

@@ -62,6 +62,9 @@ class SiteMaker:
     def open(self) -> Site:
         """Raises FileNotFoundError if part of the sandbox is gone."""
         folder, scope = self._folder, self._source.scope(self._strategy)
+        if scope.exclude and self._strategy == types.STRATEGY_GIT_WORKTREE:
+            # A glob such as `logs` or `.*` must not keep a rollback out of the sandbox's own `.git`.
+            scope = scope._replace(exclude=(*scope.exclude, "!/.git", "!/.git/**"))
         index = Index(
             self._files, scope._replace(without_git=scope.without_git and self._in_place), self._machine.workers
         )
