@@ -193,3 +193,14 @@ def test_the_diagnosis_matches_this_machine(bench):
         True,
         os.geteuid() == 0,
     )
+
+
+@pytest.mark.parametrize("move", ["mv web site", "mv web site; ln -s site web"])
+def test_a_read_only_folder_does_not_bring_back_the_folder_that_held_it(open_bench, real, move):
+    make_folder(real, {"web/node_modules/m": "module", "web/a": "1"})
+    bench = open_bench("copy_on_write", exclude=["node_modules"], read_only=[str(real / "web/node_modules")])
+    bench.shell(move)
+    bench.shell("test -L web || test ! -e web")
+    assert b"web" in bench.changed()
+    bench.restore(bench.base)
+    assert bench.shell("touch web/new; cat web/node_modules/m") == "module"

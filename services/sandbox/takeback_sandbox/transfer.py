@@ -86,6 +86,8 @@ def conflict_messages(conflicts: Mapping[str, list[Conflict]]) -> list[types.Con
 @contextmanager
 def _writing(sandboxes: Sandboxes) -> Iterator[None]:
     """The mark stays after a failure or a crash, so that no tool runs on a mixture of two states."""
+    if any(sandbox.mount.has_inner_mounts() for sandbox in sandboxes.files.values()):
+        sandboxes.runner.close()  # The waiting cell's mounts are placed for the folders as they are now.
     sandboxes.restore_pending = True
     yield
     sandboxes.restore_pending = False

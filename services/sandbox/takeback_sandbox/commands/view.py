@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from takeback_sandbox.files.walk import Scope
 
 _SYSTEM = tuple(map(Path, ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")))
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -18,9 +21,25 @@ class Mount:
     folder: Path
     seen_at: Path
     """The resource's own path, so that virtual environments and other absolute paths work."""
-    in_place: bool = False
-    read_only: tuple[tuple[Path, Path], ...] = ()
+    in_place: bool
+    read_only: tuple[tuple[Path, Path], ...]
     """Further folders, each with where it is seen."""
+    scope: Scope
+
+    def has_inner_mounts(self) -> bool:
+        return any(seen_at.is_relative_to(self.seen_at) for _, seen_at in self.read_only)
+
+    def has_place_for(self, seen_at: Path) -> bool:
+        """Bubblewrap makes a missing mount point, which in a sandbox would be a change that no step made."""
+        names = seen_at.relative_to(self.seen_at).parts if seen_at.is_relative_to(self.seen_at) else ()
+        for depth in range(1, len(names) + 1):
+            inside = Path(*names[:depth])
+            path = self.folder / inside
+            if not os.path.lexists(path):
+                return self.scope.leaves_out(bytes(inside), stat.S_IFDIR)
+            if depth < len(names) and (path.is_symlink() or not path.is_dir()):
+                return False
+        return True
 
 
 def mount_arguments(mounts: Sequence[Mount], secret: Sequence[Path], scratch_bytes: int) -> list[str]:
@@ -35,7 +54,9 @@ def mount_arguments(mounts: Sequence[Mount], secret: Sequence[Path], scratch_byt
     # With the network, names are looked up through this file, which is often a link out of /etc.
     if (resolver := Path("/etc/resolv.conf").resolve()).parent != Path("/etc") and resolver.is_file():
         binds.append((resolver, "--ro-bind", resolver))
-    binds += [(seen_at, "--ro-bind", source) for mount in mounts for source, seen_at in mount.read_only]
+    for source, seen_at in (shown for mount in mounts for shown in mount.read_only):
+        if all(mount.has_place_for(seen_at) for mount in mounts):
+            binds.append((seen_at, "--ro-bind", source))
     covers = list(_covers(binds, secret))
     binds += [(mount.seen_at, "--bind", mount.folder) for mount in mounts]
     layers = [(seen_at, [flag, str(source), str(seen_at)]) for seen_at, flag, source in binds] + covers

@@ -113,7 +113,7 @@ class SiteMaker:
         read_only = [(path.resolve(), path) for path in shown]
         if self._strategy == types.STRATEGY_GIT_WORKTREE:
             read_only.append((self._folder / "uses-shelf/objects", self._objects_seen_at()))
-        return Mount(self._files, seen_at, self._in_place, tuple(read_only))
+        return Mount(self._files, seen_at, self._in_place, tuple(read_only), source.scope(self._strategy))
 
 
 def _ignore_rules(checkout: Path, state: str, shelf: Shelf) -> IgnoreRules:
