@@ -96,3 +96,19 @@ def test_names_that_differ_only_in_letter_case_are_one(cli, app, file_of):
     rules = cli.json("invariant", "list", "--effective", plan["plan_id"])
     assert [(each["name"], each["scope"]) for each in rules] == [("keep-licence", "action"), ("keep-main", "global")]
     assert len(cli.json("plan", "list", "--project", "APP")) == 1
+
+
+def test_a_file_that_a_service_refuses_is_named(cli, plan, file_of):
+    decision = cli.json("plan", "step", plan, "--", "true")["decision_id"]
+    outside, rule = {"delete_file": {"path": "../x"}}, file_of(name="odd", cel="1 +")
+    for *command, file in [
+        ("action", "create", "--config", file_of(name="a", steps=[outside])),
+        ("run", file_of(name="a", steps=[{"sql": "SELECT 1"}])),
+        ("profile", "create", "--config", file_of(name="manual", gates={"fix": 0})),
+        ("invariant", "create", "--config", rule),
+        ("plan", "open", "app", "--invariant", file_of(name="fine", protect=["a"]), "--invariant", rule),
+        ("plan", "step", plan, "--step", file_of(**outside)),
+        ("plan", "correct", decision, "--mode", "revert", "--step", file_of(**outside)),
+    ]:
+        assert cli.refusal(*command, file, *["app"] * (command == ["run"])).startswith(f"{file}: ")
+    assert cli.refusal("plan", "step", plan, "--resource", "db", "--", "true").startswith("The step names")

@@ -6,6 +6,7 @@ import click
 
 from takeback.plan.v1.action_pb2 import Action, ActorType
 from takeback_client.cli import options
+from takeback_client.cli.refusals import sent_from
 from takeback_client.cli.screen import shorten
 from takeback_client.cli.session import Session, command
 from takeback_client.cli.views.definitions import report_definition, report_removal
@@ -22,7 +23,8 @@ def create(session: Session, file: str, update: bool) -> None:
     """Store an action from a file."""
     from takeback_client.files import read_action
 
-    action = session.client.actions.create(read_action(file), update=update)
+    with sent_from(file):
+        action = session.client.actions.create(read_action(file), update=update)
     session.report(as_json(action), f"Stored the action {action.name}.")
     needed = "".join(f" --arg {argument.name}=VALUE" for argument in action.arguments if argument.required)
     session.hint((f"plan use {action.name} PROJECT{needed}", "make a plan from it"))

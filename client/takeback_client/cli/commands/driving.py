@@ -15,6 +15,7 @@ from takeback.type.v1.step_pb2 import Step
 from takeback_client import steps
 from takeback_client.cli import options
 from takeback_client.cli.progress import working
+from takeback_client.cli.refusals import sent_from
 from takeback_client.cli.session import Session, command
 from takeback_client.cli.views.decisions import outcome
 from takeback_client.cli.views.plans import next_steps, report_plan
@@ -35,12 +36,16 @@ rules_option = click.option(
 )
 
 
-def _rules(files: tuple[str, ...]) -> list[Invariant]:
+def _rules(session: Session, files: tuple[str, ...]) -> list[Invariant]:
     if not files:
         return []
     from takeback_client.files import read_invariant
 
-    return [read_invariant(file) for file in files]
+    rules: list[Invariant] = []
+    for file in files:
+        with sent_from(file):
+            rules += session.client.invariants.validate(read_invariant(file))
+    return rules
 
 
 def settle(session: Session, plan: Plan, detach: bool) -> Plan:
@@ -63,7 +68,7 @@ def use(
 
     It goes as far as its automation profile allows.
     """
-    plan = session.client.use_action(action, *projects, invariants=_rules(rule_files), detach=True, **choices)
+    plan = session.client.use_action(action, *projects, invariants=_rules(session, rule_files), detach=True, **choices)
     return report_plan(session, settle(session, plan, detach))
 
 
@@ -78,7 +83,7 @@ def open_plan(
     session: Session, projects: tuple[str, ...], rule_files: tuple[str, ...], detach: bool, **choices: Any
 ) -> int:
     """Make a plan that you drive, one step at a time."""
-    plan = session.client.open_plan(*projects, invariants=_rules(rule_files), detach=True, **choices)
+    plan = session.client.open_plan(*projects, invariants=_rules(session, rule_files), detach=True, **choices)
     return report_plan(session, settle(session, plan, detach))
 
 
@@ -133,7 +138,8 @@ def step(
         proposed = _with_options(step_file, proposed)
     plan = session.client.plan(plan_id)
     reasoning = Reasoning(rationale=rationale)
-    result = working(session, "Running", lambda: plan.step(proposed, reasoning=reasoning, detach=detach), plan)
+    with sent_from(step_file):
+        result = working(session, "Running", lambda: plan.step(proposed, reasoning=reasoning, detach=detach), plan)
     session.report(as_json(result.decision), lambda screen: screen.block(result.output))
     _show_outcome(session, result)
     if not result.ok and result.status in _FINE:

@@ -6,6 +6,7 @@ import click
 
 from takeback.invariant.v1.invariant_pb2 import CheckTime, EffectiveInvariant, Invariant, Scope, Severity
 from takeback_client.cli import options
+from takeback_client.cli.refusals import sent_from
 from takeback_client.cli.session import Session, command
 from takeback_client.cli.views.definitions import report_definition, report_removal
 from takeback_client.cli.views.verdicts import check_of
@@ -38,7 +39,8 @@ def create(session: Session, file: str, project: str | None, update: bool) -> No
     """
     from takeback_client.files import read_invariant
 
-    rule = session.client.invariants.create(read_invariant(file), project=project, update=update)
+    with sent_from(file):
+        rule = session.client.invariants.create(read_invariant(file), project=project, update=update)
     session.report(as_json(rule), f"Stored the rule {rule.name} ({_scope(rule)}).")
 
 

@@ -6,6 +6,7 @@ import click
 
 from takeback.plan.v1.profile_pb2 import Gate, Profile
 from takeback_client.cli import options
+from takeback_client.cli.refusals import sent_from
 from takeback_client.cli.session import Session, command
 from takeback_client.cli.views.definitions import report_definition, report_removal
 from takeback_client.values import as_json, words
@@ -20,7 +21,8 @@ def create(session: Session, file: str, update: bool) -> None:
     """Store an automation profile from a file."""
     from takeback_client.files import read_profile
 
-    profile = session.client.profiles.create(read_profile(file), update=update)
+    with sent_from(file):
+        profile = session.client.profiles.create(read_profile(file), update=update)
     session.report(as_json(profile), f"Stored the profile {profile.name}.")
 
 

@@ -14,6 +14,7 @@ from takeback.plan.v1.action_pb2 import Action
 from takeback.plan.v1.plan_pb2 import PHASE_STRATEGIZE
 from takeback_client.cli import options
 from takeback_client.cli.progress import working
+from takeback_client.cli.refusals import sent_from
 from takeback_client.cli.session import Session, command
 from takeback_client.cli.views.diffs import show_patch
 from takeback_client.cli.views.plans import report_plan
@@ -50,7 +51,7 @@ def run(
     from takeback_client.files import read_action
 
     client, action = session.client, read_action(file)
-    with ExitStack() as undo:
+    with sent_from(file), ExitStack() as undo:
         project = _register_folder(client, folder, settings, undo)
         with ExitStack() as once_frozen:
             plan = client.use_action(

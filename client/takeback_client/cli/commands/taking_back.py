@@ -11,6 +11,7 @@ from takeback.plan.v1 import revision_pb2 as pb
 from takeback_client.cli import options
 from takeback_client.cli.commands.driving import settle
 from takeback_client.cli.progress import working
+from takeback_client.cli.refusals import sent_from
 from takeback_client.cli.screen import Screen, Styled
 from takeback_client.cli.session import Session, command
 from takeback_client.cli.views.plans import conclude, report_plan
@@ -62,7 +63,8 @@ def correct(session: Session, decision_id: str, step_file: str | None, **choices
 
         choices["step"] = read_step(step_file)
     correct = session.client.decisions.correct
-    return _revise(session, decision_id, "correct", lambda: correct(decision_id, **choices), choices["dry_run"])
+    with sent_from(step_file):
+        return _revise(session, decision_id, "correct", lambda: correct(decision_id, **choices), choices["dry_run"])
 
 
 @command("takeback plan undo 3MRT")
