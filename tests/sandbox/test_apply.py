@@ -2,12 +2,15 @@
 
 import os
 import sqlite3
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from takeback_sandbox.apply.swap import Swap
+from takeback_sandbox.files.folder import Folder
+from takeback_sandbox.files.writing import owner_for
 from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
 from takeback_shared.ids import new_id
 from tests.support.bench import Bench, add_resource, git, make_folder, walk
@@ -193,3 +196,26 @@ def test_a_merge_into_the_workspace_undoes_one_step_or_marks_conflicts(open_benc
         assert walk(bench.files) == before
     bench.merge(bench.base, first, mark_conflicts=True)
     assert bench.shell("head -5 text; cat new/a") == "<<<<<<< plan\nthird 1\n=======\nfirst 1\n>>>>>>> incoming\n1"
+
+
+def test_an_edited_file_keeps_its_acl(open_bench, real):
+    anyone = 0xFFFFFFFF
+    owner, named, group, mask, others = (1, 6, anyone), (2, 6, 4321), (4, 0, anyone), (16, 6, anyone), (32, 0, anyone)
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *rule) for rule in (owner, named, group, mask, others))
+    os.setxattr(make_folder(real, FILES) / "other", "system.posix_acl_access", acl)
+    bench = open_bench("copy_on_write")
+    bench.shell("echo 2 > other")
+    assert bench.apply().HasField("receipt")
+    assert walk(real)[b"other"] == ("file", 0o660, b"2\n")
+    assert os.getxattr(real / "other", "system.posix_acl_access") == acl
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Needs a second group.")
+def test_a_plain_user_keeps_the_groups_that_they_are_in(real, monkeypatch):
+    make_folder(real, {"theirs": "1", "ours": "1", "shared/x": "1", "plain/x": "1"})
+    user_does(real, "chgrp 4321 ours shared plain; chgrp 4322 theirs; chmod g+s shared")
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    monkeypatch.setattr(os, "getgroups", lambda: [4321])
+    with Folder(real) as folder:
+        owners = [owner_for(folder, path) for path in (b"ours", b"shared/d/new", b"theirs", b"plain/new")]
+    assert owners == [(-1, 4321), (-1, 4321), None, None]

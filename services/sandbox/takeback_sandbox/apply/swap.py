@@ -27,6 +27,7 @@ from takeback_shared.paths import path_in_message
 
 log = logging.getLogger(__name__)
 _MOST_TO_SYNC_SINGLY = 64
+_ACL = "system.posix_acl_access"
 _MOVED = "changed while it was being applied"
 
 
@@ -60,6 +61,8 @@ class Swap:
                     fault_point("sandbox.apply.stage")
                     with _failing_at(step.path):
                         create(*staging.at(b"new.%d" % number), step.new, content, owner_for(real, step.path))
+                        if is_kind(step.old, FILE) and step.new.kind == FILE:
+                            _keep_acl(real, step.path, staging, b"new.%d" % number)
                     staged += [b"new.%d" % number] if step.new.kind == FILE else []
         _sync(self._staging, [*staged, b"", b".."])
 
@@ -110,6 +113,21 @@ class Swap:
 
 def _sets_mode(step: Change) -> bool:
     return is_kind(step.old, FOLDER) and is_kind(step.new, FOLDER)
+
+
+def _keep_acl(real: Folder, path: bytes, staging: Folder, name: bytes) -> None:
+    """Without it, those it names would lose the file, and the file's group would gain all that its mask allows."""
+    try:
+        with real.open(path) as file:
+            acl = os.getxattr(file.fileno(), _ACL)
+    except OSError as failure:
+        if is_absent(failure) or failure.errno in (errno.ENODATA, errno.EOPNOTSUPP):
+            return
+        raise
+    with staging.open(name) as file:
+        mode = os.fstat(file.fileno()).st_mode
+        os.setxattr(file.fileno(), _ACL, acl)
+        os.fchmod(file.fileno(), mode)  # Setting an ACL also sets the mode.
 
 
 def _swap_step(real: Folder, staging: Folder, number: int, step: Change) -> bool:

@@ -50,12 +50,17 @@ def _opened(entry: Entry) -> Entry:
 
 
 def owner_for(folder: Folder, path: bytes) -> tuple[int, int] | None:
-    """Root gives what it writes to the owner of the path that it replaces, or else of the nearest folder above."""
-    if os.geteuid() != 0:
-        return None
-    while (status := folder.stat(path)) is None:
-        path = parent_of(path)
-    return status.st_uid, status.st_gid
+    """Root gives what it writes to the owner of the path that it replaces, or else of the nearest folder above.
+
+    Another user can only keep the group, if they are in it: that of the path, or of a folder that hands its own down.
+    """
+    nearest = path
+    while (status := folder.stat(nearest)) is None:
+        nearest = parent_of(nearest)
+    if os.geteuid() == 0:
+        return status.st_uid, status.st_gid
+    keeps_group = nearest == path or status.st_mode & stat.S_ISGID
+    return (-1, status.st_gid) if keeps_group and status.st_gid in (os.getegid(), *os.getgroups()) else None
 
 
 def create(parent: int, name: bytes, entry: Entry, content: Content, owner: tuple[int, int] | None) -> None:
