@@ -298,3 +298,16 @@ def test_exclude_globs_do_not_reach_into_the_sandboxs_git_folder(open_bench):
     assert bench.changed() == [b"a.txt"]
     bench.restore(bench.base)
     assert walk(bench.files / ".git") == before
+
+
+def test_repacked_objects_are_dropped_once_no_sandbox_reads_them(open_bench, real, services):
+    first = open_bench("git_worktree", FILES)
+    git(real, "commit", "--amend", "-m", "Rewritten")
+    git(real, "reflog", "expire", "--expire=now", "--all")
+    git(real, "gc", "-q", "--prune=now")
+    second = open_bench("git_worktree")
+    assert first.shell("git log --format=%s") == "Start"
+    first.close()
+    second.close()
+    assert open_bench("git_worktree").shell("git fsck; git log --format=%s") == "Rewritten"
+    assert sorted(file.suffix for file in services.home.glob("sandbox/cache/*/objects/*/*")) == [".idx", ".pack"]

@@ -31,6 +31,11 @@ def locked(folder: Path, wait: bool = True) -> Iterator[None]:
         os.close(descriptor)
 
 
+def uses(workspaces: Path) -> list[Path]:
+    """The shelves and bases that sandboxes keep alive, once for each sandbox."""
+    return [link.resolve() for link in workspaces.glob("*/sandboxes/*/uses-*")]
+
+
 class Shelf:
     """One source's part of the cache, while its lock is held."""
 
@@ -94,7 +99,7 @@ class Cache:
         for folder in list(self._folder.glob("*")):
             try:
                 with locked(folder, wait=False):
-                    used = {link.resolve() for link in workspaces.glob("*/sandboxes/*/uses-*")}
+                    used = set(uses(workspaces))
                     if folder not in used and folder.stat().st_mtime < time.time() - _KEEP_SECONDS:
                         for child in list(folder.iterdir()):
                             child.unlink() if child.is_symlink() or child.is_file() else self._trash.take(child)

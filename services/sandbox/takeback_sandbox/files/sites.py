@@ -17,7 +17,7 @@ from takeback.type.v1 import workspace_pb2 as types
 from takeback_sandbox import linux
 from takeback_sandbox.commands.view import Mount, interpreters_of
 from takeback_sandbox.files import overlay
-from takeback_sandbox.files.cache import Shelf, locked
+from takeback_sandbox.files.cache import Shelf, locked, uses
 from takeback_sandbox.files.copying import copy_tree
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.sandbox import Site
@@ -102,7 +102,8 @@ class SiteMaker:
     def _add_git(self, repository: Repository, shelf: Shelf, branch: str, rules: IgnoreRules) -> None:
         owner = self._machine.confinement.user
         repository.make_private(self._files / ".git", branch, self._objects_seen_at(), rules.excludes, owner)
-        repository.copy_objects(shelf.folder / "objects")
+        users = [link for link in uses(self._machine.workspaces) if link == shelf.folder]
+        repository.copy_objects(shelf.folder / "objects", is_shared=len(users) > 1)
 
     def _mount(self) -> Mount:
         source = self._source

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from blake3 import blake3
 
 from takeback_sandbox.files.walk import Owner
 from takeback_sandbox.git.command import Git
+from takeback_sandbox.problems import path_failed
 
 # The settings that decide how the index and the working files compare. Nothing that names a program is carried.
 _CARRIED = r"^(core\.(autocrlf|eol|filemode|symlinks|ignorecase|sparsecheckout.*)|index\.sparse|user\.(name|email))$"
@@ -82,16 +84,21 @@ class Repository:
         for path in [target, *target.rglob("*")] if owner else ():
             os.chown(path, *(owner or (-1, -1)), follow_symlinks=False)
 
-    def copy_objects(self, target: Path) -> None:
-        """Adds the objects that `target` lacks. They are copies: a hard link would tie it to the user's files."""
-        for _ in range(3):
+    def copy_objects(self, target: Path, is_shared: bool) -> None:
+        """Adds the objects that `target` lacks. They are copies: a hard link would tie it to the user's files.
+
+        Unless another sandbox reads `target`, what the user no longer has goes, or each repack would add a full copy.
+        """
+        for tries_left in reversed(range(4)):
             try:
-                for store in self._object_stores():
-                    _copy_missing(store, target)
-            except FileNotFoundError:
-                continue  # The user's git repacked meanwhile.
-            return
-        _copy_missing(self._common / "objects", target)
+                present = {name for store in self._object_stores() for name in _copy_missing(store, target)}
+                break
+            except OSError as failure:
+                if failure.errno != errno.ENOENT or not tries_left:  # Otherwise the user's git repacked meanwhile.
+                    raise path_failed("read", b".git/objects", failure) from None
+        for file in [] if is_shared else list(target.glob("*/*")):
+            if (file.parent.name, file.name) not in present:
+                file.unlink()
 
     def _object_stores(self) -> Iterator[Path]:
         stores = [self._common / "objects"]
@@ -125,7 +132,8 @@ def _special_files(folder: str, names: list[str]) -> list[str]:
     return [name for name in names if Path(folder, name).is_socket() or Path(folder, name).is_fifo()]
 
 
-def _copy_missing(store: Path, target: Path) -> None:
+def _copy_missing(store: Path, target: Path) -> Iterator[tuple[str, str]]:
+    """Yields the folder and name of each file in the store."""
     target.mkdir(exist_ok=True)
     target.chmod(0o755)
     for folder in sorted(store.iterdir()):
@@ -133,8 +141,10 @@ def _copy_missing(store: Path, target: Path) -> None:
             continue
         (target / folder.name).mkdir(exist_ok=True)
         (target / folder.name).chmod(0o755)
+        names = set(os.listdir(folder))
+        yield from ((folder.name, name) for name in names)
         # In reverse, so that a pack is there before the index that announces it.
-        for name in sorted(set(os.listdir(folder)) - set(os.listdir(target / folder.name)), reverse=True):
+        for name in sorted(names - set(os.listdir(target / folder.name)), reverse=True):
             wanted = folder.name != "pack" or (name.endswith((".pack", ".idx")) and not name.startswith("."))
             if wanted and not name.startswith("tmp_") and not (folder / name).is_symlink():
                 draft = shutil.copyfile(folder / name, target / "draft")
