@@ -23,6 +23,7 @@ from takeback_shared.logs import start_logging
 
 log = logging.getLogger(__name__)
 _WATCH_SECONDS = 0.5
+_DRAIN_SECONDS = 1
 _PLAIN_SOCKET_PATH = re.compile(r"[A-Za-z0-9/._-]{1,107}")
 
 
@@ -72,6 +73,8 @@ def _start_service(service: str, home: Home, run_folder: int, running: ExitStack
         health_listen="",
         shutdown_delay_seconds=0,
         **{f"{peer}_address": socket_address(run_folder, peer) for peer in SERVICES if peer != "plan"},
+        # Someone waits for the stop, and a step that it cuts short runs again after the next start.
+        **({"drain_seconds": _DRAIN_SECONDS} if service == "plan" else {}),
         **({"private_dirs": [home.path]} if service == "sandbox" else {}),
     )
     with explained_database_failures():
