@@ -219,3 +219,13 @@ def test_a_plain_user_keeps_the_groups_that_they_are_in(real, monkeypatch):
     with Folder(real) as folder:
         owners = [owner_for(folder, path) for path in (b"ours", b"shared/d/new", b"theirs", b"plain/new")]
     assert owners == [(-1, 4321), (-1, 4321), None, None]
+
+
+def test_work_in_place_is_on_disk_before_a_rollback_or_an_apply_returns(open_bench, real, monkeypatch):
+    bench, synced = open_bench("snapshot", FILES), set()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.readlink(f"/proc/self/fd/{descriptor}")))
+    for finish in (lambda: bench.restore(bench.base), bench.apply):
+        bench.shell("echo 2 > dir/x")
+        synced.clear()
+        finish()
+        assert {str(real / "dir"), str(real / "dir/x")} <= synced

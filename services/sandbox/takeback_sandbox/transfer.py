@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from takeback.sandbox.v1 import transfer_pb2 as pb
 from takeback.type.v1 import change_pb2 as types
+from takeback_sandbox.files.syncing import sync_changes
 from takeback_sandbox.model import FILE, Conflict, Listing
 from takeback_sandbox.spool import Spool
 from takeback_sandbox.tools import require_restored
@@ -47,7 +48,11 @@ def restore(sandboxes: Sandboxes, tokens: Mapping[str, str], spool: Spool) -> di
         for name, sandbox in sandboxes.all.items()
     }
     with _writing(sandboxes):
-        return {name: write() for name, write in writes.items()}
+        restored = {name: write() for name, write in writes.items()}
+        for name, sandbox in sandboxes.files.items():
+            if sandbox.mount.in_place:  # Any other sandbox is a cache, but after a cancel nothing restores this again.
+                sync_changes(sandbox.mount.folder, spool.changes.get(name, []))
+        return restored
 
 
 def merge(sandboxes: Sandboxes, header: pb.MergeHeader, spool: Spool) -> pb.MergeResponse:

@@ -15,6 +15,7 @@ from takeback_sandbox.apply.swap import Swap
 from takeback_sandbox.files.cache import locked
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.merge import Merge
+from takeback_sandbox.files.syncing import sync_changes
 from takeback_sandbox.files.writing import steps_for
 from takeback_sandbox.git.remote import Remote
 from takeback_sandbox.locations import check_folder
@@ -74,7 +75,9 @@ class Preparation:
                         prepared.database = (member, pending)
                     elif branch := self._branch_name(member):
                         self._prepare_branch(member, folders[name], branch, changes, delivery)
-                    elif member.strategy != STRATEGY_SNAPSHOT:
+                    elif member.strategy == STRATEGY_SNAPSHOT:
+                        sync_changes(folders[name], changes)
+                    else:
                         self._prepare_swap(folders[name], attempt_id, changes, delivery)
                 except ConflictError as failure:
                     prepared.conflicts[name] = failure.conflicts

@@ -11,12 +11,13 @@ import errno
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from takeback_sandbox import linux
 from takeback_sandbox.files.folder import Folder, is_absent
+from takeback_sandbox.files.syncing import sync_paths
 from takeback_sandbox.files.writing import create, owner_for
 from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, ConflictError, Entry, is_kind, parent_of
 from takeback_sandbox.problems import path_failed, unreachable
@@ -26,7 +27,6 @@ from takeback_shared.faults import fault_point
 from takeback_shared.paths import path_in_message
 
 log = logging.getLogger(__name__)
-_MOST_TO_SYNC_SINGLY = 64
 _ACL = "system.posix_acl_access"
 _MOVED = "changed while it was being applied"
 
@@ -64,7 +64,7 @@ class Swap:
                         if is_kind(step.old, FILE) and step.new.kind == FILE:
                             _keep_acl(real, step.path, staging, b"new.%d" % number)
                     staged += [b"new.%d" % number] if step.new.kind == FILE else []
-        _sync(self._staging, [*staged, b"", b".."])
+        sync_paths(self._staging, [*staged, b"", b".."])
 
     def swap(self) -> None:
         """Raises `ConflictError` if someone changed a path since the merge looked at it."""
@@ -108,7 +108,7 @@ class Swap:
 
     def _sync_folders(self) -> None:
         folders = {step.path if _sets_mode(step) else parent_of(step.path) for step in self._steps}
-        _sync(self.top, [*folders, os.fsencode(self._staging.name)])
+        sync_paths(self.top, [*folders, os.fsencode(self._staging.name)])
 
 
 def _sets_mode(step: Change) -> bool:
@@ -171,28 +171,3 @@ def _failing_at(path: bytes) -> Iterator[None]:
         yield
     except OSError as failure:
         raise path_failed("write", path, failure) from None
-
-
-def _sync(top: Path, paths: list[bytes]) -> None:
-    with ExitStack() as stack:
-        descriptor = os.open(top, os.O_RDONLY | os.O_DIRECTORY)
-        stack.callback(os.close, descriptor)
-        if len(paths) <= _MOST_TO_SYNC_SINGLY:
-            with suppress(PermissionError):  # A mode that keeps even its owner out. The whole file system it is.
-                for path in paths:
-                    _sync_one(descriptor, path)
-                return
-        linux.sync_file_system(descriptor)
-
-
-def _sync_one(top: int, path: bytes) -> None:
-    try:
-        descriptor = os.open(path or b".", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=top)
-    except OSError as failure:
-        if is_absent(failure):
-            return
-        raise
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

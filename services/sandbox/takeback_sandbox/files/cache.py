@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import glob
 import os
 import time
 from collections.abc import Iterator
@@ -33,7 +34,8 @@ def locked(folder: Path, wait: bool = True) -> Iterator[None]:
 
 def uses(workspaces: Path) -> list[Path]:
     """The shelves and bases that sandboxes keep alive, once for each sandbox."""
-    return [link.resolve() for link in workspaces.glob("*/sandboxes/*/uses-*")]
+    # Unlike `Path.glob`, this passes over a workspace that is being removed.
+    return [(workspaces / link).resolve() for link in glob.glob("*/sandboxes/*/uses-*", root_dir=workspaces)]
 
 
 class Shelf:
