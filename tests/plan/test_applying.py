@@ -1,12 +1,14 @@
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
 
+from takeback_plan.executor.session import Session
 from takeback_shared.database import Database
 from tests.plan.pilot import eventually, refused, sh, sql, standing, status, write
-from tests.support.bench import walk
+from tests.support.bench import git, walk
 
 LINES = "".join(f"{n}\n" for n in range(1, 21))
 
@@ -67,6 +69,56 @@ def test_commands_run_again_on_the_merged_result_where_the_resource_has_moved(pi
     assert ("merged result" in error.message, (plan.folder / "ours").exists()) == (True, False)
     (plan.folder / "theirs").rename(plan.folder / "cache")
     assert (standing(plan.apply()), (plan.folder / "cache").read_text()) == ("apply applied", "clash")
+
+
+def test_commands_run_on_what_a_branch_will_hold(pilot):
+    rule = {"name": "fits", "command": "test -e needed -a ! -e clash", "time": "CHECK_TIME_BEFORE_APPLY"}
+    project, folder = pilot.project({"f": "1"}, "git_worktree")
+    for name in ("needed", "draft"):
+        (folder / name).write_text("uncommitted")
+    plan = pilot.run(write("ours", "1"), on=(project, folder), invariants=[rule])
+
+    def after_committing(*change):
+        git(folder, *change)
+        git(folder, "commit", "--allow-empty", "-m", "Theirs")
+        return plan.apply(branch="work")
+
+    assert "merged result" in plan.apply(branch="work").error.message
+    (folder / "clash").write_text("")
+    assert after_committing("add", "needed", "clash").error.reason == "INVARIANT_VIOLATED"
+    assert standing(after_committing("rm", "clash")) == "apply applied"
+    assert (plan.apply(branch="work").receipt.deliveries[0].branch, (folder / "draft").exists()) == ("work", True)
+    with refused("ALREADY_APPLIED", "plan fork"):
+        plan.apply(branch="other")
+
+
+def test_a_branch_that_conflicts_is_told_what_would_help(pilot):
+    project, folder = pilot.project({"f": "1\n"}, "git_worktree")
+    (folder / "f").write_text("2\n")
+    rule = {"name": "any", "command": "true", "time": "CHECK_TIME_BEFORE_APPLY"}
+    plan = pilot.run(write("f", "3\n"), on=(project, folder), invariants=[rule])
+    assert "commit what the plan builds on" in plan.apply(branch="work").error.message
+    git(folder, "commit", "-am", "Theirs")
+    assert plan.apply(branch="main").error.message.endswith("Mend that, then apply again.")
+    assert ["merged" in each.message for each in plan.events("rules_checked")] == [False, False]
+
+
+def test_a_resource_that_moves_during_every_check_constrains_the_apply(pilot, monkeypatch, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "real.db")) as database:
+        database.execute("CREATE TABLE t (n)")
+    rule = {"name": "any", "command": "true", "time": "CHECK_TIME_BEFORE_APPLY"}
+    steps = write("ours", "1"), sql("INSERT INTO t VALUES (1)")
+    plan = pilot.run(*steps, database=f"sqlite:///{tmp_path}/real.db", invariants=[rule])
+
+    def someone_writes(_session, progress):
+        if progress.startswith("Checking"):
+            (plan.folder / str(len(walk(plan.folder)))).touch()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Session, "report", someone_writes)
+        assert plan.apply().error.reason == "RESOURCE_KEEPS_MOVING"
+    assert (len(walk(plan.folder)), b"ours" in walk(plan.folder)) == (4, False)
+    assert [each.change_count for each in plan.apply().receipt.deliveries] == [1, 1]
 
 
 def test_a_before_apply_rule_can_be_mended_with_a_step(pilot):

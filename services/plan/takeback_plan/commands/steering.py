@@ -124,6 +124,13 @@ class Steering:
             and len({*map(self._downstream.tree_of, (reviewed, applied))}) > 1
         ):
             raise plan_moved(plan.plan_id, reviewed)
+        branches = {delivery.branch for delivery in plan.receipt.deliveries}
+        if request.branch and branches and request.branch not in branches:
+            raise FailedPreconditionError(
+                "ALREADY_APPLIED",
+                f"The plan is applied already, and not as the branch {one_line(request.branch)}. "
+                f"To deliver it again, run `takeback plan fork {short(plan.plan_id)} {short(applied)}`.",
+            )
         if not ticket.number and plan.phase != plan_pb2.PHASE_APPLY:
             raise AbortedError("APPLY_ABANDONED", "Another Apply was under way, and it did not go ahead. Apply again.")
         return plan

@@ -14,13 +14,16 @@ from takeback.invariant.v1.invariant_pb2 import CHECK_TIME_BEFORE_APPLY, Effecti
 from takeback.invariant.v1.verdict_pb2 import CheckInvariantsRequest
 from takeback.plan.v1 import history_pb2, plan_pb2
 from takeback.plan.v1.plan_pb2 import Failure
+from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_GIT_CHECKOUT
 from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
+from takeback.sandbox.v1.workspace_pb2 import RunToolRequest
 from takeback.type.v1.change_pb2 import Conflict
+from takeback.type.v1.step_pb2 import Shell, Step
 from takeback.type.v1.workspace_pb2 import Receipt
 from takeback_plan.domain.state import Apply
 from takeback_plan.domain.steps import is_database
 from takeback_plan.domain.wording import conflicts_in_words, one_line, short
-from takeback_plan.executor.markers import reviewed_conflicts
+from takeback_plan.executor.markers import relevant_conflicts
 from takeback_plan.executor.rules import check_rules
 from takeback_plan.executor.session import Session
 from takeback_plan.executor.workspace import LOST, Space, Workspace
@@ -94,7 +97,9 @@ def _check_reviewed(session: Session, workspace: Workspace, intent: Apply) -> No
     blocking = ("marked",) if intent.accept_unmarked_conflicts else ("marked", "unmarked")
     if unresolved := [
         Conflict(resource=each.resource, path=each.path, reason=each.reason)
-        for each in reviewed_conflicts(session.downstream, position.conflicts, reviewed)
+        for each in relevant_conflicts(
+            session.downstream, session.work.position, include_ignored=options.include_ignored
+        )
         if each.status in blocking
     ]:
         raise ConstrainedError(
@@ -109,27 +114,33 @@ def _check_reviewed(session: Session, workspace: Workspace, intent: Apply) -> No
         to_tree_id=present.tree_id,
     )
     _check(session, workspace, session.definition.invariants, request, "the reviewed change")
+    if _commands(session) and options.branch:
+        # A branch starts at HEAD, which lacks people's uncommitted work even if nothing has moved.
+        with session.edit() as edit:
+            edit.work.intent = intent.but(merged_checks=1)
+        return
     # What commands have checked is what gets written only if the resources are still as the plan found them.
-    _prepare_to_write(session, intent, position.base.source_states if _commands(session) and not options.branch else {})
+    _prepare_to_write(session, intent, position.base.source_states if _commands(session) else {})
 
 
 def _check_merged(session: Session, workspace: Workspace, intent: Apply) -> None:
     if intent.merged_checks > _MAX_MERGED_CHECKS:
         failure = Failure(reason="RESOURCE_KEEPS_MOVING", message="the resources changed each time that the checks ran")
         raise ConstrainedError(failure, "Apply again when they are quiet.")
-    position = session.work.position
-    session.report("The resources have changed. Merging the plan into a copy of them.")
+    position, options = session.work.position, ApplyOptions.FromString(intent.options)
+    session.report("Merging the plan into a copy of the resources as they are now.")
     with workspace.scratch() as scratch:
+        if options.branch:
+            _drop_uncommitted_work(session, scratch)
         moved = scratch.snapshot(CHECKPOINT_TYPE_MANUAL, listed=False).checkpoint
         conflicts: Sequence[Conflict] = scratch.merge(
             position.base.checkpoint_id, position.checkpoint_id, mark=True
         ).conflicts
-        if conflicts and not ApplyOptions.FromString(intent.options).include_ignored:
-            changes = session.downstream.changes(position.base.checkpoint_id, position.checkpoint_id)
-            left_out = {(change.resource, change.path) for change in changes if change.ignored}
+        if conflicts and not options.include_ignored:
+            left_out = session.downstream.places(position.base.checkpoint_id, position.checkpoint_id, ignored=True)
             conflicts = [each for each in conflicts if (each.resource, each.path) not in left_out]
         if conflicts:
-            raise _conflicting(session, conflicts)
+            raise _conflicting(session, intent, conflicts)
         merged = scratch.snapshot(CHECKPOINT_TYPE_MANUAL, listed=False).checkpoint
         request = CheckInvariantsRequest(
             from_checkpoint_id=moved.checkpoint_id,
@@ -137,9 +148,24 @@ def _check_merged(session: Session, workspace: Workspace, intent: Apply) -> None
             from_tree_id=moved.tree_id,
             to_tree_id=merged.tree_id,
         )
-        _check(session, scratch, _commands(session), request, "the merged result")
+        if any(session.downstream.changes(position.checkpoint_id, merged.checkpoint_id)):
+            _check(session, scratch, _commands(session), request, "the merged result")
     compared = position.base.source_states
     _prepare_to_write(session, intent, {name: state for name, state in scratch.source_states.items() if compared[name]})
+
+
+def _drop_uncommitted_work(session: Session, scratch: Space) -> None:
+    """Takes a throwaway workspace's checkouts to HEAD. Ignored files stay, as checks need the tools among them."""
+    sandbox = session.downstream.workspaces(scratch.ref.replica)
+    for resource in session.definition.resources:
+        if resource.kind == RESOURCE_KIND_GIT_CHECKOUT:
+            name = short_name(resource.name)
+            step = Step(resource=name, shell=Shell(command="git reset --quiet --hard && git clean --quiet -fd"))
+            ran = session.call(sandbox.RunTool, RunToolRequest(request_id=new_id(), workspace=scratch.ref, step=step))
+            if ran.exit_code:
+                said = one_line(ran.output.decode(errors="replace"), 160)
+                failure = Failure(reason="CHECK_FAILED", message=f"the rules cannot be run on HEAD of {name} ({said})")
+                raise ConstrainedError(failure, "Mend the repository, or leave out --branch.")
 
 
 def _commands(session: Session) -> list[EffectiveInvariant]:
@@ -176,7 +202,7 @@ def _write(session: Session, workspace: Workspace, intent: Apply) -> None:
     response = _send(session, workspace, intent)
     fault_point("plan.apply.answered")
     if response.conflicts:
-        raise _conflicting(session, response.conflicts)
+        raise _conflicting(session, intent, response.conflicts)
     with session.edit() as edit:
         if response.HasField("receipt"):
             _record_receipt(edit, response.receipt)
@@ -218,9 +244,16 @@ def _record_receipt(edit: Edit, receipt: Receipt) -> None:
     edit.end(plan_pb2.PLAN_STATE_APPLIED, "The plan is applied.")
 
 
-def _conflicting(session: Session, conflicts: Sequence[Conflict]) -> ConstrainedError:
-    remedy = f"Mend the resource, or bring its changes in with `takeback plan rebase {short(session.plan_id)}`."
+def _conflicting(session: Session, intent: Apply, conflicts: Sequence[Conflict]) -> ConstrainedError:
+    rebase = f"`takeback plan rebase {short(session.plan_id)}`"
     databases = {short_name(each.name) for each in session.definition.resources if is_database(each)}
     if any(conflict.resource in databases for conflict in conflicts):
         remedy = "Mend the data, or run the statement again on today's with `takeback plan correct --mode revert`."
+    elif session.plan.in_place or not any(conflict.path for conflict in conflicts):
+        # The first cannot be rebased, and in the second the branch's name is taken.
+        remedy = "Mend that, then apply again."
+    elif ApplyOptions.FromString(intent.options).branch:
+        remedy = f"A branch starts at HEAD: commit what the plan builds on, or bring newer commits in with {rebase}."
+    else:
+        remedy = f"Mend the resource, or bring its changes in with {rebase}."
     return ConstrainedError(Failure(reason="APPLY_CONFLICT", message=conflicts_in_words(conflicts)), remedy, conflicts)
