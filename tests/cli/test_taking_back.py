@@ -1,4 +1,6 @@
 import re
+import sqlite3
+from contextlib import closing
 
 
 def write(name, content):
@@ -69,3 +71,15 @@ def test_bisect_finds_the_step_that_broke_a_command(cli, scripted):
     plan, decisions = scripted(*(write(name, "x") for name in "abcd"))
     assert cli.json("plan", "bisect", plan, "--", "test", "!", "-e", "c")["decision_id"] == decisions[2]
     assert f"takeback plan undo {decisions[0][-8:]}" in cli("plan", "bisect", plan, "--", "test", "!", "-e", "a").err
+
+
+def test_a_conflict_in_a_database_is_not_sent_to_rebase(cli, tmp_path, file_of):
+    with closing(sqlite3.connect(tmp_path / "real.db", isolation_level=None)) as real:
+        real.execute("CREATE TABLE t AS SELECT 0 AS n")
+        cli("resource", "add", "db", f"sqlite:///{tmp_path}/real.db")
+        cli("project", "create", "db", "--resource", "db")
+        plan = cli.json("plan", "open", "db")["plan_id"]
+        cli("plan", "step", plan, "--step", file_of(sql="UPDATE t SET n = 2"))
+        real.execute("INSERT INTO t VALUES (1)")
+    advice = cli("plan", "apply", plan, "--yes", status=1).err
+    assert ("plan correct" in advice, "rebase" in advice) == (True, False)

@@ -42,7 +42,7 @@ _NEXT = {
     "strategized": [("plan tree {plan}", "read its strategy"), ("plan execute {plan}", "run its steps")],
     "complete": [("plan tree {plan}", "see each decision"), _REVIEW, _APPLY],
     "errored": [("plan explain {decision}", "see what went wrong"), ("plan execute {plan}", "try again")],
-    "constrained": [("plan rebase {plan}", "merge in what changed meanwhile"), ("plan apply {plan}", "try again")],
+    "constrained": [_REVIEW, ("plan apply {plan}", "try again")],
     "applied": [("plan revert {plan}", "make a plan that takes it back")],
 }
 
@@ -63,9 +63,9 @@ def next_steps(plan: Plan) -> list[tuple[str, str]]:
     latest = plan.latest
     decision = short(latest.waiting_for.decision_id or latest.error.decision_id)
     hints = _NEXT.get(_situation(latest), [])
-    # A rebase is the way past an Apply's conflicts. A step is the way past a failed rule, or a rebase's own conflicts.
-    failed_a_rule = plan.state == "constrained" and not latest.conflicts
-    if failed_a_rule or (latest.conflicts and _situation(latest) in ("complete", "input")):
+    # The way past an Apply's conflicts depends on the resource, and is in the plan's error.
+    held_up = plan.state == "constrained" and (latest.error.verdicts or latest.error.reason == "UNRESOLVED_CONFLICTS")
+    if held_up or (latest.conflicts and _situation(latest) in ("complete", "input")):
         hints = [_REVIEW, ("plan step {plan} -- COMMAND", "mend it"), _APPLY]
     if any(delivery.branch for delivery in latest.receipt.deliveries):
         hints = []
