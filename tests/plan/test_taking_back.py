@@ -362,3 +362,25 @@ def test_going_on_from_what_a_failed_step_left_does_not_run_it_again(pilot):
     assert (plan.execute(), plan.files()) == ("execute complete", {"log": "line\n", "z": "1"})
     plan.correct("strategy", guidance="Again")
     assert (plan.standing, plan.steps()[-1].name) == ("execute errored", "it")
+
+
+@pytest.mark.parametrize("merge", ["rebase", "revert"])
+def test_a_conflict_in_an_ignored_file_blocks_only_an_apply_that_would_write_it(pilot, merge):
+    plan = pilot.run(sh("touch a; echo ours > cache"), files={".gitignore": "cache\n"}, strategy="git_worktree")
+    (plan.folder / "cache").write_text("theirs\n")
+    if merge == "rebase":
+        plan.rebase()
+    else:
+        plan.apply()
+        plan = plan.revert()
+    assert plan.view.conflicts == []
+    assert [each.path for each in plan.apply(include_ignored=True).conflicts] == [b"cache"]
+    assert (standing(plan.apply()), (plan.folder / "cache").read_text()) == ("apply applied", "theirs\n")
+
+
+def test_a_conflict_blocks_apply_once_its_file_is_no_longer_ignored(pilot):
+    plan = pilot.run(sh("echo ours > cache"), files={".gitignore": "cache\n", "cache": "0\n"}, strategy="git_worktree")
+    (plan.folder / "cache").write_text("theirs\n")
+    (plan.folder / ".gitignore").write_text("")
+    assert plan.rebase().conflicts == []
+    assert plan.apply().error.reason == "UNRESOLVED_CONFLICTS"

@@ -56,6 +56,10 @@ class Downstream:
         paths = [full_path(change.resource, change.path) for change in self.changes(before, after)]
         return paths[:MAX_PATHS_LISTED], len(paths)
 
+    def places(self, before: str, after: str, *, ignored: bool) -> set[tuple[str, bytes]]:
+        """The resources and paths of the changes that git ignores, or of the others."""
+        return {(change.resource, change.path) for change in self.changes(before, after) if change.ignored == ignored}
+
     def entry(self, checkpoint_id: str, resource: str, path: bytes) -> Entry:
         """What a path holds. An empty entry stands for nothing."""
         request = content_pb2.GetEntryRequest(checkpoint_id=checkpoint_id, resource=resource, path=path)

@@ -27,9 +27,11 @@ class MergeConflict(Stored):
     resource: str
     path: bytes
     reason: str
-    checkpoint_id: str
-    """The state just after that merge."""
+    checkpoint_id: str = ""
+    """The state just after that merge, once it is taken."""
     status: Literal["marked", "unmarked", "resolved"] = "marked"
+    ignored: bool = False
+    """Whether git ignored the path, so that Apply leaves it out unless it is asked for."""
 
 
 class Base(Stored):

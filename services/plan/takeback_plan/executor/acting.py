@@ -9,9 +9,8 @@ from takeback.checkpoint.v1.checkpoint_pb2 import MergeCheckpointsResponse
 from takeback.plan.v1.decision_pb2 import DECISION_TYPE_UNDO
 from takeback.plan.v1.plan_pb2 import Failure
 from takeback.sandbox.v1.workspace_pb2 import RunToolRequest
-from takeback.type.v1.change_pb2 import Conflict
 from takeback_plan.domain.actions import with_arguments
-from takeback_plan.domain.state import Merge, RunRecord
+from takeback_plan.domain.state import Merge, MergeConflict, RunRecord
 from takeback_plan.domain.wording import conflicts_in_words
 from takeback_plan.executor.session import Session
 from takeback_plan.executor.workspace import LOST, Workspace
@@ -26,7 +25,7 @@ class Result:
     output: bytes = b""
     failure: Failure | None = None
     """Its message follows the step's name."""
-    conflicts: Sequence[Conflict] = ()
+    conflicts: Sequence[MergeConflict] = ()
     """Those that were marked and left in the workspace."""
 
 
@@ -83,7 +82,18 @@ def _merge_in(session: Session, workspace: Workspace, merge: Merge) -> Result:
     if merged.conflict_count > len(merged.conflicts):
         message = f"met {merged.conflict_count} conflicts, too many to follow. Start a new plan instead."
         return Result(failure=Failure(reason="MERGE_CONFLICT", message=message))
-    return Result(conflicts=merged.conflicts)
+    ignored = session.downstream.places(before, after, ignored=True) if merged.conflicts else set()
+    return Result(
+        conflicts=[
+            MergeConflict(
+                resource=each.resource,
+                path=each.path,
+                reason=each.reason,
+                ignored=(each.resource, each.path) in ignored,
+            )
+            for each in merged.conflicts
+        ]
+    )
 
 
 def _unless_conflicting(merged: MergeCheckpointsResponse) -> Result:
