@@ -1,5 +1,10 @@
 """Plans beyond the sandbox service's capacity queue, and go on by themselves."""
 
+from contextlib import closing
+
+from takeback_plan.signals import Signals
+from takeback_plan.store.plans import PlanStore
+from takeback_shared.database import Database
 from tests.plan.pilot import Flight, Pilot, eventually, sh
 
 
@@ -18,6 +23,8 @@ def test_a_plan_queues_without_holding_a_worker_until_another_ends(stack, tmp_pa
     first = pilot.run()
     second, third = (pilot.run(sh("echo 1 >> log"), detach=True) for _ in range(2))
     eventually(lambda: waits_for_room(second) and waits_for_room(third))
+    with closing(Database(stack.database_url("plan"))) as database:
+        eventually(lambda: PlanStore(database, Signals(database), 20).count_queued() == 2)
     assert first.step("true").exit_code == 0
     pilot.CancelPlan(plan_id=third.id)
     pilot.CancelPlan(plan_id=first.id)

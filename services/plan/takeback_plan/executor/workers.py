@@ -50,7 +50,7 @@ class Workers:
         self._takeovers = meter.create_counter("takeback.plan.takeovers", "{plan}", "Plans whose lease ran out")
         self._takeovers.add(0)  # A rate needs a first point before the first takeover.
         for name, count, meaning in (
-            ("queued", self._store.count_due, "Plans that wait for a worker of any replica"),
+            ("queued", self._store.count_queued, "Plans that wait for a worker of any replica, or for a workspace"),
             ("working", self._held.__len__, "Plans that this replica works on"),
         ):
             meter.create_observable_gauge(f"takeback.plan.{name}", [_observing(count)], "{plan}", meaning)

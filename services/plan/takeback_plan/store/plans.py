@@ -10,7 +10,7 @@ import grpc
 import sqlalchemy as sa
 
 from takeback.plan.v1.history_pb2 import Event
-from takeback.plan.v1.plan_pb2 import Failure, ListPlansRequest, Plan, PlanDefinition
+from takeback.plan.v1.plan_pb2 import PLAN_STATE_QUEUED, Failure, ListPlansRequest, Plan, PlanDefinition
 from takeback_plan.domain.names import catalog_name
 from takeback_plan.domain.state import PlanRecord, Work
 from takeback_plan.signals import News, Signals
@@ -52,7 +52,9 @@ class PlanStore:
         # A subquery is evaluated once, which lets the index serve a comparison with a running clock.
         is_due = plans.c.due_time <= sa.select(database.now()).scalar_subquery()
         self._due = _ROW.where(is_due).order_by(plans.c.due_time).limit(1)
-        self._count_due = sa.select(sa.func.count()).where(is_due)
+        # A plan that waits for a sandbox's room is queued, but only due now and then.
+        waiting = sa.or_(is_due, plans.c.state == PLAN_STATE_QUEUED)
+        self._count_queued = sa.select(sa.func.count()).where(plans.c.due_time.is_not(None), waiting)
         self._lock_due = self._due.with_for_update(skip_locked=True, key_share=True)
         self._insert_mark = database.insert(marks).on_conflict_do_nothing()
         self._definitions: dict[str, PlanDefinition] = {}
@@ -113,9 +115,9 @@ class PlanStore:
         with self.database.read() as connection:
             return connection.execute(self._due).first() is not None
 
-    def count_due(self) -> int:
+    def count_queued(self) -> int:
         with self.database.read() as connection:
-            return connection.execute(self._count_due).scalar_one()
+            return connection.execute(self._count_queued).scalar_one()
 
     def lock_due(self, connection: sa.Connection) -> Edit | None:
         row = connection.execute(self._lock_due).first()
