@@ -94,7 +94,10 @@ class Databases(Postgres):
         super().__init__()
         passwords = {f"{service.upper()}_PASSWORD": f"secret-{service}" for service in SERVICES}
         script = TOP / "deploy/compose/databases.sql"
-        run(self._programs / "psql", "-v", "ON_ERROR_STOP=1", "-f", script, self.url("postgres"), env=passwords)
+        self.client("psql", "-v", "ON_ERROR_STOP=1", "-f", script, self.url("postgres"), env=passwords)
+
+    def client(self, program, *arguments, **options):
+        return run(self._programs / program, *arguments, **options)
 
     def start(self):
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c max_connections=300"

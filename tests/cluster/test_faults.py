@@ -112,7 +112,12 @@ def kill_a_plan_replica(cluster, traffic):
 def pause_a_plan_replica_past_its_lease(cluster, traffic):
     traffic.submit(6).until_mid_step()
     cluster.replicas["plan", "2"].send(signal.SIGSTOP)
-    until(traffic.takeovers, "a plan is taken over")
+
+    def all_have_moved():
+        taken = {event.plan_id for event in traffic.takeovers()}
+        return taken and all(plan.plan_id in taken or plan.refresh().state == "applied" for plan in traffic.wave)
+
+    until(all_have_moved, "every plan is taken over")
     # It wakes while its successor is at work on the same plans.
     cluster.replicas["plan", "2"].send(signal.SIGCONT)
     traffic.finish()

@@ -25,6 +25,7 @@ from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspaces import Workspaces
 from takeback_shared.schema import open_database
 from takeback_shared.server import RunningService, serving
+from takeback_shared.servicer import classify
 from takeback_shared.telemetry import Telemetry
 
 __all__ = ["MIGRATIONS", "Settings", "start"]
@@ -98,8 +99,8 @@ def _repeat(chores: tuple[Callable[[], None], ...], seconds: float) -> Callable[
             for chore in chores:
                 try:
                     chore()
-                except Exception:
-                    log.exception("A chore failed, and will be tried again")
+                except Exception as failure:  # noqa: BLE001
+                    log.warning("A chore failed, and will be tried again: %s", classify(failure))
 
     thread = threading.Thread(target=loop, name="sandbox-chores")
     thread.start()
