@@ -101,7 +101,7 @@ def test_a_missing_working_folder_is_explained(offline, tmp_path, monkeypatch):
 
 def test_completion_offers_commands_names_and_ids(cli, plan):
     assert "_TAKEBACK_COMPLETE" in cli("completion", "zsh").out
-    assert completions("plan re") == ["reject", "rebase", "revert"]
+    assert completions("plan re") == ["reject", "report", "rebase", "revert"]
     assert completions("plan open a") == ["app"]
     assert completions("plan status ") == [plan]
     assert completions(f"plan rollback {plan} ") == [
