@@ -2,8 +2,11 @@
 
 import os
 import re
+import signal
 import sqlite3
+import subprocess
 import sys
+from contextlib import closing
 
 import anyio
 import mcp
@@ -18,6 +21,7 @@ from takeback_client.mcp.tools import TOOLS
 from tests.integrations.plans import KEEP_LICENCE
 from tests.support.cli import ROOT, files_in
 from tests.support.daemon import COMMAND
+from tests.support.secured import SecuredStack
 
 ID = "[0-9A-Z]{26}"
 pytestmark = pytest.mark.anyio
@@ -160,6 +164,31 @@ async def test_a_service_that_is_down_fails_the_call_and_not_the_server(takeback
         finally:
             services.start("checkpoint")
         await call(agent, "diff")
+
+
+async def test_an_agents_token_is_enough_for_every_kind_of_tool(tmp_path, monkeypatch):
+    with closing(SecuredStack(tmp_path)) as secured:
+        admin = secured.start().client(monkeypatch, "admin")
+        secured.add_project(admin, "shop")
+        plan = admin.open_plan("shop")
+        takeback = secured.client(monkeypatch, "agent", "robot", plan.plan_id)
+        async with mcp.Client(make_server(takeback, takeback.plan(plan.plan_id))) as agent:
+            decision, before = re.findall(ID, (await call(agent, "delete_file", path="file"))[1])
+            assert "-of shop" in (await call(agent, "diff"))[0]
+            for tool in ("checkpoint", "list_checkpoints", "status"):
+                await call(agent, tool)
+            await call(agent, "wait", decision_id=decision)
+            await call(agent, "rollback", checkpoint_id=before)
+            assert (await call(agent, "read_file", path="file"))[0] == "of shop\n"
+
+
+def test_ctrl_c_ends_the_server_while_its_input_is_open(takeback, project):
+    command = [COMMAND, "mcp", takeback.open_plan(project).plan_id]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as server:
+        server.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        assert b'"id":1' in server.stdout.readline()
+        server.send_signal(signal.SIGINT)
+        assert server.wait(30) == -signal.SIGINT
 
 
 def test_a_plan_that_cannot_be_served_gets_one_line(takeback, project, cli, app):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import signal
 from contextlib import nullcontext
 from typing import Any
 
@@ -27,6 +28,8 @@ from takeback_shared.errors import FailedPreconditionError, TakebackError
 def serve(client: Client, plan: Plan) -> None:
     """Answers on standard input and output, until the agent closes them."""
     server = make_server(client, plan)
+    # Python's own handling would wait for the SDK's read of standard input. There is nothing here to tidy up.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     async def run() -> None:
         async with stdio_server() as (incoming, outgoing):
