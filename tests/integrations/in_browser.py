@@ -185,17 +185,22 @@ def test_a_key_press_costs_the_same_at_a_thousand_decisions(visit, takeback, pro
     page.get_by_role("searchbox").fill("part-7.py")
     expect(page.get_by_role("status")).to_have_text("20 found")
 
-    # Printed for the docs, and not asserted.
-    page.get_by_role("searchbox").fill("")
+    print_costs(page, tmp_path / "page.html")
+
+
+def print_costs(page, path):
+    """For the docs. It is the processor time of the page's thread, which other work on the machine disturbs least."""
+
+    def milliseconds_so_far():
+        metrics = {each["name"]: each["value"] for each in devtools.send("Performance.getMetrics")["metrics"]}
+        return metrics["TaskDuration"] * 1000
+
+    devtools = page.context.new_cdp_session(page)
+    devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
     page.reload()
-    load, key = page.evaluate("""() => {
-      const start = performance.now();
-      for (let presses = 0; presses < 100; presses++) {
-        document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowUp", bubbles: true }));
-        document.querySelector("main").scrollHeight;
-      }
-      return [performance.getEntriesByType("navigation")[0].duration, (performance.now() - start) / 100];
-    }""")
-    print(
-        f"\n{(tmp_path / 'page.html').stat().st_size / 1e6:.1f} MB, loaded in {load:.0f} ms, {key:.1f} ms a key press"
-    )
+    load = milliseconds_so_far()
+    for _ in range(20):
+        page.keyboard.press("ArrowUp")
+        page.evaluate("() => new Promise(requestAnimationFrame)")
+    keys = milliseconds_so_far() - load
+    print(f"\n{path.stat().st_size / 1e6:.1f} MB, {load:.0f} ms to load, {keys / 20:.0f} ms a key press")

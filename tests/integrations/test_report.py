@@ -9,9 +9,11 @@ import pytest
 
 from takeback.invariant.v1.invariant_pb2 import CHECK_TIME_BEFORE_APPLY, Invariant
 from takeback.plan.v1.action_pb2 import Action
+from takeback.plan.v1.plan_pb2 import Plan
 from takeback.plan.v1.profile_pb2 import Gates, Guards, Limits, Profile
 from takeback_client import steps
 from takeback_client.report import gather
+from takeback_client.report.notices import notices
 from tests.integrations.plans import HOSTILE_SHOWN, eventful_plan, hostile_plan
 
 
@@ -78,7 +80,7 @@ def test_it_shows_the_tree_each_decision_and_the_total_diff(takeback, project, p
         "app/util.py modified +1 \u22121 By triple",
         "Reverted by a rule: relicense",
         "Failed an informational rule, and the changes stay: note",
-        "Apply leaves out 2 changes to paths that git ignores app/build app/build/cache",
+        "2 changes to paths that git ignores, which Apply writes only with --include-ignored app/build app/build/cache",
     ):
         assert part in review
     assert "detour" not in review
@@ -133,11 +135,20 @@ def test_it_warns_of_what_a_diff_cannot_show(takeback, project, page_of):
     plan = takeback.open_plan(project, automation_profile="auto", strategy="snapshot")
     plan.shell("true", name="online", network=True)
     plan.rollback(plan.latest.base_checkpoint_id)
-    plan.shell("touch half; exit 3", name="halfway")
+    plan.shell("ln -s ../elsewhere half; exit 3", name="halfway")
     plan.shell("exit 4", name="hopeless")
     review = page_of(plan).pane("review")
     for part in ("app in place", "no rollback undoes: online", "changes stay: halfway", "left no change: hopeless"):
         assert part in review
+    assert "app/half added symlink" in review
+
+
+def test_it_passes_on_the_plans_own_warnings_the_gravest_first(takeback, project):
+    report = gather.gather(takeback, takeback.open_plan(project))
+    assert notices(report) == []
+    report.plan.MergeFrom(Plan(warnings=["No profile resolved."], unconfined=True))
+    unconfined, warning = notices(report)
+    assert (unconfined.tone, "unconfined" in unconfined.text, warning.text) == ("bad", True, "No profile resolved.")
 
 
 def test_it_shows_rows_and_why_apply_was_refused(takeback, page_of, tmp_path):

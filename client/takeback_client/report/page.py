@@ -31,12 +31,18 @@ from takeback_shared.paths import path_in_message
 
 # Characters that take no room, and so can hide something from a reader.
 _HIDDEN = re.compile("[\xad\u200b\u2060-\u2064\ufeff\U000e0000-\U000e007f]")
-# The tree tells of these.
-_ROUTINE_EVENTS = (
-    history_pb2.EVENT_TYPE_STATE_CHANGED,
-    history_pb2.EVENT_TYPE_PROGRESS,
-    history_pb2.EVENT_TYPE_RUN_STARTED,
-    history_pb2.EVENT_TYPE_RUN_FINISHED,
+_OVERSIGHT_EVENTS = (
+    history_pb2.EVENT_TYPE_PLAN_CREATED,
+    history_pb2.EVENT_TYPE_GATE_PASSED,
+    history_pb2.EVENT_TYPE_APPROVAL_REQUESTED,
+    history_pb2.EVENT_TYPE_APPROVED,
+    history_pb2.EVENT_TYPE_REJECTED,
+    history_pb2.EVENT_TYPE_CHECKPOINT_CREATED,
+    history_pb2.EVENT_TYPE_ROLLED_BACK,
+    history_pb2.EVENT_TYPE_CORRECTED,
+    history_pb2.EVENT_TYPE_RULES_CHECKED,
+    history_pb2.EVENT_TYPE_APPLIED,
+    history_pb2.EVENT_TYPE_TAKEN_OVER,
 )
 
 
@@ -67,7 +73,7 @@ def render(report: Report, made: datetime) -> str:
             flagged={decision.decision_id for notice in noticed for decision in notice.decisions},
             last_check=checks[-1] if checks else None,
             tallies=_tallies(report.decisions),
-            oversight=[event for event in report.events if event.type not in _ROUTINE_EVENTS],
+            oversight=[event for event in report.events if event.type in _OVERSIGHT_EVENTS],
         )
     )
 
