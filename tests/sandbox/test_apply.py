@@ -229,3 +229,10 @@ def test_work_in_place_is_on_disk_before_a_rollback_or_an_apply_returns(open_ben
         synced.clear()
         finish()
         assert {str(real / "dir"), str(real / "dir/x")} <= synced
+
+
+def test_a_symlink_is_no_sqlite_file(open_bench, real):
+    (make_folder(real, {"notes-wal": "1"}) / "notes").symlink_to("notes-wal")
+    bench = open_bench("copy_on_write")
+    bench.shell("echo 2 > notes-wal")
+    assert bench.apply().HasField("receipt")

@@ -204,3 +204,10 @@ def test_a_read_only_folder_does_not_bring_back_the_folder_that_held_it(open_ben
     assert b"web" in bench.changed()
     bench.restore(bench.base)
     assert bench.shell("touch web/new; cat web/node_modules/m") == "module"
+
+
+def test_a_read_only_folder_that_is_gone_is_named(open_bench, tmp_path):
+    bench = open_bench("copy_on_write", {}, read_only=[str(make_folder(tmp_path / "tools", {}))])
+    (tmp_path / "tools").rmdir()
+    with pytest.raises(FailedPreconditionError, match=r"read-only folder .*tools': it is not there"):
+        bench.shell("true")

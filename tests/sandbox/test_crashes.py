@@ -94,7 +94,7 @@ def test_a_rollback_that_was_cut_short_is_finished_by_its_repeat(open_bench, str
 @pytest.fixture
 def cut_short(services, real, fork_server):
     """Leaves the sandbox service stopped, with every path of an Apply swapped and nothing committed."""
-    bench = Bench(services, add_resource(services, "repo", make_folder(real, FILES, repository=True)))
+    bench = Bench(services, add_resource(services, "repo", make_folder(real, FILES, repository=True), "copy_on_write"))
     old = walk(real)
     bench.shell(WORK)
     reviewed = bench.checkpoint()

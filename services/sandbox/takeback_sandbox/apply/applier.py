@@ -77,7 +77,7 @@ class Applier:
                 self._running.add(apply_id)
             try:
                 self._recover(apply_id)
-            except TakebackError as failure:
+            except (TakebackError, OSError) as failure:
                 log.warning("Apply %s is not settled yet: %s", apply_id, failure)
             finally:
                 self._end_turn(apply_id)

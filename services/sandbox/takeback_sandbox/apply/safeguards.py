@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from takeback_sandbox.files.folder import Folder
+from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_sandbox.model import FILE, Change, Conflict, is_kind
+from takeback_sandbox.problems import path_failed
 
 _SETID = 0o6000
 _SQLITE_SIDE_FILES = (b"-wal", b"-shm", b"-journal")
@@ -15,7 +16,10 @@ def outside_existing_git(changes: list[Change], real: Folder) -> list[Change]:
     def is_inside(path: bytes) -> bool:
         names = path.split(b"/") if b".git" in path.lower() else []
         tops = (b"/".join(names[: depth + 1]) for depth, name in enumerate(names) if name.lower() == b".git")
-        return any(real.stat(top) is not None for top in tops)
+        try:
+            return any(real.stat(top) is not None for top in tops)
+        except OSError as failure:
+            raise path_failed("read", path, failure) from None
 
     return [change for change in changes if not is_inside(change.path)]
 
@@ -45,5 +49,7 @@ def _is_sqlite(real: Folder, path: bytes) -> bool:
     try:
         with real.open(path) as file:
             return file.read(16) in (b"SQLite format 3\0", b"")
-    except FileNotFoundError:
-        return False
+    except OSError as failure:
+        if is_absent(failure):
+            return False
+        raise path_failed("read", path, failure) from None

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from takeback_sandbox.files.walk import Scope
+from takeback_sandbox.problems import unreachable
 
 _SYSTEM = tuple(map(Path, ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")))
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -55,6 +56,8 @@ def mount_arguments(mounts: Sequence[Mount], secret: Sequence[Path], scratch_byt
     if (resolver := Path("/etc/resolv.conf").resolve()).parent != Path("/etc") and resolver.is_file():
         binds.append((resolver, "--ro-bind", resolver))
     for source, seen_at in (shown for mount in mounts for shown in mount.read_only):
+        if not os.path.exists(source):
+            raise unreachable(f"the read-only folder {str(seen_at)!r}", "it is not there")
         if all(mount.has_place_for(seen_at) for mount in mounts):
             binds.append((seen_at, "--ro-bind", source))
     covers = list(_covers(binds, secret))

@@ -40,6 +40,7 @@ class Repository:
         config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         personal = self._git.folder / (self._git.line("config", "--path", "core.excludesFile") or config / "git/ignore")
         files = [file for file in (personal, self._common / "info/exclude") if os.path.isfile(file)]
+        files = [file for file in files if os.access(file, os.R_OK)]  # As git does.
         return b"\n".join(file.read_bytes() for file in files)
 
     def tracked_but_ignored(self) -> list[bytes]:
@@ -78,9 +79,11 @@ class Repository:
         for name in [*_COPIED, *(shared.name for shared in self._own.glob("sharedindex.*"))]:
             source = next((top / name for top in (self._own, self._common) if _is_plain_file(top / name)), None)
             if source is not None:
-                shutil.copy2(source, target / name)  # Git compares the index's own mtime with its entries'.
+                _copy(source, target / name)  # Git compares the index's own mtime with its entries'.
         if (self._own / "modules").is_dir() and not (self._own / "modules").is_symlink():
-            shutil.copytree(self._own / "modules", target / "modules", symlinks=True, ignore=_special_files)
+            shutil.copytree(
+                self._own / "modules", target / "modules", symlinks=True, ignore=_special_files, copy_function=_copy
+            )
         for path in [target, *target.rglob("*")] if owner else ():
             os.chown(path, *(owner or (-1, -1)), follow_symlinks=False)
 
@@ -126,6 +129,13 @@ class Repository:
 
 def _is_plain_file(path: Path) -> bool:
     return path.is_file() and not path.is_symlink()
+
+
+def _copy(source: str | Path, target: str | Path) -> None:
+    try:
+        shutil.copy2(source, target)
+    except OSError as failure:
+        raise path_failed("read", os.fsencode(source), failure) from None
 
 
 def _special_files(folder: str, names: list[str]) -> list[str]:
