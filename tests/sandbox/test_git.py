@@ -172,7 +172,11 @@ def test_what_a_commit_cannot_hold_is_a_conflict(open_bench, real):
     make_folder(real, FILES, repository=True)
     (real / "untracked").write_text("1")
     bench = open_bench("git_worktree")
-    for command, reason in (("echo 2 > untracked", "starts at HEAD"), ("git init -q sub", "nested repository")):
+    for command, reason in (
+        ("touch 'git~1'", "git refuses"),
+        ("echo 2 > untracked", "starts at HEAD"),
+        ("git init -q sub", "nested repository"),
+    ):
         bench.shell(command)
         assert reason in bench.apply(branch="work").conflicts[0].reason
     assert git(real, "branch", "--list", "work") == ""

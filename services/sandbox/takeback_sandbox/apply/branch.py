@@ -104,6 +104,10 @@ def make_commit(
                 w.path for w in map(_as_git_sees_it, merge.writes) if w.old != w.new and (w.new is None) == removed
             ]
             git("update-index", flag, "--replace", "-z", "--stdin", stdin=b"".join(path + b"\0" for path in files))
+        # Git passes over a name that it refuses, such as `git~1`, and still succeeds.
+        added = {write.path for write in merge.writes if write.new is not None and write.new.kind != FOLDER}
+        if refused := added.difference(git("ls-files", "-z").split(b"\0")):
+            raise ConflictError([Conflict(path, "has a name that git refuses") for path in sorted(refused)])
         parents = ("-p", parent) if parent else ()
         written = git.line("write-tree", "--missing-ok")  # A partial clone lacks the files outside its checkout.
         commit = git("commit-tree", "--no-gpg-sign", *parents, written, stdin=message.encode() + b"\n")
