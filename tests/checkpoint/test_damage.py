@@ -123,7 +123,7 @@ def test_verify_names_the_damage_and_a_live_workspace_heals_it(services_on_each_
     flip_bits(services, None)
     truncate_row(services, b"small")
     found = services.verify()
-    assert {(one.checkpoint_id, one.path) for one in found.damage} == {
+    assert {(one.checkpoint_id, one.path) for one in found.damages} == {
         (base.checkpoint_id, b"app/bulk"),
         (base.checkpoint_id, b"app/d/large"),
         (later.checkpoint_id, b"app/small"),
@@ -165,7 +165,7 @@ def test_a_damaged_tree_stops_checkpoints_and_prunes_but_not_a_restore(services)
     for refused in (workspace.snapshot, services.prune, lambda: services.content.GetEntry(entry)):
         with pytest.raises(DataLossError, match=r"app/a? is missing"):
             refused()
-    assert [(one.checkpoint_id, one.path) for one in services.verify().damage] == [(bad.checkpoint_id, b"app/")]
+    assert [(one.checkpoint_id, one.path) for one in services.verify().damages] == [(bad.checkpoint_id, b"app/")]
 
     saved = services.get(workspace.restore(good).saved_checkpoint_id)
     assert (saved.parent_id, services.files(saved)) == ("", {"a": b"2"})

@@ -216,7 +216,7 @@ def test_fifty_plans_end_as_fifty_right_branches_whatever_fails(cluster, git_ser
             branch for name in REPOSITORIES for branch in git_server.git(name, "branch", "--list", "takeback/*").split()
         ]
         assert sorted(branches) == sorted(f"takeback/{plan.plan_id}" for plan in traffic.plans)
-        assert not list(reader.checkpoints.verify().damage)
+        assert not list(reader.checkpoints.verify().damages)
     assert sum(s3.sizes("faults").values()) >= 50 * 1_500_000
     records = [json.loads(line) for line in cluster.log_lines() if line.startswith("{")]
     assert records

@@ -112,7 +112,7 @@ def verify(session: Session, plan_id: str | None) -> None:
     if not result.damage_count:
         session.report(value, f"Checked {checked}. All are intact.")
         return
-    rows = [(short(each.checkpoint_id), path_to_text(each.path), each.problem) for each in result.damage]
+    rows = [(short(each.checkpoint_id), path_to_text(each.path), each.problem) for each in result.damages]
     session.report(value, lambda screen: screen.table(rows, ("checkpoint", "path", "problem")))
     raise DataLossError(
         "CONTENT_DAMAGED",

@@ -39,8 +39,8 @@ def verify(content: Content, plan_id: str, deadline: Deadline) -> VerifyResponse
                         continue
             response.checkpoint_count += 1
             response.damage_count += len(found)
-            for path, damage in found[: _MAX_LISTED - len(response.damage)]:
-                response.damage.add(checkpoint_id=checkpoint.checkpoint_id, path=path, problem=damage.problem)
+            for path, damage in found[: _MAX_LISTED - len(response.damages)]:
+                response.damages.add(checkpoint_id=checkpoint.checkpoint_id, path=path, problem=damage.problem)
 
 
 def _damage(content: Content, reach: Reach, checkpoint: Checkpoint, deadline: Deadline) -> Iterator[Unreadable]:

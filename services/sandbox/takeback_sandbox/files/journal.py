@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import errno
 import logging
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -64,7 +65,7 @@ class Journal:
                 self.close()
                 return
             if name and watch in self._folders:
-                self._note(join(self._folders[watch], name.encode(errors="surrogateescape")), mask, cookie)
+                self._note(join(self._folders[watch], os.fsencode(name)), mask, cookie)
 
     def take(self) -> tuple[set[bytes], bool]:
         """The paths touched since the last call, and whether they are sure to be all. Call `watch` again if not."""

@@ -156,7 +156,9 @@ class FileSandbox:
         if self.mount.in_place and os.geteuid() == 0:
             written = ("-type", "f", "-perm", "/6000", "-newerct", f"@{(clock - 1) // 10**9}.{(clock - 1) % 10**9:09}")
             subprocess.run(
-                ["find", self._index.top, *written, "-execdir", "chmod", "ug-s", "{}", "+"], env=_ENV, check=True
+                ["find", self._index.top, "-ignore_readdir_race", *written, "-execdir", "chmod", "ug-s", "{}", "+"],
+                env=_ENV,
+                check=True,
             )
 
     def close(self) -> None:

@@ -217,7 +217,7 @@ class VerifyResponse(_message.Message):
 
     CHECKPOINT_COUNT_FIELD_NUMBER: _builtins.int
     OBJECT_COUNT_FIELD_NUMBER: _builtins.int
-    DAMAGE_FIELD_NUMBER: _builtins.int
+    DAMAGES_FIELD_NUMBER: _builtins.int
     DAMAGE_COUNT_FIELD_NUMBER: _builtins.int
     checkpoint_count: _builtins.int
     """How many checkpoints were checked."""
@@ -226,7 +226,7 @@ class VerifyResponse(_message.Message):
     damage_count: _builtins.int
     """How many there are."""
     @_builtins.property
-    def damage(self) -> _containers.RepeatedCompositeFieldContainer[Global___Damage]:
+    def damages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Damage]:
         """The first 1,000 problems."""
 
     def __init__(
@@ -234,12 +234,12 @@ class VerifyResponse(_message.Message):
         *,
         checkpoint_count: _builtins.int = ...,
         object_count: _builtins.int = ...,
-        damage: _abc.Iterable[Global___Damage] | None = ...,
+        damages: _abc.Iterable[Global___Damage] | None = ...,
         damage_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_count", b"checkpoint_count", "damage", b"damage", "damage_count", b"damage_count", "object_count", b"object_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_count", b"checkpoint_count", "damage_count", b"damage_count", "damages", b"damages", "object_count", b"object_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
