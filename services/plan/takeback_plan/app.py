@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from takeback_plan.commands.revising import Revising
 from takeback_plan.commands.steering import Steering
 from takeback_plan.downstream import Downstream
 from takeback_plan.executor.actors import available_actors
+from takeback_plan.executor.llm.settings import LlmSettings
 from takeback_plan.executor.session import Surroundings
 from takeback_plan.executor.workers import Workers
 from takeback_plan.rpc.catalog import Actions, Profiles, Projects
@@ -39,7 +41,7 @@ from takeback_shared.telemetry import Telemetry
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 
-class Settings(ServiceSettings):
+class Settings(ServiceSettings, LlmSettings):
     workers: int = Field(32, ge=1)
     """How many plans this replica works on at once. More are queued."""
     lease_seconds: float = Field(20, gt=0)
@@ -73,7 +75,7 @@ def assemble(
     pool = stack.enter_context(ThreadPoolExecutor(settings.workers + 2 * settings.max_calls, "plan"))
     # The channels close before the pool is waited for, which frees workers that are still in a call.
     peers = stack.enter_context(closing(Peers(settings, telemetry, "checkpoint", "invariant", "sandbox")))
-    downstream, actors, catalog = Downstream(peers), available_actors(), Catalog(database)
+    downstream, actors, catalog = Downstream(peers), available_actors(settings, os.environ), Catalog(database)
     store = PlanStore(database, signals, settings.lease_seconds)
     surroundings = Surroundings(store, downstream, threading.Event(), settings.outage_seconds, telemetry)
     workers = Workers(

@@ -29,15 +29,16 @@ def new_decision(edit: Edit, kind: DecisionType.ValueType, name: str, **details:
     )
 
 
-def note(edit: Edit, decision: Decision) -> None:
+def note(edit: Edit, decision: Decision, task: Task | None = None) -> None:
     """Records a decision that has nothing to run."""
-    record = _new_run(edit, decision, Task())
+    record = _new_run(edit, decision, task or Task())
     record.run.status = decision_pb2.RUN_STATUS_SUCCEEDED
     record.run.end_time.CopyFrom(record.run.start_time)
     edit.history.add([record], new_decisions=True)
     _advance(edit, record)
     if decision.type in (decision_pb2.DECISION_TYPE_PROMPT, decision_pb2.DECISION_TYPE_STRATEGY):
-        edit.move(edit.work.position.but(parent_decision_id=decision.decision_id))
+        is_strategy = decision.type == decision_pb2.DECISION_TYPE_STRATEGY
+        edit.move(edit.work.position.but(parent_decision_id=decision.decision_id, has_strategy=is_strategy))
 
 
 def propose(edit: Edit, step: Step, reasoning: Reasoning, task: Task, **details: Any) -> RunRecord:
@@ -55,9 +56,10 @@ def propose(edit: Edit, step: Step, reasoning: Reasoning, task: Task, **details:
     decision.reasoning.chosen_option = reasoning.chosen_option or describe(step)
     effect_key = ""
     if step.network:
-        # A script proposes a step anew after a rollback, and in a fork. To the outside world it is the same one.
+        # An actor proposes a step anew after a rollback, and in a fork. To the outside world it is the same one.
         digest = hashlib.sha256(step.SerializeToString(deterministic=True)).hexdigest()
-        effect_key = f"{edit.work.lineage_id}:{task.script_index}:{digest}" if task.scripted else decision.decision_id
+        in_script = f"{edit.work.lineage_id}:{task.script_index}:{digest}"
+        effect_key = in_script if task.scripted else task.call or decision.decision_id
     return begin(edit, decision, task.but(ordinal=edit.view.decision_count, effect_key=effect_key))
 
 
@@ -144,7 +146,8 @@ def with_discarded_effect(position: Position, record: RunRecord, checkpoint_id: 
     """Where a plan is that returns to an effect which was not kept: past that step, which would otherwise run twice."""
     index = record.notes.task.script_index
     owed = {} if index is None else {index: record.run.decision_id}
-    return _past(position, record, checkpoint_id).but(replacements={**position.replacements, **owed})
+    past = _past(position, record, checkpoint_id)
+    return past.but(replacements={**position.replacements, **owed}, revived_run_id=record.run.run_id)
 
 
 def _new_run(edit: Edit, decision: Decision, task: Task) -> RunRecord:
@@ -154,6 +157,7 @@ def _new_run(edit: Edit, decision: Decision, task: Task) -> RunRecord:
         decision_id=decision.decision_id,
         attempt=edit.view.attempt,
         status=decision_pb2.RUN_STATUS_PENDING,
+        token_count=task.tokens,
         start_time=clock.timestamp(clock.now()),
     )
     return RunRecord(run, decision, Notes(task=task, before=edit.work.position), live=True)

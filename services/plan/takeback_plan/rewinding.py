@@ -35,7 +35,8 @@ def left_behind(history: History, plan_id: str, run_id: str) -> list[RunRecord]:
 def start_of(history: History, plan: PlanRecord, target: RunRecord) -> Position:
     """Where the replacement of a decision starts."""
     before = target.notes.before
-    if target.decision.type == DECISION_TYPE_STRATEGY and plan.work.first_checkpoint_id:
+    from_the_start = target.decision.type == DECISION_TYPE_STRATEGY or not before.checkpoint_id
+    if from_the_start and plan.work.first_checkpoint_id:
         first, _ = history.mark(plan.view.plan_id, plan.work.first_checkpoint_id)
         before = before.but(checkpoint_id=first.checkpoint_id, base=first.base)
     return before.but(replacements=plan.work.position.replacements, replay_id="", replay_cursor=0)

@@ -89,6 +89,7 @@ def show_decision(screen: Screen, decision: pb.Decision, runs: Sequence[pb.Run] 
             *(("Instead of", alternative) for alternative in reasoning.alternatives),
             ("Rationale", reasoning.rationale),
             ("Confidence", f"{decision.confidence:g}"),
+            ("Tokens", f"{run.token_count:,}" if run.token_count else ""),
             ("Takes back", decision.target_decision_id),
             ("Guidance", decision.guidance),
             ("Answered by", run.answered_by),

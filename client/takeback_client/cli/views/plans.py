@@ -83,6 +83,8 @@ def show_plan(screen: Screen, plan: Plan) -> None:
     profile, waiting = latest.automation_profile, latest.waiting_for
     provenance = word(plan_pb2.Provenance, profile.provenance)
     gate = word(Gate, waiting.gate)
+    limits = latest.effective_profile_snapshot.limits
+    allowance = f" of {limits.max_tokens:,}" if limits.HasField("max_tokens") else ""
     fields: list[tuple[str, Text]] = [
         ("Action", latest.action),
         ("Projects", ", ".join(latest.projects)),
@@ -94,7 +96,8 @@ def show_plan(screen: Screen, plan: Plan) -> None:
         ("Waiting", waiting.decision_id and waiting.decision_id + (f", at the {gate} gate" if gate else "")),
         ("Fork of", latest.forked_from_plan_id),
         ("Reverts", latest.reverts_plan_id),
-        ("Tokens", f"{latest.token_count:,}" if latest.token_count else ""),
+        ("Tokens", f"{latest.token_count:,}{allowance}" if latest.token_count else ""),
+        ("Summary", latest.summary),
     ]
     screen.fields(fields + (_receipt(latest.receipt) if latest.HasField("receipt") else []))
     if latest.conflicts:

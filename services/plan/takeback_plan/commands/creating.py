@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from takeback.invariant.v1.invariant_pb2 import Invariant, PlanProject, PlanResource, ResolveInvariantsRequest, Scope
 from takeback.plan.v1 import decision_pb2, history_pb2, plan_pb2
-from takeback.plan.v1.action_pb2 import ACTOR_TYPE_EXTERNAL, Action, Actor, ActorType
+from takeback.plan.v1.action_pb2 import ACTOR_TYPE_EXTERNAL, Action, Actor
 from takeback.plan.v1.decision_pb2 import Reasoning
 from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import CreatePlanRequest, OpenPlanRequest, Plan, PlanDefinition, PlanSandbox
@@ -33,7 +33,7 @@ from takeback_plan.store.catalog import Catalog
 from takeback_plan.store.edit import Edit
 from takeback_plan.store.plans import PlanStore
 from takeback_shared import clock
-from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
+from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.ids import new_id, short_name
 
 _NO_PROFILE = "No automation profile applies to this plan, so every gate asks. See `takeback profile default`."
@@ -82,11 +82,7 @@ class Creating:
         if isinstance(request, OpenPlanRequest):
             return PlanDefinition(action=Action(actor=Actor(type=ACTOR_TYPE_EXTERNAL), prompt=request.prompt))
         action = self._catalog.actions.get(connection, request.action)
-        if action.actor.type not in self._actors:
-            name = ActorType.Name(action.actor.type).removeprefix("ACTOR_TYPE_").lower()
-            raise FailedPreconditionError(
-                "ACTOR_UNAVAILABLE", f"This server has no {name} actor. Give {action.name} steps, or use `plan open`."
-            )
+        self._actors[action.actor.type].check(action)
         arguments = bind_arguments(action, request.arguments)
         return PlanDefinition(action=action, arguments=arguments, hold_apply=request.hold_apply)
 

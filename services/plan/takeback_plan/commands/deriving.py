@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from takeback.plan.v1.action_pb2 import ACTOR_TYPE_SCRIPT, Action, Actor
 from takeback.plan.v1.history_pb2 import Event
-from takeback.plan.v1.plan_pb2 import PHASE_EXECUTE, Plan, PlanDefinition
+from takeback.plan.v1.plan_pb2 import Plan, PlanDefinition
 from takeback.plan.v1.profile_pb2 import GATE_EXECUTE, GATE_STRATEGIZE
 from takeback.plan.v1.revision_pb2 import ForkPlanRequest, RevertPlanRequest
 from takeback.type.v1.workspace_pb2 import STRATEGY_COPY_ON_WRITE
@@ -49,7 +49,8 @@ class Deriving:
             position = rewinding.destination(locked.history, locked.plan, checkpoint_id)
             edit, ticket = new_plan(self._store, connection, view, definition, call.by)
             _copy_history(edit, locked.plan, position)
-            edit.view.phase = PHASE_EXECUTE
+            edit.work.gates_passed = list(locked.work.gates_passed)
+            edit.align_phase()
             edit.work.lineage_id, edit.work.dirty, edit.work.intent = source.work.lineage_id, True, Fork()
             return edit, ticket
 

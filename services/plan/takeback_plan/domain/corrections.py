@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from takeback.plan.v1 import decision_pb2
 from takeback.plan.v1.action_pb2 import ACTOR_TYPE_SCRIPT
+from takeback.plan.v1.plan_pb2 import PHASE_STRATEGIZE
 from takeback.plan.v1.revision_pb2 import CORRECTION_MODE_APPEND, CORRECTION_MODE_REVERT, CorrectDecisionRequest
 from takeback_plan.domain.state import PlanRecord, RunRecord
-from takeback_plan.domain.transitions import Command, Situation, require
+from takeback_plan.domain.transitions import Command, require
 from takeback_plan.domain.wording import named, short
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 
@@ -16,7 +17,7 @@ _PREMISES = (decision_pb2.DECISION_TYPE_PROMPT, decision_pb2.DECISION_TYPE_INVAR
 
 
 def check_correction(plan: PlanRecord, target: RunRecord, request: CorrectDecisionRequest) -> None:
-    situation = require(plan, Command.CORRECT)
+    require(plan, Command.CORRECT)
     _check_live(target, "correct")
     kind, has_step = target.decision.type, request.HasField("step")
     if kind in _PREMISES:
@@ -30,8 +31,10 @@ def check_correction(plan: PlanRecord, target: RunRecord, request: CorrectDecisi
         problem = "A correction needs something to go on. Give --step, --guidance or both."
     elif not has_step and plan.view.actor == ACTOR_TYPE_SCRIPT and kind != decision_pb2.DECISION_TYPE_STRATEGY:
         problem = "A script cannot act on guidance. Give the step to run with --step."
-    elif has_step and situation is Situation.STRATEGY:
+    elif has_step and plan.view.phase == PHASE_STRATEGIZE:
         problem = "No step can run before the plan is executed. Give only --guidance, or execute it first."
+    elif has_step and request.mode == CORRECTION_MODE_REVERT and _precedes_strategy(target):
+        problem = "No step can run before the strategy. Give only --guidance, or correct the strategy."
     else:
         return
     raise InvalidArgumentError("INVALID_CORRECTION", problem)
@@ -52,6 +55,10 @@ def check_undo(plan: PlanRecord, target: RunRecord, later: Sequence[RunRecord]) 
     else:
         return
     raise FailedPreconditionError("NOT_UNDOABLE", f"Cannot undo {named(decision)}: {problem}.")
+
+
+def _precedes_strategy(target: RunRecord) -> bool:
+    return not target.notes.before.has_strategy and target.decision.type != decision_pb2.DECISION_TYPE_STRATEGY
 
 
 def _undone_by(target: RunRecord, later: Sequence[RunRecord]) -> RunRecord | None:

@@ -63,6 +63,13 @@ class Position(Stored):
     """The list of runs that a correction has yet to keep or run again."""
     replay_cursor: int = 0
     conflicts: list[MergeConflict] = Field(default_factory=list)
+    has_strategy: bool = False
+    turn_id: str = ""
+    """The last turn of an `llm` actor's conversation."""
+    summary: str = ""
+    """Its last words, once it has finished."""
+    revived_run_id: str = ""
+    """The last run whose effect was discarded, and brought back by a rollback."""
 
 
 class Merge(Stored):
@@ -86,6 +93,9 @@ class Task(Stored):
     """For a step with the network, a name that its repeats share."""
     fixing: bool = False
     """Whether it is an `llm` actor's next try after a failed check."""
+    call: str = ""
+    """For a model's tool call, its turn and its place there."""
+    tokens: int = 0
     merge: Merge | None = None
 
 
@@ -173,6 +183,17 @@ class Scratch(Stored):
     replica: str = ""
 
 
+class Spending(Stored):
+    """What an `llm` actor has spent lately. No rollback gives it back."""
+
+    tokens: int = 0
+    """Since its last decision."""
+    turns: int = 0
+    """Since it last finished, or was stopped by a limit."""
+    idle_turns: int = 0
+    """How many in a row led nowhere."""
+
+
 class Work(Stored):
     """The executor's state. Whoever holds the plan next goes on from it."""
 
@@ -181,7 +202,7 @@ class Work(Stored):
     """The plan's own id, or for a fork that of the plan that it first came from."""
     first_checkpoint_id: str = ""
     gates_passed: list[int] = Field(default_factory=list)
-    has_strategy: bool = False
+    spending: Spending = Field(default_factory=Spending)
     open_run_id: str = ""
     """The run after the head, which has begun and not ended."""
     retry_head: bool = False

@@ -17,6 +17,7 @@ from takeback_shared.ids import short_name
 from takeback_shared.paths import path_in_message
 
 TOOLS = ("shell", "write_file", "edit_file", "delete_file", "read_file", "list_files", "sql")
+READING_TOOLS = ("read_file", "list_files")
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # A step comes back inside its decision, beside its output, and the whole must fit in one message.
 MAX_STEP_BYTES = 8 << 20
@@ -28,7 +29,7 @@ def tool_of(step: Step) -> str:
 
 
 def is_checkpointable(step: Step) -> bool:
-    return tool_of(step) not in ("read_file", "list_files")
+    return tool_of(step) not in READING_TOOLS
 
 
 def path_of(step: Step) -> bytes | None:

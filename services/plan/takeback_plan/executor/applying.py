@@ -10,7 +10,7 @@ from takeback.checkpoint.v1.checkpoint_pb2 import (
     ApplyCheckpointRequest,
     ApplyCheckpointResponse,
 )
-from takeback.invariant.v1.invariant_pb2 import CHECK_TIME_BEFORE_APPLY, EffectiveInvariant
+from takeback.invariant.v1.invariant_pb2 import EffectiveInvariant
 from takeback.invariant.v1.verdict_pb2 import CheckInvariantsRequest
 from takeback.plan.v1 import history_pb2, plan_pb2
 from takeback.plan.v1.plan_pb2 import Failure
@@ -24,7 +24,7 @@ from takeback_plan.domain.state import Apply
 from takeback_plan.domain.steps import is_database
 from takeback_plan.domain.wording import conflicts_in_words, one_line, short
 from takeback_plan.executor.markers import relevant_conflicts
-from takeback_plan.executor.rules import check_rules
+from takeback_plan.executor.rules import check_whole_change
 from takeback_plan.executor.session import Session
 from takeback_plan.executor.workspace import LOST, Space, Workspace
 from takeback_plan.store.edit import Edit
@@ -175,17 +175,7 @@ def _commands(session: Session) -> list[EffectiveInvariant]:
 def _check(
     session: Session, space: Space, rules: Sequence[EffectiveInvariant], request: CheckInvariantsRequest, what: str
 ) -> None:
-    if not rules:
-        return
-    session.report(f"Checking the rules on {what}.")
-    request.MergeFrom(CheckInvariantsRequest(invariants=rules, time=CHECK_TIME_BEFORE_APPLY, workspace=space.ref))
-    verdicts, failure = check_rules(session, request)
-    with session.edit() as edit:
-        message = f"The rules {'do not hold' if failure else 'hold'} on {what}."
-        edit.emit(
-            history_pb2.EVENT_TYPE_RULES_CHECKED, message, checkpoint_id=request.to_checkpoint_id, verdicts=verdicts
-        )
-    if failure:
+    if rules and (failure := check_whole_change(session, space, rules, request, what)):
         failure.message = f"on {what}, {failure.message}"
         raise ConstrainedError(failure, "Mend it with `takeback plan step`, `correct` or `rebase`, then apply again.")
 

@@ -64,14 +64,15 @@ class Driver:
 
     def _dispatch(self) -> None:
         session, workspace = self._session, self._workspace
+        strategizing = session.view.phase == plan_pb2.PHASE_STRATEGIZE
         if session.work.closing:
             self._close()
-        elif session.view.phase == plan_pb2.PHASE_STRATEGIZE and not isinstance(session.work.intent, state.Correct):
-            phases.strategize(session, self._actor)
-        elif session.work.intent:
+        elif session.work.intent and not (strategizing and isinstance(session.work.intent, state.Revert)):
             self._fulfil(session.work.intent)
         elif session.work.open_run_id:
             deciding.carry_out(session, workspace)
+        elif strategizing:
+            phases.strategize(session, workspace, self._actor)
         else:
             phases.proceed(session, workspace, self._actor)
 
@@ -118,7 +119,7 @@ class Driver:
 
     def _close(self) -> None:
         session = self._session
-        if session.view.phase != plan_pb2.PHASE_STRATEGIZE or session.work.replica:
+        if session.view.phase != plan_pb2.PHASE_STRATEGIZE or session.work.replica or session.work.first_checkpoint_id:
             release = ReleasePlanRequest(request_id=new_id(), plan_id=session.plan_id)
             # The workspace goes first, which ends a cancelled command. The pins go even if its replica is away.
             try:

@@ -9,9 +9,10 @@ from takeback.plan.v1.decision_pb2 import DECISION_TYPE_STRATEGY
 from takeback.plan.v1.profile_pb2 import GATE_APPLY, GATE_EXECUTE, GATE_STRATEGIZE, Gate
 from takeback_plan import recording
 from takeback_plan.domain.profiles import asks, gate_name
-from takeback_plan.domain.state import Apply
+from takeback_plan.domain.state import Apply, Task
 from takeback_plan.domain.wording import short
-from takeback_plan.executor.actors import Actor, Pause
+from takeback_plan.executor.actors import Actor
+from takeback_plan.executor.proposals import Pause, Proposal, Strategy
 from takeback_plan.executor.session import Session
 from takeback_plan.executor.workspace import Workspace
 from takeback_plan.store.edit import Edit
@@ -24,19 +25,22 @@ def pass_gate(edit: Edit, gate: Gate.ValueType, who: str = "") -> None:
         edit.work.gates_passed.append(gate)
 
 
-def strategize(session: Session, actor: Actor) -> None:
+def strategize(session: Session, workspace: Workspace, actor: Actor) -> None:
     execute = f"`takeback plan execute {short(session.plan_id)}`"
     if GATE_STRATEGIZE not in session.work.gates_passed:
         with session.edit() as edit:
             if not _passes(edit, GATE_STRATEGIZE):
                 edit.wait(plan_pb2.WAIT_REASON_GATE, f"The strategize gate asks: {execute}.", gate=GATE_STRATEGIZE)
         return
-    strategy = None if session.work.has_strategy else actor.strategize(session)
+    move = None if session.work.position.has_strategy else actor.strategize(session)
+    if isinstance(move, Proposal):
+        workspace.ready()
+        _open_run(session, move)
+    if isinstance(move, Proposal | Pause):
+        return
     with session.edit() as edit:
-        if strategy:
-            details = {"reasoning": strategy.reasoning, "confidence": strategy.confidence, "created_by": _name(edit)}
-            recording.note(edit, recording.new_decision(edit, DECISION_TYPE_STRATEGY, "strategy", **details))
-            edit.work.has_strategy = True
+        if move:
+            _record_strategy(edit, move)
         if GATE_EXECUTE in edit.work.gates_passed or _passes(edit, GATE_EXECUTE):
             edit.view.phase = plan_pb2.PHASE_EXECUTE
         else:
@@ -55,15 +59,35 @@ def proceed(session: Session, workspace: Workspace, actor: Actor) -> None:
             else:
                 edit.move(edit.work.position.but(replay_id="", replay_cursor=0))
         return
-    proposal = actor.propose(session)
-    if proposal is Pause.FINISHED:
+    move = actor.propose(session, workspace)
+    if isinstance(move, Proposal):
+        _open_run(session, move)
+    elif move is Pause.FINISHED:
         _complete(session, workspace)
-        return
-    with session.edit() as edit:
-        if proposal is Pause.NEEDS_INPUT:
+    elif move is Pause.NEEDS_INPUT:
+        with session.edit() as edit:
             edit.wait_for_input()
-        else:
-            recording.propose(edit, proposal.step, proposal.reasoning, proposal.task, created_by=_name(edit))
+
+
+def _record_strategy(edit: Edit, strategy: Strategy) -> None:
+    details = {"reasoning": strategy.reasoning, "confidence": strategy.confidence, "created_by": _name(edit)}
+    decision = recording.new_decision(edit, DECISION_TYPE_STRATEGY, "strategy", **details)
+    recording.note(edit, decision, _charged(edit, strategy.task))
+    # Whoever passed the gate for a model's earlier strategy has not seen this one.
+    if strategy.task.call and GATE_EXECUTE in edit.work.gates_passed:
+        edit.work.gates_passed.remove(GATE_EXECUTE)
+
+
+def _open_run(session: Session, proposal: Proposal) -> None:
+    with session.edit() as edit:
+        task = _charged(edit, proposal.task)
+        recording.propose(edit, proposal.step, proposal.reasoning, task, created_by=_name(edit))
+
+
+def _charged(edit: Edit, task: Task) -> Task:
+    """Puts the tokens that the actor has used since its last decision down to this one."""
+    tokens, edit.work.spending.tokens = edit.work.spending.tokens, 0
+    return task.but(tokens=tokens)
 
 
 def _complete(session: Session, workspace: Workspace) -> None:

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from takeback.invariant.v1.invariant_pb2 import SEVERITY_INFORMATIONAL, Invariant
+from takeback.invariant.v1.invariant_pb2 import (
+    CHECK_TIME_BEFORE_APPLY,
+    SEVERITY_INFORMATIONAL,
+    EffectiveInvariant,
+    Invariant,
+)
 from takeback.invariant.v1.verdict_pb2 import OUTCOME_ERRORED, OUTCOME_VIOLATED, CheckInvariantsRequest, Verdict
+from takeback.plan.v1 import history_pb2
 from takeback.plan.v1.plan_pb2 import Failure
 from takeback_plan.domain.wording import some
 from takeback_plan.executor.session import Session
-from takeback_plan.executor.workspace import LOST, is_sandbox_away
+from takeback_plan.executor.workspace import LOST, Space, is_sandbox_away
 from takeback_shared.errors import TakebackError
 from takeback_shared.ids import new_id
 
@@ -32,6 +38,21 @@ def check_rules(session: Session, request: CheckInvariantsRequest) -> tuple[Sequ
         return verdicts, None
     reason = "INVARIANT_VIOLATED" if any(each.outcome == OUTCOME_VIOLATED for each in blocking) else "CHECK_FAILED"
     return verdicts, Failure(reason=reason, message=some([each.summary for each in blocking]), verdicts=blocking)
+
+
+def check_whole_change(
+    session: Session, space: Space, rules: Sequence[EffectiveInvariant], request: CheckInvariantsRequest, what: str
+) -> Failure | None:
+    """Checks a change as Apply does, and records the verdicts."""
+    session.report(f"Checking the rules on {what}.")
+    request.MergeFrom(CheckInvariantsRequest(invariants=rules, time=CHECK_TIME_BEFORE_APPLY, workspace=space.ref))
+    verdicts, failure = check_rules(session, request)
+    with session.edit() as edit:
+        message = f"The rules {'do not hold' if failure else 'hold'} on {what}."
+        edit.emit(
+            history_pb2.EVENT_TYPE_RULES_CHECKED, message, checkpoint_id=request.to_checkpoint_id, verdicts=verdicts
+        )
+    return failure
 
 
 def _unreachable(rule: Invariant, request: CheckInvariantsRequest, error: TakebackError) -> Verdict:

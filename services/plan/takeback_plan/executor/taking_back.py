@@ -89,6 +89,7 @@ def add_correction(edit: Edit, target: RunRecord, step: Step | None, guidance: s
         decision.reasoning.CopyFrom(reasoning)
         decision.reasoning.chosen_option = guidance
         recording.note(edit, decision)
+        edit.align_phase()
     if step is not None:
         index = target.notes.task.script_index if replacing else None
         task = Task(scripted=edit.view.actor == ACTOR_TYPE_SCRIPT, script_index=index)
@@ -207,11 +208,11 @@ def _leave(edit: Edit, position: Position, restored: RestoreCheckpointResponse) 
     """Moves the head, and returns the runs that it leaves behind."""
     if restored.saved_checkpoint_id:
         edit.mark(edit.work.position.but(checkpoint_id=restored.saved_checkpoint_id), saved=True)
-        edit.view.phase = plan_pb2.PHASE_EXECUTE
     recording.withdraw(edit)
     left = rewinding.left_behind(edit.history, edit.view.plan_id, position.run_id)
     edit.history.switch_line(edit.view.plan_id, position.run_id)
     edit.move(position)
+    edit.align_phase()
     edit.work.retry_head = False
     edit.view.attempt += 1
     return left

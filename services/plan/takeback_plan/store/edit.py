@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from takeback.plan.v1 import history_pb2, plan_pb2
 from takeback.plan.v1.history_pb2 import Event, EventType
 from takeback.plan.v1.plan_pb2 import Failure, Plan, PlanState, WaitingFor, WaitReason
+from takeback.plan.v1.profile_pb2 import GATE_EXECUTE
 from takeback.type.v1.change_pb2 import Conflict
 from takeback_plan.domain.state import Intent, PlanRecord, Position
 from takeback_plan.store.runs import History
@@ -56,6 +57,12 @@ class Edit:
         self.view.head_checkpoint_id = position.checkpoint_id
         self.view.base_checkpoint_id = position.base.checkpoint_id
         self.view.guidance = position.guidance
+        self.view.summary = position.summary
+
+    def align_phase(self) -> None:
+        """After a move of the head. A model reads before it has a strategy, so the head can be back in that phase."""
+        executing = self.work.position.has_strategy and GATE_EXECUTE in self.work.gates_passed
+        self.view.phase = plan_pb2.PHASE_EXECUTE if executing else plan_pb2.PHASE_STRATEGIZE
 
     def mark(self, position: Position, *, saved: bool = False) -> None:
         """Lets the plan be rolled back to this position, by its checkpoint."""

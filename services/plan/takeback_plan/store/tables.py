@@ -94,6 +94,17 @@ replays = sa.Table(
     sa.Column("run_id", Key, nullable=False),
 )
 
+# One call of a model. `messages` has only what was new in it. A fork's turns go on from those of its source.
+turns = sa.Table(
+    "turns",
+    metadata,
+    sa.Column("turn_id", Key, primary_key=True),
+    _plan_id(),
+    sa.Column("parent_id", Key, nullable=False),
+    _bytes("body"),
+    _bytes("messages"),
+)
+
 events = sa.Table(
     "events", metadata, _plan_id(primary_key=True), sa.Column("number", sa.BigInteger, primary_key=True), _bytes("body")
 )

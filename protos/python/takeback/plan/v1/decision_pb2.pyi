@@ -324,7 +324,7 @@ class Run(_message.Message):
     retry: _builtins.int
     """How many failed tries of the same decision came just before it."""
     token_count: _builtins.int
-    """The tokens that the actor used to propose it."""
+    """The tokens that the actor used to propose it. Where one answer held several calls, the first has them all."""
     @_builtins.property
     def changed_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The first 100 paths of its effect, each as `resource/path`."""

@@ -60,11 +60,13 @@ class _EventTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventType.V
     EVENT_TYPE_CORRECTED: _EventType.ValueType  # 12
     """A decision was corrected or undone."""
     EVENT_TYPE_RULES_CHECKED: _EventType.ValueType  # 13
-    """The rules were checked before Apply."""
+    """The rules were checked on the whole change: before Apply, or when a model had finished."""
     EVENT_TYPE_APPLIED: _EventType.ValueType  # 14
     """The plan was applied."""
     EVENT_TYPE_TAKEN_OVER: _EventType.ValueType  # 15
     """A worker took the plan from one whose lease had run out."""
+    EVENT_TYPE_MODEL_ANSWERED: _EventType.ValueType  # 16
+    """An `llm` actor's model answered."""
 
 class EventType(_EventType, metaclass=_EventTypeEnumTypeWrapper):
     """What an event reports."""
@@ -96,11 +98,13 @@ EVENT_TYPE_ROLLED_BACK: EventType.ValueType  # 11
 EVENT_TYPE_CORRECTED: EventType.ValueType  # 12
 """A decision was corrected or undone."""
 EVENT_TYPE_RULES_CHECKED: EventType.ValueType  # 13
-"""The rules were checked before Apply."""
+"""The rules were checked on the whole change: before Apply, or when a model had finished."""
 EVENT_TYPE_APPLIED: EventType.ValueType  # 14
 """The plan was applied."""
 EVENT_TYPE_TAKEN_OVER: EventType.ValueType  # 15
 """A worker took the plan from one whose lease had run out."""
+EVENT_TYPE_MODEL_ANSWERED: EventType.ValueType  # 16
+"""An `llm` actor's model answered."""
 Global___EventType: _TypeAlias = EventType  # noqa: Y015
 
 @_typing.final
@@ -123,6 +127,7 @@ class Event(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     VERDICTS_FIELD_NUMBER: _builtins.int
     RECEIPT_FIELD_NUMBER: _builtins.int
+    TOKEN_COUNT_FIELD_NUMBER: _builtins.int
     plan_id: _builtins.str
     """Its plan."""
     number: _builtins.int
@@ -143,6 +148,8 @@ class Event(_message.Message):
     """The checkpoint that it concerns, if any."""
     gate: _profile_pb2.Gate.ValueType
     """The gate that it concerns, if any."""
+    token_count: _builtins.int
+    """For MODEL_ANSWERED, the tokens that the call used, in and out."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it happened."""
@@ -176,10 +183,11 @@ class Event(_message.Message):
         run: _decision_pb2.Run | None = ...,
         verdicts: _abc.Iterable[_verdict_pb2.Verdict] | None = ...,
         receipt: _workspace_pb2.Receipt | None = ...,
+        token_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "receipt", b"receipt", "run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "checkpoint_id", b"checkpoint_id", "create_time", b"create_time", "decision_id", b"decision_id", "gate", b"gate", "message", b"message", "number", b"number", "phase", b"phase", "plan_id", b"plan_id", "receipt", b"receipt", "run", b"run", "state", b"state", "type", b"type", "verdicts", b"verdicts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "checkpoint_id", b"checkpoint_id", "create_time", b"create_time", "decision_id", b"decision_id", "gate", b"gate", "message", b"message", "number", b"number", "phase", b"phase", "plan_id", b"plan_id", "receipt", b"receipt", "run", b"run", "state", b"state", "token_count", b"token_count", "type", b"type", "verdicts", b"verdicts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

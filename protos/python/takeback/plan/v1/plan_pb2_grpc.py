@@ -96,7 +96,8 @@ class PlanServiceServicer:
     def CreatePlan(self, request, context):
         """Uses an action on projects, and goes as far as the profile's gates allow. It freezes the action, arguments,
         resources, profile and rules. Fails with NOT_FOUND, INVALID_ARGUMENT (INVALID_ARGUMENTS, INVALID_STEP,
-        RESOURCE_NAME_CLASH) or FAILED_PRECONDITION (PROFILE_CONFLICT, PROFILE_NOT_ALLOWED).
+        RESOURCE_NAME_CLASH) or FAILED_PRECONDITION (PROFILE_CONFLICT, PROFILE_NOT_ALLOWED, and for an `llm` actor
+        EXTRA_MISSING, PROVIDER_UNKNOWN, MODEL_KEY_MISSING).
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -26,7 +26,8 @@ class PlanServiceStub:
     CreatePlan: _grpc.UnaryUnaryMultiCallable[_plan_pb2.CreatePlanRequest, _plan_pb2.CreatePlanResponse]
     """Uses an action on projects, and goes as far as the profile's gates allow. It freezes the action, arguments,
     resources, profile and rules. Fails with NOT_FOUND, INVALID_ARGUMENT (INVALID_ARGUMENTS, INVALID_STEP,
-    RESOURCE_NAME_CLASH) or FAILED_PRECONDITION (PROFILE_CONFLICT, PROFILE_NOT_ALLOWED).
+    RESOURCE_NAME_CLASH) or FAILED_PRECONDITION (PROFILE_CONFLICT, PROFILE_NOT_ALLOWED, and for an `llm` actor
+    EXTRA_MISSING, PROVIDER_UNKNOWN, MODEL_KEY_MISSING).
     """
     OpenPlan: _grpc.UnaryUnaryMultiCallable[_plan_pb2.OpenPlanRequest, _plan_pb2.OpenPlanResponse]
     """Makes a plan that is driven from outside, ready for SubmitStep. Opening it passes its two phase gates in the
@@ -70,7 +71,8 @@ class PlanServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _plan_pb2.CreatePlanResponse:
         """Uses an action on projects, and goes as far as the profile's gates allow. It freezes the action, arguments,
         resources, profile and rules. Fails with NOT_FOUND, INVALID_ARGUMENT (INVALID_ARGUMENTS, INVALID_STEP,
-        RESOURCE_NAME_CLASH) or FAILED_PRECONDITION (PROFILE_CONFLICT, PROFILE_NOT_ALLOWED).
+        RESOURCE_NAME_CLASH) or FAILED_PRECONDITION (PROFILE_CONFLICT, PROFILE_NOT_ALLOWED, and for an `llm` actor
+        EXTRA_MISSING, PROVIDER_UNKNOWN, MODEL_KEY_MISSING).
         """
 
     @_abc_1.abstractmethod

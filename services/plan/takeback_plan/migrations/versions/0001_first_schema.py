@@ -82,6 +82,14 @@ def upgrade() -> None:
         sa.Column("body", sa.LargeBinary, nullable=False),
     )
     op.create_table(
+        "turns",
+        sa.Column("turn_id", Key, primary_key=True),
+        sa.Column("plan_id", Key, sa.ForeignKey("plans.plan_id"), nullable=False),
+        sa.Column("parent_id", Key, nullable=False),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+        sa.Column("messages", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
         "runs",
         sa.Column("serial", Serial, primary_key=True),
         sa.Column("run_id", Key, nullable=False),

@@ -1,0 +1,227 @@
+"""Makes one model call through pydantic-ai. Tools are only described to it: running them is the executor's job."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import httpx2
+from pydantic_ai import exceptions
+from pydantic_ai.direct import model_request
+from pydantic_ai.messages import (
+    InstructionPart,
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelRequestPart,
+    ModelResponse,
+    TextPart,
+    ThinkingPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from takeback_plan.domain.turns import Reply, ToolCall, Turn
+from takeback_plan.domain.wording import one_line
+from takeback_plan.executor.llm.dialogue import Result
+from takeback_plan.executor.llm.endpoints import WHERE, Api, Endpoint
+from takeback_plan.executor.llm.settings import LlmSettings
+from takeback_shared.errors import FailedPreconditionError
+
+_WATCH_SECONDS = 0.5
+_CONNECT_SECONDS = 10
+# The clients wait up to this long between tries.
+_PAUSE_SECONDS = 120
+_BYTES_A_TOKEN = 4
+_PLAIN_HEADERS = ("host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent")
+
+
+@dataclass(frozen=True)
+class Question:
+    instructions: str
+    tools: Mapping[str, dict[str, Any]]
+    strategizing: bool
+    earlier: Sequence[tuple[Turn, bytes]]
+    results: Sequence[Result]
+    news: str
+    output_tokens: int
+
+
+@dataclass(frozen=True)
+class Answer:
+    reply: Reply
+    messages: bytes
+    """This request and its response, without the earlier ones."""
+    input_tokens: int
+    output_tokens: int
+    estimated: bool
+
+
+def ask(endpoint: Endpoint, question: Question, settings: LlmSettings, watch: Callable[[], None]) -> Answer:
+    """`watch` is called now and then, and ends the call by raising."""
+
+    async def watched() -> Answer:
+        call = asyncio.create_task(_ask(endpoint, question, settings))
+        while not (await asyncio.wait([call], timeout=_WATCH_SECONDS))[0]:
+            watch()
+        return call.result()
+
+    return asyncio.run(watched())
+
+
+async def _ask(endpoint: Endpoint, question: Question, settings: LlmSettings) -> Answer:
+    parts: list[ModelRequestPart] = [
+        ToolReturnPart(
+            each.call.tool, each.text, each.call.call_id, outcome="success" if each.went_through else "failed"
+        )
+        for each in question.results
+    ]
+    request = ModelRequest([*parts, UserPromptPart(question.news)] if question.news else parts)
+    messages = [*_earlier_messages(endpoint, question), request]
+    parameters = ModelRequestParameters(
+        instruction_parts=[InstructionPart(content=question.instructions)],
+        function_tools=[_definition(name, schema) for name, schema in question.tools.items()],
+    )
+    options = ModelSettings(
+        max_tokens=question.output_tokens,
+        max_retries=settings.llm_retries,
+        request_timeout=(settings.llm_timeout_seconds + _PAUSE_SECONDS) * (settings.llm_retries + 1),
+        cache=endpoint.api is not Api.COMPATIBLE,
+    )
+    timeout = httpx2.Timeout(settings.llm_timeout_seconds, connect=_CONNECT_SECONDS)
+    # A redirect would take the key to an address that the operator did not name.
+    async with httpx2.AsyncClient(timeout=timeout, follow_redirects=False) as http:
+        model = _model(endpoint, http)
+        try:
+            response = await model_request(
+                model, messages, model_settings=options, model_request_parameters=parameters, instrument=False
+            )
+            return _answer(question, messages, response)
+        # A server can make the clients fail in any way, and their exceptions may quote the key: none is passed on.
+        except Exception as failure:  # noqa: BLE001
+            raise _explained(endpoint, failure) from None
+
+
+def _model(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
+    """Imports only the client that it needs, since each takes a second."""
+    if endpoint.api is Api.ANTHROPIC:
+        from anthropic import AsyncAnthropic
+        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        client = AsyncAnthropic(api_key=endpoint.key, base_url=endpoint.url, http_client=http, open_telemetry=False)
+        return AnthropicModel(endpoint.model_name, provider=AnthropicProvider(anthropic_client=client))
+
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel, OpenAIResponsesModelSettings
+    from pydantic_ai.providers.openai import OpenAIProvider
+    from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
+
+    access: dict[str, Any] = {"base_url": endpoint.url, "api_key": endpoint.key, "http_client": http}
+    if endpoint.api is Api.OPENAI:
+        # The conversation is kept here, where a rollback can rewind it.
+        stateless = OpenAIResponsesModelSettings(openai_store=False)
+        return OpenAIResponsesModel(endpoint.model_name, provider=OpenAIProvider(**access), settings=stateless)
+    if endpoint.api is Api.OPENAI_CHAT:
+        return OpenAIChatModel(endpoint.model_name, provider=OpenAIProvider(**access))
+
+    async def send_only_its_own_key(request: httpx2.Request) -> None:
+        # OpenAI's client adds headers from OPENAI_ variables, which are not this server's to see.
+        for name in set(request.headers) - set(_PLAIN_HEADERS):
+            del request.headers[name]
+        if endpoint.key:
+            request.headers["authorization"] = f"Bearer {endpoint.key}"
+
+    http.event_hooks["request"].append(send_only_its_own_key)
+    return OpenAIChatModel(endpoint.model_name, provider=OpenAICompatibleProvider(endpoint.provider, **access))
+
+
+def _definition(name: str, schema: Mapping[str, Any]) -> ToolDefinition:
+    parameters = {key: value for key, value in schema.items() if key != "description"}
+    return ToolDefinition(name=name, description=schema["description"], parameters_json_schema=parameters, strict=False)
+
+
+def _earlier_messages(endpoint: Endpoint, question: Question) -> Iterator[ModelMessage]:
+    for turn, stored in question.earlier:
+        request, response = ModelMessagesTypeAdapter.validate_json(stored)
+        # Anthropic binds a model's thinking to the tools that it had, and those change with the phase.
+        if endpoint.api is Api.ANTHROPIC and turn.strategizing != question.strategizing:
+            assert isinstance(response, ModelResponse)
+            response.parts = [part for part in response.parts if not isinstance(part, ThinkingPart)]
+        yield from (request, response)
+
+
+def _answer(question: Question, messages: list[ModelMessage], response: ModelResponse) -> Answer:
+    for part in response.parts:
+        _mend(part)
+    reply = Reply(
+        text=response.text or "",
+        calls=tuple(
+            ToolCall(call_id=each.tool_call_id, tool=each.tool_name, arguments=_arguments(each))
+            for each in response.tool_calls
+        ),
+    )
+    if response.finish_reason in ("length", "content_filter"):
+        reply = reply.but(ending="cut_off" if response.finish_reason == "length" else "filtered")
+    stored, usage = ModelMessagesTypeAdapter.dump_json([messages[-1], response]), response.usage
+    if usage.total_tokens:
+        return Answer(reply, stored, usage.input_tokens, usage.output_tokens, estimated=False)
+    # Some servers report no use, and a limit must still be reached.
+    sent = len(ModelMessagesTypeAdapter.dump_json(messages)) + len(question.instructions + json.dumps(question.tools))
+    return Answer(reply, stored, sent // _BYTES_A_TOKEN, len(reply.encode()) // _BYTES_A_TOKEN, estimated=True)
+
+
+def _mend(part: object) -> None:
+    """JSON can carry half of a surrogate pair, which can be neither stored nor sent back. In a call, it is kept as
+    an escape, so that the call is refused and not run with other text than the model meant."""
+    if isinstance(part, TextPart | ThinkingPart):
+        part.content = part.content.encode(errors="replace").decode()
+    elif isinstance(part, ToolCallPart):
+        given = _arguments(part)
+        if given != (escaped := given.encode(errors="backslashreplace").decode()):
+            part.args = escaped
+
+
+def _arguments(call: ToolCallPart) -> str:
+    return (call.args or "{}") if isinstance(call.args, str) else json.dumps(call.args or {}, ensure_ascii=False)
+
+
+def _explained(endpoint: Endpoint, failure: Exception) -> FailedPreconditionError:
+    said = _detail(failure)
+    said = one_line(said.replace(endpoint.key, "***") if endpoint.key else said, 300).removesuffix(".")
+    status = failure.status_code if isinstance(failure, exceptions.ModelHTTPError) else 0
+    if status == 401 or isinstance(failure, exceptions.ModelAuthenticationError):
+        # Providers quote a part of a wrong key.
+        reason, message = "MODEL_KEY_REFUSED", f"refused the key. Set {endpoint.key_variable} {WHERE}"
+    elif status == 404 or isinstance(failure, exceptions.ModelNotFoundError):
+        reason = "MODEL_NOT_FOUND"
+        message = (
+            f"was not found ({said}). Mend the action's `model` and start a new plan, or check {endpoint.url_variable}"
+        )
+    elif isinstance(failure, exceptions.ModelContextWindowExceededError):
+        reason = "MODEL_CONTEXT_FULL"
+        message = "has no room for a longer conversation. Roll back to shorten it, or split the task"
+    elif isinstance(failure, exceptions.ModelQuotaExceededError):
+        reason, message = "MODEL_QUOTA_USED", f"has no quota left ({said}). Raise it with the provider"
+    elif isinstance(failure, exceptions.ModelRateLimitError):
+        reason, message = "MODEL_RATE_LIMITED", f"stayed rate-limited ({said}). Wait a while"
+    elif isinstance(failure, exceptions.ModelTimeoutError | exceptions.ModelRequestTimeout):
+        reason, message = "MODEL_TIMEOUT", "did not answer in time. If it is slow, raise TAKEBACK_LLM_TIMEOUT_SECONDS"
+    elif isinstance(failure, exceptions.ModelConnectionError):
+        reason, message = "MODEL_UNREACHABLE", f"cannot be reached. Check the network and {endpoint.url_variable}"
+    else:
+        reason, message = "MODEL_FAILED", f"failed ({f'HTTP {status}' if status else type(failure).__name__}: {said})"
+    return FailedPreconditionError(reason, f"Model {endpoint} {message}.")
+
+
+def _detail(failure: Exception) -> str:
+    body = failure.body if isinstance(failure, exceptions.ModelAPIError) else None
+    for key in ("error", "message"):
+        body = body.get(key, body) if isinstance(body, dict) else body
+    return str(body or failure)

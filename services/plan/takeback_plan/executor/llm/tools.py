@@ -1,0 +1,222 @@
+"""The tools that a model is offered, and what its calls of them mean.
+
+A step gets only the fields that are named here. None of them is a secret or a variable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from takeback.plan.v1.decision_pb2 import Reasoning
+from takeback.plan.v1.profile_pb2 import Profile
+from takeback.sandbox.v1.resource_pb2 import Resource
+from takeback.type.v1 import step_pb2
+from takeback.type.v1.step_pb2 import Step
+from takeback_plan.domain.profiles import allows_tool
+from takeback_plan.domain.state import Task
+from takeback_plan.domain.steps import READING_TOOLS, check_step, is_database, resource_for
+from takeback_plan.domain.turns import ToolCall
+from takeback_plan.domain.wording import one_line, some
+from takeback_plan.executor.proposals import Proposal, Strategy
+from takeback_shared.errors import InvalidArgumentError
+
+RECORD_STRATEGY, GIVE_UP = "record_strategy", "give_up"
+_MAX_WORDS_CHARACTERS = 10_000
+_MAX_ALTERNATIVES = 10
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+    expected: ClassVar[tuple[str, ...]] = ()
+    """Fields that the model is told are required, although a call without them is taken."""
+
+
+class Choice(Arguments):
+    expected = ("rationale", "confidence")
+
+    rationale: str = ""
+    """Why you do this, in a sentence, for the person who reviews your work."""
+    confidence: float = Field(0, ge=0, le=1)
+    """How sure you are that this is right. A person may be asked when it is low."""
+    alternatives: list[str] = Field(default_factory=list)
+    """What else you considered, if anything."""
+
+    def reasoning(self, question: str, chosen: str = "") -> Reasoning:
+        return Reasoning(
+            question=question,
+            chosen_option=chosen[:_MAX_WORDS_CHARACTERS],
+            rationale=self.rationale[:_MAX_WORDS_CHARACTERS],
+            alternatives=[each[:_MAX_WORDS_CHARACTERS] for each in self.alternatives[:_MAX_ALTERNATIVES]],
+        )
+
+
+class RecordStrategy(Choice):
+    """Records how you will do the task, and ends the Strategize phase."""
+
+    expected = (*Choice.expected, "alternatives")
+
+    strategy: str = Field(min_length=1)
+    """The approach and its main steps."""
+
+
+class GiveUp(Arguments):
+    """Stops the plan for a person, because the task cannot be done, or not within the rules."""
+
+    reason: str
+    """What is in the way, and what would help."""
+
+
+class Use(Choice):
+    resource: str = ""
+    """The resource to work on. Needed only where the tool fits more than one."""
+
+    def step(self) -> Step:
+        raise NotImplementedError
+
+
+class Shell(Use):
+    """Runs a script with /bin/sh in the resource's top folder. Only files last from one call to the next."""
+
+    command: str
+    network: bool = False
+    """Whether it needs the network. A person may have to approve that, and no rollback undoes its effects."""
+    timeout_seconds: int = Field(0, ge=0, le=3600)
+    """How long it may take. 0 means the default."""
+
+    def step(self) -> Step:
+        step = Step(shell=step_pb2.Shell(command=self.command), network=self.network)
+        if self.timeout_seconds:
+            step.timeout.FromSeconds(self.timeout_seconds)
+        return step
+
+
+class WriteFile(Use):
+    """Creates or replaces a file, and makes the folders above it."""
+
+    path: str
+    content: str
+
+    def step(self) -> Step:
+        return Step(write_file=step_pb2.WriteFile(path=self.path.encode(), content=self.content.encode()))
+
+
+class EditFile(Use):
+    """Replaces text in a file. `old_text` must occur exactly once, unless `replace_all` is set."""
+
+    path: str
+    old_text: str
+    new_text: str
+    replace_all: bool = False
+
+    def step(self) -> Step:
+        path, old, new = (text.encode() for text in (self.path, self.old_text, self.new_text))
+        return Step(edit_file=step_pb2.EditFile(path=path, old_text=old, new_text=new, replace_all=self.replace_all))
+
+
+class DeleteFile(Use):
+    """Deletes a file, a symlink or an empty folder."""
+
+    path: str
+
+    def step(self) -> Step:
+        return Step(delete_file=step_pb2.DeleteFile(path=self.path.encode()))
+
+
+class ReadFile(Use):
+    """Reads a file. A long one comes in parts."""
+
+    path: str
+    offset: int = Field(0, ge=0, le=2**53)
+    """The byte to start at."""
+
+    def step(self) -> Step:
+        return Step(read_file=step_pb2.ReadFile(path=self.path.encode(), offset=self.offset))
+
+
+class ListFiles(Use):
+    """Lists a folder, by default the top one. A folder's name ends in `/`."""
+
+    path: str = ""
+    recursive: bool = False
+
+    def step(self) -> Step:
+        return Step(list_files=step_pb2.ListFiles(path=self.path.encode(), recursive=self.recursive))
+
+
+class Sql(Use):
+    """Runs one SQL statement, inside a transaction that you must not begin or end."""
+
+    statement: str
+
+    def step(self) -> Step:
+        return Step(sql=step_pb2.Sql(statement=self.statement))
+
+
+Tools = Mapping[str, type[Arguments]]
+_STEPS: Tools = {
+    "shell": Shell,
+    "write_file": WriteFile,
+    "edit_file": EditFile,
+    "delete_file": DeleteFile,
+    "read_file": ReadFile,
+    "list_files": ListFiles,
+    "sql": Sql,
+}
+
+
+def known_tools(*, strategizing: bool) -> Tools:
+    """All that a phase has. The profile's guards are the executor's to enforce, which records a refusal."""
+    if strategizing:
+        return {**{name: _STEPS[name] for name in READING_TOOLS}, RECORD_STRATEGY: RecordStrategy, GIVE_UP: GiveUp}
+    return {**_STEPS, GIVE_UP: GiveUp}
+
+
+def offered_tools(profile: Profile, resources: Sequence[Resource], *, strategizing: bool) -> dict[str, dict[str, Any]]:
+    """The JSON schema of each tool that could run."""
+
+    def usable(name: str) -> bool:
+        return allows_tool(profile, name) and any(is_database(each) == (name == "sql") for each in resources)
+
+    known = known_tools(strategizing=strategizing)
+    return {name: _schema(kind) for name, kind in known.items() if name not in _STEPS or usable(name)}
+
+
+def understand(call: ToolCall, known: Tools, resources: Sequence[Resource], task: Task) -> Proposal | Strategy | str:
+    """What a call proposes or, in words for the model, why it cannot be run."""
+    if call.tool not in known:
+        return f"There is no tool {one_line(call.tool)!r} in this phase. Use one of those that you are offered."
+    try:
+        given = known[call.tool].model_validate_json(call.arguments)
+    except ValidationError as failure:
+        problems = [f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in failure.errors()]
+        return f"Its arguments are wrong: {some([one_line(each, 200) for each in problems], 5)}."
+    if isinstance(given, RecordStrategy):
+        return Strategy(given.reasoning("How is this to be done?", given.strategy), given.confidence, task)
+    if not isinstance(given, Use):
+        return "You gave up, and a person has asked you to try again."
+    step = given.step()
+    step.resource, step.confidence = given.resource, given.confidence
+    try:
+        check_step(step)
+        resource_for(step, resources)
+    except InvalidArgumentError as error:
+        return error.message
+    return Proposal(step, given.reasoning("What is to be done next?"), task)
+
+
+def reason_for_giving_up(call: ToolCall) -> str:
+    try:
+        return GiveUp.model_validate_json(call.arguments).reason
+    except ValidationError:
+        return call.arguments
+
+
+def _schema(kind: type[Arguments]) -> dict[str, Any]:
+    schema = kind.model_json_schema()
+    schema["required"] = [*schema.get("required", ()), *kind.expected]
+    for name in kind.expected:
+        schema["properties"][name].pop("default", None)
+    return schema
