@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from takeback_shared.errors import TakebackError
+from takeback_shared.errors import FailedPreconditionError, TakebackError
 from tests.support.bench import walk
 
 FILES = {".gitignore": ".env\n", "a.txt": "one\n", "dir/x": "x\n", "dir/sub/y": "y\n", "empty": ""}
@@ -209,3 +209,17 @@ def test_a_step_cannot_leave_the_top_folder_with_another_mode(open_bench, strate
     bench.restore(bench.base)
     assert bench.files.stat().st_mode == before
     bench.shell("touch a new")
+
+
+def test_a_file_returns_where_a_step_left_a_folder_with_excluded_paths(open_bench, strategy):
+    bench = open_bench(strategy, {"tool": "1", "build": "2"}, exclude=["*.pyc", "build/"])
+    before = walk(bench.files)
+    bench.shell("rm tool build; mkdir -p tool/d build; touch tool/d/a.py tool/d/a.pyc build/out")
+    if strategy == "snapshot":  # They may be a person's.
+        with pytest.raises(FailedPreconditionError, match="Move that folder away"):
+            bench.restore(bench.base)
+        for name in ("tool", "build"):
+            (bench.files / name).rename(bench.files.with_name(name))
+    bench.restore(bench.base)
+    assert walk(bench.files) == before
+    assert bench.changed() == []

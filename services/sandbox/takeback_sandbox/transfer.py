@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from takeback.sandbox.v1 import transfer_pb2 as pb
 from takeback.type.v1 import change_pb2 as types
 from takeback_sandbox.files.syncing import sync_changes
+from takeback_sandbox.files.writing import clear_the_way
 from takeback_sandbox.model import FILE, Conflict, Listing
 from takeback_sandbox.spool import Spool
 from takeback_sandbox.tools import require_restored
@@ -48,6 +49,9 @@ def restore(sandboxes: Sandboxes, tokens: Mapping[str, str], spool: Spool) -> di
         for name, sandbox in sandboxes.all.items()
     }
     with _writing(sandboxes):
+        for name, sandbox in sandboxes.files.items():
+            if sandbox.mount.scope.exclude and not sandbox.mount.in_place:  # Here only steps have made such paths.
+                clear_the_way(sandbox.mount.folder, spool.changes.get(name, []))
         restored = {name: write() for name, write in writes.items()}
         for name, sandbox in sandboxes.files.items():
             if sandbox.mount.in_place:  # Any other sandbox is a cache, but after a cancel nothing restores this again.

@@ -8,12 +8,16 @@ import secrets
 import shutil
 import stat
 from contextlib import suppress
+from pathlib import Path
 
 from takeback_sandbox.files.folder import BLOCK_BYTES, Folder
-from takeback_sandbox.model import FILE, FOLDER, Change, Entry, is_kind, parent_of
+from takeback_sandbox.model import FILE, FOLDER, Change, Entry, is_kind, join, parent_of
 from takeback_sandbox.problems import path_failed
 from takeback_sandbox.strategy import Content
+from takeback_sandbox.trash import delete_tree
+from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.faults import fault_point
+from takeback_shared.paths import path_in_message
 
 
 def steps_for(changes: list[Change], folder: Folder) -> list[Change]:
@@ -96,8 +100,30 @@ def write_changes(folder: Folder, changes: list[Change], content: Content) -> No
         fault_point("sandbox.write.path")
         try:
             _write_step(folder, step, content)
+        except IsADirectoryError:
+            raise FailedPreconditionError(
+                "PATH_UNWRITABLE",
+                f"Cannot write {path_in_message(step.path)}: a folder with excluded paths is in its place. "
+                "Move that folder away, then try again.",
+            ) from None
         except OSError as failure:
             raise path_failed("write", step.path, failure) from None
+
+
+def clear_the_way(top: Path, changes: list[Change]) -> None:
+    """Deletes the excluded paths that would keep a folder standing where a file or symlink must go."""
+    listed = {change.path: change.old for change in changes if change.old is not None}
+    with Folder(top) as folder:
+        waiting = [
+            path
+            for path, _, new in changes
+            if new is not None and new.kind != FOLDER and (found := folder.stat(path)) and stat.S_ISDIR(found.st_mode)
+        ]
+        while waiting:
+            if (path := waiting.pop()) not in listed:
+                delete_tree(top / os.fsdecode(path))
+            elif listed[path].kind == FOLDER:
+                waiting += [join(path, name) for name in folder.names(path)]
 
 
 def _write_step(folder: Folder, step: Change, content: Content) -> None:
