@@ -35,13 +35,12 @@ from takeback_shared.peers import Peers
 from takeback_shared.requests import Requests
 from takeback_shared.schema import open_database
 from takeback_shared.server import RunningService, serving
-from takeback_shared.settings import ServiceSettings
 from takeback_shared.telemetry import Telemetry
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 
-class Settings(ServiceSettings, LlmSettings):
+class Settings(LlmSettings):
     workers: int = Field(32, ge=1)
     """How many plans this replica works on at once. More are queued."""
     lease_seconds: float = Field(20, gt=0)

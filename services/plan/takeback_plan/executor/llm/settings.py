@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from takeback_shared.settings import ServiceSettings
 
 
-class LlmSettings(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
+class LlmSettings(ServiceSettings):
     llm_timeout_seconds: float = Field(600, gt=0, le=86400)
     """How long one try of a model call may take."""
     llm_retries: int = Field(5, ge=0, le=100)

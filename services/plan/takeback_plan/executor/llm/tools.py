@@ -35,7 +35,7 @@ class Arguments(BaseModel):
 
 
 class Choice(Arguments):
-    expected = ("rationale", "confidence")
+    expected: ClassVar[tuple[str, ...]] = ("rationale", "confidence")
 
     rationale: str = ""
     """Why you do this, in a sentence, for the person who reviews your work."""
