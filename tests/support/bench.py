@@ -90,11 +90,15 @@ class Bench:
     def files(self):
         """The first sandbox's files, on this machine."""
         first = self.opened.sandboxes[0]
-        return Path(self.resources[0].location) if first.in_place else self.folder / "sandboxes" / first.resource / "files"
+        return (
+            Path(self.resources[0].location) if first.in_place else self.folder / "sandboxes" / first.resource / "files"
+        )
 
     def open(self, **opening):
         specs = [{"resource_id": resource.resource_id} for resource in self.resources]
-        request = workspace_pb2.OpenWorkspaceRequest(workspace=self.ref, sandboxes=specs, plan_id=self.plan_id, **opening)
+        request = workspace_pb2.OpenWorkspaceRequest(
+            workspace=self.ref, sandboxes=specs, plan_id=self.plan_id, **opening
+        )
         return self.workspaces.OpenWorkspace(request)
 
     def close(self):
@@ -121,7 +125,9 @@ class Bench:
         return self.workspaces.RunCheck(workspace_pb2.RunCheckRequest(workspace=self.ref, **check))
 
     def snapshot(self, **more):
-        request = checkpoints.CreateWorkspaceSnapshotRequest(request_id=new_id(), workspace=self.ref, plan_id=self.plan_id, **more)
+        request = checkpoints.CreateWorkspaceSnapshotRequest(
+            request_id=new_id(), workspace=self.ref, plan_id=self.plan_id, **more
+        )
         return self.checkpoints.CreateWorkspaceSnapshot(request).checkpoint
 
     def checkpoint(self):
@@ -136,7 +142,9 @@ class Bench:
 
     def merge(self, old, new, **more):
         return self.checkpoints.MergeCheckpoints(
-            checkpoints.MergeCheckpointsRequest(workspace=self.ref, from_checkpoint_id=old, to_checkpoint_id=new, **more)
+            checkpoints.MergeCheckpointsRequest(
+                workspace=self.ref, from_checkpoint_id=old, to_checkpoint_id=new, **more
+            )
         )
 
     def apply(self, reviewed="", request_id="", **options):
