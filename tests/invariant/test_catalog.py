@@ -53,7 +53,7 @@ def test_a_rule_is_created_replaced_and_deleted_durably(stack_on_each_database, 
 
 
 def test_stored_rules_are_listed_in_pages_and_resolved_with_inline_ones(service):
-    stored = [("", "B"), ("", "a"), ("local/web", "a"), ("local/web", "c"), ("local/web-2", "a"), ("team/x", "z")]
+    stored = [("", "0"), ("", "a"), ("local/web", "a"), ("local/web", "c"), ("local/web-2", "a"), ("team/x", "z")]
     for owner, name in reversed(stored):
         create(service, rule(name, ["x"], project=owner))
 
@@ -74,7 +74,7 @@ def test_stored_rules_are_listed_in_pages_and_resolved_with_inline_ones(service)
         (each.invariant.name, each.invariant.scope, [lost.scope for lost in each.overridden])
         for each in service.ResolveInvariants(request).invariants
     ] == [
-        ("B", pb.SCOPE_GLOBAL, []),
+        ("0", pb.SCOPE_GLOBAL, []),
         ("a", pb.SCOPE_PROJECT, [pb.SCOPE_GLOBAL]),
         ("c", pb.SCOPE_ACTION, [pb.SCOPE_PROJECT]),
         ("d", pb.SCOPE_PLAN, [pb.SCOPE_ACTION]),
