@@ -272,6 +272,12 @@ def test_revert_makes_a_plan_that_holds_the_inverse(pilot):
     (plan.folder / "theirs").write_text("t")
     inverse = plan.revert()
     assert (inverse.standing, inverse.view.reverts_plan_id) == ("execute complete", plan.id)
+    reverted, base = inverse.files(), inverse.view.base_checkpoint_id
+    inverse.rollback(base)
+    for again in (inverse, inverse.fork(base)):
+        assert (again.execute(), again.files()) == ("execute complete", reverted)
+    inverse.rollback(inverse.view.head_checkpoint_id)
+    assert (inverse.execute(), len(inverse.events("run_started"))) == ("execute complete", 2)
     inverse.apply()
     assert sorted(walk(plan.folder)) == [b"a", b"theirs"]
 
@@ -329,22 +335,18 @@ def test_an_undo_that_no_longer_merges_stops_a_replay(pilot):
     assert (plan.standing, plan.view.error.reason, plan.files()["f"]) == ("execute errored", "MERGE_CONFLICT", "2\n")
 
 
-@pytest.mark.parametrize("way_on", ["an earlier correction", "an appended one", "an undo"])
-@pytest.mark.parametrize("halt", [sh("test -e ok && touch new", "new"), sh("touch new", "new", network=True)])
-def test_a_replacement_that_has_not_succeeded_yet_is_not_lost(pilot, way_on, halt):
+@pytest.mark.parametrize(("mode", "network"), [("revert", False), ("append", False), ("revert", True)])
+def test_a_replacement_that_has_not_succeeded_yet_is_not_lost(pilot, mode, network):
     plan = pilot.run(write("a", "1", "first"), write("b", "1", "second"), write("c", "1"), profile="trusted")
     plan.step(write("added", "1"))
-    plan.correct("second", halt)
-    if way_on == "an undo":
-        if halt.get("network"):
-            plan.reject()
+    plan.correct("second", sh("test -e ok && touch new", "new", network=network))
+    if not network:
         plan.undo("first")
-        assert (plan.execute() != "execute complete", plan.steps()[-1].name) == (True, "new")
-        return
-    plan.correct("first", write("ok", ""), mode="revert" if way_on == "an earlier correction" else "append")
-    if halt.get("network"):
+        assert (plan.execute(), plan.steps()[-1].name) == ("execute errored", "new")
+    plan.correct("first", write("ok", ""), mode=mode)
+    if network:
         plan.approve()
-    assert (plan.standing, set(plan.files()) - {"a"}) == ("execute complete", {"ok", "new", "c", "added"})
+    assert (plan.standing, set(plan.files())) == ("execute complete", {"ok", "new", "c", "added"})
 
 
 def test_an_added_step_that_is_corrected_in_its_second_replay_does_not_run_as_well(pilot):

@@ -49,7 +49,7 @@ class Deriving:
             position = rewinding.destination(locked.history, locked.plan, checkpoint_id)
             edit, ticket = new_plan(self._store, connection, view, definition, call.by)
             _copy_history(edit, locked.plan, position)
-            edit.work.gates_passed = list(locked.work.gates_passed)
+            edit.work.gates_passed, edit.work.inverse = list(locked.work.gates_passed), locked.work.inverse
             edit.align_phase()
             edit.work.lineage_id, edit.work.dirty, edit.work.intent = source.work.lineage_id, True, Fork()
             return edit, ticket
@@ -78,7 +78,7 @@ class Deriving:
             record_premises(edit, definition)
             pass_gate(edit, GATE_STRATEGIZE)
             pass_gate(edit, GATE_EXECUTE)
-            edit.work.intent = Revert(merge=merge, by=call.by)
+            edit.work.inverse, edit.work.intent = merge, Revert(merge=merge, by=call.by)
             return edit, ticket
 
         return self._desk.wait(call, self._desk.submit(request, Event, work)).view

@@ -10,7 +10,7 @@ from takeback.plan.v1.profile_pb2 import GATE_APPLY, GATE_EXECUTE, GATE_STRATEGI
 from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback_plan import recording
 from takeback_plan.commands.desk import BusyError, Call, Desk
-from takeback_plan.domain.state import Apply, Cancel, Task
+from takeback_plan.domain.state import Apply, Cancel, Revert, Task
 from takeback_plan.domain.steps import check_step, resource_for
 from takeback_plan.domain.transitions import Command, Situation, require
 from takeback_plan.domain.wording import named, one_line, short
@@ -39,6 +39,8 @@ class Steering:
                 pass_gate(edit, _GATE_ASKING[situation])
             if edit.work.retry_head and not edit.work.intent:
                 recording.retry(edit, edit.history.run(edit.work.position.run_id))
+            elif situation is Situation.ROLLED_BACK and edit.work.inverse and _before_any_work(edit):
+                edit.work.intent = Revert(merge=edit.work.inverse, by=call.by)
             return edit.start("Executing.")
 
         ticket = self._desk.change(call, plan_id, change)
@@ -157,6 +159,10 @@ class Steering:
         plan = self._desk.wait(call, ticket).view
         with self._store.history() as history:
             return history.shown(history.decision(ticket.decision_id)), plan
+
+
+def _before_any_work(edit: Edit) -> bool:
+    return not edit.history.run(edit.work.position.run_id).run.before_checkpoint_id
 
 
 def _no_change(edit: Edit) -> Event:

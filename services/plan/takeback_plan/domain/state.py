@@ -201,6 +201,8 @@ class Work(Stored):
     lineage_id: str
     """The plan's own id, or for a fork that of the plan that it first came from."""
     first_checkpoint_id: str = ""
+    inverse: Merge | None = None
+    """For a plan that reverts another, its work, which no script holds."""
     gates_passed: list[int] = Field(default_factory=list)
     spending: Spending = Field(default_factory=Spending)
     open_run_id: str = ""
