@@ -16,6 +16,16 @@ from takeback_shared.errors import ResourceExhaustedError, TakebackError, Unavai
 from takeback_shared.settings import SettingsError
 
 _LOCK_WAIT_SECONDS = 60
+# A replica that freezes or is cut off inside a transaction keeps its locks, and so its plans, until the server ends it.
+_BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '20s'"
+# A server that fails over closes no connection, and only these show that it has gone. The URL can set others.
+_LIBPQ_DEFAULTS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+}
 
 # Text that sorts by its bytes on both databases, for ids and names that lists are paged by.
 Key = sa.String().with_variant(sa.String(collation="C"), "postgresql")
@@ -34,14 +44,7 @@ class Database:
             Path(parsed.database).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.engine = _sqlite_engine(parsed)
         elif parsed.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
-            self.engine = sa.create_engine(
-                parsed.set(drivername="postgresql+psycopg"),
-                pool_size=8,
-                max_overflow=8,
-                pool_pre_ping=True,
-                hide_parameters=True,
-                connect_args={"connect_timeout": 10},
-            )
+            self.engine = _postgresql_engine(parsed)
         else:
             raise SettingsError("database_url", "it must be sqlite:///PATH or postgresql://…")
         # SQLite's own lock is polled with sleeps, so this process's writers queue here instead.
@@ -61,6 +64,7 @@ class Database:
         """
         if not self.is_sqlite:
             with self.engine.begin() as connection:
+                connection.exec_driver_sql(_BEGIN)
                 yield connection
             return
         with self._writer, self.engine.begin() as connection:
@@ -79,6 +83,27 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+
+def _postgresql_engine(url: sa.URL) -> sa.Engine:
+    """Only `Database.write` begins a transaction, which spares each read two round trips."""
+    engine = sa.create_engine(
+        url.set(drivername="postgresql+psycopg", query={**_LIBPQ_DEFAULTS, **url.query}),
+        # Connections beyond the pool would be closed after each use, and a busy replica would keep making them.
+        pool_size=16,
+        max_overflow=0,
+        pool_pre_ping=True,
+        hide_parameters=True,
+        connect_args={"autocommit": True},
+    )
+
+    @sa.event.listens_for(engine, "after_cursor_execute", named=True)
+    def start_idle_timer(cursor: Any, executemany: bool, **_: Any) -> None:
+        # psycopg ends a batch with a message after which the server does not count the session as idle.
+        if executemany:
+            cursor.connection.execute("")
+
+    return engine
 
 
 def _sqlite_engine(url: sa.URL) -> sa.Engine:

@@ -7,7 +7,8 @@ import sqlalchemy as sa
 
 from takeback.sandbox.v1.resource_pb2 import DeleteResourceRequest, Resource
 from takeback_shared import clock
-from takeback_shared.database import Database, Key
+from takeback_shared import database as database_module
+from takeback_shared.database import Database, Key, database_error
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from takeback_shared.requests import Requests, requests_table
 from takeback_shared.schema import migrate, open_database
@@ -108,3 +109,23 @@ def test_a_newer_schema_is_refused_and_a_failed_migration_leaves_nothing(new_dat
     open_database(url, tmp_path / "new").close()
     with pytest.raises(FailedPreconditionError, match="newer Takeback"):
         open_database(url, history(tmp_path / "old", create.format("a")))
+
+
+def test_a_writer_that_freezes_loses_its_locks_and_its_work_but_a_slow_reader_goes_on(postgres, monkeypatch):
+    monkeypatch.setattr(database_module, "_BEGIN", database_module._BEGIN.replace("20s", "500ms"))
+    with closing(Database(postgres.new_database())) as database:
+        with database.write() as connection:
+            metadata.create_all(connection)
+
+        def freeze_until_overtaken():
+            with database.write() as frozen:
+                frozen.execute(things.insert(), [{"id": "contested"}, {"id": "lost"}])
+                with database.write() as successor:
+                    successor.execute(things.insert(), {"id": "contested"})
+
+        with database.read() as reader:
+            assert not reader.execute(things.select()).all()
+            with pytest.raises(sa.exc.DBAPIError) as caught:
+                freeze_until_overtaken()
+            assert reader.execute(things.select()).all() == [("contested",)]
+        assert database_error(caught.value).reason == "DATABASE_UNAVAILABLE"
