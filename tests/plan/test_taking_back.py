@@ -386,3 +386,10 @@ def test_a_conflict_blocks_apply_once_its_file_is_no_longer_ignored(pilot):
     (plan.folder / ".gitignore").write_text("")
     assert plan.rebase().conflicts == []
     assert plan.apply().error.reason == "UNRESOLVED_CONFLICTS"
+
+
+def test_a_detached_rollback_names_its_checkpoint(pilot):
+    plan = pilot.run(write("a", "1"))
+    base = plan.view.base_checkpoint_id
+    assert plan.rollback(base[-8:], detach=True).checkpoint_id == base
+    assert (plan.settled(), plan.files()) == ("execute waiting rolled_back", {})

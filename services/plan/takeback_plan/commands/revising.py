@@ -79,11 +79,15 @@ class Revising:
         def change(edit: Edit) -> Event:
             require(edit.plan, Command.ROLLBACK)
             checkpoint_id = edit.history.mark(edit.view.plan_id, request.checkpoint_id)[0].checkpoint_id
-            return edit.intend(Rollback(checkpoint_id=checkpoint_id), f"Rolling back to {short(checkpoint_id)}.")
+            ticket = edit.intend(Rollback(checkpoint_id=checkpoint_id), f"Rolling back to {short(checkpoint_id)}.")
+            ticket.checkpoint_id = checkpoint_id
+            return ticket
 
-        plan, result = self._result(call, self._desk.change(call, request.plan_id, change))
-        response = RollbackPlanResponse.FromString(result)
-        response.plan.CopyFrom(plan)
+        ticket = self._desk.change(call, request.plan_id, change)
+        plan, result = self._result(call, ticket)
+        # A caller who does not wait has no result yet, and still learns where the plan is going.
+        response = RollbackPlanResponse(checkpoint_id=ticket.checkpoint_id, plan=plan)
+        response.MergeFromString(result)
         return response
 
     def correct(self, call: Call, request: CorrectDecisionRequest) -> tuple[Correction, Plan]:
