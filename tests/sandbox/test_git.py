@@ -196,6 +196,21 @@ def test_root_writes_as_the_repositorys_owner(services, public_folder, monkeypat
     assert git(real, "show", "work:d/new") == "4321 none"
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="Needs a second user.")
+def test_root_follows_no_path_that_is_closed_to_the_repositorys_owner(services, public_folder, tmp_path):
+    private = make_folder(tmp_path / "private", {"key": "root's own"}, repository=True)
+    real, linked = make_folder(public_folder / "real", FILES, repository=True), public_folder / "linked"
+    git(real, "config", "core.excludesFile", private / "key")
+    (real / ".git/objects/info/alternates").write_text(f"{private}/.git/objects\n")
+    make_folder(linked, {".git": f"gitdir: {private}/.git"})
+    subprocess.run(["chown", "-R", "4321:4321", real, linked], check=True)
+    bench = Bench(services, add_resource(services, "repo", real))
+    assert "root's own" not in bench.shell("cat .git/info/exclude")
+    assert bench.attempt(f"git cat-file -e {git(private, 'rev-parse', 'HEAD:key')}").exit_code == 1
+    with pytest.raises(FailedPreconditionError, match="its owner may not read"):
+        add_resource(services, "linked", linked)
+
+
 @pytest.fixture
 def remote(real, tmp_path):
     git(make_folder(real, FILES, repository=True), "clone", "--bare", real, tmp_path / "remote.git")

@@ -28,10 +28,13 @@ class Repository:
             answers = [self._git.line("rev-parse", "--path-format=absolute", question) for question in questions]
         own, common, self._format = answers
         self._own, self._common = Path(own), Path(common)
+        self._owner = checkout.stat().st_uid
         self._is_linked = self._own != checkout / ".git"
 
     def obstacle(self) -> str:
         """Why git would not work in a sandbox. Empty if it would."""
+        if not all(map(self._owner_may_read, (self._own, self._common, self._common / "objects"))):
+            return "its `.git` points to a repository that its owner may not read"
         if self._is_linked and (self._own / "modules").exists():
             return "its submodules keep their data outside its folder, because it is itself a linked worktree"
         return ""
@@ -40,7 +43,7 @@ class Repository:
         config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         personal = self._git.folder / (self._git.line("config", "--path", "core.excludesFile") or config / "git/ignore")
         files = [file for file in (personal, self._common / "info/exclude") if os.path.isfile(file)]
-        files = [file for file in files if os.access(file, os.R_OK)]  # As git does.
+        files = [file for file in files if os.access(file, os.R_OK) and self._owner_may_read(file)]  # As git does.
         return b"\n".join(file.read_bytes() for file in files)
 
     def tracked_but_ignored(self) -> list[bytes]:
@@ -103,6 +106,16 @@ class Repository:
             if (file.parent.name, file.name) not in present:
                 file.unlink()
 
+    def _owner_may_read(self, path: Path) -> bool:
+        """A repository names paths outside itself. Root must not follow one that would be closed to its owner."""
+        if os.geteuid() != 0 or self._owner == 0 or (status := path.stat()).st_uid == self._owner:
+            return True
+        real = path.resolve()
+        if real.is_relative_to(self._git.folder):
+            return True
+        above = map(Path.stat, real.parents)
+        return bool(status.st_mode & 0o004) and all(up.st_mode & 0o001 or up.st_uid == self._owner for up in above)
+
     def _object_stores(self) -> Iterator[Path]:
         stores = [self._common / "objects"]
         for store in stores:
@@ -110,7 +123,7 @@ class Repository:
             alternates = store / "info/alternates"
             for line in alternates.read_text().splitlines() if alternates.is_file() else ():
                 if line and not line.startswith("#") and (other := (store / line).resolve()) not in stores:
-                    stores += [other] if other.is_dir() else []
+                    stores += [other] if other.is_dir() and self._owner_may_read(other) else []
 
     def _config(self) -> bytes:
         values = {"core.repositoryformatversion": "0", "core.logallrefupdates": "true", "gc.auto": "0"}
