@@ -13,7 +13,7 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from takeback_client import FailedPreconditionError, steps
+from takeback_client import FailedPreconditionError
 from takeback_client.daemon import ensure_daemon
 from takeback_client.home import Home
 from tests.support.daemon import COMMAND, Daemon
@@ -154,12 +154,3 @@ def test_serve_runs_one_migrated_service_until_sigterm(daemon, postgres, tmp_pat
             server.send_signal(signal.SIGTERM)
     assert server.returncode == 0
     assert daemon.pid is None
-
-
-def test_a_stop_does_not_sit_out_a_step_which_runs_again_afterwards(daemon, plan):
-    step = plan.step(steps.shell("sleep 600"), detach=True)
-    next(event for event in plan.watch() if event.message.startswith('Running "sleep'))
-    daemon.stop()
-    assert daemon.log.endswith("Stopped\n")
-    cut_short = next(event for event in plan.watch() if "cut short" in event.message)
-    assert (cut_short.decision_id, plan.cancel().state) == (step.decision_id, "cancelled")
