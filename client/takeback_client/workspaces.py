@@ -182,7 +182,8 @@ class Workspace:
         except TakebackError as refusal:
             if "replica" not in refusal.metadata:
                 raise
-            sandbox = self._stub(WorkspaceServiceStub, refusal.metadata["replica"])
+            request.workspace.replica = refusal.metadata["replica"]
+            sandbox = self._stub(WorkspaceServiceStub, request.workspace.replica)
             response = sandbox.OpenWorkspace(request, timeout=LONG_TIMEOUT)
         self.ref = response.workspace
         return response.sandboxes

@@ -34,15 +34,17 @@ def pair(postgres, tmp_path):
     urls = {name: postgres.new_database() for name in ("sandbox", "checkpoint")}
     one, two = stacks = [Stack(tmp_path / name, urls.get) for name in ("one", "two")]
     for name, each in zip(("one", "two"), stacks, strict=True):
-        each.settings["sandbox"] = {"replica": name, "max_workspaces": 1, "heartbeat_seconds": 0.5}
+        each.settings["sandbox"] = {"replica": name, "max_workspaces": 1, "heartbeat_seconds": 60}
     yield one, two
     one.close()
     two.close()
 
 
-def open_on(services, resource, **more):
+def open_on(services, resource, replica="", **more):
     request = OpenWorkspaceRequest(
-        workspace={"workspace_id": new_id()}, sandboxes=[{"resource_id": resource.resource_id}], **more
+        workspace={"workspace_id": new_id(), "replica": replica},
+        sandboxes=[{"resource_id": resource.resource_id}],
+        **more,
     )
     return services.stub(WorkspaceServiceStub).OpenWorkspace(request)
 
@@ -135,6 +137,16 @@ def test_a_full_replica_names_a_live_one_with_room(pair, real):
     assert refusal(open_on, one, resource) == ("NO_CAPACITY", {})
 
 
+def test_a_workspace_that_could_go_anywhere_is_sent_where_there_is_most_room(pair, real):
+    one, two = pair
+    one.settings["sandbox"]["max_workspaces"], two.settings["sandbox"]["max_workspaces"] = 4, 5
+    resource = add_resource(one.start("sandbox"), "app", make_folder(real, {}))
+    two.start("sandbox")
+    assert open_on(one, resource).workspace.replica == "one"
+    assert refusal(open_on, one, resource) == ("WORKSPACE_ELSEWHERE", {"replica": "two"})
+    assert open_on(one, resource, replica="one").workspace.replica == "one"
+
+
 def test_a_copy_that_a_move_left_behind_cannot_apply(pair, real):
     one, two = pair
     bench = Bench(one.start("sandbox", "checkpoint"), add_resource(one, "app", make_folder(real, {"a": "1"})))
@@ -161,7 +173,6 @@ def test_a_command_that_a_move_left_behind_is_ended_and_its_folder_deleted(pair,
 
 def test_work_in_place_moves_only_when_its_replica_is_gone(pair, real):
     one, two = pair
-    one.settings["sandbox"]["heartbeat_seconds"] = 60
     bench = Bench(one.start("sandbox", "checkpoint"), add_resource(one, "app", make_folder(real, {}), "snapshot"))
     successor = moved(bench, two.start("sandbox"))
     assert refusal(successor.open, rebuild=True) == ("WORKSPACE_ELSEWHERE", {"replica": "one"})
@@ -179,6 +190,7 @@ def health(address):
 def test_of_two_processes_with_one_name_the_earlier_is_not_ready_until_the_later_goes(pair):
     one, two = pair
     one.settings["sandbox"]["health_listen"] = probe = f"127.0.0.1:{free_port()}"
+    one.settings["sandbox"]["heartbeat_seconds"] = 0.2
     two.settings["sandbox"]["replica"] = "one"
     one.start("sandbox")
     eventually(lambda: health(probe) == "SERVING")
@@ -190,9 +202,11 @@ def test_of_two_processes_with_one_name_the_earlier_is_not_ready_until_the_later
 
 def test_a_replica_that_cannot_confine_is_not_ready_and_offers_no_room(pair, real, monkeypatch):
     one, two = pair
+    one.settings["sandbox"]["heartbeat_seconds"] = 0.5
     resource = add_resource(one.start("sandbox"), "app", make_folder(real, {}))
     open_on(one, resource)
     two.settings["sandbox"]["health_listen"] = probe = f"127.0.0.1:{free_port()}"
+    two.settings["sandbox"]["heartbeat_seconds"] = 0.5
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "/nowhere")
         two.start("sandbox")

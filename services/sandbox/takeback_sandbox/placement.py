@@ -93,6 +93,14 @@ class Placement:
             "NO_CAPACITY", "There is no room for another workspace. Try again later, or raise TAKEBACK_MAX_WORKSPACES."
         )
 
+    def refer_to_roomier(self) -> None:
+        """Callers' round robin alone can fall into step with their other calls, and fill one replica first."""
+        room = self._capacity - len(self.held())
+        if room > 0 and (other := self._replicas.roomiest(more_than=room + 1)):
+            raise FailedPreconditionError(
+                "WORKSPACE_ELSEWHERE", f"Sandbox replica {other} has more room. Ask that one.", replica=other
+            )
+
     def refuse_second_writer(self, workspace_id: str) -> None:
         """A copy can be rebuilt beside the old one, but two replicas must not work in the same real folder."""
         query = sa.select(workspaces.c.replica).join(claims).where(workspaces.c.workspace_id == workspace_id)

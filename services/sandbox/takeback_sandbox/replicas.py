@@ -21,6 +21,8 @@ class Replicas:
         self._mine = sa.and_(replicas.c.name == self._name, replicas.c.process == self._process)
         self._alive_until = database.now() + int(_MISSED_BEATS * settings.heartbeat_seconds * 1e6)
         self._others = sa.and_(replicas.c.name != self._name, replicas.c.alive_until > database.now())
+        # Nobody is sent to a replica whose heartbeat is overdue, though it does not count as gone yet.
+        self._punctual = replicas.c.alive_until > self._alive_until - int(1.5 * settings.heartbeat_seconds * 1e6)
         self.is_displaced = False
         """Whether a later process has started under this name, and so has its workspaces."""
 
@@ -46,10 +48,10 @@ class Replicas:
         with self._database.read() as connection:
             return bool(connection.scalar(sa.select(replicas.c.name).where(self._others, replicas.c.name == other)))
 
-    def roomiest(self) -> str:
-        """The other live replica with the most room. Empty if none has any."""
+    def roomiest(self, more_than: int = 0) -> str:
+        """The other replica with the most room. Empty if none has so much."""
         held = sa.select(sa.func.count()).where(workspaces.c.replica == replicas.c.name, workspaces.c.is_open)
         room = replicas.c.capacity - held.scalar_subquery()
-        query = sa.select(replicas.c.name).where(self._others, room > 0).order_by(room.desc()).limit(1)
+        query = sa.select(replicas.c.name).where(self._others, self._punctual, room > more_than)
         with self._database.read() as connection:
-            return connection.scalar(query) or ""
+            return connection.scalar(query.order_by(room.desc()).limit(1)) or ""

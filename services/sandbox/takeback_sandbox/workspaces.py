@@ -147,6 +147,8 @@ class Workspaces:
         self._placement.refuse_second_writer(ref.workspace_id)
         # A scratch workspace serves one that has its room, and waiting for more could deadlock a full replica.
         if not request.scratch:
+            if not ref.replica:
+                self._placement.refer_to_roomier()
             self._make_room(ref.workspace_id)
         members = self._members(request)
         folders = [member for member in members if member.source.is_folder]

@@ -80,8 +80,8 @@ class WorkspaceServiceServicer:
         and leaves nothing behind.
 
         Fails with RESOURCE_EXHAUSTED (NO_CAPACITY) if this replica is full, and with FAILED_PRECONDITION
-        (WORKSPACE_ELSEWHERE) if another live replica works on it in place. Where the error's metadata has `replica`,
-        ask that one; otherwise try again later.
+        (WORKSPACE_ELSEWHERE) if another live replica works on it in place or, when the request names no replica, has
+        more room. Where the error's metadata has `replica`, ask that one and name it; otherwise try again later.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -27,8 +27,8 @@ class WorkspaceServiceStub:
     and leaves nothing behind.
 
     Fails with RESOURCE_EXHAUSTED (NO_CAPACITY) if this replica is full, and with FAILED_PRECONDITION
-    (WORKSPACE_ELSEWHERE) if another live replica works on it in place. Where the error's metadata has `replica`,
-    ask that one; otherwise try again later.
+    (WORKSPACE_ELSEWHERE) if another live replica works on it in place or, when the request names no replica, has
+    more room. Where the error's metadata has `replica`, ask that one and name it; otherwise try again later.
     """
     CloseWorkspace: _grpc.UnaryUnaryMultiCallable[_workspace_pb2.CloseWorkspaceRequest, _workspace_pb2.CloseWorkspaceResponse]
     """Ends a workspace's commands and transactions, and deletes it. A folder that was worked on in place stays
@@ -64,8 +64,8 @@ class WorkspaceServiceServicer(metaclass=_abc_1.ABCMeta):
         and leaves nothing behind.
 
         Fails with RESOURCE_EXHAUSTED (NO_CAPACITY) if this replica is full, and with FAILED_PRECONDITION
-        (WORKSPACE_ELSEWHERE) if another live replica works on it in place. Where the error's metadata has `replica`,
-        ask that one; otherwise try again later.
+        (WORKSPACE_ELSEWHERE) if another live replica works on it in place or, when the request names no replica, has
+        more room. Where the error's metadata has `replica`, ask that one and name it; otherwise try again later.
         """
 
     @_abc_1.abstractmethod
