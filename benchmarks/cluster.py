@@ -66,8 +66,8 @@ def measure(plans: list[Plan], seconds: float) -> tuple[float, list[float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=10, help="how long each level runs in each round")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=6, help="how long each level runs in each round")
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     rates: dict[int, list[float]] = {level: [] for level in LEVELS}
     times: dict[int, list[float]] = {level: [] for level in LEVELS}
@@ -81,12 +81,13 @@ def main() -> None:
                 rates[level].append(rate)
                 times[level] += found
                 say(f"{level} plans: {rate:.1f} decisions a second")
-    medians = {level: statistics.median(found) for level, found in rates.items()}
+    # The levels take turns, so that a machine whose speed drifts treats them alike.
+    means = {level: statistics.mean(found) for level, found in rates.items()}
     print("| Concurrent plans | Decisions a second | Median | p95 |\n|---|---|---|---|")
     for level, found in times.items():
         middle, p95 = statistics.median(found), statistics.quantiles(found, n=20)[-1]
-        print(f"| {level} | {medians[level]:.1f} | {middle * 1000:,.0f} ms | {p95 * 1000:,.0f} ms |")
-    share = medians[max(LEVELS)] / max(medians.values())
+        print(f"| {level} | {means[level]:.1f} | {middle * 1000:,.0f} ms | {p95 * 1000:,.0f} ms |")
+    share = means[max(LEVELS)] / max(means.values())
     print(f"\nAt {max(LEVELS)} plans, throughput is {share:.0%} of the best, on {len(os.sched_getaffinity(0))} cores.")
     if share < LEAST_SHARE:
         raise SystemExit(f"That is below the target of {LEAST_SHARE:.0%}.")

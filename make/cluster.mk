@@ -1,4 +1,9 @@
-.PHONY: cluster-tools test-cluster bench-cluster
+.PHONY: cluster-tools test-cluster bench-cluster check-settings
+
+check: check-settings
+
+check-settings: .venv/dev
+	$(BIN)/python scripts/settings_reference.py --check
 
 cluster-tools: .venv/dev
 	scripts/install-system-packages git bubblewrap postgresql
