@@ -6,6 +6,8 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
 
 from grpc_health.v1.health import HealthServicer
 from grpc_health.v1.health_pb2 import HealthCheckResponse
@@ -17,11 +19,25 @@ RECHECK_SECONDS = 2.0
 log = logging.getLogger(__name__)
 
 
+class _Servicer(HealthServicer):
+    """The library sends to watchers under a lock, which it also takes when one leaves.
+
+    gRPC reports that on the one thread that completes sends, so the two would deadlock the whole server.
+    """
+
+    def Watch(self, request: Any, context: Any, send_response_callback: Any = None) -> Any:
+        def add_callback(callback: Callable[[], None]) -> None:
+            context.add_callback(threading.Thread(target=callback, name="health-watch-end").start)
+
+        aside: Any = SimpleNamespace(add_callback=add_callback)
+        return super().Watch(request, aside, send_response_callback)
+
+
 class Health:
     """The empty name and each service's name give readiness. `liveness` is SERVING for as long as anything answers."""
 
     def __init__(self, services: Sequence[str]) -> None:
-        self.servicer = HealthServicer()
+        self.servicer = _Servicer()
         self._names = ("", *services)
         self._lock = threading.Lock()
         self._withdrawn = threading.Event()
