@@ -40,9 +40,9 @@ def main() -> None:
             for strategy in STRATEGIES[user != "root" :]:
                 say(f"{strategy}, {user}")
                 figures.takeback[f"{strategy}, {user}"] = _measure(strategy, user, folder, options)
+                (options.cache / "bench.json").write_text(json.dumps(vars(figures)))  # Every sample so far.
     finally:
         run("rm", "-rf", "--one-file-system", folder)
-    (options.cache / "bench.json").write_text(json.dumps(vars(figures)))
     print(report.publish(figures, TOP / "docs"))
 
 

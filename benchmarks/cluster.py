@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.measuring import say, timed
-from takeback.invariant.v1.invariant_pb2 import Invariant
+from takeback.invariant.v1.invariant_pb2 import Invariant, Protect
 from takeback_client import Client, Plan
 from tests.cluster.cluster import Cluster
 from tests.cluster.servers import S3, Databases, GitServer
@@ -21,7 +21,7 @@ LEVELS = (1, 10, 50)
 LEAST_SHARE = 0.8
 FILES = {f"src/part{number // 50}/file{number}.txt": f"{number}\n" * 200 for number in range(1000)}
 STEP = 'for n in 1 2 3; do date +%s%N >> "src/part0/file$n.txt"; done'
-RULE = Invariant(name="keep-licence", text="The licence stays", protect={"globs": ["LICENSE"]})
+RULE = Invariant(name="keep-licence", text="The licence stays", protect=Protect(globs=["LICENSE"]))
 
 
 def start(stack: ExitStack) -> Client:
@@ -37,7 +37,7 @@ def start(stack: ExitStack) -> Client:
     stack.callback(cluster.close)
     cluster.migrate()
     cluster.start()
-    client = stack.enter_context(cluster.client())
+    client: Client = stack.enter_context(cluster.client())
     client.resources.add("app", git.add("app", FILES | {"LICENSE": "MIT\n"}))
     client.projects.create("app", ["app"])
     return client
