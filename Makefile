@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # pip compiles what it copies, but not an editable install, which would slow each command where Python may not cache.
 COMPILE := $(BIN)/python -m compileall -q client shared protos/python services deploy/local
-PLAIN_USER_TESTS := $(addprefix tests/sandbox/test_,apply.py confinement.py conformance.py resources.py rollback.py)
+PLAIN_USER_TESTS := $(patsubst %,tests/sandbox/test_%.py,apply confinement conformance git plain_user resources rollback)
 
 .PHONY: demo install test bench test-package test-report test-clients example-clients check stubs schemas lock
 

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.bench import FILE_STRATEGIES, Bench, add_resource, make_folder
 
+collect_ignore = ["test_plain_user.py"] if os.geteuid() == 0 else []
+
 
 @pytest.fixture
 def services(stack):

@@ -330,18 +330,3 @@ def test_repacked_objects_are_dropped_once_no_sandbox_reads_them(open_bench, rea
     second.close()
     assert open_bench("git_worktree").shell("git fsck; git log --format=%s") == "Rewritten"
     assert sorted(file.suffix for file in services.home.glob("sandbox/cache/*/objects/*/*")) == [".idx", ".pack"]
-
-
-@pytest.mark.skipif(os.geteuid() == 0, reason="Root reads everything.")
-def test_what_a_plain_user_cannot_read_is_named(open_bench, real):
-    make_folder(make_folder(real, FILES | {"d/x": "1"}, repository=True), {".git/info/exclude": ""})
-    (real / ".git/info/exclude").chmod(0)
-    bench = open_bench("git_worktree")
-    bench.shell("mkdir d/.git")
-    (real / "d").chmod(0)
-    with pytest.raises(FailedPreconditionError, match=r"Cannot read d/\.git"):
-        bench.apply()
-    (real / "d").chmod(0o755)
-    make_folder(real / ".git/modules/m", {"config": ""}).joinpath("config").chmod(0)
-    with pytest.raises(FailedPreconditionError, match=r"Cannot read .*modules/m/config"):
-        open_bench("git_worktree")
