@@ -5,8 +5,10 @@ import json
 import os
 import re
 import ssl
+import sys
 import urllib.request
 from contextlib import suppress
+from pathlib import Path
 
 from tests.cluster.cluster import TAKEBACK, is_serving, unmount_below
 from tests.cluster.servers import TOP, Process, run, tool
@@ -149,6 +151,9 @@ class Kubelet:
         for mount in container.get("volumeMounts", ()):
             volume = self._volume(name, template["spec"], mount["name"])
             view += ["--bind", volume, mount["mountPath"].replace("/var/run/", "/run/")]
+        # These stand in for the image, and a volume may have covered them: a checkout in /tmp, say.
+        for folder in (sys.base_prefix, sys.prefix, Path(__file__).parents[2]):
+            view += ["--ro-bind", folder, folder]
         # Unlike gRPC's own resolver, the system's asks no name server.
         env |= {"PATH": f"{TAKEBACK.parent}:{os.environ['PATH']}", "GRPC_DNS_RESOLVER": "native"}
         self.pods[name] = Process(self._folder / f"{name}.log", [*view, "--", *container["args"]], env)
