@@ -19,9 +19,18 @@ def service_app(service: str) -> ModuleType:
     return importlib.import_module(f"takeback_{service}.app")
 
 
+class _Signalled(threading.Event):
+    """The kernel may give a signal to any thread, and its handler then runs only when the main thread next wakes."""
+
+    def wait(self, timeout: float | None = None) -> bool:
+        while timeout is None and not self.is_set():
+            super().wait(0.2)
+        return super().wait(timeout)
+
+
 def stop_request() -> threading.Event:
     """Set by SIGTERM or SIGINT."""
-    requested = threading.Event()
+    requested = _Signalled()
     for number in (signal.SIGTERM, signal.SIGINT):
         # A handler runs on the main thread, which may at that moment hold the event's own lock.
         signal.signal(number, lambda *_: threading.Thread(target=requested.set).start())
