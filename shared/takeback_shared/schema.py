@@ -30,7 +30,7 @@ def migrate(database: Database, migrations: Path) -> None:
     with _alembic, database.write() as connection:
         if not database.is_sqlite:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_POSTGRESQL_LOCK)))
-        _known_revision(connection, script)
+        _known_revisions(connection, script)
         with EnvironmentContext(Config(), script, fn=steps) as environment:
             environment.configure(connection, transactional_ddl=True)
             environment.run_migrations()
@@ -40,9 +40,7 @@ def open_database(url: str, migrations: Path) -> Database:
     """Opens a service's database. SQLite is migrated here; PostgreSQL must have been, since replicas share it."""
     database = Database(url)
     try:
-        script = ScriptDirectory(str(migrations))
-        with database.read() as connection:
-            current = _known_revision(connection, script) == script.get_current_head()
+        current = is_current(database, migrations)
         if not current and not database.is_sqlite:
             raise FailedPreconditionError(
                 "SCHEMA_OUTDATED", "The database's schema is missing or old. Run `takeback migrate` for this service."
@@ -55,12 +53,19 @@ def open_database(url: str, migrations: Path) -> Database:
     return database
 
 
-def _known_revision(connection: sa.Connection, script: ScriptDirectory) -> str | None:
-    revision = MigrationContext.configure(connection).get_current_revision()
-    if revision is not None and revision not in {known.revision for known in script.walk_revisions()}:
+def is_current(database: Database, migrations: Path) -> bool:
+    """False if the schema needs migrating. One from a newer release is refused."""
+    script = ScriptDirectory(str(migrations))
+    with database.read() as connection:
+        return _known_revisions(connection, script) == {script.get_current_head()}
+
+
+def _known_revisions(connection: sa.Connection, script: ScriptDirectory) -> set[str]:
+    revisions = set(MigrationContext.configure(connection).get_current_heads())
+    if unknown := revisions - {known.revision for known in script.walk_revisions()}:
         raise FailedPreconditionError(
             "SCHEMA_UNKNOWN",
-            f"The database has schema {revision}, which belongs to another service or a newer Takeback. "
-            "It was left untouched. Upgrade Takeback, or check the database's URL.",
+            f"The database has schema {min(unknown)}, which belongs to a newer Takeback or another service. "
+            "It was left untouched. Upgrade Takeback, or check TAKEBACK_HOME or the database's URL.",
         )
-    return revision
+    return revisions

@@ -10,12 +10,7 @@ import click
 
 from takeback_client.cli.session import Session, command
 from takeback_client.home import SERVICES
-from takeback_local.hosting import (
-    explained_database_failures,
-    service_app,
-    stop_request,
-    tune_interpreter,
-)
+from takeback_local.hosting import StopRequest, explained_database_failures, service_app, tune_interpreter
 
 log = logging.getLogger(__name__)
 service_argument = click.argument("service", type=click.Choice(sorted(SERVICES), case_sensitive=False))
@@ -37,7 +32,7 @@ def serve(session: Session, service: str) -> None:
     app.Settings.refuse_misspellings()
     settings = app.Settings.load()
     start_logging([service], settings.log_format, settings.log_level)
-    stopping = stop_request()
+    stopping = StopRequest()
     with explained_database_failures():
         running = app.start(settings)
     try:

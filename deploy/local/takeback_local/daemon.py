@@ -6,20 +6,19 @@ import json
 import logging
 import os
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
+
+from sqlalchemy import URL
 
 from takeback_client.daemon import DaemonInfo, stamp
 from takeback_client.home import SERVICES, Home, socket_address
 from takeback_client.version import VERSION
-from takeback_local.hosting import (
-    explained_database_failures,
-    service_app,
-    stop_request,
-    tune_interpreter,
-)
+from takeback_local.hosting import StopRequest, explained_database_failures, service_app, tune_interpreter
+from takeback_shared.database import Database
 from takeback_shared.errors import TakebackError
 from takeback_shared.logs import start_logging
+from takeback_shared.schema import is_current
 
 log = logging.getLogger(__name__)
 _WATCH_SECONDS = 0.5
@@ -33,10 +32,11 @@ def run_daemon(path: str, lock: int) -> int:
     os.chdir("/")
     home = Home(Path(path))
     start_logging(SERVICES, "text", "info")
-    stopping = stop_request()
+    stopping = StopRequest()
     try:
         with ExitStack() as running:
             run_folder = home.open_run_folder()
+            _refuse_newer_data(home)
             for service in SERVICES:
                 _start_service(service, home, run_folder, running)
             tune_interpreter()
@@ -56,15 +56,25 @@ def run_daemon(path: str, lock: int) -> int:
     return 0
 
 
-def _start_service(service: str, home: Home, run_folder: int, running: ExitStack) -> None:
-    from sqlalchemy import URL
+def _database(home: Home, service: str) -> URL:
+    return URL.create("sqlite", database=str(home.path / "databases" / f"{service}.db"))
 
+
+def _refuse_newer_data(home: Home) -> None:
+    """A service migrates, tidies and finishes work as it starts, so none may start while another's data is newer."""
+    for service in SERVICES:
+        url = _database(home, service)
+        if os.path.exists(str(url.database)):
+            with explained_database_failures(), closing(Database(url.render_as_string())) as database:
+                is_current(database, service_app(service).MIGRATIONS)
+
+
+def _start_service(service: str, home: Home, run_folder: int, running: ExitStack) -> None:
     app = service_app(service)
     (home.path / service).mkdir(mode=0o700, exist_ok=True)
-    database = URL.create("sqlite", database=str(home.path / "databases" / f"{service}.db"))
     settings = app.Settings.load(
         listen=socket_address(run_folder, service),
-        database_url=database.render_as_string(),
+        database_url=_database(home, service).render_as_string(),
         data_dir=home.path / service,
         # The shell that started the daemon may be set up for a cluster.
         sandbox_replica_address="",

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import gc
 import importlib
+import os
+import select
 import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -19,22 +20,24 @@ def service_app(service: str) -> ModuleType:
     return importlib.import_module(f"takeback_{service}.app")
 
 
-class _Signalled(threading.Event):
-    """The kernel may give a signal to any thread, and its handler then runs only when the main thread next wakes."""
+class StopRequest:
+    """Notes SIGTERM and SIGINT from now on.
 
-    def wait(self, timeout: float | None = None) -> bool:
-        while timeout is None and not self.is_set():
-            super().wait(0.2)
-        return super().wait(timeout)
+    The kernel may give a signal to any thread, and a Python handler runs only when the main thread next wakes.
+    The wake-up descriptor is written at once, by whichever thread has the signal.
+    """
 
+    def __init__(self) -> None:
+        reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._signalled = select.poll()
+        self._signalled.register(reading, select.POLLIN)
+        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: None)
 
-def stop_request() -> threading.Event:
-    """Set by SIGTERM or SIGINT."""
-    requested = _Signalled()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        # A handler runs on the main thread, which may at that moment hold the event's own lock.
-        signal.signal(number, lambda *_: threading.Thread(target=requested.set).start())
-    return requested
+    def wait(self, seconds: float | None = None) -> bool:
+        """Whether one has come."""
+        return bool(self._signalled.poll(seconds and seconds * 1000))
 
 
 def tune_interpreter() -> None:
