@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,7 +15,8 @@ from takeback_shared.errors import InvalidArgumentError
 
 Response = TypeVar("Response", bound=Message)
 _KEPT_MICROSECONDS = 7 * 86400 * 1_000_000
-_SWEEP_EVERY = 1000
+# A sweep reads the whole table, so it goes by the clock and not by the number of requests.
+_SWEEP_MICROSECONDS = 3600 * 1_000_000
 
 
 def requests_table(metadata: sa.MetaData) -> sa.Table:
@@ -46,7 +46,7 @@ class Requests:
         self._table = table
         self._select = sa.select(table.c.fingerprint, table.c.response).where(table.c.request_id == sa.bindparam("id"))
         self._insert = table.insert()
-        self._count = itertools.count()
+        self._next_sweep = 0
 
     def once(self, request: Message, kind: type[Response], work: Callable[[sa.Connection], Response]) -> Response:
         """Runs `work` in a transaction and returns its response, unless this request has one already."""
@@ -70,7 +70,8 @@ class Requests:
                     "create_time": now,
                 },
             )
-            if next(self._count) % _SWEEP_EVERY == 0:
+            if now >= self._next_sweep:
+                self._next_sweep = now + _SWEEP_MICROSECONDS
                 connection.execute(self._table.delete().where(self._table.c.create_time < now - _KEPT_MICROSECONDS))
             return response
 

@@ -83,6 +83,22 @@ def test_concurrent_repeats_of_a_request_do_its_work_once(database):
         ledger.earlier(DeleteResourceRequest(request_id="r", name="b"), Resource)
 
 
+def test_requests_are_forgotten_after_a_week_by_an_hourly_sweep(database, monkeypatch):
+    ledger, minute = Requests(database, requests), 60_000_000
+    week = 7 * 24 * 60
+
+    def remembered_at(minutes):
+        monkeypatch.setattr(clock, "now", lambda: minutes * minute)
+        ledger.once(DeleteResourceRequest(request_id=str(minutes)), Resource, lambda _: Resource())
+        with database.read() as connection:
+            return sorted(map(int, connection.scalars(sa.select(requests.c.request_id))))
+
+    assert remembered_at(0) == [0]
+    assert remembered_at(week) == [0, week]
+    assert remembered_at(week + 59) == [0, week, week + 59]
+    assert remembered_at(week + 60) == [week, week + 59, week + 60]
+
+
 def test_ids_resolve_from_a_unique_prefix_or_suffix(database):
     first, second = "01" + "A" * 22 + "XY", "01" + "B" * 22 + "XZ"
     with database.write() as connection:
