@@ -145,7 +145,7 @@ class _Channel:
                 _tie(future, upstream)
                 return future.result()
             except grpc.FutureCancelledError:
-                error = _abandoned()
+                error = abandoned()
             except grpc.RpcError as failure:
                 error = self._error(failure)
             finally:
@@ -160,7 +160,7 @@ class _Channel:
     ) -> tuple[dict[str, Any], Finish | None]:
         if upstream:
             if not upstream.is_active():
-                raise _abandoned()
+                raise abandoned()
             timeout = min(timeout, upstream.time_remaining())
         observed, finish = self._observer(name) if self._observer else ((), None)
         return {"timeout": timeout, "metadata": self._metadata + metadata + observed}, finish
@@ -177,7 +177,7 @@ class _Channel:
         return error
 
 
-def _abandoned() -> CancelledError:
+def abandoned() -> CancelledError:
     return CancelledError("CANCELLED", "The caller stopped waiting, so the work was given up. Send it again.")
 
 

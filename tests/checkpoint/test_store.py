@@ -2,32 +2,19 @@
 
 import errno
 import os
-from contextlib import closing
 
 import obstore
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.runtime.migration import MigrationContext
 from obstore.exceptions import GenericError
 from obstore.store import S3Store
 
-from takeback_checkpoint import app
 from takeback_checkpoint.store import tables
 from takeback_checkpoint.store.packs import Packs
-from takeback_shared.database import Database
 from takeback_shared.errors import ResourceExhaustedError, UnavailableError
-from takeback_shared.schema import migrate
 from takeback_shared.settings import SettingsError
 from tests.checkpoint.driver import Services
 from tests.checkpoint.test_retention import noise
 from tests.support.postgres import free_port
-
-
-def test_the_migration_matches_the_tables(new_database_url):
-    with closing(Database(new_database_url("checkpoint"))) as database:
-        migrate(database, app.MIGRATIONS)
-        with database.read() as connection:
-            assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 
 def test_a_pack_and_its_folder_are_synced_before_a_row_names_it(stack, tmp_path, monkeypatch):

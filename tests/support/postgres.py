@@ -62,7 +62,13 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
+    def dump(self, url):
+        """A database as plain SQL, which any connection can run."""
+        lines = self._run("pg_dump", "--no-owner", "--no-privileges", "--inserts", url).splitlines(keepends=True)
+        return "".join(line for line in lines if not line.startswith(("\\restrict", "\\unrestrict")))
+
     def _run(self, program, *arguments):
         command = [self._programs / program, *arguments]
         done = subprocess.run(command, cwd=self._folder, capture_output=True, text=True, check=False, **self._as_user)
         assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import grpc
 
-from takeback_shared.channels import LONG_TIMEOUT
-from takeback_shared.errors import CancelledError
+from takeback_shared.channels import LONG_TIMEOUT, abandoned
 
 
 class Deadline:
@@ -14,7 +13,7 @@ class Deadline:
 
     def check(self) -> None:
         if not self._context.is_active():
-            raise CancelledError("CANCELLED", "The caller stopped waiting, so the work was given up. Send it again.")
+            raise abandoned()
 
     def remaining(self) -> float:
         """The timeout for a call made on the caller's behalf."""
