@@ -72,7 +72,7 @@ def test_a_restore_that_is_killed_is_finished_by_its_repeat(services):
 
 def test_a_prune_that_is_killed_loses_nothing_and_the_next_finishes(services):
     kept = mostly_dead_pack(services)
-    for point in ("prune.objects", "prune.file"):
+    for point in ("prune.", "prune.file"):
         killed_at(services, point, services.prune)
         assert services.files(kept) == {"f3": noise(3)}
     assert services.prune().bytes_stored < 401_000

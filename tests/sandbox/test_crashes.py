@@ -80,7 +80,7 @@ def test_a_rollback_that_was_cut_short_is_finished_by_its_repeat(open_bench, str
     new = walk(bench.files)
     for nth in itertools.count(1):
         request_id = new_id()
-        died = crash("sandbox.write", nth, lambda: bench.restore(bench.base, request_id))  # noqa: B023
+        died = crash("sandbox.write.path", nth, lambda: bench.restore(bench.base, request_id))  # noqa: B023
         assert bench.open().restore_pending == died
         saved = bench.restore(bench.base, request_id).saved_checkpoint_id
         assert walk(bench.files) == old

@@ -17,6 +17,7 @@ from takeback_plan.signals import Signals
 from takeback_plan.store.edit import Edit
 from takeback_plan.store.plans import PlanStore
 from takeback_shared.errors import UnavailableError
+from takeback_shared.faults import fault_point
 from takeback_shared.requests import Requests, request_id_of
 from takeback_shared.servicer import caller
 from takeback_shared.telemetry import Telemetry
@@ -76,10 +77,12 @@ class Desk:
                     edit.work.trace = self._telemetry.traceparent()
                 self.store.save(edit)
                 done.append((edit, claimed))
+                fault_point("plan.command.commit")
             return response
 
         response = self.requests.once(request, kind, transaction)
         for edit, claimed in done:
+            fault_point("plan.command.committed")
             self.store.publish(edit)
             if claimed:
                 self._workers.take(edit.plan)

@@ -112,10 +112,12 @@ class Driver:
         """Gives a folder that was worked on in place its first state back."""
         self._workspace.ready()
         restored = self._workspace.go_to(self._session.work.first_checkpoint_id)
+        fault_point("plan.cancel.restored")
         with self._session.edit() as edit:
             edit.mark(edit.work.position.but(checkpoint_id=restored.saved_checkpoint_id), saved=True)
             edit.work.intent = None
             edit.end(plan_pb2.PLAN_STATE_CANCELLED, "The plan is cancelled, and its folder is as it was.")
+        fault_point("plan.cancel.recorded")
 
     def _close(self) -> None:
         session = self._session
@@ -130,6 +132,7 @@ class Driver:
         fault_point("plan.close.released")
         with session.edit() as edit:
             edit.work.closing, edit.work.scratch = False, None
+        fault_point("plan.close.recorded")
 
 
 def _queue(edit: Edit) -> None:
