@@ -29,15 +29,17 @@ def file(data, mode=0o644):
 
 
 class Store:
-    """Keeps nodes as bytes, and counts what is read and written."""
+    """Keeps nodes as bytes, and notes the pages of files that are read."""
 
     def __init__(self):
         self.stored = {}
-        self.reads = self.writes = 0
+        self.pages_read = []
 
     def load(self, node_id):
-        self.reads += 1
-        return nodes.decode(self.stored[node_id])
+        node = nodes.decode(self.stored[node_id])
+        if any(entry[0] == entries.FILE for entry in node.values()):
+            self.pages_read.append(node_id)
+        return node
 
     def build(self, listing, base=nodes.EMPTY, without=()):
         forest, edits = Forest(self.load), Edits()
@@ -45,7 +47,6 @@ class Store:
             edits.put(path, entry)
         tree = forest.build(base, edits, without)
         self.stored |= {node_id: data for node_id, (_, data) in forest.made.items()}
-        self.writes += len(forest.made)
         return tree
 
     def diff(self, old, new, **options):
@@ -85,12 +86,20 @@ def test_the_golden_vectors_on_the_format_page_hold():
     assert computed["diff hash"] == hashlib.sha256(hashed).hexdigest()
 
 
+def test_the_golden_vector_of_a_tree_in_sections_holds():
+    store = Store()
+    tree = store.build({b"%d" % number: file(b"") for number in range(10_000)})
+    assert tree.hex() == "ab0de437210eb79b49764f70b7839fcb61553dcf81418034868daafff929d7ea"
+    assert {name: entry[:1] for name, entry in store.load(tree).items()} == {b"0": b"s", b"1741": b"s", b"8162": b"s"}
+
+
 def test_ignore_rules_survive_their_encoding():
     assert decode_rules(encode_rules(b"a\0\n", [b"y\n", b"x\xff"])) == (b"a\0\n", [b"x\xff", b"y\n"])
 
 
-# Names that sort on both sides of `a/`, and names that start a page.
+# Names that sort on both sides of `a/`, and names that start a page or a section.
 PAGE_STARTS = [name for name in (b"a%d" % n for n in range(900)) if zlib.crc32(name) % 128 == 0][:4]
+PAGE_STARTS += [name for name in (b"a%d" % n for n in range(20_000)) if zlib.crc32(name) % 4096 == 0][:2]
 NAMES = st.sampled_from([b"a", b"a.b", b"a.b-", b"a-", b"a0", b"a5", b"b", b"\xff", *PAGE_STARTS])
 LEAVES = st.sampled_from([file(b"1"), file(b"2"), file(b"1", 0o755), entries.symlink(b"x"), {}])
 
@@ -143,14 +152,18 @@ def test_work_in_a_folder_of_50000_files_follows_the_change():
     store = Store()
     tree = store.build({b"file-%05d" % number: file(b"") for number in range(50_000)})
 
-    store.reads = store.writes = 0
+    store.pages_read.clear()
+    earlier = set(store.stored)
     edited = store.build({b"file-31000": file(b"new")}, tree)
     assert [path for path, _, _ in store.diff(tree, edited)] == [b"file-31000"]
-    assert (store.writes, store.reads) == (2, 6)
+    written = [nodes.decode(store.stored[node_id]) for node_id in store.stored.keys() - earlier]
+    indexes = [node for node in written if b"file-31000" not in node]
+    assert (len(written), len(indexes), len(store.pages_read)) == (3, 2, 3)
+    assert sum(map(len, indexes)) < 100, "one index of all its pages would have 390 entries"
 
-    store.reads = 0
+    store.pages_read.clear()
     assert next(store.diff(nodes.EMPTY, tree, after=b"file-40000"))[0] == b"file-40001"
-    assert store.reads <= 5
+    assert len(store.pages_read) <= 2
 
 
 def test_a_tree_deeper_than_the_recursion_limit():

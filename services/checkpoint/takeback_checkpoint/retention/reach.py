@@ -51,7 +51,7 @@ class Reach:
                     if entry[0] == entries.FILE:
                         yield File.of(entry, prefix + name)
                     else:
-                        folders.append((object_id, prefix if entry[0] == entries.PAGE else prefix + name + b"/"))
+                        folders.append((object_id, prefix + name + b"/" if entry[0] == entries.FOLDER else prefix))
 
     def first_sight(self, object_id: bytes) -> bool:
         new = object_id not in self.seen

@@ -10,10 +10,10 @@ from takeback_shared.errors import InternalError
 Entry = bytes
 ID_BYTES = 32
 ABSENT: Entry = b"-"
-FILE, FOLDER, SYMLINK, PAGE = b"fdlp"
+FILE, FOLDER, SYMLINK, PAGE, SECTION = b"fdlps"
 _FILE = struct.Struct(">BHQ32s")
 _HEAD = struct.Struct(">BH")
-_LENGTHS = {FILE: _FILE.size, FOLDER: _HEAD.size + ID_BYTES, PAGE: 1 + ID_BYTES}
+_LENGTHS = {FILE: _FILE.size, FOLDER: _HEAD.size + ID_BYTES, PAGE: 1 + ID_BYTES, SECTION: 1 + ID_BYTES}
 
 
 def file(mode: int, size: int, content_id: bytes) -> Entry:
@@ -28,8 +28,9 @@ def symlink(target: bytes) -> Entry:
     return _HEAD.pack(SYMLINK, len(target)) + target
 
 
-def page(node_id: bytes) -> Entry:
-    return bytes([PAGE]) + node_id
+def link(kind: int, node_id: bytes) -> Entry:
+    """What an index holds: a `PAGE` or a `SECTION`."""
+    return bytes([kind]) + node_id
 
 
 def length_at(data: bytes, start: int) -> int:
@@ -46,7 +47,7 @@ def size(entry: Entry) -> int:
 
 
 def object_id(entry: Entry) -> bytes:
-    """A file's content, a folder's tree or a page's node."""
+    """A file's content, a folder's tree or a linked node."""
     return entry[-ID_BYTES:]
 
 

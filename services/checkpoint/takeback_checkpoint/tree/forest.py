@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection
 
 from takeback_checkpoint.tree import entries, nodes
-from takeback_checkpoint.tree.entries import ABSENT, FOLDER, PAGE, Entry
+from takeback_checkpoint.tree.entries import ABSENT, FOLDER, PAGE, SECTION, Entry
 from takeback_checkpoint.tree.nodes import EMPTY, Node
 from takeback_shared.paths import path_in_message
 
@@ -46,15 +46,17 @@ class Forest:
     def pages(self, tree: bytes) -> tuple[list[bytes], list[Entry]]:
         """The least name that each of a folder's pages may hold, and those pages."""
         node = self.node(tree)
-        if _is_index(node):
-            return list(node), list(node.values())
-        return [b""], [entries.page(tree)]
+        if _holds(node) not in (PAGE, SECTION):
+            return [b""], [entries.link(PAGE, tree)]
+        if _holds(node) == SECTION:
+            node = {name: page for section in node.values() for name, page in self._below(section).items()}
+        return list(node), list(node.values())
 
     def child(self, tree: bytes, name: bytes) -> Entry:
         node = self.node(tree)
-        if _is_index(node):
+        while _holds(node) in (PAGE, SECTION):
             starts = list(node)
-            node = self.node(entries.object_id(node[starts[page_of(starts, name)]]))
+            node = self._below(node[starts[page_of(starts, name)]])
         return node.get(name, ABSENT)
 
     def find(self, tree: bytes, path: bytes) -> Entry:
@@ -94,7 +96,8 @@ class Forest:
             if number and entry == ABSENT and name == starts[number]:
                 touched.add(number - 1)  # The rest of this page joins the one before.
         index = dict(zip(starts, pages, strict=True))
-        stored = {tree}
+        top = self.node(tree)
+        stored = {tree, *map(entries.object_id, top.values() if _holds(top) == SECTION else ())}
         listing: dict[bytes, Entry] = {}
         for number in touched:
             page_id = entries.object_id(index.pop(starts[number]))
@@ -104,11 +107,20 @@ class Forest:
         for name, entry in changed.items():
             if entry == ABSENT:
                 del listing[name]
-        for page in nodes.paginate(listing):
-            index[next(iter(page))] = entries.page(self._make(page, stored))
+        index |= self._cut(listing, PAGE, stored)
         if len(index) > 1:
-            return self._make(dict(sorted(index.items())), stored)
+            index = self._cut(index, SECTION, stored)
+        if len(index) > 1:
+            return self._make(index, stored)
         return entries.object_id(index.popitem()[1]) if index else EMPTY
+
+    def _below(self, link: Entry) -> Node:
+        return self.node(entries.object_id(link))
+
+    def _cut(self, listing: dict[bytes, Entry], kind: int, stored: Collection[bytes]) -> Node:
+        """Makes the nodes that a listing is cut into, and returns their index."""
+        parts = nodes.paginate(listing, kind)
+        return {next(iter(part)): entries.link(kind, self._make(part, stored)) for part in parts}
 
     def _make(self, node: Node, stored: Collection[bytes]) -> bytes:
         data = nodes.encode(node)
@@ -122,5 +134,6 @@ def page_of(starts: list[bytes], name: bytes) -> int:
     return max(bisect_right(starts, name) - 1, 0)
 
 
-def _is_index(node: Node) -> bool:
-    return next(iter(node.values()), ABSENT)[0] == PAGE
+def _holds(node: Node) -> int:
+    """The kind of a node's first entry. In an index, all are of one kind."""
+    return next(iter(node.values()), ABSENT)[0]

@@ -14,7 +14,8 @@ from takeback_shared.errors import FailedPreconditionError
 # Names and their entries, in the order of the names. Nodes are shared between threads and never changed.
 Node = dict[bytes, Entry]
 VERSION = b"\x01"
-_AVERAGE_PAGE = 128
+# How many of a folder's names each kind of part covers, on average.
+_AVERAGE_NAMES = {entries.PAGE: 128, entries.SECTION: 4096}
 
 
 def encode(node: Node) -> bytes:
@@ -49,12 +50,13 @@ def state_id(parts: Iterable[tuple[str, int, bytes]]) -> bytes:
     return blake3(VERSION + b"".join(records), derive_key_context="takeback workspace state").digest()
 
 
-def paginate(listing: dict[bytes, Entry]) -> list[Node]:
-    """Cuts a folder at names chosen by their hash, so that its pages do not depend on how it came to be."""
+def paginate(listing: dict[bytes, Entry], kind: int) -> list[Node]:
+    """Cuts a folder into pages, or its index into sections. Names' hashes choose where, so history plays no part."""
     pages: list[Node] = []
     page: Node = {}
+    average = _AVERAGE_NAMES[kind]
     for name in sorted(listing):
-        if not page or zlib.crc32(name) % _AVERAGE_PAGE == 0:
+        if not page or zlib.crc32(name) % average == 0:
             page = {}
             pages.append(page)
         page[name] = listing[name]
