@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from takeback_shared.errors import InvalidArgumentError
 
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
 Item = TypeVar("Item")
+Listed = TypeVar("Listed", bound="Message")
 DEFAULT_PAGE_SIZE = 200
 MAX_PAGE_SIZE = 1000
+# Below the 4 MiB that a gRPC client accepts by default.
+_PAGE_BYTES = 3 << 20
 
 
 def page_size(asked: int) -> int:
@@ -24,7 +30,7 @@ def encode_token(key: bytes | str | int) -> str:
 
 
 def decode_token(token: str, parse: Callable[[bytes], Item]) -> Item | None:
-    """The key to go on after, read by `parse` (`bytes`, `bytes.decode` or `int`). None for the first page."""
+    """The key to go on after, read by `parse` (`bytes`, `text_key` or `number_key`). None for the first page."""
     if not token:
         return None
     try:
@@ -38,6 +44,34 @@ def decode_token(token: str, parse: Callable[[bytes], Item]) -> Item | None:
         ) from None
 
 
+def text_key(raw: bytes) -> str:
+    """Refuses what no name holds. PostgreSQL would fail on a NUL."""
+    if not (text := raw.decode()).isprintable():
+        raise ValueError(raw)
+    return text
+
+
+def number_key(raw: bytes) -> int:
+    """Refuses what no column holds."""
+    if not 0 <= (number := int(raw)) < 1 << 63:
+        raise ValueError(raw)
+    return number
+
+
 def cut_page(items: Sequence[Item], size: int, key: Callable[[Item], bytes | str | int]) -> tuple[Sequence[Item], str]:
     """Takes up to `size + 1` items, and returns the page and the next one's token."""
     return items[:size], encode_token(key(items[size - 1])) if len(items) > size else ""
+
+
+def page_of(keyed: Iterable[tuple[str | int, Listed]], size: int) -> tuple[list[Listed], str]:
+    """As `cut_page`, for messages whose size is up to their users: large ones make a shorter page."""
+    page: list[Listed] = []
+    last: str | int = ""
+    room = _PAGE_BYTES
+    for key, item in keyed:
+        room -= item.ByteSize()
+        if len(page) == size or (page and room < 0):
+            return page, encode_token(last)
+        page.append(item)
+        last = key
+    return page, ""

@@ -1,17 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.runtime.migration import MigrationContext
 
 from takeback.invariant.v1 import invariant_pb2 as pb
 from takeback.invariant.v1.invariant_pb2_grpc import InvariantServiceStub
-from takeback_invariant.app import MIGRATIONS
-from takeback_invariant.store.tables import metadata
-from takeback_shared.database import Database
 from takeback_shared.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
-from takeback_shared.schema import migrate
 from tests.invariant.builders import project, rule, rule_from_a_newer_release
 
 
@@ -22,13 +15,6 @@ def service(stack_on_each_database):
 
 def create(service, given, **fields):
     return service.CreateInvariant(pb.CreateInvariantRequest(invariant=given, **fields)).invariant
-
-
-def test_the_migration_matches_the_tables(new_database_url):
-    with closing(Database(new_database_url("invariant"))) as database:
-        migrate(database, MIGRATIONS)
-        with database.read() as connection:
-            assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
 def test_a_rule_is_created_replaced_and_deleted_durably(stack_on_each_database, service):

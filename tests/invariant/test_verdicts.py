@@ -133,6 +133,16 @@ def test_a_pass_stands_for_an_hour_however_often_it_is_reused(verdicts, monkeypa
     assert reused == [False, True, False]
 
 
+def test_a_verdict_is_deleted_once_it_is_older_than_the_retention_time(stack_on_each_database, monkeypatch):
+    stack_on_each_database.settings["invariant"]["verdict_retention_days"] = 10
+    service, start = stack_on_each_database.start("invariant").stub(VerdictServiceStub), clock.now()
+    for day in (0, 2, 11):
+        monkeypatch.setattr(clock, "now", lambda day=day: start + day * 86400 * 1_000_000)
+        check(service, [frozen(protect=["a"])], decision_id=f"day {day}")
+    listed = service.ListVerdicts(pb.ListVerdictsRequest(plan_id="plan")).verdicts
+    assert [each.decision_id for each in listed] == ["day 2", "day 11"]
+
+
 @pytest.mark.parametrize(
     ("rule", "peer"),
     [

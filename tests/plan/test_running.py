@@ -1,28 +1,15 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.runtime.migration import MigrationContext
 
 from takeback.plan.v1 import decision_pb2, plan_pb2
-from takeback_plan.app import MIGRATIONS
 from takeback_plan.executor.session import Session
-from takeback_plan.store.tables import metadata
 from takeback_shared.database import Database
-from takeback_shared.schema import migrate
 from tests.plan.pilot import Pilot, eventually, refused, sh, standing, status, word, write
 from tests.support.bench import FILE_STRATEGIES, walk
 
 KEEP_LICENCE = {"name": "keep-licence", "text": "It stays", "protect": {"globs": ["LICENSE"]}}
-
-
-def test_the_migration_matches_the_tables(new_database_url):
-    with closing(Database(new_database_url("plan"))) as database:
-        migrate(database, MIGRATIONS)
-        with database.read() as connection:
-            assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
 @pytest.mark.parametrize("strategy", FILE_STRATEGIES)

@@ -27,6 +27,8 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 class Settings(ServiceSettings):
     cel_workers: int = Field(2, ge=1)
     """How many CEL expressions may be evaluated at once, each in a process of its own. More wait their turn."""
+    verdict_retention_days: float = Field(90, ge=1, le=1e6)
+    """How long a verdict is listed. A plan's history keeps its own copies for good."""
 
 
 def start(settings: Settings) -> RunningService:
@@ -42,7 +44,7 @@ def servicers(settings: Settings, telemetry: Telemetry, stack: ExitStack) -> tup
     peers = stack.enter_context(closing(Peers(settings, telemetry, "checkpoint", "sandbox")))
     workers = stack.enter_context(closing(Workers(settings.cel_workers)))
     requests = Requests(database, tables.requests)
-    verdicts = Verdicts(database)
+    verdicts = Verdicts(database, settings.verdict_retention_days)
     return (
         InvariantService(Definitions(workers), Catalog(database), requests),
         VerdictService(Checker(peers, workers, verdicts, requests), verdicts),

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 
 from takeback.invariant.v1.invariant_pb2 import Invariant
-from takeback_invariant.store.pages import read_page
 from takeback_invariant.store.tables import invariants
 from takeback_shared import clock, paging
 from takeback_shared.database import Database
@@ -45,13 +44,15 @@ class Catalog:
             raise _not_found(project, name)
 
     def page(self, only_project: str, size: int, token: str) -> tuple[list[Invariant], str]:
-        query = sa.select(invariants).order_by(invariants.c.project, invariants.c.name)
+        size = paging.page_size(size)
+        query = sa.select(invariants).order_by(invariants.c.project, invariants.c.name).limit(size + 1)
         if only_project:
             query = query.filter_by(project=only_project)
         if after := paging.decode_token(token, _parse_position):
             query = query.where(sa.tuple_(invariants.c.project, invariants.c.name) > after)
-        messages, next_token = read_page(self._database, query, size, lambda row: f"{row.project} {row.name}")
-        return [Invariant.FromString(message) for message in messages], next_token
+        with self._database.read() as connection:
+            rows = connection.execute(query).all()
+        return paging.page_of(((f"{row.project} {row.name}", Invariant.FromString(row.message)) for row in rows), size)
 
     def binding(self, projects: Iterable[str]) -> list[Invariant]:
         """The global rules and these projects' rules, as they stood at one moment."""
@@ -61,9 +62,7 @@ class Catalog:
 
 
 def _parse_position(raw: bytes) -> tuple[str, str]:
-    project, name = raw.decode().split(" ")
-    if not (project + name).isprintable():
-        raise ValueError(raw)
+    project, name = paging.text_key(raw).split(" ")
     return project, name
 
 

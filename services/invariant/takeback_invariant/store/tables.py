@@ -29,6 +29,7 @@ verdicts = sa.Table(
     sa.Index("verdicts_by_plan", "plan_id", "position"),
     sa.Index("verdicts_by_decision", "plan_id", "decision_id", "position"),
     sa.Index("verdicts_by_reuse_key", "plan_id", "reuse_key"),
+    sa.Index("verdicts_by_age", "create_time"),
 )
 
 requests = requests_table(metadata)

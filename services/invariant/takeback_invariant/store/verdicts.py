@@ -1,4 +1,4 @@
-"""The verdicts, which are only ever appended to."""
+"""The verdicts, each written once and deleted when it is old. A plan's history has copies of its own."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from takeback.invariant.v1.verdict_pb2 import OUTCOME_PASSED, Verdict
-from takeback_invariant.store.pages import read_page
 from takeback_invariant.store.tables import verdicts
 from takeback_shared import clock, paging
 from takeback_shared.database import Database
@@ -15,6 +14,7 @@ from takeback_shared.errors import InvalidArgumentError
 
 # A command also sees toolchains and the clock, which no tree records, so a pass does not stand for ever.
 _REUSE_MICROSECONDS = 3600 * 1_000_000
+_SWEEP_MICROSECONDS = 600 * 1_000_000
 _INSERT = verdicts.insert()
 _PASSES = sa.select(verdicts.c.reuse_key, verdicts.c.message).where(
     verdicts.c.plan_id == sa.bindparam("plan_id"),
@@ -30,8 +30,10 @@ def check_label(label: str) -> str:
 
 
 class Verdicts:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, retention_days: float) -> None:
         self._database = database
+        self._kept_microseconds = int(retention_days * 86400e6)
+        self._next_sweep = 0
 
     def add(self, connection: sa.Connection, new: list[Verdict], keys: Sequence[bytes | None]) -> list[Verdict]:
         """Only a pass that was really checked keeps its key: a failure may be mended outside the trees."""
@@ -45,6 +47,9 @@ class Verdicts:
             }
             for verdict, key in zip(new, keys, strict=True)
         ]
+        if (now := clock.now()) >= self._next_sweep:
+            self._next_sweep = now + _SWEEP_MICROSECONDS
+            connection.execute(verdicts.delete().where(verdicts.c.create_time < now - self._kept_microseconds))
         if rows:
             connection.execute(_INSERT, rows)
         return new
@@ -58,7 +63,7 @@ class Verdicts:
     def page(self, plan_id: str, only_decision: str, size: int, token: str) -> tuple[list[Verdict], str]:
         if not check_label(plan_id):
             raise InvalidArgumentError("INVALID_LABEL", "Verdicts are listed by plan. Set `plan_id`.")
-        after = paging.decode_token(token, _parse_position) or 0
+        after, size = paging.decode_token(token, paging.number_key) or 0, paging.page_size(size)
         query = (
             sa.select(verdicts.c.position, verdicts.c.message)
             .where(verdicts.c.plan_id == plan_id, verdicts.c.position > after)
@@ -66,11 +71,6 @@ class Verdicts:
         )
         if check_label(only_decision):
             query = query.where(verdicts.c.decision_id == only_decision)
-        messages, next_token = read_page(self._database, query, size, lambda row: int(row.position))
-        return [Verdict.FromString(message) for message in messages], next_token
-
-
-def _parse_position(raw: bytes) -> int:
-    if not 0 <= int(raw) < 1 << 63:
-        raise ValueError(raw)
-    return int(raw)
+        with self._database.read() as connection:
+            rows = connection.execute(query.limit(size + 1)).all()
+        return paging.page_of(((row.position, Verdict.FromString(row.message)) for row in rows), size)

@@ -17,7 +17,7 @@ from takeback_plan.commands.desk import Call
 from takeback_plan.commands.inspecting import Inspecting
 from takeback_plan.commands.revising import Revising
 from takeback_plan.store.plans import PlanStore
-from takeback_shared.paging import decode_token, page_size
+from takeback_shared.paging import decode_token, number_key, page_size
 from takeback_shared.servicer import servicer
 
 Context = grpc.ServicerContext
@@ -76,7 +76,7 @@ class Histories(history_pb2_grpc.HistoryServiceServicer):
 
     def ListEvents(self, request: history_pb2.ListEventsRequest, context: Context) -> history_pb2.ListEventsResponse:
         plan_id = self._store.read(request.plan_id).view.plan_id
-        after = decode_token(request.page_token, int) or 0
+        after = decode_token(request.page_token, number_key) or 0
         events, token = self._store.events(plan_id, after, page_size(request.page_size))
         return history_pb2.ListEventsResponse(events=events, next_page_token=token)
 

@@ -12,11 +12,10 @@ from takeback.plan.v1.profile_pb2 import Profile
 from takeback.plan.v1.project_pb2 import Project
 from takeback_plan.domain.names import catalog_name
 from takeback_plan.domain.profiles import FIRST_DEFAULT, built_in_profiles, profile_name
-from takeback_plan.store.pages import page_of
 from takeback_plan.store.tables import catalog
 from takeback_shared.database import Database
 from takeback_shared.errors import AlreadyExistsError, NotFoundError
-from takeback_shared.paging import decode_token, page_size
+from takeback_shared.paging import decode_token, page_of, page_size, text_key
 
 Item = TypeVar("Item", Action, Project, Profile)
 _DEFAULT = {"kind": "default", "name": "profile"}
@@ -70,7 +69,7 @@ class Shelf(Generic[Item]):
         connection.execute(catalog.delete().filter_by(kind=self._kind, name=name))
 
     def page(self, connection: sa.Connection, size: int, token: str) -> tuple[list[Item], str]:
-        after: str = decode_token(token, bytes.decode) or ""
+        after = decode_token(token, text_key) or ""
         query = sa.select(catalog.c.name, catalog.c.body).where(catalog.c.kind == self._kind, catalog.c.name > after)
         items = {name: item for name, item in self.built_in.items() if name > after}
         for row in connection.execute(query.order_by(catalog.c.name).limit(page_size(size) + 1)):

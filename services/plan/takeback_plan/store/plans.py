@@ -15,14 +15,13 @@ from takeback_plan.domain.names import catalog_name
 from takeback_plan.domain.state import PlanRecord, Work
 from takeback_plan.signals import News, Signals
 from takeback_plan.store.edit import SYSTEM, Edit
-from takeback_plan.store.pages import page_of
 from takeback_plan.store.runs import History
 from takeback_plan.store.tables import definitions, events, marks, plan_projects, plans, results
 from takeback_shared import clock
 from takeback_shared.database import Database
 from takeback_shared.errors import error_for
 from takeback_shared.ids import is_id
-from takeback_shared.paging import decode_token, page_size
+from takeback_shared.paging import decode_token, page_of, page_size, text_key
 from takeback_shared.short_ids import resolve_id
 
 _DEFINITIONS_CACHED = 256
@@ -158,7 +157,7 @@ class PlanStore:
     def page(self, request: ListPlansRequest) -> tuple[list[Plan], str]:
         size = page_size(request.page_size)
         query = sa.select(plans.c.plan_id, plans.c.body).order_by(plans.c.plan_id.desc()).limit(size + 1)
-        if before := decode_token(request.page_token, bytes.decode):
+        if before := decode_token(request.page_token, text_key):
             query = query.where(plans.c.plan_id < before)
         if request.project:
             query = query.join(plan_projects).where(plan_projects.c.project == catalog_name(request.project, "project"))

@@ -28,6 +28,7 @@ def upgrade() -> None:
     op.create_index("verdicts_by_plan", "verdicts", ["plan_id", "position"])
     op.create_index("verdicts_by_decision", "verdicts", ["plan_id", "decision_id", "position"])
     op.create_index("verdicts_by_reuse_key", "verdicts", ["plan_id", "reuse_key"])
+    op.create_index("verdicts_by_age", "verdicts", ["create_time"])
     op.create_table(
         "requests",
         sa.Column("request_id", sa.String, primary_key=True),
