@@ -155,6 +155,7 @@ def rebase(session: Session, workspace: Workspace, intent: Rebase) -> None:
     session.report("Reading the resources' present state.")
     with workspace.scratch() as scratch:
         base = scratch.snapshot_as_base()
+        fault_point("plan.rebase.base_taken")
     with session.edit() as edit:
         # Rolling back to the new base starts the plan's work over on it.
         first, _ = edit.history.mark(session.plan_id, edit.work.first_checkpoint_id)
@@ -163,6 +164,7 @@ def rebase(session: Session, workspace: Workspace, intent: Rebase) -> None:
         recording.begin(edit, decision, Task(merge=Merge(new_base=base)))
         edit.conclude(Correction(new_decision_id=decision.decision_id))
         edit.view.phase, edit.work.interlude = plan_pb2.PHASE_EXECUTE, intent.fallback
+    fault_point("plan.rebase.recorded")
 
 
 def fork(session: Session, workspace: Workspace, intent: Fork) -> None:
@@ -172,10 +174,12 @@ def fork(session: Session, workspace: Workspace, intent: Fork) -> None:
     session.report("Making the workspace.")
     workspace.ready()
     start = workspace.snapshot(CHECKPOINT_TYPE_MANUAL).checkpoint
+    fault_point("plan.fork.taken")
     with session.edit() as edit:
         edit.reach(start.checkpoint_id)
         edit.work.intent = None
         _wait_there(edit)
+    fault_point("plan.fork.recorded")
 
 
 def revert(session: Session, workspace: Workspace, intent: Revert) -> None:
@@ -186,6 +190,7 @@ def revert(session: Session, workspace: Workspace, intent: Revert) -> None:
         decision = recording.new_decision(edit, decision_pb2.DECISION_TYPE_REVERT, name, created_by=intent.by)
         recording.begin(edit, decision, Task(scripted=True, merge=intent.merge))
         edit.work.intent = None
+    fault_point("plan.revert.recorded")
 
 
 def _restore_for_correction(workspace: Workspace, target: RunRecord, start: Position) -> RestoreCheckpointResponse:
@@ -230,3 +235,4 @@ def _pin(session: Session, checkpoint_ids: list[str]) -> None:
         some_ids = checkpoint_ids[start : start + _PINS_PER_CALL]
         request = PinCheckpointsRequest(request_id=new_id(), plan_id=session.plan_id, checkpoint_ids=some_ids)
         session.call(session.downstream.retention.PinCheckpoints, request)
+        fault_point("plan.pins.placed")

@@ -219,6 +219,7 @@ class Workspace(Space):
             edit.work.first_checkpoint_id = base.checkpoint_id
             edit.move(edit.work.position.but(base=base))
             edit.reach(base.checkpoint_id)
+        fault_point("plan.checkpoint.base_recorded")
 
     def _recover(self) -> None:
         work = self._session.work
@@ -229,7 +230,9 @@ class Workspace(Space):
         with self._placing(opened) as edit:
             edit.work.dirty = True
             edit.work.generation += 1
+        fault_point("plan.workspace.marked_dirty")
         self.put_back()
+        fault_point("plan.workspace.put_back")
         with self._session.edit() as edit:
             edit.work.dirty = False
 
