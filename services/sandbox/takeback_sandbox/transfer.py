@@ -13,6 +13,7 @@ from takeback_sandbox.model import FILE, Conflict, Listing
 from takeback_sandbox.spool import Spool
 from takeback_sandbox.tools import require_restored
 from takeback_sandbox.workspace import Sandboxes
+from takeback_shared.faults import fault_point
 
 # More entries than this are streamed, by ListEntries.
 ENTRIES_A_MESSAGE = 2000
@@ -99,4 +100,5 @@ def _writing(sandboxes: Sandboxes) -> Iterator[None]:
         sandboxes.runner.close()  # The waiting cell's mounts are placed for the folders as they are now.
     sandboxes.restore_pending = True
     yield
+    fault_point("sandbox.write.finished")
     sandboxes.restore_pending = False

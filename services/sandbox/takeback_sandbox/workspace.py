@@ -21,6 +21,7 @@ from takeback_sandbox.machine import Machine
 from takeback_sandbox.source import Source, StrategyName
 from takeback_sandbox.strategy import DatabaseSandbox, Strategy
 from takeback_shared.errors import AbortedError, InvalidArgumentError, NotFoundError
+from takeback_shared.faults import fault_point
 
 
 def lost() -> NotFoundError:
@@ -98,6 +99,7 @@ class Sandboxes:
             sandboxes.restore_pending = pending
             (folder / "runs").touch()
             (folder / "members.new").write_text(json.dumps({"plan_id": plan_id, "members": rows}))
+            fault_point("sandbox.workspace.filled")
             (folder / "members.new").rename(folder / "members.json")  # Last: without it, there is no workspace.
         except BaseException:
             sandboxes.close()
@@ -131,6 +133,7 @@ class Sandboxes:
         with (self.folder / "runs").open("a") as runs:
             runs.write(request_id + "\n")
         self.started.add(request_id)
+        fault_point("sandbox.tool.started")
 
     def is_intact(self) -> bool:
         return (self.folder / "members.json").exists() and all(sandbox.is_intact() for sandbox in self.all.values())

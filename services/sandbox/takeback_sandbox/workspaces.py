@@ -20,6 +20,7 @@ from takeback_sandbox.placement import Placement
 from takeback_sandbox.resources import Resources
 from takeback_sandbox.workspace import Member, Sandboxes, Workspace, lost
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.faults import fault_point
 from takeback_shared.ids import is_id
 
 _LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
@@ -163,6 +164,7 @@ class Workspaces:
             disposable=request.disposable and not in_place,
             beyond_capacity=request.scratch,
         )
+        fault_point("sandbox.workspace.placed")
         try:
             return Sandboxes.make(self._machine, workspace.folder, members, plan_id, rebuild)
         except BaseException:
@@ -218,6 +220,7 @@ class Workspaces:
 
     def _close(self, workspace: Workspace, ref: WorkspaceRef) -> None:
         self._placement.release(ref)
+        fault_point("sandbox.workspace.released")
         self._discard(workspace)
 
 

@@ -101,6 +101,7 @@ class Swap:
             was_at = path_in_message(self._steps[int(path.suffix[1:])].path)
             log.warning("A path was changed while an Apply was undone. The earlier %s is kept as %s", was_at, path)
         if not kept:
+            fault_point("sandbox.apply.clean_up")
             delete_tree(self._staging)
         elif os.geteuid() == 0:
             owner = self.top.stat()

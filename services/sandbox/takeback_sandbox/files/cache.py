@@ -17,6 +17,7 @@ from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.walk import Owner, Scope
 from takeback_sandbox.files.workers import Workers
 from takeback_sandbox.trash import Trash
+from takeback_shared.faults import fault_point
 
 _KEEP_SECONDS = 7 * 86400
 
@@ -70,6 +71,7 @@ class Shelf:
                 copy = copy_tree(source, draft / "tree", owner, self._workers, twin if has_twin else None)
                 base = bases / copy.state()
                 copy.save(draft / "index")
+                fault_point("sandbox.base.drafted")
                 bases.mkdir(exist_ok=True)
                 if not (base / "index").exists():
                     self._trash.take(base)

@@ -142,6 +142,7 @@ def _write_step(folder: Folder, step: Change, content: Content) -> None:
         draft = b".takeback-" + secrets.token_hex(8).encode()
         try:
             create(parent, draft, new, content, owner)
+            fault_point("sandbox.write.drafted")
             os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
         except OSError:
             with suppress(FileNotFoundError):

@@ -17,6 +17,7 @@ from takeback_sandbox.databases.sqlite.transaction import SqliteTransaction
 from takeback_sandbox.databases.tokens import Dialect
 from takeback_sandbox.locations import sqlite_file
 from takeback_sandbox.problems import path_failed, unreachable
+from takeback_shared.faults import fault_point
 
 
 class SqliteDatabase:
@@ -71,6 +72,7 @@ class SqliteDatabase:
                 copy.pragma("journal_mode", "off")
                 with copy.backup("main", source, "main") as backup:
                     backup.step()
+            fault_point("sandbox.sqlite.copied")
             publish(partial, self._copy)
         except OSError as failure:
             raise path_failed("write", b"the database's copy", failure) from failure

@@ -23,6 +23,7 @@ _ISSUED, _COMMITTED = b"issued\n", b"committed\n"
 def place(connection: apsw.Connection, folder: Path) -> Path:
     ticket = folder / f"takeback_apply_{secrets.token_hex(8)}"
     _write(ticket, _ISSUED)
+    fault_point("sandbox.sqlite.issued")
     connection.execute(f"CREATE VIEW main.{ticket.name} AS SELECT 1")
     return ticket
 
