@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 
 from takeback.checkpoint.v1.retention_pb2 import ReleasePlanRequest
-from takeback.plan.v1 import history_pb2, plan_pb2
+from takeback.plan.v1 import plan_pb2
 from takeback.plan.v1.plan_pb2 import Failure
 from takeback_plan import recording
 from takeback_plan.domain import state
 from takeback_plan.domain.wording import short
-from takeback_plan.executor import applying, bisecting, deciding, phases, taking_back
+from takeback_plan.executor import applying, bisecting, deciding, phases, queueing, taking_back
 from takeback_plan.executor.actors import Actor
 from takeback_plan.executor.session import Session, StoppingError, SupersededError
 from takeback_plan.executor.workspace import NO_PLACE, Workspace
@@ -23,7 +23,6 @@ from takeback_shared.servicer import classify
 
 _MAX_SETBACKS = 3
 _MAX_CLOSE_PAUSE_SECONDS = 600
-_MAX_QUEUE_PAUSE_SECONDS = 30
 # A restore that fails like this has written nothing, or has left the sandbox refusing tools until the next one.
 _REFUSED_RESTORE = (errors.DataLossError, errors.FailedPreconditionError, errors.NotFoundError)
 log = logging.getLogger(__name__)
@@ -48,7 +47,7 @@ class Driver:
             error = classify(failure)
             if error.reason in NO_PLACE and self._session.has_work:
                 with self._session.edit() as edit:
-                    _queue(edit)
+                    queueing.wait_for_room(edit)
                 return
             self._setbacks += 1
             if not self._session.has_work or (self._setbacks <= _MAX_SETBACKS and self._may_pass(error)):
@@ -133,17 +132,6 @@ class Driver:
         with session.edit() as edit:
             edit.work.closing, edit.work.scratch = False, None
         fault_point("plan.close.recorded")
-
-
-def _queue(edit: Edit) -> None:
-    """Frees the worker while the plan waits for a workspace. The longer it has waited, the less often it asks."""
-    work = edit.work
-    if not work.refusals:
-        edit.emit(history_pb2.EVENT_TYPE_PROGRESS, "Queued until a sandbox replica has room.")
-    work.refusals += 1
-    work.replica = ""
-    work.dirty |= bool(work.first_checkpoint_id)
-    edit.release(min(work.refusals / 4, _MAX_QUEUE_PAUSE_SECONDS))
 
 
 def _give_up(edit: Edit, error: TakebackError) -> None:
