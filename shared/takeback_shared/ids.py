@@ -28,7 +28,7 @@ def could_be_part_of_id(text: str) -> bool:
 
 
 def full_name(name: str, kind: str) -> str:
-    """Checks the name of a `kind` of thing, and adds the default namespace if it has none."""
+    """The stored form of a name: with its namespace, and in lower case, so that two spellings never make two things."""
     parts = name.strip().split("/")
     if len(parts) > 2 or not all(_NAME_PART.fullmatch(part) for part in parts):
         raise InvalidArgumentError(
@@ -36,8 +36,8 @@ def full_name(name: str, kind: str) -> str:
             f"{name!r} is not a valid {kind} name. Use `name` or `namespace/name`, each part made of up to 100 "
             "letters, digits, `.`, `_` and `-`, starting with a letter or digit.",
         )
-    return "/".join(parts if len(parts) == 2 else [DEFAULT_NAMESPACE, *parts])
+    return "/".join(parts if len(parts) == 2 else [DEFAULT_NAMESPACE, *parts]).lower()
 
 
 def short_name(name: str) -> str:
-    return name.rpartition("/")[2]
+    return name.rpartition("/")[2].lower()

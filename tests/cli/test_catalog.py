@@ -89,6 +89,8 @@ def test_names_that_differ_only_in_letter_case_are_one(cli, app, file_of):
     cli("action", "create", "--config", file_of(name="Local/Tidy", automation_profile="CAREFUL", **action))
     assert "local/tidy exists" in cli.refusal("action", "create", "--config", file_of(name="tidy", **action))
     assert "exists" in cli.refusal("project", "create", "App", "--resource", "app")
+    assert "already a resource local/app" in cli.refusal("resource", "add", "App", app)
+    assert cli.json("resource", "show", "Local/APP")["name"] == "local/app"
     assert "built-in" in cli.refusal("profile", "create", "--config", file_of(name="Manual", gates={"fix": 0}))
 
     plan = cli.json("plan", "use", "TIDY", "App")
