@@ -11,14 +11,12 @@ from takeback.checkpoint.v1 import checkpoint_pb2, content_pb2, retention_pb2
 from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
 from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceStub
-from takeback.sandbox.v1 import workspace_pb2
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
-from takeback.type.v1 import change_pb2
-from takeback.type.v1.step_pb2 import Shell, Step, WriteFile
-from takeback.type.v1.workspace_pb2 import WorkspaceRef
+from takeback.type.v1.step_pb2 import Shell, WriteFile
 from takeback_shared.database import Database
 from takeback_shared.ids import new_id
 from tests.support.bench import add_resource, make_folder
+from tests.support.workspace import Workspace, exported
 
 
 def feed_git(folder, data, *arguments, allowed=(0,)):
@@ -48,7 +46,7 @@ class Services:
         return add_resource(self.stack, name, location or make_folder(self.folder / name, files), strategy).resource_id
 
     def open(self, *resource_ids, plan_id=None):
-        return Workspace(self, resource_ids, new_id() if plan_id is None else plan_id)
+        return Loop(self.stack, resource_ids, plan_id)
 
     def workspace(self, files):
         return self.open(self.resource(files))
@@ -76,17 +74,7 @@ class Services:
         return b"".join(message.text for message in self.content.ReadPatch(request))
 
     def exported(self, checkpoint):
-        """The checkpoint in the shape of `walk`, with each path under its resource's name."""
-        found = {}
-        request = content_pb2.ExportCheckpointRequest(checkpoint_id=checkpoint.checkpoint_id)
-        for message in self.content.ExportCheckpoint(request):
-            for item in message.paths:
-                if item.path:
-                    kind = change_pb2.EntryKind.Name(item.entry.kind).removeprefix("ENTRY_KIND_").lower()
-                    data = bytearray(item.entry.link_target)
-                    found[item.path] = kind, item.entry.mode, data
-                data += item.data
-        return found
+        return exported(self.stack, checkpoint)
 
     def files(self, checkpoint):
         """The bytes of each file, by its path inside its resource."""
@@ -117,23 +105,11 @@ class Services:
         return sum(path.stat().st_size for path in self.packs())
 
 
-class Workspace:
-    def __init__(self, services, resource_ids, plan_id):
-        self.services = services
-        self.plan_id = plan_id
-        self.ref = WorkspaceRef(workspace_id=new_id())
-        self._sandboxes = [{"resource_id": resource_id} for resource_id in resource_ids]
-        self.open()
-
-    def open(self, **fields):
-        request = workspace_pb2.OpenWorkspaceRequest(
-            workspace=self.ref, sandboxes=self._sandboxes, plan_id=self.plan_id, **fields
-        )
-        self.ref = self.services.workspaces.OpenWorkspace(request).workspace
+class Loop(Workspace):
+    """A workspace whose steps must succeed."""
 
     def run(self, **step):
-        request = workspace_pb2.RunToolRequest(request_id=new_id(), workspace=self.ref, step=Step(**step))
-        result = self.services.workspaces.RunTool(request)
+        result = self.step(**step)
         assert result.exit_code == 0, result.output
         return result.output
 
@@ -143,36 +119,16 @@ class Workspace:
     def write(self, path, content, **step):
         self.run(write_file=WriteFile(path=os.fsencode(path), content=content), **step)
 
-    def request(self, **fields):
-        return {"request_id": new_id(), "workspace": self.ref} | fields
-
-    def snapshot_request(self, **fields):
-        return checkpoint_pb2.CreateWorkspaceSnapshotRequest(**self.request(plan_id=self.plan_id, **fields))
-
-    def snapshot(self, **fields):
-        return self.services.checkpoints.CreateWorkspaceSnapshot(self.snapshot_request(**fields)).checkpoint
-
-    def restore(self, checkpoint, **fields):
-        given = self.request(plan_id=self.plan_id, checkpoint_id=checkpoint.checkpoint_id, **fields)
-        return self.services.checkpoints.RestoreCheckpoint(checkpoint_pb2.RestoreCheckpointRequest(**given))
-
-    def merge(self, old, new, **fields):
-        given = self.request(from_checkpoint_id=old.checkpoint_id, to_checkpoint_id=new.checkpoint_id, **fields)
-        return self.services.checkpoints.MergeCheckpoints(checkpoint_pb2.MergeCheckpointsRequest(**given))
-
-    def apply(self, base, reviewed, **fields):
-        given = self.request(base_checkpoint_id=base.checkpoint_id, checkpoint_id=reviewed.checkpoint_id, **fields)
-        return self.services.checkpoints.ApplyCheckpoint(checkpoint_pb2.ApplyCheckpointRequest(**given))
-
     def history(self, **fields):
         request = checkpoint_pb2.ListCheckpointsRequest(plan_id=self.plan_id, **fields)
         found = []
         while True:
-            page = self.services.checkpoints.ListCheckpoints(request)
+            page = self.checkpoints.ListCheckpoints(request)
             found += page.checkpoints
             if not page.next_page_token:
                 return found
             request.page_token = page.next_page_token
 
     def release(self):
-        self.services.retention.ReleasePlan(retention_pb2.ReleasePlanRequest(request_id=new_id(), plan_id=self.plan_id))
+        request = retention_pb2.ReleasePlanRequest(request_id=new_id(), plan_id=self.plan_id)
+        self.services.stub(RetentionServiceStub).ReleasePlan(request)

@@ -7,6 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from takeback.checkpoint.v1 import retention_pb2
+from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceStub
 from takeback_checkpoint.retention import marks, verify
 from takeback_checkpoint.retention.prune import Prune
 from takeback_checkpoint.store import lock, tables
@@ -24,7 +25,7 @@ def noise(seed, size=400_000):
 
 def pin(workspace, checkpoint):
     request = retention_pb2.PinCheckpointsRequest(plan_id=workspace.plan_id, checkpoint_ids=[checkpoint.checkpoint_id])
-    workspace.services.retention.PinCheckpoints(request)
+    workspace.services.stub(RetentionServiceStub).PinCheckpoints(request)
 
 
 def once_after(monkeypatch, kind, method, action):

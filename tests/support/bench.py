@@ -5,16 +5,12 @@ import stat
 import subprocess
 from pathlib import Path
 
-from takeback.checkpoint.v1 import checkpoint_pb2 as checkpoints
 from takeback.checkpoint.v1 import content_pb2
-from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
 from takeback.sandbox.v1 import resource_pb2, workspace_pb2
 from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceStub
-from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
-from takeback.type.v1.step_pb2 import Step
-from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_shared.ids import new_id
+from tests.support.workspace import Workspace, exported
 
 FILE_STRATEGIES = ("git_worktree", "copy_on_write", "overlay", "snapshot")
 
@@ -63,24 +59,13 @@ def add_resource(services, name, location, strategy="auto", **more):
     return services.stub(ResourceServiceStub).CreateResource(request).resource
 
 
-class Bench:
-    """`services` is anything with a `home` and a `stub` method: a `Stack`, or a daemon."""
+class Bench(Workspace):
+    """A workspace on these resources, with its first checkpoint as its base."""
 
     def __init__(self, services, *resources, **opening):
-        self.services = services
+        super().__init__(services, [resource.resource_id for resource in resources], **opening)
         self.resources = resources
-        self.plan_id = new_id()
-        self.ref = WorkspaceRef(workspace_id=new_id(), epoch=1)
-        self.opened = self.open(**opening)
         self.base = self.checkpoint()
-
-    @property
-    def workspaces(self):
-        return self.services.stub(WorkspaceServiceStub)
-
-    @property
-    def checkpoints(self):
-        return self.services.stub(CheckpointServiceStub)
 
     @property
     def folder(self):
@@ -93,20 +78,6 @@ class Bench:
         return (
             Path(self.resources[0].location) if first.in_place else self.folder / "sandboxes" / first.resource / "files"
         )
-
-    def open(self, **opening):
-        specs = [{"resource_id": resource.resource_id} for resource in self.resources]
-        request = workspace_pb2.OpenWorkspaceRequest(
-            workspace=self.ref, sandboxes=specs, plan_id=self.plan_id, **opening
-        )
-        return self.workspaces.OpenWorkspace(request)
-
-    def close(self):
-        self.workspaces.CloseWorkspace(workspace_pb2.CloseWorkspaceRequest(workspace=self.ref))
-
-    def step(self, request_id="", **step):
-        request = workspace_pb2.RunToolRequest(request_id=request_id or new_id(), workspace=self.ref, step=Step(**step))
-        return self.workspaces.RunTool(request)
 
     def attempt(self, command, **more):
         return self.step(shell={"command": command}, **more)
@@ -124,39 +95,12 @@ class Bench:
     def check(self, **check):
         return self.workspaces.RunCheck(workspace_pb2.RunCheckRequest(workspace=self.ref, **check))
 
-    def snapshot(self, **more):
-        request = checkpoints.CreateWorkspaceSnapshotRequest(
-            request_id=new_id(), workspace=self.ref, plan_id=self.plan_id, **more
-        )
-        return self.checkpoints.CreateWorkspaceSnapshot(request).checkpoint
-
     def checkpoint(self):
         return self.snapshot().checkpoint_id
 
-    def restore(self, checkpoint_id, request_id=""):
-        return self.checkpoints.RestoreCheckpoint(
-            checkpoints.RestoreCheckpointRequest(
-                request_id=request_id or new_id(), workspace=self.ref, checkpoint_id=checkpoint_id, plan_id=self.plan_id
-            )
-        )
-
-    def merge(self, old, new, **more):
-        return self.checkpoints.MergeCheckpoints(
-            checkpoints.MergeCheckpointsRequest(
-                workspace=self.ref, from_checkpoint_id=old, to_checkpoint_id=new, **more
-            )
-        )
-
     def apply(self, reviewed="", request_id="", **options):
-        return self.checkpoints.ApplyCheckpoint(
-            checkpoints.ApplyCheckpointRequest(
-                request_id=request_id or new_id(),
-                workspace=self.ref,
-                base_checkpoint_id=self.base,
-                checkpoint_id=reviewed or self.checkpoint(),
-                options={"applied_by": "tester", **options},
-            )
-        )
+        options = {"applied_by": "tester", **options}
+        return super().apply(self.base, reviewed or self.checkpoint(), request_id=request_id, options=options)
 
     def changed(self):
         """The paths that differ from the base."""
@@ -165,12 +109,5 @@ class Bench:
 
     def stored(self, checkpoint_id, skip=(b".git",)):
         """What a checkpoint holds, in the form that `walk` gives."""
-        found, kinds = {}, {1: "file", 2: "folder", 3: "symlink"}
-        request = content_pb2.ExportCheckpointRequest(checkpoint_id=checkpoint_id)
-        for message in self.services.stub(ContentServiceStub).ExportCheckpoint(request):
-            for item in message.paths:
-                if item.path:
-                    path = item.path.partition(b"/")[2]
-                    found[path] = (kinds[item.entry.kind], item.entry.mode, item.entry.link_target)
-                found[path] = (*found[path][:2], found[path][2] + item.data)
+        found = {path.partition(b"/")[2]: held for path, held in exported(self.services, checkpoint_id).items()}
         return {path: held for path, held in found.items() if path and path.partition(b"/")[0] not in skip}
