@@ -55,6 +55,25 @@ def test_a_failed_transaction_writes_nothing(database):
     assert stored(database) == []
 
 
+@pytest.mark.parametrize("url", ["nonsense", "sqlite://", "mysql://host/db"])
+def test_a_wrong_url_is_refused_by_its_settings_name(url):
+    with pytest.raises(InvalidArgumentError, match="TAKEBACK_DATABASE_URL"):
+        Database(url)
+
+
+def test_a_full_database_is_told_from_a_locked_one_and_from_a_wrong_statement(tmp_path):
+    def reason(*statements):
+        with pytest.raises(sa.exc.DBAPIError) as caught, database.read() as connection:
+            list(map(connection.exec_driver_sql, statements))
+        return getattr(database_error(caught.value), "reason", None)
+
+    with closing(Database(f"sqlite:///{tmp_path}/db")) as database:
+        assert reason("SELECT * FROM absent") is None
+        with database.write():
+            assert reason("PRAGMA busy_timeout=0", "BEGIN IMMEDIATE") == "DATABASE_UNAVAILABLE"
+        assert reason("PRAGMA max_page_count=1", "CREATE TABLE t (a)") == "DISK_FULL"
+
+
 def test_the_databases_clock_is_in_microseconds(database):
     before = clock.now()
     with database.read() as connection:
