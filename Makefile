@@ -2,9 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 # pip compiles what it copies, but not an editable install, which would slow each command where Python may not cache.
 COMPILE := $(BIN)/python -m compileall -q client shared protos/python services deploy/local
+# If set, `make test` also measures line coverage, and fails below the figure in pyproject.toml.
+COVERAGE ?=
 PLAIN_USER_TESTS := $(patsubst %,tests/sandbox/test_%.py,apply confinement conformance git plain_user resources rollback)
 
-.PHONY: demo install test bench test-package test-report test-clients example-clients check stubs schemas lock
+.PHONY: demo install test bench test-package test-report test-clients example-clients check stubs schemas lock release
 
 demo: install
 	$(BIN)/takeback demo
@@ -28,7 +30,14 @@ $(BIN)/pip:
 
 test: .venv/dev
 	scripts/install-system-packages git bubblewrap postgresql jq
+ifeq ($(COVERAGE),)
 	$(BIN)/pytest -n auto
+else
+	rm -rf build/coverage
+	$(BIN)/coverage run -m pytest -n auto
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
+endif
 # Root passes every permission check, so it runs these again as a plain user. What that user skips has just run.
 ifeq ($(shell id -u),0)
 	env -u CI scripts/as-plain-user $(BIN)/pytest -n auto -p no:cacheprovider $(PLAIN_USER_TESTS)
@@ -73,5 +82,9 @@ schemas: .venv/dev
 lock: .venv/dev
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --python-version 3.11 \
 		--no-header --no-annotate --output-file requirements.lock
+
+release: .venv/dev
+	scripts/install-system-packages git bubblewrap postgresql
+	$(BIN)/python -m tests.compatibility.record
 
 include make/*.mk
