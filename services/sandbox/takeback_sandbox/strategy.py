@@ -3,13 +3,6 @@
 A *sandbox* is where one resource's work happens. Its *state* is a set of paths and their entries; a database's
 is its journal. A *token* names one state of one sandbox, and means nothing after a restart. The workspace holds
 its lock around every call, so only `interrupt` can come at the same time as another.
-
-`takeback_sandbox.databases` provides, for a `postgresql://` or `sqlite:///` location:
-
-- `check_database(location)`, which raises RESOURCE_UNREACHABLE unless a sandbox could be made;
-- `open_database_sandbox(location, folder, tickets)`, which makes a `DatabaseSandbox` in an empty folder or reopens
-  it, and keeps proofs of commits in `tickets`, which outlives it;
-- `was_committed(location, ticket)`, which tells what became of a `PendingCommit`, or raises if it cannot yet.
 """
 
 from __future__ import annotations

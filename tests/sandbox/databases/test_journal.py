@@ -144,9 +144,10 @@ def test_a_lost_ticket_is_never_taken_for_a_rollback(real, plan):
     with pytest.raises(TakebackError, match="Another connection has locked"):
         Plan(real, plan.folder.with_name("second"), lock_seconds=0.05)
     pending.commit()
-    os.unlink(pending.ticket)
-    with pytest.raises(TakebackError, match="tells whether the database committed"):
-        was_committed(real.url, pending.ticket)
+    for damage in (lambda: os.truncate(pending.ticket, 0), lambda: os.unlink(pending.ticket)):
+        damage()
+        with pytest.raises(TakebackError, match="tells whether the database committed"):
+            was_committed(real.url, pending.ticket)
 
 
 @only_sqlite
@@ -233,3 +234,14 @@ def test_a_damaged_entry_is_never_replayed_and_can_be_rolled_back(plan):
     plan.raises("CONTENT_DAMAGED", "SELECT 1")
     plan.restore({})
     assert plan.rows(STOCK) == [("10",)]
+
+
+@only_sqlite
+@pytest.mark.parametrize("newer", ['"parameters": ["1"]', '"replay": "REPLAY_TWICE"'])
+def test_an_entry_from_a_newer_version_is_neither_replayed_nor_applied(real, plan, newer):
+    (plan.folder / "journal/00000001.json").write_text(f'{{"sql": "DELETE FROM items", {newer}}}')
+    plan.restart()
+    plan.raises("FORMAT_UNKNOWN", "SELECT 1")
+    with pytest.raises(TakebackError, match="recorded by a newer Takeback"):
+        plan.apply()
+    assert real.rows(STOCK) == [(10,)]

@@ -93,9 +93,9 @@ def test_a_dropped_table_shows_its_rows_or_if_many_their_number(real, new_plan):
     assert real.objects() == []
 
 
-def test_what_changes_nothing_is_not_journalled(plan):
-    assert plan.run("UPDATE items SET stock = 1 WHERE id = 99") == "Nothing changed.\n"
-    plan.run("CREATE TABLE IF NOT EXISTS items (id integer)", "DROP TABLE IF EXISTS absent")
+def test_a_query_is_not_journalled(real, plan):
+    plan.run("WITH t AS (SELECT (replace(name, 'a', 'b')) FROM items) SELECT * FROM t", "EXPLAIN DELETE FROM items")
+    plan.run("(SELECT * FROM items) FOR NO KEY UPDATE" if real.is_postgresql else "PRAGMA journal_mode")
     assert plan.run("SELECT id, name, NULL AS \"no\", 'a\nb' AS t FROM items WHERE id < 3 ORDER BY id") == (
         "id | name | no   | t\n---+------+------+-----\n1  | bolt | NULL | a\\nb\n2  | nut  | NULL | a\\nb\n(2 rows)\n"
     )
@@ -251,3 +251,33 @@ def test_virtual_tables_triggers_and_pragmas_are_journalled_and_applied(real, pl
     plan.apply()
     assert real.rows("SELECT body FROM notes('hello')") == [("hello",)]
     assert real.rows("PRAGMA user_version") == [(4,)]
+
+
+def test_a_table_whose_name_has_other_capitals_shows_its_rows_when_dropped(plan):
+    plan.run("CREATE TABLE Ärger AS SELECT 1 AS n")
+    assert plan.changed("DROP TABLE ÄRGER") == {"Ärger": [(("1",), None)]}
+
+
+@only_postgresql
+def test_rows_are_all_found_whatever_their_keys(real, plan):
+    real.do(
+        """CREATE TABLE deferred (k int PRIMARY KEY DEFERRABLE INITIALLY DEFERRED, v text);
+        CREATE TABLE wide (k bigint, v int, PRIMARY KEY (k) INCLUDE (v)); INSERT INTO wide VALUES (1), (5000000000);
+        CREATE TABLE narrow (k int REFERENCES wide ON DELETE CASCADE); INSERT INTO narrow VALUES (1)"""
+    )
+    assert plan.changed("INSERT INTO deferred VALUES (1, 'a'), (1, 'b')") == {
+        "deferred": [(None, ("1", "a")), (None, ("1", "b"))]
+    }
+    assert len(plan.changed("UPDATE wide SET k = k + 1 WHERE k > 1")["wide"]) == 1
+    assert plan.changed("DELETE FROM wide") == {
+        "narrow": [(("1",), None)],
+        "wide": [(("1", None), None), (("5000000001", None), None)],
+    }
+
+
+@only_sqlite
+def test_a_view_may_come_before_its_table_and_a_dropped_search_index_shows_its_rows(plan):
+    plan.run("CREATE VIEW v AS SELECT * FROM notes", "CREATE VIRTUAL TABLE notes USING fts5(body)")
+    plan.run("INSERT INTO notes VALUES ('hello')")
+    assert plan.rows("SELECT * FROM v") == [("hello",)]
+    assert plan.changed("DROP TABLE notes") == {"notes_content": [(("1", "hello"), None)]}

@@ -50,7 +50,7 @@ def test_the_drivers_are_imported_only_when_needed():
 
 def test_words_and_semicolons_in_text_are_text(real, plan):
     own = "$q$; COMMIT $$ $q$, E'\\'; COMMIT'" if real.is_postgresql else "1 AS [; COMMIT], 2 AS `; COMMIT`"
-    output = plan.run(f"""; SELECT 'setval(); COMMIT' AS "a;b", {own} /* ; COMMIT */; -- ; COMMIT""")
+    output = plan.run(f"""\ufeff; SELECT 'setval(); COMMIT' AS "a;b", {own} /* ; COMMIT */; -- ; COMMIT""")
     assert output.count("; COMMIT") == 3
     for unfinished in ("SELECT 'open", "SELECT /* open", "INSERT INTO", "UPDATE", "DROP TABLE", "INSERT INTO items ("):
         plan.fails(unfinished)
@@ -80,6 +80,7 @@ def test_refused_by_the_authorizer(plan):
         *("PRAGMA defer_foreign_keys = OFF", "EXPLAIN COMMIT", "SELECT load_extension('nonexistent')"),
     ):
         plan.raises("SQL_REFUSED", sql)
+    plan.run("PRAGMA foreign_keys = ON")
     assert plan.rows("PRAGMA foreign_keys") == [("1",)]
 
 
@@ -114,7 +115,7 @@ def test_side_effects_are_found_wherever_they_hide(real, plan):
 def test_an_allowed_side_effect_happens_once(real, plan):
     real.do("CREATE SEQUENCE s")
     assert "It will not run again" in plan.run("SELECT setval('s', 50)", network=True)
-    assert [entry.side_effects for entry in plan.journal()] == ["setval"]
+    assert [entry.side_effects for entry in plan.journal()] == [["setval"]]
     real.do("SELECT setval('s', 70)")
     plan.restart()
     plan.run("DELETE FROM items")
@@ -156,6 +157,14 @@ def test_setting_a_sequence_that_the_plan_made_is_applied(real, plan):
     plan.run("SELECT 1")
     plan.apply()
     assert real.rows("SELECT nextval('s')") == [(51,)]
+
+
+@only_postgresql
+def test_setting_such_a_sequence_excuses_no_other_side_effect(plan):
+    both = "SELECT setval('s', 50), pg_try_advisory_lock(1)"
+    assert "Apply will run it again" in plan.run("CREATE SEQUENCE s", both, network=True)
+    plan.restart()
+    assert "would repeat its effect" in plan.raises("REPLAY_CONFLICT", "SELECT 1")
 
 
 def test_a_database_that_cannot_be_used_is_refused_without_its_password(postgres, tmp_path, caplog):

@@ -247,3 +247,24 @@ def test_deferring_foreign_keys_is_rolled_back_with_its_statement(plan):
     plan.run("SELECT 1")
     plan.restore(strict)
     assert "FOREIGN KEY" in plan.fails("INSERT INTO parts VALUES (8)")
+
+
+def test_a_statement_that_changed_nothing_must_change_nothing_at_apply(real, new_plan):
+    statements = [
+        "UPDATE items SET stock = 1 WHERE id = 4",
+        "WITH late AS (SELECT 4 AS id) DELETE FROM items WHERE id IN (SELECT id FROM late)",
+        "INSERT INTO items VALUES (3, 'gear', 5) ON CONFLICT DO NOTHING",
+        "DROP TABLE IF EXISTS late",
+        "SELECT purge()" if real.is_postgresql else "PRAGMA user_version = 0",
+    ]
+    if real.is_postgresql:
+        real.do("CREATE FUNCTION purge() RETURNS void LANGUAGE sql AS 'DELETE FROM items WHERE id = 4'")
+    plans = [new_plan() for _ in statements]
+    assert plans[0].run(statements[0]) == "Nothing changed.\n"
+    plans[0].apply()
+    for plan, sql in zip(plans[1:], statements[1:], strict=True):
+        assert not plan.effect(sql).tables
+    real.do("UPDATE items SET id = 4 WHERE id = 3; CREATE TABLE late (a integer)")
+    real.do("SELECT 1" if real.is_postgresql else "PRAGMA user_version = 1")
+    assert "would now change 1 row of" in plans[0].conflict().reason
+    assert all("would now" in plan.conflict().reason for plan in plans[1:])

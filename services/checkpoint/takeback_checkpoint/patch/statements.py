@@ -16,7 +16,9 @@ def statement_text(resource: str, name: bytes, data: bytes, *, withdrawn: bool) 
     yield _line("  ", statement.sql.strip())
     if statement.side_effects:
         again = "Apply runs it again" if statement.replay == REPLAY_AT_APPLY else "it will not run again"
-        yield _line("  ! ", f"has reached {statement.side_effects}, which cannot be undone; {again}")
+        yield _line("  ! ", f"has reached {', '.join(statement.side_effects)}, which cannot be undone; {again}")
+    elif not (statement.tables or statement.schema_changes or statement.notes):
+        yield _line("  * ", "changes nothing")
     for change in (*statement.schema_changes, *statement.notes):
         yield _line("  * ", change)
     for table in statement.tables:

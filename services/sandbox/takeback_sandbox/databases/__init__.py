@@ -14,17 +14,19 @@ _DEFAULT_LIMITS = Limits()
 
 
 def check_database(location: str) -> None:
+    """Raises RESOURCE_UNREACHABLE unless a sandbox could be made."""
     _engine(location).check(location)
 
 
 def open_database_sandbox(
     location: str, folder: Path, tickets: Path, limits: Limits = _DEFAULT_LIMITS
 ) -> DatabaseSandbox:
-    """`tickets` is a folder that outlives the sandbox, for what `was_committed` needs of SQLite."""
+    """Makes a sandbox in an empty folder, or reopens it. `tickets` outlives it, for SQLite's proofs of commits."""
     return JournalSandbox(_engine(location)(location, folder, tickets, limits), folder, limits)
 
 
 def was_committed(location: str, ticket: str) -> bool:
+    """Tells what became of a `PendingCommit`, or raises if it cannot yet."""
     return _engine(location).was_committed(location, ticket)
 
 

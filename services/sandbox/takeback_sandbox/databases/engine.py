@@ -87,11 +87,19 @@ class Observation:
     clock: list[tuple[str, str]] = field(default_factory=list)
     """The first and last texts, to the second, that the database's clock can have given the statement."""
     contained: bool = False
-    """Whether the side effect that was feared touched only what this transaction made."""
+    """Whether it called `setval`, and only on sequences that this transaction made."""
 
     @property
     def changed(self) -> bool:
         return bool(self.tables or self.schema.lines or self.notes)
+
+
+class Reach(NamedTuple):
+    """What a statement can get at, whether or not it does on the present data."""
+
+    side_effects: list[str]
+    """The names of what no rollback undoes."""
+    writes: bool
 
 
 class Transaction(Protocol):
@@ -100,8 +108,8 @@ class Transaction(Protocol):
     def control(self, command: str) -> None:
         """Makes, releases or rolls back to a savepoint."""
 
-    def side_effects(self, sql: Sql) -> list[str]:
-        """Names what the statement would reach that no rollback undoes. Raises SQL_REFUSED for the server's files."""
+    def reach(self, sql: Sql) -> Reach:
+        """Raises SQL_REFUSED if that includes the server's files."""
 
     def execute(self, sql: Sql, savepoint: str, timeout: float, once: bool) -> Observation:
         """Runs a statement just after `savepoint`. Unless `once`, it may roll back to there and run it again."""

@@ -1,20 +1,20 @@
-"""A database sandbox's state: one file for each statement that changed something."""
+"""A database sandbox's state: one file for each statement that is not just a query."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from blake3 import blake3
 from google.protobuf import json_format
 
 from takeback.type.v1.statement_pb2 import Statement
-from takeback_sandbox.databases.durable import sync, write_file
 from takeback_sandbox.model import FILE, Entry
 from takeback_sandbox.problems import path_failed
-from takeback_shared.errors import DataLossError
+from takeback_shared.errors import DataLossError, FailedPreconditionError
 from takeback_shared.faults import fault_point
 from takeback_shared.paths import path_in_message
 
@@ -37,10 +37,16 @@ def encode(statement: Statement) -> bytes:
 
 
 def decode(name: bytes, data: bytes) -> Statement:
-    try:
+    """An unknown field or enum value could change what a replay must do, so it is never passed over."""
+    with suppress(json_format.ParseError, UnicodeDecodeError):
         return json_format.Parse(data, Statement())
+    try:
+        json_format.Parse(data, Statement(), ignore_unknown_fields=True)
     except (json_format.ParseError, UnicodeDecodeError) as failure:
         raise _damaged(name) from failure
+    raise FailedPreconditionError(
+        "FORMAT_UNKNOWN", f"Statement {position_of(name)} was recorded by a newer Takeback. Upgrade Takeback to run it."
+    )
 
 
 def _damaged(name: bytes) -> DataLossError:
@@ -87,9 +93,10 @@ class Journal:
                 self.path(len(self)).unlink(missing_ok=True)
                 self.entries.pop()
                 fault_point("sandbox.journal.removed")
-            sync(self.folder)
             for position, data in sorted(added.items()):
-                write_file(self.path(position), data)
+                partial = self.path(position).with_suffix(".partial")
+                partial.write_bytes(data)
+                partial.replace(self.path(position))
                 self.entries.append(_entry(data))
                 fault_point("sandbox.journal.written")
         except OSError as failure:

@@ -67,16 +67,15 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def render(result: Result, effect: Statement | None, hints: Sequence[str]) -> bytes:
+def render(result: Result, effect: Statement, hints: Sequence[str]) -> bytes:
     """The `sql` tool's output: notices, the rows returned, then what changed."""
     lines = list(result.notices)
     if result.columns:
         lines += _table(result)
-    if effect:
-        changes = [*effect.schema_changes, *map(_summary, effect.tables), *effect.notes]
+    if changes := [*effect.schema_changes, *map(_summary, effect.tables), *effect.notes]:
         lines += [brief(line, 300) for line in changes[:_MAX_LINES]]
         lines += [f"… and {count(len(changes) - _MAX_LINES, 'more change')}"] * (len(changes) > _MAX_LINES)
-    elif not result.columns:
+    elif not result.columns and not effect.side_effects:
         lines.append("Nothing changed.")
     return "\n".join([*lines, *hints, ""]).encode()
 

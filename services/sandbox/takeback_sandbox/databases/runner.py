@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from takeback.sandbox.v1.workspace_pb2 import RunCheckResponse, RunToolResponse
-from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, REPLAY_NEVER
+from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, REPLAY_NEVER, Statement
 from takeback_sandbox.databases.engine import Database, Limits, RetryableError, StatementError, TransactionLostError
 from takeback_sandbox.databases.journal import Journal, encode
 from takeback_sandbox.databases.output import brief, render
@@ -43,7 +43,7 @@ class Runner:
         sql = screen(statement, self._database.dialect)
 
         def query(session: Session) -> RunCheckResponse:
-            if effects := session.transaction.side_effects(sql):
+            if effects := session.transaction.reach(sql).side_effects:
                 raise refusal(f"no rollback undoes {', '.join(effects)}", "Leave that out of a check")
             with self._undone_unless_journalled(session):
                 return RunCheckResponse(rows=session.transaction.query(sql, timeout).to_proto())
@@ -74,7 +74,8 @@ class Runner:
                 self._session = None
 
     def _run(self, session: Session, sql: Sql, timeout: float, side_effects: bool) -> RunToolResponse:
-        effects = ", ".join(session.transaction.side_effects(sql))
+        reach = session.transaction.reach(sql)
+        effects = ", ".join(reach.side_effects)
         if effects and not side_effects:
             raise refusal(f"no rollback undoes {effects}", "Give the step `network: true` to allow that")
         with self._undone_unless_journalled(session) as savepoint:
@@ -84,12 +85,15 @@ class Runner:
                 if effects:
                     raise TransactionLostError(str(failure)) from failure
                 raise
-            if not seen.changed and not effects:
-                return RunToolResponse(output=render(seen.result, None, ()), output_truncated=seen.result.truncated)
+            # One that matched no row is journalled too, since it is a conflict if it matches some by Apply.
+            if not (seen.changed or reach.writes or effects):
+                return RunToolResponse(
+                    output=render(seen.result, Statement(), ()), output_truncated=seen.result.truncated
+                )
             entry, advice = record(sql, seen, session.ledger, session.length + 1)
-            if effects and not seen.contained:
+            if effects and not (seen.contained and reach.side_effects == ["setval"]):
                 entry.replay = REPLAY_AT_APPLY if seen.changed else REPLAY_NEVER
-                entry.side_effects = effects
+                entry.side_effects.extend(reach.side_effects)
                 again = "Apply will run it again" if seen.changed else "It will not run again"
                 advice.append(f"No rollback undoes {effects}. {again}.")
             self._journal.rewrite(session.length, {session.length + 1: encode(entry)})

@@ -55,7 +55,7 @@ def several_statements() -> InvalidArgumentError:
 def screen(text: str, dialect: Dialect) -> Sql:
     if "\0" in text:
         raise refusal("it holds a NUL character", "Remove it")
-    sql = Sql(text, dialect)
+    sql = Sql(text.removeprefix("\ufeff"), dialect)  # Editors put this mark at the start of a file.
     if not sql.tokens:
         raise refusal("it is empty", "Give one SQL statement")
     first = sql.at(0)

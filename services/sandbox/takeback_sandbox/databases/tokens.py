@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -51,6 +52,10 @@ class Dialect(Enum):
 
 
 _COMMENT_MARK = re.compile(r"/\*|\*/")
+# Neither database folds other letters, so `Ä` and `ä` are two names.
+_FOLD_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_QUERIES = ("select", "values", "table", "with", "(", "show", "explain", "lock")
+WRITING_VERBS = frozenset({"insert", "replace", "update", "delete", "merge", "truncate"})
 
 
 def tokenize(text: str, dialect: Dialect) -> Iterator[Token]:
@@ -69,7 +74,7 @@ def tokenize(text: str, dialect: Dialect) -> Iterator[Token]:
             case "quoted" | "bracketed":
                 yield Token(Kind.QUOTED, found[1:-1].replace(found[0] * 2, found[0]), start, position)
             case "word" | "number" | "symbol" as name:
-                yield Token(Kind[name.upper()], found.lower(), start, position)
+                yield Token(Kind[name.upper()], found.translate(_FOLD_CASE), start, position)
 
 
 def _end_of_comment(text: str, position: int) -> int:
@@ -116,6 +121,18 @@ class Sql:
                         listed.append(self.tokens[after].text.lower())
                 found[parts[-1].lower() if parts else ""] = frozenset(listed) or None
         return found
+
+    @property
+    def may_write(self) -> bool:
+        """Whether its own text could change something, given the right data."""
+        words = [token.bare for token in self.tokens]
+        if words[0] == "pragma":
+            return "=" in words
+        # A command after a WITH clause or inside one, and not FOR UPDATE or the function `replace`.
+        return words[0] not in _QUERIES or any(
+            word in WRITING_VERBS and earlier in ("(", ")") and later != "("
+            for earlier, word, later in zip(words, words[1:], words[2:], strict=False)
+        )
 
     def at(self, index: int) -> str:
         """The keyword or symbol at this position, if there is one."""

@@ -662,7 +662,9 @@ class ApplyOptions(_message.Message):
     """Whether to write paths that git ignores too."""
     @_builtins.property
     def expected_states(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """By resource, a `source_state` that the real resource must still be in. Empty values are not compared."""
+        """By resource, a `Sandbox.source_state` that the real resource must still be in: its files, and for a branch
+        also its HEAD. Empty values are not compared.
+        """
 
     def __init__(
         self,

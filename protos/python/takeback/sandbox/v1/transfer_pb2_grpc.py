@@ -123,7 +123,8 @@ class TransferServiceServicer:
 
     def Apply(self, request_iterator, context):
         """Merges changes into the real resources, all or none. It needs the same content as Merge. A repeat of an
-        Apply that was committed returns its receipt; one that was undone by a crash is tried again.
+        Apply that was committed returns its receipt, until a week after its workspace was closed; one that was undone
+        by a crash is tried again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -43,7 +43,8 @@ class TransferServiceStub:
     """Merges changes into the workspace. It needs the content of new entries, and of old ones where both are files."""
     Apply: _grpc.StreamUnaryMultiCallable[_transfer_pb2.ApplyRequest, _transfer_pb2.ApplyResponse]
     """Merges changes into the real resources, all or none. It needs the same content as Merge. A repeat of an
-    Apply that was committed returns its receipt; one that was undone by a crash is tried again.
+    Apply that was committed returns its receipt, until a week after its workspace was closed; one that was undone
+    by a crash is tried again.
     """
 
 class TransferServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -111,7 +112,8 @@ class TransferServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _transfer_pb2.ApplyResponse:
         """Merges changes into the real resources, all or none. It needs the same content as Merge. A repeat of an
-        Apply that was committed returns its receipt; one that was undone by a crash is tried again.
+        Apply that was committed returns its receipt, until a week after its workspace was closed; one that was undone
+        by a crash is tried again.
         """
 
 def add_TransferServiceServicer_to_server(servicer: TransferServiceServicer, server: _grpc.Server) -> None: ...

@@ -72,7 +72,9 @@ class Sandbox(_message.Message):
     in_place: _builtins.bool
     """Whether the sandbox is the real resource. To abandon its work, restore the first checkpoint before closing."""
     source_state: _builtins.str
-    """Names the real resource's state when the sandbox was made. Empty where that cannot be told."""
+    """Names the real resource's state when the sandbox was made, for `ApplyOptions.expected_states`. Empty where
+    that cannot be told.
+    """
     def __init__(
         self,
         *,

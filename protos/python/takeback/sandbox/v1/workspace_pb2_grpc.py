@@ -89,7 +89,7 @@ class WorkspaceServiceServicer:
 
     def CloseWorkspace(self, request, context):
         """Ends a workspace's commands and transactions, and deletes it. A folder that was worked on in place stays
-        as it is. Closing a workspace that is not there succeeds.
+        as it is. Closing a workspace that is not there succeeds. Its epoch and receipts are remembered for a week.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -32,7 +32,7 @@ class WorkspaceServiceStub:
     """
     CloseWorkspace: _grpc.UnaryUnaryMultiCallable[_workspace_pb2.CloseWorkspaceRequest, _workspace_pb2.CloseWorkspaceResponse]
     """Ends a workspace's commands and transactions, and deletes it. A folder that was worked on in place stays
-    as it is. Closing a workspace that is not there succeeds.
+    as it is. Closing a workspace that is not there succeeds. Its epoch and receipts are remembered for a week.
     """
     RunTool: _grpc.UnaryUnaryMultiCallable[_workspace_pb2.RunToolRequest, _workspace_pb2.RunToolResponse]
     """Runs one tool. A tool that fails is a result with a non-zero exit code. These errors mean that nothing ran:
@@ -75,7 +75,7 @@ class WorkspaceServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _workspace_pb2.CloseWorkspaceResponse:
         """Ends a workspace's commands and transactions, and deletes it. A folder that was worked on in place stays
-        as it is. Closing a workspace that is not there succeeds.
+        as it is. Closing a workspace that is not there succeeds. Its epoch and receipts are remembered for a week.
         """
 
     @_abc_1.abstractmethod

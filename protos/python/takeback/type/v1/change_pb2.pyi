@@ -56,7 +56,7 @@ class _LayoutEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Layout.ValueTy
     LAYOUT_FILES: _Layout.ValueType  # 1
     """The resource's own files."""
     LAYOUT_STATEMENTS: _Layout.ValueType  # 2
-    """A database's journal: one file for each statement that changed something, named by its position
+    """A database's journal: one file for each statement that is not just a query, named by its position
     (`00000001.json`) and holding a Statement in protobuf's JSON mapping.
     """
 
@@ -68,7 +68,7 @@ LAYOUT_UNSPECIFIED: Layout.ValueType  # 0
 LAYOUT_FILES: Layout.ValueType  # 1
 """The resource's own files."""
 LAYOUT_STATEMENTS: Layout.ValueType  # 2
-"""A database's journal: one file for each statement that changed something, named by its position
+"""A database's journal: one file for each statement that is not just a query, named by its position
 (`00000001.json`) and holding a Statement in protobuf's JSON mapping.
 """
 Global___Layout: _TypeAlias = Layout  # noqa: Y015

@@ -45,7 +45,11 @@ Global___Replay: _TypeAlias = Replay  # noqa: Y015
 
 @_typing.final
 class Statement(_message.Message):
-    """One SQL statement and what it did: an entry in a database's journal."""
+    """One SQL statement and what it did: an entry in a database's journal. It may list no change at all.
+
+    A replay compares the text of cells, schema changes, notes and checksums with what it finds, so their spelling is
+    part of the stored format.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -60,8 +64,6 @@ class Statement(_message.Message):
     """The statement as it was given."""
     replay: Global___Replay.ValueType
     """When it runs again."""
-    side_effects: _builtins.str
-    """What it reached that no rollback undoes, such as `setval`. Empty unless the step had `network`."""
     @_builtins.property
     def tables(self) -> _containers.RepeatedCompositeFieldContainer[Global___TableChange]:
         """The rows that it changed, table by table."""
@@ -80,6 +82,10 @@ class Statement(_message.Message):
     def locked_tables(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The tables that it locked against all other use. Apply locks them before it reads anything."""
 
+    @_builtins.property
+    def side_effects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What it reached that no rollback undoes, such as `setval`. Empty unless the step had `network`."""
+
     def __init__(
         self,
         *,
@@ -89,7 +95,7 @@ class Statement(_message.Message):
         notes: _abc.Iterable[_builtins.str] | None = ...,
         replay: Global___Replay.ValueType = ...,
         locked_tables: _abc.Iterable[_builtins.str] | None = ...,
-        side_effects: _builtins.str = ...,
+        side_effects: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...

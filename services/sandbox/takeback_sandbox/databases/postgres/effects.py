@@ -1,4 +1,4 @@
-"""Finds the functions that a statement may reach, directly or not, whose effects no rollback undoes.
+"""Finds what a statement may reach, directly or not: code that writes, and effects that no rollback undoes.
 
 It goes by names, through the source of functions, views, triggers, rules and defaults. So it errs towards finding
 too much, but cannot see a name that is put together at run time.
@@ -9,9 +9,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from takeback_sandbox.databases.engine import Reach
 from takeback_sandbox.databases.postgres.connection import Connection, array
 from takeback_sandbox.databases.screening import guarded_setting, refusal
-from takeback_sandbox.databases.tokens import Dialect, Kind, Sql, tokenize
+from takeback_sandbox.databases.tokens import WRITING_VERBS, Dialect, Kind, Sql, tokenize
 
 _SIDE_EFFECTS = re.compile(
     r"setval|dblink\w*|pg_(terminate|cancel)_backend|pg_reload_conf|pg_rotate_logfile|pg_promote|pg_switch_wal"
@@ -21,7 +22,8 @@ _SIDE_EFFECTS = re.compile(
 )
 _SERVER_FILES = re.compile(r"lo_(import|export)|pg_read_(binary_)?file|pg_ls_dir|pg_file_(write|rename|unlink)")
 _COPY = re.compile(r"\bcopy\b[^;]*?\b(to|from)\s+(program\b|stdin\b|stdout\b|e?'|%L)", re.IGNORECASE)
-_WRITES = frozenset({"insert", "update", "delete", "merge", "truncate"})
+_WRITES = WRITING_VERBS - {"replace"}
+_ROW_LOCKS = (("for", "update"), ("key", "update"))
 _ONLY_DEFINES = {"function", "procedure", "view", "trigger", "rule", "policy", "extension", "server", "foreign"}
 
 # For each name: what it is called in a message if it is itself a side effect, its source, and the names it leads to.
@@ -48,13 +50,13 @@ SELECT pg_catalog.json_agg(found) FROM (
 """
 
 
-def side_effects(connection: Connection, sql: Sql) -> list[str]:
+def reach_of(connection: Connection, sql: Sql) -> Reach:
     first = sql.at(0)
     defined = next(
         (sql.at(index) for index in range(1, 5) if sql.at(index) in {*_ONLY_DEFINES, "table", "materialized"}), ""
     )
     if first in ("drop", "comment", "grant", "revoke") or (first in ("create", "alter") and defined in _ONLY_DEFINES):
-        return []
+        return Reach([], writes=True)
     effects: set[str] = set()
     reached = _names([sql.text], in_strings=first == "do")
     looked_up: set[str] = set()
@@ -70,9 +72,8 @@ def side_effects(connection: Connection, sql: Sql) -> list[str]:
         reached |= _names([row["source"] for row in found], in_strings=True)
     if first == "do" and (untrusted := sorted(name for name in sql.names if re.fullmatch(r"pl\w+u", name))):
         effects.add(f"code in {untrusted[0]}")
-    return sorted(
-        effects.union(name[:-1] for name in reached if _SIDE_EFFECTS.fullmatch(name[:-1]) and name[-1] == "(")
-    )
+    effects.update(name[:-1] for name in reached if _SIDE_EFFECTS.fullmatch(name[:-1]) and name[-1] == "(")
+    return Reach(sorted(effects), sql.may_write or (writes and first != "explain"))
 
 
 def _names(sources: Iterable[str], in_strings: bool, depth: int = 0) -> set[str]:
@@ -82,15 +83,16 @@ def _names(sources: Iterable[str], in_strings: bool, depth: int = 0) -> set[str]
         if in_strings and _COPY.search(source):
             raise refusal("it runs COPY, which reads or writes a file or a program", "Use INSERT or SELECT")
         tokens = list(tokenize(source, Dialect.POSTGRESQL))
-        for token, following in zip(tokens, [*tokens[1:], None], strict=False):
+        words = ["", *(token.bare for token in tokens), ""]
+        for earlier, token, later in zip(words, tokens, words[2:], strict=False):
             if token.kind is Kind.STRING and in_strings and depth < 3:
                 names |= _names([token.text], in_strings, depth + 1)
-            elif token.kind in (Kind.WORD, Kind.QUOTED):
+            elif token.kind in (Kind.WORD, Kind.QUOTED) and (earlier, token.bare) not in _ROW_LOCKS:
                 # Code could switch it off and on again between two readings of the settings.
                 if in_strings and token.text == "track_counts":
                     raise guarded_setting(token.text)
                 names.add(token.text)
-                if following and following.bare == "(":
+                if later == "(":
                     if _SERVER_FILES.fullmatch(token.text):
                         raise refusal(f"{token.text} reaches the database server's files", "Leave it out")
                     names.add(f"{token.text}(")

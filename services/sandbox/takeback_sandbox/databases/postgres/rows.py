@@ -17,7 +17,6 @@ from takeback_sandbox.databases.output import count
 from takeback_sandbox.databases.postgres.connection import Connection, array
 from takeback_sandbox.databases.postgres.snapshots import before, now
 from takeback_sandbox.databases.postgres.tables import Table
-from takeback_sandbox.databases.tokens import quote_name
 
 _FIRST_PAGES, _MOST_PAGES = 8, 4096
 _Snapshot = Callable[[Connection, str], Any]
@@ -101,7 +100,7 @@ class RowFinder:
     def _by_key(self, table: Table, new: list[Values]) -> Iterator[str]:
         """Where old rows are likely: under the keys of the new ones, or referring to rows that were removed."""
         tests = [
-            f"{quote_name(column.name)} = ANY ({array(sorted({row[index] or '' for row in new}))})"
+            table.among(column.name, {row[index] or "" for row in new})
             for index, column in enumerate(table.columns)
             if new and column.key and column.name in table.searchable
         ]
@@ -109,7 +108,7 @@ class RowFinder:
             yield " AND ".join(tests)
         for column in table.columns:
             if column.name in table.searchable and (values := self._removed_values.get(column.references)):
-                yield f"{quote_name(column.name)} = ANY ({array(sorted(values))})"
+                yield table.among(column.name, values)
 
     def _search(
         self, table: Table, here: _Snapshot, other: _Snapshot | None, test: str, likely: list[str], expected: int
@@ -184,9 +183,9 @@ def _pair(group: _Group) -> Sequence[tuple[Values | None, Values | None]]:
     if group.only_updates and len(group.old) == len(group.new) == 1:
         return [(group.old[0], group.new[0])]
     indexes = [index for index, column in enumerate(group.table.columns) if column.key]
-    if not indexes:
-        return [*((row, None) for row in group.old), *((None, row) for row in group.new)]
     old, new = ({tuple(row[index] or "" for index in indexes): row for row in rows} for rows in (group.old, group.new))
+    if not indexes or len(old) < len(group.old) or len(new) < len(group.new):  # A deferred key can repeat.
+        return [*((row, None) for row in group.old), *((None, row) for row in group.new)]
     # Serial keys in the order of their making. Any others keep the table's order, which a replay is likely to repeat.
     keys = sorted(old | new, key=lambda key: [int(part) if part.isdecimal() and len(part) < 20 else 0 for part in key])
     return [(old.get(key), new.get(key)) for key in keys]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from takeback_sandbox.databases.engine import Column
-from takeback_sandbox.databases.postgres.connection import Connection
+from takeback_sandbox.databases.postgres.connection import Connection, array
 from takeback_sandbox.databases.tokens import quote_name
 
 RELATIONS = """
@@ -27,7 +27,7 @@ SELECT json_agg(json_build_array(
   pg_relation_size(leaf.oid) / current_setting('block_size')::int,
   (SELECT json_agg(json_build_array(
       a.attname,
-      EXISTS (SELECT FROM pg_index WHERE indrelid = root.oid AND indisprimary AND a.attnum = ANY (indkey)),
+      EXISTS (SELECT FROM pg_constraint WHERE conrelid = root.oid AND contype = 'p' AND a.attnum = ANY (conkey)),
       a.attidentity <> '' OR a.attgenerated = '' AND (tree ~ 'SQLVALUEFUNCTION' OR EXISTS (
         SELECT FROM regexp_matches(tree, ':(?:op)?funcid ([0-9]+)', 'g') called
         JOIN pg_proc p ON p.oid = called[1]::oid WHERE p.provolatile <> 'i')),
@@ -37,7 +37,8 @@ SELECT json_agg(json_build_array(
         JOIN {RELATIONS} target ON target.oid = k.confrelid
         JOIN pg_attribute t ON (t.attrelid, t.attnum) = (k.confrelid, k.confkey[array_position(k.conkey, a.attnum)])
         WHERE k.conrelid = root.oid AND k.contype = 'f' ORDER BY k.conparentid, k.conname LIMIT 1), ''),
-      y.typnamespace = 'pg_catalog'::regnamespace AND y.typarray <> 0) ORDER BY a.attnum)
+      CASE WHEN y.typnamespace <> 'pg_catalog'::regnamespace OR y.typarray = 0 THEN NULL
+           WHEN y.typname IN ('int2', 'int4') THEN 'int8' ELSE y.typname END) ORDER BY a.attnum)
    FROM pg_attribute a
    JOIN pg_type y ON y.oid = a.atttypid
    LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum),
@@ -57,13 +58,20 @@ class Table(NamedTuple):
     """Whether row-level security may hide rows."""
     pages: int
     columns: list[Column]
-    searchable: frozenset[str]
-    """The columns of a built-in type, which can be compared with a list of values."""
+    searchable: dict[str, str]
+    """The columns of a built-in type, each with the type of a list of values to compare it with.
+
+    For an integer that is the widest, since a foreign key may be narrower than the key that it refers to.
+    """
 
     @property
     def cells(self) -> str:
         """An expression for a row's values."""
         return "ARRAY[" + ", ".join(f"{quote_name(column.name)}::text" for column in self.columns) + "]::text[]"
+
+    def among(self, column: str, values: Iterable[str]) -> str:
+        """A test that an index on a searchable column can serve."""
+        return f"{quote_name(column)} = ANY ({array(sorted(values))}::{quote_name(self.searchable[column])}[])"
 
     @property
     def rows(self) -> str:
@@ -81,7 +89,7 @@ def describe_tables(connection: Connection, oids: Collection[int]) -> list[Table
             filtered,
             pages,
             [Column(*column[:-1]) for column in columns or ()],
-            frozenset(column[0] for column in columns or () if column[-1]),
+            {column[0]: column[-1] for column in columns or () if column[-1]},
         )
         for oid, name, source, filtered, pages, columns in connection.value(
             f"{_TABLES} WHERE leaf.oid = ANY ('{{{','.join(map(str, oids))}}}')"

@@ -8,10 +8,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from takeback_sandbox.databases.engine import Limits, Observation, RetryableError, StatementError, TransactionLostError
+from takeback_sandbox.databases.engine import (
+    Limits,
+    Observation,
+    Reach,
+    RetryableError,
+    StatementError,
+    TransactionLostError,
+)
 from takeback_sandbox.databases.output import Result
 from takeback_sandbox.databases.postgres.connection import LEAST_PATIENCE, Connection, ServerError, milliseconds
-from takeback_sandbox.databases.postgres.effects import side_effects
+from takeback_sandbox.databases.postgres.effects import reach_of
 from takeback_sandbox.databases.postgres.observer import Observer
 from takeback_sandbox.databases.postgres.returning import with_positions
 from takeback_sandbox.databases.screening import not_transactional, refusal
@@ -79,11 +86,11 @@ class PostgresTransaction:
     def control(self, command: str) -> None:
         self._connection.script(command)
 
-    def side_effects(self, sql: Sql) -> list[str]:
+    def reach(self, sql: Sql) -> Reach:
         # Reading a view's definition locks it, and may fail.
         self.control("SAVEPOINT takeback_effects")
         try:
-            return side_effects(self._connection, sql)
+            return reach_of(self._connection, sql)
         finally:
             self.control("ROLLBACK TO SAVEPOINT takeback_effects; RELEASE SAVEPOINT takeback_effects")
 

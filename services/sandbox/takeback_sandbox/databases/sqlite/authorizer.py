@@ -30,8 +30,10 @@ def objection(action: int, first: str | None, second: str | None) -> InvalidArgu
     if action == apsw.SQLITE_FUNCTION and second in ("load_extension", "fts3_tokenizer"):
         return refusal(f"{second} loads code into the service", "Leave it out")
     if action == apsw.SQLITE_PRAGMA:
-        name = (first or "").lower()
-        if name == "defer_foreign_keys" and second is not None and second.lower() not in ("1", "on", "true", "yes"):
+        name, stays_on = (first or "").lower(), second is None or second.lower() in ("1", "on", "true", "yes")
+        if name == "foreign_keys" and stays_on:
+            return None
+        if name == "defer_foreign_keys" and not stays_on:
             return refusal("switching defer_foreign_keys off forgets the violations so far", "Leave it on")
         if name in _ACTING_PRAGMAS or not (second is None or name in _INSPECTING_PRAGMAS or name in JOURNALLED_PRAGMAS):
             instead = "Use `PRAGMA defer_foreign_keys = ON`" if name == "foreign_keys" else "Run it after Apply"

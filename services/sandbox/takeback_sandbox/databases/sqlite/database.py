@@ -9,7 +9,6 @@ from pathlib import Path
 
 import apsw
 
-from takeback_sandbox.databases.durable import publish
 from takeback_sandbox.databases.engine import Limits, Transaction
 from takeback_sandbox.databases.sqlite import marker
 from takeback_sandbox.databases.sqlite.connection import connect, reaching
@@ -70,10 +69,11 @@ class SqliteDatabase:
                 closing(apsw.Connection(str(partial))) as copy,
             ):
                 copy.pragma("journal_mode", "off")
+                copy.pragma("synchronous", "off")  # A workspace does not outlive the machine's restart.
                 with copy.backup("main", source, "main") as backup:
                     backup.step()
             fault_point("sandbox.sqlite.copied")
-            publish(partial, self._copy)
+            partial.replace(self._copy)
         except OSError as failure:
             raise path_failed("write", b"the database's copy", failure) from failure
         finally:

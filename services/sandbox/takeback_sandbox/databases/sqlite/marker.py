@@ -7,12 +7,14 @@ that fact moves to a file of Takeback's own, the ticket, and the view is dropped
 
 from __future__ import annotations
 
+import os
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 import apsw
 
-from takeback_sandbox.databases.durable import sync, write_file
+from takeback_sandbox.files.syncing import sync_paths
 from takeback_sandbox.problems import path_failed
 from takeback_shared.errors import UnavailableError
 from takeback_shared.faults import fault_point
@@ -35,18 +37,22 @@ def settle(connection: apsw.Connection, ticket: Path) -> bool:
         _write(ticket, _COMMITTED)
         fault_point("sandbox.sqlite.noted")
         connection.execute(f"DROP VIEW IF EXISTS main.{ticket.name}")
-    try:
-        return ticket.read_bytes() == _COMMITTED
-    except OSError as failure:
-        raise UnavailableError(
-            "COMMIT_IN_DOUBT", f"Cannot read {ticket}, which tells whether the database committed. Restore that file."
-        ) from failure
+    with suppress(OSError):
+        if (state := ticket.read_bytes()) in (_ISSUED, _COMMITTED):
+            return state == _COMMITTED
+    raise UnavailableError(
+        "COMMIT_IN_DOUBT", f"Cannot read {ticket}, which tells whether the database committed. Restore that file."
+    )
 
 
 def _write(ticket: Path, state: bytes) -> None:
+    """The file is whole, and on disk, once it has its name."""
+    draft = ticket.with_suffix(".partial")
     try:
         ticket.parent.mkdir(exist_ok=True)
-        sync(ticket.parent.parent)
-        write_file(ticket, state)
+        draft.write_bytes(state)
+        sync_paths(ticket.parent, [os.fsencode(draft.name)])
+        draft.replace(ticket)
     except OSError as failure:
         raise path_failed("write", bytes(ticket), failure) from failure
+    sync_paths(ticket.parent, [b"", b".."])

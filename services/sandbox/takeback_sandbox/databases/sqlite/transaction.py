@@ -10,7 +10,7 @@ from pathlib import Path
 
 import apsw
 
-from takeback_sandbox.databases.engine import Limits, Observation, StatementError, TransactionLostError
+from takeback_sandbox.databases.engine import Limits, Observation, Reach, StatementError, TransactionLostError
 from takeback_sandbox.databases.output import Result
 from takeback_sandbox.databases.schema import SchemaObject, describe
 from takeback_sandbox.databases.screening import several_statements
@@ -47,8 +47,8 @@ class SqliteTransaction:
         with self._translated():
             self._connection.execute(command)
 
-    def side_effects(self, sql: Sql) -> list[str]:
-        return []
+    def reach(self, sql: Sql) -> Reach:
+        return Reach([], sql.may_write)
 
     def execute(self, sql: Sql, savepoint: str, timeout: float, once: bool) -> Observation:
         connection, started = self._connection, time.time()
@@ -64,10 +64,10 @@ class SqliteTransaction:
                 connection.preupdate_hook(None)
                 collector.check_size()
             after = self._schema(sql)
-            for key in after.keys() - schema.keys():
+            for key in (key for key in after.keys() - schema.keys() if after[key].kind == "table"):
                 where = key.partition(".")[0]
                 table = describe_table(connection, where, after[key].name.removeprefix(display_name(where, "")))
-                if table and table.kind == "table" and after[key].kind == "table":
+                if table and table.kind == "table":
                     collector.add_created(table)
             seen.schema, seen.tables = describe(schema, after), collector.tables()
             seen.notes = sorted(collector.notes) + [
@@ -155,6 +155,9 @@ class SqliteTransaction:
         for schema in ("temp", "main"):
             if [part.lower() for part in parts[:-1]] in ([], [schema]) and parts:
                 table = describe_table(self._connection, schema, parts[-1])
+                if table and table.kind == "virtual":  # A search index keeps its rows in a table of its own.
+                    content = describe_table(self._connection, schema, f"{parts[-1]}_content")
+                    return content if content and content.kind == "shadow" else None
                 if table:
                     return table if table.kind == "table" else None
         return None
