@@ -148,3 +148,14 @@ def test_what_was_allowed_is_asked_about_again_at_each_use(stack, root, tmp_path
         bench.shell("true")
     bench.close()
     assert not bench.folder.exists()
+
+
+def test_a_virtual_environment_shows_no_python_outside_the_roots(stack, public_folder, caplog):
+    root, pythons = public_folder / "root", [public_folder / "root/python", public_folder / "python"]
+    for number, python in enumerate(pythons):
+        make_folder(python, {"lib/python3.11/os.py": ""})
+        make_folder(root / "app", {f"venv{number}/pyvenv.cfg": f"home = {python}/bin\n"})
+    stack.settings["sandbox"] = {"allowed_roots": [root]}
+    bench = Bench(stack.start("sandbox", "checkpoint"), add_resource(stack, "app", root / "app"))
+    assert [bench.attempt(f"test -e {python}/lib").exit_code for python in pythons] == [0, 1]
+    assert f"'{pythons[1]}': it leads to a path that is not under TAKEBACK_ALLOWED_ROOTS" in caplog.text

@@ -330,3 +330,16 @@ def test_repacked_objects_are_dropped_once_no_sandbox_reads_them(open_bench, rea
     second.close()
     assert open_bench("git_worktree").shell("git fsck; git log --format=%s") == "Rewritten"
     assert sorted(file.suffix for file in services.home.glob("sandbox/cache/*/objects/*/*")) == [".idx", ".pack"]
+
+
+def test_a_commit_that_changes_no_working_file_moves_what_a_branch_starts_at(open_bench, real):
+    make_folder(real, FILES, repository=True)
+    (real / "a.txt").write_text("uncommitted, so no check on HEAD has seen it\n")
+    bench = open_bench("git_worktree")
+    expected = {"repo": bench.opened.sandboxes[0].source_state}
+    bench.shell("echo 1 > new")
+    assert bench.apply(branch="early", expected_states=expected).HasField("receipt")
+    git(real, "commit", "-am", "Theirs")
+    assert bench.apply(branch="late", expected_states=expected).moved_resources == ["repo"]
+    assert git(real, "branch", "--list", "late") == ""
+    assert bench.apply(expected_states=expected).HasField("receipt")

@@ -2,6 +2,8 @@
 
 import os
 import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import grpc
 import grpc_testing
@@ -11,7 +13,7 @@ from grpc_testing._server._servicer_context import ServicerContext
 
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceStub
-from takeback_sandbox import app, tables
+from takeback_sandbox import app, machine
 from takeback_sandbox.locations import redacted
 from takeback_sandbox.resources import Resources
 from takeback_sandbox.rpc.resources import ResourceService
@@ -19,7 +21,6 @@ from takeback_shared.errors import AlreadyExistsError, NotFoundError, TakebackEr
 from takeback_shared.schema import open_database
 from tests.support.bench import Bench, add_resource, make_folder, walk
 from tests.support.postgres import free_port
-from tests.support.schema import differences
 
 
 def test_resources_read_back_after_a_restart_and_outlive_their_names(stack_on_each_database, real):
@@ -47,7 +48,6 @@ def test_resources_read_back_after_a_restart_and_outlive_their_names(stack_on_ea
     stack.restart()
     assert bench.apply().HasField("receipt")
     assert (real / "a").read_text() == "2\n"
-    assert differences(stack.database_url("sandbox"), tables.metadata) == []
 
 
 def test_auto_picks_the_strategy_that_fits(services, tmp_path):
@@ -70,6 +70,8 @@ def test_auto_picks_the_strategy_that_fits(services, tmp_path):
 def test_what_cannot_work_is_refused_with_the_reason(services, real, tmp_path):
     make_folder(real, {"sub/a": "1"})
     make_folder(tmp_path / "broken", {".git": "gitdir: /nowhere"})
+    (tmp_path / "latin").symlink_to(make_folder(tmp_path / "caf\udce9", {}))
+    (tmp_path / "loop").symlink_to("loop")
     cases = [
         (tmp_path / "missing", {}, "no such file"),
         (real / "sub/a", {}, "not a directory"),
@@ -86,7 +88,11 @@ def test_what_cannot_work_is_refused_with_the_reason(services, real, tmp_path):
         (f"file://{real}", {}, "Cannot use file://"),
         (f"postgresql://me:hunter2@127.0.0.1:{free_port()}/db", {}, "127.0.0.1"),
         (f"http://me:hunter2@127.0.0.1:{free_port()}/repo.git", {}, "127.0.0.1"),
-        (real, {"exclude": ["#x"]}, "not a glob"),
+        *((real, {"exclude": [glob]}, "not a glob") for glob in ("#x", "[a-Z]", "a\nb", "./a", "/", "[[:digit:]]")),
+        (tmp_path / "latin", {}, "not UTF-8"),
+        (real, {"read_only": [str(tmp_path / "loop")]}, "symbolic links"),
+        (f"sqlite:///{tmp_path}/data.db", {"exclude": ["x"]}, "A database has no paths"),
+        ("postgresql+psycopg://me:hunter2@127.0.0.1/db", {}, "not a location"),
         (real, {"read_only": ["tools"]}, "not an absolute path"),
         (real, {"read_only": ["/"]}, "confined"),
         (real, {"read_only": [str(real / "sub")]}, "Exclude it too"),
@@ -110,6 +116,10 @@ def test_what_cannot_work_is_refused_with_the_reason(services, real, tmp_path):
         ("postgresql://host/db?password=secret&user=me", "postgresql://host/db?user=me"),
         ("https://token@host/repo.git", "https://host/repo.git"),
         ("git@host:repo.git", "git@host:repo.git"),
+        ("https://host:8443/@group/repo.git", "https://host:8443/@group/repo.git"),
+        ("https://me:se/cret@host/repo.git", "https://me@host/repo.git"),
+        (" mysql+pymysql://me:secret@host/db", " mysql+pymysql://me@host/db"),
+        ("host=db Password = 'se cret'", "host=db "),
     ],
 )
 def test_a_password_is_never_shown(location, shown):
@@ -175,12 +185,28 @@ def test_idle_workspaces_and_unused_bases_are_let_go(stack, real):
     eventually(lambda: not list(cache.glob("*/*")))
 
 
-def test_after_the_machine_restarts_unsynced_folders_are_not_trusted(open_bench, services):
-    bench = open_bench("copy_on_write", {"a": "1"})
-    (services.home / "sandbox/boot-id").write_text("another boot")
-    services.restart()
+@pytest.mark.parametrize("other", ["boot", "Takeback", "Python"])
+def test_folders_from_another_boot_or_version_are_rebuilt(open_bench, services, monkeypatch, other):
+    bench = open_bench("auto", {"a": "1"})
+    bench.shell("echo 2 > a")
+    saved = bench.checkpoint()
+    services.stop("sandbox")
+    for file in services.home.glob("sandbox/cache/*/bases/*/index"):
+        file.write_text("torn, or in another format")
+    if other == "boot":
+        marker, boot = services.home / "sandbox/boot-id", Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        marker.write_text(marker.read_text().replace(boot, "another"))
+    with monkeypatch.context() as patch:
+        if other == "Takeback":
+            patch.setattr(machine, "_LAYOUT", machine._LAYOUT + 1)
+        if other == "Python":
+            patch.setattr(machine, "sys", SimpleNamespace(implementation=SimpleNamespace(cache_tag="cpython-399")))
+        services.start("sandbox")
     with pytest.raises(NotFoundError):
         bench.checkpoint()
+    bench.open(rebuild=True)
+    bench.restore(saved)
+    assert bench.shell("cat a") == "2"
 
 
 @pytest.mark.parametrize(

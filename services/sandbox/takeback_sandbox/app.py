@@ -18,6 +18,7 @@ from takeback_sandbox.placement import Placement
 from takeback_sandbox.readiness import Readiness
 from takeback_sandbox.replicas import Replicas
 from takeback_sandbox.resources import Resources
+from takeback_sandbox.retention import forget_finished_work
 from takeback_sandbox.rpc.resources import ResourceService
 from takeback_sandbox.rpc.transfer import TransferService
 from takeback_sandbox.rpc.workspaces import WorkspaceService
@@ -57,6 +58,7 @@ def start(settings: Settings) -> RunningService:
             # The record of this name's workspaces is about another process's disk.
             lambda: None if replicas.is_displaced else workspaces.tidy(),
             lambda: machine.cache.sweep(machine.workspaces),
+            lambda: forget_finished_work(database, machine.tickets),
             machine.workers.rest,
         )
         pause = min(_TIDY_SECONDS, settings.workspace_idle_seconds, settings.workspace_keep_seconds)

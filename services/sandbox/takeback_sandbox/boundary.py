@@ -22,10 +22,15 @@ def check_allowed(location: str, read_only: Iterable[str], machine: Machine) -> 
     except (ValueError, OSError) as problem:
         raise _not_allowed(repr(redacted(location)), problem) from None
     for folder in read_only:
+        check_read_only(Path(folder), machine)
+
+
+def check_read_only(folder: Path, machine: Machine) -> None:
+    if machine.settings.is_bounded:
         try:
-            _check(Path(folder), machine)
+            _check(folder, machine)
         except ValueError as problem:
-            raise _not_allowed(f"the read-only folder {folder!r}", problem) from None
+            raise _not_allowed(f"the read-only folder {str(folder)!r}", problem) from None
 
 
 def _reached_by(location: str) -> Iterable[Host | Path]:

@@ -11,9 +11,10 @@ from takeback_sandbox.problems import unreachable
 from takeback_shared.errors import InvalidArgumentError
 
 _GIT_URL = re.compile(r"(https?|ssh|git|file)://.+|[\w.-]+@\w[\w.-]*:.+")
-_PASSWORD = re.compile(r"^(\w+://[^/:@]*):[^/]*@")
-_TOKEN = re.compile(r"^(https?://)[^/]*@")
-_PASSWORD_PARAMETER = re.compile(r"(?<=[?&])(ssl)?password=[^&]*&?")
+# These also see what is refused as no location: another scheme, a bare `/` in a password, or libpq's `key=value` form.
+_PASSWORD = re.compile(r"(://[^/:@\[]*):(?:[^/]*|(?![0-9]*[/,]).*)@")
+_TOKEN = re.compile(r"(https?://)[^/]*@")
+_PASSWORD_PARAMETER = re.compile(r"(?<=[?&])(ssl)?password=[^&]*&?|(?<!\S)(ssl)?password\s*=.*", re.IGNORECASE)
 _SQLITE = "sqlite:///"
 
 
@@ -41,11 +42,11 @@ def identify(location: str) -> tuple[pb.ResourceKind.ValueType, str]:
         if is_postgresql(location):
             return pb.RESOURCE_KIND_POSTGRESQL, location
         if is_sqlite(location):
-            return pb.RESOURCE_KIND_SQLITE, f"{_SQLITE}{os.path.realpath(sqlite_file(location))}"
+            return pb.RESOURCE_KIND_SQLITE, f"{_SQLITE}{_real_path(sqlite_file(location))}"
         if location.startswith("/"):
-            folder = Path(os.path.realpath(location))
+            folder = _real_path(Path(location))
             check_folder(folder)
-            is_checkout = (folder / ".git/HEAD").exists() or (folder / ".git").is_file()
+            is_checkout = os.path.exists(folder / ".git/HEAD") or os.path.isfile(folder / ".git")
             return pb.RESOURCE_KIND_GIT_CHECKOUT if is_checkout else pb.RESOURCE_KIND_FOLDER, str(folder)
         if _GIT_URL.fullmatch(location):
             return pb.RESOURCE_KIND_GIT_URL, location
@@ -53,6 +54,15 @@ def identify(location: str) -> tuple[pb.ResourceKind.ValueType, str]:
         "INVALID_LOCATION",
         f"{redacted(location)!r} is not a location. Give an absolute folder, a git URL, postgresql://… or sqlite:///….",
     )
+
+
+def _real_path(path: Path) -> Path:
+    real = os.path.realpath(path)
+    try:
+        real.encode()
+    except UnicodeEncodeError:
+        raise unreachable(repr(str(path)), "it leads to a path that is not UTF-8") from None
+    return Path(real)
 
 
 def check_folder(folder: Path) -> None:

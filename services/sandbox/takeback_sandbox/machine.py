@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import secrets
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +15,9 @@ from takeback_sandbox.files.cache import Cache
 from takeback_sandbox.files.workers import Workers
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.trash import Trash
+
+# Raise it with any change to what `workspaces` or `cache` holds. Both are then discarded, and rebuilt when needed.
+_LAYOUT = 1
 
 
 class Machine:
@@ -65,9 +69,11 @@ class Machine:
         for mounted in [*self.workspaces.glob("*/sandboxes/*/files"), *self.scratch.glob("*/files")]:
             linux.unmount(mounted)  # Left by a crash.
         self.trash.take(self.scratch)
-        # Workspaces and bases are never synced to disk, so after the machine restarts they may be torn.
-        boot, marker = Path("/proc/sys/kernel/random/boot_id").read_text(), data / "boot-id"
-        if not marker.exists() or marker.read_text() != boot:
+        # Workspaces and bases are never synced to disk, so after the machine restarts they may be torn. They also
+        # hold absolute links into the data folder, and indexes that only the same Python can read.
+        boot, marker = Path("/proc/sys/kernel/random/boot_id").read_text().strip(), data / "boot-id"
+        stamp = ascii([_LAYOUT, boot, str(data), sys.implementation.cache_tag]).encode()
+        if not marker.exists() or marker.read_bytes() != stamp:
             self.trash.take(self.workspaces)
             self.trash.take(data / "cache")
-            marker.write_text(boot)
+            marker.write_bytes(stamp)

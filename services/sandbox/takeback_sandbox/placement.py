@@ -13,6 +13,7 @@ from takeback_sandbox.replicas import Replicas
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.tables import claims, workspaces
 from takeback_sandbox.workspace import lost, stale_epoch
+from takeback_shared import clock
 from takeback_shared.database import Database
 from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
 
@@ -57,7 +58,7 @@ class Placement:
         others = sa.select(sa.func.count()).where(self._here, workspaces.c.workspace_id != ref.workspace_id)
         with self._counting, self._database.write() as connection:
             if beyond_capacity or connection.execute(others).scalar_one() < self._capacity:
-                self._record(connection, ref, is_open=True, plan_id=plan_id, is_disposable=disposable)
+                self._record(connection, ref, is_open=True, plan_id=plan_id, is_disposable=disposable, close_time=None)
                 if in_place and not self._database.is_sqlite:
                     connection.execute(sa.text("LOCK TABLE claims IN EXCLUSIVE MODE"))
                 _refuse_claimed(connection, ref.workspace_id, [*in_place, *copied])
@@ -83,7 +84,7 @@ class Placement:
 
     def release(self, ref: WorkspaceRef) -> None:
         with self._database.write() as connection:
-            self._record(connection, ref, is_open=False, plan_id="", is_disposable=False)
+            self._record(connection, ref, is_open=False, plan_id="", is_disposable=False, close_time=clock.now())
             connection.execute(claims.delete().where(claims.c.workspace_id == ref.workspace_id))
 
     def no_capacity(self) -> ResourceExhaustedError:

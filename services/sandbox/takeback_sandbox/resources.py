@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -23,6 +24,8 @@ from takeback_shared.ids import full_name, is_id, new_id
 from takeback_shared.requests import Requests
 
 _rows = tables.resources.c
+# Blank, a comment, several lines, an empty or dotted part, or a class such as `[[:digit:]]`, which pathspec lacks.
+_NEVER_MATCHES = re.compile(r"^[\s/]*$|^#|[\0\r\n]|//|(^|/)\.\.?(/|$)|\[:\w+:\]")
 
 
 class Resources:
@@ -115,25 +118,25 @@ class Resources:
         problem = ""
         if not folder.is_absolute() or "\0" in str(folder):
             problem = "is not an absolute path. Give its full path"
-        elif any(folder.resolve().is_relative_to(private) for private in self._machine.private):
+        elif any(map((real := Path(os.path.realpath(folder))).is_relative_to, self._machine.private)):
             problem = "is part of Takeback's own data. Leave it out"
-        elif folder.resolve().parts[1:2] in ((), ("proc",), ("dev",), ("sys",), ("run",)) or folder == Path("/tmp"):
+        elif real.parts[1:2] in ((), ("proc",), ("dev",), ("sys",), ("run",)) or folder == Path("/tmp"):
             problem = "would replace what keeps commands confined. Name the toolchain's own folder"
-        elif source.is_folder and folder.resolve().is_relative_to(source.location):
-            inside = folder.resolve().relative_to(source.location)
+        elif source.is_folder and real.is_relative_to(source.location):
+            inside = real.relative_to(source.location)
             if not (inside.parts and source.resource.exclude and matcher(tuple(source.resource.exclude))(f"{inside}/")):
                 problem = "is part of the resource. Exclude it too, or leave it out"
         if problem:
             raise InvalidArgumentError("INVALID_RESOURCE", f"The read-only folder {str(folder)!r} {problem}.")
-        check_folder(folder.resolve())
+        check_folder(real)
 
 
 def _checked_glob(glob: str) -> str:
     try:
-        if not glob.strip() or glob.startswith(("#", "./", "../")):
+        if _NEVER_MATCHES.search(glob):
             raise ValueError(glob)
         matcher((glob,))
-    except ValueError:
+    except (ValueError, re.error):
         raise InvalidArgumentError(
             "INVALID_GLOB", f"{glob!r} is not a glob that can match. Use gitignore syntax, such as `build/` or `*.log`."
         ) from None

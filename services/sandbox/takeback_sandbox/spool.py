@@ -15,7 +15,7 @@ from takeback.sandbox.v1.transfer_pb2 import ChangeBatch
 from takeback.type.v1 import change_pb2 as pb
 from takeback_sandbox.machine import Machine
 from takeback_sandbox.model import FILE, FOLDER, SYMLINK, Change, Entry
-from takeback_shared.errors import DataLossError, InvalidArgumentError
+from takeback_shared.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from takeback_shared.paths import path_in_message
 
 _IN_MEMORY_BYTES = 16 << 20
@@ -99,6 +99,10 @@ def _change(change: pb.Change) -> Change:
 
 
 def _entry(entry: pb.Entry) -> Entry | None:
-    if entry.kind not in (FILE, FOLDER, SYMLINK):
+    if entry.kind == pb.ENTRY_KIND_UNSPECIFIED:
         return None
+    if entry.kind not in (FILE, FOLDER, SYMLINK):
+        raise FailedPreconditionError(
+            "FORMAT_UNKNOWN", "A path is of a kind that only a newer Takeback knows. Upgrade the sandbox service."
+        )
     return Entry(entry.kind, entry.mode & 0o7777, entry.size, entry.content_id or entry.link_target)

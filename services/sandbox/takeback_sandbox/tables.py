@@ -20,7 +20,8 @@ resources = sa.Table(
     sa.Column("location", sa.Text, nullable=False),
 )
 
-# Which replica holds each workspace. A closed or freed one keeps its row, so that an old epoch stays refused.
+# Which replica holds each workspace. A freed one keeps its row, and a closed one for a while, so that an old epoch
+# stays refused.
 workspaces = sa.Table(
     "workspaces",
     metadata,
@@ -30,6 +31,7 @@ workspaces = sa.Table(
     sa.Column("is_open", sa.Boolean, nullable=False),
     sa.Column("plan_id", Key, nullable=False),
     sa.Column("is_disposable", sa.Boolean, nullable=False),
+    sa.Column("close_time", sa.BigInteger, index=True),
     sa.Index("workspaces_by_replica", "replica", "is_open"),
 )
 
@@ -50,11 +52,13 @@ claims = sa.Table(
     sa.Column("workspace_id", Key, sa.ForeignKey("workspaces.workspace_id"), nullable=False),
 )
 
+# Each Apply's latest attempt. `notes` is the JSON that it takes to settle it, and is emptied then.
 applies = sa.Table(
     "applies",
     metadata,
     sa.Column("apply_id", Key, primary_key=True),
     sa.Column("attempt_id", Key, nullable=False),
+    sa.Column("workspace_id", Key, nullable=False, index=True),
     sa.Column("replica", Key, nullable=False),
     sa.Column("state", Key, nullable=False),
     sa.Column("is_settled", sa.Boolean, nullable=False, index=True),

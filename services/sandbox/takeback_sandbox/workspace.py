@@ -80,10 +80,10 @@ class Sandboxes:
                     continue
                 maker = SiteMaker(machine, member.source, member.strategy, place)
                 cleanup.callback(linux.unmount, place / "files")
-                site = maker.make(f"takeback/{plan_id}") if make else maker.open()
+                site, state = maker.make(f"takeback/{plan_id}") if make else (maker.open(), member.source_state)
                 self.files[name] = FileSandbox(site)
                 cleanup.callback(self.files[name].close)
-                self.members[name] = Member(member.source, member.strategy, site.fresh_state or member.source_state)
+                self.members[name] = Member(member.source, member.strategy, state)
             secret = [path for member in members if member.source.is_database and (path := member.source.path)]
             self.runner = Runner(machine, [sandbox.mount for sandbox in self.files.values()], secret, machine.scratch)
             cleanup.callback(self.runner.close)

@@ -18,7 +18,7 @@ from takeback_sandbox.apply.branch import Branch
 from takeback_sandbox.apply.journal import Attempt, Journal, State
 from takeback_sandbox.apply.preparation import Preparation, Prepared
 from takeback_sandbox.apply.swap import Swap
-from takeback_sandbox.files.cache import locked
+from takeback_sandbox.files.locking import locked
 from takeback_sandbox.machine import Machine
 from takeback_sandbox.model import ConflictError
 from takeback_sandbox.placement import Placement
@@ -90,9 +90,7 @@ class Applier:
     def _attempt(self, apply_id: str, header: ApplyHeader, spool: Spool) -> ApplyResponse:
         with self._workspaces.hold(header.workspace) as sandboxes, ExitStack() as held:
             changed = [member.source for name, member in sandboxes.members.items() if name in spool.changes]
-            self._placement.refuse_claimed(
-                header.workspace.workspace_id, [Path(s.location) for s in changed if s.is_folder]
-            )
+            self._placement.refuse_claimed(header.workspace.workspace_id, [s.path for s in changed if s.path])
             attempt_id = new_id()
             prepared = Preparation(self._machine, sandboxes, header, spool, held).prepare(attempt_id)
             if prepared.conflicts or prepared.moved:
@@ -106,7 +104,7 @@ class Applier:
                 ignored_count=spool.ignored_count,
             )
             attempt = Attempt(apply_id, attempt_id, State.STAGED, prepared.notes(), receipt)
-            self._journal.begin(attempt)
+            self._journal.begin(attempt, header.workspace.workspace_id)
             try:
                 self._write(attempt, prepared)
             except Exception as failure:
@@ -159,12 +157,13 @@ class Applier:
                 for top in filter(Path.is_dir, (Path(swap["top"]) for swap in attempt.notes["swaps"])):
                     held.enter_context(locked(top))
                 attempt = self._journal.find(apply_id) or attempt
-                if not attempt.is_settled:
-                    self._settle(attempt)
+                self._settle(attempt)
         return attempt
 
     def _settle(self, attempt: Attempt) -> None:
         """Takes an attempt, wherever it stopped, to `applied` or `undone`. It can be cut short and repeated."""
+        if attempt.is_settled:  # Another replica was quicker.
+            return
         swaps = [Swap.from_note(note) for note in attempt.notes["swaps"]]
         if attempt.state is State.COMMITTING and self._was_committed(attempt):
             self._journal.advance(attempt, State.APPLIED)

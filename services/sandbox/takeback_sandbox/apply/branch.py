@@ -36,7 +36,7 @@ class Branch:
     def tip(self) -> str:
         if self.source.is_url:
             return Remote(self.source.location).tip_of(self._ref)
-        return _as_owner(self.checkout).line("rev-parse", "--verify", "--quiet", self._ref)
+        return _as_owner(self.checkout).commit_at(self._ref)
 
     def create(self) -> None:
         """Fails if the branch exists."""
@@ -70,15 +70,20 @@ def check_branch_name(name: str) -> None:
 
 
 def make_commit(
-    checkout: Path, changes: list[Change], content: Content, message: str, checkpoint_id: str, to_push: bool
+    checkout: Path,
+    parent: str,
+    changes: list[Change],
+    content: Content,
+    message: str,
+    checkpoint_id: str,
+    to_push: bool,
 ) -> str:
-    """Merges changes onto HEAD, and returns the commit. The same input gives the same commit, so a retry is safe.
+    """Merges changes onto `parent`, and returns the commit. The same input gives the same commit, so a retry is safe.
 
     The affected paths are checked out to a scratch folder, so that line ends and filters work as in `git add`.
     """
     git = _as_owner(checkout)
     changes = [change for change in map(_as_git_sees_it, changes) if change.old != change.new]
-    parent = git.line("rev-parse", "--verify", "--quiet", "HEAD")
     git_dir = git.line("rev-parse", "--absolute-git-dir")
     with tempfile.TemporaryDirectory(prefix="takeback-branch-") as scratch:
         tree = Path(scratch, "tree")

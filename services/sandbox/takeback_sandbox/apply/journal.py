@@ -57,10 +57,11 @@ class Journal:
         with self._database.read() as connection:
             return list(connection.scalars(query))
 
-    def begin(self, attempt: Attempt) -> None:
+    def begin(self, attempt: Attempt, workspace_id: str) -> None:
         """Comes before the first write to any resource, so that nothing is ever left there unrecorded."""
         values = {
             "attempt_id": attempt.attempt_id,
+            "workspace_id": workspace_id,
             "replica": self._replica,
             "state": attempt.state,
             "is_settled": False,

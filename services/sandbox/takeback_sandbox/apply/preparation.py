@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,11 +13,12 @@ from takeback.type.v1.workspace_pb2 import STRATEGY_SNAPSHOT, Delivery
 from takeback_sandbox.apply import safeguards
 from takeback_sandbox.apply.branch import Branch, check_branch_name, make_commit
 from takeback_sandbox.apply.swap import Swap
-from takeback_sandbox.files.cache import locked
 from takeback_sandbox.files.folder import Folder
+from takeback_sandbox.files.locking import locked
 from takeback_sandbox.files.merge import Merge
 from takeback_sandbox.files.syncing import sync_changes
 from takeback_sandbox.files.writing import steps_for
+from takeback_sandbox.git.command import Git
 from takeback_sandbox.git.remote import Remote
 from takeback_sandbox.locations import check_folder
 from takeback_sandbox.machine import Machine
@@ -61,9 +63,10 @@ class Preparation:
     def prepare(self, attempt_id: str) -> Prepared:
         prepared, members = self._prepared, self._sandboxes.members
         self._check_combination()
+        self._lock_folders()
         # One order for all Applies, so that none waits for another in a circle. The database comes last.
         ordered = sorted(members.values(), key=lambda member: (member.source.is_database, member.source.location))
-        folders = {member.source.name: self._lock(member) for member in ordered if not member.source.is_database}
+        folders = {member.source.name: self._real_files(member) for member in ordered if not member.source.is_database}
         for member in ordered if not prepared.moved else ():
             name = member.source.name
             if changes := self._spool.changes.get(name):
@@ -109,14 +112,29 @@ class Preparation:
         if problem:
             raise FailedPreconditionError("APPLY_REFUSED", f"Cannot apply: {problem}.")
 
-    def _lock(self, member: Member) -> Path:
-        """Locks a resource's files, notes whether they have moved on, and returns where they are."""
-        source = member.source
-        expected = self._header.options.expected_states.get(source.name) if member.strategy != STRATEGY_SNAPSHOT else ""
+    def _changed_sqlite_files(self) -> list[Path]:
+        sources = (self._sandboxes.members[name].source for name in self._spool.changes)
+        return [source.path for source in sources if source.is_database and source.path]
+
+    def _lock_folders(self) -> None:
+        """Also those above a SQLite file: closing any descriptor of it, as copying its folder does, drops its locks."""
+        own = {Path(member.source.location) for member in self._sandboxes.members.values() if member.source.is_folder}
+        above = {
+            folder for file in self._changed_sqlite_files() for folder in file.parents if os.access(folder, os.R_OK)
+        }
+        for folder in sorted(own | above, key=str):
+            if folder in own:
+                check_folder(folder)
+            self._held.enter_context(locked(folder, shared=folder not in own))
+
+    def _expected_state(self, member: Member) -> str:
+        in_place = member.strategy == STRATEGY_SNAPSHOT
+        return "" if in_place else self._header.options.expected_states.get(member.source.name, "")
+
+    def _real_files(self, member: Member) -> Path:
+        """Returns where a resource's files are, and notes whether they have moved on."""
+        source, expected = member.source, self._expected_state(member).partition("@")[0]
         real = Path(source.location)
-        if source.is_folder:
-            check_folder(real)
-            self._held.enter_context(locked(real))
         if source.is_url or expected:
             shelf = self._held.enter_context(self._machine.cache.shelf(source.location, source.scope(member.strategy)))
             if source.is_url:
@@ -130,7 +148,8 @@ class Preparation:
             allowed = safeguards.outside_existing_git(changes, real)
             merge = Merge(allowed, self._spool, real)
             writes = [write for write in map(safeguards.without_new_setuid, merge.writes) if write.old != write.new]
-            if conflicts := merge.conflicts + safeguards.live_sqlite_files(writes, real):
+            twice = safeguards.also_changed_by_sql(writes, top, self._changed_sqlite_files())
+            if conflicts := merge.conflicts + (twice or safeguards.live_sqlite_files(writes, real)):
                 raise ConflictError(conflicts)
             steps = steps_for(writes, real)
         delivery.change_count, delivery.left_out_count = len(writes), len(changes) - len(allowed)
@@ -140,8 +159,14 @@ class Preparation:
     def _prepare_branch(
         self, member: Member, checkout: Path, name: str, changes: list[Change], delivery: Delivery
     ) -> None:
-        message = self._header.options.commit_message or f"Apply plan {self._sandboxes.plan_id}"
-        commit = make_commit(checkout, changes, self._spool, message, self._header.checkpoint_id, member.source.is_url)
+        head = Git(checkout).commit_at("HEAD")
+        _, has_head, expected_head = self._expected_state(member).partition("@")
+        if has_head and head != expected_head:  # A commit need not change a working file.
+            self._prepared.moved.append(member.source.name)
+            return
+        header, to_push = self._header, member.source.is_url
+        message = header.options.commit_message or f"Apply plan {self._sandboxes.plan_id}"
+        commit = make_commit(checkout, head, changes, self._spool, message, header.checkpoint_id, to_push)
         branch = Branch(member.source, name, commit, checkout)
         if (tip := branch.tip()) not in ("", commit):
             raise ConflictError([Conflict(b"", f"already has a branch {name}; name another with --branch")])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_sandbox.model import FILE, Change, Conflict, is_kind
 from takeback_sandbox.problems import path_failed
@@ -31,6 +33,14 @@ def without_new_setuid(change: Change) -> Change:
         return change
     allowed = old.mode if old is not None and old.data == new.data else 0
     return change._replace(new=new._replace(mode=new.mode & ~(_SETID & ~allowed)))
+
+
+def also_changed_by_sql(writes: list[Change], top: Path, databases: list[Path]) -> list[Conflict]:
+    """The statements would commit to the file that the swap has displaced, and be lost with it."""
+    inside = [bytes(file.relative_to(top)) for file in databases if file.is_relative_to(top)]
+    files = {path + end for path in inside for end in (b"", *_SQLITE_SIDE_FILES)}
+    reason = "is changed both as a file and by SQL; keep one of the two changes"
+    return [Conflict(write.path, reason) for write in writes if write.path in files]
 
 
 def live_sqlite_files(writes: list[Change], real: Folder) -> list[Conflict]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import glob
 import os
 import time
@@ -14,23 +13,13 @@ from blake3 import blake3
 
 from takeback_sandbox.files.copying import copy_tree
 from takeback_sandbox.files.index import Index
+from takeback_sandbox.files.locking import locked
 from takeback_sandbox.files.walk import Owner, Scope
 from takeback_sandbox.files.workers import Workers
 from takeback_sandbox.trash import Trash
 from takeback_shared.faults import fault_point
 
 _KEEP_SECONDS = 7 * 86400
-
-
-@contextmanager
-def locked(folder: Path, wait: bool = True) -> Iterator[None]:
-    """Excludes other threads and processes. The lock is on the folder itself, so a crash leaves nothing stale."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def uses(workspaces: Path) -> list[Path]:

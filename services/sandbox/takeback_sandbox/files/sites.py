@@ -6,6 +6,8 @@ A sandbox's own folder holds `files` (a copy, or the overlay's mount point), its
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -15,16 +17,21 @@ from blake3 import blake3
 from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
 from takeback.type.v1 import workspace_pb2 as types
 from takeback_sandbox import linux
+from takeback_sandbox.boundary import check_read_only
 from takeback_sandbox.commands.view import Mount, interpreters_of
 from takeback_sandbox.files import overlay
-from takeback_sandbox.files.cache import Shelf, locked, uses
+from takeback_sandbox.files.cache import Shelf, uses
 from takeback_sandbox.files.copying import copy_tree
 from takeback_sandbox.files.index import Index
+from takeback_sandbox.files.locking import locked
 from takeback_sandbox.files.sandbox import Site
 from takeback_sandbox.git.remote import Remote
 from takeback_sandbox.git.repository import Repository
 from takeback_sandbox.machine import Machine
 from takeback_sandbox.source import Source, StrategyName
+from takeback_shared.errors import PermissionDeniedError
+
+log = logging.getLogger(__name__)
 
 
 class SiteMaker:
@@ -36,7 +43,8 @@ class SiteMaker:
         self._in_place = strategy == types.STRATEGY_SNAPSHOT
         self._files = Path(source.location) if self._in_place else folder / "files"
 
-    def make(self, branch: str) -> Site:
+    def make(self, branch: str) -> tuple[Site, str]:
+        """Also names the real resource's state: that of its files, then for a private `.git` an `@` and its HEAD."""
         source, folder, owner = self._source, self._folder, self._machine.confinement.user
         with ExitStack() as stack:
             if source.is_folder:
@@ -55,9 +63,10 @@ class SiteMaker:
             if rules is not None:
                 (folder / "ignore-rules").write_bytes(rules.SerializeToString())
             site = self.open()
+            site, at_head = replace(site, fresh_state=site.index.state()), ""
             if rules is not None and self._strategy == types.STRATEGY_GIT_WORKTREE:
-                self._add_git(Repository(real), shelf, branch, rules)
-            return replace(site, fresh_state=site.index.state())
+                at_head = f"@{self._add_git(Repository(real), shelf, branch, rules)}"
+            return site, site.fresh_state + at_head
 
     def open(self) -> Site:
         """Raises FileNotFoundError if part of the sandbox is gone."""
@@ -99,16 +108,27 @@ class SiteMaker:
             return (self._folder / "uses-shelf/objects").resolve()
         return Path("/run/takeback/objects", self._source.name)
 
-    def _add_git(self, repository: Repository, shelf: Shelf, branch: str, rules: IgnoreRules) -> None:
+    def _add_git(self, repository: Repository, shelf: Shelf, branch: str, rules: IgnoreRules) -> str:
         owner = self._machine.confinement.user
-        repository.make_private(self._files / ".git", branch, self._objects_seen_at(), rules.excludes, owner)
+        head = repository.make_private(self._files / ".git", branch, self._objects_seen_at(), rules.excludes, owner)
         users = [link for link in uses(self._machine.workspaces) if link == shelf.folder]
         repository.copy_objects(shelf.folder / "objects", is_shared=len(users) > 1)
+        return head
+
+    def _interpreters(self, resource: Path) -> Iterator[Path]:
+        """A repository names them, so a server holds them to its roots like any read-only folder."""
+        for folder in interpreters_of(resource):
+            try:
+                check_read_only(folder, self._machine)
+            except PermissionDeniedError as refusal:
+                log.warning("A virtual environment of %s will not find its Python. %s", self._source.name, refusal)
+            else:
+                yield folder
 
     def _mount(self) -> Mount:
         source = self._source
         seen_at = Path(source.location) if source.is_folder else Path("/workspace", source.name)
-        shown = [*map(Path, source.resource.read_only), *(interpreters_of(seen_at) if source.is_folder else ())]
+        shown = [*map(Path, source.resource.read_only), *(self._interpreters(seen_at) if source.is_folder else ())]
         if self._in_place and source.is_git:
             shown.append(seen_at / ".git")
         read_only = [(path.resolve(), path) for path in shown]

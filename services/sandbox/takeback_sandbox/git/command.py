@@ -49,6 +49,10 @@ class Git:
         """One line of output, or nothing where git exits with 1 for "there is none"."""
         return os.fsdecode(self.attempt(*arguments, accept=(0, 1)).stdout.removesuffix(b"\n"))
 
+    def commit_at(self, ref: str) -> str:
+        """Empty if there is no such ref, or it has no commit yet."""
+        return self.line("rev-parse", "--verify", "--quiet", ref)
+
     def attempt(
         self, *arguments: str | bytes, stdin: bytes = b"", accept: Container[int] = (0,)
     ) -> subprocess.CompletedProcess[bytes]:

@@ -59,10 +59,12 @@ class Repository:
         index = self._own / "index"
         return blake3(index.read_bytes() if index.is_file() else b"").digest()
 
-    def make_private(self, target: Path, branch: str, objects_seen_at: Path, excludes: bytes, owner: Owner) -> None:
-        """Writes a `.git` with the user's refs and index, on a new branch. Call `copy_objects` afterwards."""
-        ref = f"refs/heads/{branch}"
-        head = self._git.line("rev-parse", "--verify", "--quiet", "HEAD")
+    def make_private(self, target: Path, branch: str, objects_seen_at: Path, excludes: bytes, owner: Owner) -> str:
+        """Writes a `.git` with the user's refs and index, on a new branch, and returns the commit that it starts at.
+
+        Call `copy_objects` afterwards.
+        """
+        ref, head = f"refs/heads/{branch}", self._git.commit_at("HEAD")
         listed = self._git(
             "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes"
         )
@@ -89,6 +91,7 @@ class Repository:
             )
         for path in [target, *target.rglob("*")] if owner else ():
             os.chown(path, *(owner or (-1, -1)), follow_symlinks=False)
+        return head
 
     def copy_objects(self, target: Path, is_shared: bool) -> None:
         """Adds the objects that `target` lacks. They are copies: a hard link would tie it to the user's files.
@@ -121,7 +124,7 @@ class Repository:
         for store in stores:
             yield store
             alternates = store / "info/alternates"
-            for line in alternates.read_text().splitlines() if alternates.is_file() else ():
+            for line in os.fsdecode(alternates.read_bytes()).split("\n") if alternates.is_file() else ():
                 if line and not line.startswith("#") and (other := (store / line).resolve()) not in stores:
                     stores += [other] if other.is_dir() and self._owner_may_read(other) else []
 

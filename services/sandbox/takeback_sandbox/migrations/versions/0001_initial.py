@@ -32,6 +32,7 @@ def upgrade() -> None:
         sa.Column("is_open", sa.Boolean, nullable=False),
         sa.Column("plan_id", KEY, nullable=False),
         sa.Column("is_disposable", sa.Boolean, nullable=False),
+        sa.Column("close_time", sa.BigInteger, index=True),
         sa.Index("workspaces_by_replica", "replica", "is_open"),
     )
     op.create_table(
@@ -50,6 +51,7 @@ def upgrade() -> None:
         "applies",
         sa.Column("apply_id", KEY, primary_key=True),
         sa.Column("attempt_id", KEY, nullable=False),
+        sa.Column("workspace_id", KEY, nullable=False, index=True),
         sa.Column("replica", KEY, nullable=False),
         sa.Column("state", KEY, nullable=False),
         sa.Column("is_settled", sa.Boolean, nullable=False, index=True),

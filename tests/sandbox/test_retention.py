@@ -1,0 +1,63 @@
+"""What the service forgets with age, and what it keeps for the repeat of a request."""
+
+import os
+from contextlib import closing
+
+import pytest
+import sqlalchemy as sa
+
+from takeback_sandbox import retention
+from takeback_sandbox.tables import applies, workspaces
+from takeback_shared.database import Database
+from takeback_shared.errors import NotFoundError
+from takeback_shared.ids import new_id
+from tests.sandbox.databases.support import Real, eventually
+from tests.support.bench import Bench, add_resource
+
+EIGHT_DAYS = 8 * 86400 * 1_000_000
+
+
+def test_a_receipt_is_kept_until_long_after_its_workspace_was_closed(stack_on_each_database, tmp_path):
+    stack, real = stack_on_each_database.start("sandbox", "checkpoint"), Real(f"sqlite:///{tmp_path}/user.db")
+    real.do("CREATE TABLE t (id <SERIAL>)")
+    resource, tickets = add_resource(stack, "db", real.url), stack.home / "sandbox/tickets"
+    benches = old, unsettled, recent, reopened = [Bench(stack, resource) for _ in range(4)]
+    repeats = {}
+    for bench in benches:
+        bench.sql("INSERT INTO t DEFAULT VALUES")
+        request = bench.checkpoint(), new_id()
+        repeats[bench] = request, bench.apply(*request).receipt
+        bench.close()
+    reopened.open()
+    *old_tickets, fresh_ticket = tickets.iterdir()
+    for ticket in old_tickets:
+        os.utime(ticket, (0, 0))
+
+    with closing(Database(stack.database_url("sandbox"))) as database:
+
+        def remembered():
+            with database.read() as connection:
+                return [set(connection.scalars(sa.select(table.c.workspace_id))) for table in (workspaces, applies)]
+
+        with database.write() as connection:
+            aged = workspaces.update().values(close_time=workspaces.c.close_time - EIGHT_DAYS)
+            connection.execute(aged.where(workspaces.c.workspace_id != recent.ref.workspace_id))
+            connection.execute(
+                applies.update().filter_by(workspace_id=unsettled.ref.workspace_id).values(is_settled=False)
+            )
+        retention.forget_finished_work(database, tickets)
+        assert remembered() == [{bench.ref.workspace_id for bench in (unsettled, recent, reopened)}] * 2
+        assert len(os.listdir(tickets)) == 4
+
+        with database.write() as connection:
+            connection.execute(applies.update().values(is_settled=True))
+        stack.settings["sandbox"] = {"workspace_idle_seconds": 0.05}
+        stack.restart("sandbox")
+        eventually(lambda: list(tickets.iterdir()) == [fresh_ticket])
+        assert remembered() == [{bench.ref.workspace_id for bench in (recent, reopened)}] * 2
+
+    for bench in (recent, reopened):
+        assert bench.apply(*repeats[bench][0]).receipt == repeats[bench][1]
+    with pytest.raises(NotFoundError):
+        old.apply(*repeats[old][0])
+    assert real.rows("SELECT count(*) FROM t") == [(4,)]
