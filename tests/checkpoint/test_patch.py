@@ -172,7 +172,7 @@ def test_a_reviewer_sees_every_effect_of_a_statement(replay, again):
         },
     ]
     journalled = json.dumps(
-        {"sql": "CALL swap()", "notes": ["set a limit"], "side_effects": "setval", "replay": replay, "tables": tables}
+        {"sql": "CALL swap()", "notes": ["set a limit"], "side_effects": ["setval"], "replay": replay, "tables": tables}
     )
     assert b"".join(
         statement_text("db", b"00000010.json", journalled.encode(), withdrawn=False)
@@ -186,3 +186,8 @@ def test_a_reviewer_sees_every_effect_of_a_statement(replay, again):
         "#   new (id)",
         "#   + '7' (assigned at Apply)",
     ]
+
+
+def test_a_statement_that_matched_no_row_says_so():
+    text = b"".join(statement_text("db", b"00000001.json", b'{"sql": "DELETE FROM t"}', withdrawn=False))
+    assert text.decode().splitlines() == ["# db: statement 1", "#   DELETE FROM t", "#   * changes nothing"]
