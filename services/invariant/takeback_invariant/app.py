@@ -27,8 +27,8 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 class Settings(ServiceSettings):
     cel_workers: int = Field(2, ge=1)
     """How many CEL expressions may be evaluated at once, each in a process of its own. More wait their turn."""
-    verdict_retention_days: float = Field(90, ge=1, le=1e6)
-    """How long a verdict is listed. A plan's history keeps its own copies for good."""
+    verdict_retention_days: float | None = Field(None, ge=1, le=1e6)
+    """After this many days a verdict is deleted. Unset, all are kept. A plan's history keeps its own copies."""
 
 
 def start(settings: Settings) -> RunningService:

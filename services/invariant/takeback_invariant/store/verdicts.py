@@ -1,4 +1,4 @@
-"""The verdicts, each written once and deleted when it is old. A plan's history has copies of its own."""
+"""The verdicts, each written once. Old ones may be deleted, since a plan's history has copies of its own."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ def check_label(label: str) -> str:
 
 
 class Verdicts:
-    def __init__(self, database: Database, retention_days: float) -> None:
+    def __init__(self, database: Database, retention_days: float | None) -> None:
         self._database = database
-        self._kept_microseconds = int(retention_days * 86400e6)
+        self._retention_days = retention_days
         self._next_sweep = 0
 
     def add(self, connection: sa.Connection, new: list[Verdict], keys: Sequence[bytes | None]) -> list[Verdict]:
@@ -47,9 +47,11 @@ class Verdicts:
             }
             for verdict, key in zip(new, keys, strict=True)
         ]
-        if (now := clock.now()) >= self._next_sweep:
+        if self._retention_days and (now := clock.now()) >= self._next_sweep:
             self._next_sweep = now + _SWEEP_MICROSECONDS
-            connection.execute(verdicts.delete().where(verdicts.c.create_time < now - self._kept_microseconds))
+            connection.execute(
+                verdicts.delete().where(verdicts.c.create_time < now - int(self._retention_days * 86400e6))
+            )
         if rows:
             connection.execute(_INSERT, rows)
         return new

@@ -67,8 +67,8 @@ class VerdictServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListVerdicts(self, request, context):
-        """Lists a plan's verdicts, oldest first. They are kept for a set time, 90 days by default. The copies in a plan's
-        runs and events stay.
+        """Lists a plan's verdicts, oldest first. A server may be set to delete old ones. The copies in a plan's runs and
+        events stay.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -28,8 +28,8 @@ class VerdictServiceStub:
     if they last. Commands can take long, so choose the deadline to match.
     """
     ListVerdicts: _grpc.UnaryUnaryMultiCallable[_verdict_pb2.ListVerdictsRequest, _verdict_pb2.ListVerdictsResponse]
-    """Lists a plan's verdicts, oldest first. They are kept for a set time, 90 days by default. The copies in a plan's
-    runs and events stay.
+    """Lists a plan's verdicts, oldest first. A server may be set to delete old ones. The copies in a plan's runs and
+    events stay.
     """
 
 class VerdictServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -58,8 +58,8 @@ class VerdictServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _verdict_pb2.ListVerdictsRequest,
         context: _grpc.ServicerContext,
     ) -> _verdict_pb2.ListVerdictsResponse:
-        """Lists a plan's verdicts, oldest first. They are kept for a set time, 90 days by default. The copies in a plan's
-        runs and events stay.
+        """Lists a plan's verdicts, oldest first. A server may be set to delete old ones. The copies in a plan's runs and
+        events stay.
         """
 
 def add_VerdictServiceServicer_to_server(servicer: VerdictServiceServicer, server: _grpc.Server) -> None: ...
