@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from typing import Any
+
+from google.protobuf.json_format import MessageToDict
 
 from takeback.plan.v1 import decision_pb2, history_pb2, plan_pb2
 from takeback.plan.v1.action_pb2 import ACTOR_TYPE_EXTERNAL
@@ -57,7 +60,8 @@ def propose(edit: Edit, step: Step, reasoning: Reasoning, task: Task, **details:
     effect_key = ""
     if step.network:
         # An actor proposes a step anew after a rollback, and in a fork. To the outside world it is the same one.
-        digest = hashlib.sha256(step.SerializeToString(deterministic=True)).hexdigest()
+        # The digest is stored, and protobuf's bytes may differ between its releases. Its JSON mapping does not.
+        digest = hashlib.sha256(json.dumps(MessageToDict(step), sort_keys=True).encode()).hexdigest()
         in_script = f"{edit.work.lineage_id}:{task.script_index}:{digest}"
         effect_key = in_script if task.scripted else task.call or decision.decision_id
     return begin(edit, decision, task.but(ordinal=edit.view.decision_count, effect_key=effect_key))

@@ -21,6 +21,7 @@ class Says:
     calls: tuple = ()
     text: str = ""
     ending: str = "whole"
+    """Or `cut_off`, `filtered`, or a word of the provider's own."""
     thinking: str = ""
     usage: bool = True
     held: threading.Event | None = None
@@ -67,7 +68,7 @@ class Request:
             self.results, self.news = [], ""
             blocks = [each for each in content if each["type"] == "tool_use"] if isinstance(content, list) else []
             self.called += [each["id"] for each in (*blocks, *item.get("tool_calls", ()))]
-            self.called += [item["call_id"]] if kind else []
+            self.called += [item["call_id"]] if kind == "function_call" else []
         elif role == "tool" or kind in ("tool_result", "function_call_output"):
             self.answered.append(item.get("tool_call_id") or item.get("tool_use_id") or item["call_id"])
             self.results.append(_text(content or item["output"]))
@@ -151,19 +152,23 @@ def _anthropic(says, calls):
     content = [{"type": "thinking", "thinking": says.thinking, "signature": "signed"}] if says.thinking else []
     content += [{"type": "text", "text": says.text}] if says.text else []
     content += [{"type": "tool_use", "id": id_, "name": tool, "input": given} for id_, tool, given in calls]
-    stop = {"whole": "tool_use" if calls else "end_turn", "cut_off": "max_tokens", "filtered": "refusal"}[says.ending]
+    stops = {"whole": "tool_use" if calls else "end_turn", "cut_off": "max_tokens", "filtered": "refusal"}
+    stop = stops.get(says.ending, says.ending)
     usage = {"input_tokens": 70, "cache_read_input_tokens": 30, "output_tokens": 20}
     return {"type": "message", "role": "assistant", "content": content, "stop_reason": stop, "usage": usage}
 
 
 def _chat(says, calls):
-    message = {"role": "assistant", "content": says.text or None}
+    message = {"role": "assistant", "content": says.text or None, "reasoning_content": says.thinking or None}
     if calls:
         message["tool_calls"] = [
             {"id": id_, "type": "function", "function": {"name": tool, "arguments": _encoded(given)}}
             for id_, tool, given in calls
         ]
-    stop = {"whole": "tool_calls" if calls else "stop", "cut_off": "length", "filtered": "content_filter"}[says.ending]
+        if says.thinking:
+            message["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": f"{says.thinking}-signed"}}
+    stops = {"whole": "tool_calls" if calls else "stop", "cut_off": "length", "filtered": "content_filter"}
+    stop = stops.get(says.ending, says.ending)
     usage = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120} if says.usage else None
     choice = {"index": 0, "message": message, "finish_reason": stop}
     return {"object": "chat.completion", "created": 1, "choices": [choice], "usage": usage}
@@ -177,10 +182,19 @@ def _responses(says, calls):
         )
     if says.text:
         text = {"type": "output_text", "text": says.text, "annotations": []}
-        output.append({"type": "message", "id": f"msg_{next(_ids)}", "role": "assistant", "content": [text]})
+        output.append(
+            {
+                "type": "message",
+                "id": f"msg_{next(_ids)}",
+                "role": "assistant",
+                "content": [text],
+                "phase": "commentary",
+            }
+        )
     output += [
         {"type": "function_call", "id": f"fc_{id_}", "call_id": id_, "name": tool, "arguments": _encoded(given)}
         for id_, tool, given in calls
     ]
     usage = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
-    return {"object": "response", "created_at": 1, "status": "completed", "output": output, "usage": usage}
+    status = "completed" if says.ending == "whole" else says.ending
+    return {"object": "response", "created_at": 1, "status": status, "output": output, "usage": usage}

@@ -1,6 +1,7 @@
 """Providers fail, set-ups are wrong and services restart. Nothing is lost, paid for twice or given away."""
 
 import logging
+import os
 import socket
 import sys
 import threading
@@ -72,6 +73,32 @@ def test_each_failure_of_a_provider_is_one_line_without_the_key_and_loses_nothin
     assert key[:9] not in repr([ours, [[tuple(row) for row in table] for table in stored]])
 
 
+@pytest.mark.parametrize(
+    ("model", "ending"), [("home-lab:small", "error"), ("openai:gpt-6.2-sol", "cancelled"), (CLAUDE, "pause_turn")]
+)
+def test_an_answer_that_broke_off_is_not_taken_for_a_finish_and_applied(launch, provider, model, ending):
+    plan = launch(strategy(), put("a"), Says(text="Next I will", ending=ending), model=model, profile="ci")
+    assert (plan.standing, plan.view.error.reason) == ("execute errored", "MODEL_FAILED")
+    assert list(plan.folder.iterdir()) == []
+    provider.will(put("b"), "Done.")
+    assert (plan.execute(), len(list(plan.folder.iterdir()))) == ("apply applied", 2)
+
+
+def test_a_compatible_server_may_have_its_own_word_for_a_whole_answer(launch):
+    assert launch(strategy(), Says(text="Done.", ending="eos")).standing == "execute complete"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("SSL_CERT_FILE", "/no/such/file"), ("ALL_PROXY", "gopher://me:dummy-password@127.0.0.1:1")]
+)
+def test_an_unusable_proxy_or_certificate_setting_is_named(launch, monkeypatch, name, value):
+    for each in [each for each in os.environ if each.lower().endswith("_proxy")]:
+        monkeypatch.delenv(each)
+    monkeypatch.setenv(name, value)
+    error = launch().view.error
+    assert (error.reason, name in error.message, "dummy" in error.message) == ("MODEL_UNREACHABLE", True, False)
+
+
 def test_a_slow_absent_or_endless_model_stops_the_plan(launch, provider, pilot_with, monkeypatch):
     pilot = pilot_with(llm_retries=0, llm_max_turns=2)
     with socket.socket() as closed, monkeypatch.context() as moved:
@@ -119,11 +146,10 @@ def test_a_restart_repeats_only_the_call_that_was_not_answered(launch, provider,
 
 def test_a_turn_is_stored_once_however_long_the_conversation(launch):
     plan = launch(strategy(), *[put(f"f{n}", "x" * 1000) for n in range(8)], "Done.")
-    turns = tables.turns.c
-    query = sa.select(sa.func.length(turns.body) + sa.func.length(turns.messages)).filter_by(plan_id=plan.id)
+    query = sa.select(sa.func.length(tables.turns.c.body)).filter_by(plan_id=plan.id)
     sizes = [size for (size,) in rows(plan.pilot.services, query)]
     assert len(sizes) == 10
-    assert max(sizes) < 5000
+    assert max(sizes) < 2000
 
 
 @pytest.mark.parametrize(

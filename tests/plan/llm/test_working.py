@@ -58,8 +58,11 @@ def test_a_model_reads_records_a_strategy_and_carries_it_out(launch, provider, m
     ]
     assert "[Changed: app/a.]" in provider.last.results[0]
     assert provider.last.results[1] == "Ada\n\n[Exit code 3.]"
-    assert ("late-thought" in provider.last.whole) == model.startswith(("anthropic:", "openai:"))
-    assert ("early-thought" in provider.last.whole) == model.startswith("openai:")
+    assert "late-thought" in provider.last.whole
+    assert ("early-thought" in provider.last.whole) != model.startswith("anthropic:")
+    assert {"/v1/messages": '"signature": "signed"', "/openai/responses": '"id": "rs_'}.get(
+        path, "late-thought-signed"
+    ) in provider.last.whole
     steps = plan.steps()
     assert [each.run.token_count for each in steps] == [120, 0, 120, 0, 0]
     assert all(each.run.before_checkpoint_id for each in steps)

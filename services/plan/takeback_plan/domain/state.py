@@ -12,7 +12,12 @@ from takeback.plan.v1.plan_pb2 import PLAN_STATE_PROCESSING, PLAN_STATE_QUEUED, 
 
 
 class Stored(BaseModel):
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+    """A part of the stored format: a field's name is its key, and `tests/plan/stored.json` holds each to it.
+
+    An unknown key is refused, since the next write would drop what it says.
+    """
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", extra="forbid")
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

@@ -1,24 +1,79 @@
 """An `llm` actor's conversation. Each turn is written once and names the one before, so that a position needs only
-the last one's id, and rollbacks and forks share what they have in common."""
+the last one's id, and rollbacks and forks share what they have in common.
+
+This form is stored, so it owes nothing to the library that calls the model.
+"""
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
 
 from takeback_plan.domain.state import Stored
 
 
-class ToolCall(Stored):
+class _Part(Stored):
+    item_id: str = ""
+    """The provider's name for this part, if it has one."""
+    extras: dict[str, JsonValue] = Field(default_factory=dict)
+    """What else the provider wants back with it. Nothing here reads it."""
+
+
+class Speech(_Part):
+    kind: Literal["speech"] = "speech"
+    text: str
+
+
+class Thought(_Part):
+    kind: Literal["thought"] = "thought"
+    text: str
+    signature: str = ""
+
+
+class ToolCall(_Part):
+    kind: Literal["call"] = "call"
     call_id: str
     tool: str
     arguments: str
     """As the model gave them, which may not be JSON."""
 
 
+Part = Speech | Thought | ToolCall
+Ending = Literal["whole", "cut_off", "filtered"]
+
+
 class Reply(Stored):
-    text: str = ""
-    calls: tuple[ToolCall, ...] = ()
-    ending: Literal["whole", "cut_off", "filtered"] = "whole"
+    parts: tuple[Annotated[Part, Field(discriminator="kind")], ...]
+    ending: Ending
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(part.text for part in self.parts if isinstance(part, Speech))
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+
+class Result(Stored):
+    """What became of one call of the turn before."""
+
+    call_id: str
+    tool: str
+    text: str
+    went_through: bool
+
+    @classmethod
+    def of(cls, call: ToolCall, text: str, *, went_through: bool) -> Result:
+        return cls(call_id=call.call_id, tool=call.tool, text=text, went_through=went_through)
+
+
+class Briefing(Stored):
+    """What the model is newly told."""
+
+    results: tuple[Result, ...] = ()
+    news: str = ""
 
 
 class Conduct(Stored):
@@ -39,4 +94,5 @@ class Turn(Stored):
     """The head's depth when it was asked. It has been told of all runs up to there."""
     strategizing: bool
     conduct: Conduct
+    briefing: Briefing
     reply: Reply

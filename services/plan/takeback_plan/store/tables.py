@@ -1,4 +1,7 @@
-"""The plan service's tables. A `body` is a protobuf message; columns beside it exist to be searched."""
+"""The plan service's tables. Columns beside a `body` exist to be searched.
+
+A `body` is a protobuf message, except in `turns`. That, `work`, `notes` and `position` are JSON: see `Stored`.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +51,14 @@ plan_projects = sa.Table(
     "plan_projects", metadata, sa.Column("project", Key, primary_key=True), _plan_id(primary_key=True)
 )
 
-decisions = sa.Table("decisions", metadata, sa.Column("decision_id", Key, primary_key=True), _plan_id(), _bytes("body"))
+decisions = sa.Table(
+    "decisions",
+    metadata,
+    sa.Column("decision_id", Key, primary_key=True),
+    _plan_id(),
+    _bytes("body"),
+    sa.Index("decisions_by_plan", "plan_id", "decision_id"),
+)
 
 runs = sa.Table(
     "runs",
@@ -68,6 +78,7 @@ runs = sa.Table(
     _bytes("notes"),
     sa.Index("runs_by_id", "run_id", unique=True),
     sa.Index("runs_in_line", "plan_id", "live", "depth"),
+    sa.Index("runs_in_order", "plan_id", "depth", "serial"),
     sa.Index("runs_by_decision", "decision_id"),
     sa.Index("runs_by_effect", "effect_key"),
 )
@@ -94,7 +105,7 @@ replays = sa.Table(
     sa.Column("run_id", Key, nullable=False),
 )
 
-# One call of a model. `messages` has only what was new in it. A fork's turns go on from those of its source.
+# One call of a model, with only what was new in it. A fork's turns go on from those of its source.
 turns = sa.Table(
     "turns",
     metadata,
@@ -102,7 +113,6 @@ turns = sa.Table(
     _plan_id(),
     sa.Column("parent_id", Key, nullable=False),
     _bytes("body"),
-    _bytes("messages"),
 )
 
 events = sa.Table(

@@ -11,28 +11,27 @@ _INSERT = turns.insert()
 _BY_ID = sa.select(turns.c.body).where(turns.c.turn_id == sa.bindparam("id"))
 
 
-def _conversation_query() -> sa.Select[bytes, bytes]:
+def _conversation_query() -> sa.Select[bytes]:
     links = (turns.c.turn_id, turns.c.parent_id)
     last = sa.select(*links, sa.literal_column("0", sa.Integer).label("age"))
     chain = last.where(turns.c.turn_id == sa.bindparam("id")).cte("chain", recursive=True)
     chain = chain.union_all(sa.select(*links, chain.c.age + 1).join(chain, turns.c.turn_id == chain.c.parent_id))
-    whole = sa.select(turns.c.body, turns.c.messages).join(chain, chain.c.turn_id == turns.c.turn_id)
+    whole = sa.select(turns.c.body).join(chain, chain.c.turn_id == turns.c.turn_id)
     return whole.order_by(chain.c.age.desc())
 
 
 _CONVERSATION = _conversation_query()
 
 
-def add_turn(connection: sa.Connection, plan_id: str, turn: Turn, messages: bytes) -> None:
+def add_turn(connection: sa.Connection, plan_id: str, turn: Turn) -> None:
     row = {"turn_id": turn.turn_id, "plan_id": plan_id, "parent_id": turn.parent_id}
-    connection.execute(_INSERT, {**row, "body": turn.encode(), "messages": messages})
+    connection.execute(_INSERT, {**row, "body": turn.encode()})
 
 
 def read_turn(connection: sa.Connection, turn_id: str) -> Turn:
     return Turn.model_validate_json(connection.execute(_BY_ID, {"id": turn_id}).scalar_one())
 
 
-def conversation(connection: sa.Connection, turn_id: str) -> list[tuple[Turn, bytes]]:
-    """The turns up to this one with their messages, oldest first."""
-    rows = connection.execute(_CONVERSATION, {"id": turn_id})
-    return [(Turn.model_validate_json(row.body), row.messages) for row in rows]
+def conversation(connection: sa.Connection, turn_id: str) -> list[Turn]:
+    """The turns up to this one, oldest first."""
+    return [Turn.model_validate_json(body) for body in connection.scalars(_CONVERSATION, {"id": turn_id})]

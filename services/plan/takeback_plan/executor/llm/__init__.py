@@ -1,1 +1,1 @@
-"""The `llm` actor: a model with tools. Only `providers` imports pydantic-ai, and only a model call imports that."""
+"""The `llm` actor: a model with tools. Only a model call imports `providers` and `messages`, and so pydantic-ai."""

@@ -11,10 +11,10 @@ from takeback.plan.v1.action_pb2 import Action
 from takeback.plan.v1.history_pb2 import EVENT_TYPE_MODEL_ANSWERED
 from takeback.plan.v1.plan_pb2 import Failure
 from takeback_plan.domain.state import Spending
-from takeback_plan.domain.turns import Conduct, Turn
+from takeback_plan.domain.turns import Briefing, Conduct, Turn
 from takeback_plan.domain.wording import one_line
 from takeback_plan.executor.llm import limits, prompts
-from takeback_plan.executor.llm.dialogue import Dialogue, Result
+from takeback_plan.executor.llm.dialogue import Dialogue
 from takeback_plan.executor.llm.endpoints import Endpoint, find_endpoint, missing_extra
 from takeback_plan.executor.llm.settings import LlmSettings
 from takeback_plan.executor.llm.tools import offered_tools
@@ -69,10 +69,10 @@ class LlmActor:
                 edit.fail(failure)
             return Pause.THOUGHT
         endpoint = find_endpoint(session.definition.action.actor.model, self._environment)
-        results, news = _news(session, dialogue, broken) if dialogue else ([], prompts.task(session.definition))
+        briefing = _briefing(session, dialogue, broken) if dialogue else Briefing(news=prompts.task(session.definition))
         session.report(f"Asking {endpoint}.")
         with session.telemetry.span("model", plan_id=session.plan_id, model=str(endpoint)):
-            answer = self._call(session, endpoint, results, news)
+            answer = self._call(session, endpoint, briefing)
         conduct, position = dialogue.conduct if dialogue else Conduct(), session.work.position
         turn = Turn(
             turn_id=new_id(),
@@ -80,13 +80,14 @@ class LlmActor:
             depth=position.depth,
             strategizing=not position.has_strategy,
             conduct=Conduct(failed_checks=1, failed_reviews=conduct.failed_reviews + 1) if broken else conduct,
+            briefing=briefing,
             reply=answer.reply,
         )
         _record(session, endpoint, turn, answer, spending, limits.dead_end(session.view, turn.reply))
         fault_point("plan.model.recorded")
         return Pause.THOUGHT
 
-    def _call(self, session: Session, endpoint: Endpoint, results: Sequence[Result], news: str) -> Answer:
+    def _call(self, session: Session, endpoint: Endpoint, briefing: Briefing) -> Answer:
         definition, position = session.definition, session.work.position
         with session.store.database.read() as connection:
             earlier = turns.conversation(connection, position.turn_id)
@@ -99,8 +100,7 @@ class LlmActor:
                 tools=offered_tools(profile, definition.resources, strategizing=strategizing),
                 strategizing=strategizing,
                 earlier=earlier,
-                results=results,
-                news=news,
+                briefing=briefing,
                 output_tokens=limits.room_for_answer(session.view, self._settings.llm_output_tokens),
             )
             # The dispatcher renews the lease meanwhile. A cancel or a takeover raises the epoch, which ends the call.
@@ -117,7 +117,7 @@ def _dialogue(session: Session) -> Dialogue | None:
     return Dialogue(turn, session.line(turn.depth), session.definition.resources)
 
 
-def _news(session: Session, dialogue: Dialogue, broken: Sequence[Verdict]) -> tuple[list[Result], str]:
+def _briefing(session: Session, dialogue: Dialogue, broken: Sequence[Verdict]) -> Briefing:
     """What has happened since the last turn: the results of its calls, and anything else."""
     with session.store.history() as history:
         results, news = dialogue.results(history.output), []
@@ -128,7 +128,7 @@ def _news(session: Session, dialogue: Dialogue, broken: Sequence[Verdict]) -> tu
             target = history.decision(target_id).decision.name if target_id else ""
             news.append(prompts.intervention(each, history.output(each), target))
     news.append(prompts.failed_review(broken) if broken else dialogue.reminder())
-    return results, "\n\n".join(filter(None, news))
+    return Briefing(results=tuple(results), news="\n\n".join(filter(None, news)))
 
 
 def _review(session: Session, workspace: Workspace) -> list[Verdict]:
@@ -154,7 +154,7 @@ def _record(
     used = f"{'about ' * answer.estimated}{tokens:,} tokens ({answer.input_tokens:,} in, {answer.output_tokens:,} out)"
     said = one_line(turn.reply.text, 200)
     with session.edit() as edit:
-        turns.add_turn(edit.connection, session.plan_id, turn, answer.messages)
+        turns.add_turn(edit.connection, session.plan_id, turn)
         edit.move(edit.work.position.but(turn_id=turn.turn_id, summary=""))
         edit.view.token_count += tokens
         edit.work.spending = spending.but(tokens=spending.tokens + tokens)

@@ -9,17 +9,10 @@ from takeback.plan.v1.decision_pb2 import DECISION_TYPE_STRATEGY, RUN_STATUS_REJ
 from takeback.sandbox.v1.resource_pb2 import Resource
 from takeback_plan.domain.state import RunRecord, Task
 from takeback_plan.domain.steps import READING_TOOLS, is_checkpointable
-from takeback_plan.domain.turns import Conduct, ToolCall, Turn
+from takeback_plan.domain.turns import Conduct, Result, Turn
 from takeback_plan.executor.llm import prompts
 from takeback_plan.executor.llm.tools import GIVE_UP, known_tools, understand
 from takeback_plan.executor.proposals import Proposal, Strategy
-
-
-@dataclass(frozen=True)
-class Result:
-    call: ToolCall
-    text: str
-    went_through: bool
 
 
 @dataclass(frozen=True)
@@ -73,12 +66,13 @@ class Dialogue:
         """One for each of the turn's calls, as providers demand."""
         calls = self.turn.reply.calls
         results = [
-            Result(call, prompts.result(record, output_of(record)), record.stands)
+            Result.of(call, prompts.result(record, output_of(record)), went_through=record.stands)
             for call, record in zip(calls, self.own, strict=False)
         ]
         for index in range(len(results), len(calls)):
             move = self._move(index)
-            results.append(Result(calls[index], move if isinstance(move, str) else prompts.SKIPPED, False))
+            why_not = move if isinstance(move, str) else prompts.SKIPPED
+            results.append(Result.of(calls[index], why_not, went_through=False))
         return results
 
     def reminder(self) -> str:

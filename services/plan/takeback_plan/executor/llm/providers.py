@@ -11,27 +11,15 @@ from typing import Any
 import httpx2
 from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request
-from pydantic_ai.messages import (
-    InstructionPart,
-    ModelMessage,
-    ModelMessagesTypeAdapter,
-    ModelRequest,
-    ModelRequestPart,
-    ModelResponse,
-    TextPart,
-    ThinkingPart,
-    ToolCallPart,
-    ToolReturnPart,
-    UserPromptPart,
-)
+from pydantic_ai.messages import InstructionPart, ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
-from takeback_plan.domain.turns import Reply, ToolCall, Turn
+from takeback_plan.domain.turns import Briefing, Reply, Turn
 from takeback_plan.domain.wording import one_line
-from takeback_plan.executor.llm.dialogue import Result
 from takeback_plan.executor.llm.endpoints import WHERE, Api, Endpoint
+from takeback_plan.executor.llm.messages import as_request, as_response, reply_from
 from takeback_plan.executor.llm.settings import LlmSettings
 from takeback_shared.errors import FailedPreconditionError
 
@@ -48,17 +36,14 @@ class Question:
     instructions: str
     tools: Mapping[str, dict[str, Any]]
     strategizing: bool
-    earlier: Sequence[tuple[Turn, bytes]]
-    results: Sequence[Result]
-    news: str
+    earlier: Sequence[Turn]
+    briefing: Briefing
     output_tokens: int
 
 
 @dataclass(frozen=True)
 class Answer:
     reply: Reply
-    messages: bytes
-    """This request and its response, without the earlier ones."""
     input_tokens: int
     output_tokens: int
     estimated: bool
@@ -77,14 +62,6 @@ def ask(endpoint: Endpoint, question: Question, settings: LlmSettings, watch: Ca
 
 
 async def _ask(endpoint: Endpoint, question: Question, settings: LlmSettings) -> Answer:
-    parts: list[ModelRequestPart] = [
-        ToolReturnPart(
-            each.call.tool, each.text, each.call.call_id, outcome="success" if each.went_through else "failed"
-        )
-        for each in question.results
-    ]
-    request = ModelRequest([*parts, UserPromptPart(question.news)] if question.news else parts)
-    messages = [*_earlier_messages(endpoint, question), request]
     parameters = ModelRequestParameters(
         instruction_parts=[InstructionPart(content=question.instructions)],
         function_tools=[_definition(name, schema) for name, schema in question.tools.items()],
@@ -95,18 +72,31 @@ async def _ask(endpoint: Endpoint, question: Question, settings: LlmSettings) ->
         request_timeout=(settings.llm_timeout_seconds + _PAUSE_SECONDS) * (settings.llm_retries + 1),
         cache=endpoint.api is not Api.COMPATIBLE,
     )
-    timeout = httpx2.Timeout(settings.llm_timeout_seconds, connect=_CONNECT_SECONDS)
-    # A redirect would take the key to an address that the operator did not name.
-    async with httpx2.AsyncClient(timeout=timeout, follow_redirects=False) as http:
+    async with _http_client(endpoint, settings) as http:
         model = _model(endpoint, http)
+        messages = list(_messages(endpoint, question, model.system))
         try:
             response = await model_request(
                 model, messages, model_settings=options, model_request_parameters=parameters, instrument=False
             )
-            return _answer(question, messages, response)
+            return _answer(question, response)
         # A server can make the clients fail in any way, and their exceptions may quote the key: none is passed on.
         except Exception as failure:  # noqa: BLE001
             raise _explained(endpoint, failure) from None
+
+
+def _http_client(endpoint: Endpoint, settings: LlmSettings) -> httpx2.AsyncClient:
+    timeout = httpx2.Timeout(settings.llm_timeout_seconds, connect=_CONNECT_SECONDS)
+    try:
+        # A redirect would take the key to an address that the operator did not name.
+        return httpx2.AsyncClient(timeout=timeout, follow_redirects=False)
+    except (ImportError, OSError, ValueError, httpx2.InvalidURL) as failure:
+        # Its text can hold a proxy's password.
+        raise FailedPreconditionError(
+            "MODEL_UNREACHABLE",
+            f"Model {endpoint} cannot be called with these proxy or certificate settings ({type(failure).__name__}). "
+            f"Check ALL_PROXY, HTTPS_PROXY, HTTP_PROXY and SSL_CERT_FILE {WHERE}. A SOCKS proxy needs `socksio`.",
+        ) from None
 
 
 def _model(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
@@ -147,49 +137,23 @@ def _definition(name: str, schema: Mapping[str, Any]) -> ToolDefinition:
     return ToolDefinition(name=name, description=schema["description"], parameters_json_schema=parameters, strict=False)
 
 
-def _earlier_messages(endpoint: Endpoint, question: Question) -> Iterator[ModelMessage]:
-    for turn, stored in question.earlier:
-        request, response = ModelMessagesTypeAdapter.validate_json(stored)
+def _messages(endpoint: Endpoint, question: Question, provider: str) -> Iterator[ModelMessage]:
+    for turn in question.earlier:
         # Anthropic binds a model's thinking to the tools that it had, and those change with the phase.
-        if endpoint.api is Api.ANTHROPIC and turn.strategizing != question.strategizing:
-            assert isinstance(response, ModelResponse)
-            response.parts = [part for part in response.parts if not isinstance(part, ThinkingPart)]
-        yield from (request, response)
+        stale = endpoint.api is Api.ANTHROPIC and turn.strategizing != question.strategizing
+        yield from (as_request(turn.briefing), as_response(turn.reply, provider, with_thoughts=not stale))
+    yield as_request(question.briefing)
 
 
-def _answer(question: Question, messages: list[ModelMessage], response: ModelResponse) -> Answer:
-    for part in response.parts:
-        _mend(part)
-    reply = Reply(
-        text=response.text or "",
-        calls=tuple(
-            ToolCall(call_id=each.tool_call_id, tool=each.tool_name, arguments=_arguments(each))
-            for each in response.tool_calls
-        ),
-    )
-    if response.finish_reason in ("length", "content_filter"):
-        reply = reply.but(ending="cut_off" if response.finish_reason == "length" else "filtered")
-    stored, usage = ModelMessagesTypeAdapter.dump_json([messages[-1], response]), response.usage
+def _answer(question: Question, response: ModelResponse) -> Answer:
+    reply, usage = reply_from(response), response.usage
+    received = len(reply.encode())  # One that cannot be stored fails here, as the provider's fault.
     if usage.total_tokens:
-        return Answer(reply, stored, usage.input_tokens, usage.output_tokens, estimated=False)
+        return Answer(reply, usage.input_tokens, usage.output_tokens, estimated=False)
     # Some servers report no use, and a limit must still be reached.
-    sent = len(ModelMessagesTypeAdapter.dump_json(messages)) + len(question.instructions + json.dumps(question.tools))
-    return Answer(reply, stored, sent // _BYTES_A_TOKEN, len(reply.encode()) // _BYTES_A_TOKEN, estimated=True)
-
-
-def _mend(part: object) -> None:
-    """JSON can carry half of a surrogate pair, which can be neither stored nor sent back. In a call, it is kept as
-    an escape, so that the call is refused and not run with other text than the model meant."""
-    if isinstance(part, TextPart | ThinkingPart):
-        part.content = part.content.encode(errors="replace").decode()
-    elif isinstance(part, ToolCallPart):
-        given = _arguments(part)
-        if given != (escaped := given.encode(errors="backslashreplace").decode()):
-            part.args = escaped
-
-
-def _arguments(call: ToolCallPart) -> str:
-    return (call.args or "{}") if isinstance(call.args, str) else json.dumps(call.args or {}, ensure_ascii=False)
+    said = sum(len(each.encode()) for each in (*question.earlier, question.briefing))
+    sent = said + len(question.instructions + json.dumps(question.tools))
+    return Answer(reply, sent // _BYTES_A_TOKEN, received // _BYTES_A_TOKEN, estimated=True)
 
 
 def _explained(endpoint: Endpoint, failure: Exception) -> FailedPreconditionError:

@@ -51,6 +51,7 @@ def upgrade() -> None:
         sa.Column("plan_id", Key, sa.ForeignKey("plans.plan_id"), nullable=False),
         sa.Column("body", sa.LargeBinary, nullable=False),
     )
+    op.create_index("decisions_by_plan", "decisions", ["plan_id", "decision_id"])
     op.create_table(
         "definitions",
         sa.Column("plan_id", Key, sa.ForeignKey("plans.plan_id"), primary_key=True),
@@ -87,7 +88,6 @@ def upgrade() -> None:
         sa.Column("plan_id", Key, sa.ForeignKey("plans.plan_id"), nullable=False),
         sa.Column("parent_id", Key, nullable=False),
         sa.Column("body", sa.LargeBinary, nullable=False),
-        sa.Column("messages", sa.LargeBinary, nullable=False),
     )
     op.create_table(
         "runs",
@@ -107,3 +107,4 @@ def upgrade() -> None:
     op.create_index("runs_by_effect", "runs", ["effect_key"])
     op.create_index("runs_by_id", "runs", ["run_id"], unique=True)
     op.create_index("runs_in_line", "runs", ["plan_id", "live", "depth"])
+    op.create_index("runs_in_order", "runs", ["plan_id", "depth", "serial"])
