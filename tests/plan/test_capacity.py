@@ -8,9 +8,9 @@ from takeback_shared.database import Database
 from tests.plan.pilot import Flight, Pilot, eventually, sh
 
 
-def pilot_with(stack, tmp_path, **settings):
+def pilot_with(stack, tmp_path, workers=1, **settings):
     stack.settings["sandbox"] = {"max_workspaces": 1, **settings}
-    stack.settings["plan"] = {"workers": 1}
+    stack.settings["plan"] = {"workers": workers, "lease_seconds": 1.5}
     return Pilot(stack.start(), tmp_path)
 
 
@@ -46,3 +46,27 @@ def test_plans_take_turns_with_one_place_and_lose_nothing(stack, tmp_path):
     for plan in (second, first):
         pilot.ApplyPlan(plan_id=plan.id, head=True)
         assert (plan.standing, (plan.folder / "log").read_text()) == ("apply applied", "0\n1\n")
+
+
+def test_room_goes_to_the_plan_that_has_waited_longest(stack_on_each_database, tmp_path):
+    pilot = pilot_with(stack_on_each_database, tmp_path, workers=4)
+    holder, line = pilot.run(), []
+    for _ in range(3):
+        line.append(pilot.run(sh("true"), profile="full-auto", detach=True))
+        eventually(lambda: waits_for_room(line[-1]))
+    line.pop(0).cancel()
+    holder.cancel()
+    line.append(pilot.run(sh("true"), profile="full-auto", detach=True))
+    assert [each.settled() for each in line] == ["apply applied"] * 3
+    times = [each.view.receipt.apply_time.ToMicroseconds() for each in line]
+    assert times == sorted(times)
+
+
+def test_a_fork_that_waits_for_room_says_so_once(stack, tmp_path):
+    pilot = pilot_with(stack, tmp_path)
+    source = pilot.run()
+    made = pilot.ForkPlan(plan_id=source.id, checkpoint_id=source.view.base_checkpoint_id, detach=True).plan
+    fork = Flight(pilot, made.plan_id, "", None)
+    eventually(lambda: waits_for_room(fork))
+    source.cancel()
+    assert (fork.settled(), len(fork.events("progress"))) == ("execute waiting input", 2)

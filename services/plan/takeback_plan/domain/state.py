@@ -12,7 +12,7 @@ from takeback.plan.v1.plan_pb2 import PLAN_STATE_PROCESSING, PLAN_STATE_QUEUED, 
 
 
 class Stored(BaseModel):
-    """A part of the stored format: a field's name is its key, and `tests/plan/stored.json` holds each to it.
+    """A part of the stored format: a field's name is its key, and `tests/plan/stored.jsonl` holds each to it.
 
     An unknown key is refused, since the next write would drop what it says.
     """
@@ -228,8 +228,8 @@ class Work(Stored):
     generation: int = 0
     """Counts those restores, after which an earlier request to the workspace must not be taken as done."""
     scratch: Scratch | None = None
-    refusals: int = 0
-    """How many times in a row no sandbox replica had room for the workspace."""
+    line_time: int = 0
+    """When it began to wait for room on a sandbox replica, if it does."""
 
     closing: bool = False
     """Whether the plan has ended, and still has a workspace or pins to give up."""

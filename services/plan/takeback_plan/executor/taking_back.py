@@ -171,7 +171,8 @@ def fork(session: Session, workspace: Workspace, intent: Fork) -> None:
     with session.store.history() as history:
         inherited = [position.checkpoint_id for position, _ in history.marks(session.plan_id)]
     _pin(session, inherited)
-    session.report("Making the workspace.")
+    if not session.work.line_time:
+        session.report("Making the workspace.")
     workspace.ready()
     start = workspace.snapshot(CHECKPOINT_TYPE_MANUAL).checkpoint
     fault_point("plan.fork.taken")

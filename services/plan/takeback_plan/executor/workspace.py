@@ -22,6 +22,7 @@ from takeback.sandbox.v1.workspace_pb2 import (
 )
 from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_plan.domain.state import Base, Scratch
+from takeback_plan.executor import queueing
 from takeback_plan.executor.session import Session, SupersededError
 from takeback_plan.store.edit import Edit
 from takeback_shared.errors import TakebackError, UnavailableError
@@ -208,7 +209,8 @@ class Workspace(Space):
             )
 
     def _make(self) -> None:
-        if not self._session.work.refusals:
+        self._require_turn()
+        if not self._session.work.line_time:
             self._session.report("Making the workspace.")
         opened = self.open()
         with self._placing(opened):
@@ -222,6 +224,7 @@ class Workspace(Space):
         fault_point("plan.checkpoint.base_recorded")
 
     def _recover(self) -> None:
+        self._require_turn()
         work = self._session.work
         opened = self.open(rebuild=True)
         # Another replica may hold an old copy from before the workspace moved.
@@ -236,11 +239,17 @@ class Workspace(Space):
         with self._session.edit() as edit:
             edit.work.dirty = False
 
+    def _require_turn(self) -> None:
+        # A workspace in place never yields its room, so those in line may be waiting for this very plan to end.
+        if not (self.ref.replica or self._session.plan.in_place):
+            queueing.require_turn(self._session)
+
     @contextmanager
     def _placing(self, opened: OpenWorkspaceResponse) -> Iterator[Edit]:
+        was_in_line = bool(self._session.work.line_time)
         try:
             with self._session.edit() as edit:
-                edit.work.replica, edit.work.refusals = self.ref.replica, 0
+                edit.work.replica, edit.work.line_time = self.ref.replica, 0
                 edit.view.unconfined |= opened.unconfined
                 del edit.view.sandboxes[:]
                 edit.view.sandboxes.extend(
@@ -255,6 +264,8 @@ class Workspace(Space):
                 self.ref.epoch = plan.epoch
                 self.close()
             raise
+        if was_in_line:
+            queueing.call_next(self._session.store)
 
 
 def is_sandbox_away(error: TakebackError) -> bool:

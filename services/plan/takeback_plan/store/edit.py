@@ -120,7 +120,7 @@ class Edit:
 
     def settle(self, state: PlanState.ValueType, message: str, *, conflicts: Sequence[Conflict] = ()) -> Event:
         self._enter(state)
-        self.due_in = None
+        self.due_in, self.work.line_time = None, 0
         unresolved = (each for each in self.work.position.conflicts if each.status != "resolved" and not each.ignored)
         self.view.conflicts.extend(
             conflicts or [Conflict(resource=each.resource, path=each.path, reason=each.reason) for each in unresolved]

@@ -8,10 +8,10 @@ from typing import Any
 
 import grpc
 import sqlalchemy as sa
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import PLAN_STATE_QUEUED, Failure, ListPlansRequest, Plan, PlanDefinition
-from takeback_plan.domain.names import catalog_name
 from takeback_plan.domain.state import PlanRecord, Work
 from takeback_plan.signals import News, Signals
 from takeback_plan.store.edit import SYSTEM, Edit
@@ -19,8 +19,8 @@ from takeback_plan.store.runs import History
 from takeback_plan.store.tables import definitions, events, marks, plan_projects, plans, results
 from takeback_shared import clock
 from takeback_shared.database import Database
-from takeback_shared.errors import error_for
-from takeback_shared.ids import is_id
+from takeback_shared.errors import InvalidArgumentError, error_for
+from takeback_shared.ids import full_name, is_id
 from takeback_shared.paging import decode_token, page_of, page_size, text_key
 from takeback_shared.short_ids import resolve_id
 
@@ -137,8 +137,9 @@ class PlanStore:
                 self.save(edit)
 
     def expire_leases(self) -> None:
+        """Makes every plan that has work due. Those that are due already keep their order."""
         with self.database.write() as connection:
-            connection.execute(plans.update().where(plans.c.due_time.is_not(None)).values(due_time=0))
+            connection.execute(plans.update().where(plans.c.due_time > self.database.now()).values(due_time=0))
 
     def result(self, ticket: Event) -> bytes | None:
         """The response that an intent ended with, or None if it has not ended. Its failure is raised."""
@@ -160,13 +161,13 @@ class PlanStore:
         if before := decode_token(request.page_token, text_key):
             query = query.where(plans.c.plan_id < before)
         if request.project:
-            query = query.join(plan_projects).where(plan_projects.c.project == catalog_name(request.project, "project"))
+            query = query.join(plan_projects).where(plan_projects.c.project == full_name(request.project, "project"))
         if request.states:
             query = query.where(plans.c.state.in_(list(request.states)))
         if request.HasField("created_after"):
-            query = query.where(plans.c.create_time >= request.created_after.ToMicroseconds())
+            query = query.where(plans.c.create_time >= _microseconds(request.created_after))
         if request.HasField("created_before"):
-            query = query.where(plans.c.create_time < request.created_before.ToMicroseconds())
+            query = query.where(plans.c.create_time < _microseconds(request.created_before))
         with self.database.read() as connection:
             rows = connection.execute(query).all()
         return page_of(((row.plan_id, Plan.FromString(row.body)) for row in rows), size)
@@ -194,13 +195,24 @@ def _find(connection: sa.Connection, query: sa.Executable, given: str) -> PlanRe
     return _record(row)
 
 
+def _microseconds(time: Timestamp) -> int:
+    try:
+        return time.ToMicroseconds()
+    except ValueError:
+        raise InvalidArgumentError(
+            "INVALID_TIME", "A time is not within the years 1 to 9999. Give seconds since 1970, not milliseconds."
+        ) from None
+
+
 def _record(row: sa.Row[*tuple[Any, ...]]) -> PlanRecord:
     return PlanRecord(Plan.FromString(row.body), Work.model_validate_json(row.work), row.epoch)
 
 
 def _row(plan: PlanRecord) -> dict[str, object]:
     return {
+        "update_time": plan.view.update_time.ToMicroseconds(),
         "state": plan.view.state,
+        "line_time": plan.work.line_time or None,
         "epoch": plan.epoch,
         "body": plan.view.SerializeToString(),
         "work": plan.work.encode(),

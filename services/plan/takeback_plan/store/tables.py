@@ -36,10 +36,13 @@ plans = sa.Table(
     metadata,
     sa.Column("plan_id", Key, primary_key=True),
     sa.Column("create_time", sa.BigInteger, nullable=False),
+    sa.Column("update_time", sa.BigInteger, nullable=False),
     sa.Column("state", sa.Integer, nullable=False),
     sa.Column("epoch", sa.BigInteger, nullable=False),
     # When a worker may claim it, on the database's clock: at once if it is queued, or when its lease ends.
     sa.Column("due_time", sa.BigInteger),
+    # When it began to wait for room on a sandbox replica. Such a plan always has a due time, which is indexed.
+    sa.Column("line_time", sa.BigInteger),
     _bytes("body"),
     _bytes("work"),
     sa.Index("plans_by_due_time", "due_time"),

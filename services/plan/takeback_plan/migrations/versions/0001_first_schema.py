@@ -25,9 +25,11 @@ def upgrade() -> None:
         "plans",
         sa.Column("plan_id", Key, primary_key=True),
         sa.Column("create_time", sa.BigInteger, nullable=False),
+        sa.Column("update_time", sa.BigInteger, nullable=False),
         sa.Column("state", sa.Integer, nullable=False),
         sa.Column("epoch", sa.BigInteger, nullable=False),
         sa.Column("due_time", sa.BigInteger),
+        sa.Column("line_time", sa.BigInteger),
         sa.Column("body", sa.LargeBinary, nullable=False),
         sa.Column("work", sa.LargeBinary, nullable=False),
     )

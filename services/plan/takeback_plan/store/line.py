@@ -1,0 +1,27 @@
+"""Reads the line of plans that wait for room on a sandbox replica."""
+
+from __future__ import annotations
+
+import sqlalchemy as sa
+
+from takeback.plan.v1.plan_pb2 import PLAN_STATE_QUEUED
+from takeback_plan.store.tables import plans
+from takeback_shared import clock
+
+# A refusal comes at once. A plan that has been asking for longer has its room, and only its copying is slow.
+_ASKING_MICROSECONDS = 2_000_000
+_IN_LINE = (plans.c.due_time.is_not(None), plans.c.line_time.is_not(None))
+_QUEUED = plans.c.state == PLAN_STATE_QUEUED
+
+
+def count_ahead(connection: sa.Connection, line_time: int) -> int:
+    """How many plans wait before one that joined at this time. With 0, before one that has yet to join."""
+    asking = plans.c.update_time > clock.now() - _ASKING_MICROSECONDS
+    query = sa.select(sa.func.count()).where(*_IN_LINE, _QUEUED | asking)
+    return connection.execute(query.where(plans.c.line_time < line_time) if line_time else query).scalar_one()
+
+
+def first_queued(connection: sa.Connection) -> str | None:
+    query = sa.select(plans.c.plan_id).where(*_IN_LINE, _QUEUED).order_by(plans.c.line_time).limit(1)
+    plan_id: str | None = connection.scalar(query)
+    return plan_id
