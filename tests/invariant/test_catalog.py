@@ -127,6 +127,13 @@ def test_an_invalid_rule_is_refused_in_one_line_wherever_it_is_written(invariant
             call(request)
         assert failure.value.reason == "INVALID_INVARIANT"
         assert cause in failure.value.message
+
+
+def test_a_refusal_names_the_rule_and_the_field_at_fault(invariants):
+    for field, given in {"protect": ["["], "cel": "1 +", "sql": " ", "text": "\0", "time": 9}.items():
+        with pytest.raises(InvalidArgumentError) as failure:
+            create(invariants, rule(**{field: given}))
+        assert failure.value.metadata == {"invariant": "keep", "field": field}
     assert not invariants.ListInvariants(pb.ListInvariantsRequest()).invariants
 
 

@@ -108,6 +108,11 @@ def test_a_worker_is_reused_replaced_if_it_dies_and_ended_at_the_close():
         os.kill(second, 0)
 
 
+def test_a_new_worker_loads_the_runtime_before_any_rules_time_runs():
+    with closing(Workers(1)) as workers:
+        assert workers._call(5, eval, "'cel_expr_python' in __import__('sys').modules")
+
+
 def test_only_a_worker_loads_the_runtime():
     program = "import sys, takeback_invariant.cel.workers; sys.exit('cel_expr_python' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

@@ -2,6 +2,7 @@ import pytest
 
 from takeback.plan.v1.decision_pb2 import Decision, Run
 from takeback.plan.v1.profile_pb2 import GATE_FIX, Gate, Profile
+from takeback_plan.commands import creating
 from takeback_plan.domain.profiles import asking_gate, built_in_profiles
 from takeback_plan.domain.state import Notes, Position, RunRecord, Task
 from takeback_shared.errors import TakebackError
@@ -167,6 +168,14 @@ def test_rules_are_frozen_with_the_plan_and_go_with_their_project(pilot):
     assert pilot.ListInvariants(project=project).invariants == []
     assert overriding.execute() == "execute waiting input"
     assert [status(each.step("touch a")) for each in (plan, overriding)] == ["reverted", "succeeded"]
+
+
+def test_a_project_that_is_deleted_while_a_plan_is_made_gives_no_plan_without_its_rules(pilot, monkeypatch):
+    project, _ = pilot.project()
+    pilot.CreateInvariant(invariant={"name": "keep", "project": project, "protect": {"globs": ["a"]}})
+    monkeypatch.setattr(creating, "check_short_names", lambda _names: pilot.DeleteProject(name=project))
+    with refused("PROJECT_NOT_FOUND"):
+        pilot.OpenPlan(projects=[project])
 
 
 def reach(pilot, situation):

@@ -9,12 +9,14 @@ from google.rpc import error_details_pb2, status_pb2
 from grpc_testing._server._servicer_context import ServicerContext
 
 from takeback_plan import app
+from takeback_shared.paging import encode_token
 from takeback_shared.schema import open_database
 from takeback_shared.telemetry import Telemetry
 from tests.plan.pilot import METHODS, refused, sh, sql, write
 
 Code = grpc.StatusCode
 NOTHING = "01ARZ3NDEKTSV4RRFFQ69G5FAV"
+LONG = "é" * 140_000
 LLM = {"actor": {"type": "ACTOR_TYPE_LLM", "model": "any:model"}, "prompt": "Do it"}
 
 
@@ -110,6 +112,11 @@ CASES = [
     ("OpenPlan", {"projects": ["nope"]}, Code.NOT_FOUND, "PROJECT_NOT_FOUND"),
     ("ApplyPlan", {"plan_id": NOTHING}, Code.INVALID_ARGUMENT, "NOT_REVIEWED"),
     ("ListPlans", {"page_token": "?"}, Code.INVALID_ARGUMENT, "INVALID_PAGE_TOKEN"),
+    ("ListActions", {"page_token": encode_token("\0")}, Code.INVALID_ARGUMENT, "INVALID_PAGE_TOKEN"),
+    ("ListPlans", {"created_before": {"seconds": 1_800_000_000_000}}, Code.INVALID_ARGUMENT, "INVALID_TIME"),
+    ("SubmitStep", {"step": sh("a"), "reasoning": {"rationale": LONG}}, Code.INVALID_ARGUMENT, "TEXT_TOO_LONG"),
+    ("CorrectDecision", {"guidance": LONG}, Code.INVALID_ARGUMENT, "TEXT_TOO_LONG"),
+    ("ApplyPlan", {"head": True, "commit_message": LONG}, Code.INVALID_ARGUMENT, "TEXT_TOO_LONG"),
 ]
 
 
@@ -130,6 +137,8 @@ def test_a_plan_whose_parts_do_not_fit_is_refused_before_anything_is_made(pilot)
             pilot.run(step, on=(project, folder))
     with refused("INVALID_PLAN"):
         pilot.OpenPlan(projects=[project], strategy="STRATEGY_TRANSACTION_ROLLBACK")
+    with refused("TEXT_TOO_LONG", "256 KiB"):
+        pilot.OpenPlan(projects=[project], prompt=LONG)
     assert pilot.ListPlans(project=project).plans == []
     assert pilot.OpenPlan(projects=[project], strategy="STRATEGY_SNAPSHOT").plan.sandboxes[0].in_place
 

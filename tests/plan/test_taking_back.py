@@ -393,3 +393,14 @@ def test_a_detached_rollback_names_its_checkpoint(pilot):
     base = plan.view.base_checkpoint_id
     assert plan.rollback(base[-8:], detach=True).checkpoint_id == base
     assert (plan.settled(), plan.files()) == ("execute waiting rolled_back", {})
+
+
+def test_markers_that_a_file_shows_on_purpose_do_not_block_apply(pilot):
+    example = "\n\n\n<<<<<<< HEAD\nours\n=======\ntheirs\n>>>>>>> topic\n"
+    plan = pilot.run(write("guide", f"plan{example}"), files={"guide": f"base{example}"})
+    (plan.folder / "guide").write_text(f"people{example}")
+    plan.rebase()
+    assert plan.apply().error.reason == "UNRESOLVED_CONFLICTS"
+    plan.step(write("guide", f"both{example}"))
+    plan.apply()
+    assert (plan.standing, (plan.folder / "guide").read_text()) == ("apply applied", f"both{example}")

@@ -155,6 +155,14 @@ def test_an_agents_filters_stay_within_its_plan(world, monkeypatch):
     assert not [each for each in world.admin.checkpoints.list(world.other["plan"]) if each.checkpoint_id in str(caught)]
 
 
+def test_a_step_may_have_secrets_unless_an_agent_submits_it(world, monkeypatch):
+    monkeypatch.setenv("TAKEBACK_SECRET_DEPLOY", "dummy")
+    agent = world.stack.client(monkeypatch, "agent", "fixer", world.own["plan"]).plan(world.own["plan"])
+    with pytest.raises(errors.PermissionDeniedError, match="cannot have secrets"):
+        agent.shell("echo $DEPLOY", secrets=["DEPLOY"])
+    assert world.admin.plan(world.own["plan"]).shell("echo $DEPLOY", secrets=["DEPLOY"]).decision.output == b"***\n"
+
+
 def test_a_forks_agent_reads_what_it_inherited_and_nothing_later(world, monkeypatch):
     source = world.admin.plan(world.other["plan"])
     later = source.shell("echo later > made").decision.run.after_checkpoint_id

@@ -20,13 +20,13 @@ MAX_TIMEOUT_SECONDS = 3600
 
 
 def rule_name(given: str) -> str:
-    """In lower case, so that any spelling overrides. A scope does the work of a namespace, so the default one goes."""
-    return full_name(given, "rule").lower().removeprefix(f"{DEFAULT_NAMESPACE}/")
+    """A scope does the work of a namespace, so the default one goes."""
+    return full_name(given, "rule").removeprefix(f"{DEFAULT_NAMESPACE}/")
 
 
 def project_name(given: str) -> str:
     """Empty stands for the global scope."""
-    return given and full_name(given, "project").lower()
+    return given and full_name(given, "project")
 
 
 def refuse_unknown_fields(rule: pb.Invariant) -> None:
@@ -57,7 +57,7 @@ class Definitions:
             if uses[rule.name] > 1:
                 raise _invalid(rule, "another rule beside it has the same name. Rename one")
             if rule.project:
-                raise _invalid(rule, "a rule inside an action or plan has no project. Remove `project`")
+                raise _invalid(rule, "a rule inside an action or plan has no project. Remove `project`", "project")
         return rules
 
     def _checked(self, given: pb.Invariant, scope: pb.Scope.ValueType) -> pb.Invariant:
@@ -75,42 +75,43 @@ class Definitions:
         rule.time = rule.time or pb.CHECK_TIME_EACH_DECISION
         if rule.resource:
             full_name(rule.resource, "resource")
-        if problem := _problem(rule):
-            raise _invalid(rule, problem)
+        _check_form(rule)
         try:
             if rule.HasField("protect"):
                 protection(tuple(rule.protect.globs))
             elif rule.HasField("cel"):
                 self._workers.subject(rule.cel)
         except GlobError as failure:
-            raise _invalid(rule, str(failure)) from None
+            raise _invalid(rule, str(failure), "protect") from None
         except ExpressionError as failure:
-            raise _invalid(rule, f"{failure}. Correct the expression") from None
+            raise _invalid(rule, f"{failure}. Correct the expression", "cel") from None
         return rule
 
 
-def _problem(rule: pb.Invariant) -> str:
-    check = rule.WhichOneof("check")
+def _check_form(rule: pb.Invariant) -> None:
+    check = rule.WhichOneof("check") or ""
     source = rule.cel or rule.command or rule.sql
     if rule.ByteSize() > MAX_RULE_BYTES:
-        return f"it is larger than {MAX_RULE_BYTES >> 10} KiB. Shorten it, or split it into several rules"
+        raise _invalid(
+            rule, f"it is larger than {MAX_RULE_BYTES >> 10} KiB. Shorten it, or split it into several rules"
+        )
     if rule.severity not in pb.Severity.values():
-        return "its severity is unknown. Use `required` or `informational`"
+        raise _invalid(rule, "its severity is unknown. Use `required` or `informational`", "severity")
     if rule.time not in pb.CheckTime.values():
-        return "its time is unknown. Use `each_decision` or `before_apply`"
-    if check is None and not rule.text:
-        return "it has neither a text nor a check. Add `text`, `protect`, `cel`, `command` or `sql`"
+        raise _invalid(rule, "its time is unknown. Use `each_decision` or `before_apply`", "time")
+    if not check and not rule.text:
+        raise _invalid(rule, "it has neither a text nor a check. Add `text`, `protect`, `cel`, `command` or `sql`")
     if check in ("cel", "command", "sql") and not source.strip():
-        return f"its `{check}` is empty. Fill it in, or remove it"
+        raise _invalid(rule, f"its `{check}` is empty. Fill it in, or remove it", check)
     if "\0" in source + rule.text:
-        return "it holds a NUL character. Remove it"
-    if rule.HasField("timeout") and check in (None, "protect"):
-        return "only `cel`, `command` and `sql` checks have a timeout. Remove `timeout`"
+        raise _invalid(rule, "it holds a NUL character. Remove it", check if "\0" in source else "text")
+    if rule.HasField("timeout") and check in ("", "protect"):
+        raise _invalid(rule, "only `cel`, `command` and `sql` checks have a timeout. Remove `timeout`", "timeout")
     if rule.HasField("timeout") and not 0 < rule.timeout.ToMilliseconds() <= MAX_TIMEOUT_SECONDS * 1000:
-        return "its timeout is out of range. Give one from a millisecond to an hour"
-    return ""
+        raise _invalid(rule, "its timeout is out of range. Give one from a millisecond to an hour", "timeout")
 
 
-def _invalid(rule: pb.Invariant, problem: str) -> InvalidArgumentError:
+def _invalid(rule: pb.Invariant, problem: str, field: str = "name") -> InvalidArgumentError:
+    """With the rule's name and the field, a client can point to the line of its file."""
     name = rule_name(rule.name)
-    return InvalidArgumentError("INVALID_INVARIANT", f"Rule {name} is invalid: {problem}.", invariant=name)
+    return InvalidArgumentError("INVALID_INVARIANT", f"Rule {name} is invalid: {problem}.", invariant=name, field=field)

@@ -33,7 +33,7 @@ def resources_by_project(projects: Sequence[pb.PlanProject]) -> dict[str, Sequen
         raise InvalidArgumentError(
             "INVALID_PROJECTS", "Rules are resolved against resources. Give each project's, with their layouts."
         )
-    return {full_name(project.name, "project").lower(): project.resources for project in projects}
+    return {full_name(project.name, "project"): project.resources for project in projects}
 
 
 def resolve(
@@ -119,4 +119,5 @@ def _nothing_to_check(rule: pb.Invariant, reach: frozenset[str]) -> FailedPrecon
         f"Rule {rule.name} of {_origin(rule)} needs a {wanted}, and there is none among: {', '.join(sorted(reach))}. "
         "Change the rule, or add the resource to the project.",
         invariant=rule.name,
+        field="resource" if rule.resource else rule.WhichOneof("check") or "name",
     )

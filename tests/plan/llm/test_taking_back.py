@@ -109,7 +109,10 @@ def test_a_call_with_the_network_asks_before_it_runs_a_second_time(launch):
 
 def test_the_model_is_told_when_a_rollback_brings_back_what_was_reverted(launch, provider):
     plan = launch(strategy(), put("a"), "Left it.", rules=[{"name": "no-a", "protect": {"globs": ["a"]}}])
+    fork = plan.fork(plan[A].run.after_checkpoint_id)
     plan.rollback(plan[A].run.after_checkpoint_id)
-    provider.will("I see.")
-    assert (plan.execute(), list(plan.files())) == ("execute complete", ["a"])
-    assert "in the sandbox after all" in provider.last.news
+    for each in (plan, fork):
+        provider.will("I see.")
+        assert (each.execute(), list(each.files())) == ("execute complete", ["a"])
+        assert "in the sandbox after all" in provider.last.news
+        assert each[A].run.error.decision_id == each[A].decision_id

@@ -7,7 +7,7 @@ import resource
 import signal
 import sys
 
-from takeback_invariant.cel.evaluator import ExpressionError
+from takeback_invariant.cel.evaluator import ExpressionError, subject
 
 MEMORY_BYTES = 512 << 20
 OUT_OF_MEMORY = 12
@@ -19,6 +19,7 @@ def main() -> None:
     # The alarm's default action ends the process even inside native code, and even if the service has died.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    subject("true")  # Loads the runtime, which must not come out of the first rule's time.
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         function, arguments, seconds = pickle.load(sys.stdin.buffer)
         signal.setitimer(signal.ITIMER_REAL, seconds)

@@ -21,6 +21,7 @@ from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO, STRATEGY_TRANSACTION_R
 from takeback_plan import recording
 from takeback_plan.commands.desk import Call, Desk
 from takeback_plan.domain.actions import bind_arguments, step_label
+from takeback_plan.domain.free_text import check_size
 from takeback_plan.domain.profiles import check_allowed, choose_profile
 from takeback_plan.domain.projects import check_short_names
 from takeback_plan.domain.state import PlanRecord, Work
@@ -57,10 +58,14 @@ class Creating:
         with self._desk.store.database.read() as connection:
             found = [self._catalog.projects.get(connection, name) for name in request.projects]
             definition = self._action_part(connection, request)
+        check_size("prompt", len((definition.action.prompt or definition.action.description).encode()))
         projects = list({project.name: project for project in found}.values())
         self._freeze_resources_and_rules(definition, projects, request.strategy, request.invariants)
 
         def work(connection: sa.Connection) -> tuple[Edit, Event]:
+            # A project's rules are deleted after the project. If it is still here, none was missed.
+            for project in projects:
+                self._catalog.projects.get(connection, project.name)
             action = definition.action
             default = self._catalog.default_profile(connection)
             choice = choose_profile(request.automation_profile, action.automation_profile, projects, default)

@@ -119,8 +119,10 @@ def _copy_history(edit: Edit, source: PlanRecord, position: Position) -> None:
     ids = {old: new_id() for each in records for old in (each.run.run_id, each.run.decision_id)}
 
     def renamed(old: Position) -> Position:
-        run_id, parent = (ids.get(each, each) for each in (old.run_id, old.parent_decision_id))
-        return old.but(run_id=run_id, parent_decision_id=parent, replay_id="", replay_cursor=0)
+        run_id, parent, revived = (
+            ids.get(each, each) for each in (old.run_id, old.parent_decision_id, old.revived_run_id)
+        )
+        return old.but(run_id=run_id, parent_decision_id=parent, revived_run_id=revived, replay_id="", replay_cursor=0)
 
     for record in records:
         _rename(record, ids, edit.view.plan_id)
@@ -148,6 +150,8 @@ def _rename(record: RunRecord, ids: dict[str, str], plan_id: str) -> None:
     run, decision = record.run, record.decision
     run.run_id, run.parent_run_id = ids[run.run_id], ids.get(run.parent_run_id, "")
     run.decision_id = decision.decision_id = ids[decision.decision_id]
+    if run.HasField("error"):
+        run.error.decision_id = run.decision_id
     run.attempt, decision.plan_id = 1, plan_id
     decision.target_decision_id = ids.get(decision.target_decision_id, decision.target_decision_id)
     record.live, record.notes.repeats = True, ""

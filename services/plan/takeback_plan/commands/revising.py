@@ -25,6 +25,7 @@ from takeback_plan.commands.desk import BusyError, Call, Desk
 from takeback_plan.commands.orphans import adopt
 from takeback_plan.commands.previews import preview_correction, preview_rollback
 from takeback_plan.domain.corrections import check_correction, check_undo
+from takeback_plan.domain.free_text import check_size
 from takeback_plan.domain.state import Bisect, Correct, PlanRecord, Prepare, Rebase, Rollback, RunRecord, Undo
 from takeback_plan.domain.steps import check_step, resource_for
 from takeback_plan.domain.transitions import Command, require
@@ -91,6 +92,7 @@ class Revising:
         return response
 
     def correct(self, call: Call, request: CorrectDecisionRequest) -> tuple[Correction, Plan]:
+        check_size("guidance", len(request.guidance.encode()))
         with self._store.history() as history:
             decision = history.decision(request.decision_id).decision
         step = request.step if request.HasField("step") else None

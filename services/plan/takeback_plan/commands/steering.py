@@ -10,6 +10,7 @@ from takeback.plan.v1.profile_pb2 import GATE_APPLY, GATE_EXECUTE, GATE_STRATEGI
 from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback_plan import recording
 from takeback_plan.commands.desk import BusyError, Call, Desk
+from takeback_plan.domain.free_text import check_size
 from takeback_plan.domain.state import Apply, Cancel, Revert, Task
 from takeback_plan.domain.steps import check_step, resource_for
 from takeback_plan.domain.transitions import Command, Situation, require
@@ -18,7 +19,9 @@ from takeback_plan.downstream import Downstream
 from takeback_plan.executor.applying import plan_moved
 from takeback_plan.executor.phases import pass_gate
 from takeback_plan.store.edit import Edit
-from takeback_shared.errors import AbortedError, FailedPreconditionError, InvalidArgumentError
+from takeback_shared.calls import served
+from takeback_shared.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, PermissionDeniedError
+from takeback_shared.permissions import Role
 
 _GATE_ASKING = {Situation.GATE: GATE_STRATEGIZE, Situation.STRATEGY: GATE_EXECUTE}
 _RESUMABLE = (*_GATE_ASKING, Situation.ROLLED_BACK, Situation.ERRORED, Situation.UNSTARTED, Situation.IN_DOUBT)
@@ -48,6 +51,12 @@ class Steering:
 
     def step(self, call: Call, request: SubmitStepRequest) -> tuple[Decision, Plan]:
         check_step(request.step)
+        check_size("reasoning", request.reasoning.ByteSize())
+        if request.step.secrets and _caller_is_agent():
+            raise PermissionDeniedError(
+                "SECRETS_NOT_ALLOWED",
+                "An agent's step cannot have secrets. Leave out `secrets`, or have an operator submit the step.",
+            )
 
         def change(edit: Edit) -> Event:
             if edit.plan.busy and call.patience() > 0:
@@ -94,6 +103,7 @@ class Steering:
                 "NOT_REVIEWED",
                 "Apply needs the checkpoint that was reviewed. Give --checkpoint, or --yes for the head.",
             )
+        check_size("commit_message", len(request.commit_message.encode()))
         options = ApplyOptions(
             branch=request.branch, commit_message=request.commit_message, include_ignored=request.include_ignored
         )
@@ -159,6 +169,12 @@ class Steering:
         plan = self._desk.wait(call, ticket).view
         with self._store.history() as history:
             return history.shown(history.decision(ticket.decision_id)), plan
+
+
+def _caller_is_agent() -> bool:
+    """Masking is no guard against one: whoever writes the command can print a secret in another form."""
+    call = served.get()
+    return bool(call and call.principal and call.principal.role is Role.AGENT)
 
 
 def _before_any_work(edit: Edit) -> bool:

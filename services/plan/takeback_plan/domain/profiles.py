@@ -14,10 +14,10 @@ from takeback.plan.v1.plan_pb2 import (
 )
 from takeback.plan.v1.profile_pb2 import GATE_DECISION, GATE_FIX, GATE_SIDE_EFFECTS, Gate, Gates, Profile
 from takeback.plan.v1.project_pb2 import Project
-from takeback_plan.domain.names import catalog_name
 from takeback_plan.domain.state import RunRecord
 from takeback_plan.domain.steps import TOOLS, tool_of
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
+from takeback_shared.ids import full_name
 
 FIRST_DEFAULT = "supervised"
 _GATES = ("strategize", "execute", "decision", "side_effects", "fix", "apply")
@@ -43,26 +43,31 @@ def built_in_profiles() -> dict[str, Profile]:
 def profile_name(name: str) -> str:
     """The full form of a profile's name. Empty stays empty."""
     plain = name.strip().lower()
-    return plain if not name or plain in _BUILT_IN else catalog_name(name, "profile")
+    return plain if not name or plain in _BUILT_IN else full_name(name, "profile")
 
 
 def checked_profile(given: Profile) -> Profile:
     """The profile as it is stored: with its full name, and every gate set."""
     if profile_name(given.name) in _BUILT_IN:
-        raise InvalidArgumentError("INVALID_PROFILE", f"{given.name} is a built-in profile. Choose another name.")
+        raise InvalidArgumentError(
+            "INVALID_PROFILE", f"{given.name} is a built-in profile. Choose another name.", field="name"
+        )
     profile = Profile()
     profile.CopyFrom(given)
-    profile.name = catalog_name(given.name, "profile")
+    profile.name = full_name(given.name, "profile")
     for gate in _GATES:
         level = _threshold(profile, gate)
         if not 0 <= level <= 1:
             raise InvalidArgumentError(
-                "INVALID_PROFILE", f"The {gate} gate is {level}. Give a number from 0 (never asks) to 1 (always asks)."
+                "INVALID_PROFILE",
+                f"The {gate} gate is {level}. Give a number from 0 (never asks) to 1 (always asks).",
+                field=f"gates.{gate}",
             )
         setattr(profile.gates, gate, level)
-    for tool in [*profile.guards.allow_tools, *profile.guards.deny_tools]:
-        if tool not in TOOLS:
-            raise InvalidArgumentError("INVALID_PROFILE", f"There is no tool {tool!r}. Use {', '.join(TOOLS)}.")
+    for field, tools in profile.guards.ListFields():
+        if unknown := [tool for tool in tools if tool not in TOOLS]:
+            message = f"There is no tool {unknown[0]!r}. Use {', '.join(TOOLS)}."
+            raise InvalidArgumentError("INVALID_PROFILE", message, field=f"guards.{field.name}")
     return profile
 
 

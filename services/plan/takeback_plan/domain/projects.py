@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from takeback.plan.v1.project_pb2 import Project
-from takeback_plan.domain.names import catalog_name
 from takeback_plan.domain.profiles import profile_name
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.ids import full_name, short_name
@@ -13,7 +12,7 @@ from takeback_shared.ids import full_name, short_name
 
 def checked_project(given: Project) -> Project:
     project = Project(
-        name=catalog_name(given.name, "project"),
+        name=full_name(given.name, "project"),
         resources=dict.fromkeys(full_name(name, "resource") for name in given.resources),
         automation_profile=profile_name(given.automation_profile),
         allowed_profiles=dict.fromkeys(profile_name(name) for name in given.allowed_profiles if name),
@@ -32,7 +31,7 @@ def checked_project(given: Project) -> Project:
 def check_short_names(names: Sequence[str]) -> None:
     seen: dict[str, str] = {}
     for name in names:
-        if (other := seen.setdefault(short_name(name).lower(), name)) != name:
+        if (other := seen.setdefault(short_name(name), name)) != name:
             raise InvalidArgumentError(
                 "RESOURCE_NAME_CLASH",
                 f"Resources {other} and {name} cannot share a plan, as paths would not tell them apart. Rename one.",

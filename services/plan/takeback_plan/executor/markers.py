@@ -8,7 +8,9 @@ from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, Entry
 from takeback_plan.domain.state import MergeConflict, Position
 from takeback_plan.downstream import Downstream
 
-_MARKERS = (b"\n<<<<<<< ", b"\n>>>>>>> ")
+# With the sandbox service's labels: a file may show other markers on purpose, as a guide to git does.
+_MARKERS = (b"\n<<<<<<< plan", b"\n>>>>>>> incoming")
+_LONGEST = max(map(len, _MARKERS))
 
 
 def reviewed_conflicts(
@@ -40,7 +42,7 @@ def _status(downstream: Downstream, conflict: MergeConflict, checkpoint_id: str)
 def _has_markers(downstream: Downstream, entry: Entry) -> bool:
     window = b"\n"
     for piece in downstream.read(entry):
-        window = window[-len(_MARKERS[0]) :] + piece
+        window = window[-_LONGEST:] + piece
         if any(marker in window for marker in _MARKERS):
             return True
     return False

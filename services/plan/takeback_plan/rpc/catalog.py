@@ -9,7 +9,6 @@ from takeback.invariant.v1 import invariant_pb2
 from takeback.plan.v1 import action_pb2, action_pb2_grpc, profile_pb2, profile_pb2_grpc, project_pb2, project_pb2_grpc
 from takeback.sandbox.v1.resource_pb2 import GetResourceRequest
 from takeback_plan.domain.actions import checked_action
-from takeback_plan.domain.names import catalog_name
 from takeback_plan.domain.profiles import checked_profile
 from takeback_plan.domain.projects import checked_project
 from takeback_plan.downstream import Downstream
@@ -17,7 +16,7 @@ from takeback_plan.store.catalog import Catalog
 from takeback_shared import clock
 from takeback_shared.database import Database
 from takeback_shared.errors import FailedPreconditionError
-from takeback_shared.ids import new_id
+from takeback_shared.ids import full_name, new_id
 from takeback_shared.requests import Requests
 from takeback_shared.servicer import servicer
 
@@ -112,7 +111,7 @@ class Projects(_CatalogServicer, project_pb2_grpc.ProjectServiceServicer):
             return project_pb2.DeleteProjectResponse()
 
         # The rules go last, so that no plan can be made on the project without them.
-        name, invariants = catalog_name(request.name, "project"), self._downstream.invariants
+        name, invariants = full_name(request.name, "project"), self._downstream.invariants
         listing = invariant_pb2.ListInvariantsRequest(project=name)
         rules = invariants.ListInvariants(listing).invariants
         response = self._requests.once(request, project_pb2.DeleteProjectResponse, work)

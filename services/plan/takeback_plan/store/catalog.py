@@ -10,11 +10,11 @@ import sqlalchemy as sa
 from takeback.plan.v1.action_pb2 import Action
 from takeback.plan.v1.profile_pb2 import Profile
 from takeback.plan.v1.project_pb2 import Project
-from takeback_plan.domain.names import catalog_name
 from takeback_plan.domain.profiles import FIRST_DEFAULT, built_in_profiles, profile_name
 from takeback_plan.store.tables import catalog
 from takeback_shared.database import Database
 from takeback_shared.errors import AlreadyExistsError, NotFoundError
+from takeback_shared.ids import full_name
 from takeback_shared.paging import decode_token, page_of, page_size, text_key
 
 Item = TypeVar("Item", Action, Project, Profile)
@@ -80,8 +80,8 @@ class Shelf(Generic[Item]):
 class Catalog:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.actions = Shelf(database, Action, lambda name: catalog_name(name, "action"), {})
-        self.projects = Shelf(database, Project, lambda name: catalog_name(name, "project"), {})
+        self.actions = Shelf(database, Action, lambda name: full_name(name, "action"), {})
+        self.projects = Shelf(database, Project, lambda name: full_name(name, "project"), {})
         self.profiles = Shelf(database, Profile, profile_name, built_in_profiles())
 
     def default_profile(self, connection: sa.Connection) -> str:

@@ -405,7 +405,7 @@ class SubmitStepRequest(_message.Message):
 
     @_builtins.property
     def reasoning(self) -> Global___Reasoning:
-        """Why it was chosen."""
+        """Why it was chosen, in up to 256 KiB."""
 
     def __init__(
         self,

@@ -76,7 +76,8 @@ class DecisionServiceServicer:
     def SubmitStep(self, request, context):
         """Proposes one tool call, to a plan that waits for input or is ready for review. If the plan is busy, the call
         waits its turn, unless it is detached. A step that fails, is refused or is reverted is a result: see the
-        decision's `status`. Fails with INVALID_ARGUMENT (INVALID_STEP, PATH_OUTSIDE_SANDBOX).
+        decision's `status`. Fails with INVALID_ARGUMENT (INVALID_STEP, PATH_OUTSIDE_SANDBOX, TEXT_TOO_LONG), or with
+        PERMISSION_DENIED (SECRETS_NOT_ALLOWED) if an agent's step has `secrets`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

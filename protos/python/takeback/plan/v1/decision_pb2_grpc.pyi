@@ -21,7 +21,8 @@ class DecisionServiceStub:
     SubmitStep: _grpc.UnaryUnaryMultiCallable[_decision_pb2.SubmitStepRequest, _decision_pb2.SubmitStepResponse]
     """Proposes one tool call, to a plan that waits for input or is ready for review. If the plan is busy, the call
     waits its turn, unless it is detached. A step that fails, is refused or is reverted is a result: see the
-    decision's `status`. Fails with INVALID_ARGUMENT (INVALID_STEP, PATH_OUTSIDE_SANDBOX).
+    decision's `status`. Fails with INVALID_ARGUMENT (INVALID_STEP, PATH_OUTSIDE_SANDBOX, TEXT_TOO_LONG), or with
+    PERMISSION_DENIED (SECRETS_NOT_ALLOWED) if an agent's step has `secrets`.
     """
     ApproveDecision: _grpc.UnaryUnaryMultiCallable[_decision_pb2.ApproveDecisionRequest, _decision_pb2.ApproveDecisionResponse]
     """Lets a waiting decision run, once. Fails with FAILED_PRECONDITION (NOT_WAITING)."""
@@ -47,7 +48,8 @@ class DecisionServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _decision_pb2.SubmitStepResponse:
         """Proposes one tool call, to a plan that waits for input or is ready for review. If the plan is busy, the call
         waits its turn, unless it is detached. A step that fails, is refused or is reverted is a result: see the
-        decision's `status`. Fails with INVALID_ARGUMENT (INVALID_STEP, PATH_OUTSIDE_SANDBOX).
+        decision's `status`. Fails with INVALID_ARGUMENT (INVALID_STEP, PATH_OUTSIDE_SANDBOX, TEXT_TOO_LONG), or with
+        PERMISSION_DENIED (SECRETS_NOT_ALLOWED) if an agent's step has `secrets`.
         """
 
     @_abc_1.abstractmethod

@@ -643,7 +643,7 @@ class OpenPlanRequest(_message.Message):
     strategy: _workspace_pb2.Strategy.ValueType
     """Overrides the strategy of each resource that it fits: files or databases."""
     prompt: _builtins.str
-    """What the plan is for, in words."""
+    """What the plan is for, in up to 256 KiB of words."""
     detach: _builtins.bool
     """Whether to return at once, instead of when the plan has settled."""
     @_builtins.property
@@ -953,7 +953,7 @@ class ApplyPlanRequest(_message.Message):
     branch: _builtins.str
     """Delivers git resources as a commit on this new branch."""
     commit_message: _builtins.str
-    """That commit's message. The default names the action and the plan."""
+    """That commit's message, of up to 64 KiB. The default names the action and the plan."""
     include_ignored: _builtins.bool
     """Whether to write paths that git ignores too."""
     accept_unmarked_conflicts: _builtins.bool

@@ -312,7 +312,7 @@ class CorrectDecisionRequest(_message.Message):
     mode: Global___CorrectionMode.ValueType
     """How to correct it. Needed."""
     guidance: _builtins.str
-    """What the actor should do differently."""
+    """What the actor should do differently, in up to 64 KiB."""
     dry_run: _builtins.bool
     """Whether only to report. Nothing runs, so a shell step is expected to change the paths that it, or the step that
     it replaces, changed before.
