@@ -63,10 +63,10 @@ def cut_page(items: Sequence[Item], size: int, key: Callable[[Item], bytes | str
     return items[:size], encode_token(key(items[size - 1])) if len(items) > size else ""
 
 
-def page_of(keyed: Iterable[tuple[str | int, Listed]], size: int) -> tuple[list[Listed], str]:
+def page_of(keyed: Iterable[tuple[bytes | str | int, Listed]], size: int) -> tuple[list[Listed], str]:
     """As `cut_page`, for messages whose size is up to their users: large ones make a shorter page."""
     page: list[Listed] = []
-    last: str | int = ""
+    last: bytes | str | int = ""
     room = _PAGE_BYTES
     for key, item in keyed:
         room -= item.ByteSize()

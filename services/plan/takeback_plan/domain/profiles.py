@@ -20,6 +20,7 @@ from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.ids import full_name
 
 FIRST_DEFAULT = "supervised"
+MAX_DECISIONS = 100_000  # A rollback names each decision that it supersedes, in one message.
 _GATES = ("strategize", "execute", "decision", "side_effects", "fix", "apply")
 _BUILT_IN = {
     "manual": ((1, 1, 1, 1, 1, 1), "Asks at every gate."),
@@ -124,6 +125,10 @@ def refusal(profile: Profile, record: RunRecord) -> Failure | None:
     tool, limits = tool_of(record.decision.step), profile.limits
     if not allows_tool(profile, tool):
         return Failure(reason="TOOL_DENIED", message=f"profile {profile.name} does not allow the {tool} tool")
+    if record.notes.task.ordinal > MAX_DECISIONS:
+        return Failure(
+            reason="LIMIT_REACHED", message=f"a plan may have {MAX_DECISIONS:,} steps. Apply it, and start another"
+        )
     if limits.HasField("max_decisions") and record.notes.task.ordinal > limits.max_decisions:
         return Failure(
             reason="LIMIT_REACHED", message=f"profile {profile.name} has max_decisions: {limits.max_decisions}"
