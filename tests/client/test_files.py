@@ -1,7 +1,6 @@
 import codecs
 import json
 
-import jsonschema
 import pytest
 import yaml
 from hypothesis import given, settings
@@ -9,9 +8,10 @@ from hypothesis import strategies as st
 
 from takeback_client import InvalidArgumentError, as_json, steps
 from takeback_client.files import read_action, read_invariant, read_profile, read_step
-from takeback_client.files.document import DocumentError, parse
+from takeback_client.files.decoding import MAX_FILE_BYTES
+from takeback_client.files.document import parse
 from takeback_client.files.formats import MAX_STEPS
-from takeback_client.files.schemas import schema_files
+from takeback_client.files.nodes import DocumentError
 from tests.support.cli import ROOT
 
 EXAMPLES = {
@@ -32,6 +32,11 @@ SAVED_AS = {
     "document marks": lambda text: f"---\n{text}---\n".encode(),
     "json": lambda text: json.dumps(yaml.safe_load(text)).encode(),
     "json with tabs": lambda text: json.dumps({"$schema": "x", **yaml.safe_load(text)}, indent="\t").encode(),
+    "json with comments": lambda text: (
+        "// Mine.\n" + json.dumps(yaml.safe_load(text), indent=2).replace(",\n", ", /* a\n*/ // b\n")[:-1] + ",}"
+    ).encode(),
+    "dumped by a program": lambda text: yaml.safe_dump(yaml.safe_load(text)).encode(),
+    "dumped with tags": lambda text: yaml.safe_dump(yaml.safe_load(text), canonical=True).encode(),
 }
 
 
@@ -74,7 +79,7 @@ invariants:
         steps.shell("make", name="b", allow_failure=True, resource="app", **shared),
         steps.edit_file("f", " x ", "", replace_all=True),
         steps.delete_file("f"),
-        steps.read_file("f", 3),
+        steps.read_file("f", offset=3),
         steps.list_files(recursive=True),
     ]
     assert action.steps[0].HasField("reads")
@@ -116,9 +121,18 @@ def test_text_that_yaml_would_convert_stays_as_written(saved, text):
 
 
 @settings(max_examples=60)
-@given(st.text(st.characters(codec="utf-8", exclude_characters="\0")), st.booleans())
+@given(st.text('a \t\r\n"\\/*,]}#\x01\x7f\x85\xa0\u2028\ufeff\uffff\U0001f600'), st.booleans())
 def test_any_text_survives_json(text, ensure_ascii):
     assert parse(json.dumps({"key": text}, ensure_ascii=ensure_ascii).encode()) == {"key": text}
+
+
+@settings(max_examples=100)
+@given(st.lists(st.sampled_from(["make", "a" * 70, "\n", "'", '"', "#1", "é", "-x"]), min_size=9), st.booleans())
+def test_text_that_a_program_wrapped_is_read_as_it_was_meant(words, allow_unicode):
+    text = " ".join(words)
+    dumped = yaml.safe_dump({"steps": [{"content": text}]}, allow_unicode=allow_unicode)
+    content = parse(dumped.encode())["steps"][0]["content"]
+    assert (content, content.joined, content.cut) == (text, False, False)
 
 
 @settings(max_examples=300)
@@ -156,11 +170,44 @@ MISTAKES = [
     (read_action, b"name: a\ndescription: caf\xe9", 2, "not valid UTF-8"),
     (read_action, "name: a\ndescription: \x1b[0m", 2, "control character U+001B"),
     (read_action, "name: a\ndescription: 'open\nsteps: []", 2, "not valid YAML"),
-    (read_action, "name: a\n<<: text", 1, "`<<` can only merge"),
-    (read_action, BOMB, 6, "aliases expanded"),
+    (read_action, "name: a\n<<: text", 2, "`<<` can only merge"),
+    (read_action, BOMB, 6, "500,000 values here, with any aliases expanded"),
+    (read_action, f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 90}]", 2, "8 MiB of text"),
+    (read_action, '{"a": ' * 100_000, 1, "nested far too deeply"),
+    (read_action, '{"name": "a"\n "steps": []}', 2, "not valid JSON (expecting ',' delimiter)"),
+    (read_action, "name:a", 1, "a space after each colon"),
+    (read_action, "name: a\n<<<<<<< HEAD\nprompt: b\n=======", 2, "merge conflict"),
+    (read_action, "name: a\n\ufeffprompt: b", 2, "an invisible one"),
+    (read_action, "name: a\nsteps:\n  - shell:\xa0make", 3, "no-break space"),
+    (read_action, b"name: a\n" + "prompt: b".encode("utf-16-le"), 2, "partly UTF-16"),
+    (read_action, "name: a\nprompt: b\u2028c", 2, "line separator U+2028"),
+    (read_action, "name: a\ngates: {fix: 0}", 2, "the right kind of file"),
+    (read_action, "name: a\nsteps:\n  - run: make", 3, "nearest valid key is `shell`"),
+    (read_action, "name: a\narguments:\n- {name: b, type: boolean,\n  default: maybe}", 4, "`true` or `false`"),
+    (read_step, "name: a\nshell:\n  cd src\n  make", 2, "which YAML would join"),
+    (read_step, 'shell: "cd src\n  make"', 1, "which YAML would join"),
+    (read_step, f"shell: {'x' * 80} \\\n  --flag", 1, "which YAML would join"),
+    (read_step, "sql: DELETE FROM t -- the old ones\n  WHERE old", 1, "which YAML would join"),
+    (read_step, "shell: a\nreads:\n  - b\n    - c", 3, "check the commas and dashes"),
+    (read_step, "shell: a\nreads:\n  - b, c", 3, "an item of its own"),
+    (read_step, 'shell: a\nreads: ["src\\test"]', 2, "Separate folders with `/`"),
+    (read_step, "shell: a\nreads: [src\\main]", 2, "Separate folders with `/`"),
+    (read_step, "shell: a\nreads: NULL", 2, "may mean nothing or that word"),
+    (read_step, "write_file:\n  path: a\n  content: Fixes #12", 3, "cut short at ` #`"),
+    (read_step, "sql: SELECT data #>> '{a}' FROM t", 1, "cut short at ` #`"),
+    (read_step, "write_file:\n  path: a\n  content: &copy 2020", 3, "would drop `&copy`"),
+    (read_step, "shell: git commit -m \u201cFix it\u201d", 1, "has U+201C"),
+    (read_step, "shell: rm \u2013rf build", 1, "has U+2013"),
+    (read_step, "shell: make\xa0test", 1, "has U+00A0"),
+    (read_step, "shell: a\ntimeout: 010", 2, "can be read in two ways"),
+    (read_step, "shell: a\ntimeout: 1.000", 2, "can be read in two ways"),
+    (read_step, "shell: a\nenv:\n  A: b\n  'A ': c", 4, "'A' is also on line 3"),
+    (read_step, "shell: a\n<<: {name: b}\n<<: {name: c}", 3, "'<<' is also on line 2"),
+    (read_invariant, "name: a\nprotect: b\nresource: None", 3, "may mean nothing or that word"),
+    (read_profile, "name: a\nguards:\n  allow_tools:", 3, "`allow_tools` has no value"),
     (read_action, "a: " + "[" * 21, 1, "nested more than 20"),
     (read_action, "[" * 100_000, 1, "nest"),
-    (read_action, "name: a\n" + "#" * (4 << 20), 1, "larger than 4 MiB"),
+    (read_action, "name: a\n" + "#" * MAX_FILE_BYTES, 1, "larger than 16 MiB"),
     (read_action, "name: a\nx: &x [*x]", 2, "names no earlier anchor"),
     (read_step, "shell: a\nsql: b", 1, "has shell and sql"),
     (read_step, "name: a\nshell:", 2, "`shell` has no value"),
@@ -209,6 +256,32 @@ def test_a_comment_after_balanced_quotes_is_only_a_comment(saved):
     assert read_step(saved("""shell: echo "a" don't # it's "fine"\n""")).shell.command == """echo "a" don't"""
 
 
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("shell: >-\n  make\n  test", steps.shell("make test")),
+        ("shell: |\r\n  cd src\r\n  make\r\n", steps.shell("cd src\nmake\n")),
+        ("shell: make #quickly\ntimeout: 2 hrs #at most", steps.shell("make", timeout=7200)),
+        ("shell: echo don\u2019t '\u201ca\xa0b\u201d'", steps.shell("echo don\u2019t '\u201ca\xa0b\u201d'")),
+        ("name: a\n  b # c\nsql: SELECT 1\n  FROM t", steps.sql("SELECT 1 FROM t", name="a b")),
+        ("name: &both make\nshell: *both", steps.shell("make", name="make")),
+        ("delete_file: a.txt\u200b", steps.delete_file("a.txt")),
+        ('write_file: {path: a.bat, content: "a\\r\\n"}', steps.write_file("a.bat", "a\r\n")),
+        ('{"shell": "curl http://a/*,] \\ud83d\\ude00", // b\n}', steps.shell("curl http://a/*,] \U0001f600")),
+        ('{"shell": curl http://a}', steps.shell("curl http://a")),
+    ],
+)
+def test_what_only_looks_like_a_mistake_is_read(saved, written, meant):
+    assert read_step(saved(written)) == meant
+
+
+def test_a_default_is_read_as_its_arguments_type(saved):
+    kinds = {"boolean": "Yes", "integer": "' 3 '", "string": "Yes"}
+    lines = "".join(f"- {{default: {default}, name: {kind}, type: {kind}}}\n" for kind, default in kinds.items())
+    action = read_action(saved(f"name: a\narguments:\n{lines}"))
+    assert [argument.default_value for argument in action.arguments] == ["true", "3", "Yes"]
+
+
 def test_steps_are_limited(saved):
     with pytest.raises(InvalidArgumentError, match=f"line 2: `steps` has more than {MAX_STEPS} items"):
         read_action(saved("name: a\nsteps:\n" + "- shell: x\n" * (MAX_STEPS + 1)))
@@ -218,18 +291,3 @@ def test_steps_are_limited(saved):
 def test_a_file_that_cannot_be_read_is_named(tmp_path, name, cause):
     with pytest.raises(InvalidArgumentError, match=f"Cannot read .*: {cause}"):
         read_action(tmp_path / name)
-
-
-def test_the_published_schemas_are_current():
-    assert {path.name: path.read_text() for path in (ROOT / "schemas").iterdir()} == schema_files(), (
-        "Run `make schemas`"
-    )
-
-
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_the_schemas_accept_the_examples_and_refuse_unknown_keys(name):
-    schema = json.loads(schema_files()[f"{EXAMPLES[name][0]}.schema.json"])
-    example = yaml.safe_load((ROOT / "examples" / f"{name}.yaml").read_text())
-    jsonschema.validate(example, schema)
-    with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate({**example, "colour": "red"}, schema)

@@ -6,108 +6,55 @@ own field decides what it means.
 
 from __future__ import annotations
 
-import json
+import itertools
 import re
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import yaml
 
-MAX_FILE_BYTES = 4 << 20
+from takeback_client.files.decoding import ODD_SPACE, ODD_SPACES, decode
+from takeback_client.files.nodes import QUOTE_IT, DocumentError, Items, Scalar, Table, Value
+
 MAX_DEPTH = 20
-# Once aliases are expanded, counting each value's text and `_VALUE_COST` more.
-MAX_EXPANDED_SIZE = 8 << 20
-_VALUE_COST = 16
+# These two count an alias as all that it stands for.
+MAX_VALUES = 500_000
+MAX_CHARACTERS = 8 << 20
 
+# Programs that write YAML wrap a long value at 80 columns. A line that ends earlier was ended by a person.
+_WRAP_COLUMN = 79
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
-_JSON_UNLIKE_YAML = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\.|[\x7f-\x9f\u2028\u2029]")
-_LOOKS_LIKE_A_SPACE = re.compile("^[A-Za-z_-]*:?\xa0", re.MULTILINE)
+_TAGS = {None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "timestamp", "seq", "map"))}
+_MISSPACED = re.compile(rf"(-|[\w-]+:)[{ODD_SPACES}]")
+_COMMENT = re.compile(r"[ \t]+(#.*)")
 _OPEN_QUOTE = re.compile(r"""(?<!\w)(["'])(?:.*?\1|(.*)$)""", re.DOTALL)
-_QUOTE_IT = "Put the value in quotes, or on its own lines after `|`"
-
-
-class DocumentError(Exception):
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(line, problem)
-        self.line = line
-        self.problem = problem
-
-
-class Table(dict[str, Any]):
-    """A mapping, with the line of each key."""
-
-    def __init__(self, line: int) -> None:
-        self.line = line
-        self.lines: dict[str, int] = {}
-
-
-class Items(list[Any]):
-    """A list, with the line of each item."""
-
-    def __init__(self) -> None:
-        self.lines: list[int] = []
-
-
-Value: TypeAlias = Table | Items | str | None
+_STRAY_LINES = {
+    "```": "this is a Markdown code fence. Delete it, and the one that closes it",
+    "<<<<<<<": "this is a marker from a merge conflict. Resolve the conflict",
+}
 
 
 def parse(data: bytes) -> Table:
-    if len(data) > MAX_FILE_BYTES:
-        raise DocumentError(1, f"the file is larger than {MAX_FILE_BYTES >> 20} MiB. Move bulky content to a resource")
-    text = _json_as_yaml(_decode(data))
-    if found := _UNPRINTABLE.search(text):
-        line = text.count("\n", 0, found.start()) + 1
-        raise DocumentError(line, f"it holds the control character U+{ord(found[0]):04X}. Delete it")
-    if found := _LOOKS_LIKE_A_SPACE.search(text):
-        line = text.count("\n", 0, found.end()) + 1
-        raise DocumentError(line, "it has a no-break space, as text from a web page does. Use a plain space")
+    text, not_json = decode(data)
+    lines = text.split("\n")
     try:
-        return _Builder(text).document()
+        return _Builder(text, lines).document()
     except yaml.MarkedYAMLError as failure:
-        raise _syntax_error(failure, text.split("\n")) from None
-
-
-def _decode(data: bytes) -> str:
-    encoding = json.detect_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as failure:
-        line = failure.object[: failure.start].decode(failure.encoding, errors="replace").count("\n") + 1
-        name = failure.encoding.upper()
-        raise DocumentError(line, f"it is not valid {name} text. Save the file as UTF-8") from None
-    # Whether an editor ends the last line must not change a block of text that ends the file.
-    return re.sub("\r\r?\n|\r", "\n", text.lstrip("\ufeff")).removesuffix("\x1a").removesuffix("\n") + "\n"
-
-
-def _json_as_yaml(text: str) -> str:
-    """Respells the few things that JSON allows and YAML reads otherwise, keeping each line where it is."""
-
-    def respell(found: re.Match[str]) -> str:
-        if len(found[0]) == 2:
-            return found[0]
-        character = json.loads(f'"{found[0]}"')
-        return f"\\U{ord(character):08x}"
-
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError):
-        return text
-    return _JSON_UNLIKE_YAML.sub(respell, text.replace("\t", " "))
+        raise not_json or _syntax_error(failure, lines) from None
 
 
 def _syntax_error(failure: yaml.MarkedYAMLError, lines: list[str]) -> DocumentError:
     problem = f"{failure.problem} {failure.context or ''}".strip()
     unclosed = re.search("quoted scalar|flow (mapping|sequence)|simple key", failure.context or "")
     mark = (failure.context_mark if unclosed else None) or failure.problem_mark
-    number = mark.line if mark else 0
-    line = lines[min(number, len(lines) - 1)]
-    if line.startswith("```"):
-        return DocumentError(number + 1, "this is a Markdown code fence. Delete it, and the one that closes it")
-    if re.search("^ *\t|\xa0", line):
+    number = min(mark.line if mark else 0, len(lines) - 2)
+    for (index, line), (start, cause) in itertools.product(enumerate(lines[: number + 1], 1), _STRAY_LINES.items()):
+        if line.startswith(start):
+            return DocumentError(index, cause)
+    if re.search(f"^ *\t|[{ODD_SPACES}]", lines[number]):
         advice = "Use plain spaces, not tabs or no-break spaces"
-    elif "alias" in problem or "mapping values" in problem or "cannot start" in problem:
-        advice = "Check the indentation, and quote a value that holds `: ` or starts with a sign such as `*`"
+    elif re.search("alias|anchor|mapping values|cannot start", problem):
+        advice = "Check the indentation, and quote a value that holds `: ` or starts with a quote or a sign such as `*`"
     elif "escape" in problem or "hexdecimal" in problem:
         advice = "Between double quotes a backslash is an escape: double it, or use single quotes"
     else:
@@ -115,12 +62,19 @@ def _syntax_error(failure: yaml.MarkedYAMLError, lines: list[str]) -> DocumentEr
     return DocumentError(number + 1, f"this is not valid YAML ({problem}). {advice}")
 
 
+class _Anchored(NamedTuple):
+    value: Value
+    values: int
+    characters: int
+
+
 class _Builder:
-    def __init__(self, text: str) -> None:
-        self._lines = text.split("\n")
+    def __init__(self, text: str, lines: list[str]) -> None:
+        self._lines = lines
         self._events: Iterator[Any] = yaml.parse(text, _LOADER)
-        self._anchors: dict[str, tuple[Value, int]] = {}
-        self._size = 0
+        self._anchors: dict[str, _Anchored] = {}
+        self._unused_anchors: dict[str, int] = {}
+        self._values = self._characters = 0
 
     def document(self) -> Table:
         found: Table | None = None
@@ -131,25 +85,30 @@ class _Builder:
                 if value is not None and found is not None:
                     raise DocumentError(_line(first), "a second document starts here. Give each a file of its own")
                 if value is not None and not isinstance(value, Table):
-                    raise DocumentError(_line(first), "the file must hold one set of `key: value` lines")
+                    raise DocumentError(
+                        _line(first), "the file must hold one set of `key: value` lines, with a space after each colon"
+                    )
                 found = found if value is None else value
         if found is None:
             raise DocumentError(1, "the file is empty")
+        for anchor, line in self._unused_anchors.items():
+            raise DocumentError(line, f"YAML would drop `&{anchor}`, as an anchor that nothing uses. {QUOTE_IT}")
         return found
 
     def _value(self, event: Any, depth: int) -> Value:
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise DocumentError(_line(event), f"`*{event.anchor}` names no earlier anchor. {_QUOTE_IT}")
-            value, size = self._anchors[event.anchor]
-            self._grow(size, event)
-            return value
-        if event.tag not in (None, "tag:yaml.org,2002:str"):
-            raise DocumentError(_line(event), f"YAML would drop the `!` that starts this value. {_QUOTE_IT}")
+            if not (anchored := self._anchors.get(str(event.anchor))):
+                raise DocumentError(_line(event), f"`*{event.anchor}` names no earlier anchor. {QUOTE_IT}")
+            self._unused_anchors.pop(str(event.anchor), None)
+            self._grow(anchored.values, anchored.characters, event)
+            return anchored.value
+        if event.tag not in _TAGS:
+            raise DocumentError(_line(event), f"YAML would drop the `!` that starts this value. {QUOTE_IT}")
         if depth > MAX_DEPTH:
             raise DocumentError(_line(event), f"it is nested more than {MAX_DEPTH} levels deep. Check the brackets")
-        size_before = self._size
-        self._grow(_VALUE_COST + len(getattr(event, "value", "")), event)
+        values, characters = self._values, self._characters
+        self._grow(1, len(getattr(event, "value", "")), event)
+        value: Value
         if isinstance(event, yaml.ScalarEvent):
             value = self._scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -157,23 +116,27 @@ class _Builder:
         else:
             value = self._table(_line(event), depth)
         if event.anchor:
-            self._anchors[event.anchor] = value, self._size - size_before
+            self._anchors[event.anchor] = _Anchored(value, self._values - values, self._characters - characters)
         return value
 
-    def _scalar(self, event: Any) -> str | None:
-        text: str = event.value
+    def _scalar(self, event: Any) -> Scalar | None:
+        text = Scalar(event.value)
         if "\0" in text:
             raise DocumentError(_line(event), "the value holds a NUL character. Write `\\\\0` for a backslash and 0")
-        if event.style or event.tag:
+        if event.end_mark.line > event.start_mark.line and event.style not in ("|", ">"):
+            text.joined = _joins_short_lines(self._lines[event.start_mark.line : event.end_mark.line + 1], event.style)
+        if event.style:
             return text
-        if text[:1] in tuple("\u201c\u201e\u2018") and text[-1:] in tuple("\u201d\u201c\u2019"):
-            raise DocumentError(_line(event), "the value is between curly quotes. Use straight ones")
-        rest = self._lines[min(event.end_mark.line, len(self._lines) - 1)][event.end_mark.column :]
-        if rest.lstrip().startswith("#") and any(
-            quote[2] is not None and quote[1] in rest for quote in _OPEN_QUOTE.finditer(text)
-        ):
-            raise DocumentError(_line(event), f"YAML would cut this value short at ` #`. {_QUOTE_IT}")
-        return None if text in ("", "~", "null") else text
+        text.bare = True
+        if _MISSPACED.match(text):
+            raise DocumentError(_line(event), ODD_SPACE)
+        if event.anchor:
+            self._unused_anchors[event.anchor] = _line(event)
+        if comment := _COMMENT.match(self._lines[event.end_mark.line], event.end_mark.column):
+            if any(quote[2] is not None and quote[1] in comment[1] for quote in _OPEN_QUOTE.finditer(text)):
+                raise DocumentError(_line(event), f"YAML would cut this value short at ` #`. {QUOTE_IT}")
+            text.cut = comment[1][1:2] not in ("", " ", "\t", "#")
+        return None if text in ("", "~", "null") and not event.tag else text
 
     def _items(self, depth: int) -> Items:
         items = Items()
@@ -184,33 +147,41 @@ class _Builder:
 
     def _table(self, line: int, depth: int) -> Table:
         table = Table(line)
-        merged: list[Value] = []
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            key = self._value(event, depth + 1)
-            if not isinstance(key, str):
-                raise DocumentError(
-                    _line(event), f"a key must be text. If this is part of a value: {_QUOTE_IT.lower()}"
-                )
-            if key in table:
+            if not isinstance(written := self._value(event, depth + 1), str):
+                raise DocumentError(_line(event), f"a key must be text. If this is part of a value: {QUOTE_IT.lower()}")
+            if (key := written.strip(" \t")) in table:
                 raise DocumentError(_line(event), f"{key!r} is also on line {table.lines[key]}. Keep one of them")
-            value = self._value(next(self._events), depth + 1)
-            if key == "<<":
-                merged += value if isinstance(value, Items) else [value]
-            else:
-                table[key], table.lines[key] = value, _line(event)
-        for source in merged:
-            if not isinstance(source, Table):
-                raise DocumentError(line, "`<<` can only merge in a set of keys, as in `<<: *defaults`")
-            for key in [key for key in source if key not in table]:
-                table[key], table.lines[key] = source[key], source.lines[key]
+            table[key], table.lines[key] = self._value(next(self._events), depth + 1), _line(event)
+        if "<<" in table:
+            _merge(table, table.pop("<<"), table.lines.pop("<<"))
         return table
 
-    def _grow(self, size: int, event: Any) -> None:
-        self._size += size
-        if self._size > MAX_EXPANDED_SIZE:
-            raise DocumentError(
-                _line(event), f"with its aliases expanded, the file passes {MAX_EXPANDED_SIZE >> 20} MiB. Split it"
-            )
+    def _grow(self, values: int, characters: int, event: Any) -> None:
+        self._values += values
+        self._characters += characters
+        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
+            limit = f"{MAX_VALUES:,} values" if self._values > MAX_VALUES else f"{MAX_CHARACTERS >> 20} MiB of text"
+            raise DocumentError(_line(event), f"the file passes {limit} here, with any aliases expanded. Split it")
+
+
+def _merge(table: Table, sources: Value, line: int) -> None:
+    for source in sources if isinstance(sources, Items) else [sources]:
+        if not isinstance(source, Table):
+            raise DocumentError(line, "`<<` can only merge in a set of keys, as in `<<: *defaults`")
+        for key in [key for key in source if key not in table]:
+            table[key], table.lines[key] = source[key], source.lines[key]
+
+
+def _joins_short_lines(lines: list[str], quote: str | None) -> bool:
+    for line, following in itertools.pairwise(map(str.rstrip, lines)):
+        if line.endswith("\\"):
+            # It continues a line between double quotes. Anywhere else YAML keeps it, and adds a space.
+            if quote != '"':
+                return True
+        elif line and following and len(line) + 1 + len(following.split(maxsplit=1)[0]) < _WRAP_COLUMN:
+            return True
+    return False
 
 
 def _line(event: Any) -> int:

@@ -2,106 +2,109 @@
 
 from __future__ import annotations
 
-import difflib
 import re
-from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, WithJsonSchema
 
 from takeback_client.durations import parse_duration
-from takeback_client.files.document import DocumentError, Table
+from takeback_client.files.decoding import ODD_SPACES
+from takeback_client.files.nodes import QUOTE_IT, Scalar
+from takeback_client.files.sections import plain_word
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.ids import full_name
 
 Item = TypeVar("Item")
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_VARIABLE = "[A-Za-z_][A-Za-z0-9_]*"
+_CURLY = "\u2018\u2019\u201a\u201c\u201d\u201e"
+_INVISIBLE = "\u200b\u2060\ufeff"
+# What a word processor makes of a space, a quote or `--`, where the shell would not take it for one.
+_TYPESET = re.compile(
+    rf"""\\.|'[^']*'|"(?:[^"\\]|\\.)*+"|([{ODD_SPACES}]|(?<![^\s=])[{_CURLY}]|(?<=\s)[\u2013\u2014](?=\w))"""
+)
 
 
-def plain_word(text: str) -> str:
-    """One spelling for `allow_failure`, `Allow-Failure`, `allow failure` and `allowFailure`."""
-    return re.sub(r"[-_ ]", "", text.rstrip()).lower()
-
-
-def nearest(word: str, known: Iterable[str]) -> str:
-    return max(known, key=lambda candidate: difflib.SequenceMatcher(None, word[:100].lower(), candidate).ratio())
-
-
-class Section(BaseModel):
-    """A set of keys. A key with no value counts as left out."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _match_keys(cls, given: Any) -> Any:
-        if not isinstance(given, Table):
-            raise ValueError("must be a set of `key: value` pairs")
-        known = {plain_word(name): name for name in cls.model_fields}
-        values: dict[str, Any] = {}
-        lines: dict[str, int] = {}
-        for key, value in given.items():
-            name, line = known.get(plain_word(key)), given.lines[key]
-            if key == "$schema":
-                continue
-            if name is None:
-                raise DocumentError(line, _unknown_key(key, value, nearest(key, known.values())))
-            if name in lines:
-                raise DocumentError(line, f"`{name}` is also on line {lines[name]}. Keep one of them")
-            lines[name] = line
-            if value is not None:
-                values[name] = value
-            elif name in cls._needing_a_value():
-                raise DocumentError(line, f"`{name}` has no value. Give it one; for the word null, use quotes")
-        return values
-
-    @classmethod
-    def _needing_a_value(cls) -> Iterable[str]:
-        return [name for name, field in cls.model_fields.items() if field.is_required()]
-
-    def given(self, *names: str) -> list[str]:
-        return [name for name in names if name in self.model_fields_set]
-
-
-def _unknown_key(key: str, value: Any, suggestion: str) -> str:
-    if "\xa0" in key:
-        return "the line holds a no-break space. Use plain spaces"
-    hint = " If it is the end of a value with a comma, quote that value." if value is None else ""
-    return f"unknown key {key[:100]!r}.{hint} The nearest valid key is `{suggestion}`"
-
-
-def _text(value: Any) -> str:
+def _scalar(value: Any) -> Scalar:
     if value is None:
         raise ValueError('has no value. For empty text write `""`')
-    if not isinstance(value, str):
+    if not isinstance(value, Scalar):
         raise ValueError("must be text. If it starts with `[` or `{`, or holds `: `, put it in quotes")
+    if value.bare and len(value) > 1 and value[0] in _CURLY and value[-1] in _CURLY:
+        raise ValueError("is between curly quotes. Use straight ones")
     return value
 
 
-def _word(value: Any) -> str:
-    word = _text(value).strip()
-    if not word:
+def _whole(value: Any) -> Scalar:
+    if (text := _scalar(value)).cut:
+        raise ValueError(f"would be cut short at ` #`. {QUOTE_IT}. For a comment, put a space after the `#`")
+    return text
+
+
+def _unjoined(text: Scalar) -> str:
+    if text.joined:
+        raise ValueError(
+            "is on several lines, which YAML would join. Start it with `|` to keep them, or `>-` to join them; "
+            "in a list, check the commas and dashes"
+        )
+    return str(text)
+
+
+def _stripped(text: str) -> str:
+    if not (word := text.strip().strip(_INVISIBLE).strip()):
         raise ValueError("is empty. Give it a value")
     return word
 
 
-def _flag(value: Any) -> bool:
-    if (flag := _FLAGS.get(_word(value).lower())) is None:
+def _word(value: Any) -> str:
+    return _stripped(_scalar(value))
+
+
+def _script(value: Any) -> str:
+    # The shell takes ` #` for a comment too, so nothing is lost there.
+    text = _scalar(value)
+    if text.bare and (typeset := next(filter(None, _TYPESET.findall(text)), None)):
+        raise ValueError(
+            f"has U+{ord(typeset):04X}, which a shell does not read as a plain quote, space or dash. "
+            "Retype it; to keep it, put the script on its own lines after `|`"
+        )
+    return _unjoined(text)
+
+
+def _query(value: Any) -> str:
+    # Once lines are joined, a comment swallows those after it.
+    text = _whole(value)
+    return _stripped(_unjoined(text) if "--" in text or "//" in text else text)
+
+
+def _glob(value: Any) -> str:
+    text = _whole(value)
+    if text.bare and (", " in text or text.startswith(tuple(_CURLY))):
+        raise ValueError("has a comma or a curly quote. Give each glob as an item of its own, in straight quotes")
+    if re.search(r"[\x00-\x1f]|(?<!\\)\\\w", glob := _stripped(_unjoined(text))):
+        raise ValueError("has a backslash, or a control character that one made. Separate folders with `/`")
+    return glob
+
+
+def flag(value: Any) -> bool:
+    if (meant := _FLAGS.get(_word(value).lower())) is None:
         raise ValueError(f"must be `true` or `false`, not {value!r}")
-    return flag
+    return meant
 
 
 def _share(value: Any) -> float:
-    if not re.fullmatch(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", _word(value)) or float(value) > 1:
+    word = _word(value)
+    if not re.fullmatch(r"\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?", word) or float(word) > 1:
         raise ValueError(f"must be a number from 0 to 1, such as `0.8`, not {value!r}")
-    return float(value)
+    return float(word)
 
 
 def _count(value: Any) -> int:
-    if not re.fullmatch(r"\+?(0|[1-9][0-9_]{0,12})(\.0)?", _word(value)) or float(value.replace("_", "")) >= 2**31:
+    word = _word(value)
+    if not re.fullmatch(r"\+?(0|[1-9][0-9_]{0,12})(\.0)?", word) or float(word.replace("_", "")) >= 2**31:
         raise ValueError(f"must be a whole number below 2147483648, with no separator or leading 0, not {value!r}")
-    return int(float(value.replace("_", "")))
+    return int(float(word.replace("_", "")))
 
 
 def _duration(value: Any) -> timedelta:
@@ -110,29 +113,37 @@ def _duration(value: Any) -> timedelta:
     return duration
 
 
-def _name(value: str) -> str:
+def _refuse_a_misspelt_null(value: Any) -> None:
+    if isinstance(value, Scalar) and value.bare and value in ("Null", "NULL", "None"):
+        raise ValueError(f"is {value}, which may mean nothing or that word. Leave the key out, or use quotes")
+
+
+def _name(value: Any) -> str:
+    _refuse_a_misspelt_null(value)
     try:
-        full_name(value, "thing")
+        full_name(name := _word(value), "thing")
     except InvalidArgumentError:
         raise ValueError(
             f"must be `name` or `namespace/name`, made of letters, digits, `.`, `_` and `-`, not {value!r}"
         ) from None
-    return value
+    return name
 
 
-def _variable(value: str) -> str:
-    if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", value):
+def _variable(value: Any) -> str:
+    # A key of `env` comes as plain text.
+    if not re.fullmatch(_VARIABLE, name := value if type(value) is str else _word(value)):
         raise ValueError(f"must be made of letters, digits and `_`, and not start with a digit, unlike {value!r}")
-    return value
+    return name
 
 
 def _one_or_more(value: Any) -> Any:
+    _refuse_a_misspelt_null(value)
     if isinstance(value, str) and re.search(r"[,;\s]", value.strip()):
         raise ValueError("must be a list. Write `[first, second]`, with quotes around an item that holds a comma")
     return [value] if isinstance(value, str) else value
 
 
-def one_of(*choices: str) -> Callable[[Any], str]:
+def one_of(*choices: str) -> Any:
     """Reads one of some words, in any letter case."""
 
     def choose(value: Any) -> str:
@@ -141,30 +152,28 @@ def one_of(*choices: str) -> Callable[[Any], str]:
                 return choice
         raise ValueError(f"must be one of {', '.join(choices)}, not {value!r}")
 
-    return choose
+    return BeforeValidator(choose, json_schema_input_type=Literal[choices])
 
 
-def short_form(section: type[Section]) -> BeforeValidator:
-    """Lets `delete_file: a.txt` stand for `delete_file: {path: a.txt}`."""
-
-    def expand(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        table = Table(0)
-        table["path"], table.lines["path"] = value, 0
-        return table
-
-    return BeforeValidator(expand, json_schema_input_type=section | str)
+def _schema(**keywords: Any) -> WithJsonSchema:
+    """An editor takes `1.10` for a number and `true` for a switch, where the reader takes them as text."""
+    return WithJsonSchema({"type": ["string", "number", "boolean"], **keywords})
 
 
-_SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
-Text = Annotated[str, BeforeValidator(_text), _SCALAR]
-Word = Annotated[str, BeforeValidator(_word), _SCALAR]
-Prose = Annotated[Text, AfterValidator(str.strip)]
-Name = Annotated[Word, AfterValidator(_name)]
-Variable = Annotated[Word, AfterValidator(_variable), WithJsonSchema({"type": "string"})]
-Flag = Annotated[bool, BeforeValidator(_flag)]
-Share = Annotated[float, BeforeValidator(_share), WithJsonSchema({"type": "number", "minimum": 0, "maximum": 1})]
-Count = Annotated[int, BeforeValidator(_count), WithJsonSchema({"type": "integer", "minimum": 0})]
-Duration = Annotated[timedelta, BeforeValidator(_duration), WithJsonSchema({"type": ["string", "number"]})]
+_NAME_PART = "[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+_LENGTH = r"^[0-9.]+$|^([0-9.]+ *(ms|[smhdw]|(sec|second|min|minute|hr|hour|day|week)s?) *)+$"
+Text = Annotated[str, BeforeValidator(lambda value: _unjoined(_whole(value))), _schema()]
+Prose = Annotated[str, BeforeValidator(lambda value: _whole(value).strip()), _schema()]
+Word = Annotated[str, BeforeValidator(lambda value: _stripped(_unjoined(_whole(value)))), _schema(pattern=r"\S")]
+Script = Annotated[str, BeforeValidator(_script), _schema(pattern=r"\S")]
+Query = Annotated[str, BeforeValidator(_query), _schema(pattern=r"\S")]
+Glob = Annotated[str, BeforeValidator(_glob), _schema(pattern=r"\S")]
+Name = Annotated[str, BeforeValidator(_name), _schema(pattern=f"^({_NAME_PART}/)?{_NAME_PART}$")]
+Variable = Annotated[str, BeforeValidator(_variable), _schema(type="string", pattern=f"^{_VARIABLE}$")]
+Flag = Annotated[bool, BeforeValidator(flag)]
+Share = Annotated[float, BeforeValidator(_share), _schema(type="number", minimum=0, maximum=1)]
+Count = Annotated[int, BeforeValidator(_count), _schema(type="integer", minimum=0, maximum=2**31 - 1)]
+Duration = Annotated[
+    timedelta, BeforeValidator(_duration), _schema(type=["string", "number"], exclusiveMinimum=0, pattern=_LENGTH)
+]
 Several = Annotated[list[Item], BeforeValidator(_one_or_more)]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Annotated, Any, Literal, Self
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from takeback.invariant.v1 import invariant_pb2
 from takeback.plan.v1 import action_pb2, profile_pb2
@@ -15,28 +16,25 @@ from takeback_client.files.fields import (
     Count,
     Duration,
     Flag,
+    Glob,
     Name,
     Prose,
-    Section,
+    Query,
+    Script,
     Several,
     Share,
     Text,
     Variable,
     Word,
+    flag,
     one_of,
-    short_form,
 )
+from takeback_client.files.sections import Section, short_form
 from takeback_client.values import duration, enum_value, words
 
 MAX_STEPS = 20_000
 _CHECKS = ("protect", "cel", "command", "sql")
-
-
-def _choice(*choices: str) -> Any:
-    return BeforeValidator(one_of(*choices), json_schema_input_type=Literal[choices])
-
-
-Tool = Annotated[str, _choice(*steps.TOOLS)]
+Tool = Annotated[str, one_of(*steps.TOOLS)]
 
 
 class WriteFile(Section):
@@ -71,20 +69,22 @@ class ListFiles(Section):
 class Step(Section):
     """One use of a tool: exactly one of shell, write_file, edit_file, delete_file, read_file, list_files and sql."""
 
+    model_config = ConfigDict(json_schema_extra={"oneOf": [{"required": [tool]} for tool in steps.TOOLS]})
+
     name: Prose = ""
     """A short name for people."""
     resource: Name = ""
     """Needed only where the tool fits more than one resource."""
-    shell: Text | None = None
+    shell: Script | None = None
     """A script for /bin/sh. Arguments reach it as variables, such as $ARG_NEW_NAME."""
     write_file: WriteFile | None = None
     edit_file: EditFile | None = None
     delete_file: Annotated[DeleteFile, short_form(DeleteFile)] | None = None
     read_file: Annotated[ReadFile, short_form(ReadFile)] | None = None
     list_files: Annotated[ListFiles, short_form(ListFiles)] | None = None
-    sql: Word | None = None
+    sql: Query | None = None
     """One statement."""
-    reads: Several[Word] | None = None
+    reads: Several[Glob] | None = None
     """Globs for all that a shell step reads. Without them it reads everything, and reruns after any correction."""
     timeout: Duration | None = None
     """Such as 90s or 5m."""
@@ -120,20 +120,24 @@ class Step(Section):
 class Invariant(Section):
     """A rule, with at most one of protect, cel, command and sql. With none it is guidance, and is not checked."""
 
+    model_config = ConfigDict(
+        json_schema_extra={"not": {"anyOf": [{"required": [*pair]} for pair in itertools.combinations(_CHECKS, 2)]}}
+    )
+
     name: Name
     text: Prose = ""
     """The rule in words."""
-    severity: Annotated[str, _choice(*words(invariant_pb2.Severity))] | None = None
-    when: Annotated[str, _choice(*words(invariant_pb2.CheckTime))] | None = None
+    severity: Annotated[str, one_of(*words(invariant_pb2.Severity))] | None = None
+    when: Annotated[str, one_of(*words(invariant_pb2.CheckTime))] | None = None
     non_overridable: Flag = False
     """Whether it beats rules of the same name in narrower scopes."""
-    protect: Several[Word] | None = None
+    protect: Several[Glob] | None = None
     """Globs, in gitignore syntax, for paths that must not change."""
-    cel: Word | None = None
+    cel: Query | None = None
     """A CEL expression over the change, which must be true."""
-    command: Text | None = None
+    command: Script | None = None
     """A script for /bin/sh, which must exit with 0."""
-    sql: Word | None = None
+    sql: Query | None = None
     """A query, which must return no rows."""
     resource: Name = ""
     timeout: Duration | None = None
@@ -161,10 +165,18 @@ class Invariant(Section):
 
 class Argument(Section):
     name: Variable
-    type: Annotated[str, _choice(*words(action_pb2.ArgumentType))] | None = None
+    type: Annotated[str, one_of(*words(action_pb2.ArgumentType))] | None = None
     required: Flag = False
     default: Text | None = None
     description: Prose = ""
+
+    @field_validator("default", mode="wrap")
+    @classmethod
+    def _read_as_its_type(cls, value: Any, as_text: Callable[[Any], str], info: ValidationInfo) -> str:
+        kind = info.data.get("type")
+        if kind == "boolean":
+            return str(flag(value)).lower()
+        return as_text(value).strip() if kind in ("integer", "number") else as_text(value)
 
     def message(self) -> action_pb2.Argument:
         kind = enum_value(action_pb2.ArgumentType, self.type)
@@ -174,7 +186,7 @@ class Argument(Section):
 
 
 class Actor(Section):
-    type: Annotated[str, _choice(*words(action_pb2.ActorType))]
+    type: Annotated[str, one_of(*words(action_pb2.ActorType))]
     model: Word = ""
     """For llm: the model, as provider:name."""
 
@@ -226,6 +238,11 @@ class Guards(Section):
     allow_tools: Annotated[Several[Tool], Field(min_length=1)] | None = None
     """The only tools that may be used."""
     deny_tools: Several[Tool] | None = None
+
+    @classmethod
+    def _needing_a_value(cls) -> Iterable[str]:
+        # Left out, it allows every tool, which is the opposite of a list with nothing in it.
+        return ("allow_tools",)
 
 
 class Profile(Section):

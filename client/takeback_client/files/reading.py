@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -15,11 +17,18 @@ from takeback.plan.v1.action_pb2 import Action
 from takeback.plan.v1.profile_pb2 import Profile
 from takeback.type.v1.step_pb2 import Step
 from takeback_client.files import formats
-from takeback_client.files.document import MAX_FILE_BYTES, DocumentError, Items, Table, parse
-from takeback_client.files.fields import Section, plain_word
-from takeback_shared.errors import InvalidArgumentError
+from takeback_client.files.decoding import MAX_FILE_BYTES
+from takeback_client.files.document import parse
+from takeback_client.files.nodes import DocumentError, Items, Table
+from takeback_client.files.sections import plain_word
+from takeback_shared.errors import InvalidArgumentError, TakebackError
+from takeback_shared.ids import full_name
 
-Format = TypeVar("Format", bound=Section)
+Message = TypeVar("Message")
+Message_co = TypeVar("Message_co", covariant=True)
+_ABOUT_CONTENT = ("INVALID_ACTION", "INVALID_INVARIANT", "INVALID_PROFILE", "INVALID_STEP", "PATH_OUTSIDE_SANDBOX")
+# The fields that a file calls something else.
+_KEYS = {"default_value": "default", "time": "when"}
 _PROBLEMS = {
     "missing": "is missing. Add it",
     "list_type": "must be a list, with `- ` before each item",
@@ -30,41 +39,72 @@ _PROBLEMS = {
 }
 
 
+class _Format(Protocol[Message_co]):
+    @classmethod
+    def model_validate(cls, obj: Any) -> Self: ...
+
+    def message(self) -> Message_co: ...
+
+
+class Source(Generic[Message]):
+    """A file that was read. Send its message inside a `with` block. The path `-` means standard input."""
+
+    def __init__(self, kind: type[_Format[Message]], path: str | os.PathLike[str]) -> None:
+        self._name = "standard input" if path == "-" else os.fspath(path)
+        try:
+            with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+                self._document = parse(file.read(MAX_FILE_BYTES + 1))
+            self.message = _validate(kind, self._document).message()
+        except OSError as failure:
+            raise InvalidArgumentError(
+                "FILE_UNREADABLE", f"Cannot read {self._name}: {failure.strerror}. Check the path."
+            ) from None
+        except DocumentError as failure:
+            raise self._at(failure.line, InvalidArgumentError("INVALID_FILE", f"{failure.problem}.")) from None
+
+    def __enter__(self) -> Message:
+        return self.message
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        """Adds the file and the line to a service's refusal of its content."""
+        if not isinstance(error, TakebackError):
+            return
+        place = self._place(error.metadata)
+        if error.reason in _ABOUT_CONTENT or (place and plain_word(str(place[0])) in map(plain_word, self._document)):
+            raise self._at(_line_of(place, self._document), error) from None
+
+    def _place(self, metadata: Mapping[str, str]) -> list[str | int]:
+        """A refusal's `field` is a path in the message, such as `steps[2].reads`, or in the rule that it names."""
+        parts = re.findall(r"\w+", metadata.get("field", ""))
+        place = [int(part) if part.isdigit() else _KEYS.get(part, part) for part in parts]
+        rules = [full_name(rule.name, "rule") for rule in getattr(self.message, "invariants", ())]
+        refused = "invariant" in metadata and full_name(metadata["invariant"], "rule")
+        if refused in rules and parts[:1] != ["invariants"]:
+            # Of two rules with one name, the later is the one too many.
+            return ["invariants", max(index for index, name in enumerate(rules) if name == refused), *place]
+        return place
+
+    def _at(self, line: int, error: TakebackError) -> TakebackError:
+        return type(error)(error.reason, f"{self._name}, line {line}: {error}", **{**error.metadata, "line": str(line)})
+
+
 def read_action(path: str | os.PathLike[str]) -> Action:
-    return _read(formats.Action, path).message()
+    return Source(formats.Action, path).message
 
 
 def read_profile(path: str | os.PathLike[str]) -> Profile:
-    return _read(formats.Profile, path).message()
+    return Source(formats.Profile, path).message
 
 
 def read_invariant(path: str | os.PathLike[str]) -> Invariant:
-    return _read(formats.Invariant, path).message()
+    return Source(formats.Invariant, path).message
 
 
 def read_step(path: str | os.PathLike[str]) -> Step:
-    return _read(formats.Step, path).message()
+    return Source(formats.Step, path).message
 
 
-def _read(kind: type[Format], path: str | os.PathLike[str]) -> Format:
-    """The path `-` means standard input."""
-    name = "standard input" if path == "-" else os.fspath(path)
-    try:
-        if path == "-":
-            return _validate(kind, parse(sys.stdin.buffer.read(MAX_FILE_BYTES + 1)))
-        with open(path, "rb") as file:
-            return _validate(kind, parse(file.read(MAX_FILE_BYTES + 1)))
-    except OSError as failure:
-        raise InvalidArgumentError(
-            "FILE_UNREADABLE", f"Cannot read {name}: {failure.strerror}. Check the path."
-        ) from None
-    except DocumentError as failure:
-        raise InvalidArgumentError(
-            "INVALID_FILE", f"{name}, line {failure.line}: {failure.problem}.", line=str(failure.line)
-        ) from None
-
-
-def _validate(kind: type[Format], document: Table) -> Format:
+def _validate(kind: type[_Format[Message]], document: Table) -> _Format[Message]:
     try:
         return kind.model_validate(document)
     except ValidationError as failure:

@@ -19,6 +19,10 @@ class _ForEditors(GenerateJsonSchema):
     def default_schema(self, schema: Any) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])
 
+    def dict_schema(self, schema: Any) -> JsonSchemaValue:
+        names, values = (self.generate_inner(schema[part]) for part in ("keys_schema", "values_schema"))
+        return {"type": "object", "propertyNames": names, "additionalProperties": values}
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
