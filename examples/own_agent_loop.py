@@ -6,12 +6,12 @@ Each command that the agent proposes runs in a private copy of the folder. One t
 fails, is rolled back. The folder changes only if you accept the diff at the end.
 """
 
+import re
 import sys
 import uuid
 from collections.abc import Generator
 
 from takeback_client import Client, Workspace
-from takeback_client.cli.screen import Screen
 
 Agent = Generator[str, str, None]
 
@@ -21,6 +21,11 @@ def scripted_agent() -> Agent:
     result = yield "mv util.py helpers.py"
     if result.startswith("Rolled back"):
         yield "mv util.py helpers.py && sed -i 's/util/helpers/g' main.py"
+
+
+def show(text: str) -> None:
+    """Prints control characters as escapes, so that the agent's text cannot act on the terminal."""
+    print(re.sub(r"[^\n\t -~]", lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text))
 
 
 def attempt(workspace: Workspace, command: str, check: str) -> str:
@@ -35,24 +40,23 @@ def attempt(workspace: Workspace, command: str, check: str) -> str:
 
 
 def protect(workspace: Workspace, agent: Agent, check: str) -> int:
-    screen = Screen(sys.stdout)  # It shows control characters in the agent's text as escapes.
     command: str | None = next(agent)
     while command is not None:
         result = attempt(workspace, command, check)
-        screen.block(f"$ {command}\n{result}")
+        show(f"$ {command}\n{result}")
         try:
             command = agent.send(result)
         except StopIteration:
             command = None
 
     diff = workspace.diff()
-    screen.block(diff.patch().decode(errors="replace"))
+    show(diff.patch().decode(errors="replace"))
     print("Apply this? [y/N] ", end="", flush=True)
     if sys.stdin.readline().strip().lower() != "y":
         return 1
     applied = workspace.apply(diff.checkpoint_id)
     for conflict in applied.conflicts:
-        screen.line(f"Nothing was written: {conflict.path.decode(errors='replace')} {conflict.reason}")
+        show(f"Nothing was written: {conflict.path.decode(errors='replace')} {conflict.reason}")
     return 0 if applied.HasField("receipt") else 1
 
 

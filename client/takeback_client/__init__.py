@@ -1,13 +1,18 @@
-"""Takeback's Python client. Start with `Client`; results are the API's own messages, and `as_json` makes them plain."""
+"""Takeback's Python client. Start with `Client`; results are the API's own messages, and `as_json` makes them plain.
+
+What is public is in `__all__` here, in `steps` and in `files`. Every other module may change in any release.
+"""
 
 import takeback_shared  # noqa: F401  It sets gRPC's environment, which gRPC reads when it is first imported.
 from takeback_client import steps
-from takeback_client.checkpoints import Diff
+from takeback_client.catalog import Actions, Invariants, Profiles, Projects, Resources
+from takeback_client.checkpoints import Checkpoints, Diff
 from takeback_client.client import Client
-from takeback_client.decisions import StepResult
+from takeback_client.decisions import Decisions, StepResult
 from takeback_client.plans import Plan
 from takeback_client.values import as_json
 from takeback_client.workspaces import Workspace
+from takeback_shared.credentials import Credentials
 from takeback_shared.errors import (
     AbortedError,
     AlreadyExistsError,
@@ -27,19 +32,27 @@ from takeback_shared.errors import (
 
 __all__ = [
     "AbortedError",
+    "Actions",
     "AlreadyExistsError",
     "CancelledError",
+    "Checkpoints",
     "Client",
+    "Credentials",
     "DataLossError",
     "DeadlineExceededError",
+    "Decisions",
     "Diff",
     "FailedPreconditionError",
     "InternalError",
     "InvalidArgumentError",
+    "Invariants",
     "NotFoundError",
     "PermissionDeniedError",
     "Plan",
+    "Profiles",
+    "Projects",
     "ResourceExhaustedError",
+    "Resources",
     "StepResult",
     "TakebackError",
     "UnauthenticatedError",

@@ -27,20 +27,24 @@ class Diff:
         self._connection = connection
         self.from_checkpoint_id = from_checkpoint_id
         self.checkpoint_id = checkpoint_id
-        self._ends = {"from_checkpoint_id": from_checkpoint_id, "to_checkpoint_id": checkpoint_id}
 
     def changes(self) -> Iterator[Change]:
         """Every changed path, those that git ignores included."""
-        if all(self._ends.values()):
-            request = content_pb2.ListChangesRequest(page_size=1000)
-            request.from_checkpoint_id, request.to_checkpoint_id = self._ends.values()
+        if self.from_checkpoint_id and self.checkpoint_id:
+            request = content_pb2.ListChangesRequest(
+                from_checkpoint_id=self.from_checkpoint_id, to_checkpoint_id=self.checkpoint_id, page_size=1000
+            )
             yield from paged(self._connection.stub(ContentServiceStub).ListChanges, request, lambda page: page.changes)
 
     def pieces(self, *, include_ignored: bool = False, binary: bool = True) -> Iterator[content_pb2.ReadPatchResponse]:
         """The patch as it streams, with the change that each part belongs to."""
-        if all(self._ends.values()):
-            request = content_pb2.ReadPatchRequest(include_ignored=include_ignored, binary=binary)
-            request.from_checkpoint_id, request.to_checkpoint_id = self._ends.values()
+        if self.from_checkpoint_id and self.checkpoint_id:
+            request = content_pb2.ReadPatchRequest(
+                from_checkpoint_id=self.from_checkpoint_id,
+                to_checkpoint_id=self.checkpoint_id,
+                include_ignored=include_ignored,
+                binary=binary,
+            )
             yield from self._connection.stub(ContentServiceStub).ReadPatch(request, timeout=LONG_TIMEOUT)
 
     def patch(self, *, include_ignored: bool = False) -> bytes:
@@ -49,6 +53,8 @@ class Diff:
 
 
 class Checkpoints:
+    """Checkpoints of any plan or workspace."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._stub = connection.stub
@@ -70,7 +76,9 @@ class Checkpoints:
         """What `resource/path` holds. None if nothing."""
         resource, _, inside = os.fsencode(path).partition(b"/")
         request = content_pb2.GetEntryRequest(
-            checkpoint_id=self.get(checkpoint_id).checkpoint_id, resource=resource.decode(errors="replace"), path=inside
+            checkpoint_id=self.get(checkpoint_id).checkpoint_id,
+            resource=resource.decode(errors="replace").lower(),
+            path=inside,
         )
         response = self._stub(ContentServiceStub).GetEntry(request)
         return response.entry if response.HasField("entry") else None

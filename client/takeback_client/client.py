@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from takeback.invariant.v1.invariant_pb2 import Invariant
 from takeback.plan.v1 import plan_pb2
@@ -22,9 +22,7 @@ from takeback_client.steps import listed
 from takeback_client.values import enum_value
 from takeback_client.workspaces import Workspace
 from takeback_shared.channels import LONG_TIMEOUT
-
-if TYPE_CHECKING:
-    from takeback_shared.credentials import Credentials
+from takeback_shared.credentials import Credentials
 
 
 class Client:

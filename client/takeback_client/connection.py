@@ -8,16 +8,14 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from takeback_client.daemon import ensure_daemon
 from takeback_client.home import Home, socket_address
 from takeback_shared.channels import LONG_TIMEOUT, USER_KEY, Metadata, connect
+from takeback_shared.credentials import Credentials
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, UnavailableError
 from takeback_shared.ids import REPLICA_NAME
-
-if TYPE_CHECKING:
-    from takeback_shared.credentials import Credentials
 
 Stub = TypeVar("Stub")
 Item = TypeVar("Item")
@@ -109,8 +107,6 @@ class Connection:
     def _open(self, service: str, replica: str) -> Any:
         metadata = ((USER_KEY, os.fsencode(user_name())),)
         if address := self.address(service):
-            from takeback_shared.credentials import Credentials
-
             credentials = self._credentials or Credentials.from_environment(os.environ)
             own = f"TAKEBACK_{service.upper()}_ADDRESS" in self._environment
             setting = f"{service}_address" if own else "address"

@@ -45,6 +45,8 @@ class StepResult(NamedTuple):
 
 
 class Decisions:
+    """Decisions of any plan."""
+
     def __init__(self, connection: Connection) -> None:
         self._stub = connection.stub
 

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 from takeback.type.v1 import step_pb2 as pb
 from takeback_client.values import duration
 
+__all__ = ["Options", "delete_file", "edit_file", "list_files", "read_file", "shell", "sql", "write_file"]
+
 AnyPath: TypeAlias = str | bytes | os.PathLike[str]
 Command: TypeAlias = str | Sequence[AnyPath]
 TOOLS = tuple(field.name for field in pb.Step.DESCRIPTOR.oneofs_by_name["tool"].fields)
@@ -43,7 +45,12 @@ def write_file(path: AnyPath, content: str | bytes, **options: Unpack[Options]) 
 
 
 def edit_file(
-    path: AnyPath, old_text: str | bytes, new_text: str | bytes, replace_all: bool = False, **options: Unpack[Options]
+    path: AnyPath,
+    old_text: str | bytes,
+    new_text: str | bytes,
+    *,
+    replace_all: bool = False,
+    **options: Unpack[Options],
 ) -> pb.Step:
     edit = pb.EditFile(
         path=os.fsencode(path), old_text=_bytes(old_text), new_text=_bytes(new_text), replace_all=replace_all
@@ -55,11 +62,11 @@ def delete_file(path: AnyPath, **options: Unpack[Options]) -> pb.Step:
     return _step(options, delete_file=pb.DeleteFile(path=os.fsencode(path)))
 
 
-def read_file(path: AnyPath, offset: int = 0, **options: Unpack[Options]) -> pb.Step:
+def read_file(path: AnyPath, *, offset: int = 0, **options: Unpack[Options]) -> pb.Step:
     return _step(options, read_file=pb.ReadFile(path=os.fsencode(path), offset=offset))
 
 
-def list_files(path: AnyPath = "", recursive: bool = False, **options: Unpack[Options]) -> pb.Step:
+def list_files(path: AnyPath = "", *, recursive: bool = False, **options: Unpack[Options]) -> pb.Step:
     return _step(options, list_files=pb.ListFiles(path=os.fsencode(path), recursive=recursive))
 
 

@@ -1,8 +1,9 @@
 import json
+import shutil
 
 import pytest
 
-from tests.support.cli import Cli, make_app, point_at
+from tests.support.cli import ROOT, Cli, make_app, point_at
 
 
 @pytest.fixture
@@ -28,6 +29,13 @@ def app(cli, tmp_path):
     cli("resource", "add", "app", "./app")
     cli("project", "create", "app", "--resource", "app")
     return folder
+
+
+@pytest.fixture
+def beside_the_examples(cli, tmp_path):
+    """The repository `app`, beside a copy of `examples`, as the docs have it."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("node_modules"))
+    return make_app(tmp_path / "app")
 
 
 @pytest.fixture

@@ -112,5 +112,5 @@ def test_a_file_that_a_service_refuses_is_named(cli, plan, file_of):
         ("plan", "step", plan, "--step", file_of(**outside)),
         ("plan", "correct", decision, "--mode", "revert", "--step", file_of(**outside)),
     ]:
-        assert cli.refusal(*command, file, *["app"] * (command == ["run"])).startswith(f"{file}: ")
+        assert cli.refusal(*command, file, *["app"] * (command == ["run"])).startswith(f"{file}, line 1: ")
     assert cli.refusal("plan", "step", plan, "--resource", "db", "--", "true").startswith("The step names")

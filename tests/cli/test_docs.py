@@ -2,16 +2,15 @@
 
 import os
 import re
-import shutil
 import subprocess
 
 import pytest
 
 from takeback_client import files
 from takeback_client.files import formats
-from takeback_client.files.fields import Section
+from takeback_client.files.sections import Section
 from takeback_local.main import COMMANDS
-from tests.support.cli import ROOT, make_app
+from tests.support.cli import ROOT
 from tests.support.daemon import COMMAND
 
 
@@ -19,12 +18,6 @@ def blocks(page, language):
     found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
     assert found
     return found
-
-
-@pytest.fixture
-def beside_the_examples(cli, tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("node_modules"))
-    return make_app(tmp_path / "app")
 
 
 def test_the_command_line_page(beside_the_examples):

@@ -83,3 +83,11 @@ def test_a_conflict_in_a_database_is_not_sent_to_rebase(cli, tmp_path, file_of):
         real.execute("INSERT INTO t VALUES (1)")
     advice = cli("plan", "apply", plan, "--yes", status=1).err
     assert ("plan correct" in advice, "rebase" in advice) == (True, False)
+
+
+def test_a_correction_can_be_a_command_and_a_decision_is_no_checkpoint(cli, plan):
+    step = cli.json("plan", "step", plan, "--", "touch", "wrong")
+    refusal = cli.refusal("plan", "rollback", plan, step["decision_id"])
+    assert refusal.endswith(f"`takeback plan rollback {plan[-8:]} {step['run']['before_checkpoint_id'][-8:]}`.")
+    cli("plan", "correct", step["decision_id"], "--mode", "revert", "--", "touch", "right")
+    assert [change["path"] for change in cli.json("plan", "diff", plan)["changes"]] == ["app/right"]

@@ -1,6 +1,3 @@
-import shlex
-
-import click
 import pytest
 from click.shell_completion import ShellComplete
 
@@ -15,25 +12,17 @@ def completions(line):
     return [item.value for item in completer.get_completions(words, typed)]
 
 
-@pytest.mark.parametrize("words", COMMANDS)
-def test_every_command_has_json_and_an_example_that_parses(offline, words):
-    usage, _, examples = offline(*words.split(), "--help").out.partition("Example:\n")
-    assert "--format [text|json]" in usage
-    assert f"takeback {words}" in examples
-    command = root_command(COMMANDS)
-    for name in words.split():
-        command = command.get_command(click.Context(command), name)
-    for example in examples.splitlines():
-        if example.strip().startswith("takeback "):
-            arguments = shlex.split(example.partition(" | ")[0].partition(" > a")[0])[1 + len(words.split()) :]
-            command.make_context(words, arguments)
-
-
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("plna", "Did you mean `plan`?"),
         ("status X", "Did you mean `plan status`?"),
+        ("plan show X", "Did you mean `status`?"),
+        ("--format json plan list", "Put --format after the command's whole name. See"),
+        ("plan step X pytest -q", "put `--` before the command"),
+        ("plan undo X Y", "argument (Y). See"),
+        ("plan correct X --mode revert --step f -- true", "either a command"),
+        ("plan list --since yesterday", "is not like 2026-01-31"),
         ("plan status", "Missing argument 'PLAN'. See `takeback plan status --help`."),
         ("plan status X --format xml", "'xml' is not one of"),
         ("plan use a p --arg name", "'name' is not NAME=VALUE"),
@@ -56,6 +45,7 @@ def test_wrong_usage_gets_one_line_and_status_2(offline, line, cause):
 
 def test_a_group_alone_lists_its_commands(offline):
     assert "rollback" in offline("plan", status=2).err
+    assert offline("help", "plan").out.endswith("  takeback plan open shop --automation-profile trusted\n")
     assert offline("--version").out == f"takeback {VERSION}\n"
 
 
@@ -103,9 +93,14 @@ def test_completion_offers_commands_names_and_ids(cli, plan):
     assert "_TAKEBACK_COMPLETE" in cli("completion", "zsh").out
     assert completions("plan re") == ["reject", "report", "rebase", "revert"]
     assert completions("plan open a") == ["app"]
-    assert completions("plan status ") == [plan]
+    assert completions("plan open local/") == ["local/app"]
+    assert completions("plan status ") == [plan[-8:]]
+    assert completions(f"plan status {plan[:9].lower()}") == [plan]
+    decision = cli.json("plan", "step", plan, "--", "true")["decision_id"]
+    assert completions("plan undo ") == [decision[-8:]]
+    assert completions("checkpoint show ") == completions(f"plan rollback {plan} ")
     assert completions(f"plan rollback {plan} ") == [
-        each["checkpoint_id"] for each in cli.json("checkpoint", "list", plan)
+        each["checkpoint_id"][-8:] for each in cli.json("checkpoint", "list", plan)
     ]
     assert completions("plan rollback ZZZZ ") == []
 

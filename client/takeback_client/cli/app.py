@@ -76,6 +76,7 @@ COMMANDS = {
     "daemon status": ".machine:status",
     "daemon stop": ".machine:stop",
     "completion": ".machine:completion",
+    "schema": ".schema:schema",
 }
 _GROUPS = {
     "": "Run a plan in a sandbox, take back any decision, and apply exactly what was reviewed.",
@@ -88,6 +89,18 @@ _GROUPS = {
     "invariant": "Set the rules that plans must keep.",
     "token": "Give people, agents and services access to a cluster.",
     "daemon": "Look after the local daemon.",
+}
+# What other tools call a command.
+_SYNONYMS = {
+    "show": "status",
+    "log": "audit",
+    "ls": "list",
+    "rm": "remove",
+    "delete": "remove",
+    "add": "create",
+    "create": "add",
+    "new": "open",
+    "run": "execute",
 }
 
 
@@ -117,17 +130,20 @@ class _Group(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in self.list_commands(ctx) and not args[0].startswith("-") and not ctx.resilient_parsing:
             meant = [words for words in self._targets if words.endswith(f" {args[0]}")]
+            meant += [words for words in self._targets if words == _SYNONYMS.get(args[0])]
             meant += difflib.get_close_matches(args[0], self.list_commands(ctx))
             ctx.fail(f"There is no command {args[0]!r}." + (f" Did you mean `{meant[0]}`?" if meant else ""))
         return super().resolve_command(ctx, args)
 
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """The first example of each of its first two commands, whose epilogs start with two lines of heading."""
+        with formatter.section("Examples"):
+            for command in filter(None, (self.get_command(ctx, name) for name in self.list_commands(ctx)[:2])):
+                formatter.write(str(command.epilog).splitlines()[2] + "\n")
+
 
 def root_command(commands: Mapping[str, str]) -> click.Group:
-    root = _Group("", commands)
-    root.epilog = (
-        "\b\nExamples:\n  takeback demo\n  takeback run examples/rename-module.yaml ./repo --arg new_name=helpers"
-    )
-    return click.version_option(VERSION, message="takeback %(version)s")(root)
+    return click.version_option(VERSION, message="takeback %(version)s")(_Group("", commands))
 
 
 def run(arguments: Sequence[str], commands: Mapping[str, str]) -> int:
@@ -136,16 +152,26 @@ def run(arguments: Sequence[str], commands: Mapping[str, str]) -> int:
         if getattr(sys, name) is None:  # The caller closed it.
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     errors = Screen(sys.stderr)
+    words = [*arguments[1:], "--help"] if arguments and arguments[0] == "help" else list(arguments)
     try:
-        return int(root_command(commands).main(list(arguments), "takeback", standalone_mode=False) or 0)
+        return int(root_command(commands).main(words, "takeback", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as failure:
         click.echo(failure.format_message(), err=True)
         return 2
     except click.UsageError as failure:
-        problem = " ".join(failure.format_message().split())
-        path = failure.ctx.command_path if failure.ctx else "takeback"
-        errors.error(f"{problem}{'' if problem.endswith(('.', '?', ')')) else '.'} See `{path} --help`.")
+        errors.error(_usage_problem(failure))
         return 2
     except click.Abort:
         errors.line("Interrupted. Work that had started goes on: see `takeback plan list`.")
         return 130
+
+
+def _usage_problem(failure: click.UsageError) -> str:
+    problem = " ".join(failure.format_message().split())
+    problem += "" if problem.endswith((".", "?", "?)")) else "."
+    if isinstance(failure, click.NoSuchOption) and failure.ctx:
+        if failure.option_name == "--format":
+            problem = "Put --format after the command's whole name."
+        elif any(parameter.name == "argv" for parameter in failure.ctx.command.params):
+            problem += " If it belongs to your command, put `--` before the command."
+    return f"{problem} See `{failure.ctx.command_path if failure.ctx else 'takeback'} --help`."

@@ -1,22 +1,17 @@
-"""Arguments and options that several commands take, and their completion in a shell."""
+"""Arguments and options that several commands take."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import click
 
 from takeback.type.v1.workspace_pb2 import Strategy
-from takeback_client.client import Client
-from takeback_client.daemon import find_daemon
+from takeback_client.cli import completion
 from takeback_client.durations import parse_duration
 from takeback_client.values import words
-from takeback_shared.errors import TakebackError
-
-_MAX_COMPLETIONS = 200
 
 
 class Word(click.Choice[str]):
@@ -41,7 +36,7 @@ def moment(text: str) -> datetime:
     try:
         return datetime.fromisoformat(text.strip()).astimezone(UTC)
     except (ValueError, OverflowError):
-        if text.strip()[-1:].isalpha():
+        if text.strip()[:1].isdigit() and text.strip()[-1:].isalpha():
             return datetime.now(UTC) - length_of_time(text)
         raise click.BadParameter(f"{text!r} is not like 2026-01-31, 2026-01-31T14:00 or 2h") from None
 
@@ -57,34 +52,9 @@ def pairs(_context: click.Context, _parameter: click.Parameter, given: Iterable[
     return values
 
 
-def completing(names: Callable[[Client, click.Context], Iterable[str]]) -> Callable[..., list[str]]:
-    """Offers names or ids from the services. A key press never starts the daemon, and never shows an error."""
-
-    def complete(context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-        try:
-            with Client() as client:
-                if not client.connection.address("plan") and not find_daemon(client.connection.home):
-                    return []
-                offered = (name for full in names(client, context) for name in {full, full.removeprefix("local/")})
-                return sorted(itertools.islice((name for name in offered if name.startswith(typed)), _MAX_COMPLETIONS))
-        except TakebackError:
-            return []
-
-    return complete
-
-
-def names_of(catalog: str) -> Callable[..., list[str]]:
-    return completing(lambda client, _: (item.name for item in getattr(client, catalog).list()))
-
-
-plan_ids = completing(lambda client, _: (plan.plan_id for plan in itertools.islice(client.plans(), _MAX_COMPLETIONS)))
-_plan_checkpoint_ids = completing(
-    lambda client, context: (each.checkpoint_id for each in client.plan(context.params["plan_id"]).checkpoints())
-)
-
-plan_argument = click.argument("plan_id", metavar="PLAN", shell_complete=plan_ids)
-decision_argument = click.argument("decision_id", metavar="DECISION")
-plan_checkpoint_argument = click.argument("checkpoint_id", metavar="CHECKPOINT", shell_complete=_plan_checkpoint_ids)
+plan_argument = click.argument("plan_id", metavar="PLAN", shell_complete=completion.plans)
+decision_argument = click.argument("decision_id", metavar="DECISION", shell_complete=completion.decisions)
+checkpoint_argument = click.argument("checkpoint_id", metavar="CHECKPOINT", shell_complete=completion.checkpoints)
 command_argument = click.argument("argv", metavar="-- COMMAND [ARG]...", nargs=-1, type=click.UNPROCESSED)
 
 FILE = click.Path(readable=False, allow_dash=True)
@@ -102,7 +72,7 @@ strategy_option = click.option(
     "--strategy", type=Word(Strategy), metavar="S", help=f"Where work happens: {', '.join(words(Strategy))}."
 )
 profile_option = click.option(
-    "--automation-profile", metavar="P", default="", shell_complete=names_of("profiles"), help="When to ask a person."
+    "--automation-profile", metavar="P", default="", shell_complete=completion.profiles, help="When to ask a person."
 )
 exclude_option = click.option(
     "--exclude", metavar="GLOB", multiple=True, help="Paths to leave out of sandboxes, checkpoints and Apply."
@@ -114,4 +84,11 @@ read_only_option = click.option(
     help="A further folder that commands may read, such as a toolchain.",
 )
 include_ignored_option = click.option("--include-ignored", is_flag=True, help="Include paths that git ignores.")
+resource_option = click.option(
+    "--resource",
+    metavar="NAME",
+    default="",
+    shell_complete=completion.resources,
+    help="Where to run it, if more than one resource fits.",
+)
 timeout_option = click.option("--timeout", type=length_of_time, metavar="TIME", help="How long it may run, as in 90s.")

@@ -102,6 +102,11 @@ def working(
     return result
 
 
+def settle(session: Session, plan: Plan, detach: bool) -> Plan:
+    """Waits for a plan that was just made, unless `detach`."""
+    return plan if detach else working(session, "Starting", plan.wait, plan, list_steps=True)
+
+
 def _show(event: history_pb2.Event, activity: _Activity, steps: Screen | None) -> None:
     if event.type in (history_pb2.EVENT_TYPE_PROGRESS, history_pb2.EVENT_TYPE_RUN_STARTED):
         activity.begin(event.message.removesuffix("."))

@@ -88,7 +88,7 @@ class EditFile(FileTool):
     replace_all: bool = False
 
     def step(self) -> Step:
-        return steps.edit_file(path_from_text(self.path), self.old_text, self.new_text, self.replace_all)
+        return steps.edit_file(path_from_text(self.path), self.old_text, self.new_text, replace_all=self.replace_all)
 
 
 class DeleteFile(FileTool):
@@ -106,7 +106,7 @@ class ReadFile(FileTool):
     """The byte to start at."""
 
     def step(self) -> Step:
-        return steps.read_file(path_from_text(self.path), self.offset)
+        return steps.read_file(path_from_text(self.path), offset=self.offset)
 
 
 class ListFiles(StepTool):
@@ -118,7 +118,7 @@ class ListFiles(StepTool):
     recursive: bool = False
 
     def step(self) -> Step:
-        return steps.list_files(path_from_text(self.path), self.recursive)
+        return steps.list_files(path_from_text(self.path), recursive=self.recursive)
 
 
 class Sql(StepTool):

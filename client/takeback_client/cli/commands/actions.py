@@ -5,15 +5,14 @@ from __future__ import annotations
 import click
 
 from takeback.plan.v1.action_pb2 import Action, ActorType
-from takeback_client.cli import options
-from takeback_client.cli.refusals import sent_from
+from takeback_client.cli import completion, options
 from takeback_client.cli.screen import shorten
 from takeback_client.cli.session import Session, command
 from takeback_client.cli.views.definitions import report_definition, report_removal
 from takeback_client.cli.views.words import count
 from takeback_client.values import as_json, word
 
-name_argument = click.argument("name", shell_complete=options.names_of("actions"))
+name_argument = click.argument("name", shell_complete=completion.actions)
 
 
 @command("takeback action create --config examples/rename-module.yaml")
@@ -21,10 +20,10 @@ name_argument = click.argument("name", shell_complete=options.names_of("actions"
 @options.update_option
 def create(session: Session, file: str, update: bool) -> None:
     """Store an action from a file."""
-    from takeback_client.files import read_action
+    from takeback_client.files import formats, reading
 
-    with sent_from(file):
-        action = session.client.actions.create(read_action(file), update=update)
+    with reading.Source(formats.Action, file) as given:
+        action = session.client.actions.create(given, update=update)
     session.report(as_json(action), f"Stored the action {action.name}.")
     needed = "".join(f" --arg {argument.name}=VALUE" for argument in action.arguments if argument.required)
     session.hint((f"plan use {action.name} PROJECT{needed}", "make a plan from it"))

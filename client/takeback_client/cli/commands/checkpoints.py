@@ -7,7 +7,7 @@ from datetime import timedelta
 import click
 
 from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint, CheckpointType
-from takeback_client.cli import options
+from takeback_client.cli import completion, options
 from takeback_client.cli.progress import working
 from takeback_client.cli.screen import Screen, Styled, Text, shorten
 from takeback_client.cli.session import Session, command
@@ -15,8 +15,6 @@ from takeback_client.cli.views.words import count, local_time, short, show_paths
 from takeback_client.values import as_json, word
 from takeback_shared.errors import DataLossError
 from takeback_shared.paths import path_to_text
-
-checkpoint_argument = click.argument("checkpoint_id", metavar="CHECKPOINT")
 
 
 @command("takeback checkpoint create 7QK2 --note 'before the upgrade'")
@@ -53,7 +51,7 @@ def list_checkpoints(session: Session, plan_id: str) -> None:
 
 
 @command("takeback checkpoint show 9XWD")
-@checkpoint_argument
+@options.checkpoint_argument
 def show(session: Session, checkpoint_id: str) -> None:
     """Show a checkpoint, and what it changed."""
     checkpoint = session.client.checkpoints.get(checkpoint_id)
@@ -87,7 +85,7 @@ def show(session: Session, checkpoint_id: str) -> None:
 
 
 @command("takeback checkpoint export 9XWD ./as-it-was")
-@checkpoint_argument
+@options.checkpoint_argument
 @click.argument("folder", type=click.Path(readable=False))
 def export(session: Session, checkpoint_id: str, folder: str) -> None:
     """Write a checkpoint's files into a new or empty folder.
@@ -102,7 +100,7 @@ def export(session: Session, checkpoint_id: str, folder: str) -> None:
 
 
 @command("takeback checkpoint verify")
-@click.option("--plan", "plan_id", metavar="PLAN", shell_complete=options.plan_ids, help="Only this plan's.")
+@click.option("--plan", "plan_id", metavar="PLAN", shell_complete=completion.plans, help="Only this plan's.")
 def verify(session: Session, plan_id: str | None) -> None:
     """Read back what is stored, and report any damage."""
     full_id = "" if plan_id is None else session.client.plan(plan_id).plan_id

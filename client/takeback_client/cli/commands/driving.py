@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import shlex
+from datetime import timedelta
 from typing import Any
 
 import click
@@ -12,10 +13,9 @@ from takeback.invariant.v1.invariant_pb2 import Invariant
 from takeback.invariant.v1.verdict_pb2 import OUTCOME_PASSED
 from takeback.plan.v1.decision_pb2 import Reasoning
 from takeback.type.v1.step_pb2 import Step
-from takeback_client import steps
-from takeback_client.cli import options
-from takeback_client.cli.progress import working
-from takeback_client.cli.refusals import sent_from
+from takeback_client.cli import completion, options
+from takeback_client.cli.progress import settle, working
+from takeback_client.cli.proposals import proposed_step
 from takeback_client.cli.session import Session, command
 from takeback_client.cli.views.decisions import outcome
 from takeback_client.cli.views.plans import next_steps, report_plan
@@ -23,12 +23,12 @@ from takeback_client.cli.views.verdicts import show_verdicts
 from takeback_client.cli.views.words import mark, short
 from takeback_client.decisions import StepResult
 from takeback_client.plans import Plan
-from takeback_client.values import as_json
+from takeback_client.values import as_json, duration
 
 _NOT_FOUND = 127
 _FINE = ("succeeded", "waiting", "pending", "running")
 projects_argument = click.argument(
-    "projects", metavar="PROJECT...", nargs=-1, required=True, shell_complete=options.names_of("projects")
+    "projects", metavar="PROJECT...", nargs=-1, required=True, shell_complete=completion.projects
 )
 comment_option = click.option("--comment", default="", help="A note for the record.")
 rules_option = click.option(
@@ -39,22 +39,17 @@ rules_option = click.option(
 def _rules(session: Session, files: tuple[str, ...]) -> list[Invariant]:
     if not files:
         return []
-    from takeback_client.files import read_invariant
+    from takeback_client.files import formats, reading
 
     rules: list[Invariant] = []
     for file in files:
-        with sent_from(file):
-            rules += session.client.invariants.validate(read_invariant(file))
+        with reading.Source(formats.Invariant, file) as rule:
+            rules += session.client.invariants.validate(rule)
     return rules
 
 
-def settle(session: Session, plan: Plan, detach: bool) -> Plan:
-    """Waits for a plan that was just made, unless `detach`."""
-    return plan if detach else working(session, "Starting", plan.wait, plan, list_steps=True)
-
-
 @command("takeback plan use rename-module shop --arg new_name=helpers")
-@click.argument("action", shell_complete=options.names_of("actions"))
+@click.argument("action", shell_complete=completion.actions)
 @projects_argument
 @options.arg_option
 @options.profile_option
@@ -100,15 +95,15 @@ def execute(session: Session, plan_id: str, detach: bool) -> int:
 
 
 @command(
-    "takeback plan step 7QK2 -- make format",
+    "takeback plan step 7QK2 -- python3 -B main.py",
     "takeback plan step 7QK2 -- sh -c 'date > built.txt'",
-    "takeback plan step 7QK2 --step edit.yaml",
+    "takeback plan step 7QK2 --step examples/note-step.yaml",
 )
 @options.plan_argument
 @options.command_argument
 @options.step_option
 @click.option("--name", default="", help="A short name for the decision.")
-@click.option("--resource", metavar="NAME", default="", help="Where to run it, if more than one resource fits.")
+@options.resource_option
 @click.option("--confidence", type=click.FloatRange(0, 1), metavar="0..1", help="How sure you are, for the gates.")
 @click.option("--rationale", default="", help="Why, for the record.")
 @click.option("--network", is_flag=True, help="Let it use the network, which no rollback undoes.")
@@ -122,23 +117,21 @@ def step(
     argv: tuple[str, ...],
     step_file: str | None,
     rationale: str,
+    timeout: timedelta | None,
     detach: bool,
     **given: Any,
 ) -> int:
     """Run one command, or any tool, as a decision.
 
-    No shell reads COMMAND. It exits with 1 if the command fails, or if the step is refused or reverted.
+    No shell reads COMMAND, and no virtual environment is active, so call `.venv/bin/pytest`. It exits with 1 if the
+    command fails, or if the step is refused or reverted.
     """
-    if bool(argv) == (step_file is not None):
-        raise click.UsageError("Give either a command after `--`, or --step FILE.")
     if math.isnan(given["confidence"] or 0):
         raise click.UsageError("--confidence must be a number from 0 to 1.")
-    proposed = steps.shell(argv, **given)
-    if step_file is not None:
-        proposed = _with_options(step_file, proposed)
-    plan = session.client.plan(plan_id)
     reasoning = Reasoning(rationale=rationale)
-    with sent_from(step_file):
+    with proposed_step(argv, step_file) as proposed:
+        proposed.MergeFrom(Step(**given, timeout=duration(timeout)))
+        plan = session.client.plan(plan_id)
         result = working(session, "Running", lambda: plan.step(proposed, reasoning=reasoning, detach=detach), plan)
     session.report(as_json(result.decision), lambda screen: screen.block(result.output))
     _show_outcome(session, result)
@@ -147,15 +140,6 @@ def step(
     if result.exit_code == _NOT_FOUND and len(argv) == 1 and " " in argv[0]:
         session.hint((f"plan step {short(plan.plan_id)} -- sh -c {shlex.quote(argv[0])}", "run it as a shell script"))
     return int(result.status not in _FINE)
-
-
-def _with_options(file: str, flags: Step) -> Step:
-    from takeback_client.files import read_step
-
-    flags.ClearField("shell")
-    from_file = read_step(file)
-    from_file.MergeFrom(flags)
-    return from_file
 
 
 def _show_outcome(session: Session, result: StepResult) -> None:

@@ -68,7 +68,7 @@ def _audit_rows(event: Event) -> list[list[Text]]:
     return rows + [["", "", "", "", Styled(each.summary, "dim")] for each in (*event.run.verdicts, *event.verdicts)]
 
 
-@command("takeback plan blame 7QK2 app/src/main.py")
+@command("takeback plan blame 7QK2 app/main.py")
 @options.plan_argument
 @click.argument("path")
 def blame(session: Session, plan_id: str, path: str) -> None:
@@ -87,10 +87,10 @@ def blame(session: Session, plan_id: str, path: str) -> None:
     session.report_list(lines, ("decision", "name", "line", ""), row, "The file is empty.")
 
 
-@command("takeback plan bisect 7QK2 -- python3 -m unittest")
+@command("takeback plan bisect 7QK2 -- python3 main.py")
 @options.plan_argument
 @options.command_argument
-@click.option("--resource", metavar="NAME", default="", help="Where to run it, if more than one resource fits.")
+@options.resource_option
 @options.timeout_option
 def bisect(session: Session, plan_id: str, argv: tuple[str, ...], resource: str, timeout: timedelta | None) -> None:
     """Find the first decision after which a command fails.

@@ -5,17 +5,16 @@ from __future__ import annotations
 import click
 
 from takeback.invariant.v1.invariant_pb2 import CheckTime, EffectiveInvariant, Invariant, Scope, Severity
-from takeback_client.cli import options
-from takeback_client.cli.refusals import sent_from
+from takeback_client.cli import completion, options
 from takeback_client.cli.session import Session, command
 from takeback_client.cli.views.definitions import report_definition, report_removal
 from takeback_client.cli.views.verdicts import check_of
 from takeback_client.values import as_json, word
 
 _HEADERS = ("name", "scope", "severity", "when", "check")
-name_argument = click.argument("name", shell_complete=options.names_of("invariants"))
+name_argument = click.argument("name", shell_complete=completion.invariants)
 project_option = click.option(
-    "--project", metavar="NAME", shell_complete=options.names_of("projects"), help="The project whose rule it is."
+    "--project", metavar="NAME", shell_complete=completion.projects, help="The project whose rule it is."
 )
 
 
@@ -28,7 +27,7 @@ def _row(rule: Invariant) -> list[str]:
     return [rule.name, scope, word(Severity, rule.severity), word(CheckTime, rule.time), check_of(rule)]
 
 
-@command("takeback invariant create --config keep-licence.yaml --project shop")
+@command("takeback invariant create --config examples/keep-licence.yaml --project shop")
 @options.config_option
 @project_option
 @options.update_option
@@ -37,16 +36,16 @@ def create(session: Session, file: str, project: str | None, update: bool) -> No
 
     Without --project it is global. It binds the plans that are made from now on.
     """
-    from takeback_client.files import read_invariant
+    from takeback_client.files import formats, reading
 
-    with sent_from(file):
-        rule = session.client.invariants.create(read_invariant(file), project=project, update=update)
-    session.report(as_json(rule), f"Stored the rule {rule.name} ({_scope(rule)}).")
+    with reading.Source(formats.Invariant, file) as given:
+        rule = session.client.invariants.create(given, project=project, update=update)
+    session.report(as_json(rule), f"Stored the rule {rule.name} ({_scope(rule)}), for plans made from now on.")
 
 
 @command("takeback invariant list", "takeback invariant list --effective 7QK2")
 @project_option
-@click.option("--effective", metavar="PLAN", shell_complete=options.plan_ids, help="The rules that bind this plan.")
+@click.option("--effective", metavar="PLAN", shell_complete=completion.plans, help="The rules that bind this plan.")
 def list_invariants(session: Session, project: str | None, effective: str | None) -> None:
     """List stored rules, or those that bind a plan."""
     if effective is None:
@@ -69,7 +68,7 @@ def list_invariants(session: Session, project: str | None, effective: str | None
     )
 
 
-@command("takeback invariant show keep-licence")
+@command("takeback invariant show keep-licence --project shop")
 @name_argument
 @project_option
 def show(session: Session, name: str, project: str | None) -> None:

@@ -92,10 +92,17 @@ def stop(session: Session) -> None:
     session.report({"stopped": bool(pid), "pid": pid}, f"Stopped process {pid}." if pid else "No daemon was running.")
 
 
-@command("""echo 'eval "$(takeback completion bash)"' >> ~/.bashrc""")
+@command(
+    """echo 'eval "$(takeback completion bash)"' >> ~/.bashrc""",
+    """echo 'eval "$(takeback completion zsh)"' >> ~/.zshrc""",
+    "echo 'takeback completion fish | source' >> ~/.config/fish/config.fish",
+)
 @click.argument("shell", type=click.Choice(list(_SHELLS)))
 def completion(session: Session, shell: str) -> None:
     """Print the script that completes commands in a shell."""
     root = click.get_current_context().find_root().command
     script = _SHELLS[shell](root, {}, "takeback", "_TAKEBACK_COMPLETE").source()
+    if shell == "zsh":
+        # Without a framework, zsh has not loaded its completion system. The first line must stay first.
+        script = script.replace("\n", "\n(( $+functions[compdef] )) || { autoload -Uz compinit && compinit }\n", 1)
     session.report({"shell": shell, "script": script}, lambda screen: screen.block(script))

@@ -5,24 +5,21 @@ from __future__ import annotations
 import click
 
 from takeback.plan.v1.profile_pb2 import Gate, Profile
-from takeback_client.cli import options
-from takeback_client.cli.refusals import sent_from
+from takeback_client.cli import completion, options
 from takeback_client.cli.session import Session, command
 from takeback_client.cli.views.definitions import report_definition, report_removal
 from takeback_client.values import as_json, words
 
-_names = options.names_of("profiles")
 
-
-@command("takeback profile create --config careful.yaml")
+@command("takeback profile create --config examples/careful-profile.yaml")
 @options.config_option
 @options.update_option
 def create(session: Session, file: str, update: bool) -> None:
     """Store an automation profile from a file."""
-    from takeback_client.files import read_profile
+    from takeback_client.files import formats, reading
 
-    with sent_from(file):
-        profile = session.client.profiles.create(read_profile(file), update=update)
+    with reading.Source(formats.Profile, file) as given:
+        profile = session.client.profiles.create(given, update=update)
     session.report(as_json(profile), f"Stored the profile {profile.name}.")
 
 
@@ -48,14 +45,14 @@ def list_profiles(session: Session) -> None:
 
 
 @command("takeback profile show cautious")
-@click.argument("name", shell_complete=_names)
+@click.argument("name", shell_complete=completion.profiles)
 def show(session: Session, name: str) -> None:
     """Show a profile."""
     report_definition(session, session.client.profiles.get(name))
 
 
 @command("takeback profile remove careful")
-@click.argument("name", shell_complete=_names)
+@click.argument("name", shell_complete=completion.profiles)
 def remove(session: Session, name: str) -> None:
     """Delete a profile."""
     session.client.profiles.remove(name)
@@ -63,7 +60,7 @@ def remove(session: Session, name: str) -> None:
 
 
 @command("takeback profile default cautious")
-@click.argument("name", required=False, shell_complete=_names)
+@click.argument("name", required=False, shell_complete=completion.profiles)
 @click.option("--unset", is_flag=True, help="Have no default, so that such plans ask at every gate.")
 def default(session: Session, name: str | None, unset: bool) -> None:
     """Set or show the profile for plans that name none."""

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from takeback_client.cli import options
+from takeback_client.cli import completion, options
 from takeback_client.cli.session import Session, command
 from takeback_client.cli.views.definitions import report_definition, report_removal
 from takeback_client.values import as_json
 
-name_argument = click.argument("name", shell_complete=options.names_of("projects"))
+name_argument = click.argument("name", shell_complete=completion.projects)
 
 
 @command("takeback project create shop --resource app --resource db")
@@ -23,7 +23,7 @@ name_argument = click.argument("name", shell_complete=options.names_of("projects
     metavar="NAME...",
     multiple=True,
     required=True,
-    shell_complete=options.names_of("resources"),
+    shell_complete=completion.resources,
     help="Its resources.",
 )
 @options.profile_option

@@ -9,7 +9,7 @@ import click
 
 from takeback.plan.v1.plan_pb2 import PlanState
 from takeback_client.checkpoints import Diff
-from takeback_client.cli import options
+from takeback_client.cli import completion, options
 from takeback_client.cli.screen import Styled, Text, shorten
 from takeback_client.cli.session import Session, command
 from takeback_client.cli.views.plans import report_plan
@@ -19,7 +19,7 @@ from takeback_client.values import as_json
 
 
 @command("takeback plan list --project shop --state waiting --since 2d")
-@click.option("--project", metavar="NAME", default="", shell_complete=options.names_of("projects"), help="Only its.")
+@click.option("--project", metavar="NAME", default="", shell_complete=completion.projects, help="Only its.")
 @click.option("--state", "states", type=options.Word(PlanState), multiple=True, help="Only those in this state.")
 @click.option("--since", type=options.moment, metavar="WHEN", help="Made from then on: a date, a time, or as in 2h.")
 @click.option("--until", type=options.moment, metavar="WHEN", help="Made before then.")
@@ -77,9 +77,15 @@ def tree(session: Session, plan_id: str, superseded: bool) -> None:
         show_tree(session.out, decisions)
 
 
-@command("takeback plan diff 7QK2", "takeback plan diff 7QK2 | git apply --check")
+@command("takeback plan diff 7QK2", "takeback plan diff 7QK2 | git -C app apply --check")
 @options.plan_argument
-@click.option("--decision", "decision_id", metavar="DECISION", help="Only this decision's effect.")
+@click.option(
+    "--decision",
+    "decision_id",
+    metavar="DECISION",
+    shell_complete=completion.decisions,
+    help="Only this decision's effect.",
+)
 @click.option("--name-only", is_flag=True, help="List the changed paths instead.")
 @options.include_ignored_option
 def diff(session: Session, plan_id: str, decision_id: str | None, name_only: bool, include_ignored: bool) -> None:

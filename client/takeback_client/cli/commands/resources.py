@@ -8,13 +8,13 @@ import click
 
 from takeback.sandbox.v1.resource_pb2 import Resource, ResourceKind
 from takeback.type.v1.workspace_pb2 import Strategy
-from takeback_client.cli import options
+from takeback_client.cli import completion, options
 from takeback_client.cli.progress import working
 from takeback_client.cli.session import Session, command
 from takeback_client.cli.views.definitions import report_definition, report_removal
 from takeback_client.values import as_json, word
 
-name_argument = click.argument("name", shell_complete=options.names_of("resources"))
+name_argument = click.argument("name", shell_complete=completion.resources)
 
 
 @command(

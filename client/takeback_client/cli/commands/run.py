@@ -14,7 +14,6 @@ from takeback.plan.v1.action_pb2 import Action
 from takeback.plan.v1.plan_pb2 import PHASE_STRATEGIZE
 from takeback_client.cli import options
 from takeback_client.cli.progress import working
-from takeback_client.cli.refusals import sent_from
 from takeback_client.cli.session import Session, command
 from takeback_client.cli.views.diffs import show_patch
 from takeback_client.cli.views.plans import report_plan
@@ -25,7 +24,7 @@ from takeback_shared.errors import AlreadyExistsError, NotFoundError
 from takeback_shared.ids import short_name
 
 
-@command("takeback run examples/rename-module.yaml ./repo --arg new_name=helpers")
+@command("takeback run examples/rename-module.yaml ./app --arg new_name=helpers")
 @click.argument("file", type=options.FILE)
 @click.argument("folder", type=click.Path(readable=False), default=".")
 @options.arg_option
@@ -48,10 +47,10 @@ def run(
     It registers both, passes the two phase gates in your name, and always stops before Apply. FOLDER is the present
     folder unless given.
     """
-    from takeback_client.files import read_action
+    from takeback_client.files import formats, reading
 
-    client, action = session.client, read_action(file)
-    with sent_from(file), ExitStack() as undo:
+    client = session.client
+    with reading.Source(formats.Action, file) as action, ExitStack() as undo:
         project = _register_folder(client, folder, settings, undo)
         with ExitStack() as once_frozen:
             plan = client.use_action(

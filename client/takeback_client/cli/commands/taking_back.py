@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import click
 
 from takeback.plan.v1 import revision_pb2 as pb
+from takeback.plan.v1.decision_pb2 import RunStatus
 from takeback_client.cli import options
-from takeback_client.cli.commands.driving import settle
-from takeback_client.cli.progress import working
-from takeback_client.cli.refusals import sent_from
+from takeback_client.cli.progress import settle, working
+from takeback_client.cli.proposals import proposed_step
 from takeback_client.cli.screen import Screen, Styled
 from takeback_client.cli.session import Session, command
 from takeback_client.cli.views.plans import conclude, report_plan
 from takeback_client.cli.views.words import count, short, show_paths
 from takeback_client.plans import Plan
-from takeback_client.values import as_json
+from takeback_client.values import as_json, word
+from takeback_shared.errors import NotFoundError
 
 _MAX_NAMED = 20
 
 
 @command("takeback plan rollback 7QK2 9XWD --dry-run")
 @options.plan_argument
-@options.plan_checkpoint_argument
+@options.checkpoint_argument
 @options.dry_run_option
 @options.detach_option
 def rollback(session: Session, plan_id: str, checkpoint_id: str, dry_run: bool, detach: bool) -> int:
@@ -33,19 +36,37 @@ def rollback(session: Session, plan_id: str, checkpoint_id: str, dry_run: bool, 
     The state that it leaves is saved first. Roll back to that checkpoint to redo.
     """
     plan = session.client.plan(plan_id)
-    result = working(
-        session, "Rolling back", lambda: plan.rollback(checkpoint_id, dry_run=dry_run, detach=detach), plan
-    )
+    try:
+        result = working(
+            session, "Rolling back", lambda: plan.rollback(checkpoint_id, dry_run=dry_run, detach=detach), plan
+        )
+    except NotFoundError as missing:
+        raise _given_a_decision(session, plan, checkpoint_id, missing) from None
     verb = "Would roll" if dry_run else "Rolling" if detach else "Rolled"
     title = f"{verb} back to checkpoint {result.checkpoint_id}."
     return _report(session, plan, result, title, {"Taken back": result.superseded}, dry_run)
 
 
+def _given_a_decision(session: Session, plan: Plan, given: str, missing: NotFoundError) -> NotFoundError:
+    """A better refusal, if the id is from `plan tree`. The two kinds look alike."""
+    with suppress(NotFoundError):
+        decision = session.client.decisions.explain(given).decision
+        if decision.plan_id == plan.plan_id and (before := decision.run.before_checkpoint_id):
+            return NotFoundError(
+                missing.reason,
+                f"{given} is a decision, not a checkpoint. To go back to just before it, run "
+                f"`takeback plan rollback {short(plan.plan_id)} {short(before)}`.",
+            )
+    return missing
+
+
 @command(
-    "takeback plan correct 3MRT --mode revert --step better.yaml",
+    "takeback plan correct 3MRT --mode revert -- mv util.py tools.py",
+    "takeback plan correct 3MRT --mode revert --step examples/note-step.yaml",
     "takeback plan correct 3MRT --mode append --guidance 'Keep the old name as an alias'",
 )
 @options.decision_argument
+@click.argument("argv", metavar="[-- COMMAND [ARG]...]", nargs=-1, type=click.UNPROCESSED)
 @click.option(
     "--mode",
     type=options.Word(pb.CorrectionMode),
@@ -56,15 +77,14 @@ def rollback(session: Session, plan_id: str, checkpoint_id: str, dry_run: bool, 
 @click.option("--guidance", default="", help="What the actor should do differently.")
 @options.dry_run_option
 @options.detach_option
-def correct(session: Session, decision_id: str, step_file: str | None, **choices: Any) -> int:
-    """Replace one decision, or add a correction."""
-    if step_file is not None:
-        from takeback_client.files import read_step
+def correct(session: Session, decision_id: str, argv: tuple[str, ...], step_file: str | None, **choices: Any) -> int:
+    """Replace one decision, or add a correction.
 
-        choices["step"] = read_step(step_file)
-    correct = session.client.decisions.correct
-    with sent_from(step_file):
-        return _revise(session, decision_id, "correct", lambda: correct(decision_id, **choices), choices["dry_run"])
+    Give the new step as a command after `--` or with --step, or else give the actor --guidance.
+    """
+    with proposed_step(argv, step_file) if argv or step_file is not None else nullcontext() as step:
+        call = partial(session.client.decisions.correct, decision_id, step=step, **choices)
+        return _revise(session, decision_id, "correct", call, choices["dry_run"])
 
 
 @command("takeback plan undo 3MRT")
@@ -76,8 +96,8 @@ def undo(session: Session, decision_id: str, **choices: Any) -> int:
 
     If later work depends on the same lines, nothing changes.
     """
-    undo = session.client.decisions.undo
-    return _revise(session, decision_id, "undo", lambda: undo(decision_id, **choices), choices["dry_run"])
+    call = partial(session.client.decisions.undo, decision_id, **choices)
+    return _revise(session, decision_id, "undo", call, choices["dry_run"])
 
 
 def _revise(
@@ -104,7 +124,7 @@ def _revise(
     if result.new_decision_id and not status:
         # An externally driven plan goes on after a step that fails, so only the decision shows it.
         new = session.client.decisions.explain(result.new_decision_id).decision
-        if as_json(new)["status"] in ("failed", "reverted", "refused") and not new.step.allow_failure:
+        if word(RunStatus, new.status) in ("failed", "reverted", "refused") and not new.step.allow_failure:
             cause = new.run.error.message or f"The new step exited with {new.exit_code}."
             session.notes.error(f"{cause} See `takeback plan explain {short(new.decision_id)}`.")
             return 1
@@ -128,6 +148,8 @@ def _report(
                 screen.table(
                     [(Styled(short(each), "cyan"), names.get(each, "")) for each in ids[:_MAX_NAMED]], indent="  "
                 )
+                if len(ids) > _MAX_NAMED:
+                    screen.line(Styled(f"  and {len(ids) - _MAX_NAMED:,} more", "dim"))
         screen.heading(f"{'Would change' if dry_run else 'Changed'}: {count(result.changed_path_count, 'path')}")
         show_paths(screen, result.changed_paths, result.changed_path_count, limit=1000 if dry_run else _MAX_NAMED)
         if result.side_effects:
@@ -147,7 +169,7 @@ def _report(
 
 @command("takeback plan fork 7QK2 9XWD")
 @options.plan_argument
-@options.plan_checkpoint_argument
+@options.checkpoint_argument
 @options.detach_option
 def fork(session: Session, plan_id: str, checkpoint_id: str, detach: bool) -> int:
     """Make a new plan from one of a plan's checkpoints."""

@@ -91,7 +91,10 @@ def show_plan(screen: Screen, plan: Plan) -> None:
         ("Sandboxes", ", ".join(map(_sandbox, latest.sandboxes))),
         ("Profile", f"{profile.name} ({provenance})" if profile.name else "none, so every gate asks"),
         ("Phase", plan.phase + (f", attempt {latest.attempt}" if latest.attempt > 1 else "")),
-        ("Steps", f"{latest.decision_count:,} proposed" if latest.decision_count else ""),
+        (
+            "Steps",
+            f"{latest.decision_count:,}{' in all attempts' * (latest.attempt > 1)}" if latest.decision_count else "",
+        ),
         ("Checkpoint", latest.head_checkpoint_id),
         ("Waiting", waiting.decision_id and waiting.decision_id + (f", at the {gate} gate" if gate else "")),
         ("Fork of", latest.forked_from_plan_id),

@@ -1,0 +1,126 @@
+"""Runs every example in every command's help, with real ids for the made-up ones."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import textwrap
+
+import pytest
+
+from takeback_local.main import COMMANDS
+from tests.support.daemon import COMMAND, Daemon
+
+PLAN, DECISION, CHECKPOINT = "7QK2", "3MRT", "9XWD"
+CATALOG = [words for words in COMMANDS if re.match("resource|project|action|profile|invariant|token|schema", words)]
+ON_PLANS = [words for words in COMMANDS if re.match("plan|checkpoint|run", words)]
+OTHERS = ["demo", "doctor", "mcp", "completion", "daemon start", "daemon status", "daemon stop", "serve", "migrate"]
+
+
+@pytest.fixture
+def examples(offline):
+    def of(words):
+        usage, _, found = offline(*words.split(), "--help").out.partition("Example:\n")
+        assert "--format [text|json]" in usage
+        assert f"takeback {words}" in found
+        return textwrap.dedent(found).replace("\\\n", "").splitlines()
+
+    return of
+
+
+@pytest.fixture
+def run(offline, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    monkeypatch.setenv("PATH", f"{COMMAND.parent}:{os.environ['PATH']}")
+
+    def line(example, **replacements):
+        """A line that needs a shell gets one. The rest run in this process, which is quicker."""
+        for made_up, real in replacements.items():
+            example = example.replace(made_up, real)
+        if example.startswith("takeback ") and not re.search(" [>|] ", example):
+            return offline(*shlex.split(example)[1:], stdin=b"y\n", terminal=True).out
+        return subprocess.check_output(["bash", "-euo", "pipefail", "-c", example], stdin=subprocess.DEVNULL, text=True)
+
+    return line
+
+
+def test_no_command_is_left_out():
+    assert sorted(CATALOG + ON_PLANS + OTHERS) == sorted(COMMANDS)
+
+
+def test_the_catalog(cli, beside_the_examples, examples, run, postgres):
+    real = {"postgresql://localhost/shop": postgres.new_database(), "$PLAN_ID": "0" * 26}
+    removals = [words for words in reversed(CATALOG) if words.endswith("remove")]
+    for words in [words for words in CATALOG if words not in removals] + removals:
+        if words == "invariant list":
+            real[PLAN] = cli.json("plan", "open", "shop")["plan_id"]
+        for example in examples(words):
+            run(example, **real)
+    assert [each["name"] for each in cli.json("resource", "list")] == ["local/db"]
+    assert cli.json("project", "list") == cli.json("action", "list") == cli.json("invariant", "list") == []
+    assert '"title": "Action"' in (beside_the_examples.parent / "action.schema.json").read_text()
+
+
+def test_plans_and_checkpoints(cli, beside_the_examples, examples, run):
+    cli("resource", "add", "app", "app")
+    cli("project", "create", "shop", "--resource", "app")
+    cli("action", "create", "--config", "examples/rename-module.yaml")
+
+    def worked(*command, profile="trusted"):
+        plan = cli.json("plan", "open", "shop", "--automation-profile", profile)["plan_id"]
+        step = cli.json("plan", "step", plan, "--", *(command or ("sh", "-c", "echo '# Mine' >> main.py")))
+        return {PLAN: plan, DECISION: step["decision_id"], CHECKPOINT: step["run"]["after_checkpoint_id"] or ""}
+
+    def then(verb, *flags):
+        ids = worked()
+        cli("plan", verb, ids[PLAN], *flags)
+        return ids
+
+    shared = worked()
+    states = {
+        **dict.fromkeys(["plan cancel", "plan correct", "plan undo", "plan apply"], worked),
+        **dict.fromkeys(["plan approve", "plan reject"], lambda: worked(profile="review")),
+        "plan bisect": lambda: worked("rm", "util.py"),
+        "plan watch": lambda: then("cancel"),
+        "plan revert": lambda: then("apply", "--yes"),
+    }
+    # What changes the folder comes last, since the shared diff and a new branch both need it as it was committed.
+    for words in sorted(ON_PLANS, key=lambda words: words in ("plan apply", "plan revert")):
+        for example in reversed(examples(words)):
+            run(example, **(states[words]() if words in states else shared))
+    assert (beside_the_examples / "main.py").read_text().count("# Mine") == 2
+    assert {"review.html", "audit.json", "as-it-was"} < set(os.listdir())
+
+
+def test_the_machine(cli, plan, examples, run, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (tmp_path / ".config/fish").mkdir(parents=True)
+    assert "now says Hello" in run(*examples("demo"))
+    assert "all four answer" in run(*examples("doctor"))
+    # It serves until its input ends, which here is at once.
+    assert run(f"true | {examples('mcp')[0]}", **{PLAN: plan}) == ""
+    for example in examples("completion"):
+        run(example)
+    press_tab = 'COMP_WORDS=(takeback plan open a) COMP_CWORD=3; _takeback_completion takeback; echo "${COMPREPLY[@]}"'
+    assert run(f"source ~/.bashrc; {press_tab}") == "app\n"
+
+
+def test_the_daemon_and_a_service_on_its_own(examples, run, monkeypatch, tmp_path, postgres):
+    with Daemon(tmp_path / "own") as daemon:
+        monkeypatch.setenv("TAKEBACK_HOME", str(daemon.home.path))
+        assert f"process {daemon.start().pid}" in run(*examples("daemon start"))
+        assert f'"pid": {daemon.pid}' in run(*examples("daemon status"))
+        run(*examples("daemon stop"))
+        assert daemon.pid is None
+    assert "up to date" in run(*examples("migrate"), **{"postgresql://plan@db/plan": postgres.new_database()})
+    [example] = examples("serve")
+    with subprocess.Popen(
+        ["bash", "-c", f"exec env {example.replace(':7003', ':0')}"], stdout=subprocess.PIPE
+    ) as server:
+        try:
+            assert b"listening on 127.0.0.1:" in server.stdout.readline()
+        finally:
+            server.send_signal(signal.SIGTERM)
+    assert server.returncode == 0
