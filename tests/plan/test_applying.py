@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from takeback_plan.executor.session import Session
 from takeback_shared.database import Database
 from tests.plan.pilot import eventually, refused, sh, sql, standing, status, write
-from tests.support.bench import git, walk
+from tests.support.bench import FILE_STRATEGIES, git, walk
 
 LINES = "".join(f"{n}\n" for n in range(1, 21))
 
@@ -216,3 +216,13 @@ def test_an_apply_with_options_that_do_not_fit_writes_nothing_and_can_be_repeate
     plan = pilot.run(write("a", "1"), strategy="git_worktree")
     assert (standing(plan.apply(branch="not..valid")), walk(plan.folder)) == ("apply constrained", {})
     assert standing(plan.apply()) == "apply applied"
+
+
+@pytest.mark.parametrize("strategy", FILE_STRATEGIES)
+def test_binary_empty_and_hidden_files_arrive_as_they_were_reviewed(pilot, strategy):
+    plan = pilot.run(sh(r"printf '\0\377' > binary; : > empty; mkdir .ci; echo 1 > .ci/run"), strategy=strategy)
+    reviewed = {"from_checkpoint_id": plan.view.base_checkpoint_id, "to_checkpoint_id": plan.view.head_checkpoint_id}
+    plan.apply()
+    assert [each.path for each in pilot.ListChanges(**reviewed).changes] == sorted(walk(plan.folder))
+    contents = [(plan.folder / name).read_bytes() for name in ("binary", "empty", ".ci/run")]
+    assert (plan.standing, contents) == ("apply applied", [b"\0\xff", b"", b"1\n"])

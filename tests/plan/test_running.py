@@ -1,13 +1,18 @@
+import os
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
+import sqlalchemy as sa
 
 from takeback.plan.v1 import decision_pb2, plan_pb2
 from takeback_plan.executor.session import Session
+from takeback_plan.signals import News, Signals
 from takeback_shared.database import Database
 from tests.plan.pilot import Pilot, eventually, refused, sh, standing, status, word, write
-from tests.support.bench import FILE_STRATEGIES, walk
+from tests.support.bench import FILE_STRATEGIES, make_folder, walk
 
 KEEP_LICENCE = {"name": "keep-licence", "text": "It stays", "protect": {"globs": ["LICENSE"]}}
 
@@ -262,3 +267,51 @@ def test_a_step_whose_result_cannot_be_captured_fails_and_loses_nothing(pilot, s
     decision = plan.step(f'rm a; python3 -c "{too_deep}"')
     assert (status(decision), decision.run.error.reason) == ("failed", "PATH_UNREADABLE")
     assert plan.step("ls").output == b"a\n"
+
+
+def test_a_plan_in_place_is_cancelled_only_once_its_folder_can_be_restored(pilot):
+    plan = pilot.run(write("a", "2"), files={"a": "1"}, strategy="snapshot")
+    moved = plan.folder.rename(plan.folder.with_name("moved"))
+    assert (plan.cancel(), plan.view.error.reason) == ("execute errored", "RESOURCE_UNREACHABLE")
+    plan.folder.mkdir()
+    assert (plan.execute(), plan.files(), (moved / "a").read_text()) == ("execute cancelled", {"a": "1"}, "2")
+
+
+def test_a_repeated_checkpoint_or_project_returns_the_first(pilot):
+    plan = pilot.run()
+    first = plan.checkpoint(request_id=plan.id)
+    plan.step("touch a")
+    assert (plan.checkpoint(request_id=plan.id), len(plan.checkpoints("manual"))) == (first, 1)
+    project = {"name": plan.id, "resources": pilot.GetProject(name=plan.project).project.resources}
+    first, again = (pilot.CreateProject(request_id=plan.project, project=project) for _ in range(2))
+    assert again == first
+
+
+def test_replicas_hear_of_each_other_again_after_their_connection_is_cut(postgres):
+    with closing(Database(postgres.new_database())) as database:
+        here, there = Signals(database), Signals(database)
+        listener = "FROM pg_stat_activity WHERE query LIKE 'LISTEN%' AND datname = current_database()"
+
+        def heard():
+            with database.write() as connection:
+                there.announce(connection, "plan", News.QUEUED)
+            return here.work_due.wait(0.05)
+
+        with here.listening(), database.read() as connection:
+            eventually(heard)
+            assert connection.scalar(sa.text(f"SELECT pg_terminate_backend(pid, 10000) {listener}"))
+            time.sleep(0.1)  # For notices that were on their way.
+            here.work_due.clear()
+            eventually(heard)
+
+
+def test_a_plan_and_its_forks_record_that_commands_ran_unconfined(stack, tmp_path, monkeypatch):
+    broken = make_folder(tmp_path / "bin", {"bwrap": "#!/bin/sh\nexit 1\n"})
+    (broken / "bwrap").chmod(0o755)
+    stack.settings["sandbox"]["allow_unconfined"] = True
+    with monkeypatch.context() as without_bubblewrap:
+        without_bubblewrap.setenv("PATH", f"{broken}:{os.environ['PATH']}")
+        plan = Pilot(stack.start(), tmp_path).run(write("a", "1"))
+    stack.restart()
+    plans = plan, plan.fork(plan.view.head_checkpoint_id), plan.pilot.run()
+    assert [each.view.unconfined for each in plans] == [True, True, False]

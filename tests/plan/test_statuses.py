@@ -9,6 +9,7 @@ from google.rpc import error_details_pb2, status_pb2
 from grpc_testing._server._servicer_context import ServicerContext
 
 from takeback_plan import app
+from takeback_shared.errors import TakebackError
 from takeback_shared.paging import encode_token
 from takeback_shared.schema import open_database
 from takeback_shared.telemetry import Telemetry
@@ -141,6 +142,18 @@ def test_a_plan_whose_parts_do_not_fit_is_refused_before_anything_is_made(pilot)
         pilot.OpenPlan(projects=[project], prompt=LONG)
     assert pilot.ListPlans(project=project).plans == []
     assert pilot.OpenPlan(projects=[project], strategy="STRATEGY_SNAPSHOT").plan.sandboxes[0].in_place
+
+
+def test_a_refusal_of_a_definition_names_its_field(pilot):
+    for call, given, field in [
+        (pilot.CreateAction, action(sh("a"), automation_profile="nope"), "automation_profile"),
+        (pilot.CreateAction, action(sh("a"), invariants=[{"name": "r", "cel": "1 +"}]), "cel"),
+        (pilot.CreateProfile, {"profile": {"name": "p", "gates": {"fix": 2}}}, "gates.fix"),
+        (pilot.CreateProfile, {"profile": {"name": "p", "guards": {"deny_tools": ["x"]}}}, "guards.deny_tools"),
+    ]:
+        with pytest.raises(TakebackError) as caught:
+            call(**given)
+        assert caught.value.metadata["field"] == field
 
 
 def test_the_catalog_is_paged_replaced_and_emptied_durably(pilot_on_each_database):

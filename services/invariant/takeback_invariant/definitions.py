@@ -68,7 +68,7 @@ class Definitions:
         rule.name, rule.text, rule.resource, rule.scope = (
             rule_name(rule.name),
             rule.text.strip(),
-            rule.resource.strip(),
+            rule.resource.strip().lower(),
             scope,
         )
         rule.severity = rule.severity or pb.SEVERITY_REQUIRED

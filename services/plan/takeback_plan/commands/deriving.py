@@ -38,7 +38,7 @@ class Deriving:
             checkpoint_id = history.mark(source.view.plan_id, request.checkpoint_id)[0].checkpoint_id
         self._downstream.tree_of(checkpoint_id)  # An ended plan's checkpoints may have been pruned.
         view, definition = self._inheritance(source)
-        view.forked_from_plan_id = source.view.plan_id
+        view.forked_from_plan_id, view.unconfined = source.view.plan_id, source.view.unconfined
         for resource, sandbox in zip(definition.resources, source.view.sandboxes, strict=True):
             if sandbox.in_place:
                 resource.strategy = STRATEGY_COPY_ON_WRITE

@@ -47,7 +47,7 @@ class Actions(_CatalogServicer, action_pb2_grpc.ActionServiceServicer):
 
         def work(connection: sa.Connection) -> action_pb2.CreateActionResponse:
             if action.automation_profile:
-                self._catalog.profiles.get(connection, action.automation_profile)
+                self._catalog.profiles.get(connection, action.automation_profile, field="automation_profile")
             self._catalog.actions.put(connection, action, update=request.update)
             return action_pb2.CreateActionResponse(action=action)
 

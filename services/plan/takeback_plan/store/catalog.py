@@ -48,7 +48,8 @@ class Shelf(Generic[Item]):
                 f"The {self._kind} {item.name} exists already. Replace it with --update, or choose another name.",
             )
 
-    def get(self, connection: sa.Connection, given: str, *, lock: bool = False) -> Item:
+    def get(self, connection: sa.Connection, given: str, *, lock: bool = False, **metadata: str) -> Item:
+        """`metadata` goes into the error if there is none of that name."""
         name = self._normalise(given)
         if name in self.built_in:
             return self.built_in[name]
@@ -58,6 +59,7 @@ class Shelf(Generic[Item]):
             raise NotFoundError(
                 f"{self._kind.upper()}_NOT_FOUND",
                 f"There is no {self._kind} {name or given!r}. See `takeback {self._kind} list`.",
+                **metadata,
             )
         return self._message.FromString(body)
 

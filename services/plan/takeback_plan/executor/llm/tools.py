@@ -5,6 +5,7 @@ A step gets only the fields that are named here. None of them is a secret or a v
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -73,8 +74,9 @@ class Use(Choice):
     resource: str = ""
     """The resource to work on. Needed only where the tool fits more than one."""
 
+    @abstractmethod
     def step(self) -> Step:
-        raise NotImplementedError
+        """The step that this call proposes."""
 
 
 class Shell(Use):
