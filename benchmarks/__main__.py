@@ -5,16 +5,14 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import platform
 import pwd
 import sys
 import tempfile
 from pathlib import Path
 
 from benchmarks import peers, report, trees
-from benchmarks.measuring import Results, run, say
+from benchmarks.measuring import TOP, Results, machine, run, say
 
-TOP = Path(__file__).resolve().parent.parent
 STRATEGIES = ("overlay", "copy_on_write", "snapshot", "git_worktree")
 
 
@@ -28,7 +26,7 @@ def main() -> None:
     folder = Path(tempfile.mkdtemp(prefix="takeback-bench-"))
     try:
         large, small = trees.copy_large(source, folder / "large"), trees.copy_small(source, folder / "small")
-        figures = report.Figures(_machine(folder), trees.count_files(large), peers.versions(), {}, {})
+        figures = report.Figures(machine(folder), trees.count_files(large), peers.versions(), {}, {})
         figures.peers["jj"] = peers.measure_jj(large, options.rounds)
         figures.peers["git"] = peers.measure_git(large, options.rounds)
         figures.peers["fsmonitor"] = peers.measure_fsmonitor(large, options.rounds)
@@ -61,19 +59,6 @@ def _measure(strategy: str, user: str, folder: Path, options: argparse.Namespace
     for inside, aside in moves:
         aside.rename(inside)
     return results
-
-
-def _machine(folder: Path) -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    processor = next(
-        (line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine()
-    )
-    memory = round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / (1 << 30))
-    file_system = run("findmnt", "--noheadings", "--output=FSTYPE", "--target", folder).strip()
-    return (
-        f"{len(os.sched_getaffinity(0))} cores ({processor}), {memory} GiB, {file_system}, "
-        f"Linux {platform.release().partition('-')[0]}, Python {platform.python_version()}"
-    )
 
 
 if __name__ == "__main__":

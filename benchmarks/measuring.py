@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import random
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+TOP = Path(__file__).resolve().parent.parent
 # Each measure's samples: seconds, percent or bytes.
 Results = dict[str, list[float]]
 Files = list[str]
@@ -26,6 +28,19 @@ def run(*command: str | Path, cwd: Path | None = None, env: dict[str, str] | Non
     if done.returncode != 0:
         raise SystemExit(f"{command[0]} failed: {done.stderr.strip()}")
     return done.stdout
+
+
+def machine(folder: Path) -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    processor = next(
+        (line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine()
+    )
+    memory = round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / (1 << 30))
+    file_system = run("findmnt", "--noheadings", "--output=FSTYPE", "--target", folder).strip()
+    return (
+        f"{len(os.sched_getaffinity(0))} cores ({processor}), {memory} GiB, {file_system}, "
+        f"Linux {platform.release().partition('-')[0]}, Python {platform.python_version()}"
+    )
 
 
 def timed(work: Callable[[], object]) -> float:

@@ -51,12 +51,15 @@ def services(home: Path) -> Iterator[Services]:
     try:
         with Client(home=home) as client:
             client.diagnose()
-            yield Services(
-                client, home, json.loads(run(COMMAND, "daemon", "status", "--format", "json", env=env))["pid"]
-            )
+            yield Services(client, home, daemon_pid(home))
     finally:
         run(COMMAND, "daemon", "stop", env=env)
         run("rm", "-rf", "--one-file-system", home)
+
+
+def daemon_pid(home: Path) -> int:
+    env = {**os.environ, "TAKEBACK_HOME": str(home)}
+    return int(json.loads(run(COMMAND, "daemon", "status", "--format", "json", env=env))["pid"])
 
 
 def decide(plan: Plan, files: Files, before: str = "") -> None:

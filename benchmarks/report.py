@@ -40,15 +40,21 @@ def publish(figures: Figures, docs: Path) -> str:
         columns = {name.partition(",")[0]: r for name, r in figures.takeback.items() if name.endswith(f", {user}")}
         if columns:
             parts += [f"### As {'root' if user == 'root' else 'a plain user'}", _table(figures, columns)]
-    text, page = "\n\n".join(parts), docs / "performance.md"
-    between = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.DOTALL)
-    page.write_text(between.sub(lambda _: text + "\n", page.read_text()))
+    text = "\n\n".join(parts)
+    write_section(docs, "figures", text)
     (docs / "images").mkdir(exist_ok=True)
     (docs / "images/performance.svg").write_text(_chart(figures))
     return text
 
 
-def _markdown(rows: list[list[str]]) -> str:
+def write_section(docs: Path, name: str, text: str) -> None:
+    """Replaces what lies between the page's two comments of that name."""
+    page = docs / "performance.md"
+    between = re.compile(rf"(?<=<!-- {name} -->\n).*(?=<!-- end of {name} -->)", re.DOTALL)
+    page.write_text(between.sub(lambda _: text + "\n", page.read_text()))
+
+
+def markdown(rows: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(row) + " |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
 
 
@@ -60,7 +66,7 @@ def _peer_table(figures: Figures) -> str:
         for peer, found in sorted(figures.peers.items(), key=lambda item: PEER_NAMES[item[0]])
         if found
     ]
-    return _markdown([["Peer", *measures.values()], *rows])
+    return markdown([["Peer", *measures.values()], *rows])
 
 
 def _table(figures: Figures, columns: dict[str, Results]) -> str:
@@ -105,7 +111,7 @@ def _table(figures: Figures, columns: dict[str, Results]) -> str:
     for key, work, target, judge in rows:
         cells = [judge(results) if key in results else ("", True) for results in columns.values()]
         lines.append([work, target, *(text if met else f"**{text} (missed)**" for text, met in cells)])
-    return _markdown(lines)
+    return markdown(lines)
 
 
 def _chart(figures: Figures) -> str:

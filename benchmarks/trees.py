@@ -1,4 +1,4 @@
-"""The two trees: Debian's Linux 6.1 source, and 1,000 of its files."""
+"""The trees: Debian's Linux 6.1 source, 1,000 of its files, and generated ones of any size."""
 
 from __future__ import annotations
 
@@ -38,6 +38,21 @@ def copy_small(source: Path, target: Path) -> Path:
     for path in sorted(path for path in (source / "fs").rglob("*") if path.is_file())[:SMALL_FILES]:
         (target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(path, target / path.relative_to(source))
+    return target
+
+
+def generated_path(number: int, per_folder: int) -> str:
+    folder = number // per_folder
+    return f"part{folder // 1000}/group{folder // 30}/folder{folder}/file{number}.c"
+
+
+def generate(target: Path, files: int, per_folder: int) -> Path:
+    """Each file is one line, and no two are the same."""
+    for number in range(files):
+        path = target / generated_path(number, per_folder)
+        if number % per_folder == 0:
+            path.parent.mkdir(parents=True)
+        path.write_text(f"int value{number};\n")
     return target
 
 

@@ -1,0 +1,192 @@
+"""One plan's whole life on a generated tree, with each thing that a user does timed through a daemon of its own."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
+from typing import TypeVar
+
+from benchmarks import trees
+from benchmarks.measuring import Results, peak_memory, run, say, settle, timed
+from benchmarks.product import COMMAND, RULE, Services, daemon_pid, services
+from takeback.invariant.v1.invariant_pb2 import Invariant
+from takeback.invariant.v1.verdict_pb2 import OUTCOME_PASSED, CheckInvariantsRequest
+from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
+from takeback.plan.v1.action_pb2 import Action
+from takeback.type.v1.step_pb2 import Step
+from takeback_client import steps
+from takeback_client.plans import Plan
+from takeback_shared.channels import LONG_TIMEOUT
+
+Value = TypeVar("Value")
+ROUNDS = 15
+_RULES = [
+    RULE,
+    Invariant(name="small", text="Files stay small", cel="change.after.size < 1000000", time="CHECK_TIME_BEFORE_APPLY"),
+    Invariant(name="kept", text="Nothing is deleted", cel="total.removed < 100", time="CHECK_TIME_BEFORE_APPLY"),
+]
+_CHANGE_ALL = """find . -name '*.c' -exec sh -c 'for f; do echo changed >> "$f"; done' sh {} +"""
+
+
+@dataclass(frozen=True)
+class Job:
+    decisions: int = 40
+    files: int = 1000
+    per_folder: int = 20
+    change_all: bool = False
+
+
+def measure(job: Job, folder: Path) -> Results:
+    tree = trees.generate(folder / "tree", job.files, job.per_folder)
+    try:
+        with services(folder / "home") as takeback:
+            life = _Life(takeback, job, tree)
+            with peak_memory(takeback.pid, life.results["memory"]):
+                life.work()
+                life.take_back()
+                if job.change_all:
+                    life.change_all()
+                life.review()
+            life.restart()
+            with peak_memory(daemon_pid(takeback.home), life.results["memory"]):
+                life.branch_off()
+                life.finish()
+            return life.results
+    finally:
+        run("rm", "-rf", tree, folder / "export", folder / "report.html")
+
+
+def _script(length: int) -> list[Step]:
+    """Nine steps in ten write a new file. The tenth is a command that adds a line to a log."""
+    return [
+        steps.shell(f"echo {number} >> log", reads=["log"])
+        if number % 10 == 0
+        else steps.write_file(f"notes/{number // 100}/{number}", f"{number}\n")
+        for number in range(length)
+    ]
+
+
+class _Life:
+    def __init__(self, takeback: Services, job: Job, tree: Path) -> None:
+        self.results: Results = defaultdict(list)
+        self._takeback, self._client, self._job, self._tree = takeback, takeback.client, job, tree
+        self._sources = [trees.generated_path(number * 997 % job.files, job.per_folder) for number in range(ROUNDS)]
+        self._plan: Plan
+        self._fork: Plan
+        self._early: list[str]
+
+    def work(self) -> None:
+        client, project = self._client, self._takeback.project(self._tree, "auto")
+        action = client.actions.create(Action(name="script", steps=_script(self._job.decisions))).name
+        settle()
+        self._time("open", lambda: self._takeback.open(project)).cancel()
+        plan = self._plan = client.use_action(action, project, automation_profile="supervised", invariants=_RULES)
+        settle()
+        self._time("execute", plan.execute)
+        assert plan.state == "complete", plan.latest.error
+        self._early = [each.decision_id for each in plan.decisions() if each.HasField("step")][:4]
+        self._decide("warm", "true")
+        stored = self._stored()
+        for path in self._sources:
+            self._decide("decision", f"echo edited >> {path}")
+        self.results["stored"].append((self._stored() - stored) / ROUNDS)
+        for number in range(ROUNDS):
+            self._decide("folder", f"mkdir new{number}")
+        for _ in range(ROUNDS):
+            self._time("checkpoint", plan.checkpoint)
+
+    def take_back(self) -> None:
+        plan, decisions, (*_, third, fourth) = self._plan, self._client.decisions, self._early
+        step = steps.write_file("notes/0/2", "corrected\n")
+        self._time("preview", lambda: decisions.correct(third, "revert", step=step, dry_run=True))
+        corrected = self._time("correct", lambda: decisions.correct(third, "revert", step=step))
+        assert len(corrected.correction.kept) == self._job.decisions - 3, corrected.plan.error
+        assert list(self._time("undo", lambda: decisions.undo(fourth)).correction.changed_paths) == [b"tree/notes/0/3"]
+        for path in self._sources:
+            target = plan.refresh().latest.head_checkpoint_id
+            self._decide("warm", f"echo again >> {path}")
+            assert self._time("near", lambda: plan.rollback(target)).changed_path_count == 1  # noqa: B023
+            plan.execute()
+
+    def change_all(self) -> None:
+        plan = self._plan
+        settle()
+        changed = self._time("change_all", lambda: plan.shell(_CHANGE_ALL, timeout=3600))
+        assert changed.decision.run.changed_path_count == self._job.files, changed.decision.run.error
+
+    def review(self) -> None:
+        plan, folder = self._plan.refresh(), self._tree.parent
+        request = CheckInvariantsRequest(
+            plan_id=plan.plan_id,
+            invariants=plan.definition().invariants,
+            time="CHECK_TIME_BEFORE_APPLY",
+            from_checkpoint_id=plan.latest.base_checkpoint_id,
+            to_checkpoint_id=plan.latest.head_checkpoint_id,
+        )
+        check = self._client.connection.stub(VerdictServiceStub).CheckInvariants
+        verdicts = self._time("rules", lambda: check(request, timeout=LONG_TIMEOUT)).verdicts
+        assert [verdict.outcome for verdict in verdicts] == [OUTCOME_PASSED] * len(_RULES), verdicts
+        for _ in range(3):
+            self._command("status", "plan", "status", plan.plan_id)
+            self._command("explain", "plan", "explain", self._early[1][-8:])
+        self._command("tree", "plan", "tree", plan.plan_id, "--superseded")
+        self._command("blame", "plan", "blame", plan.plan_id, "log")
+        self._command("audit", "plan", "audit", plan.plan_id)
+        self._command("list", "checkpoint", "list", plan.plan_id)
+        self._command("names", "plan", "diff", plan.plan_id, "--name-only")
+        self._command("diff", "plan", "diff", plan.plan_id)
+        self._command("report", "plan", "report", plan.plan_id, "--output", folder / "report.html")
+        self._command("export", "checkpoint", "export", plan.latest.head_checkpoint_id, folder / "export")
+        self._command("verify", "checkpoint", "verify")
+
+    def restart(self) -> None:
+        """From stopping the daemon to the end of the next decision."""
+
+        def again() -> None:
+            self._command("warm", "daemon", "stop")
+            self._command("warm", "plan", "step", self._plan.plan_id, "--", "true")
+
+        self._time("restart", again)
+
+    def branch_off(self) -> None:
+        plan = self._plan
+        self._fork = self._time("fork", lambda: plan.fork(plan.latest.head_checkpoint_id))
+        self._time("far", lambda: plan.rollback(plan.latest.base_checkpoint_id))
+
+    def finish(self) -> None:
+        self._fork.execute()
+        settle()
+        assert self._time("apply", self._fork.apply).state == "applied", self._fork.latest.error
+        assert (self._tree / "notes/0/2").read_text() == "corrected\n"
+        assert not self._time("prune", self._client.checkpoints.prune).checkpoints_deleted
+        self._plan.cancel()
+        assert not self._time("prune_all", lambda: self._client.checkpoints.prune(retention=0, grace=0)).bytes_stored
+
+    def _decide(self, name: str, command: str) -> None:
+        result = self._time(name, lambda: self._plan.shell(command))
+        assert result.ok, result.decision.run.error
+
+    def _stored(self) -> int:
+        return self._client.checkpoints.prune(dry_run=True).bytes_stored
+
+    def _command(self, name: str, *arguments: str | Path) -> None:
+        def call() -> None:
+            env = {**os.environ, "TAKEBACK_HOME": str(self._takeback.home)}
+            with Popen([COMMAND, *arguments], env=env, stdout=DEVNULL, stderr=PIPE) as process:
+                said = process.stderr and process.stderr.read()
+                _, status, usage = os.wait4(process.pid, 0)
+            assert status == 0, (arguments, said)
+            self.results["command_memory"].append(usage.ru_maxrss << 10)
+
+        self._time(name, call)
+
+    def _time(self, name: str, work: Callable[[], Value]) -> Value:
+        values: list[Value] = []
+        self.results[name].append(timed(lambda: values.append(work())))
+        if len(self.results[name]) == 1 and name != "warm":
+            say(f"  {name}: {self.results[name][0]:.3f} s")
+        return values[0]

@@ -1,0 +1,5 @@
+.PHONY: bench-scale
+
+bench-scale: .venv/dev
+	scripts/install-system-packages git bubblewrap
+	$(BIN)/python -m benchmarks.scale $(ARGS)
