@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -71,8 +70,7 @@ def between(
 
 
 def page(changes: Iterable[Change], size: int) -> tuple[list[change_pb2.Change], str]:
-    shown, token = paging.cut_page(list(itertools.islice(changes, size + 1)), size, lambda change: change.full_path)
-    return [change.message() for change in shown], token
+    return paging.page_of(((change.full_path, change.message()) for change in changes), size)
 
 
 def summarize(changes: Iterable[Change], *, based: bool) -> tuple[DiffSummary, list[Change]]:

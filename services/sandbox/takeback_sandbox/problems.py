@@ -6,7 +6,14 @@ import errno
 import os
 
 from takeback_shared.errors import AbortedError, FailedPreconditionError, ResourceExhaustedError, TakebackError
+from takeback_shared.limits import MAX_FILE_BYTES, PATH_LIMIT
 from takeback_shared.paths import path_in_message
+
+_SHOWN_BYTES = 300
+_BEYOND_LIMITS: dict[int | None, str] = {
+    errno.ENAMETOOLONG: f"{PATH_LIMIT}. Shorten or remove it",
+    errno.EFBIG: f"A file may have {MAX_FILE_BYTES >> 30} GiB. Split or remove it",
+}
 
 
 def workspace_changed() -> AbortedError:
@@ -27,9 +34,11 @@ def strategy_unavailable(strategy: str, cause: str, instead: str) -> FailedPreco
 
 def path_failed(verb: str, path: bytes, failure: OSError) -> TakebackError:
     """`verb` is "read" or "write"."""
-    what = f"Cannot {verb} {path_in_message(path) or 'the top folder'}: {os.strerror(failure.errno or errno.EIO)}."
+    shown = path if len(path) <= _SHOWN_BYTES else path[: _SHOWN_BYTES // 2] + b"..." + path[-_SHOWN_BYTES // 2 :]
+    what = f"Cannot {verb} {path_in_message(shown) or 'the top folder'}: {os.strerror(failure.errno or errno.EIO)}."
     if failure.errno in (errno.ENOSPC, errno.EDQUOT):
         return ResourceExhaustedError("DISK_FULL", f"{what} Free some space, then try again.")
     if verb == "read":
-        return FailedPreconditionError("PATH_UNREADABLE", f"{what} Make it readable, or leave it out with --exclude.")
+        remedy = _BEYOND_LIMITS.get(failure.errno, "Make it readable")
+        return FailedPreconditionError("PATH_UNREADABLE", f"{what} {remedy}, or leave it out with --exclude.")
     return FailedPreconditionError("PATH_UNWRITABLE", f"{what} Check its permissions, then try again.")

@@ -17,12 +17,15 @@ from takeback.plan.v1.action_pb2 import (
     Argument,
 )
 from takeback.type.v1.step_pb2 import Step
-from takeback_plan.domain.names import catalog_name
 from takeback_plan.domain.profiles import profile_name
 from takeback_plan.domain.steps import VARIABLE_NAME, check_step
 from takeback_plan.domain.wording import one_line
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.ids import full_name
+from takeback_shared.limits import MAX_STEPS
 
+# A plan's definition holds its action beside its rules and arguments, and must fit in one message.
+_MAX_ACTION_BYTES = 12 << 20
 _MODEL = re.compile(r"[a-z][a-z0-9-]{0,39}:[!-~]{1,200}")
 _FORMS = {
     ARGUMENT_TYPE_STRING: (re.compile(r"[^\0]*"), "text without NUL"),
@@ -36,17 +39,20 @@ def checked_action(given: Action) -> Action:
     """The action as it is stored, with full names and defaults. Its rules are the invariant service's to check."""
     action = Action()
     action.CopyFrom(given)
-    action.name = catalog_name(given.name, "action")
+    action.name = full_name(given.name, "action")
     action.automation_profile = profile_name(given.automation_profile)
     action.actor.type = given.actor.type or ACTOR_TYPE_SCRIPT
-    if problem := _actor_problem(action) or _arguments_problem(action):
-        raise InvalidArgumentError("INVALID_ACTION", f"Action {action.name} {problem}.")
-    for argument in action.arguments:
+    if problem := _size_problem(action) or _actor_problem(action) or _arguments_problem(action):
+        field, cause = problem
+        raise InvalidArgumentError("INVALID_ACTION", f"Action {action.name} {cause}.", field=field)
+    for index, argument in enumerate(action.arguments):
         argument.type = argument.type or ARGUMENT_TYPE_STRING
         if argument.HasField("default_value"):
-            argument.default_value = _checked_value(argument, argument.default_value, "INVALID_ACTION")
+            argument.default_value = _checked_value(
+                argument, argument.default_value, "INVALID_ACTION", field=f"arguments[{index}].default_value"
+            )
     for index, step in enumerate(action.steps):
-        check_step(step, step_label(index, step))
+        check_step(step, step_label(index, step), f"steps[{index}].")
     return action
 
 
@@ -55,7 +61,12 @@ def step_label(index: int, step: Step) -> str:
 
 
 def bind_arguments(action: Action, given: Mapping[str, str]) -> dict[str, str]:
+    """Names match in any letter case, as each becomes a variable in capitals."""
     declared = [argument.name for argument in action.arguments]
+    spellings = {name.upper(): name for name in declared}
+    count, given = len(given), {spellings.get(name.upper(), name): value for name, value in given.items()}
+    if len(given) < count:
+        raise InvalidArgumentError("INVALID_ARGUMENTS", "An argument is given in two spellings. Keep one of them.")
     if unknown := sorted(set(given) - set(declared)):
         hint = f"Its arguments are {', '.join(declared)}" if declared else "Leave it out"
         raise InvalidArgumentError("INVALID_ARGUMENTS", f"Action {action.name} has no argument {unknown[0]!r}. {hint}.")
@@ -82,36 +93,48 @@ def with_arguments(step: Step, arguments: Mapping[str, str]) -> Step:
     return bound
 
 
-def _checked_value(argument: Argument, value: str, reason: str) -> str:
+def _checked_value(argument: Argument, value: str, reason: str, **place: str) -> str:
     form, wanted = _FORMS[argument.type]
     if not form.fullmatch(value):
-        raise InvalidArgumentError(reason, f"Argument {argument.name} is {one_line(value)!r}. Give {wanted}.")
+        raise InvalidArgumentError(reason, f"Argument {argument.name} is {one_line(value)!r}. Give {wanted}.", **place)
     return value.lower() if argument.type == ARGUMENT_TYPE_BOOLEAN else value
 
 
-def _actor_problem(action: Action) -> str | None:
-    actor = action.actor.type
-    if actor not in (ACTOR_TYPE_SCRIPT, ACTOR_TYPE_EXTERNAL, ACTOR_TYPE_LLM):
-        return "has an unknown actor. Use script, external or llm"
-    if actor == ACTOR_TYPE_SCRIPT:
-        return None if action.steps else "has no steps. Give it `steps`, or an `actor` that proposes them"
-    if action.steps:
-        return "has both steps and an actor that proposes its own. Remove one of them"
-    if actor == ACTOR_TYPE_LLM and not (action.actor.model and action.prompt.strip()):
-        return "has an llm actor. Give it a `model` and a `prompt`"
-    if actor == ACTOR_TYPE_LLM and not _MODEL.fullmatch(action.actor.model):
-        return "does not name its `model` as PROVIDER:NAME. Give one such as anthropic:claude-sonnet-5-5"
+def _size_problem(action: Action) -> tuple[str, str] | None:
+    if len(action.steps) > MAX_STEPS:
+        return (
+            "steps",
+            f"has {len(action.steps):,} steps, and the limit is {MAX_STEPS:,}. Split it, or let one command do more",
+        )
+    if action.ByteSize() > _MAX_ACTION_BYTES:
+        return "steps", f"is larger than {_MAX_ACTION_BYTES >> 20} MiB. Split it, or keep large content in the resource"
     return None
 
 
-def _arguments_problem(action: Action) -> str | None:
+def _actor_problem(action: Action) -> tuple[str, str] | None:
+    actor = action.actor.type
+    if actor not in (ACTOR_TYPE_SCRIPT, ACTOR_TYPE_EXTERNAL, ACTOR_TYPE_LLM):
+        return "actor.type", "has an unknown actor. Use script, external or llm"
+    if actor == ACTOR_TYPE_SCRIPT:
+        return None if action.steps else ("steps", "has no steps. Give it `steps`, or an `actor` that proposes them")
+    if action.steps:
+        return "actor", "has both steps and an actor that proposes its own. Remove one of them"
+    if actor == ACTOR_TYPE_LLM and not (action.actor.model and action.prompt.strip()):
+        return "actor", "has an llm actor. Give it a `model` and a `prompt`"
+    if actor == ACTOR_TYPE_LLM and not _MODEL.fullmatch(action.actor.model):
+        return "actor.model", "does not name its `model` as PROVIDER:NAME. Give one such as anthropic:claude-sonnet-5-5"
+    return None
+
+
+def _arguments_problem(action: Action) -> tuple[str, str] | None:
     seen = set()
-    for argument in action.arguments:
+    for index, argument in enumerate(action.arguments):
+        field = f"arguments[{index}]"
         if not VARIABLE_NAME.fullmatch(argument.name):
-            return f"has an argument named {argument.name!r}. Use letters, digits and `_`, and no digit first"
+            return field, f"has an argument named {argument.name!r}. Use letters, digits and `_`, and no digit first"
         if argument.name.upper() in seen:
-            return f"has two arguments that become ARG_{argument.name.upper()}. Rename one"
+            return field, f"has two arguments that become ARG_{argument.name.upper()}. Rename one"
         if argument.type and argument.type not in _FORMS:
-            return f"gives {argument.name} an unknown type. Use string, integer, number or boolean"
+            return field, f"gives {argument.name} an unknown type. Use string, integer, number or boolean"
         seen.add(argument.name.upper())
     return None

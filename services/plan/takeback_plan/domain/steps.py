@@ -14,6 +14,7 @@ from takeback.type.v1.step_pb2 import Shell, Step
 from takeback_plan.domain.wording import one_line
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.ids import short_name
+from takeback_shared.limits import PATH_LIMIT, is_too_long
 from takeback_shared.paths import path_in_message
 
 TOOLS = ("shell", "write_file", "edit_file", "delete_file", "read_file", "list_files", "sql")
@@ -21,6 +22,8 @@ READING_TOOLS = ("read_file", "list_files")
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # A step comes back inside its decision, beside its output, and the whole must fit in one message.
 MAX_STEP_BYTES = 8 << 20
+# A `.` or `..` part, or braces. The step would seem to read nothing, and a correction would keep a stale effect.
+_MATCHES_NO_PATH = re.compile(r"(\A!?|/)\.\.?(/|\Z)|(?<!\\)\{[^{},]*,[^{}]*\}")
 _MAX_TIMEOUT_SECONDS = 30 * 86400
 
 
@@ -52,24 +55,26 @@ def describe(step: Step) -> str:
     return one_line(step.sql.statement if step.HasField("sql") else command_line(step.shell))
 
 
-def check_step(step: Step, label: str = "The step") -> None:
-    """Refuses a step that could never run, whatever the plan."""
+def check_step(step: Step, label: str = "The step", at: str = "") -> None:
+    """Refuses a step that could never run, whatever the plan. `at` is its place in an action, as in `steps[0].`."""
     if problem := _problem(step):
-        raise InvalidArgumentError("INVALID_STEP", f"{label} {problem}.")
+        field, cause = problem
+        raise InvalidArgumentError("INVALID_STEP", f"{label} {cause}.", field=at + field)
     path = path_of(step)
     if path is not None and (path.startswith(b"/") or posixpath.normpath(path).split(b"/")[0] == b".."):
         raise InvalidArgumentError(
             "PATH_OUTSIDE_SANDBOX",
             f"{label} names {path_in_message(path)}, which is outside the sandbox. "
             "Give a path inside the resource, relative to its top folder.",
+            field=f"{at}{tool_of(step)}.path",
         )
 
 
-def resource_for(step: Step, resources: Sequence[Resource], label: str = "The step") -> str:
+def resource_for(step: Step, resources: Sequence[Resource], label: str = "The step", at: str = "") -> str:
     """The short name of the one resource that the step works on."""
     kind = "database" if step.HasField("sql") else "file resource"
     fitting = [resource.name for resource in resources if is_database(resource) == step.HasField("sql")]
-    chosen = [name for name in fitting if step.resource in ("", name, short_name(name))]
+    chosen = [name for name in fitting if step.resource.lower() in ("", name, short_name(name))]
     if len(chosen) == 1:
         return short_name(chosen[0])
     choices = ", ".join(short_name(name) for name in fitting)
@@ -79,39 +84,43 @@ def resource_for(step: Step, resources: Sequence[Resource], label: str = "The st
         problem = f"names {step.resource!r}, which is not a {kind} of the plan. Use one of {choices}"
     else:
         problem = f"fits more than one resource. Set its `resource` to one of {choices}"
-    raise InvalidArgumentError("INVALID_STEP", f"{label} {problem}.")
+    raise InvalidArgumentError("INVALID_STEP", f"{label} {problem}.", field=f"{at}resource")
 
 
-def _problem(step: Step) -> str | None:
+def _problem(step: Step) -> tuple[str, str] | None:
+    """The field that is wrong, and why."""
     tool = tool_of(step)
     if not tool:
-        return f"has no tool. Give it one of {', '.join(TOOLS)}"
+        return "tool", f"has no tool. Give it one of {', '.join(TOOLS)}"
     if step.ByteSize() > MAX_STEP_BYTES:
-        return f"is larger than {MAX_STEP_BYTES >> 20} MiB. Split it into several"
+        return tool, f"is larger than {MAX_STEP_BYTES >> 20} MiB. Split it into several"
     if not 0 <= step.confidence <= 1:
-        return f"has confidence {step.confidence}. Give a number from 0 to 1"
+        return "confidence", f"has confidence {step.confidence}. Give a number from 0 to 1"
     if step.HasField("timeout") and not 0 < step.timeout.seconds + step.timeout.nanos / 1e9 <= _MAX_TIMEOUT_SECONDS:
-        return "has a timeout that is not positive, or is over 30 days. Give another, or none"
+        return "timeout", "has a timeout that is not positive, or is over 30 days. Give another, or none"
     if tool == "shell":
         return _shell_problem(step)
     if tool == "sql":
-        return None if step.sql.statement.strip() else "has an empty statement. Give one SQL statement"
+        return None if step.sql.statement.strip() else (tool, "has an empty statement. Give one SQL statement")
     path = path_of(step) or b""
     if b"\0" in path or (not path and tool != "list_files"):
-        return "has a path that is empty or holds a NUL byte. Give a path inside the resource"
+        return f"{tool}.path", "has a path that is empty or holds a NUL byte. Give a path inside the resource"
+    if is_too_long(posixpath.normpath(path)):
+        return f"{tool}.path", f"has a path that is too long. {PATH_LIMIT}"
     if tool == "edit_file" and not step.edit_file.old_text:
-        return "has no text to replace. Give `old_text`, or use write_file"
+        return "edit_file.old_text", "has no text to replace. Give `old_text`, or use write_file"
     return None
 
 
-def _shell_problem(step: Step) -> str | None:
+def _shell_problem(step: Step) -> tuple[str, str] | None:
     if bool(step.shell.command.strip()) == bool(step.shell.argv):
-        return "needs either a command or a program with its arguments. Give exactly one"
+        return "shell", "needs either a command or a program with its arguments. Give exactly one"
     if any("\0" in text for text in (step.shell.command, *step.env.values())) or b"\0" in b"".join(step.shell.argv):
-        return "has a NUL byte in its command or environment, which no process can be given. Remove it"
+        return "shell", "has a NUL byte in its command or environment, which no process can be given. Remove it"
     for name in (*step.env, *step.secrets):
         if not VARIABLE_NAME.fullmatch(name):
-            return f"has the variable name {name!r}. Use letters, digits and `_`, and no digit first"
+            field = "env" if name in step.env else "secrets"
+            return field, f"has the variable name {name!r}. Use letters, digits and `_`, and no digit first"
     for glob in step.reads.globs:
         try:
             matches_something = any(
@@ -119,6 +128,6 @@ def _shell_problem(step: Step) -> str | None:
             )
         except (ValueError, re.error):
             matches_something = False
-        if not matches_something:
-            return f"reads {glob!r}, which is not a glob. Write it as a line of a .gitignore file"
+        if not matches_something or _MATCHES_NO_PATH.search(glob):
+            return "reads", f"reads {glob!r}, which no path can match. Write it as a line of a .gitignore file"
     return None

@@ -10,6 +10,7 @@ from typing import BinaryIO, Self
 from blake3 import blake3
 
 from takeback_sandbox.model import FILE, FOLDER, SYMLINK, Entry
+from takeback_shared.limits import MAX_FILE_BYTES
 
 # What a socket, FIFO or device looks like: equal to nothing that a checkpoint holds.
 SPECIAL = Entry(0, 0, 0, b"")
@@ -61,9 +62,11 @@ class Folder:
         """Opens a regular file. Whatever else took its place counts as absent, and a FIFO does not block."""
         parent, name = self.at(path)
         descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_FILE_BYTES:
             os.close(descriptor)
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+            number = errno.EFBIG if stat.S_ISREG(status.st_mode) else errno.ENOENT
+            raise OSError(number, os.strerror(number))
         return open(descriptor, "rb", buffering=0)
 
     def names(self, path: bytes) -> list[bytes]:

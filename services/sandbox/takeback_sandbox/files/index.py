@@ -185,6 +185,8 @@ class Index:
                 if seen and self.scope.leaves_out(path, seen[0]):
                     self.has_unwatched = self.has_unwatched or seen[2] or stat.S_ISDIR(seen[0])
                     seen = None
+                elif seen:
+                    walk.check_length(path)
                 found.append((path, seen))
         self._take(found)
         return linked

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import stat
 import time
@@ -10,8 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from takeback_sandbox import linux
-from takeback_sandbox.files.index import Index
-from takeback_sandbox.model import join
+from takeback_sandbox.files.index import Index, readable
+from takeback_sandbox.files.walk import check_length, reading
+from takeback_sandbox.model import join, parent_of
 from takeback_sandbox.trash import delete_tree
 from takeback_shared.errors import UnavailableError
 
@@ -77,17 +79,26 @@ def obstacle(scratch: Path) -> str:
 
 def scan(index: Index, upper: Path) -> None:
     """Brings an index that started from the base's up to date, by looking only where the upper folder points."""
-    # What once differed from the base may have left the upper folder without trace.
-    paths, waiting = set(index.touched), [b""]
-    replaced: list[bytes] = []
+    paths, waiting = set(), [b""]
+    replaced: set[bytes] = set()
     while waiting:
         folder = waiting.pop()
-        with os.scandir(join(bytes(upper), folder)) as children:
+        with readable(), reading(folder), os.scandir(join(bytes(upper), folder)) as children:
             for child in children:
-                path = join(folder, child.name)
-                paths.add(path)
+                paths.add(path := join(folder, child.name))
                 if child.is_dir(follow_symlinks=False) and not index.scope.leaves_out(path, stat.S_IFDIR):
-                    (replaced if _REPLACES_BASE.intersection(os.listxattr(child.path)) else waiting).append(path)
+                    check_length(path)
+                    if _REPLACES_BASE.intersection(os.listxattr(child.path)):
+                        replaced.add(path)
+                    else:
+                        waiting.append(path)
+
+    @functools.cache
+    def is_scanned(folder: bytes) -> bool:
+        return folder in replaced or bool(folder and is_scanned(parent_of(folder)))
+
+    # What once differed from the base may have left the upper folder without trace.
+    paths.update(path for path in index.touched if not is_scanned(parent_of(path)))
     index.has_unwatched = False
     index.update(paths)
-    index.scan(replaced)
+    index.scan(list(replaced))

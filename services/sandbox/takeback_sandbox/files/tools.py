@@ -14,6 +14,7 @@ from takeback.type.v1.step_pb2 import DeleteFile, EditFile, ListFiles, ReadFile,
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.model import FILE, FOLDER, Change, Entry, is_kind, join, parent_of
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.limits import PATH_LIMIT, is_too_long
 from takeback_shared.paths import path_in_message
 
 MAX_OUTPUT_BYTES = 1 << 20
@@ -116,11 +117,11 @@ def _open(folder: Folder, path: bytes) -> BinaryIO:
 
 
 def _write(plan: ToolPlan, folder: Folder, path: bytes, text: bytes) -> None:
+    if is_too_long(path) or any(len(name) > 255 for name in path.split(b"/")):
+        raise _FailedError(f"is too long a name. {PATH_LIMIT}")
     old = folder.entry(path)
     if old is not None and old.kind != FILE:
         raise _FailedError("is not a file")
-    if len(path) > 3000 or any(len(name) > 255 for name in path.split(b"/")):
-        raise _FailedError("is too long a name")
     plan.text = text
     plan.changes.append(Change(path, old, Entry(FILE, old.mode if old else 0o644, len(text), blake3(text).digest())))
     while (above := folder.entry(path := parent_of(path))) is None:

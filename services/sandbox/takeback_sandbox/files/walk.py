@@ -17,6 +17,7 @@ from blake3 import blake3
 
 from takeback_sandbox.files.folder import Folder, hash_file, is_absent
 from takeback_sandbox.model import FILE, SYMLINK, Entry, join
+from takeback_shared.limits import is_too_long
 
 _CLOCK_REALTIME_COARSE = 5
 _FICLONE = 0x40049409
@@ -48,6 +49,11 @@ def matcher(globs: tuple[str, ...]) -> Callable[[str], bool]:
     from pathspec import GitIgnoreSpec
 
     return GitIgnoreSpec.from_lines(globs).match_file
+
+
+def check_length(path: bytes) -> None:
+    if is_too_long(path):
+        raise UnreadableError(path, errno.ENAMETOOLONG)
 
 
 def file_clock() -> int:
@@ -104,6 +110,8 @@ def list_tree(
                     waiting.append(prefix + name)
             elif not signature:
                 trusted = False
+        if children:
+            check_length(prefix + max(children, key=len))
         parts = [b"%b/%d%b" % (name, found[0], found[1]) for name, found in children.items()]
         digest = blake3(b"\0".join(parts)).digest(16) if trusted else b""
         if not digest or known.get(folder) != digest:
@@ -160,30 +168,44 @@ def copy_entries(source: bytes, target: bytes, owner: Owner, paths: list[bytes])
     with Folder(source) as origin, Folder(target) as destination:
         for path in paths:
             with reading(path):
-                status = origin.stat(path)
+                if (found := _original(origin, path)) is None:
+                    copies.append(None)
+                    continue
+                status, original = found
                 parent, name = destination.at(path)
-                if status is not None and stat.S_ISLNK(status.st_mode):
-                    entry = Entry(SYMLINK, 0, 0, origin.link_target(path))
+                if isinstance(original, bytes):
+                    entry = Entry(SYMLINK, 0, 0, original)
                     os.symlink(entry.data, name, dir_fd=parent)
                     if owner:
                         os.chown(name, *owner, dir_fd=parent, follow_symlinks=False)
-                elif status is not None and stat.S_ISREG(status.st_mode):
-                    descriptor = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
-                    with open(descriptor, "r+b") as copy, origin.open(path) as original:
+                else:
+                    flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
+                    with original, open(os.open(name, flags, 0o600, dir_fd=parent), "r+b") as copy:
                         clone = clone and _clone(original, copy)
                         content = hash_file(copy) if clone else hash_file(original, copy)
                         entry = Entry(FILE, stat.S_IMODE(status.st_mode), *content)
                         copy.flush()
                         if owner:
-                            os.fchown(descriptor, *owner)
-                        os.fchmod(descriptor, entry.mode)
-                        os.utime(descriptor, ns=(status.st_atime_ns, status.st_mtime_ns))
-                else:
-                    copies.append(None)
-                    continue
+                            os.fchown(copy.fileno(), *owner)
+                        os.fchmod(copy.fileno(), entry.mode)
+                        os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
                 # The caller waits for the clock to tick before anything else can write to the copy.
                 copies.append((entry, seen(os.lstat(name, dir_fd=parent), 1 << 63)[1]))
     return copies
+
+
+def _original(origin: Folder, path: bytes) -> tuple[os.stat_result, BinaryIO | bytes] | None:
+    """A file, opened, or a symlink's target. None if it is neither any more, as happens beside a running build."""
+    status = origin.stat(path)
+    try:
+        if status is not None and stat.S_ISLNK(status.st_mode):
+            return status, origin.link_target(path)
+        if status is not None and stat.S_ISREG(status.st_mode):
+            return status, origin.open(path)
+    except OSError as failure:
+        if not is_absent(failure) and failure.errno != errno.EINVAL:  # `readlink` says so of what is no symlink.
+            raise
+    return None
 
 
 def _clone(original: BinaryIO, copy: BinaryIO) -> bool:
