@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 
 from google.protobuf import json_format
@@ -12,10 +13,14 @@ from takeback.invariant.v1.verdict_pb2 import Verdict
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, LAYOUT_STATEMENTS, Change
 from takeback.type.v1.statement_pb2 import Statement
 from takeback_invariant import findings
-from takeback_invariant.cel.evaluator import Subject
-from takeback_invariant.cel.facts import change_facts, statement_facts, total_facts
+from takeback_invariant.cel.evaluator import ExpressionError, Subject
+from takeback_invariant.cel.facts import change_facts, count_changes, count_statements, statement_facts
 from takeback_invariant.cel.workers import DEFAULT_SECONDS, Workers
 from takeback_invariant.changes import Changes, full_path
+
+# The list must fit in a worker's memory. Totals are counted page by page, so they have no limit.
+MAX_LISTED = 100_000
+_READS_LIST = re.compile(r"\bchanges\b")
 
 
 def may_read_ignored(rule: Invariant) -> bool:
@@ -40,9 +45,12 @@ def check_expression(workers: Workers, changes: Changes, effective: EffectiveInv
     facts = Facts()
     for page in pages:
         facts.statements.extend(_statements(changes, page))
-        if subject is Subject.WHOLE:
+        count_changes(facts.total, _paths(page))
+        if subject is Subject.WHOLE and _READS_LIST.search(rule.cel):
+            if facts.total.paths > MAX_LISTED:
+                raise ExpressionError(f"`changes` holds at most {MAX_LISTED:,} paths; use `change` or `total` instead")
             facts.changes.extend(map(change_facts, _paths(page)))
-    facts.total.CopyFrom(total_facts(facts.changes, facts.statements))
+    count_statements(facts.total, facts.statements)
     failed = workers.failures(rule.cel, facts, seconds)
     if not failed:
         return findings.passed(rule)

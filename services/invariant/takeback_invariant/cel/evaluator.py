@@ -57,6 +57,7 @@ def _compile(source: str) -> tuple[Subject, cel.Expression]:
         raise ExpressionError(_explain(failure)) from None
     if result_type != "BOOL":
         raise ExpressionError(f"the expression gives {result_type.lower()}, not true or false")
+    _refuse_null(everything, source)
     for trial in trials:
         _holds(trial, {})
     for about in Subject:
@@ -65,6 +66,15 @@ def _compile(source: str) -> tuple[Subject, cel.Expression]:
         except RuntimeError:
             continue
     raise ExpressionError("`change` and `statement` each stand alone, and cannot be used with another variable")
+
+
+def _refuse_null(environment: cel.Env, source: str) -> None:
+    """No fact is ever null, so `change.after != null` would look like a guard and always pass."""
+    try:
+        # The longer word is harmless in a string or a comment, and undeclared anywhere else.
+        environment.compile(re.sub(r"\bnull\b", "null_", source))
+    except RuntimeError:
+        raise ExpressionError("nothing is ever null; use `added` or `removed` for a path that holds nothing") from None
 
 
 @functools.cache

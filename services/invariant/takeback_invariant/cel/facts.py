@@ -41,17 +41,19 @@ def statement_facts(resource: str, statement: Statement) -> StatementFacts:
     )
 
 
-def total_facts(changes: Sequence[ChangeFacts], statements: Sequence[StatementFacts]) -> TotalFacts:
-    return TotalFacts(
-        paths=len(changes),
-        added=sum(change.added for change in changes),
-        removed=sum(change.removed for change in changes),
-        modified=sum(change.modified for change in changes),
-        growth=sum(change.after.size - change.before.size for change in changes),
-        inserted_rows=sum(statement.inserted_rows for statement in statements),
-        updated_rows=sum(statement.updated_rows for statement in statements),
-        deleted_rows=sum(statement.deleted_rows for statement in statements),
-    )
+def count_changes(total: TotalFacts, changes: Sequence[Change]) -> None:
+    sides = Counter((change.HasField("old_entry"), change.HasField("new_entry")) for change in changes)
+    total.paths += len(changes)
+    total.added += sides[False, True]
+    total.removed += sides[True, False]
+    total.modified += sides[True, True]
+    total.growth += sum(change.new_entry.size - change.old_entry.size for change in changes)
+
+
+def count_statements(total: TotalFacts, statements: Sequence[StatementFacts]) -> None:
+    total.inserted_rows += sum(statement.inserted_rows for statement in statements)
+    total.updated_rows += sum(statement.updated_rows for statement in statements)
+    total.deleted_rows += sum(statement.deleted_rows for statement in statements)
 
 
 def _entry_facts(entry: Entry) -> EntryFacts:
