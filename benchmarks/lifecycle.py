@@ -13,7 +13,7 @@ from typing import TypeVar
 from benchmarks import trees
 from benchmarks.measuring import Results, peak_memory, run, say, settle, timed
 from benchmarks.product import COMMAND, RULE, Services, daemon_pid, services
-from takeback.invariant.v1.invariant_pb2 import Invariant
+from takeback.invariant.v1.invariant_pb2 import CHECK_TIME_BEFORE_APPLY, Invariant
 from takeback.invariant.v1.verdict_pb2 import OUTCOME_PASSED, CheckInvariantsRequest
 from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
 from takeback.plan.v1.action_pb2 import Action
@@ -26,8 +26,8 @@ Value = TypeVar("Value")
 ROUNDS = 15
 _RULES = [
     RULE,
-    Invariant(name="small", text="Files stay small", cel="change.after.size < 1000000", time="CHECK_TIME_BEFORE_APPLY"),
-    Invariant(name="kept", text="Nothing is deleted", cel="total.removed < 100", time="CHECK_TIME_BEFORE_APPLY"),
+    Invariant(name="small", text="Files stay small", cel="change.after.size < 1000000", time=CHECK_TIME_BEFORE_APPLY),
+    Invariant(name="kept", text="Nothing is deleted", cel="total.removed < 100", time=CHECK_TIME_BEFORE_APPLY),
 ]
 _CHANGE_ALL = """find . -name '*.c' -exec sh -c 'for f; do echo changed >> "$f"; done' sh {} +"""
 
@@ -123,7 +123,7 @@ class _Life:
         request = CheckInvariantsRequest(
             plan_id=plan.plan_id,
             invariants=plan.definition().invariants,
-            time="CHECK_TIME_BEFORE_APPLY",
+            time=CHECK_TIME_BEFORE_APPLY,
             from_checkpoint_id=plan.latest.base_checkpoint_id,
             to_checkpoint_id=plan.latest.head_checkpoint_id,
         )
