@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from takeback_sandbox.files import journal, walk, workers
+from takeback_sandbox.files import index, journal, walk, workers
 from tests.support import bench as support
 from tests.support.bench import git, make_folder
 
@@ -67,6 +67,40 @@ def test_a_new_folder_costs_a_whole_scan_except_on_an_overlay(bench, work):
     assert bench.changed() == [*EDITED, b"new"]
     assert sorted(work.read) == EDITED
     assert (b"" in work.scans) != os.path.ismount(bench.files)
+
+
+def test_writing_a_file_adds_no_watches_and_new_folders_keep_the_others(bench, monkeypatch):
+    watches, calls, add, watch = [], [], journal.INotify.add_watch, journal.Journal.watch
+    monkeypatch.setattr(journal.INotify, "add_watch", lambda *given: watches.append(given[1]) or add(*given))
+    monkeypatch.setattr(journal.Journal, "watch", lambda *given: calls.append(given) or watch(*given))
+    bench.step(write_file={"path": b"d1/f1", "content": b"new"})
+    assert calls == []
+    bench.shell("mkdir $(seq 100)")
+    bench.checkpoint()
+    assert len(watches) == (0 if bench.opened.sandboxes[0].in_place else 100)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can mount overlays.")
+def test_on_an_overlay_the_files_of_a_new_folder_are_not_looked_up_one_by_one(open_bench, monkeypatch):
+    bench = open_bench("overlay", {"a": "1"})
+    bench.shell("mkdir -p new/inner; cd new/inner; touch $(seq 50)")
+    bench.checkpoint()
+    looked_up, real = [], index.Index.update
+    monkeypatch.setattr(index.Index, "update", lambda self, paths: looked_up.extend(paths) or real(self, paths))
+    bench.shell("mkdir other; ln new/inner/7 other/link; echo x > other/link; rm other/link new/inner/8")
+    changed = bench.snapshot().metadata.extra.diff_paths
+    assert [path.partition(b"/")[2] for path in changed] == [b"new/inner/7", b"new/inner/8", b"other"]
+    assert sorted(looked_up) == [b"new", b"other"]
+
+
+@pytest.mark.parametrize("method", ["open", "link_target"])
+def test_a_path_that_vanishes_while_it_is_copied_is_left_out(tmp_path, monkeypatch, method):
+    source, target = make_folder(tmp_path / "source", {"open": "1"}), make_folder(tmp_path / "target", {})
+    (source / "link_target").symlink_to("open")
+    real = getattr(walk.Folder, method)
+    monkeypatch.setattr(walk.Folder, method, lambda *given: (source / method).unlink() or real(*given))
+    assert walk.copy_entries(bytes(source), bytes(target), None, [method.encode()]) == [None]
+    assert os.listdir(target) == []
 
 
 def test_a_restart_does_not_read_everything_again(bench, work, services):

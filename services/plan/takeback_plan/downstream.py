@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from takeback.checkpoint.v1 import (
     checkpoint_pb2,
@@ -53,8 +54,9 @@ class Downstream:
 
     def changed_paths(self, before: str, after: str) -> tuple[list[bytes], int]:
         """The first paths that differ, and how many do."""
-        paths = [full_path(change.resource, change.path) for change in self.changes(before, after)]
-        return paths[:MAX_PATHS_LISTED], len(paths)
+        changes = self.changes(before, after)
+        paths = [full_path(change.resource, change.path) for change in islice(changes, MAX_PATHS_LISTED)]
+        return paths, len(paths) + sum(1 for _ in changes)
 
     def places(self, before: str, after: str, *, ignored: bool) -> set[tuple[str, bytes]]:
         """The resources and paths of the changes that git ignores, or of the others."""

@@ -6,10 +6,13 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
+from takeback_checkpoint.batches import batches
 from takeback_checkpoint.store import lock
+from takeback_checkpoint.store.objects import IDS_PER_QUERY
 from takeback_checkpoint.store.tables import checkpoints, pins, releases
 from takeback_shared import clock
 from takeback_shared.database import Database
+from takeback_shared.ids import is_id
 from takeback_shared.short_ids import resolve_id
 
 
@@ -20,10 +23,13 @@ class Pins:
 
     def pin(self, connection: sa.Connection, plan_id: str, checkpoint_ids: Iterable[str]) -> None:
         lock.share(connection)
-        for given in sorted(checkpoint_ids):
-            hint = "takeback checkpoint list PLAN"
-            found = resolve_id(connection, checkpoints.c.checkpoint_id, given, "checkpoint", hint)
-            connection.execute(self._pin, {"checkpoint_id": found, "plan_id": plan_id})
+        column, hint = checkpoints.c.checkpoint_id, "takeback checkpoint list PLAN"
+        for batch in batches(sorted(checkpoint_ids), IDS_PER_QUERY):
+            whole = set(connection.scalars(sa.select(column).where(column.in_(list(filter(is_id, batch))))))
+            found = [
+                each if each in whole else resolve_id(connection, column, each, "checkpoint", hint) for each in batch
+            ]
+            connection.execute(self._pin, [{"checkpoint_id": each, "plan_id": plan_id} for each in found])
 
     def release(self, connection: sa.Connection, plan_id: str) -> None:
         connection.execute(self._release, {"plan_id": plan_id, "release_time": clock.now()})

@@ -9,7 +9,8 @@ from takeback.plan.v1.history_pb2 import BlamedLine, BlameFileRequest, BlameFile
 from takeback.plan.v1.plan_pb2 import PLAN_STATE_APPLIED, PLAN_STATE_CANCELLED, Plan
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE
 from takeback_plan.commands.desk import POLL_SECONDS, stopping_error
-from takeback_plan.domain.authorship import rewritten
+from takeback_plan.domain.authorship import Authorship, split_lines
+from takeback_plan.domain.state import PlanRecord
 from takeback_plan.domain.steps import is_database
 from takeback_plan.domain.wording import full_path, short
 from takeback_plan.downstream import Downstream
@@ -23,6 +24,8 @@ from takeback_shared.paging import DEFAULT_PAGE_SIZE, decode_token, page_size
 from takeback_shared.paths import path_in_message
 
 _MAX_BLAMED_BYTES = 8 << 20
+_BLAMES_KEPT = 4
+_Lines = list[tuple[bytes, Decision]]
 
 
 class Inspecting:
@@ -30,6 +33,8 @@ class Inspecting:
         self._store = store
         self._downstream = downstream
         self._signals = signals
+        # Files whose further pages are still to be asked for. It is replaced, never changed, so it needs no lock.
+        self._blamed: dict[tuple[str, int, str, bytes], _Lines] = {}
 
     def watch(self, request: WatchPlanRequest, is_active: Callable[[], bool]) -> Iterator[Event]:
         plan_id, seen = self._store.read(request.plan_id).view.plan_id, request.after_number
@@ -52,24 +57,9 @@ class Inspecting:
         after, size = decode_token(request.page_token, int) or 0, page_size(request.page_size)
         plan = self._store.read(request.plan_id)
         resource, path = self._locate(plan.view, request.path)
-        with self._store.history() as history:
-            line = [each for each in history.line(plan.view.plan_id) if each.depth <= plan.work.position.depth]
-        # Lines that appear outside any run, or in a rebase, come from the resource.
-        nobody = Decision()
-        versions = []
-        for record in line:
-            if wrote(self._downstream, record, resource, path):
-                author = nobody if record.decision.type == DECISION_TYPE_REBASE else record.decision
-                versions += [(record.run.before_checkpoint_id, nobody), (record.run.after_checkpoint_id, author)]
-        lines: list[tuple[bytes, Decision]] = []
-        content_id = b""
-        for checkpoint_id, author in [*versions, (plan.view.head_checkpoint_id, nobody)]:
-            entry = self._downstream.entry(checkpoint_id, resource, path)
-            if entry.content_id != content_id:
-                readable = entry.kind == ENTRY_KIND_FILE and entry.size <= _MAX_BLAMED_BYTES
-                lines = rewritten(lines, b"".join(self._downstream.read(entry)) if readable else b"", author)
-                content_id = entry.content_id
-        if entry.kind != ENTRY_KIND_FILE or entry.size > _MAX_BLAMED_BYTES or any(b"\0" in text for text, _ in lines):
+        key = plan.view.plan_id, plan.view.last_event_number, resource, path
+        lines = (after and self._blamed.get(key)) or self._lines(plan, resource, path)
+        if lines is None:
             raise FailedPreconditionError(
                 "NOT_TEXT",
                 f"{path_in_message(request.path)} is not a text file of up to {_MAX_BLAMED_BYTES >> 20} MiB. "
@@ -77,17 +67,43 @@ class Inspecting:
             )
         numbered = (
             (number, BlamedLine(number=number, text=text, decision_id=author.decision_id, decision_name=author.name))
-            for number, (text, author) in enumerate(lines[after:], after + 1)
+            for number, (text, author) in enumerate(lines[after : after + size + 1], after + 1)
         )
         page, token = page_of(numbered, size)
+        others = [item for item in self._blamed.items() if item[0] != key][1 - _BLAMES_KEPT :]
+        self._blamed = dict([*others, (key, lines)] if token else others)
         return BlameFileResponse(path=full_path(resource, path), lines=page, next_page_token=token)
+
+    def _lines(self, plan: PlanRecord, resource: str, path: bytes) -> _Lines | None:
+        """None unless the file is text that can be blamed."""
+        with self._store.history() as history:
+            line = [each for each in history.line(plan.view.plan_id) if each.depth <= plan.work.position.depth]
+        # Lines that appear outside any run, or in a rebase, come from the resource.
+        nobody = Decision()
+        versions = []
+        for record in line:
+            if wrote(self._downstream, record, resource, path):
+                named = Decision(decision_id=record.decision.decision_id, name=record.decision.name)
+                author = nobody if record.decision.type == DECISION_TYPE_REBASE else named
+                versions += [(record.run.before_checkpoint_id, nobody), (record.run.after_checkpoint_id, author)]
+        file = Authorship[Decision]()
+        content_id = b""
+        for checkpoint_id, author in [*versions, (plan.view.head_checkpoint_id, nobody)]:
+            entry = self._downstream.entry(checkpoint_id, resource, path)
+            readable = entry.kind == ENTRY_KIND_FILE and entry.size <= _MAX_BLAMED_BYTES
+            if entry.content_id != content_id:
+                file.rewrite(b"".join(self._downstream.read(entry)) if readable else b"", author)
+                content_id = entry.content_id
+        if not readable or b"\0" in file.text:
+            return None
+        return list(zip(split_lines(file.text), file.authors, strict=True))
 
     def _locate(self, plan: Plan, given: bytes) -> tuple[str, bytes]:
         names = [
             short_name(each.name) for each in self._store.definition(plan.plan_id).resources if not is_database(each)
         ]
         parts = [part for part in given.split(b"/") if part not in (b"", b".")]
-        readings = [(name, b"/".join(parts[1:])) for name in names if parts[:1] == [name.encode()]]
+        readings = [(name, b"/".join(parts[1:])) for name in names if parts and parts[0].lower() == name.encode()]
         if len(names) == 1:
             readings.append((names[0], b"/".join(parts)))
         for resource, path in readings if plan.head_checkpoint_id else ():

@@ -17,6 +17,7 @@ from takeback.plan.v1.revision_pb2 import (
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, LAYOUT_FILES, Change
 from takeback_plan import rewinding
 from takeback_plan.domain.corrections import check_correction
+from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.state import RunRecord
 from takeback_plan.domain.steps import is_checkpointable, path_of, resource_for
 from takeback_plan.domain.transitions import Command, require
@@ -59,7 +60,7 @@ def preview_correction(
     if request.HasField("step") and is_checkpointable(request.step) and (path := path_of(request.step)):
         resource = resource_for(request.step, store.definition(decision.plan_id).resources)
         expected.append(Change(resource=resource, path=posixpath.normpath(path), layout=LAYOUT_FILES))
-    kept = _kept(downstream, later, expected)
+    kept = _kept(downstream, later, Drift(expected))
     replayed = dict.fromkeys(each.run.decision_id for each in later)
     paths, count = (
         downstream.changed_paths(plan.view.head_checkpoint_id, start.checkpoint_id) if start.checkpoint_id else ([], 0)
@@ -75,13 +76,13 @@ def preview_correction(
     return correction, plan.view
 
 
-def _kept(downstream: Downstream, later: Sequence[RunRecord], changes: list[Change]) -> set[str]:
+def _kept(downstream: Downstream, later: Sequence[RunRecord], drift: Drift) -> set[str]:
     kept = set()
     for record in later:
-        if record.decision.HasField("step") and not footprint_of(downstream, record).affected_by(changes):
+        if record.decision.HasField("step") and not footprint_of(downstream, record).affected_by(drift):
             kept.add(record.run.decision_id)
         else:
-            changes += _expected_changes(downstream, record)
+            drift.add(_expected_changes(downstream, record))
     return kept
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from bisect import bisect_left
 from difflib import SequenceMatcher
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 Author = TypeVar("Author")
 # Above this many lines, very common ones are not used to line versions up, which would take quadratic time.
@@ -16,15 +16,32 @@ def split_lines(content: bytes) -> list[bytes]:
     return [line + b"\n" for line in whole] + ([rest] if rest else [])
 
 
-def rewritten(lines: Sequence[tuple[bytes, Author]], content: bytes, author: Author) -> list[tuple[bytes, Author]]:
-    """The lines of the next version. Those that were there keep their authors, and the rest are this one's."""
-    old, new = [text for text, _ in lines], split_lines(content)
-    shorter = min(len(old), len(new))
-    start = next((at for at in range(shorter) if old[at] != new[at]), shorter)
-    end = next((at for at in range(shorter - start) if old[-1 - at] != new[-1 - at]), shorter - start)
-    old_middle, new_middle = old[start : len(old) - end], new[start : len(new) - end]
-    middle = [(text, author) for text in new_middle]
-    matcher = SequenceMatcher(None, old_middle, new_middle, autojunk=len(new_middle) > _EXACT_LINES)
-    for old_at, new_at, size in matcher.get_matching_blocks():
-        middle[new_at : new_at + size] = lines[start + old_at : start + old_at + size]
-    return [*lines[:start], *middle, *lines[len(lines) - end :]]
+class Authorship(Generic[Author]):
+    """A text, and the author of each of its lines."""
+
+    def __init__(self) -> None:
+        self.text = b""
+        self.authors: list[Author] = []
+
+    def rewrite(self, text: bytes, author: Author) -> None:
+        """Lines that were there keep their authors, and the rest are this one's. Only those that differ are split."""
+        if text == self.text:
+            return
+        start = text.rfind(b"\n", 0, _shared_start(self.text, text)) + 1
+        old, new = self.text[start:], text[start:]
+        # The shared end counts from a line feed on, and one stands for the start of each side.
+        shared = (b"\n" + new)[len(new) + 1 - _shared_start(old[::-1] + b"\n", new[::-1] + b"\n") :]
+        end = len(shared.partition(b"\n")[2])
+        old_middle, new_middle = split_lines(old[: len(old) - end]), split_lines(new[: len(new) - end])
+        first = text.count(b"\n", 0, start)
+        middle = [author] * len(new_middle)
+        matcher = SequenceMatcher(None, old_middle, new_middle, autojunk=len(new_middle) > _EXACT_LINES)
+        for old_at, new_at, size in matcher.get_matching_blocks():
+            middle[new_at : new_at + size] = self.authors[first + old_at : first + old_at + size]
+        self.authors[first : first + len(old_middle)] = middle
+        self.text = text
+
+
+def _shared_start(one: bytes, other: bytes) -> int:
+    lengths = range(1, min(len(one), len(other)) + 1)
+    return bisect_left(lengths, True, key=lambda length: not one.startswith(memoryview(other)[:length]))

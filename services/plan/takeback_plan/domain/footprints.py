@@ -11,11 +11,11 @@ from functools import cached_property
 
 from pathspec import GitIgnoreSpec
 
-from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, ENTRY_KIND_SYMLINK, LAYOUT_FILES, Change
+from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, ENTRY_KIND_SYMLINK, Change
 from takeback.type.v1.step_pb2 import Step
+from takeback_plan.domain.drift import WORD, Drift, Place
 from takeback_plan.domain.steps import command_line, path_of
 
-Place = tuple[str, bytes]
 _WILDCARD = re.compile(r"[*?\[\\]")
 
 
@@ -47,17 +47,31 @@ class Footprint:
     resource: str
     touched_paths: Sequence[bytes]
     """A file tool's last is the path that it reached. A command's are those that it wrote, and empty means any."""
-    writes: Sequence[Change]
+    writes: Iterable[Change]
+    """They are gone through once, and only if the answer depends on them."""
     reads_through_link: bool = False
 
-    def affected_by(self, changes: Iterable[Change]) -> bool:
-        """`changes` lead from the state that the step ran on to the present one."""
+    def affected_by(self, drift: Drift) -> bool:
+        """`drift` leads from the state that the step ran on to the present one."""
         if self.step.HasField("sql"):
             return True
-        return any(change.layout == LAYOUT_FILES and self._meets(change) for change in changes)
+        return bool(drift) and (self.reads_everything or any(map(self._meets, self._suspects(drift))))
+
+    def _suspects(self, drift: Drift) -> Iterator[Change]:
+        """At least every change that meets it."""
+        yield from drift.at(self._passed)
+        for _, folder in self._whole:
+            yield from drift.through(folder.split(b"/"))
+        if self.step.HasField("list_files"):
+            yield from drift.through(self.touched_paths[-1].split(b"/"))
+        if self.step.HasField("shell"):
+            yield from drift.named_in(self._words)
+            for glob in self.step.reads.globs:
+                yield from drift.symlinks()
+                yield from drift.through(n.encode() for n in glob.split("/") if WORD.fullmatch(n) and n != ".")
 
     def _meets(self, change: Change) -> bool:
-        if self._reads_everything or (change.resource, change.path) in self._passed:
+        if (change.resource, change.path) in self._passed:
             return True
         # What it removed, replaced or listed depends on all that is inside.
         if any((change.resource, folder) in self._whole for folder in ancestors(change.path)):
@@ -77,14 +91,18 @@ class Footprint:
             return True
         # Removing a path that is absent, or making a folder that is there, leaves no trace.
         # So a command that names a changed path is taken to depend on it.
-        return re.search(rf"(?<![\w.-]){re.escape(path)}(?![\w.-])", self._words) is not None
+        return path in self._words and bool(re.search(rf"(?<![\w.-]){re.escape(path)}(?![\w.-])", self._words))
 
     @cached_property
-    def _reads_everything(self) -> bool:
+    def reads_everything(self) -> bool:
         if self.step.HasField("shell"):
             leaves = any(".." in glob.split("/") for glob in self.step.reads.globs)
             return not self.step.HasField("reads") or self.reads_through_link or leaves or b"" in self.touched_paths
         return not self.touched_paths
+
+    @cached_property
+    def _written(self) -> set[Place]:
+        return {(each.resource, each.path) for each in self.writes}
 
     @cached_property
     def _passed(self) -> set[Place]:
@@ -92,12 +110,12 @@ class Footprint:
         own = {*self.touched_paths, *literal_reads(self.step)}
         parts = (path_of(self.step) or b"").split(b"/")
         own.update(posixpath.normpath(b"/".join(parts[: count + 1])) for count in range(len(parts)))
-        places = {(self.resource, path) for path in own} | {(each.resource, each.path) for each in self.writes}
+        places = {(self.resource, path) for path in own} | self._written
         return places | {(resource, folder) for resource, path in places for folder in ancestors(path)}
 
     @cached_property
     def _whole(self) -> set[Place]:
-        places = {(each.resource, each.path) for each in self.writes}
+        places = set(self._written)
         if self.step.HasField("delete_file") or self.step.list_files.recursive:
             places.add((self.resource, self.touched_paths[-1]))
         return places

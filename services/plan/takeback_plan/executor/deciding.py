@@ -19,7 +19,6 @@ from takeback_plan.domain.profiles import asking_gate, gate_name, refusal
 from takeback_plan.domain.state import RunRecord
 from takeback_plan.domain.steps import is_checkpointable
 from takeback_plan.domain.wording import named, one_line, short
-from takeback_plan.effects import is_unaffected
 from takeback_plan.executor.acting import Result, act
 from takeback_plan.executor.markers import reviewed_conflicts
 from takeback_plan.executor.rules import check_rules
@@ -54,7 +53,7 @@ def _carry_out(session: Session, workspace: Workspace, record: RunRecord) -> Non
         if record.notes.repeats and not record.run.retry:
             before = workspace.snapshot(CHECKPOINT_TYPE_BEFORE_DECISION, record.run.decision_id).checkpoint
             earlier = session.run(record.notes.repeats)
-            kept = earlier if is_unaffected(session.downstream, earlier, before.checkpoint_id) else None
+            kept = earlier if session.replay.is_unaffected(earlier, before.checkpoint_id) else None
         if not kept and not _admitted(session, record, before):
             return
     before = before or workspace.snapshot(CHECKPOINT_TYPE_BEFORE_DECISION, record.run.decision_id).checkpoint

@@ -13,6 +13,7 @@ from takeback.plan.v1.history_pb2 import EVENT_TYPE_PROGRESS
 from takeback.plan.v1.plan_pb2 import Plan
 from takeback_plan.domain.state import PlanRecord, RunRecord, Work
 from takeback_plan.downstream import Downstream
+from takeback_plan.effects import Replay
 from takeback_plan.store.edit import Edit
 from takeback_plan.store.plans import PlanStore
 from takeback_shared.channels import LONG_TIMEOUT
@@ -52,6 +53,7 @@ class Session:
         self.plan_id = plan.view.plan_id
         self.epoch = plan.epoch
         self.definition = self.store.definition(self.plan_id)
+        self.replay = Replay(self.downstream)
 
     @property
     def view(self) -> Plan:

@@ -101,6 +101,7 @@ class Journal:
 
     def _unwatch(self, tops: set[bytes]) -> None:
         """A watch follows its folder through renames, while its events are still reported under the old path."""
+        tops = {top for top in tops if top in self._watches}  # Below a folder that has no watch, none has.
         if len(tops) > _MOST_FOLDERS_TO_REWATCH:
             self.close()
         elif tops and self._inotify is not None:

@@ -172,9 +172,10 @@ class FileSandbox:
         self._must_scan = True
         with Folder(self._index.top) as folder:
             write_changes(folder, changes, content)
-        self._journal.take()
+        _, all_watched = self._journal.take()
         self._index.update(change.path for change in changes)
-        self._watch()
+        if not all_watched:
+            self._watch()
         self._must_scan = False
 
     def _watch(self) -> None:

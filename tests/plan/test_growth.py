@@ -1,0 +1,133 @@
+"""Work on a long plan follows the job. These count calls and rows, not time."""
+
+import random
+from collections import Counter
+
+import pytest
+import sqlalchemy as sa
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from takeback.type.v1.change_pb2 import LAYOUT_FILES, Change, Entry
+from takeback.type.v1.step_pb2 import Step
+from takeback_plan.domain import authorship
+from takeback_plan.domain.drift import Drift
+from takeback_plan.domain.footprints import Footprint
+from takeback_plan.downstream import Downstream
+from tests.plan.pilot import sh, write
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Counts the changes that the plan service fetches and compares, and the files that it reads."""
+    done, changes, read, meets = Counter(), Downstream.changes, Downstream.read, Footprint._meets
+
+    def fetching(*arguments, **options):
+        for change in changes(*arguments, **options):
+            done["fetched"] += 1
+            yield change
+
+    monkeypatch.setattr(Downstream, "changes", fetching)
+    monkeypatch.setattr(Downstream, "read", lambda *given: done.update(["read"]) or read(*given))
+    monkeypatch.setattr(Footprint, "_meets", lambda *given: done.update(["compared"]) or meets(*given))
+    return done
+
+
+def test_a_wide_correction_is_listed_once_and_not_for_each_later_step(pilot, work):
+    later = [write(f"note{n}", "x") if n % 2 else sh(f"echo {n} >> log", reads=["log"]) for n in range(8)]
+    affected = [sh("cat made/7 > copy", "copy", reads=["made/7"]), sh("cat copy > last", "last", reads=["copy"])]
+    make = "mkdir made; for n in $(seq 300); do echo {} > made/$n; done"
+    plan = pilot.run(sh(make.format("old"), "make"), *later[:4], affected[0], *later[4:], affected[1])
+    for dry_run in (True, False):
+        work.clear()
+        correction = plan.correct("make", sh(make.format("new")), dry_run=dry_run)
+        assert (len(correction.kept), plan.names(correction.rerun)) == (8, ["copy", "last"])
+        assert work["compared"] < 10
+    assert 300 < work["fetched"] < 350
+    assert plan.files()["last"] == "new\n"
+
+
+def test_the_pages_of_a_blame_read_the_versions_once(pilot, work):
+    plan = pilot.run(*(sh(f"seq 4 >> log; echo {name} >> log", name) for name in "abc"))
+    lines, token = [], ""
+    while token or not lines:
+        page = pilot.BlameFile(plan_id=plan.id, path=b"log", page_size=2, page_token=token)
+        lines, token = [*lines, *page.lines], page.next_page_token
+    assert "".join(line.decision_name for line in lines) == "aaaaabbbbbccccc"
+    assert work["read"] == 3
+
+
+def test_blame_splits_only_the_lines_that_differ(monkeypatch):
+    file, text, split, real = authorship.Authorship(), b"line\n" * 1000, [], authorship.split_lines
+    file.rewrite(text + b"middle\n" + text, "first")
+    monkeypatch.setattr(authorship, "split_lines", lambda content: split.append(content) or real(content))
+    file.rewrite(text + b"muddle\n" + text, "second")
+    assert split == [b"middle\n", b"muddle\n"]
+    assert file.authors == ["first"] * 1000 + ["second"] + ["first"] * 1000
+
+
+def test_a_line_keeps_its_author_only_if_it_is_the_same_line():
+    chance, file = random.Random(1), authorship.Authorship()
+    for version in range(2000):
+        before = Counter(zip(authorship.split_lines(file.text), file.authors, strict=True))
+        at = chance.randint(0, len(file.text))
+        put = bytes(chance.choices(b"ab\n", k=chance.randint(0, 3)))
+        file.rewrite(file.text[:at] + put + file.text[at + chance.randint(0, 3) :], version)
+        after = Counter(zip(authorship.split_lines(file.text), file.authors, strict=True))
+        assert all(author == version for _, author in after - before)
+        assert (after & before).total() >= before.total() - 4
+
+
+def test_a_page_of_decisions_is_read_in_the_order_of_an_index(own_pilot):
+    plan, steps = own_pilot.run(write("a", "1")), []
+
+    def explain(connection, cursor, statement, parameters, *_):
+        if "ORDER BY runs.depth, runs.serial" in statement:
+            steps.extend(row[3] for row in cursor.execute(f"EXPLAIN QUERY PLAN {statement}", parameters).fetchall())
+
+    sa.event.listen(sa.Engine, "before_cursor_execute", explain)
+    try:
+        for superseded in (False, True):
+            request = {"plan_id": plan.id, "include_superseded": superseded, "page_size": 1}
+            own_pilot.ListDecisions(**request, page_token=own_pilot.ListDecisions(**request).next_page_token)
+    finally:
+        sa.event.remove(sa.Engine, "before_cursor_execute", explain)
+    assert sum("depth>" in step or "(depth,serial)>" in step for step in steps) == 2, steps
+    assert all(step.startswith(("SEARCH", "CORRELATED")) for step in steps), steps
+
+
+PATHS = st.lists(st.sampled_from(["a", "b.py", "a b", "é", "+"]), min_size=1, max_size=3).map("/".join)
+STATES = st.dictionaries(PATHS, st.sampled_from([1, 1, 1, 2, 2, 3]), max_size=5)
+GLOBS = st.lists(PATHS | st.sampled_from(["*.py", "/a", "./a/*", "a/", "**/é", "!b.py", "a/**/b.py"]), max_size=2)
+
+
+def between(old, new):
+    return [
+        Change(
+            resource="app",
+            path=path.encode(),
+            layout=LAYOUT_FILES,
+            old_entry=Entry(kind=old.get(path)),
+            new_entry=Entry(kind=new.get(path)),
+        )
+        for path in sorted(old | new)
+        if old.get(path) != new.get(path)
+    ]
+
+
+@settings(max_examples=80)
+@given(st.tuples(STATES, STATES, STATES, STATES), PATHS, GLOBS, STATES)
+def test_a_drift_that_was_carried_along_finds_all_that_a_search_of_every_change_does(states, path, globs, written):
+    then, now, later_then, later_now = states
+    drift, changes = Drift(between(then, now)), between(later_then, later_now)
+    drift.follow(between(then, later_then), between(now, later_now))
+    assert sorted(drift.through([]), key=lambda change: change.path.decode()) == changes
+    for step, touched in (
+        (sh(f"cat '{path}'", reads=globs), []),
+        ({"delete_file": {"path": path.encode()}}, [path.encode()]),
+        ({"list_files": {"path": path.encode()}}, [path.encode()]),
+        ({"list_files": {"recursive": True}}, [b""]),
+    ):
+        footprint = Footprint(Step(**step), "app", touched, between({}, written))
+        suspects = list(footprint._suspects(drift))
+        assert all(change in suspects for change in changes if footprint._meets(change))
