@@ -12,6 +12,7 @@ from takeback_sandbox import linux
 from takeback_sandbox.commands.confinement import Confinement
 from takeback_sandbox.files import overlay
 from takeback_sandbox.files.cache import Cache
+from takeback_sandbox.files.locking import SqliteGuard
 from takeback_sandbox.files.workers import Workers
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.trash import Trash
@@ -34,6 +35,7 @@ class Machine:
         self._clear_what_is_stale(data)
         self.workers = Workers()
         self.cache = Cache(data / "cache", self.workers, self.trash)
+        self.sqlite_guard = SqliteGuard()
         self.confinement = Confinement(settings)
 
     @functools.cached_property

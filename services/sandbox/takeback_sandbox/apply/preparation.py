@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -63,12 +62,14 @@ class Preparation:
     def prepare(self, attempt_id: str) -> Prepared:
         prepared, members = self._prepared, self._sandboxes.members
         self._check_combination()
-        self._lock_folders()
         # One order for all Applies, so that none waits for another in a circle. The database comes last.
         ordered = sorted(members.values(), key=lambda member: (member.source.is_database, member.source.location))
+        self._lock_folders(ordered)
         folders = {member.source.name: self._real_files(member) for member in ordered if not member.source.is_database}
-        for member in ordered if not prepared.moved else ():
+        for member in ordered:
             name = member.source.name
+            if prepared.moved or (prepared.conflicts and member.source.is_database):
+                break  # A replay takes locks, and can repeat an effect that no rollback undoes.
             if changes := self._spool.changes.get(name):
                 delivery = Delivery(resource=name, change_count=len(changes))
                 try:
@@ -116,16 +117,12 @@ class Preparation:
         sources = (self._sandboxes.members[name].source for name in self._spool.changes)
         return [source.path for source in sources if source.is_database and source.path]
 
-    def _lock_folders(self) -> None:
-        """Also those above a SQLite file: closing any descriptor of it, as copying its folder does, drops its locks."""
-        own = {Path(member.source.location) for member in self._sandboxes.members.values() if member.source.is_folder}
-        above = {
-            folder for file in self._changed_sqlite_files() for folder in file.parents if os.access(folder, os.R_OK)
-        }
-        for folder in sorted(own | above, key=str):
-            if folder in own:
-                check_folder(folder)
-            self._held.enter_context(locked(folder, shared=folder not in own))
+    def _lock_folders(self, ordered: list[Member]) -> None:
+        folders = [Path(member.source.location) for member in ordered if member.source.is_folder]
+        self._held.enter_context(self._machine.sqlite_guard.using(folders, self._changed_sqlite_files()))
+        for folder in folders:
+            check_folder(folder)
+            self._held.enter_context(locked(folder))
 
     def _expected_state(self, member: Member) -> str:
         in_place = member.strategy == STRATEGY_SNAPSHOT

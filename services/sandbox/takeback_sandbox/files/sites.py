@@ -48,6 +48,7 @@ class SiteMaker:
         source, folder, owner = self._source, self._folder, self._machine.confinement.user
         with ExitStack() as stack:
             if source.is_folder:
+                stack.enter_context(self._machine.sqlite_guard.using([Path(source.location)]))
                 stack.enter_context(locked(Path(source.location)))  # No Apply is halfway while the folder is read.
             shelf = stack.enter_context(self._machine.cache.shelf(source.location, source.scope(self._strategy)))
             (folder / "uses-shelf").symlink_to(shelf.folder)
