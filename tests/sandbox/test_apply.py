@@ -1,5 +1,6 @@
 """Apply merges with what people changed, and writes everything or nothing."""
 
+import errno
 import os
 import sqlite3
 import struct
@@ -8,6 +9,7 @@ from contextlib import closing
 
 import pytest
 
+from takeback_sandbox import linux
 from takeback_sandbox.apply.swap import Swap
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.writing import owner_for
@@ -236,3 +238,39 @@ def test_a_symlink_is_no_sqlite_file(open_bench, real):
     bench = open_bench("copy_on_write")
     bench.shell("echo 2 > notes-wal")
     assert bench.apply().HasField("receipt")
+
+
+def test_a_write_that_fails_halfway_puts_back_files_and_modes(open_bench, real, monkeypatch):
+    (make_folder(real, FILES) / "dir").chmod(0o555)
+    before, bench, rename = walk(real), open_bench("copy_on_write"), linux.rename_new
+    bench.shell("chmod 700 dir; echo 2 | tee dir/x text")
+
+    def refuse_the_last(source, target):
+        if source[1] == b"text":  # As for a file that is immutable.
+            raise PermissionError(errno.EPERM, "")
+        rename(source, target)
+
+    monkeypatch.setattr(linux, "rename_new", refuse_the_last)
+    with pytest.raises(FailedPreconditionError, match="Cannot write text: Operation not permitted"):
+        bench.apply()
+    assert walk(real) == before
+
+
+def test_without_the_kernels_help_a_rename_still_replaces_nothing(real, monkeypatch):
+    make_folder(real, {"a": "a", "b": "b"})
+    unknown_flag = 1 << 20  # Refused with EINVAL, as network file systems refuse the real one.
+    monkeypatch.setattr(linux, "_RENAME_NOREPLACE", unknown_flag)
+    with Folder(real) as folder:
+        with pytest.raises(FileExistsError):
+            linux.rename_new(folder.at(b"a"), folder.at(b"b"))
+        linux.rename_new(folder.at(b"a"), folder.at(b"c"))
+    assert {path.name: path.read_text() for path in real.iterdir()} == {"b": "b", "c": "a"}
+
+
+def test_a_folder_that_has_become_a_symlink_takes_no_apply(open_bench, real):
+    bench = open_bench("copy_on_write", FILES)
+    bench.shell("echo 2 > other")
+    real.symlink_to(real.rename(real.with_name("elsewhere")))
+    with pytest.raises(FailedPreconditionError, match="now leads through a symlink"):
+        bench.apply()
+    assert (real / "other").read_text() == "1\n"

@@ -154,7 +154,10 @@ def test_a_virtual_environment_shows_no_python_outside_the_roots(stack, public_f
     root, pythons = public_folder / "root", [public_folder / "root/python", public_folder / "python"]
     for number, python in enumerate(pythons):
         make_folder(python, {"lib/python3.11/os.py": ""})
-        make_folder(root / "app", {f"venv{number}/pyvenv.cfg": f"home = {python}/bin\n"})
+        make_folder(root / "app", {f".venv{number}/pyvenv.cfg": f"home = {python}/bin\n"})
+    make_folder(
+        root / "app", {"junk/pyvenv.cfg": f"home = /{'x' * 300}/bin\nhome = /a\0b/bin\n", "odd/pyvenv.cfg/a": ""}
+    )
     stack.settings["sandbox"] = {"allowed_roots": [root]}
     bench = Bench(stack.start("sandbox", "checkpoint"), add_resource(stack, "app", root / "app"))
     assert [bench.attempt(f"test -e {python}/lib").exit_code for python in pythons] == [0, 1]

@@ -138,6 +138,12 @@ def test_unusual_repositories_work(services, real, tmp_path, kind):
     bench.shell("echo 1 > new; git add -A; git commit -qm Inside; git fsck; git log; git submodule foreach git log")
     assert bench.apply(branch="work").HasField("receipt")
     assert git(real, "show", "work:new") == "1"
+    if kind == "submodule":
+        git(real, "commit", "-m", "Add the submodule")
+        bench.shell("echo 2 > sub/a.txt")
+        assert [(found.path, "submodule" in found.reason) for found in bench.apply(branch="2").conflicts] == [
+            (b"sub", True)
+        ]
 
 
 def test_a_linked_worktree_with_submodules_is_refused_up_front(services, real, tmp_path):
@@ -343,3 +349,24 @@ def test_a_commit_that_changes_no_working_file_moves_what_a_branch_starts_at(ope
     assert bench.apply(branch="late", expected_states=expected).moved_resources == ["repo"]
     assert git(real, "branch", "--list", "late") == ""
     assert bench.apply(expected_states=expected).HasField("receipt")
+
+
+def test_if_one_checkout_refuses_no_branch_stays(services, tmp_path):
+    one, two = (make_folder(tmp_path / name, FILES, repository=True) for name in ("one", "two"))
+    git(two, "branch", "work/taken")
+    bench = Bench(services, add_resource(services, "one", one), add_resource(services, "two", two))
+    bench.shell(f"echo 1 | tee new {two}/new", resource="one")
+    with pytest.raises(FailedPreconditionError, match="work/taken' exists"):
+        bench.apply(branch="work")
+    assert git(one, "branch") == "* main"
+
+
+def test_a_urls_branch_that_is_not_there_is_named(services, remote):
+    with pytest.raises(FailedPreconditionError, match="no commit on refs/heads/topic"):
+        add_resource(services, "repo", f"file://{remote}#topic")
+    git(remote, "branch", "topic")
+    bench = Bench(services, add_resource(services, "repo", f"file://{remote}#topic"))
+    bench.shell("echo 1 > new")
+    git(remote, "branch", "-D", "topic")
+    with pytest.raises(FailedPreconditionError, match="remote ref refs/heads/topic"):
+        bench.apply()

@@ -18,6 +18,7 @@ from takeback_sandbox.locations import redacted
 from takeback_sandbox.resources import Resources
 from takeback_sandbox.rpc.resources import ResourceService
 from takeback_shared.errors import AlreadyExistsError, NotFoundError, TakebackError
+from takeback_shared.paging import encode_token
 from takeback_shared.schema import open_database
 from tests.support.bench import Bench, add_resource, make_folder, walk
 from tests.support.postgres import free_port
@@ -35,6 +36,8 @@ def test_resources_read_back_after_a_restart_and_outlive_their_names(stack_on_ea
     first = stub.ListResources(pb.ListResourcesRequest(page_size=1))
     second = stub.ListResources(pb.ListResourcesRequest(page_token=first.next_page_token))
     assert ([*first.resources, *second.resources], second.next_page_token) == (made[::-1], "")
+    with pytest.raises(TakebackError, match="page token"):
+        stub.ListResources(pb.ListResourcesRequest(page_token=encode_token("\0")))
     request = pb.CreateResourceRequest(request_id="r", resource={"name": "a", "location": f"{real}/."}, update=True)
     assert stub.CreateResource(request) == stub.CreateResource(request)
     assert (

@@ -6,12 +6,13 @@ import shutil
 import pytest
 
 from takeback_shared.errors import FailedPreconditionError, TakebackError
-from tests.support.bench import walk
+from tests.support.bench import git, make_folder, walk
 
 FILES = {".gitignore": ".env\n", "a.txt": "one\n", "dir/x": "x\n", "dir/sub/y": "y\n", "empty": ""}
 HARD_CHANGES = {
     "overwrite and create": "echo two > a.txt; echo new > b.txt",
     "ignored file": "printf 'A=1\\0\\377' > .env",
+    "binary file in a dot-folder": "mkdir .ci && printf '\\0\\1\\377' > .ci/logo",
     "nested repository": "git init -q sub && echo 1 > sub/f",
     "odd names": "echo 1 > 語; echo 2 > \"it's\"; echo 3 > ./-rf; echo 4 > '*'; echo 5 > \"$(printf 'a\\nb\\377')\"",
     "line ends": "printf 'a\\r\\nb\\nc\\r' > a.txt; echo '* text=auto' > .gitattributes",
@@ -33,38 +34,43 @@ HARD_CHANGES = {
 }
 
 
-def test_each_hard_change_is_captured_rolled_back_and_redone(open_bench, strategy):
+def test_each_hard_change_is_captured_rolled_back_redone_and_applied(open_bench, strategy, real):
     bench = open_bench(strategy, FILES)
-    start = walk(bench.files)
+    first, start = bench.base, walk(bench.files)
     for case, command in HARD_CHANGES.items():
+        bench.base = first
         bench.shell(command)
-        changed, checkpoint = walk(bench.files), bench.checkpoint()
-        assert changed != start, case
-        assert bench.stored(checkpoint) == changed, case
-        bench.restore(bench.base)
+        changed, reviewed = walk(bench.files), bench.checkpoint()
+        assert start != changed == bench.stored(reviewed), case
+        bench.restore(first)
         assert walk(bench.files) == start, case
-        bench.restore(checkpoint)
+        bench.restore(reviewed)
         assert walk(bench.files) == changed, case
-        bench.restore(bench.base)
-
-
-def test_each_hard_change_is_applied_as_reviewed(open_bench, strategy, real):
-    bench = open_bench(strategy, FILES)
-    start = bench.base
-    for case, command in HARD_CHANGES.items():
-        bench.base = start
-        bench.shell(command)
-        reviewed = bench.checkpoint()
         assert bench.apply(reviewed, include_ignored=True).HasField("receipt"), case
-        assert walk(real) == bench.stored(reviewed), case
-        bench.shell("rm -rf sub")
-        shutil.rmtree(
-            real / "sub", ignore_errors=True
-        )  # An existing .git is never written to, so no Apply would remove it.
-        bench.base = bench.checkpoint()
-        bench.restore(start)
-        assert bench.apply(start, include_ignored=True).HasField("receipt"), case
-        assert walk(real) == bench.stored(start), case
+        assert walk(real) == changed, case
+
+        bench.base = reviewed
+        bench.restore(first)
+        shutil.rmtree(real / "sub", ignore_errors=True)  # No Apply removes an existing .git.
+        assert bench.apply(first, include_ignored=True).HasField("receipt"), case
+        assert walk(real) == start, case
+
+
+def test_deleted_files_return_with_their_bytes_and_modes_whatever_git_is_told(open_bench, strategy, real):
+    files = {".gitignore": ".env\n", ".gitattributes": "* text=auto\n", "run": "a\r\nb\n", "key": "a\nb\n"}
+    git(make_folder(real, files, repository=True), "config", "core.autocrlf", "true")
+    (real / "run").chmod(0o755)
+    (real / "key").chmod(0o600)
+    bench = open_bench(strategy)
+    bench.shell("printf 'A=1\\r\\n\\377' > .env")
+    before, checkpoint = walk(bench.files), bench.checkpoint()
+    bench.shell("rm .env run key")
+    bench.restore(checkpoint)
+    assert walk(bench.files) == before
+    bench.shell("chmod 700 run")
+    assert bench.changed() == [b".env", b"run"]
+    assert bench.apply().HasField("receipt")
+    assert walk(real)[b"run"] == ("file", 0o700, b"a\r\nb\n")
 
 
 def test_a_write_is_seen_after_its_folder_was_renamed_or_linked_in_an_earlier_step(open_bench, strategy):

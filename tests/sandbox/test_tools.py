@@ -105,3 +105,10 @@ def test_a_step_that_declares_its_reads_reports_a_write_of_the_same_bytes(open_b
     bench = open_bench(strategy, {"same": "1\n", "untouched": "1\n"})
     bench.shell("sleep 0.02")
     assert bench.attempt("mkdir d; cat untouched > same", reads={"globs": ["untouched"]}).touched_paths == [b"same"]
+
+
+def test_a_write_to_an_excluded_path_says_that_nothing_covers_it(open_bench):
+    bench = open_bench("copy_on_write", {}, exclude=["build/"])
+    said = [bench.step(write_file={"path": path, "content": b"1"}).output for path in (b"build/a", b"a")]
+    assert said == [b"build/a is excluded, so no rollback or Apply covers this change.\n", b""]
+    assert bench.step(read_file={"path": b"build/a"}).output == b"1"

@@ -69,7 +69,7 @@ class Resources:
         return source
 
     def page(self, request: pb.ListResourcesRequest) -> pb.ListResourcesResponse:
-        size, after = paging.page_size(request.page_size), paging.decode_token(request.page_token, bytes.decode)
+        size, after = paging.page_size(request.page_size), paging.decode_token(request.page_token, paging.text_key)
         query = sa.select(_rows.definition).where(_rows.current_name > (after or "")).order_by(_rows.current_name)
         with self._database.read() as connection:
             found = [pb.Resource.FromString(definition) for definition in connection.scalars(query.limit(size + 1))]

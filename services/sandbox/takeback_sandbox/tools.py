@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 
 from google.protobuf.duration_pb2 import Duration
 
 from takeback.sandbox.v1 import workspace_pb2 as pb
 from takeback.type.v1.step_pb2 import Step
+from takeback_sandbox.commands.runner import Tick
 from takeback_sandbox.commands.script import Command
+from takeback_sandbox.files.sandbox import FileSandbox
 from takeback_sandbox.files.walk import file_clock
 from takeback_sandbox.problems import path_failed
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspace import Sandboxes
 from takeback_shared.errors import AbortedError, FailedPreconditionError, InvalidArgumentError
 from takeback_shared.ids import short_name
+from takeback_shared.paths import path_in_message
 
 _REMEMBERED_RESULTS = 4
-Tick = Callable[[], None]
 
 
 def run_tool(sandboxes: Sandboxes, request_id: str, step: Step, settings: Settings, tick: Tick) -> pb.RunToolResponse:
@@ -45,7 +47,7 @@ def run_tool(sandboxes: Sandboxes, request_id: str, step: Step, settings: Settin
     elif tool == "sql":
         result = sandboxes.databases[name].run(step.sql.statement, timeout, step.network)
     else:
-        result = sandboxes.files[name].run_file_tool(step)
+        result = _run_file_tool(sandboxes.files[name], step)
     tick()
     result.resource = name
     if request_id:
@@ -95,6 +97,14 @@ def _run_shell(sandboxes: Sandboxes, name: str, command: Command, tell_writes: b
         output_truncated=outcome.truncated,
         touched_paths=sandboxes.files[name].written_since(started) if tell_writes else (),
     )
+
+
+def _run_file_tool(sandbox: FileSandbox, step: Step) -> pb.RunToolResponse:
+    result = sandbox.run_file_tool(step)
+    has_written = not result.exit_code and step.WhichOneof("tool") in ("write_file", "edit_file", "delete_file")
+    if has_written and sandbox.mount.scope.leaves_out(path := result.touched_paths[-1], stat.S_IFREG):
+        result.output += f"{path_in_message(path)} is excluded, so no rollback or Apply covers this change.\n".encode()
+    return result
 
 
 def _mode(top: Path) -> int:

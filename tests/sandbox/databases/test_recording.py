@@ -281,3 +281,10 @@ def test_a_view_may_come_before_its_table_and_a_dropped_search_index_shows_its_r
     plan.run("INSERT INTO notes VALUES ('hello')")
     assert plan.rows("SELECT * FROM v") == [("hello",)]
     assert plan.changed("DROP TABLE notes") == {"notes_content": [(("1", "hello"), None)]}
+
+
+def test_a_table_can_be_named_with_its_schema(real, plan):
+    table = f'{"public" if real.is_postgresql else "main"} . "items"'
+    assert plan.changed(f"DELETE FROM {table} WHERE id < 3") == {"items": [(BOLT, None), (NUT, None)]}
+    assert plan.changed(f"DROP TABLE {table}") == {"items": [(GEAR, None)]}
+    plan.apply()

@@ -179,3 +179,22 @@ def test_a_role_needs_only_the_rights_of_its_own_statements(real, new_plan):
     assert was_committed(real.url.replace("postgres@", f"{role}@"), pending.ticket)
     assert real.rows("SELECT count(*) FROM inbox, mine") == [(2,)]
     assert not any(b"secret" in data for data in plan.files.values())
+
+
+def test_a_statement_with_a_side_effect_is_not_tried_again(real, plan):
+    real.do("CREATE SEQUENCE s")
+    plan.run("DELETE FROM items WHERE id = 2")
+    real.do("UPDATE items SET stock = 20 WHERE id = 1")
+    counting = "UPDATE items SET stock = (SELECT setval('s', last_value + 1) FROM s) WHERE id = 1"
+    assert "concurrent update" in plan.fails(counting, network=True)
+    assert real.rows("SELECT last_value FROM s") == [(2,)]
+
+
+def test_apply_gives_up_on_a_table_that_it_must_lock_first(real, new_plan):
+    plan = new_plan(lock_seconds=0.1)
+    plan.run("DROP TABLE items")
+    plan.restart()
+    with real.connect() as other:
+        other.execute("BEGIN; SELECT * FROM items")
+        assert "lock timeout" in plan.conflict().reason
+    eventually(lambda: not real.sessions())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -82,14 +83,15 @@ def _covers(binds: list[tuple[Path, str, Path]], secret: Sequence[Path]) -> Iter
 def interpreters_of(resource: Path) -> list[Path]:
     """The Python installations that the virtual environments at the top of a folder were made from."""
     found = set()
-    for config in resource.glob("*/pyvenv.cfg"):
-        if not (config.is_file() and os.access(config, os.R_OK)):
+    # Unlike `Path.glob`, `glob.glob` passes over what cannot be read, such as a Python in another user's home.
+    for config in map(resource.joinpath, glob.glob("*/pyvenv.cfg", root_dir=resource, include_hidden=True)):
+        if not (os.path.isfile(config) and os.access(config, os.R_OK)):
             continue
-        for line in config.read_text(errors="replace").splitlines():
+        for line in os.fsdecode(config.read_bytes()).replace("\0", "").splitlines():
             key, _, value = line.partition("=")
             prefix = Path(os.path.normpath(value.strip())).parent
             # The file is the repository's word, so it opens up nothing but what really is an installation.
-            if key.strip() == "home" and prefix.is_absolute() and any(prefix.glob("lib/python3*/os.py")):
+            if key.strip() == "home" and prefix.is_absolute() and glob.glob("lib/python3*/os.py", root_dir=prefix):
                 found |= {prefix, prefix.resolve()}
     covered = [*_SYSTEM, resource]
     return sorted(p for p in found if p not in (Path("/"), Path.home()) and not any(map(p.is_relative_to, covered)))

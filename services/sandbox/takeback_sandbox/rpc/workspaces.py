@@ -8,6 +8,7 @@ from takeback.sandbox.v1 import workspace_pb2 as pb
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceServicer
 from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_sandbox import tools
+from takeback_sandbox.commands.runner import Tick
 from takeback_sandbox.diagnosis import diagnose
 from takeback_sandbox.machine import Machine
 from takeback_sandbox.workspaces import Workspaces
@@ -42,7 +43,7 @@ class WorkspaceService(WorkspaceServiceServicer):
     def Diagnose(self, request: pb.DiagnoseRequest, context: ServicerContext) -> pb.DiagnoseResponse:
         return pb.DiagnoseResponse(findings=diagnose(self._machine))
 
-    def _still_wanted(self, ref: WorkspaceRef, context: ServicerContext) -> tools.Tick:
+    def _still_wanted(self, ref: WorkspaceRef, context: ServicerContext) -> Tick:
         def tick() -> None:
             self._workspaces.check_epoch(ref)
             if not context.is_active():

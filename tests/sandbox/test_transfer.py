@@ -1,0 +1,76 @@
+"""TransferService, called directly: what a caller gets for a stream or a token that is not sound."""
+
+import pytest
+from blake3 import blake3
+
+from takeback.sandbox.v1 import transfer_pb2 as pb
+from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceStub
+from takeback_shared.ids import new_id
+from tests.plan.pilot import refused
+from tests.support.bench import walk
+
+NEW = {"kind": "ENTRY_KIND_FILE", "mode": 0o644, "size": 3, "content_id": blake3(b"new").digest()}
+PIECE = {"content_id": NEW["content_id"], "data": b"new", "last": True}
+
+
+@pytest.fixture
+def bench(open_bench):
+    return open_bench("copy_on_write", {"a": "1"})
+
+
+@pytest.fixture
+def transfer(services):
+    return services.stub(TransferServiceStub)
+
+
+def batch(pieces=(PIECE,), complete=True, **change):
+    change = {"resource": "repo", "path": b"b", "new_entry": NEW} | change
+    return pb.ChangeBatch(changes=[change], pieces=pieces, complete=complete)
+
+
+def test_only_a_whole_and_sound_stream_is_applied(bench, transfer, real):
+    header = pb.ApplyHeader(request_id=new_id(), workspace=bench.ref, checkpoint_id=bench.base)
+
+    def apply(sent, **changed):
+        opening = pb.ApplyHeader(request_id=header.request_id, workspace=bench.ref, **changed) if changed else header
+        return transfer.Apply(iter([pb.ApplyRequest(header=opening, batch=sent)]))
+
+    before = walk(real.parent, skip=(b"home",))
+    for reason, sent in [
+        ("CONTENT_DAMAGED", batch(complete=False)),
+        ("CONTENT_DAMAGED", batch(pieces=[])),
+        ("CONTENT_DAMAGED", batch(pieces=[PIECE | {"data": b"old"}])),
+        ("PATH_OUTSIDE_SANDBOX", batch(path=b"../b")),
+        ("INVALID_RESOURCE", batch(resource="other")),
+        ("FORMAT_UNKNOWN", batch(path=b"a", new_entry={"kind": 9})),
+    ]:
+        with refused(reason):
+            apply(sent)
+    with refused("INVALID_STREAM"):
+        apply(batch(), checkpoint_id="")
+    assert walk(real.parent, skip=(b"home",)) == before
+
+    assert apply(batch()).HasField("receipt")
+    assert (real / "b").read_text() == "new"
+    with refused("REQUEST_ID_REUSED"):
+        apply(batch(), checkpoint_id=new_id())
+
+
+def test_nothing_is_read_or_restored_from_a_state_that_has_passed(bench, transfer):
+    def read(path):
+        return list(transfer.ReadFiles(pb.ReadFilesRequest(workspace=bench.ref, resource="repo", paths=[path])))
+
+    token = transfer.Capture(pb.CaptureRequest(workspace=bench.ref)).sandboxes[0].token
+    assert read(b"a")[0].pieces[0].data == b"1"
+    for change in (": > a", "rm a; mkfifo a"):
+        bench.shell(change)
+        with refused("WORKSPACE_CHANGED"):
+            read(b"a")
+    with refused("WORKSPACE_CHANGED"):
+        header = {"workspace": bench.ref, "tokens": {"repo": token}}
+        transfer.Restore(iter([pb.RestoreRequest(header=header, batch=batch())]))
+    with refused("WORKSPACE_CHANGED"):
+        list(transfer.ListEntries(pb.ListEntriesRequest(workspace=bench.ref, resource="repo", token=token)))
+    with refused("WORKSPACE_CHANGED"):
+        read(b"a")
+    assert not (bench.files / "b").exists()
