@@ -92,7 +92,7 @@ class Catalog:
             )
 
     def page(self, plan_id: str, decision_id: str, size: int, token: str) -> tuple[list[Checkpoint], str]:
-        after = paging.decode_token(token, _sequence) or 0
+        after = paging.decode_token(token, paging.number_key) or 0
         query = sa.select(checkpoints.c.sequence, checkpoints.c.body).where(
             checkpoints.c.plan_id == plan_id, checkpoints.c.sequence > after
         )
@@ -172,9 +172,3 @@ class Catalog:
                 "damage_reports": damage_reports,
             }
             connection.execute(self._remember, values)
-
-
-def _sequence(raw: bytes) -> int:
-    if not 0 <= (number := int(raw)) < 1 << 63:
-        raise ValueError(number)
-    return number
