@@ -1,15 +1,13 @@
 """What a release said about its data, and what it made of it, in a form that later versions are compared with."""
 
 import hashlib
-import sqlite3
 import tempfile
-from contextlib import closing
 
 from tests.compatibility.installation import TOP
 from tests.support.bench import walk
 
 # The rest of what a mutation prints holds new ids and times.
-_STABLE_KEYS = ("phase", "state", "status", "exit_code", "output", "changed_paths", "damage_count", "conflicts")
+_STABLE_KEYS = ("phase", "state", "status", "exit_code", "output", "changed_path_count", "damage_count", "conflicts")
 
 
 def questions(cli, projects):
@@ -41,13 +39,11 @@ def outcome(site, commands):
     """Carries the plans on. Returns how each command ended, and what the resources then hold."""
     site.provider.will("Greeted.")
     printed = [site.cli.json(*command) for command in commands]
-    with closing(sqlite3.connect(TOP / "shop.db")) as database:
-        rows = [list(row) for row in database.execute("SELECT * FROM t ORDER BY id")]
     return {
         "commands": [{key: value[key] for key in _STABLE_KEYS if key in value} for value in printed],
         "model": {"calls remembered": site.provider.last.called, "answered": site.provider.last.answered},
         "files": {folder.name: _digest(folder) for folder in (TOP / "real").iterdir()},
-        "rows": rows,
+        "rows": [site.in_shop(f"SELECT {columns} ORDER BY 1") for columns in ("v FROM t", "id, n FROM u")],
     }
 
 

@@ -5,12 +5,13 @@ import os
 import shutil
 import subprocess
 import tarfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import psycopg
 import pytest
 
+from takeback_shared.database import Database
 from tests.plan.llm.provider import Provider
 from tests.support.cli import Cli, point_at
 from tests.support.daemon import Daemon
@@ -40,6 +41,21 @@ class Installation:
         self.daemon = None if postgres else cleanup.enter_context(Daemon(TOP / "home"))
         self._stack = Stack(TOP / "home", self._restored_database)
         cleanup.callback(self._stack.close)
+        self.shop = f"sqlite:///{TOP}/shop.db"
+        if postgres:
+            # The resource's URL is stored, so it leaves out what differs from run to run.
+            self.shop = "postgresql://postgres@127.0.0.1/release_shop"
+            self._patch.setenv("PGPORT", str(postgres.port))
+            with psycopg.connect(postgres.url("postgres"), autocommit=True) as connection:
+                connection.execute("DROP DATABASE IF EXISTS release_shop WITH (FORCE)")
+                connection.execute("CREATE DATABASE release_shop")
+            _load_dump("shop", self.shop)
+
+    def in_shop(self, statement):
+        """Runs a statement on the real database that is a resource."""
+        with closing(Database(self.shop)) as database, database.write() as connection:
+            result = connection.exec_driver_sql(statement)
+            return [list(row) for row in result] if result.returns_rows else None
 
     def start(self):
         if self.daemon:
@@ -53,8 +69,9 @@ class Installation:
     def archive(self, path):
         """Stops the services, and stores all that they and the resources hold."""
         self.daemon.close() if self.daemon else self._stack.stop()
-        for service in () if self.daemon else SERVICES:
-            (TOP / f"{service}.sql").write_text(self._postgres.dump(self.database_url(service)))
+        if self._postgres:
+            for name, url in {"shop": self.shop, **{each: self.database_url(each) for each in SERVICES}}.items():
+                (TOP / f"{name}.sql").write_text(self._postgres.dump(url))
 
         def kept(member):
             member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
@@ -64,11 +81,15 @@ class Installation:
             archive.add(TOP, ".", filter=kept)
 
     def _restored_database(self, service):
-        url, dump = self._postgres.new_database(), TOP / f"{service}.sql"
-        if dump.exists():
-            with psycopg.connect(url) as connection:
-                connection.execute(dump.read_bytes())
+        url = self._postgres.new_database()
+        _load_dump(service, url)
         return url
+
+
+def _load_dump(name, url):
+    if (dump := TOP / f"{name}.sql").exists():
+        with psycopg.connect(url) as connection:
+            connection.execute(dump.read_bytes())
 
 
 @contextmanager

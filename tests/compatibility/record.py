@@ -17,7 +17,7 @@ from tests.support.postgres import Postgres
 
 def record_data(postgres, archive):
     with installation(postgres) as site:
-        scenario.make_resources()
+        scenario.make_resources(site)
         site.start()
         onward = scenario.fill(site)
         asked = [[each, answers.answer(site.cli, each)] for each in answers.questions(site.cli, scenario.PROJECTS)]

@@ -3,8 +3,6 @@
 import json
 import os
 import random
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -19,19 +17,20 @@ from tests.support.cli import make_app
 PROJECTS = {"shop": ("app", "db"), "site": ("site",), "notes": ("notes",)}
 
 
-def make_resources():
+def make_resources(site):
     app = make_app(TOP / "real/app")
     make_folder(app, {"build/ignored.o": b"\0\1", "main.py": "import util  # Not committed.\n"})
     # The long file has chunks, its noise needs a pack, and the wide folder has pages.
     long = b"".join(b"%d\n" % (number % 1000) for number in range(400_000)) + random.Random(0).randbytes(270_000)
-    site = make_folder(TOP / "real/site", {"long": long, os.fsdecode(b"caf\xe9"): "", "index": "1\n2\n3\n4\n5\n"})
-    make_folder(site / "wide", {str(number): "" for number in range(300)})
-    (site / "empty").mkdir(mode=0o700)
-    (site / "link").symlink_to("index")
+    pages = make_folder(TOP / "real/site", {"long": long, os.fsdecode(b"caf\xe9"): "", "index": "1\n2\n3\n4\n5\n"})
+    make_folder(pages / "wide", {str(number): "" for number in range(300)})
+    (pages / "empty").mkdir(mode=0o700)
+    (pages / "link").symlink_to("index")
     make_folder(TOP / "real/notes", {"todo": "one\n"})
     make_folder(TOP / "real/crashed", dict.fromkeys("abcd", "old\n"))
-    with closing(sqlite3.connect(TOP / "shop.db")) as database:
-        database.executescript("CREATE TABLE t (id INTEGER PRIMARY KEY, v); INSERT INTO t (v) VALUES ('first')")
+    key = "INTEGER" if site.daemon else "serial"
+    site.in_shop(f"CREATE TABLE t (id {key} PRIMARY KEY, v text, made timestamp DEFAULT CURRENT_TIMESTAMP)")
+    site.in_shop("INSERT INTO t (v) VALUES ('first'), ('second'), ('third')")
 
 
 def _file(name, **content):
@@ -39,9 +38,10 @@ def _file(name, **content):
     return f"{name}.json"
 
 
-def _register(cli):
+def _register(site):
+    cli = site.cli
     cli("resource", "add", "app", "real/app", "--exclude", "*.tmp")
-    cli("resource", "add", "db", f"sqlite:///{TOP}/shop.db")
+    cli("resource", "add", "db", site.shop)
     cli("resource", "add", "site", "real/site", "--strategy", "copy_on_write")
     cli("resource", "add", "notes", "real/notes", "--strategy", "snapshot")
     for project, resources in PROJECTS.items():
@@ -67,7 +67,7 @@ def _register(cli):
 def fill(site):
     """Does the work, and returns the commands that carry each unfinished plan on."""
     cli = site.cli
-    _register(cli)
+    _register(site)
 
     def made(*arguments, **options):
         return cli.json("plan", *arguments, **options)["plan_id"]
@@ -83,6 +83,16 @@ def fill(site):
     corrected = made("use", "change", "shop", "--arg", "word=wrong")
     cli("plan", "correct", steps(corrected)[0], "--mode", "revert", "--step", _file("fix", shell="echo 1 > right.txt"))
     asking = made("use", "change", "shop", "--arg", "word=asked", "--automation-profile", "careful")
+    migrating = made("open", "shop")
+    for statement in (
+        "CREATE TABLE u (id integer PRIMARY KEY, n real NOT NULL DEFAULT 1.5)",
+        "CREATE INDEX u_by_n ON u (n)",
+        "INSERT INTO u (id) VALUES (1)",
+        "UPDATE t SET v = 'changed' WHERE id = 1",
+        "DELETE FROM t WHERE id = 2",
+        "DELETE FROM t WHERE id = 0",
+    ):
+        cli("plan", "step", migrating, "--step", _file("statement", sql=statement))
     errored = made("use", "spoil", "shop", status=1)
     cli("plan", "cancel", made("open", "site"))
 
@@ -103,6 +113,7 @@ def fill(site):
 
     return [
         ["plan", "apply", corrected, "--yes"],
+        ["plan", "apply", migrating, "--yes"],
         ["plan", "approve", steps(asking)[-1]],
         ["plan", "undo", steps(asking)[0]],
         ["plan", "status", asking],

@@ -6,7 +6,6 @@ Each thing is a name with the inputs that it takes by position, by name, and can
 import importlib
 import inspect
 import json
-import typing
 
 import click
 
@@ -51,44 +50,26 @@ def _takes(named=(), required=(), ordered=()):
 
 
 def _python():
-    """The package's exports, and the members of every class of ours that they hand out."""
-    exported = {name: getattr(takeback_client, name) for name in takeback_client.__all__}
-    exported["files"] = takeback_client.files
+    """What the public modules export, and the members of our classes among that. Most of those only Takeback makes."""
+    todo = [("takeback_client", takeback_client), ("files", takeback_client.files)]
     with takeback_client.Client("unix:/nowhere") as client:
-        attributes = {name: type(value) for name, value in vars(client).items() if not name.startswith("_")}
-    yield from ((f"python Client.{name}", {}) for name in attributes)
-    todo, seen = [*exported.items(), *((kind.__name__, kind) for kind in attributes.values())], set()
+        yield from ((f"python takeback_client.Client.{key}", {}) for key in vars(client) if not key.startswith("_"))
+        yield "python takeback_client.Client.connection.stub", _parameters(client.connection.stub)
     while todo:
         name, value = todo.pop()
-        if name in seen:
-            continue
-        seen.add(name)
-        yield f"python {name}", _parameters(value) if inspect.isfunction(value) or name in exported else {}
-        function = getattr(value, "fget", value)
-        if inspect.isfunction(function):
-            returned = eval(function.__annotations__["return"], function.__globals__, vars(typing))
-            todo += [(kind.__name__, kind) for kind in (returned, *typing.get_args(returned)) if _is_ours(kind)]
-        elif inspect.ismodule(value) or _is_ours(value):
-            todo += [(f"{name}.{key}", member) for key, member in _members(value)]
-
-
-def _is_ours(value):
-    return getattr(value, "__module__", "").startswith("takeback_")
+        called = inspect.isfunction(value) or value in (takeback_client.Client, takeback_client.Credentials)
+        yield f"python {name}", _parameters(value) if called else {}
+        todo += [(f"{name}.{key}", getattr(value, key, None)) for key in _members(value) if not key.startswith("_")]
 
 
 def _members(owner):
     if inspect.ismodule(owner):
-        defined = [key for key, value in vars(owner).items() if getattr(value, "__module__", "") == owner.__name__]
-        names = getattr(owner, "__all__", defined)
-    else:
-        ours = [kind for kind in getattr(owner, "__mro__", ()) if _is_ours(kind)]
-        names = {key for kind in ours for key in (*vars(kind), *inspect.get_annotations(kind))}
-    return [(key, getattr(owner, key, None)) for key in names if not key.startswith("_")]
+        return owner.__all__
+    ours = [kind for kind in getattr(owner, "__mro__", ()) if kind.__module__.startswith("takeback_")]
+    return {key for kind in ours for key in (*vars(kind), *inspect.get_annotations(kind))}
 
 
 def _parameters(value):
-    if inspect.ismodule(value):
-        return {}
     given = [each for each in inspect.signature(value).parameters.values() if each.name != "self"]
     single = [each for each in given if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     return _takes(
