@@ -21,6 +21,7 @@ RELEASES = Path(__file__).with_name("releases")
 KINDS = ("sqlite", "postgresql")
 # Stored data names its resources by their absolute paths, so every archive is made and opened here.
 TOP = Path("/tmp/takeback-release")
+_TURN = TOP.with_suffix(".lock")
 # No release promises to read these again. Without the marker, the sandbox service behaves as after a reboot.
 _NOT_KEPT = ("home/run", "home/daemon.log", "home/sandbox/boot-id", "home/sandbox/workspaces", "home/sandbox/cache")
 
@@ -96,7 +97,8 @@ def _load_dump(name, url):
 def installation(postgres, archive=None):
     """An empty one, or the one in an archive. Its services are not yet started."""
     with ExitStack() as cleanup:
-        turn = os.open(TOP.parent, os.O_RDONLY)
+        _TURN.mkdir(exist_ok=True)
+        turn = os.open(_TURN, os.O_RDONLY)
         cleanup.callback(os.close, turn)
         fcntl.flock(turn, fcntl.LOCK_EX)
         if TOP.exists():  # A run was killed.

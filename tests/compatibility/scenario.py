@@ -14,6 +14,7 @@ from tests.plan.llm.provider import call, put, strategy
 from tests.support.bench import make_folder
 from tests.support.cli import make_app
 
+# Reads of these are recorded. The plan of a further one, `crashed`, moves on as soon as its data is opened.
 PROJECTS = {"shop": ("app", "db"), "site": ("site",), "notes": ("notes",)}
 
 
@@ -44,7 +45,8 @@ def _register(site):
     cli("resource", "add", "db", site.shop)
     cli("resource", "add", "site", "real/site", "--strategy", "copy_on_write")
     cli("resource", "add", "notes", "real/notes", "--strategy", "snapshot")
-    for project, resources in PROJECTS.items():
+    cli("resource", "add", "crashed", "real/crashed")
+    for project, resources in {**PROJECTS, "crashed": ("crashed",)}.items():
         cli("project", "create", project, *(word for name in resources for word in ("--resource", name)))
     gates = {"strategize": 0, "execute": 0, "decision": 0.8, "apply": 1}
     cli("profile", "create", "--config", _file("careful", gates=gates, limits={"max_decisions": 50}))
@@ -133,8 +135,6 @@ def fill(site):
 
 def crash_in_an_apply(site):
     """Leaves the local daemon dead, half way through swapping files. Returns the commands that see it finished."""
-    site.cli("resource", "add", "crashed", "real/crashed")
-    site.cli("project", "create", "crashed", "--resource", "crashed")
     plan = site.cli.json("plan", "open", "crashed")["plan_id"]
     site.cli("plan", "step", plan, "--", "sh", "-c", "echo new | tee a b c d")
     reviewed = site.cli.json("plan", "diff", plan)["checkpoint_id"]
