@@ -11,6 +11,7 @@ import pytest
 
 from takeback_sandbox import linux
 from takeback_sandbox.apply.swap import Swap
+from takeback_sandbox.files import locking
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.writing import owner_for
 from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
@@ -274,3 +275,14 @@ def test_a_folder_that_has_become_a_symlink_takes_no_apply(open_bench, real):
     with pytest.raises(FailedPreconditionError, match="now leads through a symlink"):
         bench.apply()
     assert (real / "other").read_text() == "1\n"
+
+
+def test_a_folder_that_another_program_keeps_locked_is_named(open_bench, real, monkeypatch):
+    bench = open_bench("copy_on_write", FILES)
+    bench.shell("echo 2 > other")
+    monkeypatch.setattr(locking, "_PATIENCE_SECONDS", 0.1)
+    with locking.locked(real):
+        for call in (bench.apply, lambda: open_bench("copy_on_write")):
+            with pytest.raises(FailedPreconditionError, match=f"keeps '{real}' locked"):
+                call()
+    assert bench.apply().HasField("receipt")

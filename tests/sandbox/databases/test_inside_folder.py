@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from takeback_sandbox.databases.commit import ReadyCommit
+from takeback_sandbox.files.locking import locked
 from takeback_shared.errors import FailedPreconditionError
 from tests.sandbox.databases.support import Real
 from tests.support.bench import Bench, add_resource, make_folder
@@ -34,7 +35,8 @@ def test_it_cannot_be_applied_both_as_a_file_and_as_rows(services, folder, real)
     bench.shell(f'python3 -c "{WRITE}" data/app.db')
     assert [(found.path, "by SQL" in found.reason) for found in bench.apply().conflicts] == [(b"data/app.db", True)]
     bench.restore(apart)
-    assert bench.apply().HasField("receipt")
+    with locked(folder.parent):  # Another program's lock further up is none of Apply's business.
+        assert bench.apply().HasField("receipt")
     assert (real.rows("SELECT n FROM t"), (folder / "a").read_text()) == ([(1,)], "2\n")
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from takeback.sandbox.v1.workspace_pb2 import RunToolRequest
 from takeback_sandbox.databases.commit import ReadyCommit
+from takeback_sandbox.files import locking
 from takeback_shared import channels
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.ids import new_id
@@ -81,6 +82,9 @@ def test_a_commit_in_doubt_keeps_its_folder_until_the_database_can_tell(
                 bench.apply(*request)
         with refused("APPLY_IN_DOUBT"):
             later.apply()
+        monkeypatch.setattr(locking, "_PATIENCE_SECONDS", 0.1)
+        with locking.locked(folder), refused("APPLY_IN_DOUBT"):
+            bench.apply(*request)
     finally:
         allow(True)
     services.restart("sandbox")

@@ -18,7 +18,7 @@ from takeback_sandbox.apply.branch import Branch
 from takeback_sandbox.apply.journal import Attempt, Journal, State
 from takeback_sandbox.apply.preparation import Preparation, Prepared
 from takeback_sandbox.apply.swap import Swap
-from takeback_sandbox.files.locking import locked
+from takeback_sandbox.files.locking import lock_real_folder
 from takeback_sandbox.machine import Machine
 from takeback_sandbox.model import ConflictError
 from takeback_sandbox.placement import Placement
@@ -27,7 +27,7 @@ from takeback_sandbox.spool import Spool
 from takeback_sandbox.transfer import conflict_messages
 from takeback_sandbox.workspaces import Workspaces
 from takeback_shared import clock
-from takeback_shared.errors import InvalidArgumentError, TakebackError, UnavailableError
+from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, TakebackError, UnavailableError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import is_id, new_id
 from takeback_shared.requests import request_id_of
@@ -155,7 +155,10 @@ class Applier:
         if attempt is not None and not attempt.is_settled:
             with ExitStack() as held:
                 for top in filter(Path.is_dir, (Path(swap["top"]) for swap in attempt.notes["swaps"])):
-                    held.enter_context(locked(top))
+                    try:
+                        lock_real_folder(top, held)
+                    except FailedPreconditionError:  # A caller would take that to mean that nothing was written.
+                        raise _in_doubt(f"{str(top)!r} is locked") from None
                 attempt = self._journal.find(apply_id) or attempt
                 self._settle(attempt)
         return attempt

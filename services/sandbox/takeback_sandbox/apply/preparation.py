@@ -13,7 +13,7 @@ from takeback_sandbox.apply import safeguards
 from takeback_sandbox.apply.branch import Branch, check_branch_name, make_commit
 from takeback_sandbox.apply.swap import Swap
 from takeback_sandbox.files.folder import Folder
-from takeback_sandbox.files.locking import locked
+from takeback_sandbox.files.locking import lock_real_folder
 from takeback_sandbox.files.merge import Merge
 from takeback_sandbox.files.syncing import sync_changes
 from takeback_sandbox.files.writing import steps_for
@@ -122,7 +122,7 @@ class Preparation:
         self._held.enter_context(self._machine.sqlite_guard.using(folders, self._changed_sqlite_files()))
         for folder in folders:
             check_folder(folder)
-            self._held.enter_context(locked(folder))
+            lock_real_folder(folder, self._held)
 
     def _expected_state(self, member: Member) -> str:
         in_place = member.strategy == STRATEGY_SNAPSHOT

@@ -5,9 +5,14 @@ from __future__ import annotations
 import fcntl
 import os
 import threading
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from takeback_shared.errors import FailedPreconditionError
+
+_PATIENCE_SECONDS = 600.0
 
 
 @contextmanager
@@ -19,6 +24,18 @@ def locked(folder: Path, wait: bool = True) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def lock_real_folder(folder: Path, held: ExitStack) -> None:
+    """Any program can lock a user's folder too, so this wait has an end."""
+    give_up = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < give_up:
+        with suppress(BlockingIOError):
+            return held.enter_context(locked(folder, wait=False))
+        time.sleep(0.02)
+    raise FailedPreconditionError(
+        "RESOURCE_BUSY", f"Another plan or program keeps {str(folder)!r} locked. Try again when it has finished."
+    )
 
 
 class SqliteGuard:
@@ -33,7 +50,7 @@ class SqliteGuard:
 
     @contextmanager
     def using(self, folders: Sequence[Path], sqlite_files: Sequence[Path] = ()) -> Iterator[None]:
-        """Comes before `locked`, and takes all at once, so that nobody waits in a circle."""
+        """Comes before any folder's lock, and takes all at once, so that nobody waits in a circle."""
 
         def is_free() -> bool:
             return not any(_inside(sqlite_files, read) or _inside(written, folders) for read, written in self._uses)

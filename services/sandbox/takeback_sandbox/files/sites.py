@@ -23,7 +23,7 @@ from takeback_sandbox.files import overlay
 from takeback_sandbox.files.cache import Shelf, uses
 from takeback_sandbox.files.copying import copy_tree
 from takeback_sandbox.files.index import Index
-from takeback_sandbox.files.locking import locked
+from takeback_sandbox.files.locking import lock_real_folder
 from takeback_sandbox.files.sandbox import Site
 from takeback_sandbox.git.remote import Remote
 from takeback_sandbox.git.repository import Repository
@@ -49,7 +49,7 @@ class SiteMaker:
         with ExitStack() as stack:
             if source.is_folder:
                 stack.enter_context(self._machine.sqlite_guard.using([Path(source.location)]))
-                stack.enter_context(locked(Path(source.location)))  # No Apply is halfway while the folder is read.
+                lock_real_folder(Path(source.location), stack)  # No Apply is halfway while the folder is read.
             shelf = stack.enter_context(self._machine.cache.shelf(source.location, source.scope(self._strategy)))
             (folder / "uses-shelf").symlink_to(shelf.folder)
             real = Remote(source.location).update(shelf.folder / "checkout") if source.is_url else Path(source.location)
