@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Collection
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from google.protobuf.duration_pb2 import Duration
@@ -17,12 +19,14 @@ from takeback_sandbox.files.sandbox import FileSandbox
 from takeback_sandbox.files.walk import file_clock
 from takeback_sandbox.problems import path_failed
 from takeback_sandbox.settings import Settings
+from takeback_sandbox.strategy import DatabaseSandbox
 from takeback_sandbox.workspace import Sandboxes
-from takeback_shared.errors import AbortedError, FailedPreconditionError, InvalidArgumentError
+from takeback_shared.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, TakebackError
 from takeback_shared.ids import short_name
 from takeback_shared.paths import path_in_message
 
 _REMEMBERED_RESULTS = 4
+_TICK_SECONDS = 0.05
 
 
 def run_tool(sandboxes: Sandboxes, request_id: str, step: Step, settings: Settings, tick: Tick) -> pb.RunToolResponse:
@@ -45,7 +49,8 @@ def run_tool(sandboxes: Sandboxes, request_id: str, step: Step, settings: Settin
     if command is not None:
         result = _run_shell(sandboxes, name, command, step.HasField("reads"), tick)
     elif tool == "sql":
-        result = sandboxes.databases[name].run(step.sql.statement, timeout, step.network)
+        with _interrupting(sandboxes.databases[name], tick):
+            result = sandboxes.databases[name].run(step.sql.statement, timeout, step.network)
     else:
         result = _run_file_tool(sandboxes.files[name], step)
     tick()
@@ -60,7 +65,8 @@ def run_check(sandboxes: Sandboxes, request: pb.RunCheckRequest, settings: Setti
     timeout = _seconds(request.timeout, settings)
     if request.HasField("sql"):
         database = sandboxes.databases[_target(request.resource, sandboxes.databases, "sql")]
-        result = database.check(request.sql.statement, timeout)
+        with _interrupting(database, tick):
+            result = database.check(request.sql.statement, timeout)
         tick()
         return result
     index = list(sandboxes.files).index(_target(request.resource, sandboxes.files, "shell"))
@@ -97,6 +103,26 @@ def _run_shell(sandboxes: Sandboxes, name: str, command: Command, tell_writes: b
         output_truncated=outcome.truncated,
         touched_paths=sandboxes.files[name].written_since(started) if tell_writes else (),
     )
+
+
+@contextmanager
+def _interrupting(database: DatabaseSandbox, tick: Tick) -> Iterator[None]:
+    """Ends a statement that is no longer wanted, which would keep its locks, and keep the service from stopping."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(_TICK_SECONDS):
+            try:
+                tick()
+            except TakebackError:
+                database.interrupt()
+
+    (thread := threading.Thread(target=watch, name="statement-watch")).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def _run_file_tool(sandbox: FileSandbox, step: Step) -> pb.RunToolResponse:

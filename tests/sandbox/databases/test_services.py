@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from takeback.sandbox.v1.workspace_pb2 import RunToolRequest
+from takeback.sandbox.v1.workspace_pb2 import RunCheckRequest, RunToolRequest
 from takeback_sandbox.databases.commit import ReadyCommit
 from takeback_sandbox.files import locking
 from takeback_shared import channels
-from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.errors import DeadlineExceededError, FailedPreconditionError
 from takeback_shared.ids import new_id
 from tests.plan.pilot import refused
 from tests.sandbox.databases.support import Real, eventually, only_postgresql, only_sqlite
@@ -104,3 +104,14 @@ def test_a_higher_epoch_ends_the_running_statement(bench, real):
         bench.restore(bench.base)
         assert running.exception().reason == "STALE_EPOCH"
     assert "3 rows deleted" in bench.sql("DELETE FROM items")
+
+
+def test_a_statement_ends_when_its_caller_gives_up(bench):
+    endless = {"statement": "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"}
+    limit = {"seconds": 30}
+    with pytest.raises(DeadlineExceededError):
+        bench.workspaces.RunTool(
+            RunToolRequest(workspace=bench.ref, step={"sql": endless, "timeout": limit}), timeout=0.3
+        )
+    request = RunCheckRequest(workspace=bench.ref, sql={"statement": "SELECT * FROM items"})
+    assert len(bench.workspaces.RunCheck(request, timeout=15).rows.rows) == 3
