@@ -34,7 +34,7 @@ _CHANGE_ALL = """find . -name '*.c' -exec sh -c 'for f; do echo changed >> "$f";
 
 @dataclass(frozen=True)
 class Job:
-    decisions: int = 40
+    decisions: int = 60
     files: int = 1000
     per_folder: int = 20
     change_all: bool = False
@@ -48,6 +48,7 @@ def measure(job: Job, folder: Path) -> Results:
             with peak_memory(takeback.pid, life.results["memory"]):
                 life.work()
                 life.take_back()
+                life.read_history()
                 if job.change_all:
                     life.change_all()
                 life.review()
@@ -57,7 +58,7 @@ def measure(job: Job, folder: Path) -> Results:
                 life.finish()
             return life.results
     finally:
-        run("rm", "-rf", tree, folder / "export", folder / "report.html")
+        run("rm", "-rf", "--one-file-system", folder)
 
 
 def _script(length: int) -> list[Step]:
@@ -88,7 +89,10 @@ class _Life:
         settle()
         self._time("execute", plan.execute)
         assert plan.state == "complete", plan.latest.error
-        self._early = [each.decision_id for each in plan.decisions() if each.HasField("step")][:4]
+        done = [each for each in plan.decisions() if each.HasField("step")]
+        self._early = [each.decision_id for each in done[:4]]
+        for last in [each.run for each in done if each.step.HasField("shell")][-ROUNDS:]:
+            self.results["step"].append((last.end_time.ToDatetime() - last.start_time.ToDatetime()).total_seconds())
         self._decide("warm", "true")
         stored = self._stored()
         for path in self._sources:
@@ -112,6 +116,17 @@ class _Life:
             assert self._time("near", lambda: plan.rollback(target)).changed_path_count == 1  # noqa: B023
             plan.execute()
 
+    def read_history(self) -> None:
+        plan_id = self._plan.plan_id
+        for _ in range(3):
+            self._command("status", "plan", "status", plan_id)
+            self._command("explain", "plan", "explain", self._early[1][-8:])
+        self._command("tree", "plan", "tree", plan_id, "--superseded")
+        self._command("blame", "plan", "blame", plan_id, "log")
+        self._command("audit", "plan", "audit", plan_id)
+        self._command("list", "checkpoint", "list", plan_id)
+        self._command("report", "plan", "report", plan_id, "--output", self._tree.parent / "report.html")
+
     def change_all(self) -> None:
         plan = self._plan
         settle()
@@ -130,16 +145,8 @@ class _Life:
         check = self._client.connection.stub(VerdictServiceStub).CheckInvariants
         verdicts = self._time("rules", lambda: check(request, timeout=LONG_TIMEOUT)).verdicts
         assert [verdict.outcome for verdict in verdicts] == [OUTCOME_PASSED] * len(_RULES), verdicts
-        for _ in range(3):
-            self._command("status", "plan", "status", plan.plan_id)
-            self._command("explain", "plan", "explain", self._early[1][-8:])
-        self._command("tree", "plan", "tree", plan.plan_id, "--superseded")
-        self._command("blame", "plan", "blame", plan.plan_id, "log")
-        self._command("audit", "plan", "audit", plan.plan_id)
-        self._command("list", "checkpoint", "list", plan.plan_id)
         self._command("names", "plan", "diff", plan.plan_id, "--name-only")
         self._command("diff", "plan", "diff", plan.plan_id)
-        self._command("report", "plan", "report", plan.plan_id, "--output", folder / "report.html")
         self._command("export", "checkpoint", "export", plan.latest.head_checkpoint_id, folder / "export")
         self._command("verify", "checkpoint", "verify")
 
@@ -188,5 +195,5 @@ class _Life:
         values: list[Value] = []
         self.results[name].append(timed(lambda: values.append(work())))
         if len(self.results[name]) == 1 and name != "warm":
-            say(f"  {name}: {self.results[name][0]:.3f} s")
+            say(f"{self._tree.parent.name}, {name}: {self.results[name][0]:.3f} s")
         return values[0]

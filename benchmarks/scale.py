@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import argparse
 import json
+import multiprocessing
+import os
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 from statistics import median
 
 from benchmarks import lifecycle, report
 from benchmarks.lifecycle import Job
-from benchmarks.measuring import TOP, Results, machine, run, say
+from benchmarks.measuring import TOP, Results, machine, run
 
 # Each part's usual size, what that counts, and its job at any size.
 PARTS: dict[str, tuple[int, str, Callable[[int], Job]]] = {
@@ -25,25 +29,26 @@ _LONG, _WIDE = {"decisions"}, {"files", "folder"}
 _ROWS: list[tuple[str, str, set[str]]] = [
     ("open", "Open the first plan", _WIDE),
     ("execute", "Make a workspace and run the script", _LONG | _WIDE),
-    ("decision", "One more decision", set()),
+    ("step", "One of its last commands", set()),
+    ("decision", "One more, and ready for review again", set()),
     ("stored", "Content and trees stored for it", set()),
-    ("folder", "A decision that makes a folder", set()),
+    ("folder", "One that makes a folder", set()),
     ("checkpoint", "Checkpoint", set()),
     ("preview", "Correct step 3, dry run", _LONG),
     ("correct", "Correct step 3", _LONG),
     ("undo", "Undo step 4", _LONG),
     ("near", "Roll back one decision", set()),
-    ("change_all", "A decision that changes every file", _WIDE),
-    ("rules", "Three rules on the whole change", _LONG | _WIDE),
     ("status", "`plan status`", set()),
     ("explain", "`plan explain`", set()),
     ("tree", "`plan tree --superseded`", _LONG),
     ("blame", "`plan blame`", _LONG),
     ("audit", "`plan audit`", _LONG),
     ("list", "`checkpoint list`", _LONG),
+    ("report", "`plan report`", _LONG),
+    ("change_all", "A decision that changes every file", _WIDE),
+    ("rules", "Three rules on the whole change", _LONG | _WIDE),
     ("names", "`plan diff --name-only`", _LONG | _WIDE),
     ("diff", "`plan diff`", _LONG | _WIDE),
-    ("report", "`plan report`", _LONG | _WIDE),
     ("export", "`checkpoint export`", _LONG | _WIDE),
     ("verify", "`checkpoint verify`", _LONG | _WIDE),
     ("restart", "Restart, and one decision", _LONG | _WIDE),
@@ -63,22 +68,34 @@ def main() -> None:
     parser.add_argument("--shrink", type=int, default=1, choices=range(1, 201), metavar="N", help="divide sizes by N")
     options = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="takeback-bench-"))
-    samples = TOP / "build/bench-scale.json"
-    samples.parent.mkdir(exist_ok=True)
-    measured: dict[str, dict[int, Results]] = {}
+    parts = [part for part in PARTS if part in (options.part or PARTS)]
+    context, cores = multiprocessing.get_context("spawn"), sorted(os.sched_getaffinity(0))
+    free = context.SimpleQueue()
+    for core in cores:
+        free.put(core)
     try:
-        for part in options.part or PARTS:
-            usual, unit, job = PARTS[part]
-            for size in (usual // options.shrink, usual // options.shrink * 10):
-                say(f"{size:,} {unit}")
-                measured.setdefault(part, {})[size] = lifecycle.measure(job(size), folder)
-                samples.write_text(json.dumps(measured))
-        text = f"{machine(folder)}.\n\n{table(measured)}"
+        with ProcessPoolExecutor(min(len(cores), len(parts)), context, _take_a_core, (free,)) as pool:
+            running = {part: pool.submit(_measure, part, options.shrink, folder) for part in parts}
+        text = f"{machine(folder)}.\n\n{table({part: each.result() for part, each in running.items()})}"
     finally:
         run("rm", "-rf", "--one-file-system", folder)
     print(text)
     if options.shrink == 1 and not options.part:
         report.write_section(TOP / "docs", "tenfold figures", text)
+
+
+def _take_a_core(free: SimpleQueue[int]) -> None:
+    """The parts run side by side. A daemon and its commands inherit the core, so they do not slow another's."""
+    os.sched_setaffinity(0, [free.get()])
+
+
+def _measure(part: str, shrink: int, folder: Path) -> dict[int, Results]:
+    usual, _, job = PARTS[part]
+    sizes = usual // shrink, usual // shrink * 10
+    measured = {size: dict(lifecycle.measure(job(size), folder / f"{part}-{size}")) for size in sizes}
+    (TOP / "build").mkdir(exist_ok=True)
+    (TOP / f"build/bench-{part}.json").write_text(json.dumps(measured))  # Every sample.
+    return measured
 
 
 def table(measured: dict[str, dict[int, Results]]) -> str:

@@ -98,7 +98,7 @@ def test_a_page_of_decisions_is_read_in_the_order_of_an_index(own_pilot):
 
 PATHS = st.lists(st.sampled_from(["a", "b.py", "a b", "é", "+"]), min_size=1, max_size=3).map("/".join)
 STATES = st.dictionaries(PATHS, st.sampled_from([1, 1, 1, 2, 2, 3]), max_size=5)
-GLOBS = st.lists(PATHS | st.sampled_from(["*.py", "/a", "./a/*", "a/", "**/é", "!b.py", "a/**/b.py"]), max_size=2)
+GLOBS = st.lists(PATHS | st.sampled_from(["*.py", "/a", "/a/*", "a/", "**/é", "!b.py", "a/**/b.py"]), max_size=2)
 
 
 def between(old, new):

@@ -32,7 +32,7 @@ def literal_reads(step: Step) -> set[bytes]:
     for glob in step.reads.globs:
         path = b""
         for part in glob.strip().strip("/").split("/"):
-            if _WILDCARD.search(part) or part in ("", ".", ".."):
+            if _WILDCARD.search(part) or not part:
                 break
             path = posixpath.join(path, part.encode())
             found.add(path)
@@ -68,7 +68,7 @@ class Footprint:
             yield from drift.named_in(self._words)
             for glob in self.step.reads.globs:
                 yield from drift.symlinks()
-                yield from drift.through(n.encode() for n in glob.split("/") if WORD.fullmatch(n) and n != ".")
+                yield from drift.through(n.encode() for n in glob.split("/") if WORD.fullmatch(n))
 
     def _meets(self, change: Change) -> bool:
         if (change.resource, change.path) in self._passed:
@@ -96,8 +96,7 @@ class Footprint:
     @cached_property
     def reads_everything(self) -> bool:
         if self.step.HasField("shell"):
-            leaves = any(".." in glob.split("/") for glob in self.step.reads.globs)
-            return not self.step.HasField("reads") or self.reads_through_link or leaves or b"" in self.touched_paths
+            return not self.step.HasField("reads") or self.reads_through_link or b"" in self.touched_paths
         return not self.touched_paths
 
     @cached_property
@@ -122,7 +121,7 @@ class Footprint:
 
     @cached_property
     def _globs(self) -> GitIgnoreSpec:
-        return GitIgnoreSpec.from_lines(glob[1:] if glob.startswith("./") else glob for glob in self.step.reads.globs)
+        return GitIgnoreSpec.from_lines(self.step.reads.globs)
 
     @cached_property
     def _words(self) -> str:
