@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import sqlite3
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 from typing import TypeVar
 
 from benchmarks import trees
-from benchmarks.measuring import Results, peak_memory, run, say, settle, timed
+from benchmarks.measuring import Results, peak_memory, run, say, timed
 from benchmarks.product import COMMAND, RULE, Services, daemon_pid, services
 from takeback.invariant.v1.invariant_pb2 import CHECK_TIME_BEFORE_APPLY, Invariant
 from takeback.invariant.v1.verdict_pb2 import OUTCOME_PASSED, CheckInvariantsRequest
@@ -25,7 +27,7 @@ from takeback_shared.channels import LONG_TIMEOUT
 Value = TypeVar("Value")
 ROUNDS = 15
 _RULES = [
-    RULE,
+    Invariant(name="licence", text="The licence stays", protect=RULE.protect, time=CHECK_TIME_BEFORE_APPLY),
     Invariant(name="small", text="Files stay small", cel="change.after.size < 1000000", time=CHECK_TIME_BEFORE_APPLY),
     Invariant(name="kept", text="Nothing is deleted", cel="total.removed < 100", time=CHECK_TIME_BEFORE_APPLY),
 ]
@@ -38,6 +40,7 @@ class Job:
     files: int = 1000
     per_folder: int = 20
     change_all: bool = False
+    roll_back_all: bool = False
 
 
 def measure(job: Job, folder: Path) -> Results:
@@ -49,12 +52,12 @@ def measure(job: Job, folder: Path) -> Results:
                 life.work()
                 life.take_back()
                 life.read_history()
+                life.branch_off()
                 if job.change_all:
                     life.change_all()
                 life.review()
             life.restart()
             with peak_memory(daemon_pid(takeback.home), life.results["memory"]):
-                life.branch_off()
                 life.finish()
             return life.results
     finally:
@@ -77,17 +80,16 @@ class _Life:
         self._takeback, self._client, self._job, self._tree = takeback, takeback.client, job, tree
         self._sources = [trees.generated_path(number * 997 % job.files, job.per_folder) for number in range(ROUNDS)]
         self._plan: Plan
-        self._fork: Plan
         self._early: list[str]
 
     def work(self) -> None:
         client, project = self._client, self._takeback.project(self._tree, "auto")
         action = client.actions.create(Action(name="script", steps=_script(self._job.decisions))).name
-        settle()
         self._time("open", lambda: self._takeback.open(project)).cancel()
         plan = self._plan = client.use_action(action, project, automation_profile="supervised", invariants=_RULES)
-        settle()
+        before = self._in_databases()
         self._time("execute", plan.execute)
+        self.results["rows"].append((self._in_databases() - before) / self._job.decisions)
         assert plan.state == "complete", plan.latest.error
         done = [each for each in plan.decisions() if each.HasField("step")]
         self._early = [each.decision_id for each in done[:4]]
@@ -118,20 +120,30 @@ class _Life:
 
     def read_history(self) -> None:
         plan_id = self._plan.plan_id
-        for _ in range(3):
-            self._command("status", "plan", "status", plan_id)
-            self._command("explain", "plan", "explain", self._early[1][-8:])
-        self._command("tree", "plan", "tree", plan_id, "--superseded")
-        self._command("blame", "plan", "blame", plan_id, "log")
-        self._command("audit", "plan", "audit", plan_id)
-        self._command("list", "checkpoint", "list", plan_id)
-        self._command("report", "plan", "report", plan_id, "--output", self._tree.parent / "report.html")
+        commands = {
+            "status": ("plan", "status", plan_id),
+            "explain": ("plan", "explain", self._early[1][-8:]),
+            "tree": ("plan", "tree", plan_id, "--superseded"),
+            "blame": ("plan", "blame", plan_id, "log"),
+            "audit": ("plan", "audit", plan_id),
+            "list": ("checkpoint", "list", plan_id),
+            "report": ("plan", "report", plan_id, "--output", str(self._tree.parent / "report.html")),
+        }
+        for name, arguments in [*commands.items()] * 3:
+            if sum(self.results[name]) < 1:
+                self._command(name, *arguments)
+
+    def branch_off(self) -> None:
+        plan = self._plan.refresh()
+        self._time("fork", lambda: plan.fork(plan.latest.head_checkpoint_id)).cancel()
+        self._there_and_back("far", plan.latest.base_checkpoint_id)
 
     def change_all(self) -> None:
-        plan = self._plan
-        settle()
+        plan, before = self._plan, self._plan.latest.head_checkpoint_id
         changed = self._time("change_all", lambda: plan.shell(_CHANGE_ALL, timeout=3600))
         assert changed.decision.run.changed_path_count == self._job.files, changed.decision.run.error
+        if self._job.roll_back_all:
+            self._there_and_back("roll_back_all", before)
 
     def review(self) -> None:
         plan, folder = self._plan.refresh(), self._tree.parent
@@ -159,18 +171,10 @@ class _Life:
 
         self._time("restart", again)
 
-    def branch_off(self) -> None:
-        plan = self._plan
-        self._fork = self._time("fork", lambda: plan.fork(plan.latest.head_checkpoint_id))
-        self._time("far", lambda: plan.rollback(plan.latest.base_checkpoint_id))
-
     def finish(self) -> None:
-        self._fork.execute()
-        settle()
-        assert self._time("apply", self._fork.apply).state == "applied", self._fork.latest.error
+        assert self._time("apply", self._plan.apply).state == "applied", self._plan.latest.error
         assert (self._tree / "notes/0/2").read_text() == "corrected\n"
         assert not self._time("prune", self._client.checkpoints.prune).checkpoints_deleted
-        self._plan.cancel()
         assert not self._time("prune_all", lambda: self._client.checkpoints.prune(retention=0, grace=0)).bytes_stored
 
     def _decide(self, name: str, command: str) -> None:
@@ -178,7 +182,20 @@ class _Life:
         assert result.ok, result.decision.run.error
 
     def _stored(self) -> int:
-        return self._client.checkpoints.prune(dry_run=True).bytes_stored
+        return self._ask("checkpoint", "SELECT sum(length) FROM objects")
+
+    def _in_databases(self) -> int:
+        size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return sum(self._ask(service, size) for service in ("plan", "checkpoint", "invariant", "sandbox"))
+
+    def _ask(self, service: str, query: str) -> int:
+        with closing(sqlite3.connect(self._takeback.home / f"databases/{service}.db")) as database:
+            return int(database.execute(query).fetchone()[0])
+
+    def _there_and_back(self, name: str, checkpoint_id: str) -> None:
+        saved = self._time(name, lambda: self._plan.rollback(checkpoint_id)).saved_checkpoint_id
+        self._plan.rollback(saved)
+        self._plan.execute()
 
     def _command(self, name: str, *arguments: str | Path) -> None:
         def call() -> None:

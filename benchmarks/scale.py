@@ -21,7 +21,11 @@ from benchmarks.measuring import TOP, Results, machine, run
 PARTS: dict[str, tuple[int, str, Callable[[int], Job]]] = {
     "decisions": (2000, "decisions", lambda size: Job(decisions=size)),
     "files": (50_000, "files", lambda size: Job(files=size, change_all=True)),
-    "folder": (5000, "in one folder", lambda size: Job(files=size, per_folder=size, change_all=True)),
+    "folder": (
+        5000,
+        "in one folder",
+        lambda size: Job(files=size, per_folder=size, change_all=True, roll_back_all=True),
+    ),
 }
 _SLACK = 1.5
 _LONG, _WIDE = {"decisions"}, {"files", "folder"}
@@ -29,6 +33,7 @@ _LONG, _WIDE = {"decisions"}, {"files", "folder"}
 _ROWS: list[tuple[str, str, set[str]]] = [
     ("open", "Open the first plan", _WIDE),
     ("execute", "Make a workspace and run the script", _LONG | _WIDE),
+    ("rows", "Growth of all databases, for each of its steps", set()),
     ("step", "One of its last commands", set()),
     ("decision", "One more, and ready for review again", set()),
     ("stored", "Content and trees stored for it", set()),
@@ -45,15 +50,16 @@ _ROWS: list[tuple[str, str, set[str]]] = [
     ("audit", "`plan audit`", _LONG),
     ("list", "`checkpoint list`", _LONG),
     ("report", "`plan report`", _LONG),
+    ("fork", "Fork at the head", _LONG | _WIDE),
+    ("far", "Roll back the whole script", _LONG),
     ("change_all", "A decision that changes every file", _WIDE),
+    ("roll_back_all", "Roll that back", _WIDE),
     ("rules", "Three rules on the whole change", _LONG | _WIDE),
     ("names", "`plan diff --name-only`", _LONG | _WIDE),
     ("diff", "`plan diff`", _LONG | _WIDE),
     ("export", "`checkpoint export`", _LONG | _WIDE),
     ("verify", "`checkpoint verify`", _LONG | _WIDE),
     ("restart", "Restart, and one decision", _LONG | _WIDE),
-    ("fork", "Fork at the head", _LONG | _WIDE),
-    ("far", "Roll back to the base", _LONG | _WIDE),
     ("apply", "Apply", _LONG | _WIDE),
     ("prune", "Prune, with nothing expired", _LONG | _WIDE),
     ("prune_all", "Prune everything", _LONG | _WIDE),
@@ -118,7 +124,7 @@ def _cell(key: str, usual: Results, tenfold: Results, *, grows: bool) -> str:
 def _amount(key: str, value: float) -> str:
     if key.endswith("memory"):
         return f"{value / 1e6:,.0f} MB"
-    if key == "stored":
+    if key in ("stored", "rows"):
         return f"{value / 1e3:.1f} kB"
     return f"{value * 1000:.0f} ms" if value < 1 else f"{value:.{int(value < 100)}f} s"
 
