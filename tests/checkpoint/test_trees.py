@@ -41,8 +41,11 @@ class Store:
             self.pages_read.append(node_id)
         return node
 
+    def forest(self):
+        return Forest(self.load, list)
+
     def build(self, listing, base=nodes.EMPTY, without=()):
-        forest, edits = Forest(self.load), Edits()
+        forest, edits = self.forest(), Edits()
         for path, entry in listing.items():
             edits.put(path, entry)
         tree = forest.build(base, edits, without)
@@ -50,7 +53,7 @@ class Store:
         return tree
 
     def diff(self, old, new, **options):
-        for path, was, now in diff(Forest(self.load), old, new, b"r", **options):
+        for path, was, now in diff(self.forest(), old, new, b"r", **options):
             yield path, entries.own(was), entries.own(now)
 
 
@@ -132,7 +135,7 @@ def test_edits_and_diffs_agree_with_dictionaries(old, new):
     assert list(store.diff(before, after)) == expected
     for cursor in old | new:
         assert list(store.diff(before, after, after=cursor)) == [one for one in expected if one[0] > cursor]
-        assert entries.own(Forest(store.load).find(after, cursor)) == new.get(cursor, ABSENT)
+        assert entries.own(store.forest().find(after, cursor)) == new.get(cursor, ABSENT)
 
 
 def test_a_paged_folder_has_the_same_id_however_it_came_to_be():

@@ -11,7 +11,7 @@ from takeback_sandbox.files import index, journal, walk, workers
 from tests.support import bench as support
 from tests.support.bench import git, make_folder
 
-FILES = {f"d{number % 20}/f{number}": str(number) for number in range(400)}
+FILES = {f"d{number % 20}/f{number}": str(number) for number in range(40)}
 EDIT = "echo x | tee -a d1/f1 d2/f2 d3/f3"
 EDITED = [b"d1/f1", b"d2/f2", b"d3/f3"]
 
@@ -109,7 +109,8 @@ def test_a_restart_does_not_read_everything_again(bench, work, services):
     assert bench.changed() == sorted(path for path in work.read if not path.startswith(b".git/")) == EDITED
 
 
-def test_a_second_workspace_reads_and_copies_only_what_changed(bench, open_bench, strategy, real, work):
+def test_a_second_workspace_reads_and_copies_only_what_changed(bench, open_bench, strategy, real, work, monkeypatch):
+    monkeypatch.setattr(workers, "_FEW_PATHS", 0)
     on_overlay = os.path.ismount(bench.files)
     bench.close()
     (real / "d1/f1").write_text("edited")

@@ -41,7 +41,7 @@ class Content:
         self._lock = threading.Lock()
 
     def forest(self) -> Forest:
-        return Forest(self._node)
+        return Forest(self._node, self._read_ahead)
 
     def remember(self, node_id: bytes, node: Node) -> None:
         with self._lock:
@@ -89,6 +89,15 @@ class Content:
         node = nodes.decode(_whole(self.objects.load([node_id])[node_id], b"").data)
         self.remember(node_id, node)
         return node
+
+    def _read_ahead(self, ids: Iterable[bytes]) -> None:
+        """A damaged node is passed over here, and reported by the read that needs it."""
+        with self._lock:
+            lacking = {node_id for node_id in ids if node_id not in self._nodes}
+        if lacking:
+            for node_id, loaded in self.objects.open(lacking, self.objects.locate(lacking)).items():
+                if isinstance(loaded, Plain):
+                    self.remember(node_id, nodes.decode(loaded.data))
 
 
 def _whole(loaded: Plain | DamagedError, path: bytes) -> Plain:

@@ -78,5 +78,6 @@ def _differing(forest: Forest, old: bytes, new: bytes, start: bytes) -> Iterator
         was, now = held
         least = max(first, start)
         names = {name for name, _ in was.items() ^ now.items() if name >= least and (end is None or name < end)}
+        forest.expect(subtree(side.get(name, ABSENT)) for name in names for side in held)
         for name in sorted(names):
             yield name, was.get(name, ABSENT), now.get(name, ABSENT)

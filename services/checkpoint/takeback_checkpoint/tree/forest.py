@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 from takeback_checkpoint.tree import entries, nodes
 from takeback_checkpoint.tree.entries import ABSENT, FOLDER, PAGE, SECTION, Entry
@@ -33,8 +33,9 @@ class Edits:
 class Forest:
     """One call's view of all trees: the stored ones, and those that it has made."""
 
-    def __init__(self, load: Callable[[bytes], Node]) -> None:
+    def __init__(self, load: Callable[[bytes], Node], read_ahead: Callable[[Iterable[bytes]], None]) -> None:
         self._load = load
+        self._read_ahead = read_ahead
         self.made: dict[bytes, tuple[Node, bytes]] = {}
 
     def node(self, node_id: bytes) -> Node:
@@ -42,6 +43,10 @@ class Forest:
             return {}
         made = self.made.get(node_id)
         return made[0] if made else self._load(node_id)
+
+    def expect(self, trees: Iterable[bytes]) -> None:
+        """Fetches the top nodes of these trees together, since they are about to be read."""
+        self._read_ahead(tree for tree in trees if tree != EMPTY and tree not in self.made)
 
     def pages(self, tree: bytes) -> tuple[list[bytes], list[Entry]]:
         """The least name that each of a folder's pages may hold, and those pages."""
