@@ -106,6 +106,7 @@ def test_large_rules_make_pages_that_any_client_can_receive(stack):
         (rule(cel="change.sise > 1"), "undefined field 'sise' not found in struct 'ChangeFacts'"),
         (rule(cel="chnage.added"), "undeclared reference to 'chnage.added'. Correct"),
         (rule(cel="change.path > 1"), "no matching overload"),
+        (rule(cel="change.after != null"), "nothing is ever null"),
         (rule(cel="total.paths"), "gives int, not true or false"),
         (rule(cel="dyn(total.paths)"), "gives dyn"),
         (rule(cel="change.added && total.paths < 3"), "stand alone"),

@@ -35,6 +35,7 @@ def verdict_on(verdicts, expression, changes=CHANGES, **fields):
     ("expression", "offenders"),
     [
         ("change.resource == 'app'", []),
+        ("change.after.link_target != '/dev/null' // null", []),
         ("!change.added", [b"bin", b"bin/run"]),
         ("!change.removed", [b"gone"]),
         ("!change.modified", [b"link", b"odd\xff"]),

@@ -8,6 +8,7 @@ import pytest
 from google.rpc import error_details_pb2, status_pb2
 from grpc_testing._server._servicer_context import ServicerContext
 
+from takeback.plan.v1.profile_pb2 import Guards
 from takeback_plan import app
 from takeback_shared.errors import TakebackError
 from takeback_shared.paging import encode_token
@@ -17,6 +18,7 @@ from tests.plan.pilot import METHODS, refused, sh, sql, write
 
 Code = grpc.StatusCode
 NOTHING = "01ARZ3NDEKTSV4RRFFQ69G5FAV"
+NEWER = Guards.FromString(b"\xfa\x01\x01x")
 LONG = "é" * 140_000
 LLM = {"actor": {"type": "ACTOR_TYPE_LLM", "model": "any:model"}, "prompt": "Do it"}
 
@@ -108,6 +110,7 @@ CASES = [
         Code.INVALID_ARGUMENT,
         "INVALID_PROFILE",
     ),
+    ("CreateProfile", {"profile": {"name": "p", "guards": NEWER}}, Code.INVALID_ARGUMENT, "INVALID_PROFILE"),
     ("DeleteProfile", {"name": "manual"}, Code.FAILED_PRECONDITION, "PROFILE_BUILT_IN"),
     ("CreatePlan", {"action": "taken"}, Code.INVALID_ARGUMENT, "INVALID_PLAN"),
     ("OpenPlan", {"projects": ["nope"]}, Code.NOT_FOUND, "PROJECT_NOT_FOUND"),

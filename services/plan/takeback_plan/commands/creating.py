@@ -107,7 +107,7 @@ class Creating:
         if strategy:
             _override_strategy(definition.resources, strategy)
         for index, step in enumerate(definition.action.steps):
-            resource_for(step, definition.resources, step_label(index, step))
+            resource_for(step, definition.resources, step_label(index, step), f"steps[{index}].")
         described = {
             name: PlanResource(name=name, layout=LAYOUT_STATEMENTS if is_database(resource) else LAYOUT_FILES)
             for name, resource in resources.items()

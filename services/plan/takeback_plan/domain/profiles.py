@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from google.protobuf.unknown_fields import UnknownFieldSet
+
 from takeback.plan.v1.plan_pb2 import (
     PROVENANCE_ACTION,
     PROVENANCE_GLOBAL,
@@ -52,6 +54,11 @@ def checked_profile(given: Profile) -> Profile:
     if profile_name(given.name) in _BUILT_IN:
         raise InvalidArgumentError(
             "INVALID_PROFILE", f"{given.name} is a built-in profile. Choose another name.", field="name"
+        )
+    if any(len(UnknownFieldSet(part)) for part in (given, given.gates, given.limits, given.guards)):
+        # It may be a gate or a guard of a newer release, which this one would not enforce.
+        raise InvalidArgumentError(
+            "INVALID_PROFILE", "The profile has a field that this server does not know. Upgrade the server."
         )
     profile = Profile()
     profile.CopyFrom(given)
