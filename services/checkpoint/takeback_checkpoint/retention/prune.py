@@ -98,7 +98,8 @@ class Prune:
         with self._database.write() as connection:
             lock.exclude(connection)
             yield connection
-            fault_point(f"checkpoint.prune.{step}")
+            fault_point(f"checkpoint.prune.before_{step}")
+        fault_point(f"checkpoint.prune.after_{step}")
 
     def _delete_checkpoints(self, ids: list[str]) -> int:
         with self._exclusively("checkpoints") as connection:
