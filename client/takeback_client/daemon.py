@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 from takeback_client.home import Home
 from takeback_client.version import VERSION
-from takeback_shared.errors import DeadlineExceededError, FailedPreconditionError
+from takeback_shared.errors import DeadlineExceededError, FailedPreconditionError, ResourceExhaustedError
+from takeback_shared.space import is_full
 
 _START_SECONDS = 300
 _STOP_SECONDS = 30
@@ -137,9 +138,17 @@ def _start(home: Home, environment: Mapping[str, str] | None) -> DaemonInfo:
         )
     if started := find_daemon(home):
         return started
+    if is_full(home.path):  # Then the log may lack the cause.
+        raise _out_of_space(home)
     cause = home.log.read_bytes()[logged:].decode(errors="replace").strip().rpartition("\n")[2] or "It was killed"
     raise FailedPreconditionError(
         "DAEMON_FAILED", f"The daemon did not start. {cause.removesuffix('.')}. Its log is {home.log}."
+    )
+
+
+def _out_of_space(home: Home) -> ResourceExhaustedError:
+    return ResourceExhaustedError(
+        "DISK_FULL", f"The daemon cannot start: the disk of {home.path} is full. Free some space, then try again."
     )
 
 

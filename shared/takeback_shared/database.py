@@ -128,7 +128,8 @@ def database_error(failure: sa.exc.DBAPIError | sa.exc.TimeoutError) -> Takeback
     """What to tell a caller about a failure of the database itself. None if the statement was at fault."""
     cause = getattr(failure, "orig", None)
     sqlite_code = getattr(cause, "sqlite_errorname", "")
-    if sqlite_code == "SQLITE_FULL" or getattr(cause, "sqlstate", None) == "53100":
+    # The second is the failure to grow the log's index.
+    if sqlite_code in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE") or getattr(cause, "sqlstate", None) == "53100":
         return ResourceExhaustedError("DISK_FULL", "The database's disk is full. Free some space, then try again.")
     if sqlite_code:
         passing = sqlite_code.startswith(("SQLITE_BUSY", "SQLITE_IOERR", "SQLITE_CANTOPEN"))

@@ -12,11 +12,12 @@ from google.protobuf.message import Message
 
 from takeback.plan.v1.history_pb2 import Event
 from takeback_plan.domain.state import Cancel, PlanRecord
+from takeback_plan.domain.wording import short
 from takeback_plan.executor.workers import Workers
 from takeback_plan.signals import Signals
 from takeback_plan.store.edit import Edit
 from takeback_plan.store.plans import PlanStore
-from takeback_shared.errors import UnavailableError
+from takeback_shared.errors import ResourceExhaustedError, UnavailableError
 from takeback_shared.faults import fault_point
 from takeback_shared.requests import Requests, request_id_of
 from takeback_shared.servicer import caller
@@ -47,6 +48,14 @@ class BusyError(Exception):
 
 def stopping_error() -> UnavailableError:
     return UnavailableError("REPLICA_STOPPING", "This replica of the plan service is stopping. Send the request again.")
+
+
+def _out_of_space(plan_id: str) -> ResourceExhaustedError:
+    return ResourceExhaustedError(
+        "DISK_FULL",
+        f"The disk with Takeback's database is full, so plan {short(plan_id)} is held up. "
+        f"Free some space, then see how it stands with `takeback plan status {short(plan_id)}`.",
+    )
 
 
 class Desk:
@@ -109,11 +118,16 @@ class Desk:
 
     def wait(self, call: Call, ticket: Event) -> PlanRecord:
         """The plan once it has settled after the ticket's event, or as it stands when the caller can wait no longer."""
+        began = time.monotonic()
         with self._signals.waiting(ticket.plan_id, every_change=False) as woken:
             while True:
                 plan = self.store.read(ticket.plan_id)
                 if plan.settled_since(ticket.number) or call.patience() <= 0:
                     return plan
+                if self._workers.lacked_space(ticket.plan_id, since=began):
+                    if plan.busy:
+                        raise _out_of_space(ticket.plan_id)
+                    return plan  # It has ended, and only its closing is held up.
                 if self._signals.stopping.is_set():
                     # The caller's channel sends the request again, which is safe only if it is known as a repeat.
                     if hasattr(call.request, "request_id") and not request_id_of(call.request):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 
 from takeback.checkpoint.v1.retention_pb2 import ReleasePlanRequest
 from takeback.plan.v1 import plan_pb2
@@ -13,12 +14,12 @@ from takeback_plan.domain.wording import short
 from takeback_plan.executor import applying, bisecting, deciding, phases, queueing, taking_back
 from takeback_plan.executor.actors import Actor
 from takeback_plan.executor.session import Session, StoppingError, SupersededError
-from takeback_plan.executor.workspace import NO_PLACE, Workspace
+from takeback_plan.executor.workspace import NO_PLACE, Space, Workspace
 from takeback_plan.store.edit import Edit
 from takeback_shared import errors
 from takeback_shared.errors import TakebackError
 from takeback_shared.faults import fault_point
-from takeback_shared.ids import new_id
+from takeback_shared.ids import is_id, new_id
 from takeback_shared.servicer import classify
 
 _MAX_SETBACKS = 3
@@ -34,32 +35,62 @@ class Driver:
         self._actor = actor
         self._workspace = Workspace(session)
         self._setbacks = 0
+        self._unrecorded: TakebackError | None = None
 
     def advance(self) -> None:
-        """Does the next piece of work. A failure is got past or recorded."""
-        try:
-            self._dispatch()
-            self._setbacks = 0
-        except (SupersededError, StoppingError):
-            raise
-        except Exception as failure:  # noqa: BLE001
-            self._session.reload()
-            error = classify(failure)
-            if error.reason in NO_PLACE and self._session.has_work:
-                with self._session.edit() as edit:
-                    queueing.wait_for_room(edit)
+        """Does the next piece of work. A failure is got past or recorded, and if that fails too, by the next call."""
+        if self._unrecorded is None:
+            try:
+                self._dispatch_past_ended_plan()
+                self._setbacks = 0
                 return
-            self._setbacks += 1
-            if not self._session.has_work or (self._setbacks <= _MAX_SETBACKS and self._may_pass(error)):
-                return
-            log.warning("Plan %s: %s", self._session.plan_id, error)
+            except (SupersededError, StoppingError):
+                raise
+            except Exception as failure:  # noqa: BLE001
+                self._unrecorded = classify(failure)
+        self._deal_with(self._unrecorded)
+        self._unrecorded = None
+
+    def _deal_with(self, error: TakebackError) -> None:
+        self._session.reload()
+        if error.reason in NO_PLACE and self._session.has_work:
             with self._session.edit() as edit:
-                _give_up(edit, error)
+                queueing.wait_for_room(edit)
+            return
+        self._setbacks += 1
+        if not self._session.has_work or (self._setbacks <= _MAX_SETBACKS and self._may_pass(error)):
+            return
+        with self._session.edit() as edit:
+            _give_up(edit, error)
+        log.warning("Plan %s: %s", self._session.plan_id, error)
 
     def _may_pass(self, error: TakebackError) -> bool:
         if self._session.work.closing:
             return False
         return error.reason == "DATABASE_UNAVAILABLE" or self._workspace.may_recover_from(error)
+
+    def _dispatch_past_ended_plan(self) -> None:
+        """A plan that has ended may still hold its folder, if a crash or a full disk has held up its closing."""
+        try:
+            self._dispatch()
+        except errors.FailedPreconditionError as error:
+            if error.reason != "RESOURCE_BUSY" or not self._close_if_ended(error.metadata.get("plan", "")):
+                raise
+            self._session.reload()
+            self._dispatch()
+
+    def _close_if_ended(self, plan_id: str) -> bool:
+        try:
+            other = self._session.store.read(plan_id) if is_id(plan_id) else None
+        except errors.NotFoundError:  # The label of someone who uses the sandbox service directly.
+            return False
+        if other is None or other.view.state not in (plan_pb2.PLAN_STATE_APPLIED, plan_pb2.PLAN_STATE_CANCELLED):
+            return False
+        space = Space(self._session, plan_id, other.work.replica)
+        space.ref.epoch = other.epoch
+        with suppress(errors.AbortedError):  # Its own worker has come, with a higher epoch.
+            space.close()
+        return True
 
     def _dispatch(self) -> None:
         session, workspace = self._session, self._workspace
@@ -138,7 +169,8 @@ def _give_up(edit: Edit, error: TakebackError) -> None:
     work, intent = edit.work, edit.work.intent
     retry = f"Retry with `takeback plan execute {short(edit.view.plan_id)}`."
     if work.closing:
-        work.close_failures += 1
+        # Closing frees space, so a full disk does not make it try less often.
+        work.close_failures = 1 if error.reason == "DISK_FULL" else work.close_failures + 1
         edit.release(min(2**work.close_failures, _MAX_CLOSE_PAUSE_SECONDS))
     elif isinstance(intent, state.Apply) and intent.request_id:
         edit.fail(Failure(reason=error.reason, message=f"The outcome of Apply is not known yet: {error} {retry}"))

@@ -21,6 +21,7 @@ from takeback_shared.calls import current_plan
 from takeback_shared.servicer import classify
 
 _MAX_POLL_SECONDS = 1.0
+_FULL_DISK_PAUSE_SECONDS = 0.25
 log = logging.getLogger(__name__)
 
 
@@ -43,6 +44,8 @@ class Workers:
         self._capacity = capacity
         self._renewal_seconds = lease_seconds / 3
         self._held: set[tuple[str, int]] = set()
+        self._out_of_space: dict[str, float] = {}
+        """When each held plan's worker last found the database's disk full. Under "", when the dispatcher did."""
         self._changed = threading.Condition()
         self._stopped = threading.Event()
         self._dispatcher = threading.Thread(target=self._dispatch, name="plan-dispatcher", daemon=True)
@@ -71,6 +74,12 @@ class Workers:
             self._held.add((plan.view.plan_id, plan.epoch))
         self._pool.submit(contextvars.Context().run, self._trace_work_on, plan)
 
+    def lacked_space(self, plan_id: str, since: float) -> bool:
+        """Whether a full disk has held the plan up since that moment. Its row cannot tell, for the same reason."""
+        with self._changed:
+            held = any(plan_id == each for each, _ in self._held)
+            return self._out_of_space.get(plan_id if held else "", 0) > since
+
     def drain(self, seconds: float) -> None:
         """Lets steps in hand finish for so long, and leaves all remaining work to the other replicas."""
         self._surroundings.stopping.set()
@@ -96,7 +105,7 @@ class Workers:
             while session.has_work:
                 if self._surroundings.stopping.is_set():
                     raise StoppingError
-                driver.advance()
+                self._advance(driver, session.plan_id)
         except StoppingError:
             self._hand_back(*claim)
         except SupersededError:
@@ -108,7 +117,20 @@ class Workers:
                 if len(self._held) >= self._capacity:
                     self._work_due.set()
                 self._held.discard(claim)
+                self._out_of_space.pop(claim[0], None)
                 self._changed.notify_all()
+
+    def _advance(self, driver: Driver, plan_id: str) -> None:
+        """A worker with no space to record a failure keeps the plan until there is. No successor could do better."""
+        try:
+            driver.advance()
+        except (SupersededError, StoppingError):
+            raise
+        except Exception as failure:
+            if (error := classify(failure)).reason != "DISK_FULL":
+                raise error from failure
+            self._out_of_space[plan_id] = time.monotonic()
+            self._surroundings.stopping.wait(_FULL_DISK_PAUSE_SECONDS)
 
     def _hand_back(self, plan_id: str, epoch: int) -> None:
         try:
@@ -129,7 +151,9 @@ class Workers:
                 while self._has_room() and self._store.any_due() and self._claim_one():
                     pass
             except Exception as failure:  # noqa: BLE001
-                log.warning("Cannot look for work: %s", classify(failure))
+                log.warning("Cannot look for work: %s", error := classify(failure))
+                if error.reason == "DISK_FULL":
+                    self._out_of_space[""] = time.monotonic()
             if not self._stopped.is_set():
                 self._work_due.wait(min(self._renewal_seconds / 2, _MAX_POLL_SECONDS))
 
