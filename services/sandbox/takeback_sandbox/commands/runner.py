@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import secrets
 import subprocess
-import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -19,7 +19,9 @@ from takeback_sandbox.commands.script import Command
 from takeback_sandbox.commands.view import SYSTEM_PATH, Mount
 from takeback_sandbox.files import overlay
 from takeback_sandbox.machine import Machine
+from takeback_sandbox.temporary import temporary_folder
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.space import is_full
 
 Tick = Callable[[], None]
 
@@ -86,7 +88,7 @@ class Runner:
         with ExitStack() as stack:
             folder, home = mount.seen_at, "/tmp"
             if self._confinement.unconfined:
-                folder, home = mount.folder, stack.enter_context(tempfile.TemporaryDirectory(prefix="takeback-step-"))
+                folder, home = mount.folder, str(stack.enter_context(temporary_folder()))
             script = command.script(bytes(folder), self._search_path, os.fsencode(home))
             return cell.run(script, command.timeout, Output(command.secrets), tick)
 
@@ -110,6 +112,8 @@ def _copy(source: Path, target: Path) -> None:
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode != 0:
         cause = done.stderr.partition("\n")[0]
+        if os.strerror(errno.ENOSPC) in cause or is_full(target.parent):
+            raise OSError(errno.ENOSPC, cause)
         raise FailedPreconditionError(
             "PATH_UNREADABLE", f"A check needs a copy of the sandbox: {cause}. Mend that first."
         )

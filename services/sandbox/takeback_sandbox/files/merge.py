@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import io
-import tempfile
-from pathlib import Path
 from typing import BinaryIO
 
 from blake3 import blake3
@@ -14,6 +12,7 @@ from takeback_sandbox.git.command import Git
 from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, Entry, is_kind, join, parent_of
 from takeback_sandbox.problems import path_failed
 from takeback_sandbox.strategy import Content
+from takeback_sandbox.temporary import temporary_folder
 
 _MAX_TEXT_BYTES = 32 << 20
 _BOTH = "changed on both sides"
@@ -107,10 +106,10 @@ def merge_text(old: bytes, new: bytes, now: bytes) -> tuple[bytes | None, bool]:
     """The merged text, with markers unless it is clean. None if one of the three is not text."""
     if any(b"\0" in text for text in (old, new, now)):
         return None, False
-    with tempfile.TemporaryDirectory(prefix="takeback-merge-") as scratch:
+    with temporary_folder() as scratch:
         for name, text in (("now", now), ("old", old), ("new", new)):
-            Path(scratch, name).write_bytes(text)
+            (scratch / name).write_bytes(text)
         labels = ("-L", "plan", "-L", "base", "-L", "incoming")
         # The exit status counts the conflicts, up to 127.
-        done = Git(Path(scratch)).attempt("merge-file", "-p", *labels, "now", "old", "new", accept=range(128))
+        done = Git(scratch).attempt("merge-file", "-p", *labels, "now", "old", "new", accept=range(128))
     return done.stdout, done.returncode == 0

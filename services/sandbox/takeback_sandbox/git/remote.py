@@ -32,11 +32,12 @@ class Remote:
     def update(self, checkout: Path) -> Path:
         """Makes `checkout` hold the remote's present tip. The caller holds its lock."""
         git = Git(checkout)
-        if not (checkout / ".git/HEAD").exists():
-            checkout.mkdir(exist_ok=True)
-            git("init", "--quiet", "--template=", f"--object-format={'sha1' if len(self.check()) == 40 else 'sha256'}")
         for stale in [*checkout.glob(".git/*.lock"), *checkout.glob(".git/refs/**/*.lock")]:
             stale.unlink()
+        # An `init` that was cut short may have made HEAD, but not this. The next one finishes it.
+        if not (checkout / ".git/objects/pack").exists():
+            checkout.mkdir(exist_ok=True)
+            git("init", "--quiet", "--template=", f"--object-format={'sha1' if len(self.check()) == 40 else 'sha256'}")
         try:
             flags = ("--quiet", "--no-recurse-submodules", "--update-shallow")
             git("fetch", *flags, "--", self.url, f"+{self._ref}:refs/remotes/origin/HEAD")

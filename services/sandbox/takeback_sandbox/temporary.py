@@ -1,0 +1,36 @@
+"""Folders in the system's temporary folder, for work that other users' programs must reach.
+
+Each is locked while it is in use, so those that a crash left behind can be told from another service's.
+"""
+
+from __future__ import annotations
+
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from takeback_sandbox.files.locking import locked
+from takeback_sandbox.trash import delete_tree
+
+_PREFIX = ".takeback-temporary-"
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    folder = Path(tempfile.gettempdir(), _PREFIX + secrets.token_hex(8))
+    draft = folder.with_suffix(".new")  # It gets the name that is swept only once it is locked.
+    draft.mkdir(0o700)
+    with locked(draft):
+        draft.rename(folder)
+        try:
+            yield folder
+        finally:
+            delete_tree(folder)
+
+
+def delete_abandoned() -> None:
+    for folder in Path(tempfile.gettempdir()).glob(_PREFIX + "[0-9a-f]" * 16):
+        with suppress(OSError), locked(folder, wait=False):  # In use, gone by now, or another user's.
+            delete_tree(folder)
