@@ -17,15 +17,17 @@ def _serve(name, given, fault, parent):
     service.stop()
 
 
-class ForkServer:
-    def __init__(self):
-        self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload([f"takeback_{name}.app" for name in ("sandbox", "checkpoint", "plan")])
+def fork_context():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tests.support.preloaded"])
+    return context
 
+
+class ForkServer:
     def run_until_fault(self, stack, name, fault, call):
         """Makes the call while the stopped service `name` runs in a fork. Returns whether the fault killed it."""
-        ours, theirs = self._context.Pipe()
-        process = self._context.Process(target=_serve, args=(name, stack.settings_of(name), fault, theirs))
+        ours, theirs = fork_context().Pipe()
+        process = fork_context().Process(target=_serve, args=(name, stack.settings_of(name), fault, theirs))
         process.start()
         theirs.close()
         try:

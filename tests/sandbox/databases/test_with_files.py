@@ -1,11 +1,5 @@
 """Files and a database in one workspace, through the services: a rollback and an Apply cover both or neither."""
 
-import os
-import signal
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from takeback_shared.errors import TakebackError
@@ -13,7 +7,6 @@ from takeback_shared.ids import new_id
 from tests.sandbox.databases.support import eventually
 from tests.support.bench import Bench, add_resource, make_folder
 
-SERVE = "from takeback_sandbox import app; service = app.start(app.Settings.load()); print(flush=True); input()"
 DEFERRED = "DEFERRABLE INITIALLY DEFERRED"
 OLD, NEW = ("old\n", ["items"]), ("new\n", ["parts"])
 
@@ -80,41 +73,15 @@ def test_a_conflict_in_either_writes_to_neither(services, folder, real):
     assert state(folder, real) == NEW
 
 
-@pytest.mark.parametrize(
-    ("real", "point", "expected"),
-    [
-        ("postgresql", "sandbox.database.committing", OLD),
-        ("postgresql", "sandbox.database.committed", NEW),
-        ("sqlite", "sandbox.database.committing", OLD),
-        ("sqlite", "sandbox.sqlite.committed", NEW),
-        ("sqlite", "sandbox.database.committed", NEW),
-    ],
-    indirect=["real"],
-)
-def test_killed_at_the_commit_point_it_is_wholly_old_or_wholly_new(services, folder, real, point, expected):
+@pytest.mark.parametrize(("point", "expected"), [("committing", OLD), ("committed", NEW)])
+def test_killed_at_the_commit_point_it_is_settled_unasked(services, folder, real, fork_server, point, expected):
     bench = open_both(services, folder, real)
     reviewed, request_id = migrate(bench), new_id()
     services.stop("sandbox")
-    environment = os.environ | {
-        "TAKEBACK_LISTEN": services.address("sandbox"),
-        "TAKEBACK_DATABASE_URL": services.database_url("sandbox"),
-        "TAKEBACK_DATA_DIR": str(services.home / "sandbox"),
-        "TAKEBACK_FAULT": point,
-    }
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with (
-        subprocess.Popen([sys.executable, "-c", SERVE], env=environment, **pipes) as process,
-        ThreadPoolExecutor() as threads,
-    ):
-        process.stdout.readline()
-        applying = threads.submit(bench.apply, reviewed, request_id)
-        assert process.wait(60) == -signal.SIGKILL
-        assert (folder / "a.txt").read_text() == "new\n"
-        # Without the checkpoint service nothing repeats the call, so what follows is the recovery's own work.
-        services.stop("checkpoint")
-        assert isinstance(applying.exception(), TakebackError)
+    fault = f"sandbox.database.{point}"
+    assert fork_server.run_until_fault(services, "sandbox", fault, lambda: bench.apply(reviewed, request_id))
+    assert (folder / "a.txt").read_text() == "new\n"
     services.start("sandbox")
     eventually(lambda: state(folder, real) == expected)
-    services.start("checkpoint")
     assert bench.apply(reviewed, request_id).HasField("receipt")
     assert state(folder, real) == NEW

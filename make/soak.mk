@@ -1,0 +1,14 @@
+.PHONY: crash-tools test-crashes soak soak-short
+
+crash-tools: .venv/dev
+	scripts/install-system-packages git bubblewrap postgresql
+
+test-crashes: crash-tools
+	$(BIN)/pytest -s tests/crashes/sweep.py
+
+# For example: make soak SOAK="--seed 7 --kills 2000"
+soak: crash-tools
+	$(BIN)/python -m tests.crashes $(SOAK)
+
+soak-short: crash-tools
+	$(BIN)/python -m tests.crashes --seed 1 --kills 60 --seconds 600 $(SOAK)

@@ -1,0 +1,82 @@
+"""Makes calls to a daemon that may die or run out of space, and fails for any other reason that it gives."""
+
+import time
+from collections import Counter
+
+from takeback_shared.errors import TakebackError
+from takeback_shared.ids import new_id
+from tests.crashes.victim import METHODS, KilledError, MismatchError
+
+MOST_TRIES = 50
+
+
+def require(holds, problem):
+    if not holds:
+        raise MismatchError(problem)
+
+
+class Caller:
+    def __init__(self, victim, disks):
+        self.victim, self.disks = victim, disks
+        self.outcomes = Counter()
+        self.journal = []
+        self.begin()
+
+    def begin(self):
+        """Forgets earlier kills and full disks, which excuse nothing from here on."""
+        self._began, self._kills = time.monotonic(), len(self.victim.kills)
+        self.command_failed = False
+        """Whether a step's command has met a full disk, and so may have done part of its work."""
+
+    def was_full(self):
+        return self.disks.was_full_since(self._began)
+
+    def was_killed(self):
+        return len(self.victim.kills) > self._kills
+
+    def excuse(self, error, what):
+        """Only a full disk, if it is named, and a step that was killed too often are reasons to fail."""
+        self.journal.append(f"  {what}: {error.reason}: {error.message}")
+        named = error.reason == "DISK_FULL" and "Free some space" in error.message
+        # A step's own command and a git server say it in their own ways.
+        anothers = error.reason == "STEP_FAILED" or error.message.startswith("`git push` failed")
+        full = (named or anothers) and self.was_full()
+        interrupted = error.reason == "STEP_INTERRUPTED" and self.was_killed()
+        require(full or interrupted, f"{what} failed with {error.reason}: {error.message}")
+        self.command_failed |= error.reason == "STEP_FAILED"
+        self.outcomes[f"errors of {error.reason}"] += 1
+        self.disks.wait_for_room()
+
+    def try_once(self, method, **fields):
+        try:
+            reply = self.victim.call(method, **fields)
+        except KilledError:
+            return "killed", None
+        except TakebackError as error:
+            self.excuse(error, method)
+            return "refused", None
+        failed = "plan" in reply.DESCRIPTOR.fields_by_name and reply.plan.HasField("error")
+        return "refused" if failed else "acknowledged", reply
+
+    def listed(self, method, items, **fields):
+        found, token = [], ""
+        while True:
+            page = self.call(method, page_size=1000, page_token=token, **fields)
+            found += getattr(page, items)
+            if not (token := page.next_page_token):
+                return found
+
+    def call(self, method, **fields):
+        """Repeats a request until it is answered."""
+        if "request_id" in METHODS[method][1].DESCRIPTOR.fields_by_name:
+            fields["request_id"] = new_id()
+        for _ in range(MOST_TRIES * 10):
+            try:
+                return self.victim.call(method, **fields)
+            except KilledError:
+                pass
+            except TakebackError as error:
+                self.excuse(error, method)
+                if "request_id" in fields and not method.startswith("Create"):
+                    fields["request_id"] = new_id()  # The refusal may be on record as this one's result.
+        raise MismatchError(f"{method} is never answered")

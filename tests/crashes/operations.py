@@ -1,0 +1,181 @@
+"""What can be asked of Takeback. Each operation knows its effect on the model, and its request.
+
+`plan` is an index into the world's plans. `ids` turns that, and a decision's name, into the real system's ids.
+"""
+
+from dataclasses import dataclass, replace
+
+from tests.crashes.model import FOLDER, Plan, Position, name_of
+
+
+def step_of(edit):
+    return {"name": name_of(edit), **edit.tool()}
+
+
+@dataclass(frozen=True)
+class Open:
+    """A plan that runs the edits as its script, or without any, one that is driven from outside."""
+
+    in_place: bool
+    script: tuple = ()
+
+    def after(self, world):
+        plan = Plan(Position(world.real, world.real).then(*self.script), bool(self.script), self.in_place)
+        return world.with_plan(len(world.plans), plan)
+
+    def request(self, ids):
+        fields = {"projects": [ids.project], "automation_profile": "auto"}
+        if self.script:
+            return "CreatePlan", {"action": ids.action([step_of(edit) for edit in self.script]), **fields}
+        return "OpenPlan", fields
+
+
+@dataclass(frozen=True)
+class OnPlan:
+    plan: int
+
+    def after(self, world):
+        return world.with_plan(self.plan, self.changed(world.plans[self.plan]))
+
+
+@dataclass(frozen=True)
+class Step(OnPlan):
+    edit: object
+
+    def changed(self, plan):
+        return plan.moved(plan.head.then(self.edit))
+
+    def request(self, ids):
+        return "SubmitStep", {"plan_id": ids.plans[self.plan], "step": step_of(self.edit)}
+
+
+@dataclass(frozen=True)
+class Checkpoint(OnPlan):
+    def changed(self, plan):
+        return plan.moved(plan.head, "checkpoint_created")
+
+    def request(self, ids):
+        return "CreateCheckpoint", {"plan_id": ids.plans[self.plan]}
+
+
+@dataclass(frozen=True)
+class Rollback(OnPlan):
+    checkpoint_id: str
+    position: Position
+
+    def changed(self, plan):
+        return plan.moved(self.position, "rolled_back")
+
+    def request(self, ids):
+        return "RollbackPlan", {"plan_id": ids.plans[self.plan], "checkpoint_id": self.checkpoint_id}
+
+
+@dataclass(frozen=True)
+class Correct(OnPlan):
+    """A revert equals a fresh run of the corrected plan. Only a script goes on to its later steps."""
+
+    target: Position
+    edit: object
+    mode: str
+
+    def changed(self, plan):
+        if self.mode == "append":
+            return plan.moved(plan.head.then(self.edit), "corrected")
+        later = [position.edit for position in plan.head.since(self.target)] if plan.scripted else []
+        return plan.moved(self.target.parent.then(self.edit, *later), "corrected")
+
+    def request(self, ids):
+        return "CorrectDecision", {
+            "decision_id": ids.decisions[self.plan][self.target.name],
+            "mode": f"CORRECTION_MODE_{self.mode.upper()}",
+            "step": step_of(self.edit),
+        }
+
+
+@dataclass(frozen=True)
+class Undo(OnPlan):
+    target: Position
+
+    def changed(self, plan):
+        contents = plan.head.contents.changed(self.target.contents, self.target.parent.contents)
+        return plan.moved(Position(contents, plan.head.base, plan.head, f"undo {self.target.name}"), "corrected")
+
+    def request(self, ids):
+        return "UndoDecision", {"decision_id": ids.decisions[self.plan][self.target.name]}
+
+
+@dataclass(frozen=True)
+class Rebase(OnPlan):
+    def after(self, world):
+        plan = world.plans[self.plan]
+        contents = plan.head.contents.changed(plan.head.base, world.real)
+        return world.with_plan(self.plan, plan.moved(Position(contents, world.real, plan.head, "rebase")))
+
+    def request(self, ids):
+        return "RebasePlan", {"plan_id": ids.plans[self.plan]}
+
+
+@dataclass(frozen=True)
+class Fork(OnPlan):
+    checkpoint_id: str
+    position: Position
+
+    def after(self, world):
+        return world.with_plan(len(world.plans), Plan(self.position, world.plans[self.plan].scripted, in_place=False))
+
+    def request(self, ids):
+        return "ForkPlan", {"plan_id": ids.plans[self.plan], "checkpoint_id": self.checkpoint_id}
+
+
+@dataclass(frozen=True)
+class Cancel(OnPlan):
+    def changed(self, plan):
+        return replace(plan, state="cancelled")
+
+    def request(self, ids):
+        return "CancelPlan", {"plan_id": ids.plans[self.plan]}
+
+
+@dataclass(frozen=True)
+class Apply(OnPlan):
+    branch: str = ""
+
+    def changed(self, plan):
+        return replace(plan.moved(plan.head, "applied"), state="applied")
+
+    def after(self, world):
+        head = world.plans[self.plan].head
+        merged, world = world.real.changed(head.base, head.contents), super().after(world)
+        if not self.branch:
+            return replace(world, real=replace(merged, rows=head.contents.rows))
+        tree = {path: held for path, held in merged.files.items() if held != FOLDER}
+        return replace(world, branches=world.branches | ({self.branch: tree} if merged != world.real else {}))
+
+    def request(self, ids):
+        return "ApplyPlan", {"plan_id": ids.plans[self.plan], "head": True, "branch": self.branch}
+
+
+@dataclass(frozen=True)
+class Revert(OnPlan):
+    """A new plan with the inverse of an applied one."""
+
+    def after(self, world):
+        head, start = world.plans[self.plan].head, Position(world.real, world.real)
+        inverse = Position(world.real.changed(head.contents, head.base), world.real, start, "revert")
+        return world.with_plan(len(world.plans), Plan(inverse, scripted=True, in_place=False))
+
+    def request(self, ids):
+        return "RevertPlan", {"plan_id": ids.plans[self.plan]}
+
+
+@dataclass(frozen=True)
+class Prune:
+    """Takes the checkpoints of all ended plans, and must change nothing else."""
+
+    grace_seconds: int
+
+    def after(self, world):
+        return world
+
+    def request(self, _ids):
+        return "Prune", {"retention": {"seconds": 0}, "grace": {"seconds": self.grace_seconds}}

@@ -1,0 +1,28 @@
+"""The fault points that the source names."""
+
+import ast
+import re
+from pathlib import Path
+
+from takeback_sandbox.apply.journal import State
+
+_ROOT = Path(__file__).parents[2]
+_PRUNE = _ROOT / "services/checkpoint/takeback_checkpoint/retention/prune.py"
+# What the variable in a name can be, by the name's start.
+_ENDINGS = {
+    "sandbox.apply.": [*State, "settled"],
+    "checkpoint.prune.": re.findall(r'_exclusively\("(\w+)"\)', _PRUNE.read_text()),
+}
+
+
+def named_points():
+    names = set()
+    for source in _ROOT.glob("services/**/*.py"):
+        for node in ast.walk(ast.parse(text)) if "fault_point" in (text := source.read_text()) else ():
+            match node:
+                case ast.Call(func=ast.Name("fault_point"), args=[ast.Constant(name)]):
+                    names.add(name)
+                case ast.Call(func=ast.Name("fault_point"), args=[name]):
+                    start = name.values[0].value
+                    names.update(start + ending for ending in _ENDINGS[start[: start.rindex(".") + 1]])
+    return names

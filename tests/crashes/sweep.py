@@ -1,0 +1,240 @@
+"""Kills the daemon at each fault point of each operation, and of its recovery. `make test-crashes` runs this.
+
+An operation is first run undisturbed. Then it is run again and again, and killed at the first point that it has not yet
+been killed at when coming from the same point before. So a loop is cut short in its first round and in its second.
+"""
+
+import itertools
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.crashes import operations as op
+from tests.crashes.checker import Checker
+from tests.crashes.disks import FreedOnDemand, mounted
+from tests.crashes.model import Reshape, Sql, Write
+from tests.crashes.points import named_points
+from tests.crashes.resources import Resources
+from tests.crashes.victim import Victim
+
+pytestmark = pytest.mark.timeout(1800)
+# No operation of the model asks a language model.
+KILLED_ELSEWHERE = {"plan.model.recorded": "plan/llm/test_command.py"}
+_numbers = itertools.count(1)
+
+
+def fresh(checker, *edits, scripted=False):
+    """Ends the open plans, and returns the index of a new one with these kinds of edit made."""
+    checker.finish()
+    made = tuple(edit(next(_numbers)) for edit in edits)
+    checker.perform(op.Open(checker.resources.kind == "snapshot", made if scripted else ()))
+    plan = len(checker.seen.plans) - 1
+    for edit in () if scripted else made:
+        checker.perform(op.Step(plan, edit))
+    return plan
+
+
+def going_on(checker, *edits, scripted=False):
+    """The open plan, or else a fresh one."""
+    return (checker.world.open_plans() or [fresh(checker, *edits, scripted=scripted)])[-1]
+
+
+def packed(number):
+    return Write(number, "b", 300_000)
+
+
+def opening(checker):
+    checker.finish()
+    checker.edit_outside(next(_numbers))
+    return op.Open(in_place=False)
+
+
+def step(edit):
+    return lambda checker: op.Step(going_on(checker), edit(next(_numbers)))
+
+
+def checkpoint(checker):
+    return op.Checkpoint(going_on(checker, Write))
+
+
+def rollback(*edits):
+    def prepare(checker):
+        plan = going_on(checker, *edits)
+        first, last = checker.heads[plan][0], checker.heads[plan][len(edits)]
+        return op.Rollback(plan, *(last if checker.world.plans[plan].head is first[1] else first))
+
+    return prepare
+
+
+def correction(mode):
+    def prepare(checker):
+        plan = going_on(checker, Reshape, Write, scripted=True)
+        return op.Correct(plan, checker.world.plans[plan].head.line()[0], Reshape(next(_numbers)), mode)
+
+    return prepare
+
+
+def undo(checker):
+    checker.perform(op.Step(plan := going_on(checker), Reshape(next(_numbers))))
+    return op.Undo(plan, checker.world.plans[plan].head)
+
+
+def rebase(checker):
+    plan = going_on(checker, Write)
+    checker.edit_outside(next(_numbers))
+    return op.Rebase(plan)
+
+
+def fork(checker):
+    going_on(checker, Reshape)
+    for other in checker.world.open_plans()[1:]:
+        checker.perform(op.Cancel(other))
+    return op.Fork(0, *checker.heads[0][-1])
+
+
+def cancel(checker):
+    return op.Cancel(fresh(checker, Reshape))
+
+
+def apply(*edits, branch=False):
+    return lambda checker: op.Apply(fresh(checker, *edits), f"work-{next(_numbers)}" if branch else "")
+
+
+def revert(checker):
+    checker.perform(op.Apply(plan := fresh(checker, Write)))
+    return op.Revert(plan)
+
+
+def prune(grace_seconds):
+    def prepare(checker):
+        """Of the ended plan's two packs, its fork needs one."""
+        plan = fresh(checker, packed, packed)
+        checker.perform(op.Fork(plan, *checker.heads[plan][1]))
+        checker.perform(op.Cancel(plan))
+        return op.Prune(grace_seconds)
+
+    return prepare
+
+
+# The kind of folder, the database, and what readies the project and returns the operation. The slowest come first.
+CASES = {
+    "apply files and sqlite": ("copy_on_write", "sqlite", apply(Write, Sql)),
+    "apply files": ("overlay", None, apply(Reshape)),
+    "apply files and postgresql": ("copy_on_write", "postgresql", apply(Write, Sql)),
+    "apply a branch": ("git_worktree", None, apply(Write, branch=True)),
+    "push a branch": ("git_url", None, apply(Write, branch=True)),
+    "correct by revert": ("git_worktree", None, correction("revert")),
+    "cancel in place": ("snapshot", None, cancel),
+    "prune": ("copy_on_write", None, prune(0)),
+    "prune within the grace": ("copy_on_write", None, prune(3600)),
+    "rebase": ("copy_on_write", None, rebase),
+    "fork": ("copy_on_write", None, fork),
+    "undo": ("overlay", None, undo),
+    "revert": ("copy_on_write", None, revert),
+    "roll back files and sqlite": ("overlay", "sqlite", rollback(Reshape, Sql)),
+    "open": ("overlay", "sqlite", opening),
+    "open a git url": ("git_url", None, opening),
+    "correct by append": ("copy_on_write", None, correction("append")),
+    "a command in place": ("snapshot", None, step(Reshape)),
+    "a large write": ("overlay", None, step(packed)),
+    "a statement": ("copy_on_write", "postgresql", step(Sql)),
+    "checkpoint": ("git_worktree", None, checkpoint),
+}
+
+
+class Trap:
+    """Springs once in an operation, and then at each new point that only a recovery reaches."""
+
+    def __init__(self):
+        self.usual, self._spent = set(), set()
+        self.set()
+
+    def set(self):
+        self._previous, self.sprung = None, False
+
+    def learn(self, point):
+        self.usual.add(point)
+        return False
+
+    def __call__(self, point):
+        key = point if self.sprung else (self._previous, point)
+        self._previous = point
+        if key in self._spent or (self.sprung and point in self.usual):
+            return False
+        self._spent.add(key)
+        self.sprung = True
+        return True
+
+
+def sweep(folder, postgres, case, shortage):
+    """Returns the points at which the daemon was killed or, if there is a shortage, at which a disk was filled."""
+    kind, database, prepare = CASES[case]
+    disks, trap, struck = FreedOnDemand(), Trap(), []
+
+    def strike(point):
+        if (shortage and trap.sprung) or not trap(point):
+            return False
+        struck.append(point)
+        if shortage:
+            disks.fill(folder / shortage[0], of_inodes=shortage[1] == "inodes")
+        return not shortage
+
+    with ExitStack() as stack:
+        home, top = (stack.enter_context(mounted(folder / name, 48)) for name in ("home", "resources"))
+        resources = Resources(top, kind, database, postgres)
+        victim = stack.enter_context(Victim(home, folder))
+        stack.callback(disks.wait_for_room)
+        checker = Checker(victim, disks, resources, "sweep")
+        stack.callback(lambda: (folder / "requests.txt").write_text("\n".join(checker.caller.journal)))
+        for current in itertools.chain([trap.learn], itertools.repeat(strike)):
+            operation = prepare(checker)
+            victim.wait_until_idle()
+            trap.set()
+            victim.trap, unarmed = current, victim.trap
+            checker.perform(operation)
+            if not shortage:
+                victim.wait_until_idle()
+            victim.trap = unarmed
+            disks.wait_for_room()
+            if current is strike and not trap.sprung:
+                break
+            for plan in checker.world.open_plans()[-1:]:
+                checker.perform(op.Checkpoint(plan))  # Shows what the workspace itself holds.
+        checker.finish()
+        assert not checker.caller.call("Verify").damages
+        assert victim.leftovers() + resources.leftovers() == []
+        assert victim.kills == ([] if shortage else struck)
+        return struck
+
+
+@pytest.fixture(scope="module")
+def sweeps(request, tmp_path_factory, postgres):
+    """Each sweep that was asked for, running. The daemons do the work, so threads are enough."""
+    assert os.geteuid() == 0, "Only root can mount the overlays and the small disks."
+    asked = [item.callspec.params for item in request.session.items if hasattr(item, "callspec")]
+    keys = [(params["case"], params.get("shortage")) for params in asked]
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)) + 1)
+    yield {key: pool.submit(sweep, tmp_path_factory.mktemp("sweep"), postgres, *key) for key in keys}
+    pool.shutdown(cancel_futures=True)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_model_holds_wherever_the_daemon_is_killed(sweeps, case):
+    assert len(sweeps[case, None].result()) >= 4
+
+
+@pytest.mark.parametrize("shortage", list(itertools.product(["home", "resources"], ["blocks", "inodes"])), ids="-".join)
+@pytest.mark.parametrize("case", CASES)
+def test_the_model_holds_wherever_a_disk_fills_up(sweeps, case, shortage):
+    assert len(sweeps[case, shortage].result()) >= 4
+
+
+def test_the_daemon_was_killed_at_every_point_that_the_source_names(sweeps):
+    kills = [point for case in CASES for point in sweeps[case, None].result()]
+    print(f"\n{len(kills)} kills at {len(set(kills))} points")
+    for point, test in KILLED_ELSEWHERE.items():
+        assert point in (Path(__file__).parents[1] / test).read_text()
+    assert {*kills, *KILLED_ELSEWHERE} == named_points()

@@ -1,0 +1,75 @@
+"""Chooses at random what a project does next, among the operations whose result the model knows."""
+
+import itertools
+
+from tests.crashes import operations as op
+from tests.crashes.model import Reshape, Sql, Write
+
+_LONGEST_PLAN = 8
+
+
+class Walker:
+    def __init__(self, checker, random):
+        self._checker, self._random, self._numbers = checker, random, itertools.count(1)
+        self._resources = checker.resources
+
+    def advance(self):
+        checker = self._checker
+        operation = self._choose()
+        if isinstance(operation, op.Apply | op.Cancel):
+            checker.audit()
+        checker.perform(operation)
+
+    def _choose(self):
+        checker, random = self._checker, self._random
+        open_plans = checker.world.open_plans()
+        if len(open_plans) > 1:  # Once its source has ended, only a fork's own pins keep a prune away.
+            return op.Cancel(open_plans[0])
+        if not open_plans:
+            checker.edit_outside(next(self._numbers))
+            script = tuple(self._edit() for _ in range(random.choice((0, 0, 2, 3))))
+            return op.Open(self._resources.kind == "snapshot", script)
+        (index,) = open_plans
+        options = [self._ending(index)]
+        if len(checker.heads[index]) < _LONGEST_PLAN:
+            options += self._work(index)
+        operation = random.choice(options)
+        if isinstance(operation, op.Rebase | op.Apply) and not checker.world.plans[index].in_place:
+            checker.edit_outside(next(self._numbers))
+        return operation
+
+    def _ending(self, index):
+        resources, chance = self._resources, self._random.random()
+        if chance < 0.2:
+            return op.Cancel(index)
+        as_branch = resources.kind == "git_url" or (resources.is_git and not resources.database and chance < 0.6)
+        return op.Apply(index, f"work-{next(self._numbers)}" if as_branch else "")
+
+    def _work(self, index):
+        random, plan, heads = self._random, self._checker.world.plans[index], self._checker.heads[index]
+        options = [op.Step(index, self._edit()) for _ in range(3)]
+        options += [op.Checkpoint(index), op.Rollback(index, *random.choice(heads))]
+        if random.random() < 0.4:
+            options.append(op.Fork(index, *random.choice(heads)))
+        if not plan.in_place and random.random() < 0.5:
+            options.append(op.Rebase(index))
+        if steps := [position for position in plan.head.line() if position.edit]:
+            target = random.choice(steps)
+            if not plan.scripted or all(later.edit for later in plan.head.since(target)):
+                options.append(op.Correct(index, target, self._edit(), "revert"))
+            if random.random() < 0.5:
+                options.append(op.Correct(index, target, self._edit(), "append"))
+            if _stands_alone(target, plan.head):
+                options.append(op.Undo(index, target))
+        return options
+
+    def _edit(self):
+        number, random = next(self._numbers), self._random
+        write = Write(number, random.choice("abc"), random.choice((20, 20, 5000, 300_000)))
+        return random.choice([write, Reshape(number), *([Sql(number)] if self._resources.database else [])])
+
+
+def _stands_alone(target, head):
+    """Whether it wrote files, and nothing later wrote the same."""
+    own = target.parent.contents.differences(target.contents)
+    return own and not any(own & later.parent.contents.differences(later.contents) for later in head.since(target))
