@@ -8,7 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from takeback_sandbox import linux
+from takeback_sandbox import linux, temporary
 from takeback_sandbox.commands.confinement import Confinement
 from takeback_sandbox.files import overlay
 from takeback_sandbox.files.cache import Cache
@@ -71,6 +71,7 @@ class Machine:
         for mounted in [*self.workspaces.glob("*/sandboxes/*/files"), *self.scratch.glob("*/files")]:
             linux.unmount(mounted)  # Left by a crash.
         self.trash.take(self.scratch)
+        temporary.delete_abandoned()
         # Workspaces and bases are never synced to disk, so after the machine restarts they may be torn. They also
         # hold absolute links into the data folder, and indexes that only the same Python can read.
         boot, marker = Path("/proc/sys/kernel/random/boot_id").read_text().strip(), data / "boot-id"

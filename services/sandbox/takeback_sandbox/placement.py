@@ -138,5 +138,7 @@ def _refuse_claimed(connection: sa.Connection, workspace_id: str, folders: list[
     for claimed, plan_id in connection.execute(others).all():
         if any(overlap(Path(claimed), folder) for folder in folders):
             raise FailedPreconditionError(
-                "RESOURCE_BUSY", f"Plan {plan_id} is working in place in {claimed!r}. Apply or cancel that plan first."
+                "RESOURCE_BUSY",
+                f"Plan {plan_id} is working in place in {claimed!r}. Apply or cancel that plan first.",
+                plan=plan_id,
             )

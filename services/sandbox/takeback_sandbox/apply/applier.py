@@ -192,6 +192,8 @@ class Applier:
             for branch in created if created != branches else ():
                 branch.retract()
         except TakebackError as failure:
+            if failure.reason == "DISK_FULL":
+                raise
             raise _in_doubt(failure.message.rstrip(".")) from None
         return created == branches
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -18,6 +17,7 @@ from takeback_sandbox.git.remote import Remote
 from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, ConflictError, Entry, is_kind, parent_of
 from takeback_sandbox.source import Source
 from takeback_sandbox.strategy import Content
+from takeback_sandbox.temporary import temporary_folder
 from takeback_shared.errors import InvalidArgumentError
 
 _SUBMODULE = b"160000"
@@ -85,8 +85,8 @@ def make_commit(
     git = _as_owner(checkout)
     changes = [change for change in map(_as_git_sees_it, changes) if change.old != change.new]
     git_dir = git.line("rev-parse", "--absolute-git-dir")
-    with tempfile.TemporaryDirectory(prefix="takeback-branch-") as scratch:
-        tree = Path(scratch, "tree")
+    with temporary_folder() as scratch:
+        tree = scratch / "tree"
         tree.mkdir()
         for made in (scratch, tree) if git.user else ():
             os.chown(made, *(git.user or (-1, -1)))

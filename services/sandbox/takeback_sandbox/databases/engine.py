@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 from takeback_sandbox.databases.output import Result
 from takeback_sandbox.databases.schema import SchemaChange
 from takeback_sandbox.databases.tokens import Dialect, Sql
+from takeback_shared.errors import ResourceExhaustedError
 
 Values = tuple[str | None, ...]
 
@@ -45,6 +46,13 @@ class TransactionLostError(StatementError):
 
 class RetryableError(TransactionLostError):
     """As its parent, for a cause that a new transaction may not meet."""
+
+
+class DiskFullError(ResourceExhaustedError):
+    """No fault of the statement, and no conflict. The transaction is of no further use."""
+
+    def __init__(self, database: str) -> None:
+        super().__init__("DISK_FULL", f"The disk of {database} is full. Free some space, then try again.")
 
 
 def too_much_changed(limits: Limits) -> StatementError:

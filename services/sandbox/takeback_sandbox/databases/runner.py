@@ -10,7 +10,14 @@ from typing import TypeVar
 
 from takeback.sandbox.v1.workspace_pb2 import RunCheckResponse, RunToolResponse
 from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, REPLAY_NEVER, Statement
-from takeback_sandbox.databases.engine import Database, Limits, RetryableError, StatementError, TransactionLostError
+from takeback_sandbox.databases.engine import (
+    Database,
+    DiskFullError,
+    Limits,
+    RetryableError,
+    StatementError,
+    TransactionLostError,
+)
 from takeback_sandbox.databases.journal import Journal, encode
 from takeback_sandbox.databases.output import brief, render
 from takeback_sandbox.databases.recording import record
@@ -64,7 +71,7 @@ class Runner:
                 return
             try:
                 session.rewind(length)
-            except StatementError:
+            except (StatementError, DiskFullError):
                 self.let_go()
 
     def let_go(self) -> None:
@@ -109,14 +116,14 @@ class Runner:
             if session.length == length:
                 try:
                     session.rewind(length)
-                except StatementError:
+                except (StatementError, DiskFullError):
                     self.let_go()
 
     def _attempt(self, work: Callable[[Session], _T]) -> _T:
         def once() -> _T:
             try:
                 return work(self._caught_up())
-            except TransactionLostError:
+            except (TransactionLostError, DiskFullError):
                 self.let_go()
                 raise
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
+from takeback_shared.space import is_full
 
 _TIMEOUT_SECONDS = 3600
 # How the operator reaches remotes and where their settings are. Every other GIT_ variable is dropped.
@@ -26,6 +27,17 @@ _SETTINGS = (
     "protocol.ext.allow=never",
     # Root reads other users' repositories with commands that run none of their settings, and writes as their owner.
     "safe.directory=*",
+)
+_WRITING = (
+    "init",
+    "fetch",
+    "checkout",
+    "checkout-index",
+    "read-tree",
+    "update-index",
+    "write-tree",
+    "commit-tree",
+    "update-ref",
 )
 _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 
@@ -89,8 +101,13 @@ class Git:
             telling = (
                 [line for line in lines if line.startswith(("fatal: ", "error: ", " ! "))] or lines or ["no reason"]
             )
-            cause = telling[0].removeprefix("fatal: ").removeprefix("error: ").strip().rstrip(".")
-            raise GitError(name, _CREDENTIALS.sub("", cause))
+            cause = _CREDENTIALS.sub("", telling[0].removeprefix("fatal: ").removeprefix("error: ").strip().rstrip("."))
+            # Git often says only that it could not write.
+            if name in _WRITING and (is_full(self.folder) or is_full(env.get("GIT_DIR", self.folder))):
+                raise ResourceExhaustedError(
+                    "DISK_FULL", f"`git {name}` failed on a full disk: {cause}. Free some space, then try again."
+                )
+            raise GitError(name, cause)
         return done
 
 

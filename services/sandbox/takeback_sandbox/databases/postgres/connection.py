@@ -16,14 +16,20 @@ from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq.abc import PGresult
 
-from takeback_sandbox.databases.engine import BusyError, RetryableError, StatementError, TransactionLostError
+from takeback_sandbox.databases.engine import (
+    BusyError,
+    DiskFullError,
+    RetryableError,
+    StatementError,
+    TransactionLostError,
+)
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.problems import unreachable
 
 LEAST_PATIENCE = 30.0
 _GRACE_SECONDS = 1.0  # The server gets to end a statement first, which keeps the transaction.
 _DEFAULTS = {"connect_timeout": "10", "application_name": "takeback", "keepalives_idle": "30"}
-_SERIALIZATION_FAILURE, _DEADLOCK, _LOCK_TIMEOUT = "40001", "40P01", "55P03"
+_SERIALIZATION_FAILURE, _DEADLOCK, _LOCK_TIMEOUT, _DISK_FULL = "40001", "40P01", "55P03", "53100"
 
 
 class ServerError(StatementError):
@@ -139,6 +145,8 @@ class Connection:
         if error and (self._pq.status == pq.ConnStatus.BAD or error.code in (_SERIALIZATION_FAILURE, _DEADLOCK)):
             self.close()
             raise RetryableError(str(error))
+        if error and error.code == _DISK_FULL:
+            raise DiskFullError(self.label)
         if error:
             raise BusyError(str(error)) if error.code == _LOCK_TIMEOUT else error
 

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import apsw
 
-from takeback_sandbox.databases.engine import Limits
+from takeback_sandbox.databases.engine import DiskFullError, Limits
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.problems import unreachable
-from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
+from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.space import is_full
 
 _LONGEST_VALUE = 256 << 20
 
@@ -36,9 +37,13 @@ def reaching(file: Path) -> Iterator[None]:
         raise FailedPreconditionError(
             "RESOURCE_BUSY", f"Another connection has locked {brief(str(file), 300)}. Try again when it has finished."
         ) from failure
-    except apsw.FullError as failure:
-        raise ResourceExhaustedError(
-            "DISK_FULL", f"Cannot work on {brief(str(file), 300)}: the disk is full. Free some space, then try again."
-        ) from failure
     except apsw.Error as failure:
+        raise_if_full(failure, file)
         raise unreachable(f"the SQLite database {brief(str(file), 300)}", brief(str(failure), 300)) from failure
+
+
+def raise_if_full(failure: apsw.Error, file: Path) -> None:
+    """SQLite names a full disk when it cannot write to a file, but not when it cannot make or map one."""
+    unexplained = isinstance(failure, apsw.CantOpenError | apsw.IOError)
+    if isinstance(failure, apsw.FullError) or (unexplained and is_full(file.parent)):
+        raise DiskFullError(brief(str(file), 300)) from failure

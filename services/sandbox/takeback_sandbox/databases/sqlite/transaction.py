@@ -16,6 +16,7 @@ from takeback_sandbox.databases.schema import SchemaObject, describe
 from takeback_sandbox.databases.screening import several_statements
 from takeback_sandbox.databases.sqlite import marker
 from takeback_sandbox.databases.sqlite.authorizer import JOURNALLED_PRAGMAS, objection
+from takeback_sandbox.databases.sqlite.connection import raise_if_full
 from takeback_sandbox.databases.sqlite.rows import RowCollector
 from takeback_sandbox.databases.sqlite.tables import Table, describe_table, display_name, list_schema, text_of
 from takeback_sandbox.databases.tokens import Sql
@@ -184,6 +185,7 @@ class SqliteTransaction:
                 raise TransactionLostError("it was interrupted") from failure
             raise StatementError("it ran out of time") from failure
         except apsw.Error as failure:
+            raise_if_full(failure, Path(self._connection.filename))
             raise StatementError(str(failure)) from failure
 
 
