@@ -27,6 +27,7 @@ _DEFINING = ("create", "alter", "drop")
 class SqliteTransaction:
     def __init__(self, connection: apsw.Connection, tickets: Path, limits: Limits, stop: threading.Event) -> None:
         self._connection, self._tickets, self._limits, self._stop = connection, tickets, limits, stop
+        self._file = Path(connection.filename)
         self._ticket: Path | None = None
         self._deferring = False
         self._deferring_at: dict[str, bool] = {}
@@ -185,7 +186,7 @@ class SqliteTransaction:
                 raise TransactionLostError("it was interrupted") from failure
             raise StatementError("it ran out of time") from failure
         except apsw.Error as failure:
-            raise_if_full(failure, Path(self._connection.filename))
+            raise_if_full(failure, self._file)
             raise StatementError(str(failure)) from failure
 
 
