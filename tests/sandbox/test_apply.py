@@ -11,7 +11,7 @@ import pytest
 
 from takeback_sandbox import linux
 from takeback_sandbox.apply.swap import Swap
-from takeback_sandbox.files import locking
+from takeback_sandbox.files import locking, merge
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.writing import owner_for
 from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
@@ -286,3 +286,14 @@ def test_a_folder_that_another_program_keeps_locked_is_named(open_bench, real, m
             with pytest.raises(FailedPreconditionError, match=f"keeps '{real}' locked"):
                 call()
     assert bench.apply().HasField("receipt")
+
+
+def test_a_file_too_large_to_merge_by_line_is_a_conflict_unless_both_did_the_same(open_bench, real, monkeypatch):
+    monkeypatch.setattr(merge, "_MAX_TEXT_BYTES", len(TEXT) - 1)
+    bench = open_bench("copy_on_write", FILES)
+    bench.shell("sed -i 20s/line/plan/ text")
+    user_does(real, "sed -i 1s/line/user/ text")
+    assert [conflict.path for conflict in bench.apply().conflicts] == [b"text"]
+    user_does(real, "sed -i '1s/user/line/; 20s/line/plan/' text; chmod 600 text")
+    assert bench.apply().receipt.deliveries[0].change_count == 0
+    assert walk(real)[b"text"][1] == 0o600

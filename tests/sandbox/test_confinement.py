@@ -2,7 +2,6 @@
 
 import os
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,6 +11,7 @@ from hypothesis import strategies as st
 from takeback.sandbox.v1.workspace_pb2 import DiagnoseRequest, RunToolRequest
 from takeback_sandbox.commands.output import Output
 from takeback_shared.errors import AbortedError, DeadlineExceededError, FailedPreconditionError
+from tests.plan.pilot import eventually
 from tests.support.bench import Bench, add_resource, make_folder
 
 FILES = {"a": "1\n"}
@@ -27,13 +27,6 @@ def bench(open_bench):
 def limited(stack, real):
     stack.settings["sandbox"] = {"step_memory_bytes": 100 << 20, "step_output_bytes": 5 << 20}
     return Bench(stack.start("sandbox", "checkpoint"), add_resource(stack, "repo", make_folder(real, FILES)))
-
-
-def wait_for(path):
-    deadline = time.monotonic() + 30
-    while not path.exists():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_a_step_writes_only_in_its_sandbox_and_its_own_tmp(open_bench, strategy, real, public_folder):
@@ -147,7 +140,7 @@ def test_a_higher_epoch_ends_the_running_command(bench):
     request = RunToolRequest(workspace=bench.ref, step={"shell": {"command": "touch started; sleep 100"}})
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(bench.workspaces.RunTool, request)
-        wait_for(bench.files / "started")
+        eventually((bench.files / "started").exists)
         bench.ref.epoch += 1
         bench.restore(bench.base)
         assert isinstance(running.exception(), AbortedError)

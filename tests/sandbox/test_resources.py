@@ -1,7 +1,6 @@
 """The register of resources, on both databases, and what is refused before anything is made."""
 
 import os
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,13 +12,17 @@ from grpc_testing._server._servicer_context import ServicerContext
 
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceStub
+from takeback.sandbox.v1.workspace_pb2 import OpenWorkspaceRequest
+from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
 from takeback_sandbox import app, machine
 from takeback_sandbox.locations import redacted
 from takeback_sandbox.resources import Resources
 from takeback_sandbox.rpc.resources import ResourceService
 from takeback_shared.errors import AlreadyExistsError, NotFoundError, TakebackError
+from takeback_shared.ids import new_id
 from takeback_shared.paging import encode_token
 from takeback_shared.schema import open_database
+from tests.plan.pilot import eventually, refused
 from tests.support.bench import Bench, add_resource, make_folder, walk
 from tests.support.postgres import free_port
 
@@ -163,13 +166,6 @@ def test_a_full_data_disk_fails_the_opening_and_leaves_room_for_the_next(stack, 
     stack.stop()
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def test_idle_workspaces_and_unused_bases_are_let_go(stack, real):
     stack.settings["sandbox"] = {"workspace_idle_seconds": 0.05}
     resource = add_resource(
@@ -232,3 +228,27 @@ def test_the_servicer_gives_a_status_with_a_reason(tmp_path, monkeypatch, name, 
     status_pb2.Status.FromString(trailers["grpc-status-details-bin"]).details[0].Unpack(info)
     assert (got, info.reason) == (code, reason)
     database.close()
+
+
+def test_a_malformed_opening_is_refused(services, real):
+    spec = {"resource_id": add_resource(services, "app", make_folder(real, {})).resource_id}
+    for reason, request in {
+        "INVALID_WORKSPACE": {},
+        "INVALID_LABEL": {"sandboxes": [spec], "plan_id": "../main"},
+        "INVALID_STRATEGY": {"sandboxes": [spec | {"strategy": 99}]},
+    }.items():
+        with refused(reason):
+            services.stub(WorkspaceServiceStub).OpenWorkspace(
+                OpenWorkspaceRequest(workspace={"workspace_id": new_id()}, **request)
+            )
+    assert not list(services.home.glob("sandbox/workspaces/*"))
+
+
+def test_a_chore_that_fails_stops_neither_the_others_nor_its_next_turn(stack, caplog):
+    tickets = make_folder(stack.home / "sandbox/tickets", {"folder/x": ""})
+    os.utime(tickets / "folder", (0, 0))
+    stack.settings["sandbox"] = {"workspace_idle_seconds": 0.05}
+    stack.start("sandbox")
+    eventually(lambda: caplog.text.count("A chore failed") > 1)
+    stray = make_folder(stack.home / "sandbox/workspaces" / new_id(), {})
+    eventually(lambda: not stray.exists())

@@ -112,3 +112,9 @@ def test_a_write_to_an_excluded_path_says_that_nothing_covers_it(open_bench):
     said = [bench.step(write_file={"path": path, "content": b"1"}).output for path in (b"build/a", b"a")]
     assert said == [b"build/a is excluded, so no rollback or Apply covers this change.\n", b""]
     assert bench.step(read_file={"path": b"build/a"}).output == b"1"
+
+
+def test_an_edit_cannot_grow_a_file_without_bound(open_bench):
+    bench = open_bench("copy_on_write", {"a": "x" * 10_000})
+    result = bench.step(edit_file={"path": b"a", "old_text": b"x", "new_text": b"y" * 10_000, "replace_all": True})
+    assert (result.exit_code, b"too large to edit" in result.output, bench.changed()) == (1, True, [])

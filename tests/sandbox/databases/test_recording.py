@@ -288,3 +288,8 @@ def test_a_table_can_be_named_with_its_schema(real, plan):
     assert plan.changed(f"DELETE FROM {table} WHERE id < 3") == {"items": [(BOLT, None), (NUT, None)]}
     assert plan.changed(f"DROP TABLE {table}") == {"items": [(GEAR, None)]}
     plan.apply()
+
+
+def test_the_row_limit_holds_for_all_of_a_statements_tables_together(real, new_plan):
+    real.do("CREATE TABLE parts (item integer REFERENCES items ON DELETE CASCADE); INSERT INTO parts VALUES (1), (2)")
+    assert "Split it" in new_plan(rows=3).fails("DELETE FROM items WHERE id < 3")

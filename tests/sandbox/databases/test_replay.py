@@ -1,8 +1,12 @@
 """Apply does to the real database what was reviewed, or nothing."""
 
+from contextlib import closing
+
+import apsw
 import pytest
 
 from takeback_sandbox.databases.generated import is_fresh
+from tests.plan.pilot import refused
 from tests.sandbox.databases.support import assigned, only_postgresql, only_sqlite
 
 SHOP = """
@@ -268,3 +272,24 @@ def test_a_statement_that_changed_nothing_must_change_nothing_at_apply(real, new
     real.do("SELECT 1" if real.is_postgresql else "PRAGMA user_version = 1")
     assert "would now change 1 row of" in plans[0].conflict().reason
     assert all("would now" in plan.conflict().reason for plan in plans[1:])
+
+
+def test_a_generated_value_that_is_no_longer_generated_is_a_conflict(real, new_plan):
+    real.do("CREATE TABLE t (name text, token <UUID>)")
+    plan = new_plan()
+    plan.run("INSERT INTO t (name) VALUES ('a')")
+    plan.restart()
+    real.do("DROP TABLE t; CREATE TABLE t (name text, token text)")
+    assert "token is NULL" in plan.conflict().reason
+
+
+@only_sqlite
+def test_apply_gives_up_on_a_file_that_another_program_is_writing_to(real, new_plan):
+    plan = new_plan(lock_seconds=0.05)
+    plan.run("DELETE FROM items")
+    with closing(apsw.Connection(real.url.removeprefix("sqlite:///"))) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with refused("RESOURCE_BUSY"):
+            plan.apply()
+    plan.apply()
+    assert real.rows("SELECT * FROM items") == []

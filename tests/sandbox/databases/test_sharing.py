@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from takeback_sandbox.databases import was_committed
+from takeback_sandbox.databases.postgres import database
 from takeback_shared.errors import TakebackError
 from tests.sandbox.databases.support import Real, eventually, only_postgresql
 
@@ -198,3 +199,13 @@ def test_apply_gives_up_on_a_table_that_it_must_lock_first(real, new_plan):
         other.execute("BEGIN; SELECT * FROM items")
         assert "lock timeout" in plan.conflict().reason
     eventually(lambda: not real.sessions())
+
+
+def test_a_transaction_that_the_server_has_not_ended_is_in_doubt(real, plan, monkeypatch):
+    monkeypatch.setattr(database, "_SETTLE_SECONDS", 0)
+    plan.run("DELETE FROM items")
+    pending = plan.prepare()
+    with pytest.raises(TakebackError, match=r"Cannot tell yet .* in progress"):
+        was_committed(real.url, pending.ticket)
+    pending.commit()
+    assert was_committed(real.url, pending.ticket)
