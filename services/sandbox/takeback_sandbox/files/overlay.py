@@ -16,6 +16,7 @@ from takeback_sandbox.files.walk import check_length, reading
 from takeback_sandbox.model import join, parent_of
 from takeback_sandbox.trash import delete_tree
 from takeback_shared.errors import UnavailableError
+from takeback_shared.space import is_full
 
 # `redirect_dir` lets a base folder be renamed, and `index` keeps hard links together. `volatile` skips an fsync
 # at each first write to a file: a workspace is a cache, and is rebuilt after the machine restarts.
@@ -42,6 +43,8 @@ def mount(lower: Path, folder: Path, throwaway: bool = False) -> None:
     _mount_when_free(lower, folder, "redirect_dir=on,volatile" if throwaway else _OPTIONS)
     if not throwaway and not (folder / "work/index").exists():
         linux.unmount(folder / "files")
+        if is_full(folder):  # The kernel then mounts it read-only, without a word.
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         raise OSError(errno.EOPNOTSUPP, "the file system does not support index=on")
 
 
@@ -69,6 +72,8 @@ def obstacle(scratch: Path) -> str:
         mount(scratch / "lower", scratch)
         linux.unmount(scratch / "files")
     except OSError as failure:
+        if failure.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise  # It passes, and the answer is kept for good.
         return (
             "this user has no right to mount"
             if failure.errno == errno.EPERM
