@@ -16,11 +16,10 @@ from takeback_plan.domain.wording import full_path, short
 from takeback_plan.downstream import Downstream
 from takeback_plan.effects import wrote
 from takeback_plan.signals import Signals
-from takeback_plan.store.pages import page_of
 from takeback_plan.store.plans import PlanStore
 from takeback_shared.errors import FailedPreconditionError, NotFoundError
 from takeback_shared.ids import short_name
-from takeback_shared.paging import DEFAULT_PAGE_SIZE, decode_token, page_size
+from takeback_shared.paging import DEFAULT_PAGE_SIZE, decode_token, number_key, page_of, page_size
 from takeback_shared.paths import path_in_message
 
 _MAX_BLAMED_BYTES = 8 << 20
@@ -54,7 +53,7 @@ class Inspecting:
                 woken.wait(POLL_SECONDS)
 
     def blame(self, request: BlameFileRequest) -> BlameFileResponse:
-        after, size = decode_token(request.page_token, int) or 0, page_size(request.page_size)
+        after, size = decode_token(request.page_token, number_key) or 0, page_size(request.page_size)
         plan = self._store.read(request.plan_id)
         resource, path = self._locate(plan.view, request.path)
         key = plan.view.plan_id, plan.view.last_event_number, resource, path

@@ -10,11 +10,10 @@ import sqlalchemy as sa
 from takeback.plan.v1.decision_pb2 import Decision, Run
 from takeback_plan.domain.state import Notes, Position, RunRecord
 from takeback_plan.domain.wording import short
-from takeback_plan.store.pages import page_of
 from takeback_plan.store.tables import decisions, marks, outputs, replays, runs
 from takeback_shared.errors import NotFoundError
 from takeback_shared.ids import is_id
-from takeback_shared.paging import decode_token, page_size
+from takeback_shared.paging import decode_token, number_key, page_of, page_size
 from takeback_shared.short_ids import resolve_id
 
 _PREVIEW_BYTES = 4096
@@ -167,7 +166,7 @@ class History:
 
 def _place(key: bytes) -> tuple[int, int]:
     depth, serial = key.split(b".")
-    return int(depth), int(serial)
+    return number_key(depth), number_key(serial)
 
 
 def _record(row: sa.Row[*tuple[Any, ...]]) -> RunRecord:
