@@ -160,6 +160,7 @@ class _Life:
         self._command("names", "plan", "diff", plan.plan_id, "--name-only")
         self._command("diff", "plan", "diff", plan.plan_id)
         self._command("export", "checkpoint", "export", plan.latest.head_checkpoint_id, folder / "export")
+        run("rm", "-r", folder / "export")
         self._command("verify", "checkpoint", "verify")
 
     def restart(self) -> None:
