@@ -100,17 +100,30 @@ def test_names_that_differ_only_in_letter_case_are_one(cli, app, file_of):
     assert len(cli.json("plan", "list", "--project", "APP")) == 1
 
 
-def test_a_file_that_a_service_refuses_is_named(cli, plan, file_of):
+def test_a_services_refusal_of_a_file_has_its_line(cli, plan, tmp_path):
     decision = cli.json("plan", "step", plan, "--", "true")["decision_id"]
-    outside, rule = {"delete_file": {"path": "../x"}}, file_of(name="odd", cel="1 +")
-    for *command, file in [
-        ("action", "create", "--config", file_of(name="a", steps=[outside])),
-        ("run", file_of(name="a", steps=[{"sql": "SELECT 1"}])),
-        ("profile", "create", "--config", file_of(name="manual", gates={"fix": 0})),
-        ("invariant", "create", "--config", rule),
-        ("plan", "open", "app", "--invariant", file_of(name="fine", protect=["a"]), "--invariant", rule),
-        ("plan", "step", plan, "--step", file_of(**outside)),
-        ("plan", "correct", decision, "--mode", "revert", "--step", file_of(**outside)),
+    (tmp_path / "fine.yaml").write_text("{name: fine, protect: [a]}")
+    action = "name: a\nsteps:\n- shell: make\n"
+    outside, odd = "name: a\ndelete_file: ../x # <-", "name: odd\ntext: Odd\nCEL: 1 + # <-"
+    for command, text in [
+        ("action create --config -", f"{action}- delete_file: ../x # <-"),
+        ("action create --config -", f"{action}- shell: make\n  reads: ['#'] # <-"),
+        ("action create --config -", f"{action}arguments:\n- name: n\n  type: integer\n  default: many # <-"),
+        ("action create --config -", f"{action}invariants:\n- {{name: a, text: b}}\n- name: B\n  protect: ./x # <-"),
+        ("action create --config -", f"{action}invariants:\n- {{name: a, text: b}}\n- {{name: A, text: c}} # <-"),
+        ("action create --config -", "name: a\nprompt: b\nactor:\n  type: llm\n  model: gpt # <-"),
+        ("run - app", f"{action}- shell: make\n  resource: other # <-"),
+        ("run - app", f"{action}invariants:\n- name: a\n  protect: b\n  resource: other # <-"),
+        ("run - app", f"{action}automation_profile: nobodys # <-"),
+        ("profile create --config -", "gates: {fix: 0}\nname: Manual # <-"),
+        ("invariant create --config -", odd),
+        ("plan open app --invariant fine.yaml --invariant -", odd),
+        (f"plan step {plan} --step -", outside),
+        (f"plan correct {decision} --mode revert --step -", outside),
     ]:
-        assert cli.refusal(*command, file, *["app"] * (command == ["run"])).startswith(f"{file}, line 1: ")
+        line = text.partition("# <-")[0].count("\n") + 1
+        refusal = cli.refusal(*command.split(), stdin=text.encode())
+        assert refusal.startswith(f"standard input, line {line}: "), (refusal, text)
     assert cli.refusal("plan", "step", plan, "--resource", "db", "--", "true").startswith("The step names")
+    assert cli.refusal("run", "-", "missing", stdin=action.encode()).startswith("Cannot use the folder")
+    assert cli.json("plan", "step", plan, "--step", "-", stdin=b"{shell: 'true', resource: APP}")["exit_code"] == 0

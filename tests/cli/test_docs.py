@@ -1,11 +1,19 @@
 """Runs the examples in the README and the user's pages."""
 
+import json
 import os
 import re
+import shlex
+import shutil
+import sqlite3
 import subprocess
+import tomllib
+from contextlib import closing
 
+import psycopg
 import pytest
 
+import takeback_client
 from takeback_client import files
 from takeback_client.files import formats
 from takeback_client.files.sections import Section
@@ -13,11 +21,25 @@ from takeback_local.main import COMMANDS
 from tests.support.cli import ROOT
 from tests.support.daemon import COMMAND
 
+CATALOGS = ("Resources", "Projects", "Actions", "Profiles", "Invariants", "Decisions", "Checkpoints")
+
 
 def blocks(page, language):
     found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
     assert found
     return found
+
+
+def run_lines(cli, block, **real):
+    """Runs a block's `takeback` lines, with real values for the made-up ones."""
+    lines = [shlex.split(line, comments=True) for line in block.splitlines() if line.startswith("takeback ")]
+    assert lines
+    return [cli(*(real.get(word, word) for word in words[1:])) for words in lines]
+
+
+def use(cli, action, project, *flags):
+    name = cli.json("action", "create", "--update", "--config", "-", stdin=action.encode())["name"]
+    return cli.json("plan", "use", name, project, "--automation-profile", "trusted", *flags)
 
 
 def test_the_command_line_page(beside_the_examples):
@@ -35,10 +57,13 @@ def test_the_command_line_page(beside_the_examples):
 
 
 def test_the_readme(beside_the_examples, cli):
-    [example] = [block for block in blocks("README.md", "sh") if block.startswith("takeback run")]
+    [example] = [block for block in blocks("README.md", "sh") if "takeback run" in block]
+    first, *lines = example.splitlines()
+    shutil.rmtree(beside_the_examples)
+    subprocess.run(["sh", "-c", first], check=True)
     ids = {}
-    for line in example.splitlines():
-        cli(*(ids.get(word, word) for word in line.partition("#")[0].split()[1:]))
+    for line in lines:
+        run_lines(cli, line, **ids)
         ids["PLAN"] = cli.json("plan", "list")[0]["plan_id"]
         ids["CHECKPOINT"] = cli.json("checkpoint", "list", ids["PLAN"])[0]["checkpoint_id"]
     assert (beside_the_examples / "helpers.py").exists()
@@ -52,10 +77,65 @@ def test_the_python_page(beside_the_examples):
     assert (beside_the_examples / "VERSION").read_text() == "1.1\n"
 
 
-@pytest.mark.parametrize("block", blocks("docs/file-formats.md", "yaml"), ids=lambda block: block.split()[1])
-def test_the_file_formats_page(block, tmp_path):
-    (tmp_path / "file").write_text(block)
-    assert f"name: {getattr(files, f'read_{block.split()[1]}')(tmp_path / 'file').name}\n" in block
+def test_the_file_formats_and_rules_pages(beside_the_examples, cli, tmp_path):
+    action, step, invariant, profile = blocks("docs/file-formats.md", "yaml")
+    (beside_the_examples / "test_it.py").write_text(
+        "import unittest\nclass It(unittest.TestCase):\n def test(self): 0\n"
+    )
+    (beside_the_examples / "Makefile").write_text("format:\n\t@echo $$COLUMNS\n")
+    with closing(sqlite3.connect("shop.db")) as database:
+        database.executescript(
+            "CREATE TABLE renames (name); CREATE TABLE orders (id, customer_id); CREATE TABLE accounts (id, balance)"
+        )
+    cli("resource", "add", "app", "app")
+    cli("resource", "add", "db", "sqlite:///shop.db")
+    cli("project", "create", "web", "--resource", "app", "db")
+    cli("invariant", "create", "--config", "-", stdin=invariant.encode())
+    cli("profile", "create", "--config", "-", stdin=profile.encode())
+    whole, *parts = blocks("docs/rules.md", "yaml")
+    checks = [check for part in parts for check in (part.splitlines() if part.startswith("cel") else [part])]
+    for number, check in enumerate(checks):
+        cli("invariant", "create", "--config", "-", stdin=f"name: check-{number}\n{check}".encode())
+
+    plan = use(cli, action, "web", "--arg", "new_name=helpers")["plan_id"]
+    assert cli("plan", "step", plan, "--step", "-", stdin=step.encode()).out == "120\n"
+    assert cli.json("plan", "apply", plan, "--yes")["state"] == "applied"
+    assert (beside_the_examples / "NOTES.md").read_text() == "Renamed.\n"
+    careful = cli.json("plan", "open", "web", "--automation-profile", "careful")["plan_id"]
+    assert cli.json("plan", "step", careful, "--step", "-", stdin=step.encode())["status"] == "waiting"
+
+    (tmp_path / "keep-licence.yaml").write_text(whole)
+    *_, listed = run_lines(cli, *blocks("docs/rules.md", "sh"), PLAN=plan)
+    assert listed.out.count("check-") == len(checks)
+
+
+def test_the_databases_page(beside_the_examples, cli, postgres):
+    url = postgres.new_database()
+    with psycopg.connect(url) as database:
+        database.execute("CREATE TABLE users (id serial PRIMARY KEY, email text, paid_until date)")
+        database.execute("CREATE TABLE orders (user_id int); INSERT INTO users (email) VALUES ('ada@example.com')")
+    with closing(sqlite3.connect("shop.db")) as database:
+        database.execute("CREATE TABLE users (id)")
+    for line, location in zip(
+        blocks("docs/databases.md", "sh")[0].splitlines()[::-1], ["sqlite:///shop.db", url], strict=True
+    ):
+        run_lines(cli, f"{line} --update", **{line.split()[-1]: location})
+    cli("project", "create", "shop", "--resource", "db")
+    [steps], [statement] = blocks("docs/databases.md", "yaml"), blocks("docs/databases.md", "sql")
+    cli("plan", "apply", use(cli, f"name: a\n{steps}  - sql: {statement}", "shop")["plan_id"], "--yes")
+    with psycopg.connect(url) as database:
+        assert database.execute("SELECT plan FROM users JOIN orders ON user_id = id").fetchall() == [("free",)]
+
+
+def test_the_agents_and_review_pages(beside_the_examples, cli, tmp_path):
+    *_, opened = run_lines(cli, *blocks("docs/agents.md", "sh"))
+    plan = opened.out.split()[1]
+    [settings], [other] = blocks("docs/agents.md", "json"), blocks("docs/agents.md", "toml")
+    server = json.loads(settings.replace("PLAN", plan))["mcpServers"]["takeback"]
+    assert server.items() < tomllib.loads(other.replace("PLAN", plan))["mcp_servers"]["takeback"].items()
+    assert [server["command"], *server["args"]] == [COMMAND.name, "mcp", plan]
+    run_lines(cli, *blocks("docs/review-page.md", "sh"), PLAN=plan)
+    assert plan in (tmp_path / "review.html").read_text()
 
 
 def test_every_command_and_key_is_on_its_page():
@@ -66,7 +146,22 @@ def test_every_command_and_key_is_on_its_page():
     assert [key for kind in sections for key in kind.model_fields if not re.search(rf"`{key}`|\b{key}: ", page)] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/command-line.md", "docs/file-formats.md", "docs/python.md"])
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#]+)", (ROOT / page).read_text())
-    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+def test_every_public_python_name_is_on_its_page():
+    page = (ROOT / "docs/python.md").read_text()
+    classes = [getattr(takeback_client, name) for name in ("Client", "Plan", "Workspace", "Diff", *CATALOGS)]
+    names = [name for kind in classes for name in vars(kind) if not name.startswith("_")]
+    names += [*takeback_client.steps.__all__, *files.__all__]
+    assert [name for name in names if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_a_pages_links_and_commands_exist(page):
+    text = page.read_text()
+    for target, _, heading in (link.partition("#") for link in re.findall(r"\]\((?!https?:)([^)]+)\)", text)):
+        linked = page.parent / (target or page.name)
+        assert linked.exists()
+        if heading and linked.name != "api.md":
+            titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+    groups = "|".join({words.split()[0] for words in COMMANDS if " " in words})
+    assert set(re.findall(rf"`takeback ((?:{groups}) [a-z]+)", text)) <= set(COMMANDS)

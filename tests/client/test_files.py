@@ -10,8 +10,8 @@ from takeback_client import InvalidArgumentError, as_json, steps
 from takeback_client.files import read_action, read_invariant, read_profile, read_step
 from takeback_client.files.decoding import MAX_FILE_BYTES
 from takeback_client.files.document import parse
-from takeback_client.files.formats import MAX_STEPS
 from takeback_client.files.nodes import DocumentError
+from takeback_shared.limits import MAX_STEPS
 from tests.support.cli import ROOT
 
 EXAMPLES = {

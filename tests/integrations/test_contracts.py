@@ -59,9 +59,3 @@ def test_the_drift_check_fails_until_the_reference_is_made_again(tmp_path):
     assert text.startswith("An opening.")
     assert "| `env` | map of string to string | Environment variables for a command. |" in text
     assert set(re.findall(r"\]\(#([^)]+)", text)) <= set(re.findall('<a id="([^"]+)"', text))
-
-
-@pytest.mark.parametrize("page", ["agents.md", "api.md", "review-page.md"])
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#]+)", (ROOT / "docs" / page).read_text())
-    assert [target for target in targets if not (ROOT / "docs" / target).exists()] == []

@@ -31,8 +31,8 @@ from takeback_client.files.fields import (
 )
 from takeback_client.files.sections import Section, short_form
 from takeback_client.values import duration, enum_value, words
+from takeback_shared.limits import MAX_STEPS
 
-MAX_STEPS = 20_000
 _CHECKS = ("protect", "cel", "command", "sql")
 Tool = Annotated[str, one_of(*steps.TOOLS)]
 
