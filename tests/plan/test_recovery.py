@@ -1,5 +1,6 @@
 """Replicas that die, stop or share their plans."""
 
+import errno
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -25,30 +26,15 @@ def kill_at(pilot, fork_server, fault, call):
     pilot.services.start("plan")
 
 
-def test_a_step_takes_effect_once_wherever_its_worker_is_killed(own_pilot, fork_server):
+def test_a_step_with_side_effects_whose_worker_is_killed_waits_for_a_person(own_pilot, fork_server):
     plan = own_pilot.run()
-    for count, point in enumerate(("checkpointed", "acted", "finished"), 1):
-        kill_at(own_pilot, fork_server, f"plan.decision.{point}", lambda: plan.step(APPEND))
-        assert (plan.settled(), plan.files()) == ("execute waiting input", {"log": "line\n" * count})
-    assert ([status(each) for each in plan.steps()], len(plan.events("taken_over"))) == (["succeeded"] * 3, 2)
-
     kill_at(own_pilot, fork_server, "plan.decision.acted", lambda: plan.step(sh("touch called", network=True)))
     assert (plan.settled(), "called" in plan.files()) == ("execute waiting outcome_unknown", False)
     assert (plan.approve(), "called" in plan.files()) == ("execute waiting input", True)
 
 
-def test_a_successor_finishes_a_rollback_a_correction_and_an_apply(own_pilot, fork_server):
-    plan = own_pilot.run(write("a", "1", "first"), sh("cp a b"))
-    kill_at(own_pilot, fork_server, "plan.correction.restored", lambda: plan.correct("first", write("a", "2")))
-    assert (plan.settled(), plan.files()) == ("execute complete", {"a": "2", "b": "2"})
-
-    base = plan.view.base_checkpoint_id
-    kill_at(own_pilot, fork_server, "plan.rollback.restored", lambda: plan.rollback(base, request_id="back"))
-    back = plan.rollback(base, request_id="back")
-    assert (plan.files(), back.plan.attempt) == ({}, 3)
-    plan.rollback(back.saved_checkpoint_id)
-    assert (plan.execute(), plan.files()) == ("execute complete", {"a": "2", "b": "2"})
-
+def test_an_apply_whose_outcome_is_in_doubt_cannot_be_cancelled_and_is_finished_later(own_pilot, fork_server):
+    plan = own_pilot.run(write("a", "1"), sh("cp a b"))
     # The Apply is committed, but nobody can confirm that until the checkpoint service is back.
     own_pilot.services.stop("plan")
     assert fork_server.run_until_fault(own_pilot.services, "plan", "plan.apply.answered", plan.apply)
@@ -223,3 +209,15 @@ def test_a_cancel_that_races_the_first_open_leaves_no_workspace(pilot, monkeypat
     eventually(lambda: not (pilot.services.home / "sandbox/workspaces" / plan.id).exists())
     assert (plan.checkpoints(), walk(plan.folder)) == ([], {})
     assert pilot.run(APPEND, on=(plan.project, plan.folder)).standing == "execute complete"
+
+
+def test_a_plan_that_has_ended_does_not_keep_its_folder_from_the_next(pilot, monkeypatch):
+    def fail(_workspace):
+        raise OSError(errno.ENOSPC, "full")
+
+    first = pilot.run(APPEND, strategy="snapshot")
+    monkeypatch.setattr(Workspace, "close", fail)
+    assert first.cancel() == "execute cancelled"
+    second = pilot.run(APPEND, on=(first.project, first.folder))
+    assert (second.standing, second.files()) == ("execute complete", {"log": "line\n"})
+    assert pilot.run(APPEND, on=(first.project, first.folder)).view.error.reason == "RESOURCE_BUSY"

@@ -1,9 +1,11 @@
-"""The process is killed at each write of a rollback and of an Apply."""
+"""The sandbox service is killed, and then something else goes wrong too. `tests/crashes` kills it at every point."""
 
-import itertools
+import tempfile
 
 import pytest
 
+from takeback_sandbox.git.remote import Remote
+from takeback_sandbox.temporary import temporary_folder
 from takeback_shared.ids import new_id
 from tests.support.bench import Bench, add_resource, git, make_folder, walk
 
@@ -23,28 +25,6 @@ def crash(services, fork_server):
             services.start("sandbox")
 
     return run
-
-
-def test_an_apply_is_wholly_old_or_wholly_new(services, real, crash):
-    bench = Bench(services, add_resource(services, "repo", make_folder(real, FILES)))
-    bench.shell(WORK)
-    old, new, reviewed, outcomes = walk(real), walk(bench.files), bench.checkpoint(), []
-    start = bench.base
-    for nth in itertools.count(1):
-        request_id = new_id()
-        died = crash("sandbox.apply", nth, lambda: bench.apply(reviewed, request_id))  # noqa: B023
-        assert walk(real) in (old, new), nth
-        outcomes.append(walk(real) == new)
-        # A repeat tells which it was: it writes what is still to be written, or returns the first receipt.
-        assert bench.apply(reviewed, request_id).receipt.deliveries[0].change_count == 5
-        assert walk(real) == new
-        if not died:
-            break
-        bench.base = reviewed
-        bench.apply(start)
-        bench.base = start
-    assert outcomes == sorted(outcomes)
-    assert outcomes.count(False) > 10 < len(outcomes) - 1
 
 
 def test_an_undo_after_a_crash_keeps_what_a_person_wrote_since(services, real, fork_server):
@@ -73,22 +53,32 @@ def test_a_branch_is_pushed_once(services, real, tmp_path, crash, point):
     assert git(remote, "rev-list", "main..work") == receipt.deliveries[0].commit
 
 
-def test_a_rollback_that_was_cut_short_is_finished_by_its_repeat(open_bench, strategy, crash):
-    bench = open_bench(strategy, FILES)
+def test_a_rollback_that_was_cut_short_is_pending_until_its_repeat(open_bench, crash):
+    bench = open_bench("copy_on_write", FILES)
     old = walk(bench.files)
     bench.shell(WORK)
-    new = walk(bench.files)
-    for nth in itertools.count(1):
-        request_id = new_id()
-        died = crash("sandbox.write.path", nth, lambda: bench.restore(bench.base, request_id))  # noqa: B023
-        assert bench.open().restore_pending == died
-        saved = bench.restore(bench.base, request_id).saved_checkpoint_id
-        assert walk(bench.files) == old
-        bench.restore(saved)
-        assert walk(bench.files) == new
-        if not died:
-            break
-    assert nth == 7
+    new, request_id = walk(bench.files), new_id()
+    assert crash("sandbox.write.drafted", 2, lambda: bench.restore(bench.base, request_id))
+    assert bench.open().restore_pending
+    saved = bench.restore(bench.base, request_id).saved_checkpoint_id
+    assert (walk(bench.files), bench.open().restore_pending) == (old, False)
+    bench.restore(saved)
+    assert walk(bench.files) == new
+
+
+def test_a_start_deletes_the_temporary_folders_that_nobody_holds(services, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with temporary_folder() as in_use:
+        abandoned = make_folder(in_use.with_name(in_use.name[:-16] + "0" * 16), {"source": "private"})
+        services.restart("sandbox")
+        assert (in_use.exists(), abandoned.exists()) == (True, False)
+    assert not in_use.exists()
+
+
+def test_a_checkout_of_a_url_that_was_half_made_is_finished(real, tmp_path):
+    make_folder(real, {"a": "1"}, repository=True)
+    half = make_folder(tmp_path / "checkout", {".git/HEAD": "ref: refs/heads/master\n", ".git/config.lock": ""})
+    assert walk(Remote(f"file://{real}").update(half)) == walk(real)
 
 
 @pytest.fixture
