@@ -11,4 +11,4 @@ soak: crash-tools
 	$(BIN)/python -m tests.crashes $(SOAK)
 
 soak-short: crash-tools
-	$(BIN)/python -m tests.crashes --seed 1 --kills 60 --seconds 600 $(SOAK)
+	$(BIN)/python -m tests.crashes --seed 1 --kills 80 --seconds 600 $(SOAK)

@@ -48,7 +48,7 @@ def figures(soak, seconds):
         "kills": len(kills),
         "  at a named point": sum(map(bool, kills)),
         "  at a random moment": kills.count(None),
-        "  of these, while starting or recovering": len(soak.victim.early & set(range(len(kills)))),
+        "  of all, early in a start or recovery": len(soak.victim.early & set(range(len(kills)))),
         "points killed at": f"{len(set(kills) - {None})} of {len(named_points())}",
         "plans": sum(len(checker.seen.plans) for checker in soak.checkers),
         **dict(sorted((outcomes + soak.counts).items())),

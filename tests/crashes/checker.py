@@ -80,6 +80,7 @@ class Checker:
         else:
             raise MismatchError(f"{method} never gets done")
         self._adopt(after, found)
+        self.caller.outcomes[f"operations: {type(operation).__name__.lower()}"] += 1
         if outcome == "acknowledged":
             self._check_reply(operation, reply, before)
         self._check_checkpoints()

@@ -12,7 +12,11 @@ from tests.crashes.victim import MismatchError
 from tests.plan.pilot import word
 
 _NAMED_BY_TYPE = {decision_pb2.DECISION_TYPE_REBASE: "rebase", decision_pb2.DECISION_TYPE_REVERT: "revert"}
-_PREMISES = (decision_pb2.DECISION_TYPE_PROMPT, decision_pb2.DECISION_TYPE_STRATEGY)
+_PREMISES = (
+    decision_pb2.DECISION_TYPE_PROMPT,
+    decision_pb2.DECISION_TYPE_INVARIANT,
+    decision_pb2.DECISION_TYPE_STRATEGY,
+)
 _ENDED = {plan_pb2.PLAN_STATE_APPLIED: "applied", plan_pb2.PLAN_STATE_CANCELLED: "cancelled"}
 
 

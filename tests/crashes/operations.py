@@ -18,6 +18,8 @@ class Open:
 
     in_place: bool
     script: tuple = ()
+    rule: str = ""
+    """A command that must pass before Apply."""
 
     def after(self, world):
         plan = Plan(Position(world.real, world.real).then(*self.script), bool(self.script), self.in_place)
@@ -25,6 +27,8 @@ class Open:
 
     def request(self, ids):
         fields = {"projects": [ids.project], "automation_profile": "auto"}
+        if self.rule:
+            fields["invariants"] = [{"name": "rule", "command": self.rule, "time": "CHECK_TIME_BEFORE_APPLY"}]
         if self.script:
             return "CreatePlan", {"action": ids.action([step_of(edit) for edit in self.script]), **fields}
         return "OpenPlan", fields

@@ -1,4 +1,4 @@
-"""Kills the daemon at each fault point of each operation, and of its recovery. `make test-crashes` runs this.
+"""Kills the daemon, or fills a disk, at each fault point of each operation. `make test-crashes` runs this.
 
 An operation is first run undisturbed. Then it is run again and again, and killed at the first point that it has not yet
 been killed at when coming from the same point before. So a loop is cut short in its first round and in its second.
@@ -103,6 +103,14 @@ def apply(*edits, branch=False):
     return lambda checker: op.Apply(fresh(checker, *edits), f"work-{next(_numbers)}" if branch else "")
 
 
+def apply_with_a_rule(checker):
+    """The resource has moved, so the rule is run again, on a merge in a throwaway workspace."""
+    checker.finish()
+    checker.perform(op.Open(False, (Write(next(_numbers)),), rule="test -f a"))
+    checker.edit_outside(next(_numbers))
+    return op.Apply(len(checker.seen.plans) - 1)
+
+
 def revert(checker):
     checker.perform(op.Apply(plan := fresh(checker, Write)))
     return op.Revert(plan)
@@ -124,6 +132,7 @@ CASES = {
     "apply files and sqlite": ("copy_on_write", "sqlite", apply(Write, Sql)),
     "apply files": ("overlay", None, apply(Reshape)),
     "apply files and postgresql": ("copy_on_write", "postgresql", apply(Write, Sql)),
+    "apply with a rule": ("copy_on_write", None, apply_with_a_rule),
     "apply a branch": ("git_worktree", None, apply(Write, branch=True)),
     "push a branch": ("git_url", None, apply(Write, branch=True)),
     "correct by revert": ("git_worktree", None, correction("revert")),
@@ -143,6 +152,14 @@ CASES = {
     "a statement": ("copy_on_write", "postgresql", step(Sql)),
     "checkpoint": ("git_worktree", None, checkpoint),
 }
+# Instead of the kill, a disk runs out of blocks or inodes at each point. `make soak` tries the other combinations.
+SHORTAGES = [
+    ("apply files and sqlite", "home blocks"),
+    ("apply files and sqlite", "resources inodes"),
+    ("apply files", "resources blocks"),
+    ("cancel in place", "home blocks"),
+    ("roll back files and sqlite", "home inodes"),
+]
 
 
 class Trap:
@@ -179,7 +196,7 @@ def sweep(folder, postgres, case, shortage):
             return False
         struck.append(point)
         if shortage:
-            disks.fill(folder / shortage[0], of_inodes=shortage[1] == "inodes")
+            disks.fill(folder / shortage.split()[0], of_inodes=shortage.endswith("inodes"))
         return not shortage
 
     with ExitStack() as stack:
@@ -226,8 +243,7 @@ def test_the_model_holds_wherever_the_daemon_is_killed(sweeps, case):
     assert len(sweeps[case, None].result()) >= 4
 
 
-@pytest.mark.parametrize("shortage", list(itertools.product(["home", "resources"], ["blocks", "inodes"])), ids="-".join)
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(("case", "shortage"), SHORTAGES)
 def test_the_model_holds_wherever_a_disk_fills_up(sweeps, case, shortage):
     assert len(sweeps[case, shortage].result()) >= 4
 
