@@ -20,14 +20,9 @@ from takeback_client.files.sections import Section
 from takeback_local.main import COMMANDS
 from tests.support.cli import ROOT
 from tests.support.daemon import COMMAND
+from tests.support.docs import blocks
 
 CATALOGS = ("Resources", "Projects", "Actions", "Profiles", "Invariants", "Decisions", "Checkpoints")
-
-
-def blocks(page, language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
-    assert found
-    return found
 
 
 def run_lines(cli, block, **real):
