@@ -1,6 +1,7 @@
 """Work on a long plan follows the job. These count calls and rows, not time."""
 
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -15,6 +16,8 @@ from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.footprints import Footprint
 from takeback_plan.downstream import Downstream
 from tests.plan.pilot import sh, write
+
+RULE = {"name": "small", "text": "Small", "cel": "total.paths < 9"}
 
 
 @pytest.fixture
@@ -78,22 +81,29 @@ def test_a_line_keeps_its_author_only_if_it_is_the_same_line():
         assert (after & before).total() >= before.total() - 4
 
 
-def test_a_page_of_decisions_is_read_in_the_order_of_an_index(own_pilot):
-    plan, steps = own_pilot.run(write("a", "1")), []
+def test_no_query_of_a_step_a_correction_or_a_page_goes_through_a_whole_history(own_pilot):
+    steps = set()
 
-    def explain(connection, cursor, statement, parameters, *_):
-        if "ORDER BY runs.depth, runs.serial" in statement:
-            steps.extend(row[3] for row in cursor.execute(f"EXPLAIN QUERY PLAN {statement}", parameters).fetchall())
+    def explain(connection, cursor, statement, parameters, context, many):
+        if not many and connection.dialect.name == "sqlite":
+            rows = cursor.execute(f"EXPLAIN QUERY PLAN {statement}", parameters).fetchall()
+            steps.update((row[3], statement) for row in rows)
 
+    project = own_pilot.project()
     sa.event.listen(sa.Engine, "before_cursor_execute", explain)
     try:
+        plan = own_pilot.run(write("a", "1", "a"), write("b", "1"), on=project, invariants=[RULE])
+        plan.rollback(plan.correct("a", write("a", "2")).saved_checkpoint_id)
         for superseded in (False, True):
             request = {"plan_id": plan.id, "include_superseded": superseded, "page_size": 1}
             own_pilot.ListDecisions(**request, page_token=own_pilot.ListDecisions(**request).next_page_token)
     finally:
         sa.event.remove(sa.Engine, "before_cursor_execute", explain)
-    assert sum("depth>" in step or "(depth,serial)>" in step for step in steps) == 2, steps
-    assert all(step.startswith(("SEARCH", "CORRELATED")) for step in steps), steps
+    growing = r"SCAN (runs|decisions|marks|events|replays|outputs|checkpoints|objects|verdicts)\b"
+    assert [each for each in steps if re.match(growing, each[0])] == []
+    paging = [step for step, statement in steps if "ORDER BY runs.depth, runs.serial" in statement]
+    assert not any("TEMP B-TREE" in step for step in paging)
+    assert any("depth>" in step or "(depth,serial)>" in step for step in paging)
 
 
 PATHS = st.lists(st.sampled_from(["a", "b.py", "a b", "é", "+"]), min_size=1, max_size=3).map("/".join)

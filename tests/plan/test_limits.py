@@ -70,6 +70,14 @@ def test_the_largest_step_with_the_longest_reasoning_can_be_read_back(pilot):
     assert pilot.GetDecision(decision_id=decision.decision_id).decision == decision
 
 
+def test_the_size_of_a_plans_arguments(pilot):
+    action, half = pilot.action(sh("true"), arguments=[{"name": "a"}, {"name": "b"}]), "é" * (64 << 10)
+    request = {"action": action, "projects": [pilot.project()[0]], "automation_profile": "manual"}
+    pilot.CreatePlan(**request, arguments={"a": half, "b": half})
+    with refused("INVALID_ARGUMENTS", "over 256 KiB"):
+        pilot.CreatePlan(**request, arguments={"a": half, "b": half + "x"})
+
+
 def test_a_plan_with_all_its_decisions_can_still_be_applied(pilot, monkeypatch):
     monkeypatch.setattr(profiles, "MAX_DECISIONS", 2)
     plan = pilot.run()
@@ -143,8 +151,8 @@ def test_in_place_too_deep_a_tree_is_named_and_the_plan_goes_on_once_it_is_remov
     failed = plan.step("echo 2 > a; " + make("d/" + DEEPEST))
     assert "A path may have 256 levels" in failed.run.error.message
     subprocess.run(["rm", "-r", plan.folder / "d"], check=True)
-    assert plan.cancel() == "execute cancelled"
-    assert plan.files() == {"a": "1"}
+    plan.rollback(plan.view.base_checkpoint_id)
+    assert plan.step("cat a").output == b"1"
 
 
 @pytest.mark.parametrize("path", ["d/" + DEEPEST, LONGEST + "n"], ids=["deeper", "longer"])

@@ -26,6 +26,7 @@ from takeback_shared.limits import MAX_STEPS
 
 # A plan's definition holds its action beside its rules and arguments, and must fit in one message.
 _MAX_ACTION_BYTES = 12 << 20
+_MAX_ARGUMENT_BYTES = 256 << 10
 _MODEL = re.compile(r"[a-z][a-z0-9-]{0,39}:[!-~]{1,200}")
 _FORMS = {
     ARGUMENT_TYPE_STRING: (re.compile(r"[^\0]*"), "text without NUL"),
@@ -81,6 +82,10 @@ def bind_arguments(action: Action, given: Mapping[str, str]) -> dict[str, str]:
                 "INVALID_ARGUMENTS",
                 f"Action {action.name} needs the argument {argument.name}. Give it with --arg {argument.name}=VALUE.",
             )
+    if sum(len(value.encode()) for value in bound.values()) > _MAX_ARGUMENT_BYTES:
+        raise InvalidArgumentError(
+            "INVALID_ARGUMENTS", f"The arguments hold over {_MAX_ARGUMENT_BYTES >> 10} KiB. Put that data in a file."
+        )
     return bound
 
 
