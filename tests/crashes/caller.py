@@ -1,5 +1,6 @@
 """Makes calls to a daemon that may die or run out of space, and fails for any other reason that it gives."""
 
+import re
 import time
 from collections import Counter
 
@@ -40,7 +41,9 @@ class Caller:
         named = error.reason == "DISK_FULL" and "Free some space" in error.message
         # A step's own command and a git server say it in their own ways.
         anothers = error.reason == "STEP_FAILED" or error.message.startswith("`git push` failed")
-        full = (named or anothers) and self.was_full()
+        # Where git or SQLite gives no cause, Takeback looks at the disk, which a timer may have freed just then.
+        too_late = self.disks.frees_itself and re.search(r"`git \S+` failed|unable to open database|I/O", error.message)
+        full = (named or anothers or too_late) and self.was_full()
         interrupted = error.reason == "STEP_INTERRUPTED" and self.was_killed()
         require(full or interrupted, f"{what} failed with {error.reason}: {error.message}")
         self.command_failed |= error.reason == "STEP_FAILED"

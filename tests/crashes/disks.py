@@ -33,6 +33,8 @@ def is_small(folder):
 class Disks:
     """Knows when a disk was full. One is at a time."""
 
+    frees_itself = True
+
     def __init__(self):
         self._room = threading.Lock()
         self._full_until = 0.0
@@ -65,6 +67,8 @@ class Disks:
 
 class FreedOnDemand(Disks):
     """A disk stays full until the test needs room: after an error, or to look. So a call that just waits is found."""
+
+    frees_itself = False
 
     def __init__(self):
         super().__init__()

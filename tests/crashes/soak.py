@@ -40,13 +40,11 @@ class Hunted(Victim):
         length, wanted = chance.randint(1, _LONGEST_LIFE), ()
         if manner == "point":
             kills = Counter(self.kills)
-            length, wanted = (
-                _LONGEST_LIFE,
-                chance.choices(self._points, [1 / (1 + kills[p]) for p in self._points], k=4),
-            )
+            rarity = [1 / (1 + kills[point]) for point in self._points]
+            length, wanted = _LONGEST_LIFE, chance.choices(self._points, rarity, k=4)
         elif manner == "early":
             self.early.add(life)
-            length, wanted = chance.randint(0, 4), self._points
+            length = chance.randint(0, 4)
         nth = chance.choice((1, 1, 2))
 
         def kill():
