@@ -28,6 +28,8 @@ class Observer:
         self.head_checkpoints = {}
         self.failed_step = False
         self._history = defaultdict(list)
+        self._named = defaultdict(set)
+        """The checkpoints that each plan's decisions name. A fork's include some of its source's."""
         self._read = {}
 
     def action(self, steps):
@@ -60,9 +62,10 @@ class Observer:
         return new
 
     def read_again(self, index):
-        for checkpoint in self._history[self.plans[index], "checkpoints"]:
-            first = self._read.pop(checkpoint.checkpoint_id)
-            require(first == self.held(checkpoint.checkpoint_id), f"Checkpoint {checkpoint.checkpoint_id} has changed")
+        listed = {checkpoint.checkpoint_id for checkpoint in self._history[self.plans[index], "checkpoints"]}
+        for checkpoint_id in listed | self._named[index]:
+            first = self._read.pop(checkpoint_id, None)
+            require(first in (self.held(checkpoint_id), None), f"Checkpoint {checkpoint_id} has changed")
 
     def held(self, checkpoint_id):
         """A checkpoint's files and statements."""
@@ -118,6 +121,7 @@ class Observer:
             elif decision.type not in _PREMISES:
                 line.append(_NAMED_BY_TYPE.get(decision.type, decision.name))
                 self.decisions[index][decision.name] = decision.decision_id
+                self._named[index] |= {decision.run.before_checkpoint_id, decision.run.after_checkpoint_id} - {""}
         return line
 
 
