@@ -23,6 +23,7 @@ class TakebackError(Exception):
         self.reason = reason
         self.message = message
         self.metadata = metadata
+        self._relayed = False
 
     def __str__(self) -> str:
         return self.message
@@ -131,7 +132,7 @@ def abort(context: grpc.ServicerContext, error: TakebackError) -> None:
     status = status_pb2.Status(code=error.code.value[0], message=message)
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN, metadata=error.metadata))
     trailers: tuple[tuple[str, str | bytes], ...] = ((_DETAILS_KEY, status.SerializeToString()),)
-    if error.reason == "SERVICE_UNAVAILABLE":
+    if error._relayed:
         # This service has already retried its own call; retrying at every level would multiply the attempts.
         trailers += (("grpc-retry-pushback-ms", "-1"),)
     context.set_trailing_metadata(trailers)
@@ -140,6 +141,12 @@ def abort(context: grpc.ServicerContext, error: TakebackError) -> None:
 
 def from_rpc_error(failure: grpc.RpcError, service: str) -> TakebackError:
     """Turns a failed call to `service` back into the exception that the server raised."""
+    error = _raised(failure, service)
+    error._relayed = True
+    return error
+
+
+def _raised(failure: grpc.RpcError, service: str) -> TakebackError:
     from google.rpc import error_details_pb2
     from grpc_status import rpc_status
 

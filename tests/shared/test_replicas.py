@@ -190,6 +190,19 @@ def test_a_stopping_replica_says_so_first_and_lets_calls_finish(network, threads
     assert seen == ["NOT_SERVING", "SERVING", "NOT_SERVING"]
 
 
+def test_a_call_is_retried_at_one_level_only(network):
+    front, back = network.replica(**PLAIN), network.replica(**PLAIN)
+    onward = network.channel(back.address, PLAIN)
+
+    def refuse(_context):
+        raise errors.UnavailableError("DATABASE_UNAVAILABLE", "Try again.")
+
+    front.behave, back.behave = lambda _context: get(onward), refuse
+    with pytest.raises(errors.UnavailableError) as caught:
+        get(network.channel(front.address, PLAIN))
+    assert (caught.value.reason, len(front.requests), len(back.requests)) == ("DATABASE_UNAVAILABLE", 1, 5)
+
+
 def until_abandoned(context):
     eventually(lambda: not context.is_active())
     return ["late"]
