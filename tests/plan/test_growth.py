@@ -99,7 +99,7 @@ def test_no_query_of_a_step_a_correction_or_a_page_goes_through_a_whole_history(
             own_pilot.ListDecisions(**request, page_token=own_pilot.ListDecisions(**request).next_page_token)
     finally:
         sa.event.remove(sa.Engine, "before_cursor_execute", explain)
-    growing = r"SCAN (runs|decisions|marks|events|replays|outputs|checkpoints|objects|verdicts)\b"
+    growing = r"SCAN (plans|runs|decisions|marks|events|replays|outputs|checkpoints|objects|verdicts)\b"
     assert [each for each in steps if re.match(growing, each[0])] == []
     paging = [step for step, statement in steps if "ORDER BY runs.depth, runs.serial" in statement]
     assert not any("TEMP B-TREE" in step for step in paging)

@@ -10,7 +10,9 @@ from takeback_shared import clock
 
 # A refusal comes at once. A plan that has been asking for longer has its room, and only its copying is slow.
 _ASKING_MICROSECONDS = 2_000_000
-_IN_LINE = (plans.c.due_time.is_not(None), plans.c.line_time.is_not(None))
+# For `IS NOT NULL`, SQLite would pass over the index and read every plan that there has been.
+HAS_WORK = plans.c.due_time >= 0
+_IN_LINE = (HAS_WORK, plans.c.line_time.is_not(None))
 _QUEUED = plans.c.state == PLAN_STATE_QUEUED
 
 

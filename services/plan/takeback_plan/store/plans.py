@@ -15,6 +15,7 @@ from takeback.plan.v1.plan_pb2 import PLAN_STATE_QUEUED, Failure, ListPlansReque
 from takeback_plan.domain.state import PlanRecord, Work
 from takeback_plan.signals import News, Signals
 from takeback_plan.store.edit import SYSTEM, Edit
+from takeback_plan.store.line import HAS_WORK
 from takeback_plan.store.runs import History
 from takeback_plan.store.tables import definitions, events, marks, plan_projects, plans, results
 from takeback_shared import clock
@@ -53,7 +54,7 @@ class PlanStore:
         self._due = _ROW.where(is_due).order_by(plans.c.due_time).limit(1)
         # A plan that waits for a sandbox's room is queued, but only due now and then.
         waiting = sa.or_(is_due, plans.c.state == PLAN_STATE_QUEUED)
-        self._count_queued = sa.select(sa.func.count()).where(plans.c.due_time.is_not(None), waiting)
+        self._count_queued = sa.select(sa.func.count()).where(HAS_WORK, waiting)
         self._lock_due = self._due.with_for_update(skip_locked=True, key_share=True)
         self._insert_mark = database.insert(marks).on_conflict_do_nothing()
         self._definitions: dict[str, PlanDefinition] = {}
