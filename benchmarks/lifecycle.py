@@ -201,11 +201,12 @@ class _Life:
     def _command(self, name: str, *arguments: str | Path) -> None:
         def call() -> None:
             env = {**os.environ, "TAKEBACK_HOME": str(self._takeback.home)}
-            with Popen([COMMAND, *arguments], env=env, stdout=DEVNULL, stderr=PIPE) as process:
-                said = process.stderr and process.stderr.read()
-                _, status, usage = os.wait4(process.pid, 0)
-            assert status == 0, (arguments, said)
-            self.results["command_memory"].append(usage.ru_maxrss << 10)
+            with (
+                Popen([COMMAND, *arguments], env=env, stdout=DEVNULL, stderr=PIPE) as process,
+                peak_memory(process.pid, self.results["command_memory"], every=0.05, children=False),
+            ):
+                said = process.communicate()[1]
+            assert process.returncode == 0, (arguments, said)
 
         self._time(name, call)
 

@@ -74,7 +74,7 @@ def settle() -> None:
 
 
 @contextmanager
-def peak_memory(pid: int, samples: list[float]) -> Iterator[None]:
+def peak_memory(pid: int, samples: list[float], *, every: float = 1, children: bool = True) -> Iterator[None]:
     """Adds the largest sum of the peak resident sizes of a process and its children."""
     done, peak = threading.Event(), 0
 
@@ -85,14 +85,14 @@ def peak_memory(pid: int, samples: list[float]) -> Iterator[None]:
 
     def look() -> None:
         nonlocal peak
-        children: list[str] = []
-        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        processes = [str(pid)]
+        for listing in Path(f"/proc/{pid}/task").glob("*/children") if children else ():
             with suppress(OSError):
-                children += listing.read_text().split()
-        peak = max(peak, sum(map(high_water, [str(pid), *children])))
+                processes += listing.read_text().split()
+        peak = max(peak, sum(map(high_water, processes)))
 
     def watch() -> None:
-        while not done.wait(1):
+        while not done.wait(every):
             look()
 
     thread = threading.Thread(target=watch)

@@ -38,7 +38,7 @@ _ROWS: list[tuple[str, str, set[str]]] = [
     ("decision", "One more, and ready for review again", set()),
     ("stored", "Content and trees stored for it", set()),
     ("folder", "One that makes a folder", set()),
-    ("checkpoint", "Checkpoint", set()),
+    ("checkpoint", "Checkpoint, with nothing changed", set()),
     ("preview", "Correct step 3, dry run", _LONG),
     ("correct", "Correct step 3", _LONG),
     ("undo", "Undo step 4", _LONG),
