@@ -8,7 +8,7 @@ from __future__ import annotations
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from takeback_sandbox.files.locking import locked
@@ -19,15 +19,16 @@ _PREFIX = ".takeback-temporary-"
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    folder = Path(tempfile.gettempdir(), _PREFIX + secrets.token_hex(8))
-    draft = folder.with_suffix(".new")  # It gets the name that is swept only once it is locked.
-    draft.mkdir(0o700)
-    with locked(draft):
-        draft.rename(folder)
-        try:
-            yield folder
-        finally:
-            delete_tree(folder)
+    with ExitStack() as held:
+        while True:  # A service that starts between its making and its locking takes it for abandoned.
+            folder = Path(tempfile.gettempdir(), _PREFIX + secrets.token_hex(8))
+            folder.mkdir(0o700)
+            with suppress(FileNotFoundError):
+                held.enter_context(locked(folder))
+            if folder.exists():
+                break
+        held.callback(delete_tree, folder)
+        yield folder
 
 
 def delete_abandoned() -> None:
