@@ -17,7 +17,7 @@ _MOST_INODES = 100_000
 def mounted(folder, megabytes):
     """A tmpfs, which only root can mount."""
     folder.mkdir(parents=True)
-    options = f"size={megabytes}m,nr_inodes={megabytes * 40},mode=755"
+    options = f"size={megabytes}m,nr_inodes={max(megabytes * 40, 640)},mode=755"
     subprocess.run(["mount", "-t", "tmpfs", "-o", options, "small", folder], check=True)
     try:
         yield folder

@@ -1,11 +1,11 @@
 import itertools
 import os
-import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from tests.crashes.disks import mounted
 from tests.support.bench import FILE_STRATEGIES, Bench, add_resource, make_folder
 
 collect_ignore = ["test_plain_user.py"] if os.geteuid() == 0 else []
@@ -55,7 +55,5 @@ def small_disk(tmp_path):
     """A file system of 2 MiB."""
     if os.geteuid() != 0:
         pytest.skip("Only root can mount a small disk.")
-    (folder := tmp_path / "small").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "small", folder], check=True)
-    yield folder
-    subprocess.run(["umount", "--lazy", folder], check=True)
+    with mounted(tmp_path / "small", 2) as folder:
+        yield folder
