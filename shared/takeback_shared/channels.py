@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
@@ -11,6 +11,7 @@ import grpc
 
 from takeback_shared.calls import waiting_call
 from takeback_shared.errors import CancelledError, FailedPreconditionError, TakebackError, from_rpc_error
+from takeback_shared.retries import Attempts, repeatable
 
 if TYPE_CHECKING:
     from takeback_shared.credentials import Credentials
@@ -26,18 +27,8 @@ Finish = Callable[[TakebackError | None], None]
 # Given a call's method as it starts, returns metadata to send with it, and perhaps what to call when it ends.
 Observer = Callable[[str], tuple[Metadata, Finish | None]]
 
-RETRIED = {
-    "name": [{}],
-    "retryPolicy": {
-        "maxAttempts": 5,
-        "initialBackoff": "0.1s",
-        "maxBackoff": "1s",
-        "backoffMultiplier": 2,
-        "retryableStatusCodes": ["UNAVAILABLE"],
-    },
-}
 OPTIONS: Mapping[str, Any] = {
-    "grpc.service_config": json.dumps({"methodConfig": [RETRIED]}),
+    "grpc.enable_retries": 0,  # See `retries`.
     "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 500,
@@ -46,6 +37,8 @@ OPTIONS: Mapping[str, Any] = {
 }
 # A call that can be cancelled costs 0.2 ms more. This one is in every decision twice, and cannot stop part way.
 _NEVER_CANCELLED = "/takeback.sandbox.v1.TransferService/Capture"
+# A merge has neither a request id nor a condition, so a repeat would merge into its own result.
+_NEVER_REPEATED = "/takeback.sandbox.v1.TransferService/Merge"
 
 
 def is_local(address: str) -> bool:
@@ -77,40 +70,49 @@ def connect(
         from takeback_shared.network import NetworkChannel
 
         inner = NetworkChannel(address, setting, credentials or Credentials(), only_ready=only_ready)
-    return cast(grpc.Channel, _Channel(service, inner, metadata, observer, as_peer))
+    return cast(grpc.Channel, _Channel(service, inner, metadata, observer, as_peer, adds_ids=not is_local(address)))
 
 
 class _Channel:
     """A call that a handler makes ends with the call that it serves, by deadline or by cancellation."""
 
-    def __init__(self, service: str, inner: Any, metadata: Metadata, observer: Observer | None, as_peer: bool) -> None:
+    def __init__(
+        self, service: str, inner: Any, metadata: Metadata, observer: Observer | None, as_peer: bool, *, adds_ids: bool
+    ) -> None:
         self._service = service
         self._inner = inner
         self._metadata = metadata
         self._observer = observer
         self._as_peer = as_peer
+        self._adds_ids = adds_ids
+        self._closed = threading.Event()
 
     def close(self) -> None:
+        self._closed.set()
         self._inner.close()
 
     def unary_unary(self, name: str, *args: Any, **kwargs: Any) -> Callable[..., Any]:
-        return self._single(name, self._inner.unary_unary(name, *args, **kwargs))
+        return self._single(name, self._inner.unary_unary(name, *args, **kwargs), can_resend=True)
 
     def unary_stream(self, name: str, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         method = self._inner.unary_stream(name, *args, **kwargs)
 
         def call(request: Any, timeout: float = DEFAULT_TIMEOUT, metadata: Metadata = ()) -> ResponseStream:
             upstream = waiting_call()
-            options, finish = self._begin(name, upstream, timeout, metadata)
-            responses = method(request, **options)
-            if upstream:
-                _tie(responses, upstream)
-            return ResponseStream(responses, self._error, finish)
+            attempts, metadata, finish = self._begin(name, upstream, timeout, metadata)
+
+            def start() -> Any:
+                responses = method(request, timeout=attempts.remaining(), metadata=metadata)
+                if upstream:
+                    _tie(responses, upstream)
+                return responses
+
+            return ResponseStream(start, attempts, self._error, finish)
 
         return call
 
     def stream_unary(self, name: str, *args: Any, **kwargs: Any) -> Callable[..., Any]:
-        send = self._single(name, self._inner.stream_unary(name, *args, **kwargs))
+        send = self._single(name, self._inner.stream_unary(name, *args, **kwargs), can_resend=False)
 
         def call(requests: Iterator[Any], **kwargs: Any) -> Any:
             # gRPC drains the iterator on its own thread and would only log what it raises. The stream ends early
@@ -133,21 +135,32 @@ class _Channel:
 
         return call
 
-    def _single(self, name: str, method: Any) -> Callable[..., Any]:
+    def _single(self, name: str, method: Any, *, can_resend: bool) -> Callable[..., Any]:
+        """A stream of requests is used up by one attempt, so it is for this service's own caller to try again."""
+
+        def attempt(request: Any, upstream: grpc.ServicerContext | None, **options: Any) -> Any:
+            if upstream is None or name == _NEVER_CANCELLED:
+                return method(request, **options)
+            future = method.future(request, **options)
+            _tie(future, upstream)
+            return future.result()
+
         def call(request: Any, timeout: float = DEFAULT_TIMEOUT, metadata: Metadata = ()) -> Any:
             upstream = waiting_call()
-            options, finish = self._begin(name, upstream, timeout, metadata)
+            attempts, metadata, finish = self._begin(name, upstream, timeout, metadata)
+            request = repeatable(request) if self._adds_ids else request
             error: TakebackError | None = None
             try:
-                if upstream is None or name == _NEVER_CANCELLED:
-                    return method(request, **options)
-                future = method.future(request, **options)
-                _tie(future, upstream)
-                return future.result()
+                while True:
+                    try:
+                        return attempt(request, upstream, timeout=attempts.remaining(), metadata=metadata)
+                    except grpc.RpcError as failure:
+                        if not (can_resend and attempts.pause_after(failure)):
+                            raise
             except grpc.FutureCancelledError:
                 error = abandoned()
             except grpc.RpcError as failure:
-                error = self._error(failure)
+                error = self._error(failure, caller_may_retry=not can_resend and name != _NEVER_REPEATED)
             finally:
                 if finish:
                     finish(error)
@@ -157,16 +170,16 @@ class _Channel:
 
     def _begin(
         self, name: str, upstream: grpc.ServicerContext | None, timeout: float, metadata: Metadata
-    ) -> tuple[dict[str, Any], Finish | None]:
+    ) -> tuple[Attempts, Metadata, Finish | None]:
         if upstream:
             if not upstream.is_active():
                 raise abandoned()
             timeout = min(timeout, upstream.time_remaining())
         observed, finish = self._observer(name) if self._observer else ((), None)
-        return {"timeout": timeout, "metadata": self._metadata + metadata + observed}, finish
+        return Attempts(timeout, self._closed), self._metadata + metadata + observed, finish
 
-    def _error(self, failure: grpc.RpcError) -> TakebackError:
-        error = from_rpc_error(failure, self._service)
+    def _error(self, failure: grpc.RpcError, *, caller_may_retry: bool = False) -> TakebackError:
+        error = from_rpc_error(failure, self._service, caller_may_retry=caller_may_retry)
         if self._as_peer and (error.code is grpc.StatusCode.UNAUTHENTICATED or error.reason == "ROLE_NOT_ALLOWED"):
             # Passed on as it is, it would tell the user that their own token is at fault.
             return FailedPreconditionError(
@@ -194,31 +207,49 @@ def _tie(downstream: Any, upstream: grpc.ServicerContext) -> None:
 
 
 class ResponseStream:
-    """A server's stream of responses. Dropping it cancels the call."""
+    """A server's stream of responses, which is started again only until it has answered. Dropping it cancels it."""
 
-    def __init__(self, call: Any, explain: Callable[[grpc.RpcError], TakebackError], finish: Finish | None) -> None:
-        self._call = call
+    def __init__(
+        self,
+        start: Callable[[], Any],
+        attempts: Attempts,
+        explain: Callable[[grpc.RpcError], TakebackError],
+        finish: Finish | None,
+    ) -> None:
+        self._start = start
+        self._attempts = attempts
         self._explain = explain
         self._finish = finish
+        self._answered = self._cancelled = False
+        self._call = start()
 
     def __iter__(self) -> ResponseStream:
         return self
 
     def __next__(self) -> Any:
-        try:
-            return next(self._call)
-        except StopIteration:
-            self._end(None)
-            raise
-        except grpc.RpcError as failure:
-            error = self._explain(failure)
-            self._end(error)
-            raise error from None
+        while True:
+            try:
+                response = next(self._call)
+            except StopIteration:
+                self._end(None)
+                raise
+            except grpc.RpcError as failure:
+                if self._answered or not self._attempts.pause_after(failure):
+                    error = self._explain(failure)
+                    self._end(error)
+                    raise error from None
+                self._call = self._start()
+                if self._cancelled:  # Another thread did so between two attempts.
+                    self._call.cancel()
+            else:
+                self._answered = True
+                return response
 
     def __del__(self) -> None:
         self._end(None)
 
     def cancel(self) -> None:
+        self._cancelled = True
         self._call.cancel()
 
     def _end(self, error: TakebackError | None) -> None:

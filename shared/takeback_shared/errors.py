@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import grpc
 
 DOMAIN = "takeback.dev"
+# The trailer with which a server tells any gRPC client not to send a call again.
+NO_RETRY: Any = ("grpc-retry-pushback-ms", "-1")
 _DETAILS_KEY = "grpc-status-details-bin"
 # The message travels twice in trailers, which gRPC limits to 8 KiB, and one copy is percent-encoded.
 _MAX_MESSAGE_BYTES = 1500
@@ -23,7 +25,7 @@ class TakebackError(Exception):
         self.reason = reason
         self.message = message
         self.metadata = metadata
-        self._relayed = False
+        self._no_retry = False
 
     def __str__(self) -> str:
         return self.message
@@ -132,17 +134,17 @@ def abort(context: grpc.ServicerContext, error: TakebackError) -> None:
     status = status_pb2.Status(code=error.code.value[0], message=message)
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN, metadata=error.metadata))
     trailers: tuple[tuple[str, str | bytes], ...] = ((_DETAILS_KEY, status.SerializeToString()),)
-    if error._relayed:
+    if error._no_retry:
         # This service has already retried its own call; retrying at every level would multiply the attempts.
-        trailers += (("grpc-retry-pushback-ms", "-1"),)
+        trailers += (NO_RETRY,)
     context.set_trailing_metadata(trailers)
     context.abort(error.code, message)
 
 
-def from_rpc_error(failure: grpc.RpcError, service: str) -> TakebackError:
+def from_rpc_error(failure: grpc.RpcError, service: str, *, caller_may_retry: bool = False) -> TakebackError:
     """Turns a failed call to `service` back into the exception that the server raised."""
     error = _raised(failure, service)
-    error._relayed = True
+    error._no_retry = not caller_may_retry
     return error
 
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import json
-import os
 import threading
 from typing import Any
 
 import grpc
 
 from takeback_shared.addresses import target_of
-from takeback_shared.channels import OPTIONS, RETRIED, Metadata
+from takeback_shared.channels import OPTIONS, Metadata
 from takeback_shared.credentials import Credentials
 from takeback_shared.tls import channel_credentials
 
@@ -29,8 +28,6 @@ _OPTIONS = {
     # Despite its name, this is how long one attempt to connect may take.
     "grpc.min_reconnect_backoff_ms": 5000,
 }
-# A merge has neither a request id nor a condition, so a repeat would merge into its own result.
-_NOT_RETRIED = {"name": [{"service": "takeback.sandbox.v1.TransferService", "method": "Merge"}]}
 
 
 class NetworkChannel:
@@ -39,7 +36,6 @@ class NetworkChannel:
     def __init__(self, address: str, setting: str, credentials: Credentials, *, only_ready: bool) -> None:
         target = target_of(address, setting)
         config: dict[str, object] = {"loadBalancingConfig": [{"round_robin": {}}]}
-        config["methodConfig"] = [RETRIED, _NOT_RETRIED]
         if only_ready:
             config["healthCheckConfig"] = {"serviceName": ""}
         authority = credentials.tls_server_name or target.host
@@ -97,14 +93,4 @@ class _Method:
         return self._start(self._on(self._channel.current()).future, request, timeout, metadata)
 
     def _start(self, method: Any, request: Any, timeout: float, metadata: Metadata) -> Any:
-        return method(_repeatable(request), timeout=timeout, metadata=metadata + self._channel.authorization())
-
-
-def _repeatable(request: Any) -> Any:
-    """A replica can die between doing the work and answering, so a mutation is only safe to retry with an id."""
-    if getattr(request, "request_id", None) != "":
-        return request
-    copy = type(request)()
-    copy.CopyFrom(request)
-    copy.request_id = os.urandom(16).hex()
-    return copy
+        return method(request, timeout=timeout, metadata=metadata + self._channel.authorization())

@@ -3,6 +3,7 @@
 import socket
 import struct
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from contextvars import copy_context
@@ -120,7 +121,7 @@ def test_peers_pass_over_a_replica_that_is_not_ready_unless_they_need_that_one(n
 def test_a_call_to_a_replica_that_falls_silent_fails_before_its_deadline(network, threads, monkeypatch):
     for option in ("keepalive_time_ms", "keepalive_timeout_ms", "http2.ping_timeout_ms"):
         monkeypatch.setitem(NETWORK_OPTIONS, f"grpc.{option}", 500)
-    monkeypatch.setattr("takeback_shared.network.RETRIED", {"name": [{}]})
+    monkeypatch.setattr("takeback_shared.retries.PAUSE_SECONDS", ())
     replica, silent, over = network.replica(**PLAIN), threading.Event(), threading.Event()
     network.callback(over.set)
     replica.behave = lambda _context: str((silent.set(), over.wait()))
@@ -203,13 +204,47 @@ def test_a_call_is_retried_at_one_level_only(network):
     assert (caught.value.reason, len(front.requests), len(back.requests)) == ("DATABASE_UNAVAILABLE", 1, 5)
 
 
+def test_streams_end_if_their_server_dies_as_they_start(network, monkeypatch):
+    """With gRPC's own retries, about half of these never did."""
+    monkeypatch.setattr("takeback_shared.retries.PAUSE_SECONDS", (0.001,) * 4)
+    ended = []
+
+    def follow(channel, delay):
+        time.sleep(delay)
+        stream = read(channel)
+        time.sleep(delay / 2)
+        with suppress(errors.TakebackError):
+            list(stream)
+        ended.append(delay)
+
+    for done in range(30, 151, 30):
+        replica = network.replica(**PLAIN, shutdown_grace_seconds=0)
+        channel = network.channel(replica.address, PLAIN)
+        assert get(channel)
+        replica.behave = until_abandoned
+        for number in range(30):
+            threading.Thread(target=follow, args=(channel, number / 3000), daemon=True).start()
+        replica.close()
+        eventually(lambda done=done: len(ended) == done)
+
+
+def test_a_stream_of_requests_is_left_for_the_caller_above_to_repeat_unless_it_is_a_merge(network, tmp_path):
+    front = network.replica(**PLAIN)
+    absent = transfer_pb2_grpc.TransferServiceStub(network.channel(f"unix:{tmp_path}/s", {}))
+    for method, attempts in ((absent.Restore, 5), (absent.Merge, 1)):
+        front.behave, front.requests = lambda _context, method=method: method(iter(())), []
+        with pytest.raises(errors.UnavailableError):
+            get(network.channel(front.address, PLAIN))
+        assert len(front.requests) == attempts
+
+
 def until_abandoned(context):
     eventually(lambda: not context.is_active())
     return ["late"]
 
 
 def test_a_call_that_outlasts_the_grace_is_cancelled(network, threads, monkeypatch):
-    monkeypatch.setattr("takeback_shared.network.RETRIED", {"name": [{}]})
+    monkeypatch.setattr("takeback_shared.retries.PAUSE_SECONDS", ())
     replica = network.replica(**PLAIN, shutdown_grace_seconds=0.05)
     replica.behave = until_abandoned
     running = threads.submit(merge, network.channel(replica.address, PLAIN), timeout=600)

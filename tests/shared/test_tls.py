@@ -26,7 +26,7 @@ def is_refused(channel):
 
 @pytest.fixture(autouse=True)
 def without_retries(monkeypatch):
-    monkeypatch.setattr("takeback_shared.network.RETRIED", {"name": [{}]})
+    monkeypatch.setattr("takeback_shared.retries.PAUSE_SECONDS", ())
 
 
 def test_mutual_tls_admits_only_certificates_of_its_authority(network, pki, tmp_path):

@@ -1,0 +1,49 @@
+"""When a failed call is sent again.
+
+gRPC's own retries are switched off. With them, a stream whose server dies as it starts can get its status and still
+never end, whatever its deadline (grpcio 1.86).
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import random
+import threading
+import time
+from typing import Any
+
+import grpc
+
+from takeback_shared.errors import NO_RETRY
+
+PAUSE_SECONDS: tuple[float, ...] = (0.1, 0.2, 0.4, 0.8)
+
+
+class Attempts:
+    """Those of one call, which share its timeout."""
+
+    def __init__(self, timeout: float, closed: threading.Event) -> None:
+        self._deadline = time.monotonic() + timeout
+        self._closed = closed
+        self._pauses = iter(PAUSE_SECONDS)
+
+    def remaining(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def pause_after(self, failure: grpc.RpcError) -> bool:
+        """Returns whether to make another."""
+        if failure.code() is not grpc.StatusCode.UNAVAILABLE or NO_RETRY in (failure.trailing_metadata() or ()):
+            return False
+        pause = next(self._pauses, math.inf) * random.uniform(0.8, 1.2)
+        return pause < self.remaining() and not self._closed.wait(pause)
+
+
+def repeatable(request: Any) -> Any:
+    """A replica can die between doing the work and answering, so a mutation is only safe to retry with an id."""
+    if getattr(request, "request_id", None) != "":
+        return request
+    copy = type(request)()
+    copy.CopyFrom(request)
+    copy.request_id = os.urandom(16).hex()
+    return copy
