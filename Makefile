@@ -6,7 +6,7 @@ COMPILE := $(BIN)/python -m compileall -q client shared protos/python services d
 COVERAGE ?=
 PLAIN_USER_TESTS := $(patsubst %,tests/sandbox/test_%.py,apply confinement conformance git plain_user resources rollback)
 
-.PHONY: demo install test bench test-package test-report test-clients example-clients check stubs schemas lock release
+.PHONY: demo install test test-plain-user bench test-package test-report test-clients example-clients check stubs schemas lock release
 
 demo: install
 	$(BIN)/takeback demo
@@ -38,10 +38,11 @@ else
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report
 endif
-# Root passes every permission check, so it runs these again as a plain user. What that user skips has just run.
-ifeq ($(shell id -u),0)
+
+# Root passes every permission check, so it runs these again as a plain user. What that user skips, `test` has run.
+test-plain-user: .venv/dev
+	scripts/install-system-packages git bubblewrap postgresql
 	env -u CI scripts/as-plain-user $(BIN)/pytest -n auto -p no:cacheprovider $(PLAIN_USER_TESTS)
-endif
 
 bench: .venv/dev
 	scripts/install-system-packages git bubblewrap
