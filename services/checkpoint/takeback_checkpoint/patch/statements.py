@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from google.protobuf import json_format
 
 from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, Cell, Row, Statement
+from takeback_shared.statements import describe_column
 
 
 def statement_text(resource: str, name: bytes, data: bytes, *, withdrawn: bool) -> Iterator[bytes]:
@@ -17,9 +18,9 @@ def statement_text(resource: str, name: bytes, data: bytes, *, withdrawn: bool) 
     if statement.side_effects:
         again = "Apply runs it again" if statement.replay == REPLAY_AT_APPLY else "it will not run again"
         yield _line("  ! ", f"has reached {', '.join(statement.side_effects)}, which cannot be undone; {again}")
-    elif not (statement.tables or statement.schema_changes or statement.notes):
+    elif not (statement.tables or statement.schema_changes or statement.columns or statement.notes):
         yield _line("  * ", "changes nothing")
-    for change in (*statement.schema_changes, *statement.notes):
+    for change in (*statement.schema_changes, *map(describe_column, statement.columns), *statement.notes):
         yield _line("  * ", change)
     for table in statement.tables:
         yield _line("  ", f"{table.table} ({', '.join(table.columns)})")

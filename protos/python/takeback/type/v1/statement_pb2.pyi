@@ -60,6 +60,7 @@ class Statement(_message.Message):
     REPLAY_FIELD_NUMBER: _builtins.int
     LOCKED_TABLES_FIELD_NUMBER: _builtins.int
     SIDE_EFFECTS_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
     sql: _builtins.str
     """The statement as it was given."""
     replay: Global___Replay.ValueType
@@ -86,6 +87,12 @@ class Statement(_message.Message):
     def side_effects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What it reached that no rollback undoes, such as `setval`. Empty unless the step had `network`."""
 
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___ColumnChange]:
+        """The columns that it dropped or converted, each with the values that this lost or changed, even if none.
+        A statement that release 0.1.0 recorded has none, and its columns' values are not compared.
+        """
+
     def __init__(
         self,
         *,
@@ -96,10 +103,11 @@ class Statement(_message.Message):
         replay: Global___Replay.ValueType = ...,
         locked_tables: _abc.Iterable[_builtins.str] | None = ...,
         side_effects: _abc.Iterable[_builtins.str] | None = ...,
+        columns: _abc.Iterable[Global___ColumnChange] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["locked_tables", b"locked_tables", "notes", b"notes", "replay", b"replay", "schema_changes", b"schema_changes", "side_effects", b"side_effects", "sql", b"sql", "tables", b"tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "locked_tables", b"locked_tables", "notes", b"notes", "replay", b"replay", "schema_changes", b"schema_changes", "side_effects", b"side_effects", "sql", b"sql", "tables", b"tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -107,7 +115,7 @@ Global___Statement: _TypeAlias = Statement  # noqa: Y015
 
 @_typing.final
 class TableChange(_message.Message):
-    """The rows of one table that a statement changed."""
+    """The rows of one table that a statement changed. They number those in `rows` plus `unlisted_row_count`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -146,6 +154,87 @@ class TableChange(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TableChange: _TypeAlias = TableChange  # noqa: Y015
+
+@_typing.final
+class ColumnChange(_message.Message):
+    """The values of one column that a statement lost by dropping it, or changed by converting it to another type."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TABLE_FIELD_NUMBER: _builtins.int
+    COLUMN_FIELD_NUMBER: _builtins.int
+    DROPPED_FIELD_NUMBER: _builtins.int
+    VALUE_COUNT_FIELD_NUMBER: _builtins.int
+    CHECKSUM_FIELD_NUMBER: _builtins.int
+    EXAMPLE_FIELD_NUMBER: _builtins.int
+    INCOMPLETE_FIELD_NUMBER: _builtins.int
+    table: _builtins.str
+    """The table's name before the statement, with its schema where the database has schemas."""
+    column: _builtins.str
+    """The column's name before the statement."""
+    dropped: _builtins.bool
+    """Whether the column was dropped. Otherwise it was converted."""
+    value_count: _builtins.int
+    """If dropped, how many of its values were not NULL. If converted, how many are not equal to what they were."""
+    checksum: _builtins.str
+    """A checksum of those values as they were, by which a replay compares them. Empty if the plan generated some."""
+    incomplete: _builtins.bool
+    """Whether there may be more, in rows that could not be read."""
+    @_builtins.property
+    def example(self) -> Global___ValueChange:
+        """One of those values. Unset if there are none."""
+
+    def __init__(
+        self,
+        *,
+        table: _builtins.str = ...,
+        column: _builtins.str = ...,
+        dropped: _builtins.bool = ...,
+        value_count: _builtins.int = ...,
+        checksum: _builtins.str = ...,
+        example: Global___ValueChange | None = ...,
+        incomplete: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["example", b"example"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checksum", b"checksum", "column", b"column", "dropped", b"dropped", "example", b"example", "incomplete", b"incomplete", "table", b"table", "value_count", b"value_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ColumnChange: _TypeAlias = ColumnChange  # noqa: Y015
+
+@_typing.final
+class ValueChange(_message.Message):
+    """A value before and after a change to its column, each cut to 100 characters."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OLD_TEXT_FIELD_NUMBER: _builtins.int
+    NEW_TEXT_FIELD_NUMBER: _builtins.int
+    old_text: _builtins.str
+    """The value before, as text. Unset for NULL."""
+    new_text: _builtins.str
+    """The value after, as text. Unset for NULL, and if the column was dropped."""
+    def __init__(
+        self,
+        *,
+        old_text: _builtins.str | None = ...,
+        new_text: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_new_text", b"_new_text", "_old_text", b"_old_text", "new_text", b"new_text", "old_text", b"old_text"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_new_text", b"_new_text", "_old_text", b"_old_text", "new_text", b"new_text", "old_text", b"old_text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__new_text: _TypeAlias = _typing.Literal["new_text"]  # noqa: Y015
+    _WhichOneofArgType__new_text: _TypeAlias = _typing.Literal["_new_text", b"_new_text"]  # noqa: Y015
+    _WhichOneofReturnType__old_text: _TypeAlias = _typing.Literal["old_text"]  # noqa: Y015
+    _WhichOneofArgType__old_text: _TypeAlias = _typing.Literal["_old_text", b"_old_text"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__new_text) -> _WhichOneofReturnType__new_text | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__old_text) -> _WhichOneofReturnType__old_text | None: ...
+
+Global___ValueChange: _TypeAlias = ValueChange  # noqa: Y015
 
 @_typing.final
 class RowChange(_message.Message):

@@ -1,0 +1,44 @@
+"""Counts and words for what a journalled SQL statement did, so that a step's output and every review agree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from takeback.type.v1.statement_pb2 import ColumnChange, TableChange
+
+
+class RowCounts(NamedTuple):
+    inserted: int
+    updated: int
+    deleted: int
+    """Includes the rows of a dropped or emptied table that were too many to list."""
+
+
+def count_rows(tables: Iterable[TableChange]) -> RowCounts:
+    inserted = updated = deleted = 0
+    for table in tables:
+        deleted += table.unlisted_row_count
+        for row in table.rows:
+            if not row.HasField("old_row"):
+                inserted += 1
+            elif not row.HasField("new_row"):
+                deleted += 1
+            else:
+                updated += 1
+    return RowCounts(inserted, updated, deleted)
+
+
+def describe_column(change: ColumnChange) -> str:
+    """Such as `public.items.price: 2 values changed, such as '9.99' to '10'`. Names are as the database has them."""
+    noun = "value" if change.value_count == 1 else "values"
+    verb = "lost" if change.dropped else "changed"
+    text = f"{change.table}.{change.column}: {change.value_count:,} {noun} {verb}"
+    if change.HasField("example"):
+        example = change.example
+        old = repr(example.old_text) if example.HasField("old_text") else "NULL"
+        new = repr(example.new_text) if example.HasField("new_text") else "NULL"
+        text += f", such as {old}" if change.dropped else f", such as {old} to {new}"
+    if change.incomplete:
+        text += ", and any in rows that could not be read"
+    return text
