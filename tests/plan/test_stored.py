@@ -6,15 +6,17 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from takeback_plan.domain.state import Notes, Position, Stored, Work
+from takeback_plan.domain.state import Notes, Position, Work
 from takeback_plan.domain.turns import Turn
+from takeback_shared.stored import Stored, added
+from tests.plan.pilot import refused
 
 KINDS = {"plans.work": Work, "runs.notes": Notes, "marks.position": Position, "turns.body": Turn}
 ROWS = [json.loads(line) for line in Path(__file__).with_name("stored.jsonl").read_text().splitlines()]
 
 
 def read(column, stored):
-    return KINDS[column].model_validate_json(json.dumps(stored))
+    return KINDS[column].decode(json.dumps(stored), "It")
 
 
 def keys_in(value):
@@ -27,7 +29,7 @@ def keys_in(value):
 
 
 def keys_of(kind):
-    subclasses = kind.__subclasses__()
+    subclasses = [each for each in kind.__subclasses__() if each.__module__.startswith("takeback_plan.")]
     return set().union(*map(keys_of, subclasses)) if subclasses else {(kind, name) for name in kind.model_fields}
 
 
@@ -41,6 +43,39 @@ def test_every_key_has_an_example():
     assert keys_of(Stored) == {key for row in ROWS for key in keys_in(read(*row))}
 
 
-def test_a_key_from_a_newer_release_is_refused_and_not_dropped():
-    with pytest.raises(ValidationError, match="newer"):
-        read("marks.position", {"newer": 1})
+@pytest.mark.parametrize(
+    ("newer", "named"),
+    [
+        ({"live": True}, "the field `live`"),
+        ({"position": {"base": {"image": "x"}}}, "the field `position.base.image`"),
+        ({"intent": {"kind": "apply", "paths": ["a"]}}, "the field `intent.apply.paths`"),
+        ({"intent": {"kind": "squash"}}, "the kind 'squash' of `intent`"),
+        (
+            {"position": {"conflicts": [{"resource": "app", "path": "", "reason": "", "status": "deferred"}]}},
+            "the value 'deferred' of `position.conflicts.0.status`",
+        ),
+    ],
+)
+def test_what_a_newer_release_stored_is_refused_by_name(newer, named):
+    with refused("FORMAT_UNKNOWN", f"does not know {named}"):
+        read("plans.work", {"lineage_id": "", **newer})
+
+
+def test_damage_is_not_blamed_on_a_newer_release():
+    with pytest.raises(ValidationError, match="depth"):
+        read("marks.position", {"depth": "deep"})
+
+
+def test_a_hint_from_a_newer_release_is_written_back():
+    position = read("marks.position", {"hint_cost": {"cents": 3}})
+    assert json.loads(position.but(depth=2).encode())["hint_cost"] == {"cents": 3}
+
+
+def test_an_added_field_is_stored_only_while_it_is_in_use():
+    class Newer(Position):
+        hosts: list[str] = added([])
+
+    newer = Newer()
+    assert newer.encode() == Position().encode()
+    newer.hosts.append("example.org")
+    assert (Newer.decode(newer.encode(), "It").hosts, Newer().hosts) == (["example.org"], [])

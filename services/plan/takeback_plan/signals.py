@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 
 class News(StrEnum):
+    """Release 0.1.0 stops listening at any other kind, or at a fourth word. Send those on another channel."""
+
     CHANGED = "changed"
     SETTLED = "settled"
     QUEUED = "queued"
@@ -95,9 +97,20 @@ class Signals:
                     connection.execute(f"LISTEN {_CHANNEL}")
                     while not self.stopping.is_set():
                         for notice in connection.notifies(timeout=0.2):
-                            replica, plan_id, news = notice.payload.split()
-                            if replica != self._replica:
-                                self.deliver(plan_id, News(news))
+                            self._hear(notice.payload)
             except psycopg.OperationalError as failure:
                 log.warning("Not listening for other replicas' changes: %s", failure)
                 self.stopping.wait(_RECONNECT_SECONDS)
+
+    def _hear(self, payload: str) -> None:
+        match payload.split():
+            case [self._replica, *_]:
+                pass
+            case [_, plan_id, News.CHANGED | News.SETTLED | News.QUEUED as news, *_]:
+                self.deliver(plan_id, News(news))
+            case [_, plan_id, *_]:
+                # A newer replica's kind could stand for anything, so everyone who might care looks.
+                self.deliver(plan_id, News.QUEUED)
+                self.deliver(plan_id, News.SETTLED)
+            case _:
+                log.warning("Passed over a notification that names no plan: %r", payload)

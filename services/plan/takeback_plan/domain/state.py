@@ -1,29 +1,18 @@
-"""What the executor must know about a plan beyond its public view. All of it is stored, as JSON."""
+"""What the executor must know about a plan beyond its public view. All of it is stored, as JSON.
+
+Declare a new field with `added`, and give it an example in `tests/plan/stored.jsonl`.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from takeback.plan.v1.decision_pb2 import RUN_STATUS_FAILED, RUN_STATUS_SUCCEEDED, Decision, Run
 from takeback.plan.v1.plan_pb2 import PLAN_STATE_PROCESSING, PLAN_STATE_QUEUED, Plan
-
-
-class Stored(BaseModel):
-    """A part of the stored format: a field's name is its key, and `tests/plan/stored.jsonl` holds each to it.
-
-    An unknown key is refused, since the next write would drop what it says.
-    """
-
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", extra="forbid")
-
-    def but(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
-
-    def encode(self) -> bytes:
-        return self.model_dump_json().encode()
+from takeback_shared.stored import Stored
 
 
 class MergeConflict(Stored):

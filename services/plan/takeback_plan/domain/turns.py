@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from takeback_plan.domain.state import Stored
+from takeback_shared.stored import Stored
 
 
 class _Part(Stored):

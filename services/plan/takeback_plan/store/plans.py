@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -13,6 +14,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import PLAN_STATE_QUEUED, Failure, ListPlansRequest, Plan, PlanDefinition
 from takeback_plan.domain.state import PlanRecord, Work
+from takeback_plan.domain.wording import short
 from takeback_plan.signals import News, Signals
 from takeback_plan.store.edit import SYSTEM, Edit
 from takeback_plan.store.line import HAS_WORK
@@ -20,13 +22,15 @@ from takeback_plan.store.runs import History
 from takeback_plan.store.tables import definitions, events, marks, plan_projects, plans, results
 from takeback_shared import clock
 from takeback_shared.database import Database
-from takeback_shared.errors import InvalidArgumentError, error_for
+from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, error_for
 from takeback_shared.ids import full_name, is_id
 from takeback_shared.paging import decode_token, page_of, page_size, text_key
 from takeback_shared.short_ids import resolve_id
+from takeback_shared.stored import refuse_unknown_values
 
+log = logging.getLogger(__name__)
 _DEFINITIONS_CACHED = 256
-_ROW = sa.select(plans.c.body, plans.c.work, plans.c.epoch)
+_ROW = sa.select(plans.c.plan_id, plans.c.body, plans.c.work, plans.c.epoch)
 _READ = _ROW.where(plans.c.plan_id == sa.bindparam("id"))
 _LOCK = _READ.with_for_update(key_share=True)
 _INSERT_EVENT = events.insert()
@@ -51,13 +55,16 @@ class PlanStore:
         self._renew = self._update.where(plans.c.epoch == sa.bindparam("held"), plans.c.due_time.is_not(None))
         # A subquery is evaluated once, which lets the index serve a comparison with a running clock.
         is_due = plans.c.due_time <= sa.select(database.now()).scalar_subquery()
-        self._due = _ROW.where(is_due).order_by(plans.c.due_time).limit(1)
+        is_readable = sa.tuple_(plans.c.plan_id, plans.c.epoch).not_in(sa.bindparam("unreadable", expanding=True))
+        self._due = _ROW.where(is_due, is_readable).order_by(plans.c.due_time).limit(1)
         # A plan that waits for a sandbox's room is queued, but only due now and then.
         waiting = sa.or_(is_due, plans.c.state == PLAN_STATE_QUEUED)
         self._count_queued = sa.select(sa.func.count()).where(HAS_WORK, waiting)
         self._lock_due = self._due.with_for_update(skip_locked=True, key_share=True)
         self._insert_mark = database.insert(marks).on_conflict_do_nothing()
         self._definitions: dict[str, PlanDefinition] = {}
+        self._unreadable: dict[str, int] = {}
+        """Due plans that need a newer replica, each with the epoch at which it was found so."""
 
     @contextmanager
     def history(self) -> Iterator[History]:
@@ -113,15 +120,21 @@ class PlanStore:
 
     def any_due(self) -> bool:
         with self.database.read() as connection:
-            return connection.execute(self._due).first() is not None
+            return connection.execute(self._due, {"unreadable": list(self._unreadable.items())}).first() is not None
 
     def count_queued(self) -> int:
         with self.database.read() as connection:
             return connection.execute(self._count_queued).scalar_one()
 
     def lock_due(self, connection: sa.Connection) -> Edit | None:
-        row = connection.execute(self._lock_due).first()
-        return None if row is None else Edit(connection, _record(row), SYSTEM)
+        """The plan that has waited longest. One that only a newer replica can read is left for that replica."""
+        while row := connection.execute(self._lock_due, {"unreadable": list(self._unreadable.items())}).first():
+            try:
+                return Edit(connection, _record(row), SYSTEM)
+            except FailedPreconditionError as refusal:
+                log.warning("%s", refusal)
+                self._unreadable[row.plan_id] = row.epoch
+        return None
 
     def renew(self, held: Collection[tuple[str, int]]) -> None:
         # One plan a transaction: locking several could deadlock with another replica's renewals.
@@ -206,7 +219,11 @@ def _microseconds(time: Timestamp) -> int:
 
 
 def _record(row: sa.Row[*tuple[Any, ...]]) -> PlanRecord:
-    return PlanRecord(Plan.FromString(row.body), Work.model_validate_json(row.work), row.epoch)
+    owner = f"Plan {short(row.plan_id)}"
+    view = Plan.FromString(row.body)
+    refuse_unknown_values(owner, view, "phase", "state", "actor")
+    refuse_unknown_values(owner, view.waiting_for, "reason")
+    return PlanRecord(view, Work.decode(row.work, owner), row.epoch)
 
 
 def _row(plan: PlanRecord) -> dict[str, object]:

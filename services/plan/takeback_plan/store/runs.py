@@ -126,11 +126,11 @@ class History:
             hint, own = f"takeback checkpoint list {short(plan_id)}", marks.c.plan_id == plan_id
             found = resolve_id(self._connection, marks.c.checkpoint_id, given, "checkpoint", hint, own)
             row = self._connection.execute(_MARK, {"plan": plan_id, "id": found}).one()
-        return Position.model_validate_json(row.position), row.saved
+        return Position.decode(row.position, f"A checkpoint of plan {short(plan_id)}"), row.saved
 
     def marks(self, plan_id: str) -> Iterator[tuple[Position, bool]]:
         for row in self._connection.execute(sa.select(marks.c.position, marks.c.saved).filter_by(plan_id=plan_id)):
-            yield Position.model_validate_json(row.position), row.saved
+            yield Position.decode(row.position, f"A checkpoint of plan {short(plan_id)}"), row.saved
 
     def add_replay(self, replay_id: str, records: Sequence[RunRecord]) -> None:
         rows = [{"replay_id": replay_id, "ordinal": at, "run_id": each.run.run_id} for at, each in enumerate(records)]
@@ -170,8 +170,9 @@ def _place(key: bytes) -> tuple[int, int]:
 
 
 def _record(row: sa.Row[*tuple[Any, ...]]) -> RunRecord:
-    notes = Notes.model_validate_json(row.notes)
-    return RunRecord(Run.FromString(row.body), Decision.FromString(row.decision), notes, row.live, row.output_id)
+    decision = Decision.FromString(row.decision)
+    notes = Notes.decode(row.notes, f"Decision {short(decision.decision_id)}")
+    return RunRecord(Run.FromString(row.body), decision, notes, row.live, row.output_id)
 
 
 def _shown(record: RunRecord, output: bytes) -> Decision:

@@ -29,9 +29,13 @@ def add_turn(connection: sa.Connection, plan_id: str, turn: Turn) -> None:
 
 
 def read_turn(connection: sa.Connection, turn_id: str) -> Turn:
-    return Turn.model_validate_json(connection.execute(_BY_ID, {"id": turn_id}).scalar_one())
+    return _turn(connection.execute(_BY_ID, {"id": turn_id}).scalar_one())
 
 
 def conversation(connection: sa.Connection, turn_id: str) -> list[Turn]:
     """The turns up to this one, oldest first."""
-    return [Turn.model_validate_json(body) for body in connection.scalars(_CONVERSATION, {"id": turn_id})]
+    return [_turn(body) for body in connection.scalars(_CONVERSATION, {"id": turn_id})]
+
+
+def _turn(body: bytes) -> Turn:
+    return Turn.decode(body, "The plan's conversation")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from blake3 import blake3
@@ -38,14 +37,17 @@ def encode(statement: Statement) -> bytes:
 
 def decode(name: bytes, data: bytes) -> Statement:
     """An unknown field or enum value could change what a replay must do, so it is never passed over."""
-    with suppress(json_format.ParseError, UnicodeDecodeError):
+    try:
         return json_format.Parse(data, Statement())
+    except (json_format.ParseError, UnicodeDecodeError) as failure:
+        complaint = str(failure).partition("\n")[0].rstrip(".")
     try:
         json_format.Parse(data, Statement(), ignore_unknown_fields=True)
     except (json_format.ParseError, UnicodeDecodeError) as failure:
         raise _damaged(name) from failure
     raise FailedPreconditionError(
-        "FORMAT_UNKNOWN", f"Statement {position_of(name)} was recorded by a newer Takeback. Upgrade Takeback to run it."
+        "FORMAT_UNKNOWN",
+        f"Statement {position_of(name)} was recorded by a newer Takeback ({complaint}). Upgrade Takeback to run it.",
     )
 
 
