@@ -80,6 +80,7 @@ class Checkpoint(_message.Message):
     METADATA_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
+    CAPTURE_TIME_NS_FIELD_NUMBER: _builtins.int
     checkpoint_id: _builtins.str
     """Its ULID."""
     parent_id: _builtins.str
@@ -98,6 +99,8 @@ class Checkpoint(_message.Message):
     """A hash of the whole state, in hex. Equal states have equal ids."""
     note: _builtins.str
     """The caller's note."""
+    capture_time_ns: _builtins.int
+    """The workspace's own clock when it was read, in nanoseconds since 1970. Zero in a checkpoint of release 0.1.0."""
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckpointPart]:
         """One for each resource, by name."""
@@ -124,10 +127,11 @@ class Checkpoint(_message.Message):
         metadata: Global___CheckpointMetadata | None = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         note: _builtins.str = ...,
+        capture_time_ns: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "metadata", b"metadata"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "create_time", b"create_time", "decision_id", b"decision_id", "metadata", b"metadata", "note", b"note", "parent_id", b"parent_id", "parts", b"parts", "plan_id", b"plan_id", "tree_id", b"tree_id", "type", b"type", "workspace_id", b"workspace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capture_time_ns", b"capture_time_ns", "checkpoint_id", b"checkpoint_id", "create_time", b"create_time", "decision_id", b"decision_id", "metadata", b"metadata", "note", b"note", "parent_id", b"parent_id", "parts", b"parts", "plan_id", b"plan_id", "tree_id", b"tree_id", "type", b"type", "workspace_id", b"workspace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -145,6 +149,7 @@ class CheckpointPart(_message.Message):
     SKIPPED_PATHS_FIELD_NUMBER: _builtins.int
     HIDDEN_PATHS_FIELD_NUMBER: _builtins.int
     IGNORE_RULES_ID_FIELD_NUMBER: _builtins.int
+    TIMES_ID_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     layout: _change_pb2.Layout.ValueType
@@ -153,6 +158,8 @@ class CheckpointPart(_message.Message):
     """The hash of its tree, in hex."""
     ignore_rules_id: _builtins.bytes
     """The content id of git's ignore rules beyond the `.gitignore` files. Empty if git ignores nothing here."""
+    times_id: _builtins.bytes
+    """The hash of the tree of its files' modification times. Empty for a database, and in a checkpoint of release 0.1.0."""
     @_builtins.property
     def skipped_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The first 100 sockets, FIFOs and devices, which are not captured."""
@@ -170,10 +177,11 @@ class CheckpointPart(_message.Message):
         skipped_paths: _abc.Iterable[_builtins.bytes] | None = ...,
         hidden_paths: _abc.Iterable[_builtins.bytes] | None = ...,
         ignore_rules_id: _builtins.bytes = ...,
+        times_id: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hidden_paths", b"hidden_paths", "ignore_rules_id", b"ignore_rules_id", "layout", b"layout", "resource", b"resource", "skipped_paths", b"skipped_paths", "tree_id", b"tree_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hidden_paths", b"hidden_paths", "ignore_rules_id", b"ignore_rules_id", "layout", b"layout", "resource", b"resource", "skipped_paths", b"skipped_paths", "times_id", b"times_id", "tree_id", b"tree_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -561,21 +569,37 @@ class MergeCheckpointsResponse(_message.Message):
 
     CONFLICTS_FIELD_NUMBER: _builtins.int
     CONFLICT_COUNT_FIELD_NUMBER: _builtins.int
+    CHANGED_PATHS_FIELD_NUMBER: _builtins.int
+    CHANGED_PATH_COUNT_FIELD_NUMBER: _builtins.int
+    KEPT_IGNORED_PATHS_FIELD_NUMBER: _builtins.int
     conflict_count: _builtins.int
+    """How many there are."""
+    changed_path_count: _builtins.int
     """How many there are."""
     @_builtins.property
     def conflicts(self) -> _containers.RepeatedCompositeFieldContainer[_change_pb2.Conflict]:
         """The first 1,000 conflicts. Unless they are marked, any conflict means that nothing was written."""
+
+    @_builtins.property
+    def changed_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The first 1,000 paths that the merge writes, each as `resource/path`, hidden paths aside."""
+
+    @_builtins.property
+    def kept_ignored_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The first 1,000 ignored paths that conflict, and so stay as they are, each as `resource/path`."""
 
     def __init__(
         self,
         *,
         conflicts: _abc.Iterable[_change_pb2.Conflict] | None = ...,
         conflict_count: _builtins.int = ...,
+        changed_paths: _abc.Iterable[_builtins.bytes] | None = ...,
+        changed_path_count: _builtins.int = ...,
+        kept_ignored_paths: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflict_count", b"conflict_count", "conflicts", b"conflicts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "conflict_count", b"conflict_count", "conflicts", b"conflicts", "kept_ignored_paths", b"kept_ignored_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

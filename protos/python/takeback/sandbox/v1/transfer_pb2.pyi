@@ -53,6 +53,34 @@ BASIS_NOTHING: Basis.ValueType  # 3
 """Nothing: the entries are the whole state."""
 Global___Basis: _TypeAlias = Basis  # noqa: Y015
 
+class _TargetChanges:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TargetChangesEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TargetChanges.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TARGET_CHANGES_UNSPECIFIED: _TargetChanges.ValueType  # 0
+    """The caller cannot send them, so renames are not followed."""
+    TARGET_CHANGES_ON_REQUEST: _TargetChanges.ValueType  # 1
+    """The caller sends them if the answer has `needs_target_changes`."""
+    TARGET_CHANGES_NEEDED: _TargetChanges.ValueType  # 2
+    """The same, and the stream's times depend on them, so nothing may be written from it."""
+    TARGET_CHANGES_SENT: _TargetChanges.ValueType  # 3
+    """They are in the stream."""
+
+class TargetChanges(_TargetChanges, metaclass=_TargetChangesEnumTypeWrapper):
+    """Finding how the real resources have moved on takes a look at all their files, so it is done only when it matters."""
+
+TARGET_CHANGES_UNSPECIFIED: TargetChanges.ValueType  # 0
+"""The caller cannot send them, so renames are not followed."""
+TARGET_CHANGES_ON_REQUEST: TargetChanges.ValueType  # 1
+"""The caller sends them if the answer has `needs_target_changes`."""
+TARGET_CHANGES_NEEDED: TargetChanges.ValueType  # 2
+"""The same, and the stream's times depend on them, so nothing may be written from it."""
+TARGET_CHANGES_SENT: TargetChanges.ValueType  # 3
+"""They are in the stream."""
+Global___TargetChanges: _TypeAlias = TargetChanges  # noqa: Y015
+
 @_typing.final
 class CaptureRequest(_message.Message):
     """Input of Capture."""
@@ -116,6 +144,9 @@ class CaptureResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SANDBOXES_FIELD_NUMBER: _builtins.int
+    CAPTURE_TIME_NS_FIELD_NUMBER: _builtins.int
+    capture_time_ns: _builtins.int
+    """The workspace's clock: an excluded path that is written after this capture has no earlier change time."""
     @_builtins.property
     def sandboxes(self) -> _containers.RepeatedCompositeFieldContainer[Global___CapturedSandbox]:
         """One for each sandbox."""
@@ -124,10 +155,11 @@ class CaptureResponse(_message.Message):
         self,
         *,
         sandboxes: _abc.Iterable[Global___CapturedSandbox] | None = ...,
+        capture_time_ns: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["sandboxes", b"sandboxes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capture_time_ns", b"capture_time_ns", "sandboxes", b"sandboxes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -149,6 +181,7 @@ class CapturedSandbox(_message.Message):
     HIDDEN_PATHS_FIELD_NUMBER: _builtins.int
     IGNORE_RULES_FIELD_NUMBER: _builtins.int
     SKIPPED_PATHS_FIELD_NUMBER: _builtins.int
+    HAS_TIMES_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     layout: _change_pb2.Layout.ValueType
@@ -158,9 +191,11 @@ class CapturedSandbox(_message.Message):
     basis: Global___Basis.ValueType
     """What the entries are relative to."""
     source_state: _builtins.str
-    """For BASIS_SOURCE_STATE: a name that is the same, in every workspace, only for the same files."""
+    """For BASIS_SOURCE_STATE: a name that is the same, in every workspace, only for the same files and times."""
     entries_omitted: _builtins.bool
     """Whether the entries were too many, and must be fetched with ListEntries."""
+    has_times: _builtins.bool
+    """Whether the entries have their files' times. A database has none, and release 0.1.0 sends none."""
     @_builtins.property
     def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___PathEntry]:
         """The paths that may differ from the basis, in no order."""
@@ -190,10 +225,11 @@ class CapturedSandbox(_message.Message):
         hidden_paths: _abc.Iterable[_builtins.bytes] | None = ...,
         ignore_rules: Global___IgnoreRules | None = ...,
         skipped_paths: _abc.Iterable[_builtins.bytes] | None = ...,
+        has_times: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ignore_rules", b"ignore_rules"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "entries", b"entries", "entries_omitted", b"entries_omitted", "hidden_paths", b"hidden_paths", "ignore_rules", b"ignore_rules", "layout", b"layout", "resource", b"resource", "skipped_paths", b"skipped_paths", "source_state", b"source_state", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "entries", b"entries", "entries_omitted", b"entries_omitted", "has_times", b"has_times", "hidden_paths", b"hidden_paths", "ignore_rules", b"ignore_rules", "layout", b"layout", "resource", b"resource", "skipped_paths", b"skipped_paths", "source_state", b"source_state", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -235,8 +271,11 @@ class PathEntry(_message.Message):
 
     PATH_FIELD_NUMBER: _builtins.int
     ENTRY_FIELD_NUMBER: _builtins.int
+    MODIFY_TIME_NS_FIELD_NUMBER: _builtins.int
     path: _builtins.bytes
     """The path inside the resource."""
+    modify_time_ns: _builtins.int
+    """A file's modification time, in nanoseconds since 1970."""
     @_builtins.property
     def entry(self) -> _change_pb2.Entry:
         """Unset if it holds nothing. Its parent may then be gone too, or no longer a folder."""
@@ -246,10 +285,11 @@ class PathEntry(_message.Message):
         *,
         path: _builtins.bytes = ...,
         entry: _change_pb2.Entry | None = ...,
+        modify_time_ns: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "modify_time_ns", b"modify_time_ns", "path", b"path"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -265,12 +305,15 @@ class ListEntriesRequest(_message.Message):
     RESOURCE_FIELD_NUMBER: _builtins.int
     TOKEN_FIELD_NUMBER: _builtins.int
     SINCE_TOKEN_FIELD_NUMBER: _builtins.int
+    REAL_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     token: _builtins.str
     """The token that Capture returned."""
     since_token: _builtins.str
     """The caller's earlier token, under BASIS_TOKEN. Empty asks for the whole state, hidden paths included."""
+    real: _builtins.bool
+    """Whether to list the real resource as it is now, instead of its sandbox. It needs no token."""
     @_builtins.property
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """The workspace."""
@@ -282,10 +325,11 @@ class ListEntriesRequest(_message.Message):
         resource: _builtins.str = ...,
         token: _builtins.str = ...,
         since_token: _builtins.str = ...,
+        real: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["resource", b"resource", "since_token", b"since_token", "token", b"token", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["real", b"real", "resource", b"resource", "since_token", b"since_token", "token", b"token", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -382,6 +426,8 @@ class ChangeBatch(_message.Message):
     CHANGES_FIELD_NUMBER: _builtins.int
     PIECES_FIELD_NUMBER: _builtins.int
     COMPLETE_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
+    TARGET_CHANGES_FIELD_NUMBER: _builtins.int
     complete: _builtins.bool
     """Set in the last batch, so that a broken stream is never taken for a short one."""
     @_builtins.property
@@ -392,20 +438,66 @@ class ChangeBatch(_message.Message):
     def pieces(self) -> _containers.RepeatedCompositeFieldContainer[_change_pb2.ContentPiece]:
         """The next content."""
 
+    @_builtins.property
+    def times(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileTime]:
+        """The next times. One whose path is not among the changes is for a file of which only the time differs."""
+
+    @_builtins.property
+    def target_changes(self) -> _containers.RepeatedCompositeFieldContainer[_change_pb2.Change]:
+        """In a merge, the next paths in which the target has moved on from the changes' old state. Renames are found
+        among them. Where such a path or one of the changes is deleted, its old content is sent too.
+        """
+
     def __init__(
         self,
         *,
         changes: _abc.Iterable[_change_pb2.Change] | None = ...,
         pieces: _abc.Iterable[_change_pb2.ContentPiece] | None = ...,
         complete: _builtins.bool = ...,
+        times: _abc.Iterable[Global___FileTime] | None = ...,
+        target_changes: _abc.Iterable[_change_pb2.Change] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "complete", b"complete", "pieces", b"pieces"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "complete", b"complete", "pieces", b"pieces", "target_changes", b"target_changes", "times", b"times"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ChangeBatch: _TypeAlias = ChangeBatch  # noqa: Y015
+
+@_typing.final
+class FileTime(_message.Message):
+    """The modification time that a file gets."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    MODIFY_TIME_NS_FIELD_NUMBER: _builtins.int
+    EXACT_FIELD_NUMBER: _builtins.int
+    resource: _builtins.str
+    """The resource's name, less its namespace."""
+    path: _builtins.bytes
+    """The path inside the resource."""
+    modify_time_ns: _builtins.int
+    """In nanoseconds since 1970."""
+    exact: _builtins.bool
+    """Whether the file gets that very time. Otherwise it gets a new one, and this only gives the order of such files."""
+    def __init__(
+        self,
+        *,
+        resource: _builtins.str = ...,
+        path: _builtins.bytes = ...,
+        modify_time_ns: _builtins.int = ...,
+        exact: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exact", b"exact", "modify_time_ns", b"modify_time_ns", "path", b"path", "resource", b"resource"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FileTime: _TypeAlias = FileTime  # noqa: Y015
 
 @_typing.final
 class RestoreHeader(_message.Message):
@@ -435,6 +527,11 @@ class RestoreHeader(_message.Message):
 
     WORKSPACE_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
+    CAPTURE_TIME_NS_FIELD_NUMBER: _builtins.int
+    capture_time_ns: _builtins.int
+    """The `capture_time_ns` of the state that is restored, if it was captured in this workspace. In a private
+    sandbox, the excluded files written since then are made to look older than any source.
+    """
     @_builtins.property
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """The workspace."""
@@ -448,10 +545,11 @@ class RestoreHeader(_message.Message):
         *,
         workspace: _workspace_pb2.WorkspaceRef | None = ...,
         tokens: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        capture_time_ns: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["tokens", b"tokens", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capture_time_ns", b"capture_time_ns", "tokens", b"tokens", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -601,21 +699,37 @@ class MergeResponse(_message.Message):
 
     CONFLICTS_FIELD_NUMBER: _builtins.int
     CONFLICT_COUNT_FIELD_NUMBER: _builtins.int
+    CHANGED_PATHS_FIELD_NUMBER: _builtins.int
+    CHANGED_PATH_COUNT_FIELD_NUMBER: _builtins.int
+    KEPT_IGNORED_PATHS_FIELD_NUMBER: _builtins.int
     conflict_count: _builtins.int
+    """How many there are."""
+    changed_path_count: _builtins.int
     """How many there are."""
     @_builtins.property
     def conflicts(self) -> _containers.RepeatedCompositeFieldContainer[_change_pb2.Conflict]:
         """The first 1,000 conflicts. Unless they are marked, any conflict means that nothing was written."""
+
+    @_builtins.property
+    def changed_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The first 1,000 paths that the merge writes, each as `resource/path`, hidden paths aside."""
+
+    @_builtins.property
+    def kept_ignored_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The first 1,000 ignored paths that conflict, and so stay as they are, each as `resource/path`."""
 
     def __init__(
         self,
         *,
         conflicts: _abc.Iterable[_change_pb2.Conflict] | None = ...,
         conflict_count: _builtins.int = ...,
+        changed_paths: _abc.Iterable[_builtins.bytes] | None = ...,
+        changed_path_count: _builtins.int = ...,
+        kept_ignored_paths: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflict_count", b"conflict_count", "conflicts", b"conflicts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "conflict_count", b"conflict_count", "conflicts", b"conflicts", "kept_ignored_paths", b"kept_ignored_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -693,10 +807,13 @@ class ApplyHeader(_message.Message):
     WORKSPACE_FIELD_NUMBER: _builtins.int
     CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
+    TARGET_CHANGES_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Names the Apply, and makes a repeat return the first receipt."""
     checkpoint_id: _builtins.str
     """The checkpoint that is applied, for the receipt."""
+    target_changes: Global___TargetChanges.ValueType
+    """Whether the stream has `target_changes`, and if not, whether the caller can send them."""
     @_builtins.property
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """The workspace, which must be in the state that is applied."""
@@ -712,10 +829,11 @@ class ApplyHeader(_message.Message):
         workspace: _workspace_pb2.WorkspaceRef | None = ...,
         checkpoint_id: _builtins.str = ...,
         options: Global___ApplyOptions | None = ...,
+        target_changes: Global___TargetChanges.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "options", b"options", "request_id", b"request_id", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "options", b"options", "request_id", b"request_id", "target_changes", b"target_changes", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -760,6 +878,7 @@ class ApplyResponse(_message.Message):
     RECEIPT_FIELD_NUMBER: _builtins.int
     CONFLICTS_FIELD_NUMBER: _builtins.int
     MOVED_RESOURCES_FIELD_NUMBER: _builtins.int
+    NEEDS_TARGET_CHANGES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def receipt(self) -> _workspace_pb2.Receipt:
         """Set if it was applied."""
@@ -772,16 +891,21 @@ class ApplyResponse(_message.Message):
     def moved_resources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The resources that are not in their expected state."""
 
+    @_builtins.property
+    def needs_target_changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The resources for which to list the real files, and then to send the Apply again with `target_changes`."""
+
     def __init__(
         self,
         *,
         receipt: _workspace_pb2.Receipt | None = ...,
         conflicts: _abc.Iterable[_change_pb2.Conflict] | None = ...,
         moved_resources: _abc.Iterable[_builtins.str] | None = ...,
+        needs_target_changes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts", b"conflicts", "moved_resources", b"moved_resources", "receipt", b"receipt"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts", b"conflicts", "moved_resources", b"moved_resources", "needs_target_changes", b"needs_target_changes", "receipt", b"receipt"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
