@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from takeback_sandbox.databases import was_committed
+from takeback_sandbox.databases import check_database, was_committed
 from takeback_sandbox.model import ConflictError
 from takeback_shared.errors import TakebackError
 from tests.sandbox.databases.support import Plan, Real, changes, only_sqlite
@@ -117,10 +117,25 @@ def test_a_ticket_tells_what_became_of_a_commit(real, plan):
     assert real.objects() == ["items"]
 
 
-def test_a_ticket_is_not_reused_after_the_server_crashes(tmp_path):
+def owner_denied(url, role, functions):
+    """The URL for a plain role that owns the schema, and may not call these functions."""
+    Real(url).do(f"CREATE ROLE {role} LOGIN; ALTER SCHEMA public OWNER TO {role}")
+    for function in functions:
+        Real(url).do(f"REVOKE EXECUTE ON FUNCTION {function} FROM PUBLIC")
+    return url.replace("postgres@", f"{role}@")
+
+
+def test_a_server_that_allows_no_proof_of_a_commit_is_refused_at_once(postgres):
+    url = owner_denied(postgres.new_database(), "no_proof", ["pg_current_wal_flush_lsn", "lo_create"])
+    with pytest.raises(TakebackError, match="Grant it EXECUTE"):
+        check_database(url)
+
+
+@pytest.mark.parametrize("denied", [[], ["pg_current_wal_insert_lsn", "pg_current_wal_flush_lsn"]])
+def test_a_ticket_is_not_reused_after_the_server_crashes(tmp_path, denied):
     server = Postgres()
     try:
-        crashing = Real(server.url("postgres"))
+        crashing = Real(owner_denied(server.url("postgres"), "app", denied))
         plan = Plan(crashing, tmp_path / "sandbox")
         plan.run("CREATE TABLE t (a int)")
         pending = plan.prepare()
@@ -133,6 +148,7 @@ def test_a_ticket_is_not_reused_after_the_server_crashes(tmp_path):
         assert not was_committed(crashing.url, pending.ticket)
         plan.apply()
         assert "t" in crashing.objects()
+        assert not crashing.rows("SELECT oid FROM pg_largeobject_metadata")
     finally:
         server.destroy()
 

@@ -191,7 +191,6 @@ def test_every_kind_of_definition_is_journalled_and_applied(real, plan):
         "CREATE MATERIALIZED VIEW m AS SELECT * FROM items": "filled the materialized view m",
         "REFRESH MATERIALIZED VIEW m": "filled the materialized view m",
         "COMMENT ON TABLE items IS 'parts'": "changed the system catalogs, by COMMENT",
-        "ANALYZE items": "changed the system catalogs, by ANALYZE",
         "SELECT lo_create(0)": "changed the system catalogs, by SELECT",
         "NOTIFY news": "queued a notification",
         "SET search_path = app": "set search_path to app",

@@ -76,7 +76,7 @@ def test_refused_by_what_the_server_reports(real, plan):
 @only_sqlite
 def test_refused_by_the_authorizer(plan):
     for sql in (
-        *("PRAGMA foreign_keys = OFF", "PRAGMA writable_schema = ON", "PRAGMA journal_mode = OFF", "PRAGMA optimize"),
+        *("PRAGMA query_only = ON", "PRAGMA writable_schema = ON", "PRAGMA journal_mode = OFF", "PRAGMA optimize"),
         *("PRAGMA defer_foreign_keys = OFF", "EXPLAIN COMMIT", "SELECT load_extension('nonexistent')"),
     ):
         plan.raises("SQL_REFUSED", sql)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
-from takeback.type.v1.statement_pb2 import Cell, RowChange, Statement, TableChange
+from takeback.type.v1.statement_pb2 import Cell, ColumnChange, RowChange, Statement, TableChange
 from takeback_sandbox.databases.engine import Observation, TableRows, Values
 from takeback_sandbox.databases.generated import Ledger, is_fresh
 from takeback_sandbox.databases.output import brief, count
@@ -20,6 +20,8 @@ def difference(entry: Statement, seen: Observation, ledger: Ledger, position: in
             return f"would no longer have {brief(min(missing), 200)}"
     if problem := _shape_difference(entry.tables, seen.tables):
         return problem
+    if problem := _column_difference(entry.columns, seen.columns, ledger):
+        return problem
     ledger.learn_schema(position, seen.schema)
     sides = [
         _Side(recorded, found, is_new, ledger, position)
@@ -30,6 +32,26 @@ def difference(entry: Statement, seen: Observation, ledger: Ledger, position: in
     while sum(side.advance() for side in sides):
         pass
     return next((side.problem() for side in sides if side.waiting), None)
+
+
+def _column_difference(recorded: Sequence[ColumnChange], found: Sequence[ColumnChange], ledger: Ledger) -> str | None:
+    if not recorded:  # Release 0.1.0 recorded none, so there is nothing to hold its statements to.
+        return None
+    reviewed = {(change.table, change.column): change for change in recorded}
+    for change in found:
+        place = f"{change.table}.{change.column}"
+        # Until the commit nobody else can write to a column that the plan added.
+        if place in ledger.added_columns:
+            continue
+        was = reviewed.get((change.table, change.column), ColumnChange())
+        verb = "lose" if change.dropped else "change"
+        if change.value_count != was.value_count:
+            return f"would now {verb} {count(change.value_count, 'value')} of {brief(place)}, not {was.value_count:,}"
+        if was.checksum and change.checksum != was.checksum:
+            return f"would now {verb} other values of {brief(place)}"
+        if change.incomplete and not was.incomplete:
+            return f"would now {verb} values of {brief(place)} that cannot be read"
+    return None
 
 
 def _shape_difference(recorded: Sequence[TableChange], found: Sequence[TableRows]) -> str | None:

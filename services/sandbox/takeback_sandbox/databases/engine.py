@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from takeback.type.v1.statement_pb2 import ColumnChange
 from takeback_sandbox.databases.output import Result
 from takeback_sandbox.databases.schema import SchemaChange
 from takeback_sandbox.databases.tokens import Dialect, Sql
 from takeback_shared.errors import ResourceExhaustedError
 
 Values = tuple[str | None, ...]
+EXAMPLE_LENGTH = 100
+"""The most characters of a value that a `ColumnChange` shows."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,7 @@ class Observation:
     result: Result
     tables: list[TableRows] = field(default_factory=list)
     schema: SchemaChange = field(default_factory=SchemaChange)
+    columns: list[ColumnChange] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     locked_tables: list[str] = field(default_factory=list)
     clock: list[tuple[str, str]] = field(default_factory=list)
@@ -99,7 +103,7 @@ class Observation:
 
     @property
     def changed(self) -> bool:
-        return bool(self.tables or self.schema.lines or self.notes)
+        return bool(self.tables or self.schema.lines or self.columns or self.notes)
 
 
 class Reach(NamedTuple):

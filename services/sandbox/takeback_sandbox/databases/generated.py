@@ -77,7 +77,14 @@ class Ledger:
             self.keys = {(_renamed(place, old, new), live): key for (place, live), key in self.keys.items()}
             self.written = {(_renamed(place, old, new), live) for place, live in self.written}
             self.added_columns = {_renamed(place, old, new) for place in self.added_columns}
+        self.added_columns = {
+            place for place in self.added_columns if change.dropped.isdisjoint([place, place.rpartition(".")[0]])
+        }
         self.added_columns |= change.added_columns
+
+    def has_generated(self, place: str) -> bool:
+        """Whether a column may hold values that differ from one run of the plan to the next."""
+        return place in self.added_columns or any(column == place for column, _ in self.written)
 
     def keep(self, length: int) -> None:
         """Forgets the statements after the first `length`."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from takeback.type.v1.statement_pb2 import Cell, QueryResult, Row, Statement, TableChange
+from takeback_shared.statements import count_rows, describe_column
 
 MAX_ROWS = 1000
 MAX_BYTES = 512 << 10
@@ -72,7 +73,8 @@ def render(result: Result, effect: Statement, hints: Sequence[str]) -> bytes:
     lines = list(result.notices)
     if result.columns:
         lines += _table(result)
-    if changes := [*effect.schema_changes, *map(_summary, effect.tables), *effect.notes]:
+    columns = map(describe_column, effect.columns)
+    if changes := [*effect.schema_changes, *columns, *map(_summary, effect.tables), *effect.notes]:
         lines += [brief(line, 300) for line in changes[:_MAX_LINES]]
         lines += [f"… and {count(len(changes) - _MAX_LINES, 'more change')}"] * (len(changes) > _MAX_LINES)
     elif not result.columns and not effect.side_effects:
@@ -91,8 +93,5 @@ def _table(result: Result) -> list[str]:
 
 
 def _summary(table: TableChange) -> str:
-    inserted = sum(not row.HasField("old_row") for row in table.rows)
-    deleted = sum(not row.HasField("new_row") for row in table.rows)
-    updated = len(table.rows) - inserted - deleted
-    counts = {"inserted": inserted, "updated": updated, "deleted": deleted + table.unlisted_row_count}
+    counts = count_rows([table])._asdict()
     return f"{table.table}: " + ", ".join(f"{count(number, 'row')} {verb}" for verb, number in counts.items() if number)

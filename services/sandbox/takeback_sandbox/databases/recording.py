@@ -39,6 +39,10 @@ def record(sql: Sql, seen: Observation, ledger: Ledger, position: int) -> tuple[
     entry = Statement(
         sql=sql.text, schema_changes=seen.schema.lines, notes=seen.notes, locked_tables=seen.locked_tables
     )
+    entry.columns.extend(seen.columns)
+    for change in entry.columns:
+        if ledger.has_generated(f"{change.table}.{change.column}"):
+            change.ClearField("checksum")
     spots = [spot for table in seen.tables for spot in _add_table(entry, table)]
     marker = _Marker(sql, seen, ledger, position)
     ledger.learn_schema(position, seen.schema)

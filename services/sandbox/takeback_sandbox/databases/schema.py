@@ -27,12 +27,15 @@ class SchemaChange:
     """Those of tables that were there before, whose rows take the column's default."""
     renames: list[tuple[str, str]] = field(default_factory=list)
     """The old and new names of schemas, tables and columns."""
+    dropped: set[str] = field(default_factory=set)
+    """The names of the tables and columns that are gone."""
 
 
 def describe(before: Mapping[str, SchemaObject], after: Mapping[str, SchemaObject]) -> SchemaChange:
     """Both listings are keyed by an identity that a rename keeps."""
     change = SchemaChange()
     dropped = before.keys() - after.keys()
+    change.dropped = {before[identity].name for identity in dropped if before[identity].kind in ("table", "column")}
     # A part's name holds its parent's, and what is dropped with its parent needs no line of its own.
     renamed = {identity for identity in before.keys() & after.keys() if before[identity].name != after[identity].name}
     change.lines += sorted(

@@ -58,6 +58,10 @@ _QUERIES = ("select", "values", "table", "with", "(", "show", "explain", "lock")
 WRITING_VERBS = frozenset({"insert", "replace", "update", "delete", "merge", "truncate"})
 
 
+def fold_case(name: str) -> str:
+    return name.translate(_FOLD_CASE)
+
+
 def tokenize(text: str, dialect: Dialect) -> Iterator[Token]:
     position = 0
     while match := dialect.value.match(text, position):
@@ -74,7 +78,7 @@ def tokenize(text: str, dialect: Dialect) -> Iterator[Token]:
             case "quoted" | "bracketed":
                 yield Token(Kind.QUOTED, found[1:-1].replace(found[0] * 2, found[0]), start, position)
             case "word" | "number" | "symbol" as name:
-                yield Token(Kind[name.upper()], found.translate(_FOLD_CASE), start, position)
+                yield Token(Kind[name.upper()], fold_case(found), start, position)
 
 
 def _end_of_comment(text: str, position: int) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from takeback_sandbox.databases.postgres.connection import Connection
+from takeback_sandbox.databases.postgres.connection import Connection, array
 from takeback_sandbox.databases.postgres.snapshots import before, now
 from takeback_sandbox.databases.postgres.tables import RELATIONS
 from takeback_sandbox.databases.schema import SchemaChange, SchemaObject, describe
@@ -112,6 +112,8 @@ class CatalogChange(NamedTuple):
     dropped: set[int]
     replaced: set[int]
     """The tables that got new storage: emptied, or written anew."""
+    dropped_columns: list[tuple[int, str]]
+    """Each with its table, which is still there."""
 
 
 def catalog_change(connection: Connection) -> CatalogChange:
@@ -123,4 +125,15 @@ def catalog_change(connection: Connection) -> CatalogChange:
         describe(*({identity: SchemaObject(*row[1:]) for identity, row in side.items()} for side in (old, new))),
         {int(identity[1:]) for identity in stored - new.keys()},
         {int(identity[1:]) for identity in stored & new.keys() if old[identity][0] != new[identity][0]},
+        _dropped_columns(connection, old.keys() - new.keys()),
     )
+
+
+def _dropped_columns(connection: Connection, gone: set[str]) -> list[tuple[int, str]]:
+    columns = sorted(identity for identity in gone if identity.startswith("a"))
+    if not columns:
+        return []
+    query = f"""SELECT json_agg(json_build_array(attrelid::int8, attname) ORDER BY attrelid, attnum)
+                FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
+                WHERE relkind IN ('r', 'p') AND 'a' || attrelid || '.' || attnum = ANY ({array(columns)})"""
+    return [(oid, name) for oid, name in before(connection, query) or () if f"r{oid}" not in gone]

@@ -11,6 +11,7 @@ from pathlib import Path
 from takeback_sandbox.databases.engine import Limits, StatementError, Transaction
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.databases.postgres.connection import Connection, ServerError
+from takeback_sandbox.databases.postgres.durability import obstacle_to_flushing
 from takeback_sandbox.databases.postgres.transaction import PostgresTransaction
 from takeback_sandbox.databases.tokens import Dialect
 from takeback_sandbox.problems import unreachable
@@ -41,8 +42,10 @@ class PostgresDatabase:
     def check(location: str) -> None:
         with closing(Connection(location, threading.Event())) as connection:
             try:
-                too_old = connection.version < _OLDEST_VERSION
-                obstacle = f"it is older than version {_OLDEST_VERSION}" if too_old else connection.value(_OBSTACLE)
+                if connection.version < _OLDEST_VERSION:
+                    obstacle = f"it is older than version {_OLDEST_VERSION}"
+                else:
+                    obstacle = connection.value(_OBSTACLE) or obstacle_to_flushing(connection)
             except StatementError as failure:
                 obstacle = brief(str(failure), 300)
             if obstacle:

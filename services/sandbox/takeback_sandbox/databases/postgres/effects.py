@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 from takeback_sandbox.databases.engine import Reach
 from takeback_sandbox.databases.postgres.connection import Connection, array
+from takeback_sandbox.databases.postgres.estimates import ANALYZE, analyzes_only_new_tables
 from takeback_sandbox.databases.screening import guarded_setting, refusal
 from takeback_sandbox.databases.tokens import WRITING_VERBS, Dialect, Kind, Sql, tokenize
 
@@ -24,6 +25,8 @@ _SERVER_FILES = re.compile(r"lo_(import|export)|pg_read_(binary_)?file|pg_ls_dir
 _COPY = re.compile(r"\bcopy\b[^;]*?\b(to|from)\s+(program\b|stdin\b|stdout\b|e?'|%L)", re.IGNORECASE)
 _WRITES = WRITING_VERBS - {"replace"}
 _ROW_LOCKS = (("for", "update"), ("key", "update"))
+_BEFORE_A_STATEMENT = ("", ";", "begin", "then", "else", "loop")
+_ANALYZES = "ANALYZE's change to the row estimates"
 _ONLY_DEFINES = {"function", "procedure", "view", "trigger", "rule", "policy", "extension", "server", "foreign"}
 
 # For each name: what it is called in a message if it is itself a side effect, its source, and the names it leads to.
@@ -72,12 +75,14 @@ def reach_of(connection: Connection, sql: Sql) -> Reach:
         reached |= _names([row["source"] for row in found], in_strings=True)
     if first == "do" and (untrusted := sorted(name for name in sql.names if re.fullmatch(r"pl\w+u", name))):
         effects.add(f"code in {untrusted[0]}")
+    if _ANALYZES in reached and not analyzes_only_new_tables(connection, sql):
+        effects.add(_ANALYZES)
     effects.update(name[:-1] for name in reached if _SIDE_EFFECTS.fullmatch(name[:-1]) and name[-1] == "(")
     return Reach(sorted(effects), sql.may_write or (writes and first != "explain"))
 
 
 def _names(sources: Iterable[str], in_strings: bool, depth: int = 0) -> set[str]:
-    """The names in some code. One that is called is also there with `(` after it."""
+    """The names in some code. One that is called is also there with `(` after it, and ANALYZE as `_ANALYZES`."""
     names = set()
     for source in sources:
         if in_strings and _COPY.search(source):
@@ -86,12 +91,18 @@ def _names(sources: Iterable[str], in_strings: bool, depth: int = 0) -> set[str]
         words = ["", *(token.bare for token in tokens), ""]
         for earlier, token, later in zip(words, tokens, words[2:], strict=False):
             if token.kind is Kind.STRING and in_strings and depth < 3:
-                names |= _names([token.text], in_strings, depth + 1)
+                inner = _names([token.text], in_strings, depth + 1)
+                # Unlike the functions' names, this word is common in text that is only data.
+                if words[1] != "do" and "execute" not in words:
+                    inner.discard(_ANALYZES)
+                names |= inner
             elif token.kind in (Kind.WORD, Kind.QUOTED) and (earlier, token.bare) not in _ROW_LOCKS:
                 # Code could switch it off and on again between two readings of the settings.
                 if in_strings and token.text == "track_counts":
                     raise guarded_setting(token.text)
                 names.add(token.text)
+                if token.bare in ANALYZE and earlier in _BEFORE_A_STATEMENT:
+                    names.add(_ANALYZES)
                 if later == "(":
                     if _SERVER_FILES.fullmatch(token.text):
                         raise refusal(f"{token.text} reaches the database server's files", "Leave it out")

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from takeback.type.v1.statement_pb2 import ColumnChange
 from takeback_sandbox.databases.engine import Limits, Observation, RetryableError
 from takeback_sandbox.databases.output import Result
-from takeback_sandbox.databases.postgres.catalog import catalog_change
-from takeback_sandbox.databases.postgres.connection import Connection
+from takeback_sandbox.databases.postgres.catalog import CatalogChange, catalog_change
+from takeback_sandbox.databases.postgres.columns import Loss, conversions, measure
+from takeback_sandbox.databases.postgres.connection import Connection, array
 from takeback_sandbox.databases.postgres.rows import Contents, Counts, RowFinder, read_contents, removed_rows
 from takeback_sandbox.databases.postgres.snapshots import FORGET, REMEMBER, before, observing
 from takeback_sandbox.databases.postgres.tables import RELATIONS, describe_tables
@@ -66,13 +68,15 @@ class Observer:
         self._last_try = has_side_effects
         self._doomed: set[int] = set()
         self._contents: dict[int, Contents] = {}
+        self._losses: list[Loss] = []
+        self._columns: list[ColumnChange] = []
 
     def start(self, timeout: float) -> None:
         self._connection.limit_time(timeout)
         self._start = self._read(f"{REMEMBER}; ")
 
     def finish(self, result: Result, positions: dict[int, list[str]]) -> Observation | None:
-        """Returns None if the statement must run again, after `read_doomed_tables`."""
+        """Returns None if the statement must run again, after `read_doomed_values`."""
         end = self._read()
         seen = Observation(result, clock=_clock(self._start, end))
         self._note_session_changes(seen, end)
@@ -87,13 +91,16 @@ class Observer:
             exclusive = self._read_locks()
             emptied: set[int] = set()
             if catalogs:
-                seen.schema, dropped, replaced = catalog_change(self._connection)
-                emptied = set() if self._sql.at(0) in _KEEP_THEIR_ROWS else replaced
-                self._doomed = dropped | emptied
-                counts = {oid: changes for oid, changes in counts.items() if oid not in replaced}
+                change = catalog_change(self._connection)
+                seen.schema = change.schema
+                emptied = set() if self._sql.at(0) in _KEEP_THEIR_ROWS else change.replaced
+                self._doomed = change.dropped | emptied
+                self._losses = self._find_losses(change)
+                counts = {oid: changes for oid, changes in counts.items() if oid not in change.replaced}
                 seen.locked_tables = self._names_before(exclusive)
-            if self._doomed and not self._last_try:
+            if (self._doomed or self._losses) and not self._last_try:
                 return None
+            seen.columns = self._unread_columns() if self._has_side_effects else self._columns
             self._find_rows(seen, counts, positions, emptied)
         self._connection.script(FORGET)
         seen.notes += [f"filled the materialized view {name}" for name in sorted(unlisted) if not unlisted[name]]
@@ -101,7 +108,7 @@ class Observer:
             seen.notes.append(f"changed the system catalogs, by {self._sql.at(0).upper()}")
         return seen
 
-    def read_doomed_tables(self) -> None:
+    def read_doomed_values(self) -> None:
         self._last_try = True
         self._connection.limit_time(self._connection.timeout)
         with observing(self._connection):
@@ -109,6 +116,25 @@ class Observer:
             self._contents = {
                 table.oid: read_contents(self._connection, table, self._limits) for table in tables if table.source
             }
+            altered = describe_tables(self._connection, {loss.oid for loss in self._losses})
+        self._columns = measure(self._connection, self._losses, altered)
+
+    def _find_losses(self, change: CatalogChange) -> list[Loss]:
+        """A conversion that keeps the table's storage keeps every value."""
+        losses = [Loss(oid, column, None) for oid, column in change.dropped_columns]
+        for conversion in conversions(self._sql):
+            losses += [Loss(oid, conversion.column, conversion) for oid in sorted(change.replaced)]
+        return [loss for loss in losses if loss.oid not in self._doomed]
+
+    def _unread_columns(self) -> list[ColumnChange]:
+        """A statement with side effects runs only once, so what it lost can be named but not counted."""
+        tables = describe_tables(self._connection, {loss.oid for loss in self._losses})
+        names = {table.oid: table.name for table in tables}
+        places = {(names[loss.oid], loss.column, loss.conversion is None) for loss in self._losses}
+        return [
+            ColumnChange(table=table, column=column, dropped=dropped, incomplete=True)
+            for table, column, dropped in sorted(places)
+        ]
 
     def _read(self, first: str = "") -> _Reading:
         query = _READING.replace("{sequences}", str("setval" in self._sql.names))
@@ -142,9 +168,11 @@ class Observer:
         return [oid for oid, mode, *_ in locks if mode == "AccessExclusiveLock"]
 
     def _names_before(self, oids: list[int]) -> list[str]:
-        """Those that are tables whose catalog row the statement changed: it dropped, emptied or renamed them."""
+        """Those that are tables which the statement dropped, emptied or renamed, or in which it lost values."""
+        altered = array([str(loss.oid) for loss in self._losses])
         query = f"""SELECT json_agg(quoted ORDER BY quoted) FROM {RELATIONS} c
-                    WHERE oid = ANY ('{{{",".join(map(str, oids))}}}') AND relkind IN ('r', 'p') AND NOT xmax = '0'"""
+                    WHERE oid = ANY ({array([str(oid) for oid in oids])}) AND relkind IN ('r', 'p')
+                    AND (NOT xmax = '0' OR oid = ANY ({altered}))"""
         return before(self._connection, query) or []
 
     def _find_rows(

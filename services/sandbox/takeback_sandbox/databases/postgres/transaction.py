@@ -3,31 +3,32 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 from takeback_sandbox.databases.engine import (
     Limits,
     Observation,
     Reach,
-    RetryableError,
     StatementError,
     TransactionLostError,
 )
 from takeback_sandbox.databases.output import Result
 from takeback_sandbox.databases.postgres.connection import LEAST_PATIENCE, Connection, ServerError, milliseconds
+from takeback_sandbox.databases.postgres.durability import flush_log
 from takeback_sandbox.databases.postgres.effects import reach_of
+from takeback_sandbox.databases.postgres.estimates import shield_estimates
 from takeback_sandbox.databases.postgres.observer import Observer
 from takeback_sandbox.databases.postgres.returning import with_positions
 from takeback_sandbox.databases.screening import not_transactional, refusal
 from takeback_sandbox.databases.tokens import Dialect, Sql
+from takeback_sandbox.problems import unreachable
 
 _NOT_IN_TRANSACTION, _ENDS_TRANSACTION = "25001", "2D000"
 _NO_SUCH_TABLE, _NO_SUCH_SCHEMA, _NOT_ALLOWED = "42P01", "3F000", "42501"
 _APPLY_IDLE_SECONDS = 600
-_FLUSH_SECONDS = 30
 _IDENTIFY = """
 SELECT json_build_array(
   pg_current_xact_id()::text, (mxid_age('1')::int8 + 1) & 4294967295,
@@ -99,13 +100,14 @@ class PostgresTransaction:
         self._connection.timeout = max(timeout, LEAST_PATIENCE)
         while True:
             extended = with_positions(self._connection, sql)
+            shield_estimates(self._connection, sql)
             observer.start(timeout)
             answer = self._run(extended or sql.text, timeout, extra_columns=2 if extended else 0)
             if seen := observer.finish(answer.result, answer.positions):
                 return seen
-            # No snapshot shows the rows of a table that is gone, so they are read before it runs again.
+            # No snapshot shows the values of a table or column that is gone, so they are read before it runs again.
             self.control(f"ROLLBACK TO SAVEPOINT {savepoint}")
-            observer.read_doomed_tables()
+            observer.read_doomed_values()
 
     def query(self, sql: Sql, timeout: float) -> Result:
         self._connection.limit_time(timeout)
@@ -121,23 +123,21 @@ class PostgresTransaction:
         return seen
 
     def ticket(self) -> str:
-        """The transaction's id, once the server's log has it: after a crash, an id that it lacks is given out again."""
-        helper = Connection(self._location, self._stop)
-        try:
-            # A commit, even of nothing, has the server flush all that came before.
-            end = helper.value("SELECT to_json(pg_current_wal_insert_lsn()), pg_current_xact_id()")
-            deadline = time.monotonic() + _FLUSH_SECONDS
-            while not helper.value(f"SELECT to_json(pg_current_wal_flush_lsn() >= '{end}')"):
-                if time.monotonic() > deadline:
-                    raise RetryableError("the server is not writing its log")
-                time.sleep(0.01)
-        finally:
-            helper.close()
+        """The transaction's id, once the server's log has it."""
+        with closing(Connection(self._location, self._stop)) as helper:
+            try:
+                helper.script("SELECT 1")
+            except TransactionLostError as failure:
+                cause = f"Apply needs a second connection, and {failure}. Give a pooler a pool of two or more"
+                raise unreachable(helper.label, cause) from failure
+            flush_log(helper)
         return str(self._id)
 
     def commit(self) -> None:
+        # The chained transaction stays open until `close`. A pooler then discards the server's session, with whatever
+        # the plan left in it, instead of handing it to another client.
         # COMMIT of a transaction that has failed reports no error, only another tag.
-        if not self._connection.in_transaction or self._connection.script("COMMIT") != b"COMMIT":
+        if not self._connection.in_transaction or self._connection.script("COMMIT AND CHAIN") != b"COMMIT":
             raise StatementError("the transaction had already ended")
 
     def close(self) -> None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import apsw
 
 from takeback_sandbox.databases.screening import refusal
+from takeback_sandbox.databases.sqlite.switches import SWITCHES, is_on
 from takeback_shared.errors import InvalidArgumentError
 
-JOURNALLED_PRAGMAS = ("user_version", "application_id", "defer_foreign_keys")
+JOURNALLED_PRAGMAS = ("user_version", "application_id", "defer_foreign_keys", *SWITCHES)
 _INSPECTING_PRAGMAS = {
     "foreign_key_check",
     "foreign_key_list",
@@ -30,12 +31,9 @@ def objection(action: int, first: str | None, second: str | None) -> InvalidArgu
     if action == apsw.SQLITE_FUNCTION and second in ("load_extension", "fts3_tokenizer"):
         return refusal(f"{second} loads code into the service", "Leave it out")
     if action == apsw.SQLITE_PRAGMA:
-        name, stays_on = (first or "").lower(), second is None or second.lower() in ("1", "on", "true", "yes")
-        if name == "foreign_keys" and stays_on:
-            return None
-        if name == "defer_foreign_keys" and not stays_on:
+        name = (first or "").lower()
+        if name == "defer_foreign_keys" and second is not None and not is_on(second):
             return refusal("switching defer_foreign_keys off forgets the violations so far", "Leave it on")
         if name in _ACTING_PRAGMAS or not (second is None or name in _INSPECTING_PRAGMAS or name in JOURNALLED_PRAGMAS):
-            instead = "Use `PRAGMA defer_foreign_keys = ON`" if name == "foreign_keys" else "Run it after Apply"
-            return refusal(f"PRAGMA {name} cannot be recorded and rolled back", instead)
+            return refusal(f"PRAGMA {name} cannot be recorded and rolled back", "Run it after Apply")
     return None

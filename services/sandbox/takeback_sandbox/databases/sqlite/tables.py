@@ -36,6 +36,7 @@ def _rows(connection: apsw.Connection, query: str, parameters: Any = None) -> li
 
 
 class Table(NamedTuple):
+    schema: str
     name: str
     kind: str
     """`table`, or `shadow` for one in which a virtual table keeps its data."""
@@ -82,7 +83,16 @@ def describe_table(connection: apsw.Connection, schema: str, name: str) -> Table
     )
     select = f"SELECT {cells} FROM {schema}.{quote_name(name)}"
     rowid = free[0] if free and not without_rowid else None
-    return Table(display_name(schema, name), kind, columns, rowid, select, connection.pragma("encoding"))
+    return Table(schema, display_name(schema, name), kind, columns, rowid, select, connection.pragma("encoding"))
+
+
+def find_table(connection: apsw.Connection, parts: list[str]) -> Table | None:
+    """The table that a statement means by a name, with or without its schema."""
+    for schema in ("temp", "main"):
+        may_be_here = parts and [part.lower() for part in parts[:-1]] in ([], [schema])
+        if may_be_here and (table := describe_table(connection, schema, parts[-1])):
+            return table
+    return None
 
 
 def list_schema(connection: apsw.Connection, by_position: bool) -> dict[str, SchemaObject]:

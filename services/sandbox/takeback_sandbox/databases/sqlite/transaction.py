@@ -16,9 +16,18 @@ from takeback_sandbox.databases.schema import SchemaObject, describe
 from takeback_sandbox.databases.screening import several_statements
 from takeback_sandbox.databases.sqlite import marker
 from takeback_sandbox.databases.sqlite.authorizer import JOURNALLED_PRAGMAS, objection
+from takeback_sandbox.databases.sqlite.columns import dropped_columns
 from takeback_sandbox.databases.sqlite.connection import raise_if_full
 from takeback_sandbox.databases.sqlite.rows import RowCollector
-from takeback_sandbox.databases.sqlite.tables import Table, describe_table, display_name, list_schema, text_of
+from takeback_sandbox.databases.sqlite.switches import SWITCHES, Switches, is_on
+from takeback_sandbox.databases.sqlite.tables import (
+    Table,
+    describe_table,
+    display_name,
+    find_table,
+    list_schema,
+    text_of,
+)
 from takeback_sandbox.databases.tokens import Sql
 
 _DEFINING = ("create", "alter", "drop")
@@ -31,6 +40,7 @@ class SqliteTransaction:
         self._ticket: Path | None = None
         self._deferring = False
         self._deferring_at: dict[str, bool] = {}
+        self._switches = Switches(connection)
         try:
             connection.pragma("synchronous", "extra")
             # Exclusive from the start, so that no reader can make the commit fail.
@@ -43,9 +53,12 @@ class SqliteTransaction:
         verb, *_, savepoint = command.split()
         if verb == "SAVEPOINT":
             self._deferring_at[savepoint] = self._deferring
+            self._switches.save(savepoint)
         # Deferring foreign keys is not part of the transaction, so only a new one undoes it.
         elif verb == "ROLLBACK" and self._deferring != self._deferring_at[savepoint]:
             raise TransactionLostError("the transaction must be rebuilt")
+        elif verb == "ROLLBACK":
+            self._switches.restore(savepoint)
         with self._translated():
             self._connection.execute(command)
 
@@ -59,9 +72,10 @@ class SqliteTransaction:
             schema, pragmas = self._schema(sql), self._pragmas(sql)
             if doomed := self._dropped_table(sql):
                 collector.add_dropped(doomed)
+            columns = dropped_columns(connection, sql)
             connection.preupdate_hook(collector.on_change)
             try:
-                seen = Observation(self._run(sql))
+                seen = Observation(self._run(sql), columns=columns)
             finally:
                 connection.preupdate_hook(None)
                 collector.check_size()
@@ -95,6 +109,8 @@ class SqliteTransaction:
                 broken = self._connection.execute("SELECT * FROM pragma_foreign_key_check LIMIT 1").fetchall()
             where = "".join(f": a row of {table} refers to none in {parent}" for table, _, parent, _ in broken)
             raise StatementError(f"a deferred foreign key is violated{where}")
+        with self._limited(self._limits.replay_seconds, lambda: False):
+            self._switches.check_foreign_keys()
         return Observation(Result())
 
     def ticket(self) -> str:
@@ -114,11 +130,15 @@ class SqliteTransaction:
     def _run(self, sql: Sql) -> Result:
         result = Result()
         prepared = []
+        switched = {}
 
         def authorize(action: int, first: str | None, second: str | None, *_: str | None) -> int:
             if problem := objection(action, first, second):
                 raise problem
-            self._deferring |= action == apsw.SQLITE_PRAGMA and (first or "").lower() == "defer_foreign_keys"
+            pragma = (first or "").lower() if action == apsw.SQLITE_PRAGMA else ""
+            self._deferring |= pragma == "defer_foreign_keys"
+            if pragma in SWITCHES and second is not None:
+                switched[pragma] = is_on(second)
             return apsw.SQLITE_OK
 
         def starting(cursor: apsw.Cursor, text: str, _: object) -> bool:
@@ -139,6 +159,8 @@ class SqliteTransaction:
         finally:
             cursor.close(force=True)
             self._connection.authorizer = None
+        for pragma, on in switched.items():
+            self._switches.set(pragma, on)
         return result
 
     def _schema(self, sql: Sql) -> dict[str, SchemaObject]:
@@ -154,15 +176,11 @@ class SqliteTransaction:
         if (sql.at(0), sql.at(1)) != ("drop", "table"):
             return None
         parts, _ = sql.dotted_name(4 if (sql.at(2), sql.at(3)) == ("if", "exists") else 2)
-        for schema in ("temp", "main"):
-            if [part.lower() for part in parts[:-1]] in ([], [schema]) and parts:
-                table = describe_table(self._connection, schema, parts[-1])
-                if table and table.kind == "virtual":  # A search index keeps its rows in a table of its own.
-                    content = describe_table(self._connection, schema, f"{parts[-1]}_content")
-                    return content if content and content.kind == "shadow" else None
-                if table:
-                    return table if table.kind == "table" else None
-        return None
+        table = find_table(self._connection, parts)
+        if table and table.kind == "virtual":  # A search index keeps its rows in a table of its own.
+            content = describe_table(self._connection, table.schema, f"{parts[-1]}_content")
+            return content if content and content.kind == "shadow" else None
+        return table if table and table.kind == "table" else None
 
     @contextmanager
     def _limited(self, timeout: float, give_up: Callable[[], bool]) -> Iterator[None]:

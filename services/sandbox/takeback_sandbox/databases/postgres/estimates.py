@@ -1,0 +1,64 @@
+"""Keeps a plan's uncommitted rows out of the real tables' row estimates.
+
+ANALYZE and index builds overwrite a table's estimate in `pg_class` in place, which no rollback undoes.
+"""
+
+from __future__ import annotations
+
+from takeback_sandbox.databases.postgres.connection import Connection, array
+from takeback_sandbox.databases.tokens import Dialect, Kind, Sql, quote_name, tokenize
+
+ANALYZE = ("analyze", "analyse")
+_BUILDS_AN_INDEX = {"index", "reindex", "primary", "unique", "exclude", "alter"}
+
+# Only CREATE TABLE writes the catalog rows of a table's system columns.
+_ARE_NEW = """
+SELECT pg_catalog.to_json(pg_catalog.bool_and(EXISTS (
+  SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_attribute a ON (a.attrelid, a.attnum) = (c.oid, -1)
+  WHERE c.oid = pg_catalog.to_regclass(name) AND NOT c.relhassubclass AND pg_catalog.age(a.xmin) <= 0)))
+FROM pg_catalog.unnest({names}::text[]) name
+"""
+# The named tables, or partitions or indexed tables of what is named, in which the transaction added or removed rows.
+_EXPOSED = """
+SELECT pg_catalog.json_agg(c.oid::pg_catalog.regclass::text) FROM pg_catalog.pg_class c
+WHERE c.relkind = 'r' AND c.oid >= 16384 AND pg_catalog.age(c.xmin) > 0 AND pg_catalog.pg_has_role(c.relowner, 'USAGE')
+AND pg_catalog.pg_stat_get_xact_tuples_inserted(c.oid) + pg_catalog.pg_stat_get_xact_tuples_deleted(c.oid) > 0
+AND EXISTS (
+  SELECT FROM pg_catalog.pg_class named LEFT JOIN pg_catalog.pg_index i ON i.indexrelid = named.oid
+  WHERE named.relname = ANY ({names}) AND (
+    coalesce(i.indrelid, named.oid) = c.oid
+    OR coalesce(i.indrelid, named.oid) IN (SELECT relid FROM pg_catalog.pg_partition_ancestors(c.oid))))
+"""
+
+
+def analyzes_only_new_tables(connection: Connection, sql: Sql) -> bool:
+    """Whether it is an ANALYZE of tables that this transaction made, which nobody else can see."""
+    if sql.at(0) not in ANALYZE:
+        return False
+    names, depth, index = [], 0, 1
+    while index < len(sql.tokens):
+        word = sql.at(index)
+        if depth == 0 and word not in ("(", ",", "verbose", "only", "*"):
+            parts, index = sql.dotted_name(index)
+            names.append(".".join(map(quote_name, parts[-2:])))
+            continue
+        depth += (word == "(") - (word == ")")
+        index += 1
+    return bool(connection.value(_ARE_NEW.format(names=array(names))))
+
+
+def shield_estimates(connection: Connection, sql: Sql) -> None:
+    """Before an index is built on changed rows, gives the transaction its own version of the table's catalog row.
+
+    The build then overwrites that version, which a rollback discards. Resetting an option that does not exist
+    makes one, and changes nothing else.
+    """
+    tokens = list(sql.tokens)
+    if sql.at(0) == "do":
+        bodies = [token.text for token in sql.tokens if token.kind is Kind.STRING]
+        tokens = list(tokenize(" ".join(bodies), Dialect.POSTGRESQL))
+    if _BUILDS_AN_INDEX.isdisjoint(token.bare for token in tokens):
+        return
+    names = sorted({token.text for token in tokens if token.kind in (Kind.WORD, Kind.QUOTED)})
+    for table in connection.value(_EXPOSED.format(names=array(names))) or ():
+        connection.script(f"ALTER TABLE ONLY {table} RESET (takeback_shield)")

@@ -1,0 +1,61 @@
+"""PostgreSQL's planner never learns of rows that a plan has not committed, unless the step allows it."""
+
+import pytest
+
+from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY
+from tests.sandbox.databases.support import only_postgresql
+
+pytestmark = only_postgresql
+
+
+@pytest.fixture
+def plan(real, new_plan):
+    real.do(
+        """CREATE TABLE big WITH (autovacuum_enabled = off) AS SELECT generate_series(1, 1000) AS n;
+        CREATE INDEX old ON big (n); ANALYZE big"""
+    )
+    plan = new_plan()
+    plan.run("DELETE FROM big WHERE n > 1")
+    return plan
+
+
+def estimate(real):
+    return real.rows("SELECT reltuples FROM pg_class WHERE relname = 'big'")[0][0]
+
+
+def test_analyze_is_a_side_effect(real, plan):
+    plan.run("CREATE FUNCTION tidy() RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'ANALYZE big'; END $$")
+    for sql in ("ANALYZE big", "analyse", "ANALYZE (VERBOSE) big (n)", "DO 'BEGIN ANALYZE big; END'", "SELECT tidy()"):
+        assert "no rollback undoes ANALYZE's change to the row estimates" in plan.raises("SQL_REFUSED", sql)
+    assert estimate(real) == 1000
+    entry = plan.effect("ANALYZE big", network=True)
+    assert (entry.side_effects, entry.replay) == (["ANALYZE's change to the row estimates"], REPLAY_AT_APPLY)
+    plan.apply()
+    assert estimate(real) == 1
+
+
+def test_the_word_analyze_is_no_side_effect_elsewhere(plan):
+    plan.run("EXPLAIN ANALYZE SELECT 1", "EXPLAIN (ANALYZE, COSTS off) SELECT 1")
+    plan.run("DO $$ BEGIN UPDATE items SET name = 'analyze'; END $$")
+    plan.run("CREATE TABLE mine AS SELECT 1 AS n")
+    assert not plan.effect("ANALYZE VERBOSE public.mine (n)").side_effects
+    plan.raises("SQL_REFUSED", "ANALYZE mine, big")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "CREATE INDEX ON big (n)",
+        "ALTER TABLE big ADD UNIQUE (n)",
+        "REINDEX INDEX old",
+        "DO $$ BEGIN CREATE INDEX ON big (n); END $$",
+    ],
+)
+def test_building_an_index_leaves_the_real_estimate_until_apply(real, plan, sql):
+    plan.run(sql)
+    plan.restart()
+    assert estimate(real) == 1000
+    plan.apply()
+    assert real.rows("SELECT reltuples, reloptions FROM pg_class WHERE relname = 'big'") == [
+        (1, ["autovacuum_enabled=off"])
+    ]
