@@ -448,6 +448,7 @@ class RestoreCheckpointRequest(_message.Message):
     CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     PLAN_ID_FIELD_NUMBER: _builtins.int
     DECISION_ID_FIELD_NUMBER: _builtins.int
+    KEPT_RESOURCES_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a repeat return the first result."""
     checkpoint_id: _builtins.str
@@ -460,6 +461,10 @@ class RestoreCheckpointRequest(_message.Message):
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """The workspace."""
 
+    @_builtins.property
+    def kept_resources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Resources that stay as they are, by their names less the namespace."""
+
     def __init__(
         self,
         *,
@@ -468,10 +473,11 @@ class RestoreCheckpointRequest(_message.Message):
         checkpoint_id: _builtins.str = ...,
         plan_id: _builtins.str = ...,
         decision_id: _builtins.str = ...,
+        kept_resources: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "decision_id", b"decision_id", "plan_id", b"plan_id", "request_id", b"request_id", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "decision_id", b"decision_id", "kept_resources", b"kept_resources", "plan_id", b"plan_id", "request_id", b"request_id", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -487,6 +493,7 @@ class RestoreCheckpointResponse(_message.Message):
     SAVED_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     CHANGED_PATHS_FIELD_NUMBER: _builtins.int
     CHANGED_PATH_COUNT_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     checkpoint_id: _builtins.str
     """The checkpoint that was restored."""
     saved_checkpoint_id: _builtins.str
@@ -497,6 +504,10 @@ class RestoreCheckpointResponse(_message.Message):
     def changed_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The first 1,000 paths that differ between the two, hidden paths aside, each as `resource/path`."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What could not return in a folder that is worked on in place, one line each."""
+
     def __init__(
         self,
         *,
@@ -504,10 +515,11 @@ class RestoreCheckpointResponse(_message.Message):
         saved_checkpoint_id: _builtins.str = ...,
         changed_paths: _abc.Iterable[_builtins.bytes] | None = ...,
         changed_path_count: _builtins.int = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "checkpoint_id", b"checkpoint_id", "saved_checkpoint_id", b"saved_checkpoint_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "checkpoint_id", b"checkpoint_id", "saved_checkpoint_id", b"saved_checkpoint_id", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -656,6 +668,7 @@ class ApplyCheckpointResponse(_message.Message):
     RECEIPT_FIELD_NUMBER: _builtins.int
     CONFLICTS_FIELD_NUMBER: _builtins.int
     MOVED_RESOURCES_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def receipt(self) -> _workspace_pb2.Receipt:
         """Set if it was applied."""
@@ -668,17 +681,71 @@ class ApplyCheckpointResponse(_message.Message):
     def moved_resources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The resources that are not in their expected state."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What an earlier try of this Apply left behind because someone had built on it, one line each."""
+
     def __init__(
         self,
         *,
         receipt: _workspace_pb2.Receipt | None = ...,
         conflicts: _abc.Iterable[_change_pb2.Conflict] | None = ...,
         moved_resources: _abc.Iterable[_builtins.str] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts", b"conflicts", "moved_resources", b"moved_resources", "receipt", b"receipt"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts", b"conflicts", "moved_resources", b"moved_resources", "receipt", b"receipt", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ApplyCheckpointResponse: _TypeAlias = ApplyCheckpointResponse  # noqa: Y015
+
+@_typing.final
+class RecordApplyRequest(_message.Message):
+    """Input of RecordApply."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECEIPT_FIELD_NUMBER: _builtins.int
+    BASE_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    PLAN_ID_FIELD_NUMBER: _builtins.int
+    base_checkpoint_id: _builtins.str
+    """The state that the applied work started from."""
+    plan_id: _builtins.str
+    """The plan that holds the two checkpoints."""
+    @_builtins.property
+    def receipt(self) -> _workspace_pb2.Receipt:
+        """The Apply's receipt."""
+
+    def __init__(
+        self,
+        *,
+        receipt: _workspace_pb2.Receipt | None = ...,
+        base_checkpoint_id: _builtins.str = ...,
+        plan_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_checkpoint_id", b"base_checkpoint_id", "plan_id", b"plan_id", "receipt", b"receipt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordApplyRequest: _TypeAlias = RecordApplyRequest  # noqa: Y015
+
+@_typing.final
+class RecordApplyResponse(_message.Message):
+    """Result of RecordApply."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordApplyResponse: _TypeAlias = RecordApplyResponse  # noqa: Y015

@@ -121,6 +121,10 @@ class _WaitReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitReason
     """It was rolled back. ExecutePlan goes on from there."""
     WAIT_REASON_OUTCOME_UNKNOWN: _WaitReason.ValueType  # 5
     """A step with side effects was cut short. ApproveDecision runs it again, and RejectDecision does not."""
+    WAIT_REASON_FOLDER_CHANGED: _WaitReason.ValueType  # 6
+    """After an interruption, a folder that it works on in place is not as it last recorded it. ExecutePlan keeps the
+    folder as it is and goes on. RollbackPlan and CancelPlan restore it.
+    """
 
 class WaitReason(_WaitReason, metaclass=_WaitReasonEnumTypeWrapper):
     """Why a plan waits."""
@@ -137,6 +141,10 @@ WAIT_REASON_ROLLED_BACK: WaitReason.ValueType  # 4
 """It was rolled back. ExecutePlan goes on from there."""
 WAIT_REASON_OUTCOME_UNKNOWN: WaitReason.ValueType  # 5
 """A step with side effects was cut short. ApproveDecision runs it again, and RejectDecision does not."""
+WAIT_REASON_FOLDER_CHANGED: WaitReason.ValueType  # 6
+"""After an interruption, a folder that it works on in place is not as it last recorded it. ExecutePlan keeps the
+folder as it is and goes on. RollbackPlan and CancelPlan restore it.
+"""
 Global___WaitReason: _TypeAlias = WaitReason  # noqa: Y015
 
 class _Provenance:
@@ -271,7 +279,9 @@ class Plan(_message.Message):
 
     @_builtins.property
     def conflicts(self) -> _containers.RepeatedCompositeFieldContainer[_change_pb2.Conflict]:
-        """What stopped the last Apply; otherwise what a rebase or revert left to be resolved."""
+        """What stopped the last Apply, or the paths that it left in doubt; otherwise what a rebase or revert left to be
+        resolved.
+        """
 
     @_builtins.property
     def receipt(self) -> _workspace_pb2.Receipt:
@@ -396,22 +406,26 @@ class WaitingFor(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     DECISION_ID_FIELD_NUMBER: _builtins.int
     GATE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
     reason: Global___WaitReason.ValueType
     """Why it waits."""
     decision_id: _builtins.str
     """The decision that needs an answer, if any."""
     gate: _profile_pb2.Gate.ValueType
     """The gate that asks, if any."""
+    message: _builtins.str
+    """Where the reason does not say it all: one line with the cause and the choices."""
     def __init__(
         self,
         *,
         reason: Global___WaitReason.ValueType = ...,
         decision_id: _builtins.str = ...,
         gate: _profile_pb2.Gate.ValueType = ...,
+        message: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "gate", b"gate", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "gate", b"gate", "message", b"message", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -142,8 +142,9 @@ class PlanServiceServicer:
 
     def ApplyPlan(self, request, context):
         """Writes what was reviewed to the real resources, wholly or not at all. A conflict or a failed rule leaves the
-        plan constrained. On a plan that is applied it writes nothing. Fails with ABORTED (PLAN_MOVED) if the plan's
-        state is no longer the one reviewed.
+        plan constrained. A write that can be neither finished nor undone leaves it errored, and in doubt. On a plan that
+        is applied it writes nothing, and with other options it fails with FAILED_PRECONDITION (ALREADY_APPLIED). Fails
+        with ABORTED (PLAN_MOVED) if the plan's state is no longer the one reviewed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -151,7 +152,7 @@ class PlanServiceServicer:
 
     def CancelPlan(self, request, context):
         """Ends a plan and its running command for good. Its checkpoints stay, and a folder that was worked on in place is
-        restored. Not possible during or after Apply.
+        restored. Not possible during or after Apply, or while its outcome is in doubt.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -45,12 +45,13 @@ class PlanServiceStub:
     """
     ApplyPlan: _grpc.UnaryUnaryMultiCallable[_plan_pb2.ApplyPlanRequest, _plan_pb2.ApplyPlanResponse]
     """Writes what was reviewed to the real resources, wholly or not at all. A conflict or a failed rule leaves the
-    plan constrained. On a plan that is applied it writes nothing. Fails with ABORTED (PLAN_MOVED) if the plan's
-    state is no longer the one reviewed.
+    plan constrained. A write that can be neither finished nor undone leaves it errored, and in doubt. On a plan that
+    is applied it writes nothing, and with other options it fails with FAILED_PRECONDITION (ALREADY_APPLIED). Fails
+    with ABORTED (PLAN_MOVED) if the plan's state is no longer the one reviewed.
     """
     CancelPlan: _grpc.UnaryUnaryMultiCallable[_plan_pb2.CancelPlanRequest, _plan_pb2.CancelPlanResponse]
     """Ends a plan and its running command for good. Its checkpoints stay, and a folder that was worked on in place is
-    restored. Not possible during or after Apply.
+    restored. Not possible during or after Apply, or while its outcome is in doubt.
     """
 
 class PlanServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -126,8 +127,9 @@ class PlanServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _plan_pb2.ApplyPlanResponse:
         """Writes what was reviewed to the real resources, wholly or not at all. A conflict or a failed rule leaves the
-        plan constrained. On a plan that is applied it writes nothing. Fails with ABORTED (PLAN_MOVED) if the plan's
-        state is no longer the one reviewed.
+        plan constrained. A write that can be neither finished nor undone leaves it errored, and in doubt. On a plan that
+        is applied it writes nothing, and with other options it fails with FAILED_PRECONDITION (ALREADY_APPLIED). Fails
+        with ABORTED (PLAN_MOVED) if the plan's state is no longer the one reviewed.
         """
 
     @_abc_1.abstractmethod
@@ -137,7 +139,7 @@ class PlanServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _plan_pb2.CancelPlanResponse:
         """Ends a plan and its running command for good. Its checkpoints stay, and a folder that was worked on in place is
-        restored. Not possible during or after Apply.
+        restored. Not possible during or after Apply, or while its outcome is in doubt.
         """
 
 def add_PlanServiceServicer_to_server(servicer: PlanServiceServicer, server: _grpc.Server) -> None: ...

@@ -528,6 +528,7 @@ class RestoreHeader(_message.Message):
     WORKSPACE_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
     CAPTURE_TIME_NS_FIELD_NUMBER: _builtins.int
+    KEPT_RESOURCES_FIELD_NUMBER: _builtins.int
     capture_time_ns: _builtins.int
     """The `capture_time_ns` of the state that is restored, if it was captured in this workspace. In a private
     sandbox, the excluded files written since then are made to look older than any source.
@@ -540,16 +541,21 @@ class RestoreHeader(_message.Message):
     def tokens(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """By resource, the token of the state that the changes start from."""
 
+    @_builtins.property
+    def kept_resources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Resources that stay as they are. The stream has no changes for them."""
+
     def __init__(
         self,
         *,
         workspace: _workspace_pb2.WorkspaceRef | None = ...,
         tokens: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         capture_time_ns: _builtins.int = ...,
+        kept_resources: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capture_time_ns", b"capture_time_ns", "tokens", b"tokens", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capture_time_ns", b"capture_time_ns", "kept_resources", b"kept_resources", "tokens", b"tokens", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -612,18 +618,24 @@ class RestoreResponse(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     TOKENS_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def tokens(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """By resource, the token of the restored state."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What could not return in a folder that is worked on in place, one line each."""
 
     def __init__(
         self,
         *,
         tokens: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tokens", b"tokens", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -638,10 +650,15 @@ class MergeHeader(_message.Message):
     WORKSPACE_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     MARK_CONFLICTS_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
     dry_run: _builtins.bool
     """Whether only to report."""
     mark_conflicts: _builtins.bool
     """Whether to write despite conflicts: text gets conflict markers, and other paths stay as they are."""
+    request_id: _builtins.str
+    """A repeat returns the first result, and never merges again. If that result is lost, the repeat fails with
+    ABORTED (OUTCOME_UNKNOWN): restore a checkpoint before going on.
+    """
     @_builtins.property
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """The workspace."""
@@ -652,10 +669,11 @@ class MergeHeader(_message.Message):
         workspace: _workspace_pb2.WorkspaceRef | None = ...,
         dry_run: _builtins.bool = ...,
         mark_conflicts: _builtins.bool = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "mark_conflicts", b"mark_conflicts", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "mark_conflicts", b"mark_conflicts", "request_id", b"request_id", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -879,6 +897,7 @@ class ApplyResponse(_message.Message):
     CONFLICTS_FIELD_NUMBER: _builtins.int
     MOVED_RESOURCES_FIELD_NUMBER: _builtins.int
     NEEDS_TARGET_CHANGES_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def receipt(self) -> _workspace_pb2.Receipt:
         """Set if it was applied."""
@@ -895,6 +914,10 @@ class ApplyResponse(_message.Message):
     def needs_target_changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The resources for which to list the real files, and then to send the Apply again with `target_changes`."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What an earlier try of this Apply left behind because someone had built on it, one line each."""
+
     def __init__(
         self,
         *,
@@ -902,11 +925,182 @@ class ApplyResponse(_message.Message):
         conflicts: _abc.Iterable[_change_pb2.Conflict] | None = ...,
         moved_resources: _abc.Iterable[_builtins.str] | None = ...,
         needs_target_changes: _abc.Iterable[_builtins.str] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts", b"conflicts", "moved_resources", b"moved_resources", "needs_target_changes", b"needs_target_changes", "receipt", b"receipt"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts", b"conflicts", "moved_resources", b"moved_resources", "needs_target_changes", b"needs_target_changes", "receipt", b"receipt", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ApplyResponse: _TypeAlias = ApplyResponse  # noqa: Y015
+
+@_typing.final
+class SettleApplyRequest(_message.Message):
+    """Input of SettleApply."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APPLY_ID_FIELD_NUMBER: _builtins.int
+    WORKSPACE_ID_FIELD_NUMBER: _builtins.int
+    apply_id: _builtins.str
+    """The Apply's request id."""
+    workspace_id: _builtins.str
+    """The workspace that it was sent for. It need not be open."""
+    def __init__(
+        self,
+        *,
+        apply_id: _builtins.str = ...,
+        workspace_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["apply_id", b"apply_id", "workspace_id", b"workspace_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SettleApplyRequest: _TypeAlias = SettleApplyRequest  # noqa: Y015
+
+@_typing.final
+class SettleApplyResponse(_message.Message):
+    """Result of SettleApply."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WRITTEN_FIELD_NUMBER: _builtins.int
+    NOT_WRITTEN_FIELD_NUMBER: _builtins.int
+    IN_DOUBT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def written(self) -> _workspace_pb2.Receipt:
+        """All of it was written."""
+
+    @_builtins.property
+    def not_written(self) -> Global___NotWritten:
+        """It was not written, and never will be under this id."""
+
+    @_builtins.property
+    def in_doubt(self) -> Global___InDoubt:
+        """It can be neither finished nor undone yet."""
+
+    def __init__(
+        self,
+        *,
+        written: _workspace_pb2.Receipt | None = ...,
+        not_written: Global___NotWritten | None = ...,
+        in_doubt: Global___InDoubt | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["in_doubt", b"in_doubt", "not_written", b"not_written", "outcome", b"outcome", "written", b"written"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_doubt", b"in_doubt", "not_written", b"not_written", "outcome", b"outcome", "written", b"written"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["written", "not_written", "in_doubt"]  # noqa: Y015
+    _WhichOneofArgType_outcome: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_outcome) -> _WhichOneofReturnType_outcome | None: ...
+
+Global___SettleApplyResponse: _TypeAlias = SettleApplyResponse  # noqa: Y015
+
+@_typing.final
+class NotWritten(_message.Message):
+    """An Apply that wrote nothing, or was undone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the undo left behind because someone had built on it, one line each."""
+
+    def __init__(
+        self,
+        *,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NotWritten: _TypeAlias = NotWritten  # noqa: Y015
+
+@_typing.final
+class InDoubt(_message.Message):
+    """An Apply of which part may be in the real resources."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
+    message: _builtins.str
+    """One line with the paths, the cause and what to do."""
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedCompositeFieldContainer[_change_pb2.Conflict]:
+        """The first 1,000 paths that are not as they were before it."""
+
+    def __init__(
+        self,
+        *,
+        message: _builtins.str = ...,
+        paths: _abc.Iterable[_change_pb2.Conflict] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "paths", b"paths"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InDoubt: _TypeAlias = InDoubt  # noqa: Y015
+
+@_typing.final
+class ReadAdjustmentsRequest(_message.Message):
+    """Input of ReadAdjustments."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APPLY_ID_FIELD_NUMBER: _builtins.int
+    apply_id: _builtins.str
+    """The Apply's request id."""
+    def __init__(
+        self,
+        *,
+        apply_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["apply_id", b"apply_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadAdjustmentsRequest: _TypeAlias = ReadAdjustmentsRequest  # noqa: Y015
+
+@_typing.final
+class ReadAdjustmentsResponse(_message.Message):
+    """Part of the result of ReadAdjustments. All changes come before any content."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANGES_FIELD_NUMBER: _builtins.int
+    PIECES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[_change_pb2.Change]:
+        """The next paths at which Apply did something else than it was sent, each with what was there and what was
+        written. With neither, the path was left as it was.
+        """
+
+    @_builtins.property
+    def pieces(self) -> _containers.RepeatedCompositeFieldContainer[_change_pb2.ContentPiece]:
+        """The next content of those entries that the Apply was not sent."""
+
+    def __init__(
+        self,
+        *,
+        changes: _abc.Iterable[_change_pb2.Change] | None = ...,
+        pieces: _abc.Iterable[_change_pb2.ContentPiece] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "pieces", b"pieces"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadAdjustmentsResponse: _TypeAlias = ReadAdjustmentsResponse  # noqa: Y015

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class TransferServiceStub:
-    """Moves state out of and into workspaces and resources. The checkpoint service is its only caller.
+    """Moves state out of and into workspaces and resources. Only the checkpoint service moves content.
 
     The three streams that write share one shape: the first message has the header, then come all changes,
     sorted by resource and path, then the content of each file that they need, once. Nothing is written until
@@ -73,7 +73,7 @@ class TransferServiceStub:
 
 
 class TransferServiceServicer:
-    """Moves state out of and into workspaces and resources. The checkpoint service is its only caller.
+    """Moves state out of and into workspaces and resources. Only the checkpoint service moves content.
 
     The three streams that write share one shape: the first message has the header, then come all changes,
     sorted by resource and path, then the content of each file that they need, once. Nothing is written until
@@ -124,7 +124,7 @@ class TransferServiceServicer:
     def Apply(self, request_iterator, context):
         """Merges changes into the real resources, all or none. It needs the same content as Merge. A repeat of an
         Apply that was committed returns its receipt, until a week after its workspace was closed; one that was undone
-        by a crash is tried again.
+        by a crash is tried again. No error says whether anything was written: SettleApply does.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -172,7 +172,7 @@ def add_TransferServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class TransferService:
-    """Moves state out of and into workspaces and resources. The checkpoint service is its only caller.
+    """Moves state out of and into workspaces and resources. Only the checkpoint service moves content.
 
     The three streams that write share one shape: the first message has the header, then come all changes,
     sorted by resource and path, then the content of each file that they need, once. Nothing is written until

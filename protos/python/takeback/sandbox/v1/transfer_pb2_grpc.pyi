@@ -13,7 +13,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class TransferServiceStub:
-    """Moves state out of and into workspaces and resources. The checkpoint service is its only caller.
+    """Moves state out of and into workspaces and resources. Only the checkpoint service moves content.
 
     The three streams that write share one shape: the first message has the header, then come all changes,
     sorted by resource and path, then the content of each file that they need, once. Nothing is written until
@@ -44,11 +44,11 @@ class TransferServiceStub:
     Apply: _grpc.StreamUnaryMultiCallable[_transfer_pb2.ApplyRequest, _transfer_pb2.ApplyResponse]
     """Merges changes into the real resources, all or none. It needs the same content as Merge. A repeat of an
     Apply that was committed returns its receipt, until a week after its workspace was closed; one that was undone
-    by a crash is tried again.
+    by a crash is tried again. No error says whether anything was written: SettleApply does.
     """
 
 class TransferServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Moves state out of and into workspaces and resources. The checkpoint service is its only caller.
+    """Moves state out of and into workspaces and resources. Only the checkpoint service moves content.
 
     The three streams that write share one shape: the first message has the header, then come all changes,
     sorted by resource and path, then the content of each file that they need, once. Nothing is written until
@@ -113,7 +113,7 @@ class TransferServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _transfer_pb2.ApplyResponse:
         """Merges changes into the real resources, all or none. It needs the same content as Merge. A repeat of an
         Apply that was committed returns its receipt, until a week after its workspace was closed; one that was undone
-        by a crash is tried again.
+        by a crash is tried again. No error says whether anything was written: SettleApply does.
         """
 
 def add_TransferServiceServicer_to_server(servicer: TransferServiceServicer, server: _grpc.Server) -> None: ...

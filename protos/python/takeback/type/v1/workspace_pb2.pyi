@@ -104,6 +104,10 @@ class Receipt(_message.Message):
     APPLY_TIME_FIELD_NUMBER: _builtins.int
     DELIVERIES_FIELD_NUMBER: _builtins.int
     IGNORED_COUNT_FIELD_NUMBER: _builtins.int
+    CHOICES_FIELD_NUMBER: _builtins.int
+    BEFORE_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    AFTER_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     apply_id: _builtins.str
     """The Apply's request id."""
     checkpoint_id: _builtins.str
@@ -112,6 +116,12 @@ class Receipt(_message.Message):
     """Who applied it."""
     ignored_count: _builtins.int
     """How many changes to paths that git ignores were left out."""
+    before_checkpoint_id: _builtins.str
+    """With `after_checkpoint_id`, exactly what was written to folders: two checkpoints that hold only those paths.
+    Both are empty if that is the whole change from the base to `checkpoint_id`, and in a receipt of release 0.1.0.
+    """
+    after_checkpoint_id: _builtins.str
+    """See `before_checkpoint_id`."""
     @_builtins.property
     def apply_time(self) -> _timestamp_pb2.Timestamp:
         """When it was committed."""
@@ -119,6 +129,14 @@ class Receipt(_message.Message):
     @_builtins.property
     def deliveries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Delivery]:
         """What each changed resource received."""
+
+    @_builtins.property
+    def choices(self) -> Global___ApplyChoices:
+        """What was asked for. Unset in a receipt of release 0.1.0."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What an earlier try of this Apply left behind because someone had built on it, one line each."""
 
     def __init__(
         self,
@@ -129,14 +147,48 @@ class Receipt(_message.Message):
         apply_time: _timestamp_pb2.Timestamp | None = ...,
         deliveries: _abc.Iterable[Global___Delivery] | None = ...,
         ignored_count: _builtins.int = ...,
+        choices: Global___ApplyChoices | None = ...,
+        before_checkpoint_id: _builtins.str = ...,
+        after_checkpoint_id: _builtins.str = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["apply_time", b"apply_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["apply_time", b"apply_time", "choices", b"choices"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied_by", b"applied_by", "apply_id", b"apply_id", "apply_time", b"apply_time", "checkpoint_id", b"checkpoint_id", "deliveries", b"deliveries", "ignored_count", b"ignored_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_checkpoint_id", b"after_checkpoint_id", "applied_by", b"applied_by", "apply_id", b"apply_id", "apply_time", b"apply_time", "before_checkpoint_id", b"before_checkpoint_id", "checkpoint_id", b"checkpoint_id", "choices", b"choices", "deliveries", b"deliveries", "ignored_count", b"ignored_count", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Receipt: _TypeAlias = Receipt  # noqa: Y015
+
+@_typing.final
+class ApplyChoices(_message.Message):
+    """The options that decide what an Apply writes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BRANCH_FIELD_NUMBER: _builtins.int
+    INCLUDE_IGNORED_FIELD_NUMBER: _builtins.int
+    COMMIT_MESSAGE_FIELD_NUMBER: _builtins.int
+    branch: _builtins.str
+    """The branch that was asked for, if any."""
+    include_ignored: _builtins.bool
+    """Whether paths that git ignores were to be written too."""
+    commit_message: _builtins.str
+    """The message of the commit, if one was made."""
+    def __init__(
+        self,
+        *,
+        branch: _builtins.str = ...,
+        include_ignored: _builtins.bool = ...,
+        commit_message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "commit_message", b"commit_message", "include_ignored", b"include_ignored"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ApplyChoices: _TypeAlias = ApplyChoices  # noqa: Y015
 
 @_typing.final
 class Delivery(_message.Message):
