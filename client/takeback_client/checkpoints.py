@@ -11,7 +11,9 @@ from takeback.checkpoint.v1 import checkpoint_pb2, content_pb2, retention_pb2
 from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
 from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceStub
-from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, Change, Entry
+from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, ApplyPreview, Change, Entry
+from takeback.type.v1.notice_pb2 import Notice
+from takeback.type.v1.statement_pb2 import Statement
 from takeback_client.connection import Connection, or_new, paged
 from takeback_client.steps import AnyPath
 from takeback_client.values import duration
@@ -21,18 +23,28 @@ from takeback_shared.paths import path_in_message
 
 
 class Diff:
-    """The difference between two checkpoints. It is fetched as it is read, and is empty before a plan has run."""
+    """The difference between two checkpoints. It is fetched as it is read, and is empty before a plan has run.
 
-    def __init__(self, connection: Connection, from_checkpoint_id: str, checkpoint_id: str) -> None:
+    With a `preview`, its changes are as Apply would write them, and those that Apply leaves out have `left_out` set.
+    """
+
+    def __init__(
+        self, connection: Connection, from_checkpoint_id: str, checkpoint_id: str, preview: ApplyPreview | None = None
+    ) -> None:
         self._connection = connection
+        self._preview = preview
         self.from_checkpoint_id = from_checkpoint_id
         self.checkpoint_id = checkpoint_id
 
-    def changes(self) -> Iterator[Change]:
-        """Every changed path, those that git ignores included."""
+    def changes(self, *, include_ignored: bool = False) -> Iterator[Change]:
+        """Every changed path. Those that git ignores are always listed, and with `include_ignored` not left out."""
         if self.from_checkpoint_id and self.checkpoint_id:
             request = content_pb2.ListChangesRequest(
-                from_checkpoint_id=self.from_checkpoint_id, to_checkpoint_id=self.checkpoint_id, page_size=1000
+                from_checkpoint_id=self.from_checkpoint_id,
+                to_checkpoint_id=self.checkpoint_id,
+                page_size=1000,
+                preview=self._preview,
+                include_ignored=include_ignored,
             )
             yield from paged(self._connection.stub(ContentServiceStub).ListChanges, request, lambda page: page.changes)
 
@@ -44,12 +56,22 @@ class Diff:
                 to_checkpoint_id=self.checkpoint_id,
                 include_ignored=include_ignored,
                 binary=binary,
+                preview=self._preview,
             )
             yield from self._connection.stub(ContentServiceStub).ReadPatch(request, timeout=LONG_TIMEOUT)
 
     def patch(self, *, include_ignored: bool = False) -> bytes:
         """The whole unified diff. With one file resource, `git apply` accepts it there."""
         return b"".join(piece.text for piece in self.pieces(include_ignored=include_ignored))
+
+    def left_out(self) -> list[Notice]:
+        """What an Apply with no options would leave out, summed up."""
+        if not (self.from_checkpoint_id and self.checkpoint_id):
+            return []
+        request = content_pb2.ListLeftOutRequest(
+            from_checkpoint_id=self.from_checkpoint_id, to_checkpoint_id=self.checkpoint_id, preview=self._preview
+        )
+        return list(self._connection.stub(ContentServiceStub).ListLeftOut(request, timeout=LONG_TIMEOUT).notices)
 
 
 class Checkpoints:
@@ -82,6 +104,19 @@ class Checkpoints:
         )
         response = self._stub(ContentServiceStub).GetEntry(request)
         return response.entry if response.HasField("entry") else None
+
+    def is_ignored(self, checkpoint_id: str, resource: str, path: bytes) -> bool:
+        """Whether git ignores this path, or would ignore a file there. Give the checkpoint's id in full."""
+        request = content_pb2.GetEntryRequest(
+            checkpoint_id=checkpoint_id, resource=resource, path=path, tell_ignored=True
+        )
+        return self._stub(ContentServiceStub).GetEntry(request).ignored
+
+    def statement(self, entry: Entry) -> Statement:
+        """The SQL statement that an entry of a database's change stands for, with all that it did."""
+        from google.protobuf.json_format import Parse
+
+        return Parse(b"".join(self.content(entry.content_id)), Statement(), ignore_unknown_fields=True)
 
     def content(self, content_id: bytes) -> Iterator[bytes]:
         request = content_pb2.ReadContentRequest(content_id=content_id)

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from takeback.plan.v1 import decision_pb2, plan_pb2, revision_pb2
 from takeback.plan.v1.decision_pb2_grpc import DecisionServiceStub
 from takeback.plan.v1.revision_pb2_grpc import RevisionServiceStub
+from takeback.type.v1.notice_pb2 import Notice
 from takeback.type.v1.step_pb2 import Step
 from takeback_client.connection import Connection, or_new
 from takeback_client.values import as_text, enum_value, word
@@ -42,6 +43,11 @@ class StepResult(NamedTuple):
     def output(self) -> str:
         """What the tool printed. `decision.output` has the exact bytes."""
         return as_text(self.decision.output)
+
+    @property
+    def notices(self) -> list[Notice]:
+        """What it did that a checkpoint or an Apply does not keep. Each has a `message` for people."""
+        return list(self.decision.run.notices)
 
 
 class Decisions:

@@ -17,9 +17,10 @@ from takeback.plan.v1.plan_pb2_grpc import PlanServiceStub
 from takeback.plan.v1.revision_pb2_grpc import RevisionServiceStub
 from takeback.type.v1.step_pb2 import Step
 from takeback_client import history, steps
-from takeback_client.checkpoints import Checkpoints, Diff
+from takeback_client.checkpoints import Checkpoints
 from takeback_client.connection import Connection, or_new, paged
 from takeback_client.decisions import StepResult
+from takeback_client.reviews import Review
 from takeback_client.values import duration, word
 from takeback_shared.channels import LONG_TIMEOUT
 
@@ -153,10 +154,15 @@ class Plan:
 
     # Reading it
 
-    def diff(self) -> Diff:
-        """All its work so far. Pass the result's `checkpoint_id` to `apply`, to apply exactly that."""
-        plan = self.refresh().latest
-        return Diff(self._connection, plan.base_checkpoint_id, plan.head_checkpoint_id)
+    def diff(self, *, branch: bool = False) -> Review:
+        """All its work so far, as Apply would write it: to the files, or with `branch` as a commit.
+
+        Pass the result's `checkpoint_id` to `apply`, to apply exactly that.
+        """
+        request = history_pb2.GetReviewRequest(plan_id=self.plan_id, branch=branch)
+        found = self._stub(HistoryServiceStub).GetReview(request, timeout=LONG_TIMEOUT)
+        self._seen(found.plan)
+        return Review(self._connection, found)
 
     def definition(self) -> plan_pb2.PlanDefinition:
         """The action, arguments, resources and rules that it froze."""

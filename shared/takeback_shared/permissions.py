@@ -82,6 +82,8 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "WatchPlan": _READ_PLAN,
         "ListEvents": _READ_PLAN,
         "BlameFile": _READ_PLAN,
+        "GetReview": _READ_PLAN,
+        "ListAuthors": _READ_PLAN,
         "BisectPlan": _OPERATE,
     },
     "takeback.plan.v1.ActionService": {
@@ -114,6 +116,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
     "takeback.checkpoint.v1.ContentService": {
         "ListChanges": _READ_CHANGE,
         "ReadPatch": _READ_CHANGE,
+        "ListLeftOut": _READ.and_service(),
         "GetEntry": _READ_CHECKPOINT,
         # Content is shared between plans, and its id is a hash that an agent could guess.
         "ReadContent": _READ.and_service(),

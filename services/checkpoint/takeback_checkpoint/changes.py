@@ -26,6 +26,8 @@ class Change(NamedTuple):
     old: Entry
     new: Entry
     ignored: bool = False
+    left_out: change_pb2.LeftOut.ValueType = change_pb2.LEFT_OUT_UNSPECIFIED
+    left_out_mode: int = 0
 
     @property
     def full_path(self) -> bytes:
@@ -39,6 +41,8 @@ class Change(NamedTuple):
             new_entry=entries.to_message(self.new),
             ignored=self.ignored,
             layout=self.layout,
+            left_out=self.left_out,
+            left_out_mode=self.left_out_mode,
         )
 
 

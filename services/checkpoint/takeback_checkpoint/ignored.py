@@ -30,14 +30,14 @@ def marked_changes(
     content: Content, old: Parts, new: Parts, *, include_hidden: bool = False, after: bytes = b""
 ) -> Iterator[Change]:
     pairs = changes.pairs(old, new)
-    judges: dict[str, _Judge] = {}
+    judges: dict[str, Judge] = {}
     for change in changes.between(content.forest(), old, new, include_hidden=include_hidden, after=after):
         if change.resource not in judges:
-            judges[change.resource] = _Judge(content, *pairs[change.resource])
+            judges[change.resource] = Judge(content, *pairs[change.resource])
         yield change._replace(ignored=True) if judges[change.resource].ignores(change) else change
 
 
-class _Judge:
+class Judge:
     def __init__(self, content: Content, old: CheckpointPart, new: CheckpointPart) -> None:
         self._forest = content.forest()
         self._old, self._new = _Side(content, old), _Side(content, new)
@@ -56,6 +56,10 @@ class _Judge:
             return True
         inside = diff(self._forest, subtree(change.old), subtree(change.new), change.full_path)
         return all(self._alone(change.path + b"/" + path, old, new) for path, old, new in inside)
+
+    def would_ignore(self, path: bytes, entry: Entry) -> bool:
+        """For a path of the new state. If it holds nothing, for a file there."""
+        return self._alone(path, ABSENT, entry)
 
     def _alone(self, path: bytes, old: Entry, new: Entry) -> bool:
         side, entry = (self._new, new) if old == ABSENT else (self._old, old)

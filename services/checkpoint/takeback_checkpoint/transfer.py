@@ -12,12 +12,12 @@ from takeback.checkpoint.v1 import checkpoint_pb2 as api
 from takeback.sandbox.v1 import transfer_pb2
 from takeback.sandbox.v1.transfer_pb2 import ChangeBatch
 from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceStub
-from takeback.type.v1.change_pb2 import ContentPiece
+from takeback.type.v1.change_pb2 import ApplyPreview, ContentPiece
 from takeback_checkpoint import changes
 from takeback_checkpoint.batches import batches
 from takeback_checkpoint.changes import Change
 from takeback_checkpoint.deadline import Deadline
-from takeback_checkpoint.ignored import marked_changes
+from takeback_checkpoint.preview import previewed_changes
 from takeback_checkpoint.snapshots import Snapshots
 from takeback_checkpoint.store.catalog import Catalog
 from takeback_checkpoint.store.content import Content, File
@@ -100,7 +100,9 @@ class Transfers:
             checkpoint_id=new.checkpoint_id,
             options=request.options,
         )
-        differing = marked_changes(self._content, old.parts, new.parts)
+        differing = previewed_changes(
+            self._content, old.parts, new.parts, ApplyPreview(), include_ignored=request.options.include_ignored
+        )
         stream = self._stream(
             transfer_pb2.ApplyRequest,
             header,

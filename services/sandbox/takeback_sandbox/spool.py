@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import secrets
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
@@ -31,6 +31,9 @@ class Spool:
         self.folder = machine.scratch / secrets.token_hex(8)
         self.changes: dict[str, list[Change]] = defaultdict(list)
         self.ignored_count = 0
+        self.inside_git_counts = Counter[str]()
+        self._left_out: set[tuple[str, bytes]] = set()
+        self._left_out_modes: dict[tuple[str, bytes], int] = {}
         self._held: dict[bytes, bytes | None] = {}  # None: it is in the folder.
         self._held_bytes = 0
         self._hasher = blake3()
@@ -40,6 +43,18 @@ class Spool:
         data = self._held[content_id]
         return (self.folder / content_id.hex()).open("rb") if data is None else io.BytesIO(data)
 
+    def as_previewed(self, resource: str) -> list[Change]:
+        """A resource's changes, less what the checkpoint service marks as left out, as it does in every review."""
+        written = []
+        for path, old, new in self.changes[resource]:
+            if (resource, path) in self._left_out:
+                continue
+            if new is not None and (bits := self._left_out_modes.get((resource, path))):
+                written.append(Change(path, old, new._replace(mode=new.mode & ~bits)))
+            else:
+                written.append(Change(path, old, new))
+        return written
+
     def receive(self, batches: Iterable[ChangeBatch], with_old: bool, with_ignored: bool) -> None:
         complete = False
         for batch in batches:
@@ -48,6 +63,7 @@ class Spool:
                     self.ignored_count += 1
                 else:
                     self.changes[change.resource].append(_change(change))
+                    self._note_marks(change)
             for piece in batch.pieces:
                 self._add(piece)
             complete = batch.complete
@@ -59,6 +75,14 @@ class Spool:
                 needed = files[: 1 + with_old] if new is not None and new.kind == FILE else []
                 if any(content_id not in self._held for content_id in needed):
                     raise _damaged(f"The content of {path_in_message(path)} is missing")
+
+    def _note_marks(self, change: pb.Change) -> None:
+        if change.left_out:
+            self._left_out.add((change.resource, change.path))
+        if change.left_out == pb.LEFT_OUT_INSIDE_GIT:
+            self.inside_git_counts[change.resource] += 1
+        if change.left_out_mode:
+            self._left_out_modes[change.resource, change.path] = change.left_out_mode
 
     def _add(self, piece: pb.ContentPiece) -> None:
         data = piece.data
@@ -95,7 +119,10 @@ def _change(change: pb.Change) -> Change:
             "PATH_OUTSIDE_SANDBOX",
             f"{path_in_message(change.path)} is not a path inside a resource. Nothing was written.",
         )
-    return Change(change.path, _entry(change.old_entry), _entry(change.new_entry))
+    new = _entry(change.new_entry)
+    if new is not None and change.left_out_mode:  # A folder that is worked on in place has these bits already.
+        new = new._replace(mode=new.mode | change.left_out_mode & 0o7777)
+    return Change(change.path, _entry(change.old_entry), new)
 
 
 def _entry(entry: pb.Entry) -> Entry | None:

@@ -9,7 +9,6 @@ from takeback.checkpoint.v1.content_pb2 import ReadPatchResponse
 from takeback.type.v1.change_pb2 import LAYOUT_FILES
 from takeback_checkpoint.batches import batches
 from takeback_checkpoint.changes import Change, Parts
-from takeback_checkpoint.ignored import marked_changes
 from takeback_checkpoint.patch.files import Reader, file_patch
 from takeback_checkpoint.patch.statements import statement_text
 from takeback_checkpoint.store.content import READ_AHEAD_BYTES, Content, File
@@ -21,17 +20,17 @@ _MESSAGE_BYTES = 1 << 20
 
 
 def patch_messages(
-    content: Content, old: Parts, new: Parts, *, include_ignored: bool, binary: bool
+    content: Content, old: Parts, new: Parts, changes: Iterable[Change], *, include_ignored: bool, binary: bool
 ) -> Iterator[ReadPatchResponse]:
     several = len({part.resource for part in (*old, *new) if part.layout == LAYOUT_FILES}) > 1
 
     def shown(change: Change) -> bool:
-        return include_ignored or not change.ignored
+        return not change.left_out and (include_ignored or not change.ignored)
 
     def weight(change: Change) -> int:
         return sum(file.size for file in _small_files(change))
 
-    for batch in batches(marked_changes(content, old, new), 200, weight, READ_AHEAD_BYTES):
+    for batch in batches(changes, 200, weight, READ_AHEAD_BYTES):
         ahead: dict[bytes, list[bytes]] = defaultdict(list)
         wanted = {file.content_id: file for change in batch if shown(change) for file in _small_files(change)}
         for file, data, _ in content.pieces(wanted.values()):

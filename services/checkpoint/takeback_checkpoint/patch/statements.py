@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from google.protobuf import json_format
@@ -9,12 +10,15 @@ from google.protobuf import json_format
 from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, Cell, Row, Statement
 from takeback_shared.statements import describe_column
 
+# The start of a line of SQL that could be taken for a row or a remark.
+_LIKE_A_MARK = re.compile(r"^(?=[-+*!|] )", re.MULTILINE)
+
 
 def statement_text(resource: str, name: bytes, data: bytes, *, withdrawn: bool) -> Iterator[bytes]:
     statement = json_format.Parse(data, Statement(), ignore_unknown_fields=True)
     number = name.decode().removesuffix(".json").lstrip("0")
     yield _line("", f"{resource}: statement {number}{', withdrawn' if withdrawn else ''}")
-    yield _line("  ", statement.sql.strip())
+    yield _line("  ", _LIKE_A_MARK.sub("| ", statement.sql.strip()))
     if statement.side_effects:
         again = "Apply runs it again" if statement.replay == REPLAY_AT_APPLY else "it will not run again"
         yield _line("  ! ", f"has reached {', '.join(statement.side_effects)}, which cannot be undone; {again}")

@@ -12,8 +12,9 @@ from takeback_checkpoint import changes
 from takeback_checkpoint.batches import batches
 from takeback_checkpoint.damage import DamagedError
 from takeback_checkpoint.export import exported_paths
-from takeback_checkpoint.ignored import marked_changes
+from takeback_checkpoint.ignored import Judge
 from takeback_checkpoint.patch.render import patch_messages
+from takeback_checkpoint.preview import left_out_notices, previewed_changes
 from takeback_checkpoint.store.catalog import Catalog
 from takeback_checkpoint.store.content import Content, File
 from takeback_checkpoint.store.frames import Kind
@@ -33,15 +34,33 @@ class ContentServicer(ContentServiceServicer):
         size = paging.page_size(request.page_size)
         after = paging.decode_token(request.page_token, bytes) or b""
         old, new = self._catalog.get(request.from_checkpoint_id), self._catalog.get(request.to_checkpoint_id)
-        found = marked_changes(self._content, old.parts, new.parts, include_hidden=request.include_hidden, after=after)
+        found = previewed_changes(
+            self._content,
+            old.parts,
+            new.parts,
+            request.preview if request.HasField("preview") else None,
+            include_ignored=request.include_ignored,
+            include_hidden=request.include_hidden,
+            after=after,
+        )
         page, token = changes.page(found, size)
         return api.ListChangesResponse(changes=page, next_page_token=token)
 
     def ReadPatch(self, request: api.ReadPatchRequest, context: ServicerContext) -> Iterator[api.ReadPatchResponse]:
         old, new = self._catalog.get(request.from_checkpoint_id), self._catalog.get(request.to_checkpoint_id)
+        preview = request.preview if request.HasField("preview") else None
+        found = previewed_changes(self._content, old.parts, new.parts, preview, include_ignored=request.include_ignored)
         yield from patch_messages(
-            self._content, old.parts, new.parts, include_ignored=request.include_ignored, binary=request.binary
+            self._content, old.parts, new.parts, found, include_ignored=request.include_ignored, binary=request.binary
         )
+
+    def ListLeftOut(self, request: api.ListLeftOutRequest, context: ServicerContext) -> api.ListLeftOutResponse:
+        old, new = self._catalog.get(request.from_checkpoint_id), self._catalog.get(request.to_checkpoint_id)
+        base = self._catalog.get(request.base_checkpoint_id) if request.base_checkpoint_id else old
+        found = previewed_changes(
+            self._content, old.parts, new.parts, request.preview, include_ignored=False, base=base.parts
+        )
+        return api.ListLeftOutResponse(notices=left_out_notices(found))
 
     def GetEntry(self, request: api.GetEntryRequest, context: ServicerContext) -> api.GetEntryResponse:
         checkpoint = self._catalog.get(request.checkpoint_id)
@@ -52,11 +71,13 @@ class ContentServicer(ContentServiceServicer):
                 f"Checkpoint {checkpoint.checkpoint_id} has no resource {request.resource!r}. "
                 f"Name one of: {', '.join(parts)}.",
             )
+        part = parts[request.resource]
         try:
-            entry = self._content.forest().find(changes.tree_of(parts[request.resource]), request.path)
+            entry = self._content.forest().find(changes.tree_of(part), request.path)
+            ignored = request.tell_ignored and Judge(self._content, part, part).would_ignore(request.path, entry)
         except DamagedError as damage:
             raise damage.at(request.resource.encode() + b"/" + request.path) from None
-        return api.GetEntryResponse(entry=entries.to_message(entry))
+        return api.GetEntryResponse(entry=entries.to_message(entry), ignored=ignored)
 
     def ReadContent(
         self, request: api.ReadContentRequest, context: ServicerContext

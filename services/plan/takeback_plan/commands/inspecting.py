@@ -1,28 +1,39 @@
-"""Reads that take more than a query: watching a plan, and blaming a file."""
+"""Reads that take more than a query: watching a plan, reviewing it, and blaming a file."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from takeback.plan.v1.decision_pb2 import DECISION_TYPE_REBASE, Decision
-from takeback.plan.v1.history_pb2 import BlamedLine, BlameFileRequest, BlameFileResponse, Event, WatchPlanRequest
+from takeback.plan.v1.decision_pb2 import Decision
+from takeback.plan.v1.history_pb2 import (
+    BlamedLine,
+    BlameFileRequest,
+    BlameFileResponse,
+    Event,
+    GetReviewRequest,
+    GetReviewResponse,
+    ListAuthorsRequest,
+    ListAuthorsResponse,
+    WatchPlanRequest,
+)
 from takeback.plan.v1.plan_pb2 import PLAN_STATE_APPLIED, PLAN_STATE_CANCELLED, Plan
-from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE
+from takeback_plan.blame import MAX_BLAMED_BYTES, Blame
 from takeback_plan.commands.desk import POLL_SECONDS, stopping_error
-from takeback_plan.domain.authorship import Authorship, split_lines
-from takeback_plan.domain.state import PlanRecord
+from takeback_plan.domain.authorship import split_lines
+from takeback_plan.domain.corrections import undos_in_force
+from takeback_plan.domain.review import apply_preview, review_notices
+from takeback_plan.domain.state import PlanRecord, RunRecord
 from takeback_plan.domain.steps import is_database
 from takeback_plan.domain.wording import full_path, short
 from takeback_plan.downstream import Downstream
-from takeback_plan.effects import wrote
 from takeback_plan.signals import Signals
 from takeback_plan.store.plans import PlanStore
-from takeback_shared.errors import FailedPreconditionError, NotFoundError
+from takeback_shared.errors import AbortedError, FailedPreconditionError, NotFoundError
 from takeback_shared.ids import short_name
 from takeback_shared.paging import DEFAULT_PAGE_SIZE, decode_token, number_key, page_of, page_size
 from takeback_shared.paths import path_in_message
 
-_MAX_BLAMED_BYTES = 8 << 20
+_AUTHORS_MESSAGE_BYTES = 64 << 10
 _BLAMES_KEPT = 4
 _Lines = list[tuple[bytes, Decision]]
 
@@ -61,7 +72,7 @@ class Inspecting:
         if lines is None:
             raise FailedPreconditionError(
                 "NOT_TEXT",
-                f"{path_in_message(request.path)} is not a text file of up to {_MAX_BLAMED_BYTES >> 20} MiB. "
+                f"{path_in_message(request.path)} is not a text file of up to {MAX_BLAMED_BYTES >> 20} MiB. "
                 f"See `takeback plan diff {short(plan.view.plan_id)}`.",
             )
         numbered = (
@@ -73,29 +84,47 @@ class Inspecting:
         self._blamed = dict([*others, (key, lines)] if token else others)
         return BlameFileResponse(path=full_path(resource, path), lines=page, next_page_token=token)
 
+    def review(self, request: GetReviewRequest) -> GetReviewResponse:
+        plan = self._store.read(request.plan_id)
+        view = plan.view
+        preview = apply_preview(view, self._store.definition(view.plan_id).resources, branch=request.branch)
+        runs = self._line(plan)
+        undone_by = {target: undo.run.decision_id for target, undo in undos_in_force(runs).items()}
+        if plan.in_place:
+            with self._store.history() as history:
+                runs = history.every_run(view.plan_id)
+        notices = review_notices(runs, undone_by, preview.in_place_resources)
+        return GetReviewResponse(plan=view, preview=preview, notices=notices, undone_by=undone_by)
+
+    def authors(self, request: ListAuthorsRequest) -> Iterator[ListAuthorsResponse]:
+        plan = self._store.read(request.plan_id)
+        view = plan.view
+        if request.expected_head not in ("", view.head_checkpoint_id):
+            raise AbortedError("PLAN_MOVED", f"Plan {short(view.plan_id)} moved on while it was read. Review it again.")
+        if not view.head_checkpoint_id:
+            return
+        blame = Blame(self._downstream, self._line(plan), view.head_checkpoint_id)
+        response, size = ListAuthorsResponse(), 0
+        for path in blame.authors(view.base_checkpoint_id, include_ignored=request.include_ignored):
+            response.paths.append(path)
+            size += path.ByteSize()
+            if size > _AUTHORS_MESSAGE_BYTES:
+                yield response
+                response, size = ListAuthorsResponse(), 0
+        yield response
+
+    def _line(self, plan: PlanRecord) -> list[RunRecord]:
+        with self._store.history() as history:
+            return [each for each in history.line(plan.view.plan_id) if each.depth <= plan.work.position.depth]
+
     def _lines(self, plan: PlanRecord, resource: str, path: bytes) -> _Lines | None:
         """None unless the file is text that can be blamed."""
-        with self._store.history() as history:
-            line = [each for each in history.line(plan.view.plan_id) if each.depth <= plan.work.position.depth]
-        # Lines that appear outside any run, or in a rebase, come from the resource.
-        nobody = Decision()
-        versions = []
-        for record in line:
-            if wrote(self._downstream, record, resource, path):
-                named = Decision(decision_id=record.decision.decision_id, name=record.decision.name)
-                author = nobody if record.decision.type == DECISION_TYPE_REBASE else named
-                versions += [(record.run.before_checkpoint_id, nobody), (record.run.after_checkpoint_id, author)]
-        file = Authorship[Decision]()
-        content_id = b""
-        for checkpoint_id, author in [*versions, (plan.view.head_checkpoint_id, nobody)]:
-            entry = self._downstream.entry(checkpoint_id, resource, path)
-            readable = entry.kind == ENTRY_KIND_FILE and entry.size <= _MAX_BLAMED_BYTES
-            if entry.content_id != content_id:
-                file.rewrite(b"".join(self._downstream.read(entry)) if readable else b"", author)
-                content_id = entry.content_id
-        if not readable or b"\0" in file.text:
+        file = Blame(self._downstream, self._line(plan), plan.view.head_checkpoint_id).lines(resource, path)
+        if file is None:
             return None
-        return list(zip(split_lines(file.text), file.authors, strict=True))
+        nobody = Decision()
+        authors = [record.decision if record else nobody for record in file.authors]
+        return list(zip(split_lines(file.text), authors, strict=True))
 
     def _locate(self, plan: Plan, given: bytes) -> tuple[str, bytes]:
         names = [

@@ -22,6 +22,8 @@ class Authorship(Generic[Author]):
     def __init__(self) -> None:
         self.text = b""
         self.authors: list[Author] = []
+        self.removers: list[Author] = []
+        """Those who removed lines and put none in their place, which no line can tell."""
 
     def rewrite(self, text: bytes, author: Author) -> None:
         """Lines that were there keep their authors, and the rest are this one's. Only those that differ are split."""
@@ -38,6 +40,8 @@ class Authorship(Generic[Author]):
         matcher = SequenceMatcher(None, old_middle, new_middle, autojunk=len(new_middle) > _EXACT_LINES)
         for old_at, new_at, size in matcher.get_matching_blocks():
             middle[new_at : new_at + size] = self.authors[first + old_at : first + old_at + size]
+        if any(operation == "delete" for operation, *_ in matcher.get_opcodes()):
+            self.removers.append(author)
         self.authors[first : first + len(old_middle)] = middle
         self.text = text
 

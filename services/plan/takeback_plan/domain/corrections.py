@@ -50,7 +50,7 @@ def check_undo(plan: PlanRecord, target: RunRecord, later: Sequence[RunRecord]) 
         problem = "it changed the plan's base. Roll back to the checkpoint before it"
     elif not target.stands or not target.run.changed_path_count:
         problem = f"it left no change to any file. See `takeback plan explain {decision_id}`"
-    elif undo := _undone_by(target, later):
+    elif undo := undos_in_force(later).get(target.run.decision_id):
         problem = f"it is undone already. To bring it back, run `takeback plan undo {short(undo.run.decision_id)}`"
     else:
         return
@@ -61,13 +61,13 @@ def _precedes_strategy(target: RunRecord) -> bool:
     return not target.notes.before.has_strategy and target.decision.type != decision_pb2.DECISION_TYPE_STRATEGY
 
 
-def _undone_by(target: RunRecord, later: Sequence[RunRecord]) -> RunRecord | None:
-    """The undo of this decision that is in force: one that has not been undone itself."""
+def undos_in_force(line: Sequence[RunRecord]) -> dict[str, RunRecord]:
+    """For each decision that is undone, its undo: one that has not been undone itself."""
     undos: dict[str, RunRecord] = {}
-    for each in reversed(later):
+    for each in reversed(line):
         if each.decision.type == decision_pb2.DECISION_TYPE_UNDO and each.stands and each.run.decision_id not in undos:
             undos.setdefault(each.decision.target_decision_id, each)
-    return undos.get(target.run.decision_id)
+    return undos
 
 
 def _check_live(target: RunRecord, verb: str) -> None:

@@ -51,6 +51,9 @@ def _run_tool(session: Session, workspace: Workspace, record: RunRecord) -> Resu
         return Result(acted=False, failure=Failure(reason=error.reason, message=f"did not run: {error}"))
     run.exit_code, run.output_truncated, run.resource = ran.exit_code, ran.output_truncated, ran.resource
     record.notes.touched_paths = list(ran.touched_paths)
+    run.notices.extend(ran.notices)
+    if ran.touched_paths and not step.HasField("shell"):
+        run.reached_path = ran.touched_paths[-1]
     return Result(output=ran.output)
 
 
@@ -59,6 +62,8 @@ def _keep(session: Session, workspace: Workspace, record: RunRecord, kept: RunRe
     run.exit_code, run.resource = earlier.exit_code, earlier.resource
     run.output_size, run.output_truncated = earlier.output_size, earlier.output_truncated
     record.output_id, record.notes.touched_paths = kept.output_id, kept.notes.touched_paths
+    run.reached_path = earlier.reached_path
+    run.notices.extend(earlier.notices)
     if not earlier.after_checkpoint_id:
         return Result()
     return _unless_conflicting(workspace.merge(earlier.before_checkpoint_id, earlier.after_checkpoint_id, hidden=True))

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from takeback.checkpoint.v1.checkpoint_pb2 import (
     CHECKPOINT_TYPE_AFTER_DECISION,
     CHECKPOINT_TYPE_BEFORE_DECISION,
     Checkpoint,
     CreateWorkspaceSnapshotResponse,
 )
+from takeback.checkpoint.v1.content_pb2 import ListLeftOutRequest
 from takeback.invariant.v1.invariant_pb2 import CHECK_TIME_EACH_DECISION
 from takeback.invariant.v1.verdict_pb2 import ChangePage, CheckInvariantsRequest
 from takeback.plan.v1 import decision_pb2, history_pb2, plan_pb2
 from takeback.plan.v1.decision_pb2 import RunStatus
 from takeback.plan.v1.plan_pb2 import Failure
 from takeback.plan.v1.profile_pb2 import GATE_SIDE_EFFECTS
+from takeback.type.v1.notice_pb2 import Notice
 from takeback_plan import recording
 from takeback_plan.domain.profiles import asking_gate, gate_name, refusal
+from takeback_plan.domain.review import apply_preview
 from takeback_plan.domain.state import RunRecord
 from takeback_plan.domain.steps import is_checkpointable
 from takeback_plan.domain.wording import named, one_line, short
@@ -161,6 +166,8 @@ def _judge(
                 status = decision_pb2.RUN_STATUS_REVERTED
         if failure:
             workspace.put_back()
+        elif run.changed_path_count and record.decision.HasField("step") and not run.kept_from:
+            run.notices.extend(_left_out(session, record))
     if failure:
         run.error.CopyFrom(Failure(reason=failure.reason, message=f"Step {named(record.decision)} {failure.message}"))
     return status
@@ -175,6 +182,17 @@ def _capture(workspace: Workspace, record: RunRecord, before: Checkpoint) -> Cre
     record.run.changed_paths.extend(effect.diff_paths[:_PATHS_KEPT])
     record.run.changed_path_count = effect.diff_path_count
     return after
+
+
+def _left_out(session: Session, record: RunRecord) -> Sequence[Notice]:
+    """What Apply would not write of a run's effect."""
+    request = ListLeftOutRequest(
+        from_checkpoint_id=record.run.before_checkpoint_id,
+        to_checkpoint_id=record.run.after_checkpoint_id,
+        base_checkpoint_id=session.view.base_checkpoint_id,
+        preview=apply_preview(session.view, session.definition.resources, branch=False),
+    )
+    return session.call(session.downstream.content.ListLeftOut, request).notices
 
 
 def _broken_rule(

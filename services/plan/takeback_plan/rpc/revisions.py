@@ -83,5 +83,13 @@ class Histories(history_pb2_grpc.HistoryServiceServicer):
     def BlameFile(self, request: history_pb2.BlameFileRequest, context: Context) -> history_pb2.BlameFileResponse:
         return self._inspecting.blame(request)
 
+    def GetReview(self, request: history_pb2.GetReviewRequest, context: Context) -> history_pb2.GetReviewResponse:
+        return self._inspecting.review(request)
+
+    def ListAuthors(
+        self, request: history_pb2.ListAuthorsRequest, context: Context
+    ) -> Iterator[history_pb2.ListAuthorsResponse]:
+        yield from self._inspecting.authors(request)
+
     def BisectPlan(self, request: history_pb2.BisectPlanRequest, context: Context) -> history_pb2.BisectPlanResponse:
         return self._revising.bisect(Call(request, context), request)

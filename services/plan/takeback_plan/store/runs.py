@@ -104,6 +104,11 @@ class History:
         """The present line of history, oldest first."""
         return [_record(row) for row in self._connection.execute(_LINE, {"plan": plan_id, "after": after_depth})]
 
+    def every_run(self, plan_id: str) -> list[RunRecord]:
+        """Those that were taken back too, oldest first."""
+        query = _RECORDS.where(runs.c.plan_id == plan_id).order_by(runs.c.serial)
+        return [_record(row) for row in self._connection.execute(query)]
+
     def branch(self, run_id: str) -> tuple[int, dict[str, str]]:
         """The depth at which a run's ancestry leaves the present line, and the decision of each run from there on."""
         rows = sorted(self._connection.execute(_BRANCH, {"id": run_id}), key=lambda row: row.depth)

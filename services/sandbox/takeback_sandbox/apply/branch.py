@@ -19,6 +19,7 @@ from takeback_sandbox.source import Source
 from takeback_sandbox.strategy import Content
 from takeback_sandbox.temporary import temporary_folder
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.writable import mode_in_commit
 
 _SUBMODULE = b"160000"
 _WHOLE_TREE = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.sparseCheckout", "GIT_CONFIG_VALUE_0": "false"}
@@ -83,7 +84,7 @@ def make_commit(
     The affected paths are checked out to a scratch folder, so that line ends and filters work as in `git add`.
     """
     git = _as_owner(checkout)
-    changes = [change for change in map(_as_git_sees_it, changes) if change.old != change.new]
+    changes = as_git_sees_them(changes)
     git_dir = git.line("rev-parse", "--absolute-git-dir")
     with temporary_folder() as scratch:
         tree = scratch / "tree"
@@ -134,12 +135,16 @@ def _identity(git: Git, checkpoint_id: str) -> dict[str, str]:
     return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in values.items()}
 
 
+def as_git_sees_them(changes: list[Change]) -> list[Change]:
+    return [change for change in map(_as_git_sees_it, changes) if change.old != change.new]
+
+
 def _as_git_sees_it(change: Change) -> Change:
     """Git keeps no folders, and of a mode only whether it is executable."""
 
     def seen(entry: Entry | None) -> Entry | None:
         if entry is not None and entry.kind == FILE:
-            return entry._replace(mode=0o755 if entry.mode & 0o100 else 0o644)
+            return entry._replace(mode=mode_in_commit(entry.mode))
         return None if entry is None or entry.kind == FOLDER else entry
 
     return Change(change.path, seen(change.old), seen(change.new))

@@ -10,7 +10,7 @@ from typing import Any
 from takeback.sandbox.v1.transfer_pb2 import ApplyHeader
 from takeback.type.v1.workspace_pb2 import STRATEGY_SNAPSHOT, Delivery
 from takeback_sandbox.apply import safeguards
-from takeback_sandbox.apply.branch import Branch, check_branch_name, make_commit
+from takeback_sandbox.apply.branch import Branch, as_git_sees_them, check_branch_name, make_commit
 from takeback_sandbox.apply.swap import Swap
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.locking import lock_real_folder
@@ -78,15 +78,19 @@ class Preparation:
                         self._held.callback(pending.abort)
                         prepared.database = (member, pending)
                     elif branch := self._branch_name(member):
-                        self._prepare_branch(member, folders[name], branch, changes, delivery)
+                        self._prepare_branch(member, folders[name], branch, self._written(delivery), delivery)
                     elif member.strategy == STRATEGY_SNAPSHOT:
                         sync_changes(folders[name], changes)
                     else:
-                        self._prepare_swap(folders[name], attempt_id, changes, delivery)
+                        self._prepare_swap(folders[name], attempt_id, self._written(delivery), delivery)
                 except ConflictError as failure:
                     prepared.conflicts[name] = failure.conflicts
                 prepared.deliveries.append(delivery)
         return prepared
+
+    def _written(self, delivery: Delivery) -> list[Change]:
+        delivery.left_out_count = self._spool.inside_git_counts[delivery.resource]
+        return self._spool.as_previewed(delivery.resource)
 
     def _branch_name(self, member: Member) -> str:
         default = f"takeback/{self._sandboxes.plan_id}" if member.source.is_url else ""
@@ -142,14 +146,15 @@ class Preparation:
 
     def _prepare_swap(self, top: Path, attempt_id: str, changes: list[Change], delivery: Delivery) -> None:
         with Folder(top) as real:
-            allowed = safeguards.outside_existing_git(changes, real)
-            merge = Merge(allowed, self._spool, real)
+            if conflicts := safeguards.inside_existing_git(changes, real):
+                raise ConflictError(conflicts)
+            merge = Merge(changes, self._spool, real)
             writes = [write for write in map(safeguards.without_new_setuid, merge.writes) if write.old != write.new]
             twice = safeguards.also_changed_by_sql(writes, top, self._changed_sqlite_files())
             if conflicts := merge.conflicts + (twice or safeguards.live_sqlite_files(writes, real)):
                 raise ConflictError(conflicts)
             steps = steps_for(writes, real)
-        delivery.change_count, delivery.left_out_count = len(writes), len(changes) - len(allowed)
+        delivery.change_count = len(writes)
         if steps:
             self._prepared.swaps.append((Swap(top, f".takeback-apply-{attempt_id}", steps), merge, delivery.resource))
 
@@ -170,3 +175,4 @@ class Preparation:
         if not tip:
             self._prepared.branches.append(branch)
         delivery.branch, delivery.commit = name, commit
+        delivery.change_count = len(as_git_sees_them(changes))

@@ -7,32 +7,32 @@ from pathlib import Path
 from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_sandbox.model import FILE, Change, Conflict, is_kind
 from takeback_sandbox.problems import path_failed
+from takeback_shared.writable import git_folders_of, setid_bits_left_out
 
-_SETID = 0o6000
 _SQLITE_SIDE_FILES = (b"-wal", b"-shm", b"-journal")
 
 
-def outside_existing_git(changes: list[Change], real: Folder) -> list[Change]:
-    """Leaves out whatever is in a `.git` that the real folder has: a hook or a setting there would run as the user."""
-
-    def is_inside(path: bytes) -> bool:
-        names = path.split(b"/") if b".git" in path.lower() else []
-        tops = (b"/".join(names[: depth + 1]) for depth, name in enumerate(names) if name.lower() == b".git")
+def inside_existing_git(changes: list[Change], real: Folder) -> list[Conflict]:
+    """A hook or a setting there would run as the user. The preview leaves out each `.git` that the plan's base has."""
+    conflicts = []
+    for folder in sorted({folder for change in changes for folder in git_folders_of(change.path)}):
         try:
-            return any(real.stat(top) is not None for top in tops)
+            exists = real.stat(folder) is not None
         except OSError as failure:
-            raise path_failed("read", path, failure) from None
-
-    return [change for change in changes if not is_inside(change.path)]
+            raise path_failed("read", folder, failure) from None
+        if exists:
+            conflicts.append(Conflict(folder, "belongs to a repository that was made since the plan began"))
+    return conflicts
 
 
 def without_new_setuid(change: Change) -> Change:
-    """A file keeps a setuid or setgid bit only if it had that bit, with the same content."""
+    """The preview has taken the plan's own bits out, but a merge can put new content under a bit of the real file."""
     _, old, new = change
-    if new is None or new.kind != FILE or not new.mode & _SETID:
+    if new is None or new.kind != FILE:
         return change
-    allowed = old.mode if old is not None and old.data == new.data else 0
-    return change._replace(new=new._replace(mode=new.mode & ~(_SETID & ~allowed)))
+    same_content = old is not None and old.data == new.data
+    bits = setid_bits_left_out(new.mode, old.mode if old else 0, same_content=same_content)
+    return change._replace(new=new._replace(mode=new.mode & ~bits)) if bits else change
 
 
 def also_changed_by_sql(writes: list[Change], top: Path, databases: list[Path]) -> list[Conflict]:

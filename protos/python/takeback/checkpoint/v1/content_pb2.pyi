@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from takeback.type.v1 import change_pb2 as _change_pb2
+from takeback.type.v1 import notice_pb2 as _notice_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -30,6 +31,8 @@ class ListChangesRequest(_message.Message):
     INCLUDE_HIDDEN_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    PREVIEW_FIELD_NUMBER: _builtins.int
+    INCLUDE_IGNORED_FIELD_NUMBER: _builtins.int
     from_checkpoint_id: _builtins.str
     """The state before."""
     to_checkpoint_id: _builtins.str
@@ -40,6 +43,12 @@ class ListChangesRequest(_message.Message):
     """The most to return. Zero means the default."""
     page_token: _builtins.str
     """The previous page's `next_page_token`."""
+    include_ignored: _builtins.bool
+    """With `preview`: whether that Apply includes the paths that git ignores."""
+    @_builtins.property
+    def preview(self) -> _change_pb2.ApplyPreview:
+        """If set, the changes are as Apply would write them."""
+
     def __init__(
         self,
         *,
@@ -48,10 +57,12 @@ class ListChangesRequest(_message.Message):
         include_hidden: _builtins.bool = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        preview: _change_pb2.ApplyPreview | None = ...,
+        include_ignored: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["preview", b"preview"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_checkpoint_id", b"from_checkpoint_id", "include_hidden", b"include_hidden", "page_size", b"page_size", "page_token", b"page_token", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_checkpoint_id", b"from_checkpoint_id", "include_hidden", b"include_hidden", "include_ignored", b"include_ignored", "page_size", b"page_size", "page_token", b"page_token", "preview", b"preview", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -95,6 +106,7 @@ class ReadPatchRequest(_message.Message):
     TO_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     INCLUDE_IGNORED_FIELD_NUMBER: _builtins.int
     BINARY_FIELD_NUMBER: _builtins.int
+    PREVIEW_FIELD_NUMBER: _builtins.int
     from_checkpoint_id: _builtins.str
     """The state before."""
     to_checkpoint_id: _builtins.str
@@ -105,6 +117,10 @@ class ReadPatchRequest(_message.Message):
     """Whether a binary file gets a patch that `git apply` accepts, instead of one line that says it differs.
     A file counts as binary if it has a NUL byte, more than 16 MiB or more than 500,000 lines.
     """
+    @_builtins.property
+    def preview(self) -> _change_pb2.ApplyPreview:
+        """If set, the changes are as Apply would write them, and one that it leaves out has no text."""
+
     def __init__(
         self,
         *,
@@ -112,10 +128,11 @@ class ReadPatchRequest(_message.Message):
         to_checkpoint_id: _builtins.str = ...,
         include_ignored: _builtins.bool = ...,
         binary: _builtins.bool = ...,
+        preview: _change_pb2.ApplyPreview | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["preview", b"preview"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary", b"binary", "from_checkpoint_id", b"from_checkpoint_id", "include_ignored", b"include_ignored", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary", b"binary", "from_checkpoint_id", b"from_checkpoint_id", "include_ignored", b"include_ignored", "preview", b"preview", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -153,6 +170,66 @@ class ReadPatchResponse(_message.Message):
 Global___ReadPatchResponse: _TypeAlias = ReadPatchResponse  # noqa: Y015
 
 @_typing.final
+class ListLeftOutRequest(_message.Message):
+    """Input of ListLeftOut."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FROM_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    TO_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    BASE_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    PREVIEW_FIELD_NUMBER: _builtins.int
+    from_checkpoint_id: _builtins.str
+    """The state before."""
+    to_checkpoint_id: _builtins.str
+    """The state after."""
+    base_checkpoint_id: _builtins.str
+    """The state that the Apply would start from. Empty means the state before."""
+    @_builtins.property
+    def preview(self) -> _change_pb2.ApplyPreview:
+        """How the resources would be written."""
+
+    def __init__(
+        self,
+        *,
+        from_checkpoint_id: _builtins.str = ...,
+        to_checkpoint_id: _builtins.str = ...,
+        base_checkpoint_id: _builtins.str = ...,
+        preview: _change_pb2.ApplyPreview | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["preview", b"preview"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_checkpoint_id", b"base_checkpoint_id", "from_checkpoint_id", b"from_checkpoint_id", "preview", b"preview", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListLeftOutRequest: _TypeAlias = ListLeftOutRequest  # noqa: Y015
+
+@_typing.final
+class ListLeftOutResponse(_message.Message):
+    """Result of ListLeftOut."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NOTICES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def notices(self) -> _containers.RepeatedCompositeFieldContainer[_notice_pb2.Notice]:
+        """One for each kind and resource."""
+
+    def __init__(
+        self,
+        *,
+        notices: _abc.Iterable[_notice_pb2.Notice] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["notices", b"notices"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListLeftOutResponse: _TypeAlias = ListLeftOutResponse  # noqa: Y015
+
+@_typing.final
 class GetEntryRequest(_message.Message):
     """Input of GetEntry."""
 
@@ -161,22 +238,26 @@ class GetEntryRequest(_message.Message):
     CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     RESOURCE_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
+    TELL_IGNORED_FIELD_NUMBER: _builtins.int
     checkpoint_id: _builtins.str
     """The checkpoint."""
     resource: _builtins.str
     """The resource's name, less its namespace."""
     path: _builtins.bytes
     """The path inside it."""
+    tell_ignored: _builtins.bool
+    """Whether to find out if git ignores it."""
     def __init__(
         self,
         *,
         checkpoint_id: _builtins.str = ...,
         resource: _builtins.str = ...,
         path: _builtins.bytes = ...,
+        tell_ignored: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "path", b"path", "resource", b"resource"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "path", b"path", "resource", b"resource", "tell_ignored", b"tell_ignored"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -189,6 +270,9 @@ class GetEntryResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ENTRY_FIELD_NUMBER: _builtins.int
+    IGNORED_FIELD_NUMBER: _builtins.int
+    ignored: _builtins.bool
+    """If that was asked: whether git ignores the path there, or would ignore a file at it."""
     @_builtins.property
     def entry(self) -> _change_pb2.Entry:
         """Unset if the path holds nothing."""
@@ -197,10 +281,11 @@ class GetEntryResponse(_message.Message):
         self,
         *,
         entry: _change_pb2.Entry | None = ...,
+        ignored: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "ignored", b"ignored"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

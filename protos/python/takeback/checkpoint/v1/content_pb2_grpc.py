@@ -45,6 +45,11 @@ class ContentServiceStub:
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ReadPatchRequest.SerializeToString,
                 response_deserializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ReadPatchResponse.FromString,
                 _registered_method=True)
+        self.ListLeftOut = channel.unary_unary(
+                '/takeback.checkpoint.v1.ContentService/ListLeftOut',
+                request_serializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListLeftOutRequest.SerializeToString,
+                response_deserializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListLeftOutResponse.FromString,
+                _registered_method=True)
         self.GetEntry = channel.unary_unary(
                 '/takeback.checkpoint.v1.ContentService/GetEntry',
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.GetEntryRequest.SerializeToString,
@@ -75,6 +80,13 @@ class ContentServiceServicer:
 
     def ReadPatch(self, request, context):
         """Streams the difference between two checkpoints as text, path by path.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListLeftOut(self, request, context):
+        """Sums up what an Apply with no options would leave out of the difference between two checkpoints.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -113,6 +125,11 @@ def add_ContentServiceServicer_to_server(servicer, server):
                     servicer.ReadPatch,
                     request_deserializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ReadPatchRequest.FromString,
                     response_serializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ReadPatchResponse.SerializeToString,
+            ),
+            'ListLeftOut': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListLeftOut,
+                    request_deserializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListLeftOutRequest.FromString,
+                    response_serializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListLeftOutResponse.SerializeToString,
             ),
             'GetEntry': grpc.unary_unary_rpc_method_handler(
                     servicer.GetEntry,
@@ -185,6 +202,33 @@ class ContentService:
             '/takeback.checkpoint.v1.ContentService/ReadPatch',
             takeback_dot_checkpoint_dot_v1_dot_content__pb2.ReadPatchRequest.SerializeToString,
             takeback_dot_checkpoint_dot_v1_dot_content__pb2.ReadPatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListLeftOut(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.checkpoint.v1.ContentService/ListLeftOut',
+            takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListLeftOutRequest.SerializeToString,
+            takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListLeftOutResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -20,6 +20,8 @@ class ContentServiceStub:
     """Lists the paths that differ between two checkpoints, sorted by resource and path."""
     ReadPatch: _grpc.UnaryStreamMultiCallable[_content_pb2.ReadPatchRequest, _content_pb2.ReadPatchResponse]
     """Streams the difference between two checkpoints as text, path by path."""
+    ListLeftOut: _grpc.UnaryUnaryMultiCallable[_content_pb2.ListLeftOutRequest, _content_pb2.ListLeftOutResponse]
+    """Sums up what an Apply with no options would leave out of the difference between two checkpoints."""
     GetEntry: _grpc.UnaryUnaryMultiCallable[_content_pb2.GetEntryRequest, _content_pb2.GetEntryResponse]
     """Returns what one path holds in a checkpoint."""
     ReadContent: _grpc.UnaryStreamMultiCallable[_content_pb2.ReadContentRequest, _content_pb2.ReadContentResponse]
@@ -45,6 +47,14 @@ class ContentServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_content_pb2.ReadPatchResponse]:
         """Streams the difference between two checkpoints as text, path by path."""
+
+    @_abc_1.abstractmethod
+    def ListLeftOut(
+        self,
+        request: _content_pb2.ListLeftOutRequest,
+        context: _grpc.ServicerContext,
+    ) -> _content_pb2.ListLeftOutResponse:
+        """Sums up what an Apply with no options would leave out of the difference between two checkpoints."""
 
     @_abc_1.abstractmethod
     def GetEntry(

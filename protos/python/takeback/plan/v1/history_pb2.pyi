@@ -14,6 +14,8 @@ from takeback.invariant.v1 import verdict_pb2 as _verdict_pb2
 from takeback.plan.v1 import decision_pb2 as _decision_pb2
 from takeback.plan.v1 import plan_pb2 as _plan_pb2
 from takeback.plan.v1 import profile_pb2 as _profile_pb2
+from takeback.type.v1 import change_pb2 as _change_pb2
+from takeback.type.v1 import notice_pb2 as _notice_pb2
 from takeback.type.v1 import step_pb2 as _step_pb2
 from takeback.type.v1 import workspace_pb2 as _workspace_pb2
 import builtins as _builtins
@@ -404,6 +406,236 @@ class BlameFileResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___BlameFileResponse: _TypeAlias = BlameFileResponse  # noqa: Y015
+
+@_typing.final
+class GetReviewRequest(_message.Message):
+    """Input of GetReview."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLAN_ID_FIELD_NUMBER: _builtins.int
+    BRANCH_FIELD_NUMBER: _builtins.int
+    plan_id: _builtins.str
+    """The plan's id, or a unique prefix or suffix of it."""
+    branch: _builtins.bool
+    """Whether the review is for an Apply that names a branch."""
+    def __init__(
+        self,
+        *,
+        plan_id: _builtins.str = ...,
+        branch: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "plan_id", b"plan_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetReviewRequest: _TypeAlias = GetReviewRequest  # noqa: Y015
+
+@_typing.final
+class GetReviewResponse(_message.Message):
+    """Result of GetReview."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class UndoneByEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PLAN_FIELD_NUMBER: _builtins.int
+    PREVIEW_FIELD_NUMBER: _builtins.int
+    NOTICES_FIELD_NUMBER: _builtins.int
+    UNDONE_BY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def plan(self) -> _plan_pb2.Plan:
+        """The plan, whose base and head checkpoints are the two ends of the diff."""
+
+    @_builtins.property
+    def preview(self) -> _change_pb2.ApplyPreview:
+        """What to pass to ListChanges and ReadPatch, for them to show what Apply would write."""
+
+    @_builtins.property
+    def notices(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReviewNotice]:
+        """What the plan's steps did that no checkpoint holds, and so no diff shows."""
+
+    @_builtins.property
+    def undone_by(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """For each decision whose effect an undo has removed, that undo's id."""
+
+    def __init__(
+        self,
+        *,
+        plan: _plan_pb2.Plan | None = ...,
+        preview: _change_pb2.ApplyPreview | None = ...,
+        notices: _abc.Iterable[Global___ReviewNotice] | None = ...,
+        undone_by: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "preview", b"preview"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["notices", b"notices", "plan", b"plan", "preview", b"preview", "undone_by", b"undone_by"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetReviewResponse: _TypeAlias = GetReviewResponse  # noqa: Y015
+
+@_typing.final
+class ReviewNotice(_message.Message):
+    """The notices of one kind and resource, from all the steps that count."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NOTICE_FIELD_NUMBER: _builtins.int
+    DECISION_IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def notice(self) -> _notice_pb2.Notice:
+        """Those notices as one. Its `path_count` is a lower bound if a step had more paths than it lists."""
+
+    @_builtins.property
+    def decision_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The latest 100 of those decisions, oldest first."""
+
+    def __init__(
+        self,
+        *,
+        notice: _notice_pb2.Notice | None = ...,
+        decision_ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["notice", b"notice"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_ids", b"decision_ids", "notice", b"notice"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReviewNotice: _TypeAlias = ReviewNotice  # noqa: Y015
+
+@_typing.final
+class ListAuthorsRequest(_message.Message):
+    """Input of ListAuthors."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLAN_ID_FIELD_NUMBER: _builtins.int
+    EXPECTED_HEAD_FIELD_NUMBER: _builtins.int
+    INCLUDE_IGNORED_FIELD_NUMBER: _builtins.int
+    plan_id: _builtins.str
+    """The plan's id, or a unique prefix or suffix of it."""
+    expected_head: _builtins.str
+    """The full id of the checkpoint under review. If the plan's head is another, the call fails with ABORTED
+    (PLAN_MOVED). Empty means whichever is the head.
+    """
+    include_ignored: _builtins.bool
+    """Whether to list the paths that git ignores too."""
+    def __init__(
+        self,
+        *,
+        plan_id: _builtins.str = ...,
+        expected_head: _builtins.str = ...,
+        include_ignored: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected_head", b"expected_head", "include_ignored", b"include_ignored", "plan_id", b"plan_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListAuthorsRequest: _TypeAlias = ListAuthorsRequest  # noqa: Y015
+
+@_typing.final
+class ListAuthorsResponse(_message.Message):
+    """Part of the result of ListAuthors."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATHS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedCompositeFieldContainer[Global___PathAuthors]:
+        """The next paths."""
+
+    def __init__(
+        self,
+        *,
+        paths: _abc.Iterable[Global___PathAuthors] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["paths", b"paths"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListAuthorsResponse: _TypeAlias = ListAuthorsResponse  # noqa: Y015
+
+@_typing.final
+class PathAuthors(_message.Message):
+    """Who made one change of a plan's total diff."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    AUTHORS_FIELD_NUMBER: _builtins.int
+    path: _builtins.bytes
+    """The path, as `resource/path`."""
+    @_builtins.property
+    def authors(self) -> _containers.RepeatedCompositeFieldContainer[Global___Author]:
+        """Oldest first: the decisions that BlameFile names, those that only removed lines, and the last that changed its
+        mode. For what is not text, the last decision that wrote it. One that was undone is no author.
+        """
+
+    def __init__(
+        self,
+        *,
+        path: _builtins.bytes = ...,
+        authors: _abc.Iterable[Global___Author] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authors", b"authors", "path", b"path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PathAuthors: _TypeAlias = PathAuthors  # noqa: Y015
+
+@_typing.final
+class Author(_message.Message):
+    """A decision, as the author of a change."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DECISION_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    decision_id: _builtins.str
+    """Its ULID."""
+    name: _builtins.str
+    """Its name."""
+    def __init__(
+        self,
+        *,
+        decision_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Author: _TypeAlias = Author  # noqa: Y015
 
 @_typing.final
 class BisectPlanRequest(_message.Message):

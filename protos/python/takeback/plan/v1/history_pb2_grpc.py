@@ -50,6 +50,16 @@ class HistoryServiceStub:
                 request_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.BlameFileRequest.SerializeToString,
                 response_deserializer=takeback_dot_plan_dot_v1_dot_history__pb2.BlameFileResponse.FromString,
                 _registered_method=True)
+        self.GetReview = channel.unary_unary(
+                '/takeback.plan.v1.HistoryService/GetReview',
+                request_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.GetReviewRequest.SerializeToString,
+                response_deserializer=takeback_dot_plan_dot_v1_dot_history__pb2.GetReviewResponse.FromString,
+                _registered_method=True)
+        self.ListAuthors = channel.unary_stream(
+                '/takeback.plan.v1.HistoryService/ListAuthors',
+                request_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListAuthorsRequest.SerializeToString,
+                response_deserializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListAuthorsResponse.FromString,
+                _registered_method=True)
         self.BisectPlan = channel.unary_unary(
                 '/takeback.plan.v1.HistoryService/BisectPlan',
                 request_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.BisectPlanRequest.SerializeToString,
@@ -85,6 +95,20 @@ class HistoryServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetReview(self, request, context):
+        """Returns what a review of the plan's head needs beside the diff, and how to ask for that diff.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAuthors(self, request, context):
+        """Streams the authors of each file, symlink and statement in the plan's total diff, in the order of ListChanges.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def BisectPlan(self, request, context):
         """Finds the first decision after which a command fails, in a throwaway workspace, and leaves the plan as it was.
         It assumes that the command keeps failing once it has begun to. Fails with FAILED_PRECONDITION (PASSES_AT_HEAD,
@@ -111,6 +135,16 @@ def add_HistoryServiceServicer_to_server(servicer, server):
                     servicer.BlameFile,
                     request_deserializer=takeback_dot_plan_dot_v1_dot_history__pb2.BlameFileRequest.FromString,
                     response_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.BlameFileResponse.SerializeToString,
+            ),
+            'GetReview': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetReview,
+                    request_deserializer=takeback_dot_plan_dot_v1_dot_history__pb2.GetReviewRequest.FromString,
+                    response_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.GetReviewResponse.SerializeToString,
+            ),
+            'ListAuthors': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListAuthors,
+                    request_deserializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListAuthorsRequest.FromString,
+                    response_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListAuthorsResponse.SerializeToString,
             ),
             'BisectPlan': grpc.unary_unary_rpc_method_handler(
                     servicer.BisectPlan,
@@ -200,6 +234,60 @@ class HistoryService:
             '/takeback.plan.v1.HistoryService/BlameFile',
             takeback_dot_plan_dot_v1_dot_history__pb2.BlameFileRequest.SerializeToString,
             takeback_dot_plan_dot_v1_dot_history__pb2.BlameFileResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetReview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.plan.v1.HistoryService/GetReview',
+            takeback_dot_plan_dot_v1_dot_history__pb2.GetReviewRequest.SerializeToString,
+            takeback_dot_plan_dot_v1_dot_history__pb2.GetReviewResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAuthors(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/takeback.plan.v1.HistoryService/ListAuthors',
+            takeback_dot_plan_dot_v1_dot_history__pb2.ListAuthorsRequest.SerializeToString,
+            takeback_dot_plan_dot_v1_dot_history__pb2.ListAuthorsResponse.FromString,
             options,
             channel_credentials,
             insecure,

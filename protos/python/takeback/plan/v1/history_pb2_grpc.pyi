@@ -28,6 +28,10 @@ class HistoryServiceStub:
     """Tells which decision wrote each line of a text file at the plan's head. Fails with NOT_FOUND (PATH_NOT_FOUND) or
     FAILED_PRECONDITION (NOT_TEXT).
     """
+    GetReview: _grpc.UnaryUnaryMultiCallable[_history_pb2.GetReviewRequest, _history_pb2.GetReviewResponse]
+    """Returns what a review of the plan's head needs beside the diff, and how to ask for that diff."""
+    ListAuthors: _grpc.UnaryStreamMultiCallable[_history_pb2.ListAuthorsRequest, _history_pb2.ListAuthorsResponse]
+    """Streams the authors of each file, symlink and statement in the plan's total diff, in the order of ListChanges."""
     BisectPlan: _grpc.UnaryUnaryMultiCallable[_history_pb2.BisectPlanRequest, _history_pb2.BisectPlanResponse]
     """Finds the first decision after which a command fails, in a throwaway workspace, and leaves the plan as it was.
     It assumes that the command keeps failing once it has begun to. Fails with FAILED_PRECONDITION (PASSES_AT_HEAD,
@@ -66,6 +70,22 @@ class HistoryServiceServicer(metaclass=_abc_1.ABCMeta):
         """Tells which decision wrote each line of a text file at the plan's head. Fails with NOT_FOUND (PATH_NOT_FOUND) or
         FAILED_PRECONDITION (NOT_TEXT).
         """
+
+    @_abc_1.abstractmethod
+    def GetReview(
+        self,
+        request: _history_pb2.GetReviewRequest,
+        context: _grpc.ServicerContext,
+    ) -> _history_pb2.GetReviewResponse:
+        """Returns what a review of the plan's head needs beside the diff, and how to ask for that diff."""
+
+    @_abc_1.abstractmethod
+    def ListAuthors(
+        self,
+        request: _history_pb2.ListAuthorsRequest,
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_history_pb2.ListAuthorsResponse]:
+        """Streams the authors of each file, symlink and statement in the plan's total diff, in the order of ListChanges."""
 
     @_abc_1.abstractmethod
     def BisectPlan(

@@ -9,6 +9,7 @@ from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from takeback.type.v1 import change_pb2 as _change_pb2
+from takeback.type.v1 import notice_pb2 as _notice_pb2
 from takeback.type.v1 import statement_pb2 as _statement_pb2
 from takeback.type.v1 import step_pb2 as _step_pb2
 from takeback.type.v1 import workspace_pb2 as _workspace_pb2
@@ -281,6 +282,7 @@ class RunToolResponse(_message.Message):
     OUTPUT_TRUNCATED_FIELD_NUMBER: _builtins.int
     RESOURCE_FIELD_NUMBER: _builtins.int
     TOUCHED_PATHS_FIELD_NUMBER: _builtins.int
+    NOTICES_FIELD_NUMBER: _builtins.int
     exit_code: _builtins.int
     """Zero for success. 124 if a command ran out of time, and 137 if it passed another limit."""
     output: _builtins.bytes
@@ -295,6 +297,10 @@ class RunToolResponse(_message.Message):
         For a shell step that declares `reads`: the files that it wrote, even with the bytes that they had.
         """
 
+    @_builtins.property
+    def notices(self) -> _containers.RepeatedCompositeFieldContainer[_notice_pb2.Notice]:
+        """What it did, in any of the workspace's resources, that no checkpoint holds."""
+
     def __init__(
         self,
         *,
@@ -303,10 +309,11 @@ class RunToolResponse(_message.Message):
         output_truncated: _builtins.bool = ...,
         resource: _builtins.str = ...,
         touched_paths: _abc.Iterable[_builtins.bytes] | None = ...,
+        notices: _abc.Iterable[_notice_pb2.Notice] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "output", b"output", "output_truncated", b"output_truncated", "resource", b"resource", "touched_paths", b"touched_paths"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "notices", b"notices", "output", b"output", "output_truncated", b"output_truncated", "resource", b"resource", "touched_paths", b"touched_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,8 +3,10 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
@@ -73,6 +75,42 @@ LAYOUT_STATEMENTS: Layout.ValueType  # 2
 """
 Global___Layout: _TypeAlias = Layout  # noqa: Y015
 
+class _LeftOut:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _LeftOutEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_LeftOut.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    LEFT_OUT_UNSPECIFIED: _LeftOut.ValueType  # 0
+    """It does not: the change is written."""
+    LEFT_OUT_IGNORED: _LeftOut.ValueType  # 1
+    """Git ignores the path."""
+    LEFT_OUT_INSIDE_GIT: _LeftOut.ValueType  # 2
+    """The path is inside a nested repository's existing `.git`, where a hook or a setting would run as the user."""
+    LEFT_OUT_SETID: _LeftOut.ValueType  # 3
+    """All that changes is a setuid or setgid bit."""
+    LEFT_OUT_FOLDER_NOT_EMPTY: _LeftOut.ValueType  # 4
+    """The folder was removed, and stays because it holds something whose removal is left out."""
+    LEFT_OUT_NOT_IN_A_COMMIT: _LeftOut.ValueType  # 5
+    """A commit cannot hold it: it is a folder, or a change of mode other than being executable."""
+
+class LeftOut(_LeftOut, metaclass=_LeftOutEnumTypeWrapper):
+    """Why Apply leaves a change out."""
+
+LEFT_OUT_UNSPECIFIED: LeftOut.ValueType  # 0
+"""It does not: the change is written."""
+LEFT_OUT_IGNORED: LeftOut.ValueType  # 1
+"""Git ignores the path."""
+LEFT_OUT_INSIDE_GIT: LeftOut.ValueType  # 2
+"""The path is inside a nested repository's existing `.git`, where a hook or a setting would run as the user."""
+LEFT_OUT_SETID: LeftOut.ValueType  # 3
+"""All that changes is a setuid or setgid bit."""
+LEFT_OUT_FOLDER_NOT_EMPTY: LeftOut.ValueType  # 4
+"""The folder was removed, and stays because it holds something whose removal is left out."""
+LEFT_OUT_NOT_IN_A_COMMIT: LeftOut.ValueType  # 5
+"""A commit cannot hold it: it is a folder, or a change of mode other than being executable."""
+Global___LeftOut: _TypeAlias = LeftOut  # noqa: Y015
+
 @_typing.final
 class Entry(_message.Message):
     """The state of one path."""
@@ -125,6 +163,8 @@ class Change(_message.Message):
     NEW_ENTRY_FIELD_NUMBER: _builtins.int
     IGNORED_FIELD_NUMBER: _builtins.int
     LAYOUT_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_MODE_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     path: _builtins.bytes
@@ -133,6 +173,10 @@ class Change(_message.Message):
     """Whether git ignores the path. Apply leaves such changes out unless it is asked to include them."""
     layout: Global___Layout.ValueType
     """How the resource is laid out."""
+    left_out: Global___LeftOut.ValueType
+    """Why Apply leaves the whole change out. Set only in a preview of Apply, and for a change that it leaves out."""
+    left_out_mode: _builtins.int
+    """In a preview of Apply: the setuid and setgid bits that the file has in the sandbox, and that Apply does not write."""
     @_builtins.property
     def old_entry(self) -> Global___Entry:
         """What was there. Unset if the path was added."""
@@ -150,14 +194,46 @@ class Change(_message.Message):
         new_entry: Global___Entry | None = ...,
         ignored: _builtins.bool = ...,
         layout: Global___Layout.ValueType = ...,
+        left_out: Global___LeftOut.ValueType = ...,
+        left_out_mode: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["new_entry", b"new_entry", "old_entry", b"old_entry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ignored", b"ignored", "layout", b"layout", "new_entry", b"new_entry", "old_entry", b"old_entry", "path", b"path", "resource", b"resource"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ignored", b"ignored", "layout", b"layout", "left_out", b"left_out", "left_out_mode", b"left_out_mode", "new_entry", b"new_entry", "old_entry", b"old_entry", "path", b"path", "resource", b"resource"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Change: _TypeAlias = Change  # noqa: Y015
+
+@_typing.final
+class ApplyPreview(_message.Message):
+    """Asks for changes as Apply would write them: each with the mode that it would get, or marked as left out."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IN_PLACE_RESOURCES_FIELD_NUMBER: _builtins.int
+    BRANCH_RESOURCES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def in_place_resources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The resources that are worked on in place. All their changes are there already, so none is left out."""
+
+    @_builtins.property
+    def branch_resources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The resources that get a commit on a new branch."""
+
+    def __init__(
+        self,
+        *,
+        in_place_resources: _abc.Iterable[_builtins.str] | None = ...,
+        branch_resources: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch_resources", b"branch_resources", "in_place_resources", b"in_place_resources"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ApplyPreview: _TypeAlias = ApplyPreview  # noqa: Y015
 
 @_typing.final
 class ContentPiece(_message.Message):

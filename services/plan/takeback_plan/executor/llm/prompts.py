@@ -78,6 +78,7 @@ def result(record: RunRecord, output: bytes) -> str:
         paths = [path_in_message(path) for path in run.changed_paths[:20]]
         more = run.changed_path_count - len(paths)
         lines.append(f"[Changed: {', '.join(paths)}{f' and {more} more' if more else ''}.]")
+    lines += [f"[{notice.message}]" for notice in run.notices]
     return "\n".join(filter(None, [*lines, *_findings(run.verdicts)])) or "[Done, with no output.]"
 
 

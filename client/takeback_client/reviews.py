@@ -1,0 +1,30 @@
+"""A plan's total diff as Apply would write it, with what a reviewer needs beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from takeback.plan.v1.history_pb2 import GetReviewResponse, ListAuthorsRequest, PathAuthors
+from takeback.plan.v1.history_pb2_grpc import HistoryServiceStub
+from takeback_client.checkpoints import Diff
+from takeback_client.connection import Connection
+from takeback_shared.channels import LONG_TIMEOUT
+
+
+class Review(Diff):
+    def __init__(self, connection: Connection, found: GetReviewResponse) -> None:
+        super().__init__(connection, found.plan.base_checkpoint_id, found.plan.head_checkpoint_id, found.preview)
+        self._plan_id = found.plan.plan_id
+        self.notices = list(found.notices)
+        """What the plan's steps did that no checkpoint holds, and so no diff shows."""
+        self.undone_by = dict(found.undone_by)
+        """For each decision whose effect an undo has removed, that undo's id."""
+
+    def authors(self, *, include_ignored: bool = False) -> Iterator[PathAuthors]:
+        """The decisions behind each changed file and statement. Fails with PLAN_MOVED if the plan has moved on."""
+        if self.checkpoint_id:
+            request = ListAuthorsRequest(
+                plan_id=self._plan_id, expected_head=self.checkpoint_id, include_ignored=include_ignored
+            )
+            for response in self._connection.stub(HistoryServiceStub).ListAuthors(request, timeout=LONG_TIMEOUT):
+                yield from response.paths

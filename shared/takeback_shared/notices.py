@@ -1,0 +1,44 @@
+"""Makes the notices that say what a step did and Takeback cannot keep. Their words and their bounds are all here."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from takeback.type.v1 import notice_pb2 as pb
+from takeback_shared.paths import path_in_message
+
+MAX_PATHS = 20
+_PATHS_IN_MESSAGE = 3
+_MAX_NAME_CHARACTERS = 200
+_MESSAGES = {
+    pb.NOTICE_KIND_EXCLUDED_WRITTEN: "An excluded path was written, and no rollback or Apply covers it",
+    pb.NOTICE_KIND_EXCLUDED_REMOVED: "An excluded path was removed, and no rollback or Apply covers it",
+    pb.NOTICE_KIND_HARD_LINK_MADE: "A hard link was made, and a rollback or Apply writes its names as separate files",
+    pb.NOTICE_KIND_OTHER_NAME: "The real file has another name (a hard link), which Apply will not update",
+    pb.NOTICE_KIND_SPECIAL_FILE: "A socket, FIFO or device was made, which no checkpoint or Apply keeps",
+    pb.NOTICE_KIND_IGNORED: "Apply leaves out changes to paths that git ignores, unless it is asked to include them",
+    pb.NOTICE_KIND_INSIDE_GIT: "Apply leaves out changes inside a nested repository's existing .git",
+    pb.NOTICE_KIND_SETID: "Apply leaves out the setuid and setgid bits of a new or changed file",
+}
+
+
+def notice(kind: pb.NoticeKind.ValueType, resource: str, paths: Collection[bytes], path_count: int = 0) -> pb.Notice:
+    """`path_count` is for a caller that has only some of the paths."""
+    listed = sorted(paths)[:MAX_PATHS]
+    path_count = max(path_count, len(paths))
+    names = [_name(resource, path) for path in listed[:_PATHS_IN_MESSAGE]]
+    more = f" and {path_count - len(names):,} more" if path_count > len(names) else ""
+    message = f"{_MESSAGES[kind]}: {', '.join(names)}{more}."
+    return pb.Notice(kind=kind, resource=resource, paths=listed, path_count=path_count, message=message)
+
+
+def merged(first: pb.Notice, second: pb.Notice) -> pb.Notice:
+    """Two of one kind and resource as one. Paths that neither lists may be the same, so the count is a lower bound."""
+    if first.kind not in _MESSAGES:  # A newer service made them, and its words stand.
+        return second
+    return notice(first.kind, first.resource, {*first.paths, *second.paths}, max(first.path_count, second.path_count))
+
+
+def _name(resource: str, path: bytes) -> str:
+    name = f"{resource}/{path_in_message(path)}"
+    return name if len(name) <= _MAX_NAME_CHARACTERS else "…" + name[1 - _MAX_NAME_CHARACTERS :]
