@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,14 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from takeback_shared.errors import ResourceExhaustedError, TakebackError, UnavailableError
+from takeback_shared import versions
+from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError, TakebackError, UnavailableError
 from takeback_shared.settings import SettingsError
 
 _LOCK_WAIT_SECONDS = 60
 # A replica that freezes or is cut off inside a transaction keeps its locks, and so its plans, until the server ends it.
-_BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '20s'"
+# The isolation is named because a server may have another default, under which a lock would not refresh what is read.
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '20s'"
 # A server that fails over closes no connection, and only these show that it has gone. The URL can set others.
 _LIBPQ_DEFAULTS = {
     "connect_timeout": "10",
@@ -81,8 +83,31 @@ class Database:
             return sa.literal_column("CAST((julianday('now') - 2440587.5) * 86400000000 AS INTEGER)", sa.BigInteger)
         return sa.literal_column("CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS BIGINT)", sa.BigInteger)
 
+    def checked_version(self) -> str:
+        """Such as `SQLite 3.34.0`. Raises DATABASE_UNUSABLE if that is too old."""
+        if self.is_sqlite:
+            required, found = versions.SQLITE, sqlite3.sqlite_version
+            remedy = f"Install Takeback in a Python that has {required}, such as conda-forge's or uv's"
+        else:
+            with self.read() as connection:
+                found = connection.exec_driver_sql("SHOW server_version").scalar_one().split()[0]
+            required = versions.POSTGRESQL
+            remedy = f"Upgrade the server to {required}"
+        if not required.is_met_by(found):
+            raise FailedPreconditionError(
+                "DATABASE_UNUSABLE", f"{required.name} {found} is too old for the service's database. {remedy}."
+            )
+        return f"{required.name} {found}"
+
     def close(self) -> None:
         self.engine.dispose()
+
+
+def changes_a_row(
+    connection: sa.Connection, statement: sa.Insert | sa.Update, values: Mapping[str, Any] | None = None
+) -> bool:
+    """Runs a statement that may find nothing to do. RETURNING would tell the same, but only from SQLite 3.35."""
+    return connection.execute(statement, values, execution_options={"preserve_rowcount": True}).rowcount > 0
 
 
 def _postgresql_engine(url: sa.URL) -> sa.Engine:
@@ -94,7 +119,8 @@ def _postgresql_engine(url: sa.URL) -> sa.Engine:
         max_overflow=0,
         pool_pre_ping=True,
         hide_parameters=True,
-        connect_args={"autocommit": True},
+        # A pooler gives each transaction any of its server's sessions, which lacks what another one prepared.
+        connect_args={"autocommit": True, "prepare_threshold": None},
     )
 
     @sa.event.listens_for(engine, "after_cursor_execute", named=True)

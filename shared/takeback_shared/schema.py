@@ -22,6 +22,7 @@ _alembic = threading.Lock()
 
 def migrate(database: Database, migrations: Path) -> None:
     """Brings the schema up to date in one transaction. One from a newer release is refused untouched."""
+    database.checked_version()
     script = ScriptDirectory(str(migrations))
 
     def steps(revision: Any, _context: Any) -> Any:
@@ -40,6 +41,7 @@ def open_database(url: str, migrations: Path) -> Database:
     """Opens a service's database. SQLite is migrated here; PostgreSQL must have been, since replicas share it."""
     database = Database(url)
     try:
+        database.checked_version()
         current = is_current(database, migrations)
         if not current and not database.is_sqlite:
             raise FailedPreconditionError(

@@ -2,13 +2,14 @@ import textwrap
 import threading
 from contextlib import closing
 
+import psycopg
 import pytest
 import sqlalchemy as sa
 
 from takeback.sandbox.v1.resource_pb2 import DeleteResourceRequest, Resource
 from takeback_shared import clock
 from takeback_shared import database as database_module
-from takeback_shared.database import Database, Key, database_error
+from takeback_shared.database import Database, Key, changes_a_row, database_error
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from takeback_shared.requests import Requests, requests_table
 from takeback_shared.schema import migrate, open_database
@@ -164,3 +165,26 @@ def test_a_writer_that_freezes_loses_its_locks_and_its_work_but_a_slow_reader_go
                 freeze_until_overtaken()
             assert reader.execute(things.select()).all() == [("contested",)]
         assert database_error(caught.value).reason == "DATABASE_UNAVAILABLE"
+
+
+def test_a_write_sees_what_was_committed_meanwhile_whatever_the_servers_default(postgres):
+    url = postgres.new_database()
+    with psycopg.connect(url, autocommit=True) as other, closing(Database(url)) as database:
+        other.execute(f"ALTER DATABASE {other.info.dbname} SET default_transaction_isolation = 'repeatable read'")
+        other.execute("CREATE TABLE things (id text)")
+        with database.write() as connection:
+            assert not connection.scalars(sa.select(things.c.id)).all()
+            other.execute("INSERT INTO things VALUES ('late')")
+            assert connection.scalars(sa.select(things.c.id)).all() == ["late"]
+
+
+def test_an_insert_tells_whether_it_found_its_key_taken(database):
+    insert = database.insert(things).on_conflict_do_nothing()
+    with database.write() as connection:
+        assert [changes_a_row(connection, insert, {"id": key}) for key in "AAB"] == [True, False, True]
+
+
+def test_an_sqlite_that_is_too_old_is_refused_with_the_remedy(tmp_path, monkeypatch):
+    monkeypatch.setattr("sqlite3.sqlite_version", "3.7.17")
+    with pytest.raises(FailedPreconditionError, match=r"SQLite 3\.7\.17 is too old.*has SQLite 3\.32 or later"):
+        open_database(f"sqlite:///{tmp_path}/old.db", history(tmp_path / "migrations", "pass"))

@@ -19,6 +19,7 @@ from takeback_shared.ids import new_id
 _CHANNEL = "takeback_plans"
 _NOTIFY = sa.select(sa.func.pg_notify(_CHANNEL, sa.bindparam("payload", type_=sa.String)))
 _RECONNECT_SECONDS = 0.5
+_POOLED_POLL_SECONDS = 0.2
 log = logging.getLogger(__name__)
 
 
@@ -69,10 +70,7 @@ class Signals:
     def stop(self) -> None:
         """Sends every waiter away."""
         self.stopping.set()
-        with self._lock:
-            for waiters in self._waiters.values():
-                for woken in waiters:
-                    woken.set()
+        self._wake_everyone()
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -94,6 +92,9 @@ class Signals:
         while not self.stopping.is_set():
             try:
                 with psycopg.connect(url, autocommit=True, connect_timeout=10) as connection:
+                    # A pooler gives its clients process ids of its own making.
+                    if connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,):
+                        break
                     connection.execute(f"LISTEN {_CHANNEL}")
                     while not self.stopping.is_set():
                         for notice in connection.notifies(timeout=0.2):
@@ -101,6 +102,19 @@ class Signals:
             except psycopg.OperationalError as failure:
                 log.warning("Not listening for other replicas' changes: %s", failure)
                 self.stopping.wait(_RECONNECT_SECONDS)
+        self._poll()
+
+    def _poll(self) -> None:
+        """Behind a pooler, LISTEN would stay with a session that other clients use, and they would get its news."""
+        while not self.stopping.wait(_POOLED_POLL_SECONDS):
+            self.work_due.set()
+            self._wake_everyone()
+
+    def _wake_everyone(self) -> None:
+        with self._lock:
+            for waiters in self._waiters.values():
+                for woken in waiters:
+                    woken.set()
 
     def _hear(self, payload: str) -> None:
         match payload.split():

@@ -14,7 +14,7 @@ from takeback_sandbox.settings import Settings
 from takeback_sandbox.tables import claims, workspaces
 from takeback_sandbox.workspace import lost, stale_epoch
 from takeback_shared import clock
-from takeback_shared.database import Database
+from takeback_shared.database import Database, changes_a_row
 from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
 
 
@@ -126,7 +126,7 @@ class Placement:
             .values(workspace_id=ref.workspace_id, **values)
             .on_conflict_do_update(index_elements=["workspace_id"], set_=values, where=workspaces.c.epoch <= ref.epoch)
         )
-        if connection.scalar(upsert.returning(workspaces.c.epoch)) is None:
+        if not changes_a_row(connection, upsert):
             raise stale_epoch()
 
 

@@ -18,7 +18,7 @@ from takeback_sandbox.locations import check_folder, identify, redacted
 from takeback_sandbox.machine import Machine
 from takeback_sandbox.source import Source
 from takeback_shared import clock, paging
-from takeback_shared.database import Database
+from takeback_shared.database import Database, changes_a_row
 from takeback_shared.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
 from takeback_shared.ids import full_name, is_id, new_id
 from takeback_shared.requests import Requests
@@ -49,8 +49,8 @@ class Resources:
                 "definition": resource.SerializeToString(),
                 "location": source.location,
             }
-            statement = self._database.insert(tables.resources).on_conflict_do_nothing().returning(_rows.resource_id)
-            if connection.scalar(statement, row) is None:
+            statement = self._database.insert(tables.resources).on_conflict_do_nothing()
+            if not changes_a_row(connection, statement, row):
                 raise AlreadyExistsError(
                     "RESOURCE_EXISTS",
                     f"There is already a resource {resource.name}. Remove it, or choose another name.",

@@ -104,9 +104,9 @@ class Prune:
     def _delete_checkpoints(self, ids: list[str]) -> int:
         with self._exclusively("checkpoints") as connection:
             # Asked again under the lock, since one may have been pinned meanwhile.
-            delete = checkpoints.delete().where(checkpoints.c.checkpoint_id.in_(ids), self._expired)
-            gone = list(connection.scalars(delete.returning(checkpoints.c.checkpoint_id)))
-            for table in (pins, positions, sources):
+            due = sa.select(checkpoints.c.checkpoint_id).where(checkpoints.c.checkpoint_id.in_(ids), self._expired)
+            gone = list(connection.scalars(due))
+            for table in (checkpoints, pins, positions, sources):
                 connection.execute(table.delete().where(table.c.checkpoint_id.in_(gone)))
             lock.count_sweep(connection)
         return len(gone)
@@ -160,9 +160,10 @@ class Prune:
         """Returns the bytes freed in rows."""
         with self._exclusively("objects") as connection:
             self._marks.catch_up(connection)
-            delete = objects.delete().where(objects.c.object_id.in_([key for key in ids if key not in self._marks]))
-            gone = connection.execute(delete.returning(objects.c.pack_id, objects.c.length)).all()
+            unused = objects.c.object_id.in_([key for key in ids if key not in self._marks])
+            gone = connection.execute(sa.select(objects.c.pack_id, objects.c.length).where(unused)).all()
             if gone:
+                connection.execute(objects.delete().where(unused))
                 lock.count_sweep(connection)
         return sum(length for pack_id, length in gone if pack_id is None)
 

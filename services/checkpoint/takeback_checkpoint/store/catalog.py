@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint, CheckpointPart
 from takeback_checkpoint.store.tables import checkpoints, counters, pins, positions, sources
 from takeback_shared import paging
-from takeback_shared.database import Database
+from takeback_shared.database import Database, changes_a_row
 from takeback_shared.ids import is_id, new_id
 from takeback_shared.short_ids import resolve_id
 
@@ -62,7 +62,7 @@ class Source:
 class Catalog:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._start = database.insert(positions).on_conflict_do_nothing().returning(positions.c.version)
+        self._start = database.insert(positions).on_conflict_do_nothing()
         insert = database.insert(sources)
         self._remember = insert.on_conflict_do_update(
             index_elements=[sources.c.source_state],
@@ -131,7 +131,7 @@ class Catalog:
             "damage_reports": position.damage_reports,
         }
         if position.version is None:
-            moved = bool(connection.scalar(self._start, values | {"workspace_id": position.workspace_id}))
+            moved = changes_a_row(connection, self._start, values | {"workspace_id": position.workspace_id})
         else:
             expected = {"id": position.workspace_id, "expected": position.version}
             moved = connection.execute(_MOVE, values | expected).rowcount == 1

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from takeback.invariant.v1.invariant_pb2 import Invariant
 from takeback_invariant.store.tables import invariants
 from takeback_shared import clock, paging
-from takeback_shared.database import Database
+from takeback_shared.database import Database, changes_a_row
 from takeback_shared.errors import AlreadyExistsError, NotFoundError
 
 
@@ -25,7 +25,7 @@ class Catalog:
             insert = insert.on_conflict_do_update(index_elements=["project", "name"], set_={"message": message})
         else:
             insert = insert.on_conflict_do_nothing()
-        if connection.scalar(insert.returning(invariants.c.name)) is None:
+        if not changes_a_row(connection, insert):
             raise AlreadyExistsError(
                 "INVARIANT_EXISTS",
                 f"There is already a {_describe(rule.project, rule.name)}. Pass `--update` to replace it.",

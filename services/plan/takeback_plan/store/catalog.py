@@ -12,7 +12,7 @@ from takeback.plan.v1.profile_pb2 import Profile
 from takeback.plan.v1.project_pb2 import Project
 from takeback_plan.domain.profiles import FIRST_DEFAULT, built_in_profiles, profile_name
 from takeback_plan.store.tables import catalog
-from takeback_shared.database import Database
+from takeback_shared.database import Database, changes_a_row
 from takeback_shared.errors import AlreadyExistsError, NotFoundError
 from takeback_shared.ids import full_name
 from takeback_shared.paging import decode_token, page_of, page_size, text_key
@@ -42,7 +42,7 @@ class Shelf(Generic[Item]):
         insert = self._database.insert(catalog).values(kind=self._kind, name=item.name, body=body)
         if update:
             connection.execute(insert.on_conflict_do_update(index_elements=["kind", "name"], set_={"body": body}))
-        elif connection.scalar(insert.on_conflict_do_nothing().returning(catalog.c.name)) is None:
+        elif not changes_a_row(connection, insert.on_conflict_do_nothing()):
             raise AlreadyExistsError(
                 f"{self._kind.upper()}_EXISTS",
                 f"The {self._kind} {item.name} exists already. Replace it with --update, or choose another name.",

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from takeback.type.v1.workspace_pb2 import Receipt
 from takeback_sandbox.tables import applies
-from takeback_shared.database import Database
+from takeback_shared.database import Database, changes_a_row
 from takeback_shared.errors import AbortedError
 from takeback_shared.faults import fault_point
 
@@ -86,7 +86,7 @@ class Journal:
     def _write(self, statement: sa.Insert | sa.Update, name: str) -> None:
         fault_point(f"sandbox.apply.before_{name}")
         with self._database.write() as connection:
-            if connection.scalar(statement.returning(applies.c.apply_id)) is None:
+            if not changes_a_row(connection, statement):
                 raise AbortedError(
                     "APPLY_TAKEN_OVER", "Another replica has taken over this Apply. Ask again for its result."
                 )
