@@ -123,7 +123,7 @@ def test_the_work_follows_the_change(services, tap):
     workspace.shell("echo a > d1/f1; echo b > d1/f11; echo c > d2/f2; cp d3/f3 d2/copy")
     workspace.snapshot()
     assert (tap.calls, tap.paths_read) == (["Capture", "ReadFiles"], [b"d1/f1", b"d1/f11", b"d2/f2"])
-    assert services.count(tables.objects) == objects + 3 + 3 + 1  # Files, folders, and one folder's index.
+    assert services.count(tables.objects) == objects + 3 + 2 * (3 + 1)  # Files; in both trees, folders and an index.
     assert services.packs() == []
 
 

@@ -161,14 +161,6 @@ def test_a_fifo_is_listed_and_never_opened(open_bench, strategy):
     assert bench.snapshot().parts[0].skipped_paths == []
 
 
-def test_a_restored_file_gets_a_new_mtime(open_bench, strategy):
-    bench = open_bench(strategy, FILES)
-    bench.shell("echo two > a.txt")
-    built = (bench.files / "a.txt").stat().st_mtime_ns
-    bench.restore(bench.base)
-    assert (bench.files / "a.txt").stat().st_mtime_ns >= built
-
-
 def test_a_path_too_deep_to_read_fails_the_checkpoint_and_a_reset_recovers(open_bench):
     bench = open_bench("copy_on_write", FILES)
     bench.shell("python3 -c \"import os\nfor _ in range(30): os.mkdir('d' * 200); os.chdir('d' * 200)\"")

@@ -38,9 +38,12 @@ def marked_changes(
 
 
 class Judge:
-    def __init__(self, content: Content, old: CheckpointPart, new: CheckpointPart) -> None:
+    def __init__(
+        self, content: Content, old: CheckpointPart, new: CheckpointPart, *, in_any_folder: bool = False
+    ) -> None:
+        """`in_any_folder` has `.gitignore` files count also in a resource to which git's rules do not apply."""
         self._forest = content.forest()
-        self._old, self._new = _Side(content, old), _Side(content, new)
+        self._old, self._new = _Side(content, old, in_any_folder), _Side(content, new, in_any_folder)
         self._kept: set[bytes] = set()
         for tracked in self._old.tracked + self._new.tracked:
             path = tracked
@@ -77,7 +80,7 @@ class _Folder(NamedTuple):
 class _Side:
     """What git would ignore in one tree. Paths come nearly in order, so it keeps only the folders above the last."""
 
-    def __init__(self, content: Content, part: CheckpointPart) -> None:
+    def __init__(self, content: Content, part: CheckpointPart, in_any_folder: bool) -> None:
         self._content = content
         self._forest = content.forest()
         self._label = part.resource.encode() + b"/"
@@ -86,6 +89,8 @@ class _Side:
         if part.ignore_rules_id:
             excludes, self.tracked = decode_rules(content.read(rules_file(part)))
             self._enter(b"", changes.tree_of(part), ((0, Patterns(excludes)),))
+        elif in_any_folder:
+            self._enter(b"", changes.tree_of(part), ())
 
     def ignores(self, path: bytes, *, is_folder: bool) -> bool:
         if not self._above:

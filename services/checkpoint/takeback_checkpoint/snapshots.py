@@ -14,6 +14,7 @@ from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint, CheckpointMetadata
 from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotRequest as Request
 from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotResponse as Response
 from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceStub
+from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_checkpoint import changes
 from takeback_checkpoint.capture import Capture
 from takeback_checkpoint.damage import DamagedError
@@ -107,6 +108,16 @@ class Snapshots:
         self._size.record(capture.upload.stored_bytes, labels)
         return recorded
 
+    def look(self, workspace: WorkspaceRef, deadline: Deadline, *, real: Collection[str] = ()) -> Capture:
+        """The trees of a workspace, or of its `real` resources, as they are now. Nothing is stored."""
+        sandbox = self._peers.sandbox(workspace.replica, TransferServiceStub)
+        capture = Capture(self._catalog, self._content, sandbox, workspace, deadline)
+        if real:
+            capture.look_at_real(real)
+        else:
+            capture.look()
+        return capture
+
     def _commit(self, request: Request, capture: Capture, deadline: Deadline) -> Recorded:
         response = _describe(request, capture)
         position = capture.position
@@ -172,6 +183,7 @@ def _describe(request: Request, capture: Capture) -> Response:
         metadata=CheckpointMetadata(extra=summary),
         create_time=clock.timestamp(clock.now()),
         note=request.note,
+        capture_time_ns=capture.time,
     )
     shown, token = changes.page(first, paging.DEFAULT_PAGE_SIZE)
     return Response(checkpoint=checkpoint, changes=shown, next_page_token=token)

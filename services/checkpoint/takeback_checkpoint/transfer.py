@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import sqlalchemy as sa
 
 from takeback.checkpoint.v1 import checkpoint_pb2 as api
 from takeback.sandbox.v1 import transfer_pb2
-from takeback.sandbox.v1.transfer_pb2 import ChangeBatch
+from takeback.sandbox.v1.transfer_pb2 import (
+    TARGET_CHANGES_NEEDED,
+    TARGET_CHANGES_ON_REQUEST,
+    TARGET_CHANGES_SENT,
+    TargetChanges,
+)
 from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceStub
-from takeback.type.v1.change_pb2 import ApplyPreview, ContentPiece
+from takeback.type.v1.change_pb2 import ApplyPreview
 from takeback_checkpoint import changes
-from takeback_checkpoint.batches import batches
-from takeback_checkpoint.changes import Change
 from takeback_checkpoint.deadline import Deadline
+from takeback_checkpoint.merging import ApplyShipment, for_merge
 from takeback_checkpoint.preview import previewed_changes
+from takeback_checkpoint.restoring import for_restore
+from takeback_checkpoint.shipment import Shipment
 from takeback_checkpoint.snapshots import Snapshots
 from takeback_checkpoint.store.catalog import Catalog
-from takeback_checkpoint.store.content import Content, File
-from takeback_checkpoint.tree.entries import FILE
+from takeback_checkpoint.store.content import Content
 from takeback_shared.faults import fault_point
 from takeback_shared.peers import Peers
 from takeback_shared.requests import Requests
-
-_PER_MESSAGE = 1000
 
 
 class Transfers:
@@ -58,8 +61,10 @@ class Transfers:
 
         fault_point("checkpoint.restore.saved")
         header = transfer_pb2.RestoreHeader(workspace=request.workspace, tokens=left.capture.tokens)
-        differing = changes.between(forest, left.capture.parts, target.parts, include_hidden=True)
-        stream = self._stream(transfer_pb2.RestoreRequest, header, differing, deadline, merging=False)
+        if target.workspace_id == request.workspace.workspace_id:
+            header.capture_time_ns = target.capture_time_ns
+        shipment = for_restore(self._content, forest, left.capture.parts, target.parts)
+        stream = self._stream(transfer_pb2.RestoreRequest, header, shipment, deadline)
         restored = self._sandbox(request.workspace.replica).Restore(stream, timeout=deadline.remaining())
         fault_point("checkpoint.restore.written")
 
@@ -84,11 +89,18 @@ class Transfers:
         header = transfer_pb2.MergeHeader(
             workspace=request.workspace, dry_run=request.dry_run, mark_conflicts=request.mark_conflicts
         )
-        differing = changes.between(self._content.forest(), old.parts, new.parts, include_hidden=request.include_hidden)
-        stream = self._stream(transfer_pb2.MergeRequest, header, differing, deadline, merging=True)
+        present = self._snapshots.look(request.workspace, deadline)
+        shipment = for_merge(self._content, old.parts, new.parts, present, include_hidden=request.include_hidden)
+        stream = self._stream(transfer_pb2.MergeRequest, header, shipment, deadline)
         merged = self._sandbox(request.workspace.replica).Merge(stream, timeout=deadline.remaining())
         fault_point("checkpoint.merge.written")
-        response = api.MergeCheckpointsResponse(conflicts=merged.conflicts, conflict_count=merged.conflict_count)
+        response = api.MergeCheckpointsResponse(
+            conflicts=merged.conflicts,
+            conflict_count=merged.conflict_count,
+            changed_paths=merged.changed_paths,
+            changed_path_count=merged.changed_path_count,
+            kept_ignored_paths=merged.kept_ignored_paths,
+        )
         return self._requests.once(request, api.MergeCheckpointsResponse, lambda _connection: response)
 
     def apply(self, request: api.ApplyCheckpointRequest, deadline: Deadline) -> api.ApplyCheckpointResponse:
@@ -100,18 +112,21 @@ class Transfers:
             checkpoint_id=new.checkpoint_id,
             options=request.options,
         )
-        differing = previewed_changes(
+        previewed = previewed_changes(
             self._content, old.parts, new.parts, ApplyPreview(), include_ignored=request.options.include_ignored
         )
-        stream = self._stream(
-            transfer_pb2.ApplyRequest,
-            header,
-            differing,
-            deadline,
-            merging=True,
-            ignored=request.options.include_ignored,
-        )
-        applied = self._sandbox(request.workspace.replica).Apply(stream, timeout=deadline.remaining())
+        changed = ApplyShipment(self._content, old.parts, new.parts, previewed)
+
+        def send(shipment: Shipment, target_changes: TargetChanges.ValueType) -> transfer_pb2.ApplyResponse:
+            header.target_changes = target_changes
+            stream = self._stream(transfer_pb2.ApplyRequest, header, shipment, deadline)
+            return self._sandbox(request.workspace.replica).Apply(stream, timeout=deadline.remaining())
+
+        first_round = TARGET_CHANGES_NEEDED if changed.writes_outputs else TARGET_CHANGES_ON_REQUEST
+        applied = send(changed.shipment(None), first_round)
+        if applied.needs_target_changes:
+            real = self._snapshots.look(request.workspace, deadline, real=applied.needs_target_changes)
+            applied = send(changed.shipment(real), TARGET_CHANGES_SENT)
         fault_point("checkpoint.apply.written")
         return api.ApplyCheckpointResponse(
             receipt=applied.receipt if applied.HasField("receipt") else None,
@@ -122,32 +137,10 @@ class Transfers:
     def _sandbox(self, replica: str) -> TransferServiceStub:
         return self._peers.sandbox(replica, TransferServiceStub)
 
-    def _stream(
-        self,
-        kind: type[Any],
-        header: object,
-        differing: Iterable[Change],
-        deadline: Deadline,
-        *,
-        merging: bool,
-        ignored: bool = False,
-    ) -> Iterator[Any]:
-        """The messages of a write. Damage, or a caller that has gone, ends them before the closing mark."""
+    def _stream(self, kind: type[Any], header: object, shipment: Shipment, deadline: Deadline) -> Iterator[Any]:
         yield kind(header=header)
-        needed: dict[bytes, File] = {}
-        for batch in batches(differing, _PER_MESSAGE, lambda one: len(one.path) + len(one.old) + len(one.new)):
-            for change in batch:
-                if change.new[0] == FILE and (ignored or not change.ignored):
-                    for entry in (change.old, change.new) if merging and change.old[0] == FILE else (change.new,):
-                        file = File.of(entry, change.full_path)
-                        needed.setdefault(file.content_id, file)
-            yield kind(batch=ChangeBatch(changes=[change.message() for change in batch]))
-        for group in batches(self._content.pieces(needed.values()), _PER_MESSAGE, lambda piece: len(piece[1])):
-            deadline.check()
-            pieces = [ContentPiece(content_id=file.content_id, data=data, last=last) for file, data, last in group]
-            yield kind(batch=ChangeBatch(pieces=pieces))
-        deadline.check()
-        yield kind(batch=ChangeBatch(complete=True))
+        for batch in shipment.batches(self._content, deadline):
+            yield kind(batch=batch)
 
 
 def _saving(request: api.RestoreCheckpointRequest) -> api.CreateWorkspaceSnapshotRequest:

@@ -36,7 +36,24 @@ class ConflictError(Exception):
         self.conflicts = conflicts
 
 
-Listing = list[tuple[bytes, Entry | None]]
+class Listed(NamedTuple):
+    """A path and what it holds."""
+
+    path: bytes
+    entry: Entry | None
+    modify_time: int = 0
+    """A file's, in nanoseconds since 1970."""
+
+
+Listing = list[Listed]
+
+
+class FileTime(NamedTuple):
+    """The modification time that a file gets."""
+
+    nanoseconds: int
+    exact: bool
+    """Whether the file gets that very time. Otherwise it gets a new one, and this only gives its place in the order."""
 
 
 def parent_of(path: bytes) -> bytes:
@@ -49,3 +66,11 @@ def join(folder: bytes, name: bytes) -> bytes:
 
 def is_kind(entry: Entry | None, kind: int) -> bool:
     return entry is not None and entry.kind == kind
+
+
+def not_folder(entry: Entry | None) -> Entry | None:
+    return None if is_kind(entry, FOLDER) else entry
+
+
+def only_folder(entry: Entry | None) -> Entry | None:
+    return entry if is_kind(entry, FOLDER) else None

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from takeback_shared.errors import AbortedError, FailedPreconditionError, ResourceExhaustedError, TakebackError
 from takeback_shared.limits import MAX_FILE_BYTES, PATH_LIMIT
@@ -30,6 +32,14 @@ def strategy_unavailable(strategy: str, cause: str, instead: str) -> FailedPreco
     return FailedPreconditionError(
         "STRATEGY_UNAVAILABLE", f"The {strategy} strategy cannot be used: {cause}. Use --strategy {instead}."
     )
+
+
+@contextmanager
+def reading(path: bytes) -> Iterator[None]:
+    try:
+        yield
+    except OSError as failure:
+        raise path_failed("read", path, failure) from None
 
 
 def path_failed(verb: str, path: bytes, failure: OSError) -> TakebackError:

@@ -14,7 +14,8 @@ from blake3 import blake3
 from takeback.sandbox.v1.transfer_pb2 import ChangeBatch
 from takeback.type.v1 import change_pb2 as pb
 from takeback_sandbox.machine import Machine
-from takeback_sandbox.model import FILE, FOLDER, SYMLINK, Change, Entry
+from takeback_sandbox.model import FILE, FOLDER, SYMLINK, Change, Entry, FileTime
+from takeback_sandbox.strategy import Incoming
 from takeback_shared.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from takeback_shared.paths import path_in_message
 
@@ -32,7 +33,10 @@ class Spool:
         self.changes: dict[str, list[Change]] = defaultdict(list)
         self.ignored_count = 0
         self.inside_git_counts = Counter[str]()
-        self._left_out: set[tuple[str, bytes]] = set()
+        self.times: dict[str, dict[bytes, FileTime]] = defaultdict(dict)
+        self._target_changes: dict[str, list[Change]] = defaultdict(list)
+        self._ignored: dict[str, set[bytes]] = defaultdict(set)
+        self._left_out: dict[tuple[str, bytes], pb.LeftOut.ValueType] = {}
         self._left_out_modes: dict[tuple[str, bytes], int] = {}
         self._held: dict[bytes, bytes | None] = {}  # None: it is in the folder.
         self._held_bytes = 0
@@ -40,20 +44,37 @@ class Spool:
         self._partial = False
 
     def open(self, content_id: bytes) -> BinaryIO:
+        if content_id not in self._held:
+            raise _damaged(f"The content {content_id.hex()[:16]} is missing")
         data = self._held[content_id]
         return (self.folder / content_id.hex()).open("rb") if data is None else io.BytesIO(data)
 
     def as_previewed(self, resource: str) -> list[Change]:
+        return self.incoming(resource).changes
+
+    def incoming(self, resource: str) -> Incoming:
         """A resource's changes, less what the checkpoint service marks as left out, as it does in every review."""
         written = []
-        for path, old, new in self.changes[resource]:
-            if (resource, path) in self._left_out:
+        staying_folders = []
+        for change in self.changes.get(resource, ()):
+            left_out = self._left_out.get((resource, change.path))
+            bits = self._left_out_modes.get((resource, change.path))
+            if left_out == pb.LEFT_OUT_FOLDER_NOT_EMPTY:
+                staying_folders.append(change)
+            elif left_out:
                 continue
-            if new is not None and (bits := self._left_out_modes.get((resource, path))):
-                written.append(Change(path, old, new._replace(mode=new.mode & ~bits)))
+            elif change.new is not None and bits:
+                written.append(change._replace(new=change.new._replace(mode=change.new.mode & ~bits)))
             else:
-                written.append(Change(path, old, new))
-        return written
+                written.append(change)
+        return Incoming(
+            written,
+            content=self,
+            times=self.times.get(resource, {}),
+            ignored=self._ignored.get(resource, ()),
+            staying_folders=staying_folders,
+            target_changes=self._target_changes.get(resource, []),
+        )
 
     def receive(self, batches: Iterable[ChangeBatch], with_old: bool, with_ignored: bool) -> None:
         complete = False
@@ -64,6 +85,10 @@ class Spool:
                 else:
                     self.changes[change.resource].append(_change(change))
                     self._note_marks(change)
+            for change in batch.target_changes:
+                self._target_changes[change.resource].append(_change(change))
+            for time in batch.times:
+                self.times[time.resource][_checked(time.path)] = FileTime(time.modify_time_ns, time.exact)
             for piece in batch.pieces:
                 self._add(piece)
             complete = batch.complete
@@ -77,8 +102,10 @@ class Spool:
                     raise _damaged(f"The content of {path_in_message(path)} is missing")
 
     def _note_marks(self, change: pb.Change) -> None:
+        if change.ignored:
+            self._ignored[change.resource].add(change.path)
         if change.left_out:
-            self._left_out.add((change.resource, change.path))
+            self._left_out[change.resource, change.path] = change.left_out
         if change.left_out == pb.LEFT_OUT_INSIDE_GIT:
             self.inside_git_counts[change.resource] += 1
         if change.left_out_mode:
@@ -113,16 +140,19 @@ def spooled(machine: Machine, batches: Iterable[ChangeBatch], with_old: bool, wi
         machine.trash.take(spool.folder)
 
 
-def _change(change: pb.Change) -> Change:
-    if b"\0" in change.path or not _BAD_NAMES.isdisjoint(change.path.split(b"/")):
+def _checked(path: bytes) -> bytes:
+    if b"\0" in path or not _BAD_NAMES.isdisjoint(path.split(b"/")):
         raise InvalidArgumentError(
-            "PATH_OUTSIDE_SANDBOX",
-            f"{path_in_message(change.path)} is not a path inside a resource. Nothing was written.",
+            "PATH_OUTSIDE_SANDBOX", f"{path_in_message(path)} is not a path inside a resource. Nothing was written."
         )
+    return path
+
+
+def _change(change: pb.Change) -> Change:
     new = _entry(change.new_entry)
     if new is not None and change.left_out_mode:  # A folder that is worked on in place has these bits already.
         new = new._replace(mode=new.mode | change.left_out_mode & 0o7777)
-    return Change(change.path, _entry(change.old_entry), new)
+    return Change(_checked(change.path), _entry(change.old_entry), new)
 
 
 def _entry(entry: pb.Entry) -> Entry | None:

@@ -7,19 +7,38 @@ its lock around every call, so only `interrupt` can come at the same time as ano
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import BinaryIO, Protocol
 
 from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
 from takeback.sandbox.v1.workspace_pb2 import RunCheckResponse, RunToolResponse
-from takeback_sandbox.model import Change, Conflict, Entry, Listing
+from takeback_sandbox.model import Change, Conflict, Entry, FileTime, Listing
 
 
 class Content(Protocol):
     """The files that came with some changes, already checked against their hashes."""
 
     def open(self, content_id: bytes) -> BinaryIO: ...
+
+
+@dataclass(frozen=True)
+class Incoming:
+    """What a restore or a merge brings to one resource."""
+
+    changes: list[Change]
+    content: Content
+    times: Mapping[bytes, FileTime] = field(default_factory=dict)
+    ignored: Collection[bytes] = ()
+    """The changed paths that git ignores."""
+    staying_folders: Sequence[Change] = ()
+    """Removals that are left out of `changes`, as the folders hold ignored files. They may still be renames."""
+    target_changes: list[Change] = field(default_factory=list)
+    """How the target of a merge has moved on from the state that `changes` start at."""
+    can_ask_for_target_changes: bool = False
+    """Whether those are left out, and would be sent on request."""
+    capture_time: int = 0
+    """When the state that a restore brings back was captured, if that was in this workspace."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +58,10 @@ class Capture:
 class PreparedMerge:
     conflicts: list[Conflict]
     write: Callable[[], None]
+    paths: Sequence[bytes] = ()
+    """Those that it writes."""
+    spared: Sequence[bytes] = ()
+    """The ignored paths that conflict, and so stay as they are."""
 
 
 class Strategy(Protocol):
@@ -57,13 +80,13 @@ class Strategy(Protocol):
     def read(self, path: bytes) -> tuple[Entry, BinaryIO]:
         """A captured file. Raises WORKSPACE_CHANGED if there is none."""
 
-    def prepare_restore(self, token: str, changes: list[Change], content: Content) -> Callable[[], str]:
+    def prepare_restore(self, token: str, incoming: Incoming) -> Callable[[], str]:
         """Checks that `token` names the present state (or raises WORKSPACE_CHANGED), and writes nothing.
 
         The result overwrites the changed paths and returns the new state's token.
         """
 
-    def prepare_merge(self, changes: list[Change], content: Content, mark_conflicts: bool) -> PreparedMerge:
+    def prepare_merge(self, incoming: Incoming, mark_conflicts: bool) -> PreparedMerge:
         """Works out a three-way merge into the sandbox, and writes nothing."""
 
     def close(self) -> None:

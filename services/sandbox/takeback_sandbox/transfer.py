@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
 
 from takeback.sandbox.v1 import transfer_pb2 as pb
 from takeback.type.v1 import change_pb2 as types
+from takeback_sandbox.files import walk
 from takeback_sandbox.files.syncing import sync_changes
 from takeback_sandbox.files.writing import clear_the_way
+from takeback_sandbox.git.remote import Remote
+from takeback_sandbox.locations import check_folder
+from takeback_sandbox.machine import Machine
 from takeback_sandbox.model import FILE, Conflict, Listing
 from takeback_sandbox.spool import Spool
 from takeback_sandbox.tools import require_restored
-from takeback_sandbox.workspace import Sandboxes
+from takeback_sandbox.workspace import Member, Sandboxes
+from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.faults import fault_point
 
 # More entries than this are streamed, by ListEntries.
 ENTRIES_A_MESSAGE = 2000
-_MOST_CONFLICTS = 1000
+_MOST_LISTED = 1000
 
 
 def capture(sandboxes: Sandboxes, request: pb.CaptureRequest) -> pb.CaptureResponse:
@@ -37,18 +45,22 @@ def capture(sandboxes: Sandboxes, request: pb.CaptureRequest) -> pb.CaptureRespo
             hidden_paths=found.hidden,
             ignore_rules=found.ignore_rules,
             skipped_paths=found.skipped,
+            has_times=name in sandboxes.files,
         )
+    if any(sandbox.excluded_paths for sandbox in sandboxes.files.values()):
+        walk.wait_until(time.time_ns())  # Or what was written just now would count as written afterwards.
+    response.capture_time_ns = walk.file_clock()
     return response
 
 
-def restore(sandboxes: Sandboxes, tokens: Mapping[str, str], spool: Spool) -> dict[str, str]:
+def restore(sandboxes: Sandboxes, header: pb.RestoreHeader, spool: Spool) -> dict[str, str]:
     """Every sandbox agrees before any writes."""
     for name in spool.changes:
         sandboxes.named(name)
-    writes = {
-        name: sandbox.prepare_restore(tokens.get(name, ""), spool.changes.get(name, []), spool)
-        for name, sandbox in sandboxes.all.items()
-    }
+    writes = {}
+    for name, sandbox in sandboxes.all.items():
+        incoming = replace(spool.incoming(name), capture_time=header.capture_time_ns)
+        writes[name] = sandbox.prepare_restore(header.tokens.get(name, ""), incoming)
     with _writing(sandboxes):
         for name, sandbox in sandboxes.files.items():
             if sandbox.mount.scope.exclude and not sandbox.mount.in_place:  # Here only steps have made such paths.
@@ -63,8 +75,8 @@ def restore(sandboxes: Sandboxes, tokens: Mapping[str, str], spool: Spool) -> di
 def merge(sandboxes: Sandboxes, header: pb.MergeHeader, spool: Spool) -> pb.MergeResponse:
     require_restored(sandboxes)
     merges = {
-        name: sandboxes.named(name).prepare_merge(changes, spool, header.mark_conflicts)
-        for name, changes in spool.changes.items()
+        name: sandboxes.named(name).prepare_merge(spool.incoming(name), header.mark_conflicts)
+        for name in sorted(spool.changes.keys() | spool.times.keys())
     }
     conflicts = {name: merge.conflicts for name, merge in merges.items()}
     count = sum(map(len, conflicts.values()))
@@ -72,12 +84,36 @@ def merge(sandboxes: Sandboxes, header: pb.MergeHeader, spool: Spool) -> pb.Merg
         with _writing(sandboxes):
             for prepared in merges.values():
                 prepared.write()
-    return pb.MergeResponse(conflicts=conflict_messages(conflicts), conflict_count=count)
+    changed = [name.encode() + b"/" + path for name, merge in merges.items() for path in merge.paths]
+    spared = [name.encode() + b"/" + path for name, merge in merges.items() for path in sorted(merge.spared)]
+    return pb.MergeResponse(
+        conflicts=conflict_messages(conflicts),
+        conflict_count=count,
+        changed_paths=changed[:_MOST_LISTED],
+        changed_path_count=len(changed),
+        kept_ignored_paths=spared[:_MOST_LISTED],
+    )
+
+
+def real_listing(machine: Machine, member: Member) -> Listing:
+    """What the real resource holds now. Only the files that changed since it was last looked at are read."""
+    source = member.source
+    if source.is_database:
+        raise InvalidArgumentError("INVALID_RESOURCE", f"{source.name} is a database, and has no files to list.")
+    with ExitStack() as held:
+        real = Path(source.location)
+        if source.is_folder:
+            check_folder(real)
+            held.enter_context(machine.sqlite_guard.using([real]))
+        shelf = held.enter_context(machine.cache.shelf(source.location, source.scope(member.strategy)))
+        if source.is_url:
+            real = Remote(source.location).update(shelf.folder / "checkout")
+        return shelf.survey(real).listing()
 
 
 def path_entries(listing: Listing) -> Iterator[pb.PathEntry]:
-    for path, entry in listing:
-        item = pb.PathEntry(path=path)
+    for path, entry, modify_time in listing:
+        item = pb.PathEntry(path=path, modify_time_ns=modify_time)
         if entry is not None:
             message = item.entry
             message.kind, message.mode, message.size = types.EntryKind.ValueType(entry.kind), entry.mode, entry.size
@@ -89,7 +125,7 @@ def path_entries(listing: Listing) -> Iterator[pb.PathEntry]:
 
 
 def conflict_messages(conflicts: Mapping[str, list[Conflict]]) -> list[types.Conflict]:
-    flat = [(name, conflict) for name, found in sorted(conflicts.items()) for conflict in found][:_MOST_CONFLICTS]
+    flat = [(name, conflict) for name, found in sorted(conflicts.items()) for conflict in found][:_MOST_LISTED]
     return [types.Conflict(resource=name, path=path, reason=reason) for name, (path, reason) in flat]
 
 

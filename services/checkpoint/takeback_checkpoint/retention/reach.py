@@ -15,6 +15,7 @@ from takeback_checkpoint.store.content import File
 from takeback_checkpoint.store.objects import Loaded
 from takeback_checkpoint.store.tables import checkpoints
 from takeback_checkpoint.tree import entries, nodes
+from takeback_checkpoint.tree.times import times_of
 
 Load = Callable[[Collection[bytes]], Loaded]
 _NODES_PER_READ = 200
@@ -35,8 +36,9 @@ class Reach:
         for part in checkpoint.parts:
             if part.ignore_rules_id and self.first_sight(part.ignore_rules_id):
                 yield rules_file(part)
-            if self.first_sight(tree_of(part)):
-                folders.append((tree_of(part), part.resource.encode() + b"/"))
+            for tree in (times_of(part), tree_of(part)):
+                if self.first_sight(tree):
+                    folders.append((tree, part.resource.encode() + b"/"))
         while folders:
             batch = dict(folders[-_NODES_PER_READ:])
             del folders[-_NODES_PER_READ:]
@@ -46,7 +48,9 @@ class Reach:
                     yield Unreadable(prefix, loaded)
                     continue
                 for name, entry in nodes.decode(loaded.data).items():
-                    if entry[0] == entries.SYMLINK or not self.first_sight(object_id := entries.object_id(entry)):
+                    if entry[0] in (entries.SYMLINK, entries.TIME):
+                        continue
+                    if not self.first_sight(object_id := entries.object_id(entry)):
                         continue
                     if entry[0] == entries.FILE:
                         yield File.of(entry, prefix + name)

@@ -10,10 +10,17 @@ from takeback_shared.errors import InternalError
 Entry = bytes
 ID_BYTES = 32
 ABSENT: Entry = b"-"
-FILE, FOLDER, SYMLINK, PAGE, SECTION = b"fdlps"
+FILE, FOLDER, SYMLINK, PAGE, SECTION, TIME = b"fdlpst"
 _FILE = struct.Struct(">BHQ32s")
 _HEAD = struct.Struct(">BH")
-_LENGTHS = {FILE: _FILE.size, FOLDER: _HEAD.size + ID_BYTES, PAGE: 1 + ID_BYTES, SECTION: 1 + ID_BYTES}
+_TIME = struct.Struct(">Bq")
+_LENGTHS = {
+    FILE: _FILE.size,
+    FOLDER: _HEAD.size + ID_BYTES,
+    PAGE: 1 + ID_BYTES,
+    SECTION: 1 + ID_BYTES,
+    TIME: _TIME.size,
+}
 
 
 def file(mode: int, size: int, content_id: bytes) -> Entry:
@@ -31,6 +38,15 @@ def symlink(target: bytes) -> Entry:
 def link(kind: int, node_id: bytes) -> Entry:
     """What an index holds: a `PAGE` or a `SECTION`."""
     return bytes([kind]) + node_id
+
+
+def time(nanoseconds: int) -> Entry:
+    """What a tree of times holds for a file."""
+    return _TIME.pack(TIME, nanoseconds)
+
+
+def nanoseconds(entry: Entry) -> int:
+    return int(_TIME.unpack(entry)[1])
 
 
 def length_at(data: bytes, start: int) -> int:

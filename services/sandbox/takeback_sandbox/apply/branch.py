@@ -10,13 +10,13 @@ from typing import BinaryIO
 from ulid import ULID
 
 from takeback_sandbox.files.folder import Folder
-from takeback_sandbox.files.merge import Merge
+from takeback_sandbox.files.merge import ThreeWayMerge
 from takeback_sandbox.files.writing import write_changes
 from takeback_sandbox.git.command import Git
 from takeback_sandbox.git.remote import Remote
-from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, ConflictError, Entry, is_kind, parent_of
+from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, ConflictError, Entry, is_kind, not_folder, parent_of
 from takeback_sandbox.source import Source
-from takeback_sandbox.strategy import Content
+from takeback_sandbox.strategy import Content, Incoming
 from takeback_sandbox.temporary import temporary_folder
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.writable import mode_in_commit
@@ -84,7 +84,9 @@ def make_commit(
     The affected paths are checked out to a scratch folder, so that line ends and filters work as in `git add`.
     """
     git = _as_owner(checkout)
-    changes = as_git_sees_them(changes)
+    incoming = Incoming(changes, content)
+    changes = as_git_sees_them(incoming.changes)
+    renamed_to = {change.path for change in incoming.target_changes if not_folder(change.new) and not change.old}
     git_dir = git.line("rev-parse", "--absolute-git-dir")
     with temporary_folder() as scratch:
         tree = scratch / "tree"
@@ -94,10 +96,11 @@ def make_commit(
         env = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(tree), "GIT_INDEX_FILE": f"{scratch}/index"}
         git = replace(git, folder=tree, env=env | _WHOLE_TREE | _identity(git, checkpoint_id))
         git("read-tree", parent or "--empty")
-        _check_out(git, {change.path for change in changes})
+        _check_out(git, {change.path for change in changes}, renamed_to)
         with Folder(tree) as folder, Folder(checkout) as real:
-            _take_working_form(git, folder, _BaseContent(changes, content, real))
-            merge = Merge(_with_folders(changes, folder), content, folder)
+            _take_working_form(git, folder, _BaseContent(changes, incoming.content, real))
+            removed = {change.path for change in incoming.changes if is_kind(change.old, FOLDER)}
+            merge = ThreeWayMerge(replace(incoming, changes=_with_folders(changes, removed, folder)), folder)
             if merge.conflicts:
                 raise ConflictError(
                     [Conflict(path, f"{reason} (the branch starts at HEAD)") for path, reason in merge.conflicts]
@@ -105,9 +108,9 @@ def make_commit(
             write_changes(folder, merge.writes, merge)
         if to_push:
             _refuse_lfs(git, [write.path for write in merge.writes if is_kind(write.new, FILE)])
-        for flag, removed in (("--force-remove", True), ("--add", False)):
+        for flag, is_gone in (("--force-remove", True), ("--add", False)):
             files = [
-                w.path for w in map(_as_git_sees_it, merge.writes) if w.old != w.new and (w.new is None) == removed
+                w.path for w in map(_as_git_sees_it, merge.writes) if w.old != w.new and (w.new is None) == is_gone
             ]
             git("update-index", flag, "--replace", "-z", "--stdin", stdin=b"".join(path + b"\0" for path in files))
         # Git passes over a name that it refuses, such as `git~1`, and still succeeds.
@@ -157,8 +160,8 @@ def _ancestors(path: bytes) -> list[bytes]:
     return found
 
 
-def _check_out(git: Git, paths: set[bytes]) -> None:
-    """Checks out the changed paths, and whatever in HEAD is above or below one of them."""
+def _check_out(git: Git, paths: set[bytes], renamed_to: set[bytes]) -> None:
+    """Checks out the changed paths, whatever in HEAD is above or below one of them, and where they may have gone."""
     above = {ancestor for path in paths for ancestor in _ancestors(path)}
     conflicts = [Conflict(path, "is in a nested repository") for path in paths if b".git" in path.lower().split(b"/")]
     wanted = []
@@ -168,6 +171,8 @@ def _check_out(git: Git, paths: set[bytes]) -> None:
             wanted.append(path + b"\0")
             if line.startswith(_SUBMODULE):
                 conflicts.append(Conflict(path, "is a submodule, whose files a commit here cannot hold"))
+        elif path in renamed_to and not line.startswith(_SUBMODULE):
+            wanted.append(path + b"\0")
     if conflicts:
         raise ConflictError(sorted(conflicts))
     git("checkout-index", "-z", "--stdin", stdin=b"".join(wanted))
@@ -209,7 +214,7 @@ def _take_working_form(git: Git, folder: Folder, base: _BaseContent) -> None:
         git("checkout-index", "--force", "-z", "--stdin", stdin=again)
 
 
-def _with_folders(changes: list[Change], checkout: Folder) -> list[Change]:
+def _with_folders(changes: list[Change], removed: set[bytes], checkout: Folder) -> list[Change]:
     """Adds the folders that files need, and removes those that they leave, as git implies them."""
     plain = Entry(FOLDER, 0o755, 0, b"")
     needed = {ancestor for change in changes if change.new for ancestor in _ancestors(change.path)}
@@ -217,7 +222,7 @@ def _with_folders(changes: list[Change], checkout: Folder) -> list[Change]:
     whole = {change.path: change for change in changes}
     for path in needed:
         whole[path] = whole.get(path, Change(path, None, None))._replace(new=plain)
-    for path in left:
+    for path in left & removed:
         if checkout.entry(path) == plain:
             whole[path] = whole.get(path, Change(path, None, None))._replace(old=plain)
     return list(whole.values())

@@ -13,9 +13,9 @@ from takeback_sandbox.databases import commit
 from takeback_sandbox.databases.engine import Database, Limits
 from takeback_sandbox.databases.journal import Journal, decode, name_at, position_of
 from takeback_sandbox.databases.runner import Runner
-from takeback_sandbox.model import Change, Conflict, ConflictError, Entry, Listing
+from takeback_sandbox.model import Change, Conflict, ConflictError, Entry, Listed, Listing
 from takeback_sandbox.problems import workspace_changed
-from takeback_sandbox.strategy import Capture, Content, PendingCommit, PreparedMerge
+from takeback_sandbox.strategy import Capture, Content, Incoming, PendingCommit, PreparedMerge
 
 
 class JournalSandbox:
@@ -41,8 +41,8 @@ class JournalSandbox:
         if since and since not in self._states:
             raise workspace_changed()
         old, new = self._states.get(since, []), self._journal.entries
-        changed: Listing = [(name_at(at + 1), entry) for at, entry in enumerate(new) if old[at : at + 1] != [entry]]
-        return changed + [(name_at(at + 1), None) for at in range(len(new), len(old))]
+        changed = [Listed(name_at(at + 1), entry) for at, entry in enumerate(new) if old[at : at + 1] != [entry]]
+        return changed + [Listed(name_at(at + 1), None) for at in range(len(new), len(old))]
 
     def read(self, path: bytes) -> tuple[Entry, BinaryIO]:
         position = int(path[:8]) if path[:8].isdigit() else 0
@@ -50,9 +50,9 @@ class JournalSandbox:
             raise workspace_changed()
         return self._journal.entries[position - 1], io.BytesIO(self._journal.read(position))
 
-    def prepare_restore(self, token: str, changes: list[Change], content: Content) -> Callable[[], str]:
+    def prepare_restore(self, token: str, incoming: Incoming) -> Callable[[], str]:
         self._require_present(token)
-        write = self._prepare_rewrite(changes, content)
+        write = self._prepare_rewrite(incoming.changes, incoming.content)
         if write is None:
             raise workspace_changed()
 
@@ -62,16 +62,16 @@ class JournalSandbox:
 
         return restore
 
-    def prepare_merge(self, changes: list[Change], content: Content, mark_conflicts: bool) -> PreparedMerge:
+    def prepare_merge(self, incoming: Incoming, mark_conflicts: bool) -> PreparedMerge:
         """Statements depend on all before them, so only changes at the journal's end can merge."""
-        needed = [change for change in changes if self._entry_at(change.path) != change.new]
+        needed = [change for change in incoming.changes if self._entry_at(change.path) != change.new]
         misfits = [change for change in needed if self._entry_at(change.path) != change.old]
         rewritten = [change for change in needed if change.old and change.new]
-        write = None if misfits or rewritten else self._prepare_rewrite(needed, content)
+        write = None if misfits or rewritten else self._prepare_rewrite(needed, incoming.content)
         if write is None:
             reason = "is a statement that cannot be moved past others; correct its step instead"
             return PreparedMerge([Conflict(change.path, reason) for change in misfits or needed], lambda: None)
-        return PreparedMerge([], write)
+        return PreparedMerge([], write, [change.path for change in needed])
 
     def run(self, statement: str, timeout: float, side_effects: bool) -> RunToolResponse:
         return self._runner.run(statement, timeout, side_effects)

@@ -42,14 +42,14 @@ class Shelf:
         index = Index(source, self._scope, self._workers)
         index.load(self.folder / "source.index")
         index.scan()
-        index.state()
+        index.timed_state()
         index.save(self.folder / "source.index")
         return index
 
     def base(self, source: Index, owner: Owner) -> Path:
-        """A folder with an immutable copy of the source in `tree`, and its `index`. It is named for its state."""
+        """A folder with an immutable copy of the source in `tree`, and its `index`. It is named for its timed state."""
         bases, latest = self.folder / "bases", self.folder / "latest"
-        base = bases / source.state()
+        base = bases / source.timed_state()
         if not (base / "index").exists():
             draft = self.folder / "draft"
             self._trash.take(draft)
@@ -58,7 +58,7 @@ class Shelf:
             try:
                 has_twin = twin.load(latest / "index")
                 copy = copy_tree(source, draft / "tree", owner, self._workers, twin if has_twin else None)
-                base = bases / copy.state()
+                base = bases / copy.timed_state()
                 copy.save(draft / "index")
                 fault_point("sandbox.base.drafted")
                 bases.mkdir(exist_ok=True)

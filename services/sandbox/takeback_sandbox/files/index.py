@@ -11,19 +11,26 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Final
 
 from blake3 import blake3
 
 from takeback_sandbox.files import walk
 from takeback_sandbox.files.folder import SPECIAL, Folder
 from takeback_sandbox.files.workers import Workers
-from takeback_sandbox.model import FOLDER, Entry, Listing, join
+from takeback_sandbox.model import FILE, FOLDER, Entry, Listed, Listing, join
 from takeback_sandbox.problems import path_failed
 
-# An entry's four fields, the signature that vouches for it (or nothing), and whether it has other hard links.
-# Plain tuples, because there can be millions and they are saved with `marshal`.
-Record = tuple[int, int, int, bytes, bytes, bool]
-_FORMAT = (1, *sys.version_info[:2])
+# An entry's four fields, a file's time, the signature that vouches for them (or nothing), and whether it has other
+# hard links. Plain tuples, because there can be millions and they are saved with `marshal`.
+Record = tuple[int, int, int, bytes, int, bytes, bool]
+_TIME: Final = 4
+_SIGNATURE: Final = 5
+_LINKED: Final = 6
+RECORDED: Final = 5
+"""How many of a record's first fields a checkpoint keeps."""
+_FORMAT = (2, *sys.version_info[:2])
+_NOT_SEEN: walk.Seen = (0, b"", False, 0)
 
 
 @contextmanager
@@ -41,15 +48,18 @@ class Index:
         self.scope = scope
         self.folders: dict[bytes, dict[bytes, Record]] = {b"": {}}
         self.skipped: set[bytes] = set()
+        self.excluded: set[bytes] = set()
+        """The outermost excluded paths that were seen. Some may be gone."""
         self.has_unwatched = False
         """Whether an excluded folder or hard link is present, through which a file could change unreported."""
         self.touched: set[bytes] = set()
-        """Every path whose entry has changed since the index was loaded."""
+        """Every path whose entry or time has changed since the index was loaded."""
         self.last_read: set[bytes] = set()
         """The files that were read since the caller last cleared this."""
         self._workers = workers
         self._digests: dict[bytes, bytes] = {}
         self._state = ""
+        self._timed_state = ""
         self._saved_in: Path | None = None
         self._nonce = secrets.token_hex(8)
         self._version = self._oldest_version = 0
@@ -58,11 +68,12 @@ class Index:
     def load(self, file: Path) -> bool:
         """Starts from a saved index, if there is a usable one. It may be out of date: signatures tell."""
         try:
-            form, folders, digests, state = marshal.loads(file.read_bytes())
+            form, folders, digests, states = marshal.loads(file.read_bytes())
         except (FileNotFoundError, EOFError, ValueError, TypeError):
             return False
         if form == _FORMAT:
-            self.folders, self._digests, self._state = folders, digests, state
+            self.folders, self._digests = folders, digests
+            self._state, self._timed_state = states
             self._saved_in = file
         return bool(form == _FORMAT)
 
@@ -71,24 +82,33 @@ class Index:
         if self._saved_in == file:
             return
         draft = file.with_suffix(".new")
-        draft.write_bytes(marshal.dumps((_FORMAT, self.folders, self._digests, self._state)))
+        draft.write_bytes(marshal.dumps((_FORMAT, self.folders, self._digests, (self._state, self._timed_state))))
         draft.replace(file)
 
     def start_from(self, other: Index) -> None:
         """Takes over another index's records, for a folder that holds the same."""
         self.folders = {path: dict(records) for path, records in other.folders.items()}
-        self._state = other._state
+        self._state, self._timed_state = other._state, other._timed_state
 
     def entry(self, path: bytes) -> Entry | None:
         record = self._record(path)
         return record and Entry._make(record[:4])
 
+    def listed(self, path: bytes) -> Listed:
+        record = self._record(path)
+        return Listed(path, None) if record is None else _listed(path, record)
+
     def listing(self, top: bytes = b"") -> Listing:
         """Every path, or one path and all that is in it."""
-        listing: Listing = [(top, entry)] if (entry := self.entry(top)) else []
+        listing = [self.listed(top)] if self.entry(top) else []
         for folder in self._folders_in([top] if top in self.folders else []):
-            listing += [(join(folder, name), Entry._make(r[:4])) for name, r in self.folders[folder].items()]
+            listing += [_listed(join(folder, name), record) for name, record in self.folders[folder].items()]
         return listing
+
+    def linked(self) -> Iterator[bytes]:
+        """The files that have other hard links."""
+        for folder, records in self.folders.items():
+            yield from (join(folder, name) for name, record in records.items() if record[_LINKED])
 
     def state(self) -> str:
         """A name that is the same for the same entries, wherever they are."""
@@ -99,6 +119,15 @@ class Index:
                 hasher.update(b"%b\0%d\0%b" % (folder, len(records), b"".join(lines)))
             self._state = hasher.hexdigest()
         return self._state
+
+    def timed_state(self) -> str:
+        """A name that is the same for the same entries with the same times."""
+        if not self._timed_state:
+            hasher = blake3(self.state().encode())
+            for _, records in sorted(self.folders.items()):
+                hasher.update(b"".join(b"%d\0" % records[name][_TIME] for name in sorted(records)))
+            self._timed_state = hasher.hexdigest()
+        return self._timed_state
 
     @property
     def token(self) -> str:
@@ -111,15 +140,15 @@ class Index:
             return None
         self._oldest_version = int(number)
         self._changed = {path: version for path, version in self._changed.items() if version > self._oldest_version}
-        return [(path, self.entry(path)) for path in self._changed]
+        return [self.listed(path) for path in self._changed]
 
     def mark(self, path: bytes) -> None:
         self._version += 1
         self._changed[path] = self._version
-        self._state = ""
+        self._state = self._timed_state = ""
         self.touched.add(path)
 
-    def put(self, path: bytes, entry: Entry | None, signature: bytes = b"", linked: bool = False) -> None:
+    def put(self, path: bytes, entry: Entry | None, seen: walk.Seen = _NOT_SEEN) -> None:
         """Records what a path holds. Does nothing if its parent is not a folder."""
         folder, _, name = path.rpartition(b"/")
         records = self.folders.get(folder)
@@ -132,9 +161,11 @@ class Index:
             self.skipped.add(path)
             entry = None
         old = records.pop(name, None)
+        new = None
         if entry is not None:
-            records[name] = (*entry, signature, linked)
-        if (old and old[:4]) != entry:
+            _, signature, linked, modify_time = seen
+            new = records[name] = (*entry, modify_time if entry.kind == FILE else 0, signature, linked)
+        if (old and old[:RECORDED]) != (new and new[:RECORDED]):
             self.mark(path)
         if entry is not None and entry.kind == FOLDER:
             self.folders.setdefault(path, {})
@@ -146,8 +177,12 @@ class Index:
         tops = [top for top in tops if top in self.folders]
         if not tops:
             return
-        listings, unwatched = self._list(tops)
-        self.has_unwatched = unwatched or (self.has_unwatched and tops != [b""])
+        listings, excluded = self._list(tops)
+        if tops == [b""]:
+            self.excluded.clear()
+            self.has_unwatched = False
+        for path, seen in excluded.items():
+            self._note_excluded(path, seen)
         self.skipped = {path for path in self.skipped if path.rpartition(b"/")[0] not in listings}
         found: list[tuple[bytes, walk.Seen | None]] = []
         for folder, listing in listings.items():
@@ -165,33 +200,42 @@ class Index:
         for path in paths:
             folder, _, name = path.rpartition(b"/")
             if record := self._record(path):
-                self.folders[folder][name] = (*record[:4], b"", record[5])
+                self.folders[folder][name] = (*record[:RECORDED], b"", record[_LINKED])
                 self._digests.pop(folder, None)
 
     def update(self, paths: Iterable[bytes]) -> bool:
         """Looks at just these paths.
 
-        Returns whether one of them has or had other hard links, whose paths may then have changed too.
+        Returns whether other paths may be affected: one of these has or had other hard links, or is a folder that
+        its owner is shut out of.
         """
         found: list[tuple[bytes, walk.Seen | None]] = []
-        clock, linked = walk.file_clock(), False
+        clock = walk.file_clock()
+        affects_others = False
         with readable(), Folder(self.top) as folder:
             for path in sorted(paths):
                 with walk.reading(path):
                     status = folder.stat(path)
                 seen = status and walk.seen(status, clock)
                 record = self._record(path)
-                linked = linked or bool(seen and seen[2]) or bool(record and record[5])
+                if (seen and (seen[2] or _is_shut(seen[0]))) or (record and record[_LINKED]):
+                    affects_others = True
                 if seen and self.scope.leaves_out(path, seen[0]):
-                    self.has_unwatched = self.has_unwatched or seen[2] or stat.S_ISDIR(seen[0])
+                    self._note_excluded(path, seen)
                     seen = None
                 elif seen:
                     walk.check_length(path)
                 found.append((path, seen))
         self._take(found)
-        return linked
+        return affects_others
 
-    def _list(self, tops: list[bytes]) -> tuple[dict[bytes, walk.FolderListing], bool]:
+    def _note_excluded(self, path: bytes, seen: walk.Seen) -> None:
+        mode, _, linked, _ = seen
+        self.excluded.add(path)
+        if linked or stat.S_ISDIR(mode):
+            self.has_unwatched = True
+
+    def _list(self, tops: list[bytes]) -> tuple[dict[bytes, walk.FolderListing], dict[bytes, walk.Seen]]:
         """A whole scan is shared out by top-level folder. Deeper down, a symlink could have taken a parent's place."""
         whole = tops == [b""]
         folders = list(self.folders if whole else self._folders_in(tops))
@@ -205,7 +249,8 @@ class Index:
             calls = [(self.top, share, starts, self.scope, known) for share in shares]
             results = self._workers.call(sizes.total(), walk.list_tree, calls)
         listings = {folder: listing for found, _ in results for folder, listing in found.items()}
-        return dict(sorted(listings.items())), any(unwatched for _, unwatched in results)
+        excluded = {path: seen for _, left_out in results for path, seen in left_out.items()}
+        return dict(sorted(listings.items())), excluded
 
     def _take(self, found: list[tuple[bytes, walk.Seen | None]]) -> None:
         """Takes in what was seen, parents first."""
@@ -214,20 +259,20 @@ class Index:
             if seen is None:
                 self.put(path, None)
                 continue
-            mode, signature, _ = seen
+            mode, signature, _, _ = seen
             record = self._record(path)
             if stat.S_ISDIR(mode):
                 if record is None or record[:2] != (FOLDER, stat.S_IMODE(mode)):
                     self.put(path, Entry(FOLDER, stat.S_IMODE(mode), 0, b""))
-            elif not (signature and record and record[4] == signature):
+            elif not (signature and record and record[_SIGNATURE] == signature):
                 if record is not None and record[0] == FOLDER:
                     self.put(path, None)
                 if path.rpartition(b"/")[0] in self.folders:
                     stale.append((path, seen))
         with readable():
             entries = self._workers.map(walk.read_entries, self.top, over=[(path, seen[0]) for path, seen in stale])
-        for (path, (_, signature, linked)), entry in zip(stale, entries, strict=True):
-            self.put(path, entry, signature, linked)
+        for (path, seen), entry in zip(stale, entries, strict=True):
+            self.put(path, entry, seen)
             self.last_read.add(path)
 
     def _record(self, path: bytes) -> Record | None:
@@ -249,3 +294,11 @@ class Index:
             for name in self.folders.pop(folder):
                 self.mark(join(folder, name))
         self.skipped = {path for path in self.skipped if not path.startswith(top + b"/")}
+
+
+def _listed(path: bytes, record: Record) -> Listed:
+    return Listed(path, Entry._make(record[:4]), record[_TIME])
+
+
+def _is_shut(mode: int) -> bool:
+    return stat.S_ISDIR(mode) and mode & 0o500 != 0o500

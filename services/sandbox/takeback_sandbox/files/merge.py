@@ -1,115 +1,280 @@
-"""The one three-way merge: changes from old to new, into a folder that may have moved on from old."""
+"""The one three-way merge: incoming changes, into a folder that may have moved on from the state that they start at."""
 
 from __future__ import annotations
 
+import enum
 import io
 from typing import BinaryIO
 
 from blake3 import blake3
 
+from takeback_sandbox.files import text_merge
 from takeback_sandbox.files.folder import Folder
-from takeback_sandbox.git.command import Git
-from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, Entry, is_kind, join, parent_of
-from takeback_sandbox.problems import path_failed
-from takeback_sandbox.strategy import Content
-from takeback_sandbox.temporary import temporary_folder
+from takeback_sandbox.files.following import Versions, follow_renames
+from takeback_sandbox.model import (
+    FILE,
+    FOLDER,
+    Change,
+    Conflict,
+    Entry,
+    FileTime,
+    is_kind,
+    join,
+    not_folder,
+    only_folder,
+    parent_of,
+)
+from takeback_sandbox.problems import reading
+from takeback_sandbox.strategy import Content, Incoming
+from takeback_shared.file_times import GAP, LONG_AGO
+from takeback_shared.renames import ancestors, is_text
 
 _MAX_TEXT_BYTES = 32 << 20
+_TEXT_BYTES_AT_ONCE = 64 << 20
 _BOTH = "changed on both sides"
 
 
-class Merge:
-    """Works out `writes` and `conflicts`, and is the content for those writes. It changes nothing."""
+class OnConflict(enum.Enum):
+    REPORT = enum.auto()
+    SPARE_IGNORED = enum.auto()
+    """An ignored path that conflicts stays as it is, and is no conflict. It can be built again."""
+    MARK = enum.auto()
+    """Text gets conflict markers."""
 
-    def __init__(self, changes: list[Change], content: Content, target: Folder, mark_conflicts: bool = False) -> None:
-        self._content = content
+
+class TargetChangesNeededError(Exception):
+    """A rename could decide this merge, and only the target's changes can tell."""
+
+
+class ThreeWayMerge:
+    """Works out `writes`, `times` and `conflicts`, and is the content for those writes. It changes nothing."""
+
+    def __init__(self, incoming: Incoming, target: Folder, on_conflict: OnConflict = OnConflict.REPORT) -> None:
+        self._incoming = incoming
         self._target = target
-        self._mark_conflicts = mark_conflicts
+        self._on_conflict = on_conflict
+        self._adds_files = any(not_folder(new) and not not_folder(old) for _, old, new in incoming.changes)
+        self._removed_by_target = {path: old for path, old, new in incoming.target_changes if new is None}
         self._texts: dict[bytes, bytes] = {}
+        self._marked: set[bytes] = set()
         self._writes: dict[bytes, Change] = {}
         self.conflicts: list[Conflict] = []
-        ordered = sorted(changes, key=lambda change: change.path)
-        # Emptied folders are judged from the inside out, and then additions from the outside in.
-        for stage, sequence in ((self._path, ordered), (self._removal, ordered[::-1]), (self._addition, ordered)):
-            for change in sequence:
-                try:
-                    stage(change)
-                except OSError as failure:
-                    raise path_failed("read", change.path, failure) from None
+        self.spared: list[bytes] = []
+        """The ignored paths that conflict."""
+
+        if self._adds_files and incoming.staying_folders:
+            self._consider_renames(incoming.staying_folders[0].path)
+        self._paths = {change.path: self._versions(change) for change in sorted(incoming.changes)}
+        with reading(b""):
+            self.conflicts += follow_renames(self._paths, incoming, target)
+        self._merge_paths()
+        self._keep_unmoved_files()
+        for path in sorted(self._writes, reverse=True):
+            with reading(path):
+                self._keep_folder_in_use(path)
+        for path in sorted(self._writes):
+            with reading(path):
+                self._find_room(path)
         self.conflicts.sort()
-        self.writes = list(self._writes.values())
+        self.writes = sorted(self._writes.values())
+        self.times = self._times()
 
     def open(self, content_id: bytes) -> BinaryIO:
-        return io.BytesIO(self._texts[content_id]) if content_id in self._texts else self._content.open(content_id)
+        if content_id in self._texts:
+            return io.BytesIO(self._texts[content_id])
+        return self._incoming.content.open(content_id)
 
-    def _path(self, change: Change) -> None:
+    def _versions(self, change: Change) -> Versions:
         path, old, new = change
-        now = self._target.entry(path)
-        if now == new or (old is None and is_kind(now, FOLDER) and is_kind(new, FOLDER)):
-            return
-        if now == old:
-            self._writes[path] = change
-        elif old is None:
-            self.conflicts.append(Conflict(path, "was added on both sides"))
-        elif now is None or new is None:
-            self.conflicts.append(Conflict(path, "was deleted on one side and changed on the other"))
-        elif not old.kind == new.kind == now.kind == FILE:
-            self.conflicts.append(Conflict(path, _BOTH))
-        elif (merged := self._file(path, old, new, now)) != now:
-            self._writes[path] = Change(path, now, merged)
+        with reading(path):
+            present = self._target.entry(path)
+        if not_folder(old) and present != old:
+            deleted_by_us = not_folder(present) is None
+            deleted_by_them = not_folder(new) is None
+            if deleted_by_us or (deleted_by_them and self._adds_files):
+                self._consider_renames(path)
+        return Versions(old, new, present, path, path, present)
 
-    def _file(self, path: bytes, old: Entry, new: Entry, now: Entry) -> Entry:
-        mode = now.mode ^ ((old.mode ^ new.mode) & ~(old.mode ^ now.mode))  # Each bit is merged on its own.
-        if now.data == old.data:
-            return new._replace(mode=mode)
-        kept = new.data in (old.data, now.data)
-        if kept and mode == now.mode:
-            return now
-        if max(old.size, new.size, now.size) > _MAX_TEXT_BYTES:
-            self.conflicts.append(Conflict(path, _BOTH))
-            return now
-        with self._target.open(path) as file:
-            text = file.read()
-        if not kept:
-            with self._content.open(old.data) as before, self._content.open(new.data) as after:
-                merged, clean = merge_text(before.read(), after.read(), text)
+    def _consider_renames(self, path: bytes) -> None:
+        if self._incoming.can_ask_for_target_changes and path not in self._incoming.ignored:
+            raise TargetChangesNeededError
+
+    def _merge_paths(self) -> None:
+        waiting: dict[bytes, text_merge.Versions] = {}
+        waiting_bytes = 0
+        for path, versions in sorted(self._paths.items()):
+            with reading(path):
+                texts = self._merge_path(path, versions)
+            if texts is not None:
+                waiting[path] = texts
+                waiting_bytes += sum(map(len, texts))
+            if waiting_bytes > _TEXT_BYTES_AT_ONCE:
+                self._merge_texts(waiting)
+                waiting, waiting_bytes = {}, 0
+        if waiting:
+            self._merge_texts(waiting)
+
+    def _merge_path(self, path: bytes, versions: Versions) -> text_merge.Versions | None:
+        """Returns the texts that are yet to be merged, if it comes to that."""
+        base, theirs, ours = versions.base, versions.theirs, versions.ours
+        if ours == base:
+            self._write(path, theirs)
+        elif ours == theirs or theirs == base:
+            self._take_ours(path)
+        elif base and theirs and ours and base.kind == theirs.kind == ours.kind == FILE:
+            return self._merge_file(path, base, theirs, ours)
+        else:
+            self._merge_kinds(path, base, theirs, ours)
+        return None
+
+    def _merge_kinds(self, path: bytes, base: Entry | None, theirs: Entry | None, ours: Entry | None) -> None:
+        """As in git, a file and a folder of one name come and go independently, as long as only one is left."""
+        if not is_kind(base, FOLDER) and is_kind(theirs, FOLDER) and is_kind(ours, FOLDER):
+            return  # Both made it, with different modes.
+        left = []
+        for aspect in (not_folder, only_folder):
+            if aspect(ours) == aspect(base):
+                left.append(aspect(theirs))
+            elif aspect(theirs) in (aspect(base), aspect(ours)):
+                left.append(aspect(ours))
+            else:
+                self._conflict(path, _reason(aspect(base), aspect(theirs), aspect(ours)))
+                return
+        if all(left):
+            self._conflict(path, "is a file on one side and a folder on the other")
+        else:
+            self._write(path, left[0] or left[1])
+
+    def _merge_file(self, path: bytes, base: Entry, theirs: Entry, ours: Entry) -> text_merge.Versions | None:
+        if ours.data == base.data:
+            self._write(path, theirs._replace(mode=_merged_mode(base, theirs, ours)))
+        elif theirs.data in (base.data, ours.data):
+            self._take_ours(path, _merged_mode(base, theirs, ours))
+        elif max(base.size, theirs.size, ours.size) > _MAX_TEXT_BYTES:
+            self._conflict(path, _BOTH)
+        else:
+            content = self._incoming.content
+            with content.open(base.data) as base_file, content.open(theirs.data) as their_file:
+                texts = text_merge.Versions(base_file.read(), self._read_ours(path), their_file.read())
+            if all(map(is_text, texts)):
+                return texts
+            self._conflict(path, _BOTH)
+        return None
+
+    def _merge_texts(self, waiting: dict[bytes, text_merge.Versions]) -> None:
+        for path, (text, clean) in zip(waiting, text_merge.merge_texts(list(waiting.values())), strict=True):
+            versions = self._paths[path]
+            assert versions.base is not None
+            assert versions.theirs is not None
+            assert versions.ours is not None
             if not clean:
-                self.conflicts.append(Conflict(path, _BOTH))
-            if merged is None or not (clean or self._mark_conflicts):
-                return now
-            text = merged
-        content_id = blake3(text).digest()
-        self._texts[content_id] = text
-        return Entry(FILE, mode, len(text), content_id)
+                self._conflict(path, _BOTH)
+                self._marked.add(path)
+            if clean or self._on_conflict is OnConflict.MARK:
+                self._write_bytes(path, text, _merged_mode(versions.base, versions.theirs, versions.ours))
 
-    def _removal(self, change: Change) -> None:
+    def _take_ours(self, path: bytes, mode: int | None = None) -> None:
+        """Writes the target's own version again, if it is to get another name or mode."""
+        ours = self._paths[path].ours
+        wanted = ours if ours is None or mode is None else ours._replace(mode=mode)
+        if wanted == self._paths[path].present:
+            return
+        if wanted is None or wanted.kind != FILE:
+            self._write(path, wanted)
+        elif wanted.size > _MAX_TEXT_BYTES:
+            self._conflict(path, _BOTH)
+        else:
+            self._write_bytes(path, self._read_ours(path), wanted.mode)
+
+    def _read_ours(self, path: bytes) -> bytes:
+        with self._target.open(self._paths[path].our_path) as file:
+            return file.read()
+
+    def _write_bytes(self, path: bytes, content: bytes, mode: int) -> None:
+        content_id = blake3(content).digest()
+        self._texts[content_id] = content
+        self._write(path, Entry(FILE, mode, len(content), content_id))
+
+    def _write(self, path: bytes, entry: Entry | None) -> None:
+        present = self._paths[path].present
+        if entry != present:
+            self._writes[path] = Change(path, present, entry)
+
+    def _conflict(self, path: bytes, reason: str) -> None:
+        if self._on_conflict is OnConflict.SPARE_IGNORED and path in self._incoming.ignored:
+            self.spared.append(path)
+        else:
+            self.conflicts.append(Conflict(path, reason))
+
+    def _keep_unmoved_files(self) -> None:
+        """A file that conflicts at its new name keeps the old one, or the target's edits would go with that."""
+        for path, versions in self._paths.items():
+            if versions.our_path != path and path not in self._writes:
+                self._writes.pop(versions.our_path, None)
+
+    def _keep_folder_in_use(self, path: bytes) -> None:
         """A folder goes only if all that is in it goes."""
-        write = self._writes.get(change.path)
-        if write is None or not is_kind(write.old, FOLDER) or is_kind(write.new, FOLDER):
+        _, old, new = self._writes[path]
+        if not is_kind(old, FOLDER) or is_kind(new, FOLDER):
             return
-        inside = (self._writes.get(join(write.path, name)) for name in self._target.names(write.path))
-        if any(child is None or child.new is not None for child in inside):
-            del self._writes[write.path]
-            if write.new is not None:
-                self.conflicts.append(Conflict(write.path, "is a folder that still holds other files"))
-
-    def _addition(self, change: Change) -> None:
-        write, parent = self._writes.get(change.path), parent_of(change.path)
-        if write is None or write.old is not None:
+        inside = (self._writes.get(join(path, name)) for name in self._target.names(path))
+        if all(child is not None and child.new is None for child in inside):
             return
-        if not is_kind(self._writes[parent].new if parent in self._writes else self._target.entry(parent), FOLDER):
-            del self._writes[write.path]
-            self.conflicts.append(Conflict(write.path, "was added to a folder that is no longer there"))
+        if self._adds_files:
+            self._consider_renames(path)
+        del self._writes[path]
+        if new is not None:
+            self._conflict(path, "is a folder that still holds other files")
+
+    def _find_room(self, path: bytes) -> None:
+        """An added path needs a folder to be in. As in git, one that the target has merely removed comes back."""
+        if self._writes[path].old is not None or is_kind(self._result(parent_of(path)), FOLDER):
+            return
+        self._consider_renames(path)
+        missing = [folder for folder in ancestors(path) if not is_kind(self._result(folder), FOLDER)]
+        folders = {folder: only_folder(self._removed_by_target.get(folder)) for folder in missing}
+        if path in self._incoming.ignored or any(map(self._result, missing)) or not all(folders.values()):
+            del self._writes[path]
+            self._conflict(path, "was added to a folder that is no longer there")
+            return
+        for folder, entry in folders.items():
+            self._writes[folder] = Change(folder, None, entry)
+
+    def _result(self, path: bytes) -> Entry | None:
+        return self._writes[path].new if path in self._writes else self._target.entry(path)
+
+    def _times(self) -> dict[bytes, FileTime]:
+        sent = self._incoming.times
+        changed = {change.path for change in self._incoming.changes}
+        times = {path: time for path, time in sent.items() if path not in changed}
+        for path, versions in self._paths.items():
+            holds_theirs = path in self._writes or versions.present == versions.theirs
+            if holds_theirs and versions.their_path in sent:
+                times[path] = sent[versions.their_path]
+        for path in self._marked.intersection(self._incoming.ignored, self._writes):
+            times[path] = FileTime(LONG_AGO, exact=True)  # No build has made this.
+        # What is spared may have been built from an ignored file that now gets an old time.
+        oldest = min((time.nanoseconds for time in times.values() if time.exact), default=None)
+        if oldest is not None:
+            for path in self.spared:
+                if (status := self._target.stat(path)) and status.st_mtime_ns >= oldest:
+                    times[path] = FileTime(oldest - GAP, exact=True)
+        return times
 
 
-def merge_text(old: bytes, new: bytes, now: bytes) -> tuple[bytes | None, bool]:
-    """The merged text, with markers unless it is clean. None if one of the three is not text."""
-    if any(b"\0" in text for text in (old, new, now)):
-        return None, False
-    with temporary_folder() as scratch:
-        for name, text in (("now", now), ("old", old), ("new", new)):
-            (scratch / name).write_bytes(text)
-        labels = ("-L", "plan", "-L", "base", "-L", "incoming")
-        # The exit status counts the conflicts, up to 127.
-        done = Git(scratch).attempt("merge-file", "-p", *labels, "now", "old", "new", accept=range(128))
-    return done.stdout, done.returncode == 0
+class Merge(ThreeWayMerge):
+    def __init__(self, changes: list[Change], content: Content, target: Folder) -> None:
+        super().__init__(Incoming(changes, content), target)
+
+
+def _merged_mode(base: Entry, theirs: Entry, ours: Entry) -> int:
+    """Each bit is merged on its own."""
+    return ours.mode ^ ((base.mode ^ theirs.mode) & ~(base.mode ^ ours.mode))
+
+
+def _reason(base: Entry | None, theirs: Entry | None, ours: Entry | None) -> str:
+    if base is None:
+        return "was added on both sides"
+    if theirs is None or ours is None:
+        return "was deleted on one side and changed on the other"
+    return _BOTH

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -13,15 +13,17 @@ from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
 from takeback.sandbox.v1.workspace_pb2 import RunToolResponse
 from takeback.type.v1.step_pb2 import Step
 from takeback_sandbox.commands.view import Mount
+from takeback_sandbox.files import excluded
 from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.journal import Journal
-from takeback_sandbox.files.merge import Merge
+from takeback_sandbox.files.merge import OnConflict, ThreeWayMerge
+from takeback_sandbox.files.times import set_times
 from takeback_sandbox.files.tools import MAX_OUTPUT_BYTES, plan_tool
-from takeback_sandbox.files.writing import write_changes
-from takeback_sandbox.model import FILE, Change, Entry, Listing
-from takeback_sandbox.problems import path_failed, workspace_changed
-from takeback_sandbox.strategy import Capture, Content, PreparedMerge
+from takeback_sandbox.files.writing import make_time_settable, write_changes
+from takeback_sandbox.model import FILE, Change, Entry, FileTime, Listing, is_kind
+from takeback_sandbox.problems import path_failed, reading, workspace_changed
+from takeback_sandbox.strategy import Capture, Content, Incoming, PreparedMerge
 from takeback_shared.errors import FailedPreconditionError
 
 _MOST_SKIPPED = 100
@@ -105,27 +107,59 @@ class FileSandbox:
         except OSError as failure:
             raise (workspace_changed() if is_absent(failure) else path_failed("read", path, failure)) from None
 
-    def prepare_restore(self, token: str, changes: list[Change], content: Content) -> Callable[[], str]:
+    def prepare_restore(self, token: str, incoming: Incoming) -> Callable[[], str]:
         if not self.mount.in_place:  # There it would be a second scan, right after the capture's.
             self.refresh()
         if token != self._index.token:
             raise workspace_changed()
 
         def restore() -> str:
-            self._write(changes, content)
+            times = self._times_in_place(incoming) if self.mount.in_place else incoming.times
+            self._write(incoming.changes, incoming.content, times)
+            self._outdate_excluded(incoming.capture_time)
             restored = self._index.token
-            for change in changes:
-                if self._index.entry(change.path) != change.new:  # A folder that excluded paths keep alive.
-                    self._index.mark(change.path)
+            # The next capture learns where it fell short: at a folder that excluded paths keep alive, or at a time
+            # that the file system cannot hold.
+            for path, _, new in incoming.changes:
+                if self._index.entry(path) != new or (is_kind(new, FILE) and path not in incoming.times):
+                    self._index.mark(path)
+            for path, time in incoming.times.items():
+                if self._index.listed(path).modify_time != time.nanoseconds:
+                    self._index.mark(path)
             return restored
 
         return restore
 
-    def prepare_merge(self, changes: list[Change], content: Content, mark_conflicts: bool) -> PreparedMerge:
+    def prepare_merge(self, incoming: Incoming, mark_conflicts: bool) -> PreparedMerge:
         self.refresh()
         with Folder(self._index.top) as folder:
-            merge = Merge(changes, content, folder, mark_conflicts)
-        return PreparedMerge(merge.conflicts, lambda: self._write(merge.writes, merge))
+            merge = ThreeWayMerge(incoming, folder, OnConflict.MARK if mark_conflicts else OnConflict.SPARE_IGNORED)
+
+        def write() -> None:
+            self._write(merge.writes, merge, merge.times)
+            if old_times := [time.nanoseconds for time in merge.times.values() if time.exact]:
+                self._outdate_excluded(min(old_times))
+
+        paths = [path for path, _, _ in merge.writes if path.partition(b"/")[0] not in self._hidden]
+        return PreparedMerge(merge.conflicts, write, paths, merge.spared)
+
+    @property
+    def excluded_paths(self) -> set[bytes]:
+        """The outermost ones. The user's own `.git` is out of scope too, but no step writes to it."""
+        return self._index.excluded - {b".git"}
+
+    def _outdate_excluded(self, clock: int) -> None:
+        """In place, they may be anyone's, and nothing would bring their times back."""
+        if not self.mount.in_place:
+            excluded.outdate(self._index, clock)
+
+    def _times_in_place(self, incoming: Incoming) -> Mapping[bytes, FileTime]:
+        """Excluded files keep their times here. If some may be newer outputs, restored sources must be newer still."""
+        with Folder(self._index.top) as folder, reading(b""):
+            if not any(excluded.written_since(folder, self.excluded_paths, incoming.capture_time)):
+                return incoming.times
+        sources = {change.path for change in incoming.changes if change.path not in incoming.ignored}
+        return {path: time._replace(exact=path not in sources) for path, time in incoming.times.items()}
 
     def run_file_tool(self, step: Step) -> RunToolResponse:
         with Folder(self._index.top) as folder:
@@ -133,7 +167,7 @@ class FileSandbox:
         if plan.changes:
             if not self.mount.in_place:
                 self.refresh()
-            self._write(plan.changes, plan)
+            self._write(plan.changes, plan, {})
         return RunToolResponse(
             exit_code=int(plan.failed),
             output=plan.output[:MAX_OUTPUT_BYTES],
@@ -165,15 +199,19 @@ class FileSandbox:
         self._journal.close()
         self._site.release()
 
-    def _write(self, changes: list[Change], content: Content) -> None:
+    def _write(self, changes: list[Change], content: Content, times: Mapping[bytes, FileTime]) -> None:
         """The index is up to date, and these writes make no hard links, so the journal's doubts can be dropped."""
-        if not changes:
+        if not changes and not times:
             return
         self._must_scan = True
+        written = {change.path for change in changes}
         with Folder(self._index.top) as folder:
             write_changes(folder, changes, content)
+            for path in times.keys() - written:
+                make_time_settable(folder, path, keep_links=self.mount.in_place)
+            set_times(folder, times)
         _, all_watched = self._journal.take()
-        self._index.update(change.path for change in changes)
+        self._index.update(written | times.keys())
         if not all_watched:
             self._watch()
         self._must_scan = False

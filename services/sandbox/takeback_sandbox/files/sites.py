@@ -58,16 +58,17 @@ class SiteMaker:
                 (folder / "uses-base").symlink_to(shelf.base(found, owner))
             else:
                 copy = found if self._in_place else copy_tree(found, self._files, owner, self._machine.workers)
-                copy.state()
+                copy.timed_state()
                 copy.save(folder / "index")
             rules = _ignore_rules(real, found.state(), shelf) if source.is_git and not self._in_place else None
             if rules is not None:
                 (folder / "ignore-rules").write_bytes(rules.SerializeToString())
             site = self.open()
-            site, at_head = replace(site, fresh_state=site.index.state()), ""
+            site = replace(site, fresh_state=site.index.timed_state())
+            state = site.index.state()
             if rules is not None and self._strategy == types.STRATEGY_GIT_WORKTREE:
-                at_head = f"@{self._add_git(Repository(real), shelf, branch, rules)}"
-            return site, site.fresh_state + at_head
+                state += f"@{self._add_git(Repository(real), shelf, branch, rules)}"
+            return site, state
 
     def open(self) -> Site:
         """Raises FileNotFoundError if part of the sandbox is gone."""

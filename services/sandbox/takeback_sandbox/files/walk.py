@@ -22,10 +22,12 @@ from takeback_shared.limits import is_too_long
 _CLOCK_REALTIME_COARSE = 5
 _FICLONE = 0x40049409
 _SIGNATURE = struct.Struct("QQqq")
+# Some file systems keep times beyond the years 1678 to 2262, which are all that 64 bits of nanoseconds hold.
+_LAST_TIME = (1 << 63) - 1
 
 Owner = tuple[int, int] | None
-# What `lstat` says of a path: its mode, its signature, and whether it has other hard links.
-Seen = tuple[int, bytes, bool]
+# What `lstat` says of a path: its mode, its signature, whether it has other hard links, and a file's time.
+Seen = tuple[int, bytes, bool, int]
 
 
 class UnreadableError(Exception):
@@ -65,18 +67,24 @@ def seen(status: os.stat_result, clock: int) -> Seen:
     """`clock` was read before the stat. A file stamped since can change unnoticed, so it gets no signature."""
     mode, changed = status.st_mode, status.st_ctime_ns
     if stat.S_ISDIR(mode):
-        return mode, b"folder", False
+        return mode, b"folder", False, 0
+    modified = status.st_mtime_ns
+    if not -_LAST_TIME <= modified <= _LAST_TIME:
+        modified = _LAST_TIME if modified > 0 else -_LAST_TIME
     # A stamp in whole seconds probably comes from a file system that keeps no finer one.
     if changed + (0 if changed % 1_000_000_000 else 2_000_000_000) >= clock:
-        return mode, b"", status.st_nlink > 1
-    mtime = status.st_mtime_ns % (1 << 63)
-    return mode, _SIGNATURE.pack(status.st_size, status.st_ino, mtime, changed), status.st_nlink > 1
+        return mode, b"", status.st_nlink > 1, modified
+    return mode, _SIGNATURE.pack(status.st_size, status.st_ino, modified, changed), status.st_nlink > 1, modified
 
 
 def wait_for_tick(found: os.stat_result) -> None:
     """Waits until a write would get a later stamp than any so far, on the file system where this was `found`."""
-    until = time.time_ns() + (0 if found.st_ctime_ns % 1_000_000_000 else 2_000_000_000)
-    while file_clock() <= until:
+    wait_until(time.time_ns() + (0 if found.st_ctime_ns % 1_000_000_000 else 2_000_000_000))
+
+
+def wait_until(nanoseconds: int) -> None:
+    """Waits until the kernel stamps files with a later time than this."""
+    while file_clock() <= nanoseconds:
         time.sleep(0.001)
 
 
@@ -88,21 +96,22 @@ class FolderListing(NamedTuple):
 
 def list_tree(
     top: bytes, starts: list[bytes], stops: frozenset[bytes], scope: Scope, known: dict[bytes, bytes]
-) -> tuple[dict[bytes, FolderListing], bool]:
+) -> tuple[dict[bytes, FolderListing], dict[bytes, Seen]]:
     """Lists the folders from `starts` down, except those that match their `known` digest. It enters no `stops`.
 
-    Also tells whether a path that is left out could be used to write to one that is not.
+    Also returns the paths that the scope leaves out.
     """
     listings: dict[bytes, FolderListing] = {}
-    unwatched, clock, waiting = False, file_clock(), list(starts)
+    excluded: dict[bytes, Seen] = {}
+    clock, waiting = file_clock(), list(starts)
     while waiting:
         folder = waiting.pop()
         children: dict[bytes, Seen] = {}
         trusted, prefix = True, folder + b"/" if folder else b""
         for name, status in _statuses(top, folder):
-            mode, signature, linked = found = seen(status, clock)
+            mode, signature, _, _ = found = seen(status, clock)
             if (scope.exclude or not folder) and scope.leaves_out(prefix + name, mode):
-                unwatched = unwatched or linked or stat.S_ISDIR(mode)
+                excluded[prefix + name] = found
                 continue
             children[name] = found
             if signature == b"folder":
@@ -116,7 +125,7 @@ def list_tree(
         digest = blake3(b"\0".join(parts)).digest(16) if trusted else b""
         if not digest or known.get(folder) != digest:
             listings[folder] = FolderListing(digest, children)
-    return listings, unwatched
+    return listings, excluded
 
 
 def _statuses(top: bytes, folder: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
@@ -158,12 +167,12 @@ def read_entries(top: bytes, paths: list[tuple[bytes, int]]) -> list[Entry | Non
     return entries
 
 
-def copy_entries(source: bytes, target: bytes, owner: Owner, paths: list[bytes]) -> list[tuple[Entry, bytes] | None]:
-    """Copies files and symlinks into folders that exist. Returns what each copy holds, and its signature.
+def copy_entries(source: bytes, target: bytes, owner: Owner, paths: list[bytes]) -> list[tuple[Entry, Seen] | None]:
+    """Copies files and symlinks into folders that exist. Returns what each copy holds, and how it looks.
 
     The copy is what gets hashed, so the result is right even if the source is being edited.
     """
-    copies: list[tuple[Entry, bytes] | None] = []
+    copies: list[tuple[Entry, Seen] | None] = []
     clone = True
     with Folder(source) as origin, Folder(target) as destination:
         for path in paths:
@@ -190,7 +199,7 @@ def copy_entries(source: bytes, target: bytes, owner: Owner, paths: list[bytes])
                         os.fchmod(copy.fileno(), entry.mode)
                         os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
                 # The caller waits for the clock to tick before anything else can write to the copy.
-                copies.append((entry, seen(os.lstat(name, dir_fd=parent), 1 << 63)[1]))
+                copies.append((entry, seen(os.lstat(name, dir_fd=parent), 1 << 63)))
     return copies
 
 

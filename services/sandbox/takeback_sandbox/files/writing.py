@@ -8,9 +8,12 @@ import secrets
 import shutil
 import stat
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from takeback_sandbox.files.folder import BLOCK_BYTES, Folder
+from takeback_sandbox.files.times import may_set_time
 from takeback_sandbox.model import FILE, FOLDER, Change, Entry, is_kind, join, parent_of
 from takeback_sandbox.problems import path_failed
 from takeback_sandbox.strategy import Content
@@ -108,6 +111,28 @@ def write_changes(folder: Folder, changes: list[Change], content: Content) -> No
             ) from None
         except OSError as failure:
             raise path_failed("write", step.path, failure) from None
+
+
+def make_time_settable(folder: Folder, path: bytes, keep_links: bool) -> None:
+    """Replaces a file by a copy if it is another user's, or if its other names would get its time too."""
+    try:
+        status = folder.stat(path)
+        if status is None or not stat.S_ISREG(status.st_mode):
+            return
+        if may_set_time(status) and (keep_links or status.st_nlink == 1):
+            return
+        entry = Entry(FILE, stat.S_IMODE(status.st_mode), status.st_size, b"")
+        _write_step(folder, Change(path, entry, entry), _Opened(folder.open(path)))
+    except OSError as failure:
+        raise path_failed("write", path, failure) from None
+
+
+@dataclass(frozen=True)
+class _Opened:
+    file: BinaryIO
+
+    def open(self, content_id: bytes) -> BinaryIO:
+        return self.file
 
 
 def clear_the_way(top: Path, changes: list[Change]) -> None:

@@ -40,7 +40,11 @@ class TransferService(TransferServiceServicer):
 
     def ListEntries(self, request: pb.ListEntriesRequest, context: ServicerContext) -> Iterator[pb.ListEntriesResponse]:
         with self._workspaces.hold(request.workspace) as sandboxes:
-            listing = sandboxes.named(request.resource).entries(request.token, request.since_token)
+            sandbox = sandboxes.named(request.resource)
+            if request.real:
+                listing = transfer.real_listing(self._machine, sandboxes.members[request.resource])
+            else:
+                listing = sandbox.entries(request.token, request.since_token)
         size = transfer.ENTRIES_A_MESSAGE
         for start in range(0, len(listing), size):
             yield pb.ListEntriesResponse(entries=transfer.path_entries(listing[start : start + size]))
@@ -69,7 +73,7 @@ class TransferService(TransferServiceServicer):
             spooled(self._machine, batches, with_old=False, with_ignored=True) as spool,
             self._workspaces.hold(header.workspace) as sandboxes,
         ):
-            return pb.RestoreResponse(tokens=transfer.restore(sandboxes, header.tokens, spool))
+            return pb.RestoreResponse(tokens=transfer.restore(sandboxes, header, spool))
 
     def Merge(self, request_iterator: Iterator[pb.MergeRequest], context: ServicerContext) -> pb.MergeResponse:
         header, batches = _opening(request_iterator)

@@ -1,0 +1,39 @@
+"""Python's bytecode cache, which takes a source for unchanged while its size and the second of its time are."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable
+
+from takeback_sandbox.files.folder import Folder, is_absent
+from takeback_sandbox.model import join, parent_of
+
+_CACHE = b"__pycache__"
+# The magic number and flags, then the source's time and size.
+_HEADER = struct.Struct("<8xI4x")
+
+
+def is_bytecode(path: bytes) -> bool:
+    return path.endswith(b".pyc") and parent_of(path).rpartition(b"/")[2] == _CACHE
+
+
+def is_cached_for(second: int, folder: Folder, paths: Iterable[bytes]) -> bool:
+    """Whether one of these files has bytecode that was made from a source of this second."""
+    modules = {path.removesuffix(b".py") for path in paths if path.endswith(b".py")}
+    for package in sorted({parent_of(module) for module in modules}):
+        cache = join(package, _CACHE)
+        try:
+            for name in folder.names(cache):
+                if join(package, name.partition(b".")[0]) in modules and _second(folder, join(cache, name)) == second:
+                    return True
+        except PermissionError:
+            return True  # Its owner can read it, so it may be.
+        except OSError as failure:
+            if not is_absent(failure):
+                raise
+    return False
+
+
+def _second(folder: Folder, path: bytes) -> int:
+    with folder.open(path) as file:
+        return int(_HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\0"))[0])
