@@ -6,8 +6,10 @@ A backslash becomes `\\`, and each byte that is not part of valid UTF-8 becomes 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 _ESCAPE = re.compile(rb"\\(\\|x[0-9a-f]{2})")
+_DRAFT = re.compile(rb"\.takeback-[0-9a-f]{16}")
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
 
 
@@ -23,3 +25,14 @@ def path_from_text(text: str) -> bytes:
 def path_in_message(path: bytes) -> str:
     """The text form with control characters escaped too, so that a message stays on one line."""
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", path_to_text(path))
+
+
+def paths_in_message(paths: Sequence[bytes], limit: int = 3) -> str:
+    """The first few, and how many more there are."""
+    named = ", ".join(path_in_message(path) for path in paths[:limit])
+    return f"{named} and {len(paths) - limit:,} more" if len(paths) > limit else named
+
+
+def is_draft(path: bytes) -> bool:
+    """Whether it has the name under which the sandbox service writes a file, before it renames that into place."""
+    return _DRAFT.fullmatch(path.rpartition(b"/")[2]) is not None

@@ -161,6 +161,10 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "Merge": _BELOW_THE_GATES,
         "Apply": _BELOW_THE_GATES,
     },
+    "takeback.sandbox.v1.OutcomeService": {
+        "SettleApply": _BELOW_THE_GATES,
+        "ReadAdjustments": _BELOW_THE_GATES,
+    },
     "grpc.reflection.v1alpha.ServerReflection": {"ServerReflectionInfo": Permission(frozenset(Role))},
 }
 PERMISSIONS = {f"/{service}/{name}": each for service, rpcs in BY_SERVICE.items() for name, each in rpcs.items()}

@@ -11,14 +11,17 @@ from pathlib import Path
 
 from sqlalchemy.exc import DBAPIError
 
+from takeback_sandbox.apply.adjustments import Adjustments
 from takeback_sandbox.apply.applier import Applier
 from takeback_sandbox.apply.journal import Journal
+from takeback_sandbox.apply.settling import Settler
 from takeback_sandbox.machine import Machine
 from takeback_sandbox.placement import Placement
 from takeback_sandbox.readiness import Readiness
 from takeback_sandbox.replicas import Replicas
 from takeback_sandbox.resources import Resources
 from takeback_sandbox.retention import forget_finished_work
+from takeback_sandbox.rpc.outcomes import OutcomeService
 from takeback_sandbox.rpc.resources import ResourceService
 from takeback_sandbox.rpc.transfer import TransferService
 from takeback_sandbox.rpc.workspaces import WorkspaceService
@@ -49,12 +52,14 @@ def start(settings: Settings) -> RunningService:
         if not database.is_sqlite:  # A SQLite file has one replica.
             stack.enter_context(_attending(replicas, readiness, settings))
         placement = Placement(database, replicas, settings)
-        workspaces = Workspaces(machine, resources, placement)
+        journal, adjustments = Journal(database, settings.replica), Adjustments(database)
+        settler = Settler(resources, journal)
+        workspaces = Workspaces(machine, resources, placement, settler)
         stack.callback(workspaces.unload_all)
-        applier = Applier(machine, workspaces, resources, placement, Journal(database, settings.replica))
-        applier.recover_all()
+        applier = Applier(machine, workspaces, placement, journal, settler, adjustments)
+        settler.recover_all()
         chores = (
-            applier.recover_all,
+            settler.recover_all,
             # The record of this name's workspaces is about another process's disk.
             lambda: None if replicas.is_displaced else workspaces.tidy(),
             lambda: machine.cache.sweep(machine.workspaces),
@@ -67,6 +72,7 @@ def start(settings: Settings) -> RunningService:
             ResourceService(resources),
             WorkspaceService(machine, workspaces),
             TransferService(machine, workspaces, applier),
+            OutcomeService(settler, adjustments),
         ]
         address = stack.enter_context(serving(settings, telemetry, servicers, ready=readiness.check))
         stack.callback(readiness.stopping.set)

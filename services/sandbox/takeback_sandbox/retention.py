@@ -6,7 +6,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from takeback_sandbox.tables import applies, workspaces
+from takeback_sandbox.tables import adjustments, applies, workspaces
 from takeback_shared import clock
 from takeback_shared.database import Database
 
@@ -21,6 +21,7 @@ def forget_finished_work(database: Database, tickets: Path) -> None:
     has_applies = sa.exists().where(applies.c.workspace_id == workspaces.c.workspace_id)
     with database.write() as connection:
         connection.execute(applies.delete().where(applies.c.is_settled, its_workspace))
+        connection.execute(adjustments.delete().where(adjustments.c.attempt_id.not_in(sa.select(applies.c.attempt_id))))
         connection.execute(workspaces.delete().where(long_closed, ~has_applies))
         if connection.scalar(sa.select(sa.exists().where(applies.c.is_settled == sa.false()))):
             return  # Its ticket may be among them.

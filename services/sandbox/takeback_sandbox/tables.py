@@ -65,3 +65,12 @@ applies = sa.Table(
     sa.Column("notes", sa.Text, nullable=False),
     sa.Column("receipt", sa.LargeBinary, nullable=False),
 )
+
+# Where an attempt wrote something else than it was sent. Each `body` is a ReadAdjustmentsResponse.
+adjustments = sa.Table(
+    "adjustments",
+    metadata,
+    sa.Column("attempt_id", Key, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("body", sa.LargeBinary, nullable=False),
+)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from takeback.sandbox.v1 import workspace_pb2 as pb
 from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO, STRATEGY_SNAPSHOT, WorkspaceRef
+from takeback_sandbox.apply.settling import Settler
 from takeback_sandbox.choice import choose_strategy
 from takeback_sandbox.locations import overlap
 from takeback_sandbox.machine import Machine
@@ -27,10 +28,11 @@ _LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
 
 
 class Workspaces:
-    def __init__(self, machine: Machine, resources: Resources, placement: Placement) -> None:
+    def __init__(self, machine: Machine, resources: Resources, placement: Placement, settler: Settler) -> None:
         self._machine = machine
         self._resources = resources
         self._placement = placement
+        self._settler = settler
         self._lock = threading.Lock()
         self._known: dict[str, Workspace] = {}
         self._users: Counter[str] = Counter()
@@ -59,7 +61,7 @@ class Workspaces:
                 self._discard(workspace)
             sandboxes = self._load(workspace)
             if sandboxes is None:
-                sandboxes = workspace.sandboxes = self._make(workspace, request)
+                sandboxes = self._make(workspace, request)
             else:
                 self._placement.keep(ref)
             return pb.OpenWorkspaceResponse(
@@ -154,6 +156,9 @@ class Workspaces:
         members = self._members(request)
         folders = [member for member in members if member.source.is_folder]
         in_place = [Path(member.source.location) for member in folders if member.strategy == STRATEGY_SNAPSHOT]
+        # What a rebuild reads is replaced by a checkpoint, so it does not matter how the folders stand.
+        built_on = [] if rebuild else [Path(member.source.location) for member in folders]
+        self._settler.make_ready(built_on)
         plan_id = request.plan_id or ref.workspace_id
         self._discard(workspace)
         self._placement.place(
@@ -166,7 +171,9 @@ class Workspaces:
         )
         fault_point("sandbox.workspace.placed")
         try:
-            return Sandboxes.make(self._machine, workspace.folder, members, plan_id, rebuild)
+            workspace.sandboxes = Sandboxes.make(self._machine, workspace.folder, members, plan_id, rebuild)
+            self._settler.refuse_in_doubt(built_on, locked=False)  # An Apply may have failed meanwhile.
+            return workspace.sandboxes
         except BaseException:
             self._free(workspace) if rebuild else self._close(workspace, ref)
             raise

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 import sqlalchemy as sa
 
 from takeback.type.v1.workspace_pb2 import Receipt
-from takeback_sandbox.tables import applies
+from takeback_sandbox.apply.notes import Notes
+from takeback_sandbox.tables import applies, workspaces
 from takeback_shared.database import Database, changes_a_row
-from takeback_shared.errors import AbortedError
+from takeback_shared.errors import AbortedError, TakebackError
 from takeback_shared.faults import fault_point
+from takeback_shared.ids import new_id
+from takeback_shared.stored import unknown_format
+
+_NO_NOTES = "{}"
 
 
 class State(StrEnum):
@@ -29,11 +32,13 @@ class Attempt:
     apply_id: str
     attempt_id: str
     state: State
-    notes: dict[str, Any]
+    notes: Notes
     """What it takes to undo or finish the attempt."""
     receipt: Receipt
     is_settled: bool = False
     """Whether nothing is left to undo or clean up."""
+    clean_up_failure: TakebackError | None = None
+    """Why it has an outcome and is not settled, if this process has just tried. It is not stored."""
 
 
 class Journal:
@@ -46,8 +51,27 @@ class Journal:
             row = connection.execute(applies.select().where(applies.c.apply_id == apply_id)).first()
         if row is None:
             return None
-        receipt = Receipt.FromString(row.receipt)
-        return Attempt(apply_id, row.attempt_id, State(row.state), json.loads(row.notes), receipt, row.is_settled)
+        owner = f"Apply {apply_id}"
+        if row.state not in list(State):
+            raise unknown_format(owner, f"the stage {row.state!r}")
+        notes, receipt = Notes.decode(row.notes, owner), Receipt.FromString(row.receipt)
+        return Attempt(apply_id, row.attempt_id, State(row.state), notes, receipt, row.is_settled)
+
+    def was_applied_and_settled(self, attempt_id: str) -> bool:
+        query = sa.select(applies.c.is_settled).filter_by(attempt_id=attempt_id, state=State.APPLIED)
+        with self._database.read() as connection:
+            return bool(connection.scalar(query))
+
+    def plan_of(self, attempt: Attempt) -> str:
+        """The label of its workspace, or once that is closed, the workspace's id."""
+        query = (
+            sa.select(workspaces.c.plan_id, workspaces.c.workspace_id)
+            .join(applies, applies.c.workspace_id == workspaces.c.workspace_id)
+            .where(applies.c.apply_id == attempt.apply_id)
+        )
+        with self._database.read() as connection:
+            row = connection.execute(query).one()
+        return str(row.plan_id or row.workspace_id)
 
     def unsettled(self, *, anywhere: bool = False) -> list[str]:
         """This replica's attempts, or with `anywhere` those of every replica."""
@@ -65,10 +89,10 @@ class Journal:
             "replica": self._replica,
             "state": attempt.state,
             "is_settled": False,
-            "notes": json.dumps(attempt.notes),
+            "notes": attempt.notes.encode().decode(),
             "receipt": attempt.receipt.SerializeToString(),
         }
-        was_undone = sa.and_(applies.c.state == State.UNDONE, applies.c.is_settled)
+        was_undone = sa.and_(applies.c.state == State.UNDONE, applies.c.is_settled, applies.c.notes == _NO_NOTES)
         insert = self._database.insert(applies).values(apply_id=attempt.apply_id, **values)
         self._write(insert.on_conflict_do_update(index_elements=["apply_id"], set_=values, where=was_undone), "staged")
 
@@ -77,7 +101,26 @@ class Journal:
         attempt.state = state
 
     def settle(self, attempt: Attempt) -> None:
-        self._write(self._update(attempt).values(is_settled=True, notes="{}"), "settled")
+        notes = Notes(withdrawn=True).encode().decode() if attempt.notes.withdrawn else _NO_NOTES
+        self._write(self._update(attempt).values(is_settled=True, notes=notes), "settled")
+
+    def withdraw(self, apply_id: str, workspace_id: str, undone: Attempt | None) -> None:
+        """Keeps an Apply that was undone, or never began, from being tried under this id."""
+        notes = (undone.notes if undone else Notes()).but(withdrawn=True).encode().decode()
+        if undone is not None:
+            self._write(self._update(undone).values(notes=notes), "withdrawn")
+            return
+        insert = self._database.insert(applies).values(
+            apply_id=apply_id,
+            attempt_id=new_id(),
+            workspace_id=workspace_id,
+            replica=self._replica,
+            state=State.UNDONE,
+            is_settled=True,
+            notes=notes,
+            receipt=b"",
+        )
+        self._write(insert.on_conflict_do_nothing(), "withdrawn")
 
     def _update(self, attempt: Attempt) -> sa.Update:
         same = (applies.c.attempt_id == attempt.attempt_id, applies.c.state == attempt.state)

@@ -5,13 +5,15 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from takeback.sandbox.v1.transfer_pb2 import ApplyHeader
 from takeback.type.v1.workspace_pb2 import STRATEGY_SNAPSHOT, Delivery
 from takeback_sandbox.apply import safeguards
+from takeback_sandbox.apply.access import with_inherited_modes
+from takeback_sandbox.apply.adjustments import Adjusted, adjustments_of
 from takeback_sandbox.apply.branch import Branch, as_git_sees_them, check_branch_name, make_commit
-from takeback_sandbox.apply.swap import Swap
+from takeback_sandbox.apply.notes import BranchNote, DatabaseNote, Notes
+from takeback_sandbox.apply.swap import STAGING_PREFIX, Swap
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.locking import lock_real_folder
 from takeback_sandbox.files.merge import Merge
@@ -30,20 +32,24 @@ from takeback_shared.errors import FailedPreconditionError
 
 @dataclass
 class Prepared:
-    swaps: list[tuple[Swap, Merge, str]] = field(default_factory=list)
-    """Each with its content and its resource's name."""
+    swaps: list[tuple[Swap, Merge]] = field(default_factory=list)
+    """Each with its content."""
+    adjusted: list[Adjusted] = field(default_factory=list)
     branches: list[Branch] = field(default_factory=list)
     database: tuple[Member, PendingCommit] | None = None
     deliveries: list[Delivery] = field(default_factory=list)
     conflicts: dict[str, list[Conflict]] = field(default_factory=dict)
     moved: list[str] = field(default_factory=list)
 
-    def notes(self) -> dict[str, Any]:
-        return {
-            "swaps": [swap.note() for swap, _, _ in self.swaps],
-            "branches": [(b.source.resource.resource_id, b.name, b.commit, str(b.checkout)) for b in self.branches],
-            "database": self.database and (self.database[0].source.resource.resource_id, self.database[1].ticket),
-        }
+    def notes(self) -> Notes:
+        notes = Notes(swaps=[swap.note() for swap, _ in self.swaps])
+        for branch in self.branches:
+            resource_id = branch.source.resource.resource_id
+            notes.branches.append(BranchNote(resource_id, branch.name, branch.commit, str(branch.checkout)))
+        if self.database:
+            member, pending = self.database
+            notes.database = DatabaseNote(member.source.resource.resource_id, pending.ticket)
+        return notes
 
 
 class Preparation:
@@ -153,10 +159,14 @@ class Preparation:
             twice = safeguards.also_changed_by_sql(writes, top, self._changed_sqlite_files())
             if conflicts := merge.conflicts + (twice or safeguards.live_sqlite_files(writes, real)):
                 raise ConflictError(conflicts)
+            safeguards.refuse_other_mounts(writes, top)
+            writes = with_inherited_modes(writes, real)
             steps = steps_for(writes, real)
         delivery.change_count = len(writes)
         if steps:
-            self._prepared.swaps.append((Swap(top, f".takeback-apply-{attempt_id}", steps), merge, delivery.resource))
+            self._prepared.swaps.append((Swap(delivery.resource, top, STAGING_PREFIX + attempt_id, steps), merge))
+        if adjustments := adjustments_of(self._spool.changes.get(delivery.resource, []), writes):
+            self._prepared.adjusted.append(Adjusted(delivery.resource, top, adjustments, merge))
 
     def _prepare_branch(
         self, member: Member, checkout: Path, name: str, changes: list[Change], delivery: Delivery

@@ -5,8 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from takeback_sandbox.files.folder import Folder, is_absent
-from takeback_sandbox.model import FILE, Change, Conflict, is_kind
+from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, is_kind
+from takeback_sandbox.mounts import mount_points_in
 from takeback_sandbox.problems import path_failed
+from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.paths import path_in_message
 from takeback_shared.writable import git_folders_of, setid_bits_left_out
 
 _SQLITE_SIDE_FILES = (b"-wal", b"-shm", b"-journal")
@@ -33,6 +36,20 @@ def without_new_setuid(change: Change) -> Change:
     same_content = old is not None and old.data == new.data
     bits = setid_bits_left_out(new.mode, old.mode if old else 0, same_content=same_content)
     return change._replace(new=new._replace(mode=new.mode & ~bits)) if bits else change
+
+
+def refuse_other_mounts(writes: list[Change], top: Path) -> None:
+    """Each path is swapped in by a rename from the top folder, which is what lets an Apply be undone."""
+    for point in mount_points_in(top):
+        for path, old, new in writes:
+            only_its_mode = path == point and is_kind(old, FOLDER) and is_kind(new, FOLDER)
+            if (path + b"/").startswith(point + b"/") and not only_its_mode:
+                where = "it is a mount point" if path == point else f"{path_in_message(point)} is a mount point"
+                raise FailedPreconditionError(
+                    "PATH_UNWRITABLE",
+                    f"Cannot write {path_in_message(path)}: {where}, and one Apply cannot write across mounts. "
+                    "Take that change out of the plan, and add the mounted folder as a resource of its own.",
+                )
 
 
 def also_changed_by_sql(writes: list[Change], top: Path, databases: list[Path]) -> list[Conflict]:

@@ -215,6 +215,7 @@ class Plan(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
+    APPLY_IN_DOUBT_FIELD_NUMBER: _builtins.int
     plan_id: _builtins.str
     """Its ULID."""
     action: _builtins.str
@@ -253,6 +254,8 @@ class Plan(_message.Message):
     """Who made it."""
     summary: _builtins.str
     """What an `llm` actor said that it did, once it has finished."""
+    apply_in_doubt: _builtins.bool
+    """Whether it is errored because its Apply has no outcome yet, so that part of it may be written."""
     @_builtins.property
     def projects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its projects' names."""
@@ -332,10 +335,11 @@ class Plan(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
         summary: _builtins.str = ...,
+        apply_in_doubt: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["automation_profile", b"automation_profile", "create_time", b"create_time", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "receipt", b"receipt", "update_time", b"update_time", "waiting_for", b"waiting_for"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "actor", b"actor", "attempt", b"attempt", "automation_profile", b"automation_profile", "base_checkpoint_id", b"base_checkpoint_id", "conflicts", b"conflicts", "create_time", b"create_time", "created_by", b"created_by", "decision_count", b"decision_count", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "forked_from_plan_id", b"forked_from_plan_id", "guidance", b"guidance", "head_checkpoint_id", b"head_checkpoint_id", "head_run_id", b"head_run_id", "last_event_number", b"last_event_number", "phase", b"phase", "plan_id", b"plan_id", "projects", b"projects", "prompt", b"prompt", "receipt", b"receipt", "reverts_plan_id", b"reverts_plan_id", "sandboxes", b"sandboxes", "state", b"state", "summary", b"summary", "token_count", b"token_count", "unconfined", b"unconfined", "update_time", b"update_time", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "actor", b"actor", "apply_in_doubt", b"apply_in_doubt", "attempt", b"attempt", "automation_profile", b"automation_profile", "base_checkpoint_id", b"base_checkpoint_id", "conflicts", b"conflicts", "create_time", b"create_time", "created_by", b"created_by", "decision_count", b"decision_count", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "forked_from_plan_id", b"forked_from_plan_id", "guidance", b"guidance", "head_checkpoint_id", b"head_checkpoint_id", "head_run_id", b"head_run_id", "last_event_number", b"last_event_number", "phase", b"phase", "plan_id", b"plan_id", "projects", b"projects", "prompt", b"prompt", "receipt", b"receipt", "reverts_plan_id", b"reverts_plan_id", "sandboxes", b"sandboxes", "state", b"state", "summary", b"summary", "token_count", b"token_count", "unconfined", b"unconfined", "update_time", b"update_time", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -341,3 +341,126 @@ class TransferService:
             timeout,
             metadata,
             _registered_method=True)
+
+
+class OutcomeServiceStub:
+    """Says what became of an Apply. Any replica that can reach the resources can answer.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.SettleApply = channel.unary_unary(
+                '/takeback.sandbox.v1.OutcomeService/SettleApply',
+                request_serializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.SettleApplyRequest.SerializeToString,
+                response_deserializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.SettleApplyResponse.FromString,
+                _registered_method=True)
+        self.ReadAdjustments = channel.unary_stream(
+                '/takeback.sandbox.v1.OutcomeService/ReadAdjustments',
+                request_serializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ReadAdjustmentsRequest.SerializeToString,
+                response_deserializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ReadAdjustmentsResponse.FromString,
+                _registered_method=True)
+
+
+class OutcomeServiceServicer:
+    """Says what became of an Apply. Any replica that can reach the resources can answer.
+    """
+
+    def SettleApply(self, request, context):
+        """Finishes or undoes an Apply that has stopped, and states its outcome. It waits for one that is under way. While
+        one is in doubt, opening a workspace on its folders or applying to them fails with FAILED_PRECONDITION
+        (APPLY_IN_DOUBT).
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadAdjustments(self, request, context):
+        """Streams where an Apply wrote something else than it was sent, as when it merged with someone's edits. Fails with
+        NOT_FOUND (APPLY_NOT_FOUND) from a week after its workspace was closed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_OutcomeServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'SettleApply': grpc.unary_unary_rpc_method_handler(
+                    servicer.SettleApply,
+                    request_deserializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.SettleApplyRequest.FromString,
+                    response_serializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.SettleApplyResponse.SerializeToString,
+            ),
+            'ReadAdjustments': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadAdjustments,
+                    request_deserializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ReadAdjustmentsRequest.FromString,
+                    response_serializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ReadAdjustmentsResponse.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'takeback.sandbox.v1.OutcomeService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('takeback.sandbox.v1.OutcomeService', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class OutcomeService:
+    """Says what became of an Apply. Any replica that can reach the resources can answer.
+    """
+
+    @staticmethod
+    def SettleApply(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.sandbox.v1.OutcomeService/SettleApply',
+            takeback_dot_sandbox_dot_v1_dot_transfer__pb2.SettleApplyRequest.SerializeToString,
+            takeback_dot_sandbox_dot_v1_dot_transfer__pb2.SettleApplyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadAdjustments(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/takeback.sandbox.v1.OutcomeService/ReadAdjustments',
+            takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ReadAdjustmentsRequest.SerializeToString,
+            takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ReadAdjustmentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

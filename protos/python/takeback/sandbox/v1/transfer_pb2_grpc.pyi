@@ -117,3 +117,43 @@ class TransferServiceServicer(metaclass=_abc_1.ABCMeta):
         """
 
 def add_TransferServiceServicer_to_server(servicer: TransferServiceServicer, server: _grpc.Server) -> None: ...
+
+class OutcomeServiceStub:
+    """Says what became of an Apply. Any replica that can reach the resources can answer."""
+
+    def __init__(self, channel: _grpc.Channel) -> None: ...
+    SettleApply: _grpc.UnaryUnaryMultiCallable[_transfer_pb2.SettleApplyRequest, _transfer_pb2.SettleApplyResponse]
+    """Finishes or undoes an Apply that has stopped, and states its outcome. It waits for one that is under way. While
+    one is in doubt, opening a workspace on its folders or applying to them fails with FAILED_PRECONDITION
+    (APPLY_IN_DOUBT).
+    """
+    ReadAdjustments: _grpc.UnaryStreamMultiCallable[_transfer_pb2.ReadAdjustmentsRequest, _transfer_pb2.ReadAdjustmentsResponse]
+    """Streams where an Apply wrote something else than it was sent, as when it merged with someone's edits. Fails with
+    NOT_FOUND (APPLY_NOT_FOUND) from a week after its workspace was closed.
+    """
+
+class OutcomeServiceServicer(metaclass=_abc_1.ABCMeta):
+    """Says what became of an Apply. Any replica that can reach the resources can answer."""
+
+    @_abc_1.abstractmethod
+    def SettleApply(
+        self,
+        request: _transfer_pb2.SettleApplyRequest,
+        context: _grpc.ServicerContext,
+    ) -> _transfer_pb2.SettleApplyResponse:
+        """Finishes or undoes an Apply that has stopped, and states its outcome. It waits for one that is under way. While
+        one is in doubt, opening a workspace on its folders or applying to them fails with FAILED_PRECONDITION
+        (APPLY_IN_DOUBT).
+        """
+
+    @_abc_1.abstractmethod
+    def ReadAdjustments(
+        self,
+        request: _transfer_pb2.ReadAdjustmentsRequest,
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_transfer_pb2.ReadAdjustmentsResponse]:
+        """Streams where an Apply wrote something else than it was sent, as when it merged with someone's edits. Fails with
+        NOT_FOUND (APPLY_NOT_FOUND) from a week after its workspace was closed.
+        """
+
+def add_OutcomeServiceServicer_to_server(servicer: OutcomeServiceServicer, server: _grpc.Server) -> None: ...

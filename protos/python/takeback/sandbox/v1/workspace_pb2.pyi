@@ -62,6 +62,7 @@ class Sandbox(_message.Message):
     LAYOUT_FIELD_NUMBER: _builtins.int
     IN_PLACE_FIELD_NUMBER: _builtins.int
     SOURCE_STATE_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     resource_id: _builtins.str
@@ -76,6 +77,10 @@ class Sandbox(_message.Message):
     """Names the real resource's state when the sandbox was made, for `ApplyOptions.expected_states`. Empty where
     that cannot be told.
     """
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For one that is in place: what a restore may not be able to bring back, one line each."""
+
     def __init__(
         self,
         *,
@@ -85,10 +90,11 @@ class Sandbox(_message.Message):
         layout: _change_pb2.Layout.ValueType = ...,
         in_place: _builtins.bool = ...,
         source_state: _builtins.str = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_place", b"in_place", "layout", b"layout", "resource", b"resource", "resource_id", b"resource_id", "source_state", b"source_state", "strategy", b"strategy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_place", b"in_place", "layout", b"layout", "resource", b"resource", "resource_id", b"resource_id", "source_state", b"source_state", "strategy", b"strategy", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
