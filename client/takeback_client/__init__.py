@@ -10,6 +10,7 @@ from takeback_client.checkpoints import Checkpoints, Diff
 from takeback_client.client import Client
 from takeback_client.decisions import Decisions, StepResult
 from takeback_client.plans import Plan
+from takeback_client.reviews import Review
 from takeback_client.values import as_json
 from takeback_client.workspaces import Workspace
 from takeback_shared.credentials import Credentials
@@ -53,6 +54,7 @@ __all__ = [
     "Projects",
     "ResourceExhaustedError",
     "Resources",
+    "Review",
     "StepResult",
     "TakebackError",
     "UnauthenticatedError",

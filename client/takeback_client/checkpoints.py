@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from pathlib import Path
 
@@ -13,7 +13,6 @@ from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
 from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceStub
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, ApplyPreview, Change, Entry
 from takeback.type.v1.notice_pb2 import Notice
-from takeback.type.v1.statement_pb2 import Statement
 from takeback_client.connection import Connection, or_new, paged
 from takeback_client.steps import AnyPath
 from takeback_client.values import duration
@@ -48,7 +47,9 @@ class Diff:
             )
             yield from paged(self._connection.stub(ContentServiceStub).ListChanges, request, lambda page: page.changes)
 
-    def pieces(self, *, include_ignored: bool = False, binary: bool = True) -> Iterator[content_pb2.ReadPatchResponse]:
+    def pieces(
+        self, *, include_ignored: bool = False, binary: bool = True, structured_statements: bool = False
+    ) -> Iterator[content_pb2.ReadPatchResponse]:
         """The patch as it streams, with the change that each part belongs to."""
         if self.from_checkpoint_id and self.checkpoint_id:
             request = content_pb2.ReadPatchRequest(
@@ -56,6 +57,7 @@ class Diff:
                 to_checkpoint_id=self.checkpoint_id,
                 include_ignored=include_ignored,
                 binary=binary,
+                structured_statements=structured_statements,
                 preview=self._preview,
             )
             yield from self._connection.stub(ContentServiceStub).ReadPatch(request, timeout=LONG_TIMEOUT)
@@ -72,6 +74,20 @@ class Diff:
             from_checkpoint_id=self.from_checkpoint_id, to_checkpoint_id=self.checkpoint_id, preview=self._preview
         )
         return list(self._connection.stub(ContentServiceStub).ListLeftOut(request, timeout=LONG_TIMEOUT).notices)
+
+
+def by_change(pieces: Iterable[content_pb2.ReadPatchResponse]) -> Iterator[tuple[Change, bytes]]:
+    """Each change of a patch, with all its text."""
+    change: Change | None = None
+    texts: list[bytes] = []
+    for piece in pieces:
+        if piece.HasField("change"):
+            if change is not None:
+                yield change, b"".join(texts)
+            change, texts = piece.change, []
+        texts.append(piece.text)
+    if change is not None:
+        yield change, b"".join(texts)
 
 
 class Checkpoints:
@@ -111,12 +127,6 @@ class Checkpoints:
             checkpoint_id=checkpoint_id, resource=resource, path=path, tell_ignored=True
         )
         return self._stub(ContentServiceStub).GetEntry(request).ignored
-
-    def statement(self, entry: Entry) -> Statement:
-        """The SQL statement that an entry of a database's change stands for, with all that it did."""
-        from google.protobuf.json_format import Parse
-
-        return Parse(b"".join(self.content(entry.content_id)), Statement(), ignore_unknown_fields=True)
 
     def content(self, content_id: bytes) -> Iterator[bytes]:
         request = content_pb2.ReadContentRequest(content_id=content_id)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from takeback.plan.v1.history_pb2 import GetReviewResponse, ListAuthorsRequest, PathAuthors
+from takeback.plan.v1.history_pb2 import Author, GetReviewResponse, ListAuthorsRequest, PathAuthors
 from takeback.plan.v1.history_pb2_grpc import HistoryServiceStub
 from takeback_client.checkpoints import Diff
 from takeback_client.connection import Connection
 from takeback_shared.channels import LONG_TIMEOUT
+from takeback_shared.errors import AbortedError
 
 
 class Review(Diff):
@@ -28,3 +29,13 @@ class Review(Diff):
             )
             for response in self._connection.stub(HistoryServiceStub).ListAuthors(request, timeout=LONG_TIMEOUT):
                 yield from response.paths
+
+
+def authors_by_path(review: Review, *, include_ignored: bool) -> dict[bytes, Sequence[Author]] | None:
+    """None for a plan that is at work, and has moved on since the review began. Its diff can still be shown."""
+    try:
+        return {found.path: found.authors for found in review.authors(include_ignored=include_ignored)}
+    except AbortedError as error:
+        if error.reason != "PLAN_MOVED":
+            raise
+        return None

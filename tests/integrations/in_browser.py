@@ -1,6 +1,8 @@
 """The review page in headless Chromium. `make test-report` installs that, and runs these."""
 
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
@@ -146,6 +148,70 @@ def test_hostile_text_is_shown_as_text_and_fits_a_phone(visit, takeback, project
         assert page.evaluate("() => document.documentElement.scrollWidth") <= 390
     expect(page.locator(".pane:visible pre").nth(1)).to_have_text(f"{HOSTILE_SHOWN}\\x00")
     assert page.evaluate("() => [window.hit, document.images.length, document.scripts.length]") == [None, 0, 1]
+
+
+def test_the_filter_finds_every_path_and_word_and_no_part_of_an_id(visit, takeback, project):
+    plan = takeback.open_plan(project)
+    many = plan.shell("for n in $(seq 150); do touch file-$n.txt; done", name="many")
+    plan.shell(f"true {'padding ' * 60} needle", name="long")
+    page, decision_id = visit(plan), many.decision_id
+    for word, found in (
+        ("app/file-99.txt", "many"),
+        ("needle", "long"),
+        (decision_id[-8:], "many"),
+        (decision_id, "many"),
+    ):
+        page.get_by_role("searchbox").fill(word)
+        expect(page.get_by_role("treeitem")).to_contain_text([found])
+        expect(page.get_by_role("status")).to_have_text("1 found")
+    for word in (decision_id[:6], decision_id[12:18], decision_id[-5:]):
+        page.get_by_role("searchbox").fill(word)
+        expect(page.get_by_role("status")).to_have_text("0 found")
+
+
+def test_on_a_phone_the_details_get_the_screen_and_back_returns_to_the_place(visit, takeback, project):
+    def top_of(locator):
+        return round(locator.bounding_box()["y"])
+
+    plan = takeback.open_plan(project, prompt="A long prompt, which would take many lines of a narrow header. " * 3)
+    for number in range(25):
+        plan.step(steps.write_file(f"file-{number:02}", "line\n" * 10, name=f"step {number}"))
+    page = visit(plan, viewport={"width": 390, "height": 700})
+    title = page.locator("h2:visible")
+    assert top_of(title) < 70
+
+    for link in (
+        page.locator("#review").get_by_role("link", name="step 20"),
+        page.get_by_role("treeitem", name="step 20"),
+    ):
+        link.scroll_into_view_if_needed()
+        place = top_of(link)
+        link.click()
+        expect(title).to_contain_text("step 20")
+        assert 0 < top_of(title) < 70
+        page.go_back()
+        expect(title).to_have_text("Review")
+        assert top_of(link) == place
+
+    page.evaluate("() => scrollTo(0, 900)")
+    button = page.get_by_role("button", name="Decisions").bounding_box()
+    page.mouse.click(button["x"] + 5, button["y"] + 5)  # A locator's click would scroll first.
+    expect(page.get_by_role("searchbox")).to_be_in_viewport()
+    page.go_back()
+    page.wait_for_function("() => scrollY === 900")
+
+
+def test_a_changed_cell_is_marked_in_a_table_that_fits_a_phone(visit, takeback, tmp_path):
+    columns = ", ".join(f"'some text' AS column_{number}" for number in range(12))
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
+        database.execute(f"CREATE TABLE items AS SELECT 2 AS price, {columns}")
+    takeback.resources.add("db", f"sqlite:///{tmp_path}/shop.db")
+    plan = takeback.open_plan(takeback.projects.create("shop", ["db"]).name)
+    plan.step(steps.sql("UPDATE items SET price = 3"))
+    page = visit(plan, viewport={"width": 390, "height": 700})
+    expect(page.locator(".changed:visible")).to_have_text("2 → 3")
+    assert page.evaluate("() => document.documentElement.scrollWidth") <= 390
+    assert page.evaluate(LOWEST_CONTRAST) >= 4.5
 
 
 def test_its_policy_refuses_any_other_script_or_load(visit, takeback, project, tmp_path):

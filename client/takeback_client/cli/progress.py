@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from takeback.plan.v1 import history_pb2
-from takeback_client.cli.screen import Screen, shorten, visible
+from takeback_client.cli.screen import Screen, Styled, shorten, visible
 from takeback_client.cli.session import Session
 from takeback_client.cli.views.words import mark
 from takeback_client.plans import Plan
@@ -113,3 +113,5 @@ def _show(event: history_pb2.Event, activity: _Activity, steps: Screen | None) -
     elif steps and event.type == history_pb2.EVENT_TYPE_RUN_FINISHED and event.run.before_checkpoint_id:
         activity.erase()
         steps.line(mark(event.run.status), " ", event.message)
+        for notice in event.run.notices:
+            steps.line("  ", Styled(notice.message, "yellow"))

@@ -11,6 +11,8 @@ from takeback.plan.v1 import decision_pb2 as pb
 from takeback.plan.v1.plan_pb2 import Plan, PlanDefinition
 from takeback.sandbox.v1.resource_pb2 import ResourceKind
 from takeback_client.excerpts import excerpt, first_part
+from takeback_client.left_out import LeftOut
+from takeback_client.reviews import Review
 from takeback_client.values import as_text, word
 from takeback_shared.ids import short_name
 from takeback_shared.paths import path_in_message
@@ -65,6 +67,7 @@ def outcome(decision: pb.Decision) -> Reply:
     if run.changed_path_count:
         changed = listing(run.changed_paths, run.changed_path_count)
         lines.append(f"{'Its changes were put back' if run.restored else 'Changed'}: {changed}")
+    lines += [notice.message for notice in run.notices]
     for verdict in run.verdicts:
         if verdict.outcome in (OUTCOME_VIOLATED, OUTCOME_ERRORED):
             lines += [verdict.summary * (verdict.summary not in run.error.message)]
@@ -80,6 +83,12 @@ def outcome(decision: pb.Decision) -> Reply:
     if run.output_truncated:
         lines.append("It printed more than the sandbox keeps.")
     return Reply("\n".join(filter(None, lines)), excerpt(decision.output, ROOM), failed)
+
+
+def beside_the_diff(review: Review, left_out: LeftOut) -> list[str]:
+    """What a whole diff does not show."""
+    lines = [f"Apply leaves out {group.description}, in {group.places}." for group in left_out.groups()]
+    return lines + [found.notice.message for found in review.notices]
 
 
 def headline(decision: pb.Decision) -> str:

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import os
+from collections.abc import Container, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from takeback.plan.v1 import plan_pb2
 from takeback.plan.v1.decision_pb2 import Decision
-from takeback.plan.v1.history_pb2 import Event
+from takeback.plan.v1.history_pb2 import Author, Event
+from takeback.type.v1.change_pb2 import LEFT_OUT_IGNORED
+from takeback.type.v1.notice_pb2 import NOTICE_KIND_EXCLUDED_WRITTEN
 from takeback_client.checkpoints import Diff
 from takeback_client.client import Client
 from takeback_client.excerpts import excerpt
+from takeback_client.left_out import full_path
 from takeback_client.plans import Plan
 from takeback_client.report.patches import Patch, read_patch
+from takeback_client.reviews import Review, authors_by_path
+from takeback_shared.ids import short_name
 
 _TOTAL_DIFF_BYTES = 12 << 20
 # The decisions share this, so that a page stays small enough to open however many there are.
 _DECISIONS_BYTES = 16 << 20
 _LEAST_BYTES, _MOST_BYTES = 2 << 10, 256 << 10
 _PARALLEL_CALLS = 4
+_TOOLS_WITH_CONTENT = ("write_file", "edit_file", "read_file")
 
 
 @dataclass(frozen=True)
 class Detail:
     output: str
     effect: Patch
+    withholds_content: bool
+    """Whether its tool wrote or read a path that git ignores or that is excluded, where secrets tend to be."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +45,10 @@ class Report:
     decisions: Sequence[Decision]
     details: dict[str, Detail]
     events: Sequence[Event]
+    review: Review
     total: Patch
     """From the plan's base to `plan.head_checkpoint_id`, which is the state that the page offers to apply."""
+    authors: Mapping[bytes, Sequence[Author]]
     include_ignored: bool
     room: int
     """How many bytes of its input, output or diff a decision shows."""
@@ -45,24 +57,58 @@ class Report:
 
 
 def gather(client: Client, plan: Plan, *, include_ignored: bool = False) -> Report:
-    seen = plan.refresh().latest
+    review = plan.diff()
+    seen = plan.latest
+    authors = authors_by_path(review, include_ignored=include_ignored)
     decisions = list(plan.decisions(include_superseded=True))
     events = list(plan.events())
     moved = plan.refresh().latest.last_event_number != seen.last_event_number
     room = max(_LEAST_BYTES, min(_DECISIONS_BYTES // (len(decisions) + 1), _MOST_BYTES))
+    definition = plan.definition()
 
-    def patch(before: str, after: str, size: int) -> Patch:
-        pieces = Diff(client.connection, before, after).pieces(include_ignored=include_ignored, binary=False)
-        return read_patch(pieces, size, include_ignored=include_ignored)
+    def patch(diff: Diff, size: int, also_ignored: Container[bytes] = ()) -> Patch:
+        pieces = diff.pieces(include_ignored=include_ignored, binary=False, structured_statements=True)
+        return read_patch(pieces, size, include_ignored=include_ignored, also_ignored=also_ignored)
+
+    total = patch(review, _TOTAL_DIFF_BYTES)
+    ignored = {full_path(each) for reason, changes in total.left_out if reason == LEFT_OUT_IGNORED for each in changes}
+    private_paths = _PrivatePaths(client, definition, seen.head_checkpoint_id)
 
     def detail(decision: Decision) -> Detail:
         run, output = decision.run, decision.output
-        if run.output_size > len(output):
+        effect = Patch()
+        if run.changed_path_count:
+            effect = patch(Diff(client.connection, run.before_checkpoint_id, run.after_checkpoint_id), room, ignored)
+        withheld = not (include_ignored or effect.files) and private_paths.are_used_by(decision)
+        if withheld and decision.step.HasField("read_file") and not decision.exit_code:
+            output = b""
+        elif run.output_size > len(output):
             output = b"".join(client.decisions.output(run.run_id))
-        effect = patch(run.before_checkpoint_id, run.after_checkpoint_id, room) if run.changed_path_count else Patch()
-        return Detail(excerpt(output, room), effect)
+        return Detail(excerpt(output, room), effect, withheld)
 
     with ThreadPoolExecutor(_PARALLEL_CALLS) as pool:
         details = dict(zip((each.decision_id for each in decisions), pool.map(detail, decisions), strict=True))
-    total = patch(seen.base_checkpoint_id, seen.head_checkpoint_id, _TOTAL_DIFF_BYTES)
-    return Report(seen, plan.definition(), decisions, details, events, total, include_ignored, room, moved)
+    return Report(
+        seen, definition, decisions, details, events, review, total, authors or {}, include_ignored, room, moved
+    )
+
+
+class _PrivatePaths:
+    """Those whose content the page leaves out, even where a step's own input or output holds it."""
+
+    def __init__(self, client: Client, definition: plan_pb2.PlanDefinition, head_checkpoint_id: str) -> None:
+        self._is_ignored = functools.cache(client.checkpoints.is_ignored)
+        self._resources = [short_name(each.name) for each in definition.resources]
+        self._head = head_checkpoint_id
+
+    def are_used_by(self, decision: Decision) -> bool:
+        run, tool = decision.run, decision.step.WhichOneof("tool")
+        if tool not in _TOOLS_WITH_CONTENT:
+            return False
+        if any(notice.kind == NOTICE_KIND_EXCLUDED_WRITTEN for notice in run.notices):
+            return True
+        path = run.reached_path or os.path.normpath(getattr(decision.step, tool).path)
+        named = run.resource or short_name(decision.step.resource)
+        resources = [resource for resource in self._resources if named in ("", resource)]
+        checkpoints = [each for each in (self._head, run.before_checkpoint_id) if each]
+        return any(self._is_ignored(checkpoint, resource, path) for checkpoint in checkpoints for resource in resources)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from takeback.invariant.v1.verdict_pb2 import OUTCOME_ERRORED, OUTCOME_VIOLATED
@@ -21,7 +21,12 @@ class Notice(NamedTuple):
 
 def notices(report: Report) -> list[Notice]:
     """The gravest first."""
-    return sorted([*_about_the_plan(report), *_about_decisions(report.decisions)], key=lambda each: each.tone != "bad")
+    found = [
+        *_about_the_plan(report),
+        *_about_what_is_not_kept(report),
+        *_about_decisions(report.decisions, report.review.undone_by),
+    ]
+    return sorted(found, key=lambda each: each.tone != "bad")
 
 
 def _about_the_plan(report: Report) -> Iterator[Notice]:
@@ -43,9 +48,15 @@ def _about_the_plan(report: Report) -> Iterator[Notice]:
         yield Notice("warn", warning)
 
 
-def _about_decisions(decisions: Sequence[pb.Decision]) -> Iterator[Notice]:
+def _about_what_is_not_kept(report: Report) -> Iterator[Notice]:
+    for found in report.review.notices:
+        decisions = [each for each in report.decisions if each.decision_id in found.decision_ids]
+        yield Notice("warn", f"{found.notice.message} By", decisions)
+
+
+def _about_decisions(decisions: Sequence[pb.Decision], undone: Container[str]) -> Iterator[Notice]:
     present = [each for each in decisions if not each.superseded]
-    standing = [each for each in present if not each.run.restored]
+    standing = [each for each in present if not each.run.restored and each.decision_id not in undone]
     found = [
         Notice("warn", "Waiting for approval:", [each for each in present if each.status == pb.RUN_STATUS_WAITING]),
         Notice(

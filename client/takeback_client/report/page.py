@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
@@ -19,9 +19,11 @@ from markupsafe import Markup
 from takeback.invariant.v1.verdict_pb2 import Outcome
 from takeback.plan.v1 import decision_pb2, history_pb2, plan_pb2
 from takeback.plan.v1.plan_pb2 import WAIT_REASON_INPUT
+from takeback_client import rows
 from takeback_client.cli.screen import shorten, visible
 from takeback_client.cli.views import decisions, diffs, plans, words
 from takeback_client.excerpts import excerpt
+from takeback_client.left_out import full_path
 from takeback_client.report.gather import Report
 from takeback_client.report.notices import notices
 from takeback_client.report.tree import lay_out
@@ -44,6 +46,14 @@ _OVERSIGHT_EVENTS = (
     history_pb2.EVENT_TYPE_APPLIED,
     history_pb2.EVENT_TYPE_TAKEN_OVER,
 )
+_SEARCH_BYTES = 16 << 20
+
+
+class SearchText(NamedTuple):
+    """What the filter looks through for one decision."""
+
+    text: str
+    is_cut: bool
 
 
 def render(report: Report, made: datetime) -> str:
@@ -69,6 +79,7 @@ def render(report: Report, made: datetime) -> str:
             else plans.meaning_of(report.plan),
             apply_command=apply_command(report),
             rows=lay_out(report.decisions, (event.run for event in report.events)),
+            search_texts=_search_texts(report),
             notices=noticed,
             flagged={decision.decision_id for notice in noticed for decision in notice.decisions},
             last_check=checks[-1] if checks else None,
@@ -101,7 +112,7 @@ def _environment(report: Report) -> jinja2.Environment:
         report=report,
         plan=report.plan,
         by_id={decision.decision_id: decision for decision in report.decisions},
-        authors=_authors(report.decisions),
+        undone_by=report.review.undone_by,
     )
     environment.filters.update(
         word=_word_of,
@@ -114,6 +125,9 @@ def _environment(report: Report) -> jinja2.Environment:
         outcome=decisions.outcome,
         kind=diffs.kind_of,
         is_folder=diffs.is_folder,
+        full_path=full_path,
+        statement_title=rows.title_of,
+        row_counts=rows.counts_in_words,
         shorten=shorten,
         path=path_in_message,
         excerpt=lambda text: excerpt(text if isinstance(text, bytes) else text.encode(), report.room),
@@ -140,14 +154,17 @@ def _word_of(message: Message, field: str) -> str:
     return word(EnumTypeWrapper(descriptor.enum_type), getattr(message, field))
 
 
-def _authors(listed: Sequence[decision_pb2.Decision]) -> dict[bytes, list[decision_pb2.Decision]]:
-    """For each path, the decisions that changed it and still stand."""
-    authors = defaultdict(list)
-    for decision in listed:
-        if not decision.superseded and not decision.run.restored:
-            for path in decision.run.changed_paths:
-                authors[path].append(decision)
-    return dict(authors)
+def _search_texts(report: Report) -> dict[str, SearchText]:
+    """Short lists of paths come first, so that only the longest are cut when the room runs out."""
+    texts, room = {}, _SEARCH_BYTES
+    by_length = sorted(report.decisions, key=lambda each: len(report.details[each.decision_id].effect.paths))
+    for done, decision in enumerate(by_length):
+        paths = " ".join(map(path_in_message, report.details[decision.decision_id].effect.paths))
+        text = f"{decision.name} {words.tool_input(decision.step)} {paths}"
+        kept = text[: room // (len(by_length) - done)]
+        texts[decision.decision_id] = SearchText(kept, is_cut=kept != text)
+        room -= len(kept)
+    return texts
 
 
 def _tallies(listed: Sequence[decision_pb2.Decision]) -> dict[str, Counter[str]]:

@@ -1,19 +1,24 @@
-"""Reads a streamed patch into numbered lines, keeping what fits on a page and counting the rest."""
+"""Reads a streamed patch into numbered lines and rows, keeping what fits on a page and counting the rest."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from takeback.checkpoint.v1.content_pb2 import ReadPatchResponse
 from takeback.type.v1.change_pb2 import LAYOUT_STATEMENTS, Change
+from takeback.type.v1.statement_pb2 import Statement, TableChange
+from takeback_client.checkpoints import by_change
+from takeback_client.left_out import Group, LeftOut, full_path
+from takeback_client.rows import Remark, ShownRow, parse_statement, remarks_on, rows_of
 from takeback_client.values import as_text
+from takeback_shared.statements import count_rows
 
-_MAX_IGNORED_NAMES = 20
-# What a line and a file cost on the page, beyond their text.
+# What a line, a cell and a file cost on the page, beyond their text.
 _LINE_BYTES = 60
+_CELL_BYTES = 20
 _FILE_BYTES = 400
 _HUNK = re.compile(rb"@@ -(\d+)(?:,\d+)? \+(\d+)")
 _SAID_BY_THE_HEADING = (b"diff --git ", b"index ", b"--- ", b"+++ ", b"new file mode 100644", b"deleted file mode ")
@@ -27,22 +32,45 @@ class Line(NamedTuple):
     new: int | None = None
 
 
+class Table(NamedTuple):
+    change: TableChange
+    rows: list[ShownRow]
+    """Those that fit."""
+
+
 @dataclass
 class FilePatch:
+    """A file's changed lines, or a statement's own lines and what it did."""
+
     change: Change
     lines: list[Line] = field(default_factory=list)
+    remarks: list[Remark] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
     added: int = 0
     removed: int = 0
     left_off: int = 0
-    """How many lines did not fit."""
+    """How many lines and rows did not fit."""
+    used: int = 0
 
     @property
     def path(self) -> bytes:
-        return self.change.resource.encode() + b"/" + self.change.path
+        return full_path(self.change)
 
     @property
     def is_statement(self) -> bool:
         return self.change.layout == LAYOUT_STATEMENTS
+
+    @property
+    def height(self) -> int:
+        return len(self.lines) + sum(len(table.rows) for table in self.tables)
+
+    def fits(self, cost: int, room: int) -> bool:
+        """Takes room for the next line or row, or counts it as left off."""
+        if self.left_off or self.used + cost > room:
+            self.left_off += 1
+            return False
+        self.used += cost
+        return True
 
 
 @dataclass
@@ -51,61 +79,75 @@ class Patch:
     change_count: int = 0
     added: int = 0
     removed: int = 0
-    ignored: list[bytes] = field(default_factory=list)
-    """The first of the paths that git ignores, which Apply leaves out."""
-    ignored_count: int = 0
+    left_out: list[Group] = field(default_factory=list)
+    paths: list[bytes] = field(default_factory=list)
+    """Every changed path, shown or not."""
 
     @property
     def is_whole(self) -> bool:
         return len(self.files) == self.change_count and not any(file.left_off for file in self.files)
 
 
-def read_patch(pieces: Iterable[ReadPatchResponse], room: int, *, include_ignored: bool) -> Patch:
-    """Keeps about `room` bytes of lines and as many of headings. No file gets more than half of what is left."""
+def read_patch(
+    pieces: Iterable[ReadPatchResponse],
+    room: int,
+    *,
+    include_ignored: bool,
+    also_ignored: Container[bytes] = (),
+) -> Patch:
+    """Keeps about `room` bytes of lines and as many of headings. No file gets more than half of what is left.
+
+    The pieces have structured statements. `also_ignored` has paths that git came to ignore only later.
+    """
     patch, most_files = Patch(), room // _FILE_BYTES
-    for change, text in _by_change(pieces):
+    left_out = LeftOut(include_ignored=include_ignored)
+    for change, text in by_change(pieces):
         file = FilePatch(change)
-        if change.ignored and not include_ignored:
-            patch.ignored_count += 1
-            patch.ignored += [file.path][: _MAX_IGNORED_NAMES - len(patch.ignored)]
+        patch.paths.append(file.path)
+        change.ignored |= file.path in also_ignored
+        if left_out.takes(change):
             continue
         listed = len(patch.files) < most_files
-        room -= _fill(file, text, room // 2 if listed else 0)
+        share = room // 2 if listed else 0
+        if file.is_statement:
+            _fill_statement(file, parse_statement(text), share)
+        else:
+            _fill_file(file, text, share)
+        room -= file.used
         patch.change_count += 1
         patch.added += file.added
         patch.removed += file.removed
         if listed:
             patch.files.append(file)
+    patch.left_out = left_out.groups()
     return patch
 
 
-def _by_change(pieces: Iterable[ReadPatchResponse]) -> Iterator[tuple[Change, bytes]]:
-    change: Change | None = None
-    texts: list[bytes] = []
-    for piece in pieces:
-        if piece.HasField("change"):
-            if change is not None:
-                yield change, b"".join(texts)
-            change, texts = piece.change, []
-        texts.append(piece.text)
-    if change is not None:
-        yield change, b"".join(texts)
-
-
-def _fill(file: FilePatch, text: bytes, room: int) -> int:
-    """Returns the room that it used."""
-    lines = text.split(b"\n")[:-1]
-    used = 0
-    for line in _statement_lines(lines) if file.is_statement else _file_lines(lines):
+def _fill_file(file: FilePatch, text: bytes, room: int) -> None:
+    for line in _file_lines(text.split(b"\n")[:-1]):
         file.added += line.kind == "add"
         file.removed += line.kind == "cut"
-        cost = len(line.text) + _LINE_BYTES
-        if file.left_off or used + cost > room:
-            file.left_off += 1
-        else:
+        if file.fits(len(line.text) + _LINE_BYTES, room):
             file.lines.append(line)
-            used += cost
-    return used
+
+
+def _fill_statement(file: FilePatch, statement: Statement, room: int) -> None:
+    """An updated row counts as one removed and one added, as a changed line does."""
+    counts = count_rows(statement.tables)
+    file.added = counts.inserted + counts.updated
+    file.removed = counts.deleted + counts.updated
+    file.remarks = remarks_on(statement)
+    for text in statement.sql.strip().split("\n"):
+        if file.fits(len(text) + _LINE_BYTES, room):
+            file.lines.append(Line("sql", text))
+    for table in statement.tables:
+        rows = [row for row in rows_of(table) if file.fits(_cost_of(row), room)]
+        file.tables.append(Table(table, rows))
+
+
+def _cost_of(row: ShownRow) -> int:
+    texts = [cell.text for shown in row.cells for cell in shown if cell is not None]
+    return _LINE_BYTES + sum(len(text) + _CELL_BYTES for text in texts)
 
 
 def _file_lines(lines: Iterable[bytes]) -> Iterator[Line]:
@@ -123,11 +165,3 @@ def _file_lines(lines: Iterable[bytes]) -> Iterator[Line]:
             in_hunk = False
         else:
             yield Line("note", as_text(line))
-
-
-def _statement_lines(lines: Iterable[bytes]) -> Iterator[Line]:
-    for raw in lines:
-        if raw.startswith((b"#   + ", b"#   - ")):
-            yield Line(_KINDS[raw[4:5]], as_text(raw[6:]))
-        else:
-            yield Line("same" if raw.startswith(b"#   ") else "hunk", as_text(raw[2:].removeprefix(b"  ")))

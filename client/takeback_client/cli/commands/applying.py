@@ -37,7 +37,7 @@ def apply(session: Session, plan_id: str, checkpoint: str | None, yes: bool, **c
     plan = session.client.plan(plan_id)
     try:
         if checkpoint is None and not yes and plan.state != "applied":
-            checkpoint = _review(session, plan, choices["include_ignored"])
+            checkpoint = _review(session, plan, choices["include_ignored"], choices["branch"])
         working(session, "Applying", lambda: plan.apply(checkpoint, **choices), plan)
     except TakebackError as refusal:
         value = {**as_json(plan.latest), "error": error_json(refusal)}
@@ -46,9 +46,9 @@ def apply(session: Session, plan_id: str, checkpoint: str | None, yes: bool, **c
     return report_plan(session, plan)
 
 
-def _review(session: Session, plan: Plan, include_ignored: bool) -> str:
+def _review(session: Session, plan: Plan, include_ignored: bool, branch: str) -> str:
     """Returns the checkpoint that the person saw and agreed to."""
-    diff = plan.diff()
+    diff = plan.diff(branch=bool(branch))
     if not diff.checkpoint_id:
         raise FailedPreconditionError(
             "NOTHING_TO_APPLY",

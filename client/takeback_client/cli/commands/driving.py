@@ -147,6 +147,8 @@ def _show_outcome(session: Session, result: StepResult) -> None:
     if not session.wants_json:
         session.notes.line(mark(decision.status), f" Decision {short(decision.decision_id)}: ", outcome(decision))
         show_verdicts(session.notes, (verdict for verdict in run.verdicts if verdict.outcome != OUTCOME_PASSED))
+    for notice in run.notices:
+        session.notes.warning(notice.message)
     if run.output_truncated:
         session.notes.warning("The output passed its limit, and part of it was left out.")
     if run.error.message:

@@ -7,6 +7,7 @@ from datetime import datetime
 
 import click
 
+from takeback.plan.v1.decision_pb2 import DECISION_TYPE_UNDO
 from takeback.plan.v1.plan_pb2 import PlanState
 from takeback_client.checkpoints import Diff
 from takeback_client.cli import completion, options
@@ -70,11 +71,14 @@ def tree(session: Session, plan_id: str, superseded: bool) -> None:
     """Show a plan's decisions."""
     from takeback_client.cli.views.decisions import show_tree
 
-    decisions = list(session.client.plan(plan_id).decisions(include_superseded=superseded))
+    plan = session.client.plan(plan_id)
+    decisions = list(plan.decisions(include_superseded=superseded))
+    has_undo = any(decision.type == DECISION_TYPE_UNDO for decision in decisions)
+    undone_by = plan.diff().undone_by if has_undo else {}
     if session.wants_json:
-        session.print_json([as_json(decision) for decision in decisions])
+        session.print_json([{**as_json(each), "undone_by": undone_by.get(each.decision_id)} for each in decisions])
     else:
-        show_tree(session.out, decisions)
+        show_tree(session.out, decisions, undone_by)
 
 
 @command("takeback plan diff 7QK2", "takeback plan diff 7QK2 | git -C app apply --check")
@@ -88,15 +92,18 @@ def tree(session: Session, plan_id: str, superseded: bool) -> None:
 )
 @click.option("--name-only", is_flag=True, help="List the changed paths instead.")
 @options.include_ignored_option
-def diff(session: Session, plan_id: str, decision_id: str | None, name_only: bool, include_ignored: bool) -> None:
-    """Show what Apply would write.
+@click.option("--as-commit", is_flag=True, help="Show what `plan apply --branch` would write.")
+def diff(
+    session: Session, plan_id: str, decision_id: str | None, name_only: bool, include_ignored: bool, as_commit: bool
+) -> None:
+    """Show what Apply would write, and what it would leave out.
 
     Piped, it prints the exact bytes of a patch, which `git apply` accepts if the plan has one file resource.
     """
     from takeback_client.cli.views import diffs
 
     plan = session.client.plan(plan_id)
-    changes = plan.diff() if decision_id is None else _effect(session, plan, decision_id)
+    changes = plan.diff(branch=as_commit) if decision_id is None else _effect(session, plan, decision_id)
     if session.wants_json:
         session.print_json(diffs.diff_json(session, changes, include_ignored))
     elif name_only:
@@ -105,6 +112,7 @@ def diff(session: Session, plan_id: str, decision_id: str | None, name_only: boo
         diffs.show_patch(session.out, session.notes, changes, include_ignored, raw=not session.out.is_terminal)
     if session.out.is_terminal and decision_id is None and plan.phase == "execute" and plan.state == "complete":
         reviewed = f"--checkpoint {short(changes.checkpoint_id)}{' --include-ignored' * include_ignored}"
+        reviewed += " --branch NAME" if as_commit else ""
         session.hint((f"plan apply {short(plan.plan_id)} {reviewed}", "apply exactly this"))
 
 

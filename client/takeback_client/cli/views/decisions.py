@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from takeback.plan.v1 import decision_pb2 as pb
 from takeback_client.cli.screen import Screen, Styled, Text, shorten, visible, width
@@ -17,9 +17,10 @@ _FIXED_WIDTH = 17
 _FRAMING = {pb.DECISION_TYPE_PROMPT: "plan", pb.DECISION_TYPE_INVARIANT: "rule", pb.DECISION_TYPE_STRATEGY: "strategy"}
 
 
-def show_tree(screen: Screen, decisions: Sequence[pb.Decision]) -> None:
+def show_tree(screen: Screen, decisions: Sequence[pb.Decision], undone: Container[str] = ()) -> None:
     rows = [
-        (branch, each, visible(shorten(each.name, _NAME_WIDTH)), outcome(each)) for branch, each in _walk(decisions)
+        (branch, each, visible(shorten(each.name, _NAME_WIDTH)), outcome(each, undone))
+        for branch, each in _walk(decisions)
     ]
     name_column = max((len(branch) + width(name) for branch, _, name, _ in rows), default=0)
     outcome_column = max((len(result.text) for *_, result in rows), default=0)
@@ -31,7 +32,7 @@ def show_tree(screen: Screen, decisions: Sequence[pb.Decision]) -> None:
         screen.line(
             Styled(short(decision.decision_id), faded or "cyan"),
             Styled(f"  {branch}", "dim"),
-            mark_of(decision),
+            mark_of(decision, undone),
             Styled(f" {name}", faded),
             " " * (name_column - len(branch) - width(name) + 2),
             result,
@@ -53,17 +54,19 @@ def _walk(decisions: Sequence[pb.Decision]) -> Iterator[tuple[str, pb.Decision]]
             stack.append((stem + ("├─ " if place else "└─ "), stem + ("│  " if place else "   "), child))
 
 
-def mark_of(decision: pb.Decision) -> Styled:
-    if decision.superseded:
+def mark_of(decision: pb.Decision, undone: Container[str] = ()) -> Styled:
+    if decision.superseded or decision.decision_id in undone:
         return Styled("↶", "dim")
     return Styled("•", "dim") if decision.type in _FRAMING else mark(decision.status)
 
 
-def outcome(decision: pb.Decision) -> Styled:
+def outcome(decision: pb.Decision, undone: Container[str] = ()) -> Styled:
     """What became of a decision, in a few words."""
     run, status = decision.run, word(pb.RunStatus, decision.status)
     if decision.superseded:
         return Styled("superseded", "dim")
+    if decision.decision_id in undone:
+        return Styled("undone", "dim")
     if decision.type in _FRAMING:
         return Styled(_FRAMING[decision.type], "dim")
     exit_code = f", exit {decision.exit_code}" if decision.exit_code else ""
@@ -113,6 +116,10 @@ def show_decision(screen: Screen, decision: pb.Decision, runs: Sequence[pb.Run] 
     if run.changed_path_count:
         screen.heading("Changed, then put back" if run.restored else "Changed")
         show_paths(screen, run.changed_paths, run.changed_path_count)
+    if run.notices:
+        screen.heading("Not kept")
+        for notice in run.notices:
+            screen.line("  ", notice.message)
     if run.verdicts:
         screen.heading("Rules")
         show_verdicts(screen, run.verdicts)

@@ -9,6 +9,10 @@ const onlyFlagged = document.getElementById("flagged");
 const rows = [...tree.children];
 const entries = new Map([...document.querySelectorAll("nav a")].map((entry) => [entry.hash, entry]));
 const words = rows.map((row) => `${row.textContent} ${row.dataset.words ?? ""}`.toLowerCase());
+const ids = rows.map((row) => (row.dataset.words === undefined ? "" : row.hash.slice("#d-".length).toLowerCase()));
+const cutCount = rows.filter((row) => "cut" in row.dataset).length;
+const narrow = matchMedia("(max-width: 50rem)");
+const SHORT_ID_LENGTH = 8;
 const scrolled = new Map();
 let chosen = entries.get("#review");
 let cursor = rows[0];
@@ -51,7 +55,36 @@ function choose(entry) {
   entry.focus();
   // Browsers limit how often the address may change, which a key that is held down would exceed.
   clearTimeout(remembering);
-  remembering = setTimeout(() => history.replaceState(null, "", chosen.hash), 150);
+  remembering = setTimeout(() => history.replaceState(history.state, "", chosen.hash), 150);
+}
+
+// On a narrow screen the whole page scrolls, so each step of the history remembers how far.
+function leaveFor(hash) {
+  clearTimeout(remembering);
+  history.replaceState({ top: scrollY }, "", chosen.hash);
+  history.pushState(null, "", hash);
+}
+
+function visit(entry) {
+  if (entry !== chosen || narrow.matches) leaveFor(entry.hash);
+  choose(entry);
+  showDetails();
+}
+
+function showDetails() {
+  if (!narrow.matches) return;
+  main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+}
+
+function followAddress() {
+  show(entries.get(location.hash) ?? entries.get("#review"));
+  scrollTo(0, history.state?.top ?? 0);
+}
+
+// An id is random text, in which a short word can occur by chance.
+function hasWord(index, word) {
+  return words[index].includes(word) || (word.length >= SHORT_ID_LENGTH && ids[index].endsWith(word));
 }
 
 function reveal(row) {
@@ -72,12 +105,13 @@ function refresh() {
   let foldedAt = Infinity;
   rows.forEach((row, index) => {
     if (level(row) <= foldedAt) foldedAt = row.ariaExpanded === "false" ? level(row) : Infinity;
-    const fits = wanted.every((word) => words[index].includes(word)) && (!onlyFlagged.checked || row.matches(".flagged"));
+    const fits = wanted.every((word) => hasWord(index, word)) && (!onlyFlagged.checked || row.matches(".flagged"));
     row.hidden = filtered ? !fits : level(row) > foldedAt;
   });
   const shown = shownRows();
+  const unsearched = cutCount && wanted.length ? `, and ${cutCount} with more paths than this page can search` : "";
   tree.classList.toggle("filtered", filtered);
-  document.getElementById("matches").textContent = filtered ? `${shown.length} found` : "";
+  document.getElementById("matches").textContent = filtered ? `${shown.length} found${unsearched}` : "";
   if (cursor.hidden && shown.length) moveCursor(shown[0]);
 }
 
@@ -103,6 +137,7 @@ const KEYS = {
     ArrowLeft: () => (cursor.ariaExpanded === "true" ? fold(cursor, true) : choose(parentOf(cursor))),
     ArrowRight: () => (cursor.ariaExpanded === "false" ? fold(cursor, false) : cursor.ariaExpanded && step(1)),
     Enter: () => {
+      if (narrow.matches) return visit(cursor);
       choose(cursor);
       main.focus();
     },
@@ -115,6 +150,7 @@ const KEYS = {
     r: () => {
       choose(entries.get("#review"));
       main.focus();
+      showDetails();
     },
     "/": () => filter.focus(),
     Escape: toTree,
@@ -135,9 +171,9 @@ document.addEventListener("click", (event) => {
   const link = event.target.closest("a");
   if (link && !event.ctrlKey && !event.metaKey && !event.shiftKey) {
     event.preventDefault();
-    if (link.ariaExpanded && event.target.matches(".mark")) fold(link, link.ariaExpanded === "true");
-    if (link.hash !== chosen.hash) history.pushState(null, "", link.hash);
-    choose(entries.get(link.hash));
+    const folds = link.ariaExpanded && event.target.matches(".mark");
+    if (folds) fold(link, link.ariaExpanded === "true");
+    if (entries.has(link.hash) && !(folds && narrow.matches)) visit(entries.get(link.hash));
   } else if (event.target.matches(".copy")) {
     copy(event.target);
   }
@@ -166,10 +202,16 @@ document.getElementById("fold")?.addEventListener("click", ({ target }) => {
   target.textContent = unfold ? "Fold all" : "Unfold all";
 });
 
-const followAddress = () => show(entries.get(location.hash) ?? entries.get("#review"));
+document.getElementById("contents").addEventListener("click", () => {
+  leaveFor(chosen.hash);
+  document.querySelector("nav").scrollIntoView();
+  chosen.focus();
+});
+
+history.scrollRestoration = "manual";
 filter.addEventListener("input", refresh);
 onlyFlagged.addEventListener("change", refresh);
-addEventListener("hashchange", followAddress);
+addEventListener("popstate", followAddress);
 for (const row of rows) row.tabIndex = row === cursor ? 0 : -1;
 root.classList.add("live");
 followAddress();

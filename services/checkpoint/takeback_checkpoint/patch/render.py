@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from takeback.checkpoint.v1.content_pb2 import ReadPatchResponse
+from takeback.checkpoint.v1.content_pb2 import ReadPatchRequest, ReadPatchResponse
 from takeback.type.v1.change_pb2 import LAYOUT_FILES
 from takeback_checkpoint.batches import batches
 from takeback_checkpoint.changes import Change, Parts
@@ -20,12 +20,12 @@ _MESSAGE_BYTES = 1 << 20
 
 
 def patch_messages(
-    content: Content, old: Parts, new: Parts, changes: Iterable[Change], *, include_ignored: bool, binary: bool
+    content: Content, old: Parts, new: Parts, changes: Iterable[Change], request: ReadPatchRequest
 ) -> Iterator[ReadPatchResponse]:
     several = len({part.resource for part in (*old, *new) if part.layout == LAYOUT_FILES}) > 1
 
     def shown(change: Change) -> bool:
-        return not change.left_out and (include_ignored or not change.ignored)
+        return not change.left_out and (request.include_ignored or not change.ignored)
 
     def weight(change: Change) -> int:
         return sum(file.size for file in _small_files(change))
@@ -37,7 +37,7 @@ def patch_messages(
             ahead[file.content_id].append(data)
         for change in batch:
             read = _reader(content, ahead, change.full_path)
-            lines = _lines(change, read, several=several, binary=binary) if shown(change) else ()
+            lines = _lines(change, read, request, several=several) if shown(change) else ()
             texts = _texts(lines)
             yield ReadPatchResponse(change=change.message(), text=next(texts, b""))
             for text in texts:
@@ -56,9 +56,13 @@ def _reader(content: Content, ahead: dict[bytes, list[bytes]], path: bytes) -> R
     return read
 
 
-def _lines(change: Change, read: Reader, *, several: bool, binary: bool) -> Iterator[bytes]:
+def _lines(change: Change, read: Reader, request: ReadPatchRequest, *, several: bool) -> Iterator[bytes]:
     if change.layout == LAYOUT_FILES:
-        yield from file_patch(change.full_path if several else change.path, change.old, change.new, read, binary=binary)
+        path = change.full_path if several else change.path
+        yield from file_patch(path, change.old, change.new, read, binary=request.binary)
+        return
+    if request.structured_statements:
+        yield from read(change.new if change.new[0] == FILE else change.old)
         return
     for entry, withdrawn in ((change.old, True), (change.new, False)):
         if entry[0] == FILE:

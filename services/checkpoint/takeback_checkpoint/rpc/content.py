@@ -50,9 +50,7 @@ class ContentServicer(ContentServiceServicer):
         old, new = self._catalog.get(request.from_checkpoint_id), self._catalog.get(request.to_checkpoint_id)
         preview = request.preview if request.HasField("preview") else None
         found = previewed_changes(self._content, old.parts, new.parts, preview, include_ignored=request.include_ignored)
-        yield from patch_messages(
-            self._content, old.parts, new.parts, found, include_ignored=request.include_ignored, binary=request.binary
-        )
+        yield from patch_messages(self._content, old.parts, new.parts, found, request)
 
     def ListLeftOut(self, request: api.ListLeftOutRequest, context: ServicerContext) -> api.ListLeftOutResponse:
         old, new = self._catalog.get(request.from_checkpoint_id), self._catalog.get(request.to_checkpoint_id)

@@ -107,6 +107,7 @@ class ReadPatchRequest(_message.Message):
     INCLUDE_IGNORED_FIELD_NUMBER: _builtins.int
     BINARY_FIELD_NUMBER: _builtins.int
     PREVIEW_FIELD_NUMBER: _builtins.int
+    STRUCTURED_STATEMENTS_FIELD_NUMBER: _builtins.int
     from_checkpoint_id: _builtins.str
     """The state before."""
     to_checkpoint_id: _builtins.str
@@ -117,6 +118,8 @@ class ReadPatchRequest(_message.Message):
     """Whether a binary file gets a patch that `git apply` accepts, instead of one line that says it differs.
     A file counts as binary if it has a NUL byte, more than 16 MiB or more than 500,000 lines.
     """
+    structured_statements: _builtins.bool
+    """Whether the text of a database's change is its Statement in protobuf's JSON mapping, for the caller to draw."""
     @_builtins.property
     def preview(self) -> _change_pb2.ApplyPreview:
         """If set, the changes are as Apply would write them, and one that it leaves out has no text."""
@@ -129,10 +132,11 @@ class ReadPatchRequest(_message.Message):
         include_ignored: _builtins.bool = ...,
         binary: _builtins.bool = ...,
         preview: _change_pb2.ApplyPreview | None = ...,
+        structured_statements: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["preview", b"preview"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary", b"binary", "from_checkpoint_id", b"from_checkpoint_id", "include_ignored", b"include_ignored", "preview", b"preview", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary", b"binary", "from_checkpoint_id", b"from_checkpoint_id", "include_ignored", b"include_ignored", "preview", b"preview", "structured_statements", b"structured_statements", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
