@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from takeback_invariant.globs import GlobError, protection
+from takeback_invariant.protection import protection
+from takeback_shared.globs import GlobError
 from tests.invariant.builders import change, edit, file, folder, symlink
 
 

@@ -14,11 +14,12 @@ from takeback_invariant.cel.evaluator import ExpressionError
 from takeback_invariant.cel.workers import Workers
 from takeback_invariant.changes import Changes, full_path
 from takeback_invariant.definitions import refuse_unknown_fields
-from takeback_invariant.globs import GlobError, protection
+from takeback_invariant.protection import protection
 from takeback_invariant.sandboxed import check_in_sandbox
 from takeback_invariant.store.verdicts import Verdicts, check_label
 from takeback_shared import clock
 from takeback_shared.errors import InvalidArgumentError, UnavailableError
+from takeback_shared.globs import GlobError
 from takeback_shared.ids import new_id
 from takeback_shared.peers import Peers
 from takeback_shared.requests import Requests

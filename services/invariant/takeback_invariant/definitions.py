@@ -10,8 +10,9 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from takeback.invariant.v1 import invariant_pb2 as pb
 from takeback_invariant.cel.evaluator import ExpressionError
 from takeback_invariant.cel.workers import Workers
-from takeback_invariant.globs import GlobError, protection
+from takeback_invariant.protection import protection
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.globs import GlobError
 from takeback_shared.ids import DEFAULT_NAMESPACE, full_name
 
 MAX_RULE_BYTES = 32 << 10

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -13,19 +13,17 @@ from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO
 from takeback_sandbox import tables
 from takeback_sandbox.boundary import check_allowed
 from takeback_sandbox.choice import choose_strategy
-from takeback_sandbox.files.walk import matcher
 from takeback_sandbox.locations import check_folder, identify, redacted
 from takeback_sandbox.machine import Machine
 from takeback_sandbox.source import Source
 from takeback_shared import clock, paging
 from takeback_shared.database import Database, changes_a_row
 from takeback_shared.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
+from takeback_shared.globs import GlobError, Globs, check_globs
 from takeback_shared.ids import full_name, is_id, new_id
 from takeback_shared.requests import Requests
 
 _rows = tables.resources.c
-# Blank, a comment, several lines, an empty or dotted part, or a class such as `[[:digit:]]`, which pathspec lacks.
-_NEVER_MATCHES = re.compile(r"^[\s/]*$|^#|[\0\r\n]|//|(^|/)\.\.?(/|$)|\[:\w+:\]")
 
 
 class Resources:
@@ -100,7 +98,7 @@ class Resources:
             name=name,
             location=redacted(location),
             strategy=given.strategy or STRATEGY_AUTO,
-            exclude=map(_checked_glob, given.exclude),
+            exclude=_checked_globs(given.exclude),
             read_only=[os.path.normpath(folder) for folder in given.read_only],
             resource_id=new_id(),
             kind=kind,
@@ -124,23 +122,19 @@ class Resources:
             problem = "would replace what keeps commands confined. Name the toolchain's own folder"
         elif source.is_folder and real.is_relative_to(source.location):
             inside = real.relative_to(source.location)
-            if not (inside.parts and source.resource.exclude and matcher(tuple(source.resource.exclude))(f"{inside}/")):
+            if not (inside.parts and Globs(source.resource.exclude).match(bytes(inside), is_folder=True)):
                 problem = "is part of the resource. Exclude it too, or leave it out"
         if problem:
             raise InvalidArgumentError("INVALID_RESOURCE", f"The read-only folder {str(folder)!r} {problem}.")
         check_folder(real)
 
 
-def _checked_glob(glob: str) -> str:
+def _checked_globs(globs: Sequence[str]) -> Sequence[str]:
     try:
-        if _NEVER_MATCHES.search(glob):
-            raise ValueError(glob)
-        matcher((glob,))
-    except (ValueError, re.error):
-        raise InvalidArgumentError(
-            "INVALID_GLOB", f"{glob!r} is not a glob that can match. Use gitignore syntax, such as `build/` or `*.log`."
-        ) from None
-    return glob
+        check_globs(globs)
+    except GlobError as mistake:
+        raise InvalidArgumentError("INVALID_GLOB", f"That is not a glob to exclude paths by: {mistake}.") from None
+    return globs
 
 
 def _free_name(name: str) -> sa.Update:

@@ -9,12 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from pathspec import GitIgnoreSpec
-
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, ENTRY_KIND_SYMLINK, Change
 from takeback.type.v1.step_pb2 import Step
 from takeback_plan.domain.drift import WORD, Drift, Place
 from takeback_plan.domain.steps import command_line, path_of
+from takeback_shared.globs import GlobError, Globs, check_globs
 
 _WILDCARD = re.compile(r"[*?\[\\]")
 
@@ -37,6 +36,15 @@ def literal_reads(step: Step) -> set[bytes]:
             path = posixpath.join(path, part.encode())
             found.add(path)
     return found
+
+
+def _says_what_it_reads(step: Step) -> bool:
+    """Release 0.1.0 stored some globs that match nothing, though their authors meant them to."""
+    try:
+        check_globs(step.reads.globs)
+    except GlobError:
+        return False
+    return step.HasField("reads")
 
 
 @dataclass
@@ -86,9 +94,11 @@ class Footprint:
         kinds = (change.old_entry.kind, change.new_entry.kind)
         if ENTRY_KIND_SYMLINK in kinds and self.step.reads.globs:
             return True
-        path = os.fsdecode(change.path)
-        if self._globs.match_file(path) or (ENTRY_KIND_FOLDER in kinds and self._globs.match_file(path + "/")):
+        if self._globs.match(change.path):
             return True
+        if ENTRY_KIND_FOLDER in kinds and self._globs.match(change.path, is_folder=True):
+            return True
+        path = os.fsdecode(change.path)
         # Removing a path that is absent, or making a folder that is there, leaves no trace.
         # So a command that names a changed path is taken to depend on it.
         return path in self._words and bool(re.search(rf"(?<![\w.-]){re.escape(path)}(?![\w.-])", self._words))
@@ -96,7 +106,7 @@ class Footprint:
     @cached_property
     def reads_everything(self) -> bool:
         if self.step.HasField("shell"):
-            return not self.step.HasField("reads") or self.reads_through_link or b"" in self.touched_paths
+            return not _says_what_it_reads(self.step) or self.reads_through_link or b"" in self.touched_paths
         return not self.touched_paths
 
     @cached_property
@@ -120,8 +130,8 @@ class Footprint:
         return places
 
     @cached_property
-    def _globs(self) -> GitIgnoreSpec:
-        return GitIgnoreSpec.from_lines(self.step.reads.globs)
+    def _globs(self) -> Globs:
+        return Globs(self.step.reads.globs)
 
     @cached_property
     def _words(self) -> str:

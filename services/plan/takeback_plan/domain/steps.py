@@ -7,12 +7,11 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from pathspec import GitIgnoreSpec
-
 from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_POSTGRESQL, RESOURCE_KIND_SQLITE, Resource
 from takeback.type.v1.step_pb2 import Shell, Step
 from takeback_plan.domain.wording import one_line
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.globs import GlobError, check_globs
 from takeback_shared.ids import short_name
 from takeback_shared.limits import PATH_LIMIT, is_too_long
 from takeback_shared.paths import path_in_message
@@ -22,8 +21,6 @@ READING_TOOLS = ("read_file", "list_files")
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # A step comes back inside its decision, beside its output, and the whole must fit in one message.
 MAX_STEP_BYTES = 8 << 20
-# A `.` or `..` part, or braces. The step would seem to read nothing, and a correction would keep a stale effect.
-_MATCHES_NO_PATH = re.compile(r"(\A!?|/)\.\.?(/|\Z)|(?<!\\)\{[^{},]*,[^{}]*\}")
 _MAX_TIMEOUT_SECONDS = 30 * 86400
 
 
@@ -121,13 +118,8 @@ def _shell_problem(step: Step) -> tuple[str, str] | None:
         if not VARIABLE_NAME.fullmatch(name):
             field = "env" if name in step.env else "secrets"
             return field, f"has the variable name {name!r}. Use letters, digits and `_`, and no digit first"
-    for glob in step.reads.globs:
-        try:
-            matches_something = any(
-                pattern.include is not None for pattern in GitIgnoreSpec.from_lines([glob]).patterns
-            )
-        except (ValueError, re.error):
-            matches_something = False
-        if not matches_something or _MATCHES_NO_PATH.search(glob):
-            return "reads", f"reads {glob!r}, which no path can match. Write it as a line of a .gitignore file"
+    try:
+        check_globs(step.reads.globs)
+    except GlobError as mistake:
+        return "reads", f"has a mistake in `reads`: {mistake}"
     return None

@@ -10,14 +10,17 @@ import os
 import stat
 import struct
 import time
-from collections.abc import Callable, Iterator
-from typing import BinaryIO, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from blake3 import blake3
 
 from takeback_sandbox.files.folder import Folder, hash_file, is_absent
 from takeback_sandbox.model import FILE, SYMLINK, Entry, join
 from takeback_shared.limits import is_too_long
+
+if TYPE_CHECKING:
+    from takeback_shared.globs import Globs
 
 _CLOCK_REALTIME_COARSE = 5
 _FICLONE = 0x40049409
@@ -43,14 +46,14 @@ class Scope(NamedTuple):
     def leaves_out(self, path: bytes, mode: int) -> bool:
         if self.without_git and path == b".git":
             return True
-        return bool(self.exclude) and matcher(self.exclude)(os.fsdecode(path) + ("/" if stat.S_ISDIR(mode) else ""))
+        return bool(self.exclude) and _compiled(self.exclude).match(path, is_folder=stat.S_ISDIR(mode))
 
 
 @functools.lru_cache(maxsize=64)
-def matcher(globs: tuple[str, ...]) -> Callable[[str], bool]:
-    from pathspec import GitIgnoreSpec
+def _compiled(globs: tuple[str, ...]) -> Globs:
+    from takeback_shared.globs import Globs  # Most workers never need it, and start sooner without.
 
-    return GitIgnoreSpec.from_lines(globs).match_file
+    return Globs(globs)
 
 
 def check_length(path: bytes) -> None:

@@ -1,0 +1,55 @@
+"""`reads`, `exclude` and `protect` take the same globs, and match the same paths with them."""
+
+import pytest
+
+from takeback.type.v1.change_pb2 import LAYOUT_FILES, Change
+from takeback.type.v1.step_pb2 import Step
+from takeback_plan.domain.drift import Drift
+from takeback_plan.domain.footprints import Footprint
+from takeback_sandbox.files.walk import Scope
+from takeback_shared.errors import InvalidArgumentError
+from tests.plan.pilot import sh, status
+from tests.support.bench import add_resource, make_folder
+
+MISTAKES = {
+    "[[:digit:]].txt": "named class",
+    "[:digit:].txt": "named class",
+    " src/": "starts with a space",
+    "*.{pem,key}": "braces",
+    "src\\main": "Separate folders",
+    "a[b": "unclosed",
+    "!keep": "exception to nothing",
+    "src//a": "which no path has",
+}
+ODD_PATH = "new\nline/a.txt"
+
+
+@pytest.mark.parametrize(("glob", "cause"), MISTAKES.items())
+def test_each_use_refuses_a_glob_that_cannot_mean_what_it_seems_to(pilot, tmp_path, glob, cause):
+    with pytest.raises(InvalidArgumentError, match=cause):
+        pilot.action(sh("true", reads=[glob]))
+    with pytest.raises(InvalidArgumentError, match=cause):
+        add_resource(pilot.services, "excluding", make_folder(tmp_path / "folder", {}), exclude=[glob])
+    with pytest.raises(InvalidArgumentError, match=cause):
+        pilot.CreateInvariant(invariant={"name": "protecting", "scope": "SCOPE_GLOBAL", "protect": {"globs": [glob]}})
+
+
+def test_a_step_that_reads_a_path_with_a_newline_runs_again(pilot):
+    edit = sh('for f in */a.txt; do echo 2 > "$f"; done', "edit")
+    plan = pilot.run(edit, sh("cat */*.txt > all", "gather", reads=["*.txt"]), files={ODD_PATH: "1\n"})
+    plan.correct("edit", sh('for f in */a.txt; do echo 3 > "$f"; done'))
+    assert (status(plan["gather"]), plan.files()["all"]) == ("succeeded", "3\n")
+
+
+def test_a_path_with_a_newline_is_excluded_like_any_other(pilot, tmp_path):
+    folder = make_folder(tmp_path / "folder", {ODD_PATH: "key", "a.txt\n": "not a text file"})
+    add_resource(pilot.services, "odd/app", folder, "copy_on_write", exclude=["*.txt"])
+    pilot.CreateProject(project={"name": "odd/project", "resources": ["odd/app"]})
+    assert pilot.run(sh("true"), on=("odd/project", folder)).files() == {"a.txt\n": "not a text file"}
+
+
+@pytest.mark.parametrize("glob", MISTAKES)
+def test_a_stored_mistake_excludes_nothing_more_and_reads_everything(glob):
+    assert not Scope((glob,)).leaves_out(b"other", 0o100644)
+    footprint = Footprint(Step(**sh("true", reads=[glob])), "app", touched_paths=[], writes=[])
+    assert footprint.affected_by(Drift([Change(resource="app", path=b"other", layout=LAYOUT_FILES)]))
