@@ -291,3 +291,7 @@ def test_steps_are_limited(saved):
 def test_a_file_that_cannot_be_read_is_named(tmp_path, name, cause):
     with pytest.raises(InvalidArgumentError, match=f"Cannot read .*: {cause}"):
         read_action(tmp_path / name)
+
+
+def test_a_path_is_spelled_as_listings_spell_it(saved):
+    assert read_step(saved(r"read_file: a\\b\xff\c")).read_file.path == b"a\\b\xff\\c"

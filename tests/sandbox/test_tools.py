@@ -33,6 +33,25 @@ def test_files_are_written_edited_read_listed_and_deleted(bench, real):
     bench.shell("echo z > new/deep/z; echo z > dir/x")
 
 
+@pytest.mark.parametrize(
+    ("text", "old", "new", "edited"),
+    [
+        (b"a\r\nb\r\n", b"a", b"a\nnew", b"a\r\nnew\r\nb\r\n"),
+        (b"a\r\nb\r\n", b"a\nb", b"c\nd\r\ne", b"c\r\nd\r\ne\r\n"),
+        (b"a\r\nb\r\n", b"\nb", b"\nc", b"a\r\nc\r\n"),
+        (b"a\nb\n", b"a\r\n", b"a\r\nnew\r\n", b"a\nnew\nb\n"),
+        (b"a\r\nb\n", b"a", b"a\nnew", b"a\nnew\r\nb\n"),
+        (b"a", b"a", b"a\r\nb\n", b"a\r\nb\n"),
+        (b"\0a\r\n", b"a", b"a\n", b"\0a\n\r\n"),
+        (b"a\r\nb\r\n", b"\r\n", b"\n", b"a\nb\n"),
+    ],
+)
+def test_an_edit_takes_the_line_ends_of_a_file_that_has_one_kind(open_bench, text, old, new, edited):
+    bench = open_bench("copy_on_write", {"f": text})
+    bench.step(edit_file={"path": b"f", "old_text": old, "new_text": new, "replace_all": True})
+    assert (bench.files / "f").read_bytes() == edited
+
+
 def test_a_tool_that_cannot_do_its_work_says_why_and_changes_nothing(bench):
     for tool, arguments, cause in [
         ("read_file", {"path": b"missing"}, "missing does not exist"),

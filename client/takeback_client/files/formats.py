@@ -32,6 +32,7 @@ from takeback_client.files.fields import (
 from takeback_client.files.sections import Section, short_form
 from takeback_client.values import duration, enum_value, words
 from takeback_shared.limits import MAX_STEPS
+from takeback_shared.paths import path_from_text
 
 _CHECKS = ("protect", "cel", "command", "sql")
 Tool = Annotated[str, one_of(*steps.TOOLS)]
@@ -112,9 +113,10 @@ class Step(Section):
         [tool] = self.given(*steps.TOOLS)
         given = getattr(self, tool)
         options = {name: getattr(self, name) for name in steps.Options.__annotations__}
-        build = getattr(steps, tool)
-        step: step_pb2.Step = build(given, **options) if isinstance(given, str) else build(**dict(given), **options)
-        return step
+        build: Callable[..., step_pb2.Step] = getattr(steps, tool)
+        if isinstance(given, str):
+            return build(given, **options)
+        return build(**{**dict(given), "path": path_from_text(given.path)}, **options)
 
 
 class Invariant(Section):

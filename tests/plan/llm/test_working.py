@@ -249,3 +249,11 @@ def test_a_model_that_gets_nowhere_stops_the_plan_which_can_go_on(launch, provid
     assert said in plan.view.error.message
     provider.will(put("b"), "Done.")
     assert (plan.execute(), [each.name for each in plan.folder.iterdir()]) == ("apply applied", ["b"])
+
+
+def test_a_model_can_use_each_name_as_it_is_listed(launch, provider):
+    listed = ["back\\\\slash", "new\\x0aline", "\\xff"]
+    reads = [call("read_file", path=name) for name in listed]
+    files = {"back\\slash": "1", "new\nline": "2", "\udcff": "3"}
+    launch(Says([call("list_files"), *reads]), strategy("Read"), files=files, profile="supervised")
+    assert provider.last.results == ["\n".join(listed) + "\n", "1", "2", "3"]

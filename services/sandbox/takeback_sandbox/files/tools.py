@@ -16,6 +16,7 @@ from takeback_sandbox.model import FILE, FOLDER, Change, Entry, is_kind, join, p
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.limits import PATH_LIMIT, is_too_long
 from takeback_shared.paths import path_in_message
+from takeback_shared.renames import is_text
 
 MAX_OUTPUT_BYTES = 1 << 20
 _MAX_EDIT_BYTES = 64 << 20
@@ -135,14 +136,25 @@ def _edited(folder: Folder, path: bytes, edit: EditFile) -> bytes:
         raise InvalidArgumentError("INVALID_STEP", "edit_file has no text to replace. Give it, or use write_file.")
     with _open(folder, path) as file:
         text = file.read(min(os.fstat(file.fileno()).st_size, _MAX_EDIT_BYTES) + 1)
-    count = text.count(edit.old_text)
-    if max(len(text), len(text) + count * (len(edit.new_text) - len(edit.old_text))) > _MAX_EDIT_BYTES:
+    old_text, new_text = _with_line_ends_of(text, edit.old_text, edit.new_text)
+    count = text.count(old_text)
+    if max(len(text), len(text) + count * (len(new_text) - len(old_text))) > _MAX_EDIT_BYTES:
         raise _FailedError(f"is too large to edit: the limit is {_MAX_EDIT_BYTES >> 20} MiB. Use a shell step")
     if count == 0:
         raise _FailedError("does not hold the text to replace")
     if count > 1 and not edit.replace_all:
         raise _FailedError(f"holds the text {count} times. Give more of it, or set replace_all")
-    return text.replace(edit.old_text, edit.new_text)
+    return text.replace(old_text, new_text)
+
+
+def _with_line_ends_of(text: bytes, old_text: bytes, new_text: bytes) -> tuple[bytes, bytes]:
+    """An edit takes the file's own line ends, if it has only one kind, unless changing them is all that it does."""
+    plain_old, plain_new = old_text.replace(b"\r\n", b"\n"), new_text.replace(b"\r\n", b"\n")
+    lines, crlf_lines = text.count(b"\n"), text.count(b"\r\n")
+    if plain_old == plain_new or not lines or 0 < crlf_lines < lines or not is_text(text):
+        return old_text, new_text
+    line_end = b"\r\n" if crlf_lines else b"\n"
+    return plain_old.replace(b"\n", line_end), plain_new.replace(b"\n", line_end)
 
 
 def _delete(plan: ToolPlan, folder: Folder, path: bytes) -> None:

@@ -23,6 +23,7 @@ from takeback_plan.domain.turns import ToolCall
 from takeback_plan.domain.wording import one_line, some
 from takeback_plan.executor.proposals import Proposal, Strategy
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.paths import path_from_text
 
 RECORD_STRATEGY, GIVE_UP = "record_strategy", "give_up"
 _MAX_WORDS_CHARACTERS = 10_000
@@ -102,7 +103,7 @@ class WriteFile(Use):
     content: str
 
     def step(self) -> Step:
-        return Step(write_file=step_pb2.WriteFile(path=self.path.encode(), content=self.content.encode()))
+        return Step(write_file=step_pb2.WriteFile(path=path_from_text(self.path), content=self.content.encode()))
 
 
 class EditFile(Use):
@@ -114,8 +115,13 @@ class EditFile(Use):
     replace_all: bool = False
 
     def step(self) -> Step:
-        path, old, new = (text.encode() for text in (self.path, self.old_text, self.new_text))
-        return Step(edit_file=step_pb2.EditFile(path=path, old_text=old, new_text=new, replace_all=self.replace_all))
+        edit = step_pb2.EditFile(
+            path=path_from_text(self.path),
+            old_text=self.old_text.encode(),
+            new_text=self.new_text.encode(),
+            replace_all=self.replace_all,
+        )
+        return Step(edit_file=edit)
 
 
 class DeleteFile(Use):
@@ -124,7 +130,7 @@ class DeleteFile(Use):
     path: str
 
     def step(self) -> Step:
-        return Step(delete_file=step_pb2.DeleteFile(path=self.path.encode()))
+        return Step(delete_file=step_pb2.DeleteFile(path=path_from_text(self.path)))
 
 
 class ReadFile(Use):
@@ -135,7 +141,7 @@ class ReadFile(Use):
     """The byte to start at."""
 
     def step(self) -> Step:
-        return Step(read_file=step_pb2.ReadFile(path=self.path.encode(), offset=self.offset))
+        return Step(read_file=step_pb2.ReadFile(path=path_from_text(self.path), offset=self.offset))
 
 
 class ListFiles(Use):
@@ -145,7 +151,7 @@ class ListFiles(Use):
     recursive: bool = False
 
     def step(self) -> Step:
-        return Step(list_files=step_pb2.ListFiles(path=self.path.encode(), recursive=self.recursive))
+        return Step(list_files=step_pb2.ListFiles(path=path_from_text(self.path), recursive=self.recursive))
 
 
 class Sql(Use):
