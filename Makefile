@@ -82,7 +82,7 @@ schemas: .venv/dev
 
 lock: .venv/dev
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --python-version 3.11 \
-		--no-header --no-annotate --output-file requirements.lock
+		--no-header --no-annotate --no-strip-markers --output-file requirements.lock
 
 release: .venv/dev
 	scripts/install-system-packages git bubblewrap postgresql

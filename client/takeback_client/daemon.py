@@ -5,12 +5,12 @@ from __future__ import annotations
 import fcntl
 import json
 import os
-import select
 import signal
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from takeback_client.home import Home
@@ -61,6 +61,8 @@ def find_daemon(home: Home) -> DaemonInfo | None:
 def ensure_daemon(home: Home, environment: Mapping[str, str] | None = None) -> DaemonInfo:
     """Returns the daemon, after starting one if there is none or if the package was upgraded under it."""
     if (running := find_daemon(home)) and not _is_outdated(running):
+        if is_paused(running):
+            raise FailedPreconditionError("DAEMON_PAUSED", paused_message(running))
         return running
     with _sole_starter(home):
         running = find_daemon(home)
@@ -80,6 +82,20 @@ def stop_daemon(home: Home) -> int | None:
         if running:
             _end(running.pid)
         return running.pid if running else None
+
+
+def is_paused(daemon: DaemonInfo) -> bool:
+    """Whether a signal has stopped it. It then holds its lock and its sockets, and answers nobody."""
+    with suppress(OSError):  # It has just ended.
+        return b"\nState:\tT" in Path(f"/proc/{daemon.pid}/status").read_bytes()
+    return False
+
+
+def paused_message(daemon: DaemonInfo) -> str:
+    return (
+        f"The daemon, process {daemon.pid}, is paused by a signal such as SIGSTOP. "
+        f"Let it go on with `kill -CONT {daemon.pid}`, or end it with `takeback daemon stop`."
+    )
 
 
 def _is_outdated(daemon: DaemonInfo) -> bool:
@@ -163,10 +179,16 @@ def _open_for_daemon(path: str, flags: int) -> int:
 
 def _end(pid: int) -> None:
     """Asks a daemon to stop, and kills it if it does not. Its next start finishes whatever that cut short."""
-    with suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb", buffering=0) as process:
-        ended = select.poll()
-        ended.register(process, select.POLLIN)
-        signal.pidfd_send_signal(process.fileno(), signal.SIGTERM)
-        if not ended.poll(_STOP_SECONDS * 1000):
-            signal.pidfd_send_signal(process.fileno(), signal.SIGKILL)
-            ended.poll()
+    from takeback_shared.processes import ProcessHandle
+
+    try:
+        with suppress(ProcessLookupError), closing(ProcessHandle(pid)) as process:
+            process.send_signal(signal.SIGTERM)
+            process.send_signal(signal.SIGCONT)  # A paused process handles no other signal.
+            if not process.wait(_STOP_SECONDS):
+                process.send_signal(signal.SIGKILL)
+                process.wait()
+    except OSError as failure:
+        raise FailedPreconditionError(
+            "DAEMON_STUCK", f"Cannot signal the daemon ({failure.strerror}). End it with `kill {pid}`."
+        ) from None

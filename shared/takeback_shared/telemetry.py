@@ -7,24 +7,26 @@ errors' messages. Those can quote users' text, so a span gets only a failure's c
 from __future__ import annotations
 
 import importlib
-import os
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from opentelemetry import context, metrics, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from takeback_shared.calls import PLAN_KEY, current_plan
 from takeback_shared.channels import Finish, Metadata
-from takeback_shared.errors import InvalidArgumentError, TakebackError
+from takeback_shared.errors import TakebackError
 from takeback_shared.ids import new_id
+from takeback_shared.otel_settings import drop_wrong_values, exporter_package
 
 # The SDK's own boundaries suit milliseconds.
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 BYTES = tuple(float(4**power) for power in range(4, 19))
-_PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
 _W3C = TraceContextTextMapPropagator()
+_Provider = TypeVar("_Provider")
+log = logging.getLogger(__name__)
 
 
 class Telemetry:
@@ -33,14 +35,13 @@ class Telemetry:
     def __init__(self, service: str) -> None:
         self._identity = {"service.name": f"takeback-{service}", "service.namespace": "takeback"}
         self._shutdowns: list[Callable[[], object]] = []
-        traces, meters = _exporter("TRACES"), _exporter("METRICS")
-        resource = self._resource() if traces or meters else None
-        self.tracing = traces is not None
-        tracers = self._start_traces(traces, resource) if traces else trace.NoOpTracerProvider()
-        self.tracer = tracers.get_tracer("takeback")
-        self.meter = (self._start_metrics(meters, resource) if meters else metrics.NoOpMeterProvider()).get_meter(
-            "takeback"
-        )
+        self._instance_id = new_id()
+        drop_wrong_values()
+        tracers = self._start("TRACES", self._start_traces)
+        meters = self._start("METRICS", self._start_metrics)
+        self.tracing = tracers is not None
+        self.tracer = (tracers or trace.NoOpTracerProvider()).get_tracer("takeback")
+        self.meter = (meters or metrics.NoOpMeterProvider()).get_meter("takeback")
 
     def incoming(self, method: str, metadata: Mapping[str, Any]) -> trace.Span:
         """Starts a served call's span, which is current for the rest of that call's context."""
@@ -91,6 +92,17 @@ class Telemetry:
         for shutdown in self._shutdowns:
             shutdown()
 
+    def _start(self, signal: str, start: Callable[[str, Any], _Provider]) -> _Provider | None:
+        """A service works without its telemetry, so variables that the SDK refuses must not keep it from starting."""
+        package = exporter_package(signal)
+        if package is None:
+            return None
+        try:
+            return start(package, self._resource())
+        except Exception as failure:  # noqa: BLE001
+            log.warning("No %s are exported. Check the OTEL_ variables: %s", signal.lower(), failure)
+            return None
+
     # The SDK is imported late: it is a large part of a local daemon's start-up, and usually unused there.
 
     def _resource(self) -> Any:
@@ -99,7 +111,7 @@ class Telemetry:
         from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
         # Without an id of its own, each replica would overwrite the others' metrics.
-        own = {**self._identity, "service.version": version("takeback"), "service.instance.id": new_id()}
+        own = {**self._identity, "service.version": version("takeback"), "service.instance.id": self._instance_id}
         return Resource.create(own).merge(OTELResourceDetector().detect())
 
     def _start_traces(self, package: str, resource: Any) -> trace.TracerProvider:
@@ -140,22 +152,3 @@ def _mark_failed(span: trace.Span, reason: str) -> None:
 
 def _rpc(method: str) -> dict[str, str]:
     return {"rpc.system.name": "grpc", "rpc.method": method[1:]}
-
-
-def _exporter(signal: str) -> str | None:
-    """The package that exports a signal, or None if it is not exported."""
-
-    def setting(name: str) -> tuple[str, str]:
-        names = (f"OTEL_EXPORTER_OTLP_{signal}_{name}", f"OTEL_EXPORTER_OTLP_{name}")
-        return next(((each, os.environ[each].strip()) for each in names if os.environ.get(each)), ("", ""))
-
-    chosen = os.environ.get(f"OTEL_{signal}_EXPORTER", "").replace(",", " ").lower().split()
-    wanted = "otlp" in chosen if chosen else setting("ENDPOINT")[1]
-    if not wanted or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
-        return None
-    variable, protocol = setting("PROTOCOL")
-    if protocol and protocol not in _PROTOCOLS:
-        raise InvalidArgumentError(
-            "INVALID_SETTING", f"{variable} is wrong: it must be grpc or http/protobuf. Set it and start again."
-        )
-    return f"opentelemetry.exporter.otlp.proto.{_PROTOCOLS[protocol or 'grpc']}"

@@ -2,7 +2,6 @@
 
 import json
 import os
-import select
 import shutil
 import signal
 import stat
@@ -16,6 +15,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from takeback_client import FailedPreconditionError
 from takeback_client.daemon import ensure_daemon
 from takeback_client.home import Home
+from takeback_shared.processes import ProcessHandle
 from tests.support.daemon import COMMAND, Daemon
 
 
@@ -100,10 +100,10 @@ def test_a_closed_pipe_is_no_error_but_a_full_disk_is(daemon, plan):
 
 
 def test_a_daemon_whose_home_is_deleted_ends_itself(daemon):
-    process = os.pidfd_open(daemon.start().pid)
+    process = ProcessHandle(daemon.start().pid)
     shutil.rmtree(daemon.home.run)
-    assert select.select([process], [], [], 30)[0]
-    os.close(process)
+    assert process.wait(30)
+    process.close()
 
 
 def test_a_failure_to_start_is_shown_in_one_line(daemon):
@@ -154,3 +154,17 @@ def test_serve_runs_one_migrated_service_until_sigterm(daemon, postgres, tmp_pat
             server.send_signal(signal.SIGTERM)
     assert server.returncode == 0
     assert daemon.pid is None
+
+
+def test_a_paused_daemon_is_named_by_every_command_and_still_stops_cleanly(daemon):
+    pid = daemon.start().pid
+    assert daemon.json("daemon", "status")["running"]
+    os.kill(pid, signal.SIGSTOP)
+    status = daemon.json("daemon", "status")
+    assert (status["running"], status["pid"]) == (False, pid)
+    remedy = f"kill -CONT {pid}"
+    assert remedy in status["problem"]
+    assert remedy in daemon.run("plan", "list", status=1).stderr
+    assert remedy in daemon.json("doctor", status=1)["findings"][0]["remedy"]
+    daemon.run("daemon", "stop")
+    assert daemon.log.rstrip().endswith("Stopped")

@@ -163,8 +163,41 @@ def test_export_over_http_follows_the_standard_variables(monkeypatch):
     assert (list(collector.metrics()), collector.keys) == ([("renamed", "first")], {"for-the-collector"})
 
 
-def test_a_protocol_that_cannot_be_spoken_is_refused_by_name(monkeypatch):
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "http://127.0.0.1:1")
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json")
-    with pytest.raises(errors.InvalidArgumentError, match="OTEL_EXPORTER_OTLP_PROTOCOL is wrong"):
-        Telemetry("plan")
+def export_a_span(collector, monkeypatch, variables):
+    for name, value in (collector.environment | variables).items():
+        monkeypatch.setenv(name, value)
+    with closing(Telemetry("plan")) as telemetry, telemetry.span("sent"):
+        telemetry.meter.create_counter("counted").add(1)
+    return [span.name for span in collector.spans()]
+
+
+@pytest.mark.parametrize(("given", "spoken"), [("http/json", "http/protobuf"), ("thrift", "grpc")])
+def test_a_protocol_that_cannot_be_spoken_gets_a_warning_and_the_nearest(monkeypatch, caplog, given, spoken):
+    with Collector(spoken) as collector:
+        assert export_a_span(collector, monkeypatch, {"OTEL_EXPORTER_OTLP_PROTOCOL": given}) == ["sent"]
+    assert f"OTEL_EXPORTER_OTLP_PROTOCOL is '{given}', which is not supported, so {spoken} is used" in caplog.text
+
+
+@pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
+def test_other_wrong_values_get_a_warning_and_are_ignored(monkeypatch, caplog, protocol):
+    wrong = {
+        "OTEL_EXPORTER_OTLP_COMPRESSION": "zstd",
+        "OTEL_EXPORTER_OTLP_TRACES_TIMEOUT": "10s",
+        "OTEL_BSP_MAX_QUEUE_SIZE": "0",
+        "OTEL_METRIC_EXPORT_INTERVAL": "-1",
+        "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT": "many",
+        "OTEL_METRICS_EXEMPLAR_FILTER": "some",
+        "OTEL_TRACES_EXPORTER": "otlp,zipkin",
+    }
+    with Collector(protocol) as collector:
+        assert export_a_span(collector, monkeypatch, wrong) == ["sent"]
+        assert list(collector.metrics()) == [("takeback-plan", "counted")]
+    assert [name for name in wrong if name not in caplog.text] == []
+
+
+def test_values_that_the_sdk_refuses_together_cost_only_that_signal(monkeypatch, caplog):
+    clashing = {"OTEL_BSP_MAX_QUEUE_SIZE": "1", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "2"}
+    with Collector("grpc") as collector:
+        assert export_a_span(collector, monkeypatch, clashing) == []
+        assert list(collector.metrics()) == [("takeback-plan", "counted")]
+    assert "No traces are exported" in caplog.text

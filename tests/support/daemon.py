@@ -12,16 +12,17 @@ failure instead, use `daemon.stub(...)`, which only connects.
 import json
 import os
 import re
-import select
 import signal
 import subprocess
 import sys
+from contextlib import closing, suppress
 from pathlib import Path
 
 from takeback_client import Client
 from takeback_client.daemon import ensure_daemon, find_daemon, stop_daemon
 from takeback_client.home import Home, socket_address
 from takeback_shared.channels import USER_KEY, connect
+from takeback_shared.processes import ProcessHandle
 from tests.support.cli import with_json_format
 
 COMMAND = Path(sys.executable).with_name("takeback")
@@ -117,13 +118,5 @@ class Daemon:
 
     @staticmethod
     def _wait_for(pid, seconds):
-        try:
-            process = os.pidfd_open(pid)
-        except ProcessLookupError:
-            return
-        ended = select.poll()
-        ended.register(process, select.POLLIN)
-        try:
-            assert ended.poll(seconds * 1000), "the daemon is still running"
-        finally:
-            os.close(process)
+        with suppress(ProcessLookupError), closing(ProcessHandle(pid)) as process:
+            assert process.wait(seconds), "the daemon is still running"

@@ -101,8 +101,10 @@ def _usable_tools(plan: plan_pb2.Plan, definition: plan_pb2.PlanDefinition) -> d
 def _describe(name: str, tool: type[Tool]) -> types.Tool:
     schema = tool.model_json_schema()
     del schema["description"]
-    # Only a command, given the network, can do something that no rollback restores.
+    # MCP calls a tool destructive if it can replace or remove something, whether or not that can be undone.
     hints = types.ToolAnnotations(
-        read_only_hint=tool.read_only, destructive_hint=name == "shell", open_world_hint=name == "shell"
+        read_only_hint=tool.read_only,
+        destructive_hint=not (tool.read_only or tool.only_adds),
+        open_world_hint=name == "shell",
     )
     return types.Tool(name=name, description=inspect.getdoc(tool), input_schema=schema, annotations=hints)

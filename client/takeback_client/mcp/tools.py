@@ -29,6 +29,8 @@ class Tool(BaseModel):
     # A misspelt argument is refused, since ignoring it would run something else than was meant.
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
     read_only: ClassVar[bool] = False
+    only_adds: ClassVar[bool] = False
+    """Whether a tool that writes can neither replace nor remove anything."""
 
     @abstractmethod
     def run(self, client: Client, plan: Plan) -> Reply: ...
@@ -155,6 +157,7 @@ class Diff(Tool):
 class Checkpoint(Tool):
     """Marks the present state, to roll back to later."""
 
+    only_adds = True
     note: str = ""
 
     def run(self, client: Client, plan: Plan) -> Reply:

@@ -2,36 +2,35 @@
 
 from __future__ import annotations
 
+import os
+import platform
 import shutil
 from pathlib import Path
 
 from takeback.sandbox.v1.workspace_pb2 import Finding
-from takeback_sandbox.commands.confinement import REMEDY
+from takeback_sandbox.commands.bubblewrap import find_bubblewrap
+from takeback_sandbox.commands.cell import CellError
+from takeback_sandbox.commands.confinement import Confinement
+from takeback_sandbox.commands.denials import kernel_value
 from takeback_sandbox.git.command import Git, GitError
 from takeback_sandbox.machine import Machine
+from takeback_shared import versions
+from takeback_shared.processes import ProcessHandle
 
 _LEAST_FREE_BYTES = 1 << 30
 _LEAST_WATCHES = 65536
 
 
 def diagnose(machine: Machine) -> list[Finding]:
-    data, confinement = machine.workspaces.parent, machine.confinement
+    data = machine.workspaces.parent
     free = shutil.disk_usage(data).free
-    watches = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text())
-    try:
-        git_version, git_problem = Git(data).line("--version"), ""
-    except GitError as failure:
-        git_version, git_problem = "", failure.cause
-    as_user = f" as user {confinement.user[0]}" if confinement.user else ""
+    watches = int(kernel_value("sys/fs/inotify/max_user_watches") or 0)
     return [
-        _finding(
-            "confinement",
-            confinement.obstacle(),
-            f"commands run under bubblewrap{as_user}",
-            REMEDY,
-            required=not confinement.unconfined,
-        ),
-        _finding("git", git_problem, git_version, "Install git 2.38 or later.", required=True),
+        _confinement(machine.confinement),
+        _bubblewrap(required=not machine.confinement.unconfined),
+        _git(data),
+        _kernel(),
+        _version("python", f"Python {platform.python_version()}", versions.PYTHON),
         _finding(
             "overlay",
             machine.overlay_obstacle,
@@ -57,6 +56,47 @@ def diagnose(machine: Machine) -> list[Finding]:
             "Free some space, or run `takeback checkpoint prune`.",
         ),
     ]
+
+
+def _confinement(confinement: Confinement) -> Finding:
+    cause, remedy = confinement.obstacle() or ("", "")
+    as_user = f" as user {confinement.user[0]}" if confinement.user else ""
+    success = f"commands run under bubblewrap{as_user}"
+    return _finding("confinement", cause, success, remedy, required=not confinement.unconfined)
+
+
+def _bubblewrap(required: bool) -> Finding:
+    try:
+        found = find_bubblewrap()
+    except CellError as failure:
+        return _finding("bubblewrap", str(failure), "", f"Install {versions.BUBBLEWRAP}.", required)
+    finding = _version("bubblewrap", found.version or f"{found.program} of no version", versions.BUBBLEWRAP, required)
+    if finding.works and not found.sizes_tmpfs:
+        finding.detail += ", which cannot size /tmp and /dev/shm, so a step that overfills them is ended"
+    return finding
+
+
+def _git(folder: Path) -> Finding:
+    try:
+        return _version("git", Git(folder).line("--version"), versions.GIT)
+    except GitError as failure:
+        return _finding("git", failure.cause, "", f"Install {versions.GIT}.", required=True)
+
+
+def _kernel() -> Finding:
+    """By trying, since distributions add features to old kernels without changing their number."""
+    found, problem = f"Linux {platform.release()}", ""
+    try:
+        ProcessHandle(os.getpid()).close()
+    except OSError as failure:
+        problem = f"{found} refuses pidfd_open ({failure.strerror})"
+    remedy = f"Run on {versions.LINUX}, and under no seccomp filter that denies this call."
+    return _finding("kernel", problem, found, remedy, required=True)
+
+
+def _version(name: str, found: str, oldest: versions.Requirement, required: bool = True) -> Finding:
+    problem = "" if oldest.is_met_by(found) else f"{found} is too old"
+    return _finding(name, problem, found, f"Install {oldest}.", required)
 
 
 def _finding(name: str, problem: str, success: str, remedy: str, required: bool = False) -> Finding:

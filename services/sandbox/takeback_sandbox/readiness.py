@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 import time
 
-from takeback_sandbox.commands.confinement import REMEDY, Confinement
+from takeback_sandbox.commands.confinement import Confinement
+from takeback_sandbox.commands.denials import Obstacle
 from takeback_sandbox.replicas import Replicas
 from takeback_shared.errors import FailedPreconditionError
 
@@ -19,10 +20,10 @@ class Readiness:
         self._works_until = 0.0
         self.stopping = threading.Event()
 
-    def obstacle(self) -> str:
+    def obstacle(self) -> Obstacle | None:
         """Why commands cannot be confined. A trial starts bubblewrap, so a success is trusted for a while."""
         if self._confinement.unconfined or time.monotonic() < self._works_until:
-            return ""
+            return None
         if not (obstacle := self._confinement.obstacle()):
             self._works_until = time.monotonic() + _TRIAL_SECONDS
         return obstacle
@@ -33,6 +34,4 @@ class Readiness:
                 "REPLICA_NAME_TAKEN", "Another process has this replica's name. Give each its own TAKEBACK_REPLICA."
             )
         if obstacle := self.obstacle():
-            raise FailedPreconditionError(
-                "CONFINEMENT_UNAVAILABLE", f"Commands cannot be confined here ({obstacle}). {REMEDY}"
-            )
+            raise obstacle.as_error()

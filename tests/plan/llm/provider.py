@@ -84,6 +84,12 @@ def _text(content):
     return json.loads(text)["error"] if text.startswith('{"error"') else text
 
 
+def _has_blank_text(blocks):
+    if isinstance(blocks, str):
+        return not blocks.strip()
+    return not blocks or any(_has_blank_text(block.get("content", block.get("text", "other"))) for block in blocks)
+
+
 class Provider:
     def __init__(self):
         self.script, self.requests, self.hung_up = deque(), [], threading.Event()
@@ -123,6 +129,8 @@ class _Handler(BaseHTTPRequestHandler):
         provider.requests.append(request)
         if request.called != request.answered:
             answer = Fails(400, "Each tool call needs exactly one result.")
+        if request.path.endswith("messages") and _has_blank_text(body["messages"]):
+            answer = Fails(400, "Text content blocks must contain non-whitespace text.")
         if isinstance(answer, Fails):
             return self._send(answer.status, answer.body, answer.headers)
         while answer.held and not answer.held.is_set():

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+from contextlib import closing
 
 import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
+from takeback.plan.v1.profile_pb2 import ListProfilesRequest
+from takeback.plan.v1.profile_pb2_grpc import ProfileServiceStub
 from takeback.sandbox.v1.workspace_pb2 import Finding
 from takeback_client.cli.screen import Screen, Styled
 from takeback_client.cli.session import Session, command
 from takeback_client.client import Client
-from takeback_client.daemon import DaemonInfo, ensure_daemon, find_daemon, stop_daemon
+from takeback_client.daemon import DaemonInfo, ensure_daemon, find_daemon, is_paused, paused_message, stop_daemon
+from takeback_client.home import Home, socket_address
 from takeback_client.values import as_json
+from takeback_shared.channels import connect
 from takeback_shared.errors import TakebackError
 
+_ANSWER_SECONDS = 10
 _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
 
 
@@ -62,7 +69,7 @@ def start(session: Session) -> None:
 def status(session: Session) -> None:
     """Show the daemon's process, sockets and log.
 
-    It never starts the daemon. If there is none, `pid` is null.
+    It never starts the daemon. If there is none, `pid` is null. `running` is true only if it answers.
     """
     _report_daemon(session, find_daemon(session.client.connection.home))
 
@@ -74,12 +81,34 @@ def _report_daemon(session: Session, daemon: DaemonInfo | None) -> None:
         session.report({"running": False, "pid": None, **places}, f"No daemon is running for {home.path}.")
         return
 
+    problem = _why_silent(home, daemon)
+
     def show(screen: Screen) -> None:
-        screen.line(f"Takeback {daemon.version} is running as process {daemon.pid}.")
+        screen.line(problem or f"Takeback {daemon.version} is running as process {daemon.pid}.")
         screen.fields((label.capitalize(), value) for label, value in {**places, **daemon.addresses}.items())
 
-    value = {"running": True, "pid": daemon.pid, "version": daemon.version, **places, "addresses": daemon.addresses}
-    session.report(value, show)
+    state = {"running": False, "problem": problem} if problem else {"running": True}
+    session.report(
+        {**state, "pid": daemon.pid, "version": daemon.version, **places, "addresses": daemon.addresses}, show
+    )
+
+
+def _why_silent(home: Home, daemon: DaemonInfo) -> str:
+    """Empty if the daemon answers."""
+    if is_paused(daemon):
+        return paused_message(daemon)
+    run_folder = home.open_run_folder()
+    try:
+        with closing(connect("plan", socket_address(run_folder, "plan"))) as channel:
+            ProfileServiceStub(channel).ListProfiles(ListProfilesRequest(page_size=1), timeout=_ANSWER_SECONDS)
+    except TakebackError:
+        return (
+            f"The daemon, process {daemon.pid}, does not answer. It may be frozen with its cgroup, or held by a "
+            "debugger. See its log, or end it with `takeback daemon stop`."
+        )
+    finally:
+        os.close(run_folder)
+    return ""
 
 
 @command("takeback daemon stop")

@@ -6,7 +6,9 @@ The runtime limits loops, but neither time nor memory, and cannot be interrupted
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import pickle
+import platform
 import signal
 import subprocess
 import sys
@@ -17,7 +19,7 @@ from typing import TypeVar, cast
 from takeback.invariant.v1.facts_pb2 import Facts
 from takeback_invariant.cel import evaluator, worker
 from takeback_invariant.cel.evaluator import ExpressionError, Subject
-from takeback_shared.errors import InternalError
+from takeback_shared.errors import FailedPreconditionError, InternalError
 
 Answer = TypeVar("Answer")
 DEFAULT_SECONDS = 10.0
@@ -65,6 +67,13 @@ class Workers:
                 if process.poll() is None:
                     return process
                 _end(process)
+        if importlib.util.find_spec("cel_expr_python") is None:
+            raise FailedPreconditionError(
+                "CEL_UNAVAILABLE",
+                f"`cel` rules need the package cel-expr-python, which Python {platform.python_version()} lacks here. "
+                "Install it if it has a build for that Python, or else install Takeback in Python 3.11 to 3.14, "
+                "or write the rule as `protect`, `command` or `sql`.",
+            )
         # In a session of its own, Ctrl-C reaches only the service, which then ends its workers in order.
         return subprocess.Popen(
             [sys.executable, "-P", "-m", worker.__name__],

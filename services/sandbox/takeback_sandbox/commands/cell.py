@@ -6,10 +6,11 @@ import json
 import os
 import resource
 import select
+import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +18,12 @@ from pathlib import Path
 from takeback_sandbox.commands.output import Output
 from takeback_sandbox.files.walk import Owner
 from takeback_sandbox.settings import Settings
+from takeback_shared.processes import ProcessHandle
 
 _TICK_MS = 20
 _MEMORY_CHECK_SECONDS = 0.2
 _READY = b"\x01ready\x01"
+NO_PROCESS_HANDLES = "pidfd_open failed"
 
 
 class CellError(Exception):
@@ -37,10 +40,15 @@ class Outcome:
 class Cell:
     """Bubblewrap ends a cell when the thread that made it ends, so that thread must outlive it."""
 
-    def __init__(self, bubblewrap: list[str], user: Owner, settings: Settings) -> None:
-        """`bubblewrap` is its command line without the command, or empty to run unconfined."""
+    def __init__(self, bubblewrap: list[str], user: Owner, settings: Settings, unsized: Sequence[str] = ()) -> None:
+        """`bubblewrap` is its command line without the command, or empty to run unconfined.
+
+        `unsized` are the temporary folders that bubblewrap could not limit, and that are watched instead.
+        """
         self._settings = settings
-        self._init = self._init_pid = -1
+        self._unsized = unsized
+        self._init: ProcessHandle | None = None
+        self._init_pid = -1
         with ExitStack() as theirs, ExitStack() as ours:
 
             def pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
@@ -75,6 +83,8 @@ class Cell:
                 raise CellError(f"{command[0]}: {failure.strerror}") from None
             theirs.close()
             ours.callback(self._end)
+            self._exited = _handle(self._process.pid)
+            ours.callback(self._exited.close)
             self._start(info_read if bubblewrap else None, gate_write)
             self._cleanup = ours.pop_all()
 
@@ -83,7 +93,7 @@ class Cell:
             pid = self._process.pid
             if info is not None:
                 pid = self._init_pid = json.loads(b"".join(iter(lambda: os.read(info, 4096), b"")))["child-pid"]
-                self._init = os.pidfd_open(pid)
+                self._init = ProcessHandle(pid)
                 _limit(pid, resource.RLIMIT_NPROC, self._settings.step_processes)
             _limit(pid, resource.RLIMIT_DATA, self._settings.step_memory_bytes)
             _limit(pid, resource.RLIMIT_CORE, 0)
@@ -121,8 +131,7 @@ class Cell:
         """Waits for the command. If it passes a limit first, returns the exit code and the reason."""
         limits, started = self._settings, time.monotonic()
         next_memory_check = started + _MEMORY_CHECK_SECONDS
-        exited = os.pidfd_open(self._process.pid)
-        self._cleanup.callback(os.close, exited)
+        exited = self._exited.fileno()
         events = select.poll()
         for descriptor, mask in (
             (exited, select.POLLIN),
@@ -152,7 +161,10 @@ class Cell:
                 return 124, f"ended after its time limit of {timeout:g} s"
             if output.total > limits.step_output_bytes:
                 return 137, f"ended after printing more than {limits.step_output_bytes} bytes"
-            if now > next_memory_check and self._init >= 0:
+            for folder in self._unsized:
+                if _bytes_in_use(f"/proc/{self._init_pid}/root{folder}") > scratch_bytes(limits):
+                    return 137, f"ended for keeping more than {scratch_bytes(limits) >> 20} MiB in {folder}"
+            if now > next_memory_check and self._init:
                 next_memory_check = now + _MEMORY_CHECK_SECONDS
                 if _memory_in_use(self._init_pid) > limits.step_memory_bytes:
                     return 137, f"ended for using more than {limits.step_memory_bytes >> 20} MiB of memory"
@@ -162,15 +174,31 @@ class Cell:
         if self._process.returncode is None:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-        if self._init >= 0:
+        if self._init:
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._init, signal.SIGKILL)
-            ended = select.poll()
-            ended.register(self._init, select.POLLIN)
-            ended.poll()
-            os.close(self._init)
-            self._init = -1
+                self._init.send_signal(signal.SIGKILL)
+            self._init.wait()
+            self._init.close()
+            self._init = None
         self._process.wait()
+
+
+def scratch_bytes(settings: Settings) -> int:
+    """The most that each of the two temporary folders may hold."""
+    return settings.step_memory_bytes // 2
+
+
+def _handle(pid: int) -> ProcessHandle:
+    try:
+        return ProcessHandle(pid)
+    except OSError as failure:
+        raise CellError(f"{NO_PROCESS_HANDLES}: {failure.strerror}") from None
+
+
+def _bytes_in_use(file_system: str) -> int:
+    with suppress(OSError):  # The cell has just ended.
+        return shutil.disk_usage(file_system).used
+    return 0
 
 
 def _limit(pid: int, which: int, value: int) -> None:

@@ -8,16 +8,13 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from takeback_sandbox.commands.cell import Cell, CellError
-from takeback_sandbox.commands.view import Mount, mount_arguments
+from takeback_sandbox.commands.bubblewrap import find_bubblewrap
+from takeback_sandbox.commands.cell import Cell, CellError, scratch_bytes
+from takeback_sandbox.commands.denials import Obstacle, Restrictions, explain
+from takeback_sandbox.commands.view import Mount, mount_arguments, scratch_folders
 from takeback_sandbox.files.walk import Owner
 from takeback_sandbox.settings import Settings
-from takeback_shared.errors import FailedPreconditionError
 
-REMEDY = (
-    "Install bubblewrap 0.8 or later and allow it user namespaces, "
-    "or set TAKEBACK_ALLOW_UNCONFINED=1 for the sandbox service to run commands unconfined."
-)
 _ISOLATION = ["--die-with-parent", "--new-session", *(f"--unshare-{what}" for what in ("pid", "ipc", "uts"))]
 # Root's bubblewrap can reach folders that the step's user cannot. `setpriv` then gives up these three as well.
 _AS_ROOT = ["--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP"]
@@ -36,23 +33,20 @@ class Confinement:
         if settings.allow_unconfined and self.obstacle():
             self.unconfined, self.user = True, None
 
-    def obstacle(self) -> str:
-        """Why bubblewrap does not work. Empty if it does."""
+    def obstacle(self) -> Obstacle | None:
+        """Why bubblewrap does not work, if it does not."""
         try:
-            Cell(self._bubblewrap([], [], network=False), self.user, self._settings).close()
+            self._confined([], [], network=False).close()
         except CellError as failure:
-            return str(failure)
-        return ""
+            return _explained(failure)
+        return None
 
     def start(self, mounts: Sequence[Mount], secret: Sequence[Path], network: bool) -> Cell:
         """Starts a cell that ends, at the latest, with the calling thread."""
         try:
-            bubblewrap = [] if self.unconfined else self._bubblewrap(mounts, secret, network)
-            return Cell(bubblewrap, self.user, self._settings)
+            return Cell([], self.user, self._settings) if self.unconfined else self._confined(mounts, secret, network)
         except CellError as failure:
-            raise FailedPreconditionError(
-                "CONFINEMENT_UNAVAILABLE", f"Commands cannot be confined here ({failure}). {REMEDY}"
-            ) from None
+            raise _explained(failure).as_error() from None
 
     def start_ahead(self, mounts: Sequence[Mount], secret: Sequence[Path]) -> Future[Cell]:
         return self._starter.submit(self.start, mounts, secret, network=False)
@@ -60,16 +54,22 @@ class Confinement:
     def close(self) -> None:
         self._starter.shutdown()
 
-    def _bubblewrap(self, mounts: Sequence[Mount], secret: Sequence[Path], network: bool) -> list[str]:
-        program = shutil.which("bwrap")
-        if program is None:
-            raise CellError("bubblewrap is not installed")
+    def _confined(self, mounts: Sequence[Mount], secret: Sequence[Path], network: bool) -> Cell:
+        bubblewrap = find_bubblewrap()
         # They may be under /etc, which commands see. Renewal can move what a link leads to, so they are found anew.
         keys = [Path(file).resolve() for file in (self._settings.tls_key_file, self._settings.token_file) if file]
-        return [
-            program,
+        size = scratch_bytes(self._settings) if bubblewrap.sizes_tmpfs else None
+        command = [
+            bubblewrap.program,
             *_ISOLATION,
             *(_AS_ROOT if os.geteuid() == 0 else _AS_USER),
             *([] if network else ["--unshare-net"]),
-            *mount_arguments(mounts, [*self._private, *keys, *secret], self._settings.step_memory_bytes),
+            *mount_arguments(mounts, [*self._private, *keys, *secret], size),
         ]
+        return Cell(command, self.user, self._settings, [] if bubblewrap.sizes_tmpfs else scratch_folders(mounts))
+
+
+def _explained(failure: CellError) -> Obstacle:
+    # AppArmor knows a program by its real path.
+    program = os.path.realpath(shutil.which("bwrap") or "/usr/bin/bwrap")
+    return explain(str(failure), program, Restrictions.read())

@@ -13,6 +13,7 @@ from takeback_sandbox.files.walk import Scope
 from takeback_sandbox.problems import unreachable
 
 _SYSTEM = tuple(map(Path, ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")))
+_SCRATCH = ("/tmp", "/dev/shm")
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -44,11 +45,12 @@ class Mount:
         return True
 
 
-def mount_arguments(mounts: Sequence[Mount], secret: Sequence[Path], scratch_bytes: int) -> list[str]:
+def mount_arguments(mounts: Sequence[Mount], secret: Sequence[Path], scratch_bytes: int | None) -> list[str]:
     """`secret` paths are covered where they would show through a system or read-only folder."""
     arguments = ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
-    for scratch in ("/tmp", "/dev/shm"):
-        arguments += ["--perms", "1777", "--size", str(scratch_bytes // 2), "--tmpfs", scratch]
+    size = [] if scratch_bytes is None else ["--size", str(scratch_bytes)]
+    for scratch in _SCRATCH:
+        arguments += ["--perms", "1777", *size, "--tmpfs", scratch]
     binds = [(path, "--ro-bind", path) for path in _SYSTEM if path.is_dir() and not path.is_symlink()]
     for path in _SYSTEM:
         if path.is_symlink():
@@ -69,6 +71,12 @@ def mount_arguments(mounts: Sequence[Mount], secret: Sequence[Path], scratch_byt
     for path in [*(path for path, layer in covers if layer[0] == "--tmpfs"), Path("/dev"), Path("/")]:
         arguments += ["--remount-ro", str(path)]
     return arguments
+
+
+def scratch_folders(mounts: Sequence[Mount]) -> list[str]:
+    """The temporary folders, less any that a resource's own folder hides."""
+    shown = [mount.seen_at for mount in mounts] + [seen_at for mount in mounts for _, seen_at in mount.read_only]
+    return [folder for folder in _SCRATCH if not any(map(Path(folder).is_relative_to, shown))]
 
 
 def _covers(binds: list[tuple[Path, str, Path]], secret: Sequence[Path]) -> Iterator[tuple[Path, list[str]]]:

@@ -83,7 +83,8 @@ class LlmActor:
             briefing=briefing,
             reply=answer.reply,
         )
-        _record(session, endpoint, turn, answer, spending, limits.dead_end(session.view, turn.reply))
+        dead_end = limits.dead_end(session.view, turn.reply, context_full=answer.context_full)
+        _record(session, endpoint, turn, answer, spending, dead_end)
         fault_point("plan.model.recorded")
         return Pause.THOUGHT
 

@@ -10,6 +10,7 @@ from takeback_plan.domain.wording import one_line, short
 from takeback_plan.executor.llm.dialogue import Dialogue
 from takeback_plan.executor.llm.tools import GIVE_UP, reason_for_giving_up
 
+CONTEXT_FULL = "has no room for a longer conversation. Roll back to shorten it, or split the task"
 _MAX_IDLE_TURNS = 5
 _DEFAULT_FAILED_REVIEWS = 3
 # OpenAI refuses to be asked for fewer.
@@ -47,10 +48,12 @@ def reached(plan: Plan, dialogue: Dialogue | None, spending: Spending, max_turns
     return None
 
 
-def dead_end(plan: Plan, reply: Reply) -> Failure | None:
+def dead_end(plan: Plan, reply: Reply, *, context_full: bool) -> Failure | None:
     """An answer that stops the plan. Taken for a finish, it could have half of the work applied."""
     other = "guide it with `takeback plan correct`" if plan.base_checkpoint_id else "start a plan with another prompt"
     onward = f"Try again with `takeback plan execute {short(plan.plan_id)}`, or {other}."
+    if context_full:
+        return Failure(reason="MODEL_CONTEXT_FULL", message=f"The model {CONTEXT_FULL}.")
     if reply.ending == "filtered":
         return Failure(reason="MODEL_REFUSED", message=f"The model or its provider refused to answer. {onward}")
     if call := next((each for each in reply.calls if each.tool == GIVE_UP), None):

@@ -22,25 +22,46 @@ from pydantic_core import to_jsonable_python
 
 from takeback_plan.domain.turns import Briefing, Ending, Part, Reply, Speech, Thought, ToolCall
 
+_CONTEXT_FULL = "model_context_window_exceeded"
 # pydantic-ai's words, then those of servers that it passes on as they are. Some give none at all.
 _ENDINGS: dict[str | None, Ending] = {
     "length": "cut_off",
+    _CONTEXT_FULL: "cut_off",
     "content_filter": "filtered",
     **dict.fromkeys(("stop", "tool_call", "eos", "eos_token", "end_turn", "stop_sequence", "tool_use", None), "whole"),
 }
+# Anthropic refuses a request with a text that is only whitespace, even one that its own model wrote.
+_BLANK_OUTPUT = "[The output is only whitespace.]"
 
 
 def as_request(briefing: Briefing) -> ModelRequest:
     parts: list[ModelRequestPart] = [
-        ToolReturnPart(each.tool, each.text, each.call_id, outcome="success" if each.went_through else "failed")
+        ToolReturnPart(
+            each.tool,
+            each.text if each.text.strip() else _BLANK_OUTPUT,
+            each.call_id,
+            outcome="success" if each.went_through else "failed",
+        )
         for each in briefing.results
     ]
     return ModelRequest([*parts, UserPromptPart(briefing.news)] if briefing.news else parts)
 
 
 def as_response(reply: Reply, provider: str, *, with_thoughts: bool) -> ModelResponse:
-    parts = [_their_part(each, provider) for each in reply.parts if with_thoughts or not isinstance(each, Thought)]
+    parts = []
+    for part in reply.parts:
+        if isinstance(part, Thought) and not with_thoughts:
+            continue
+        # One with an id stays, since OpenAI refuses reasoning without the item that followed it.
+        if isinstance(part, Speech) and not part.text.strip() and not part.item_id:
+            continue
+        parts.append(_their_part(part, provider))
     return ModelResponse(parts, provider_name=provider)
+
+
+def filled_the_context(response: ModelResponse) -> bool:
+    """Whether the answer stopped at the end of the context window. pydantic-ai reports that as the output limit."""
+    return (response.provider_details or {}).get("finish_reason") == _CONTEXT_FULL
 
 
 def reply_from(response: ModelResponse) -> Reply:

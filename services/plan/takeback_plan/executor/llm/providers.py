@@ -19,7 +19,8 @@ from pydantic_ai.tools import ToolDefinition
 from takeback_plan.domain.turns import Briefing, Reply, Turn
 from takeback_plan.domain.wording import one_line
 from takeback_plan.executor.llm.endpoints import WHERE, Api, Endpoint
-from takeback_plan.executor.llm.messages import as_request, as_response, reply_from
+from takeback_plan.executor.llm.limits import CONTEXT_FULL
+from takeback_plan.executor.llm.messages import as_request, as_response, filled_the_context, reply_from
 from takeback_plan.executor.llm.settings import LlmSettings
 from takeback_shared.errors import FailedPreconditionError
 
@@ -47,6 +48,7 @@ class Answer:
     input_tokens: int
     output_tokens: int
     estimated: bool
+    context_full: bool
 
 
 def ask(endpoint: Endpoint, question: Question, settings: LlmSettings, watch: Callable[[], None]) -> Answer:
@@ -73,13 +75,22 @@ async def _ask(endpoint: Endpoint, question: Question, settings: LlmSettings) ->
         cache=endpoint.api is not Api.COMPATIBLE,
     )
     async with _http_client(endpoint, settings) as http:
-        model = _model(endpoint, http)
-        messages = list(_messages(endpoint, question, model.system))
-        try:
+
+        async def request(model: Model) -> Answer:
+            messages = list(_messages(endpoint, question, model.system))
             response = await model_request(
                 model, messages, model_settings=options, model_request_parameters=parameters, instrument=False
             )
             return _answer(question, response)
+
+        model = _model(endpoint, http)
+        try:
+            try:
+                return await request(model)
+            except exceptions.ModelHTTPError as refusal:
+                if endpoint.api is not Api.COMPATIBLE or not _refuses_max_tokens(refusal):
+                    raise
+            return await request(_compatible_model(endpoint, http, max_completion_tokens=True))
         # A server can make the clients fail in any way, and their exceptions may quote the key: none is passed on.
         except Exception as failure:  # noqa: BLE001
             raise _explained(endpoint, failure) from None
@@ -111,7 +122,6 @@ def _model(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
 
     from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel, OpenAIResponsesModelSettings
     from pydantic_ai.providers.openai import OpenAIProvider
-    from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
     access: dict[str, Any] = {"base_url": endpoint.url, "api_key": endpoint.key, "http_client": http}
     if endpoint.api is Api.OPENAI:
@@ -129,7 +139,28 @@ def _model(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
             request.headers["authorization"] = f"Bearer {endpoint.key}"
 
     http.event_hooks["request"].append(send_only_its_own_key)
-    return OpenAIChatModel(endpoint.model_name, provider=OpenAICompatibleProvider(endpoint.provider, **access))
+    # Servers such as Ollama pass over `max_completion_tokens` in silence, while those that need it say so.
+    return _compatible_model(endpoint, http, max_completion_tokens=False)
+
+
+def _compatible_model(endpoint: Endpoint, http: httpx2.AsyncClient, *, max_completion_tokens: bool) -> Model:
+    """`max_completion_tokens` is whether the output limit is sent under that name, instead of as `max_tokens`."""
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.profiles.openai import OpenAIModelProfile
+    from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
+
+    provider = OpenAICompatibleProvider(
+        endpoint.provider,
+        base_url=endpoint.url,
+        api_key=endpoint.key,
+        http_client=http,
+        profile=OpenAIModelProfile(openai_chat_supports_max_completion_tokens=max_completion_tokens),
+    )
+    return OpenAIChatModel(endpoint.model_name, provider=provider)
+
+
+def _refuses_max_tokens(refusal: exceptions.ModelHTTPError) -> bool:
+    return refusal.status_code == 400 and "max_tokens" in _detail(refusal)
 
 
 def _definition(name: str, schema: Mapping[str, Any]) -> ToolDefinition:
@@ -148,12 +179,13 @@ def _messages(endpoint: Endpoint, question: Question, provider: str) -> Iterator
 def _answer(question: Question, response: ModelResponse) -> Answer:
     reply, usage = reply_from(response), response.usage
     received = len(reply.encode())  # One that cannot be stored fails here, as the provider's fault.
+    full = filled_the_context(response)
     if usage.total_tokens:
-        return Answer(reply, usage.input_tokens, usage.output_tokens, estimated=False)
+        return Answer(reply, usage.input_tokens, usage.output_tokens, estimated=False, context_full=full)
     # Some servers report no use, and a limit must still be reached.
     said = sum(len(each.encode()) for each in (*question.earlier, question.briefing))
     sent = said + len(question.instructions + json.dumps(question.tools))
-    return Answer(reply, sent // _BYTES_A_TOKEN, received // _BYTES_A_TOKEN, estimated=True)
+    return Answer(reply, sent // _BYTES_A_TOKEN, received // _BYTES_A_TOKEN, estimated=True, context_full=full)
 
 
 def _explained(endpoint: Endpoint, failure: Exception) -> FailedPreconditionError:
@@ -170,7 +202,7 @@ def _explained(endpoint: Endpoint, failure: Exception) -> FailedPreconditionErro
         )
     elif isinstance(failure, exceptions.ModelContextWindowExceededError):
         reason = "MODEL_CONTEXT_FULL"
-        message = "has no room for a longer conversation. Roll back to shorten it, or split the task"
+        message = CONTEXT_FULL
     elif isinstance(failure, exceptions.ModelQuotaExceededError):
         reason, message = "MODEL_QUOTA_USED", f"has no quota left ({said}). Raise it with the provider"
     elif isinstance(failure, exceptions.ModelRateLimitError):
