@@ -154,6 +154,10 @@ class Checkpoints:
         request = retention_pb2.VerifyRequest(plan_id=plan_id)
         return self._stub(RetentionServiceStub).Verify(request, timeout=LONG_TIMEOUT)
 
+    def probe_store(self) -> retention_pb2.ProbeStoreResponse:
+        """Writes to the content store and reads back. Raises `UnavailableError` with the cause if that fails."""
+        return self._stub(RetentionServiceStub).ProbeStore(retention_pb2.ProbeStoreRequest())
+
     def prune(
         self,
         *,

@@ -127,6 +127,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "ReleasePlan": _BELOW_THE_GATES,
         "Prune": _ADMINISTER,
         "Verify": _OPERATE,
+        "ProbeStore": _OPERATE.and_service(),
     },
     "takeback.invariant.v1.InvariantService": {
         "CreateInvariant": _ADMINISTER,

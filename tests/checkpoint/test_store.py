@@ -56,7 +56,7 @@ def test_a_store_that_is_out_of_reach_is_not_taken_for_damage():
         retry_config={"max_retries": 0},
     )
     with pytest.raises(UnavailableError, match="The content store failed"):
-        Packs(store).read("pack", [(0, 1)])
+        Packs(store, "test").read("pack", [(0, 1)])
 
 
 @pytest.mark.parametrize("url", ["relative/folder", "ftp://127.0.0.1/packs", "s3://"])

@@ -116,10 +116,23 @@ def test_the_databases_page(beside_the_examples, cli, postgres):
     ):
         run_lines(cli, f"{line} --update", **{line.split()[-1]: location})
     cli("project", "create", "shop", "--resource", "db")
-    [steps], [statement] = blocks("docs/databases.md", "yaml"), blocks("docs/databases.md", "sql")
+    [steps, _], [statement] = blocks("docs/databases.md", "yaml"), blocks("docs/databases.md", "sql")
     cli("plan", "apply", use(cli, f"name: a\n{steps}  - sql: {statement}", "shop")["plan_id"], "--yes")
     with psycopg.connect(url) as database:
         assert database.execute("SELECT plan FROM users JOIN orders ON user_id = id").fetchall() == [("free",)]
+
+
+def test_the_databases_pages_rebuild(beside_the_examples, cli):
+    with closing(sqlite3.connect("shop.db")) as database:
+        database.executescript(
+            """CREATE TABLE users (id integer PRIMARY KEY, email); INSERT INTO users VALUES (1, 'a');
+            CREATE TABLE orders (user_id REFERENCES users ON DELETE CASCADE); INSERT INTO orders VALUES (1)"""
+        )
+        cli("resource", "add", "db", "sqlite:///shop.db")
+        cli("project", "create", "shop", "--resource", "db")
+        cli("plan", "apply", use(cli, f"name: a\n{blocks('docs/databases.md', 'yaml')[1]}", "shop")["plan_id"], "--yes")
+        assert database.execute("SELECT email FROM users JOIN orders ON user_id = id").fetchall() == [("a",)]
+        assert "NOT NULL" in database.execute("SELECT sql FROM sqlite_master WHERE name = 'users'").fetchone()[0]
 
 
 def test_the_agents_and_review_pages(beside_the_examples, cli, tmp_path):

@@ -1,3 +1,5 @@
+import sqlite3
+
 import pytest
 from click.shell_completion import ShellComplete
 
@@ -116,6 +118,8 @@ def test_completion_and_daemon_status_start_nothing(offline, monkeypatch, stack)
 def test_doctor_reports_the_machine_and_a_service_that_is_down(cli, stack):
     report = cli.json("doctor")
     assert report["ok"]
-    assert len(report["findings"]) > 2
+    details = {finding["name"]: finding["detail"] for finding in report["findings"] if finding["works"]}
+    assert details.keys() >= {"python", "kernel", "git", "bubblewrap", "content store", "cel rules"}
+    assert details["database"] == f"SQLite {sqlite3.sqlite_version}"
     stack.stop("invariant")
     assert "invariant service cannot be reached" in cli("doctor", status=1).out

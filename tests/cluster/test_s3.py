@@ -1,7 +1,7 @@
 import obstore
 import pytest
 
-from takeback.checkpoint.v1.retention_pb2 import PruneRequest, ReleasePlanRequest, VerifyRequest
+from takeback.checkpoint.v1.retention_pb2 import ProbeStoreRequest, PruneRequest, ReleasePlanRequest, VerifyRequest
 from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceStub
 from takeback_shared.errors import DataLossError, UnavailableError
 from takeback_shared.ids import new_id
@@ -74,3 +74,22 @@ def test_a_store_that_refuses_the_key_fails_the_checkpoint_and_loses_nothing(ben
     stack.settings["checkpoint"] = s3.settings(prefix)
     stack.restart("checkpoint")
     assert bench.stored(bench.checkpoint()) == walk(bench.files)
+
+
+def test_the_bucket_works_with_untidy_keys_and_stray_variables(stack, s3, prefix, monkeypatch):
+    settings = s3.settings(prefix)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", settings.pop("s3_endpoint"))
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "of-another-key")
+    stack.settings["checkpoint"] = {name: f"{value}\n" for name, value in settings.items()}
+    probed = stack.start("checkpoint").stub(RetentionServiceStub).ProbeStore(ProbeStoreRequest())
+    assert (probed.content_location, s3.sizes(prefix)) == (settings["content_url"], {})
+
+
+def test_a_wrong_bucket_is_named_and_is_no_damage(bench, stack, s3, prefix):
+    bench.shell("head -c 2000000 /dev/urandom > big")
+    full = bench.checkpoint()
+    bench.restore(bench.base)
+    stack.settings["checkpoint"] = s3.settings(prefix) | {"content_url": "s3://misspelt/packs"}
+    stack.restart("checkpoint")
+    with pytest.raises(UnavailableError, match="NoSuchBucket"):
+        bench.restore(full)

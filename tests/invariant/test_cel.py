@@ -13,7 +13,7 @@ from takeback.invariant.v1 import verdict_pb2 as pb
 from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
 from takeback_invariant.cel.evaluator import Subject
 from takeback_invariant.cel.workers import Workers
-from takeback_shared.errors import InternalError
+from takeback_shared.errors import FailedPreconditionError, InternalError
 from tests.invariant.builders import change, check_request, edit, file, folder, frozen, symlink
 
 CHANGES = [
@@ -123,3 +123,9 @@ def test_the_manuals_examples_are_valid(verdicts):
     examples = re.findall(r"^cel: .*", (Path(__file__).parents[2] / "docs/rules.md").read_text(), re.MULTILINE)
     outcomes = [verdict_on(verdicts, yaml.safe_load(line)["cel"]).outcome for line in examples if "ignored" not in line]
     assert outcomes == [pb.OUTCOME_PASSED, pb.OUTCOME_VIOLATED, *[pb.OUTCOME_PASSED] * 3]
+
+
+def test_without_the_cel_package_an_expression_is_refused_with_the_remedy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cel_expr_python", None)
+    with closing(Workers(1)) as workers, pytest.raises(FailedPreconditionError, match="need the package cel-expr"):
+        workers.subject("true")

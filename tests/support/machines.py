@@ -6,6 +6,8 @@ import os
 import platform
 import shutil
 import struct
+import sys
+from pathlib import Path
 
 _SYSCALLS = {
     "x86_64": {"clone": 56, "unshare": 272, "pidfd_open": 434},
@@ -72,3 +74,7 @@ def _filter(*instructions):
     prctl, no_new_privileges, seccomp = ctypes.CDLL(None).prctl, 38, 22
     assert prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
     assert prctl(seccomp, ctypes.c_ulong(2), program) == 0
+
+
+if __name__ == "__main__":
+    path_with_bubblewrap_0_6(Path(sys.argv[1]))

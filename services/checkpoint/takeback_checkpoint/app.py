@@ -17,7 +17,7 @@ from takeback_checkpoint.store import tables
 from takeback_checkpoint.store.catalog import Catalog
 from takeback_checkpoint.store.content import Content
 from takeback_checkpoint.store.objects import Objects
-from takeback_checkpoint.store.packs import open_packs
+from takeback_checkpoint.store.packs import BucketPacks, open_packs
 from takeback_checkpoint.transfer import Transfers
 from takeback_shared.peers import Peers
 from takeback_shared.requests import Requests
@@ -52,7 +52,7 @@ class Settings(ServiceSettings):
             "access_key_id": self.s3_access_key_id,
             "secret_access_key": self.s3_secret_access_key.get_secret_value(),
         }
-        return {name: value for name, value in options.items() if value}
+        return {name: value for name, value in options.items() if value.strip()}
 
 
 def start(settings: Settings) -> RunningService:
@@ -61,9 +61,8 @@ def start(settings: Settings) -> RunningService:
         telemetry = cleanup.enter_context(closing(Telemetry("checkpoint")))
         peers = cleanup.enter_context(closing(Peers(settings, telemetry, "sandbox")))
         requests = Requests(database, tables.requests)
-        objects = Objects(
-            database, open_packs(settings.content_url, settings.data_dir / "packs", settings.s3_options())
-        )
+        packs = open_packs(settings.content_url, settings.data_dir / "packs", settings.s3_options())
+        objects = Objects(database, packs)
         catalog, content = Catalog(database), Content(objects)
         snapshots = Snapshots(catalog, content, requests, peers, telemetry.meter)
         periods = Periods(int(settings.retention_days * 86400e6), int(settings.prune_grace_hours * 3600e6))
@@ -73,5 +72,7 @@ def start(settings: Settings) -> RunningService:
             RetentionServicer(content, Pins(database), requests, periods),
         ]
         finders = {"checkpoint": catalog.find_in_plan}
-        address = cleanup.enter_context(serving(settings, telemetry, servicers, finders=finders))
+        # A folder that is full must not take its replica out of service, since only a prune can free it.
+        ready = packs.check_ready if isinstance(packs, BucketPacks) else None
+        address = cleanup.enter_context(serving(settings, telemetry, servicers, finders=finders, ready=ready))
         return RunningService(address, cleanup.pop_all())

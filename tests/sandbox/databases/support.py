@@ -12,6 +12,7 @@ from google.protobuf import json_format
 from takeback.type.v1.statement_pb2 import Statement
 from takeback_sandbox.databases import Limits, open_database_sandbox
 from takeback_sandbox.model import Change, ConflictError
+from takeback_sandbox.strategy import Incoming
 from takeback_shared.errors import TakebackError
 
 only_postgresql = pytest.mark.parametrize("real", ["postgresql"], indirect=True)
@@ -115,7 +116,7 @@ class Plan:
         return [values(row) for row in result.rows.rows]
 
     def checkpoint(self):
-        state = dict(self.sandbox.capture("", False).entries)
+        state = by_path(self.sandbox.capture("", False).entries)
         for path in state:
             entry, file = self.sandbox.read(path)
             self.files[entry.data] = file.read()
@@ -123,7 +124,7 @@ class Plan:
 
     def restore(self, state):
         needed = changes(self.checkpoint(), state)
-        return self.sandbox.prepare_restore(self.sandbox.capture("", False).token, needed, self.files)()
+        return self.sandbox.prepare_restore(self.sandbox.capture("", False).token, Incoming(needed, self.files))()
 
     def journal(self):
         return [json_format.Parse(self.files[entry.data], Statement()) for entry in self.checkpoint().values()]
@@ -156,6 +157,10 @@ class Plan:
             self.prepare()
         (conflict,) = raised.value.conflicts
         return conflict
+
+
+def by_path(listing):
+    return {listed.path: listed.entry for listed in listing}
 
 
 def values(row):

@@ -11,8 +11,9 @@ import pytest
 
 from takeback_sandbox.databases import check_database, was_committed
 from takeback_sandbox.model import ConflictError
+from takeback_sandbox.strategy import Incoming
 from takeback_shared.errors import TakebackError
-from tests.sandbox.databases.support import Plan, Real, changes, only_sqlite
+from tests.sandbox.databases.support import Plan, Real, by_path, changes, only_sqlite
 from tests.support.postgres import Postgres
 
 ENDLESS = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
@@ -188,21 +189,21 @@ def test_a_capture_lists_what_changed_since_a_token(plan):
     sandbox = plan.sandbox
     plan.run("UPDATE items SET stock = 1")
     first = sandbox.capture("unknown", False)
-    assert (first.incremental, [path for path, _ in first.entries]) == (False, [b"00000001.json"])
+    assert (first.incremental, list(by_path(first.entries))) == (False, [b"00000001.json"])
     plan.run("UPDATE items SET stock = 2")
     second = sandbox.capture(first.token, False)
-    assert (second.incremental, [path for path, _ in second.entries]) == (True, [b"00000002.json"])
+    assert (second.incremental, list(by_path(second.entries))) == (True, [b"00000002.json"])
     assert sandbox.capture(first.token, False) == second
     plan.restore({})
-    assert sandbox.capture(second.token, False).entries == [(b"00000001.json", None), (b"00000002.json", None)]
+    assert by_path(sandbox.capture(second.token, False).entries) == {b"00000001.json": None, b"00000002.json": None}
     present = sandbox.capture(second.token, False).token
     for stale in (
         lambda: sandbox.entries(second.token, ""),
         lambda: sandbox.entries(present, first.token),
         lambda: sandbox.read(b"00000001.json"),
         lambda: sandbox.read(b"../copy.db"),
-        lambda: sandbox.prepare_restore(second.token, [], plan.files),
-        lambda: sandbox.prepare_restore(present, changes({}, dict(second.entries)), plan.files),
+        lambda: sandbox.prepare_restore(second.token, Incoming([], plan.files)),
+        lambda: sandbox.prepare_restore(present, Incoming(changes({}, by_path(second.entries)), plan.files)),
     ):
         with pytest.raises(TakebackError) as raised:
             stale()
@@ -216,17 +217,17 @@ def test_only_statements_at_the_journals_end_merge(new_plan):
     for stock in (1, 2):
         plan.run(f"UPDATE items SET stock = {stock}")
         states.append(plan.checkpoint())
-    undo_first = plan.sandbox.prepare_merge(changes(states[1], states[0]), plan.files, True)
+    undo_first = plan.sandbox.prepare_merge(Incoming(changes(states[1], states[0]), plan.files), True)
     undo_first.write()
     assert ([path for path, _ in undo_first.conflicts], plan.checkpoint()) == ([b"00000001.json"], states[2])
     for state in states[1:]:
-        merge = other.sandbox.prepare_merge(changes(states[0], state), plan.files, False)
+        merge = other.sandbox.prepare_merge(Incoming(changes(states[0], state), plan.files), False)
         assert merge.conflicts == []
         merge.write()
     assert other.rows(STOCK) == [("2",)]
     other.restore({})
     other.run("DELETE FROM items")
-    assert other.sandbox.prepare_merge(changes(states[0], states[1]), plan.files, False).conflicts
+    assert other.sandbox.prepare_merge(Incoming(changes(states[0], states[1]), plan.files), False).conflicts
     with pytest.raises(ConflictError):
         plan.sandbox.prepare_commit(changes(states[1], states[2]), plan.files)
 

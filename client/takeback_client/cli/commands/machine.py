@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from contextlib import closing
 
 import click
+import grpc
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
+from takeback.invariant.v1.invariant_pb2 import SCOPE_PLAN, Invariant, ValidateInvariantsRequest
+from takeback.invariant.v1.invariant_pb2_grpc import InvariantServiceStub
 from takeback.plan.v1.profile_pb2 import ListProfilesRequest
 from takeback.plan.v1.profile_pb2_grpc import ProfileServiceStub
 from takeback.sandbox.v1.workspace_pb2 import Finding
@@ -46,7 +49,32 @@ def _findings(client: Client) -> list[Finding]:
     except TakebackError as error:
         return [Finding(name="services", required=True, detail="they do not all answer", remedy=error.message)]
     where = client.connection.address("plan") or f"the local daemon of {client.connection.home.path}"
-    return [Finding(name="services", works=True, required=True, detail=f"all four answer, at {where}"), *machine]
+    services = Finding(name="services", works=True, required=True, detail=f"all four answer, at {where}")
+    return [services, *machine, *_storage(client), _cel(client)]
+
+
+def _storage(client: Client) -> list[Finding]:
+    try:
+        probed = client.checkpoints.probe_store()
+    except TakebackError as error:
+        # Release 0.1.0 has no such call.
+        if error.code is grpc.StatusCode.UNIMPLEMENTED:
+            return [Finding(name="content store", detail="it was not tried", remedy="Upgrade the checkpoint service.")]
+        return [Finding(name="content store", required=True, detail="it does not work", remedy=error.message)]
+    stored = f"{probed.content_location} gives back what is written"
+    return [
+        Finding(name="content store", works=True, required=True, detail=stored),
+        Finding(name="database", works=True, required=True, detail=probed.database_version),
+    ]
+
+
+def _cel(client: Client) -> Finding:
+    request = ValidateInvariantsRequest(invariants=[Invariant(name="doctor", cel="true")], scope=SCOPE_PLAN)
+    try:
+        client.connection.stub(InvariantServiceStub).ValidateInvariants(request)
+    except TakebackError as error:
+        return Finding(name="cel rules", detail="they are refused", remedy=error.message)
+    return Finding(name="cel rules", works=True, detail="expressions compile")
 
 
 def _show(screen: Screen, findings: Sequence[Finding]) -> None:

@@ -63,6 +63,13 @@ class RetentionServicer(RetentionServiceServicer):
         check_labels(plan_id=request.plan_id)
         return verify(self._content, request.plan_id, Deadline(context))
 
+    def ProbeStore(self, request: api.ProbeStoreRequest, context: ServicerContext) -> api.ProbeStoreResponse:
+        objects = self._content.objects
+        objects.packs.probe()
+        return api.ProbeStoreResponse(
+            content_location=objects.packs.location, database_version=objects.database.checked_version()
+        )
+
 
 def _period(given: Duration, name: str) -> int:
     if given.nanos < 0 or not 0 <= given.seconds <= _MAX_SECONDS:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
+import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,12 +15,14 @@ import obstore
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
 
+from takeback_checkpoint.store.s3 import Bucket, open_bucket, store_failed
 from takeback_shared.errors import UnavailableError
-from takeback_shared.ids import is_id
+from takeback_shared.ids import is_id, new_id
 from takeback_shared.settings import SettingsError
 
 _SUFFIX = ".pack"
 _READ_ACROSS_GAPS_OF = 64 << 10
+_TRUST_SECONDS = 60
 
 
 class PackFile(NamedTuple):
@@ -30,8 +34,24 @@ class PackFile(NamedTuple):
 class Packs:
     """Packs in a store where an object is durable once it has been put."""
 
-    def __init__(self, store: LocalStore | S3Store) -> None:
+    def __init__(self, store: LocalStore | S3Store, location: str) -> None:
         self._store = store
+        self.location = location
+        self._probe_id = new_id()  # One for all probes, so that a store which refuses deletes does not fill up.
+        self._probing = threading.Lock()
+
+    def probe(self) -> None:
+        """Writes a small pack, reads it back and deletes it. One that a crash leaves is pruned like any orphan."""
+        data = os.urandom(32)
+        with self._probing:
+            self.write(self._probe_id, data)
+            found = self.read(self._probe_id, [(0, len(data))])
+            self.delete(self._probe_id)
+        if found != [data]:
+            raise UnavailableError(
+                "CONTENT_STORE_UNAVAILABLE",
+                f"The content store {self.location} does not give back what was written. Check it, then try again.",
+            )
 
     def write(self, pack_id: str, data: bytes) -> None:
         with _reaching():
@@ -79,7 +99,7 @@ class FolderPacks(Packs):
         folder.mkdir(mode=0o700, exist_ok=True)
         _sync(folder.parent)
         _sync(folder.parent.parent)
-        super().__init__(LocalStore(folder))
+        super().__init__(LocalStore(folder), str(folder))
         self._folder = folder
 
     def write(self, pack_id: str, data: bytes) -> None:
@@ -100,6 +120,47 @@ class FolderPacks(Packs):
         super().delete(pack_id)
 
 
+class BucketPacks(Packs):
+    """S3 explains no failure of a HEAD request, and answers 404 for a missing bucket too. A listing tells more."""
+
+    def __init__(self, bucket: Bucket, location: str) -> None:
+        super().__init__(bucket.store, location)
+        self._impatient = bucket.impatient
+        self._probed = Packs(bucket.impatient, location)
+        self._works_until = 0.0
+
+    def length(self, pack_id: str) -> int:
+        try:
+            length = super().length(pack_id)
+        except UnavailableError:
+            self._list_one()
+            raise
+        if not length:
+            self._list_one()
+        return length
+
+    def read(self, pack_id: str, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+        found = super().read(pack_id, spans)
+        if not any(found):
+            self._list_one()
+        return found
+
+    def probe(self) -> None:
+        self._works_until = 0.0
+        self._probed.probe()
+        self._list_one()
+        self._works_until = time.monotonic() + _TRUST_SECONDS
+
+    def check_ready(self) -> None:
+        """Requests cost money, so a probe that passed is trusted for a while."""
+        if time.monotonic() > self._works_until:
+            self.probe()
+
+    def _list_one(self) -> None:
+        with _reaching():
+            next(obstore.list(self._impatient, chunk_size=1), None)
+
+
 def open_packs(url: str, default: Path, s3_options: dict[str, str]) -> Packs:
     if not url:
         return FolderPacks(default)
@@ -107,11 +168,7 @@ def open_packs(url: str, default: Path, s3_options: dict[str, str]) -> Packs:
         return FolderPacks(Path(url))
     if not url.startswith("s3://"):
         raise SettingsError("content_url", "it must be an absolute folder or s3://BUCKET/PREFIX")
-    plain = s3_options.get("endpoint", "").startswith("http://")
-    try:
-        return Packs(S3Store.from_url(url, config=s3_options, client_options={"allow_http": plain}))  # type: ignore[arg-type]
-    except BaseError as failure:
-        raise SettingsError("content_url", _first_line(failure)) from None
+    return BucketPacks(open_bucket(url.strip(), s3_options), url.strip())
 
 
 def _sync(path: Path) -> None:
@@ -130,10 +187,9 @@ def _reaching() -> Iterator[None]:
         for code in (errno.ENOSPC, errno.EDQUOT):
             if f"(os error {code})" in str(failure):
                 raise OSError(code, os.strerror(code)) from None
-        raise UnavailableError(
-            "CONTENT_STORE_UNAVAILABLE", f"The content store failed ({_first_line(failure)}). Check it, then try again."
-        ) from None
-
-
-def _first_line(failure: Exception) -> str:
-    return str(failure).partition("\n")[0]
+        raise store_failed(failure) from None
+    except BaseException as failure:
+        # A panic in obstore is no `Exception`, so it would pass every handler and leave its call unanswered.
+        if type(failure).__name__ != "PanicException":
+            raise
+        raise store_failed(failure) from None

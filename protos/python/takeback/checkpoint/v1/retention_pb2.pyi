@@ -274,3 +274,46 @@ class Damage(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Damage: _TypeAlias = Damage  # noqa: Y015
+
+@_typing.final
+class ProbeStoreRequest(_message.Message):
+    """Input of ProbeStore."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbeStoreRequest: _TypeAlias = ProbeStoreRequest  # noqa: Y015
+
+@_typing.final
+class ProbeStoreResponse(_message.Message):
+    """Result of ProbeStore."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTENT_LOCATION_FIELD_NUMBER: _builtins.int
+    DATABASE_VERSION_FIELD_NUMBER: _builtins.int
+    content_location: _builtins.str
+    """The content store's folder, or its `s3://` address."""
+    database_version: _builtins.str
+    """The service's database and its version, such as "SQLite 3.40.1"."""
+    def __init__(
+        self,
+        *,
+        content_location: _builtins.str = ...,
+        database_version: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content_location", b"content_location", "database_version", b"database_version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbeStoreResponse: _TypeAlias = ProbeStoreResponse  # noqa: Y015

@@ -58,6 +58,11 @@ class RetentionServiceStub:
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.VerifyRequest.SerializeToString,
                 response_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.VerifyResponse.FromString,
                 _registered_method=True)
+        self.ProbeStore = channel.unary_unary(
+                '/takeback.checkpoint.v1.RetentionService/ProbeStore',
+                request_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.ProbeStoreRequest.SerializeToString,
+                response_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.ProbeStoreResponse.FromString,
+                _registered_method=True)
 
 
 class RetentionServiceServicer:
@@ -95,6 +100,14 @@ class RetentionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ProbeStore(self, request, context):
+        """Writes a small object to the content store, reads it back and deletes it. Fails with UNAVAILABLE
+        (CONTENT_STORE_UNAVAILABLE), whose metadata has S3's own error code as `s3_code`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RetentionServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -117,6 +130,11 @@ def add_RetentionServiceServicer_to_server(servicer, server):
                     servicer.Verify,
                     request_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.VerifyRequest.FromString,
                     response_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.VerifyResponse.SerializeToString,
+            ),
+            'ProbeStore': grpc.unary_unary_rpc_method_handler(
+                    servicer.ProbeStore,
+                    request_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.ProbeStoreRequest.FromString,
+                    response_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.ProbeStoreResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -231,6 +249,33 @@ class RetentionService:
             '/takeback.checkpoint.v1.RetentionService/Verify',
             takeback_dot_checkpoint_dot_v1_dot_retention__pb2.VerifyRequest.SerializeToString,
             takeback_dot_checkpoint_dot_v1_dot_retention__pb2.VerifyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ProbeStore(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.checkpoint.v1.RetentionService/ProbeStore',
+            takeback_dot_checkpoint_dot_v1_dot_retention__pb2.ProbeStoreRequest.SerializeToString,
+            takeback_dot_checkpoint_dot_v1_dot_retention__pb2.ProbeStoreResponse.FromString,
             options,
             channel_credentials,
             insecure,

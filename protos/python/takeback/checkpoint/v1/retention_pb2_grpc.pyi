@@ -28,6 +28,10 @@ class RetentionServiceStub:
     """Deletes checkpoints that are no longer kept, and content that has been unused for the grace period."""
     Verify: _grpc.UnaryUnaryMultiCallable[_retention_pb2.VerifyRequest, _retention_pb2.VerifyResponse]
     """Reads back stored trees and content, and reports what is missing or damaged."""
+    ProbeStore: _grpc.UnaryUnaryMultiCallable[_retention_pb2.ProbeStoreRequest, _retention_pb2.ProbeStoreResponse]
+    """Writes a small object to the content store, reads it back and deletes it. Fails with UNAVAILABLE
+    (CONTENT_STORE_UNAVAILABLE), whose metadata has S3's own error code as `s3_code`.
+    """
 
 class RetentionServiceServicer(metaclass=_abc_1.ABCMeta):
     """Decides how long checkpoints are kept, and checks that they are whole.
@@ -67,5 +71,15 @@ class RetentionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _retention_pb2.VerifyResponse:
         """Reads back stored trees and content, and reports what is missing or damaged."""
+
+    @_abc_1.abstractmethod
+    def ProbeStore(
+        self,
+        request: _retention_pb2.ProbeStoreRequest,
+        context: _grpc.ServicerContext,
+    ) -> _retention_pb2.ProbeStoreResponse:
+        """Writes a small object to the content store, reads it back and deletes it. Fails with UNAVAILABLE
+        (CONTENT_STORE_UNAVAILABLE), whose metadata has S3's own error code as `s3_code`.
+        """
 
 def add_RetentionServiceServicer_to_server(servicer: RetentionServiceServicer, server: _grpc.Server) -> None: ...

@@ -16,8 +16,8 @@ from takeback_sandbox.databases.postgres.transaction import PostgresTransaction
 from takeback_sandbox.databases.tokens import Dialect
 from takeback_sandbox.problems import unreachable
 from takeback_shared.errors import UnavailableError
+from takeback_shared.versions import POSTGRESQL_RESOURCE
 
-_OLDEST_VERSION = 14
 _SETTLE_SECONDS = 10
 _ID_IN_THE_FUTURE = "22023"
 _OBSTACLE = """
@@ -42,8 +42,8 @@ class PostgresDatabase:
     def check(location: str) -> None:
         with closing(Connection(location, threading.Event())) as connection:
             try:
-                if connection.version < _OLDEST_VERSION:
-                    obstacle = f"it is older than version {_OLDEST_VERSION}"
+                if not POSTGRESQL_RESOURCE.is_met_by(str(connection.version)):
+                    obstacle = f"it is older than version {POSTGRESQL_RESOURCE.oldest}"
                 else:
                     obstacle = connection.value(_OBSTACLE) or obstacle_to_flushing(connection)
             except StatementError as failure:
