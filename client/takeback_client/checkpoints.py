@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from pathlib import Path
+from typing import Self
 
 from takeback.checkpoint.v1 import checkpoint_pb2, content_pb2, retention_pb2
 from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceStub
@@ -34,6 +36,13 @@ class Diff:
         self._preview = preview
         self.from_checkpoint_id = from_checkpoint_id
         self.checkpoint_id = checkpoint_id
+        self._find_renames = False
+
+    def with_renames(self) -> Self:
+        """The same diff, with each renamed file as one change that has an `old_path`."""
+        diff = copy.copy(self)
+        diff._find_renames = True
+        return diff
 
     def changes(self, *, include_ignored: bool = False) -> Iterator[Change]:
         """Every changed path. Those that git ignores are always listed, and with `include_ignored` not left out."""
@@ -44,6 +53,7 @@ class Diff:
                 page_size=1000,
                 preview=self._preview,
                 include_ignored=include_ignored,
+                find_renames=self._find_renames,
             )
             yield from paged(self._connection.stub(ContentServiceStub).ListChanges, request, lambda page: page.changes)
 
@@ -58,6 +68,7 @@ class Diff:
                 include_ignored=include_ignored,
                 binary=binary,
                 structured_statements=structured_statements,
+                find_renames=self._find_renames,
                 preview=self._preview,
             )
             yield from self._connection.stub(ContentServiceStub).ReadPatch(request, timeout=LONG_TIMEOUT)

@@ -87,7 +87,7 @@ def ancestors(path: bytes) -> Iterator[bytes]:
 
 def find_renames(side: Side, wanted: Collection[bytes], read_old: Read, read_new: Read) -> dict[bytes, Rename]:
     """By old path. Files that changed as they moved are looked for only if they are `wanted`, since that reads them."""
-    if not wanted:
+    if not (wanted and side.added):
         return {}
     deleted = {path: file for path, file in sorted(side.deleted.items()) if file.size or file.is_symlink}
     added = {path: file for path, file in sorted(side.added.items()) if file.size or file.is_symlink}

@@ -28,6 +28,8 @@ class Change(NamedTuple):
     ignored: bool = False
     left_out: change_pb2.LeftOut.ValueType = change_pb2.LEFT_OUT_UNSPECIFIED
     left_out_mode: int = 0
+    old_path: bytes = b""
+    similarity: int = 0
 
     @property
     def full_path(self) -> bytes:
@@ -43,6 +45,8 @@ class Change(NamedTuple):
             layout=self.layout,
             left_out=self.left_out,
             left_out_mode=self.left_out_mode,
+            old_path=self.old_path,
+            similarity=self.similarity,
         )
 
 

@@ -91,10 +91,17 @@ def tree(session: Session, plan_id: str, superseded: bool) -> None:
     help="Only this decision's effect.",
 )
 @click.option("--name-only", is_flag=True, help="List the changed paths instead.")
+@click.option("--find-renames", "-M", is_flag=True, help="Show a renamed file as one change.")
 @options.include_ignored_option
 @click.option("--as-commit", is_flag=True, help="Show what `plan apply --branch` would write.")
 def diff(
-    session: Session, plan_id: str, decision_id: str | None, name_only: bool, include_ignored: bool, as_commit: bool
+    session: Session,
+    plan_id: str,
+    decision_id: str | None,
+    name_only: bool,
+    find_renames: bool,
+    include_ignored: bool,
+    as_commit: bool,
 ) -> None:
     """Show what Apply would write, and what it would leave out.
 
@@ -104,6 +111,8 @@ def diff(
 
     plan = session.client.plan(plan_id)
     changes = plan.diff(branch=as_commit) if decision_id is None else _effect(session, plan, decision_id)
+    if find_renames:
+        changes = changes.with_renames()
     if session.wants_json:
         session.print_json(diffs.diff_json(session, changes, include_ignored))
     elif name_only:

@@ -23,13 +23,15 @@ from takeback_client.values import as_json, as_text, word
 from takeback_shared.paths import path_to_text
 from takeback_shared.statements import count_rows
 
-_KIND_STYLES = {"added": "green", "deleted": "red", "modified": "yellow"}
+_KIND_STYLES = {"added": "green", "deleted": "red", "modified": "yellow", "renamed": "cyan"}
 _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "dim", " ": ""}
 _MAX_NAMED = 5
 _NAME_WIDTH = 40
 
 
 def kind_of(change: Change) -> str:
+    if change.old_path:
+        return "renamed"
     if not change.HasField("old_entry"):
         return "added"
     return "modified" if change.HasField("new_entry") else "deleted"
@@ -74,10 +76,7 @@ def diff_json(session: Session, diff: Diff, include_ignored: bool) -> dict[str, 
 
 def show_changed_paths(screen: Screen, notes: Screen, diff: Diff, include_ignored: bool) -> None:
     kept, left_out = _split(diff, include_ignored)
-    screen.table(
-        (Styled(kind_of(change), _KIND_STYLES[kind_of(change)]), _path(change) + "/" * is_folder(change))
-        for change in kept
-    )
+    screen.table((Styled(kind_of(change), _KIND_STYLES[kind_of(change)]), _listed(change)) for change in kept)
     screen.stream.flush()
     _show_the_rest(notes, diff, left_out, has_changes=bool(kept))
 
@@ -101,10 +100,16 @@ def _path(change: Change) -> str:
     return path_to_text(full_path(change))
 
 
+def _listed(change: Change) -> str:
+    if change.old_path:
+        return f"{change.resource}/{path_to_text(change.old_path)} -> {_path(change)}"
+    return _path(change) + ("/" if is_folder(change) else "")
+
+
 def _telling(changes: Iterable[Change]) -> list[Change]:
     """Leaves out each folder that only comes or goes with something listed inside it."""
     changes = list(changes)
-    parents = {(change.resource, change.path.rpartition(b"/")[0]) for change in changes}
+    parents = {(each.resource, path.rpartition(b"/")[0]) for each in changes for path in (each.path, each.old_path)}
     return [each for each in changes if kind_of(each) == "modified" or (each.resource, each.path) not in parents]
 
 

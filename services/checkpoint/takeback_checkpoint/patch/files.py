@@ -8,6 +8,7 @@ import re
 import string
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from takeback_checkpoint.patch.hunks import unified
 from takeback_checkpoint.tree import entries
@@ -22,6 +23,13 @@ _GITS_OWN = re.compile(rb"(?:^|[/\\])(?:\.git|git~1)[. ]*(?:[/\\:]|\Z)", re.IGNO
 Reader = Callable[[Entry], Iterable[bytes]]
 
 
+class Origin(NamedTuple):
+    """Where a renamed file was."""
+
+    path: bytes
+    similarity: int
+
+
 def file_patch(path: bytes, old: Entry, new: Entry, read: Reader, *, binary: bool) -> Iterator[bytes]:
     yield from _notes(path, old, new)
     old, new = (ABSENT if entry[0] == FOLDER else entry for entry in (old, new))
@@ -30,6 +38,15 @@ def file_patch(path: bytes, old: Entry, new: Entry, read: Reader, *, binary: boo
     for was, now in steps:
         for line in _git_patch(path, was, now, read, binary=binary and not refused):
             yield b"# " + line[:-1].replace(b"\n", b"\n# ") + b"\n" if refused else line
+
+
+def rename_patch(origin: Origin, path: bytes, old: Entry, new: Entry, read: Reader, *, binary: bool) -> Iterator[bytes]:
+    if _GITS_OWN.search(origin.path) or _GITS_OWN.search(path):
+        yield from file_patch(origin.path, old, ABSENT, read, binary=binary)
+        yield from file_patch(path, ABSENT, new, read, binary=binary)
+    else:
+        yield from _notes(path, old, new)
+        yield from _git_patch(path, old, new, read, binary=binary, origin=origin)
 
 
 def quoted(path: bytes) -> bytes:
@@ -55,11 +72,13 @@ def _notes(path: bytes, old: Entry, new: Entry) -> Iterator[bytes]:
         yield b"# mode of %s: %04o\n" % (name, entries.mode(new))
 
 
-def _git_patch(path: bytes, old: Entry, new: Entry, read: Reader, *, binary: bool) -> Iterator[bytes]:
-    same_bytes = old[0] == new[0] == FILE and entries.object_id(old) == entries.object_id(new)
-    if old == new or (same_bytes and _git_mode(old) == _git_mode(new)):
+def _git_patch(
+    path: bytes, old: Entry, new: Entry, read: Reader, *, binary: bool, origin: Origin | None = None
+) -> Iterator[bytes]:
+    same_bytes = old == new or (old[0] == new[0] == FILE and entries.object_id(old) == entries.object_id(new))
+    if origin is None and same_bytes and _git_mode(old) == _git_mode(new):
         return
-    names = quoted(b"a/" + path), quoted(b"b/" + path)
+    names = quoted(b"a/" + (origin.path if origin else path)), quoted(b"b/" + path)
     yield b"diff --git %s %s\n" % names
     if old == ABSENT:
         yield b"new file mode %s\n" % _git_mode(new)
@@ -67,6 +86,9 @@ def _git_patch(path: bytes, old: Entry, new: Entry, read: Reader, *, binary: boo
         yield b"deleted file mode %s\n" % _git_mode(old)
     elif _git_mode(old) != _git_mode(new):
         yield b"old mode %s\nnew mode %s\n" % (_git_mode(old), _git_mode(new))
+    if origin:
+        yield b"similarity index %d%%\n" % origin.similarity
+        yield b"rename from %s\nrename to %s\n" % (quoted(origin.path), quoted(path))
     if same_bytes:
         return
     source, target = (b"/dev/null" if entry == ABSENT else name for entry, name in zip((old, new), names, strict=True))

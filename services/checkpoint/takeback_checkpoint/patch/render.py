@@ -9,7 +9,7 @@ from takeback.checkpoint.v1.content_pb2 import ReadPatchRequest, ReadPatchRespon
 from takeback.type.v1.change_pb2 import LAYOUT_FILES
 from takeback_checkpoint.batches import batches
 from takeback_checkpoint.changes import Change, Parts
-from takeback_checkpoint.patch.files import Reader, file_patch
+from takeback_checkpoint.patch.files import Origin, Reader, file_patch, rename_patch
 from takeback_checkpoint.patch.statements import statement_text
 from takeback_checkpoint.store.content import READ_AHEAD_BYTES, Content, File
 from takeback_checkpoint.store.frames import MAX_BLOB
@@ -58,8 +58,13 @@ def _reader(content: Content, ahead: dict[bytes, list[bytes]], path: bytes) -> R
 
 def _lines(change: Change, read: Reader, request: ReadPatchRequest, *, several: bool) -> Iterator[bytes]:
     if change.layout == LAYOUT_FILES:
-        path = change.full_path if several else change.path
-        yield from file_patch(path, change.old, change.new, read, binary=request.binary)
+        top = change.resource.encode() + b"/" if several else b""
+        path = top + change.path
+        if change.old_path:
+            origin = Origin(top + change.old_path, change.similarity)
+            yield from rename_patch(origin, path, change.old, change.new, read, binary=request.binary)
+        else:
+            yield from file_patch(path, change.old, change.new, read, binary=request.binary)
         return
     if request.structured_statements:
         yield from read(change.new if change.new[0] == FILE else change.old)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 from grpc import ServicerContext
@@ -12,9 +13,10 @@ from takeback_checkpoint import changes
 from takeback_checkpoint.batches import batches
 from takeback_checkpoint.damage import DamagedError
 from takeback_checkpoint.export import exported_paths
-from takeback_checkpoint.ignored import Judge
+from takeback_checkpoint.ignored import Judge, marked_changes
 from takeback_checkpoint.patch.render import patch_messages
 from takeback_checkpoint.preview import left_out_notices, previewed_changes
+from takeback_checkpoint.renamed import Renames
 from takeback_checkpoint.store.catalog import Catalog
 from takeback_checkpoint.store.content import Content, File
 from takeback_checkpoint.store.frames import Kind
@@ -29,6 +31,7 @@ class ContentServicer(ContentServiceServicer):
     def __init__(self, catalog: Catalog, content: Content) -> None:
         self._catalog = catalog
         self._content = content
+        self._renames = functools.lru_cache(maxsize=4)(self._find_renames)  # Each page of a list needs the same.
 
     def ListChanges(self, request: api.ListChangesRequest, context: ServicerContext) -> api.ListChangesResponse:
         size = paging.page_size(request.page_size)
@@ -43,6 +46,8 @@ class ContentServicer(ContentServiceServicer):
             include_hidden=request.include_hidden,
             after=after,
         )
+        if request.find_renames:
+            found = self._renames(old.checkpoint_id, new.checkpoint_id).joined(found)
         page, token = changes.page(found, size)
         return api.ListChangesResponse(changes=page, next_page_token=token)
 
@@ -50,6 +55,8 @@ class ContentServicer(ContentServiceServicer):
         old, new = self._catalog.get(request.from_checkpoint_id), self._catalog.get(request.to_checkpoint_id)
         preview = request.preview if request.HasField("preview") else None
         found = previewed_changes(self._content, old.parts, new.parts, preview, include_ignored=request.include_ignored)
+        if request.find_renames:
+            found = self._renames(old.checkpoint_id, new.checkpoint_id).joined(found)
         yield from patch_messages(self._content, old.parts, new.parts, found, request)
 
     def ListLeftOut(self, request: api.ListLeftOutRequest, context: ServicerContext) -> api.ListLeftOutResponse:
@@ -92,3 +99,7 @@ class ContentServicer(ContentServiceServicer):
         paths = exported_paths(self._content, self._catalog.get(request.checkpoint_id).parts)
         for batch in batches(paths, 1000, lambda path: path.ByteSize()):
             yield api.ExportCheckpointResponse(paths=batch)
+
+    def _find_renames(self, from_checkpoint_id: str, to_checkpoint_id: str) -> Renames:
+        old, new = self._catalog.get(from_checkpoint_id), self._catalog.get(to_checkpoint_id)
+        return Renames(self._content, marked_changes(self._content, old.parts, new.parts))

@@ -33,6 +33,7 @@ class ListChangesRequest(_message.Message):
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     PREVIEW_FIELD_NUMBER: _builtins.int
     INCLUDE_IGNORED_FIELD_NUMBER: _builtins.int
+    FIND_RENAMES_FIELD_NUMBER: _builtins.int
     from_checkpoint_id: _builtins.str
     """The state before."""
     to_checkpoint_id: _builtins.str
@@ -45,6 +46,8 @@ class ListChangesRequest(_message.Message):
     """The previous page's `next_page_token`."""
     include_ignored: _builtins.bool
     """With `preview`: whether that Apply includes the paths that git ignores."""
+    find_renames: _builtins.bool
+    """Whether a renamed file is one change, at its new path. Ignored paths take no part in renames."""
     @_builtins.property
     def preview(self) -> _change_pb2.ApplyPreview:
         """If set, the changes are as Apply would write them."""
@@ -59,10 +62,11 @@ class ListChangesRequest(_message.Message):
         page_token: _builtins.str = ...,
         preview: _change_pb2.ApplyPreview | None = ...,
         include_ignored: _builtins.bool = ...,
+        find_renames: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["preview", b"preview"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_checkpoint_id", b"from_checkpoint_id", "include_hidden", b"include_hidden", "include_ignored", b"include_ignored", "page_size", b"page_size", "page_token", b"page_token", "preview", b"preview", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["find_renames", b"find_renames", "from_checkpoint_id", b"from_checkpoint_id", "include_hidden", b"include_hidden", "include_ignored", b"include_ignored", "page_size", b"page_size", "page_token", b"page_token", "preview", b"preview", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -108,6 +112,7 @@ class ReadPatchRequest(_message.Message):
     BINARY_FIELD_NUMBER: _builtins.int
     PREVIEW_FIELD_NUMBER: _builtins.int
     STRUCTURED_STATEMENTS_FIELD_NUMBER: _builtins.int
+    FIND_RENAMES_FIELD_NUMBER: _builtins.int
     from_checkpoint_id: _builtins.str
     """The state before."""
     to_checkpoint_id: _builtins.str
@@ -120,6 +125,8 @@ class ReadPatchRequest(_message.Message):
     """
     structured_statements: _builtins.bool
     """Whether the text of a database's change is its Statement in protobuf's JSON mapping, for the caller to draw."""
+    find_renames: _builtins.bool
+    """Whether a renamed file is one change, at its new path. Ignored paths take no part in renames."""
     @_builtins.property
     def preview(self) -> _change_pb2.ApplyPreview:
         """If set, the changes are as Apply would write them, and one that it leaves out has no text."""
@@ -133,10 +140,11 @@ class ReadPatchRequest(_message.Message):
         binary: _builtins.bool = ...,
         preview: _change_pb2.ApplyPreview | None = ...,
         structured_statements: _builtins.bool = ...,
+        find_renames: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["preview", b"preview"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary", b"binary", "from_checkpoint_id", b"from_checkpoint_id", "include_ignored", b"include_ignored", "preview", b"preview", "structured_statements", b"structured_statements", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary", b"binary", "find_renames", b"find_renames", "from_checkpoint_id", b"from_checkpoint_id", "include_ignored", b"include_ignored", "preview", b"preview", "structured_statements", b"structured_statements", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

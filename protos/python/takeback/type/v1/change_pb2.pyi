@@ -165,6 +165,8 @@ class Change(_message.Message):
     LAYOUT_FIELD_NUMBER: _builtins.int
     LEFT_OUT_FIELD_NUMBER: _builtins.int
     LEFT_OUT_MODE_FIELD_NUMBER: _builtins.int
+    OLD_PATH_FIELD_NUMBER: _builtins.int
+    SIMILARITY_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     path: _builtins.bytes
@@ -177,6 +179,10 @@ class Change(_message.Message):
     """Why Apply leaves the whole change out. Set only in a preview of Apply, and for a change that it leaves out."""
     left_out_mode: _builtins.int
     """In a preview of Apply: the setuid and setgid bits that the file has in the sandbox, and that Apply does not write."""
+    old_path: _builtins.bytes
+    """Where renames were asked for: the path that `old_entry` was at, whose removal is then not listed."""
+    similarity: _builtins.int
+    """With `old_path`: how much of the file is the same, in percent."""
     @_builtins.property
     def old_entry(self) -> Global___Entry:
         """What was there. Unset if the path was added."""
@@ -196,10 +202,12 @@ class Change(_message.Message):
         layout: Global___Layout.ValueType = ...,
         left_out: Global___LeftOut.ValueType = ...,
         left_out_mode: _builtins.int = ...,
+        old_path: _builtins.bytes = ...,
+        similarity: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["new_entry", b"new_entry", "old_entry", b"old_entry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ignored", b"ignored", "layout", b"layout", "left_out", b"left_out", "left_out_mode", b"left_out_mode", "new_entry", b"new_entry", "old_entry", b"old_entry", "path", b"path", "resource", b"resource"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ignored", b"ignored", "layout", b"layout", "left_out", b"left_out", "left_out_mode", b"left_out_mode", "new_entry", b"new_entry", "old_entry", b"old_entry", "old_path", b"old_path", "path", b"path", "resource", b"resource", "similarity", b"similarity"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
