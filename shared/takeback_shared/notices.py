@@ -19,6 +19,8 @@ _MESSAGES = {
     pb.NOTICE_KIND_IGNORED: "Apply leaves out changes to paths that git ignores, unless it is asked to include them",
     pb.NOTICE_KIND_INSIDE_GIT: "Apply leaves out changes inside a nested repository's existing .git",
     pb.NOTICE_KIND_SETID: "Apply leaves out the setuid and setgid bits of a new or changed file",
+    pb.NOTICE_KIND_MADE_READABLE: "The owner's right to read was given back, since no rollback could work without it",
+    pb.NOTICE_KIND_IGNORED_NOT_UNDONE: "Later work also changed these paths that git ignores, so they were not undone",
 }
 
 

@@ -2,8 +2,10 @@
 
 import pytest
 
+from takeback.type.v1.notice_pb2 import NOTICE_KIND_MADE_READABLE
 from takeback_shared.errors import FailedPreconditionError
-from tests.support.bench import make_folder
+from tests.plan.pilot import Pilot, status
+from tests.support.bench import make_folder, walk
 
 
 def test_what_a_plain_user_cannot_read_is_named(open_bench, real):
@@ -18,3 +20,18 @@ def test_what_a_plain_user_cannot_read_is_named(open_bench, real):
     make_folder(real / ".git/modules/m", {"config": ""}).joinpath("config").chmod(0)
     with pytest.raises(FailedPreconditionError, match=r"Cannot read .*modules/m/config"):
         open_bench("git_worktree")
+
+
+@pytest.mark.parametrize("command", ["chmod 644 *", "chmod 0 d/e/x", "chmod 300 d/e", "chmod 0 d/e/x d/e d"])
+@pytest.mark.parametrize("strategy", ["git_worktree", "copy_on_write", "snapshot"])
+def test_a_step_that_shuts_its_user_out_can_be_rolled_back(stack, tmp_path, strategy, command):
+    plan = Pilot(stack.start(), tmp_path).run(files={"a": "1", "d/e/x": "2"}, strategy=strategy)
+    start, files = plan.checkpoint(), walk(plan.folder)
+    run = plan.step(command).run
+    if strategy == "snapshot":
+        assert [each.kind for each in run.notices] == [NOTICE_KIND_MADE_READABLE]
+    else:
+        assert run.error.reason == "PATH_UNREADABLE"
+    assert status(plan.step("cat d/e/x")) == "succeeded"
+    plan.rollback(start)
+    assert (plan.files(), walk(plan.folder)) == ({"a": "1", "d/e/x": "2"}, files)

@@ -12,9 +12,12 @@ from pathlib import Path
 from google.protobuf.duration_pb2 import Duration
 
 from takeback.sandbox.v1 import workspace_pb2 as pb
+from takeback.type.v1.notice_pb2 import NOTICE_KIND_MADE_READABLE, Notice
 from takeback.type.v1.step_pb2 import Step
 from takeback_sandbox.commands.runner import Tick
 from takeback_sandbox.commands.script import Command
+from takeback_sandbox.files.folder import Folder
+from takeback_sandbox.files.reopening import reopen
 from takeback_sandbox.files.sandbox import FileSandbox
 from takeback_sandbox.files.walk import file_clock
 from takeback_sandbox.problems import path_failed
@@ -23,6 +26,7 @@ from takeback_sandbox.strategy import DatabaseSandbox
 from takeback_sandbox.workspace import Sandboxes
 from takeback_shared.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, TakebackError
 from takeback_shared.ids import short_name
+from takeback_shared.notices import notice
 from takeback_shared.paths import path_in_message
 
 _REMEMBERED_RESULTS = 4
@@ -97,12 +101,24 @@ def _run_shell(sandboxes: Sandboxes, name: str, command: Command, tell_writes: b
                 top.chmod(mode)
         for sandbox in sandboxes.files.values():
             sandbox.drop_new_privileges(started)
+        reopened = _reopen_real_folders(sandboxes, started)
     return pb.RunToolResponse(
         exit_code=outcome.exit_code,
         output=outcome.output,
         output_truncated=outcome.truncated,
         touched_paths=sandboxes.files[name].written_since(started) if tell_writes else (),
+        notices=reopened,
     )
+
+
+def _reopen_real_folders(sandboxes: Sandboxes, started: int) -> list[Notice]:
+    notices = []
+    for name, sandbox in sandboxes.files.items():
+        if sandbox.mount.in_place and os.geteuid() != 0:
+            with Folder(sandbox.mount.folder) as folder:
+                if paths := reopen(folder, sandbox.mount.scope, started):
+                    notices.append(notice(NOTICE_KIND_MADE_READABLE, name, paths))
+    return notices
 
 
 @contextmanager

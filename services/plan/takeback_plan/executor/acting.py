@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from takeback.checkpoint.v1.checkpoint_pb2 import MergeCheckpointsResponse
 from takeback.plan.v1.decision_pb2 import DECISION_TYPE_UNDO
 from takeback.plan.v1.plan_pb2 import Failure
 from takeback.sandbox.v1.workspace_pb2 import RunToolRequest
+from takeback.type.v1.notice_pb2 import NOTICE_KIND_IGNORED_NOT_UNDONE, Notice
 from takeback_plan.domain.actions import with_arguments
 from takeback_plan.domain.state import Merge, MergeConflict, RunRecord
 from takeback_plan.domain.wording import conflicts_in_words
@@ -16,6 +18,7 @@ from takeback_plan.executor.session import Session
 from takeback_plan.executor.workspace import LOST, Workspace
 from takeback_shared.channels import LONG_TIMEOUT
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
+from takeback_shared.notices import notice
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,18 @@ def _undo(session: Session, workspace: Workspace, record: RunRecord) -> Result:
     if not (target.live and target.stands):
         return Result(acted=False, failure=Failure(reason="NOT_UNDOABLE", message="has nothing left to undo."))
     # Hidden paths stay: later commits may need the git objects that the step added.
-    return _unless_conflicting(workspace.merge(target.run.after_checkpoint_id, target.run.before_checkpoint_id))
+    merged = workspace.merge(target.run.after_checkpoint_id, target.run.before_checkpoint_id)
+    if not merged.conflicts:
+        record.run.notices.extend(_not_undone(merged.kept_ignored_paths))
+    return _unless_conflicting(merged)
+
+
+def _not_undone(full_paths: Sequence[bytes]) -> list[Notice]:
+    by_resource = defaultdict(list)
+    for full_path in full_paths:
+        resource, _, path = full_path.partition(b"/")
+        by_resource[resource.decode()].append(path)
+    return [notice(NOTICE_KIND_IGNORED_NOT_UNDONE, resource, paths) for resource, paths in by_resource.items()]
 
 
 def _merge_in(session: Session, workspace: Workspace, merge: Merge) -> Result:

@@ -43,6 +43,10 @@ class _NoticeKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_NoticeKind
     """Paths were changed inside a nested repository's existing `.git`, which Apply never writes to."""
     NOTICE_KIND_SETID: _NoticeKind.ValueType  # 8
     """A file has a setuid or setgid bit that Apply does not write."""
+    NOTICE_KIND_MADE_READABLE: _NoticeKind.ValueType  # 9
+    """A step took from a real folder's owner the right to read a path. That was given back, as a rollback needs it."""
+    NOTICE_KIND_IGNORED_NOT_UNDONE: _NoticeKind.ValueType  # 10
+    """An undo left paths that git ignores as they are, because later work has changed them too."""
 
 class NoticeKind(_NoticeKind, metaclass=_NoticeKindEnumTypeWrapper):
     """What a notice is about."""
@@ -65,6 +69,10 @@ NOTICE_KIND_INSIDE_GIT: NoticeKind.ValueType  # 7
 """Paths were changed inside a nested repository's existing `.git`, which Apply never writes to."""
 NOTICE_KIND_SETID: NoticeKind.ValueType  # 8
 """A file has a setuid or setgid bit that Apply does not write."""
+NOTICE_KIND_MADE_READABLE: NoticeKind.ValueType  # 9
+"""A step took from a real folder's owner the right to read a path. That was given back, as a rollback needs it."""
+NOTICE_KIND_IGNORED_NOT_UNDONE: NoticeKind.ValueType  # 10
+"""An undo left paths that git ignores as they are, because later work has changed them too."""
 Global___NoticeKind: _TypeAlias = NoticeKind  # noqa: Y015
 
 @_typing.final
