@@ -13,6 +13,7 @@ from blake3 import blake3
 
 from takeback.sandbox.v1.transfer_pb2 import ChangeBatch
 from takeback.type.v1 import change_pb2 as pb
+from takeback_sandbox.files.sparse import write_sparsely
 from takeback_sandbox.machine import Machine
 from takeback_sandbox.model import FILE, FOLDER, SYMLINK, Change, Entry, FileTime
 from takeback_sandbox.strategy import Incoming
@@ -117,8 +118,9 @@ class Spool:
         in_memory = piece.last and not self._partial and self._held_bytes + len(data) <= _IN_MEMORY_BYTES
         if not in_memory:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with (self.folder / "partial").open("ab") as file:
-                file.write(data)
+            with (self.folder / "partial").open("r+b" if self._partial else "wb") as file:
+                file.seek(0, io.SEEK_END)
+                write_sparsely(file, data)
         self._partial = not piece.last
         if piece.last:
             if self._hasher.digest() != piece.content_id:

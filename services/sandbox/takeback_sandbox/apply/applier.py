@@ -106,9 +106,9 @@ class Applier:
         for swap, content in prepared.swaps:
             swap.stage(content)
         self._journal.advance(attempt, State.SWAPPING)
-        for swap, _ in prepared.swaps:
+        for swap, merge in prepared.swaps:
             try:
-                swap.swap()
+                swap.swap(merge.times)
             except ConflictError as failure:
                 prepared.conflicts[swap.resource] = failure.conflicts
                 raise

@@ -10,7 +10,7 @@ from __future__ import annotations
 import errno
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,8 +19,9 @@ from takeback_sandbox.apply.access import Access
 from takeback_sandbox.apply.notes import StepNote, SwapNote
 from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_sandbox.files.syncing import sync_paths
+from takeback_sandbox.files.times import set_times
 from takeback_sandbox.files.writing import create
-from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, ConflictError, Entry, is_kind, parent_of
+from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, ConflictError, Entry, FileTime, is_kind, parent_of
 from takeback_sandbox.problems import path_failed, unreachable
 from takeback_sandbox.strategy import Content
 from takeback_sandbox.trash import delete_tree
@@ -84,7 +85,7 @@ class Swap:
                         staged.append(name)
         sync_paths(self._staging, [*staged, b"", b".."])
 
-    def swap(self) -> None:
+    def swap(self, times: Mapping[bytes, FileTime]) -> None:
         """Raises `ConflictError` if someone changed a path since the merge looked at it."""
         with Folder(self.top) as real, Folder(self._staging) as staging:
             for number, step in enumerate(self._steps):
@@ -92,7 +93,9 @@ class Swap:
                 with _failing_at(step.path):
                     if not _swap_step(real, staging, number, step):
                         raise ConflictError([Conflict(step.path, _MOVED)])
-        self._sync_folders()
+            # Only now, so that they are later than what a build has made from the old files in the meantime.
+            set_times(real, times)
+        self._sync_folders(*times)
 
     def undo(self) -> list[str]:
         """Puts back each path that still holds what was written, or raises `UndoError`. It can be repeated.
@@ -168,9 +171,9 @@ class Swap:
         displaced = self._staging.glob("old.*")
         return [path for path in displaced if path.is_symlink() or not path.is_dir() or os.listdir(path)]
 
-    def _sync_folders(self) -> None:
+    def _sync_folders(self, *files: bytes) -> None:
         folders = {step.path if _sets_mode(step) else parent_of(step.path) for step in self._steps}
-        sync_paths(self.top, [*folders, os.fsencode(self._staging.name)])
+        sync_paths(self.top, [*files, *folders, os.fsencode(self._staging.name)])
 
 
 def remove_staging(staging: Path) -> None:

@@ -9,6 +9,7 @@ from typing import BinaryIO, Self
 
 from blake3 import blake3
 
+from takeback_sandbox.files.sparse import write_sparsely
 from takeback_sandbox.model import FILE, FOLDER, SYMLINK, Entry
 from takeback_shared.limits import MAX_FILE_BYTES
 
@@ -117,7 +118,7 @@ def hash_file(file: BinaryIO, copy_to: BinaryIO | None = None) -> tuple[int, byt
         hasher.update(block)
         size += len(block)
         if copy_to is not None:
-            copy_to.write(block)
+            write_sparsely(copy_to, block)
         if len(block) == block_bytes:
             block_bytes = BLOCK_BYTES
     return size, hasher.digest()
