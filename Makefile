@@ -29,7 +29,7 @@ $(BIN)/pip:
 	touch $@ .venv/installed
 
 test: .venv/dev
-	scripts/install-system-packages git bubblewrap postgresql jq
+	scripts/install-system-packages git git-lfs git-crypt bubblewrap postgresql jq
 ifeq ($(COVERAGE),)
 	$(BIN)/pytest -n auto
 else

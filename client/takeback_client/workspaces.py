@@ -14,6 +14,7 @@ from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
 from takeback.sandbox.v1 import workspace_pb2
 from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
+from takeback.type.v1.change_pb2 import ApplyPreview
 from takeback.type.v1.step_pb2 import Step
 from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_client import steps
@@ -132,8 +133,10 @@ class Workspace:
         return self._stub(CheckpointServiceStub).MergeCheckpoints(request, timeout=LONG_TIMEOUT)
 
     def diff(self) -> Diff:
-        """Takes a checkpoint for review, and returns its difference from `base`."""
-        return Diff(self._connection, self.base.checkpoint_id, self.checkpoint(type="post_execute").checkpoint_id)
+        """Takes a checkpoint for review, and returns its difference from `base`, as Apply would write it."""
+        reviewed = self.checkpoint(type="post_execute")
+        preview = ApplyPreview(in_place_resources=[sandbox.resource for sandbox in self.sandboxes if sandbox.in_place])
+        return Diff(self._connection, self.base.checkpoint_id, reviewed.checkpoint_id, preview)
 
     def apply(
         self,

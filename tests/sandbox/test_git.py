@@ -165,7 +165,8 @@ def test_a_branch_holds_the_plans_changes_alone(open_bench, real):
     delivery = bench.apply(branch="agent/work", commit_message="Do it").receipt.deliveries[0]
     assert git(real, "log", "--format=%H %s", "main..agent/work") == f"{delivery.commit} Do it"
     assert git(real, "show", "agent/work:b.txt") + "\n" == "plan" + FILES["b.txt"][1:]
-    assert git(real, "ls-tree", "-r", "--format=%(objectmode) %(path)", "agent/work").splitlines() == [
+    listed = [line.split() for line in git(real, "ls-tree", "-r", "agent/work").splitlines()]
+    assert [f"{mode} {path}" for mode, _, _, path in listed] == [
         *("100644 .gitignore", "100755 a.txt", "100644 b.txt", "120000 dir", "100644 file/d/z"),
     ]
     assert (walk(real), (real / ".git/index").read_bytes()) == (before, index)
@@ -370,3 +371,31 @@ def test_a_urls_branch_that_is_not_there_is_named(services, remote):
     git(remote, "branch", "-D", "topic")
     with pytest.raises(FailedPreconditionError, match="remote ref refs/heads/topic"):
         bench.apply()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Needs a second user.")
+def test_another_owners_url_is_fetched_and_pushed_to_as_that_owner(services, real, public_folder):
+    remote = public_folder / "their remote.git"
+    git(make_folder(real, FILES, repository=True), "clone", "--bare", "--no-hardlinks", real, remote)
+    make_folder(remote, {"hooks/pre-receive": "#!/bin/sh\nid -u > hook-user\n"})
+    (remote / "hooks/pre-receive").chmod(0o755)
+    subprocess.run(["chown", "-R", "4321:4321", remote], check=True)
+    bench = Bench(services, add_resource(services, "repo", remote.as_uri()))
+    bench.shell("echo 1 > new")
+    assert git(remote, "show", f"{bench.apply().receipt.deliveries[0].branch}:new") == "1"
+    assert (remote / "hook-user").read_text() == "4321\n"
+    assert {path.lstat().st_uid for path in remote.rglob("*")} == {4321}
+
+
+def test_no_stale_lock_in_the_services_own_clone_blocks_a_fetch(services, real, remote, monkeypatch, tmp_path):
+    make_folder(tmp_path, {"config": "[init]\ndefaultRefFormat = reftable\n"})  # Where git is new enough.
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
+    resource = add_resource(services, "repo", f"file://{remote}")
+    Bench(services, resource).close()
+    (own,) = services.home.glob("sandbox/cache/*/checkout/.git")
+    locks = ("reftable/tables.list", "index", "HEAD", "config", "objects/info/commit-graph", "logs/HEAD")
+    make_folder(own, {f"{name}.lock": "" for name in locks})
+    git(real, "commit", "--allow-empty", "-m", "Second")
+    git(real, "push", remote, "main")
+    assert Bench(services, resource).shell("git log --format=%s") == "Second\nStart"
+    assert list(own.rglob("*.lock")) == []

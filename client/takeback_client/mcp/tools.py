@@ -15,7 +15,8 @@ from takeback.type.v1.step_pb2 import Step
 from takeback_client import steps
 from takeback_client.client import Client
 from takeback_client.excerpts import first_part
-from takeback_client.mcp.replies import ROOM, UNFINISHED, Reply, briefing, headline, listing, outcome
+from takeback_client.left_out import LeftOut
+from takeback_client.mcp.replies import ROOM, UNFINISHED, Reply, beside_the_diff, briefing, headline, listing, outcome
 from takeback_client.plans import Plan
 from takeback_client.values import as_text, word
 from takeback_shared.errors import NotFoundError
@@ -133,7 +134,7 @@ class Sql(StepTool):
 
 
 class Diff(Tool):
-    """Shows all the plan's changes so far as a unified diff. A long one comes in parts."""
+    """Shows what Apply would write as a unified diff, and says what it would leave out. A long one comes in parts."""
 
     read_only = True
     offset: int = Field(0, ge=0)
@@ -141,17 +142,18 @@ class Diff(Tool):
 
     def run(self, client: Client, plan: Plan) -> Reply:
         diff = plan.diff()
-        text, passed, ignored = b"", 0, 0
+        text, passed = b"", 0
+        left_out = LeftOut(include_ignored=False)
         for piece in diff.pieces(binary=False):
-            ignored += piece.change.ignored
+            if piece.HasField("change"):
+                left_out.takes(piece.change)
             text += piece.text[max(self.offset - passed, 0) :]
             passed += len(piece.text)
             if len(text) > ROOM:
                 part = first_part(text, ROOM)
                 return Reply(f"The diff goes on. Read more with offset {self.offset + len(part)}.", as_text(part))
         note = f"That is the diff up to checkpoint {diff.checkpoint_id}." if passed else "There are no changes."
-        left_out = f" Apply leaves out the changed paths that git ignores: {ignored:,}." * bool(ignored)
-        return Reply(note + left_out, as_text(text))
+        return Reply("\n".join([note, *beside_the_diff(diff, left_out)]), as_text(text))
 
 
 class Checkpoint(Tool):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -12,7 +13,9 @@ from ulid import ULID
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.merge import ThreeWayMerge
 from takeback_sandbox.files.writing import write_changes
-from takeback_sandbox.git.command import Git
+from takeback_sandbox.git.command import Git, as_owner
+from takeback_sandbox.git.config import as_variables
+from takeback_sandbox.git.filters import Drivers, filters_of, is_lfs, read_drivers, running_in
 from takeback_sandbox.git.remote import Remote
 from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, ConflictError, Entry, is_kind, not_folder, parent_of
 from takeback_sandbox.source import Source
@@ -22,7 +25,6 @@ from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.writable import mode_in_commit
 
 _SUBMODULE = b"160000"
-_WHOLE_TREE = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.sparseCheckout", "GIT_CONFIG_VALUE_0": "false"}
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,14 @@ class Branch:
     def tip(self) -> str:
         if self.source.is_url:
             return Remote(self.source.location).tip_of(self._ref)
-        return _as_owner(self.checkout).commit_at(self._ref)
+        return as_owner(self.checkout).commit_at(self._ref)
 
     def create(self) -> None:
         """Fails if the branch exists."""
         if self.source.is_url:
             self._push(f"--force-with-lease={self._ref}:", f"{self.commit}:{self._ref}")
         else:
-            _as_owner(self.checkout)("update-ref", "-m", "takeback: apply", self._ref, self.commit, "")
+            as_owner(self.checkout)("update-ref", "-m", "takeback: apply", self._ref, self.commit, "")
 
     def retract(self) -> None:
         """Deletes the branch, if it still is at this commit."""
@@ -53,7 +55,7 @@ class Branch:
             Git(self.checkout)("init", "--quiet", "--template=")
             self._push(f"--force-with-lease={self._ref}:{self.commit}", f":{self._ref}")
         else:
-            _as_owner(self.checkout)("update-ref", "-d", self._ref, self.commit)
+            as_owner(self.checkout)("update-ref", "-d", self._ref, self.commit)
 
     @property
     def _ref(self) -> str:
@@ -61,7 +63,8 @@ class Branch:
 
     def _push(self, lease: str, refspec: str) -> None:
         flags = ("--quiet", "--no-verify", "--no-follow-tags", "--recurse-submodules=no", lease)
-        Git(self.checkout)("push", *flags, "--", Remote(self.source.location).url, refspec)
+        remote = Remote(self.source.location)
+        Git(self.checkout)("push", *flags, *remote.push_options(), "--", remote.url, refspec)
 
 
 def check_branch_name(name: str) -> None:
@@ -83,20 +86,23 @@ def make_commit(
 
     The affected paths are checked out to a scratch folder, so that line ends and filters work as in `git add`.
     """
-    git = _as_owner(checkout)
+    git = as_owner(checkout)
     incoming = Incoming(changes, content)
     changes = as_git_sees_them(incoming.changes)
     renamed_to = {change.path for change in incoming.target_changes if not_folder(change.new) and not change.old}
     git_dir = git.line("rev-parse", "--absolute-git-dir")
+    drivers = read_drivers(git)
+    settings = [("core.sparseCheckout", "false"), *running_in(checkout, drivers)]
     with temporary_folder() as scratch:
         tree = scratch / "tree"
         tree.mkdir()
         for made in (scratch, tree) if git.user else ():
             os.chown(made, *(git.user or (-1, -1)))
         env = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(tree), "GIT_INDEX_FILE": f"{scratch}/index"}
-        git = replace(git, folder=tree, env=env | _WHOLE_TREE | _identity(git, checkpoint_id))
+        git = replace(git, folder=tree, env=env | as_variables(settings) | _identity(git, checkpoint_id))
         git("read-tree", parent or "--empty")
         _check_out(git, {change.path for change in changes}, renamed_to)
+        unused = _unused_filters(git, drivers, changes)
         with Folder(tree) as folder, Folder(checkout) as real:
             _take_working_form(git, folder, _BaseContent(changes, incoming.content, real))
             removed = {change.path for change in incoming.changes if is_kind(change.old, FOLDER)}
@@ -106,13 +112,14 @@ def make_commit(
                     [Conflict(path, f"{reason} (the branch starts at HEAD)") for path, reason in merge.conflicts]
                 )
             write_changes(folder, merge.writes, merge)
+        writes = as_git_sees_them(merge.writes)
+        # Removals come first, since git falls back on the index for a `.gitattributes` that is gone.
+        _update_index(git, "--force-remove", [write.path for write in writes if write.new is None])
+        filters = filters_of(git, [write.path for write in writes if is_kind(write.new, FILE)])
+        _refuse_new_filters(filters, unused)
         if to_push:
-            _refuse_lfs(git, [write.path for write in merge.writes if is_kind(write.new, FILE)])
-        for flag, is_gone in (("--force-remove", True), ("--add", False)):
-            files = [
-                w.path for w in map(_as_git_sees_it, merge.writes) if w.old != w.new and (w.new is None) == is_gone
-            ]
-            git("update-index", flag, "--replace", "-z", "--stdin", stdin=b"".join(path + b"\0" for path in files))
+            _refuse_lfs(filters)
+        _update_index(git, "--add", [write.path for write in writes if write.new is not None])
         # Git passes over a name that it refuses, such as `git~1`, and still succeeds.
         added = {write.path for write in merge.writes if write.new is not None and write.new.kind != FOLDER}
         if refused := added.difference(git("ls-files", "-z").split(b"\0")):
@@ -123,10 +130,8 @@ def make_commit(
         return commit.decode().strip()
 
 
-def _as_owner(checkout: Path) -> Git:
-    """Root works as the repository's owner: its filters are that user's programs, and its objects must stay theirs."""
-    owner = checkout.stat()
-    return Git(checkout, user=(owner.st_uid, owner.st_gid) if os.geteuid() == 0 and owner.st_uid != 0 else None)
+def _update_index(git: Git, flag: str, paths: list[bytes]) -> None:
+    git("update-index", flag, "--replace", "-z", "--stdin", stdin=b"".join(path + b"\0" for path in paths))
 
 
 def _identity(git: Git, checkpoint_id: str) -> dict[str, str]:
@@ -178,12 +183,27 @@ def _check_out(git: Git, paths: set[bytes], renamed_to: set[bytes]) -> None:
     git("checkout-index", "-z", "--stdin", stdin=b"".join(wanted))
 
 
-def _refuse_lfs(git: Git, paths: list[bytes]) -> None:
+def _refuse_lfs(filters: Mapping[bytes, str]) -> None:
     """Git LFS uploads from a hook, and none runs, so the branch would point at content that the server lacks."""
-    words = git("check-attr", "-z", "--stdin", "filter", stdin=b"".join(path + b"\0" for path in paths)).split(b"\0")
-    if stored := [path for path, value in zip(words[:-1:3], words[2::3], strict=True) if value == b"lfs"]:
+    if stored := [path for path, name in filters.items() if name == "lfs"]:
         reason = "is stored in Git LFS, which is not uploaded to a URL; use a checkout as the resource"
         raise ConflictError([Conflict(path, reason) for path in stored])
+
+
+def _unused_filters(git: Git, drivers: Drivers, changes: list[Change]) -> set[str]:
+    """Those that HEAD's attributes give to no file of HEAD or of the plan. Git LFS only stores what it is given."""
+    names = {name for name, commands in drivers.items() if not is_lfs(commands)}
+    if not names:
+        return names
+    paths = [*git("ls-files", "-z").split(b"\0")[:-1], *(change.path for change in changes)]
+    return names.difference(filters_of(git, paths).values())
+
+
+def _refuse_new_filters(filters: Mapping[bytes, str], unused: Container[str]) -> None:
+    """A filter runs outside the sandbox, so a step may not call on one by writing a `.gitattributes`."""
+    reason = "would go through the filter {!r}, which only the plan's .gitattributes asks for; commit that yourself"
+    if conflicts := [Conflict(path, reason.format(name)) for path, name in filters.items() if name in unused]:
+        raise ConflictError(conflicts)
 
 
 class _BaseContent:

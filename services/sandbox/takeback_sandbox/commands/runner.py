@@ -18,6 +18,7 @@ from takeback_sandbox.commands.output import Output
 from takeback_sandbox.commands.script import Command
 from takeback_sandbox.commands.view import SYSTEM_PATH, Mount
 from takeback_sandbox.files import overlay
+from takeback_sandbox.git.filter_kit import KIT_NAME, variables_for
 from takeback_sandbox.machine import Machine
 from takeback_sandbox.temporary import temporary_folder
 from takeback_shared.errors import FailedPreconditionError
@@ -89,8 +90,20 @@ class Runner:
             folder, home = mount.seen_at, "/tmp"
             if self._confinement.unconfined:
                 folder, home = mount.folder, str(stack.enter_context(temporary_folder()))
+            command = replace(command, env={**self._git_variables(mount), **command.env})
             script = command.script(bytes(folder), self._search_path, os.fsencode(home))
             return cell.run(script, command.timeout, Output(command.secrets), tick)
+
+    def _git_variables(self, current: Mount) -> dict[str, bytes]:
+        """`current` may be a check's view of one of the mounts."""
+        unconfined = self._confinement.unconfined
+        kits = {
+            mount.folder if unconfined else mount.seen_at: seen_at
+            for mount in (current, *self._mounts)
+            for source, seen_at in mount.read_only
+            if source.name == KIT_NAME
+        }
+        return {name: os.fsencode(value) for name, value in variables_for(kits, unconfined).items()}
 
     def _with_private_mounts(self, work: Callable[[], Outcome]) -> Outcome:
         """A mount of a real folder must never outlive a crash: deleting the data folder would then reach into it."""

@@ -1,7 +1,8 @@
 """Makes the folder for each file strategy, and finds it again after a restart.
 
 A sandbox's own folder holds `files` (a copy, or the overlay's mount point), its saved `index` or the overlay's
-`upper` and `work`, the `ignore-rules` of a git resource, and `uses-*` links that keep cached data alive.
+`upper` and `work`, the `ignore-rules` of a git resource, the kit for its filters, and `uses-*` links that keep
+cached data alive.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from takeback_sandbox.files.copying import copy_tree
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.locking import lock_real_folder
 from takeback_sandbox.files.sandbox import Site
+from takeback_sandbox.git.filter_kit import KIT_NAME, SYSTEM_CONFIG, KitPaths, make_kit
 from takeback_sandbox.git.remote import Remote
 from takeback_sandbox.git.repository import Repository
 from takeback_sandbox.machine import Machine
@@ -52,7 +54,9 @@ class SiteMaker:
                 lock_real_folder(Path(source.location), stack)  # No Apply is halfway while the folder is read.
             shelf = stack.enter_context(self._machine.cache.shelf(source.location, source.scope(self._strategy)))
             (folder / "uses-shelf").symlink_to(shelf.folder)
-            real = Remote(source.location).update(shelf.folder / "checkout") if source.is_url else Path(source.location)
+            real = Path(source.location)
+            if source.is_url:
+                real = Remote(source.location).update(shelf.folder / "checkout")
             found = shelf.survey(real)
             if self._uses_overlay():
                 (folder / "uses-base").symlink_to(shelf.base(found, owner))
@@ -63,6 +67,7 @@ class SiteMaker:
             rules = _ignore_rules(real, found.state(), shelf) if source.is_git and not self._in_place else None
             if rules is not None:
                 (folder / "ignore-rules").write_bytes(rules.SerializeToString())
+            self._add_filters(real, found, shelf)
             site = self.open()
             site = replace(site, fresh_state=site.index.timed_state())
             state = site.index.state()
@@ -110,11 +115,28 @@ class SiteMaker:
             return (self._folder / "uses-shelf/objects").resolve()
         return Path("/run/takeback/objects", self._source.name)
 
+    def _kit_seen_at(self) -> KitPaths:
+        if self._machine.confinement.unconfined:
+            return KitPaths(self._folder / KIT_NAME, (self._folder / "uses-shelf/lfs").resolve())
+        return KitPaths(Path("/run/takeback/filters", self._source.name), Path("/run/takeback/lfs", self._source.name))
+
+    def _is_shared(self, shelf: Shelf) -> bool:
+        return uses(self._machine.workspaces).count(shelf.folder) > 1
+
+    def _add_filters(self, real: Path, found: Index, shelf: Shelf) -> None:
+        def copied_objects() -> Path:
+            Repository(real).copy_objects(shelf.folder / "objects", self._is_shared(shelf))
+            return shelf.folder / "objects"
+
+        make_kit(self._folder / KIT_NAME, self._kit_seen_at(), found, copied_objects)
+        if self._strategy == types.STRATEGY_GIT_WORKTREE:  # Any other sandbox has the user's own.
+            Repository(real).copy_lfs_objects(shelf.folder / "lfs", self._is_shared(shelf))
+
     def _add_git(self, repository: Repository, shelf: Shelf, branch: str, rules: IgnoreRules) -> str:
-        owner = self._machine.confinement.user
-        head = repository.make_private(self._files / ".git", branch, self._objects_seen_at(), rules.excludes, owner)
-        users = [link for link in uses(self._machine.workspaces) if link == shelf.folder]
-        repository.copy_objects(shelf.folder / "objects", is_shared=len(users) > 1)
+        owner, filters = self._machine.confinement.user, self._kit_seen_at().kit / "config"
+        target = self._files / ".git"
+        head = repository.make_private(target, branch, self._objects_seen_at(), filters, rules.excludes, owner)
+        repository.copy_objects(shelf.folder / "objects", self._is_shared(shelf))
         return head
 
     def _interpreters(self, resource: Path) -> Iterator[Path]:
@@ -136,6 +158,13 @@ class SiteMaker:
         read_only = [(path.resolve(), path) for path in shown]
         if self._strategy == types.STRATEGY_GIT_WORKTREE:
             read_only.append((self._folder / "uses-shelf/objects", self._objects_seen_at()))
+        kit, seen = self._folder / KIT_NAME, self._kit_seen_at()
+        for_filters = (
+            (kit, seen.kit),
+            (self._folder / "uses-shelf/lfs", seen.lfs_objects),
+            (kit / "system-config", SYSTEM_CONFIG.resolve()),
+        )
+        read_only += [(path, shown_at) for path, shown_at in for_filters if path.exists()]
         return Mount(self._files, seen_at, self._in_place, tuple(read_only), source.scope(self._strategy))
 
 

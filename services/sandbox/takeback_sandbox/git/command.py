@@ -31,7 +31,7 @@ _SETTINGS = (
 _WRITING = (
     "init",
     "fetch",
-    "checkout",
+    "reset",
     "checkout-index",
     "read-tree",
     "update-index",
@@ -39,6 +39,8 @@ _WRITING = (
     "commit-tree",
     "update-ref",
 )
+_REACHING_OUT = ("ls-remote", "fetch", "push")
+_TELLING = ("fatal: ", "error: ", " ! ", "Error downloading object")  # The last is from Git LFS.
 _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 
 
@@ -72,13 +74,17 @@ class Git:
         if self.user is not None:  # That user's filters must not see the service's credentials.
             env = {"PATH": env.get("PATH", os.defpath)}
         env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **self.env}
-        env["GIT_NO_LAZY_FETCH"] = "1"  # Merely reading a partial clone would otherwise download into it.
+        # A relative folder would be one in the work tree, which may hold a plan's files.
+        env["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path(env)))
         env["GIT_CEILING_DIRECTORIES"] = str(self.folder.parent)
+        name = os.fsdecode(arguments[0])
+        env["GIT_NO_LAZY_FETCH"] = "1"  # Merely reading a partial clone would otherwise download into it.
+        if name not in _REACHING_OUT:
+            env["GIT_ALLOW_PROTOCOL"] = ""  # An older git does not know that variable.
         as_user: dict[str, Any] = {}
         if self.user is not None:
             as_user = {"user": self.user[0], "group": self.user[1], "extra_groups": []}
             env["HOME"] = next((entry.pw_dir for entry in pwd.getpwall() if entry.pw_uid == self.user[0]), "/")
-        name = os.fsdecode(arguments[0])
         try:
             done = subprocess.run(
                 ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments],
@@ -98,9 +104,7 @@ class Git:
             raise GitError(name, f"{failure.filename}: {failure.strerror}") from None
         if done.returncode not in accept:
             lines = done.stderr.decode(errors="replace").splitlines()
-            telling = (
-                [line for line in lines if line.startswith(("fatal: ", "error: ", " ! "))] or lines or ["no reason"]
-            )
+            telling = [line for line in lines if line.startswith(_TELLING)] or lines or ["no reason"]
             cause = _CREDENTIALS.sub("", telling[0].removeprefix("fatal: ").removeprefix("error: ").strip().rstrip("."))
             # Git often says only that it could not write.
             if name in _WRITING and (is_full(self.folder) or is_full(env.get("GIT_DIR", self.folder))):
@@ -109,6 +113,12 @@ class Git:
                 )
             raise GitError(name, cause)
         return done
+
+
+def as_owner(checkout: Path) -> Git:
+    """Root works as the repository's owner: its filters are that user's programs, and its objects must stay theirs."""
+    owner = checkout.stat()
+    return Git(checkout, user=(owner.st_uid, owner.st_gid) if os.geteuid() == 0 and owner.st_uid != 0 else None)
 
 
 def _is_inherited(name: str) -> bool:

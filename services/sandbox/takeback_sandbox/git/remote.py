@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
-from takeback_sandbox.git.command import Git, GitError
+from takeback_sandbox.git.command import Git, GitError, as_owner
+from takeback_sandbox.git.config import as_variables
+from takeback_sandbox.git.filters import read_drivers, running_in
 from takeback_sandbox.locations import redacted
 from takeback_sandbox.problems import unreachable
+
+_TIP = "refs/remotes/origin/HEAD"
+_TRUSTING = f"GIT_CONFIG_GLOBAL={shlex.quote(str(Path(__file__).with_name('trusting.gitconfig')))}"
 
 
 class Remote:
@@ -15,11 +23,30 @@ class Remote:
     def __init__(self, location: str) -> None:
         self.url, _, branch = location.partition("#")
         self._ref = f"refs/heads/{branch}" if branch else "HEAD"
+        self._folder = Path(unquote(urlsplit(self.url).path)) if self.url.startswith("file://") else None
+        # `git upload-pack` runs none of a repository's hooks or commands, whoever owns it.
+        self._fetch_options = [f"--upload-pack={_TRUSTING} git upload-pack"] if self._folder else []
+
+    def push_options(self) -> list[str]:
+        """Root pushes to a folder as its owner: the hooks there are that user's, and the new objects must be too."""
+        if self._folder is None:
+            return []
+        # Git takes the name with or without its ending.
+        folder = self._folder if self._folder.exists() else Path(f"{self._folder}.git")
+        user = as_owner(folder).user if folder.exists() else None
+        if user is None:
+            return [f"--receive-pack={_TRUSTING} git receive-pack"]
+        identity = f"setpriv --reuid={user[0]} --regid={user[1]} --clear-groups"
+        return [f'--receive-pack={identity} env -i PATH="$PATH" git receive-pack']
 
     def tip_of(self, ref: str) -> str:
         """The commit that a ref names there. Empty if there is no such ref."""
         try:
-            lines = Git(Path("/"))("ls-remote", "--", self.url, ref).decode(errors="replace").splitlines()
+            lines = (
+                Git(Path("/"))("ls-remote", *self._fetch_options, "--", self.url, ref)
+                .decode(errors="replace")
+                .splitlines()
+            )
         except GitError as failure:
             raise unreachable(redacted(self.url), failure.cause) from None
         return next((line.split()[0] for line in lines if line.split()[1] == ref), "")
@@ -30,19 +57,30 @@ class Remote:
         return tip
 
     def update(self, checkout: Path) -> Path:
-        """Makes `checkout` hold the remote's present tip. The caller holds its lock."""
+        """Makes `checkout` hold the remote's present tip. The caller holds its lock, so any of git's is stale."""
         git = Git(checkout)
-        for stale in [*checkout.glob(".git/*.lock"), *checkout.glob(".git/refs/**/*.lock")]:
+        for stale in list(checkout.glob(".git/**/*.lock")):
             stale.unlink()
         # An `init` that was cut short may have made HEAD, but not this. The next one finishes it.
         if not (checkout / ".git/objects/pack").exists():
             checkout.mkdir(exist_ok=True)
             git("init", "--quiet", "--template=", f"--object-format={'sha1' if len(self.check()) == 40 else 'sha256'}")
         try:
-            flags = ("--quiet", "--no-recurse-submodules", "--update-shallow")
-            git("fetch", *flags, "--", self.url, f"+{self._ref}:refs/remotes/origin/HEAD")
+            flags = ("--quiet", "--no-recurse-submodules", "--update-shallow", *self._fetch_options)
+            git("fetch", *flags, "--", self.url, f"+{self._ref}:{_TIP}")
+            # As in a clone, HEAD moves before the files do, and Git LFS finds `.lfsconfig` there.
+            git("update-ref", "--no-deref", "HEAD", _TIP)
+            Git(checkout, self._filter_variables(checkout))("reset", "--quiet", "--hard", "--no-recurse-submodules")
         except GitError as failure:
             raise unreachable(redacted(self.url), failure.cause) from None
-        git("checkout", "--quiet", "--force", "--no-recurse-submodules", "--detach", "refs/remotes/origin/HEAD")
         git("clean", "--quiet", "-ffdx")
         return checkout
+
+    def _filter_variables(self, checkout: Path) -> dict[str, str]:
+        """Tells Git LFS where to download from, and has a filter's failure count."""
+        filters = running_in(checkout, read_drivers(Git(checkout)))
+        variables = as_variables([("remote.origin.url", self.url), *filters])
+        if self._folder and self._folder.exists() and os.geteuid() == 0:
+            # Git LFS passes no setting on to the git that finds the folder. Root's git trusts this user's.
+            variables["SUDO_UID"] = str(self._folder.stat().st_uid)
+        return variables

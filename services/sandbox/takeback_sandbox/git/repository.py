@@ -12,6 +12,7 @@ from blake3 import blake3
 
 from takeback_sandbox.files.walk import Owner
 from takeback_sandbox.git.command import Git
+from takeback_sandbox.git.config import as_file, read_settings
 from takeback_sandbox.problems import path_failed
 
 # The settings that decide how the index and the working files compare. Nothing that names a program is carried.
@@ -33,24 +34,33 @@ class Repository:
 
     def obstacle(self) -> str:
         """Why git would not work in a sandbox. Empty if it would."""
-        if not all(map(self._owner_may_read, (self._own, self._common, self._common / "objects"))):
+        if not self.is_open_to_its_owner():
             return "its `.git` points to a repository that its owner may not read"
         if self._is_linked and (self._own / "modules").exists():
             return "its submodules keep their data outside its folder, because it is itself a linked worktree"
         return ""
 
+    def is_open_to_its_owner(self) -> bool:
+        return all(map(self._owner_may_read, (self._own, self._common, self._common / "objects")))
+
     def excludes(self) -> bytes:
-        config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-        personal = self._git.folder / (self._git.line("config", "--path", "core.excludesFile") or config / "git/ignore")
-        files = [file for file in (personal, self._common / "info/exclude") if os.path.isfile(file)]
-        files = [file for file in files if os.access(file, os.R_OK) and self._owner_may_read(file)]  # As git does.
-        return b"\n".join(file.read_bytes() for file in files)
+        return self._text_of(self._personal_file("core.excludesFile", "ignore"), self._common / "info/exclude")
+
+    def personal_attributes(self) -> bytes:
+        return self._text_of(self._personal_file("core.attributesFile", "attributes"))
+
+    def other_attributes(self) -> bytes:
+        """Those that are neither personal nor in a working file."""
+        return self._text_of(Path("/etc/gitattributes"), self._common / "info/attributes")
+
+    def has_lfs_object(self, name: str) -> bool:
+        return _is_lfs_object(self._common, self._common / "lfs/objects" / name[:2] / name[2:4] / name)
 
     def tracked_but_ignored(self) -> list[bytes]:
         if self._git.line("config", "--bool", "core.sparseCheckout") != "true":
             return self._git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard").split(b"\0")[:-1]
         # That would read each `.gitignore` outside the checkout too, which a partial clone does not have.
-        lines = self._git("ls-files", "-z", "-t", "--sparse").split(b"\0")[:-1]
+        lines = self._git("ls-files", "-z", "-t").split(b"\0")[:-1]
         present = b"".join(b"./%b\0" % line[2:] for line in lines if not line.startswith(b"S "))
         found = self._git.attempt("check-ignore", "--no-index", "-z", "--stdin", stdin=present, accept=(0, 1))
         return [path.removeprefix(b"./") for path in found.stdout.split(b"\0")[:-1]]
@@ -59,10 +69,12 @@ class Repository:
         index = self._own / "index"
         return blake3(index.read_bytes() if index.is_file() else b"").digest()
 
-    def make_private(self, target: Path, branch: str, objects_seen_at: Path, excludes: bytes, owner: Owner) -> str:
+    def make_private(
+        self, target: Path, branch: str, objects_seen_at: Path, included: Path, excludes: bytes, owner: Owner
+    ) -> str:
         """Writes a `.git` with the user's refs and index, on a new branch, and returns the commit that it starts at.
 
-        Call `copy_objects` afterwards.
+        Its settings include the file `included`, if that is there. Call `copy_objects` afterwards.
         """
         ref, head = f"refs/heads/{branch}", self._git.commit_at("HEAD")
         listed = self._git(
@@ -71,7 +83,7 @@ class Repository:
         in_the_way = (b" " + ref.encode(), b" refs/heads/takeback")
         files = {
             "HEAD": f"ref: {ref}\n".encode(),
-            "config": self._config(),
+            "config": self._config(included),
             "packed-refs": b"".join(line + b"\n" for line in listed.splitlines() if not line.endswith(in_the_way)),
             "info/exclude": excludes,
             "objects/info/alternates": bytes(objects_seen_at) + b"\n",
@@ -109,6 +121,31 @@ class Repository:
             if (file.parent.name, file.name) not in present:
                 file.unlink()
 
+    def copy_lfs_objects(self, target: Path, is_shared: bool) -> None:
+        """As `copy_objects`, for the content that Git LFS has downloaded."""
+        store = self._common / "lfs/objects"
+        present = {file.relative_to(store) for file in store.glob("??/??/*") if _is_lfs_object(self._common, file)}
+        copied = {file.relative_to(target) for file in target.glob("??/??/*")}
+        for name in present - copied:
+            for folder in reversed(name.parents):
+                (target / folder).mkdir(exist_ok=True)
+                (target / folder).chmod(0o755)
+            _copy(store / name, target / "draft")
+            (target / "draft").chmod(0o644)
+            (target / "draft").rename(target / name)
+        if not is_shared:
+            for name in copied - present:
+                (target / name).unlink()
+
+    def _personal_file(self, setting: str, default_name: str) -> Path:
+        config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        return self._git.folder / (self._git.line("config", "--path", setting) or config / "git" / default_name)
+
+    def _text_of(self, *files: Path) -> bytes:
+        """Like git, this passes over a file that is missing or cannot be read."""
+        readable = [file for file in files if os.path.isfile(file) and os.access(file, os.R_OK)]
+        return b"\n".join(file.read_bytes() for file in readable if self._owner_may_read(file))
+
     def _owner_may_read(self, path: Path) -> bool:
         """A repository names paths outside itself. Root must not follow one that would be closed to its owner."""
         if os.geteuid() != 0 or self._owner == 0 or (status := path.stat()).st_uid == self._owner:
@@ -128,23 +165,23 @@ class Repository:
                 if line and not line.startswith("#") and (other := (store / line).resolve()) not in stores:
                     stores += [other] if other.is_dir() and self._owner_may_read(other) else []
 
-    def _config(self) -> bytes:
+    def _config(self, included: Path) -> bytes:
         values = {"core.repositoryformatversion": "0", "core.logallrefupdates": "true", "gc.auto": "0"}
         values |= {"user.name": "Takeback", "user.email": "takeback@localhost"}
         if self._format != "sha1":
             values |= {"core.repositoryformatversion": "1", "extensions.objectformat": self._format}
-        for item in self._git.line("config", "-z", "--get-regexp", _CARRIED).split("\0")[:-1]:
-            key, has_value, value = item.partition("\n")
-            values[key] = value if has_value else "true"
-        quoting = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
-        lines = (
-            '[{}]\n\t{} = "{}"\n'.format(*key.split("."), value.translate(quoting)) for key, value in values.items()
-        )
-        return os.fsencode("".join(lines))
+        values |= dict(read_settings(self._git, _CARRIED))
+        values["include.path"] = str(included)
+        return as_file(values.items())
 
 
 def _is_plain_file(path: Path) -> bool:
     return path.is_file() and not path.is_symlink()
+
+
+def _is_lfs_object(git_folder: Path, file: Path) -> bool:
+    """A symlink on the way could lead anywhere, and is not followed."""
+    return file.is_file() and file.resolve() == git_folder.resolve() / file.relative_to(git_folder)
 
 
 def _copy(source: str | Path, target: str | Path) -> None:

@@ -1,0 +1,242 @@
+"""Git's clean and smudge filters work in a sandbox, or fail loudly, and never run outside it for a step."""
+
+import os
+import random
+import shutil
+import subprocess
+
+import pytest
+
+from takeback_shared.errors import FailedPreconditionError
+from tests.support.bench import Bench, add_resource, make_folder, walk
+from tests.support.bench import git as plain_git
+
+ROT13 = "tr A-Za-z N-ZA-Mn-za-m"
+LFS = {"clean": "git-lfs clean -- %f", "smudge": "git-lfs smudge -- %f", "process": "git-lfs filter-process"}
+FIRST, SECOND, OTHER = (f"{word} version of the data\n" * 200 for word in ("first", "second", "third"))
+AWKWARD = "-a 'b' $(c)%f\n.dat"
+
+
+@pytest.fixture(autouse=True)
+def settings(tmp_path, monkeypatch):
+    """The user's global and system-wide settings, which are the test's own."""
+    for scope in ("global", "system"):
+        (tmp_path / scope).touch()
+        monkeypatch.setenv(f"GIT_CONFIG_{scope.upper()}", str(tmp_path / scope))
+    git(tmp_path, "config", "--global", "user.name", "Test")
+    git(tmp_path, "config", "--global", "user.email", "test@localhost")
+
+
+def git(folder, *arguments):
+    done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def make_repository(real, commands, name="own", scope="local"):
+    """On `main` the data has its second version, before that its first, and on `other` a third."""
+    git(make_folder(real, {".gitattributes": f"*.dat filter={name}\n", "a.txt": "a\n"}), "init", "-qb", "main")
+    for kind, command in commands.items():
+        git(real, "config", f"--{scope}", f"filter.{name}.{kind}", command)
+    for branch, text in (("main", FIRST), ("other", OTHER), ("main", SECOND)):
+        if text is not FIRST:
+            git(real, "checkout", "-q", *(["-b"] if branch == "other" else []), branch)
+        git(make_folder(real, {"big.dat": text, AWKWARD: "awkward\n", "empty.dat": ""}), "add", "-A")
+        git(real, "commit", "-qm", text[:6])
+    assert git(real, "show", "HEAD:big.dat") != SECOND.strip()
+    return real
+
+
+def hidden_filter(kind, tmp_path):
+    """Commands that work on the machine, and not in a sandbox."""
+    private = make_folder(tmp_path / "private", {"rot": f"#!/bin/sh\nexec {ROT13}\n", "key": "N-ZA-Mn-za-m"})
+    (private / "rot").chmod(0o755)
+    command = {
+        "no program": f"{private}/rot",
+        "no key": f'key=$(cat {private}/key) && tr A-Za-z "$key"',
+        "no key, and no error": f'if test -f {private}/key; then tr A-Za-z "$(cat {private}/key)"; else cat; fi',
+        "a password": f"FILTER_PASSWORD=hunter2 {ROT13}",
+    }[kind]
+    return {"clean": command, "smudge": command}
+
+
+def data(bench):
+    return (bench.files / "big.dat").read_text()
+
+
+def assert_present_files_work(bench):
+    assert bench.shell("git status -s; touch ./*.dat; git status -s; git diff") == ""
+    for command in ("git reset -q --hard", "git checkout -q -- .", "git restore big.dat"):
+        bench.shell(f"echo more >> big.dat; {command}")
+        bench.shell(f"sed -i s/second/SECOND/ big.dat; {command}")
+        assert data(bench) == SECOND
+    bench.shell("rm ./*.dat; git checkout -q -- .; echo b > a.txt; git stash -q; git stash pop -q")
+    assert bench.changed() == [b"a.txt"]
+    assert bench.shell("git mv big.dat moved.dat; touch moved.dat; git status -s -- moved.dat") == "A  moved.dat"
+    bench.restore(bench.base)
+    assert bench.shell("touch big.dat; git status -s") == ""
+
+
+@pytest.mark.parametrize("scope", ["local", "global", "system"])
+@pytest.mark.parametrize("name", ["lfs", "own"])
+def test_git_in_a_sandbox_works_as_in_the_checkout(open_bench, real, name, scope):
+    make_repository(real, LFS if name == "lfs" else {"clean": ROT13, "smudge": ROT13}, name, scope)
+    before, bench = walk(real, skip=()), open_bench("git_worktree")
+    assert_present_files_work(bench)
+    for command, text in (
+        ("git checkout -q other", OTHER),
+        ("git checkout -q main~1", FIRST),
+        ("git checkout -q main; echo mine > big.dat; git stash -q", SECOND),
+        ("git stash pop -q; git commit -qam Mine; git checkout -q other; git checkout -q -", "mine\n"),
+        ("env -i PATH=$PATH git reset -q --hard HEAD~1", SECOND),
+    ):
+        assert (bench.shell(f"{command}; git status -s"), data(bench)) == ("", text)
+    assert bench.shell("git show main@{1}:big.dat").startswith("version https" if name == "lfs" else "zvar")
+    assert walk(real, skip=()) == before
+    bench.shell("git reset -q --hard; echo b > a.txt")
+    assert bench.apply().receipt.deliveries[0].change_count == 1
+    assert git(real, "status", "-s") == "M a.txt"
+
+
+@pytest.mark.parametrize("name", ["lfs", "own"])
+def test_a_plain_copy_and_a_rebuilt_workspace_have_the_filters_too(open_bench, services, real, name, tmp_path):
+    make_repository(real, LFS if name == "lfs" else hidden_filter("no program", tmp_path), name, "global")
+    assert_present_files_work(open_bench("copy_on_write"))
+    first = open_bench("git_worktree")
+    first.shell("echo b > a.txt; git commit -qam Inside")
+    worked, rebuilt = first.checkpoint(), Bench(services, *first.resources)
+    rebuilt.restore(worked)
+    assert rebuilt.shell("git status -s; rm big.dat; git reset -q --hard; git log -1 --format=%s") == "Inside"
+    assert data(rebuilt) == SECOND
+    assert rebuilt.check(shell={"command": "touch big.dat; git diff --exit-code"}).exit_code == 0
+
+
+@pytest.mark.parametrize("kind", ["no program", "no key", "no key, and no error", "a password"])
+def test_a_filter_that_cannot_run_fails_loudly_and_loses_nothing(open_bench, real, tmp_path, kind):
+    make_repository(real, hidden_filter(kind, tmp_path))
+    bench = open_bench("git_worktree")
+    assert_present_files_work(bench)
+    for command in ("git checkout other", "git checkout other -- big.dat", "git reset --hard HEAD~1"):
+        ran = bench.attempt(command)
+        assert (ran.exit_code > 0, b"cannot smudge big.dat in this sandbox" in ran.output) == (True, True)
+        assert bench.changed() == []
+    assert bench.shell("sed -i s/second/SECOND/ big.dat; git status -s") == "M big.dat"
+    for command in ("git stash", "git add big.dat", "git commit -am Plain"):
+        assert b"cannot clean big.dat in this sandbox" in bench.attempt(command).output
+        assert data(bench) == SECOND.replace("second", "SECOND")
+    assert "hunter2" not in bench.shell("git config -l; env; grep -r hunter2 /run/takeback .git || true")
+    assert bench.apply(branch="work").HasField("receipt")
+    assert git(real, "show", "work:big.dat").startswith("FRPBAQ irefvba")
+
+
+def test_git_crypts_key_stays_outside(open_bench, real):
+    make_folder(real, {".gitattributes": "*.dat filter=git-crypt\n", "a.txt": "a\n"}, repository=True)
+    git(real, "crypt", "init")
+    git(make_folder(real, {"big.dat": SECOND, "keys/hidden.dat": "for nobody"}), "add", "-A")
+    git(real, "commit", "-qm", "Secrets")
+    bench = open_bench("git_worktree", exclude=["keys"])
+    assert bench.shell("touch big.dat; git status -s big.dat; rm big.dat; git checkout -q big.dat") == ""
+    assert data(bench) == SECOND
+    assert bench.shell("grep -rl -e GITCRYPTKEY -e 'for nobody' /run/takeback . || true") == ""
+    assert bench.attempt("echo more >> big.dat; git add big.dat").exit_code > 0
+    assert bench.apply(branch="work").HasField("receipt")
+    assert int(git(real, "cat-file", "-s", "work:big.dat")) > len(SECOND + "more\n")
+    assert git(real, "cat-file", "--filters", "work:big.dat") == SECOND + "more"
+
+
+def test_a_persons_uncommitted_edit_outlasts_a_reset_that_cannot_work(open_bench, real, tmp_path):
+    make_folder(make_repository(real, hidden_filter("no key", tmp_path)), {"big.dat": "uncommitted\n"})
+    bench = open_bench("git_worktree")
+    assert bench.shell("git status -s") == "M big.dat"
+    assert bench.attempt("git reset --hard").exit_code > 0
+    assert bench.changed() == []
+
+
+def test_lfs_content_that_was_never_downloaded_is_not_made_up(open_bench, real):
+    make_repository(real, LFS, "lfs")
+    pointer = git(real, "show", f"HEAD:{AWKWARD}") + "\n"
+    (real / AWKWARD).write_text(pointer)
+    git(real, "add", "-A")
+    shutil.rmtree(real / ".git/lfs/objects")
+    bench = open_bench("git_worktree")
+    assert bench.shell("touch ./*.dat; git status -s; rm ./*.dat; git reset -q --hard") == ""
+    ran = bench.attempt("git checkout other")
+    assert (ran.exit_code > 0, b"was not downloaded" in ran.output, bench.changed()) == (True, True, [])
+
+
+def test_a_process_a_filter_that_only_strips_and_a_nested_repository_work(open_bench, real, tmp_path):
+    make_repository(real, {"clean": "sed /^second/s/data/stripped/"})
+    (tmp_path / "attributes").write_text("*.big filter=store\n")
+    git(real, "config", "--global", "core.attributesFile", tmp_path / "attributes")
+    git(real, "config", "filter.store.process", "git-l''fs filter-process")
+    make_repository(real / "nested", {"clean": ROT13, "smudge": ROT13}, "inner")
+    bench = open_bench("git_worktree")
+    assert bench.shell("touch big.dat nested/big.dat; git status -suno; git -C nested status -s") == ""
+    bench.shell("git checkout -q other; git -C nested checkout -q other")
+    assert (data(bench), (bench.files / "nested/big.dat").read_text()) == (OTHER, OTHER)
+    assert bench.shell("echo 1 > new.big; git add new.big; git show :new.big").startswith("version https")
+
+
+def test_a_branch_stores_lfs_files_as_git_add_would(open_bench, real):
+    make_repository(real, LFS, "lfs", "global")
+    git(make_folder(real, {"big.dat": "small"}), "commit", "-qam", "Shrink it")
+    bench, content = open_bench("git_worktree"), random.Random(1).randbytes(3000).hex()
+    bench.shell(f"echo {content} | tee big.dat > new.bin; echo '*.bin filter=lfs' >> .gitattributes")
+    assert bench.apply(branch="work").HasField("receipt")
+    for name in ("big.dat", "new.bin"):
+        assert git(real, "show", f"work:{name}").endswith("size 6001")
+        assert (
+            git(real, "-c", "core.attributesFile=/dev/null", "cat-file", "--filters", "--path=x.dat", f"work:{name}")
+            == content
+        )
+
+
+def test_nothing_that_a_step_writes_runs_outside_the_sandbox(open_bench, real, tmp_path):
+    make_folder(real, {"rot.sh": ROT13})
+    make_repository(real, {"clean": "sh rot.sh", "smudge": "sh rot.sh"})
+    git(real, "config", "--global", "filter.unused.clean", f"touch {tmp_path}/ran; cat")
+    bench = open_bench("git_worktree")
+    bench.shell(f"git config filter.own.clean 'touch {tmp_path}/ran'; echo 'touch {tmp_path}/ran; cat' > rot.sh")
+    bench.shell("echo mine > big.dat")
+    assert bench.apply(branch="work").HasField("receipt")
+    assert git(real, "show", "work:big.dat") == "zvar"
+    bench.shell("echo 'a.txt filter=unused' >> .gitattributes; echo b > a.txt")
+    [conflict] = bench.apply(branch="more").conflicts
+    assert (conflict.path, "filter 'unused'" in conflict.reason) == (b"a.txt", True)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_branch_is_refused_if_its_filter_fails(open_bench, real):
+    make_repository(real, {"clean": ROT13, "smudge": ROT13})
+    bench = open_bench("git_worktree")
+    bench.shell("echo secret > new.dat")
+    git(real, "config", "filter.own.clean", "false")
+    with pytest.raises(FailedPreconditionError, match="filter"):
+        bench.apply(branch="work")
+    assert git(real, "branch", "--list", "work") == ""
+
+
+@pytest.fixture
+def lfs_remote(real, public_folder):
+    make_repository(real, LFS, "lfs", "global")
+    plain_git(public_folder, "init", "-q", "--bare", "-b", "main", remote := public_folder / "remote.git")
+    git(real, "remote", "add", "origin", f"file://{remote}")
+    git(real, "lfs", "push", "--all", "origin")
+    git(real, "push", "-q", "--no-verify", "origin", "main")
+    return remote
+
+
+def test_a_url_with_lfs_files_opens_as_a_clone_does(services, lfs_remote):
+    if os.geteuid() == 0:
+        subprocess.run(["chown", "-R", "4321:4321", lfs_remote], check=True)
+    bench = Bench(services, add_resource(services, "repo", f"file://{lfs_remote}"))
+    assert bench.shell("touch big.dat; git status -s; rm big.dat; git reset -q --hard; echo b > a.txt") == ""
+    assert data(bench) == SECOND
+    branch = bench.apply().receipt.deliveries[0].branch
+    assert plain_git(lfs_remote, "diff", "--name-only", "main", branch) == "a.txt"
+
+
+def test_a_url_whose_lfs_content_is_missing_says_which(services, lfs_remote):
+    shutil.rmtree(lfs_remote / "lfs")
+    with pytest.raises(FailedPreconditionError, match=r"Error downloading object"):
+        Bench(services, add_resource(services, "repo", f"file://{lfs_remote}"))
