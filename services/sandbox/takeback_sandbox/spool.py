@@ -50,9 +50,6 @@ class Spool:
         data = self._held[content_id]
         return (self.folder / content_id.hex()).open("rb") if data is None else io.BytesIO(data)
 
-    def as_previewed(self, resource: str) -> list[Change]:
-        return self.incoming(resource).changes
-
     def incoming(self, resource: str) -> Incoming:
         """A resource's changes, less what the checkpoint service marks as left out, as it does in every review."""
         written = []

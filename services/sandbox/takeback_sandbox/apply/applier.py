@@ -76,9 +76,13 @@ class Applier:
             attempt_id = new_id()
             prepared = Preparation(self._machine, sandboxes, header, spool, held).prepare(attempt_id)
             self._settler.refuse_in_doubt(paths, locked=True)
-            if prepared.conflicts or prepared.moved:
-                conflicts = conflict_messages(prepared.conflicts)
-                return ApplyResponse(conflicts=conflicts, moved_resources=prepared.moved, warnings=receipt.warnings)
+            if not prepared.can_be_written:
+                return ApplyResponse(
+                    conflicts=conflict_messages(prepared.conflicts),
+                    moved_resources=prepared.moved,
+                    needs_target_changes=prepared.needing_target_changes,
+                    warnings=receipt.warnings,
+                )
             _describe(receipt, header, prepared, spool)
             attempt = Attempt(receipt.apply_id, attempt_id, State.STAGED, prepared.notes(), receipt)
             self._journal.begin(attempt, header.workspace.workspace_id)

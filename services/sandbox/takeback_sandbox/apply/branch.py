@@ -11,7 +11,7 @@ from typing import BinaryIO
 from ulid import ULID
 
 from takeback_sandbox.files.folder import Folder
-from takeback_sandbox.files.merge import ThreeWayMerge
+from takeback_sandbox.files.merge import Merge, TargetChangesNeededError
 from takeback_sandbox.files.writing import write_changes
 from takeback_sandbox.git.command import Git, as_owner
 from takeback_sandbox.git.config import as_variables
@@ -76,8 +76,7 @@ def check_branch_name(name: str) -> None:
 def make_commit(
     checkout: Path,
     parent: str,
-    changes: list[Change],
-    content: Content,
+    incoming: Incoming,
     message: str,
     checkpoint_id: str,
     to_push: bool,
@@ -87,8 +86,9 @@ def make_commit(
     The affected paths are checked out to a scratch folder, so that line ends and filters work as in `git add`.
     """
     git = as_owner(checkout)
-    incoming = Incoming(changes, content)
     changes = as_git_sees_them(incoming.changes)
+    if incoming.can_ask_for_target_changes and any(change.old is None for change in changes):
+        raise TargetChangesNeededError  # A partial checkout cannot show that a folder was renamed, or added to.
     renamed_to = {change.path for change in incoming.target_changes if not_folder(change.new) and not change.old}
     git_dir = git.line("rev-parse", "--absolute-git-dir")
     drivers = read_drivers(git)
@@ -106,7 +106,7 @@ def make_commit(
         with Folder(tree) as folder, Folder(checkout) as real:
             _take_working_form(git, folder, _BaseContent(changes, incoming.content, real))
             removed = {change.path for change in incoming.changes if is_kind(change.old, FOLDER)}
-            merge = ThreeWayMerge(replace(incoming, changes=_with_folders(changes, removed, folder)), folder)
+            merge = Merge(replace(incoming, changes=_with_folders(changes, removed, folder)), folder)
             if merge.conflicts:
                 raise ConflictError(
                     [Conflict(path, f"{reason} (the branch starts at HEAD)") for path, reason in merge.conflicts]

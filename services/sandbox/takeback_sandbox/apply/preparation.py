@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from takeback.sandbox.v1.transfer_pb2 import ApplyHeader
+from takeback.sandbox.v1.transfer_pb2 import TARGET_CHANGES_NEEDED, TARGET_CHANGES_ON_REQUEST, ApplyHeader
 from takeback.type.v1.workspace_pb2 import STRATEGY_SNAPSHOT, Delivery
 from takeback_sandbox.apply import safeguards
 from takeback_sandbox.apply.access import with_inherited_modes
@@ -16,16 +16,16 @@ from takeback_sandbox.apply.notes import BranchNote, DatabaseNote, Notes
 from takeback_sandbox.apply.swap import STAGING_PREFIX, Swap
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.locking import lock_real_folder
-from takeback_sandbox.files.merge import Merge
+from takeback_sandbox.files.merge import Merge, TargetChangesNeededError
 from takeback_sandbox.files.syncing import sync_changes
 from takeback_sandbox.files.writing import steps_for
 from takeback_sandbox.git.command import Git
 from takeback_sandbox.git.remote import Remote
 from takeback_sandbox.locations import check_folder
 from takeback_sandbox.machine import Machine
-from takeback_sandbox.model import Change, Conflict, ConflictError
+from takeback_sandbox.model import Conflict, ConflictError
 from takeback_sandbox.spool import Spool
-from takeback_sandbox.strategy import PendingCommit
+from takeback_sandbox.strategy import Incoming, PendingCommit
 from takeback_sandbox.workspace import Member, Sandboxes
 from takeback_shared.errors import FailedPreconditionError
 
@@ -40,6 +40,11 @@ class Prepared:
     deliveries: list[Delivery] = field(default_factory=list)
     conflicts: dict[str, list[Conflict]] = field(default_factory=dict)
     moved: list[str] = field(default_factory=list)
+    needing_target_changes: list[str] = field(default_factory=list)
+
+    @property
+    def can_be_written(self) -> bool:
+        return not (self.conflicts or self.moved or self.needing_target_changes)
 
     def notes(self) -> Notes:
         notes = Notes(swaps=[swap.note() for swap, _ in self.swaps])
@@ -74,7 +79,7 @@ class Preparation:
         folders = {member.source.name: self._real_files(member) for member in ordered if not member.source.is_database}
         for member in ordered:
             name = member.source.name
-            if prepared.moved or (prepared.conflicts and member.source.is_database):
+            if prepared.moved or (member.source.is_database and not prepared.can_be_written):
                 break  # A replay takes locks, and can repeat an effect that no rollback undoes.
             if changes := self._spool.changes.get(name):
                 delivery = Delivery(resource=name, change_count=len(changes))
@@ -91,12 +96,17 @@ class Preparation:
                         self._prepare_swap(folders[name], attempt_id, self._written(delivery), delivery)
                 except ConflictError as failure:
                     prepared.conflicts[name] = failure.conflicts
+                except TargetChangesNeededError:
+                    prepared.needing_target_changes.append(name)
                 prepared.deliveries.append(delivery)
         return prepared
 
-    def _written(self, delivery: Delivery) -> list[Change]:
+    def _written(self, delivery: Delivery) -> Incoming:
         delivery.left_out_count = self._spool.inside_git_counts[delivery.resource]
-        return self._spool.as_previewed(delivery.resource)
+        if self._header.target_changes == TARGET_CHANGES_NEEDED:
+            raise TargetChangesNeededError
+        can_ask = self._header.target_changes == TARGET_CHANGES_ON_REQUEST
+        return replace(self._spool.incoming(delivery.resource), can_ask_for_target_changes=can_ask)
 
     def _branch_name(self, member: Member) -> str:
         default = f"takeback/{self._sandboxes.plan_id}" if member.source.is_url else ""
@@ -150,11 +160,11 @@ class Preparation:
                 self._prepared.moved.append(source.name)
         return real
 
-    def _prepare_swap(self, top: Path, attempt_id: str, changes: list[Change], delivery: Delivery) -> None:
+    def _prepare_swap(self, top: Path, attempt_id: str, incoming: Incoming, delivery: Delivery) -> None:
         with Folder(top) as real:
-            if conflicts := safeguards.inside_existing_git(changes, real):
+            if conflicts := safeguards.inside_existing_git(incoming.changes, real):
                 raise ConflictError(conflicts)
-            merge = Merge(changes, self._spool, real)
+            merge = Merge(incoming, real)
             writes = [write for write in map(safeguards.without_new_setuid, merge.writes) if write.old != write.new]
             twice = safeguards.also_changed_by_sql(writes, top, self._changed_sqlite_files())
             if conflicts := merge.conflicts + (twice or safeguards.live_sqlite_files(writes, real)):
@@ -169,7 +179,7 @@ class Preparation:
             self._prepared.adjusted.append(Adjusted(delivery.resource, top, adjustments, merge))
 
     def _prepare_branch(
-        self, member: Member, checkout: Path, name: str, changes: list[Change], delivery: Delivery
+        self, member: Member, checkout: Path, name: str, incoming: Incoming, delivery: Delivery
     ) -> None:
         head = Git(checkout).commit_at("HEAD")
         _, has_head, expected_head = self._expected_state(member).partition("@")
@@ -178,11 +188,11 @@ class Preparation:
             return
         header, to_push = self._header, member.source.is_url
         message = header.options.commit_message or f"Apply plan {self._sandboxes.plan_id}"
-        commit = make_commit(checkout, head, changes, self._spool, message, header.checkpoint_id, to_push)
+        commit = make_commit(checkout, head, incoming, message, header.checkpoint_id, to_push)
         branch = Branch(member.source, name, commit, checkout)
         if (tip := branch.tip()) not in ("", commit):
             raise ConflictError([Conflict(b"", f"already has a branch {name}; name another with --branch")])
         if not tip:
             self._prepared.branches.append(branch)
         delivery.branch, delivery.commit = name, commit
-        delivery.change_count = len(as_git_sees_them(changes))
+        delivery.change_count = len(as_git_sees_them(incoming.changes))

@@ -25,7 +25,7 @@ from takeback_sandbox.model import (
     parent_of,
 )
 from takeback_sandbox.problems import reading
-from takeback_sandbox.strategy import Content, Incoming
+from takeback_sandbox.strategy import Incoming
 from takeback_shared.file_times import GAP, LONG_AGO
 from takeback_shared.renames import ancestors, is_text
 
@@ -46,7 +46,7 @@ class TargetChangesNeededError(Exception):
     """A rename could decide this merge, and only the target's changes can tell."""
 
 
-class ThreeWayMerge:
+class Merge:
     """Works out `writes`, `times` and `conflicts`, and is the content for those writes. It changes nothing."""
 
     def __init__(self, incoming: Incoming, target: Folder, on_conflict: OnConflict = OnConflict.REPORT) -> None:
@@ -262,9 +262,7 @@ class ThreeWayMerge:
         return times
 
 
-class Merge(ThreeWayMerge):
-    def __init__(self, changes: list[Change], content: Content, target: Folder) -> None:
-        super().__init__(Incoming(changes, content), target)
+ThreeWayMerge = Merge
 
 
 def _merged_mode(base: Entry, theirs: Entry, ours: Entry) -> int:
