@@ -12,11 +12,12 @@ from takeback.invariant.v1.invariant_pb2 import CHECK_TIME_BEFORE_APPLY, CHECK_T
 from takeback.invariant.v1.verdict_pb2 import CheckInvariantsRequest, Verdict
 from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
 from takeback.sandbox.v1 import workspace_pb2
-from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
+from takeback.sandbox.v1.transfer_pb2 import ApplyOptions, SettleApplyRequest, SettleApplyResponse
+from takeback.sandbox.v1.transfer_pb2_grpc import OutcomeServiceStub
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
 from takeback.type.v1.change_pb2 import ApplyPreview
 from takeback.type.v1.step_pb2 import Step
-from takeback.type.v1.workspace_pb2 import WorkspaceRef
+from takeback.type.v1.workspace_pb2 import Receipt, WorkspaceRef
 from takeback_client import steps
 from takeback_client.checkpoints import Checkpoints, Diff
 from takeback_client.connection import Connection, or_new, user_name
@@ -147,7 +148,10 @@ class Workspace:
         include_ignored: bool = False,
         request_id: str | None = None,
     ) -> checkpoint_pb2.ApplyCheckpointResponse:
-        """Writes the reviewed checkpoint to the real resources. With `conflicts` in the result, nothing was written."""
+        """Writes the reviewed checkpoint to the real resources. With `conflicts` in the result, nothing was written.
+
+        An error does not say whether anything was written: give a `request_id`, and ask `settle`.
+        """
         request = checkpoint_pb2.ApplyCheckpointRequest(
             request_id=or_new(request_id),
             workspace=self.ref,
@@ -163,6 +167,23 @@ class Workspace:
         response = self._stub(CheckpointServiceStub).ApplyCheckpoint(request, timeout=LONG_TIMEOUT)
         self._applied |= response.HasField("receipt")
         return response
+
+    def settle(self, request_id: str) -> SettleApplyResponse:
+        """Finishes or undoes the Apply with this request id, and says if it is written, not written or in doubt."""
+        request = SettleApplyRequest(apply_id=request_id, workspace_id=self.ref.workspace_id)
+        outcome = self._stub(OutcomeServiceStub, self.ref.replica).SettleApply(request, timeout=LONG_TIMEOUT)
+        self._applied |= outcome.HasField("written")
+        return outcome
+
+    def written(self, receipt: Receipt) -> Diff:
+        """Exactly what an Apply wrote to folders, which after a merge is not the change that was reviewed."""
+        if not receipt.after_checkpoint_id:
+            return Diff(self._connection, self.base.checkpoint_id, receipt.checkpoint_id)
+        request = checkpoint_pb2.RecordApplyRequest(
+            receipt=receipt, base_checkpoint_id=self.base.checkpoint_id, plan_id=self.label
+        )
+        self._stub(CheckpointServiceStub).RecordApply(request, timeout=LONG_TIMEOUT)
+        return Diff(self._connection, receipt.before_checkpoint_id, receipt.after_checkpoint_id)
 
     def close(self) -> None:
         """Deletes the sandboxes. A folder that was worked on in place is first restored, unless it was applied."""

@@ -6,6 +6,7 @@ A backslash becomes `\\`, and each byte that is not part of valid UTF-8 becomes 
 from __future__ import annotations
 
 import re
+import secrets
 from collections.abc import Sequence
 
 _ESCAPE = re.compile(rb"\\(\\|x[0-9a-f]{2})")
@@ -33,6 +34,10 @@ def paths_in_message(paths: Sequence[bytes], limit: int = 3) -> str:
     return f"{named} and {len(paths) - limit:,} more" if len(paths) > limit else named
 
 
+def new_draft_name() -> bytes:
+    """The name under which the sandbox service writes a file, before it renames that into place."""
+    return b".takeback-" + secrets.token_hex(8).encode()
+
+
 def is_draft(path: bytes) -> bool:
-    """Whether it has the name under which the sandbox service writes a file, before it renames that into place."""
     return _DRAFT.fullmatch(path.rpartition(b"/")[2]) is not None

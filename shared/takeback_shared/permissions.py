@@ -112,6 +112,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "RestoreCheckpoint": _BELOW_THE_GATES,
         "MergeCheckpoints": _BELOW_THE_GATES,
         "ApplyCheckpoint": _BELOW_THE_GATES,
+        "RecordApply": _BELOW_THE_GATES,
     },
     "takeback.checkpoint.v1.ContentService": {
         "ListChanges": _READ_CHANGE,

@@ -124,3 +124,16 @@ def test_an_export_never_writes_outside_its_folder_and_leaves_nothing_if_it_fail
     with pytest.raises((DataLossError, FailedPreconditionError)):
         write_export([TOP, link, file], tmp_path / "out")
     assert list(tmp_path.rglob("*")) == [outside]
+
+
+@pytest.mark.parametrize("theirs", [[], ["same.txt"]])
+def test_an_own_loop_can_ask_what_an_apply_came_to_and_what_it_wrote(takeback, folder, theirs):
+    with takeback.open_workspace("app") as workspace:
+        workspace.shell("touch own.txt same.txt")
+        for name in theirs:
+            (folder / name).touch()
+        receipt = workspace.apply(workspace.diff().checkpoint_id, request_id="first").receipt
+        assert workspace.settle("first").written == receipt
+        assert workspace.settle("second").HasField("not_written")
+        written = [change.path.decode() for change in workspace.written(receipt).changes()]
+        assert written + theirs == ["own.txt", "same.txt"]

@@ -9,7 +9,7 @@ from scripts import api_reference
 from tests.support.cli import ROOT
 
 # It carries files between two services, and its comment says that it has no other caller.
-INTERNAL = {"TransferService"}
+INTERNAL = {"TransferService", "OutcomeService"}
 
 
 @pytest.fixture(scope="module")

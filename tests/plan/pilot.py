@@ -94,11 +94,11 @@ class Pilot:
 
         return call
 
-    def project(self, files=None, strategy="copy_on_write", database=None, **more):
+    def project(self, files=None, strategy="copy_on_write", database=None, exclude=(), **more):
         """A project on a new folder, whose resource is `app`, and perhaps a database, `db`."""
         space = f"n{next(_numbers)}"
         folder = make_folder(self.folder / space, files or {}, repository=strategy == "git_worktree")
-        resources = [add_resource(self.services, f"{space}/app", folder, strategy).name]
+        resources = [add_resource(self.services, f"{space}/app", folder, strategy, exclude=exclude).name]
         if database:
             resources.append(add_resource(self.services, f"{space}/db", database).name)
         self.CreateProject(project={"name": f"{space}/project", "resources": resources, **more})

@@ -372,11 +372,12 @@ def test_going_on_from_what_a_failed_step_left_does_not_run_it_again(pilot):
 @pytest.mark.parametrize("merge", ["rebase", "revert"])
 def test_a_conflict_in_an_ignored_file_blocks_only_an_apply_that_would_write_it(pilot, merge):
     plan = pilot.run(sh("touch a; echo ours > cache"), files={".gitignore": "cache\n"}, strategy="git_worktree")
+    if merge == "revert":
+        plan.apply(include_ignored=True)
     (plan.folder / "cache").write_text("theirs\n")
     if merge == "rebase":
         plan.rebase()
     else:
-        plan.apply()
         plan = plan.revert()
     assert plan.view.conflicts == []
     assert [each.path for each in plan.apply(include_ignored=True).conflicts] == [b"cache"]

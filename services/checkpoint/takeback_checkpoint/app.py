@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import Field, SecretStr
 
+from takeback_checkpoint.receipts import Receipts
 from takeback_checkpoint.retention.pins import Pins
 from takeback_checkpoint.retention.prune import Periods
 from takeback_checkpoint.rpc.checkpoints import CheckpointServicer
@@ -66,10 +67,11 @@ def start(settings: Settings) -> RunningService:
         catalog, content = Catalog(database), Content(objects)
         snapshots = Snapshots(catalog, content, requests, peers, telemetry.meter)
         periods = Periods(int(settings.retention_days * 86400e6), int(settings.prune_grace_hours * 3600e6))
+        pins, transfers = Pins(database), Transfers(catalog, content, snapshots, requests, peers)
         servicers = [
-            CheckpointServicer(catalog, snapshots, Transfers(catalog, content, snapshots, requests, peers)),
+            CheckpointServicer(catalog, snapshots, transfers, Receipts(database, catalog, content, pins, peers)),
             ContentServicer(catalog, content),
-            RetentionServicer(content, Pins(database), requests, periods),
+            RetentionServicer(content, pins, requests, periods),
         ]
         finders = {"checkpoint": catalog.find_in_plan}
         # A folder that is full must not take its replica out of service, since only a prune can free it.

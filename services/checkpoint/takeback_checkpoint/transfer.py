@@ -63,19 +63,28 @@ class Transfers:
         header = transfer_pb2.RestoreHeader(workspace=request.workspace, tokens=left.capture.tokens)
         if target.workspace_id == request.workspace.workspace_id:
             header.capture_time_ns = target.capture_time_ns
-        shipment = for_restore(self._content, forest, left.capture.parts, target.parts)
+        kept = header.kept_resources
+        kept.extend(request.kept_resources)
+        present, wanted = (
+            [part for part in side if part.resource not in kept] for side in (left.capture.parts, target.parts)
+        )
+        shipment = for_restore(self._content, forest, present, wanted)
         stream = self._stream(transfer_pb2.RestoreRequest, header, shipment, deadline)
         restored = self._sandbox(request.workspace.replica).Restore(stream, timeout=deadline.remaining())
         fault_point("checkpoint.restore.written")
 
+        # What was kept is not as the checkpoint has it, so the next capture must list all of it.
+        tokens = {resource: token for resource, token in restored.tokens.items() if resource not in kept}
+
         def finish(connection: sa.Connection) -> api.RestoreCheckpointResponse:
             # If the position has moved, a later call has recorded the workspace, and its word stands.
-            self._catalog.move(connection, left.position, target, restored.tokens)
+            self._catalog.move(connection, left.position, target, tokens)
             return api.RestoreCheckpointResponse(
                 checkpoint_id=target.checkpoint_id,
                 saved_checkpoint_id=saved.checkpoint.checkpoint_id,
                 changed_paths=summary.diff_paths,
                 changed_path_count=summary.diff_path_count,
+                warnings=restored.warnings,
             )
 
         response = self._requests.once(request, api.RestoreCheckpointResponse, finish)
@@ -87,7 +96,10 @@ class Transfers:
             return done
         old, new = self._catalog.get(request.from_checkpoint_id), self._catalog.get(request.to_checkpoint_id)
         header = transfer_pb2.MergeHeader(
-            workspace=request.workspace, dry_run=request.dry_run, mark_conflicts=request.mark_conflicts
+            request_id=request.request_id,
+            workspace=request.workspace,
+            dry_run=request.dry_run,
+            mark_conflicts=request.mark_conflicts,
         )
         present = self._snapshots.look(request.workspace, deadline)
         shipment = for_merge(self._content, old.parts, new.parts, present, include_hidden=request.include_hidden)
@@ -132,6 +144,7 @@ class Transfers:
             receipt=applied.receipt if applied.HasField("receipt") else None,
             conflicts=applied.conflicts,
             moved_resources=applied.moved_resources,
+            warnings=applied.warnings,
         )
 
     def _sandbox(self, replica: str) -> TransferServiceStub:

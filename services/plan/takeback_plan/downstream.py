@@ -13,10 +13,12 @@ from takeback.checkpoint.v1 import (
     retention_pb2_grpc,
 )
 from takeback.invariant.v1 import invariant_pb2_grpc, verdict_pb2_grpc
-from takeback.sandbox.v1 import resource_pb2_grpc, workspace_pb2_grpc
+from takeback.plan.v1.plan_pb2 import Plan
+from takeback.sandbox.v1 import resource_pb2_grpc, transfer_pb2, transfer_pb2_grpc, workspace_pb2_grpc
 from takeback.type.v1.change_pb2 import Change, Entry
 from takeback_plan.domain.wording import full_path
 from takeback_shared.channels import LONG_TIMEOUT
+from takeback_shared.errors import TakebackError, UnavailableError
 from takeback_shared.paging import MAX_PAGE_SIZE
 from takeback_shared.peers import Peers
 
@@ -35,6 +37,25 @@ class Downstream:
 
     def workspaces(self, replica: str) -> workspace_pb2_grpc.WorkspaceServiceStub:
         return self._peers.sandbox(replica, workspace_pb2_grpc.WorkspaceServiceStub)
+
+    def settle_apply(self, apply_id: str, workspace_id: str, replica: str) -> transfer_pb2.SettleApplyResponse:
+        """The journal is shared, so any replica can answer for one that is away."""
+        request = transfer_pb2.SettleApplyRequest(apply_id=apply_id, workspace_id=workspace_id)
+        try:
+            outcomes = self._peers.sandbox(replica, transfer_pb2_grpc.OutcomeServiceStub)
+            return outcomes.SettleApply(request, timeout=LONG_TIMEOUT)
+        except TakebackError as error:
+            if not (replica and is_sandbox_away(error)):
+                raise
+            return self.settle_apply(apply_id, workspace_id, "")
+
+    def record_apply(self, plan: Plan) -> None:
+        """Makes sure that the checkpoints exist which the plan's receipt names for what was written."""
+        if plan.receipt.after_checkpoint_id:
+            request = checkpoint_pb2.RecordApplyRequest(
+                receipt=plan.receipt, base_checkpoint_id=plan.base_checkpoint_id, plan_id=plan.plan_id
+            )
+            self.checkpoints.RecordApply(request, timeout=LONG_TIMEOUT)
 
     def tree_of(self, checkpoint_id: str) -> str:
         request = checkpoint_pb2.GetCheckpointRequest(checkpoint_id=checkpoint_id)
@@ -70,3 +91,7 @@ class Downstream:
     def read(self, entry: Entry) -> Iterator[bytes]:
         request = content_pb2.ReadContentRequest(content_id=entry.content_id)
         return (piece.data for piece in self.content.ReadContent(request, timeout=LONG_TIMEOUT))
+
+
+def is_sandbox_away(error: TakebackError) -> bool:
+    return isinstance(error, UnavailableError) and error.metadata.get("service") == "sandbox"

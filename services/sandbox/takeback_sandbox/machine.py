@@ -31,6 +31,7 @@ class Machine:
         self.workspaces = data / "workspaces"
         self.scratch = data / "scratch"
         self.tickets = data / "tickets"
+        self.originals = data / "originals"
         self.trash = Trash(data / "trash")
         self._clear_what_is_stale(data)
         self.workers = Workers()

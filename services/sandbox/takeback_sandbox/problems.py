@@ -16,6 +16,13 @@ _BEYOND_LIMITS: dict[int | None, str] = {
     errno.ENAMETOOLONG: f"{PATH_LIMIT}. Shorten or remove it",
     errno.EFBIG: f"A file may have {MAX_FILE_BYTES >> 30} GiB. Split or remove it",
 }
+_WRITE_REMEDIES: dict[int | None, str] = {
+    errno.EACCES: "Check its permissions, then try again.",
+    errno.EPERM: "It or its folder may be immutable or append-only (`lsattr`), or another's. Fix that, then try again.",
+    errno.EROFS: "Mount the disk for writing, then try again.",
+    errno.EBUSY: "It is a mount point, which cannot be replaced or removed. Unmount it, then try again.",
+    errno.EXDEV: "It is on another mount or subvolume than the top folder. Add that as a resource of its own.",
+}
 
 
 def workspace_changed() -> AbortedError:
@@ -51,4 +58,5 @@ def path_failed(verb: str, path: bytes, failure: OSError) -> TakebackError:
     if verb == "read":
         remedy = _BEYOND_LIMITS.get(failure.errno, "Make it readable")
         return FailedPreconditionError("PATH_UNREADABLE", f"{what} {remedy}, or leave it out with --exclude.")
-    return FailedPreconditionError("PATH_UNWRITABLE", f"{what} Check its permissions, then try again.")
+    remedy = _WRITE_REMEDIES.get(failure.errno, "Check the disk and the path, then try again.")
+    return FailedPreconditionError("PATH_UNWRITABLE", f"{what} {remedy}")

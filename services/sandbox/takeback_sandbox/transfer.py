@@ -20,12 +20,14 @@ from takeback_sandbox.model import FILE, Conflict, Listing
 from takeback_sandbox.spool import Spool
 from takeback_sandbox.tools import require_restored
 from takeback_sandbox.workspace import Member, Sandboxes
-from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.errors import AbortedError, InvalidArgumentError
 from takeback_shared.faults import fault_point
+from takeback_shared.requests import request_id_of
 
 # More entries than this are streamed, by ListEntries.
 ENTRIES_A_MESSAGE = 2000
 _MOST_LISTED = 1000
+_MERGE_PREFIX = "merge "
 
 
 def capture(sandboxes: Sandboxes, request: pb.CaptureRequest) -> pb.CaptureResponse:
@@ -53,12 +55,14 @@ def capture(sandboxes: Sandboxes, request: pb.CaptureRequest) -> pb.CaptureRespo
     return response
 
 
-def restore(sandboxes: Sandboxes, header: pb.RestoreHeader, spool: Spool) -> dict[str, str]:
+def restore(sandboxes: Sandboxes, header: pb.RestoreHeader, spool: Spool) -> pb.RestoreResponse:
     """Every sandbox agrees before any writes."""
     for name in spool.changes:
         sandboxes.named(name)
     writes = {}
     for name, sandbox in sandboxes.all.items():
+        if name in header.kept_resources:
+            continue
         incoming = replace(spool.incoming(name), capture_time=header.capture_time_ns)
         writes[name] = sandbox.prepare_restore(header.tokens.get(name, ""), incoming)
     with _writing(sandboxes):
@@ -69,10 +73,30 @@ def restore(sandboxes: Sandboxes, header: pb.RestoreHeader, spool: Spool) -> dic
         for name, sandbox in sandboxes.files.items():
             if sandbox.mount.in_place:  # Any other sandbox is a cache, but after a cancel nothing restores this again.
                 sync_changes(sandbox.mount.folder, spool.changes.get(name, []))
-        return restored
+    response = pb.RestoreResponse(tokens=restored)
+    for name, sandbox in sandboxes.files.items():
+        if sandbox.originals and name in writes:
+            response.warnings.extend(sandbox.originals.losses())
+    return response
 
 
 def merge(sandboxes: Sandboxes, header: pb.MergeHeader, spool: Spool) -> pb.MergeResponse:
+    """Merging twice is not merging once: conflict markers would nest, and a clean merge may repeat lines."""
+    request_id = request_id_of(header)
+    if request_id in sandboxes.last_merge:
+        return sandboxes.last_merge[request_id]
+    if _MERGE_PREFIX + request_id in sandboxes.started:
+        raise AbortedError(
+            "OUTCOME_UNKNOWN",
+            "This merge was started before, and its result is lost. Restore a checkpoint, then go on.",
+        )
+    response = _merge_once(sandboxes, header, spool)
+    if request_id:
+        sandboxes.last_merge = {request_id: response}
+    return response
+
+
+def _merge_once(sandboxes: Sandboxes, header: pb.MergeHeader, spool: Spool) -> pb.MergeResponse:
     require_restored(sandboxes)
     merges = {
         name: sandboxes.named(name).prepare_merge(spool.incoming(name), header.mark_conflicts)
@@ -81,6 +105,8 @@ def merge(sandboxes: Sandboxes, header: pb.MergeHeader, spool: Spool) -> pb.Merg
     conflicts = {name: merge.conflicts for name, merge in merges.items()}
     count = sum(map(len, conflicts.values()))
     if not header.dry_run and (header.mark_conflicts or not count):
+        if header.request_id:
+            sandboxes.note_start(_MERGE_PREFIX + header.request_id)
         with _writing(sandboxes):
             for prepared in merges.values():
                 prepared.write()

@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from takeback.sandbox.v1 import workspace_pb2 as pb
+from takeback.sandbox.v1.transfer_pb2 import MergeResponse
 from takeback.type.v1.change_pb2 import LAYOUT_FILES, LAYOUT_STATEMENTS
 from takeback.type.v1.workspace_pb2 import STRATEGY_SNAPSHOT
 from takeback_sandbox import databases, linux
 from takeback_sandbox.commands.runner import Runner
+from takeback_sandbox.files.originals import Originals
 from takeback_sandbox.files.sandbox import FileSandbox
 from takeback_sandbox.files.sites import SiteMaker
 from takeback_sandbox.machine import Machine
@@ -64,6 +66,8 @@ class Sandboxes:
         self.files: dict[str, FileSandbox] = {}
         self.databases: dict[str, DatabaseSandbox] = {}
         self.results: dict[str, pb.RunToolResponse] = {}
+        self.last_merge: dict[str, MergeResponse] = {}
+        """Its result, by its request id."""
         with ExitStack() as cleanup:
             for member in members:
                 name, place = member.source.name, folder / "sandboxes" / member.source.name
@@ -81,7 +85,9 @@ class Sandboxes:
                 maker = SiteMaker(machine, member.source, member.strategy, place)
                 cleanup.callback(linux.unmount, place / "files")
                 site, state = maker.make(f"takeback/{plan_id}") if make else (maker.open(), member.source_state)
-                self.files[name] = FileSandbox(site)
+                survey = machine.originals / folder.name / f"{name}.json"
+                originals = Originals(name, site.index, survey) if site.mount.in_place else None
+                self.files[name] = FileSandbox(site, originals)
                 cleanup.callback(self.files[name].close)
                 self.members[name] = Member(member.source, member.strategy, state)
             secret = [path for member in members if member.source.is_database and (path := member.source.path)]
@@ -111,6 +117,13 @@ class Sandboxes:
         saved = json.loads((folder / "members.json").read_text())
         members = [Member(find(resource_id), strategy, state) for resource_id, strategy, state in saved["members"]]
         return cls(machine, folder, members, saved["plan_id"], make=False)
+
+    def describe(self) -> list[pb.Sandbox]:
+        described = [member.describe() for member in self.members.values()]
+        for each in described:
+            if each.in_place and (originals := self.files[each.resource].originals):
+                each.warnings.extend(originals.risks())
+        return described
 
     def named(self, resource: str) -> Strategy:
         if resource not in self.all:

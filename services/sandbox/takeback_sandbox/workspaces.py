@@ -68,7 +68,7 @@ class Workspaces:
                 workspace=WorkspaceRef(
                     workspace_id=ref.workspace_id, epoch=ref.epoch, replica=self._machine.settings.replica
                 ),
-                sandboxes=[member.describe() for member in sandboxes.members.values()],
+                sandboxes=sandboxes.describe(),
                 restore_pending=sandboxes.restore_pending,
                 unconfined=self._machine.confinement.unconfined,
             )
@@ -226,6 +226,7 @@ class Workspaces:
         self._discard(workspace)
 
     def _close(self, workspace: Workspace, ref: WorkspaceRef) -> None:
+        self._machine.trash.take(self._machine.originals / ref.workspace_id)
         self._placement.release(ref)
         fault_point("sandbox.workspace.released")
         self._discard(workspace)

@@ -19,6 +19,9 @@ _MEANINGS = {
     "input": "ready for a step",
     "rolled_back": "rolled back",
     "outcome_unknown": "a step with side effects was cut short",
+    "folder_changed": "its folder is not as it was recorded",
+    "in_doubt": "part of its Apply may be written",
+    "constrained_in_place": "not applied, and its work is still in place",
     "strategized": "asks before it runs any step",
     "complete": "ready for review",
     "constrained": "nothing was written",
@@ -39,6 +42,12 @@ _NEXT = {
     "outcome_unknown": _ANSWERS,
     "input": [("plan step {plan} -- COMMAND", "run a step"), _REVIEW, _APPLY],
     "rolled_back": [("plan execute {plan}", "go on from here"), _REVIEW],
+    "folder_changed": [
+        ("plan execute {plan}", "keep the folder as it is, and go on"),
+        ("plan rollback {plan} {head}", "restore it"),
+    ],
+    "in_doubt": [("plan execute {plan}", "finish the Apply"), ("plan cancel {plan}", "take it back")],
+    "constrained_in_place": [_REVIEW, ("plan apply {plan}", "try again"), ("plan cancel {plan}", "restore the folder")],
     "strategized": [("plan tree {plan}", "read its strategy"), ("plan execute {plan}", "run its steps")],
     "complete": [("plan tree {plan}", "see each decision"), _REVIEW, _APPLY],
     "errored": [("plan explain {decision}", "see what went wrong"), ("plan execute {plan}", "try again")],
@@ -51,6 +60,10 @@ def _situation(plan: plan_pb2.Plan) -> str:
     state = word(plan_pb2.PlanState, plan.state)
     if state == "waiting":
         return word(plan_pb2.WaitReason, plan.waiting_for.reason)
+    if plan.apply_in_doubt:
+        return "in_doubt"
+    if state == "constrained" and any(sandbox.in_place for sandbox in plan.sandboxes):
+        return "constrained_in_place"
     return "strategized" if (plan.phase, state) == (plan_pb2.PHASE_STRATEGIZE, "complete") else state
 
 
@@ -70,7 +83,7 @@ def next_steps(plan: Plan) -> list[tuple[str, str]]:
     if any(delivery.branch for delivery in latest.receipt.deliveries):
         hints = []
     return [
-        (words.format(plan=short(plan.plan_id), decision=decision), why)
+        (words.format(plan=short(plan.plan_id), decision=decision, head=short(latest.head_checkpoint_id)), why)
         for words, why in hints
         if decision or "{decision}" not in words
     ]
@@ -104,7 +117,7 @@ def show_plan(screen: Screen, plan: Plan) -> None:
     ]
     screen.fields(fields + (_receipt(latest.receipt) if latest.HasField("receipt") else []))
     if latest.conflicts:
-        screen.heading("Conflicts")
+        screen.heading("In doubt" if latest.apply_in_doubt else "Conflicts")
         for conflict in latest.conflicts[:_MAX_CONFLICTS]:
             screen.line("  ", Styled(as_json(conflict)["path"], "red"), " ", conflict.reason)
         if len(latest.conflicts) > _MAX_CONFLICTS:
@@ -144,5 +157,8 @@ def conclude(session: Session, plan: Plan) -> int:
         session.notes.warning(warning)
     if plan.latest.error.message:
         session.notes.error(plan.latest.error.message)
+    question = plan.latest.waiting_for.message
+    if question:
+        session.notes.error(question)
     session.hint(*next_steps(plan))
-    return int(plan.state in ("errored", "constrained", "cancelled"))
+    return int(bool(question) or plan.state in ("errored", "constrained", "cancelled"))

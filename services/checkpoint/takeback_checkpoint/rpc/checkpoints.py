@@ -7,6 +7,7 @@ from grpc import ServicerContext
 from takeback.checkpoint.v1 import checkpoint_pb2 as api
 from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceServicer
 from takeback_checkpoint.deadline import Deadline
+from takeback_checkpoint.receipts import Receipts
 from takeback_checkpoint.rpc.labels import check_labels, require_labels
 from takeback_checkpoint.snapshots import Snapshots
 from takeback_checkpoint.store.catalog import Catalog
@@ -20,10 +21,11 @@ _MAX_NOTE = 10_000
 
 @servicer
 class CheckpointServicer(CheckpointServiceServicer):
-    def __init__(self, catalog: Catalog, snapshots: Snapshots, transfers: Transfers) -> None:
+    def __init__(self, catalog: Catalog, snapshots: Snapshots, transfers: Transfers, receipts: Receipts) -> None:
         self._catalog = catalog
         self._snapshots = snapshots
         self._transfers = transfers
+        self._receipts = receipts
 
     def CreateWorkspaceSnapshot(
         self, request: api.CreateWorkspaceSnapshotRequest, context: ServicerContext
@@ -66,3 +68,13 @@ class CheckpointServicer(CheckpointServiceServicer):
     ) -> api.ApplyCheckpointResponse:
         require_labels(workspace_id=request.workspace.workspace_id)
         return self._transfers.apply(request, Deadline(context))
+
+    def RecordApply(self, request: api.RecordApplyRequest, context: ServicerContext) -> api.RecordApplyResponse:
+        receipt = request.receipt
+        require_labels(
+            plan_id=request.plan_id,
+            before_checkpoint_id=receipt.before_checkpoint_id,
+            after_checkpoint_id=receipt.after_checkpoint_id,
+        )
+        self._receipts.record(request, Deadline(context))
+        return api.RecordApplyResponse()

@@ -81,6 +81,9 @@ class Catalog:
             full = resolve_id(connection, checkpoints.c.checkpoint_id, given, "checkpoint", hint, *within)
         return self.get(full)
 
+    def has(self, connection: sa.Connection, checkpoint_id: str) -> bool:
+        return connection.scalar(_BODY, {"id": checkpoint_id}) is not None
+
     def find_in_plan(self, given: str, plan_id: str) -> str:
         """The full id of a checkpoint that a plan took, or that it inherited and pinned."""
         column = checkpoints.c.checkpoint_id

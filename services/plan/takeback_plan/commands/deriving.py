@@ -39,6 +39,8 @@ class Deriving:
         self._downstream.tree_of(checkpoint_id)  # An ended plan's checkpoints may have been pruned.
         view, definition = self._inheritance(source)
         view.forked_from_plan_id, view.unconfined = source.view.plan_id, source.view.unconfined
+        # Such a fork is made to apply the same work with other options, which its profile would not give.
+        definition.hold_apply |= checkpoint_id == source.view.receipt.checkpoint_id
         for resource, sandbox in zip(definition.resources, source.view.sandboxes, strict=True):
             if sandbox.in_place:
                 resource.strategy = STRATEGY_COPY_ON_WRITE
@@ -61,12 +63,20 @@ class Deriving:
         require(source, Command.REVERT)
         view, definition = self._inheritance(source)
         _check_revertible(source.view, definition)
+        receipt = source.view.receipt
+        self._downstream.record_apply(source.view)  # Closing the plan does, but that may be held up.
         merge = Merge(
-            from_checkpoint_id=source.view.receipt.checkpoint_id, to_checkpoint_id=source.view.base_checkpoint_id
+            from_checkpoint_id=receipt.after_checkpoint_id or receipt.checkpoint_id,
+            to_checkpoint_id=receipt.before_checkpoint_id or source.view.base_checkpoint_id,
         )
         for checkpoint_id in (merge.from_checkpoint_id, merge.to_checkpoint_id):
             self._downstream.tree_of(checkpoint_id)
         view.reverts_plan_id = source.view.plan_id
+        if receipt.choices.include_ignored:
+            view.warnings.append(
+                f"Plan {short(source.view.plan_id)} was applied with the paths that git ignores. To take those back "
+                "too, apply this plan with --include-ignored."
+            )
         definition.action.CopyFrom(
             Action(actor=Actor(type=ACTOR_TYPE_SCRIPT), prompt=f"Revert plan {view.reverts_plan_id}")
         )

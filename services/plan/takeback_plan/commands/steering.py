@@ -7,20 +7,28 @@ from takeback.plan.v1.decision_pb2 import ApproveDecisionRequest, Decision, Reje
 from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import ApplyPlanRequest, ExecutePlanResponse, Failure, Plan
 from takeback.plan.v1.profile_pb2 import GATE_APPLY, GATE_EXECUTE, GATE_STRATEGIZE
-from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
+from takeback.sandbox.v1.transfer_pb2 import ApplyOptions, NotWritten
 from takeback_plan import recording
 from takeback_plan.commands.desk import BusyError, Call, Desk
 from takeback_plan.domain.free_text import check_size
-from takeback_plan.domain.state import Apply, Cancel, Revert, Task
+from takeback_plan.domain.repeats import check_join, check_repeat
+from takeback_plan.domain.state import Apply, Cancel, PlanRecord, Revert, Task
 from takeback_plan.domain.steps import check_step, resource_for
-from takeback_plan.domain.transitions import Command, Situation, require
+from takeback_plan.domain.transitions import Command, Situation, require, situation_of
 from takeback_plan.domain.wording import named, one_line, short
 from takeback_plan.downstream import Downstream
+from takeback_plan.executor import in_place
 from takeback_plan.executor.applying import plan_moved
 from takeback_plan.executor.phases import pass_gate
 from takeback_plan.store.edit import Edit
 from takeback_shared.calls import served
-from takeback_shared.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, PermissionDeniedError
+from takeback_shared.errors import (
+    AbortedError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    PermissionDeniedError,
+    TakebackError,
+)
 from takeback_shared.permissions import Role
 
 _GATE_ASKING = {Situation.GATE: GATE_STRATEGIZE, Situation.STRATEGY: GATE_EXECUTE}
@@ -36,6 +44,8 @@ class Steering:
     def execute(self, call: Call, plan_id: str) -> ExecutePlanResponse:
         def change(edit: Edit) -> Event:
             situation = require(edit.plan, Command.EXECUTE)
+            if situation is Situation.FOLDER_CHANGED:
+                return in_place.keep(edit)
             if situation not in _RESUMABLE:
                 return _no_change(edit)
             if situation in _GATE_ASKING:
@@ -116,6 +126,8 @@ class Steering:
                 intent.checkpoint_id = reviewed.checkpoint_id
                 if reviewed.base.checkpoint_id != edit.view.base_checkpoint_id:
                     raise plan_moved(edit.view.plan_id, reviewed.checkpoint_id)
+            if isinstance(edit.work.intent, Apply):
+                check_join(edit.view, ApplyOptions.FromString(edit.work.intent.options), options)
             if situation is Situation.IN_DOUBT:
                 return edit.start("Finishing the Apply that was begun.")
             if edit.plan.busy or situation is Situation.APPLIED:
@@ -136,19 +148,20 @@ class Steering:
             and len({*map(self._downstream.tree_of, (reviewed, applied))}) > 1
         ):
             raise plan_moved(plan.plan_id, reviewed)
-        branches = {delivery.branch for delivery in plan.receipt.deliveries}
-        if request.branch and branches and request.branch not in branches:
-            raise FailedPreconditionError(
-                "ALREADY_APPLIED",
-                f"The plan is applied already, and not as the branch {one_line(request.branch)}. "
-                f"To deliver it again, run `takeback plan fork {short(plan.plan_id)} {short(applied)}`.",
-            )
+        if plan.HasField("receipt"):
+            check_repeat(plan, options)
         if not ticket.number and plan.phase != plan_pb2.PHASE_APPLY:
             raise AbortedError("APPLY_ABANDONED", "Another Apply was under way, and it did not go ahead. Apply again.")
         return plan
 
     def cancel(self, call: Call, plan_id: str) -> Plan:
+        before = self._store.read(plan_id)
+        undone = self._undo_if_in_doubt(before)
+
         def change(edit: Edit) -> Event:
+            if undone is not None and edit.plan.epoch == before.epoch:
+                edit.work.intent = None
+                edit.warn(undone.warnings)
             if require(edit.plan, Command.CANCEL) is Situation.CANCELLED:
                 return _no_change(edit)
             if edit.work.intent:
@@ -164,6 +177,19 @@ class Steering:
             return ticket
 
         return self._desk.wait(call, self._desk.change(call, plan_id, change)).view
+
+    def _undo_if_in_doubt(self, plan: PlanRecord) -> NotWritten | None:
+        """An Apply that is in doubt stands in the way of a cancel until the sandbox service says that it is undone."""
+        if situation_of(plan) is not Situation.IN_DOUBT:
+            return None
+        refusal = f"Cannot cancel plan {short(plan.view.plan_id)}: the outcome of its Apply is not known yet."
+        try:
+            outcome = self._downstream.settle_apply(plan.apply_id, plan.view.plan_id, plan.work.replica)
+        except TakebackError as unanswered:
+            raise FailedPreconditionError("ILLEGAL_TRANSITION", f"{refusal} {unanswered}") from None
+        if outcome.HasField("in_doubt"):
+            raise FailedPreconditionError("ILLEGAL_TRANSITION", f"{refusal} {outcome.in_doubt.message}")
+        return outcome.not_written if outcome.HasField("not_written") else None
 
     def _outcome(self, call: Call, ticket: Event) -> tuple[Decision, Plan]:
         plan = self._desk.wait(call, ticket).view

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from takeback.plan.v1.decision_pb2 import RUN_STATUS_FAILED, RUN_STATUS_SUCCEEDED, Decision, Run
 from takeback.plan.v1.plan_pb2 import PLAN_STATE_PROCESSING, PLAN_STATE_QUEUED, Plan
-from takeback_shared.stored import Stored
+from takeback_shared.stored import Stored, added
 
 
 class MergeConflict(Stored):
@@ -177,6 +177,16 @@ class Scratch(Stored):
     replica: str = ""
 
 
+class FolderQuestion(Stored):
+    """What to do with a real folder that was not as recorded after an interruption. Only a person can say."""
+
+    found_checkpoint_id: str = ""
+    """The state that they were told of, if it could be recorded."""
+    status: bytes | None = None
+    """The status to return to if they keep it. Without one, the work in hand goes on."""
+    keep: bool = False
+
+
 class Spending(Stored):
     """What an `llm` actor has spent lately. No rollback gives it back."""
 
@@ -213,7 +223,11 @@ class Work(Stored):
 
     replica: str = ""
     dirty: bool = False
-    """Whether the workspace may differ from the position, and must be restored before it is used."""
+    """Whether the workspace may differ from the position, and must be restored before it is used.
+
+    A real folder is only compared, and a difference raises the `question`.
+    """
+    question: FolderQuestion | None = added(None)
     generation: int = 0
     """Counts those restores, after which an earlier request to the workspace must not be taken as done."""
     scratch: Scratch | None = None
@@ -247,8 +261,14 @@ class PlanRecord:
         return not self.busy or 0 < number <= self.work.settled_at
 
     @property
-    def in_place(self) -> bool:
-        return any(sandbox.in_place for sandbox in self.view.sandboxes)
+    def in_place(self) -> list[str]:
+        """The resources whose real folders it works in."""
+        return [sandbox.resource for sandbox in self.view.sandboxes if sandbox.in_place]
+
+    @property
+    def apply_id(self) -> str:
+        """Set from just before the resources may be written until the sandbox service has stated the outcome."""
+        return self.work.intent.request_id if isinstance(self.work.intent, Apply) else ""
 
 
 @dataclass

@@ -21,6 +21,7 @@ class Situation(Enum):
     APPROVAL = auto()
     INPUT = auto()
     ROLLED_BACK = auto()
+    FOLDER_CHANGED = auto()
     ERRORED = auto()
     UNSTARTED = auto()
     IN_DOUBT = auto()
@@ -50,7 +51,7 @@ _ALLOWED = {
     Command.EXECUTE: set(Situation) - {Situation.CANCELLED},
     Command.STEP: _REVIEWABLE,
     Command.CHECKPOINT: {*_AT_REST, Situation.APPROVAL},
-    Command.ROLLBACK: {*_AT_REST, Situation.APPROVAL},
+    Command.ROLLBACK: {*_AT_REST, Situation.APPROVAL, Situation.FOLDER_CHANGED},
     Command.CORRECT: {*_AT_REST, Situation.APPROVAL, Situation.STRATEGY},
     Command.UNDO: _AT_REST,
     Command.REBASE: _AT_REST,
@@ -67,6 +68,7 @@ _INSTEAD = {
     Situation.APPROVAL: "a step waits for an answer. Run `takeback plan approve {decision}` or `reject`",
     Situation.INPUT: "it is not applied. Take work back with `takeback plan rollback` or `undo`",
     Situation.ROLLED_BACK: "it was rolled back and has work left. Run `takeback plan execute {plan}`",
+    Situation.FOLDER_CHANGED: "it waits to be told what to do with its folder. See `takeback plan status {plan}`",
     Situation.ERRORED: "it stopped on an error. Retry with `takeback plan execute {plan}`, or use `correct`",
     Situation.UNSTARTED: "its workspace is not ready. Retry with `takeback plan execute {plan}`",
     Situation.IN_DOUBT: "the outcome of its Apply is not known yet. Run `takeback plan execute {plan}`",
@@ -81,6 +83,7 @@ _BY_WAIT_REASON = {
     plan_pb2.WAIT_REASON_OUTCOME_UNKNOWN: Situation.APPROVAL,
     plan_pb2.WAIT_REASON_INPUT: Situation.INPUT,
     plan_pb2.WAIT_REASON_ROLLED_BACK: Situation.ROLLED_BACK,
+    plan_pb2.WAIT_REASON_FOLDER_CHANGED: Situation.FOLDER_CHANGED,
 }
 _BY_STATE = {
     plan_pb2.PLAN_STATE_CONSTRAINED: Situation.CONSTRAINED,
@@ -91,7 +94,7 @@ _BY_STATE = {
 
 def situation_of(plan: PlanRecord) -> Situation:
     view, intent = plan.view, plan.work.intent
-    writing = isinstance(intent, Apply) and bool(intent.request_id)
+    writing = bool(plan.apply_id)
     if plan.busy:
         return Situation.WRITING if writing else Situation.RUNNING
     if view.state == plan_pb2.PLAN_STATE_WAITING:

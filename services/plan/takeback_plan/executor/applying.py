@@ -12,35 +12,26 @@ from takeback.checkpoint.v1.checkpoint_pb2 import (
 )
 from takeback.invariant.v1.invariant_pb2 import EffectiveInvariant
 from takeback.invariant.v1.verdict_pb2 import CheckInvariantsRequest
-from takeback.plan.v1 import history_pb2, plan_pb2
+from takeback.plan.v1 import history_pb2
 from takeback.plan.v1.plan_pb2 import Failure
 from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_GIT_CHECKOUT
 from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback.sandbox.v1.workspace_pb2 import RunToolRequest
 from takeback.type.v1.change_pb2 import Conflict
 from takeback.type.v1.step_pb2 import Shell, Step
-from takeback.type.v1.workspace_pb2 import Receipt
 from takeback_plan.domain.state import Apply
 from takeback_plan.domain.steps import is_database
 from takeback_plan.domain.wording import conflicts_in_words, one_line, short
+from takeback_plan.executor import outcomes
 from takeback_plan.executor.markers import relevant_conflicts
 from takeback_plan.executor.rules import check_whole_change
 from takeback_plan.executor.session import Session
-from takeback_plan.executor.workspace import LOST, Space, Workspace
-from takeback_plan.store.edit import Edit
+from takeback_plan.executor.workspace import Space, Workspace
 from takeback_shared import errors
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id, short_name
 
 _MAX_MERGED_CHECKS = 3
-# After any other failure of the call that writes, it may have been committed.
-_NOTHING_WRITTEN = (
-    errors.InvalidArgumentError,
-    errors.FailedPreconditionError,
-    errors.AlreadyExistsError,
-    errors.PermissionDeniedError,
-    errors.DataLossError,
-)
 
 
 class ConstrainedError(Exception):
@@ -49,6 +40,8 @@ class ConstrainedError(Exception):
     def __init__(self, failure: Failure, remedy: str, conflicts: Sequence[Conflict] = ()) -> None:
         super().__init__(failure.message)
         self.failure, self.remedy, self.conflicts = failure, remedy, conflicts
+        self.leftovers: Sequence[str] = ()
+        """What the undo of an earlier try left behind, in words."""
 
 
 def plan_moved(plan_id: str, checkpoint_id: str) -> errors.AbortedError:
@@ -71,14 +64,8 @@ def apply(session: Session, workspace: Workspace, intent: Apply) -> None:
             _check_reviewed(session, workspace, intent)
     except ConstrainedError as refusal:
         with session.edit() as edit:
-            refusal.failure.message = f"Cannot apply: {refusal}. Nothing was written. {refusal.remedy}".strip()
-            constrain(edit, refusal.failure, refusal.conflicts)
-
-
-def constrain(edit: Edit, failure: Failure, conflicts: Sequence[Conflict] = ()) -> None:
-    edit.work.intent = None
-    edit.settle(plan_pb2.PLAN_STATE_CONSTRAINED, failure.message, conflicts=conflicts)
-    edit.view.error.CopyFrom(failure)
+            refusal.failure.message = f"Cannot apply: {refusal}."
+            outcomes.record_not_written(edit, refusal.failure, refusal.remedy, refusal.conflicts, refusal.leftovers)
 
 
 def _check_reviewed(session: Session, workspace: Workspace, intent: Apply) -> None:
@@ -192,11 +179,14 @@ def _write(session: Session, workspace: Workspace, intent: Apply) -> None:
     response = _send(session, workspace, intent)
     fault_point("plan.apply.answered")
     if response.conflicts:
-        raise _conflicting(session, intent, response.conflicts)
+        refusal = _conflicting(session, intent, response.conflicts)
+        refusal.leftovers = response.warnings
+        raise refusal
     with session.edit() as edit:
         if response.HasField("receipt"):
-            _record_receipt(edit, response.receipt)
+            outcomes.record_written(edit, response.receipt)
         else:
+            edit.warn(response.warnings)
             edit.work.intent = intent.but(request_id="", merged_checks=intent.merged_checks + 1)
     fault_point("plan.apply.recorded")
 
@@ -214,24 +204,7 @@ def _send(session: Session, workspace: Workspace, intent: Apply) -> ApplyCheckpo
         checkpoint_id=view.head_checkpoint_id,
         options=options,
     )
-    try:
-        return session.call(session.downstream.checkpoints.ApplyCheckpoint, request)
-    except _NOTHING_WRITTEN as error:
-        if error.reason in LOST:
-            raise
-        with session.edit() as edit:
-            edit.work.intent = intent.but(request_id="")
-        raise
-
-
-def _record_receipt(edit: Edit, receipt: Receipt) -> None:
-    edit.work.intent = None
-    edit.view.receipt.CopyFrom(receipt)
-    message = f"Checkpoint {short(receipt.checkpoint_id)} was applied."
-    details = {"actor": receipt.applied_by, "checkpoint_id": receipt.checkpoint_id, "receipt": receipt}
-    edit.emit(history_pb2.EVENT_TYPE_APPLIED, message, **details)
-    edit.move(edit.work.position.but(conflicts=[]))
-    edit.end(plan_pb2.PLAN_STATE_APPLIED, "The plan is applied.")
+    return session.call(session.downstream.checkpoints.ApplyCheckpoint, request)
 
 
 def _conflicting(session: Session, intent: Apply, conflicts: Sequence[Conflict]) -> ConstrainedError:

@@ -11,7 +11,7 @@ from takeback.plan.v1.plan_pb2 import Failure
 from takeback_plan import recording
 from takeback_plan.domain import state
 from takeback_plan.domain.wording import short
-from takeback_plan.executor import applying, bisecting, deciding, phases, queueing, taking_back
+from takeback_plan.executor import applying, bisecting, deciding, in_place, outcomes, phases, queueing, taking_back
 from takeback_plan.executor.actors import Actor
 from takeback_plan.executor.session import Session, StoppingError, SupersededError
 from takeback_plan.executor.workspace import NO_PLACE, Space, Workspace
@@ -24,8 +24,7 @@ from takeback_shared.servicer import classify
 
 _MAX_SETBACKS = 3
 _MAX_CLOSE_PAUSE_SECONDS = 600
-# A restore that fails like this has written nothing, or has left the sandbox refusing tools until the next one.
-_REFUSED_RESTORE = (errors.DataLossError, errors.FailedPreconditionError, errors.NotFoundError)
+_HALF_RESTORED = "The folder may be partly restored."
 log = logging.getLogger(__name__)
 
 
@@ -44,6 +43,8 @@ class Driver:
                 self._dispatch_past_ended_plan()
                 self._setbacks = 0
                 return
+            except in_place.WaitingError:
+                return
             except (SupersededError, StoppingError):
                 raise
             except Exception as failure:  # noqa: BLE001
@@ -60,9 +61,19 @@ class Driver:
         self._setbacks += 1
         if not self._session.has_work or (self._setbacks <= _MAX_SETBACKS and self._may_pass(error)):
             return
-        with self._session.edit() as edit:
-            _give_up(edit, error)
+        if self._session.plan.apply_id:
+            outcomes.settle(self._session, error)
+        else:
+            half_restored = self._may_be_half_restored()
+            with self._session.edit() as edit:
+                _give_up(edit, error, half_restored=half_restored)
         log.warning("Plan %s: %s", self._session.plan_id, error)
+
+    def _may_be_half_restored(self) -> bool:
+        """Whether a failure has come in the middle of restoring a real folder."""
+        plan = self._session.plan
+        is_restoring = isinstance(plan.work.intent, state.Rollback | state.Correct | state.Cancel)
+        return is_restoring and bool(plan.in_place) and self._workspace.may_be_half_restored()
 
     def _may_pass(self, error: TakebackError) -> bool:
         if self._session.work.closing:
@@ -145,8 +156,10 @@ class Driver:
         fault_point("plan.cancel.restored")
         with self._session.edit() as edit:
             edit.mark(edit.work.position.but(checkpoint_id=restored.saved_checkpoint_id), saved=True)
-            edit.work.intent = None
-            edit.end(plan_pb2.PLAN_STATE_CANCELLED, "The plan is cancelled, and its folder is as it was.")
+            edit.work.intent, edit.work.question = None, None
+            edit.warn(restored.warnings)
+            how = f"restored. {' '.join(restored.warnings)}" if restored.warnings else "as it was."
+            edit.end(plan_pb2.PLAN_STATE_CANCELLED, f"The plan is cancelled, and its folder is {how}")
         fault_point("plan.cancel.recorded")
 
     def _close(self) -> None:
@@ -158,26 +171,38 @@ class Driver:
                 self._workspace.close()
                 self._workspace.close_scratch()
             finally:
+                self._record_apply()
                 session.call(session.downstream.retention.ReleasePlan, release)
         fault_point("plan.close.released")
         with session.edit() as edit:
             edit.work.closing, edit.work.scratch = False, None
         fault_point("plan.close.recorded")
 
+    def _record_apply(self) -> None:
+        """It reads the plan's checkpoints, so they stay pinned until it is done, or can never be."""
+        try:
+            self._session.downstream.record_apply(self._session.view)
+        except (errors.NotFoundError, errors.DataLossError) as error:
+            with self._session.edit() as edit:
+                edit.warn([f"What Apply wrote could not be recorded, so the plan cannot be reverted: {error}"])
 
-def _give_up(edit: Edit, error: TakebackError) -> None:
+
+def _give_up(edit: Edit, error: TakebackError, *, half_restored: bool) -> None:
     work, intent = edit.work, edit.work.intent
     retry = f"Retry with `takeback plan execute {short(edit.view.plan_id)}`."
     if work.closing:
         # Closing frees space, so a full disk does not make it try less often.
         work.close_failures = 1 if error.reason == "DISK_FULL" else work.close_failures + 1
         edit.release(min(2**work.close_failures, _MAX_CLOSE_PAUSE_SECONDS))
-    elif isinstance(intent, state.Apply) and intent.request_id:
-        edit.fail(Failure(reason=error.reason, message=f"The outcome of Apply is not known yet: {error} {retry}"))
     elif isinstance(intent, state.Apply) and error.reason != "PLAN_MOVED":
-        applying.constrain(edit, Failure(reason=error.reason, message=error.message))
+        outcomes.record_not_written(edit, Failure(reason=error.reason, message=error.message))
+    elif half_restored and isinstance(intent, state.Cancel):
+        work.dirty = True
+        edit.fail(Failure(reason=error.reason, message=f"{error} {_HALF_RESTORED} {retry}"))
+    elif half_restored:
+        in_place.ask(edit, f"{error} {_HALF_RESTORED}", failure=error)
     elif intent and intent.fallback is not None:
-        work.dirty |= isinstance(intent, state.Rollback | state.Correct) and not isinstance(error, _REFUSED_RESTORE)
+        work.dirty |= isinstance(intent, state.Rollback | state.Correct)
         edit.conclude(error)
         edit.return_to(intent.fallback, error.message)
     elif work.open_run_id:

@@ -14,8 +14,9 @@ from takeback.invariant.v1.verdict_pb2 import OUTCOME_ERRORED, OUTCOME_VIOLATED,
 from takeback.plan.v1 import history_pb2
 from takeback.plan.v1.plan_pb2 import Failure
 from takeback_plan.domain.wording import some
+from takeback_plan.downstream import is_sandbox_away
 from takeback_plan.executor.session import Session
-from takeback_plan.executor.workspace import LOST, Space, is_sandbox_away
+from takeback_plan.executor.workspace import LOST, Space
 from takeback_shared.errors import TakebackError
 from takeback_shared.ids import new_id
 

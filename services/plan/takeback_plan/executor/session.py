@@ -44,8 +44,10 @@ class Surroundings:
 
 
 class Session:
-    def __init__(self, surroundings: Surroundings, plan: PlanRecord) -> None:
+    def __init__(self, surroundings: Surroundings, plan: PlanRecord, *, resumed: bool) -> None:
         self._surroundings = surroundings
+        self.resumed = resumed
+        """Whether the work was found waiting, so that any time may have passed since someone asked for it."""
         self.store = surroundings.store
         self.downstream = surroundings.downstream
         self.telemetry = surroundings.telemetry

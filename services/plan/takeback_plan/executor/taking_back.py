@@ -214,6 +214,8 @@ def _leave(edit: Edit, position: Position, restored: RestoreCheckpointResponse) 
     """Moves the head, and returns the runs that it leaves behind."""
     if restored.saved_checkpoint_id:
         edit.mark(edit.work.position.but(checkpoint_id=restored.saved_checkpoint_id), saved=True)
+        edit.work.dirty, edit.work.question = False, None
+    edit.warn(restored.warnings)
     recording.withdraw(edit)
     left = rewinding.left_behind(edit.history, edit.view.plan_id, position.run_id)
     edit.history.switch_line(edit.view.plan_id, position.run_id)

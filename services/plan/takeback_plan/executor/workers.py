@@ -68,11 +68,11 @@ class Workers:
         """Whether a command should claim its plan in its own transaction. Commands that race may all be told yes."""
         return not self._surroundings.stopping.is_set() and (urgent or len(self._held) < self._capacity)
 
-    def take(self, plan: PlanRecord) -> None:
+    def take(self, plan: PlanRecord, *, resumed: bool = False) -> None:
         """Starts on a plan whose claim is committed."""
         with self._changed:
             self._held.add((plan.view.plan_id, plan.epoch))
-        self._pool.submit(contextvars.Context().run, self._trace_work_on, plan)
+        self._pool.submit(contextvars.Context().run, self._trace_work_on, plan, resumed)
 
     def lacked_space(self, plan_id: str, since: float) -> bool:
         """Whether a full disk has held the plan up since that moment. Its row cannot tell, for the same reason."""
@@ -92,15 +92,15 @@ class Workers:
         for plan_id, epoch in unfinished:
             self._hand_back(plan_id, epoch)
 
-    def _trace_work_on(self, plan: PlanRecord) -> None:
+    def _trace_work_on(self, plan: PlanRecord, resumed: bool) -> None:
         current_plan.set(plan_id := plan.view.plan_id)
         with self._surroundings.telemetry.span("work", parent=plan.work.trace, plan_id=plan_id, epoch=plan.epoch):
-            self._work_on(plan)
+            self._work_on(plan, resumed)
 
-    def _work_on(self, plan: PlanRecord) -> None:
+    def _work_on(self, plan: PlanRecord, resumed: bool) -> None:
         claim = (plan.view.plan_id, plan.epoch)
         try:
-            session = Session(self._surroundings, plan)
+            session = Session(self._surroundings, plan, resumed=resumed)
             driver = Driver(session, self._actors[plan.view.actor])
             while session.has_work:
                 if self._surroundings.stopping.is_set():
@@ -178,7 +178,7 @@ class Workers:
         if abandoned:
             self._takeovers.add(1)
             log.warning("Took over plan %s", edit.view.plan_id, extra={"fields": {"plan_id": edit.view.plan_id}})
-        self.take(edit.plan)
+        self.take(edit.plan, resumed=True)
         return True
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from takeback.checkpoint.v1 import checkpoint_pb2
@@ -21,11 +21,12 @@ from takeback.sandbox.v1.workspace_pb2 import (
     SandboxSpec,
 )
 from takeback.type.v1.workspace_pb2 import WorkspaceRef
-from takeback_plan.domain.state import Base, Scratch
-from takeback_plan.executor import queueing
+from takeback_plan.domain.state import Base, Cancel, Correct, Rollback, Scratch
+from takeback_plan.downstream import is_sandbox_away
+from takeback_plan.executor import in_place, queueing
 from takeback_plan.executor.session import Session, SupersededError
 from takeback_plan.store.edit import Edit
-from takeback_shared.errors import TakebackError, UnavailableError
+from takeback_shared.errors import TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id
 
@@ -78,7 +79,7 @@ class Space:
             self._session.call(self._session.downstream.workspaces("").CloseWorkspace, request)
 
     def snapshot(
-        self, kind: CheckpointType.ValueType, decision_id: str = "", *, listed: bool = True
+        self, kind: CheckpointType.ValueType, decision_id: str = "", *, listed: bool = True, note: str = ""
     ) -> CreateWorkspaceSnapshotResponse:
         request = checkpoint_pb2.CreateWorkspaceSnapshotRequest(
             request_id=new_id(),
@@ -86,6 +87,7 @@ class Space:
             plan_id=self._session.plan_id if listed else "",
             decision_id=decision_id,
             type=kind,
+            note=note,
         )
         return self._session.call(self._checkpoints.CreateWorkspaceSnapshot, request)
 
@@ -93,13 +95,16 @@ class Space:
         taken = self.snapshot(checkpoint_pb2.CHECKPOINT_TYPE_PRE_EXECUTE).checkpoint
         return Base(checkpoint_id=taken.checkpoint_id, tree_id=taken.tree_id, source_states=self.source_states)
 
-    def restore(self, checkpoint_id: str, *, listed: bool, request_id: str = "") -> RestoreCheckpointResponse:
+    def restore(
+        self, checkpoint_id: str, *, listed: bool, request_id: str = "", kept: Sequence[str] = ()
+    ) -> RestoreCheckpointResponse:
         """`listed` says whether the state that is left becomes one of the plan's checkpoints."""
         request = checkpoint_pb2.RestoreCheckpointRequest(
             request_id=request_id or new_id(),
             workspace=self.ref,
             checkpoint_id=checkpoint_id,
             plan_id=self._session.plan_id if listed else "",
+            kept_resources=kept,
         )
         return self._session.call(self._checkpoints.RestoreCheckpoint, request)
 
@@ -134,10 +139,14 @@ class Workspace(Space):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session, session.plan_id, session.work.replica)
-        self._suspect = False
+        # Whoever had it before may have rebuilt it, and died before recording that.
+        self._suspect = session.resumed and bool(session.plan.in_place)
 
     def ready(self) -> None:
-        """Makes sure that it exists, and holds the plan's position. Normally there is nothing to do."""
+        """Makes sure that it exists, and holds the plan's position. Normally there is nothing to do.
+
+        Raises `WaitingError` if that would take restoring a real folder.
+        """
         if not self._session.work.first_checkpoint_id:
             self._make()
         elif self._suspect or self._session.work.dirty:
@@ -161,24 +170,33 @@ class Workspace(Space):
     def put_back(self) -> None:
         """Discards whatever has happened in it since the plan's position."""
         # In place, what is discarded may include people's own edits, so it stays within reach.
-        checkpoint_id, in_place = self._session.work.position.checkpoint_id, self._session.plan.in_place
-        try:
-            restored = self.restore(checkpoint_id, listed=in_place)
-        except TakebackError as error:
-            if error.reason not in UNCAPTURABLE:
-                raise
-            self.open(reset=True)
-            restored = self.restore(checkpoint_id, listed=in_place)
-        if in_place:
+        is_in_place = bool(self._session.plan.in_place)
+        restored = self._restore_anyway(self._session.work.position.checkpoint_id, listed=is_in_place)
+        if is_in_place:
             with self._session.edit() as edit:
                 edit.mark(edit.work.position.but(checkpoint_id=restored.saved_checkpoint_id), saved=True)
+                edit.warn(restored.warnings)
 
     def go_to(self, checkpoint_id: str) -> RestoreCheckpointResponse:
-        """The restore of a rollback or a correction. A successor repeats it, and so learns what was saved."""
-        work = self._session.work
+        """The restore that a person asked for. A successor repeats it, and so learns what was saved."""
+        session, work = self._session, self._session.work
         assert work.intent is not None
-        request_id = f"{self._session.plan_id}-{work.intent.number}-{work.generation}"
-        return self.restore(checkpoint_id, listed=True, request_id=request_id)
+        if session.plan.in_place and session.resumed:
+            found = self.snapshot(checkpoint_pb2.CHECKPOINT_TYPE_BEFORE_ROLLBACK).checkpoint
+            in_place.protect_later_edits(session, found.checkpoint_id, checkpoint_id)
+        request_id = f"{session.plan_id}-{work.intent.number}-{work.generation}"
+        restored = self.restore(checkpoint_id, listed=True, request_id=request_id)
+        if work.dirty:
+            # That may have been the answer to an earlier try, from before the workspace's copies were put back.
+            self.restore(checkpoint_id, listed=False, kept=session.plan.in_place)
+        return restored
+
+    def may_be_half_restored(self) -> bool:
+        """Asks the sandbox service, after a restore has failed."""
+        try:
+            return self.open(rebuild=True).restore_pending
+        except TakebackError:
+            return True
 
     @contextmanager
     def scratch(self) -> Iterator[Space]:
@@ -230,6 +248,9 @@ class Workspace(Space):
         # Another replica may hold an old copy from before the workspace moved.
         if not (work.dirty or opened.restore_pending or self.ref.replica != work.replica):
             return
+        if self._session.plan.in_place:
+            self._recover_in_place(opened)
+            return
         with self._placing(opened) as edit:
             edit.work.dirty = True
             edit.work.generation += 1
@@ -238,6 +259,29 @@ class Workspace(Space):
         fault_point("plan.workspace.put_back")
         with self._session.edit() as edit:
             edit.work.dirty = False
+
+    def _recover_in_place(self, opened: OpenWorkspaceResponse) -> None:
+        with self._placing(opened) as edit:
+            edit.work.dirty = True
+        plan = self._session.plan
+        self._restore_anyway(plan.work.position.checkpoint_id, listed=False, kept=plan.in_place)
+        fault_point("plan.workspace.copies_put_back")
+        # A person has asked for the first to be restored, and the second only needs its outcome.
+        if not isinstance(plan.work.intent, Rollback | Correct | Cancel) and not plan.apply_id:
+            found = self.snapshot(checkpoint_pb2.CHECKPOINT_TYPE_MANUAL, note="As found after an interruption.")
+            in_place.compare(self._session, found.checkpoint.checkpoint_id)
+
+    def _restore_anyway(
+        self, checkpoint_id: str, *, listed: bool, kept: Sequence[str] = ()
+    ) -> RestoreCheckpointResponse:
+        """Starts from a new workspace if the state that is left cannot be captured."""
+        try:
+            return self.restore(checkpoint_id, listed=listed, kept=kept)
+        except TakebackError as error:
+            if error.reason not in UNCAPTURABLE:
+                raise
+        self.open(reset=True)
+        return self.restore(checkpoint_id, listed=listed, kept=kept)
 
     def _require_turn(self) -> None:
         # A workspace in place never yields its room, so those in line may be waiting for this very plan to end.
@@ -251,6 +295,7 @@ class Workspace(Space):
             with self._session.edit() as edit:
                 edit.work.replica, edit.work.line_time = self.ref.replica, 0
                 edit.view.unconfined |= opened.unconfined
+                edit.warn(warning for each in opened.sandboxes for warning in each.warnings)
                 del edit.view.sandboxes[:]
                 edit.view.sandboxes.extend(
                     PlanSandbox(resource=each.resource, strategy=each.strategy, in_place=each.in_place)
@@ -266,7 +311,3 @@ class Workspace(Space):
             raise
         if was_in_line:
             queueing.call_next(self._session.store)
-
-
-def is_sandbox_away(error: TakebackError) -> bool:
-    return isinstance(error, UnavailableError) and error.metadata.get("service") == "sandbox"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -136,9 +136,15 @@ class Edit:
     def wait_for_input(self) -> None:
         self.wait(plan_pb2.WAIT_REASON_INPUT, "Ready for a step.")
 
-    def fail(self, failure: Failure) -> None:
-        self.settle(plan_pb2.PLAN_STATE_ERRORED, failure.message)
+    def warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            if warning not in self.view.warnings:
+                self.view.warnings.append(warning)
+
+    def fail(self, failure: Failure, conflicts: Sequence[Conflict] = ()) -> None:
+        self.settle(plan_pb2.PLAN_STATE_ERRORED, failure.message, conflicts=conflicts)
         self.view.error.CopyFrom(failure)
+        self.view.apply_in_doubt = bool(self.plan.apply_id)
 
     def end(self, state: PlanState.ValueType, message: str) -> Event:
         """Makes the plan final. Its workspace and pins are given up afterwards, however many tries that takes."""
@@ -161,5 +167,6 @@ class Edit:
     def _enter(self, state: PlanState.ValueType) -> None:
         self.view.state = state
         self.view.ClearField("waiting_for")
+        self.view.ClearField("apply_in_doubt")
         self.view.ClearField("error")
         self.view.ClearField("conflicts")

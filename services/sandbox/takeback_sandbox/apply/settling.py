@@ -23,6 +23,7 @@ from takeback_sandbox.files.locking import lock_real_folder
 from takeback_sandbox.locations import overlap
 from takeback_sandbox.resources import Resources
 from takeback_shared.errors import (
+    AbortedError,
     FailedPreconditionError,
     ResourceExhaustedError,
     TakebackError,
@@ -51,6 +52,8 @@ class InDoubtError(Exception):
         cause = self._cause.message[:_MOST_CAUSE_CHARACTERS]
         if self._cause.reason == "DISK_FULL":
             return ResourceExhaustedError("DISK_FULL", str(self), cause=cause)
+        if self._cause.reason in ("PATH_UNWRITABLE", "STAGING_DELETED"):  # It takes a person, so no retry would help.
+            return AbortedError("APPLY_IN_DOUBT", str(self), cause=cause)
         return UnavailableError("APPLY_IN_DOUBT", str(self), cause=cause)
 
     def as_outcome(self) -> InDoubt:

@@ -9,12 +9,12 @@ from collections.abc import Mapping
 
 from takeback_sandbox.files.folder import Folder, is_absent
 
-ACCESS_ACL = "system.posix_acl_access"
-DEFAULT_ACL = "system.posix_acl_default"
+ACCESS_ACL = b"system.posix_acl_access"
+DEFAULT_ACL = b"system.posix_acl_default"
 # These vouch for a file's content, and the kernel too drops or renews them when that is written.
-_OF_THE_CONTENT = ("security.capability", "security.ima", "security.evm")
+_OF_THE_CONTENT = (b"security.capability", b"security.ima", b"security.evm")
 
-Attributes = Mapping[str, bytes]
+Attributes = Mapping[bytes, bytes]
 
 
 def read_attributes(folder: Folder, path: bytes) -> Attributes:
@@ -22,8 +22,8 @@ def read_attributes(folder: Folder, path: bytes) -> Attributes:
     try:
         parent, name = folder.at(path)
         target = b"/proc/self/fd/%d/%b" % (parent, name)
-        keys = [key for key in os.listxattr(target, follow_symlinks=False) if key not in _OF_THE_CONTENT]
-        return {key: os.getxattr(target, key, follow_symlinks=False) for key in keys}
+        keys = map(os.fsencode, os.listxattr(target, follow_symlinks=False))
+        return {key: os.getxattr(target, key, follow_symlinks=False) for key in keys if key not in _OF_THE_CONTENT}
     except OSError as failure:
         if is_absent(failure) or failure.errno == errno.EOPNOTSUPP:
             return {}
@@ -48,7 +48,7 @@ def write_attributes(parent: int, name: bytes, attributes: Attributes) -> None:
         os.close(descriptor)
 
 
-def remove_attribute(target: str | os.PathLike[str], key: str) -> None:
+def remove_attribute(target: str | os.PathLike[str], key: bytes) -> None:
     try:
         os.removexattr(target, key)
     except OSError as failure:

@@ -18,6 +18,7 @@ from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.journal import Journal
 from takeback_sandbox.files.merge import OnConflict, ThreeWayMerge
+from takeback_sandbox.files.originals import Originals
 from takeback_sandbox.files.times import set_times
 from takeback_sandbox.files.tools import MAX_OUTPUT_BYTES, plan_tool
 from takeback_sandbox.files.writing import make_time_settable, write_changes
@@ -49,7 +50,9 @@ class Site:
 
 
 class FileSandbox:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, originals: Originals | None) -> None:
+        """Only a real folder has `originals`."""
+        self.originals = originals
         self.mount = site.mount
         self._site = site
         self._index = site.index
@@ -206,7 +209,12 @@ class FileSandbox:
         self._must_scan = True
         written = {change.path for change in changes}
         with Folder(self._index.top) as folder:
-            write_changes(folder, changes, content)
+            if self.originals is None:
+                write_changes(folder, changes, content)
+            else:
+                kept = self.originals.to_keep(folder, changes)
+                with self.originals.keeping_links(folder, changes, content):
+                    write_changes(folder, changes, content, kept)
             for path in times.keys() - written:
                 make_time_settable(folder, path, keep_links=self.mount.in_place)
             set_times(folder, times)

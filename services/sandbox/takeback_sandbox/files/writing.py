@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import errno
 import os
-import secrets
 import shutil
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from takeback_sandbox.files.attributes import Attributes, read_attributes, write_attributes
 from takeback_sandbox.files.folder import BLOCK_BYTES, Folder
 from takeback_sandbox.files.times import may_set_time
 from takeback_sandbox.model import FILE, FOLDER, Change, Entry, is_kind, join, parent_of
@@ -20,7 +21,15 @@ from takeback_sandbox.strategy import Content
 from takeback_sandbox.trash import delete_tree
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.faults import fault_point
-from takeback_shared.paths import path_in_message
+from takeback_shared.paths import new_draft_name, path_in_message
+
+
+@dataclass(frozen=True)
+class Keep:
+    """What a written path must have beyond its entry."""
+
+    attributes: Attributes
+    owner: tuple[int, int] | None
 
 
 def steps_for(changes: list[Change], folder: Folder) -> list[Change]:
@@ -79,7 +88,7 @@ def create(parent: int, name: bytes, entry: Entry, content: Content, owner: tupl
             file.flush()
             _own(descriptor, entry, owner)
     elif entry.kind == FOLDER:
-        os.mkdir(name, 0o700, dir_fd=parent)
+        os.mkdir(name, entry.mode & 0o777 | 0o700, dir_fd=parent)
         descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
         try:
             _own(descriptor, entry, owner)
@@ -94,15 +103,20 @@ def create(parent: int, name: bytes, entry: Entry, content: Content, owner: tupl
 def _own(descriptor: int, entry: Entry, owner: tuple[int, int] | None) -> None:
     if owner:
         os.fchown(descriptor, *owner)
-    os.fchmod(descriptor, entry.mode)  # After the owner, since changing that clears the setuid bit.
+    # After the owner, since changing that clears the setuid bit. And only if need be: for someone who is not in a
+    # folder's group, it clears the setgid bit that the folder has inherited.
+    if entry.kind == FILE or stat.S_IMODE(os.fstat(descriptor).st_mode) != entry.mode:
+        os.fchmod(descriptor, entry.mode)
 
 
-def write_changes(folder: Folder, changes: list[Change], content: Content) -> None:
+def write_changes(
+    folder: Folder, changes: list[Change], content: Content, kept: Mapping[bytes, Keep] | None = None
+) -> None:
     """Writes changes into a sandbox. A folder that still holds excluded paths stays."""
     for step in steps_for(changes, folder):
         fault_point("sandbox.write.path")
         try:
-            _write_step(folder, step, content)
+            _write_step(folder, step, content, kept.get(step.path) if kept else None)
         except IsADirectoryError:
             raise FailedPreconditionError(
                 "PATH_UNWRITABLE",
@@ -122,7 +136,8 @@ def make_time_settable(folder: Folder, path: bytes, keep_links: bool) -> None:
         if may_set_time(status) and (keep_links or status.st_nlink == 1):
             return
         entry = Entry(FILE, stat.S_IMODE(status.st_mode), status.st_size, b"")
-        _write_step(folder, Change(path, entry, entry), _Opened(folder.open(path)))
+        keep = Keep(read_attributes(folder, path), None) if keep_links else None
+        _write_step(folder, Change(path, entry, entry), _Opened(folder.open(path)), keep)
     except OSError as failure:
         raise path_failed("write", path, failure) from None
 
@@ -151,7 +166,7 @@ def clear_the_way(top: Path, changes: list[Change]) -> None:
                 waiting += [join(path, name) for name in folder.names(path)]
 
 
-def _write_step(folder: Folder, step: Change, content: Content) -> None:
+def _write_step(folder: Folder, step: Change, content: Content, keep: Keep | None) -> None:
     path, old, new = step
     if new is None:
         _remove(folder, path, is_kind(old, FOLDER))
@@ -159,20 +174,34 @@ def _write_step(folder: Folder, step: Change, content: Content) -> None:
         folder.chmod(path, new.mode)
     elif new.kind == FOLDER:
         _remove_special(folder, path)
-        owner = owner_for(folder, path)
+        owner = _owner_to_give(folder, path, keep)
         create(*folder.at(path), new, content, owner)
+        if keep:
+            write_attributes(*folder.at(path), keep.attributes)
     else:
-        owner = owner_for(folder, path)
+        owner = _owner_to_give(folder, path, keep)
         parent, name = folder.at(path)
-        draft = b".takeback-" + secrets.token_hex(8).encode()
+        draft = new_draft_name()
         try:
             create(parent, draft, new, content, owner)
+            if keep:
+                write_attributes(parent, draft, keep.attributes)
             fault_point("sandbox.write.drafted")
             os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
         except OSError:
             with suppress(FileNotFoundError):
                 os.unlink(draft, dir_fd=parent)
             raise
+
+
+def _owner_to_give(folder: Folder, path: bytes, keep: Keep | None) -> tuple[int, int] | None:
+    if keep and keep.owner:
+        user, group = keep.owner
+        if os.geteuid() == 0:
+            return user, group
+        if group in (os.getegid(), *os.getgroups()):
+            return -1, group
+    return owner_for(folder, path)
 
 
 def _remove(folder: Folder, path: bytes, is_folder: bool) -> None:

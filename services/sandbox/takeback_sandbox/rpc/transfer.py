@@ -73,7 +73,7 @@ class TransferService(TransferServiceServicer):
             spooled(self._machine, batches, with_old=False, with_ignored=True) as spool,
             self._workspaces.hold(header.workspace) as sandboxes,
         ):
-            return pb.RestoreResponse(tokens=transfer.restore(sandboxes, header, spool))
+            return transfer.restore(sandboxes, header, spool)
 
     def Merge(self, request_iterator: Iterator[pb.MergeRequest], context: ServicerContext) -> pb.MergeResponse:
         header, batches = _opening(request_iterator)

@@ -65,6 +65,11 @@ class CheckpointServiceStub:
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.ApplyCheckpointRequest.SerializeToString,
                 response_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.ApplyCheckpointResponse.FromString,
                 _registered_method=True)
+        self.RecordApply = channel.unary_unary(
+                '/takeback.checkpoint.v1.CheckpointService/RecordApply',
+                request_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyRequest.SerializeToString,
+                response_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyResponse.FromString,
+                _registered_method=True)
 
 
 class CheckpointServiceServicer:
@@ -116,6 +121,14 @@ class CheckpointServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RecordApply(self, request, context):
+        """Stores the two checkpoints that a receipt names for what was written, unless they are there. Call it within a week
+        of closing the workspace.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CheckpointServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -148,6 +161,11 @@ def add_CheckpointServiceServicer_to_server(servicer, server):
                     servicer.ApplyCheckpoint,
                     request_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.ApplyCheckpointRequest.FromString,
                     response_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.ApplyCheckpointResponse.SerializeToString,
+            ),
+            'RecordApply': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordApply,
+                    request_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyRequest.FromString,
+                    response_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -313,6 +331,33 @@ class CheckpointService:
             '/takeback.checkpoint.v1.CheckpointService/ApplyCheckpoint',
             takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.ApplyCheckpointRequest.SerializeToString,
             takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.ApplyCheckpointResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordApply(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.checkpoint.v1.CheckpointService/RecordApply',
+            takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyRequest.SerializeToString,
+            takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -33,6 +33,10 @@ class CheckpointServiceStub:
     """Merges the difference between two checkpoints into a workspace. Swap the two to undo it."""
     ApplyCheckpoint: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.ApplyCheckpointRequest, _checkpoint_pb2.ApplyCheckpointResponse]
     """Merges the difference between two checkpoints into the real resources, all or none."""
+    RecordApply: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.RecordApplyRequest, _checkpoint_pb2.RecordApplyResponse]
+    """Stores the two checkpoints that a receipt names for what was written, unless they are there. Call it within a week
+    of closing the workspace.
+    """
 
 class CheckpointServiceServicer(metaclass=_abc_1.ABCMeta):
     """Records workspaces' states, and puts them back. The sandbox service's errors pass through unchanged."""
@@ -89,5 +93,15 @@ class CheckpointServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _checkpoint_pb2.ApplyCheckpointResponse:
         """Merges the difference between two checkpoints into the real resources, all or none."""
+
+    @_abc_1.abstractmethod
+    def RecordApply(
+        self,
+        request: _checkpoint_pb2.RecordApplyRequest,
+        context: _grpc.ServicerContext,
+    ) -> _checkpoint_pb2.RecordApplyResponse:
+        """Stores the two checkpoints that a receipt names for what was written, unless they are there. Call it within a week
+        of closing the workspace.
+        """
 
 def add_CheckpointServiceServicer_to_server(servicer: CheckpointServiceServicer, server: _grpc.Server) -> None: ...

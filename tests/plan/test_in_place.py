@@ -1,0 +1,200 @@
+"""A real folder is restored only when a person asks, and then with its hard links and ACLs, or a word on those."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.plan.pilot import eventually, refused, sh, sql, standing, status, write
+from tests.plan.test_recovery import kill_at
+from tests.support.disks import ACCESS_ACL, DEFAULT_ACL, access_of, acl
+
+WAITING = "execute waiting folder_changed"
+
+
+def reboot(pilot):
+    pilot.services.stop()
+    (pilot.services.home / "sandbox/boot-id").unlink()
+    pilot.services.start()
+
+
+def move_the_data_folder(pilot):
+    pilot.services.stop()
+    folder = pilot.services.settings_of("sandbox")["data_dir"]
+    pilot.services.settings["sandbox"]["data_dir"] = folder.rename(f"{folder}-moved")
+    pilot.services.start()
+
+
+def lose_the_workspace(pilot):
+    shutil.rmtree(pilot.services.home / "sandbox/workspaces")
+
+
+@pytest.fixture
+def edited(own_pilot):
+    """A plan with one step, whose folder a person edited after a reboot."""
+    plan = own_pilot.run(files={"a": "1"}, strategy="snapshot")
+    plan.step(write("a", "2", "first"))
+    reboot(own_pilot)
+    (plan.folder / "theirs").write_text("1")
+    return plan
+
+
+@pytest.mark.parametrize("interrupt", [reboot, move_the_data_folder, lose_the_workspace])
+def test_an_idle_plan_waits_if_its_folder_was_edited_and_otherwise_goes_on(own_pilot, interrupt):
+    plan = own_pilot.run(files={"a": "1"}, strategy="snapshot")
+    interrupt(own_pilot)
+    assert status(plan.step(write("b", "1"))) == "succeeded"
+    interrupt(own_pilot)
+    (plan.folder / "a").write_text("theirs")
+    held_up = plan.step(write("c", "1"))
+    assert (status(held_up), held_up.run.error.reason, plan.standing) == ("failed", "FOLDER_CHANGED", WAITING)
+    assert "app/a" in plan.view.waiting_for.message
+    with refused("ILLEGAL_TRANSITION", "what to do with its folder"):
+        plan.apply()
+    assert (plan.execute(), status(plan.step(write("c", "1")))) == ("execute waiting input", "succeeded")
+    assert plan.files() == {"a": "theirs", "b": "1", "c": "1"}
+
+
+@pytest.mark.parametrize("command", ["apply", "checkpoint", "undo"])
+def test_no_command_that_asks_for_something_else_restores_the_folder(edited, command):
+    with refused("FOLDER_CHANGED", "app/theirs"):
+        edited.undo("first") if command == "undo" else getattr(edited, command)()
+    assert (edited.standing, edited.files()) == (WAITING, {"a": "2", "theirs": "1"})
+    assert (edited.execute(), standing(edited.apply())) == ("execute waiting input", "apply applied")
+    assert edited.files() == {"a": "2", "theirs": "1"}
+
+
+@pytest.mark.parametrize("was_asked", [False, True])
+def test_a_rollback_that_a_person_asks_for_restores_the_folder_and_saves_their_edits(edited, was_asked):
+    if was_asked:
+        edited.step("true")
+    saved = edited.rollback(edited.view.head_checkpoint_id).saved_checkpoint_id
+    assert (edited.standing, edited.files()) == ("execute waiting input", {"a": "2"})
+    assert status(edited.step("true")) == "succeeded"
+    edited.rollback(saved)
+    assert edited.files() == {"a": "2", "theirs": "1"}
+    assert (edited.cancel(), edited.files()) == ("execute cancelled", {"a": "1"})
+
+
+def test_the_plans_database_is_rebuilt_beside_a_folder_that_is_kept(own_pilot, tmp_path):
+    (tmp_path / "db").touch()
+    plan = own_pilot.run(sql("CREATE TABLE t (x)"), strategy="snapshot", database=f"sqlite:///{tmp_path}/db")
+    reboot(own_pilot)
+    (plan.folder / "theirs").write_text("1")
+    plan.step("true")
+    assert (plan.standing, plan.execute()) == (WAITING, "execute complete")
+    assert (status(plan.step(sql("SELECT * FROM t"))), plan.files()) == ("succeeded", {"theirs": "1"})
+
+
+@pytest.mark.parametrize("answer", ["keep", "restore"])
+def test_a_step_that_was_cut_short_is_left_for_a_person_to_judge(own_pilot, fork_server, answer):
+    plan = own_pilot.run(sh("echo line >> log", "append"), strategy="snapshot", profile="supervised")
+    own_pilot.services.stop("plan")
+    assert fork_server.run_until_fault(own_pilot.services, "plan", "plan.decision.acted", plan.execute)
+    (plan.folder / "theirs").write_text("1")
+    own_pilot.services.start("plan")
+    assert (plan.settled(), plan.files()) == (WAITING, {"log": "line\n", "theirs": "1"})
+    assert '"append"' in plan.view.waiting_for.message
+    if answer == "restore":
+        plan.rollback(plan.view.head_checkpoint_id)
+    assert plan.execute() == "execute complete"
+    assert plan.files() == ({"log": "line\n"} if answer == "restore" else {"log": "line\nline\n", "theirs": "1"})
+
+
+def test_a_step_that_loses_its_sandbox_service_takes_no_edit_with_it(own_pilot):
+    plan = own_pilot.run(strategy="snapshot")
+    own_pilot.services.stop("plan")
+    own_pilot.services.settings["plan"]["outage_seconds"] = 30
+    own_pilot.services.start("plan")
+    plan.step("touch started; sleep 600", detach=True)
+    eventually(lambda: "started" in plan.files())
+    (plan.folder / "theirs").write_text("1")
+    own_pilot.services.restart("sandbox")
+    assert (plan.settled(), plan.files()) == (WAITING, {"started": "", "theirs": "1"})
+    assert status(plan.steps()[-1]) == "interrupted"
+
+
+@pytest.mark.parametrize("command", ["rollback", "cancel"])
+def test_a_restore_that_was_cut_short_is_finished_unless_someone_has_edited_since(own_pilot, fork_server, command):
+    plan = own_pilot.run(write("a", "2"), files={"a": "1"}, strategy="snapshot")
+    base = plan.view.base_checkpoint_id
+    restore = plan.cancel if command == "cancel" else lambda: plan.rollback(base)
+    own_pilot.services.stop("plan")
+    assert fork_server.run_until_fault(own_pilot.services, "plan", "plan.command.committed", restore)
+    (plan.folder / "theirs").write_text("1")
+    own_pilot.services.start("plan")
+    assert (plan.settled(), plan.files()) == (WAITING, {"a": "2", "theirs": "1"})
+    kill_at(own_pilot, fork_server, "plan.command.committed", restore)
+    assert plan.settled() == ("execute cancelled" if command == "cancel" else "execute waiting rolled_back")
+    assert plan.files() == {"a": "1"}
+
+
+def test_a_restore_that_fails_part_way_says_so(pilot):
+    project, folder = pilot.project({"a": "1", "z": "1"}, "snapshot", exclude=["*.tmp"])
+    plan = pilot.run(sh("echo 2 > a; rm z; mkdir z; touch z/x.tmp"), on=(project, folder))
+    with refused("PATH_UNWRITABLE", "may be partly restored"):
+        plan.rollback(plan.view.base_checkpoint_id)
+    assert (plan.standing, plan.cancel()) == (WAITING, "execute errored")
+    assert "may be partly restored" in plan.view.error.message
+    (folder / "z/x.tmp").unlink()
+    assert (plan.execute(), plan.files()) == ("execute cancelled", {"a": "1", "z": "1"})
+
+
+@pytest.fixture
+def shared(own_pilot, tmp_path):
+    """A plan on a folder with a file that has a name outside it, and with ACLs and another attribute."""
+    project, folder = own_pilot.project({"linked": "1", "listed": "1", "dir/x": "1"}, "snapshot")
+    os.link(folder / "linked", tmp_path / "outside")
+    os.setxattr(folder / "listed", ACCESS_ACL, acl(6, 6, 0, 6, 0))
+    os.setxattr(folder / "listed", b"user.caf\xe9", b"theirs")
+    os.setxattr(folder / "dir", DEFAULT_ACL, acl(7, 7, 5, 7, 5))
+    return own_pilot.run(on=(project, folder))
+
+
+def all_access(folder):
+    return {path: access_of(path) for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["echo 2 | tee -a linked listed dir/x"],
+        [write("linked", "2"), write("listed", "2"), write("dir/x", "2")],
+        ["echo 2 >> linked; chmod 400 linked; mv linked moved", "rm -r listed dir"],
+    ],
+)
+def test_hard_links_and_acls_return_with_a_cancel(shared, tmp_path, steps):
+    before, said_at_open = all_access(shared.folder), list(shared.view.warnings)
+    assert ["app/linked" in said_at_open[0], "app/dir, app/listed" in said_at_open[1]] == [True, True]
+    for step in steps:
+        assert status(shared.step(step)) == "succeeded"
+    assert (tmp_path / "outside").read_text() != "1"
+    reboot(shared.pilot)
+    shared.cancel()
+    assert (all_access(shared.folder), shared.view.warnings) == (before, said_at_open)
+    assert (tmp_path / "outside").read_text() == "1"
+    assert (tmp_path / "outside").samefile(shared.folder / "linked")
+    assert shared.events()[-1].message.endswith("as it was.")
+    assert not list(shared.pilot.services.home.glob("sandbox/originals/*"))
+
+
+def test_what_cannot_return_is_named_when_the_work_is_taken_back(shared, tmp_path):
+    shared.step("echo 2 >> linked; rm linked")
+    os.removexattr(shared.folder / "listed", b"user.caf\xe9")
+    os.setxattr(shared.folder / "dir/x", "user.new", b"")
+    shared.cancel()
+    links, attributes = shared.view.warnings[2:]
+    assert "hard links of app/linked could not return" in links
+    assert "attributes of app/dir/x, app/listed have changed" in attributes
+    assert links in shared.events()[-1].message
+    assert (shared.files()["linked"], (tmp_path / "outside").read_text()) == ("1", "12\n")
+
+
+def test_a_rollback_writes_through_no_link_that_a_step_made_or_broke(pilot):
+    project, folder = pilot.project({"a": "a", "b": "b"}, "snapshot")
+    os.link(folder / "a", folder / "twin")
+    plan = pilot.run(sh("ln -f a b"), write("a", "2", "apart"), sh("echo 3 > a"), on=(project, folder))
+    plan.rollback(plan["apart"].run.after_checkpoint_id)
+    assert plan.files() == {"a": "2", "b": "a", "twin": "a"}
+    plan.cancel()
+    assert (plan.files(), (folder / "a").samefile(folder / "twin")) == ({"a": "a", "b": "b", "twin": "a"}, True)

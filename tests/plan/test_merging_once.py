@@ -1,0 +1,55 @@
+"""A merge whose call fails after it has written is not made a second time."""
+
+import pytest
+
+from takeback_checkpoint import transfer
+from takeback_shared.errors import UnavailableError
+from tests.plan.pilot import Pilot, sh, write
+
+
+@pytest.fixture(params=["only the answer", "the sandbox service too"])
+def losing(request, stack, tmp_path, monkeypatch):
+    """A pilot, and what makes the next merge that writes lose its answer."""
+
+    def lose_next(skipping=0):
+        merges = []
+
+        def fail_once(point):
+            if point == "checkpoint.merge.written":
+                merges.append(point)
+                if len(merges) == skipping + 1:
+                    if request.param != "only the answer":
+                        stack.restart("sandbox")
+                    raise UnavailableError("DATABASE_UNAVAILABLE", "It is away.")
+
+        monkeypatch.setattr(transfer, "fault_point", fail_once)
+        return merges
+
+    return Pilot(stack.start(), tmp_path), lose_next
+
+
+def test_a_conflicting_rebase_and_revert_are_merged_once(losing):
+    pilot, lose_next = losing
+    plan = pilot.run(write("a", "plan\n"), files={"a": "base\n"})
+    (plan.folder / "a").write_text("theirs\n")
+    merges = lose_next()
+    assert [each.path for each in plan.rebase().conflicts] == [b"a"]
+    assert (plan.files()["a"], len(merges)) == ("<<<<<<< plan\nplan\n=======\ntheirs\n>>>>>>> incoming\n", 2)
+
+    plan.step(write("a", "both\n"))
+    plan.apply()
+    (plan.folder / "a").write_text("later\n")
+    lose_next()
+    assert plan.revert().files()["a"] == "<<<<<<< plan\nlater\n=======\ntheirs\n>>>>>>> incoming\n"
+
+
+def test_an_undo_and_a_kept_step_are_merged_once(losing):
+    pilot, lose_next = losing
+    steps = write("b", "1", "first"), sh("sed -i 2d a", "second", reads=["a"]), sh("echo end >> a", reads=["a"])
+    plan = pilot.run(*steps, files={"a": "x\nx\nx\n1\n2\n3\n"})
+    lose_next()
+    assert len(plan.correct("first", write("b", "2")).kept) == 2
+    assert plan.files() == {"a": "x\nx\n1\n2\n3\nend\n", "b": "2"}
+    lose_next(skipping=1)  # The first is a dry run.
+    plan.undo("second")
+    assert plan.files() == {"a": "x\nx\nx\n1\n2\n3\nend\n", "b": "2"}

@@ -1,0 +1,94 @@
+"""A revert is the inverse of what Apply wrote, which is not always what the plan changed."""
+
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from takeback_plan.downstream import Downstream
+from takeback_sandbox.tables import applies
+from takeback_shared.database import Database
+from takeback_shared.errors import UnavailableError
+from tests.plan.pilot import refused, sh, standing
+from tests.support.bench import walk
+
+TEXT = "".join(f"line {number}\n" for number in range(1, 21))
+FILES = {
+    "text": TEXT,
+    "other": "1\n",
+    "dir/x": "x\n",
+    "dir/sub/y": "y\n",
+    ".gitignore": "*.log\n",
+    "large": TEXT * 9000,
+}
+CASES = {
+    "the same fix and the same file": (
+        "sed -i 1s/line/fix/ text; echo 1 > new",
+        "sed -i 1s/line/fix/ text; echo 1 > new",
+    ),
+    "one of two fixes": ("sed -i '1s/line/fix/; 20s/line/fix/' text", "sed -i '1s/line/fix/; 10s/line/own/' text"),
+    "in a large file": ("sed -i '1s/line/fix/; $s/line/fix/' large", "sed -i 1s/line/fix/ large"),
+    "the same removal": ("rm -r dir", "rm -r dir/sub"),
+    "a folder that stays": ("rm -r dir", "echo 1 > dir/sub/theirs"),
+    "the same folder": ("mkdir -p new/deep; echo 1 > new/deep/plan", "mkdir -p new/deep"),
+    "the same mode": ("chmod +x text; echo 2 >> text", "chmod +x text"),
+    "a file for a folder": ("rm -r dir; echo 1 > dir", "rm dir/x"),
+    "an ignored file": ("echo 1 > out.log", "echo 1 > out.log"),
+    "a setuid bit": ("echo 1 > new; chmod 4755 new text", "true"),
+    "a nested repository": ("echo 1 > dir/x", "git init -q dir"),
+}
+
+
+def person_does(plan, command):
+    subprocess.run(command, shell=True, cwd=plan.folder, check=True)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_revert_leaves_the_folder_as_it_was_just_before_the_apply(pilot, case):
+    work, theirs = CASES[case]
+    plan = pilot.run(sh(f"{work}; echo 2 > other"), files=FILES, strategy="git_worktree")
+    person_does(plan, theirs)
+    before = walk(plan.folder)
+    assert standing(plan.apply()) == "apply applied"
+    applied = walk(plan.folder)
+    revert = plan.revert()
+    assert (revert.view.conflicts, standing(revert.apply(include_ignored=True))) == ([], "apply applied")
+    assert walk(plan.folder) == before
+    revert.revert().apply()
+    assert walk(plan.folder) == applied
+
+
+def test_the_receipt_holds_what_was_written_for_as_long_as_the_plans_checkpoints(own_pilot):
+    plan = own_pilot.run(sh("echo 2 | tee other dir/x"), files=FILES)
+    person_does(plan, "echo 2 > other")
+    receipt = plan.apply().receipt
+    own_pilot.Prune(retention={"seconds": 3600}, grace={})
+    written = {"from_checkpoint_id": receipt.before_checkpoint_id, "to_checkpoint_id": receipt.after_checkpoint_id}
+    assert [change.path for change in own_pilot.ListChanges(**written).changes] == [b"dir/x"]
+    assert not own_pilot.Verify().damages
+    assert own_pilot.Prune(retention={}, grace={}).bytes_stored == 0
+    with refused("CHECKPOINT_NOT_FOUND"):
+        plan.revert()
+
+
+def test_a_revert_says_that_it_needs_the_ignored_paths_too(pilot):
+    plan = pilot.run(sh("echo 1 > out.log"), files=FILES, strategy="git_worktree")
+    plan.apply(include_ignored=True)
+    assert "--include-ignored" in plan.revert().view.warnings[0]
+
+
+def test_a_revert_records_what_closing_could_not_and_never_guesses(own_pilot, monkeypatch):
+    def away(*_):
+        raise UnavailableError("SERVICE_UNAVAILABLE", "It is away.")
+
+    plans = [own_pilot.run(sh("echo 2 | tee other dir/x"), files=FILES) for _ in range(2)]
+    with monkeypatch.context() as patch:
+        patch.setattr(Downstream, "record_apply", away)
+        for plan in plans:
+            person_does(plan, "echo 2 > other")
+            forgotten = plan.apply().receipt.apply_id
+        with closing(Database(own_pilot.services.database_url("sandbox"))) as database, database.write() as connection:
+            connection.execute(applies.delete().filter_by(apply_id=forgotten))
+    assert (plans[0].revert().files()["other"], plans[1].standing) == ("2\n", "apply applied")
+    with refused("APPLY_NOT_FOUND"):
+        plans[1].revert()
