@@ -12,7 +12,8 @@ _VALUES = {
     r"OTEL_(BSP_\w+|METRIC_EXPORT_\w+)": (r"0*[1-9]\d*", "a positive whole number"),
     r"OTEL_\w+_LIMIT": (r"\d+", "a whole number"),
     r"OTEL_EXPORTER_OTLP_(\w+_)?TIMEOUT": (r"\d+(\.\d+)?", "a number"),
-    r"OTEL_EXPORTER_OTLP_(\w+_)?COMPRESSION": (r"(?i)gzip|deflate|none", "gzip, deflate or none"),
+    r"OTEL_EXPORTER_OTLP_(\w+_)?COMPRESSION": (r"(?i)gzip|deflate", "gzip or deflate"),
+    r"OTEL_PROPAGATORS": (r"(tracecontext|baggage|[, ])+", "made of tracecontext and baggage"),
     r"OTEL_METRICS_EXEMPLAR_FILTER": (r"always_on|always_off|trace_based", "always_on, always_off or trace_based"),
 }
 log = logging.getLogger(__name__)
@@ -24,7 +25,8 @@ def drop_wrong_values() -> None:
         for names, (allowed, meaning) in _VALUES.items():
             if re.fullmatch(names, name) and not re.fullmatch(allowed, value.strip()):
                 del os.environ[name]
-                if value.strip():
+                # These two ask for what holds without the variable.
+                if value.strip().lower() not in ("", "none"):
                     log.warning("%s is ignored, since it is not %s", name, meaning)
                 break
 

@@ -100,7 +100,7 @@ class Telemetry:
         try:
             return start(package, self._resource())
         except Exception as failure:  # noqa: BLE001
-            log.warning("No %s are exported. Check the OTEL_ variables: %s", signal.lower(), failure)
+            log.warning("No %s are exported. Check the OTEL_ variables: %r", signal.lower(), failure)
             return None
 
     # The SDK is imported late: it is a large part of a local daemon's start-up, and usually unused there.

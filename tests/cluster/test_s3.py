@@ -82,6 +82,7 @@ def test_the_bucket_works_with_untidy_keys_and_stray_variables(stack, s3, prefix
     monkeypatch.setenv("AWS_SESSION_TOKEN", "of-another-key")
     stack.settings["checkpoint"] = {name: f"{value}\n" for name, value in settings.items()}
     probed = stack.start("checkpoint").stub(RetentionServiceStub).ProbeStore(ProbeStoreRequest())
+    monkeypatch.undo()
     assert (probed.content_location, s3.sizes(prefix)) == (settings["content_url"], {})
 
 

@@ -215,3 +215,10 @@ def test_a_tool_that_can_replace_or_remove_anything_says_so():
     destructive = {name for name, each in hints.items() if each.destructive_hint}
     assert destructive == {"shell", "write_file", "edit_file", "delete_file", "sql", "rollback"}
     assert {name for name, each in hints.items() if not each.read_only_hint} == {*destructive, "checkpoint"}
+
+
+def test_a_propagator_that_is_not_installed_gets_a_warning(takeback, project, monkeypatch):
+    monkeypatch.setenv("OTEL_PROPAGATORS", "tracecontext,xray")
+    command = [COMMAND, "mcp", takeback.open_plan(project).plan_id]
+    done = subprocess.run(command, input="", capture_output=True, text=True, check=False)
+    assert (done.returncode, "OTEL_PROPAGATORS is ignored" in done.stderr) == (0, True)

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from takeback.sandbox.v1.workspace_pb2 import DiagnoseRequest, RunToolRequest
+from takeback_sandbox.commands.bubblewrap import find_bubblewrap
 from takeback_sandbox.commands.output import Output
 from takeback_shared.errors import AbortedError, DeadlineExceededError, FailedPreconditionError
 from tests.plan.pilot import eventually
@@ -116,7 +117,8 @@ def test_limits_end_a_step(limited):
     assert b"MemoryError" in limited.attempt(HOLD_MEMORY.format(200, 0)).output
     together = limited.attempt(f"for n in 1 2 3; do {HOLD_MEMORY.format(60, 30)} & done; wait")
     assert (together.exit_code, b"100 MiB of memory" in together.output) == (137, True)
-    assert b"No space left" in limited.attempt("head -c 60M /dev/zero > /tmp/big").output
+    full = limited.attempt("head -c 60M /dev/zero > /tmp/big && sleep 30")
+    assert (b"No space left" if find_bubblewrap().sizes_tmpfs else b"more than 50 MiB in /tmp") in full.output
     assert limited.shell("grep processes /proc/self/limits").split()[2] == "4096"
 
 

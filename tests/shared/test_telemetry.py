@@ -189,6 +189,7 @@ def test_other_wrong_values_get_a_warning_and_are_ignored(monkeypatch, caplog, p
         "OTEL_METRICS_EXEMPLAR_FILTER": "some",
         "OTEL_TRACES_EXPORTER": "otlp,zipkin",
     }
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_COMPRESSION", "none")
     with Collector(protocol) as collector:
         assert export_a_span(collector, monkeypatch, wrong) == ["sent"]
         assert list(collector.metrics()) == [("takeback-plan", "counted")]

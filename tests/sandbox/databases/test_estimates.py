@@ -59,3 +59,23 @@ def test_building_an_index_leaves_the_real_estimate_until_apply(real, plan, sql)
     assert real.rows("SELECT reltuples, reloptions FROM pg_class WHERE relname = 'big'") == [
         (1, ["autovacuum_enabled=off"])
     ]
+
+
+def test_a_table_with_deferred_checks_can_still_be_mentioned(real, plan):
+    real.do("CREATE TABLE parts (item int REFERENCES items DEFERRABLE INITIALLY DEFERRED)")
+    plan.restart()
+    plan.run("INSERT INTO parts VALUES (1)", "ALTER TABLE big ADD COLUMN parts int")
+    plan.apply()
+
+
+def test_apply_shows_an_event_trigger_only_the_reviewed_commands(real, plan):
+    plan.restart()
+    real.do(
+        """CREATE TABLE audit (tag text); CREATE FUNCTION note() RETURNS event_trigger LANGUAGE plpgsql
+        AS $$ BEGIN INSERT INTO public.audit VALUES (tg_tag); END $$;
+        CREATE EVENT TRIGGER noting ON ddl_command_end WHEN TAG IN ('ALTER TABLE', 'CREATE INDEX')
+        EXECUTE FUNCTION note()"""
+    )
+    plan.run("CREATE INDEX ON big (n)")
+    plan.apply()
+    assert real.rows("SELECT tag FROM audit") == [("CREATE INDEX",)]

@@ -154,3 +154,15 @@ def test_the_rows_of_a_dropped_table_are_all_counted(real, new_plan):
     for sql in ["DROP TABLE big", *others]:
         assert count_rows(plan.effect(sql).tables) == (0, 0, 20000), sql
         plan.restore(start)
+
+
+@only_postgresql
+def test_values_that_the_role_may_not_read_are_not_called_none(real, new_plan):
+    real.do("DROP ROLE IF EXISTS blind; CREATE ROLE blind LOGIN; ALTER TABLE items OWNER TO blind")
+    plan = new_plan(url=real.url.replace("postgres@", "blind@"))
+    plan.run("ALTER TABLE items DROP COLUMN stock")
+    plan.restart()
+    real.do("UPDATE items SET name = NULL; REVOKE SELECT ON items FROM blind")
+    assert "would now lose 0 values" in plan.conflict().reason
+    plan.restore({})
+    assert "any in rows that could not be read" in plan.run("ALTER TABLE items DROP COLUMN stock")

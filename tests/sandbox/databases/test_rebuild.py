@@ -81,3 +81,14 @@ def test_a_rollback_or_a_check_leaves_foreign_keys_on(plan):
 def test_foreign_keys_stay_on_while_a_deferred_one_is_violated(plan):
     plan.run("PRAGMA defer_foreign_keys=ON", "INSERT INTO parts VALUES (8)")
     assert "Fix that first" in plan.fails("PRAGMA foreign_keys=OFF")
+
+
+def test_a_table_with_autoincrement_a_default_time_and_a_trigger_is_rebuilt(real, new_plan):
+    columns = "id integer PRIMARY KEY AUTOINCREMENT, made <NOW>, parent integer REFERENCES t ON DELETE CASCADE"
+    trigger = "CREATE TRIGGER counted AFTER INSERT ON t BEGIN UPDATE items SET stock = stock + 1; END"
+    real.do(f"CREATE TABLE t ({columns}); INSERT INTO t (parent) VALUES (NULL), (1); {trigger}")
+    before, plan = real.rows("SELECT * FROM t"), new_plan()
+    plan.run("PRAGMA foreign_keys=OFF", f"CREATE TABLE new_t ({columns}, CHECK (id > 0))")
+    plan.run("INSERT INTO new_t SELECT * FROM t", "DROP TABLE t", "ALTER TABLE new_t RENAME TO t", trigger)
+    plan.apply()
+    assert real.rows("SELECT * FROM t") == before

@@ -10,8 +10,7 @@ import click
 import grpc
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
-from takeback.invariant.v1.invariant_pb2 import SCOPE_PLAN, Invariant, ValidateInvariantsRequest
-from takeback.invariant.v1.invariant_pb2_grpc import InvariantServiceStub
+from takeback.invariant.v1.invariant_pb2 import Invariant
 from takeback.plan.v1.profile_pb2 import ListProfilesRequest
 from takeback.plan.v1.profile_pb2_grpc import ProfileServiceStub
 from takeback.sandbox.v1.workspace_pb2 import Finding
@@ -69,9 +68,8 @@ def _storage(client: Client) -> list[Finding]:
 
 
 def _cel(client: Client) -> Finding:
-    request = ValidateInvariantsRequest(invariants=[Invariant(name="doctor", cel="true")], scope=SCOPE_PLAN)
     try:
-        client.connection.stub(InvariantServiceStub).ValidateInvariants(request)
+        client.invariants.validate(Invariant(name="doctor", cel="true"))
     except TakebackError as error:
         return Finding(name="cel rules", detail="they are refused", remedy=error.message)
     return Finding(name="cel rules", works=True, detail="expressions compile")

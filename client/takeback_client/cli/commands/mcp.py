@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from takeback_client.cli import options
 from takeback_client.cli.session import Session, command
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.otel_settings import drop_wrong_values
 
 
 @command("takeback mcp 7QK2")
@@ -23,6 +24,7 @@ def mcp(session: Session, plan_id: str) -> None:
             "`takeback mcp` needs the `mcp` extra, which is not installed. "
             "Run `pip install '.[mcp]'` in Takeback's checkout, with the pip of this environment.",
         )
+    drop_wrong_values()  # The MCP SDK imports OpenTelemetry, which raises on some.
     from takeback_client.mcp.server import serve
 
     serve(session.client, session.client.plan(plan_id))

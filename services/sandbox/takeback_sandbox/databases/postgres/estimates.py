@@ -5,11 +5,12 @@ ANALYZE and index builds overwrite a table's estimate in `pg_class` in place, wh
 
 from __future__ import annotations
 
-from takeback_sandbox.databases.postgres.connection import Connection, array
+from takeback_sandbox.databases.postgres.connection import Connection, ServerError, array
 from takeback_sandbox.databases.tokens import Dialect, Kind, Sql, quote_name, tokenize
 
 ANALYZE = ("analyze", "analyse")
-_BUILDS_AN_INDEX = {"index", "reindex", "primary", "unique", "exclude", "alter"}
+_MAY_BUILD_AN_INDEX = {"index", "reindex", "alter"}
+_HAS_PENDING_TRIGGERS = "55006"
 
 # Only CREATE TABLE writes the catalog rows of a table's system columns.
 _ARE_NEW = """
@@ -29,6 +30,9 @@ AND EXISTS (
     coalesce(i.indrelid, named.oid) = c.oid
     OR coalesce(i.indrelid, named.oid) IN (SELECT relid FROM pg_catalog.pg_partition_ancestors(c.oid))))
 """
+_HAS_EVENT_TRIGGERS = """
+SELECT pg_catalog.to_json(EXISTS (SELECT FROM pg_catalog.pg_event_trigger WHERE evtenabled <> 'D'))
+"""
 
 
 def analyzes_only_new_tables(connection: Connection, sql: Sql) -> bool:
@@ -47,7 +51,7 @@ def analyzes_only_new_tables(connection: Connection, sql: Sql) -> bool:
     return bool(connection.value(_ARE_NEW.format(names=array(names))))
 
 
-def shield_estimates(connection: Connection, sql: Sql) -> None:
+def shield_estimates(connection: Connection, sql: Sql, applying: bool) -> None:
     """Before an index is built on changed rows, gives the transaction its own version of the table's catalog row.
 
     The build then overwrites that version, which a rollback discards. Resetting an option that does not exist
@@ -57,8 +61,20 @@ def shield_estimates(connection: Connection, sql: Sql) -> None:
     if sql.at(0) == "do":
         bodies = [token.text for token in sql.tokens if token.kind is Kind.STRING]
         tokens = list(tokenize(" ".join(bodies), Dialect.POSTGRESQL))
-    if _BUILDS_AN_INDEX.isdisjoint(token.bare for token in tokens):
+    if _MAY_BUILD_AN_INDEX.isdisjoint(token.bare for token in tokens):
         return
     names = sorted({token.text for token in tokens if token.kind in (Kind.WORD, Kind.QUOTED)})
-    for table in connection.value(_EXPOSED.format(names=array(names))) or ():
-        connection.script(f"ALTER TABLE ONLY {table} RESET (takeback_shield)")
+    tables = connection.value(_EXPOSED.format(names=array(names))) or ()
+    # Apply must not commit what an event trigger writes in answer to a command that nobody reviewed.
+    if tables and applying and connection.value(_HAS_EVENT_TRIGGERS):
+        return
+    for table in tables:
+        connection.script("SAVEPOINT takeback_shield")
+        try:
+            connection.script(f"ALTER TABLE ONLY {table} RESET (takeback_shield)")
+        except ServerError as failure:
+            # The server builds no index on such a table either, so the statement only mentions it.
+            if failure.code != _HAS_PENDING_TRIGGERS:
+                raise
+            connection.script("ROLLBACK TO SAVEPOINT takeback_shield")
+        connection.script("RELEASE SAVEPOINT takeback_shield")

@@ -51,9 +51,10 @@ class PostgresTransaction:
     def __init__(self, location: str, limits: Limits, stop: threading.Event, to_lock: Sequence[str] | None) -> None:
         """`to_lock` is None for a sandbox's transaction, and a list for Apply's."""
         self._location, self._limits, self._stop = location, limits, stop
+        self._applying = to_lock is not None
         self._connection = Connection(location, stop)
         # The sandbox lets go sooner. The server's limit is for a service that has frozen.
-        idle = limits.idle_seconds * 2 if to_lock is None else _APPLY_IDLE_SECONDS
+        idle = _APPLY_IDLE_SECONDS if self._applying else limits.idle_seconds * 2
         try:
             # One snapshot for the whole transaction, so that the states before and after a statement differ by
             # nothing but that statement.
@@ -100,7 +101,7 @@ class PostgresTransaction:
         self._connection.timeout = max(timeout, LEAST_PATIENCE)
         while True:
             extended = with_positions(self._connection, sql)
-            shield_estimates(self._connection, sql)
+            shield_estimates(self._connection, sql, self._applying)
             observer.start(timeout)
             answer = self._run(extended or sql.text, timeout, extra_columns=2 if extended else 0)
             if seen := observer.finish(answer.result, answer.positions):
