@@ -6,10 +6,13 @@ import shutil
 import subprocess
 import sys
 import threading
+from contextlib import closing
 
 import pytest
 
 from takeback_sandbox.databases import check_database, was_committed
+from takeback_sandbox.databases.postgres.connection import Connection
+from takeback_sandbox.databases.postgres.durability import flush_log
 from takeback_sandbox.model import ConflictError
 from takeback_sandbox.strategy import Incoming
 from takeback_shared.errors import TakebackError
@@ -262,3 +265,13 @@ def test_an_entry_from_a_newer_version_is_neither_replayed_nor_applied(real, pla
     with pytest.raises(TakebackError, match="recorded by a newer Takeback"):
         plan.apply()
     assert real.rows(STOCK) == [(10,)]
+
+
+def test_the_log_is_flushed_for_a_role_that_may_not_ask_for_its_position(postgres):
+    admin = Real(postgres.new_database())
+    url = owner_denied(admin.url, "no_positions", ["pg_current_wal_insert_lsn"])
+    with admin.connect() as writer, closing(Connection(url, threading.Event())) as helper:
+        writer.execute("BEGIN; CREATE TABLE unflushed ()")
+        [written] = writer.execute("SELECT pg_current_wal_insert_lsn()").fetchone()
+        flush_log(helper)
+        assert writer.execute(f"SELECT pg_current_wal_flush_lsn() >= '{written}'").fetchone() == (True,)
