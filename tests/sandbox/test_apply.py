@@ -48,7 +48,7 @@ def test_edits_to_different_lines_are_both_kept(open_bench, strategy, real):
         ("echo plan > new", "echo user > new", b"new"),
         ("echo plan > new", "mkfifo new", b"new"),
         ("echo more >> text", "rm text; ln -s other text", b"text"),
-        ("echo plan > dir/new", "rm -r dir", b"dir/new"),
+        ("echo plan > dir/new", "rm -r dir; echo person > dir", b"dir/new"),
         ("echo plan > dir/new", "mv dir ../elsewhere; ln -s ../elsewhere dir", b"dir/new"),
         ("rm -r dir; echo file > dir", "echo user > dir/new", b"dir"),
     ],
