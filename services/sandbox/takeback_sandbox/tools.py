@@ -18,7 +18,6 @@ from takeback_sandbox.commands.runner import Tick
 from takeback_sandbox.commands.script import Command
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.reopening import reopen
-from takeback_sandbox.files.sandbox import FileSandbox
 from takeback_sandbox.files.walk import file_clock
 from takeback_sandbox.problems import path_failed
 from takeback_sandbox.settings import Settings
@@ -56,7 +55,7 @@ def run_tool(sandboxes: Sandboxes, request_id: str, step: Step, settings: Settin
         with _interrupting(sandboxes.databases[name], tick):
             result = sandboxes.databases[name].run(step.sql.statement, timeout, step.network)
     else:
-        result = _run_file_tool(sandboxes.files[name], step)
+        result = _run_file_tool(sandboxes, name, step)
     tick()
     result.resource = name
     if request_id:
@@ -91,6 +90,8 @@ def _run_shell(sandboxes: Sandboxes, name: str, command: Command, tell_writes: b
         for sandbox in sandboxes.files.values():
             sandbox.drain()
 
+    for sandbox in sandboxes.files.values():
+        sandbox.begin_step(is_command=True)
     started = file_clock()
     tops = [(sandbox.mount.folder, _mode(sandbox.mount.folder)) for sandbox in sandboxes.files.values()]
     try:
@@ -101,13 +102,17 @@ def _run_shell(sandboxes: Sandboxes, name: str, command: Command, tell_writes: b
                 top.chmod(mode)
         for sandbox in sandboxes.files.values():
             sandbox.drop_new_privileges(started)
-        reopened = _reopen_real_folders(sandboxes, started)
+        notices = _reopen_real_folders(sandboxes, started)
+    for resource, sandbox in sandboxes.files.items():
+        real = sandboxes.members[resource].source.path
+        sandbox.end_command(real, must_update=tell_writes and resource == name)
+        notices += sandbox.notices(resource, real)
     return pb.RunToolResponse(
         exit_code=outcome.exit_code,
         output=outcome.output,
         output_truncated=outcome.truncated,
         touched_paths=sandboxes.files[name].written_since(started) if tell_writes else (),
-        notices=reopened,
+        notices=notices,
     )
 
 
@@ -141,10 +146,16 @@ def _interrupting(database: DatabaseSandbox, tick: Tick) -> Iterator[None]:
         thread.join()
 
 
-def _run_file_tool(sandbox: FileSandbox, step: Step) -> pb.RunToolResponse:
+def _run_file_tool(sandboxes: Sandboxes, name: str, step: Step) -> pb.RunToolResponse:
+    sandbox = sandboxes.files[name]
+    if step.WhichOneof("tool") not in ("write_file", "edit_file", "delete_file"):
+        return sandbox.run_file_tool(step)
+    sandbox.begin_step(is_command=False)
     result = sandbox.run_file_tool(step)
-    has_written = not result.exit_code and step.WhichOneof("tool") in ("write_file", "edit_file", "delete_file")
-    if has_written and sandbox.mount.scope.leaves_out(path := result.touched_paths[-1], stat.S_IFREG):
+    if result.exit_code:
+        return result
+    result.notices.extend(sandbox.notices(name, sandboxes.members[name].source.path))
+    if sandbox.mount.scope.leaves_out(path := result.touched_paths[-1], stat.S_IFREG):
         result.output += f"{path_in_message(path)} is excluded, so no rollback or Apply covers this change.\n".encode()
     return result
 

@@ -133,7 +133,7 @@ def real_listing(machine: Machine, member: Member) -> Listing:
             held.enter_context(machine.sqlite_guard.using([real]))
         shelf = held.enter_context(machine.cache.shelf(source.location, source.scope(member.strategy)))
         if source.is_url:
-            real = Remote(source.location).update(shelf.folder / "checkout")
+            real = Remote(source.location).update(shelf.folder / "checkout", machine)
         return shelf.survey(real).listing()
 
 

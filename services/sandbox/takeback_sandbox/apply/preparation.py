@@ -155,7 +155,7 @@ class Preparation:
         if source.is_url or expected:
             shelf = self._held.enter_context(self._machine.cache.shelf(source.location, source.scope(member.strategy)))
             if source.is_url:
-                real = Remote(source.location).update(shelf.folder / "checkout")
+                real = Remote(source.location).update(shelf.folder / "checkout", self._machine)
             if expected and shelf.survey(real).state() != expected:
                 self._prepared.moved.append(source.name)
         return real

@@ -105,6 +105,10 @@ class Index:
             listing += [_listed(join(folder, name), record) for name, record in self.folders[folder].items()]
         return listing
 
+    def is_linked(self, path: bytes) -> bool:
+        record = self._record(path)
+        return record is not None and record[_LINKED]
+
     def linked(self) -> Iterator[bytes]:
         """The files that have other hard links."""
         for folder, records in self.folders.items():

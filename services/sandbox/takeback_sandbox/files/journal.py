@@ -44,6 +44,11 @@ class Journal:
         self._renamed_folders: set[bytes] = set()
         self._doubtful = False
 
+    @property
+    def is_watching(self) -> bool:
+        """False once it has lost events or met a limit, until `watch` succeeds again."""
+        return self._inotify is not None
+
     def watch(self, folders: Iterable[bytes]) -> None:
         """Adds watches for those of these folders that have none."""
         if self._at_limit:
@@ -67,10 +72,14 @@ class Journal:
             if name and watch in self._folders:
                 self._note(join(self._folders[watch], os.fsencode(name)), mask, cookie)
 
-    def take(self) -> tuple[set[bytes], bool]:
-        """The paths touched since the last call, and whether they are sure to be all. Call `watch` again if not."""
+    def peek(self) -> tuple[set[bytes], bool]:
+        """The paths touched since the last `take`, and whether they are sure to be all."""
         self.drain()
-        touched, complete = self._touched, self._inotify is not None and not self._doubtful and not self._moving
+        return self._touched, self.is_watching and not self._doubtful and not self._moving
+
+    def take(self) -> tuple[set[bytes], bool]:
+        """As `peek`, and starts anew. Call `watch` again if the paths may not be all."""
+        touched, complete = self.peek()
         self._unwatch(self._renamed_folders)
         self._clear()
         return touched, complete

@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 import subprocess
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from time import sleep
 from typing import BinaryIO
 
 from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
 from takeback.sandbox.v1.workspace_pb2 import RunToolResponse
+from takeback.type.v1.notice_pb2 import Notice
 from takeback.type.v1.step_pb2 import Step
 from takeback_sandbox.commands.view import Mount
 from takeback_sandbox.files import excluded
@@ -21,6 +24,8 @@ from takeback_sandbox.files.merge import OnConflict, ThreeWayMerge
 from takeback_sandbox.files.originals import Originals
 from takeback_sandbox.files.times import set_times
 from takeback_sandbox.files.tools import MAX_OUTPUT_BYTES, plan_tool
+from takeback_sandbox.files.unkept import Unkept
+from takeback_sandbox.files.walk import file_clock
 from takeback_sandbox.files.writing import make_time_settable, write_changes
 from takeback_sandbox.model import FILE, Change, Entry, FileTime, Listing, is_kind
 from takeback_sandbox.problems import path_failed, reading, workspace_changed
@@ -58,6 +63,8 @@ class FileSandbox:
         self._index = site.index
         self._hidden = [b".git"] if site.ignore_rules is not None else []
         self._journal = Journal(self._index.top)
+        self._unkept = Unkept(self._index, self.mount)
+        self._command_ran = False
         self._must_scan = True
 
     def is_intact(self) -> bool:
@@ -65,11 +72,15 @@ class FileSandbox:
 
     def drain(self) -> None:
         self._journal.drain()
+        self._unkept.drain()
 
     def refresh(self, thorough: bool = False) -> None:
         """Brings the index up to date. The journal is an accelerator, and in any doubt the scan is the truth."""
         touched, complete = self._journal.take()
-        sure = complete and not (thorough or self._must_scan or self._index.has_unwatched)
+        # Only a command writes where nothing is watched.
+        may_have_missed = self._index.has_unwatched and self._command_ran
+        self._command_ran = False
+        sure = complete and not (thorough or self._must_scan or may_have_missed)
         self._must_scan = True  # Stays so if a path cannot be read, since the journal has now forgotten it.
         self._index.distrust(touched)
         self._index.last_read.clear()
@@ -178,12 +189,30 @@ class FileSandbox:
             touched_paths=plan.touched,
         )
 
+    def begin_step(self, *, is_command: bool) -> None:
+        if self._must_scan:
+            self._refresh_if_readable()
+        self._command_ran |= is_command
+        self._unkept.begin()
+
+    def end_command(self, real: Path | None, *, must_update: bool) -> None:
+        """Updates the index if `notices` needs that. `written_since` always does, so it takes `must_update`."""
+        touched, complete = self._journal.peek()
+        if must_update or not complete or not self._unkept.is_ordinary(touched, real):
+            # A file that is stamped in the clock's present tick would be read again by the next scan.
+            ended = file_clock()
+            while file_clock() == ended:
+                sleep(0.001)
+            self._refresh_if_readable()
+
+    def notices(self, resource: str, real: Path | None) -> list[Notice]:
+        """What the step did that cannot be kept. There are none while a path is unreadable: then none of it can."""
+        return [] if self._must_scan else self._unkept.notices(resource, real)
+
     def written_since(self, clock: int) -> list[bytes]:
-        """The files that were written, even with the bytes that they had. If there are too many: the top folder."""
-        try:
-            self.refresh()
-        except FailedPreconditionError:
-            return [b""]  # The next capture reports the path that cannot be read.
+        """The files that were written, even with the bytes that they had. If unknown or too many: the top folder."""
+        if self._must_scan:
+            return [b""]
         with Folder(self._index.top) as folder:
             written = [p for p in self._index.last_read if (found := folder.stat(p)) and found.st_ctime_ns >= clock]
         return sorted(written) if len(written) <= _MOST_WRITTEN else [b""]
@@ -200,7 +229,12 @@ class FileSandbox:
 
     def close(self) -> None:
         self._journal.close()
+        self._unkept.close()
         self._site.release()
+
+    def _refresh_if_readable(self) -> None:
+        with suppress(FailedPreconditionError):  # The next capture reports the path that cannot be read.
+            self.refresh()
 
     def _write(self, changes: list[Change], content: Content, times: Mapping[bytes, FileTime]) -> None:
         """The index is up to date, and these writes make no hard links, so the journal's doubts can be dropped."""

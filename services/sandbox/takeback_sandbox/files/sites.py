@@ -56,7 +56,7 @@ class SiteMaker:
             (folder / "uses-shelf").symlink_to(shelf.folder)
             real = Path(source.location)
             if source.is_url:
-                real = Remote(source.location).update(shelf.folder / "checkout")
+                real = Remote(source.location).update(shelf.folder / "checkout", self._machine)
             found = shelf.survey(real)
             if self._uses_overlay():
                 (folder / "uses-base").symlink_to(shelf.base(found, owner))

@@ -7,10 +7,12 @@ import shlex
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from takeback_sandbox.boundary import check_allowed
 from takeback_sandbox.git.command import Git, GitError, as_owner
-from takeback_sandbox.git.config import as_variables
+from takeback_sandbox.git.config import as_variables, read_settings
 from takeback_sandbox.git.filters import read_drivers, running_in
 from takeback_sandbox.locations import redacted
+from takeback_sandbox.machine import Machine
 from takeback_sandbox.problems import unreachable
 
 _TIP = "refs/remotes/origin/HEAD"
@@ -56,7 +58,7 @@ class Remote:
             raise unreachable(redacted(self.url), f"it has no commit on {self._ref}; name a branch as URL#branch")
         return tip
 
-    def update(self, checkout: Path) -> Path:
+    def update(self, checkout: Path, machine: Machine) -> Path:
         """Makes `checkout` hold the remote's present tip. The caller holds its lock, so any of git's is stale."""
         git = Git(checkout)
         for stale in list(checkout.glob(".git/**/*.lock")):
@@ -68,6 +70,9 @@ class Remote:
         try:
             flags = ("--quiet", "--no-recurse-submodules", "--update-shallow", *self._fetch_options)
             git("fetch", *flags, "--", self.url, f"+{self._ref}:{_TIP}")
+            if git.commit_at(f"{_TIP}:.lfsconfig"):
+                for _, url in read_settings(git, "url$", "--no-includes", "--blob", f"{_TIP}:.lfsconfig"):
+                    check_allowed(url, (), machine)  # The repository names this server, and not the operator.
             # As in a clone, HEAD moves before the files do, and Git LFS finds `.lfsconfig` there.
             git("update-ref", "--no-deref", "HEAD", _TIP)
             Git(checkout, self._filter_variables(checkout))("reset", "--quiet", "--hard", "--no-recurse-submodules")

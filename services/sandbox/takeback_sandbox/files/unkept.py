@@ -1,0 +1,108 @@
+"""Finds what a step did to a sandbox's files that no checkpoint holds, or that Apply cannot write."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from takeback.type.v1 import notice_pb2 as pb
+from takeback_sandbox.commands.view import Mount
+from takeback_sandbox.files.excluded_watch import ExcludedWatch
+from takeback_sandbox.files.folder import Folder
+from takeback_sandbox.files.index import Index
+from takeback_sandbox.files.walk import file_clock
+from takeback_shared.notices import notice
+from takeback_shared.writable import git_folders_of
+
+_KEPT_TYPES = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+_MOST_LOOKED_AT = 1000
+
+
+class Unkept:
+    """Call `begin` before a step, and `notices` after it. Unless the step `is_ordinary`, update the index first."""
+
+    def __init__(self, index: Index, mount: Mount) -> None:
+        self._index = index
+        self._mount = mount
+        inside = [seen_at for _, seen_at in mount.read_only if seen_at.is_relative_to(mount.seen_at)]
+        # The user's own `.git` is out of scope too, and is one of these.
+        self._excluded = ExcludedWatch(index.top, {bytes(path.relative_to(mount.seen_at)) for path in inside})
+        self._clock = 0
+        self._special_before: set[bytes] = set()
+        self._linked_before: set[bytes] = set()
+
+    def begin(self) -> None:
+        self._excluded.begin(self._index.excluded)
+        self._special_before = set(self._index.skipped)
+        # A private copy starts with no links, whatever the link counts of an overlay's base say.
+        self._linked_before = set(self._index.linked()) if self._mount.in_place else set()
+        self._clock = file_clock()
+
+    def drain(self) -> None:
+        self._excluded.drain()
+
+    def is_ordinary(self, touched: Collection[bytes], real: Path | None) -> bool:
+        """Whether all the paths that a step touched are plain ones, by a look at each that reads no file."""
+        if len(touched) > _MOST_LOOKED_AT:
+            return False
+        try:
+            with Folder(self._index.top) as folder, Folder(real or self._index.top) as real_folder:
+                return all(self._is_plain(path, folder.stat(path), real_folder.stat(path)) for path in touched)
+        except OSError:
+            return False
+
+    def notices(self, resource: str, real: Path | None) -> list[pb.Notice]:
+        """`real` is the resource's own folder, if it has one."""
+        excluded = self._excluded.end(self._index.excluded, self._clock)
+        read = [path for path in self._index.last_read if not any(git_folders_of(path))]
+        found = {
+            pb.NOTICE_KIND_EXCLUDED_WRITTEN: excluded.written,
+            pb.NOTICE_KIND_EXCLUDED_REMOVED: excluded.removed,
+            pb.NOTICE_KIND_HARD_LINK_MADE: self._newly_linked(read),
+            pb.NOTICE_KIND_OTHER_NAME: self._with_other_names(read, real) if real and not self._mount.in_place else [],
+            pb.NOTICE_KIND_SPECIAL_FILE: list(self._index.skipped - self._special_before),
+        }
+        return [notice(kind, resource, paths) for kind, paths in found.items() if paths]
+
+    def close(self) -> None:
+        self._excluded.close()
+
+    def _is_plain(self, path: bytes, status: os.stat_result | None, real_status: os.stat_result | None) -> bool:
+        if status is None:
+            return True
+        if self._index.scope.leaves_out(path, status.st_mode) or _has_other_names(real_status):
+            return False
+        return stat.S_IFMT(status.st_mode) in _KEPT_TYPES and not _has_other_names(status)
+
+    def _newly_linked(self, read: list[bytes]) -> list[bytes]:
+        """Making a link stamps the file, so the index has read each of its names."""
+        names = defaultdict(list)
+        for path, status in self._stamped(filter(self._index.is_linked, read)):
+            names[status.st_ino].append(path)
+        groups = [paths for paths in names.values() if len(paths) > 1 and not self._linked_before.issuperset(paths)]
+        return [path for paths in groups for path in paths]
+
+    def _with_other_names(self, read: list[bytes], real: Path) -> list[bytes]:
+        """Apply replaces a file, and so parts it from its other names."""
+        if not read:
+            return []
+        try:
+            with Folder(real) as folder:
+                linked = [path for path in sorted(read) if _has_other_names(folder.stat(path))]
+                return [path for path, _ in self._stamped(linked) if folder.entry(path) != self._index.entry(path)]
+        except OSError:
+            return []  # The step needs no real folder. Apply does, and says what is wrong with it.
+
+    def _stamped(self, paths: Iterable[bytes]) -> Iterator[tuple[bytes, os.stat_result]]:
+        """Those that the step has written, or given another name."""
+        with Folder(self._index.top) as folder:
+            for path in paths:
+                if (status := folder.stat(path)) and status.st_ctime_ns >= self._clock:
+                    yield path, status
+
+
+def _has_other_names(status: os.stat_result | None) -> bool:
+    return status is not None and stat.S_ISREG(status.st_mode) and status.st_nlink > 1

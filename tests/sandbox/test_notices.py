@@ -1,0 +1,85 @@
+"""A step is told what it did that no checkpoint or Apply keeps."""
+
+import os
+
+import pytest
+
+from takeback.type.v1.notice_pb2 import NoticeKind
+from takeback_sandbox.files import excluded_watch
+from tests.support.bench import make_folder
+
+FILES = {"a": "a\n", "b": "b\n", "src/c": "c\n"}
+
+
+def told(ran):
+    assert ran.exit_code == 0, ran.output
+    return {NoticeKind.Name(each.kind).removeprefix("NOTICE_KIND_").lower(): each.paths for each in ran.notices}
+
+
+def test_each_change_to_an_excluded_path_is_told_once(open_bench, strategy):
+    bench = open_bench(strategy, FILES, exclude=["build", "*.log"])
+    for command, expected in (
+        ("mkdir build; mv a build/", {"excluded_written": [b"build"]}),
+        ("cat build/a; echo 2 > b", {}),
+        ("mkdir -p build/x/y; echo 1 > src/run.log", {"excluded_written": [b"build", b"src/run.log"]}),
+        ("echo 1 > build/x/y/deep", {"excluded_written": [b"build"]}),
+        ("echo 2 >> src/run.log", {"excluded_written": [b"src/run.log"]}),
+        ("mv src lib", {"excluded_written": [b"lib/run.log"], "excluded_removed": [b"src/run.log"]}),
+        ("rm build/x/y/deep", {"excluded_written": [b"build"]}),
+        ("mv build out", {"excluded_removed": [b"build"]}),
+        ("mkdir build", {"excluded_written": [b"build"]}),
+        ("echo 1 > out/x/y/kept", {}),
+    ):
+        assert told(bench.attempt(command)) == expected, command
+    assert told(bench.step(write_file={"path": b"build/new/f"})) == {"excluded_written": [b"build"]}
+    assert told(bench.step(delete_file={"path": b"lib/run.log"})) == {"excluded_removed": [b"lib/run.log"]}
+    bench.restore(bench.base)
+    assert told(bench.attempt("true")) == {}
+
+
+@pytest.mark.parametrize("can_watch", [True, False])
+def test_a_large_excluded_folder_is_walked_once_unless_it_cannot_be_watched(open_bench, real, monkeypatch, can_watch):
+    if not can_watch:
+        monkeypatch.setattr(excluded_watch, "_MOST_WATCHED_FOLDERS", 3)
+    bench = open_bench("snapshot", FILES | {f"deps/{n}/lib/f": "1" for n in range(20)}, exclude=["deps"])
+    bench.shell("true")
+    (real / "deps/1/lib/f").write_text("a person's edit")
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
+    assert told(bench.attempt("cat deps/*/lib/f > a")) == {}
+    assert told(bench.attempt("echo 2 > deps/7/lib/f")) == {"excluded_written": [b"deps"]}
+    assert any(isinstance(path, bytes) and b"/deps" in path for path in listed) != can_watch
+
+
+def test_showing_an_excluded_folder_read_only_is_no_write(open_bench, real):
+    make_folder(real, FILES | {"deps/f": "1", "build/cache/g": "2"})
+    bench = open_bench("copy_on_write", exclude=["deps", "build"], read_only=[f"{real}/deps", f"{real}/build/cache"])
+    assert [told(bench.attempt("cat deps/f build/cache/g")) for _ in range(3)] == [{}, {}, {}]
+
+
+def test_hard_links_sockets_and_fifos_are_told(open_bench, strategy):
+    bench = open_bench(strategy, FILES)
+    assert told(bench.attempt("ln a src/twin; ln b gone; rm gone")) == {"hard_link_made": [b"a", b"src/twin"]}
+    bind = "python3 -c \"import socket; socket.socket(socket.AF_UNIX).bind('src/socket')\""
+    assert told(bench.attempt(f"mkfifo pipe; {bind}")) == {"special_file": [b"pipe", b"src/socket"]}
+    assert told(bench.attempt("echo 2 > b; cp b d")) == {}
+
+
+@pytest.mark.parametrize("strategy", ["git_worktree", "copy_on_write"])
+def test_a_write_to_a_file_with_another_real_name_is_told(open_bench, real, tmp_path, strategy):
+    make_folder(real, FILES, repository=True)
+    os.link(real / "a", tmp_path / "outside")
+    os.link(real / "b", real / "twin")
+    bench = open_bench(strategy)
+    assert told(bench.attempt("touch a; echo 2 > src/c")) == {}
+    assert told(bench.attempt("echo 2 >> a")) == {"other_name": [b"a"]}
+    assert told(bench.step(write_file={"path": b"b", "content": b"2"})) == {"other_name": [b"b"]}
+    assert bench.apply().HasField("receipt")
+    assert [path.read_text() for path in (tmp_path / "outside", real / "twin")] == ["a\n", "b\n"]
+
+
+def test_a_notice_lists_a_few_paths_and_counts_them_all(open_bench):
+    bench = open_bench("copy_on_write", FILES, exclude=["*.o"])
+    [notice] = bench.attempt("for n in $(seq 1000 1499); do touch $n.o; done").notices
+    assert (len(notice.paths), notice.path_count) == (20, 500)
+    assert notice.message.endswith(": repo/1000.o, repo/1001.o, repo/1002.o and 497 more.")
