@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import shutil
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,6 +13,7 @@ from typing import BinaryIO
 
 from takeback_sandbox.files.attributes import Attributes, read_attributes, write_attributes
 from takeback_sandbox.files.folder import BLOCK_BYTES, Folder
+from takeback_sandbox.files.sparse import write_sparsely
 from takeback_sandbox.files.times import may_set_time
 from takeback_sandbox.model import FILE, FOLDER, Change, Entry, is_kind, join, parent_of
 from takeback_sandbox.problems import path_failed
@@ -84,7 +84,8 @@ def create(parent: int, name: bytes, entry: Entry, content: Content, owner: tupl
     if entry.kind == FILE:
         descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
         with open(descriptor, "wb") as file, content.open(entry.data) as source:
-            shutil.copyfileobj(source, file, BLOCK_BYTES)
+            while block := source.read(BLOCK_BYTES):
+                write_sparsely(file, block)
             file.flush()
             _own(descriptor, entry, owner)
     elif entry.kind == FOLDER:
