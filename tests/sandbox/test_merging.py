@@ -152,7 +152,7 @@ def sides(open_bench, real):
     return Sides(open_bench("copy_on_write", {}), real)
 
 
-@pytest.mark.parametrize("seeds", [range(start, start + 40) for start in (0, 40)], ids=str)
+@pytest.mark.parametrize("seeds", [range(start, start + 40) for start in (0, 300)], ids=str)
 def test_a_merge_ends_as_git_merge_tree_does(sides, tmp_path, seeds):
     repository = make_folder(tmp_path / "repository", {}, repository=True)
     outcomes = set()

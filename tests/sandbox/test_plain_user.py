@@ -35,3 +35,14 @@ def test_a_step_that_shuts_its_user_out_can_be_rolled_back(stack, tmp_path, stra
     assert status(plan.step("cat d/e/x")) == "succeeded"
     plan.rollback(start)
     assert (plan.files(), walk(plan.folder)) == ({"a": "1", "d/e/x": "2"}, files)
+
+
+def test_a_workspace_that_cannot_be_read_any_more_can_be_rolled_back(stack, tmp_path):
+    plan = Pilot(stack.start(), tmp_path).run(files={"d/x": "1"})
+    start = plan.checkpoint()
+    plan.step("echo 2 > d/x")
+    (stack.home / "sandbox/workspaces" / plan.id / "sandboxes/app/files/d").chmod(0o644)
+    back = plan.rollback(start)
+    assert (plan.files(), back.changed_paths) == ({"d/x": "1"}, [b"app/d/x"])
+    plan.rollback(back.saved_checkpoint_id)
+    assert plan.files() == {"d/x": "2\n"}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -27,6 +27,14 @@ class Version(NamedTuple):
     author: RunRecord | None
 
 
+class Write(NamedTuple):
+    """A run that wrote a file, with the file's path before and after it."""
+
+    record: RunRecord
+    old_path: bytes
+    path: bytes
+
+
 class Blame:
     """For one line of history, which ends at `head_checkpoint_id`."""
 
@@ -35,11 +43,15 @@ class Blame:
         self._line = line
         self._head = head_checkpoint_id
         self._undone = undos_in_force(line)
+        self._renames: dict[str, dict[bytes, bytes]] = {}
 
     def lines(self, resource: str, path: bytes) -> Authorship[RunRecord | None] | None:
         """None unless the file is text that can be blamed."""
-        writers = [record for record in self._line if wrote(self._downstream, record, resource, path)]
-        return self._trace(self._versions(resource, path, writers))
+
+        def writers_of(path: bytes) -> list[RunRecord]:
+            return [record for record in self._line if wrote(self._downstream, record, resource, path)]
+
+        return self._trace(self._versions(resource, path, self._writes(resource, path, writers_of)))
 
     def authors(self, base_checkpoint_id: str, *, include_ignored: bool) -> Iterator[PathAuthors]:
         writers = self._writers_by_path()
@@ -48,7 +60,7 @@ class Blame:
             if kinds.isdisjoint((ENTRY_KIND_FILE, ENTRY_KIND_SYMLINK)) or (change.ignored and not include_ignored):
                 continue
             path = full_path(change.resource, change.path)
-            found = self._authors_of(change, writers.get(path, []))
+            found = self._authors_of(change, writers)
             named = [Author(decision_id=each.decision.decision_id, name=each.decision.name) for each in found]
             yield PathAuthors(path=path, authors=named)
 
@@ -66,12 +78,23 @@ class Blame:
                 writers[path].append(record)
         return writers
 
-    def _authors_of(self, change: Change, writers: Sequence[RunRecord]) -> list[RunRecord]:
+    def _authors_of(self, change: Change, all_writers: Mapping[bytes, Sequence[RunRecord]]) -> list[RunRecord]:
+        resource = change.resource
+
+        def writers_of(path: bytes) -> Sequence[RunRecord]:
+            return all_writers.get(full_path(resource, path), ())
+
+        writers = writers_of(change.path)
         candidates = [record for record in writers if self._can_be_author(record)]
-        if len(writers) < 2 or change.layout != LAYOUT_FILES:
+        if change.layout != LAYOUT_FILES or not writers:
             return candidates[-1:]
-        versions = self._versions(change.resource, change.path, writers)
-        found = []
+        if len(writers) == 1:
+            old_path = None if change.old_entry.kind else self._old_path(writers[0], resource, change.path)
+            if old_path is None or len(writers_of(old_path)) == 1:
+                return candidates
+        writes = self._writes(resource, change.path, writers_of)
+        versions = self._versions(resource, change.path, writes)
+        found: list[RunRecord | None]
         if file := self._trace(versions):
             # An undo removes only what another decision wrote, and that leaves nothing of its own in the diff.
             found = [*file.authors, *(each for each in file.removers if each and not _is_undo(each))]
@@ -80,21 +103,45 @@ class Blame:
         if change.new_entry.kind and change.old_entry.mode != change.new_entry.mode:
             modes_changed = _changers([version for version in versions if version.entry.kind], "mode")
             found += modes_changed[-1:]
+        if writes[0].old_path != change.path:
+            found += [write.record for write in writes if write.old_path != write.path][-1:]
         by_depth = {record.depth: record for record in found if record and self._can_be_author(record)}
         return [by_depth[depth] for depth in sorted(by_depth)] or candidates[-1:]
 
     def _can_be_author(self, record: RunRecord) -> bool:
         return record.decision.type != DECISION_TYPE_REBASE and record.run.decision_id not in self._undone
 
-    def _versions(self, resource: str, path: bytes, writers: Sequence[RunRecord]) -> list[Version]:
+    def _writes(self, resource: str, path: bytes, writers_of: Callable[[bytes], Sequence[RunRecord]]) -> list[Write]:
+        """The runs that wrote a file under this name and its earlier ones, oldest first."""
+        writes = []
+        writers = list(writers_of(path))
+        while writers:
+            record = writers.pop()
+            is_new = not self._downstream.entry(record.run.before_checkpoint_id, resource, path).kind
+            old_path = self._old_path(record, resource, path) if is_new else None
+            writes.append(Write(record, old_path or path, path))
+            if old_path:
+                path = old_path
+                writers = [earlier for earlier in writers_of(path) if earlier.depth < record.depth]
+        return writes[::-1]
+
+    def _old_path(self, record: RunRecord, resource: str, path: bytes) -> bytes | None:
+        """Where a file was, if this run renamed it."""
+        run = record.run
+        if run.changed_path_count > 1 and run.run_id not in self._renames:
+            found = self._downstream.changes(run.before_checkpoint_id, run.after_checkpoint_id, find_renames=True)
+            self._renames[run.run_id] = {full_path(c.resource, c.path): c.old_path for c in found if c.old_path}
+        return self._renames.get(run.run_id, {}).get(full_path(resource, path))
+
+    def _versions(self, resource: str, path: bytes, writes: Sequence[Write]) -> list[Version]:
         """Whatever appears outside any run, or in a rebase, comes from the resource."""
-        states: list[tuple[str, RunRecord | None]] = []
-        for record in writers:
+        entry = self._downstream.entry
+        versions = []
+        for record, old_path, new_path in writes:
             author = None if record.decision.type == DECISION_TYPE_REBASE else record
-            states.append((record.run.before_checkpoint_id, None))
-            states.append((record.run.after_checkpoint_id, author))
-        states.append((self._head, None))
-        return [Version(self._downstream.entry(state, resource, path), author) for state, author in states]
+            versions.append(Version(entry(record.run.before_checkpoint_id, resource, old_path), None))
+            versions.append(Version(entry(record.run.after_checkpoint_id, resource, new_path), author))
+        return [*versions, Version(entry(self._head, resource, path), None)]
 
     def _trace(self, versions: Sequence[Version]) -> Authorship[RunRecord | None] | None:
         if not _is_readable(versions[-1].entry):

@@ -61,10 +61,14 @@ class Downstream:
         request = checkpoint_pb2.GetCheckpointRequest(checkpoint_id=checkpoint_id)
         return self.checkpoints.GetCheckpoint(request).checkpoint.tree_id
 
-    def changes(self, before: str, after: str, *, hidden: bool = False) -> Iterator[Change]:
+    def changes(self, before: str, after: str, *, hidden: bool = False, find_renames: bool = False) -> Iterator[Change]:
         """Fetches pages as they are needed."""
         request = content_pb2.ListChangesRequest(
-            from_checkpoint_id=before, to_checkpoint_id=after, include_hidden=hidden, page_size=MAX_PAGE_SIZE
+            from_checkpoint_id=before,
+            to_checkpoint_id=after,
+            include_hidden=hidden,
+            find_renames=find_renames,
+            page_size=MAX_PAGE_SIZE,
         )
         while True:
             page = self.content.ListChanges(request, timeout=LONG_TIMEOUT)

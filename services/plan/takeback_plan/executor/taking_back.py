@@ -107,7 +107,8 @@ def undo(session: Session, workspace: Workspace, intent: Undo) -> None:
     target = session.run(intent.run_id)
     before, after = target.run.before_checkpoint_id, target.run.after_checkpoint_id
     later = [each for each in session.line(target.depth) if each.stands and each.run.before_checkpoint_id]
-    if conflicts := workspace.merge(after, before, dry_run=True).conflicts:
+    trial = workspace.merge(after, before, dry_run=True)
+    if conflicts := trial.conflicts:
         rivals = [
             named(each.decision)
             for each in later
@@ -119,11 +120,10 @@ def undo(session: Session, workspace: Workspace, intent: Undo) -> None:
             f"{some(rivals[::-1]) or 'other work'}. Nothing was changed. Undo that first, or use "
             f"`takeback plan correct {short(target.run.decision_id)} --mode revert`.",
         )
-    paths, count = session.downstream.changed_paths(after, before)
     result = Correction(
         kept=[each.run.decision_id for each in later],
-        changed_paths=paths,
-        changed_path_count=count,
+        changed_paths=trial.changed_paths,
+        changed_path_count=trial.changed_path_count,
         side_effects=rewinding.side_effects([target]),
     )
     assert intent.fallback is not None

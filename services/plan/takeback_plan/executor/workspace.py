@@ -185,11 +185,26 @@ class Workspace(Space):
             found = self.snapshot(checkpoint_pb2.CHECKPOINT_TYPE_BEFORE_ROLLBACK).checkpoint
             in_place.protect_later_edits(session, found.checkpoint_id, checkpoint_id)
         request_id = f"{session.plan_id}-{work.intent.number}-{work.generation}"
-        restored = self.restore(checkpoint_id, listed=True, request_id=request_id)
+        try:
+            restored = self.restore(checkpoint_id, listed=True, request_id=request_id)
+        except TakebackError as error:
+            if error.reason != "PATH_UNREADABLE" or session.plan.in_place:
+                raise
+            restored = self._leave_unreadable_state(checkpoint_id)
         if work.dirty:
             # That may have been the answer to an earlier try, from before the workspace's copies were put back.
             self.restore(checkpoint_id, listed=False, kept=session.plan.in_place)
         return restored
+
+    def _leave_unreadable_state(self, checkpoint_id: str) -> RestoreCheckpointResponse:
+        """Nothing is lost by that: a private workspace holds only the plan's position, which is a checkpoint."""
+        left = self._session.work.position.checkpoint_id
+        self.open(reset=True)
+        self.restore(checkpoint_id, listed=False)
+        paths, count = self._session.downstream.changed_paths(left, checkpoint_id)
+        return RestoreCheckpointResponse(
+            checkpoint_id=checkpoint_id, saved_checkpoint_id=left, changed_paths=paths, changed_path_count=count
+        )
 
     def may_be_half_restored(self) -> bool:
         """Asks the sandbox service, after a restore has failed."""

@@ -78,7 +78,7 @@ class _Follower:
             self._conflict(
                 new_path, f"was renamed from {path_in_message(old_path)} on one side and deleted on the other"
             )
-        elif ours != source.base and not_folder(destination.ours) is None:
+        elif ours != source.base and _is_same_kind(source.base, ours) and not_folder(destination.ours) is None:
             destination.base, destination.ours, destination.our_path = source.base, ours, old_path
             source.base = ours
 
@@ -89,7 +89,7 @@ class _Follower:
             self._conflict(
                 new_path, f"was renamed from {path_in_message(old_path)} on one side and deleted on the other"
             )
-        elif new_path not in self._paths or self._paths[new_path].theirs is None:
+        elif _is_same_kind(source.base, theirs) and not self._they_write(new_path):
             ours = self._target.entry(new_path)
             self._paths[new_path] = Versions(source.base, theirs, ours, old_path, new_path, present=ours)
             del self._paths[old_path]
@@ -133,6 +133,9 @@ class _Follower:
                 path, f"was added to a folder that the other side renamed; it would be {path_in_message(moved)}"
             )
 
+    def _they_write(self, path: bytes) -> bool:
+        return path in self._paths and self._paths[path].theirs is not None
+
     def _is_free(self, path: bytes) -> bool:
         status = self._target.stat(path)
         return path not in self._paths and status is None and self._target.stat(parent_of(path)) is not None
@@ -156,6 +159,11 @@ class _Follower:
             if is_absent(failure):
                 return b""
             raise
+
+
+def _is_same_kind(base: Entry | None, changed: Entry) -> bool:
+    """A symlink in a file's place is not that file, so it does not follow the file's rename."""
+    return is_kind(base, changed.kind)
 
 
 def _side(changes: list[Change]) -> Side:

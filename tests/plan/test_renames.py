@@ -1,0 +1,74 @@
+"""Renames in a plan's life: rebase, undo, revert, blame and diffs."""
+
+import subprocess
+
+from takeback.type.v1.change_pb2 import ApplyPreview
+from tests.plan.pilot import sh, standing
+from tests.support.bench import make_folder, walk
+
+TEXT = "".join(f"This is line {number} of the file.\n" for number in range(10))
+EDIT = sh("sed -i 's/line 0/the top/' old.txt", "edit")
+EDITED = TEXT.replace("line 0", "the top")
+RENAME = sh("mv old.txt new.txt; sed -i 's/line 9/the end/' new.txt", "rename")
+
+
+def test_a_rebase_follows_a_persons_rename_and_blame_follows_the_rebase(pilot):
+    plan = pilot.run(EDIT, files={"old.txt": TEXT})
+    (plan.folder / "old.txt").rename(plan.folder / "new.txt")
+    plan.rebase()
+    assert plan.files() == {"new.txt": EDITED}
+    lines = pilot.BlameFile(plan_id=plan.id, path=b"app/new.txt").lines
+    assert [line.decision_id for line in lines] == [plan["edit"].decision_id] + [""] * 9
+    assert standing(plan.apply()) == "apply applied"
+    assert (plan.folder / "new.txt").read_text() == EDITED
+
+
+def test_an_apply_that_followed_a_rename_is_reverted_under_the_new_name(pilot):
+    plan = pilot.run(EDIT, files={"old.txt": TEXT}, invariants=[{"name": "tests", "command": "cat *.txt"}])
+    (plan.folder / "old.txt").rename(plan.folder / "new.txt")
+    assert standing(plan.apply()) == "apply applied"
+    assert walk(plan.folder) == {b"new.txt": ("file", 0o644, EDITED.encode())}
+    assert plan.revert().files() == {"new.txt": TEXT}
+
+
+def test_an_undo_reaches_a_file_that_was_renamed_later(pilot):
+    plan = pilot.run(EDIT, RENAME, files={"old.txt": TEXT})
+    assert plan.undo("edit").changed_paths == [b"app/new.txt"]
+    assert plan.files() == {"new.txt": TEXT.replace("line 9", "the end")}
+
+
+def test_undoing_a_rename_keeps_later_edits(pilot):
+    plan = pilot.run(RENAME, sh("sed -i 's/line 0/the top/' new.txt"), files={"old.txt": TEXT})
+    plan.undo("rename")
+    assert plan.files() == {"old.txt": EDITED}
+
+
+def test_blame_and_a_reviews_authors_follow_renames(pilot):
+    plan = pilot.run(EDIT, RENAME, sh("mv new.txt last.txt", "move"), files={"old.txt": TEXT})
+    lines = pilot.BlameFile(plan_id=plan.id, path=b"app/last.txt").lines
+    assert [line.decision_id for line in lines] == [plan["edit"].decision_id, *[""] * 8, plan["rename"].decision_id]
+    authors = {each.path: each.authors for page in pilot.ListAuthors(plan_id=plan.id) for each in page.paths}
+    assert [author.name for author in authors[b"app/last.txt"]] == ["edit", "rename", "move"]
+
+
+def test_a_diff_shows_a_rename_as_one_change_on_request(pilot, tmp_path):
+    files = {"old.txt": TEXT, "dir/tool": "#!/bin/sh\n", "gone": "Something else.\n"}
+    plan = pilot.run(RENAME, sh("mv dir/tool 'a tool'; chmod +x 'a tool'; rm -r dir gone"), files=files)
+    ends = {"from_checkpoint_id": plan.view.base_checkpoint_id, "to_checkpoint_id": plan.view.head_checkpoint_id}
+    assert not any(change.old_path for change in pilot.ListChanges(**ends).changes)
+
+    first = pilot.ListChanges(**ends, find_renames=True, preview=ApplyPreview(), page_size=2)
+    rest = pilot.ListChanges(**ends, find_renames=True, preview=ApplyPreview(), page_token=first.next_page_token)
+    assert [(change.old_path, change.path, change.similarity) for change in (*first.changes, *rest.changes)] == [
+        (b"dir/tool", b"a tool", 100),
+        (b"", b"dir", 0),
+        (b"", b"gone", 0),
+        (b"old.txt", b"new.txt", 89),
+    ]
+
+    patch = b"".join(piece.text for piece in pilot.ReadPatch(**ends, find_renames=True))
+    assert b"rename from old.txt\nrename to new.txt\n" in patch
+    copy = make_folder(tmp_path / "copy", files, repository=True)
+    subprocess.run(["git", "apply"], cwd=copy, input=patch, check=True)
+    plan.apply()
+    assert walk(copy) == walk(plan.folder)
