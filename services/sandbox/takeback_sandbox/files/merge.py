@@ -262,9 +262,6 @@ class Merge:
         return times
 
 
-ThreeWayMerge = Merge
-
-
 def _merged_mode(base: Entry, theirs: Entry, ours: Entry) -> int:
     """Each bit is merged on its own."""
     return ours.mode ^ ((base.mode ^ theirs.mode) & ~(base.mode ^ ours.mode))

@@ -20,7 +20,7 @@ from takeback_sandbox.files import excluded
 from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.journal import Journal
-from takeback_sandbox.files.merge import OnConflict, ThreeWayMerge
+from takeback_sandbox.files.merge import Merge, OnConflict
 from takeback_sandbox.files.originals import Originals
 from takeback_sandbox.files.times import set_times
 from takeback_sandbox.files.tools import MAX_OUTPUT_BYTES, plan_tool
@@ -147,7 +147,7 @@ class FileSandbox:
     def prepare_merge(self, incoming: Incoming, mark_conflicts: bool) -> PreparedMerge:
         self.refresh()
         with Folder(self._index.top) as folder:
-            merge = ThreeWayMerge(incoming, folder, OnConflict.MARK if mark_conflicts else OnConflict.SPARE_IGNORED)
+            merge = Merge(incoming, folder, OnConflict.MARK if mark_conflicts else OnConflict.SPARE_IGNORED)
 
         def write() -> None:
             self._write(merge.writes, merge, merge.times)
