@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from takeback.plan.v1.action_pb2 import Action
 from takeback_client import AbortedError, steps
 from takeback_client.mcp.tools import Diff, Shell
 from tests.integrations.test_report import page_of  # noqa: F401
@@ -200,3 +201,18 @@ def test_a_change_to_a_real_excluded_path_is_still_said_after_a_rollback(takebac
     plan.rollback(plan.latest.base_checkpoint_id)
     [found] = plan.diff().notices
     assert ("path was removed" in found.notice.message, found.decision_ids) == (True, [removal.decision_id])
+
+
+def test_a_notice_stays_with_a_kept_step_and_goes_with_an_undone_one(takeback, project):
+    script = [steps.write_file("first", "1"), steps.shell("echo 1 > x; ln x y; mkdir build", reads=["LICENSE"])]
+    takeback.actions.create(Action(name="link", steps=script))
+    plan = takeback.use_action("link", project, automation_profile="trusted")
+    first, linked = list(plan.decisions())[-2:]
+    takeback.decisions.correct(first.decision_id, "revert", step=steps.write_file("first", "2"))
+    kept = takeback.decisions.explain(linked.decision_id).decision.run
+    assert (bool(kept.kept_from), len(kept.notices), kept.notices) == (True, 2, linked.run.notices)
+    assert [(found.notice.paths, found.decision_ids) for found in plan.diff().notices] == [
+        ([b"x", b"y"], [linked.decision_id])
+    ]
+    takeback.decisions.undo(linked.decision_id)
+    assert plan.diff().notices == []

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.errors import FailedPreconditionError, PermissionDeniedError
 from tests.support.bench import Bench, add_resource, make_folder, walk
 from tests.support.bench import git as plain_git
 
@@ -240,3 +240,55 @@ def test_a_url_whose_lfs_content_is_missing_says_which(services, lfs_remote):
     shutil.rmtree(lfs_remote / "lfs")
     with pytest.raises(FailedPreconditionError, match=r"Error downloading object"):
         Bench(services, add_resource(services, "repo", f"file://{lfs_remote}"))
+
+
+def test_a_server_that_a_repository_names_for_lfs_must_be_allowed(stack, real, lfs_remote, public_folder):
+    git(make_folder(real, {".lfsconfig": "[lfs]\nurl = http://127.0.0.1:9/lfs\n"}), "add", "-A")
+    git(real, "commit", "-qm", "Name a server")
+    git(real, "push", "-q", "--no-verify", "origin", "main")
+    stack.settings["sandbox"] = {"allowed_roots": [public_folder]}
+    resource = add_resource(stack.start("sandbox", "checkpoint"), "repo", f"file://{lfs_remote}")
+    with pytest.raises(PermissionDeniedError, match=r"127\.0\.0\.1:9 is not among"):
+        Bench(stack, resource)
+
+
+def test_a_conflict_between_lfs_files_is_shown_as_git_lfs_shows_it(open_bench, real):
+    make_repository(real, LFS, "lfs")
+    bench = open_bench("git_worktree")
+    assert b"CONFLICT" in bench.attempt("git merge other").output
+    bench.shell("git checkout -q --theirs big.dat; git commit -qam Merged")
+    assert data(bench) == OTHER
+
+
+def test_git_reads_lfs_files_in_place_and_writes_nothing_to_the_real_repository(open_bench, real):
+    make_repository(real, LFS, "lfs", "global")
+    before, bench = walk(real / ".git"), open_bench("snapshot")
+    assert bench.shell("touch big.dat; git status -s") == ""
+    assert "+size 5402" in bench.shell("echo x >> big.dat; git diff")
+    assert walk(real / ".git") == before
+
+
+def test_a_filter_whose_folder_is_shown_runs_whatever_git_does_to_line_ends(open_bench, real, tmp_path):
+    git(tmp_path, "config", "--global", "core.autocrlf", "true")
+    make_repository(real, hidden_filter("no program", tmp_path))
+    bench = open_bench("git_worktree", read_only=[str(tmp_path / "private")])
+    assert (bench.shell("git checkout -q other; git status -s"), data(bench)) == ("", OTHER)
+
+
+@pytest.mark.parametrize("index", ["--index-version=3", "--index-version=4", "--split-index"])
+def test_a_first_git_status_cleans_only_the_files_that_it_would_in_the_checkout(open_bench, real, index):
+    make_repository(real, LFS, "lfs")
+    make_folder(real, {f"{'long' * 40}/{name}.dat": name for name in "ab"} | {"z.dat": "z", "intended": ""})
+    for file in real.rglob("*.dat"):
+        os.utime(file, (1e9, 1e9))  # Git never trusts a file that is as new as its index.
+    git(real, "add", "*.dat")
+    git(real, "add", "--intent-to-add", "intended")
+    git(real, "update-index", index)
+    (real / "z.dat").write_text("y")
+    os.utime(real / "z.dat", (1e9, 1e9))
+    os.replace(shutil.copy2(real / "z.dat", real / "new"), real / "z.dat")
+    bench = open_bench("git_worktree")
+    output = bench.shell("git fsck --no-dangling; git status -s z.dat")
+    assert output == "AM z.dat"
+    cleaned = open_bench("git_worktree").shell("GIT_TRACE=1 git status 2>&1 | grep -o 'clean .*dat' | sort -u")
+    assert ("big.dat" in cleaned, "long" in cleaned, "z.dat" in cleaned) == (*[index == "--split-index"] * 2, True)

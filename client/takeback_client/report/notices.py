@@ -35,6 +35,8 @@ def _about_the_plan(report: Report) -> Iterator[Notice]:
         yield Notice(
             "bad", plan.error.message, [d for d in report.decisions if d.decision_id == plan.error.decision_id]
         )
+    if plan.waiting_for.message:
+        yield Notice("bad", plan.waiting_for.message)
     if not report.total.is_whole:
         yield Notice("bad", "The total diff is too large to show in full. Read the rest with `takeback plan diff`.")
     if plan.unconfined:

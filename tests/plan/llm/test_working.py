@@ -257,3 +257,12 @@ def test_a_model_can_use_each_name_as_it_is_listed(launch, provider):
     files = {"back\\slash": "1", "new\nline": "2", "\udcff": "3"}
     launch(Says([call("list_files"), *reads]), strategy("Read"), files=files, profile="supervised")
     assert provider.last.results == ["\n".join(listed) + "\n", "1", "2", "3"]
+
+
+def test_a_model_is_told_what_is_not_kept(launch, provider):
+    step = shell("mkdir build; mv a build/; touch run.log")
+    files = {"a": "1", ".gitignore": "*.log\n"}
+    launch(strategy("Move it"), step, "Moved.", files=files, strategy="git_worktree", exclude=["build"])
+    [result] = provider.last.results
+    assert "[An excluded path was written, and no rollback or Apply covers it: app/build.]" in result
+    assert "git ignores, unless it is asked to include them: app/run.log.]" in result

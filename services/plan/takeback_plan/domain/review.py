@@ -8,11 +8,12 @@ from takeback.plan.v1.history_pb2 import ReviewNotice
 from takeback.plan.v1.plan_pb2 import Plan
 from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_GIT_CHECKOUT, RESOURCE_KIND_GIT_URL, Resource
 from takeback.type.v1 import notice_pb2
-from takeback.type.v1.change_pb2 import ApplyPreview
+from takeback.type.v1.change_pb2 import ApplyPreview, Change
 from takeback.type.v1.notice_pb2 import Notice
 from takeback_plan.domain.state import RunRecord
 from takeback_shared.ids import short_name
 from takeback_shared.notices import merged
+from takeback_shared.writable import SETID_BITS, git_folders_of
 
 _MAX_DECISIONS = 100
 # The total diff marks these itself, and knows whether a later step took them back.
@@ -26,6 +27,14 @@ def apply_preview(plan: Plan, resources: Iterable[Resource], *, branch: bool) ->
     return ApplyPreview(
         in_place_resources=[sandbox.resource for sandbox in plan.sandboxes if sandbox.in_place],
         branch_resources=[short_name(resource.name) for resource in resources if resource.kind in kinds],
+    )
+
+
+def may_be_left_out(change: Change, with_ignore_rules: Collection[str]) -> bool:
+    return (
+        change.resource in with_ignore_rules
+        or any(git_folders_of(change.path))
+        or bool(change.new_entry.mode & SETID_BITS)
     )
 
 

@@ -20,7 +20,7 @@ from takeback.plan.v1.profile_pb2 import GATE_SIDE_EFFECTS
 from takeback.type.v1.notice_pb2 import Notice
 from takeback_plan import recording
 from takeback_plan.domain.profiles import asking_gate, gate_name, refusal
-from takeback_plan.domain.review import apply_preview
+from takeback_plan.domain.review import apply_preview, may_be_left_out
 from takeback_plan.domain.state import RunRecord
 from takeback_plan.domain.steps import is_checkpointable
 from takeback_plan.domain.wording import named, one_line, short
@@ -164,10 +164,10 @@ def _judge(
         else:
             if not failure and (failure := _broken_rule(session, workspace, record, before, after)):
                 status = decision_pb2.RUN_STATUS_REVERTED
+            if not failure and record.decision.HasField("step") and not run.kept_from:
+                run.notices.extend(_left_out(session, record, after))
         if failure:
             workspace.put_back()
-        elif run.changed_path_count and record.decision.HasField("step") and not run.kept_from:
-            run.notices.extend(_left_out(session, record))
     if failure:
         run.error.CopyFrom(Failure(reason=failure.reason, message=f"Step {named(record.decision)} {failure.message}"))
     return status
@@ -184,8 +184,11 @@ def _capture(workspace: Workspace, record: RunRecord, before: Checkpoint) -> Cre
     return after
 
 
-def _left_out(session: Session, record: RunRecord) -> Sequence[Notice]:
-    """What Apply would not write of a run's effect."""
+def _left_out(session: Session, record: RunRecord, after: CreateWorkspaceSnapshotResponse) -> Sequence[Notice]:
+    """What Apply would not write of a run's effect. The checkpoint service is asked only if there may be something."""
+    with_ignore_rules = {part.resource for part in after.checkpoint.parts if part.ignore_rules_id}
+    if not after.next_page_token and not any(may_be_left_out(each, with_ignore_rules) for each in after.changes):
+        return ()
     request = ListLeftOutRequest(
         from_checkpoint_id=record.run.before_checkpoint_id,
         to_checkpoint_id=record.run.after_checkpoint_id,

@@ -67,12 +67,12 @@ class SiteMaker:
             rules = _ignore_rules(real, found.state(), shelf) if source.is_git and not self._in_place else None
             if rules is not None:
                 (folder / "ignore-rules").write_bytes(rules.SerializeToString())
-            self._add_filters(real, found, shelf)
+            filtered = self._add_filters(real, found, shelf)
             site = self.open()
             site = replace(site, fresh_state=site.index.timed_state())
             state = site.index.state()
             if rules is not None and self._strategy == types.STRATEGY_GIT_WORKTREE:
-                state += f"@{self._add_git(Repository(real), shelf, branch, rules)}"
+                state += f"@{self._add_git(Repository(real), shelf, branch, rules, filtered)}"
             return site, state
 
     def open(self) -> Site:
@@ -123,19 +123,25 @@ class SiteMaker:
     def _is_shared(self, shelf: Shelf) -> bool:
         return uses(self._machine.workspaces).count(shelf.folder) > 1
 
-    def _add_filters(self, real: Path, found: Index, shelf: Shelf) -> None:
+    def _add_filters(self, real: Path, found: Index, shelf: Shelf) -> set[bytes]:
+        """Returns the files that have a filter."""
+
         def copied_objects() -> Path:
             Repository(real).copy_objects(shelf.folder / "objects", self._is_shared(shelf))
             return shelf.folder / "objects"
 
-        make_kit(self._folder / KIT_NAME, self._kit_seen_at(), found, copied_objects)
+        filtered = make_kit(self._folder / KIT_NAME, self._kit_seen_at(), found, copied_objects)
         if self._strategy == types.STRATEGY_GIT_WORKTREE:  # Any other sandbox has the user's own.
             Repository(real).copy_lfs_objects(shelf.folder / "lfs", self._is_shared(shelf))
+        return filtered
 
-    def _add_git(self, repository: Repository, shelf: Shelf, branch: str, rules: IgnoreRules) -> str:
+    def _add_git(
+        self, repository: Repository, shelf: Shelf, branch: str, rules: IgnoreRules, filtered: set[bytes]
+    ) -> str:
         owner, filters = self._machine.confinement.user, self._kit_seen_at().kit / "config"
         target = self._files / ".git"
         head = repository.make_private(target, branch, self._objects_seen_at(), filters, rules.excludes, owner)
+        repository.restamp_private(self._files, filtered)
         repository.copy_objects(shelf.folder / "objects", self._is_shared(shelf))
         return head
 

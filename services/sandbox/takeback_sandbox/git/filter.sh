@@ -24,11 +24,14 @@ hash_of() {
   sum=$(sha256sum) && echo "${sum%% *}"
 }
 
+hash_of_path() {
+  printf %s "$path" | hash_of
+}
+
 # The functions that convert take a direction and a file, and on success leave the name of the result in $result.
 
 look_up_for_this_path() {
-  result=$known/$1/$input_hash/$path_hash
-  [ -f "$result" ]
+  [ -d "$known/$1/$input_hash" ] && result=$known/$1/$input_hash/$(hash_of_path) && [ -f "$result" ]
 }
 
 # For a file that was moved or copied.
@@ -39,8 +42,18 @@ look_up_for_any_path() {
   return 1
 }
 
+# Leaves the object's hash in $pointed_at.
 is_lfs_pointer() {
-  [ "$(wc -c <"$1")" -lt 1024 ] && grep -qa '^version https://git-lfs' "$1" && grep -qa '^oid sha256:' "$1"
+  [ "$(wc -c <"$1")" -lt 1024 ] || return
+  pointed_at=
+  while IFS= read -r line; do
+    case $line in
+      "oid sha256:"*) pointed_at=${line#*:} ;;
+      "version https://git-lfs"* | "size "* | ext-*) ;;
+      *) return 1 ;; # Such as the markers of a conflict between two pointers.
+    esac
+  done <"$1"
+  [ ${#pointed_at} = 64 ]
 }
 
 # Leaves the name of the object, or of where it belongs, in $object.
@@ -60,11 +73,13 @@ convert_as_lfs() {
   if is_lfs_pointer "$2"; then
     [ "$1" = clean ] && return
     grep -qa '^ext-' "$2" && return 1
-    find_lfs_object "$(sed -n 's/^oid sha256:\([0-9a-f]\{64\}\)$/\1/p' "$2")" && result=$object
+    find_lfs_object "$pointed_at" && result=$object
   elif [ "$1" = clean ] && [ -s "$2" ]; then
     result=$work/pointer
     printf 'version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize %d\n' "$input_hash" "$(wc -c <"$2")" >"$result"
-    find_lfs_object "$input_hash" || only_compares || { mkdir -p "${object%/*}" && mv "$2" "$object"; }
+    if ! find_lfs_object "$input_hash" && [ -w "$git_dir" ] && ! only_compares; then
+      mkdir -p "${object%/*}" && mv "$2" "$object"
+    fi
   fi
 }
 
@@ -95,8 +110,9 @@ run_own_command() {
   fi
 }
 
+# Git may convert line ends on either side of a filter.
 has_result() {
-  [ "$(hash_of <"$result")" = "$(hash_of <"$1")" ]
+  [ "$(tr -d '\r' <"$result" | hash_of)" = "$(tr -d '\r' <"$1" | hash_of)" ]
 }
 
 # Without its key, a filter may well pass its input on and report success.
@@ -140,14 +156,13 @@ only_compares() {
 # Git deletes a working file before it asks for the new content.
 put_back() {
   [ ! -e "./$path" ] && git cat-file blob ":0:$path" >"$work/indexed" 2>/dev/null || return
-  convert smudge "$work/indexed" || result=$known/opened/$path_hash
+  convert smudge "$work/indexed" || result=$known/opened/$(hash_of_path)
   [ -f "$result" ] && mkdir -p "$(dirname "./$path")" && cat "$result" >"./$path" || return
   case $(git --literal-pathspecs ls-files --stage -- "$path") in
     100755*) chmod +x "./$path" ;;
   esac
 }
 
-path_hash=$(printf %s "$path" | hash_of) || exit
 cat >"$work/input" || exit
 if convert "$direction" "$work/input"; then
   cat "$result"

@@ -65,17 +65,20 @@ class _FilteredFile(NamedTuple):
     """The working file's, modulo 2**32, when git last found it unchanged."""
 
 
-def make_kit(kit: Path, seen: KitPaths, real: Index, objects: Callable[[], Path]) -> None:
-    """Makes nothing if no filter could apply. `objects` gives a copy of the repository's objects."""
+def make_kit(kit: Path, seen: KitPaths, real: Index, objects: Callable[[], Path]) -> set[bytes]:
+    """Returns the filtered files, and makes nothing if no filter could apply.
+
+    `objects` gives a copy of the repository's objects.
+    """
     checkouts = [Path(os.fsdecode(join(real.top, folder))) for folder in _folders_with(real, b".git") if folder]
     top = Path(os.fsdecode(real.top))
     repository = _repository_at(top)
     if not (repository or checkouts):
-        return
+        return set()
     filtered = _filtered_files(real, repository) if repository else []
     drivers = _drivers(top, checkouts, filtered)
     if not drivers:
-        return
+        return set()
     kit.mkdir()
     attributes = repository.personal_attributes() if repository else b""
     _write_settings(kit, seen, drivers, attributes)
@@ -84,6 +87,7 @@ def make_kit(kit: Path, seen: KitPaths, real: Index, objects: Callable[[], Path]
         _record_forms(kit / "stored", folders, filtered, repository, top, objects())
     for path in [kit, *kit.rglob("*")]:  # Commands may run as another user.
         path.chmod(0o755 if path.is_dir() else 0o644)
+    return {file.path for file in filtered}
 
 
 def variables_for(kits: Mapping[Path, Path], unconfined: bool) -> dict[str, str]:

@@ -10,9 +10,11 @@ from pathlib import Path
 
 from blake3 import blake3
 
+from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.walk import Owner
 from takeback_sandbox.git.command import Git
 from takeback_sandbox.git.config import as_file, read_settings
+from takeback_sandbox.git.restamping import restamp
 from takeback_sandbox.problems import path_failed
 
 # The settings that decide how the index and the working files compare. Nothing that names a program is carried.
@@ -104,6 +106,12 @@ class Repository:
         for path in [target, *target.rglob("*")] if owner else ():
             os.chown(path, *(owner or (-1, -1)), follow_symlinks=False)
         return head
+
+    def restamp_private(self, files: Path, paths: set[bytes]) -> None:
+        """Has git in the copy at `files` know these paths as unchanged, if git knows that here."""
+        if paths and (files / ".git/index").exists():
+            with Folder(self._git.folder) as real, Folder(files) as copy:
+                restamp(files / ".git/index", self._format, paths, real, copy)
 
     def copy_objects(self, target: Path, is_shared: bool) -> None:
         """Adds the objects that `target` lacks. They are copies: a hard link would tie it to the user's files.
