@@ -1,14 +1,20 @@
 """`reads`, `exclude` and `protect` take the same globs, and match the same paths with them."""
 
-import pytest
+from contextlib import closing
 
+import pytest
+import sqlalchemy as sa
+
+from takeback.sandbox.v1.resource_pb2 import Resource
 from takeback.type.v1.change_pb2 import LAYOUT_FILES, Change
 from takeback.type.v1.step_pb2 import Step
 from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.footprints import Footprint
 from takeback_sandbox.files.walk import Scope
+from takeback_sandbox.tables import resources
+from takeback_shared.database import Database
 from takeback_shared.errors import InvalidArgumentError
-from tests.plan.pilot import sh, status
+from tests.plan.pilot import sh, standing, status
 from tests.support.bench import add_resource, make_folder
 
 MISTAKES = {
@@ -48,8 +54,36 @@ def test_a_path_with_a_newline_is_excluded_like_any_other(pilot, tmp_path):
     assert pilot.run(sh("true"), on=("odd/project", folder)).files() == {"a.txt\n": "not a text file"}
 
 
+@pytest.mark.filterwarnings("ignore:Possible nested set")
 @pytest.mark.parametrize("glob", MISTAKES)
 def test_a_stored_mistake_excludes_nothing_more_and_reads_everything(glob):
     assert not Scope((glob,)).leaves_out(b"other", 0o100644)
     footprint = Footprint(Step(**sh("true", reads=[glob])), "app", touched_paths=[], writes=[])
     assert footprint.affected_by(Drift([Change(resource="app", path=b"other", layout=LAYOUT_FILES)]))
+
+
+def test_a_resource_with_a_stored_mistake_opens_with_a_warning(own_pilot):
+    project, folder = own_pilot.project({"a.pem": "key"})
+    store_exclude(own_pilot, "*.{pem,key}")
+    plan = own_pilot.run(sh("true"), on=(project, folder))
+    assert (standing(plan.view), plan.files()) == ("execute complete", {"a.pem": "key"})
+    assert "has braces" in "".join(plan.view.warnings)
+
+
+def test_apply_does_not_delete_a_checkpointed_path_that_a_stored_glob_has_come_to_match(own_pilot):
+    plan = own_pilot.run(sh("echo new > new"), files={ODD_PATH: "key"})
+    store_exclude(own_pilot, "*.txt")
+    plan.step("true")
+    assert standing(plan.apply()) == "apply constrained"
+    assert (plan.folder / ODD_PATH).read_text() == "key"
+
+
+def store_exclude(pilot, glob):
+    """Gives the only resource a glob behind the service's back, and has its workspaces made anew."""
+    pilot.services.stop("sandbox")
+    with closing(Database(pilot.services.database_url("sandbox"))) as database, database.write() as connection:
+        stored = Resource.FromString(connection.scalar(sa.select(resources.c.definition)))
+        stored.exclude.append(glob)
+        connection.execute(resources.update().values(definition=stored.SerializeToString()))
+    (pilot.services.home / "sandbox/boot-id").unlink()
+    pilot.services.start("sandbox")

@@ -10,6 +10,7 @@ from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.type.v1 import workspace_pb2 as types
 from takeback_sandbox.files.walk import Scope
 from takeback_sandbox.locations import sqlite_file
+from takeback_shared.globs import GlobError, check_globs
 from takeback_shared.ids import short_name
 
 StrategyName: TypeAlias = types.Strategy.ValueType
@@ -46,6 +47,14 @@ class Source:
         if self.resource.kind == pb.RESOURCE_KIND_SQLITE:
             return sqlite_file(self.location)
         return Path(self.location) if self.is_folder else None
+
+    def warnings(self) -> list[str]:
+        """Release 0.1.0 stored some globs that exclude nothing, though their authors meant them to."""
+        try:
+            check_globs(self.resource.exclude)
+        except GlobError as mistake:
+            return [f"{self.name} may not exclude what was meant: {mistake}, and add the resource again."]
+        return []
 
     def scope(self, strategy: StrategyName) -> Scope:
         """Which of the real paths a strategy takes. The user's own `.git` is only ever part of a plain copy."""

@@ -53,6 +53,7 @@ class Member:
             layout=LAYOUT_STATEMENTS if self.source.is_database else LAYOUT_FILES,
             in_place=self.strategy == STRATEGY_SNAPSHOT,
             source_state=self.source_state,
+            warnings=self.source.warnings(),
         )
 
 

@@ -166,6 +166,9 @@ class Preparation:
                 raise ConflictError(conflicts)
             merge = Merge(incoming, real)
             writes = [write for write in map(safeguards.without_new_setuid, merge.writes) if write.old != write.new]
+            member = self._sandboxes.members[delivery.resource]
+            if conflicts := safeguards.excluded_paths(writes, member.source.scope(member.strategy)):
+                raise ConflictError(conflicts)
             twice = safeguards.also_changed_by_sql(writes, top, self._changed_sqlite_files())
             if conflicts := merge.conflicts + (twice or safeguards.live_sqlite_files(writes, real)):
                 raise ConflictError(conflicts)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import stat
 from pathlib import Path
 
 from takeback_sandbox.files.folder import Folder, is_absent
+from takeback_sandbox.files.walk import Scope
 from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, is_kind
 from takeback_sandbox.mounts import mount_points_in
 from takeback_sandbox.problems import path_failed
@@ -26,6 +28,17 @@ def inside_existing_git(changes: list[Change], real: Folder) -> list[Conflict]:
         if exists:
             conflicts.append(Conflict(folder, "belongs to a repository that was made since the plan began"))
     return conflicts
+
+
+def excluded_paths(writes: list[Change], scope: Scope) -> list[Conflict]:
+    """A checkpoint of release 0.1.0 can hold a path that its globs missed, which later ones then seem to delete."""
+    if not scope.exclude:
+        return []
+    return [
+        Conflict(path, "is excluded from the resource, so Apply does not write it")
+        for path, old, new in writes
+        if scope.leaves_out(path, stat.S_IFDIR if is_kind(old or new, FOLDER) else stat.S_IFREG)
+    ]
 
 
 def without_new_setuid(change: Change) -> Change:
