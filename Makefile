@@ -29,7 +29,7 @@ $(BIN)/pip:
 	touch $@ .venv/installed
 
 test: .venv/dev
-	scripts/install-system-packages git git-lfs git-crypt bubblewrap postgresql jq
+	scripts/install-system-packages git git-lfs git-crypt bubblewrap postgresql jq e2fsprogs
 ifeq ($(COVERAGE),)
 	$(BIN)/pytest -n auto
 else

@@ -1,6 +1,8 @@
 """Replicas of two releases on one database."""
 
 import json
+import os
+import shutil
 from contextlib import closing
 
 import pytest
@@ -11,11 +13,13 @@ from takeback_plan import app
 from takeback_plan.domain import state, turns
 from takeback_plan.signals import Signals
 from takeback_plan.store.tables import plans
+from takeback_sandbox.tables import applies
 from takeback_shared.database import Database
 from takeback_shared.schema import migrate
 from takeback_shared.stored import Stored
 from tests.compatibility.released import Release
 from tests.plan.pilot import Flight, Pilot, eventually, refused, sh, standing, write
+from tests.support.bench import Bench, add_resource, make_folder, walk
 from tests.support.stack import Stack
 
 LIST_FIELDS = """
@@ -24,6 +28,12 @@ from takeback_plan.domain import state, turns
 kinds = {**vars(state), **vars(turns)}.values()
 kinds = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, state.Stored)]
 print(json.dumps({kind.__name__: list(kind.model_fields) for kind in kinds}))
+"""
+UNDO = """
+import json, sys
+from takeback_sandbox.apply.swap import Swap
+for note in json.loads(sys.argv[1])["swaps"]:
+    Swap.from_note(note).undo()
 """
 
 
@@ -72,6 +82,10 @@ def test_both_releases_work_on_a_plan_that_uses_no_new_feature(replicas):
     assert {path.name: path.read_text() for path in plan.folder.iterdir()} == {"a": "1", "d": "theirs"}
 
     in_place = new.run(write("a", "5"), files={"a": "1"}, strategy="snapshot")
+    shutil.rmtree(new.services.home / "sandbox/workspaces" / in_place.id)
+    (in_place.folder / "b").write_text("theirs")
+    in_place.step("true")
+    assert (in_place.standing, in_place.execute()) == ("execute waiting folder_changed", "execute complete")
     assert (through(old, in_place).cancel(), in_place.files()) == ("execute cancelled", {"a": "1"})
 
 
@@ -84,6 +98,21 @@ def test_no_field_that_the_release_lacks_is_stored_at_its_default(release):
         required = {key: None for key, field in kind.model_fields.items() if field.is_required()}
         written = kind.model_construct(**required).model_dump(warnings=False)
         assert set(written) == set(fields), f"Declare the new fields of {name} with `added`."
+
+
+def test_the_release_can_undo_an_apply_from_todays_journal(release, stack, fork_server, tmp_path):
+    folder = make_folder(tmp_path / "app", {"a": "1", "gone/b": "1"})
+    before, services = walk(folder), stack.start("sandbox", "checkpoint")
+    bench = Bench(services, add_resource(services, "app", folder, "copy_on_write"))
+    bench.shell("echo 2 > a; rm -r gone; ln -s a link")
+    reviewed = bench.checkpoint()
+    services.stop("sandbox")
+    assert fork_server.run_until_fault(
+        services, "sandbox", "sandbox.apply.before_applied", lambda: bench.apply(reviewed)
+    )
+    with closing(Database(services.database_url("sandbox"))) as database, database.read() as connection:
+        release.python(UNDO, connection.scalar(sa.select(applies.c.notes)))
+    assert walk(folder, skip=[os.fsencode(each.name) for each in folder.glob(".takeback-*")]) == before
 
 
 def with_new_field(row):

@@ -26,6 +26,8 @@ class Caller:
     def begin(self):
         """Forgets earlier kills and full disks, which excuse nothing from here on."""
         self._began, self._kills = time.monotonic(), len(self.victim.kills)
+        self.expected = set()
+        """The reasons of the errors that the model expects."""
         self.command_failed = False
         """Whether a step's command has met a full disk, and so may have done part of its work."""
 
@@ -38,6 +40,8 @@ class Caller:
     def excuse(self, error, what):
         """Only a full disk, if it is named, and a step that was killed too often are reasons to fail."""
         self.journal.append(f"  {what}: {error.reason}: {error.message}")
+        if error.reason in self.expected:
+            return
         named = error.reason == "DISK_FULL" and "Free some space" in error.message
         # A step's own command and a git server say it in their own ways.
         anothers = error.reason == "STEP_FAILED" or error.message.startswith("`git push` failed")
@@ -60,6 +64,21 @@ class Caller:
             return "refused", None
         failed = "plan" in reply.DESCRIPTOR.fields_by_name and reply.plan.HasField("error")
         return "refused" if failed else "acknowledged", reply
+
+    def refusal(self, method, **fields):
+        """The reason for which a request is refused, as it must be."""
+        for _ in range(MOST_TRIES):
+            try:
+                self.victim.call(method, request_id=new_id(), **fields)
+            except KilledError:
+                continue
+            except TakebackError as error:
+                if error.reason != "DISK_FULL":
+                    return error.reason
+                self.excuse(error, method)
+            else:
+                raise MismatchError(f"{method} was not refused")
+        raise MismatchError(f"{method} is never answered")
 
     def listed(self, method, items, **fields):
         found, token = [], ""

@@ -9,8 +9,10 @@ from takeback.checkpoint.v1.checkpoint_pb2 import CHECKPOINT_TYPE_BEFORE_ROLLBAC
 from takeback_shared.ids import new_id
 from tests.crashes import operations
 from tests.crashes.caller import MOST_TRIES, Caller, require
-from tests.crashes.model import Sql, World
+from tests.crashes.model import Call, Sql, World, name_of
 from tests.crashes.observer import Observer
+from tests.crashes.person import Person
+from tests.crashes.resources import without_notes
 from tests.crashes.victim import MismatchError
 from tests.support.bench import walk
 
@@ -33,19 +35,28 @@ class Checker:
         self.resources, self.name = resources, name
         self.world = World(resources.start)
         self.caller = Caller(victim, disks)
-        self.seen = Observer(self.caller, f"{name}/project", bool(resources.database))
         self.heads = defaultdict(list)
         """For each plan, the checkpoint and the position that each operation left it at."""
         self._watched = set()
         self._states = []
         names = [f"{name}/{short}" for short in resources.definitions]
-        for full, definition in zip(names, resources.definitions.values(), strict=True):
-            self.caller.call("CreateResource", resource={"name": full, **definition})
-        self.caller.call("CreateProject", project={"name": self.seen.project, "resources": names})
+        app, *_ = [
+            self.caller.call("CreateResource", resource={"name": full, **definition}).resource
+            for full, definition in zip(names, resources.definitions.values(), strict=True)
+        ]
+        self.caller.call("CreateProject", project={"name": f"{name}/project", "resources": names})
+        gates = {"strategize": 0, "execute": 0, "decision": 0, "side_effects": 1, "apply": 1}
+        self.caller.call("CreateProfile", profile={"name": f"{name}/profile", "gates": gates})
+        self.person = Person(self.caller, resources, app.resource_id)
+        self.seen = Observer(self.caller, self.person, f"{name}/project", f"{name}/profile", bool(resources.database))
 
-    def edit_outside(self, number):
+    def close(self):
+        self.person.close()
+
+    def edit_outside(self, number, name="theirs"):
         with self.caller.disks.room():
-            real = replace(self.world.real, files=self.world.real.files | self.resources.edit(number))
+            self.person.remove_notes()
+            real = replace(self.world.real, files=self.world.real.files | self.resources.edit(number, name))
         self.world = replace(self.world, real=real)
 
     def perform(self, operation):
@@ -54,14 +65,23 @@ class Checker:
         before, after = self.world, operation.after(self.world)
         self._watched = {*before.open_plans(), *after.open_plans()}
         self._expect_states(after)
+        if any(plan.conflicts for plan in (*before.plans, *after.plans) if plan.state == "open"):
+            self.caller.expected.add("APPLY_CONFLICT")
+        if self.resources.kind == "snapshot":
+            self.caller.expected.add("FOLDER_CHANGED")
+        self.person.begin(operation, before.real.files)
         method, fields = operation.request(self.seen)
         self.caller.journal.append(f"{time.strftime('%X')} {method} {reprlib.repr(fields)}")
         request_id, was_there = new_id(), False
         for _ in range(MOST_TRIES):
             outcome, reply = self.caller.try_once(method, request_id=request_id, **fields)
+            self.person.sent(outcome)
             found = self._observe()
             if self.seen.failed_step:
                 found, outcome = self._take_back_failed_step(operation), "refused"
+            elif self.person.stepped_in and self._differences(found, after):
+                outcome = "refused"
+            self.person.check_side_effects()
             is_there, is_absent = (not self._differences(found, world) for world in (after, before))
             self.caller.journal.append(
                 f"  {outcome}, and {'there' if is_there else 'absent' if is_absent else 'neither'}"
@@ -83,6 +103,11 @@ class Checker:
         self.caller.outcomes[f"operations: {type(operation).__name__.lower()}"] += 1
         if outcome == "acknowledged":
             self._check_reply(operation, reply, before)
+        if isinstance(operation, operations.Step) and isinstance(edit := operation.edit, Call):
+            was_approved = not isinstance(operation, operations.RejectedStep)
+            require(
+                bool(self.person.endpoint.calls[name_of(edit)]) == was_approved, "Its side effect is not as approved"
+            )
         self._check_checkpoints()
 
     def audit(self):
@@ -105,13 +130,19 @@ class Checker:
 
     def _differences(self, found, world):
         expected = world.facts(self._watched)
-        if self.caller.was_full():  # Then there are also the events of the tries that failed, and of the mending.
+        # Then there are also the events of the tries that failed, and of the mending.
+        if self.caller.was_full() or self.person.stepped_in:
             expected |= {fact: found[fact] for fact in found if fact[1] == "events"}
+        # Then an Apply may have been stopped before it met its conflicts, or a rollback may have forgotten them.
+        if self.caller.was_full():
+            expected |= {fact: found[fact] for fact in found if fact[1] == "conflicts"}
         return differences(found, expected)
 
     def _adopt(self, world, found):
         for index in self._watched:
-            world = world.with_plan(index, replace(world.plans[index], events=found[index, "events"]))
+            world = world.with_plan(
+                index, replace(world.plans[index], events=found[index, "events"], conflicts=found[index, "conflicts"])
+            )
             self.heads[index].append((self.seen.head_checkpoints[index], world.plans[index].head))
         self.world = world
 
@@ -121,6 +152,7 @@ class Checker:
         self.caller.call(
             "RollbackPlan", plan_id=self.seen.plans[operation.plan], checkpoint_id=self.heads[operation.plan][-1][0]
         )
+        self.person.give_up_notes()
         return self._observe()
 
     def _check_reply(self, operation, reply, before):
@@ -133,7 +165,7 @@ class Checker:
                 require(self.seen.held(reply.saved_checkpoint_id) == (left.files, left.statements), "Redo would differ")
             case operations.Checkpoint() if not (plan := self.world.plans[operation.plan]).in_place:
                 workspace = self.caller.victim.home.path / "sandbox/workspaces" / reply.checkpoint.plan_id
-                wrong = differences(walk(workspace / "sandboxes/app/files"), plan.head.contents.files)
+                wrong = differences(without_notes(walk(workspace / "sandboxes/app/files")), plan.head.contents.files)
                 # A daemon that starts meanwhile unmounts it.
                 require(not wrong or self.caller.was_killed(), wrong)
 
@@ -152,6 +184,7 @@ class Checker:
                 # A restore saves whatever it finds, which may be half of a step or of another restore.
                 disturbed = self.caller.was_killed() or self.caller.was_full()
                 salvaged = disturbed and checkpoint.type == CHECKPOINT_TYPE_BEFORE_ROLLBACK
+                salvaged |= self.person.stepped_in and checkpoint.note.startswith("As found")
                 known = self.seen.held(checkpoint.checkpoint_id) in self._states
                 require(known or salvaged or self.caller.command_failed, f"The plan never held this: {checkpoint}")
                 self.caller.outcomes["checkpoints compared"] += 1

@@ -23,10 +23,21 @@ class Contents:
     """The SQL that a plan has run, and not yet applied."""
 
     def changed(self, old, new):
-        """With the change from `old` to `new` made to its files. No edit here overlaps another side's."""
+        """With the change from `old` to `new` made to its files. Where both sides changed a path, that wins."""
         touched = old.differences(new)
         kept = {path: held for path, held in self.files.items() if path not in touched}
         return replace(self, files=kept | {path: new.files[path] for path in touched if path in new.files})
+
+    def merged(self, old, new):
+        """The same, with markers around each file, of one line, that both sides changed in different ways."""
+        marked = {
+            path: file(b"<<<<<<< plan\n%b=======\n%b>>>>>>> incoming\n" % (self.files[path][2], new.files[path][2]))
+            for path in self.clashes(old, new)
+        }
+        return replace(self, files=self.changed(old, new).files | marked)
+
+    def clashes(self, old, new):
+        return sorted(old.differences(new) & old.differences(self) & self.differences(new))
 
     def differences(self, other):
         return {path for path in {*self.files, *other.files} if self.files.get(path) != other.files.get(path)}
@@ -48,6 +59,50 @@ class Write:
 
     def _data(self):
         return random.Random(self.number).randbytes(self.size)
+
+
+@dataclass(frozen=True)
+class Line:
+    """Replaces the one line of the file that a person edits too."""
+
+    number: int
+
+    def tool(self):
+        return {"write_file": {"path": b"shared", "content": b"%d\n" % self.number}}
+
+    def on(self, contents):
+        return replace(contents, files=contents.files | {b"shared": file(b"%d\n" % self.number)})
+
+
+@dataclass(frozen=True)
+class Span:
+    """Adds a file to the folder that can be jammed, and replaces a later one that can be too."""
+
+    number: int
+
+    def tool(self):
+        return {"shell": {"command": f"set -e; echo {self.number} > box/{self.number}; echo {self.number} > z"}}
+
+    def on(self, contents):
+        line = file(b"%d\n" % self.number)
+        return replace(contents, files=contents.files | {b"box/%d" % self.number: line, b"z": line})
+
+
+@dataclass(frozen=True)
+class Call:
+    """Has a side effect, and so needs approval: it calls an endpoint. Then it adds a line to the log."""
+
+    number: int
+    port: int
+
+    def tool(self):
+        call = f"exec 3<>/dev/tcp/127.0.0.1/{self.port}; echo {name_of(self)} >&3; cat <&3"
+        return {"shell": {"command": f"bash -ec '{call}; echo {self.number} >> log'"}, "network": True}
+
+    def on(self, contents):
+        return replace(
+            contents, files=contents.files | {b"log": file(contents.files[b"log"][2] + b"%d\n" % self.number)}
+        )
 
 
 @dataclass(frozen=True)
@@ -110,7 +165,7 @@ class Position:
     base: Contents
     parent: "Position | None" = None
     name: str = ""
-    edit: Write | Reshape | Sql | None = None
+    edit: Write | Line | Span | Call | Reshape | Sql | None = None
 
     def then(self, *edits):
         position = self
@@ -134,6 +189,10 @@ class Plan:
     state: str = "open"
     events: Counter = field(default_factory=Counter)
     """How many events of each of the `COUNTED` types it has. They show an operation that changes no file."""
+    conflicts: tuple = ()
+    """The paths that stopped its last Apply, or that a rebase marked."""
+    written: tuple = ()
+    """The real resources just before and just after its Apply."""
 
     def moved(self, head, event=None):
         return replace(self, head=head, events=self.events + Counter([event] if event else []))
@@ -171,6 +230,7 @@ class World:
             if index in plans:
                 facts[index, "state"] = plan.state
                 facts[index, "events"] = plan.events
+                facts[index, "conflicts"] = plan.conflicts
                 facts[index, "decisions"] = [position.name for position in plan.head.line()]
                 if plan.state == "open":  # A prune may take an ended plan's checkpoints.
                     facts[index, "files"] = plan.head.contents.files
@@ -179,3 +239,4 @@ class World:
 
 
 START = {b"a": file(b"a\n"), b"log": file(b""), b"shape": file(b"0\n"), b"theirs": file(b"0\n")}
+START |= {b"shared": file(b"0\n"), b"box": FOLDER, b"box/0": file(b"0\n"), b"z": file(b"0\n")}

@@ -8,6 +8,7 @@ from takeback.plan.v1 import decision_pb2, history_pb2, plan_pb2
 from takeback_shared.ids import new_id
 from tests.crashes.caller import MOST_TRIES, require
 from tests.crashes.model import COUNTED
+from tests.crashes.resources import without_notes
 from tests.crashes.victim import MismatchError
 from tests.plan.pilot import word
 
@@ -21,7 +22,8 @@ _ENDED = {plan_pb2.PLAN_STATE_APPLIED: "applied", plan_pb2.PLAN_STATE_CANCELLED:
 
 
 class Observer:
-    def __init__(self, caller, project, has_database):
+    def __init__(self, caller, person, project, profile, has_database):
+        self._person, self.profile = person, profile
         self._caller, self.project, self._has_database = caller, project, has_database
         self.plans = []
         self.decisions = defaultdict(dict)
@@ -43,12 +45,11 @@ class Observer:
         for index in sorted(watched & set(range(len(self.plans)))):
             plan = self._settled(self.plans[index])
             if plan.state not in _ENDED and self._caller.was_full():
-                # A restore that ran out of space is finished when the workspace is next used.
-                self._caller.call("CreateCheckpoint", plan_id=plan.plan_id)
-                plan = self._settled(plan.plan_id)
+                plan = self._used(plan.plan_id)
             self.head_checkpoints[index] = plan.head_checkpoint_id
             found[index, "state"] = _ENDED.get(plan.state, "open")
             found[index, "events"] = self._events(plan.plan_id)
+            found[index, "conflicts"] = tuple(each.path for each in plan.conflicts)
             found[index, "decisions"] = self._line(index)
             if plan.state not in _ENDED:
                 found[index, "files"], found[index, "statements"] = self.held(plan.head_checkpoint_id)
@@ -70,7 +71,7 @@ class Observer:
     def held(self, checkpoint_id):
         """A checkpoint's files and statements."""
         if checkpoint_id not in self._read:
-            files = _files(self._caller.call("ExportCheckpoint", checkpoint_id=checkpoint_id))
+            files = without_notes(_files(self._caller.call("ExportCheckpoint", checkpoint_id=checkpoint_id)))
             self._read[checkpoint_id] = files, tuple(self._statements(checkpoint_id) if self._has_database else ())
         return self._read[checkpoint_id]
 
@@ -82,10 +83,22 @@ class Observer:
             pieces = self._caller.call("ReadContent", content_id=content_id)
             yield json.loads(b"".join(piece.data for piece in pieces))["sql"]
 
+    def _used(self, plan_id):
+        """A restore that ran out of space is finished, or asked about, when the workspace is next used."""
+        for _ in range(MOST_TRIES):
+            outcome, _ = self._caller.try_once("CreateCheckpoint", request_id=new_id(), plan_id=plan_id)
+            plan = self._settled(plan_id)
+            if outcome == "acknowledged":
+                return plan
+        raise MismatchError("The plan never takes a checkpoint")
+
     def _settled(self, plan_id):
         """The plan at rest, after doing what its status tells a person to do."""
         for _ in range(MOST_TRIES):
             plan = self._caller.call("GetPlan", plan_id=plan_id, wait=True).plan
+            self._person.check_notes()
+            if self._person.answer(plan, lambda plan=plan: self.held(plan.head_checkpoint_id)[0]):
+                continue
             if plan.HasField("error"):
                 self._caller.excuse(plan.error, "The plan")
             if plan.state == plan_pb2.PLAN_STATE_ERRORED or plan.waiting_for.reason == plan_pb2.WAIT_REASON_ROLLED_BACK:
@@ -112,7 +125,11 @@ class Observer:
         self._only_grows(plan_id, "decisions", sorted((each.decision_id, each.name, each.step) for each in decisions))
         line = []
         for decision in self._caller.listed("ListDecisions", "decisions", plan_id=plan_id):
-            if decision.status != decision_pb2.RUN_STATUS_SUCCEEDED:
+            if decision.status == decision_pb2.RUN_STATUS_REJECTED:
+                line.append(f"rejected {decision.name}")
+            elif decision.run.error.reason == "FOLDER_CHANGED":
+                self.failed_step = True
+            elif decision.status != decision_pb2.RUN_STATUS_SUCCEEDED:
                 if decision.run.HasField("error") and not decision.exit_code:
                     self._caller.excuse(decision.run.error, decision.name)
                 require(self._caller.was_full(), f"{decision.name} did not succeed: {decision}")

@@ -5,7 +5,7 @@
 
 from dataclasses import dataclass, replace
 
-from tests.crashes.model import FOLDER, Plan, Position, name_of
+from tests.crashes.model import FOLDER, Line, Plan, Position, name_of
 
 
 def step_of(edit):
@@ -26,7 +26,7 @@ class Open:
         return world.with_plan(len(world.plans), plan)
 
     def request(self, ids):
-        fields = {"projects": [ids.project], "automation_profile": "auto"}
+        fields = {"projects": [ids.project], "automation_profile": ids.profile}
         if self.rule:
             fields["invariants"] = [{"name": "rule", "command": self.rule, "time": "CHECK_TIME_BEFORE_APPLY"}]
         if self.script:
@@ -47,10 +47,19 @@ class Step(OnPlan):
     edit: object
 
     def changed(self, plan):
-        return plan.moved(plan.head.then(self.edit))
+        moved = plan.moved(plan.head.then(self.edit))
+        return replace(moved, conflicts=()) if isinstance(self.edit, Line) else moved
 
     def request(self, ids):
         return "SubmitStep", {"plan_id": ids.plans[self.plan], "step": step_of(self.edit)}
+
+
+@dataclass(frozen=True)
+class RejectedStep(Step):
+    """One that asks for approval, and does not get it. Every other step that asks does."""
+
+    def changed(self, plan):
+        return plan.moved(Position(plan.head.contents, plan.head.base, plan.head, f"rejected {name_of(self.edit)}"))
 
 
 @dataclass(frozen=True)
@@ -112,8 +121,9 @@ class Undo(OnPlan):
 class Rebase(OnPlan):
     def after(self, world):
         plan = world.plans[self.plan]
-        contents = plan.head.contents.changed(plan.head.base, world.real)
-        return world.with_plan(self.plan, plan.moved(Position(contents, world.real, plan.head, "rebase")))
+        ours, base = plan.head.contents, plan.head.base
+        rebased = plan.moved(Position(ours.merged(base, world.real), world.real, plan.head, "rebase"))
+        return world.with_plan(self.plan, replace(rebased, conflicts=tuple(ours.clashes(base, world.real))))
 
     def request(self, ids):
         return "RebasePlan", {"plan_id": ids.plans[self.plan]}
@@ -148,8 +158,12 @@ class Apply(OnPlan):
         return replace(plan.moved(plan.head, "applied"), state="applied")
 
     def after(self, world):
-        head = world.plans[self.plan].head
-        merged, world = world.real.changed(head.base, head.contents), super().after(world)
+        plan = world.plans[self.plan]
+        head = plan.head
+        if clashes := world.real.clashes(head.base, head.contents):
+            return world.with_plan(self.plan, replace(plan, conflicts=tuple(clashes)))
+        merged = world.real.changed(head.base, head.contents)
+        world = world.with_plan(self.plan, replace(self.changed(plan), written=(world.real, merged)))
         if not self.branch:
             return replace(world, real=replace(merged, rows=head.contents.rows))
         tree = {path: held for path, held in merged.files.items() if held != FOLDER}
@@ -160,12 +174,22 @@ class Apply(OnPlan):
 
 
 @dataclass(frozen=True)
-class Revert(OnPlan):
-    """A new plan with the inverse of an applied one."""
+class JammedApply(Apply):
+    """Of a plan with a `Span`, which can be neither written nor undone. A person frees it, then goes on or cancels."""
+
+    then_cancel: bool = False
 
     def after(self, world):
-        head, start = world.plans[self.plan].head, Position(world.real, world.real)
-        inverse = Position(world.real.changed(head.contents, head.base), world.real, start, "revert")
+        return Cancel(self.plan).after(world) if self.then_cancel else super().after(world)
+
+
+@dataclass(frozen=True)
+class Revert(OnPlan):
+    """A new plan with the inverse of what an applied one wrote."""
+
+    def after(self, world):
+        (before, after), start = world.plans[self.plan].written, Position(world.real, world.real)
+        inverse = Position(world.real.changed(after, before), world.real, start, "revert")
         return world.with_plan(len(world.plans), Plan(inverse, scripted=True, in_place=False))
 
     def request(self, ids):

@@ -10,7 +10,7 @@ _ROOT = Path(__file__).parents[2]
 _PRUNE = _ROOT / "services/checkpoint/takeback_checkpoint/retention/prune.py"
 # What the variable in a name can be, by the name's start.
 _ENDINGS = {
-    "sandbox.apply.": [*State, "settled"],
+    "sandbox.apply.": [*State, "settled", "withdrawn"],
     "checkpoint.prune.": re.findall(r'_exclusively\("(\w+)"\)', _PRUNE.read_text()),
 }
 

@@ -8,19 +8,26 @@ from contextlib import closing
 
 import psycopg
 
-from tests.crashes.model import START, Contents, file
+from tests.crashes.model import FOLDER, START, Contents, file
 from tests.support.bench import git, make_folder, walk
 
 # A git URL is worked on as `git_worktree`, and only ever gets branches.
 KINDS = ("git_worktree", "copy_on_write", "overlay", "snapshot", "git_url")
 _GIT_MODES = {b"100644": ("file", 0o644), b"100755": ("file", 0o755), b"120000": ("symlink", 0)}
+NOTE_PREFIX = "note-"
+
+
+def without_notes(files):
+    """A person writes those at moments that the model cannot know, so they are checked on their own."""
+    return {path: held for path, held in files.items() if not path.startswith(NOTE_PREFIX.encode())}
 
 
 class Resources:
     def __init__(self, top, kind, database=None, postgres=None):
         """`database` is "sqlite", "postgresql" or None."""
         self.kind, self.database, self.is_git = kind, database, kind.startswith("git")
-        self.folder = make_folder(top / "app", {path.decode(): held[2] for path, held in START.items()}, self.is_git)
+        files = {path.decode(): held[2] for path, held in START.items() if held != FOLDER}
+        self.folder = make_folder(top / "app", files, self.is_git)
         self.definitions = {"app": {"location": str(self.folder), "strategy": f"STRATEGY_{kind.upper()}"}}
         self._repository, self._trees = self.folder / ".git", {}
         if kind == "git_url":
@@ -34,19 +41,28 @@ class Resources:
             self._sql("INSERT INTO totals VALUES (0, 0)")
         self.start = Contents(START, {0: 0} if database else {})
 
-    def edit(self, number):
-        """Changes a file that no plan writes, commits all that there is, and returns the change."""
-        (self.folder / "theirs").write_bytes(data := b"%d\n" % number)
+    def edit(self, number, name="theirs"):
+        """Changes a file, by default one that no plan writes, commits all that there is, and returns the change."""
+        (self.folder / name).write_bytes(data := b"%d\n" % number)
         if self.is_git:
             git(self.folder, "add", "-A")
             git(self.folder, "commit", "-q", "-m", "Theirs")
         if self.kind == "git_url":
             git(self.folder, "push", "-q", self._repository, "main")
-        return {b"theirs": file(data)}
+        return {name.encode(): file(data)}
+
+    def jam(self, *, on):
+        """Nothing can leave `box`, and `z` cannot be replaced. Only root can do this."""
+        sign = "+" if on else "-"
+        subprocess.run(["chattr", f"{sign}a", self.folder / "box"], check=True)
+        subprocess.run(["chattr", f"{sign}i", self.folder / "z"], check=True)
+
+    def files(self):
+        return without_notes(walk(self.folder))
 
     def facts(self):
         return {
-            "real files": walk(self.folder),
+            "real files": self.files(),
             "real rows": dict(self._sql("SELECT id, n FROM totals")) if self.database else {},
             "branches": self._branches() if self.is_git else {},
         }

@@ -79,7 +79,9 @@ class Soak:
         """Returns once there were so many kills, or at the first mismatch."""
         for kind, database in (project for project in PROJECTS if project[0] in kinds):
             resources = Resources(resource_disk / kind, kind, database, postgres)
-            self.checkers.append(Checker(self.victim, self._disks, resources, kind))
+            checker = Checker(self.victim, self._disks, resources, kind)
+            checker.person.edits_after_kill = lambda: len(self.victim.kills) % 2 == 0
+            self.checkers.append(checker)
         jobs = {checker.name: Walker(checker, self._random(checker.name)).advance for checker in self.checkers}
         jobs["disks"] = self._filling({"home": home_disk, "resource": resource_disk})
         jobs["prune"] = self._pruning()
@@ -99,6 +101,8 @@ class Soak:
             thread.join()
         if not self.failures:
             self._repeat("the end", self._finish, once=True)
+        for checker in self.checkers:
+            checker.close()
 
     def _finish(self):
         for checker in self.checkers:

@@ -6,6 +6,7 @@ been killed at when coming from the same point before. So a loop is cut short in
 
 import itertools
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,7 +16,7 @@ import pytest
 from tests.crashes import operations as op
 from tests.crashes.checker import Checker
 from tests.crashes.disks import FreedOnDemand, mounted
-from tests.crashes.model import Reshape, Sql, Write
+from tests.crashes.model import Call, Line, Reshape, Span, Sql, Write
 from tests.crashes.points import named_points
 from tests.crashes.resources import Resources
 from tests.crashes.victim import Victim
@@ -112,8 +113,45 @@ def apply_with_a_rule(checker):
 
 
 def revert(checker):
-    checker.perform(op.Apply(plan := fresh(checker, Write)))
-    return op.Revert(plan)
+    checker.perform(applying := apply_what_a_person_did_too(checker))
+    return op.Revert(applying.plan)
+
+
+def apply_what_a_person_did_too(checker):
+    plan = fresh(checker, Write, Line)
+    checker.edit_outside(checker.world.plans[plan].head.edit.number, "shared")
+    return op.Apply(plan)
+
+
+def jammed_apply(checker):
+    return op.JammedApply(fresh(checker, Span), then_cancel=True)
+
+
+def conflicting_rebase(checker):
+    plan = fresh(checker, Line)
+    checker.edit_outside(next(_numbers), "shared")
+    checker.perform(op.Apply(plan))
+    return op.Rebase(plan)
+
+
+def call(kind):
+    return lambda checker: kind(going_on(checker), Call(next(_numbers), checker.person.endpoint.port))
+
+
+def with_edits(prepare):
+    """A person edits the folder each time that the daemon is down."""
+
+    def prepared(checker):
+        checker.person.edits_after_kill = lambda: True
+        return prepare(checker)
+
+    return prepared
+
+
+def step_after_a_reboot(checker):
+    plan = going_on(checker)
+    checker.person.lose_workspace(checker.seen.plans[plan])
+    return op.Step(plan, Write(next(_numbers)))
 
 
 def prune(grace_seconds):
@@ -131,12 +169,16 @@ def prune(grace_seconds):
 CASES = {
     "apply files and sqlite": ("copy_on_write", "sqlite", apply(Write, Sql)),
     "apply files": ("overlay", None, apply(Reshape)),
+    "apply in doubt, and cancel": ("copy_on_write", None, jammed_apply),
+    "apply what a person did too": ("copy_on_write", None, apply_what_a_person_did_too),
     "apply files and postgresql": ("copy_on_write", "postgresql", apply(Write, Sql)),
     "apply with a rule": ("copy_on_write", None, apply_with_a_rule),
     "apply a branch": ("git_worktree", None, apply(Write, branch=True)),
     "push a branch": ("git_url", None, apply(Write, branch=True)),
     "correct by revert": ("git_worktree", None, correction("revert")),
     "cancel in place": ("snapshot", None, cancel),
+    "cancel in place, with edits": ("snapshot", None, with_edits(cancel)),
+    "a conflicting rebase": ("copy_on_write", None, conflicting_rebase),
     "prune": ("copy_on_write", None, prune(0)),
     "prune within the grace": ("copy_on_write", None, prune(3600)),
     "rebase": ("copy_on_write", None, rebase),
@@ -147,10 +189,23 @@ CASES = {
     "open": ("overlay", "sqlite", opening),
     "open a git url": ("git_url", None, opening),
     "correct by append": ("copy_on_write", None, correction("append")),
-    "a command in place": ("snapshot", None, step(Reshape)),
+    "a command in place, with edits": ("snapshot", None, with_edits(step(Reshape))),
+    "a step in place after a reboot": ("snapshot", None, with_edits(step_after_a_reboot)),
+    "an approved side effect": ("copy_on_write", None, call(op.Step)),
+    "a rejected side effect": ("copy_on_write", None, call(op.RejectedStep)),
     "a large write": ("overlay", None, step(packed)),
     "a statement": ("copy_on_write", "postgresql", step(Sql)),
     "checkpoint": ("git_worktree", None, checkpoint),
+}
+# These cases differ from another only around some points, so they are killed at no others.
+FOCUS = {
+    "apply in doubt, and cancel": r"sandbox\.apply\.(undo|clean_up|\w+_undone|\w+_withdrawn)|plan\.apply\.settled",
+    "apply what a person did too": r"sandbox\.apply\.adjustments|checkpoint\.receipt|plan\.close",
+    "cancel in place, with edits": r"plan\.(command|cancel)|sandbox\.write\.(drafted|finished)",
+    "a conflicting rebase": r"sandbox\.write\.finished|checkpoint\.merge|plan\.decision\.(acted|judged)",
+    "a step in place after a reboot": r"sandbox\.workspace|plan\.workspace|checkpoint\.restore\.written",
+    "an approved side effect": r"plan\.(command|decision)",
+    "a rejected side effect": r"plan\.command",
 }
 # Instead of the kill, a disk runs out of blocks or inodes at each point. `make soak` tries the other combinations.
 SHORTAGES = [
@@ -192,7 +247,7 @@ def sweep(folder, postgres, case, shortage):
     disks, trap, struck = FreedOnDemand(), Trap(), []
 
     def strike(point):
-        if (shortage and trap.sprung) or not trap(point):
+        if not re.match(FOCUS.get(case, ""), point) or (shortage and trap.sprung) or not trap(point):
             return False
         struck.append(point)
         if shortage:
@@ -205,6 +260,7 @@ def sweep(folder, postgres, case, shortage):
         victim = stack.enter_context(Victim(home, folder))
         stack.callback(disks.wait_for_room)
         checker = Checker(victim, disks, resources, "sweep")
+        stack.callback(checker.close)
         stack.callback(lambda: (folder / "requests.txt").write_text("\n".join(checker.caller.journal)))
         for current in itertools.chain([trap.learn], itertools.repeat(strike)):
             operation = prepare(checker)

@@ -29,7 +29,8 @@ def checker(victim, tmp_path):
     """Its plan has written a file and a row."""
     made = Checker(victim, Disks(), Resources(tmp_path, "copy_on_write", "sqlite"), f"n{next(_numbers)}")
     made.perform(op.Open(in_place=False, script=(Write(next(_numbers), size=300_000), Sql(2))))
-    return made
+    yield made
+    made.close()
 
 
 def run_sql(file, statement, *values):

@@ -76,6 +76,8 @@ class Victim:
         self.trap = lambda _point: False
         self.kills = []
         """The point of each kill. None where it came from outside."""
+        self.while_dead = []
+        """Each is called after every kill, before the next life begins."""
         self.failure = None
         self._temporary = evidence / "tmp"
         self._temporary.mkdir(parents=True)
@@ -198,6 +200,9 @@ class Victim:
             multiprocessing.connection.wait([process.sentinel])
             with _reaping:
                 process.join()
+            if process.exitcode == -signal.SIGKILL:
+                for action in self.while_dead:
+                    action()
             with self._changing:
                 self._process = self._channels = None
                 if process.exitcode == -signal.SIGKILL:

@@ -1,9 +1,10 @@
 """Chooses at random what a project does next, among the operations whose result the model knows."""
 
 import itertools
+import os
 
 from tests.crashes import operations as op
-from tests.crashes.model import Reshape, Sql, Write
+from tests.crashes.model import Call, Line, Reshape, Span, Sql, Write
 
 _LONGEST_PLAN = 8
 
@@ -12,10 +13,12 @@ class Walker:
     def __init__(self, checker, random):
         self._checker, self._random, self._numbers = checker, random, itertools.count(1)
         self._resources = checker.resources
+        self._episode = iter(())
+        """Operations that belong together, and come before any other."""
 
     def advance(self):
         checker = self._checker
-        operation = self._choose()
+        operation = next(self._episode, None) or self._choose()
         if isinstance(operation, op.Apply | op.Cancel):
             checker.audit()
         checker.perform(operation)
@@ -30,6 +33,11 @@ class Walker:
             script = tuple(self._edit() for _ in range(random.choice((0, 0, 2, 3))))
             return op.Open(self._resources.kind == "snapshot", script)
         (index,) = open_plans
+        if episode := self._choose_episode(index):
+            self._episode = episode
+            return next(episode)
+        if checker.world.plans[index].in_place and random.random() < 0.2:
+            checker.person.lose_workspace(checker.seen.plans[index])
         options = [self._ending(index)]
         if len(checker.heads[index]) < _LONGEST_PLAN:
             options += self._work(index)
@@ -37,6 +45,28 @@ class Walker:
         if isinstance(operation, op.Rebase | op.Apply) and not checker.world.plans[index].in_place:
             checker.edit_outside(next(self._numbers))
         return operation
+
+    def _choose_episode(self, index):
+        chance = self._random.random()
+        if self._resources.kind in ("snapshot", "git_url") or chance > 0.15:
+            return None
+        return self._jam(index) if chance < 0.07 and os.geteuid() == 0 else self._clash(index)
+
+    def _jam(self, index):
+        yield op.Step(index, Span(next(self._numbers)))
+        yield op.JammedApply(index, then_cancel=self._random.random() < 0.5)
+
+    def _clash(self, index):
+        """A person edits the line that the plan does, in the same way or in another."""
+        ours = Line(next(self._numbers))
+        yield op.Step(index, ours)
+        agrees = self._random.random() < 0.3
+        self._checker.edit_outside(ours.number if agrees else next(self._numbers), "shared")
+        if not agrees:
+            yield op.Apply(index)
+            yield op.Rebase(index)
+            yield op.Step(index, Line(next(self._numbers)))
+        yield op.Apply(index)
 
     def _ending(self, index):
         resources, chance = self._resources, self._random.random()
@@ -49,6 +79,9 @@ class Walker:
         random, plan, heads = self._random, self._checker.world.plans[index], self._checker.heads[index]
         options = [op.Step(index, self._edit()) for _ in range(3)]
         options += [op.Checkpoint(index), op.Rollback(index, *random.choice(heads))]
+        if not plan.scripted:  # A script's correction would replay the step, and ask again.
+            call = Call(next(self._numbers), self._checker.person.endpoint.port)
+            options += [op.Step(index, call), *[op.RejectedStep(index, call)] * (random.random() < 0.4)]
         if random.random() < 0.4:
             options.append(op.Fork(index, *random.choice(heads)))
         if not plan.in_place and random.random() < 0.5:

@@ -8,6 +8,7 @@ import pytest
 from takeback_sandbox.apply import swap
 from tests.plan.conftest import IMPATIENT
 from tests.plan.pilot import Pilot, refused, sh, standing, write
+from tests.plan.test_recovery import kill_at
 from tests.support.bench import add_resource, git, make_folder, walk
 from tests.support.disks import Disk, mounted_at, needs_root, run
 
@@ -111,6 +112,14 @@ def test_an_apply_is_not_written_only_once_it_is_undone(in_doubt):
     assert in_doubt.view.error.message.endswith("Nothing was written.")
     run("chattr", "-i", in_doubt.folder / "z")
     assert standing(in_doubt.apply()) == "apply applied"
+
+
+@needs_root
+def test_an_apply_goes_on_if_the_word_that_it_was_not_written_is_lost(in_doubt, on_disk, fork_server):
+    run("chattr", "-a", in_doubt.folder / "a")
+    kill_at(on_disk, fork_server, "plan.apply.settled", in_doubt.execute)
+    assert in_doubt.settled() == "apply constrained"
+    assert in_doubt.view.error.message.startswith("Cannot write z")
 
 
 @needs_root

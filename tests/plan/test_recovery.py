@@ -1,6 +1,7 @@
 """Replicas that die, stop or share their plans."""
 
 import errno
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -45,6 +46,13 @@ def test_an_apply_whose_outcome_is_in_doubt_cannot_be_cancelled_and_is_finished_
         plan.cancel()
     own_pilot.services.start("checkpoint")
     assert (standing(plan.apply()), sorted(walk(plan.folder))) == ("apply applied", [b"a", b"b"])
+
+
+def test_a_workspace_that_a_dead_worker_rebuilt_is_not_taken_for_the_plans_work(own_pilot, fork_server):
+    plan = own_pilot.run(write("a", "1"))
+    shutil.rmtree(own_pilot.services.home / "sandbox/workspaces")
+    kill_at(own_pilot, fork_server, "plan.workspace.reopened", plan.apply)
+    assert (plan.settled(), sorted(walk(plan.folder))) == ("apply applied", [b"a"])
 
 
 class Replica:

@@ -35,6 +35,8 @@ CASES = {
     "a file for a folder": ("rm -r dir; echo 1 > dir", "rm dir/x"),
     "an ignored file": ("echo 1 > out.log", "echo 1 > out.log"),
     "a setuid bit": ("echo 1 > new; chmod 4755 new text", "true"),
+    "a renamed file": ("sed -i 1s/line/fix/ text", "mv text dir/moved; echo end >> dir/moved"),
+    "a file that the plan renamed": ("mv text dir/moved", "echo end >> text"),
     "a nested repository": ("echo 1 > dir/x", "git init -q dir"),
 }
 

@@ -60,7 +60,7 @@ def _situation(plan: plan_pb2.Plan) -> str:
     state = word(plan_pb2.PlanState, plan.state)
     if state == "waiting":
         return word(plan_pb2.WaitReason, plan.waiting_for.reason)
-    if plan.apply_in_doubt:
+    if state == "errored" and plan.apply_in_doubt:
         return "in_doubt"
     if state == "constrained" and any(sandbox.in_place for sandbox in plan.sandboxes):
         return "constrained_in_place"
@@ -117,7 +117,7 @@ def show_plan(screen: Screen, plan: Plan) -> None:
     ]
     screen.fields(fields + (_receipt(latest.receipt) if latest.HasField("receipt") else []))
     if latest.conflicts:
-        screen.heading("In doubt" if latest.apply_in_doubt else "Conflicts")
+        screen.heading("In doubt" if _situation(latest) == "in_doubt" else "Conflicts")
         for conflict in latest.conflicts[:_MAX_CONFLICTS]:
             screen.line("  ", Styled(as_json(conflict)["path"], "red"), " ", conflict.reason)
         if len(latest.conflicts) > _MAX_CONFLICTS:

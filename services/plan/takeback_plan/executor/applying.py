@@ -176,7 +176,14 @@ def _prepare_to_write(session: Session, intent: Apply, expected_states: dict[str
 
 
 def _write(session: Session, workspace: Workspace, intent: Apply) -> None:
-    response = _send(session, workspace, intent)
+    try:
+        response = _send(session, workspace, intent)
+    except errors.FailedPreconditionError as error:
+        if error.reason != "APPLY_WITHDRAWN":
+            raise
+        # The sandbox service has called it not written, and whoever heard that died before recording it.
+        _prepare_to_write(session, intent, intent.expected_states)
+        return
     fault_point("plan.apply.answered")
     if response.conflicts:
         refusal = _conflicting(session, intent, response.conflicts)

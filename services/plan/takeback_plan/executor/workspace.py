@@ -140,7 +140,7 @@ class Workspace(Space):
     def __init__(self, session: Session) -> None:
         super().__init__(session, session.plan_id, session.work.replica)
         # Whoever had it before may have rebuilt it, and died before recording that.
-        self._suspect = session.resumed and bool(session.plan.in_place)
+        self._suspect = session.resumed and bool(session.work.replica)
 
     def ready(self) -> None:
         """Makes sure that it exists, and holds the plan's position. Normally there is nothing to do.
@@ -260,6 +260,7 @@ class Workspace(Space):
         self._require_turn()
         work = self._session.work
         opened = self.open(rebuild=True)
+        fault_point("plan.workspace.reopened")
         # Another replica may hold an old copy from before the workspace moved.
         if not (work.dirty or opened.restore_pending or self.ref.replica != work.replica):
             return
