@@ -4,7 +4,7 @@ BIN := .venv/bin
 COMPILE := $(BIN)/python -m compileall -q client shared protos/python services deploy/local
 # If set, `make test` also measures line coverage, and fails below the figure in pyproject.toml.
 COVERAGE ?=
-PLAIN_USER_TESTS := $(patsubst %,tests/sandbox/test_%.py,apply confinement conformance git plain_user resources rollback)
+PLAIN_USER_TESTS := $(patsubst %,tests/sandbox/test_%.py,access apply confinement conformance git plain_user resources rollback)
 
 .PHONY: demo install test test-plain-user bench test-package test-report test-clients example-clients check stubs schemas lock release
 

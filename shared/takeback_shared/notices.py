@@ -21,6 +21,7 @@ _MESSAGES = {
     pb.NOTICE_KIND_SETID: "Apply leaves out the setuid and setgid bits of a new or changed file",
     pb.NOTICE_KIND_MADE_READABLE: "The owner's right to read was given back, since no rollback could work without it",
     pb.NOTICE_KIND_IGNORED_NOT_UNDONE: "Later work also changed these paths that git ignores, so they were not undone",
+    pb.NOTICE_KIND_HARD_LINK_BROKEN: "A hard link was broken, so a rollback may not reach the file's other names",
 }
 
 

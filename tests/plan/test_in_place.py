@@ -5,9 +5,10 @@ import shutil
 
 import pytest
 
+from takeback.type.v1.notice_pb2 import NOTICE_KIND_HARD_LINK_BROKEN
 from tests.plan.pilot import eventually, refused, sh, sql, standing, status, write
 from tests.plan.test_recovery import kill_at
-from tests.support.disks import ACCESS_ACL, DEFAULT_ACL, access_of, acl
+from tests.support.disks import ACCESS_ACL, DEFAULT_ACL, access_of, acl, needs_root
 
 WAITING = "execute waiting folder_changed"
 
@@ -179,7 +180,10 @@ def test_hard_links_and_acls_return_with_a_cancel(shared, tmp_path, steps):
 
 
 def test_what_cannot_return_is_named_when_the_work_is_taken_back(shared, tmp_path):
-    shared.step("echo 2 >> linked; rm linked")
+    assert shared.step("echo 2 >> linked").run.notices == []
+    assert [(each.kind, each.paths) for each in shared.step("rm linked").run.notices] == [
+        (NOTICE_KIND_HARD_LINK_BROKEN, [b"linked"])
+    ]
     os.removexattr(shared.folder / "listed", b"user.caf\xe9")
     os.setxattr(shared.folder / "dir/x", "user.new", b"")
     shared.cancel()
@@ -188,6 +192,18 @@ def test_what_cannot_return_is_named_when_the_work_is_taken_back(shared, tmp_pat
     assert "attributes of app/dir/x, app/listed have changed" in attributes
     assert links in shared.events()[-1].message
     assert (shared.files()["linked"], (tmp_path / "outside").read_text()) == ("1", "12\n")
+
+
+@pytest.mark.parametrize("guard", ["read-only", pytest.param("another's", marks=needs_root)])
+def test_a_file_tool_does_not_write_through_to_a_file_that_a_command_could_not(pilot, tmp_path, guard):
+    project, folder = pilot.project({"linked": "1"}, "snapshot")
+    os.link(folder / "linked", outside := tmp_path / "outside")
+    if guard == "read-only":
+        outside.chmod(0o444)
+    else:
+        os.chown(outside, 4321, 4321)
+    plan = pilot.run(write("linked", "2"), on=(project, folder))
+    assert (plan.files(), outside.read_text()) == ({"linked": "2"}, "1")
 
 
 def test_a_rollback_writes_through_no_link_that_a_step_made_or_broke(pilot):

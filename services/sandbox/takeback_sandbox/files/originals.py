@@ -73,6 +73,19 @@ class Originals:
             )
         return risks
 
+    def linked_paths(self) -> set[bytes]:
+        """The paths that are still the very file that they shared with other names."""
+        linked: set[bytes] = set()
+        if not self._names:
+            return linked
+        with Folder(self._index.top) as folder:
+            for inode, paths in self._names.items():
+                for path in paths:
+                    with suppress(PermissionError):  # The next capture reports a folder that cannot be read.
+                        if _inode(folder, path) == inode:
+                            linked.add(path)
+        return linked
+
     def losses(self) -> list[str]:
         """After a restore: what is as it first was for a checkpoint, and yet has not returned. In words."""
         unlinked, differing = [], set()
@@ -129,7 +142,7 @@ class Originals:
             for inode, descriptor in self._open_shared(folder, changes, held).items():
                 target = f"/proc/self/fd/{descriptor}"
                 paths, entry = self._to_link(folder, changes, inode)
-                if entry is not None:
+                if entry is not None and self._may_write_through(descriptor, entry):
                     with suppress(PermissionError):
                         _write_through(target, entry, content)
                         relinked += [(path, target) for path in paths]
@@ -137,6 +150,14 @@ class Originals:
             for path, target in relinked:
                 with suppress(PermissionError, FileNotFoundError):
                     _relink(folder, path, target)
+
+    def _may_write_through(self, descriptor: int, entry: Entry) -> bool:
+        """As for a command: never to another owner's file, and to a read-only one only to restore it."""
+        status = os.fstat(descriptor)
+        if os.geteuid() == 0 and status.st_uid != os.stat(self._index.top).st_uid:
+            return False
+        first = self._by_path[self._names[status.st_ino][0]].entry
+        return bool(status.st_mode & stat.S_IWUSR) or entry == first
 
     def _open_shared(self, folder: Folder, changes: list[Change], held: ExitStack) -> dict[int, int]:
         """By inode, the shared files that this write concerns and that still have a name here, even a new one."""

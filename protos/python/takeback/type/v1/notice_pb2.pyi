@@ -47,6 +47,8 @@ class _NoticeKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_NoticeKind
     """A step took from a real folder's owner the right to read a path. That was given back, as a rollback needs it."""
     NOTICE_KIND_IGNORED_NOT_UNDONE: _NoticeKind.ValueType  # 10
     """An undo left paths that git ignores as they are, because later work has changed them too."""
+    NOTICE_KIND_HARD_LINK_BROKEN: _NoticeKind.ValueType  # 11
+    """In a real folder, a file with other names was replaced, moved or removed. A restore may not reach those names."""
 
 class NoticeKind(_NoticeKind, metaclass=_NoticeKindEnumTypeWrapper):
     """What a notice is about."""
@@ -73,6 +75,8 @@ NOTICE_KIND_MADE_READABLE: NoticeKind.ValueType  # 9
 """A step took from a real folder's owner the right to read a path. That was given back, as a rollback needs it."""
 NOTICE_KIND_IGNORED_NOT_UNDONE: NoticeKind.ValueType  # 10
 """An undo left paths that git ignores as they are, because later work has changed them too."""
+NOTICE_KIND_HARD_LINK_BROKEN: NoticeKind.ValueType  # 11
+"""In a real folder, a file with other names was replaced, moved or removed. A restore may not reach those names."""
 Global___NoticeKind: _TypeAlias = NoticeKind  # noqa: Y015
 
 @_typing.final
