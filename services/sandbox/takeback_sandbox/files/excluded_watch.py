@@ -55,6 +55,10 @@ class ExcludedWatch:
         for folder in folders - self._watched.keys() - self._too_large:
             self._watch(folder)
 
+    @property
+    def must_search(self) -> bool:
+        return bool(self._too_large)
+
     def drain(self) -> None:
         self._journal.drain()
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from time import sleep
 from typing import BinaryIO
 
 from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
@@ -25,7 +24,7 @@ from takeback_sandbox.files.originals import Originals
 from takeback_sandbox.files.times import set_times
 from takeback_sandbox.files.tools import MAX_OUTPUT_BYTES, plan_tool
 from takeback_sandbox.files.unkept import Unkept
-from takeback_sandbox.files.walk import file_clock
+from takeback_sandbox.files.walk import next_tick
 from takeback_sandbox.files.writing import make_time_settable, write_changes
 from takeback_sandbox.model import FILE, Change, Entry, FileTime, Listing, is_kind
 from takeback_sandbox.problems import path_failed, reading, workspace_changed
@@ -199,10 +198,7 @@ class FileSandbox:
         """Updates the index if `notices` needs that. `written_since` always does, so it takes `must_update`."""
         touched, complete = self._journal.peek()
         if must_update or not complete or not self._unkept.is_ordinary(touched, real):
-            # A file that is stamped in the clock's present tick would be read again by the next scan.
-            ended = file_clock()
-            while file_clock() == ended:
-                sleep(0.001)
+            next_tick()  # A file that is stamped in the present one would be read again by the next scan.
             self._refresh_if_readable()
 
     def notices(self, resource: str, real: Path | None) -> list[Notice]:

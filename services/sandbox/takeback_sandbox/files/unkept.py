@@ -13,7 +13,7 @@ from takeback_sandbox.commands.view import Mount
 from takeback_sandbox.files.excluded_watch import ExcludedWatch
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.index import Index
-from takeback_sandbox.files.walk import file_clock
+from takeback_sandbox.files.walk import file_clock, next_tick
 from takeback_shared.notices import notice
 from takeback_shared.writable import git_folders_of
 
@@ -39,7 +39,7 @@ class Unkept:
         self._special_before = set(self._index.skipped)
         # A private copy starts with no links, whatever the link counts of an overlay's base say.
         self._linked_before = set(self._index.linked()) if self._mount.in_place else set()
-        self._clock = file_clock()
+        self._clock = next_tick() if self._excluded.must_search else file_clock()
 
     def drain(self) -> None:
         self._excluded.drain()

@@ -66,6 +66,14 @@ def file_clock() -> int:
     return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
 
+def next_tick() -> int:
+    """Waits until that clock has moved on from every stamp so far, and returns it."""
+    start = file_clock()
+    while (now := file_clock()) == start:
+        time.sleep(0.001)
+    return now
+
+
 def seen(status: os.stat_result, clock: int) -> Seen:
     """`clock` was read before the stat. A file stamped since can change unnoticed, so it gets no signature."""
     mode, changed = status.st_mode, status.st_ctime_ns

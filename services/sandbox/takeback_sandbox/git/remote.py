@@ -16,7 +16,8 @@ from takeback_sandbox.machine import Machine
 from takeback_sandbox.problems import unreachable
 
 _TIP = "refs/remotes/origin/HEAD"
-_TRUSTING = f"GIT_CONFIG_GLOBAL={shlex.quote(str(Path(__file__).with_name('trusting.gitconfig')))}"
+_TRUSTING_HOME = Path(__file__).with_name("trusting")
+_TRUSTING = f"GIT_CONFIG_GLOBAL={shlex.quote(str(_TRUSTING_HOME / 'git/config'))}"
 
 
 class Remote:
@@ -83,9 +84,11 @@ class Remote:
 
     def _filter_variables(self, checkout: Path) -> dict[str, str]:
         """Tells Git LFS where to download from, and has a filter's failure count."""
-        filters = running_in(checkout, read_drivers(Git(checkout)))
-        variables = as_variables([("remote.origin.url", self.url), *filters])
-        if self._folder and self._folder.exists() and os.geteuid() == 0:
-            # Git LFS passes no setting on to the git that finds the folder. Root's git trusts this user's.
-            variables["SUDO_UID"] = str(self._folder.stat().st_uid)
+        drivers = read_drivers(Git(checkout))
+        as_set_up = [(f"filter.{name}.{kind}", text) for name in drivers for kind, text in drivers[name].items()]
+        variables = as_variables([("remote.origin.url", self.url), *as_set_up, *running_in(checkout, drivers)])
+        if self._folder and self._folder.exists() and self._folder.stat().st_uid != os.geteuid():
+            # Git LFS passes none of git's variables on to the git that finds the folder. This one hides the user's
+            # own settings there, which is why the filters are repeated above.
+            variables["XDG_CONFIG_HOME"] = str(_TRUSTING_HOME)
         return variables
