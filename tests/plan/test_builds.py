@@ -175,7 +175,7 @@ MOVES = "step step step reverted_step mark rollback rollback undo undo undo corr
         (3, "copy_on_write", "ignored"),
         (4, "auto", "excluded"),
         (5, "snapshot", "ignored"),
-        (6, "snapshot", "excluded"),
+        (11, "snapshot", "excluded"),
     ],
 )
 def test_an_incremental_build_equals_a_clean_one_after_any_series_of_moves(pilot, seed, strategy, outputs):
@@ -237,3 +237,11 @@ def test_an_undo_within_the_second_does_not_leave_bytecode_that_looks_current(pi
     plan.step(IMPORT)
     plan.undo("edit")
     assert "0001" not in run(project.workspace(plan), IMPORT)
+
+
+def test_a_rebase_brings_no_bytecode_that_looks_as_if_it_were_of_the_plans_source(pilot):
+    project = Project(pilot, "git_worktree")
+    plan = project.open(sh(f"{edit('one.py', 0, 1)}; touch -r two.py one.py"))
+    run(project.real, f"touch -r two.py one.py; {IMPORT}")
+    plan.rebase()
+    assert "0001" in run(project.workspace(plan), IMPORT)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable
+from typing import BinaryIO
 
 from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_sandbox.model import join, parent_of
@@ -17,14 +18,19 @@ def is_bytecode(path: bytes) -> bool:
     return path.endswith(b".pyc") and parent_of(path).rpartition(b"/")[2] == _CACHE
 
 
+def source_of(path: bytes) -> bytes:
+    cache, _, name = path.rpartition(b"/")
+    return join(parent_of(cache), name.partition(b".")[0] + b".py")
+
+
 def is_cached_for(second: int, folder: Folder, paths: Iterable[bytes]) -> bool:
     """Whether one of these files has bytecode that was made from a source of this second."""
-    modules = {path.removesuffix(b".py") for path in paths if path.endswith(b".py")}
-    for package in sorted({parent_of(module) for module in modules}):
+    sources = {path for path in paths if path.endswith(b".py")}
+    for package in sorted({parent_of(source) for source in sources}):
         cache = join(package, _CACHE)
         try:
-            for name in folder.names(cache):
-                if join(package, name.partition(b".")[0]) in modules and _second(folder, join(cache, name)) == second:
+            for path in (join(cache, name) for name in folder.names(cache)):
+                if source_of(path) in sources and source_second(folder.open(path)) == second:
                     return True
         except PermissionError:
             return True  # Its owner can read it, so it may be.
@@ -34,6 +40,7 @@ def is_cached_for(second: int, folder: Folder, paths: Iterable[bytes]) -> bool:
     return False
 
 
-def _second(folder: Folder, path: bytes) -> int:
-    with folder.open(path) as file:
+def source_second(bytecode: BinaryIO) -> int:
+    """The time of the source that it was made from. Closes the file."""
+    with bytecode as file:
         return int(_HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\0"))[0])

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from blake3 import blake3
 
-from takeback_sandbox.files import text_merge
+from takeback_sandbox.files import bytecode, text_merge
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.following import Versions, follow_renames
 from takeback_sandbox.model import (
@@ -69,6 +69,7 @@ class Merge:
             self.conflicts += follow_renames(self._paths, incoming, target)
         self._merge_paths()
         self._keep_unmoved_files()
+        self._drop_misleading_bytecode()
         for path in sorted(self._writes, reverse=True):
             with reading(path):
                 self._keep_folder_in_use(path)
@@ -211,6 +212,17 @@ class Merge:
         for path, versions in self._paths.items():
             if versions.our_path != path and path not in self._writes:
                 self._writes.pop(versions.our_path, None)
+
+    def _drop_misleading_bytecode(self) -> None:
+        """Python would take it for that of the target's own version of the source, if that is of the same second."""
+        changed_by_target = {change.path for change in self._incoming.target_changes}
+        for path in list(filter(bytecode.is_bytecode, self._writes)):
+            new = self._writes[path].new
+            if new is not None and new.kind == FILE and bytecode.source_of(path) in changed_by_target:
+                with reading(path):
+                    source = self._target.stat(bytecode.source_of(path))
+                    if source and int(source.st_mtime) == bytecode.source_second(self.open(new.data)):
+                        del self._writes[path]
 
     def _keep_folder_in_use(self, path: bytes) -> None:
         """A folder goes only if all that is in it goes."""

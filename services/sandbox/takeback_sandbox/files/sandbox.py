@@ -171,8 +171,14 @@ class FileSandbox:
         with Folder(self._index.top) as folder, reading(b""):
             if not any(excluded.written_since(folder, self.excluded_paths, incoming.capture_time)):
                 return incoming.times
-        sources = {change.path for change in incoming.changes if change.path not in incoming.ignored}
-        return {path: time._replace(exact=path not in sources) for path, time in incoming.times.items()}
+        written = {change.path for change in incoming.changes}
+        times = {}
+        for path, time in incoming.times.items():
+            if path in written:
+                times[path] = time._replace(exact=path in incoming.ignored)
+            elif time.nanoseconds > self._index.listed(path).modify_time:  # No other file's time may go back.
+                times[path] = time
+        return times
 
     def run_file_tool(self, step: Step) -> RunToolResponse:
         with Folder(self._index.top) as folder:
