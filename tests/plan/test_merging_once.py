@@ -4,7 +4,7 @@ import pytest
 
 from takeback_checkpoint import transfer
 from takeback_shared.errors import UnavailableError
-from tests.plan.pilot import Pilot, sh, write
+from tests.plan.pilot import Pilot, write
 
 
 @pytest.fixture(params=["only the answer", "the sandbox service too"])
@@ -45,11 +45,16 @@ def test_a_conflicting_rebase_and_revert_are_merged_once(losing):
 
 def test_an_undo_and_a_kept_step_are_merged_once(losing):
     pilot, lose_next = losing
-    steps = write("b", "1", "first"), sh("sed -i 2d a", "second", reads=["a"]), sh("echo end >> a", reads=["a"])
-    plan = pilot.run(*steps, files={"a": "x\nx\nx\n1\n2\n3\n"})
+    # Merged twice, this undo would cleanly bring the line back twice.
+    steps = write("b", "1", "first"), write("a", lines("xxxxa"), "second"), write("a", lines("xaxxxa"))
+    plan = pilot.run(*steps, files={"a": lines("xxxxxa")})
     lose_next()
     assert len(plan.correct("first", write("b", "2")).kept) == 2
-    assert plan.files() == {"a": "x\nx\n1\n2\n3\nend\n", "b": "2"}
+    assert plan.files() == {"a": lines("xaxxxa"), "b": "2"}
     lose_next(skipping=1)  # The first is a dry run.
     plan.undo("second")
-    assert plan.files() == {"a": "x\nx\nx\n1\n2\n3\nend\n", "b": "2"}
+    assert plan.files() == {"a": lines("xaxxxxa"), "b": "2"}
+
+
+def lines(letters):
+    return "".join(f"{letter}\n" for letter in letters)

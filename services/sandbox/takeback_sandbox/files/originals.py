@@ -15,16 +15,19 @@ from pathlib import Path
 
 from pydantic import Field
 
-from takeback_sandbox.files.attributes import DEFAULT_ACL, Attributes, read_attributes
+from takeback_sandbox.files.attributes import DEFAULT_ACL, read_attributes
 from takeback_sandbox.files.folder import BLOCK_BYTES, Folder
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.syncing import sync_paths
 from takeback_sandbox.files.writing import Keep
-from takeback_sandbox.model import FILE, SYMLINK, Change, Entry, is_kind, parent_of
-from takeback_sandbox.problems import reading
+from takeback_sandbox.model import FILE, SYMLINK, Change, Entry, is_kind, join, parent_of
+from takeback_sandbox.problems import path_failed, reading
 from takeback_sandbox.strategy import Content
 from takeback_shared.paths import new_draft_name, paths_in_message
 from takeback_shared.stored import Stored
+
+# Under SELinux every file has one, and the policy gives it to a new file too.
+_LABEL = "security.selinux"
 
 
 class Original(Stored):
@@ -96,12 +99,12 @@ class Originals:
                 with reading(path):
                     if original.shared_inode and _inode(folder, path) != original.shared_inode:
                         unlinked.append(path)
-                    if _without_label(read_attributes(folder, path)) != original.attributes:
+                    if _attributes_of(folder, self._index.top, path) != original.attributes:
                         differing.add(path)
-        if self._index.state() == self._first_state:
-            differing.update(
-                now.path for now in _survey(self._index) if now.attributes and now.path not in self._by_path
-            )
+            if self._index.state() == self._first_state:
+                for path in _all_paths(self._index):
+                    if path not in self._by_path and _attributes_of(folder, self._index.top, path):
+                        differing.add(path)
         losses = []
         if unlinked:
             losses.append(
@@ -198,26 +201,41 @@ def _survey(index: Index) -> Iterator[Original]:
         top = os.stat(index.top)
         owners = {b"": (top.st_uid, top.st_gid)}
         with_default_acl = {b""} if DEFAULT_ACL in read_attributes(folder, b"") else set()
-        for path, entry, *_ in sorted(index.listing()):
-            with reading(path):
+        for path in _all_paths(index):
+            try:
                 status = folder.stat(path)
-                if status is None or entry is None or entry.kind == SYMLINK:
-                    continue
-                attributes = _without_label(read_attributes(folder, path))
+            except OSError as failure:
+                raise path_failed("read", path, failure) from None
+            if status is None or stat.S_ISLNK(status.st_mode):
+                continue
+            attributes = _attributes_of(folder, index.top, path)
             owner = (status.st_uid, status.st_gid)
-            if entry.kind != FILE:
+            if stat.S_ISDIR(status.st_mode):
                 owners[path] = owner
             if DEFAULT_ACL in attributes:
                 with_default_acl.add(path)
-            inode = status.st_ino if entry.kind == FILE and status.st_nlink > 1 else 0
+            inode = status.st_ino if stat.S_ISREG(status.st_mode) and status.st_nlink > 1 else 0
             parent = parent_of(path)
             if attributes or inode or owner != owners.get(parent) or parent in with_default_acl:
+                entry = index.entry(path)
+                assert entry is not None
                 yield Original(path=path, entry=entry, owner=owner, attributes=attributes, shared_inode=inode)
 
 
-def _without_label(attributes: Attributes) -> dict[bytes, bytes]:
-    """Under SELinux every file has one, and the policy gives it to a new file too."""
-    return {key: value for key, value in attributes.items() if key != b"security.selinux"}
+def _all_paths(index: Index) -> Iterator[bytes]:
+    """Each folder comes before what is in it."""
+    for folder in sorted(index.folders):
+        for name in index.folders[folder]:
+            yield join(folder, name)
+
+
+def _attributes_of(folder: Folder, top: bytes, path: bytes) -> dict[bytes, bytes]:
+    """Few files have any, so a quick look by name comes first. If that fails, the careful one tells why."""
+    with suppress(OSError):
+        if os.listxattr(top + b"/" + path, follow_symlinks=False) in ([], [_LABEL]):
+            return {}
+    with reading(path):
+        return {key: value for key, value in read_attributes(folder, path).items() if key != _LABEL.encode()}
 
 
 def _save(survey: Survey, file: Path) -> None:
