@@ -141,3 +141,12 @@ def test_a_drift_that_was_carried_along_finds_all_that_a_search_of_every_change_
         footprint = Footprint(Step(**step), "app", touched, between({}, written))
         suspects = list(footprint._suspects(drift))
         assert all(change in suspects for change in changes if footprint._meets(change))
+
+
+def test_the_authors_of_many_files_cost_no_call_for_each(pilot, work):
+    files = {f"f{number}": f"a\n{number}\nb\n" for number in range(250)}
+    plan = pilot.run(sh("sed -i s/a/A/ f*", "one"), sh("sed -i s/b/B/ f*", "two"), files=files)
+    work.clear()
+    found = [path for part in pilot.ListAuthors(plan_id=plan.id) for path in part.paths]
+    assert [[author.name for author in path.authors] for path in found] == [["one", "two"]] * 250
+    assert work["read"] == 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from takeback.plan.v1.decision_pb2 import DECISION_TYPE_REBASE, DECISION_TYPE_UNDO
@@ -18,6 +18,9 @@ from takeback_plan.downstream import Downstream
 from takeback_plan.effects import wrote
 
 MAX_BLAMED_BYTES = 8 << 20
+_FILES_AT_ONCE = 200
+_READ_AHEAD_BYTES = 16 << 20
+_READ_AHEAD_VERSIONS = 2000
 
 
 class Version(NamedTuple):
@@ -44,6 +47,9 @@ class Blame:
         self._head = head_checkpoint_id
         self._undone = undos_in_force(line)
         self._renames: dict[str, dict[bytes, bytes]] = {}
+        # What `authors` has fetched in bulk: each run's changes by path, and the versions of the files in hand.
+        self._effects: dict[str, dict[bytes, Change]] = {}
+        self._contents: dict[bytes, bytes] = {}
 
     def lines(self, resource: str, path: bytes) -> Authorship[RunRecord | None] | None:
         """None unless the file is text that can be blamed."""
@@ -51,18 +57,58 @@ class Blame:
         def writers_of(path: bytes) -> list[RunRecord]:
             return [record for record in self._line if wrote(self._downstream, record, resource, path)]
 
-        return self._trace(self._versions(resource, path, self._writes(resource, path, writers_of)))
+        writes = self._writes(resource, path, writers_of)
+        return self._trace(self._versions(resource, writes, self._downstream.entry(self._head, resource, path)))
 
     def authors(self, base_checkpoint_id: str, *, include_ignored: bool) -> Iterator[PathAuthors]:
         writers = self._writers_by_path()
-        for change in self._downstream.changes(base_checkpoint_id, self._head):
-            kinds = {change.old_entry.kind, change.new_entry.kind}
-            if kinds.isdisjoint((ENTRY_KIND_FILE, ENTRY_KIND_SYMLINK)) or (change.ignored and not include_ignored):
-                continue
-            path = full_path(change.resource, change.path)
-            found = self._authors_of(change, writers)
-            named = [Author(decision_id=each.decision.decision_id, name=each.decision.name) for each in found]
-            yield PathAuthors(path=path, authors=named)
+        changes = (
+            change
+            for change in self._downstream.changes(base_checkpoint_id, self._head)
+            if _is_file_or_symlink(change) and (include_ignored or not change.ignored)
+        )
+        while batch := list(islice(changes, _FILES_AT_ONCE)):
+            self._read_ahead([full_path(change.resource, change.path) for change in batch], writers)
+            for change in batch:
+                found = self._authors_of(change, writers)
+                named = [Author(decision_id=each.decision.decision_id, name=each.decision.name) for each in found]
+                yield PathAuthors(path=full_path(change.resource, change.path), authors=named)
+
+    def _read_ahead(self, paths: Sequence[bytes], writers: Mapping[bytes, Sequence[RunRecord]]) -> None:
+        """Only a file with several writers has to be read."""
+        sizes: dict[bytes, int] = {}
+        for path in paths:
+            if len(writers.get(path, ())) > 1:
+                changes = [self._effect(record)[path] for record in writers[path]]
+                entries = [entry for change in changes for entry in (change.old_entry, change.new_entry)]
+                sizes |= {entry.content_id: entry.size for entry in entries if _is_readable(entry)}
+        wanted, room = [], _READ_AHEAD_BYTES
+        for content_id in sorted(sizes, key=sizes.__getitem__)[:_READ_AHEAD_VERSIONS]:
+            room -= sizes[content_id]
+            if room >= 0:
+                wanted.append(content_id)
+        self._contents = self._downstream.read_together(wanted)
+
+    def _effect(self, record: RunRecord) -> dict[bytes, Change]:
+        run = record.run
+        if run.run_id not in self._effects:
+            changes = self._downstream.changes(run.before_checkpoint_id, run.after_checkpoint_id)
+            self._effects[run.run_id] = {full_path(change.resource, change.path): change for change in changes}
+        return self._effects[run.run_id]
+
+    def _entry(self, record: RunRecord, resource: str, path: bytes, *, after: bool) -> Entry:
+        """What a path held before a run, or after it."""
+        run = record.run
+        if change := self._effects.get(run.run_id, {}).get(full_path(resource, path)):
+            return change.new_entry if after else change.old_entry
+        return self._downstream.entry(run.after_checkpoint_id if after else run.before_checkpoint_id, resource, path)
+
+    def _text(self, entry: Entry) -> bytes:
+        if not _is_readable(entry):
+            return b""
+        if entry.content_id in self._contents:
+            return self._contents[entry.content_id]
+        return b"".join(self._downstream.read(entry))
 
     def _writers_by_path(self) -> dict[bytes, list[RunRecord]]:
         writers = defaultdict(list)
@@ -72,8 +118,7 @@ class Blame:
                 continue
             paths = list(run.changed_paths)
             if run.changed_path_count > len(paths):
-                changes = self._downstream.changes(run.before_checkpoint_id, run.after_checkpoint_id)
-                paths = [full_path(change.resource, change.path) for change in changes]
+                paths = list(self._effect(record))
             for path in paths:
                 writers[path].append(record)
         return writers
@@ -93,7 +138,7 @@ class Blame:
             if old_path is None or len(writers_of(old_path)) == 1:
                 return candidates
         writes = self._writes(resource, change.path, writers_of)
-        versions = self._versions(resource, change.path, writes)
+        versions = self._versions(resource, writes, change.new_entry)
         found: list[RunRecord | None]
         if file := self._trace(versions):
             # An undo removes only what another decision wrote, and that leaves nothing of its own in the diff.
@@ -117,7 +162,7 @@ class Blame:
         writers = list(writers_of(path))
         while writers:
             record = writers.pop()
-            is_new = not self._downstream.entry(record.run.before_checkpoint_id, resource, path).kind
+            is_new = not self._entry(record, resource, path, after=False).kind
             old_path = self._old_path(record, resource, path) if is_new else None
             writes.append(Write(record, old_path or path, path))
             if old_path:
@@ -133,15 +178,14 @@ class Blame:
             self._renames[run.run_id] = {full_path(c.resource, c.path): c.old_path for c in found if c.old_path}
         return self._renames.get(run.run_id, {}).get(full_path(resource, path))
 
-    def _versions(self, resource: str, path: bytes, writes: Sequence[Write]) -> list[Version]:
+    def _versions(self, resource: str, writes: Sequence[Write], at_head: Entry) -> list[Version]:
         """Whatever appears outside any run, or in a rebase, comes from the resource."""
-        entry = self._downstream.entry
         versions = []
         for record, old_path, new_path in writes:
             author = None if record.decision.type == DECISION_TYPE_REBASE else record
-            versions.append(Version(entry(record.run.before_checkpoint_id, resource, old_path), None))
-            versions.append(Version(entry(record.run.after_checkpoint_id, resource, new_path), author))
-        return [*versions, Version(entry(self._head, resource, path), None)]
+            versions.append(Version(self._entry(record, resource, old_path, after=False), None))
+            versions.append(Version(self._entry(record, resource, new_path, after=True), author))
+        return [*versions, Version(at_head, None)]
 
     def _trace(self, versions: Sequence[Version]) -> Authorship[RunRecord | None] | None:
         if not _is_readable(versions[-1].entry):
@@ -150,9 +194,13 @@ class Blame:
         content_id = b""
         for entry, author in versions:
             if entry.content_id != content_id:
-                file.rewrite(b"".join(self._downstream.read(entry)) if _is_readable(entry) else b"", author)
+                file.rewrite(self._text(entry), author)
                 content_id = entry.content_id
         return None if b"\0" in file.text else file
+
+
+def _is_file_or_symlink(change: Change) -> bool:
+    return not {change.old_entry.kind, change.new_entry.kind}.isdisjoint((ENTRY_KIND_FILE, ENTRY_KIND_SYMLINK))
 
 
 def _is_readable(entry: Entry) -> bool:

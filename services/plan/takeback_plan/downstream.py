@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from takeback.checkpoint.v1 import (
@@ -95,6 +96,15 @@ class Downstream:
     def read(self, entry: Entry) -> Iterator[bytes]:
         request = content_pb2.ReadContentRequest(content_id=entry.content_id)
         return (piece.data for piece in self.content.ReadContent(request, timeout=LONG_TIMEOUT))
+
+    def read_together(self, content_ids: Sequence[bytes]) -> dict[bytes, bytes]:
+        """A replica of release 0.1.0 sends none of them under its id."""
+        pieces = defaultdict(list)
+        if content_ids:
+            request = content_pb2.ReadContentRequest(content_id=content_ids[0], more_content_ids=content_ids[1:])
+            for piece in self.content.ReadContent(request, timeout=LONG_TIMEOUT):
+                pieces[piece.content_id].append(piece.data)
+        return {content_id: b"".join(data) for content_id, data in pieces.items() if content_id}
 
 
 def is_sandbox_away(error: TakebackError) -> bool:

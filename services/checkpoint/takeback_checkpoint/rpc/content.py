@@ -87,11 +87,13 @@ class ContentServicer(ContentServiceServicer):
     def ReadContent(
         self, request: api.ReadContentRequest, context: ServicerContext
     ) -> Iterator[api.ReadContentResponse]:
-        row = self._content.objects.locate([request.content_id]).get(request.content_id)
-        if row is None or row.kind == Kind.NODE:
+        content_ids = list(dict.fromkeys([request.content_id, *request.more_content_ids]))
+        rows = self._content.objects.locate(content_ids)
+        if any(content_id not in rows or rows[content_id].kind == Kind.NODE for content_id in content_ids):
             raise NotFoundError("CONTENT_NOT_FOUND", "No file with this content id is stored. Take one from an entry.")
-        for data in self._content.stream(File(request.content_id, row.size, b"")):
-            yield api.ReadContentResponse(data=data)
+        files = [File(content_id, rows[content_id].size, b"") for content_id in content_ids]
+        for file, data, _ in self._content.pieces(files):
+            yield api.ReadContentResponse(data=data, content_id=file.content_id)
 
     def ExportCheckpoint(
         self, request: api.ExportCheckpointRequest, context: ServicerContext

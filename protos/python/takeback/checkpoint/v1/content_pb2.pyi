@@ -310,16 +310,22 @@ class ReadContentRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CONTENT_ID_FIELD_NUMBER: _builtins.int
+    MORE_CONTENT_IDS_FIELD_NUMBER: _builtins.int
     content_id: _builtins.bytes
     """An entry's `content_id`."""
+    @_builtins.property
+    def more_content_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Further files to send after it, which saves a call for each."""
+
     def __init__(
         self,
         *,
         content_id: _builtins.bytes = ...,
+        more_content_ids: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content_id", b"content_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content_id", b"content_id", "more_content_ids", b"more_content_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -332,16 +338,20 @@ class ReadContentResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DATA_FIELD_NUMBER: _builtins.int
+    CONTENT_ID_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     """The next bytes."""
+    content_id: _builtins.bytes
+    """The file that they belong to."""
     def __init__(
         self,
         *,
         data: _builtins.bytes = ...,
+        content_id: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content_id", b"content_id", "data", b"data"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
