@@ -31,6 +31,14 @@ def test_an_apply_that_followed_a_rename_is_reverted_under_the_new_name(pilot):
     assert plan.revert().files() == {"new.txt": TEXT}
 
 
+def test_a_revert_does_not_take_a_file_that_was_always_there_for_a_rename(pilot):
+    files = {".gitignore": "*.log\n", "old.txt": TEXT, "twin.txt": EDITED}
+    plan = pilot.run(EDIT, sh("touch a.log"), files=files, strategy="git_worktree")
+    assert standing(plan.apply()) == "apply applied"
+    (plan.folder / "old.txt").unlink()
+    assert plan.revert().files()["twin.txt"] == EDITED
+
+
 def test_an_undo_reaches_a_file_that_was_renamed_later(pilot):
     plan = pilot.run(EDIT, RENAME, files={"old.txt": TEXT})
     assert plan.undo("edit").changed_paths == [b"app/new.txt"]

@@ -1,4 +1,4 @@
-"""Stores exactly what an Apply wrote, as two checkpoints that hold only those paths: before and after."""
+"""Stores exactly what an Apply wrote, as two checkpoints that differ in just that: before and after."""
 
 from __future__ import annotations
 
@@ -20,12 +20,13 @@ from takeback_checkpoint.store.catalog import Catalog
 from takeback_checkpoint.store.content import Content, File
 from takeback_checkpoint.store.upload import Upload
 from takeback_checkpoint.tree import entries, nodes
-from takeback_checkpoint.tree.entries import ABSENT, FILE, Entry
+from takeback_checkpoint.tree.entries import ABSENT, FILE, FOLDER, Entry
 from takeback_checkpoint.tree.forest import Edits, Forest
 from takeback_shared import clock
 from takeback_shared.database import Database
 from takeback_shared.faults import fault_point
 from takeback_shared.peers import Peers
+from takeback_shared.renames import ancestors
 
 # Stands for a folder that was not written and holds something that was. It is on both sides, and so in no diff.
 _UNWRITTEN_FOLDER = entries.folder(0o755, b"")
@@ -67,8 +68,8 @@ class Receipts:
         )
         with closing(Upload(self._content.objects, sweeps)) as upload:
             _take_adjustments(iter(stream), writes, upload)
-            before = _checkpoint(receipt.before_checkpoint_id, forest, reviewed, writes, side=0)
-            after = _checkpoint(receipt.after_checkpoint_id, forest, reviewed, writes, side=1)
+            before = _checkpoint(receipt.before_checkpoint_id, forest, base, writes, side=0)
+            after = _checkpoint(receipt.after_checkpoint_id, forest, base, writes, side=1)
             upload.finish({node_id: data for node_id, (_, data) in forest.made.items()})
         with self._database.write() as connection:
             lock.exclude(connection)  # A repeat of this call may be running too.
@@ -109,36 +110,38 @@ def _entry(message: change_pb2.Entry) -> Entry:
     return entries.from_message(message) if message.kind else ABSENT
 
 
-def _checkpoint(
-    checkpoint_id: str, forest: Forest, reviewed: api.Checkpoint, writes: Writes, side: int
-) -> api.Checkpoint:
-    parts = []
-    for part in reviewed.parts:
-        written = {path: pair[side] for path, pair in writes[part.resource].items() if pair != (ABSENT, ABSENT)}
-        tree = forest.build(nodes.EMPTY, _edits(written))
-        parts.append(api.CheckpointPart(resource=part.resource, layout=part.layout, tree_id=tree.hex()))
+def _checkpoint(checkpoint_id: str, forest: Forest, base: api.Checkpoint, writes: Writes, side: int) -> api.Checkpoint:
+    parts = [
+        api.CheckpointPart(
+            resource=part.resource,
+            layout=part.layout,
+            tree_id=_tree(forest, tree_of(part), writes[part.resource], side).hex(),
+            hidden_paths=part.hidden_paths,
+            ignore_rules_id=part.ignore_rules_id,
+        )
+        for part in base.parts
+    ]
     return api.Checkpoint(
         checkpoint_id=checkpoint_id,
         type=api.CHECKPOINT_TYPE_MANUAL,
-        workspace_id=reviewed.workspace_id,
+        workspace_id=base.workspace_id,
         tree_id=nodes.state_id((part.resource, part.layout, tree_of(part)) for part in parts).hex(),
         parts=parts,
         create_time=clock.timestamp(clock.now()),
-        note="Only the paths that an Apply wrote.",
+        note="One side of what an Apply wrote.",
     )
 
 
-def _edits(written: dict[bytes, Entry]) -> Edits:
-    above: set[bytes] = set()
-    for path in written:
-        folder = path.rpartition(b"/")[0]
-        while folder and folder not in above:
-            above.add(folder)
-            folder = folder.rpartition(b"/")[0]
-    edits = Edits()
-    for folder in above - written.keys():
-        edits.put(folder, _UNWRITTEN_FOLDER)
-    for path, entry in written.items():
-        if entry != ABSENT:
-            edits.put(path, entry)
-    return edits
+def _tree(forest: Forest, base: bytes, writes: dict[bytes, tuple[Entry, Entry]], side: int) -> bytes:
+    """Both sides keep the rest of the base, or a revert would take each of those files for a possible rename."""
+    written = {path: pair for path, pair in writes.items() if pair != (ABSENT, ABSENT)}
+    above = {folder for path in written for folder in ancestors(path)} - written.keys()
+    removals, additions = Edits(), Edits()
+    for path, (old, new) in writes.items():
+        if path not in above and not old[0] == new[0] == FOLDER:
+            removals.put(path, ABSENT)
+    for folder in above:
+        additions.put(folder, _UNWRITTEN_FOLDER)
+    for path, pair in written.items():
+        additions.put(path, pair[side])
+    return forest.build(forest.build(base, removals), additions)

@@ -14,6 +14,7 @@ from takeback_sandbox.temporary import temporary_folder
 
 # The user's settings could change line ends, or the style of the markers.
 _NO_SETTINGS = {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+_THROWAWAY = ("core.fsync=none", "core.compression=0")
 # The branches' names are the markers' labels.
 _BRANCHES = ("base", "plan", "incoming")
 
@@ -32,13 +33,12 @@ class MergedText(NamedTuple):
 
 def merge_texts(texts: Sequence[Versions]) -> list[MergedText]:
     with temporary_folder() as scratch:
-        git = Git(scratch, env={**_NO_SETTINGS, "XDG_CONFIG_HOME": str(scratch)})
+        git = Git(scratch, env={**_NO_SETTINGS, "XDG_CONFIG_HOME": str(scratch)}, settings=_THROWAWAY)
         git("init", "--quiet", "--template=")
         commits = (_commit(branch, [versions[side] for versions in texts]) for side, branch in enumerate(_BRANCHES))
-        git("-c", "core.fsync=none", "-c", "core.compression=0", "fast-import", "--quiet", stdin=b"".join(commits))
+        git("fast-import", "--quiet", stdin=b"".join(commits))
         git("read-tree", "--reset", "-u", "plan")
-        merging = ("merge-recursive", "--diff-algorithm=histogram", "base", "--", "plan", "incoming")
-        done = git.attempt("-c", "core.fsync=none", *merging, accept=(0, 1))
+        done = git.attempt("merge-recursive", "--histogram", "base", "--", "plan", "incoming", accept=(0, 1))
         unmerged = {int(line.rpartition(b"\t")[2]) for line in git("ls-files", "--unmerged").splitlines()}
         if done.returncode and not unmerged:
             raise GitError("merge-recursive", done.stderr.decode(errors="replace").strip())

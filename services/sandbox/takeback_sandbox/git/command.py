@@ -38,6 +38,8 @@ _WRITING = (
     "write-tree",
     "commit-tree",
     "update-ref",
+    "fast-import",
+    "merge-recursive",
 )
 _REACHING_OUT = ("ls-remote", "fetch", "push")
 _TELLING = ("fatal: ", "error: ", " ! ", "Error downloading object")  # The last is from Git LFS.
@@ -55,6 +57,8 @@ class Git:
     folder: Path
     env: Mapping[str, str] = field(default_factory=dict)
     user: tuple[int, int] | None = None
+    settings: tuple[str, ...] = ()
+    """Each as `key=value`. They overrule all others."""
 
     def __call__(self, *arguments: str | bytes, stdin: bytes = b"") -> bytes:
         return self.attempt(*arguments, stdin=stdin).stdout
@@ -87,7 +91,7 @@ class Git:
             env["HOME"] = next((entry.pw_dir for entry in pwd.getpwall() if entry.pw_uid == self.user[0]), "/")
         try:
             done = subprocess.run(
-                ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments],
+                ["git", *(word for setting in (*_SETTINGS, *self.settings) for word in ("-c", setting)), *arguments],
                 cwd=self.folder,
                 env=env,
                 input=stdin,

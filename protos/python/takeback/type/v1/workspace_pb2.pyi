@@ -117,7 +117,7 @@ class Receipt(_message.Message):
     ignored_count: _builtins.int
     """How many changes to paths that git ignores were left out."""
     before_checkpoint_id: _builtins.str
-    """With `after_checkpoint_id`, exactly what was written to folders: two checkpoints that hold only those paths.
+    """With `after_checkpoint_id`, exactly what was written to folders: two checkpoints that differ in just that.
     Both are empty if that is the whole change from the base to `checkpoint_id`, and in a receipt of release 0.1.0.
     """
     after_checkpoint_id: _builtins.str
