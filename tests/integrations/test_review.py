@@ -216,3 +216,12 @@ def test_a_notice_stays_with_a_kept_step_and_goes_with_an_undone_one(takeback, p
     ]
     takeback.decisions.undo(linked.decision_id)
     assert plan.diff().notices == []
+
+
+def test_a_decision_with_more_paths_than_the_filter_has_room_for_is_marked(takeback, project, page_of, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("takeback_client.report.page._SEARCH_BYTES", 1000)
+    plan = takeback.open_plan(project)
+    many = plan.shell("touch $(seq 500)")
+    plan.shell("touch one")
+    cut = [attributes["href"] for _, attributes in page_of(plan).tags if "data-cut" in attributes]
+    assert cut == [f"#d-{many.decision_id}"]

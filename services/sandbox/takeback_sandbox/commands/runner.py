@@ -18,7 +18,7 @@ from takeback_sandbox.commands.output import Output
 from takeback_sandbox.commands.script import Command
 from takeback_sandbox.commands.view import SYSTEM_PATH, Mount
 from takeback_sandbox.files import overlay
-from takeback_sandbox.git.filter_kit import KIT_NAME, variables_for
+from takeback_sandbox.git.filter_kit import variables_for
 from takeback_sandbox.machine import Machine
 from takeback_sandbox.temporary import temporary_folder
 from takeback_shared.errors import FailedPreconditionError
@@ -98,10 +98,9 @@ class Runner:
         """`current` may be a check's view of one of the mounts."""
         unconfined = self._confinement.unconfined
         kits = {
-            mount.folder if unconfined else mount.seen_at: seen_at
+            mount.folder if unconfined else mount.seen_at: mount.filter_kit
             for mount in (current, *self._mounts)
-            for source, seen_at in mount.read_only
-            if source.name == KIT_NAME
+            if mount.filter_kit is not None
         }
         return {name: os.fsencode(value) for name, value in variables_for(kits, unconfined).items()}
 

@@ -28,6 +28,8 @@ class Mount:
     read_only: tuple[tuple[Path, Path], ...]
     """Further folders, each with where it is seen."""
     scope: Scope
+    filter_kit: Path | None = None
+    """Where commands see the folder that makes git's filters work, if there is one."""
 
     def has_inner_mounts(self) -> bool:
         return any(seen_at.is_relative_to(self.seen_at) for _, seen_at in self.read_only)

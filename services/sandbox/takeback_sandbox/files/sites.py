@@ -171,7 +171,8 @@ class SiteMaker:
             (kit / "system-config", SYSTEM_CONFIG.resolve()),
         )
         read_only += [(path, shown_at) for path, shown_at in for_filters if path.exists()]
-        return Mount(self._files, seen_at, self._in_place, tuple(read_only), source.scope(self._strategy))
+        scope, filter_kit = source.scope(self._strategy), seen.kit if kit.exists() else None
+        return Mount(self._files, seen_at, self._in_place, tuple(read_only), scope, filter_kit)
 
 
 def _ignore_rules(checkout: Path, state: str, shelf: Shelf) -> IgnoreRules:
