@@ -149,11 +149,14 @@ class Checker:
     def _take_back_failed_step(self, operation):
         """A command that meets a full disk fails like any other, and what it did write is for its actor to judge."""
         self.caller.journal.append("  a step failed, and is rolled back")
-        self.caller.call(
-            "RollbackPlan", plan_id=self.seen.plans[operation.plan], checkpoint_id=self.heads[operation.plan][-1][0]
-        )
-        self.person.give_up_notes()
-        return self._observe()
+        target = {"plan_id": self.seen.plans[operation.plan], "checkpoint_id": self.heads[operation.plan][-1][0]}
+        for _ in range(MOST_TRIES):
+            self.caller.try_once("RollbackPlan", request_id=new_id(), **target)
+            self.person.give_up_notes()
+            found = self._observe()
+            if not self.seen.failed_step:
+                return found
+        raise MismatchError("A failed step is never rolled back")
 
     def _check_reply(self, operation, reply, before):
         match operation:

@@ -205,7 +205,7 @@ FOCUS = {
     "a conflicting rebase": r"sandbox\.write\.finished|checkpoint\.merge|plan\.decision\.(acted|judged)",
     "a step in place after a reboot": r"sandbox\.workspace|plan\.workspace|checkpoint\.restore\.written",
     "an approved side effect": r"plan\.(command|decision)",
-    "a rejected side effect": r"plan\.command",
+    "a rejected side effect": r"plan\.(command|workspace)",
 }
 # Instead of the kill, a disk runs out of blocks or inodes at each point. `make soak` tries the other combinations.
 SHORTAGES = [

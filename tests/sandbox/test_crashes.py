@@ -1,12 +1,18 @@
 """The sandbox service is killed, and then something else goes wrong too. `tests/crashes` kills it at every point."""
 
+import fcntl
+import os
+import select
+import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
 
 from takeback_sandbox.git.remote import Remote
 from takeback_sandbox.temporary import temporary_folder
 from takeback_shared.ids import new_id
+from tests.plan.pilot import eventually
 from tests.support.bench import Bench, add_resource, git, make_folder, walk
 
 FILES = {"edited": "1", "gone/x": "1", "becomes-folder": "1"}
@@ -73,6 +79,22 @@ def test_a_start_deletes_the_temporary_folders_that_nobody_holds(services, tmp_p
         services.restart("sandbox")
         assert (in_use.exists(), abandoned.exists()) == (True, False)
     assert not in_use.exists()
+
+
+def test_a_start_ends_a_cell_whose_outer_process_died_before_it_let_the_inner_one_go(services):
+    info_read, info = os.pipe()
+    os.write(info, bytes(fcntl.fcntl(info, fcntl.F_GETPIPE_SZ)))  # The outer process stops at its report.
+    mounts = ["--ro-bind", "/", "/", "--bind", services.home / "sandbox/trash", "/tmp"]
+    command = ["bwrap", "--unshare-pid", *mounts, "--info-fd", str(info), "--block-fd", "0", "true"]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, pass_fds=[info]) as outer:
+        eventually(Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text)
+        outer.kill()
+        outer.wait()
+        assert not select.select([outer.stdout], [], [], 0)[0], "the inner process still holds the pipe"
+        services.restart("sandbox")
+        assert select.select([outer.stdout], [], [], 30)[0]
+    os.close(info_read)
+    os.close(info)
 
 
 def test_a_checkout_of_a_url_that_was_half_made_is_finished(real, tmp_path):

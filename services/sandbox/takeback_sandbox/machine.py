@@ -10,6 +10,7 @@ from pathlib import Path
 
 from takeback_sandbox import linux, temporary
 from takeback_sandbox.commands.confinement import Confinement
+from takeback_sandbox.commands.orphans import end_orphaned_cells
 from takeback_sandbox.files import overlay
 from takeback_sandbox.files.cache import Cache
 from takeback_sandbox.files.locking import SqliteGuard
@@ -69,6 +70,7 @@ class Machine:
         self.trash.close()
 
     def _clear_what_is_stale(self, data: Path) -> None:
+        end_orphaned_cells(data)
         for mounted in [*self.workspaces.glob("*/sandboxes/*/files"), *self.scratch.glob("*/files")]:
             linux.unmount(mounted)  # Left by a crash.
         self.trash.take(self.scratch)
