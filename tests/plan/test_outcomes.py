@@ -5,6 +5,9 @@ import shutil
 
 import pytest
 
+from takeback.plan.v1.plan_pb2 import Plan
+from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
+from takeback_plan.domain.repeats import check_repeat
 from takeback_sandbox.apply import swap
 from tests.plan.conftest import IMPATIENT
 from tests.plan.pilot import Pilot, refused, sh, standing, write
@@ -231,3 +234,19 @@ def test_a_repeat_that_asks_for_another_delivery_is_refused(pilot):
     with refused("ALREADY_APPLIED", "another commit message"):
         plan.apply(branch="work", commit_message="Second")
     assert git(plan.folder, "status", "--short") == ""
+
+
+@pytest.mark.parametrize(
+    ("receipt", "same", "other"),
+    [
+        ({"deliveries": [{}], "ignored_count": 1}, {}, {"include_ignored": True}),
+        ({"deliveries": [{}]}, {"include_ignored": True}, {"branch": "work"}),
+        ({"deliveries": [{"branch": "work"}]}, {"branch": "work"}, {}),
+        ({"deliveries": [{"branch": "takeback/P"}]}, {}, {"branch": "work"}),
+    ],
+)
+def test_a_receipt_that_names_no_options_is_judged_by_what_it_wrote(receipt, same, other):
+    plan = Plan(plan_id="P", receipt=receipt)
+    check_repeat(plan, ApplyOptions(**same))
+    with refused("ALREADY_APPLIED"):
+        check_repeat(plan, ApplyOptions(**other))

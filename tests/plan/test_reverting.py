@@ -9,7 +9,7 @@ from takeback_plan.downstream import Downstream
 from takeback_sandbox.tables import applies
 from takeback_shared.database import Database
 from takeback_shared.errors import UnavailableError
-from tests.plan.pilot import refused, sh, standing
+from tests.plan.pilot import eventually, refused, sh, standing
 from tests.support.bench import walk
 
 TEXT = "".join(f"line {number}\n" for number in range(1, 21))
@@ -94,3 +94,4 @@ def test_a_revert_records_what_closing_could_not_and_never_guesses(own_pilot, mo
     assert (plans[0].revert().files()["other"], plans[1].standing) == ("2\n", "apply applied")
     with refused("APPLY_NOT_FOUND"):
         plans[1].revert()
+    eventually(lambda: "cannot be reverted" in "".join(plans[1].view.warnings))
