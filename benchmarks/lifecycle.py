@@ -22,7 +22,7 @@ from takeback.plan.v1.action_pb2 import Action
 from takeback.type.v1.step_pb2 import Step
 from takeback_client import steps
 from takeback_client.plans import Plan
-from takeback_shared.channels import LONG_TIMEOUT
+from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 Value = TypeVar("Value")
 ROUNDS = 15

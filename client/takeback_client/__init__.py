@@ -13,7 +13,7 @@ from takeback_client.plans import Plan
 from takeback_client.reviews import Review
 from takeback_client.values import as_json
 from takeback_client.workspaces import Workspace
-from takeback_shared.credentials import Credentials
+from takeback_shared.auth.credentials import Credentials
 from takeback_shared.errors import (
     AbortedError,
     AlreadyExistsError,

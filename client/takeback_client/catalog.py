@@ -15,7 +15,7 @@ from takeback_client.connection import Connection, or_new, paged
 from takeback_client.locations import absolute_location
 from takeback_client.steps import listed
 from takeback_client.values import enum_value
-from takeback_shared.channels import LONG_TIMEOUT
+from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 
 def is_database(resource: resource_pb2.Resource) -> bool:

@@ -18,9 +18,10 @@ from takeback.type.v1.notice_pb2 import Notice
 from takeback_client.connection import Connection, or_new, paged
 from takeback_client.steps import AnyPath
 from takeback_client.values import duration
-from takeback_shared.channels import LONG_TIMEOUT
 from takeback_shared.errors import NotFoundError
 from takeback_shared.paths import path_in_message
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 
 class Diff:
@@ -149,7 +150,8 @@ class Checkpoints:
         if entry is None or entry.kind != ENTRY_KIND_FILE:
             shown = path_in_message(os.fsencode(path))
             raise NotFoundError(
-                "PATH_NOT_FOUND", f"Checkpoint {checkpoint_id} has no file {shown}. A path starts with its resource."
+                Reason.PATH_NOT_FOUND,
+                f"Checkpoint {checkpoint_id} has no file {shown}. A path starts with its resource.",
             )
         return b"".join(self.content(entry.content_id))
 

@@ -21,8 +21,8 @@ from takeback_client.plans import Plan
 from takeback_client.steps import listed
 from takeback_client.values import enum_value
 from takeback_client.workspaces import Workspace
-from takeback_shared.channels import LONG_TIMEOUT
-from takeback_shared.credentials import Credentials
+from takeback_shared.auth.credentials import Credentials
+from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 
 class Client:

@@ -12,10 +12,11 @@ from typing import Any, Protocol, TypeVar, cast
 
 from takeback_client.daemon import ensure_daemon
 from takeback_client.home import Home, socket_address
-from takeback_shared.channels import LONG_TIMEOUT, USER_KEY, Metadata, connect
-from takeback_shared.credentials import Credentials
+from takeback_shared.auth.credentials import Credentials
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, UnavailableError
 from takeback_shared.ids import REPLICA_NAME
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.channels import LONG_TIMEOUT, USER_KEY, Metadata, connect
 
 Stub = TypeVar("Stub")
 Item = TypeVar("Item")
@@ -87,7 +88,7 @@ class Connection:
         replica = replica if self._environment.get(_REPLICA_ADDRESS) else ""
         with self._lock:
             if self._closed:
-                raise FailedPreconditionError("CLIENT_CLOSED", "This client was closed. Make a new one.")
+                raise FailedPreconditionError(Reason.CLIENT_CLOSED, "This client was closed. Make a new one.")
             if (kind, replica) not in self._stubs:
                 service = kind.__module__.split(".")[1]
                 if (service, replica) not in self._channels:
@@ -112,7 +113,9 @@ class Connection:
             setting = f"{service}_address" if own else "address"
             if replica:
                 if not re.fullmatch(REPLICA_NAME, replica):
-                    raise InvalidArgumentError("INVALID_WORKSPACE", f"{replica!r} is not a replica's name. Check it.")
+                    raise InvalidArgumentError(
+                        Reason.INVALID_WORKSPACE, f"{replica!r} is not a replica's name. Check it."
+                    )
                 address = self._environment[_REPLICA_ADDRESS].replace("{replica}", replica)
                 setting = "sandbox_replica_address"
             return connect(service, address, metadata, credentials=credentials, observer=callers_trace, setting=setting)

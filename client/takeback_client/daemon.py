@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 from takeback_client.home import Home
 from takeback_client.version import VERSION
+from takeback_shared.disk_space import is_full
 from takeback_shared.errors import DeadlineExceededError, FailedPreconditionError, ResourceExhaustedError
-from takeback_shared.space import is_full
+from takeback_shared.reasons import Reason
 
 _START_SECONDS = 300
 _STOP_SECONDS = 30
@@ -52,7 +53,7 @@ def find_daemon(home: Home) -> DaemonInfo | None:
             return DaemonInfo(*(record[field] for field in DaemonInfo._fields))
         if time.monotonic() > deadline:
             raise DeadlineExceededError(
-                "DAEMON_STUCK", f"The daemon has not answered in {_START_SECONDS} seconds. See {home.log}."
+                Reason.DAEMON_STUCK, f"The daemon has not answered in {_START_SECONDS} seconds. See {home.log}."
             )
         time.sleep(_POLL_SECONDS)
     return None
@@ -62,7 +63,7 @@ def ensure_daemon(home: Home, environment: Mapping[str, str] | None = None) -> D
     """Returns the daemon, after starting one if there is none or if the package was upgraded under it."""
     if (running := find_daemon(home)) and not _is_outdated(running):
         if is_paused(running):
-            raise FailedPreconditionError("DAEMON_PAUSED", paused_message(running))
+            raise FailedPreconditionError(Reason.DAEMON_PAUSED, paused_message(running))
         return running
     with _sole_starter(home):
         running = find_daemon(home)
@@ -158,13 +159,13 @@ def _start(home: Home, environment: Mapping[str, str] | None) -> DaemonInfo:
         raise _out_of_space(home)
     cause = home.log.read_bytes()[logged:].decode(errors="replace").strip().rpartition("\n")[2] or "It was killed"
     raise FailedPreconditionError(
-        "DAEMON_FAILED", f"The daemon did not start. {cause.removesuffix('.')}. Its log is {home.log}."
+        Reason.DAEMON_FAILED, f"The daemon did not start. {cause.removesuffix('.')}. Its log is {home.log}."
     )
 
 
 def _out_of_space(home: Home) -> ResourceExhaustedError:
     return ResourceExhaustedError(
-        "DISK_FULL", f"The daemon cannot start: the disk of {home.path} is full. Free some space, then try again."
+        Reason.DISK_FULL, f"The daemon cannot start: the disk of {home.path} is full. Free some space, then try again."
     )
 
 
@@ -190,5 +191,5 @@ def _end(pid: int) -> None:
                 process.wait()
     except OSError as failure:
         raise FailedPreconditionError(
-            "DAEMON_STUCK", f"Cannot signal the daemon ({failure.strerror}). End it with `kill {pid}`."
+            Reason.DAEMON_STUCK, f"Cannot signal the daemon ({failure.strerror}). End it with `kill {pid}`."
         ) from None

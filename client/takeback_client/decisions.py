@@ -12,7 +12,7 @@ from takeback.type.v1.notice_pb2 import Notice
 from takeback.type.v1.step_pb2 import Step
 from takeback_client.connection import Connection, or_new
 from takeback_client.values import as_text, enum_value, word
-from takeback_shared.channels import LONG_TIMEOUT
+from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 
 class StepResult(NamedTuple):

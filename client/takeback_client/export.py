@@ -14,6 +14,7 @@ from takeback.checkpoint.v1.content_pb2 import ExportedPath
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, ENTRY_KIND_SYMLINK, Entry
 from takeback_shared.errors import DataLossError, FailedPreconditionError
 from takeback_shared.paths import path_in_message
+from takeback_shared.reasons import Reason
 
 
 def write_export(paths: Iterable[ExportedPath], folder: Path) -> int:
@@ -37,7 +38,7 @@ def write_export(paths: Iterable[ExportedPath], folder: Path) -> int:
             return count
     except OSError as failure:
         raise FailedPreconditionError(
-            "EXPORT_FAILED", f"Cannot export to {folder}: {failure.strerror}. Mend that, or choose another folder."
+            Reason.EXPORT_FAILED, f"Cannot export to {folder}: {failure.strerror}. Mend that, or choose another folder."
         ) from None
 
 
@@ -49,7 +50,7 @@ def _make_or_check(folder: Path) -> bool:
     if folder.is_symlink() or not folder.is_dir() or any(folder.iterdir()):
         what = "a symlink" if folder.is_symlink() else "not an empty folder"
         raise FailedPreconditionError(
-            "EXPORT_TARGET_IN_USE", f"Cannot export to {folder}: it is {what}. Name a new or empty folder."
+            Reason.EXPORT_TARGET_IN_USE, f"Cannot export to {folder}: it is {what}. Name a new or empty folder."
         )
     return False
 
@@ -79,7 +80,7 @@ def _check_place(item: ExportedPath, folders: dict[bytes, int]) -> None:
     has_parent = parent in folders if slash else item.entry.kind == ENTRY_KIND_FOLDER
     if not has_parent or name in (b"", b".", b"..") or b"\0" in name:
         raise DataLossError(
-            "EXPORT_PATH_UNSAFE",
+            Reason.EXPORT_PATH_UNSAFE,
             f"The checkpoint names {path_in_message(item.path)}, which is not inside one of its folders. "
             "Nothing was exported. Run `takeback checkpoint verify`.",
         )

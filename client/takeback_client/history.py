@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from takeback.plan.v1.history_pb2 import Event, WatchPlanRequest
 from takeback.plan.v1.history_pb2_grpc import HistoryServiceStub
-from takeback_shared.channels import LONG_TIMEOUT
 from takeback_shared.errors import CancelledError, DeadlineExceededError, UnavailableError
+from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 # An outage is sat out for this many quick failures in a row, each of which gRPC has itself retried.
 _MAX_FAILURES = 10

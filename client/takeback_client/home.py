@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
 
 # In the order that they start: each calls only those before it.
 SERVICES = ("sandbox", "checkpoint", "invariant", "plan")
@@ -58,7 +59,8 @@ class Home:
 
     def unusable(self, cause: str) -> FailedPreconditionError:
         return FailedPreconditionError(
-            "HOME_UNUSABLE", f"Cannot keep data in {self.path}: {cause}. Set TAKEBACK_HOME to a folder of your own."
+            Reason.HOME_UNUSABLE,
+            f"Cannot keep data in {self.path}: {cause}. Set TAKEBACK_HOME to a folder of your own.",
         )
 
 

@@ -22,7 +22,7 @@ from takeback_client.connection import Connection, or_new, paged
 from takeback_client.decisions import StepResult
 from takeback_client.reviews import Review
 from takeback_client.values import duration, word
-from takeback_shared.channels import LONG_TIMEOUT
+from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 
 class Plan:

@@ -8,8 +8,9 @@ from takeback.plan.v1.history_pb2 import Author, GetReviewResponse, ListAuthorsR
 from takeback.plan.v1.history_pb2_grpc import HistoryServiceStub
 from takeback_client.checkpoints import Diff
 from takeback_client.connection import Connection
-from takeback_shared.channels import LONG_TIMEOUT
 from takeback_shared.errors import AbortedError
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 
 class Review(Diff):
@@ -36,6 +37,6 @@ def authors_by_path(review: Review, *, include_ignored: bool) -> dict[bytes, Seq
     try:
         return {found.path: found.authors for found in review.authors(include_ignored=include_ignored)}
     except AbortedError as error:
-        if error.reason != "PLAN_MOVED":
+        if error.reason != Reason.PLAN_MOVED:
             raise
         return None

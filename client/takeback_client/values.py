@@ -13,6 +13,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.paths import path_to_text
+from takeback_shared.reasons import Reason
 
 # Bytes are paths, unless they are one of these.
 _TEXT_FIELDS = {"output", "content", "text", "old_text", "new_text", "argv"}
@@ -45,7 +46,9 @@ def enum_value(enum: Any, name: str | None) -> Any:
     for number, known in _words(enum.DESCRIPTOR).items():
         if known == name.strip().lower().replace("-", "_"):
             return number
-    raise InvalidArgumentError("INVALID_CHOICE", f"{name!r} is not known here. Use one of {', '.join(words(enum))}.")
+    raise InvalidArgumentError(
+        Reason.INVALID_CHOICE, f"{name!r} is not known here. Use one of {', '.join(words(enum))}."
+    )
 
 
 def duration(length: float | timedelta | None) -> Duration | None:

@@ -22,9 +22,10 @@ from takeback_client import steps
 from takeback_client.checkpoints import Checkpoints, Diff
 from takeback_client.connection import Connection, or_new, user_name
 from takeback_client.values import duration, enum_value
-from takeback_shared.channels import LONG_TIMEOUT
 from takeback_shared.errors import NotFoundError, TakebackError
 from takeback_shared.ids import new_id
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 
 class Workspace:
@@ -111,7 +112,7 @@ class Workspace:
         try:
             return self._stub(CheckpointServiceStub).RestoreCheckpoint(request, timeout=LONG_TIMEOUT)
         except NotFoundError as failure:
-            if failure.reason != "WORKSPACE_LOST":
+            if failure.reason != Reason.WORKSPACE_LOST:
                 raise
         specs = [
             workspace_pb2.SandboxSpec(resource_id=box.resource_id, strategy=box.strategy) for box in self.sandboxes

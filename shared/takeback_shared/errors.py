@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 
 import grpc
 
+from takeback_shared.reasons import Reason
+
 DOMAIN = "takeback.dev"
 # The trailer with which a server tells any gRPC client not to send a call again.
 NO_RETRY: Any = ("grpc-retry-pushback-ms", "-1")
@@ -21,8 +23,8 @@ class TakebackError(Exception):
     code: ClassVar[grpc.StatusCode] = grpc.StatusCode.UNKNOWN
 
     def __init__(self, reason: str, message: str, /, **metadata: str) -> None:
-        super().__init__(reason, message)
-        self.reason = reason
+        super().__init__(str(reason), message)
+        self.reason = str(reason)
         self.message = message
         self.metadata = metadata
         self._no_retry = False
@@ -111,7 +113,9 @@ class InternalError(TakebackError):
 
 class SettingsError(InvalidArgumentError):
     def __init__(self, setting: str, problem: str) -> None:
-        super().__init__("INVALID_SETTING", f"TAKEBACK_{setting.upper()} is wrong: {problem}. Set it and start again.")
+        super().__init__(
+            Reason.INVALID_SETTING, f"TAKEBACK_{setting.upper()} is wrong: {problem}. Set it and start again."
+        )
 
 
 _BY_CODE = {kind.code: kind for kind in TakebackError.__subclasses__()}
@@ -163,12 +167,13 @@ def _raised(failure: grpc.RpcError, service: str) -> TakebackError:
         tls = re.search(r"handshake|ssl|certificate|verification|socket closed", details, re.IGNORECASE)
         advice = " and that the TAKEBACK_TLS_ settings fit it" if tls and re.search("ipv[46]:", details) else ""
         return UnavailableError(
-            "SERVICE_UNAVAILABLE",
+            Reason.SERVICE_UNAVAILABLE,
             f"The {service} service cannot be reached ({details}). Check that it runs{advice}, then try again.",
             service=service,
         )
     if failure.code() is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
         return ResourceExhaustedError(
-            "MESSAGE_TOO_LARGE", f"A message is too large for the {service} service ({details}). Send less at once."
+            Reason.MESSAGE_TOO_LARGE,
+            f"A message is too large for the {service} service ({details}). Send less at once.",
         )
     return error_for(failure.code(), failure.code().name, f"A call to the {service} service failed: {details}.")

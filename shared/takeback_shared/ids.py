@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.reasons import Reason
 
 DEFAULT_NAMESPACE = "local"
 # A DNS label, because it becomes part of an address that the services' token is sent to.
@@ -32,7 +33,7 @@ def full_name(name: str, kind: str) -> str:
     parts = name.strip().split("/")
     if len(parts) > 2 or not all(_NAME_PART.fullmatch(part) for part in parts):
         raise InvalidArgumentError(
-            "INVALID_NAME",
+            Reason.INVALID_NAME,
             f"{name!r} is not a valid {kind} name. Use `name` or `namespace/name`, each part made of up to 100 "
             "letters, digits, `.`, `_` and `-`, starting with a letter or digit.",
         )

@@ -1,6 +1,6 @@
 import pytest
 
-from takeback_shared.peers import Peers
+from takeback_shared.rpc.peers import Peers
 from tests.checkpoint.driver import Services
 
 

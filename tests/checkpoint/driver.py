@@ -13,7 +13,7 @@ from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
 from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceStub
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
 from takeback.type.v1.step_pb2 import Shell, WriteFile
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from takeback_shared.ids import new_id
 from tests.support.bench import add_resource, make_folder
 from tests.support.workspace import Workspace, exported

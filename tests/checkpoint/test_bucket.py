@@ -13,9 +13,9 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from takeback_checkpoint.store import tables
 from takeback_checkpoint.store.packs import open_packs
-from takeback_shared.channels import connect
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from takeback_shared.errors import InvalidArgumentError, UnavailableError
+from takeback_shared.rpc.channels import connect
 from tests.plan.pilot import eventually
 from tests.support.bench import Bench, add_resource, make_folder
 from tests.support.cli import Cli, point_at
@@ -152,8 +152,8 @@ def test_a_missing_bucket_is_not_recorded_as_damage(s3, stack, tmp_path):
 
 
 def test_readiness_and_doctor_write_to_the_bucket_and_read_back(s3, stack, monkeypatch):
-    monkeypatch.setattr("takeback_shared.health.RECHECK_SECONDS", 0.02)
-    monkeypatch.setattr("takeback_shared.retries.PAUSE_SECONDS", ())
+    monkeypatch.setattr("takeback_shared.rpc.health.RECHECK_SECONDS", 0.02)
+    monkeypatch.setattr("takeback_shared.rpc.retries.PAUSE_SECONDS", ())
     s3.failure, probes = (404, "NoSuchBucket"), f"127.0.0.1:{free_port()}"
     stack.settings["checkpoint"] = s3.settings | {"health_listen": probes}
     point_at(stack.start(), monkeypatch)

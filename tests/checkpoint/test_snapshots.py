@@ -12,8 +12,9 @@ from takeback.sandbox.v1.workspace_pb2 import CloseWorkspaceRequest
 from takeback_checkpoint.deadline import Deadline
 from takeback_checkpoint.store import content, tables
 from takeback_checkpoint.store.objects import Objects
-from takeback_shared import paging, telemetry
 from takeback_shared.errors import AbortedError, DeadlineExceededError, NotFoundError, UnavailableError
+from takeback_shared.rpc import paging
+from takeback_shared.telemetry import providers
 from tests.checkpoint.driver import Services
 from tests.support.bench import make_folder, walk
 
@@ -254,7 +255,7 @@ def test_without_the_sandbox_service_there_is_no_checkpoint(services):
 def test_time_and_size_are_measured(stack, tmp_path, monkeypatch):
     reader = InMemoryMetricReader()
     provider = MeterProvider([reader], shutdown_on_exit=False)
-    monkeypatch.setattr(telemetry.metrics, "NoOpMeterProvider", lambda: provider)
+    monkeypatch.setattr(providers.metrics, "NoOpMeterProvider", lambda: provider)
     services = Services(stack.start("sandbox", "checkpoint"), tmp_path)
     services.workspace({"a": random.Random(0).randbytes(5000)}).snapshot()
 

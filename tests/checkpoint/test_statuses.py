@@ -8,7 +8,8 @@ import pytest
 
 from takeback.checkpoint.v1 import checkpoint_pb2, content_pb2, retention_pb2
 from takeback_checkpoint import app
-from takeback_shared import errors, paging, servicer
+from takeback_shared import errors
+from takeback_shared.rpc import paging, servicer
 
 UNKNOWN = "01ARZ3NDEKTSV4RRFFQ69G5FAV"
 WORKSPACE = {"workspace": {"workspace_id": UNKNOWN}}

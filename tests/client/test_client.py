@@ -25,7 +25,7 @@ from takeback_client.home import Home
 from takeback_client.locations import absolute_location
 from takeback_client.values import enum_value, word
 from takeback_client.version import VERSION
-from takeback_shared import paging
+from takeback_shared.rpc import paging
 from tests.support.cli import ROOT
 
 

@@ -12,7 +12,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from takeback_client import Client
-from takeback_shared.credentials import Credentials
+from takeback_shared.auth.credentials import Credentials
 from tests.cluster.servers import Process, run
 from tests.support.pki import Pki, environment
 from tests.support.postgres import free_port

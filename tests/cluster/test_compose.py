@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from takeback_shared.permissions import Role
-from takeback_shared.tokens import Verifier
+from takeback_shared.auth.permissions import Role
+from takeback_shared.auth.tokens import Verifier
 from tests.cluster.cluster import TAKEBACK
 from tests.cluster.servers import TOP, run, tool
 from tests.support.stack import SERVICES

@@ -11,7 +11,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from tests.plan.llm.provider import Provider
 from tests.support.cli import Cli, point_at
 from tests.support.daemon import Daemon

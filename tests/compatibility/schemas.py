@@ -5,7 +5,7 @@ from contextlib import closing
 
 import sqlalchemy as sa
 
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 
 _TABLES = {
     "sandbox": "takeback_sandbox.tables",

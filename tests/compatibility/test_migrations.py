@@ -4,8 +4,8 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 
-from takeback_shared.database import Database, Key
-from takeback_shared.schema import migrate
+from takeback_shared.db.database import Database, Key
+from takeback_shared.db.migrations import migrate
 from tests.compatibility.schemas import declared_schema, schema_of
 from tests.support.stack import SERVICES
 

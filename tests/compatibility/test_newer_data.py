@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from takeback_client.version import VERSION
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
+from takeback_shared.db.migrations import migrate
 from takeback_shared.errors import FailedPreconditionError
-from takeback_shared.schema import migrate
 from tests.compatibility.installation import RELEASES, TOP, installation
 from tests.support.bench import walk
 from tests.support.stack import SERVICES

@@ -14,9 +14,9 @@ from takeback_plan.domain import state, turns
 from takeback_plan.signals import Signals
 from takeback_plan.store.tables import plans
 from takeback_sandbox.tables import applies
-from takeback_shared.database import Database
-from takeback_shared.schema import migrate
-from takeback_shared.stored import Stored
+from takeback_shared.db.database import Database
+from takeback_shared.db.migrations import migrate
+from takeback_shared.db.stored import Stored
 from tests.compatibility.released import Release
 from tests.plan.pilot import Flight, Pilot, eventually, refused, sh, standing, write
 from tests.support.bench import Bench, add_resource, make_folder, walk

@@ -9,8 +9,8 @@ from grpc_testing._server._servicer_context import ServicerContext
 from takeback.invariant.v1 import invariant_pb2 as pb
 from takeback.invariant.v1 import verdict_pb2
 from takeback_invariant import app
-from takeback_shared.paging import encode_token
-from takeback_shared.telemetry import Telemetry
+from takeback_shared.rpc.paging import encode_token
+from takeback_shared.telemetry.providers import Telemetry
 from tests.invariant.builders import check_request, frozen, project, rule, rule_from_a_newer_release
 
 Code = grpc.StatusCode

@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from takeback_plan.executor.session import Session
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from tests.plan.pilot import eventually, refused, sh, sql, standing, status, write
 from tests.support.bench import FILE_STRATEGIES, git, walk
 

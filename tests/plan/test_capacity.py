@@ -4,7 +4,7 @@ from contextlib import closing
 
 from takeback_plan.signals import Signals
 from takeback_plan.store.plans import PlanStore
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from tests.plan.pilot import Flight, Pilot, eventually, sh
 
 

@@ -12,7 +12,7 @@ from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.footprints import Footprint
 from takeback_sandbox.files.walk import Scope
 from takeback_sandbox.tables import resources
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from takeback_shared.errors import InvalidArgumentError
 from tests.plan.pilot import sh, standing, status
 from tests.support.bench import add_resource, make_folder

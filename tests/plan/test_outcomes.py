@@ -21,7 +21,7 @@ WORK = sh("echo new | tee a/added b z")
 
 @pytest.fixture(autouse=True)
 def _without_retries(monkeypatch):
-    monkeypatch.setattr("takeback_shared.retries.PAUSE_SECONDS", ())
+    monkeypatch.setattr("takeback_shared.rpc.retries.PAUSE_SECONDS", ())
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ import sqlalchemy as sa
 from takeback_plan import app
 from takeback_plan.executor.workspace import Workspace
 from takeback_plan.store import tables
-from takeback_shared.channels import connect
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
+from takeback_shared.rpc.channels import connect
 from tests.plan.pilot import Flight, Pilot, eventually, refused, sh, standing, status, write
 from tests.support.bench import walk
 from tests.support.stack import Stack

@@ -7,7 +7,7 @@ import pytest
 
 from takeback_plan.downstream import Downstream
 from takeback_sandbox.tables import applies
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from takeback_shared.errors import UnavailableError
 from tests.plan.pilot import eventually, refused, sh, standing
 from tests.support.bench import walk

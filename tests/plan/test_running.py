@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from takeback.plan.v1 import decision_pb2, plan_pb2
 from takeback_plan.executor.session import Session
 from takeback_plan.signals import News, Signals
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from tests.plan.pilot import Pilot, eventually, refused, sh, standing, status, word, write
 from tests.support.bench import FILE_STRATEGIES, make_folder, walk
 

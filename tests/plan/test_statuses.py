@@ -10,10 +10,10 @@ from grpc_testing._server._servicer_context import ServicerContext
 
 from takeback.plan.v1.profile_pb2 import Guards
 from takeback_plan import app
+from takeback_shared.db.migrations import open_database
 from takeback_shared.errors import TakebackError
-from takeback_shared.paging import encode_token
-from takeback_shared.schema import open_database
-from takeback_shared.telemetry import Telemetry
+from takeback_shared.rpc.paging import encode_token
+from takeback_shared.telemetry.providers import Telemetry
 from tests.plan.pilot import METHODS, refused, sh, sql, write
 
 Code = grpc.StatusCode

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from takeback_plan.domain.state import Notes, Position, Work
 from takeback_plan.domain.turns import Turn
-from takeback_shared.stored import Stored, added
+from takeback_shared.db.stored import Stored, added
 from tests.plan.pilot import refused
 
 KINDS = {"plans.work": Work, "runs.notes": Notes, "marks.position": Position, "turns.body": Turn}

@@ -8,7 +8,7 @@ import pytest
 
 from takeback_client import Client
 from takeback_plan.signals import Signals
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from takeback_shared.errors import FailedPreconditionError
 from tests.sandbox.databases.support import Plan, Real
 from tests.support.bench import make_folder

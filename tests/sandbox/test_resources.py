@@ -18,10 +18,10 @@ from takeback_sandbox import app, machine
 from takeback_sandbox.locations import redacted
 from takeback_sandbox.resources import Resources
 from takeback_sandbox.rpc.resources import ResourceService
+from takeback_shared.db.migrations import open_database
 from takeback_shared.errors import AlreadyExistsError, NotFoundError, TakebackError
 from takeback_shared.ids import new_id
-from takeback_shared.paging import encode_token
-from takeback_shared.schema import open_database
+from takeback_shared.rpc.paging import encode_token
 from tests.plan.pilot import eventually, refused
 from tests.support.bench import Bench, add_resource, make_folder, walk
 from tests.support.postgres import free_port

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from takeback_sandbox import retention
 from takeback_sandbox.tables import applies, workspaces
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from takeback_shared.errors import NotFoundError
 from takeback_shared.ids import new_id
 from tests.sandbox.databases.support import Real, eventually

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint
 from takeback_checkpoint.store.tables import checkpoints
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from takeback_shared.file_times import LONG_AGO
 from tests.support.bench import Bench, make_folder
 

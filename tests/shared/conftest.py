@@ -1,13 +1,14 @@
 import pytest
 
-from takeback_shared import health, watched
+from takeback_shared.auth import reloading_file
+from takeback_shared.rpc import health
 from tests.shared.scripted import Network
 from tests.support.pki import Pki
 
 
 @pytest.fixture
 def network(monkeypatch):
-    monkeypatch.setattr(watched, "RECHECK_SECONDS", 0)
+    monkeypatch.setattr(reloading_file, "RECHECK_SECONDS", 0)
     monkeypatch.setattr(health, "RECHECK_SECONDS", 0.01)
     with Network() as made:
         yield made

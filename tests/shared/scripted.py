@@ -10,12 +10,12 @@ from takeback.checkpoint.v1 import content_pb2, content_pb2_grpc
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.sandbox.v1 import resource_pb2_grpc as rpc
 from takeback.sandbox.v1 import transfer_pb2, transfer_pb2_grpc
-from takeback_shared.channels import connect
-from takeback_shared.credentials import Credentials
-from takeback_shared.server import serving
-from takeback_shared.servicer import servicer
+from takeback_shared.auth.credentials import Credentials
+from takeback_shared.rpc.channels import connect
+from takeback_shared.rpc.server import serving
+from takeback_shared.rpc.servicer import servicer
 from takeback_shared.settings import ServiceSettings
-from takeback_shared.telemetry import Telemetry
+from takeback_shared.telemetry.providers import Telemetry
 
 
 @servicer

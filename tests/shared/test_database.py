@@ -8,12 +8,12 @@ import sqlalchemy as sa
 
 from takeback.sandbox.v1.resource_pb2 import DeleteResourceRequest, Resource
 from takeback_shared import clock
-from takeback_shared import database as database_module
-from takeback_shared.database import Database, Key, changes_a_row, database_error
+from takeback_shared.db import database as database_module
+from takeback_shared.db.database import Database, Key, changes_a_row, database_error
+from takeback_shared.db.idempotency import Requests, requests_table
+from takeback_shared.db.migrations import migrate, open_database
+from takeback_shared.db.short_ids import resolve_id
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
-from takeback_shared.requests import Requests, requests_table
-from takeback_shared.schema import migrate, open_database
-from takeback_shared.short_ids import resolve_id
 
 metadata = sa.MetaData()
 requests = requests_table(metadata)

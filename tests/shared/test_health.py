@@ -5,7 +5,7 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub, add_HealthServicer_to_server
 
-from takeback_shared.health import Health
+from takeback_shared.rpc.health import Health
 
 
 def test_watchers_that_leave_while_the_status_changes_do_not_wedge_the_server():

@@ -8,9 +8,9 @@ import pytest
 
 from takeback.invariant.v1 import invariant_pb2, invariant_pb2_grpc
 from takeback_shared import errors
-from takeback_shared.calls import PLAN_KEY
+from takeback_shared.call_context import PLAN_KEY
 from takeback_shared.ids import new_id
-from takeback_shared.logs import Formatter
+from takeback_shared.telemetry.logs import Formatter
 from tests.shared.collector import Collector
 from tests.shared.scripted import eventually, health
 from tests.support.daemon import COMMAND

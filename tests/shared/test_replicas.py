@@ -12,10 +12,10 @@ import pytest
 
 from takeback.sandbox.v1 import resource_pb2, resource_pb2_grpc, transfer_pb2, transfer_pb2_grpc
 from takeback_shared import errors
-from takeback_shared.addresses import target_of
-from takeback_shared.network import _OPTIONS as NETWORK_OPTIONS
-from takeback_shared.peers import Peers
-from takeback_shared.telemetry import Telemetry
+from takeback_shared.rpc.addresses import target_of
+from takeback_shared.rpc.network import _OPTIONS as NETWORK_OPTIONS
+from takeback_shared.rpc.peers import Peers
+from takeback_shared.telemetry.providers import Telemetry
 from tests.shared.scripted import eventually, get, health, merge, read, settings_with
 from tests.support.postgres import free_port
 
@@ -121,7 +121,7 @@ def test_peers_pass_over_a_replica_that_is_not_ready_unless_they_need_that_one(n
 def test_a_call_to_a_replica_that_falls_silent_fails_before_its_deadline(network, threads, monkeypatch):
     for option in ("keepalive_time_ms", "keepalive_timeout_ms", "http2.ping_timeout_ms"):
         monkeypatch.setitem(NETWORK_OPTIONS, f"grpc.{option}", 500)
-    monkeypatch.setattr("takeback_shared.retries.PAUSE_SECONDS", ())
+    monkeypatch.setattr("takeback_shared.rpc.retries.PAUSE_SECONDS", ())
     replica, silent, over = network.replica(**PLAIN), threading.Event(), threading.Event()
     network.callback(over.set)
     replica.behave = lambda _context: str((silent.set(), over.wait()))
@@ -206,7 +206,7 @@ def test_a_call_is_retried_at_one_level_only(network):
 
 def test_streams_end_if_their_server_dies_as_they_start(network, monkeypatch):
     """With gRPC's own retries, about half of these never did."""
-    monkeypatch.setattr("takeback_shared.retries.PAUSE_SECONDS", (0.001,) * 4)
+    monkeypatch.setattr("takeback_shared.rpc.retries.PAUSE_SECONDS", (0.001,) * 4)
     ended = []
 
     def follow(channel, delay):
@@ -244,7 +244,7 @@ def until_abandoned(context):
 
 
 def test_a_call_that_outlasts_the_grace_is_cancelled(network, threads, monkeypatch):
-    monkeypatch.setattr("takeback_shared.retries.PAUSE_SECONDS", ())
+    monkeypatch.setattr("takeback_shared.rpc.retries.PAUSE_SECONDS", ())
     replica = network.replica(**PLAIN, shutdown_grace_seconds=0.05)
     replica.behave = until_abandoned
     running = threads.submit(merge, network.channel(replica.address, PLAIN), timeout=600)

@@ -8,8 +8,8 @@ from google.protobuf import descriptor_pool, message_factory
 from grpc_reflection.v1alpha import reflection_pb2
 
 from takeback_shared import errors
+from takeback_shared.auth.permissions import PERMISSIONS, Role, as_markdown
 from takeback_shared.ids import new_id
-from takeback_shared.permissions import PERMISSIONS, Role, as_markdown
 from tests.support.cli import ROOT, Cli
 from tests.support.secured import SecuredStack
 from tests.support.stack import SERVICES

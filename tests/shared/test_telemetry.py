@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from takeback.invariant.v1.invariant_pb2 import Invariant, Protect
 from takeback_client import steps
 from takeback_shared import errors
-from takeback_shared.telemetry import Telemetry
+from takeback_shared.telemetry.providers import Telemetry
 from tests.shared.collector import Collector, attributes_of
 from tests.shared.scripted import eventually
 from tests.support.cli import ROOT

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from takeback_shared import errors
-from takeback_shared.credentials import Credentials
-from takeback_shared.peers import Peers
+from takeback_shared.auth.credentials import Credentials
+from takeback_shared.rpc.peers import Peers
 from takeback_shared.settings import ServiceSettings
-from takeback_shared.telemetry import Telemetry
+from takeback_shared.telemetry.providers import Telemetry
 from tests.shared.scripted import get, health, settings_with
 from tests.support.pki import Pki
 from tests.support.postgres import free_port
@@ -26,7 +26,7 @@ def is_refused(channel):
 
 @pytest.fixture(autouse=True)
 def without_retries(monkeypatch):
-    monkeypatch.setattr("takeback_shared.retries.PAUSE_SECONDS", ())
+    monkeypatch.setattr("takeback_shared.rpc.retries.PAUSE_SECONDS", ())
 
 
 def test_mutual_tls_admits_only_certificates_of_its_authority(network, pki, tmp_path):

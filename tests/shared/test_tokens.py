@@ -11,13 +11,14 @@ import pytest
 
 from takeback.sandbox.v1 import resource_pb2, resource_pb2_grpc
 from takeback_local.main import main
-from takeback_shared import errors, tokens
-from takeback_shared.channels import MAX_MESSAGE_BYTES, USER_KEY
+from takeback_shared import errors
+from takeback_shared.auth import tokens
+from takeback_shared.auth.permissions import PERMISSIONS
 from takeback_shared.ids import new_id
-from takeback_shared.peers import Peers
-from takeback_shared.permissions import PERMISSIONS
-from takeback_shared.servicer import caller
-from takeback_shared.telemetry import Telemetry
+from takeback_shared.rpc.channels import MAX_MESSAGE_BYTES, USER_KEY
+from takeback_shared.rpc.peers import Peers
+from takeback_shared.rpc.servicer import caller
+from takeback_shared.telemetry.providers import Telemetry
 from tests.shared.scripted import get, read, settings_with
 from tests.support.cli import ROOT
 from tests.support.pki import Pki

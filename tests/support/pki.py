@@ -8,8 +8,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from takeback_shared import tokens
-from takeback_shared.permissions import Principal, Role
+from takeback_shared.auth import tokens
+from takeback_shared.auth.permissions import Principal, Role
 
 LOOPBACK = ("localhost", *(f"127.0.0.{last}" for last in range(1, 10)))
 

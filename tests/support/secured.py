@@ -1,8 +1,8 @@
 """The real services in the test's process, on loopback TCP, with mutual TLS and tokens."""
 
 from takeback_client import Client
-from takeback_shared.channels import connect
-from takeback_shared.credentials import Credentials
+from takeback_shared.auth.credentials import Credentials
+from takeback_shared.rpc.channels import connect
 from tests.support.pki import Pki, environment
 from tests.support.postgres import free_port
 from tests.support.stack import SERVICES, Stack

@@ -5,9 +5,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from takeback_shared.channels import USER_KEY, connect
-from takeback_shared.database import Database
-from takeback_shared.schema import migrate
+from takeback_shared.db.database import Database
+from takeback_shared.db.migrations import migrate
+from takeback_shared.rpc.channels import USER_KEY, connect
 
 SERVICES = ("sandbox", "checkpoint", "invariant", "plan")
 

@@ -15,6 +15,7 @@ from takeback_client.cli.screen import Screen, Text
 from takeback_client.client import Client
 from takeback_client.values import as_json
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, TakebackError
+from takeback_shared.reasons import Reason
 
 Item = TypeVar("Item")
 _BROKEN_PIPE_STATUS = 141
@@ -114,14 +115,14 @@ def _guarded(session: Session, function: Callable[..., int | None], parameters: 
         return session.fail(error)
     except UnicodeEncodeError as failure:
         message = f"{failure.object!r} is not valid UTF-8, which names, locations and values must be. Change it."
-        return session.fail(InvalidArgumentError("NOT_UTF8", message))
+        return session.fail(InvalidArgumentError(Reason.NOT_UTF8, message))
     except BrokenPipeError:
         _abandon_output()
         return _BROKEN_PIPE_STATUS
     except OSError as failure:
         place = f"{os.fsdecode(failure.filename)}: " if failure.filename else ""
         message = f"{place}{failure.strerror}. Mend that, then try again."
-        return session.fail(FailedPreconditionError("LOCAL_FAILURE", message))
+        return session.fail(FailedPreconditionError(Reason.LOCAL_FAILURE, message))
 
 
 def _abandon_output() -> None:

@@ -23,10 +23,17 @@ from takeback_client.files.nodes import DocumentError, Items, Table
 from takeback_client.files.sections import plain_word
 from takeback_shared.errors import InvalidArgumentError, TakebackError
 from takeback_shared.ids import full_name
+from takeback_shared.reasons import Reason
 
 Message = TypeVar("Message")
 Message_co = TypeVar("Message_co", covariant=True)
-_ABOUT_CONTENT = ("INVALID_ACTION", "INVALID_INVARIANT", "INVALID_PROFILE", "INVALID_STEP", "PATH_OUTSIDE_SANDBOX")
+_ABOUT_CONTENT = (
+    Reason.INVALID_ACTION,
+    Reason.INVALID_INVARIANT,
+    Reason.INVALID_PROFILE,
+    Reason.INVALID_STEP,
+    Reason.PATH_OUTSIDE_SANDBOX,
+)
 # The fields that a file calls something else.
 _KEYS = {"default_value": "default", "time": "when"}
 _PROBLEMS = {
@@ -57,10 +64,10 @@ class Source(Generic[Message]):
             self.message = _validate(kind, self._document).message()
         except OSError as failure:
             raise InvalidArgumentError(
-                "FILE_UNREADABLE", f"Cannot read {self._name}: {failure.strerror}. Check the path."
+                Reason.FILE_UNREADABLE, f"Cannot read {self._name}: {failure.strerror}. Check the path."
             ) from None
         except DocumentError as failure:
-            raise self._at(failure.line, InvalidArgumentError("INVALID_FILE", f"{failure.problem}.")) from None
+            raise self._at(failure.line, InvalidArgumentError(Reason.INVALID_FILE, f"{failure.problem}.")) from None
 
     def __enter__(self) -> Message:
         return self.message

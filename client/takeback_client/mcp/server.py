@@ -23,6 +23,7 @@ from takeback_client.mcp.tools import TOOLS, Tool
 from takeback_client.plans import Plan
 from takeback_client.version import VERSION
 from takeback_shared.errors import FailedPreconditionError, TakebackError
+from takeback_shared.reasons import Reason
 
 
 def serve(client: Client, plan: Plan) -> None:
@@ -82,7 +83,8 @@ def _check_can_be_served(plan: Plan, definition: plan_pb2.PlanDefinition) -> Non
     else:
         return
     raise FailedPreconditionError(
-        "PLAN_NOT_SERVABLE", f"Cannot serve plan {plan.plan_id}: {cause}. Make one with `takeback plan open PROJECT`."
+        Reason.PLAN_NOT_SERVABLE,
+        f"Cannot serve plan {plan.plan_id}: {cause}. Make one with `takeback plan open PROJECT`.",
     )
 
 

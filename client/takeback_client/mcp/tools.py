@@ -21,6 +21,7 @@ from takeback_client.plans import Plan
 from takeback_client.values import as_text, word
 from takeback_shared.errors import NotFoundError
 from takeback_shared.paths import path_from_text
+from takeback_shared.reasons import Reason
 
 _RECENT_STEPS = 10
 _POLL_SECONDS = 0.2
@@ -238,7 +239,8 @@ class Wait(Tool):
             decision = client.decisions.explain(self.decision_id).decision
             if decision.plan_id != plan.plan_id:
                 raise NotFoundError(
-                    "DECISION_NOT_FOUND", f"This plan has no decision {self.decision_id!r}. `status` lists its latest."
+                    Reason.DECISION_NOT_FOUND,
+                    f"This plan has no decision {self.decision_id!r}. `status` lists its latest.",
                 )
             if decision.status not in UNFINISHED or time.monotonic() >= deadline:
                 return outcome(decision)

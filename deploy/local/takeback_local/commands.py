@@ -26,7 +26,7 @@ def serve(session: Session, service: str) -> None:
 
     Its settings come from the environment. It stops cleanly on SIGTERM or Ctrl-C.
     """
-    from takeback_shared.logs import start_logging
+    from takeback_shared.telemetry.logs import start_logging
 
     app = service_app(service)
     app.Settings.refuse_misspellings()
@@ -54,12 +54,12 @@ def migrate(session: Session, service: str) -> None:
 
     The database is the one in TAKEBACK_DATABASE_URL. The local daemon migrates its own.
     """
-    from takeback_shared import schema
-    from takeback_shared.database import Database
+    from takeback_shared.db import migrations
+    from takeback_shared.db.database import Database
     from takeback_shared.settings import SettingsError
 
     if not (url := os.environ.get("TAKEBACK_DATABASE_URL")):
         raise SettingsError("database_url", "it is required")
     with explained_database_failures(), closing(Database(url)) as database:
-        schema.migrate(database, service_app(service).MIGRATIONS)
+        migrations.migrate(database, service_app(service).MIGRATIONS)
     session.report({"service": service, "migrated": True}, f"The {service} service's schema is up to date.")

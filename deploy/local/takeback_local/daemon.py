@@ -15,10 +15,10 @@ from takeback_client.daemon import DaemonInfo, stamp
 from takeback_client.home import SERVICES, Home, socket_address
 from takeback_client.version import VERSION
 from takeback_local.hosting import StopRequest, explained_database_failures, service_app, tune_interpreter
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
+from takeback_shared.db.migrations import is_current
 from takeback_shared.errors import TakebackError
-from takeback_shared.logs import start_logging
-from takeback_shared.schema import is_current
+from takeback_shared.telemetry.logs import start_logging
 
 log = logging.getLogger(__name__)
 _WATCH_SECONDS = 0.5

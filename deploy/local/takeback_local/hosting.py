@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from types import ModuleType
 
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
 
 
 def service_app(service: str) -> ModuleType:
@@ -58,5 +59,5 @@ def explained_database_failures() -> Iterator[None]:
     except DBAPIError as failure:
         cause = str(failure.orig).partition("\n")[0]
         raise FailedPreconditionError(
-            "DATABASE_UNUSABLE", f"The service's database cannot be used ({cause}). Check it, then try again."
+            Reason.DATABASE_UNUSABLE, f"The service's database cannot be used ({cause}). Check it, then try again."
         ) from None

@@ -13,7 +13,7 @@ from takeback_checkpoint.tree.diff import diff
 from takeback_checkpoint.tree.entries import Entry
 from takeback_checkpoint.tree.forest import Forest
 from takeback_checkpoint.tree.nodes import EMPTY
-from takeback_shared import paging
+from takeback_shared.rpc import paging
 
 MAX_LISTED_PATHS = 1000
 Parts = Sequence[CheckpointPart]

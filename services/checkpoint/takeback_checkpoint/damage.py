@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from takeback_shared.errors import DataLossError
 from takeback_shared.paths import path_in_message
+from takeback_shared.reasons import Reason
 
 
 class DamagedError(DataLossError):
@@ -12,7 +13,7 @@ class DamagedError(DataLossError):
     def __init__(self, problem: str, path: bytes = b"") -> None:
         what = f"The stored copy of {path_in_message(path)}" if path else "A stored object"
         super().__init__(
-            "CONTENT_DAMAGED",
+            Reason.CONTENT_DAMAGED,
             f"{what} {problem}. Run `takeback checkpoint verify` to see all the damage, and use another checkpoint.",
         )
         self.problem = problem

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import grpc
 
-from takeback_shared.channels import LONG_TIMEOUT, abandoned
+from takeback_shared.rpc.channels import LONG_TIMEOUT, abandoned
 
 
 class Deadline:

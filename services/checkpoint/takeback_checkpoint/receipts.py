@@ -23,10 +23,10 @@ from takeback_checkpoint.tree import entries, nodes
 from takeback_checkpoint.tree.entries import ABSENT, FILE, FOLDER, Entry
 from takeback_checkpoint.tree.forest import Edits, Forest
 from takeback_shared import clock
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from takeback_shared.faults import fault_point
-from takeback_shared.peers import Peers
 from takeback_shared.renames import ancestors
+from takeback_shared.rpc.peers import Peers
 
 # Stands for a folder that was not written and holds something that was. It is on both sides, and so in no diff.
 _UNWRITTEN_FOLDER = entries.folder(0o755, b"")

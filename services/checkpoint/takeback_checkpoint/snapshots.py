@@ -22,17 +22,19 @@ from takeback_checkpoint.deadline import Deadline
 from takeback_checkpoint.store import lock
 from takeback_checkpoint.store.catalog import Catalog, Position
 from takeback_checkpoint.store.content import Content
-from takeback_shared import clock, paging
+from takeback_shared import clock
+from takeback_shared.db.idempotency import Requests, request_id_of
 from takeback_shared.errors import FailedPreconditionError, TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id
-from takeback_shared.peers import Peers
-from takeback_shared.requests import Requests, request_id_of
-from takeback_shared.telemetry import BYTES, SECONDS
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc import paging
+from takeback_shared.rpc.peers import Peers
+from takeback_shared.telemetry.providers import BYTES, SECONDS
 
 # How often to start over, by reason. Being overtaken means that someone else got on. Damage, once it is reported,
 # makes the next attempt list everything.
-_RETRIES = {"OVERTAKEN": 30, "WORKSPACE_CHANGED": 3, "CONTENT_DAMAGED": 1}
+_RETRIES: dict[str, int] = {Reason.OVERTAKEN: 30, Reason.WORKSPACE_CHANGED: 3, Reason.CONTENT_DAMAGED: 1}
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class Snapshots:
                 if not retries.get(failure.reason):
                     raise
                 retries[failure.reason] -= 1
-                thorough |= failure.reason == "WORKSPACE_CHANGED"
+                thorough |= failure.reason == Reason.WORKSPACE_CHANGED
         labels = {"checkpoint.type": CheckpointType.Name(_type(request))}
         self._duration.record(time.perf_counter() - started, labels)
         self._size.record(capture.upload.stored_bytes, labels)
@@ -154,7 +156,7 @@ def _check_fit(parts: changes.Parts, target: Checkpoint) -> None:
     here, there = ({part.resource: part.layout for part in side} for side in (parts, target.parts))
     if here != there:
         raise FailedPreconditionError(
-            "RESOURCES_DIFFER",
+            Reason.RESOURCES_DIFFER,
             f"Checkpoint {target.checkpoint_id} holds other resources ({', '.join(there)}) than this workspace "
             f"({', '.join(here)}). Nothing was written. Choose a checkpoint of the same resources.",
         )

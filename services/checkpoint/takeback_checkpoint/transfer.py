@@ -27,9 +27,9 @@ from takeback_checkpoint.shipment import Shipment
 from takeback_checkpoint.snapshots import Snapshots
 from takeback_checkpoint.store.catalog import Catalog
 from takeback_checkpoint.store.content import Content
+from takeback_shared.db.idempotency import Requests
 from takeback_shared.faults import fault_point
-from takeback_shared.peers import Peers
-from takeback_shared.requests import Requests
+from takeback_shared.rpc.peers import Peers
 
 
 class Transfers:

@@ -14,12 +14,12 @@ from takeback_invariant.rpc import InvariantService, VerdictService
 from takeback_invariant.store import tables
 from takeback_invariant.store.catalog import Catalog
 from takeback_invariant.store.verdicts import Verdicts
-from takeback_shared.peers import Peers
-from takeback_shared.requests import Requests
-from takeback_shared.schema import open_database
-from takeback_shared.server import RunningService, serving
+from takeback_shared.db.idempotency import Requests
+from takeback_shared.db.migrations import open_database
+from takeback_shared.rpc.peers import Peers
+from takeback_shared.rpc.server import RunningService, serving
 from takeback_shared.settings import ServiceSettings
-from takeback_shared.telemetry import Telemetry
+from takeback_shared.telemetry.providers import Telemetry
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 

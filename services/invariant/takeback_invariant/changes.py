@@ -8,9 +8,9 @@ from takeback.checkpoint.v1.content_pb2 import ListChangesRequest, ListChangesRe
 from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
 from takeback.invariant.v1.verdict_pb2 import ChangePage, CheckInvariantsRequest
 from takeback.type.v1.change_pb2 import Change
-from takeback_shared.channels import LONG_TIMEOUT
 from takeback_shared.errors import TakebackError
-from takeback_shared.paging import MAX_PAGE_SIZE
+from takeback_shared.rpc.channels import LONG_TIMEOUT
+from takeback_shared.rpc.paging import MAX_PAGE_SIZE
 
 # Several rules read the same pages. Beyond this many they fetch them again, so that memory stays flat.
 _KEPT_PAGES = 50

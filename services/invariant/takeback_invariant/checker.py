@@ -18,15 +18,16 @@ from takeback_invariant.protection import protection
 from takeback_invariant.sandboxed import check_in_sandbox
 from takeback_invariant.store.verdicts import Verdicts, check_label
 from takeback_shared import clock
+from takeback_shared.db.idempotency import Requests
 from takeback_shared.errors import InvalidArgumentError, UnavailableError
 from takeback_shared.globs import GlobError
 from takeback_shared.ids import new_id
-from takeback_shared.peers import Peers
-from takeback_shared.requests import Requests
-from takeback_shared.servicer import classify
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.peers import Peers
+from takeback_shared.rpc.servicer import classify
 
 # These say nothing about the rule: the caller has no workspace to check, has gone, or should simply ask again.
-_PASS_THROUGH = ("STALE_EPOCH", "WORKSPACE_LOST", "RESTORE_PENDING", "CANCELLED", "OVERLOADED")
+_PASS_THROUGH = (Reason.STALE_EPOCH, Reason.WORKSPACE_LOST, Reason.RESTORE_PENDING, Reason.CANCELLED, Reason.OVERLOADED)
 
 
 class Checker:
@@ -106,14 +107,14 @@ def _validate(request: pb.CheckInvariantsRequest) -> None:
     check_label(request.decision_id)
     for field in ("plan_id", "from_checkpoint_id", "to_checkpoint_id"):
         if not check_label(getattr(request, field)):
-            raise InvalidArgumentError("INVALID_CHECK", f"The request has no `{field}`. Set it.")
+            raise InvalidArgumentError(Reason.INVALID_CHECK, f"The request has no `{field}`. Set it.")
     if request.time not in (rules.CHECK_TIME_EACH_DECISION, rules.CHECK_TIME_BEFORE_APPLY):
-        raise InvalidArgumentError("INVALID_CHECK", "The request has no `time`. Set it.")
+        raise InvalidArgumentError(Reason.INVALID_CHECK, "The request has no `time`. Set it.")
     for effective in request.invariants:
         refuse_unknown_fields(effective.invariant)
         if not effective.resources:
             raise InvalidArgumentError(
-                "INVALID_CHECK", "A rule covers no resource. Pass the rules as ResolveInvariants returned them."
+                Reason.INVALID_CHECK, "A rule covers no resource. Pass the rules as ResolveInvariants returned them."
             )
 
 

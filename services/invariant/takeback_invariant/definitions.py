@@ -14,6 +14,7 @@ from takeback_invariant.protection import protection
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.globs import GlobError
 from takeback_shared.ids import DEFAULT_NAMESPACE, full_name
+from takeback_shared.reasons import Reason
 
 MAX_RULE_BYTES = 32 << 10
 MAX_INLINE_RULES = 100
@@ -47,10 +48,13 @@ class Definitions:
 
     def inline(self, given: Sequence[pb.Invariant], scope: pb.Scope.ValueType) -> list[pb.Invariant]:
         if scope not in (pb.SCOPE_ACTION, pb.SCOPE_PLAN):
-            raise InvalidArgumentError("INVALID_SCOPE", "Inline rules belong to an action or a plan. Set the scope.")
+            raise InvalidArgumentError(
+                Reason.INVALID_SCOPE, "Inline rules belong to an action or a plan. Set the scope."
+            )
         if len(given) > MAX_INLINE_RULES:
             raise InvalidArgumentError(
-                "INVALID_INVARIANT", f"There are {len(given)} rules, and the limit is {MAX_INLINE_RULES}. Merge some."
+                Reason.INVALID_INVARIANT,
+                f"There are {len(given)} rules, and the limit is {MAX_INLINE_RULES}. Merge some.",
             )
         rules = [self._checked(rule, scope) for rule in given]
         uses = Counter(rule.name for rule in rules)
@@ -115,4 +119,6 @@ def _check_form(rule: pb.Invariant) -> None:
 def _invalid(rule: pb.Invariant, problem: str, field: str = "name") -> InvalidArgumentError:
     """With the rule's name and the field, a client can point to the line of its file."""
     name = rule_name(rule.name)
-    return InvalidArgumentError("INVALID_INVARIANT", f"Rule {name} is invalid: {problem}.", invariant=name, field=field)
+    return InvalidArgumentError(
+        Reason.INVALID_INVARIANT, f"Rule {name} is invalid: {problem}.", invariant=name, field=field
+    )

@@ -10,6 +10,7 @@ from takeback.invariant.v1 import invariant_pb2 as pb
 from takeback.type.v1.change_pb2 import LAYOUT_FILES, LAYOUT_STATEMENTS
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.ids import full_name, short_name
+from takeback_shared.reasons import Reason
 
 _NEEDS = {
     "protect": (LAYOUT_FILES, "file resource"),
@@ -31,7 +32,7 @@ def resources_by_project(projects: Sequence[pb.PlanProject]) -> dict[str, Sequen
     resources = [resource for project in projects for resource in project.resources]
     if not resources or any(resource.layout not in (LAYOUT_FILES, LAYOUT_STATEMENTS) for resource in resources):
         raise InvalidArgumentError(
-            "INVALID_PROJECTS", "Rules are resolved against resources. Give each project's, with their layouts."
+            Reason.INVALID_PROJECTS, "Rules are resolved against resources. Give each project's, with their layouts."
         )
     return {full_name(project.name, "project"): project.resources for project in projects}
 
@@ -104,7 +105,7 @@ def _origin(rule: pb.Invariant) -> str:
 
 def _conflict(rule: pb.Invariant, cause: str) -> FailedPreconditionError:
     return FailedPreconditionError(
-        "INVARIANT_CONFLICT",
+        Reason.INVARIANT_CONFLICT,
         f"The plan's projects disagree about rule {rule.name}: {cause}. Rename one rule, or define it alike in each "
         "project.",
         invariant=rule.name,
@@ -115,7 +116,7 @@ def _nothing_to_check(rule: pb.Invariant, reach: frozenset[str]) -> FailedPrecon
     _, kind = _NEEDS.get(rule.WhichOneof("check") or "", (None, "resource"))
     wanted = f"{kind} named {rule.resource}" if rule.resource else kind
     return FailedPreconditionError(
-        "INVARIANT_RESOURCE_MISSING",
+        Reason.INVARIANT_RESOURCE_MISSING,
         f"Rule {rule.name} of {_origin(rule)} needs a {wanted}, and there is none among: {', '.join(sorted(reach))}. "
         "Change the rule, or add the resource to the project.",
         invariant=rule.name,

@@ -12,8 +12,8 @@ from takeback_invariant.definitions import Definitions, project_name, rule_name
 from takeback_invariant.resolver import resolve, resources_by_project
 from takeback_invariant.store.catalog import Catalog
 from takeback_invariant.store.verdicts import Verdicts
-from takeback_shared.requests import Requests
-from takeback_shared.servicer import servicer
+from takeback_shared.db.idempotency import Requests
+from takeback_shared.rpc.servicer import servicer
 
 Context = grpc.ServicerContext
 

@@ -9,8 +9,8 @@ from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
 from takeback.type.v1.statement_pb2 import QueryResult
 from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_invariant import findings
-from takeback_shared.channels import LONG_TIMEOUT
-from takeback_shared.peers import Peers
+from takeback_shared.rpc.channels import LONG_TIMEOUT
+from takeback_shared.rpc.peers import Peers
 
 _KEPT_OUTPUT_BYTES = 16 << 10
 _KEPT_ROWS = 20

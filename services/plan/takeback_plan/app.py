@@ -30,12 +30,12 @@ from takeback_plan.store import tables
 from takeback_plan.store.catalog import Catalog
 from takeback_plan.store.owners import finders
 from takeback_plan.store.plans import PlanStore
-from takeback_shared.database import Database
-from takeback_shared.peers import Peers
-from takeback_shared.requests import Requests
-from takeback_shared.schema import open_database
-from takeback_shared.server import RunningService, serving
-from takeback_shared.telemetry import Telemetry
+from takeback_shared.db.database import Database
+from takeback_shared.db.idempotency import Requests
+from takeback_shared.db.migrations import open_database
+from takeback_shared.rpc.peers import Peers
+from takeback_shared.rpc.server import RunningService, serving
+from takeback_shared.telemetry.providers import Telemetry
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 

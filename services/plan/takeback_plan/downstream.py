@@ -18,10 +18,10 @@ from takeback.plan.v1.plan_pb2 import Plan
 from takeback.sandbox.v1 import resource_pb2_grpc, transfer_pb2, transfer_pb2_grpc, workspace_pb2_grpc
 from takeback.type.v1.change_pb2 import Change, Entry
 from takeback_plan.domain.wording import full_path
-from takeback_shared.channels import LONG_TIMEOUT
 from takeback_shared.errors import TakebackError, UnavailableError
-from takeback_shared.paging import MAX_PAGE_SIZE
-from takeback_shared.peers import Peers
+from takeback_shared.rpc.channels import LONG_TIMEOUT
+from takeback_shared.rpc.paging import MAX_PAGE_SIZE
+from takeback_shared.rpc.peers import Peers
 
 MAX_PATHS_LISTED = 1000
 

@@ -13,7 +13,7 @@ from enum import StrEnum
 
 import sqlalchemy as sa
 
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from takeback_shared.ids import new_id
 
 _CHANNEL = "takeback_plans"

@@ -27,10 +27,10 @@ from takeback_sandbox.rpc.transfer import TransferService
 from takeback_sandbox.rpc.workspaces import WorkspaceService
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspaces import Workspaces
-from takeback_shared.schema import open_database
-from takeback_shared.server import RunningService, serving
-from takeback_shared.servicer import classify
-from takeback_shared.telemetry import Telemetry
+from takeback_shared.db.migrations import open_database
+from takeback_shared.rpc.server import RunningService, serving
+from takeback_shared.rpc.servicer import classify
+from takeback_shared.telemetry.providers import Telemetry
 
 __all__ = ["MIGRATIONS", "Settings", "start"]
 MIGRATIONS = Path(__file__).with_name("migrations")

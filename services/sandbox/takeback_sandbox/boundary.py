@@ -10,6 +10,7 @@ from takeback_sandbox.addresses import Host, git_folders, matches, reached_by_gi
 from takeback_sandbox.locations import is_postgresql, is_sqlite, redacted, sqlite_file
 from takeback_sandbox.machine import Machine
 from takeback_shared.errors import PermissionDeniedError
+from takeback_shared.reasons import Reason
 
 
 def check_allowed(location: str, read_only: Iterable[str], machine: Machine) -> None:
@@ -59,5 +60,5 @@ def _check(place: Host | Path, machine: Machine) -> None:
 
 def _not_allowed(what: str, problem: Exception) -> PermissionDeniedError:
     return PermissionDeniedError(
-        "LOCATION_NOT_ALLOWED", f"This server may not use {what}: {problem}. Choose another, or ask its operator."
+        Reason.LOCATION_NOT_ALLOWED, f"This server may not use {what}: {problem}. Choose another, or ask its operator."
     )

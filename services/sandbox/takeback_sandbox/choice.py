@@ -14,11 +14,14 @@ from takeback_sandbox.machine import Machine
 from takeback_sandbox.problems import strategy_unavailable, unreachable
 from takeback_sandbox.source import Source, StrategyName
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.reasons import Reason
 
 
 def choose_strategy(source: Source, asked: StrategyName, machine: Machine) -> StrategyName:
     if asked not in types.Strategy.values():
-        raise InvalidArgumentError("INVALID_STRATEGY", f"There is no strategy {asked}. Use one of the enum's values.")
+        raise InvalidArgumentError(
+            Reason.INVALID_STRATEGY, f"There is no strategy {asked}. Use one of the enum's values."
+        )
     _check_reachable(source, machine)
     if source.is_database:
         best = types.STRATEGY_TRANSACTION_ROLLBACK
@@ -41,7 +44,7 @@ def _check_reachable(source: Source, machine: Machine) -> None:
     path = source.path
     if path is not None and (private := next((p for p in machine.private if overlap(p, path)), None)):
         raise InvalidArgumentError(
-            "INVALID_LOCATION",
+            Reason.INVALID_LOCATION,
             f"{str(path)!r} overlaps Takeback's own data in {str(private)!r}. "
             "Choose another folder, or move TAKEBACK_HOME out of it.",
         )

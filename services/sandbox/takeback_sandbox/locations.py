@@ -9,6 +9,7 @@ from pathlib import Path
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback_sandbox.problems import unreachable
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.reasons import Reason
 
 _GIT_URL = re.compile(r"(https?|ssh|git|file)://.+|[\w.-]+@\w[\w.-]*:.+")
 # These also see what is refused as no location: another scheme, a bare `/` in a password, or libpq's `key=value` form.
@@ -51,7 +52,7 @@ def identify(location: str) -> tuple[pb.ResourceKind.ValueType, str]:
         if _GIT_URL.fullmatch(location):
             return pb.RESOURCE_KIND_GIT_URL, location
     raise InvalidArgumentError(
-        "INVALID_LOCATION",
+        Reason.INVALID_LOCATION,
         f"{redacted(location)!r} is not a location. Give an absolute folder, a git URL, postgresql://… or sqlite:///….",
     )
 

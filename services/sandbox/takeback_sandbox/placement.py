@@ -14,8 +14,9 @@ from takeback_sandbox.settings import Settings
 from takeback_sandbox.tables import claims, workspaces
 from takeback_sandbox.workspace import lost, stale_epoch
 from takeback_shared import clock
-from takeback_shared.database import Database, changes_a_row
+from takeback_shared.db.database import Database, changes_a_row
 from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
+from takeback_shared.reasons import Reason
 
 
 class Placement:
@@ -89,9 +90,12 @@ class Placement:
 
     def no_capacity(self) -> ResourceExhaustedError:
         if other := self._replicas.roomiest():
-            return ResourceExhaustedError("NO_CAPACITY", f"This sandbox replica is full. Ask {other}.", replica=other)
+            return ResourceExhaustedError(
+                Reason.NO_CAPACITY, f"This sandbox replica is full. Ask {other}.", replica=other
+            )
         return ResourceExhaustedError(
-            "NO_CAPACITY", "There is no room for another workspace. Try again later, or raise TAKEBACK_MAX_WORKSPACES."
+            Reason.NO_CAPACITY,
+            "There is no room for another workspace. Try again later, or raise TAKEBACK_MAX_WORKSPACES.",
         )
 
     def refer_to_roomier(self) -> None:
@@ -99,7 +103,7 @@ class Placement:
         room = self._capacity - len(self.held())
         if room > 0 and (other := self._replicas.roomiest(more_than=room + 1)):
             raise FailedPreconditionError(
-                "WORKSPACE_ELSEWHERE", f"Sandbox replica {other} has more room. Ask that one.", replica=other
+                Reason.WORKSPACE_ELSEWHERE, f"Sandbox replica {other} has more room. Ask that one.", replica=other
             )
 
     def refuse_second_writer(self, workspace_id: str) -> None:
@@ -109,7 +113,9 @@ class Placement:
             holder = connection.scalar(query.where(workspaces.c.is_open).limit(1))
         if holder and self._replicas.is_alive(holder):
             raise FailedPreconditionError(
-                "WORKSPACE_ELSEWHERE", f"Sandbox replica {holder} works on this in place. Ask that one.", replica=holder
+                Reason.WORKSPACE_ELSEWHERE,
+                f"Sandbox replica {holder} works on this in place. Ask that one.",
+                replica=holder,
             )
 
     def refuse_claimed(self, workspace_id: str, folders: list[Path]) -> None:
@@ -138,7 +144,7 @@ def _refuse_claimed(connection: sa.Connection, workspace_id: str, folders: list[
     for claimed, plan_id in connection.execute(others).all():
         if any(overlap(Path(claimed), folder) for folder in folders):
             raise FailedPreconditionError(
-                "RESOURCE_BUSY",
+                Reason.RESOURCE_BUSY,
                 f"Plan {plan_id} is working in place in {claimed!r}. Apply or cancel that plan first.",
                 plan=plan_id,
             )

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from takeback_shared.errors import AbortedError, FailedPreconditionError, ResourceExhaustedError, TakebackError
 from takeback_shared.limits import MAX_FILE_BYTES, PATH_LIMIT
 from takeback_shared.paths import path_in_message
+from takeback_shared.reasons import Reason
 
 _SHOWN_BYTES = 300
 _BEYOND_LIMITS: dict[int | None, str] = {
@@ -26,18 +27,18 @@ _WRITE_REMEDIES: dict[int | None, str] = {
 
 
 def workspace_changed() -> AbortedError:
-    return AbortedError("WORKSPACE_CHANGED", "The workspace changed while it was being read. Try again.")
+    return AbortedError(Reason.WORKSPACE_CHANGED, "The workspace changed while it was being read. Try again.")
 
 
 def unreachable(what: str, cause: str) -> FailedPreconditionError:
     return FailedPreconditionError(
-        "RESOURCE_UNREACHABLE", f"Cannot use {what}: {cause}. Check the location, then try again."
+        Reason.RESOURCE_UNREACHABLE, f"Cannot use {what}: {cause}. Check the location, then try again."
     )
 
 
 def strategy_unavailable(strategy: str, cause: str, instead: str) -> FailedPreconditionError:
     return FailedPreconditionError(
-        "STRATEGY_UNAVAILABLE", f"The {strategy} strategy cannot be used: {cause}. Use --strategy {instead}."
+        Reason.STRATEGY_UNAVAILABLE, f"The {strategy} strategy cannot be used: {cause}. Use --strategy {instead}."
     )
 
 
@@ -54,9 +55,9 @@ def path_failed(verb: str, path: bytes, failure: OSError) -> TakebackError:
     shown = path if len(path) <= _SHOWN_BYTES else path[: _SHOWN_BYTES // 2] + b"..." + path[-_SHOWN_BYTES // 2 :]
     what = f"Cannot {verb} {path_in_message(shown) or 'the top folder'}: {os.strerror(failure.errno or errno.EIO)}."
     if failure.errno in (errno.ENOSPC, errno.EDQUOT):
-        return ResourceExhaustedError("DISK_FULL", f"{what} Free some space, then try again.")
+        return ResourceExhaustedError(Reason.DISK_FULL, f"{what} Free some space, then try again.")
     if verb == "read":
         remedy = _BEYOND_LIMITS.get(failure.errno, "Make it readable")
-        return FailedPreconditionError("PATH_UNREADABLE", f"{what} {remedy}, or leave it out with --exclude.")
+        return FailedPreconditionError(Reason.PATH_UNREADABLE, f"{what} {remedy}, or leave it out with --exclude.")
     remedy = _WRITE_REMEDIES.get(failure.errno, "Check the disk and the path, then try again.")
-    return FailedPreconditionError("PATH_UNWRITABLE", f"{what} {remedy}")
+    return FailedPreconditionError(Reason.PATH_UNWRITABLE, f"{what} {remedy}")

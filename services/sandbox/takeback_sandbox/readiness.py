@@ -9,6 +9,7 @@ from takeback_sandbox.commands.confinement import Confinement
 from takeback_sandbox.commands.denials import Obstacle
 from takeback_sandbox.replicas import Replicas
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
 
 _TRIAL_SECONDS = 20.0
 
@@ -31,7 +32,8 @@ class Readiness:
     def check(self) -> None:
         if self._replicas.is_displaced:
             raise FailedPreconditionError(
-                "REPLICA_NAME_TAKEN", "Another process has this replica's name. Give each its own TAKEBACK_REPLICA."
+                Reason.REPLICA_NAME_TAKEN,
+                "Another process has this replica's name. Give each its own TAKEBACK_REPLICA.",
             )
         if obstacle := self.obstacle():
             raise obstacle.as_error()

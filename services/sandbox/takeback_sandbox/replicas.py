@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.tables import replicas, workspaces
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from takeback_shared.ids import new_id
 
 # A replica counts as gone after this many heartbeats were missed.

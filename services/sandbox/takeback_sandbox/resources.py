@@ -16,12 +16,14 @@ from takeback_sandbox.choice import choose_strategy
 from takeback_sandbox.locations import check_folder, identify, redacted
 from takeback_sandbox.machine import Machine
 from takeback_sandbox.source import Source
-from takeback_shared import clock, paging
-from takeback_shared.database import Database, changes_a_row
+from takeback_shared import clock
+from takeback_shared.db.database import Database, changes_a_row
+from takeback_shared.db.idempotency import Requests
 from takeback_shared.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
 from takeback_shared.globs import GlobError, Globs, check_globs
 from takeback_shared.ids import full_name, is_id, new_id
-from takeback_shared.requests import Requests
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc import paging
 
 _rows = tables.resources.c
 
@@ -50,7 +52,7 @@ class Resources:
             statement = self._database.insert(tables.resources).on_conflict_do_nothing()
             if not changes_a_row(connection, statement, row):
                 raise AlreadyExistsError(
-                    "RESOURCE_EXISTS",
+                    Reason.RESOURCE_EXISTS,
                     f"There is already a resource {resource.name}. Remove it, or choose another name.",
                 )
             return pb.CreateResourceResponse(resource=resource)
@@ -106,7 +108,9 @@ class Resources:
         )
         source = Source(resource, location)
         if source.is_database and (resource.exclude or resource.read_only):
-            raise InvalidArgumentError("INVALID_RESOURCE", "A database has no paths. Leave out exclude and read-only.")
+            raise InvalidArgumentError(
+                Reason.INVALID_RESOURCE, "A database has no paths. Leave out exclude and read-only."
+            )
         for folder in resource.read_only:
             self._check_read_only(source, Path(folder))
         choose_strategy(source, resource.strategy, self._machine)
@@ -125,7 +129,7 @@ class Resources:
             if not (inside.parts and Globs(source.resource.exclude).match(bytes(inside), is_folder=True)):
                 problem = "is part of the resource. Exclude it too, or leave it out"
         if problem:
-            raise InvalidArgumentError("INVALID_RESOURCE", f"The read-only folder {str(folder)!r} {problem}.")
+            raise InvalidArgumentError(Reason.INVALID_RESOURCE, f"The read-only folder {str(folder)!r} {problem}.")
         check_folder(real)
 
 
@@ -133,7 +137,7 @@ def _checked_globs(globs: Sequence[str]) -> Sequence[str]:
     try:
         check_globs(globs)
     except GlobError as mistake:
-        raise InvalidArgumentError("INVALID_GLOB", f"That is not a glob to exclude paths by: {mistake}.") from None
+        raise InvalidArgumentError(Reason.INVALID_GLOB, f"That is not a glob to exclude paths by: {mistake}.") from None
     return globs
 
 
@@ -142,4 +146,4 @@ def _free_name(name: str) -> sa.Update:
 
 
 def _not_found(name: str) -> NotFoundError:
-    return NotFoundError("RESOURCE_NOT_FOUND", f"There is no resource {name!r}. See `takeback resource list`.")
+    return NotFoundError(Reason.RESOURCE_NOT_FOUND, f"There is no resource {name!r}. See `takeback resource list`.")

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from takeback_sandbox.tables import adjustments, applies, workspaces
 from takeback_shared import clock
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 
 _KEPT_MICROSECONDS = 7 * 86400 * 1_000_000
 

@@ -19,13 +19,14 @@ from takeback_sandbox.model import FILE, FOLDER, SYMLINK, Change, Entry, FileTim
 from takeback_sandbox.strategy import Incoming
 from takeback_shared.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from takeback_shared.paths import path_in_message
+from takeback_shared.reasons import Reason
 
 _IN_MEMORY_BYTES = 16 << 20
 _BAD_NAMES = frozenset((b"", b".", b".."))
 
 
 def _damaged(problem: str) -> DataLossError:
-    return DataLossError("CONTENT_DAMAGED", f"{problem}. Nothing was written. See `takeback checkpoint verify`.")
+    return DataLossError(Reason.CONTENT_DAMAGED, f"{problem}. Nothing was written. See `takeback checkpoint verify`.")
 
 
 class Spool:
@@ -142,7 +143,8 @@ def spooled(machine: Machine, batches: Iterable[ChangeBatch], with_old: bool, wi
 def _checked(path: bytes) -> bytes:
     if b"\0" in path or not _BAD_NAMES.isdisjoint(path.split(b"/")):
         raise InvalidArgumentError(
-            "PATH_OUTSIDE_SANDBOX", f"{path_in_message(path)} is not a path inside a resource. Nothing was written."
+            Reason.PATH_OUTSIDE_SANDBOX,
+            f"{path_in_message(path)} is not a path inside a resource. Nothing was written.",
         )
     return path
 
@@ -159,6 +161,6 @@ def _entry(entry: pb.Entry) -> Entry | None:
         return None
     if entry.kind not in (FILE, FOLDER, SYMLINK):
         raise FailedPreconditionError(
-            "FORMAT_UNKNOWN", "A path is of a kind that only a newer Takeback knows. Upgrade the sandbox service."
+            Reason.FORMAT_UNKNOWN, "A path is of a kind that only a newer Takeback knows. Upgrade the sandbox service."
         )
     return Entry(entry.kind, entry.mode & 0o7777, entry.size, entry.content_id or entry.link_target)

@@ -27,6 +27,7 @@ from takeback_shared.errors import AbortedError, FailedPreconditionError, Invali
 from takeback_shared.ids import short_name
 from takeback_shared.notices import notice
 from takeback_shared.paths import path_in_message
+from takeback_shared.reasons import Reason
 
 _REMEMBERED_RESULTS = 4
 _TICK_SECONDS = 0.05
@@ -38,12 +39,13 @@ def run_tool(sandboxes: Sandboxes, request_id: str, step: Step, settings: Settin
         return sandboxes.results[request_id]
     if request_id in sandboxes.started:
         raise AbortedError(
-            "OUTCOME_UNKNOWN", "This step was started before, and its result is lost. Restore a checkpoint, then go on."
+            Reason.OUTCOME_UNKNOWN,
+            "This step was started before, and its result is lost. Restore a checkpoint, then go on.",
         )
     require_restored(sandboxes)
     tool = step.WhichOneof("tool")
     if tool is None:
-        raise InvalidArgumentError("INVALID_STEP", "The step names no tool. Give one, such as `shell`.")
+        raise InvalidArgumentError(Reason.INVALID_STEP, "The step names no tool. Give one, such as `shell`.")
     name = _target(step.resource, sandboxes.databases if tool == "sql" else sandboxes.files, tool)
     timeout = _seconds(step.timeout, settings)
     command = Command.of(step.shell, timeout, step.env, step.secrets, step.network) if tool == "shell" else None
@@ -84,7 +86,8 @@ def run_check(sandboxes: Sandboxes, request: pb.RunCheckRequest, settings: Setti
 def require_restored(sandboxes: Sandboxes) -> None:
     if sandboxes.restore_pending:
         raise FailedPreconditionError(
-            "RESTORE_PENDING", "The workspace was rebuilt, or a write to it was cut short. Restore a checkpoint first."
+            Reason.RESTORE_PENDING,
+            "The workspace was rebuilt, or a write to it was cut short. Restore a checkpoint first.",
         )
 
 
@@ -180,15 +183,15 @@ def _target(asked: str, fitting: Collection[str], tool: str) -> str:
         return short_name(asked) or next(iter(fitting))
     if not fitting:
         needed = "database" if tool == "sql" else "folder or repository"
-        raise InvalidArgumentError("INVALID_STEP", f"The {tool} tool needs a {needed}. Add one to the project.")
+        raise InvalidArgumentError(Reason.INVALID_STEP, f"The {tool} tool needs a {needed}. Add one to the project.")
     problem = f"does not fit a resource {asked!r}" if asked else "fits more than one resource"
     raise InvalidArgumentError(
-        "INVALID_STEP", f"The {tool} tool {problem}. Set `resource` to one of: {', '.join(fitting)}."
+        Reason.INVALID_STEP, f"The {tool} tool {problem}. Set `resource` to one of: {', '.join(fitting)}."
     )
 
 
 def _seconds(timeout: Duration, settings: Settings) -> float:
     seconds = timeout.seconds + timeout.nanos / 1e9
     if seconds < 0:
-        raise InvalidArgumentError("INVALID_STEP", "The timeout is negative. Give a positive one.")
+        raise InvalidArgumentError(Reason.INVALID_STEP, "The timeout is negative. Give a positive one.")
     return seconds or settings.step_timeout_seconds

@@ -20,9 +20,10 @@ from takeback_sandbox.model import FILE, Conflict, Listing
 from takeback_sandbox.spool import Spool
 from takeback_sandbox.tools import require_restored
 from takeback_sandbox.workspace import Member, Sandboxes
+from takeback_shared.db.idempotency import request_id_of
 from takeback_shared.errors import AbortedError, InvalidArgumentError
 from takeback_shared.faults import fault_point
-from takeback_shared.requests import request_id_of
+from takeback_shared.reasons import Reason
 
 # More entries than this are streamed, by ListEntries.
 ENTRIES_A_MESSAGE = 2000
@@ -87,7 +88,7 @@ def merge(sandboxes: Sandboxes, header: pb.MergeHeader, spool: Spool) -> pb.Merg
         return sandboxes.last_merge[request_id]
     if _MERGE_PREFIX + request_id in sandboxes.started:
         raise AbortedError(
-            "OUTCOME_UNKNOWN",
+            Reason.OUTCOME_UNKNOWN,
             "This merge was started before, and its result is lost. Restore a checkpoint, then go on.",
         )
     response = _merge_once(sandboxes, header, spool)
@@ -125,7 +126,7 @@ def real_listing(machine: Machine, member: Member) -> Listing:
     """What the real resource holds now. Only the files that changed since it was last looked at are read."""
     source = member.source
     if source.is_database:
-        raise InvalidArgumentError("INVALID_RESOURCE", f"{source.name} is a database, and has no files to list.")
+        raise InvalidArgumentError(Reason.INVALID_RESOURCE, f"{source.name} is a database, and has no files to list.")
     with ExitStack() as held:
         real = Path(source.location)
         if source.is_folder:

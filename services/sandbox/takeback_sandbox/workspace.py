@@ -24,17 +24,18 @@ from takeback_sandbox.source import Source, StrategyName
 from takeback_sandbox.strategy import DatabaseSandbox, Strategy
 from takeback_shared.errors import AbortedError, InvalidArgumentError, NotFoundError
 from takeback_shared.faults import fault_point
+from takeback_shared.reasons import Reason
 
 
 def lost() -> NotFoundError:
     return NotFoundError(
-        "WORKSPACE_LOST",
+        Reason.WORKSPACE_LOST,
         "The workspace is not on this replica. Open it with `rebuild`, and restore its last checkpoint.",
     )
 
 
 def stale_epoch() -> AbortedError:
-    return AbortedError("STALE_EPOCH", "Another worker has taken over this workspace. Leave the work to it.")
+    return AbortedError(Reason.STALE_EPOCH, "Another worker has taken over this workspace. Leave the work to it.")
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,8 @@ class Sandboxes:
     def named(self, resource: str) -> Strategy:
         if resource not in self.all:
             raise InvalidArgumentError(
-                "INVALID_RESOURCE", f"The workspace has no resource {resource!r}. Use one of: {', '.join(self.all)}."
+                Reason.INVALID_RESOURCE,
+                f"The workspace has no resource {resource!r}. Use one of: {', '.join(self.all)}.",
             )
         return self.all[resource]
 

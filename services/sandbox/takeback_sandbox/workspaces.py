@@ -23,6 +23,7 @@ from takeback_sandbox.workspace import Member, Sandboxes, Workspace, lost
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import is_id
+from takeback_shared.reasons import Reason
 
 _LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
 
@@ -54,7 +55,7 @@ class Workspaces:
         ref = request.workspace
         if request.plan_id and not _LABEL.fullmatch(request.plan_id):
             raise InvalidArgumentError(
-                "INVALID_LABEL", "A plan label is up to 100 letters, digits, `-` and `_`. Use a ULID."
+                Reason.INVALID_LABEL, "A plan label is up to 100 letters, digits, `-` and `_`. Use a ULID."
             )
         with self._held(ref) as workspace:
             if request.reset or not self._placement.is_here(ref.workspace_id):
@@ -106,7 +107,7 @@ class Workspaces:
     def _held(self, ref: WorkspaceRef) -> Iterator[Workspace]:
         if not is_id(ref.workspace_id) or ref.epoch >= 1 << 63:
             raise InvalidArgumentError(
-                "INVALID_WORKSPACE", "A workspace needs a ULID and an epoch below 2^63. Give both."
+                Reason.INVALID_WORKSPACE, "A workspace needs a ULID and an epoch below 2^63. Give both."
             )
         with self._using(ref.workspace_id) as workspace, workspace.hold(ref.epoch):
             yield workspace
@@ -199,13 +200,13 @@ class Workspaces:
     def _members(self, request: pb.OpenWorkspaceRequest) -> list[Member]:
         sources = [self._resources.source(spec.resource_id) for spec in request.sandboxes]
         if not sources:
-            raise InvalidArgumentError("INVALID_WORKSPACE", "A workspace needs a resource. Name at least one.")
+            raise InvalidArgumentError(Reason.INVALID_WORKSPACE, "A workspace needs a resource. Name at least one.")
         for one, other in itertools.combinations(sources, 2):
             same_place = overlap(one.path, other.path) if one.path and other.path else one.location == other.location
             nested_database = one.is_database != other.is_database
             if one.name == other.name or (same_place and not nested_database):
                 raise InvalidArgumentError(
-                    "INVALID_WORKSPACE",
+                    Reason.INVALID_WORKSPACE,
                     f"{one.resource.name} and {other.resource.name} have the same "
                     f"{'short name' if one.name == other.name else 'files or rows'}. Use only one of them in a plan.",
                 )

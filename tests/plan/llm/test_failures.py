@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 
 from takeback_plan.store import tables
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from tests.plan.llm.provider import KEYS, Fails, Says, put, shell, strategy
 from tests.plan.pilot import Pilot, eventually, refused
 

@@ -7,9 +7,9 @@ import pytest
 from takeback.sandbox.v1.workspace_pb2 import RunCheckRequest, RunToolRequest
 from takeback_sandbox.databases.commit import ReadyCommit
 from takeback_sandbox.files import locking
-from takeback_shared import channels
 from takeback_shared.errors import DeadlineExceededError, FailedPreconditionError
 from takeback_shared.ids import new_id
+from takeback_shared.rpc import channels
 from tests.plan.pilot import refused
 from tests.sandbox.databases.support import Real, eventually, only_postgresql, only_sqlite
 from tests.support.bench import Bench, add_resource, git, make_folder

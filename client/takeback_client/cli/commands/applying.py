@@ -16,6 +16,7 @@ from takeback_client.cli.views.words import short
 from takeback_client.plans import Plan
 from takeback_client.values import as_json
 from takeback_shared.errors import AbortedError, FailedPreconditionError, TakebackError
+from takeback_shared.reasons import Reason
 
 
 @command("takeback plan apply 7QK2", "takeback plan apply 7QK2 --checkpoint 9XWD --branch rename")
@@ -51,7 +52,7 @@ def _review(session: Session, plan: Plan, include_ignored: bool, branch: str) ->
     diff = plan.diff(branch=bool(branch))
     if not diff.checkpoint_id:
         raise FailedPreconditionError(
-            "NOTHING_TO_APPLY",
+            Reason.NOTHING_TO_APPLY,
             f"The plan has not run yet. Start it with `takeback plan execute {short(plan.plan_id)}`.",
         )
     can_ask = sys.stdin.isatty() and session.notes.is_terminal
@@ -60,12 +61,14 @@ def _review(session: Session, plan: Plan, include_ignored: bool, branch: str) ->
         show_patch(session.notes if can_ask else session.out, session.notes, diff, include_ignored, raw=False)
     if not can_ask:
         raise FailedPreconditionError(
-            "CONFIRMATION_NEEDED",
+            Reason.CONFIRMATION_NEEDED,
             "Nothing was written, because there is no terminal to ask on. "
             f"Pass --checkpoint {diff.checkpoint_id} to apply exactly this state, or --yes.",
         )
     session.notes.stream.write("\nApply these changes? [y/N] ")
     session.notes.stream.flush()
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise AbortedError("DECLINED", "Nothing was written, because the answer was not yes. The plan is as it was.")
+        raise AbortedError(
+            Reason.DECLINED, "Nothing was written, because the answer was not yes. The plan is as it was."
+        )
     return diff.checkpoint_id

@@ -15,6 +15,7 @@ from takeback_client.cli.views.words import count, local_time, short, show_paths
 from takeback_client.values import as_json, word
 from takeback_shared.errors import DataLossError
 from takeback_shared.paths import path_to_text
+from takeback_shared.reasons import Reason
 
 
 @command("takeback checkpoint create 7QK2 --note 'before the upgrade'")
@@ -113,7 +114,7 @@ def verify(session: Session, plan_id: str | None) -> None:
     rows = [(short(each.checkpoint_id), path_to_text(each.path), each.problem) for each in result.damages]
     session.report(value, lambda screen: screen.table(rows, ("checkpoint", "path", "problem")))
     raise DataLossError(
-        "CONTENT_DAMAGED",
+        Reason.CONTENT_DAMAGED,
         f"Found {count(result.damage_count, 'problem')} in {checked}. Those checkpoints cannot be restored until "
         "the store is put back from a backup.",
     )

@@ -21,6 +21,7 @@ from takeback_client.plans import Plan
 from takeback_client.values import as_json
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.paths import path_to_text
+from takeback_shared.reasons import Reason
 
 _FILES = {
     ".gitignore": ".env\n",
@@ -135,5 +136,5 @@ def _play(session: Session, screen: Screen, plan: Plan, repository: Path) -> Non
 def _expect(holds: bool, otherwise: str) -> None:
     if not holds:
         raise FailedPreconditionError(
-            "DEMO_FAILED", f"The demo stopped: {otherwise.rstrip('.')}. Run `takeback doctor`."
+            Reason.DEMO_FAILED, f"The demo stopped: {otherwise.rstrip('.')}. Run `takeback doctor`."
         )

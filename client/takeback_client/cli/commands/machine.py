@@ -20,8 +20,8 @@ from takeback_client.client import Client
 from takeback_client.daemon import DaemonInfo, ensure_daemon, find_daemon, is_paused, paused_message, stop_daemon
 from takeback_client.home import Home, socket_address
 from takeback_client.values import as_json
-from takeback_shared.channels import connect
 from takeback_shared.errors import TakebackError
+from takeback_shared.rpc.channels import connect
 
 _ANSWER_SECONDS = 10
 _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}

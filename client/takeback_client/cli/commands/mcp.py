@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from takeback_client.cli import options
 from takeback_client.cli.session import Session, command
 from takeback_shared.errors import FailedPreconditionError
-from takeback_shared.otel_settings import drop_wrong_values
+from takeback_shared.reasons import Reason
+from takeback_shared.telemetry.otel_settings import drop_wrong_values
 
 
 @command("takeback mcp 7QK2")
@@ -20,7 +21,7 @@ def mcp(session: Session, plan_id: str) -> None:
     """
     if find_spec("mcp") is None:
         raise FailedPreconditionError(
-            "EXTRA_MISSING",
+            Reason.EXTRA_MISSING,
             "`takeback mcp` needs the `mcp` extra, which is not installed. "
             "Run `pip install '.[mcp]'` in Takeback's checkout, with the pip of this environment.",
         )

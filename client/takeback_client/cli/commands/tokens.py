@@ -10,8 +10,9 @@ import click
 
 from takeback_client.cli.options import length_of_time
 from takeback_client.cli.session import Session, command
+from takeback_shared.auth.permissions import Principal, Role
 from takeback_shared.errors import AlreadyExistsError
-from takeback_shared.permissions import Principal, Role
+from takeback_shared.reasons import Reason
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -24,12 +25,14 @@ def keygen(session: Session, file: Path) -> None:
     FILE gets the private key, which is for whoever issues tokens. FILE.pub gets the public key, which is for the
     services' TAKEBACK_TOKEN_KEYS_FILE.
     """
-    from takeback_shared.tokens import new_key_pair
+    from takeback_shared.auth.tokens import new_key_pair
 
     public_file = Path(f"{file}.pub")
     for path in (file, public_file):
         if os.path.lexists(path):
-            raise AlreadyExistsError("KEY_EXISTS", f"{path} exists, and a key is never overwritten. Name a new file.")
+            raise AlreadyExistsError(
+                Reason.KEY_EXISTS, f"{path} exists, and a key is never overwritten. Name a new file."
+            )
     for path, pem, mode in zip((file, public_file), new_key_pair(), (0o600, 0o644), strict=True):
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as opened:
             opened.write(pem)
@@ -58,7 +61,7 @@ def issue(session: Session, key: Path, role: str, subject: str, plan: str, expir
 
     Its id, by which it can be revoked, goes to standard error.
     """
-    from takeback_shared import tokens
+    from takeback_shared.auth import tokens
 
     if expires < timedelta(seconds=1):
         raise click.BadParameter("it must be at least a second", param_hint="--expires")

@@ -11,6 +11,7 @@ from takeback_client.cli.views.verdicts import show_evidence
 from takeback_client.cli.views.words import coloured, count, local_time, short
 from takeback_client.plans import Plan
 from takeback_client.values import as_json, word
+from takeback_shared.reasons import Reason
 
 _MAX_CONFLICTS = 20
 _MEANINGS = {
@@ -77,7 +78,9 @@ def next_steps(plan: Plan) -> list[tuple[str, str]]:
     decision = short(latest.waiting_for.decision_id or latest.error.decision_id)
     hints = _NEXT.get(_situation(latest), [])
     # The way past an Apply's conflicts depends on the resource, and is in the plan's error.
-    held_up = plan.state == "constrained" and (latest.error.verdicts or latest.error.reason == "UNRESOLVED_CONFLICTS")
+    held_up = plan.state == "constrained" and (
+        latest.error.verdicts or latest.error.reason == Reason.UNRESOLVED_CONFLICTS
+    )
     if held_up or (latest.conflicts and _situation(latest) in ("complete", "input")):
         hints = [_REVIEW, ("plan step {plan} -- COMMAND", "mend it"), _APPLY]
     if any(delivery.branch for delivery in latest.receipt.deliveries):

@@ -11,9 +11,9 @@ from takeback_checkpoint.store import lock
 from takeback_checkpoint.store.objects import IDS_PER_QUERY
 from takeback_checkpoint.store.tables import checkpoints, pins, releases
 from takeback_shared import clock
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
+from takeback_shared.db.short_ids import resolve_id
 from takeback_shared.ids import is_id
-from takeback_shared.short_ids import resolve_id
 
 
 class Pins:

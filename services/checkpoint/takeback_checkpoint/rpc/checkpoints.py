@@ -12,9 +12,10 @@ from takeback_checkpoint.rpc.labels import check_labels, require_labels
 from takeback_checkpoint.snapshots import Snapshots
 from takeback_checkpoint.store.catalog import Catalog
 from takeback_checkpoint.transfer import Transfers
-from takeback_shared import paging
 from takeback_shared.errors import InvalidArgumentError
-from takeback_shared.servicer import servicer
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc import paging
+from takeback_shared.rpc.servicer import servicer
 
 _MAX_NOTE = 10_000
 
@@ -33,9 +34,9 @@ class CheckpointServicer(CheckpointServiceServicer):
         require_labels(workspace_id=request.workspace.workspace_id)
         check_labels(plan_id=request.plan_id, decision_id=request.decision_id)
         if request.type not in api.CheckpointType.values():
-            raise InvalidArgumentError("INVALID_TYPE", f"{request.type} is not a checkpoint type. Leave it unset.")
+            raise InvalidArgumentError(Reason.INVALID_TYPE, f"{request.type} is not a checkpoint type. Leave it unset.")
         if len(request.note) > _MAX_NOTE:
-            raise InvalidArgumentError("NOTE_TOO_LONG", f"The note is over {_MAX_NOTE:,} characters. Shorten it.")
+            raise InvalidArgumentError(Reason.NOTE_TOO_LONG, f"The note is over {_MAX_NOTE:,} characters. Shorten it.")
         return self._snapshots.create(request, Deadline(context))
 
     def GetCheckpoint(self, request: api.GetCheckpointRequest, context: ServicerContext) -> api.GetCheckpointResponse:

@@ -21,9 +21,10 @@ from takeback_checkpoint.store.catalog import Catalog
 from takeback_checkpoint.store.content import Content, File
 from takeback_checkpoint.store.frames import Kind
 from takeback_checkpoint.tree import entries
-from takeback_shared import paging
 from takeback_shared.errors import NotFoundError
-from takeback_shared.servicer import servicer
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc import paging
+from takeback_shared.rpc.servicer import servicer
 
 
 @servicer
@@ -72,7 +73,7 @@ class ContentServicer(ContentServiceServicer):
         parts = {part.resource: part for part in checkpoint.parts}
         if request.resource not in parts:
             raise NotFoundError(
-                "RESOURCE_NOT_FOUND",
+                Reason.RESOURCE_NOT_FOUND,
                 f"Checkpoint {checkpoint.checkpoint_id} has no resource {request.resource!r}. "
                 f"Name one of: {', '.join(parts)}.",
             )
@@ -90,7 +91,9 @@ class ContentServicer(ContentServiceServicer):
         content_ids = list(dict.fromkeys([request.content_id, *request.more_content_ids]))
         rows = self._content.objects.locate(content_ids)
         if any(content_id not in rows or rows[content_id].kind == Kind.NODE for content_id in content_ids):
-            raise NotFoundError("CONTENT_NOT_FOUND", "No file with this content id is stored. Take one from an entry.")
+            raise NotFoundError(
+                Reason.CONTENT_NOT_FOUND, "No file with this content id is stored. Take one from an entry."
+            )
         files = [File(content_id, rows[content_id].size, b"") for content_id in content_ids]
         for file, data, _ in self._content.pieces(files):
             yield api.ReadContentResponse(data=data, content_id=file.content_id)

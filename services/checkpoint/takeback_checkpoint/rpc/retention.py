@@ -14,9 +14,10 @@ from takeback_checkpoint.retention.prune import Periods, Prune
 from takeback_checkpoint.retention.verify import verify
 from takeback_checkpoint.rpc.labels import check_labels, require_labels
 from takeback_checkpoint.store.content import Content
+from takeback_shared.db.idempotency import Requests
 from takeback_shared.errors import InvalidArgumentError
-from takeback_shared.requests import Requests
-from takeback_shared.servicer import servicer
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.servicer import servicer
 
 _MAX_SECONDS = 10_000 * 365 * 86400
 
@@ -73,5 +74,5 @@ class RetentionServicer(RetentionServiceServicer):
 
 def _period(given: Duration, name: str) -> int:
     if given.nanos < 0 or not 0 <= given.seconds <= _MAX_SECONDS:
-        raise InvalidArgumentError("INVALID_DURATION", f"The {name} is out of range. Use zero to 10,000 years.")
+        raise InvalidArgumentError(Reason.INVALID_DURATION, f"The {name} is out of range. Use zero to 10,000 years.")
     return given.ToMicroseconds()

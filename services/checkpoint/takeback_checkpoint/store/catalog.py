@@ -9,10 +9,10 @@ import sqlalchemy as sa
 
 from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint, CheckpointPart
 from takeback_checkpoint.store.tables import checkpoints, counters, pins, positions, sources
-from takeback_shared import paging
-from takeback_shared.database import Database, changes_a_row
+from takeback_shared.db.database import Database, changes_a_row
+from takeback_shared.db.short_ids import resolve_id
 from takeback_shared.ids import is_id, new_id
-from takeback_shared.short_ids import resolve_id
+from takeback_shared.rpc import paging
 
 _BODY = sa.select(checkpoints.c.body).where(checkpoints.c.checkpoint_id == sa.bindparam("id"))
 _INSERT = checkpoints.insert()

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from takeback_checkpoint.store.tables import counters
 from takeback_shared.errors import AbortedError
+from takeback_shared.reasons import Reason
 
 # The two-number form has a key space of its own, apart from the locks on request ids.
 _SHARED = sa.text("SELECT pg_advisory_xact_lock_shared(1952541541, 1)")
@@ -20,7 +21,7 @@ class OvertakenError(AbortedError):
     """What a writer read before its transaction no longer holds."""
 
     def __init__(self, by: str) -> None:
-        super().__init__("OVERTAKEN", f"The work was overtaken by {by}, and nothing was recorded. Try again.")
+        super().__init__(Reason.OVERTAKEN, f"The work was overtaken by {by}, and nothing was recorded. Try again.")
 
 
 def share(connection: sa.Connection) -> None:

@@ -15,7 +15,7 @@ from takeback_checkpoint.store import frames, lock
 from takeback_checkpoint.store.frames import Frame, Kind, Plain
 from takeback_checkpoint.store.packs import Packs
 from takeback_checkpoint.store.tables import counters, objects, packs
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id
 

@@ -18,6 +18,7 @@ from obstore.store import LocalStore, S3Store
 from takeback_checkpoint.store.s3 import Bucket, open_bucket, store_failed
 from takeback_shared.errors import UnavailableError
 from takeback_shared.ids import is_id, new_id
+from takeback_shared.reasons import Reason
 from takeback_shared.settings import SettingsError
 
 _SUFFIX = ".pack"
@@ -49,7 +50,7 @@ class Packs:
             self.delete(self._probe_id)
         if found != [data]:
             raise UnavailableError(
-                "CONTENT_STORE_UNAVAILABLE",
+                Reason.CONTENT_STORE_UNAVAILABLE,
                 f"The content store {self.location} does not give back what was written. Check it, then try again.",
             )
 

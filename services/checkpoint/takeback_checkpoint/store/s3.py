@@ -13,6 +13,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from takeback_shared.errors import InvalidArgumentError, SettingsError, UnavailableError
+from takeback_shared.reasons import Reason
 
 _PROBE_SECONDS = 5
 
@@ -91,7 +92,7 @@ def _resolve(settings: Mapping[str, str]) -> dict[str, str]:
             if value := given.strip():
                 if not re.fullmatch(option.pattern, value, re.ASCII):
                     raise InvalidArgumentError(
-                        "INVALID_SETTING", f"{variable} is wrong: it {option.meaning}. Set it and start again."
+                        Reason.INVALID_SETTING, f"{variable} is wrong: it {option.meaning}. Set it and start again."
                     )
                 config[name] = value
                 break
@@ -120,7 +121,7 @@ def store_failed(failure: BaseException) -> UnavailableError:
     cause = f"{code}: {answer.get('Message', '').rstrip('.')}" if code else text.partition("\n")[0]
     remedy = _REMEDIES.get(code, "Check it")
     return UnavailableError(
-        "CONTENT_STORE_UNAVAILABLE",
+        Reason.CONTENT_STORE_UNAVAILABLE,
         f"The content store failed ({' '.join(cause.split())[:400]}). {remedy}, then try again.",
         **({"s3_code": code} if code else {}),
     )

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sqlalchemy as sa
 
-from takeback_shared.database import Key, Serial
-from takeback_shared.requests import requests_table
+from takeback_shared.db.database import Key, Serial
+from takeback_shared.db.idempotency import requests_table
 
 metadata = sa.MetaData()
 requests = requests_table(metadata)

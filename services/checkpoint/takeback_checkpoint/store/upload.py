@@ -16,6 +16,7 @@ from takeback_checkpoint.store.objects import Objects
 from takeback_checkpoint.store.packer import Packer
 from takeback_shared.errors import AbortedError
 from takeback_shared.paths import path_in_message
+from takeback_shared.reasons import Reason
 
 _CUT_BYTES = 8 << 20
 
@@ -57,7 +58,7 @@ class Upload:
                 cut_at = size + _CUT_BYTES
         if (digest.digest(), size) != (file.content_id, file.size):
             raise AbortedError(
-                "WORKSPACE_CHANGED",
+                Reason.WORKSPACE_CHANGED,
                 f"{path_in_message(file.path)} changed as it was being saved. Stop what writes to it, and try again.",
             )
         if size <= MAX_BLOB:

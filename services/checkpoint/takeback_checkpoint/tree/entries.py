@@ -6,6 +6,7 @@ import struct
 
 from takeback.type.v1 import change_pb2
 from takeback_shared.errors import InternalError
+from takeback_shared.reasons import Reason
 
 Entry = bytes
 ID_BYTES = 32
@@ -101,5 +102,6 @@ def to_message(entry: Entry) -> change_pb2.Entry | None:
 
 def bad_listing(what: str) -> InternalError:
     return InternalError(
-        "BAD_LISTING", f"The sandbox service sent {what}, so no checkpoint was made. Check that its version matches."
+        Reason.BAD_LISTING,
+        f"The sandbox service sent {what}, so no checkpoint was made. Check that its version matches.",
     )

@@ -10,6 +10,7 @@ from blake3 import blake3
 from takeback_checkpoint.tree import entries
 from takeback_checkpoint.tree.entries import Entry
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
 
 # Names and their entries, in the order of the names. Nodes are shared between threads and never changed.
 Node = dict[bytes, Entry]
@@ -25,7 +26,7 @@ def encode(node: Node) -> bytes:
 def decode(data: bytes) -> Node:
     if data[:1] != VERSION:
         raise FailedPreconditionError(
-            "FORMAT_UNKNOWN", "This checkpoint was stored by a newer Takeback. Upgrade Takeback to read it."
+            Reason.FORMAT_UNKNOWN, "This checkpoint was stored by a newer Takeback. Upgrade Takeback to read it."
         )
     node = {}
     at = 1

@@ -20,6 +20,7 @@ from takeback.invariant.v1.facts_pb2 import Facts
 from takeback_invariant.cel import evaluator, worker
 from takeback_invariant.cel.evaluator import ExpressionError, Subject
 from takeback_shared.errors import FailedPreconditionError, InternalError
+from takeback_shared.reasons import Reason
 
 Answer = TypeVar("Answer")
 DEFAULT_SECONDS = 10.0
@@ -69,7 +70,7 @@ class Workers:
                 _end(process)
         if importlib.util.find_spec("cel_expr_python") is None:
             raise FailedPreconditionError(
-                "CEL_UNAVAILABLE",
+                Reason.CEL_UNAVAILABLE,
                 f"`cel` rules need the package cel-expr-python, which Python {platform.python_version()} lacks here. "
                 "Install it if it has a build for that Python, or else install Takeback in Python 3.11 to 3.14, "
                 "or write the rule as `protect`, `command` or `sql`.",
@@ -98,5 +99,6 @@ def _cause_of_death(status: int, seconds: float) -> Exception:
     if status in (worker.OUT_OF_MEMORY, -signal.SIGABRT):
         return ExpressionError(f"the expression needed more than {worker.MEMORY_BYTES >> 20} MiB of memory")
     return InternalError(
-        "CEL_WORKER_FAILED", f"A CEL worker ended with status {status}. See the invariant service's log, and try again."
+        Reason.CEL_WORKER_FAILED,
+        f"A CEL worker ended with status {status}. See the invariant service's log, and try again.",
     )

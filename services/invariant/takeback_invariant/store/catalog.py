@@ -8,9 +8,11 @@ import sqlalchemy as sa
 
 from takeback.invariant.v1.invariant_pb2 import Invariant
 from takeback_invariant.store.tables import invariants
-from takeback_shared import clock, paging
-from takeback_shared.database import Database, changes_a_row
+from takeback_shared import clock
+from takeback_shared.db.database import Database, changes_a_row
 from takeback_shared.errors import AlreadyExistsError, NotFoundError
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc import paging
 
 
 class Catalog:
@@ -27,7 +29,7 @@ class Catalog:
             insert = insert.on_conflict_do_nothing()
         if not changes_a_row(connection, insert):
             raise AlreadyExistsError(
-                "INVARIANT_EXISTS",
+                Reason.INVARIANT_EXISTS,
                 f"There is already a {_describe(rule.project, rule.name)}. Pass `--update` to replace it.",
             )
         return rule
@@ -72,5 +74,5 @@ def _describe(project: str, name: str) -> str:
 
 def _not_found(project: str, name: str) -> NotFoundError:
     return NotFoundError(
-        "INVARIANT_NOT_FOUND", f"There is no {_describe(project, name)}. See `takeback invariant list`."
+        Reason.INVARIANT_NOT_FOUND, f"There is no {_describe(project, name)}. See `takeback invariant list`."
     )

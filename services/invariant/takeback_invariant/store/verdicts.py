@@ -8,9 +8,11 @@ import sqlalchemy as sa
 
 from takeback.invariant.v1.verdict_pb2 import OUTCOME_PASSED, Verdict
 from takeback_invariant.store.tables import verdicts
-from takeback_shared import clock, paging
-from takeback_shared.database import Database
+from takeback_shared import clock
+from takeback_shared.db.database import Database
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc import paging
 
 # A command also sees toolchains and the clock, which no tree records, so a pass does not stand for ever.
 _REUSE_MICROSECONDS = 3600 * 1_000_000
@@ -25,7 +27,7 @@ _PASSES = sa.select(verdicts.c.reuse_key, verdicts.c.message).where(
 
 def check_label(label: str) -> str:
     if len(label) > 128 or not label.isprintable():
-        raise InvalidArgumentError("INVALID_LABEL", "An id is up to 128 printable characters. Use a ULID.")
+        raise InvalidArgumentError(Reason.INVALID_LABEL, "An id is up to 128 printable characters. Use a ULID.")
     return label
 
 
@@ -64,7 +66,7 @@ class Verdicts:
 
     def page(self, plan_id: str, only_decision: str, size: int, token: str) -> tuple[list[Verdict], str]:
         if not check_label(plan_id):
-            raise InvalidArgumentError("INVALID_LABEL", "Verdicts are listed by plan. Set `plan_id`.")
+            raise InvalidArgumentError(Reason.INVALID_LABEL, "Verdicts are listed by plan. Set `plan_id`.")
         after, size = paging.decode_token(token, paging.number_key) or 0, paging.page_size(size)
         query = (
             sa.select(verdicts.c.position, verdicts.c.message)

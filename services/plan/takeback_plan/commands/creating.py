@@ -36,6 +36,7 @@ from takeback_plan.store.plans import PlanStore
 from takeback_shared import clock
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.ids import new_id, short_name
+from takeback_shared.reasons import Reason
 
 _NO_PROFILE = "No automation profile applies to this plan, so every gate asks. See `takeback profile default`."
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ class Creating:
 
     def _submit(self, call: Call, request: CreatePlanRequest | OpenPlanRequest) -> Event:
         if not request.projects:
-            raise InvalidArgumentError("INVALID_PLAN", "A plan needs a project. See `takeback project list`.")
+            raise InvalidArgumentError(Reason.INVALID_PLAN, "A plan needs a project. See `takeback project list`.")
         with self._desk.store.database.read() as connection:
             found = [self._catalog.projects.get(connection, name) for name in request.projects]
             definition = self._action_part(connection, request)
@@ -175,6 +176,8 @@ def _override_strategy(resources: Sequence[Resource], strategy: Strategy.ValueTy
     for_databases = strategy == STRATEGY_TRANSACTION_ROLLBACK
     fitting = [each for each in resources if strategy == STRATEGY_AUTO or is_database(each) == for_databases]
     if not fitting or strategy not in Strategy.values():
-        raise InvalidArgumentError("INVALID_PLAN", "That strategy fits none of the plan's resources. Leave it out.")
+        raise InvalidArgumentError(
+            Reason.INVALID_PLAN, "That strategy fits none of the plan's resources. Leave it out."
+        )
     for resource in fitting:
         resource.strategy = strategy

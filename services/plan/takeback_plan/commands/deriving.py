@@ -23,6 +23,7 @@ from takeback_plan.executor.phases import pass_gate
 from takeback_plan.store.edit import Edit
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.ids import new_id, short_name
+from takeback_shared.reasons import Reason
 
 
 class Deriving:
@@ -117,7 +118,7 @@ def _check_revertible(applied: Plan, definition: PlanDefinition) -> None:
             )
         else:
             continue
-        raise FailedPreconditionError("NOT_REVERTIBLE", f"Cannot revert plan {short(applied.plan_id)}: {problem}.")
+        raise FailedPreconditionError(Reason.NOT_REVERTIBLE, f"Cannot revert plan {short(applied.plan_id)}: {problem}.")
 
 
 def _copy_history(edit: Edit, source: PlanRecord, position: Position) -> None:

@@ -17,11 +17,12 @@ from takeback_plan.executor.workers import Workers
 from takeback_plan.signals import Signals
 from takeback_plan.store.edit import Edit
 from takeback_plan.store.plans import PlanStore
+from takeback_shared.db.idempotency import Requests, request_id_of
 from takeback_shared.errors import ResourceExhaustedError, UnavailableError
 from takeback_shared.faults import fault_point
-from takeback_shared.requests import Requests, request_id_of
-from takeback_shared.servicer import caller
-from takeback_shared.telemetry import Telemetry
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.servicer import caller
+from takeback_shared.telemetry.providers import Telemetry
 
 Response = TypeVar("Response", bound=Message)
 POLL_SECONDS = 1.0
@@ -47,12 +48,14 @@ class BusyError(Exception):
 
 
 def stopping_error() -> UnavailableError:
-    return UnavailableError("REPLICA_STOPPING", "This replica of the plan service is stopping. Send the request again.")
+    return UnavailableError(
+        Reason.REPLICA_STOPPING, "This replica of the plan service is stopping. Send the request again."
+    )
 
 
 def _out_of_space(plan_id: str) -> ResourceExhaustedError:
     return ResourceExhaustedError(
-        "DISK_FULL",
+        Reason.DISK_FULL,
         f"The disk with Takeback's database is full, so plan {short(plan_id)} is held up. "
         f"Free some space, then see how it stands with `takeback plan status {short(plan_id)}`.",
     )

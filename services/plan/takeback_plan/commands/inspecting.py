@@ -30,8 +30,9 @@ from takeback_plan.signals import Signals
 from takeback_plan.store.plans import PlanStore
 from takeback_shared.errors import AbortedError, FailedPreconditionError, NotFoundError
 from takeback_shared.ids import short_name
-from takeback_shared.paging import DEFAULT_PAGE_SIZE, decode_token, number_key, page_of, page_size
 from takeback_shared.paths import path_in_message
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.paging import DEFAULT_PAGE_SIZE, decode_token, number_key, page_of, page_size
 
 _AUTHORS_MESSAGE_BYTES = 64 << 10
 _BLAMES_KEPT = 4
@@ -71,7 +72,7 @@ class Inspecting:
         lines = (after and self._blamed.get(key)) or self._lines(plan, resource, path)
         if lines is None:
             raise FailedPreconditionError(
-                "NOT_TEXT",
+                Reason.NOT_TEXT,
                 f"{path_in_message(request.path)} is not a text file of up to {MAX_BLAMED_BYTES >> 20} MiB. "
                 f"See `takeback plan diff {short(plan.view.plan_id)}`.",
             )
@@ -100,7 +101,9 @@ class Inspecting:
         plan = self._store.read(request.plan_id)
         view = plan.view
         if request.expected_head not in ("", view.head_checkpoint_id):
-            raise AbortedError("PLAN_MOVED", f"Plan {short(view.plan_id)} moved on while it was read. Review it again.")
+            raise AbortedError(
+                Reason.PLAN_MOVED, f"Plan {short(view.plan_id)} moved on while it was read. Review it again."
+            )
         if not view.head_checkpoint_id:
             return
         blame = Blame(self._downstream, self._line(plan), view.head_checkpoint_id)
@@ -138,6 +141,6 @@ class Inspecting:
             if path and self._downstream.entry(plan.head_checkpoint_id, resource, path).kind:
                 return resource, path
         raise NotFoundError(
-            "PATH_NOT_FOUND",
+            Reason.PATH_NOT_FOUND,
             f"Plan {short(plan.plan_id)} has no file {path_in_message(given)}. Give it as RESOURCE/PATH.",
         )

@@ -34,10 +34,11 @@ from takeback_plan.downstream import Downstream
 from takeback_plan.executor.taking_back import add_correction
 from takeback_plan.executor.workspace import LOST
 from takeback_plan.store.edit import Edit
-from takeback_shared.channels import LONG_TIMEOUT
 from takeback_shared.errors import AbortedError, DeadlineExceededError, FailedPreconditionError, TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 _MAX_CHECKPOINT_TRIES = 20
 
@@ -67,10 +68,12 @@ class Revising:
                 pass
             except TakebackError as error:
                 lost = error.reason in LOST or error.metadata.get("service") == "sandbox"
-                if error.reason not in ("STALE_EPOCH", "OVERTAKEN") and not (lost and whole):
+                if error.reason not in (Reason.STALE_EPOCH, Reason.OVERTAKEN) and not (lost and whole):
                     raise
                 whole = not lost
-        raise AbortedError("PLAN_BUSY", "Other work kept starting on the plan. Take the checkpoint when it is quiet.")
+        raise AbortedError(
+            Reason.PLAN_BUSY, "Other work kept starting on the plan. Take the checkpoint when it is quiet."
+        )
 
     def rollback(self, call: Call, request: RollbackPlanRequest) -> RollbackPlanResponse:
         adopt(self._store, self._downstream, request.plan_id, request.checkpoint_id)
@@ -135,7 +138,7 @@ class Revising:
             require(edit.plan, Command.REBASE)
             if edit.plan.in_place:
                 raise FailedPreconditionError(
-                    "NOT_REBASABLE",
+                    Reason.NOT_REBASABLE,
                     "This plan works in place, so it has other people's changes already. Apply it as it is.",
                 )
             return edit.intend(Rebase(), "Rebasing.")
@@ -158,7 +161,7 @@ class Revising:
         _, result = self._result(call, self._desk.change(call, request.plan_id, change))
         if not result:
             raise DeadlineExceededError(
-                "STILL_RUNNING", "The search goes on. `takeback plan watch` will show its result."
+                Reason.STILL_RUNNING, "The search goes on. `takeback plan watch` will show its result."
             )
         return BisectPlanResponse.FromString(result)
 

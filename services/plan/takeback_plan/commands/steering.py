@@ -21,7 +21,8 @@ from takeback_plan.executor import in_place
 from takeback_plan.executor.applying import plan_moved
 from takeback_plan.executor.phases import pass_gate
 from takeback_plan.store.edit import Edit
-from takeback_shared.calls import served
+from takeback_shared.auth.permissions import Role
+from takeback_shared.call_context import served
 from takeback_shared.errors import (
     AbortedError,
     FailedPreconditionError,
@@ -29,7 +30,7 @@ from takeback_shared.errors import (
     PermissionDeniedError,
     TakebackError,
 )
-from takeback_shared.permissions import Role
+from takeback_shared.reasons import Reason
 
 _GATE_ASKING = {Situation.GATE: GATE_STRATEGIZE, Situation.STRATEGY: GATE_EXECUTE}
 _RESUMABLE = (*_GATE_ASKING, Situation.ROLLED_BACK, Situation.ERRORED, Situation.UNSTARTED, Situation.IN_DOUBT)
@@ -64,7 +65,7 @@ class Steering:
         check_size("reasoning", request.reasoning.ByteSize())
         if request.step.secrets and _caller_is_agent():
             raise PermissionDeniedError(
-                "SECRETS_NOT_ALLOWED",
+                Reason.SECRETS_NOT_ALLOWED,
                 "An agent's step cannot have secrets. Leave out `secrets`, or have an operator submit the step.",
             )
 
@@ -87,7 +88,7 @@ class Steering:
         def change(edit: Edit) -> Event:
             if edit.view.waiting_for.decision_id != decision.decision_id:
                 raise FailedPreconditionError(
-                    "NOT_WAITING",
+                    Reason.NOT_WAITING,
                     f"{named(decision)} needs no answer. See `takeback plan status {short(decision.plan_id)}`.",
                 )
             record = edit.history.run(edit.work.open_run_id)
@@ -100,7 +101,7 @@ class Steering:
                 return edit.start(message, history_pb2.EVENT_TYPE_APPROVED, **details)
             message = f"Step {named(decision)} was rejected by {call.by}{comment}."
             ticket = edit.start(message, history_pb2.EVENT_TYPE_REJECTED, **details)
-            record.run.error.CopyFrom(Failure(reason="STEP_REJECTED", message=message))
+            record.run.error.CopyFrom(Failure(reason=Reason.STEP_REJECTED, message=message))
             recording.finish(edit, record, decision_pb2.RUN_STATUS_REJECTED)
             recording.go_on(edit, record)
             return ticket
@@ -110,7 +111,7 @@ class Steering:
     def apply(self, call: Call, request: ApplyPlanRequest) -> Plan:
         if not request.checkpoint_id and not request.head:
             raise InvalidArgumentError(
-                "NOT_REVIEWED",
+                Reason.NOT_REVIEWED,
                 "Apply needs the checkpoint that was reviewed. Give --checkpoint, or --yes for the head.",
             )
         check_size("commit_message", len(request.commit_message.encode()))
@@ -151,7 +152,9 @@ class Steering:
         if plan.HasField("receipt"):
             check_repeat(plan, options)
         if not ticket.number and plan.phase != plan_pb2.PHASE_APPLY:
-            raise AbortedError("APPLY_ABANDONED", "Another Apply was under way, and it did not go ahead. Apply again.")
+            raise AbortedError(
+                Reason.APPLY_ABANDONED, "Another Apply was under way, and it did not go ahead. Apply again."
+            )
         return plan
 
     def cancel(self, call: Call, plan_id: str) -> Plan:
@@ -165,7 +168,7 @@ class Steering:
             if require(edit.plan, Command.CANCEL) is Situation.CANCELLED:
                 return _no_change(edit)
             if edit.work.intent:
-                edit.conclude(AbortedError("PLAN_CANCELLED", "The plan was cancelled meanwhile. Start a new one."))
+                edit.conclude(AbortedError(Reason.PLAN_CANCELLED, "The plan was cancelled meanwhile. Start a new one."))
             edit.work.dirty |= edit.plan.busy
             recording.withdraw(edit)
             if edit.plan.in_place and edit.work.first_checkpoint_id:
@@ -186,9 +189,9 @@ class Steering:
         try:
             outcome = self._downstream.settle_apply(plan.apply_id, plan.view.plan_id, plan.work.replica)
         except TakebackError as unanswered:
-            raise FailedPreconditionError("ILLEGAL_TRANSITION", f"{refusal} {unanswered}") from None
+            raise FailedPreconditionError(Reason.ILLEGAL_TRANSITION, f"{refusal} {unanswered}") from None
         if outcome.HasField("in_doubt"):
-            raise FailedPreconditionError("ILLEGAL_TRANSITION", f"{refusal} {outcome.in_doubt.message}")
+            raise FailedPreconditionError(Reason.ILLEGAL_TRANSITION, f"{refusal} {outcome.in_doubt.message}")
         return outcome.not_written if outcome.HasField("not_written") else None
 
     def _outcome(self, call: Call, ticket: Event) -> tuple[Decision, Plan]:

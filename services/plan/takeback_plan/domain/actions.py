@@ -23,6 +23,7 @@ from takeback_plan.domain.wording import one_line
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.ids import full_name
 from takeback_shared.limits import MAX_STEPS
+from takeback_shared.reasons import Reason
 
 # A plan's definition holds its action beside its rules and arguments, and must fit in one message.
 _MAX_ACTION_BYTES = 12 << 20
@@ -45,12 +46,12 @@ def checked_action(given: Action) -> Action:
     action.actor.type = given.actor.type or ACTOR_TYPE_SCRIPT
     if problem := _size_problem(action) or _actor_problem(action) or _arguments_problem(action):
         field, cause = problem
-        raise InvalidArgumentError("INVALID_ACTION", f"Action {action.name} {cause}.", field=field)
+        raise InvalidArgumentError(Reason.INVALID_ACTION, f"Action {action.name} {cause}.", field=field)
     for index, argument in enumerate(action.arguments):
         argument.type = argument.type or ARGUMENT_TYPE_STRING
         if argument.HasField("default_value"):
             argument.default_value = _checked_value(
-                argument, argument.default_value, "INVALID_ACTION", field=f"arguments[{index}].default_value"
+                argument, argument.default_value, Reason.INVALID_ACTION, field=f"arguments[{index}].default_value"
             )
     for index, step in enumerate(action.steps):
         check_step(step, step_label(index, step), f"steps[{index}].")
@@ -67,24 +68,27 @@ def bind_arguments(action: Action, given: Mapping[str, str]) -> dict[str, str]:
     spellings = {name.upper(): name for name in declared}
     count, given = len(given), {spellings.get(name.upper(), name): value for name, value in given.items()}
     if len(given) < count:
-        raise InvalidArgumentError("INVALID_ARGUMENTS", "An argument is given in two spellings. Keep one of them.")
+        raise InvalidArgumentError(Reason.INVALID_ARGUMENTS, "An argument is given in two spellings. Keep one of them.")
     if unknown := sorted(set(given) - set(declared)):
         hint = f"Its arguments are {', '.join(declared)}" if declared else "Leave it out"
-        raise InvalidArgumentError("INVALID_ARGUMENTS", f"Action {action.name} has no argument {unknown[0]!r}. {hint}.")
+        raise InvalidArgumentError(
+            Reason.INVALID_ARGUMENTS, f"Action {action.name} has no argument {unknown[0]!r}. {hint}."
+        )
     bound = {}
     for argument in action.arguments:
         if argument.name in given:
-            bound[argument.name] = _checked_value(argument, given[argument.name], "INVALID_ARGUMENTS")
+            bound[argument.name] = _checked_value(argument, given[argument.name], Reason.INVALID_ARGUMENTS)
         elif argument.HasField("default_value"):
             bound[argument.name] = argument.default_value
         elif argument.required:
             raise InvalidArgumentError(
-                "INVALID_ARGUMENTS",
+                Reason.INVALID_ARGUMENTS,
                 f"Action {action.name} needs the argument {argument.name}. Give it with --arg {argument.name}=VALUE.",
             )
     if sum(len(value.encode()) for value in bound.values()) > _MAX_ARGUMENT_BYTES:
         raise InvalidArgumentError(
-            "INVALID_ARGUMENTS", f"The arguments hold over {_MAX_ARGUMENT_BYTES >> 10} KiB. Put that data in a file."
+            Reason.INVALID_ARGUMENTS,
+            f"The arguments hold over {_MAX_ARGUMENT_BYTES >> 10} KiB. Put that data in a file.",
         )
     return bound
 

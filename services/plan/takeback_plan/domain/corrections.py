@@ -12,6 +12,7 @@ from takeback_plan.domain.state import PlanRecord, RunRecord
 from takeback_plan.domain.transitions import Command, require
 from takeback_plan.domain.wording import named, short
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
+from takeback_shared.reasons import Reason
 
 _PREMISES = (decision_pb2.DECISION_TYPE_PROMPT, decision_pb2.DECISION_TYPE_INVARIANT)
 
@@ -22,7 +23,7 @@ def check_correction(plan: PlanRecord, target: RunRecord, request: CorrectDecisi
     kind, has_step = target.decision.type, request.HasField("step")
     if kind in _PREMISES:
         raise FailedPreconditionError(
-            "NOT_CORRECTABLE",
+            Reason.NOT_CORRECTABLE,
             f"Cannot correct {named(target.decision)}: a plan's prompt and rules are frozen. Start a new plan.",
         )
     if request.mode not in (CORRECTION_MODE_REVERT, CORRECTION_MODE_APPEND):
@@ -37,7 +38,7 @@ def check_correction(plan: PlanRecord, target: RunRecord, request: CorrectDecisi
         problem = "No step can run before the strategy. Give only --guidance, or correct the strategy."
     else:
         return
-    raise InvalidArgumentError("INVALID_CORRECTION", problem)
+    raise InvalidArgumentError(Reason.INVALID_CORRECTION, problem)
 
 
 def check_undo(plan: PlanRecord, target: RunRecord, later: Sequence[RunRecord]) -> None:
@@ -54,7 +55,7 @@ def check_undo(plan: PlanRecord, target: RunRecord, later: Sequence[RunRecord]) 
         problem = f"it is undone already. To bring it back, run `takeback plan undo {short(undo.run.decision_id)}`"
     else:
         return
-    raise FailedPreconditionError("NOT_UNDOABLE", f"Cannot undo {named(decision)}: {problem}.")
+    raise FailedPreconditionError(Reason.NOT_UNDOABLE, f"Cannot undo {named(decision)}: {problem}.")
 
 
 def _precedes_strategy(target: RunRecord) -> bool:
@@ -73,7 +74,7 @@ def undos_in_force(line: Sequence[RunRecord]) -> dict[str, RunRecord]:
 def _check_live(target: RunRecord, verb: str) -> None:
     if not target.live:
         raise FailedPreconditionError(
-            "DECISION_SUPERSEDED",
+            Reason.DECISION_SUPERSEDED,
             f"Cannot {verb} {named(target.decision)}: it was taken back already. "
             f"Choose one from `takeback plan tree {short(target.decision.plan_id)}`, or roll back to it first.",
         )

@@ -20,6 +20,7 @@ from takeback_plan.domain.state import RunRecord
 from takeback_plan.domain.steps import TOOLS, tool_of
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.ids import full_name
+from takeback_shared.reasons import Reason
 
 FIRST_DEFAULT = "supervised"
 MAX_DECISIONS = 100_000  # A rollback names each decision that it supersedes, in one message.
@@ -53,12 +54,12 @@ def checked_profile(given: Profile) -> Profile:
     """The profile as it is stored: with its full name, and every gate set."""
     if profile_name(given.name) in _BUILT_IN:
         raise InvalidArgumentError(
-            "INVALID_PROFILE", f"{given.name} is a built-in profile. Choose another name.", field="name"
+            Reason.INVALID_PROFILE, f"{given.name} is a built-in profile. Choose another name.", field="name"
         )
     if any(len(UnknownFieldSet(part)) for part in (given, given.gates, given.limits, given.guards)):
         # It may be a gate or a guard of a newer release, which this one would not enforce.
         raise InvalidArgumentError(
-            "INVALID_PROFILE", "The profile has a field that this server does not know. Upgrade the server."
+            Reason.INVALID_PROFILE, "The profile has a field that this server does not know. Upgrade the server."
         )
     profile = Profile()
     profile.CopyFrom(given)
@@ -67,7 +68,7 @@ def checked_profile(given: Profile) -> Profile:
         level = _threshold(profile, gate)
         if not 0 <= level <= 1:
             raise InvalidArgumentError(
-                "INVALID_PROFILE",
+                Reason.INVALID_PROFILE,
                 f"The {gate} gate is {level}. Give a number from 0 (never asks) to 1 (always asks).",
                 field=f"gates.{gate}",
             )
@@ -75,7 +76,7 @@ def checked_profile(given: Profile) -> Profile:
     for field, tools in profile.guards.ListFields():
         if unknown := [tool for tool in tools if tool not in TOOLS]:
             message = f"There is no tool {unknown[0]!r}. Use {', '.join(TOOLS)}."
-            raise InvalidArgumentError("INVALID_PROFILE", message, field=f"guards.{field.name}")
+            raise InvalidArgumentError(Reason.INVALID_PROFILE, message, field=f"guards.{field.name}")
     return profile
 
 
@@ -88,7 +89,7 @@ def choose_profile(for_plan: str, for_action: str, projects: Sequence[Project], 
         return ProfileChoice(name=for_action, provenance=PROVENANCE_ACTION)
     if len(for_projects) > 1:
         raise FailedPreconditionError(
-            "PROFILE_CONFLICT",
+            Reason.PROFILE_CONFLICT,
             f"The projects name different profiles ({', '.join(for_projects)}). Choose one with --automation-profile.",
         )
     if for_projects:
@@ -100,7 +101,7 @@ def check_allowed(name: str, projects: Sequence[Project]) -> None:
     for project in projects:
         if project.allowed_profiles and name not in project.allowed_profiles:
             raise FailedPreconditionError(
-                "PROFILE_NOT_ALLOWED",
+                Reason.PROFILE_NOT_ALLOWED,
                 f"Project {project.name} does not allow {f'the profile {name}' if name else 'a plan with no profile'}. "
                 f"Use --automation-profile with one of {', '.join(project.allowed_profiles)}.",
             )
@@ -131,18 +132,18 @@ def refusal(profile: Profile, record: RunRecord) -> Failure | None:
     """Why the guards or limits do not let this tool call run, if they do not."""
     tool, limits = tool_of(record.decision.step), profile.limits
     if not allows_tool(profile, tool):
-        return Failure(reason="TOOL_DENIED", message=f"profile {profile.name} does not allow the {tool} tool")
+        return Failure(reason=Reason.TOOL_DENIED, message=f"profile {profile.name} does not allow the {tool} tool")
     if record.notes.task.ordinal > MAX_DECISIONS:
         return Failure(
-            reason="LIMIT_REACHED", message=f"a plan may have {MAX_DECISIONS:,} steps. Apply it, and start another"
+            reason=Reason.LIMIT_REACHED, message=f"a plan may have {MAX_DECISIONS:,} steps. Apply it, and start another"
         )
     if limits.HasField("max_decisions") and record.notes.task.ordinal > limits.max_decisions:
         return Failure(
-            reason="LIMIT_REACHED", message=f"profile {profile.name} has max_decisions: {limits.max_decisions}"
+            reason=Reason.LIMIT_REACHED, message=f"profile {profile.name} has max_decisions: {limits.max_decisions}"
         )
     if limits.HasField("max_retries_per_step") and record.run.retry > limits.max_retries_per_step:
         return Failure(
-            reason="LIMIT_REACHED",
+            reason=Reason.LIMIT_REACHED,
             message=f"profile {profile.name} has max_retries_per_step: {limits.max_retries_per_step}",
         )
     return None

@@ -8,6 +8,7 @@ from takeback.plan.v1.project_pb2 import Project
 from takeback_plan.domain.profiles import profile_name
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.ids import full_name, short_name
+from takeback_shared.reasons import Reason
 
 
 def checked_project(given: Project) -> Project:
@@ -19,10 +20,11 @@ def checked_project(given: Project) -> Project:
         description=given.description,
     )
     if not project.resources:
-        raise InvalidArgumentError("INVALID_PROJECT", f"Project {project.name} has no resource. Give --resource.")
+        raise InvalidArgumentError(Reason.INVALID_PROJECT, f"Project {project.name} has no resource. Give --resource.")
     if project.allowed_profiles and project.automation_profile not in ("", *project.allowed_profiles):
         raise InvalidArgumentError(
-            "INVALID_PROJECT", f"Project {project.name} does not allow its own profile. Add it to `allowed_profiles`."
+            Reason.INVALID_PROJECT,
+            f"Project {project.name} does not allow its own profile. Add it to `allowed_profiles`.",
         )
     check_short_names(project.resources)
     return project
@@ -33,6 +35,6 @@ def check_short_names(names: Sequence[str]) -> None:
     for name in names:
         if (other := seen.setdefault(short_name(name), name)) != name:
             raise InvalidArgumentError(
-                "RESOURCE_NAME_CLASH",
+                Reason.RESOURCE_NAME_CLASH,
                 f"Resources {other} and {name} cannot share a plan, as paths would not tell them apart. Rename one.",
             )

@@ -7,6 +7,7 @@ from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback.type.v1.workspace_pb2 import ApplyChoices, Receipt
 from takeback_plan.domain.wording import one_line, short
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
 
 
 def check_join(plan: Plan, begun: ApplyOptions, asked: ApplyOptions) -> None:
@@ -16,7 +17,7 @@ def check_join(plan: Plan, begun: ApplyOptions, asked: ApplyOptions) -> None:
     )
     if difference := _difference(first, asked):
         raise FailedPreconditionError(
-            "APPLY_UNDER_WAY",
+            Reason.APPLY_UNDER_WAY,
             f"An Apply of this plan has begun, {difference}. Give the same options, or see "
             f"`takeback plan status {short(plan.plan_id)}`.",
         )
@@ -33,7 +34,7 @@ def check_repeat(plan: Plan, asked: ApplyOptions) -> None:
         first.commit_message = asked.commit_message
     if difference := _difference(first, asked):
         raise FailedPreconditionError(
-            "ALREADY_APPLIED", f"The plan is applied already, {difference}. {_way_onward(plan, first, asked)}"
+            Reason.ALREADY_APPLIED, f"The plan is applied already, {difference}. {_way_onward(plan, first, asked)}"
         )
 
 

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from takeback.plan.v1.decision_pb2 import RUN_STATUS_FAILED, RUN_STATUS_SUCCEEDED, Decision, Run
 from takeback.plan.v1.plan_pb2 import PLAN_STATE_PROCESSING, PLAN_STATE_QUEUED, Plan
-from takeback_shared.stored import Stored, added
+from takeback_shared.db.stored import Stored, added
 
 
 class MergeConflict(Stored):

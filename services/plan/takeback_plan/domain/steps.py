@@ -15,6 +15,7 @@ from takeback_shared.globs import GlobError, check_globs
 from takeback_shared.ids import short_name
 from takeback_shared.limits import PATH_LIMIT, is_too_long
 from takeback_shared.paths import path_in_message
+from takeback_shared.reasons import Reason
 
 TOOLS = ("shell", "write_file", "edit_file", "delete_file", "read_file", "list_files", "sql")
 READING_TOOLS = ("read_file", "list_files")
@@ -56,11 +57,11 @@ def check_step(step: Step, label: str = "The step", at: str = "") -> None:
     """Refuses a step that could never run, whatever the plan. `at` is its place in an action, as in `steps[0].`."""
     if problem := _problem(step):
         field, cause = problem
-        raise InvalidArgumentError("INVALID_STEP", f"{label} {cause}.", field=at + field)
+        raise InvalidArgumentError(Reason.INVALID_STEP, f"{label} {cause}.", field=at + field)
     path = path_of(step)
     if path is not None and (path.startswith(b"/") or posixpath.normpath(path).split(b"/")[0] == b".."):
         raise InvalidArgumentError(
-            "PATH_OUTSIDE_SANDBOX",
+            Reason.PATH_OUTSIDE_SANDBOX,
             f"{label} names {path_in_message(path)}, which is outside the sandbox. "
             "Give a path inside the resource, relative to its top folder.",
             field=f"{at}{tool_of(step)}.path",
@@ -81,7 +82,7 @@ def resource_for(step: Step, resources: Sequence[Resource], label: str = "The st
         problem = f"names {step.resource!r}, which is not a {kind} of the plan. Use one of {choices}"
     else:
         problem = f"fits more than one resource. Set its `resource` to one of {choices}"
-    raise InvalidArgumentError("INVALID_STEP", f"{label} {problem}.", field=f"{at}resource")
+    raise InvalidArgumentError(Reason.INVALID_STEP, f"{label} {problem}.", field=f"{at}resource")
 
 
 def _problem(step: Step) -> tuple[str, str] | None:

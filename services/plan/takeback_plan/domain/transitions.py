@@ -9,6 +9,7 @@ from takeback.plan.v1.action_pb2 import ACTOR_TYPE_EXTERNAL
 from takeback_plan.domain.state import Apply, PlanRecord
 from takeback_plan.domain.wording import short
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
 
 
 class Situation(Enum):
@@ -117,4 +118,4 @@ def require(plan: PlanRecord, command: Command) -> Situation:
         return situation
     plan_id = short(plan.view.plan_id)
     instead = _INSTEAD[situation].format(plan=plan_id, decision=short(plan.view.waiting_for.decision_id))
-    raise FailedPreconditionError("ILLEGAL_TRANSITION", f"Cannot {command.value} plan {plan_id}: {instead}.")
+    raise FailedPreconditionError(Reason.ILLEGAL_TRANSITION, f"Cannot {command.value} plan {plan_id}: {instead}.")

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from takeback_shared.stored import Stored
+from takeback_shared.db.stored import Stored
 
 
 class _Part(Stored):

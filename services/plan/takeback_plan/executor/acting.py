@@ -16,9 +16,10 @@ from takeback_plan.domain.state import Merge, MergeConflict, RunRecord
 from takeback_plan.domain.wording import conflicts_in_words
 from takeback_plan.executor.session import Session
 from takeback_plan.executor.workspace import LOST, Workspace
-from takeback_shared.channels import LONG_TIMEOUT
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.notices import notice
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def _undo(session: Session, workspace: Workspace, record: RunRecord) -> Result:
     with session.store.history() as history:
         target = history.decision(record.decision.target_decision_id)
     if not (target.live and target.stands):
-        return Result(acted=False, failure=Failure(reason="NOT_UNDOABLE", message="has nothing left to undo."))
+        return Result(acted=False, failure=Failure(reason=Reason.NOT_UNDOABLE, message="has nothing left to undo."))
     # Hidden paths stay: later commits may need the git objects that the step added.
     merged = workspace.merge(target.run.after_checkpoint_id, target.run.before_checkpoint_id)
     if not merged.conflicts:
@@ -100,7 +101,7 @@ def _merge_in(session: Session, workspace: Workspace, merge: Merge) -> Result:
     merged = workspace.merge(before, after, mark=True)
     if merged.conflict_count > len(merged.conflicts):
         message = f"met {merged.conflict_count} conflicts, too many to follow. Start a new plan instead."
-        return Result(failure=Failure(reason="MERGE_CONFLICT", message=message))
+        return Result(failure=Failure(reason=Reason.MERGE_CONFLICT, message=message))
     ignored = session.downstream.places(before, after, ignored=True) if merged.conflicts else set()
     return Result(
         conflicts=[
@@ -119,4 +120,4 @@ def _unless_conflicting(merged: MergeCheckpointsResponse) -> Result:
     if not merged.conflicts:
         return Result()
     message = f"could not be merged: {conflicts_in_words(merged.conflicts)}."
-    return Result(acted=False, failure=Failure(reason="MERGE_CONFLICT", message=message))
+    return Result(acted=False, failure=Failure(reason=Reason.MERGE_CONFLICT, message=message))

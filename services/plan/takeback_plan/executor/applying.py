@@ -30,6 +30,7 @@ from takeback_plan.executor.workspace import Space, Workspace
 from takeback_shared import errors
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id, short_name
+from takeback_shared.reasons import Reason
 
 _MAX_MERGED_CHECKS = 3
 
@@ -46,7 +47,7 @@ class ConstrainedError(Exception):
 
 def plan_moved(plan_id: str, checkpoint_id: str) -> errors.AbortedError:
     return errors.AbortedError(
-        "PLAN_MOVED",
+        Reason.PLAN_MOVED,
         f"Cannot apply checkpoint {short(checkpoint_id)}: the plan has moved on. Nothing was written. "
         f"Review it again with `takeback plan diff {short(plan_id)}`.",
     )
@@ -90,7 +91,9 @@ def _check_reviewed(session: Session, workspace: Workspace, intent: Apply) -> No
         if each.status in blocking
     ]:
         raise ConstrainedError(
-            Failure(reason="UNRESOLVED_CONFLICTS", message=f"a merge left conflicts: {conflicts_in_words(unresolved)}"),
+            Failure(
+                reason=Reason.UNRESOLVED_CONFLICTS, message=f"a merge left conflicts: {conflicts_in_words(unresolved)}"
+            ),
             "Resolve each with a step. For one without markers, --accept-unmarked-conflicts keeps the plan's side.",
             unresolved,
         )
@@ -112,7 +115,9 @@ def _check_reviewed(session: Session, workspace: Workspace, intent: Apply) -> No
 
 def _check_merged(session: Session, workspace: Workspace, intent: Apply) -> None:
     if intent.merged_checks > _MAX_MERGED_CHECKS:
-        failure = Failure(reason="RESOURCE_KEEPS_MOVING", message="the resources changed each time that the checks ran")
+        failure = Failure(
+            reason=Reason.RESOURCE_KEEPS_MOVING, message="the resources changed each time that the checks ran"
+        )
         raise ConstrainedError(failure, "Apply again when they are quiet.")
     position, options = session.work.position, ApplyOptions.FromString(intent.options)
     session.report("Merging the plan into a copy of the resources as they are now.")
@@ -151,7 +156,9 @@ def _drop_uncommitted_work(session: Session, scratch: Space) -> None:
             ran = session.call(sandbox.RunTool, RunToolRequest(request_id=new_id(), workspace=scratch.ref, step=step))
             if ran.exit_code:
                 said = one_line(ran.output.decode(errors="replace"), 160)
-                failure = Failure(reason="CHECK_FAILED", message=f"the rules cannot be run on HEAD of {name} ({said})")
+                failure = Failure(
+                    reason=Reason.CHECK_FAILED, message=f"the rules cannot be run on HEAD of {name} ({said})"
+                )
                 raise ConstrainedError(failure, "Mend the repository, or leave out --branch.")
 
 
@@ -179,7 +186,7 @@ def _write(session: Session, workspace: Workspace, intent: Apply) -> None:
     try:
         response = _send(session, workspace, intent)
     except errors.FailedPreconditionError as error:
-        if error.reason != "APPLY_WITHDRAWN":
+        if error.reason != Reason.APPLY_WITHDRAWN:
             raise
         # The sandbox service has called it not written, and whoever heard that died before recording it.
         _prepare_to_write(session, intent, intent.expected_states)
@@ -226,4 +233,6 @@ def _conflicting(session: Session, intent: Apply, conflicts: Sequence[Conflict])
         remedy = f"A branch starts at HEAD: commit what the plan builds on, or bring newer commits in with {rebase}."
     else:
         remedy = f"Mend the resource, or bring its changes in with {rebase}."
-    return ConstrainedError(Failure(reason="APPLY_CONFLICT", message=conflicts_in_words(conflicts)), remedy, conflicts)
+    return ConstrainedError(
+        Failure(reason=Reason.APPLY_CONFLICT, message=conflicts_in_words(conflicts)), remedy, conflicts
+    )

@@ -8,8 +8,9 @@ from takeback_plan.domain.state import Bisect
 from takeback_plan.domain.wording import named
 from takeback_plan.executor.session import Session
 from takeback_plan.executor.workspace import Workspace
-from takeback_shared.channels import LONG_TIMEOUT
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 
 def bisect(session: Session, workspace: Workspace, intent: Bisect) -> None:
@@ -34,11 +35,11 @@ def bisect(session: Session, workspace: Workspace, intent: Bisect) -> None:
             passes, fails = (passes, middle) if results[middle].exit_code else (middle, fails)
     if fails == len(states):
         raise FailedPreconditionError(
-            "PASSES_AT_HEAD", "The command succeeds after the plan's last decision. Give one that fails there."
+            Reason.PASSES_AT_HEAD, "The command succeeds after the plan's last decision. Give one that fails there."
         )
     if fails == 0:
         raise FailedPreconditionError(
-            "FAILS_AT_BASE",
+            Reason.FAILS_AT_BASE,
             f"The command exits with {results[0].exit_code} before any decision. Give one that succeeds there.",
         )
     assert intent.fallback is not None

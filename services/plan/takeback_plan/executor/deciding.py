@@ -32,6 +32,7 @@ from takeback_plan.executor.workspace import UNCAPTURABLE, Workspace
 from takeback_plan.store.edit import Edit
 from takeback_shared.errors import AbortedError, TakebackError
 from takeback_shared.faults import fault_point
+from takeback_shared.reasons import Reason
 
 _MAX_INTERRUPTIONS = 3
 _PATHS_KEPT = 100
@@ -51,7 +52,7 @@ def _carry_out(session: Session, workspace: Workspace, record: RunRecord) -> Non
         return
     workspace.ready()
     if record.notes.interruptions > _MAX_INTERRUPTIONS:
-        raise AbortedError("STEP_INTERRUPTED", "It was cut short each time that it ran. See the services' logs.")
+        raise AbortedError(Reason.STEP_INTERRUPTED, "It was cut short each time that it ran. See the services' logs.")
 
     before = kept = None
     if record.decision.HasField("step"):
@@ -84,7 +85,7 @@ def abandon(edit: Edit, record: RunRecord, reason: str, cause: str) -> None:
 
 def _start_over(session: Session, record: RunRecord) -> None:
     with session.edit() as edit:
-        abandon(edit, record, "STEP_INTERRUPTED", "its worker or its workspace went away.")
+        abandon(edit, record, Reason.STEP_INTERRUPTED, "its worker or its workspace went away.")
         recording.retry(edit, record, interruptions=record.notes.interruptions + 1)
 
 
@@ -152,7 +153,7 @@ def _judge(
     if run.exit_code and record.notes.task.scripted and not step.allow_failure:
         last_line = one_line(result.output[-400:].decode(errors="replace").strip().rpartition("\n")[2], 160)
         said = f" ({last_line})" if last_line else ""
-        failure = Failure(reason="STEP_FAILED", message=f"exited with {run.exit_code}{said}, and left no changes.")
+        failure = Failure(reason=Reason.STEP_FAILED, message=f"exited with {run.exit_code}{said}, and left no changes.")
     if result.acted and is_checkpointable(step):
         try:
             after = _capture(workspace, record, before)
@@ -176,7 +177,7 @@ def _judge(
 def _capture(workspace: Workspace, record: RunRecord, before: Checkpoint) -> CreateWorkspaceSnapshotResponse:
     after = workspace.snapshot(CHECKPOINT_TYPE_AFTER_DECISION, record.run.decision_id)
     if after.checkpoint.parent_id != before.checkpoint_id:
-        raise AbortedError("WORKSPACE_CHANGED", "Something else took a checkpoint of the workspace meanwhile.")
+        raise AbortedError(Reason.WORKSPACE_CHANGED, "Something else took a checkpoint of the workspace meanwhile.")
     effect = after.checkpoint.metadata.extra
     record.run.after_checkpoint_id = after.checkpoint.checkpoint_id
     record.run.changed_paths.extend(effect.diff_paths[:_PATHS_KEPT])

@@ -20,7 +20,8 @@ from takeback_shared import errors
 from takeback_shared.errors import TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import is_id, new_id
-from takeback_shared.servicer import classify
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.servicer import classify
 
 _MAX_SETBACKS = 3
 _MAX_CLOSE_PAUSE_SECONDS = 600
@@ -78,14 +79,14 @@ class Driver:
     def _may_pass(self, error: TakebackError) -> bool:
         if self._session.work.closing:
             return False
-        return error.reason == "DATABASE_UNAVAILABLE" or self._workspace.may_recover_from(error)
+        return error.reason == Reason.DATABASE_UNAVAILABLE or self._workspace.may_recover_from(error)
 
     def _dispatch_past_ended_plan(self) -> None:
         """A plan that has ended may still hold its folder, if a crash or a full disk has held up its closing."""
         try:
             self._dispatch()
         except errors.FailedPreconditionError as error:
-            if error.reason != "RESOURCE_BUSY" or not self._close_if_ended(error.metadata.get("plan", "")):
+            if error.reason != Reason.RESOURCE_BUSY or not self._close_if_ended(error.metadata.get("plan", "")):
                 raise
             self._session.reload()
             self._dispatch()
@@ -192,9 +193,9 @@ def _give_up(edit: Edit, error: TakebackError, *, half_restored: bool) -> None:
     retry = f"Retry with `takeback plan execute {short(edit.view.plan_id)}`."
     if work.closing:
         # Closing frees space, so a full disk does not make it try less often.
-        work.close_failures = 1 if error.reason == "DISK_FULL" else work.close_failures + 1
+        work.close_failures = 1 if error.reason == Reason.DISK_FULL else work.close_failures + 1
         edit.release(min(2**work.close_failures, _MAX_CLOSE_PAUSE_SECONDS))
-    elif isinstance(intent, state.Apply) and error.reason != "PLAN_MOVED":
+    elif isinstance(intent, state.Apply) and error.reason != Reason.PLAN_MOVED:
         outcomes.record_not_written(edit, Failure(reason=error.reason, message=error.message))
     elif half_restored and isinstance(intent, state.Cancel):
         work.dirty = True

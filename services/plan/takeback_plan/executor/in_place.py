@@ -19,6 +19,7 @@ from takeback_plan.executor.session import Session
 from takeback_plan.store.edit import Edit
 from takeback_shared.errors import FailedPreconditionError, TakebackError, error_for
 from takeback_shared.paths import is_draft, paths_in_message
+from takeback_shared.reasons import Reason
 
 
 class WaitingError(Exception):
@@ -79,7 +80,7 @@ def ask(edit: Edit, cause: str, found_checkpoint_id: str = "", failure: Takeback
         work.intent, status = None, _at_rest(edit)
     elif intent and intent.fallback is not None:
         if failure is None:
-            edit.conclude(FailedPreconditionError("FOLDER_CHANGED", message))
+            edit.conclude(FailedPreconditionError(Reason.FOLDER_CHANGED, message))
         else:
             edit.conclude(error_for(failure.code, failure.reason, message))
         edit.view.phase = Plan.FromString(intent.fallback).phase
@@ -113,7 +114,7 @@ def _end_added_run(edit: Edit, message: str) -> None:
     record = edit.history.run(edit.work.open_run_id)
     was_cut_short = bool(record.notes.interruptions)
     said = message if was_cut_short else f"Step {named(record.decision)} did not run. {message}"
-    record.run.error.CopyFrom(Failure(reason="FOLDER_CHANGED", message=said))
+    record.run.error.CopyFrom(Failure(reason=Reason.FOLDER_CHANGED, message=said))
     recording.finish(edit, record, RUN_STATUS_INTERRUPTED if was_cut_short else RUN_STATUS_FAILED)
 
 

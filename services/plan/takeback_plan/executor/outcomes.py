@@ -16,11 +16,12 @@ from takeback_plan.executor.session import Session
 from takeback_plan.store.edit import Edit
 from takeback_shared.errors import TakebackError
 from takeback_shared.faults import fault_point
+from takeback_shared.reasons import Reason
 
 
 def settle(session: Session, error: TakebackError) -> None:
     """Finds out what an Apply has come to, after the call that writes has failed."""
-    if error.reason == "SERVICE_UNAVAILABLE":  # Nothing speaks against the Apply, so it is kept for `execute`.
+    if error.reason == Reason.SERVICE_UNAVAILABLE:  # Nothing speaks against the Apply, so it is kept for `execute`.
         _record_unknown(session, error)
         return
     try:
@@ -40,7 +41,7 @@ def settle(session: Session, error: TakebackError) -> None:
             case _:
                 plan = short(session.plan_id)
                 onward = f"`takeback plan execute {plan}` then finishes the Apply, and `cancel` takes it back."
-                reason = "DISK_FULL" if error.reason == "DISK_FULL" else "APPLY_IN_DOUBT"
+                reason = Reason.DISK_FULL if error.reason == Reason.DISK_FULL else Reason.APPLY_IN_DOUBT
                 edit.fail(
                     Failure(reason=reason, message=f"{outcome.in_doubt.message} {onward}"), outcome.in_doubt.paths
                 )

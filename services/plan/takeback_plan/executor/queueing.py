@@ -10,6 +10,7 @@ from takeback_plan.store.edit import Edit
 from takeback_plan.store.plans import PlanStore
 from takeback_shared import clock
 from takeback_shared.errors import ResourceExhaustedError
+from takeback_shared.reasons import Reason
 
 _PAUSE_SECONDS = 0.25
 _MAX_PAUSE_SECONDS = 30
@@ -19,7 +20,7 @@ def require_turn(session: Session) -> None:
     """Refuses a plan that needs room as a full sandbox service would, if others wait before it."""
     with session.store.database.read() as connection:
         if line.count_ahead(connection, session.work.line_time):
-            raise ResourceExhaustedError("NO_CAPACITY", "Other plans wait for room before this one.")
+            raise ResourceExhaustedError(Reason.NO_CAPACITY, "Other plans wait for room before this one.")
 
 
 def wait_for_room(edit: Edit) -> None:

@@ -19,6 +19,7 @@ from takeback_plan.executor.session import Session
 from takeback_plan.executor.workspace import LOST, Space
 from takeback_shared.errors import TakebackError
 from takeback_shared.ids import new_id
+from takeback_shared.reasons import Reason
 
 
 def check_rules(session: Session, request: CheckInvariantsRequest) -> tuple[Sequence[Verdict], Failure | None]:
@@ -29,7 +30,7 @@ def check_rules(session: Session, request: CheckInvariantsRequest) -> tuple[Sequ
         verdicts = session.call(session.downstream.verdicts.CheckInvariants, request).verdicts
     except TakebackError as error:
         # Without its workspace the work cannot stand either way, and is done again once that is rebuilt.
-        if error.reason in (*LOST, "STALE_EPOCH") or is_sandbox_away(error):
+        if error.reason in (*LOST, Reason.STALE_EPOCH) or is_sandbox_away(error):
             raise
         session.reload()
         rules = [rule.invariant for rule in request.invariants if rule.invariant.WhichOneof("check")]
@@ -37,7 +38,9 @@ def check_rules(session: Session, request: CheckInvariantsRequest) -> tuple[Sequ
     blocking = [verdict for verdict in verdicts if verdict.blocking]
     if not blocking:
         return verdicts, None
-    reason = "INVARIANT_VIOLATED" if any(each.outcome == OUTCOME_VIOLATED for each in blocking) else "CHECK_FAILED"
+    reason = (
+        Reason.INVARIANT_VIOLATED if any(each.outcome == OUTCOME_VIOLATED for each in blocking) else Reason.CHECK_FAILED
+    )
     return verdicts, Failure(reason=reason, message=some([each.summary for each in blocking]), verdicts=blocking)
 
 

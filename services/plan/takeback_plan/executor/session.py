@@ -16,9 +16,10 @@ from takeback_plan.downstream import Downstream
 from takeback_plan.effects import Replay
 from takeback_plan.store.edit import Edit
 from takeback_plan.store.plans import PlanStore
-from takeback_shared.channels import LONG_TIMEOUT
 from takeback_shared.errors import TakebackError, UnavailableError
-from takeback_shared.telemetry import Telemetry
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.channels import LONG_TIMEOUT
+from takeback_shared.telemetry.providers import Telemetry
 
 Response = TypeVar("Response")
 _PAUSE_SECONDS = 0.2
@@ -102,7 +103,7 @@ class Session:
                 return method(request, timeout=timeout)
             except TakebackError as error:
                 give_up = give_up or time.monotonic() + self._surroundings.outage_seconds
-                passing = isinstance(error, UnavailableError) or error.reason in ("OVERLOADED", "OVERTAKEN")
+                passing = isinstance(error, UnavailableError) or error.reason in (Reason.OVERLOADED, Reason.OVERTAKEN)
                 if not passing or time.monotonic() >= give_up:
                     raise
             if self._surroundings.stopping.wait(_PAUSE_SECONDS):

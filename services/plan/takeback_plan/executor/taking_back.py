@@ -19,6 +19,7 @@ from takeback_plan.store.edit import Edit
 from takeback_shared.errors import FailedPreconditionError, NotFoundError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id
+from takeback_shared.reasons import Reason
 
 _PINS_PER_CALL = 1000
 
@@ -115,7 +116,7 @@ def undo(session: Session, workspace: Workspace, intent: Undo) -> None:
             if any(wrote(session.downstream, each, conflict.resource, conflict.path) for conflict in conflicts[:20])
         ]
         raise FailedPreconditionError(
-            "UNDO_CONFLICT",
+            Reason.UNDO_CONFLICT,
             f"Cannot undo {named(target.decision)}: {conflicts_in_words(conflicts)}, last by "
             f"{some(rivals[::-1]) or 'other work'}. Nothing was changed. Undo that first, or use "
             f"`takeback plan correct {short(target.run.decision_id)} --mode revert`.",
@@ -201,10 +202,10 @@ def _restore_for_correction(workspace: Workspace, target: RunRecord, start: Posi
     try:
         return workspace.go_to(start.checkpoint_id)
     except NotFoundError as error:
-        if error.reason != "CHECKPOINT_NOT_FOUND":
+        if error.reason != Reason.CHECKPOINT_NOT_FOUND:
             raise
         raise FailedPreconditionError(
-            "CHECKPOINT_MISSING",
+            Reason.CHECKPOINT_MISSING,
             f"Cannot correct {named(target.decision)}: its checkpoint {start.checkpoint_id} is missing. "
             "Nothing was changed. Use `--mode append` instead.",
         ) from None

@@ -17,8 +17,9 @@ from takeback_plan.domain.state import PlanRecord
 from takeback_plan.executor.actors import Actors
 from takeback_plan.executor.driver import Driver
 from takeback_plan.executor.session import Session, StoppingError, SupersededError, Surroundings
-from takeback_shared.calls import current_plan
-from takeback_shared.servicer import classify
+from takeback_shared.call_context import current_plan
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.servicer import classify
 
 _MAX_POLL_SECONDS = 1.0
 _FULL_DISK_PAUSE_SECONDS = 0.25
@@ -127,7 +128,7 @@ class Workers:
         except (SupersededError, StoppingError):
             raise
         except Exception as failure:
-            if (error := classify(failure)).reason != "DISK_FULL":
+            if (error := classify(failure)).reason != Reason.DISK_FULL:
                 raise error from failure
             self._out_of_space[plan_id] = time.monotonic()
             self._surroundings.stopping.wait(_FULL_DISK_PAUSE_SECONDS)
@@ -152,7 +153,7 @@ class Workers:
                     pass
             except Exception as failure:  # noqa: BLE001
                 log.warning("Cannot look for work: %s", error := classify(failure))
-                if error.reason == "DISK_FULL":
+                if error.reason == Reason.DISK_FULL:
                     self._out_of_space[""] = time.monotonic()
             if not self._stopped.is_set():
                 self._work_due.wait(min(self._renewal_seconds / 2, _MAX_POLL_SECONDS))

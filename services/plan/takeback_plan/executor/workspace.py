@@ -29,12 +29,13 @@ from takeback_plan.store.edit import Edit
 from takeback_shared.errors import TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id
+from takeback_shared.reasons import Reason
 
 # Failures that mean the workspace must be opened again and restored, and the work in hand started over.
-LOST = ("WORKSPACE_LOST", "RESTORE_PENDING", "OUTCOME_UNKNOWN", "WORKSPACE_CHANGED")
-UNCAPTURABLE = ("PATH_UNREADABLE", "DISK_FULL")
+LOST = (Reason.WORKSPACE_LOST, Reason.RESTORE_PENDING, Reason.OUTCOME_UNKNOWN, Reason.WORKSPACE_CHANGED)
+UNCAPTURABLE = (Reason.PATH_UNREADABLE, Reason.DISK_FULL)
 # Refusals to open a workspace that may name a better replica. They pass with time.
-NO_PLACE = ("NO_CAPACITY", "WORKSPACE_ELSEWHERE")
+NO_PLACE = (Reason.NO_CAPACITY, Reason.WORKSPACE_ELSEWHERE)
 _MAX_REFERRALS = 3
 log = logging.getLogger(__name__)
 
@@ -158,7 +159,7 @@ class Workspace(Space):
         unreachable = is_sandbox_away(error)
         if error.reason not in LOST and not (unreachable and self.ref.replica):
             return False
-        if unreachable or error.reason == "WORKSPACE_LOST":
+        if unreachable or error.reason == Reason.WORKSPACE_LOST:
             self.ref.replica = ""
         self.distrust()
         return True
@@ -188,7 +189,7 @@ class Workspace(Space):
         try:
             restored = self.restore(checkpoint_id, listed=True, request_id=request_id)
         except TakebackError as error:
-            if error.reason != "PATH_UNREADABLE" or session.plan.in_place:
+            if error.reason != Reason.PATH_UNREADABLE or session.plan.in_place:
                 raise
             restored = self._leave_unreadable_state(checkpoint_id)
         if work.dirty:

@@ -14,11 +14,12 @@ from takeback_plan.domain.projects import checked_project
 from takeback_plan.downstream import Downstream
 from takeback_plan.store.catalog import Catalog
 from takeback_shared import clock
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
+from takeback_shared.db.idempotency import Requests
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.ids import full_name, new_id
-from takeback_shared.requests import Requests
-from takeback_shared.servicer import servicer
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.servicer import servicer
 
 Context = grpc.ServicerContext
 
@@ -161,11 +162,11 @@ class Profiles(_CatalogServicer, profile_pb2_grpc.ProfileServiceServicer):
             name = self._catalog.profiles.get(connection, request.name, lock=True).name
             if name in self._catalog.profiles.built_in:
                 raise FailedPreconditionError(
-                    "PROFILE_BUILT_IN", f"{name} is built in, and stays. Remove only your own."
+                    Reason.PROFILE_BUILT_IN, f"{name} is built in, and stays. Remove only your own."
                 )
             if name == self._catalog.default_profile(connection):
                 raise FailedPreconditionError(
-                    "PROFILE_IS_DEFAULT",
+                    Reason.PROFILE_IS_DEFAULT,
                     f"{name} is the default. Choose another with `takeback profile default` first.",
                 )
             self._catalog.profiles.delete(connection, name)

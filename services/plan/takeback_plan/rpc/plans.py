@@ -17,7 +17,7 @@ from takeback_plan.commands.creating import Creating
 from takeback_plan.commands.desk import Call, Desk
 from takeback_plan.commands.steering import Steering
 from takeback_plan.store.plans import PlanStore
-from takeback_shared.servicer import servicer
+from takeback_shared.rpc.servicer import servicer
 
 Context = grpc.ServicerContext
 _OUTPUT_PIECE_BYTES = 256 << 10

@@ -17,8 +17,8 @@ from takeback_plan.commands.desk import Call
 from takeback_plan.commands.inspecting import Inspecting
 from takeback_plan.commands.revising import Revising
 from takeback_plan.store.plans import PlanStore
-from takeback_shared.paging import decode_token, number_key, page_size
-from takeback_shared.servicer import servicer
+from takeback_shared.rpc.paging import decode_token, number_key, page_size
+from takeback_shared.rpc.servicer import servicer
 
 Context = grpc.ServicerContext
 

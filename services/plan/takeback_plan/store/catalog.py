@@ -12,10 +12,10 @@ from takeback.plan.v1.profile_pb2 import Profile
 from takeback.plan.v1.project_pb2 import Project
 from takeback_plan.domain.profiles import FIRST_DEFAULT, built_in_profiles, profile_name
 from takeback_plan.store.tables import catalog
-from takeback_shared.database import Database, changes_a_row
+from takeback_shared.db.database import Database, changes_a_row
 from takeback_shared.errors import AlreadyExistsError, NotFoundError
 from takeback_shared.ids import full_name
-from takeback_shared.paging import decode_token, page_of, page_size, text_key
+from takeback_shared.rpc.paging import decode_token, page_of, page_size, text_key
 
 Item = TypeVar("Item", Action, Project, Profile)
 _DEFAULT = {"kind": "default", "name": "profile"}

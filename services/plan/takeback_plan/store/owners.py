@@ -5,9 +5,9 @@ from __future__ import annotations
 import sqlalchemy as sa
 
 from takeback_plan.store.tables import decisions, runs
-from takeback_shared.database import Database
-from takeback_shared.permissions import Finder
-from takeback_shared.short_ids import resolve_id
+from takeback_shared.auth.permissions import Finder
+from takeback_shared.db.database import Database
+from takeback_shared.db.short_ids import resolve_id
 
 
 def finders(database: Database) -> dict[str, Finder]:

@@ -21,12 +21,13 @@ from takeback_plan.store.line import HAS_WORK
 from takeback_plan.store.runs import History
 from takeback_plan.store.tables import definitions, events, marks, plan_projects, plans, results
 from takeback_shared import clock
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
+from takeback_shared.db.short_ids import resolve_id
+from takeback_shared.db.stored import refuse_unknown_values
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, error_for
 from takeback_shared.ids import full_name, is_id
-from takeback_shared.paging import decode_token, page_of, page_size, text_key
-from takeback_shared.short_ids import resolve_id
-from takeback_shared.stored import refuse_unknown_values
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.paging import decode_token, page_of, page_size, text_key
 
 log = logging.getLogger(__name__)
 _DEFINITIONS_CACHED = 256
@@ -214,7 +215,7 @@ def _microseconds(time: Timestamp) -> int:
         return time.ToMicroseconds()
     except ValueError:
         raise InvalidArgumentError(
-            "INVALID_TIME", "A time is not within the years 1 to 9999. Give seconds since 1970, not milliseconds."
+            Reason.INVALID_TIME, "A time is not within the years 1 to 9999. Give seconds since 1970, not milliseconds."
         ) from None
 
 

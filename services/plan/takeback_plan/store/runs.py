@@ -11,10 +11,11 @@ from takeback.plan.v1.decision_pb2 import Decision, Run
 from takeback_plan.domain.state import Notes, Position, RunRecord
 from takeback_plan.domain.wording import short
 from takeback_plan.store.tables import decisions, marks, outputs, replays, runs
+from takeback_shared.db.short_ids import resolve_id
 from takeback_shared.errors import NotFoundError
 from takeback_shared.ids import is_id
-from takeback_shared.paging import decode_token, number_key, page_of, page_size
-from takeback_shared.short_ids import resolve_id
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.paging import decode_token, number_key, page_of, page_size
 
 _PREVIEW_BYTES = 4096
 _MAX_RUNS_SHOWN = 100
@@ -79,7 +80,7 @@ class History:
     def run(self, run_id: str) -> RunRecord:
         row = self._connection.execute(_BY_ID, {"id": run_id}).first() if is_id(run_id) else None
         if row is None:
-            raise NotFoundError("RUN_NOT_FOUND", f"There is no run {run_id!r}. Take its full id from a decision.")
+            raise NotFoundError(Reason.RUN_NOT_FOUND, f"There is no run {run_id!r}. Take its full id from a decision.")
         return _record(row)
 
     def decision(self, given: str) -> RunRecord:

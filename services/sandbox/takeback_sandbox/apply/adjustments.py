@@ -20,9 +20,10 @@ from takeback_sandbox.model import FILE, Change, Entry
 from takeback_sandbox.problems import path_failed
 from takeback_sandbox.strategy import Content
 from takeback_sandbox.tables import adjustments, applies
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from takeback_shared.errors import NotFoundError
 from takeback_shared.faults import fault_point
+from takeback_shared.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Adjustments:
             attempt_id = connection.scalar(sa.select(applies.c.attempt_id).filter_by(apply_id=apply_id))
         if attempt_id is None:
             raise NotFoundError(
-                "APPLY_NOT_FOUND", "The sandbox service has no record of this Apply. It keeps one for a week."
+                Reason.APPLY_NOT_FOUND, "The sandbox service has no record of this Apply. It keeps one for a week."
             )
         for number in count():
             with self._database.read() as connection:

@@ -17,10 +17,11 @@ from takeback_sandbox.spool import Spool
 from takeback_sandbox.transfer import conflict_messages
 from takeback_sandbox.workspaces import Workspaces
 from takeback_shared import clock
+from takeback_shared.db.idempotency import request_id_of
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import is_id, new_id
-from takeback_shared.requests import request_id_of
+from takeback_shared.reasons import Reason
 
 
 class Applier:
@@ -43,7 +44,7 @@ class Applier:
     def apply(self, header: ApplyHeader, spool: Spool) -> ApplyResponse:
         if not is_id(header.checkpoint_id):
             raise InvalidArgumentError(
-                "INVALID_STREAM", "An Apply names the checkpoint that was reviewed. Give its id."
+                Reason.INVALID_STREAM, "An Apply names the checkpoint that was reviewed. Give its id."
             )
         apply_id = request_id_of(header) or new_id()
         with self._settler.turn(apply_id):
@@ -61,7 +62,7 @@ class Applier:
             return ApplyResponse(receipt=earlier.receipt)
         if earlier.notes.withdrawn:
             raise FailedPreconditionError(
-                "APPLY_WITHDRAWN", "This Apply was settled as not written. Apply again with a new request id."
+                Reason.APPLY_WITHDRAWN, "This Apply was settled as not written. Apply again with a new request id."
             )
         if earlier.clean_up_failure:  # A new attempt would take its place in the journal.
             raise earlier.clean_up_failure
@@ -143,7 +144,11 @@ def _describe(receipt: Receipt, header: ApplyHeader, prepared: Prepared, spool: 
 
 def _check_repeat(receipt: Receipt, header: ApplyHeader) -> None:
     if receipt.checkpoint_id != header.checkpoint_id:
-        raise InvalidArgumentError("REQUEST_ID_REUSED", "This request id applied another checkpoint. Send a new id.")
+        raise InvalidArgumentError(
+            Reason.REQUEST_ID_REUSED, "This request id applied another checkpoint. Send a new id."
+        )
     first, again = receipt.choices, header.options
     if receipt.HasField("choices") and (first.branch, first.include_ignored) != (again.branch, again.include_ignored):
-        raise InvalidArgumentError("REQUEST_ID_REUSED", "This request id applied with other options. Send a new id.")
+        raise InvalidArgumentError(
+            Reason.REQUEST_ID_REUSED, "This request id applied with other options. Send a new id."
+        )

@@ -22,6 +22,7 @@ from takeback_sandbox.source import Source
 from takeback_sandbox.strategy import Content, Incoming
 from takeback_sandbox.temporary import temporary_folder
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.reasons import Reason
 from takeback_shared.writable import mode_in_commit
 
 _SUBMODULE = b"160000"
@@ -70,7 +71,7 @@ class Branch:
 def check_branch_name(name: str) -> None:
     plain = name.isprintable() and not name.startswith("-") and name != "HEAD"
     if not plain or Git(Path("/")).attempt("check-ref-format", f"refs/heads/{name}", accept=(0, 1)).returncode:
-        raise InvalidArgumentError("INVALID_BRANCH", f"{name!r} is not a valid branch name. Choose another.")
+        raise InvalidArgumentError(Reason.INVALID_BRANCH, f"{name!r} is not a valid branch name. Choose another.")
 
 
 def make_commit(

@@ -10,11 +10,12 @@ import sqlalchemy as sa
 from takeback.type.v1.workspace_pb2 import Receipt
 from takeback_sandbox.apply.notes import Notes
 from takeback_sandbox.tables import applies, workspaces
-from takeback_shared.database import Database, changes_a_row
+from takeback_shared.db.database import Database, changes_a_row
+from takeback_shared.db.stored import unknown_format
 from takeback_shared.errors import AbortedError, TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id
-from takeback_shared.stored import unknown_format
+from takeback_shared.reasons import Reason
 
 _NO_NOTES = "{}"
 
@@ -131,6 +132,6 @@ class Journal:
         with self._database.write() as connection:
             if not changes_a_row(connection, statement):
                 raise AbortedError(
-                    "APPLY_TAKEN_OVER", "Another replica has taken over this Apply. Ask again for its result."
+                    Reason.APPLY_TAKEN_OVER, "Another replica has taken over this Apply. Ask again for its result."
                 )
         fault_point(f"sandbox.apply.after_{name}")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from takeback_sandbox.model import Change, Entry
-from takeback_shared.stored import Stored, added
+from takeback_shared.db.stored import Stored, added
 
 
 class EntryNote(NamedTuple):

@@ -28,6 +28,7 @@ from takeback_sandbox.spool import Spool
 from takeback_sandbox.strategy import Incoming, PendingCommit
 from takeback_sandbox.workspace import Member, Sandboxes
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
 
 
 @dataclass
@@ -131,7 +132,7 @@ class Preparation:
             if not files or any(not m.source.is_git or m.strategy == STRATEGY_SNAPSHOT for m in files):
                 problem = "only a git repository that is not worked on in place can take a branch. Leave out --branch"
         if problem:
-            raise FailedPreconditionError("APPLY_REFUSED", f"Cannot apply: {problem}.")
+            raise FailedPreconditionError(Reason.APPLY_REFUSED, f"Cannot apply: {problem}.")
 
     def _changed_sqlite_files(self) -> list[Path]:
         sources = (self._sandboxes.members[name].source for name in self._spool.changes)

@@ -12,6 +12,7 @@ from takeback_sandbox.mounts import mount_points_in
 from takeback_sandbox.problems import path_failed
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.paths import path_in_message
+from takeback_shared.reasons import Reason
 from takeback_shared.writable import git_folders_of, setid_bits_left_out
 
 _SQLITE_SIDE_FILES = (b"-wal", b"-shm", b"-journal")
@@ -59,7 +60,7 @@ def refuse_other_mounts(writes: list[Change], top: Path) -> None:
             if (path + b"/").startswith(point + b"/") and not only_its_mode:
                 where = "it is a mount point" if path == point else f"{path_in_message(point)} is a mount point"
                 raise FailedPreconditionError(
-                    "PATH_UNWRITABLE",
+                    Reason.PATH_UNWRITABLE,
                     f"Cannot write {path_in_message(path)}: {where}, and one Apply cannot write across mounts. "
                     "Take that change out of the plan, and add the mounted folder as a resource of its own.",
                 )

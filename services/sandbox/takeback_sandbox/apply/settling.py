@@ -31,6 +31,7 @@ from takeback_shared.errors import (
 )
 from takeback_shared.ids import is_id
 from takeback_shared.paths import paths_in_message
+from takeback_shared.reasons import Reason
 
 _MOST_PATHS = 1000
 _MOST_CAUSE_CHARACTERS = 400
@@ -50,11 +51,14 @@ class InDoubtError(Exception):
     def as_status(self) -> TakebackError:
         """The plan service of release 0.1.0 takes most other codes to mean that nothing was written."""
         cause = self._cause.message[:_MOST_CAUSE_CHARACTERS]
-        if self._cause.reason == "DISK_FULL":
-            return ResourceExhaustedError("DISK_FULL", str(self), cause=cause)
-        if self._cause.reason in ("PATH_UNWRITABLE", "STAGING_DELETED"):  # It takes a person, so no retry would help.
-            return AbortedError("APPLY_IN_DOUBT", str(self), cause=cause)
-        return UnavailableError("APPLY_IN_DOUBT", str(self), cause=cause)
+        if self._cause.reason == Reason.DISK_FULL:
+            return ResourceExhaustedError(Reason.DISK_FULL, str(self), cause=cause)
+        if self._cause.reason in (
+            Reason.PATH_UNWRITABLE,
+            Reason.STAGING_DELETED,
+        ):  # It takes a person, so no retry would help.
+            return AbortedError(Reason.APPLY_IN_DOUBT, str(self), cause=cause)
+        return UnavailableError(Reason.APPLY_IN_DOUBT, str(self), cause=cause)
 
     def as_outcome(self) -> InDoubt:
         paths = [
@@ -132,7 +136,7 @@ class Settler:
                 plan_id = self._journal.plan_of(attempt)
                 tops = ", ".join(repr(swap.top) for swap in attempt.notes.swaps)
                 raise FailedPreconditionError(
-                    "APPLY_IN_DOUBT",
+                    Reason.APPLY_IN_DOUBT,
                     f"The Apply of plan {plan_id} to {tops} is in doubt, so part of it may be there. "
                     f"`takeback plan status {plan_id}` says how to settle it.",
                     plan=plan_id,

@@ -28,6 +28,7 @@ from takeback_sandbox.trash import delete_tree
 from takeback_shared.errors import FailedPreconditionError, TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.paths import path_in_message, paths_in_message
+from takeback_shared.reasons import Reason
 
 STAGING_PREFIX = ".takeback-apply-"
 _MOVED = "changed while it was being applied"
@@ -162,7 +163,7 @@ class Swap:
 
     def _staging_deleted(self) -> TakebackError:
         return FailedPreconditionError(
-            "STAGING_DELETED",
+            Reason.STAGING_DELETED,
             f"What it replaced was deleted from {str(self._staging)!r}. Put those paths back by hand: "
             "`takeback checkpoint export` gives the plan's first checkpoint.",
         )

@@ -16,6 +16,7 @@ from takeback_sandbox.commands.bubblewrap import NOT_INSTALLED
 from takeback_sandbox.commands.cell import NO_PROCESS_HANDLES
 from takeback_shared import versions
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
 
 _CAP_SYS_ADMIN = 1 << 21
 _DENIED = re.compile(r"Permission denied|Operation not permitted|No permissions")
@@ -28,7 +29,7 @@ class Obstacle(NamedTuple):
 
     def as_error(self) -> FailedPreconditionError:
         return FailedPreconditionError(
-            "CONFINEMENT_UNAVAILABLE", f"Commands cannot be confined here ({self.cause}). {self.remedy}"
+            Reason.CONFINEMENT_UNAVAILABLE, f"Commands cannot be confined here ({self.cause}). {self.remedy}"
         )
 
 

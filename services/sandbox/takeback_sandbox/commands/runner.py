@@ -21,8 +21,9 @@ from takeback_sandbox.files import overlay
 from takeback_sandbox.git.filter_kit import variables_for
 from takeback_sandbox.machine import Machine
 from takeback_sandbox.temporary import temporary_folder
+from takeback_shared.disk_space import is_full
 from takeback_shared.errors import FailedPreconditionError
-from takeback_shared.space import is_full
+from takeback_shared.reasons import Reason
 
 Tick = Callable[[], None]
 
@@ -127,5 +128,5 @@ def _copy(source: Path, target: Path) -> None:
         if os.strerror(errno.ENOSPC) in cause or is_full(target.parent):
             raise OSError(errno.ENOSPC, cause)
         raise FailedPreconditionError(
-            "PATH_UNREADABLE", f"A check needs a copy of the sandbox: {cause}. Mend that first."
+            Reason.PATH_UNREADABLE, f"A check needs a copy of the sandbox: {cause}. Mend that first."
         )

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 from takeback.type.v1.step_pb2 import Shell
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
+from takeback_shared.reasons import Reason
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _MAX_WORD_BYTES = 128 * 1024 - 1  # The kernel's limit on one argument or variable.
 
 
 def _invalid(problem: str) -> InvalidArgumentError:
-    return InvalidArgumentError("INVALID_STEP", problem)
+    return InvalidArgumentError(Reason.INVALID_STEP, problem)
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def _secret(name: str) -> bytes:
     value = os.environb.get(f"TAKEBACK_SECRET_{name}".encode())
     if value is None:
         raise FailedPreconditionError(
-            "SECRET_MISSING",
+            Reason.SECRET_MISSING,
             f"The secret {name} is not set. Set TAKEBACK_SECRET_{name} where the sandbox service starts "
             "(on one machine: export it, then run `takeback daemon stop`).",
         )

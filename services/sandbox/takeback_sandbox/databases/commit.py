@@ -14,6 +14,7 @@ from takeback_sandbox.databases.session import ReplayError, Session, retrying
 from takeback_sandbox.model import Conflict, ConflictError
 from takeback_shared.errors import UnavailableError
 from takeback_shared.faults import fault_point
+from takeback_shared.reasons import Reason
 
 
 class ReadyCommit:
@@ -28,7 +29,8 @@ class ReadyCommit:
             fault_point("sandbox.database.committed")
         except StatementError as failure:
             raise UnavailableError(
-                "COMMIT_IN_DOUBT", f"The database did not confirm the commit: {brief(str(failure), 400)}. Apply again."
+                Reason.COMMIT_IN_DOUBT,
+                f"The database did not confirm the commit: {brief(str(failure), 400)}. Apply again.",
             ) from failure
         finally:
             self._transaction.close()

@@ -13,6 +13,7 @@ from takeback_sandbox.databases.output import Result
 from takeback_sandbox.databases.schema import SchemaChange
 from takeback_sandbox.databases.tokens import Dialect, Sql
 from takeback_shared.errors import ResourceExhaustedError
+from takeback_shared.reasons import Reason
 
 Values = tuple[str | None, ...]
 EXAMPLE_LENGTH = 100
@@ -55,7 +56,7 @@ class DiskFullError(ResourceExhaustedError):
     """No fault of the statement, and no conflict. The transaction is of no further use."""
 
     def __init__(self, database: str) -> None:
-        super().__init__("DISK_FULL", f"The disk of {database} is full. Free some space, then try again.")
+        super().__init__(Reason.DISK_FULL, f"The disk of {database} is full. Free some space, then try again.")
 
 
 def too_much_changed(limits: Limits) -> StatementError:

@@ -16,6 +16,7 @@ from takeback_sandbox.problems import path_failed
 from takeback_shared.errors import DataLossError, FailedPreconditionError
 from takeback_shared.faults import fault_point
 from takeback_shared.paths import path_in_message
+from takeback_shared.reasons import Reason
 
 _NAME = re.compile(rb"\d{8}\.json")
 
@@ -46,14 +47,14 @@ def decode(name: bytes, data: bytes) -> Statement:
     except (json_format.ParseError, UnicodeDecodeError) as failure:
         raise _damaged(name) from failure
     raise FailedPreconditionError(
-        "FORMAT_UNKNOWN",
+        Reason.FORMAT_UNKNOWN,
         f"Statement {position_of(name)} was recorded by a newer Takeback ({complaint}). Upgrade Takeback to run it.",
     )
 
 
 def _damaged(name: bytes) -> DataLossError:
     return DataLossError(
-        "CONTENT_DAMAGED",
+        Reason.CONTENT_DAMAGED,
         f"{path_in_message(name)} is not an entry of a database's journal. Roll back to an earlier checkpoint.",
     )
 

@@ -25,6 +25,7 @@ from takeback_sandbox.databases.screening import refusal, screen
 from takeback_sandbox.databases.session import ReplayError, Session, retrying
 from takeback_sandbox.databases.tokens import Sql
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
 
 _WATCH_SECONDS = 0.1
 _T = TypeVar("_T")
@@ -149,7 +150,7 @@ class Runner:
             self.let_go()
             self._database.refresh()  # So that mending the real database mends this too.
             raise FailedPreconditionError(
-                "REPLAY_CONFLICT",
+                Reason.REPLAY_CONFLICT,
                 f"The plan's transaction cannot be rebuilt: {conflict}. Roll back to before that statement, or "
                 "correct it.",
                 position=str(conflict.position),

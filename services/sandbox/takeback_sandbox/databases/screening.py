@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from takeback_sandbox.databases.tokens import Dialect, Kind, Sql
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.reasons import Reason
 
 _TRANSACTION_CONTROL = {"begin", "start", "commit", "end", "rollback", "abort", "savepoint", "release"}
 _SESSION_STATE = {"prepare", "execute", "deallocate", "declare", "fetch", "move", "close", "listen", "unlisten"}
@@ -35,7 +36,7 @@ _SETTING_SYNTAX = {"all": "all settings", "names": "client_encoding", "authoriza
 
 
 def refusal(cause: str, next_step: str) -> InvalidArgumentError:
-    return InvalidArgumentError("SQL_REFUSED", f"The statement was refused: {cause}. {next_step}.")
+    return InvalidArgumentError(Reason.SQL_REFUSED, f"The statement was refused: {cause}. {next_step}.")
 
 
 def not_transactional(what: str) -> InvalidArgumentError:

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
 
 _PATIENCE_SECONDS = 600.0
 
@@ -34,7 +35,7 @@ def lock_real_folder(folder: Path, held: ExitStack) -> None:
             return held.enter_context(locked(folder, wait=False))
         time.sleep(0.02)
     raise FailedPreconditionError(
-        "RESOURCE_BUSY", f"Another plan or program keeps {str(folder)!r} locked. Try again when it has finished."
+        Reason.RESOURCE_BUSY, f"Another plan or program keeps {str(folder)!r} locked. Try again when it has finished."
     )
 
 

@@ -23,8 +23,8 @@ from takeback_sandbox.files.writing import Keep
 from takeback_sandbox.model import FILE, SYMLINK, Change, Entry, is_kind, join, parent_of
 from takeback_sandbox.problems import path_failed, reading
 from takeback_sandbox.strategy import Content
+from takeback_shared.db.stored import Stored
 from takeback_shared.paths import new_draft_name, paths_in_message
-from takeback_shared.stored import Stored
 
 # Under SELinux every file has one, and the policy gives it to a new file too.
 _LABEL = "security.selinux"

@@ -15,8 +15,9 @@ from takeback_sandbox.files.index import Index, readable
 from takeback_sandbox.files.walk import check_length, reading
 from takeback_sandbox.model import join, parent_of
 from takeback_sandbox.trash import delete_tree
+from takeback_shared.disk_space import is_full
 from takeback_shared.errors import UnavailableError
-from takeback_shared.space import is_full
+from takeback_shared.reasons import Reason
 
 # `redirect_dir` lets a base folder be renamed, and `index` keeps hard links together. `volatile` skips an fsync
 # at each first write to a file: a workspace is a cache, and is rebuilt after the machine restarts.
@@ -59,7 +60,7 @@ def _mount_when_free(lower: Path, folder: Path, options: str) -> None:
                 raise
         if time.monotonic() > give_up:
             raise UnavailableError(
-                "WORKSPACE_BUSY",
+                Reason.WORKSPACE_BUSY,
                 f"A program still has files open in {folder / 'files'}, which must be mounted again. End it.",
             )
         time.sleep(0.02)

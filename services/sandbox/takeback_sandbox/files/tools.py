@@ -16,6 +16,7 @@ from takeback_sandbox.model import FILE, FOLDER, Change, Entry, is_kind, join, p
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.limits import PATH_LIMIT, is_too_long
 from takeback_shared.paths import path_in_message
+from takeback_shared.reasons import Reason
 from takeback_shared.renames import is_text
 
 MAX_OUTPUT_BYTES = 1 << 20
@@ -73,11 +74,11 @@ def plan_tool(step: Step, folder: Folder, mounted_at: bytes, real_git: bool) -> 
 def _resolve(folder: Folder, given: bytes, mounted_at: bytes, follow_last: bool, links: list[bytes]) -> bytes:
     """Follows symlinks as a command would, as long as they stay inside."""
     outside = InvalidArgumentError(
-        "PATH_OUTSIDE_SANDBOX",
+        Reason.PATH_OUTSIDE_SANDBOX,
         f"The path {path_in_message(given)} leads outside the sandbox. Give a path inside the resource.",
     )
     if b"\0" in given:
-        raise InvalidArgumentError("INVALID_STEP", "A path cannot hold a NUL byte. Remove it.")
+        raise InvalidArgumentError(Reason.INVALID_STEP, "A path cannot hold a NUL byte. Remove it.")
     path = b""
     waiting: list[bytes] = []
 
@@ -133,7 +134,7 @@ def _write(plan: ToolPlan, folder: Folder, path: bytes, text: bytes) -> None:
 
 def _edited(folder: Folder, path: bytes, edit: EditFile) -> bytes:
     if not edit.old_text:
-        raise InvalidArgumentError("INVALID_STEP", "edit_file has no text to replace. Give it, or use write_file.")
+        raise InvalidArgumentError(Reason.INVALID_STEP, "edit_file has no text to replace. Give it, or use write_file.")
     with _open(folder, path) as file:
         text = file.read(min(os.fstat(file.fileno()).st_size, _MAX_EDIT_BYTES) + 1)
     old_text, new_text = _with_line_ends_of(text, edit.old_text, edit.new_text)

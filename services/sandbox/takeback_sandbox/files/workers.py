@@ -17,6 +17,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from takeback_shared.errors import UnavailableError
+from takeback_shared.reasons import Reason
 
 Result = TypeVar("Result")
 _BATCH = 500
@@ -80,7 +81,7 @@ class Workers:
         except (OSError, EOFError, pickle.UnpicklingError):
             process.kill()
             process.wait()
-            raise UnavailableError("WORKER_DIED", "A process that reads files was killed. Try again.") from None
+            raise UnavailableError(Reason.WORKER_DIED, "A process that reads files was killed. Try again.") from None
         self._idle.put(process)
         if failure is not None:
             raise failure

@@ -22,6 +22,7 @@ from takeback_sandbox.trash import delete_tree
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.faults import fault_point
 from takeback_shared.paths import new_draft_name, path_in_message
+from takeback_shared.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def write_changes(
             _write_step(folder, step, content, kept.get(step.path) if kept else None)
         except IsADirectoryError:
             raise FailedPreconditionError(
-                "PATH_UNWRITABLE",
+                Reason.PATH_UNWRITABLE,
                 f"Cannot write {path_in_message(step.path)}: a folder with excluded paths is in its place. "
                 "Move that folder away, then try again.",
             ) from None

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from takeback_shared.disk_space import is_full
 from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
-from takeback_shared.space import is_full
+from takeback_shared.reasons import Reason
 
 _TIMEOUT_SECONDS = 3600
 # How the operator reaches remotes and where their settings are. Every other GIT_ variable is dropped.
@@ -48,7 +49,7 @@ _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 
 class GitError(FailedPreconditionError):
     def __init__(self, command: str, cause: str) -> None:
-        super().__init__("GIT_FAILED", f"`git {command}` failed: {cause}. Mend that, then try again.")
+        super().__init__(Reason.GIT_FAILED, f"`git {command}` failed: {cause}. Mend that, then try again.")
         self.cause = cause
 
 
@@ -113,7 +114,7 @@ class Git:
             # Git often says only that it could not write.
             if name in _WRITING and (is_full(self.folder) or is_full(env.get("GIT_DIR", self.folder))):
                 raise ResourceExhaustedError(
-                    "DISK_FULL", f"`git {name}` failed on a full disk: {cause}. Free some space, then try again."
+                    Reason.DISK_FULL, f"`git {name}` failed on a full disk: {cause}. Free some space, then try again."
                 )
             raise GitError(name, cause)
         return done

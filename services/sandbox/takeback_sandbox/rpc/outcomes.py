@@ -12,7 +12,8 @@ from takeback_sandbox.apply.adjustments import Adjustments
 from takeback_sandbox.apply.settling import Settler
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.ids import is_id
-from takeback_shared.servicer import servicer
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.servicer import servicer
 
 _MAX_ID_CHARACTERS = 128
 
@@ -25,7 +26,9 @@ class OutcomeService(OutcomeServiceServicer):
 
     def SettleApply(self, request: pb.SettleApplyRequest, context: ServicerContext) -> pb.SettleApplyResponse:
         if not is_id(request.workspace_id):
-            raise InvalidArgumentError("INVALID_WORKSPACE", "The workspace's id is not a ULID. Give the Apply's own.")
+            raise InvalidArgumentError(
+                Reason.INVALID_WORKSPACE, "The workspace's id is not a ULID. Give the Apply's own."
+            )
         return self._settler.outcome(_checked(request.apply_id), request.workspace_id)
 
     def ReadAdjustments(
@@ -36,5 +39,5 @@ class OutcomeService(OutcomeServiceServicer):
 
 def _checked(apply_id: str) -> str:
     if not (0 < len(apply_id) <= _MAX_ID_CHARACTERS and apply_id.isprintable()):
-        raise InvalidArgumentError("INVALID_REQUEST_ID", "That names no Apply. Give the request id that it had.")
+        raise InvalidArgumentError(Reason.INVALID_REQUEST_ID, "That names no Apply. Give the request id that it had.")
     return apply_id

@@ -7,7 +7,7 @@ from grpc import ServicerContext
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceServicer
 from takeback_sandbox.resources import Resources
-from takeback_shared.servicer import servicer
+from takeback_shared.rpc.servicer import servicer
 
 
 @servicer

@@ -20,7 +20,8 @@ from takeback_sandbox.problems import workspace_changed
 from takeback_sandbox.spool import spooled
 from takeback_sandbox.workspaces import Workspaces
 from takeback_shared.errors import InvalidArgumentError
-from takeback_shared.servicer import servicer
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.servicer import servicer
 
 _FILES_OPEN_AT_ONCE = 100
 
@@ -102,5 +103,5 @@ class TransferService(TransferServiceServicer):
 def _opening(requests: Iterator[Any]) -> tuple[Any, Iterator[pb.ChangeBatch]]:
     first = next(requests, None)
     if first is None or not first.HasField("header"):
-        raise InvalidArgumentError("INVALID_STREAM", "The stream has no header. Send it in the first message.")
+        raise InvalidArgumentError(Reason.INVALID_STREAM, "The stream has no header. Send it in the first message.")
     return first.header, (request.batch for request in itertools.chain([first], requests))

@@ -12,9 +12,10 @@ from takeback_sandbox.commands.runner import Tick
 from takeback_sandbox.diagnosis import diagnose
 from takeback_sandbox.machine import Machine
 from takeback_sandbox.workspaces import Workspaces
+from takeback_shared.db.idempotency import request_id_of
 from takeback_shared.errors import CancelledError
-from takeback_shared.requests import request_id_of
-from takeback_shared.servicer import servicer
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.servicer import servicer
 
 
 @servicer
@@ -47,7 +48,7 @@ class WorkspaceService(WorkspaceServiceServicer):
         def tick() -> None:
             self._workspaces.check_epoch(ref)
             if not context.is_active():
-                raise CancelledError("CANCELLED", "The caller went away, so the command was ended.")
+                raise CancelledError(Reason.CANCELLED, "The caller went away, so the command was ended.")
 
         tick()  # The wait for the workspace may have outlasted the call.
         return tick

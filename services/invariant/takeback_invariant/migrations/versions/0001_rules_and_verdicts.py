@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from takeback_shared.database import Key, Serial
+from takeback_shared.db.database import Key, Serial
 
 revision = "invariant_0001"
 down_revision = None

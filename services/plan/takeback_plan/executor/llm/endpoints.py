@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from takeback_plan.domain.wording import one_line
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
 
 WHERE = "where the plan service starts (locally: export it, then run `takeback daemon stop`)"
 
@@ -54,27 +55,29 @@ def find_endpoint(model: str, environment: Mapping[str, str]) -> Endpoint:
     url, key = environment.get(url_variable, "").strip() or default, environment.get(key_variable, "").strip()
     if not url:
         raise FailedPreconditionError(
-            "PROVIDER_UNKNOWN",
+            Reason.PROVIDER_UNKNOWN,
             f"There is no model provider {provider!r}. Use {', '.join(_BUILT_IN)}, "
             f"or set {url_variable} to an OpenAI-compatible address {WHERE}.",
         )
     if not _is_plain_address(url):
         raise FailedPreconditionError(
-            "PROVIDER_UNKNOWN", f"{url_variable} must be an http or https address with no password. Set it {WHERE}."
+            Reason.PROVIDER_UNKNOWN,
+            f"{url_variable} must be an http or https address with no password. Set it {WHERE}.",
         )
     if not key and api is not Api.COMPATIBLE:
-        raise FailedPreconditionError("MODEL_KEY_MISSING", f"{provider} needs a key. Set {key_variable} {WHERE}.")
+        raise FailedPreconditionError(Reason.MODEL_KEY_MISSING, f"{provider} needs a key. Set {key_variable} {WHERE}.")
     # An HTTP library that refuses a header quotes it.
     if not re.fullmatch(r"[!-~]*", key):
         raise FailedPreconditionError(
-            "MODEL_KEY_MISSING", f"{key_variable} has a space or a character that no key has. Set it again {WHERE}."
+            Reason.MODEL_KEY_MISSING,
+            f"{key_variable} has a space or a character that no key has. Set it again {WHERE}.",
         )
     return Endpoint(api, provider, name, url, key, url_variable, key_variable)
 
 
 def missing_extra() -> FailedPreconditionError:
     return FailedPreconditionError(
-        "EXTRA_MISSING",
+        Reason.EXTRA_MISSING,
         "The llm actor needs the `llm` extra. Run `pip install '.[llm]'` in Takeback's source, "
         "in the plan service's environment.",
     )

@@ -9,6 +9,7 @@ from takeback_plan.domain.turns import Conduct, Reply
 from takeback_plan.domain.wording import one_line, short
 from takeback_plan.executor.llm.dialogue import Dialogue
 from takeback_plan.executor.llm.tools import GIVE_UP, reason_for_giving_up
+from takeback_shared.reasons import Reason
 
 CONTEXT_FULL = "has no room for a longer conversation. Roll back to shorten it, or split the task"
 _MAX_IDLE_TURNS = 5
@@ -30,21 +31,23 @@ def reached(plan: Plan, dialogue: Dialogue | None, spending: Spending, max_turns
         fork = f"`takeback plan fork {short(plan.plan_id)} {short(plan.head_checkpoint_id)}` goes on with as many again"
         onward = fork if plan.head_checkpoint_id else "Start a new plan with a higher limit"
         cause = f"The model has used {plan.token_count:,} tokens, and {profile} has max_tokens: {limits.max_tokens}"
-        return Failure(reason="LIMIT_REACHED", message=f"{cause}. {onward}.")
+        return Failure(reason=Reason.LIMIT_REACHED, message=f"{cause}. {onward}.")
     if dialogue and dialogue.own and not dialogue.guided:
         last, failures = dialogue.own[-1].run, dialogue.conduct.failed_checks
-        cause = last.error.message if last.error.reason == "LIMIT_REACHED" else ""
+        cause = last.error.message if last.error.reason == Reason.LIMIT_REACHED else ""
         if limits.HasField("max_retries_per_step") and failures > limits.max_retries_per_step:
             cause = f"{last.error.message} The {profile} has max_retries_per_step: {limits.max_retries_per_step}."
         if cause:
             guide = f"Go on with `takeback plan correct {short(last.decision_id)} --mode append --guidance TEXT`."
-            return Failure(reason="LIMIT_REACHED", message=f"{cause} {guide}", decision_id=last.decision_id)
+            return Failure(reason=Reason.LIMIT_REACHED, message=f"{cause} {guide}", decision_id=last.decision_id)
     if spending.idle_turns >= _MAX_IDLE_TURNS:
         cause = f"The model's last {_MAX_IDLE_TURNS} answers had no tool call that went through"
-        return Failure(reason="MODEL_STUCK", message=f"{cause}. Let it try again with {execute}, or use another model.")
+        return Failure(
+            reason=Reason.MODEL_STUCK, message=f"{cause}. Let it try again with {execute}, or use another model."
+        )
     if spending.turns > max_turns:
         cause = f"The model has been called {max_turns} times (TAKEBACK_LLM_MAX_TURNS) and has not finished"
-        return Failure(reason="LIMIT_REACHED", message=f"{cause}. Let it go on with {execute}.")
+        return Failure(reason=Reason.LIMIT_REACHED, message=f"{cause}. Let it go on with {execute}.")
     return None
 
 
@@ -53,12 +56,12 @@ def dead_end(plan: Plan, reply: Reply, *, context_full: bool) -> Failure | None:
     other = "guide it with `takeback plan correct`" if plan.base_checkpoint_id else "start a plan with another prompt"
     onward = f"Try again with `takeback plan execute {short(plan.plan_id)}`, or {other}."
     if context_full:
-        return Failure(reason="MODEL_CONTEXT_FULL", message=f"The model {CONTEXT_FULL}.")
+        return Failure(reason=Reason.MODEL_CONTEXT_FULL, message=f"The model {CONTEXT_FULL}.")
     if reply.ending == "filtered":
-        return Failure(reason="MODEL_REFUSED", message=f"The model or its provider refused to answer. {onward}")
+        return Failure(reason=Reason.MODEL_REFUSED, message=f"The model or its provider refused to answer. {onward}")
     if call := next((each for each in reply.calls if each.tool == GIVE_UP), None):
         reason = one_line(reason_for_giving_up(call), 500).removesuffix(".")
-        return Failure(reason="MODEL_GAVE_UP", message=f"The model gave up: {reason}. {onward}")
+        return Failure(reason=Reason.MODEL_GAVE_UP, message=f"The model gave up: {reason}. {onward}")
     return None
 
 

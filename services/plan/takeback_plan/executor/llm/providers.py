@@ -23,6 +23,7 @@ from takeback_plan.executor.llm.limits import CONTEXT_FULL
 from takeback_plan.executor.llm.messages import as_request, as_response, filled_the_context, reply_from
 from takeback_plan.executor.llm.settings import LlmSettings
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
 
 _WATCH_SECONDS = 0.5
 _CONNECT_SECONDS = 10
@@ -104,7 +105,7 @@ def _http_client(endpoint: Endpoint, settings: LlmSettings) -> httpx2.AsyncClien
     except (ImportError, OSError, ValueError, httpx2.InvalidURL) as failure:
         # Its text can hold a proxy's password.
         raise FailedPreconditionError(
-            "MODEL_UNREACHABLE",
+            Reason.MODEL_UNREACHABLE,
             f"Model {endpoint} cannot be called with these proxy or certificate settings ({type(failure).__name__}). "
             f"Check ALL_PROXY, HTTPS_PROXY, HTTP_PROXY and SSL_CERT_FILE {WHERE}. A SOCKS proxy needs `socksio`.",
         ) from None
@@ -194,25 +195,31 @@ def _explained(endpoint: Endpoint, failure: Exception) -> FailedPreconditionErro
     status = failure.status_code if isinstance(failure, exceptions.ModelHTTPError) else 0
     if status == 401 or isinstance(failure, exceptions.ModelAuthenticationError):
         # Providers quote a part of a wrong key.
-        reason, message = "MODEL_KEY_REFUSED", f"refused the key. Set {endpoint.key_variable} {WHERE}"
+        reason, message = Reason.MODEL_KEY_REFUSED, f"refused the key. Set {endpoint.key_variable} {WHERE}"
     elif status == 404 or isinstance(failure, exceptions.ModelNotFoundError):
-        reason = "MODEL_NOT_FOUND"
+        reason = Reason.MODEL_NOT_FOUND
         message = (
             f"was not found ({said}). Mend the action's `model` and start a new plan, or check {endpoint.url_variable}"
         )
     elif isinstance(failure, exceptions.ModelContextWindowExceededError):
-        reason = "MODEL_CONTEXT_FULL"
+        reason = Reason.MODEL_CONTEXT_FULL
         message = CONTEXT_FULL
     elif isinstance(failure, exceptions.ModelQuotaExceededError):
-        reason, message = "MODEL_QUOTA_USED", f"has no quota left ({said}). Raise it with the provider"
+        reason, message = Reason.MODEL_QUOTA_USED, f"has no quota left ({said}). Raise it with the provider"
     elif isinstance(failure, exceptions.ModelRateLimitError):
-        reason, message = "MODEL_RATE_LIMITED", f"stayed rate-limited ({said}). Wait a while"
+        reason, message = Reason.MODEL_RATE_LIMITED, f"stayed rate-limited ({said}). Wait a while"
     elif isinstance(failure, exceptions.ModelTimeoutError | exceptions.ModelRequestTimeout):
-        reason, message = "MODEL_TIMEOUT", "did not answer in time. If it is slow, raise TAKEBACK_LLM_TIMEOUT_SECONDS"
+        reason, message = (
+            Reason.MODEL_TIMEOUT,
+            "did not answer in time. If it is slow, raise TAKEBACK_LLM_TIMEOUT_SECONDS",
+        )
     elif isinstance(failure, exceptions.ModelConnectionError):
-        reason, message = "MODEL_UNREACHABLE", f"cannot be reached. Check the network and {endpoint.url_variable}"
+        reason, message = Reason.MODEL_UNREACHABLE, f"cannot be reached. Check the network and {endpoint.url_variable}"
     else:
-        reason, message = "MODEL_FAILED", f"failed ({f'HTTP {status}' if status else type(failure).__name__}: {said})"
+        reason, message = (
+            Reason.MODEL_FAILED,
+            f"failed ({f'HTTP {status}' if status else type(failure).__name__}: {said})",
+        )
     return FailedPreconditionError(reason, f"Model {endpoint} {message}.")
 
 

@@ -16,6 +16,7 @@ from takeback_sandbox.databases.postgres.transaction import PostgresTransaction
 from takeback_sandbox.databases.tokens import Dialect
 from takeback_sandbox.problems import unreachable
 from takeback_shared.errors import UnavailableError
+from takeback_shared.reasons import Reason
 from takeback_shared.versions import POSTGRESQL_RESOURCE
 
 _SETTLE_SECONDS = 10
@@ -72,7 +73,7 @@ class PostgresDatabase:
                 status = brief(str(failure), 300)
             if status not in ("committed", "aborted"):
                 raise UnavailableError(
-                    "COMMIT_IN_DOUBT",
+                    Reason.COMMIT_IN_DOUBT,
                     f"Cannot tell yet whether {connection.label} committed transaction {ticket}: "
                     f"{status or 'the server has forgotten it'}. Try again.",
                 )

@@ -11,8 +11,9 @@ import apsw
 from takeback_sandbox.databases.engine import DiskFullError, Limits
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.problems import unreachable
+from takeback_shared.disk_space import is_full
 from takeback_shared.errors import FailedPreconditionError
-from takeback_shared.space import is_full
+from takeback_shared.reasons import Reason
 
 _LONGEST_VALUE = 256 << 20
 
@@ -35,7 +36,8 @@ def reaching(file: Path) -> Iterator[None]:
         yield
     except apsw.BusyError as failure:
         raise FailedPreconditionError(
-            "RESOURCE_BUSY", f"Another connection has locked {brief(str(file), 300)}. Try again when it has finished."
+            Reason.RESOURCE_BUSY,
+            f"Another connection has locked {brief(str(file), 300)}. Try again when it has finished.",
         ) from failure
     except apsw.Error as failure:
         raise_if_full(failure, file)

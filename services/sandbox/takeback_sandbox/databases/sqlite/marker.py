@@ -18,6 +18,7 @@ from takeback_sandbox.files.syncing import sync_paths
 from takeback_sandbox.problems import path_failed
 from takeback_shared.errors import UnavailableError
 from takeback_shared.faults import fault_point
+from takeback_shared.reasons import Reason
 
 _ISSUED, _COMMITTED = b"issued\n", b"committed\n"
 
@@ -41,7 +42,7 @@ def settle(connection: apsw.Connection, ticket: Path) -> bool:
         if (state := ticket.read_bytes()) in (_ISSUED, _COMMITTED):
             return state == _COMMITTED
     raise UnavailableError(
-        "COMMIT_IN_DOUBT", f"Cannot read {ticket}, which tells whether the database committed. Restore that file."
+        Reason.COMMIT_IN_DOUBT, f"Cannot read {ticket}, which tells whether the database committed. Restore that file."
     )
 
 

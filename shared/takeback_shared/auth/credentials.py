@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 
+from takeback_shared.auth.reloading_file import Watched
 from takeback_shared.errors import SettingsError
-from takeback_shared.watched import Watched
 
 _TRUTHS = {"": False, "0": False, "false": False, "no": False, "off": False}
 _TRUTHS |= {"1": True, "true": True, "yes": True, "on": True}

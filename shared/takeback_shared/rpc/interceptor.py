@@ -11,13 +11,14 @@ from typing import Any
 
 import grpc
 
-from takeback_shared.calls import PLAN_KEY, ServedCall, current_plan, served
+from takeback_shared.auth.permissions import PERMISSIONS, Finder, Principal, Role, authorize, confine
+from takeback_shared.call_context import PLAN_KEY, ServedCall, current_plan, served
 from takeback_shared.errors import ResourceExhaustedError, TakebackError
 from takeback_shared.ids import is_id
-from takeback_shared.permissions import PERMISSIONS, Finder, Principal, Role, authorize, confine
-from takeback_shared.servicer import fail
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.servicer import fail
 from takeback_shared.settings import ServiceSettings
-from takeback_shared.telemetry import SECONDS, Telemetry, end_call
+from takeback_shared.telemetry.providers import SECONDS, Telemetry, end_call
 
 Verify = Callable[[str], Principal]
 _HEALTH = "/grpc.health.v1.Health/"
@@ -96,7 +97,7 @@ class Admission(grpc.ServerInterceptor):
     @contextmanager
     def _place(self, places: threading.Semaphore) -> Iterator[None]:
         if not places.acquire(blocking=False):
-            raise ResourceExhaustedError("OVERLOADED", "This replica is at its limit of calls. Try again soon.")
+            raise ResourceExhaustedError(Reason.OVERLOADED, "This replica is at its limit of calls. Try again soon.")
         kind = {"kind": "call" if places is self._calls else "stream"}
         self._running.add(1, kind)
         try:

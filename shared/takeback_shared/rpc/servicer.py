@@ -14,9 +14,8 @@ import grpc
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
-from takeback_shared.calls import served
-from takeback_shared.channels import USER_KEY
-from takeback_shared.database import database_error
+from takeback_shared.call_context import served
+from takeback_shared.db.database import database_error
 from takeback_shared.errors import (
     CancelledError,
     InternalError,
@@ -25,6 +24,8 @@ from takeback_shared.errors import (
     abort,
 )
 from takeback_shared.paths import path_in_message
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.channels import USER_KEY
 
 Servicer = TypeVar("Servicer", bound=type)
 log = logging.getLogger(__name__)
@@ -58,12 +59,12 @@ def classify(failure: Exception) -> TakebackError:
         where = (
             f" at {path_in_message(os.fsencode(failure.filename))}" if isinstance(failure.filename, str | bytes) else ""
         )
-        return ResourceExhaustedError("DISK_FULL", f"The disk is full{where}. Free some space, then try again.")
+        return ResourceExhaustedError(Reason.DISK_FULL, f"The disk is full{where}. Free some space, then try again.")
     if isinstance(failure, grpc.RpcError):
-        return CancelledError("CANCELLED", "The caller went away before its request was complete. Send it again.")
+        return CancelledError(Reason.CANCELLED, "The caller went away before its request was complete. Send it again.")
     log.error("Unexpected failure", exc_info=failure)
     return InternalError(
-        "INTERNAL", f"Takeback failed unexpectedly ({type(failure).__name__}). The service's log has the details."
+        Reason.INTERNAL, f"Takeback failed unexpectedly ({type(failure).__name__}). The service's log has the details."
     )
 
 

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 from opentelemetry import trace
 
-from takeback_shared.calls import current_plan
+from takeback_shared.call_context import current_plan
 
 _MASK = "***"
 _SECRET_NAME = re.compile(r"TAKEBACK_SECRET_.*|.*(SECRET|PASSWORD|TOKEN|_KEY|_HEADERS)")

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
 
 Value = TypeVar("Value")
 _HINT_PREFIX = "hint_"
@@ -65,7 +66,7 @@ def refuse_unknown_values(owner: str, message: Message, *enum_fields: str) -> No
 
 def unknown_format(owner: str, part: str) -> FailedPreconditionError:
     return FailedPreconditionError(
-        "FORMAT_UNKNOWN",
+        Reason.FORMAT_UNKNOWN,
         f"{owner} was stored by a newer Takeback: this version does not know {part}. It was left untouched. "
         "Upgrade Takeback, or try again when the upgrade has reached every replica.",
     )

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 import grpc
 
-from takeback_shared.calls import waiting_call
+from takeback_shared.call_context import waiting_call
 from takeback_shared.errors import CancelledError, FailedPreconditionError, TakebackError, from_rpc_error
-from takeback_shared.retries import Attempts, repeatable
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.retries import Attempts, repeatable
 
 if TYPE_CHECKING:
-    from takeback_shared.credentials import Credentials
+    from takeback_shared.auth.credentials import Credentials
 
 DEFAULT_TIMEOUT = 60.0
 # For calls whose work grows with the user's data: opening a workspace, a snapshot, a restore, an Apply.
@@ -66,8 +67,8 @@ def connect(
         inner = grpc.insecure_channel(address, list(OPTIONS.items()))
     else:
         # Imported late: the command line's start-up counts, and it seldom needs these.
-        from takeback_shared.credentials import Credentials
-        from takeback_shared.network import NetworkChannel
+        from takeback_shared.auth.credentials import Credentials
+        from takeback_shared.rpc.network import NetworkChannel
 
         inner = NetworkChannel(address, setting, credentials or Credentials(), only_ready=only_ready)
     return cast(grpc.Channel, _Channel(service, inner, metadata, observer, as_peer, adds_ids=not is_local(address)))
@@ -180,10 +181,10 @@ class _Channel:
 
     def _error(self, failure: grpc.RpcError, *, caller_may_retry: bool = False) -> TakebackError:
         error = from_rpc_error(failure, self._service, caller_may_retry=caller_may_retry)
-        if self._as_peer and (error.code is grpc.StatusCode.UNAUTHENTICATED or error.reason == "ROLE_NOT_ALLOWED"):
+        if self._as_peer and (error.code is grpc.StatusCode.UNAUTHENTICATED or error.reason == Reason.ROLE_NOT_ALLOWED):
             # Passed on as it is, it would tell the user that their own token is at fault.
             return FailedPreconditionError(
-                "SERVICE_TOKEN_REFUSED",
+                Reason.SERVICE_TOKEN_REFUSED,
                 f"The {self._service} service refused another service's token ({error.reason}). "
                 "Have the services given a valid token with the role service, then try again.",
             )
@@ -191,7 +192,7 @@ class _Channel:
 
 
 def abandoned() -> CancelledError:
-    return CancelledError("CANCELLED", "The caller stopped waiting, so the work was given up. Send it again.")
+    return CancelledError(Reason.CANCELLED, "The caller stopped waiting, so the work was given up. Send it again.")
 
 
 def _tie(downstream: Any, upstream: grpc.ServicerContext) -> None:

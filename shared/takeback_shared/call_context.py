@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import grpc
 
 if TYPE_CHECKING:
-    from takeback_shared.permissions import Principal
+    from takeback_shared.auth.permissions import Principal
 
 PLAN_KEY = "takeback-plan-id"
 

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from takeback_shared.errors import NotFoundError, PermissionDeniedError
+from takeback_shared.reasons import Reason
 
 
 class Role(StrEnum):
@@ -176,12 +177,12 @@ def authorize(principal: Principal, method: str) -> None:
     permission = PERMISSIONS.get(method)
     if permission is None:
         raise PermissionDeniedError(
-            "RPC_NOT_ALLOWED", "No role may call this RPC. It needs a row in the server's table of permissions."
+            Reason.RPC_NOT_ALLOWED, "No role may call this RPC. It needs a row in the server's table of permissions."
         )
     if principal.role not in permission.roles:
         roles = " or ".join(role for role in Role if role in permission.roles and role is not Role.AGENT)
         raise PermissionDeniedError(
-            "ROLE_NOT_ALLOWED",
+            Reason.ROLE_NOT_ALLOWED,
             f"The role {principal.role} may not call {method.rpartition('/')[2]}. Use a token with the role {roles}.",
         )
 
@@ -198,7 +199,8 @@ def confine(request: Any, permission: Permission, plan_id: str, finders: Mapping
             setattr(request, field, find(getattr(request, field), plan_id))
         except NotFoundError:
             raise PermissionDeniedError(
-                "OUTSIDE_PLAN", f"This token is for plan {plan_id} alone, and `{field}` is not of it. Use its own ids."
+                Reason.OUTSIDE_PLAN,
+                f"This token is for plan {plan_id} alone, and `{field}` is not of it. Use its own ids.",
             ) from None
 
 
@@ -216,5 +218,5 @@ def _find_plan(given: str, plan_id: str) -> str:
     # An empty id, which in a filter stands for any plan, matches too.
     text = given.strip().upper()
     if not (plan_id.startswith(text) or plan_id.endswith(text)):
-        raise NotFoundError("PLAN_NOT_FOUND", "It is another plan.")
+        raise NotFoundError(Reason.PLAN_NOT_FOUND, "It is another plan.")
     return plan_id

@@ -15,14 +15,14 @@ from grpc_health.v1.health import SERVICE_NAME as HEALTH_SERVICE
 from grpc_health.v1.health_pb2_grpc import add_HealthServicer_to_server
 from grpc_reflection.v1alpha import reflection
 
-from takeback_shared.addresses import split_address
-from takeback_shared.admission import Admission, Verify
-from takeback_shared.channels import MAX_MESSAGE_BYTES, is_local
+from takeback_shared.auth.permissions import Finder
 from takeback_shared.errors import SettingsError
-from takeback_shared.health import Health
-from takeback_shared.permissions import Finder
+from takeback_shared.rpc.addresses import split_address
+from takeback_shared.rpc.channels import MAX_MESSAGE_BYTES, is_local
+from takeback_shared.rpc.health import Health
+from takeback_shared.rpc.interceptor import Admission, Verify
 from takeback_shared.settings import ServiceSettings
-from takeback_shared.telemetry import Telemetry
+from takeback_shared.telemetry.providers import Telemetry
 
 # Threads beyond those that admitted calls can hold: health checks and refusals never wait behind real work.
 _SPARE_THREADS = 16
@@ -103,8 +103,8 @@ def _guards(settings: ServiceSettings) -> tuple[grpc.ServerCredentials | None, V
                 raise SettingsError(name, "it works only on TCP, and a Unix socket is guarded by its permissions")
         return None, None
     # Imported late: a local daemon needs neither, and they would slow its start.
-    from takeback_shared.tls import server_credentials
-    from takeback_shared.tokens import Verifier
+    from takeback_shared.auth.tls import server_credentials
+    from takeback_shared.auth.tokens import Verifier
 
     needed = {
         "tls_cert_file": settings.tls_key_file or settings.tls_client_ca_file,

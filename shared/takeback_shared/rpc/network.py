@@ -9,10 +9,10 @@ from typing import Any
 
 import grpc
 
-from takeback_shared.addresses import target_of
-from takeback_shared.channels import OPTIONS, Metadata
-from takeback_shared.credentials import Credentials
-from takeback_shared.tls import channel_credentials
+from takeback_shared.auth.credentials import Credentials
+from takeback_shared.auth.tls import channel_credentials
+from takeback_shared.rpc.addresses import target_of
+from takeback_shared.rpc.channels import OPTIONS, Metadata
 
 PING_MILLISECONDS = 10_000
 _OPTIONS = {

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from takeback_shared.errors import InvalidArgumentError, NotFoundError
 from takeback_shared.ids import could_be_part_of_id, is_id
+from takeback_shared.reasons import Reason
 
 
 def resolve_id(
@@ -21,7 +22,7 @@ def resolve_id(
         raise NotFoundError(f"{kind.upper()}_NOT_FOUND", f"There is no {kind} {given!r}. See `{hint}`.")
     if len(matches) > 1:
         raise InvalidArgumentError(
-            "AMBIGUOUS_ID",
+            Reason.AMBIGUOUS_ID,
             f"{given!r} matches more than one {kind}, such as {' and '.join(matches)}. Give more of the id.",
         )
     return matches[0]

@@ -12,7 +12,7 @@ from typing import Any
 from grpc_health.v1.health import HealthServicer
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 
-from takeback_shared.servicer import classify
+from takeback_shared.rpc.servicer import classify
 
 LIVENESS = "liveness"
 RECHECK_SECONDS = 2.0

@@ -14,6 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from takeback_shared import versions
 from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError, TakebackError, UnavailableError
+from takeback_shared.reasons import Reason
 from takeback_shared.settings import SettingsError
 
 _LOCK_WAIT_SECONDS = 60
@@ -95,7 +96,7 @@ class Database:
             remedy = f"Upgrade the server to {required}"
         if not required.is_met_by(found):
             raise FailedPreconditionError(
-                "DATABASE_UNUSABLE", f"{required.name} {found} is too old for the service's database. {remedy}."
+                Reason.DATABASE_UNUSABLE, f"{required.name} {found} is too old for the service's database. {remedy}."
             )
         return f"{required.name} {found}"
 
@@ -156,7 +157,7 @@ def database_error(failure: sa.exc.DBAPIError | sa.exc.TimeoutError) -> Takeback
     sqlite_code = getattr(cause, "sqlite_errorname", "")
     # The second is the failure to grow the log's index.
     if sqlite_code in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE") or getattr(cause, "sqlstate", None) == "53100":
-        return ResourceExhaustedError("DISK_FULL", "The database's disk is full. Free some space, then try again.")
+        return ResourceExhaustedError(Reason.DISK_FULL, "The database's disk is full. Free some space, then try again.")
     if sqlite_code:
         passing = sqlite_code.startswith(("SQLITE_BUSY", "SQLITE_IOERR", "SQLITE_CANTOPEN"))
     else:
@@ -165,5 +166,5 @@ def database_error(failure: sa.exc.DBAPIError | sa.exc.TimeoutError) -> Takeback
         return None
     detail = str(cause or failure).partition("\n")[0]
     return UnavailableError(
-        "DATABASE_UNAVAILABLE", f"The service's database failed ({detail}). Check it, then try again."
+        Reason.DATABASE_UNAVAILABLE, f"The service's database failed ({detail}). Check it, then try again."
     )

@@ -9,14 +9,15 @@ from typing import Any, Literal, TypeVar, cast
 
 import grpc
 
-from takeback_shared.addresses import target_of
-from takeback_shared.channels import connect, is_local
-from takeback_shared.credentials import Credentials
+from takeback_shared.auth.credentials import Credentials
+from takeback_shared.auth.permissions import Role
 from takeback_shared.errors import InvalidArgumentError, SettingsError, UnauthenticatedError
 from takeback_shared.ids import REPLICA_NAME
-from takeback_shared.permissions import Role
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc.addresses import target_of
+from takeback_shared.rpc.channels import connect, is_local
 from takeback_shared.settings import ServiceSettings
-from takeback_shared.telemetry import Telemetry
+from takeback_shared.telemetry.providers import Telemetry
 
 Stub = TypeVar("Stub")
 Peer = Literal["checkpoint", "invariant", "sandbox"]
@@ -55,7 +56,8 @@ class Peers:
         if replica and self._replica_address:
             if not re.fullmatch(REPLICA_NAME, replica):
                 raise InvalidArgumentError(
-                    "INVALID_REPLICA", f"{replica[:80]!r} is not a replica's name. Use the one that OpenWorkspace gave."
+                    Reason.INVALID_REPLICA,
+                    f"{replica[:80]!r} is not a replica's name. Use the one that OpenWorkspace gave.",
                 )
             return self._stub("sandbox", self._replica_address.replace("{replica}", replica), kind)
         return self.stub("sandbox", kind)
@@ -111,7 +113,7 @@ def _check_token(settings: ServiceSettings, credentials: Credentials) -> None:
     if not token and (settings.token_keys_file or not settings.insecure):
         raise SettingsError("token", "calls to peers over TCP need a token with the role service, here or in a file")
     if settings.token_keys_file:
-        from takeback_shared.tokens import Verifier
+        from takeback_shared.auth.tokens import Verifier
 
         try:
             role = Verifier(settings.token_keys_file, settings.revoked_tokens_file).verify(token).role

@@ -15,11 +15,11 @@ from typing import Any, TypeVar
 from opentelemetry import context, metrics, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from takeback_shared.calls import PLAN_KEY, current_plan
-from takeback_shared.channels import Finish, Metadata
+from takeback_shared.call_context import PLAN_KEY, current_plan
 from takeback_shared.errors import TakebackError
 from takeback_shared.ids import new_id
-from takeback_shared.otel_settings import drop_wrong_values, exporter_package
+from takeback_shared.rpc.channels import Finish, Metadata
+from takeback_shared.telemetry.otel_settings import drop_wrong_values, exporter_package
 
 # The SDK's own boundaries suit milliseconds.
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)

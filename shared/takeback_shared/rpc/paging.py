@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.reasons import Reason
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -21,7 +22,7 @@ _PAGE_BYTES = 3 << 20
 
 def page_size(asked: int) -> int:
     if asked < 0:
-        raise InvalidArgumentError("INVALID_PAGE_SIZE", "The page size is negative. Use 0 for the default.")
+        raise InvalidArgumentError(Reason.INVALID_PAGE_SIZE, "The page size is negative. Use 0 for the default.")
     return min(asked or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
 
 
@@ -40,7 +41,7 @@ def decode_token(token: str, parse: Callable[[bytes], Item]) -> Item | None:
         return parse(raw[1:])
     except ValueError:
         raise InvalidArgumentError(
-            "INVALID_PAGE_TOKEN", "The page token is not one that this list returned. Start again without one."
+            Reason.INVALID_PAGE_TOKEN, "The page token is not one that this list returned. Start again without one."
         ) from None
 
 

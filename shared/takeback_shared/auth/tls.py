@@ -6,8 +6,8 @@ import ssl
 
 import grpc
 
+from takeback_shared.auth.reloading_file import Watched
 from takeback_shared.errors import SettingsError
-from takeback_shared.watched import Watched
 
 
 def server_credentials(cert_file: str, key_file: str, client_ca_file: str) -> grpc.ServerCredentials:

@@ -12,8 +12,9 @@ from alembic.runtime.environment import EnvironmentContext
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
 
 _POSTGRESQL_LOCK = 0x7461_6B65
 # Alembic's `op` is one object for the whole process.
@@ -45,7 +46,8 @@ def open_database(url: str, migrations: Path) -> Database:
         current = is_current(database, migrations)
         if not current and not database.is_sqlite:
             raise FailedPreconditionError(
-                "SCHEMA_OUTDATED", "The database's schema is missing or old. Run `takeback migrate` for this service."
+                Reason.SCHEMA_OUTDATED,
+                "The database's schema is missing or old. Run `takeback migrate` for this service.",
             )
         if not current:
             migrate(database, migrations)
@@ -66,7 +68,7 @@ def _known_revisions(connection: sa.Connection, script: ScriptDirectory) -> set[
     revisions = set(MigrationContext.configure(connection).get_current_heads())
     if unknown := revisions - {known.revision for known in script.walk_revisions()}:
         raise FailedPreconditionError(
-            "SCHEMA_UNKNOWN",
+            Reason.SCHEMA_UNKNOWN,
             f"The database has schema {min(unknown)}, which belongs to a newer Takeback or another service. "
             "It was left untouched. Upgrade Takeback, or check TAKEBACK_HOME or the database's URL.",
         )

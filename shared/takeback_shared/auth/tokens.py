@@ -14,10 +14,11 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from takeback_shared.auth.permissions import Principal, Role
+from takeback_shared.auth.reloading_file import Watched
 from takeback_shared.errors import InvalidArgumentError, SettingsError, UnauthenticatedError
 from takeback_shared.ids import is_id, new_id
-from takeback_shared.permissions import Principal, Role
-from takeback_shared.watched import Watched
+from takeback_shared.reasons import Reason
 
 AUDIENCE = "takeback"
 _ALGORITHM = "EdDSA"
@@ -58,7 +59,8 @@ def issue(private_key: bytes, principal: Principal, seconds: float) -> tuple[str
         key = None
     if not isinstance(key, Ed25519PrivateKey):
         raise InvalidArgumentError(
-            "INVALID_KEY", "The key is not an unencrypted private Ed25519 key. Make one with `takeback token keygen`."
+            Reason.INVALID_KEY,
+            "The key is not an unencrypted private Ed25519 key. Make one with `takeback token keygen`.",
         )
     now = time.time()
     grant = Grant(principal, new_id(), round(now + seconds))
@@ -82,7 +84,8 @@ class Verifier:
     def verify(self, token: str) -> Principal:
         if not token:
             raise UnauthenticatedError(
-                "TOKEN_MISSING", "This service needs a token. Set TAKEBACK_TOKEN to one from `takeback token issue`."
+                Reason.TOKEN_MISSING,
+                "This service needs a token. Set TAKEBACK_TOKEN to one from `takeback token issue`.",
             )
         trust = self._trust.get()
         grant = trust.checked.get(token)
@@ -92,9 +95,9 @@ class Verifier:
                 trust.checked.clear()
             trust.checked[token] = grant
         if grant.expiry <= time.time():
-            raise UnauthenticatedError("TOKEN_EXPIRED", "The token has expired. Get a new one.")
+            raise UnauthenticatedError(Reason.TOKEN_EXPIRED, "The token has expired. Get a new one.")
         if grant.token_id.upper() in trust.revoked:
-            raise UnauthenticatedError("TOKEN_REVOKED", "The token was revoked. Get a new one.")
+            raise UnauthenticatedError(Reason.TOKEN_REVOKED, "The token was revoked. Get a new one.")
         return grant.principal
 
 
@@ -102,15 +105,17 @@ def _check(principal: Principal) -> None:
     subject, role, plan_id = principal
     if not subject.strip() or len(subject) > _MAX_SUBJECT or not subject.isprintable():
         raise InvalidArgumentError(
-            "INVALID_SUBJECT", f"A subject is 1 to {_MAX_SUBJECT} printable characters. Name who will use the token."
+            Reason.INVALID_SUBJECT,
+            f"A subject is 1 to {_MAX_SUBJECT} printable characters. Name who will use the token.",
         )
     if role is Role.AGENT and not is_id(plan_id):
         raise InvalidArgumentError(
-            "PLAN_REQUIRED", "An agent's token is for one plan. Give --plan with all 26 characters of its id."
+            Reason.PLAN_REQUIRED, "An agent's token is for one plan. Give --plan with all 26 characters of its id."
         )
     if role is not Role.AGENT and plan_id:
         raise InvalidArgumentError(
-            "PLAN_NOT_ALLOWED", f"The role {role} cannot be held to one plan. Leave out --plan, or use the role agent."
+            Reason.PLAN_NOT_ALLOWED,
+            f"The role {role} cannot be held to one plan. Leave out --plan, or use the role agent.",
         )
 
 
@@ -119,7 +124,7 @@ def _decode(token: str, keys: Mapping[str, Ed25519PublicKey]) -> Grant:
         key = keys.get(jwt.get_unverified_header(token).get("kid", ""))
         if key is None:
             raise UnauthenticatedError(
-                "TOKEN_INVALID", "The token is signed with a key that this service does not trust. Get a new one."
+                Reason.TOKEN_INVALID, "The token is signed with a key that this service does not trust. Get a new one."
             )
         # Expiry is checked at each use instead, and without leeway.
         options: Any = {"require": ["sub", "exp", "jti", "role"], "verify_exp": False}
@@ -128,10 +133,12 @@ def _decode(token: str, keys: Mapping[str, Ed25519PublicKey]) -> Grant:
         _check(principal)
         return Grant(principal, claims["jti"], int(claims["exp"]))
     except jwt.ImmatureSignatureError:
-        raise UnauthenticatedError("TOKEN_INVALID", "The token is dated in the future. Check the clocks.") from None
+        raise UnauthenticatedError(
+            Reason.TOKEN_INVALID, "The token is dated in the future. Check the clocks."
+        ) from None
     except (jwt.InvalidTokenError, InvalidArgumentError, ValueError, TypeError, OverflowError):
         raise UnauthenticatedError(
-            "TOKEN_INVALID", "The token is damaged, or is not one of Takeback's. Copy it again, or get a new one."
+            Reason.TOKEN_INVALID, "The token is damaged, or is not one of Takeback's. Copy it again, or get a new one."
         ) from None
 
 

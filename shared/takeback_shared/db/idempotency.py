@@ -10,8 +10,9 @@ import sqlalchemy as sa
 from google.protobuf.message import Message
 
 from takeback_shared import clock
-from takeback_shared.database import Database
+from takeback_shared.db.database import Database
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.reasons import Reason
 
 Response = TypeVar("Response", bound=Message)
 _KEPT_MICROSECONDS = 7 * 86400 * 1_000_000
@@ -34,7 +35,9 @@ def request_id_of(request: Any) -> str:
     """The request's id, which may be empty: the caller then gets no protection from repeats."""
     request_id: str = request.request_id
     if len(request_id) > 128 or not request_id.isprintable():
-        raise InvalidArgumentError("INVALID_REQUEST_ID", "A request id is up to 128 printable characters. Use a ULID.")
+        raise InvalidArgumentError(
+            Reason.INVALID_REQUEST_ID, "A request id is up to 128 printable characters. Use a ULID."
+        )
     return request_id
 
 
@@ -88,7 +91,7 @@ class Requests:
             return None
         if row.fingerprint != _fingerprint(request):
             raise InvalidArgumentError(
-                "REQUEST_ID_REUSED", "This request id was used for a different request. Send a new id."
+                Reason.REQUEST_ID_REUSED, "This request id was used for a different request. Send a new id."
             )
         return kind.FromString(row.response)
 

@@ -1,0 +1,1 @@
+"""A service's own database: transactions, migrations, repeated requests and stored records."""

@@ -1,0 +1,1 @@
+"""gRPC servers and channels: start-up, deadlines, retries, health and paging."""
