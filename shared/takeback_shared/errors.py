@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import grpc
 
+from takeback_shared.excerpts import head, tail
 from takeback_shared.reasons import Reason
 
 DOMAIN = "takeback.dev"
@@ -15,6 +16,7 @@ NO_RETRY: Any = ("grpc-retry-pushback-ms", "-1")
 _DETAILS_KEY = "grpc-status-details-bin"
 # The message travels twice in trailers, which gRPC limits to 8 KiB, and one copy is percent-encoded.
 _MAX_MESSAGE_BYTES = 1500
+_NEXT_STEP_BYTES = 400
 
 
 class TakebackError(Exception):
@@ -133,8 +135,8 @@ def abort(context: grpc.ServicerContext, error: TakebackError) -> None:
     encoded = error.message.encode(errors="backslashreplace")
     if len(encoded) > _MAX_MESSAGE_BYTES:
         # The next step comes last, so the middle is what goes.
-        encoded = encoded[: _MAX_MESSAGE_BYTES - 400] + b" ... " + encoded[-400:]
-    message = encoded.decode(errors="ignore")
+        encoded = head(encoded, _MAX_MESSAGE_BYTES - _NEXT_STEP_BYTES) + b" ... " + tail(encoded, _NEXT_STEP_BYTES)
+    message = encoded.decode()
     status = status_pb2.Status(code=error.code.value[0], message=message)
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN, metadata=error.metadata))
     trailers: tuple[tuple[str, str | bytes], ...] = ((_DETAILS_KEY, status.SerializeToString()),)

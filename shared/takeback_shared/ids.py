@@ -24,6 +24,11 @@ def is_id(text: str) -> bool:
     return len(text) == 26 and could_be_part_of_id(text)
 
 
+def short_id(identifier: str) -> str:
+    """The end of a ULID, which is its random part, and which every command accepts. Other text stays whole."""
+    return identifier[-8:] if is_id(identifier) else identifier
+
+
 def could_be_part_of_id(text: str) -> bool:
     return _ID_PART.fullmatch(text) is not None
 

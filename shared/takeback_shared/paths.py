@@ -1,17 +1,43 @@
-r"""The one reversible text form of paths, which are bytes everywhere else.
+r"""Paths, which are bytes: their parts, and their one reversible text form.
 
-A backslash becomes `\\`, and each byte that is not part of valid UTF-8 becomes `\xNN`.
+In that form a backslash becomes `\\`, and each byte that is not part of valid UTF-8 becomes `\xNN`.
 """
 
 from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+from takeback_shared.text import and_more
 
 _ESCAPE = re.compile(rb"\\(\\|x[0-9a-f]{2})")
 _DRAFT = re.compile(rb"\.takeback-[0-9a-f]{16}")
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
+
+
+def full_path(resource: str, path: bytes) -> bytes:
+    """A path with its resource's short name in front. The resource's top folder has the empty path."""
+    if not path:
+        return resource.encode()
+    return resource.encode() + b"/" + path
+
+
+def parent_of(path: bytes) -> bytes:
+    return path.rpartition(b"/")[0]
+
+
+def ancestors(path: bytes) -> Iterator[bytes]:
+    """The folders above a path, nearest first, without the top one."""
+    while path := parent_of(path):
+        yield path
+
+
+def ancestors_and_top(path: bytes) -> Iterator[bytes]:
+    """As `ancestors`, and then the top folder, unless the path is that."""
+    while path:
+        path = parent_of(path)
+        yield path
 
 
 def path_to_text(path: bytes) -> str:
@@ -30,8 +56,7 @@ def path_in_message(path: bytes) -> str:
 
 def paths_in_message(paths: Sequence[bytes], limit: int = 3) -> str:
     """The first few, and how many more there are."""
-    named = ", ".join(path_in_message(path) for path in paths[:limit])
-    return f"{named} and {len(paths) - limit:,} more" if len(paths) > limit else named
+    return and_more([path_in_message(path) for path in paths[:limit]], len(paths))
 
 
 def new_draft_name() -> bytes:

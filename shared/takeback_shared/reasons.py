@@ -190,3 +190,9 @@ class Reason(StrEnum):
     WORKSPACE_CHANGED = auto()
     WORKSPACE_ELSEWHERE = auto()
     WORKSPACE_LOST = auto()
+
+
+# The workspace cannot be used until it has been opened again and restored.
+WORKSPACE_GONE = (Reason.WORKSPACE_LOST, Reason.RESTORE_PENDING)
+# The same, or its content is in doubt: restore it, and start the work in hand over.
+WORKSPACE_NEEDS_RESTORE = (*WORKSPACE_GONE, Reason.OUTCOME_UNKNOWN, Reason.WORKSPACE_CHANGED)

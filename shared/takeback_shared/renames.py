@@ -9,6 +9,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from takeback_shared.paths import ancestors as ancestors
+from takeback_shared.paths import parent_of
+
 # A larger file is only found again if its bytes are the same.
 MAX_COMPARED_BYTES = 32 << 20
 _MAX_COMPARISONS = 1_000_000
@@ -61,7 +64,7 @@ class Side:
 
     def orphaned_folders(self, other: Side) -> set[bytes]:
         """The folders that this side removed, and in which the other has put a file."""
-        return self.removed_folders & {_parent(path) for path in other.added}
+        return self.removed_folders & {parent_of(path) for path in other.added}
 
     def contested(self, other: Side) -> set[bytes]:
         """The files that this side deleted, where it matters to a merge whether they were renamed."""
@@ -77,12 +80,6 @@ def is_text(content: bytes) -> bool:
 
 def is_below(path: bytes, folders: Collection[bytes]) -> bool:
     return any(folder in folders for folder in ancestors(path))
-
-
-def ancestors(path: bytes) -> Iterator[bytes]:
-    """The folders above a path, nearest first, without the top one."""
-    while path := _parent(path):
-        yield path
 
 
 def find_renames(side: Side, wanted: Collection[bytes], read_old: Read, read_new: Read) -> dict[bytes, Rename]:
@@ -110,12 +107,12 @@ def renamed_folders(side: Side, renames: Mapping[bytes, Rename]) -> dict[bytes, 
     """Where most files of each removed folder went. That is several places if it was split evenly."""
     votes: defaultdict[bytes, Counter[bytes]] = defaultdict(Counter)
     for old_path, rename in renames.items():
-        old, new = _parent(old_path), _parent(rename.path)
+        old, new = parent_of(old_path), parent_of(rename.path)
         while old in side.removed_folders:
             votes[old][new] += 1
             if not new or _name(old) != _name(new):
                 break
-            old, new = _parent(old), _parent(new)
+            old, new = parent_of(old), parent_of(new)
     return {
         folder: sorted(place for place, count in counts.items() if count == max(counts.values()))
         for folder, counts in votes.items()
@@ -212,10 +209,6 @@ def _with_unique_names(files: Mapping[bytes, File]) -> dict[bytes, File]:
 
 def _is_comparable(file: File) -> bool:
     return not file.is_symlink and file.size <= MAX_COMPARED_BYTES
-
-
-def _parent(path: bytes) -> bytes:
-    return path.rpartition(b"/")[0]
 
 
 def _name(path: bytes) -> bytes:

@@ -17,7 +17,7 @@ Listed = TypeVar("Listed", bound="Message")
 DEFAULT_PAGE_SIZE = 200
 MAX_PAGE_SIZE = 1000
 # Below the 4 MiB that a gRPC client accepts by default.
-_PAGE_BYTES = 3 << 20
+MAX_PAGE_BYTES = 3 << 20
 
 
 def page_size(asked: int) -> int:
@@ -68,7 +68,7 @@ def page_of(keyed: Iterable[tuple[bytes | str | int, Listed]], size: int) -> tup
     """As `cut_page`, for messages whose size is up to their users: large ones make a shorter page."""
     page: list[Listed] = []
     last: bytes | str | int = ""
-    room = _PAGE_BYTES
+    room = MAX_PAGE_BYTES
     for key, item in keyed:
         room -= item.ByteSize()
         if len(page) == size or (page and room < 0):

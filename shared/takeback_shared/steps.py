@@ -1,0 +1,25 @@
+"""The rules for a step that the plan service checks on accepting it, and the sandbox service again on running it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from takeback_shared.ids import short_name
+
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def is_variable_name(name: str) -> bool:
+    return _VARIABLE_NAME.fullmatch(name) is not None
+
+
+def choose_resource(asked: str, fitting: Iterable[str]) -> str | None:
+    """The short name of the resource that a step works on, among those of the right kind for its tool.
+
+    A step may name it in full, by its short name, or not at all if only one fits. None unless exactly one matches.
+    """
+    matches = [name for name in fitting if asked.lower() in ("", name, short_name(name))]
+    if len(matches) != 1:
+        return None
+    return short_name(matches[0])

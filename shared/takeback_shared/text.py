@@ -1,0 +1,27 @@
+"""Fits text into a one-line message."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+
+def shorten(text: str, limit: int) -> str:
+    """At most `limit` characters, the last of which is `…` if any were cut."""
+    if len(text) <= limit:
+        return text
+    return text[: limit - 1] + "…"
+
+
+def one_line(text: str, limit: int = 80) -> str:
+    """Shortens text of any size, with each run of white space as one space and `?` for what cannot be printed."""
+    words = " ".join(text[: limit * 4].split())
+    printable = "".join(character if character.isprintable() else "?" for character in words)
+    return shorten(printable, limit)
+
+
+def and_more(shown: Sequence[str], total: int) -> str:
+    """`a, b and 5 more`, for the first two of seven things."""
+    joined = ", ".join(shown)
+    if total <= len(shown):
+        return joined
+    return f"{joined} and {total - len(shown):,} more"
