@@ -11,14 +11,13 @@ import grpc
 if TYPE_CHECKING:
     from takeback_shared.auth.permissions import Principal
 
-PLAN_KEY = "takeback-plan-id"
-
 
 class ServedCall:
     def __init__(self, context: grpc.ServicerContext, principal: Principal | None) -> None:
         self.context = context
         self.principal = principal
         self.reason = ""
+        """The reason of the error that the call ended with."""
         self.thread = threading.get_ident()
 
 
@@ -30,4 +29,6 @@ current_plan: ContextVar[str] = ContextVar("current_plan", default="")
 def waiting_call() -> grpc.ServicerContext | None:
     """The call whose handler this thread runs. Work that a handler passes to another thread outlives the call."""
     call = served.get()
-    return call.context if call and call.thread == threading.get_ident() else None
+    if call is None or call.thread != threading.get_ident():
+        return None
+    return call.context

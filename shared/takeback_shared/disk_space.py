@@ -13,7 +13,8 @@ def is_full(path: str | os.PathLike[str]) -> bool:
     try:
         status = os.statvfs(path)
     except OSError:
-        return False  # Then that is the failure to report.
+        return False  # The caller then reports its own failure.
     # A file system that has no limit of either kind reports a total of zero.
     no_blocks = status.f_blocks > 0 and status.f_bavail * status.f_frsize < _FEW_BYTES
-    return no_blocks or (status.f_files > 0 and status.f_favail < _FEW_INODES)
+    no_inodes = status.f_files > 0 and status.f_favail < _FEW_INODES
+    return no_blocks or no_inodes

@@ -54,7 +54,7 @@ class AlreadyExistsError(TakebackError):
 
 
 class FailedPreconditionError(TakebackError):
-    """The state does not allow it. Mend that, then try again."""
+    """The state does not allow it. Fix that, then try again."""
 
     code = grpc.StatusCode.FAILED_PRECONDITION
 
@@ -114,6 +114,8 @@ class InternalError(TakebackError):
 
 
 class SettingsError(InvalidArgumentError):
+    """A `TAKEBACK_` variable is wrong."""
+
     def __init__(self, setting: str, problem: str) -> None:
         super().__init__(
             Reason.INVALID_SETTING, f"TAKEBACK_{setting.upper()} is wrong: {problem}. Set it and start again."
@@ -130,6 +132,7 @@ def error_for(code: grpc.StatusCode, reason: str, message: str, /, **metadata: s
 
 def abort(context: grpc.ServicerContext, error: TakebackError) -> None:
     """Ends a call with the error's status code and an `ErrorInfo`."""
+    # Imported late, here and below: most commands meet no error, and start-up time counts.
     from google.rpc import error_details_pb2, status_pb2
 
     encoded = error.message.encode(errors="backslashreplace")
@@ -149,25 +152,27 @@ def abort(context: grpc.ServicerContext, error: TakebackError) -> None:
 
 def from_rpc_error(failure: grpc.RpcError, service: str, *, caller_may_retry: bool = False) -> TakebackError:
     """Turns a failed call to `service` back into the exception that the server raised."""
-    error = _raised(failure, service)
+    error = _error_of(failure, service)
     error._no_retry = not caller_may_retry
     return error
 
 
-def _raised(failure: grpc.RpcError, service: str) -> TakebackError:
+def _error_of(failure: grpc.RpcError, service: str) -> TakebackError:
     from google.rpc import error_details_pb2
     from grpc_status import rpc_status
 
     status = rpc_status.from_call(failure)
-    for detail in status.details if status else ():
-        info = error_details_pb2.ErrorInfo()
-        if detail.Unpack(info):
-            return error_for(failure.code(), info.reason, status.message, **info.metadata)
+    if status:
+        for detail in status.details:
+            info = error_details_pb2.ErrorInfo()
+            if detail.Unpack(info):
+                return error_for(failure.code(), info.reason, status.message, **info.metadata)
     details = failure.details() or ""
     if failure.code() is grpc.StatusCode.UNAVAILABLE:
         # A server that wants a client certificate, or wants TLS at all, just hangs up.
-        tls = re.search(r"handshake|ssl|certificate|verification|socket closed", details, re.IGNORECASE)
-        advice = " and that the TAKEBACK_TLS_ settings fit it" if tls and re.search("ipv[46]:", details) else ""
+        may_be_tls = re.search(r"handshake|ssl|certificate|verification|socket closed", details, re.IGNORECASE)
+        is_tcp = re.search("ipv[46]:", details)
+        advice = " and that the TAKEBACK_TLS_ settings fit it" if may_be_tls and is_tcp else ""
         return UnavailableError(
             Reason.SERVICE_UNAVAILABLE,
             f"The {service} service cannot be reached ({details}). Check that it runs{advice}, then try again.",

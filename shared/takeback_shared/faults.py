@@ -11,23 +11,32 @@ import signal
 from collections.abc import Callable
 
 # One list for the whole process, as the kill is.
-_triggers: list[Callable[[str], bool]] = []
+triggers: list[Callable[[str], bool]] = []
 
 
 def kill_when(trigger: Callable[[str], bool]) -> None:
     """`trigger` is given the name of each point that the process reaches."""
-    _triggers.append(trigger)
+    triggers.append(trigger)
 
 
 def arm(fault: str) -> None:
+    """`fault` is `NAME:N`, or `NAME` for the first time, or empty for never."""
     prefix, _, nth = fault.partition(":")
-    if prefix:
-        left = itertools.count(int(nth or 1), -1)
-        kill_when(lambda name: name.startswith(prefix) and next(left) == 1)
+    if not prefix:
+        return
+    fatal_visit = int(nth or 1)
+    visits = itertools.count(1)
+
+    def is_due(name: str) -> bool:
+        if not name.startswith(prefix):
+            return False
+        return next(visits) == fatal_visit
+
+    kill_when(is_due)
 
 
 def fault_point(name: str) -> None:
-    if any(trigger(name) for trigger in _triggers):
+    if any(trigger(name) for trigger in triggers):
         try:
             os.write(2, f"Killed at fault point {name}\n".encode())
         finally:  # The log's disk may be full.

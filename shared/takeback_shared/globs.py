@@ -40,6 +40,7 @@ class _Pattern(GitIgnoreSpecPattern):
         regex, include = super().pattern_to_regex(pattern)
         if regex is None:
             return None, None
+        # `.` must match a newline, and `$` must not match before one.
         return "(?s)" + re.sub(r"\|\$\)\Z", r"|\\Z)", regex), include
 
 
@@ -52,7 +53,10 @@ class Globs:
 
     def match(self, path: bytes, *, is_folder: bool = False) -> bool:
         """Whether the globs name a path of a resource, or a folder above it."""
-        return self._spec.match_file(_text(path) + ("/" if is_folder else ""))
+        text = _text(path)
+        if is_folder:
+            text += "/"
+        return self._spec.match_file(text)
 
     def lead_through(self, path: bytes) -> bool:
         """Whether a glob spells this folder out on the way to its last name, as `conf/key` does `conf`."""
@@ -61,7 +65,11 @@ class Globs:
 
     @functools.cached_property
     def _parents(self) -> list[re.Pattern[str]]:
-        return [parent for glob in self._globs if not glob.startswith("!") for parent in _parents(glob)]
+        parents: list[re.Pattern[str]] = []
+        for glob in self._globs:
+            if not glob.startswith("!"):
+                parents += _parent_patterns(glob)
+        return parents
 
 
 def check_globs(globs: Sequence[str]) -> None:
@@ -85,7 +93,8 @@ def _is_complete(glob: str) -> bool:
         return False
 
 
-def _parents(glob: str) -> Iterator[re.Pattern[str]]:
+def _parent_patterns(glob: str) -> Iterator[re.Pattern[str]]:
+    """For `a/*/c`, patterns that match exactly `a` and `a/*`."""
     names = glob.rstrip().strip("/").split("/")
     for depth, name in enumerate(names[:-1], start=1):
         if name != "**":

@@ -42,8 +42,11 @@ def full_name(name: str, kind: str) -> str:
             f"{name!r} is not a valid {kind} name. Use `name` or `namespace/name`, each part made of up to 100 "
             "letters, digits, `.`, `_` and `-`, starting with a letter or digit.",
         )
-    return "/".join(parts if len(parts) == 2 else [DEFAULT_NAMESPACE, *parts]).lower()
+    if len(parts) == 1:
+        parts.insert(0, DEFAULT_NAMESPACE)
+    return "/".join(parts).lower()
 
 
 def short_name(name: str) -> str:
+    """The name without its namespace."""
     return name.rpartition("/")[2].lower()

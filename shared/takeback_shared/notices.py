@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from takeback.type.v1 import notice_pb2 as pb
 from takeback_shared.paths import path_in_message
+from takeback_shared.text import and_more
 
 MAX_PATHS = 20
 _PATHS_IN_MESSAGE = 3
@@ -30,18 +31,19 @@ def notice(kind: pb.NoticeKind.ValueType, resource: str, paths: Collection[bytes
     listed = sorted(paths)[:MAX_PATHS]
     path_count = max(path_count, len(paths))
     names = [_name(resource, path) for path in listed[:_PATHS_IN_MESSAGE]]
-    more = f" and {path_count - len(names):,} more" if path_count > len(names) else ""
-    message = f"{_MESSAGES[kind]}: {', '.join(names)}{more}."
+    message = f"{_MESSAGES[kind]}: {and_more(names, path_count)}."
     return pb.Notice(kind=kind, resource=resource, paths=listed, path_count=path_count, message=message)
 
 
 def merged(first: pb.Notice, second: pb.Notice) -> pb.Notice:
     """Two of one kind and resource as one. Paths that neither lists may be the same, so the count is a lower bound."""
-    if first.kind not in _MESSAGES:  # A newer service made them, and its words stand.
+    if first.kind not in _MESSAGES:  # A newer service made them, so its message is kept.
         return second
     return notice(first.kind, first.resource, {*first.paths, *second.paths}, max(first.path_count, second.path_count))
 
 
 def _name(resource: str, path: bytes) -> str:
     name = f"{resource}/{path_in_message(path)}"
-    return name if len(name) <= _MAX_NAME_CHARACTERS else "…" + name[1 - _MAX_NAME_CHARACTERS :]
+    if len(name) <= _MAX_NAME_CHARACTERS:
+        return name
+    return "…" + name[-(_MAX_NAME_CHARACTERS - 1) :]

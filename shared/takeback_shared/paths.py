@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from takeback_shared.text import and_more
 
-_ESCAPE = re.compile(rb"\\(\\|x[0-9a-f]{2})")
+_ESCAPE = re.compile(rb"\\(\\|x(?P<hex>[0-9a-f]{2}))")
 _DRAFT = re.compile(rb"\.takeback-[0-9a-f]{16}")
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
 
@@ -46,7 +46,7 @@ def path_to_text(path: bytes) -> str:
 
 def path_from_text(text: str) -> bytes:
     raw = text.encode(errors="surrogateescape")
-    return _ESCAPE.sub(lambda match: b"\\" if match[1] == b"\\" else bytes([int(match[1][1:], 16)]), raw)
+    return _ESCAPE.sub(_unescape, raw)
 
 
 def path_in_message(path: bytes) -> str:
@@ -57,6 +57,12 @@ def path_in_message(path: bytes) -> str:
 def paths_in_message(paths: Sequence[bytes], limit: int = 3) -> str:
     """The first few, and how many more there are."""
     return and_more([path_in_message(path) for path in paths[:limit]], len(paths))
+
+
+def _unescape(escape: re.Match[bytes]) -> bytes:
+    if escape["hex"] is None:
+        return b"\\"
+    return bytes.fromhex(escape["hex"].decode())
 
 
 def new_draft_name() -> bytes:

@@ -10,7 +10,9 @@ import os
 import select
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # The same on every architecture.
+# These numbers are the same on every architecture.
+_PIDFD_SEND_SIGNAL = 424
+_PIDFD_OPEN = 434
 
 
 class ProcessHandle:

@@ -15,6 +15,7 @@ from takeback_shared.paths import parent_of
 # A larger file is only found again if its bytes are the same.
 MAX_COMPARED_BYTES = 32 << 20
 _MAX_COMPARISONS = 1_000_000
+_MAX_COPIES_COMPARED = 100
 _ALIKE = 0.5
 _ALIKE_WITH_THE_SAME_NAME = 0.75
 _CHUNK = re.compile(rb"[^\n]{0,63}\n|[^\n]{1,64}")
@@ -71,7 +72,10 @@ class Side:
         if not self.added:
             return set()
         folders = self.orphaned_folders(other)
-        return {path for path in self.deleted if path in other.changed or (folders and is_below(path, folders))}
+        contested = self.deleted.keys() & other.changed
+        if folders:
+            contested |= {path for path in self.deleted if is_below(path, folders)}
+        return contested
 
 
 def is_text(content: bytes) -> bool:
@@ -84,7 +88,7 @@ def is_below(path: bytes, folders: Collection[bytes]) -> bool:
 
 def find_renames(side: Side, wanted: Collection[bytes], read_old: Read, read_new: Read) -> dict[bytes, Rename]:
     """By old path. Files that changed as they moved are looked for only if they are `wanted`, since that reads them."""
-    if not (wanted and side.added):
+    if not wanted or not side.added:
         return {}
     deleted = {path: file for path, file in sorted(side.deleted.items()) if file.size or file.is_symlink}
     added = {path: file for path, file in sorted(side.added.items()) if file.size or file.is_symlink}
@@ -94,7 +98,8 @@ def find_renames(side: Side, wanted: Collection[bytes], read_old: Read, read_new
         for old_path, rename in list(pairs):
             if old_path in deleted and rename.path in added:
                 renames[old_path] = rename
-                del deleted[old_path], added[rename.path]
+                del deleted[old_path]
+                del added[rename.path]
 
     take(_identical(deleted, added))
     take(_alike_with_the_same_name(deleted, added, wanted, read_old, read_new))
@@ -107,12 +112,14 @@ def renamed_folders(side: Side, renames: Mapping[bytes, Rename]) -> dict[bytes, 
     """Where most files of each removed folder went. That is several places if it was split evenly."""
     votes: defaultdict[bytes, Counter[bytes]] = defaultdict(Counter)
     for old_path, rename in renames.items():
-        old, new = parent_of(old_path), parent_of(rename.path)
+        old = parent_of(old_path)
+        new = parent_of(rename.path)
         while old in side.removed_folders:
             votes[old][new] += 1
             if not new or _name(old) != _name(new):
                 break
-            old, new = parent_of(old), parent_of(new)
+            old = parent_of(old)
+            new = parent_of(new)
     return {
         folder: sorted(place for place, count in counts.items() if count == max(counts.values()))
         for folder, counts in votes.items()
@@ -121,48 +128,56 @@ def renamed_folders(side: Side, renames: Mapping[bytes, Rename]) -> dict[bytes, 
 
 def _identical(deleted: Mapping[bytes, File], added: Mapping[bytes, File]) -> Iterator[tuple[bytes, Rename]]:
     """Among copies, one with the same name is preferred, and then the first."""
+    # The inner dictionaries serve as ordered sets of paths.
     copies: defaultdict[tuple[bool, bytes], dict[bytes, None]] = defaultdict(dict)
     for file in deleted.values():
         copies[file.is_symlink, file.identity][file.path] = None
     for file in added.values():
         if unused := copies.get((file.is_symlink, file.identity)):
-            first = list(islice(unused, 100))
+            first = list(islice(unused, _MAX_COPIES_COMPARED))
             old_path = next((path for path in first if _name(path) == _name(file.path)), first[0])
             del unused[old_path]
             yield old_path, Rename(file.path, 1.0)
 
 
 def _alike_with_the_same_name(
-    deleted: Mapping[bytes, File], added: Mapping[bytes, File], wanted: Collection[bytes], old: Read, new: Read
+    deleted: Mapping[bytes, File],
+    added: Mapping[bytes, File],
+    wanted: Collection[bytes],
+    read_old: Read,
+    read_new: Read,
 ) -> Iterator[tuple[bytes, Rename]]:
     destinations = _with_unique_names(added)
     for name, source in _with_unique_names(deleted).items():
         destination = destinations.get(name)
         if destination and source.path in wanted and _is_comparable(source) and _is_comparable(destination):
-            shared = _shared_bytes(_chunks(old(source)), _chunks(new(destination)))
+            shared = _shared_bytes(_chunks(read_old(source)), _chunks(read_new(destination)))
             similarity = shared / max(source.size, destination.size)
             if similarity >= _ALIKE_WITH_THE_SAME_NAME:
                 yield source.path, Rename(destination.path, similarity)
 
 
-def _most_alike(sources: list[File], added: Iterable[File], old: Read, new: Read) -> list[tuple[bytes, Rename]]:
+def _most_alike(
+    sources: list[File], added: Iterable[File], read_old: Read, read_new: Read
+) -> list[tuple[bytes, Rename]]:
     """Every pair that is alike enough, best first. Past a limit on comparisons, the rest count as new files."""
     if not sources:
         return []
-    chunks = {source: _chunks(old(source)) for source in sources}
+    chunks = {source: _chunks(read_old(source)) for source in sources}
     holders = _by_rare_chunk(chunks)
-    smallest, largest = min(file.size for file in sources), max(file.size for file in sources)
+    smallest = min(file.size for file in sources)
+    largest = max(file.size for file in sources)
     pairs = []
     comparisons = 0
     for destination in added:
         if not smallest * _ALIKE <= destination.size <= largest / _ALIKE:
             continue
-        its_chunks = _chunks(new(destination))
-        suspects = {source for chunk in its_chunks.keys() & holders.keys() for source in holders[chunk]}
-        comparisons += len(suspects)
+        its_chunks = _chunks(read_new(destination))
+        candidates = {source for chunk in its_chunks.keys() & holders.keys() for source in holders[chunk]}
+        comparisons += len(candidates)
         if comparisons > _MAX_COMPARISONS:
             break
-        for source in suspects:
+        for source in candidates:
             similarity = _shared_bytes(chunks[source], its_chunks) / max(source.size, destination.size)
             if similarity >= _ALIKE:
                 pairs.append((source.path, Rename(destination.path, similarity)))
@@ -175,7 +190,7 @@ def _most_alike(sources: list[File], added: Iterable[File], old: Read, new: Read
 
 
 def _by_rare_chunk(chunks: Mapping[File, Counter[int]]) -> dict[int, list[File]]:
-    """Files each under their rarest chunks, so many that a file with none of those cannot be alike enough.
+    """Lists each file under its rarest chunks: enough of them that a file which has none cannot be alike enough.
 
     That spares comparing every pair of files that merely share an empty line or a licence.
     """

@@ -14,8 +14,6 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from takeback_shared.errors import SettingsError
 
-__all__ = ["ServiceSettings", "SettingsError"]
-
 
 class ServiceSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="TAKEBACK_", frozen=True, use_attribute_docstrings=True)
@@ -93,5 +91,5 @@ class ServiceSettings(BaseSettings):
             prefix, _, name = variable.lower().partition("_")
             if prefix != "takeback" or name in cls.model_fields:
                 continue
-            if nearest := difflib.get_close_matches(name, cls.model_fields, 1, 0.82):
+            if nearest := difflib.get_close_matches(name, cls.model_fields, n=1, cutoff=0.82):
                 raise SettingsError(name, f"there is no such setting, and the nearest is TAKEBACK_{nearest[0].upper()}")

@@ -16,7 +16,9 @@ class RowCounts(NamedTuple):
 
 
 def count_rows(tables: Iterable[TableChange]) -> RowCounts:
-    inserted = updated = deleted = 0
+    inserted = 0
+    updated = 0
+    deleted = 0
     for table in tables:
         deleted += table.unlisted_row_count
         for row in table.rows:
@@ -38,7 +40,9 @@ def describe_column(change: ColumnChange) -> str:
         example = change.example
         old = repr(example.old_text) if example.HasField("old_text") else "NULL"
         new = repr(example.new_text) if example.HasField("new_text") else "NULL"
-        text += f", such as {old}" if change.dropped else f", such as {old} to {new}"
+        text += f", such as {old}"
+        if not change.dropped:
+            text += f" to {new}"
     if change.incomplete:
         text += ", and any in rows that could not be read"
     return text

@@ -10,8 +10,7 @@ from obstore.store import S3Store
 
 from takeback_checkpoint.store import tables
 from takeback_checkpoint.store.packs import Packs
-from takeback_shared.errors import ResourceExhaustedError, UnavailableError
-from takeback_shared.settings import SettingsError
+from takeback_shared.errors import ResourceExhaustedError, SettingsError, UnavailableError
 from tests.checkpoint.driver import Services
 from tests.checkpoint.test_retention import noise
 from tests.support.postgres import free_port

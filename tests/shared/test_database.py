@@ -148,7 +148,7 @@ def test_a_newer_schema_is_refused_and_a_failed_migration_leaves_nothing(new_dat
 
 
 def test_a_writer_that_freezes_loses_its_locks_and_its_work_but_a_slow_reader_goes_on(postgres, monkeypatch):
-    monkeypatch.setattr(database_module, "_BEGIN", database_module._BEGIN.replace("20s", "500ms"))
+    monkeypatch.setattr(database_module, "IDLE_TRANSACTION_MILLISECONDS", 500)
     with closing(Database(postgres.new_database())) as database:
         with database.write() as connection:
             metadata.create_all(connection)

@@ -8,9 +8,9 @@ import pytest
 
 from takeback.invariant.v1 import invariant_pb2, invariant_pb2_grpc
 from takeback_shared import errors
-from takeback_shared.call_context import PLAN_KEY
+from takeback_shared.call_metadata import PLAN_KEY
 from takeback_shared.ids import new_id
-from takeback_shared.telemetry.logs import Formatter
+from takeback_shared.telemetry.logs import MaskingFormatter
 from tests.shared.collector import Collector
 from tests.shared.scripted import eventually, health
 from tests.support.daemon import COMMAND
@@ -32,7 +32,7 @@ def test_secrets_are_masked_in_messages_and_tracebacks(pki, as_json):
     record = logging.makeLogRecord(
         {"msg": "Got %s", "args": (" ".join(texts),), "exc_info": (ValueError, failure, None)}
     )
-    line = Formatter("plan", variables, as_json=as_json).format(record)
+    line = MaskingFormatter("plan", variables, as_json=as_json).format(record)
     assert "Got *** *** *** *** https://me:***@host/x password=***" in line
     assert "/run/token" in line
     assert [part for part in ("lines-", "bucket-", "ssword'", token[-20:], "elsewhere", "inline") if part in line] == []

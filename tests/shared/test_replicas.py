@@ -11,9 +11,10 @@ from contextvars import copy_context
 import pytest
 
 from takeback.sandbox.v1 import resource_pb2, resource_pb2_grpc, transfer_pb2, transfer_pb2_grpc
+from takeback_checkpoint.sandbox_calls import SPECIAL_METHODS
 from takeback_shared import errors
 from takeback_shared.rpc.addresses import target_of
-from takeback_shared.rpc.network import _OPTIONS as NETWORK_OPTIONS
+from takeback_shared.rpc.network import TCP_OPTIONS
 from takeback_shared.rpc.peers import Peers
 from takeback_shared.telemetry.providers import Telemetry
 from tests.shared.scripted import eventually, get, health, merge, read, settings_with
@@ -120,7 +121,7 @@ def test_peers_pass_over_a_replica_that_is_not_ready_unless_they_need_that_one(n
 
 def test_a_call_to_a_replica_that_falls_silent_fails_before_its_deadline(network, threads, monkeypatch):
     for option in ("keepalive_time_ms", "keepalive_timeout_ms", "http2.ping_timeout_ms"):
-        monkeypatch.setitem(NETWORK_OPTIONS, f"grpc.{option}", 500)
+        monkeypatch.setitem(TCP_OPTIONS, f"grpc.{option}", 500)
     monkeypatch.setattr("takeback_shared.rpc.retries.PAUSE_SECONDS", ())
     replica, silent, over = network.replica(**PLAIN), threading.Event(), threading.Event()
     network.callback(over.set)
@@ -230,7 +231,8 @@ def test_streams_end_if_their_server_dies_as_they_start(network, monkeypatch):
 
 def test_a_stream_of_requests_is_left_for_the_caller_above_to_repeat_unless_it_is_a_merge(network, tmp_path):
     front = network.replica(**PLAIN)
-    absent = transfer_pb2_grpc.TransferServiceStub(network.channel(f"unix:{tmp_path}/s", {}))
+    channel = network.channel(f"unix:{tmp_path}/s", {}, special_methods=SPECIAL_METHODS)
+    absent = transfer_pb2_grpc.TransferServiceStub(channel)
     for method, attempts in ((absent.Restore, 5), (absent.Merge, 1)):
         front.behave, front.requests = lambda _context, method=method: method(iter(())), []
         with pytest.raises(errors.UnavailableError):

@@ -6,9 +6,9 @@ import pytest
 
 PROGRAM = """
 import signal, sys, threading
-from takeback_local.hosting import StopRequest
+from takeback_local.hosting import StopSignal
 
-stopping = StopRequest()
+stopping = StopSignal()
 print(stopping.wait(0))
 threading.Timer(0.1, lambda: signal.pthread_kill(threading.get_ident(), int(sys.argv[1]))).start()
 print(stopping.wait(), stopping.wait(0))

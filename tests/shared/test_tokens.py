@@ -85,7 +85,7 @@ def test_a_token_that_was_accepted_still_expires(answer, pki, monkeypatch):
 
 
 def test_keys_rotate_without_a_restart(answer, pki, tmp_path, monkeypatch):
-    monkeypatch.setattr(tokens, "_REMEMBERED", 1)
+    monkeypatch.setattr(tokens, "MAX_REMEMBERED_TOKENS", 1)
     new, keys = Pki(tmp_path / "new"), Path(pki.token_keys_file)
     both = pki.token("viewer", "old"), new.token("viewer", "new")
     old_key, new_key = keys.read_text(), Path(new.token_keys_file).read_text()

@@ -1,4 +1,4 @@
-"""Runs or migrates one service on its own, as a cluster does."""
+"""`takeback serve` and `takeback migrate`, which run or migrate one service on its own, as a cluster does."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ import click
 
 from takeback_client.cli.session import Session, command
 from takeback_client.home import SERVICES
-from takeback_local.hosting import StopRequest, explained_database_failures, service_app, tune_interpreter
+from takeback_local.hosting import StopSignal, explained_database_failures, service_app, tune_interpreter
+from takeback_shared.errors import SettingsError
 
 log = logging.getLogger(__name__)
 service_argument = click.argument("service", type=click.Choice(sorted(SERVICES), case_sensitive=False))
@@ -26,13 +27,14 @@ def serve(session: Session, service: str) -> None:
 
     Its settings come from the environment. It stops cleanly on SIGTERM or Ctrl-C.
     """
+    # Imported late, here and below: `takeback --help` loads this module, and must stay fast.
     from takeback_shared.telemetry.logs import start_logging
 
     app = service_app(service)
     app.Settings.refuse_misspellings()
     settings = app.Settings.load()
     start_logging([service], settings.log_format, settings.log_level)
-    stopping = StopRequest()
+    stopping = StopSignal()
     with explained_database_failures():
         running = app.start(settings)
     try:
@@ -56,9 +58,9 @@ def migrate(session: Session, service: str) -> None:
     """
     from takeback_shared.db import migrations
     from takeback_shared.db.database import Database
-    from takeback_shared.settings import SettingsError
 
-    if not (url := os.environ.get("TAKEBACK_DATABASE_URL")):
+    url = os.environ.get("TAKEBACK_DATABASE_URL")
+    if not url:
         raise SettingsError("database_url", "it is required")
     with explained_database_failures(), closing(Database(url)) as database:
         migrations.migrate(database, service_app(service).MIGRATIONS)

@@ -21,7 +21,7 @@ def service_app(service: str) -> ModuleType:
     return importlib.import_module(f"takeback_{service}.app")
 
 
-class StopRequest:
+class StopSignal:
     """Notes SIGTERM and SIGINT from now on.
 
     The kernel may give a signal to any thread, and a Python handler runs only when the main thread next wakes.
@@ -37,21 +37,23 @@ class StopRequest:
             signal.signal(number, lambda *_: None)
 
     def wait(self, seconds: float | None = None) -> bool:
-        """Whether one has come."""
-        return bool(self._signalled.poll(seconds and seconds * 1000))
+        """Whether a signal has come. Without `seconds`, it waits until one does."""
+        milliseconds = None if seconds is None else seconds * 1000
+        return bool(self._signalled.poll(milliseconds))
 
 
 def tune_interpreter() -> None:
     """Call it once the services have started."""
     # A call passes through many threads, and each would wait up to 5 ms behind one that computes.
     sys.setswitchinterval(0.001)
-    # What start-up made lives for good, so no collection need walk it again.
+    # What start-up made is never freed, so no collection need walk it again.
     gc.freeze()
 
 
 @contextmanager
 def explained_database_failures() -> Iterator[None]:
     """Outside a call, no servicer is there to turn a database's failure into one line."""
+    # Imported late: `takeback --help` loads this module, and must stay fast.
     from sqlalchemy.exc import DBAPIError
 
     try:

@@ -13,6 +13,7 @@ from takeback_checkpoint.retention.prune import Periods
 from takeback_checkpoint.rpc.checkpoints import CheckpointServicer
 from takeback_checkpoint.rpc.content import ContentServicer
 from takeback_checkpoint.rpc.retention import RetentionServicer
+from takeback_checkpoint.sandbox_calls import SPECIAL_METHODS
 from takeback_checkpoint.snapshots import Snapshots
 from takeback_checkpoint.store import tables
 from takeback_checkpoint.store.catalog import Catalog
@@ -60,7 +61,7 @@ def start(settings: Settings) -> RunningService:
     with ExitStack() as cleanup:
         database = cleanup.enter_context(closing(open_database(settings.database_url, MIGRATIONS)))
         telemetry = cleanup.enter_context(closing(Telemetry("checkpoint")))
-        peers = cleanup.enter_context(closing(Peers(settings, telemetry, "sandbox")))
+        peers = cleanup.enter_context(closing(Peers(settings, telemetry, "sandbox", special_methods=SPECIAL_METHODS)))
         requests = Requests(database, tables.requests)
         packs = open_packs(settings.content_url, settings.data_dir / "packs", settings.s3_options())
         objects = Objects(database, packs)

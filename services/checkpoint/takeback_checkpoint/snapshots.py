@@ -30,7 +30,7 @@ from takeback_shared.ids import new_id
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc import paging
 from takeback_shared.rpc.peers import Peers
-from takeback_shared.telemetry.providers import BYTES, SECONDS
+from takeback_shared.telemetry.providers import BYTES_BUCKETS, SECONDS_BUCKETS
 
 # How often to start over, by reason. Being overtaken means that someone else got on. Damage, once it is reported,
 # makes the next attempt list everything.
@@ -56,13 +56,13 @@ class Snapshots:
             "takeback.checkpoint.duration",
             "s",
             "How long checkpoints take",
-            explicit_bucket_boundaries_advisory=SECONDS,
+            explicit_bucket_boundaries_advisory=SECONDS_BUCKETS,
         )
         self._size = meter.create_histogram(
             "takeback.checkpoint.size",
             "By",
             "How much each checkpoint stores",
-            explicit_bucket_boundaries_advisory=BYTES,
+            explicit_bucket_boundaries_advisory=BYTES_BUCKETS,
         )
 
     def create(self, request: Request, deadline: Deadline) -> Response:

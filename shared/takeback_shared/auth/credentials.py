@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from configparser import ConfigParser
 from dataclasses import dataclass, field, fields
 
-from takeback_shared.auth.reloading_file import Watched
+from takeback_shared.auth.reloading_file import ReloadingFile
 from takeback_shared.errors import SettingsError
-
-_TRUTHS = {"": False, "0": False, "false": False, "no": False, "off": False}
-_TRUTHS |= {"1": True, "true": True, "yes": True, "on": True}
 
 
 @dataclass(frozen=True)
@@ -28,14 +26,16 @@ class Credentials:
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> Credentials:
         given = {each.name: environment.get(f"TAKEBACK_{each.name.upper()}", "") for each in fields(cls)}
-        insecure = _TRUTHS.get(given.pop("insecure").strip().lower())
+        # The services read this with pydantic-settings, which is too slow to import for each command.
+        insecure = ConfigParser.BOOLEAN_STATES.get(given.pop("insecure").strip().lower() or "false")
         if insecure is None:
             raise SettingsError("insecure", "it must be true or false")
         return cls(**given, insecure=insecure)
 
     @property
     def uses_tls(self) -> bool:
-        return not self.insecure or bool(self.tls_ca_file or self.tls_cert_file)
+        has_tls_files = bool(self.tls_ca_file or self.tls_cert_file)
+        return has_tls_files or not self.insecure
 
     @property
     def token_setting(self) -> str:
@@ -46,11 +46,11 @@ class Credentials:
         if self.token and self.token_file:
             raise SettingsError("token_file", "TAKEBACK_TOKEN is set too, and only one of them can be")
         if self.token_file:
-            return Watched(self._clean, token_file=self.token_file).get
-        token = self._clean(self.token.encode(errors="replace")) if self.token else ""
+            return ReloadingFile(self._parse_token, token_file=self.token_file).get
+        token = self._parse_token(self.token.encode(errors="replace")) if self.token else ""
         return lambda: token
 
-    def _clean(self, raw: bytes) -> str:
+    def _parse_token(self, raw: bytes) -> str:
         if not re.fullmatch(rb"[!-~]{1,4096}", raw.strip()):
             raise SettingsError(self.token_setting, "it must hold one token, as `takeback token issue` prints it")
         return raw.strip().decode()

@@ -28,8 +28,8 @@ class Principal(NamedTuple):
 
 class Permission(NamedTuple):
     roles: frozenset[Role]
-    # The request's fields that must name something of an agent's own plan.
     agent_fields: tuple[str, ...] = ()
+    """The request's fields that must name something of an agent's own plan."""
 
     def and_service(self) -> Permission:
         return self._replace(roles=self.roles | {Role.SERVICE})
@@ -45,7 +45,7 @@ _ADMINISTER = Permission(frozenset({Role.ADMIN}))
 _OPERATE = Permission(_ADMINISTER.roles | {Role.OPERATOR})
 _READ = Permission(_OPERATE.roles | {Role.VIEWER})
 # These pass no gate and check no rule, so no role for people includes them.
-_BELOW_THE_GATES = Permission(frozenset({Role.SERVICE}))
+_SERVICES_ONLY = Permission(frozenset({Role.SERVICE}))
 _READ_PLAN = _READ.and_agent("plan_id")
 _WORK_ON_PLAN = _OPERATE.and_agent("plan_id")
 _READ_CHECKPOINT = _READ.and_service().and_agent("checkpoint_id")
@@ -107,13 +107,13 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "SetDefaultProfile": _ADMINISTER,
     },
     "takeback.checkpoint.v1.CheckpointService": {
-        "CreateWorkspaceSnapshot": _BELOW_THE_GATES,
+        "CreateWorkspaceSnapshot": _SERVICES_ONLY,
         "GetCheckpoint": _READ_CHECKPOINT,
         "ListCheckpoints": _READ_PLAN.and_service(),
-        "RestoreCheckpoint": _BELOW_THE_GATES,
-        "MergeCheckpoints": _BELOW_THE_GATES,
-        "ApplyCheckpoint": _BELOW_THE_GATES,
-        "RecordApply": _BELOW_THE_GATES,
+        "RestoreCheckpoint": _SERVICES_ONLY,
+        "MergeCheckpoints": _SERVICES_ONLY,
+        "ApplyCheckpoint": _SERVICES_ONLY,
+        "RecordApply": _SERVICES_ONLY,
     },
     "takeback.checkpoint.v1.ContentService": {
         "ListChanges": _READ_CHANGE,
@@ -125,8 +125,8 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "ExportCheckpoint": _READ_CHECKPOINT,
     },
     "takeback.checkpoint.v1.RetentionService": {
-        "PinCheckpoints": _BELOW_THE_GATES,
-        "ReleasePlan": _BELOW_THE_GATES,
+        "PinCheckpoints": _SERVICES_ONLY,
+        "ReleasePlan": _SERVICES_ONLY,
         "Prune": _ADMINISTER,
         "Verify": _OPERATE,
         "ProbeStore": _OPERATE.and_service(),
@@ -140,7 +140,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "ResolveInvariants": _READ.and_service(),
     },
     "takeback.invariant.v1.VerdictService": {
-        "CheckInvariants": _BELOW_THE_GATES,
+        "CheckInvariants": _SERVICES_ONLY,
         "ListVerdicts": _READ_PLAN.and_service(),
     },
     "takeback.sandbox.v1.ResourceService": {
@@ -150,27 +150,29 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "DeleteResource": _ADMINISTER,
     },
     "takeback.sandbox.v1.WorkspaceService": {
-        "OpenWorkspace": _BELOW_THE_GATES,
-        "CloseWorkspace": _BELOW_THE_GATES,
-        "RunTool": _BELOW_THE_GATES,
-        "RunCheck": _BELOW_THE_GATES,
+        "OpenWorkspace": _SERVICES_ONLY,
+        "CloseWorkspace": _SERVICES_ONLY,
+        "RunTool": _SERVICES_ONLY,
+        "RunCheck": _SERVICES_ONLY,
         "Diagnose": _OPERATE.and_service(),
     },
     "takeback.sandbox.v1.TransferService": {
-        "Capture": _BELOW_THE_GATES,
-        "ListEntries": _BELOW_THE_GATES,
-        "ReadFiles": _BELOW_THE_GATES,
-        "Restore": _BELOW_THE_GATES,
-        "Merge": _BELOW_THE_GATES,
-        "Apply": _BELOW_THE_GATES,
+        "Capture": _SERVICES_ONLY,
+        "ListEntries": _SERVICES_ONLY,
+        "ReadFiles": _SERVICES_ONLY,
+        "Restore": _SERVICES_ONLY,
+        "Merge": _SERVICES_ONLY,
+        "Apply": _SERVICES_ONLY,
     },
     "takeback.sandbox.v1.OutcomeService": {
-        "SettleApply": _BELOW_THE_GATES,
-        "ReadAdjustments": _BELOW_THE_GATES,
+        "SettleApply": _SERVICES_ONLY,
+        "ReadAdjustments": _SERVICES_ONLY,
     },
     "grpc.reflection.v1alpha.ServerReflection": {"ServerReflectionInfo": Permission(frozenset(Role))},
 }
-PERMISSIONS = {f"/{service}/{name}": each for service, rpcs in BY_SERVICE.items() for name, each in rpcs.items()}
+PERMISSIONS = {
+    f"/{service}/{name}": permission for service, rpcs in BY_SERVICE.items() for name, permission in rpcs.items()
+}
 
 
 def authorize(principal: Principal, method: str) -> None:
@@ -187,12 +189,13 @@ def authorize(principal: Principal, method: str) -> None:
         )
 
 
-def confine(request: Any, permission: Permission, plan_id: str, finders: Mapping[str, Finder]) -> None:
+def restrict_to_plan(request: Any, permission: Permission, plan_id: str, finders: Mapping[str, Finder]) -> None:
     """Replaces the ids in an agent's request by full ids from its own plan, so that no handler can read them otherwise.
 
     Another plan's id is refused in the same words as one that does not exist.
     """
     for field in permission.agent_fields:
+        # Such as `checkpoint`, for `from_checkpoint_id`.
         kind = field.removesuffix("_id").rpartition("_")[2]
         find = _find_plan if kind == "plan" else finders[kind]
         try:
@@ -205,11 +208,13 @@ def confine(request: Any, permission: Permission, plan_id: str, finders: Mapping
 
 
 def as_markdown() -> str:
+    """The table of roles and RPCs for the docs."""
     rows = [["RPC", *Role], ["---"] * (len(Role) + 1)]
     for service, rpcs in BY_SERVICE.items():
         for name, permission in rpcs.items():
             cells = dict.fromkeys(permission.roles, "yes")
-            cells |= {Role.AGENT: "own plan"} if permission.agent_fields else {}
+            if permission.agent_fields:
+                cells[Role.AGENT] = "own plan"
             rows.append([f"`{service.rpartition('.')[2]}.{name}`", *(cells.get(role, "") for role in Role)])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import logging
 import threading
 import time
@@ -16,8 +17,8 @@ _MAX_BYTES = 16 << 20
 log = logging.getLogger(__name__)
 
 
-class Watched(Generic[Value]):
-    """What `parse` makes of the files that some settings name. A setting without a file gives it None."""
+class ReloadingFile(Generic[Value]):
+    """What `parse` makes of some files, each given by its setting's name. For an empty setting, `parse` gets None."""
 
     def __init__(self, parse: Callable[..., Value], **files: str) -> None:
         self._parse = parse
@@ -40,7 +41,8 @@ class Watched(Generic[Value]):
         try:
             contents = self._read()
             if contents != self._contents:
-                self._value, self._contents = self._parse(*contents), contents
+                self._value = self._parse(*contents)
+                self._contents = contents
                 log.info("Loaded the new %s", ", ".join(filter(None, self._files.values())))
             self._problem = ""
         except SettingsError as error:
@@ -49,13 +51,13 @@ class Watched(Generic[Value]):
             self._problem = error.message
 
     def _read(self) -> list[bytes | None]:
-        return [read_file(setting, path) if path else None for setting, path in self._files.items()]
+        return [_read_file(setting, path) if path else None for setting, path in self._files.items()]
 
 
-def read_file(setting: str, path: str) -> bytes:
+def _read_file(setting: str, path: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            return file.read(_MAX_BYTES).removeprefix(b"\xef\xbb\xbf")
+            return file.read(_MAX_BYTES).removeprefix(codecs.BOM_UTF8)
     except OSError as failure:
         # The path is left out, because a common slip is to give the secret itself in its place.
         raise SettingsError(setting, f"the file that it names cannot be read ({failure.strerror})") from None

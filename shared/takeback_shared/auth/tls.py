@@ -6,7 +6,7 @@ import ssl
 
 import grpc
 
-from takeback_shared.auth.reloading_file import Watched
+from takeback_shared.auth.reloading_file import ReloadingFile
 from takeback_shared.errors import SettingsError
 
 
@@ -18,24 +18,27 @@ def server_credentials(cert_file: str, key_file: str, client_ca_file: str) -> gr
         _check_certificates("tls_client_ca_file", authorities)
         return grpc.ssl_server_certificate_configuration([(key, cert)], authorities)
 
-    watched = Watched(configure, tls_cert_file=cert_file, tls_key_file=key_file, tls_client_ca_file=client_ca_file)
-    in_use = watched.get()
+    files = ReloadingFile(configure, tls_cert_file=cert_file, tls_key_file=key_file, tls_client_ca_file=client_ca_file)
+    in_use = files.get()
 
     def renewed() -> grpc.ServerCertificateConfiguration | None:
         nonlocal in_use
-        before, in_use = in_use, watched.get()
-        return None if in_use is before else in_use
+        latest = files.get()
+        if latest is in_use:
+            return None
+        in_use = latest
+        return latest
 
     return grpc.dynamic_ssl_server_credentials(in_use, renewed, bool(client_ca_file))  # type: ignore[arg-type]
 
 
-def channel_credentials(cert_file: str, key_file: str, ca_file: str) -> Watched[grpc.ChannelCredentials]:
+def channel_credentials(cert_file: str, key_file: str, ca_file: str) -> ReloadingFile[grpc.ChannelCredentials]:
     def configure(cert: bytes | None, key: bytes | None, authorities: bytes | None) -> grpc.ChannelCredentials:
         _check_pair(cert_file, key_file, cert)
         _check_certificates("tls_ca_file", authorities)
         return grpc.ssl_channel_credentials(authorities, key, cert)
 
-    return Watched(configure, tls_cert_file=cert_file, tls_key_file=key_file, tls_ca_file=ca_file)
+    return ReloadingFile(configure, tls_cert_file=cert_file, tls_key_file=key_file, tls_ca_file=ca_file)
 
 
 def _check_certificates(setting: str, pem: bytes | None) -> None:
@@ -48,7 +51,8 @@ def _check_certificates(setting: str, pem: bytes | None) -> None:
 
 def _check_pair(cert_file: str, key_file: str, cert: bytes | None) -> None:
     if bool(cert_file) != bool(key_file):
-        raise SettingsError("tls_key_file" if cert_file else "tls_cert_file", "a certificate and its key go together")
+        missing = "tls_key_file" if cert_file else "tls_cert_file"
+        raise SettingsError(missing, "a certificate and its key go together")
     if cert_file:
         _check_certificates("tls_cert_file", cert)
         try:

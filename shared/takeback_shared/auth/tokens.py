@@ -15,16 +15,16 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from takeback_shared.auth.permissions import Principal, Role
-from takeback_shared.auth.reloading_file import Watched
+from takeback_shared.auth.reloading_file import ReloadingFile
 from takeback_shared.errors import InvalidArgumentError, SettingsError, UnauthenticatedError
 from takeback_shared.ids import is_id, new_id
 from takeback_shared.reasons import Reason
 
 AUDIENCE = "takeback"
 _ALGORITHM = "EdDSA"
-_MAX_SUBJECT = 200
+_MAX_SUBJECT_LENGTH = 200
 _CLOCK_SKEW_SECONDS = 60
-_REMEMBERED = 4096
+MAX_REMEMBERED_TOKENS = 4096
 _PEM_BLOCK = re.compile(rb"-----BEGIN [A-Z ]+-----.+?-----END [A-Z ]+-----", re.DOTALL)
 
 
@@ -38,7 +38,8 @@ class Grant(NamedTuple):
 
 def new_key_pair() -> tuple[bytes, bytes]:
     """A private key and its public key, as PEM."""
-    key, pem = Ed25519PrivateKey.generate(), serialization.Encoding.PEM
+    key = Ed25519PrivateKey.generate()
+    pem = serialization.Encoding.PEM
     return (
         key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
         key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo),
@@ -52,7 +53,7 @@ def key_id(key: Ed25519PublicKey) -> str:
 
 
 def issue(private_key: bytes, principal: Principal, seconds: float) -> tuple[str, Grant]:
-    _check(principal)
+    _check_principal(principal)
     try:
         key = serialization.load_pem_private_key(private_key, None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
@@ -64,22 +65,27 @@ def issue(private_key: bytes, principal: Principal, seconds: float) -> tuple[str
         )
     now = time.time()
     grant = Grant(principal, new_id(), round(now + seconds))
-    claims = {"aud": AUDIENCE, "sub": principal.subject, "role": principal.role, "jti": grant.token_id}
-    claims |= {"plan": principal.plan_id} if principal.plan_id else {}
-    times = {"iat": int(now), "exp": grant.expiry}
-    return jwt.encode({**claims, **times}, key, _ALGORITHM, {"kid": key_id(key.public_key())}), grant
+    claims: dict[str, Any] = {"aud": AUDIENCE, "sub": principal.subject, "role": principal.role, "jti": grant.token_id}
+    if principal.plan_id:
+        claims["plan"] = principal.plan_id
+    claims["iat"] = int(now)
+    claims["exp"] = grant.expiry
+    token = jwt.encode(claims, key, _ALGORITHM, {"kid": key_id(key.public_key())})
+    return token, grant
 
 
 class _Trust(NamedTuple):
     keys: Mapping[str, Ed25519PublicKey]
     revoked: frozenset[str]
-    # Checking a signature costs a tenth of a millisecond on the one thread that accepts calls.
     checked: dict[str, Grant]
+    """By token. Checking a signature costs a tenth of a millisecond on the one thread that accepts calls."""
 
 
 class Verifier:
+    """Checks tokens against the public keys and the revoked ids in two files, which may change."""
+
     def __init__(self, keys_file: str, revoked_file: str) -> None:
-        self._trust = Watched(_trust, token_keys_file=keys_file, revoked_tokens_file=revoked_file)
+        self._trust = ReloadingFile(_parse_trust, token_keys_file=keys_file, revoked_tokens_file=revoked_file)
 
     def verify(self, token: str) -> Principal:
         if not token:
@@ -91,7 +97,7 @@ class Verifier:
         grant = trust.checked.get(token)
         if grant is None:
             grant = _decode(token, trust.keys)
-            if len(trust.checked) >= _REMEMBERED:
+            if len(trust.checked) >= MAX_REMEMBERED_TOKENS:
                 trust.checked.clear()
             trust.checked[token] = grant
         if grant.expiry <= time.time():
@@ -101,12 +107,12 @@ class Verifier:
         return grant.principal
 
 
-def _check(principal: Principal) -> None:
+def _check_principal(principal: Principal) -> None:
     subject, role, plan_id = principal
-    if not subject.strip() or len(subject) > _MAX_SUBJECT or not subject.isprintable():
+    if not subject.strip() or len(subject) > _MAX_SUBJECT_LENGTH or not subject.isprintable():
         raise InvalidArgumentError(
             Reason.INVALID_SUBJECT,
-            f"A subject is 1 to {_MAX_SUBJECT} printable characters. Name who will use the token.",
+            f"A subject is 1 to {_MAX_SUBJECT_LENGTH} printable characters. Name who will use the token.",
         )
     if role is Role.AGENT and not is_id(plan_id):
         raise InvalidArgumentError(
@@ -130,7 +136,7 @@ def _decode(token: str, keys: Mapping[str, Ed25519PublicKey]) -> Grant:
         options: Any = {"require": ["sub", "exp", "jti", "role"], "verify_exp": False}
         claims = jwt.decode(token, key, [_ALGORITHM], options, audience=AUDIENCE, leeway=_CLOCK_SKEW_SECONDS)
         principal = Principal(claims["sub"], Role(claims["role"]), claims.get("plan", ""))
-        _check(principal)
+        _check_principal(principal)
         return Grant(principal, claims["jti"], int(claims["exp"]))
     except jwt.ImmatureSignatureError:
         raise UnauthenticatedError(
@@ -142,19 +148,30 @@ def _decode(token: str, keys: Mapping[str, Ed25519PublicKey]) -> Grant:
         ) from None
 
 
-def _trust(keys_pem: bytes, revoked: bytes | None) -> _Trust:
+def _parse_trust(keys_pem: bytes, revoked: bytes | None) -> _Trust:
+    return _Trust(keys=_parse_keys(keys_pem), revoked=_parse_revoked_ids(revoked or b""), checked={})
+
+
+def _parse_keys(pem: bytes) -> dict[str, Ed25519PublicKey]:
     try:
-        found = [serialization.load_pem_public_key(block) for block in _PEM_BLOCK.findall(keys_pem)]
+        found = [serialization.load_pem_public_key(block) for block in _PEM_BLOCK.findall(pem)]
     except (ValueError, UnsupportedAlgorithm):
         found = []
     keys = [key for key in found if isinstance(key, Ed25519PublicKey)]
-    if not keys or len(keys) != keys_pem.count(b"-----BEGIN"):
+    if not keys or len(keys) != pem.count(b"-----BEGIN"):
         raise SettingsError("token_keys_file", "it must hold only public keys, as `takeback token keygen` writes them")
-    ids = [line.partition(b"#")[0].strip().upper() for line in (revoked or b"").splitlines()]
-    for number, each in enumerate(ids, 1):
-        if not re.fullmatch(rb"[A-Z0-9_-]*", each):
+    return {key_id(key): key for key in keys}
+
+
+def _parse_revoked_ids(text: bytes) -> frozenset[str]:
+    ids = set()
+    for number, line in enumerate(text.splitlines(), 1):
+        token_id = line.partition(b"#")[0].strip().upper()
+        if not re.fullmatch(rb"[A-Z0-9_-]*", token_id):
             raise SettingsError("revoked_tokens_file", f"line {number} is not one token's id")
-    return _Trust({key_id(key): key for key in keys}, frozenset(each.decode() for each in ids if each), {})
+        if token_id:
+            ids.add(token_id.decode())
+    return frozenset(ids)
 
 
 def _base64(data: bytes) -> bytes:

@@ -13,14 +13,23 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from takeback_shared import versions
-from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError, TakebackError, UnavailableError
+from takeback_shared.errors import (
+    FailedPreconditionError,
+    ResourceExhaustedError,
+    SettingsError,
+    TakebackError,
+    UnavailableError,
+)
 from takeback_shared.reasons import Reason
-from takeback_shared.settings import SettingsError
 
 _LOCK_WAIT_SECONDS = 60
+# The second is the failure to grow the log's index.
+_SQLITE_DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
+_POSTGRESQL_DISK_FULL = "53100"
 # A replica that freezes or is cut off inside a transaction keeps its locks, and so its plans, until the server ends it.
+IDLE_TRANSACTION_MILLISECONDS = 20_000
 # The isolation is named because a server may have another default, under which a lock would not refresh what is read.
-_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '20s'"
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = {}"
 # A server that fails over closes no connection, and only these show that it has gone. The URL can set others.
 _LIBPQ_DEFAULTS = {
     "connect_timeout": "10",
@@ -67,7 +76,7 @@ class Database:
         """
         if not self.is_sqlite:
             with self.engine.begin() as connection:
-                connection.exec_driver_sql(_BEGIN)
+                connection.exec_driver_sql(_BEGIN.format(IDLE_TRANSACTION_MILLISECONDS))
                 yield connection
             return
         with self._writer, self.engine.begin() as connection:
@@ -87,7 +96,8 @@ class Database:
     def checked_version(self) -> str:
         """Such as `SQLite 3.34.0`. Raises DATABASE_UNUSABLE if that is too old."""
         if self.is_sqlite:
-            required, found = versions.SQLITE, sqlite3.sqlite_version
+            found = sqlite3.sqlite_version
+            required = versions.SQLITE
             remedy = f"Install Takeback in a Python that has {required}, such as conda-forge's or uv's"
         else:
             with self.read() as connection:
@@ -155,14 +165,13 @@ def database_error(failure: sa.exc.DBAPIError | sa.exc.TimeoutError) -> Takeback
     """What to tell a caller about a failure of the database itself. None if the statement was at fault."""
     cause = getattr(failure, "orig", None)
     sqlite_code = getattr(cause, "sqlite_errorname", "")
-    # The second is the failure to grow the log's index.
-    if sqlite_code in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE") or getattr(cause, "sqlstate", None) == "53100":
+    if sqlite_code in _SQLITE_DISK_FULL or getattr(cause, "sqlstate", None) == _POSTGRESQL_DISK_FULL:
         return ResourceExhaustedError(Reason.DISK_FULL, "The database's disk is full. Free some space, then try again.")
     if sqlite_code:
-        passing = sqlite_code.startswith(("SQLITE_BUSY", "SQLITE_IOERR", "SQLITE_CANTOPEN"))
+        temporary = sqlite_code.startswith(("SQLITE_BUSY", "SQLITE_IOERR", "SQLITE_CANTOPEN"))
     else:
-        passing = isinstance(failure, sa.exc.OperationalError | sa.exc.TimeoutError) or failure.connection_invalidated
-    if not passing:
+        temporary = isinstance(failure, sa.exc.OperationalError | sa.exc.TimeoutError) or failure.connection_invalidated
+    if not temporary:
         return None
     detail = str(cause or failure).partition("\n")[0]
     return UnavailableError(

@@ -42,7 +42,7 @@ def request_id_of(request: Any) -> str:
 
 
 class Requests:
-    """Remembers results for a week."""
+    """The responses to a service's mutations, by request id. Each is kept for a week."""
 
     def __init__(self, database: Database, table: sa.Table) -> None:
         self._database = database
@@ -97,12 +97,12 @@ class Requests:
 
 
 def _fingerprint(request: Message) -> bytes:
-    """Tells requests apart. A successor repeats its predecessor's request under a new epoch, so that is left out."""
+    """Tells requests apart. A worker that takes a plan over repeats one under a new epoch, so that is left out."""
     if "workspace" in request.DESCRIPTOR.fields_by_name:
         copy: Any = type(request)()
         copy.CopyFrom(request)
-        copy.workspace.epoch, copy.workspace.replica = 0, ""
+        copy.workspace.epoch = 0
+        copy.workspace.replica = ""
         request = copy
-    return hashlib.sha256(
-        request.DESCRIPTOR.full_name.encode() + request.SerializeToString(deterministic=True)
-    ).digest()
+    kind = request.DESCRIPTOR.full_name.encode()
+    return hashlib.sha256(kind + request.SerializeToString(deterministic=True)).digest()

@@ -42,7 +42,7 @@ class Stored(BaseModel):
         try:
             return cls.model_validate_json(data)
         except ValidationError as failure:
-            unknown = [name for error in failure.errors() if (name := _unknown_part(error))]
+            unknown = [part for part in map(_unknown_part, failure.errors()) if part]
             if not unknown:
                 raise
             raise unknown_format(owner, " and ".join(unknown)) from None
@@ -50,8 +50,11 @@ class Stored(BaseModel):
     def encode(self) -> bytes:
         return self.model_dump_json().encode()
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
         return self.model_copy(update=changes)
+
+    but = replace
 
 
 def refuse_unknown_values(owner: str, message: Message, *enum_fields: str) -> None:

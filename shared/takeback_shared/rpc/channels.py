@@ -5,14 +5,18 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import grpc
 
 from takeback_shared.call_context import waiting_call
+from takeback_shared.call_metadata import USER_KEY as USER_KEY
+from takeback_shared.call_metadata import Metadata as Metadata
+from takeback_shared.call_metadata import Observer, OnEnd
 from takeback_shared.errors import CancelledError, FailedPreconditionError, TakebackError, from_rpc_error
 from takeback_shared.reasons import Reason
-from takeback_shared.rpc.retries import Attempts, repeatable
+from takeback_shared.rpc.response_stream import ResponseStream
+from takeback_shared.rpc.retries import Attempts, with_request_id
 
 if TYPE_CHECKING:
     from takeback_shared.auth.credentials import Credentials
@@ -21,25 +25,35 @@ DEFAULT_TIMEOUT = 60.0
 # For calls whose work grows with the user's data: opening a workspace, a snapshot, a restore, an Apply.
 LONG_TIMEOUT = 6 * 3600.0
 MAX_MESSAGE_BYTES = 16 << 20
-USER_KEY = "takeback-user-bin"
 
-Metadata = tuple[tuple[str, str | bytes], ...]
-Finish = Callable[[TakebackError | None], None]
-# Given a call's method as it starts, returns metadata to send with it, and perhaps what to call when it ends.
-Observer = Callable[[str], tuple[Metadata, Finish | None]]
-
-OPTIONS: Mapping[str, Any] = {
-    "grpc.enable_retries": 0,  # See `retries`.
+_OPTIONS: Mapping[str, Any] = {
+    "grpc.enable_retries": 0,  # `retries.py` says why.
     "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 500,
     "grpc.use_local_subchannel_pool": 1,
     "grpc.enable_http_proxy": 0,
 }
-# A call that can be cancelled costs 0.2 ms more. This one is in every decision twice, and cannot stop part way.
-_NEVER_CANCELLED = "/takeback.sandbox.v1.TransferService/Capture"
-# A merge has neither a request id nor a condition, so a repeat would merge into its own result.
-_NEVER_REPEATED = "/takeback.sandbox.v1.TransferService/Merge"
+
+
+class SpecialMethods(NamedTuple):
+    """The methods that a caller wants treated differently, each as `/package.Service/Method`."""
+
+    never_cancelled: tuple[str, ...] = ()
+    """These run on when the call that they were made for is cancelled."""
+    never_repeated: tuple[str, ...] = ()
+    """When one of these streams of requests fails, the callers above are told not to try again."""
+
+
+NO_SPECIAL_METHODS = SpecialMethods()
+
+
+class _StartedCall(NamedTuple):
+    attempts: Attempts
+    metadata: Metadata
+    on_end: OnEnd | None
+    upstream: grpc.ServicerContext | None
+    """The served call that this one is made for."""
 
 
 def is_local(address: str) -> bool:
@@ -54,6 +68,7 @@ def connect(
     *,
     credentials: Credentials | None = None,
     observer: Observer | None = None,
+    special_methods: SpecialMethods = NO_SPECIAL_METHODS,
     as_peer: bool = False,
     only_ready: bool = False,
     setting: str = "address",
@@ -64,28 +79,44 @@ def connect(
     """
     inner: Any
     if is_local(address):
-        inner = grpc.insecure_channel(address, list(OPTIONS.items()))
+        inner = grpc.insecure_channel(address, list(_OPTIONS.items()))
     else:
         # Imported late: the command line's start-up counts, and it seldom needs these.
         from takeback_shared.auth.credentials import Credentials
         from takeback_shared.rpc.network import NetworkChannel
 
-        inner = NetworkChannel(address, setting, credentials or Credentials(), only_ready=only_ready)
-    return cast(grpc.Channel, _Channel(service, inner, metadata, observer, as_peer, adds_ids=not is_local(address)))
+        inner = NetworkChannel(address, setting, credentials or Credentials(), _OPTIONS, only_ready=only_ready)
+    channel = _Channel(
+        service, inner, metadata, observer, special_methods, as_peer=as_peer, adds_request_ids=not is_local(address)
+    )
+    return cast(grpc.Channel, channel)
+
+
+def abandoned() -> CancelledError:
+    return CancelledError(Reason.CANCELLED, "The caller stopped waiting, so the work was given up. Send it again.")
 
 
 class _Channel:
     """A call that a handler makes ends with the call that it serves, by deadline or by cancellation."""
 
     def __init__(
-        self, service: str, inner: Any, metadata: Metadata, observer: Observer | None, as_peer: bool, *, adds_ids: bool
+        self,
+        service: str,
+        inner: Any,
+        metadata: Metadata,
+        observer: Observer | None,
+        special_methods: SpecialMethods,
+        *,
+        as_peer: bool,
+        adds_request_ids: bool,
     ) -> None:
         self._service = service
         self._inner = inner
         self._metadata = metadata
         self._observer = observer
+        self._special_methods = special_methods
         self._as_peer = as_peer
-        self._adds_ids = adds_ids
+        self._adds_request_ids = adds_request_ids
         self._closed = threading.Event()
 
     def close(self) -> None:
@@ -93,27 +124,26 @@ class _Channel:
         self._inner.close()
 
     def unary_unary(self, name: str, *args: Any, **kwargs: Any) -> Callable[..., Any]:
-        return self._single(name, self._inner.unary_unary(name, *args, **kwargs), can_resend=True)
+        return self._with_one_response(name, self._inner.unary_unary(name, *args, **kwargs), can_resend=True)
 
     def unary_stream(self, name: str, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         method = self._inner.unary_stream(name, *args, **kwargs)
 
         def call(request: Any, timeout: float = DEFAULT_TIMEOUT, metadata: Metadata = ()) -> ResponseStream:
-            upstream = waiting_call()
-            attempts, metadata, finish = self._begin(name, upstream, timeout, metadata)
+            started = self._start(name, timeout, metadata)
 
-            def start() -> Any:
-                responses = method(request, timeout=attempts.remaining(), metadata=metadata)
-                if upstream:
-                    _tie(responses, upstream)
+            def attempt() -> Any:
+                responses = method(request, timeout=started.attempts.remaining(), metadata=started.metadata)
+                if started.upstream:
+                    _cancel_with(responses, started.upstream)
                 return responses
 
-            return ResponseStream(start, attempts, self._error, finish)
+            return ResponseStream(attempt, started.attempts, self._error, started.on_end)
 
         return call
 
     def stream_unary(self, name: str, *args: Any, **kwargs: Any) -> Callable[..., Any]:
-        send = self._single(name, self._inner.stream_unary(name, *args, **kwargs), can_resend=False)
+        send = self._with_one_response(name, self._inner.stream_unary(name, *args, **kwargs), can_resend=False)
 
         def call(requests: Iterator[Any], **kwargs: Any) -> Any:
             # gRPC drains the iterator on its own thread and would only log what it raises. The stream ends early
@@ -136,52 +166,66 @@ class _Channel:
 
         return call
 
-    def _single(self, name: str, method: Any, *, can_resend: bool) -> Callable[..., Any]:
-        """A stream of requests is used up by one attempt, so it is for this service's own caller to try again."""
+    def _with_one_response(self, name: str, method: Any, *, can_resend: bool) -> Callable[..., Any]:
+        # A stream of requests is used up by one attempt, so it is for this service's own caller to try again.
+        caller_may_retry = not can_resend and name not in self._special_methods.never_repeated
+        can_cancel = name not in self._special_methods.never_cancelled
 
-        def attempt(request: Any, upstream: grpc.ServicerContext | None, **options: Any) -> Any:
-            if upstream is None or name == _NEVER_CANCELLED:
-                return method(request, **options)
-            future = method.future(request, **options)
-            _tie(future, upstream)
+        def attempt(request: Any, started: _StartedCall) -> Any:
+            timeout = started.attempts.remaining()
+            if started.upstream is None or not can_cancel:
+                return method(request, timeout=timeout, metadata=started.metadata)
+            future = method.future(request, timeout=timeout, metadata=started.metadata)
+            _cancel_with(future, started.upstream)
             return future.result()
 
+        def attempt_until_answered(request: Any, started: _StartedCall) -> Any:
+            while True:
+                try:
+                    return attempt(request, started)
+                except grpc.RpcError as failure:
+                    if not can_resend or not started.attempts.pause_after(failure):
+                        raise
+
         def call(request: Any, timeout: float = DEFAULT_TIMEOUT, metadata: Metadata = ()) -> Any:
-            upstream = waiting_call()
-            attempts, metadata, finish = self._begin(name, upstream, timeout, metadata)
-            request = repeatable(request) if self._adds_ids else request
+            started = self._start(name, timeout, metadata)
+            if self._adds_request_ids:
+                request = with_request_id(request)
             error: TakebackError | None = None
             try:
-                while True:
-                    try:
-                        return attempt(request, upstream, timeout=attempts.remaining(), metadata=metadata)
-                    except grpc.RpcError as failure:
-                        if not (can_resend and attempts.pause_after(failure)):
-                            raise
+                return attempt_until_answered(request, started)
             except grpc.FutureCancelledError:
                 error = abandoned()
             except grpc.RpcError as failure:
-                error = self._error(failure, caller_may_retry=not can_resend and name != _NEVER_REPEATED)
+                error = self._error(failure, caller_may_retry=caller_may_retry)
             finally:
-                if finish:
-                    finish(error)
+                if started.on_end:
+                    started.on_end(error)
             raise error
 
         return call
 
-    def _begin(
-        self, name: str, upstream: grpc.ServicerContext | None, timeout: float, metadata: Metadata
-    ) -> tuple[Attempts, Metadata, Finish | None]:
+    def _start(self, name: str, timeout: float, metadata: Metadata) -> _StartedCall:
+        upstream = waiting_call()
         if upstream:
             if not upstream.is_active():
                 raise abandoned()
             timeout = min(timeout, upstream.time_remaining())
-        observed, finish = self._observer(name) if self._observer else ((), None)
-        return Attempts(timeout, self._closed), self._metadata + metadata + observed, finish
+        on_end = None
+        if self._observer:
+            observers_metadata, on_end = self._observer(name)
+            metadata += observers_metadata
+        return _StartedCall(
+            attempts=Attempts(timeout, self._closed),
+            metadata=self._metadata + metadata,
+            on_end=on_end,
+            upstream=upstream,
+        )
 
     def _error(self, failure: grpc.RpcError, *, caller_may_retry: bool = False) -> TakebackError:
         error = from_rpc_error(failure, self._service, caller_may_retry=caller_may_retry)
-        if self._as_peer and (error.code is grpc.StatusCode.UNAUTHENTICATED or error.reason == Reason.ROLE_NOT_ALLOWED):
+        token_refused = error.code is grpc.StatusCode.UNAUTHENTICATED or error.reason == Reason.ROLE_NOT_ALLOWED
+        if self._as_peer and token_refused:
             # Passed on as it is, it would tell the user that their own token is at fault.
             return FailedPreconditionError(
                 Reason.SERVICE_TOKEN_REFUSED,
@@ -191,69 +235,16 @@ class _Channel:
         return error
 
 
-def abandoned() -> CancelledError:
-    return CancelledError(Reason.CANCELLED, "The caller stopped waiting, so the work was given up. Send it again.")
-
-
-def _tie(downstream: Any, upstream: grpc.ServicerContext) -> None:
+def _cancel_with(downstream: Any, upstream: grpc.ServicerContext) -> None:
+    """Has `downstream` cancelled when `upstream` ends."""
     # A strong reference would keep each response until the handler ends, and keep a dropped stream running.
     reference = weakref.ref(downstream)
 
     def cancel() -> None:
-        if (call := reference()) is not None:
+        call = reference()
+        if call is not None:
             call.cancel()
 
-    if not upstream.add_callback(cancel):
+    still_running = upstream.add_callback(cancel)
+    if not still_running:
         cancel()
-
-
-class ResponseStream:
-    """A server's stream of responses, which is started again only until it has answered. Dropping it cancels it."""
-
-    def __init__(
-        self,
-        start: Callable[[], Any],
-        attempts: Attempts,
-        explain: Callable[[grpc.RpcError], TakebackError],
-        finish: Finish | None,
-    ) -> None:
-        self._start = start
-        self._attempts = attempts
-        self._explain = explain
-        self._finish = finish
-        self._answered = self._cancelled = False
-        self._call = start()
-
-    def __iter__(self) -> ResponseStream:
-        return self
-
-    def __next__(self) -> Any:
-        while True:
-            try:
-                response = next(self._call)
-            except StopIteration:
-                self._end(None)
-                raise
-            except grpc.RpcError as failure:
-                if self._answered or not self._attempts.pause_after(failure):
-                    error = self._explain(failure)
-                    self._end(error)
-                    raise error from None
-                self._call = self._start()
-                if self._cancelled:  # Another thread did so between two attempts.
-                    self._call.cancel()
-            else:
-                self._answered = True
-                return response
-
-    def __del__(self) -> None:
-        self._end(None)
-
-    def cancel(self) -> None:
-        self._cancelled = True
-        self._call.cancel()
-
-    def _end(self, error: TakebackError | None) -> None:
-        finish, self._finish = self._finish, None
-        if finish:
-            finish(error)

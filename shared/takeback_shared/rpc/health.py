@@ -19,7 +19,7 @@ RECHECK_SECONDS = 2.0
 log = logging.getLogger(__name__)
 
 
-class _Servicer(HealthServicer):
+class _DeadlockFreeServicer(HealthServicer):
     """The library sends to watchers under a lock, which it also takes when one leaves.
 
     gRPC reports that on the one thread that completes sends, so the two would deadlock the whole server.
@@ -29,15 +29,15 @@ class _Servicer(HealthServicer):
         def add_callback(callback: Callable[[], None]) -> None:
             context.add_callback(threading.Thread(target=callback, name="health-watch-end").start)
 
-        aside: Any = SimpleNamespace(add_callback=add_callback)
-        return super().Watch(request, aside, send_response_callback)
+        context_with_own_thread: Any = SimpleNamespace(add_callback=add_callback)
+        return super().Watch(request, context_with_own_thread, send_response_callback)
 
 
 class Health:
     """The empty name and each service's name give readiness. `liveness` is SERVING for as long as anything answers."""
 
     def __init__(self, services: Sequence[str]) -> None:
-        self.servicer = _Servicer()
+        self.servicer = _DeadlockFreeServicer()
         self._names = ("", *services)
         self._lock = threading.Lock()
         self._withdrawn = threading.Event()
@@ -47,7 +47,7 @@ class Health:
 
     @contextmanager
     def following(self, check: Callable[[], object]) -> Iterator[None]:
-        """Is ready whenever `check` last returned, and not when it raised."""
+        """Runs `check` again and again. The replica is ready unless the last run raised."""
 
         def follow() -> None:
             while not self._withdrawn.wait(RECHECK_SECONDS):
@@ -63,7 +63,7 @@ class Health:
             thread.join()
 
     def withdraw(self) -> None:
-        """Is never ready again."""
+        """Reports NOT_SERVING from now on."""
         self._withdrawn.set()
         self._report(ready=False)
 
@@ -74,12 +74,16 @@ class Health:
         except Exception as failure:  # noqa: BLE001
             problem = classify(failure).message
         if problem != self._problem:
-            log.warning("Not ready: %s", problem) if problem else log.info("Ready again")
+            if problem:
+                log.warning("Not ready: %s", problem)
+            else:
+                log.info("Ready again")
             self._problem = problem
             self._report(ready=not problem)
 
     def _report(self, *, ready: bool) -> None:
         with self._lock:
             serving = ready and not self._withdrawn.is_set()
+            status = HealthCheckResponse.SERVING if serving else HealthCheckResponse.NOT_SERVING
             for name in self._names:
-                self.servicer.set(name, HealthCheckResponse.SERVING if serving else HealthCheckResponse.NOT_SERVING)
+                self.servicer.set(name, status)

@@ -1,4 +1,4 @@
-"""What every call passes on its way to a handler: its token, its permission, a place to run, and its telemetry."""
+"""What every call passes on its way to a handler: its token, its permission, a free slot, and its telemetry."""
 
 from __future__ import annotations
 
@@ -11,36 +11,37 @@ from typing import Any
 
 import grpc
 
-from takeback_shared.auth.permissions import PERMISSIONS, Finder, Principal, Role, authorize, confine
-from takeback_shared.call_context import PLAN_KEY, ServedCall, current_plan, served
+from takeback_shared.auth.permissions import PERMISSIONS, Finder, Principal, Role, authorize, restrict_to_plan
+from takeback_shared.call_context import ServedCall, current_plan, served
+from takeback_shared.call_metadata import PLAN_KEY
 from takeback_shared.errors import ResourceExhaustedError, TakebackError
 from takeback_shared.ids import is_id
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.servicer import fail
 from takeback_shared.settings import ServiceSettings
-from takeback_shared.telemetry.providers import SECONDS, Telemetry, end_call
+from takeback_shared.telemetry.providers import SECONDS_BUCKETS, Telemetry, end_call
 
 Verify = Callable[[str], Principal]
 _HEALTH = "/grpc.health.v1.Health/"
 _KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
 # The other codes are answers about the request, and no fault of the server's.
-_FAULTS = {"UNKNOWN", "DEADLINE_EXCEEDED", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"}
+_SERVER_FAULTS = {"UNKNOWN", "DEADLINE_EXCEEDED", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"}
 log = logging.getLogger(__name__)
 
 
-class Admission(grpc.ServerInterceptor):
+class AdmissionInterceptor(grpc.ServerInterceptor):
     """Refuses a call at once or runs it: nothing queues. Without `verify`, whoever can connect may do anything."""
 
     def __init__(
         self, settings: ServiceSettings, telemetry: Telemetry, verify: Verify | None, finders: Mapping[str, Finder]
     ) -> None:
-        self._calls = threading.Semaphore(settings.max_calls)
-        self._streams = threading.Semaphore(settings.max_streams)
+        self._call_slots = threading.Semaphore(settings.max_calls)
+        self._stream_slots = threading.Semaphore(settings.max_streams)
         self._telemetry = telemetry
         self._verify = verify
         self._finders = finders
         self._duration = telemetry.meter.create_histogram(
-            "takeback.rpc.duration", "s", "How long calls take", explicit_bucket_boundaries_advisory=SECONDS
+            "takeback.rpc.duration", "s", "How long calls take", explicit_bucket_boundaries_advisory=SECONDS_BUCKETS
         )
         self._running = telemetry.meter.create_up_down_counter("takeback.rpc.active", "{call}", "Calls being served")
 
@@ -54,13 +55,16 @@ class Admission(grpc.ServerInterceptor):
         try:
             if self._verify:
                 principal = self._verify(_token(metadata))
-            # One that is not served stays UNIMPLEMENTED, which tools take as their cue to try older reflection.
+            # A method that is not served stays UNIMPLEMENTED, which tools take as their cue to try older reflection.
             if principal and handler:
                 authorize(principal, method)
         except TakebackError as refusal:
             # A caller's own name for a method must not become a label or reach the log.
-            return self._refusing(method if handler else "/_OTHER", metadata, principal, refusal)
-        return handler and self._serving(handler, method, metadata, principal)
+            label = method if handler else "/_OTHER"
+            return self._refusing(label, metadata, principal, refusal)
+        if handler is None:
+            return None
+        return self._serving(handler, method, metadata, principal)
 
     def _refusing(
         self, method: str, metadata: Mapping[str, Any], principal: Principal | None, refusal: TakebackError
@@ -77,59 +81,75 @@ class Admission(grpc.ServerInterceptor):
         behaviour = getattr(handler, kind)
 
         def call(request: Any, context: grpc.ServicerContext) -> Any:
-            with self._observed(method, metadata, ServedCall(context, principal), request), self._place(self._calls):
-                return behaviour(self._confined(request, method, principal), context)
+            with (
+                self._observed(method, metadata, ServedCall(context, principal), request),
+                self._slot(self._call_slots, "call"),
+            ):
+                return behaviour(self._restricted(request, method, principal), context)
 
         def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
-            with self._observed(method, metadata, ServedCall(context, principal), request), self._place(self._streams):
-                for response in behaviour(self._confined(request, method, principal), context):
+            with (
+                self._observed(method, metadata, ServedCall(context, principal), request),
+                self._slot(self._stream_slots, "stream"),
+            ):
+                for response in behaviour(self._restricted(request, method, principal), context):
                     if self._verify:
                         self._verify(_token(metadata))  # A watch can outlast its token.
                     yield response
 
         return handler._replace(**{kind: stream if handler.response_streaming else call})
 
-    def _confined(self, request: Any, method: str, principal: Principal | None) -> Any:
+    def _restricted(self, request: Any, method: str, principal: Principal | None) -> Any:
         if principal and principal.role is Role.AGENT:
-            confine(request, PERMISSIONS[method], principal.plan_id, self._finders)
+            restrict_to_plan(request, PERMISSIONS[method], principal.plan_id, self._finders)
         return request
 
     @contextmanager
-    def _place(self, places: threading.Semaphore) -> Iterator[None]:
-        if not places.acquire(blocking=False):
+    def _slot(self, slots: threading.Semaphore, kind: str) -> Iterator[None]:
+        if not slots.acquire(blocking=False):
             raise ResourceExhaustedError(Reason.OVERLOADED, "This replica is at its limit of calls. Try again soon.")
-        kind = {"kind": "call" if places is self._calls else "stream"}
-        self._running.add(1, kind)
+        self._running.add(1, {"kind": kind})
         try:
             yield
         finally:
-            places.release()
-            self._running.add(-1, kind)
+            slots.release()
+            self._running.add(-1, {"kind": kind})
 
     @contextmanager
     def _observed(self, method: str, metadata: Mapping[str, Any], call: ServedCall, request: Any) -> Iterator[None]:
-        started, context = time.perf_counter(), call.context
+        started = time.perf_counter()
         served.set(call)
-        plan_id = (call.principal and call.principal.plan_id) or getattr(request, "plan_id", "")
-        current_plan.set(next(filter(is_id, (plan_id, metadata.get(PLAN_KEY, ""))), ""))
+        current_plan.set(_plan_id(call.principal, request, metadata))
         span = self._telemetry.incoming(method, metadata) if self._telemetry.tracing else None
         try:
             yield
         except Exception as failure:
             if call.reason:
                 raise  # The servicer has ended the call with its status.
-            fail(context, failure)
+            fail(call.context, failure)
         finally:
-            code, seconds = _status(context), time.perf_counter() - started
+            code = _status(call.context)
+            seconds = time.perf_counter() - started
             self._duration.record(seconds, {"rpc.method": method[1:], "rpc.response.status_code": code})
             _log(method, call, code, seconds)
             if span:
-                end_call(span, code, call.reason, failed=code in _FAULTS)
+                end_call(span, code, call.reason, failed=code in _SERVER_FAULTS)
 
 
 def _token(metadata: Mapping[str, Any]) -> str:
     scheme, _, token = metadata.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def _plan_id(principal: Principal | None, request: Any, metadata: Mapping[str, Any]) -> str:
+    """The plan that a call is for, if its token, its request or its metadata gives a whole id."""
+    named: str = getattr(request, "plan_id", "")
+    if principal and principal.plan_id:
+        named = principal.plan_id
+    if is_id(named):
+        return named
+    passed_on: str = metadata.get(PLAN_KEY, "")
+    return passed_on if is_id(passed_on) else ""
 
 
 def _status(context: Any) -> str:

@@ -5,17 +5,18 @@ from __future__ import annotations
 import functools
 import json
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 import grpc
 
 from takeback_shared.auth.credentials import Credentials
 from takeback_shared.auth.tls import channel_credentials
+from takeback_shared.call_metadata import Metadata
 from takeback_shared.rpc.addresses import target_of
-from takeback_shared.rpc.channels import OPTIONS, Metadata
 
 PING_MILLISECONDS = 10_000
-_OPTIONS = {
+TCP_OPTIONS = {
     # A replica that is frozen or cut off closes no connection. Only a missed ping shows it.
     "grpc.keepalive_time_ms": PING_MILLISECONDS,
     "grpc.keepalive_timeout_ms": PING_MILLISECONDS,
@@ -33,22 +34,28 @@ _OPTIONS = {
 class NetworkChannel:
     """Stands in for a `grpc.Channel`, whose certificates could not be renewed."""
 
-    def __init__(self, address: str, setting: str, credentials: Credentials, *, only_ready: bool) -> None:
+    def __init__(
+        self, address: str, setting: str, credentials: Credentials, base_options: Mapping[str, Any], *, only_ready: bool
+    ) -> None:
         target = target_of(address, setting)
         config: dict[str, object] = {"loadBalancingConfig": [{"round_robin": {}}]}
         if only_ready:
             config["healthCheckConfig"] = {"serviceName": ""}
         authority = credentials.tls_server_name or target.host
         options = {
-            **OPTIONS,
-            **_OPTIONS,
+            **base_options,
+            **TCP_OPTIONS,
             "grpc.service_config": json.dumps(config),
             "grpc.default_authority": authority,
         }
-        self._uri, self._options = target.uri, list(options.items())
+        self._uri = target.uri
+        self._options = list(options.items())
         self._token = credentials.token_source()
-        files = credentials.tls_cert_file, credentials.tls_key_file, credentials.tls_ca_file
-        self._tls = channel_credentials(*files) if credentials.uses_tls else None
+        self._tls = None
+        if credentials.uses_tls:
+            self._tls = channel_credentials(
+                credentials.tls_cert_file, credentials.tls_key_file, credentials.tls_ca_file
+            )
         self._lock = threading.Lock()
         self._closed = False
         self._opened_with = self._tls.get() if self._tls else None
@@ -59,10 +66,13 @@ class NetworkChannel:
         self.stream_unary = functools.partial(_Method, self, "stream_unary")
 
     def current(self) -> grpc.Channel:
+        """The channel for a new call, which is opened anew when the certificates have changed."""
         with self._lock:
-            if self._tls and not self._closed and (renewed := self._tls.get()) is not self._opened_with:
-                self._opened_with = renewed
-                self._channels.append(self._open())
+            if self._tls and not self._closed:
+                latest = self._tls.get()
+                if latest is not self._opened_with:
+                    self._opened_with = latest
+                    self._channels.append(self._open())
             return self._channels[-1]
 
     def authorization(self) -> Metadata:
@@ -82,15 +92,17 @@ class NetworkChannel:
 
 
 class _Method:
+    """One RPC, which each call makes on the channel that is current then."""
+
     def __init__(self, channel: NetworkChannel, kind: str, *args: Any, **kwargs: Any) -> None:
         self._channel = channel
-        self._on = functools.lru_cache(1)(lambda inner: getattr(inner, kind)(*args, **kwargs))
+        self._method_on = functools.lru_cache(1)(lambda inner: getattr(inner, kind)(*args, **kwargs))
 
     def __call__(self, request: Any, timeout: float, metadata: Metadata) -> Any:
-        return self._start(self._on(self._channel.current()), request, timeout, metadata)
+        return self._start(self._method_on(self._channel.current()), request, timeout, metadata)
 
     def future(self, request: Any, timeout: float, metadata: Metadata) -> Any:
-        return self._start(self._on(self._channel.current()).future, request, timeout, metadata)
+        return self._start(self._method_on(self._channel.current()).future, request, timeout, metadata)
 
     def _start(self, method: Any, request: Any, timeout: float, metadata: Metadata) -> Any:
         return method(request, timeout=timeout, metadata=metadata + self._channel.authorization())

@@ -18,6 +18,7 @@ DEFAULT_PAGE_SIZE = 200
 MAX_PAGE_SIZE = 1000
 # Below the 4 MiB that a gRPC client accepts by default.
 MAX_PAGE_BYTES = 3 << 20
+_TOKEN_VERSION = b"1"
 
 
 def page_size(asked: int) -> int:
@@ -27,7 +28,8 @@ def page_size(asked: int) -> int:
 
 
 def encode_token(key: bytes | str | int) -> str:
-    return base64.urlsafe_b64encode(b"1" + (key if isinstance(key, bytes) else str(key).encode())).decode()
+    raw = key if isinstance(key, bytes) else str(key).encode()
+    return base64.urlsafe_b64encode(_TOKEN_VERSION + raw).decode()
 
 
 def decode_token(token: str, parse: Callable[[bytes], Item]) -> Item | None:
@@ -36,9 +38,9 @@ def decode_token(token: str, parse: Callable[[bytes], Item]) -> Item | None:
         return None
     try:
         raw = base64.b64decode(token, altchars=b"-_", validate=True)
-        if not raw.startswith(b"1"):
+        if not raw.startswith(_TOKEN_VERSION):
             raise ValueError(token)
-        return parse(raw[1:])
+        return parse(raw.removeprefix(_TOKEN_VERSION))
     except ValueError:
         raise InvalidArgumentError(
             Reason.INVALID_PAGE_TOKEN, "The page token is not one that this list returned. Start again without one."
@@ -47,21 +49,26 @@ def decode_token(token: str, parse: Callable[[bytes], Item]) -> Item | None:
 
 def text_key(raw: bytes) -> str:
     """Refuses what no name holds. PostgreSQL would fail on a NUL."""
-    if not (text := raw.decode()).isprintable():
+    text = raw.decode()
+    if not text.isprintable():
         raise ValueError(raw)
     return text
 
 
 def number_key(raw: bytes) -> int:
     """Refuses what no column holds."""
-    if not 0 <= (number := int(raw)) < 1 << 63:
+    number = int(raw)
+    if not 0 <= number < 1 << 63:
         raise ValueError(raw)
     return number
 
 
 def cut_page(items: Sequence[Item], size: int, key: Callable[[Item], bytes | str | int]) -> tuple[Sequence[Item], str]:
     """Takes up to `size + 1` items, and returns the page and the next one's token."""
-    return items[:size], encode_token(key(items[size - 1])) if len(items) > size else ""
+    if len(items) <= size:
+        return items, ""
+    page = items[:size]
+    return page, encode_token(key(page[-1]))
 
 
 def page_of(keyed: Iterable[tuple[bytes | str | int, Listed]], size: int) -> tuple[list[Listed], str]:

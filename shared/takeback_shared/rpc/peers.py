@@ -15,7 +15,7 @@ from takeback_shared.errors import InvalidArgumentError, SettingsError, Unauthen
 from takeback_shared.ids import REPLICA_NAME
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.addresses import target_of
-from takeback_shared.rpc.channels import connect, is_local
+from takeback_shared.rpc.channels import NO_SPECIAL_METHODS, SpecialMethods, connect, is_local
 from takeback_shared.settings import ServiceSettings
 from takeback_shared.telemetry.providers import Telemetry
 
@@ -26,7 +26,14 @@ Peer = Literal["checkpoint", "invariant", "sandbox"]
 class Peers:
     """Hands out stubs, for the peers named when the service starts."""
 
-    def __init__(self, settings: ServiceSettings, telemetry: Telemetry, *needed: Peer) -> None:
+    def __init__(
+        self,
+        settings: ServiceSettings,
+        telemetry: Telemetry,
+        *needed: Peer,
+        special_methods: SpecialMethods = NO_SPECIAL_METHODS,
+    ) -> None:
+        self._special_methods = special_methods
         self._telemetry = telemetry
         self._credentials = _credentials(settings)
         self._addresses: dict[str, str] = {}
@@ -41,7 +48,8 @@ class Peers:
         self._stubs: dict[tuple[object, str], Any] = {}
         if self._replica_address:
             _check_replica_address(self._replica_address)
-        if not all(map(is_local, filter(None, [*self._addresses.values(), self._replica_address]))):
+        addresses = [*self._addresses.values(), self._replica_address]
+        if any(address and not is_local(address) for address in addresses):
             _check_token(settings, self._credentials)
         # Opening a channel connects to nothing, and finds a wrong address or certificate while the service starts.
         for peer in needed:
@@ -82,6 +90,7 @@ class Peers:
                 address,
                 credentials=self._credentials,
                 observer=self._telemetry.outgoing,
+                special_methods=self._special_methods,
                 as_peer=True,
                 only_ready=any_replica,
                 setting=f"{peer}_address" if any_replica else "sandbox_replica_address",
@@ -110,9 +119,11 @@ def _check_replica_address(address: str) -> None:
 
 def _check_token(settings: ServiceSettings, credentials: Credentials) -> None:
     token = credentials.token_source()()
-    if not token and (settings.token_keys_file or not settings.insecure):
+    needs_token = bool(settings.token_keys_file) or not settings.insecure
+    if needs_token and not token:
         raise SettingsError("token", "calls to peers over TCP need a token with the role service, here or in a file")
     if settings.token_keys_file:
+        # Imported late: a local daemon does not need it, and it would slow its start.
         from takeback_shared.auth.tokens import Verifier
 
         try:

@@ -6,7 +6,6 @@ never end, whatever its deadline (grpcio 1.86).
 
 from __future__ import annotations
 
-import math
 import os
 import random
 import threading
@@ -21,7 +20,7 @@ PAUSE_SECONDS: tuple[float, ...] = (0.1, 0.2, 0.4, 0.8)
 
 
 class Attempts:
-    """Those of one call, which share its timeout."""
+    """The attempts of one call, which share its timeout."""
 
     def __init__(self, timeout: float, closed: threading.Event) -> None:
         self._deadline = time.monotonic() + timeout
@@ -32,14 +31,22 @@ class Attempts:
         return self._deadline - time.monotonic()
 
     def pause_after(self, failure: grpc.RpcError) -> bool:
-        """Returns whether to make another."""
-        if failure.code() is not grpc.StatusCode.UNAVAILABLE or NO_RETRY in (failure.trailing_metadata() or ()):
+        """Returns whether to make another attempt, after waiting for it."""
+        if failure.code() is not grpc.StatusCode.UNAVAILABLE:
             return False
-        pause = next(self._pauses, math.inf) * random.uniform(0.8, 1.2)
-        return pause < self.remaining() and not self._closed.wait(pause)
+        if NO_RETRY in (failure.trailing_metadata() or ()):
+            return False
+        pause = next(self._pauses, None)
+        if pause is None:
+            return False
+        pause *= random.uniform(0.8, 1.2)
+        if pause >= self.remaining():
+            return False
+        closed_meanwhile = self._closed.wait(pause)
+        return not closed_meanwhile
 
 
-def repeatable(request: Any) -> Any:
+def with_request_id(request: Any) -> Any:
     """A replica can die between doing the work and answering, so a mutation is only safe to retry with an id."""
     if getattr(request, "request_id", None) != "":
         return request

@@ -20,7 +20,7 @@ from takeback_shared.errors import SettingsError
 from takeback_shared.rpc.addresses import split_address
 from takeback_shared.rpc.channels import MAX_MESSAGE_BYTES, is_local
 from takeback_shared.rpc.health import Health
-from takeback_shared.rpc.interceptor import Admission, Verify
+from takeback_shared.rpc.interceptor import AdmissionInterceptor, Verify
 from takeback_shared.settings import ServiceSettings
 from takeback_shared.telemetry.providers import Telemetry
 
@@ -67,15 +67,22 @@ def serving(
     once health is NOT_SERVING and while calls are still served.
     """
     local = is_local(settings.listen)
-    tls, verify = _guards(settings)
-    age = {"grpc.max_connection_age_ms": int(settings.connection_age_seconds * 1000)}
-    options = _OPTIONS if local else _OPTIONS | _NETWORK_OPTIONS | age
+    options = dict(_OPTIONS)
+    if local:
+        _refuse_tcp_settings(settings)
+        tls = None
+        verify = None
+    else:
+        _require_tcp_settings(settings)
+        tls = _tls_credentials(settings)
+        verify = _token_check(settings)
+        options |= _NETWORK_OPTIONS
+        options["grpc.max_connection_age_ms"] = int(settings.connection_age_seconds * 1000)
     with ExitStack() as stack:
         # Each service has a pool of its own, because nested calls on a shared one deadlock.
-        pool = stack.enter_context(
-            ThreadPoolExecutor(settings.max_calls + settings.max_streams + _SPARE_THREADS, "rpc")
-        )
-        admission: Any = Admission(settings, telemetry, verify, finders or {})
+        threads = settings.max_calls + settings.max_streams + _SPARE_THREADS
+        pool = stack.enter_context(ThreadPoolExecutor(threads, "rpc"))
+        admission: Any = AdmissionInterceptor(settings, telemetry, verify, finders or {})
         server = grpc.server(pool, interceptors=[admission], options=list(options.items()))
         names = [_register(servicer, server) for servicer in servicers]
         health = Health(names)
@@ -87,6 +94,7 @@ def serving(
             stack.enter_context(_serving_probes(health, settings.health_listen))
         address = _listen(server, "listen", settings.listen, tls)
         server.start()
+        # On leaving, these run from the last to the first.
         stack.callback(lambda: server.stop(settings.shutdown_grace_seconds).wait())
         if drain:
             stack.callback(drain)
@@ -95,34 +103,42 @@ def serving(
         yield address
 
 
-def _guards(settings: ServiceSettings) -> tuple[grpc.ServerCredentials | None, Verify | None]:
-    """The server's TLS and its check of tokens. Whatever is set is enforced or refused, never passed over."""
-    if is_local(settings.listen):
-        for name in ("token_keys_file", "tls_client_ca_file"):
-            if getattr(settings, name):
-                raise SettingsError(name, "it works only on TCP, and a Unix socket is guarded by its permissions")
-        return None, None
-    # Imported late: a local daemon needs neither, and they would slow its start.
-    from takeback_shared.auth.tls import server_credentials
-    from takeback_shared.auth.tokens import Verifier
-
-    needed = {
-        "tls_cert_file": settings.tls_key_file or settings.tls_client_ca_file,
-        "token_keys_file": settings.revoked_tokens_file,
-    }
-    for name, by_another in needed.items():
+def _refuse_tcp_settings(settings: ServiceSettings) -> None:
+    """A guard that is set must be enforced or refused, never passed over."""
+    for name in ("token_keys_file", "tls_client_ca_file"):
         if getattr(settings, name):
-            continue
-        if by_another:
+            raise SettingsError(name, "it works only on TCP, and a Unix socket is guarded by its permissions")
+
+
+def _require_tcp_settings(settings: ServiceSettings) -> None:
+    def allow_without(name: str, guard: str, *, others_need_it: bool) -> None:
+        if others_need_it:
             raise SettingsError(name, "it is required by the other settings that are given")
         if not settings.insecure:
             raise SettingsError(name, "it is required on TCP, unless TAKEBACK_INSECURE is true")
-        log.warning("Serving on TCP without %s", "TLS" if name == "tls_cert_file" else "tokens")
-    files = settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file
-    return (
-        server_credentials(*files) if settings.tls_cert_file else None,
-        Verifier(settings.token_keys_file, settings.revoked_tokens_file).verify if settings.token_keys_file else None,
-    )
+        log.warning("Serving on TCP without %s", guard)
+
+    if not settings.tls_cert_file:
+        allow_without("tls_cert_file", "TLS", others_need_it=bool(settings.tls_key_file or settings.tls_client_ca_file))
+    if not settings.token_keys_file:
+        allow_without("token_keys_file", "tokens", others_need_it=bool(settings.revoked_tokens_file))
+
+
+def _tls_credentials(settings: ServiceSettings) -> grpc.ServerCredentials | None:
+    # Imported late, here and below: a local daemon needs neither, and they would slow its start.
+    from takeback_shared.auth.tls import server_credentials
+
+    if not settings.tls_cert_file:
+        return None
+    return server_credentials(settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file)
+
+
+def _token_check(settings: ServiceSettings) -> Verify | None:
+    from takeback_shared.auth.tokens import Verifier
+
+    if not settings.token_keys_file:
+        return None
+    return Verifier(settings.token_keys_file, settings.revoked_tokens_file).verify
 
 
 @contextmanager
@@ -143,11 +159,12 @@ def _register(servicer: object, server: grpc.Server) -> str:
     """Adds a servicer by its generated base class, and returns the service's full name."""
     base = next(cls for cls in type(servicer).__mro__ if cls.__module__.endswith("_pb2_grpc"))
     getattr(sys.modules[base.__module__], f"add_{base.__name__}_to_server")(servicer, server)
-    return f"{base.__module__.rpartition('.')[0]}.{base.__name__.removesuffix('Servicer')}"
+    package = base.__module__.rpartition(".")[0]
+    return f"{package}.{base.__name__.removesuffix('Servicer')}"
 
 
 def _listen(server: grpc.Server, setting: str, address: str, tls: grpc.ServerCredentials | None) -> str:
-    host = None if is_local(address) else split_address(address, setting)[0]
+    host = None if is_local(address) else split_address(address, setting).host
     try:
         port = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
     except RuntimeError:

@@ -15,6 +15,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from takeback_shared.call_context import served
+from takeback_shared.call_metadata import USER_KEY
 from takeback_shared.db.database import database_error
 from takeback_shared.errors import (
     CancelledError,
@@ -25,7 +26,6 @@ from takeback_shared.errors import (
 )
 from takeback_shared.paths import path_in_message
 from takeback_shared.reasons import Reason
-from takeback_shared.rpc.channels import USER_KEY
 
 Servicer = TypeVar("Servicer", bound=type)
 log = logging.getLogger(__name__)
@@ -35,13 +35,15 @@ def servicer(cls: Servicer) -> Servicer:
     """Class decorator: each RPC method may simply raise, and its caller gets the matching status."""
     for name, method in list(vars(cls).items()):
         if name[0].isupper() and inspect.isfunction(method):
-            setattr(cls, name, _streaming(method) if inspect.isgeneratorfunction(method) else _unary(method))
+            wrap = _streaming if inspect.isgeneratorfunction(method) else _unary
+            setattr(cls, name, wrap(method))
     return cls
 
 
 def caller(context: grpc.ServicerContext) -> str:
-    """Who makes this call, for the record: its token's subject. Only where there are no tokens is its word taken."""
-    if (call := served.get()) and call.principal:
+    """Who makes this call, for the record: its token's subject, or the name that it sends if there are no tokens."""
+    call = served.get()
+    if call and call.principal:
         return call.principal.subject
     for key, value in context.invocation_metadata():
         if key == USER_KEY and isinstance(value, bytes):
@@ -53,12 +55,14 @@ def classify(failure: Exception) -> TakebackError:
     """The error to report for any exception. One that nobody expected is logged with its traceback."""
     if isinstance(failure, TakebackError):
         return failure
-    if isinstance(failure, DBAPIError | PoolTimeoutError) and (known := database_error(failure)):
-        return known
+    if isinstance(failure, DBAPIError | PoolTimeoutError):
+        known = database_error(failure)
+        if known:
+            return known
     if isinstance(failure, OSError) and failure.errno in (errno.ENOSPC, errno.EDQUOT):
-        where = (
-            f" at {path_in_message(os.fsencode(failure.filename))}" if isinstance(failure.filename, str | bytes) else ""
-        )
+        where = ""
+        if isinstance(failure.filename, str | bytes):
+            where = f" at {path_in_message(os.fsencode(failure.filename))}"
         return ResourceExhaustedError(Reason.DISK_FULL, f"The disk is full{where}. Free some space, then try again.")
     if isinstance(failure, grpc.RpcError):
         return CancelledError(Reason.CANCELLED, "The caller went away before its request was complete. Send it again.")

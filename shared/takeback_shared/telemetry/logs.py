@@ -19,8 +19,11 @@ from takeback_shared.call_context import current_plan
 
 _MASK = "***"
 _SECRET_NAME = re.compile(r"TAKEBACK_SECRET_.*|.*(SECRET|PASSWORD|TOKEN|_KEY|_HEADERS)")
-_URL_PASSWORD = r"(://[^\s/:@]*:)([^\s/]+)(?=@)|(\bpassword=)([^\s&'\"]+)"
-_SECRET_SHAPES = re.compile(rf"{_URL_PASSWORD}|\beyJ[\w-]+\.[\w-]+\.[\w-]*")
+_URL_PASSWORD = r"(?P<user>://[^\s/:@]*:)(?P<in_url>[^\s/]+)(?=@)"
+_PASSWORD_OPTION = r"(?P<option>\bpassword=)(?P<in_option>[^\s&'\"]+)"
+_TOKEN = r"\beyJ[\w-]+\.[\w-]+\.[\w-]*"
+_PASSWORDS = re.compile(f"{_URL_PASSWORD}|{_PASSWORD_OPTION}")
+_SECRET_SHAPES = re.compile(f"{_URL_PASSWORD}|{_PASSWORD_OPTION}|{_TOKEN}")
 # Masking anything shorter would blot out ordinary words and numbers.
 _SHORTEST_SECRET = 6
 
@@ -28,16 +31,20 @@ _SHORTEST_SECRET = 6
 def start_logging(services: Sequence[str], log_format: str, level: str) -> None:
     """Takes over the process's logging, with its warnings and its threads' uncaught exceptions."""
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(Formatter("+".join(services), os.environ, as_json=log_format == "json"))
+    handler.setFormatter(MaskingFormatter("+".join(services), os.environ, as_json=log_format == "json"))
     # Libraries log statements, headers and bodies at the lower levels.
     logging.basicConfig(level=max(logging.WARNING, getattr(logging, level.upper())), handlers=[handler], force=True)
     for package in ("shared", "local", *services):
         logging.getLogger(f"takeback_{package}").setLevel(level.upper())
     logging.captureWarnings(True)
-    threading.excepthook = lambda crash: logging.getLogger(__name__).error("A thread failed", exc_info=crash.exc_value)
+    threading.excepthook = _log_thread_failure
 
 
-class Formatter(logging.Formatter):
+def _log_thread_failure(crash: threading.ExceptHookArgs) -> None:
+    logging.getLogger(__name__).error("A thread failed", exc_info=crash.exc_value)
+
+
+class MaskingFormatter(logging.Formatter):
     """A record's `fields`, given as `extra`, become keys of their own."""
 
     def __init__(self, service: str, environment: Mapping[str, str], *, as_json: bool) -> None:
@@ -59,8 +66,10 @@ class Formatter(logging.Formatter):
         }
         if plan_id := current_plan.get():
             line["plan_id"] = plan_id
-        if (span := trace.get_current_span().get_span_context()).is_valid:
-            line |= {"trace_id": trace.format_trace_id(span.trace_id), "span_id": trace.format_span_id(span.span_id)}
+        span = trace.get_current_span().get_span_context()
+        if span.is_valid:
+            line["trace_id"] = trace.format_trace_id(span.trace_id)
+            line["span_id"] = trace.format_span_id(span.span_id)
         if record.exc_info:
             line["exception"] = self._masked(self.formatException(record.exc_info))
         return json.dumps(line)
@@ -68,12 +77,20 @@ class Formatter(logging.Formatter):
     def _masked(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, _MASK)
-        return _SECRET_SHAPES.sub(lambda match: (match[1] or match[3] or "") + _MASK, text)
+        return _SECRET_SHAPES.sub(lambda match: (match["user"] or match["option"] or "") + _MASK, text)
 
 
 def _secrets(environment: Mapping[str, str]) -> list[str]:
     """The environment's secrets as an exception might quote them, the longest first."""
-    found = {value.strip() for name, value in environment.items() if _SECRET_NAME.fullmatch(name)}
-    found |= {match[2] or match[4] for value in environment.values() for match in re.finditer(_URL_PASSWORD, value)}
-    forms = {form for each in found for form in (each, unquote(each), repr(each)[1:-1], repr(os.fsencode(each))[2:-1])}
+    secrets = set()
+    for name, value in environment.items():
+        if _SECRET_NAME.fullmatch(name):
+            secrets.add(value.strip())
+        for match in _PASSWORDS.finditer(value):
+            secrets.add(match["in_url"] or match["in_option"])
+    forms = set()
+    for secret in secrets:
+        inside_repr = repr(secret)[1:-1]
+        inside_bytes_repr = repr(os.fsencode(secret))[2:-1]
+        forms |= {secret, unquote(secret), inside_repr, inside_bytes_repr}
     return sorted((form for form in forms if len(form) >= _SHORTEST_SECRET), key=len, reverse=True)

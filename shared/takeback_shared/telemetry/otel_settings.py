@@ -8,6 +8,7 @@ import re
 
 _PACKAGES = {"grpc": "grpc", "http/protobuf": "http"}
 # The SDK raises on a value of these that it cannot use. It warns of others by itself.
+# By a pattern for names: the pattern of allowed values, and the same in words.
 _VALUES = {
     r"OTEL_(BSP_\w+|METRIC_EXPORT_\w+)": (r"0*[1-9]\d*", "a positive whole number"),
     r"OTEL_\w+_LIMIT": (r"\d+", "a whole number"),
@@ -25,7 +26,7 @@ def drop_wrong_values() -> None:
         for names, (allowed, meaning) in _VALUES.items():
             if re.fullmatch(names, name) and not re.fullmatch(allowed, value.strip()):
                 del os.environ[name]
-                # These two ask for what holds without the variable.
+                # These two values mean the same as an unset variable.
                 if value.strip().lower() not in ("", "none"):
                     log.warning("%s is ignored, since it is not %s", name, meaning)
                 break
@@ -36,7 +37,8 @@ def exporter_package(signal: str) -> str | None:
     chosen = os.environ.get(f"OTEL_{signal}_EXPORTER", "").replace(",", " ").lower().split()
     if unknown := set(chosen) - {"otlp", "none"}:
         log.warning("OTEL_%s_EXPORTER names %s, but only otlp is supported", signal, ", ".join(sorted(unknown)))
-    wanted = "otlp" in chosen if chosen else _otlp_setting(signal, "ENDPOINT")[1]
+    _, endpoint = _otlp_setting(signal, "ENDPOINT")
+    wanted = "otlp" in chosen if chosen else bool(endpoint)
     if not wanted or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return None
     variable, given = _otlp_setting(signal, "PROTOCOL")

@@ -15,15 +15,15 @@ from typing import Any, TypeVar
 from opentelemetry import context, metrics, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from takeback_shared.call_context import PLAN_KEY, current_plan
+from takeback_shared.call_context import current_plan
+from takeback_shared.call_metadata import PLAN_KEY, Metadata, OnEnd
 from takeback_shared.errors import TakebackError
 from takeback_shared.ids import new_id
-from takeback_shared.rpc.channels import Finish, Metadata
 from takeback_shared.telemetry.otel_settings import drop_wrong_values, exporter_package
 
 # The SDK's own boundaries suit milliseconds.
-SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
-BYTES = tuple(float(4**power) for power in range(4, 19))
+SECONDS_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+BYTES_BUCKETS = tuple(float(4**power) for power in range(4, 19))
 _W3C = TraceContextTextMapPropagator()
 _Provider = TypeVar("_Provider")
 log = logging.getLogger(__name__)
@@ -46,24 +46,27 @@ class Telemetry:
     def incoming(self, method: str, metadata: Mapping[str, Any]) -> trace.Span:
         """Starts a served call's span, which is current for the rest of that call's context."""
         parent = _W3C.extract(metadata, context.Context())
-        span = self.tracer.start_span(method[1:], parent, trace.SpanKind.SERVER, _rpc(method))
+        span = self.tracer.start_span(method[1:], parent, trace.SpanKind.SERVER, _rpc_attributes(method))
         context.attach(trace.set_span_in_context(span))
         return span
 
-    def outgoing(self, method: str) -> tuple[Metadata, Finish | None]:
+    def outgoing(self, method: str) -> tuple[Metadata, OnEnd | None]:
         """Observes a call to a peer."""
         plan_id = current_plan.get()
         metadata: Metadata = ((PLAN_KEY, plan_id),) if plan_id else ()
         if not self.tracing:
             return metadata, None
-        span = self.tracer.start_span(method[1:], kind=trace.SpanKind.CLIENT, attributes=_rpc(method))
+        span = self.tracer.start_span(method[1:], kind=trace.SpanKind.CLIENT, attributes=_rpc_attributes(method))
         carrier: dict[str, str] = {}
         _W3C.inject(carrier, trace.set_span_in_context(span))
 
-        def finish(error: TakebackError | None) -> None:
-            end_call(span, error.code.name if error else "OK", error.reason if error else "", failed=bool(error))
+        def on_end(error: TakebackError | None) -> None:
+            if error is None:
+                end_call(span, "OK", "", failed=False)
+            else:
+                end_call(span, error.code.name, error.reason, failed=True)
 
-        return metadata + tuple(carrier.items()), finish
+        return metadata + tuple(carrier.items()), on_end
 
     def traceparent(self) -> str:
         """The current span, as text to store with work that is done later, or by another replica."""
@@ -78,10 +81,11 @@ class Telemetry:
         if not self.tracing:
             yield
             return
-        above = None if parent is None else _W3C.extract({"traceparent": parent}, context.Context())
+        parent_context = None if parent is None else _W3C.extract({"traceparent": parent}, context.Context())
         labelled = {f"takeback.{key}": value for key, value in attributes.items()}
-        quiet: Any = {"record_exception": False, "set_status_on_exception": False}
-        with self.tracer.start_as_current_span(name, above, attributes=labelled, **quiet) as span:
+        with self.tracer.start_as_current_span(
+            name, parent_context, attributes=labelled, record_exception=False, set_status_on_exception=False
+        ) as span:
             try:
                 yield
             except Exception as failure:
@@ -150,5 +154,5 @@ def _mark_failed(span: trace.Span, reason: str) -> None:
     span.set_status(trace.StatusCode.ERROR)
 
 
-def _rpc(method: str) -> dict[str, str]:
+def _rpc_attributes(method: str) -> dict[str, str]:
     return {"rpc.system.name": "grpc", "rpc.method": method[1:]}

@@ -16,10 +16,9 @@ from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
 
 from takeback_checkpoint.store.s3 import Bucket, open_bucket, store_failed
-from takeback_shared.errors import UnavailableError
+from takeback_shared.errors import SettingsError, UnavailableError
 from takeback_shared.ids import is_id, new_id
 from takeback_shared.reasons import Reason
-from takeback_shared.settings import SettingsError
 
 _SUFFIX = ".pack"
 _READ_ACROSS_GAPS_OF = 64 << 10
