@@ -125,7 +125,7 @@ def test_ids_resolve_from_a_unique_prefix_or_suffix(database):
         connection.execute(things.insert(), [{"id": first}, {"id": second}])
 
         def resolve(text):
-            return resolve_id(connection, things.c.id, text, "thing", "list")
+            return resolve_id(connection, things.c.id, text, "plan", "list")
 
         assert [resolve("01a"), resolve("xz"), resolve(first)] == [first, second, first]
         with pytest.raises(InvalidArgumentError, match="more than one"):
