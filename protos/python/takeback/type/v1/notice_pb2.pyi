@@ -49,6 +49,10 @@ class _NoticeKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_NoticeKind
     """An undo left paths that git ignores as they are, because later work has changed them too."""
     NOTICE_KIND_HARD_LINK_BROKEN: _NoticeKind.ValueType  # 11
     """In a real folder, a file with other names was replaced, moved or removed. A restore may not reach those names."""
+    NOTICE_KIND_ATTRIBUTES_CHANGED: _NoticeKind.ValueType  # 12
+    """An ACL or another extended attribute was changed, which no checkpoint holds and no diff shows."""
+    NOTICE_KIND_SPECIAL_FILE_REMOVED: _NoticeKind.ValueType  # 13
+    """In a real folder, a socket, a FIFO or a device was removed. No rollback brings it back."""
 
 class NoticeKind(_NoticeKind, metaclass=_NoticeKindEnumTypeWrapper):
     """What a notice is about."""
@@ -77,6 +81,10 @@ NOTICE_KIND_IGNORED_NOT_UNDONE: NoticeKind.ValueType  # 10
 """An undo left paths that git ignores as they are, because later work has changed them too."""
 NOTICE_KIND_HARD_LINK_BROKEN: NoticeKind.ValueType  # 11
 """In a real folder, a file with other names was replaced, moved or removed. A restore may not reach those names."""
+NOTICE_KIND_ATTRIBUTES_CHANGED: NoticeKind.ValueType  # 12
+"""An ACL or another extended attribute was changed, which no checkpoint holds and no diff shows."""
+NOTICE_KIND_SPECIAL_FILE_REMOVED: NoticeKind.ValueType  # 13
+"""In a real folder, a socket, a FIFO or a device was removed. No rollback brings it back."""
 Global___NoticeKind: _TypeAlias = NoticeKind  # noqa: Y015
 
 @_typing.final
