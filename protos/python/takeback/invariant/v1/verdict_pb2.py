@@ -25,11 +25,12 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from takeback.invariant.v1 import invariant_pb2 as takeback_dot_invariant_dot_v1_dot_invariant__pb2
 from takeback.type.v1 import change_pb2 as takeback_dot_type_dot_v1_dot_change__pb2
+from takeback.type.v1 import options_pb2 as takeback_dot_type_dot_v1_dot_options__pb2
 from takeback.type.v1 import statement_pb2 as takeback_dot_type_dot_v1_dot_statement__pb2
 from takeback.type.v1 import workspace_pb2 as takeback_dot_type_dot_v1_dot_workspace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#takeback/invariant/v1/verdict.proto\x12\x15takeback.invariant.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%takeback/invariant/v1/invariant.proto\x1a\x1dtakeback/type/v1/change.proto\x1a takeback/type/v1/statement.proto\x1a takeback/type/v1/workspace.proto\"\xae\x04\n\x07Verdict\x12\x12\n\nverdict_id\x18\x01 \x01(\t\x12\x11\n\tinvariant\x18\x02 \x01(\t\x12+\n\x05scope\x18\x03 \x01(\x0e\x32\x1c.takeback.invariant.v1.Scope\x12\x31\n\x08severity\x18\x04 \x01(\x0e\x32\x1f.takeback.invariant.v1.Severity\x12/\n\x07outcome\x18\x05 \x01(\x0e\x32\x1e.takeback.invariant.v1.Outcome\x12\x10\n\x08\x62locking\x18\x06 \x01(\x08\x12\x0f\n\x07summary\x18\x07 \x01(\t\x12\r\n\x05paths\x18\x08 \x03(\x0c\x12\x12\n\npath_count\x18\t \x01(\x04\x12+\n\x04rows\x18\n \x01(\x0b\x32\x1d.takeback.type.v1.QueryResult\x12\x0e\n\x06output\x18\x0b \x01(\x0c\x12\x10\n\x08resource\x18\x0c \x01(\t\x12\x0f\n\x07plan_id\x18\r \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x0e \x01(\t\x12.\n\x04time\x18\x0f \x01(\x0e\x32 .takeback.invariant.v1.CheckTime\x12\x1a\n\x12\x66rom_checkpoint_id\x18\x10 \x01(\t\x12\x18\n\x10to_checkpoint_id\x18\x11 \x01(\t\x12\x19\n\x11reused_verdict_id\x18\x12 \x01(\t\x12/\n\x0b\x63reate_time\x18\x13 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"P\n\nChangePage\x12)\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x18.takeback.type.v1.Change\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x8b\x03\n\x16\x43heckInvariantsRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12=\n\ninvariants\x18\x02 \x03(\x0b\x32).takeback.invariant.v1.EffectiveInvariant\x12.\n\x04time\x18\x03 \x01(\x0e\x32 .takeback.invariant.v1.CheckTime\x12\x31\n\tworkspace\x18\x04 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x1a\n\x12\x66rom_checkpoint_id\x18\x05 \x01(\t\x12\x18\n\x10to_checkpoint_id\x18\x06 \x01(\t\x12\x14\n\x0c\x66rom_tree_id\x18\x07 \x01(\t\x12\x12\n\nto_tree_id\x18\x08 \x01(\t\x12\x0f\n\x07plan_id\x18\t \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\n \x01(\t\x12\x35\n\nfirst_page\x18\x0b \x01(\x0b\x32!.takeback.invariant.v1.ChangePage\"K\n\x17\x43heckInvariantsResponse\x12\x30\n\x08verdicts\x18\x01 \x03(\x0b\x32\x1e.takeback.invariant.v1.Verdict\"b\n\x13ListVerdictsRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"a\n\x14ListVerdictsResponse\x12\x30\n\x08verdicts\x18\x01 \x03(\x0b\x32\x1e.takeback.invariant.v1.Verdict\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*x\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x12\n\x0eOUTCOME_PASSED\x10\x01\x12\x14\n\x10OUTCOME_VIOLATED\x10\x02\x12\x13\n\x0fOUTCOME_ERRORED\x10\x03\x12\x15\n\x11OUTCOME_UNCHECKED\x10\x04\x32\xeb\x01\n\x0eVerdictService\x12p\n\x0f\x43heckInvariants\x12-.takeback.invariant.v1.CheckInvariantsRequest\x1a..takeback.invariant.v1.CheckInvariantsResponse\x12g\n\x0cListVerdicts\x12*.takeback.invariant.v1.ListVerdictsRequest\x1a+.takeback.invariant.v1.ListVerdictsResponseBe\n\x19\x64\x65v.takeback.invariant.v1P\x01Z.takeback/gen/takeback/invariant/v1;invariantv1\xaa\x02\x15Takeback.Invariant.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#takeback/invariant/v1/verdict.proto\x12\x15takeback.invariant.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%takeback/invariant/v1/invariant.proto\x1a\x1dtakeback/type/v1/change.proto\x1a\x1etakeback/type/v1/options.proto\x1a takeback/type/v1/statement.proto\x1a takeback/type/v1/workspace.proto\"\xb4\x04\n\x07Verdict\x12\x12\n\nverdict_id\x18\x01 \x01(\t\x12\x11\n\tinvariant\x18\x02 \x01(\t\x12+\n\x05scope\x18\x03 \x01(\x0e\x32\x1c.takeback.invariant.v1.Scope\x12\x31\n\x08severity\x18\x04 \x01(\x0e\x32\x1f.takeback.invariant.v1.Severity\x12/\n\x07outcome\x18\x05 \x01(\x0e\x32\x1e.takeback.invariant.v1.Outcome\x12\x10\n\x08\x62locking\x18\x06 \x01(\x08\x12\x0f\n\x07summary\x18\x07 \x01(\t\x12\r\n\x05paths\x18\x08 \x03(\x0c\x12\x12\n\npath_count\x18\t \x01(\x04\x12+\n\x04rows\x18\n \x01(\x0b\x32\x1d.takeback.type.v1.QueryResult\x12\x14\n\x06output\x18\x0b \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12\x10\n\x08resource\x18\x0c \x01(\t\x12\x0f\n\x07plan_id\x18\r \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x0e \x01(\t\x12.\n\x04time\x18\x0f \x01(\x0e\x32 .takeback.invariant.v1.CheckTime\x12\x1a\n\x12\x66rom_checkpoint_id\x18\x10 \x01(\t\x12\x18\n\x10to_checkpoint_id\x18\x11 \x01(\t\x12\x19\n\x11reused_verdict_id\x18\x12 \x01(\t\x12/\n\x0b\x63reate_time\x18\x13 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"P\n\nChangePage\x12)\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x18.takeback.type.v1.Change\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x8b\x03\n\x16\x43heckInvariantsRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12=\n\ninvariants\x18\x02 \x03(\x0b\x32).takeback.invariant.v1.EffectiveInvariant\x12.\n\x04time\x18\x03 \x01(\x0e\x32 .takeback.invariant.v1.CheckTime\x12\x31\n\tworkspace\x18\x04 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x1a\n\x12\x66rom_checkpoint_id\x18\x05 \x01(\t\x12\x18\n\x10to_checkpoint_id\x18\x06 \x01(\t\x12\x14\n\x0c\x66rom_tree_id\x18\x07 \x01(\t\x12\x12\n\nto_tree_id\x18\x08 \x01(\t\x12\x0f\n\x07plan_id\x18\t \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\n \x01(\t\x12\x35\n\nfirst_page\x18\x0b \x01(\x0b\x32!.takeback.invariant.v1.ChangePage\"K\n\x17\x43heckInvariantsResponse\x12\x30\n\x08verdicts\x18\x01 \x03(\x0b\x32\x1e.takeback.invariant.v1.Verdict\"b\n\x13ListVerdictsRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"a\n\x14ListVerdictsResponse\x12\x30\n\x08verdicts\x18\x01 \x03(\x0b\x32\x1e.takeback.invariant.v1.Verdict\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*x\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x12\n\x0eOUTCOME_PASSED\x10\x01\x12\x14\n\x10OUTCOME_VIOLATED\x10\x02\x12\x13\n\x0fOUTCOME_ERRORED\x10\x03\x12\x15\n\x11OUTCOME_UNCHECKED\x10\x04\x32\xeb\x01\n\x0eVerdictService\x12p\n\x0f\x43heckInvariants\x12-.takeback.invariant.v1.CheckInvariantsRequest\x1a..takeback.invariant.v1.CheckInvariantsResponse\x12g\n\x0cListVerdicts\x12*.takeback.invariant.v1.ListVerdictsRequest\x1a+.takeback.invariant.v1.ListVerdictsResponseBe\n\x19\x64\x65v.takeback.invariant.v1P\x01Z.takeback/gen/takeback/invariant/v1;invariantv1\xaa\x02\x15Takeback.Invariant.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,20 +38,22 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'takeback.invariant.v1.verdi
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\031dev.takeback.invariant.v1P\001Z.takeback/gen/takeback/invariant/v1;invariantv1\252\002\025Takeback.Invariant.V1'
-  _globals['_OUTCOME']._serialized_start=1550
-  _globals['_OUTCOME']._serialized_end=1670
-  _globals['_VERDICT']._serialized_start=234
-  _globals['_VERDICT']._serialized_end=792
-  _globals['_CHANGEPAGE']._serialized_start=794
-  _globals['_CHANGEPAGE']._serialized_end=874
-  _globals['_CHECKINVARIANTSREQUEST']._serialized_start=877
-  _globals['_CHECKINVARIANTSREQUEST']._serialized_end=1272
-  _globals['_CHECKINVARIANTSRESPONSE']._serialized_start=1274
-  _globals['_CHECKINVARIANTSRESPONSE']._serialized_end=1349
-  _globals['_LISTVERDICTSREQUEST']._serialized_start=1351
-  _globals['_LISTVERDICTSREQUEST']._serialized_end=1449
-  _globals['_LISTVERDICTSRESPONSE']._serialized_start=1451
-  _globals['_LISTVERDICTSRESPONSE']._serialized_end=1548
-  _globals['_VERDICTSERVICE']._serialized_start=1673
-  _globals['_VERDICTSERVICE']._serialized_end=1908
+  _globals['_VERDICT'].fields_by_name['output']._loaded_options = None
+  _globals['_VERDICT'].fields_by_name['output']._serialized_options = b'\260\267\034\001'
+  _globals['_OUTCOME']._serialized_start=1588
+  _globals['_OUTCOME']._serialized_end=1708
+  _globals['_VERDICT']._serialized_start=266
+  _globals['_VERDICT']._serialized_end=830
+  _globals['_CHANGEPAGE']._serialized_start=832
+  _globals['_CHANGEPAGE']._serialized_end=912
+  _globals['_CHECKINVARIANTSREQUEST']._serialized_start=915
+  _globals['_CHECKINVARIANTSREQUEST']._serialized_end=1310
+  _globals['_CHECKINVARIANTSRESPONSE']._serialized_start=1312
+  _globals['_CHECKINVARIANTSRESPONSE']._serialized_end=1387
+  _globals['_LISTVERDICTSREQUEST']._serialized_start=1389
+  _globals['_LISTVERDICTSREQUEST']._serialized_end=1487
+  _globals['_LISTVERDICTSRESPONSE']._serialized_start=1489
+  _globals['_LISTVERDICTSRESPONSE']._serialized_end=1586
+  _globals['_VERDICTSERVICE']._serialized_start=1711
+  _globals['_VERDICTSERVICE']._serialized_end=1946
 # @@protoc_insertion_point(module_scope)

@@ -27,10 +27,11 @@ from takeback.invariant.v1 import verdict_pb2 as takeback_dot_invariant_dot_v1_d
 from takeback.plan.v1 import plan_pb2 as takeback_dot_plan_dot_v1_dot_plan__pb2
 from takeback.plan.v1 import profile_pb2 as takeback_dot_plan_dot_v1_dot_profile__pb2
 from takeback.type.v1 import notice_pb2 as takeback_dot_type_dot_v1_dot_notice__pb2
+from takeback.type.v1 import options_pb2 as takeback_dot_type_dot_v1_dot_options__pb2
 from takeback.type.v1 import step_pb2 as takeback_dot_type_dot_v1_dot_step__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftakeback/plan/v1/decision.proto\x12\x10takeback.plan.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a#takeback/invariant/v1/verdict.proto\x1a\x1btakeback/plan/v1/plan.proto\x1a\x1etakeback/plan/v1/profile.proto\x1a\x1dtakeback/type/v1/notice.proto\x1a\x1btakeback/type/v1/step.proto\"]\n\tReasoning\x12\x10\n\x08question\x18\x01 \x01(\t\x12\x15\n\rchosen_option\x18\x02 \x01(\t\x12\x14\n\x0c\x61lternatives\x18\x03 \x03(\t\x12\x11\n\trationale\x18\x04 \x01(\t\"\xf7\x03\n\x08\x44\x65\x63ision\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x11\n\tparent_id\x18\x03 \x01(\t\x12,\n\x04type\x18\x04 \x01(\x0e\x32\x1e.takeback.plan.v1.DecisionType\x12\x0c\n\x04name\x18\x05 \x01(\t\x12.\n\treasoning\x18\x06 \x01(\x0b\x32\x1b.takeback.plan.v1.Reasoning\x12\x12\n\nconfidence\x18\x07 \x01(\x01\x12$\n\x04step\x18\x08 \x01(\x0b\x32\x16.takeback.type.v1.Step\x12\x1a\n\x12target_decision_id\x18\t \x01(\t\x12\x10\n\x08guidance\x18\n \x01(\t\x12\x12\n\ncreated_by\x18\x0b \x01(\t\x12/\n\x0b\x63reate_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x06status\x18\r \x01(\x0e\x32\x1b.takeback.plan.v1.RunStatus\x12\x12\n\nsuperseded\x18\x0e \x01(\x08\x12\x16\n\texit_code\x18\x0f \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06output\x18\x10 \x01(\x0c\x12\"\n\x03run\x18\x11 \x01(\x0b\x32\x15.takeback.plan.v1.RunB\x0c\n\n_exit_code\"\xd3\x05\n\x03Run\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x15\n\rparent_run_id\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12+\n\x06status\x18\x05 \x01(\x0e\x32\x1b.takeback.plan.v1.RunStatus\x12\x1c\n\x14\x62\x65\x66ore_checkpoint_id\x18\x06 \x01(\t\x12\x1b\n\x13\x61\x66ter_checkpoint_id\x18\x07 \x01(\t\x12\x16\n\texit_code\x18\x08 \x01(\x05H\x00\x88\x01\x01\x12\x13\n\x0boutput_size\x18\t \x01(\x04\x12\x18\n\x10output_truncated\x18\n \x01(\x08\x12\x10\n\x08resource\x18\x0b \x01(\t\x12\x15\n\rchanged_paths\x18\x0c \x03(\x0c\x12\x1a\n\x12\x63hanged_path_count\x18\r \x01(\x04\x12\x10\n\x08restored\x18\x0e \x01(\x08\x12\x11\n\tkept_from\x18\x0f \x01(\t\x12\x30\n\x08verdicts\x18\x10 \x03(\x0b\x32\x1e.takeback.invariant.v1.Verdict\x12(\n\x05\x65rror\x18\x11 \x01(\x0b\x32\x19.takeback.plan.v1.Failure\x12$\n\x04gate\x18\x12 \x01(\x0e\x32\x16.takeback.plan.v1.Gate\x12\x13\n\x0b\x61nswered_by\x18\x13 \x01(\t\x12\r\n\x05retry\x18\x14 \x01(\r\x12\x13\n\x0btoken_count\x18\x15 \x01(\x04\x12.\n\nstart_time\x18\x16 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x17 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x07notices\x18\x18 \x03(\x0b\x32\x18.takeback.type.v1.Notice\x12\x14\n\x0creached_path\x18\x19 \x01(\x0c\x42\x0c\n\n_exit_code\"\x9e\x01\n\x11SubmitStepRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12$\n\x04step\x18\x03 \x01(\x0b\x32\x16.takeback.type.v1.Step\x12.\n\treasoning\x18\x04 \x01(\x0b\x32\x1b.takeback.plan.v1.Reasoning\x12\x0e\n\x06\x64\x65tach\x18\x05 \x01(\x08\"h\n\x12SubmitStepResponse\x12,\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x1a.takeback.plan.v1.Decision\x12$\n\x04plan\x18\x02 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"b\n\x16\x41pproveDecisionRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12\x0f\n\x07\x63omment\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x04 \x01(\x08\"m\n\x17\x41pproveDecisionResponse\x12,\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x1a.takeback.plan.v1.Decision\x12$\n\x04plan\x18\x02 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"a\n\x15RejectDecisionRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12\x0f\n\x07\x63omment\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x04 \x01(\x08\"l\n\x16RejectDecisionResponse\x12,\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x1a.takeback.plan.v1.Decision\x12$\n\x04plan\x18\x02 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\")\n\x12GetDecisionRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\"h\n\x13GetDecisionResponse\x12,\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x1a.takeback.plan.v1.Decision\x12#\n\x04runs\x18\x02 \x03(\x0b\x32\x15.takeback.plan.v1.Run\"j\n\x14ListDecisionsRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x1a\n\x12include_superseded\x18\x02 \x01(\x08\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"_\n\x15ListDecisionsResponse\x12-\n\tdecisions\x18\x01 \x03(\x0b\x32\x1a.takeback.plan.v1.Decision\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"#\n\x11ReadOutputRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\"\n\x12ReadOutputResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c*\x8d\x02\n\x0c\x44\x65\x63isionType\x12\x1d\n\x19\x44\x45\x43ISION_TYPE_UNSPECIFIED\x10\x00\x12\x18\n\x14\x44\x45\x43ISION_TYPE_PROMPT\x10\x01\x12\x1b\n\x17\x44\x45\x43ISION_TYPE_INVARIANT\x10\x02\x12\x1a\n\x16\x44\x45\x43ISION_TYPE_STRATEGY\x10\x03\x12!\n\x1d\x44\x45\x43ISION_TYPE_TOOL_INVOCATION\x10\x04\x12\x1c\n\x18\x44\x45\x43ISION_TYPE_CORRECTION\x10\x05\x12\x16\n\x12\x44\x45\x43ISION_TYPE_UNDO\x10\x06\x12\x18\n\x14\x44\x45\x43ISION_TYPE_REBASE\x10\x07\x12\x18\n\x14\x44\x45\x43ISION_TYPE_REVERT\x10\x08*\xa0\x02\n\tRunStatus\x12\x1a\n\x16RUN_STATUS_UNSPECIFIED\x10\x00\x12\x16\n\x12RUN_STATUS_PENDING\x10\x01\x12\x16\n\x12RUN_STATUS_WAITING\x10\x02\x12\x16\n\x12RUN_STATUS_RUNNING\x10\x03\x12\x18\n\x14RUN_STATUS_SUCCEEDED\x10\x04\x12\x15\n\x11RUN_STATUS_FAILED\x10\x05\x12\x17\n\x13RUN_STATUS_REVERTED\x10\x06\x12\x16\n\x12RUN_STATUS_REFUSED\x10\x07\x12\x17\n\x13RUN_STATUS_REJECTED\x10\x08\x12\x1a\n\x16RUN_STATUS_INTERRUPTED\x10\t\x12\x18\n\x14RUN_STATUS_WITHDRAWN\x10\n2\xd0\x04\n\x0f\x44\x65\x63isionService\x12W\n\nSubmitStep\x12#.takeback.plan.v1.SubmitStepRequest\x1a$.takeback.plan.v1.SubmitStepResponse\x12\x66\n\x0f\x41pproveDecision\x12(.takeback.plan.v1.ApproveDecisionRequest\x1a).takeback.plan.v1.ApproveDecisionResponse\x12\x63\n\x0eRejectDecision\x12\'.takeback.plan.v1.RejectDecisionRequest\x1a(.takeback.plan.v1.RejectDecisionResponse\x12Z\n\x0bGetDecision\x12$.takeback.plan.v1.GetDecisionRequest\x1a%.takeback.plan.v1.GetDecisionResponse\x12`\n\rListDecisions\x12&.takeback.plan.v1.ListDecisionsRequest\x1a\'.takeback.plan.v1.ListDecisionsResponse\x12Y\n\nReadOutput\x12#.takeback.plan.v1.ReadOutputRequest\x1a$.takeback.plan.v1.ReadOutputResponse0\x01\x42Q\n\x14\x64\x65v.takeback.plan.v1P\x01Z$takeback/gen/takeback/plan/v1;planv1\xaa\x02\x10Takeback.Plan.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftakeback/plan/v1/decision.proto\x12\x10takeback.plan.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a#takeback/invariant/v1/verdict.proto\x1a\x1btakeback/plan/v1/plan.proto\x1a\x1etakeback/plan/v1/profile.proto\x1a\x1dtakeback/type/v1/notice.proto\x1a\x1etakeback/type/v1/options.proto\x1a\x1btakeback/type/v1/step.proto\"]\n\tReasoning\x12\x10\n\x08question\x18\x01 \x01(\t\x12\x15\n\rchosen_option\x18\x02 \x01(\t\x12\x14\n\x0c\x61lternatives\x18\x03 \x03(\t\x12\x11\n\trationale\x18\x04 \x01(\t\"\xfd\x03\n\x08\x44\x65\x63ision\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x11\n\tparent_id\x18\x03 \x01(\t\x12,\n\x04type\x18\x04 \x01(\x0e\x32\x1e.takeback.plan.v1.DecisionType\x12\x0c\n\x04name\x18\x05 \x01(\t\x12.\n\treasoning\x18\x06 \x01(\x0b\x32\x1b.takeback.plan.v1.Reasoning\x12\x12\n\nconfidence\x18\x07 \x01(\x01\x12$\n\x04step\x18\x08 \x01(\x0b\x32\x16.takeback.type.v1.Step\x12\x1a\n\x12target_decision_id\x18\t \x01(\t\x12\x10\n\x08guidance\x18\n \x01(\t\x12\x12\n\ncreated_by\x18\x0b \x01(\t\x12/\n\x0b\x63reate_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x06status\x18\r \x01(\x0e\x32\x1b.takeback.plan.v1.RunStatus\x12\x12\n\nsuperseded\x18\x0e \x01(\x08\x12\x16\n\texit_code\x18\x0f \x01(\x05H\x00\x88\x01\x01\x12\x14\n\x06output\x18\x10 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12\"\n\x03run\x18\x11 \x01(\x0b\x32\x15.takeback.plan.v1.RunB\x0c\n\n_exit_code\"\xd3\x05\n\x03Run\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x15\n\rparent_run_id\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12+\n\x06status\x18\x05 \x01(\x0e\x32\x1b.takeback.plan.v1.RunStatus\x12\x1c\n\x14\x62\x65\x66ore_checkpoint_id\x18\x06 \x01(\t\x12\x1b\n\x13\x61\x66ter_checkpoint_id\x18\x07 \x01(\t\x12\x16\n\texit_code\x18\x08 \x01(\x05H\x00\x88\x01\x01\x12\x13\n\x0boutput_size\x18\t \x01(\x04\x12\x18\n\x10output_truncated\x18\n \x01(\x08\x12\x10\n\x08resource\x18\x0b \x01(\t\x12\x15\n\rchanged_paths\x18\x0c \x03(\x0c\x12\x1a\n\x12\x63hanged_path_count\x18\r \x01(\x04\x12\x10\n\x08restored\x18\x0e \x01(\x08\x12\x11\n\tkept_from\x18\x0f \x01(\t\x12\x30\n\x08verdicts\x18\x10 \x03(\x0b\x32\x1e.takeback.invariant.v1.Verdict\x12(\n\x05\x65rror\x18\x11 \x01(\x0b\x32\x19.takeback.plan.v1.Failure\x12$\n\x04gate\x18\x12 \x01(\x0e\x32\x16.takeback.plan.v1.Gate\x12\x13\n\x0b\x61nswered_by\x18\x13 \x01(\t\x12\r\n\x05retry\x18\x14 \x01(\r\x12\x13\n\x0btoken_count\x18\x15 \x01(\x04\x12.\n\nstart_time\x18\x16 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x17 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x07notices\x18\x18 \x03(\x0b\x32\x18.takeback.type.v1.Notice\x12\x14\n\x0creached_path\x18\x19 \x01(\x0c\x42\x0c\n\n_exit_code\"\x9e\x01\n\x11SubmitStepRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12$\n\x04step\x18\x03 \x01(\x0b\x32\x16.takeback.type.v1.Step\x12.\n\treasoning\x18\x04 \x01(\x0b\x32\x1b.takeback.plan.v1.Reasoning\x12\x0e\n\x06\x64\x65tach\x18\x05 \x01(\x08\"h\n\x12SubmitStepResponse\x12,\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x1a.takeback.plan.v1.Decision\x12$\n\x04plan\x18\x02 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"b\n\x16\x41pproveDecisionRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12\x0f\n\x07\x63omment\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x04 \x01(\x08\"m\n\x17\x41pproveDecisionResponse\x12,\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x1a.takeback.plan.v1.Decision\x12$\n\x04plan\x18\x02 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"a\n\x15RejectDecisionRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12\x0f\n\x07\x63omment\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x04 \x01(\x08\"l\n\x16RejectDecisionResponse\x12,\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x1a.takeback.plan.v1.Decision\x12$\n\x04plan\x18\x02 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\")\n\x12GetDecisionRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\"h\n\x13GetDecisionResponse\x12,\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x1a.takeback.plan.v1.Decision\x12#\n\x04runs\x18\x02 \x03(\x0b\x32\x15.takeback.plan.v1.Run\"j\n\x14ListDecisionsRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x1a\n\x12include_superseded\x18\x02 \x01(\x08\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"_\n\x15ListDecisionsResponse\x12-\n\tdecisions\x18\x01 \x03(\x0b\x32\x1a.takeback.plan.v1.Decision\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"#\n\x11ReadOutputRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\"\n\x12ReadOutputResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c*\x8d\x02\n\x0c\x44\x65\x63isionType\x12\x1d\n\x19\x44\x45\x43ISION_TYPE_UNSPECIFIED\x10\x00\x12\x18\n\x14\x44\x45\x43ISION_TYPE_PROMPT\x10\x01\x12\x1b\n\x17\x44\x45\x43ISION_TYPE_INVARIANT\x10\x02\x12\x1a\n\x16\x44\x45\x43ISION_TYPE_STRATEGY\x10\x03\x12!\n\x1d\x44\x45\x43ISION_TYPE_TOOL_INVOCATION\x10\x04\x12\x1c\n\x18\x44\x45\x43ISION_TYPE_CORRECTION\x10\x05\x12\x16\n\x12\x44\x45\x43ISION_TYPE_UNDO\x10\x06\x12\x18\n\x14\x44\x45\x43ISION_TYPE_REBASE\x10\x07\x12\x18\n\x14\x44\x45\x43ISION_TYPE_REVERT\x10\x08*\xa0\x02\n\tRunStatus\x12\x1a\n\x16RUN_STATUS_UNSPECIFIED\x10\x00\x12\x16\n\x12RUN_STATUS_PENDING\x10\x01\x12\x16\n\x12RUN_STATUS_WAITING\x10\x02\x12\x16\n\x12RUN_STATUS_RUNNING\x10\x03\x12\x18\n\x14RUN_STATUS_SUCCEEDED\x10\x04\x12\x15\n\x11RUN_STATUS_FAILED\x10\x05\x12\x17\n\x13RUN_STATUS_REVERTED\x10\x06\x12\x16\n\x12RUN_STATUS_REFUSED\x10\x07\x12\x17\n\x13RUN_STATUS_REJECTED\x10\x08\x12\x1a\n\x16RUN_STATUS_INTERRUPTED\x10\t\x12\x18\n\x14RUN_STATUS_WITHDRAWN\x10\n2\xd0\x04\n\x0f\x44\x65\x63isionService\x12W\n\nSubmitStep\x12#.takeback.plan.v1.SubmitStepRequest\x1a$.takeback.plan.v1.SubmitStepResponse\x12\x66\n\x0f\x41pproveDecision\x12(.takeback.plan.v1.ApproveDecisionRequest\x1a).takeback.plan.v1.ApproveDecisionResponse\x12\x63\n\x0eRejectDecision\x12\'.takeback.plan.v1.RejectDecisionRequest\x1a(.takeback.plan.v1.RejectDecisionResponse\x12Z\n\x0bGetDecision\x12$.takeback.plan.v1.GetDecisionRequest\x1a%.takeback.plan.v1.GetDecisionResponse\x12`\n\rListDecisions\x12&.takeback.plan.v1.ListDecisionsRequest\x1a\'.takeback.plan.v1.ListDecisionsResponse\x12Y\n\nReadOutput\x12#.takeback.plan.v1.ReadOutputRequest\x1a$.takeback.plan.v1.ReadOutputResponse0\x01\x42Q\n\x14\x64\x65v.takeback.plan.v1P\x01Z$takeback/gen/takeback/plan/v1;planv1\xaa\x02\x10Takeback.Plan.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,40 +39,42 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'takeback.plan.v1.decision_p
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\024dev.takeback.plan.v1P\001Z$takeback/gen/takeback/plan/v1;planv1\252\002\020Takeback.Plan.V1'
-  _globals['_DECISIONTYPE']._serialized_start=2686
-  _globals['_DECISIONTYPE']._serialized_end=2955
-  _globals['_RUNSTATUS']._serialized_start=2958
-  _globals['_RUNSTATUS']._serialized_end=3246
-  _globals['_REASONING']._serialized_start=244
-  _globals['_REASONING']._serialized_end=337
-  _globals['_DECISION']._serialized_start=340
-  _globals['_DECISION']._serialized_end=843
-  _globals['_RUN']._serialized_start=846
-  _globals['_RUN']._serialized_end=1569
-  _globals['_SUBMITSTEPREQUEST']._serialized_start=1572
-  _globals['_SUBMITSTEPREQUEST']._serialized_end=1730
-  _globals['_SUBMITSTEPRESPONSE']._serialized_start=1732
-  _globals['_SUBMITSTEPRESPONSE']._serialized_end=1836
-  _globals['_APPROVEDECISIONREQUEST']._serialized_start=1838
-  _globals['_APPROVEDECISIONREQUEST']._serialized_end=1936
-  _globals['_APPROVEDECISIONRESPONSE']._serialized_start=1938
-  _globals['_APPROVEDECISIONRESPONSE']._serialized_end=2047
-  _globals['_REJECTDECISIONREQUEST']._serialized_start=2049
-  _globals['_REJECTDECISIONREQUEST']._serialized_end=2146
-  _globals['_REJECTDECISIONRESPONSE']._serialized_start=2148
-  _globals['_REJECTDECISIONRESPONSE']._serialized_end=2256
-  _globals['_GETDECISIONREQUEST']._serialized_start=2258
-  _globals['_GETDECISIONREQUEST']._serialized_end=2299
-  _globals['_GETDECISIONRESPONSE']._serialized_start=2301
-  _globals['_GETDECISIONRESPONSE']._serialized_end=2405
-  _globals['_LISTDECISIONSREQUEST']._serialized_start=2407
-  _globals['_LISTDECISIONSREQUEST']._serialized_end=2513
-  _globals['_LISTDECISIONSRESPONSE']._serialized_start=2515
-  _globals['_LISTDECISIONSRESPONSE']._serialized_end=2610
-  _globals['_READOUTPUTREQUEST']._serialized_start=2612
-  _globals['_READOUTPUTREQUEST']._serialized_end=2647
-  _globals['_READOUTPUTRESPONSE']._serialized_start=2649
-  _globals['_READOUTPUTRESPONSE']._serialized_end=2683
-  _globals['_DECISIONSERVICE']._serialized_start=3249
-  _globals['_DECISIONSERVICE']._serialized_end=3841
+  _globals['_DECISION'].fields_by_name['output']._loaded_options = None
+  _globals['_DECISION'].fields_by_name['output']._serialized_options = b'\260\267\034\001'
+  _globals['_DECISIONTYPE']._serialized_start=2724
+  _globals['_DECISIONTYPE']._serialized_end=2993
+  _globals['_RUNSTATUS']._serialized_start=2996
+  _globals['_RUNSTATUS']._serialized_end=3284
+  _globals['_REASONING']._serialized_start=276
+  _globals['_REASONING']._serialized_end=369
+  _globals['_DECISION']._serialized_start=372
+  _globals['_DECISION']._serialized_end=881
+  _globals['_RUN']._serialized_start=884
+  _globals['_RUN']._serialized_end=1607
+  _globals['_SUBMITSTEPREQUEST']._serialized_start=1610
+  _globals['_SUBMITSTEPREQUEST']._serialized_end=1768
+  _globals['_SUBMITSTEPRESPONSE']._serialized_start=1770
+  _globals['_SUBMITSTEPRESPONSE']._serialized_end=1874
+  _globals['_APPROVEDECISIONREQUEST']._serialized_start=1876
+  _globals['_APPROVEDECISIONREQUEST']._serialized_end=1974
+  _globals['_APPROVEDECISIONRESPONSE']._serialized_start=1976
+  _globals['_APPROVEDECISIONRESPONSE']._serialized_end=2085
+  _globals['_REJECTDECISIONREQUEST']._serialized_start=2087
+  _globals['_REJECTDECISIONREQUEST']._serialized_end=2184
+  _globals['_REJECTDECISIONRESPONSE']._serialized_start=2186
+  _globals['_REJECTDECISIONRESPONSE']._serialized_end=2294
+  _globals['_GETDECISIONREQUEST']._serialized_start=2296
+  _globals['_GETDECISIONREQUEST']._serialized_end=2337
+  _globals['_GETDECISIONRESPONSE']._serialized_start=2339
+  _globals['_GETDECISIONRESPONSE']._serialized_end=2443
+  _globals['_LISTDECISIONSREQUEST']._serialized_start=2445
+  _globals['_LISTDECISIONSREQUEST']._serialized_end=2551
+  _globals['_LISTDECISIONSRESPONSE']._serialized_start=2553
+  _globals['_LISTDECISIONSRESPONSE']._serialized_end=2648
+  _globals['_READOUTPUTREQUEST']._serialized_start=2650
+  _globals['_READOUTPUTREQUEST']._serialized_end=2685
+  _globals['_READOUTPUTRESPONSE']._serialized_start=2687
+  _globals['_READOUTPUTRESPONSE']._serialized_end=2721
+  _globals['_DECISIONSERVICE']._serialized_start=3287
+  _globals['_DECISIONSERVICE']._serialized_end=3879
 # @@protoc_insertion_point(module_scope)

@@ -22,9 +22,10 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from takeback.type.v1 import options_pb2 as takeback_dot_type_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtakeback/type/v1/change.proto\x12\x10takeback.type.v1\"w\n\x05\x45ntry\x12)\n\x04kind\x18\x01 \x01(\x0e\x32\x1b.takeback.type.v1.EntryKind\x12\x0c\n\x04mode\x18\x02 \x01(\r\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x12\n\ncontent_id\x18\x04 \x01(\x0c\x12\x13\n\x0blink_target\x18\x05 \x01(\x0c\"\xa5\x02\n\x06\x43hange\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12*\n\told_entry\x18\x03 \x01(\x0b\x32\x17.takeback.type.v1.Entry\x12*\n\tnew_entry\x18\x04 \x01(\x0b\x32\x17.takeback.type.v1.Entry\x12\x0f\n\x07ignored\x18\x05 \x01(\x08\x12(\n\x06layout\x18\x06 \x01(\x0e\x32\x18.takeback.type.v1.Layout\x12+\n\x08left_out\x18\x07 \x01(\x0e\x32\x19.takeback.type.v1.LeftOut\x12\x15\n\rleft_out_mode\x18\x08 \x01(\r\x12\x10\n\x08old_path\x18\t \x01(\x0c\x12\x12\n\nsimilarity\x18\n \x01(\r\"D\n\x0c\x41pplyPreview\x12\x1a\n\x12in_place_resources\x18\x01 \x03(\t\x12\x18\n\x10\x62ranch_resources\x18\x02 \x03(\t\">\n\x0c\x43ontentPiece\x12\x12\n\ncontent_id\x18\x01 \x01(\x0c\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0c\n\x04last\x18\x03 \x01(\x08\":\n\x08\x43onflict\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x0e\n\x06reason\x18\x03 \x01(\t*k\n\tEntryKind\x12\x1a\n\x16\x45NTRY_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x45NTRY_KIND_FILE\x10\x01\x12\x15\n\x11\x45NTRY_KIND_FOLDER\x10\x02\x12\x16\n\x12\x45NTRY_KIND_SYMLINK\x10\x03*I\n\x06Layout\x12\x16\n\x12LAYOUT_UNSPECIFIED\x10\x00\x12\x10\n\x0cLAYOUT_FILES\x10\x01\x12\x15\n\x11LAYOUT_STATEMENTS\x10\x02*\xa3\x01\n\x07LeftOut\x12\x18\n\x14LEFT_OUT_UNSPECIFIED\x10\x00\x12\x14\n\x10LEFT_OUT_IGNORED\x10\x01\x12\x17\n\x13LEFT_OUT_INSIDE_GIT\x10\x02\x12\x12\n\x0eLEFT_OUT_SETID\x10\x03\x12\x1d\n\x19LEFT_OUT_FOLDER_NOT_EMPTY\x10\x04\x12\x1c\n\x18LEFT_OUT_NOT_IN_A_COMMIT\x10\x05\x42Q\n\x14\x64\x65v.takeback.type.v1P\x01Z$takeback/gen/takeback/type/v1;typev1\xaa\x02\x10Takeback.Type.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtakeback/type/v1/change.proto\x12\x10takeback.type.v1\x1a\x1etakeback/type/v1/options.proto\"}\n\x05\x45ntry\x12)\n\x04kind\x18\x01 \x01(\x0e\x32\x1b.takeback.type.v1.EntryKind\x12\x0c\n\x04mode\x18\x02 \x01(\r\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x18\n\ncontent_id\x18\x04 \x01(\x0c\x42\x04\xb0\xb7\x1c\x02\x12\x13\n\x0blink_target\x18\x05 \x01(\x0c\"\xa5\x02\n\x06\x43hange\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12*\n\told_entry\x18\x03 \x01(\x0b\x32\x17.takeback.type.v1.Entry\x12*\n\tnew_entry\x18\x04 \x01(\x0b\x32\x17.takeback.type.v1.Entry\x12\x0f\n\x07ignored\x18\x05 \x01(\x08\x12(\n\x06layout\x18\x06 \x01(\x0e\x32\x18.takeback.type.v1.Layout\x12+\n\x08left_out\x18\x07 \x01(\x0e\x32\x19.takeback.type.v1.LeftOut\x12\x15\n\rleft_out_mode\x18\x08 \x01(\r\x12\x10\n\x08old_path\x18\t \x01(\x0c\x12\x12\n\nsimilarity\x18\n \x01(\r\"D\n\x0c\x41pplyPreview\x12\x1a\n\x12in_place_resources\x18\x01 \x03(\t\x12\x18\n\x10\x62ranch_resources\x18\x02 \x03(\t\"D\n\x0c\x43ontentPiece\x12\x18\n\ncontent_id\x18\x01 \x01(\x0c\x42\x04\xb0\xb7\x1c\x02\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0c\n\x04last\x18\x03 \x01(\x08\":\n\x08\x43onflict\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x0e\n\x06reason\x18\x03 \x01(\t*k\n\tEntryKind\x12\x1a\n\x16\x45NTRY_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x45NTRY_KIND_FILE\x10\x01\x12\x15\n\x11\x45NTRY_KIND_FOLDER\x10\x02\x12\x16\n\x12\x45NTRY_KIND_SYMLINK\x10\x03*I\n\x06Layout\x12\x16\n\x12LAYOUT_UNSPECIFIED\x10\x00\x12\x10\n\x0cLAYOUT_FILES\x10\x01\x12\x15\n\x11LAYOUT_STATEMENTS\x10\x02*\xa3\x01\n\x07LeftOut\x12\x18\n\x14LEFT_OUT_UNSPECIFIED\x10\x00\x12\x14\n\x10LEFT_OUT_IGNORED\x10\x01\x12\x17\n\x13LEFT_OUT_INSIDE_GIT\x10\x02\x12\x12\n\x0eLEFT_OUT_SETID\x10\x03\x12\x1d\n\x19LEFT_OUT_FOLDER_NOT_EMPTY\x10\x04\x12\x1c\n\x18LEFT_OUT_NOT_IN_A_COMMIT\x10\x05\x42Q\n\x14\x64\x65v.takeback.type.v1P\x01Z$takeback/gen/takeback/type/v1;typev1\xaa\x02\x10Takeback.Type.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,20 +33,24 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'takeback.type.v1.change_pb2
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\024dev.takeback.type.v1P\001Z$takeback/gen/takeback/type/v1;typev1\252\002\020Takeback.Type.V1'
-  _globals['_ENTRYKIND']._serialized_start=662
-  _globals['_ENTRYKIND']._serialized_end=769
-  _globals['_LAYOUT']._serialized_start=771
-  _globals['_LAYOUT']._serialized_end=844
-  _globals['_LEFTOUT']._serialized_start=847
-  _globals['_LEFTOUT']._serialized_end=1010
-  _globals['_ENTRY']._serialized_start=51
-  _globals['_ENTRY']._serialized_end=170
-  _globals['_CHANGE']._serialized_start=173
-  _globals['_CHANGE']._serialized_end=466
-  _globals['_APPLYPREVIEW']._serialized_start=468
-  _globals['_APPLYPREVIEW']._serialized_end=536
-  _globals['_CONTENTPIECE']._serialized_start=538
-  _globals['_CONTENTPIECE']._serialized_end=600
-  _globals['_CONFLICT']._serialized_start=602
-  _globals['_CONFLICT']._serialized_end=660
+  _globals['_ENTRY'].fields_by_name['content_id']._loaded_options = None
+  _globals['_ENTRY'].fields_by_name['content_id']._serialized_options = b'\260\267\034\002'
+  _globals['_CONTENTPIECE'].fields_by_name['content_id']._loaded_options = None
+  _globals['_CONTENTPIECE'].fields_by_name['content_id']._serialized_options = b'\260\267\034\002'
+  _globals['_ENTRYKIND']._serialized_start=706
+  _globals['_ENTRYKIND']._serialized_end=813
+  _globals['_LAYOUT']._serialized_start=815
+  _globals['_LAYOUT']._serialized_end=888
+  _globals['_LEFTOUT']._serialized_start=891
+  _globals['_LEFTOUT']._serialized_end=1054
+  _globals['_ENTRY']._serialized_start=83
+  _globals['_ENTRY']._serialized_end=208
+  _globals['_CHANGE']._serialized_start=211
+  _globals['_CHANGE']._serialized_end=504
+  _globals['_APPLYPREVIEW']._serialized_start=506
+  _globals['_APPLYPREVIEW']._serialized_end=574
+  _globals['_CONTENTPIECE']._serialized_start=576
+  _globals['_CONTENTPIECE']._serialized_end=644
+  _globals['_CONFLICT']._serialized_start=646
+  _globals['_CONFLICT']._serialized_end=704
 # @@protoc_insertion_point(module_scope)
