@@ -5,13 +5,17 @@ What is public is in `__all__` here, in `steps` and in `files`. Every other modu
 
 import takeback_shared  # noqa: F401  It sets gRPC's environment, which gRPC reads when it is first imported.
 from takeback_client import steps
-from takeback_client.catalog import Actions, Invariants, Profiles, Projects, Resources
+from takeback_client.actions import Actions
 from takeback_client.checkpoints import Checkpoints, Diff
 from takeback_client.client import Client
 from takeback_client.decisions import Decisions, StepResult
+from takeback_client.invariants import Invariants
+from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
+from takeback_client.profiles import Profiles
+from takeback_client.projects import Projects
+from takeback_client.resources import Resources
 from takeback_client.reviews import Review
-from takeback_client.values import as_json
 from takeback_client.workspaces import Workspace
 from takeback_shared.auth.credentials import Credentials
 from takeback_shared.errors import (

@@ -15,7 +15,7 @@ from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
 from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceStub
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, ApplyPreview, Change, Entry
 from takeback.type.v1.notice_pb2 import Notice
-from takeback_client.connection import Connection, or_new, paged
+from takeback_client.connection import ServiceConnection, or_new, paged
 from takeback_client.steps import AnyPath
 from takeback_client.values import duration
 from takeback_shared.errors import NotFoundError
@@ -31,7 +31,11 @@ class Diff:
     """
 
     def __init__(
-        self, connection: Connection, from_checkpoint_id: str, checkpoint_id: str, preview: ApplyPreview | None = None
+        self,
+        connection: ServiceConnection,
+        from_checkpoint_id: str,
+        checkpoint_id: str,
+        preview: ApplyPreview | None = None,
     ) -> None:
         self._connection = connection
         self._preview = preview
@@ -96,7 +100,8 @@ def by_change(pieces: Iterable[content_pb2.ReadPatchResponse]) -> Iterator[tuple
         if piece.HasField("change"):
             if change is not None:
                 yield change, b"".join(texts)
-            change, texts = piece.change, []
+            change = piece.change
+            texts = []
         texts.append(piece.text)
     if change is not None:
         yield change, b"".join(texts)
@@ -105,7 +110,7 @@ def by_change(pieces: Iterable[content_pb2.ReadPatchResponse]) -> Iterator[tuple
 class Checkpoints:
     """Checkpoints of any plan or workspace."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ServiceConnection) -> None:
         self._connection = connection
         self._stub = connection.stub
 
@@ -119,7 +124,8 @@ class Checkpoints:
         return paged(self._stub(CheckpointServiceStub).ListCheckpoints, request, lambda page: page.checkpoints)
 
     def diff(self, from_checkpoint_id: str, to_checkpoint_id: str) -> Diff:
-        first, second = self.get(from_checkpoint_id), self.get(to_checkpoint_id)
+        first = self.get(from_checkpoint_id)
+        second = self.get(to_checkpoint_id)
         return Diff(self._connection, first.checkpoint_id, second.checkpoint_id)
 
     def entry(self, checkpoint_id: str, path: AnyPath) -> Entry | None:
@@ -157,7 +163,7 @@ class Checkpoints:
 
     def export(self, checkpoint_id: str, folder: str | os.PathLike[str]) -> int:
         """Writes one subfolder for each file resource into a new or empty folder. Returns the number of paths."""
-        from takeback_client.export import write_export
+        from takeback_client.export import write_export  # Imported late, to keep commands quick to start.
 
         request = content_pb2.ExportCheckpointRequest(checkpoint_id=self.get(checkpoint_id).checkpoint_id)
         pieces = self._stub(ContentServiceStub).ExportCheckpoint(request, timeout=LONG_TIMEOUT)

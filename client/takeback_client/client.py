@@ -1,4 +1,4 @@
-"""The way into the Python client."""
+"""`Client`, through which a program reaches everything else."""
 
 from __future__ import annotations
 
@@ -13,13 +13,16 @@ from takeback.plan.v1.plan_pb2_grpc import PlanServiceStub
 from takeback.sandbox.v1.workspace_pb2 import DiagnoseRequest, Finding, SandboxSpec
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
 from takeback.type.v1.workspace_pb2 import Strategy
-from takeback_client.catalog import Actions, Invariants, Profiles, Projects, Resources
+from takeback_client.actions import Actions
 from takeback_client.checkpoints import Checkpoints
-from takeback_client.connection import Connection, or_new, paged
+from takeback_client.connection import ServiceConnection, or_new, paged
 from takeback_client.decisions import Decisions
+from takeback_client.invariants import Invariants
 from takeback_client.plans import Plan
-from takeback_client.steps import listed
-from takeback_client.values import enum_value
+from takeback_client.profiles import Profiles
+from takeback_client.projects import Projects
+from takeback_client.resources import Resources
+from takeback_client.values import enum_value, listed
 from takeback_client.workspaces import Workspace
 from takeback_shared.auth.credentials import Credentials
 from takeback_shared.rpc.channels import LONG_TIMEOUT
@@ -39,7 +42,7 @@ class Client:
         home: str | os.PathLike[str] | None = None,
         credentials: Credentials | None = None,
     ) -> None:
-        self.connection = Connection(address, home, credentials)
+        self.connection = ServiceConnection(address, home, credentials)
         self.resources = Resources(self.connection)
         self.projects = Projects(self.connection)
         self.actions = Actions(self.connection)
@@ -75,10 +78,7 @@ class Client:
             request_id=or_new(request_id),
             action=action,
             projects=projects,
-            arguments={
-                name: str(value).lower() if isinstance(value, bool) else str(value)
-                for name, value in (arguments or {}).items()
-            },
+            arguments={name: _argument_text(value) for name, value in (arguments or {}).items()},
             automation_profile=automation_profile,
             invariants=invariants,
             strategy=enum_value(Strategy, strategy),
@@ -125,9 +125,10 @@ class Client:
         request = plan_pb2.ListPlansRequest(
             project=project, states=[enum_value(plan_pb2.PlanState, state) for state in listed(states)]
         )
-        for bound, moment in ((request.created_after, since), (request.created_before, until)):
-            if moment:
-                bound.FromDatetime(moment.astimezone())
+        if since:
+            request.created_after.FromDatetime(since.astimezone())
+        if until:
+            request.created_before.FromDatetime(until.astimezone())
         return (Plan(self.connection, plan) for plan in paged(self._plans.ListPlans, request, lambda page: page.plans))
 
     def open_workspace(self, *resources: str, strategy: str | None = None, label: str = "") -> Workspace:
@@ -143,3 +144,9 @@ class Client:
     @property
     def _plans(self) -> PlanServiceStub:
         return self.connection.stub(PlanServiceStub)
+
+
+def _argument_text(value: str | int | float | bool) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return str(value)

@@ -28,9 +28,13 @@ class _Page(Protocol):
     next_page_token: str
 
 
+def new_request_id() -> str:
+    return os.urandom(16).hex()
+
+
 def or_new(request_id: str | None) -> str:
     """The caller's request id, or a fresh one."""
-    return request_id or os.urandom(16).hex()
+    return request_id or new_request_id()
 
 
 def paged(call: Callable[..., Page], request: Any, items: Callable[[Page], Iterable[Item]]) -> Iterator[Item]:
@@ -58,12 +62,15 @@ def callers_trace(_method: str) -> tuple[Metadata, None]:
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
         TraceContextTextMapPropagator().inject(carrier)
-    if not carrier and (parent := os.environ.get("TRACEPARENT")) and re.fullmatch(r"[0-9a-f-]{55}", parent):
+    parent = os.environ.get("TRACEPARENT", "")
+    if not carrier and re.fullmatch(r"[0-9a-f-]{55}", parent):
         carrier["traceparent"] = parent
     return tuple(carrier.items()), None
 
 
-class Connection:
+class ServiceConnection:
+    """One channel for each service, opened when it is first used."""
+
     def __init__(
         self, address: str | None, home: str | os.PathLike[str] | None, credentials: Credentials | None = None
     ) -> None:
@@ -80,12 +87,14 @@ class Connection:
 
     def address(self, service: str) -> str | None:
         """Where a service was said to be. None if it is the local daemon's."""
-        variables = (f"TAKEBACK_{service.upper()}_ADDRESS", "TAKEBACK_ADDRESS")
-        return self._address or next(filter(None, map(self._environment.get, variables)), None)
+        own = self._environment.get(_address_variable(service))
+        common = self._environment.get("TAKEBACK_ADDRESS")
+        return self._address or own or common or None
 
     def stub(self, kind: Callable[[Any], Stub], replica: str = "") -> Stub:
         """A generated stub class, connected to its service, or to the sandbox replica that holds a workspace."""
-        replica = replica if self._environment.get(_REPLICA_ADDRESS) else ""
+        if not self._environment.get(_REPLICA_ADDRESS):
+            replica = ""
         with self._lock:
             if self._closed:
                 raise FailedPreconditionError(Reason.CLIENT_CLOSED, "This client was closed. Make a new one.")
@@ -106,26 +115,36 @@ class Connection:
                 self._run_folder = None
 
     def _open(self, service: str, replica: str) -> Any:
-        metadata = ((USER_KEY, os.fsencode(user_name())),)
-        if address := self.address(service):
-            credentials = self._credentials or Credentials.from_environment(os.environ)
-            own = f"TAKEBACK_{service.upper()}_ADDRESS" in self._environment
-            setting = f"{service}_address" if own else "address"
-            if replica:
-                if not re.fullmatch(REPLICA_NAME, replica):
-                    raise InvalidArgumentError(
-                        Reason.INVALID_WORKSPACE, f"{replica!r} is not a replica's name. Check it."
-                    )
-                address = self._environment[_REPLICA_ADDRESS].replace("{replica}", replica)
-                setting = "sandbox_replica_address"
-            return connect(service, address, metadata, credentials=credentials, observer=callers_trace, setting=setting)
+        address = self.address(service)
+        if address is None:
+            return self._open_to_daemon(service)
+        credentials = self._credentials or Credentials.from_environment(os.environ)
+        # `setting` is what an error about the address tells the user to fix.
+        if replica:
+            address = self._replica_address(replica)
+            setting = "sandbox_replica_address"
+        elif _address_variable(service) in self._environment:
+            setting = f"{service}_address"
+        else:
+            setting = "address"
+        return connect(
+            service, address, _user_metadata(), credentials=credentials, observer=callers_trace, setting=setting
+        )
+
+    def _replica_address(self, replica: str) -> str:
+        if not re.fullmatch(REPLICA_NAME, replica):
+            raise InvalidArgumentError(Reason.INVALID_WORKSPACE, f"{replica!r} is not a replica's name. Check it.")
+        return self._environment[_REPLICA_ADDRESS].replace("{replica}", replica)
+
+    def _open_to_daemon(self, service: str) -> Any:
         if self._run_folder is None:
             ensure_daemon(self.home)
             self._run_folder = self.home.open_run_folder()
-        channel = connect(service, socket_address(self._run_folder, service), metadata, observer=callers_trace)
-        return _RevivingChannel(channel, self._revive)
+        address = socket_address(self._run_folder, service)
+        channel = connect(service, address, _user_metadata(), observer=callers_trace)
+        return _RestartingChannel(channel, self._restart_daemon)
 
-    def _revive(self) -> None:
+    def _restart_daemon(self) -> None:
         with self._lock:
             if self._run_folder is not None:
                 ensure_daemon(self.home)
@@ -135,12 +154,20 @@ class Connection:
                 os.close(folder)
 
 
-class _RevivingChannel:
+def _address_variable(service: str) -> str:
+    return f"TAKEBACK_{service.upper()}_ADDRESS"
+
+
+def _user_metadata() -> Metadata:
+    return ((USER_KEY, os.fsencode(user_name())),)
+
+
+class _RestartingChannel:
     """Starts the daemon again when a call finds it gone, and repeats that call, which its request id makes safe."""
 
-    def __init__(self, inner: Any, revive: Callable[[], None]) -> None:
+    def __init__(self, inner: Any, restart_daemon: Callable[[], None]) -> None:
         self._inner = inner
-        self._revive = revive
+        self._restart_daemon = restart_daemon
         self.close = inner.close
         self.stream_unary = inner.stream_unary
 
@@ -151,7 +178,7 @@ class _RevivingChannel:
             try:
                 return method(request, **options)
             except UnavailableError:
-                self._revive()
+                self._restart_daemon()
                 return method(request, **options)
 
         return call
@@ -168,7 +195,7 @@ class _RevivingChannel:
             except UnavailableError:
                 if started:
                     raise
-                self._revive()
+                self._restart_daemon()
                 yield from method(request, **options)
 
         return call

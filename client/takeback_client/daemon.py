@@ -61,11 +61,12 @@ def find_daemon(home: Home) -> DaemonInfo | None:
 
 def ensure_daemon(home: Home, environment: Mapping[str, str] | None = None) -> DaemonInfo:
     """Returns the daemon, after starting one if there is none or if the package was upgraded under it."""
-    if (running := find_daemon(home)) and not _is_outdated(running):
+    running = find_daemon(home)
+    if running and not _is_outdated(running):
         if is_paused(running):
-            raise FailedPreconditionError(Reason.DAEMON_PAUSED, paused_message(running))
+            raise paused_error(running)
         return running
-    with _sole_starter(home):
+    with _start_lock(home):
         running = find_daemon(home)
         if running and not _is_outdated(running):
             return running
@@ -78,11 +79,12 @@ def stop_daemon(home: Home) -> int | None:
     """Returns once the daemon has ended, with its process id. None if there was none."""
     if not _is_locked(home):
         return None
-    with _sole_starter(home):
+    with _start_lock(home):
         running = find_daemon(home)
-        if running:
-            _end(running.pid)
-        return running.pid if running else None
+        if running is None:
+            return None
+        _end(running.pid)
+        return running.pid
 
 
 def is_paused(daemon: DaemonInfo) -> bool:
@@ -92,10 +94,11 @@ def is_paused(daemon: DaemonInfo) -> bool:
     return False
 
 
-def paused_message(daemon: DaemonInfo) -> str:
-    return (
+def paused_error(daemon: DaemonInfo) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        Reason.DAEMON_PAUSED,
         f"The daemon, process {daemon.pid}, is paused by a signal such as SIGSTOP. "
-        f"Let it go on with `kill -CONT {daemon.pid}`, or end it with `takeback daemon stop`."
+        f"Let it go on with `kill -CONT {daemon.pid}`.",
     )
 
 
@@ -122,7 +125,8 @@ def _is_locked(home: Home) -> bool:
 
 
 @contextmanager
-def _sole_starter(home: Home) -> Iterator[None]:
+def _start_lock(home: Home) -> Iterator[None]:
+    """Only one client at a time starts or stops the daemon."""
     os.close(home.open_run_folder())
     with (home.run / "start.lock").open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -130,7 +134,7 @@ def _sole_starter(home: Home) -> Iterator[None]:
 
 
 def _start(home: Home, environment: Mapping[str, str] | None) -> DaemonInfo:
-    import subprocess
+    import subprocess  # Imported late: most commands find a daemon running.
 
     # A dead daemon's record goes before the lock is taken, or another client would take it for the new one's.
     home.record.unlink(missing_ok=True)
@@ -140,7 +144,7 @@ def _start(home: Home, environment: Mapping[str, str] | None) -> DaemonInfo:
         open(home.lock, "ab", opener=_open_for_daemon) as lock,
         open(home.log, "ab", opener=_open_for_daemon) as log,
     ):
-        logged = log.tell()
+        logged_before = log.tell()
         # The daemon inherits the lock, so there is no moment at which it lives without holding it.
         fcntl.flock(lock, fcntl.LOCK_EX)
         subprocess.run(
@@ -157,7 +161,9 @@ def _start(home: Home, environment: Mapping[str, str] | None) -> DaemonInfo:
         return started
     if is_full(home.path):  # Then the log may lack the cause.
         raise _out_of_space(home)
-    cause = home.log.read_bytes()[logged:].decode(errors="replace").strip().rpartition("\n")[2] or "It was killed"
+    new_log = home.log.read_bytes()[logged_before:].decode(errors="replace")
+    last_line = new_log.strip().rpartition("\n")[2]
+    cause = last_line or "It was killed"
     raise FailedPreconditionError(
         Reason.DAEMON_FAILED, f"The daemon did not start. {cause.removesuffix('.')}. Its log is {home.log}."
     )
@@ -170,7 +176,7 @@ def _out_of_space(home: Home) -> ResourceExhaustedError:
 
 
 def _open_for_daemon(path: str, flags: int) -> int:
-    """Keeps clear of 0, 1 and 2, which are free if the caller closed them, and which the daemon gets anew."""
+    """Never returns 0, 1 or 2. They are free if the caller closed them, and the daemon's own streams replace them."""
     descriptor = os.open(path, flags, 0o600)
     try:
         return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
@@ -180,7 +186,7 @@ def _open_for_daemon(path: str, flags: int) -> int:
 
 def _end(pid: int) -> None:
     """Asks a daemon to stop, and kills it if it does not. Its next start finishes whatever that cut short."""
-    from takeback_shared.processes import ProcessHandle
+    from takeback_shared.processes import ProcessHandle  # Imported late: most commands stop no daemon.
 
     try:
         with suppress(ProcessLookupError), closing(ProcessHandle(pid)) as process:

@@ -10,9 +10,16 @@ from takeback.plan.v1.decision_pb2_grpc import DecisionServiceStub
 from takeback.plan.v1.revision_pb2_grpc import RevisionServiceStub
 from takeback.type.v1.notice_pb2 import Notice
 from takeback.type.v1.step_pb2 import Step
-from takeback_client.connection import Connection, or_new
-from takeback_client.values import as_text, enum_value, word
+from takeback_client.connection import ServiceConnection, or_new
+from takeback_client.values import as_text, enum_value
+from takeback_shared.enums import enum_word
 from takeback_shared.rpc.channels import LONG_TIMEOUT
+
+UNFINISHED_STATUSES = (
+    decision_pb2.RUN_STATUS_PENDING,
+    decision_pb2.RUN_STATUS_WAITING,
+    decision_pb2.RUN_STATUS_RUNNING,
+)
 
 
 class StepResult(NamedTuple):
@@ -28,7 +35,7 @@ class StepResult(NamedTuple):
     @property
     def status(self) -> str:
         """`succeeded`, `failed`, `reverted`, `refused`, `waiting` and so on."""
-        return word(decision_pb2.RunStatus, self.decision.status)
+        return enum_word(decision_pb2.RunStatus, self.decision.status)
 
     @property
     def ok(self) -> bool:
@@ -53,7 +60,7 @@ class StepResult(NamedTuple):
 class Decisions:
     """Decisions of any plan."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ServiceConnection) -> None:
         self._stub = connection.stub
 
     def explain(self, decision_id: str) -> decision_pb2.GetDecisionResponse:

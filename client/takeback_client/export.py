@@ -8,13 +8,19 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from takeback.checkpoint.v1.content_pb2 import ExportedPath
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, ENTRY_KIND_SYMLINK, Entry
 from takeback_shared.errors import DataLossError, FailedPreconditionError
 from takeback_shared.paths import path_in_message
 from takeback_shared.reasons import Reason
+
+
+class _Written(NamedTuple):
+    folder_modes: dict[bytes, int]
+    """They are set last, because a mode may forbid writing."""
+    path_count: int
 
 
 def write_export(paths: Iterable[ExportedPath], folder: Path) -> int:
@@ -26,19 +32,19 @@ def write_export(paths: Iterable[ExportedPath], folder: Path) -> int:
             # Everything is made in a private folder first, where nobody else can swap a path for a symlink.
             staging = os.fsencode(tempfile.mkdtemp(prefix=".takeback-", dir=folder))
             undo.callback(shutil.rmtree, staging)
-            folders, count = _write_all(paths, staging)
-            tops = {path: mode for path, mode in folders.items() if b"/" not in path}
-            for path, mode in reversed(folders.items()):
-                if path not in tops:
+            written = _write_all(paths, staging)
+            top_modes = {path: mode for path, mode in written.folder_modes.items() if b"/" not in path}
+            for path, mode in reversed(written.folder_modes.items()):
+                if path not in top_modes:
                     os.chmod(os.path.join(staging, path), mode)
-            for path, mode in tops.items():
+            for path, mode in top_modes.items():
                 _publish(os.path.join(staging, path), os.path.join(os.fsencode(folder), path), mode)
             os.rmdir(staging)
             undo.pop_all()
-            return count
+            return written.path_count
     except OSError as failure:
         raise FailedPreconditionError(
-            Reason.EXPORT_FAILED, f"Cannot export to {folder}: {failure.strerror}. Mend that, or choose another folder."
+            Reason.EXPORT_FAILED, f"Cannot export to {folder}: {failure.strerror}. Fix that, or choose another folder."
         ) from None
 
 
@@ -55,8 +61,7 @@ def _make_or_check(folder: Path) -> bool:
     return False
 
 
-def _write_all(paths: Iterable[ExportedPath], root: bytes) -> tuple[dict[bytes, int], int]:
-    """Returns each folder's mode, which is set last because it may forbid writing, and the number of paths."""
+def _write_all(paths: Iterable[ExportedPath], root: bytes) -> _Written:
     folders: dict[bytes, int] = {}
     count = 0
     file: BinaryIO | None = None
@@ -71,7 +76,7 @@ def _write_all(paths: Iterable[ExportedPath], root: bytes) -> tuple[dict[bytes, 
                 count += 1
             if item.data and file:
                 file.write(item.data)
-    return folders, count
+    return _Written(folders, count)
 
 
 def _check_place(item: ExportedPath, folders: dict[bytes, int]) -> None:
@@ -82,7 +87,7 @@ def _check_place(item: ExportedPath, folders: dict[bytes, int]) -> None:
         raise DataLossError(
             Reason.EXPORT_PATH_UNSAFE,
             f"The checkpoint names {path_in_message(item.path)}, which is not inside one of its folders. "
-            "Nothing was exported. Run `takeback checkpoint verify`.",
+            "Nothing was exported.",
         )
 
 

@@ -21,8 +21,10 @@ class Home:
     def find(cls, given: str | os.PathLike[str] | None = None) -> Home:
         """The given folder, else `TAKEBACK_HOME`, else `takeback` in the XDG data folder. Nothing is made."""
         data = os.environ.get("XDG_DATA_HOME", "")
-        default = os.path.join(data if os.path.isabs(data) else "~/.local/share", "takeback")
-        return cls(Path(os.path.realpath(os.path.expanduser(given or os.environ.get("TAKEBACK_HOME") or default))))
+        if not os.path.isabs(data):
+            data = "~/.local/share"
+        folder = given or os.environ.get("TAKEBACK_HOME") or os.path.join(data, "takeback")
+        return cls(Path(os.path.realpath(os.path.expanduser(folder))))
 
     @property
     def run(self) -> Path:
@@ -55,7 +57,8 @@ class Home:
                 self.run.chmod(0o700)
             return os.open(self.run, os.O_PATH | os.O_DIRECTORY)
         except OSError as failure:
-            raise self.unusable("it is a file" if self.path.is_file() else str(failure.strerror)) from None
+            cause = "it is a file" if self.path.is_file() else str(failure.strerror)
+            raise self.unusable(cause) from None
 
     def unusable(self, cause: str) -> FailedPreconditionError:
         return FailedPreconditionError(

@@ -25,5 +25,7 @@ def absolute_location(given: str | os.PathLike[str]) -> str:
     if not location or is_remote(location):
         return location
     path = os.path.expanduser(location)
-    # Dropping `..` by its spelling alone goes wrong after a symlink.
-    return os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path)
+    if ".." in path.split("/"):
+        # `abspath` drops `..` by its spelling alone, which goes wrong after a symlink.
+        return os.path.realpath(path)
+    return os.path.abspath(path)

@@ -16,12 +16,14 @@ from takeback.plan.v1.history_pb2_grpc import HistoryServiceStub
 from takeback.plan.v1.plan_pb2_grpc import PlanServiceStub
 from takeback.plan.v1.revision_pb2_grpc import RevisionServiceStub
 from takeback.type.v1.step_pb2 import Step
-from takeback_client import history, steps
+from takeback_client import steps
 from takeback_client.checkpoints import Checkpoints
-from takeback_client.connection import Connection, or_new, paged
+from takeback_client.connection import ServiceConnection, or_new, paged
 from takeback_client.decisions import StepResult
 from takeback_client.reviews import Review
-from takeback_client.values import duration, word
+from takeback_client.values import duration
+from takeback_client.watch import watch_events
+from takeback_shared.enums import enum_word
 from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 
@@ -31,7 +33,7 @@ class Plan:
     Work that fails is a result, not an exception: look at `state` and `latest.error`.
     """
 
-    def __init__(self, connection: Connection, latest: plan_pb2.Plan) -> None:
+    def __init__(self, connection: ServiceConnection, latest: plan_pb2.Plan) -> None:
         self._connection = connection
         self._stub = connection.stub
         self.plan_id = latest.plan_id
@@ -43,19 +45,21 @@ class Plan:
 
     @property
     def phase(self) -> str:
-        return word(plan_pb2.Phase, self.latest.phase)
+        return enum_word(plan_pb2.Phase, self.latest.phase)
 
     @property
     def state(self) -> str:
-        return word(plan_pb2.PlanState, self.latest.state)
+        return enum_word(plan_pb2.PlanState, self.latest.state)
 
     def refresh(self) -> Self:
-        return self._seen(self._stub(PlanServiceStub).GetPlan(plan_pb2.GetPlanRequest(plan_id=self.plan_id)).plan)
+        return self._remember(self._stub(PlanServiceStub).GetPlan(plan_pb2.GetPlanRequest(plan_id=self.plan_id)).plan)
 
     def wait(self) -> Self:
         """Returns once the plan is neither queued nor processing."""
         request = plan_pb2.GetPlanRequest(plan_id=self.plan_id, wait=True)
-        return self._settled(self._stub(PlanServiceStub).GetPlan(request, timeout=LONG_TIMEOUT).plan, detach=False)
+        return self._remember_and_wait(
+            self._stub(PlanServiceStub).GetPlan(request, timeout=LONG_TIMEOUT).plan, detach=False
+        )
 
     # Moving it on
 
@@ -63,7 +67,7 @@ class Plan:
         """Passes the phase gate that asks, resumes or retries. False if there was nothing to start."""
         request = plan_pb2.ExecutePlanRequest(request_id=or_new(request_id), plan_id=self.plan_id, detach=detach)
         response = self._stub(PlanServiceStub).ExecutePlan(request, timeout=LONG_TIMEOUT)
-        self._settled(response.plan, detach)
+        self._remember_and_wait(response.plan, detach)
         return not response.nothing_to_do
 
     def step(
@@ -79,7 +83,7 @@ class Plan:
             request_id=or_new(request_id), plan_id=self.plan_id, step=step, reasoning=reasoning, detach=detach
         )
         response = self._stub(DecisionServiceStub).SubmitStep(request, timeout=LONG_TIMEOUT)
-        self._seen(response.plan)
+        self._remember(response.plan)
         return StepResult(response.decision, response.plan)
 
     def shell(self, command: steps.Command, **options: Unpack[steps.Options]) -> StepResult:
@@ -110,11 +114,15 @@ class Plan:
         )
         if checkpoint_id is not None:
             request.checkpoint_id = checkpoint_id
-        return self._settled(self._stub(PlanServiceStub).ApplyPlan(request, timeout=LONG_TIMEOUT).plan, detach)
+        return self._remember_and_wait(
+            self._stub(PlanServiceStub).ApplyPlan(request, timeout=LONG_TIMEOUT).plan, detach
+        )
 
     def cancel(self, *, detach: bool = False, request_id: str | None = None) -> Self:
         request = plan_pb2.CancelPlanRequest(request_id=or_new(request_id), plan_id=self.plan_id, detach=detach)
-        return self._settled(self._stub(PlanServiceStub).CancelPlan(request, timeout=LONG_TIMEOUT).plan, detach)
+        return self._remember_and_wait(
+            self._stub(PlanServiceStub).CancelPlan(request, timeout=LONG_TIMEOUT).plan, detach
+        )
 
     # Taking work back
 
@@ -134,12 +142,14 @@ class Plan:
             detach=detach,
         )
         response = self._stub(RevisionServiceStub).RollbackPlan(request, timeout=LONG_TIMEOUT)
-        self._seen(response.plan)
+        self._remember(response.plan)
         return response
 
     def rebase(self, *, detach: bool = False, request_id: str | None = None) -> Self:
         request = revision_pb2.RebasePlanRequest(request_id=or_new(request_id), plan_id=self.plan_id, detach=detach)
-        return self._settled(self._stub(RevisionServiceStub).RebasePlan(request, timeout=LONG_TIMEOUT).plan, detach)
+        return self._remember_and_wait(
+            self._stub(RevisionServiceStub).RebasePlan(request, timeout=LONG_TIMEOUT).plan, detach
+        )
 
     def fork(self, checkpoint_id: str, *, detach: bool = False, request_id: str | None = None) -> Plan:
         request = revision_pb2.ForkPlanRequest(
@@ -161,7 +171,7 @@ class Plan:
         """
         request = history_pb2.GetReviewRequest(plan_id=self.plan_id, branch=branch)
         found = self._stub(HistoryServiceStub).GetReview(request, timeout=LONG_TIMEOUT)
-        self._seen(found.plan)
+        self._remember(found.plan)
         return Review(self._connection, found)
 
     def definition(self) -> plan_pb2.PlanDefinition:
@@ -181,13 +191,13 @@ class Plan:
         return paged(self._stub(VerdictServiceStub).ListVerdicts, request, lambda page: page.verdicts)
 
     def events(self) -> Iterator[history_pb2.Event]:
-        """Those so far."""
+        """The events so far. `watch` also waits for later ones."""
         request = history_pb2.ListEventsRequest(plan_id=self.plan_id)
         return paged(self._stub(HistoryServiceStub).ListEvents, request, lambda page: page.events)
 
     def watch(self, *, after: int = 0, until_settled: bool = False) -> Iterator[history_pb2.Event]:
         """Events as they happen, until the plan is applied or cancelled. A broken stream is resumed."""
-        return history.watch(self._stub(HistoryServiceStub), self.plan_id, after, until_settled)
+        return watch_events(self._stub(HistoryServiceStub), self.plan_id, after, until_settled)
 
     def blame(self, path: steps.AnyPath) -> Iterator[history_pb2.BlamedLine]:
         request = history_pb2.BlameFileRequest(plan_id=self.plan_id, path=os.fsencode(path), page_size=1000)
@@ -211,11 +221,13 @@ class Plan:
         )
         return self._stub(HistoryServiceStub).BisectPlan(request, timeout=LONG_TIMEOUT)
 
-    def _seen(self, plan: plan_pb2.Plan) -> Self:
+    def _remember(self, plan: plan_pb2.Plan) -> Self:
         self.latest = plan
         return self
 
-    def _settled(self, plan: plan_pb2.Plan, detach: bool) -> Self:
+    def _remember_and_wait(self, plan: plan_pb2.Plan, detach: bool) -> Self:
         """A service answers before a call's deadline even if the work is still going on."""
-        self._seen(plan)
-        return self.wait() if not detach and self.state in ("queued", "processing") else self
+        self._remember(plan)
+        if not detach and self.state in ("queued", "processing"):
+            return self.wait()
+        return self

@@ -7,14 +7,16 @@ from collections.abc import Iterator, Sequence
 from takeback.plan.v1.history_pb2 import Author, GetReviewResponse, ListAuthorsRequest, PathAuthors
 from takeback.plan.v1.history_pb2_grpc import HistoryServiceStub
 from takeback_client.checkpoints import Diff
-from takeback_client.connection import Connection
+from takeback_client.connection import ServiceConnection
 from takeback_shared.errors import AbortedError
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 
 class Review(Diff):
-    def __init__(self, connection: Connection, found: GetReviewResponse) -> None:
+    """What `Plan.diff` returns."""
+
+    def __init__(self, connection: ServiceConnection, found: GetReviewResponse) -> None:
         super().__init__(connection, found.plan.base_checkpoint_id, found.plan.head_checkpoint_id, found.preview)
         self._plan_id = found.plan.plan_id
         self.notices = list(found.notices)

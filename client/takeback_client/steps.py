@@ -8,13 +8,12 @@ from datetime import timedelta
 from typing import Any, TypeAlias, TypedDict, Unpack
 
 from takeback.type.v1 import step_pb2 as pb
-from takeback_client.values import duration
+from takeback_client.values import duration, listed
 
 __all__ = ["Options", "delete_file", "edit_file", "list_files", "read_file", "shell", "sql", "write_file"]
 
 AnyPath: TypeAlias = str | bytes | os.PathLike[str]
 Command: TypeAlias = str | Sequence[AnyPath]
-TOOLS = tuple(field.name for field in pb.Step.DESCRIPTOR.oneofs_by_name["tool"].fields)
 
 
 class Options(TypedDict, total=False):
@@ -33,7 +32,9 @@ class Options(TypedDict, total=False):
 
 def command_message(command: Command) -> pb.Shell:
     """Text is a script for `/bin/sh`. A list is a program and its arguments, which no shell interprets."""
-    return pb.Shell(command=command) if isinstance(command, str) else pb.Shell(argv=map(os.fsencode, command))
+    if isinstance(command, str):
+        return pb.Shell(command=command)
+    return pb.Shell(argv=map(os.fsencode, command))
 
 
 def shell(command: Command, **options: Unpack[Options]) -> pb.Step:
@@ -72,11 +73,6 @@ def list_files(path: AnyPath = "", *, recursive: bool = False, **options: Unpack
 
 def sql(statement: str, **options: Unpack[Options]) -> pb.Step:
     return _step(options, sql=pb.Sql(statement=statement))
-
-
-def listed(values: Sequence[str]) -> Sequence[str]:
-    """One string counts as one item, not as its letters."""
-    return [values] if isinstance(values, str) else values
 
 
 def _step(options: Options, **tool: Any) -> pb.Step:

@@ -20,7 +20,7 @@ from takeback.type.v1.step_pb2 import Step
 from takeback.type.v1.workspace_pb2 import Receipt, WorkspaceRef
 from takeback_client import steps
 from takeback_client.checkpoints import Checkpoints, Diff
-from takeback_client.connection import Connection, or_new, user_name
+from takeback_client.connection import ServiceConnection, new_request_id, or_new, user_name
 from takeback_client.values import duration, enum_value
 from takeback_shared.errors import NotFoundError, TakebackError
 from takeback_shared.ids import new_id
@@ -34,7 +34,9 @@ class Workspace:
     Its checkpoints carry `label` as their `plan_id`, and are kept until it is closed and for the retention time after.
     """
 
-    def __init__(self, connection: Connection, sandboxes: Sequence[workspace_pb2.SandboxSpec], label: str) -> None:
+    def __init__(
+        self, connection: ServiceConnection, sandboxes: Sequence[workspace_pb2.SandboxSpec], label: str
+    ) -> None:
         self._connection = connection
         self._stub = connection.stub
         self._applied = False
@@ -78,13 +80,14 @@ class Workspace:
 
         The rules come from `Client.invariants.resolve`. Those for `before_apply` are checked only with that flag.
         """
+        checked = self.checkpoint(type="post_execute" if before_apply else "after_decision")
         request = CheckInvariantsRequest(
-            request_id=or_new(None),
+            request_id=new_request_id(),
             invariants=rules,
             time=CHECK_TIME_BEFORE_APPLY if before_apply else CHECK_TIME_EACH_DECISION,
             workspace=self.ref,
             from_checkpoint_id=since_checkpoint_id,
-            to_checkpoint_id=self.checkpoint(type="post_execute" if before_apply else "after_decision").checkpoint_id,
+            to_checkpoint_id=checked.checkpoint_id,
             plan_id=self.label,
         )
         return self._stub(VerdictServiceStub).CheckInvariants(request, timeout=LONG_TIMEOUT).verdicts
@@ -166,14 +169,16 @@ class Workspace:
             ),
         )
         response = self._stub(CheckpointServiceStub).ApplyCheckpoint(request, timeout=LONG_TIMEOUT)
-        self._applied |= response.HasField("receipt")
+        if response.HasField("receipt"):
+            self._applied = True
         return response
 
     def settle(self, request_id: str) -> SettleApplyResponse:
         """Finishes or undoes the Apply with this request id, and says if it is written, not written or in doubt."""
         request = SettleApplyRequest(apply_id=request_id, workspace_id=self.ref.workspace_id)
         outcome = self._stub(OutcomeServiceStub, self.ref.replica).SettleApply(request, timeout=LONG_TIMEOUT)
-        self._applied |= outcome.HasField("written")
+        if outcome.HasField("written"):
+            self._applied = True
         return outcome
 
     def written(self, receipt: Receipt) -> Diff:
@@ -196,7 +201,7 @@ class Workspace:
 
     def _open(self, specs: Sequence[workspace_pb2.SandboxSpec], rebuild: bool) -> Sequence[workspace_pb2.Sandbox]:
         request = workspace_pb2.OpenWorkspaceRequest(
-            request_id=or_new(None),
+            request_id=new_request_id(),
             workspace=WorkspaceRef(workspace_id=self.ref.workspace_id),
             sandboxes=specs,
             plan_id=self.label,
@@ -207,6 +212,7 @@ class Workspace:
         except TakebackError as refusal:
             if "replica" not in refusal.metadata:
                 raise
+            # The refusal names the replica that must hold this workspace.
             request.workspace.replica = refusal.metadata["replica"]
             sandbox = self._stub(WorkspaceServiceStub, request.workspace.replica)
             response = sandbox.OpenWorkspace(request, timeout=LONG_TIMEOUT)
@@ -214,5 +220,5 @@ class Workspace:
         return response.sandboxes
 
     def _discard(self) -> None:
-        request = workspace_pb2.CloseWorkspaceRequest(request_id=or_new(None), workspace=self.ref)
+        request = workspace_pb2.CloseWorkspaceRequest(request_id=new_request_id(), workspace=self.ref)
         self._stub(WorkspaceServiceStub, self.ref.replica).CloseWorkspace(request, timeout=LONG_TIMEOUT)

@@ -7,7 +7,6 @@ fields are what an agent, or a person in an editor, reads. To add a tool, add it
 from __future__ import annotations
 
 import enum
-from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, TypeVar, cast
 
@@ -53,8 +52,8 @@ class Tool(BaseModel):
         step.resource = self.resource
         return step
 
-    @abstractmethod
-    def _step_without_resource(self) -> Step: ...
+    def _step_without_resource(self) -> Step:
+        raise NotImplementedError
 
 
 class Shell(Tool):

@@ -59,7 +59,7 @@ def test_a_conflict_is_named_then_rebased_applied_and_reverted(cli, app, scripte
     assert "takeback plan rebase" in refused.err
 
     assert [each["path"] for each in cli.json("plan", "rebase", plan)["conflicts"]] == ["app/LICENSE"]
-    assert "mend it" in cli("plan", "status", plan).err
+    assert "fix it" in cli("plan", "status", plan).err
     cli("plan", "step", plan, "--", "sh", "-c", "echo ours > LICENSE")
     cli("plan", "apply", plan, "--yes")
     assert (app / "LICENSE").read_text() == "ours\n"

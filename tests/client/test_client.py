@@ -8,6 +8,7 @@ import takeback_client
 from takeback.plan.v1.action_pb2 import Action, Argument
 from takeback.plan.v1.plan_pb2 import PlanState
 from takeback.plan.v1.profile_pb2 import Profile
+from takeback.type.v1.change_pb2 import Entry
 from takeback_client import (
     AbortedError,
     Client,
@@ -16,15 +17,17 @@ from takeback_client import (
     NotFoundError,
     TakebackError,
     UnavailableError,
-    history,
+    as_json,
     steps,
+    watch,
 )
 from takeback_client.durations import parse_duration
 from takeback_client.files import read_invariant
 from takeback_client.home import Home
 from takeback_client.locations import absolute_location
-from takeback_client.values import enum_value, word
+from takeback_client.values import enum_value
 from takeback_client.version import VERSION
+from takeback_shared.enums import enum_word
 from takeback_shared.rpc import paging
 from tests.support.cli import ROOT
 
@@ -106,7 +109,7 @@ def test_a_watch_sees_each_event_once_across_a_restart(takeback, stack):
 
 
 def test_a_watch_gives_up_on_a_service_that_stays_away(takeback, stack, monkeypatch):
-    monkeypatch.setattr(history, "_MAX_FAILURES", 1)
+    monkeypatch.setattr(watch, "_MAX_FAILURES", 1)
     plan = takeback.open_plan("my-project")
     stack.stop("plan")
     with pytest.raises(UnavailableError, match="plan service cannot be reached"):
@@ -169,10 +172,17 @@ def test_unclear_lengths_of_time_are_refused(text):
 
 
 def test_enums_are_short_words_even_from_a_newer_server():
-    assert word(PlanState, enum_value(PlanState, "Waiting")) == "waiting"
-    assert word(PlanState, 99) == "unknown_99"
+    assert enum_word(PlanState, enum_value(PlanState, "Waiting")) == "waiting"
+    assert enum_word(PlanState, 99) == "unknown_99"
     with pytest.raises(InvalidArgumentError, match="one of queued"):
         enum_value(PlanState, "asleep")
+
+
+def test_json_spells_each_kind_of_bytes_in_its_own_way():
+    step = as_json(steps.write_file(b"a\\b\xff", b"a\\b\xff"))
+    assert step["write_file"] == {"path": r"a\\b\xff", "content": r"a\b\xff"}
+    assert as_json(Entry(content_id=b"\x01\xff"))["content_id"] == "01ff"
+    assert as_json(Entry())["content_id"] is None
 
 
 def test_the_version_is_the_packages():

@@ -96,7 +96,7 @@ def test_a_closed_pipe_is_no_error_but_a_full_disk_is(daemon, plan):
     with open("/dev/full", "w") as full:
         command = [COMMAND, "plan", "list", "--format", "json"]
         failed = subprocess.run(command, env=daemon.environment, stdout=full, stderr=subprocess.PIPE, check=False)
-    assert (failed.returncode, failed.stderr) == (1, b"Error: No space left on device. Mend that, then try again.\n")
+    assert (failed.returncode, failed.stderr) == (1, b"Error: No space left on device. Fix that, then try again.\n")
 
 
 def test_a_daemon_whose_home_is_deleted_ends_itself(daemon):

@@ -48,6 +48,6 @@ def test_a_lock_that_cannot_be_read_is_not_taken_for_no_daemon(home):
 
 def test_one_that_does_not_answer_is_not_called_running(home, stuck, monkeypatch):
     monkeypatch.setenv("TAKEBACK_HOME", str(home.path))
-    monkeypatch.setattr("takeback_client.cli.commands.machine._ANSWER_SECONDS", 0.05)
+    monkeypatch.setattr("takeback_client.cli.commands.daemon._ANSWER_SECONDS", 0.05)
     home.record.write_text(json.dumps(daemon.DaemonInfo(stuck.pid, "0.1.0", {}, "", "")._asdict()))
     assert f"process {stuck.pid}, does not answer" in Cli()("daemon", "status").out

@@ -6,6 +6,8 @@ import re
 import pytest
 
 from scripts import api_reference
+from takeback.type.v1 import options_pb2
+from takeback_shared.reasons import Reason
 from tests.support.cli import ROOT
 
 # It carries files between two services, and its comment says that it has no other caller.
@@ -37,15 +39,21 @@ def test_every_proto_has_the_options_of_its_package(protos):
         assert all(name.startswith(("takeback/", "google/protobuf/")) for name in file.dependency), file.name
 
 
-def test_every_reason_in_the_reference_is_one_that_the_source_gives(protos):
-    source = "".join(path.read_text() for top in ("services", "shared") for path in (ROOT / top).rglob("*.py"))
+def test_every_reason_in_the_reference_is_a_declared_one(protos):
     opening = api_reference.PAGE.read_text().partition(api_reference.MARKER)[0]
-    named = {*re.findall("`([A-Z_]+)`", opening.partition("## Errors")[2].partition("## Other")[0])}
+    errors_section = opening.partition("## Errors")[2].partition("## Other")[0]
+    named = set(re.findall("`([A-Z_]+)`", errors_section))
     named.update(*api_reference.reasons(protos).values())
     assert len(named) > 40
-    # Some are made from the kind of thing that was named.
-    made = re.findall(r'f"\{[^}]+\}(_[A-Z_]+)"', source)
-    assert [reason for reason in named if f'"{reason}"' not in source and not reason.endswith(tuple(made))] == []
+    assert named <= set(Reason)
+
+
+def test_a_bytes_field_that_holds_an_id_says_so(protos):
+    fields = [field for proto in protos for message in proto.file.message_type for field in message.field]
+    ids = [field for field in fields if field.type == field.TYPE_BYTES and field.name.endswith("_id")]
+    assert ids
+    for field in ids:
+        assert field.options.Extensions[options_pb2.bytes_format] == options_pb2.BYTES_FORMAT_HEX, field.name
 
 
 def test_the_drift_check_fails_until_the_reference_is_made_again(tmp_path):

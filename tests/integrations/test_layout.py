@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from takeback.checkpoint.v1.content_pb2 import ReadPatchResponse
 from takeback.plan.v1.decision_pb2 import Decision, Run
 from takeback.type.v1.change_pb2 import Change
-from takeback_client.excerpts import excerpt, first_part
-from takeback_client.report.patches import Line, read_patch
+from takeback_client.presentation.excerpts import excerpt
+from takeback_client.report.patches import PatchLine, read_patch
 from takeback_client.report.tree import lay_out
+from takeback_shared.excerpts import head_to_line_end
 
 
 def decision(name, after, superseded=True):
@@ -72,15 +73,15 @@ def test_a_files_lines_are_never_taken_for_the_patchs_own():
         pieces = [ReadPatchResponse(change=Change(path=b"f"), text=sent[:30]), ReadPatchResponse(text=sent[30:])]
         [file] = read_patch(pieces, 10_000, include_ignored=False).files
         assert file.lines[1:] == [
-            Line("cut", "-- old", 7, None),
-            Line("add", "++ new", None, 9),
-            Line("same", "# @@ -1 +1 @@", 8, 10),
+            PatchLine("cut", "-- old", 7, None),
+            PatchLine("add", "++ new", None, 9),
+            PatchLine("same", "# @@ -1 +1 @@", 8, 10),
         ]
 
 
 @given(st.text("a\né語🙂", max_size=60), st.integers(10, 40))
 def test_text_is_never_cut_inside_a_character(text, room):
-    part = first_part(text.encode(), room)
+    part = head_to_line_end(text.encode(), room)
     assert text.startswith(part.decode())
     assert min(len(text), 1) <= len(part) <= room
     assert "\\x" not in excerpt(text.encode(), room)

@@ -16,7 +16,7 @@ from takeback.invariant.v1.invariant_pb2 import Invariant
 from takeback.plan.v1.action_pb2 import Action
 from takeback.plan.v1.profile_pb2 import Gates, Guards, Profile
 from takeback_client import steps
-from takeback_client.mcp.server import _describe, make_server
+from takeback_client.mcp.server import describe_tool, make_server
 from takeback_client.mcp.tools import TOOLS
 from tests.integrations.plans import KEEP_LICENCE
 from tests.support.cli import ROOT, files_in
@@ -211,7 +211,7 @@ def test_every_tool_is_on_its_page():
 
 
 def test_a_tool_that_can_replace_or_remove_anything_says_so():
-    hints = {name: _describe(name, tool).annotations for name, tool in TOOLS.items()}
+    hints = {name: describe_tool(name, tool).annotations for name, tool in TOOLS.items()}
     destructive = {name for name, each in hints.items() if each.destructive_hint}
     assert destructive == {"shell", "write_file", "edit_file", "delete_file", "sql", "rollback"}
     assert {name for name, each in hints.items() if not each.read_only_hint} == {*destructive, "checkpoint"}

@@ -13,7 +13,7 @@ from takeback.plan.v1.plan_pb2 import Plan
 from takeback.plan.v1.profile_pb2 import Gates, Guards, Limits, Profile
 from takeback_client import steps
 from takeback_client.report import gather
-from takeback_client.report.notices import notices
+from takeback_client.report.alerts import alerts_for
 from tests.integrations.plans import HOSTILE_SHOWN, eventful_plan, hostile_plan
 
 
@@ -145,9 +145,9 @@ def test_it_warns_of_what_a_diff_cannot_show(takeback, project, page_of):
 
 def test_it_passes_on_the_plans_own_warnings_the_gravest_first(takeback, project):
     report = gather.gather(takeback, takeback.open_plan(project))
-    assert notices(report) == []
+    assert alerts_for(report) == []
     report.plan.MergeFrom(Plan(warnings=["No profile resolved."], unconfined=True))
-    unconfined, warning = notices(report)
+    unconfined, warning = alerts_for(report)
     assert (unconfined.tone, "unconfined" in unconfined.text, warning.text) == ("bad", True, "No profile resolved.")
 
 

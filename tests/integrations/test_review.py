@@ -8,7 +8,7 @@ import pytest
 
 from takeback.plan.v1.action_pb2 import Action
 from takeback_client import AbortedError, steps
-from takeback_client.mcp.tools import Diff, Shell
+from takeback_client.mcp.tools import TOOLS
 from tests.integrations.test_report import page_of  # noqa: F401
 from tests.support.bench import git, make_folder, walk
 
@@ -41,7 +41,7 @@ def test_each_review_lists_what_apply_then_writes(takeback, project, app, cli, p
     assert reasons["app/nested/.git/index"] == "inside_git"
     assert {reasons[f"app/{name}"] for name in ("old", "old/repository", "cache")} == {"folder_not_empty"}
     review, asked = page_of(plan).pane("review"), cli("plan", "apply", plan.plan_id, status=1)
-    told = Diff().run(takeback, plan)
+    told = TOOLS["diff"]().run(takeback, plan)
     assert "Total diff: 4 changes" in review
     for patch, rest in (review.split("Left out"), (asked.out, asked.err), (told.content, told.note)):
         assert ("4755" in patch, ".git" in patch.replace("--git", ""), "100755" in patch) == (False, False, True)
@@ -176,7 +176,7 @@ def test_a_write_to_an_excluded_path_is_said_at_the_step_and_in_each_review(take
     assert said in ran.err
     move = list(plan.decisions())[-1]
     assert said in cli("plan", "explain", move.decision_id).out
-    assert said in Shell(command="touch out/more").run(takeback, plan).note
+    assert said in TOOLS["shell"](command="touch out/more").run(takeback, plan).note
     assert plan.shell("echo 1 > new; cat out/*").notices == []
 
     for arguments in (("diff",), ("diff", "--name-only"), ("apply",)):
@@ -187,7 +187,7 @@ def test_a_write_to_an_excluded_path_is_said_at_the_step_and_in_each_review(take
         ["out"],
         move.decision_id,
     )
-    assert said in Diff().run(takeback, plan).note
+    assert said in TOOLS["diff"]().run(takeback, plan).note
     page = page_of(plan)
     assert (f"{said} By move" in page.pane("review"), said in page.decision("move")) == (True, True)
     plan.rollback(plan.latest.base_checkpoint_id)

@@ -17,68 +17,68 @@ from takeback_client.version import VERSION
 COMMANDS = {
     "demo": ".demo:demo",
     "run": ".run:run",
-    "plan use": ".driving:use",
-    "plan open": ".driving:open_plan",
-    "plan execute": ".driving:execute",
-    "plan step": ".driving:step",
-    "plan approve": ".driving:approve",
-    "plan reject": ".driving:reject",
-    "plan cancel": ".driving:cancel",
-    "plan list": ".reading:list_plans",
-    "plan status": ".reading:status",
-    "plan tree": ".reading:tree",
-    "plan diff": ".reading:diff",
-    "plan explain": ".reading:explain",
-    "plan watch": ".history:watch",
-    "plan audit": ".history:audit",
-    "plan report": ".report:report",
-    "plan blame": ".history:blame",
-    "plan bisect": ".history:bisect",
-    "plan rollback": ".taking_back:rollback",
-    "plan correct": ".taking_back:correct",
-    "plan undo": ".taking_back:undo",
-    "plan fork": ".taking_back:fork",
-    "plan rebase": ".taking_back:rebase",
-    "plan apply": ".applying:apply",
-    "plan revert": ".taking_back:revert",
-    "checkpoint create": ".checkpoints:create",
-    "checkpoint list": ".checkpoints:list_checkpoints",
-    "checkpoint show": ".checkpoints:show",
-    "checkpoint export": ".checkpoints:export",
-    "checkpoint verify": ".checkpoints:verify",
-    "checkpoint prune": ".checkpoints:prune",
-    "resource add": ".resources:add",
-    "resource list": ".resources:list_resources",
-    "resource show": ".resources:show",
-    "resource remove": ".resources:remove",
-    "project create": ".projects:create",
-    "project list": ".projects:list_projects",
-    "project show": ".projects:show",
-    "project remove": ".projects:remove",
-    "action create": ".actions:create",
-    "action list": ".actions:list_actions",
-    "action show": ".actions:show",
-    "action remove": ".actions:remove",
-    "profile create": ".profiles:create",
-    "profile list": ".profiles:list_profiles",
-    "profile show": ".profiles:show",
-    "profile remove": ".profiles:remove",
-    "profile default": ".profiles:default",
-    "invariant create": ".invariants:create",
-    "invariant list": ".invariants:list_invariants",
-    "invariant show": ".invariants:show",
-    "invariant remove": ".invariants:remove",
-    "token keygen": ".tokens:keygen",
-    "token issue": ".tokens:issue",
+    "plan use": ".plan.use:use",
+    "plan open": ".plan.open:open_plan",
+    "plan execute": ".plan.execute:execute",
+    "plan step": ".plan.step:step",
+    "plan approve": ".plan.approve:approve",
+    "plan reject": ".plan.reject:reject",
+    "plan cancel": ".plan.cancel:cancel",
+    "plan list": ".plan.list:list_plans",
+    "plan status": ".plan.status:status",
+    "plan tree": ".plan.tree:tree",
+    "plan diff": ".plan.diff:diff",
+    "plan explain": ".plan.explain:explain",
+    "plan watch": ".plan.watch:watch",
+    "plan audit": ".plan.audit:audit",
+    "plan report": ".plan.report:report",
+    "plan blame": ".plan.blame:blame",
+    "plan bisect": ".plan.bisect:bisect",
+    "plan rollback": ".plan.rollback:rollback",
+    "plan correct": ".plan.correct:correct",
+    "plan undo": ".plan.undo:undo",
+    "plan fork": ".plan.fork:fork",
+    "plan rebase": ".plan.rebase:rebase",
+    "plan apply": ".plan.apply:apply",
+    "plan revert": ".plan.revert:revert",
+    "checkpoint create": ".checkpoint:create",
+    "checkpoint list": ".checkpoint:list_checkpoints",
+    "checkpoint show": ".checkpoint:show",
+    "checkpoint export": ".checkpoint:export",
+    "checkpoint verify": ".checkpoint:verify",
+    "checkpoint prune": ".checkpoint:prune",
+    "resource add": ".resource:add",
+    "resource list": ".resource:list_resources",
+    "resource show": ".resource:show",
+    "resource remove": ".resource:remove",
+    "project create": ".project:create",
+    "project list": ".project:list_projects",
+    "project show": ".project:show",
+    "project remove": ".project:remove",
+    "action create": ".action:create",
+    "action list": ".action:list_actions",
+    "action show": ".action:show",
+    "action remove": ".action:remove",
+    "profile create": ".profile:create",
+    "profile list": ".profile:list_profiles",
+    "profile show": ".profile:show",
+    "profile remove": ".profile:remove",
+    "profile default": ".profile:default",
+    "invariant create": ".invariant:create",
+    "invariant list": ".invariant:list_invariants",
+    "invariant show": ".invariant:show",
+    "invariant remove": ".invariant:remove",
+    "token keygen": ".token:keygen",
+    "token issue": ".token:issue",
     "mcp": ".mcp:mcp",
-    "doctor": ".machine:doctor",
-    "daemon start": ".machine:start",
-    "daemon status": ".machine:status",
-    "daemon stop": ".machine:stop",
-    "completion": ".machine:completion",
+    "doctor": ".doctor:doctor",
+    "daemon start": ".daemon:start",
+    "daemon status": ".daemon:status",
+    "daemon stop": ".daemon:stop",
+    "completion": ".completion:completion",
     "schema": ".schema:schema",
 }
-_GROUPS = {
+_GROUP_HELP = {
     "": "Run a plan in a sandbox, take back any decision, and apply exactly what was reviewed.",
     "plan": "Run, review, take back and apply plans.",
     "checkpoint": "Take, read and look after checkpoints.",
@@ -104,9 +104,11 @@ _SYNONYMS = {
 }
 
 
-class _Group(click.Group):
+class _LazyGroup(click.Group):
+    """`targets` maps the words of each command in the group to its `module:function`."""
+
     def __init__(self, name: str, targets: Mapping[str, str]) -> None:
-        super().__init__(name, help=_GROUPS[name], context_settings={"help_option_names": ["-h", "--help"]})
+        super().__init__(name, help=_GROUP_HELP[name], context_settings={"help_option_names": ["-h", "--help"]})
         self._targets = targets
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -116,10 +118,13 @@ class _Group(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         if cmd_name not in self._targets:
+            prefix = f"{cmd_name} "
             inside = {
-                key.partition(" ")[2]: value for key, value in self._targets.items() if key.split()[0] == cmd_name
+                words.removeprefix(prefix): target
+                for words, target in self._targets.items()
+                if words.startswith(prefix)
             }
-            return _Group(cmd_name, inside)
+            return _LazyGroup(cmd_name, inside)
         module, _, attribute = self._targets[cmd_name].partition(":")
         found: click.Command = getattr(importlib.import_module(module, "takeback_client.cli.commands"), attribute)
         found.name = cmd_name
@@ -128,12 +133,17 @@ class _Group(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in self.list_commands(ctx) and not args[0].startswith("-") and not ctx.resilient_parsing:
-            meant = [words for words in self._targets if words.endswith(f" {args[0]}")]
-            meant += [words for words in self._targets if words == _SYNONYMS.get(args[0])]
-            meant += difflib.get_close_matches(args[0], self.list_commands(ctx))
-            ctx.fail(f"There is no command {args[0]!r}." + (f" Did you mean `{meant[0]}`?" if meant else ""))
+        typed = args[0]
+        if typed not in self.list_commands(ctx) and not typed.startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(self._no_such_command(ctx, typed))
         return super().resolve_command(ctx, args)
+
+    def _no_such_command(self, ctx: click.Context, typed: str) -> str:
+        meant = [words for words in self._targets if words.endswith(f" {typed}")]
+        meant += [words for words in self._targets if words == _SYNONYMS.get(typed)]
+        meant += difflib.get_close_matches(typed, self.list_commands(ctx))
+        suggestion = f" Did you mean `{meant[0]}`?" if meant else ""
+        return f"There is no command {typed!r}.{suggestion}"
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """The first example of each of its first two commands, whose epilogs start with two lines of heading."""
@@ -143,7 +153,7 @@ class _Group(click.Group):
 
 
 def root_command(commands: Mapping[str, str]) -> click.Group:
-    return click.version_option(VERSION, message="takeback %(version)s")(_Group("", commands))
+    return click.version_option(VERSION, message="takeback %(version)s")(_LazyGroup("", commands))
 
 
 def run(arguments: Sequence[str], commands: Mapping[str, str]) -> int:
@@ -152,7 +162,9 @@ def run(arguments: Sequence[str], commands: Mapping[str, str]) -> int:
         if getattr(sys, name) is None:  # The caller closed it.
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     errors = Screen(sys.stderr)
-    words = [*arguments[1:], "--help"] if arguments and arguments[0] == "help" else list(arguments)
+    words = list(arguments)
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
     try:
         return int(root_command(commands).main(words, "takeback", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as failure:
@@ -168,10 +180,12 @@ def run(arguments: Sequence[str], commands: Mapping[str, str]) -> int:
 
 def _usage_problem(failure: click.UsageError) -> str:
     problem = " ".join(failure.format_message().split())
-    problem += "" if problem.endswith((".", "?", "?)")) else "."
+    if not problem.endswith((".", "?", "?)")):
+        problem += "."
     if isinstance(failure, click.NoSuchOption) and failure.ctx:
         if failure.option_name == "--format":
             problem = "Put --format after the command's whole name."
         elif any(parameter.name == "argv" for parameter in failure.ctx.command.params):
             problem += " If it belongs to your command, put `--` before the command."
-    return f"{problem} See `{failure.ctx.command_path if failure.ctx else 'takeback'} --help`."
+    command_path = failure.ctx.command_path if failure.ctx else "takeback"
+    return f"{problem} See `{command_path} --help`."

@@ -4,30 +4,34 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import click
 from click.shell_completion import CompletionItem
 
 from takeback.checkpoint.v1.checkpoint_pb2 import CheckpointType
 from takeback.plan.v1.decision_pb2 import DECISION_TYPE_TOOL_INVOCATION
-from takeback_client.cli.screen import shorten, visible
-from takeback_client.cli.views.words import short
 from takeback_client.client import Client
 from takeback_client.daemon import find_daemon
 from takeback_client.plans import Plan
-from takeback_client.values import word
+from takeback_client.presentation.text import fit_line, visible
+from takeback_shared.enums import enum_word
 from takeback_shared.errors import TakebackError
+from takeback_shared.ids import short_id
 
 Complete: TypeAlias = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]
-# Each name or id, with a few words about it.
-Offers: TypeAlias = Iterable[tuple[str, str]]
 _MAX_OFFERS = 200
 _MAX_READ = 2000
 _RECENT_PLANS = 5
 
 
-def _completing(offers: Callable[[Client, click.Context], Offers]) -> Complete:
+class _Offer(NamedTuple):
+    name: str
+    """A full name or id."""
+    about: str = ""
+
+
+def _completing(offers: Callable[[Client, click.Context], Iterable[_Offer]]) -> Complete:
     def complete(context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:
         try:
             with Client() as client:
@@ -41,23 +45,25 @@ def _completing(offers: Callable[[Client, click.Context], Offers]) -> Complete:
     return complete
 
 
-def _matching(offers: Offers, typed: str) -> Iterator[CompletionItem]:
+def _matching(offers: Iterable[_Offer], typed: str) -> Iterator[CompletionItem]:
     """Each as tables show it, or in full if that is how it was begun."""
-    for full, about in offers:
-        for spelling in (short(full).removeprefix("local/"), full):
+    for offer in offers:
+        for spelling in (short_id(offer.name).removeprefix("local/"), offer.name):
             if spelling.lower().startswith(typed.lower()):
-                yield CompletionItem(spelling, help=visible(shorten(about, 60)))
+                yield CompletionItem(spelling, help=visible(fit_line(offer.about, 60)))
                 break
 
 
 def _plans_in_view(client: Client, context: click.Context) -> Iterable[Plan]:
     """The plan that the command names, or else the latest few."""
     named = context.params.get("plan_id")
-    return [client.plan(named)] if isinstance(named, str) else itertools.islice(client.plans(), _RECENT_PLANS)
+    if isinstance(named, str):
+        return [client.plan(named)]
+    return itertools.islice(client.plans(), _RECENT_PLANS)
 
 
-def _names_of(catalog: Callable[[Client], Iterable[str]]) -> Complete:
-    return _completing(lambda client, _: ((name, "") for name in catalog(client)))
+def _names_of(list_names: Callable[[Client], Iterable[str]]) -> Complete:
+    return _completing(lambda client, _: map(_Offer, list_names(client)))
 
 
 resources = _names_of(lambda client: (each.name for each in client.resources.list()))
@@ -68,21 +74,21 @@ invariants = _names_of(lambda client: (each.name for each in client.invariants.l
 
 
 @_completing
-def plans(client: Client, _context: click.Context) -> Offers:
+def plans(client: Client, _context: click.Context) -> Iterable[_Offer]:
     for plan in client.plans():
-        yield plan.plan_id, f"{plan.state} {plan.latest.action or plan.latest.prompt}"
+        yield _Offer(plan.plan_id, f"{plan.state} {plan.latest.action or plan.latest.prompt}")
 
 
 @_completing
-def decisions(client: Client, context: click.Context) -> Offers:
+def decisions(client: Client, context: click.Context) -> Iterable[_Offer]:
     for plan in _plans_in_view(client, context):
         for decision in plan.decisions():
             if decision.type == DECISION_TYPE_TOOL_INVOCATION:
-                yield decision.decision_id, decision.name
+                yield _Offer(decision.decision_id, decision.name)
 
 
 @_completing
-def checkpoints(client: Client, context: click.Context) -> Offers:
+def checkpoints(client: Client, context: click.Context) -> Iterable[_Offer]:
     for plan in _plans_in_view(client, context):
         for checkpoint in plan.checkpoints():
-            yield checkpoint.checkpoint_id, f"{word(CheckpointType, checkpoint.type)} {checkpoint.note}"
+            yield _Offer(checkpoint.checkpoint_id, f"{enum_word(CheckpointType, checkpoint.type)} {checkpoint.note}")

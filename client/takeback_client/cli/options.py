@@ -11,14 +11,14 @@ import click
 from takeback.type.v1.workspace_pb2 import Strategy
 from takeback_client.cli import completion
 from takeback_client.durations import parse_duration
-from takeback_client.values import words
+from takeback_client.values import enum_words
 
 
-class Word(click.Choice[str]):
+class EnumChoice(click.Choice[str]):
     """One of an enum's values, in any letter case, with `-` or `_`."""
 
     def __init__(self, enum: Any) -> None:
-        super().__init__(words(enum), case_sensitive=False)
+        super().__init__(enum_words(enum), case_sensitive=False)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
         return super().convert(value.replace("-", "_"), param, ctx)
@@ -33,15 +33,16 @@ def length_of_time(text: str) -> timedelta:
 
 def moment(text: str) -> datetime:
     """A date or time in ISO 8601, local unless it has a zone, or a length of time before now."""
+    stripped = text.strip()
     try:
-        return datetime.fromisoformat(text.strip()).astimezone(UTC)
+        return datetime.fromisoformat(stripped).astimezone(UTC)
     except (ValueError, OverflowError):
-        if text.strip()[:1].isdigit() and text.strip()[-1:].isalpha():
+        if stripped[:1].isdigit() and stripped[-1:].isalpha():
             return datetime.now(UTC) - length_of_time(text)
         raise click.BadParameter(f"{text!r} is not like 2026-01-31, 2026-01-31T14:00 or 2h") from None
 
 
-def pairs(_context: click.Context, _parameter: click.Parameter, given: Iterable[str]) -> dict[str, str]:
+def name_value_pairs(_context: click.Context, _parameter: click.Parameter, given: Iterable[str]) -> dict[str, str]:
     values: dict[str, str] = {}
     for pair in given:
         name, equals, value = pair.partition("=")
@@ -66,10 +67,10 @@ config_option = click.option(
 )
 step_option = click.option("--step", "step_file", type=FILE, metavar="FILE", help="A file with one step, for any tool.")
 arg_option = click.option(
-    "--arg", "arguments", metavar="K=V", multiple=True, callback=pairs, help="One of the action's arguments."
+    "--arg", "arguments", metavar="K=V", multiple=True, callback=name_value_pairs, help="One of the action's arguments."
 )
 strategy_option = click.option(
-    "--strategy", type=Word(Strategy), metavar="S", help=f"Where work happens: {', '.join(words(Strategy))}."
+    "--strategy", type=EnumChoice(Strategy), metavar="S", help=f"Where work happens: {', '.join(enum_words(Strategy))}."
 )
 profile_option = click.option(
     "--automation-profile", metavar="P", default="", shell_complete=completion.profiles, help="When to ask a person."
@@ -92,3 +93,10 @@ resource_option = click.option(
     help="Where to run it, if more than one resource fits.",
 )
 timeout_option = click.option("--timeout", type=length_of_time, metavar="TIME", help="How long it may run, as in 90s.")
+projects_argument = click.argument(
+    "projects", metavar="PROJECT...", nargs=-1, required=True, shell_complete=completion.projects
+)
+comment_option = click.option("--comment", default="", help="A note for the record.")
+rules_option = click.option(
+    "--invariant", "rule_files", type=FILE, metavar="FILE", multiple=True, help="A rule for this plan alone."
+)

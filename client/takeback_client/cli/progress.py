@@ -6,14 +6,16 @@ import itertools
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from takeback.plan.v1 import history_pb2
-from takeback_client.cli.screen import Screen, Styled, shorten, visible
-from takeback_client.cli.session import Session
-from takeback_client.cli.views.words import mark
+from takeback_client.cli.invocation import Invocation
+from takeback_client.cli.screen import Screen
 from takeback_client.plans import Plan
+from takeback_client.presentation.statuses import status_mark
+from takeback_client.presentation.text import Styled, fit_line, visible
 from takeback_shared.errors import ResourceExhaustedError, UnavailableError
 
 Result = TypeVar("Result")
@@ -21,24 +23,28 @@ _TICK_SECONDS = 0.15
 _QUIET_SECONDS = 2
 _TIDY_SECONDS = 5
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_ASCII_FRAMES = "|/-\\"
 
 
-class _Activity:
+class _ProgressLine:
     """On a terminal, one line that is redrawn. Elsewhere, a line for each thing that takes a while."""
 
     def __init__(self, screen: Screen, label: str) -> None:
         self._screen = screen
-        self._frames = itertools.cycle(_FRAMES if (screen.stream.encoding or "").lower() == "utf-8" else "|/-\\")
+        is_utf8 = (screen.stream.encoding or "").lower() == "utf-8"
+        self._frames = itertools.cycle(_FRAMES if is_utf8 else _ASCII_FRAMES)
         self._drawn = False
         self.begin(label)
 
     def begin(self, label: str) -> None:
-        self._label, self._since, self._announced = label, time.monotonic(), False
+        self._label = label
+        self._since = time.monotonic()
+        self._announced = False
 
     def draw(self) -> None:
         seconds = time.monotonic() - self._since
         if self._screen.can_redraw:
-            label = shorten(visible(self._label), max(self._screen.columns - 12, 2))
+            label = fit_line(visible(self._label), max(self._screen.columns - 12, 2))
             # Wrapping is off while it is drawn, since a wrapped line could not be erased.
             self._screen.stream.write(f"\r\x1b[?7l{next(self._frames)} {label} {seconds:.0f}s\x1b[K\x1b[?7h")
             self._screen.stream.flush()
@@ -54,28 +60,33 @@ class _Activity:
             self._drawn = False
 
 
-def working(
-    session: Session, label: str, call: Callable[[], Result], plan: Plan | None = None, *, list_steps: bool = False
+def with_progress(
+    invocation: Invocation,
+    label: str,
+    call: Callable[[], Result],
+    plan: Plan | None = None,
+    *,
+    list_steps: bool = False,
 ) -> Result:
     """Returns what `call` does. Meanwhile it shows the plan's events, and with `list_steps` each step's outcome."""
-    activity = _Activity(session.notes, label)
-    seen = plan.latest.last_event_number if plan else 0
-    outcome: dict[str, Any] = {}
+    progress = _ProgressLine(invocation.notes, label)
+    last_seen = plan.latest.last_event_number if plan else 0
+    outcome: Future[Result] = Future()
 
     def run() -> None:
         try:
-            outcome["result"] = call()
+            outcome.set_result(call())
         except BaseException as failure:  # noqa: BLE001
-            outcome["failure"] = failure
+            outcome.set_exception(failure)
 
     def catch_up(followed: Plan) -> None:
-        nonlocal seen
+        nonlocal last_seen
         # If the service is really gone, the call says so.
         with suppress(UnavailableError, ResourceExhaustedError):
-            latest = session.client.plan(followed.plan_id).latest.last_event_number
-            for event in itertools.islice(followed.watch(after=seen), max(latest - seen, 0)):
-                seen = event.number
-                _show(event, activity, session.notes if list_steps else None)
+            latest = invocation.client.plan(followed.plan_id).latest.last_event_number
+            for event in itertools.islice(followed.watch(after=last_seen), max(latest - last_seen, 0)):
+                last_seen = event.number
+                _show_event(event, progress, invocation.notes if list_steps else None)
 
     # The call is the one on a thread, so that Ctrl-C ends the program without waiting for it.
     worker = threading.Thread(target=run, daemon=True)
@@ -85,33 +96,30 @@ def working(
         while worker.is_alive():
             if plan:
                 catch_up(plan)
-            activity.draw()
+            progress.draw()
             worker.join(_TICK_SECONDS)
-        if "failure" in outcome:
-            raise outcome["failure"]
+        result = outcome.result()
         if plan and list_steps:
             catch_up(plan)
     except KeyboardInterrupt:
         # Closing ends the call, which may have something of its own to tidy up, as an export does.
-        session.client.close()
+        invocation.client.close()
         worker.join(_TIDY_SECONDS)
         raise
     finally:
-        activity.erase()
-    result: Result = outcome["result"]
+        progress.erase()
     return result
 
 
-def settle(session: Session, plan: Plan, detach: bool) -> Plan:
-    """Waits for a plan that was just made, unless `detach`."""
-    return plan if detach else working(session, "Starting", plan.wait, plan, list_steps=True)
+def wait_for_new_plan(invocation: Invocation, plan: Plan) -> None:
+    with_progress(invocation, "Starting", plan.wait, plan, list_steps=True)
 
 
-def _show(event: history_pb2.Event, activity: _Activity, steps: Screen | None) -> None:
+def _show_event(event: history_pb2.Event, progress: _ProgressLine, step_list: Screen | None) -> None:
     if event.type in (history_pb2.EVENT_TYPE_PROGRESS, history_pb2.EVENT_TYPE_RUN_STARTED):
-        activity.begin(event.message.removesuffix("."))
-    elif steps and event.type == history_pb2.EVENT_TYPE_RUN_FINISHED and event.run.before_checkpoint_id:
-        activity.erase()
-        steps.line(mark(event.run.status), " ", event.message)
+        progress.begin(event.message.removesuffix("."))
+    elif step_list and event.type == history_pb2.EVENT_TYPE_RUN_FINISHED and event.run.before_checkpoint_id:
+        progress.erase()
+        step_list.line(status_mark(event.run.status), " ", event.message)
         for notice in event.run.notices:
-            steps.line("  ", Styled(notice.message, "yellow"))
+            step_list.line("  ", Styled(notice.message, "yellow"))

@@ -2,6 +2,9 @@
 
 No scalar is given a type here. `no`, `1.10`, `0755` and dates stay the text that was written, and the format's
 own field decides what it means.
+
+It reads the parser's events, because `yaml.compose` refuses an anchor that is defined twice, and does not keep the
+anchors and tags by which YAML silently drops text, as in `content: &copy 2020` or `command: ! grep`.
 """
 
 from __future__ import annotations
@@ -13,8 +16,11 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from takeback_client.files.decoding import ODD_SPACE, ODD_SPACES, decode
-from takeback_client.files.nodes import QUOTE_IT, DocumentError, Items, Scalar, Table, Value
+from takeback_client.files.characters import ODD_SPACE_PROBLEM, ODD_SPACES, check_characters
+from takeback_client.files.decoding import decode
+from takeback_client.files.json_as_yaml import NotJsonError, json_as_yaml, starts_like_json
+from takeback_client.files.nodes import QUOTE_IT, DocumentError, ListNode, MappingNode, Node, TextNode
+from takeback_client.files.syntax_errors import explain_syntax_error
 
 MAX_DEPTH = 20
 # These two count an alias as all that it stands for.
@@ -23,154 +29,172 @@ MAX_CHARACTERS = 8 << 20
 
 # Programs that write YAML wrap a long value at 80 columns. A line that ends earlier was ended by a person.
 _WRAP_COLUMN = 79
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _TAGS = {None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "timestamp", "seq", "map"))}
-_MISSPACED = re.compile(rf"(-|[\w-]+:)[{ODD_SPACES}]")
-_COMMENT = re.compile(r"[ \t]+(#.*)")
-_OPEN_QUOTE = re.compile(r"""(?<!\w)(["'])(?:.*?\1|(.*)$)""", re.DOTALL)
-_STRAY_LINES = {
-    "```": "this is a Markdown code fence. Delete it, and the one that closes it",
-    "<<<<<<<": "this is a marker from a merge conflict. Resolve the conflict",
-}
+_ODD_SPACE_AFTER_KEY = re.compile(rf"(-|[\w-]+:)[{ODD_SPACES}]")
+_COMMENT = re.compile(r"[ \t]+(?P<comment>#.*)")
+_QUOTATION = re.compile(r"""(?<!\w)(?P<quote>["'])(?:.*?(?P=quote)|(?P<unclosed>.*)$)""", re.DOTALL)
 
 
-def parse(data: bytes) -> Table:
-    text, not_json = decode(data)
+def parse(data: bytes) -> MappingNode:
+    text = decode(data)
+    json_error = None
+    if starts_like_json(text):
+        try:
+            text = json_as_yaml(text)
+        except NotJsonError as failure:
+            json_error = failure
+    check_characters(text)
     lines = text.split("\n")
     try:
-        return _Builder(text, lines).document()
+        return _NodeBuilder(text, lines).document()
     except yaml.MarkedYAMLError as failure:
-        raise not_json or _syntax_error(failure, lines) from None
-
-
-def _syntax_error(failure: yaml.MarkedYAMLError, lines: list[str]) -> DocumentError:
-    problem = f"{failure.problem} {failure.context or ''}".strip()
-    unclosed = re.search("quoted scalar|flow (mapping|sequence)|simple key", failure.context or "")
-    mark = (failure.context_mark if unclosed else None) or failure.problem_mark
-    number = min(mark.line if mark else 0, len(lines) - 2)
-    for (index, line), (start, cause) in itertools.product(enumerate(lines[: number + 1], 1), _STRAY_LINES.items()):
-        if line.startswith(start):
-            return DocumentError(index, cause)
-    if re.search(f"^ *\t|[{ODD_SPACES}]", lines[number]):
-        advice = "Use plain spaces, not tabs or no-break spaces"
-    elif re.search("alias|anchor|mapping values|cannot start", problem):
-        advice = "Check the indentation, and quote a value that holds `: ` or starts with a quote or a sign such as `*`"
-    elif "escape" in problem or "hexdecimal" in problem:
-        advice = "Between double quotes a backslash is an escape: double it, or use single quotes"
-    else:
-        advice = "Check the indentation, quotes and brackets"
-    return DocumentError(number + 1, f"this is not valid YAML ({problem}). {advice}")
+        raise json_error or explain_syntax_error(failure, lines) from None
 
 
 class _Anchored(NamedTuple):
-    value: Value
-    values: int
-    characters: int
+    node: Node
+    value_count: int
+    character_count: int
 
 
-class _Builder:
+class _NodeBuilder:
     def __init__(self, text: str, lines: list[str]) -> None:
         self._lines = lines
         self._events: Iterator[Any] = yaml.parse(text, _LOADER)
         self._anchors: dict[str, _Anchored] = {}
-        self._unused_anchors: dict[str, int] = {}
-        self._values = self._characters = 0
+        self._unused_anchor_lines: dict[str, int] = {}
+        self._value_count = 0
+        self._character_count = 0
 
-    def document(self) -> Table:
-        found: Table | None = None
+    def document(self) -> MappingNode:
+        """The file's one document that is not empty."""
+        found: MappingNode | None = None
         for event in self._events:
-            if isinstance(event, yaml.DocumentStartEvent):
-                first = next(self._events)
-                value = self._value(first, 1)
-                if value is not None and found is not None:
-                    raise DocumentError(_line(first), "a second document starts here. Give each a file of its own")
-                if value is not None and not isinstance(value, Table):
-                    raise DocumentError(
-                        _line(first), "the file must hold one set of `key: value` lines, with a space after each colon"
-                    )
-                found = found if value is None else value
+            if not isinstance(event, yaml.DocumentStartEvent):
+                continue
+            first = next(self._events)
+            node = self._node(first, depth=1)
+            if node is None:
+                continue
+            if found is not None:
+                raise DocumentError(_line(first), "a second document starts here. Give each a file of its own")
+            if not isinstance(node, MappingNode):
+                raise DocumentError(
+                    _line(first), "the file must hold one set of `key: value` lines, with a space after each colon"
+                )
+            found = node
         if found is None:
             raise DocumentError(1, "the file is empty")
-        for anchor, line in self._unused_anchors.items():
+        if self._unused_anchor_lines:
+            anchor, line = next(iter(self._unused_anchor_lines.items()))
             raise DocumentError(line, f"YAML would drop `&{anchor}`, as an anchor that nothing uses. {QUOTE_IT}")
         return found
 
-    def _value(self, event: Any, depth: int) -> Value:
+    def _node(self, event: Any, depth: int) -> Node:
         if isinstance(event, yaml.AliasEvent):
-            if not (anchored := self._anchors.get(str(event.anchor))):
-                raise DocumentError(_line(event), f"`*{event.anchor}` names no earlier anchor. {QUOTE_IT}")
-            self._unused_anchors.pop(str(event.anchor), None)
-            self._grow(anchored.values, anchored.characters, event)
-            return anchored.value
+            return self._alias(event)
         if event.tag not in _TAGS:
             raise DocumentError(_line(event), f"YAML would drop the `!` that starts this value. {QUOTE_IT}")
         if depth > MAX_DEPTH:
             raise DocumentError(_line(event), f"it is nested more than {MAX_DEPTH} levels deep. Check the brackets")
-        values, characters = self._values, self._characters
-        self._grow(1, len(getattr(event, "value", "")), event)
-        value: Value
+        values_before = self._value_count
+        characters_before = self._character_count
+        self._count(event, values=1, characters=len(getattr(event, "value", "")))
+        node: Node
         if isinstance(event, yaml.ScalarEvent):
-            value = self._scalar(event)
+            node = self._text(event)
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = self._items(depth)
+            node = self._list(depth)
         else:
-            value = self._table(_line(event), depth)
+            node = self._mapping(_line(event), depth)
         if event.anchor:
-            self._anchors[event.anchor] = _Anchored(value, self._values - values, self._characters - characters)
-        return value
+            self._anchors[event.anchor] = _Anchored(
+                node, self._value_count - values_before, self._character_count - characters_before
+            )
+        return node
 
-    def _scalar(self, event: Any) -> Scalar | None:
-        text = Scalar(event.value)
+    def _alias(self, event: Any) -> Node:
+        anchored = self._anchors.get(event.anchor)
+        if anchored is None:
+            raise DocumentError(_line(event), f"`*{event.anchor}` names no earlier anchor. {QUOTE_IT}")
+        self._unused_anchor_lines.pop(event.anchor, None)
+        self._count(event, values=anchored.value_count, characters=anchored.character_count)
+        return anchored.node
+
+    def _text(self, event: Any) -> TextNode | None:
+        text = TextNode(event.value)
         if "\0" in text:
             raise DocumentError(_line(event), "the value holds a NUL character. Write `\\\\0` for a backslash and 0")
-        if event.end_mark.line > event.start_mark.line and event.style not in ("|", ">"):
-            text.joined = _joins_short_lines(self._lines[event.start_mark.line : event.end_mark.line + 1], event.style)
+        if event.style not in ("|", ">"):
+            lines = self._lines[event.start_mark.line : event.end_mark.line + 1]
+            text.joined = _joins_short_lines(lines, event.style)
         if event.style:
             return text
         text.bare = True
-        if _MISSPACED.match(text):
-            raise DocumentError(_line(event), ODD_SPACE)
+        if _ODD_SPACE_AFTER_KEY.match(text):
+            raise DocumentError(_line(event), ODD_SPACE_PROBLEM)
         if event.anchor:
-            self._unused_anchors[event.anchor] = _line(event)
-        if comment := _COMMENT.match(self._lines[event.end_mark.line], event.end_mark.column):
-            if any(quote[2] is not None and quote[1] in comment[1] for quote in _OPEN_QUOTE.finditer(text)):
+            self._unused_anchor_lines[event.anchor] = _line(event)
+        if found := _COMMENT.match(self._lines[event.end_mark.line], event.end_mark.column):
+            comment = found["comment"]
+            if _closes_a_quote(comment, text):
                 raise DocumentError(_line(event), f"YAML would cut this value short at ` #`. {QUOTE_IT}")
-            text.cut = comment[1][1:2] not in ("", " ", "\t", "#")
-        return None if text in ("", "~", "null") and not event.tag else text
+            text.cut = comment[1:2] not in ("", " ", "\t", "#")
+        if text in ("", "~", "null") and not event.tag:
+            return None
+        return text
 
-    def _items(self, depth: int) -> Items:
-        items = Items()
-        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
-            items.append(self._value(event, depth + 1))
+    def _list(self, depth: int) -> ListNode:
+        items = ListNode()
+        for event in self._events_until(yaml.SequenceEndEvent):
+            items.append(self._node(event, depth + 1))
             items.lines.append(_line(event))
         return items
 
-    def _table(self, line: int, depth: int) -> Table:
-        table = Table(line)
-        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            if not isinstance(written := self._value(event, depth + 1), str):
+    def _mapping(self, line: int, depth: int) -> MappingNode:
+        mapping = MappingNode(line)
+        for event in self._events_until(yaml.MappingEndEvent):
+            written_key = self._node(event, depth + 1)
+            if not isinstance(written_key, str):
                 raise DocumentError(_line(event), f"a key must be text. If this is part of a value: {QUOTE_IT.lower()}")
-            if (key := written.strip(" \t")) in table:
-                raise DocumentError(_line(event), f"{key!r} is also on line {table.lines[key]}. Keep one of them")
-            table[key], table.lines[key] = self._value(next(self._events), depth + 1), _line(event)
-        if "<<" in table:
-            _merge(table, table.pop("<<"), table.lines.pop("<<"))
-        return table
+            key = written_key.strip(" \t")
+            if key in mapping:
+                raise DocumentError(_line(event), f"{key!r} is also on line {mapping.lines[key]}. Keep one of them")
+            mapping.add(key, self._node(next(self._events), depth + 1), _line(event))
+        if "<<" in mapping:
+            _merge(mapping, mapping.pop("<<"), mapping.lines.pop("<<"))
+        return mapping
 
-    def _grow(self, values: int, characters: int, event: Any) -> None:
-        self._values += values
-        self._characters += characters
-        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
-            limit = f"{MAX_VALUES:,} values" if self._values > MAX_VALUES else f"{MAX_CHARACTERS >> 20} MiB of text"
-            raise DocumentError(_line(event), f"the file passes {limit} here, with any aliases expanded. Split it")
+    def _events_until(self, end: type[yaml.Event]) -> Iterator[Any]:
+        return itertools.takewhile(lambda event: not isinstance(event, end), self._events)
+
+    def _count(self, event: Any, *, values: int, characters: int) -> None:
+        self._value_count += values
+        self._character_count += characters
+        if self._value_count > MAX_VALUES:
+            limit = f"{MAX_VALUES:,} values"
+        elif self._character_count > MAX_CHARACTERS:
+            limit = f"{MAX_CHARACTERS >> 20} MiB of text"
+        else:
+            return
+        raise DocumentError(_line(event), f"the file passes {limit} here, with any aliases expanded. Split it")
 
 
-def _merge(table: Table, sources: Value, line: int) -> None:
-    for source in sources if isinstance(sources, Items) else [sources]:
-        if not isinstance(source, Table):
+def _merge(mapping: MappingNode, merged: Node, line: int) -> None:
+    """Adds the keys that `<<` brings in, where the mapping does not have its own."""
+    sources = merged if isinstance(merged, ListNode) else [merged]
+    for source in sources:
+        if not isinstance(source, MappingNode):
             raise DocumentError(line, "`<<` can only merge in a set of keys, as in `<<: *defaults`")
-        for key in [key for key in source if key not in table]:
-            table[key], table.lines[key] = source[key], source.lines[key]
+        for key, value in source.items():
+            if key not in mapping:
+                mapping.add(key, value, source.lines[key])
+
+
+def _closes_a_quote(comment: str, text: str) -> bool:
+    """Whether what YAML takes for a comment is the rest of a quotation, as in `git commit -m "Fix #12"`."""
+    return any(found["unclosed"] is not None and found["quote"] in comment for found in _QUOTATION.finditer(text))
 
 
 def _joins_short_lines(lines: list[str], quote: str | None) -> bool:
@@ -179,8 +203,10 @@ def _joins_short_lines(lines: list[str], quote: str | None) -> bool:
             # It continues a line between double quotes. Anywhere else YAML keeps it, and adds a space.
             if quote != '"':
                 return True
-        elif line and following and len(line) + 1 + len(following.split(maxsplit=1)[0]) < _WRAP_COLUMN:
-            return True
+        elif line and following:
+            next_word = following.split(maxsplit=1)[0]
+            if len(f"{line} {next_word}") < _WRAP_COLUMN:
+                return True
     return False
 
 

@@ -11,80 +11,45 @@ from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_v
 from takeback.invariant.v1 import invariant_pb2
 from takeback.plan.v1 import action_pb2, profile_pb2
 from takeback.type.v1 import step_pb2
-from takeback_client import steps
 from takeback_client.files.fields import (
     Count,
     Duration,
     Flag,
+    Fraction,
     Glob,
     Name,
     Prose,
     Query,
     Script,
     Several,
-    Share,
     Text,
     Variable,
     Word,
-    flag,
     one_of,
+    read_flag,
 )
-from takeback_client.files.sections import Section, short_form
-from takeback_client.values import duration, enum_value, words
+from takeback_client.files.sections import Section
+from takeback_client.files.tool_keys import tool_step, with_tool_keys
+from takeback_client.values import duration, enum_value, enum_words
 from takeback_shared.limits import MAX_STEPS
-from takeback_shared.paths import path_from_text
+from takeback_shared.tools import TOOLS
 
 _CHECKS = ("protect", "cel", "command", "sql")
-Tool = Annotated[str, one_of(*steps.TOOLS)]
+ToolName = Annotated[str, one_of(*TOOLS)]
 
 
-class WriteFile(Section):
-    path: Word
-    content: Text
-    """The file's whole new content."""
-
-
-class EditFile(Section):
-    path: Word
-    old_text: Text
-    """The text to replace. It must occur exactly once, unless `replace_all` is set."""
-    new_text: Text
-    replace_all: Flag = False
-
-
-class DeleteFile(Section):
-    path: Word
-
-
-class ReadFile(Section):
-    path: Word
-    offset: Count = 0
-    """The byte to start at."""
-
-
-class ListFiles(Section):
-    path: Prose = ""
-    recursive: Flag = False
-
-
-class Step(Section):
-    """One use of a tool: exactly one of shell, write_file, edit_file, delete_file, read_file, list_files and sql."""
-
-    model_config = ConfigDict(json_schema_extra={"oneOf": [{"required": [tool]} for tool in steps.TOOLS]})
-
+class _StepLabels(Section):
     name: Prose = ""
     """A short name for people."""
     resource: Name = ""
     """Needed only where the tool fits more than one resource."""
-    shell: Script | None = None
-    """A script for /bin/sh. Arguments reach it as variables, such as $ARG_NEW_NAME."""
-    write_file: WriteFile | None = None
-    edit_file: EditFile | None = None
-    delete_file: Annotated[DeleteFile, short_form(DeleteFile)] | None = None
-    read_file: Annotated[ReadFile, short_form(ReadFile)] | None = None
-    list_files: Annotated[ListFiles, short_form(ListFiles)] | None = None
-    sql: Query | None = None
-    """One statement."""
+
+
+class Step(with_tool_keys(_StepLabels)):  # type: ignore[misc]
+    """One use of a tool. It has the key of exactly one tool."""
+
+    model_config = ConfigDict(json_schema_extra={"oneOf": [{"required": [tool]} for tool in TOOLS]})
+
     reads: Several[Glob] | None = None
     """Globs for all that a shell step reads. Without them it reads everything, and reruns after any correction."""
     timeout: Duration | None = None
@@ -96,27 +61,30 @@ class Step(Section):
     """Variables set from the sandbox service's TAKEBACK_SECRET_NAME, and masked in output."""
     allow_failure: Flag = False
     """Whether the plan goes on, and keeps the step's changes, after a non-zero exit."""
-    confidence: Share | None = None
+    confidence: Fraction | None = None
 
     @classmethod
-    def _needing_a_value(cls) -> Iterable[str]:
-        return steps.TOOLS
+    def keys_needing_a_value(cls) -> Iterable[str]:
+        return TOOLS
 
     @model_validator(mode="after")
     def _one_tool(self) -> Self:
-        if len(tools := self.given(*steps.TOOLS)) != 1:
-            found = f"has {' and '.join(tools)}" if tools else "has no tool"
-            raise ValueError(f"{found}. Give a step exactly one of {', '.join(steps.TOOLS)}")
+        tools = self.given(*TOOLS)
+        if len(tools) != 1:
+            found = " and ".join(tools) or "no tool"
+            raise ValueError(f"has {found}. Give a step exactly one of {', '.join(TOOLS)}")
         return self
 
     def message(self) -> step_pb2.Step:
-        [tool] = self.given(*steps.TOOLS)
-        given = getattr(self, tool)
-        options = {name: getattr(self, name) for name in steps.Options.__annotations__}
-        build: Callable[..., step_pb2.Step] = getattr(steps, tool)
-        if isinstance(given, str):
-            return build(given, **options)
-        return build(**{**dict(given), "path": path_from_text(given.path)}, **options)
+        [tool] = self.given(*TOOLS)
+        step = tool_step(tool, getattr(self, tool))
+        settings = step_pb2.Step(
+            **self.model_dump(exclude={*TOOLS, "reads", "timeout"}),
+            reads=None if self.reads is None else step_pb2.Reads(globs=self.reads),
+            timeout=duration(self.timeout),
+        )
+        step.MergeFrom(settings)
+        return step
 
 
 class Invariant(Section):
@@ -129,8 +97,8 @@ class Invariant(Section):
     name: Name
     text: Prose = ""
     """The rule in words."""
-    severity: Annotated[str, one_of(*words(invariant_pb2.Severity))] | None = None
-    when: Annotated[str, one_of(*words(invariant_pb2.CheckTime))] | None = None
+    severity: Annotated[str, one_of(*enum_words(invariant_pb2.Severity))] | None = None
+    when: Annotated[str, one_of(*enum_words(invariant_pb2.CheckTime))] | None = None
     non_overridable: Flag = False
     """Whether it beats rules of the same name in narrower scopes."""
     protect: Several[Glob] | None = None
@@ -145,13 +113,14 @@ class Invariant(Section):
     timeout: Duration | None = None
 
     @classmethod
-    def _needing_a_value(cls) -> Iterable[str]:
+    def keys_needing_a_value(cls) -> Iterable[str]:
         # An empty check would quietly turn the rule into guidance.
         return ("name", *_CHECKS)
 
     @model_validator(mode="after")
     def _one_check(self) -> Self:
-        if len(checks := self.given(*_CHECKS)) > 1:
+        checks = self.given(*_CHECKS)
+        if len(checks) > 1:
             raise ValueError(f"has {' and '.join(checks)}. Give each check a rule of its own")
         return self
 
@@ -167,7 +136,7 @@ class Invariant(Section):
 
 class Argument(Section):
     name: Variable
-    type: Annotated[str, one_of(*words(action_pb2.ArgumentType))] | None = None
+    type: Annotated[str, one_of(*enum_words(action_pb2.ArgumentType))] | None = None
     required: Flag = False
     default: Text | None = None
     description: Prose = ""
@@ -177,8 +146,10 @@ class Argument(Section):
     def _read_as_its_type(cls, value: Any, as_text: Callable[[Any], str], info: ValidationInfo) -> str:
         kind = info.data.get("type")
         if kind == "boolean":
-            return str(flag(value)).lower()
-        return as_text(value).strip() if kind in ("integer", "number") else as_text(value)
+            return "true" if read_flag(value) else "false"
+        if kind in ("integer", "number"):
+            return as_text(value).strip()
+        return as_text(value)
 
     def message(self) -> action_pb2.Argument:
         kind = enum_value(action_pb2.ArgumentType, self.type)
@@ -188,7 +159,7 @@ class Argument(Section):
 
 
 class Actor(Section):
-    type: Annotated[str, one_of(*words(action_pb2.ActorType))]
+    type: Annotated[str, one_of(*enum_words(action_pb2.ActorType))]
     model: Word = ""
     """For llm: the model, as provider:name."""
 
@@ -222,12 +193,12 @@ class Action(Section):
 class Gates(Section):
     """At 0 a gate always passes, at 1 it always asks, and in between it passes when the confidence reaches it."""
 
-    strategize: Share | None = None
-    execute: Share | None = None
-    decision: Share | None = None
-    side_effects: Share | None = None
-    fix: Share | None = None
-    apply: Share | None = None
+    strategize: Fraction | None = None
+    execute: Fraction | None = None
+    decision: Fraction | None = None
+    side_effects: Fraction | None = None
+    fix: Fraction | None = None
+    apply: Fraction | None = None
 
 
 class Limits(Section):
@@ -237,12 +208,12 @@ class Limits(Section):
 
 
 class Guards(Section):
-    allow_tools: Annotated[Several[Tool], Field(min_length=1)] | None = None
+    allow_tools: Annotated[Several[ToolName], Field(min_length=1)] | None = None
     """The only tools that may be used."""
-    deny_tools: Several[Tool] | None = None
+    deny_tools: Several[ToolName] | None = None
 
     @classmethod
-    def _needing_a_value(cls) -> Iterable[str]:
+    def keys_needing_a_value(cls) -> Iterable[str]:
         # Left out, it allows every tool, which is the opposite of a list with nothing in it.
         return ("allow_tools",)
 

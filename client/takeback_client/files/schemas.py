@@ -20,7 +20,8 @@ class _ForEditors(GenerateJsonSchema):
         return self.generate_inner(schema["schema"])
 
     def dict_schema(self, schema: Any) -> JsonSchemaValue:
-        names, values = (self.generate_inner(schema[part]) for part in ("keys_schema", "values_schema"))
+        names = self.generate_inner(schema["keys_schema"])
+        values = self.generate_inner(schema["values_schema"])
         return {"type": "object", "propertyNames": names, "additionalProperties": values}
 
     def field_title_should_be_set(self, schema: Any) -> bool:

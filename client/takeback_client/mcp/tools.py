@@ -1,4 +1,4 @@
-"""The tools. Each is a model of its arguments, whose docstrings are what the agent reads."""
+"""The server's tools: the catalogue's, and its own for the plan. The docstrings are what the agent reads."""
 
 from __future__ import annotations
 
@@ -12,228 +12,178 @@ from pydantic import BaseModel, ConfigDict, Field
 from takeback.checkpoint.v1.checkpoint_pb2 import CheckpointType
 from takeback.plan.v1.decision_pb2 import DECISION_TYPE_TOOL_INVOCATION, Reasoning
 from takeback.type.v1.step_pb2 import Step
-from takeback_client import steps
 from takeback_client.client import Client
-from takeback_client.excerpts import first_part
-from takeback_client.left_out import LeftOut
-from takeback_client.mcp.replies import ROOM, UNFINISHED, Reply, beside_the_diff, briefing, headline, listing, outcome
+from takeback_client.decisions import UNFINISHED_STATUSES
+from takeback_client.mcp.replies import (
+    MAX_REPLY_BYTES,
+    ToolReply,
+    beside_the_diff,
+    decision_reply,
+    describe_plan,
+    headline,
+    list_paths,
+)
 from takeback_client.plans import Plan
-from takeback_client.values import as_text, word
+from takeback_client.presentation.left_out import ChangeSorter
+from takeback_client.values import as_text, duration
+from takeback_shared import tools as catalogue
+from takeback_shared.enums import enum_word
 from takeback_shared.errors import NotFoundError
-from takeback_shared.paths import path_from_text
+from takeback_shared.excerpts import head_to_line_end
 from takeback_shared.reasons import Reason
 
 _RECENT_STEPS = 10
 _POLL_SECONDS = 0.2
 
 
-class Tool(BaseModel):
-    # A misspelt argument is refused, since ignoring it would run something else than was meant.
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+class McpTool(BaseModel):
+    """A subclass declares a tool's arguments, and an instance is one call of it."""
+
+    model_config = ConfigDict(
+        # A misspelt argument is refused, since ignoring it would run something other than what was meant.
+        extra="forbid",
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        model_title_generator=lambda tool: tool.__name__.removesuffix("Tool"),
+    )
     read_only: ClassVar[bool] = False
     only_adds: ClassVar[bool] = False
     """Whether a tool that writes can neither replace nor remove anything."""
 
     @abstractmethod
-    def run(self, client: Client, plan: Plan) -> Reply: ...
+    def run(self, client: Client, plan: Plan) -> ToolReply: ...
 
 
-class StepTool(Tool):
-    """A tool of the sandbox, whose every call is a decision."""
+class StepTool(McpTool, catalogue.Tool):
+    """What MCP adds to each tool of the catalogue. Every call of one is a decision."""
 
-    resource: str = ""
-    """Needed only if the plan has several resources that fit."""
     rationale: str = ""
     """Why you do this, in one sentence, for the reviewer."""
     confidence: float | None = Field(None, ge=0, le=1)
     """How sure you are that this step is right. A low one, or none, may make it wait for approval."""
 
-    @abstractmethod
-    def step(self) -> Step: ...
-
-    def run(self, client: Client, plan: Plan) -> Reply:
+    def run(self, client: Client, plan: Plan) -> ToolReply:
         step = self.step()
-        step.MergeFrom(Step(resource=self.resource, confidence=self.confidence))
-        return outcome(plan.step(step, reasoning=Reasoning(rationale=self.rationale)).decision)
+        step.MergeFrom(Step(confidence=self.confidence))
+        result = plan.step(step, reasoning=Reasoning(rationale=self.rationale))
+        return decision_reply(result.decision)
 
 
-class Shell(StepTool):
-    """Runs a command with /bin/sh in the resource's top folder. No process, variable or `cd` outlives the call."""
+class TimedStepTool(StepTool):
+    """What MCP adds to `shell`."""
 
-    command: str
     timeout_seconds: float | None = Field(None, gt=0, le=86400)
-    network: bool = False
-    """Whether it needs the network. No rollback undoes what it does there, so this usually waits for approval."""
 
     def step(self) -> Step:
-        return steps.shell(self.command, timeout=self.timeout_seconds, network=self.network)
+        step = super().step()
+        step.MergeFrom(Step(timeout=duration(self.timeout_seconds)))
+        return step
 
 
-class FileTool(StepTool):
-    path: str
-    """Relative to the resource's top folder."""
-
-
-class WriteFile(FileTool):
-    """Creates or replaces a file, and any folders above it."""
-
-    content: str
-
-    def step(self) -> Step:
-        return steps.write_file(path_from_text(self.path), self.content)
-
-
-class EditFile(FileTool):
-    """Replaces text in a file."""
-
-    old_text: str
-    """The exact text. It must occur once, unless `replace_all` is set."""
-    new_text: str
-    replace_all: bool = False
-
-    def step(self) -> Step:
-        return steps.edit_file(path_from_text(self.path), self.old_text, self.new_text, replace_all=self.replace_all)
-
-
-class DeleteFile(FileTool):
-    """Deletes a file, a symlink or an empty folder."""
-
-    def step(self) -> Step:
-        return steps.delete_file(path_from_text(self.path))
-
-
-class ReadFile(FileTool):
-    """Reads a file. A long one comes in parts."""
-
-    read_only = True
-    offset: int = Field(0, ge=0, lt=2**53)
-    """The byte to start at."""
-
-    def step(self) -> Step:
-        return steps.read_file(path_from_text(self.path), offset=self.offset)
-
-
-class ListFiles(StepTool):
-    """Lists a folder, one path a line, with `/` after each folder."""
-
-    read_only = True
-    path: str = ""
-    """Relative to the resource's top folder, which is the default."""
-    recursive: bool = False
-
-    def step(self) -> Step:
-        return steps.list_files(path_from_text(self.path), recursive=self.recursive)
-
-
-class Sql(StepTool):
-    """Runs one SQL statement, in a transaction that only the user's Apply commits."""
-
-    statement: str
-
-    def step(self) -> Step:
-        return steps.sql(self.statement)
-
-
-class Diff(Tool):
+class DiffTool(McpTool):
     """Shows what Apply would write as a unified diff, and says what it would leave out. A long one comes in parts."""
 
     read_only = True
     offset: int = Field(0, ge=0)
     """The byte to start at."""
 
-    def run(self, client: Client, plan: Plan) -> Reply:
+    def run(self, client: Client, plan: Plan) -> ToolReply:
         diff = plan.diff()
-        text, passed = b"", 0
-        left_out = LeftOut(include_ignored=False)
+        sorter = ChangeSorter(include_ignored=False)
+        text = b""
+        bytes_read = 0
         for piece in diff.pieces(binary=False):
             if piece.HasField("change"):
-                left_out.takes(piece.change)
-            text += piece.text[max(self.offset - passed, 0) :]
-            passed += len(piece.text)
-            if len(text) > ROOM:
-                part = first_part(text, ROOM)
-                return Reply(f"The diff goes on. Read more with offset {self.offset + len(part)}.", as_text(part))
-        note = f"That is the diff up to checkpoint {diff.checkpoint_id}." if passed else "There are no changes."
-        return Reply("\n".join([note, *beside_the_diff(diff, left_out)]), as_text(text))
+                sorter.add(piece.change)
+            still_to_skip = max(self.offset - bytes_read, 0)
+            text += piece.text[still_to_skip:]
+            bytes_read += len(piece.text)
+            if len(text) > MAX_REPLY_BYTES:
+                part = head_to_line_end(text, MAX_REPLY_BYTES)
+                return ToolReply(f"The diff goes on. Read more with offset {self.offset + len(part)}.", as_text(part))
+        note = f"That is the diff up to checkpoint {diff.checkpoint_id}." if bytes_read else "There are no changes."
+        return ToolReply("\n".join([note, *beside_the_diff(diff, sorter.left_out())]), as_text(text))
 
 
-class Checkpoint(Tool):
+class CheckpointTool(McpTool):
     """Marks the present state, to roll back to later."""
 
     only_adds = True
     note: str = ""
 
-    def run(self, client: Client, plan: Plan) -> Reply:
-        return Reply(f"Checkpoint {plan.checkpoint(self.note).checkpoint_id} was taken.")
+    def run(self, client: Client, plan: Plan) -> ToolReply:
+        checkpoint = plan.checkpoint(self.note)
+        return ToolReply(f"Checkpoint {checkpoint.checkpoint_id} was taken.")
 
 
-class ListCheckpoints(Tool):
+class ListCheckpointsTool(McpTool):
     """Lists the plan's latest checkpoints, oldest first."""
 
     read_only = True
     limit: int = Field(30, ge=1, le=200)
 
-    def run(self, client: Client, plan: Plan) -> Reply:
+    def run(self, client: Client, plan: Plan) -> ToolReply:
         names = {decision.decision_id: decision.name for decision in plan.decisions(include_superseded=True)}
-        lines = [
-            f"{each.checkpoint_id} {word(CheckpointType, each.type)} {each.note or names.get(each.decision_id, '')}"
-            for each in deque(plan.checkpoints(), self.limit)
-        ]
+        lines = []
+        for checkpoint in deque(plan.checkpoints(), maxlen=self.limit):
+            kind = enum_word(CheckpointType, checkpoint.type)
+            label = checkpoint.note or names.get(checkpoint.decision_id, "")
+            lines.append(f"{checkpoint.checkpoint_id} {kind} {label}".strip() + "\n")
         latest = plan.refresh().latest
         note = f"The plan started at {latest.base_checkpoint_id}, and is now at {latest.head_checkpoint_id}."
-        return Reply(note, "".join(f"{line.strip()}\n" for line in lines))
+        return ToolReply(note, "".join(lines))
 
 
-class Rollback(Tool):
+class RollbackTool(McpTool):
     """Returns every file and database to a checkpoint. The state that it leaves is saved, so it can be redone."""
 
     checkpoint_id: str
     dry_run: bool = False
     """Whether only to say what would change."""
 
-    def run(self, client: Client, plan: Plan) -> Reply:
-        done = plan.rollback(self.checkpoint_id, dry_run=self.dry_run)
-        if not (self.dry_run or done.saved_checkpoint_id):
-            return Reply(f"The rollback has not finished. {done.plan.error.message}".strip(), failed=True)
-        changed = listing(done.changed_paths, done.changed_path_count) or "nothing"
-        lines = [
-            f"It would change: {changed}"
-            if self.dry_run
-            else f"Rolled back. To redo, roll back to {done.saved_checkpoint_id}. Changed: {changed}",
-            *(f"It cannot undo what this did outside the sandbox: {each.description}" for each in done.side_effects),
-        ]
-        return Reply("\n".join(lines))
+    def run(self, client: Client, plan: Plan) -> ToolReply:
+        result = plan.rollback(self.checkpoint_id, dry_run=self.dry_run)
+        changed = list_paths(result.changed_paths, result.changed_path_count) or "nothing"
+        if self.dry_run:
+            lines = [f"It would change: {changed}"]
+        elif result.saved_checkpoint_id:
+            lines = [f"Rolled back. To redo, roll back to {result.saved_checkpoint_id}. Changed: {changed}"]
+        else:
+            return ToolReply(f"The rollback has not finished. {result.plan.error.message}".strip(), failed=True)
+        for effect in result.side_effects:
+            lines.append(f"It cannot undo what this did outside the sandbox: {effect.description}")
+        return ToolReply("\n".join(lines))
 
 
-class Status(Tool):
+class StatusTool(McpTool):
     """Shows the plan's purpose, resources, rules, state and latest steps."""
 
     read_only = True
 
-    def run(self, client: Client, plan: Plan) -> Reply:
+    def run(self, client: Client, plan: Plan) -> ToolReply:
         latest = plan.refresh().latest
-        waits = latest.waiting_for.decision_id
-        lines = [
-            briefing(latest, plan.definition()),
-            f"The plan is {plan.state}" + (f" for the user to answer decision {waits}." if waits else "."),
-            latest.error.message,
-            latest.guidance and f"The user's latest correction: {latest.guidance}",
-            *map(
-                headline,
-                deque((each for each in plan.decisions() if each.type == DECISION_TYPE_TOOL_INVOCATION), _RECENT_STEPS),
-            ),
-        ]
-        return Reply("\n".join(filter(None, lines)))
+        lines = [describe_plan(latest, plan.definition())]
+        if waiting_id := latest.waiting_for.decision_id:
+            lines.append(f"The plan is {plan.state} for the user to answer decision {waiting_id}.")
+        else:
+            lines.append(f"The plan is {plan.state}.")
+        if latest.error.message:
+            lines.append(latest.error.message)
+        if latest.guidance:
+            lines.append(f"The user's latest correction: {latest.guidance}")
+        steps = (decision for decision in plan.decisions() if decision.type == DECISION_TYPE_TOOL_INVOCATION)
+        lines += map(headline, deque(steps, maxlen=_RECENT_STEPS))
+        return ToolReply("\n".join(lines))
 
 
-class Wait(Tool):
+class WaitTool(McpTool):
     """Returns the result of a step that was waiting for approval or still running, or says that it still is."""
 
     read_only = True
     decision_id: str
     timeout_seconds: float = Field(50, ge=0, le=3600)
 
-    def run(self, client: Client, plan: Plan) -> Reply:
+    def run(self, client: Client, plan: Plan) -> ToolReply:
         deadline = time.monotonic() + self.timeout_seconds
         while True:
             decision = client.decisions.explain(self.decision_id).decision
@@ -242,23 +192,23 @@ class Wait(Tool):
                     Reason.DECISION_NOT_FOUND,
                     f"This plan has no decision {self.decision_id!r}. `status` lists its latest.",
                 )
-            if decision.status not in UNFINISHED or time.monotonic() >= deadline:
-                return outcome(decision)
+            if decision.status not in UNFINISHED_STATUSES or time.monotonic() >= deadline:
+                return decision_reply(decision)
             time.sleep(_POLL_SECONDS)
 
 
-TOOLS: dict[str, type[Tool]] = {
-    "shell": Shell,
-    "write_file": WriteFile,
-    "edit_file": EditFile,
-    "delete_file": DeleteFile,
-    "read_file": ReadFile,
-    "list_files": ListFiles,
-    "sql": Sql,
-    "diff": Diff,
-    "checkpoint": Checkpoint,
-    "list_checkpoints": ListCheckpoints,
-    "rollback": Rollback,
-    "status": Status,
-    "wait": Wait,
+def _step_tool(tool: type[catalogue.Tool]) -> type[McpTool]:
+    if tool is catalogue.Shell:
+        return catalogue.extend(tool, TimedStepTool)
+    return catalogue.extend(tool, StepTool)
+
+
+TOOLS: dict[str, type[McpTool]] = {
+    **{name: _step_tool(tool) for name, tool in catalogue.TOOLS.items()},
+    "diff": DiffTool,
+    "checkpoint": CheckpointTool,
+    "list_checkpoints": ListCheckpointsTool,
+    "rollback": RollbackTool,
+    "status": StatusTool,
+    "wait": WaitTool,
 }

@@ -15,9 +15,9 @@ from takeback.type.v1.change_pb2 import LEFT_OUT_IGNORED
 from takeback.type.v1.notice_pb2 import NOTICE_KIND_EXCLUDED_WRITTEN
 from takeback_client.checkpoints import Diff
 from takeback_client.client import Client
-from takeback_client.excerpts import excerpt
-from takeback_client.left_out import full_path
 from takeback_client.plans import Plan
+from takeback_client.presentation.changes import change_path
+from takeback_client.presentation.excerpts import excerpt
 from takeback_client.report.patches import Patch, read_patch
 from takeback_client.reviews import Review, authors_by_path
 from takeback_shared.ids import short_name
@@ -25,13 +25,14 @@ from takeback_shared.ids import short_name
 _TOTAL_DIFF_BYTES = 12 << 20
 # The decisions share this, so that a page stays small enough to open however many there are.
 _DECISIONS_BYTES = 16 << 20
-_LEAST_BYTES, _MOST_BYTES = 2 << 10, 256 << 10
+_MIN_DECISION_BYTES = 2 << 10
+_MAX_DECISION_BYTES = 256 << 10
 _PARALLEL_CALLS = 4
 _TOOLS_WITH_CONTENT = ("write_file", "edit_file", "read_file")
 
 
 @dataclass(frozen=True)
-class Detail:
+class DecisionDetail:
     output: str
     effect: Patch
     withholds_content: bool
@@ -40,10 +41,12 @@ class Detail:
 
 @dataclass(frozen=True)
 class Report:
+    """All that the page shows."""
+
     plan: plan_pb2.Plan
     definition: plan_pb2.PlanDefinition
     decisions: Sequence[Decision]
-    details: dict[str, Detail]
+    details: dict[str, DecisionDetail]
     events: Sequence[Event]
     review: Review
     total: Patch
@@ -58,43 +61,62 @@ class Report:
 
 def gather(client: Client, plan: Plan, *, include_ignored: bool = False) -> Report:
     review = plan.diff()
-    seen = plan.latest
+    reviewed = plan.latest
     authors = authors_by_path(review, include_ignored=include_ignored)
     decisions = list(plan.decisions(include_superseded=True))
     events = list(plan.events())
-    moved = plan.refresh().latest.last_event_number != seen.last_event_number
-    room = max(_LEAST_BYTES, min(_DECISIONS_BYTES // (len(decisions) + 1), _MOST_BYTES))
+    moved = plan.refresh().latest.last_event_number != reviewed.last_event_number
+    equal_share = _DECISIONS_BYTES // (len(decisions) + 1)
+    room = max(_MIN_DECISION_BYTES, min(equal_share, _MAX_DECISION_BYTES))
     definition = plan.definition()
 
-    def patch(diff: Diff, size: int, also_ignored: Container[bytes] = ()) -> Patch:
+    def fetch_patch(diff: Diff, size: int, also_ignored: Container[bytes] = ()) -> Patch:
         pieces = diff.pieces(include_ignored=include_ignored, binary=False, structured_statements=True)
         return read_patch(pieces, size, include_ignored=include_ignored, also_ignored=also_ignored)
 
-    total = patch(review, _TOTAL_DIFF_BYTES)
-    ignored = {full_path(each) for reason, changes in total.left_out if reason == LEFT_OUT_IGNORED for each in changes}
-    private_paths = _PrivatePaths(client, definition, seen.head_checkpoint_id)
+    total = fetch_patch(review, _TOTAL_DIFF_BYTES)
+    ignored = _ignored_paths(total)
+    private_paths = _PrivatePaths(client, definition, reviewed.head_checkpoint_id)
 
-    def detail(decision: Decision) -> Detail:
-        run, output = decision.run, decision.output
+    def fetch_detail(decision: Decision) -> DecisionDetail:
+        run = decision.run
         effect = Patch()
         if run.changed_path_count:
-            effect = patch(Diff(client.connection, run.before_checkpoint_id, run.after_checkpoint_id), room, ignored)
-        withheld = not (include_ignored or effect.files) and private_paths.are_used_by(decision)
+            diff = Diff(client.connection, run.before_checkpoint_id, run.after_checkpoint_id)
+            effect = fetch_patch(diff, room, ignored)
+        withheld = not include_ignored and not effect.files and private_paths.are_used_by(decision)
         if withheld and decision.step.HasField("read_file") and not decision.exit_code:
             output = b""
-        elif run.output_size > len(output):
+        elif run.output_size > len(decision.output):
             output = b"".join(client.decisions.output(run.run_id))
-        return Detail(excerpt(output, room), effect, withheld)
+        else:
+            output = decision.output
+        return DecisionDetail(excerpt(output, room), effect, withheld)
 
     with ThreadPoolExecutor(_PARALLEL_CALLS) as pool:
-        details = dict(zip((each.decision_id for each in decisions), pool.map(detail, decisions), strict=True))
+        details = list(pool.map(fetch_detail, decisions))
     return Report(
-        seen, definition, decisions, details, events, review, total, authors or {}, include_ignored, room, moved
+        plan=reviewed,
+        definition=definition,
+        decisions=decisions,
+        details={decision.decision_id: detail for decision, detail in zip(decisions, details, strict=True)},
+        events=events,
+        review=review,
+        total=total,
+        authors=authors or {},
+        include_ignored=include_ignored,
+        room=room,
+        moved=moved,
     )
 
 
+def _ignored_paths(patch: Patch) -> set[bytes]:
+    ignored = [group for group in patch.left_out if group.reason == LEFT_OUT_IGNORED]
+    return {change_path(change) for group in ignored for change in group.changes}
+
+
 class _PrivatePaths:
-    """Those whose content the page leaves out, even where a step's own input or output holds it."""
+    """The paths whose content the page leaves out, even where a step's own input or output holds it."""
 
     def __init__(self, client: Client, definition: plan_pb2.PlanDefinition, head_checkpoint_id: str) -> None:
         self._is_ignored = functools.cache(client.checkpoints.is_ignored)
@@ -102,7 +124,8 @@ class _PrivatePaths:
         self._head = head_checkpoint_id
 
     def are_used_by(self, decision: Decision) -> bool:
-        run, tool = decision.run, decision.step.WhichOneof("tool")
+        run = decision.run
+        tool = decision.step.WhichOneof("tool")
         if tool not in _TOOLS_WITH_CONTENT:
             return False
         if any(notice.kind == NOTICE_KIND_EXCLUDED_WRITTEN for notice in run.notices):

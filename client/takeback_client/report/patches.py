@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from takeback.checkpoint.v1.content_pb2 import ReadPatchResponse
 from takeback.type.v1.change_pb2 import LAYOUT_STATEMENTS, Change
 from takeback.type.v1.statement_pb2 import Statement, TableChange
 from takeback_client.checkpoints import by_change
-from takeback_client.left_out import Group, LeftOut, full_path
-from takeback_client.rows import Remark, ShownRow, parse_statement, remarks_on, rows_of
+from takeback_client.presentation.changes import change_path
+from takeback_client.presentation.left_out import ChangeSorter, LeftOutGroup
+from takeback_client.presentation.statements import Remark, ShownRow, parse_statement, remarks_on, rows_of
 from takeback_client.values import as_text
 from takeback_shared.statements import count_rows
 
@@ -22,17 +23,18 @@ _CELL_BYTES = 20
 _FILE_BYTES = 400
 _HUNK = re.compile(rb"@@ -(\d+)(?:,\d+)? \+(\d+)")
 _SAID_BY_THE_HEADING = (b"diff --git ", b"index ", b"--- ", b"+++ ", b"new file mode 100644", b"deleted file mode ")
-_KINDS = {b"+": "add", b"-": "cut", b" ": "same"}
 
 
-class Line(NamedTuple):
-    kind: str
+class PatchLine(NamedTuple):
+    kind: Literal["add", "cut", "same", "hunk", "note", "sql"]
     text: str
     old: int | None = None
+    """Its number in the old file."""
     new: int | None = None
+    """Its number in the new file."""
 
 
-class Table(NamedTuple):
+class ShownTable(NamedTuple):
     change: TableChange
     rows: list[ShownRow]
     """Those that fit."""
@@ -43,18 +45,18 @@ class FilePatch:
     """A file's changed lines, or a statement's own lines and what it did."""
 
     change: Change
-    lines: list[Line] = field(default_factory=list)
+    lines: list[PatchLine] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
+    tables: list[ShownTable] = field(default_factory=list)
     added: int = 0
     removed: int = 0
     left_off: int = 0
     """How many lines and rows did not fit."""
-    used: int = 0
+    used_bytes: int = 0
 
     @property
     def path(self) -> bytes:
-        return full_path(self.change)
+        return change_path(self.change)
 
     @property
     def is_statement(self) -> bool:
@@ -64,12 +66,12 @@ class FilePatch:
     def height(self) -> int:
         return len(self.lines) + sum(len(table.rows) for table in self.tables)
 
-    def fits(self, cost: int, room: int) -> bool:
-        """Takes room for the next line or row, or counts it as left off."""
-        if self.left_off or self.used + cost > room:
+    def take_room(self, cost: int, room: int) -> bool:
+        """Returns whether the next line or row fits. If not, it is counted as left off."""
+        if self.left_off or self.used_bytes + cost > room:
             self.left_off += 1
             return False
-        self.used += cost
+        self.used_bytes += cost
         return True
 
 
@@ -79,7 +81,7 @@ class Patch:
     change_count: int = 0
     added: int = 0
     removed: int = 0
-    left_out: list[Group] = field(default_factory=list)
+    left_out: list[LeftOutGroup] = field(default_factory=list)
     paths: list[bytes] = field(default_factory=list)
     """Every changed path, shown or not."""
 
@@ -99,35 +101,39 @@ def read_patch(
 
     The pieces have structured statements. `also_ignored` has paths that git came to ignore only later.
     """
-    patch, most_files = Patch(), room // _FILE_BYTES
-    left_out = LeftOut(include_ignored=include_ignored)
+    patch = Patch()
+    max_files = room // _FILE_BYTES
+    sorter = ChangeSorter(include_ignored=include_ignored)
     for change, text in by_change(pieces):
         file = FilePatch(change)
         patch.paths.append(file.path)
-        change.ignored |= file.path in also_ignored
-        if left_out.takes(change):
+        if file.path in also_ignored:
+            change.ignored = True
+        if not sorter.add(change):
             continue
-        listed = len(patch.files) < most_files
+        listed = len(patch.files) < max_files
         share = room // 2 if listed else 0
         if file.is_statement:
             _fill_statement(file, parse_statement(text), share)
         else:
             _fill_file(file, text, share)
-        room -= file.used
+        room -= file.used_bytes
         patch.change_count += 1
         patch.added += file.added
         patch.removed += file.removed
         if listed:
             patch.files.append(file)
-    patch.left_out = left_out.groups()
+    patch.left_out = sorter.left_out()
     return patch
 
 
 def _fill_file(file: FilePatch, text: bytes, room: int) -> None:
     for line in _file_lines(text.split(b"\n")[:-1]):
-        file.added += line.kind == "add"
-        file.removed += line.kind == "cut"
-        if file.fits(len(line.text) + _LINE_BYTES, room):
+        if line.kind == "add":
+            file.added += 1
+        elif line.kind == "cut":
+            file.removed += 1
+        if file.take_room(len(line.text) + _LINE_BYTES, room):
             file.lines.append(line)
 
 
@@ -138,30 +144,42 @@ def _fill_statement(file: FilePatch, statement: Statement, room: int) -> None:
     file.removed = counts.deleted + counts.updated
     file.remarks = remarks_on(statement)
     for text in statement.sql.strip().split("\n"):
-        if file.fits(len(text) + _LINE_BYTES, room):
-            file.lines.append(Line("sql", text))
+        if file.take_room(len(text) + _LINE_BYTES, room):
+            file.lines.append(PatchLine("sql", text))
     for table in statement.tables:
-        rows = [row for row in rows_of(table) if file.fits(_cost_of(row), room)]
-        file.tables.append(Table(table, rows))
+        rows = [row for row in rows_of(table) if file.take_room(_cost_of(row), room)]
+        file.tables.append(ShownTable(table, rows))
 
 
 def _cost_of(row: ShownRow) -> int:
-    texts = [cell.text for shown in row.cells for cell in shown if cell is not None]
+    texts = [cell.value.text for cell in row.cells]
+    texts += [cell.was.text for cell in row.cells if cell.was is not None]
     return _LINE_BYTES + sum(len(text) + _CELL_BYTES for text in texts)
 
 
-def _file_lines(lines: Iterable[bytes]) -> Iterator[Line]:
-    in_hunk, old, new = False, 0, 0
+def _file_lines(lines: Iterable[bytes]) -> Iterator[PatchLine]:
+    in_hunk = False
+    old_number = 0
+    new_number = 0
     for raw in lines:
         # A patch that git would refuse, such as one inside a `.git`, comes as comments. Apply may still write it.
         line = raw.removeprefix(b"# ")
         if hunk := _HUNK.match(line):
-            in_hunk, old, new = True, int(hunk[1]), int(hunk[2])
-            yield Line("hunk", as_text(line))
-        elif in_hunk and (kind := _KINDS.get(line[:1])):
-            yield Line(kind, as_text(line[1:]), None if kind == "add" else old, None if kind == "cut" else new)
-            old, new = old + (kind != "add"), new + (kind != "cut")
+            in_hunk = True
+            old_number = int(hunk[1])
+            new_number = int(hunk[2])
+            yield PatchLine("hunk", as_text(line))
+        elif in_hunk and line.startswith(b"+"):
+            yield PatchLine("add", as_text(line[1:]), new=new_number)
+            new_number += 1
+        elif in_hunk and line.startswith(b"-"):
+            yield PatchLine("cut", as_text(line[1:]), old=old_number)
+            old_number += 1
+        elif in_hunk and line.startswith(b" "):
+            yield PatchLine("same", as_text(line[1:]), old=old_number, new=new_number)
+            old_number += 1
+            new_number += 1
         elif line.startswith(_SAID_BY_THE_HEADING):
             in_hunk = False
         else:
-            yield Line("note", as_text(line))
+            yield PatchLine("note", as_text(line))

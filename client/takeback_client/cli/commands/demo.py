@@ -10,16 +10,19 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from takeback.invariant.v1.invariant_pb2 import Invariant, Protect
-from takeback_client.cli.progress import working
-from takeback_client.cli.screen import Screen, Styled
-from takeback_client.cli.session import Session, command
-from takeback_client.cli.views.decisions import outcome, show_tree
+from takeback_client.cli.invocation import Invocation, command
+from takeback_client.cli.progress import with_progress
+from takeback_client.cli.screen import NextCommand, Screen
 from takeback_client.cli.views.diffs import show_patch
-from takeback_client.cli.views.words import mark, short
+from takeback_client.cli.views.tree import show_tree
 from takeback_client.decisions import StepResult
+from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
-from takeback_client.values import as_json
+from takeback_client.presentation.decisions import decision_outcome
+from takeback_client.presentation.statuses import status_mark
+from takeback_client.presentation.text import Styled
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.ids import short_id
 from takeback_shared.paths import path_to_text
 from takeback_shared.reasons import Reason
 
@@ -34,29 +37,29 @@ _RULE = Invariant(name="keep-licence", text="The licence stays as it is", protec
 
 
 @command("takeback demo")
-def demo(session: Session) -> None:
+def demo(invocation: Invocation) -> None:
     """Watch a real plan run on a scratch repository.
 
     A step breaks a rule and is reverted, a checkpoint is restored, one decision is undone, and the result is applied.
     The repository and the plan are kept, for you to try other commands on.
     """
-    screen = session.notes if session.wants_json else session.out
+    screen = invocation.notes if invocation.wants_json else invocation.out
     with ExitStack() as unless_done:
         scratch = Path(tempfile.mkdtemp(prefix="takeback-demo-"))
         unless_done.callback(shutil.rmtree, scratch)
         repository = _make_repository(scratch / "app")
         screen.line("A scratch git repository is in ", Styled(str(repository), "cyan"), ".")
-        plan = working(session, "Opening a plan", lambda: _open_plan(session, repository))
+        plan = with_progress(invocation, "Opening a plan", lambda: _open_plan(invocation, repository))
         unless_done.callback(plan.cancel)
-        screen.line(f"Plan {short(plan.plan_id)} works in a sandbox of it, under one rule: LICENSE must not change.")
-        _play(session, screen, plan, repository)
+        screen.line(f"Plan {short_id(plan.plan_id)} works in a sandbox of it, under one rule: LICENSE must not change.")
+        _play(invocation, screen, plan, repository)
         unless_done.pop_all()
-    if session.wants_json:
-        session.print_json({**as_json(plan.latest), "repository": str(repository)})
-    session.hint(
-        (f"plan audit {short(plan.plan_id)}", "see who did what and when"),
-        (f"plan blame {short(plan.plan_id)} greet.py", "see which decision wrote each line"),
-        (f"plan revert {short(plan.plan_id)}", "take back the whole plan"),
+    if invocation.wants_json:
+        invocation.print_json({**as_json(plan.latest), "repository": str(repository)})
+    invocation.suggest(
+        NextCommand(f"plan audit {short_id(plan.plan_id)}", "see who did what and when"),
+        NextCommand(f"plan blame {short_id(plan.plan_id)} greet.py", "see which decision wrote each line"),
+        NextCommand(f"plan revert {short_id(plan.plan_id)}", "take back the whole plan"),
     )
 
 
@@ -73,8 +76,9 @@ def _make_repository(folder: Path) -> Path:
     return folder
 
 
-def _open_plan(session: Session, repository: Path) -> Plan:
-    client, name = session.client, f"demo-{os.urandom(3).hex()}/app"
+def _open_plan(invocation: Invocation, repository: Path) -> Plan:
+    client = invocation.client
+    name = f"demo-{os.urandom(3).hex()}/app"
     # A plan freezes its resources, so the names are needed only for a moment.
     with ExitStack() as names:
         client.resources.add(name, repository)
@@ -86,16 +90,16 @@ def _open_plan(session: Session, repository: Path) -> Plan:
     return plan
 
 
-def _play(session: Session, screen: Screen, plan: Plan, repository: Path) -> None:
+def _play(invocation: Invocation, screen: Screen, plan: Plan, repository: Path) -> None:
     def step(name: str, script: str, expected: str = "succeeded") -> StepResult:
         result = plan.shell(script, name=name)
         screen.line(Styled("   $ ", "dim"), script)
-        screen.line("   ", mark(result.decision.status), " ", outcome(result.decision))
+        screen.line("   ", status_mark(result.decision.status), " ", decision_outcome(result.decision))
         _expect(result.status == expected, result.decision.run.error.message or f"`{script}` is {result.status}")
         return result
 
     def in_sandbox(name: str) -> str:
-        return session.client.checkpoints.read(plan.diff().checkpoint_id, f"app/{name}").decode()
+        return invocation.client.checkpoints.read(plan.diff().checkpoint_id, f"app/{name}").decode()
 
     def real_files() -> dict[str, str]:
         return {name: (repository / name).read_text() for name in _FILES}
@@ -114,10 +118,10 @@ def _play(session: Session, screen: Screen, plan: Plan, repository: Path) -> Non
     restored = plan.rollback(cleaned.decision.run.before_checkpoint_id)
     _expect(in_sandbox(".env") == _FILES[".env"], ".env did not come back")
     paths = " and ".join(map(path_to_text, restored.changed_paths))
-    screen.line(f"   Rolled back to checkpoint {short(restored.checkpoint_id)}, which restored {paths}.")
+    screen.line(f"   Rolled back to checkpoint {short_id(restored.checkpoint_id)}, which restored {paths}.")
 
     screen.heading("4. One decision can be undone, and later work stays")
-    plan.latest = session.client.decisions.undo(shout.decision_id).plan
+    plan.latest = invocation.client.decisions.undo(shout.decision_id).plan
     _expect(in_sandbox("main.py") == _FILES["main.py"], "the first step was not undone")
     show_tree(screen, list(plan.decisions(include_superseded=True)))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 
 from takeback_client.cli import options
-from takeback_client.cli.session import Session, command
+from takeback_client.cli.invocation import Invocation, command
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.reasons import Reason
 from takeback_shared.telemetry.otel_settings import drop_wrong_values
@@ -13,7 +13,7 @@ from takeback_shared.telemetry.otel_settings import drop_wrong_values
 
 @command("takeback mcp 7QK2")
 @options.plan_argument
-def mcp(session: Session, plan_id: str) -> None:
+def mcp(invocation: Invocation, plan_id: str) -> None:
     """Serve a plan's tools to an agent, over MCP.
 
     An agent starts this command, and talks to it on standard input and output. It cannot approve or apply.
@@ -28,4 +28,4 @@ def mcp(session: Session, plan_id: str) -> None:
     drop_wrong_values()  # The MCP SDK imports OpenTelemetry, which raises on some.
     from takeback_client.mcp.server import serve
 
-    serve(session.client, session.client.plan(plan_id))
+    serve(invocation.client, invocation.client.plan(plan_id))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import os
 import re
@@ -13,8 +14,9 @@ import click
 from takeback.plan.v1.action_pb2 import Action
 from takeback.plan.v1.plan_pb2 import PHASE_STRATEGIZE
 from takeback_client.cli import options
-from takeback_client.cli.progress import working
-from takeback_client.cli.session import Session, command
+from takeback_client.cli.file_inputs import action_file
+from takeback_client.cli.invocation import Invocation, command
+from takeback_client.cli.progress import with_progress
 from takeback_client.cli.views.diffs import show_patch
 from takeback_client.cli.views.plans import report_plan
 from takeback_client.client import Client
@@ -34,7 +36,7 @@ from takeback_shared.ids import short_name
 @options.read_only_option
 @options.detach_option
 def run(
-    session: Session,
+    invocation: Invocation,
     file: str,
     folder: str,
     arguments: dict[str, str],
@@ -47,10 +49,8 @@ def run(
     It registers both, passes the two phase gates in your name, and always stops before Apply. FOLDER is the present
     folder unless given.
     """
-    from takeback_client.files import formats, reading
-
-    client = session.client
-    with reading.Source(formats.Action, file) as action, ExitStack() as undo:
+    client = invocation.client
+    with action_file(file) as action, ExitStack() as undo:
         project = _register_folder(client, folder, settings, undo)
         with ExitStack() as once_frozen:
             plan = client.use_action(
@@ -63,22 +63,21 @@ def run(
                 detach=True,
             )
         undo.pop_all()
-    working(session, "Starting", lambda: _drive(plan, detach), plan, list_steps=True)
-    if not session.wants_json and not detach:
-        session.notes.line()
+    with_progress(invocation, "Starting", lambda: _pass_phase_gates(plan, detach), plan, list_steps=True)
+    if not invocation.wants_json and not detach:
+        invocation.notes.line()
         if plan.state == "complete":
-            show_patch(session.out, session.notes, plan.diff(), include_ignored=False, raw=False)
-            session.out.line()
-    return report_plan(session, plan)
+            show_patch(invocation.out, invocation.notes, plan.diff(), include_ignored=False, raw=False)
+            invocation.out.line()
+    return report_plan(invocation, plan)
 
 
 def _register_folder(client: Client, folder: str, settings: dict[str, Any], undo: ExitStack) -> str:
-    """The name is the folder's own, in a namespace made from its path, so that two folders never share one."""
-    location = folder if is_remote(folder) or not folder else os.path.realpath(os.path.expanduser(folder))
-    base = location.rstrip("/").rpartition("/")[2]
-    base = base.partition("#")[0].removesuffix(".git") if is_remote(folder) else base
-    label = re.sub("[^A-Za-z0-9._-]+", "-", base).lstrip("._-")[:100].rstrip("-") or "folder"
-    name = f"run-{hashlib.sha256(os.fsencode(location)).hexdigest()[:8]}/{label}"
+    """Registers it as a resource and as a project, and returns the name of both."""
+    location = folder
+    if folder and not is_remote(folder):
+        location = os.path.realpath(os.path.expanduser(folder))
+    name = _name_for(location)
     try:
         client.projects.get(name)
     except NotFoundError:
@@ -90,6 +89,17 @@ def _register_folder(client: Client, folder: str, settings: dict[str, Any], undo
         # The project stays as it is, with any rules and profile that it was given since.
         client.resources.add(name, location, update=True, **settings)
     return name
+
+
+def _name_for(location: str) -> str:
+    """The folder's own name, in a namespace made from its path, so that two folders never share one."""
+    last_part = location.rstrip("/").rpartition("/")[2]
+    if is_remote(location):
+        last_part = last_part.partition("#")[0].removesuffix(".git")
+    label = re.sub("[^A-Za-z0-9._-]+", "-", last_part).lstrip("._-")
+    label = label[:100].rstrip("-") or "folder"
+    digest = hashlib.sha256(os.fsencode(location)).hexdigest()
+    return f"run-{digest[:8]}/{label}"
 
 
 def _register_action(client: Client, action: Action, undo: ExitStack, once_frozen: ExitStack) -> str:
@@ -104,20 +114,27 @@ def _register_action(client: Client, action: Action, undo: ExitStack, once_froze
     action.name = f"run-{os.urandom(4).hex()}/{short_name(existing.name)}"
     stored = actions.create(action)
     once_frozen.callback(actions.remove, stored.name)
-    own_name, stored.name = stored.name, existing.name
-    stored.update_time.CopyFrom(existing.update_time)
-    return existing.name if stored == existing else own_name
+    return existing.name if _is_same_action(stored, existing) else stored.name
 
 
-def _drive(plan: Plan, detach: bool) -> None:
+def _is_same_action(first: Action, second: Action) -> bool:
+    """Apart from its name, and when it was stored."""
+    renamed = copy.deepcopy(first)
+    renamed.name = second.name
+    renamed.update_time.CopyFrom(second.update_time)
+    return renamed == second
+
+
+def _pass_phase_gates(plan: Plan, detach: bool) -> None:
     """Passes each gate before the execute phase, and waits for the steps unless `detach`."""
     while plan.phase == "strategize":
         if plan.state in ("waiting", "complete"):
             if not plan.execute(detach=True):
                 break
         elif plan.state in ("queued", "processing"):
-            events = plan.watch(after=plan.latest.last_event_number, until_settled=True)
-            next((event for event in events if event.phase != PHASE_STRATEGIZE), None)
+            for event in plan.watch(after=plan.latest.last_event_number, until_settled=True):
+                if event.phase != PHASE_STRATEGIZE:
+                    break
             plan.refresh()
         else:
             break

@@ -6,13 +6,13 @@ import json
 
 import click
 
-from takeback_client.cli.session import Session, command
+from takeback_client.cli.invocation import Invocation, command
 
 
 @command("takeback schema action > action.schema.json")
 @click.argument("kind", type=click.Choice(["action", "step", "invariant", "profile"], case_sensitive=False))
-def schema(session: Session, kind: str) -> None:
+def schema(invocation: Invocation, kind: str) -> None:
     """Print a file format's JSON Schema, for an editor."""
     from takeback_client.files.schemas import schema_files
 
-    session.print_json(json.loads(schema_files()[f"{kind}.schema.json"]))
+    invocation.print_json(json.loads(schema_files()[f"{kind}.schema.json"]))

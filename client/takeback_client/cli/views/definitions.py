@@ -6,22 +6,22 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.screen import Screen
-from takeback_client.cli.session import Session
-from takeback_client.values import as_json
+from takeback_client.json_form import as_json
 
 
-def report_definition(session: Session, definition: Message) -> None:
+def report_definition(invocation: Invocation, definition: Message) -> None:
     value = as_json(definition)
-    session.report(value, lambda screen: show_yaml(screen, value))
+    invocation.report(value, lambda screen: show_yaml(screen, value))
 
 
-def report_removal(session: Session, kind: str, name: str) -> None:
-    session.report({"name": name, "removed": True}, f"Removed the {kind} {name}. Existing plans are not affected.")
+def report_removal(invocation: Invocation, kind: str, name: str) -> None:
+    invocation.report({"name": name, "removed": True}, f"Removed the {kind} {name}. Existing plans are not affected.")
 
 
 def show_yaml(screen: Screen, value: dict[str, Any], indent: str = "") -> None:
-    import yaml
+    import yaml  # Imported late, to keep commands quick to start.
 
     class Dumper(yaml.SafeDumper):
         def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
@@ -36,8 +36,9 @@ def _without_blanks(value: Any) -> Any:
         return [_without_blanks(item) for item in value]
     if not isinstance(value, dict):
         return value
-    return {
-        key: _without_blanks(item)
-        for key, item in value.items()
-        if item is not False and item not in (None, "", [], {})
-    }
+    return {key: _without_blanks(item) for key, item in value.items() if not _is_blank(item)}
+
+
+def _is_blank(value: Any) -> bool:
+    """0 is not blank, although it equals False."""
+    return value is False or value in (None, "", [], {})

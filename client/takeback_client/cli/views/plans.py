@@ -1,167 +1,131 @@
-"""A plan's summary, and what can be done with it next."""
+"""A plan's summary, its problems, and the exit status that goes with them."""
 
 from __future__ import annotations
 
 from takeback.plan.v1 import plan_pb2
 from takeback.plan.v1.profile_pb2 import Gate
 from takeback.type.v1.workspace_pb2 import Receipt, Strategy
-from takeback_client.cli.screen import Screen, Styled, Text
-from takeback_client.cli.session import Session
+from takeback_client.cli.hints import failure_with_hint
+from takeback_client.cli.invocation import Invocation
+from takeback_client.cli.screen import Screen
+from takeback_client.cli.views.next_commands import next_commands
 from takeback_client.cli.views.verdicts import show_evidence
-from takeback_client.cli.views.words import coloured, count, local_time, short
+from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
-from takeback_client.values import as_json, word
-from takeback_shared.reasons import Reason
+from takeback_client.presentation.plans import situation_of, state_meaning
+from takeback_client.presentation.statuses import coloured
+from takeback_client.presentation.text import Printable, Styled
+from takeback_client.presentation.words import counted, local_time
+from takeback_shared.enums import enum_word
 
 _MAX_CONFLICTS = 20
-_MEANINGS = {
-    "gate": "asks before it works out a strategy",
-    "approval": "a decision needs approval",
-    "input": "ready for a step",
-    "rolled_back": "rolled back",
-    "outcome_unknown": "a step with side effects was cut short",
-    "folder_changed": "its folder is not as it was recorded",
-    "in_doubt": "part of its Apply may be written",
-    "constrained_in_place": "not applied, and its work is still in place",
-    "strategized": "asks before it runs any step",
-    "complete": "ready for review",
-    "constrained": "nothing was written",
-}
-_REVIEW = ("plan diff {plan}", "review the changes")
-_APPLY = ("plan apply {plan}", "write them to the real resources")
-_ANSWERS = [
-    ("plan explain {decision}", "see what it would do"),
-    ("plan approve {decision}", "let it run"),
-    ("plan reject {decision}", "do not let it run"),
-]
-_WATCH = [("plan watch {plan}", "follow it")]
-_NEXT = {
-    "queued": _WATCH,
-    "processing": _WATCH,
-    "gate": [("plan execute {plan}", "let it start")],
-    "approval": _ANSWERS,
-    "outcome_unknown": _ANSWERS,
-    "input": [("plan step {plan} -- COMMAND", "run a step"), _REVIEW, _APPLY],
-    "rolled_back": [("plan execute {plan}", "go on from here"), _REVIEW],
-    "folder_changed": [
-        ("plan execute {plan}", "keep the folder as it is, and go on"),
-        ("plan rollback {plan} {head}", "restore it"),
-    ],
-    "in_doubt": [("plan execute {plan}", "finish the Apply"), ("plan cancel {plan}", "take it back")],
-    "constrained_in_place": [_REVIEW, ("plan apply {plan}", "try again"), ("plan cancel {plan}", "restore the folder")],
-    "strategized": [("plan tree {plan}", "read its strategy"), ("plan execute {plan}", "run its steps")],
-    "complete": [("plan tree {plan}", "see each decision"), _REVIEW, _APPLY],
-    "errored": [("plan explain {decision}", "see what went wrong"), ("plan execute {plan}", "try again")],
-    "constrained": [_REVIEW, ("plan apply {plan}", "try again")],
-    "applied": [("plan revert {plan}", "make a plan that takes it back")],
-}
 
 
-def _situation(plan: plan_pb2.Plan) -> str:
-    state = word(plan_pb2.PlanState, plan.state)
-    if state == "waiting":
-        return word(plan_pb2.WaitReason, plan.waiting_for.reason)
-    if state == "errored" and plan.apply_in_doubt:
-        return "in_doubt"
-    if state == "constrained" and any(sandbox.in_place for sandbox in plan.sandboxes):
-        return "constrained_in_place"
-    return "strategized" if (plan.phase, state) == (plan_pb2.PHASE_STRATEGIZE, "complete") else state
+def report_plan(invocation: Invocation, plan: Plan, **more: object) -> int:
+    """Prints the plan, with `more` keys in its JSON, and returns the exit status of the work that led there."""
+    invocation.report({**as_json(plan.latest), **more}, lambda screen: show_plan(screen, plan))
+    show_problems_and_next(invocation, plan)
+    return exit_status(plan)
 
 
-def meaning_of(plan: plan_pb2.Plan) -> str:
-    """What its state means, where the state's name does not say."""
-    return _MEANINGS.get(_situation(plan), "")
-
-
-def next_steps(plan: Plan) -> list[tuple[str, str]]:
+def show_problems_and_next(invocation: Invocation, plan: Plan) -> None:
+    """Prints the plan's warnings, its error and what to do next."""
     latest = plan.latest
-    decision = short(latest.waiting_for.decision_id or latest.error.decision_id)
-    hints = _NEXT.get(_situation(latest), [])
-    # The way past an Apply's conflicts depends on the resource, and is in the plan's error.
-    held_up = plan.state == "constrained" and (
-        latest.error.verdicts or latest.error.reason == Reason.UNRESOLVED_CONFLICTS
-    )
-    if held_up or (latest.conflicts and _situation(latest) in ("complete", "input")):
-        hints = [_REVIEW, ("plan step {plan} -- COMMAND", "mend it"), _APPLY]
-    if any(delivery.branch for delivery in latest.receipt.deliveries):
-        hints = []
-    return [
-        (words.format(plan=short(plan.plan_id), decision=decision, head=short(latest.head_checkpoint_id)), why)
-        for words, why in hints
-        if decision or "{decision}" not in words
-    ]
+    invocation.out.stream.flush()
+    for warning in latest.warnings:
+        invocation.notes.warning(warning)
+    if latest.error.message:
+        invocation.notes.error(failure_with_hint(latest.error, plan.plan_id))
+    if latest.waiting_for.message:
+        invocation.notes.error(latest.waiting_for.message)
+    invocation.suggest(*next_commands(plan))
+
+
+def exit_status(plan: Plan) -> int:
+    """A plan that waits has a message only if something went wrong."""
+    if plan.latest.waiting_for.message or plan.state in ("errored", "constrained", "cancelled"):
+        return 1
+    return 0
 
 
 def show_plan(screen: Screen, plan: Plan) -> None:
     latest = plan.latest
-    meaning = meaning_of(latest)
+    meaning = state_meaning(latest)
     screen.line(Styled(f"Plan {plan.plan_id}", "bold"), "  ", coloured(plan.state), f": {meaning}" if meaning else "")
-    profile, waiting = latest.automation_profile, latest.waiting_for
-    provenance = word(plan_pb2.Provenance, profile.provenance)
-    gate = word(Gate, waiting.gate)
-    limits = latest.effective_profile_snapshot.limits
-    allowance = f" of {limits.max_tokens:,}" if limits.HasField("max_tokens") else ""
-    fields: list[tuple[str, Text]] = [
+    fields: list[tuple[str, Printable]] = [
         ("Action", latest.action),
         ("Projects", ", ".join(latest.projects)),
-        ("Sandboxes", ", ".join(map(_sandbox, latest.sandboxes))),
-        ("Profile", f"{profile.name} ({provenance})" if profile.name else "none, so every gate asks"),
-        ("Phase", plan.phase + (f", attempt {latest.attempt}" if latest.attempt > 1 else "")),
-        (
-            "Steps",
-            f"{latest.decision_count:,}{' in all attempts' * (latest.attempt > 1)}" if latest.decision_count else "",
-        ),
+        ("Sandboxes", ", ".join(map(_sandbox_text, latest.sandboxes))),
+        ("Profile", _profile_text(latest)),
+        ("Phase", f"{plan.phase}, attempt {latest.attempt}" if latest.attempt > 1 else plan.phase),
+        ("Steps", _steps_text(latest)),
         ("Checkpoint", latest.head_checkpoint_id),
-        ("Waiting", waiting.decision_id and waiting.decision_id + (f", at the {gate} gate" if gate else "")),
+        ("Waiting", _waiting_text(latest)),
         ("Fork of", latest.forked_from_plan_id),
         ("Reverts", latest.reverts_plan_id),
-        ("Tokens", f"{latest.token_count:,}{allowance}" if latest.token_count else ""),
+        ("Tokens", _tokens_text(latest)),
         ("Summary", latest.summary),
     ]
-    screen.fields(fields + (_receipt(latest.receipt) if latest.HasField("receipt") else []))
+    if latest.HasField("receipt"):
+        fields += _receipt_fields(latest.receipt)
+    screen.fields(fields)
     if latest.conflicts:
-        screen.heading("In doubt" if _situation(latest) == "in_doubt" else "Conflicts")
-        for conflict in latest.conflicts[:_MAX_CONFLICTS]:
-            screen.line("  ", Styled(as_json(conflict)["path"], "red"), " ", conflict.reason)
-        if len(latest.conflicts) > _MAX_CONFLICTS:
-            screen.line(Styled(f"  and {len(latest.conflicts) - _MAX_CONFLICTS:,} more, in --format json", "dim"))
+        _show_conflicts(screen, latest)
     for verdict in latest.error.verdicts:
         screen.heading(verdict.summary)
         show_evidence(screen, verdict)
 
 
-def _sandbox(sandbox: plan_pb2.PlanSandbox) -> str:
-    strategy = word(Strategy, sandbox.strategy) or "auto"
-    return f"{sandbox.resource} ({strategy}{', in place' if sandbox.in_place else ''})"
+def _show_conflicts(screen: Screen, plan: plan_pb2.Plan) -> None:
+    screen.heading("In doubt" if situation_of(plan) == "in_doubt" else "Conflicts")
+    for conflict in plan.conflicts[:_MAX_CONFLICTS]:
+        screen.line("  ", Styled(as_json(conflict)["path"], "red"), " ", conflict.reason)
+    if len(plan.conflicts) > _MAX_CONFLICTS:
+        screen.line(Styled(f"  and {len(plan.conflicts) - _MAX_CONFLICTS:,} more, in --format json", "dim"))
 
 
-def _receipt(receipt: Receipt) -> list[tuple[str, Text]]:
-    fields: list[tuple[str, Text]] = [("Applied", f"{local_time(receipt.apply_time)} by {receipt.applied_by}")]
+def _profile_text(plan: plan_pb2.Plan) -> str:
+    profile = plan.automation_profile
+    if not profile.name:
+        return "none, so every gate asks"
+    return f"{profile.name} ({enum_word(plan_pb2.Provenance, profile.provenance)})"
+
+
+def _steps_text(plan: plan_pb2.Plan) -> str:
+    if not plan.decision_count:
+        return ""
+    scope = " in all attempts" if plan.attempt > 1 else ""
+    return f"{plan.decision_count:,}{scope}"
+
+
+def _waiting_text(plan: plan_pb2.Plan) -> str:
+    waiting = plan.waiting_for
+    if waiting.decision_id and waiting.gate:
+        return f"{waiting.decision_id}, at the {enum_word(Gate, waiting.gate)} gate"
+    return waiting.decision_id
+
+
+def _tokens_text(plan: plan_pb2.Plan) -> str:
+    if not plan.token_count:
+        return ""
+    limits = plan.effective_profile_snapshot.limits
+    allowance = f" of {limits.max_tokens:,}" if limits.HasField("max_tokens") else ""
+    return f"{plan.token_count:,}{allowance}"
+
+
+def _sandbox_text(sandbox: plan_pb2.PlanSandbox) -> str:
+    strategy = enum_word(Strategy, sandbox.strategy) or "auto"
+    in_place = ", in place" if sandbox.in_place else ""
+    return f"{sandbox.resource} ({strategy}{in_place})"
+
+
+def _receipt_fields(receipt: Receipt) -> list[tuple[str, Printable]]:
+    fields: list[tuple[str, Printable]] = [("Applied", f"{local_time(receipt.apply_time)} by {receipt.applied_by}")]
     for delivery in receipt.deliveries:
         branch = f", as {delivery.commit[:12]} on the branch {delivery.branch}" if delivery.branch else ""
-        fields.append(("Wrote", f"{count(delivery.change_count, 'change')} to {delivery.resource}{branch}"))
+        fields.append(("Wrote", f"{counted(delivery.change_count, 'change')} to {delivery.resource}{branch}"))
         if delivery.left_out_count:
-            fields.append(("Left out", f"{count(delivery.left_out_count, 'change')} inside an existing .git folder"))
+            fields.append(("Left out", f"{counted(delivery.left_out_count, 'change')} inside an existing .git folder"))
     if receipt.ignored_count:
-        fields.append(("Left out", f"{count(receipt.ignored_count, 'change')} to paths that git ignores"))
+        fields.append(("Left out", f"{counted(receipt.ignored_count, 'change')} to paths that git ignores"))
     return fields
-
-
-def report_plan(session: Session, plan: Plan, **more: object) -> int:
-    """Prints the plan, with `more` keys in its JSON, and returns the exit status of the work that led there."""
-    session.report({**as_json(plan.latest), **more}, lambda screen: show_plan(screen, plan))
-    return conclude(session, plan)
-
-
-def conclude(session: Session, plan: Plan) -> int:
-    """Prints the plan's warnings, its error and the way onward, and returns the exit status."""
-    session.out.stream.flush()
-    for warning in plan.latest.warnings:
-        session.notes.warning(warning)
-    if plan.latest.error.message:
-        session.notes.error(plan.latest.error.message)
-    question = plan.latest.waiting_for.message
-    if question:
-        session.notes.error(question)
-    session.hint(*next_steps(plan))
-    return int(bool(question) or plan.state in ("errored", "constrained", "cancelled"))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from takeback.type.v1.statement_pb2 import Cell, Statement
-from takeback_client.cli.screen import Screen, Styled, Text
-from takeback_client.rows import ShownCell, ShownRow, counts_in_words, remarks_on, rows_of
+from takeback_client.cli.screen import Screen
+from takeback_client.presentation.statements import ShownCell, ShownRow, counts_in_words, remarks_on, rows_of
+from takeback_client.presentation.text import Printable, Styled
 
 _SIGNS = {"inserted": Styled("+", "green"), "updated": Styled("~", "yellow"), "deleted": Styled("-", "red")}
 
@@ -16,13 +17,17 @@ def show_statement(screen: Screen, statement: Statement) -> None:
     for table in statement.tables:
         screen.line("  ", Styled(table.table, "cyan"), f": {counts_in_words(table)}")
         if table.rows:
-            names: list[Text] = [" ", *(Styled(column, "dim") for column in table.columns)]
+            names: list[Printable] = [" ", *(Styled(column, "dim") for column in table.columns)]
             screen.table([names, *map(_row, rows_of(table))], indent="  ")
 
 
-def _row(row: ShownRow) -> list[Text]:
+def _row(row: ShownRow) -> list[Printable]:
     sign = _SIGNS[row.kind]
-    return [sign, *(_cell(cell, sign.style if row.kind != "updated" or cell.was else "") for cell in row.cells)]
+    cells: list[Printable] = [sign]
+    for cell in row.cells:
+        is_changed = row.kind != "updated" or cell.was is not None
+        cells.append(_cell(cell, sign.style if is_changed else ""))
+    return cells
 
 
 def _cell(cell: ShownCell, style: str) -> Styled:

@@ -1,26 +1,20 @@
-"""Rules, and what their checks found."""
+"""What the checks of rules found."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-from takeback.invariant.v1.invariant_pb2 import Invariant
 from takeback.invariant.v1.verdict_pb2 import Outcome, Verdict
-from takeback_client.cli.screen import Screen, shorten
-from takeback_client.cli.views.words import coloured, show_paths
-from takeback_client.values import as_text, word
-
-
-def check_of(rule: Invariant) -> str:
-    kind = rule.WhichOneof("check")
-    if kind is None:
-        return f"unchecked: {shorten(rule.text, 50)}"
-    return f"{kind}: {shorten(', '.join(rule.protect.globs) if kind == 'protect' else getattr(rule, kind), 50)}"
+from takeback_client.cli.screen import Screen
+from takeback_client.cli.views.paths import show_paths
+from takeback_client.presentation.statuses import coloured
+from takeback_client.values import as_text
+from takeback_shared.enums import enum_word
 
 
 def show_verdicts(screen: Screen, verdicts: Iterable[Verdict]) -> None:
     for verdict in verdicts:
-        screen.line("  ", coloured(word(Outcome, verdict.outcome)), "  ", verdict.summary)
+        screen.line("  ", coloured(enum_word(Outcome, verdict.outcome)), "  ", verdict.summary)
         show_evidence(screen, verdict)
 
 

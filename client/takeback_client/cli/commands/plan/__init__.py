@@ -1,0 +1,1 @@
+"""`takeback plan`: one module for each command."""

@@ -1,0 +1,19 @@
+"""`takeback plan revert`."""
+
+from __future__ import annotations
+
+from takeback_client.cli import options
+from takeback_client.cli.invocation import Invocation, command
+from takeback_client.cli.progress import wait_for_new_plan
+from takeback_client.cli.views.plans import report_plan
+
+
+@command("takeback plan revert 7QK2")
+@options.plan_argument
+@options.detach_option
+def revert(invocation: Invocation, plan_id: str, detach: bool) -> int:
+    """Make a new plan that takes back an applied one."""
+    new_plan = invocation.client.plan(plan_id).revert(detach=True)
+    if not detach:
+        wait_for_new_plan(invocation, new_plan)
+    return report_plan(invocation, new_plan)

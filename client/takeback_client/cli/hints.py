@@ -1,0 +1,61 @@
+"""What the command line adds to an error: the command or flag to try next.
+
+Services and the client library speak only of fields, because they do not know how they are called.
+"""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from takeback.plan.v1.plan_pb2 import Failure
+from takeback_shared.errors import TakebackError
+from takeback_shared.ids import short_id
+from takeback_shared.reasons import Reason
+
+
+@dataclass(frozen=True)
+class Hint:
+    text: str
+    """It may have `{plan}`, `{decision}`, or any key of the error's metadata."""
+    when: Mapping[str, str] = field(default_factory=dict)
+    """The metadata that an error must have, for a reason with several causes."""
+
+    def fits(self, facts: Mapping[str, str]) -> bool:
+        placeholders = [name for _, name, _, _ in string.Formatter().parse(self.text) if name]
+        can_be_filled = all(facts.get(name) for name in placeholders)
+        return can_be_filled and self.when.items() <= facts.items()
+
+
+# Of a reason's hints, the first that fits is printed.
+HINTS: Mapping[str, Sequence[Hint]] = {
+    Reason.CONFIRMATION_NEEDED: [Hint("Pass --checkpoint {checkpoint_id} to apply exactly this state, or --yes.")],
+    Reason.DAEMON_PAUSED: [Hint("Or end it with `takeback daemon stop`.")],
+    Reason.EXPORT_PATH_UNSAFE: [Hint("Run `takeback checkpoint verify`.")],
+    Reason.NOTHING_TO_APPLY: [Hint("Start it with `takeback plan execute {plan}`.")],
+    Reason.PLAN_NOT_SERVABLE: [Hint("Make one with `takeback plan open PROJECT`.")],
+}
+
+
+def error_with_hint(error: TakebackError, plan_id: str = "", decision_id: str = "") -> str:
+    """The message of a refused call. The ids are those that the command was given."""
+    facts = {**_id_facts(plan_id, decision_id), **error.metadata}
+    return _with_hint(error.reason, error.message, facts)
+
+
+def failure_with_hint(failure: Failure, plan_id: str, decision_id: str = "") -> str:
+    """The message of a plan's or a run's failure. Empty if there is none."""
+    facts = _id_facts(plan_id, failure.decision_id or decision_id)
+    return _with_hint(failure.reason, failure.message, facts)
+
+
+def _id_facts(plan_id: str, decision_id: str) -> dict[str, str]:
+    return {"plan": short_id(plan_id), "decision": short_id(decision_id)}
+
+
+def _with_hint(reason: str, message: str, facts: Mapping[str, str]) -> str:
+    for hint in HINTS.get(reason, ()):
+        if hint.fits(facts):
+            return f"{message} {hint.text.format_map(facts)}"
+    return message

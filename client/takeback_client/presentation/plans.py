@@ -1,0 +1,39 @@
+"""A plan's situation, which is its state made exact enough to say what it means."""
+
+from __future__ import annotations
+
+from takeback.plan.v1 import plan_pb2
+from takeback_shared.enums import enum_word
+
+_MEANINGS = {
+    "gate": "asks before it works out a strategy",
+    "approval": "a decision needs approval",
+    "input": "ready for a step",
+    "rolled_back": "rolled back",
+    "outcome_unknown": "a step with side effects was cut short",
+    "folder_changed": "its folder is not as it was recorded",
+    "in_doubt": "part of its Apply may be written",
+    "constrained_in_place": "not applied, and its work is still in place",
+    "strategized": "asks before it runs any step",
+    "complete": "ready for review",
+    "constrained": "nothing was written",
+}
+
+
+def situation_of(plan: plan_pb2.Plan) -> str:
+    """Its state, or for a waiting plan what it waits for, or one of three special cases."""
+    state = enum_word(plan_pb2.PlanState, plan.state)
+    if state == "waiting":
+        return enum_word(plan_pb2.WaitReason, plan.waiting_for.reason)
+    if state == "errored" and plan.apply_in_doubt:
+        return "in_doubt"
+    if state == "constrained" and any(sandbox.in_place for sandbox in plan.sandboxes):
+        return "constrained_in_place"
+    if state == "complete" and plan.phase == plan_pb2.PHASE_STRATEGIZE:
+        return "strategized"
+    return state
+
+
+def state_meaning(plan: plan_pb2.Plan) -> str:
+    """What its state means, where the state's name does not say."""
+    return _MEANINGS.get(situation_of(plan), "")

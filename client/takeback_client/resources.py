@@ -1,0 +1,55 @@
+"""`Client.resources`: the folders, repositories and databases that plans may change."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from takeback.sandbox.v1 import resource_pb2, resource_pb2_grpc
+from takeback.type.v1.workspace_pb2 import Strategy
+from takeback_client.connection import ServiceConnection, or_new, paged
+from takeback_client.locations import absolute_location
+from takeback_client.values import enum_value, listed
+from takeback_shared.rpc.channels import LONG_TIMEOUT
+
+
+def is_database(resource: resource_pb2.Resource) -> bool:
+    return resource.kind in (resource_pb2.RESOURCE_KIND_POSTGRESQL, resource_pb2.RESOURCE_KIND_SQLITE)
+
+
+class Resources:
+    """Folders, repositories and databases that plans may change."""
+
+    def __init__(self, connection: ServiceConnection) -> None:
+        self._stub = partial(connection.stub, resource_pb2_grpc.ResourceServiceStub)
+
+    def add(
+        self,
+        name: str,
+        location: str | os.PathLike[str],
+        *,
+        strategy: str | None = None,
+        exclude: Sequence[str] = (),
+        read_only: Sequence[str] = (),
+        update: bool = False,
+        request_id: str | None = None,
+    ) -> resource_pb2.Resource:
+        resource = resource_pb2.Resource(
+            name=name,
+            location=absolute_location(location),
+            strategy=enum_value(Strategy, strategy),
+            exclude=listed(exclude),
+            read_only=map(absolute_location, listed(read_only)),
+        )
+        request = resource_pb2.CreateResourceRequest(request_id=or_new(request_id), resource=resource, update=update)
+        return self._stub().CreateResource(request, timeout=LONG_TIMEOUT).resource
+
+    def get(self, name: str) -> resource_pb2.Resource:
+        return self._stub().GetResource(resource_pb2.GetResourceRequest(name=name)).resource
+
+    def list(self) -> Iterator[resource_pb2.Resource]:
+        return paged(self._stub().ListResources, resource_pb2.ListResourcesRequest(), lambda page: page.resources)
+
+    def remove(self, name: str, *, request_id: str | None = None) -> None:
+        self._stub().DeleteResource(resource_pb2.DeleteResourceRequest(request_id=or_new(request_id), name=name))
