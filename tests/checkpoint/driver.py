@@ -1,6 +1,7 @@
 """Drives the real sandbox and checkpoint services as a team with its own agent loop would."""
 
 import os
+import random
 import subprocess
 from contextlib import closing
 
@@ -19,6 +20,32 @@ from tests.support.bench import add_resource, make_folder
 from tests.support.workspace import Workspace, exported
 
 
+def random_bytes(seed, size=400_000):
+    return random.Random(seed).randbytes(size)
+
+
+def mostly_dead_pack(services):
+    workspace = services.workspace({f"f{number}": random_bytes(number) for number in range(5)})
+    workspace.snapshot()
+    workspace.release()
+    workspace.plan_id = new_id()
+    workspace.shell("rm f0 f1 f2 f4")
+    return workspace.snapshot()
+
+
+def record_calls(monkeypatch, owner, name):
+    """Returns a list that gets the arguments of each call of a function or a method."""
+    calls = []
+    real = getattr(owner, name)
+
+    def recording(*arguments):
+        calls.append(arguments)
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, name, recording)
+    return calls
+
+
 def feed_git(folder, data, *arguments, allowed=(0,)):
     isolated = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     done = subprocess.run(["git", *arguments], cwd=folder, env=isolated, input=data, capture_output=True, check=False)
@@ -32,10 +59,12 @@ def ignored_by_git(folder, paths):
     return {path.removeprefix(b"./") for path in answer.split(b"\0")[:-1]}
 
 
-class Services:
+class CheckpointApi:
     def __init__(self, stack, folder):
         self.stack = stack
         self.folder = folder
+        self._namespace = new_id()  # Tests that share a stack each have a resource `app`.
+        self._opened = []
         self.checkpoints = stack.stub(CheckpointServiceStub)
         self.content = stack.stub(ContentServiceStub)
         self.retention = stack.stub(RetentionServiceStub)
@@ -43,10 +72,17 @@ class Services:
 
     def resource(self, files, name="app", strategy="copy_on_write", location=None):
         """Registers a folder that holds `files`, and returns the resource's id."""
-        return add_resource(self.stack, name, location or make_folder(self.folder / name, files), strategy).resource_id
+        location = location or make_folder(self.folder / name, files)
+        return add_resource(self.stack, f"{self._namespace}/{name}", location, strategy).resource_id
 
     def open(self, *resource_ids, plan_id=None):
-        return Loop(self.stack, resource_ids, plan_id)
+        workspace = StrictWorkspace(self.stack, resource_ids, plan_id)
+        self._opened.append(workspace)
+        return workspace
+
+    def close_workspaces(self):
+        for workspace in self._opened:
+            workspace.close()
 
     def workspace(self, files):
         return self.open(self.resource(files))
@@ -105,7 +141,7 @@ class Services:
         return sum(path.stat().st_size for path in self.packs())
 
 
-class Loop(Workspace):
+class StrictWorkspace(Workspace):
     """A workspace whose steps must succeed."""
 
     def run(self, **step):

@@ -16,17 +16,18 @@ from takeback_checkpoint.store.packs import open_packs
 from takeback_shared.db.database import Database
 from takeback_shared.errors import InvalidArgumentError, UnavailableError
 from takeback_shared.rpc.channels import connect
-from tests.plan.pilot import eventually
+from tests.shared.scripted import eventually
 from tests.support.bench import Bench, add_resource, make_folder
 from tests.support.cli import Cli, point_at
 from tests.support.postgres import free_port
 
 
-class Handler(BaseHTTPRequestHandler):
+class S3Handler(BaseHTTPRequestHandler):
     """As much of S3 as packs need. It answers every request with `server.failure`, while that is set."""
 
     def answer(self):
-        server, body = self.server, self.rfile.read(int(self.headers.get("content-length", 0)))
+        server = self.server
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
         server.seen.append((self.path, self.headers))
         if server.failure:
             status, code = server.failure
@@ -66,8 +67,11 @@ def s3(monkeypatch):
     for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_DISABLE_BULK_DELETE", "true")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.objects, server.seen, server.failure, server.garbles = {}, [], None, False
+    with ThreadingHTTPServer(("127.0.0.1", 0), S3Handler) as server:
+        server.objects = {}
+        server.seen = []
+        server.failure = None
+        server.garbles = False
         endpoint = f"http://127.0.0.1:{server.server_port}"
         server.options = {"endpoint": endpoint, "region": "own", "access_key_id": "dummy-id", "secret_access_key": "x"}
         server.settings = {"content_url": "s3://bucket/packs"} | {f"s3_{k}": v for k, v in server.options.items()}
@@ -93,7 +97,8 @@ def test_takebacks_own_settings_win_and_lose_their_newlines(s3, monkeypatch):
     bucket({name: f"{value}\n" for name, value in s3.options.items()}).probe()
     assert "stray" not in "".join(f"{path}{headers}" for path, headers in s3.seen)
     assert all(re.search(r"=dummy-id/\d+/own/", headers["authorization"]) for _, headers in s3.seen)
-    assert (s3.objects, {name: os.environ[name] for name in stray}) == ({}, stray)
+    assert s3.objects == {}
+    assert {name: os.environ[name] for name in stray} == stray
 
 
 def test_the_standard_variables_alone_reach_a_plain_http_store(s3, monkeypatch):
@@ -123,11 +128,13 @@ def test_a_setting_that_no_request_can_carry_is_refused_by_name(s3, name, value)
     ],
 )
 def test_a_failure_carries_s3s_code_and_a_remedy(s3, status, code, remedy):
-    packs, s3.failure = bucket(s3.options), (status, code)
+    packs = bucket(s3.options)
+    s3.failure = (status, code)
     for attempt in (lambda: packs.write("a", b"1"), lambda: packs.read("a", [(0, 1)]), packs.probe):
         with pytest.raises(UnavailableError, match=f"{code}: .*{remedy}") as raised:
             attempt()
-        assert (raised.value.metadata, "dummy-id" in raised.value.message) == ({"s3_code": code}, False)
+        assert raised.value.metadata == {"s3_code": code}
+        assert "dummy-id" not in raised.value.message
 
 
 def test_a_panic_in_the_library_fails_the_call_instead_of_hanging_it(s3):
@@ -135,7 +142,7 @@ def test_a_panic_in_the_library_fails_the_call_instead_of_hanging_it(s3):
         bucket(s3.options | {"endpoint": "http://127.0.0.1:1:1"}).write("a", b"1")
 
 
-def test_a_missing_bucket_is_not_recorded_as_damage(s3, stack, tmp_path):
+def test_a_missing_bucket_is_not_recorded_as_damage(s3, stack, tmp_path, quick_retries):
     stack.settings["checkpoint"] = s3.settings
     folder = make_folder(tmp_path / "real", {})
     bench = Bench(stack, add_resource(stack.start("sandbox", "checkpoint"), "app", folder, "copy_on_write"))
@@ -154,7 +161,8 @@ def test_a_missing_bucket_is_not_recorded_as_damage(s3, stack, tmp_path):
 def test_readiness_and_doctor_write_to_the_bucket_and_read_back(s3, stack, monkeypatch):
     monkeypatch.setattr("takeback_shared.rpc.health.RECHECK_SECONDS", 0.02)
     monkeypatch.setattr("takeback_shared.rpc.retries.PAUSE_SECONDS", ())
-    s3.failure, probes = (404, "NoSuchBucket"), f"127.0.0.1:{free_port()}"
+    s3.failure = (404, "NoSuchBucket")
+    probes = f"127.0.0.1:{free_port()}"
     stack.settings["checkpoint"] = s3.settings | {"health_listen": probes}
     point_at(stack.start(), monkeypatch)
     with closing(connect("checkpoint", stack.address("checkpoint"))) as channel:

@@ -4,7 +4,9 @@ import random
 
 import pytest
 
-from tests.checkpoint.test_retention import mostly_dead_pack, noise
+from tests.checkpoint.driver import mostly_dead_pack, random_bytes
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -40,7 +42,8 @@ def test_a_restore_that_is_killed_is_finished_by_its_repeat(services, killed_at)
 
     done = workspace.restore(base, request_id="R")
     _, saved = workspace.history()
-    assert (done.saved_checkpoint_id, services.files(saved)) == (saved.checkpoint_id, {"a": b"1"})
+    assert done.saved_checkpoint_id == saved.checkpoint_id
+    assert services.files(saved) == {"a": b"1"}
     assert workspace.snapshot().tree_id == base.tree_id
 
 
@@ -48,5 +51,5 @@ def test_a_prune_that_is_killed_loses_nothing_and_the_next_finishes(services, ki
     kept = mostly_dead_pack(services)
     for point in ("prune.", "prune.file"):
         killed_at(point, services.prune)
-        assert services.files(kept) == {"f3": noise(3)}
+        assert services.files(kept) == {"f3": random_bytes(3)}
     assert services.prune().bytes_stored < 401_000

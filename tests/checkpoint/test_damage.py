@@ -9,7 +9,7 @@ import zstandard
 from blake3 import blake3
 
 from takeback.checkpoint.v1 import content_pb2
-from takeback_checkpoint.store import frames, holdings
+from takeback_checkpoint.store import frames, presence_check
 from takeback_checkpoint.store.tables import objects
 from takeback_shared.errors import DataLossError
 from tests.support.bench import walk
@@ -52,7 +52,7 @@ def remove_row(services, data):
 
 def reverse_chunks(services, data):
     ((frame,),) = services.sql(sa.select(objects.c.frame).where(row_of(data)))
-    chunks = frames.Plain(frames.Kind.CHUNK_LIST, zstandard.decompress(frame)).chunks()
+    chunks = frames.PlainObject(frames.ObjectKind.CHUNK_LIST, zstandard.decompress(frame)).chunk_ids()
     reordered = zstandard.compress(b"".join(reversed(chunks)))
     services.sql(objects.update().where(row_of(data)).values(frame=reordered))
 
@@ -91,7 +91,7 @@ def check_refusal_and_healing(services, harm, data):
 
 @pytest.mark.parametrize(("harm", "data"), HARMS, ids=[f"{harm.__name__}-{len(data)}" for harm, data in HARMS])
 def test_a_restore_is_refused_and_a_new_plan_heals_the_damage(services, monkeypatch, harm, data):
-    monkeypatch.setattr(holdings, "_READ_BACK_BYTES", 0)
+    monkeypatch.setattr(presence_check, "READ_BACK_BYTES", 0)
     check_refusal_and_healing(services, harm, data)
 
 
@@ -101,7 +101,7 @@ def test_healing_works_on_each_database(services_on_each_database):
 
 @pytest.mark.parametrize(("harm", "budget"), [(flip_bits, 8 << 20), (truncate_pack, 0)])
 def test_a_capture_does_not_rely_on_damage_that_nobody_has_reported(services, monkeypatch, harm, budget):
-    monkeypatch.setattr(holdings, "_READ_BACK_BYTES", budget)
+    monkeypatch.setattr(presence_check, "READ_BACK_BYTES", budget)
     workspace = services.workspace({"a": BULK})
     workspace.snapshot()
     harm(services, BULK)
@@ -118,7 +118,9 @@ def test_verify_names_the_damage_and_a_live_workspace_heals_it(services_on_each_
     other = services.open(services.resource({"x": b"x"}, name="other"))
     other.snapshot()
     whole = services.verify()
-    assert (whole.checkpoint_count, whole.object_count, whole.damage_count) == (3, services.count(objects), 0)
+    assert whole.checkpoint_count == 3
+    assert whole.object_count == services.count(objects)
+    assert whole.damage_count == 0
 
     flip_bits(services, None)
     truncate_row(services, b"small")
@@ -138,7 +140,8 @@ def test_verify_names_the_damage_and_a_live_workspace_heals_it(services_on_each_
 
 def test_apply_writes_nothing_from_a_damaged_checkpoint(services, tmp_path):
     workspace = services.workspace({"a": b"1"})
-    base, untouched = workspace.snapshot(), walk(tmp_path / "app")
+    base = workspace.snapshot()
+    untouched = walk(tmp_path / "app")
     workspace.shell("echo 2 > a; printf small > z")
     reviewed = workspace.snapshot()
     swap_row(services, b"small")
@@ -168,7 +171,8 @@ def test_a_damaged_tree_stops_checkpoints_and_prunes_but_not_a_restore(services)
     assert [(one.checkpoint_id, one.path) for one in services.verify().damages] == [(bad.checkpoint_id, b"app/")]
 
     saved = services.get(workspace.restore(good).saved_checkpoint_id)
-    assert (saved.parent_id, services.files(saved)) == ("", {"a": b"2"})
+    assert saved.parent_id == ""
+    assert services.files(saved) == {"a": b"2"}
     assert workspace.snapshot().parent_id == good.checkpoint_id
 
 

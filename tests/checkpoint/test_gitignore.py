@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from takeback_checkpoint.gitignore import Patterns
+from takeback_checkpoint.changes.gitignore import GitignorePatterns
 from tests.checkpoint.driver import ignored_by_git
 from tests.support.bench import git
 
@@ -40,11 +40,11 @@ PATTERNS += [b"a\r", b"a\t", b"\xe9", b"\xef\xbb\xbfa"]
 
 
 def ignored_here(text, paths):
-    patterns = Patterns(text)
+    patterns = GitignorePatterns(text)
 
     def ignored(path):
         above = itertools.accumulate(path.split(b"/"), lambda head, name: head + b"/" + name)
-        return any(patterns.verdict(one, is_folder=one in FOLDERS) for one in above)
+        return any(patterns.ignores(one, is_folder=one in FOLDERS) for one in above)
 
     return set(filter(ignored, paths))
 
@@ -62,5 +62,5 @@ def test_patterns_match_as_in_git(tmp_path):
 
 
 def test_many_stars_do_not_backtrack():
-    patterns = Patterns(b"*a" * 40 + b"*b\n" + b"**/a/" * 40 + b"b\n")
-    assert patterns.verdict(b"a/" * 200 + b"a" * 200, is_folder=False) is None
+    patterns = GitignorePatterns(b"*a" * 40 + b"*b\n" + b"**/a/" * 40 + b"b\n")
+    assert patterns.ignores(b"a/" * 200 + b"a" * 200, is_folder=False) is None

@@ -7,24 +7,41 @@ from hypothesis import strategies as st
 
 from takeback_checkpoint.patch import hunks
 from takeback_checkpoint.patch.hunks import unified
+from tests.checkpoint.driver import record_calls
+
+
+def side_of(body, other_mark):
+    """The lines of one side of a hunk."""
+    lines = []
+    for mark, text, no_newline in re.findall(rb"(?m)^([ +-])(.*)\n(\\.*\n)?", body):
+        if mark != other_mark:
+            lines.append(text if no_newline else text + b"\n")
+    return lines
+
+
+def range_of(text):
+    """The index of a range's first line, and its length."""
+    first, _, length = text.partition(b",")
+    if length == b"0":
+        return int(first), 0
+    return int(first) - 1, int(length or 1)
 
 
 def patched(old, patch):
     """Applies hunks strictly, checking their headers and context."""
-    lines, result, at = old.splitlines(keepends=True), [], 0
-    for header, body in re.findall(rb"(?m)^@@ (.*) @@\n((?:[^@].*\n)*)", patch):
-        marked = re.findall(rb"(?m)^([ +-])(.*)\n(\\.*\n)?", body)
-        sides = [[text + b"\n" * (not cut) for mark, text, cut in marked if mark != other] for other in (b"+", b"-")]
-        (old_start, old_count), (new_start, new_count) = (
-            (int(start), int(count or 1)) for start, count in re.findall(rb"(\d+),?(\d*)", header)
-        )
-        start = old_start - bool(old_count)
-        result += lines[at:start]
-        assert (start >= at, new_start - bool(new_count), new_count) == (True, len(result), len(sides[1]))
-        at = start + old_count
-        assert lines[start:at] == sides[0]
-        result += sides[1]
-    return b"".join(result + lines[at:])
+    lines = old.splitlines(keepends=True)
+    result = []
+    position = 0
+    for old_range, new_range, body in re.findall(rb"(?m)^@@ -(.*) \+(.*) @@\n((?:[^@].*\n)*)", patch):
+        start, length = range_of(old_range)
+        assert start >= position
+        result += lines[position:start]
+        position = start + length
+        assert lines[start:position] == side_of(body, b"+")
+        new_lines = side_of(body, b"-")
+        assert range_of(new_range) == (len(result), len(new_lines))
+        result += new_lines
+    return b"".join(result + lines[position:])
 
 
 TEXTS = st.lists(st.sampled_from([b"a\n", b"b\n", b"c", b"\n", b"".join(b"%d\n" % n for n in range(9))])).map(b"".join)
@@ -47,8 +64,7 @@ def test_work_stays_linear_when_each_round_finds_one_anchor(monkeypatch):
     # Each line occurs twice, and becomes unique only once its later copy has been cut off.
     old = b"".join(b"%d\n%d\nold\n" % (number + 1, number) for number in range(5000))
     new = old.replace(b"old", b"new")
-    seen, anchors = [], hunks._anchors
-    monkeypatch.setattr(hunks, "_anchors", lambda a, b: seen.append(len(a) + len(b)) or anchors(a, b))
+    searches = record_calls(monkeypatch, hunks, "unique_matches")
 
     assert patched(old, b"".join(unified(old, new))) == new
-    assert sum(seen) < 30 * 30_000
+    assert sum(len(old_lines) + len(new_lines) for old_lines, new_lines in searches) < 30 * 30_000

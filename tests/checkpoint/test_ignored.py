@@ -23,9 +23,9 @@ def checkout(services, tmp_path):
     return open_with
 
 
-def marks(services, workspace, base, command):
+def marks(shared_services, workspace, base, command):
     workspace.shell(command)
-    return {change.path.decode(): change.ignored for change in services.changes(base, workspace.snapshot())}
+    return {change.path.decode(): change.ignored for change in shared_services.changes(base, workspace.snapshot())}
 
 
 def test_nested_rules_negation_and_ignored_parents_are_as_in_git(services, checkout, tmp_path):
@@ -89,6 +89,6 @@ def test_ignored_changes_get_patch_text_only_on_request(services, checkout):
     assert services.patch(base, after, include_ignored=True).endswith(b"+noise\n")
 
 
-def test_a_plain_folder_ignores_nothing(services):
-    workspace = services.workspace({".gitignore": b"*\n"})
-    assert marks(services, workspace, workspace.snapshot(), "touch a") == {"a": False}
+def test_a_plain_folder_ignores_nothing(shared_services):
+    workspace = shared_services.workspace({".gitignore": b"*\n"})
+    assert marks(shared_services, workspace, workspace.snapshot(), "touch a") == {"a": False}

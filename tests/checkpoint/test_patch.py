@@ -36,12 +36,12 @@ def as_git_sees(folder):
 
 
 @pytest.fixture
-def in_place(services):
+def in_place(shared_services):
     """A workspace whose sandbox is the folder `app` itself, which a test can edit."""
-    return lambda content: services.open(services.resource(content, strategy="snapshot"))
+    return lambda content: shared_services.open(shared_services.resource(content, strategy="snapshot"))
 
 
-def test_git_applies_every_kind_of_change_in_both_directions(services, in_place, tmp_path):
+def test_git_applies_every_kind_of_change_in_both_directions(shared_services, in_place, tmp_path):
     pairs = {
         "edited": (b"a\nb\nc\n", b"a\nB\nc\n"),
         "gains-newline": (b"a", b"a\n"),
@@ -82,15 +82,16 @@ def test_git_applies_every_kind_of_change_in_both_directions(services, in_place,
         (folder / name).chmod(0o755)
     after = workspace.snapshot()
 
-    feed_git(copy, services.patch(before, after, binary=True), "apply")
+    feed_git(copy, shared_services.patch(before, after, binary=True), "apply")
     assert as_git_sees(copy) == as_git_sees(folder)
-    feed_git(copy, services.patch(after, before, binary=True), "apply")
+    feed_git(copy, shared_services.patch(after, before, binary=True), "apply")
     assert as_git_sees(copy) == original
 
 
-def test_what_git_cannot_express_shows_in_lines_that_it_passes_over(services, in_place, tmp_path):
+def test_what_git_cannot_express_shows_in_lines_that_it_passes_over(shared_services, in_place, tmp_path):
     workspace = in_place({"a": b"", "d/x": b"", "gone/x": b"", "secret": b"s"})
-    folder, copy = tmp_path / "app", shutil.copytree(tmp_path / "app", tmp_path / "copy")
+    folder = tmp_path / "app"
+    copy = shutil.copytree(tmp_path / "app", tmp_path / "copy")
     before = workspace.snapshot()
     shutil.rmtree(folder / "gone")
     make_folder(folder, {"a": b"1\n", "key": b"", "sub/.git/hooks/pre-commit": b"rm -r ~"})
@@ -98,7 +99,7 @@ def test_what_git_cannot_express_shows_in_lines_that_it_passes_over(services, in
     for name, mode in {"d": 0o700, "secret": 0o600, "key": 0o400}.items():
         (folder / name).chmod(mode)
 
-    patch = services.patch(before, workspace.snapshot())
+    patch = shared_services.patch(before, workspace.snapshot())
 
     notes = [line for line in patch.decode().splitlines() if line.startswith("#")]
     assert notes[:5] == [
@@ -113,7 +114,7 @@ def test_what_git_cannot_express_shows_in_lines_that_it_passes_over(services, in
     assert sorted(os.listdir(copy)) == ["a", "d", "key", "secret"]
 
 
-def test_a_file_too_large_to_compare_counts_as_binary(services, in_place, tmp_path, monkeypatch):
+def test_a_file_too_large_to_compare_counts_as_binary(shared_services, in_place, tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MAX_TEXT_BYTES", 1 << 20)
     workspace = in_place({"large": LONG, "many-lines": b""})
     copy = shutil.copytree(tmp_path / "app", tmp_path / "copy")
@@ -121,42 +122,42 @@ def test_a_file_too_large_to_compare_counts_as_binary(services, in_place, tmp_pa
     make_folder(tmp_path / "app", {"large": LONG + b"more\n", "many-lines": b"\n" * 600_000})
     after = workspace.snapshot()
 
-    assert services.patch(before, after).splitlines()[1::2] == [
+    assert shared_services.patch(before, after).splitlines()[1::2] == [
         b"Binary files a/large and b/large differ",
         b"Binary files a/many-lines and b/many-lines differ",
     ]
-    feed_git(copy, services.patch(before, after, binary=True), "apply")
+    feed_git(copy, shared_services.patch(before, after, binary=True), "apply")
     assert walk(copy) == walk(tmp_path / "app")
 
 
-def test_with_several_file_resources_paths_start_with_their_names(services):
-    workspace = services.open(services.resource({"a": b"1\n"}), services.resource({}, name="docs"))
+def test_with_several_file_resources_paths_start_with_their_names(shared_services):
+    workspace = shared_services.open(shared_services.resource({"a": b"1\n"}), shared_services.resource({}, name="docs"))
     before = workspace.snapshot()
     workspace.write("a", b"2\n", resource="app")
     expected = b"diff --git a/app/a b/app/a\n--- a/app/a\n+++ b/app/a\n@@ -1 +1 @@\n-1\n+2\n"
-    assert services.patch(before, workspace.snapshot()) == expected
+    assert shared_services.patch(before, workspace.snapshot()) == expected
 
 
-def test_statements_show_with_their_rows_beside_the_files(services, tmp_path):
+def test_statements_show_with_their_rows_beside_the_files(shared_services, tmp_path):
     with closing(sqlite3.connect(tmp_path / "data.db")) as database:
         database.executescript(
             "CREATE TABLE users (name TEXT PRIMARY KEY, note TEXT); INSERT INTO users VALUES ('a', NULL)"
         )
-    data = services.resource({}, "db", "auto", location=f"sqlite:///{tmp_path}/data.db")
-    workspace = services.open(services.resource({"a": b"1\n"}), data)
+    data = shared_services.resource({}, "db", "auto", location=f"sqlite:///{tmp_path}/data.db")
+    workspace = shared_services.open(shared_services.resource({"a": b"1\n"}), data)
     before = workspace.snapshot()
     workspace.write("a", b"2\n")
     workspace.run(sql=Sql(statement="UPDATE users\nSET note = 'x\ndiff --git a/b b/b'"))
     workspace.run(sql=Sql(statement="CREATE TABLE more (id INTEGER)"))
     after = workspace.snapshot()
 
-    patch = services.patch(before, after)
+    patch = shared_services.patch(before, after)
     assert b"# db: statement 1\n#   UPDATE users\n#   SET note = 'x\n#   diff --git" in patch
     assert b"#   users (name, note)\n#   - 'a', NULL\n#   + 'a', 'x\\ndiff --git a/b b/b'\n" in patch
     assert b"\n#   * " in patch
-    assert b"# db: statement 2, withdrawn\n" in services.patch(after, before)
+    assert b"# db: statement 2, withdrawn\n" in shared_services.patch(after, before)
     feed_git(tmp_path / "app", patch, "apply")
-    assert services.files(after) == {"a": (tmp_path / "app/a").read_bytes()}
+    assert shared_services.files(after) == {"a": (tmp_path / "app/a").read_bytes()}
 
 
 @pytest.mark.parametrize(

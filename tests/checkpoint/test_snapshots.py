@@ -1,6 +1,7 @@
+"""Taking checkpoints, and reading them back."""
+
 import hashlib
 import random
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,13 +10,14 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from takeback.checkpoint.v1 import checkpoint_pb2, content_pb2
 from takeback.sandbox.v1.workspace_pb2 import CloseWorkspaceRequest
-from takeback_checkpoint.deadline import Deadline
 from takeback_checkpoint.store import content, tables
-from takeback_checkpoint.store.objects import Objects
+from takeback_checkpoint.store.objects import ObjectStore
+from takeback_shared.call_context import waiting_call
 from takeback_shared.errors import AbortedError, DeadlineExceededError, NotFoundError, UnavailableError
 from takeback_shared.rpc import paging
 from takeback_shared.telemetry import providers
-from tests.checkpoint.driver import Services
+from tests.checkpoint.driver import CheckpointApi, record_calls
+from tests.shared.scripted import eventually
 from tests.support.bench import make_folder, walk
 
 
@@ -38,13 +40,12 @@ def test_what_is_returned_is_what_is_read_after_a_restart(services_on_each_datab
     assert base.metadata.extra == checkpoint_pb2.DiffSummary(diff_hash=hashlib.sha256().hexdigest())
     extra = after.metadata.extra
     paths = [b"app/edited", b"app/empty", b"app/link", b"app/old", b"app/old/gone", b"app/\xff"]
-    assert (after.parent_id, extra.diff_based, extra.diff_paths, extra.diff_path_count) == (
-        base.checkpoint_id,
-        True,
-        paths,
-        6,
-    )
-    assert (after.type, after.parts[0].skipped_paths) == (checkpoint_pb2.CHECKPOINT_TYPE_MANUAL, [b"pipe"])
+    assert after.parent_id == base.checkpoint_id
+    assert extra.diff_based
+    assert extra.diff_paths == paths
+    assert extra.diff_path_count == 6
+    assert after.type == checkpoint_pb2.CHECKPOINT_TYPE_MANUAL
+    assert after.parts[0].skipped_paths == [b"pipe"]
     assert list(response.changes) == services.changes(base, after, page_size=2)
     assert services.files(after) == {"kept": b"1", "edited": b"4\n", "\udcff": b""}
     assert workspace.snapshot().tree_id == after.tree_id != base.tree_id
@@ -52,108 +53,112 @@ def test_what_is_returned_is_what_is_read_after_a_restart(services_on_each_datab
     assert services.checkpoints.CreateWorkspaceSnapshot(request) == response
 
 
-def test_an_export_equals_the_folder(services, tmp_path):
+def test_an_export_equals_the_folder(shared_services, tmp_path):
     folder = make_folder(
         tmp_path / "app", {'雪 "*"/-x': b"a\r\nb\n", "empty": b"", "big": random.Random(0).randbytes(3 << 20)}
     )
     (folder / "hollow").mkdir(mode=0o700)
     (folder / "empty").chmod(0o600)
     (folder / "link").symlink_to("/nowhere")
-    checkpoint = services.workspace({}).snapshot()
+    checkpoint = shared_services.workspace({}).snapshot()
 
-    exported = services.exported(checkpoint)
+    exported = shared_services.exported(checkpoint)
     assert exported.pop(b"app") == ("folder", 0o755, b"")
     assert exported == {b"app/" + path: entry for path, entry in walk(folder).items()}
     assert list(exported) == sorted(exported)
 
 
-def test_one_path_and_its_content_can_be_read(services):
+def test_one_path_and_its_content_can_be_read(shared_services):
     data = random.Random(0).randbytes(2 << 20)
-    checkpoint = services.workspace({"a/b": data}).snapshot()
+    checkpoint = shared_services.workspace({"a/b": data}).snapshot()
 
     def entry(path, resource="app"):
         request = content_pb2.GetEntryRequest(checkpoint_id=checkpoint.checkpoint_id, resource=resource, path=path)
-        return services.content.GetEntry(request)
+        return shared_services.content.GetEntry(request)
 
     found = entry(b"a/b").entry
-    pieces = services.content.ReadContent(content_pb2.ReadContentRequest(content_id=found.content_id))
-    assert (found.size, b"".join(piece.data for piece in pieces)) == (len(data), data)
+    pieces = shared_services.content.ReadContent(content_pb2.ReadContentRequest(content_id=found.content_id))
+    assert found.size == len(data)
+    assert b"".join(piece.data for piece in pieces) == data
     assert not any(entry(path).HasField("entry") for path in (b"b", b"a/b/c", b"", b"a/../a"))
     with pytest.raises(NotFoundError, match="Name one of: app"):
         entry(b"a", resource="other")
 
 
-def test_many_changes_are_capped_in_the_summary_and_paged_in_full(services):
-    workspace = services.open(services.resource({}), services.resource({}, name="app-2"))
+def test_many_changes_are_capped_in_the_summary_and_paged_in_full(shared_services):
+    workspace = shared_services.open(shared_services.resource({}), shared_services.resource({}, name="app-2"))
     base = workspace.snapshot()
     workspace.shell("mkdir d; cd d; seq 6000 | xargs touch", resource="app")
     workspace.write("last", b"", resource="app-2")
-    response = services.checkpoints.CreateWorkspaceSnapshot(workspace.snapshot_request())
+    response = shared_services.checkpoints.CreateWorkspaceSnapshot(workspace.snapshot_request())
 
     expected = [b"app/d", *sorted(b"app/d/%d" % number for number in range(1, 6001)), b"app-2/last"]
     extra = response.checkpoint.metadata.extra
-    assert (extra.diff_paths, extra.diff_path_count) == (expected[:1000], 6002)
-    rest = services.changes(base, response.checkpoint, page_token=response.next_page_token, page_size=1000)
+    assert extra.diff_paths == expected[:1000]
+    assert extra.diff_path_count == 6002
+    rest = shared_services.changes(base, response.checkpoint, page_token=response.next_page_token, page_size=1000)
     assert [one.resource.encode() + b"/" + one.path for one in [*response.changes, *rest]] == expected
-    assert services.changes(base, response.checkpoint, page_token=paging.encode_token(b"app-2/a")) == rest[-1:]
+    assert shared_services.changes(base, response.checkpoint, page_token=paging.encode_token(b"app-2/a")) == rest[-1:]
 
 
-def test_a_page_of_large_checkpoints_fits_in_a_default_client(services):
-    workspace = services.workspace({f"{'d' * 250}/" * 4 + str(number): b"" for number in range(1000)})
+def test_a_page_of_large_checkpoints_fits_in_a_default_client(shared_services):
+    workspace = shared_services.workspace({f"{'d' * 250}/" * 4 + str(number): b"" for number in range(1000)})
     workspace.snapshot()
     for sign in "-+-+-":
         workspace.shell(f"chmod -R o{sign}r d*")
         workspace.snapshot()
 
-    page = services.checkpoints.ListCheckpoints(checkpoint_pb2.ListCheckpointsRequest(plan_id=workspace.plan_id))
+    page = shared_services.checkpoints.ListCheckpoints(checkpoint_pb2.ListCheckpointsRequest(plan_id=workspace.plan_id))
     history = workspace.history()
     assert page.ByteSize() < 4 << 20 < sum(one.ByteSize() for one in history)
     assert len(history) == 6
 
 
-def test_the_work_follows_the_change(services, tap):
+def test_the_work_follows_the_change(services, spy):
     workspace = services.workspace({f"d{number % 10}/f{number}": b"%d" % number for number in range(200)})
     workspace.snapshot()
     objects = services.count(tables.objects)
 
-    tap.clear()
+    spy.clear()
     workspace.snapshot()
-    assert (tap.calls, services.count(tables.objects)) == (["Capture"], objects)
+    assert spy.calls == ["Capture"]
+    assert services.count(tables.objects) == objects
 
-    tap.clear()
+    spy.clear()
     workspace.shell("echo a > d1/f1; echo b > d1/f11; echo c > d2/f2; cp d3/f3 d2/copy")
     workspace.snapshot()
-    assert (tap.calls, tap.paths_read) == (["Capture", "ReadFiles"], [b"d1/f1", b"d1/f11", b"d2/f2"])
+    assert spy.calls == ["Capture", "ReadFiles"]
+    assert spy.paths_read == [b"d1/f1", b"d1/f11", b"d2/f2"]
     assert services.count(tables.objects) == objects + 3 + 2 * (3 + 1)  # Files; in both trees, folders and an index.
     assert services.packs() == []
 
 
 @pytest.mark.parametrize(("room", "read_again"), [(1000, False), (1, True)])
 def test_trees_are_cached_while_there_is_room(services, monkeypatch, room, read_again):
-    monkeypatch.setattr(content, "_CACHED_ENTRIES", room)
+    monkeypatch.setattr(content, "CACHED_ENTRIES", room)
+    services.stack.restart("checkpoint")
     workspace = services.workspace({"d/a": b"0"})
     workspace.snapshot()
-    loaded, real = [], Objects.load
-    monkeypatch.setattr(Objects, "load", lambda self, ids: loaded.extend(ids) or real(self, ids))
+    loads = record_calls(monkeypatch, ObjectStore, "load")
 
     workspace.write("d/a", b"1")
     assert workspace.snapshot().metadata.extra.diff_paths == [b"app/d/a"]
-    assert bool(loaded) == read_again
+    assert bool(loads) == read_again
 
 
-def test_a_second_plan_on_the_same_files_lists_and_reads_nothing(services_on_each_database, tap, tmp_path):
+def test_a_second_plan_on_the_same_files_lists_and_reads_nothing(services_on_each_database, spy, tmp_path):
     services = services_on_each_database
     make_folder(tmp_path / "app", {"a": b"1", "d/b": b"2"}, repository=True)
     resource = services.resource({}, strategy="git_worktree")
     first = services.open(resource).snapshot()
     services.stack.restart("checkpoint")
 
-    tap.clear()
+    spy.clear()
     workspace = services.open(resource)
     second = workspace.snapshot()
 
-    assert "ListEntries" not in tap.calls
-    assert all(path.startswith(b".git/") for path in tap.paths_read)
+    assert "ListEntries" not in spy.calls
+    assert all(path.startswith(b".git/") for path in spy.paths_read)
     assert services.changes(first, second) == []
     assert services.files(second) == {"a": b"1", "d/b": b"2"}
     services.sql(tables.positions.delete())
@@ -165,7 +170,8 @@ def test_one_changed_byte_in_a_large_file_stores_one_chunk_or_two(services):
     data = bytearray(random.Random(0).randbytes(40 << 20))
     workspace = services.workspace({"big": bytes(data)})
     workspace.snapshot()
-    before, objects = services.pack_bytes(), services.count(tables.objects)
+    before = services.pack_bytes()
+    objects = services.count(tables.objects)
     assert len(services.packs()) == 3
 
     workspace.shell("{ head -c 1000000 big; printf x; tail -c +1000001 big; } > new; mv new big")
@@ -200,10 +206,15 @@ def test_concurrent_creators_make_one_chain(services_on_each_database):
     assert len(services_on_each_database.files(history[-1])) == 13
 
 
-def test_an_overtaken_creator_starts_over(services_on_each_database, tap):
+def test_an_overtaken_creator_starts_over(services_on_each_database, spy):
     workspace = services_on_each_database.workspace({"a": b"0"})
     workspace.snapshot()
-    tap.after_next("Capture", lambda: (workspace.write("a", b"1"), workspace.snapshot()))
+
+    def overtake():
+        workspace.write("a", b"1")
+        workspace.snapshot()
+
+    spy.after_next("Capture", overtake)
 
     slow = workspace.snapshot()
 
@@ -211,7 +222,7 @@ def test_an_overtaken_creator_starts_over(services_on_each_database, tap):
     assert services_on_each_database.files(slow) == {"a": b"1"}
 
 
-def test_a_creator_that_was_fenced_out_records_nothing(services, tap):
+def test_a_creator_that_was_fenced_out_records_nothing(services, spy):
     workspace = services.workspace({"a": b"0"})
     stale = workspace.snapshot_request()
 
@@ -219,18 +230,22 @@ def test_a_creator_that_was_fenced_out_records_nothing(services, tap):
         workspace.ref.epoch += 1
         workspace.snapshot()
 
-    tap.after_next("Capture", take_over)
+    spy.after_next("Capture", take_over)
     with pytest.raises(AbortedError) as refusal:
         services.checkpoints.CreateWorkspaceSnapshot(stale)
-    assert (refusal.value.reason, len(workspace.history())) == ("STALE_EPOCH", 1)
+    assert refusal.value.reason == "STALE_EPOCH"
+    assert len(workspace.history()) == 1
 
 
-def test_a_creator_that_outlives_its_caller_records_nothing(services, tap, monkeypatch):
+def test_a_creator_that_outlives_its_caller_records_nothing(services, spy):
     workspace = services.workspace({})
     base = workspace.snapshot()
-    ended, real = threading.Event(), Deadline.__init__
-    monkeypatch.setattr(Deadline, "__init__", lambda self, call: (call.add_callback(ended.set), real(self, call))[1])
-    tap.after_next("Capture", ended.wait)
+
+    def wait_until_the_call_has_ended():
+        context = waiting_call()
+        eventually(lambda: not context.is_active())
+
+    spy.after_next("Capture", wait_until_the_call_has_ended)
 
     with pytest.raises(DeadlineExceededError):
         services.checkpoints.CreateWorkspaceSnapshot(workspace.snapshot_request(), timeout=0.3)
@@ -238,13 +253,13 @@ def test_a_creator_that_outlives_its_caller_records_nothing(services, tap, monke
     assert workspace.history() == [base]
 
 
-def test_a_file_that_changes_during_a_capture_is_captured_again(services, tap, tmp_path):
+def test_a_file_that_changes_during_a_capture_is_captured_again(services, spy, tmp_path):
     workspace = services.open(services.resource({"a": b"0"}, strategy="snapshot"))
-    tap.after_next("Capture", lambda: (tmp_path / "app/a").write_bytes(b"1"))
+    spy.after_next("Capture", lambda: (tmp_path / "app/a").write_bytes(b"1"))
     assert services.files(workspace.snapshot()) == {"a": b"1"}
 
 
-def test_without_the_sandbox_service_there_is_no_checkpoint(services):
+def test_without_the_sandbox_service_there_is_no_checkpoint(services, quick_retries):
     workspace = services.workspace({})
     services.stack.stop("sandbox")
     with pytest.raises(UnavailableError, match="sandbox service cannot be reached"):
@@ -256,7 +271,7 @@ def test_time_and_size_are_measured(stack, tmp_path, monkeypatch):
     reader = InMemoryMetricReader()
     provider = MeterProvider([reader], shutdown_on_exit=False)
     monkeypatch.setattr(providers.metrics, "NoOpMeterProvider", lambda: provider)
-    services = Services(stack.start("sandbox", "checkpoint"), tmp_path)
+    services = CheckpointApi(stack.start("sandbox", "checkpoint"), tmp_path)
     services.workspace({"a": random.Random(0).randbytes(5000)}).snapshot()
 
     (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics

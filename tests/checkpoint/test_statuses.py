@@ -8,8 +8,8 @@ import pytest
 
 from takeback.checkpoint.v1 import checkpoint_pb2, content_pb2, retention_pb2
 from takeback_checkpoint import app
-from takeback_shared import errors
 from takeback_shared.rpc import paging, servicer
+from tests.checkpoint.driver import record_calls
 
 UNKNOWN = "01ARZ3NDEKTSV4RRFFQ69G5FAV"
 WORKSPACE = {"workspace": {"workspace_id": UNKNOWN}}
@@ -72,12 +72,10 @@ def test_bad_requests_get_a_code_a_reason_and_one_line(server, monkeypatch, name
     kind = next(getattr(module, f"{name}Request") for module in MODULES if hasattr(module, f"{name}Request"))
     invoke = server.invoke_unary_stream if method.server_streaming else server.invoke_unary_unary
     # grpcio-testing drops the trailers of an aborted call, so the reason is read on its way into them.
-    reasons = []
-    monkeypatch.setattr(
-        servicer, "abort", lambda call, error: (reasons.append(error.reason), errors.abort(call, error))
-    )
+    aborts = record_calls(monkeypatch, servicer, "abort")
 
     *_, found, message = invoke(method, (), kind(**fields), None).termination()
 
-    assert (found, reasons) == (code, [reason])
+    assert found == code
+    assert [error.reason for _context, error in aborts] == [reason]
     assert message.isprintable()

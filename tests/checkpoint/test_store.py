@@ -11,17 +11,17 @@ from obstore.store import S3Store
 from takeback_checkpoint.store import tables
 from takeback_checkpoint.store.packs import Packs
 from takeback_shared.errors import ResourceExhaustedError, SettingsError, UnavailableError
-from tests.checkpoint.driver import Services
-from tests.checkpoint.test_retention import noise
+from tests.checkpoint.driver import CheckpointApi, random_bytes
 from tests.support.postgres import free_port
 
 
 def test_a_pack_and_its_folder_are_synced_before_a_row_names_it(stack, tmp_path, monkeypatch):
     folder = tmp_path / "elsewhere"
     stack.settings["checkpoint"]["content_url"] = str(folder)
-    services = Services(stack.start("sandbox", "checkpoint"), tmp_path)
-    workspace = services.workspace({"a": noise(0)})
-    synced, real = [], os.fsync
+    services = CheckpointApi(stack.start("sandbox", "checkpoint"), tmp_path)
+    workspace = services.workspace({"a": random_bytes(0)})
+    synced = []
+    real = os.fsync
 
     def fsync(descriptor):
         synced.append((os.readlink(f"/proc/self/fd/{descriptor}"), services.count(tables.packs)))
@@ -30,19 +30,20 @@ def test_a_pack_and_its_folder_are_synced_before_a_row_names_it(stack, tmp_path,
     monkeypatch.setattr(os, "fsync", fsync)
     workspace.snapshot()
     (pack,) = folder.iterdir()
-    assert (synced, services.count(tables.packs)) == ([(str(pack), 0), (str(folder), 0)], 1)
+    assert synced == [(str(pack), 0), (str(folder), 0)]
+    assert services.count(tables.packs) == 1
 
 
 def test_a_full_disk_fails_the_checkpoint_and_loses_nothing(services, monkeypatch):
     def full(*_arguments, **_options):
         raise GenericError(f"Unable to copy data to file: No space left on device (os error {errno.ENOSPC})")
 
-    workspace = services.workspace({"a": noise(0)})
+    workspace = services.workspace({"a": random_bytes(0)})
     with monkeypatch.context() as patch, pytest.raises(ResourceExhaustedError, match="disk is full"):  # noqa: PT012
         patch.setattr(obstore, "put", full)
         workspace.snapshot()
     assert workspace.history() == []
-    assert services.files(workspace.snapshot()) == {"a": noise(0)}
+    assert services.files(workspace.snapshot()) == {"a": random_bytes(0)}
 
 
 def test_a_store_that_is_out_of_reach_is_not_taken_for_damage():

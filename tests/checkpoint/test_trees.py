@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from takeback.type.v1 import change_pb2
-from takeback_checkpoint import changes
-from takeback_checkpoint.ignored import decode_rules, encode_rules
+from takeback_checkpoint.changes import compare
+from takeback_checkpoint.changes.ignore_rules import decode_rules, encode_rules
 from takeback_checkpoint.tree import entries, nodes
 from takeback_checkpoint.tree.diff import diff
 from takeback_checkpoint.tree.entries import ABSENT
-from takeback_checkpoint.tree.forest import Edits, Forest
+from takeback_checkpoint.tree.tree_store import TreeEdits, TreeStore
 from takeback_shared.errors import FailedPreconditionError, InternalError
 
 FOLDER = entries.folder(0o755, b"")
@@ -28,7 +28,7 @@ def file(data, mode=0o644):
     return entries.file(mode, len(data), blake3(data).digest())
 
 
-class Store:
+class NodeDictionary:
     """Keeps nodes as bytes, and notes the pages of files that are read."""
 
     def __init__(self):
@@ -41,20 +41,21 @@ class Store:
             self.pages_read.append(node_id)
         return node
 
-    def forest(self):
-        return Forest(self.load, list)
+    def trees(self):
+        return TreeStore(self.load, list)
 
     def build(self, listing, base=nodes.EMPTY, without=()):
-        forest, edits = self.forest(), Edits()
+        trees = self.trees()
+        edits = TreeEdits()
         for path, entry in listing.items():
             edits.put(path, entry)
-        tree = forest.build(base, edits, without)
-        self.stored |= {node_id: data for node_id, (_, data) in forest.made.items()}
+        tree = trees.build(base, edits, without)
+        self.stored |= trees.new_node_bytes
         return tree
 
     def diff(self, old, new, **options):
-        for path, was, now in diff(self.forest(), old, new, b"r", **options):
-            yield path, entries.own(was), entries.own(now)
+        for path, was, now in diff(self.trees(), old, new, b"r", **options):
+            yield path, entries.without_subtree(was), entries.without_subtree(now)
 
 
 def differences(old, new):
@@ -63,18 +64,18 @@ def differences(old, new):
 
 
 def test_the_golden_vectors_on_the_format_page_hold():
-    store = Store()
+    store = NodeDictionary()
     listing = {b"a.txt": file(b"hello\n"), b"empty": FOLDER, b"link": entries.symlink(b"a.txt")}
     tree = store.build(listing)
     large = store.build({b"%d" % number: file(b"") for number in range(1000)})
-    added = [changes.Change("app", change_pb2.LAYOUT_FILES, *one) for one in store.diff(nodes.EMPTY, tree)]
+    added = [compare.PathChange("app", change_pb2.LAYOUT_FILES, *one) for one in store.diff(nodes.EMPTY, tree)]
     computed = {
         "content of a.txt": blake3(b"hello\n").hexdigest(),
         "empty tree": nodes.EMPTY.hex(),
         "example tree": tree.hex(),
         "paged tree": large.hex(),
         "state": nodes.state_id([("app", change_pb2.LAYOUT_FILES, tree)]).hex(),
-        "diff hash": changes.summarize(added, based=True)[0].diff_hash,
+        "diff hash": compare.summarize(added, based=True)[0].diff_hash,
         "ignore rules": blake3(encode_rules(b"*.log\n", [b"b.log", b"a.log"])).hexdigest(),
     }
     page = FORMAT_PAGE.read_text()
@@ -90,7 +91,7 @@ def test_the_golden_vectors_on_the_format_page_hold():
 
 
 def test_the_golden_vector_of_a_tree_in_sections_holds():
-    store = Store()
+    store = NodeDictionary()
     tree = store.build({b"%d" % number: file(b"") for number in range(10_000)})
     assert tree.hex() == "ab0de437210eb79b49764f70b7839fcb61553dcf81418034868daafff929d7ea"
     assert {name: entry[:1] for name, entry in store.load(tree).items()} == {b"0": b"s", b"1741": b"s", b"8162": b"s"}
@@ -123,36 +124,41 @@ STATES = st.dictionaries(
 ).map(flattened)
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(STATES, STATES)
 def test_edits_and_diffs_agree_with_dictionaries(old, new):
-    store = Store()
+    store = NodeDictionary()
     expected = differences(old, new)
     before = store.build(old)
     after = store.build({path: now for path, _, now in reversed(expected)}, before)
 
-    assert after == Store().build(new)
+    assert after == NodeDictionary().build(new)
     assert list(store.diff(before, after)) == expected
     for cursor in old | new:
         assert list(store.diff(before, after, after=cursor)) == [one for one in expected if one[0] > cursor]
-        assert entries.own(store.forest().find(after, cursor)) == new.get(cursor, ABSENT)
+        assert entries.without_subtree(store.trees().find(after, cursor)) == new.get(cursor, ABSENT)
 
 
 def test_a_paged_folder_has_the_same_id_however_it_came_to_be():
-    chance, store, state, tree = random.Random(1), Store(), {}, nodes.EMPTY
+    chance = random.Random(1)
+    store = NodeDictionary()
+    state = {}
+    tree = nodes.EMPTY
     for share_removed in (0, 0.1, 0.5, 0.9, 0.1, 1):
         names = [b"%d" % n for n in chance.sample(range(3000), 3000 if share_removed == 1 else 1500)]
         edits = {name: ABSENT if chance.random() < share_removed else file(chance.randbytes(1)) for name in names}
         following = {name: entry for name, entry in (state | edits).items() if entry != ABSENT}
         edited = store.build(edits, tree)
-        assert edited == Store().build(following)
+        assert edited == NodeDictionary().build(following)
         assert list(store.diff(tree, edited)) == differences(state, following)
-        state, tree = following, edited
+        state = following
+        tree = edited
     assert tree == nodes.EMPTY
 
 
 def test_work_in_a_folder_of_50000_files_follows_the_change():
-    store = Store()
+    store = NodeDictionary()
     tree = store.build({b"file-%05d" % number: file(b"") for number in range(50_000)})
 
     store.pages_read.clear()
@@ -161,7 +167,9 @@ def test_work_in_a_folder_of_50000_files_follows_the_change():
     assert [path for path, _, _ in store.diff(tree, edited)] == [b"file-31000"]
     written = [nodes.decode(store.stored[node_id]) for node_id in store.stored.keys() - earlier]
     indexes = [node for node in written if b"file-31000" not in node]
-    assert (len(written), len(indexes), len(store.pages_read)) == (3, 2, 3)
+    assert len(written) == 3
+    assert len(indexes) == 2
+    assert len(store.pages_read) == 3
     assert sum(map(len, indexes)) < 100, "one index of all its pages would have 390 entries"
 
     store.pages_read.clear()
@@ -170,7 +178,7 @@ def test_work_in_a_folder_of_50000_files_follows_the_change():
 
 
 def test_a_tree_deeper_than_the_recursion_limit():
-    store = Store()
+    store = NodeDictionary()
     folders = {b"/".join([b"d"] * depth): FOLDER for depth in range(1, 2001)}
     bottom = b"d/" * 2000 + b"f"
     tree = store.build(folders)
@@ -178,7 +186,7 @@ def test_a_tree_deeper_than_the_recursion_limit():
 
 
 def test_dropped_names_keep_nothing_of_what_they_held():
-    store = Store()
+    store = NodeDictionary()
     base = store.build({b".git": FOLDER, b".git/old": file(b""), b"gone": file(b""), b"kept": file(b"")})
     fresh = {b".git": FOLDER, b".git/new": file(b"")}
     assert store.build(fresh, base, without=[b".git", b"gone"]) == store.build(fresh | {b"kept": file(b"")})
@@ -198,7 +206,7 @@ def test_dropped_names_keep_nothing_of_what_they_held():
 )
 def test_a_listing_that_is_not_a_tree_is_refused(listing):
     with pytest.raises(InternalError, match="no checkpoint was made"):
-        Store().build(listing)
+        NodeDictionary().build(listing)
 
 
 def test_a_malformed_entry_is_refused():

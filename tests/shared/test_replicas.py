@@ -11,7 +11,7 @@ from contextvars import copy_context
 import pytest
 
 from takeback.sandbox.v1 import resource_pb2, resource_pb2_grpc, transfer_pb2, transfer_pb2_grpc
-from takeback_checkpoint.sandbox_calls import SPECIAL_METHODS
+from takeback_checkpoint.sandbox.special_methods import SPECIAL_METHODS
 from takeback_shared import errors
 from takeback_shared.rpc.addresses import target_of
 from takeback_shared.rpc.network import TCP_OPTIONS
@@ -82,7 +82,8 @@ def test_calls_go_round_a_list_and_none_fails_when_a_replica_stops(network, pki)
 
 
 def test_a_replica_that_is_added_to_a_name_gets_calls(network, pki):
-    port, settings = free_port(), pki.service_settings() | pki.new_certificate("named", ["plan.takeback.test"])
+    port = free_port()
+    settings = pki.service_settings() | pki.new_certificate("named", ["plan.takeback.test"])
     for host in ("127.0.0.1", "127.0.0.2"):
         network.replica(**settings, listen=f"{host}:{port}", connection_age_seconds=1)
     names = network.enter_context(closing(NameServer("127.0.0.1")))
@@ -94,7 +95,8 @@ def test_a_replica_that_is_added_to_a_name_gets_calls(network, pki):
 
 
 def test_peers_pass_over_a_replica_that_is_not_ready_unless_they_need_that_one(network):
-    problems, port = [errors.UnavailableError("BROKEN", "It is broken.")], free_port()
+    problems = [errors.UnavailableError("BROKEN", "It is broken.")]
+    port = free_port()
 
     def ready():
         for problem in problems:
@@ -111,8 +113,10 @@ def test_peers_pass_over_a_replica_that_is_not_ready_unless_they_need_that_one(n
         return {stub.GetResource(resource_pb2.GetResourceRequest()).resource.name for _ in range(6)}
 
     direct = network.channel(broken.address, PLAIN)
-    assert (health(direct), health(direct, "liveness")) == ("NOT_SERVING", "SERVING")
-    assert (answering(""), answering("1")) == ({sound.address}, {broken.address})
+    assert health(direct) == "NOT_SERVING"
+    assert health(direct, "liveness") == "SERVING"
+    assert answering("") == {sound.address}
+    assert answering("1") == {broken.address}
     with pytest.raises(errors.InvalidArgumentError, match="not a replica's name"):
         answering(f"1:{port},127.0.0.2")
     problems.clear()
@@ -123,18 +127,29 @@ def test_a_call_to_a_replica_that_falls_silent_fails_before_its_deadline(network
     for option in ("keepalive_time_ms", "keepalive_timeout_ms", "http2.ping_timeout_ms"):
         monkeypatch.setitem(TCP_OPTIONS, f"grpc.{option}", 500)
     monkeypatch.setattr("takeback_shared.rpc.retries.PAUSE_SECONDS", ())
-    replica, silent, over = network.replica(**PLAIN), threading.Event(), threading.Event()
+    replica = network.replica(**PLAIN)
+    silent = threading.Event()
+    over = threading.Event()
     network.callback(over.set)
-    replica.behave = lambda _context: str((silent.set(), over.wait()))
+
+    def fall_silent(_context):
+        silent.set()
+        over.wait()
+        return ""
+
+    replica.behave = fall_silent
 
     def relay(source, sink):
         with suppress(OSError):
             while (data := source.recv(65536)) and not silent.is_set():
                 sink.sendall(data)
 
-    with socket.create_server(("127.0.0.1", 0)) as door:
-        call = threads.submit(get, network.channel(f"127.0.0.1:{door.getsockname()[1]}", PLAIN))
-        with door.accept()[0] as near, socket.create_connection(("127.0.0.1", replica.address.split(":")[1])) as far:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        call = threads.submit(get, network.channel(f"127.0.0.1:{listener.getsockname()[1]}", PLAIN))
+        with (
+            listener.accept()[0] as near,
+            socket.create_connection(("127.0.0.1", replica.address.split(":")[1])) as far,
+        ):
             threads.submit(relay, near, far)
             threads.submit(relay, far, near)
             failure = call.exception()
@@ -144,12 +159,11 @@ def test_a_call_to_a_replica_that_falls_silent_fails_before_its_deadline(network
 
 
 def test_only_unavailable_is_retried_and_a_mutation_keeps_one_id(network):
-    replica, failures = network.replica(**PLAIN), []
+    replica = network.replica(**PLAIN)
+    failures = []
     channel = network.channel(replica.address, PLAIN)
-    delete, request = (
-        resource_pb2_grpc.ResourceServiceStub(channel).DeleteResource,
-        resource_pb2.DeleteResourceRequest(),
-    )
+    delete = resource_pb2_grpc.ResourceServiceStub(channel).DeleteResource
+    request = resource_pb2.DeleteResourceRequest()
 
     def fail(_context):
         if failures:
@@ -172,13 +186,16 @@ def test_only_unavailable_is_retried_and_a_mutation_keeps_one_id(network):
 
 
 def test_a_stopping_replica_says_so_first_and_lets_calls_finish(network, threads):
-    probes, finish, seen = f"127.0.0.1:{free_port()}", threading.Event(), []
+    probes = f"127.0.0.1:{free_port()}"
+    finish = threading.Event()
+    seen = []
 
     def drain():
         seen.extend([health(probe), health(probe, "liveness"), health(channel)])
 
     replica = network.replica(**PLAIN, health_listen=probes, drain=drain, shutdown_grace_seconds=600)
-    channel, probe = network.channel(replica.address, PLAIN), network.channel(probes, PLAIN)
+    channel = network.channel(replica.address, PLAIN)
+    probe = network.channel(probes, PLAIN)
     # A peer's watch of the replica's health must not use up the grace.
     assert get(network.channel(replica.address, PLAIN, only_ready=True))
     replica.behave = lambda _context: str(finish.wait())
@@ -192,22 +209,25 @@ def test_a_stopping_replica_says_so_first_and_lets_calls_finish(network, threads
     assert seen == ["NOT_SERVING", "SERVING", "NOT_SERVING"]
 
 
-def test_a_call_is_retried_at_one_level_only(network):
-    front, back = network.replica(**PLAIN), network.replica(**PLAIN)
+def test_a_call_is_retried_at_one_level_only(network, quick_retries):
+    front = network.replica(**PLAIN)
+    back = network.replica(**PLAIN)
     onward = network.channel(back.address, PLAIN)
 
     def refuse(_context):
         raise errors.UnavailableError("DATABASE_UNAVAILABLE", "Try again.")
 
-    front.behave, back.behave = lambda _context: get(onward), refuse
+    front.behave = lambda _context: get(onward)
+    back.behave = refuse
     with pytest.raises(errors.UnavailableError) as caught:
         get(network.channel(front.address, PLAIN))
-    assert (caught.value.reason, len(front.requests), len(back.requests)) == ("DATABASE_UNAVAILABLE", 1, 5)
+    assert caught.value.reason == "DATABASE_UNAVAILABLE"
+    assert len(front.requests) == 1
+    assert len(back.requests) == 5
 
 
-def test_streams_end_if_their_server_dies_as_they_start(network, monkeypatch):
+def test_streams_end_if_their_server_dies_as_they_start(network, quick_retries):
     """With gRPC's own retries, about half of these never did."""
-    monkeypatch.setattr("takeback_shared.rpc.retries.PAUSE_SECONDS", (0.001,) * 4)
     ended = []
 
     def follow(channel, delay):
@@ -229,12 +249,15 @@ def test_streams_end_if_their_server_dies_as_they_start(network, monkeypatch):
         eventually(lambda done=done: len(ended) == done)
 
 
-def test_a_stream_of_requests_is_left_for_the_caller_above_to_repeat_unless_it_is_a_merge(network, tmp_path):
+def test_a_stream_of_requests_is_left_for_the_caller_above_to_repeat_unless_it_is_a_merge(
+    network, tmp_path, quick_retries
+):
     front = network.replica(**PLAIN)
     channel = network.channel(f"unix:{tmp_path}/s", {}, special_methods=SPECIAL_METHODS)
     absent = transfer_pb2_grpc.TransferServiceStub(channel)
     for method, attempts in ((absent.Restore, 5), (absent.Merge, 1)):
-        front.behave, front.requests = lambda _context, method=method: method(iter(())), []
+        front.behave = lambda _context, method=method: method(iter(()))
+        front.requests = []
         with pytest.raises(errors.UnavailableError):
             get(network.channel(front.address, PLAIN))
         assert len(front.requests) == attempts
@@ -257,9 +280,18 @@ def test_a_call_that_outlasts_the_grace_is_cancelled(network, threads, monkeypat
 
 @pytest.mark.parametrize("call", [get, merge, lambda *args, **options: list(read(*args, **options))])
 def test_cancelling_a_call_cancels_the_one_that_it_waits_on(network, tmp_path, call):
-    front, back = network.replica(**PLAIN), network.replica(listen=f"unix:{tmp_path}/s")
-    onward, contexts, failures = network.channel(back.address, {}), [], []
-    back.behave = lambda context: (contexts.append(context), until_abandoned(context))[1][0]
+    front = network.replica(**PLAIN)
+    back = network.replica(listen=f"unix:{tmp_path}/s")
+    onward = network.channel(back.address, {})
+    contexts = []
+    failures = []
+
+    def hold(context):
+        contexts.append(context)
+        until_abandoned(context)
+        return "late"
+
+    back.behave = hold
 
     def pass_on(_context):
         for _ in range(2):
@@ -278,12 +310,19 @@ def test_cancelling_a_call_cancels_the_one_that_it_waits_on(network, tmp_path, c
 
 
 def test_work_that_a_handler_hands_to_a_thread_outlives_its_call(network, threads):
-    front, back, ended, later = network.replica(**PLAIN), network.replica(**PLAIN), threading.Event(), []
+    front = network.replica(**PLAIN)
+    back = network.replica(**PLAIN)
+    ended = threading.Event()
+    later = []
     onward = network.channel(back.address, PLAIN)
+
+    def call_afterwards():
+        ended.wait()
+        return get(onward)
 
     def hand_over(context):
         context.add_callback(ended.set)
-        later.append(threads.submit(copy_context().run, lambda: ended.wait() and get(onward)))
+        later.append(threads.submit(copy_context().run, call_afterwards))
         return ""
 
     front.behave = hand_over

@@ -1,4 +1,4 @@
-"""Settings in, running service out."""
+"""The service's settings, and the wiring that starts it."""
 
 from __future__ import annotations
 
@@ -7,20 +7,24 @@ from pathlib import Path
 
 from pydantic import Field, SecretStr
 
-from takeback_checkpoint.receipts import Receipts
+from takeback_checkpoint.apply import CheckpointApplier
+from takeback_checkpoint.record_apply import ApplyRecorder
+from takeback_checkpoint.restore import CheckpointRestorer
 from takeback_checkpoint.retention.pins import Pins
-from takeback_checkpoint.retention.prune import Periods
+from takeback_checkpoint.retention.prune import PrunePeriods
 from takeback_checkpoint.rpc.checkpoints import CheckpointServicer
 from takeback_checkpoint.rpc.content import ContentServicer
 from takeback_checkpoint.rpc.retention import RetentionServicer
-from takeback_checkpoint.sandbox_calls import SPECIAL_METHODS
-from takeback_checkpoint.snapshots import Snapshots
+from takeback_checkpoint.sandbox.special_methods import SPECIAL_METHODS
+from takeback_checkpoint.snapshots import Snapshotter
 from takeback_checkpoint.store import tables
-from takeback_checkpoint.store.catalog import Catalog
-from takeback_checkpoint.store.content import Content
-from takeback_checkpoint.store.objects import Objects
+from takeback_checkpoint.store.checkpoints import CheckpointTable
+from takeback_checkpoint.store.content import ContentReader
+from takeback_checkpoint.store.objects import ObjectStore
 from takeback_checkpoint.store.packs import BucketPacks, open_packs
-from takeback_checkpoint.transfer import Transfers
+from takeback_checkpoint.store.source_trees import SourceTreeTable
+from takeback_checkpoint.store.workspace_heads import WorkspaceHeadTable
+from takeback_checkpoint.transfer import CheckpointMerger
 from takeback_shared.db.idempotency import Requests
 from takeback_shared.db.migrations import open_database
 from takeback_shared.rpc.peers import Peers
@@ -29,6 +33,7 @@ from takeback_shared.settings import ServiceSettings
 from takeback_shared.telemetry.providers import Telemetry
 
 MIGRATIONS = Path(__file__).parent / "migrations"
+_HOUR_MICROSECONDS = 3600 * 1_000_000
 
 
 class Settings(ServiceSettings):
@@ -64,17 +69,30 @@ def start(settings: Settings) -> RunningService:
         peers = cleanup.enter_context(closing(Peers(settings, telemetry, "sandbox", special_methods=SPECIAL_METHODS)))
         requests = Requests(database, tables.requests)
         packs = open_packs(settings.content_url, settings.data_dir / "packs", settings.s3_options())
-        objects = Objects(database, packs)
-        catalog, content = Catalog(database), Content(objects)
-        snapshots = Snapshots(catalog, content, requests, peers, telemetry.meter)
-        periods = Periods(int(settings.retention_days * 86400e6), int(settings.prune_grace_hours * 3600e6))
-        pins, transfers = Pins(database), Transfers(catalog, content, snapshots, requests, peers)
+        objects = ObjectStore(database, packs)
+        content = ContentReader(objects)
+        checkpoints = CheckpointTable(database)
+        heads = WorkspaceHeadTable(database)
+        source_trees = SourceTreeTable(database)
+        pins = Pins(database)
+        periods = PrunePeriods(
+            retention=int(settings.retention_days * 24 * _HOUR_MICROSECONDS),
+            grace=int(settings.prune_grace_hours * _HOUR_MICROSECONDS),
+        )
+        snapshotter = Snapshotter(checkpoints, heads, source_trees, content, requests, peers, telemetry.meter)
         servicers = [
-            CheckpointServicer(catalog, snapshots, transfers, Receipts(database, catalog, content, pins, peers)),
-            ContentServicer(catalog, content),
+            CheckpointServicer(
+                checkpoints,
+                snapshotter,
+                CheckpointRestorer(checkpoints, heads, content, snapshotter, requests, peers),
+                CheckpointMerger(checkpoints, heads, content, requests, peers),
+                CheckpointApplier(checkpoints, heads, content, peers),
+                ApplyRecorder(database, checkpoints, content, pins, peers),
+            ),
+            ContentServicer(checkpoints, content),
             RetentionServicer(content, pins, requests, periods),
         ]
-        finders = {"checkpoint": catalog.find_in_plan}
+        finders = {"checkpoint": checkpoints.find_in_plan}
         # A folder that is full must not take its replica out of service, since only a prune can free it.
         ready = packs.check_ready if isinstance(packs, BucketPacks) else None
         address = cleanup.enter_context(serving(settings, telemetry, servicers, finders=finders, ready=ready))

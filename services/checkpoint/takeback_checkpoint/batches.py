@@ -19,6 +19,7 @@ def batches(
         used += size(item)
         if len(batch) == count or used >= budget:
             yield batch
-            batch, used = [], 0
+            batch = []
+            used = 0
     if batch:
         yield batch

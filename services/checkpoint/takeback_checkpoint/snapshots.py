@@ -1,4 +1,4 @@
-"""Creates checkpoints."""
+"""CreateWorkspaceSnapshot: captures a workspace, and commits it as a checkpoint."""
 
 from __future__ import annotations
 
@@ -13,15 +13,17 @@ from takeback.checkpoint.v1 import checkpoint_pb2
 from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint, CheckpointMetadata, CheckpointType
 from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotRequest as Request
 from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotResponse as Response
-from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceStub
-from takeback.type.v1.workspace_pb2 import WorkspaceRef
-from takeback_checkpoint import changes
-from takeback_checkpoint.capture import Capture
-from takeback_checkpoint.damage import DamagedError
-from takeback_checkpoint.deadline import Deadline
+from takeback_checkpoint.caller import Caller
+from takeback_checkpoint.changes import compare
+from takeback_checkpoint.errors import DamagedError, OvertakenError
+from takeback_checkpoint.sandbox.capture import Capture
+from takeback_checkpoint.sandbox.scan import WorkspaceScanner
 from takeback_checkpoint.store import lock
-from takeback_checkpoint.store.catalog import Catalog, Position
-from takeback_checkpoint.store.content import Content
+from takeback_checkpoint.store.checkpoints import CheckpointTable
+from takeback_checkpoint.store.content import ContentReader
+from takeback_checkpoint.store.source_trees import SourceTreeTable
+from takeback_checkpoint.store.workspace_heads import WorkspaceHead, WorkspaceHeadTable
+from takeback_checkpoint.tree.parts import Parts, state_id_of
 from takeback_shared import clock
 from takeback_shared.db.idempotency import Requests, request_id_of
 from takeback_shared.errors import FailedPreconditionError, TakebackError
@@ -32,23 +34,39 @@ from takeback_shared.rpc import paging
 from takeback_shared.rpc.peers import Peers
 from takeback_shared.telemetry.providers import BYTES_BUCKETS, SECONDS_BUCKETS
 
-# How often to start over, by reason. Being overtaken means that someone else got on. Damage, once it is reported,
-# makes the next attempt list everything.
-_RETRIES: dict[str, int] = {Reason.OVERTAKEN: 30, Reason.WORKSPACE_CHANGED: 3, Reason.CONTENT_DAMAGED: 1}
+# How often to start over, by reason.
+_RETRIES: dict[str, int] = {
+    # Each time, another call has made progress.
+    Reason.OVERTAKEN: 30,
+    Reason.WORKSPACE_CHANGED: 3,
+    # Damage, once it is reported, makes the next attempt list everything.
+    Reason.CONTENT_DAMAGED: 1,
+}
 
 
 @dataclass(frozen=True)
-class Recorded:
-    """`response` is None if the state needed no checkpoint. `position` is the latest that this call knows."""
-
+class SnapshotOutcome:
     response: Response | None
+    """None if the state needed no checkpoint."""
     capture: Capture
-    position: Position
+    head: WorkspaceHead
+    """The latest that this call knows."""
 
 
-class Snapshots:
-    def __init__(self, catalog: Catalog, content: Content, requests: Requests, peers: Peers, meter: Meter) -> None:
-        self._catalog = catalog
+class Snapshotter:
+    def __init__(
+        self,
+        checkpoints: CheckpointTable,
+        heads: WorkspaceHeadTable,
+        source_trees: SourceTreeTable,
+        content: ContentReader,
+        requests: Requests,
+        peers: Peers,
+        meter: Meter,
+    ) -> None:
+        self._checkpoints = checkpoints
+        self._heads = heads
+        self._source_trees = source_trees
         self._content = content
         self._requests = requests
         self._peers = peers
@@ -65,12 +83,12 @@ class Snapshots:
             explicit_bucket_boundaries_advisory=BYTES_BUCKETS,
         )
 
-    def create(self, request: Request, deadline: Deadline) -> Response:
-        # Repeats are rare, so one is only noticed by its commit, or here if its workspace is gone by now.
-        request_id_of(request)
+    def create(self, request: Request, caller: Caller) -> Response:
+        request_id_of(request)  # Refuses a malformed id before any work is done.
         try:
-            response = self.record(request, deadline).response
+            response = self.record(request, caller).response
         except TakebackError:
+            # Repeats are rare, so one is only noticed by its commit, or here if its workspace is gone by now.
             response = self._requests.earlier(request, Response)
             if response is None:
                 raise
@@ -80,80 +98,74 @@ class Snapshots:
     def record(
         self,
         request: Request,
-        deadline: Deadline,
+        caller: Caller,
         *,
         restoring: Checkpoint | None = None,
-        unless: Collection[str] = (),
-    ) -> Recorded:
-        """Records a workspace, unless its tree id is among `unless`. Fails if `restoring` does not fit it."""
+        saved_tree_ids: Collection[str] = (),
+    ) -> SnapshotOutcome:
+        """Makes a checkpoint of a workspace, unless its state is among `saved_tree_ids`.
+
+        Fails first if the checkpoint that the caller is `restoring` holds other resources.
+        """
         started = time.perf_counter()
-        sandbox = self._peers.sandbox(request.workspace.replica, TransferServiceStub)
         thorough = request.type == checkpoint_pb2.CHECKPOINT_TYPE_POST_EXECUTE
-        retries = dict(_RETRIES)
+        retries_left = dict(_RETRIES)
         while True:
-            capture = Capture(self._catalog, self._content, sandbox, request.workspace, deadline)
+            head = self._heads.get(request.workspace.workspace_id)
+            scanner = WorkspaceScanner(self._peers, request.workspace, head, self._content.trees(), caller)
+            capture = Capture(scanner, self._source_trees, self._content.objects)
             try:
                 capture.run(thorough=thorough)
                 if restoring is not None:
-                    _check_fit(capture.parts, restoring)
-                if unless and capture.tree_id in unless:
-                    return Recorded(None, capture, capture.position)
-                recorded = self._commit(request, capture, deadline)
+                    _require_same_resources(capture.parts, restoring)
+                if saved_tree_ids and state_id_of(capture.parts) in saved_tree_ids:
+                    return SnapshotOutcome(None, capture, head)
+                outcome = self._commit(request, capture, caller)
                 break
             except TakebackError as failure:
-                if not retries.get(failure.reason):
+                if retries_left.get(failure.reason, 0) == 0:
                     raise
-                retries[failure.reason] -= 1
-                thorough |= failure.reason == Reason.WORKSPACE_CHANGED
-        labels = {"checkpoint.type": CheckpointType.Name(_type(request))}
+                retries_left[failure.reason] -= 1
+                if failure.reason == Reason.WORKSPACE_CHANGED:
+                    thorough = True
+        labels = {"checkpoint.type": CheckpointType.Name(_checkpoint_type(request))}
         self._duration.record(time.perf_counter() - started, labels)
         self._size.record(capture.upload.stored_bytes, labels)
-        return recorded
+        return outcome
 
-    def look(self, workspace: WorkspaceRef, deadline: Deadline, *, real: Collection[str] = ()) -> Capture:
-        """The trees of a workspace, or of its `real` resources, as they are now. Nothing is stored."""
-        sandbox = self._peers.sandbox(workspace.replica, TransferServiceStub)
-        capture = Capture(self._catalog, self._content, sandbox, workspace, deadline)
-        if real:
-            capture.look_at_real(real)
-        else:
-            capture.look()
-        return capture
-
-    def _commit(self, request: Request, capture: Capture, deadline: Deadline) -> Recorded:
+    def _commit(self, request: Request, capture: Capture, caller: Caller) -> SnapshotOutcome:
         response = _describe(request, capture)
-        position = capture.position
+        checkpoint = response.checkpoint
+        head = capture.head
 
         def write(connection: sa.Connection) -> Response:
-            nonlocal position
-            checkpoint = response.checkpoint
-            lock.share_unswept(connection, position.sweeps)
-            moved = self._catalog.move(connection, position, checkpoint, capture.tokens)
+            nonlocal head
+            lock.share_unless_swept(connection, head.sweeps)
+            moved = self._heads.move(connection, head, checkpoint, capture.tokens)
             if moved is None:
-                raise lock.OvertakenError("another checkpoint of this workspace")
-            position = moved
+                raise OvertakenError("another checkpoint of this workspace")
+            head = moved
             capture.upload.commit(connection)
-            self._catalog.insert(connection, checkpoint)
-            self._catalog.remember_sources(
-                connection, capture.sources, checkpoint.checkpoint_id, position.damage_reports
-            )
-            deadline.check()
+            self._checkpoints.insert(connection, checkpoint)
+            self._source_trees.put(connection, capture.source_trees, checkpoint.checkpoint_id, head.damage_reports)
+            caller.raise_if_gone()
             fault_point("checkpoint.snapshot.commit")
             return response
 
-        first = self._requests.once(request, Response, write)
+        first_response = self._requests.once(request, Response, write)
         fault_point("checkpoint.snapshot.committed")
-        for node_id, (node, _) in capture.forest.made.items():
-            self._content.remember(node_id, node)
-        return Recorded(first, capture, position)
+        for node_id, node in capture.trees.new_nodes.items():
+            self._content.cache_node(node_id, node)
+        return SnapshotOutcome(first_response, capture, head)
 
 
-def _type(request: Request) -> CheckpointType.ValueType:
+def _checkpoint_type(request: Request) -> CheckpointType.ValueType:
     return request.type or checkpoint_pb2.CHECKPOINT_TYPE_MANUAL
 
 
-def _check_fit(parts: changes.Parts, target: Checkpoint) -> None:
-    here, there = ({part.resource: part.layout for part in side} for side in (parts, target.parts))
+def _require_same_resources(parts: Parts, target: Checkpoint) -> None:
+    here = {part.resource: part.layout for part in parts}
+    there = {part.resource: part.layout for part in target.parts}
     if here != there:
         raise FailedPreconditionError(
             Reason.RESOURCES_DIFFER,
@@ -163,29 +175,31 @@ def _check_fit(parts: changes.Parts, target: Checkpoint) -> None:
 
 
 def _describe(request: Request, capture: Capture) -> Response:
-    parent = capture.position.checkpoint
+    """The new checkpoint, and the first page of its changes since its parent."""
+    parent = capture.head.checkpoint
     try:
-        changed = changes.between(capture.forest, parent.parts, capture.parts) if parent else ()
-        summary, first = changes.summarize(changed, based=parent is not None)
+        changed = compare.changes_between(capture.trees, parent.parts, capture.parts) if parent else ()
+        summary, first_changes = compare.summarize(changed, based=parent is not None)
     except DamagedError:
-        # Rules are checked against this diff, so no other checkpoint may go without. A restore is the way out.
+        # Rules are checked against this diff, so a checkpoint must have one. The exception is the checkpoint that a
+        # restore saves, since a restore is how a plan recovers from damage.
         if request.type != checkpoint_pb2.CHECKPOINT_TYPE_BEFORE_ROLLBACK:
             raise
         parent = None
-        summary, first = changes.summarize((), based=False)
+        summary, first_changes = compare.summarize((), based=False)
     checkpoint = Checkpoint(
         checkpoint_id=new_id(),
         parent_id=parent.checkpoint_id if parent else "",
         plan_id=request.plan_id,
         decision_id=request.decision_id,
-        type=_type(request),
+        type=_checkpoint_type(request),
         workspace_id=request.workspace.workspace_id,
-        tree_id=capture.tree_id,
+        tree_id=state_id_of(capture.parts),
         parts=capture.parts,
         metadata=CheckpointMetadata(extra=summary),
         create_time=clock.timestamp(clock.now()),
         note=request.note,
-        capture_time_ns=capture.time,
+        capture_time_ns=capture.time_ns,
     )
-    shown, token = changes.page(first, paging.DEFAULT_PAGE_SIZE)
-    return Response(checkpoint=checkpoint, changes=shown, next_page_token=token)
+    page, token = compare.page(first_changes, paging.DEFAULT_PAGE_SIZE)
+    return Response(checkpoint=checkpoint, changes=page, next_page_token=token)

@@ -12,10 +12,13 @@ from typing import NamedTuple
 
 from takeback_checkpoint.patch.hunks import unified
 from takeback_checkpoint.tree import entries
-from takeback_checkpoint.tree.entries import ABSENT, FILE, FOLDER, SYMLINK, Entry
+from takeback_checkpoint.tree.entries import ABSENT, FILE, FOLDER, SYMLINK, Entry, kind_of
+from takeback_shared.writable import mode_in_commit
 
 MAX_TEXT_BYTES = 16 << 20
 _MAX_TEXT_LINES = 500_000
+_GIT_FILE_MODES = {0o644, 0o755}
+# A line of a binary patch starts with a letter that gives its length, from `A` for 1 to `z` for 52.
 _LINE_LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
 _UNSAFE = re.compile(rb'[^ -~]|["\\]')
 # git refuses a whole patch that writes to one of these.
@@ -23,7 +26,7 @@ _GITS_OWN = re.compile(rb"(?:^|[/\\])(?:\.git|git~1)[. ]*(?:[/\\:]|\Z)", re.IGNO
 Reader = Callable[[Entry], Iterable[bytes]]
 
 
-class Origin(NamedTuple):
+class RenameOrigin(NamedTuple):
     """Where a renamed file was."""
 
     path: bytes
@@ -32,15 +35,19 @@ class Origin(NamedTuple):
 
 def file_patch(path: bytes, old: Entry, new: Entry, read: Reader, *, binary: bool) -> Iterator[bytes]:
     yield from _notes(path, old, new)
-    old, new = (ABSENT if entry[0] == FOLDER else entry for entry in (old, new))
-    steps = [(old, new)] if old[0] == new[0] else [(old, ABSENT), (ABSENT, new)]
-    refused = _GITS_OWN.search(path)
-    for was, now in steps:
-        for line in _git_patch(path, was, now, read, binary=binary and not refused):
-            yield b"# " + line[:-1].replace(b"\n", b"\n# ") + b"\n" if refused else line
+    if kind_of(old) == FOLDER:
+        old = ABSENT
+    if kind_of(new) == FOLDER:
+        new = ABSENT
+    if _GITS_OWN.search(path):
+        yield from map(_as_comment, _replacement(path, old, new, read, binary=False))
+    else:
+        yield from _replacement(path, old, new, read, binary=binary)
 
 
-def rename_patch(origin: Origin, path: bytes, old: Entry, new: Entry, read: Reader, *, binary: bool) -> Iterator[bytes]:
+def rename_patch(
+    origin: RenameOrigin, path: bytes, old: Entry, new: Entry, read: Reader, *, binary: bool
+) -> Iterator[bytes]:
     if _GITS_OWN.search(origin.path) or _GITS_OWN.search(path):
         yield from file_patch(origin.path, old, ABSENT, read, binary=binary)
         yield from file_patch(path, ABSENT, new, read, binary=binary)
@@ -53,33 +60,54 @@ def quoted(path: bytes) -> bytes:
     text = path.decode(errors="surrogateescape")
     if text.isprintable() and not re.search(r'["\\]| \Z', text):
         return path
-    return b'"%s"' % _UNSAFE.sub(
-        lambda found: b"\\" + found[0] if found[0] in b'"\\' else b"\\%03o" % ord(found[0]), path
-    )
+    return b'"%s"' % _UNSAFE.sub(_escape, path)
+
+
+def _escape(character: re.Match[bytes]) -> bytes:
+    if character[0] in b'"\\':
+        return b"\\" + character[0]
+    return b"\\%03o" % ord(character[0])
+
+
+def _as_comment(lines: bytes) -> bytes:
+    return b"# " + lines.removesuffix(b"\n").replace(b"\n", b"\n# ") + b"\n"
+
+
+def _replacement(path: bytes, old: Entry, new: Entry, read: Reader, *, binary: bool) -> Iterator[bytes]:
+    """git has a path that changes its kind as a deletion and an addition."""
+    if kind_of(old) == kind_of(new):
+        yield from _git_patch(path, old, new, read, binary=binary)
+    else:
+        yield from _git_patch(path, old, ABSENT, read, binary=binary)
+        yield from _git_patch(path, ABSENT, new, read, binary=binary)
 
 
 def _notes(path: bytes, old: Entry, new: Entry) -> Iterator[bytes]:
     name = quoted(path)
-    if old[0] == FOLDER and new[0] != FOLDER:
+    if kind_of(old) == FOLDER and kind_of(new) != FOLDER:
         yield b"# deleted folder %s\n" % name
-    if new[0] == FOLDER and old[0] != FOLDER:
+    if kind_of(new) == FOLDER and kind_of(old) != FOLDER:
         yield b"# new folder %s, mode %04o\n" % (name, entries.mode(new))
-    elif new[0] == old[0] != SYMLINK:
-        modes = entries.mode(old), entries.mode(new)
-        if modes[0] != modes[1] and (new[0] == FOLDER or set(modes) != {0o644, 0o755}):
-            yield b"# mode of %s: %04o -> %04o\n" % (name, *modes)
-    elif new[0] == FILE and entries.mode(new) not in (0o644, 0o755):
+    elif kind_of(new) == kind_of(old) and kind_of(new) != SYMLINK:
+        old_mode = entries.mode(old)
+        new_mode = entries.mode(new)
+        git_shows_it = kind_of(new) == FILE and {old_mode, new_mode} == _GIT_FILE_MODES
+        if old_mode != new_mode and not git_shows_it:
+            yield b"# mode of %s: %04o -> %04o\n" % (name, old_mode, new_mode)
+    elif kind_of(new) == FILE and entries.mode(new) not in _GIT_FILE_MODES:
         yield b"# mode of %s: %04o\n" % (name, entries.mode(new))
 
 
 def _git_patch(
-    path: bytes, old: Entry, new: Entry, read: Reader, *, binary: bool, origin: Origin | None = None
+    path: bytes, old: Entry, new: Entry, read: Reader, *, binary: bool, origin: RenameOrigin | None = None
 ) -> Iterator[bytes]:
-    same_bytes = old == new or (old[0] == new[0] == FILE and entries.object_id(old) == entries.object_id(new))
+    both_are_files = kind_of(old) == FILE and kind_of(new) == FILE
+    same_bytes = entries.object_id(old) == entries.object_id(new) if both_are_files else old == new
     if origin is None and same_bytes and _git_mode(old) == _git_mode(new):
         return
-    names = quoted(b"a/" + (origin.path if origin else path)), quoted(b"b/" + path)
-    yield b"diff --git %s %s\n" % names
+    old_name = quoted(b"a/" + (origin.path if origin else path))
+    new_name = quoted(b"b/" + path)
+    yield b"diff --git %s %s\n" % (old_name, new_name)
     if old == ABSENT:
         yield b"new file mode %s\n" % _git_mode(new)
     elif new == ABSENT:
@@ -91,31 +119,47 @@ def _git_patch(
         yield b"rename from %s\nrename to %s\n" % (quoted(origin.path), quoted(path))
     if same_bytes:
         return
-    source, target = (b"/dev/null" if entry == ABSENT else name for entry, name in zip((old, new), names, strict=True))
-    if (was := _text(old, read)) is not None and (now := _text(new, read)) is not None:
-        if was or now:
-            # A tab tells patch programs where a name with spaces ends.
-            yield b"--- %s%s\n+++ %s%s\n" % (source, b"\t" * (b" " in source), target, b"\t" * (b" " in target))
-            yield from unified(was, now)
+    source = b"/dev/null" if old == ABSENT else old_name
+    target = b"/dev/null" if new == ABSENT else new_name
+    old_text = _text(old, read)
+    new_text = None if old_text is None else _text(new, read)
+    if old_text is not None and new_text is not None:
+        if old_text or new_text:
+            yield b"--- %s\n+++ %s\n" % (_with_end_mark(source), _with_end_mark(target))
+            yield from unified(old_text, new_text)
     elif binary:
         yield b"index %s..%s\nGIT binary patch\n" % (_git_id(old, read), _git_id(new, read))
-        yield from _literal(entries.size(new), read(new)) if new != ABSENT else _literal(0, ())
+        if new == ABSENT:
+            yield from _literal(0, ())
+        else:
+            yield from _literal(entries.size(new), read(new))
     else:
         yield b"Binary files %s and %s differ\n" % (source, target)
 
 
+def _with_end_mark(name: bytes) -> bytes:
+    """A tab tells patch programs where a name with spaces ends."""
+    return name + b"\t" if b" " in name else name
+
+
 def _git_mode(entry: Entry) -> bytes:
-    return b"120000" if entry[0] == SYMLINK else b"100755" if entries.mode(entry) & 0o100 else b"100644"
+    if kind_of(entry) == SYMLINK:
+        return b"120000"
+    return b"100%o" % mode_in_commit(entries.mode(entry))
 
 
 def _text(entry: Entry, read: Reader) -> bytes | None:
     """None for a file that counts as binary."""
-    if entry[0] != FILE:
-        return entries.link_target(entry) if entry[0] == SYMLINK else b""
+    if kind_of(entry) == SYMLINK:
+        return entries.link_target(entry)
+    if kind_of(entry) != FILE:
+        return b""
     if entries.size(entry) > MAX_TEXT_BYTES:
         return None
     data = b"".join(read(entry))
-    return None if 0 in data or data.count(b"\n") > _MAX_TEXT_LINES else data
+    if b"\0" in data or data.count(b"\n") > _MAX_TEXT_LINES:
+        return None
+    return data
 
 
 def _git_id(entry: Entry, read: Reader) -> bytes:

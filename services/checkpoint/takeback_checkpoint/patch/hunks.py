@@ -16,15 +16,25 @@ Lines = Sequence[bytes]
 
 
 class _Stretch(NamedTuple):
+    """A range of lines on each side."""
+
     old_start: int
     old_end: int
     new_start: int
     new_end: int
 
 
+class _LinePair(NamedTuple):
+    """The positions of two equal lines."""
+
+    old: int
+    new: int
+
+
 def unified(old_text: bytes, new_text: bytes) -> Iterator[bytes]:
     """The lines of the hunks. Only a line feed ends a line."""
-    old, new = io.BytesIO(old_text).readlines(), io.BytesIO(new_text).readlines()
+    old = io.BytesIO(old_text).readlines()
+    new = io.BytesIO(new_text).readlines()
     hunks: list[list[_Stretch]] = []
     for edit in _edits(old, new):
         if hunks and edit.old_start - hunks[-1][-1].old_end <= 2 * _CONTEXT:
@@ -32,19 +42,24 @@ def unified(old_text: bytes, new_text: bytes) -> Iterator[bytes]:
         else:
             hunks.append([edit])
     for hunk in hunks:
-        first, last = hunk[0], hunk[-1]
-        before, behind = min(_CONTEXT, first.old_start), min(_CONTEXT, len(old) - last.old_end)
-        at = first.old_start - before
-        yield b"@@ -%s +%s @@\n" % (
-            _range(at, last.old_end + behind),
-            _range(first.new_start - before, last.new_end + behind),
-        )
-        for edit in hunk:
-            yield from _marked(b" ", old[at : edit.old_start])
-            yield from _marked(b"-", old[edit.old_start : edit.old_end])
-            yield from _marked(b"+", new[edit.new_start : edit.new_end])
-            at = edit.old_end
-        yield from _marked(b" ", old[at : at + behind])
+        yield from _hunk_lines(old, new, hunk)
+
+
+def _hunk_lines(old: Lines, new: Lines, edits: list[_Stretch]) -> Iterator[bytes]:
+    first = edits[0]
+    last = edits[-1]
+    context_before = min(_CONTEXT, first.old_start)
+    context_after = min(_CONTEXT, len(old) - last.old_end)
+    old_range = _range(first.old_start - context_before, last.old_end + context_after)
+    new_range = _range(first.new_start - context_before, last.new_end + context_after)
+    yield b"@@ -%s +%s @@\n" % (old_range, new_range)
+    position = first.old_start - context_before
+    for edit in edits:
+        yield from _marked(b" ", old[position : edit.old_start])
+        yield from _marked(b"-", old[edit.old_start : edit.old_end])
+        yield from _marked(b"+", new[edit.new_start : edit.new_end])
+        position = edit.old_end
+    yield from _marked(b" ", old[position : position + context_after])
 
 
 def _edits(old: Lines, new: Lines) -> list[_Stretch]:
@@ -53,58 +68,95 @@ def _edits(old: Lines, new: Lines) -> list[_Stretch]:
     budget = 8 * (len(old) + len(new)) + 10 * _SMALL_STRETCH
     todo = [_Stretch(0, len(old), 0, len(new))]
     while todo:
-        a, a_end, b, b_end = stretch = _trim(old, new, todo.pop())
-        pairs = (a_end - a) * (b_end - b)
-        if pairs and budget > 0:
-            budget -= a_end - a + b_end - b
-            matches = _anchors(old[a:a_end], new[b:b_end])
-            if not matches and pairs <= _SMALL_STRETCH:
-                budget -= pairs
-                blocks = difflib.SequenceMatcher(None, old[a:a_end], new[b:b_end], autojunk=False).get_matching_blocks()
-                matches = [(i + step, j + step) for i, j, length in blocks for step in range(length)]
-            if matches:
-                for i, j in reversed(matches):
-                    if (a + i + 1, b + j + 1) != (a_end, b_end):
-                        todo.append(_Stretch(a + i + 1, a_end, b + j + 1, b_end))
-                    a_end, b_end = a + i, b + j
-                todo.append(_Stretch(a, a_end, b, b_end))
-                continue
-        if a < a_end or b < b_end:
+        stretch = _without_equal_ends(old, new, todo.pop())
+        old_lines = old[stretch.old_start : stretch.old_end]
+        new_lines = new[stretch.new_start : stretch.new_end]
+        pair_count = len(old_lines) * len(new_lines)
+        matches = []
+        if pair_count > 0 and budget > 0:
+            budget -= len(old_lines) + len(new_lines)
+            matches = unique_matches(old_lines, new_lines)
+            if not matches and pair_count <= _SMALL_STRETCH:
+                budget -= pair_count
+                matches = _difflib_matches(old_lines, new_lines)
+        if matches:
+            todo += reversed(_between_matches(stretch, matches))
+        elif old_lines or new_lines:
             edits.append(stretch)
     return edits
 
 
-def _trim(old: Lines, new: Lines, stretch: _Stretch) -> _Stretch:
-    a, a_end, b, b_end = stretch
-    while a < a_end and b < b_end and old[a] == new[b]:
-        a, b = a + 1, b + 1
-    while a < a_end and b < b_end and old[a_end - 1] == new[b_end - 1]:
-        a_end, b_end = a_end - 1, b_end - 1
-    return _Stretch(a, a_end, b, b_end)
+def _without_equal_ends(old: Lines, new: Lines, stretch: _Stretch) -> _Stretch:
+    old_start, old_end, new_start, new_end = stretch
+    while old_start < old_end and new_start < new_end and old[old_start] == new[new_start]:
+        old_start += 1
+        new_start += 1
+    while old_start < old_end and new_start < new_end and old[old_end - 1] == new[new_end - 1]:
+        old_end -= 1
+        new_end -= 1
+    return _Stretch(old_start, old_end, new_start, new_end)
 
 
-def _anchors(old: Lines, new: Lines) -> list[tuple[int, int]]:
+def _between_matches(stretch: _Stretch, matches: list[_LinePair]) -> list[_Stretch]:
+    """What is left of a stretch, in order. The positions in `matches` are relative to it."""
+    gaps = []
+    old_start = stretch.old_start
+    new_start = stretch.new_start
+    for match in matches:
+        old_end = stretch.old_start + match.old
+        new_end = stretch.new_start + match.new
+        if old_start < old_end or new_start < new_end:
+            gaps.append(_Stretch(old_start, old_end, new_start, new_end))
+        old_start = old_end + 1
+        new_start = new_end + 1
+    gaps.append(_Stretch(old_start, stretch.old_end, new_start, stretch.new_end))
+    return gaps
+
+
+def unique_matches(old: Lines, new: Lines) -> list[_LinePair]:
     """The longest series of lines that are unique on both sides and in the same order."""
-    in_old, in_new = Counter(old), Counter(new)
-    places = {line: j for j, line in enumerate(new) if in_new[line] == 1 and in_old.get(line) == 1}
-    pairs = [(i, places[line]) for i, line in enumerate(old) if line in places]
-    least_ends: list[int] = []
-    lengths = []
-    for _, j in pairs:
-        length = bisect_left(least_ends, j)
-        least_ends[length : length + 1] = [j]
-        lengths.append(length)
-    series: list[tuple[int, int]] = []
-    for pair, length in zip(reversed(pairs), reversed(lengths), strict=True):
-        if length == len(least_ends) - 1 - len(series):
+    old_counts = Counter(old)
+    new_counts = Counter(new)
+    new_positions = {line: at for at, line in enumerate(new) if new_counts[line] == 1 and old_counts.get(line) == 1}
+    pairs = [_LinePair(at, new_positions[line]) for at, line in enumerate(old) if line in new_positions]
+    # Patience sorting: each pair goes on the first pile whose top is not below it, and a series has one from each pile.
+    pile_tops: list[int] = []
+    piles = []
+    for pair in pairs:
+        pile = bisect_left(pile_tops, pair.new)
+        if pile == len(pile_tops):
+            pile_tops.append(pair.new)
+        else:
+            pile_tops[pile] = pair.new
+        piles.append(pile)
+    series = []
+    wanted_pile = len(pile_tops) - 1
+    for pair, pile in zip(reversed(pairs), reversed(piles), strict=True):
+        if pile == wanted_pile:
             series.append(pair)
-    return series[::-1]
+            wanted_pile -= 1
+    series.reverse()
+    return series
+
+
+def _difflib_matches(old: Lines, new: Lines) -> list[_LinePair]:
+    blocks = difflib.SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
+    return [_LinePair(block.a + offset, block.b + offset) for block in blocks for offset in range(block.size)]
 
 
 def _range(start: int, end: int) -> bytes:
-    return b"%d" % end if end - start == 1 else b"%d,%d" % (start + (end > start), end - start)
+    """Lines count from 1, and an empty range is given by the line before it."""
+    length = end - start
+    if length == 0:
+        return b"%d,0" % start
+    if length == 1:
+        return b"%d" % (start + 1)
+    return b"%d,%d" % (start + 1, length)
 
 
 def _marked(mark: bytes, lines: Lines) -> Iterator[bytes]:
     for line in lines:
-        yield mark + line if line.endswith(b"\n") else mark + line + b"\n\\ No newline at end of file\n"
+        if line.endswith(b"\n"):
+            yield mark + line
+        else:
+            yield mark + line + b"\n\\ No newline at end of file\n"

@@ -8,11 +8,11 @@ import sqlalchemy as sa
 
 from takeback_checkpoint.batches import batches
 from takeback_checkpoint.store import lock
+from takeback_checkpoint.store.checkpoints import resolve_checkpoint_id
 from takeback_checkpoint.store.objects import IDS_PER_QUERY
 from takeback_checkpoint.store.tables import checkpoints, pins, releases
 from takeback_shared import clock
 from takeback_shared.db.database import Database
-from takeback_shared.db.short_ids import resolve_id
 from takeback_shared.ids import is_id
 
 
@@ -23,12 +23,11 @@ class Pins:
 
     def pin(self, connection: sa.Connection, plan_id: str, checkpoint_ids: Iterable[str]) -> None:
         lock.share(connection)
-        column, hint = checkpoints.c.checkpoint_id, "takeback checkpoint list PLAN"
+        column = checkpoints.c.checkpoint_id
         for batch in batches(sorted(checkpoint_ids), IDS_PER_QUERY):
-            whole = set(connection.scalars(sa.select(column).where(column.in_(list(filter(is_id, batch))))))
-            found = [
-                each if each in whole else resolve_id(connection, column, each, "checkpoint", hint) for each in batch
-            ]
+            full_ids = [each for each in batch if is_id(each)]
+            existing = set(connection.scalars(sa.select(column).where(column.in_(full_ids))))
+            found = [each if each in existing else resolve_checkpoint_id(connection, each) for each in batch]
             connection.execute(self._pin, [{"checkpoint_id": each, "plan_id": plan_id} for each in found])
 
     def release(self, connection: sa.Connection, plan_id: str) -> None:
@@ -36,12 +35,12 @@ class Pins:
 
 
 def expired(cutoff: int) -> sa.ColumnElement[bool]:
-    """Holds for a checkpoint that was taken, and let go by every plan that holds it, by `cutoff`."""
+    """Holds for a checkpoint that was taken, and released by every plan that holds it, by `cutoff`."""
 
-    def let_go(plan_id: sa.ColumnElement[str]) -> sa.Exists:
-        ended = releases.c.plan_id == plan_id, releases.c.release_time <= cutoff
-        return sa.exists().where(*ended).correlate_except(releases)
+    def released(plan_id: sa.ColumnElement[str]) -> sa.Exists:
+        release = sa.exists().where(releases.c.plan_id == plan_id, releases.c.release_time <= cutoff)
+        return release.correlate_except(releases)
 
-    pinned = sa.exists().where(pins.c.checkpoint_id == checkpoints.c.checkpoint_id, ~let_go(pins.c.plan_id))
-    own = (checkpoints.c.plan_id == "") | let_go(checkpoints.c.plan_id)
-    return (checkpoints.c.create_time <= cutoff) & own & ~pinned
+    pinned = sa.exists().where(pins.c.checkpoint_id == checkpoints.c.checkpoint_id, ~released(pins.c.plan_id))
+    released_by_own_plan = (checkpoints.c.plan_id == "") | released(checkpoints.c.plan_id)
+    return (checkpoints.c.create_time <= cutoff) & released_by_own_plan & ~pinned

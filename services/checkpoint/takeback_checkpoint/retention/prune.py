@@ -9,92 +9,95 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from takeback.checkpoint.v1.retention_pb2 import PruneResponse
 from takeback_checkpoint.batches import batches
-from takeback_checkpoint.deadline import Deadline
-from takeback_checkpoint.retention.marks import Marks
+from takeback_checkpoint.caller import Caller
+from takeback_checkpoint.retention.live_objects import LiveObjects
 from takeback_checkpoint.retention.pins import expired
 from takeback_checkpoint.store import lock
 from takeback_checkpoint.store.frames import Frame
-from takeback_checkpoint.store.objects import IDS_PER_QUERY, PACK_BYTES, Objects
+from takeback_checkpoint.store.objects import IDS_PER_QUERY, PACK_BYTES, ObjectStore
 from takeback_checkpoint.store.packs import PackFile
 from takeback_checkpoint.store.tables import checkpoints, objects, packs, pins, positions, sources
 from takeback_shared import clock
 from takeback_shared.faults import fault_point
 
 _ROWS_PER_SCAN = 5000
+_PACKS_PER_REPACK = 100
 
 
-class Periods(NamedTuple):
+class PrunePeriods(NamedTuple):
     """In microseconds."""
 
     retention: int
     grace: int
 
 
+@dataclass
 class _Survey:
     """What a prune finds, before it deletes any content."""
 
-    def __init__(self) -> None:
-        self.newly_unused: list[bytes] = []
-        self.used_again: list[bytes] = []
-        self.due: list[bytes] = []
-        # By pack, the bytes that stay. Those in rows are under None.
-        self.staying: Counter[str | None] = Counter()
-        self.due_in_rows = 0
-        self.waiting = 0
-        self.sparse_packs: list[str] = []
-        self.orphans: list[PackFile] = []
-        self.files: dict[str, int] = {}
+    newly_unused: list[bytes] = field(default_factory=list)
+    used_again: list[bytes] = field(default_factory=list)
+    due: list[bytes] = field(default_factory=list)
+    """The objects that have been unused for the grace period."""
+    due_bytes_in_rows: int = 0
+    staying_bytes: Counter[str | None] = field(default_factory=Counter)
+    """By pack. The bytes that are stored in rows are under None."""
+    waiting_bytes: int = 0
+    """Unused, and still within the grace period."""
+    sparse_packs: list[str] = field(default_factory=list)
+    """The packs of which less than half stays."""
+    orphans: list[PackFile] = field(default_factory=list)
+    """The files that no row names, and that are past the grace period."""
+    pack_lengths: dict[str, int] = field(default_factory=dict)
+
+    def stored_bytes(self) -> int:
+        return self.staying_bytes[None] + self.due_bytes_in_rows + sum(self.pack_lengths.values())
+
+    def freeable_bytes(self) -> int:
+        in_packs = sum(self.pack_lengths.get(pack_id, 0) - self.staying_bytes[pack_id] for pack_id in self.sparse_packs)
+        return self.due_bytes_in_rows + in_packs + sum(file.length for file in self.orphans)
 
 
 class Prune:
-    def __init__(self, store: Objects, periods: Periods, deadline: Deadline) -> None:
+    def __init__(self, store: ObjectStore, periods: PrunePeriods, caller: Caller) -> None:
         self._store = store
         self._database = store.database
-        self._deadline = deadline
+        self._caller = caller
         self._now = clock.now()
         self._expired = expired(self._now - periods.retention)
         self._grace_cutoff = self._now - periods.grace
-        self._marks = Marks(store, deadline)
+        self._live = LiveObjects(store, caller)
 
     def run(self, *, dry_run: bool) -> PruneResponse:
         with self._database.read() as connection:
-            old = list(connection.scalars(sa.select(checkpoints.c.checkpoint_id).where(self._expired)))
+            expired_ids = list(connection.scalars(sa.select(checkpoints.c.checkpoint_id).where(self._expired)))
             total = connection.execute(sa.select(sa.func.count()).select_from(checkpoints)).scalar_one()
         if dry_run:
-            deleted = len(old)
-            self._marks.scan(~self._expired)
+            deleted = len(expired_ids)
+            self._live.scan(~self._expired)
         else:
-            deleted = sum(self._delete_checkpoints(batch) for batch in batches(old, IDS_PER_QUERY))
-            self._marks.scan()
+            deleted = sum(self._delete_checkpoints(batch) for batch in batches(expired_ids, IDS_PER_QUERY))
+            self._live.scan()
         survey = self._survey()
-        stored = survey.staying[None] + survey.due_in_rows + sum(survey.files.values())
-        if dry_run:
-            slack = sum(survey.files.get(pack_id, 0) - survey.staying[pack_id] for pack_id in survey.sparse_packs)
-            freed = survey.due_in_rows + slack + sum(file.length for file in survey.orphans)
-        else:
-            self._note_use(survey.newly_unused, self._now)
-            self._note_use(survey.used_again, None)
-            freed = sum(self._delete_objects(batch) for batch in batches(survey.due, IDS_PER_QUERY))
-            for group in batches(survey.sparse_packs, 100, survey.staying.__getitem__, PACK_BYTES):
-                freed -= self._repack(group)
-            freed += self._delete_packs(survey)
+        freed = survey.freeable_bytes() if dry_run else self._delete_content(survey)
         return PruneResponse(
             checkpoints_deleted=deleted,
             checkpoints_kept=max(total - deleted, 0),
             bytes_freed=max(freed, 0),
-            bytes_waiting=survey.waiting,
-            bytes_stored=max(stored - freed, 0),
+            bytes_waiting=survey.waiting_bytes,
+            bytes_stored=max(survey.stored_bytes() - freed, 0),
         )
 
     @contextmanager
     def _exclusively(self, step: str) -> Iterator[sa.Connection]:
-        self._deadline.check()
+        self._caller.raise_if_gone()
         with self._database.write() as connection:
             lock.exclude(connection)
             yield connection
@@ -117,25 +120,30 @@ class Prune:
             # Read before the objects, so that a pack that is recorded meanwhile is not taken for an empty one.
             recorded = {row.pack_id: row.length for row in connection.execute(sa.select(packs))}
         for object_id, pack_id, length, unused_since in self._all_objects():
-            if object_id in self._marks:
+            if object_id in self._live:
+                survey.staying_bytes[pack_id] += length
                 if unused_since is not None:
                     survey.used_again.append(object_id)
             elif (unused_since or self._now) <= self._grace_cutoff:
                 survey.due.append(object_id)
-                survey.due_in_rows += 0 if pack_id else length
-                continue
+                if pack_id is None:
+                    survey.due_bytes_in_rows += length
             else:
-                survey.waiting += length
+                survey.staying_bytes[pack_id] += length
+                survey.waiting_bytes += length
                 if unused_since is None:
                     survey.newly_unused.append(object_id)
-            survey.staying[pack_id] += length
-        survey.sparse_packs = sorted(key for key, length in recorded.items() if 2 * survey.staying[key] < length)
+        for pack_id in sorted(recorded):
+            if 2 * survey.staying_bytes[pack_id] < recorded[pack_id]:
+                survey.sparse_packs.append(pack_id)
         for file in self._store.packs.files():
-            survey.files[file.pack_id] = file.length
-            if file.pack_id not in recorded and file.write_time <= self._grace_cutoff:
+            survey.pack_lengths[file.pack_id] = file.length
+            if file.pack_id in recorded:
+                continue
+            if file.write_time <= self._grace_cutoff:
                 survey.orphans.append(file)
-            elif file.pack_id not in recorded:
-                survey.waiting += file.length
+            else:
+                survey.waiting_bytes += file.length
         return survey
 
     def _all_objects(self) -> Iterator[sa.Row[bytes, str | None, int, int | None]]:
@@ -150,7 +158,18 @@ class Prune:
             yield from page
             after = page[-1].object_id
 
-    def _note_use(self, ids: list[bytes], unused_since: int | None) -> None:
+    def _delete_content(self, survey: _Survey) -> int:
+        """Returns the bytes freed."""
+        self._set_unused_since(survey.newly_unused, self._now)
+        self._set_unused_since(survey.used_again, None)
+        freed = sum(self._delete_objects(batch) for batch in batches(survey.due, IDS_PER_QUERY))
+        for group in batches(
+            survey.sparse_packs, _PACKS_PER_REPACK, lambda pack: survey.staying_bytes[pack], PACK_BYTES
+        ):
+            freed -= self._repack(group)
+        return freed + self._delete_packs(survey)
+
+    def _set_unused_since(self, ids: list[bytes], unused_since: int | None) -> None:
         for batch in batches(ids, IDS_PER_QUERY):
             with self._exclusively("marks") as connection:
                 query = objects.update().where(objects.c.object_id.in_(batch))
@@ -159,8 +178,8 @@ class Prune:
     def _delete_objects(self, ids: list[bytes]) -> int:
         """Returns the bytes freed in rows."""
         with self._exclusively("objects") as connection:
-            self._marks.catch_up(connection)
-            unused = objects.c.object_id.in_([key for key in ids if key not in self._marks])
+            self._live.catch_up(connection)
+            unused = objects.c.object_id.in_([each for each in ids if each not in self._live])
             gone = connection.execute(sa.select(objects.c.pack_id, objects.c.length).where(unused)).all()
             if gone:
                 connection.execute(objects.delete().where(unused))
@@ -169,16 +188,15 @@ class Prune:
 
     def _repack(self, pack_ids: list[str]) -> int:
         """Copies what is left in these packs to a new one, and returns its length. Damaged objects stay behind."""
-        self._deadline.check()
+        self._caller.raise_if_gone()
         with self._database.read() as connection:
             sweeps = lock.sweeps(connection)
             query = sa.select(objects.c.object_id).where(objects.c.pack_id.in_(pack_ids))
             ids = list(connection.scalars(query.order_by(objects.c.pack_id, objects.c.start)))
         found = self._store.locate(ids)
         blobs: dict[bytes, Frame] = {}
-        for batch in batches(
-            (found[key] for key in ids if key in found), IDS_PER_QUERY, lambda row: row.size, PACK_BYTES
-        ):
+        rows = [found[object_id] for object_id in ids if object_id in found]
+        for batch in batches(rows, IDS_PER_QUERY, lambda row: row.size, PACK_BYTES):
             blobs |= self._store.intact_frames(batch)
         if blobs:
             self._store.put_pack(blobs, sweeps)
@@ -196,5 +214,5 @@ class Prune:
             for pack_id in set(batch) - kept:
                 fault_point("checkpoint.prune.file")
                 self._store.packs.delete(pack_id)
-                freed += survey.files.get(pack_id, 0)
+                freed += survey.pack_lengths.get(pack_id, 0)
         return freed

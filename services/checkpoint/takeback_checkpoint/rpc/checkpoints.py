@@ -1,4 +1,4 @@
-"""CheckpointService."""
+"""CheckpointService: checks each request, and passes it to the module that is named for it."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ from grpc import ServicerContext
 
 from takeback.checkpoint.v1 import checkpoint_pb2 as api
 from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceServicer
-from takeback_checkpoint.deadline import Deadline
-from takeback_checkpoint.receipts import Receipts
+from takeback_checkpoint.apply import CheckpointApplier
+from takeback_checkpoint.caller import Caller
+from takeback_checkpoint.record_apply import ApplyRecorder
+from takeback_checkpoint.restore import CheckpointRestorer
 from takeback_checkpoint.rpc.labels import check_labels, require_labels
-from takeback_checkpoint.snapshots import Snapshots
-from takeback_checkpoint.store.catalog import Catalog
-from takeback_checkpoint.transfer import Transfers
+from takeback_checkpoint.snapshots import Snapshotter
+from takeback_checkpoint.store.checkpoints import CheckpointTable
+from takeback_checkpoint.transfer import CheckpointMerger
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc import paging
@@ -22,11 +24,21 @@ _MAX_NOTE = 10_000
 
 @servicer
 class CheckpointServicer(CheckpointServiceServicer):
-    def __init__(self, catalog: Catalog, snapshots: Snapshots, transfers: Transfers, receipts: Receipts) -> None:
-        self._catalog = catalog
-        self._snapshots = snapshots
-        self._transfers = transfers
-        self._receipts = receipts
+    def __init__(
+        self,
+        checkpoints: CheckpointTable,
+        snapshotter: Snapshotter,
+        restorer: CheckpointRestorer,
+        merger: CheckpointMerger,
+        applier: CheckpointApplier,
+        apply_recorder: ApplyRecorder,
+    ) -> None:
+        self._checkpoints = checkpoints
+        self._snapshotter = snapshotter
+        self._restorer = restorer
+        self._merger = merger
+        self._applier = applier
+        self._apply_recorder = apply_recorder
 
     def CreateWorkspaceSnapshot(
         self, request: api.CreateWorkspaceSnapshotRequest, context: ServicerContext
@@ -37,18 +49,18 @@ class CheckpointServicer(CheckpointServiceServicer):
             raise InvalidArgumentError(Reason.INVALID_TYPE, f"{request.type} is not a checkpoint type. Leave it unset.")
         if len(request.note) > _MAX_NOTE:
             raise InvalidArgumentError(Reason.NOTE_TOO_LONG, f"The note is over {_MAX_NOTE:,} characters. Shorten it.")
-        return self._snapshots.create(request, Deadline(context))
+        return self._snapshotter.create(request, Caller(context))
 
     def GetCheckpoint(self, request: api.GetCheckpointRequest, context: ServicerContext) -> api.GetCheckpointResponse:
         check_labels(plan_id=request.plan_id)
-        return api.GetCheckpointResponse(checkpoint=self._catalog.get(request.checkpoint_id, request.plan_id))
+        return api.GetCheckpointResponse(checkpoint=self._checkpoints.get(request.checkpoint_id, request.plan_id))
 
     def ListCheckpoints(
         self, request: api.ListCheckpointsRequest, context: ServicerContext
     ) -> api.ListCheckpointsResponse:
         check_labels(plan_id=request.plan_id, decision_id=request.decision_id)
         size = paging.page_size(request.page_size)
-        page, token = self._catalog.page(request.plan_id, request.decision_id, size, request.page_token)
+        page, token = self._checkpoints.page(request.plan_id, request.decision_id, size, request.page_token)
         return api.ListCheckpointsResponse(checkpoints=page, next_page_token=token)
 
     def RestoreCheckpoint(
@@ -56,19 +68,19 @@ class CheckpointServicer(CheckpointServiceServicer):
     ) -> api.RestoreCheckpointResponse:
         require_labels(workspace_id=request.workspace.workspace_id)
         check_labels(plan_id=request.plan_id, decision_id=request.decision_id)
-        return self._transfers.restore(request, Deadline(context))
+        return self._restorer.restore(request, Caller(context))
 
     def MergeCheckpoints(
         self, request: api.MergeCheckpointsRequest, context: ServicerContext
     ) -> api.MergeCheckpointsResponse:
         require_labels(workspace_id=request.workspace.workspace_id)
-        return self._transfers.merge(request, Deadline(context))
+        return self._merger.merge(request, Caller(context))
 
     def ApplyCheckpoint(
         self, request: api.ApplyCheckpointRequest, context: ServicerContext
     ) -> api.ApplyCheckpointResponse:
         require_labels(workspace_id=request.workspace.workspace_id)
-        return self._transfers.apply(request, Deadline(context))
+        return self._applier.apply(request, Caller(context))
 
     def RecordApply(self, request: api.RecordApplyRequest, context: ServicerContext) -> api.RecordApplyResponse:
         receipt = request.receipt
@@ -77,5 +89,5 @@ class CheckpointServicer(CheckpointServiceServicer):
             before_checkpoint_id=receipt.before_checkpoint_id,
             after_checkpoint_id=receipt.after_checkpoint_id,
         )
-        self._receipts.record(request, Deadline(context))
+        self._apply_recorder.record(request, Caller(context))
         return api.RecordApplyResponse()

@@ -1,4 +1,4 @@
-"""RetentionService."""
+"""RetentionService: pins, prunes and checks of the store."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from grpc import ServicerContext
 
 from takeback.checkpoint.v1 import retention_pb2 as api
 from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceServicer
-from takeback_checkpoint.deadline import Deadline
+from takeback_checkpoint.caller import Caller
 from takeback_checkpoint.retention.pins import Pins
-from takeback_checkpoint.retention.prune import Periods, Prune
+from takeback_checkpoint.retention.prune import Prune, PrunePeriods
 from takeback_checkpoint.retention.verify import verify
 from takeback_checkpoint.rpc.labels import check_labels, require_labels
-from takeback_checkpoint.store.content import Content
+from takeback_checkpoint.store.content import ContentReader
 from takeback_shared.db.idempotency import Requests
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
@@ -24,7 +24,7 @@ _MAX_SECONDS = 10_000 * 365 * 86400
 
 @servicer
 class RetentionServicer(RetentionServiceServicer):
-    def __init__(self, content: Content, pins: Pins, requests: Requests, periods: Periods) -> None:
+    def __init__(self, content: ContentReader, pins: Pins, requests: Requests, periods: PrunePeriods) -> None:
         self._content = content
         self._pins = pins
         self._requests = requests
@@ -51,18 +51,19 @@ class RetentionServicer(RetentionServiceServicer):
         return self._requests.once(request, api.ReleasePlanResponse, release)
 
     def Prune(self, request: api.PruneRequest, context: ServicerContext) -> api.PruneResponse:
-        periods = Periods(
-            _period(request.retention, "retention time") if request.HasField("retention") else self._periods.retention,
-            _period(request.grace, "grace period") if request.HasField("grace") else self._periods.grace,
-        )
+        periods = self._periods
+        if request.HasField("retention"):
+            periods = periods._replace(retention=_microseconds(request.retention, "retention time"))
+        if request.HasField("grace"):
+            periods = periods._replace(grace=_microseconds(request.grace, "grace period"))
         if done := self._requests.earlier(request, api.PruneResponse):
             return done
-        response = Prune(self._content.objects, periods, Deadline(context)).run(dry_run=request.dry_run)
+        response = Prune(self._content.objects, periods, Caller(context)).run(dry_run=request.dry_run)
         return self._requests.once(request, api.PruneResponse, lambda _connection: response)
 
     def Verify(self, request: api.VerifyRequest, context: ServicerContext) -> api.VerifyResponse:
         check_labels(plan_id=request.plan_id)
-        return verify(self._content, request.plan_id, Deadline(context))
+        return verify(self._content, request.plan_id, Caller(context))
 
     def ProbeStore(self, request: api.ProbeStoreRequest, context: ServicerContext) -> api.ProbeStoreResponse:
         objects = self._content.objects
@@ -72,7 +73,7 @@ class RetentionServicer(RetentionServiceServicer):
         )
 
 
-def _period(given: Duration, name: str) -> int:
+def _microseconds(given: Duration, name: str) -> int:
     if given.nanos < 0 or not 0 <= given.seconds <= _MAX_SECONDS:
         raise InvalidArgumentError(Reason.INVALID_DURATION, f"The {name} is out of range. Use zero to 10,000 years.")
     return given.ToMicroseconds()

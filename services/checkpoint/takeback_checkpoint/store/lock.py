@@ -7,21 +7,13 @@ from __future__ import annotations
 
 import sqlalchemy as sa
 
+from takeback_checkpoint.errors import OvertakenError
 from takeback_checkpoint.store.tables import counters
-from takeback_shared.errors import AbortedError
-from takeback_shared.reasons import Reason
 
 # The two-number form has a key space of its own, apart from the locks on request ids.
 _SHARED = sa.text("SELECT pg_advisory_xact_lock_shared(1952541541, 1)")
 _EXCLUSIVE = sa.text("SELECT pg_advisory_xact_lock(1952541541, 1)")
 _SWEEPS = sa.select(counters.c.sweeps)
-
-
-class OvertakenError(AbortedError):
-    """What a writer read before its transaction no longer holds."""
-
-    def __init__(self, by: str) -> None:
-        super().__init__(Reason.OVERTAKEN, f"The work was overtaken by {by}, and nothing was recorded. Try again.")
 
 
 def share(connection: sa.Connection) -> None:
@@ -35,11 +27,12 @@ def exclude(connection: sa.Connection) -> None:
 
 
 def sweeps(connection: sa.Connection) -> int:
+    """How many transactions have deleted something so far."""
     count: int = connection.execute(_SWEEPS).scalar_one()
     return count
 
 
-def share_unswept(connection: sa.Connection, seen: int) -> None:
+def share_unless_swept(connection: sa.Connection, seen: int) -> None:
     """Takes the shared lock, and fails if anything was deleted since the caller read `seen`."""
     share(connection)
     if sweeps(connection) != seen:

@@ -10,9 +10,9 @@ import sqlalchemy as sa
 import zstandard
 
 from takeback_checkpoint.batches import batches
-from takeback_checkpoint.damage import DamagedError
+from takeback_checkpoint.errors import DamagedError
 from takeback_checkpoint.store import frames, lock
-from takeback_checkpoint.store.frames import Frame, Kind, Plain
+from takeback_checkpoint.store.frames import Frame, ObjectKind, PlainObject
 from takeback_checkpoint.store.packs import Packs
 from takeback_checkpoint.store.tables import counters, objects, packs
 from takeback_shared.db.database import Database
@@ -21,10 +21,10 @@ from takeback_shared.ids import new_id
 
 IDS_PER_QUERY = 500
 PACK_BYTES = 16 << 20
-Loaded = dict[bytes, Plain | DamagedError]
+LoadedObjects = dict[bytes, PlainObject | DamagedError]
 
 
-class Row(NamedTuple):
+class ObjectRow(NamedTuple):
     object_id: bytes
     kind: int
     size: int
@@ -35,23 +35,23 @@ class Row(NamedTuple):
     frame: bytes | None
 
 
-_ROWS = sa.select(*(objects.c[name] for name in Row._fields)).where(
+_ROWS = sa.select(*(objects.c[name] for name in ObjectRow._fields)).where(
     objects.c.object_id.in_(sa.bindparam("ids", expanding=True))
 )
 
 
-def rows(connection: sa.Connection, ids: Iterable[bytes]) -> dict[bytes, Row]:
+def object_rows(connection: sa.Connection, ids: Iterable[bytes]) -> dict[bytes, ObjectRow]:
     return {
-        row[0]: Row._make(row)
+        row.object_id: ObjectRow._make(row)
         for batch in batches(ids, IDS_PER_QUERY)
         for row in connection.execute(_ROWS, {"ids": batch}).all()
     }
 
 
-class Objects:
-    def __init__(self, database: Database, store: Packs) -> None:
+class ObjectStore:
+    def __init__(self, database: Database, pack_store: Packs) -> None:
         self.database = database
-        self.packs = store
+        self.packs = pack_store
         insert = database.insert(objects)
         # The newest copy wins. Its bytes were just checked, so storing an object again is what heals it.
         self._upsert = insert.on_conflict_do_update(
@@ -62,42 +62,52 @@ class Objects:
             | objects.c.frame.is_distinct_from(insert.excluded.frame),
         )
 
-    def locate(self, ids: Iterable[bytes]) -> dict[bytes, Row]:
+    def locate(self, ids: Iterable[bytes]) -> dict[bytes, ObjectRow]:
         with self.database.read() as connection:
-            return rows(connection, ids)
+            return object_rows(connection, ids)
 
-    def load(self, ids: Collection[bytes]) -> Loaded:
+    def load(self, ids: Collection[bytes]) -> LoadedObjects:
         """Reads objects that should be there, and reports those that are not whole."""
         loaded = self.open(ids, self.locate(ids))
         if failed := _failed(loaded):
             # A prune may have moved them to another pack in between.
             loaded.update(self.open(failed, self.locate(failed)))
-            self.report(_failed(loaded))
+            self.report_damage(_failed(loaded))
         return loaded
 
-    def open(self, ids: Iterable[bytes], found: Mapping[bytes, Row]) -> Loaded:
-        """Reads and checks objects whose rows are in hand."""
+    def open(self, ids: Iterable[bytes], found: Mapping[bytes, ObjectRow]) -> LoadedObjects:
+        """Reads and checks objects whose rows have been read."""
         stored = self._frames(found.values())
         decompressor = zstandard.ZstdDecompressor()
+        loaded: LoadedObjects = {}
+        for object_id in ids:
+            if object_id in stored:
+                loaded[object_id] = frames.decompress(decompressor, object_id, stored[object_id])
+            else:
+                loaded[object_id] = DamagedError("is missing")
+        return loaded
+
+    def intact_frames(self, found: Collection[ObjectRow]) -> dict[bytes, Frame]:
+        decompressor = zstandard.ZstdDecompressor()
         return {
-            key: frames.expand(decompressor, key, stored[key]) if key in stored else DamagedError("is missing")
-            for key in ids
+            object_id: frame
+            for object_id, frame in self._frames(found).items()
+            if isinstance(frames.decompress(decompressor, object_id, frame), PlainObject)
         }
 
-    def intact_frames(self, found: Collection[Row]) -> dict[bytes, Frame]:
-        decompressor = zstandard.ZstdDecompressor()
-        stored = self._frames(found).items()
-        return {key: frame for key, frame in stored if isinstance(frames.expand(decompressor, key, frame), Plain)}
-
-    def report(self, ids: Collection[bytes]) -> None:
-        """Records damage, so that captures stop trusting these objects, their packs and their own shortcuts."""
+    def report_damage(self, ids: Collection[bytes]) -> None:
+        """Records damage, so that captures stop trusting these objects and their packs, and list everything again."""
         found = self.locate(ids)
-        news = [object_id for object_id in ids if object_id not in found or not found[object_id].damaged]
-        if not news:
+        newly_damaged = [object_id for object_id in ids if object_id not in found or not found[object_id].damaged]
+        if not newly_damaged:
             return
         with self.database.write() as connection:
             lock.exclude(connection)
-            marks = [_values(object_id, Frame(Kind.BLOB, 0, b"")) | {"damaged": True} for object_id in news]
+            # An object that has no row gets an empty one.
+            marks = [
+                _row_values(object_id, Frame(ObjectKind.BLOB, 0, b"")) | {"damaged": True}
+                for object_id in newly_damaged
+            ]
             mark = self.database.insert(objects).on_conflict_do_update(
                 index_elements=[objects.c.object_id], set_={"damaged": True}
             )
@@ -108,7 +118,7 @@ class Objects:
 
     def put(self, connection: sa.Connection, inline: Mapping[bytes, Frame]) -> None:
         """Stores objects in their rows. The caller holds the lock."""
-        self._put(connection, [_values(object_id, frame) for object_id, frame in inline.items()])
+        self._put(connection, [_row_values(object_id, frame) for object_id, frame in inline.items()])
 
     def put_pack(self, blobs: Mapping[bytes, Frame], sweeps: int) -> str:
         """Stores blobs in a new pack, which is durable before the rows that name it, and returns its id."""
@@ -116,26 +126,29 @@ class Objects:
         values = []
         length = 0
         for object_id, frame in blobs.items():
-            values.append(_values(object_id, frame) | {"frame": None, "pack_id": pack_id, "start": length})
+            values.append(_row_values(object_id, frame) | {"frame": None, "pack_id": pack_id, "start": length})
             length += len(frame.data)
         fault_point("checkpoint.pack.write")
         self.packs.write(pack_id, b"".join([frame.data for frame in blobs.values()]))
         fault_point("checkpoint.pack.written")
         with self.database.write() as connection:
-            lock.share_unswept(connection, sweeps)
+            lock.share_unless_swept(connection, sweeps)
             connection.execute(packs.insert(), {"pack_id": pack_id, "length": length, "suspect": False})
             self._put(connection, values)
         fault_point("checkpoint.pack.recorded")
         return pack_id
 
-    def _frames(self, found: Iterable[Row]) -> dict[bytes, Frame]:
+    def _frames(self, found: Iterable[ObjectRow]) -> dict[bytes, Frame]:
+        stored = {}
         by_pack = defaultdict(list)
         for row in found:
-            by_pack[row.pack_id].append(row)
-        stored = {row.object_id: Frame(row.kind, row.size, row.frame or b"") for row in by_pack.pop(None, ())}
+            if row.pack_id is None:
+                stored[row.object_id] = Frame(row.kind, row.size, row.frame or b"")
+            else:
+                by_pack[row.pack_id].append(row)
         for pack_id, members in by_pack.items():
             spans = [(row.start, row.length) for row in members]
-            for row, data in zip(members, self.packs.read(str(pack_id), spans), strict=True):
+            for row, data in zip(members, self.packs.read(pack_id, spans), strict=True):
                 stored[row.object_id] = Frame(row.kind, row.size, data)
         return stored
 
@@ -145,7 +158,7 @@ class Objects:
             connection.execute(self._upsert, batch)
 
 
-def _values(object_id: bytes, frame: Frame) -> dict[str, Any]:
+def _row_values(object_id: bytes, frame: Frame) -> dict[str, Any]:
     return {
         "object_id": object_id,
         "kind": int(frame.kind),
@@ -159,5 +172,5 @@ def _values(object_id: bytes, frame: Frame) -> dict[str, Any]:
     }
 
 
-def _failed(loaded: Loaded) -> list[bytes]:
+def _failed(loaded: LoadedObjects) -> list[bytes]:
     return [object_id for object_id, result in loaded.items() if isinstance(result, DamagedError)]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 from takeback_checkpoint.store import frames
-from takeback_checkpoint.store.frames import Frame, Kind
-from takeback_checkpoint.store.objects import PACK_BYTES, Objects
+from takeback_checkpoint.store.frames import Frame, ObjectKind
+from takeback_checkpoint.store.objects import PACK_BYTES, ObjectStore
 
 # Up to this much goes into the checkpoint's own transaction, which saves a pack's syncs and a second commit.
 _INLINE_BYTES = 256 << 10
@@ -17,13 +18,18 @@ _BATCH_OBJECTS = 1000
 _BATCHES_AT_ONCE = 2
 
 
+class _PackWrite(NamedTuple):
+    pack_id: Future[str]
+    object_ids: list[bytes]
+
+
 class Packer:
     """Holds at most three batches and two packs. A small capture starts no thread.
 
     Packs are recorded as they fill, so a capture that is cut short leaves the next one less to do.
     """
 
-    def __init__(self, objects: Objects, sweeps: int) -> None:
+    def __init__(self, objects: ObjectStore, sweeps: int) -> None:
         self._objects = objects
         self._sweeps = sweeps
         self._pool = ThreadPoolExecutor(_BATCHES_AT_ONCE + 1, "packer")
@@ -32,8 +38,9 @@ class Packer:
         self._compressing: deque[Future[dict[bytes, Frame]]] = deque()
         self._pack: dict[bytes, Frame] = {}
         self._pack_bytes = 0
-        self._writing: tuple[Future[str], list[bytes]] | None = None
+        self._writing: _PackWrite | None = None
         self.unrecorded: set[bytes] = set()
+        """The blobs that were added and have no row yet."""
         self.pack_ids: set[str] = set()
         self.packed_bytes = 0
 
@@ -44,14 +51,15 @@ class Packer:
         if self._batch_bytes >= _BATCH_BYTES or len(self._batch) >= _BATCH_OBJECTS:
             if len(self._compressing) == _BATCHES_AT_ONCE:
                 self._collect(self._compressing.popleft().result())
-            self._compressing.append(self._pool.submit(frames.compress, Kind.BLOB, self._batch))
-            self._batch, self._batch_bytes = {}, 0
+            self._compressing.append(self._pool.submit(frames.compress, ObjectKind.BLOB, self._batch))
+            self._batch = {}
+            self._batch_bytes = 0
 
     def finish(self) -> dict[bytes, Frame]:
         """Makes all blobs durable, but for a small remainder, which it returns."""
         while self._compressing:
             self._collect(self._compressing.popleft().result())
-        self._collect(frames.compress(Kind.BLOB, self._batch))
+        self._collect(frames.compress(ObjectKind.BLOB, self._batch))
         if self._pack_bytes > _INLINE_BYTES:
             self._write()
         self._await_write()
@@ -68,13 +76,14 @@ class Packer:
 
     def _write(self) -> None:
         self._await_write()
-        self._writing = self._pool.submit(self._objects.put_pack, self._pack, self._sweeps), list(self._pack)
+        pack_id = self._pool.submit(self._objects.put_pack, self._pack, self._sweeps)
+        self._writing = _PackWrite(pack_id, list(self._pack))
         self.packed_bytes += self._pack_bytes
-        self._pack, self._pack_bytes = {}, 0
+        self._pack = {}
+        self._pack_bytes = 0
 
     def _await_write(self) -> None:
         if self._writing is not None:
-            written, ids = self._writing
-            self.pack_ids.add(written.result())
-            self.unrecorded.difference_update(ids)
+            self.pack_ids.add(self._writing.pack_id.result())
+            self.unrecorded.difference_update(self._writing.object_ids)
             self._writing = None

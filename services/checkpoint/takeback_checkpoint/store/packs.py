@@ -54,13 +54,13 @@ class Packs:
             )
 
     def write(self, pack_id: str, data: bytes) -> None:
-        with _reaching():
+        with _explained_failures():
             # One request, since a multipart upload that is cut short leaves parts that no listing shows.
             obstore.put(self._store, pack_id + _SUFFIX, data, use_multipart=False)
 
     def length(self, pack_id: str) -> int:
         """Zero if the pack is missing."""
-        with _reaching(), suppress(FileNotFoundError):
+        with _explained_failures(), suppress(FileNotFoundError):
             return obstore.head(self._store, pack_id + _SUFFIX)["size"]
         return 0
 
@@ -68,11 +68,11 @@ class Packs:
         """Reads each (start, length). What lies beyond the pack's end comes back empty."""
         # obstore panics on a range that starts beyond the end, so the length is asked for first.
         end = self.length(pack_id)
-        whole = [span for span in spans if sum(span) <= end]
+        whole = [(start, length) for start, length in spans if start + length <= end]
         found: dict[tuple[int, int], bytes] = {}
         if whole:
             starts, lengths = zip(*whole, strict=True)
-            with _reaching(), suppress(FileNotFoundError):
+            with _explained_failures(), suppress(FileNotFoundError):
                 parts = obstore.get_ranges(
                     self._store, pack_id + _SUFFIX, starts=starts, lengths=lengths, coalesce=_READ_ACROSS_GAPS_OF
                 )
@@ -80,14 +80,15 @@ class Packs:
         return [found.get(span, b"") for span in spans]
 
     def files(self) -> Iterator[PackFile]:
-        with _reaching():
+        with _explained_failures():
             for page in obstore.list(self._store):
                 for item in page:
-                    if is_id(pack_id := item["path"].removesuffix(_SUFFIX)) and pack_id != item["path"]:
+                    pack_id = item["path"].removesuffix(_SUFFIX)
+                    if item["path"].endswith(_SUFFIX) and is_id(pack_id):
                         yield PackFile(pack_id, item["size"], int(item["last_modified"].timestamp() * 1e6))
 
     def delete(self, pack_id: str) -> None:
-        with _reaching(), suppress(FileNotFoundError):
+        with _explained_failures(), suppress(FileNotFoundError):
             obstore.delete(self._store, pack_id + _SUFFIX)
 
 
@@ -104,7 +105,7 @@ class FolderPacks(Packs):
 
     def write(self, pack_id: str, data: bytes) -> None:
         super().write(pack_id, data)
-        with _reaching():
+        with _explained_failures():
             _sync(self._folder / (pack_id + _SUFFIX))
             _sync(self._folder)
 
@@ -125,30 +126,30 @@ class BucketPacks(Packs):
 
     def __init__(self, bucket: Bucket, location: str) -> None:
         super().__init__(bucket.store, location)
-        self._impatient = bucket.impatient
-        self._probed = Packs(bucket.impatient, location)
+        self._probe_store = bucket.probe_store
+        self._probe_packs = Packs(bucket.probe_store, location)
         self._works_until = 0.0
 
     def length(self, pack_id: str) -> int:
         try:
             length = super().length(pack_id)
         except UnavailableError:
-            self._list_one()
+            self._check_bucket()
             raise
         if not length:
-            self._list_one()
+            self._check_bucket()
         return length
 
     def read(self, pack_id: str, spans: Sequence[tuple[int, int]]) -> list[bytes]:
         found = super().read(pack_id, spans)
         if not any(found):
-            self._list_one()
+            self._check_bucket()
         return found
 
     def probe(self) -> None:
         self._works_until = 0.0
-        self._probed.probe()
-        self._list_one()
+        self._probe_packs.probe()
+        self._check_bucket()
         self._works_until = time.monotonic() + _TRUST_SECONDS
 
     def check_ready(self) -> None:
@@ -156,9 +157,10 @@ class BucketPacks(Packs):
         if time.monotonic() > self._works_until:
             self.probe()
 
-    def _list_one(self) -> None:
-        with _reaching():
-            next(obstore.list(self._impatient, chunk_size=1), None)
+    def _check_bucket(self) -> None:
+        """Raises with S3's own explanation if the bucket cannot be listed."""
+        with _explained_failures():
+            next(obstore.list(self._probe_store, chunk_size=1), None)
 
 
 def open_packs(url: str, default: Path, s3_options: dict[str, str]) -> Packs:
@@ -180,7 +182,7 @@ def _sync(path: Path) -> None:
 
 
 @contextmanager
-def _reaching() -> Iterator[None]:
+def _explained_failures() -> Iterator[None]:
     try:
         yield
     except (BaseError, FileNotFoundError) as failure:

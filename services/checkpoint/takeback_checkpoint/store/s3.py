@@ -18,26 +18,27 @@ from takeback_shared.reasons import Reason
 _PROBE_SECONDS = 5
 
 
-class _Option(NamedTuple):
+class _S3Option(NamedTuple):
     variables: tuple[str, ...]
     """The standard ones that stand in for Takeback's setting, the strongest first."""
     pattern: str
     meaning: str
 
 
-_TOKEN = (r"[!-~]+", "must have no spaces or special characters inside")
+_TOKEN_PATTERN = r"[!-~]+"
+_TOKEN_MEANING = "must have no spaces or special characters inside"
 _OPTIONS = {
-    "endpoint": _Option(
+    "endpoint": _S3Option(
         ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
         r"https?://[\w.:\[\]-]+(/[\w./~%-]*)?",
         "must be an address such as https://s3.example.com",
     ),
-    "region": _Option(("AWS_REGION", "AWS_DEFAULT_REGION"), r"[\w.-]+", "must be a name such as us-east-1"),
-    "access_key_id": _Option(("AWS_ACCESS_KEY_ID",), *_TOKEN),
-    "secret_access_key": _Option(("AWS_SECRET_ACCESS_KEY",), r".+", "must be one line"),
-    "session_token": _Option(("AWS_SESSION_TOKEN", "AWS_TOKEN"), *_TOKEN),
+    "region": _S3Option(("AWS_REGION", "AWS_DEFAULT_REGION"), r"[\w.-]+", "must be a name such as us-east-1"),
+    "access_key_id": _S3Option(("AWS_ACCESS_KEY_ID",), _TOKEN_PATTERN, _TOKEN_MEANING),
+    "secret_access_key": _S3Option(("AWS_SECRET_ACCESS_KEY",), r".+", "must be one line"),
+    "session_token": _S3Option(("AWS_SESSION_TOKEN", "AWS_TOKEN"), _TOKEN_PATTERN, _TOKEN_MEANING),
 }
-_KEY = ("access_key_id", "secret_access_key")
+_KEY_PARTS = ("access_key_id", "secret_access_key")
 
 _CHECK_KEY = "Check TAKEBACK_S3_ACCESS_KEY_ID and TAKEBACK_S3_SECRET_ACCESS_KEY, or the AWS_ variables"
 _CHECK_REGION = "Set TAKEBACK_S3_REGION to the bucket's region"
@@ -52,7 +53,7 @@ _REMEDIES = {
 
 class Bucket(NamedTuple):
     store: S3Store
-    impatient: S3Store
+    probe_store: S3Store
     """The same for probes, which must not spend minutes on retries."""
 
 
@@ -80,12 +81,12 @@ def open_bucket(url: str, settings: Mapping[str, str]) -> Bucket:
 
 def _resolve(settings: Mapping[str, str]) -> dict[str, str]:
     """Takeback's settings, then the standard variables. obstore panics on a value that a request cannot carry."""
-    has_own_key = any(name in settings for name in _KEY)
+    has_own_key = any(name in settings for name in _KEY_PARTS)
     config = {}
     for name, option in _OPTIONS.items():
         sources = {f"TAKEBACK_S3_{name.upper()}": settings.get(name, "")}
         # A key's parts come from one place. Another key's session token would have it refused.
-        if not (has_own_key and name in (*_KEY, "session_token")):
+        if not (has_own_key and name in (*_KEY_PARTS, "session_token")):
             sources |= {variable: os.environ.get(variable, "") for variable in option.variables}
         for variable, given in sources.items():
             # A secret that was made from a file usually ends in a newline.
@@ -96,8 +97,10 @@ def _resolve(settings: Mapping[str, str]) -> dict[str, str]:
                     )
                 config[name] = value
                 break
-    if has_own_key and (missing := [name for name in _KEY if name not in config]):
-        raise SettingsError(f"s3_{missing[0]}", "it is required with the other half of the key")
+    if has_own_key:
+        for name in _KEY_PARTS:
+            if name not in config:
+                raise SettingsError(f"s3_{name}", "it is required with the other half of the key")
     return config
 
 
@@ -118,10 +121,15 @@ def store_failed(failure: BaseException) -> UnavailableError:
     if "redirect without LOCATION" in text:  # obstore drops this answer's body.
         answer = {"Code": "PermanentRedirect", "Message": "The bucket is in another region"}
     code = answer.get("Code", "")
-    cause = f"{code}: {answer.get('Message', '').rstrip('.')}" if code else text.partition("\n")[0]
+    if code:
+        cause = f"{code}: {answer.get('Message', '').rstrip('.')}"
+        metadata = {"s3_code": code}
+    else:
+        cause = text.partition("\n")[0]
+        metadata = {}
     remedy = _REMEDIES.get(code, "Check it")
     return UnavailableError(
         Reason.CONTENT_STORE_UNAVAILABLE,
         f"The content store failed ({' '.join(cause.split())[:400]}). {remedy}, then try again.",
-        **({"s3_code": code} if code else {}),
+        **metadata,
     )

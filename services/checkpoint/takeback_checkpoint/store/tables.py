@@ -25,6 +25,7 @@ checkpoints = sa.Table(
     sqlite_autoincrement=True,
 )
 
+# Each workspace's head.
 positions = sa.Table(
     "positions",
     metadata,
@@ -35,6 +36,7 @@ positions = sa.Table(
     sa.Column("damage_reports", sa.BigInteger, nullable=False),
 )
 
+# The tree of each source state that has been seen.
 sources = sa.Table(
     "sources",
     metadata,
@@ -73,6 +75,7 @@ packs = sa.Table(
     sa.Column("suspect", sa.Boolean, nullable=False),
 )
 
+# One row, with which a capture tells whether something was deleted or found damaged meanwhile.
 counters = sa.Table(
     "counters",
     metadata,
@@ -88,6 +91,7 @@ pins = sa.Table(
     sa.Column("plan_id", Key, primary_key=True),
 )
 
+# The plans that have ended, and need their checkpoints no longer.
 releases = sa.Table(
     "releases",
     metadata,

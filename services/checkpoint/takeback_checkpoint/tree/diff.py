@@ -4,80 +4,119 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
-from takeback_checkpoint.damage import DamagedError
+from takeback_checkpoint.errors import DamagedError
 from takeback_checkpoint.tree import entries
 from takeback_checkpoint.tree.entries import ABSENT, Entry
-from takeback_checkpoint.tree.forest import Forest, page_of
 from takeback_checkpoint.tree.nodes import Node, subtree
+from takeback_checkpoint.tree.tree_store import FolderPages, TreeStore, page_number
 
-Difference = tuple[bytes, Entry, Entry]
+
+class Difference(NamedTuple):
+    path: bytes
+    old: Entry
+    new: Entry
+
+
+class _OpenFolder(NamedTuple):
+    """A folder that the walk is inside."""
+
+    prefix: bytes
+    after: bytes
+    """Where the diff starts, relative to this folder."""
+    differences: Iterator[Difference]
+
+
+class _UnsharedPage(NamedTuple):
+    start: bytes
+    is_new: bool
+    link: Entry
 
 
 def diff(
-    forest: Forest, old: bytes, new: bytes, label: bytes, after: bytes = b"", hidden: Collection[bytes] = ()
+    trees: TreeStore, old: bytes, new: bytes, label: bytes, after: bytes = b"", hidden: Collection[bytes] = ()
 ) -> Iterator[Difference]:
-    """Yields each path beyond `after` in byte order, with its two entries. `label` names the trees in errors."""
-    stack = [(b"", after, _level(forest, old, new, after))] if old != new else []
+    """Yields each path beyond `after` in byte order, with its two entries.
+
+    `label` names the trees in errors, and `hidden` has top-level names to pass over.
+    """
+    if old == new:
+        return
+    # A stack instead of recursion, because a tree may be deeper than Python's limit.
+    stack = [_OpenFolder(b"", after, _folder_differences(trees, old, new, after))]
     while stack:
-        prefix, after, level = stack[-1]
+        folder = stack[-1]
         try:
-            step = next(level, None)
+            difference = next(folder.differences, None)
         except DamagedError as damage:
-            raise damage.at(label + b"/" + prefix) from None
-        if step is None:
+            raise damage.at(label + b"/" + folder.prefix) from None
+        if difference is None:
             stack.pop()
             continue
-        key, was, now = step
-        if not prefix and key.removesuffix(b"/") in hidden:
+        name = difference.path
+        if not folder.prefix and name.removesuffix(b"/") in hidden:
             continue
-        if key.endswith(b"/"):
-            rest = after[len(key) :] if after.startswith(key) else b""
-            stack.append((prefix + key, rest, _level(forest, subtree(was), subtree(now), rest)))
+        if name.endswith(b"/"):
+            rest = folder.after.removeprefix(name) if folder.after.startswith(name) else b""
+            inside = _folder_differences(trees, subtree(difference.old), subtree(difference.new), rest)
+            stack.append(_OpenFolder(folder.prefix + name, rest, inside))
         else:
-            yield prefix + key, was, now
+            yield Difference(folder.prefix + name, difference.old, difference.new)
 
 
-def _level(forest: Forest, old: bytes, new: bytes, after: bytes) -> Iterator[Difference]:
+def _folder_differences(trees: TreeStore, old: bytes, new: bytes, after: bytes) -> Iterator[Difference]:
     """One folder's changed names, and `name/` for each one whose contents changed, in byte order.
 
-    The two are not neighbours: `a`, `a.txt`, `a/`.
+    The two are not always neighbours: `a`, `a.txt`, `a/`.
     """
     start = after.partition(b"/")[0]
-    earlier = [start[:end] for end in range(1, len(start)) if start[end] < ord("/")]
-    straddling = [(name, forest.child(old, name), forest.child(new, name)) for name in earlier]
+    # Names that come before `start` while their contents come after it, as `a` does for `a.txt`.
+    earlier_names = [start[:end] for end in range(1, len(start)) if start[end] < ord("/")]
+    earlier = [(name, trees.child(old, name), trees.child(new, name)) for name in earlier_names]
     waiting: list[Difference] = []
-    for name, was, now in itertools.chain(straddling, _differing(forest, old, new, start)):
-        while waiting and waiting[-1][0] < name:
+    for name, was, now in itertools.chain(earlier, _differing_names(trees, old, new, start)):
+        while waiting and waiting[-1].path < name:
             yield waiting.pop()
-        if name > after and entries.own(was) != entries.own(now):
-            yield name, was, now
+        if name > after and entries.without_subtree(was) != entries.without_subtree(now):
+            yield Difference(name, was, now)
         inside = name + b"/"
         if subtree(was) != subtree(now) and (inside > after or after.startswith(inside)):
-            waiting.append((inside, was, now))
+            waiting.append(Difference(inside, was, now))
     yield from reversed(waiting)
 
 
-def _differing(forest: Forest, old: bytes, new: bytes, start: bytes) -> Iterator[Difference]:
-    """The names from `start` on whose entries differ, in order, with about one page of each side in hand."""
-    sides = forest.pages(old), forest.pages(new)
-    shared = set(sides[0][1]).intersection(sides[1][1])
-    queue = sorted(
-        (starts[number], side, pages[number])
-        for side, (starts, pages) in enumerate(sides)
-        for number in range(page_of(starts, start), len(starts))
-        if pages[number] not in shared
-    )
-    held: list[Node] = [{}, {}]
-    for position, (first, side, page) in enumerate(queue):
-        held[side] = forest.node(entries.object_id(page))
-        end = queue[position + 1][0] if position + 1 < len(queue) else None
-        if end == first:
+def _differing_names(trees: TreeStore, old: bytes, new: bytes, start: bytes) -> Iterator[tuple[bytes, Entry, Entry]]:
+    """The names from `start` on whose entries differ, in order, with one page of each side in memory."""
+    pages = _unshared_pages(trees, old, new, start)
+    old_page: Node = {}
+    new_page: Node = {}
+    for page, next_page in itertools.zip_longest(pages, pages[1:]):
+        if page.is_new:
+            new_page = trees.node(entries.object_id(page.link))
+        else:
+            old_page = trees.node(entries.object_id(page.link))
+        if next_page and next_page.start == page.start:
             continue
-        # No other page holds a name before `end`, so all is known about those.
-        was, now = held
-        least = max(first, start)
-        names = {name for name, _ in was.items() ^ now.items() if name >= least and (end is None or name < end)}
-        forest.expect(subtree(side.get(name, ABSENT)) for name in names for side in held)
+        # No other page holds a name before the next one's start, so all is known about those.
+        least = max(page.start, start)
+        names = {name for name, _ in old_page.items() ^ new_page.items() if name >= least}
+        if next_page:
+            names = {name for name in names if name < next_page.start}
+        trees.prefetch(subtree(side.get(name, ABSENT)) for name in names for side in (old_page, new_page))
         for name in sorted(names):
-            yield name, was.get(name, ABSENT), now.get(name, ABSENT)
+            yield name, old_page.get(name, ABSENT), new_page.get(name, ABSENT)
+
+
+def _unshared_pages(trees: TreeStore, old: bytes, new: bytes, start: bytes) -> list[_UnsharedPage]:
+    """The pages that only one side has, from those that hold `start` on, in the order of their first names."""
+    old_pages = trees.pages(old)
+    new_pages = trees.pages(new)
+    shared = set(old_pages.links).intersection(new_pages.links)
+
+    def unshared(pages: FolderPages, *, is_new: bool) -> Iterator[_UnsharedPage]:
+        for number in range(page_number(pages.starts, start), len(pages.starts)):
+            if pages.links[number] not in shared:
+                yield _UnsharedPage(pages.starts[number], is_new, pages.links[number])
+
+    return sorted([*unshared(old_pages, is_new=False), *unshared(new_pages, is_new=True)])

@@ -5,14 +5,23 @@ from __future__ import annotations
 import struct
 
 from takeback.type.v1 import change_pb2
-from takeback_shared.errors import InternalError
-from takeback_shared.reasons import Reason
+from takeback_checkpoint.errors import bad_listing
 
 Entry = bytes
 ID_BYTES = 32
 ABSENT: Entry = b"-"
-FILE, FOLDER, SYMLINK, PAGE, SECTION, TIME = b"fdlpst"
+# An entry's first byte is its kind.
+FILE = ord("f")
+FOLDER = ord("d")
+SYMLINK = ord("l")
+# A large folder is cut into pages, and a large index of pages into sections.
+PAGE = ord("p")
+SECTION = ord("s")
+# In a tree of times, what a file has.
+TIME = ord("t")
+_MAX_MODE = 0o7777
 _FILE = struct.Struct(">BHQ32s")
+# The kind, and then a folder's mode or the length of a symlink's target.
 _HEAD = struct.Struct(">BH")
 _TIME = struct.Struct(">Bq")
 _LENGTHS = {
@@ -52,7 +61,15 @@ def nanoseconds(entry: Entry) -> int:
 
 def length_at(data: bytes, start: int) -> int:
     """The length of the entry that starts there."""
-    return _LENGTHS.get(data[start]) or _HEAD.size + _HEAD.unpack_from(data, start)[1]
+    kind = data[start]
+    if kind in _LENGTHS:
+        return _LENGTHS[kind]
+    _, target_length = _HEAD.unpack_from(data, start)
+    return _HEAD.size + int(target_length)
+
+
+def kind_of(entry: Entry) -> int:
+    return entry[0]
 
 
 def mode(entry: Entry) -> int:
@@ -72,17 +89,19 @@ def link_target(entry: Entry) -> bytes:
     return entry[_HEAD.size :]
 
 
-def own(entry: Entry) -> Entry:
+def without_subtree(entry: Entry) -> Entry:
     """The entry less a folder's tree: what is compared to tell whether the path itself changed."""
-    return entry[: _HEAD.size] if entry[0] == FOLDER else entry
+    return entry[: _HEAD.size] if kind_of(entry) == FOLDER else entry
 
 
 def from_message(message: change_pb2.Entry) -> Entry:
     """A folder comes without its tree."""
-    kind, bits = message.kind, message.mode
-    if kind == change_pb2.ENTRY_KIND_FILE and bits <= 0o7777 and len(content_id := message.content_id) == ID_BYTES:
+    kind = message.kind
+    bits = message.mode
+    content_id = message.content_id
+    if kind == change_pb2.ENTRY_KIND_FILE and bits <= _MAX_MODE and len(content_id) == ID_BYTES:
         return file(bits, message.size, content_id)
-    if kind == change_pb2.ENTRY_KIND_FOLDER and bits <= 0o7777:
+    if kind == change_pb2.ENTRY_KIND_FOLDER and bits <= _MAX_MODE:
         return folder(bits, b"")
     if kind == change_pb2.ENTRY_KIND_SYMLINK:
         return symlink(message.link_target)
@@ -90,18 +109,11 @@ def from_message(message: change_pb2.Entry) -> Entry:
 
 
 def to_message(entry: Entry) -> change_pb2.Entry | None:
-    if entry[0] == FILE:
+    if kind_of(entry) == FILE:
         _, bits, length, content_id = _FILE.unpack(entry)
         return change_pb2.Entry(kind=change_pb2.ENTRY_KIND_FILE, mode=bits, size=length, content_id=content_id)
-    if entry[0] == FOLDER:
+    if kind_of(entry) == FOLDER:
         return change_pb2.Entry(kind=change_pb2.ENTRY_KIND_FOLDER, mode=mode(entry))
-    if entry[0] == SYMLINK:
+    if kind_of(entry) == SYMLINK:
         return change_pb2.Entry(kind=change_pb2.ENTRY_KIND_SYMLINK, link_target=link_target(entry))
     return None
-
-
-def bad_listing(what: str) -> InternalError:
-    return InternalError(
-        Reason.BAD_LISTING,
-        f"The sandbox service sent {what}, so no checkpoint was made. Check that its version matches.",
-    )

@@ -8,19 +8,20 @@ from collections.abc import Iterable
 from blake3 import blake3
 
 from takeback_checkpoint.tree import entries
-from takeback_checkpoint.tree.entries import Entry
+from takeback_checkpoint.tree.entries import Entry, kind_of
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.reasons import Reason
 
 # Names and their entries, in the order of the names. Nodes are shared between threads and never changed.
 Node = dict[bytes, Entry]
 VERSION = b"\x01"
-# How many of a folder's names each kind of part covers, on average.
+_NAME_LENGTH_BYTES = 2
+# How many of a folder's names a page and a section cover, on average.
 _AVERAGE_NAMES = {entries.PAGE: 128, entries.SECTION: 4096}
 
 
 def encode(node: Node) -> bytes:
-    return VERSION + b"".join([len(name).to_bytes(2) + name + entry for name, entry in node.items()])
+    return VERSION + b"".join([len(name).to_bytes(_NAME_LENGTH_BYTES) + name + entry for name, entry in node.items()])
 
 
 def decode(data: bytes) -> Node:
@@ -29,12 +30,12 @@ def decode(data: bytes) -> Node:
             Reason.FORMAT_UNKNOWN, "This checkpoint was stored by a newer Takeback. Upgrade Takeback to read it."
         )
     node = {}
-    at = 1
-    while at < len(data):
-        start = at + 2 + (data[at] << 8 | data[at + 1])
-        name = data[at + 2 : start]
-        at = start + entries.length_at(data, start)
-        node[name] = data[start:at]
+    position = len(VERSION)
+    while position < len(data):
+        name_start = position + _NAME_LENGTH_BYTES
+        entry_start = name_start + int.from_bytes(data[position:name_start])
+        position = entry_start + entries.length_at(data, entry_start)
+        node[data[name_start:entry_start]] = data[entry_start:position]
     return node
 
 
@@ -45,10 +46,11 @@ def node_id(data: bytes) -> bytes:
 
 def state_id(parts: Iterable[tuple[str, int, bytes]]) -> bytes:
     """Hashes each part's resource name, layout and tree id."""
-    records = (
-        len(name.encode()).to_bytes(2) + name.encode() + bytes([kind]) + tree for name, kind, tree in sorted(parts)
-    )
-    return blake3(VERSION + b"".join(records), derive_key_context="takeback workspace state").digest()
+    data = VERSION
+    for resource, layout, tree_id in sorted(parts):
+        name = resource.encode()
+        data += len(name).to_bytes(_NAME_LENGTH_BYTES) + name + bytes([layout]) + tree_id
+    return blake3(data, derive_key_context="takeback workspace state").digest()
 
 
 def paginate(listing: dict[bytes, Entry], kind: int) -> list[Node]:
@@ -69,4 +71,4 @@ EMPTY = node_id(encode({}))
 
 def subtree(entry: Entry) -> bytes:
     """The tree of what is inside a path, which is empty unless it is a folder."""
-    return entries.object_id(entry) if entry[0] == entries.FOLDER else EMPTY
+    return entries.object_id(entry) if kind_of(entry) == entries.FOLDER else EMPTY

@@ -8,15 +8,16 @@ from collections.abc import Iterable, Iterator
 from takeback.type.v1 import change_pb2 as pb
 from takeback.type.v1 import notice_pb2
 from takeback.type.v1.notice_pb2 import Notice
-from takeback_checkpoint import changes
-from takeback_checkpoint.changes import Change, Parts
-from takeback_checkpoint.ignored import Judge, marked_changes
-from takeback_checkpoint.store.content import Content
+from takeback_checkpoint.changes.compare import PathChange
+from takeback_checkpoint.changes.ignored import IgnoreClassifier, marked_changes
+from takeback_checkpoint.store.content import ContentReader
 from takeback_checkpoint.tree import entries
 from takeback_checkpoint.tree.diff import diff
-from takeback_checkpoint.tree.entries import ABSENT, FILE, FOLDER, Entry
+from takeback_checkpoint.tree.entries import ABSENT, FILE, FOLDER, Entry, kind_of
 from takeback_checkpoint.tree.nodes import EMPTY, subtree
+from takeback_checkpoint.tree.parts import Parts, pair_up, tree_of
 from takeback_shared.notices import MAX_PATHS, notice
+from takeback_shared.paths import parent_of
 from takeback_shared.writable import git_folders_of, mode_in_commit, setid_bits_left_out
 
 _NOTICE_KINDS = {
@@ -26,7 +27,7 @@ _NOTICE_KINDS = {
 
 
 def previewed_changes(
-    content: Content,
+    content: ContentReader,
     old: Parts,
     new: Parts,
     preview: pb.ApplyPreview | None,
@@ -35,32 +36,32 @@ def previewed_changes(
     base: Parts = (),
     include_hidden: bool = False,
     after: bytes = b"",
-) -> Iterator[Change]:
+) -> Iterator[PathChange]:
     """The changes as Apply would write them onto `base`, or else onto `old`. With no preview, as they were made."""
     found = marked_changes(content, old, new, include_hidden=include_hidden, after=after)
     if preview is None:
         yield from found
         return
-    base_trees = {part.resource: changes.tree_of(part) for part in base or old}
-    rules = {
-        resource: _Rules(
+    base_trees = {part.resource: tree_of(part) for part in base or old}
+    previews = {
+        resource: _ResourcePreview(
             content,
             base_trees.get(resource, EMPTY),
-            Judge(content, *parts),
+            IgnoreClassifier(content, pair.old, pair.new),
             include_ignored=include_ignored,
             as_commit=resource in preview.branch_resources,
         )
-        for resource, parts in changes.pairs(old, new).items()
+        for resource, pair in pair_up(old, new).items()
         if resource not in preview.in_place_resources
     }
     for change in found:
-        if change.layout == pb.LAYOUT_FILES and change.resource in rules:
-            yield rules[change.resource].as_written(change)
+        if change.layout == pb.LAYOUT_FILES and change.resource in previews:
+            yield previews[change.resource].as_written(change)
         else:
             yield change
 
 
-def left_out_notices(previewed: Iterable[Change]) -> list[Notice]:
+def left_out_notices(previewed: Iterable[PathChange]) -> list[Notice]:
     counts = Counter[tuple[notice_pb2.NoticeKind.ValueType, str]]()
     first_paths = defaultdict(list)
     for change in previewed:
@@ -72,65 +73,72 @@ def left_out_notices(previewed: Iterable[Change]) -> list[Notice]:
     return [notice(kind, resource, first_paths[kind, resource], count) for (kind, resource), count in counts.items()]
 
 
-class _Rules:
-    """For the files of one resource."""
+class _ResourcePreview:
+    """What Apply does with the changes to one resource's files."""
 
     def __init__(
-        self, content: Content, base_tree: bytes, judge: Judge, *, include_ignored: bool, as_commit: bool
+        self,
+        content: ContentReader,
+        base_tree: bytes,
+        classifier: IgnoreClassifier,
+        *,
+        include_ignored: bool,
+        as_commit: bool,
     ) -> None:
-        self._forest = content.forest()
+        self._trees = content.trees()
         self._base_tree = base_tree
-        self._judge = judge
+        self._classifier = classifier
         self._include_ignored = include_ignored
         self._as_commit = as_commit
-        self._exists: dict[bytes, bool] = {}
+        self._git_folder_exists: dict[bytes, bool] = {}
         # For each removed folder that has been looked into, whether it stays.
         self._stays: dict[bytes, bool] = {}
 
-    def as_written(self, change: Change) -> Change:
+    def as_written(self, change: PathChange) -> PathChange:
         if change.ignored and not self._include_ignored:
             return change._replace(left_out=pb.LEFT_OUT_IGNORED)
         if self._is_inside_existing_git(change.path):
             return change._replace(left_out=pb.LEFT_OUT_INSIDE_GIT)
         if self._as_commit:
             return _in_commit(change)
-        if change.old[0] == FOLDER and change.new == ABSENT and self._holds_what_stays(change):
+        if kind_of(change.old) == FOLDER and change.new == ABSENT and self._holds_what_stays(change):
             return change._replace(left_out=pb.LEFT_OUT_FOLDER_NOT_EMPTY)
         return _without_new_setid(change)
 
     def _is_inside_existing_git(self, path: bytes) -> bool:
         for folder in git_folders_of(path):
-            if folder not in self._exists:
-                self._exists[folder] = self._forest.find(self._base_tree, folder) != ABSENT
-            if self._exists[folder]:
+            if folder not in self._git_folder_exists:
+                self._git_folder_exists[folder] = self._trees.find(self._base_tree, folder) != ABSENT
+            if self._git_folder_exists[folder]:
                 return True
         return False
 
-    def _holds_what_stays(self, removed: Change) -> bool:
+    def _holds_what_stays(self, removed: PathChange) -> bool:
         """One walk answers for the folder and for all those inside it."""
         if removed.path not in self._stays:
             self._stays[removed.path] = False
-            for name, old, new in diff(self._forest, subtree(removed.old), EMPTY, removed.full_path):
+            for name, old, new in diff(self._trees, subtree(removed.old), EMPTY, removed.full_path):
                 inside = removed._replace(path=removed.path + b"/" + name, old=old, new=new)
-                if old[0] == FOLDER:
+                if kind_of(old) == FOLDER:
                     self._stays.setdefault(inside.path, False)
-                is_ignored = not self._include_ignored and self._judge.ignores(inside)
+                is_ignored = not self._include_ignored and self._classifier.ignores(inside)
                 if is_ignored or self._is_inside_existing_git(inside.path):
                     self._keep_folders_above(inside.path)
         return self._stays[removed.path]
 
     def _keep_folders_above(self, path: bytes) -> None:
-        folder = path.rpartition(b"/")[0]
+        folder = parent_of(path)
         while self._stays.get(folder) is False:
             self._stays[folder] = True
-            folder = folder.rpartition(b"/")[0]
+            folder = parent_of(folder)
 
 
-def _without_new_setid(change: Change) -> Change:
-    old, new = change.old, change.new
-    if new[0] != FILE:
+def _without_new_setid(change: PathChange) -> PathChange:
+    old = change.old
+    new = change.new
+    if kind_of(new) != FILE:
         return change
-    same_content = old[0] == FILE and entries.object_id(old) == entries.object_id(new)
+    same_content = kind_of(old) == FILE and entries.object_id(old) == entries.object_id(new)
     bits = setid_bits_left_out(entries.mode(new), entries.mode(old), same_content=same_content)
     if not bits:
         return change
@@ -139,17 +147,18 @@ def _without_new_setid(change: Change) -> Change:
     return change._replace(new=written, left_out=left_out, left_out_mode=bits)
 
 
-def _in_commit(change: Change) -> Change:
-    old, new = _entry_in_commit(change.old), _entry_in_commit(change.new)
+def _in_commit(change: PathChange) -> PathChange:
+    old = _entry_in_commit(change.old)
+    new = _entry_in_commit(change.new)
     if old == new:
         return change._replace(left_out=pb.LEFT_OUT_NOT_IN_A_COMMIT)
     return change._replace(old=old, new=new, left_out_mode=_without_new_setid(change).left_out_mode)
 
 
 def _entry_in_commit(entry: Entry) -> Entry:
-    if entry[0] == FILE:
+    if kind_of(entry) == FILE:
         return _with_mode(entry, mode_in_commit(entries.mode(entry)))
-    return ABSENT if entry[0] == FOLDER else entry
+    return ABSENT if kind_of(entry) == FOLDER else entry
 
 
 def _with_mode(file: Entry, mode: int) -> Entry:

@@ -6,12 +6,16 @@ and it lacks git's bracket classes.
 
 from __future__ import annotations
 
+import codecs
 import re
 import string
 from typing import NamedTuple
 
+# A run of stars, an escaped character, a whole bracket expression, or any other character.
 _TOKEN = re.compile(rb"\*+|\\.|\[[!^]?+\]?+(?:\[:[^\]]*:\]|\\.|[^\]\\])*+\]|.", re.DOTALL)
+# Inside brackets: a named class, or a character, or a range.
 _MEMBER = re.compile(rb"\[:([^\]]*):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
+# A line up to its trailing spaces. An escaped space is not one of those.
 _TRIMMED = re.compile(rb"(?: *+(?:\\.?|[^ ]))*+", re.DOTALL)
 _CLASSES = {
     b"alnum": rb"0-9A-Za-z",
@@ -30,29 +34,32 @@ _CLASSES = {
 _NEVER = rb"(?!)"
 
 
-class _Pattern(NamedTuple):
+class _GitignoreLine(NamedTuple):
     regex: re.Pattern[bytes]
     negated: bool
     folders_only: bool
     anchored: bool
 
 
-class Patterns:
+class GitignorePatterns:
     def __init__(self, text: bytes) -> None:
-        lines = (line.removesuffix(b"\r") for line in text.removeprefix(b"\xef\xbb\xbf").split(b"\n"))
-        self._latest_first = [_parse(line) for line in lines if line and not line.startswith(b"#")][::-1]
+        lines = [line.removesuffix(b"\r") for line in text.removeprefix(codecs.BOM_UTF8).split(b"\n")]
+        self._latest_first = [_parse(line) for line in reversed(lines) if line and not line.startswith(b"#")]
 
-    def verdict(self, path: bytes, *, is_folder: bool) -> bool | None:
+    def ignores(self, path: bytes, *, is_folder: bool) -> bool | None:
         """Whether the last pattern that matches this very path ignores it. None if no pattern does."""
+        # A pattern's regular expression ends each name with a slash.
         whole = path + b"/"
         name = whole[path.rfind(b"/") + 1 :]
         for regex, negated, folders_only, anchored in self._latest_first:
-            if (is_folder or not folders_only) and regex.fullmatch(whole if anchored else name):
+            if folders_only and not is_folder:
+                continue
+            if regex.fullmatch(whole if anchored else name):
                 return not negated
         return None
 
 
-def _parse(line: bytes) -> _Pattern:
+def _parse(line: bytes) -> _GitignoreLine:
     line = next(_TRIMMED.finditer(line))[0]
     glob = line.removeprefix(b"!").removesuffix(b"/")
     segments: list[list[bytes]] = [[]]
@@ -64,7 +71,12 @@ def _parse(line: bytes) -> _Pattern:
     if _spans_folders(segments[-1]):
         segments.append([b"*"])
     parts = [None if _spans_folders(segment) else _segment(segment) + b"/" for segment in segments]
-    return _Pattern(re.compile(_join(parts, rb"(?:[^/]*/)")), line.startswith(b"!"), line.endswith(b"/"), b"/" in glob)
+    return _GitignoreLine(
+        regex=re.compile(_join(parts, rb"(?:[^/]*/)")),
+        negated=line.startswith(b"!"),
+        folders_only=line.endswith(b"/"),
+        anchored=b"/" in glob,
+    )
 
 
 def _spans_folders(segment: list[bytes]) -> bool:
@@ -83,8 +95,11 @@ def _join(parts: list[bytes | None], anything: bytes) -> bytes:
             runs.append(b"")
         else:
             runs[-1] += part
-    middle = b"".join(b"(?>%s*?%s)" % (anything, run) for run in runs[1:-1])
-    return runs[0] + (middle + anything + b"*" + runs[-1] if len(runs) > 1 else b"")
+    if len(runs) == 1:
+        return runs[0]
+    first, *middle, last = runs
+    first_fits = b"".join(b"(?>%s*?%s)" % (anything, run) for run in middle)
+    return first + first_fits + anything + b"*" + last
 
 
 def _character(token: bytes) -> bytes:
@@ -92,13 +107,23 @@ def _character(token: bytes) -> bytes:
         return _NEVER  # Left open, which git takes as matching nothing.
     if token == b"?":
         return rb"[^/]"
-    if not token.startswith(b"["):
-        return re.escape(token[-1:])
-    negated = token[1:2] in (b"!", b"^")
+    if token.startswith(b"["):
+        return _bracket_expression(token[1:-1])
+    return re.escape(token[-1:])
+
+
+def _bracket_expression(inside: bytes) -> bytes:
     members = b""
-    for member in _MEMBER.finditer(token[1 + negated : -1]):
+    if inside.startswith((b"!", b"^")):
+        members = b"^"
+        inside = inside[1:]
+    for member in _MEMBER.finditer(inside):
         name, low, high = member.groups()
-        if name is not None and name not in _CLASSES:
+        if name is None:
+            # A backward range matches only its first character.
+            members += rb"\x%02x-\x%02x" % (ord(low), ord(max(low, high or low)))
+        elif name in _CLASSES:
+            members += _CLASSES[name]
+        else:
             return _NEVER
-        members += _CLASSES[name] if name else rb"\x%02x-\x%02x" % (low[0], max(low, high or low)[0])
-    return rb"(?!/)[%s%s]" % (b"^" * negated, members)
+    return rb"(?!/)[%s]" % members

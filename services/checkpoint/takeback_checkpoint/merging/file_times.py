@@ -34,12 +34,16 @@ def merge_times(
 ) -> list[FileTime]:
     """`written` has recorded times, and `newest_unwritten` is the latest of the other files' in that checkpoint."""
     has_other_sources = bool(target.sources) or target.has_lost_sources
-    in_doubt = {
-        path: min(written[path], target.outputs.get(path, written[path]))
-        for path in outputs
-        if has_other_sources or path in target.outputs or written[path] < newest_unwritten
-    }
-    exact = _earlier_than(min(target.sources.values()), in_doubt) if target.sources else in_doubt
+    in_doubt = {}
+    for path in outputs:
+        if path in target.outputs:
+            in_doubt[path] = min(written[path], target.outputs[path])
+        elif has_other_sources or written[path] < newest_unwritten:
+            in_doubt[path] = written[path]
+    # These files get exactly these times. The other written ones get new times, in the order of their recorded ones.
+    exact = in_doubt
+    if target.sources:
+        exact = _earlier_than(min(target.sources.values()), in_doubt)
     if exact and not into_real_folder:
         unwritten = {path: time for path, time in target.outputs.items() if path not in written}
         older = _earlier_than(min(exact.values()), unwritten)
@@ -54,5 +58,6 @@ def _earlier_than(limit: int, times: Mapping[bytes, int]) -> dict[bytes, int]:
     """Moves times back no further than it takes to have them before `limit`, and in their order."""
     moved = {}
     for time in sorted(set(times.values()), reverse=True):
-        limit = moved[time] = min(time, limit - GAP)
+        moved[time] = min(time, limit - GAP)
+        limit = moved[time]
     return {path: moved[time] for path, time in times.items()}

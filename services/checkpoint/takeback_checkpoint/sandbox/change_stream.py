@@ -1,0 +1,64 @@
+"""What a restore, a merge or an Apply sends to the sandbox service: changes, file times and content."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from takeback.sandbox.v1.transfer_pb2 import ChangeBatch, FileTime
+from takeback.type.v1.change_pb2 import ContentPiece
+from takeback_checkpoint.batches import batches
+from takeback_checkpoint.caller import Caller
+from takeback_checkpoint.changes.compare import PathChange
+from takeback_checkpoint.store.content import ContentReader, FilePiece, StoredFile
+from takeback_checkpoint.tree.entries import FILE, Entry, kind_of
+
+_Request = TypeVar("_Request")
+_ITEMS_PER_MESSAGE = 1000
+
+
+@dataclass
+class ChangeStream:
+    changes: list[PathChange] = field(default_factory=list)
+    target_changes: list[PathChange] = field(default_factory=list)
+    """What the target of a merge has changed on its own side."""
+    times: list[FileTime] = field(default_factory=list)
+    files: dict[bytes, StoredFile] = field(default_factory=dict)
+    """The content to send, by its id."""
+
+    def add_content(self, change: PathChange, entry: Entry) -> None:
+        """`entry` is the change's old or new one."""
+        if kind_of(entry) == FILE:
+            file = StoredFile.of(entry, change.full_path)
+            self.files.setdefault(file.content_id, file)
+
+    def requests(
+        self, request_type: Callable[..., _Request], header: object, content: ContentReader, caller: Caller
+    ) -> Iterator[_Request]:
+        """The header, then the batches. Damage, or a caller that has gone, ends them before the closing mark."""
+        yield request_type(header=header)
+        for batch in self._batches(content, caller):
+            yield request_type(batch=batch)
+
+    def _batches(self, content: ContentReader, caller: Caller) -> Iterator[ChangeBatch]:
+        for changes in _change_batches(self.changes):
+            yield ChangeBatch(changes=[change.message() for change in changes])
+        for changes in _change_batches(self.target_changes):
+            yield ChangeBatch(target_changes=[change.message() for change in changes])
+        for times in batches(self.times, _ITEMS_PER_MESSAGE, lambda time: len(time.path)):
+            yield ChangeBatch(times=times)
+        all_pieces = content.pieces(self.files.values())
+        for pieces in batches(all_pieces, _ITEMS_PER_MESSAGE, lambda piece: len(piece.data)):
+            caller.raise_if_gone()
+            yield ChangeBatch(pieces=[_piece_message(piece) for piece in pieces])
+        caller.raise_if_gone()
+        yield ChangeBatch(complete=True)
+
+
+def _change_batches(changes: Iterable[PathChange]) -> Iterator[list[PathChange]]:
+    return batches(changes, _ITEMS_PER_MESSAGE, lambda change: len(change.path) + len(change.old) + len(change.new))
+
+
+def _piece_message(piece: FilePiece) -> ContentPiece:
+    return ContentPiece(content_id=piece.file.content_id, data=piece.data, last=piece.last)

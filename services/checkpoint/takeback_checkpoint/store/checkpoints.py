@@ -1,0 +1,71 @@
+"""The rows of checkpoints. Each is written once."""
+
+from __future__ import annotations
+
+import sqlalchemy as sa
+
+from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint
+from takeback_checkpoint.store.tables import checkpoints, pins
+from takeback_shared.db.database import Database
+from takeback_shared.db.short_ids import resolve_id
+from takeback_shared.ids import is_id
+from takeback_shared.rpc import paging
+
+_BODY = sa.select(checkpoints.c.body).where(checkpoints.c.checkpoint_id == sa.bindparam("id"))
+_INSERT = checkpoints.insert()
+
+
+def resolve_checkpoint_id(connection: sa.Connection, given: str, *where: sa.ColumnElement[bool]) -> str:
+    """The full id that a unique prefix or suffix stands for."""
+    hint = "takeback checkpoint list PLAN"
+    return resolve_id(connection, checkpoints.c.checkpoint_id, given, "checkpoint", hint, *where)
+
+
+class CheckpointTable:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, given: str, plan_id: str = "") -> Checkpoint:
+        """Finds a checkpoint by its id, or by a unique prefix or suffix."""
+        with self._database.read() as connection:
+            body = connection.scalar(_BODY, {"id": given}) if is_id(given) else None
+            if body:
+                checkpoint = Checkpoint.FromString(body)
+                if plan_id in ("", checkpoint.plan_id):
+                    return checkpoint
+            within = [checkpoints.c.plan_id == plan_id] if plan_id else []
+            full_id = resolve_checkpoint_id(connection, given, *within)
+        return self.get(full_id)
+
+    def has(self, connection: sa.Connection, checkpoint_id: str) -> bool:
+        return connection.scalar(_BODY, {"id": checkpoint_id}) is not None
+
+    def find_in_plan(self, given: str, plan_id: str) -> str:
+        """The full id of a checkpoint that a plan took, or that it inherited and pinned."""
+        taken = checkpoints.c.plan_id == plan_id
+        pinned = sa.exists().where(pins.c.checkpoint_id == checkpoints.c.checkpoint_id, pins.c.plan_id == plan_id)
+        with self._database.read() as connection:
+            return resolve_checkpoint_id(connection, given, taken | pinned)
+
+    def page(self, plan_id: str, decision_id: str, size: int, token: str) -> tuple[list[Checkpoint], str]:
+        after = paging.decode_token(token, paging.number_key) or 0
+        query = sa.select(checkpoints.c.sequence, checkpoints.c.body).where(
+            checkpoints.c.plan_id == plan_id, checkpoints.c.sequence > after
+        )
+        if decision_id:
+            query = query.where(checkpoints.c.decision_id == decision_id)
+        with self._database.read() as connection:
+            rows = connection.execute(query.order_by(checkpoints.c.sequence).limit(size + 1)).all()
+        return paging.page_of(((row.sequence, Checkpoint.FromString(row.body)) for row in rows), size)
+
+    def insert(self, connection: sa.Connection, checkpoint: Checkpoint) -> None:
+        connection.execute(
+            _INSERT,
+            {
+                "checkpoint_id": checkpoint.checkpoint_id,
+                "plan_id": checkpoint.plan_id,
+                "decision_id": checkpoint.decision_id,
+                "create_time": checkpoint.create_time.ToMicroseconds(),
+                "body": checkpoint.SerializeToString(),
+            },
+        )
