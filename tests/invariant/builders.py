@@ -6,7 +6,8 @@ from takeback.type.v1 import change_pb2
 from takeback.type.v1.change_pb2 import LAYOUT_FILES, LAYOUT_STATEMENTS, Change, Entry
 from takeback_shared.ids import new_id
 
-EACH_DECISION, BEFORE_APPLY = pb.CHECK_TIME_EACH_DECISION, pb.CHECK_TIME_BEFORE_APPLY
+EACH_DECISION = pb.CHECK_TIME_EACH_DECISION
+BEFORE_APPLY = pb.CHECK_TIME_BEFORE_APPLY
 
 
 def rule(name="keep", protect=None, **fields):
@@ -19,7 +20,7 @@ def rule_from_a_newer_release():
     return pb.Invariant.FromString(rule(text="t").SerializeToString() + b"\xfa\x01\x01x")
 
 
-def frozen(*args, on=("app",), **fields):
+def effective_rule(*args, on=("app",), **fields):
     return pb.EffectiveInvariant(invariant=rule(*args, **fields), resources=on)
 
 

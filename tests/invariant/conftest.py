@@ -2,11 +2,12 @@ import pytest
 
 from takeback.invariant.v1.invariant_pb2_grpc import InvariantServiceStub
 from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
+from takeback_shared.rpc import retries
 from tests.support.stack import Stack
 
 
 @pytest.fixture(scope="package")
-def alone(tmp_path_factory):
+def invariant_only_stack(tmp_path_factory):
     """The invariant service with no peer running, shared by the tests that store no rule."""
     home = tmp_path_factory.mktemp("invariant")
     services = Stack(home, lambda name: f"sqlite:///{home}/{name}.db").start("invariant")
@@ -15,10 +16,15 @@ def alone(tmp_path_factory):
 
 
 @pytest.fixture
-def invariants(alone):
-    return alone.stub(InvariantServiceStub)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(retries, "PAUSE_SECONDS", (0.001,) * len(retries.PAUSE_SECONDS))
 
 
 @pytest.fixture
-def verdicts(alone):
-    return alone.stub(VerdictServiceStub)
+def invariants(invariant_only_stack):
+    return invariant_only_stack.stub(InvariantServiceStub)
+
+
+@pytest.fixture
+def verdicts(invariant_only_stack):
+    return invariant_only_stack.stub(VerdictServiceStub)

@@ -11,10 +11,10 @@ import yaml
 
 from takeback.invariant.v1 import verdict_pb2 as pb
 from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
-from takeback_invariant.cel.evaluator import Subject
-from takeback_invariant.cel.workers import Workers
+from takeback_invariant.cel.evaluator import ExpressionSubject
+from takeback_invariant.cel.evaluator_pool import EvaluatorPool
 from takeback_shared.errors import FailedPreconditionError, InternalError
-from tests.invariant.builders import change, check_request, edit, file, folder, frozen, symlink
+from tests.invariant.builders import change, check_request, edit, effective_rule, file, folder, symlink
 
 CHANGES = [
     change("bin", None, folder()),
@@ -28,7 +28,7 @@ MANY_CHANGES = [edit(f"{number}") for number in range(200)]
 
 
 def verdict_on(verdicts, expression, changes=CHANGES, **fields):
-    return verdicts.CheckInvariants(check_request([frozen(cel=expression, **fields)], changes)).verdicts[0]
+    return verdicts.CheckInvariants(check_request([effective_rule(cel=expression, **fields)], changes)).verdicts[0]
 
 
 @pytest.mark.parametrize(
@@ -77,15 +77,18 @@ def test_an_expression_over_the_whole_change(verdicts, truth):
 )
 def test_an_expression_that_gives_no_answer_has_errored(verdicts, expression, cause):
     verdict = verdict_on(verdicts, expression, MANY_CHANGES)
-    assert (verdict.outcome, verdict.blocking) == (pb.OUTCOME_ERRORED, True)
+    assert verdict.outcome == pb.OUTCOME_ERRORED
+    assert verdict.blocking
     assert cause in verdict.summary
 
 
 def test_an_expression_that_costs_too_much_is_ended_and_the_service_goes_on(stack):
     rules = [
-        frozen(cel="changes.all(a, changes.all(b, !b.path.matches('(.?){900}x' + a.path)))", timeout={"nanos": 10**7}),
-        frozen(cel="[[1]]" + ".map(l, l + l + l + l + l + l + l + l)" * 11 + "[0].size() > 0"),
-        frozen(cel="true"),
+        effective_rule(
+            cel="changes.all(a, changes.all(b, !b.path.matches('(.?){900}x' + a.path)))", timeout={"nanos": 10**7}
+        ),
+        effective_rule(cel="[[1]]" + ".map(l, l + l + l + l + l + l + l + l)" * 11 + "[0].size() > 0"),
+        effective_rule(cel="true"),
     ]
     found = stack.start("invariant").stub(VerdictServiceStub).CheckInvariants(check_request(rules, MANY_CHANGES))
     assert [(verdict.blocking, verdict.summary) for verdict in found.verdicts] == [
@@ -96,26 +99,26 @@ def test_an_expression_that_costs_too_much_is_ended_and_the_service_goes_on(stac
 
 
 def test_a_worker_is_reused_replaced_if_it_dies_and_ended_at_the_close():
-    with closing(Workers(1)) as workers:
-        first = workers._call(5, os.getpid)
-        assert workers._call(5, os.getpid) == first
+    with closing(EvaluatorPool(1)) as evaluators:
+        first = evaluators.call(5, os.getpid)
+        assert evaluators.call(5, os.getpid) == first
         os.kill(first, signal.SIGKILL)
         os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)
         with pytest.raises(InternalError, match="ended with status 3"):
-            workers._call(5, sys.exit, 3)
-        assert workers.subject("change.added") is Subject.EACH_CHANGE
-        second = workers._call(5, os.getpid)
+            evaluators.call(5, sys.exit, 3)
+        assert evaluators.subject("change.added") is ExpressionSubject.EACH_CHANGE
+        second = evaluators.call(5, os.getpid)
     with pytest.raises(ProcessLookupError):
         os.kill(second, 0)
 
 
 def test_a_new_worker_loads_the_runtime_before_any_rules_time_runs():
-    with closing(Workers(1)) as workers:
-        assert workers._call(5, eval, "'cel_expr_python' in __import__('sys').modules")
+    with closing(EvaluatorPool(1)) as evaluators:
+        assert evaluators.call(5, eval, "'cel_expr_python' in __import__('sys').modules")
 
 
 def test_only_a_worker_loads_the_runtime():
-    program = "import sys, takeback_invariant.cel.workers; sys.exit('cel_expr_python' in sys.modules)"
+    program = "import sys, takeback_invariant.cel.evaluator_pool; sys.exit('cel_expr_python' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
@@ -127,5 +130,8 @@ def test_the_manuals_examples_are_valid(verdicts):
 
 def test_without_the_cel_package_an_expression_is_refused_with_the_remedy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cel_expr_python", None)
-    with closing(Workers(1)) as workers, pytest.raises(FailedPreconditionError, match="need the package cel-expr"):
-        workers.subject("true")
+    with (
+        closing(EvaluatorPool(1)) as evaluators,
+        pytest.raises(FailedPreconditionError, match="need the package cel-expr"),
+    ):
+        evaluators.subject("true")

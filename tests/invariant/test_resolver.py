@@ -103,11 +103,13 @@ def test_projects_that_agree_share_one_rule():
 def test_projects_that_disagree_are_refused(rules, cause):
     with pytest.raises(FailedPreconditionError, match=cause) as failure:
         resolve(TWO, rules)
-    assert (failure.value.reason, failure.value.metadata) == ("INVARIANT_CONFLICT", {"invariant": "keep"})
+    assert failure.value.reason == "INVARIANT_CONFLICT"
+    assert failure.value.metadata == {"invariant": "keep"}
 
 
 @pytest.mark.parametrize("settling", [at(pb.SCOPE_PLAN), at(pb.SCOPE_GLOBAL, non_overridable=True)])
 def test_a_rule_that_beats_both_projects_settles_their_disagreement(settling):
     rivals = [at(pb.SCOPE_PROJECT, "site", text="one"), at(pb.SCOPE_PROJECT, text="another")]
     (effective,) = resolve(TWO, [*rivals, settling])
-    assert (effective.invariant, list(effective.overridden)) == (settling, rivals)
+    assert effective.invariant == settling
+    assert list(effective.overridden) == rivals

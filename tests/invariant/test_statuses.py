@@ -11,7 +11,7 @@ from takeback.invariant.v1 import verdict_pb2
 from takeback_invariant import app
 from takeback_shared.rpc.paging import encode_token
 from takeback_shared.telemetry.providers import Telemetry
-from tests.invariant.builders import check_request, frozen, project, rule, rule_from_a_newer_release
+from tests.invariant.builders import check_request, effective_rule, project, rule, rule_from_a_newer_release
 
 Code = grpc.StatusCode
 SERVICES = [
@@ -79,7 +79,7 @@ def invoke(tmp_path_factory):
         (Code.INVALID_ARGUMENT, "INVALID_CHECK", check_request([], time=0)),
         (Code.INVALID_ARGUMENT, "INVALID_CHECK", check_request([], plan_id="")),
         (Code.INVALID_ARGUMENT, "INVALID_CHECK", check_request([], to_checkpoint_id="")),
-        (Code.INVALID_ARGUMENT, "INVALID_CHECK", check_request([frozen(protect=["a"], on=())])),
+        (Code.INVALID_ARGUMENT, "INVALID_CHECK", check_request([effective_rule(protect=["a"], on=())])),
         (Code.INVALID_ARGUMENT, "INVALID_INVARIANT", check_request([{"invariant": rule_from_a_newer_release()}])),
         (Code.INVALID_ARGUMENT, "INVALID_LABEL", check_request([], decision_id="\0")),
         (Code.INVALID_ARGUMENT, "INVALID_LABEL", verdict_pb2.ListVerdictsRequest()),
@@ -97,4 +97,6 @@ def test_a_failure_has_its_status_code_and_reason(invoke, monkeypatch, code, rea
     _, _, found, details = invoke(message)
     status = status_pb2.Status.FromString(trailers["grpc-status-details-bin"])
     info = error_details_pb2.ErrorInfo.FromString(status.details[0].value)
-    assert (found, info.reason, details) == (code, reason, status.message)
+    assert found == code
+    assert info.reason == reason
+    assert details == status.message

@@ -8,7 +8,7 @@ from takeback.invariant.v1.invariant_pb2 import SCOPE_ACTION, SEVERITY_INFORMATI
 from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
 from takeback_shared import clock
 from takeback_shared.errors import UnavailableError
-from tests.invariant.builders import BEFORE_APPLY, EACH_DECISION, check_request, edit, frozen
+from tests.invariant.builders import BEFORE_APPLY, EACH_DECISION, check_request, edit, effective_rule
 
 TREES = {"from_tree_id": "aa", "to_tree_id": "bb"}
 
@@ -18,7 +18,7 @@ def check(verdicts, *args, **fields):
 
 
 def test_a_violation_names_the_rule_the_decision_and_the_paths(verdicts):
-    rule = frozen("keep-licence", ["LICENSE*"], text="The licence\nstays.", scope=SCOPE_ACTION)
+    rule = effective_rule("keep-licence", ["LICENSE*"], text="The licence\nstays.", scope=SCOPE_ACTION)
     (verdict,) = check(verdicts, [rule], [edit("LICENSE"), edit(b"LICENSE\n\xff"), edit("a"), edit("LICENSE", "docs")])
     assert verdict == pb.Verdict(
         verdict_id=verdict.verdict_id,
@@ -40,18 +40,19 @@ def test_a_violation_names_the_rule_the_decision_and_the_paths(verdicts):
 
 
 def test_a_long_list_of_paths_is_cut_and_counted(verdicts):
-    (verdict,) = check(verdicts, [frozen(protect=["*"])], [edit(f"{number}") for number in range(150)])
-    assert (len(verdict.paths), verdict.path_count) == (100, 150)
+    (verdict,) = check(verdicts, [effective_rule(protect=["*"])], [edit(f"{number}") for number in range(150)])
+    assert len(verdict.paths) == 100
+    assert verdict.path_count == 150
     assert verdict.summary == "rule keep was broken: app/0, app/1, app/2 and 147 more changed"
 
 
 def test_time_decides_which_rules_apply_and_severity_which_block(verdicts):
     rules = [
-        frozen("kept", ["b"]),
-        frozen("noted", ["a"], severity=SEVERITY_INFORMATIONAL),
-        frozen("late", ["a"], time=BEFORE_APPLY),
-        frozen("guidance", text="Be brief"),
-        frozen("malformed", ["["]),
+        effective_rule("kept", ["b"]),
+        effective_rule("noted", ["a"], severity=SEVERITY_INFORMATIONAL),
+        effective_rule("late", ["a"], time=BEFORE_APPLY),
+        effective_rule("guidance", text="Be brief"),
+        effective_rule("malformed", ["["]),
     ]
     expected = [
         ("kept", pb.OUTCOME_PASSED, False),
@@ -68,7 +69,7 @@ def test_time_decides_which_rules_apply_and_severity_which_block(verdicts):
 
 def test_verdicts_are_recorded_once_and_read_back_after_a_restart(stack_on_each_database):
     service = stack_on_each_database.start("invariant").stub(VerdictServiceStub)
-    rules = [frozen("one", ["a"]), frozen("two", ["b"])]
+    rules = [effective_rule("one", ["a"]), effective_rule("two", ["b"])]
     first = check(service, rules, [edit(b"a/\xff")], request_id="first", decision_id="1", **TREES)
     second = check(service, rules, [edit("b")], decision_id="2")
     check(service, rules, plan_id="another")
@@ -80,18 +81,22 @@ def test_verdicts_are_recorded_once_and_read_back_after_a_restart(stack_on_each_
     assert reused.reused_verdict_id == first[1].verdict_id
     page = service.ListVerdicts(pb.ListVerdictsRequest(plan_id="plan", page_size=3))
     rest = service.ListVerdicts(pb.ListVerdictsRequest(plan_id="plan", page_token=page.next_page_token))
-    assert ([*page.verdicts, *rest.verdicts], rest.next_page_token) == ([*first, *second, reused], "")
+    assert [*page.verdicts, *rest.verdicts] == [*first, *second, reused]
+    assert rest.next_page_token == ""
     assert list(service.ListVerdicts(pb.ListVerdictsRequest(plan_id="plan", decision_id="2")).verdicts) == second
 
 
 def test_a_protect_check_is_one_transaction_of_three_statements(verdicts):
-    check(verdicts, [frozen(protect=["LICENSE"])])
+    check(verdicts, [effective_rule(protect=["LICENSE"])])
     work = []
-    listeners = {"commit": lambda _: work.append("COMMIT"), "before_cursor_execute": lambda *a: work.append(a[2][:6])}
+    listeners = {
+        "commit": lambda _connection: work.append("COMMIT"),
+        "before_cursor_execute": lambda _connection, _cursor, statement, *_: work.append(statement.split()[0]),
+    }
     for event, listener in listeners.items():
         sa.event.listen(sa.Engine, event, listener)
     try:
-        (verdict,) = check(verdicts, [frozen(protect=["LICENSE"])], [edit("a"), edit("b"), edit("c")], **TREES)
+        (verdict,) = check(verdicts, [effective_rule(protect=["LICENSE"])], [edit("a"), edit("b"), edit("c")], **TREES)
     finally:
         for event, listener in listeners.items():
             sa.event.remove(sa.Engine, event, listener)
@@ -113,32 +118,37 @@ def test_a_protect_check_is_one_transaction_of_three_statements(verdicts):
     ],
 )
 def test_a_pass_stands_only_for_the_same_check_and_trees(verdicts, request, other_rule, other_request, reused):
-    rule, fields = {"cel": "total.paths < 9"}, {**TREES, "plan_id": request.node.callspec.id}
-    (first,) = check(verdicts, [frozen(**rule)], **fields)
-    (second,) = check(verdicts, [frozen(**rule | other_rule)], **fields | other_request)
-    assert (second.outcome, second.reused_verdict_id) == (pb.OUTCOME_PASSED, first.verdict_id if reused else "")
+    rule = {"cel": "total.paths < 9"}
+    fields = {**TREES, "plan_id": request.node.callspec.id}
+    (first,) = check(verdicts, [effective_rule(**rule)], **fields)
+    (second,) = check(verdicts, [effective_rule(**rule | other_rule)], **fields | other_request)
+    assert second.outcome == pb.OUTCOME_PASSED
+    assert second.reused_verdict_id == (first.verdict_id if reused else "")
 
 
 def test_nothing_is_reused_without_tree_ids(verdicts):
-    rules = [frozen(cel="total.paths == 0")]
+    rules = [effective_rule(cel="total.paths == 0")]
     assert check(verdicts, rules)[0].outcome == pb.OUTCOME_PASSED
     assert check(verdicts, rules, [edit("a")])[0].outcome == pb.OUTCOME_VIOLATED
 
 
 def test_a_pass_stands_for_an_hour_however_often_it_is_reused(verdicts, monkeypatch):
-    start, reused = clock.now(), []
+    start = clock.now()
+    reused = []
     for minutes in (0, 40, 80):
         monkeypatch.setattr(clock, "now", lambda minutes=minutes: start + minutes * 60_000_000)
-        reused += [bool(check(verdicts, [frozen(cel="true")], plan_id="hour", **TREES)[0].reused_verdict_id)]
+        (verdict,) = check(verdicts, [effective_rule(cel="true")], plan_id="hour", **TREES)
+        reused.append(bool(verdict.reused_verdict_id))
     assert reused == [False, True, False]
 
 
 def test_a_verdict_is_deleted_once_it_is_older_than_the_retention_time(stack_on_each_database, monkeypatch):
     stack_on_each_database.settings["invariant"]["verdict_retention_days"] = 10
-    service, start = stack_on_each_database.start("invariant").stub(VerdictServiceStub), clock.now()
+    service = stack_on_each_database.start("invariant").stub(VerdictServiceStub)
+    start = clock.now()
     for day in (0, 2, 11):
         monkeypatch.setattr(clock, "now", lambda day=day: start + day * 86400 * 1_000_000)
-        check(service, [frozen(protect=["a"])], decision_id=f"day {day}")
+        check(service, [effective_rule(protect=["a"])], decision_id=f"day {day}")
     listed = service.ListVerdicts(pb.ListVerdictsRequest(plan_id="plan")).verdicts
     assert [each.decision_id for each in listed] == ["day 2", "day 11"]
 
@@ -146,12 +156,14 @@ def test_a_verdict_is_deleted_once_it_is_older_than_the_retention_time(stack_on_
 @pytest.mark.parametrize(
     ("rule", "peer"),
     [
-        (frozen("paths", ["a"]), "checkpoint"),
-        (frozen("size", cel="total.paths < 9"), "checkpoint"),
-        (frozen("tests", command="true"), "sandbox"),
+        (effective_rule("paths", ["a"]), "checkpoint"),
+        (effective_rule("size", cel="total.paths < 9"), "checkpoint"),
+        (effective_rule("tests", command="true"), "sandbox"),
     ],
 )
-def test_a_service_that_cannot_be_reached_fails_the_call_so_that_it_can_be_repeated(verdicts, rule, peer):
+def test_a_service_that_cannot_be_reached_fails_the_call_so_that_it_can_be_repeated(
+    verdicts, quick_retries, rule, peer
+):
     with pytest.raises(UnavailableError) as caught:
         check(verdicts, [rule], first_page=pb.ChangePage(changes=[edit("b")], next_page_token="more"))
     assert caught.value.metadata["service"] == peer

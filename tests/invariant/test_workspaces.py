@@ -12,9 +12,10 @@ import pytest
 from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotRequest
 from takeback.invariant.v1 import verdict_pb2 as pb
 from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
+from takeback_shared.enums import enum_word
 from takeback_shared.errors import AbortedError, NotFoundError
 from takeback_shared.ids import new_id
-from tests.invariant.builders import BEFORE_APPLY, check_request, edit, frozen
+from tests.invariant.builders import BEFORE_APPLY, check_request, edit, effective_rule
 from tests.shared.scripted import eventually
 from tests.support.bench import Bench, add_resource, git, make_folder
 from tests.support.stack import Stack
@@ -22,25 +23,38 @@ from tests.support.stack import Stack
 SERVICES = ("sandbox", "checkpoint", "invariant")
 
 
-class Workspace(Bench):
+class CheckedWorkspace(Bench):
     """Takes decisions as the plan service does: run a tool, take a checkpoint, check the difference."""
 
     def __init__(self, stack, **locations):
         super().__init__(stack, *(add_resource(stack, f"{new_id()}/{name}", at) for name, at in locations.items()))
-        self.first = self.before = self.after = self.snapshot_with_changes()
+        self.first = self.snapshot_with_changes()
+        self.before = self.first
+        self.after = self.first
 
     def snapshot_with_changes(self):
         request = CreateWorkspaceSnapshotRequest(request_id=new_id(), workspace=self.ref, plan_id=self.plan_id)
         return self.checkpoints.CreateWorkspaceSnapshot(request)
 
     def run(self, command="", sql=""):
-        (self.sql if sql else self.shell)(sql or command)
-        self.before, self.after = self.after, self.snapshot_with_changes()
+        if sql:
+            self.sql(sql)
+        else:
+            self.shell(command)
+        self.before = self.after
+        self.after = self.snapshot_with_changes()
 
-    def judge(self, *rules, whole=False):
+    def check(self, *rules, whole=False):
         """Checks the last decision's effect, or the whole change as Apply does."""
-        start, end = (self.first if whole else self.before).checkpoint, self.after.checkpoint
-        page = pb.ChangePage(changes=self.after.changes, next_page_token=self.after.next_page_token)
+        if whole:
+            start = self.first.checkpoint
+            fields = {"time": BEFORE_APPLY, "first_page": None}
+        else:
+            start = self.before.checkpoint
+            fields = {
+                "first_page": pb.ChangePage(changes=self.after.changes, next_page_token=self.after.next_page_token)
+            }
+        end = self.after.checkpoint
         request = check_request(
             rules,
             workspace=self.ref,
@@ -49,7 +63,7 @@ class Workspace(Bench):
             to_checkpoint_id=end.checkpoint_id,
             from_tree_id=start.tree_id,
             to_tree_id=end.tree_id,
-            **{"time": BEFORE_APPLY, "first_page": None} if whole else {"first_page": page},
+            **fields,
         )
         return list(self.services.stub(VerdictServiceStub).CheckInvariants(request).verdicts)
 
@@ -73,7 +87,7 @@ def app(tmp_path):
 
 @pytest.fixture
 def workspace(services, app):
-    with closing(Workspace(services, app=app)) as opened:
+    with closing(CheckedWorkspace(services, app=app)) as opened:
         yield opened
 
 
@@ -81,8 +95,13 @@ def workspace(services, app):
 def accounts(request, tmp_path):
     """The location of a database with 30 accounts."""
     path = tmp_path / "accounts.db"
-    url = f"sqlite:///{path}" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
-    with closing(sqlite3.connect(path) if request.param == "sqlite" else psycopg.connect(url)) as connection:
+    if request.param == "sqlite":
+        url = f"sqlite:///{path}"
+        connection = sqlite3.connect(path)
+    else:
+        url = request.getfixturevalue("postgres").new_database()
+        connection = psycopg.connect(url)
+    with closing(connection):
         connection.execute("CREATE TABLE accounts (id integer PRIMARY KEY, balance integer, note text)")
         connection.execute("INSERT INTO accounts VALUES " + ", ".join(f"({number}, 10, NULL)" for number in range(30)))
         connection.commit()
@@ -90,13 +109,13 @@ def accounts(request, tmp_path):
 
 
 def outcomes(verdicts):
-    return [pb.Outcome.Name(verdict.outcome).removeprefix("OUTCOME_").lower() for verdict in verdicts]
+    return [enum_word(pb.Outcome, verdict.outcome) for verdict in verdicts]
 
 
 def test_cancelling_a_check_ends_its_command_and_frees_the_workspace(services, workspace):
     workspace.run("echo 2 > a")
     mark = f"600.{os.getpid()}"
-    request = check_request([frozen(command=f"exec sleep {mark}")], [edit("a")], workspace=workspace.ref)
+    request = check_request([effective_rule(command=f"exec sleep {mark}")], [edit("a")], workspace=workspace.ref)
 
     def sleeping():
         for process in Path("/proc").glob("[0-9]*"):
@@ -114,22 +133,22 @@ def test_cancelling_a_check_ends_its_command_and_frees_the_workspace(services, w
 
 
 def test_each_kind_of_rule_is_checked_and_read_back_after_a_restart(stack_on_each_database, app):
-    workspace = Workspace(stack_on_each_database.start(*SERVICES), app=app)
+    workspace = CheckedWorkspace(stack_on_each_database.start(*SERVICES), app=app)
     rules = [
-        frozen("paths", ["conf/key"]),
-        frozen("size", cel="change.after.size < 8"),
-        frozen("content", command="grep -q secret conf/key"),
-        frozen("guidance", text="Be brief"),
+        effective_rule("paths", ["conf/key"]),
+        effective_rule("size", cel="change.after.size < 8"),
+        effective_rule("content", command="grep -q secret conf/key"),
+        effective_rule("guidance", text="Be brief"),
     ]
     workspace.run("echo 'something else' > conf/key")
-    broken = workspace.judge(*rules)
+    broken = workspace.check(*rules)
     assert outcomes(broken) == ["violated"] * 3
     workspace.run("echo secret > conf/key; touch new")
 
     stack_on_each_database.restart("invariant", "checkpoint")
-    mended = workspace.judge(*rules, whole=True)
-    assert outcomes(mended) == ["passed", "passed", "passed", "unchecked"]
-    assert workspace.recorded() == broken + mended
+    fixed = workspace.check(*rules, whole=True)
+    assert outcomes(fixed) == ["passed", "passed", "passed", "unchecked"]
+    assert workspace.recorded() == broken + fixed
 
 
 @pytest.mark.parametrize(
@@ -146,15 +165,21 @@ def test_each_kind_of_rule_is_checked_and_read_back_after_a_restart(stack_on_eac
 )
 def test_protect_sees_the_effect_of_any_command(workspace, command, paths):
     workspace.run(command)
-    assert list(workspace.judge(frozen(protect=["conf/key"]))[0].paths) == [f"app/{path}".encode() for path in paths]
+    assert list(workspace.check(effective_rule(protect=["conf/key"]))[0].paths) == [
+        f"app/{path}".encode() for path in paths
+    ]
 
 
 def test_a_change_is_checked_to_its_last_page(workspace):
     workspace.run("mkdir bulk; cd bulk; seq 1100 | xargs touch; rm ../conf/key")
     assert workspace.after.next_page_token
-    rules = [frozen("a", ["key"]), frozen("b", cel="!change.removed"), frozen("c", cel="total.paths != 1102")]
+    rules = [
+        effective_rule("a", ["key"]),
+        effective_rule("b", cel="!change.removed"),
+        effective_rule("c", cel="total.paths != 1102"),
+    ]
     for whole in (False, True):
-        found = workspace.judge(*rules, whole=whole)
+        found = workspace.check(*rules, whole=whole)
         assert outcomes(found) == ["violated"] * 3
         assert [list(verdict.paths) for verdict in found] == [[b"app/conf/key"], [b"app/conf/key"], []]
 
@@ -162,18 +187,19 @@ def test_a_change_is_checked_to_its_last_page(workspace):
 def test_an_expression_can_tell_what_git_ignores(services, app):
     git(app, "init", "-q")
     (app / ".gitignore").write_text("*.log\n")
-    with closing(Workspace(services, app=app)) as workspace:
+    with closing(CheckedWorkspace(services, app=app)) as workspace:
         workspace.run("touch build.log; git add conf")
-        rules = [frozen("a", cel="change.ignored"), frozen("b", ["*"])]
-        found = workspace.judge(*rules) + workspace.judge(rules[0])
+        rules = [effective_rule("a", cel="change.ignored"), effective_rule("b", ["*"])]
+        found = workspace.check(*rules) + workspace.check(rules[0])
     assert outcomes(found) == ["passed", "violated", "passed"]
-    assert (list(found[1].paths), found[2].reused_verdict_id) == ([b"app/build.log"], "")
+    assert list(found[1].paths) == [b"app/build.log"]
+    assert found[2].reused_verdict_id == ""
 
 
 def test_what_a_command_writes_is_discarded_and_its_pass_is_reused(workspace):
     workspace.run("touch new")
-    tests = frozen(command="test -f new && rm -r conf && touch trace")
-    first, second = workspace.judge(tests) + workspace.judge(tests)
+    tests = effective_rule(command="test -f new && rm -r conf && touch trace")
+    first, second = workspace.check(tests) + workspace.check(tests)
     assert outcomes([first, second]) == ["passed", "passed"]
     assert second.reused_verdict_id == first.verdict_id
     assert workspace.snapshot().tree_id == workspace.after.checkpoint.tree_id
@@ -189,46 +215,55 @@ def test_what_a_command_writes_is_discarded_and_its_pass_is_reused(workspace):
     ],
 )
 def test_a_command_that_fails_blocks_and_is_run_again(workspace, fields, outcome, summary):
-    for verdict in workspace.judge(frozen(**fields)) + workspace.judge(frozen(**fields)):
-        assert (outcomes([verdict]), verdict.blocking, verdict.reused_verdict_id) == ([outcome], True, "")
+    for verdict in workspace.check(effective_rule(**fields)) + workspace.check(effective_rule(**fields)):
+        assert outcomes([verdict]) == [outcome]
+        assert verdict.blocking
+        assert verdict.reused_verdict_id == ""
         assert summary in verdict.summary
         if outcome == "violated":
-            assert (len(verdict.output), verdict.output[-7:]) == (16 << 10, b"9999\n\xff\0")
+            assert len(verdict.output) == 16 << 10
+            assert verdict.output[-7:] == b"9999\n\xff\0"
 
 
 def test_a_command_runs_in_each_resource_that_it_covers(services, app):
-    with closing(Workspace(services, app=app, docs=make_folder(app.parent / "docs", {}))) as workspace:
-        (verdict,) = workspace.judge(frozen(command="test -d conf", on=["app", "docs"]))
-    assert (verdict.outcome, verdict.resource) == (pb.OUTCOME_VIOLATED, "docs")
+    with closing(CheckedWorkspace(services, app=app, docs=make_folder(app.parent / "docs", {}))) as workspace:
+        (verdict,) = workspace.check(effective_rule(command="test -d conf", on=["app", "docs"]))
+    assert verdict.outcome == pb.OUTCOME_VIOLATED
+    assert verdict.resource == "docs"
 
 
 def test_a_fenced_or_lost_workspace_is_an_error_and_no_verdict(workspace):
-    rules = [frozen("a", ["a"]), frozen("b", command="true")]
+    rules = [effective_rule("a", ["a"]), effective_rule("b", command="true")]
     workspace.ref.epoch = 2
     workspace.run("true")
     workspace.ref.epoch = 1
     with pytest.raises(AbortedError) as stale:
-        workspace.judge(*rules)
+        workspace.check(*rules)
     workspace.ref.epoch = 2
     workspace.close()
     with pytest.raises(NotFoundError) as lost:
-        workspace.judge(*rules)
-    assert (stale.value.reason, lost.value.reason, workspace.recorded()) == ("STALE_EPOCH", "WORKSPACE_LOST", [])
+        workspace.check(*rules)
+    assert stale.value.reason == "STALE_EPOCH"
+    assert lost.value.reason == "WORKSPACE_LOST"
+    assert workspace.recorded() == []
 
 
 def test_a_query_sees_the_plans_changes_and_names_the_rows(services, accounts):
-    solvent = frozen(sql="SELECT * FROM accounts WHERE balance < 0 ORDER BY id", on=["db"])
-    with closing(Workspace(services, db=accounts)) as workspace:
-        assert outcomes(workspace.judge(solvent) + workspace.judge(solvent)) == ["passed", "passed"]
+    solvent = effective_rule(sql="SELECT * FROM accounts WHERE balance < 0 ORDER BY id", on=["db"])
+    with closing(CheckedWorkspace(services, db=accounts)) as workspace:
+        assert outcomes(workspace.check(solvent) + workspace.check(solvent)) == ["passed", "passed"]
         workspace.run(sql="UPDATE accounts SET balance = -5 WHERE id = 7")
-        (one,) = workspace.judge(solvent)
+        (one,) = workspace.check(solvent)
         workspace.run(sql=f"UPDATE accounts SET balance = -1, note = '{'x' * 300}'")
-        many, failed = workspace.judge(solvent, frozen(sql="SELECT * FROM absent", on=["db"]))
+        many, failed = workspace.check(solvent, effective_rule(sql="SELECT * FROM absent", on=["db"]))
         assert not any(verdict.reused_verdict_id for verdict in workspace.recorded())
     assert one.summary == "rule keep was broken: its query found 1 row in db, first id=7, balance=-5, note=NULL"
     assert "found 30 rows" in many.summary
-    assert (len(many.rows.rows), many.rows.truncated, len(many.rows.rows[0].cells[2].text)) == (20, True, 200)
-    assert (failed.outcome, failed.blocking) == (pb.OUTCOME_ERRORED, True)
+    assert len(many.rows.rows) == 20
+    assert many.rows.truncated
+    assert len(many.rows.rows[0].cells[2].text) == 200
+    assert failed.outcome == pb.OUTCOME_ERRORED
+    assert failed.blocking
     assert "absent" in failed.summary
 
 
@@ -239,13 +274,13 @@ def test_an_expression_sees_statements_and_their_rows(services, app, accounts):
         "statements[0].tables[0].endsWith('accounts') && size(statements[3].schema_changes) > 0",
         "change.path == 'new'",
     ]
-    with closing(Workspace(services, app=app, db=accounts)) as workspace:
+    with closing(CheckedWorkspace(services, app=app, db=accounts)) as workspace:
         workspace.run("touch new")
         workspace.run(sql="INSERT INTO accounts VALUES (99, 1, 'new')")
         workspace.run(sql="UPDATE accounts SET balance = 0 WHERE id < 2")
         workspace.run(sql="DELETE FROM accounts WHERE id < 3")
         workspace.run(sql="DROP TABLE accounts")
-        rules = [frozen(cel=each, on=["app", "db"]) for each in [*truths, "statement.deleted_rows < 3"]]
-        found = workspace.judge(*rules, whole=True)
+        rules = [effective_rule(cel=each, on=["app", "db"]) for each in [*truths, "statement.deleted_rows < 3"]]
+        found = workspace.check(*rules, whole=True)
     assert outcomes(found) == ["passed"] * 4 + ["violated"]
     assert found[-1].summary == "rule keep was broken: `DELETE FROM accounts WHERE id < 3` and 1 more ran on db"

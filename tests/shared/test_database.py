@@ -82,7 +82,8 @@ def test_the_databases_clock_is_in_microseconds(database):
 
 
 def test_concurrent_repeats_of_a_request_do_its_work_once(database):
-    ledger, responses = Requests(database, requests), []
+    log = Requests(database, requests)
+    responses = []
 
     def work(connection):
         name = str(len(stored(database)))
@@ -90,7 +91,7 @@ def test_concurrent_repeats_of_a_request_do_its_work_once(database):
         return Resource(name=name)
 
     def send():
-        responses.append(ledger.once(DeleteResourceRequest(request_id="r", name="a"), Resource, work))
+        responses.append(log.once(DeleteResourceRequest(request_id="r", name="a"), Resource, work))
 
     threads = [threading.Thread(target=send) for _ in range(6)]
     for thread in threads:
@@ -100,16 +101,17 @@ def test_concurrent_repeats_of_a_request_do_its_work_once(database):
     assert responses == [Resource(name="0")] * 6
     assert stored(database) == ["0"]
     with pytest.raises(InvalidArgumentError, match="different request"):
-        ledger.earlier(DeleteResourceRequest(request_id="r", name="b"), Resource)
+        log.earlier(DeleteResourceRequest(request_id="r", name="b"), Resource)
 
 
 def test_requests_are_forgotten_after_a_week_by_an_hourly_sweep(database, monkeypatch):
-    ledger, minute = Requests(database, requests), 60_000_000
+    log = Requests(database, requests)
+    minute = 60_000_000
     week = 7 * 24 * 60
 
     def remembered_at(minutes):
         monkeypatch.setattr(clock, "now", lambda: minutes * minute)
-        ledger.once(DeleteResourceRequest(request_id=str(minutes)), Resource, lambda _: Resource())
+        log.once(DeleteResourceRequest(request_id=str(minutes)), Resource, lambda _: Resource())
         with database.read() as connection:
             return sorted(map(int, connection.scalars(sa.select(requests.c.request_id))))
 
@@ -120,7 +122,8 @@ def test_requests_are_forgotten_after_a_week_by_an_hourly_sweep(database, monkey
 
 
 def test_ids_resolve_from_a_unique_prefix_or_suffix(database):
-    first, second = "01" + "A" * 22 + "XY", "01" + "B" * 22 + "XZ"
+    first = "01" + "A" * 22 + "XY"
+    second = "01" + "B" * 22 + "XZ"
     with database.write() as connection:
         connection.execute(things.insert(), [{"id": first}, {"id": second}])
 
@@ -136,7 +139,8 @@ def test_ids_resolve_from_a_unique_prefix_or_suffix(database):
 
 
 def test_a_newer_schema_is_refused_and_a_failed_migration_leaves_nothing(new_database_url, tmp_path):
-    url, create = new_database_url("test"), "op.execute('CREATE TABLE {} (x int)')"
+    url = new_database_url("test")
+    create = "op.execute('CREATE TABLE {} (x int)')"
     with closing(Database(url)) as database:
         with pytest.raises(ZeroDivisionError):
             migrate(database, history(tmp_path / "broken", create.format("a"), "1 / 0"))

@@ -39,8 +39,11 @@ def test_secrets_are_masked_in_messages_and_tracebacks(pki, as_json):
 
 
 def test_serve_logs_json_with_ids_and_drains_on_sigterm(network, pki, tmp_path):
-    collector, plan_id, trace = network.enter_context(Collector("grpc")), new_id(), "7" * 32
-    probes, viewer = f"127.0.0.1:{free_port()}", pki.client_settings("viewer", "vera")
+    collector = network.enter_context(Collector("grpc"))
+    plan_id = new_id()
+    trace = "7" * 32
+    probes = f"127.0.0.1:{free_port()}"
+    viewer = pki.client_settings("viewer", "vera")
     settings = pki.service_settings() | {
         "listen": "127.0.0.1:0",
         "health_listen": probes,
@@ -73,6 +76,10 @@ def test_serve_logs_json_with_ids_and_drains_on_sigterm(network, pki, tmp_path):
     calls = [line for line in lines if "method" in line]
     assert [(line["level"], line["status"]) for line in calls] == [("debug", "OK"), ("warning", "PERMISSION_DENIED")]
     for line, span in zip(calls, collector.spans(), strict=True):
-        assert (line["trace_id"], line["span_id"], line["plan_id"]) == (trace, span.id, plan_id)
-        assert (line["service"], line["subject"], line["role"]) == ("takeback-invariant", "vera", "viewer")
+        assert line["trace_id"] == trace
+        assert line["span_id"] == span.id
+        assert line["plan_id"] == plan_id
+        assert line["service"] == "takeback-invariant"
+        assert line["subject"] == "vera"
+        assert line["role"] == "viewer"
     assert "eyJ" not in log

@@ -16,7 +16,7 @@ from tests.support.stack import SERVICES
 
 
 @pytest.fixture(scope="module")
-def world(tmp_path_factory):
+def deployment(tmp_path_factory):
     """Two plans with a step each, and every RPC that the services list by reflection."""
     stack = SecuredStack(tmp_path_factory.mktemp("secured")).start()
     try:
@@ -51,12 +51,13 @@ def path_of(rpc):
     return f"/{rpc.containing_service.full_name}/{rpc.name}"
 
 
-def calling(world, settings):
+def calling(deployment, settings):
     """Gives a function that makes any RPC, and returns the error that it ends with, if any."""
-    channels = {name: world.stack.channel(name, settings) for name in SERVICES}
+    channels = {name: deployment.stack.channel(name, settings) for name in SERVICES}
 
     def call(rpc, **fields):
-        channel, kind = channels[rpc.full_name.split(".")[1]], message_factory.GetMessageClass(rpc.input_type)
+        channel = channels[rpc.full_name.split(".")[1]]
+        kind = message_factory.GetMessageClass(rpc.input_type)
         request = kind(**fields)
         try:
             if rpc.client_streaming:
@@ -76,8 +77,8 @@ def id_fields(rpc):
     return {name: name.split("_")[-2] for name in names}
 
 
-def test_the_table_has_exactly_the_rpcs_that_are_served(world):
-    assert {path_of(rpc) for rpc in world.rpcs} == {name for name in PERMISSIONS if name.startswith("/takeback.")}
+def test_the_table_has_exactly_the_rpcs_that_are_served(deployment):
+    assert {path_of(rpc) for rpc in deployment.rpcs} == {name for name in PERMISSIONS if name.startswith("/takeback.")}
 
 
 def test_the_docs_show_the_table():
@@ -86,11 +87,13 @@ def test_the_docs_show_the_table():
 
 
 @pytest.mark.parametrize("role", Role)
-def test_each_role_may_call_what_the_table_says(world, role):
-    call = calling(world, world.stack.pki.client_settings(role, None, world.own["plan"] if role == "agent" else ""))
-    for rpc in world.rpcs:
+def test_each_role_may_call_what_the_table_says(deployment, role):
+    call = calling(
+        deployment, deployment.stack.pki.client_settings(role, None, deployment.own["plan"] if role == "agent" else "")
+    )
+    for rpc in deployment.rpcs:
         permission = PERMISSIONS[path_of(rpc)]
-        own = {field: world.own[id_fields(rpc)[field]] for field in permission.agent_fields if role == "agent"}
+        own = {field: deployment.own[id_fields(rpc)[field]] for field in permission.agent_fields if role == "agent"}
         error = call(rpc, **own)
         if role in permission.roles:
             refused = errors.PermissionDeniedError | errors.UnauthenticatedError | errors.UnavailableError
@@ -100,12 +103,12 @@ def test_each_role_may_call_what_the_table_says(world, role):
             assert error.reason == "ROLE_NOT_ALLOWED"
 
 
-def test_nothing_is_served_without_a_token(world):
-    settings = world.stack.pki.client_settings("admin") | {"token": ""}
-    call = calling(world, settings)
-    assert {call(rpc).reason for rpc in world.rpcs} == {"TOKEN_MISSING"}
+def test_nothing_is_served_without_a_token(deployment):
+    settings = deployment.stack.pki.client_settings("admin") | {"token": ""}
+    call = calling(deployment, settings)
+    assert {call(rpc).reason for rpc in deployment.rpcs} == {"TOKEN_MISSING"}
     with pytest.raises(errors.UnauthenticatedError):
-        served_by(world.stack, "plan", settings)
+        served_by(deployment.stack, "plan", settings)
 
 
 def test_what_the_roles_must_never_do():
@@ -123,18 +126,19 @@ def test_what_the_roles_must_never_do():
     assert not allowed("service") & {"ApproveDecision", "ApplyPlan", "CreateInvariant", "CreateResource"}
 
 
-def test_no_id_of_another_plan_gets_an_agent_anything(world):
-    call = calling(world, world.stack.pki.client_settings("agent", None, world.own["plan"]))
+def test_no_id_of_another_plan_gets_an_agent_anything(deployment):
+    call = calling(deployment, deployment.stack.pki.client_settings("agent", None, deployment.own["plan"]))
     # These are looked up or filtered within the plan or the checkpoint that the request's other ids name.
     narrowing = {("RollbackPlan", "checkpoint_id"), ("GetCheckpoint", "plan_id")}
     narrowing |= {("ListCheckpoints", "decision_id"), ("ListVerdicts", "decision_id")}
-    for rpc in (rpc for rpc in world.rpcs if "agent" in PERMISSIONS[path_of(rpc)].roles):
+    for rpc in (rpc for rpc in deployment.rpcs if "agent" in PERMISSIONS[path_of(rpc)].roles):
         fields = id_fields(rpc)
         assert fields, rpc.name
         for field, kind in fields.items():
             if (rpc.name, field) in narrowing:
                 continue
-            own, other = {name: world.own[each] for name, each in fields.items()}, world.other[kind]
+            own = {name: deployment.own[each] for name, each in fields.items()}
+            other = deployment.other[kind]
             refusals = [
                 call(rpc, **own | {field: given}) for given in (other, other[-8:].lower(), other[:20], new_id())
             ]
@@ -142,41 +146,49 @@ def test_no_id_of_another_plan_gets_an_agent_anything(world):
             assert len({error.message for error in refusals}) == 1
 
 
-def test_an_agents_filters_stay_within_its_plan(world, monkeypatch):
-    agent = world.stack.client(monkeypatch, "agent", "fixer", world.own["plan"])
-    assert {each.plan_id for each in agent.checkpoints.list("")} == {world.own["plan"]}
-    assert list(agent.checkpoints.list("", decision_id=world.other["decision"])) == []
+def test_an_agents_filters_stay_within_its_plan(deployment, monkeypatch):
+    agent = deployment.stack.client(monkeypatch, "agent", "fixer", deployment.own["plan"])
+    assert {each.plan_id for each in agent.checkpoints.list("")} == {deployment.own["plan"]}
+    assert list(agent.checkpoints.list("", decision_id=deployment.other["decision"])) == []
     with pytest.raises(errors.NotFoundError):
-        agent.plan(world.own["plan"]).rollback(world.other["checkpoint"])
+        agent.plan(deployment.own["plan"]).rollback(deployment.other["checkpoint"])
     # "0" begins every id of both plans.
-    assert agent.plan("0").plan_id == world.own["plan"]
+    assert agent.plan("0").plan_id == deployment.own["plan"]
     with pytest.raises(errors.InvalidArgumentError, match="more than one") as caught:
         agent.checkpoints.get("0")
-    assert not [each for each in world.admin.checkpoints.list(world.other["plan"]) if each.checkpoint_id in str(caught)]
+    assert not [
+        each
+        for each in deployment.admin.checkpoints.list(deployment.other["plan"])
+        if each.checkpoint_id in str(caught)
+    ]
 
 
-def test_a_step_may_have_secrets_unless_an_agent_submits_it(world, monkeypatch):
+def test_a_step_may_have_secrets_unless_an_agent_submits_it(deployment, monkeypatch):
     monkeypatch.setenv("TAKEBACK_SECRET_DEPLOY", "dummy")
-    agent = world.stack.client(monkeypatch, "agent", "fixer", world.own["plan"]).plan(world.own["plan"])
+    agent = deployment.stack.client(monkeypatch, "agent", "fixer", deployment.own["plan"]).plan(deployment.own["plan"])
     with pytest.raises(errors.PermissionDeniedError, match="cannot have secrets"):
         agent.shell("echo $DEPLOY", secrets=["DEPLOY"])
-    assert world.admin.plan(world.own["plan"]).shell("echo $DEPLOY", secrets=["DEPLOY"]).decision.output == b"***\n"
+    assert (
+        deployment.admin.plan(deployment.own["plan"]).shell("echo $DEPLOY", secrets=["DEPLOY"]).decision.output
+        == b"***\n"
+    )
 
 
-def test_a_forks_agent_reads_what_it_inherited_and_nothing_later(world, monkeypatch):
-    source = world.admin.plan(world.other["plan"])
+def test_a_forks_agent_reads_what_it_inherited_and_nothing_later(deployment, monkeypatch):
+    source = deployment.admin.plan(deployment.other["plan"])
     later = source.shell("echo later > made").decision.run.after_checkpoint_id
-    fork = source.fork(world.other["checkpoint"])
-    agent = world.stack.client(monkeypatch, "agent", "fixer", fork.plan_id)
+    fork = source.fork(deployment.other["checkpoint"])
+    agent = deployment.stack.client(monkeypatch, "agent", "fixer", fork.plan_id)
     assert b"+other\n" in agent.plan(fork.plan_id).diff().patch()
     with pytest.raises(errors.PermissionDeniedError):
         agent.checkpoints.get(later)
 
 
-def test_an_agent_proposes_and_a_person_approves_and_applies(world, monkeypatch):
-    stack, cli = world.stack, Cli()
-    stack.add_project(world.admin, "reviewed")
-    plan_id = world.admin.open_plan("reviewed", automation_profile="review").plan_id
+def test_an_agent_proposes_and_a_person_approves_and_applies(deployment, monkeypatch):
+    stack = deployment.stack
+    cli = Cli()
+    stack.add_project(deployment.admin, "reviewed")
+    plan_id = deployment.admin.open_plan("reviewed", automation_profile="review").plan_id
 
     def become(*grant):
         for name, value in {**stack.environment(*grant), "TAKEBACK_USER": "the boss"}.items():
@@ -189,7 +201,9 @@ def test_an_agent_proposes_and_a_person_approves_and_applies(world, monkeypatch)
     cli("plan", "approve", decision_id)
     become("agent", "fixer", plan_id)
     decision = cli.json("plan", "explain", decision_id[-8:])
-    assert (decision["created_by"], decision["run"]["answered_by"], decision["output"]) == ("fixer", "olga", "new\n")
+    assert decision["created_by"] == "fixer"
+    assert decision["run"]["answered_by"] == "olga"
+    assert decision["output"] == "new\n"
     assert "+new" in cli("plan", "diff", plan_id).out
     for reading in ("status", "tree", "audit"):
         cli("plan", reading, plan_id)

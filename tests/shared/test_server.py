@@ -77,8 +77,15 @@ def test_an_exception_reaches_the_caller_as_its_kind(served, raised, kind, reaso
 
 def test_a_full_server_refuses_calls_and_still_answers_health_checks(served):
     scripted, channel = served
-    entered, leave = threading.Event(), threading.Event()
-    scripted.behave = lambda _context: str((entered.set(), leave.wait()))
+    entered = threading.Event()
+    leave = threading.Event()
+
+    def hold(_context):
+        entered.set()
+        leave.wait()
+        return ""
+
+    scripted.behave = hold
     busy = threading.Thread(target=get, args=[channel])
     busy.start()
     entered.wait()
@@ -92,7 +99,7 @@ def test_a_full_server_refuses_calls_and_still_answers_health_checks(served):
         busy.join()
 
 
-def test_a_service_that_is_down_is_named(tmp_path):
+def test_a_service_that_is_down_is_named(tmp_path, quick_retries):
     with closing(connect("sandbox", f"unix:{tmp_path}/s")) as channel, pytest.raises(errors.UnavailableError) as caught:
         get(channel)
     assert caught.value.code is grpc.StatusCode.UNAVAILABLE

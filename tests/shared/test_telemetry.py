@@ -24,7 +24,7 @@ QUEUED_TRACE = "5" * 32
 
 
 @pytest.fixture(scope="module")
-def seen(tmp_path_factory):
+def observed(tmp_path_factory):
     """One decision run at once and one from the queue, a takeover, and some failures."""
     stack = SecuredStack(tmp_path_factory.mktemp("observed"))
     stack.settings["plan"]["workers"] = 2
@@ -56,11 +56,15 @@ def seen(tmp_path_factory):
                     "UPDATE plans SET due_time = 0, epoch = epoch + 1 WHERE plan_id = ?", [busy[0].plan_id]
                 )
 
-        def taken_over():
-            return any("another goes on" in event.message for event in busy[0].events())
+        def taken_over_or_lose_lease():
+            if any("another goes on" in event.message for event in busy[0].events()):
+                return True
+            lose_lease()
+            time.sleep(0.2)
+            return False
 
         busy[0].step(steps.shell("sleep 600"), detach=True)
-        eventually(lambda: taken_over() or lose_lease() or time.sleep(0.2))
+        eventually(taken_over_or_lose_lease)
         busy[1].step(steps.shell("sleep 600"), detach=True)
         eventually(lambda: busy[1].refresh().state == "processing")
         patch.setenv("TRACEPARENT", f"00-{QUEUED_TRACE}-{'6' * 16}-01")
@@ -76,9 +80,9 @@ def seen(tmp_path_factory):
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["at once", "from the queue"])
-def test_one_trace_follows_a_decision_through_all_four_services(seen, which):
-    trace, decision_id = list(seen.traces.items())[which]
-    spans = {span.id: span for span in seen.collector.spans() if span.trace == trace}
+def test_one_trace_follows_a_decision_through_all_four_services(observed, which):
+    trace, decision_id = list(observed.traces.items())[which]
+    spans = {span.id: span for span in observed.collector.spans() if span.trace == trace}
 
     def path(span):
         return [*path(spans[span.parent]), span.name] if span.parent in spans else [span.name]
@@ -92,32 +96,35 @@ def test_one_trace_follows_a_decision_through_all_four_services(seen, which):
         ("takeback-sandbox", *decision, "CreateWorkspaceSnapshot", "Capture"),
         ("takeback-invariant", *decision, "CheckInvariants"),
     }
-    assert {span.attributes["takeback.plan_id"] for span in spans.values()} == {seen.plan_id}
+    assert {span.attributes["takeback.plan_id"] for span in spans.values()} == {observed.plan_id}
     [decided] = [span.attributes for span in spans.values() if span.name == "decision"]
-    assert (decided["takeback.decision_id"], decided["takeback.tool"]) == (decision_id, "shell")
+    assert decided["takeback.decision_id"] == decision_id
+    assert decided["takeback.tool"] == "shell"
     assert not any(span.failed for span in spans.values())
 
 
-def test_a_span_gives_a_failures_reason(seen):
-    spans = seen.collector.spans()
+def test_a_span_gives_a_failures_reason(observed):
+    spans = observed.collector.spans()
     reasons = {(span.name, span.attributes.get("takeback.reason"), span.failed) for span in spans if span.served}
     assert reasons >= {("GetPlan", "PLAN_NOT_FOUND", False), ("OpenPlan", "ROLE_NOT_ALLOWED", False)}
     assert any(span.failed and span.attributes["error.type"] for span in spans if span.name == "decision")
 
 
-def test_metrics_count_what_happened(seen):
-    metrics = seen.collector.metrics()
+def test_metrics_count_what_happened(observed):
+    metrics = observed.collector.metrics()
     calls = {
         (labels["rpc.method"].rpartition("/")[2], labels["rpc.response.status_code"]): point.count
         for point in metrics["takeback-plan", "takeback.rpc.duration"]
         for labels in [attributes_of(point)]
     }
-    assert (calls["SubmitStep", "OK"], calls["OpenPlan", "OK"], calls["OpenPlan", "PERMISSION_DENIED"]) == (4, 3, 1)
+    assert calls["SubmitStep", "OK"] == 4
+    assert calls["OpenPlan", "OK"] == 3
+    assert calls["OpenPlan", "PERMISSION_DENIED"] == 1
     for service in SERVICES:
         assert {point.as_int for point in metrics[f"takeback-{service}", "takeback.rpc.active"]} == {0}
     assert [point.as_int for point in metrics["takeback-plan", "takeback.plan.queued"]] == [0]
     assert [point.as_int > 0 for point in metrics["takeback-plan", "takeback.plan.takeovers"]] == [True]
-    made = [span for span in seen.collector.spans() if span.name == "CreateWorkspaceSnapshot" and span.served]
+    made = [span for span in observed.collector.spans() if span.name == "CreateWorkspaceSnapshot" and span.served]
     for name in ("duration", "size"):
         points = metrics["takeback-checkpoint", f"takeback.checkpoint.{name}"]
         assert (
@@ -126,15 +133,15 @@ def test_metrics_count_what_happened(seen):
         assert sum(point.sum for point in points) > 0
 
 
-def test_every_metric_is_in_the_docs(seen):
+def test_every_metric_is_in_the_docs(observed):
     documented = re.findall(r"^\| `(takeback\.[a-z._]+)` \| \w", (ROOT / "docs/observability.md").read_text(), re.M)
-    assert {name for _, name in seen.collector.metrics() if name.startswith("takeback.")} <= set(documented)
+    assert {name for _, name in observed.collector.metrics() if name.startswith("takeback.")} <= set(documented)
 
 
-def test_no_secret_and_none_of_a_users_text_is_exported(seen):
-    exported = seen.collector.everything()
-    assert seen.plan_id.encode() in exported
-    for text in (SECRET, "for-the-collector", "eyJ", "sleep 600", *seen.tokens):
+def test_no_secret_and_none_of_a_users_text_is_exported(observed):
+    exported = observed.collector.everything()
+    assert observed.plan_id.encode() in exported
+    for text in (SECRET, "for-the-collector", "eyJ", "sleep 600", *observed.tokens):
         assert text.encode() not in exported
 
 
@@ -153,14 +160,13 @@ def test_export_over_http_follows_the_standard_variables(monkeypatch):
             with closing(Telemetry("plan")) as telemetry, telemetry.span(name):
                 telemetry.meter.create_counter(name).add(1)
     first, second = collector.spans()
-    assert (first.name, second.name, first.service, first.resource["k8s.pod.name"]) == (
-        "first",
-        "second",
-        "renamed",
-        "one",
-    )
+    assert first.name == "first"
+    assert second.name == "second"
+    assert first.service == "renamed"
+    assert first.resource["k8s.pod.name"] == "one"
     assert first.resource["service.instance.id"] != second.resource["service.instance.id"]
-    assert (list(collector.metrics()), collector.keys) == ([("renamed", "first")], {"for-the-collector"})
+    assert list(collector.metrics()) == [("renamed", "first")]
+    assert collector.keys == {"for-the-collector"}
 
 
 def export_a_span(collector, monkeypatch, variables):

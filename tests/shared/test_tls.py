@@ -30,7 +30,9 @@ def without_retries(monkeypatch):
 
 
 def test_mutual_tls_admits_only_certificates_of_its_authority(network, pki, tmp_path):
-    replica, good, other = network.replica(**pki.service_settings()), pki.client_settings("admin"), Pki(tmp_path / "o")
+    replica = network.replica(**pki.service_settings())
+    good = pki.client_settings("admin")
+    other = Pki(tmp_path / "o")
     assert get(network.channel(replica.address, good)) == replica.address
     for settings in (
         without(good, "tls_cert_file", "tls_key_file"),
@@ -70,7 +72,8 @@ def test_insecure_leaves_what_is_set_in_force(network, pki):
 
 
 def test_both_ends_take_up_new_certificates_without_a_restart(network, pki, tmp_path):
-    replica, new = network.replica(**pki.service_settings()), Pki(tmp_path / "new")
+    replica = network.replica(**pki.service_settings())
+    new = Pki(tmp_path / "new")
     old = pki.client_settings("viewer")
     old |= {name: shutil.copy(old[name], tmp_path) for name in ("tls_ca_file", "tls_cert_file", "tls_key_file")}
     lasting = network.channel(replica.address, pki.client_settings("viewer"))
@@ -146,10 +149,13 @@ def test_a_wrong_setting_stops_start_up_with_its_name(network, pki, name, change
     settings = pki.service_settings() | {key: str(value).format(pki.folder, admins) for key, value in changes.items()}
 
     def start():
-        Peers(settings_with(**{"sandbox_address": "127.0.0.1:1", **settings}), Telemetry("test"), "sandbox").close()
+        if (name, changes) in WRONG_FOR_PEERS:
+            Peers(settings_with(**{"sandbox_address": "127.0.0.1:1", **settings}), Telemetry("test"), "sandbox").close()
+        else:
+            network.replica(**settings)
 
     with pytest.raises(errors.SettingsError) as caught:
-        start() if (name, changes) in WRONG_FOR_PEERS else network.replica(**settings)
+        start()
     assert caught.value.message.startswith(f"TAKEBACK_{name.upper()} is wrong: ")
     assert admins not in caught.value.message
 
@@ -174,7 +180,8 @@ def test_a_misspelt_guard_is_not_passed_over(monkeypatch):
 
 def test_a_clients_credentials_come_from_the_environment():
     credentials = Credentials.from_environment({"TAKEBACK_TOKEN": " hunter2\r\n", "TAKEBACK_INSECURE": "Yes"})
-    assert (credentials.token_source()(), credentials.uses_tls) == ("hunter2", False)
+    assert credentials.token_source()() == "hunter2"
+    assert not credentials.uses_tls
     assert "hunter2" not in repr(credentials)
     with pytest.raises(errors.SettingsError, match="TAKEBACK_INSECURE"):
         Credentials.from_environment({"TAKEBACK_INSECURE": "perhaps"})

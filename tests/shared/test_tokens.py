@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import jwt
 import pytest
@@ -56,8 +57,10 @@ def test_the_caller_is_the_tokens_subject_whatever_the_client_says(answer, pki):
 
 
 def test_a_missing_or_wrong_token_never_reaches_a_handler(answer, pki, replica, tmp_path):
-    key, good = Path(pki.signing_key_file).read_bytes(), pki.token("viewer")
-    header, claims = {"kid": jwt.get_unverified_header(good)["kid"]}, jwt.decode(good, options={"verify_signature": 0})
+    key = Path(pki.signing_key_file).read_bytes()
+    good = pki.token("viewer")
+    header = {"kid": jwt.get_unverified_header(good)["kid"]}
+    claims = jwt.decode(good, options={"verify_signature": 0})
     head, _, signature = good.split(".")
     changes = [{"aud": "other"}, {"role": "root"}, {"role": "agent"}, {"plan": new_id()}, {"sub": "a\nb"}]
     changes += [{name: None} for name in ("exp", "jti", "sub", "role")] + [{"exp": "soon"}, {"iat": time.time() + 999}]
@@ -78,17 +81,20 @@ def test_a_missing_or_wrong_token_never_reaches_a_handler(answer, pki, replica, 
 
 
 def test_a_token_that_was_accepted_still_expires(answer, pki, monkeypatch):
-    token, now = pki.token("viewer", seconds=600), time.time
+    token = pki.token("viewer", seconds=600)
+    now = time.time
     assert answer(token) == "some viewer"
-    monkeypatch.setattr(tokens, "time", type("Later", (), {"time": lambda: now() + 601}))
+    monkeypatch.setattr(tokens, "time", SimpleNamespace(time=lambda: now() + 601))
     assert answer(token) == "TOKEN_EXPIRED"
 
 
 def test_keys_rotate_without_a_restart(answer, pki, tmp_path, monkeypatch):
     monkeypatch.setattr(tokens, "MAX_REMEMBERED_TOKENS", 1)
-    new, keys = Pki(tmp_path / "new"), Path(pki.token_keys_file)
+    new = Pki(tmp_path / "new")
+    keys = Path(pki.token_keys_file)
     both = pki.token("viewer", "old"), new.token("viewer", "new")
-    old_key, new_key = keys.read_text(), Path(new.token_keys_file).read_text()
+    old_key = keys.read_text()
+    new_key = Path(new.token_keys_file).read_text()
     for content, answers in [
         (old_key, ["old", "TOKEN_INVALID"]),
         (f"{old_key}# From May\n{new_key}", ["old", "new"]),
@@ -100,8 +106,15 @@ def test_keys_rotate_without_a_restart(answer, pki, tmp_path, monkeypatch):
 
 
 def test_revoking_a_token_ends_its_open_stream_too(network, pki, replica, revoked, answer):
-    settings, go_on = pki.client_settings("viewer"), threading.Event()
-    replica.behave = lambda _context: (text for text in "ab" if text == "a" or go_on.wait())
+    settings = pki.client_settings("viewer")
+    go_on = threading.Event()
+
+    def answer_twice(_context):
+        yield "a"
+        go_on.wait()
+        yield "b"
+
+    replica.behave = answer_twice
     stream = read(network.channel(replica.address, settings))
     assert next(stream).data == b"a"
     token_id = jwt.decode(settings["token"], options={"verify_signature": False})["jti"]
@@ -114,7 +127,8 @@ def test_revoking_a_token_ends_its_open_stream_too(network, pki, replica, revoke
 
 
 def test_a_token_file_is_read_again_when_it_changes(network, pki, replica, tmp_path):
-    (file := tmp_path / "token").write_text(pki.token("viewer", "first") + "\n")
+    file = tmp_path / "token"
+    file.write_text(pki.token("viewer", "first") + "\n")
     channel = network.channel(replica.address, pki.client_settings("viewer") | {"token": "", "token_file": str(file)})
     assert get(channel) == "first"
     file.write_text(pki.token("viewer", "second"))
@@ -156,7 +170,8 @@ def test_an_oversized_request_is_refused(network, pki, replica):
     request = resource_pb2.GetResourceRequest(name="x" * MAX_MESSAGE_BYTES)
     with pytest.raises(errors.ResourceExhaustedError) as caught:
         resource_pb2_grpc.ResourceServiceStub(channel).GetResource(request)
-    assert (caught.value.reason, replica.requests) == ("MESSAGE_TOO_LARGE", [])
+    assert caught.value.reason == "MESSAGE_TOO_LARGE"
+    assert replica.requests == []
     assert get(channel) == "some viewer"
 
 
@@ -177,7 +192,9 @@ def test_the_commands_make_a_key_and_tokens_that_a_service_accepts(answer, pki, 
     assert main([*issue, "agent", "--plan", plan_id.lower(), "--expires", "90m", "--format", "json"]) == 0
     printed = json.loads(capsys.readouterr().out)
     claims = jwt.decode(printed["token"], Path(f"{key}.pub").read_bytes(), ["EdDSA"], audience="takeback")
-    assert (claims["plan"], claims["jti"], printed["plan_id"]) == (plan_id, printed["token_id"], plan_id)
+    assert claims["plan"] == plan_id
+    assert claims["jti"] == printed["token_id"]
+    assert printed["plan_id"] == plan_id
     assert claims["exp"] - claims["iat"] in (5400, 5401)
 
     for words, status, advice in [
@@ -190,4 +207,5 @@ def test_the_commands_make_a_key_and_tokens_that_a_service_accepts(answer, pki, 
     ]:
         assert main([*issue, *words]) == status
         output = capsys.readouterr()
-        assert (output.out, advice in output.err) == ("", True)
+        assert output.out == ""
+        assert advice in output.err

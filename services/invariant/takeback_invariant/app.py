@@ -1,4 +1,4 @@
-"""Settings in, running server out: the only wiring."""
+"""The service's settings, and the wiring that starts it."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from pathlib import Path
 
 from pydantic import Field
 
-from takeback_invariant.cel.workers import Workers
-from takeback_invariant.checker import Checker
-from takeback_invariant.definitions import Definitions
-from takeback_invariant.rpc import InvariantService, VerdictService
+from takeback_invariant.cel.evaluator_pool import EvaluatorPool
+from takeback_invariant.checker import RuleChecker
+from takeback_invariant.rpc.invariants import InvariantServicer
+from takeback_invariant.rpc.verdicts import VerdictServicer
 from takeback_invariant.store import tables
-from takeback_invariant.store.catalog import Catalog
-from takeback_invariant.store.verdicts import Verdicts
+from takeback_invariant.store.rules import RuleTable
+from takeback_invariant.store.verdicts import VerdictTable
+from takeback_invariant.validator import RuleValidator
 from takeback_shared.db.idempotency import Requests
 from takeback_shared.db.migrations import open_database
 from takeback_shared.rpc.peers import Peers
@@ -38,14 +39,14 @@ def start(settings: Settings) -> RunningService:
         return RunningService(address, stack.pop_all())
 
 
-def servicers(settings: Settings, telemetry: Telemetry, stack: ExitStack) -> tuple[InvariantService, VerdictService]:
+def servicers(settings: Settings, telemetry: Telemetry, stack: ExitStack) -> tuple[InvariantServicer, VerdictServicer]:
     """Builds the servicers, and leaves it to `stack` to close what they use."""
     database = stack.enter_context(closing(open_database(settings.database_url, MIGRATIONS)))
     peers = stack.enter_context(closing(Peers(settings, telemetry, "checkpoint", "sandbox")))
-    workers = stack.enter_context(closing(Workers(settings.cel_workers)))
+    evaluators = stack.enter_context(closing(EvaluatorPool(settings.cel_workers)))
     requests = Requests(database, tables.requests)
-    verdicts = Verdicts(database, settings.verdict_retention_days)
+    verdicts = VerdictTable(database, settings.verdict_retention_days)
     return (
-        InvariantService(Definitions(workers), Catalog(database), requests),
-        VerdictService(Checker(peers, workers, verdicts, requests), verdicts),
+        InvariantServicer(RuleValidator(evaluators), RuleTable(database), requests),
+        VerdictServicer(RuleChecker(peers, evaluators, verdicts, requests), verdicts),
     )

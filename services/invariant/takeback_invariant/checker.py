@@ -5,99 +5,108 @@ from __future__ import annotations
 import hashlib
 import json
 
+import sqlalchemy as sa
+
 from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
 from takeback.invariant.v1 import invariant_pb2 as rules
 from takeback.invariant.v1 import verdict_pb2 as pb
-from takeback_invariant import findings
-from takeback_invariant.cel.check import check_expression, may_read_ignored
 from takeback_invariant.cel.evaluator import ExpressionError
-from takeback_invariant.cel.workers import Workers
-from takeback_invariant.changes import Changes, full_path
-from takeback_invariant.definitions import refuse_unknown_fields
-from takeback_invariant.protection import protection
-from takeback_invariant.sandboxed import check_in_sandbox
-from takeback_invariant.store.verdicts import Verdicts, check_label
+from takeback_invariant.cel.evaluator_pool import EvaluatorPool
+from takeback_invariant.checks import verdict_builders
+from takeback_invariant.checks.change_reader import ChangeReader
+from takeback_invariant.checks.command_and_sql import check_in_sandbox
+from takeback_invariant.checks.expression import check_expression, may_read_ignored
+from takeback_invariant.checks.protect import check_protected_paths
+from takeback_invariant.store.verdicts import VerdictTable, check_label
+from takeback_invariant.validator import refuse_unknown_fields
 from takeback_shared import clock
 from takeback_shared.db.idempotency import Requests
 from takeback_shared.errors import InvalidArgumentError, UnavailableError
 from takeback_shared.globs import GlobError
 from takeback_shared.ids import new_id
-from takeback_shared.reasons import Reason
+from takeback_shared.reasons import WORKSPACE_GONE, Reason
 from takeback_shared.rpc.peers import Peers
 from takeback_shared.rpc.servicer import classify
 
 # These say nothing about the rule: the caller has no workspace to check, has gone, or should simply ask again.
-_PASS_THROUGH = (Reason.STALE_EPOCH, Reason.WORKSPACE_LOST, Reason.RESTORE_PENDING, Reason.CANCELLED, Reason.OVERLOADED)
+_PASS_THROUGH = (*WORKSPACE_GONE, Reason.STALE_EPOCH, Reason.CANCELLED, Reason.OVERLOADED)
 
 
-class Checker:
-    def __init__(self, peers: Peers, workers: Workers, verdicts: Verdicts, requests: Requests) -> None:
+class RuleChecker:
+    def __init__(self, peers: Peers, evaluators: EvaluatorPool, verdicts: VerdictTable, requests: Requests) -> None:
         self._peers = peers
-        self._workers = workers
+        self._evaluators = evaluators
         self._verdicts = verdicts
         self._requests = requests
 
     def check(self, request: pb.CheckInvariantsRequest) -> pb.CheckInvariantsResponse:
         _validate(request)
-        due = [effective for effective in request.invariants if applies(effective.invariant, request.time)]
-        changes = Changes(self._peers.stub("checkpoint", ContentServiceStub), request)
+        due = [effective for effective in request.invariants if _is_due(effective.invariant, request.time)]
+        changes = ChangeReader(self._peers.stub("checkpoint", ContentServiceStub), request)
         identity = _without_first_page(request)
         # Matching a page of paths again costs less than asking the database whether that was done before.
-        quick = changes.at_hand and all(effective.invariant.HasField("protect") for effective in due)
-        if not quick and (earlier := self._requests.earlier(identity, pb.CheckInvariantsResponse)) is not None:
-            return earlier
-        keys = [reuse_key(effective, request) for effective in due]
-        passes = {} if quick else self._verdicts.recent_passes(request.plan_id, keys)
+        quick = changes.is_all_in_request and all(effective.invariant.HasField("protect") for effective in due)
+        keys = [_reuse_key(effective, request) for effective in due]
+        earlier_passes = {}
+        if not quick:
+            earlier = self._requests.earlier(identity, pb.CheckInvariantsResponse)
+            if earlier is not None:
+                return earlier
+            earlier_passes = self._verdicts.recent_passes(request.plan_id, keys)
         verdicts = []
         for effective, key in zip(due, keys, strict=True):
-            verdict = findings.passed(effective.invariant) if key in passes else self._run(effective, request, changes)
-            verdict.reused_verdict_id = passes.get(key, "")
-            _label(verdict, effective.invariant, request)
+            if key in earlier_passes:
+                verdict = verdict_builders.passed(effective.invariant)
+                verdict.reused_verdict_id = earlier_passes[key]
+            else:
+                verdict = self._run(effective, request, changes)
+            _fill_in(verdict, effective.invariant, request)
             verdicts.append(verdict)
-        return self._requests.once(
-            identity,
-            pb.CheckInvariantsResponse,
-            lambda connection: pb.CheckInvariantsResponse(verdicts=self._verdicts.add(connection, verdicts, keys)),
-        )
+
+        def store(connection: sa.Connection) -> pb.CheckInvariantsResponse:
+            self._verdicts.add(connection, verdicts, keys)
+            return pb.CheckInvariantsResponse(verdicts=verdicts)
+
+        return self._requests.once(identity, pb.CheckInvariantsResponse, store)
 
     def _run(
-        self, effective: rules.EffectiveInvariant, request: pb.CheckInvariantsRequest, changes: Changes
+        self, effective: rules.EffectiveInvariant, request: pb.CheckInvariantsRequest, changes: ChangeReader
     ) -> pb.Verdict:
         rule = effective.invariant
         try:
             match rule.WhichOneof("check"):
                 case None:
-                    return findings.unchecked(rule)
+                    return verdict_builders.unchecked(rule)
                 case "protect":
-                    forbids = protection(tuple(rule.protect.globs)).forbids
-                    pages = changes.pages(effective.resources)
-                    return findings.from_paths(rule, (full_path(c) for page in pages for c in page if forbids(c)))
+                    return check_protected_paths(changes, effective)
                 case "cel":
-                    return check_expression(self._workers, changes, effective)
+                    return check_expression(self._evaluators, changes, effective)
                 case _:
                     return check_in_sandbox(self._peers, request.workspace, effective)
         except (GlobError, ExpressionError) as failure:
-            return findings.errored(rule, str(failure))
+            return verdict_builders.errored(rule, str(failure))
         except Exception as failure:
             error = classify(failure)
             if error.reason in _PASS_THROUGH or isinstance(error, UnavailableError):
                 raise
-            return findings.errored(rule, error.message)
+            return verdict_builders.errored(rule, error.message)
 
 
-def applies(rule: rules.Invariant, time: rules.CheckTime.ValueType) -> bool:
+def _is_due(rule: rules.Invariant, time: rules.CheckTime.ValueType) -> bool:
     if time == rules.CHECK_TIME_BEFORE_APPLY:
         return True
     return rule.time != rules.CHECK_TIME_BEFORE_APPLY and rule.WhichOneof("check") is not None
 
 
-def reuse_key(effective: rules.EffectiveInvariant, request: pb.CheckInvariantsRequest) -> bytes | None:
+def _reuse_key(effective: rules.EffectiveInvariant, request: pb.CheckInvariantsRequest) -> bytes | None:
     """Names a check and the two trees. None if the trees do not settle what the check finds.
 
     A query also sees what others have committed to the database, and git's ignore rules lie partly outside the tree.
     """
     rule = effective.invariant
-    if not (request.from_tree_id and request.to_tree_id) or rule.HasField("sql") or may_read_ignored(rule):
+    if not request.from_tree_id or not request.to_tree_id:
+        return None
+    if rule.HasField("sql") or may_read_ignored(rule):
         return None
     check = [list(rule.protect.globs), rule.cel, rule.command, rule.timeout.ToMilliseconds(), list(effective.resources)]
     return hashlib.sha256(json.dumps([check, request.from_tree_id, request.to_tree_id]).encode()).digest()
@@ -126,7 +135,8 @@ def _without_first_page(request: pb.CheckInvariantsRequest) -> pb.CheckInvariant
     return identity
 
 
-def _label(verdict: pb.Verdict, rule: rules.Invariant, request: pb.CheckInvariantsRequest) -> None:
+def _fill_in(verdict: pb.Verdict, rule: rules.Invariant, request: pb.CheckInvariantsRequest) -> None:
+    """Adds the fields that do not depend on the kind of check."""
     required = rule.severity != rules.SEVERITY_INFORMATIONAL
     verdict.MergeFrom(
         pb.Verdict(

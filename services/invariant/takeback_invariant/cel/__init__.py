@@ -1,1 +1,1 @@
-"""Rules written in the Common Expression Language."""
+"""Evaluates the Common Expression Language, in worker processes."""

@@ -20,7 +20,7 @@ class ExpressionError(Exception):
     """Why an expression is invalid or gave no answer, as a phrase."""
 
 
-class Subject(enum.Enum):
+class ExpressionSubject(enum.Enum):
     """What an expression is evaluated for, which follows from the variables that it uses."""
 
     WHOLE = enum.auto()
@@ -28,8 +28,9 @@ class Subject(enum.Enum):
     EACH_STATEMENT = enum.auto()
 
 
-def subject(source: str) -> Subject:
-    return _compile(source)[0]
+def subject(source: str) -> ExpressionSubject:
+    about, _ = _compile(source)
+    return about
 
 
 def failures(source: str, serialized_facts: bytes) -> list[int]:
@@ -37,9 +38,9 @@ def failures(source: str, serialized_facts: bytes) -> list[int]:
     about, expression = _compile(source)
     facts = Facts.FromString(serialized_facts)
     cases: list[dict[str, Any]]
-    if about is Subject.EACH_CHANGE:
+    if about is ExpressionSubject.EACH_CHANGE:
         cases = [{"change": change} for change in facts.changes]
-    elif about is Subject.EACH_STATEMENT:
+    elif about is ExpressionSubject.EACH_STATEMENT:
         cases = [{"statement": statement} for statement in facts.statements]
     else:
         cases = [{"changes": list(facts.changes), "statements": list(facts.statements), "total": facts.total}]
@@ -47,8 +48,8 @@ def failures(source: str, serialized_facts: bytes) -> list[int]:
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(source: str) -> tuple[Subject, cel.Expression]:
-    everything = _environment(*Subject)
+def _compile(source: str) -> tuple[ExpressionSubject, cel.Expression]:
+    everything = _environment(*ExpressionSubject)
     try:
         result_type = everything.compile(source).return_type().name()
         # The type checker does not look inside regular expressions, so each literal one is tried out.
@@ -60,7 +61,8 @@ def _compile(source: str) -> tuple[Subject, cel.Expression]:
     _refuse_null(everything, source)
     for trial in trials:
         _holds(trial, {})
-    for about in Subject:
+    # It is about the subject whose variables are enough to compile it.
+    for about in ExpressionSubject:
         try:
             return about, _environment(about).compile(source)
         except RuntimeError:
@@ -78,16 +80,20 @@ def _refuse_null(environment: cel.Env, source: str) -> None:
 
 
 @functools.cache
-def _environment(*subjects: Subject) -> cel.Env:
+def _environment(*subjects: ExpressionSubject) -> cel.Env:
     from cel_expr_python import cel
 
-    change, statement, total = (
-        cel.Type(message.DESCRIPTOR.full_name) for message in (ChangeFacts, StatementFacts, TotalFacts)
-    )
+    change = cel.Type(ChangeFacts.DESCRIPTOR.full_name)
+    statement = cel.Type(StatementFacts.DESCRIPTOR.full_name)
+    total = cel.Type(TotalFacts.DESCRIPTOR.full_name)
     variables = {
-        Subject.WHOLE: {"changes": cel.Type.List(change), "statements": cel.Type.List(statement), "total": total},
-        Subject.EACH_CHANGE: {"change": change},
-        Subject.EACH_STATEMENT: {"statement": statement},
+        ExpressionSubject.WHOLE: {
+            "changes": cel.Type.List(change),
+            "statements": cel.Type.List(statement),
+            "total": total,
+        },
+        ExpressionSubject.EACH_CHANGE: {"change": change},
+        ExpressionSubject.EACH_STATEMENT: {"statement": statement},
     }
     return cel.NewEnv(variables={name: kind for about in subjects for name, kind in variables[about].items()})
 
@@ -108,6 +114,7 @@ def _explain(failure: object) -> str:
     if "Iteration budget" in line:
         return "the expression looped more than 10,000 times; write it over `change` or `total`, which need no loop"
     if found := _POSITION.search(line):
-        problem = found[3].replace(" (in container '')", "").replace("takeback.invariant.v1.", "")
-        return f"at {found[1]}:{found[2]} of the expression, {problem}"
+        row, column, problem = found.groups()
+        problem = problem.replace(" (in container '')", "").replace("takeback.invariant.v1.", "")
+        return f"at {row}:{column} of the expression, {problem}"
     return f"the expression failed ({line})"

@@ -2,52 +2,54 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 from takeback.invariant.v1.facts_pb2 import ChangeFacts, EntryFacts, StatementFacts, TotalFacts
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, ENTRY_KIND_FOLDER, ENTRY_KIND_SYMLINK, Change, Entry
 from takeback.type.v1.statement_pb2 import Statement
 from takeback_shared.paths import path_to_text
+from takeback_shared.statements import count_rows
 
 
 def change_facts(change: Change) -> ChangeFacts:
-    had, has = change.HasField("old_entry"), change.HasField("new_entry")
+    existed = change.HasField("old_entry")
+    exists = change.HasField("new_entry")
     return ChangeFacts(
         resource=change.resource,
         path=path_to_text(change.path),
-        added=not had,
-        removed=not has,
-        modified=had and has,
-        before=_entry_facts(change.old_entry) if had else None,
-        after=_entry_facts(change.new_entry) if has else None,
+        added=not existed,
+        removed=not exists,
+        modified=existed and exists,
+        before=_entry_facts(change.old_entry) if existed else None,
+        after=_entry_facts(change.new_entry) if exists else None,
         ignored=change.ignored,
     )
 
 
 def statement_facts(resource: str, statement: Statement) -> StatementFacts:
-    rows = Counter(
-        (row.HasField("old_row"), row.HasField("new_row")) for table in statement.tables for row in table.rows
-    )
+    rows = count_rows(statement.tables)
     return StatementFacts(
         resource=resource,
         sql=statement.sql,
         tables=[table.table for table in statement.tables],
-        inserted_rows=rows[False, True],
-        updated_rows=rows[True, True],
-        deleted_rows=rows[True, False] + sum(table.unlisted_row_count for table in statement.tables),
+        inserted_rows=rows.inserted,
+        updated_rows=rows.updated,
+        deleted_rows=rows.deleted,
         schema_changes=statement.schema_changes,
         notes=statement.notes,
     )
 
 
 def count_changes(total: TotalFacts, changes: Sequence[Change]) -> None:
-    sides = Counter((change.HasField("old_entry"), change.HasField("new_entry")) for change in changes)
     total.paths += len(changes)
-    total.added += sides[False, True]
-    total.removed += sides[True, False]
-    total.modified += sides[True, True]
-    total.growth += sum(change.new_entry.size - change.old_entry.size for change in changes)
+    for change in changes:
+        if not change.HasField("old_entry"):
+            total.added += 1
+        elif not change.HasField("new_entry"):
+            total.removed += 1
+        else:
+            total.modified += 1
+        total.growth += change.new_entry.size - change.old_entry.size
 
 
 def count_statements(total: TotalFacts, statements: Sequence[StatementFacts]) -> None:

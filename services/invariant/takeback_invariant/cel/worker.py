@@ -1,16 +1,28 @@
-"""A worker process: answers pickled calls to the evaluator on its standard streams, until they close."""
+"""A worker process: runs the evaluator within limits of time and memory."""
 
 from __future__ import annotations
 
-import pickle
 import resource
 import signal
 import sys
+from collections.abc import Callable
+from typing import TypeVar
 
 from takeback_invariant.cel.evaluator import ExpressionError, subject
+from takeback_shared.worker_pool import serve_calls
 
 MEMORY_BYTES = 512 << 20
-OUT_OF_MEMORY = 12
+OUT_OF_MEMORY_STATUS = 12
+_Answer = TypeVar("_Answer")
+
+
+def call_within(seconds: float, function: Callable[..., _Answer], *arguments: object) -> _Answer:
+    """Ends the process if the function takes longer."""
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        return function(*arguments)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def main() -> None:
@@ -20,20 +32,11 @@ def main() -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     subject("true")  # Loads the runtime, which must not come out of the first rule's time.
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        function, arguments, seconds = pickle.load(sys.stdin.buffer)
-        signal.setitimer(signal.ITIMER_REAL, seconds)
-        try:
-            answer = function(*arguments)
-        except ExpressionError as failure:
-            answer = failure
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        pickle.dump(answer, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
+    serve_calls(ExpressionError)
 
 
 if __name__ == "__main__":
     try:
         main()
     except MemoryError:
-        sys.exit(OUT_OF_MEMORY)
+        sys.exit(OUT_OF_MEMORY_STATUS)

@@ -17,6 +17,7 @@ from takeback_shared.rpc import paging
 # A command also sees toolchains and the clock, which no tree records, so a pass does not stand for ever.
 _REUSE_MICROSECONDS = 3600 * 1_000_000
 _SWEEP_MICROSECONDS = 600 * 1_000_000
+_DAY_MICROSECONDS = 86400 * 1_000_000
 _INSERT = verdicts.insert()
 _PASSES = sa.select(verdicts.c.reuse_key, verdicts.c.message).where(
     verdicts.c.plan_id == sa.bindparam("plan_id"),
@@ -31,14 +32,14 @@ def check_label(label: str) -> str:
     return label
 
 
-class Verdicts:
+class VerdictTable:
     def __init__(self, database: Database, retention_days: float | None) -> None:
         self._database = database
         self._retention_days = retention_days
         self._next_sweep = 0
 
-    def add(self, connection: sa.Connection, new: list[Verdict], keys: Sequence[bytes | None]) -> list[Verdict]:
-        """Only a pass that was really checked keeps its key: a failure may be mended outside the trees."""
+    def add(self, connection: sa.Connection, new: list[Verdict], keys: Sequence[bytes | None]) -> None:
+        """Only a pass that was really checked keeps its key: a failure may be fixed outside the trees."""
         rows = [
             {
                 "plan_id": verdict.plan_id,
@@ -49,14 +50,9 @@ class Verdicts:
             }
             for verdict, key in zip(new, keys, strict=True)
         ]
-        if self._retention_days and (now := clock.now()) >= self._next_sweep:
-            self._next_sweep = now + _SWEEP_MICROSECONDS
-            connection.execute(
-                verdicts.delete().where(verdicts.c.create_time < now - int(self._retention_days * 86400e6))
-            )
+        self._delete_expired(connection)
         if rows:
             connection.execute(_INSERT, rows)
-        return new
 
     def recent_passes(self, plan_id: str, keys: Sequence[bytes | None]) -> dict[bytes | None, str]:
         """The ids of the plan's passes that still stand, by key."""
@@ -67,7 +63,8 @@ class Verdicts:
     def page(self, plan_id: str, only_decision: str, size: int, token: str) -> tuple[list[Verdict], str]:
         if not check_label(plan_id):
             raise InvalidArgumentError(Reason.INVALID_LABEL, "Verdicts are listed by plan. Set `plan_id`.")
-        after, size = paging.decode_token(token, paging.number_key) or 0, paging.page_size(size)
+        after = paging.decode_token(token, paging.number_key) or 0
+        size = paging.page_size(size)
         query = (
             sa.select(verdicts.c.position, verdicts.c.message)
             .where(verdicts.c.plan_id == plan_id, verdicts.c.position > after)
@@ -78,3 +75,11 @@ class Verdicts:
         with self._database.read() as connection:
             rows = connection.execute(query.limit(size + 1)).all()
         return paging.page_of(((row.position, Verdict.FromString(row.message)) for row in rows), size)
+
+    def _delete_expired(self, connection: sa.Connection) -> None:
+        now = clock.now()
+        if self._retention_days is None or now < self._next_sweep:
+            return
+        self._next_sweep = now + _SWEEP_MICROSECONDS
+        cutoff = now - int(self._retention_days * _DAY_MICROSECONDS)
+        connection.execute(verdicts.delete().where(verdicts.c.create_time < cutoff))

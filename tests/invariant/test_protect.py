@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from takeback_invariant.protection import protection
+from takeback_invariant.checks.protect import protected_paths
 from takeback_shared.globs import GlobError
 from tests.invariant.builders import change, edit, file, folder, symlink
 
@@ -26,7 +26,7 @@ from tests.invariant.builders import change, edit, file, folder, symlink
     ],
 )
 def test_globs_match_inside_a_resource(globs, protected, free):
-    forbids = protection(tuple(globs)).forbids
+    forbids = protected_paths(tuple(globs)).forbids
     assert [path for path in protected + free if forbids(edit(path))] == protected
 
 
@@ -58,7 +58,7 @@ def test_globs_match_inside_a_resource(globs, protected, free):
     ],
 )
 def test_every_way_to_alter_a_protected_path_counts(glob, path, old, new, forbidden):
-    assert protection((glob,)).forbids(change(path, old, new)) is forbidden
+    assert protected_paths((glob,)).forbids(change(path, old, new)) is forbidden
 
 
 @pytest.mark.parametrize(
@@ -89,19 +89,19 @@ def test_every_way_to_alter_a_protected_path_counts(glob, path, old, new, forbid
 )
 def test_a_glob_that_is_invalid_or_can_never_match_is_refused(globs, cause):
     with pytest.raises(GlobError, match=cause):
-        protection(tuple(globs))
+        protected_paths(tuple(globs))
 
 
 @given(st.lists(st.binary(min_size=1, max_size=4).filter(lambda name: b"/" not in name), max_size=3))
 def test_no_folder_name_hides_a_protected_file(names):
-    assert protection(("key",)).forbids(edit(b"/".join([*names, b"key"])))
-    assert protection(("top/**/key",)).forbids(edit(b"/".join([b"top", *names, b"key"])))
+    assert protected_paths(("key",)).forbids(edit(b"/".join([*names, b"key"])))
+    assert protected_paths(("top/**/key",)).forbids(edit(b"/".join([b"top", *names, b"key"])))
 
 
 @given(st.text("ab/*?[]!\\.- ^", max_size=8))
 def test_any_glob_is_either_refused_or_usable(glob):
     try:
-        forbids = protection((glob,)).forbids
+        forbids = protected_paths((glob,)).forbids
     except GlobError as failure:
         assert repr(glob) in str(failure)  # noqa: PT017
     else:

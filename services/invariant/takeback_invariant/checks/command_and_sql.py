@@ -8,9 +8,10 @@ from takeback.sandbox.v1.workspace_pb2 import RunCheckRequest, RunCheckResponse
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
 from takeback.type.v1.statement_pb2 import QueryResult
 from takeback.type.v1.workspace_pb2 import WorkspaceRef
-from takeback_invariant import findings
+from takeback_invariant.checks import verdict_builders
 from takeback_shared.rpc.channels import LONG_TIMEOUT
 from takeback_shared.rpc.peers import Peers
+from takeback_shared.text import shorten
 
 _KEPT_OUTPUT_BYTES = 16 << 10
 _KEPT_ROWS = 20
@@ -39,37 +40,50 @@ def check_in_sandbox(peers: Peers, workspace: WorkspaceRef, effective: Effective
         # The sandbox enforces the rule's timeout. The call also covers setting the workspace aside, or replaying it.
         result = sandbox.RunCheck(request, timeout=LONG_TIMEOUT)
         if result.exit_code or result.rows.rows:
-            verdict = (_failed_query if rule.HasField("sql") else _failed_command)(rule, resource, result)
+            if rule.HasField("sql"):
+                verdict = _failed_query(rule, resource, result)
+            else:
+                verdict = _failed_command(rule, resource, result)
             verdict.resource = resource
             return verdict
-    return findings.passed(rule)
+    return verdict_builders.passed(rule)
 
 
 def _failed_command(rule: Invariant, resource: str, result: RunCheckResponse) -> Verdict:
-    command = f"`{findings.one_line(rule.command, 80)}`"
+    command = f"`{verdict_builders.quote(rule.command, 80)}`"
     if result.exit_code in _NO_ANSWER:
-        verdict = findings.errored(rule, f"{command} {_NO_ANSWER[result.exit_code]} in {resource}")
+        verdict = verdict_builders.errored(rule, f"{command} {_NO_ANSWER[result.exit_code]} in {resource}")
     else:
-        verdict = findings.violated(rule, f"{command} exited with {result.exit_code} in {resource}")
+        verdict = verdict_builders.violated(rule, f"{command} exited with {result.exit_code} in {resource}")
     verdict.output = result.output[-_KEPT_OUTPUT_BYTES:]
     return verdict
 
 
 def _failed_query(rule: Invariant, resource: str, result: RunCheckResponse) -> Verdict:
     if result.exit_code:
-        verdict = findings.errored(rule, f"its query failed on {resource}: {result.output.decode(errors='replace')}")
+        verdict = verdict_builders.errored(
+            rule, f"its query failed on {resource}: {result.output.decode(errors='replace')}"
+        )
         verdict.output = result.output[-_KEPT_OUTPUT_BYTES:]
         return verdict
     rows = _first_rows(result.rows)
-    count = len(result.rows.rows)
-    amount = f"more than {count:,} rows" if result.rows.truncated else "1 row" if count == 1 else f"{count:,} rows"
+    amount = _amount(result.rows)
     first = ", ".join(
         f"{column}={cell.text if cell.HasField('text') else 'NULL'}"
         for column, cell in zip(rows.columns, rows.rows[0].cells, strict=True)
     )
-    verdict = findings.violated(rule, f"its query found {amount} in {resource}, first {findings.one_line(first, 200)}")
+    verdict = verdict_builders.violated(
+        rule, f"its query found {amount} in {resource}, first {verdict_builders.quote(first, 200)}"
+    )
     verdict.rows.CopyFrom(rows)
     return verdict
+
+
+def _amount(result: QueryResult) -> str:
+    count = len(result.rows)
+    if result.truncated:
+        return f"more than {count:,} rows"
+    return "1 row" if count == 1 else f"{count:,} rows"
 
 
 def _first_rows(result: QueryResult) -> QueryResult:
@@ -80,6 +94,6 @@ def _first_rows(result: QueryResult) -> QueryResult:
     )
     for row in rows.rows:
         for cell in row.cells:
-            if len(cell.text) > _KEPT_CELL_LENGTH:
-                cell.text = cell.text[: _KEPT_CELL_LENGTH - 1] + "…"
+            if cell.HasField("text"):
+                cell.text = shorten(cell.text, _KEPT_CELL_LENGTH)
     return rows

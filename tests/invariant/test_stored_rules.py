@@ -19,8 +19,11 @@ def create(service, given, **fields):
 
 def test_a_rule_is_created_replaced_and_deleted_durably(stack_on_each_database, service):
     first = create(service, rule("local/keep", ["LICENSE"], project="web"), request_id="create")
-    assert (first.name, first.scope, first.project) == ("keep", pb.SCOPE_PROJECT, "local/web")
-    assert (first.severity, first.time) == (pb.SEVERITY_REQUIRED, pb.CHECK_TIME_EACH_DECISION)
+    assert first.name == "keep"
+    assert first.scope == pb.SCOPE_PROJECT
+    assert first.project == "local/web"
+    assert first.severity == pb.SEVERITY_REQUIRED
+    assert first.time == pb.CHECK_TIME_EACH_DECISION
     assert create(service, rule(text="The same name, globally")).scope == pb.SCOPE_GLOBAL
     with pytest.raises(AlreadyExistsError, match="rule keep in project local/web"):
         create(service, rule(command="true", project="web"))
@@ -43,11 +46,14 @@ def test_stored_rules_are_listed_in_pages_and_resolved_with_inline_ones(service)
     for owner, name in reversed(stored):
         create(service, rule(name, ["x"], project=owner))
 
-    listed, token = [], ""
+    listed = []
+    token = ""
     for _ in range(3):
         page = service.ListInvariants(pb.ListInvariantsRequest(page_size=2, page_token=token))
-        listed, token = listed + [(each.project, each.name) for each in page.invariants], page.next_page_token
-    assert (listed, token) == (stored, "")
+        listed += [(each.project, each.name) for each in page.invariants]
+        token = page.next_page_token
+    assert listed == stored
+    assert token == ""
     own = service.ListInvariants(pb.ListInvariantsRequest(project="web")).invariants
     assert [each.name for each in own] == ["a", "c"]
 

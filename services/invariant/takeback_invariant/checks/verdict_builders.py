@@ -1,4 +1,4 @@
-"""What a check found, as the part of a verdict that depends on the check. No I/O."""
+"""Builds the part of a verdict that says what a check found. No I/O."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from itertools import islice
 from takeback.invariant.v1 import verdict_pb2 as pb
 from takeback.invariant.v1.invariant_pb2 import Invariant
 from takeback_shared.paths import path_in_message
+from takeback_shared.text import and_more, shorten
 
 _KEPT_PATHS = 100
 _NAMED_PATHS = 3
@@ -24,7 +25,7 @@ def unchecked(rule: Invariant) -> pb.Verdict:
 
 
 def errored(rule: Invariant, cause: str) -> pb.Verdict:
-    summary = f"rule {rule.name} could not be checked: {one_line(cause, 500).removesuffix('.')}"
+    summary = f"rule {rule.name} could not be checked: {quote(cause, 500).removesuffix('.')}"
     return pb.Verdict(outcome=pb.OUTCOME_ERRORED, summary=summary)
 
 
@@ -39,18 +40,19 @@ def from_paths(rule: Invariant, offenders: Iterable[bytes]) -> pb.Verdict:
     if not paths:
         return passed(rule)
     count = len(paths) + sum(1 for _ in remaining)
-    named = ", ".join(path_in_message(path) for path in paths[:_NAMED_PATHS])
-    more = f" and {count - _NAMED_PATHS:,} more" if count > _NAMED_PATHS else ""
-    verdict = violated(rule, f"{named}{more} changed")
+    named = [path_in_message(path) for path in paths[:_NAMED_PATHS]]
+    verdict = violated(rule, f"{and_more(named, count)} changed")
     verdict.paths.extend(paths)
     verdict.path_count = count
     return verdict
 
 
-def one_line(text: str, limit: int) -> str:
-    line = _UNPRINTABLE.sub(" ", text).strip()
-    return line if len(line) <= limit else line[: limit - 1] + "…"
+def quote(text: str, limit: int) -> str:
+    """Fits a rule's text or a command's output into a summary. Control characters count as white space."""
+    return shorten(_UNPRINTABLE.sub(" ", text).strip(), limit)
 
 
 def _in_words(rule: Invariant) -> str:
-    return f" ({one_line(rule.text, 200).removesuffix('.')})" if rule.text else ""
+    if not rule.text:
+        return ""
+    return f" ({quote(rule.text, 200).removesuffix('.')})"

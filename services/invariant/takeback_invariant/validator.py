@@ -9,8 +9,8 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from takeback.invariant.v1 import invariant_pb2 as pb
 from takeback_invariant.cel.evaluator import ExpressionError
-from takeback_invariant.cel.workers import Workers
-from takeback_invariant.protection import protection
+from takeback_invariant.cel.evaluator_pool import EvaluatorPool
+from takeback_invariant.checks.protect import protected_paths
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.globs import GlobError
 from takeback_shared.ids import DEFAULT_NAMESPACE, full_name
@@ -22,13 +22,13 @@ MAX_TIMEOUT_SECONDS = 3600
 
 
 def rule_name(given: str) -> str:
-    """A scope does the work of a namespace, so the default one goes."""
+    """Without the default namespace, since a rule's scope already tells it from others of its name."""
     return full_name(given, "rule").removeprefix(f"{DEFAULT_NAMESPACE}/")
 
 
 def project_name(given: str) -> str:
     """Empty stands for the global scope."""
-    return given and full_name(given, "project")
+    return full_name(given, "project") if given else ""
 
 
 def refuse_unknown_fields(rule: pb.Invariant) -> None:
@@ -37,16 +37,16 @@ def refuse_unknown_fields(rule: pb.Invariant) -> None:
         raise _invalid(rule, "it has a field that this server does not know. Upgrade the server")
 
 
-class Definitions:
-    def __init__(self, workers: Workers) -> None:
-        self._workers = workers
+class RuleValidator:
+    def __init__(self, evaluators: EvaluatorPool) -> None:
+        self._evaluators = evaluators
 
-    def stored(self, given: pb.Invariant) -> pb.Invariant:
-        rule = self._checked(given, pb.SCOPE_PROJECT if given.project else pb.SCOPE_GLOBAL)
+    def validate_stored(self, given: pb.Invariant) -> pb.Invariant:
+        rule = self._validate(given, pb.SCOPE_PROJECT if given.project else pb.SCOPE_GLOBAL)
         rule.project = project_name(given.project)
         return rule
 
-    def inline(self, given: Sequence[pb.Invariant], scope: pb.Scope.ValueType) -> list[pb.Invariant]:
+    def validate_inline(self, given: Sequence[pb.Invariant], scope: pb.Scope.ValueType) -> list[pb.Invariant]:
         if scope not in (pb.SCOPE_ACTION, pb.SCOPE_PLAN):
             raise InvalidArgumentError(
                 Reason.INVALID_SCOPE, "Inline rules belong to an action or a plan. Set the scope."
@@ -56,7 +56,7 @@ class Definitions:
                 Reason.INVALID_INVARIANT,
                 f"There are {len(given)} rules, and the limit is {MAX_INLINE_RULES}. Merge some.",
             )
-        rules = [self._checked(rule, scope) for rule in given]
+        rules = [self._validate(rule, scope) for rule in given]
         uses = Counter(rule.name for rule in rules)
         for rule in rules:
             if uses[rule.name] > 1:
@@ -65,27 +65,26 @@ class Definitions:
                 raise _invalid(rule, "a rule inside an action or plan has no project. Remove `project`", "project")
         return rules
 
-    def _checked(self, given: pb.Invariant, scope: pb.Scope.ValueType) -> pb.Invariant:
+    def _validate(self, given: pb.Invariant, scope: pb.Scope.ValueType) -> pb.Invariant:
         refuse_unknown_fields(given)
         rule = pb.Invariant()
         rule.CopyFrom(given)
         rule.ClearField("update_time")
-        rule.name, rule.text, rule.resource, rule.scope = (
-            rule_name(rule.name),
-            rule.text.strip(),
-            rule.resource.strip().lower(),
-            scope,
-        )
+        rule.name = rule_name(rule.name)
+        rule.text = rule.text.strip()
+        rule.resource = rule.resource.strip().lower()
+        rule.scope = scope
         rule.severity = rule.severity or pb.SEVERITY_REQUIRED
         rule.time = rule.time or pb.CHECK_TIME_EACH_DECISION
         if rule.resource:
-            full_name(rule.resource, "resource")
+            full_name(rule.resource, "resource")  # Refuses a malformed name.
         _check_form(rule)
         try:
+            # Compiling a check is what finds its mistakes.
             if rule.HasField("protect"):
-                protection(tuple(rule.protect.globs))
+                protected_paths(tuple(rule.protect.globs))
             elif rule.HasField("cel"):
-                self._workers.subject(rule.cel)
+                self._evaluators.subject(rule.cel)
         except GlobError as failure:
             raise _invalid(rule, str(failure), "protect") from None
         except ExpressionError as failure:
@@ -109,7 +108,8 @@ def _check_form(rule: pb.Invariant) -> None:
     if check in ("cel", "command", "sql") and not source.strip():
         raise _invalid(rule, f"its `{check}` is empty. Fill it in, or remove it", check)
     if "\0" in source + rule.text:
-        raise _invalid(rule, "it holds a NUL character. Remove it", check if "\0" in source else "text")
+        field = check if "\0" in source else "text"
+        raise _invalid(rule, "it holds a NUL character. Remove it", field)
     if rule.HasField("timeout") and check in ("", "protect"):
         raise _invalid(rule, "only `cel`, `command` and `sql` checks have a timeout. Remove `timeout`", "timeout")
     if rule.HasField("timeout") and not 0 < rule.timeout.ToMilliseconds() <= MAX_TIMEOUT_SECONDS * 1000:

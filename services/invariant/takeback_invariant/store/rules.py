@@ -15,7 +15,7 @@ from takeback_shared.reasons import Reason
 from takeback_shared.rpc import paging
 
 
-class Catalog:
+class RuleTable:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -50,20 +50,20 @@ class Catalog:
         query = sa.select(invariants).order_by(invariants.c.project, invariants.c.name).limit(size + 1)
         if only_project:
             query = query.filter_by(project=only_project)
-        if after := paging.decode_token(token, _parse_position):
+        if after := paging.decode_token(token, _parse_page_key):
             query = query.where(sa.tuple_(invariants.c.project, invariants.c.name) > after)
         with self._database.read() as connection:
             rows = connection.execute(query).all()
         return paging.page_of(((f"{row.project} {row.name}", Invariant.FromString(row.message)) for row in rows), size)
 
-    def binding(self, projects: Iterable[str]) -> list[Invariant]:
+    def for_projects(self, projects: Iterable[str]) -> list[Invariant]:
         """The global rules and these projects' rules, as they stood at one moment."""
         query = sa.select(invariants.c.message).where(invariants.c.project.in_(["", *projects]))
         with self._database.read() as connection:
             return [Invariant.FromString(message) for message in connection.scalars(query)]
 
 
-def _parse_position(raw: bytes) -> tuple[str, str]:
+def _parse_page_key(raw: bytes) -> tuple[str, str]:
     project, name = paging.text_key(raw).split(" ")
     return project, name
 

@@ -16,23 +16,26 @@ from takeback_shared.rpc.paging import MAX_PAGE_SIZE
 _KEPT_PAGES = 50
 
 
-class Changes:
+class ChangeReader:
     def __init__(self, content: ContentServiceStub, request: CheckInvariantsRequest) -> None:
         self._content = content
         self._request = request
-        self._given = request.first_page if request.HasField("first_page") else None
+        self._first_page = request.first_page if request.HasField("first_page") else None
         self._kept: dict[str, ListChangesResponse] = {}
         self._failure: TakebackError | None = None
 
     @property
-    def at_hand(self) -> bool:
+    def is_all_in_request(self) -> bool:
         """Whether the caller sent the whole list."""
-        return self._given is not None and not self._given.next_page_token
+        return self._first_page is not None and not self._first_page.next_page_token
 
     def pages(self, resources: Sequence[str], *, mark_ignored: bool = False) -> Iterator[list[Change]]:
         """The changes in these resources."""
         wanted = set(resources)
-        page: ChangePage | ListChangesResponse = self._fetch("") if self._given is None or mark_ignored else self._given
+        page: ChangePage | ListChangesResponse | None = self._first_page
+        # The caller's page does not say which changes git ignores.
+        if page is None or mark_ignored:
+            page = self._fetch("")
         while True:
             yield [change for change in page.changes if change.resource in wanted]
             if not page.next_page_token:
@@ -63,7 +66,3 @@ class Changes:
         if len(self._kept) < _KEPT_PAGES:
             self._kept[token] = page
         return page
-
-
-def full_path(change: Change) -> bytes:
-    return b"/".join(filter(None, (change.resource.encode(), change.path)))

@@ -1,0 +1,1 @@
+"""The servicers: protobuf in and out."""
