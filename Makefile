@@ -72,6 +72,7 @@ check: .venv/dev
 	$(BIN)/buf lint
 	scripts/check-stubs
 	$(BIN)/python scripts/api_reference.py --check
+	$(BIN)/python scripts/error_reference.py --check
 
 stubs: .venv/dev
 	scripts/generate-stubs
