@@ -23,6 +23,8 @@ _MESSAGES = {
     pb.NOTICE_KIND_MADE_READABLE: "The owner's right to read was given back, since no rollback could work without it",
     pb.NOTICE_KIND_IGNORED_NOT_UNDONE: "Later work also changed these paths that git ignores, so they were not undone",
     pb.NOTICE_KIND_HARD_LINK_BROKEN: "A hard link was broken, so a rollback may not reach the file's other names",
+    pb.NOTICE_KIND_ATTRIBUTES_CHANGED: "An ACL or extended attribute was changed, which a rollback or Apply may miss",
+    pb.NOTICE_KIND_SPECIAL_FILE_REMOVED: "A socket, FIFO or device was removed, and no rollback brings it back",
 }
 
 
