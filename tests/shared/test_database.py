@@ -151,6 +151,12 @@ def test_a_newer_schema_is_refused_and_a_failed_migration_leaves_nothing(new_dat
         open_database(url, history(tmp_path / "old", create.format("a")))
 
 
+def test_migrations_run_from_a_folder_whose_name_alembic_could_misread(tmp_path):
+    migrations = history(tmp_path / "100%(a)s b,c" / "migrations", "op.execute('CREATE TABLE a (x int)')")
+    with closing(open_database(f"sqlite:///{tmp_path}/db", migrations)) as database:
+        assert "a" in sa.inspect(database.engine).get_table_names()
+
+
 def test_a_writer_that_freezes_loses_its_locks_and_its_work_but_a_slow_reader_goes_on(postgres, monkeypatch):
     monkeypatch.setattr(database_module, "IDLE_TRANSACTION_MILLISECONDS", 500)
     with closing(Database(postgres.new_database())) as database:

@@ -14,7 +14,7 @@ from takeback.type.v1.change_pb2 import LAYOUT_FILES
 from takeback_checkpoint.caller import Caller
 from takeback_checkpoint.changes.compare import PathChange, changes_between, summarize
 from takeback_checkpoint.changes.ignored import IgnoreClassifier
-from takeback_checkpoint.sandbox.capture import Capture
+from takeback_checkpoint.sandbox.capture import WorkspaceCapture
 from takeback_checkpoint.sandbox.change_stream import ChangeStream
 from takeback_checkpoint.snapshots import SnapshotOutcome, Snapshotter
 from takeback_checkpoint.store.checkpoints import CheckpointTable
@@ -94,7 +94,7 @@ class CheckpointRestorer:
         return earlier.checkpoint, present
 
     def _write(
-        self, request: api.RestoreCheckpointRequest, present: Capture, target: api.Checkpoint, caller: Caller
+        self, request: api.RestoreCheckpointRequest, present: WorkspaceCapture, target: api.Checkpoint, caller: Caller
     ) -> RestoreResponse:
         kept = request.kept_resources
         header = RestoreHeader(workspace=request.workspace, tokens=present.tokens, kept_resources=kept)

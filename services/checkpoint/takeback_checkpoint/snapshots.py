@@ -16,7 +16,7 @@ from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotRespons
 from takeback_checkpoint.caller import Caller
 from takeback_checkpoint.changes import compare
 from takeback_checkpoint.errors import DamagedError, OvertakenError
-from takeback_checkpoint.sandbox.capture import Capture
+from takeback_checkpoint.sandbox.capture import WorkspaceCapture
 from takeback_checkpoint.sandbox.scan import WorkspaceScanner
 from takeback_checkpoint.store import lock
 from takeback_checkpoint.store.checkpoints import CheckpointTable
@@ -48,7 +48,7 @@ _RETRIES: dict[str, int] = {
 class SnapshotOutcome:
     response: Response | None
     """None if the state needed no checkpoint."""
-    capture: Capture
+    capture: WorkspaceCapture
     head: WorkspaceHead
     """The latest that this call knows."""
 
@@ -113,7 +113,7 @@ class Snapshotter:
         while True:
             head = self._heads.get(request.workspace.workspace_id)
             scanner = WorkspaceScanner(self._peers, request.workspace, head, self._content.trees(), caller)
-            capture = Capture(scanner, self._source_trees, self._content.objects)
+            capture = WorkspaceCapture(scanner, self._source_trees, self._content.objects)
             try:
                 capture.run(thorough=thorough)
                 if restoring is not None:
@@ -133,7 +133,7 @@ class Snapshotter:
         self._size.record(capture.upload.stored_bytes, labels)
         return outcome
 
-    def _commit(self, request: Request, capture: Capture, caller: Caller) -> SnapshotOutcome:
+    def _commit(self, request: Request, capture: WorkspaceCapture, caller: Caller) -> SnapshotOutcome:
         response = _describe(request, capture)
         checkpoint = response.checkpoint
         head = capture.head
@@ -174,7 +174,7 @@ def _require_same_resources(parts: Parts, target: Checkpoint) -> None:
         )
 
 
-def _describe(request: Request, capture: Capture) -> Response:
+def _describe(request: Request, capture: WorkspaceCapture) -> Response:
     """The new checkpoint, and the first page of its changes since its parent."""
     parent = capture.head.checkpoint
     try:

@@ -39,7 +39,7 @@ class PrunePeriods(NamedTuple):
 
 
 @dataclass
-class _Survey:
+class _PruneSurvey:
     """What a prune finds, before it deletes any content."""
 
     newly_unused: list[bytes] = field(default_factory=list)
@@ -114,8 +114,8 @@ class Prune:
             lock.count_sweep(connection)
         return len(gone)
 
-    def _survey(self) -> _Survey:
-        survey = _Survey()
+    def _survey(self) -> _PruneSurvey:
+        survey = _PruneSurvey()
         with self._database.read() as connection:
             # Read before the objects, so that a pack that is recorded meanwhile is not taken for an empty one.
             recorded = {row.pack_id: row.length for row in connection.execute(sa.select(packs))}
@@ -158,7 +158,7 @@ class Prune:
             yield from page
             after = page[-1].object_id
 
-    def _delete_content(self, survey: _Survey) -> int:
+    def _delete_content(self, survey: _PruneSurvey) -> int:
         """Returns the bytes freed."""
         self._set_unused_since(survey.newly_unused, self._now)
         self._set_unused_since(survey.used_again, None)
@@ -202,7 +202,7 @@ class Prune:
             self._store.put_pack(blobs, sweeps)
         return sum(len(frame.data) for frame in blobs.values())
 
-    def _delete_packs(self, survey: _Survey) -> int:
+    def _delete_packs(self, survey: _PruneSurvey) -> int:
         """Deletes the packs that no row names, and returns their length. Their rows go before their files."""
         freed = 0
         for batch in batches(survey.sparse_packs + [file.pack_id for file in survey.orphans], IDS_PER_QUERY):

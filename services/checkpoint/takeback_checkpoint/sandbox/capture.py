@@ -24,7 +24,7 @@ from takeback_shared.paths import full_path
 _PATHS_PER_READ = 5000
 
 
-class Capture:
+class WorkspaceCapture:
     """One attempt at storing a workspace. Nothing that it stores is referred to until a checkpoint is committed."""
 
     def __init__(self, scanner: WorkspaceScanner, source_table: SourceTreeTable, objects: ObjectStore) -> None:
