@@ -62,6 +62,39 @@ def test_a_generated_column_loses_nothing(real, new_plan):
     assert not new_plan().effect("ALTER TABLE t DROP COLUMN twice").columns
 
 
+def add_index_and_trigger(real):
+    real.do("CREATE TABLE notes (text text); CREATE INDEX by_text ON notes (text)")
+    if real.is_postgresql:
+        action = "FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()"
+    else:
+        action = "BEGIN SELECT 1; END"
+    real.do(f"CREATE TRIGGER audit BEFORE UPDATE ON notes {action}")
+
+
+def test_a_dropped_table_names_its_indexes_and_triggers_and_a_new_one_is_a_conflict(real, new_plan):
+    add_index_and_trigger(real)
+    plan = new_plan()
+    lines = plan.run("DROP TABLE notes").replace("public.", "").replace(" on notes", "").splitlines()
+    assert lines == ["dropped table notes", "dropped index by_text", "dropped trigger audit"]
+    plan.restart()
+    real.do("CREATE INDEX newer ON notes (text)")
+    assert "would now also have dropped index newer" in plan.conflict().reason.replace("public.", "")
+    real.do("DROP INDEX newer")
+    plan.apply()
+    assert real.objects() == ["items"]
+
+
+def test_a_table_that_release_0_1_0_dropped_without_naming_its_indexes_still_goes(real, new_plan):
+    add_index_and_trigger(real)
+    plan = new_plan()
+    entry = plan.effect("DROP TABLE notes")
+    del entry.schema_changes[1:]
+    plan.files[b"stored"] = encode(entry)
+    stored = Change(b"00000001.json", None, Entry(FILE, 0o644, len(encode(entry)), b"stored"))
+    plan.sandbox.prepare_commit([stored], plan.files).commit()
+    assert real.objects() == ["items"]
+
+
 def test_a_drop_that_release_0_1_0_recorded_still_applies(real, plan):
     entry = plan.effect("ALTER TABLE items DROP COLUMN name")
     entry.ClearField("columns")

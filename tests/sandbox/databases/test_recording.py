@@ -73,7 +73,7 @@ def test_schema_changes(real, plan):
     (index,) = lines("CREATE INDEX by_a ON t (a)")
     assert index.startswith("created index by_a ")
     assert lines("ALTER TABLE t RENAME TO u") == ["renamed table t to u"]
-    assert lines("DROP TABLE u") == ["dropped table u"]
+    assert lines("DROP TABLE u") == ["dropped table u", "dropped index by_a"]
     assert lines("CREATE VIEW v AS SELECT id FROM items")[0].startswith("created view v")
     assert lines("DROP VIEW v") == ["dropped view v"]
     assert real.objects() == ["items"]

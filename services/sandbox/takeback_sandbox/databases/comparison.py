@@ -13,7 +13,11 @@ from takeback_sandbox.databases.output import brief, count
 
 def difference(entry: Statement, seen: Observation, ledger: Ledger, position: int) -> str | None:
     """The first difference, as a phrase that follows the statement. The ledger learns the live values."""
-    for recorded, found in ((entry.schema_changes, seen.schema.lines), (entry.notes, seen.notes)):
+    schema_lines = seen.schema.lines
+    # Release 0.1.0 recorded nothing that went with a table, so there is nothing to hold its statements to.
+    if seen.schema.dropped_with_parent.isdisjoint(entry.schema_changes):
+        schema_lines = [line for line in schema_lines if line not in seen.schema.dropped_with_parent]
+    for recorded, found in ((entry.schema_changes, schema_lines), (entry.notes, seen.notes)):
         if extra := Counter(found) - Counter(recorded):
             return f"would now also have {brief(min(extra), 200)}"
         if missing := Counter(recorded) - Counter(found):

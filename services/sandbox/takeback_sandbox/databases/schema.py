@@ -23,6 +23,8 @@ class SchemaObject(NamedTuple):
 @dataclass
 class SchemaChange:
     lines: list[str] = field(default_factory=list)
+    dropped_with_parent: set[str] = field(default_factory=set)
+    """Those of `lines` that name an index, trigger or the like that went with its table."""
     added_columns: set[str] = field(default_factory=set)
     """Those of tables that were there before, whose rows take the column's default."""
     renames: list[tuple[str, str]] = field(default_factory=list)
@@ -36,13 +38,14 @@ def describe(before: Mapping[str, SchemaObject], after: Mapping[str, SchemaObjec
     change = SchemaChange()
     dropped = before.keys() - after.keys()
     change.dropped = {before[identity].name for identity in dropped if before[identity].kind in ("table", "column")}
-    # A part's name holds its parent's, and what is dropped with its parent needs no line of its own.
+    # A part's name holds its parent's, so it needs no line of its own when that is renamed or dropped.
     renamed = {identity for identity in before.keys() & after.keys() if before[identity].name != after[identity].name}
-    change.lines += sorted(
-        f"dropped {before[identity].kind} {before[identity].name}"
-        for identity in dropped
-        if before[identity].parent not in dropped
-    )
+    gone = [before[identity] for identity in dropped]
+    change.lines += sorted(f"dropped {old.kind} {old.name}" for old in gone if old.parent not in dropped)
+    change.dropped_with_parent = {
+        f"dropped {old.kind} {old.name}" for old in gone if old.parent in dropped and old.kind not in _PARTS
+    }
+    change.lines += sorted(change.dropped_with_parent)
     for identity, new in after.items():
         old = before.get(identity)
         detail = f" {new.detail}" if new.detail else ""
