@@ -17,6 +17,7 @@ from takeback_sandbox.files.writing import owner_for
 from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
 from takeback_shared.ids import new_id
 from tests.support.bench import Bench, add_resource, git, make_folder, walk
+from tests.support.disks import mounted_at, needs_root
 
 TEXT = "".join(f"line {number}\n" for number in range(1, 21))
 FILES = {"text": TEXT, "other": "1\n", "binary": b"\0" + TEXT.encode(), "dir/x": "x\n"}
@@ -152,18 +153,18 @@ def test_a_sqlite_file_with_a_live_log_is_refused(open_bench, real):
 def test_a_full_disk_fails_the_apply_and_loses_nothing(services, small_disk):
     real = make_folder(small_disk / "real", FILES)
     before, bench = walk(real), Bench(services, add_resource(services, "repo", real))
-    bench.shell("echo 2 > other; head -c 3M /dev/zero > zeros")
-    with pytest.raises(ResourceExhaustedError, match="Cannot write zeros: No space left"):
+    bench.shell("echo 2 > other; head -c 3M /dev/urandom > large")
+    with pytest.raises(ResourceExhaustedError, match="Cannot write large: No space left"):
         bench.apply()
     assert walk(real) == before
-    bench.shell("rm zeros")
+    bench.shell("rm large")
     assert bench.apply().HasField("receipt")
 
 
 def test_a_full_disk_fails_a_rollback_which_can_then_be_finished(services, small_disk):
-    real = make_folder(small_disk / "real", FILES | {"zeros": bytes(1 << 20)})
+    real = make_folder(small_disk / "real", FILES | {"large": b"1" * (1 << 20)})
     before, bench = walk(real), Bench(services, add_resource(services, "repo", real, "snapshot"))
-    bench.shell("echo 2 > other; rm zeros")
+    bench.shell("echo 2 > other; rm large")
     (small_disk / "filler").write_bytes(bytes(1500_000))
     with pytest.raises(ResourceExhaustedError):
         bench.restore(bench.base)
@@ -297,3 +298,17 @@ def test_a_file_too_large_to_merge_by_line_is_a_conflict_unless_both_did_the_sam
     user_does(real, "sed -i '1s/user/line/; 20s/line/plan/' text; chmod 600 text")
     assert bench.apply().receipt.deliveries[0].change_count == 0
     assert walk(real)[b"text"][1] == 0o600
+
+
+@needs_root
+def test_a_change_on_another_mount_can_be_made_as_its_refusal_says(services, open_bench, real, tmp_path):
+    make_folder(real, FILES)
+    with mounted_at(real / "mounted", "--bind", make_folder(tmp_path / "elsewhere", {"file": "old"})):
+        bench = open_bench("copy_on_write")
+        bench.shell("echo new > mounted/file")
+        with pytest.raises(FailedPreconditionError, match="make it in another plan whose resource is that mount"):
+            bench.apply()
+        another = Bench(services, add_resource(services, "mounted", real / "mounted", "copy_on_write"))
+        another.shell("echo new > file")
+        assert another.apply().HasField("receipt")
+    assert (tmp_path / "elsewhere/file").read_text() == "new\n"

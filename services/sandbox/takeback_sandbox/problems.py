@@ -12,6 +12,9 @@ from takeback_shared.limits import MAX_FILE_BYTES, PATH_LIMIT
 from takeback_shared.paths import path_in_message
 from takeback_shared.reasons import Reason
 
+# Two resources of one plan may not overlap.
+OTHER_MOUNT_REMEDY = "Take that change out of the plan, and make it in another plan whose resource is that mount."
+
 _SHOWN_BYTES = 300
 _BEYOND_LIMITS: dict[int | None, str] = {
     errno.ENAMETOOLONG: f"{PATH_LIMIT}. Shorten or remove it",
@@ -22,7 +25,7 @@ _WRITE_REMEDIES: dict[int | None, str] = {
     errno.EPERM: "It or its folder may be immutable or append-only (`lsattr`), or another's. Fix that, then try again.",
     errno.EROFS: "Mount the disk for writing, then try again.",
     errno.EBUSY: "It is a mount point, which cannot be replaced or removed. Unmount it, then try again.",
-    errno.EXDEV: "It is on another mount or subvolume than the top folder. Add that as a resource of its own.",
+    errno.EXDEV: f"It is on another mount or subvolume than the top folder. {OTHER_MOUNT_REMEDY}",
 }
 
 

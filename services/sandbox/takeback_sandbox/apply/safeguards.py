@@ -9,7 +9,7 @@ from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_sandbox.files.walk import Scope
 from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, is_kind
 from takeback_sandbox.mounts import mount_points_in
-from takeback_sandbox.problems import path_failed
+from takeback_sandbox.problems import OTHER_MOUNT_REMEDY, path_failed
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.paths import path_in_message
 from takeback_shared.reasons import Reason
@@ -58,11 +58,16 @@ def refuse_other_mounts(writes: list[Change], top: Path) -> None:
         for path, old, new in writes:
             only_its_mode = path == point and is_kind(old, FOLDER) and is_kind(new, FOLDER)
             if (path + b"/").startswith(point + b"/") and not only_its_mode:
-                where = "it is a mount point" if path == point else f"{path_in_message(point)} is a mount point"
+                if path == point:
+                    where = "it is a mount point"
+                    remedy = "Unmount it, or take that change out of the plan."
+                else:
+                    where = f"{path_in_message(point)} is a mount point"
+                    remedy = OTHER_MOUNT_REMEDY
                 raise FailedPreconditionError(
                     Reason.PATH_UNWRITABLE,
                     f"Cannot write {path_in_message(path)}: {where}, and one Apply cannot write across mounts. "
-                    "Take that change out of the plan, and add the mounted folder as a resource of its own.",
+                    f"{remedy}",
                 )
 
 
