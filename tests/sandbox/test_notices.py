@@ -78,6 +78,14 @@ def test_a_write_to_a_file_with_another_real_name_is_told(open_bench, real, tmp_
     assert [path.read_text() for path in (tmp_path / "outside", real / "twin")] == ["a\n", "b\n"]
 
 
+@pytest.mark.parametrize("strategy", ["git_worktree", "copy_on_write"])
+def test_an_attribute_that_a_step_sets_in_a_copy_is_told_once(open_bench, strategy):
+    bench = open_bench(strategy, FILES)
+    command = "python3 -c \"import os; [os.setxattr(path, 'user.mark', b'1') for path in ('a', 'src')]\""
+    assert told(bench.attempt(command)) == {"attributes_changed": [b"a", b"src"]}
+    assert told(bench.attempt("echo 2 >> a")) == {}
+
+
 def test_a_notice_lists_a_few_paths_and_counts_them_all(open_bench):
     bench = open_bench("copy_on_write", FILES, exclude=["*.o"])
     [notice] = bench.attempt("for n in $(seq 1000 1499); do touch $n.o; done").notices

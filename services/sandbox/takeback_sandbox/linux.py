@@ -16,6 +16,10 @@ _CLONE_NEWNS, _RENAME_NOREPLACE = 0x20000, 1
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # The same on every architecture.
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MOUNT_ATTR_IDMAP = 1, 4, 0x100000
+_AT_SYMLINK_NOFOLLOW = 0x100
+_STATX_BTIME = 0x800
+_STATX_BYTES = 256
+_STATX_MASK_AND_BIRTH = struct.Struct("=I76xqI")
 
 
 def _checked(result: int) -> int:
@@ -80,6 +84,14 @@ def rename_new(source: tuple[int, bytes], target: tuple[int, bytes]) -> None:
         if os.access(target[1], os.F_OK, dir_fd=target[0], follow_symlinks=False):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST)) from None
         os.rename(source[1], target[1], src_dir_fd=source[0], dst_dir_fd=target[0])
+
+
+def birth_time(parent: int, name: bytes) -> int:
+    """When a file was made, in nanoseconds. 0 on a file system that does not record it."""
+    status = ctypes.create_string_buffer(_STATX_BYTES)
+    _checked(_libc.statx(parent, name, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, status))
+    fields_filled, seconds, nanoseconds = _STATX_MASK_AND_BIRTH.unpack_from(status)
+    return int(seconds * 10**9 + nanoseconds) if fields_filled & _STATX_BTIME else 0
 
 
 def sync_file_system(descriptor: int) -> None:

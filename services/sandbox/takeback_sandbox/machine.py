@@ -19,7 +19,7 @@ from takeback_sandbox.settings import Settings
 from takeback_sandbox.trash import Trash
 
 # Raise it with any change to what `workspaces` or `cache` holds. Both are then discarded, and rebuilt when needed.
-_LAYOUT = 2
+_LAYOUT = 3
 
 
 class Machine:

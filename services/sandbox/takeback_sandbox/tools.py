@@ -12,7 +12,7 @@ from pathlib import Path
 from google.protobuf.duration_pb2 import Duration
 
 from takeback.sandbox.v1 import workspace_pb2 as pb
-from takeback.type.v1.notice_pb2 import NOTICE_KIND_HARD_LINK_BROKEN, NOTICE_KIND_MADE_READABLE, Notice
+from takeback.type.v1.notice_pb2 import NOTICE_KIND_MADE_READABLE, Notice
 from takeback.type.v1.step_pb2 import Step
 from takeback_sandbox.commands.runner import Tick
 from takeback_sandbox.commands.script import Command
@@ -51,7 +51,6 @@ def run_tool(sandboxes: Sandboxes, request_id: str, step: Step, settings: Settin
     command = Command.of(step.shell, timeout, step.env, step.secrets, step.network) if tool == "shell" else None
     if request_id:
         sandboxes.note_start(request_id)
-    linked = _linked_paths(sandboxes)
     if command is not None:
         result = _run_shell(sandboxes, name, command, step.HasField("reads"), tick)
     elif tool == "sql":
@@ -60,9 +59,6 @@ def run_tool(sandboxes: Sandboxes, request_id: str, step: Step, settings: Settin
     else:
         result = _run_file_tool(sandboxes, name, step)
     tick()
-    for resource, still_linked in _linked_paths(sandboxes).items():
-        if broken := linked[resource] - still_linked:
-            result.notices.append(notice(NOTICE_KIND_HARD_LINK_BROKEN, resource, broken))
     result.resource = name
     if request_id:
         sandboxes.results = dict([*sandboxes.results.items(), (request_id, result)][-_REMEMBERED_RESULTS:])
@@ -91,10 +87,6 @@ def require_restored(sandboxes: Sandboxes) -> None:
         )
 
 
-def _linked_paths(sandboxes: Sandboxes) -> dict[str, set[bytes]]:
-    return {name: each.originals.linked_paths() for name, each in sandboxes.files.items() if each.originals}
-
-
 def _run_shell(sandboxes: Sandboxes, name: str, command: Command, tell_writes: bool, tick: Tick) -> pb.RunToolResponse:
     def keep_up() -> None:
         tick()
@@ -114,10 +106,10 @@ def _run_shell(sandboxes: Sandboxes, name: str, command: Command, tell_writes: b
         for sandbox in sandboxes.files.values():
             sandbox.drop_new_privileges(started)
         notices = _reopen_real_folders(sandboxes, started)
-    for resource, sandbox in sandboxes.files.items():
-        real = sandboxes.members[resource].source.path
-        sandbox.end_command(real, must_update=tell_writes and resource == name)
-        notices += sandbox.notices(resource, real)
+        for resource, sandbox in sandboxes.files.items():  # A command that was ended may have dropped an ACL too.
+            real = sandboxes.members[resource].source.path
+            sandbox.end_command(real, started, must_update=tell_writes and resource == name)
+            notices += sandbox.notices(resource, real)
     return pb.RunToolResponse(
         exit_code=outcome.exit_code,
         output=outcome.output,

@@ -16,7 +16,7 @@ from takeback.type.v1.change_pb2 import LAYOUT_FILES, LAYOUT_STATEMENTS
 from takeback.type.v1.workspace_pb2 import STRATEGY_SNAPSHOT
 from takeback_sandbox import databases, linux
 from takeback_sandbox.commands.runner import Runner
-from takeback_sandbox.files.originals import Originals
+from takeback_sandbox.files.in_place.originals import Originals
 from takeback_sandbox.files.sandbox import FileSandbox
 from takeback_sandbox.files.sites import SiteMaker
 from takeback_sandbox.machine import Machine

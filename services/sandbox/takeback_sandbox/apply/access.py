@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import os
 import stat
-import struct
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from takeback_sandbox.files.attributes import DEFAULT_ACL, read_attributes, remove_attribute, write_attributes
+from takeback_sandbox.files.attributes import (
+    ACL_GROUP,
+    ACL_MASK,
+    ACL_OTHERS,
+    ACL_OWNER,
+    DEFAULT_ACL,
+    acl_rules,
+    read_attributes,
+    remove_attribute,
+    write_attributes,
+)
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.writing import owner_for
 from takeback_sandbox.model import FILE, FOLDER, Change, Entry, is_kind, parent_of
 from takeback_sandbox.problems import path_failed
-
-_ACL_HEADER_BYTES = 4
-_ACL_RULE = struct.Struct("<HHI")
-_ACL_OWNER, _ACL_GROUP, _ACL_MASK, _ACL_OTHERS = 0x01, 0x04, 0x10, 0x20
 
 
 class _Legacy(NamedTuple):
@@ -117,8 +122,8 @@ def _origins(writes: list[Change]) -> dict[bytes, bytes]:
 
 def _under_default_acl(entry: Entry, acl: bytes) -> int:
     """A sandbox has no ACLs, so its umask chose these modes. In the real folder the default ACL takes that part."""
-    rights: dict[int, int] = {tag: bits for tag, bits, _ in _ACL_RULE.iter_unpack(acl[_ACL_HEADER_BYTES:])}
-    allowed = rights[_ACL_OWNER] << 6 | rights.get(_ACL_MASK, rights[_ACL_GROUP]) << 3 | rights[_ACL_OTHERS]
+    rights = {rule.tag: rule.rights for rule in acl_rules(acl)}
+    allowed = rights[ACL_OWNER] << 6 | rights.get(ACL_MASK, rights[ACL_GROUP]) << 3 | rights[ACL_OTHERS]
     if entry.kind == FOLDER and entry.mode & 0o777 == 0o755:
         return entry.mode & ~0o777 | allowed
     if entry.kind == FILE and entry.mode == 0o644:

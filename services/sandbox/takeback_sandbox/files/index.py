@@ -56,6 +56,7 @@ class Index:
         """Every path whose entry or time has changed since the index was loaded."""
         self.last_read: set[bytes] = set()
         """The files that were read since the caller last cleared this."""
+        self._previous: dict[bytes, Record | None] = {}
         self._workers = workers
         self._digests: dict[bytes, bytes] = {}
         self._state = ""
@@ -104,6 +105,22 @@ class Index:
         for folder in self._folders_in([top] if top in self.folders else []):
             listing += [_listed(join(folder, name), record) for name, record in self.folders[folder].items()]
         return listing
+
+    def paths(self) -> Iterator[bytes]:
+        for folder, records in self.folders.items():
+            yield from (join(folder, name) for name in records)
+
+    def previous(self, path: bytes) -> Listed:
+        """What a path held at the last `forget_previous`."""
+        record = self._previous.get(path, self._record(path))
+        return Listed(path, None) if record is None else _listed(path, record)
+
+    def previous_listing(self) -> Listing:
+        """The same, of each path that has changed since."""
+        return [self.previous(path) for path in self._previous]
+
+    def forget_previous(self) -> None:
+        self._previous.clear()
 
     def is_linked(self, path: bytes) -> bool:
         record = self._record(path)
@@ -170,6 +187,7 @@ class Index:
             _, signature, linked, modify_time = seen
             new = records[name] = (*entry, modify_time if entry.kind == FILE else 0, signature, linked)
         if (old and old[:RECORDED]) != (new and new[:RECORDED]):
+            self._previous.setdefault(path, old)
             self.mark(path)
         if entry is not None and entry.kind == FOLDER:
             self.folders.setdefault(path, {})
@@ -295,7 +313,8 @@ class Index:
     def _drop_folder(self, top: bytes) -> None:
         for folder in self._folders_in([top]):
             self._digests.pop(folder, None)
-            for name in self.folders.pop(folder):
+            for name, record in self.folders.pop(folder).items():
+                self._previous.setdefault(join(folder, name), record)
                 self.mark(join(folder, name))
         self.skipped = {path for path in self.skipped if not path.startswith(top + b"/")}
 

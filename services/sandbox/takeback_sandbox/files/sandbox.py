@@ -12,18 +12,20 @@ from typing import BinaryIO
 
 from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
 from takeback.sandbox.v1.workspace_pb2 import RunToolResponse
-from takeback.type.v1.notice_pb2 import Notice
+from takeback.type.v1.notice_pb2 import NOTICE_KIND_ATTRIBUTES_CHANGED, Notice
 from takeback.type.v1.step_pb2 import Step
 from takeback_sandbox.commands.view import Mount
 from takeback_sandbox.files import excluded
+from takeback_sandbox.files.backdated import BackdatedFiles
 from takeback_sandbox.files.folder import Folder, is_absent
+from takeback_sandbox.files.ignored import IgnoredPaths
+from takeback_sandbox.files.in_place.originals import Originals
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.journal import Journal
 from takeback_sandbox.files.merge import Merge, OnConflict
-from takeback_sandbox.files.originals import Originals
 from takeback_sandbox.files.times import set_times
 from takeback_sandbox.files.tools import MAX_OUTPUT_BYTES, plan_tool
-from takeback_sandbox.files.unkept import Unkept
+from takeback_sandbox.files.unkept import Unkept, as_notices
 from takeback_sandbox.files.walk import next_tick
 from takeback_sandbox.files.writing import make_time_settable, write_changes
 from takeback_sandbox.model import FILE, Change, Entry, FileTime, Listing, is_kind
@@ -63,6 +65,8 @@ class FileSandbox:
         self._hidden = [b".git"] if site.ignore_rules is not None else []
         self._journal = Journal(self._index.top)
         self._unkept = Unkept(self._index, self.mount)
+        self._backdated = BackdatedFiles(self._index, IgnoredPaths(self._index, site.ignore_rules))
+        self._touched_by_command: set[bytes] = set()
         self._command_ran = False
         self._must_scan = True
 
@@ -73,19 +77,23 @@ class FileSandbox:
         self._journal.drain()
         self._unkept.drain()
 
-    def refresh(self, thorough: bool = False) -> None:
+    def refresh(self, thorough: bool = False, by_step: bool = False) -> None:
         """Brings the index up to date. The journal is an accelerator, and in any doubt the scan is the truth."""
         touched, complete = self._journal.take()
         # Only a command writes where nothing is watched.
         may_have_missed = self._index.has_unwatched and self._command_ran
         self._command_ran = False
         sure = complete and not (thorough or self._must_scan or may_have_missed)
+        if self.originals and self._must_scan:
+            self.originals.distrust()
         self._must_scan = True  # Stays so if a path cannot be read, since the journal has now forgotten it.
         self._index.distrust(touched)
         self._index.last_read.clear()
         if not sure or self._index.update(touched):
             self._site.scan()
             self._watch()
+        if self.originals:
+            self.originals.observe(self._index.last_read, by_step=by_step)
         self._must_scan = False
 
     def capture(self, since: str, thorough: bool) -> Capture:
@@ -195,21 +203,47 @@ class FileSandbox:
         )
 
     def begin_step(self, *, is_command: bool) -> None:
-        if self._must_scan:
-            self._refresh_if_readable()
+        """What has changed before the step must not count as its doing."""
+        touched, complete = self._journal.peek()
+        if self._must_scan or touched or not complete:
+            self._refresh_if_readable(by_step=False)
         self._command_ran |= is_command
+        self._touched_by_command = set()
+        self._backdated.begin_step()
+        self._index.forget_previous()
         self._unkept.begin()
+        if self.originals:
+            self.originals.begin_step()
 
-    def end_command(self, real: Path | None, *, must_update: bool) -> None:
+    def end_command(self, real: Path | None, started: int, *, must_update: bool) -> None:
         """Updates the index if `notices` needs that. `written_since` always does, so it takes `must_update`."""
         touched, complete = self._journal.peek()
-        if must_update or not complete or not self._unkept.is_ordinary(touched, real):
-            next_tick()  # A file that is stamped in the present one would be read again by the next scan.
-            self._refresh_if_readable()
+        self._touched_by_command = set(touched)
+        is_ordinary = complete and self._unkept.is_ordinary(touched, real)
+        if is_ordinary and not must_update and not self._backdated.may_have_any(touched, started):
+            return
+        next_tick()  # A file that is stamped in the present one would be read again by the next scan.
+        self._refresh_if_readable(by_step=True)
+        if self._must_scan:
+            return
+        self._touched_by_command.update(listed.path for listed in self._index.previous_listing())
+        if self.originals:
+            self.originals.give_back_attributes()
+        if times := self._backdated.new_times(started, bool(self.excluded_paths)):
+            with Folder(self._index.top) as folder:
+                set_times(folder, times)
+            self._index.update(times)
 
     def notices(self, resource: str, real: Path | None) -> list[Notice]:
         """What the step did that cannot be kept. There are none while a path is unreadable: then none of it can."""
-        return [] if self._must_scan else self._unkept.notices(resource, real)
+        if self._must_scan:
+            return []
+        found = self._unkept.end(real)
+        if self.originals:
+            found |= self.originals.end_step()
+        else:
+            found[NOTICE_KIND_ATTRIBUTES_CHANGED] = self._unkept.given_attributes(self._touched_by_command)
+        return as_notices(resource, found)
 
     def written_since(self, clock: int) -> list[bytes]:
         """The files that were written, even with the bytes that they had. If unknown or too many: the top folder."""
@@ -234,9 +268,9 @@ class FileSandbox:
         self._unkept.close()
         self._site.release()
 
-    def _refresh_if_readable(self) -> None:
+    def _refresh_if_readable(self, by_step: bool) -> None:
         with suppress(FailedPreconditionError):  # The next capture reports the path that cannot be read.
-            self.refresh()
+            self.refresh(by_step=by_step)
 
     def _write(self, changes: list[Change], content: Content, times: Mapping[bytes, FileTime]) -> None:
         """The index is up to date, and these writes make no hard links, so the journal's doubts can be dropped."""
@@ -248,14 +282,14 @@ class FileSandbox:
             if self.originals is None:
                 write_changes(folder, changes, content)
             else:
-                kept = self.originals.to_keep(folder, changes)
-                with self.originals.keeping_links(folder, changes, content):
-                    write_changes(folder, changes, content, kept)
+                self.originals.write(folder, changes, content)
             for path in times.keys() - written:
                 make_time_settable(folder, path, keep_links=self.mount.in_place)
             set_times(folder, times)
         _, all_watched = self._journal.take()
         self._index.update(written | times.keys())
+        if self.originals:
+            self.originals.observe(written | times.keys(), by_step=True)
         if not all_watched:
             self._watch()
         self._must_scan = False

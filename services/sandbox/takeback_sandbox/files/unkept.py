@@ -10,19 +10,45 @@ from pathlib import Path
 
 from takeback.type.v1 import notice_pb2 as pb
 from takeback_sandbox.commands.view import Mount
+from takeback_sandbox.files.attributes import (
+    ACCESS_ACL,
+    DEFAULT_ACL,
+    Attributes,
+    apart_from_mode,
+    read_attributes,
+    users_attributes,
+)
 from takeback_sandbox.files.excluded_watch import ExcludedWatch
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.index import Index
-from takeback_sandbox.files.walk import file_clock, next_tick
-from takeback_shared.notices import notice
+from takeback_sandbox.files.walk import file_clock, is_special, next_tick
+from takeback_shared.notices import MAX_PATHS, notice
+from takeback_shared.paths import full_path, paths_in_message
 from takeback_shared.writable import git_folders_of
 
-_KEPT_TYPES = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 _MOST_LOOKED_AT = 1000
+_OWN_MESSAGES = {
+    pb.NOTICE_KIND_ATTRIBUTES_CHANGED: "An ACL or extended attribute was changed, which a rollback or Apply may miss",
+    pb.NOTICE_KIND_SPECIAL_FILE_REMOVED: "A socket, FIFO or device was removed, and no rollback brings it back",
+}
+
+PathsByNotice = dict["pb.NoticeKind.ValueType", Collection[bytes]]
+
+
+def as_notices(resource: str, found: PathsByNotice) -> list[pb.Notice]:
+    return [_notice(kind, resource, paths) for kind, paths in found.items() if paths]
+
+
+def _notice(kind: pb.NoticeKind.ValueType, resource: str, paths: Collection[bytes]) -> pb.Notice:
+    if kind not in _OWN_MESSAGES:
+        return notice(kind, resource, paths)
+    listed = sorted(paths)
+    message = f"{_OWN_MESSAGES[kind]}: {paths_in_message([full_path(resource, path) for path in listed])}."
+    return pb.Notice(kind=kind, resource=resource, paths=listed[:MAX_PATHS], path_count=len(paths), message=message)
 
 
 class Unkept:
-    """Call `begin` before a step, and `notices` after it. Unless the step `is_ordinary`, update the index first."""
+    """Call `begin` before a step, and `end` after it. Unless the step `is_ordinary`, update the index first."""
 
     def __init__(self, index: Index, mount: Mount) -> None:
         self._index = index
@@ -31,6 +57,7 @@ class Unkept:
         # The user's own `.git` is out of scope too, and is one of these.
         self._excluded = ExcludedWatch(index.top, {bytes(path.relative_to(mount.seen_at)) for path in inside})
         self._clock = 0
+        self._reported_attributes: dict[bytes, Attributes] = {}
         self._special_before: set[bytes] = set()
         self._linked_before: set[bytes] = set()
 
@@ -54,18 +81,31 @@ class Unkept:
         except OSError:
             return False
 
-    def notices(self, resource: str, real: Path | None) -> list[pb.Notice]:
+    def end(self, real: Path | None) -> PathsByNotice:
         """`real` is the resource's own folder, if it has one."""
         excluded = self._excluded.end(self._index.excluded, self._clock)
         read = [path for path in self._index.last_read if not any(git_folders_of(path))]
-        found = {
+        return {
             pb.NOTICE_KIND_EXCLUDED_WRITTEN: excluded.written,
             pb.NOTICE_KIND_EXCLUDED_REMOVED: excluded.removed,
             pb.NOTICE_KIND_HARD_LINK_MADE: self._newly_linked(read),
             pb.NOTICE_KIND_OTHER_NAME: self._with_other_names(read, real) if real and not self._mount.in_place else [],
             pb.NOTICE_KIND_SPECIAL_FILE: list(self._index.skipped - self._special_before),
         }
-        return [notice(kind, resource, paths) for kind, paths in found.items() if paths]
+
+    def given_attributes(self, touched: Iterable[bytes]) -> list[bytes]:
+        """A private copy starts with no attributes, so any on these paths are a step's. Each is reported once."""
+        given = []
+        with Folder(self._index.top) as folder:
+            inherits_acls = DEFAULT_ACL in read_attributes(folder, b"")  # From the data folder.
+            for path in sorted(touched):
+                attributes = apart_from_mode(users_attributes(folder, self._index.top, path))
+                if inherits_acls and attributes.keys() <= {ACCESS_ACL, DEFAULT_ACL}:
+                    continue
+                if attributes and attributes != self._reported_attributes.get(path):
+                    self._reported_attributes[path] = attributes
+                    given.append(path)
+        return given
 
     def close(self) -> None:
         self._excluded.close()
@@ -75,7 +115,7 @@ class Unkept:
             return True
         if self._index.scope.leaves_out(path, status.st_mode) or _has_other_names(real_status):
             return False
-        return stat.S_IFMT(status.st_mode) in _KEPT_TYPES and not _has_other_names(status)
+        return not is_special(status.st_mode) and not _has_other_names(status)
 
     def _newly_linked(self, read: list[bytes]) -> list[bytes]:
         """Making a link stamps the file, so the index has read each of its names."""

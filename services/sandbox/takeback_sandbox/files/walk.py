@@ -56,6 +56,11 @@ def _compiled(globs: tuple[str, ...]) -> Globs:
     return Globs(globs)
 
 
+def is_special(mode: int) -> bool:
+    """Whether it is a socket, a FIFO or a device."""
+    return stat.S_IFMT(mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+
+
 def check_length(path: bytes) -> None:
     if is_too_long(path):
         raise UnreadableError(path, errno.ENAMETOOLONG)
@@ -68,10 +73,8 @@ def file_clock() -> int:
 
 def next_tick() -> int:
     """Waits until that clock has moved on from every stamp so far, and returns it."""
-    start = file_clock()
-    while (now := file_clock()) == start:
-        time.sleep(0.001)
-    return now
+    wait_until(time.time_ns())  # A stamp can be finer than that clock, and so ahead of it.
+    return file_clock()
 
 
 def seen(status: os.stat_result, clock: int) -> Seen:
@@ -101,7 +104,7 @@ def wait_until(nanoseconds: int) -> None:
 
 class FolderListing(NamedTuple):
     digest: bytes
-    """Stands for the listing in a later scan. Empty if a file in it has no signature."""
+    """Stands for the listing in a later scan. Empty if a file in it has no signature, or is special."""
     children: dict[bytes, Seen]
 
 
@@ -128,7 +131,7 @@ def list_tree(
             if signature == b"folder":
                 if prefix + name not in stops:
                     waiting.append(prefix + name)
-            elif not signature:
+            elif not signature or is_special(mode):  # No saved index holds a special file, so each scan must find it.
                 trusted = False
         if children:
             check_length(prefix + max(children, key=len))

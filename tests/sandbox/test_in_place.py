@@ -1,0 +1,160 @@
+"""In a real folder, ACLs, hard links and special files are kept, or the step and the restore say that they are not."""
+
+import os
+
+import pytest
+
+from tests.sandbox.test_notices import told
+from tests.support.bench import make_folder
+from tests.support.disks import ACCESS_ACL, DEFAULT_ACL, access_of, acl
+
+FILES = {"s": "a\n", "other": "other\n", "docs/x": "x\n"}
+# Only user 4321 shares the file. The mode shows the mask, and so is 660.
+SHARED_WITH_ONE = acl(6, 6, 0, 6, 0)
+
+
+@pytest.fixture(autouse=True)
+def filled(real):
+    make_folder(real, FILES)
+
+
+@pytest.mark.parametrize("has_default_acl", [False, True])
+@pytest.mark.parametrize(
+    ("command", "result"),
+    [
+        ("sed -i s/a/b/ s", "s"),
+        ("sed -i s/a/b/ s; sed -i s/b/a/ s", "s"),
+        ("sed -i.bak s/a/b/ s", "s"),
+        ("echo b > new; chmod 660 new; mv new s", "s"),
+        ("cp -p s copy; true", "copy"),
+    ],
+)
+def test_a_file_that_a_command_replaces_or_copies_keeps_its_acl(open_bench, real, command, result, has_default_acl):
+    os.setxattr(real / "s", ACCESS_ACL, SHARED_WITH_ONE)
+    if has_default_acl:
+        os.setxattr(real, DEFAULT_ACL, acl(7, 5, 5, 5, 5))
+    expected = access_of(real / "s")
+    bench = open_bench("snapshot")
+    assert told(bench.attempt(command)) == {}
+    assert access_of(real / result) == expected
+    reviewed = bench.checkpoint()
+    assert bench.restore(bench.base).warnings == []
+    bench.restore(reviewed)
+    assert bench.apply().HasField("receipt")
+    assert access_of(real / result) == expected
+
+
+def test_a_file_that_is_moved_over_another_keeps_its_own_acl(open_bench, real):
+    os.setxattr(real / "s", ACCESS_ACL, SHARED_WITH_ONE)
+    os.setxattr(real / "other", "user.origin", b"theirs")
+    expected = access_of(real / "other")
+    bench = open_bench("snapshot")
+    assert told(bench.attempt("mv other s")) == {"attributes_changed": [b"s"]}
+    assert access_of(real / "s") == expected
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("command", ["rm -r s docs", "sed -i s/a/b/ s", "mv s moved; mv docs gone"])
+def test_an_acl_that_was_set_after_the_plan_opened_returns_with_a_rollback(open_bench, real, command, restart):
+    bench = open_bench("snapshot")
+    os.setxattr(real / "s", ACCESS_ACL, SHARED_WITH_ONE)
+    os.setxattr(real / "docs", DEFAULT_ACL, acl(7, 7, 5, 7, 5))
+    expected = {path: access_of(path) for path in real.rglob("*")}
+    shared = bench.checkpoint()
+    bench.shell(command)
+    if restart:
+        bench.services.restart("sandbox")
+        bench.open(reset=True)
+    bench.restore(shared)
+    assert {path: access_of(path) for path in real.rglob("*")} == expected
+
+
+def test_the_acl_of_a_moved_file_returns_under_its_new_name(open_bench, real):
+    os.setxattr(real / "s", ACCESS_ACL, SHARED_WITH_ONE)
+    expected = access_of(real / "s")
+    bench = open_bench("snapshot")
+    bench.shell("mv s moved")
+    moved = bench.checkpoint()
+    bench.shell("rm moved")
+    bench.restore(moved)
+    assert access_of(real / "moved") == expected
+
+
+def remove_attribute(path, key):
+    return f"python3 -c \"import os; os.removexattr('{path}', '{key}')\""
+
+
+def test_a_step_that_changes_only_attributes_is_told(open_bench, real):
+    os.setxattr(real / "s", ACCESS_ACL, SHARED_WITH_ONE)
+    for folder in (real, real / "docs"):
+        os.setxattr(folder, DEFAULT_ACL, acl(7, 7, 5, 7, 5))
+    bench = open_bench("snapshot")
+    os.setxattr(real / "other", "user.by_a_person", b"")
+    assert told(bench.attempt("chmod 640 s; touch docs/new; mkdir docs/made")) == {}
+    assert told(bench.attempt(remove_attribute("docs", DEFAULT_ACL))) == {"attributes_changed": [b"docs"]}
+    assert told(bench.attempt(remove_attribute(".", DEFAULT_ACL))) == {"attributes_changed": [b""]}
+    assert told(bench.attempt(remove_attribute("s", ACCESS_ACL))) == {"attributes_changed": [b"s"]}
+    assert told(bench.attempt("true")) == {}
+    [warning] = bench.restore(bench.base).warnings
+    assert "attributes of repo, repo/docs, repo/other have changed" in warning
+
+
+@pytest.mark.parametrize("name", ["../outside", "docs/twin"])
+def test_a_link_that_was_made_after_the_plan_opened_is_kept(open_bench, real, name):
+    bench = open_bench("snapshot")
+    os.link(real / "s", real / name)
+    linked = bench.checkpoint()
+    assert told(bench.attempt("echo b >> s")) == {}
+    bench.services.restart("sandbox")
+    assert bench.restore(linked).warnings == []
+    assert (real / name).samefile(real / "s")
+    assert (real / name).read_text() == "a\n"
+
+
+def test_breaking_a_link_that_was_made_after_the_plan_opened_is_told_twice(open_bench, real, tmp_path):
+    bench = open_bench("snapshot")
+    bench.shell("echo b >> s")
+    os.link(real / "s", tmp_path / "outside")
+    assert told(bench.attempt("rm s")) == {"hard_link_broken": [b"s"]}
+    [warning] = bench.restore(bench.base).warnings
+    assert "hard links of repo/s could not return" in warning
+
+
+def test_a_restore_parts_the_names_that_a_step_joined(open_bench, real):
+    bench = open_bench("snapshot")
+    bench.shell("ln -f s other; ln s third")
+    bench.services.restart("sandbox")
+    (real / "third").unlink()
+    assert bench.restore(bench.base).warnings == []
+    assert (real / "s").read_text() == "a\n"
+    assert (real / "other").read_text() == "other\n"
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"shell": {"command": "rm docs/pipe"}},
+        {"shell": {"command": "rm -r docs"}},
+        {"delete_file": {"path": b"docs/pipe"}},
+    ],
+)
+def test_removing_a_fifo_is_told_at_the_step_and_at_the_restore(open_bench, real, step):
+    os.mkfifo(real / "docs/pipe")
+    bench = open_bench("snapshot")
+    assert told(bench.step(**step)) == {"special_file_removed": [b"docs/pipe"]}
+    bench.services.restart("sandbox")
+    [warning] = bench.restore(bench.base).warnings
+    assert warning.endswith("could not return: repo/docs/pipe.")
+
+
+def test_a_step_is_blamed_only_for_its_own_fifos(open_bench, real):
+    os.mkfifo(real / "old")
+    open_bench("copy_on_write").close()
+    bench = open_bench("snapshot")
+    assert told(bench.attempt("touch first")) == {}
+    os.mkfifo(real / "docs/by-a-person")
+    assert told(bench.attempt("mkfifo stays goes")) == {"special_file": [b"goes", b"stays"]}
+    (real / "old").unlink()
+    assert told(bench.attempt("rm goes")) == {}
+    [warning] = bench.restore(bench.base).warnings
+    assert warning.endswith("is still there: repo1/stays.")
