@@ -4,22 +4,45 @@ import shutil
 import pytest
 
 from tests.support.cli import ROOT, Cli, make_app, point_at
+from tests.support.shared_stack import remove_definitions, running_stack
+
+
+@pytest.fixture(scope="module")
+def shared_stack(tmp_path_factory):
+    with running_stack(tmp_path_factory.mktemp("home")) as stack:
+        yield stack
 
 
 @pytest.fixture
-def offline(stack, monkeypatch, tmp_path):
-    """The command line, in the test's folder, with services that have not been started."""
-    point_at(stack, monkeypatch)
+def terminal(monkeypatch, tmp_path):
+    """A colour terminal in the test's folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.delenv("NO_COLOR", raising=False)
+
+
+@pytest.fixture
+def offline(stack, monkeypatch, terminal):
+    """The command line, with services that have not been started."""
+    point_at(stack, monkeypatch)
     return Cli()
 
 
 @pytest.fixture
-def cli(offline, stack):
-    stack.start()
-    return offline
+def cli(request, monkeypatch):
+    """The command line, with running services that the module's tests share.
+
+    A test gets services of its own if it also uses `stack`. It needs that if it stops or damages one, changes
+    profiles, or counts all plans or checkpoints.
+    """
+    has_own_stack = "stack" in request.fixturenames
+    if has_own_stack:
+        point_at(request.getfixturevalue("stack").start(), monkeypatch)
+    else:
+        point_at(request.getfixturevalue("shared_stack"), monkeypatch)
+        remove_definitions()
+    request.getfixturevalue("terminal")
+    return Cli()
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.cli import ROOT, make_app
 
 EXAMPLES = ROOT / "examples"
@@ -44,13 +46,13 @@ def test_actions(cli):
     assert names(cli, "action") == []
 
 
+@pytest.mark.usefixtures("stack")
 def test_profiles_and_the_snapshot_that_a_plan_keeps(cli, app):
     stored = cli.json("profile", "create", "--config", EXAMPLES / "careful-profile.yaml")
     assert cli.json("profile", "default") == {"name": "supervised"}
     assert cli.json("profile", "default", "careful") == {"name": "local/careful"}
-    assert ["local/careful", "(default)", "0", "0", "0.8", "1", "1", "1"] in map(
-        str.split, cli("profile", "list").out.splitlines()
-    )
+    rows = [line.split() for line in cli("profile", "list").out.splitlines()]
+    assert ["local/careful", "(default)", "0", "0", "0.8", "1", "1", "1"] in rows
     assert "  execute: 0.0\n" in cli("profile", "show", "careful").out
     plan = cli.json("plan", "open", "app")
     assert plan["automation_profile"] == {"name": "local/careful", "provenance": "global"}
@@ -81,6 +83,7 @@ def test_invariants_by_scope_and_as_they_bind_a_plan(cli, app, file_of):
     assert [each["scope"] for each in cli.json("invariant", "list")] == ["project"]
 
 
+@pytest.mark.usefixtures("stack")
 def test_names_that_differ_only_in_letter_case_are_one(cli, app, file_of):
     cli("profile", "create", "--config", file_of(name="Careful", gates={"strategize": 0}))
     cli("invariant", "create", "--project", "APP", "--config", file_of(name="keep-licence", protect=["LICENSE"]))
@@ -104,7 +107,8 @@ def test_a_services_refusal_of_a_file_has_its_line(cli, plan, tmp_path):
     decision = cli.json("plan", "step", plan, "--", "true")["decision_id"]
     (tmp_path / "fine.yaml").write_text("{name: fine, protect: [a]}")
     action = "name: a\nsteps:\n- shell: make\n"
-    outside, odd = "name: a\ndelete_file: ../x # <-", "name: odd\ntext: Odd\nCEL: 1 + # <-"
+    outside = "name: a\ndelete_file: ../x # <-"
+    odd = "name: odd\ntext: Odd\nCEL: 1 + # <-"
     for command, text in [
         ("action create --config -", f"{action}- delete_file: ../x # <-"),
         ("action create --config -", f"{action}- shell: make\n  reads: ['#'] # <-"),

@@ -1,5 +1,6 @@
 """Runs the examples in the README and the user's pages."""
 
+import inspect
 import json
 import os
 import re
@@ -15,14 +16,29 @@ import pytest
 
 import takeback_client
 from takeback_client import files
-from takeback_client.files import formats
-from takeback_client.files.sections import Section
+from takeback_client.files.schemas import schema_files
 from takeback_local.main import COMMANDS
 from tests.support.cli import ROOT
 from tests.support.daemon import COMMAND
 from tests.support.docs import blocks
 
-CATALOGS = ("Resources", "Projects", "Actions", "Profiles", "Invariants", "Decisions", "Checkpoints")
+# What each row of the Python page's table of methods is about, by the name in its first cell.
+OWNERS = {
+    "Client": takeback_client.Client,
+    ".resources": takeback_client.Resources,
+    ".projects": takeback_client.Projects,
+    ".actions": takeback_client.Actions,
+    ".invariants": takeback_client.Invariants,
+    ".profiles": takeback_client.Profiles,
+    ".decisions": takeback_client.Decisions,
+    ".checkpoints": takeback_client.Checkpoints,
+    "Plan": takeback_client.Plan,
+    "Diff": takeback_client.Diff,
+    "Review": takeback_client.Review,
+    "Workspace": takeback_client.Workspace,
+    "takeback_client.steps": takeback_client.steps,
+    "takeback_client.files": files,
+}
 
 
 def run_lines(cli, block, **real):
@@ -37,6 +53,7 @@ def use(cli, action, project, *flags):
     return cli.json("plan", "use", name, project, "--automation-profile", "trusted", *flags)
 
 
+@pytest.mark.slow
 def test_the_command_line_page(beside_the_examples):
     environment = {**os.environ, "PATH": f"{COMMAND.parent}:{os.environ['PATH']}"}
     script = "".join(blocks("docs/command-line.md", "sh"))
@@ -72,6 +89,7 @@ def test_the_python_page(beside_the_examples):
     assert (beside_the_examples / "VERSION").read_text() == "1.1\n"
 
 
+@pytest.mark.usefixtures("stack")
 def test_the_file_formats_and_rules_pages(beside_the_examples, cli, tmp_path):
     action, step, invariant, profile = blocks("docs/file-formats.md", "yaml")
     (beside_the_examples / "test_it.py").write_text(
@@ -88,7 +106,12 @@ def test_the_file_formats_and_rules_pages(beside_the_examples, cli, tmp_path):
     cli("invariant", "create", "--config", "-", stdin=invariant.encode())
     cli("profile", "create", "--config", "-", stdin=profile.encode())
     whole, *parts = blocks("docs/rules.md", "yaml")
-    checks = [check for part in parts for check in (part.splitlines() if part.startswith("cel") else [part])]
+    checks = []
+    for part in parts:
+        if part.startswith("cel"):
+            checks += part.splitlines()
+        else:
+            checks.append(part)
     for number, check in enumerate(checks):
         cli("invariant", "create", "--config", "-", stdin=f"name: check-{number}\n{check}".encode())
 
@@ -111,12 +134,12 @@ def test_the_databases_page(beside_the_examples, cli, postgres):
         database.execute("CREATE TABLE orders (user_id int); INSERT INTO users (email) VALUES ('ada@example.com')")
     with closing(sqlite3.connect("shop.db")) as database:
         database.execute("CREATE TABLE users (id)")
-    for line, location in zip(
-        blocks("docs/databases.md", "sh")[0].splitlines()[::-1], ["sqlite:///shop.db", url], strict=True
-    ):
+    add_postgresql, add_sqlite = blocks("docs/databases.md", "sh")[0].splitlines()
+    for line, location in ((add_sqlite, "sqlite:///shop.db"), (add_postgresql, url)):
         run_lines(cli, f"{line} --update", **{line.split()[-1]: location})
     cli("project", "create", "shop", "--resource", "db")
-    [steps, _], [statement] = blocks("docs/databases.md", "yaml"), blocks("docs/databases.md", "sql")
+    [steps, _] = blocks("docs/databases.md", "yaml")
+    [statement] = blocks("docs/databases.md", "sql")
     cli("plan", "apply", use(cli, f"name: a\n{steps}  - sql: {statement}", "shop")["plan_id"], "--yes")
     with psycopg.connect(url) as database:
         assert database.execute("SELECT plan FROM users JOIN orders ON user_id = id").fetchall() == [("free",)]
@@ -138,7 +161,8 @@ def test_the_databases_pages_rebuild(beside_the_examples, cli):
 def test_the_agents_and_review_pages(beside_the_examples, cli, tmp_path):
     *_, opened = run_lines(cli, *blocks("docs/agents.md", "sh"))
     plan = opened.out.split()[1]
-    [settings], [other] = blocks("docs/agents.md", "json"), blocks("docs/agents.md", "toml")
+    [settings] = blocks("docs/agents.md", "json")
+    [other] = blocks("docs/agents.md", "toml")
     server = json.loads(settings.replace("PLAN", plan))["mcpServers"]["takeback"]
     assert server.items() < tomllib.loads(other.replace("PLAN", plan))["mcp_servers"]["takeback"].items()
     assert [server["command"], *server["args"]] == [COMMAND.name, "mcp", plan]
@@ -150,16 +174,50 @@ def test_every_command_and_key_is_on_its_page():
     page = (ROOT / "docs/command-line.md").read_text()
     assert [words for words in COMMANDS if f"`{words}" not in page] == []
     page = (ROOT / "docs/file-formats.md").read_text()
-    sections = [kind for kind in vars(formats).values() if isinstance(kind, type) and issubclass(kind, Section)]
-    assert [key for kind in sections for key in kind.model_fields if not re.search(rf"`{key}`|\b{key}: ", page)] == []
+    keys = set()
+    for text in schema_files().values():
+        schema = json.loads(text)
+        for section in (schema, *schema.get("$defs", {}).values()):
+            keys.update(section["properties"])
+    assert [key for key in keys - {"$schema"} if not re.search(rf"`{key}`|\b{key}: ", page)] == []
+
+
+def public_functions(owner):
+    """A module's exported functions, or a class's own methods."""
+    names = owner.__all__ if inspect.ismodule(owner) else vars(owner)
+    return {name for name in names if not name.startswith("_") and inspect.isfunction(getattr(owner, name))}
+
+
+def names_by_row(page):
+    """The names that the table of methods lists for each owner. `the same` stands for those of the row above."""
+    table = page.partition("| Object | Methods |")[2].partition("\n\n")[0]
+    listed = {}
+    above = set()
+    for first_cell, second_cell in re.findall(r"^\| (`.*) \| (.*) \|$", table, re.MULTILINE):
+        names = set(re.findall(r"`(\w+)`", second_cell))
+        if second_cell.startswith("the same"):
+            names |= above
+        # In "`Review`, a plan's `Diff`" only the first name is an owner.
+        for owner in re.findall(r"(?:^|, )`([\w.]+)`", first_cell):
+            listed.setdefault(owner, set()).update(names)
+        above = names
+    return listed
 
 
 def test_every_public_python_name_is_on_its_page():
     page = (ROOT / "docs/python.md").read_text()
-    classes = [getattr(takeback_client, name) for name in ("Client", "Plan", "Workspace", "Diff", *CATALOGS)]
-    names = [name for kind in classes for name in vars(kind) if not name.startswith("_")]
-    names += [*takeback_client.steps.__all__, *files.__all__]
-    assert [name for name in names if f"`{name}`" not in page] == []
+    listed = names_by_row(page)
+    for label, owner in OWNERS.items():
+        assert public_functions(owner) - listed[label] == set(), f"missing from the row of {label}"
+
+    other_names = {*takeback_client.__all__, *takeback_client.steps.__all__, *files.__all__}
+    # The table names these classes by the attribute of `Client` that holds each.
+    other_names -= {owner.__name__ for label, owner in OWNERS.items() if label.startswith(".")}
+    # The page describes its properties without naming it.
+    other_names.remove("StepResult")
+    for kind in (takeback_client.Plan, takeback_client.StepResult):
+        other_names.update(name for name, member in vars(kind).items() if isinstance(member, property))
+    assert {name for name in other_names if not re.search(rf"[`.]{name}\b", page)} == set()
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)

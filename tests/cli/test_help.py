@@ -12,7 +12,9 @@ import pytest
 from takeback_local.main import COMMANDS
 from tests.support.daemon import COMMAND, Daemon
 
-PLAN, DECISION, CHECKPOINT = "7QK2", "3MRT", "9XWD"
+PLAN = "7QK2"
+DECISION = "3MRT"
+CHECKPOINT = "9XWD"
 CATALOG = [words for words in COMMANDS if re.match("resource|project|action|profile|invariant|token|schema", words)]
 ON_PLANS = [words for words in COMMANDS if re.match("plan|checkpoint|run", words)]
 OTHERS = ["demo", "doctor", "mcp", "completion", "daemon start", "daemon status", "daemon stop", "serve", "migrate"]
@@ -62,37 +64,40 @@ def test_the_catalog(cli, beside_the_examples, examples, run, postgres):
     assert '"title": "Action"' in (beside_the_examples.parent / "action.schema.json").read_text()
 
 
+@pytest.mark.slow
 def test_plans_and_checkpoints(cli, beside_the_examples, examples, run):
     cli("resource", "add", "app", "app")
     cli("project", "create", "shop", "--resource", "app")
     cli("action", "create", "--config", "examples/rename-module.yaml")
 
-    def worked(*command, profile="trusted"):
+    def plan_with_a_step(*command, profile="trusted"):
         plan = cli.json("plan", "open", "shop", "--automation-profile", profile)["plan_id"]
         step = cli.json("plan", "step", plan, "--", *(command or ("sh", "-c", "echo '# Mine' >> main.py")))
         return {PLAN: plan, DECISION: step["decision_id"], CHECKPOINT: step["run"]["after_checkpoint_id"] or ""}
 
-    def then(verb, *flags):
-        ids = worked()
+    def plan_after(verb, *flags):
+        ids = plan_with_a_step()
         cli("plan", verb, ids[PLAN], *flags)
         return ids
 
-    shared = worked()
+    shared = plan_with_a_step()
     states = {
-        **dict.fromkeys(["plan cancel", "plan correct", "plan undo", "plan apply"], worked),
-        **dict.fromkeys(["plan approve", "plan reject"], lambda: worked(profile="review")),
-        "plan bisect": lambda: worked("rm", "util.py"),
-        "plan watch": lambda: then("cancel"),
-        "plan revert": lambda: then("apply", "--yes"),
+        **dict.fromkeys(["plan cancel", "plan correct", "plan undo", "plan apply"], plan_with_a_step),
+        **dict.fromkeys(["plan approve", "plan reject"], lambda: plan_with_a_step(profile="review")),
+        "plan bisect": lambda: plan_with_a_step("rm", "util.py"),
+        "plan watch": lambda: plan_after("cancel"),
+        "plan revert": lambda: plan_after("apply", "--yes"),
     }
     # What changes the folder comes last, since the shared diff and a new branch both need it as it was committed.
     for words in sorted(ON_PLANS, key=lambda words: words in ("plan apply", "plan revert")):
         for example in reversed(examples(words)):
-            run(example, **(states[words]() if words in states else shared))
+            ids = states[words]() if words in states else shared
+            run(example, **ids)
     assert (beside_the_examples / "main.py").read_text().count("# Mine") == 2
     assert {"review.html", "audit.json", "as-it-was"} < set(os.listdir())
 
 
+@pytest.mark.slow
 def test_the_machine(cli, plan, examples, run, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
@@ -107,6 +112,7 @@ def test_the_machine(cli, plan, examples, run, monkeypatch, tmp_path):
     assert run(f"source ~/.bashrc; {press_tab}") == "app\n"
 
 
+@pytest.mark.slow
 def test_the_daemon_and_a_service_on_its_own(examples, run, monkeypatch, tmp_path, postgres):
     with Daemon(tmp_path / "own") as daemon:
         monkeypatch.setenv("TAKEBACK_HOME", str(daemon.home.path))

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.support.cli import files_in, make_app
 from tests.support.disks import Disk, needs_root, run
 
@@ -25,6 +27,7 @@ def test_a_changed_folder_fails_the_command_and_status_gives_the_choices(cli, st
 
 
 @needs_root
+@pytest.mark.usefixtures("stack")
 def test_an_apply_in_doubt_lists_its_paths_and_never_says_that_nothing_was_written(cli, tmp_path):
     with Disk(tmp_path).mounted() as top:
         (top / "app/box").mkdir(parents=True)

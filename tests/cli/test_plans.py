@@ -6,6 +6,8 @@ import sqlite3
 import threading
 from contextlib import closing
 
+import pytest
+
 from takeback_client import Client
 from takeback_client.cli import progress
 from tests.support.bench import git
@@ -162,6 +164,7 @@ def test_a_step_with_the_network_waits_and_its_failure_is_the_approvals(cli, pla
     assert "cannot be undone" in cli("plan", "rollback", plan, first, "--dry-run").out
 
 
+@pytest.mark.usefixtures("stack")
 def test_watch_resumes_and_list_filters(cli, plan):
     events = cli.json("plan", "watch", plan)
     assert [event["number"] for event in events] == list(range(1, len(events) + 1))
@@ -173,13 +176,12 @@ def test_watch_resumes_and_list_filters(cli, plan):
         return [each["plan_id"] for each in cli.json("plan", "list", *filters)]
 
     assert listed("--project", "app", "--since", "1h") == [other, plan]
-    assert (listed("--state", "Cancelled"), listed("--limit", 1), listed("--until", "2001-01-01")) == (
-        [plan],
-        [other],
-        [],
-    )
+    assert listed("--state", "Cancelled") == [plan]
+    assert listed("--limit", 1) == [other]
+    assert listed("--until", "2001-01-01") == []
 
 
+@pytest.mark.usefixtures("stack")
 def test_checkpoints_can_be_shown_exported_verified_and_pruned(cli, plan, tmp_path):
     after = sh(cli, plan, "echo new > LICENSE; mkfifo pipe")["run"]["after_checkpoint_id"]
     extra = cli.json("checkpoint", "show", after[-8:])["metadata"]["extra"]

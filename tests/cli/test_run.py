@@ -43,6 +43,7 @@ def test_run_review_roll_back_execute_and_apply(cli, tmp_path, repository):
     assert not (folder / "util.py").exists()
 
 
+@pytest.mark.usefixtures("stack")
 def test_run_works_again_on_any_folder_and_never_applies(cli, tmp_path):
     folders = [make_app(tmp_path / place / "my app", repository=False) for place in "ab"]
     (folders[1] / "other.py").write_text("from util import double\n")
@@ -69,8 +70,10 @@ def test_run_never_overwrites_a_stored_action(cli, tmp_path, file_of):
 )
 def test_a_run_that_is_refused_leaves_nothing(cli, tmp_path, arguments, cause):
     make_app(tmp_path / "app", repository=False)
+    plans_before = cli.json("plan", "list")
     assert cause in cli.refusal("run", RENAME, *arguments)
-    assert [cli.json(kind, "list") for kind in ("resource", "project", "action", "plan")] == [[], [], [], []]
+    assert [cli.json(kind, "list") for kind in ("resource", "project", "action")] == [[], [], []]
+    assert cli.json("plan", "list") == plans_before
 
 
 def test_a_run_that_fails_exits_with_1_and_says_where_to_look(cli, tmp_path):
@@ -98,6 +101,7 @@ def test_the_demo_ends_with_an_applied_plan(cli, tmp_path, monkeypatch):
     assert cli.json("resource", "list") == []
 
 
+@pytest.mark.usefixtures("stack")
 def test_the_demo_fails_if_what_it_claims_does_not_happen(cli, tmp_path, monkeypatch, file_of):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     cli("invariant", "create", "--config", file_of(name="frozen", protect=["*"]))
@@ -107,12 +111,13 @@ def test_the_demo_fails_if_what_it_claims_does_not_happen(cli, tmp_path, monkeyp
 
 
 def test_code_and_schema_roll_back_and_apply_together(cli, tmp_path, postgres):
-    folder, url = make_app(tmp_path / "app"), postgres.new_database()
+    folder = make_app(tmp_path / "app")
+    url = postgres.new_database()
 
     def query(statement):
         with psycopg.connect(url, autocommit=True) as connection:
             cursor = connection.execute(statement)
-            return cursor.description and cursor.fetchall()
+            return cursor.fetchall() if cursor.description else None
 
     query("CREATE TABLE users (id serial PRIMARY KEY, name text NOT NULL); INSERT INTO users (name) VALUES ('Ada')")
     cli("resource", "add", "app", "./app")

@@ -82,7 +82,8 @@ def test_a_conflict_in_a_database_is_not_sent_to_rebase(cli, tmp_path, file_of):
         cli("plan", "step", plan, "--step", file_of(sql="UPDATE t SET n = 2"))
         real.execute("INSERT INTO t VALUES (1)")
     advice = cli("plan", "apply", plan, "--yes", status=1).err
-    assert ("plan correct" in advice, "rebase" in advice) == (True, False)
+    assert "plan correct" in advice
+    assert "rebase" not in advice
 
 
 def test_a_correction_can_be_a_command_and_a_decision_is_no_checkpoint(cli, plan):

@@ -91,6 +91,7 @@ def test_a_missing_working_folder_is_explained(offline, tmp_path, monkeypatch):
     assert "No such file or directory" in offline.refusal("resource", "add", "a", "here")
 
 
+@pytest.mark.usefixtures("stack")
 def test_completion_offers_commands_names_and_ids(cli, plan):
     assert "_TAKEBACK_COMPLETE" in cli("completion", "zsh").out
     assert completions("plan re") == ["reject", "report", "rebase", "revert"]

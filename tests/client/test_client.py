@@ -33,10 +33,9 @@ from tests.support.cli import ROOT
 
 
 @pytest.fixture
-def takeback(stack, client, folder):
-    stack.start()
-    client.resources.add("app", folder)
-    client.projects.create("my-project", "app")
+def takeback(client, folder):
+    client.resources.add("app", folder, update=True)
+    client.projects.create("my-project", "app", update=True)
     return client
 
 
@@ -67,7 +66,8 @@ def test_an_empty_checkpoint_id_is_not_taken_for_the_head(takeback):
 
 def test_a_repeated_request_id_runs_a_step_once(takeback):
     plan = takeback.open_plan("my-project")
-    first, second = (plan.step(steps.shell("echo x >> log"), request_id="mine") for _ in range(2))
+    first = plan.step(steps.shell("echo x >> log"), request_id="mine")
+    second = plan.step(steps.shell("echo x >> log"), request_id="mine")
     assert first.decision_id == second.decision_id
     assert plan.shell("cat log").output == "x\n"
 
@@ -85,6 +85,7 @@ def test_verdicts_name_the_rule_that_was_broken(takeback):
     assert [(verdict.invariant, verdict.blocking) for verdict in plan.verdicts()] == [("keep-licence", True)]
 
 
+@pytest.mark.usefixtures("stack")
 def test_lists_cross_pages_and_filter_by_time(takeback, monkeypatch):
     monkeypatch.setattr(paging, "DEFAULT_PAGE_SIZE", 3)
     takeback.profiles.create(Profile(name="mine"))

@@ -16,6 +16,7 @@ from takeback_client import FailedPreconditionError
 from takeback_client.daemon import ensure_daemon
 from takeback_client.home import Home
 from takeback_shared.processes import ProcessHandle
+from tests.support.cli import make_app
 from tests.support.daemon import COMMAND, Daemon
 
 
@@ -25,6 +26,7 @@ def is_serving(address):
     return answer.status == health_pb2.HealthCheckResponse.SERVING
 
 
+@pytest.mark.slow
 def test_racing_commands_start_one_daemon_in_an_awkward_home(tmp_path, monkeypatch):
     real = tmp_path / ("long name, with 100% ?#" * 6) / os.fsdecode("données".encode())
     real.mkdir(parents=True)
@@ -47,23 +49,37 @@ def test_racing_commands_start_one_daemon_in_an_awkward_home(tmp_path, monkeypat
         assert not list(real.glob("run/*.sock"))
 
 
-@pytest.fixture
-def plan(daemon, folder):
+def open_plan(daemon, folder):
     client = daemon.client()
     client.resources.add("app", folder, strategy="copy_on_write")
     client.projects.create("app", ["app"])
-    opened = client.open_plan("app")
-    opened.shell("echo kept > note")
-    return opened
+    plan = client.open_plan("app")
+    plan.shell("echo kept > note")
+    return plan
 
 
-def test_a_client_gets_its_daemon_back_after_a_kill_a_stop_or_an_upgrade(daemon, plan):
+@pytest.fixture(scope="module")
+def shared_daemon(tmp_path_factory):
+    """For the tests that only read."""
+    with Daemon(tmp_path_factory.mktemp("daemon") / "home") as daemon:
+        yield daemon
+
+
+@pytest.fixture(scope="module")
+def shared_plan(shared_daemon, tmp_path_factory):
+    return open_plan(shared_daemon, make_app(tmp_path_factory.mktemp("plan") / "app", repository=False))
+
+
+@pytest.mark.slow
+def test_a_client_gets_its_daemon_back_after_a_kill_a_stop_or_an_upgrade(daemon, folder):
+    plan = open_plan(daemon, folder)
     killed = daemon.pid
     daemon.kill()
     assert list(daemon.home.run.glob("*.sock"))
     assert plan.shell("cat note").output == "kept\n"
 
-    revived, diff = daemon.pid, plan.diff()
+    revived = daemon.pid
+    diff = plan.diff()
     daemon.stop()
     assert b"+kept" in diff.patch()
 
@@ -73,19 +89,21 @@ def test_a_client_gets_its_daemon_back_after_a_kill_a_stop_or_an_upgrade(daemon,
     assert len({killed, revived, outdated, daemon.pid}) == 4
 
 
-def test_plan_status_imports_nothing_slow(daemon, plan):
-    traced = daemon.run("plan", "status", plan.plan_id, env={**daemon.environment, "PYTHONPROFILEIMPORTTIME": "1"})
+def test_plan_status_imports_nothing_slow(shared_daemon, shared_plan):
+    traced = shared_daemon.run(
+        "plan", "status", shared_plan.plan_id, env={**shared_daemon.environment, "PYTHONPROFILEIMPORTTIME": "1"}
+    )
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in traced.stderr.splitlines()}
     assert "grpc" in imported
     assert not imported & {"pydantic", "yaml", "sqlalchemy", "rich", "alembic", "opentelemetry", "takeback_plan"}
 
 
-def test_a_closed_pipe_is_no_error_but_a_full_disk_is(daemon, plan):
+def test_a_closed_pipe_is_no_error_but_a_full_disk_is(shared_daemon, shared_plan):
     reader, writer = os.pipe()
     os.close(reader)
     piped = subprocess.run(
-        [COMMAND, "plan", "diff", plan.plan_id],
-        env=daemon.environment,
+        [COMMAND, "plan", "diff", shared_plan.plan_id],
+        env=shared_daemon.environment,
         stdout=writer,
         stderr=subprocess.PIPE,
         check=False,
@@ -95,7 +113,9 @@ def test_a_closed_pipe_is_no_error_but_a_full_disk_is(daemon, plan):
 
     with open("/dev/full", "w") as full:
         command = [COMMAND, "plan", "list", "--format", "json"]
-        failed = subprocess.run(command, env=daemon.environment, stdout=full, stderr=subprocess.PIPE, check=False)
+        failed = subprocess.run(
+            command, env=shared_daemon.environment, stdout=full, stderr=subprocess.PIPE, check=False
+        )
     assert (failed.returncode, failed.stderr) == (1, b"Error: No space left on device. Fix that, then try again.\n")
 
 
@@ -132,6 +152,7 @@ def test_the_sockets_folder_is_made_private_and_must_be_the_users_own(tmp_path, 
         Home(tmp_path).open_run_folder()
 
 
+@pytest.mark.slow
 def test_serve_runs_one_migrated_service_until_sigterm(daemon, postgres, tmp_path):
     environment = {
         **daemon.environment,
@@ -156,6 +177,7 @@ def test_serve_runs_one_migrated_service_until_sigterm(daemon, postgres, tmp_pat
     assert daemon.pid is None
 
 
+@pytest.mark.slow
 def test_a_paused_daemon_is_named_by_every_command_and_still_stops_cleanly(daemon):
     pid = daemon.start().pid
     assert daemon.json("daemon", "status")["running"]
@@ -164,7 +186,7 @@ def test_a_paused_daemon_is_named_by_every_command_and_still_stops_cleanly(daemo
     assert (status["running"], status["pid"]) == (False, pid)
     remedy = f"kill -CONT {pid}"
     assert remedy in status["problem"]
-    assert remedy in daemon.run("plan", "list", status=1).stderr
+    assert f"`{remedy}`. Or end it with `takeback daemon stop`." in daemon.run("plan", "list", status=1).stderr
     assert remedy in daemon.json("doctor", status=1)["findings"][0]["remedy"]
     daemon.run("daemon", "stop")
     assert daemon.log.rstrip().endswith("Stopped")

@@ -43,7 +43,8 @@ def verdicts(kind, value, tmp_path):
     """Whether the schema accepts it, and whether the reader does."""
     (tmp_path / "file.json").write_text(json.dumps(value))
     try:
-        read = bool(getattr(files, f"read_{kind}")(tmp_path / "file.json"))
+        getattr(files, f"read_{kind}")(tmp_path / "file.json")
+        read = True
     except InvalidArgumentError:
         read = False
     return jsonschema.Draft202012Validator(SCHEMAS[kind]).is_valid(value), read

@@ -10,13 +10,18 @@ from takeback.checkpoint.v1.content_pb2 import ExportedPath
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, ENTRY_KIND_FOLDER, ENTRY_KIND_SYMLINK, Entry
 from takeback_client import DataLossError, FailedPreconditionError, NotFoundError, UnavailableError, steps
 from takeback_client.export import write_export
+from takeback_shared.ids import new_id
 from tests.support.cli import files_in
 
 
+@pytest.fixture(scope="module")
+def service_names():
+    return ["sandbox", "checkpoint"]
+
+
 @pytest.fixture
-def takeback(stack, client, folder):
-    stack.start("sandbox", "checkpoint")
-    client.resources.add("app", folder, strategy="copy_on_write")
+def takeback(client, folder):
+    client.resources.add("app", folder, strategy="copy_on_write", update=True)
     return client
 
 
@@ -47,11 +52,11 @@ def test_work_in_place_is_restored_unless_it_was_applied(takeback, folder):
     assert files_in(folder) == before
 
 
-def test_a_lost_workspace_comes_back_with_a_rollback(takeback, stack):
+def test_a_lost_workspace_comes_back_with_a_rollback(takeback, shared_stack):
     with takeback.open_workspace("app") as workspace:
         workspace.run(steps.edit_file("util.py", "2 *", "3 *"))
         saved = workspace.checkpoint()
-        [place] = [path for path in stack.home.rglob(workspace.ref.workspace_id) if path.is_dir()]
+        [place] = [path for path in shared_stack.home.rglob(workspace.ref.workspace_id) if path.is_dir()]
         shutil.rmtree(place)
         workspace.rollback(saved.checkpoint_id)
         assert b"3 * n" in workspace.run(steps.read_file("util.py")).output
@@ -69,6 +74,7 @@ def test_a_workspace_that_gets_no_first_checkpoint_is_closed_again(takeback, sta
         assert workspace.sandboxes[0].in_place
 
 
+@pytest.mark.usefixtures("stack")
 def test_closing_releases_checkpoints_but_not_those_pinned(takeback):
     with takeback.open_workspace("app") as workspace:
         kept = workspace.checkpoint().checkpoint_id
@@ -128,12 +134,13 @@ def test_an_export_never_writes_outside_its_folder_and_leaves_nothing_if_it_fail
 
 @pytest.mark.parametrize("theirs", [[], ["same.txt"]])
 def test_an_own_loop_can_ask_what_an_apply_came_to_and_what_it_wrote(takeback, folder, theirs):
+    request_id = new_id()
     with takeback.open_workspace("app") as workspace:
         workspace.shell("touch own.txt same.txt")
         for name in theirs:
             (folder / name).touch()
-        receipt = workspace.apply(workspace.diff().checkpoint_id, request_id="first").receipt
-        assert workspace.settle("first").written == receipt
+        receipt = workspace.apply(workspace.diff().checkpoint_id, request_id=request_id).receipt
+        assert workspace.settle(request_id).written == receipt
         assert workspace.settle("second").HasField("not_written")
         written = [change.path.decode() for change in workspace.written(receipt).changes()]
         assert written + theirs == ["own.txt", "same.txt"]

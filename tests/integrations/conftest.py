@@ -3,8 +3,9 @@ import itertools
 import pytest
 
 from takeback_client import Client
+from tests.integrations.parsed_page import ParsedPage
 from tests.support.cli import Cli, make_app, point_at
-from tests.support.stack import Stack
+from tests.support.shared_stack import running_stack
 
 _numbers = itertools.count()
 
@@ -12,12 +13,9 @@ _numbers = itertools.count()
 @pytest.fixture(scope="module")
 def services(tmp_path_factory):
     """The four services, shared by a module's tests, which the environment points at."""
-    home = tmp_path_factory.mktemp("home")
-    stack = Stack(home, lambda name: f"sqlite:///{home}/{name}.db")
-    with pytest.MonkeyPatch.context() as patch:
+    with running_stack(tmp_path_factory.mktemp("home")) as stack, pytest.MonkeyPatch.context() as patch:
         point_at(stack, patch)
-        yield stack.start()
-        stack.close()
+        yield stack
 
 
 @pytest.fixture
@@ -42,3 +40,12 @@ def project(takeback, app):
     name = f"test-{next(_numbers)}/app"
     takeback.resources.add(name, app)
     return takeback.projects.create(name, [name]).name
+
+
+@pytest.fixture
+def page_of(cli, tmp_path):
+    def make(plan, *options):
+        cli("plan", "report", plan.plan_id[-8:], "--output", tmp_path / "page.html", *options)
+        return ParsedPage((tmp_path / "page.html").read_text())
+
+    return make

@@ -39,13 +39,19 @@ def browser():
 @pytest.fixture
 def visit(browser, cli, tmp_path):
     """Opens a plan's page offline. The test fails if the page asks for anything else, or the browser complains."""
-    path, opened = tmp_path / "page.html", []
+    path = tmp_path / "page.html"
+    opened = []
 
     def open_page(plan, fragment="", **options):
         cli("plan", "report", plan.plan_id, "--output", path)
         page = browser.new_page(offline=True, **options)
         page.complaints = []
-        page.on("request", lambda each: each.url.startswith(path.as_uri()) or page.complaints.append(each.url))
+
+        def complain_of_other_loads(request):
+            if not request.url.startswith(path.as_uri()):
+                page.complaints.append(request.url)
+
+        page.on("request", complain_of_other_loads)
         page.on("console", lambda message: page.complaints.append(message.text))
         page.on("pageerror", lambda error: page.complaints.append(error.message))
         page.goto(path.as_uri() + fragment)
@@ -154,7 +160,8 @@ def test_the_filter_finds_every_path_and_word_and_no_part_of_an_id(visit, takeba
     plan = takeback.open_plan(project)
     many = plan.shell("for n in $(seq 150); do touch file-$n.txt; done", name="many")
     plan.shell(f"true {'padding ' * 60} needle", name="long")
-    page, decision_id = visit(plan), many.decision_id
+    page = visit(plan)
+    decision_id = many.decision_id
     for word, found in (
         ("app/file-99.txt", "many"),
         ("needle", "long"),

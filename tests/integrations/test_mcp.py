@@ -61,7 +61,8 @@ async def test_an_agent_works_over_stdio_and_nothing_real_changes(takeback, proj
         await call(agent, "delete_file", path="main.py")
         assert (await call(agent, "list_files", path="docs"))[0] == "docs/new.json\n"
         output, note = await call(agent, "shell", failed=True, command="printf 'no\\377'; exit 3")
-        assert (output, "exit code 3" in note) == ("no\\xff", True)
+        assert output == "no\\xff"
+        assert "exit code 3" in note
         _, note = await call(agent, "shell", failed=True, command="rm LICENSE")
         assert "keep-licence" in note
         assert "put back: app/LICENSE" in note
@@ -97,12 +98,16 @@ async def test_an_older_client_waits_over_stdio_for_a_persons_answer(takeback, p
 
 async def test_long_results_come_in_parts_that_add_up(takeback, project):
     async def whole(tool, **arguments):
-        text, offset = "", ["0"]
-        while offset:
-            part, note = await call(agent, tool, offset=int(offset[0]), **arguments)
+        text = ""
+        offset = 0
+        while True:
+            part, note = await call(agent, tool, offset=offset, **arguments)
             assert len(part.encode()) <= 30_000
-            text, offset = text + part, re.findall(r"with offset (\d+)", note)
-        return text
+            text += part
+            more = re.search(r"with offset (\d+)", note)
+            if more is None:
+                return text
+            offset = int(more[1])
 
     plan = takeback.open_plan(project)
     async with mcp.Client(make_server(takeback, plan)) as agent:
@@ -124,7 +129,8 @@ async def test_calls_sent_together_take_effect_in_order(takeback, project):
 
 
 async def test_a_bad_call_is_explained_and_runs_nothing(takeback, project):
-    plan, other = takeback.open_plan(project), takeback.open_plan(project)
+    plan = takeback.open_plan(project)
+    other = takeback.open_plan(project)
     foreign = other.shell("echo private")
     async with mcp.Client(make_server(takeback, plan)) as agent:
         for tool, arguments, cause in [
@@ -193,7 +199,8 @@ def test_ctrl_c_ends_the_server_while_its_input_is_open(takeback, project):
 
 def test_a_plan_that_cannot_be_served_gets_one_line(takeback, project, cli, app):
     assert "no plan" in cli.refusal("mcp", "ZZZZ")
-    assert "it is cancelled" in cli.refusal("mcp", takeback.open_plan(project).cancel().plan_id)
+    cancelled = takeback.open_plan(project).cancel()
+    assert "it is cancelled. Make one with `takeback plan open PROJECT`." in cli.refusal("mcp", cancelled.plan_id)
     rule = Invariant(name="signed", command="test -e signature", time="CHECK_TIME_BEFORE_APPLY")
     takeback.actions.create(Action(name="eager", steps=[steps.shell("touch new")], invariants=[rule]))
     eager = takeback.use_action("eager", project, automation_profile="ci")
@@ -221,4 +228,5 @@ def test_a_propagator_that_is_not_installed_gets_a_warning(takeback, project, mo
     monkeypatch.setenv("OTEL_PROPAGATORS", "tracecontext,xray")
     command = [COMMAND, "mcp", takeback.open_plan(project).plan_id]
     done = subprocess.run(command, input="", capture_output=True, text=True, check=False)
-    assert (done.returncode, "OTEL_PROPAGATORS is ignored" in done.stderr) == (0, True)
+    assert done.returncode == 0
+    assert "OTEL_PROPAGATORS is ignored" in done.stderr

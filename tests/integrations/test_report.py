@@ -3,9 +3,6 @@
 import re
 import shlex
 import sqlite3
-from html.parser import HTMLParser
-
-import pytest
 
 from takeback.invariant.v1.invariant_pb2 import CHECK_TIME_BEFORE_APPLY, Invariant
 from takeback.plan.v1.action_pb2 import Action
@@ -14,46 +11,8 @@ from takeback.plan.v1.profile_pb2 import Gates, Guards, Limits, Profile
 from takeback_client import steps
 from takeback_client.report import gather
 from takeback_client.report.alerts import alerts_for
+from tests.integrations.parsed_page import ParsedPage
 from tests.integrations.plans import HOSTILE_SHOWN, eventful_plan, hostile_plan
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.rows, self._texts, self._into = [], [], {"": []}, ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        attributes = dict(attributes)
-        self.tags.append((tag, attributes))
-        self._texts.setdefault(self._into, []).append(" ")
-        if tag == "section":
-            self._into = attributes["id"]
-        if attributes.get("role") == "treeitem":
-            self.rows.append((int(attributes["aria-level"]), attributes["href"][1:]))
-
-    def handle_endtag(self, tag):
-        if tag == "section":
-            self._into = ""
-
-    def handle_data(self, data):
-        self._texts.setdefault(self._into, []).append(data)
-
-    def pane(self, name):
-        return " ".join("".join(self._texts[name]).split())
-
-    def decision(self, name):
-        [text] = [self.pane(pane) for _, pane in self.rows if self.pane(pane).startswith(f"{name} ")]
-        return text
-
-
-@pytest.fixture
-def page_of(cli, tmp_path):
-    def make(plan, *options):
-        cli("plan", "report", plan.plan_id[-8:], "--output", tmp_path / "page.html", *options)
-        return Page((tmp_path / "page.html").read_text())
-
-    return make
 
 
 def test_it_shows_the_tree_each_decision_and_the_total_diff(takeback, project, page_of):
@@ -66,7 +25,8 @@ def test_it_shows_the_tree_each_decision_and_the_total_diff(takeback, project, p
         (4, "further"),
         (3, "note"),
     ]
-    triple, relicense = page.decision("triple"), page.decision("relicense")
+    triple = page.decision("triple")
+    relicense = page.decision("relicense")
     for part in ("Command sed -i", "Output tripled", "Verdicts passed", "return 2 * n return 3 * n"):
         assert part in triple
     for part in ("violated rule keep-licence was broken", "Changes, which were put back", "mine"):
@@ -148,7 +108,9 @@ def test_it_passes_on_the_plans_own_warnings_the_gravest_first(takeback, project
     assert alerts_for(report) == []
     report.plan.MergeFrom(Plan(warnings=["No profile resolved."], unconfined=True))
     unconfined, warning = alerts_for(report)
-    assert (unconfined.tone, "unconfined" in unconfined.text, warning.text) == ("bad", True, "No profile resolved.")
+    assert unconfined.tone == "bad"
+    assert "unconfined" in unconfined.text
+    assert warning.text == "No profile resolved."
 
 
 def test_it_shows_rows_and_why_apply_was_refused(takeback, page_of, tmp_path):
@@ -203,7 +165,7 @@ def test_what_does_not_fit_is_said_to_be_missing(takeback, project, cli, tmp_pat
     done = cli("plan", "report", plan.plan_id, "-o", tmp_path / "page.html", "--format", "json")
     assert '"whole_diff": false' in done.out
     assert "too large for the page" in done.err
-    page = Page((tmp_path / "page.html").read_text())
+    page = ParsedPage((tmp_path / "page.html").read_text())
     for part in (
         "too large to show in full",
         "7 changes +100000",
@@ -217,7 +179,12 @@ def test_what_does_not_fit_is_said_to_be_missing(takeback, project, cli, tmp_pat
 def test_a_plan_that_moves_while_it_is_read_is_marked(takeback, project, page_of, monkeypatch):
     plan = takeback.open_plan(project)
     events = type(plan).events
-    monkeypatch.setattr(type(plan), "events", lambda self: plan.shell("touch late") and events(self))
+
+    def step_then_list_events(self):
+        plan.shell("touch late")
+        return events(self)
+
+    monkeypatch.setattr(type(plan), "events", step_then_list_events)
     review = page_of(plan).pane("review")
     assert "still moving" in review
     assert "Total diff: 0 changes" in review

@@ -9,7 +9,6 @@ import pytest
 from takeback.plan.v1.action_pb2 import Action
 from takeback_client import AbortedError, steps
 from takeback_client.mcp.tools import TOOLS
-from tests.integrations.test_report import page_of  # noqa: F401
 from tests.support.bench import git, make_folder, walk
 
 
@@ -24,11 +23,12 @@ def authors_of(cli, plan):
     return {each["path"]: [author["name"] for author in each["authors"]] for each in changes}
 
 
-def test_each_review_lists_what_apply_then_writes(takeback, project, app, cli, page_of):  # noqa: F811
+def test_each_review_lists_what_apply_then_writes(takeback, project, app, cli, page_of):
     make_folder(app / "nested", {"f": "1\n"}, repository=True)
     make_folder(app / "old/repository", {"g": "1\n"}, repository=True)
     make_folder(app, {"cache/build/out": "ignored\n", "cache/kept": "1\n"})
-    before, plan = walk(app), takeback.open_plan(project)
+    before = walk(app)
+    plan = takeback.open_plan(project)
     committed = plan.shell("cd nested; echo 2 > f; git -c user.name=A -c user.email=a@b commit -qam Inside")
     marked = plan.shell("echo 1 > tool; chmod 4755 tool; chmod g+s main.py", name="mark")
     plan.shell("rm -r old cache")
@@ -40,12 +40,16 @@ def test_each_review_lists_what_apply_then_writes(takeback, project, app, cli, p
     assert (reasons["app/tool"], reasons["app/main.py"]) == ("setid", "setid")
     assert reasons["app/nested/.git/index"] == "inside_git"
     assert {reasons[f"app/{name}"] for name in ("old", "old/repository", "cache")} == {"folder_not_empty"}
-    review, asked = page_of(plan).pane("review"), cli("plan", "apply", plan.plan_id, status=1)
+    review = page_of(plan).pane("review")
+    asked = cli("plan", "apply", plan.plan_id, status=1)
     told = TOOLS["diff"]().run(takeback, plan)
     assert "Total diff: 4 changes" in review
     for patch, rest in (review.split("Left out"), (asked.out, asked.err), (told.content, told.note)):
-        assert ("4755" in patch, ".git" in patch.replace("--git", ""), "100755" in patch) == (False, False, True)
-        assert ("setuid or setgid bit of 2 files" in rest, "nested repository's existing .git" in rest) == (True, True)
+        assert "4755" not in patch
+        assert ".git" not in patch.replace("--git", "")
+        assert "100755" in patch
+        assert "setuid or setgid bit of 2 files" in rest
+        assert "nested repository's existing .git" in rest
 
     delivery = plan.apply(diff["checkpoint_id"]).latest.receipt.deliveries[0]
     assert [each["path"] for each in diff["changes"]] == differing(before, walk(app))
@@ -59,7 +63,8 @@ def test_a_repository_that_the_plan_made_is_written_unless_a_person_made_one_the
     assert plan.shell("git -C fresh config my.setting 1").notices == plan.diff().left_out() == []
     git(app, "init", "-q", "fresh")
     [conflict] = plan.apply().latest.conflicts
-    assert (conflict.path, "since the plan began" in conflict.reason) == (b"fresh/.git", True)
+    assert conflict.path == b"fresh/.git"
+    assert "since the plan began" in conflict.reason
 
 
 def test_a_review_for_a_branch_lists_what_the_commit_holds(takeback, project, app, cli):
@@ -82,7 +87,7 @@ def test_nothing_is_left_out_of_a_folder_that_is_worked_on_in_place(takeback, pr
     assert [change.left_out for change in plan.diff().changes()] == [0, 0, 0]
 
 
-def test_authors_are_those_that_blame_names(takeback, project, app, cli, page_of):  # noqa: F811
+def test_authors_are_those_that_blame_names(takeback, project, app, cli, page_of):
     make_folder(app, {f"src/{n:03}.py": "a\n1\n2\n3\nb\n4\n5\n6\nc\n" for n in range(150)})
     plan = takeback.open_plan(project)
     plan.shell("sed -i s/a/A/ src/*", name="format")
@@ -97,7 +102,11 @@ def test_authors_are_those_that_blame_names(takeback, project, app, cli, page_of
     authors = authors_of(cli, plan)
     assert {tuple(authors[f"app/src/{n:03}.py"]) for n in (*range(144), 148)} == {("format",)}
     assert [authors[f"app/src/{n}.py"] for n in (149, 147, 146, 145, 144)] == [
-        *(["format", "later"], ["format", "remove"], ["format", "other"], ["other"], ["other"]),
+        ["format", "later"],
+        ["format", "remove"],
+        ["format", "other"],
+        ["other"],
+        ["other"],
     ]
     for path in ("app/log", "app/latest", "app/src/149.py", "app/src/148.py"):
         assert authors[path] == list(dict.fromkeys(line.decision_name for line in plan.blame(path) if line.decision_id))
@@ -119,7 +128,7 @@ def test_authors_are_never_those_of_a_later_state(takeback, project):
         list(review.authors())
 
 
-def test_no_file_tool_puts_an_ignored_files_content_on_the_page(takeback, project, app, page_of, tmp_path):  # noqa: F811
+def test_no_file_tool_puts_an_ignored_files_content_on_the_page(takeback, project, app, page_of, tmp_path):
     make_folder(app, {".gitignore": ".env\n", ".env": "KEY=private-0\n"})
     (app / "settings").symlink_to(".env")
     plan = takeback.open_plan(project)
@@ -139,7 +148,7 @@ def test_no_file_tool_puts_an_ignored_files_content_on_the_page(takeback, projec
     assert "private-2" in page_of(plan, "--include-ignored").pane("review")
 
 
-def test_statements_are_counted_and_drawn_from_what_they_did(takeback, cli, page_of, tmp_path):  # noqa: F811
+def test_statements_are_counted_and_drawn_from_what_they_did(takeback, cli, page_of, tmp_path):
     with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
         database.executescript(
             "CREATE TABLE items (name, price, note); INSERT INTO items VALUES ('tea', 2, 'x'), ('jam', 3, NULL);"
@@ -157,18 +166,20 @@ def test_statements_are_counted_and_drawn_from_what_they_did(takeback, cli, page
         assert plan.step(steps.sql(statement)).ok
     counts = [tuple(each["row_counts"].values()) for each in cli.json("plan", "diff", plan.plan_id)["changes"]]
     assert counts == [(0, 1, 0), (0, 0, 20_000), (1, 0, 0), (0, 0, 1), (0, 0, 0)]
-    page, drawn = page_of(plan), cli("plan", "apply", plan.plan_id, status=1).out
+    page = page_of(plan)
+    drawn = cli("plan", "apply", plan.plan_id, status=1).out
     assert "Total diff: 5 changes +2 \u221220002" in page.pane("review")
     assert "name price note updated tea 2 → 11 x" in page.pane("review")
     assert [attributes for _, attributes in page.tags].count({"class": "changed"}) == 2  # The step's, and the total's.
     assert "  ~  'tea'  '2' → '11'  'x'\n" in drawn
     assert "  +  'NULL'  NULL   NULL\n" in drawn
     for text in (page.pane("review"), drawn):
-        assert ("log: 20,000 rows deleted" in text, "items.note: 1 value lost" in text) == (True, True)
+        assert "log: 20,000 rows deleted" in text
+        assert "items.note: 1 value lost" in text
     assert "#   | + 10\n#   | - 1\n#   WHERE" in cli("plan", "diff", plan.plan_id).out
 
 
-def test_a_write_to_an_excluded_path_is_said_at_the_step_and_in_each_review(takeback, app, cli, page_of):  # noqa: F811
+def test_a_write_to_an_excluded_path_is_said_at_the_step_and_in_each_review(takeback, app, cli, page_of):
     takeback.resources.add("excluding/app", app, exclude=["out"])
     plan = takeback.open_plan(takeback.projects.create("excluding", ["excluding/app"]).name)
     said = "An excluded path was written, and no rollback or Apply covers it: app/out."
@@ -189,7 +200,8 @@ def test_a_write_to_an_excluded_path_is_said_at_the_step_and_in_each_review(take
     )
     assert said in TOOLS["diff"]().run(takeback, plan).note
     page = page_of(plan)
-    assert (f"{said} By move" in page.pane("review"), said in page.decision("move")) == (True, True)
+    assert f"{said} By move" in page.pane("review")
+    assert said in page.decision("move")
     plan.rollback(plan.latest.base_checkpoint_id)
     assert plan.diff().notices == []
 
@@ -200,7 +212,8 @@ def test_a_change_to_a_real_excluded_path_is_still_said_after_a_rollback(takebac
     removal = plan.shell("rm -r out")
     plan.rollback(plan.latest.base_checkpoint_id)
     [found] = plan.diff().notices
-    assert ("path was removed" in found.notice.message, found.decision_ids) == (True, [removal.decision_id])
+    assert "path was removed" in found.notice.message
+    assert found.decision_ids == [removal.decision_id]
 
 
 def test_a_notice_stays_with_a_kept_step_and_goes_with_an_undone_one(takeback, project):
@@ -210,7 +223,9 @@ def test_a_notice_stays_with_a_kept_step_and_goes_with_an_undone_one(takeback, p
     first, linked = list(plan.decisions())[-2:]
     takeback.decisions.correct(first.decision_id, "revert", step=steps.write_file("first", "2"))
     kept = takeback.decisions.explain(linked.decision_id).decision.run
-    assert (bool(kept.kept_from), len(kept.notices), kept.notices) == (True, 2, linked.run.notices)
+    assert kept.kept_from
+    assert len(kept.notices) == 2
+    assert kept.notices == linked.run.notices
     assert [(found.notice.paths, found.decision_ids) for found in plan.diff().notices] == [
         ([b"x", b"y"], [linked.decision_id])
     ]
@@ -218,7 +233,7 @@ def test_a_notice_stays_with_a_kept_step_and_goes_with_an_undone_one(takeback, p
     assert plan.diff().notices == []
 
 
-def test_a_decision_with_more_paths_than_the_filter_has_room_for_is_marked(takeback, project, page_of, monkeypatch):  # noqa: F811
+def test_a_decision_with_more_paths_than_the_filter_has_room_for_is_marked(takeback, project, page_of, monkeypatch):
     monkeypatch.setattr("takeback_client.report.page._SEARCH_BYTES", 1000)
     plan = takeback.open_plan(project)
     many = plan.shell("touch $(seq 500)")
