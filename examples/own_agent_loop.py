@@ -6,7 +6,6 @@ Each command that the agent proposes runs in a private copy of the folder. One t
 fails, is rolled back. The folder changes only if you accept the diff at the end.
 """
 
-import re
 import sys
 import uuid
 from collections.abc import Generator
@@ -25,7 +24,13 @@ def scripted_agent() -> Agent:
 
 def show(text: str) -> None:
     """Prints control characters as escapes, so that the agent's text cannot act on the terminal."""
-    print(re.sub(r"[^\n\t -~]", lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text))
+    print("".join(map(visible, text)))
+
+
+def visible(character: str) -> str:
+    if character.isprintable() or character in "\n\t":
+        return character
+    return character.encode("unicode_escape").decode()
 
 
 def attempt(workspace: Workspace, command: str, check: str) -> str:
@@ -71,4 +76,6 @@ def main(folder: str, check: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]) if len(sys.argv) == 3 else __doc__)
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    sys.exit(main(folder=sys.argv[1], check=sys.argv[2]))

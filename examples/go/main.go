@@ -43,7 +43,8 @@ func run(address, project string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	defer cancel()
 	ctx = metadata.AppendToOutgoingContext(ctx, "takeback-user-bin", "go-example")
-	plans, revisions := planv1.NewPlanServiceClient(connection), planv1.NewRevisionServiceClient(connection)
+	plans := planv1.NewPlanServiceClient(connection)
+	revisions := planv1.NewRevisionServiceClient(connection)
 
 	opened, err := plans.OpenPlan(ctx, &planv1.OpenPlanRequest{
 		RequestId: requestID(), Projects: []string{project}, Prompt: "Add a greeting",

@@ -16,7 +16,7 @@ const SHORT_ID_LENGTH = 8;
 const scrolled = new Map();
 let chosen = entries.get("#review");
 let cursor = rows[0];
-let remembering;
+let addressTimer;
 
 const level = (row) => Number(row.ariaLevel);
 const paneOf = (entry) => document.getElementById(entry.hash.slice(1));
@@ -54,13 +54,13 @@ function choose(entry) {
   show(entry);
   entry.focus();
   // Browsers limit how often the address may change, which a key that is held down would exceed.
-  clearTimeout(remembering);
-  remembering = setTimeout(() => history.replaceState(history.state, "", chosen.hash), 150);
+  clearTimeout(addressTimer);
+  addressTimer = setTimeout(() => history.replaceState(history.state, "", chosen.hash), 150);
 }
 
 // On a narrow screen the whole page scrolls, so each step of the history remembers how far.
 function leaveFor(hash) {
-  clearTimeout(remembering);
+  clearTimeout(addressTimer);
   history.replaceState({ top: scrollY }, "", chosen.hash);
   history.pushState(null, "", hash);
 }
@@ -115,9 +115,9 @@ function refresh() {
   if (cursor.hidden && shown.length) moveCursor(shown[0]);
 }
 
-function step(by) {
+function moveBy(rowCount) {
   const shown = shownRows();
-  choose(shown[Math.max(0, Math.min(shown.indexOf(cursor) + by, shown.length - 1))]);
+  choose(shown[Math.max(0, Math.min(shown.indexOf(cursor) + rowCount, shown.length - 1))]);
 }
 
 function nextFlagged() {
@@ -125,27 +125,41 @@ function nextFlagged() {
   choose([...rows.slice(from), ...rows.slice(0, from)].find((row) => row.matches(".flagged")));
 }
 
-const toTree = () => (cursor.hidden ? filter.focus() : choose(cursor));
+function focusTree() {
+  if (cursor.hidden) filter.focus();
+  else choose(cursor);
+}
+
+function foldOrGoToParent() {
+  if (cursor.ariaExpanded === "true") fold(cursor, true);
+  else choose(parentOf(cursor));
+}
+
+function unfoldOrGoToChild() {
+  if (cursor.ariaExpanded === "false") fold(cursor, false);
+  else if (cursor.ariaExpanded === "true") moveBy(1);
+}
+
 const KEYS = {
   tree: {
-    ArrowDown: () => step(1),
-    ArrowUp: () => step(-1),
-    PageDown: () => step(20),
-    PageUp: () => step(-20),
-    End: () => step(rows.length),
-    Home: () => step(-rows.length),
-    ArrowLeft: () => (cursor.ariaExpanded === "true" ? fold(cursor, true) : choose(parentOf(cursor))),
-    ArrowRight: () => (cursor.ariaExpanded === "false" ? fold(cursor, false) : cursor.ariaExpanded && step(1)),
+    ArrowDown: () => moveBy(1),
+    ArrowUp: () => moveBy(-1),
+    PageDown: () => moveBy(20),
+    PageUp: () => moveBy(-20),
+    End: () => moveBy(rows.length),
+    Home: () => moveBy(-rows.length),
+    ArrowLeft: foldOrGoToParent,
+    ArrowRight: unfoldOrGoToChild,
     Enter: () => {
       if (narrow.matches) return visit(cursor);
       choose(cursor);
       main.focus();
     },
   },
-  filter: { ArrowDown: toTree, Enter: toTree },
+  filter: { ArrowDown: focusTree, Enter: focusTree },
   page: {
-    j: () => step(isRow(chosen) ? 1 : 0),
-    k: () => step(isRow(chosen) ? -1 : 0),
+    j: () => moveBy(isRow(chosen) ? 1 : 0),
+    k: () => moveBy(isRow(chosen) ? -1 : 0),
     n: nextFlagged,
     r: () => {
       choose(entries.get("#review"));
@@ -153,14 +167,20 @@ const KEYS = {
       showDetails();
     },
     "/": () => filter.focus(),
-    Escape: toTree,
+    Escape: focusTree,
   },
 };
 
+function actionFor({ key, target }) {
+  if (target === filter) return KEYS.filter[key];
+  const inTree = tree.contains(target) || target === document.body;
+  if (inTree && key in KEYS.tree) return KEYS.tree[key];
+  return KEYS.page[key];
+}
+
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  const inTree = tree.contains(event.target) || event.target === document.body;
-  const action = event.target === filter ? KEYS.filter[event.key] : (inTree && KEYS.tree[event.key]) || KEYS.page[event.key];
+  const action = actionFor(event);
   if (action) {
     event.preventDefault();
     action();
