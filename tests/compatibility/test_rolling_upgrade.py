@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 from takeback.plan.v1.plan_pb2 import Plan
 from takeback_plan import app
-from takeback_plan.domain import state, turns
-from takeback_plan.signals import Signals
+from takeback_plan.domain import intents, position, state, turns
+from takeback_plan.runtime.notifier import PlanNotifier
 from takeback_plan.store.tables import plans
 from takeback_sandbox.tables import applies
 from takeback_shared.db.database import Database
@@ -29,6 +29,18 @@ kinds = {**vars(state), **vars(turns)}.values()
 kinds = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, state.Stored)]
 print(json.dumps({kind.__name__: list(kind.model_fields) for kind in kinds}))
 """
+RENAMED = {
+    "Briefing": "TurnInput",
+    "Conduct": "FailureCounts",
+    "Notes": "RunState",
+    "Result": "ToolResult",
+    "Scratch": "ScratchWorkspace",
+    "Speech": "TextPart",
+    "Spending": "ModelUsage",
+    "Task": "DecisionState",
+    "Thought": "ThoughtPart",
+    "Work": "ExecutorState",
+}
 UNDO = """
 import json, sys
 from takeback_sandbox.apply.swap import Swap
@@ -91,9 +103,9 @@ def test_both_releases_work_on_a_plan_that_uses_no_new_feature(replicas):
 
 def test_no_field_that_the_release_lacks_is_stored_at_its_default(release):
     released = json.loads(release.python(LIST_FIELDS))
-    today = {**vars(state), **vars(turns)}
+    today = vars(intents) | vars(position) | vars(state) | vars(turns)
     for name, fields in released.items():
-        kind = today[name]
+        kind = today[RENAMED.get(name, name)]
         assert issubclass(kind, Stored)
         required = {key: None for key, field in kind.model_fields.items() if field.is_required()}
         written = kind.model_construct(**required).model_dump(warnings=False)
@@ -153,15 +165,15 @@ def test_a_newer_replicas_plan_is_refused_by_name_and_holds_up_no_other(stack_on
 
 def test_notifications_of_new_kinds_wake_waiters_and_leave_the_listener_running(postgres):
     with closing(Database(postgres.new_database())) as database:
-        signals = Signals(database)
+        notifier = PlanNotifier(database)
 
         def wakes(payload):
-            with signals.waiting("plan", every_change=False) as woken:
+            with notifier.waiting("plan", every_change=False) as woken:
                 with database.write() as connection:
                     for each in ("", payload):
                         connection.execute(sa.select(sa.func.pg_notify("takeback_plans", each)))
                 return woken.wait(0.05)
 
-        with signals.listening():
+        with notifier.listening():
             eventually(lambda: wakes("other plan output 4096"))
             eventually(lambda: wakes("other plan settled with more words"))

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from takeback.type.v1.workspace_pb2 import STRATEGY_OVERLAY
-from takeback_plan.executor import deciding
+from takeback_plan.decision import finish
 from tests.crashes.disks import FreedOnDemand, mounted
 from tests.plan.pilot import Pilot, refused, sh, standing
 from tests.sandbox.databases.support import Real
@@ -37,7 +37,7 @@ def test_a_caller_hears_of_a_failure_that_there_is_no_space_to_record(disk, disk
     services = Stack(tmp_path / "home", lambda name: f"sqlite:///{disk}/{name}.db").start()
     try:
         plan = Pilot(services, tmp_path).run(sh("echo line >> log"), profile="supervised")
-        monkeypatch.setattr(deciding, "fault_point", fill_once)
+        monkeypatch.setattr(finish, "fault_point", fill_once)
         with refused("DISK_FULL", "is held up. Free some space"):
             plan.execute()
         disks.wait_for_room()

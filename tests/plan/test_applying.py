@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 
-from takeback_plan.executor.session import Session
+from takeback_plan.runtime.lease import PlanLease
 from takeback_shared.db.database import Database
 from tests.plan.pilot import eventually, refused, sh, sql, standing, status, write
 from tests.support.bench import FILE_STRATEGIES, git, walk
@@ -99,7 +99,7 @@ def test_a_branch_that_conflicts_is_told_what_would_help(pilot):
     plan = pilot.run(write("f", "3\n"), on=(project, folder), invariants=[rule])
     assert "commit what the plan builds on" in plan.apply(branch="work").error.message
     git(folder, "commit", "-am", "Theirs")
-    assert plan.apply(branch="main").error.message.endswith("Mend that, then apply again.")
+    assert plan.apply(branch="main").error.message.endswith("Fix that, then apply again.")
     assert ["merged" in each.message for each in plan.events("rules_checked")] == [False, False]
 
 
@@ -110,12 +110,12 @@ def test_a_resource_that_moves_during_every_check_constrains_the_apply(pilot, mo
     steps = write("ours", "1"), sql("INSERT INTO t VALUES (1)")
     plan = pilot.run(*steps, database=f"sqlite:///{tmp_path}/real.db", invariants=[rule])
 
-    def someone_writes(_session, progress):
+    def someone_writes(_lease, progress):
         if progress.startswith("Checking"):
             (plan.folder / str(len(walk(plan.folder)))).touch()
 
     with monkeypatch.context() as patch:
-        patch.setattr(Session, "report", someone_writes)
+        patch.setattr(PlanLease, "report", someone_writes)
         assert plan.apply().error.reason == "RESOURCE_KEEPS_MOVING"
     assert (len(walk(plan.folder)), b"ours" in walk(plan.folder)) == (4, False)
     assert [each.change_count for each in plan.apply().receipt.deliveries] == [1, 1]

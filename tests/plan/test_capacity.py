@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from takeback_plan.signals import Signals
+from takeback_plan.runtime.notifier import PlanNotifier
 from takeback_plan.store.plans import PlanStore
 from takeback_shared.db.database import Database
 from tests.plan.pilot import Flight, Pilot, eventually, sh
@@ -24,7 +24,7 @@ def test_a_plan_queues_without_holding_a_worker_until_another_ends(stack, tmp_pa
     second, third = (pilot.run(sh("echo 1 >> log"), detach=True) for _ in range(2))
     eventually(lambda: waits_for_room(second) and waits_for_room(third))
     with closing(Database(stack.database_url("plan"))) as database:
-        eventually(lambda: PlanStore(database, Signals(database), 20).count_queued() == 2)
+        eventually(lambda: PlanStore(database, PlanNotifier(database), 20).count_queued() == 2)
     assert first.step("true").exit_code == 0
     pilot.CancelPlan(plan_id=third.id)
     pilot.CancelPlan(plan_id=first.id)

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from takeback.type.v1.change_pb2 import LAYOUT_FILES, Change, Entry
 from takeback.type.v1.step_pb2 import Step
+from takeback_plan.clients import ServiceClients
 from takeback_plan.domain import authorship
 from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.footprints import Footprint
-from takeback_plan.downstream import Downstream
 from tests.plan.pilot import sh, write
 
 RULE = {"name": "small", "text": "Small", "cel": "total.paths < 9"}
@@ -23,15 +23,15 @@ RULE = {"name": "small", "text": "Small", "cel": "total.paths < 9"}
 @pytest.fixture
 def work(monkeypatch):
     """Counts the changes that the plan service fetches and compares, and the files that it reads."""
-    done, changes, read, meets = Counter(), Downstream.changes, Downstream.read, Footprint._meets
+    done, changes, read, meets = Counter(), ServiceClients.changes, ServiceClients.read, Footprint._meets
 
     def fetching(*arguments, **options):
         for change in changes(*arguments, **options):
             done["fetched"] += 1
             yield change
 
-    monkeypatch.setattr(Downstream, "changes", fetching)
-    monkeypatch.setattr(Downstream, "read", lambda *given: done.update(["read"]) or read(*given))
+    monkeypatch.setattr(ServiceClients, "changes", fetching)
+    monkeypatch.setattr(ServiceClients, "read", lambda *given: done.update(["read"]) or read(*given))
     monkeypatch.setattr(Footprint, "_meets", lambda *given: done.update(["compared"]) or meets(*given))
     return done
 

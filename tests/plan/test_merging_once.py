@@ -2,7 +2,7 @@
 
 import pytest
 
-from takeback_checkpoint import transfer
+from takeback_shared import faults
 from takeback_shared.errors import UnavailableError
 from tests.plan.pilot import Pilot, write
 
@@ -22,7 +22,7 @@ def losing(request, stack, tmp_path, monkeypatch):
                         stack.restart("sandbox")
                     raise UnavailableError("DATABASE_UNAVAILABLE", "It is away.")
 
-        monkeypatch.setattr(transfer, "fault_point", fail_once)
+        monkeypatch.setattr(faults, "triggers", [fail_once])
         return merges
 
     return Pilot(stack.start(), tmp_path), lose_next

@@ -7,7 +7,7 @@ import pytest
 
 from takeback.plan.v1.plan_pb2 import Plan
 from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
-from takeback_plan.domain.repeats import check_repeat
+from takeback_plan.domain.repeated_apply import check_repeat
 from takeback_sandbox.apply import swap
 from tests.plan.conftest import IMPATIENT
 from tests.plan.pilot import Pilot, refused, sh, standing, write

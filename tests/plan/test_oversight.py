@@ -2,9 +2,11 @@ import pytest
 
 from takeback.plan.v1.decision_pb2 import Decision, Run
 from takeback.plan.v1.profile_pb2 import GATE_FIX, Gate, Profile
-from takeback_plan.commands import creating
+from takeback_plan.domain.position import Position
 from takeback_plan.domain.profiles import asking_gate, built_in_profiles
-from takeback_plan.domain.state import Notes, Position, RunRecord, Task
+from takeback_plan.domain.records import RunRecord
+from takeback_plan.domain.state import DecisionState, RunState
+from takeback_plan.operations import create
 from takeback_shared.errors import TakebackError
 from tests.plan.pilot import Flight, refused, sh, standing, status, word, write
 
@@ -47,7 +49,7 @@ def test_each_built_in_profile_asks_at_its_gates(pilot, profile, confidence, ask
 
 @pytest.mark.parametrize(("confidence", "asking"), [(0.8, {"cautious"}), (0.79, set())])
 def test_the_fix_gate_of_each_built_in_profile(confidence, asking):
-    notes = Notes(task=Task(fixing=True), before=Position())
+    notes = RunState(decision=DecisionState(fixing=True), before=Position())
     record = RunRecord(Run(), Decision(confidence=confidence), notes, live=True)
     passing = {name for name, profile in built_in_profiles().items() if asking_gate(profile, record) != GATE_FIX}
     assert passing == {"trusted", "auto", "ci", "full-auto", *asking}
@@ -173,7 +175,7 @@ def test_rules_are_frozen_with_the_plan_and_go_with_their_project(pilot):
 def test_a_project_that_is_deleted_while_a_plan_is_made_gives_no_plan_without_its_rules(pilot, monkeypatch):
     project, _ = pilot.project()
     pilot.CreateInvariant(invariant={"name": "keep", "project": project, "protect": {"globs": ["a"]}})
-    monkeypatch.setattr(creating, "check_short_names", lambda _names: pilot.DeleteProject(name=project))
+    monkeypatch.setattr(create, "check_short_names", lambda _names: pilot.DeleteProject(name=project))
     with refused("PROJECT_NOT_FOUND"):
         pilot.OpenPlan(projects=[project])
 

@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 
 from takeback_plan import app
-from takeback_plan.executor.workspace import Workspace
+from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
 from takeback_plan.store import tables
 from takeback_shared.db.database import Database
 from takeback_shared.rpc.channels import connect
@@ -102,7 +102,7 @@ def test_a_second_replica_takes_over_from_one_that_dies_or_stops(replicas, fork_
 
 
 def test_a_full_replica_leaves_work_to_another_and_hears_of_its_end(replicas, monkeypatch):
-    monkeypatch.setattr("takeback_plan.commands.desk.POLL_SECONDS", 600)
+    monkeypatch.setattr("takeback_plan.runtime.dispatcher.POLL_SECONDS", 600)
     first, _ = replicas
     long, short = first.run(), first.run()
     long.step("sleep 600", detach=True)
@@ -199,7 +199,7 @@ def test_a_checkpoint_that_a_crash_kept_from_the_plan_can_be_returned_to(own_pil
 @pytest.mark.parametrize("cancelled", ["before", "after"])
 def test_a_cancel_that_races_the_first_open_leaves_no_workspace(pilot, monkeypatch, strategy, cancelled):
     plan = pilot.run(APPEND, strategy=strategy, profile="supervised")
-    real_open, returned = Workspace.open, threading.Event()
+    real_open, returned = PlanWorkspace.open, threading.Event()
 
     def raced(workspace, **options):
         monkeypatch.undo()
@@ -212,7 +212,7 @@ def test_a_cancel_that_races_the_first_open_leaves_no_workspace(pilot, monkeypat
         finally:
             returned.set()
 
-    monkeypatch.setattr(Workspace, "open", raced)
+    monkeypatch.setattr(PlanWorkspace, "open", raced)
     assert (plan.execute(), returned.wait(30)) == ("execute cancelled", True)
     eventually(lambda: not (pilot.services.home / "sandbox/workspaces" / plan.id).exists())
     assert (plan.checkpoints(), walk(plan.folder)) == ([], {})
@@ -224,7 +224,7 @@ def test_a_plan_that_has_ended_does_not_keep_its_folder_from_the_next(pilot, mon
         raise OSError(errno.ENOSPC, "full")
 
     first = pilot.run(APPEND, strategy="snapshot")
-    monkeypatch.setattr(Workspace, "close", fail)
+    monkeypatch.setattr(PlanWorkspace, "close", fail)
     assert first.cancel() == "execute cancelled"
     second = pilot.run(APPEND, on=(first.project, first.folder))
     assert (second.standing, second.files()) == ("execute complete", {"log": "line\n"})

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from takeback_plan.downstream import Downstream
+from takeback_plan.clients import ServiceClients
 from takeback_sandbox.tables import applies
 from takeback_shared.db.database import Database
 from takeback_shared.errors import UnavailableError
@@ -85,7 +85,7 @@ def test_a_revert_records_what_closing_could_not_and_never_guesses(own_pilot, mo
 
     plans = [own_pilot.run(sh("echo 2 | tee other dir/x"), files=FILES) for _ in range(2)]
     with monkeypatch.context() as patch:
-        patch.setattr(Downstream, "record_apply", away)
+        patch.setattr(ServiceClients, "record_apply", away)
         for plan in plans:
             person_does(plan, "echo 2 > other")
             forgotten = plan.apply().receipt.apply_id

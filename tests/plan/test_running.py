@@ -8,8 +8,9 @@ import pytest
 import sqlalchemy as sa
 
 from takeback.plan.v1 import decision_pb2, plan_pb2
-from takeback_plan.executor.session import Session
-from takeback_plan.signals import News, Signals
+from takeback_plan.domain.change_kinds import ChangeKind
+from takeback_plan.runtime.lease import PlanLease
+from takeback_plan.runtime.notifier import PlanNotifier
 from takeback_shared.db.database import Database
 from tests.plan.pilot import Pilot, eventually, refused, sh, standing, status, word, write
 from tests.support.bench import FILE_STRATEGIES, make_folder, walk
@@ -245,14 +246,14 @@ def test_a_step_costs_three_commits_and_four_calls(stack, tmp_path, monkeypatch)
     stack.settings["plan"]["lease_seconds"] = 3600  # No renewal falls among the commits that are counted.
     own_pilot = Pilot(stack.start(), tmp_path)
     plan = own_pilot.run(invariants=[KEEP_LICENCE])
-    work, write_to, call = [], Database.write, Session.call
+    work, write_to, call = [], Database.write, PlanLease.call
 
     def counted_write(database):
         work.extend(["commit"] * database.engine.url.database.endswith("plan.db"))
         return write_to(database)
 
     monkeypatch.setattr(Database, "write", counted_write)
-    monkeypatch.setattr(Session, "call", lambda *arguments: work.append("call") or call(*arguments))
+    monkeypatch.setattr(PlanLease, "call", lambda *arguments: work.append("call") or call(*arguments))
     for number in range(20):
         work.clear()
         plan.step(write(f"f{number}", "x"))
@@ -289,12 +290,12 @@ def test_a_repeated_checkpoint_or_project_returns_the_first(pilot):
 
 def test_replicas_hear_of_each_other_again_after_their_connection_is_cut(postgres):
     with closing(Database(postgres.new_database())) as database:
-        here, there = Signals(database), Signals(database)
+        here, there = PlanNotifier(database), PlanNotifier(database)
         listener = "FROM pg_stat_activity WHERE query LIKE 'LISTEN%' AND datname = current_database()"
 
         def heard():
             with database.write() as connection:
-                there.announce(connection, "plan", News.QUEUED)
+                there.announce(connection, "plan", ChangeKind.QUEUED)
             return here.work_due.wait(0.05)
 
         with here.listening(), database.read() as connection:

@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from takeback_plan.domain.state import Notes, Position, Work
+from takeback_plan.domain.position import Position
+from takeback_plan.domain.state import ExecutorState, RunState
 from takeback_plan.domain.turns import Turn
 from takeback_shared.db.stored import Stored, added
 from tests.plan.pilot import refused
 
-KINDS = {"plans.work": Work, "runs.notes": Notes, "marks.position": Position, "turns.body": Turn}
+KINDS = {"plans.work": ExecutorState, "runs.notes": RunState, "marks.position": Position, "turns.body": Turn}
 ROWS = [json.loads(line) for line in Path(__file__).with_name("stored.jsonl").read_text().splitlines()]
 
 
@@ -68,7 +69,7 @@ def test_damage_is_not_blamed_on_a_newer_release():
 
 def test_a_hint_from_a_newer_release_is_written_back():
     position = read("marks.position", {"hint_cost": {"cents": 3}})
-    assert json.loads(position.but(depth=2).encode())["hint_cost"] == {"cents": 3}
+    assert json.loads(position.replace(depth=2).encode())["hint_cost"] == {"cents": 3}
 
 
 def test_an_added_field_is_stored_only_while_it_is_in_use():

@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from takeback_plan.commands.desk import Call
-from takeback_plan.executor.session import Session
+from takeback_plan.runtime.call import Call
+from takeback_plan.runtime.lease import PlanLease
 from tests.plan.pilot import refused, sh, standing, status, write
 from tests.support.bench import walk
 
@@ -413,9 +413,9 @@ def test_markers_that_a_file_shows_on_purpose_do_not_block_apply(pilot):
 def test_a_bisect_that_outlasts_its_caller_goes_on_and_reports_in_an_event(pilot, monkeypatch):
     plan = pilot.run(write("a", "1", "it"))
     gone = threading.Event()
-    monkeypatch.setattr(Session, "report", lambda _session, _message: gone.wait(30))
+    monkeypatch.setattr(PlanLease, "report", lambda _lease, _message: gone.wait(30))
     with monkeypatch.context() as hurried, refused("STILL_RUNNING"):
-        hurried.setattr(Call, "patience", lambda _call: 0)
+        hurried.setattr(Call, "seconds_left", lambda _call: 0)
         pilot.BisectPlan(plan_id=plan.id, shell={"command": "! test -e a"})
     gone.set()
     assert (plan.settled(), 'first fails after "it"' in plan.events()[-1].message) == ("execute complete", True)

@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from takeback_client import Client
-from takeback_plan.signals import Signals
+from takeback_plan.runtime.notifier import PlanNotifier
 from takeback_shared.db.database import Database
 from takeback_shared.errors import FailedPreconditionError
 from tests.sandbox.databases.support import Plan, Real
@@ -93,7 +93,7 @@ def test_the_services_work_behind_it_under_repeatable_read(postgres, pooler, tmp
 def test_a_plan_replica_behind_it_polls_instead_of_leaving_a_listener_in_the_pool(postgres, pooler):
     url = pooler.url(postgres.new_database())
     with closing(Database(url)) as database:
-        signals = Signals(database)
-        with signals.listening(), signals.waiting("plan", every_change=False) as woken:
+        notifier = PlanNotifier(database)
+        with notifier.listening(), notifier.waiting("plan", every_change=False) as woken:
             assert woken.wait(30)
             assert in_every_session(url, "SELECT count(*) FROM pg_listening_channels()") == {(0,)}

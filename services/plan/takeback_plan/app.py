@@ -7,28 +7,32 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from pydantic import Field
 
-from takeback_plan.commands.creating import Creating
-from takeback_plan.commands.deriving import Deriving
-from takeback_plan.commands.desk import Desk
-from takeback_plan.commands.inspecting import Inspecting
-from takeback_plan.commands.revising import Revising
-from takeback_plan.commands.steering import Steering
-from takeback_plan.downstream import Downstream
-from takeback_plan.executor.actors import available_actors
-from takeback_plan.executor.llm.settings import LlmSettings
-from takeback_plan.executor.session import Surroundings
-from takeback_plan.executor.workers import Workers
-from takeback_plan.rpc.catalog import Actions, Profiles, Projects
-from takeback_plan.rpc.plans import Decisions, Plans
-from takeback_plan.rpc.revisions import Histories, Revisions
-from takeback_plan.signals import Signals
+from takeback.plan.v1.action_pb2 import ACTOR_TYPE_EXTERNAL, ACTOR_TYPE_LLM, ACTOR_TYPE_SCRIPT
+from takeback_plan.actors.external import ExternalActor
+from takeback_plan.actors.llm.actor import LlmActor
+from takeback_plan.actors.llm.settings import LlmSettings
+from takeback_plan.actors.protocol import Actors
+from takeback_plan.actors.script import ScriptActor
+from takeback_plan.clients import ServiceClients
+from takeback_plan.driver.next_work import PlanDriver
+from takeback_plan.operations.define import DefinitionEditor
+from takeback_plan.rpc.decisions import DecisionServicer
+from takeback_plan.rpc.definitions import ActionServicer, ProfileServicer, ProjectServicer
+from takeback_plan.rpc.history import HistoryServicer
+from takeback_plan.rpc.plans import PlanServicer
+from takeback_plan.rpc.revisions import RevisionServicer
+from takeback_plan.runtime.dispatcher import CommandDispatcher
+from takeback_plan.runtime.lease import WorkerDependencies
+from takeback_plan.runtime.notifier import PlanNotifier
+from takeback_plan.runtime.workers import PlanWorkers
 from takeback_plan.store import tables
-from takeback_plan.store.catalog import Catalog
-from takeback_plan.store.owners import finders
+from takeback_plan.store.definitions import Definitions
+from takeback_plan.store.plan_scoped_ids import finders
 from takeback_plan.store.plans import PlanStore
 from takeback_shared.db.database import Database
 from takeback_shared.db.idempotency import Requests
@@ -68,36 +72,49 @@ def assemble(
     settings: Settings, database: Database, telemetry: Telemetry, stack: ExitStack
 ) -> tuple[list[object], AbstractContextManager[None]]:
     """Returns the servicers, and the context in which workers run, which must end before the server does."""
-    signals = Signals(database)
-    stack.enter_context(signals.listening())
+    notifier = PlanNotifier(database)
+    stack.enter_context(notifier.listening())
     # Claims can race past the limit, and cancels ignore it. Threads are only made when they are needed.
     pool = stack.enter_context(ThreadPoolExecutor(settings.workers + 2 * settings.max_calls, "plan"))
     # The channels close before the pool is waited for, which frees workers that are still in a call.
     peers = stack.enter_context(closing(Peers(settings, telemetry, "checkpoint", "invariant", "sandbox")))
-    downstream, actors, catalog = Downstream(peers), available_actors(settings, os.environ), Catalog(database)
-    store = PlanStore(database, signals, settings.lease_seconds)
-    surroundings = Surroundings(store, downstream, threading.Event(), settings.outage_seconds, telemetry)
-    workers = Workers(
-        surroundings, actors, pool, signals.work_due, capacity=settings.workers, lease_seconds=settings.lease_seconds
+    clients = ServiceClients(peers)
+    store = PlanStore(database, notifier, settings.lease_seconds)
+    definitions = Definitions(database)
+    requests = Requests(database, tables.requests)
+    actors: Actors = {
+        ACTOR_TYPE_SCRIPT: ScriptActor(),
+        ACTOR_TYPE_EXTERNAL: ExternalActor(),
+        ACTOR_TYPE_LLM: LlmActor(settings, os.environ),
+    }
+    workers = PlanWorkers(
+        WorkerDependencies(store, clients, threading.Event(), settings.outage_seconds, telemetry),
+        partial(PlanDriver, actors),
+        pool,
+        notifier.work_due,
+        capacity=settings.workers,
+        lease_seconds=settings.lease_seconds,
     )
-    desk = Desk(store, Requests(database, tables.requests), workers, signals, telemetry)
-    steering, revising = Steering(desk, downstream), Revising(desk, downstream)
+    dispatcher = CommandDispatcher(store, requests, workers, notifier, telemetry)
+    editor = DefinitionEditor(requests, definitions, clients)
     servicers: list[object] = [
-        *(kind(database, desk.requests, catalog, downstream) for kind in (Actions, Projects, Profiles)),
-        Plans(store, desk, Creating(desk, catalog, downstream, actors), steering),
-        Decisions(store, steering),
-        Revisions(revising, Deriving(desk, downstream)),
-        Histories(store, Inspecting(store, downstream, signals), revising),
+        ActionServicer(database, definitions, editor),
+        ProjectServicer(database, definitions, editor),
+        ProfileServicer(database, definitions, editor),
+        PlanServicer(dispatcher, clients, definitions, actors),
+        DecisionServicer(dispatcher),
+        RevisionServicer(dispatcher, clients),
+        HistoryServicer(dispatcher, clients, notifier),
     ]
-    return servicers, _working(workers, signals, settings.drain_seconds)
+    return servicers, _working(workers, notifier, settings.drain_seconds)
 
 
 @contextmanager
-def _working(workers: Workers, signals: Signals, drain_seconds: float) -> Iterator[None]:
+def _working(workers: PlanWorkers, notifier: PlanNotifier, drain_seconds: float) -> Iterator[None]:
     workers.start()
     try:
         yield
     finally:
         # Callers are sent away only after the steps that they wait for have had their time to finish.
         workers.drain(drain_seconds)
-        signals.stop()
+        notifier.stop()

@@ -20,14 +20,21 @@ def added(default: Value) -> Value:
     return Field(default=default, exclude_if=lambda value: bool(value == default))
 
 
+def stored_as(key: str, **default: Any) -> Any:
+    """Declares a field whose key in stored JSON is not its name, as when the field has been renamed."""
+    return Field(validation_alias=key, serialization_alias=key, **default)
+
+
 class Stored(BaseModel):
-    """A field's name is its key.
+    """A field's name is its key, unless it is declared with `stored_as`.
 
     An unknown key may change what has to be done, so it is refused. One that starts with `hint_` is safe to pass over,
     and is written back as it was found.
     """
 
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", extra="allow")
+    model_config = ConfigDict(
+        ser_json_bytes="base64", val_json_bytes="base64", extra="allow", serialize_by_alias=True, validate_by_name=True
+    )
 
     @model_validator(mode="after")
     def _refuse_unknown_keys(self) -> Self:
@@ -40,7 +47,7 @@ class Stored(BaseModel):
     def decode(cls, data: bytes | str, owner: str) -> Self:
         """`owner` names the record in an error, as in "Plan 01ARZ3ND"."""
         try:
-            return cls.model_validate_json(data)
+            return cls.model_validate_json(data, by_name=False)
         except ValidationError as failure:
             unknown = [part for part in map(_unknown_part, failure.errors()) if part]
             if not unknown:

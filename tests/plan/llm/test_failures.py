@@ -51,7 +51,7 @@ def test_each_failure_of_a_provider_is_one_line_without_the_key_and_loses_nothin
     plan = launch(strategy(), shell("echo once >> log"))
     for answers, reason, said in [
         ([error(401, f"Wrong key {key[:9]}")], "MODEL_KEY_REFUSED", "refused the key. Set TAKEBACK_LLM_HOME_LAB_KEY"),
-        ([error(404, "No such model")], "MODEL_NOT_FOUND", "(No such model). Mend the action's `model`"),
+        ([error(404, "No such model")], "MODEL_NOT_FOUND", "(No such model). Fix the action's `model`"),
         ([error(429, "Slow down")] * 6, "MODEL_RATE_LIMITED", "Slow down"),
         ([error(429, "Pay up", code="insufficient_quota")] * 6, "MODEL_QUOTA_USED", "Pay up"),
         ([error(400, "Too long", code="context_length_exceeded")], "MODEL_CONTEXT_FULL", "Roll back"),

@@ -1,1 +1,1 @@
-"""What a plan may do and what follows, as plain data and pure functions."""
+"""What a plan is, what it may do and what follows. Nothing here does I/O, reads a clock or makes an id."""

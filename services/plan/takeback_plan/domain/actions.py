@@ -18,12 +18,13 @@ from takeback.plan.v1.action_pb2 import (
 )
 from takeback.type.v1.step_pb2 import Step
 from takeback_plan.domain.profiles import profile_name
-from takeback_plan.domain.steps import VARIABLE_NAME, check_step
-from takeback_plan.domain.wording import one_line
+from takeback_plan.domain.steps import check_step
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.ids import full_name
 from takeback_shared.limits import MAX_STEPS
 from takeback_shared.reasons import Reason
+from takeback_shared.steps import is_variable_name
+from takeback_shared.text import one_line
 
 # A plan's definition holds its action beside its rules and arguments, and must fit in one message.
 _MAX_ACTION_BYTES = 12 << 20
@@ -66,18 +67,18 @@ def bind_arguments(action: Action, given: Mapping[str, str]) -> dict[str, str]:
     """Names match in any letter case, as each becomes a variable in capitals."""
     declared = [argument.name for argument in action.arguments]
     spellings = {name.upper(): name for name in declared}
-    count, given = len(given), {spellings.get(name.upper(), name): value for name, value in given.items()}
-    if len(given) < count:
+    values = {spellings.get(name.upper(), name): value for name, value in given.items()}
+    if len(values) < len(given):
         raise InvalidArgumentError(Reason.INVALID_ARGUMENTS, "An argument is given in two spellings. Keep one of them.")
-    if unknown := sorted(set(given) - set(declared)):
+    if unknown := sorted(set(values) - set(declared)):
         hint = f"Its arguments are {', '.join(declared)}" if declared else "Leave it out"
         raise InvalidArgumentError(
             Reason.INVALID_ARGUMENTS, f"Action {action.name} has no argument {unknown[0]!r}. {hint}."
         )
     bound = {}
     for argument in action.arguments:
-        if argument.name in given:
-            bound[argument.name] = _checked_value(argument, given[argument.name], Reason.INVALID_ARGUMENTS)
+        if argument.name in values:
+            bound[argument.name] = _checked_value(argument, values[argument.name], Reason.INVALID_ARGUMENTS)
         elif argument.HasField("default_value"):
             bound[argument.name] = argument.default_value
         elif argument.required:
@@ -125,7 +126,9 @@ def _actor_problem(action: Action) -> tuple[str, str] | None:
     if actor not in (ACTOR_TYPE_SCRIPT, ACTOR_TYPE_EXTERNAL, ACTOR_TYPE_LLM):
         return "actor.type", "has an unknown actor. Use script, external or llm"
     if actor == ACTOR_TYPE_SCRIPT:
-        return None if action.steps else ("steps", "has no steps. Give it `steps`, or an `actor` that proposes them")
+        if action.steps:
+            return None
+        return "steps", "has no steps. Give it `steps`, or an `actor` that proposes them"
     if action.steps:
         return "actor", "has both steps and an actor that proposes its own. Remove one of them"
     if actor == ACTOR_TYPE_LLM and not (action.actor.model and action.prompt.strip()):
@@ -139,7 +142,7 @@ def _arguments_problem(action: Action) -> tuple[str, str] | None:
     seen = set()
     for index, argument in enumerate(action.arguments):
         field = f"arguments[{index}]"
-        if not VARIABLE_NAME.fullmatch(argument.name):
+        if not is_variable_name(argument.name):
             return field, f"has an argument named {argument.name!r}. Use letters, digits and `_`, and no digit first"
         if argument.name.upper() in seen:
             return field, f"has two arguments that become ARG_{argument.name.upper()}. Rename one"

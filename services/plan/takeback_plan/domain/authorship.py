@@ -13,7 +13,10 @@ _EXACT_LINES = 2000
 
 def split_lines(content: bytes) -> list[bytes]:
     *whole, rest = content.split(b"\n")
-    return [line + b"\n" for line in whole] + ([rest] if rest else [])
+    lines = [line + b"\n" for line in whole]
+    if rest:
+        lines.append(rest)
+    return lines
 
 
 class Authorship(Generic[Author]):
@@ -29,12 +32,12 @@ class Authorship(Generic[Author]):
         """Lines that were there keep their authors, and the rest are this one's. Only those that differ are split."""
         if text == self.text:
             return
-        start = text.rfind(b"\n", 0, _shared_start(self.text, text)) + 1
-        old, new = self.text[start:], text[start:]
-        # The shared end counts from a line feed on, and one stands for the start of each side.
-        shared = (b"\n" + new)[len(new) + 1 - _shared_start(old[::-1] + b"\n", new[::-1] + b"\n") :]
-        end = len(shared.partition(b"\n")[2])
-        old_middle, new_middle = split_lines(old[: len(old) - end]), split_lines(new[: len(new) - end])
+        start = _length_of_shared_first_lines(self.text, text)
+        old = self.text[start:]
+        new = text[start:]
+        end = _length_of_shared_last_lines(old, new)
+        old_middle = split_lines(old[: len(old) - end])
+        new_middle = split_lines(new[: len(new) - end])
         first = text.count(b"\n", 0, start)
         middle = [author] * len(new_middle)
         matcher = SequenceMatcher(None, old_middle, new_middle, autojunk=len(new_middle) > _EXACT_LINES)
@@ -46,6 +49,21 @@ class Authorship(Generic[Author]):
         self.text = text
 
 
+def _length_of_shared_first_lines(one: bytes, other: bytes) -> int:
+    return other.rfind(b"\n", 0, _shared_start(one, other)) + 1
+
+
+def _length_of_shared_last_lines(one: bytes, other: bytes) -> int:
+    # With a line feed in front of each text, every whole line comes after one.
+    one = b"\n" + one
+    other = b"\n" + other
+    shared_length = _shared_start(one[::-1], other[::-1])
+    shared_end = other[len(other) - shared_length :]
+    _, _, whole_lines = shared_end.partition(b"\n")
+    return len(whole_lines)
+
+
 def _shared_start(one: bytes, other: bytes) -> int:
+    """How many bytes both start with, by bisection, which leaves the comparing to C."""
     lengths = range(1, min(len(one), len(other)) + 1)
     return bisect_left(lengths, True, key=lambda length: not one.startswith(memoryview(other)[:length]))

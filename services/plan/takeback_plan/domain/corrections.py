@@ -8,31 +8,34 @@ from takeback.plan.v1 import decision_pb2
 from takeback.plan.v1.action_pb2 import ACTOR_TYPE_SCRIPT
 from takeback.plan.v1.plan_pb2 import PHASE_STRATEGIZE
 from takeback.plan.v1.revision_pb2 import CORRECTION_MODE_APPEND, CORRECTION_MODE_REVERT, CorrectDecisionRequest
-from takeback_plan.domain.state import PlanRecord, RunRecord
-from takeback_plan.domain.transitions import Command, require
-from takeback_plan.domain.wording import named, short
+from takeback_plan.domain.records import PlanRecord, RunRecord
+from takeback_plan.domain.status import Command, require
+from takeback_plan.domain.wording import decision_label
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
+from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
 
-_PREMISES = (decision_pb2.DECISION_TYPE_PROMPT, decision_pb2.DECISION_TYPE_INVARIANT)
+_FROZEN = (decision_pb2.DECISION_TYPE_PROMPT, decision_pb2.DECISION_TYPE_INVARIANT)
 
 
 def check_correction(plan: PlanRecord, target: RunRecord, request: CorrectDecisionRequest) -> None:
     require(plan, Command.CORRECT)
     _check_live(target, "correct")
-    kind, has_step = target.decision.type, request.HasField("step")
-    if kind in _PREMISES:
+    kind = target.decision.type
+    has_step = request.HasField("step")
+    if kind in _FROZEN:
         raise FailedPreconditionError(
             Reason.NOT_CORRECTABLE,
-            f"Cannot correct {named(target.decision)}: a plan's prompt and rules are frozen. Start a new plan.",
+            f"Cannot correct {decision_label(target.decision)}: a plan's prompt and rules are frozen. "
+            "Start a new plan.",
         )
     if request.mode not in (CORRECTION_MODE_REVERT, CORRECTION_MODE_APPEND):
         problem = "A correction needs a mode. Give --mode revert or --mode append."
     elif not has_step and not request.guidance.strip():
         problem = "A correction needs something to go on. Give --step, --guidance or both."
-    elif not has_step and plan.view.actor == ACTOR_TYPE_SCRIPT and kind != decision_pb2.DECISION_TYPE_STRATEGY:
+    elif not has_step and plan.public.actor == ACTOR_TYPE_SCRIPT and kind != decision_pb2.DECISION_TYPE_STRATEGY:
         problem = "A script cannot act on guidance. Give the step to run with --step."
-    elif has_step and plan.view.phase == PHASE_STRATEGIZE:
+    elif has_step and plan.public.phase == PHASE_STRATEGIZE:
         problem = "No step can run before the plan is executed. Give only --guidance, or execute it first."
     elif has_step and request.mode == CORRECTION_MODE_REVERT and _precedes_strategy(target):
         problem = "No step can run before the strategy. Give only --guidance, or correct the strategy."
@@ -44,29 +47,34 @@ def check_correction(plan: PlanRecord, target: RunRecord, request: CorrectDecisi
 def check_undo(plan: PlanRecord, target: RunRecord, later: Sequence[RunRecord]) -> None:
     require(plan, Command.UNDO)
     _check_live(target, "undo")
-    decision, decision_id = target.decision, short(target.run.decision_id)
+    decision = target.decision
+    decision_id = short_id(target.decision_id)
     if decision.step.HasField("sql"):
         problem = f"SQL has no inverse. Use `takeback plan correct {decision_id} --mode revert`, or roll back"
     elif decision.type == decision_pb2.DECISION_TYPE_REBASE:
         problem = "it changed the plan's base. Roll back to the checkpoint before it"
-    elif not target.stands or not target.run.changed_path_count:
+    elif not target.effect_stands or not target.run.changed_path_count:
         problem = f"it left no change to any file. See `takeback plan explain {decision_id}`"
-    elif undo := undos_in_force(later).get(target.run.decision_id):
-        problem = f"it is undone already. To bring it back, run `takeback plan undo {short(undo.run.decision_id)}`"
+    elif undo := undos_in_force(later).get(target.decision_id):
+        problem = f"it is undone already. To bring it back, run `takeback plan undo {short_id(undo.decision_id)}`"
     else:
         return
-    raise FailedPreconditionError(Reason.NOT_UNDOABLE, f"Cannot undo {named(decision)}: {problem}.")
+    raise FailedPreconditionError(Reason.NOT_UNDOABLE, f"Cannot undo {decision_label(decision)}: {problem}.")
 
 
 def _precedes_strategy(target: RunRecord) -> bool:
-    return not target.notes.before.has_strategy and target.decision.type != decision_pb2.DECISION_TYPE_STRATEGY
+    return not target.run_state.before.has_strategy and target.decision.type != decision_pb2.DECISION_TYPE_STRATEGY
 
 
 def undos_in_force(line: Sequence[RunRecord]) -> dict[str, RunRecord]:
     """For each decision that is undone, its undo: one that has not been undone itself."""
     undos: dict[str, RunRecord] = {}
     for each in reversed(line):
-        if each.decision.type == decision_pb2.DECISION_TYPE_UNDO and each.stands and each.run.decision_id not in undos:
+        if (
+            each.decision.type == decision_pb2.DECISION_TYPE_UNDO
+            and each.effect_stands
+            and each.decision_id not in undos
+        ):
             undos.setdefault(each.decision.target_decision_id, each)
     return undos
 
@@ -75,6 +83,6 @@ def _check_live(target: RunRecord, verb: str) -> None:
     if not target.live:
         raise FailedPreconditionError(
             Reason.DECISION_SUPERSEDED,
-            f"Cannot {verb} {named(target.decision)}: it was taken back already. "
-            f"Choose one from `takeback plan tree {short(target.decision.plan_id)}`, or roll back to it first.",
+            f"Cannot {verb} {decision_label(target.decision)}: it was taken back already. "
+            f"Choose one from `takeback plan tree {short_id(target.decision.plan_id)}`, or roll back to it first.",
         )

@@ -31,7 +31,8 @@ class Drift:
         for change in changes:
             if change.layout != LAYOUT_FILES:
                 continue
-            place, kinds = (change.resource, change.path), (change.old_entry.kind, change.new_entry.kind)
+            place = (change.resource, change.path)
+            kinds = (change.old_entry.kind, change.new_entry.kind)
             self._at.setdefault(place, {})[kinds] = change
             for places in self._indexes(change.path):
                 places.add(place)
@@ -64,7 +65,8 @@ class Drift:
         return self.at(self._symlinks)
 
     def _indexes(self, path: bytes) -> list[set[Place]]:
-        last_word = ["", *WORD.findall(os.fsdecode(path))][-1]
+        words = WORD.findall(os.fsdecode(path))
+        last_word = words[-1] if words else ""
         return [self._by_last_word[last_word], *(self._by_name[name] for name in path.split(b"/"))]
 
     def _take(self, change: Change) -> Change | None:
@@ -73,7 +75,8 @@ class Drift:
             return None
         for places in (self._symlinks, *self._indexes(change.path)):
             places.discard(place)
-        return self._at.pop(place).popitem()[1]
+        _, known = self._at.pop(place).popitem()
+        return known
 
     def _put(self, at: Change, old: Entry, new: Entry) -> None:
         if old != new:

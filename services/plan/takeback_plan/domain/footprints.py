@@ -14,15 +14,9 @@ from takeback.type.v1.step_pb2 import Step
 from takeback_plan.domain.drift import WORD, Drift, Place
 from takeback_plan.domain.steps import command_line, path_of
 from takeback_shared.globs import GlobError, Globs, check_globs
+from takeback_shared.paths import ancestors_and_top
 
 _WILDCARD = re.compile(r"[*?\[\\]")
-
-
-def ancestors(path: bytes) -> Iterator[bytes]:
-    """The folders above a path, up to the resource's top one, which is empty."""
-    while path:
-        path = path.rpartition(b"/")[0]
-        yield path
 
 
 def literal_reads(step: Step) -> set[bytes]:
@@ -63,7 +57,9 @@ class Footprint:
         """`drift` leads from the state that the step ran on to the present one."""
         if self.step.HasField("sql"):
             return True
-        return bool(drift) and (self.reads_everything or any(map(self._meets, self._suspects(drift))))
+        if not drift:
+            return False
+        return self.reads_everything or any(self._meets(change) for change in self._suspects(drift))
 
     def _suspects(self, drift: Drift) -> Iterator[Change]:
         """At least every change that meets it."""
@@ -76,13 +72,13 @@ class Footprint:
             yield from drift.named_in(self._words)
             for glob in self.step.reads.globs:
                 yield from drift.symlinks()
-                yield from drift.through(n.encode() for n in glob.split("/") if WORD.fullmatch(n))
+                yield from drift.through(name.encode() for name in glob.split("/") if WORD.fullmatch(name))
 
     def _meets(self, change: Change) -> bool:
         if (change.resource, change.path) in self._passed:
             return True
         # What it removed, replaced or listed depends on all that is inside.
-        if any((change.resource, folder) in self._whole for folder in ancestors(change.path)):
+        if any((change.resource, folder) in self._whole for folder in ancestors_and_top(change.path)):
             return True
         if change.resource != self.resource:
             return False
@@ -120,7 +116,7 @@ class Footprint:
         parts = (path_of(self.step) or b"").split(b"/")
         own.update(posixpath.normpath(b"/".join(parts[: count + 1])) for count in range(len(parts)))
         places = {(self.resource, path) for path in own} | self._written
-        return places | {(resource, folder) for resource, path in places for folder in ancestors(path)}
+        return places | {(resource, folder) for resource, path in places for folder in ancestors_and_top(path)}
 
     @cached_property
     def _whole(self) -> set[Place]:

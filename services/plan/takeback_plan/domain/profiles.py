@@ -16,11 +16,13 @@ from takeback.plan.v1.plan_pb2 import (
 )
 from takeback.plan.v1.profile_pb2 import GATE_DECISION, GATE_FIX, GATE_SIDE_EFFECTS, Gate, Gates, Profile
 from takeback.plan.v1.project_pb2 import Project
-from takeback_plan.domain.state import RunRecord
-from takeback_plan.domain.steps import TOOLS, tool_of
+from takeback_plan.domain.records import RunRecord
+from takeback_plan.domain.steps import tool_of
+from takeback_shared.enums import enum_word
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.ids import full_name
 from takeback_shared.reasons import Reason
+from takeback_shared.tools import TOOLS
 
 FIRST_DEFAULT = "supervised"
 MAX_DECISIONS = 100_000  # A rollback names each decision that it supersedes, in one message.
@@ -47,7 +49,9 @@ def built_in_profiles() -> dict[str, Profile]:
 def profile_name(name: str) -> str:
     """The full form of a profile's name. Empty stays empty."""
     plain = name.strip().lower()
-    return plain if not name or plain in _BUILT_IN else full_name(name, "profile")
+    if not name or plain in _BUILT_IN:
+        return plain
+    return full_name(name, "profile")
 
 
 def checked_profile(given: Profile) -> Profile:
@@ -94,21 +98,24 @@ def choose_profile(for_plan: str, for_action: str, projects: Sequence[Project], 
         )
     if for_projects:
         return ProfileChoice(name=for_projects[0], provenance=PROVENANCE_PROJECT)
-    return ProfileChoice(name=default, provenance=PROVENANCE_GLOBAL) if default else ProfileChoice()
+    if default:
+        return ProfileChoice(name=default, provenance=PROVENANCE_GLOBAL)
+    return ProfileChoice()
 
 
 def check_allowed(name: str, projects: Sequence[Project]) -> None:
     for project in projects:
         if project.allowed_profiles and name not in project.allowed_profiles:
+            asked = f"the profile {name}" if name else "a plan with no profile"
             raise FailedPreconditionError(
                 Reason.PROFILE_NOT_ALLOWED,
-                f"Project {project.name} does not allow {f'the profile {name}' if name else 'a plan with no profile'}. "
+                f"Project {project.name} does not allow {asked}. "
                 f"Use --automation-profile with one of {', '.join(project.allowed_profiles)}.",
             )
 
 
 def gate_name(gate: Gate.ValueType) -> str:
-    return Gate.Name(gate).removeprefix("GATE_").lower()
+    return enum_word(Gate, gate)
 
 
 def asks(profile: Profile, gate: Gate.ValueType, confidence: float) -> bool:
@@ -118,10 +125,16 @@ def asks(profile: Profile, gate: Gate.ValueType, confidence: float) -> bool:
 
 def asking_gate(profile: Profile, record: RunRecord) -> Gate.ValueType | None:
     """The gate that asks before this tool call, if any. One answer covers them all, so the gravest is named."""
-    on_its_way = {GATE_SIDE_EFFECTS: record.decision.step.network, GATE_FIX: record.notes.task.fixing, GATE_DECISION: 1}
-    return next(
-        (gate for gate, met in on_its_way.items() if met and asks(profile, gate, record.decision.confidence)), None
-    )
+    gates = []
+    if record.decision.step.network:
+        gates.append(GATE_SIDE_EFFECTS)
+    if record.decision_state.fixing:
+        gates.append(GATE_FIX)
+    gates.append(GATE_DECISION)
+    for gate in gates:
+        if asks(profile, gate, record.decision.confidence):
+            return gate
+    return None
 
 
 def allows_tool(profile: Profile, tool: str) -> bool:
@@ -130,14 +143,15 @@ def allows_tool(profile: Profile, tool: str) -> bool:
 
 def refusal(profile: Profile, record: RunRecord) -> Failure | None:
     """Why the guards or limits do not let this tool call run, if they do not."""
-    tool, limits = tool_of(record.decision.step), profile.limits
+    tool = tool_of(record.decision.step)
+    limits = profile.limits
     if not allows_tool(profile, tool):
         return Failure(reason=Reason.TOOL_DENIED, message=f"profile {profile.name} does not allow the {tool} tool")
-    if record.notes.task.ordinal > MAX_DECISIONS:
+    if record.decision_state.ordinal > MAX_DECISIONS:
         return Failure(
             reason=Reason.LIMIT_REACHED, message=f"a plan may have {MAX_DECISIONS:,} steps. Apply it, and start another"
         )
-    if limits.HasField("max_decisions") and record.notes.task.ordinal > limits.max_decisions:
+    if limits.HasField("max_decisions") and record.decision_state.ordinal > limits.max_decisions:
         return Failure(
             reason=Reason.LIMIT_REACHED, message=f"profile {profile.name} has max_decisions: {limits.max_decisions}"
         )
@@ -150,4 +164,6 @@ def refusal(profile: Profile, record: RunRecord) -> Failure | None:
 
 
 def _threshold(profile: Profile, gate: str) -> float:
-    return next((value for field, value in profile.gates.ListFields() if field.name == gate), 1.0)
+    """A gate that is not set always asks."""
+    levels: dict[str, float] = {field.name: level for field, level in profile.gates.ListFields()}
+    return levels.get(gate, 1.0)

@@ -33,7 +33,8 @@ def checked_project(given: Project) -> Project:
 def check_short_names(names: Sequence[str]) -> None:
     seen: dict[str, str] = {}
     for name in names:
-        if (other := seen.setdefault(short_name(name), name)) != name:
+        other = seen.setdefault(short_name(name), name)
+        if other != name:
             raise InvalidArgumentError(
                 Reason.RESOURCE_NAME_CLASH,
                 f"Resources {other} and {name} cannot share a plan, as paths would not tell them apart. Rename one.",

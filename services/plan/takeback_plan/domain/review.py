@@ -10,7 +10,7 @@ from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_GIT_CHECKOUT, RESOURC
 from takeback.type.v1 import notice_pb2
 from takeback.type.v1.change_pb2 import ApplyPreview, Change
 from takeback.type.v1.notice_pb2 import Notice
-from takeback_plan.domain.state import RunRecord
+from takeback_plan.domain.records import RunRecord
 from takeback_shared.ids import short_name
 from takeback_shared.notices import merged
 from takeback_shared.writable import SETID_BITS, git_folders_of
@@ -18,7 +18,12 @@ from takeback_shared.writable import SETID_BITS, git_folders_of
 _MAX_DECISIONS = 100
 # The total diff marks these itself, and knows whether a later step took them back.
 _MARKED_IN_THE_DIFF = (notice_pb2.NOTICE_KIND_IGNORED, notice_pb2.NOTICE_KIND_INSIDE_GIT, notice_pb2.NOTICE_KIND_SETID)
-_EXCLUDED = (notice_pb2.NOTICE_KIND_EXCLUDED_WRITTEN, notice_pb2.NOTICE_KIND_EXCLUDED_REMOVED)
+# In a real folder, nothing takes these back.
+_IN_NO_CHECKPOINT = (
+    notice_pb2.NOTICE_KIND_EXCLUDED_WRITTEN,
+    notice_pb2.NOTICE_KIND_EXCLUDED_REMOVED,
+    notice_pb2.NOTICE_KIND_SPECIAL_FILE_REMOVED,
+)
 
 
 def apply_preview(plan: Plan, resources: Iterable[Resource], *, branch: bool) -> ApplyPreview:
@@ -39,19 +44,21 @@ def may_be_left_out(change: Change, with_ignore_rules: Collection[str]) -> bool:
 
 
 def review_notices(runs: Sequence[RunRecord], undone: Collection[str], in_place: Collection[str]) -> list[ReviewNotice]:
-    """Those of the runs whose effect stands. A change to a real folder's excluded path stands whatever came next."""
+    """Those of the runs whose effect stands, and those that stand whatever came next."""
     found: dict[tuple[str, int], ReviewNotice] = {}
     for record in runs:
-        stands = record.live and record.stands and record.run.decision_id not in undone
+        stands = record.live and record.effect_stands and record.decision_id not in undone
         for notice in record.run.notices:
-            is_for_good = notice.kind in _EXCLUDED and notice.resource in in_place
+            is_for_good = notice.kind in _IN_NO_CHECKPOINT and notice.resource in in_place
             if is_for_good or (stands and notice.kind not in _MARKED_IN_THE_DIFF):
-                _add(found.setdefault((notice.resource, notice.kind), ReviewNotice()), notice, record.run.decision_id)
+                _add(found.setdefault((notice.resource, notice.kind), ReviewNotice()), notice, record.decision_id)
     return [found[key] for key in sorted(found)]
 
 
 def _add(total: ReviewNotice, notice: Notice, decision_id: str) -> None:
-    total.notice.CopyFrom(merged(total.notice, notice) if total.HasField("notice") else notice)
+    if total.HasField("notice"):
+        notice = merged(total.notice, notice)
+    total.notice.CopyFrom(notice)
     if decision_id not in total.decision_ids:
         total.decision_ids.append(decision_id)
         del total.decision_ids[:-_MAX_DECISIONS]

@@ -5,77 +5,16 @@ Declare a new field with `added`, and give it an example in `tests/plan/stored.j
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
-from takeback.plan.v1.decision_pb2 import RUN_STATUS_FAILED, RUN_STATUS_SUCCEEDED, Decision, Run
-from takeback.plan.v1.plan_pb2 import PLAN_STATE_PROCESSING, PLAN_STATE_QUEUED, Plan
-from takeback_shared.db.stored import Stored, added
+from takeback_plan.domain.intents import Intent
+from takeback_plan.domain.position import Merge, Position
+from takeback_shared.db.stored import Stored, added, stored_as
 
 
-class MergeConflict(Stored):
-    """A path that a rebase or a revert could not merge."""
-
-    resource: str
-    path: bytes
-    reason: str
-    checkpoint_id: str = ""
-    """The state just after that merge, once it is taken."""
-    status: Literal["marked", "unmarked", "resolved"] = "marked"
-    ignored: bool = False
-    """Whether git ignored the path, so that Apply leaves it out unless it is asked for."""
-
-
-class Base(Stored):
-    """The state of the resources that a plan's work starts from."""
-
-    checkpoint_id: str = ""
-    tree_id: str = ""
-    source_states: dict[str, str] = Field(default_factory=dict)
-
-
-class Position(Stored):
-    """A point in a plan's history: all that a rollback returns to. It is replaced, never changed."""
-
-    run_id: str = ""
-    """The head: the last run that has ended."""
-    depth: int = 0
-    checkpoint_id: str = ""
-    base: Base = Field(default_factory=Base)
-    parent_decision_id: str = ""
-    """The parent of the next decision: the root, and then the strategy."""
-    confidence: float = 1.0
-    """The lowest so far."""
-    guidance: str = ""
-    cursor: int = 0
-    """The script's next step."""
-    replacements: dict[int, str] = Field(default_factory=dict)
-    """By a scripted step's index, the decision that holds the step to run in its place."""
-    replay_id: str = ""
-    """The list of runs that a correction has yet to keep or run again."""
-    replay_cursor: int = 0
-    conflicts: list[MergeConflict] = Field(default_factory=list)
-    has_strategy: bool = False
-    turn_id: str = ""
-    """The last turn of an `llm` actor's conversation."""
-    summary: str = ""
-    """Its last words, once it has finished."""
-    revived_run_id: str = ""
-    """The last run whose effect was discarded, and brought back by a rollback."""
-
-
-class Merge(Stored):
-    """What a rebase or a revert merges into the workspace."""
-
-    from_checkpoint_id: str = ""
-    to_checkpoint_id: str = ""
-    new_base: Base | None = None
-    """For a rebase, which merges from whatever the base is when it runs."""
-
-
-class Task(Stored):
+class DecisionState(Stored):
     """What all runs of one decision have in common."""
 
     scripted: bool = False
@@ -87,92 +26,24 @@ class Task(Stored):
     """For a step with the network, a name that its repeats share."""
     fixing: bool = False
     """Whether it is an `llm` actor's next try after a failed check."""
-    call: str = ""
+    model_call: str = stored_as("call", default="")
     """For a model's tool call, its turn and its place there."""
     tokens: int = 0
     merge: Merge | None = None
 
 
-class Notes(Stored):
+class RunState(Stored):
     """The executor's side of a run."""
 
-    task: Task
+    decision: DecisionState = stored_as("task")
     before: Position
-    repeats: str = ""
+    repeated_run_id: str = stored_as("repeats", default="")
     """In a replay, the earlier run whose effect may be kept."""
     interruptions: int = 0
     touched_paths: list[bytes] = Field(default_factory=list)
 
 
-class _Intent(Stored):
-    number: int = 0
-    """The event that accepted it, which also names its result."""
-    by: str = ""
-    fallback: bytes | None = None
-    """The status that the plan returns to if this fails. Without one, the plan is errored and the intent stays."""
-
-
-class Prepare(_Intent):
-    kind: Literal["prepare"] = "prepare"
-
-
-class Rollback(_Intent):
-    kind: Literal["rollback"] = "rollback"
-    checkpoint_id: str
-
-
-class Correct(_Intent):
-    kind: Literal["correct"] = "correct"
-    run_id: str
-    step: bytes
-    guidance: str
-
-
-class Undo(_Intent):
-    kind: Literal["undo"] = "undo"
-    run_id: str
-    dry_run: bool
-
-
-class Rebase(_Intent):
-    kind: Literal["rebase"] = "rebase"
-
-
-class Bisect(_Intent):
-    kind: Literal["bisect"] = "bisect"
-    check: bytes
-    """A RunCheckRequest without its workspace."""
-
-
-class Fork(_Intent):
-    kind: Literal["fork"] = "fork"
-
-
-class Revert(_Intent):
-    kind: Literal["revert"] = "revert"
-    merge: Merge
-
-
-class Apply(_Intent):
-    kind: Literal["apply"] = "apply"
-    checkpoint_id: str = ""
-    """What was reviewed. Empty means whatever the plan holds."""
-    options: bytes = b""
-    accept_unmarked_conflicts: bool = False
-    request_id: str = ""
-    """Set from just before the resources may be written until the outcome is known."""
-    expected_states: dict[str, str] = Field(default_factory=dict)
-    merged_checks: int = 0
-
-
-class Cancel(_Intent):
-    kind: Literal["cancel"] = "cancel"
-
-
-Intent = Prepare | Rollback | Correct | Undo | Rebase | Bisect | Fork | Revert | Apply | Cancel
-
-
-class Scratch(Stored):
+class ScratchWorkspace(Stored):
     workspace_id: str
     replica: str = ""
 
@@ -187,8 +58,8 @@ class FolderQuestion(Stored):
     keep: bool = False
 
 
-class Spending(Stored):
-    """What an `llm` actor has spent lately. No rollback gives it back."""
+class ModelUsage(Stored):
+    """What an `llm` actor has used lately. No rollback gives it back."""
 
     tokens: int = 0
     """Since its last decision."""
@@ -198,8 +69,8 @@ class Spending(Stored):
     """How many in a row led nowhere."""
 
 
-class Work(Stored):
-    """The executor's state. Whoever holds the plan next goes on from it."""
+class ExecutorState(Stored):
+    """Whoever holds the plan next goes on from this. Only `transitions` changes it."""
 
     position: Position = Field(default_factory=Position)
     lineage_id: str
@@ -208,12 +79,12 @@ class Work(Stored):
     inverse: Merge | None = None
     """For a plan that reverts another, its work, which no script holds."""
     gates_passed: list[int] = Field(default_factory=list)
-    spending: Spending = Field(default_factory=Spending)
+    model_usage: ModelUsage = stored_as("spending", default_factory=ModelUsage)
     open_run_id: str = ""
     """The run after the head, which has begun and not ended."""
     retry_head: bool = False
     """Whether the head is the failure that stopped the plan."""
-    interlude: bytes | None = None
+    status_before_step: bytes | None = stored_as("interlude", default=None)
     """The status that the plan had when a person added the open run."""
     intent: Annotated[Intent, Field(discriminator="kind")] | None = None
     settled_at: int = 0
@@ -230,65 +101,10 @@ class Work(Stored):
     question: FolderQuestion | None = added(None)
     generation: int = 0
     """Counts those restores, after which an earlier request to the workspace must not be taken as done."""
-    scratch: Scratch | None = None
-    line_time: int = 0
+    scratch: ScratchWorkspace | None = None
+    queued_since: int = stored_as("line_time", default=0)
     """When it began to wait for room on a sandbox replica, if it does."""
 
     closing: bool = False
     """Whether the plan has ended, and still has a workspace or pins to give up."""
     close_failures: int = 0
-
-
-@dataclass
-class PlanRecord:
-    view: Plan
-    work: Work
-    epoch: int
-
-    @property
-    def busy(self) -> bool:
-        return self.view.state in (PLAN_STATE_QUEUED, PLAN_STATE_PROCESSING)
-
-    @property
-    def settled(self) -> bool:
-        return self.settled_since(0)
-
-    def settled_since(self, number: int) -> bool:
-        """Whether it has settled after that event, even if someone has set it going again."""
-        # An ended plan gets one try at closing first, so that its caller finds the resources free.
-        if self.work.closing and not self.work.close_failures:
-            return False
-        return not self.busy or 0 < number <= self.work.settled_at
-
-    @property
-    def in_place(self) -> list[str]:
-        """The resources whose real folders it works in."""
-        return [sandbox.resource for sandbox in self.view.sandboxes if sandbox.in_place]
-
-    @property
-    def apply_id(self) -> str:
-        """Set from just before the resources may be written until the sandbox service has stated the outcome."""
-        return self.work.intent.request_id if isinstance(self.work.intent, Apply) else ""
-
-
-@dataclass
-class RunRecord:
-    run: Run
-    decision: Decision
-    notes: Notes
-    live: bool
-    """Whether it is in the present line of history."""
-    output_id: str = ""
-
-    @property
-    def depth(self) -> int:
-        return self.notes.before.depth + 1
-
-    @property
-    def stands(self) -> bool:
-        """Whether it ended and its effect was left in place."""
-        return self.run.status in (RUN_STATUS_SUCCEEDED, RUN_STATUS_FAILED) and not self.run.restored
-
-    @property
-    def had_side_effects(self) -> bool:
-        return self.decision.step.network and bool(self.run.before_checkpoint_id)

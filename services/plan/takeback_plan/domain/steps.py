@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import posixpath
-import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_POSTGRESQL, RESOURCE_KIND_SQLITE, Resource
 from takeback.type.v1.step_pb2 import Shell, Step
-from takeback_plan.domain.wording import one_line
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.globs import GlobError, check_globs
 from takeback_shared.ids import short_name
 from takeback_shared.limits import PATH_LIMIT, is_too_long
 from takeback_shared.paths import path_in_message
 from takeback_shared.reasons import Reason
+from takeback_shared.steps import choose_resource, is_variable_name
+from takeback_shared.text import one_line
+from takeback_shared.tools import TOOLS
 
-TOOLS = ("shell", "write_file", "edit_file", "delete_file", "read_file", "list_files", "sql")
-READING_TOOLS = ("read_file", "list_files")
-VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+READING_TOOLS = tuple(name for name, tool in TOOLS.items() if tool.read_only)
 # A step comes back inside its decision, beside its output, and the whole must fit in one message.
 MAX_STEP_BYTES = 8 << 20
 _MAX_TIMEOUT_SECONDS = 30 * 86400
@@ -30,17 +29,24 @@ def tool_of(step: Step) -> str:
 
 
 def is_checkpointable(step: Step) -> bool:
+    """Whether it may change anything. An undo, a rebase and a revert have no tool, and do."""
     return tool_of(step) not in READING_TOOLS
 
 
 def path_of(step: Step) -> bytes | None:
     """The path that a file tool is given."""
     tool = tool_of(step)
-    return None if tool in ("shell", "sql") else bytes(getattr(step, tool).path)
+    if tool in ("shell", "sql"):
+        return None
+    return bytes(getattr(step, tool).path)
 
 
 def is_database(resource: Resource) -> bool:
     return resource.kind in (RESOURCE_KIND_POSTGRESQL, RESOURCE_KIND_SQLITE)
+
+
+def database_names(resources: Iterable[Resource]) -> set[str]:
+    return {short_name(resource.name) for resource in resources if is_database(resource)}
 
 
 def command_line(shell: Shell) -> str:
@@ -72,9 +78,8 @@ def resource_for(step: Step, resources: Sequence[Resource], label: str = "The st
     """The short name of the one resource that the step works on."""
     kind = "database" if step.HasField("sql") else "file resource"
     fitting = [resource.name for resource in resources if is_database(resource) == step.HasField("sql")]
-    chosen = [name for name in fitting if step.resource.lower() in ("", name, short_name(name))]
-    if len(chosen) == 1:
-        return short_name(chosen[0])
+    if chosen := choose_resource(step.resource, fitting):
+        return chosen
     choices = ", ".join(short_name(name) for name in fitting)
     if not fitting:
         problem = f"needs a {kind}, and the plan has none. Use a project that has one"
@@ -99,7 +104,9 @@ def _problem(step: Step) -> tuple[str, str] | None:
     if tool == "shell":
         return _shell_problem(step)
     if tool == "sql":
-        return None if step.sql.statement.strip() else (tool, "has an empty statement. Give one SQL statement")
+        if step.sql.statement.strip():
+            return None
+        return tool, "has an empty statement. Give one SQL statement"
     path = path_of(step) or b""
     if b"\0" in path or (not path and tool != "list_files"):
         return f"{tool}.path", "has a path that is empty or holds a NUL byte. Give a path inside the resource"
@@ -116,7 +123,7 @@ def _shell_problem(step: Step) -> tuple[str, str] | None:
     if any("\0" in text for text in (step.shell.command, *step.env.values())) or b"\0" in b"".join(step.shell.argv):
         return "shell", "has a NUL byte in its command or environment, which no process can be given. Remove it"
     for name in (*step.env, *step.secrets):
-        if not VARIABLE_NAME.fullmatch(name):
+        if not is_variable_name(name):
             field = "env" if name in step.env else "secrets"
             return field, f"has the variable name {name!r}. Use letters, digits and `_`, and no digit first"
     try:

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from takeback_shared.db.stored import Stored
+from takeback_shared.db.stored import Stored, stored_as
 
 
 class _Part(Stored):
@@ -20,12 +20,12 @@ class _Part(Stored):
     """What else the provider wants back with it. Nothing here reads it."""
 
 
-class Speech(_Part):
+class TextPart(_Part):
     kind: Literal["speech"] = "speech"
     text: str
 
 
-class Thought(_Part):
+class ThoughtPart(_Part):
     kind: Literal["thought"] = "thought"
     text: str
     signature: str = ""
@@ -39,7 +39,7 @@ class ToolCall(_Part):
     """As the model gave them, which may not be JSON."""
 
 
-Part = Speech | Thought | ToolCall
+Part = TextPart | ThoughtPart | ToolCall
 Ending = Literal["whole", "cut_off", "filtered"]
 
 
@@ -49,14 +49,14 @@ class Reply(Stored):
 
     @property
     def text(self) -> str:
-        return "\n\n".join(part.text for part in self.parts if isinstance(part, Speech))
+        return "\n\n".join(part.text for part in self.parts if isinstance(part, TextPart))
 
     @property
     def calls(self) -> list[ToolCall]:
         return [part for part in self.parts if isinstance(part, ToolCall)]
 
 
-class Result(Stored):
+class ToolResult(Stored):
     """What became of one call of the turn before."""
 
     call_id: str
@@ -65,18 +65,18 @@ class Result(Stored):
     went_through: bool
 
     @classmethod
-    def of(cls, call: ToolCall, text: str, *, went_through: bool) -> Result:
+    def of(cls, call: ToolCall, text: str, *, went_through: bool) -> ToolResult:
         return cls(call_id=call.call_id, tool=call.tool, text=text, went_through=went_through)
 
 
-class Briefing(Stored):
+class TurnInput(Stored):
     """What the model is newly told."""
 
-    results: tuple[Result, ...] = ()
+    results: tuple[ToolResult, ...] = ()
     news: str = ""
 
 
-class Conduct(Stored):
+class FailureCounts(Stored):
     """How the model has fared with the rules since a person last guided it."""
 
     failed_checks: int = 0
@@ -93,6 +93,6 @@ class Turn(Stored):
     depth: int
     """The head's depth when it was asked. It has been told of all runs up to there."""
     strategizing: bool
-    conduct: Conduct
-    briefing: Briefing
+    failure_counts: FailureCounts = stored_as("conduct")
+    input: TurnInput = stored_as("briefing")
     reply: Reply

@@ -6,32 +6,18 @@ from collections.abc import Sequence
 
 from takeback.plan.v1.decision_pb2 import Decision
 from takeback.type.v1.change_pb2 import Conflict
-from takeback_shared.paths import path_in_message
+from takeback_shared.ids import short_id
+from takeback_shared.paths import full_path, path_in_message
+from takeback_shared.text import and_more, one_line
 
 
-def short(identifier: str) -> str:
-    """The end of a ULID, which is its random part, and which every command accepts."""
-    return identifier[-8:]
+def decision_label(decision: Decision) -> str:
+    return f'"{one_line(decision.name)}" ({short_id(decision.decision_id)})'
 
 
-def one_line(text: str, limit: int = 80) -> str:
-    words = " ".join(text[: limit * 4].split())
-    clean = "".join(character if character.isprintable() else "?" for character in words)
-    return clean if len(clean) <= limit else clean[: limit - 1] + "…"
-
-
-def named(decision: Decision) -> str:
-    return f'"{one_line(decision.name)}" ({short(decision.decision_id)})'
-
-
-def some(items: Sequence[str], limit: int = 3) -> str:
-    rest = len(items) - limit
-    return ", ".join(items[:limit]) + (f" and {rest} more" if rest > 0 else "")
-
-
-def full_path(resource: str, path: bytes) -> bytes:
-    return resource.encode() + b"/" + path if path else resource.encode()
+def join_first(items: Sequence[str], limit: int = 3) -> str:
+    return and_more(items[:limit], len(items))
 
 
 def conflicts_in_words(conflicts: Sequence[Conflict]) -> str:
-    return some([f"{path_in_message(full_path(each.resource, each.path))} {each.reason}" for each in conflicts])
+    return join_first([f"{path_in_message(full_path(each.resource, each.path))} {each.reason}" for each in conflicts])

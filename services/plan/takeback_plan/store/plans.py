@@ -3,38 +3,45 @@
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import grpc
 import sqlalchemy as sa
+from cachetools import LRUCache
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from takeback.plan.v1.decision_pb2 import Decision
 from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import PLAN_STATE_QUEUED, Failure, ListPlansRequest, Plan, PlanDefinition
-from takeback_plan.domain.state import PlanRecord, Work
-from takeback_plan.domain.wording import short
-from takeback_plan.signals import News, Signals
-from takeback_plan.store.edit import SYSTEM, Edit
-from takeback_plan.store.line import HAS_WORK
-from takeback_plan.store.runs import History
+from takeback_plan.domain.change_kinds import ChangeKind, kind_of_change
+from takeback_plan.domain.records import PlanDraft, PlanRecord
+from takeback_plan.domain.state import ExecutorState
+from takeback_plan.domain.transitions import claims
+from takeback_plan.domain.transitions.events import stamp
+from takeback_plan.store.capacity_queue import HAS_WORK
+from takeback_plan.store.run_log import RunLog
 from takeback_plan.store.tables import definitions, events, marks, plan_projects, plans, results
+from takeback_plan.store.transaction import PlanTransaction
 from takeback_shared import clock
 from takeback_shared.db.database import Database
 from takeback_shared.db.short_ids import resolve_id
 from takeback_shared.db.stored import refuse_unknown_values
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, error_for
-from takeback_shared.ids import full_name, is_id
+from takeback_shared.ids import full_name, is_id, short_id
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.paging import decode_token, page_of, page_size, text_key
 
 log = logging.getLogger(__name__)
+_SYSTEM = "takeback"
 _DEFINITIONS_CACHED = 256
 _ROW = sa.select(plans.c.plan_id, plans.c.body, plans.c.work, plans.c.epoch)
 _READ = _ROW.where(plans.c.plan_id == sa.bindparam("id"))
 _LOCK = _READ.with_for_update(key_share=True)
 _INSERT_EVENT = events.insert()
+_INSERT_RESULT = results.insert()
 _EVENTS = (
     sa.select(events.c.number, events.c.body)
     .where(events.c.plan_id == sa.bindparam("id"), events.c.number > sa.bindparam("after"))
@@ -46,11 +53,24 @@ _RESULT = sa.select(results.c.code, results.c.body).where(
 )
 
 
+class Claim(NamedTuple):
+    plan_id: str
+    epoch: int
+
+
+class ChangeListener(Protocol):
+    def announce(self, connection: sa.Connection, plan_id: str, kind: ChangeKind) -> None:
+        """Called inside the transaction that saves a change."""
+
+    def deliver(self, plan_id: str, kind: ChangeKind) -> None:
+        """Called once that has committed."""
+
+
 class PlanStore:
-    def __init__(self, database: Database, signals: Signals, lease_seconds: float) -> None:
+    def __init__(self, database: Database, listener: ChangeListener, lease_seconds: float) -> None:
         self.database = database
-        self._signals = signals
-        self._lease = int(lease_seconds * 1e6)
+        self._listener = listener
+        self._lease_microseconds = int(lease_seconds * 1e6)
         due = database.now() + sa.bindparam("due_in", type_=sa.BigInteger)
         self._update = plans.update().where(plans.c.plan_id == sa.bindparam("id")).values(due_time=due)
         self._renew = self._update.where(plans.c.epoch == sa.bindparam("held"), plans.c.due_time.is_not(None))
@@ -63,61 +83,61 @@ class PlanStore:
         self._count_queued = sa.select(sa.func.count()).where(HAS_WORK, waiting)
         self._lock_due = self._due.with_for_update(skip_locked=True, key_share=True)
         self._insert_mark = database.insert(marks).on_conflict_do_nothing()
-        self._definitions: dict[str, PlanDefinition] = {}
+        self._definitions: LRUCache[str, PlanDefinition] = LRUCache(_DEFINITIONS_CACHED)
+        self._definitions_lock = threading.Lock()
         self._unreadable: dict[str, int] = {}
         """Due plans that need a newer replica, each with the epoch at which it was found so."""
 
     @contextmanager
-    def history(self) -> Iterator[History]:
+    def run_log(self) -> Iterator[RunLog]:
         with self.database.read() as connection:
-            yield History(connection)
+            yield RunLog(connection)
 
     def read(self, given: str) -> PlanRecord:
         with self.database.read() as connection:
             return _find(connection, _READ, given)
 
-    def lock(self, connection: sa.Connection, given: str, by: str) -> Edit:
-        return Edit(connection, _find(connection, _LOCK, given), by)
+    def decision(self, given: str) -> Decision:
+        """As it was made, without its run."""
+        with self.run_log() as run_log:
+            return run_log.decision(given).decision
 
-    def create(self, connection: sa.Connection, plan: PlanRecord, definition: PlanDefinition) -> Edit:
-        view = plan.view
-        row = {"create_time": view.create_time.ToMicroseconds(), **_row(plan)}
-        connection.execute(plans.insert(), {"plan_id": view.plan_id, **row})
-        connection.execute(definitions.insert(), {"plan_id": view.plan_id, "body": definition.SerializeToString()})
-        connection.execute(plan_projects.insert(), [{"plan_id": view.plan_id, "project": p} for p in view.projects])
-        return Edit(connection, plan, view.created_by)
+    def lock(self, connection: sa.Connection, given: str, by: str) -> PlanTransaction:
+        return PlanTransaction(connection, _find(connection, _LOCK, given), by)
+
+    def create(self, connection: sa.Connection, plan: PlanRecord, definition: PlanDefinition) -> PlanTransaction:
+        key = {"plan_id": plan.plan_id}
+        created = plan.public.create_time.ToMicroseconds()
+        connection.execute(plans.insert(), {**key, "create_time": created, **_row(plan)})
+        connection.execute(definitions.insert(), {**key, "body": definition.SerializeToString()})
+        connection.execute(plan_projects.insert(), [{**key, "project": project} for project in plan.public.projects])
+        return PlanTransaction(connection, plan, plan.public.created_by)
 
     @contextmanager
-    def editing(self, plan_id: str) -> Iterator[Edit]:
+    def transaction(self, plan_id: str) -> Iterator[PlanTransaction]:
+        """Locks, saves, commits and publishes a change that Takeback makes itself."""
         with self.database.write() as connection:
-            edit = self.lock(connection, plan_id, SYSTEM)
-            yield edit
-            self.save(edit)
-        self.publish(edit)
+            tx = self.lock(connection, plan_id, _SYSTEM)
+            yield tx
+            self.save(tx)
+        self.publish(tx.plan)
 
-    def save(self, edit: Edit) -> None:
-        """Writes the edit into its transaction, and renews the lease if a worker holds the plan."""
-        plan, view, connection = edit.plan, edit.view, edit.connection
-        view.update_time.FromMicroseconds(clock.now())
-        held = self._lease if plan.busy or plan.work.closing else None
-        due_in = held if edit.due_in is None else int(edit.due_in * 1e6)
-        connection.execute(self._update, {"id": view.plan_id, "due_in": due_in, **_row(plan)})
-        for event in edit.events:
-            event.phase, event.state = view.phase, view.state
-        if edit.events:
-            rows = [{"plan_id": view.plan_id, "number": e.number, "body": e.SerializeToString()} for e in edit.events]
-            connection.execute(_INSERT_EVENT, rows)
-        if edit.marks:
-            rows = [
-                {"plan_id": view.plan_id, "checkpoint_id": key, "position": position.encode(), "saved": saved}
-                for key, (position, saved) in edit.marks.items()
-            ]
-            connection.execute(self._insert_mark, rows)
-        self._signals.announce(connection, view.plan_id, _news(edit))
+    def save(self, tx: PlanTransaction) -> None:
+        """Writes the draft into its transaction, and renews the lease if a worker holds the plan."""
+        plan = tx.plan
+        stamp(plan, clock.now())
+        tx.connection.execute(self._update, {"id": plan.plan_id, "due_in": self._due_in(plan), **_row(plan)})
+        if plan.events:
+            tx.connection.execute(_INSERT_EVENT, _event_rows(plan))
+        if plan.restore_points:
+            tx.connection.execute(self._insert_mark, _restore_point_rows(plan))
+        if plan.results:
+            tx.connection.execute(_INSERT_RESULT, _result_rows(plan))
+        self._listener.announce(tx.connection, plan.plan_id, kind_of_change(plan))
 
-    def publish(self, edit: Edit) -> None:
-        """Wakes this replica's waiters, once the edit is committed."""
-        self._signals.deliver(edit.view.plan_id, _news(edit))
+    def publish(self, plan: PlanDraft) -> None:
+        """Wakes this replica's waiters, once the draft is committed."""
+        self._listener.deliver(plan.plan_id, kind_of_change(plan))
 
     def any_due(self) -> bool:
         with self.database.read() as connection:
@@ -127,43 +147,45 @@ class PlanStore:
         with self.database.read() as connection:
             return connection.execute(self._count_queued).scalar_one()
 
-    def lock_due(self, connection: sa.Connection) -> Edit | None:
+    def lock_due(self, connection: sa.Connection) -> PlanTransaction | None:
         """The plan that has waited longest. One that only a newer replica can read is left for that replica."""
         while row := connection.execute(self._lock_due, {"unreadable": list(self._unreadable.items())}).first():
             try:
-                return Edit(connection, _record(row), SYSTEM)
+                return PlanTransaction(connection, _record(row), _SYSTEM)
             except FailedPreconditionError as refusal:
                 log.warning("%s", refusal)
                 self._unreadable[row.plan_id] = row.epoch
         return None
 
-    def renew(self, held: Collection[tuple[str, int]]) -> None:
+    def renew(self, held: Collection[Claim]) -> None:
         # One plan a transaction: locking several could deadlock with another replica's renewals.
         for plan_id, epoch in held:
             with self.database.write() as connection:
-                connection.execute(self._renew, {"id": plan_id, "held": epoch, "due_in": self._lease})
+                connection.execute(self._renew, {"id": plan_id, "held": epoch, "due_in": self._lease_microseconds})
 
-    def hand_back(self, plan_id: str, epoch: int) -> None:
-        """Lets any replica claim a plan at once, if this epoch still has work on it."""
+    def hand_back(self, claim: Claim) -> None:
+        """Lets any replica claim a plan at once, if this claim still has work on it."""
         with self.database.write() as connection:
-            edit = self.lock(connection, plan_id, SYSTEM)
-            if edit.plan.epoch == epoch and (edit.plan.busy or edit.work.closing):
-                edit.release()
-                self.save(edit)
+            tx = self.lock(connection, claim.plan_id, _SYSTEM)
+            if tx.plan.epoch == claim.epoch and tx.plan.needs_worker:
+                claims.release(tx.plan)
+                self.save(tx)
 
     def expire_leases(self) -> None:
         """Makes every plan that has work due. Those that are due already keep their order."""
         with self.database.write() as connection:
             connection.execute(plans.update().where(plans.c.due_time > self.database.now()).values(due_time=0))
 
-    def result(self, ticket: Event) -> bytes | None:
+    def result(self, plan_id: str, event_number: int) -> bytes | None:
         """The response that an intent ended with, or None if it has not ended. Its failure is raised."""
         with self.database.read() as connection:
-            row = connection.execute(_RESULT, {"id": ticket.plan_id, "number": ticket.number}).first()
-        if row is not None and row.code:
+            row = connection.execute(_RESULT, {"id": plan_id, "number": event_number}).first()
+        if row is None:
+            return None
+        if row.code:
             failure = Failure.FromString(row.body)
             raise error_for(grpc.StatusCode[row.code], failure.reason, failure.message)
-        return None if row is None else bytes(row.body)
+        return bytes(row.body)
 
     def events(self, plan_id: str, after: int, size: int) -> tuple[list[Event], str]:
         with self.database.read() as connection:
@@ -192,14 +214,23 @@ class PlanStore:
 
         Inside a transaction, pass its connection: waiting for a second one could exhaust the pool.
         """
-        definition = self._definitions.get(plan_id)
+        with self._definitions_lock:
+            definition = self._definitions.get(plan_id)
         if definition is None:
             with nullcontext(connection) if connection else self.database.read() as reading:
                 body = reading.execute(sa.select(definitions.c.body).filter_by(plan_id=plan_id)).scalar_one()
-            if len(self._definitions) >= _DEFINITIONS_CACHED:
-                self._definitions = {}
-            definition = self._definitions[plan_id] = PlanDefinition.FromString(body)
+            definition = PlanDefinition.FromString(body)
+            with self._definitions_lock:
+                self._definitions[plan_id] = definition
         return definition
+
+    def _due_in(self, plan: PlanDraft) -> int | None:
+        """In how many microseconds any worker may claim the plan. None if it has no work."""
+        if plan.due_in is not None:
+            return int(plan.due_in * 1e6)
+        if plan.needs_worker:
+            return self._lease_microseconds
+        return None
 
 
 def _find(connection: sa.Connection, query: sa.Executable, given: str) -> PlanRecord:
@@ -220,25 +251,42 @@ def _microseconds(time: Timestamp) -> int:
 
 
 def _record(row: sa.Row[*tuple[Any, ...]]) -> PlanRecord:
-    owner = f"Plan {short(row.plan_id)}"
-    view = Plan.FromString(row.body)
-    refuse_unknown_values(owner, view, "phase", "state", "actor")
-    refuse_unknown_values(owner, view.waiting_for, "reason")
-    return PlanRecord(view, Work.decode(row.work, owner), row.epoch)
+    owner = f"Plan {short_id(row.plan_id)}"
+    public = Plan.FromString(row.body)
+    refuse_unknown_values(owner, public, "phase", "state", "actor")
+    refuse_unknown_values(owner, public.waiting_for, "reason")
+    return PlanRecord(public, ExecutorState.decode(row.work, owner), row.epoch)
 
 
 def _row(plan: PlanRecord) -> dict[str, object]:
     return {
-        "update_time": plan.view.update_time.ToMicroseconds(),
-        "state": plan.view.state,
-        "line_time": plan.work.line_time or None,
+        "update_time": plan.public.update_time.ToMicroseconds(),
+        "state": plan.public.state,
+        "line_time": plan.executor.queued_since or None,
         "epoch": plan.epoch,
-        "body": plan.view.SerializeToString(),
-        "work": plan.work.encode(),
+        "body": plan.public.SerializeToString(),
+        "work": plan.executor.encode(),
     }
 
 
-def _news(edit: Edit) -> News:
-    if edit.due_in == 0:
-        return News.QUEUED
-    return News.SETTLED if edit.plan.settled else News.CHANGED
+def _event_rows(plan: PlanDraft) -> list[dict[str, object]]:
+    return [{"plan_id": plan.plan_id, "number": each.number, "body": each.SerializeToString()} for each in plan.events]
+
+
+def _restore_point_rows(plan: PlanDraft) -> list[dict[str, object]]:
+    return [
+        {
+            "plan_id": plan.plan_id,
+            "checkpoint_id": checkpoint_id,
+            "position": point.position.encode(),
+            "saved": point.saved,
+        }
+        for checkpoint_id, point in plan.restore_points.items()
+    ]
+
+
+def _result_rows(plan: PlanDraft) -> list[dict[str, object]]:
+    return [
+        {"plan_id": plan.plan_id, "number": each.event_number, "code": each.error_code, "body": each.body}
+        for each in plan.results
+    ]

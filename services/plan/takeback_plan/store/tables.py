@@ -89,7 +89,7 @@ runs = sa.Table(
 # Named by the run that printed it. Kept and forked runs share it.
 outputs = sa.Table("outputs", metadata, sa.Column("output_id", Key, primary_key=True), _bytes("data"))
 
-# The position that each of a plan's checkpoints stands for.
+# Restore points: the position that each of a plan's checkpoints stands for.
 marks = sa.Table(
     "marks",
     metadata,

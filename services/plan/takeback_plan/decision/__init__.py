@@ -1,0 +1,1 @@
+"""The one way that a decision is carried out, whichever actor made it. Start at `carry_out`."""

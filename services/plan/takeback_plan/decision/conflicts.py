@@ -1,0 +1,58 @@
+"""Follows the conflicts that a rebase or a revert left in the workspace, until someone resolves them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from takeback.plan.v1.decision_pb2 import Run
+from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, Entry
+from takeback_plan.clients import ServiceClients
+from takeback_plan.domain.position import ConflictStatus, MergeConflict, Position
+from takeback_shared.conflict_markers import MARKER_LINES
+
+_LONGEST_MARKER = max(len(marker) for marker in MARKER_LINES)
+
+
+def conflicts_after_run(
+    clients: ServiceClients, known: list[MergeConflict], run: Run, new: Sequence[MergeConflict]
+) -> list[MergeConflict]:
+    """The known conflicts and the run's new ones, each with its status after that run."""
+    if not run.changed_path_count and not new:
+        return known
+    conflicts = {(each.resource, each.path): each for each in known}
+    for conflict in new:
+        conflicts[conflict.resource, conflict.path] = conflict.replace(checkpoint_id=run.after_checkpoint_id)
+    return _with_status(clients, conflicts.values(), run.after_checkpoint_id)
+
+
+def conflicts_in_apply(clients: ServiceClients, position: Position, *, include_ignored: bool) -> list[MergeConflict]:
+    """The position's conflicts, less those in paths that an Apply leaves out."""
+    conflicts = _with_status(clients, position.conflicts, position.checkpoint_id)
+    if include_ignored or not any(each.ignored for each in conflicts):
+        return conflicts
+    written = clients.places(position.base.checkpoint_id, position.checkpoint_id, ignored=False)
+    return [each for each in conflicts if not each.ignored or (each.resource, each.path) in written]
+
+
+def _with_status(
+    clients: ServiceClients, conflicts: Iterable[MergeConflict], checkpoint_id: str
+) -> list[MergeConflict]:
+    return [each.replace(status=_status(clients, each, checkpoint_id)) for each in conflicts]
+
+
+def _status(clients: ServiceClients, conflict: MergeConflict, checkpoint_id: str) -> ConflictStatus:
+    entry = clients.entry(checkpoint_id, conflict.resource, conflict.path)
+    if entry.kind == ENTRY_KIND_FILE and _has_markers(clients, entry):
+        return "marked"
+    if entry == clients.entry(conflict.checkpoint_id, conflict.resource, conflict.path):
+        return "unmarked"
+    return "resolved"
+
+
+def _has_markers(clients: ServiceClients, entry: Entry) -> bool:
+    window = b"\n"
+    for piece in clients.read(entry):
+        window = window[-_LONGEST_MARKER:] + piece
+        if any(marker in window for marker in MARKER_LINES):
+            return True
+    return False

@@ -1,0 +1,74 @@
+"""The decisions that merge instead of running a tool: an undo, a rebase and a revert."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from takeback.plan.v1.plan_pb2 import Failure
+from takeback.type.v1.change_pb2 import Conflict
+from takeback.type.v1.notice_pb2 import NOTICE_KIND_IGNORED_NOT_UNDONE, Notice
+from takeback_plan.decision.handover import ActionResult
+from takeback_plan.domain.position import Merge, MergeConflict
+from takeback_plan.domain.records import RunRecord
+from takeback_plan.domain.wording import conflicts_in_words
+from takeback_plan.runtime.lease import PlanLease
+from takeback_plan.runtime.workspace.client import WorkspaceClient
+from takeback_shared.notices import notice
+from takeback_shared.reasons import Reason
+
+
+def merge_out(lease: PlanLease, workspace: WorkspaceClient, undo: RunRecord) -> ActionResult:
+    """Removes the effect of an undo's target. A conflict changes nothing."""
+    # After a correction the target has a newer run, and that run's effect is the one to remove.
+    with lease.store.run_log() as run_log:
+        target = run_log.decision(undo.decision.target_decision_id)
+    if not (target.live and target.effect_stands):
+        failure = Failure(reason=Reason.NOT_UNDOABLE, message="has nothing left to undo.")
+        return ActionResult(acted=False, failure=failure)
+    # Hidden paths stay: later commits may need the git objects that the step added.
+    merged = workspace.merge(target.run.after_checkpoint_id, target.run.before_checkpoint_id)
+    if merged.conflicts:
+        return not_merged(merged.conflicts)
+    undo.run.notices.extend(_not_undone(merged.kept_ignored_paths))
+    return ActionResult()
+
+
+def merge_in(lease: PlanLease, workspace: WorkspaceClient, merge: Merge) -> ActionResult:
+    """Brings in a rebase's or a revert's change. Conflicts are marked, and left for a step to resolve."""
+    if merge.new_base:
+        before = lease.plan.position.base.checkpoint_id
+        after = merge.new_base.checkpoint_id
+    else:
+        before = merge.from_checkpoint_id
+        after = merge.to_checkpoint_id
+    merged = workspace.merge(before, after, mark=True)
+    if merged.conflict_count > len(merged.conflicts):
+        message = f"met {merged.conflict_count} conflicts, too many to follow. Start a new plan instead."
+        return ActionResult(failure=Failure(reason=Reason.MERGE_CONFLICT, message=message))
+    if not merged.conflicts:
+        return ActionResult()
+    ignored = lease.clients.places(before, after, ignored=True)
+    conflicts = [
+        MergeConflict(
+            resource=each.resource,
+            path=each.path,
+            reason=each.reason,
+            ignored=(each.resource, each.path) in ignored,
+        )
+        for each in merged.conflicts
+    ]
+    return ActionResult(conflicts=conflicts)
+
+
+def not_merged(conflicts: Sequence[Conflict]) -> ActionResult:
+    message = f"could not be merged: {conflicts_in_words(conflicts)}."
+    return ActionResult(acted=False, failure=Failure(reason=Reason.MERGE_CONFLICT, message=message))
+
+
+def _not_undone(full_paths: Sequence[bytes]) -> list[Notice]:
+    by_resource = defaultdict(list)
+    for full_path in full_paths:
+        resource, _, path = full_path.partition(b"/")
+        by_resource[resource.decode()].append(path)
+    return [notice(NOTICE_KIND_IGNORED_NOT_UNDONE, resource, paths) for resource, paths in by_resource.items()]

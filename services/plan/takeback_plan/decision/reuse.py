@@ -1,0 +1,90 @@
+"""After a correction, keeps a later step's effect instead of running it again, if it would only do the same."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from takeback.type.v1.change_pb2 import ENTRY_KIND_SYMLINK, LAYOUT_FILES, Change
+from takeback_plan.clients import ServiceClients
+from takeback_plan.decision.handover import ActionResult
+from takeback_plan.decision.merges import not_merged
+from takeback_plan.domain.drift import Drift
+from takeback_plan.domain.footprints import Footprint, literal_reads
+from takeback_plan.domain.records import RunRecord
+from takeback_plan.runtime.workspace.client import WorkspaceClient
+
+# Up to this many paths, listing them all again costs less than asking how both sides have moved.
+_FEW_PATHS = 100
+
+
+class _Comparison(NamedTuple):
+    then: str
+    now: str
+    drift: Drift
+
+
+class ReuseCheck:
+    """Compares the state that each step ran on with the present one. What differs is carried from step to step."""
+
+    def __init__(self, clients: ServiceClients) -> None:
+        self._clients = clients
+        self._last: _Comparison | None = None
+
+    def can_keep(self, earlier: RunRecord, present_checkpoint_id: str) -> bool:
+        """Whether nothing that the earlier run read or wrote has changed since."""
+        footprint = footprint_of(self._clients, earlier)
+        then = earlier.run.before_checkpoint_id
+        if footprint.reads_everything:
+            # Any one change settles it.
+            files = (each for each in self._changes(then, present_checkpoint_id) if each.layout == LAYOUT_FILES)
+            return not footprint.affected_by(Drift(islice(files, 1)))
+        return not footprint.affected_by(self._drift(then, present_checkpoint_id))
+
+    def _drift(self, then: str, now: str) -> Drift:
+        last = self._last
+        self._last = None  # A call that fails leaves the drift halfway.
+        if last is None or len(last.drift) <= _FEW_PATHS:
+            drift = Drift(self._changes(then, now))
+        else:
+            drift = last.drift
+            drift.follow(self._changes(last.then, then), self._changes(last.now, now))
+        self._last = _Comparison(then, now, drift)
+        return drift
+
+    def _changes(self, before: str, after: str) -> Iterator[Change]:
+        return self._clients.changes(before, after, hidden=True)
+
+
+def keep_effect(workspace: WorkspaceClient, record: RunRecord, kept: RunRecord) -> ActionResult:
+    """Gives a run the earlier one's output, and merges in what that one changed."""
+    run = record.run
+    earlier = kept.run
+    run.exit_code = earlier.exit_code
+    run.resource = earlier.resource
+    run.reached_path = earlier.reached_path
+    run.output_size = earlier.output_size
+    run.output_truncated = earlier.output_truncated
+    run.notices.extend(earlier.notices)
+    record.output_id = kept.output_id
+    record.run_state.touched_paths = kept.run_state.touched_paths
+    if not earlier.after_checkpoint_id:
+        return ActionResult()
+    merged = workspace.merge(earlier.before_checkpoint_id, earlier.after_checkpoint_id, hidden=True)
+    if merged.conflicts:
+        return not_merged(merged.conflicts)
+    return ActionResult()
+
+
+def footprint_of(clients: ServiceClients, record: RunRecord) -> Footprint:
+    run = record.run
+    step = record.decision.step
+    writes: Iterable[Change] = ()
+    if run.after_checkpoint_id:
+        writes = clients.changes(run.before_checkpoint_id, run.after_checkpoint_id, hidden=True)
+    reads_through_link = any(
+        clients.entry(run.before_checkpoint_id, run.resource, path).kind == ENTRY_KIND_SYMLINK
+        for path in literal_reads(step)
+    )
+    return Footprint(step, run.resource, record.run_state.touched_paths, writes, reads_through_link)

@@ -1,0 +1,82 @@
+"""Operations that were accepted and are not done yet. Whoever holds the plan next carries out the stored one."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field
+
+from takeback_plan.domain.position import Merge
+from takeback_shared.db.stored import Stored, stored_as
+
+
+class _Intent(Stored):
+    number: int = 0
+    """The event that accepted it, which also names its result."""
+    by: str = ""
+    status_on_failure: bytes | None = stored_as("fallback", default=None)
+    """The status that the plan returns to if this fails. Without one, the plan is errored and the intent stays."""
+
+
+class Prepare(_Intent):
+    """Makes the workspace match the plan's position again."""
+
+    kind: Literal["prepare"] = "prepare"
+
+
+class Rollback(_Intent):
+    kind: Literal["rollback"] = "rollback"
+    checkpoint_id: str
+
+
+class Correct(_Intent):
+    kind: Literal["correct"] = "correct"
+    run_id: str
+    step: bytes
+    guidance: str
+
+
+class Undo(_Intent):
+    kind: Literal["undo"] = "undo"
+    run_id: str
+    dry_run: bool
+
+
+class Rebase(_Intent):
+    kind: Literal["rebase"] = "rebase"
+
+
+class Bisect(_Intent):
+    kind: Literal["bisect"] = "bisect"
+    check: bytes
+    """A RunCheckRequest without its workspace."""
+
+
+class Fork(_Intent):
+    kind: Literal["fork"] = "fork"
+
+
+class Revert(_Intent):
+    kind: Literal["revert"] = "revert"
+    merge: Merge
+
+
+class Apply(_Intent):
+    kind: Literal["apply"] = "apply"
+    checkpoint_id: str = ""
+    """What was reviewed. Empty means whatever the plan holds."""
+    options: bytes = b""
+    accept_unmarked_conflicts: bool = False
+    request_id: str = ""
+    """Set from just before the resources may be written until the outcome is known."""
+    expected_states: dict[str, str] = Field(default_factory=dict)
+    merged_checks: int = 0
+    """Which try this is at checking the rules on the plan merged with resources that have moved."""
+
+
+class Cancel(_Intent):
+    kind: Literal["cancel"] = "cancel"
+
+
+Intent = Prepare | Rollback | Correct | Undo | Rebase | Bisect | Fork | Revert | Apply | Cancel
+RestoringIntent = Rollback | Correct | Cancel

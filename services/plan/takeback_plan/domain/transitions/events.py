@@ -1,0 +1,38 @@
+"""What a plan tells its readers: numbered events, and warnings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from takeback.plan.v1.history_pb2 import Event, EventType
+from takeback_plan.domain.records import PlanDraft
+
+
+def emit(plan: PlanDraft, kind: EventType.ValueType, message: str, *, actor: str | None = None, **fields: Any) -> Event:
+    plan.public.last_event_number += 1
+    event = Event(
+        plan_id=plan.plan_id,
+        number=plan.public.last_event_number,
+        type=kind,
+        message=message,
+        actor=plan.by if actor is None else actor,
+        **fields,
+    )
+    plan.events.append(event)
+    return event
+
+
+def stamp(plan: PlanDraft, microseconds: int) -> None:
+    """The last change before a save. Each event gets the phase and the state that the whole transaction leads to."""
+    plan.public.update_time.FromMicroseconds(microseconds)
+    for event in plan.events:
+        event.create_time.FromMicroseconds(microseconds)
+        event.phase = plan.public.phase
+        event.state = plan.public.state
+
+
+def warn(plan: PlanDraft, warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        if warning not in plan.public.warnings:
+            plan.public.warnings.append(warning)

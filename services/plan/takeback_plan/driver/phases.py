@@ -1,0 +1,93 @@
+"""The strategize and execute phases: asks the plan's actor what comes next, and records its answer."""
+
+from __future__ import annotations
+
+from takeback.checkpoint.v1.checkpoint_pb2 import CHECKPOINT_TYPE_POST_EXECUTE
+from takeback.plan.v1.action_pb2 import ActorType
+from takeback.plan.v1.decision_pb2 import DECISION_TYPE_STRATEGY
+from takeback.plan.v1.profile_pb2 import GATE_STRATEGIZE
+from takeback_plan.actors.proposals import Pause, ProposedApproach, ProposedStep
+from takeback_plan.actors.protocol import Actor
+from takeback_plan.domain.records import PlanRecord
+from takeback_plan.domain.transitions import gates, head, lifecycle, model_usage
+from takeback_plan.history import runs
+from takeback_plan.runtime.lease import PlanLease
+from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
+from takeback_plan.store.transaction import PlanTransaction
+from takeback_shared.enums import enum_word
+
+
+def strategize(lease: PlanLease, workspace: PlanWorkspace, actor: Actor) -> None:
+    if GATE_STRATEGIZE not in lease.plan.executor.gates_passed:
+        with lease.transaction() as tx:
+            gates.reach_strategize_gate(tx.plan)
+        return
+    if lease.plan.position.has_strategy:
+        with lease.transaction() as tx:
+            gates.reach_execute_gate(tx.plan)
+        return
+    move = actor.strategize(lease)
+    if isinstance(move, ProposedStep):
+        workspace.ensure_open()
+        _open_step(lease, move)
+    elif isinstance(move, ProposedApproach):
+        with lease.transaction() as tx:
+            _record_approach(tx, move)
+            gates.reach_execute_gate(tx.plan)
+
+
+def execute(lease: PlanLease, workspace: PlanWorkspace, actor: Actor) -> None:
+    """Opens the next run, or settles the plan if there is none."""
+    workspace.ensure_open()
+    if lease.plan.position.replay_id:
+        _continue_replay(lease)
+        return
+    move = actor.propose(lease, workspace)
+    if isinstance(move, ProposedStep):
+        _open_step(lease, move)
+    elif move is Pause.FINISHED:
+        _complete(lease, workspace)
+    elif move is Pause.NEEDS_INPUT:
+        with lease.transaction() as tx:
+            lifecycle.wait_for_input(tx.plan)
+
+
+def _continue_replay(lease: PlanLease) -> None:
+    """The steps that came after a corrected one go before anything new."""
+    with lease.transaction() as tx:
+        if earlier := tx.run_log.next_in_replay(tx.plan.position):
+            runs.open_repeat(tx, earlier)
+        else:
+            head.set_position(tx.plan, tx.plan.position.without_replay())
+
+
+def _record_approach(tx: PlanTransaction, approach: ProposedApproach) -> None:
+    decision = runs.new_decision(
+        tx.plan,
+        DECISION_TYPE_STRATEGY,
+        "strategy",
+        reasoning=approach.reasoning,
+        confidence=approach.confidence,
+        created_by=_actor_name(tx.plan),
+    )
+    runs.record_without_running(tx, decision, model_usage.charge_to(tx.plan, approach.state))
+    if approach.state.model_call:
+        # Whoever passed the gate for a model's earlier strategy has not seen this one.
+        gates.close_execute_gate(tx.plan)
+
+
+def _open_step(lease: PlanLease, proposed: ProposedStep) -> None:
+    with lease.transaction() as tx:
+        state = model_usage.charge_to(tx.plan, proposed.state)
+        runs.open_step(tx, proposed.step, proposed.reasoning, state, created_by=_actor_name(tx.plan))
+
+
+def _complete(lease: PlanLease, workspace: PlanWorkspace) -> None:
+    final = workspace.snapshot(CHECKPOINT_TYPE_POST_EXECUTE).checkpoint
+    with lease.transaction() as tx:
+        head.record_checkpoint(tx.plan, final.checkpoint_id)
+        gates.reach_apply_gate(tx.plan, hold_apply=lease.definition.hold_apply)
+
+
+def _actor_name(plan: PlanRecord) -> str:
+    return enum_word(ActorType, plan.public.actor)

@@ -1,1 +1,0 @@
-"""Workers that hold plans under a lease, and carry out their decisions and intents."""

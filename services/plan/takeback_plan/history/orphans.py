@@ -1,0 +1,73 @@
+"""Checkpoints that a plan has no record of, because a failure came between the snapshot and the plan's commit."""
+
+from __future__ import annotations
+
+from takeback.checkpoint.v1.checkpoint_pb2 import (
+    CHECKPOINT_TYPE_AFTER_DECISION,
+    CHECKPOINT_TYPE_PRE_EXECUTE,
+    Checkpoint,
+    GetCheckpointRequest,
+)
+from takeback_plan.clients import ServiceClients
+from takeback_plan.domain.position import Base, Position
+from takeback_plan.domain.transitions import decisions, head
+from takeback_plan.store.plans import PlanStore
+from takeback_shared.errors import NotFoundError
+
+# No resource is ever in this state, so Apply takes each as moved.
+_UNKNOWN_STATE = "unknown"
+
+
+def adopt_orphan(store: PlanStore, clients: ServiceClients, plan_id: str, given: str) -> None:
+    """If `given` names such a checkpoint, makes it a restore point. Any other id is left for the caller to look up."""
+    plan = store.read(plan_id)
+    # A worker may be about to record what it has just taken.
+    if plan.busy or not plan.executor.first_checkpoint_id or _position(store, plan.plan_id, given):
+        return
+    orphan = _checkpoint(clients, plan.plan_id, given)
+    if orphan is None:
+        return
+    position = _nearest_position(store, clients, orphan)
+    with store.transaction(plan.plan_id) as tx:
+        if tx.plan.epoch != plan.epoch:
+            return
+        if position is None:
+            position = tx.run_log.restore_point(plan.plan_id, plan.executor.first_checkpoint_id).position
+        if orphan.type == CHECKPOINT_TYPE_AFTER_DECISION:
+            record = tx.run_log.decision(orphan.decision_id)
+            position = decisions.position_with_discarded_effect(position, record, orphan.checkpoint_id)
+        elif orphan.type == CHECKPOINT_TYPE_PRE_EXECUTE:
+            position = position.replace(base=_as_base(orphan, position.base))
+        head.add_restore_point(tx.plan, position.replace(checkpoint_id=orphan.checkpoint_id))
+
+
+def _nearest_position(store: PlanStore, clients: ServiceClients, orphan: Checkpoint) -> Position | None:
+    """That of its nearest ancestor that the plan knows."""
+    checkpoint: Checkpoint | None = orphan
+    while checkpoint and checkpoint.parent_id:
+        if position := _position(store, orphan.plan_id, checkpoint.parent_id):
+            return position
+        checkpoint = _checkpoint(clients, orphan.plan_id, checkpoint.parent_id)
+    return None
+
+
+def _as_base(orphan: Checkpoint, earlier: Base) -> Base:
+    states = {name: _UNKNOWN_STATE if state else "" for name, state in earlier.source_states.items()}
+    return Base(checkpoint_id=orphan.checkpoint_id, tree_id=orphan.tree_id, source_states=states)
+
+
+def _position(store: PlanStore, plan_id: str, given: str) -> Position | None:
+    try:
+        with store.run_log() as run_log:
+            return run_log.restore_point(plan_id, given).position
+    except NotFoundError:
+        return None
+
+
+def _checkpoint(clients: ServiceClients, plan_id: str, given: str) -> Checkpoint | None:
+    request = GetCheckpointRequest(checkpoint_id=given, plan_id=plan_id)
+    try:
+        found: Checkpoint = clients.checkpoints.GetCheckpoint(request).checkpoint
+    except NotFoundError:
+        return None
+    return found

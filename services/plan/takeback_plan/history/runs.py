@@ -1,0 +1,188 @@
+"""Opens and ends runs: each function writes the run log, and moves the plan to match."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+
+from takeback.plan.v1 import decision_pb2
+from takeback.plan.v1.decision_pb2 import Decision, DecisionType, Reasoning, Run, RunStatus
+from takeback.plan.v1.plan_pb2 import Failure
+from takeback.type.v1.step_pb2 import Step
+from takeback_plan.domain.records import PlanDraft, RunRecord
+from takeback_plan.domain.state import DecisionState, RunState
+from takeback_plan.domain.steps import describe
+from takeback_plan.domain.transitions import decisions, head, placement
+from takeback_plan.domain.wording import decision_label
+from takeback_plan.store.transaction import PlanTransaction
+from takeback_shared import clock
+from takeback_shared.ids import new_id
+from takeback_shared.text import one_line
+
+_MAX_NAME_CHARACTERS = 200
+
+
+def new_decision(
+    plan: PlanDraft,
+    kind: DecisionType.ValueType,
+    name: str,
+    *,
+    confidence: float = 1,
+    created_by: str | None = None,
+    **fields: Any,
+) -> Decision:
+    return Decision(
+        decision_id=new_id(),
+        plan_id=plan.plan_id,
+        type=kind,
+        name=name,
+        create_time=clock.timestamp(clock.now()),
+        confidence=confidence,
+        created_by=plan.by if created_by is None else created_by,
+        **fields,
+    )
+
+
+def record_without_running(tx: PlanTransaction, decision: Decision, state: DecisionState | None = None) -> None:
+    """For a decision that has nothing to run: a prompt, a rule, a strategy or guidance."""
+    record = _new_run(tx.plan, decision, state or DecisionState())
+    record.run.status = decision_pb2.RUN_STATUS_SUCCEEDED
+    record.run.end_time.CopyFrom(record.run.start_time)
+    tx.run_log.add([record], new_decisions=True)
+    decisions.advance_head(tx.plan, record)
+    if decision.type in (decision_pb2.DECISION_TYPE_PROMPT, decision_pb2.DECISION_TYPE_STRATEGY):
+        is_strategy = decision.type == decision_pb2.DECISION_TYPE_STRATEGY
+        head.update_position(tx.plan, parent_decision_id=decision.decision_id, has_strategy=is_strategy)
+
+
+def open_step(tx: PlanTransaction, step: Step, reasoning: Reasoning, state: DecisionState, **fields: Any) -> Decision:
+    """Makes a new decision of a tool call, and opens its first run."""
+    ordinal = decisions.count_decision(tx.plan)
+    default_confidence = 1 if state.scripted else 0
+    decision = new_decision(
+        tx.plan,
+        decision_pb2.DECISION_TYPE_TOOL_INVOCATION,
+        one_line(step.name, _MAX_NAME_CHARACTERS) or describe(step),
+        step=step,
+        reasoning=reasoning,
+        confidence=step.confidence if step.HasField("confidence") else default_confidence,
+        **fields,
+    )
+    decision.reasoning.chosen_option = reasoning.chosen_option or describe(step)
+    open_first_run(tx, decision, state.replace(ordinal=ordinal, effect_key=_effect_key(tx.plan, decision, state)))
+    return decision
+
+
+def open_first_run(tx: PlanTransaction, decision: Decision, state: DecisionState) -> None:
+    _open(tx, _new_run(tx.plan, decision, state), new_decision=True)
+
+
+def open_repeat(tx: PlanTransaction, earlier: RunRecord) -> None:
+    """Opens a run that keeps the effect of one that a correction took back, or runs it again."""
+    position = tx.plan.position
+    if position.script_cursor < earlier.run_state.before.script_cursor:
+        # A replacement that failed or was withdrawn is in no replay, and must not be passed over.
+        skipped = tx.run_log.decision(position.replacements[position.script_cursor]).decision
+        state = DecisionState(scripted=True, script_index=position.script_cursor)
+        open_step(tx, skipped.step, skipped.reasoning, state)
+        return
+    record = _new_run(tx.plan, earlier.decision, earlier.decision_state)
+    record.run_state.repeated_run_id = earlier.run.run_id
+    # A decision has at most one run in the line. If a failed try stays there, this one goes on under a new id.
+    was_tried = tx.run_log.decision(earlier.decision_id).live
+    if was_tried:
+        record.decision.decision_id = new_id()
+        record.run.decision_id = record.decision.decision_id
+    _open(tx, record, new_decision=was_tried)
+
+
+def open_retry(tx: PlanTransaction, failed: RunRecord, *, interruptions: int = 0) -> None:
+    """Opens a run in the place of the head, which did not succeed."""
+    before = failed.run_state.before
+    tx.run_log.end_line_at(tx.plan.plan_id, before.run_id)
+    head.update_position(tx.plan, run_id=before.run_id, depth=before.depth)
+    record = _new_run(tx.plan, failed.decision, failed.decision_state)
+    record.run.retry = failed.run.retry
+    record.run_state.repeated_run_id = failed.run_state.repeated_run_id
+    if failed.run.status == decision_pb2.RUN_STATUS_INTERRUPTED:
+        record.run_state.interruptions = max(interruptions, 1)
+        if not failed.had_side_effects:  # Its approval still holds.
+            record.run.gate = failed.run.gate
+            record.run.answered_by = failed.run.answered_by
+    else:
+        record.run_state.interruptions = interruptions
+        if failed.started:
+            record.run.retry += 1
+    _open(tx, record, new_decision=False)
+
+
+def end_run(tx: PlanTransaction, record: RunRecord, status: RunStatus.ValueType, output: bytes = b"") -> None:
+    """Ends the open run, and makes it the head. A run with an error has left no effect."""
+    run = record.run
+    run.status = status
+    if run.HasField("error"):
+        run.restored = True
+        run.error.decision_id = run.decision_id
+    record.run_state.before = tx.plan.position
+    _close(tx, record, output)
+    decisions.advance_head(tx.plan, record)
+
+
+def abandon_run(tx: PlanTransaction, record: RunRecord, reason: str, cause: str) -> None:
+    """Ends an open run that cannot be finished. If its tool had started, the workspace is restored before any use."""
+    if record.run.status == decision_pb2.RUN_STATUS_RUNNING:
+        placement.mark_dirty(tx.plan)
+        status = decision_pb2.RUN_STATUS_INTERRUPTED
+        what = "was cut short"
+    else:
+        status = decision_pb2.RUN_STATUS_FAILED
+        what = "did not run"
+    record.run.error.CopyFrom(Failure(reason=reason, message=f"Step {decision_label(record.decision)} {what}: {cause}"))
+    end_run(tx, record, status)
+
+
+def withdraw_open_run(tx: PlanTransaction) -> None:
+    """Ends the open run, if there is one, and leaves the head where it is."""
+    if tx.plan.executor.open_run_id:
+        record = tx.run_log.run(tx.plan.executor.open_run_id)
+        record.run.status = decision_pb2.RUN_STATUS_WITHDRAWN
+        _close(tx, record)
+    decisions.forget_added_step(tx.plan)
+
+
+def _effect_key(plan: PlanDraft, decision: Decision, state: DecisionState) -> str:
+    """An actor proposes a step anew after a rollback, and in a fork. To the outside world it is the same one."""
+    if not decision.step.network:
+        return ""
+    if not state.scripted:
+        return state.model_call or decision.decision_id
+    # The digest is stored, and protobuf's bytes may differ between its releases. Its JSON mapping does not.
+    step = json.dumps(MessageToDict(decision.step), sort_keys=True)
+    return f"{plan.executor.lineage_id}:{state.script_index}:{hashlib.sha256(step.encode()).hexdigest()}"
+
+
+def _new_run(plan: PlanDraft, decision: Decision, state: DecisionState) -> RunRecord:
+    run = Run(
+        run_id=new_id(),
+        parent_run_id=plan.position.run_id,
+        decision_id=decision.decision_id,
+        attempt=plan.public.attempt,
+        status=decision_pb2.RUN_STATUS_PENDING,
+        token_count=state.tokens,
+        start_time=clock.timestamp(clock.now()),
+    )
+    return RunRecord(run, decision, RunState(decision=state, before=plan.position), live=True)
+
+
+def _open(tx: PlanTransaction, record: RunRecord, *, new_decision: bool) -> None:
+    tx.run_log.add([record], new_decisions=new_decision)
+    decisions.open_run(tx.plan, record)
+
+
+def _close(tx: PlanTransaction, record: RunRecord, output: bytes = b"") -> None:
+    record.run.end_time.FromMicroseconds(clock.now())
+    tx.run_log.update(record, output)
+    decisions.close_run(tx.plan, record)

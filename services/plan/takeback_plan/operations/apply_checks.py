@@ -1,0 +1,181 @@
+"""What must hold before Apply writes: the plan is as it was reviewed, has no open conflict, and keeps its rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from takeback.checkpoint.v1.checkpoint_pb2 import CHECKPOINT_TYPE_MANUAL, CHECKPOINT_TYPE_POST_EXECUTE
+from takeback.invariant.v1.invariant_pb2 import EffectiveInvariant
+from takeback.invariant.v1.verdict_pb2 import CheckInvariantsRequest
+from takeback.plan.v1.plan_pb2 import Failure, PlanDefinition
+from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_GIT_CHECKOUT
+from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
+from takeback.sandbox.v1.workspace_pb2 import RunToolRequest
+from takeback.type.v1.change_pb2 import Conflict
+from takeback.type.v1.step_pb2 import Shell, Step
+from takeback_plan.decision.conflicts import conflicts_in_apply
+from takeback_plan.decision.rules import check_whole_change
+from takeback_plan.domain.intents import Apply
+from takeback_plan.domain.steps import database_names
+from takeback_plan.domain.transitions import head
+from takeback_plan.domain.wording import conflicts_in_words
+from takeback_plan.runtime.lease import PlanLease
+from takeback_plan.runtime.workspace.client import WorkspaceClient
+from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
+from takeback_shared.errors import AbortedError
+from takeback_shared.ids import new_id, short_id, short_name
+from takeback_shared.reasons import Reason
+from takeback_shared.text import one_line
+
+_MAX_MERGED_CHECKS = 3
+
+
+class ApplyRefusedError(Exception):
+    """Apply will not write. The failure's message is a phrase, and `remedy` the next step."""
+
+    def __init__(
+        self, failure: Failure, remedy: str, conflicts: Sequence[Conflict] = (), leftovers: Sequence[str] = ()
+    ) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+        self.remedy = remedy
+        self.conflicts = conflicts
+        self.leftovers = leftovers
+        """What the undo of an earlier try left behind, in words."""
+
+
+def check_reviewed_change(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) -> None:
+    tree_id = _require_reviewed_state(lease, workspace, intent)
+    _require_no_conflicts(lease, intent)
+    position = lease.plan.position
+    change = CheckInvariantsRequest(
+        from_checkpoint_id=position.base.checkpoint_id,
+        to_checkpoint_id=position.checkpoint_id,
+        from_tree_id=position.base.tree_id,
+        to_tree_id=tree_id,
+    )
+    _require_rules(lease, workspace, lease.definition.invariants, change, "the reviewed change")
+
+
+def check_merged_result(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) -> dict[str, str]:
+    """Runs the command rules on the plan merged with the resources as they are now, and returns those states."""
+    if intent.merged_checks > _MAX_MERGED_CHECKS:
+        message = "the resources changed each time that the checks ran"
+        failure = Failure(reason=Reason.RESOURCE_KEEPS_MOVING, message=message)
+        raise ApplyRefusedError(failure, "Apply again when they are quiet.")
+    position = lease.plan.position
+    lease.report("Merging the plan into a copy of the resources as they are now.")
+    with workspace.scratch() as scratch:
+        if ApplyOptions.FromString(intent.options).branch:
+            _drop_uncommitted_work(lease, scratch)
+        moved = scratch.snapshot(CHECKPOINT_TYPE_MANUAL, listed=False).checkpoint
+        _merge_plan_into(lease, scratch, intent)
+        merged = scratch.snapshot(CHECKPOINT_TYPE_MANUAL, listed=False).checkpoint
+        if any(lease.clients.changes(position.checkpoint_id, merged.checkpoint_id)):
+            change = CheckInvariantsRequest(
+                from_checkpoint_id=moved.checkpoint_id,
+                to_checkpoint_id=merged.checkpoint_id,
+                from_tree_id=moved.tree_id,
+                to_tree_id=merged.tree_id,
+            )
+            _require_rules(lease, scratch, command_rules(lease.definition), change, "the merged result")
+    # A resource whose base has no state is not compared.
+    return {name: state for name, state in scratch.source_states.items() if position.base.source_states[name]}
+
+
+def command_rules(definition: PlanDefinition) -> list[EffectiveInvariant]:
+    return [each for each in definition.invariants if each.invariant.HasField("command")]
+
+
+def plan_moved(plan_id: str, checkpoint_id: str) -> AbortedError:
+    return AbortedError(
+        Reason.PLAN_MOVED,
+        f"Cannot apply checkpoint {short_id(checkpoint_id)}: the plan has moved on. Nothing was written. "
+        f"Review it again with `takeback plan diff {short_id(plan_id)}`.",
+    )
+
+
+def conflict_refusal(
+    lease: PlanLease, intent: Apply, conflicts: Sequence[Conflict], leftovers: Sequence[str] = ()
+) -> ApplyRefusedError:
+    rebase = f"`takeback plan rebase {short_id(lease.plan_id)}`"
+    databases = database_names(lease.definition.resources)
+    branch_name_is_taken = not any(conflict.path for conflict in conflicts)
+    if any(conflict.resource in databases for conflict in conflicts):
+        remedy = "Fix the data, or run the statement again on today's with `takeback plan correct --mode revert`."
+    elif lease.plan.in_place or branch_name_is_taken:  # No rebase would help.
+        remedy = "Fix that, then apply again."
+    elif ApplyOptions.FromString(intent.options).branch:
+        remedy = f"A branch starts at HEAD: commit what the plan builds on, or bring newer commits in with {rebase}."
+    else:
+        remedy = f"Fix the resource, or bring its changes in with {rebase}."
+    failure = Failure(reason=Reason.APPLY_CONFLICT, message=conflicts_in_words(conflicts))
+    return ApplyRefusedError(failure, remedy, conflicts, leftovers)
+
+
+def _require_reviewed_state(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) -> str:
+    """Makes what the workspace really holds the plan's head, and returns its tree's id."""
+    reviewed = intent.checkpoint_id or lease.plan.position.checkpoint_id
+    present = workspace.snapshot(CHECKPOINT_TYPE_POST_EXECUTE).checkpoint
+    is_as_reviewed = present.tree_id == lease.clients.tree_of(reviewed)
+    with lease.transaction() as tx:
+        head.record_checkpoint(tx.plan, present.checkpoint_id)
+        if is_as_reviewed:  # The receipt is to name the checkpoint that the reviewer knows.
+            head.update_position(tx.plan, checkpoint_id=reviewed)
+    if intent.checkpoint_id and not is_as_reviewed:
+        raise plan_moved(lease.plan_id, reviewed)
+    return present.tree_id
+
+
+def _require_no_conflicts(lease: PlanLease, intent: Apply) -> None:
+    include_ignored = ApplyOptions.FromString(intent.options).include_ignored
+    conflicts = conflicts_in_apply(lease.clients, lease.plan.position, include_ignored=include_ignored)
+    blocking = ("marked",) if intent.accept_unmarked_conflicts else ("marked", "unmarked")
+    unresolved = [each.to_message() for each in conflicts if each.status in blocking]
+    if unresolved:
+        message = f"a merge left conflicts: {conflicts_in_words(unresolved)}"
+        raise ApplyRefusedError(
+            Failure(reason=Reason.UNRESOLVED_CONFLICTS, message=message),
+            "Resolve each with a step. For one without markers, --accept-unmarked-conflicts keeps the plan's side.",
+            unresolved,
+        )
+
+
+def _require_rules(
+    lease: PlanLease,
+    workspace: WorkspaceClient,
+    rules: Sequence[EffectiveInvariant],
+    change: CheckInvariantsRequest,
+    what: str,
+) -> None:
+    if not rules:
+        return
+    if failure := check_whole_change(lease, workspace, rules, change, what):
+        failure.message = f"on {what}, {failure.message}"
+        raise ApplyRefusedError(failure, "Fix it with `takeback plan step`, `correct` or `rebase`, then apply again.")
+
+
+def _merge_plan_into(lease: PlanLease, scratch: WorkspaceClient, intent: Apply) -> None:
+    base = lease.plan.position.base.checkpoint_id
+    reviewed = lease.plan.position.checkpoint_id
+    conflicts = list(scratch.merge(base, reviewed, mark=True).conflicts)
+    if conflicts and not ApplyOptions.FromString(intent.options).include_ignored:
+        left_out = lease.clients.places(base, reviewed, ignored=True)
+        conflicts = [each for each in conflicts if (each.resource, each.path) not in left_out]
+    if conflicts:
+        raise conflict_refusal(lease, intent, conflicts)
+
+
+def _drop_uncommitted_work(lease: PlanLease, scratch: WorkspaceClient) -> None:
+    """Takes a throwaway workspace's checkouts to HEAD. Ignored files stay, as checks need the tools among them."""
+    for resource in lease.definition.resources:
+        if resource.kind != RESOURCE_KIND_GIT_CHECKOUT:
+            continue
+        name = short_name(resource.name)
+        step = Step(resource=name, shell=Shell(command="git reset --quiet --hard && git clean --quiet -fd"))
+        ran = lease.call(scratch.sandbox.RunTool, RunToolRequest(request_id=new_id(), workspace=scratch.ref, step=step))
+        if ran.exit_code:
+            said = one_line(ran.output.decode(errors="replace"), 160)
+            message = f"the rules cannot be run on HEAD of {name} ({said})"
+            failure = Failure(reason=Reason.CHECK_FAILED, message=message)
+            raise ApplyRefusedError(failure, "Fix the repository, or leave out --branch.")

@@ -1,0 +1,277 @@
+"""Replaces a decision (mode `revert`), or follows it with another (mode `append`).
+
+A replacement restores the state before the decision, and stores a script's later steps as a replay. The driver then
+opens a run for each of those in turn, and `decision/reuse.py` says whether its effect is kept or it runs again.
+"""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Sequence
+from typing import Any
+
+from takeback.checkpoint.v1.checkpoint_pb2 import RestoreCheckpointResponse
+from takeback.plan.v1.action_pb2 import ACTOR_TYPE_SCRIPT
+from takeback.plan.v1.decision_pb2 import (
+    DECISION_TYPE_CORRECTION,
+    DECISION_TYPE_STRATEGY,
+    DECISION_TYPE_UNDO,
+    Decision,
+    Reasoning,
+)
+from takeback.plan.v1.history_pb2 import EVENT_TYPE_CORRECTED, Event
+from takeback.plan.v1.revision_pb2 import (
+    CORRECTION_MODE_APPEND,
+    CorrectDecisionRequest,
+    CorrectDecisionResponse,
+    Correction,
+)
+from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, LAYOUT_FILES, Change
+from takeback.type.v1.step_pb2 import Step
+from takeback_plan.clients import ServiceClients
+from takeback_plan.decision.reuse import footprint_of
+from takeback_plan.domain.corrections import check_correction
+from takeback_plan.domain.drift import Drift
+from takeback_plan.domain.free_text import check_size
+from takeback_plan.domain.intents import Correct
+from takeback_plan.domain.position import Position
+from takeback_plan.domain.records import PlanRecord, RunRecord
+from takeback_plan.domain.state import DecisionState
+from takeback_plan.domain.steps import check_step, is_checkpointable, path_of, resource_for
+from takeback_plan.domain.transitions import commands, events, gates, head, lifecycle
+from takeback_plan.domain.wording import decision_label
+from takeback_plan.history import navigation, runs
+from takeback_plan.runtime.call import Call
+from takeback_plan.runtime.dispatcher import AcceptedCommand, CommandDispatcher
+from takeback_plan.runtime.lease import PlanLease
+from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
+from takeback_plan.store.plans import PlanStore
+from takeback_plan.store.run_log import RunLog
+from takeback_plan.store.transaction import PlanTransaction
+from takeback_shared.errors import FailedPreconditionError, NotFoundError
+from takeback_shared.faults import fault_point
+from takeback_shared.reasons import Reason
+
+
+def accept(
+    dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, request: CorrectDecisionRequest
+) -> CorrectDecisionResponse:
+    check_size("guidance", len(request.guidance.encode()))
+    store = dispatcher.store
+    decision = store.decision(request.decision_id)
+    step = request.step if request.HasField("step") else None
+    if step is not None:
+        check_step(step)
+        resource_for(step, store.definition(decision.plan_id).resources)
+    if request.dry_run:
+        return preview(store, clients, decision, request)
+
+    def change(tx: PlanTransaction) -> Event:
+        target = tx.run_log.decision(decision.decision_id)
+        check_correction(tx.plan, target, request)
+        if request.mode == CORRECTION_MODE_APPEND:
+            return _append(tx, target, step, request.guidance)
+        intent = Correct(run_id=target.run.run_id, step=request.step.SerializeToString(), guidance=request.guidance)
+        return commands.start_intent(tx.plan, intent, f"Correcting {decision_label(decision)}.")
+
+    accepted = dispatcher.accept(call, decision.plan_id, change)
+    plan, result = dispatcher.wait_for_result(call, accepted)
+    correction = Correction.FromString(result)
+    _report_replay(store, accepted, correction)
+    return CorrectDecisionResponse(correction=correction, plan=plan)
+
+
+def preview(
+    store: PlanStore, clients: ServiceClients, decision: Decision, request: CorrectDecisionRequest
+) -> CorrectDecisionResponse:
+    """Reads checkpoints, and runs nothing. So it takes the replacement to write what the replaced step wrote."""
+    plan = store.read(decision.plan_id)
+    with store.run_log() as run_log:
+        target = run_log.decision(decision.decision_id)
+        check_correction(plan, target, request)
+        if request.mode == CORRECTION_MODE_APPEND:
+            return CorrectDecisionResponse(correction=Correction(), plan=plan.public)
+        start = _start_of_replacement(run_log, plan, target)
+        later = _later_steps(run_log, plan, target)
+        left = navigation.left_behind(run_log, plan.plan_id, start.run_id)
+
+    expected = _expected_changes(clients, target)
+    if request.HasField("step") and is_checkpointable(request.step) and (path := path_of(request.step)):
+        resource = resource_for(request.step, store.definition(plan.plan_id).resources)
+        expected.append(Change(resource=resource, path=posixpath.normpath(path), layout=LAYOUT_FILES))
+    kept = _expected_to_be_kept(clients, later, Drift(expected))
+    replayed = dict.fromkeys(each.decision_id for each in later)
+    correction = Correction(
+        kept=[each for each in replayed if each in kept],
+        rerun=[each for each in replayed if each not in kept],
+        superseded=[each.decision_id for each in left if each.decision_id not in replayed],
+        side_effects=navigation.side_effects(each for each in left if each.decision_id not in kept),
+    )
+    if start.checkpoint_id:
+        paths, count = clients.changed_paths(plan.public.head_checkpoint_id, start.checkpoint_id)
+        correction.changed_paths.extend(paths)
+        correction.changed_path_count = count
+    return CorrectDecisionResponse(correction=correction, plan=plan.public)
+
+
+def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Correct) -> None:
+    fault_point("plan.correction.intended")
+    with lease.store.run_log() as run_log:
+        target = run_log.run(intent.run_id)
+        start = _start_of_replacement(run_log, lease.plan, target)
+        later = _later_steps(run_log, lease.plan, target)
+    restored = _restore(workspace, target, start)
+    fault_point("plan.correction.restored")
+    with lease.transaction() as tx:
+        if later:
+            start = start.replace(replay_id=_replay_id(lease.plan_id, intent.number))
+            tx.run_log.add_replay(start.replay_id, later)
+        left = navigation.move_head(tx, start, restored)
+        step = Step.FromString(intent.step) if intent.step else None
+        decision = _add_correction(tx, target, step, intent.guidance, intent.by, replacing=True)
+        replayed = {each.decision_id for each in later}
+        correction = Correction(
+            new_decision_id=decision.decision_id,
+            superseded=[each.decision_id for each in left if each.decision_id not in replayed],
+            changed_paths=restored.changed_paths,
+            changed_path_count=restored.changed_path_count,
+            side_effects=navigation.side_effects(left),
+            saved_checkpoint_id=restored.saved_checkpoint_id,
+        )
+        commands.finish_intent(tx.plan, correction)
+    fault_point("plan.correction.recorded")
+
+
+def _append(tx: PlanTransaction, target: RunRecord, step: Step | None, guidance: str) -> Event:
+    """It restores nothing, so it needs no intent."""
+    runs.withdraw_open_run(tx)
+    tx.run_log.end_line_at(tx.plan.plan_id, tx.plan.position.run_id)
+    head.begin_attempt_at_head(tx.plan)
+    event = lifecycle.queue(tx.plan, f"Adding a correction of {decision_label(target.decision)}.")
+    decision = _add_correction(tx, target, step, guidance, tx.plan.by, replacing=False)
+    commands.keep_result(tx.plan, event.number, Correction(new_decision_id=decision.decision_id))
+    return event
+
+
+def _add_correction(
+    tx: PlanTransaction, target: RunRecord, step: Step | None, guidance: str, by: str, *, replacing: bool
+) -> Decision:
+    """Adds the new strategy, guidance or step after the head, and returns the last decision that this makes."""
+    plan = tx.plan
+    fields: dict[str, Any] = {"target_decision_id": target.decision_id, "guidance": guidance, "created_by": by}
+    question = f"How is {decision_label(target.decision)} to be corrected?"
+    head.update_position(plan, guidance=guidance)
+    replaces_strategy = replacing and target.decision.type == DECISION_TYPE_STRATEGY
+    if replaces_strategy or step is None:
+        reasoning = Reasoning(question=question, chosen_option=guidance, rationale=guidance)
+        if replaces_strategy:
+            decision = runs.new_decision(plan, DECISION_TYPE_STRATEGY, "strategy", reasoning=reasoning, **fields)
+        else:
+            decision = runs.new_decision(plan, DECISION_TYPE_CORRECTION, "correction", reasoning=reasoning, **fields)
+        runs.record_without_running(tx, decision)
+        gates.align_phase(plan)
+    if step is not None:
+        index = target.decision_state.script_index if replacing else None
+        state = DecisionState(scripted=plan.public.actor == ACTOR_TYPE_SCRIPT, script_index=index)
+        decision = runs.open_step(tx, step, Reasoning(question=question, rationale=guidance), state, **fields)
+        if index is not None:
+            head.update_position(plan, replacements=plan.position.replacements | {index: decision.decision_id})
+    verb = "replaced" if replacing else "followed"
+    message = f"{decision_label(target.decision)} is {verb} by {decision_label(decision)}."
+    events.emit(plan, EVENT_TYPE_CORRECTED, message, actor=by, decision_id=target.decision_id)
+    return decision
+
+
+def _start_of_replacement(run_log: RunLog, plan: PlanRecord, target: RunRecord) -> Position:
+    before = target.run_state.before
+    from_the_start = target.decision.type == DECISION_TYPE_STRATEGY or not before.checkpoint_id
+    if from_the_start and plan.executor.first_checkpoint_id:
+        first = run_log.restore_point(plan.plan_id, plan.executor.first_checkpoint_id).position
+        before = before.replace(checkpoint_id=first.checkpoint_id, base=first.base)
+    return before.replace(replacements=plan.position.replacements).without_replay()
+
+
+def _later_steps(run_log: RunLog, plan: PlanRecord, target: RunRecord) -> list[RunRecord]:
+    """What a scripted plan keeps or runs again after the replacement, in order. Other actors decide anew."""
+    if plan.public.actor != ACTOR_TYPE_SCRIPT:
+        return []
+    done = [record for record in run_log.line(plan.plan_id, target.depth) if record.effect_stands]
+    not_yet_replayed = run_log.replay(plan.position.replay_id, plan.position.replay_cursor)
+    index = target.decision_state.script_index
+    replaced = {target.decision_id}
+    if target.run_state.repeated_run_id:  # A second try in a replay has a decision id of its own.
+        replaced.add(run_log.run(target.run_state.repeated_run_id).decision_id)
+    later = []
+    for record in [*done, *not_yet_replayed]:
+        decision = record.decision
+        is_same_step = index is not None and record.decision_state.script_index == index
+        undoes_it = decision.type == DECISION_TYPE_UNDO and decision.target_decision_id in replaced
+        if decision.decision_id in replaced or is_same_step or undoes_it:
+            replaced.add(decision.decision_id)
+        elif record.started:
+            later.append(record)
+    return later
+
+
+def _restore(workspace: PlanWorkspace, target: RunRecord, start: Position) -> RestoreCheckpointResponse:
+    if not start.checkpoint_id:  # Only the strategy is recorded so far, and there is no workspace yet.
+        return RestoreCheckpointResponse()
+    workspace.ensure_open()
+    try:
+        return workspace.restore_for_intent(start.checkpoint_id)
+    except NotFoundError as error:
+        if error.reason != Reason.CHECKPOINT_NOT_FOUND:
+            raise
+        raise FailedPreconditionError(
+            Reason.CHECKPOINT_MISSING,
+            f"Cannot correct {decision_label(target.decision)}: its checkpoint {start.checkpoint_id} is missing. "
+            "Nothing was changed. Use `--mode append` instead.",
+        ) from None
+
+
+def _replay_id(plan_id: str, event_number: int) -> str:
+    return f"{plan_id}-{event_number}"
+
+
+def _report_replay(store: PlanStore, accepted: AcceptedCommand, correction: Correction) -> None:
+    """Adds what has become of each later step by now."""
+    with store.run_log() as run_log:
+        later = run_log.replay(_replay_id(accepted.plan_id, accepted.event_number))
+        if not later:
+            return
+        started = {each.decision_id: each.run for each in run_log.line(accepted.plan_id) if each.started}
+    for record in later:
+        run = started.get(record.decision_id)
+        if run is None:
+            correction.pending.append(record.decision_id)
+        elif run.kept_from:
+            correction.kept.append(record.decision_id)
+        else:
+            correction.rerun.append(record.decision_id)
+    kept = set(correction.kept)
+    not_taken_back = [effect for effect in correction.side_effects if effect.decision_id not in kept]
+    correction.ClearField("side_effects")
+    correction.side_effects.extend(not_taken_back)
+
+
+def _expected_to_be_kept(clients: ServiceClients, later: Sequence[RunRecord], drift: Drift) -> set[str]:
+    kept = set()
+    for record in later:
+        if record.decision.HasField("step") and not footprint_of(clients, record).affected_by(drift):
+            kept.add(record.decision_id)
+        else:
+            drift.add(_expected_changes(clients, record))
+    return kept
+
+
+def _expected_changes(clients: ServiceClients, record: RunRecord) -> list[Change]:
+    """What may differ once this run is replaced. A folder that it made is expected to be made again."""
+    run = record.run
+    if not run.after_checkpoint_id:
+        return []
+    changes = clients.changes(run.before_checkpoint_id, run.after_checkpoint_id, hidden=True)
+    return [change for change in changes if not _makes_a_folder(change)]
+
+
+def _makes_a_folder(change: Change) -> bool:
+    return not change.old_entry.kind and change.new_entry.kind == ENTRY_KIND_FOLDER

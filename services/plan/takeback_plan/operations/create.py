@@ -1,0 +1,134 @@
+"""Makes a plan (`run`, `plan use`, `plan open`), and freezes all that it depends on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from takeback.invariant.v1.invariant_pb2 import (
+    EffectiveInvariant,
+    Invariant,
+    PlanProject,
+    PlanResource,
+    ResolveInvariantsRequest,
+)
+from takeback.plan.v1.action_pb2 import ACTOR_TYPE_EXTERNAL, Action, Actor
+from takeback.plan.v1.history_pb2 import Event
+from takeback.plan.v1.plan_pb2 import CreatePlanRequest, OpenPlanRequest, Plan, PlanDefinition
+from takeback.plan.v1.project_pb2 import Project
+from takeback.sandbox.v1.resource_pb2 import GetResourceRequest, Resource
+from takeback.type.v1.change_pb2 import LAYOUT_FILES, LAYOUT_STATEMENTS
+from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO, STRATEGY_TRANSACTION_ROLLBACK, Strategy
+from takeback_plan.actors.protocol import Actors
+from takeback_plan.clients import ServiceClients
+from takeback_plan.domain.actions import bind_arguments, step_label
+from takeback_plan.domain.free_text import check_size
+from takeback_plan.domain.profiles import check_allowed, choose_profile
+from takeback_plan.domain.projects import check_short_names
+from takeback_plan.domain.steps import is_database, resource_for
+from takeback_plan.domain.transitions import gates
+from takeback_plan.history.new_plan import insert_plan, record_prompt_and_rules
+from takeback_plan.runtime.call import Call
+from takeback_plan.runtime.dispatcher import AcceptedCommand, CommandDispatcher
+from takeback_plan.store.definitions import Definitions
+from takeback_plan.store.transaction import PlanTransaction
+from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.reasons import Reason
+
+Request = CreatePlanRequest | OpenPlanRequest
+
+
+def accept(
+    dispatcher: CommandDispatcher,
+    clients: ServiceClients,
+    definitions: Definitions,
+    actors: Actors,
+    call: Call,
+    request: Request,
+) -> Plan:
+    if earlier := dispatcher.requests.earlier(request, Event):
+        return dispatcher.wait(call, AcceptedCommand.from_event(earlier))
+    if not request.projects:
+        raise InvalidArgumentError(Reason.INVALID_PLAN, "A plan needs a project. See `takeback project list`.")
+    with dispatcher.store.database.read() as connection:
+        named = [definitions.projects.get(connection, name) for name in request.projects]
+        definition = _action_and_arguments(connection, definitions, actors, request)
+    check_size("prompt", len((definition.action.prompt or definition.action.description).encode()))
+    projects = list({project.name: project for project in named}.values())
+    definition.resources.extend(_resources(clients, projects, request.strategy))
+    for index, step in enumerate(definition.action.steps):
+        resource_for(step, definition.resources, step_label(index, step), f"steps[{index}].")
+    definition.invariants.extend(_rules(clients, projects, definition, request.invariants))
+
+    def insert(connection: sa.Connection) -> tuple[PlanTransaction, Event]:
+        # A project's rules are deleted after the project. If it is still here, none was missed.
+        for project in projects:
+            definitions.projects.get(connection, project.name)
+        template = _template(connection, definitions, projects, request.automation_profile, definition.action)
+        tx, created = insert_plan(dispatcher.store, connection, template, definition, call.by)
+        record_prompt_and_rules(tx, definition)
+        if isinstance(request, OpenPlanRequest):
+            gates.pass_opening_gates(tx.plan)
+        return tx, created
+
+    return dispatcher.wait(call, dispatcher.accept_new_plan(call, insert))
+
+
+def _action_and_arguments(
+    connection: sa.Connection, definitions: Definitions, actors: Actors, request: Request
+) -> PlanDefinition:
+    if isinstance(request, OpenPlanRequest):
+        return PlanDefinition(action=Action(actor=Actor(type=ACTOR_TYPE_EXTERNAL), prompt=request.prompt))
+    action = definitions.actions.get(connection, request.action)
+    actors[action.actor.type].check(action)
+    arguments = bind_arguments(action, request.arguments)
+    return PlanDefinition(action=action, arguments=arguments, hold_apply=request.hold_apply)
+
+
+def _resources(clients: ServiceClients, projects: Sequence[Project], strategy: Strategy.ValueType) -> list[Resource]:
+    names = list(dict.fromkeys(name for project in projects for name in project.resources))
+    resources = [clients.resources.GetResource(GetResourceRequest(name=name)).resource for name in names]
+    check_short_names(names)
+    if strategy:
+        _override_strategy(resources, strategy)
+    return resources
+
+
+def _override_strategy(resources: Sequence[Resource], strategy: Strategy.ValueType) -> None:
+    for_databases = strategy == STRATEGY_TRANSACTION_ROLLBACK
+    fitting = [each for each in resources if strategy == STRATEGY_AUTO or is_database(each) == for_databases]
+    if not fitting or strategy not in Strategy.values():
+        raise InvalidArgumentError(
+            Reason.INVALID_PLAN, "That strategy fits none of the plan's resources. Leave it out."
+        )
+    for resource in fitting:
+        resource.strategy = strategy
+
+
+def _rules(
+    clients: ServiceClients, projects: Sequence[Project], definition: PlanDefinition, own: Sequence[Invariant]
+) -> Sequence[EffectiveInvariant]:
+    described = {
+        each.name: PlanResource(name=each.name, layout=LAYOUT_STATEMENTS if is_database(each) else LAYOUT_FILES)
+        for each in definition.resources
+    }
+    request = ResolveInvariantsRequest(action_invariants=definition.action.invariants, plan_invariants=own)
+    for project in projects:
+        resources = [described[name] for name in project.resources]
+        request.projects.append(PlanProject(name=project.name, resources=resources))
+    return clients.invariants.ResolveInvariants(request).invariants
+
+
+def _template(
+    connection: sa.Connection, definitions: Definitions, projects: Sequence[Project], asked_profile: str, action: Action
+) -> Plan:
+    """The new plan's projects, and a copy of its profile that later changes to the profile do not reach."""
+    default = definitions.default_profile(connection)
+    choice = choose_profile(asked_profile, action.automation_profile, projects, default)
+    template = Plan(projects=[project.name for project in projects], automation_profile=choice)
+    template.effective_profile_snapshot.SetInParent()
+    if choice.name:
+        template.effective_profile_snapshot.CopyFrom(definitions.profiles.get(connection, choice.name))
+    check_allowed(choice.name, projects)
+    return template

@@ -1,0 +1,29 @@
+"""One request that is being served."""
+
+from __future__ import annotations
+
+import time
+
+import grpc
+from google.protobuf.message import Message
+
+from takeback_shared.rpc.servicer import caller
+
+
+class Call:
+    """The request, who makes it, and how long they will wait."""
+
+    def __init__(self, request: Message, context: grpc.ServicerContext) -> None:
+        self.request = request
+        self.by = caller(context)
+        self._is_active = context.is_active
+        self._until = time.monotonic()
+        if not getattr(request, "detach", False):
+            remaining = context.time_remaining() or float("inf")
+            # The answer needs time to get there.
+            self._until += max(remaining * 0.9, remaining - 1)
+
+    def seconds_left(self) -> float:
+        if not self._is_active():
+            return 0
+        return self._until - time.monotonic()

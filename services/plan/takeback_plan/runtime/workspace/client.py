@@ -1,0 +1,145 @@
+"""The calls that open, capture, restore, merge and close one workspace."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from takeback.checkpoint.v1 import checkpoint_pb2
+from takeback.checkpoint.v1.checkpoint_pb2 import (
+    CheckpointType,
+    CreateWorkspaceSnapshotResponse,
+    MergeCheckpointsResponse,
+    RestoreCheckpointResponse,
+)
+from takeback.sandbox.v1.workspace_pb2 import (
+    CloseWorkspaceRequest,
+    OpenWorkspaceRequest,
+    OpenWorkspaceResponse,
+    SandboxSpec,
+)
+from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
+from takeback.type.v1.workspace_pb2 import WorkspaceRef
+from takeback_plan.clients import is_sandbox_away
+from takeback_plan.domain.position import Base
+from takeback_plan.runtime.lease import PlanLease
+from takeback_shared.errors import TakebackError
+from takeback_shared.ids import new_id
+from takeback_shared.reasons import Reason
+
+# Failures to capture a workspace that leave it possible to start from a new one.
+UNCAPTURABLE = (Reason.PATH_UNREADABLE, Reason.DISK_FULL)
+# Refusals to open a workspace that may name a better replica. They pass with time.
+NO_PLACE = (Reason.NO_CAPACITY, Reason.WORKSPACE_ELSEWHERE)
+_MAX_REFERRALS = 3
+
+
+class WorkspaceClient:
+    def __init__(self, lease: PlanLease, workspace_id: str, replica: str) -> None:
+        self._lease = lease
+        self._checkpoints = lease.clients.checkpoints
+        self.ref = WorkspaceRef(workspace_id=workspace_id, epoch=lease.epoch, replica=replica)
+        self.source_states: dict[str, str] = {}
+
+    @property
+    def sandbox(self) -> WorkspaceServiceStub:
+        """The replica of the sandbox service that has it."""
+        return self._lease.clients.workspaces(self.ref.replica)
+
+    def open(self, *, rebuild: bool = False, reset: bool = False, scratch: bool = False) -> OpenWorkspaceResponse:
+        lease = self._lease
+        specs = [
+            SandboxSpec(resource_id=resource.resource_id, strategy=sandbox.strategy)
+            for resource, sandbox in zip(lease.definition.resources, lease.plan.public.sandboxes, strict=True)
+        ]
+        request = OpenWorkspaceRequest(
+            request_id=new_id(),
+            sandboxes=specs,
+            plan_id=lease.plan_id,
+            rebuild=rebuild,
+            reset=reset,
+            scratch=scratch,
+            disposable=not scratch,
+        )
+        opened = self._open_following_referrals(request, _MAX_REFERRALS)
+        self.ref.replica = opened.workspace.replica
+        self.source_states = {each.resource: each.source_state for each in opened.sandboxes}
+        return opened
+
+    def close(self) -> None:
+        request = CloseWorkspaceRequest(request_id=new_id(), workspace=self.ref)
+        try:
+            self._lease.call(self.sandbox.CloseWorkspace, request)
+        except TakebackError as error:
+            if not (self.ref.replica and is_sandbox_away(error)):
+                raise
+            # Any replica can record that it is closed. If its own comes back, that one deletes the folder.
+            self._lease.call(self._lease.clients.workspaces("").CloseWorkspace, request)
+
+    def snapshot(
+        self, kind: CheckpointType.ValueType, decision_id: str = "", *, listed: bool = True, note: str = ""
+    ) -> CreateWorkspaceSnapshotResponse:
+        """`listed` says whether it becomes one of the plan's checkpoints."""
+        request = checkpoint_pb2.CreateWorkspaceSnapshotRequest(
+            request_id=new_id(),
+            workspace=self.ref,
+            plan_id=self._lease.plan_id if listed else "",
+            decision_id=decision_id,
+            type=kind,
+            note=note,
+        )
+        return self._lease.call(self._checkpoints.CreateWorkspaceSnapshot, request)
+
+    def snapshot_as_base(self) -> Base:
+        taken = self.snapshot(checkpoint_pb2.CHECKPOINT_TYPE_PRE_EXECUTE).checkpoint
+        return Base(checkpoint_id=taken.checkpoint_id, tree_id=taken.tree_id, source_states=self.source_states)
+
+    def restore(
+        self, checkpoint_id: str, *, listed: bool, request_id: str = "", kept: Sequence[str] = ()
+    ) -> RestoreCheckpointResponse:
+        """`listed` says whether the state that is left becomes one of the plan's checkpoints."""
+        request = checkpoint_pb2.RestoreCheckpointRequest(
+            request_id=request_id or new_id(),
+            workspace=self.ref,
+            checkpoint_id=checkpoint_id,
+            plan_id=self._lease.plan_id if listed else "",
+            kept_resources=kept,
+        )
+        return self._lease.call(self._checkpoints.RestoreCheckpoint, request)
+
+    def restore_or_reset(
+        self, checkpoint_id: str, *, listed: bool, kept: Sequence[str] = ()
+    ) -> RestoreCheckpointResponse:
+        """Starts from a new workspace if the state that is left cannot be captured."""
+        try:
+            return self.restore(checkpoint_id, listed=listed, kept=kept)
+        except TakebackError as error:
+            if error.reason not in UNCAPTURABLE:
+                raise
+        self.open(reset=True)
+        return self.restore(checkpoint_id, listed=listed, kept=kept)
+
+    def merge(
+        self, before: str, after: str, *, hidden: bool = False, dry_run: bool = False, mark: bool = False
+    ) -> MergeCheckpointsResponse:
+        """Merges in the change from one checkpoint to another."""
+        request = checkpoint_pb2.MergeCheckpointsRequest(
+            request_id=new_id(),
+            workspace=self.ref,
+            from_checkpoint_id=before,
+            to_checkpoint_id=after,
+            include_hidden=hidden,
+            dry_run=dry_run,
+            mark_conflicts=mark,
+        )
+        return self._lease.call(self._checkpoints.MergeCheckpoints, request)
+
+    def _open_following_referrals(self, request: OpenWorkspaceRequest, referrals: int) -> OpenWorkspaceResponse:
+        request.workspace.CopyFrom(self.ref)
+        try:
+            opened: OpenWorkspaceResponse = self._lease.call(self.sandbox.OpenWorkspace, request)
+        except TakebackError as error:
+            if not (referrals and error.reason in NO_PLACE and "replica" in error.metadata):
+                raise
+            self.ref.replica = error.metadata["replica"]
+            return self._open_following_referrals(request, referrals - 1)
+        return opened
