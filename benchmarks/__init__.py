@@ -1,1 +1,1 @@
-"""Takeback and its peers, side by side. `make bench` runs it; docs/performance.md has the method."""
+"""Takeback and its peers, side by side. `make bench` runs it; docs/internals/performance.md has the method."""

@@ -1,4 +1,4 @@
-"""Measures the peers and then each strategy, and writes the figures into docs/performance.md."""
+"""Measures the peers and then each strategy, and writes the figures into docs/internals/performance.md."""
 
 from __future__ import annotations
 

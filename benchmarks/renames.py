@@ -1,4 +1,4 @@
-"""Measures what finding renames adds to an Apply of 50,000 changes, and writes that into docs/performance.md."""
+"""Measures what finding renames adds to an Apply of 50,000 changes, for docs/internals/performance.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Turns samples into the tables and the chart of docs/performance.md, and judges each against its target."""
+"""Turns samples into the tables and the chart of docs/internals/performance.md, and judges each against its target."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def publish(figures: Figures, docs: Path) -> str:
 
 def write_section(docs: Path, name: str, text: str) -> None:
     """Replaces what lies between the page's two comments of that name."""
-    page = docs / "performance.md"
+    page = docs / "internals/performance.md"
     between = re.compile(rf"(?<=<!-- {name} -->\n).*(?=<!-- end of {name} -->)", re.DOTALL)
     page.write_text(between.sub(lambda _: text + "\n", page.read_text()))
 

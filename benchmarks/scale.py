@@ -1,4 +1,4 @@
-"""Measures a plan's life at the usual size and at ten times that, and writes how it grew into docs/performance.md."""
+"""Measures a plan's life at the usual size and at ten times that, for docs/internals/performance.md."""
 
 from __future__ import annotations
 

@@ -2,7 +2,7 @@
 #
 #   takeback run examples/add-tests.yaml ./some-repo --arg module=util.py
 #
-# It needs the `llm` extra and ANTHROPIC_API_KEY: see docs/llm.md.
+# It needs the `llm` extra and ANTHROPIC_API_KEY: see docs/reference/llm.md.
 name: local/add-tests
 description: Have a model write unit tests for a Python module
 automation_profile: trusted

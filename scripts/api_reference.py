@@ -1,4 +1,4 @@
-"""Writes the reference part of docs/api.md from the protos' comments. With --check, fails if it is out of date."""
+"""Writes docs/reference/api.md from the protos' comments. With --check, fails if it is stale."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from google.protobuf import descriptor_pb2 as pb
 
 ROOT = Path(__file__).parents[1]
-PAGE = ROOT / "docs/api.md"
+PAGE = ROOT / "docs/reference/api.md"
 MARKER = "<!-- The rest of this page is generated from the protos. Edit those, and run `make stubs`. -->\n"
 _CONTEXTS = ("plan", "checkpoint", "invariant", "sandbox", "type")
 _FAILURE = re.compile(r"\b([A-Z_]{7,}) \(([A-Z][A-Z0-9_, ]+)\)")
@@ -140,7 +140,7 @@ def main(arguments: Sequence[str], page: Path = PAGE) -> None:
     if "--check" not in arguments:
         page.write_text(wanted, "utf-8")
     elif wanted != present:
-        raise SystemExit("docs/api.md does not match the protos. Run `make stubs`.")
+        raise SystemExit("docs/reference/api.md does not match the protos. Run `make stubs`.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Writes the last section of docs/operations.md from the services' settings. With --check, fails if it is stale."""
+"""Writes the tables of docs/reference/settings.md from the services' settings. With --check, fails if it is stale."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 
 from takeback_shared.settings import ServiceSettings
 
-PAGE = Path(__file__).parents[1] / "docs/operations.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/settings.md"
 START = "<!-- From here on, scripts/settings_reference.py writes this page. -->\n"
 
 
@@ -29,7 +29,7 @@ def table(title: str, fields: dict[str, FieldInfo]) -> str:
         f"| `TAKEBACK_{name.upper()}` | {default_of(field)} | {' '.join((field.description or '').split())} |\n"
         for name, field in fields.items()
     )
-    return f"\n### {title}\n\n| Variable | Default | Meaning |\n|---|---|---|\n{''.join(rows)}"
+    return f"\n## {title}\n\n| Variable | Default | Meaning |\n|---|---|---|\n{''.join(rows)}"
 
 
 def reference() -> str:
@@ -47,6 +47,4 @@ if __name__ == "__main__":
     if sys.argv[1:] != ["--check"]:
         PAGE.write_text(wanted)
     elif wanted != present:
-        sys.exit(
-            "docs/operations.md does not list today's settings. Run .venv/bin/python scripts/settings_reference.py"
-        )
+        sys.exit("docs/reference/settings.md is out of date. Run .venv/bin/python scripts/settings_reference.py")

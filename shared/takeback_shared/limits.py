@@ -1,4 +1,4 @@
-"""The limits that more than one part enforces. docs/limits.md lists them all."""
+"""The limits that more than one part enforces. docs/reference/limits.md lists them all."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ from takeback_checkpoint.tree.tree_store import TreeEdits, TreeStore
 from takeback_shared.errors import FailedPreconditionError, InternalError
 
 FOLDER = entries.folder(0o755, b"")
-FORMAT_PAGE = Path(__file__).parents[2] / "docs/storage-format.md"
+FORMAT_PAGE = Path(__file__).parents[2] / "docs/internals/storage-format.md"
 
 
 def file(data, mode=0o644):

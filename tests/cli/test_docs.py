@@ -56,7 +56,7 @@ def use(cli, action, project, *flags):
 @pytest.mark.slow
 def test_the_command_line_page(beside_the_examples):
     environment = {**os.environ, "PATH": f"{COMMAND.parent}:{os.environ['PATH']}"}
-    script = "".join(blocks("docs/command-line.md", "sh"))
+    script = "".join(blocks("docs/reference/command-line.md", "sh"))
     done = subprocess.run(["bash", "-euo", "pipefail", "-c", script], env=environment, capture_output=True, check=False)
     assert done.returncode == 0, done.stderr.decode()
     assert b"The rule reverted that step." in done.stdout
@@ -85,13 +85,13 @@ def test_the_readme(beside_the_examples, cli):
 
 
 def test_the_python_page(beside_the_examples):
-    exec("".join(blocks("docs/python.md", "python")), {})
+    exec("".join(blocks("docs/reference/python.md", "python")), {})
     assert (beside_the_examples / "VERSION").read_text() == "1.1\n"
 
 
 @pytest.mark.usefixtures("stack")
 def test_the_file_formats_and_rules_pages(beside_the_examples, cli, tmp_path):
-    action, step, invariant, profile = blocks("docs/file-formats.md", "yaml")
+    action, step, invariant, profile = blocks("docs/reference/file-formats.md", "yaml")
     (beside_the_examples / "test_it.py").write_text(
         "import unittest\nclass It(unittest.TestCase):\n def test(self): 0\n"
     )
@@ -105,7 +105,7 @@ def test_the_file_formats_and_rules_pages(beside_the_examples, cli, tmp_path):
     cli("project", "create", "web", "--resource", "app", "db")
     cli("invariant", "create", "--config", "-", stdin=invariant.encode())
     cli("profile", "create", "--config", "-", stdin=profile.encode())
-    whole, *parts = blocks("docs/rules.md", "yaml")
+    whole, *parts = blocks("docs/reference/rules.md", "yaml")
     checks = []
     for part in parts:
         if part.startswith("cel"):
@@ -123,7 +123,7 @@ def test_the_file_formats_and_rules_pages(beside_the_examples, cli, tmp_path):
     assert cli.json("plan", "step", careful, "--step", "-", stdin=step.encode())["status"] == "waiting"
 
     (tmp_path / "keep-licence.yaml").write_text(whole)
-    *_, listed = run_lines(cli, *blocks("docs/rules.md", "sh"), PLAN=plan)
+    *_, listed = run_lines(cli, *blocks("docs/reference/rules.md", "sh"), PLAN=plan)
     assert listed.out.count("check-") == len(checks)
 
 
@@ -134,12 +134,12 @@ def test_the_databases_page(beside_the_examples, cli, postgres):
         database.execute("CREATE TABLE orders (user_id int); INSERT INTO users (email) VALUES ('ada@example.com')")
     with closing(sqlite3.connect("shop.db")) as database:
         database.execute("CREATE TABLE users (id)")
-    add_postgresql, add_sqlite = blocks("docs/databases.md", "sh")[0].splitlines()
+    add_postgresql, add_sqlite = blocks("docs/reference/databases.md", "sh")[0].splitlines()
     for line, location in ((add_sqlite, "sqlite:///shop.db"), (add_postgresql, url)):
         run_lines(cli, f"{line} --update", **{line.split()[-1]: location})
     cli("project", "create", "shop", "--resource", "db")
-    [steps, _] = blocks("docs/databases.md", "yaml")
-    [statement] = blocks("docs/databases.md", "sql")
+    [steps, _] = blocks("docs/reference/databases.md", "yaml")
+    [statement] = blocks("docs/reference/databases.md", "sql")
     cli("plan", "apply", use(cli, f"name: a\n{steps}  - sql: {statement}", "shop")["plan_id"], "--yes")
     with psycopg.connect(url) as database:
         assert database.execute("SELECT plan FROM users JOIN orders ON user_id = id").fetchall() == [("free",)]
@@ -153,27 +153,32 @@ def test_the_databases_pages_rebuild(beside_the_examples, cli):
         )
         cli("resource", "add", "db", "sqlite:///shop.db")
         cli("project", "create", "shop", "--resource", "db")
-        cli("plan", "apply", use(cli, f"name: a\n{blocks('docs/databases.md', 'yaml')[1]}", "shop")["plan_id"], "--yes")
+        cli(
+            "plan",
+            "apply",
+            use(cli, f"name: a\n{blocks('docs/reference/databases.md', 'yaml')[1]}", "shop")["plan_id"],
+            "--yes",
+        )
         assert database.execute("SELECT email FROM users JOIN orders ON user_id = id").fetchall() == [("a",)]
         assert "NOT NULL" in database.execute("SELECT sql FROM sqlite_master WHERE name = 'users'").fetchone()[0]
 
 
 def test_the_agents_and_review_pages(beside_the_examples, cli, tmp_path):
-    *_, opened = run_lines(cli, *blocks("docs/agents.md", "sh"))
+    *_, opened = run_lines(cli, *blocks("docs/how-to/connect-a-coding-agent.md", "sh"))
     plan = opened.out.split()[1]
-    [settings] = blocks("docs/agents.md", "json")
-    [other] = blocks("docs/agents.md", "toml")
+    [settings] = blocks("docs/how-to/connect-a-coding-agent.md", "json")
+    [other] = blocks("docs/how-to/connect-a-coding-agent.md", "toml")
     server = json.loads(settings.replace("PLAN", plan))["mcpServers"]["takeback"]
     assert server.items() < tomllib.loads(other.replace("PLAN", plan))["mcp_servers"]["takeback"].items()
     assert [server["command"], *server["args"]] == [COMMAND.name, "mcp", plan]
-    run_lines(cli, *blocks("docs/review-page.md", "sh"), PLAN=plan)
+    run_lines(cli, *blocks("docs/reference/review-page.md", "sh"), PLAN=plan)
     assert plan in (tmp_path / "review.html").read_text()
 
 
 def test_every_command_and_key_is_on_its_page():
-    page = (ROOT / "docs/command-line.md").read_text()
+    page = (ROOT / "docs/reference/command-line.md").read_text()
     assert [words for words in COMMANDS if f"`{words}" not in page] == []
-    page = (ROOT / "docs/file-formats.md").read_text()
+    page = (ROOT / "docs/reference/file-formats.md").read_text()
     keys = set()
     for text in schema_files().values():
         schema = json.loads(text)
@@ -205,7 +210,7 @@ def names_by_row(page):
 
 
 def test_every_public_python_name_is_on_its_page():
-    page = (ROOT / "docs/python.md").read_text()
+    page = (ROOT / "docs/reference/python.md").read_text()
     listed = names_by_row(page)
     for label, owner in OWNERS.items():
         assert public_functions(owner) - listed[label] == set(), f"missing from the row of {label}"
@@ -220,7 +225,7 @@ def test_every_public_python_name_is_on_its_page():
     assert {name for name in other_names if not re.search(rf"[`.]{name}\b", page)} == set()
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name)
 def test_a_pages_links_and_commands_exist(page):
     text = page.read_text()
     for target, _, heading in (link.partition("#") for link in re.findall(r"\]\((?!https?:)([^)]+)\)", text)):

@@ -1,4 +1,4 @@
-"""The backup and restore of docs/operations.md."""
+"""The backup and restore of docs/how-to/back-up-and-restore.md."""
 
 from contextlib import ExitStack
 

@@ -35,7 +35,9 @@ def options():
     )
     given = parser.parse_args()
     if not given.disks and os.geteuid():
-        parser.error("only root can mount the disks that are filled. Give --disks, as docs/crashes.md shows")
+        parser.error(
+            "only root can mount the disks that are filled. Give --disks, as docs/internals/crash-testing.md shows"
+        )
     if not all(disk.is_mount() and is_small(disk) for disk in given.disks or ()):
         parser.error("each disk must be a file system of its own, with at most 1 GiB and 100,000 inodes")
     return given

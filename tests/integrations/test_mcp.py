@@ -214,7 +214,7 @@ def test_a_missing_extra_gets_one_line_with_the_remedy(cli, monkeypatch):
 
 
 def test_every_tool_is_on_its_page():
-    assert [name for name in TOOLS if f"`{name}`" not in (ROOT / "docs/agents.md").read_text()] == []
+    assert [name for name in TOOLS if f"`{name}`" not in (ROOT / "docs/reference/mcp.md").read_text()] == []
 
 
 def test_a_tool_that_can_replace_or_remove_anything_says_so():

@@ -123,7 +123,9 @@ def test_only_a_worker_loads_the_runtime():
 
 
 def test_the_manuals_examples_are_valid(verdicts):
-    examples = re.findall(r"^cel: .*", (Path(__file__).parents[2] / "docs/rules.md").read_text(), re.MULTILINE)
+    examples = re.findall(
+        r"^cel: .*", (Path(__file__).parents[2] / "docs/reference/rules.md").read_text(), re.MULTILINE
+    )
     outcomes = [verdict_on(verdicts, yaml.safe_load(line)["cel"]).outcome for line in examples if "ignored" not in line]
     assert outcomes == [pb.OUTCOME_PASSED, pb.OUTCOME_VIOLATED, *[pb.OUTCOME_PASSED] * 3]
 

@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md, at its value and just past it, through the plan service."""
+"""Each limit of docs/reference/limits.md, at its value and just past it, through the plan service."""
 
 import sqlite3
 import subprocess

@@ -82,7 +82,7 @@ def test_the_table_has_exactly_the_rpcs_that_are_served(deployment):
 
 
 def test_the_docs_show_the_table():
-    table = Path(ROOT, "docs/access.md").read_text().partition("\n### Every RPC\n\n")[2]
+    table = Path(ROOT, "docs/reference/roles.md").read_text().partition("\n## Every RPC\n\n")[2]
     assert table == as_markdown(), "Run scripts/generate-role-table."
 
 

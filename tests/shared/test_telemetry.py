@@ -134,7 +134,9 @@ def test_metrics_count_what_happened(observed):
 
 
 def test_every_metric_is_in_the_docs(observed):
-    documented = re.findall(r"^\| `(takeback\.[a-z._]+)` \| \w", (ROOT / "docs/observability.md").read_text(), re.M)
+    documented = re.findall(
+        r"^\| `(takeback\.[a-z._]+)` \| \w", (ROOT / "docs/reference/observability.md").read_text(), re.M
+    )
     assert {name for _, name in observed.collector.metrics() if name.startswith("takeback.")} <= set(documented)
 
 

@@ -152,7 +152,9 @@ def test_an_rpc_that_is_not_served_says_so_only_to_a_valid_token(network, pki, r
 
 def test_the_docs_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    lines = re.findall(r"^takeback (token [^>\n]+)", (ROOT / "docs/access.md").read_text(), re.MULTILINE)
+    lines = re.findall(
+        r"^takeback (token [^>\n]+)", (ROOT / "docs/how-to/set-up-tls-and-tokens.md").read_text(), re.MULTILINE
+    )
     assert [main(line.replace('"$PLAN_ID"', new_id()).split()) for line in lines] == [0] * 4
 
 

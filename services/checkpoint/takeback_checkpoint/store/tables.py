@@ -1,4 +1,4 @@
-"""The checkpoint service's tables. docs/storage-format.md explains how they fit together."""
+"""The checkpoint service's tables. docs/internals/storage-format.md explains how they fit together."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The canonical bytes of tree nodes and whole states, and their ids. docs/storage-format.md specifies them."""
+"""The canonical bytes of tree nodes and whole states, and their ids. docs/internals/storage-format.md defines them."""
 
 from __future__ import annotations
 
