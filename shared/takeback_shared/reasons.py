@@ -454,7 +454,7 @@ class Reason(StrEnum):
 
     UNRESOLVED_CONFLICTS = auto()
     """A rebase or a revert left conflicts in the plan.
-    Next: Resolve each with a step. For those without markers, you can accept the plan's side instead."""
+    Next: Resolve each with a step. For those without markers, you can accept what the diff shows instead."""
 
     # Rules
 

@@ -201,6 +201,7 @@ def test_generated_values_apply_once_and_a_deferred_key_is_found_first(pilot, re
     )
     plan = pilot.run(write("a", "1"), sql("INSERT INTO notes (item) VALUES (9)", "insert"), database=real.url)
     assert (standing(plan.apply()), walk(plan.folder)) == ("apply constrained", {})
+    assert plan.view.error.decision_id == plan["insert"].decision_id
     plan.correct("insert", sql("INSERT INTO notes (item) VALUES (1)"))
     assert (standing(plan.apply()), real("SELECT item FROM notes")) == ("apply applied", [(1,)])
 

@@ -214,3 +214,36 @@ def test_a_rollback_writes_through_no_link_that_a_step_made_or_broke(pilot):
     assert plan.files() == {"a": "2", "b": "a", "twin": "a"}
     plan.cancel()
     assert (plan.files(), (folder / "a").samefile(folder / "twin")) == ({"a": "a", "b": "b", "twin": "a"}, True)
+
+
+@pytest.fixture
+def shared_with_a_person(pilot):
+    """Two steps in place. A person has edited the first one's file between them, and added a file after them."""
+    plan = pilot.run(files={"a": "1"}, strategy="snapshot")
+    plan.step(write("a", "2"))
+    (plan.folder / "a").write_text("2 and theirs")
+    plan.step(write("b", "1"))
+    (plan.folder / "theirs").write_text("1")
+    return plan
+
+
+def test_a_cancel_names_a_persons_changes_and_the_checkpoint_that_has_them(shared_with_a_person):
+    plan = shared_with_a_person
+    assert plan.cancel() == "execute cancelled"
+    saved = plan.checkpoints("before_rollback")[-1].checkpoint_id
+    assert plan.view.warnings[-1] == (
+        "Changes that no step made were taken back too: app/a, app/theirs. "
+        f"To get them, run `takeback checkpoint export {saved[-8:]} FOLDER`."
+    )
+    assert plan.pilot.GetEntry(checkpoint_id=saved, resource="app", path=b"theirs").entry.size == 1
+
+
+def test_a_revert_names_a_persons_changes_and_its_cancel_brings_them_back(shared_with_a_person):
+    plan = shared_with_a_person
+    plan.apply()
+    inverse = plan.revert()
+    assert "changes app at once" in inverse.view.warnings[0]
+    assert inverse.view.warnings[1].endswith("was applied: app/a, app/theirs.")
+    inverse.cancel()
+    assert plan.files() == {"a": "2 and theirs", "b": "1", "theirs": "1"}
+    assert not any("taken back too" in warning for warning in inverse.view.warnings)

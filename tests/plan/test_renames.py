@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from takeback.type.v1.change_pb2 import ApplyPreview
 from tests.plan.pilot import sh, standing
 from tests.support.bench import make_folder, walk
@@ -10,6 +12,11 @@ TEXT = "".join(f"This is line {number} of the file.\n" for number in range(10))
 EDIT = sh("sed -i 's/line 0/the top/' old.txt", "edit")
 EDITED = TEXT.replace("line 0", "the top")
 RENAME = sh("mv old.txt new.txt; sed -i 's/line 9/the end/' new.txt", "rename")
+
+
+def authors_of(plan):
+    paths = [path for page in plan.pilot.ListAuthors(plan_id=plan.id) for path in page.paths]
+    return {each.path: [author.name for author in each.authors] for each in paths}
 
 
 def test_a_rebase_follows_a_persons_rename_and_blame_follows_the_rebase(pilot):
@@ -80,3 +87,44 @@ def test_a_diff_shows_a_rename_as_one_change_on_request(pilot, tmp_path):
     subprocess.run(["git", "apply"], cwd=copy, input=patch, check=True)
     plan.apply()
     assert walk(copy) == walk(plan.folder)
+
+
+def test_authors_follow_a_rebase_over_a_persons_rename(pilot):
+    plan = pilot.run(EDIT, files={"old.txt": TEXT})
+    (plan.folder / "old.txt").rename(plan.folder / "new.txt")
+    plan.rebase()
+    assert authors_of(plan) == {b"app/new.txt": ["edit"]}
+
+
+def test_lines_that_an_undo_brings_back_keep_their_first_authors(pilot):
+    plan = pilot.run(EDIT, sh("sed -i 1,2d old.txt", "cut"), files={"old.txt": TEXT})
+    plan.undo("cut")
+    lines = pilot.BlameFile(plan_id=plan.id, path=b"app/old.txt").lines
+    assert [line.decision_name for line in lines] == ["edit"] + [""] * 9
+    assert authors_of(plan) == {b"app/old.txt": ["edit"]}
+
+
+@pytest.mark.parametrize("move", ["mv old.txt new.txt", "cat old.txt > new.txt; echo fine > old.txt", "a person's"])
+def test_conflict_markers_block_apply_wherever_they_are_carried(pilot, move):
+    plan = pilot.run(EDIT, files={"old.txt": TEXT})
+    (plan.folder / "old.txt").write_text(TEXT.replace("line 0", "their top"))
+    plan.rebase()
+    if move == "a person's":
+        (plan.folder / "old.txt").rename(plan.folder / "new.txt")
+        plan.rebase()
+    else:
+        plan.step(move)
+    refused = plan.apply(accept_unmarked_conflicts=True)
+    assert refused.error.reason == "UNRESOLVED_CONFLICTS"
+    assert [conflict.path for conflict in refused.conflicts] == [b"new.txt"]
+
+    plan.step("echo resolved > new.txt")
+    assert standing(plan.apply()) == "apply applied"
+
+
+@pytest.mark.parametrize(("strategy", "warnings"), [("git_worktree", 1), ("copy_on_write", 0)])
+def test_a_rebase_says_that_the_sandboxs_git_has_not_followed(pilot, strategy, warnings):
+    plan = pilot.run(EDIT, files={"old.txt": TEXT}, strategy=strategy)
+    assert not plan.rebase().warnings
+    (plan.folder / "theirs").write_text("1")
+    assert sum("HEAD from before the rebase" in each for each in plan.rebase().warnings) == warnings

@@ -76,7 +76,7 @@ def test_the_receipt_holds_what_was_written_for_as_long_as_the_plans_checkpoints
 def test_a_revert_says_that_it_needs_the_ignored_paths_too(pilot):
     plan = pilot.run(sh("echo 1 > out.log"), files=FILES, strategy="git_worktree")
     plan.apply(include_ignored=True)
-    assert "--include-ignored" in plan.revert().view.warnings[0]
+    assert "`include_ignored`" in plan.revert().view.warnings[0]
 
 
 def test_a_revert_records_what_closing_could_not_and_never_guesses(own_pilot, monkeypatch):

@@ -1,6 +1,6 @@
 """What the command line adds to an error: the command or flag to try next.
 
-Services and the client library speak only of fields, because they do not know how they are called.
+Services and the client library name fields and never flags, because they do not know how they are called.
 """
 
 from __future__ import annotations
@@ -28,13 +28,33 @@ class Hint:
         return can_be_filled and self.when.items() <= facts.items()
 
 
+_UPDATE = Hint("Pass --update to replace it.")
+_CHOOSE_PROFILE = Hint("Pass --automation-profile NAME.")
+_REPLACE_DECISION = "Run `takeback plan correct {decision} --mode revert --step FILE`."
+
 # Of a reason's hints, the first that fits is printed.
 HINTS: Mapping[str, Sequence[Hint]] = {
+    Reason.ACTION_EXISTS: [_UPDATE],
+    Reason.APPLY_CONFLICT: [Hint(_REPLACE_DECISION)],
+    Reason.CHECKPOINT_MISSING: [Hint("Pass --mode append.")],
     Reason.CONFIRMATION_NEEDED: [Hint("Pass --checkpoint {checkpoint_id} to apply exactly this state, or --yes.")],
     Reason.DAEMON_PAUSED: [Hint("Or end it with `takeback daemon stop`.")],
     Reason.EXPORT_PATH_UNSAFE: [Hint("Run `takeback checkpoint verify`.")],
+    Reason.INVALID_ARGUMENTS: [Hint("Pass --arg {argument}=VALUE.")],
+    Reason.INVALID_CORRECTION: [Hint("See `takeback help plan correct` for --mode, --step and --guidance.")],
+    Reason.INVALID_PROJECT: [Hint("Pass --resource NAME.", when={"field": "resources"})],
+    Reason.INVARIANT_EXISTS: [_UPDATE],
+    Reason.NOT_UNDOABLE: [Hint(_REPLACE_DECISION, when={"tool": "sql"})],
     Reason.NOTHING_TO_APPLY: [Hint("Start it with `takeback plan execute {plan}`.")],
+    Reason.PLAN_NOT_ALLOWED: [Hint("Leave out --plan.")],
     Reason.PLAN_NOT_SERVABLE: [Hint("Make one with `takeback plan open PROJECT`.")],
+    Reason.PLAN_REQUIRED: [Hint("Give --plan ID.")],
+    Reason.PROFILE_CONFLICT: [_CHOOSE_PROFILE],
+    Reason.PROFILE_EXISTS: [_UPDATE],
+    Reason.PROFILE_NOT_ALLOWED: [_CHOOSE_PROFILE],
+    Reason.PROJECT_EXISTS: [_UPDATE],
+    Reason.UNDO_CONFLICT: [Hint(_REPLACE_DECISION)],
+    Reason.UNRESOLVED_CONFLICTS: [Hint("The flag for that is --accept-unmarked-conflicts.")],
 }
 
 

@@ -116,12 +116,12 @@ def _check_principal(principal: Principal) -> None:
         )
     if role is Role.AGENT and not is_id(plan_id):
         raise InvalidArgumentError(
-            Reason.PLAN_REQUIRED, "An agent's token is for one plan. Give --plan with all 26 characters of its id."
+            Reason.PLAN_REQUIRED, "An agent's token is for one plan. Give all 26 characters of its id."
         )
     if role is not Role.AGENT and plan_id:
         raise InvalidArgumentError(
             Reason.PLAN_NOT_ALLOWED,
-            f"The role {role} cannot be held to one plan. Leave out --plan, or use the role agent.",
+            f"The role {role} cannot be held to one plan. Name no plan, or use the role agent.",
         )
 
 

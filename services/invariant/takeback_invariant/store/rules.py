@@ -30,7 +30,7 @@ class RuleTable:
         if not changes_a_row(connection, insert):
             raise AlreadyExistsError(
                 Reason.INVARIANT_EXISTS,
-                f"There is already a {_describe(rule.project, rule.name)}. Pass `--update` to replace it.",
+                f"There is already a {_describe(rule.project, rule.name)}. Choose another name, or `update` it.",
             )
         return rule
 

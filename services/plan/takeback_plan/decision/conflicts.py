@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from takeback.plan.v1.decision_pb2 import Run
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, Entry
@@ -22,6 +22,9 @@ def conflicts_after_run(
     conflicts = {(each.resource, each.path): each for each in known}
     for conflict in new:
         conflicts[conflict.resource, conflict.path] = conflict.replace(checkpoint_id=run.after_checkpoint_id)
+    if any(each.status == "marked" for each in known):
+        for conflict in _markers_carried_elsewhere(clients, run):
+            conflicts.setdefault((conflict.resource, conflict.path), conflict)
     return _with_status(clients, conflicts.values(), run.after_checkpoint_id)
 
 
@@ -34,6 +37,19 @@ def conflicts_in_apply(clients: ServiceClients, position: Position, *, include_i
     return [each for each in conflicts if not each.ignored or (each.resource, each.path) in written]
 
 
+def _markers_carried_elsewhere(clients: ServiceClients, run: Run) -> Iterator[MergeConflict]:
+    """The files in which this run has put markers, as by renaming or copying a file that has them."""
+    for change in clients.changes(run.before_checkpoint_id, run.after_checkpoint_id):
+        if _has_markers(clients, change.new_entry) and not _has_markers(clients, change.old_entry):
+            yield MergeConflict(
+                resource=change.resource,
+                path=change.path,
+                reason="has conflict markers from another file",
+                checkpoint_id=run.after_checkpoint_id,
+                ignored=change.ignored,
+            )
+
+
 def _with_status(
     clients: ServiceClients, conflicts: Iterable[MergeConflict], checkpoint_id: str
 ) -> list[MergeConflict]:
@@ -42,7 +58,7 @@ def _with_status(
 
 def _status(clients: ServiceClients, conflict: MergeConflict, checkpoint_id: str) -> ConflictStatus:
     entry = clients.entry(checkpoint_id, conflict.resource, conflict.path)
-    if entry.kind == ENTRY_KIND_FILE and _has_markers(clients, entry):
+    if _has_markers(clients, entry):
         return "marked"
     if entry == clients.entry(conflict.checkpoint_id, conflict.resource, conflict.path):
         return "unmarked"
@@ -50,6 +66,8 @@ def _status(clients: ServiceClients, conflict: MergeConflict, checkpoint_id: str
 
 
 def _has_markers(clients: ServiceClients, entry: Entry) -> bool:
+    if entry.kind != ENTRY_KIND_FILE:
+        return False
     window = b"\n"
     for piece in clients.read(entry):
         window = window[-_LONGEST_MARKER:] + piece

@@ -16,7 +16,7 @@ from takeback_plan.decision.rules import check_decision
 from takeback_plan.domain.records import RunRecord
 from takeback_plan.domain.review import apply_preview, may_be_left_out
 from takeback_plan.domain.steps import is_checkpointable
-from takeback_plan.domain.transitions import decisions
+from takeback_plan.domain.transitions import decisions, events
 from takeback_plan.domain.wording import decision_label
 from takeback_plan.history import runs
 from takeback_plan.runtime.lease import PlanLease
@@ -54,6 +54,7 @@ def finish(lease: PlanLease, workspace: PlanWorkspace, begun: BegunDecision, res
         runs.end_run(tx, record, outcome.status, result.output)
         if record.effect_stands:
             decisions.record_conflicts(tx.plan, conflicts)
+            events.warn(tx.plan, result.warnings)
         decisions.settle_after_run(tx.plan, record)
     fault_point("plan.decision.finished")
 

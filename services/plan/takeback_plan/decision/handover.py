@@ -30,3 +30,5 @@ class ActionResult:
     """Its message follows the step's name."""
     conflicts: Sequence[MergeConflict] = ()
     """Those that were marked and left in the workspace."""
+    warnings: Sequence[str] = ()
+    """For the plan, if the effect stays."""

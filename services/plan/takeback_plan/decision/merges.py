@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from takeback.plan.v1.plan_pb2 import Failure
+from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_GIT_CHECKOUT, RESOURCE_KIND_GIT_URL
 from takeback.type.v1.change_pb2 import Conflict
 from takeback.type.v1.notice_pb2 import NOTICE_KIND_IGNORED_NOT_UNDONE, Notice
 from takeback_plan.decision.handover import ActionResult
@@ -14,8 +15,11 @@ from takeback_plan.domain.records import RunRecord
 from takeback_plan.domain.wording import conflicts_in_words
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.client import WorkspaceClient
+from takeback_shared.ids import short_name
 from takeback_shared.notices import notice
 from takeback_shared.reasons import Reason
+
+_GIT_KINDS = (RESOURCE_KIND_GIT_CHECKOUT, RESOURCE_KIND_GIT_URL)
 
 
 def merge_out(lease: PlanLease, workspace: WorkspaceClient, undo: RunRecord) -> ActionResult:
@@ -46,8 +50,9 @@ def merge_in(lease: PlanLease, workspace: WorkspaceClient, merge: Merge) -> Acti
     if merged.conflict_count > len(merged.conflicts):
         message = f"met {merged.conflict_count} conflicts, too many to follow. Start a new plan instead."
         return ActionResult(failure=Failure(reason=Reason.MERGE_CONFLICT, message=message))
+    warnings = _git_is_behind(lease, before, after) if merge.new_base else []
     if not merged.conflicts:
-        return ActionResult()
+        return ActionResult(warnings=warnings)
     ignored = lease.clients.places(before, after, ignored=True)
     conflicts = [
         MergeConflict(
@@ -58,12 +63,25 @@ def merge_in(lease: PlanLease, workspace: WorkspaceClient, merge: Merge) -> Acti
         )
         for each in merged.conflicts
     ]
-    return ActionResult(conflicts=conflicts)
+    return ActionResult(conflicts=conflicts, warnings=warnings)
 
 
 def not_merged(conflicts: Sequence[Conflict]) -> ActionResult:
     message = f"could not be merged: {conflicts_in_words(conflicts)}."
     return ActionResult(acted=False, failure=Failure(reason=Reason.MERGE_CONFLICT, message=message))
+
+
+def _git_is_behind(lease: PlanLease, old_base: str, new_base: str) -> list[str]:
+    """A rebase merges files. A sandbox's HEAD and index stay, as its steps may have committed on top of them."""
+    repositories = {short_name(each.name) for each in lease.definition.resources if each.kind in _GIT_KINDS}
+    if not repositories:
+        return []
+    moved = {resource for resource, _ in lease.clients.places(old_base, new_base, ignored=False)}
+    return [
+        f"Git in the sandbox of {name} still has its HEAD from before the rebase, so it shows other people's changes "
+        "as uncommitted. `git checkout`, `git reset` or `git stash` in a step would take those back."
+        for name in sorted(repositories & moved)
+    ]
 
 
 def _not_undone(full_paths: Sequence[bytes]) -> list[Notice]:

@@ -84,7 +84,8 @@ def bind_arguments(action: Action, given: Mapping[str, str]) -> dict[str, str]:
         elif argument.required:
             raise InvalidArgumentError(
                 Reason.INVALID_ARGUMENTS,
-                f"Action {action.name} needs the argument {argument.name}. Give it with --arg {argument.name}=VALUE.",
+                f"Action {action.name} needs the argument {argument.name}. Give it a value.",
+                argument=argument.name,
             )
     if sum(len(value.encode()) for value in bound.values()) > _MAX_ARGUMENT_BYTES:
         raise InvalidArgumentError(

@@ -48,6 +48,20 @@ class Authorship(Generic[Author]):
         self.authors[first : first + len(old_middle)] = middle
         self.text = text
 
+    def copy(self) -> Authorship[Author]:
+        other = Authorship[Author]()
+        other.text = self.text
+        other.authors = list(self.authors)
+        return other
+
+    def give_back(self, restorer: Author, earlier: Authorship[Author]) -> None:
+        """Gives the lines that `restorer` has only brought back to those who had them in an earlier version."""
+        traced = earlier.copy()
+        traced.rewrite(self.text, restorer)
+        for number, author in enumerate(self.authors):
+            if author is restorer:
+                self.authors[number] = traced.authors[number]
+
 
 def _length_of_shared_first_lines(one: bytes, other: bytes) -> int:
     return other.rfind(b"\n", 0, _shared_start(one, other)) + 1

@@ -30,15 +30,15 @@ def check_correction(plan: PlanRecord, target: RunRecord, request: CorrectDecisi
             "Start a new plan.",
         )
     if request.mode not in (CORRECTION_MODE_REVERT, CORRECTION_MODE_APPEND):
-        problem = "A correction needs a mode. Give --mode revert or --mode append."
+        problem = "A correction needs a mode. Set `mode` to revert or append."
     elif not has_step and not request.guidance.strip():
-        problem = "A correction needs something to go on. Give --step, --guidance or both."
+        problem = "A correction needs something to go on. Give a `step`, `guidance` or both."
     elif not has_step and plan.public.actor == ACTOR_TYPE_SCRIPT and kind != decision_pb2.DECISION_TYPE_STRATEGY:
-        problem = "A script cannot act on guidance. Give the step to run with --step."
+        problem = "A script cannot act on guidance. Give the `step` to run."
     elif has_step and plan.public.phase == PHASE_STRATEGIZE:
-        problem = "No step can run before the plan is executed. Give only --guidance, or execute it first."
+        problem = "No step can run before the plan is executed. Give only `guidance`, or execute it first."
     elif has_step and request.mode == CORRECTION_MODE_REVERT and _precedes_strategy(target):
-        problem = "No step can run before the strategy. Give only --guidance, or correct the strategy."
+        problem = "No step can run before the strategy. Give only `guidance`, or correct the strategy."
     else:
         return
     raise InvalidArgumentError(Reason.INVALID_CORRECTION, problem)
@@ -49,8 +49,10 @@ def check_undo(plan: PlanRecord, target: RunRecord, later: Sequence[RunRecord]) 
     _check_live(target, "undo")
     decision = target.decision
     decision_id = short_id(target.decision_id)
+    facts = {}
     if decision.step.HasField("sql"):
-        problem = f"SQL has no inverse. Use `takeback plan correct {decision_id} --mode revert`, or roll back"
+        problem = "SQL has no inverse. Correct it in mode `revert`, or roll back"
+        facts = {"tool": "sql"}
     elif decision.type == decision_pb2.DECISION_TYPE_REBASE:
         problem = "it changed the plan's base. Roll back to the checkpoint before it"
     elif not target.effect_stands or not target.run.changed_path_count:
@@ -59,7 +61,7 @@ def check_undo(plan: PlanRecord, target: RunRecord, later: Sequence[RunRecord]) 
         problem = f"it is undone already. To bring it back, run `takeback plan undo {short_id(undo.decision_id)}`"
     else:
         return
-    raise FailedPreconditionError(Reason.NOT_UNDOABLE, f"Cannot undo {decision_label(decision)}: {problem}.")
+    raise FailedPreconditionError(Reason.NOT_UNDOABLE, f"Cannot undo {decision_label(decision)}: {problem}.", **facts)
 
 
 def _precedes_strategy(target: RunRecord) -> bool:

@@ -94,7 +94,7 @@ def choose_profile(for_plan: str, for_action: str, projects: Sequence[Project], 
     if len(for_projects) > 1:
         raise FailedPreconditionError(
             Reason.PROFILE_CONFLICT,
-            f"The projects name different profiles ({', '.join(for_projects)}). Choose one with --automation-profile.",
+            f"The projects name different profiles ({', '.join(for_projects)}). Choose one as `automation_profile`.",
         )
     if for_projects:
         return ProfileChoice(name=for_projects[0], provenance=PROVENANCE_PROJECT)
@@ -110,7 +110,7 @@ def check_allowed(name: str, projects: Sequence[Project]) -> None:
             raise FailedPreconditionError(
                 Reason.PROFILE_NOT_ALLOWED,
                 f"Project {project.name} does not allow {asked}. "
-                f"Use --automation-profile with one of {', '.join(project.allowed_profiles)}.",
+                f"Set `automation_profile` to one of {', '.join(project.allowed_profiles)}.",
             )
 
 

@@ -20,7 +20,9 @@ def checked_project(given: Project) -> Project:
         description=given.description,
     )
     if not project.resources:
-        raise InvalidArgumentError(Reason.INVALID_PROJECT, f"Project {project.name} has no resource. Give --resource.")
+        raise InvalidArgumentError(
+            Reason.INVALID_PROJECT, f"Project {project.name} has no resource. Name at least one.", field="resources"
+        )
     if project.allowed_profiles and project.automation_profile not in ("", *project.allowed_profiles):
         raise InvalidArgumentError(
             Reason.INVALID_PROJECT,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from takeback.plan.v1.action_pb2 import ACTOR_TYPE_EXTERNAL
 from takeback.plan.v1.plan_pb2 import Plan
 from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback.type.v1.workspace_pb2 import ApplyChoices, Receipt
@@ -67,7 +68,5 @@ def _next_step(plan: Plan, first: ApplyChoices, asked: ApplyOptions) -> str:
     applied = short_id(plan.receipt.checkpoint_id)
     if first.include_ignored and not asked.include_ignored and not (first.branch or asked.branch):
         return f"To take it back, run `takeback plan revert {plan_id}`."
-    return (
-        f"To get the rest, run `takeback plan fork {plan_id} {applied}`, then `execute` the fork and "
-        "apply it with these options."
-    )
+    then = "apply the fork" if plan.actor == ACTOR_TYPE_EXTERNAL else "`execute` the fork and apply it"
+    return f"To get the rest, run `takeback plan fork {plan_id} {applied}`, then {then} with these options."

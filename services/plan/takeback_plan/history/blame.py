@@ -45,6 +45,7 @@ class Blame:
         self._line = line
         self._head = head_checkpoint_id
         self._undone = undos_in_force(line)
+        self._ever_undone = {record.decision.target_decision_id for record in line if _is_undo(record)}
         self._renames: dict[str, dict[bytes, bytes]] = {}
         # What `authors` has fetched in bulk: each run's changes by path, and the versions of the files in hand.
         self._effects: dict[str, dict[bytes, Change]] = {}
@@ -133,7 +134,8 @@ class Blame:
         candidates = [record for record in writers if self._can_be_author(record)]
         if change.layout != LAYOUT_FILES or not writers:
             return candidates[-1:]
-        if len(writers) == 1:
+        # A rebase is no author, but it may have moved an author's lines here.
+        if len(writers) == 1 and writers[0].decision.type != DECISION_TYPE_REBASE:
             old_path = None if change.old_entry.kind else self._old_path(writers[0], resource, change.path)
             if old_path is None or len(writers_of(old_path)) == 1:
                 return candidates
@@ -194,10 +196,16 @@ class Blame:
             return None
         file = Authorship[RunRecord | None]()
         content_id = b""
+        before_undone: dict[str, Authorship[RunRecord | None]] = {}
         for entry, author in versions:
-            if entry.content_id != content_id:
-                file.rewrite(self._text(entry), author)
-                content_id = entry.content_id
+            if entry.content_id == content_id:
+                continue
+            if author and author.decision_id in self._ever_undone:
+                before_undone[author.decision_id] = file.copy()
+            file.rewrite(self._text(entry), author)
+            content_id = entry.content_id
+            if author and _is_undo(author) and author.decision.target_decision_id in before_undone:
+                file.give_back(author, before_undone[author.decision.target_decision_id])
         return None if b"\0" in file.text else file
 
 

@@ -37,7 +37,7 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
     if not request.checkpoint_id and not request.head:
         raise InvalidArgumentError(
             Reason.NOT_REVIEWED,
-            "Apply needs the checkpoint that was reviewed. Give --checkpoint, or --yes for the head.",
+            "Apply needs the checkpoint that was reviewed. Give its `checkpoint_id`, or set `head`.",
         )
     check_size("commit_message", len(request.commit_message.encode()))
     options = ApplyOptions(

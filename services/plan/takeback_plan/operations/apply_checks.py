@@ -8,7 +8,7 @@ from takeback.checkpoint.v1.checkpoint_pb2 import CHECKPOINT_TYPE_MANUAL, CHECKP
 from takeback.invariant.v1.invariant_pb2 import EffectiveInvariant
 from takeback.invariant.v1.verdict_pb2 import CheckInvariantsRequest
 from takeback.plan.v1.plan_pb2 import Failure, PlanDefinition
-from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_GIT_CHECKOUT
+from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_GIT_CHECKOUT, RESOURCE_KIND_GIT_URL
 from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback.sandbox.v1.workspace_pb2 import RunToolRequest
 from takeback.type.v1.change_pb2 import Conflict
@@ -18,7 +18,8 @@ from takeback_plan.decision.rules import check_whole_change
 from takeback_plan.domain.intents import Apply
 from takeback_plan.domain.steps import database_names
 from takeback_plan.domain.transitions import head
-from takeback_plan.domain.wording import conflicts_in_words
+from takeback_plan.domain.wording import conflicts_in_words, decision_label
+from takeback_plan.history.blame import wrote
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.client import WorkspaceClient
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
@@ -98,19 +99,35 @@ def plan_moved(plan_id: str, checkpoint_id: str) -> AbortedError:
 def conflict_refusal(
     lease: PlanLease, intent: Apply, conflicts: Sequence[Conflict], leftovers: Sequence[str] = ()
 ) -> ApplyRefusedError:
-    rebase = f"`takeback plan rebase {short_id(lease.plan_id)}`"
-    databases = database_names(lease.definition.resources)
-    branch_name_is_taken = not any(conflict.path for conflict in conflicts)
-    if any(conflict.resource in databases for conflict in conflicts):
-        remedy = "Fix the data, or run the statement again on today's with `takeback plan correct --mode revert`."
-    elif lease.plan.in_place or branch_name_is_taken:  # No rebase would help.
-        remedy = "Fix that, then apply again."
-    elif ApplyOptions.FromString(intent.options).branch:
-        remedy = f"A branch starts at HEAD: commit what the plan builds on, or bring newer commits in with {rebase}."
-    else:
-        remedy = f"Fix the resource, or bring its changes in with {rebase}."
     failure = Failure(reason=Reason.APPLY_CONFLICT, message=conflicts_in_words(conflicts))
+    databases = database_names(lease.definition.resources)
+    in_database = [conflict for conflict in conflicts if conflict.resource in databases]
+    if not in_database:
+        return ApplyRefusedError(failure, _remedy_for_files(lease, intent, conflicts), conflicts, leftovers)
+    first = in_database[0]
+    writers = [record for record in lease.line() if wrote(lease.clients, record, first.resource, first.path)]
+    statement = "the statement"
+    if writers:
+        statement = decision_label(writers[-1].decision)
+        failure.decision_id = writers[-1].decision_id
+    remedy = (
+        f"Fix the data, or run {statement} again on today's: correct it in mode `revert`, with the same step. "
+        "That takes back the later steps too, which only a script runs again by itself."
+    )
     return ApplyRefusedError(failure, remedy, conflicts, leftovers)
+
+
+def _remedy_for_files(lease: PlanLease, intent: Apply, conflicts: Sequence[Conflict]) -> str:
+    rebase = f"`takeback plan rebase {short_id(lease.plan_id)}`"
+    urls = {short_name(each.name) for each in lease.definition.resources if each.kind == RESOURCE_KIND_GIT_URL}
+    branch_name_is_taken = not any(conflict.path for conflict in conflicts)
+    if lease.plan.in_place or branch_name_is_taken:  # No rebase would help.
+        return "Fix that, then apply again."
+    if all(conflict.resource in urls for conflict in conflicts):
+        return f"Fix that, then apply again. If newer commits are in the way, bring them in with {rebase}."
+    if ApplyOptions.FromString(intent.options).branch:
+        return f"A branch starts at HEAD: commit what the plan builds on, or bring newer commits in with {rebase}."
+    return f"Fix the resource, or bring its changes in with {rebase}."
 
 
 def _require_reviewed_state(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) -> str:
@@ -136,7 +153,7 @@ def _require_no_conflicts(lease: PlanLease, intent: Apply) -> None:
         message = f"a merge left conflicts: {conflicts_in_words(unresolved)}"
         raise ApplyRefusedError(
             Failure(reason=Reason.UNRESOLVED_CONFLICTS, message=message),
-            "Resolve each with a step. For one without markers, --accept-unmarked-conflicts keeps the plan's side.",
+            "Resolve each with a step. `accept_unmarked_conflicts` applies one without markers as the diff shows it.",
             unresolved,
         )
 
@@ -178,4 +195,4 @@ def _drop_uncommitted_work(lease: PlanLease, scratch: WorkspaceClient) -> None:
             said = one_line(ran.output.decode(errors="replace"), 160)
             message = f"the rules cannot be run on HEAD of {name} ({said})"
             failure = Failure(reason=Reason.CHECK_FAILED, message=message)
-            raise ApplyRefusedError(failure, "Fix the repository, or leave out --branch.")
+            raise ApplyRefusedError(failure, "Fix the repository, or apply without a `branch`.")

@@ -225,7 +225,7 @@ def _restore(workspace: PlanWorkspace, target: RunRecord, start: Position) -> Re
         raise FailedPreconditionError(
             Reason.CHECKPOINT_MISSING,
             f"Cannot correct {decision_label(target.decision)}: its checkpoint {start.checkpoint_id} is missing. "
-            "Nothing was changed. Use `--mode append` instead.",
+            "Nothing was changed. Use mode `append` instead.",
         ) from None
 
 

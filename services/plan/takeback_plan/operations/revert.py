@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import sqlalchemy as sa
 
 from takeback.plan.v1.action_pb2 import ACTOR_TYPE_SCRIPT, Action, Actor
@@ -12,21 +14,25 @@ from takeback.plan.v1.revision_pb2 import RevertPlanRequest
 from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.intents import Revert
 from takeback_plan.domain.position import Merge
+from takeback_plan.domain.records import PlanRecord
 from takeback_plan.domain.state import DecisionState
 from takeback_plan.domain.status import Command, require
 from takeback_plan.domain.steps import database_names
 from takeback_plan.domain.transitions import commands, gates
 from takeback_plan.history import runs
 from takeback_plan.history.new_plan import inherit_from, insert_plan, record_prompt_and_rules
+from takeback_plan.history.outside_changes import outside_changes
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.pins import pin_checkpoints
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
+from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
-from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.errors import FailedPreconditionError, NotFoundError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import short_id
+from takeback_shared.paths import paths_in_message
 from takeback_shared.reasons import Reason
 
 
@@ -38,11 +44,7 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
     inverse = _inverse_of(clients, source.public)
 
     template.reverts_plan_id = source.plan_id
-    if source.public.receipt.choices.include_ignored:
-        template.warnings.append(
-            f"Plan {short_id(source.plan_id)} was applied with the paths that git ignores. To take those back "
-            "too, apply this plan with --include-ignored."
-        )
+    template.warnings.extend(_warnings(dispatcher.store, clients, source))
     definition.action.CopyFrom(Action(actor=Actor(type=ACTOR_TYPE_SCRIPT), prompt=f"Revert plan {source.plan_id}"))
     definition.ClearField("arguments")
     definition.hold_apply = True
@@ -67,6 +69,32 @@ def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Revert) -> Non
         runs.open_first_run(tx, decision, DecisionState(scripted=True, merge=intent.merge))
         commands.drop_intent(tx.plan)
     fault_point("plan.revert.recorded")
+
+
+def _warnings(store: PlanStore, clients: ServiceClients, source: PlanRecord) -> Iterator[str]:
+    if source.public.receipt.choices.include_ignored:
+        yield (
+            f"Plan {short_id(source.plan_id)} was applied with the paths that git ignores. To take those back "
+            "too, apply this plan with `include_ignored`."
+        )
+    if not source.in_place:
+        return
+    yield (
+        f"This plan works in place, so it changes {', '.join(source.in_place)} at once, before Apply. "
+        "Cancelling it brings back what was there."
+    )
+    with store.run_log() as run_log:
+        line = run_log.line(source.plan_id)
+    try:
+        theirs = outside_changes(clients, source, line, source.public.receipt.checkpoint_id)
+    except NotFoundError:
+        yield "It may also take back changes that no step made: the checkpoints that would tell have been pruned."
+        return
+    if theirs:
+        yield (
+            "It also takes back changes that no step made, but that were in the folder when plan "
+            f"{short_id(source.plan_id)} was applied: {paths_in_message(theirs)}."
+        )
 
 
 def _inverse_of(clients: ServiceClients, applied: Plan) -> Merge:

@@ -24,7 +24,6 @@ from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
 from takeback_plan.store.transaction import PlanTransaction
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.faults import fault_point
-from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
 
 _CONFLICTS_TRACED = 20
@@ -93,6 +92,6 @@ def _conflict_error(
     return FailedPreconditionError(
         Reason.UNDO_CONFLICT,
         f"Cannot undo {decision_label(target.decision)}: {conflicts_in_words(conflicts)}, last by "
-        f"{join_first(writers) or 'other work'}. Nothing was changed. Undo that first, or use "
-        f"`takeback plan correct {short_id(target.decision_id)} --mode revert`.",
+        f"{join_first(writers) or 'other work'}. Nothing was changed. Undo that first, or correct "
+        "this decision in mode `revert`.",
     )

@@ -51,7 +51,7 @@ class DefinitionTable(Generic[Item]):
         elif not changes_a_row(connection, insert.on_conflict_do_nothing()):
             raise AlreadyExistsError(
                 self._exists,
-                f"The {self._kind} {item.name} exists already. Replace it with --update, or choose another name.",
+                f"The {self._kind} {item.name} exists already. Choose another name, or `update` it.",
             )
 
     def get(self, connection: sa.Connection, given: str, *, lock: bool = False, **metadata: str) -> Item:

@@ -26,7 +26,7 @@ from takeback_shared.reasons import Reason
 @click.option("--message", "commit_message", default="", help="That commit's message.")
 @options.include_ignored_option
 @click.option(
-    "--accept-unmarked-conflicts", is_flag=True, help="Keep the plan's side where a rebase could not mark a conflict."
+    "--accept-unmarked-conflicts", is_flag=True, help="Apply conflicts that have no markers as the diff shows them."
 )
 @options.detach_option
 def apply(invocation: Invocation, plan_id: str, checkpoint: str | None, yes: bool, **choices: Any) -> int:

@@ -975,7 +975,7 @@ class ApplyPlanRequest(_message.Message):
     include_ignored: _builtins.bool
     """Whether to write paths that git ignores too."""
     accept_unmarked_conflicts: _builtins.bool
-    """Whether to keep the plan's side of those conflicts of a rebase that could not get markers."""
+    """Whether to apply, as the plan's diff shows them, those conflicts of a rebase that could not get markers."""
     detach: _builtins.bool
     """Whether to return at once, instead of when the plan has settled."""
     def __init__(

@@ -95,5 +95,5 @@ def _needs_guidance(profile: Profile, dialogue: Dialogue) -> Failure | None:
         cause = last.error.message
     else:
         return None
-    guide = f"Go on with `takeback plan correct {short_id(last.decision_id)} --mode append --guidance TEXT`."
+    guide = f"To go on, correct decision {short_id(last.decision_id)} in mode `append`, with `guidance`."
     return Failure(reason=Reason.LIMIT_REACHED, message=f"{cause} {guide}", decision_id=last.decision_id)
