@@ -188,6 +188,7 @@ def test_an_update_that_would_hit_other_rows_is_a_conflict(pilot, real):
     real("UPDATE items SET state = CASE id WHEN 1 THEN 'other' ELSE 'old' END")
     assert (standing(plan.apply()), walk(plan.folder)) == ("apply constrained", {})
     assert real("SELECT state FROM items ORDER BY id") == [("other",), ("old",)]
+    assert plan.view.error.decision_id == plan["update"].decision_id
     plan.correct("update", steps[1])
     assert standing(plan.apply()) == "apply applied"
     assert real("SELECT state FROM items ORDER BY id") == [("other",), ("new",)]
@@ -201,7 +202,6 @@ def test_generated_values_apply_once_and_a_deferred_key_is_found_first(pilot, re
     )
     plan = pilot.run(write("a", "1"), sql("INSERT INTO notes (item) VALUES (9)", "insert"), database=real.url)
     assert (standing(plan.apply()), walk(plan.folder)) == ("apply constrained", {})
-    assert plan.view.error.decision_id == plan["insert"].decision_id
     plan.correct("insert", sql("INSERT INTO notes (item) VALUES (1)"))
     assert (standing(plan.apply()), real("SELECT item FROM notes")) == ("apply applied", [(1,)])
 
