@@ -1,4 +1,3 @@
-from contextlib import closing
 from functools import partial
 
 import pytest
@@ -6,14 +5,13 @@ import pytest
 from takeback_shared.rpc import retries
 from takeback_shared.rpc.peers import Peers
 from tests.checkpoint.driver import CheckpointApi
-from tests.support.stack import Stack
+from tests.support.shared_stack import running_stack
 
 
 @pytest.fixture(scope="package")
 def shared_stack(tmp_path_factory):
-    home = tmp_path_factory.mktemp("checkpoint") / "home"
-    with closing(Stack(home, lambda name: f"sqlite:///{home}/{name}.db")) as stack:
-        yield stack.start("sandbox", "checkpoint")
+    with running_stack(tmp_path_factory.mktemp("checkpoint") / "home", "sandbox", "checkpoint") as stack:
+        yield stack
 
 
 @pytest.fixture

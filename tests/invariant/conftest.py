@@ -3,16 +3,14 @@ import pytest
 from takeback.invariant.v1.invariant_pb2_grpc import InvariantServiceStub
 from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
 from takeback_shared.rpc import retries
-from tests.support.stack import Stack
+from tests.support.shared_stack import running_stack
 
 
 @pytest.fixture(scope="package")
 def invariant_only_stack(tmp_path_factory):
     """The invariant service with no peer running, shared by the tests that store no rule."""
-    home = tmp_path_factory.mktemp("invariant")
-    services = Stack(home, lambda name: f"sqlite:///{home}/{name}.db").start("invariant")
-    yield services
-    services.close()
+    with running_stack(tmp_path_factory.mktemp("invariant"), "invariant") as stack:
+        yield stack
 
 
 @pytest.fixture

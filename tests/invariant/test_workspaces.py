@@ -18,7 +18,7 @@ from takeback_shared.ids import new_id
 from tests.invariant.builders import BEFORE_APPLY, check_request, edit, effective_rule
 from tests.shared.scripted import eventually
 from tests.support.bench import Bench, add_resource, git, make_folder
-from tests.support.stack import Stack
+from tests.support.shared_stack import running_stack
 
 SERVICES = ("sandbox", "checkpoint", "invariant")
 
@@ -75,9 +75,8 @@ class CheckedWorkspace(Bench):
 
 @pytest.fixture(scope="module")
 def services(tmp_path_factory):
-    home = tmp_path_factory.mktemp("workspaces") / "home"
-    with closing(Stack(home, lambda name: f"sqlite:///{home}/{name}.db")) as stack:
-        yield stack.start(*SERVICES)
+    with running_stack(tmp_path_factory.mktemp("workspaces") / "home", *SERVICES) as stack:
+        yield stack
 
 
 @pytest.fixture

@@ -12,8 +12,9 @@ from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.sandbox.v1 import resource_pb2_grpc as rpc
 from takeback_shared import errors
 from takeback_shared.auth.credentials import Credentials
+from takeback_shared.call_metadata import USER_KEY
 from takeback_shared.paths import path_from_text, path_in_message, path_to_text
-from takeback_shared.rpc.channels import USER_KEY, connect
+from takeback_shared.rpc.channels import connect
 from takeback_shared.rpc.server import serving
 from takeback_shared.rpc.servicer import caller, servicer
 from takeback_shared.settings import ServiceSettings

@@ -15,8 +15,9 @@ from takeback_local.main import main
 from takeback_shared import errors
 from takeback_shared.auth import tokens
 from takeback_shared.auth.permissions import PERMISSIONS
+from takeback_shared.call_metadata import USER_KEY
 from takeback_shared.ids import new_id
-from takeback_shared.rpc.channels import MAX_MESSAGE_BYTES, USER_KEY
+from takeback_shared.rpc.channels import MAX_MESSAGE_BYTES
 from takeback_shared.rpc.peers import Peers
 from takeback_shared.rpc.servicer import caller
 from takeback_shared.telemetry.providers import Telemetry

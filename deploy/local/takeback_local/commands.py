@@ -8,7 +8,7 @@ from contextlib import closing
 
 import click
 
-from takeback_client.cli.session import Session, command
+from takeback_client.cli.invocation import Invocation, command
 from takeback_client.home import SERVICES
 from takeback_local.hosting import StopSignal, explained_database_failures, service_app, tune_interpreter
 from takeback_shared.errors import SettingsError
@@ -22,7 +22,7 @@ service_argument = click.argument("service", type=click.Choice(sorted(SERVICES),
     "    TAKEBACK_DATABASE_URL=sqlite:///sandbox.db takeback serve sandbox"
 )
 @service_argument
-def serve(session: Session, service: str) -> None:
+def serve(invocation: Invocation, service: str) -> None:
     """Run one service in the foreground.
 
     Its settings come from the environment. It stops cleanly on SIGTERM or Ctrl-C.
@@ -40,7 +40,7 @@ def serve(session: Session, service: str) -> None:
     try:
         tune_interpreter()
         value = {"service": service, "address": running.address, "pid": os.getpid()}
-        session.report(value, f"The {service} service is listening on {running.address}.")
+        invocation.report(value, f"The {service} service is listening on {running.address}.")
         log.info("Listening on %s", running.address)
         stopping.wait()
         log.info("Draining")
@@ -51,7 +51,7 @@ def serve(session: Session, service: str) -> None:
 
 @command("TAKEBACK_DATABASE_URL=postgresql://plan@db/plan takeback migrate plan")
 @service_argument
-def migrate(session: Session, service: str) -> None:
+def migrate(invocation: Invocation, service: str) -> None:
     """Bring a service's database schema up to date.
 
     The database is the one in TAKEBACK_DATABASE_URL. The local daemon migrates its own.
@@ -64,4 +64,4 @@ def migrate(session: Session, service: str) -> None:
         raise SettingsError("database_url", "it is required")
     with explained_database_failures(), closing(Database(url)) as database:
         migrations.migrate(database, service_app(service).MIGRATIONS)
-    session.report({"service": service, "migrated": True}, f"The {service} service's schema is up to date.")
+    invocation.report({"service": service, "migrated": True}, f"The {service} service's schema is up to date.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import Field, SecretStr
 
 from takeback_checkpoint.apply import CheckpointApplier
+from takeback_checkpoint.merge import CheckpointMerger
 from takeback_checkpoint.record_apply import ApplyRecorder
 from takeback_checkpoint.restore import CheckpointRestorer
 from takeback_checkpoint.retention.pins import Pins
@@ -24,7 +25,6 @@ from takeback_checkpoint.store.objects import ObjectStore
 from takeback_checkpoint.store.packs import BucketPacks, open_packs
 from takeback_checkpoint.store.source_trees import SourceTreeTable
 from takeback_checkpoint.store.workspace_heads import WorkspaceHeadTable
-from takeback_checkpoint.transfer import CheckpointMerger
 from takeback_shared.db.idempotency import Requests
 from takeback_shared.db.migrations import open_database
 from takeback_shared.rpc.peers import Peers

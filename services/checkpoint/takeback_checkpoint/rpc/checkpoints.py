@@ -8,12 +8,12 @@ from takeback.checkpoint.v1 import checkpoint_pb2 as api
 from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceServicer
 from takeback_checkpoint.apply import CheckpointApplier
 from takeback_checkpoint.caller import Caller
+from takeback_checkpoint.merge import CheckpointMerger
 from takeback_checkpoint.record_apply import ApplyRecorder
 from takeback_checkpoint.restore import CheckpointRestorer
 from takeback_checkpoint.rpc.labels import check_labels, require_labels
 from takeback_checkpoint.snapshots import Snapshotter
 from takeback_checkpoint.store.checkpoints import CheckpointTable
-from takeback_checkpoint.transfer import CheckpointMerger
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc import paging

@@ -23,8 +23,7 @@ class _OpenFolder(NamedTuple):
     """A folder that the walk is inside."""
 
     prefix: bytes
-    after: bytes
-    """Where the diff starts, relative to this folder."""
+    """Its path and a slash. Empty for the top folder."""
     differences: Iterator[Difference]
 
 
@@ -44,7 +43,7 @@ def diff(
     if old == new:
         return
     # A stack instead of recursion, because a tree may be deeper than Python's limit.
-    stack = [_OpenFolder(b"", after, _folder_differences(trees, old, new, after))]
+    stack = [_OpenFolder(b"", _folder_differences(trees, b"", old, new, after))]
     while stack:
         folder = stack[-1]
         try:
@@ -54,21 +53,21 @@ def diff(
         if difference is None:
             stack.pop()
             continue
-        name = difference.path
-        if not folder.prefix and name.removesuffix(b"/") in hidden:
+        path = difference.path
+        if not folder.prefix and path.removesuffix(b"/") in hidden:
             continue
-        if name.endswith(b"/"):
-            rest = folder.after.removeprefix(name) if folder.after.startswith(name) else b""
-            inside = _folder_differences(trees, subtree(difference.old), subtree(difference.new), rest)
-            stack.append(_OpenFolder(folder.prefix + name, rest, inside))
+        if path.endswith(b"/"):
+            after_inside = after.removeprefix(path) if after.startswith(path) else b""
+            inside = _folder_differences(trees, path, subtree(difference.old), subtree(difference.new), after_inside)
+            stack.append(_OpenFolder(path, inside))
         else:
-            yield Difference(folder.prefix + name, difference.old, difference.new)
+            yield difference
 
 
-def _folder_differences(trees: TreeStore, old: bytes, new: bytes, after: bytes) -> Iterator[Difference]:
-    """One folder's changed names, and `name/` for each one whose contents changed, in byte order.
+def _folder_differences(trees: TreeStore, prefix: bytes, old: bytes, new: bytes, after: bytes) -> Iterator[Difference]:
+    """One folder's changed paths, and `path/` for each one whose contents changed, in byte order.
 
-    The two are not always neighbours: `a`, `a.txt`, `a/`.
+    The two are not always neighbours: `a`, `a.txt`, `a/`. `after` is relative to the folder.
     """
     start = after.partition(b"/")[0]
     # Names that come before `start` while their contents come after it, as `a` does for `a.txt`.
@@ -76,13 +75,14 @@ def _folder_differences(trees: TreeStore, old: bytes, new: bytes, after: bytes) 
     earlier = [(name, trees.child(old, name), trees.child(new, name)) for name in earlier_names]
     waiting: list[Difference] = []
     for name, was, now in itertools.chain(earlier, _differing_names(trees, old, new, start)):
-        while waiting and waiting[-1].path < name:
+        path = prefix + name
+        while waiting and waiting[-1].path < path:
             yield waiting.pop()
         if name > after and entries.without_subtree(was) != entries.without_subtree(now):
-            yield Difference(name, was, now)
+            yield Difference(path, was, now)
         inside = name + b"/"
         if subtree(was) != subtree(now) and (inside > after or after.startswith(inside)):
-            waiting.append(Difference(inside, was, now))
+            waiting.append(Difference(prefix + inside, was, now))
     yield from reversed(waiting)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from blake3 import blake3
 
 from takeback_checkpoint.tree import entries
-from takeback_checkpoint.tree.entries import Entry, kind_of
+from takeback_checkpoint.tree.entries import Entry
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.reasons import Reason
 
@@ -71,4 +71,5 @@ EMPTY = node_id(encode({}))
 
 def subtree(entry: Entry) -> bytes:
     """The tree of what is inside a path, which is empty unless it is a folder."""
-    return entries.object_id(entry) if kind_of(entry) == entries.FOLDER else EMPTY
+    # This is `kind_of`, written out because a diff comes here four times for each path.
+    return entries.object_id(entry) if entry[0] == entries.FOLDER else EMPTY
