@@ -122,7 +122,10 @@ class Flight:
     """One plan."""
 
     def __init__(self, pilot, plan_id, project, folder):
-        self.pilot, self.id, self.project, self.folder = pilot, plan_id, project, folder
+        self.pilot = pilot
+        self.id = plan_id
+        self.project = project
+        self.folder = folder
 
     @property
     def view(self):

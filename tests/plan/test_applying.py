@@ -18,8 +18,11 @@ def test_a_conflict_writes_nothing_and_keeps_the_sandbox(pilot):
     (plan.folder / "f").write_text(LINES.replace("20", "theirs"))
     before = walk(plan.folder)
     view = plan.apply()
-    assert (standing(view), [each.path for each in view.conflicts]) == ("apply constrained", [b"f"])
-    assert ("app/f" in view.error.message, walk(plan.folder), "new" in plan.files()) == (True, before, True)
+    assert standing(view) == "apply constrained"
+    assert [each.path for each in view.conflicts] == [b"f"]
+    assert "app/f" in view.error.message
+    assert walk(plan.folder) == before
+    assert "new" in plan.files()
     (plan.folder / "f").write_text("theirs" + LINES[1:])
     assert standing(plan.apply()) == "apply applied"
     assert (plan.folder / "f").read_text() == "theirs" + LINES[1:].replace("20", "ours")
@@ -31,7 +34,8 @@ def test_a_step_between_review_and_apply_is_refused(pilot):
     plan.step("touch b")
     with refused("PLAN_MOVED", "plan diff"):
         plan.apply(checkpoint_id=reviewed)
-    assert (plan.standing, walk(plan.folder)) == ("execute complete", {})
+    assert plan.standing == "execute complete"
+    assert walk(plan.folder) == {}
     again = plan.view.head_checkpoint_id
     plan.checkpoint()
     assert plan.apply(checkpoint_id=again).receipt.checkpoint_id == again
@@ -46,14 +50,16 @@ def test_two_applies_at_once_write_once_and_two_plans_take_turns(pilot):
         views = list(pool.map(lambda plan: plan.apply(), [first, second, first, second]))
     assert [each.receipt for each in views[:2]] == [each.receipt for each in views[2:]]
     assert (first.folder / "f").read_text() == "first" + LINES[1:] + "second\n"
-    assert (len(first.events("applied")), pilot.ExecutePlan(plan_id=first.id).nothing_to_do) == (1, True)
+    assert len(first.events("applied")) == 1
+    assert pilot.ExecutePlan(plan_id=first.id).nothing_to_do is True
 
 
 def test_rolling_back_one_plan_leaves_another_on_the_resource_alone(pilot):
     first = pilot.run(write("a", "1"))
     second = pilot.run(write("b", "1"), on=(first.project, first.folder))
     first.rollback(first.view.base_checkpoint_id)
-    assert (first.files(), second.files()) == ({}, {"b": "1"})
+    assert first.files() == {}
+    assert second.files() == {"b": "1"}
 
 
 def test_commands_run_again_on_the_merged_result_where_the_resource_has_moved(pilot):
@@ -66,9 +72,11 @@ def test_commands_run_again_on_the_merged_result_where_the_resource_has_moved(pi
     (plan.folder / "ours").rename(plan.folder / "theirs")
     error = plan.apply().error
     assert (error.reason, error.verdicts[0].invariant) == ("INVARIANT_VIOLATED", "not-both")
-    assert ("merged result" in error.message, (plan.folder / "ours").exists()) == (True, False)
+    assert "merged result" in error.message
+    assert (plan.folder / "ours").exists() is False
     (plan.folder / "theirs").rename(plan.folder / "cache")
-    assert (standing(plan.apply()), (plan.folder / "cache").read_text()) == ("apply applied", "clash")
+    assert standing(plan.apply()) == "apply applied"
+    assert (plan.folder / "cache").read_text() == "clash"
 
 
 def test_commands_run_on_what_a_branch_will_hold(pilot):
@@ -87,7 +95,8 @@ def test_commands_run_on_what_a_branch_will_hold(pilot):
     (folder / "clash").write_text("")
     assert after_committing("add", "needed", "clash").error.reason == "INVARIANT_VIOLATED"
     assert standing(after_committing("rm", "clash")) == "apply applied"
-    assert (plan.apply(branch="work").receipt.deliveries[0].branch, (folder / "draft").exists()) == ("work", True)
+    assert plan.apply(branch="work").receipt.deliveries[0].branch == "work"
+    assert (folder / "draft").exists() is True
     with refused("ALREADY_APPLIED", "plan fork"):
         plan.apply(branch="other")
 
@@ -117,7 +126,8 @@ def test_a_resource_that_moves_during_every_check_constrains_the_apply(pilot, mo
     with monkeypatch.context() as patch:
         patch.setattr(PlanLease, "report", someone_writes)
         assert plan.apply().error.reason == "RESOURCE_KEEPS_MOVING"
-    assert (len(walk(plan.folder)), b"ours" in walk(plan.folder)) == (4, False)
+    assert len(walk(plan.folder)) == 4
+    assert b"ours" not in walk(plan.folder)
     assert [each.change_count for each in plan.apply().receipt.deliveries] == [1, 1]
 
 
@@ -127,7 +137,8 @@ def test_a_before_apply_rule_can_be_mended_with_a_step(pilot):
     )
     assert standing(plan.apply()) == "apply constrained"
     plan.step("touch docs")
-    assert (plan.standing, standing(plan.apply())) == ("execute complete", "apply applied")
+    assert plan.standing == "execute complete"
+    assert standing(plan.apply()) == "apply applied"
     assert [each.verdicts[0].blocking for each in plan.events("rules_checked")] == [True, False]
 
 
@@ -138,14 +149,17 @@ def test_an_apply_that_the_sandbox_refuses_is_constrained(pilot):
 
 
 def test_retention_leaves_a_plan_that_awaits_review_and_takes_one_that_ended(own_pilot):
-    waiting, ended = own_pilot.run(write("a", "1")), own_pilot.run(write("b", "1"))
+    waiting = own_pilot.run(write("a", "1"))
+    ended = own_pilot.run(write("b", "1"))
     own_pilot.services.stop("checkpoint")
     assert ended.cancel() == "execute cancelled"
     own_pilot.services.start("checkpoint")
     own_pilot.services.restart("plan")
     kept = waiting.checkpoints()
     eventually(lambda: own_pilot.Prune(retention={}, grace={}).checkpoints_deleted)
-    assert (waiting.checkpoints(), ended.checkpoints(), standing(waiting.apply())) == (kept, [], "apply applied")
+    assert waiting.checkpoints() == kept
+    assert ended.checkpoints() == []
+    assert standing(waiting.apply()) == "apply applied"
 
 
 @pytest.fixture
@@ -160,7 +174,8 @@ def real(new_database_url):
 
     run("CREATE TABLE items (id INTEGER PRIMARY KEY, state TEXT)")
     run("INSERT INTO items VALUES (1, 'old'), (2, 'other')")
-    run.url, run.is_sqlite = url, url.startswith("sqlite")
+    run.url = url
+    run.is_sqlite = url.startswith("sqlite")
     return run
 
 
@@ -171,12 +186,14 @@ def test_a_file_and_a_table_roll_back_and_apply_together(pilot, real):
     with refused("NOT_UNDOABLE", "SQL"):
         plan.undo("drop")
     plan.rollback(plan.view.base_checkpoint_id)
-    assert (plan.files(), b"other" in plan.step(sql("SELECT * FROM items")).output) == ({"a": "1"}, True)
+    assert plan.files() == {"a": "1"}
+    assert b"other" in plan.step(sql("SELECT * FROM items")).output
     plan.step(write("a", "3"))
     plan.step(sql("DELETE FROM items WHERE id = 1"))
     assert len(real("SELECT * FROM items")) == 2
     assert standing(plan.apply()) == "apply applied"
-    assert (real("SELECT id FROM items"), (plan.folder / "a").read_text()) == ([(2,)], "3")
+    assert real("SELECT id FROM items") == [(2,)]
+    assert (plan.folder / "a").read_text() == "3"
     with refused("NOT_REVERTIBLE"):
         plan.revert()
 
@@ -186,7 +203,8 @@ def test_an_update_that_would_hit_other_rows_is_a_conflict(pilot, real):
     plan = pilot.run(*steps, database=real.url)
     assert plan.names(plan.correct("file", write("a", "2")).rerun) == ["update"]
     real("UPDATE items SET state = CASE id WHEN 1 THEN 'other' ELSE 'old' END")
-    assert (standing(plan.apply()), walk(plan.folder)) == ("apply constrained", {})
+    assert standing(plan.apply()) == "apply constrained"
+    assert walk(plan.folder) == {}
     assert real("SELECT state FROM items ORDER BY id") == [("other",), ("old",)]
     assert plan.view.error.decision_id == plan["update"].decision_id
     plan.correct("update", steps[1])
@@ -201,21 +219,26 @@ def test_generated_values_apply_once_and_a_deferred_key_is_found_first(pilot, re
         f"tag TEXT DEFAULT {volatile}, item INTEGER REFERENCES items DEFERRABLE INITIALLY DEFERRED)"
     )
     plan = pilot.run(write("a", "1"), sql("INSERT INTO notes (item) VALUES (9)", "insert"), database=real.url)
-    assert (standing(plan.apply()), walk(plan.folder)) == ("apply constrained", {})
+    assert standing(plan.apply()) == "apply constrained"
+    assert walk(plan.folder) == {}
     plan.correct("insert", sql("INSERT INTO notes (item) VALUES (1)"))
-    assert (standing(plan.apply()), real("SELECT item FROM notes")) == ("apply applied", [(1,)])
+    assert standing(plan.apply()) == "apply applied"
+    assert real("SELECT item FROM notes") == [(1,)]
 
 
 def test_a_sql_rule_names_the_rows_that_break_it(pilot, real):
     plan = pilot.run(database=real.url, invariants=[{"name": "known", "sql": "SELECT id FROM items WHERE state = '?'"}])
     decision = plan.step(sql("UPDATE items SET state = '?' WHERE id = 2"))
-    assert (status(decision), decision.run.verdicts[0].rows.rows[0].cells[0].text) == ("reverted", "2")
-    assert (plan.step(sql("COMMIT")).run.error.reason, plan.cancel()) == ("SQL_REFUSED", "execute cancelled")
+    assert status(decision) == "reverted"
+    assert decision.run.verdicts[0].rows.rows[0].cells[0].text == "2"
+    assert plan.step(sql("COMMIT")).run.error.reason == "SQL_REFUSED"
+    assert plan.cancel() == "execute cancelled"
 
 
 def test_an_apply_with_options_that_do_not_fit_writes_nothing_and_can_be_repeated(pilot):
     plan = pilot.run(write("a", "1"), strategy="git_worktree")
-    assert (standing(plan.apply(branch="not..valid")), walk(plan.folder)) == ("apply constrained", {})
+    assert standing(plan.apply(branch="not..valid")) == "apply constrained"
+    assert walk(plan.folder) == {}
     assert standing(plan.apply()) == "apply applied"
 
 

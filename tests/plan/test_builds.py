@@ -123,6 +123,12 @@ class Walk:
     def reverted_step(self):
         assert status(self.plan.step(f"{self.command()}; echo Yours. >> LICENSE")) == "reverted"
 
+    def replace_with_older_file(self):
+        name = self.random.choice(SOURCES[:3])
+        self.edits += 1
+        self.plan.step(f"cp -p {name} saved; {edit(name, 1, self.edits)}; make -s all")
+        self.plan.step(f"mv saved {name}")
+
     def mark(self):
         self.plan.step(sh("make -s all", f"build {self.edits}"))
         self.marks[self.plan.checkpoint()] = is_built(self.project.workspace(self.plan))
@@ -164,9 +170,14 @@ class Walk:
         self.start()
 
 
-MOVES = "step step step reverted_step mark rollback rollback undo undo undo correct fork rebase rebase apply".split()  # noqa: SIM905
+MOVES = [
+    *["step", "undo"] * 3,
+    *["rollback", "rebase"] * 2,
+    *["reverted_step", "replace_with_older_file", "mark", "correct", "fork", "apply"],
+]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "strategy", "outputs"),
     [
@@ -221,6 +232,17 @@ def test_undoing_an_edit_of_an_ignored_source_has_its_outputs_built_again(pilot,
     plan = project.open(sh("echo more >> shared.h; make -s all", "configure"), sh(f"touch a.c; {later}"))
     plan.undo("configure")
     project.check(project.workspace(plan))
+
+
+@pytest.mark.parametrize("branch", ["", "fix"])
+def test_a_source_that_is_replaced_by_an_older_file_does_not_pass_on_the_old_build(pilot, branch):
+    project = Project(pilot, "git_worktree")
+    plan = project.open(rules=[TESTS_PASS])
+    plan.step("echo broken >> a.c")
+    plan.step("sed -i.bak /broken/d a.c && make -s all")
+    plan.step("mv a.c.bak a.c")
+    assert standing(plan.apply(branch=branch)) == "apply constrained"
+    assert "make test" in plan.view.error.message
 
 
 def test_a_source_that_was_edited_built_and_edited_back_is_built_again_after_apply(pilot):

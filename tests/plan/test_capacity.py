@@ -29,7 +29,8 @@ def test_a_plan_queues_without_holding_a_worker_until_another_ends(stack, tmp_pa
     pilot.CancelPlan(plan_id=third.id)
     pilot.CancelPlan(plan_id=first.id)
     assert second.settled() == "execute complete"
-    assert (second.files(), len(waits_for_room(second))) == ({"log": "1\n"}, 1)
+    assert second.files() == {"log": "1\n"}
+    assert len(waits_for_room(second)) == 1
     assert third.standing == "execute cancelled"
 
 
@@ -45,12 +46,14 @@ def test_plans_take_turns_with_one_place_and_lose_nothing(stack, tmp_path):
     assert fork.files() == {"log": "0\n1\n"}
     for plan in (second, first):
         pilot.ApplyPlan(plan_id=plan.id, head=True)
-        assert (plan.standing, (plan.folder / "log").read_text()) == ("apply applied", "0\n1\n")
+        assert plan.standing == "apply applied"
+        assert (plan.folder / "log").read_text() == "0\n1\n"
 
 
 def test_room_goes_to_the_plan_that_has_waited_longest(stack_on_each_database, tmp_path):
     pilot = pilot_with(stack_on_each_database, tmp_path, workers=4)
-    holder, line = pilot.run(), []
+    holder = pilot.run()
+    line = []
     for _ in range(3):
         line.append(pilot.run(sh("true"), profile="full-auto", detach=True))
         eventually(lambda: waits_for_room(line[-1]))
@@ -69,4 +72,5 @@ def test_a_fork_that_waits_for_room_says_so_once(stack, tmp_path):
     fork = Flight(pilot, made.plan_id, "", None)
     eventually(lambda: waits_for_room(fork))
     source.cancel()
-    assert (fork.settled(), len(fork.events("progress"))) == ("execute waiting input", 2)
+    assert fork.settled() == "execute waiting input"
+    assert len(fork.events("progress")) == 2

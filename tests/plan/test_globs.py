@@ -44,7 +44,8 @@ def test_a_step_that_reads_a_path_with_a_newline_runs_again(pilot):
     edit = sh('for f in */a.txt; do echo 2 > "$f"; done', "edit")
     plan = pilot.run(edit, sh("cat */*.txt > all", "gather", reads=["*.txt"]), files={ODD_PATH: "1\n"})
     plan.correct("edit", sh('for f in */a.txt; do echo 3 > "$f"; done'))
-    assert (status(plan["gather"]), plan.files()["all"]) == ("succeeded", "3\n")
+    assert status(plan["gather"]) == "succeeded"
+    assert plan.files()["all"] == "3\n"
 
 
 def test_a_path_with_a_newline_is_excluded_like_any_other(pilot, tmp_path):
@@ -66,7 +67,8 @@ def test_a_resource_with_a_stored_mistake_opens_with_a_warning(own_pilot):
     project, folder = own_pilot.project({"a.pem": "key"})
     store_exclude(own_pilot, "*.{pem,key}")
     plan = own_pilot.run(sh("true"), on=(project, folder))
-    assert (standing(plan.view), plan.files()) == ("execute complete", {"a.pem": "key"})
+    assert standing(plan.view) == "execute complete"
+    assert plan.files() == {"a.pem": "key"}
     assert "has braces" in "".join(plan.view.warnings)
 
 

@@ -23,7 +23,10 @@ RULE = {"name": "small", "text": "Small", "cel": "total.paths < 9"}
 @pytest.fixture
 def work(monkeypatch):
     """Counts the changes that the plan service fetches and compares, and the files that it reads."""
-    done, changes, read, meets = Counter(), ServiceClients.changes, ServiceClients.read, Footprint._meets
+    done = Counter()
+    changes = ServiceClients.changes
+    read = ServiceClients.read
+    meets = Footprint._meets
 
     def fetching(*arguments, **options):
         for change in changes(*arguments, **options):
@@ -44,7 +47,8 @@ def test_a_wide_correction_is_listed_once_and_not_for_each_later_step(pilot, wor
     for dry_run in (True, False):
         work.clear()
         correction = plan.correct("make", sh(make.format("new")), dry_run=dry_run)
-        assert (len(correction.kept), plan.names(correction.rerun)) == (8, ["copy", "last"])
+        assert len(correction.kept) == 8
+        assert plan.names(correction.rerun) == ["copy", "last"]
         assert work["compared"] < 10
     assert 300 < work["fetched"] < 350
     assert plan.files()["last"] == "new\n"
@@ -52,16 +56,21 @@ def test_a_wide_correction_is_listed_once_and_not_for_each_later_step(pilot, wor
 
 def test_the_pages_of_a_blame_read_the_versions_once(pilot, work):
     plan = pilot.run(*(sh(f"seq 4 >> log; echo {name} >> log", name) for name in "abc"))
-    lines, token = [], ""
+    lines = []
+    token = ""
     while token or not lines:
         page = pilot.BlameFile(plan_id=plan.id, path=b"log", page_size=2, page_token=token)
-        lines, token = [*lines, *page.lines], page.next_page_token
+        lines = [*lines, *page.lines]
+        token = page.next_page_token
     assert "".join(line.decision_name for line in lines) == "aaaaabbbbbccccc"
     assert work["read"] == 3
 
 
 def test_blame_splits_only_the_lines_that_differ(monkeypatch):
-    file, text, split, real = authorship.Authorship(), b"line\n" * 1000, [], authorship.split_lines
+    file = authorship.Authorship()
+    text = b"line\n" * 1000
+    split = []
+    real = authorship.split_lines
     file.rewrite(text + b"middle\n" + text, "first")
     monkeypatch.setattr(authorship, "split_lines", lambda content: split.append(content) or real(content))
     file.rewrite(text + b"muddle\n" + text, "second")
@@ -70,7 +79,8 @@ def test_blame_splits_only_the_lines_that_differ(monkeypatch):
 
 
 def test_a_line_keeps_its_author_only_if_it_is_the_same_line():
-    chance, file = random.Random(1), authorship.Authorship()
+    chance = random.Random(1)
+    file = authorship.Authorship()
     for version in range(2000):
         before = Counter(zip(authorship.split_lines(file.text), file.authors, strict=True))
         at = chance.randint(0, len(file.text))
@@ -129,7 +139,8 @@ def between(old, new):
 @given(st.tuples(STATES, STATES, STATES, STATES), PATHS, GLOBS, STATES)
 def test_a_drift_that_was_carried_along_finds_all_that_a_search_of_every_change_does(states, path, globs, written):
     then, now, later_then, later_now = states
-    drift, changes = Drift(between(then, now)), between(later_then, later_now)
+    drift = Drift(between(then, now))
+    changes = between(later_then, later_now)
     drift.follow(between(then, later_then), between(now, later_now))
     assert sorted(drift.through([]), key=lambda change: change.path.decode()) == changes
     for step, touched in (

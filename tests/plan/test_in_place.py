@@ -48,20 +48,28 @@ def test_an_idle_plan_waits_if_its_folder_was_edited_and_otherwise_goes_on(own_p
     interrupt(own_pilot)
     (plan.folder / "a").write_text("theirs")
     held_up = plan.step(write("c", "1"))
-    assert (status(held_up), held_up.run.error.reason, plan.standing) == ("failed", "FOLDER_CHANGED", WAITING)
+    assert status(held_up) == "failed"
+    assert held_up.run.error.reason == "FOLDER_CHANGED"
+    assert plan.standing == WAITING
     assert "app/a" in plan.view.waiting_for.message
     with refused("ILLEGAL_TRANSITION", "what to do with its folder"):
         plan.apply()
-    assert (plan.execute(), status(plan.step(write("c", "1")))) == ("execute waiting input", "succeeded")
+    assert plan.execute() == "execute waiting input"
+    assert status(plan.step(write("c", "1"))) == "succeeded"
     assert plan.files() == {"a": "theirs", "b": "1", "c": "1"}
 
 
 @pytest.mark.parametrize("command", ["apply", "checkpoint", "undo"])
 def test_no_command_that_asks_for_something_else_restores_the_folder(edited, command):
     with refused("FOLDER_CHANGED", "app/theirs"):
-        edited.undo("first") if command == "undo" else getattr(edited, command)()
-    assert (edited.standing, edited.files()) == (WAITING, {"a": "2", "theirs": "1"})
-    assert (edited.execute(), standing(edited.apply())) == ("execute waiting input", "apply applied")
+        if command == "undo":
+            edited.undo("first")
+        else:
+            getattr(edited, command)()
+    assert edited.standing == WAITING
+    assert edited.files() == {"a": "2", "theirs": "1"}
+    assert edited.execute() == "execute waiting input"
+    assert standing(edited.apply()) == "apply applied"
     assert edited.files() == {"a": "2", "theirs": "1"}
 
 
@@ -70,11 +78,13 @@ def test_a_rollback_that_a_person_asks_for_restores_the_folder_and_saves_their_e
     if was_asked:
         edited.step("true")
     saved = edited.rollback(edited.view.head_checkpoint_id).saved_checkpoint_id
-    assert (edited.standing, edited.files()) == ("execute waiting input", {"a": "2"})
+    assert edited.standing == "execute waiting input"
+    assert edited.files() == {"a": "2"}
     assert status(edited.step("true")) == "succeeded"
     edited.rollback(saved)
     assert edited.files() == {"a": "2", "theirs": "1"}
-    assert (edited.cancel(), edited.files()) == ("execute cancelled", {"a": "1"})
+    assert edited.cancel() == "execute cancelled"
+    assert edited.files() == {"a": "1"}
 
 
 def test_the_plans_database_is_rebuilt_beside_a_folder_that_is_kept(own_pilot, tmp_path):
@@ -83,8 +93,10 @@ def test_the_plans_database_is_rebuilt_beside_a_folder_that_is_kept(own_pilot, t
     reboot(own_pilot)
     (plan.folder / "theirs").write_text("1")
     plan.step("true")
-    assert (plan.standing, plan.execute()) == (WAITING, "execute complete")
-    assert (status(plan.step(sql("SELECT * FROM t"))), plan.files()) == ("succeeded", {"theirs": "1"})
+    assert plan.standing == WAITING
+    assert plan.execute() == "execute complete"
+    assert status(plan.step(sql("SELECT * FROM t"))) == "succeeded"
+    assert plan.files() == {"theirs": "1"}
 
 
 @pytest.mark.parametrize("answer", ["keep", "restore"])
@@ -94,7 +106,8 @@ def test_a_step_that_was_cut_short_is_left_for_a_person_to_judge(own_pilot, fork
     assert fork_server.run_until_fault(own_pilot.services, "plan", "plan.decision.acted", plan.execute)
     (plan.folder / "theirs").write_text("1")
     own_pilot.services.start("plan")
-    assert (plan.settled(), plan.files()) == (WAITING, {"log": "line\n", "theirs": "1"})
+    assert plan.settled() == WAITING
+    assert plan.files() == {"log": "line\n", "theirs": "1"}
     assert '"append"' in plan.view.waiting_for.message
     if answer == "restore":
         plan.rollback(plan.view.head_checkpoint_id)
@@ -111,7 +124,8 @@ def test_a_step_that_loses_its_sandbox_service_takes_no_edit_with_it(own_pilot):
     eventually(lambda: "started" in plan.files())
     (plan.folder / "theirs").write_text("1")
     own_pilot.services.restart("sandbox")
-    assert (plan.settled(), plan.files()) == (WAITING, {"started": "", "theirs": "1"})
+    assert plan.settled() == WAITING
+    assert plan.files() == {"started": "", "theirs": "1"}
     assert status(plan.steps()[-1]) == "interrupted"
 
 
@@ -124,7 +138,8 @@ def test_a_restore_that_was_cut_short_is_finished_unless_someone_has_edited_sinc
     assert fork_server.run_until_fault(own_pilot.services, "plan", "plan.command.committed", restore)
     (plan.folder / "theirs").write_text("1")
     own_pilot.services.start("plan")
-    assert (plan.settled(), plan.files()) == (WAITING, {"a": "2", "theirs": "1"})
+    assert plan.settled() == WAITING
+    assert plan.files() == {"a": "2", "theirs": "1"}
     kill_at(own_pilot, fork_server, "plan.command.committed", restore)
     assert plan.settled() == ("execute cancelled" if command == "cancel" else "execute waiting rolled_back")
     assert plan.files() == {"a": "1"}
@@ -135,10 +150,12 @@ def test_a_restore_that_fails_part_way_says_so(pilot):
     plan = pilot.run(sh("echo 2 > a; rm z; mkdir z; touch z/x.tmp"), on=(project, folder))
     with refused("PATH_UNWRITABLE", "may be partly restored"):
         plan.rollback(plan.view.base_checkpoint_id)
-    assert (plan.standing, plan.cancel()) == (WAITING, "execute errored")
+    assert plan.standing == WAITING
+    assert plan.cancel() == "execute errored"
     assert "may be partly restored" in plan.view.error.message
     (folder / "z/x.tmp").unlink()
-    assert (plan.execute(), plan.files()) == ("execute cancelled", {"a": "1", "z": "1"})
+    assert plan.execute() == "execute cancelled"
+    assert plan.files() == {"a": "1", "z": "1"}
 
 
 @pytest.fixture
@@ -165,14 +182,16 @@ def all_access(folder):
     ],
 )
 def test_hard_links_and_acls_return_with_a_cancel(shared, tmp_path, steps):
-    before, said_at_open = all_access(shared.folder), list(shared.view.warnings)
+    before = all_access(shared.folder)
+    said_at_open = list(shared.view.warnings)
     assert ["app/linked" in said_at_open[0], "app/dir, app/listed" in said_at_open[1]] == [True, True]
     for step in steps:
         assert status(shared.step(step)) == "succeeded"
     assert (tmp_path / "outside").read_text() != "1"
     reboot(shared.pilot)
     shared.cancel()
-    assert (all_access(shared.folder), shared.view.warnings) == (before, said_at_open)
+    assert all_access(shared.folder) == before
+    assert shared.view.warnings == said_at_open
     assert (tmp_path / "outside").read_text() == "1"
     assert (tmp_path / "outside").samefile(shared.folder / "linked")
     assert shared.events()[-1].message.endswith("as it was.")
@@ -191,7 +210,8 @@ def test_what_cannot_return_is_named_when_the_work_is_taken_back(shared, tmp_pat
     assert "hard links of app/linked could not return" in links
     assert "attributes of app/dir/x, app/listed have changed" in attributes
     assert links in shared.events()[-1].message
-    assert (shared.files()["linked"], (tmp_path / "outside").read_text()) == ("1", "12\n")
+    assert shared.files()["linked"] == "1"
+    assert (tmp_path / "outside").read_text() == "12\n"
 
 
 @pytest.mark.parametrize("guard", ["read-only", pytest.param("another's", marks=needs_root)])
@@ -203,7 +223,8 @@ def test_a_file_tool_does_not_write_through_to_a_file_that_a_command_could_not(p
     else:
         os.chown(outside, 4321, 4321)
     plan = pilot.run(write("linked", "2"), on=(project, folder))
-    assert (plan.files(), outside.read_text()) == ({"linked": "2"}, "1")
+    assert plan.files() == {"linked": "2"}
+    assert outside.read_text() == "1"
 
 
 def test_a_rollback_writes_through_no_link_that_a_step_made_or_broke(pilot):
@@ -213,7 +234,8 @@ def test_a_rollback_writes_through_no_link_that_a_step_made_or_broke(pilot):
     plan.rollback(plan["apart"].run.after_checkpoint_id)
     assert plan.files() == {"a": "2", "b": "a", "twin": "a"}
     plan.cancel()
-    assert (plan.files(), (folder / "a").samefile(folder / "twin")) == ({"a": "a", "b": "b", "twin": "a"}, True)
+    assert plan.files() == {"a": "a", "b": "b", "twin": "a"}
+    assert (folder / "a").samefile(folder / "twin") is True
 
 
 @pytest.fixture

@@ -71,7 +71,8 @@ def test_the_largest_step_with_the_longest_reasoning_can_be_read_back(pilot):
 
 
 def test_the_size_of_a_plans_arguments(pilot):
-    action, half = pilot.action(sh("true"), arguments=[{"name": "a"}, {"name": "b"}]), "é" * (64 << 10)
+    action = pilot.action(sh("true"), arguments=[{"name": "a"}, {"name": "b"}])
+    half = "é" * (64 << 10)
     request = {"action": action, "projects": [pilot.project()[0]], "automation_profile": "manual"}
     pilot.CreatePlan(**request, arguments={"a": half, "b": half})
     with refused("INVALID_ARGUMENTS", "over 256 KiB"):
@@ -89,12 +90,16 @@ def test_a_plan_with_all_its_decisions_can_still_be_applied(pilot, monkeypatch):
 
 
 def test_the_length_of_a_command_and_of_its_output(pilot):
-    plan, longest, kept = pilot.run(), (128 << 10) - 1, MIB - 1024
+    plan = pilot.run()
+    longest = (128 << 10) - 1
+    kept = MIB - 1024
     assert status(plan.step("true".ljust(longest))) == "succeeded"
     assert "over 128 KiB" in plan.step("true".ljust(longest + 1)).run.error.message
     whole, cut = (plan.step(f"head -c {size} /dev/zero") for size in (kept, kept + 1))
-    assert (len(whole.output), whole.run.output_truncated) == (kept, False)
-    assert (cut.output.strip(b"\0"), cut.run.output_truncated) == (b"\n[takeback: 1 bytes left out]\n", True)
+    assert len(whole.output) == kept
+    assert whole.run.output_truncated is False
+    assert cut.output.strip(b"\0") == b"\n[takeback: 1 bytes left out]\n"
+    assert cut.run.output_truncated is True
 
 
 def test_the_rows_that_a_statement_changes(pilot, tmp_path):

@@ -34,7 +34,8 @@ def test_a_conflicting_rebase_and_revert_are_merged_once(losing):
     (plan.folder / "a").write_text("theirs\n")
     merges = lose_next()
     assert [each.path for each in plan.rebase().conflicts] == [b"a"]
-    assert (plan.files()["a"], len(merges)) == ("<<<<<<< plan\nplan\n=======\ntheirs\n>>>>>>> incoming\n", 2)
+    assert plan.files()["a"] == "<<<<<<< plan\nplan\n=======\ntheirs\n>>>>>>> incoming\n"
+    assert len(merges) == 2
 
     plan.step(write("a", "both\n"))
     plan.apply()

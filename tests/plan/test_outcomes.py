@@ -49,7 +49,8 @@ def in_doubt(on_disk):
 
 def at_swap(monkeypatch, nth, action):
     """Does something just before a path is swapped, once."""
-    swap_step, calls = swap._swap_step, []
+    swap_step = swap._swap_step
+    calls = []
 
     def step(*arguments):
         calls.append(arguments)
@@ -70,7 +71,9 @@ def test_a_disk_that_turns_read_only_leaves_the_apply_in_doubt_until_it_is_writa
     plan = on_disk.run(sh("echo new | tee f*"), files=dict.fromkeys(names, "old"))
     at_swap(monkeypatch, 21, lambda: disk.remount("ro"))
     view = plan.apply()
-    assert (standing(view), view.error.reason, view.apply_in_doubt) == ("apply errored", "APPLY_IN_DOUBT", True)
+    assert standing(view) == "apply errored"
+    assert view.error.reason == "APPLY_IN_DOUBT"
+    assert view.apply_in_doubt is True
     assert "app/f00, app/f01, app/f02 and 17 more" in view.error.message
     assert "Read-only file system" in view.error.message
     assert "othing was written" not in view.error.message
@@ -82,7 +85,8 @@ def test_a_disk_that_turns_read_only_leaves_the_apply_in_doubt_until_it_is_writa
     on_disk.services.restart()
     assert plan.execute() == "apply errored"
     disk.remount("rw")
-    assert (plan.execute(), plan.view.apply_in_doubt) == ("apply applied", False)
+    assert plan.execute() == "apply applied"
+    assert plan.view.apply_in_doubt is False
     assert texts(plan.folder) == dict.fromkeys(names, "new")
 
 
@@ -95,7 +99,8 @@ def test_no_plan_starts_in_or_around_a_folder_that_is_in_doubt(in_doubt, on_disk
         later = on_disk.run(on=(project, folder))
         assert (later.view.error.reason, in_doubt.id in later.view.error.message) == ("APPLY_IN_DOUBT", True)
     run("chattr", "-a", in_doubt.folder / "a")
-    assert (later.execute(), texts(in_doubt.folder)) == ("execute waiting input", FILES)
+    assert later.execute() == "execute waiting input"
+    assert texts(in_doubt.folder) == FILES
 
 
 @needs_root
@@ -103,13 +108,15 @@ def test_an_apply_that_was_in_doubt_can_be_cancelled_once_it_is_undone(in_doubt)
     with refused("APPLY_UNDER_WAY", "without the paths that git ignores"):
         in_doubt.apply(include_ignored=True)
     run("chattr", "-a", in_doubt.folder / "a")
-    assert (in_doubt.cancel(), texts(in_doubt.folder)) == ("apply cancelled", FILES)
+    assert in_doubt.cancel() == "apply cancelled"
+    assert texts(in_doubt.folder) == FILES
 
 
 @needs_root
 def test_an_apply_is_not_written_only_once_it_is_undone(in_doubt):
     run("chattr", "-a", in_doubt.folder / "a")
-    assert (in_doubt.execute(), texts(in_doubt.folder)) == ("apply constrained", FILES)
+    assert in_doubt.execute() == "apply constrained"
+    assert texts(in_doubt.folder) == FILES
     assert "Cannot write z" in in_doubt.view.error.message
     assert "immutable" in in_doubt.view.error.message
     assert in_doubt.view.error.message.endswith("Nothing was written.")
@@ -145,17 +152,20 @@ def test_an_apply_whose_staging_is_deleted_is_in_doubt_until_the_paths_are_back(
 
     at_swap(monkeypatch, 2, delete_and_interfere)
     view = plan.apply()
-    assert (standing(view), view.conflicts[0].path) == ("apply errored", b"b")
+    assert standing(view) == "apply errored"
+    assert view.conflicts[0].path == b"b"
     assert "Put those paths back by hand" in view.error.message
     make_folder(plan.folder, FILES)
-    assert (plan.cancel(), texts(plan.folder)) == ("apply cancelled", FILES)
+    assert plan.cancel() == "apply cancelled"
+    assert texts(plan.folder) == FILES
 
 
 @needs_root
 def test_a_staging_folder_that_cannot_be_removed_hides_no_outcome_and_goes_later(on_disk):
     plan = on_disk.run(write("a/old", "new"), files=FILES)
     run("chattr", "+a", plan.folder)
-    assert (standing(plan.apply()), len(os.listdir(plan.folder))) == ("apply applied", 4)
+    assert standing(plan.apply()) == "apply applied"
+    assert len(os.listdir(plan.folder)) == 4
     run("chattr", "-a", plan.folder)
     assert on_disk.run(on=(plan.project, plan.folder)).files() == texts(plan.folder) == FILES | {"a/old": "new"}
 
@@ -193,7 +203,8 @@ def test_a_mount_point_inside_the_resource_is_named(pilot, tmp_path, mounted, co
     elsewhere = make_folder(tmp_path / "elsewhere", FILES)
     with mounted_at(plan.folder / mounted, "--bind", elsewhere / mounted):
         view = plan.apply()
-        assert (standing(view), texts(plan.folder)) == ("apply constrained", FILES)
+        assert standing(view) == "apply constrained"
+        assert texts(plan.folder) == FILES
     assert view.error.message.startswith(said)
 
 

@@ -30,8 +30,10 @@ def kill_at(pilot, fork_server, fault, call):
 def test_a_step_with_side_effects_whose_worker_is_killed_waits_for_a_person(own_pilot, fork_server):
     plan = own_pilot.run()
     kill_at(own_pilot, fork_server, "plan.decision.acted", lambda: plan.step(sh("touch called", network=True)))
-    assert (plan.settled(), "called" in plan.files()) == ("execute waiting outcome_unknown", False)
-    assert (plan.approve(), "called" in plan.files()) == ("execute waiting input", True)
+    assert plan.settled() == "execute waiting outcome_unknown"
+    assert "called" not in plan.files()
+    assert plan.approve() == "execute waiting input"
+    assert "called" in plan.files()
 
 
 def test_an_apply_whose_outcome_is_in_doubt_cannot_be_cancelled_and_is_finished_later(own_pilot, fork_server):
@@ -45,14 +47,16 @@ def test_an_apply_whose_outcome_is_in_doubt_cannot_be_cancelled_and_is_finished_
     with refused("ILLEGAL_TRANSITION", "not known yet"):
         plan.cancel()
     own_pilot.services.start("checkpoint")
-    assert (standing(plan.apply()), sorted(walk(plan.folder))) == ("apply applied", [b"a", b"b"])
+    assert standing(plan.apply()) == "apply applied"
+    assert sorted(walk(plan.folder)) == [b"a", b"b"]
 
 
 def test_a_workspace_that_a_dead_worker_rebuilt_is_not_taken_for_the_plans_work(own_pilot, fork_server):
     plan = own_pilot.run(write("a", "1"))
     shutil.rmtree(own_pilot.services.home / "sandbox/workspaces")
     kill_at(own_pilot, fork_server, "plan.workspace.reopened", plan.apply)
-    assert (plan.settled(), sorted(walk(plan.folder))) == ("apply applied", [b"a"])
+    assert plan.settled() == "apply applied"
+    assert sorted(walk(plan.folder)) == [b"a"]
 
 
 class Replica:
@@ -61,7 +65,8 @@ class Replica:
     def __init__(self, stack, **settings):
         given = {**stack.settings_of("plan"), "listen": stack.address("plan2"), **settings}
         self.service = app.start(app.Settings.load(**given))
-        self.home, self.channel = stack.home, connect("plan", self.service.address)
+        self.home = stack.home
+        self.channel = connect("plan", self.service.address)
 
     def stub(self, kind):
         return kind(self.channel)
@@ -87,7 +92,8 @@ def test_a_second_replica_takes_over_from_one_that_dies_or_stops(replicas, fork_
     seen_by_second = Flight(second, plan.id, plan.project, plan.folder)
     first.services.stop("plan")
     assert fork_server.run_until_fault(first.services, "plan", "plan.decision.acted", lambda: plan.step(APPEND))
-    assert (seen_by_second.settled(), seen_by_second.files()) == ("execute waiting input", {"log": "line\n"})
+    assert seen_by_second.settled() == "execute waiting input"
+    assert seen_by_second.files() == {"log": "line\n"}
     assert len(seen_by_second.events("taken_over")) == 1
 
     # A step that outlasts the lease stays with its worker, until that one stops and hands it over.
@@ -95,19 +101,23 @@ def test_a_second_replica_takes_over_from_one_that_dies_or_stops(replicas, fork_
     plan.step(sh("touch started; sleep 600"), detach=True)
     with refused("ILLEGAL_TRANSITION", "running"):
         seen_by_second.checkpoint(deadline=2)
-    assert (len(plan.events("taken_over")), len(plan.events("run_started"))) == (1, 3)
+    assert len(plan.events("taken_over")) == 1
+    assert len(plan.events("run_started")) == 3
     first.services.stop("plan")
     seen_by_second.await_running(4)
-    assert (len(seen_by_second.events("taken_over")), seen_by_second.cancel()) == (1, "execute cancelled")
+    assert len(seen_by_second.events("taken_over")) == 1
+    assert seen_by_second.cancel() == "execute cancelled"
 
 
 def test_a_full_replica_leaves_work_to_another_and_hears_of_its_end(replicas, monkeypatch):
     monkeypatch.setattr("takeback_plan.runtime.dispatcher.POLL_SECONDS", 600)
     first, _ = replicas
-    long, short = first.run(), first.run()
+    long = first.run()
+    short = first.run()
     long.step("sleep 600", detach=True)
     assert status(short.step(APPEND, deadline=600)) == "succeeded"
-    assert (long.standing, long.cancel()) == ("execute processing", "execute cancelled")
+    assert long.standing == "execute processing"
+    assert long.cancel() == "execute cancelled"
 
 
 def test_a_stopping_replica_finishes_the_step_in_hand_and_a_waiting_caller_follows(stack, tmp_path):
@@ -118,7 +128,8 @@ def test_a_stopping_replica_finishes_the_step_in_hand_and_a_waiting_caller_follo
         plan.await_running()
         stack.restart("plan")
         assert waiting.result() == "execute complete"
-    assert (plan.files(), len(plan.events("run_started"))) == ({"log": "1\n2\n"}, 2)
+    assert plan.files() == {"log": "1\n2\n"}
+    assert len(plan.events("run_started")) == 2
 
 
 def test_a_step_that_loses_its_sandbox_service_is_restored_and_runs_again(own_pilot):
@@ -127,7 +138,8 @@ def test_a_step_that_loses_its_sandbox_service_is_restored_and_runs_again(own_pi
     eventually(lambda: "started" in plan.files())
     own_pilot.services.restart("sandbox")
     plan.settled()
-    assert (plan.execute(), plan.files()["log"]) == ("execute waiting input", "line\n")
+    assert plan.execute() == "execute waiting input"
+    assert plan.files()["log"] == "line\n"
 
 
 def test_a_rollback_that_fails_leaves_the_plan_as_it_was(own_pilot):
@@ -147,7 +159,8 @@ def test_a_short_outage_is_sat_out(stack, tmp_path):
     stack.stop("checkpoint")
     assert standing(plan.pilot.GetPlan(plan_id=plan.id, wait=True, deadline=3).plan) == "execute processing"
     stack.start("checkpoint")
-    assert (plan.settled(), len(plan.events("run_started"))) == ("execute waiting input", 1)
+    assert plan.settled() == "execute waiting input"
+    assert len(plan.events("run_started")) == 1
 
 
 def test_a_jump_of_the_clock_does_not_take_a_plan_from_a_live_worker(own_pilot):
@@ -163,7 +176,8 @@ def test_a_jump_of_the_clock_does_not_take_a_plan_from_a_live_worker(own_pilot):
         with database.write() as connection:
             connection.execute(tables.plans.update().values(due_time=0))
         eventually(due)
-    assert (plan.events("taken_over"), plan.cancel()) == ([], "execute cancelled")
+    assert plan.events("taken_over") == []
+    assert plan.cancel() == "execute cancelled"
 
 
 def test_a_step_that_is_cut_short_every_time_is_given_up(own_pilot):
@@ -172,7 +186,9 @@ def test_a_step_that_is_cut_short_every_time_is_given_up(own_pilot):
     for count in range(1, 5):
         plan.await_running(count)
         own_pilot.services.restart("plan")
-    assert (plan.settled(), plan.view.error.reason, plan.files()) == ("execute errored", "STEP_INTERRUPTED", {})
+    assert plan.settled() == "execute errored"
+    assert plan.view.error.reason == "STEP_INTERRUPTED"
+    assert plan.files() == {}
     assert status(plan.step("true")) == "succeeded"
 
 
@@ -184,13 +200,18 @@ def test_a_checkpoint_that_a_crash_kept_from_the_plan_can_be_returned_to(own_pil
     kill_at(own_pilot, fork_server, "plan.decision.judged", plan.execute)
     plan.settled()
     done = {"log": "line\n", "z": "1"}
-    (base, _), after = plan.checkpoints("pre_execute"), plan.checkpoints("after_decision")[2]
+    (base, _) = plan.checkpoints("pre_execute")
+    after = plan.checkpoints("after_decision")[2]
 
     fork = plan.fork(after.checkpoint_id[-8:])
-    assert (fork.files(), fork.execute(), fork.files()) == ({"log": "line\n"}, "execute complete", done)
+    assert fork.files() == {"log": "line\n"}
+    assert fork.execute() == "execute complete"
+    assert fork.files() == done
     assert plan.rollback(base.checkpoint_id, dry_run=True).changed_path_count == 2
     assert plan.rollback(base.checkpoint_id).plan.base_checkpoint_id == base.checkpoint_id
-    assert (plan.execute(), standing(plan.apply()), len(walk(plan.folder))) == ("execute complete", "apply applied", 2)
+    assert plan.execute() == "execute complete"
+    assert standing(plan.apply()) == "apply applied"
+    assert len(walk(plan.folder)) == 2
     with refused("CHECKPOINT_NOT_FOUND", "checkpoint list"):
         plan.fork(fork.view.head_checkpoint_id)
 
@@ -199,7 +220,8 @@ def test_a_checkpoint_that_a_crash_kept_from_the_plan_can_be_returned_to(own_pil
 @pytest.mark.parametrize("cancelled", ["before", "after"])
 def test_a_cancel_that_races_the_first_open_leaves_no_workspace(pilot, monkeypatch, strategy, cancelled):
     plan = pilot.run(APPEND, strategy=strategy, profile="supervised")
-    real_open, returned = PlanWorkspace.open, threading.Event()
+    real_open = PlanWorkspace.open
+    returned = threading.Event()
 
     def raced(workspace, **options):
         monkeypatch.undo()
@@ -213,9 +235,11 @@ def test_a_cancel_that_races_the_first_open_leaves_no_workspace(pilot, monkeypat
             returned.set()
 
     monkeypatch.setattr(PlanWorkspace, "open", raced)
-    assert (plan.execute(), returned.wait(30)) == ("execute cancelled", True)
+    assert plan.execute() == "execute cancelled"
+    assert returned.wait(30) is True
     eventually(lambda: not (pilot.services.home / "sandbox/workspaces" / plan.id).exists())
-    assert (plan.checkpoints(), walk(plan.folder)) == ([], {})
+    assert plan.checkpoints() == []
+    assert walk(plan.folder) == {}
     assert pilot.run(APPEND, on=(plan.project, plan.folder)).standing == "execute complete"
 
 
@@ -227,5 +251,6 @@ def test_a_plan_that_has_ended_does_not_keep_its_folder_from_the_next(pilot, mon
     monkeypatch.setattr(PlanWorkspace, "close", fail)
     assert first.cancel() == "execute cancelled"
     second = pilot.run(APPEND, on=(first.project, first.folder))
-    assert (second.standing, second.files()) == ("execute complete", {"log": "line\n"})
+    assert second.standing == "execute complete"
+    assert second.files() == {"log": "line\n"}
     assert pilot.run(APPEND, on=(first.project, first.folder)).view.error.reason == "RESOURCE_BUSY"

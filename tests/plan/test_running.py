@@ -21,16 +21,16 @@ KEEP_LICENCE = {"name": "keep-licence", "text": "It stays", "protect": {"globs":
 @pytest.mark.parametrize("strategy", FILE_STRATEGIES)
 def test_a_plan_runs_rolls_back_runs_again_and_applies(pilot, strategy):
     plan = pilot.run(sh("mv a b", "move"), write("c", "new", "note"), files={"a": "1"}, strategy=strategy)
-    assert (plan.standing, plan.files()) == ("execute complete", {"b": "1", "c": "new"})
+    assert plan.standing == "execute complete"
+    assert plan.files() == {"b": "1", "c": "new"}
     assert (plan.folder / "a").exists() == (strategy != "snapshot")
 
     back = plan.rollback(plan["note"].run.before_checkpoint_id[-10:].lower())
-    assert (standing(back.plan), back.plan.attempt, back.changed_paths) == (
-        "execute waiting rolled_back",
-        2,
-        [b"app/c"],
-    )
-    assert (plan.files(), plan.names(back.superseded)) == ({"b": "1"}, ["note"])
+    assert standing(back.plan) == "execute waiting rolled_back"
+    assert back.plan.attempt == 2
+    assert back.changed_paths == [b"app/c"]
+    assert plan.files() == {"b": "1"}
+    assert plan.names(back.superseded) == ["note"]
     assert plan.execute() == "execute complete"
     assert [(each.name, each.superseded) for each in plan.steps(include_superseded=True)] == [
         ("move", False),
@@ -40,7 +40,8 @@ def test_a_plan_runs_rolls_back_runs_again_and_applies(pilot, strategy):
 
     reviewed = plan.view.head_checkpoint_id
     applied = plan.apply(checkpoint_id=reviewed)
-    assert (standing(applied), applied.receipt.applied_by) == ("apply applied", "tester")
+    assert standing(applied) == "apply applied"
+    assert applied.receipt.applied_by == "tester"
     assert applied.receipt.checkpoint_id == reviewed
     assert {path: entry[2] for path, entry in walk(plan.folder).items()} == {b"b": b"1", b"c": b"new"}
     assert not (pilot.services.home / "sandbox/workspaces" / plan.id).exists()
@@ -72,7 +73,8 @@ def test_everything_reads_back_after_a_restart(pilot_on_each_database):
     first = pilot.ListDecisions(plan_id=plan.id, include_superseded=True, page_size=4)
     rest = pilot.ListDecisions(plan_id=plan.id, include_superseded=True, page_token=first.next_page_token)
     assert [*first.decisions, *rest.decisions] == before[2][0]
-    assert (plan.execute(), standing(plan.apply())) == ("execute complete", "apply applied")
+    assert plan.execute() == "execute complete"
+    assert standing(plan.apply()) == "apply applied"
 
 
 def test_decisions_form_a_tree_under_the_prompt(pilot):
@@ -89,18 +91,24 @@ def test_no_decision_runs_while_the_checkpoint_service_is_down(own_pilot):
     plan = own_pilot.run(strategy="snapshot")
     own_pilot.services.stop("checkpoint")
     decision = plan.step("echo ran >> log")
-    assert (status(decision), decision.HasField("exit_code"), plan.files()) == ("failed", False, {})
+    assert status(decision) == "failed"
+    assert decision.HasField("exit_code") is False
+    assert plan.files() == {}
     assert (plan.standing, plan.view.error.reason) == ("execute errored", "SERVICE_UNAVAILABLE")
     own_pilot.services.start("checkpoint")
-    assert (plan.execute(), plan.files()) == ("execute waiting input", {"log": "ran\n"})
+    assert plan.execute() == "execute waiting input"
+    assert plan.files() == {"log": "ran\n"}
 
 
 def test_a_rule_that_cannot_be_checked_has_failed(own_pilot):
     plan = own_pilot.run(invariants=[KEEP_LICENCE])
     own_pilot.services.stop("invariant")
     decision = plan.step("touch a")
-    assert (status(decision), decision.run.error.reason, plan.files()) == ("reverted", "CHECK_FAILED", {})
-    assert (standing(plan.apply()), plan.view.error.reason) == ("apply constrained", "CHECK_FAILED")
+    assert status(decision) == "reverted"
+    assert decision.run.error.reason == "CHECK_FAILED"
+    assert plan.files() == {}
+    assert standing(plan.apply()) == "apply constrained"
+    assert plan.view.error.reason == "CHECK_FAILED"
 
 
 def test_arguments_reach_commands_as_variables_and_stay_text(pilot):
@@ -121,46 +129,57 @@ def test_arguments_reach_commands_as_variables_and_stay_text(pilot):
 def test_a_failed_scripted_step_is_restored_and_retried_within_its_limit(pilot):
     steps = sh("touch kept; exit 3", allow_failure=True), sh("touch junk; echo boom; false", "bad"), sh("touch later")
     plan = pilot.run(*steps, profile=pilot.profile(limits={"max_retries_per_step": 1}))
-    assert (plan.standing, plan.files()) == ("execute errored", {"kept": ""})
+    assert plan.standing == "execute errored"
+    assert plan.files() == {"kept": ""}
     assert "exited with 1 (boom)" in plan.view.error.message
     assert (plan.execute(), plan.execute(), plan.execute()) == ("execute errored",) * 3
     runs = pilot.GetDecision(decision_id=plan["bad"].decision_id[-9:]).runs
     assert [status(run) for run in runs] == ["failed", "failed", "refused", "refused"]
     plan.correct("bad", sh("touch good"))
-    assert (plan.standing, set(plan.files())) == ("execute complete", {"kept", "good", "later"})
+    assert plan.standing == "execute complete"
+    assert set(plan.files()) == {"kept", "good", "later"}
 
 
 def test_for_an_external_actor_a_non_zero_exit_is_a_result(pilot):
     plan = pilot.run(profile="supervised")
     decision = plan.step("touch a; exit 7")
-    assert (status(decision), decision.exit_code, decision.run.restored) == ("failed", 7, False)
-    assert (plan.standing, plan.files()) == ("execute waiting input", {"a": ""})
+    assert status(decision) == "failed"
+    assert decision.exit_code == 7
+    assert decision.run.restored is False
+    assert plan.standing == "execute waiting input"
+    assert plan.files() == {"a": ""}
 
 
 def test_a_protected_file_that_a_script_rewrites_is_reverted(pilot):
     plan = pilot.run(files={"LICENSE": "mine"}, invariants=[KEEP_LICENCE])
     decision = plan.step("touch other; sed -i s/mine/yours/ LICENSE")
-    assert (status(decision), decision.run.verdicts[0].paths) == ("reverted", [b"app/LICENSE"])
+    assert status(decision) == "reverted"
+    assert decision.run.verdicts[0].paths == [b"app/LICENSE"]
     assert all(
         part in decision.run.error.message for part in ("keep-licence", "app/LICENSE", decision.decision_id[-8:])
     )
-    assert (plan.standing, plan.files()) == ("execute waiting input", {"LICENSE": "mine"})
+    assert plan.standing == "execute waiting input"
+    assert plan.files() == {"LICENSE": "mine"}
     # Going to the reverted state on purpose does not get it past Apply.
     plan.rollback(decision.run.after_checkpoint_id)
-    assert (standing(plan.apply()), plan.view.error.reason) == ("apply constrained", "INVARIANT_VIOLATED")
+    assert standing(plan.apply()) == "apply constrained"
+    assert plan.view.error.reason == "INVARIANT_VIOLATED"
 
 
 def test_an_informational_rule_only_records(pilot):
     plan = pilot.run(sh("touch LICENSE", "it"), invariants=[{**KEEP_LICENCE, "severity": "SEVERITY_INFORMATIONAL"}])
-    assert (plan["it"].run.verdicts[0].path_count, standing(plan.apply())) == (1, "apply applied")
+    assert plan["it"].run.verdicts[0].path_count == 1
+    assert standing(plan.apply()) == "apply applied"
 
 
 def test_a_path_that_leaves_the_sandbox_through_a_symlink_runs_nothing(pilot, tmp_path):
     plan = pilot.run()
     plan.step(f"ln -s {tmp_path} out")
     decision = plan.step(write("out/escaped", "x"))
-    assert (status(decision), decision.run.error.reason) == ("failed", "PATH_OUTSIDE_SANDBOX")
-    assert (plan.standing, (tmp_path / "escaped").exists()) == ("execute waiting input", False)
+    assert status(decision) == "failed"
+    assert decision.run.error.reason == "PATH_OUTSIDE_SANDBOX"
+    assert plan.standing == "execute waiting input"
+    assert (tmp_path / "escaped").exists() is False
 
 
 def test_a_repeated_request_runs_once_and_parallel_steps_take_turns(pilot):
@@ -189,7 +208,8 @@ def test_a_deleted_workspace_is_rebuilt_from_its_last_checkpoint(pilot):
     assert plan.step("cat a b").output == b"12\n"
     shutil.rmtree(folder)
     assert pilot.GetCheckpoint(checkpoint_id=plan.checkpoint()).checkpoint.metadata.extra.diff_path_count == 0
-    assert (plan.standing, plan.files()) == ("execute waiting input", {"a": "1", "b": "2\n"})
+    assert plan.standing == "execute waiting input"
+    assert plan.files() == {"a": "1", "b": "2\n"}
 
 
 @pytest.mark.parametrize("strategy", ["copy_on_write", "snapshot"])
@@ -200,7 +220,8 @@ def test_cancel_ends_the_running_command_and_frees_the_resource(pilot, strategy)
     eventually(lambda: "b" in plan.files())
     assert standing(pilot.GetPlan(plan_id=plan.id, wait=True, deadline=1).plan) == "execute processing"
     assert (plan.cancel(), plan.cancel()) == ("execute cancelled",) * 2
-    assert (status(plan.steps()[-1]), list(walk(plan.folder))) == ("withdrawn", [b"a"])
+    assert status(plan.steps()[-1]) == "withdrawn"
+    assert list(walk(plan.folder)) == [b"a"]
     assert pilot.run(on=(plan.project, plan.folder)).standing == "execute waiting input"
 
 
@@ -246,7 +267,9 @@ def test_a_step_costs_three_commits_and_four_calls(stack, tmp_path, monkeypatch)
     stack.settings["plan"]["lease_seconds"] = 3600  # No renewal falls among the commits that are counted.
     own_pilot = Pilot(stack.start(), tmp_path)
     plan = own_pilot.run(invariants=[KEEP_LICENCE])
-    work, write_to, call = [], Database.write, PlanLease.call
+    work = []
+    write_to = Database.write
+    call = PlanLease.call
 
     def counted_write(database):
         work.extend(["commit"] * database.engine.url.database.endswith("plan.db"))
@@ -266,23 +289,28 @@ def test_a_step_whose_result_cannot_be_captured_fails_and_loses_nothing(pilot, s
     plan.step(write("a", "1"))
     too_deep = "import os\nfor _ in range(30): os.mkdir('d' * 200); os.chdir('d' * 200)"
     decision = plan.step(f'rm a; python3 -c "{too_deep}"')
-    assert (status(decision), decision.run.error.reason) == ("failed", "PATH_UNREADABLE")
+    assert status(decision) == "failed"
+    assert decision.run.error.reason == "PATH_UNREADABLE"
     assert plan.step("ls").output == b"a\n"
 
 
 def test_a_plan_in_place_is_cancelled_only_once_its_folder_can_be_restored(pilot):
     plan = pilot.run(write("a", "2"), files={"a": "1"}, strategy="snapshot")
     moved = plan.folder.rename(plan.folder.with_name("moved"))
-    assert (plan.cancel(), plan.view.error.reason) == ("execute errored", "RESOURCE_UNREACHABLE")
+    assert plan.cancel() == "execute errored"
+    assert plan.view.error.reason == "RESOURCE_UNREACHABLE"
     plan.folder.mkdir()
-    assert (plan.execute(), plan.files(), (moved / "a").read_text()) == ("execute cancelled", {"a": "1"}, "2")
+    assert plan.execute() == "execute cancelled"
+    assert plan.files() == {"a": "1"}
+    assert (moved / "a").read_text() == "2"
 
 
 def test_a_repeated_checkpoint_or_project_returns_the_first(pilot):
     plan = pilot.run()
     first = plan.checkpoint(request_id=plan.id)
     plan.step("touch a")
-    assert (plan.checkpoint(request_id=plan.id), len(plan.checkpoints("manual"))) == (first, 1)
+    assert plan.checkpoint(request_id=plan.id) == first
+    assert len(plan.checkpoints("manual")) == 1
     project = {"name": plan.id, "resources": pilot.GetProject(name=plan.project).project.resources}
     first, again = (pilot.CreateProject(request_id=plan.project, project=project) for _ in range(2))
     assert again == first
@@ -290,7 +318,8 @@ def test_a_repeated_checkpoint_or_project_returns_the_first(pilot):
 
 def test_replicas_hear_of_each_other_again_after_their_connection_is_cut(postgres):
     with closing(Database(postgres.new_database())) as database:
-        here, there = PlanNotifier(database), PlanNotifier(database)
+        here = PlanNotifier(database)
+        there = PlanNotifier(database)
         listener = "FROM pg_stat_activity WHERE query LIKE 'LISTEN%' AND datname = current_database()"
 
         def heard():

@@ -171,6 +171,8 @@ def test_the_catalog_is_paged_replaced_and_emptied_durably(pilot_on_each_databas
     assert [each.name for each in pilot.ListProjects().projects] == [project]
     page = pilot.ListProfiles(page_size=4)
     names = [each.name for each in (*page.profiles, *pilot.ListProfiles(page_token=page.next_page_token).profiles)]
-    assert (names[3:6], len(names), page.default_profile) == (["full-auto", "local/mine", "manual"], 9, "supervised")
+    assert names[3:6] == ["full-auto", "local/mine", "manual"]
+    assert len(names) == 9
+    assert page.default_profile == "supervised"
     pilot.DeleteAction(name="taken")
     assert pilot.ListActions().actions == []

@@ -79,4 +79,5 @@ def test_an_added_field_is_stored_only_while_it_is_in_use():
     newer = Newer()
     assert newer.encode() == Position().encode()
     newer.hosts.append("example.org")
-    assert (Newer.decode(newer.encode(), "It").hosts, Newer().hosts) == (["example.org"], [])
+    assert Newer.decode(newer.encode(), "It").hosts == ["example.org"]
+    assert Newer().hosts == []

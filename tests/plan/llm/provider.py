@@ -55,17 +55,25 @@ class Request:
     """What a model was sent, whatever the format."""
 
     def __init__(self, path, headers, body):
-        self.path, self.headers, self.body = path.partition("?")[0], headers, body
+        self.path = path.partition("?")[0]
+        self.headers = headers
+        self.body = body
         self.whole = json.dumps(body)
         self.tools = [tool.get("function", tool)["name"] for tool in body["tools"]]
-        self.called, self.answered, self.results, self.news = [], [], [], ""
+        self.called = []
+        self.answered = []
+        self.results = []
+        self.news = ""
         for item in body.get("messages") or body["input"]:
             self._read(item)
 
     def _read(self, item):
-        kind, role, content = item.get("type"), item.get("role"), item.get("content")
+        kind = item.get("type")
+        role = item.get("role")
+        content = item.get("content")
         if role == "assistant" or kind == "function_call":
-            self.results, self.news = [], ""
+            self.results = []
+            self.news = ""
             blocks = [each for each in content if each["type"] == "tool_use"] if isinstance(content, list) else []
             self.called += [each["id"] for each in (*blocks, *item.get("tool_calls", ()))]
             self.called += [item["call_id"]] if kind == "function_call" else []
@@ -92,7 +100,9 @@ def _has_blank_text(blocks):
 
 class Provider:
     def __init__(self):
-        self.script, self.requests, self.hung_up = deque(), [], threading.Event()
+        self.script = deque()
+        self.requests = []
+        self.hung_up = threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.provider = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"

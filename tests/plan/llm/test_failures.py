@@ -42,7 +42,9 @@ def pilot_with(stack, tmp_path):
 @pytest.mark.parametrize("model", [CLAUDE, "openai:gpt-6.2-sol"])
 def test_a_passing_rate_limit_or_outage_is_sat_out(launch, provider, model):
     plan = launch(error(429, "Slow down"), error(503, "Busy"), strategy(), "Done.", model=model)
-    assert (plan.standing, plan.view.token_count, len(provider.requests)) == ("execute complete", 240, 4)
+    assert plan.standing == "execute complete"
+    assert plan.view.token_count == 240
+    assert len(provider.requests) == 4
 
 
 def test_each_failure_of_a_provider_is_one_line_without_the_key_and_loses_nothing(launch, provider, caplog):
@@ -62,11 +64,14 @@ def test_each_failure_of_a_provider_is_one_line_without_the_key_and_loses_nothin
     ]:
         provider.script.clear()
         provider.will(*answers)
-        assert (plan.execute(), plan.view.error.reason) == ("execute errored", reason)
+        assert plan.execute() == "execute errored"
+        assert plan.view.error.reason == reason
         assert said in plan.view.error.message
         assert plan.view.error.message.endswith(f"Retry with `takeback plan execute {plan.id[-8:]}`.")
     provider.will("Done.")
-    assert (plan.execute(), plan.files(), plan.view.token_count) == ("execute complete", {"log": "once\n"}, 360)
+    assert plan.execute() == "execute complete"
+    assert plan.files() == {"log": "once\n"}
+    assert plan.view.token_count == 360
     assert {(each.path, each.whole) for each in provider.requests[2:]} == {(provider.last.path, provider.last.whole)}
     ours = [each.getMessage() for each in caplog.records if each.name.startswith("takeback")]
     stored = [rows(plan.pilot.services, sa.select(table)) for table in tables.metadata.tables.values()]
@@ -81,7 +86,8 @@ def test_an_answer_that_broke_off_is_not_taken_for_a_finish_and_applied(launch, 
     assert (plan.standing, plan.view.error.reason) == ("execute errored", "MODEL_FAILED")
     assert list(plan.folder.iterdir()) == []
     provider.will(put("b"), "Done.")
-    assert (plan.execute(), len(list(plan.folder.iterdir()))) == ("apply applied", 2)
+    assert plan.execute() == "apply applied"
+    assert len(list(plan.folder.iterdir())) == 2
 
 
 def test_a_compatible_server_may_have_its_own_word_for_a_whole_answer(launch):
@@ -106,18 +112,22 @@ def test_a_slow_absent_or_endless_model_stops_the_plan(launch, provider, pilot_w
         moved.setenv("TAKEBACK_LLM_HOME_LAB_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
         plan = launch(strategy(), put("a"), put("b"), pilot=pilot)
     assert (plan.standing, plan.view.error.reason) == ("strategize errored", "MODEL_UNREACHABLE")
-    assert (plan.execute(), list(plan.files())) == ("execute errored", ["a"])
+    assert plan.execute() == "execute errored"
+    assert list(plan.files()) == ["a"]
     assert "called 2 times" in plan.view.error.message
-    assert (plan.execute(), sorted(plan.files())) == ("execute errored", ["a", "b"])
+    assert plan.execute() == "execute errored"
+    assert sorted(plan.files()) == ["a", "b"]
 
     pilot.services.settings["plan"]["llm_timeout_seconds"] = 0.1
     pilot.services.restart("plan")
     provider.will(Says(held=threading.Event()))
-    assert (plan.execute(), plan.view.error.reason) == ("execute errored", "MODEL_TIMEOUT")
+    assert plan.execute() == "execute errored"
+    assert plan.view.error.reason == "MODEL_TIMEOUT"
 
 
 def test_a_call_keeps_its_lease_and_a_cancel_hangs_up(launch, provider, pilot_with):
-    pilot, held = pilot_with(lease_seconds=0.3), threading.Event()
+    pilot = pilot_with(lease_seconds=0.3)
+    held = threading.Event()
     plan = launch(Says([strategy()], held=held), Says(held=threading.Event()), pilot=pilot, detach=True)
     eventually(lambda: provider.requests)
     lease = sa.select(tables.plans.c.due_time, tables.plans.c.epoch)
@@ -125,7 +135,8 @@ def test_a_call_keeps_its_lease_and_a_cancel_hangs_up(launch, provider, pilot_wi
     eventually(lambda: rows(pilot.services, lease)[0].due_time > first_end + 300_000)
     held.set()
     eventually(lambda: len(provider.requests) == 2)
-    assert (rows(pilot.services, lease)[0].epoch, plan.view.token_count) == (epoch, 120)
+    assert rows(pilot.services, lease)[0].epoch == epoch
+    assert plan.view.token_count == 120
     assert plan.cancel() == "execute cancelled"
     assert provider.hung_up.wait(30)
 
@@ -138,7 +149,8 @@ def test_a_restart_repeats_only_the_call_that_was_not_answered(launch, provider,
     plan.approve(detach=True)
     eventually(lambda: len(provider.requests) == 3)
     pilot.services.restart("plan")
-    assert (plan.settled(), plan.files()) == ("execute complete", {"log": "1\n2\n3\n"})
+    assert plan.settled() == "execute complete"
+    assert plan.files() == {"log": "1\n2\n3\n"}
     assert provider.hung_up.wait(30)
     assert (len(provider.requests), provider.requests[2].whole) == (4, provider.last.whole)
     assert plan.view.token_count == 360

@@ -33,4 +33,6 @@ def test_text_that_is_only_whitespace_is_never_sent_to_anthropic(launch, provide
 def test_an_answer_that_fills_the_context_window_stops_the_plan_for_that_reason(launch, provider, model):
     plan = launch(strategy(), Says([put("half")], ending="model_context_window_exceeded"), model=model)
     assert (plan.standing, plan.view.error.reason) == ("execute errored", "MODEL_CONTEXT_FULL")
-    assert (len(provider.requests), plan.view.token_count, plan.files()) == (2, 240, {})
+    assert len(provider.requests) == 2
+    assert plan.view.token_count == 240
+    assert plan.files() == {}

@@ -15,21 +15,29 @@ def plan(launch):
 
 def test_a_rollback_between_two_calls_of_one_answer_rewinds_the_conversation(plan, provider):
     saved = plan.rollback(plan[A].run.after_checkpoint_id).saved_checkpoint_id
-    assert (list(plan.files()), plan.view.summary, len(provider.requests)) == (["a"], "", 5)
+    assert list(plan.files()) == ["a"]
+    assert plan.view.summary == ""
+    assert len(provider.requests) == 5
     provider.will("Enough.")
-    assert (plan.execute(), sorted(plan.files())) == ("execute complete", ["a", "b", "c"])
-    assert (len(provider.requests), len(provider.last.results)) == (6, 3)
+    assert plan.execute() == "execute complete"
+    assert sorted(plan.files()) == ["a", "b", "c"]
+    assert len(provider.requests) == 6
+    assert len(provider.last.results) == 3
     assert "last-file" not in provider.last.whole
 
     plan.rollback(saved)
-    assert (plan.execute(), plan.view.summary, len(plan.files())) == ("execute complete", "All done.", 4)
-    assert (len(provider.requests), plan.view.token_count) == (6, 720)
+    assert plan.execute() == "execute complete"
+    assert plan.view.summary == "All done."
+    assert len(plan.files()) == 4
+    assert len(provider.requests) == 6
+    assert plan.view.token_count == 720
 
 
 def test_a_fork_goes_on_from_the_conversation_and_leaves_its_source_alone(plan, provider):
     fork = plan.fork(plan[B].run.after_checkpoint_id)
     provider.will(put("forked"), "Forked.")
-    assert (fork.execute(), sorted(fork.files())) == ("execute complete", ["a", "b", "c", "forked"])
+    assert fork.execute() == "execute complete"
+    assert sorted(fork.files()) == ["a", "b", "c", "forked"]
     provider.will("Nothing more.")
     plan.correct(A, mode="append", guidance="Look again")
     assert ("last-file" in provider.last.whole, "forked" in provider.last.whole) == (True, False)
@@ -62,7 +70,9 @@ def test_an_undo_or_a_step_does_not_wake_a_finished_model_which_is_told_later(pl
     plan.step("echo by hand")
     plan.correct(A, write("mine", ""), mode="append")
     plan.rebase()
-    assert (plan.standing, len(provider.requests), "b" in plan.files()) == ("execute complete", 5, False)
+    assert plan.standing == "execute complete"
+    assert len(provider.requests) == 5
+    assert "b" not in plan.files()
     provider.will("I see.")
     plan.correct(A, mode="append", guidance="Look again")
     for expected in ("undid 'write_file b'", "by hand", "app/mine", "merged in", "Look again"):
@@ -72,9 +82,11 @@ def test_an_undo_or_a_step_does_not_wake_a_finished_model_which_is_told_later(pl
 def test_correcting_the_strategy_starts_the_work_over_with_what_was_read(plan, provider):
     provider.will(put("d"), "Done.")
     plan.correct("strategy", guidance="Write only d")
-    assert (plan.standing, list(plan.files())) == ("execute complete", ["d"])
+    assert plan.standing == "execute complete"
+    assert list(plan.files()) == ["d"]
     assert provider.requests[5].news.endswith("The Execute phase begins: carry it out.\nWrite only d")
-    assert (len(provider.last.called), "shell" in provider.last.tools) == (3, True)
+    assert len(provider.last.called) == 3
+    assert "shell" in provider.last.tools
 
 
 def test_going_back_before_the_strategy_reads_only_and_asks_at_the_execute_gate_again(launch, provider):
@@ -87,7 +99,8 @@ def test_going_back_before_the_strategy_reads_only_and_asks_at_the_execute_gate_
     for each in (plan, fork):
         assert each.standing == "strategize waiting rolled_back"
         provider.will(strategy("Another way"))
-        assert (each.execute(), "shell" in provider.last.tools) == ("strategize complete", False)
+        assert each.execute() == "strategize complete"
+        assert "shell" not in provider.last.tools
 
 
 def test_a_read_that_waits_can_be_corrected_but_not_with_a_step(launch, provider):
@@ -97,7 +110,8 @@ def test_a_read_that_waits_can_be_corrected_but_not_with_a_step(launch, provider
         plan.correct("read_file a", write("x", ""), mode="append")
     provider.will(call("read_file", path="b"), call("list_files"))
     plan.correct("read_file a", guidance="Read b")
-    assert (plan.approve(), provider.last.results) == ("strategize waiting approval", ["2"])
+    assert plan.approve() == "strategize waiting approval"
+    assert provider.last.results == ["2"]
     assert plan.cancel() == "strategize cancelled"
 
 
@@ -113,6 +127,7 @@ def test_the_model_is_told_when_a_rollback_brings_back_what_was_reverted(launch,
     plan.rollback(plan[A].run.after_checkpoint_id)
     for each in (plan, fork):
         provider.will("I see.")
-        assert (each.execute(), list(each.files())) == ("execute complete", ["a"])
+        assert each.execute() == "execute complete"
+        assert list(each.files()) == ["a"]
         assert "in the sandbox after all" in provider.last.news
         assert each[A].run.error.decision_id == each[A].decision_id

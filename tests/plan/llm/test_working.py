@@ -85,7 +85,9 @@ def test_a_model_cannot_write_before_its_strategy_nor_give_itself_secrets(launch
         shell("env"),
         "Done.",
     )
-    assert (plan.standing, plan.files(), len(plan.steps())) == ("execute complete", {}, 1)
+    assert plan.standing == "execute complete"
+    assert plan.files() == {}
+    assert len(plan.steps()) == 1
     _, early, idle, begun, secret, environment = provider.requests
     assert "no tool 'write_file' in this phase" in early.results[0]
     assert "Call record_strategy" in idle.news
@@ -113,12 +115,15 @@ def test_malformed_calls_go_back_to_the_model_and_run_nothing(launch, provider):
     for result, (_, expected) in zip(provider.requests[2].results[1:], wrong, strict=True):
         assert expected in result
     assert "cut off" in provider.last.results[0]
-    assert (plan.standing, list(plan.files())) == ("execute complete", ["before"])
+    assert plan.standing == "execute complete"
+    assert list(plan.files()) == ["before"]
 
 
 def test_text_that_is_not_unicode_is_never_written_and_loses_nothing(launch, provider):
     plan = launch(strategy(), put("a", "\ud800"), "Done \ud800\0.", model="anthropic:claude-sonnet-5-5")
-    assert (plan.standing, plan.files(), plan.view.summary) == ("execute complete", {}, "Done ?\0.")
+    assert plan.standing == "execute complete"
+    assert plan.files() == {}
+    assert plan.view.summary == "Done ?\0."
     assert "Invalid JSON" in provider.last.results[0]
 
 
@@ -157,13 +162,15 @@ def test_gates_read_the_models_confidence_and_a_rejection_goes_back_to_it(launch
     plan = launch(strategy(confidence=0.6), [put("sure", confidence=0.8), unsure, put("later")], profile="cautious")
     assert plan.standing == "strategize complete"
     assert plan.execute() == "execute waiting approval"
-    assert (plan.view.waiting_for.gate, list(plan.files())) == (GATE_DECISION, ["sure"])
+    assert plan.view.waiting_for.gate == GATE_DECISION
+    assert list(plan.files()) == ["sure"]
     provider.will(shell("touch fetched", network=True), "Done.")
     assert plan.reject(comment="Use another name") == "execute waiting approval"
     assert "rejected by tester: Use another name" in provider.last.results[1]
     assert "Not run" in provider.last.results[2]
     assert plan.view.waiting_for.gate == GATE_SIDE_EFFECTS
-    assert (plan.approve(), sorted(plan.files())) == ("execute complete", ["fetched", "sure"])
+    assert plan.approve() == "execute complete"
+    assert sorted(plan.files()) == ["fetched", "sure"]
 
 
 def test_a_violation_goes_back_to_the_model_and_its_next_change_is_at_the_fix_gate(launch, provider):
@@ -179,7 +186,8 @@ def test_a_violation_goes_back_to_the_model_and_its_next_change_is_at_the_fix_ga
     assert [status(each) for each in plan.steps()] == ["reverted", "succeeded", "waiting"]
     assert plan.view.waiting_for.gate == GATE_FIX
     provider.will([put("second try"), put("onward")], "Done.")
-    assert (plan.reject(), plan.view.waiting_for.gate) == ("execute waiting approval", GATE_FIX)
+    assert plan.reject() == "execute waiting approval"
+    assert plan.view.waiting_for.gate == GATE_FIX
     assert plan.approve() == "execute complete"
     assert sorted(plan.files()) == ["LICENSE", "onward", "second try"]
 
@@ -189,7 +197,8 @@ def test_finished_work_that_breaks_a_late_rule_goes_back_to_the_model(launch, pr
     assert "rule tests was broken" in provider.last.news
     assert "No such file" in provider.last.news
     assert (plan.view.waiting_for.gate, plan.view.summary) == (GATE_FIX, "")
-    assert (plan.approve(), plan.view.summary) == ("execute complete", "Now it is.")
+    assert plan.approve() == "execute complete"
+    assert plan.view.summary == "Now it is."
 
 
 @pytest.mark.parametrize("tries", [["I cannot."], [put("b"), "Done."]], ids=["no change", "the limit"])
@@ -208,7 +217,9 @@ def test_work_that_is_not_mended_is_left_for_a_person_and_not_applied(launch, pr
 )
 def test_a_limit_on_tries_or_decisions_stops_the_model_until_it_is_guided(launch, provider, limit, calls):
     plan = launch(strategy(), *calls, rules=[LICENCE], profile={"gates": {"fix": 0}, "limits": limit})
-    assert (plan.execute(), plan.view.error.reason, len(provider.requests)) == ("execute errored", "LIMIT_REACHED", 3)
+    assert plan.execute() == "execute errored"
+    assert plan.view.error.reason == "LIMIT_REACHED"
+    assert len(provider.requests) == 3
     assert f"{next(iter(limit))}: 1" in plan.view.error.message
     provider.will("Stopping here.")
     plan.correct(plan.steps()[-1].name, mode="append", guidance="Finish now")
@@ -217,7 +228,9 @@ def test_a_limit_on_tries_or_decisions_stops_the_model_until_it_is_guided(launch
 
 def test_the_token_limit_stops_further_calls_and_a_fork_goes_on(launch, provider):
     plan = launch(strategy(), [put("a"), put("b")], "Done.", profile={"limits": {"max_tokens": 200}})
-    assert (plan.execute(), plan.view.token_count, sorted(plan.files())) == ("execute errored", 240, ["a", "b"])
+    assert plan.execute() == "execute errored"
+    assert plan.view.token_count == 240
+    assert sorted(plan.files()) == ["a", "b"]
     assert [each.body.get("max_tokens") or each.body["max_completion_tokens"] for each in provider.requests] == [
         200,
         80,
@@ -225,7 +238,9 @@ def test_the_token_limit_stops_further_calls_and_a_fork_goes_on(launch, provider
     command = plan.view.error.message.split("`")[1].split()
     assert command[:4] == ["takeback", "plan", "fork", plan.id[-8:]]
     fork = plan.fork(command[4])
-    assert (fork.execute(), fork.view.token_count, len(fork.steps())) == ("execute complete", 120, 2)
+    assert fork.execute() == "execute complete"
+    assert fork.view.token_count == 120
+    assert len(fork.steps()) == 2
 
 
 def test_a_server_that_reports_no_use_still_reaches_the_token_limit(launch):
@@ -245,10 +260,13 @@ def test_a_server_that_reports_no_use_still_reaches_the_token_limit(launch):
 )
 def test_a_model_that_gets_nowhere_stops_the_plan_which_can_go_on(launch, provider, answers, reason, said):
     plan = launch(strategy(), *answers, profile="full-auto")
-    assert (plan.standing, plan.view.error.reason, plan.files()) == ("execute errored", reason, {})
+    assert plan.standing == "execute errored"
+    assert plan.view.error.reason == reason
+    assert plan.files() == {}
     assert said in plan.view.error.message
     provider.will(put("b"), "Done.")
-    assert (plan.execute(), [each.name for each in plan.folder.iterdir()]) == ("apply applied", ["b"])
+    assert plan.execute() == "apply applied"
+    assert [each.name for each in plan.folder.iterdir()] == ["b"]
 
 
 def test_a_model_can_use_each_name_as_it_is_listed(launch, provider):

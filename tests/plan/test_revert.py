@@ -54,7 +54,8 @@ def test_a_revert_leaves_the_folder_as_it_was_just_before_the_apply(pilot, case)
     assert standing(plan.apply()) == "apply applied"
     applied = walk(plan.folder)
     revert = plan.revert()
-    assert (revert.view.conflicts, standing(revert.apply(include_ignored=True))) == ([], "apply applied")
+    assert revert.view.conflicts == []
+    assert standing(revert.apply(include_ignored=True)) == "apply applied"
     assert walk(plan.folder) == before
     revert.revert().apply()
     assert walk(plan.folder) == applied
@@ -91,7 +92,32 @@ def test_a_revert_records_what_closing_could_not_and_never_guesses(own_pilot, mo
             forgotten = plan.apply().receipt.apply_id
         with closing(Database(own_pilot.services.database_url("sandbox"))) as database, database.write() as connection:
             connection.execute(applies.delete().filter_by(apply_id=forgotten))
-    assert (plans[0].revert().files()["other"], plans[1].standing) == ("2\n", "apply applied")
+    assert plans[0].revert().files()["other"] == "2\n"
+    assert plans[1].standing == "apply applied"
     with refused("APPLY_NOT_FOUND"):
         plans[1].revert()
     eventually(lambda: "cannot be reverted" in "".join(plans[1].view.warnings))
+
+
+def test_revert_makes_a_plan_that_holds_the_inverse(pilot):
+    plan = pilot.run(sh("rm a; touch b"), files={"a": "1"}, profile="full-auto", strategy="git_worktree")
+    assert plan.standing == "apply applied"
+    (plan.folder / "theirs").write_text("t")
+    inverse = plan.revert()
+    assert (inverse.standing, inverse.view.reverts_plan_id) == ("execute complete", plan.id)
+    reverted = inverse.files()
+    base = inverse.view.base_checkpoint_id
+    inverse.rollback(base)
+    for again in (inverse, inverse.fork(base)):
+        assert again.execute() == "execute complete"
+        assert again.files() == reverted
+    inverse.rollback(inverse.view.head_checkpoint_id)
+    assert inverse.execute() == "execute complete"
+    assert len(inverse.events("run_started")) == 2
+    inverse.apply()
+    assert sorted(walk(plan.folder)) == [b"a", b"theirs"]
+
+    branched = pilot.run(sh("touch c"), on=(plan.project, plan.folder))
+    assert branched.apply(branch="topic").receipt.deliveries[0].branch == "topic"
+    with refused("NOT_REVERTIBLE", "topic"):
+        branched.revert()

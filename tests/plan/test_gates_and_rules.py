@@ -1,3 +1,5 @@
+"""Which gates ask, which profile and rules a plan gets, and which commands each state allows."""
+
 import pytest
 
 from takeback.plan.v1.decision_pb2 import Decision, Run
@@ -65,7 +67,8 @@ def test_an_external_step_without_confidence_counts_as_zero(pilot):
     plan = pilot.run(profile="cautious")
     assert status(plan.step(sh("touch a", confidence=0.9))) == "succeeded"
     assert status(plan.step("touch b")) == "waiting"
-    assert (plan.reject(comment="No."), plan.files()) == ("execute waiting input", {"a": ""})
+    assert plan.reject(comment="No.") == "execute waiting input"
+    assert plan.files() == {"a": ""}
     assert plan.steps()[-1].run.error.message.endswith("was rejected by tester: No.")
     with refused("NOT_WAITING"):
         pilot.ApproveDecision(decision_id=plan.steps()[-1].decision_id)
@@ -79,9 +82,12 @@ def test_approvals_survive_restarts_and_resuming_never_repeats_a_step(pilot_on_e
         if restart:
             pilot.services.restart()
         assert pilot.ExecutePlan(plan_id=plan.id).nothing_to_do
-        assert (plan.standing, plan.files()) == ("execute waiting approval", {"log": "line\n"})
-    assert (plan.reject(), plan.execute()) == ("execute errored", "execute waiting approval")
-    assert (plan.approve(), plan.files()) == ("execute complete", {"log": "line\n", "done": ""})
+        assert plan.standing == "execute waiting approval"
+        assert plan.files() == {"log": "line\n"}
+    assert plan.reject() == "execute errored"
+    assert plan.execute() == "execute waiting approval"
+    assert plan.approve() == "execute complete"
+    assert plan.files() == {"log": "line\n", "done": ""}
     assert [each.actor for each in plan.events("approved")] == ["tester"] * 2
 
 
@@ -89,23 +95,25 @@ def test_a_correction_passes_the_gates_and_guards_too(pilot):
     profile = pilot.profile(gates={"decision": 1}, guards={"deny_tools": ["delete_file"]})
     plan = pilot.run(write("a", "1", "it"), sh("cp a b"), profile=profile)
     plan.correct("it", write("a", "2", "it"))
-    assert (plan.standing, plan.files()) == ("execute waiting approval", {})
-    assert (plan.approve(), plan.approve()) == ("execute waiting approval", "execute complete")
+    assert plan.standing == "execute waiting approval"
+    assert plan.files() == {}
+    assert plan.approve() == "execute waiting approval"
+    assert plan.approve() == "execute complete"
     plan.correct("it", write("a", "3", "it"))
-    assert (plan.approve(), plan.files()) == ("execute waiting approval", {"a": "3"})
+    assert plan.approve() == "execute waiting approval"
+    assert plan.files() == {"a": "3"}
     plan.correct("it", {"delete_file": {"path": b"a"}}, mode="append")
-    assert (plan.view.error.reason, plan.files()) == ("TOOL_DENIED", {"a": "3"})
+    assert plan.view.error.reason == "TOOL_DENIED"
+    assert plan.files() == {"a": "3"}
 
 
 def test_guards_and_limits_refuse_steps(pilot):
     plan = pilot.run(profile=pilot.profile(guards={"allow_tools": ["write_file"]}, limits={"max_decisions": 2}))
     outcomes = [plan.step(step) for step in ("touch a", write("b", ""), write("c", ""))]
     assert [each.run.error.reason for each in outcomes] == ["TOOL_DENIED", "", "LIMIT_REACHED"]
-    assert (plan.standing, plan.files(), len(plan.checkpoints("before_decision"))) == (
-        "execute waiting input",
-        {"b": ""},
-        1,
-    )
+    assert plan.standing == "execute waiting input"
+    assert plan.files() == {"b": ""}
+    assert len(plan.checkpoints("before_decision")) == 1
 
 
 def test_the_snapshot_is_whole_and_outlives_its_profile(pilot_on_each_database):
@@ -119,13 +127,15 @@ def test_the_snapshot_is_whole_and_outlives_its_profile(pilot_on_each_database):
     assert plan.execute() == "execute waiting approval"
     pilot.DeleteProfile(name=name)
     pilot.services.restart("plan")
-    assert (plan.view.effective_profile_snapshot, gates_that_ask(plan)) == (frozen, "decision apply")
+    assert plan.view.effective_profile_snapshot == frozen
+    assert gates_that_ask(plan) == "decision apply"
 
 
 def test_with_no_profile_the_snapshot_is_empty_and_every_gate_asks(own_pilot, caplog):
     own_pilot.SetDefaultProfile(name="")
     plan = own_pilot.run(sh("true"), profile="")
-    assert ("No automation profile" in caplog.text, len(plan.view.warnings)) == (True, 1)
+    assert "No automation profile" in caplog.text
+    assert len(plan.view.warnings) == 1
     mine = own_pilot.SetDefaultProfile(name=own_pilot.profile()).name
     with refused("PROFILE_IS_DEFAULT"):
         own_pilot.DeleteProfile(name=mine)
@@ -134,11 +144,13 @@ def test_with_no_profile_the_snapshot_is_empty_and_every_gate_asks(own_pilot, ca
 
 
 def test_the_profile_resolves_from_the_plan_to_the_global_default(pilot):
-    plain, trusting = pilot.project()[0], pilot.project(automation_profile="trusted")[0]
+    plain = pilot.project()[0]
+    trusting = pilot.project(automation_profile="trusted")[0]
     resources = pilot.GetProject(name=trusting).project.resources
     strict = {"name": "strict", "resources": resources, "automation_profile": "manual", "allowed_profiles": ["manual"]}
     pilot.CreateProject(project=strict)
-    bare, reviewing = pilot.action(sh("true")), pilot.action(sh("true"), automation_profile="review")
+    bare = pilot.action(sh("true"))
+    reviewing = pilot.action(sh("true"), automation_profile="review")
 
     def chosen(action, projects, profile=""):
         choice = pilot.CreatePlan(action=action, projects=projects, automation_profile=profile).plan.automation_profile
@@ -146,7 +158,8 @@ def test_the_profile_resolves_from_the_plan_to_the_global_default(pilot):
 
     assert chosen(reviewing, [trusting], "manual") == ("manual", 1)
     assert chosen(reviewing, [trusting]) == ("review", 2)
-    assert (chosen(bare, [trusting]), chosen(bare, [plain])) == (("trusted", 3), ("supervised", 4))
+    assert chosen(bare, [trusting]) == ("trusted", 3)
+    assert chosen(bare, [plain]) == ("supervised", 4)
     for reason, projects, profile in [
         ("PROFILE_CONFLICT", [trusting, "strict"], ""),
         ("PROFILE_NOT_ALLOWED", [trusting, "strict"], "auto"),
@@ -230,7 +243,8 @@ ALLOWED = {
 
 @pytest.mark.parametrize("situation", ALLOWED)
 def test_each_state_allows_only_its_commands(pilot, situation):
-    accepted, plan = set(), reach(pilot, situation)
+    accepted = set()
+    plan = reach(pilot, situation)
     for name, command in COMMANDS.items():
         before = plan.view
         try:
