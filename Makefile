@@ -2,66 +2,79 @@ PYTHON ?= python3
 BIN := .venv/bin
 # pip compiles what it copies, but not an editable install, which would slow each command where Python may not cache.
 COMPILE := $(BIN)/python -m compileall -q client shared protos/python services deploy/local
-# If set, `make test` also measures line coverage, and fails below the figure in pyproject.toml.
+NEED := @scripts/quietly scripts/install-system-packages
+PIP_INSTALL := $(BIN)/pip install --quiet --quiet --disable-pip-version-check
+# If set, `make test` and `make test-slow` also record which lines run.
 COVERAGE ?=
+PYTEST := $(if $(COVERAGE),$(BIN)/coverage run -m pytest,$(BIN)/pytest) -n auto --dist worksteal
 PLAIN_USER_TESTS := $(patsubst %,tests/sandbox/test_%.py,access apply confinement conformance git plain_user resources rollback)
 
-.PHONY: demo install test test-plain-user bench test-package test-report test-clients example-clients check stubs schemas lock release
+.PHONY: demo install test-tools test test-slow coverage test-plain-user test-package test-report test-clients
+.PHONY: example-clients bench check stubs schemas lock release
 
 demo: install
 	$(BIN)/takeback demo
 
 install: .venv/installed
-	scripts/install-system-packages git bubblewrap
+	$(NEED) git bubblewrap
 
 $(BIN)/pip:
-	PYTHON=$(PYTHON) scripts/install-system-packages python
-	$(PYTHON) -m venv .venv
+	@PYTHON=$(PYTHON) scripts/quietly scripts/install-system-packages python
+	@echo Making .venv
+	@$(PYTHON) -m venv .venv
 
 .venv/installed: requirements.lock pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable .
-	$(COMPILE)
-	touch $@
+	@echo Installing Takeback and the Python packages that it needs
+	@$(PIP_INSTALL) --constraint requirements.lock --editable .
+	@$(COMPILE)
+	@touch $@
 
 .venv/dev: requirements.lock pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --requirement requirements.lock --editable .
-	$(COMPILE)
-	touch $@ .venv/installed
+	@echo Installing Takeback and the Python packages that its tests need
+	@$(PIP_INSTALL) --requirement requirements.lock --editable .
+	@$(COMPILE)
+	@touch $@ .venv/installed
 
-test: .venv/dev
-	scripts/install-system-packages git git-lfs git-crypt bubblewrap postgresql jq e2fsprogs
-ifeq ($(COVERAGE),)
-	$(BIN)/pytest -n auto
-else
+test-tools: .venv/dev
+	$(NEED) git git-lfs git-crypt bubblewrap postgresql jq e2fsprogs
+
+test: test-tools
+	$(PYTEST) -m "not slow"
+
+test-slow: test-tools
+	$(PYTEST) -m slow
+
+# Fails below the figure in pyproject.toml.
+coverage: .venv/dev
 	rm -rf build/coverage
-	$(BIN)/coverage run -m pytest -n auto
+	$(MAKE) test COVERAGE=1
+	$(MAKE) test-slow COVERAGE=1
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report
-endif
 
-# Root passes every permission check, so it runs these again as a plain user. What that user skips, `test` has run.
+# Root passes every permission check, so it runs these again as a plain user. What that user skips, root has run.
 test-plain-user: .venv/dev
-	scripts/install-system-packages git bubblewrap postgresql
+	$(NEED) git bubblewrap postgresql
 	env -u CI scripts/as-plain-user $(BIN)/pytest -n auto -p no:cacheprovider $(PLAIN_USER_TESTS)
 
 bench: .venv/dev
-	scripts/install-system-packages git bubblewrap
+	$(NEED) git bubblewrap
 	$(BIN)/python -m benchmarks
 
 test-package: .venv/dev
-	scripts/install-system-packages git bubblewrap
+	$(NEED) git bubblewrap
 	scripts/test-package
 
 test-report: .venv/dev
-	scripts/install-system-packages git bubblewrap chromium
+	$(NEED) git bubblewrap chromium
 	$(BIN)/pytest -s tests/integrations/in_browser.py
 
 example-clients: .venv/dev
-	scripts/install-system-packages node go-grpc
+	$(NEED) node go-grpc
 	scripts/build-example-clients
 
 test-clients: example-clients
-	scripts/install-system-packages git bubblewrap
+	$(NEED) git bubblewrap
 	$(BIN)/pytest tests/integrations/generated_clients.py
 
 check: .venv/dev
@@ -86,7 +99,7 @@ lock: .venv/dev
 		--no-header --no-annotate --no-strip-markers --output-file requirements.lock
 
 release: .venv/dev
-	scripts/install-system-packages git bubblewrap postgresql
+	$(NEED) git bubblewrap postgresql
 	$(BIN)/python -m tests.compatibility.record
 
 include make/*.mk

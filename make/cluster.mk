@@ -6,7 +6,7 @@ check-settings: .venv/dev
 	$(BIN)/python scripts/settings_reference.py --check
 
 cluster-tools: .venv/dev
-	scripts/install-system-packages git bubblewrap postgresql
+	$(NEED) git bubblewrap postgresql
 	scripts/install-cluster-tools
 
 test-cluster: cluster-tools

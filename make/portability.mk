@@ -4,6 +4,6 @@
 PORTABLE_TESTS := tests/sandbox/test_git.py tests/checkpoint/test_retention.py tests/plan/test_applying.py
 
 test-portability: .venv/dev
-	scripts/install-system-packages git bubblewrap postgresql pgbouncer
+	$(NEED) git bubblewrap postgresql pgbouncer
 	scripts/install-portability-tools
 	scripts/on-other-builds pytest -n auto tests/portability $(PORTABLE_TESTS)

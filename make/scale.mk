@@ -1,9 +1,9 @@
 .PHONY: bench-scale bench-renames
 
 bench-scale: .venv/dev
-	scripts/install-system-packages git bubblewrap
+	$(NEED) git bubblewrap
 	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 bench-renames: .venv/dev
-	scripts/install-system-packages git bubblewrap
+	$(NEED) git bubblewrap
 	$(BIN)/python -m benchmarks.renames $(ARGS)

@@ -1,7 +1,7 @@
 .PHONY: crash-tools test-crashes soak soak-short
 
 crash-tools: .venv/dev
-	scripts/install-system-packages git bubblewrap postgresql e2fsprogs
+	$(NEED) git bubblewrap postgresql e2fsprogs
 
 test-crashes: crash-tools
 	$(BIN)/pytest -s tests/crashes/sweep.py

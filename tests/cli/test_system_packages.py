@@ -35,6 +35,15 @@ def test_a_user_without_sudo_is_given_the_one_command(install):
     assert done.stderr.endswith("  sudo sh -c 'dnf install -y bubblewrap'\n")
 
 
+@pytest.mark.parametrize(("status", "shown"), [(0, "Installing\n"), (3, "Installing\npages\n")])
+def test_an_installers_output_is_shown_only_if_it_fails(status, shown):
+    installer = f"echo Installing >&2; echo pages; exit {status}"
+    done = subprocess.run(
+        [ROOT / "scripts/quietly", "sh", "-c", installer], capture_output=True, text=True, check=False
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (status, "", shown)
+
+
 def test_an_old_python_is_named(install):
     done = install("python", python3="exit 1")
     assert done.returncode == 1
