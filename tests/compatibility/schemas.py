@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from takeback_shared.db.database import Database
 
 _TABLES = {
-    "sandbox": "takeback_sandbox.tables",
+    "sandbox": "takeback_sandbox.store.tables",
     "checkpoint": "takeback_checkpoint.store.tables",
     "invariant": "takeback_invariant.store.tables",
     "plan": "takeback_plan.store.tables",

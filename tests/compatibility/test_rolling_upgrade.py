@@ -13,7 +13,7 @@ from takeback_plan import app
 from takeback_plan.domain import intents, position, state, turns
 from takeback_plan.runtime.notifier import PlanNotifier
 from takeback_plan.store.tables import plans
-from takeback_sandbox.tables import applies
+from takeback_sandbox.store.tables import applies
 from takeback_shared.db.database import Database
 from takeback_shared.db.migrations import migrate
 from takeback_shared.db.stored import Stored

@@ -4,13 +4,13 @@ import ast
 import re
 from pathlib import Path
 
-from takeback_sandbox.apply.journal import State
+from takeback_sandbox.apply.apply_log import ApplyStage
 
 _ROOT = Path(__file__).parents[2]
 _PRUNE = _ROOT / "services/checkpoint/takeback_checkpoint/retention/prune.py"
 # What the variable in a name can be, by the name's start.
 _ENDINGS = {
-    "sandbox.apply.": [*State, "settled", "withdrawn"],
+    "sandbox.apply.": [*ApplyStage, "settled", "withdrawn"],
     "checkpoint.prune.": re.findall(r'_exclusively\("(\w+)"\)', _PRUNE.read_text()),
 }
 

@@ -9,11 +9,11 @@ from contextlib import closing
 
 import pytest
 
-from takeback_sandbox import linux
 from takeback_sandbox.apply.swap import Swap
-from takeback_sandbox.files import locking, merge
+from takeback_sandbox.files import merge
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.writing import owner_for
+from takeback_sandbox.host import linux, locking
 from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
 from takeback_shared.ids import new_id
 from tests.support.bench import Bench, add_resource, git, make_folder, walk
@@ -281,7 +281,7 @@ def test_a_folder_that_has_become_a_symlink_takes_no_apply(open_bench, real):
 def test_a_folder_that_another_program_keeps_locked_is_named(open_bench, real, monkeypatch):
     bench = open_bench("copy_on_write", FILES)
     bench.shell("echo 2 > other")
-    monkeypatch.setattr(locking, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(locking, "_LOCK_WAIT_SECONDS", 0.1)
     with locking.locked(real):
         for call in (bench.apply, lambda: open_bench("copy_on_write")):
             with pytest.raises(FailedPreconditionError, match=f"keeps '{real}' locked"):

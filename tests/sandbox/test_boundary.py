@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from takeback_sandbox.addresses import Host, matches, reached_by_git, reached_by_libpq
+from takeback_sandbox.resources.reachable_hosts import Host, matches, reached_by_git, reached_by_libpq
 from takeback_sandbox.settings import Settings
 from takeback_shared.errors import PermissionDeniedError, SettingsError
 from tests.support.bench import Bench, add_resource, git, make_folder

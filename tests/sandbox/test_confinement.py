@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from takeback.sandbox.v1.workspace_pb2 import DiagnoseRequest, RunToolRequest
-from takeback_sandbox.commands.bubblewrap import find_bubblewrap
-from takeback_sandbox.commands.output import Output
+from takeback_sandbox.process.bubblewrap import find_bubblewrap
+from takeback_sandbox.process.output import OutputCollector
 from takeback_shared.errors import AbortedError, DeadlineExceededError, FailedPreconditionError
 from tests.plan.pilot import eventually
 from tests.support.bench import Bench, add_resource, make_folder
@@ -132,7 +132,7 @@ def test_a_secret_is_given_by_name_and_masked(bench, monkeypatch):
 
 @given(st.lists(st.sampled_from([b"ab", b"c", b"abc", b"x", b"a", b"d"])))
 def test_a_secret_is_masked_however_the_output_is_cut(reads):
-    output = Output([b"abc", b"abcd"])
+    output = OutputCollector([b"abc", b"abcd"])
     for data in reads:
         output.add(data)
     assert output.finish() == (b"".join(reads).replace(b"abcd", b"***").replace(b"abc", b"***"), False)

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from takeback_sandbox.git.remote import Remote
-from takeback_sandbox.temporary import temporary_folder
+from takeback_sandbox.host.temporary import temporary_folder
+from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_shared.ids import new_id
 from tests.plan.pilot import eventually
 from tests.support.bench import Bench, add_resource, git, make_folder, walk
@@ -100,7 +101,8 @@ def test_a_start_ends_a_cell_whose_outer_process_died_before_it_let_the_inner_on
 def test_a_checkout_of_a_url_that_was_half_made_is_finished(real, tmp_path):
     make_folder(real, {"a": "1"}, repository=True)
     half = make_folder(tmp_path / "checkout", {".git/HEAD": "ref: refs/heads/master\n", ".git/config.lock": ""})
-    assert walk(Remote(f"file://{real}").update(half)) == walk(real)
+    anywhere = AllowedLocations(is_enforced=False, roots=[], hosts=[], private_folders=[])
+    assert walk(Remote(f"file://{real}").update(half, anywhere)) == walk(real)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from takeback.sandbox.v1.workspace_pb2 import DiagnoseRequest
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
-from takeback_sandbox.commands.denials import Restrictions, explain
+from takeback_sandbox.process.denials import Restrictions, explain
 from takeback_shared import versions
 from tests.support.bench import Bench, add_resource, make_folder
 from tests.support.cli import ROOT

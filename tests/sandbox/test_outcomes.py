@@ -7,7 +7,7 @@ import pytest
 from takeback.sandbox.v1.transfer_pb2 import ReadAdjustmentsRequest, SettleApplyRequest
 from takeback.sandbox.v1.transfer_pb2_grpc import OutcomeServiceStub
 from takeback_sandbox.apply.swap import Swap
-from takeback_sandbox.tables import applies
+from takeback_sandbox.store.tables import applies
 from takeback_shared.db.database import Database
 from takeback_shared.ids import new_id
 from tests.plan.pilot import refused

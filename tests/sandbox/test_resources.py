@@ -14,9 +14,10 @@ from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceStub
 from takeback.sandbox.v1.workspace_pb2 import OpenWorkspaceRequest
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
-from takeback_sandbox import app, machine
-from takeback_sandbox.locations import redacted
-from takeback_sandbox.resources import Resources
+from takeback_sandbox import app
+from takeback_sandbox.host import data_folders
+from takeback_sandbox.resources.location import redacted
+from takeback_sandbox.resources.registry import ResourceRegistry
 from takeback_sandbox.rpc.resources import ResourceService
 from takeback_shared.db.migrations import open_database
 from takeback_shared.errors import AlreadyExistsError, NotFoundError, TakebackError
@@ -197,9 +198,9 @@ def test_folders_from_another_boot_or_version_are_rebuilt(open_bench, services, 
         marker.write_text(marker.read_text().replace(boot, "another"))
     with monkeypatch.context() as patch:
         if other == "Takeback":
-            patch.setattr(machine, "_LAYOUT", machine._LAYOUT + 1)
+            patch.setattr(data_folders, "_LAYOUT", data_folders._LAYOUT + 1)
         if other == "Python":
-            patch.setattr(machine, "sys", SimpleNamespace(implementation=SimpleNamespace(cache_tag="cpython-399")))
+            patch.setattr(data_folders, "sys", SimpleNamespace(implementation=SimpleNamespace(cache_tag="cpython-399")))
         services.start("sandbox")
     with pytest.raises(NotFoundError):
         bench.checkpoint()
@@ -220,7 +221,7 @@ def test_the_servicer_gives_a_status_with_a_reason(tmp_path, monkeypatch, name, 
     monkeypatch.setattr(ServicerContext, "set_trailing_metadata", lambda _context, given: trailers.update(given))
     database = open_database(f"sqlite:///{tmp_path}/db", app.MIGRATIONS)
     service = pb.DESCRIPTOR.services_by_name["ResourceService"]
-    servicers = {service: ResourceService(Resources(database, machine=None))}
+    servicers = {service: ResourceService(ResourceRegistry(database, allowed=None, check_usable=None))}
     server = grpc_testing.server_from_dictionary(servicers, grpc_testing.strict_real_time())
     call = server.invoke_unary_unary(service.methods_by_name["GetResource"], (), pb.GetResourceRequest(name=name), None)
     _, _, got, _ = call.termination()

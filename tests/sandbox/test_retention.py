@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 
-from takeback_sandbox import retention
-from takeback_sandbox.tables import applies, workspaces
+from takeback_sandbox.store import retention
+from takeback_sandbox.store.tables import applies, workspaces
 from takeback_shared.db.database import Database
 from takeback_shared.errors import NotFoundError
 from takeback_shared.ids import new_id

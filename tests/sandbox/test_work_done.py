@@ -7,7 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from takeback_sandbox.files import index, journal, walk, workers
+from takeback_sandbox.files import change_watcher, index, walk, workers
+from takeback_sandbox.files.copy_entries import copy_entries
+from takeback_sandbox.files.folder import Folder
 from tests.support import bench as support
 from tests.support.bench import git, make_folder
 
@@ -19,19 +21,19 @@ EDITED = [b"d1/f1", b"d2/f2", b"d3/f3"]
 @pytest.fixture
 def work(monkeypatch):
     """Counts what the real functions are asked to do, whether here or in a worker."""
-    done, real_call = SimpleNamespace(read=[], copied=[], scans=[]), workers.Workers.call
+    done, real_call = SimpleNamespace(read=[], copied=[], scans=[]), workers.FileWorkers.call
 
     def call(self, paths, function, calls):
         for arguments in calls:
             if function is walk.read_entries:
                 done.read += [path for path, _ in arguments[-1]]
-            elif function is walk.copy_entries:
+            elif function is copy_entries:
                 done.copied += arguments[-1]
             elif function is walk.list_tree:
                 done.scans += arguments[1]
         return real_call(self, paths, function, calls)
 
-    monkeypatch.setattr(workers.Workers, "call", call)
+    monkeypatch.setattr(workers.FileWorkers, "call", call)
     done.clear = lambda: [counted.clear() for counted in (done.read, done.copied, done.scans)]
     return done
 
@@ -70,9 +72,9 @@ def test_a_new_folder_costs_a_whole_scan_except_on_an_overlay(bench, work):
 
 
 def test_writing_a_file_adds_no_watches_and_new_folders_keep_the_others(bench, monkeypatch):
-    watches, calls, add, watch = [], [], journal.INotify.add_watch, journal.Journal.watch
-    monkeypatch.setattr(journal.INotify, "add_watch", lambda *given: watches.append(given[1]) or add(*given))
-    monkeypatch.setattr(journal.Journal, "watch", lambda *given: calls.append(given) or watch(*given))
+    watches, calls, add, watch = [], [], change_watcher.INotify.add_watch, change_watcher.ChangeWatcher.watch
+    monkeypatch.setattr(change_watcher.INotify, "add_watch", lambda *given: watches.append(given[1]) or add(*given))
+    monkeypatch.setattr(change_watcher.ChangeWatcher, "watch", lambda *given: calls.append(given) or watch(*given))
     bench.step(write_file={"path": b"d1/f1", "content": b"new"})
     assert calls == []
     bench.shell("mkdir $(seq 100)")
@@ -97,9 +99,9 @@ def test_on_an_overlay_the_files_of_a_new_folder_are_not_looked_up_one_by_one(op
 def test_a_path_that_vanishes_while_it_is_copied_is_left_out(tmp_path, monkeypatch, method):
     source, target = make_folder(tmp_path / "source", {"open": "1"}), make_folder(tmp_path / "target", {})
     (source / "link_target").symlink_to("open")
-    real = getattr(walk.Folder, method)
-    monkeypatch.setattr(walk.Folder, method, lambda *given: (source / method).unlink() or real(*given))
-    assert walk.copy_entries(bytes(source), bytes(target), None, [method.encode()]) == [None]
+    real = getattr(Folder, method)
+    monkeypatch.setattr(Folder, method, lambda *given: (source / method).unlink() or real(*given))
+    assert copy_entries(bytes(source), bytes(target), None, [method.encode()]) == [None]
     assert os.listdir(target) == []
 
 
@@ -133,7 +135,7 @@ def test_at_the_watch_limit_checkpoints_scan(open_bench, monkeypatch, caplog):
     def refuse(*_):
         raise OSError(28, os.strerror(28))  # The limit is the whole machine's, so a test cannot really reach it.
 
-    monkeypatch.setattr(journal.INotify, "add_watch", refuse)
+    monkeypatch.setattr(change_watcher.INotify, "add_watch", refuse)
     bench = open_bench("copy_on_write", FILES)
     bench.shell(EDIT)
     assert bench.changed() == EDITED

@@ -7,26 +7,40 @@ import resource
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy.exc import DBAPIError
 
 from takeback_sandbox.apply.adjustments import Adjustments
 from takeback_sandbox.apply.applier import Applier
-from takeback_sandbox.apply.journal import Journal
-from takeback_sandbox.apply.settling import Settler
-from takeback_sandbox.machine import Machine
-from takeback_sandbox.placement import Placement
-from takeback_sandbox.readiness import Readiness
-from takeback_sandbox.replicas import Replicas
-from takeback_sandbox.resources import Resources
-from takeback_sandbox.retention import forget_finished_work
+from takeback_sandbox.apply.apply_log import ApplyLog
+from takeback_sandbox.apply.crash_recovery import CrashRecovery
+from takeback_sandbox.files.resource_cache import ResourceCaches
+from takeback_sandbox.files.workers import FileWorkers
+from takeback_sandbox.host.capabilities import HostCapabilities
+from takeback_sandbox.host.data_folders import DataFolders
+from takeback_sandbox.host.trash import Trash
+from takeback_sandbox.process.confinement import Confinement
+from takeback_sandbox.process.orphans import end_orphaned_processes
+from takeback_sandbox.process.runner import CommandRunner
+from takeback_sandbox.resources.allowed_locations import AllowedLocations
+from takeback_sandbox.resources.registry import ResourceRegistry
 from takeback_sandbox.rpc.outcomes import OutcomeService
 from takeback_sandbox.rpc.resources import ResourceService
 from takeback_sandbox.rpc.transfer import TransferService
 from takeback_sandbox.rpc.workspaces import WorkspaceService
 from takeback_sandbox.settings import Settings
-from takeback_sandbox.workspaces import Workspaces
+from takeback_sandbox.store.retention import forget_finished_work
+from takeback_sandbox.strategies.choose import StrategyChooser, all_strategies
+from takeback_sandbox.strategies.common.folder_maker import FolderMaker
+from takeback_sandbox.strategies.common.real_files import RealFiles
+from takeback_sandbox.workspaces.opener import WorkspaceOpener
+from takeback_sandbox.workspaces.placement import Placement
+from takeback_sandbox.workspaces.readiness import Readiness
+from takeback_sandbox.workspaces.registry import WorkspaceRegistry
+from takeback_sandbox.workspaces.replicas import Replicas
+from takeback_sandbox.workspaces.spool import Spooler
 from takeback_shared.db.migrations import open_database
 from takeback_shared.rpc.server import RunningService, serving
 from takeback_shared.rpc.servicer import classify
@@ -40,39 +54,59 @@ log = logging.getLogger(__name__)
 
 def start(settings: Settings) -> RunningService:
     # Each workspace holds watches, pipes and open files, and the usual soft limit is 1,024.
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with ExitStack() as stack:
         telemetry = stack.enter_context(closing(Telemetry("sandbox")))
         database = stack.enter_context(closing(open_database(settings.database_url, MIGRATIONS)))
-        machine = stack.enter_context(closing(Machine(settings)))
-        resources = Resources(database, machine)
+        folders = DataFolders(settings.data_dir, settings.private_dirs)
+        trash = stack.enter_context(closing(Trash(folders.trash)))
+        end_orphaned_processes(folders.top)
+        folders.discard_stale_data(trash)
+        workers = stack.enter_context(closing(FileWorkers()))
+        confinement = stack.enter_context(closing(Confinement(settings)))
+        capabilities = HostCapabilities(folders.scratch, trash, confinement.user)
+
+        allowed = AllowedLocations(settings.is_bounded, settings.allowed_roots, settings.allowed_hosts, folders.private)
+        caches = ResourceCaches(folders.cache, folders.workspaces, workers, trash)
+        real_files = RealFiles(caches, allowed)
+        maker = FolderMaker(real_files, workers, allowed, confinement)
+        chooser = StrategyChooser(all_strategies(maker, capabilities, folders.commit_proofs), folders.private)
+        resources = ResourceRegistry(database, allowed, chooser.check_usable)
+
         replicas = Replicas(database, settings)
-        readiness = Readiness(machine.confinement, replicas)
+        readiness = Readiness(confinement, replicas)
         if not database.is_sqlite:  # A SQLite file has one replica.
-            stack.enter_context(_attending(replicas, readiness, settings))
+            stack.enter_context(_sending_heartbeats(replicas, readiness, settings))
         placement = Placement(database, replicas, settings)
-        journal, adjustments = Journal(database, settings.replica), Adjustments(database)
-        settler = Settler(resources, journal)
-        workspaces = Workspaces(machine, resources, placement, settler)
+        apply_log = ApplyLog(database, settings.replica)
+        adjustments = Adjustments(database)
+        recovery = CrashRecovery(resources, apply_log)
+        make_runner = partial(CommandRunner, confinement, capabilities, folders.scratch, trash)
+        opener = WorkspaceOpener(resources, chooser, make_runner, folders.workspace_records)
+        workspaces = WorkspaceRegistry(settings, folders, trash, opener, placement, recovery)
         stack.callback(workspaces.unload_all)
-        applier = Applier(machine, workspaces, placement, journal, settler, adjustments)
-        settler.recover_all()
+        applier = Applier(real_files, workspaces, placement, apply_log, recovery, adjustments)
+        recovery.recover_all()
+
+        def tidy_workspaces() -> None:
+            if not replicas.is_displaced:  # Otherwise the record of this name's workspaces is about another disk.
+                workspaces.tidy()
+
         chores = (
-            settler.recover_all,
-            # The record of this name's workspaces is about another process's disk.
-            lambda: None if replicas.is_displaced else workspaces.tidy(),
-            lambda: machine.cache.sweep(machine.workspaces),
-            lambda: forget_finished_work(database, machine.tickets),
-            machine.workers.rest,
+            recovery.recover_all,
+            tidy_workspaces,
+            caches.sweep,
+            partial(forget_finished_work, database, folders.commit_proofs),
+            workers.stop_idle,
         )
         pause = min(_TIDY_SECONDS, settings.workspace_idle_seconds, settings.workspace_keep_seconds)
         stack.callback(_repeat(chores, pause))
         servicers = [
             ResourceService(resources),
-            WorkspaceService(machine, workspaces),
-            TransferService(machine, workspaces, applier),
-            OutcomeService(settler, adjustments),
+            WorkspaceService(settings, workspaces, confinement, capabilities),
+            TransferService(workspaces, Spooler(folders.scratch, trash), real_files, applier),
+            OutcomeService(recovery, adjustments),
         ]
         address = stack.enter_context(serving(settings, telemetry, servicers, ready=readiness.check))
         stack.callback(readiness.stopping.set)
@@ -80,11 +114,11 @@ def start(settings: Settings) -> RunningService:
 
 
 @contextmanager
-def _attending(replicas: Replicas, readiness: Readiness, settings: Settings) -> Iterator[None]:
-    """Keeps this replica on the roll until its commands have ended. It offers room only while it can use it."""
+def _sending_heartbeats(replicas: Replicas, readiness: Readiness, settings: Settings) -> Iterator[None]:
+    """Has this replica count as alive until its commands have ended. It offers room only while it can use it."""
 
     def capacity() -> int:
-        return 0 if readiness.stopping.is_set() or readiness.obstacle() else settings.max_workspaces
+        return 0 if readiness.stopping.is_set() or readiness.denial() else settings.max_workspaces
 
     replicas.join(capacity())
     stop = _repeat((lambda: replicas.beat(capacity()),), settings.heartbeat_seconds)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
-from takeback_sandbox.addresses import is_host_pattern
+from takeback_sandbox.resources.reachable_hosts import is_host_pattern
 from takeback_shared.ids import REPLICA_NAME
 from takeback_shared.settings import ServiceSettings
 

@@ -11,8 +11,8 @@ from google.protobuf import json_format
 
 from takeback.type.v1.statement_pb2 import Statement
 from takeback_sandbox.databases import Limits, open_database_sandbox
-from takeback_sandbox.model import Change, ConflictError
-from takeback_sandbox.strategy import Incoming
+from takeback_sandbox.entries import Change, ConflictError
+from takeback_sandbox.sandbox import Incoming
 from takeback_shared.errors import TakebackError
 
 only_postgresql = pytest.mark.parametrize("real", ["postgresql"], indirect=True)

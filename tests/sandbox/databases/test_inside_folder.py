@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from takeback_sandbox.databases.commit import ReadyCommit
-from takeback_sandbox.files.locking import locked
+from takeback_sandbox.host.locking import locked
 from takeback_shared.errors import FailedPreconditionError
 from tests.sandbox.databases.support import Real
 from tests.support.bench import Bench, add_resource, make_folder

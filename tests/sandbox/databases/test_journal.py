@@ -11,10 +11,10 @@ from contextlib import closing
 import pytest
 
 from takeback_sandbox.databases import check_database, was_committed
-from takeback_sandbox.databases.postgres.connection import Connection
+from takeback_sandbox.databases.postgres.connection import PostgresConnection
 from takeback_sandbox.databases.postgres.durability import flush_log
-from takeback_sandbox.model import ConflictError
-from takeback_sandbox.strategy import Incoming
+from takeback_sandbox.entries import ConflictError
+from takeback_sandbox.sandbox import Incoming
 from takeback_shared.errors import TakebackError
 from tests.sandbox.databases.support import Plan, Real, by_path, changes, only_sqlite
 from tests.support.postgres import Postgres
@@ -106,7 +106,7 @@ def test_a_ticket_tells_what_became_of_a_commit(real, plan):
     plan.run("DELETE FROM items")
     aborted = plan.prepare()
     aborted.abort()
-    assert not was_committed(real.url, aborted.ticket)
+    assert not was_committed(real.url, aborted.commit_proof)
     with pytest.raises(TakebackError, match="did not confirm the commit"):
         aborted.commit()
     committed = plan.prepare()
@@ -116,8 +116,8 @@ def test_a_ticket_tells_what_became_of_a_commit(real, plan):
     real.do("INSERT INTO items VALUES (1, 'bolt', 10), (2, 'nut', 0), (3, 'gear', 5)")
     shutil.rmtree(plan.folder)
     assert not plan.sandbox.is_intact()
-    assert was_committed(real.url, committed.ticket)
-    assert not was_committed(real.url, aborted.ticket)
+    assert was_committed(real.url, committed.commit_proof)
+    assert not was_committed(real.url, aborted.commit_proof)
     assert real.objects() == ["items"]
 
 
@@ -149,7 +149,7 @@ def test_a_ticket_is_not_reused_after_the_server_crashes(tmp_path, denied):
         server.start()
         for number in range(10):
             crashing.do(f"CREATE TABLE other_{number} ()")
-        assert not was_committed(crashing.url, pending.ticket)
+        assert not was_committed(crashing.url, pending.commit_proof)
         plan.apply()
         assert "t" in crashing.objects()
         assert not crashing.rows("SELECT oid FROM pg_largeobject_metadata")
@@ -164,10 +164,10 @@ def test_a_lost_ticket_is_never_taken_for_a_rollback(real, plan):
     with pytest.raises(TakebackError, match="Another connection has locked"):
         Plan(real, plan.folder.with_name("second"), lock_seconds=0.05)
     pending.commit()
-    for damage in (lambda: os.truncate(pending.ticket, 0), lambda: os.unlink(pending.ticket)):
+    for damage in (lambda: os.truncate(pending.commit_proof, 0), lambda: os.unlink(pending.commit_proof)):
         damage()
         with pytest.raises(TakebackError, match="tells whether the database committed"):
-            was_committed(real.url, pending.ticket)
+            was_committed(real.url, pending.commit_proof)
 
 
 @only_sqlite
@@ -270,7 +270,7 @@ def test_an_entry_from_a_newer_version_is_neither_replayed_nor_applied(real, pla
 def test_the_log_is_flushed_for_a_role_that_may_not_ask_for_its_position(postgres):
     admin = Real(postgres.new_database())
     url = owner_denied(admin.url, "no_positions", ["pg_current_wal_insert_lsn"])
-    with admin.connect() as writer, closing(Connection(url, threading.Event())) as helper:
+    with admin.connect() as writer, closing(PostgresConnection(url, threading.Event())) as helper:
         writer.execute("BEGIN; CREATE TABLE unflushed ()")
         [written] = writer.execute("SELECT pg_current_wal_insert_lsn()").fetchone()
         flush_log(helper)

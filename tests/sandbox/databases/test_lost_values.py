@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from takeback_sandbox.databases.journal import encode
-from takeback_sandbox.model import FILE, Change, ConflictError, Entry
+from takeback_sandbox.databases.statement_log import encode
+from takeback_sandbox.entries import FILE, Change, ConflictError, Entry
 from takeback_shared.statements import count_rows
 from tests.sandbox.databases.support import eventually, only_postgresql
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from takeback_sandbox.databases import check_database
-from takeback_sandbox.databases.screening import screen
-from takeback_sandbox.databases.tokens import Dialect
+from takeback_sandbox.databases.refusals import parse_or_refuse
+from takeback_sandbox.databases.sql_lexer import Dialect
 from takeback_shared.errors import TakebackError
 from tests.sandbox.databases.support import only_postgresql, only_sqlite
 from tests.support.postgres import free_port
@@ -39,7 +39,7 @@ SQLITE = ["DETACH y", "CREATE TRIGGER t AFTER DELETE ON a BEGIN SELECT 1; END; C
 def test_refused_by_their_text(dialect, statements):
     for sql in statements:
         with pytest.raises(TakebackError) as raised:
-            screen(sql, dialect)
+            parse_or_refuse(sql, dialect)
         assert raised.value.reason == "SQL_REFUSED"
 
 

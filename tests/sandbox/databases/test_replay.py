@@ -5,7 +5,7 @@ from contextlib import closing
 import apsw
 import pytest
 
-from takeback_sandbox.databases.generated import is_fresh
+from takeback_sandbox.databases.generated_values import is_fresh
 from tests.plan.pilot import refused
 from tests.sandbox.databases.support import assigned, only_postgresql, only_sqlite
 

@@ -6,7 +6,7 @@ import pytest
 
 from takeback.sandbox.v1.workspace_pb2 import RunCheckRequest, RunToolRequest
 from takeback_sandbox.databases.commit import ReadyCommit
-from takeback_sandbox.files import locking
+from takeback_sandbox.host import locking
 from takeback_shared.errors import DeadlineExceededError, FailedPreconditionError
 from takeback_shared.ids import new_id
 from takeback_shared.rpc import channels
@@ -82,7 +82,7 @@ def test_a_commit_in_doubt_keeps_its_folder_until_the_database_can_tell(
                 bench.apply(*request)
         with refused("APPLY_IN_DOUBT"):
             later.apply()
-        monkeypatch.setattr(locking, "_PATIENCE_SECONDS", 0.1)
+        monkeypatch.setattr(locking, "_LOCK_WAIT_SECONDS", 0.1)
         with locking.locked(folder), refused("APPLY_IN_DOUBT"):
             bench.apply(*request)
     finally:

@@ -133,10 +133,10 @@ def test_a_lost_connection_costs_a_replay_and_never_half_a_commit(real, plan):
     cut()
     with pytest.raises(TakebackError, match="did not confirm"):
         pending.commit()
-    assert not was_committed(real.url, pending.ticket)
+    assert not was_committed(real.url, pending.commit_proof)
     # As after a power cut: the server still thinks that the client is there.
     abandoned = plan.prepare()
-    assert not was_committed(real.url, abandoned.ticket)
+    assert not was_committed(real.url, abandoned.commit_proof)
     abandoned.abort()
     assert not was_committed(real.url, str(2**40 + 7))
     plan.apply()
@@ -177,7 +177,7 @@ def test_a_role_needs_only_the_rights_of_its_own_statements(real, new_plan):
     assert "permission denied" in plan.fails("DELETE FROM items")
     pending = plan.prepare()
     pending.commit()
-    assert was_committed(real.url.replace("postgres@", f"{role}@"), pending.ticket)
+    assert was_committed(real.url.replace("postgres@", f"{role}@"), pending.commit_proof)
     assert real.rows("SELECT count(*) FROM inbox, mine") == [(2,)]
     assert not any(b"secret" in data for data in plan.files.values())
 
@@ -206,6 +206,6 @@ def test_a_transaction_that_the_server_has_not_ended_is_in_doubt(real, plan, mon
     plan.run("DELETE FROM items")
     pending = plan.prepare()
     with pytest.raises(TakebackError, match=r"Cannot tell yet .* in progress"):
-        was_committed(real.url, pending.ticket)
+        was_committed(real.url, pending.commit_proof)
     pending.commit()
-    assert was_committed(real.url, pending.ticket)
+    assert was_committed(real.url, pending.commit_proof)

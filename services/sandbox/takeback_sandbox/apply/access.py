@@ -8,6 +8,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+from takeback_sandbox.entries import FILE, FOLDER, Change, Entry, is_kind
+from takeback_sandbox.errors import reading
 from takeback_sandbox.files.attributes import (
     ACL_GROUP,
     ACL_MASK,
@@ -21,11 +23,10 @@ from takeback_sandbox.files.attributes import (
 )
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.writing import owner_for
-from takeback_sandbox.model import FILE, FOLDER, Change, Entry, is_kind, parent_of
-from takeback_sandbox.problems import path_failed
+from takeback_shared.paths import parent_of
 
 
-class _Legacy(NamedTuple):
+class _Inherited(NamedTuple):
     """What a folder hands down to all that is made in it."""
 
     default_acl: bytes
@@ -33,12 +34,12 @@ class _Legacy(NamedTuple):
     """Set if the folder has the setgid bit."""
 
 
-class _Legacies:
+class _Inheritance:
     def __init__(self, real: Folder) -> None:
         self._real = real
-        self._known: dict[bytes, _Legacy] = {}
+        self._known: dict[bytes, _Inherited] = {}
 
-    def of(self, folder: bytes) -> _Legacy:
+    def of(self, folder: bytes) -> _Inherited:
         """A folder that is yet to be made hands down what it will inherit."""
         nearest = folder
         while nearest not in self._known:
@@ -47,25 +48,25 @@ class _Legacies:
                 nearest = parent_of(nearest)
                 continue
             group = status.st_gid if status.st_mode & stat.S_ISGID else None
-            self._known[nearest] = _Legacy(read_attributes(self._real, nearest).get(DEFAULT_ACL, b""), group)
+            self._known[nearest] = _Inherited(read_attributes(self._real, nearest).get(DEFAULT_ACL, b""), group)
         self._known[folder] = self._known[nearest]
         return self._known[folder]
 
 
 def with_inherited_modes(writes: list[Change], real: Folder) -> list[Change]:
     """The same writes, with the modes that new paths get from a default ACL or a setgid folder."""
-    origins, legacies = _origins(writes), _Legacies(real)
+    origins = _origins(writes)
+    inheritance = _Inheritance(real)
     hands_down_group: dict[bytes, bool] = {}
     adjusted = []
     for path, old, new in sorted(writes, key=lambda write: write.path):
-        entry, parent = new, parent_of(path)
+        entry = new
+        parent = parent_of(path)
         if new is not None and not is_kind(old, new.kind) and path not in origins:
-            try:
-                legacy = legacies.of(parent)
-            except OSError as failure:
-                raise path_failed("read", parent, failure) from None
-            mode = _under_default_acl(new, legacy.default_acl) if legacy.default_acl else new.mode
-            if new.kind == FOLDER and hands_down_group.get(parent, legacy.group is not None):
+            with reading(parent):
+                inherited = inheritance.of(parent)
+            mode = _under_default_acl(new, inherited.default_acl) if inherited.default_acl else new.mode
+            if new.kind == FOLDER and hands_down_group.get(parent, inherited.group is not None):
                 mode |= stat.S_ISGID
             entry = new._replace(mode=mode)
         if entry is not None and entry.kind == FOLDER:
@@ -81,13 +82,13 @@ class Access:
         self._real = real
         self._staging = staging
         self._origins = _origins(writes)
-        self._legacies = _Legacies(real)
+        self._inheritance = _Inheritance(real)
         self._acl_of_staging: bytes | None = None
 
     def prepare(self, path: bytes) -> tuple[int, int] | None:
         """Has the staging folder hand down the ACL that the path's own folder would, and returns the owner to give."""
-        legacy = self._legacies.of(parent_of(path))
-        acl = b"" if path in self._origins else legacy.default_acl
+        inherited = self._inheritance.of(parent_of(path))
+        acl = b"" if path in self._origins else inherited.default_acl
         if acl != self._acl_of_staging:
             if acl:
                 os.setxattr(self._staging, DEFAULT_ACL, acl)
@@ -95,7 +96,7 @@ class Access:
                 remove_attribute(self._staging, DEFAULT_ACL)
             self._acl_of_staging = acl
         owner = owner_for(self._real, self._origins.get(path, path))
-        if owner is None and self._legacies.of(b"").group not in (None, legacy.group):
+        if owner is None and self._inheritance.of(b"").group not in (None, inherited.group):
             return -1, os.getegid()  # The staging folder would hand down the top folder's group.
         return owner
 

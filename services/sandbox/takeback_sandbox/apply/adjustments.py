@@ -15,11 +15,12 @@ import sqlalchemy as sa
 
 from takeback.sandbox.v1.transfer_pb2 import ReadAdjustmentsResponse
 from takeback.type.v1 import change_pb2
+from takeback_sandbox.entries import FILE, Change, Entry
+from takeback_sandbox.errors import path_failed
 from takeback_sandbox.files.folder import BLOCK_BYTES, Folder
-from takeback_sandbox.model import FILE, Change, Entry
-from takeback_sandbox.problems import path_failed
-from takeback_sandbox.strategy import Content
-from takeback_sandbox.tables import adjustments, applies
+from takeback_sandbox.sandbox import Content
+from takeback_sandbox.store.tables import adjustments, applies
+from takeback_sandbox.workspaces.messages import entry_message
 from takeback_shared.db.database import Database
 from takeback_shared.errors import NotFoundError
 from takeback_shared.faults import fault_point
@@ -74,7 +75,7 @@ def _parts(folders: Sequence[Adjusted], sent: Mapping[str, list[Change]]) -> Ite
     for folder in folders:
         for path, old, new in folder.changes:
             change = change_pb2.Change(
-                resource=folder.resource, path=path, old_entry=_message(old), new_entry=_message(new)
+                resource=folder.resource, path=path, old_entry=entry_message(old), new_entry=entry_message(new)
             )
             yield ReadAdjustmentsResponse(changes=[change])
     known = {entry.data for changes in sent.values() for _, *entries in changes for entry in entries if entry}
@@ -101,23 +102,14 @@ def _pieces(entry: Entry, file: BinaryIO) -> Iterator[ReadAdjustmentsResponse]:
 
 
 def _packed(parts: Iterator[ReadAdjustmentsResponse]) -> Iterator[ReadAdjustmentsResponse]:
-    message, size = ReadAdjustmentsResponse(), 0
+    message = ReadAdjustmentsResponse()
+    size = 0
     for part in parts:
         message.MergeFrom(part)
         size += part.ByteSize()
         if size >= BLOCK_BYTES:
             yield message
-            message, size = ReadAdjustmentsResponse(), 0
+            message = ReadAdjustmentsResponse()
+            size = 0
     if size:
         yield message
-
-
-def _message(entry: Entry | None) -> change_pb2.Entry | None:
-    if entry is None:
-        return None
-    message = change_pb2.Entry(kind=change_pb2.EntryKind.ValueType(entry.kind), mode=entry.mode, size=entry.size)
-    if entry.kind == FILE:
-        message.content_id = entry.data
-    else:
-        message.link_target = entry.data
-    return message

@@ -1,4 +1,4 @@
-"""Carries an Apply through its journal. Whatever stops it is left to the `Settler`."""
+"""Carries an Apply through its log. Whatever stops it is left to the `CrashRecovery`."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ from contextlib import ExitStack
 from takeback.sandbox.v1.transfer_pb2 import ApplyHeader, ApplyResponse
 from takeback.type.v1.workspace_pb2 import ApplyChoices, Receipt
 from takeback_sandbox.apply.adjustments import Adjustments
-from takeback_sandbox.apply.journal import Attempt, Journal, State
+from takeback_sandbox.apply.apply_log import ApplyLog, ApplyStage, Attempt
+from takeback_sandbox.apply.crash_recovery import CrashRecovery
+from takeback_sandbox.apply.in_doubt import InDoubtError
 from takeback_sandbox.apply.preparation import Preparation, Prepared
-from takeback_sandbox.apply.settling import InDoubtError, Settler
-from takeback_sandbox.machine import Machine
-from takeback_sandbox.model import ConflictError
-from takeback_sandbox.placement import Placement
-from takeback_sandbox.spool import Spool
-from takeback_sandbox.transfer import conflict_messages
-from takeback_sandbox.workspaces import Workspaces
+from takeback_sandbox.entries import ConflictError
+from takeback_sandbox.strategies.common.real_files import RealFiles
+from takeback_sandbox.workspaces.messages import conflict_messages
+from takeback_sandbox.workspaces.placement import Placement
+from takeback_sandbox.workspaces.registry import WorkspaceRegistry
+from takeback_sandbox.workspaces.spool import Spool
 from takeback_shared import clock
 from takeback_shared.db.idempotency import request_id_of
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
@@ -27,18 +28,18 @@ from takeback_shared.reasons import Reason
 class Applier:
     def __init__(
         self,
-        machine: Machine,
-        workspaces: Workspaces,
+        real_files: RealFiles,
+        workspaces: WorkspaceRegistry,
         placement: Placement,
-        journal: Journal,
-        settler: Settler,
+        apply_log: ApplyLog,
+        recovery: CrashRecovery,
         adjustments: Adjustments,
     ) -> None:
-        self._machine = machine
+        self._real_files = real_files
         self._workspaces = workspaces
         self._placement = placement
-        self._journal = journal
-        self._settler = settler
+        self._apply_log = apply_log
+        self._recovery = recovery
         self._adjustments = adjustments
 
     def apply(self, header: ApplyHeader, spool: Spool) -> ApplyResponse:
@@ -47,36 +48,36 @@ class Applier:
                 Reason.INVALID_STREAM, "An Apply names the checkpoint that was reviewed. Give its id."
             )
         apply_id = request_id_of(header) or new_id()
-        with self._settler.turn(apply_id):
+        with self._recovery.exclusively(apply_id):
             try:
                 return self._apply_once(apply_id, header, spool)
             except InDoubtError as doubt:
                 raise doubt.as_status() from None
 
     def _apply_once(self, apply_id: str, header: ApplyHeader, spool: Spool) -> ApplyResponse:
-        earlier = self._settler.recover(apply_id)
+        earlier = self._recovery.recover(apply_id)
         if earlier is None:
             return self._attempt(Receipt(apply_id=apply_id), header, spool)
-        if earlier.state is State.APPLIED:
+        if earlier.stage is ApplyStage.APPLIED:
             _check_repeat(earlier.receipt, header)
             return ApplyResponse(receipt=earlier.receipt)
-        if earlier.notes.withdrawn:
+        if earlier.recovery.withdrawn:
             raise FailedPreconditionError(
                 Reason.APPLY_WITHDRAWN, "This Apply was settled as not written. Apply again with a new request id."
             )
-        if earlier.clean_up_failure:  # A new attempt would take its place in the journal.
+        if earlier.clean_up_failure:  # A new attempt would take its place in the log.
             raise earlier.clean_up_failure
         return self._attempt(Receipt(apply_id=apply_id, warnings=earlier.receipt.warnings), header, spool)
 
     def _attempt(self, receipt: Receipt, header: ApplyHeader, spool: Spool) -> ApplyResponse:
-        with self._workspaces.hold(header.workspace) as sandboxes, ExitStack() as held:
-            changed = [member.source for name, member in sandboxes.members.items() if name in spool.changes]
-            paths = [source.path for source in changed if source.path]
+        with self._workspaces.hold(header.workspace) as workspace, ExitStack() as held:
+            changed = [member.resource for name, member in workspace.members.items() if name in spool.changes]
+            paths = [resource.path for resource in changed if resource.path]
             self._placement.refuse_claimed(header.workspace.workspace_id, paths)
-            self._settler.recover_in(paths, wait=False)
+            self._recovery.recover_in(paths, wait=False)
             attempt_id = new_id()
-            prepared = Preparation(self._machine, sandboxes, header, spool, held).prepare(attempt_id)
-            self._settler.refuse_in_doubt(paths, locked=True)
+            prepared = Preparation(self._real_files, workspace, header, spool, held).prepare(attempt_id)
+            self._recovery.refuse_in_doubt(paths, locked=True)
             if not prepared.can_be_written:
                 return ApplyResponse(
                     conflicts=conflict_messages(prepared.conflicts),
@@ -85,32 +86,37 @@ class Applier:
                     warnings=receipt.warnings,
                 )
             _describe(receipt, header, prepared, spool)
-            attempt = Attempt(receipt.apply_id, attempt_id, State.STAGED, prepared.notes(), receipt)
-            self._journal.begin(attempt, header.workspace.workspace_id)
+            attempt = Attempt(receipt.apply_id, attempt_id, ApplyStage.STAGED, prepared.recovery_record(), receipt)
+            self._apply_log.begin(attempt, header.workspace.workspace_id)
             try:
                 self._write(attempt, prepared, spool)
             except Exception as failure:
-                if prepared.database:
-                    prepared.database[1].abort()
-                # A failed write to the journal may have landed, so its word counts, and not this object's.
-                attempt = self._journal.find(attempt.apply_id) or attempt
-                if attempt.attempt_id != attempt_id:
+                if (response := self._recover_from(failure, attempt, prepared)) is None:
                     raise
-                self._settler.settle(attempt)
-                if isinstance(failure, ConflictError):
-                    conflicts = conflict_messages(prepared.conflicts)
-                    return ApplyResponse(conflicts=conflicts, warnings=attempt.receipt.warnings)
-                if attempt.state is not State.APPLIED:
-                    raise
-            else:
-                self._settler.settle(attempt)
+                return response
+            self._recovery.settle(attempt)
             return ApplyResponse(receipt=attempt.receipt)
+
+    def _recover_from(self, failure: Exception, attempt: Attempt, prepared: Prepared) -> ApplyResponse | None:
+        """Undoes or finishes an attempt that has just failed. None if the failure itself is the answer."""
+        if prepared.database:
+            prepared.database.pending.abort()
+        # A write to the log may have landed although it failed, so the log counts, and not the object in memory.
+        logged = self._apply_log.find(attempt.apply_id) or attempt
+        if logged.attempt_id != attempt.attempt_id:
+            return None
+        self._recovery.settle(logged)
+        if isinstance(failure, ConflictError):
+            return ApplyResponse(conflicts=conflict_messages(prepared.conflicts), warnings=logged.receipt.warnings)
+        if logged.stage is ApplyStage.APPLIED:
+            return ApplyResponse(receipt=logged.receipt)
+        return None
 
     def _write(self, attempt: Attempt, prepared: Prepared, spool: Spool) -> None:
         self._adjustments.store(attempt.attempt_id, prepared.adjusted, spool.changes)
-        for swap, content in prepared.swaps:
-            swap.stage(content)
-        self._journal.advance(attempt, State.SWAPPING)
+        for swap, merge in prepared.swaps:
+            swap.stage(merge)
+        self._apply_log.advance(attempt, ApplyStage.SWAPPING)
         for swap, merge in prepared.swaps:
             try:
                 swap.swap(merge.times)
@@ -119,13 +125,13 @@ class Applier:
                 raise
         attempt.receipt.apply_time.CopyFrom(clock.timestamp(clock.now()))
         if prepared.database or prepared.branches:
-            self._journal.advance(attempt, State.COMMITTING)
+            self._apply_log.advance(attempt, ApplyStage.COMMITTING)
             for branch in prepared.branches:
                 branch.create()
                 fault_point("sandbox.apply.branch")
             if prepared.database:
-                prepared.database[1].commit()
-        self._journal.advance(attempt, State.APPLIED)
+                prepared.database.pending.commit()
+        self._apply_log.advance(attempt, ApplyStage.APPLIED)
 
 
 def _describe(receipt: Receipt, header: ApplyHeader, prepared: Prepared, spool: Spool) -> None:
@@ -147,7 +153,8 @@ def _check_repeat(receipt: Receipt, header: ApplyHeader) -> None:
         raise InvalidArgumentError(
             Reason.REQUEST_ID_REUSED, "This request id applied another checkpoint. Send a new id."
         )
-    first, again = receipt.choices, header.options
+    first = receipt.choices
+    again = header.options
     if receipt.HasField("choices") and (first.branch, first.include_ignored) != (again.branch, again.include_ignored):
         raise InvalidArgumentError(
             Reason.REQUEST_ID_REUSED, "This request id applied with other options. Send a new id."

@@ -5,39 +5,49 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from takeback.sandbox.v1.transfer_pb2 import TARGET_CHANGES_NEEDED, TARGET_CHANGES_ON_REQUEST, ApplyHeader
-from takeback.type.v1.workspace_pb2 import STRATEGY_SNAPSHOT, Delivery
+from takeback.type.v1.workspace_pb2 import Delivery
 from takeback_sandbox.apply import safeguards
 from takeback_sandbox.apply.access import with_inherited_modes
 from takeback_sandbox.apply.adjustments import Adjusted, adjustments_of
-from takeback_sandbox.apply.branch import Branch, as_git_sees_them, check_branch_name, make_commit
-from takeback_sandbox.apply.notes import BranchNote, DatabaseNote, Notes
+from takeback_sandbox.apply.branch import Branch, check_branch_name
+from takeback_sandbox.apply.branch_commit import as_git_sees_them, make_commit
+from takeback_sandbox.apply.recovery_record import BranchRecord, DatabaseRecord, RecoveryRecord
 from takeback_sandbox.apply.swap import STAGING_PREFIX, Swap
+from takeback_sandbox.entries import Conflict, ConflictError
 from takeback_sandbox.files.folder import Folder
-from takeback_sandbox.files.locking import lock_real_folder
 from takeback_sandbox.files.merge import Merge, TargetChangesNeededError
 from takeback_sandbox.files.syncing import sync_changes
 from takeback_sandbox.files.writing import steps_for
-from takeback_sandbox.git.command import Git
-from takeback_sandbox.git.remote import Remote
-from takeback_sandbox.locations import check_folder
-from takeback_sandbox.machine import Machine
-from takeback_sandbox.model import Conflict, ConflictError
-from takeback_sandbox.spool import Spool
-from takeback_sandbox.strategy import Incoming, PendingCommit
-from takeback_sandbox.workspace import Member, Sandboxes
+from takeback_sandbox.host.git_command import Git
+from takeback_sandbox.sandbox import Incoming, PendingCommit
+from takeback_sandbox.strategies.common.real_files import RealFiles
+from takeback_sandbox.strategies.protocol import ApplyMethod
+from takeback_sandbox.workspaces.open_workspace import OpenWorkspace, WorkspaceResource
+from takeback_sandbox.workspaces.spool import Spool
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.reasons import Reason
 
 
+class PreparedSwap(NamedTuple):
+    swap: Swap
+    merge: Merge
+    """It has the content and the times of what is swapped in."""
+
+
+class PreparedCommit(NamedTuple):
+    resource_id: str
+    pending: PendingCommit
+
+
 @dataclass
 class Prepared:
-    swaps: list[tuple[Swap, Merge]] = field(default_factory=list)
-    """Each with its content."""
+    swaps: list[PreparedSwap] = field(default_factory=list)
     adjusted: list[Adjusted] = field(default_factory=list)
     branches: list[Branch] = field(default_factory=list)
-    database: tuple[Member, PendingCommit] | None = None
+    database: PreparedCommit | None = None
     deliveries: list[Delivery] = field(default_factory=list)
     conflicts: dict[str, list[Conflict]] = field(default_factory=dict)
     moved: list[str] = field(default_factory=list)
@@ -47,119 +57,127 @@ class Prepared:
     def can_be_written(self) -> bool:
         return not (self.conflicts or self.moved or self.needing_target_changes)
 
-    def notes(self) -> Notes:
-        notes = Notes(swaps=[swap.note() for swap, _ in self.swaps])
+    def recovery_record(self) -> RecoveryRecord:
+        record = RecoveryRecord(swaps=[each.swap.to_record() for each in self.swaps])
         for branch in self.branches:
-            resource_id = branch.source.resource.resource_id
-            notes.branches.append(BranchNote(resource_id, branch.name, branch.commit, str(branch.checkout)))
+            record.branches.append(
+                BranchRecord(branch.resource.resource_id, branch.name, branch.commit, str(branch.checkout))
+            )
         if self.database:
-            member, pending = self.database
-            notes.database = DatabaseNote(member.source.resource.resource_id, pending.ticket)
-        return notes
+            record.database = DatabaseRecord(self.database.resource_id, self.database.pending.commit_proof)
+        return record
 
 
 class Preparation:
     """Locks and transactions go on `held`, and last until the Apply has ended."""
 
     def __init__(
-        self, machine: Machine, sandboxes: Sandboxes, header: ApplyHeader, spool: Spool, held: ExitStack
+        self, real_files: RealFiles, workspace: OpenWorkspace, header: ApplyHeader, spool: Spool, held: ExitStack
     ) -> None:
-        self._machine = machine
-        self._sandboxes = sandboxes
+        self._real_files = real_files
+        self._workspace = workspace
         self._header = header
         self._spool = spool
         self._held = held
         self._prepared = Prepared()
+        self._tops: dict[str, Path] = {}
 
     def prepare(self, attempt_id: str) -> Prepared:
-        prepared, members = self._prepared, self._sandboxes.members
+        prepared = self._prepared
         self._check_combination()
         # One order for all Applies, so that none waits for another in a circle. The database comes last.
-        ordered = sorted(members.values(), key=lambda member: (member.source.is_database, member.source.location))
-        self._lock_folders(ordered)
-        folders = {member.source.name: self._real_files(member) for member in ordered if not member.source.is_database}
-        for member in ordered:
-            name = member.source.name
-            if prepared.moved or (member.source.is_database and not prepared.can_be_written):
+        members = sorted(
+            self._workspace.members.values(), key=lambda member: (member.resource.is_database, member.resource.location)
+        )
+        folders = [Path(member.resource.location) for member in members if member.resource.is_folder]
+        self._real_files.lock_for_apply(folders, self._changed_sqlite_files(), self._held)
+        for member in members:
+            if not member.resource.is_database:
+                self._find_real_files(member)
+        for member in members:
+            name = member.resource.name
+            if prepared.moved or (member.resource.is_database and not prepared.can_be_written):
                 break  # A replay takes locks, and can repeat an effect that no rollback undoes.
-            if changes := self._spool.changes.get(name):
-                delivery = Delivery(resource=name, change_count=len(changes))
-                try:
-                    if member.source.is_database:
-                        pending = self._sandboxes.databases[name].prepare_commit(changes, self._spool)
-                        self._held.callback(pending.abort)
-                        prepared.database = (member, pending)
-                    elif branch := self._branch_name(member):
-                        self._prepare_branch(member, folders[name], branch, self._written(delivery), delivery)
-                    elif member.strategy == STRATEGY_SNAPSHOT:
-                        sync_changes(folders[name], changes)
-                    else:
-                        self._prepare_swap(folders[name], attempt_id, self._written(delivery), delivery)
-                except ConflictError as failure:
-                    prepared.conflicts[name] = failure.conflicts
-                except TargetChangesNeededError:
-                    prepared.needing_target_changes.append(name)
-                prepared.deliveries.append(delivery)
+            if not self._spool.changes.get(name):
+                continue
+            delivery = Delivery(resource=name, change_count=len(self._spool.changes[name]))
+            try:
+                self._prepare_resource(member, attempt_id, delivery)
+            except ConflictError as failure:
+                prepared.conflicts[name] = failure.conflicts
+            except TargetChangesNeededError:
+                prepared.needing_target_changes.append(name)
+            prepared.deliveries.append(delivery)
         return prepared
 
-    def _written(self, delivery: Delivery) -> Incoming:
+    def _prepare_resource(self, member: WorkspaceResource, attempt_id: str, delivery: Delivery) -> None:
+        name = member.resource.name
+        match member.strategy.apply_method:
+            case ApplyMethod.COMMIT_STATEMENTS:
+                pending = self._workspace.databases[name].prepare_commit(self._spool.changes[name], self._spool)
+                self._held.callback(pending.abort)
+                self._prepared.database = PreparedCommit(member.resource.resource_id, pending)
+            case ApplyMethod.SYNC_FILES:
+                sync_changes(self._tops[name], self._spool.changes[name])
+            case ApplyMethod.MERGE_FILES:
+                if branch := self._branch_name(member):
+                    self._prepare_branch(member, self._tops[name], branch, self._incoming(delivery), delivery)
+                else:
+                    self._prepare_swap(self._tops[name], attempt_id, self._incoming(delivery), delivery)
+
+    def _incoming(self, delivery: Delivery) -> Incoming:
         delivery.left_out_count = self._spool.inside_git_counts[delivery.resource]
         if self._header.target_changes == TARGET_CHANGES_NEEDED:
             raise TargetChangesNeededError
         can_ask = self._header.target_changes == TARGET_CHANGES_ON_REQUEST
         return replace(self._spool.incoming(delivery.resource), can_ask_for_target_changes=can_ask)
 
-    def _branch_name(self, member: Member) -> str:
-        default = f"takeback/{self._sandboxes.plan_id}" if member.source.is_url else ""
-        return (self._header.options.branch or default) if member.source.is_git else ""
+    def _branch_name(self, member: WorkspaceResource) -> str:
+        """Empty unless the resource gets a branch."""
+        if member.resource.is_url:
+            return self._header.options.branch or f"takeback/{self._workspace.plan_id}"
+        return self._header.options.branch if member.resource.is_git else ""
 
     def _check_combination(self) -> None:
-        members = self._sandboxes.members
+        members = self._workspace.members
         for name in self._spool.changes:
-            self._sandboxes.named(name)
+            self._workspace.sandbox_of(name)
         changed = [members[name] for name in self._spool.changes]
-        databases = sum(member.source.is_database for member in changed)
-        problem = ""
-        if databases > 1:
-            problem = "it changes more than one database, and they cannot commit together. Use a plan for each"
-        elif databases and any(map(self._branch_name, changed)):
-            problem = (
+        databases = [member for member in changed if member.resource.is_database]
+        if len(databases) > 1:
+            raise _refused("it changes more than one database, and they cannot commit together. Use a plan for each")
+        if databases and any(map(self._branch_name, changed)):
+            raise _refused(
                 "a branch and a database cannot commit together. Apply to a checkout without --branch, or use two plans"
             )
-        elif self._header.options.branch:
+        if self._header.options.branch:
             check_branch_name(self._header.options.branch)
-            files = [member for member in changed or members.values() if not member.source.is_database]
-            if not files or any(not m.source.is_git or m.strategy == STRATEGY_SNAPSHOT for m in files):
-                problem = "only a git repository that is not worked on in place can take a branch. Leave out --branch"
-        if problem:
-            raise FailedPreconditionError(Reason.APPLY_REFUSED, f"Cannot apply: {problem}.")
+            with_files = [member for member in changed or members.values() if not member.resource.is_database]
+            if not with_files or not all(map(_can_take_a_branch, with_files)):
+                raise _refused(
+                    "only a git repository that is not worked on in place can take a branch. Leave out --branch"
+                )
 
     def _changed_sqlite_files(self) -> list[Path]:
-        sources = (self._sandboxes.members[name].source for name in self._spool.changes)
-        return [source.path for source in sources if source.is_database and source.path]
+        resources = [self._workspace.members[name].resource for name in self._spool.changes]
+        return [resource.path for resource in resources if resource.is_database and resource.path]
 
-    def _lock_folders(self, ordered: list[Member]) -> None:
-        folders = [Path(member.source.location) for member in ordered if member.source.is_folder]
-        self._held.enter_context(self._machine.sqlite_guard.using(folders, self._changed_sqlite_files()))
-        for folder in folders:
-            check_folder(folder)
-            lock_real_folder(folder, self._held)
+    def _expected_state(self, member: WorkspaceResource) -> str:
+        """Empty if the caller expects none, or if Apply merges with nothing that could have moved on."""
+        if member.strategy.apply_method is not ApplyMethod.MERGE_FILES:
+            return ""
+        return self._header.options.expected_states.get(member.resource.name, "")
 
-    def _expected_state(self, member: Member) -> str:
-        in_place = member.strategy == STRATEGY_SNAPSHOT
-        return "" if in_place else self._header.options.expected_states.get(member.source.name, "")
-
-    def _real_files(self, member: Member) -> Path:
-        """Returns where a resource's files are, and notes whether they have moved on."""
-        source, expected = member.source, self._expected_state(member).partition("@")[0]
-        real = Path(source.location)
-        if source.is_url or expected:
-            shelf = self._held.enter_context(self._machine.cache.shelf(source.location, source.scope(member.strategy)))
-            if source.is_url:
-                real = Remote(source.location).update(shelf.folder / "checkout", self._machine)
-            if expected and shelf.survey(real).state() != expected:
-                self._prepared.moved.append(source.name)
-        return real
+    def _find_real_files(self, member: WorkspaceResource) -> None:
+        """Notes where a resource's files are, and whether they have moved on."""
+        resource = member.resource
+        expected_files, _, _ = self._expected_state(member).partition("@")
+        top = Path(resource.location)
+        if resource.is_url or expected_files:
+            top, cache = self._held.enter_context(self._real_files.fetched(resource, member.scope))
+            if expected_files and cache.scan_source(top).state() != expected_files:
+                self._prepared.moved.append(resource.name)
+        self._tops[resource.name] = top
 
     def _prepare_swap(self, top: Path, attempt_id: str, incoming: Incoming, delivery: Delivery) -> None:
         with Folder(top) as real:
@@ -167,36 +185,50 @@ class Preparation:
                 raise ConflictError(conflicts)
             merge = Merge(incoming, real)
             writes = [write for write in map(safeguards.without_new_setuid, merge.writes) if write.old != write.new]
-            member = self._sandboxes.members[delivery.resource]
-            if conflicts := safeguards.excluded_paths(writes, member.source.scope(member.strategy)):
+            member = self._workspace.members[delivery.resource]
+            if conflicts := safeguards.excluded_paths(writes, member.scope):
                 raise ConflictError(conflicts)
-            twice = safeguards.also_changed_by_sql(writes, top, self._changed_sqlite_files())
-            if conflicts := merge.conflicts + (twice or safeguards.live_sqlite_files(writes, real)):
+            in_databases = safeguards.also_changed_by_sql(writes, top, self._changed_sqlite_files())
+            if not in_databases:
+                in_databases = safeguards.live_sqlite_files(writes, real)
+            if conflicts := merge.conflicts + in_databases:
                 raise ConflictError(conflicts)
             safeguards.refuse_other_mounts(writes, top)
             writes = with_inherited_modes(writes, real)
             steps = steps_for(writes, real)
         delivery.change_count = len(writes)
         if steps:
-            self._prepared.swaps.append((Swap(delivery.resource, top, STAGING_PREFIX + attempt_id, steps), merge))
+            swap = Swap(delivery.resource, top, STAGING_PREFIX + attempt_id, steps)
+            self._prepared.swaps.append(PreparedSwap(swap, merge))
         if adjustments := adjustments_of(self._spool.changes.get(delivery.resource, []), writes):
             self._prepared.adjusted.append(Adjusted(delivery.resource, top, adjustments, merge))
 
     def _prepare_branch(
-        self, member: Member, checkout: Path, name: str, incoming: Incoming, delivery: Delivery
+        self, member: WorkspaceResource, checkout: Path, name: str, incoming: Incoming, delivery: Delivery
     ) -> None:
         head = Git(checkout).commit_at("HEAD")
         _, has_head, expected_head = self._expected_state(member).partition("@")
         if has_head and head != expected_head:  # A commit need not change a working file.
-            self._prepared.moved.append(member.source.name)
+            self._prepared.moved.append(member.resource.name)
             return
-        header, to_push = self._header, member.source.is_url
-        message = header.options.commit_message or f"Apply plan {self._sandboxes.plan_id}"
+        header = self._header
+        to_push = member.resource.is_url
+        message = header.options.commit_message or f"Apply plan {self._workspace.plan_id}"
         commit = make_commit(checkout, head, incoming, message, header.checkpoint_id, to_push)
-        branch = Branch(member.source, name, commit, checkout)
-        if (tip := branch.tip()) not in ("", commit):
+        branch = Branch(member.resource, name, commit, checkout)
+        tip = branch.tip()
+        if tip not in ("", commit):
             raise ConflictError([Conflict(b"", f"already has a branch {name}; name another with --branch")])
         if not tip:
             self._prepared.branches.append(branch)
-        delivery.branch, delivery.commit = name, commit
+        delivery.branch = name
+        delivery.commit = commit
         delivery.change_count = len(as_git_sees_them(incoming.changes))
+
+
+def _can_take_a_branch(member: WorkspaceResource) -> bool:
+    return member.resource.is_git and member.strategy.apply_method is ApplyMethod.MERGE_FILES
+
+
+def _refused(problem: str) -> FailedPreconditionError:
+    return FailedPreconditionError(Reason.APPLY_REFUSED, f"Cannot apply: {problem}.")

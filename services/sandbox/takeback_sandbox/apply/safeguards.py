@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import stat
 from pathlib import Path
 
+from takeback_sandbox.entries import FILE, FOLDER, Change, Conflict, Scope, is_kind
+from takeback_sandbox.errors import OTHER_MOUNT_REMEDY, path_failed, reading
 from takeback_sandbox.files.folder import Folder, is_absent
-from takeback_sandbox.files.walk import Scope
-from takeback_sandbox.model import FILE, FOLDER, Change, Conflict, is_kind
-from takeback_sandbox.mounts import mount_points_in
-from takeback_sandbox.problems import OTHER_MOUNT_REMEDY, path_failed
+from takeback_sandbox.host.mount_points import mount_points_in
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.paths import path_in_message
 from takeback_shared.reasons import Reason
 from takeback_shared.writable import git_folders_of, setid_bits_left_out
 
+_TOO_LONG_FOR_A_LOG = 245
 _SQLITE_SIDE_FILES = (b"-wal", b"-shm", b"-journal")
 
 
@@ -22,10 +23,8 @@ def inside_existing_git(changes: list[Change], real: Folder) -> list[Conflict]:
     """A hook or a setting there would run as the user. The preview leaves out each `.git` that the plan's base has."""
     conflicts = []
     for folder in sorted({folder for change in changes for folder in git_folders_of(change.path)}):
-        try:
+        with reading(folder):
             exists = real.stat(folder) is not None
-        except OSError as failure:
-            raise path_failed("read", folder, failure) from None
         if exists:
             conflicts.append(Conflict(folder, "belongs to a repository that was made since the plan began"))
     return conflicts
@@ -84,11 +83,19 @@ def live_sqlite_files(writes: list[Change], real: Folder) -> list[Conflict]:
     conflicts = []
     for path, old, _ in writes:
         main = next((path.removesuffix(end) for end in _SQLITE_SIDE_FILES if path.endswith(end)), path)
-        if (main != path or is_kind(old, FILE)) and len(main.rpartition(b"/")[2]) < 245:
-            has_log = real.stat(main + b"-wal") or ((journal := real.stat(main + b"-journal")) and journal.st_size)
-            if has_log and _is_sqlite(real, main):
-                conflicts.append(Conflict(path, "belongs to a SQLite database with a live log; close its programs"))
+        may_be_in_use = main != path or is_kind(old, FILE)
+        if may_be_in_use and _has_live_log(real, main) and _is_sqlite(real, main):
+            conflicts.append(Conflict(path, "belongs to a SQLite database with a live log; close its programs"))
     return conflicts
+
+
+def _has_live_log(real: Folder, database: bytes) -> bool:
+    if len(os.path.basename(database)) >= _TOO_LONG_FOR_A_LOG:
+        return False
+    if real.stat(database + b"-wal") is not None:
+        return True
+    journal = real.stat(database + b"-journal")
+    return journal is not None and journal.st_size > 0
 
 
 def _is_sqlite(real: Folder, path: bytes) -> bool:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from takeback_sandbox.databases.engine import Database, Limits
-from takeback_sandbox.databases.sandbox import JournalSandbox
-from takeback_sandbox.strategy import DatabaseSandbox
+from takeback_sandbox.databases.engine import DatabaseEngine, Limits
+from takeback_sandbox.databases.sandbox import StatementLogSandbox
+from takeback_sandbox.sandbox import DatabaseSandbox
 
 __all__ = ["Limits", "check_database", "open_database_sandbox", "was_committed"]
 
@@ -19,18 +19,18 @@ def check_database(location: str) -> None:
 
 
 def open_database_sandbox(
-    location: str, folder: Path, tickets: Path, limits: Limits = _DEFAULT_LIMITS
+    location: str, folder: Path, commit_proofs: Path, limits: Limits = _DEFAULT_LIMITS
 ) -> DatabaseSandbox:
-    """Makes a sandbox in an empty folder, or reopens it. `tickets` outlives it, for SQLite's proofs of commits."""
-    return JournalSandbox(_engine(location)(location, folder, tickets, limits), folder, limits)
+    """Makes a sandbox in an empty folder, or reopens it. `commit_proofs` is a folder that outlives it."""
+    return StatementLogSandbox(_engine(location)(location, folder, commit_proofs, limits), folder, limits)
 
 
-def was_committed(location: str, ticket: str) -> bool:
+def was_committed(location: str, commit_proof: str) -> bool:
     """Tells what became of a `PendingCommit`, or raises if it cannot yet."""
-    return _engine(location).was_committed(location, ticket)
+    return _engine(location).was_committed(location, commit_proof)
 
 
-def _engine(location: str) -> type[Database]:
+def _engine(location: str) -> type[DatabaseEngine]:
     # The drivers take a while to import, and most plans need neither.
     if location.startswith("sqlite:"):
         from takeback_sandbox.databases.sqlite.database import SqliteDatabase

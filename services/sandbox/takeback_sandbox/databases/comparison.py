@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from takeback.type.v1.statement_pb2 import Cell, ColumnChange, RowChange, Statement, TableChange
 from takeback_sandbox.databases.engine import Observation, TableRows, Values
-from takeback_sandbox.databases.generated import Ledger, is_fresh
+from takeback_sandbox.databases.generated_values import GeneratedValues, is_fresh
 from takeback_sandbox.databases.output import brief, count
 
 
-def difference(entry: Statement, seen: Observation, ledger: Ledger, position: int) -> str | None:
-    """The first difference, as a phrase that follows the statement. The ledger learns the live values."""
+def difference(entry: Statement, seen: Observation, generated_values: GeneratedValues, position: int) -> str | None:
+    """The first difference, as a phrase that follows the statement. `generated_values` learns the live values."""
     schema_lines = seen.schema.lines
     # Release 0.1.0 recorded nothing that went with a table, so there is nothing to hold its statements to.
     if seen.schema.dropped_with_parent.isdisjoint(entry.schema_changes):
@@ -24,11 +24,11 @@ def difference(entry: Statement, seen: Observation, ledger: Ledger, position: in
             return f"would no longer have {brief(min(missing), 200)}"
     if problem := _shape_difference(entry.tables, seen.tables):
         return problem
-    if problem := _column_difference(entry.columns, seen.columns, ledger):
+    if problem := _column_difference(entry.columns, seen.columns, generated_values):
         return problem
-    ledger.learn_schema(position, seen.schema)
+    generated_values.learn_schema(position, seen.schema)
     sides = [
-        _Side(recorded, found, is_new, ledger, position)
+        _RowMatcher(recorded, found, is_new, generated_values, position)
         for is_new in (False, True)
         for recorded, found in zip(entry.tables, seen.tables, strict=True)
     ]
@@ -38,14 +38,16 @@ def difference(entry: Statement, seen: Observation, ledger: Ledger, position: in
     return next((side.problem() for side in sides if side.waiting), None)
 
 
-def _column_difference(recorded: Sequence[ColumnChange], found: Sequence[ColumnChange], ledger: Ledger) -> str | None:
+def _column_difference(
+    recorded: Sequence[ColumnChange], found: Sequence[ColumnChange], generated_values: GeneratedValues
+) -> str | None:
     if not recorded:  # Release 0.1.0 recorded none, so there is nothing to hold its statements to.
         return None
     reviewed = {(change.table, change.column): change for change in recorded}
     for change in found:
         place = f"{change.table}.{change.column}"
         # Until the commit nobody else can write to a column that the plan added.
-        if place in ledger.added_columns:
+        if place in generated_values.added_columns:
             continue
         was = reviewed.get((change.table, change.column), ColumnChange())
         verb = "lose" if change.dropped else "change"
@@ -59,7 +61,8 @@ def _column_difference(recorded: Sequence[ColumnChange], found: Sequence[ColumnC
 
 
 def _shape_difference(recorded: Sequence[TableChange], found: Sequence[TableRows]) -> str | None:
-    before, now = Counter[str](), Counter[str]()
+    before = Counter[str]()
+    now = Counter[str]()
     for change in recorded:
         before[change.table] += len(change.rows) + change.unlisted_row_count
     for table in found:
@@ -81,11 +84,16 @@ def _shape_difference(recorded: Sequence[TableChange], found: Sequence[TableRows
     return None
 
 
-class _Side:
+class _RowMatcher:
     """One table's rows as they were before the statement, or after it. Their order plays no part."""
 
-    def __init__(self, recorded: TableChange, found: TableRows, is_new: bool, ledger: Ledger, position: int) -> None:
-        self._table, self._is_new, self._ledger, self._position = found, is_new, ledger, position
+    def __init__(
+        self, recorded: TableChange, found: TableRows, is_new: bool, generated_values: GeneratedValues, position: int
+    ) -> None:
+        self._table = found
+        self._is_new = is_new
+        self._generated_values = generated_values
+        self._position = position
         rows = (row.new_row if is_new else row.old_row for row in recorded.rows if _has_side(row, is_new))
         self.waiting: deque[list[Cell]] = deque(list(row.cells) for row in rows)
         loose = {
@@ -96,8 +104,9 @@ class _Side:
         }
         self._firm = [index for index in range(len(found.columns)) if index not in loose]
         self._candidates: defaultdict[Values, deque[Values]] = defaultdict(deque)
-        for row in found.rows:
-            if (values := row[is_new]) is not None:
+        for old, new in found.rows:
+            values = new if is_new else old
+            if values is not None:
                 self._candidates[tuple(values[index] for index in self._firm)].append(values)
 
     def advance(self) -> int:
@@ -112,23 +121,25 @@ class _Side:
             candidates.remove(match)
             for column, cell, live in zip(self._table.columns, self.waiting.popleft(), match, strict=True):
                 if cell.assigned_at_apply and live is not None:
-                    self._ledger.learn(self._position, f"{self._table.name}.{column.name}", cell, live)
+                    self._generated_values.learn(self._position, f"{self._table.name}.{column.name}", cell, live)
             paired += 1
         return paired
 
     def problem(self) -> str:
-        cells, columns = self.waiting[0], self._table.columns
+        cells = self.waiting[0]
+        columns = self._table.columns
         start = f"would now {'write' if self._is_new else 'change'} other rows of {brief(self._table.name)}"
         others = [values for candidates in self._candidates.values() for values in candidates]
         nearest = min(others, key=lambda values: len(self._misfits(cells, values)))
         index = self._misfits(cells, nearest)[0]
-        found, expected = _show(nearest[index]), _show(self._expected(cells[index]))
+        found = _show(nearest[index])
+        expected = _show(self._expected(cells[index]))
         advice = "; look a generated key up with a subquery" if cells[index].source else ""
         return f"{start} ({brief(columns[index].name)} is {found}, not {expected}{advice})"
 
     def _expected(self, cell: Cell) -> str | None:
         if cell.source:
-            return self._ledger.live_key(cell)
+            return self._generated_values.live_key(cell)
         return cell.text if cell.HasField("text") else None
 
     def _misfits(self, cells: list[Cell], values: Values) -> list[int]:
@@ -136,7 +147,7 @@ class _Side:
         return [index for index, cell in enumerate(cells) if not self._fits(cell, values[index], own)]
 
     def _fits(self, cell: Cell, live: str | None, own: dict[str, str | None]) -> bool:
-        """`own` is what the same row generated, which the ledger learns only once the row has its match."""
+        """`own` is what the same row generated, which `generated_values` learns only once the row has its match."""
         if not cell.assigned_at_apply:
             return live == self._expected(cell)
         if live is None:
@@ -144,8 +155,8 @@ class _Side:
         if is_fresh(cell):
             return True
         if cell.source:
-            return live == (self._ledger.live_key(cell) or own.get(cell.text))
-        return self._ledger.is_copy(cell, live, own)
+            return live == (self._generated_values.live_key(cell) or own.get(cell.text))
+        return self._generated_values.is_copy(cell, live, own)
 
 
 def _has_side(row: RowChange, is_new: bool) -> bool:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from takeback.type.v1.statement_pb2 import ColumnChange
-from takeback_sandbox.databases.output import Result
+from takeback_sandbox.databases.output import ReturnedRows
 from takeback_sandbox.databases.schema import SchemaChange
-from takeback_sandbox.databases.tokens import Dialect, Sql
+from takeback_sandbox.databases.sql_lexer import Dialect, Sql
 from takeback_shared.errors import ResourceExhaustedError
 from takeback_shared.reasons import Reason
 
@@ -91,7 +91,7 @@ class TableRows:
 class Observation:
     """What one statement returned and did."""
 
-    result: Result
+    result: ReturnedRows
     tables: list[TableRows] = field(default_factory=list)
     schema: SchemaChange = field(default_factory=SchemaChange)
     columns: list[ColumnChange] = field(default_factory=list)
@@ -107,7 +107,7 @@ class Observation:
         return bool(self.tables or self.schema.lines or self.columns or self.notes)
 
 
-class Reach(NamedTuple):
+class StatementCapabilities(NamedTuple):
     """What a statement can get at, whether or not it does on the present data."""
 
     side_effects: list[str]
@@ -121,13 +121,13 @@ class Transaction(Protocol):
     def control(self, command: str) -> None:
         """Makes, releases or rolls back to a savepoint."""
 
-    def reach(self, sql: Sql) -> Reach:
+    def capabilities(self, sql: Sql) -> StatementCapabilities:
         """Raises SQL_REFUSED if that includes the server's files."""
 
     def execute(self, sql: Sql, savepoint: str, timeout: float, once: bool) -> Observation:
         """Runs a statement just after `savepoint`. Unless `once`, it may roll back to there and run it again."""
 
-    def query(self, sql: Sql, timeout: float) -> Result:
+    def query(self, sql: Sql, timeout: float) -> ReturnedRows:
         """Runs a statement without looking at what it changes."""
 
     def blocks_others(self) -> bool: ...
@@ -135,8 +135,8 @@ class Transaction(Protocol):
     def check_deferred(self, savepoint: str) -> Observation:
         """Makes the checks that COMMIT would make, and returns what they changed."""
 
-    def ticket(self) -> str:
-        """What `Database.was_committed` needs."""
+    def commit_proof(self) -> str:
+        """What `DatabaseEngine.was_committed` needs."""
 
     def commit(self) -> None: ...
 
@@ -144,21 +144,21 @@ class Transaction(Protocol):
         """Rolls back, unless it has committed."""
 
 
-class Database(Protocol):
+class DatabaseEngine(Protocol):
     """Its methods raise RESOURCE_UNREACHABLE. A transaction ends its statement when `stop` is set."""
 
     dialect: Dialect
-    in_place: bool
+    uses_real_database: bool
     """Whether a sandbox's transaction is on the real database, where it must not linger."""
 
-    def __init__(self, location: str, folder: Path, tickets: Path, limits: Limits) -> None:
+    def __init__(self, location: str, folder: Path, commit_proofs: Path, limits: Limits) -> None:
         """Sets up in a sandbox's folder, or picks up what is there."""
 
     @staticmethod
     def check(location: str) -> None: ...
 
     @staticmethod
-    def was_committed(location: str, ticket: str) -> bool: ...
+    def was_committed(location: str, proof: str) -> bool: ...
 
     def begin(self, stop: threading.Event) -> Transaction:
         """A sandbox's transaction, which is never committed."""

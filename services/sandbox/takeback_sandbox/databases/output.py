@@ -18,7 +18,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 @dataclass
-class Result:
+class ReturnedRows:
     columns: Sequence[str] = ()
     rows: list[list[str | None]] = field(default_factory=list)
     row_count: int = 0
@@ -36,13 +36,15 @@ class Result:
         if self.is_full:
             self.truncated = True
             return
-        row = []
+        row: list[str | None] = []
         for value in values:
             room = max(20, min(_MAX_CELL, MAX_BYTES - self._size))
-            cut = value is not None and len(value) > room
-            row.append(f"{value[:room]}…" if value and cut else value)
-            self.truncated |= cut
-            self._size += max(len(one_line(row[-1] or "").encode()), _MAX_PADDING) + 3
+            if value is not None and len(value) > room:
+                row.append(f"{value[:room]}…")
+                self.truncated = True
+            else:
+                row.append(value)
+            self._size += max(len(escape_controls(row[-1] or "").encode()), _MAX_PADDING) + 3
         self.rows.append(row)
 
     def add_notice(self, text: str) -> None:
@@ -54,13 +56,13 @@ class Result:
         return QueryResult(columns=self.columns, rows=rows, truncated=self.row_count > len(rows))
 
 
-def one_line(text: str) -> str:
+def escape_controls(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def brief(text: str, length: int = 80) -> str:
     """Text from a statement or a row, fit for a message."""
-    text = one_line(" ".join(text[: length * 4].split()))
+    text = escape_controls(" ".join(text[: length * 4].split()))
     return text if len(text) <= length else f"{text[:length]}…"
 
 
@@ -68,7 +70,7 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def render(result: Result, effect: Statement, hints: Sequence[str]) -> bytes:
+def render(result: ReturnedRows, effect: Statement, hints: Sequence[str]) -> bytes:
     """The `sql` tool's output: notices, the rows returned, then what changed."""
     lines = list(result.notices)
     if result.columns:
@@ -76,14 +78,15 @@ def render(result: Result, effect: Statement, hints: Sequence[str]) -> bytes:
     columns = map(describe_column, effect.columns)
     if changes := [*effect.schema_changes, *columns, *map(_summary, effect.tables), *effect.notes]:
         lines += [brief(line, 300) for line in changes[:_MAX_LINES]]
-        lines += [f"… and {count(len(changes) - _MAX_LINES, 'more change')}"] * (len(changes) > _MAX_LINES)
+        if len(changes) > _MAX_LINES:
+            lines.append(f"… and {count(len(changes) - _MAX_LINES, 'more change')}")
     elif not result.columns and not effect.side_effects:
         lines.append("Nothing changed.")
     return "\n".join([*lines, *hints, ""]).encode()
 
 
-def _table(result: Result) -> list[str]:
-    cells = [["NULL" if value is None else one_line(value) for value in row] for row in result.rows]
+def _table(result: ReturnedRows) -> list[str]:
+    cells = [["NULL" if value is None else escape_controls(value) for value in row] for row in result.rows]
     cells.insert(0, [brief(name) for name in result.columns])
     widths = [min(max(map(len, column)), _MAX_PADDING) for column in zip(*cells, strict=True)]
     lines = [" | ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

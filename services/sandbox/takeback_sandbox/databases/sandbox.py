@@ -1,38 +1,43 @@
-"""The `transaction_rollback` strategy: a database seen as the files of its journal."""
+"""A database's sandbox, seen by checkpoints as the files of its journal."""
 
 from __future__ import annotations
 
 import io
 import secrets
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
 
 from takeback.sandbox.v1.workspace_pb2 import RunCheckResponse, RunToolResponse
 from takeback_sandbox.databases import commit
-from takeback_sandbox.databases.engine import Database, Limits
-from takeback_sandbox.databases.journal import Journal, decode, name_at, position_of
-from takeback_sandbox.databases.runner import Runner
-from takeback_sandbox.model import Change, Conflict, ConflictError, Entry, Listed, Listing
-from takeback_sandbox.problems import workspace_changed
-from takeback_sandbox.strategy import Capture, Content, Incoming, PendingCommit, PreparedMerge
+from takeback_sandbox.databases.engine import DatabaseEngine, Limits
+from takeback_sandbox.databases.runner import StatementRunner
+from takeback_sandbox.databases.statement_log import StatementLog, decode, name_at, position_of
+from takeback_sandbox.entries import Change, Conflict, ConflictError, Entry, Listed, Listing
+from takeback_sandbox.errors import workspace_changed
+from takeback_sandbox.sandbox import Capture, Content, Incoming, PendingCommit, PreparedMerge
 
 
-class JournalSandbox:
-    def __init__(self, database: Database, folder: Path, limits: Limits) -> None:
-        self._database, self._limits = database, limits
-        self._journal = Journal(folder / "journal")
-        self._runner = Runner(database, self._journal, limits)
+class StatementLogSandbox:
+    def __init__(self, database: DatabaseEngine, folder: Path, limits: Limits) -> None:
+        self._database = database
+        self._limits = limits
+        self._statement_log = StatementLog(folder / "journal")
+        self._runner = StatementRunner(database, self._statement_log, limits)
         self._states: dict[str, list[Entry]] = {}
         """The journal's entries at each token that a caller may still present, oldest first."""
 
     def is_intact(self) -> bool:
-        return (self._journal.path(len(self._journal)) if self._journal else self._journal.folder).exists()
+        return (
+            self._statement_log.path(len(self._statement_log)) if self._statement_log else self._statement_log.folder
+        ).exists()
 
     def capture(self, since: str, thorough: bool) -> Capture:
         known = since in self._states
-        while known and (oldest := next(iter(self._states))) != since:
-            del self._states[oldest]
+        if known:
+            for older in list(takewhile(lambda token: token != since, self._states)):
+                del self._states[older]
         token = self._token()
         return Capture(token, self.entries(token, since if known else ""), incremental=known)
 
@@ -40,15 +45,16 @@ class JournalSandbox:
         self._require_present(token)
         if since and since not in self._states:
             raise workspace_changed()
-        old, new = self._states.get(since, []), self._journal.entries
+        old = self._states.get(since, [])
+        new = self._statement_log.entries
         changed = [Listed(name_at(at + 1), entry) for at, entry in enumerate(new) if old[at : at + 1] != [entry]]
         return changed + [Listed(name_at(at + 1), None) for at in range(len(new), len(old))]
 
     def read(self, path: bytes) -> tuple[Entry, BinaryIO]:
         position = int(path[:8]) if path[:8].isdigit() else 0
-        if not 0 < position <= len(self._journal) or path != name_at(position):
+        if not 0 < position <= len(self._statement_log) or path != name_at(position):
             raise workspace_changed()
-        return self._journal.entries[position - 1], io.BytesIO(self._journal.read(position))
+        return self._statement_log.entries[position - 1], io.BytesIO(self._statement_log.read(position))
 
     def prepare_restore(self, token: str, incoming: Incoming) -> Callable[[], str]:
         self._require_present(token)
@@ -90,7 +96,7 @@ class JournalSandbox:
                     [Conflict(change.path, "cannot be applied: a journal applies whole, from its start")]
                 )
             entries.append(decode(change.path, _read(content, change.new)))
-        self._runner.let_go()  # Otherwise the replay would wait for this sandbox's own locks.
+        self._runner.close_transaction()  # Otherwise the replay would wait for this sandbox's own locks.
         self._runner.stop.clear()
         try:
             return commit.prepare(self._database, entries, self._limits, self._runner.stop)
@@ -102,30 +108,34 @@ class JournalSandbox:
 
     def close(self) -> None:
         self.interrupt()
-        self._runner.let_go()
+        self._runner.close_transaction()
 
     def _token(self) -> str:
         latest = next(reversed(self._states), "")
-        if self._states.get(latest) != self._journal.entries:
+        if self._states.get(latest) != self._statement_log.entries:
             latest = secrets.token_hex(16)
-            self._states[latest] = list(self._journal.entries)
+            self._states[latest] = list(self._statement_log.entries)
         return latest
 
     def _require_present(self, token: str) -> None:
-        if self._states.get(token) != self._journal.entries:
+        if self._states.get(token) != self._statement_log.entries:
             raise workspace_changed()
 
     def _entry_at(self, path: bytes) -> Entry | None:
         position = position_of(path)
-        return self._journal.entries[position - 1] if 0 < position <= len(self._journal) else None
+        return self._statement_log.entries[position - 1] if 0 < position <= len(self._statement_log) else None
 
     def _prepare_rewrite(self, changes: list[Change], content: Content) -> Callable[[], None] | None:
         """What makes these changes to the journal, or None if they would leave a gap in it."""
         if not changes:
             return lambda: None
         changed = {position_of(change.path): change.new for change in changes}
-        keep = min(min(changed) - 1, len(self._journal))
-        added = {at: self._journal.read(at) for at in range(keep + 1, len(self._journal) + 1) if at not in changed}
+        keep = min(min(changed) - 1, len(self._statement_log))
+        added = {
+            at: self._statement_log.read(at)
+            for at in range(keep + 1, len(self._statement_log) + 1)
+            if at not in changed
+        }
         added |= {at: _read(content, entry) for at, entry in changed.items() if entry}
         if keep < 0 or sorted(added) != list(range(keep + 1, keep + 1 + len(added))):
             return None
@@ -133,7 +143,7 @@ class JournalSandbox:
         def write() -> None:
             # Nothing is replayed here, so that a rollback works whatever has become of the real database.
             self._runner.rewind(keep)
-            self._journal.rewrite(keep, added)
+            self._statement_log.rewrite(keep, added)
 
         return write
 

@@ -50,7 +50,8 @@ def describe(before: Mapping[str, SchemaObject], after: Mapping[str, SchemaObjec
         old = before.get(identity)
         detail = f" {new.detail}" if new.detail else ""
         if old is None:
-            change.lines.append(f"{'added' if new.kind in _PARTS else 'created'} {new.kind} {new.name}{detail}")
+            verb = "added" if new.kind in _PARTS else "created"
+            change.lines.append(f"{verb} {new.kind} {new.name}{detail}")
             if new.kind == "column" and (new.parent in before or new.parent not in after):
                 change.added_columns.add(new.name)
             continue
@@ -59,5 +60,6 @@ def describe(before: Mapping[str, SchemaObject], after: Mapping[str, SchemaObjec
             if new.kind in ("schema", "table", "column"):
                 change.renames.append((old.name, new.name))
         if old.fingerprint != new.fingerprint:
-            change.lines.append(f"changed {new.kind} {new.name}{detail and ' to' + detail}")
+            to_what = f" to {new.detail}" if new.detail else ""
+            change.lines.append(f"changed {new.kind} {new.name}{to_what}")
     return change

@@ -1,1 +1,1 @@
-"""The engine that the four file strategies share."""
+"""Sandboxes of files: their index, their writes and merges, and what a step does to them."""

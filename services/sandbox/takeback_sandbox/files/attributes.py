@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from takeback_sandbox.errors import reading
 from takeback_sandbox.files.folder import Folder, is_absent
-from takeback_sandbox.problems import reading
 
 ACCESS_ACL = b"system.posix_acl_access"
 DEFAULT_ACL = b"system.posix_acl_default"

@@ -8,11 +8,11 @@ import stat
 import time
 from collections.abc import Collection, Mapping
 
+from takeback_sandbox.entries import FILE, Entry, FileTime, is_kind
+from takeback_sandbox.errors import reading
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.ignored import IgnoredPaths
 from takeback_sandbox.files.index import Index
-from takeback_sandbox.model import FILE, Entry, FileTime, is_kind
-from takeback_sandbox.problems import reading
 from takeback_shared.file_times import GAP
 from takeback_shared.writable import git_folders_of
 

@@ -6,8 +6,9 @@ import struct
 from collections.abc import Iterable
 from typing import BinaryIO
 
+from takeback_sandbox.entries import join
 from takeback_sandbox.files.folder import Folder, is_absent
-from takeback_sandbox.model import join, parent_of
+from takeback_shared.paths import parent_of
 
 _CACHE = b"__pycache__"
 # The magic number and flags, then the source's time and size.
@@ -43,4 +44,6 @@ def is_cached_for(second: int, folder: Folder, paths: Iterable[bytes]) -> bool:
 def source_second(bytecode: BinaryIO) -> int:
     """The time of the source that it was made from. Closes the file."""
     with bytecode as file:
-        return int(_HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\0"))[0])
+        header = file.read(_HEADER.size).ljust(_HEADER.size, b"\0")
+    (second,) = _HEADER.unpack(header)
+    return int(second)

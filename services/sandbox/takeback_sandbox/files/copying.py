@@ -6,16 +6,19 @@ import os
 import stat
 from pathlib import Path
 
-from takeback_sandbox.files import walk
-from takeback_sandbox.files.index import RECORDED, Index, readable
-from takeback_sandbox.files.workers import Workers
-from takeback_sandbox.model import FOLDER, join
+from takeback_sandbox.entries import FOLDER, Owner, join
+from takeback_sandbox.files.clock import wait_for_tick
+from takeback_sandbox.files.copy_entries import copy_entries, link_entries
+from takeback_sandbox.files.index import Index, readable
+from takeback_sandbox.files.workers import FileWorkers
 
 
-def copy_tree(source: Index, target: Path, owner: walk.Owner, workers: Workers, twin: Index | None = None) -> Index:
+def copy_tree(
+    source: Index, target: Path, owner: Owner, workers: FileWorkers, previous_base: Index | None = None
+) -> Index:
     """Returns the copy's index, which tells what was really copied.
 
-    Files that have the same bytes, mode and time in `twin`, an earlier copy that never changes, become hard links.
+    Files with the same bytes, mode and time in `previous_base`, a copy that never changes, become hard links.
     """
     copy = Index(target, source.scope, workers)
     copy.start_from(source)
@@ -26,18 +29,18 @@ def copy_tree(source: Index, target: Path, owner: walk.Owner, workers: Workers, 
         os.mkdir(join(copy.top, folder), 0o700)
         if owner:
             os.chown(join(copy.top, folder), *owner)
-        earlier = twin.folders.get(folder, {}) if twin else {}
-        for name, record in records.items():
-            if record[0] == FOLDER:
-                modes.append((join(folder, name), record[1]))
-            elif earlier.get(name, ())[:RECORDED] == record[:RECORDED]:
-                to_link.append(join(folder, name))
+        for name, (kind, mode, *_) in records.items():
+            path = join(folder, name)
+            if kind == FOLDER:
+                modes.append((path, mode))
+            elif previous_base is not None and previous_base.has_same(path, source):
+                to_link.append(path)
             else:
-                to_copy.append(join(folder, name))
-    if twin is not None:
-        workers.map(walk.link_entries, twin.top, copy.top, over=to_link)
+                to_copy.append(path)
+    if previous_base is not None:
+        workers.map(link_entries, previous_base.top, copy.top, over=to_link)
     with readable():
-        copies = workers.map(walk.copy_entries, source.top, copy.top, owner, over=to_copy)
+        copies = workers.map(copy_entries, source.top, copy.top, owner, over=to_copy)
     for path, copied in zip(to_copy, copies, strict=True):
         if copied is None:
             copy.put(path, None)
@@ -46,5 +49,5 @@ def copy_tree(source: Index, target: Path, owner: walk.Owner, workers: Workers, 
     for folder, mode in reversed(modes):
         os.chmod(join(copy.top, folder), mode)
     copy.touched.clear()
-    walk.wait_for_tick(target.stat())
+    wait_for_tick(target.stat())
     return copy

@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from takeback_sandbox.files.journal import Journal
-from takeback_sandbox.model import join, parent_of
+from takeback_sandbox.entries import join
+from takeback_sandbox.files.change_watcher import ChangeWatcher
+from takeback_shared.paths import ancestors
 
-# A user's watches are limited, and the journals that checkpoints rely on need them more.
+# A user's watches are limited, and the watchers that checkpoints rely on need them more.
 _MOST_WATCHED_FOLDERS = 50_000
 
 
@@ -38,7 +39,7 @@ class ExcludedWatch:
         """Read-only folders are mounted at `mount_points`, which the sandbox makes if they are missing."""
         self._top = top
         self._mount_points = mount_points
-        self._journal = Journal(top)
+        self._watcher = ChangeWatcher(top)
         self._before: dict[bytes, _Stamp] = {}
         # For each folder that is watched, how many watches that takes.
         self._watched: dict[bytes, int] = {}
@@ -60,7 +61,7 @@ class ExcludedWatch:
         return bool(self._too_large)
 
     def drain(self) -> None:
-        self._journal.drain()
+        self._watcher.drain()
 
     def end(self, excluded: Iterable[bytes], clock: int) -> ExcludedChanges:
         """`clock` is when the step began."""
@@ -70,7 +71,7 @@ class ExcludedWatch:
         return ExcludedChanges(written, [path for path in self._before if path not in now])
 
     def close(self) -> None:
-        self._journal.close()
+        self._watcher.close()
         self._watched.clear()
 
     def _was_written(self, path: bytes, stamp: _Stamp, clock: int) -> bool:
@@ -91,8 +92,8 @@ class ExcludedWatch:
         if len(folders) > room:
             self._too_large.add(folder)
             return
-        self._journal.watch(folders)
-        if self._journal.is_watching:
+        self._watcher.watch(folders)
+        if self._watcher.is_watching:
             self._watched[folder] = len(folders)
         else:
             self._too_large |= {folder, *self._watched}
@@ -100,9 +101,9 @@ class ExcludedWatch:
 
     def _take_touched(self) -> set[bytes]:
         """The watched folders in which something has happened."""
-        paths, is_complete = self._journal.take()
-        touched = {above for path in paths for above in _folders_above(path) if above in self._watched}
-        if not self._journal.is_watching:
+        paths, is_complete = self._watcher.take()
+        touched = {above for path in paths for above in ancestors(path) if above in self._watched}
+        if not self._watcher.is_watching:
             self._watched.clear()
         elif not is_complete:  # They may have new folders.
             self._watched = {folder: count for folder, count in self._watched.items() if folder not in touched}
@@ -110,8 +111,12 @@ class ExcludedWatch:
 
     def _stamps(self, excluded: Iterable[bytes]) -> dict[bytes, _Stamp]:
         paths = set(excluded)
-        outermost = (path for path in paths if paths.isdisjoint(_folders_above(path)))
-        return {path: stamp for path in outermost if path not in self._mount_points and (stamp := self._stamp(path))}
+        stamps = {}
+        for path in paths:
+            is_outermost = paths.isdisjoint(ancestors(path))
+            if is_outermost and path not in self._mount_points and (stamp := self._stamp(path)):
+                stamps[path] = stamp
+        return stamps
 
     def _stamp(self, path: bytes) -> _Stamp | None:
         try:
@@ -123,7 +128,8 @@ class ExcludedWatch:
     def _paths_from(self, top: bytes, only_folders: bool = False) -> Iterator[bytes]:
         """A path and all below it, less what is in a folder that cannot be read."""
         yield top
-        waiting = [top] if (stamp := self._stamp(top)) and stamp.is_folder else []
+        stamp = self._stamp(top)
+        waiting = [top] if stamp and stamp.is_folder else []
         while waiting:
             folder = waiting.pop()
             try:
@@ -133,8 +139,3 @@ class ExcludedWatch:
                 continue
             waiting += [path for path, is_folder in children if is_folder]
             yield from (path for path, is_folder in children if is_folder or not only_folders)
-
-
-def _folders_above(path: bytes) -> Iterator[bytes]:
-    while path := parent_of(path):
-        yield path

@@ -9,8 +9,8 @@ from typing import BinaryIO, Self
 
 from blake3 import blake3
 
+from takeback_sandbox.entries import FILE, FOLDER, SYMLINK, Entry
 from takeback_sandbox.files.sparse import write_sparsely
-from takeback_sandbox.model import FILE, FOLDER, SYMLINK, Entry
 from takeback_shared.limits import MAX_FILE_BYTES
 
 # What a socket, FIFO or device looks like: equal to nothing that a checkpoint holds.
@@ -113,7 +113,9 @@ class Folder:
 
 def hash_file(file: BinaryIO, copy_to: BinaryIO | None = None) -> tuple[int, bytes]:
     """The size and hash of what is left in a file."""
-    hasher, size, block_bytes = blake3(), 0, 1 << 16
+    hasher = blake3()
+    size = 0
+    block_bytes = 1 << 16
     while block := file.read(block_bytes):
         hasher.update(block)
         size += len(block)

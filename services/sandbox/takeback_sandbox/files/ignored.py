@@ -7,10 +7,10 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
+from takeback_sandbox.entries import FILE, is_kind, join
+from takeback_sandbox.errors import reading
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.index import Index
-from takeback_sandbox.model import FILE, is_kind, join
-from takeback_sandbox.problems import reading
 from takeback_shared.globs import GlobError, Globs, check_globs
 from takeback_shared.paths import ancestors_and_top
 

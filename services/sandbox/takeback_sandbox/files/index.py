@@ -15,19 +15,24 @@ from typing import Final
 
 from blake3 import blake3
 
+from takeback_sandbox.entries import FILE, FOLDER, Entry, Listed, Listing, Scope, join
+from takeback_sandbox.errors import path_failed
 from takeback_sandbox.files import walk
+from takeback_sandbox.files.clock import file_clock
 from takeback_sandbox.files.folder import SPECIAL, Folder
-from takeback_sandbox.files.workers import Workers
-from takeback_sandbox.model import FILE, FOLDER, Entry, Listed, Listing, join
-from takeback_sandbox.problems import path_failed
+from takeback_sandbox.files.workers import FileWorkers
+from takeback_shared.paths import parent_of
 
 # An entry's four fields, a file's time, the signature that vouches for them (or nothing), and whether it has other
 # hard links. Plain tuples, because there can be millions and they are saved with `marshal`.
 Record = tuple[int, int, int, bytes, int, bytes, bool]
+_KIND: Final = 0
+_MODE: Final = 1
+_DATA: Final = 3
 _TIME: Final = 4
 _SIGNATURE: Final = 5
 _LINKED: Final = 6
-RECORDED: Final = 5
+_RECORDED: Final = 5
 """How many of a record's first fields a checkpoint keeps."""
 _FORMAT = (2, *sys.version_info[:2])
 _NOT_SEEN: walk.Seen = (0, b"", False, 0)
@@ -43,7 +48,7 @@ def readable() -> Iterator[None]:
 
 
 class Index:
-    def __init__(self, top: Path, scope: walk.Scope, workers: Workers) -> None:
+    def __init__(self, top: Path, scope: Scope, workers: FileWorkers) -> None:
         self.top = os.fsencode(top)
         self.scope = scope
         self.folders: dict[bytes, dict[bytes, Record]] = {b"": {}}
@@ -63,7 +68,8 @@ class Index:
         self._timed_state = ""
         self._saved_in: Path | None = None
         self._nonce = secrets.token_hex(8)
-        self._version = self._oldest_version = 0
+        self._version = 0
+        self._oldest_version = 0
         self._changed: dict[bytes, int] = {}
 
     def load(self, file: Path) -> bool:
@@ -72,11 +78,13 @@ class Index:
             form, folders, digests, states = marshal.loads(file.read_bytes())
         except (FileNotFoundError, EOFError, ValueError, TypeError):
             return False
-        if form == _FORMAT:
-            self.folders, self._digests = folders, digests
-            self._state, self._timed_state = states
-            self._saved_in = file
-        return bool(form == _FORMAT)
+        if form != _FORMAT:
+            return False
+        self.folders = folders
+        self._digests = digests
+        self._state, self._timed_state = states
+        self._saved_in = file
+        return True
 
     def save(self, file: Path) -> None:
         """Saves it, unless it is still as it was loaded from there."""
@@ -89,11 +97,12 @@ class Index:
     def start_from(self, other: Index) -> None:
         """Takes over another index's records, for a folder that holds the same."""
         self.folders = {path: dict(records) for path, records in other.folders.items()}
-        self._state, self._timed_state = other._state, other._timed_state
+        self._state = other._state
+        self._timed_state = other._timed_state
 
     def entry(self, path: bytes) -> Entry | None:
         record = self._record(path)
-        return record and Entry._make(record[:4])
+        return None if record is None else Entry._make(record[:_TIME])
 
     def listed(self, path: bytes) -> Listed:
         record = self._record(path)
@@ -122,6 +131,10 @@ class Index:
     def forget_previous(self) -> None:
         self._previous.clear()
 
+    def has_same(self, path: bytes, other: Index) -> bool:
+        """Whether both have the same entry and time there."""
+        return _recorded(self._record(path)) == _recorded(other._record(path))
+
     def is_linked(self, path: bytes) -> bool:
         record = self._record(path)
         return record is not None and record[_LINKED]
@@ -136,7 +149,10 @@ class Index:
         if not self._state:
             hasher = blake3()
             for folder, records in sorted(self.folders.items()):
-                lines = (b"%b\0%d %d %b\0" % (name, r[0], r[1], r[3]) for name, r in sorted(records.items()))
+                lines = (
+                    b"%b\0%d %d %b\0" % (name, record[_KIND], record[_MODE], record[_DATA])
+                    for name, record in sorted(records.items())
+                )
                 hasher.update(b"%b\0%d\0%b" % (folder, len(records), b"".join(lines)))
             self._state = hasher.hexdigest()
         return self._state
@@ -166,7 +182,8 @@ class Index:
     def mark(self, path: bytes) -> None:
         self._version += 1
         self._changed[path] = self._version
-        self._state = self._timed_state = ""
+        self._state = ""
+        self._timed_state = ""
         self.touched.add(path)
 
     def put(self, path: bytes, entry: Entry | None, seen: walk.Seen = _NOT_SEEN) -> None:
@@ -185,13 +202,14 @@ class Index:
         new = None
         if entry is not None:
             _, signature, linked, modify_time = seen
-            new = records[name] = (*entry, modify_time if entry.kind == FILE else 0, signature, linked)
-        if (old and old[:RECORDED]) != (new and new[:RECORDED]):
+            new = (*entry, modify_time if entry.kind == FILE else 0, signature, linked)
+            records[name] = new
+        if _recorded(old) != _recorded(new):
             self._previous.setdefault(path, old)
             self.mark(path)
         if entry is not None and entry.kind == FOLDER:
             self.folders.setdefault(path, {})
-        elif old is not None and old[0] == FOLDER:
+        elif old is not None and old[_KIND] == FOLDER:
             self._drop_folder(path)
 
     def scan(self, tops: Sequence[bytes] = (b"",)) -> None:
@@ -205,7 +223,7 @@ class Index:
             self.has_unwatched = False
         for path, seen in excluded.items():
             self._note_excluded(path, seen)
-        self.skipped = {path for path in self.skipped if path.rpartition(b"/")[0] not in listings}
+        self.skipped = {path for path in self.skipped if parent_of(path) not in listings}
         found: list[tuple[bytes, walk.Seen | None]] = []
         for folder, listing in listings.items():
             gone = self.folders.get(folder, {}).keys() - listing.children.keys()
@@ -222,7 +240,7 @@ class Index:
         for path in paths:
             folder, _, name = path.rpartition(b"/")
             if record := self._record(path):
-                self.folders[folder][name] = (*record[:RECORDED], b"", record[_LINKED])
+                self.folders[folder][name] = (*record[:_RECORDED], b"", record[_LINKED])
                 self._digests.pop(folder, None)
 
     def update(self, paths: Iterable[bytes]) -> bool:
@@ -232,22 +250,27 @@ class Index:
         its owner is shut out of.
         """
         found: list[tuple[bytes, walk.Seen | None]] = []
-        clock = walk.file_clock()
+        clock = file_clock()
         affects_others = False
         with readable(), Folder(self.top) as folder:
             for path in sorted(paths):
-                with walk.reading(path):
+                with walk.reporting_unreadable(path):
                     status = folder.stat(path)
-                seen = status and walk.seen(status, clock)
-                record = self._record(path)
-                if (seen and (seen[2] or _is_shut(seen[0]))) or (record and record[_LINKED]):
+                if self.is_linked(path):
                     affects_others = True
-                if seen and self.scope.leaves_out(path, seen[0]):
+                if status is None:
+                    found.append((path, None))
+                    continue
+                seen = walk.seen(status, clock)
+                mode, _, is_linked, _ = seen
+                if is_linked or _is_shut(mode):
+                    affects_others = True
+                if self.scope.leaves_out(path, mode):
                     self._note_excluded(path, seen)
-                    seen = None
-                elif seen:
+                    found.append((path, None))
+                else:
                     walk.check_length(path)
-                found.append((path, seen))
+                    found.append((path, seen))
         self._take(found)
         return affects_others
 
@@ -284,15 +307,16 @@ class Index:
             mode, signature, _, _ = seen
             record = self._record(path)
             if stat.S_ISDIR(mode):
-                if record is None or record[:2] != (FOLDER, stat.S_IMODE(mode)):
+                if record is None or record[_KIND] != FOLDER or record[_MODE] != stat.S_IMODE(mode):
                     self.put(path, Entry(FOLDER, stat.S_IMODE(mode), 0, b""))
             elif not (signature and record and record[_SIGNATURE] == signature):
-                if record is not None and record[0] == FOLDER:
+                if record is not None and record[_KIND] == FOLDER:
                     self.put(path, None)
-                if path.rpartition(b"/")[0] in self.folders:
+                if parent_of(path) in self.folders:
                     stale.append((path, seen))
         with readable():
-            entries = self._workers.map(walk.read_entries, self.top, over=[(path, seen[0]) for path, seen in stale])
+            modes = [(path, mode) for path, (mode, _, _, _) in stale]
+            entries = self._workers.map(walk.read_entries, self.top, over=modes)
         for (path, seen), entry in zip(stale, entries, strict=True):
             self.put(path, entry, seen)
             self.last_read.add(path)
@@ -307,7 +331,7 @@ class Index:
         waiting = list(tops)
         while waiting:
             folder = waiting.pop()
-            waiting += [join(folder, name) for name, record in self.folders[folder].items() if record[0] == FOLDER]
+            waiting += [join(folder, name) for name, record in self.folders[folder].items() if record[_KIND] == FOLDER]
             yield folder
 
     def _drop_folder(self, top: bytes) -> None:
@@ -319,8 +343,12 @@ class Index:
         self.skipped = {path for path in self.skipped if not path.startswith(top + b"/")}
 
 
+def _recorded(record: Record | None) -> tuple[object, ...] | None:
+    return None if record is None else record[:_RECORDED]
+
+
 def _listed(path: bytes, record: Record) -> Listed:
-    return Listed(path, Entry._make(record[:4]), record[_TIME])
+    return Listed(path, Entry._make(record[:_TIME]), record[_TIME])
 
 
 def _is_shut(mode: int) -> bool:

@@ -8,10 +8,7 @@ from typing import BinaryIO
 
 from blake3 import blake3
 
-from takeback_sandbox.files import bytecode, text_merge
-from takeback_sandbox.files.folder import Folder
-from takeback_sandbox.files.following import Versions, follow_renames
-from takeback_sandbox.model import (
+from takeback_sandbox.entries import (
     FILE,
     FOLDER,
     Change,
@@ -22,12 +19,15 @@ from takeback_sandbox.model import (
     join,
     not_folder,
     only_folder,
-    parent_of,
 )
-from takeback_sandbox.problems import reading
-from takeback_sandbox.strategy import Incoming
+from takeback_sandbox.errors import reading
+from takeback_sandbox.files import bytecode, merge_text
+from takeback_sandbox.files.folder import Folder
+from takeback_sandbox.files.merge_renames import PathVersions, follow_renames
+from takeback_sandbox.sandbox import Incoming
 from takeback_shared.file_times import GAP, LONG_AGO
-from takeback_shared.renames import ancestors, is_text
+from takeback_shared.paths import ancestors, parent_of
+from takeback_shared.renames import is_text
 
 _MAX_TEXT_BYTES = 32 << 20
 _TEXT_BYTES_AT_ONCE = 64 << 20
@@ -85,7 +85,7 @@ class Merge:
             return io.BytesIO(self._texts[content_id])
         return self._incoming.content.open(content_id)
 
-    def _versions(self, change: Change) -> Versions:
+    def _versions(self, change: Change) -> PathVersions:
         path, old, new = change
         with reading(path):
             present = self._target.entry(path)
@@ -94,14 +94,14 @@ class Merge:
             deleted_by_them = not_folder(new) is None
             if deleted_by_us or (deleted_by_them and self._adds_files):
                 self._consider_renames(path)
-        return Versions(old, new, present, path, path, present)
+        return PathVersions(old, new, present, path, path, present)
 
     def _consider_renames(self, path: bytes) -> None:
         if self._incoming.can_ask_for_target_changes and path not in self._incoming.ignored:
             raise TargetChangesNeededError
 
     def _merge_paths(self) -> None:
-        waiting: dict[bytes, text_merge.Versions] = {}
+        waiting: dict[bytes, merge_text.TextVersions] = {}
         waiting_bytes = 0
         for path, versions in sorted(self._paths.items()):
             with reading(path):
@@ -111,13 +111,16 @@ class Merge:
                 waiting_bytes += sum(map(len, texts))
             if waiting_bytes > _TEXT_BYTES_AT_ONCE:
                 self._merge_texts(waiting)
-                waiting, waiting_bytes = {}, 0
+                waiting = {}
+                waiting_bytes = 0
         if waiting:
             self._merge_texts(waiting)
 
-    def _merge_path(self, path: bytes, versions: Versions) -> text_merge.Versions | None:
+    def _merge_path(self, path: bytes, versions: PathVersions) -> merge_text.TextVersions | None:
         """Returns the texts that are yet to be merged, if it comes to that."""
-        base, theirs, ours = versions.base, versions.theirs, versions.ours
+        base = versions.base
+        theirs = versions.theirs
+        ours = versions.ours
         if ours == base:
             self._write(path, theirs)
         elif ours == theirs or theirs == base:
@@ -141,12 +144,13 @@ class Merge:
             else:
                 self._conflict(path, _reason(aspect(base), aspect(theirs), aspect(ours)))
                 return
-        if all(left):
+        file_left, folder_left = left
+        if file_left and folder_left:
             self._conflict(path, "is a file on one side and a folder on the other")
         else:
-            self._write(path, left[0] or left[1])
+            self._write(path, file_left or folder_left)
 
-    def _merge_file(self, path: bytes, base: Entry, theirs: Entry, ours: Entry) -> text_merge.Versions | None:
+    def _merge_file(self, path: bytes, base: Entry, theirs: Entry, ours: Entry) -> merge_text.TextVersions | None:
         if ours.data == base.data:
             self._write(path, theirs._replace(mode=_merged_mode(base, theirs, ours)))
         elif theirs.data in (base.data, ours.data):
@@ -156,14 +160,14 @@ class Merge:
         else:
             content = self._incoming.content
             with content.open(base.data) as base_file, content.open(theirs.data) as their_file:
-                texts = text_merge.Versions(base_file.read(), self._read_ours(path), their_file.read())
+                texts = merge_text.TextVersions(base_file.read(), self._read_ours(path), their_file.read())
             if all(map(is_text, texts)):
                 return texts
             self._conflict(path, _BOTH)
         return None
 
-    def _merge_texts(self, waiting: dict[bytes, text_merge.Versions]) -> None:
-        for path, (text, clean) in zip(waiting, text_merge.merge_texts(list(waiting.values())), strict=True):
+    def _merge_texts(self, waiting: dict[bytes, merge_text.TextVersions]) -> None:
+        for path, (text, clean) in zip(waiting, merge_text.merge_texts(list(waiting.values())), strict=True):
             versions = self._paths[path]
             assert versions.base is not None
             assert versions.theirs is not None
@@ -177,7 +181,9 @@ class Merge:
     def _take_ours(self, path: bytes, mode: int | None = None) -> None:
         """Writes the target's own version again, if it is to get another name or mode."""
         ours = self._paths[path].ours
-        wanted = ours if ours is None or mode is None else ours._replace(mode=mode)
+        wanted = ours
+        if ours is not None and mode is not None:
+            wanted = ours._replace(mode=mode)
         if wanted == self._paths[path].present:
             return
         if wanted is None or wanted.kind != FILE:
@@ -269,14 +275,17 @@ class Merge:
         oldest = min((time.nanoseconds for time in times.values() if time.exact), default=None)
         if oldest is not None:
             for path in self.spared:
-                if (status := self._target.stat(path)) and status.st_mtime_ns >= oldest:
+                status = self._target.stat(path)
+                if status is not None and status.st_mtime_ns >= oldest:
                     times[path] = FileTime(oldest - GAP, exact=True)
         return times
 
 
 def _merged_mode(base: Entry, theirs: Entry, ours: Entry) -> int:
     """Each bit is merged on its own."""
-    return ours.mode ^ ((base.mode ^ theirs.mode) & ~(base.mode ^ ours.mode))
+    changed_by_them = base.mode ^ theirs.mode
+    changed_by_us = base.mode ^ ours.mode
+    return ours.mode ^ (changed_by_them & ~changed_by_us)
 
 
 def _reason(base: Entry | None, theirs: Entry | None, ours: Entry | None) -> str:

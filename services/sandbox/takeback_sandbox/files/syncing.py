@@ -6,10 +6,11 @@ import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from takeback_sandbox import linux
+from takeback_sandbox.entries import FILE, FOLDER, Change, is_kind
+from takeback_sandbox.errors import writing
 from takeback_sandbox.files.folder import is_absent
-from takeback_sandbox.model import FILE, FOLDER, Change, is_kind, parent_of
-from takeback_sandbox.problems import path_failed
+from takeback_sandbox.host import linux
+from takeback_shared.paths import parent_of
 
 _MOST_TO_SYNC_SINGLY = 64
 
@@ -20,10 +21,8 @@ def sync_changes(top: Path, changes: list[Change]) -> None:
 
 
 def sync_paths(top: Path, paths: list[bytes]) -> None:
-    try:
+    with writing(b""):
         _sync(top, paths)
-    except OSError as failure:
-        raise path_failed("write", b"", failure) from None
 
 
 def _sync(top: Path, paths: list[bytes]) -> None:
@@ -31,7 +30,7 @@ def _sync(top: Path, paths: list[bytes]) -> None:
         descriptor = os.open(top, os.O_RDONLY | os.O_DIRECTORY)
         stack.callback(os.close, descriptor)
         if len(paths) <= _MOST_TO_SYNC_SINGLY:
-            with suppress(PermissionError):  # A mode that keeps even its owner out. The whole file system it is.
+            with suppress(PermissionError):  # If a mode keeps even its owner out, the whole file system is synced.
                 for path in paths:
                     _sync_one(descriptor, path)
                 return

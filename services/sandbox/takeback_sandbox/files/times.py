@@ -7,11 +7,11 @@ import stat
 import time
 from collections.abc import Mapping
 
+from takeback_sandbox.entries import FileTime
+from takeback_sandbox.errors import writing
 from takeback_sandbox.files import bytecode
+from takeback_sandbox.files.clock import wait_until
 from takeback_sandbox.files.folder import Folder
-from takeback_sandbox.files.walk import wait_until
-from takeback_sandbox.model import FileTime
-from takeback_sandbox.problems import path_failed
 from takeback_shared.file_times import GAP
 
 _SECOND = 10**9
@@ -22,10 +22,8 @@ def set_times(folder: Folder, times: Mapping[bytes, FileTime]) -> None:
     ordered = {path: each.nanoseconds for path, each in times.items() if not each.exact}
     new_times = _new_times(folder, ordered)
     for path, each in sorted(times.items()):
-        try:
+        with writing(path):
             _set_time(folder, path, each.nanoseconds if each.exact else new_times[each.nanoseconds])
-        except OSError as failure:
-            raise path_failed("write", path, failure) from None
     wait_until(max(new_times.values(), default=0))
 
 

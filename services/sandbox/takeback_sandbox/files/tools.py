@@ -11,11 +11,11 @@ from typing import BinaryIO
 from blake3 import blake3
 
 from takeback.type.v1.step_pb2 import DeleteFile, EditFile, ListFiles, ReadFile, Step, WriteFile
+from takeback_sandbox.entries import FILE, FOLDER, Change, Entry, is_kind, join
 from takeback_sandbox.files.folder import Folder
-from takeback_sandbox.model import FILE, FOLDER, Change, Entry, is_kind, join, parent_of
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.limits import PATH_LIMIT, is_too_long
-from takeback_shared.paths import path_in_message
+from takeback_shared.paths import parent_of, path_in_message
 from takeback_shared.reasons import Reason
 from takeback_shared.renames import is_text
 
@@ -67,7 +67,9 @@ def plan_tool(step: Step, folder: Folder, mounted_at: bytes, real_git: bool) -> 
             raise _FailedError("is in the repository's own .git, which is read-only")
     except (_FailedError, OSError) as failure:
         cause = f"cannot be used: {failure.strerror}" if isinstance(failure, OSError) else failure
-        plan.output, plan.failed, plan.changes = f"{path_in_message(tool.path) or '.'} {cause}.\n".encode(), True, []
+        plan.output = f"{path_in_message(tool.path) or '.'} {cause}.\n".encode()
+        plan.failed = True
+        plan.changes = []
     return plan
 
 
@@ -87,7 +89,8 @@ def _resolve(folder: Folder, given: bytes, mounted_at: bytes, follow_last: bool,
         if target.startswith(b"/"):
             if not (target + b"/").startswith(mounted_at + b"/"):
                 raise outside
-            path, target = b"", target[len(mounted_at) :]
+            path = b""
+            target = target[len(mounted_at) :]
         waiting.extend(part for part in target.split(b"/")[::-1] if part not in (b"", b"."))
 
     enter(given)
@@ -113,8 +116,10 @@ def _resolve(folder: Folder, given: bytes, mounted_at: bytes, follow_last: bool,
 
 def _open(folder: Folder, path: bytes) -> BinaryIO:
     status = folder.stat(path)
-    if status is None or not stat.S_ISREG(status.st_mode):
-        raise _FailedError("does not exist" if status is None else "is not a file")
+    if status is None:
+        raise _FailedError("does not exist")
+    if not stat.S_ISREG(status.st_mode):
+        raise _FailedError("is not a file")
     return folder.open(path)
 
 
@@ -125,11 +130,14 @@ def _write(plan: ToolPlan, folder: Folder, path: bytes, text: bytes) -> None:
     if old is not None and old.kind != FILE:
         raise _FailedError("is not a file")
     plan.text = text
-    plan.changes.append(Change(path, old, Entry(FILE, old.mode if old else 0o644, len(text), blake3(text).digest())))
-    while (above := folder.entry(path := parent_of(path))) is None:
-        plan.changes.append(Change(path, None, Entry(FOLDER, 0o755, 0, b"")))
+    mode = old.mode if old else 0o644
+    plan.changes.append(Change(path, old, Entry(FILE, mode, len(text), blake3(text).digest())))
+    parent = parent_of(path)
+    while (above := folder.entry(parent)) is None:
+        plan.changes.append(Change(parent, None, Entry(FOLDER, 0o755, 0, b"")))
+        parent = parent_of(parent)
     if above.kind != FOLDER:
-        raise _FailedError(f"is below {path_in_message(path)}, which is not a folder")
+        raise _FailedError(f"is below {path_in_message(parent)}, which is not a folder")
 
 
 def _edited(folder: Folder, path: bytes, edit: EditFile) -> bytes:
@@ -150,8 +158,10 @@ def _edited(folder: Folder, path: bytes, edit: EditFile) -> bytes:
 
 def _with_line_ends_of(text: bytes, old_text: bytes, new_text: bytes) -> tuple[bytes, bytes]:
     """An edit takes the file's own line ends, if it has only one kind, unless changing them is all that it does."""
-    plain_old, plain_new = old_text.replace(b"\r\n", b"\n"), new_text.replace(b"\r\n", b"\n")
-    lines, crlf_lines = text.count(b"\n"), text.count(b"\r\n")
+    plain_old = old_text.replace(b"\r\n", b"\n")
+    plain_new = new_text.replace(b"\r\n", b"\n")
+    lines = text.count(b"\n")
+    crlf_lines = text.count(b"\r\n")
     if plain_old == plain_new or not lines or 0 < crlf_lines < lines or not is_text(text):
         return old_text, new_text
     line_end = b"\r\n" if crlf_lines else b"\n"
@@ -162,8 +172,10 @@ def _delete(plan: ToolPlan, folder: Folder, path: bytes) -> None:
     old = folder.entry(path)
     if old is None:
         raise _FailedError("does not exist")
-    if not path or (is_kind(old, FOLDER) and folder.names(path)):
-        raise _FailedError("is a folder that is not empty" if path else "is the top folder")
+    if not path:
+        raise _FailedError("is the top folder")
+    if is_kind(old, FOLDER) and folder.names(path):
+        raise _FailedError("is a folder that is not empty")
     plan.changes.append(Change(path, old, None))
 
 

@@ -1,37 +1,30 @@
-"""Runs bulk file work in other processes, since a busy thread would slow every call in this one.
-
-`multiprocessing` does not fit: its workers import the whole service again, and outlive a killed parent.
-"""
+"""Runs bulk file work in other processes, since a busy thread would slow every call in this one."""
 
 from __future__ import annotations
 
 import os
-import pickle
-import queue
-import subprocess
-import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from takeback_shared.errors import UnavailableError
 from takeback_shared.reasons import Reason
+from takeback_shared.worker_pool import WorkerDiedError, WorkerPool
 
-Result = TypeVar("Result")
+_Returned = TypeVar("_Returned")
 _BATCH = 500
 # Below this many paths, handing the work over costs more than doing it.
 _FEW_PATHS = 300
 
 
-class Workers:
+class FileWorkers:
     def __init__(self) -> None:
-        self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
+        self._pool = WorkerPool("takeback_sandbox.files.worker_main")
         self._count = min(len(os.sched_getaffinity(0)), 8)
         self._threads = ThreadPoolExecutor(self._count, "file-worker")
 
-    def call(self, paths: int, function: Callable[..., Result], calls: Sequence[tuple[Any, ...]]) -> list[Result]:
+    def call(self, paths: int, function: Callable[..., _Returned], calls: Sequence[tuple[Any, ...]]) -> list[_Returned]:
         """Calls a function with each tuple of arguments, in parallel. Together they visit about this many paths."""
         if paths < _FEW_PATHS:
             return [function(*arguments) for arguments in calls]
@@ -42,7 +35,7 @@ class Workers:
             # Nothing may still be writing when the caller cleans up after a failure.
             wait([call for call in sent if not call.cancel()])
 
-    def map(self, function: Callable[..., list[Result]], *arguments: Any, over: Sequence[Any]) -> list[Result]:
+    def map(self, function: Callable[..., list[_Returned]], *arguments: Any, over: Sequence[Any]) -> list[_Returned]:
         """Calls `function(*arguments, batch)` for batches of items, and joins the results."""
         calls = [(*arguments, over[start : start + _BATCH]) for start in range(0, len(over), _BATCH)]
         return [result for results in self.call(len(over), function, calls) for result in results]
@@ -57,32 +50,16 @@ class Workers:
             loads[lightest] += size
         return shares
 
-    def rest(self) -> None:
-        """Ends the idle processes. New ones start on demand."""
-        with suppress(queue.Empty):
-            while True:
-                self._idle.get_nowait().communicate()
+    def stop_idle(self) -> None:
+        """New processes start on demand."""
+        self._pool.stop_idle()
 
     def close(self) -> None:
         self._threads.shutdown()
-        self.rest()
+        self.stop_idle()
 
-    def _send(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    def _send(self, function: Callable[..., _Returned], arguments: tuple[Any, ...]) -> _Returned:
         try:
-            process = self._idle.get_nowait()
-        except queue.Empty:
-            command = [sys.executable, "-P", "-m", "takeback_sandbox.files.worker"]
-            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd="/")
-        assert process.stdin and process.stdout  # noqa: PT018
-        try:
-            pickle.dump((function, arguments), process.stdin)
-            process.stdin.flush()
-            result, failure = pickle.load(process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            process.kill()
-            process.wait()
+            return self._pool.call(function, *arguments)
+        except WorkerDiedError:
             raise UnavailableError(Reason.WORKER_DIED, "A process that reads files was killed. Try again.") from None
-        self._idle.put(process)
-        if failure is not None:
-            raise failure
-        return result

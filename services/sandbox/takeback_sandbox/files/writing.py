@@ -11,17 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from takeback_sandbox.entries import FILE, FOLDER, Change, Entry, is_kind, join, not_folder
+from takeback_sandbox.errors import path_failed, writing
 from takeback_sandbox.files.attributes import Attributes, read_attributes, write_attributes
 from takeback_sandbox.files.folder import BLOCK_BYTES, Folder
 from takeback_sandbox.files.sparse import write_sparsely
 from takeback_sandbox.files.times import may_set_time
-from takeback_sandbox.model import FILE, FOLDER, Change, Entry, is_kind, join, parent_of
-from takeback_sandbox.problems import path_failed
-from takeback_sandbox.strategy import Content
-from takeback_sandbox.trash import delete_tree
+from takeback_sandbox.host.trash import delete_tree
+from takeback_sandbox.sandbox import Content
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.faults import fault_point
-from takeback_shared.paths import new_draft_name, path_in_message
+from takeback_shared.paths import new_draft_name, parent_of, path_in_message
 from takeback_shared.reasons import Reason
 
 
@@ -39,30 +39,34 @@ def steps_for(changes: list[Change], folder: Folder) -> list[Change]:
     Folders that their owner cannot write to are opened up first, and get their modes last.
     """
     by_path = {change.path: change for change in changes}
-    opening, closing = [], []
+    opening = []
+    closing = []
     for path in sorted({parent_of(change.path) for change in changes} | by_path.keys()):
         if path in by_path:
             _, old, new = by_path[path]
         else:
             status = folder.stat(path)
-            old = new = status and Entry(FOLDER, stat.S_IMODE(status.st_mode), 0, b"")
-        if old is not None and old.kind == FOLDER and old != _opened(old):
-            opening.append(Change(path, old, _opened(old)))
+            old = None if status is None else Entry(FOLDER, stat.S_IMODE(status.st_mode), 0, b"")
+            new = old
+        if old is not None and old.kind == FOLDER and old != _writable(old):
+            opening.append(Change(path, old, _writable(old)))
         if new is not None and new.kind == FOLDER:
-            now = _opened(old if old is not None and old.kind == FOLDER else new)
+            now = _writable(old if old is not None and old.kind == FOLDER else new)
             if now != new:
                 closing.append(Change(path, now, new))
-    removing, adding = [], []
+    removing = []
+    adding = []
     for path, old, new in sorted(changes, key=lambda change: change.path):
-        was_folder, is_folder = is_kind(old, FOLDER), is_kind(new, FOLDER)
+        was_folder = is_kind(old, FOLDER)
+        is_folder = is_kind(new, FOLDER)
         if old is not None and (new is None or was_folder != is_folder):
-            removing.append(Change(path, _opened(old), None))
+            removing.append(Change(path, _writable(old), None))
         if new is not None and not (was_folder and is_folder):
-            adding.append(Change(path, None if was_folder or is_folder else old, _opened(new)))
+            adding.append(Change(path, None if was_folder or is_folder else old, _writable(new)))
     return opening + removing[::-1] + adding + closing[::-1]
 
 
-def _opened(entry: Entry) -> Entry:
+def _writable(entry: Entry) -> Entry:
     return entry._replace(mode=entry.mode | 0o700) if entry.kind == FOLDER else entry
 
 
@@ -77,7 +81,13 @@ def owner_for(folder: Folder, path: bytes) -> tuple[int, int] | None:
     if os.geteuid() == 0:
         return status.st_uid, status.st_gid
     keeps_group = nearest == path or status.st_mode & stat.S_ISGID
-    return (-1, status.st_gid) if keeps_group and status.st_gid in (os.getegid(), *os.getgroups()) else None
+    if keeps_group and _is_in_group(status.st_gid):
+        return -1, status.st_gid
+    return None
+
+
+def _is_in_group(group: int) -> bool:
+    return group in (os.getegid(), *os.getgroups())
 
 
 def create(parent: int, name: bytes, entry: Entry, content: Content, owner: tuple[int, int] | None) -> None:
@@ -131,7 +141,7 @@ def write_changes(
 
 def make_time_settable(folder: Folder, path: bytes, keep_links: bool) -> None:
     """Replaces a file by a copy if it is another user's, or if its other names would get its time too."""
-    try:
+    with writing(path):
         status = folder.stat(path)
         if status is None or not stat.S_ISREG(status.st_mode):
             return
@@ -140,8 +150,6 @@ def make_time_settable(folder: Folder, path: bytes, keep_links: bool) -> None:
         entry = Entry(FILE, stat.S_IMODE(status.st_mode), status.st_size, b"")
         keep = Keep(read_attributes(folder, path), None) if keep_links else None
         _write_step(folder, Change(path, entry, entry), _Opened(folder.open(path)), keep)
-    except OSError as failure:
-        raise path_failed("write", path, failure) from None
 
 
 @dataclass(frozen=True)
@@ -156,13 +164,14 @@ def clear_the_way(top: Path, changes: list[Change]) -> None:
     """Deletes the excluded paths that would keep a folder standing where a file or symlink must go."""
     listed = {change.path: change.old for change in changes if change.old is not None}
     with Folder(top) as folder:
-        waiting = [
-            path
-            for path, _, new in changes
-            if new is not None and new.kind != FOLDER and (found := folder.stat(path)) and stat.S_ISDIR(found.st_mode)
-        ]
+        waiting = []
+        for path, _, new in changes:
+            status = folder.stat(path) if not_folder(new) else None
+            if status is not None and stat.S_ISDIR(status.st_mode):
+                waiting.append(path)
         while waiting:
-            if (path := waiting.pop()) not in listed:
+            path = waiting.pop()
+            if path not in listed:
                 delete_tree(top / os.fsdecode(path))
             elif listed[path].kind == FOLDER:
                 waiting += [join(path, name) for name in folder.names(path)]
@@ -201,7 +210,7 @@ def _owner_to_give(folder: Folder, path: bytes, keep: Keep | None) -> tuple[int,
         user, group = keep.owner
         if os.geteuid() == 0:
             return user, group
-        if group in (os.getegid(), *os.getgroups()):
+        if _is_in_group(group):
             return -1, group
     return owner_for(folder, path)
 
@@ -212,7 +221,10 @@ def _remove(folder: Folder, path: bytes, is_folder: bool) -> None:
             _remove_special(folder, path + b"/" + child)
     parent, name = folder.at(path)
     try:
-        (os.rmdir if is_folder else os.unlink)(name, dir_fd=parent)
+        if is_folder:
+            os.rmdir(name, dir_fd=parent)
+        else:
+            os.unlink(name, dir_fd=parent)
     except OSError as failure:
         if failure.errno not in (errno.ENOENT, errno.ENOTEMPTY):
             raise

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from takeback_sandbox.git.command import Git
+from takeback_sandbox.host.git_command import Git
 
 Setting = tuple[str, str]
 _QUOTING = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})

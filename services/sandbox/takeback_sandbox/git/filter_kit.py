@@ -28,15 +28,15 @@ from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
+from takeback_sandbox.entries import FILE, is_kind, join
+from takeback_sandbox.errors import path_failed
 from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_sandbox.files.index import Index
-from takeback_sandbox.git.command import Git, GitError, as_owner
 from takeback_sandbox.git.config import Setting, as_file, as_variables, read_settings
 from takeback_sandbox.git.filters import COMMAND_KEYS, Drivers, filters_of, is_lfs, read_drivers, switched_off
 from takeback_sandbox.git.repository import Repository
-from takeback_sandbox.model import FILE, is_kind, join
-from takeback_sandbox.problems import path_failed
-from takeback_sandbox.trash import delete_tree
+from takeback_sandbox.host.git_command import Git, GitError, as_owner
+from takeback_sandbox.host.trash import delete_tree
 
 KIT_NAME = "git-filter-kit"
 SYSTEM_CONFIG = Path("/etc/gitconfig")
@@ -147,11 +147,10 @@ def _filtered_files(real: Index, repository: Repository) -> list[_FilteredFile]:
         return []
     git = Git(Path(os.fsdecode(real.top)))
     listed = _INDEX_ENTRY.findall(git("ls-files", "-z", "--stage", "--debug"))
-    entries = [entry for entry in listed if is_kind(real.entry(entry[0]), FILE)]
-    names = filters_of(git, (path for path, *_ in entries))
+    names = filters_of(git, [path for path, *_ in listed if is_kind(real.entry(path), FILE)])
     return [
         _FilteredFile(path, names[path], int(seconds) * 10**9 + int(nanoseconds), int(size))
-        for path, seconds, nanoseconds, size in entries
+        for path, seconds, nanoseconds, size in listed
         if path in names
     ]
 
@@ -225,10 +224,13 @@ def _record(folder: Path, file: _FilteredFile, stored: Path, real: Folder) -> No
             return
         raise path_failed("read", file.path, failure) from None
     # A git that was built without nanoseconds records none.
-    mtime_ns = status.st_mtime_ns if file.mtime_ns % 10**9 else status.st_mtime_ns // 10**9 * 10**9
+    mtime_ns = status.st_mtime_ns
+    if file.mtime_ns % 10**9 == 0:
+        mtime_ns -= mtime_ns % 10**9
     if (mtime_ns, status.st_size % 2**32) != (file.mtime_ns, file.size):
         return
-    working_name, stored_name = _sha256(working), _sha256(stored)
+    working_name = _sha256(working)
+    stored_name = _sha256(stored)
     _link(stored, folder / "clean" / working_name / path_name)
     _link(working, folder / "smudge" / stored_name / path_name)
     if working_name != stored_name and not (folder / "sample").exists():

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from takeback_sandbox.git.command import Git
 from takeback_sandbox.git.config import Setting, read_settings
+from takeback_sandbox.host.git_command import Git
 
 Drivers = Mapping[str, Mapping[str, str]]
 """For each filter's name, those of its `clean`, `smudge` and `process` commands that are set."""

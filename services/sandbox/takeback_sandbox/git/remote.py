@@ -7,14 +7,14 @@ import shlex
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from takeback_sandbox.boundary import check_allowed
-from takeback_sandbox.git.command import Git, GitError, as_owner
+from takeback_sandbox.errors import unreachable
 from takeback_sandbox.git.config import as_variables, read_settings
 from takeback_sandbox.git.filters import read_drivers, running_in
-from takeback_sandbox.locations import redacted
-from takeback_sandbox.machine import Machine
-from takeback_sandbox.problems import unreachable
+from takeback_sandbox.host.git_command import Git, GitError, as_owner
+from takeback_sandbox.resources.allowed_locations import AllowedLocations
+from takeback_sandbox.resources.location import redacted
 
+_SHA1_DIGITS = 40
 _TIP = "refs/remotes/origin/HEAD"
 _TRUSTING_HOME = Path(__file__).with_name("trusting")
 _TRUSTING = f"GIT_CONFIG_GLOBAL={shlex.quote(str(_TRUSTING_HOME / 'git/config'))}"
@@ -39,27 +39,28 @@ class Remote:
         user = as_owner(folder).user if folder.exists() else None
         if user is None:
             return [f"--receive-pack={_TRUSTING} git receive-pack"]
-        identity = f"setpriv --reuid={user[0]} --regid={user[1]} --clear-groups"
+        uid, gid = user
+        identity = f"setpriv --reuid={uid} --regid={gid} --clear-groups"
         return [f'--receive-pack={identity} env -i PATH="$PATH" git receive-pack']
 
     def tip_of(self, ref: str) -> str:
         """The commit that a ref names there. Empty if there is no such ref."""
         try:
-            lines = (
-                Git(Path("/"))("ls-remote", *self._fetch_options, "--", self.url, ref)
-                .decode(errors="replace")
-                .splitlines()
-            )
+            listing = Git(Path("/"))("ls-remote", *self._fetch_options, "--", self.url, ref)
         except GitError as failure:
             raise unreachable(redacted(self.url), failure.cause) from None
-        return next((line.split()[0] for line in lines if line.split()[1] == ref), "")
+        for line in listing.decode(errors="replace").splitlines():
+            commit, name, *_ = line.split()
+            if name == ref:
+                return commit
+        return ""
 
     def check(self) -> str:
         if not (tip := self.tip_of(self._ref)):
             raise unreachable(redacted(self.url), f"it has no commit on {self._ref}; name a branch as URL#branch")
         return tip
 
-    def update(self, checkout: Path, machine: Machine) -> Path:
+    def update(self, checkout: Path, allowed: AllowedLocations) -> Path:
         """Makes `checkout` hold the remote's present tip. The caller holds its lock, so any of git's is stale."""
         git = Git(checkout)
         for stale in list(checkout.glob(".git/**/*.lock")):
@@ -67,13 +68,14 @@ class Remote:
         # An `init` that was cut short may have made HEAD, but not this. The next one finishes it.
         if not (checkout / ".git/objects/pack").exists():
             checkout.mkdir(exist_ok=True)
-            git("init", "--quiet", "--template=", f"--object-format={'sha1' if len(self.check()) == 40 else 'sha256'}")
+            object_format = "sha1" if len(self.check()) == _SHA1_DIGITS else "sha256"
+            git("init", "--quiet", "--template=", f"--object-format={object_format}")
         try:
             flags = ("--quiet", "--no-recurse-submodules", "--update-shallow", *self._fetch_options)
             git("fetch", *flags, "--", self.url, f"+{self._ref}:{_TIP}")
             if git.commit_at(f"{_TIP}:.lfsconfig"):
                 for _, url in read_settings(git, "url$", "--no-includes", "--blob", f"{_TIP}:.lfsconfig"):
-                    check_allowed(url, (), machine)  # The repository names this server, and not the operator.
+                    allowed.check(url)  # The repository names this server, and not the operator.
             # As in a clone, HEAD moves before the files do, and Git LFS finds `.lfsconfig` there.
             git("update-ref", "--no-deref", "HEAD", _TIP)
             Git(checkout, self._filter_variables(checkout))("reset", "--quiet", "--hard", "--no-recurse-submodules")

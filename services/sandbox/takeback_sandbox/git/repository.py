@@ -5,17 +5,19 @@ from __future__ import annotations
 import errno
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
 from blake3 import blake3
 
+from takeback_sandbox.entries import Owner
+from takeback_sandbox.errors import path_failed
 from takeback_sandbox.files.folder import Folder
-from takeback_sandbox.files.walk import Owner
-from takeback_sandbox.git.command import Git
 from takeback_sandbox.git.config import as_file, read_settings
+from takeback_sandbox.git.object_copies import copy_missing_objects
 from takeback_sandbox.git.restamping import restamp
-from takeback_sandbox.problems import path_failed
+from takeback_sandbox.host.git_command import Git
 
 # The settings that decide how the index and the working files compare. Nothing that names a program is carried.
 _CARRIED = r"^(core\.(autocrlf|eol|filemode|symlinks|ignorecase|sparsecheckout.*)|index\.sparse|user\.(name|email))$"
@@ -30,11 +32,12 @@ class Repository:
         if len(answers) != len(questions):  # A path holds a line break.
             answers = [self._git.line("rev-parse", "--path-format=absolute", question) for question in questions]
         own, common, self._format = answers
-        self._own, self._common = Path(own), Path(common)
+        self._own = Path(own)
+        self._common = Path(common)
         self._owner = checkout.stat().st_uid
         self._is_linked = self._own != checkout / ".git"
 
-    def obstacle(self) -> str:
+    def unavailable_reason(self) -> str:
         """Why git would not work in a sandbox. Empty if it would."""
         if not self.is_open_to_its_owner():
             return "its `.git` points to a repository that its owner may not read"
@@ -78,7 +81,8 @@ class Repository:
 
         Its settings include the file `included`, if that is there. Call `copy_objects` afterwards.
         """
-        ref, head = f"refs/heads/{branch}", self._git.commit_at("HEAD")
+        ref = f"refs/heads/{branch}"
+        head = self._git.commit_at("HEAD")
         listed = self._git(
             "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes"
         )
@@ -89,8 +93,9 @@ class Repository:
             "packed-refs": b"".join(line + b"\n" for line in listed.splitlines() if not line.endswith(in_the_way)),
             "info/exclude": excludes,
             "objects/info/alternates": bytes(objects_seen_at) + b"\n",
-            **({ref: f"{head}\n".encode()} if head else {}),
         }
+        if head:
+            files[ref] = f"{head}\n".encode()
         for name in ("objects/pack", "objects/info", "info", "refs/tags", os.path.dirname(ref)):
             (target / name).mkdir(parents=True, exist_ok=True)
         for name, data in files.items():
@@ -103,8 +108,9 @@ class Repository:
             shutil.copytree(
                 self._own / "modules", target / "modules", symlinks=True, ignore=_special_files, copy_function=_copy
             )
-        for path in [target, *target.rglob("*")] if owner else ():
-            os.chown(path, *(owner or (-1, -1)), follow_symlinks=False)
+        if owner is not None:
+            for path in [target, *target.rglob("*")]:
+                os.chown(path, *owner, follow_symlinks=False)
         return head
 
     def restamp_private(self, files: Path, paths: set[bytes]) -> None:
@@ -120,12 +126,14 @@ class Repository:
         """
         for tries_left in reversed(range(4)):
             try:
-                present = {name for store in self._object_stores() for name in _copy_missing(store, target)}
+                present = {name for store in self._object_stores() for name in copy_missing_objects(store, target)}
                 break
             except OSError as failure:
                 if failure.errno != errno.ENOENT or not tries_left:  # Otherwise the user's git repacked meanwhile.
                     raise path_failed("read", b".git/objects", failure) from None
-        for file in [] if is_shared else list(target.glob("*/*")):
+        if is_shared:
+            return
+        for file in list(target.glob("*/*")):
             if (file.parent.name, file.name) not in present:
                 file.unlink()
 
@@ -156,22 +164,33 @@ class Repository:
 
     def _owner_may_read(self, path: Path) -> bool:
         """A repository names paths outside itself. Root must not follow one that would be closed to its owner."""
-        if os.geteuid() != 0 or self._owner == 0 or (status := path.stat()).st_uid == self._owner:
+        if os.geteuid() != 0 or self._owner == 0:
+            return True
+        status = path.stat()
+        if status.st_uid == self._owner:
             return True
         real = path.resolve()
         if real.is_relative_to(self._git.folder):
             return True
-        above = map(Path.stat, real.parents)
-        return bool(status.st_mode & 0o004) and all(up.st_mode & 0o001 or up.st_uid == self._owner for up in above)
+        if not status.st_mode & stat.S_IROTH:
+            return False
+        return all(
+            above.st_mode & stat.S_IXOTH or above.st_uid == self._owner for above in map(Path.stat, real.parents)
+        )
 
     def _object_stores(self) -> Iterator[Path]:
         stores = [self._common / "objects"]
         for store in stores:
             yield store
             alternates = store / "info/alternates"
-            for line in os.fsdecode(alternates.read_bytes()).split("\n") if alternates.is_file() else ():
-                if line and not line.startswith("#") and (other := (store / line).resolve()) not in stores:
-                    stores += [other] if other.is_dir() and self._owner_may_read(other) else []
+            if not alternates.is_file():
+                continue
+            for line in os.fsdecode(alternates.read_bytes()).split("\n"):
+                if not line or line.startswith("#"):
+                    continue
+                other = (store / line).resolve()
+                if other not in stores and other.is_dir() and self._owner_may_read(other):
+                    stores.append(other)
 
     def _config(self, included: Path) -> bytes:
         values = {"core.repositoryformatversion": "0", "core.logallrefupdates": "true", "gc.auto": "0"}
@@ -201,23 +220,3 @@ def _copy(source: str | Path, target: str | Path) -> None:
 
 def _special_files(folder: str, names: list[str]) -> list[str]:
     return [name for name in names if Path(folder, name).is_socket() or Path(folder, name).is_fifo()]
-
-
-def _copy_missing(store: Path, target: Path) -> Iterator[tuple[str, str]]:
-    """Yields the folder and name of each file in the store."""
-    target.mkdir(exist_ok=True)
-    target.chmod(0o755)
-    for folder in sorted(store.iterdir()):
-        if (folder.name != "pack" and len(folder.name) != 2) or folder.is_symlink():
-            continue
-        (target / folder.name).mkdir(exist_ok=True)
-        (target / folder.name).chmod(0o755)
-        names = set(os.listdir(folder))
-        yield from ((folder.name, name) for name in names)
-        # In reverse, so that a pack is there before the index that announces it.
-        for name in sorted(names - set(os.listdir(target / folder.name)), reverse=True):
-            wanted = folder.name != "pack" or (name.endswith((".pack", ".idx")) and not name.startswith("."))
-            if wanted and not name.startswith("tmp_") and not (folder / name).is_symlink():
-                draft = shutil.copyfile(folder / name, target / "draft")
-                draft.chmod(0o644)
-                draft.rename(target / folder.name / name)

@@ -45,7 +45,8 @@ def restamp(index: Path, hash_name: str, paths: Container[bytes], real: Folder, 
         if path not in paths:
             continue
         recorded = _Stamp._make(_STAMP.unpack_from(data, start))
-        original, copied = real.stat(path), copy.stat(path)
+        original = real.stat(path)
+        copied = copy.stat(path)
         if original is None or copied is None or _stamp_of(original, recorded) != recorded:
             continue
         if (copied.st_mtime_ns, copied.st_size) == (original.st_mtime_ns, original.st_size):
@@ -65,10 +66,15 @@ def _stamp_of(status: os.stat_result, recorded: _Stamp) -> _Stamp:
 def _entries(data: bytearray, hash_bytes: int) -> Iterator[tuple[int, bytes]]:
     """Where each entry starts, and its path."""
     _, version, count = _HEADER.unpack_from(data)
-    start, path = _HEADER.size, b""
-    for _ in range(count if version in _VERSIONS else 0):
+    start = _HEADER.size
+    path = b""
+    if version not in _VERSIONS:
+        return
+    for _ in range(count):
         flags_at = start + _STAMP.size + hash_bytes
-        name_at = flags_at + _FLAG_BYTES * (2 if data[flags_at] & _HAS_MORE_FLAGS else 1)
+        name_at = flags_at + _FLAG_BYTES
+        if data[flags_at] & _HAS_MORE_FLAGS:
+            name_at += _FLAG_BYTES
         if version == 4:  # The path is the previous one, less some bytes at its end, plus the rest.
             dropped, name_at = _varint(data, name_at)
             end = data.index(0, name_at)

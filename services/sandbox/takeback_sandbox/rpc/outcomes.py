@@ -1,4 +1,4 @@
-"""OutcomeService."""
+"""OutcomeService: says how an Apply ended, and what it wrote."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from grpc import ServicerContext
 from takeback.sandbox.v1 import transfer_pb2 as pb
 from takeback.sandbox.v1.transfer_pb2_grpc import OutcomeServiceServicer
 from takeback_sandbox.apply.adjustments import Adjustments
-from takeback_sandbox.apply.settling import Settler
+from takeback_sandbox.apply.crash_recovery import CrashRecovery
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.ids import is_id
 from takeback_shared.reasons import Reason
@@ -20,8 +20,8 @@ _MAX_ID_CHARACTERS = 128
 
 @servicer
 class OutcomeService(OutcomeServiceServicer):
-    def __init__(self, settler: Settler, adjustments: Adjustments) -> None:
-        self._settler = settler
+    def __init__(self, recovery: CrashRecovery, adjustments: Adjustments) -> None:
+        self._recovery = recovery
         self._adjustments = adjustments
 
     def SettleApply(self, request: pb.SettleApplyRequest, context: ServicerContext) -> pb.SettleApplyResponse:
@@ -29,7 +29,7 @@ class OutcomeService(OutcomeServiceServicer):
             raise InvalidArgumentError(
                 Reason.INVALID_WORKSPACE, "The workspace's id is not a ULID. Give the Apply's own."
             )
-        return self._settler.outcome(_checked(request.apply_id), request.workspace_id)
+        return self._recovery.outcome(_checked(request.apply_id), request.workspace_id)
 
     def ReadAdjustments(
         self, request: pb.ReadAdjustmentsRequest, context: ServicerContext

@@ -1,4 +1,4 @@
-"""ResourceService."""
+"""ResourceService: registers resources."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from grpc import ServicerContext
 
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceServicer
-from takeback_sandbox.resources import Resources
+from takeback_sandbox.resources.registry import ResourceRegistry
 from takeback_shared.rpc.servicer import servicer
 
 
 @servicer
 class ResourceService(ResourceServiceServicer):
-    def __init__(self, resources: Resources) -> None:
+    def __init__(self, resources: ResourceRegistry) -> None:
         self._resources = resources
 
     def CreateResource(self, request: pb.CreateResourceRequest, context: ServicerContext) -> pb.CreateResourceResponse:

@@ -1,4 +1,4 @@
-"""TransferService."""
+"""TransferService: moves state and content into and out of workspaces, and applies it."""
 
 from __future__ import annotations
 
@@ -11,47 +11,49 @@ from grpc import ServicerContext
 
 from takeback.sandbox.v1 import transfer_pb2 as pb
 from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceServicer
-from takeback_sandbox import transfer
 from takeback_sandbox.apply.applier import Applier
+from takeback_sandbox.entries import Entry
+from takeback_sandbox.errors import workspace_changed
 from takeback_sandbox.files.folder import BLOCK_BYTES
-from takeback_sandbox.machine import Machine
-from takeback_sandbox.model import Entry
-from takeback_sandbox.problems import workspace_changed
-from takeback_sandbox.spool import spooled
-from takeback_sandbox.workspaces import Workspaces
+from takeback_sandbox.strategies.common.real_files import RealFiles
+from takeback_sandbox.workspaces import transfer
+from takeback_sandbox.workspaces.messages import path_entries
+from takeback_sandbox.workspaces.registry import WorkspaceRegistry
+from takeback_sandbox.workspaces.spool import Spooler
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.servicer import servicer
 
 _FILES_OPEN_AT_ONCE = 100
+_PIECE_OVERHEAD_BYTES = 64
 
 
 @servicer
 class TransferService(TransferServiceServicer):
     """Streams are sent and received without the workspace's lock, so a stalled caller cannot block a successor."""
 
-    def __init__(self, machine: Machine, workspaces: Workspaces, applier: Applier) -> None:
-        self._machine = machine
+    def __init__(
+        self, workspaces: WorkspaceRegistry, spooler: Spooler, real_files: RealFiles, applier: Applier
+    ) -> None:
+        self._spooler = spooler
+        self._real_files = real_files
         self._workspaces = workspaces
         self._applier = applier
 
     def Capture(self, request: pb.CaptureRequest, context: ServicerContext) -> pb.CaptureResponse:
-        with self._workspaces.hold(request.workspace) as sandboxes:
-            return transfer.capture(sandboxes, request)
+        with self._workspaces.hold(request.workspace) as workspace:
+            return transfer.capture(workspace, request)
 
     def ListEntries(self, request: pb.ListEntriesRequest, context: ServicerContext) -> Iterator[pb.ListEntriesResponse]:
-        with self._workspaces.hold(request.workspace) as sandboxes:
-            sandbox = sandboxes.named(request.resource)
-            if request.real:
-                listing = transfer.real_listing(self._machine, sandboxes.members[request.resource])
-            else:
-                listing = sandbox.entries(request.token, request.since_token)
+        with self._workspaces.hold(request.workspace) as workspace:
+            listing = transfer.list_entries(workspace, request, self._real_files)
         size = transfer.ENTRIES_A_MESSAGE
         for start in range(0, len(listing), size):
-            yield pb.ListEntriesResponse(entries=transfer.path_entries(listing[start : start + size]))
+            yield pb.ListEntriesResponse(entries=path_entries(listing[start : start + size]))
 
     def ReadFiles(self, request: pb.ReadFilesRequest, context: ServicerContext) -> Iterator[pb.ReadFilesResponse]:
-        response, size = pb.ReadFilesResponse(), 0
+        response = pb.ReadFilesResponse()
+        size = 0
         for entry, file in self._open_files(request):
             left = entry.size
             while True:
@@ -60,47 +62,49 @@ class TransferService(TransferServiceServicer):
                     raise workspace_changed()
                 left -= len(data)
                 response.pieces.add(content_id=entry.data, data=data, last=not left)
-                if (size := size + len(data) + 64) >= BLOCK_BYTES:
+                size += len(data) + _PIECE_OVERHEAD_BYTES
+                if size >= BLOCK_BYTES:
                     yield response
-                    response, size = pb.ReadFilesResponse(), 0
+                    response = pb.ReadFilesResponse()
+                    size = 0
                 if not left:
                     break
         if size:
             yield response
 
     def Restore(self, request_iterator: Iterator[pb.RestoreRequest], context: ServicerContext) -> pb.RestoreResponse:
-        header, batches = _opening(request_iterator)
+        header, batches = _header_and_batches(request_iterator)
         with (
-            spooled(self._machine, batches, with_old=False, with_ignored=True) as spool,
-            self._workspaces.hold(header.workspace) as sandboxes,
+            self._spooler.receiving(batches, with_old=False, with_ignored=True) as spool,
+            self._workspaces.hold(header.workspace) as workspace,
         ):
-            return transfer.restore(sandboxes, header, spool)
+            return transfer.restore(workspace, header, spool)
 
     def Merge(self, request_iterator: Iterator[pb.MergeRequest], context: ServicerContext) -> pb.MergeResponse:
-        header, batches = _opening(request_iterator)
+        header, batches = _header_and_batches(request_iterator)
         with (
-            spooled(self._machine, batches, with_old=True, with_ignored=True) as spool,
-            self._workspaces.hold(header.workspace) as sandboxes,
+            self._spooler.receiving(batches, with_old=True, with_ignored=True) as spool,
+            self._workspaces.hold(header.workspace) as workspace,
         ):
-            return transfer.merge(sandboxes, header, spool)
+            return transfer.merge(workspace, header, spool)
 
     def Apply(self, request_iterator: Iterator[pb.ApplyRequest], context: ServicerContext) -> pb.ApplyResponse:
-        header, batches = _opening(request_iterator)
-        with spooled(self._machine, batches, with_old=True, with_ignored=header.options.include_ignored) as spool:
+        header, batches = _header_and_batches(request_iterator)
+        with self._spooler.receiving(batches, with_old=True, with_ignored=header.options.include_ignored) as spool:
             return self._applier.apply(header, spool)
 
     def _open_files(self, request: pb.ReadFilesRequest) -> Iterator[tuple[Entry, BinaryIO]]:
         for start in range(0, len(request.paths), _FILES_OPEN_AT_ONCE):
             with ExitStack() as stack:
                 opened = []
-                with self._workspaces.hold(request.workspace) as sandboxes:
+                with self._workspaces.hold(request.workspace) as workspace:
                     for path in request.paths[start : start + _FILES_OPEN_AT_ONCE]:
-                        entry, file = sandboxes.named(request.resource).read(path)
+                        entry, file = workspace.sandbox_of(request.resource).read(path)
                         opened.append((entry, stack.enter_context(file)))
                 yield from opened
 
 
-def _opening(requests: Iterator[Any]) -> tuple[Any, Iterator[pb.ChangeBatch]]:
+def _header_and_batches(requests: Iterator[Any]) -> tuple[Any, Iterator[pb.ChangeBatch]]:
     first = next(requests, None)
     if first is None or not first.HasField("header"):
         raise InvalidArgumentError(Reason.INVALID_STREAM, "The stream has no header. Send it in the first message.")

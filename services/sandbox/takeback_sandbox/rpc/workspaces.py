@@ -1,4 +1,4 @@
-"""WorkspaceService."""
+"""WorkspaceService: opens workspaces, and runs steps and checks in them."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ from grpc import ServicerContext
 from takeback.sandbox.v1 import workspace_pb2 as pb
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceServicer
 from takeback.type.v1.workspace_pb2 import WorkspaceRef
-from takeback_sandbox import tools
-from takeback_sandbox.commands.runner import Tick
-from takeback_sandbox.diagnosis import diagnose
-from takeback_sandbox.machine import Machine
-from takeback_sandbox.workspaces import Workspaces
+from takeback_sandbox.doctor import diagnose
+from takeback_sandbox.host.capabilities import HostCapabilities
+from takeback_sandbox.process.confinement import Confinement
+from takeback_sandbox.process.runner import RaiseIfCancelled
+from takeback_sandbox.settings import Settings
+from takeback_sandbox.workspaces import tools
+from takeback_sandbox.workspaces.registry import WorkspaceRegistry
 from takeback_shared.db.idempotency import request_id_of
 from takeback_shared.errors import CancelledError
 from takeback_shared.reasons import Reason
@@ -20,35 +22,47 @@ from takeback_shared.rpc.servicer import servicer
 
 @servicer
 class WorkspaceService(WorkspaceServiceServicer):
-    def __init__(self, machine: Machine, workspaces: Workspaces) -> None:
-        self._machine = machine
+    def __init__(
+        self,
+        settings: Settings,
+        workspaces: WorkspaceRegistry,
+        confinement: Confinement,
+        capabilities: HostCapabilities,
+    ) -> None:
+        self._settings = settings
+        self._confinement = confinement
+        self._capabilities = capabilities
         self._workspaces = workspaces
 
     def OpenWorkspace(self, request: pb.OpenWorkspaceRequest, context: ServicerContext) -> pb.OpenWorkspaceResponse:
-        return self._workspaces.open(request)
+        response = self._workspaces.open(request)
+        response.unconfined = self._confinement.unconfined
+        return response
 
     def CloseWorkspace(self, request: pb.CloseWorkspaceRequest, context: ServicerContext) -> pb.CloseWorkspaceResponse:
         self._workspaces.close(request.workspace)
         return pb.CloseWorkspaceResponse()
 
     def RunTool(self, request: pb.RunToolRequest, context: ServicerContext) -> pb.RunToolResponse:
-        with self._workspaces.hold(request.workspace) as sandboxes:
-            tick = self._still_wanted(request.workspace, context)
-            return tools.run_tool(sandboxes, request_id_of(request), request.step, self._machine.settings, tick)
+        with self._workspaces.hold(request.workspace) as workspace:
+            raise_if_cancelled = self._cancellation_check(request.workspace, context)
+            return tools.run_tool(workspace, request_id_of(request), request.step, self._settings, raise_if_cancelled)
 
     def RunCheck(self, request: pb.RunCheckRequest, context: ServicerContext) -> pb.RunCheckResponse:
-        with self._workspaces.hold(request.workspace) as sandboxes:
-            tick = self._still_wanted(request.workspace, context)
-            return tools.run_check(sandboxes, request, self._machine.settings, tick)
+        with self._workspaces.hold(request.workspace) as workspace:
+            raise_if_cancelled = self._cancellation_check(request.workspace, context)
+            return tools.run_check(workspace, request, self._settings, raise_if_cancelled)
 
     def Diagnose(self, request: pb.DiagnoseRequest, context: ServicerContext) -> pb.DiagnoseResponse:
-        return pb.DiagnoseResponse(findings=diagnose(self._machine))
+        return pb.DiagnoseResponse(
+            findings=diagnose(self._settings.data_dir.resolve(), self._confinement, self._capabilities)
+        )
 
-    def _still_wanted(self, ref: WorkspaceRef, context: ServicerContext) -> Tick:
-        def tick() -> None:
+    def _cancellation_check(self, ref: WorkspaceRef, context: ServicerContext) -> RaiseIfCancelled:
+        def raise_if_cancelled() -> None:
             self._workspaces.check_epoch(ref)
             if not context.is_active():
                 raise CancelledError(Reason.CANCELLED, "The caller went away, so the command was ended.")
 
-        tick()  # The wait for the workspace may have outlasted the call.
-        return tick
+        raise_if_cancelled()  # The wait for the workspace may have outlasted the call.
+        return raise_if_cancelled

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from takeback.type.v1.statement_pb2 import ColumnChange, ValueChange
 from takeback_sandbox.databases.engine import EXAMPLE_LENGTH
-from takeback_sandbox.databases.postgres.connection import Connection, ServerError, literal
-from takeback_sandbox.databases.postgres.tables import Table
-from takeback_sandbox.databases.tokens import Sql, Token, quote_name
+from takeback_sandbox.databases.postgres.connection import PostgresConnection, ServerError, literal
+from takeback_sandbox.databases.postgres.tables import PostgresTable
+from takeback_sandbox.databases.sql_lexer import Sql, Token, quote_name
 
 _CANCELLED = "57014"
 
@@ -58,11 +58,10 @@ def conversions(sql: Sql) -> Iterator[Conversion]:
     """Those of an `ALTER TABLE`, or of an `ALTER TYPE` on which tables are typed."""
     if sql.at(0) != "alter" or sql.at(1) not in ("table", "type"):
         return
-    start = 4 if (sql.at(2), sql.at(3)) == ("if", "exists") else 2
-    if sql.at(start) == "only":
-        start += 1
+    start = sql.skip(2, "if", "exists")
+    start = sql.skip(start, "only")
     in_parentheses = sql.at(start) == "("
-    parts, after = sql.dotted_name(start + in_parentheses)
+    parts, after = sql.dotted_name(sql.skip(start, "("))
     if in_parentheses or sql.at(after) == "*":
         after += 1
     for clause in _split_at_commas(sql.tokens[after:]):
@@ -107,7 +106,9 @@ def _conversion(sql: Sql, table: str, clause: list[Token]) -> Conversion | None:
     return Conversion(table, column, sql.text[clause[type_at].start : clause[type_end - 1].end], using)
 
 
-def measure(connection: Connection, losses: Iterable[Loss], tables: Iterable[Table]) -> list[ColumnChange]:
+def measure(
+    connection: PostgresConnection, losses: Iterable[Loss], tables: Iterable[PostgresTable]
+) -> list[ColumnChange]:
     """A change for each column, with the partitions of a table added up."""
     by_oid = {table.oid: table for table in tables}
     changes: dict[tuple[str, str], ColumnChange] = {}
@@ -131,17 +132,19 @@ def measure(connection: Connection, losses: Iterable[Loss], tables: Iterable[Tab
     return [changes[place] for place in sorted(changes)]
 
 
-def _read(connection: Connection, table: Table, loss: Loss) -> _Values | None:
+def _read(connection: PostgresConnection, table: PostgresTable, loss: Loss) -> _Values | None:
     """None if the role may not read the table."""
     if table.source is None:
         return None
     if loss.conversion is None:
-        alias, becomes = "dropped", "NULL"
+        alias = "dropped"
+        becomes = "NULL"
         tests = ["was::text IS NOT NULL"]
     else:
         old_type = connection.value(_COLUMN_TYPE.format(oid=table.oid, name=literal(loss.column)))
         new_type = loss.conversion.new_type
-        alias, becomes = loss.conversion.table, f"CAST(({loss.conversion.using}) AS {new_type})"
+        alias = loss.conversion.table
+        becomes = f"CAST(({loss.conversion.using}) AS {new_type})"
         other_text = "was::text IS DISTINCT FROM becomes::text"
         other_value = (
             f"CAST(becomes AS {old_type}) IS DISTINCT FROM was OR CAST(was AS {new_type}) IS DISTINCT FROM becomes"
@@ -163,7 +166,7 @@ def _read(connection: Connection, table: Table, loss: Loss) -> _Values | None:
     return None
 
 
-def _attempt(connection: Connection, query: str) -> _Values | None:
+def _attempt(connection: PostgresConnection, query: str) -> _Values | None:
     """None if the server cannot evaluate the query. Rolling back also drops its lock, and what USING wrote."""
     connection.script("SAVEPOINT takeback_measure")
     try:

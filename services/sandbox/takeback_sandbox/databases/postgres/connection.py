@@ -24,12 +24,15 @@ from takeback_sandbox.databases.engine import (
     TransactionLostError,
 )
 from takeback_sandbox.databases.output import brief
-from takeback_sandbox.problems import unreachable
+from takeback_sandbox.errors import unreachable
 
-LEAST_PATIENCE = 30.0
+MIN_TIMEOUT_SECONDS = 30.0
 _GRACE_SECONDS = 1.0  # The server gets to end a statement first, which keeps the transaction.
 _DEFAULTS = {"connect_timeout": "10", "application_name": "takeback", "keepalives_idle": "30"}
-_SERIALIZATION_FAILURE, _DEADLOCK, _LOCK_TIMEOUT, _DISK_FULL = "40001", "40P01", "55P03", "53100"
+_SERIALIZATION_FAILURE = "40001"
+_DEADLOCK = "40P01"
+_LOCK_TIMEOUT = "55P03"
+_DISK_FULL = "53100"
 
 
 class ServerError(StatementError):
@@ -67,11 +70,11 @@ def _settings(location: str) -> dict[str, Any]:
     )
 
 
-class Connection:
+class PostgresConnection:
     def __init__(self, location: str, stop: threading.Event) -> None:
         settings = _settings(location)
         self.label = f"the PostgreSQL database {brief(str(settings.get('dbname', '')))}".rstrip()
-        self.timeout = LEAST_PATIENCE
+        self.timeout = MIN_TIMEOUT_SECONDS
         """How long Takeback's own commands may take."""
         self.on_notice: Callable[[str], None] | None = None
         self._stop = stop
@@ -147,8 +150,10 @@ class Connection:
             raise RetryableError(str(error))
         if error and error.code == _DISK_FULL:
             raise DiskFullError(self.label)
+        if error and error.code == _LOCK_TIMEOUT:
+            raise BusyError(str(error))
         if error:
-            raise BusyError(str(error)) if error.code == _LOCK_TIMEOUT else error
+            raise error
 
     def _wait(self, events: int, deadline: float) -> None:
         poller = select.poll()

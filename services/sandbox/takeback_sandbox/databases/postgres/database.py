@@ -10,18 +10,18 @@ from pathlib import Path
 
 from takeback_sandbox.databases.engine import Limits, StatementError, Transaction
 from takeback_sandbox.databases.output import brief
-from takeback_sandbox.databases.postgres.connection import Connection, ServerError
-from takeback_sandbox.databases.postgres.durability import obstacle_to_flushing
+from takeback_sandbox.databases.postgres.connection import PostgresConnection, ServerError
+from takeback_sandbox.databases.postgres.durability import flush_unavailable_reason
 from takeback_sandbox.databases.postgres.transaction import PostgresTransaction
-from takeback_sandbox.databases.tokens import Dialect
-from takeback_sandbox.problems import unreachable
+from takeback_sandbox.databases.sql_lexer import Dialect
+from takeback_sandbox.errors import unreachable
 from takeback_shared.errors import UnavailableError
 from takeback_shared.reasons import Reason
 from takeback_shared.versions import POSTGRESQL_RESOURCE
 
 _SETTLE_SECONDS = 10
 _ID_IN_THE_FUTURE = "22023"
-_OBSTACLE = """
+_UNAVAILABLE_REASON = """
 SELECT to_json(CASE
   WHEN current_setting('transaction_read_only')::bool THEN 'it is read-only'
   WHEN NOT current_setting('track_counts')::bool THEN 'track_counts is off, so changes would go unnoticed'
@@ -31,32 +31,33 @@ END), query_to_xml('SELECT 1 AS one', true, true, '')
 
 class PostgresDatabase:
     dialect = Dialect.POSTGRESQL
-    in_place = True
+    uses_real_database = True
 
-    def __init__(self, location: str, folder: Path, tickets: Path, limits: Limits) -> None:
-        self._location, self._limits = location, limits
+    def __init__(self, location: str, folder: Path, commit_proofs: Path, limits: Limits) -> None:
+        self._location = location
+        self._limits = limits
         # Reopening needs no server: a rollback works while the database is down.
         if not any(folder.iterdir()):
             self.check(location)
 
     @staticmethod
     def check(location: str) -> None:
-        with closing(Connection(location, threading.Event())) as connection:
+        with closing(PostgresConnection(location, threading.Event())) as connection:
             try:
                 if not POSTGRESQL_RESOURCE.is_met_by(str(connection.version)):
-                    obstacle = f"it is older than version {POSTGRESQL_RESOURCE.oldest}"
+                    problem = f"it is older than version {POSTGRESQL_RESOURCE.oldest}"
                 else:
-                    obstacle = connection.value(_OBSTACLE) or obstacle_to_flushing(connection)
+                    problem = connection.value(_UNAVAILABLE_REASON) or flush_unavailable_reason(connection)
             except StatementError as failure:
-                obstacle = brief(str(failure), 300)
-            if obstacle:
-                raise unreachable(connection.label, obstacle)
+                problem = brief(str(failure), 300)
+            if problem:
+                raise unreachable(connection.label, problem)
 
     @staticmethod
-    def was_committed(location: str, ticket: str) -> bool:
-        transaction = f"'{int(ticket)}'::xid8"
+    def was_committed(location: str, proof: str) -> bool:
+        transaction = f"'{int(proof)}'::xid8"
         deadline = time.monotonic() + _SETTLE_SECONDS
-        with closing(Connection(location, threading.Event())) as connection:
+        with closing(PostgresConnection(location, threading.Event())) as connection:
             try:
                 while (status := connection.value(f"SELECT to_json(pg_xact_status({transaction}))")) == "in progress":
                     if time.monotonic() > deadline:
@@ -74,7 +75,7 @@ class PostgresDatabase:
             if status not in ("committed", "aborted"):
                 raise UnavailableError(
                     Reason.COMMIT_IN_DOUBT,
-                    f"Cannot tell yet whether {connection.label} committed transaction {ticket}: "
+                    f"Cannot tell yet whether {connection.label} committed transaction {proof}: "
                     f"{status or 'the server has forgotten it'}. Try again.",
                 )
         return bool(status == "committed")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 
 from takeback_sandbox.databases.engine import RetryableError
-from takeback_sandbox.databases.postgres.connection import Connection, ServerError
+from takeback_sandbox.databases.postgres.connection import PostgresConnection, ServerError
 
 _FLUSH_SECONDS = 30
 _POSITIONS = "SELECT pg_current_wal_insert_lsn(), pg_current_wal_flush_lsn()"
@@ -19,7 +19,7 @@ SELECT lo_unlink(lo_create(0)),
 """
 
 
-def obstacle_to_flushing(connection: Connection) -> str:
+def flush_unavailable_reason(connection: PostgresConnection) -> str:
     """Why `flush_log` would fail, with the remedy. Empty if it would not. It commits nothing."""
     if _tells_positions(connection):
         return ""
@@ -33,7 +33,7 @@ def obstacle_to_flushing(connection: Connection) -> str:
     return ""
 
 
-def flush_log(connection: Connection) -> None:
+def flush_log(connection: PostgresConnection) -> None:
     """Returns once all that other connections have done so far is on disk."""
     if not _tells_positions(connection):
         connection.script(_WRITE_NOTHING_LASTING)
@@ -47,7 +47,7 @@ def flush_log(connection: Connection) -> None:
         time.sleep(0.01)
 
 
-def _tells_positions(connection: Connection) -> bool:
+def _tells_positions(connection: PostgresConnection) -> bool:
     """Some hosted servers deny these functions, or do not implement them."""
     try:
         connection.script(_POSITIONS)

@@ -5,8 +5,8 @@ ANALYZE and index builds overwrite a table's estimate in `pg_class` in place, wh
 
 from __future__ import annotations
 
-from takeback_sandbox.databases.postgres.connection import Connection, ServerError, array
-from takeback_sandbox.databases.tokens import Dialect, Kind, Sql, quote_name, tokenize
+from takeback_sandbox.databases.postgres.connection import PostgresConnection, ServerError, array
+from takeback_sandbox.databases.sql_lexer import Dialect, Sql, TokenKind, quote_name, tokenize
 
 ANALYZE = ("analyze", "analyse")
 _MAY_BUILD_AN_INDEX = {"index", "reindex", "alter"}
@@ -35,23 +35,25 @@ SELECT pg_catalog.to_json(EXISTS (SELECT FROM pg_catalog.pg_event_trigger WHERE 
 """
 
 
-def analyzes_only_new_tables(connection: Connection, sql: Sql) -> bool:
+def analyzes_only_new_tables(connection: PostgresConnection, sql: Sql) -> bool:
     """Whether it is an ANALYZE of tables that this transaction made, which nobody else can see."""
     if sql.at(0) not in ANALYZE:
         return False
-    names, depth, index = [], 0, 1
+    names = []
+    depth = 0
+    index = 1
     while index < len(sql.tokens):
         word = sql.at(index)
         if depth == 0 and word not in ("(", ",", "verbose", "only", "*"):
             parts, index = sql.dotted_name(index)
             names.append(".".join(map(quote_name, parts[-2:])))
             continue
-        depth += (word == "(") - (word == ")")
+        depth += sql.tokens[index].depth_change
         index += 1
     return bool(connection.value(_ARE_NEW.format(names=array(names))))
 
 
-def shield_estimates(connection: Connection, sql: Sql, applying: bool) -> None:
+def shield_estimates(connection: PostgresConnection, sql: Sql, applying: bool) -> None:
     """Before an index is built on changed rows, gives the transaction its own version of the table's catalog row.
 
     The build then overwrites that version, which a rollback discards. Resetting an option that does not exist
@@ -59,11 +61,11 @@ def shield_estimates(connection: Connection, sql: Sql, applying: bool) -> None:
     """
     tokens = list(sql.tokens)
     if sql.at(0) == "do":
-        bodies = [token.text for token in sql.tokens if token.kind is Kind.STRING]
+        bodies = [token.text for token in sql.tokens if token.kind is TokenKind.STRING]
         tokens = list(tokenize(" ".join(bodies), Dialect.POSTGRESQL))
     if _MAY_BUILD_AN_INDEX.isdisjoint(token.bare for token in tokens):
         return
-    names = sorted({token.text for token in tokens if token.kind in (Kind.WORD, Kind.QUOTED)})
+    names = sorted({token.text for token in tokens if token.kind in (TokenKind.WORD, TokenKind.QUOTED)})
     tables = connection.value(_EXPOSED.format(names=array(names))) or ()
     # Apply must not commit what an event trigger writes in answer to a command that nobody reviewed.
     if tables and applying and connection.value(_HAS_EVENT_TRIGGERS):

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from takeback.type.v1.statement_pb2 import ColumnChange
 from takeback_sandbox.databases.engine import Limits, Observation, RetryableError
-from takeback_sandbox.databases.output import Result
+from takeback_sandbox.databases.output import ReturnedRows
 from takeback_sandbox.databases.postgres.catalog import CatalogChange, catalog_change
 from takeback_sandbox.databases.postgres.columns import Loss, conversions, measure
-from takeback_sandbox.databases.postgres.connection import Connection, array
+from takeback_sandbox.databases.postgres.connection import PostgresConnection, array
 from takeback_sandbox.databases.postgres.rows import Contents, Counts, RowFinder, read_contents, removed_rows
 from takeback_sandbox.databases.postgres.snapshots import FORGET, REMEMBER, before, observing
 from takeback_sandbox.databases.postgres.tables import RELATIONS, describe_tables
-from takeback_sandbox.databases.screening import GUARDED_SETTINGS, guarded_setting, refusal
-from takeback_sandbox.databases.tokens import Sql
+from takeback_sandbox.databases.refusals import GUARDED_SETTINGS, guarded_setting, refusal
+from takeback_sandbox.databases.sql_lexer import Sql
 
 _FIRST_USER_OID = 16384
 _KEEP_THEIR_ROWS = ("alter", "cluster", "reindex")
@@ -61,12 +61,15 @@ class _Reading(NamedTuple):
 
 class Observer:
     def __init__(
-        self, connection: Connection, sql: Sql, limits: Limits, first_multixact: int, has_side_effects: bool
+        self, connection: PostgresConnection, sql: Sql, limits: Limits, first_multixact: int, has_side_effects: bool
     ) -> None:
-        self._connection, self._sql, self._limits, self._first_multixact = connection, sql, limits, first_multixact
+        self._connection = connection
+        self._sql = sql
+        self._limits = limits
+        self._first_multixact = first_multixact
         self._has_side_effects = has_side_effects
         self._last_try = has_side_effects
-        self._doomed: set[int] = set()
+        self._removed_tables: set[int] = set()
         self._contents: dict[int, Contents] = {}
         self._losses: list[Loss] = []
         self._columns: list[ColumnChange] = []
@@ -75,8 +78,8 @@ class Observer:
         self._connection.limit_time(timeout)
         self._start = self._read(f"{REMEMBER}; ")
 
-    def finish(self, result: Result, positions: dict[int, list[str]]) -> Observation | None:
-        """Returns None if the statement must run again, after `read_doomed_values`."""
+    def finish(self, result: ReturnedRows, positions: dict[int, list[str]]) -> Observation | None:
+        """Returns None if the statement must run again, after `read_values_to_be_lost`."""
         end = self._read()
         seen = Observation(result, clock=_clock(self._start, end))
         self._note_session_changes(seen, end)
@@ -85,8 +88,7 @@ class Observer:
         elif end.foreign != self._start.foreign:
             raise refusal("it writes to a foreign table by a name that it computes", "Name the table in the statement")
         self._connection.limit_time(self._connection.timeout)
-        counts, unlisted = _written(self._start, end)
-        catalogs = sorted(name for name, is_catalog in unlisted.items() if is_catalog)
+        counts, catalogs, materialized_views = _written(self._start, end)
         with observing(self._connection):
             exclusive = self._read_locks()
             emptied: set[int] = set()
@@ -94,25 +96,25 @@ class Observer:
                 change = catalog_change(self._connection)
                 seen.schema = change.schema
                 emptied = set() if self._sql.at(0) in _KEEP_THEIR_ROWS else change.replaced
-                self._doomed = change.dropped | emptied
+                self._removed_tables = change.dropped | emptied
                 self._losses = self._find_losses(change)
                 counts = {oid: changes for oid, changes in counts.items() if oid not in change.replaced}
                 seen.locked_tables = self._names_before(exclusive)
-            if (self._doomed or self._losses) and not self._last_try:
+            if (self._removed_tables or self._losses) and not self._last_try:
                 return None
             seen.columns = self._unread_columns() if self._has_side_effects else self._columns
             self._find_rows(seen, counts, positions, emptied)
         self._connection.script(FORGET)
-        seen.notes += [f"filled the materialized view {name}" for name in sorted(unlisted) if not unlisted[name]]
+        seen.notes += [f"filled the materialized view {name}" for name in sorted(materialized_views)]
         if catalogs and not seen.changed:
             seen.notes.append(f"changed the system catalogs, by {self._sql.at(0).upper()}")
         return seen
 
-    def read_doomed_values(self) -> None:
+    def read_values_to_be_lost(self) -> None:
         self._last_try = True
         self._connection.limit_time(self._connection.timeout)
         with observing(self._connection):
-            tables = describe_tables(self._connection, self._doomed)
+            tables = describe_tables(self._connection, self._removed_tables)
             self._contents = {
                 table.oid: read_contents(self._connection, table, self._limits) for table in tables if table.source
             }
@@ -124,7 +126,7 @@ class Observer:
         losses = [Loss(oid, column, None) for oid, column in change.dropped_columns]
         for conversion in conversions(self._sql):
             losses += [Loss(oid, conversion.column, conversion) for oid in sorted(change.replaced)]
-        return [loss for loss in losses if loss.oid not in self._doomed]
+        return [loss for loss in losses if loss.oid not in self._removed_tables]
 
     def _unread_columns(self) -> list[ColumnChange]:
         """A statement with side effects runs only once, so what it lost can be named but not counted."""
@@ -142,14 +144,15 @@ class Observer:
         return _Reading(counters or {}, settings, sequences or {}, *rest)
 
     def _note_session_changes(self, seen: Observation, end: _Reading) -> None:
-        sql, start = self._sql, self._start
+        sql = self._sql
+        start = self._start
         for name in sorted(start.settings | end.settings):
             if start.settings.get(name) != end.settings.get(name):
                 if name in GUARDED_SETTINGS:
                     raise guarded_setting(name)
                 seen.notes.append(f"set {name} to {end.settings.get(name, 'its default')}")
         # The server reports none of these.
-        if (sql.at(0), sql.at(1)) == ("set", "constraints"):
+        if sql.starts_with("set", "constraints"):
             seen.notes.append("set when constraints are checked")
         elif not seen.notes and (sql.at(0) in ("set", "reset") or "set_config" in sql.names):
             seen.notes.append("changed a setting")
@@ -157,7 +160,8 @@ class Observer:
             seen.notes.append("queued a notification, which Apply sends")
         moved = [name for name, value in end.sequences.items() if start.sequences.get(name) != value]
         seen.notes += [f"set the sequence {name}" for name in sorted(moved)]
-        seen.contained = len(moved) == sum(token.text == "setval" for token in sql.tokens) > 0
+        setval_calls = [token for token in sql.tokens if token.text == "setval"]
+        seen.contained = bool(moved) and len(moved) == len(setval_calls)
 
     def _read_locks(self) -> list[int]:
         """Returns the relations that the transaction has locked exclusively."""
@@ -178,12 +182,10 @@ class Observer:
     def _find_rows(
         self, seen: Observation, counts: dict[int, Counts], positions: dict[int, list[str]], emptied: set[int]
     ) -> None:
-        if unread := self._doomed - self._contents.keys():
+        if unread := self._removed_tables - self._contents.keys():
             seen.notes.append(f"removed the rows of {len(unread)} of its tables unseen")
-        seen.notes += sorted(
-            {f"removed any rows of {part.table.name} that this role cannot see"
-             for part in self._contents.values() if part.table.filtered}
-        )  # fmt: skip
+        filtered = {part.table.name for part in self._contents.values() if part.table.filtered}
+        seen.notes += sorted(f"removed any rows of {name} that this role cannot see" for name in filtered)
         finder = RowFinder(self._connection, self._limits, self._first_multixact)
         tables = describe_tables(self._connection, counts.keys() | emptied)
         if tables:
@@ -199,17 +201,28 @@ class Observer:
         seen.notes += finder.notes
 
 
-def _written(start: _Reading, end: _Reading) -> tuple[dict[int, Counts], dict[str, bool]]:
-    """The tables whose counters moved; and the other such relations, with whether each is a system catalog."""
-    counts, unlisted = {}, {}
-    for oid, (name, kind, *numbers) in end.counters.items():
-        earlier = start.counters.get(oid, (name, kind, 0, 0, 0))[2:]
-        moved = Counts(*(int(late) - early for late, early in zip(numbers, earlier, strict=True)))
-        if any(moved) and (int(oid) < _FIRST_USER_OID or kind == "m"):
-            unlisted[name] = kind != "m"
-        elif any(moved):
-            counts[int(oid)] = moved
-    return counts, unlisted
+class _Written(NamedTuple):
+    """The relations whose counters have moved."""
+
+    tables: dict[int, Counts]
+    catalogs: set[str]
+    materialized_views: set[str]
+
+
+def _written(start: _Reading, end: _Reading) -> _Written:
+    written = _Written({}, set(), set())
+    for oid, (name, kind, inserted, updated, deleted) in end.counters.items():
+        earlier = Counts(*start.counters[oid][2:]) if oid in start.counters else Counts(0, 0, 0)
+        moved = Counts(inserted - earlier.inserted, updated - earlier.updated, deleted - earlier.deleted)
+        if not any(moved):
+            continue
+        if kind == "m":
+            written.materialized_views.add(name)
+        elif int(oid) < _FIRST_USER_OID:
+            written.catalogs.add(name)
+        else:
+            written.tables[int(oid)] = moved
+    return written
 
 
 def _clock(start: _Reading, end: _Reading) -> list[tuple[str, str]]:

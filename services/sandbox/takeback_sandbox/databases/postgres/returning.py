@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from takeback_sandbox.databases.postgres.connection import Connection, literal
-from takeback_sandbox.databases.tokens import Kind, Sql, quote_name
+from takeback_sandbox.databases.postgres.connection import PostgresConnection, literal
+from takeback_sandbox.databases.sql_lexer import Sql, TokenKind, quote_name
 
 _AFTER_TARGET = {"set", "using", "where", "returning", "values", "select", "default", "overriding", "with", "table"}
 # With rules or row security, RETURNING can change what a statement does.
@@ -14,27 +14,35 @@ SELECT pg_catalog.to_json(EXISTS (
 """
 
 
-def with_positions(connection: Connection, sql: Sql) -> str | None:
+def with_positions(connection: PostgresConnection, sql: Sql) -> str | None:
     """The statement with each row's table and position as its last two result columns, if that is harmless."""
-    start = {("insert", "into"): 2, ("delete", "from"): 2}.get((sql.at(0), sql.at(1)), int(sql.at(0) == "update"))
-    if not start:
+    if sql.starts_with("insert", "into") or sql.starts_with("delete", "from"):
+        start = 2
+    elif sql.starts_with("update"):
+        start = 1
+    else:
         return None
-    start += sql.at(start) == "only"
+    start = sql.skip(start, "only")
     parts, after = sql.dotted_name(start)
     names = sql.tokens[start:after:2]
-    if not 0 < len(parts) <= 2 or any(token.kind not in (Kind.WORD, Kind.QUOTED) for token in names):
+    if not 0 < len(parts) <= 2 or any(token.kind not in (TokenKind.WORD, TokenKind.QUOTED) for token in names):
         return None
     if not connection.value(_IS_PLAIN.format(name=literal(".".join(map(quote_name, parts))))):
         return None
-    after += sql.at(after) == "*"
-    after += sql.at(after) == "as"
+    after = sql.skip(after, "*")
+    after = sql.skip(after, "as")
     alias = names[-1]
     if after < len(sql.tokens) and sql.at(after) not in {*_AFTER_TARGET, "("}:
         alias = sql.tokens[after]
     target = sql.text[alias.start : alias.end]
-    depth, joiner = 0, "\nRETURNING"
-    for token in sql.tokens:
-        depth += (token.bare == "(") - (token.bare == ")")
-        if token.bare == "returning" and depth == 0:
-            joiner = ","
+    joiner = "," if _has_returning(sql) else "\nRETURNING"
     return f"{sql.text[: sql.tokens[-1].end]}{joiner} {target}.tableoid, {target}.ctid"
+
+
+def _has_returning(sql: Sql) -> bool:
+    depth = 0
+    for token in sql.tokens:
+        depth += token.depth_change
+        if token.bare == "returning" and depth == 0:
+            return True
+    return False

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 
 from takeback_sandbox.databases.engine import Limits, StatementError, TableRows, Values, too_much_changed
 from takeback_sandbox.databases.output import count
-from takeback_sandbox.databases.postgres.connection import Connection, array
+from takeback_sandbox.databases.postgres.connection import PostgresConnection, array
 from takeback_sandbox.databases.postgres.snapshots import before, now
-from takeback_sandbox.databases.postgres.tables import Table
+from takeback_sandbox.databases.postgres.tables import PostgresTable
 
-_FIRST_PAGES, _MOST_PAGES = 8, 4096
-_Snapshot = Callable[[Connection, str], Any]
+_FIRST_PAGES = 8
+_MOST_PAGES = 4096
+_Snapshot = Callable[[PostgresConnection, str], Any]
 
 
 class Counts(NamedTuple):
@@ -33,7 +34,7 @@ class Counts(NamedTuple):
 class Contents(NamedTuple):
     """All that a table held before it was dropped or emptied."""
 
-    table: Table
+    table: PostgresTable
     total: int
     checksum: int
     rows: list[Values] | None
@@ -44,16 +45,17 @@ class Contents(NamedTuple):
 class _Group:
     """The changes to one table, with those to its partitions."""
 
-    table: Table
+    table: PostgresTable
     old: list[Values] = field(default_factory=list)
     new: list[Values] = field(default_factory=list)
     only_updates: bool = True
 
 
 class RowFinder:
-    def __init__(self, connection: Connection, limits: Limits, first_multixact: int) -> None:
+    def __init__(self, connection: PostgresConnection, limits: Limits, first_multixact: int) -> None:
         self.notes: list[str] = []
-        self._connection, self._limits = connection, limits
+        self._connection = connection
+        self._limits = limits
         self._groups: dict[str, _Group] = {}
         self._bytes = 0
         self._deadline = time.monotonic() + connection.timeout
@@ -63,9 +65,10 @@ class RowFinder:
         self._written = "age(xmin) <= 0"
         self._removed = f"(age(xmax) <= 0 OR mxid_age(xmax) BETWEEN 0 AND mxid_age('{first_multixact}'))"
 
-    def find(self, table: Table, counts: Counts, returned: list[str]) -> None:
+    def find(self, table: PostgresTable, counts: Counts, returned: list[str]) -> None:
         """Adds a table's changes. `returned` are the positions that the statement itself reported."""
-        expected_new, expected_old = counts.inserted + counts.updated, counts.updated + counts.deleted
+        expected_new = counts.inserted + counts.updated
+        expected_old = counts.updated + counts.deleted
         old: list[Values] = []
         new: list[Values] = []
         if table.source:
@@ -77,7 +80,7 @@ class RowFinder:
             self.notes.append(f"changed {count(sum(counts), 'row')} of {table.name}, not all visible to this role")
         self._add(table, old, new, only_updates=not counts.inserted and not counts.deleted)
 
-    def add_all(self, table: Table) -> None:
+    def add_all(self, table: PostgresTable) -> None:
         """Adds every row of a table that has just been emptied."""
         if table.source:
             self._add(table, [], self._search(table, now, None, "true", [], self._limits.rows + 1), only_updates=False)
@@ -85,7 +88,7 @@ class RowFinder:
     def tables(self) -> list[TableRows]:
         return [TableRows(name, group.table.columns, _pair(group)) for name, group in self._groups.items()]
 
-    def _add(self, table: Table, old: list[Values], new: list[Values], only_updates: bool) -> None:
+    def _add(self, table: PostgresTable, old: list[Values], new: list[Values], only_updates: bool) -> None:
         if not old and not new:
             return
         group = self._groups.setdefault(table.name, _Group(table))
@@ -97,7 +100,7 @@ class RowFinder:
         for index, column in enumerate(table.columns):
             self._removed_values[f"{table.name}.{column.name}"].update(filter(None, (row[index] for row in old)))
 
-    def _by_key(self, table: Table, new: list[Values]) -> Iterator[str]:
+    def _by_key(self, table: PostgresTable, new: list[Values]) -> Iterator[str]:
         """Where old rows are likely: under the keys of the new ones, or referring to rows that were removed."""
         tests = [
             table.among(column.name, {row[index] or "" for row in new})
@@ -111,7 +114,13 @@ class RowFinder:
                 yield table.among(column.name, values)
 
     def _search(
-        self, table: Table, here: _Snapshot, other: _Snapshot | None, test: str, likely: list[str], expected: int
+        self,
+        table: PostgresTable,
+        here: _Snapshot,
+        other: _Snapshot | None,
+        test: str,
+        likely: list[str],
+        expected: int,
     ) -> list[Values]:
         """The rows that are in one snapshot and not in the other."""
         found: set[str] = set()
@@ -122,12 +131,10 @@ class RowFinder:
                 raise StatementError(f"the search for its rows in {table.name} ran out of time. Raise its `timeout`")
             positions = f"SELECT json_agg(ctid) FROM {table.rows}"
             candidates = here(self._connection, f"{positions} AND {place} AND {test}") or []
-            kept = (
-                other(self._connection, f"{positions} AND ctid = ANY ({array(candidates)})")
-                if (candidates and other)
-                else None
-            )
-            found |= set(candidates).difference(kept or ())
+            in_both: list[str] = []
+            if candidates and other:
+                in_both = other(self._connection, f"{positions} AND ctid = ANY ({array(candidates)})") or []
+            found |= set(candidates).difference(in_both)
             if len(found) > self._limits.rows:
                 raise too_much_changed(self._limits)
         if not found:
@@ -144,10 +151,11 @@ def _page_ranges(pages: int) -> Iterator[str]:
     size = _FIRST_PAGES
     while pages > 0:
         yield f"ctid >= '({max(pages - size, 0)},0)' AND ctid < '({pages},0)'"
-        pages, size = pages - size, min(size * 4, _MOST_PAGES)
+        pages -= size
+        size = min(size * 4, _MOST_PAGES)
 
 
-def _listing(table: Table, test: str, most_bytes: int) -> str:
+def _listing(table: PostgresTable, test: str, most_bytes: int) -> str:
     """A query for the size of some rows, and for the rows unless that is too large."""
     return f"""
         SELECT json_build_array(size, CASE WHEN size <= {most_bytes} THEN (
@@ -156,11 +164,14 @@ def _listing(table: Table, test: str, most_bytes: int) -> str:
     """
 
 
-def read_contents(connection: Connection, table: Table, limits: Limits) -> Contents:
+def read_contents(connection: PostgresConnection, table: PostgresTable, limits: Limits) -> Contents:
     hashes = f"coalesce(sum(('x' || left(md5({table.cells}::text), 15))::bit(60)::int8), 0)"
     number, checksum = connection.value(f"SELECT json_build_array(count(*), {hashes}) FROM {table.rows}")
-    rows = connection.value(_listing(table, "true", limits.row_bytes))[1] if 0 < number <= limits.rows else None
-    return Contents(table, number, checksum, rows and [tuple(row) for row in rows])
+    if 0 < number <= limits.rows:
+        _, rows = connection.value(_listing(table, "true", limits.row_bytes))
+        if rows is not None:
+            return Contents(table, number, checksum, [tuple(row) for row in rows])
+    return Contents(table, number, checksum, None)
 
 
 def removed_rows(contents: Iterable[Contents], limits: Limits) -> Iterator[TableRows]:
@@ -170,7 +181,8 @@ def removed_rows(contents: Iterable[Contents], limits: Limits) -> Iterator[Table
             by_name[part.table.name].append(part)
     room = limits.rows
     for name, parts in sorted(by_name.items()):
-        total, columns = sum(part.total for part in parts), parts[0].table.columns
+        total = sum(part.total for part in parts)
+        columns = parts[0].table.columns
         if total <= room and all(part.rows for part in parts):
             room -= total
             yield TableRows(name, columns, [(row, None) for part in parts for row in part.rows or ()])
@@ -183,9 +195,18 @@ def _pair(group: _Group) -> Sequence[tuple[Values | None, Values | None]]:
     if group.only_updates and len(group.old) == len(group.new) == 1:
         return [(group.old[0], group.new[0])]
     indexes = [index for index, column in enumerate(group.table.columns) if column.key]
-    old, new = ({tuple(row[index] or "" for index in indexes): row for row in rows} for rows in (group.old, group.new))
+
+    def by_key(rows: list[Values]) -> dict[tuple[str, ...], Values]:
+        return {tuple(row[index] or "" for index in indexes): row for row in rows}
+
+    old = by_key(group.old)
+    new = by_key(group.new)
     if not indexes or len(old) < len(group.old) or len(new) < len(group.new):  # A deferred key can repeat.
         return [*((row, None) for row in group.old), *((None, row) for row in group.new)]
     # Serial keys in the order of their making. Any others keep the table's order, which a replay is likely to repeat.
-    keys = sorted(old | new, key=lambda key: [int(part) if part.isdecimal() and len(part) < 20 else 0 for part in key])
+    keys = sorted(old | new, key=lambda key: [_as_serial(part) for part in key])
     return [(old.get(key), new.get(key)) for key in keys]
+
+
+def _as_serial(text: str) -> int:
+    return int(text) if text.isdecimal() and len(text) < 20 else 0

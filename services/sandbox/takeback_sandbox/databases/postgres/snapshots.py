@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from takeback_sandbox.databases.postgres.connection import Connection, literal
+from takeback_sandbox.databases.postgres.connection import PostgresConnection, literal
 
 REMEMBER = """
 DECLARE takeback_before NO SCROLL CURSOR FOR
@@ -38,7 +38,7 @@ _CANONICAL = {
 
 
 @contextmanager
-def observing(connection: Connection) -> Iterator[None]:
+def observing(connection: PostgresConnection) -> Iterator[None]:
     """Gives values one spelling whatever the plan has set, and afterwards drops the locks that looking took.
 
     After an error, rolling back to the statement's savepoint does that.
@@ -49,12 +49,12 @@ def observing(connection: Connection) -> Iterator[None]:
     connection.script("ROLLBACK TO SAVEPOINT takeback_observe; RELEASE SAVEPOINT takeback_observe")
 
 
-def now(connection: Connection, query: str) -> Any:
+def now(connection: PostgresConnection, query: str) -> Any:
     """The one JSON value that a query returns."""
     return connection.value(query)
 
 
-def before(connection: Connection, query: str) -> Any:
+def before(connection: PostgresConnection, query: str) -> Any:
     """The same, as of `REMEMBER`."""
     encoded = f"SELECT encode(convert_to(({query})::text, 'UTF8'), 'hex') AS answer"
     xml = connection.value(f"SET LOCAL takeback.query = {literal(encoded)}; FETCH takeback_before")

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from takeback_sandbox.databases.engine import Column
-from takeback_sandbox.databases.postgres.connection import Connection, array
-from takeback_sandbox.databases.tokens import quote_name
+from takeback_sandbox.databases.postgres.connection import PostgresConnection, array
+from takeback_sandbox.databases.sql_lexer import quote_name
 
 RELATIONS = """
 (SELECT c.*, c.xmin, c.xmax, s.name AS schema, s.name || '.' || c.relname AS name,
@@ -48,7 +48,7 @@ FROM {RELATIONS} leaf JOIN {RELATIONS} root ON root.oid = coalesce(pg_partition_
 """
 
 
-class Table(NamedTuple):
+class PostgresTable(NamedTuple):
     oid: int
     name: str
     """For a partition, the name of the partitioned table, since Apply may route a row to another."""
@@ -78,20 +78,20 @@ class Table(NamedTuple):
         return f"{self.source} WHERE tableoid = '{self.oid}'"
 
 
-def describe_tables(connection: Connection, oids: Collection[int]) -> list[Table]:
+def describe_tables(connection: PostgresConnection, oids: Collection[int]) -> list[PostgresTable]:
     if not oids:
         return []
-    return [
-        Table(
-            oid,
-            name,
-            source,
-            filtered,
-            pages,
-            [Column(*column[:-1]) for column in columns or ()],
-            {column[0]: column[-1] for column in columns or () if column[-1]},
-        )
-        for oid, name, source, filtered, pages, columns in connection.value(
-            f"{_TABLES} WHERE leaf.oid = ANY ('{{{','.join(map(str, oids))}}}')"
-        )
-    ]
+    tables = []
+    listed = ",".join(map(str, oids))
+    for oid, name, source, filtered, pages, rows in connection.value(
+        f"{_TABLES} WHERE leaf.oid = ANY ('{{{listed}}}')"
+    ):
+        columns = []
+        searchable = {}
+        for *fields, search_type in rows or ():
+            column = Column(*fields)
+            columns.append(column)
+            if search_type:
+                searchable[column.name] = search_type
+        tables.append(PostgresTable(oid, name, source, filtered, pages, columns, searchable))
+    return tables

@@ -11,23 +11,31 @@ from typing import NamedTuple
 from takeback_sandbox.databases.engine import (
     Limits,
     Observation,
-    Reach,
+    StatementCapabilities,
     StatementError,
     TransactionLostError,
 )
-from takeback_sandbox.databases.output import Result
-from takeback_sandbox.databases.postgres.connection import LEAST_PATIENCE, Connection, ServerError, milliseconds
+from takeback_sandbox.databases.output import ReturnedRows
+from takeback_sandbox.databases.postgres.connection import (
+    MIN_TIMEOUT_SECONDS,
+    PostgresConnection,
+    ServerError,
+    milliseconds,
+)
 from takeback_sandbox.databases.postgres.durability import flush_log
-from takeback_sandbox.databases.postgres.effects import reach_of
 from takeback_sandbox.databases.postgres.estimates import shield_estimates
 from takeback_sandbox.databases.postgres.observer import Observer
 from takeback_sandbox.databases.postgres.returning import with_positions
-from takeback_sandbox.databases.screening import not_transactional, refusal
-from takeback_sandbox.databases.tokens import Dialect, Sql
-from takeback_sandbox.problems import unreachable
+from takeback_sandbox.databases.postgres.side_effects import capabilities_of
+from takeback_sandbox.databases.refusals import not_transactional, refusal
+from takeback_sandbox.databases.sql_lexer import Dialect, Sql
+from takeback_sandbox.errors import unreachable
 
-_NOT_IN_TRANSACTION, _ENDS_TRANSACTION = "25001", "2D000"
-_NO_SUCH_TABLE, _NO_SUCH_SCHEMA, _NOT_ALLOWED = "42P01", "3F000", "42501"
+_NOT_IN_TRANSACTION = "25001"
+_ENDS_TRANSACTION = "2D000"
+_NO_SUCH_TABLE = "42P01"
+_NO_SUCH_SCHEMA = "3F000"
+_NOT_ALLOWED = "42501"
 _APPLY_IDLE_SECONDS = 600
 _IDENTIFY = """
 SELECT json_build_array(
@@ -42,7 +50,7 @@ SELECT pg_catalog.to_json(EXISTS (
 
 
 class _Answer(NamedTuple):
-    result: Result
+    result: ReturnedRows
     positions: dict[int, list[str]]
     """By table, where the statement said that its rows are."""
 
@@ -50,9 +58,11 @@ class _Answer(NamedTuple):
 class PostgresTransaction:
     def __init__(self, location: str, limits: Limits, stop: threading.Event, to_lock: Sequence[str] | None) -> None:
         """`to_lock` is None for a sandbox's transaction, and a list for Apply's."""
-        self._location, self._limits, self._stop = location, limits, stop
+        self._location = location
+        self._limits = limits
+        self._stop = stop
         self._applying = to_lock is not None
-        self._connection = Connection(location, stop)
+        self._connection = PostgresConnection(location, stop)
         # The sandbox lets go sooner. The server's limit is for a service that has frozen.
         idle = _APPLY_IDLE_SECONDS if self._applying else limits.idle_seconds * 2
         try:
@@ -77,7 +87,7 @@ class PostgresTransaction:
         """Before the snapshot is taken: a table that is dropped or emptied must hold no row that it hides."""
         self.control("SAVEPOINT takeback_lock")
         try:
-            list(self._connection.stream(f"LOCK TABLE ONLY {table} IN ACCESS EXCLUSIVE MODE", LEAST_PATIENCE))
+            list(self._connection.stream(f"LOCK TABLE ONLY {table} IN ACCESS EXCLUSIVE MODE", MIN_TIMEOUT_SECONDS))
         except ServerError as failure:
             # The plan made the table itself, or locks it only in passing, as the target of a foreign key.
             if failure.code not in (_NO_SUCH_TABLE, _NO_SUCH_SCHEMA, _NOT_ALLOWED):
@@ -88,17 +98,17 @@ class PostgresTransaction:
     def control(self, command: str) -> None:
         self._connection.script(command)
 
-    def reach(self, sql: Sql) -> Reach:
+    def capabilities(self, sql: Sql) -> StatementCapabilities:
         # Reading a view's definition locks it, and may fail.
         self.control("SAVEPOINT takeback_effects")
         try:
-            return reach_of(self._connection, sql)
+            return capabilities_of(self._connection, sql)
         finally:
             self.control("ROLLBACK TO SAVEPOINT takeback_effects; RELEASE SAVEPOINT takeback_effects")
 
     def execute(self, sql: Sql, savepoint: str, timeout: float, once: bool) -> Observation:
         observer = Observer(self._connection, sql, self._limits, self._first_multixact, has_side_effects=once)
-        self._connection.timeout = max(timeout, LEAST_PATIENCE)
+        self._connection.timeout = max(timeout, MIN_TIMEOUT_SECONDS)
         while True:
             extended = with_positions(self._connection, sql)
             shield_estimates(self._connection, sql, self._applying)
@@ -108,9 +118,9 @@ class PostgresTransaction:
                 return seen
             # No snapshot shows the values of a table or column that is gone, so they are read before it runs again.
             self.control(f"ROLLBACK TO SAVEPOINT {savepoint}")
-            observer.read_doomed_values()
+            observer.read_values_to_be_lost()
 
-    def query(self, sql: Sql, timeout: float) -> Result:
+    def query(self, sql: Sql, timeout: float) -> ReturnedRows:
         self._connection.limit_time(timeout)
         return self._run(sql.text, timeout, extra_columns=0).result
 
@@ -123,9 +133,9 @@ class PostgresTransaction:
         seen.notes.remove("set when constraints are checked")
         return seen
 
-    def ticket(self) -> str:
+    def commit_proof(self) -> str:
         """The transaction's id, once the server's log has it."""
-        with closing(Connection(self._location, self._stop)) as helper:
+        with closing(PostgresConnection(self._location, self._stop)) as helper:
             try:
                 helper.script("SELECT 1")
             except TransactionLostError as failure:
@@ -145,16 +155,19 @@ class PostgresTransaction:
         self._connection.close()
 
     def _run(self, text: str, timeout: float, extra_columns: int) -> _Answer:
-        result, positions = Result(), defaultdict[int, list[str]](list)
+        result = ReturnedRows()
+        positions = defaultdict[int, list[str]](list)
         self._connection.on_notice = result.add_notice
         try:
             for part in self._connection.stream(text, timeout):
                 width = part.nfields - extra_columns
-                result.columns = result.columns or [_text(part.fname(index)) or "" for index in range(width)]
+                if not result.columns:
+                    result.columns = [_text(part.fname(index)) or "" for index in range(width)]
                 if not part.ntuples:
                     continue
                 if extra_columns and result.row_count <= self._limits.rows:
-                    positions[int(part.get_value(0, width) or 0)].append(_text(part.get_value(0, width + 1)) or "")
+                    table_oid = int(part.get_value(0, width) or 0)
+                    positions[table_oid].append(_text(part.get_value(0, width + 1)) or "")
                 result.add(_text(part.get_value(0, index)) for index in range(width))
         except ServerError as failure:
             if failure.code == _NOT_IN_TRANSACTION:
@@ -167,7 +180,7 @@ class PostgresTransaction:
         if not self._connection.in_transaction:
             self.close()
             raise TransactionLostError("it ended the transaction")
-        return _Answer(result if result.columns else Result(notices=result.notices), positions)
+        return _Answer(result if result.columns else ReturnedRows(notices=result.notices), positions)
 
 
 def _text(value: bytes | None) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import apsw
 
-from takeback_sandbox.databases.screening import refusal
+from takeback_sandbox.databases.refusals import refusal
 from takeback_sandbox.databases.sqlite.switches import SWITCHES, is_on
 from takeback_shared.errors import InvalidArgumentError
 
@@ -25,7 +25,7 @@ _ACTING_PRAGMAS = {"incremental_vacuum", "optimize", "shrink_memory", "wal_check
 _CONTROL = (apsw.SQLITE_TRANSACTION, apsw.SQLITE_SAVEPOINT, apsw.SQLITE_ATTACH, apsw.SQLITE_DETACH)
 
 
-def objection(action: int, first: str | None, second: str | None) -> InvalidArgumentError | None:
+def refusal_for(action: int, first: str | None, second: str | None) -> InvalidArgumentError | None:
     if action in _CONTROL:
         return refusal("it controls the transaction or its databases", "Leave it out; Apply commits the plan")
     if action == apsw.SQLITE_FUNCTION and second in ("load_extension", "fts3_tokenizer"):

@@ -7,12 +7,12 @@ from blake3 import blake3
 
 from takeback.type.v1.statement_pb2 import ColumnChange
 from takeback_sandbox.databases.engine import EXAMPLE_LENGTH
+from takeback_sandbox.databases.sql_lexer import Sql, fold_case
 from takeback_sandbox.databases.sqlite.tables import find_table
-from takeback_sandbox.databases.tokens import Sql, fold_case
 
 
 def dropped_columns(connection: apsw.Connection, sql: Sql) -> list[ColumnChange]:
-    if (sql.at(0), sql.at(1)) != ("alter", "table"):
+    if not sql.starts_with("alter", "table"):
         return []
     parts, after = sql.dotted_name(2)
     if sql.at(after) != "drop" or sql.at(after + 1) == "constraint":

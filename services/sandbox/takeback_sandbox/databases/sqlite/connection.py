@@ -10,7 +10,7 @@ import apsw
 
 from takeback_sandbox.databases.engine import DiskFullError, Limits
 from takeback_sandbox.databases.output import brief
-from takeback_sandbox.problems import unreachable
+from takeback_sandbox.errors import unreachable
 from takeback_shared.disk_space import is_full
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.reasons import Reason
@@ -49,3 +49,9 @@ def raise_if_full(failure: apsw.Error, file: Path) -> None:
     unexplained = isinstance(failure, apsw.CantOpenError | apsw.IOError)
     if isinstance(failure, apsw.FullError) or (unexplained and is_full(file.parent)):
         raise DiskFullError(brief(str(file), 300)) from failure
+
+
+def has_deferred_violations(connection: apsw.Connection) -> bool:
+    """Whether a foreign key that is checked only at the commit is violated now."""
+    count, _highest = connection.status(apsw.SQLITE_DBSTATUS_DEFERRED_FKS)
+    return count > 0

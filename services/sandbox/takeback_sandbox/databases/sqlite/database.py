@@ -10,21 +10,23 @@ from pathlib import Path
 import apsw
 
 from takeback_sandbox.databases.engine import Limits, Transaction
-from takeback_sandbox.databases.sqlite import marker
+from takeback_sandbox.databases.sql_lexer import Dialect
+from takeback_sandbox.databases.sqlite import commit_proof
 from takeback_sandbox.databases.sqlite.connection import connect, reaching
 from takeback_sandbox.databases.sqlite.transaction import SqliteTransaction
-from takeback_sandbox.databases.tokens import Dialect
-from takeback_sandbox.locations import sqlite_file
-from takeback_sandbox.problems import path_failed, unreachable
+from takeback_sandbox.errors import path_failed, unreachable
+from takeback_sandbox.resources.location import sqlite_file
 from takeback_shared.faults import fault_point
 
 
 class SqliteDatabase:
     dialect = Dialect.SQLITE
-    in_place = False
+    uses_real_database = False
 
-    def __init__(self, location: str, folder: Path, tickets: Path, limits: Limits) -> None:
-        self._file, self._tickets, self._limits = sqlite_file(location), tickets, limits
+    def __init__(self, location: str, folder: Path, commit_proofs: Path, limits: Limits) -> None:
+        self._file = sqlite_file(location)
+        self._commit_proofs = commit_proofs
+        self._limits = limits
         self._copy = folder / "copy.db"
         if not any(folder.iterdir()):
             self._make_copy()
@@ -38,20 +40,20 @@ class SqliteDatabase:
                 raise unreachable(f"the SQLite database {file}", "it is read-only")
 
     @staticmethod
-    def was_committed(location: str, ticket: str) -> bool:
+    def was_committed(location: str, proof: str) -> bool:
         file = sqlite_file(location)
         with reaching(file), closing(connect(file, Limits())) as connection:
-            return marker.settle(connection, Path(ticket))
+            return commit_proof.settle(connection, Path(proof))
 
     def begin(self, stop: threading.Event) -> Transaction:
         if not self._copy.exists():
             self._make_copy()
         with reaching(self._copy):
-            return SqliteTransaction(connect(self._copy, self._limits), self._tickets, self._limits, stop)
+            return SqliteTransaction(connect(self._copy, self._limits), self._commit_proofs, self._limits, stop)
 
     def begin_apply(self, stop: threading.Event, locked_tables: Sequence[str]) -> Transaction:
         with reaching(self._file):
-            return SqliteTransaction(connect(self._file, self._limits), self._tickets, self._limits, stop)
+            return SqliteTransaction(connect(self._file, self._limits), self._commit_proofs, self._limits, stop)
 
     def refresh(self) -> None:
         # A hot journal that a crash left would be played into the next copy.

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import apsw
 from blake3 import blake3
 
 from takeback_sandbox.databases.engine import Limits, TableRows, Values, too_much_changed
-from takeback_sandbox.databases.sqlite.tables import Table, describe_table, display_name, text_of
+from takeback_sandbox.databases.sqlite.tables import SqliteTable, describe_table, display_name, text_of
 
 
 class _Touched:
@@ -26,13 +26,15 @@ class RowCollector:
         self._skip_bookkeeping = skip_bookkeeping
         self.notes: set[str] = set()
         self.overflowed = False
-        self._connection, self._limits = connection, limits
+        self._connection = connection
+        self._limits = limits
         self._whole: dict[str, TableRows] = {}
-        self._tables: dict[tuple[str, str], Table | None] = {}
+        self._tables: dict[tuple[str, str], SqliteTable | None] = {}
         self._touched: defaultdict[tuple[str, str], list[_Touched]] = defaultdict(list)
         self._present: defaultdict[tuple[str, str], dict[Hashable, _Touched]] = defaultdict(dict)
         self._deleted: defaultdict[tuple[str, str], dict[Hashable, _Touched]] = defaultdict(dict)
-        self._count = self._bytes = 0
+        self._count = 0
+        self._bytes = 0
 
     def on_change(self, change: apsw.PreUpdate) -> None:
         """The pre-update hook."""
@@ -45,23 +47,26 @@ class RowCollector:
         table = self._tables[where]
         # How a search index stores its data differs from run to run.
         if table is None or (table.kind == "shadow" and not table.name.endswith("_content")):
-            self.notes.add(f"changed the internal data of {where[1].rpartition('_')[0]}")
+            self.notes.add(f"changed the internal data of {change.table_name.rpartition('_')[0]}")
             return
         try:
             self._follow(where, table, change)
         except (apsw.RangeError, UnicodeDecodeError):
             self.notes.add(f"changed rows of {table.name} that cannot be listed")
 
-    def _follow(self, where: tuple[str, str], table: Table, change: apsw.PreUpdate) -> None:
+    def _follow(self, where: tuple[str, str], table: SqliteTable, change: apsw.PreUpdate) -> None:
         # The hook's own values fail on virtual columns and on bad text, so a row with a rowid is read by that.
         old: Values | None = None
         new: Values | None = None
         old_key: Hashable = change.rowid
         new_key: Hashable = change.rowid_new
         if not table.rowid:
-            old, new = (None if values is None else tuple(map(text_of, values)) for values in (change.old, change.new))
-            old_key, new_key = (_key(table, values or ()) for values in (old, new))
-        present, deleted = self._present[where], self._deleted[where]
+            old = _texts(change.old)
+            new = _texts(change.new)
+            old_key = _key(table, old or ())
+            new_key = _key(table, new or ())
+        present = self._present[where]
+        deleted = self._deleted[where]
         row = deleted.pop(new_key, None) if change.op == "INSERT" else present.pop(old_key, None)
         if row is None:
             if table.rowid and change.op != "INSERT":
@@ -78,13 +83,14 @@ class RowCollector:
 
     def _weigh(self, values: Values | None) -> None:
         self._bytes += sum(len(value or "") for value in values or ())
-        self.overflowed |= self._count > self._limits.rows or self._bytes > self._limits.row_bytes
+        if self._count > self._limits.rows or self._bytes > self._limits.row_bytes:
+            self.overflowed = True
 
-    def add_dropped(self, table: Table) -> None:
+    def add_dropped(self, table: SqliteTable) -> None:
         """Lists the rows of a table that is about to be dropped, for which the hook is not always called."""
         self._whole[table.name] = _removed_rows(self._connection, table, self._limits)
 
-    def add_created(self, table: Table) -> None:
+    def add_created(self, table: SqliteTable) -> None:
         """Lists a new table's rows, for which the hook is not called."""
         rows = []
         for values in table.read(self._connection):
@@ -114,17 +120,24 @@ class RowCollector:
         return sorted((table for table in found if table.rows or table.unlisted_count), key=lambda table: table.name)
 
 
-def _key(table: Table, values: Values) -> Values:
+def _texts(values: Sequence[object] | None) -> Values | None:
+    return None if values is None else tuple(map(text_of, values))
+
+
+def _key(table: SqliteTable, values: Values) -> Values:
     return tuple(value for column, value in zip(table.columns, values, strict=False) if column.key) or values
 
 
-def _removed_rows(connection: apsw.Connection, table: Table, limits: Limits) -> TableRows:
+def _removed_rows(connection: apsw.Connection, table: SqliteTable, limits: Limits) -> TableRows:
     """All the rows of a table that is about to be dropped, or their checksum if they are too many."""
     rows: list[tuple[Values | None, Values | None]] = []
-    number = size = checksum = 0
+    number = 0
+    size = 0
+    checksum = 0
     for values in table.read(connection):
         encoded = repr(values).encode()
-        number, size = number + 1, size + len(encoded)
+        number += 1
+        size += len(encoded)
         checksum += int.from_bytes(blake3(encoded).digest(8))
         if number <= limits.rows and size <= limits.row_bytes:
             rows.append((values, None))

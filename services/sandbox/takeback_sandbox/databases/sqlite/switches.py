@@ -8,8 +8,9 @@ from typing import NamedTuple
 import apsw
 
 from takeback_sandbox.databases.engine import StatementError
+from takeback_sandbox.databases.sql_lexer import quote_name
+from takeback_sandbox.databases.sqlite.connection import has_deferred_violations
 from takeback_sandbox.databases.sqlite.tables import describe_table
-from takeback_sandbox.databases.tokens import quote_name
 
 # Within a transaction SQLite ignores `PRAGMA foreign_keys`, but not the same setting by its C interface.
 SWITCHES = {
@@ -48,7 +49,7 @@ class Switches:
     def set(self, name: str, on: bool) -> None:
         if name == "foreign_keys" and not on:
             # SQLite counts deferred violations, and would not see them being fixed.
-            if self._connection.status(apsw.SQLITE_DBSTATUS_DEFERRED_FKS)[0]:
+            if has_deferred_violations(self._connection):
                 raise StatementError("a deferred foreign key is violated. Fix that first, or switch them off earlier")
             if self._tolerated is None:
                 self._tolerated = _violations(self._connection)

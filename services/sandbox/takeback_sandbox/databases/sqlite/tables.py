@@ -10,7 +10,7 @@ import apsw
 
 from takeback_sandbox.databases.engine import Column, Values
 from takeback_sandbox.databases.schema import SchemaObject
-from takeback_sandbox.databases.tokens import quote_name
+from takeback_sandbox.databases.sql_lexer import quote_name
 
 _VOLATILE = re.compile(r"\b(current_(time|date|timestamp)|random|randomblob)\b|'now'|\(\s*('subsec\w*')?\s*\)", re.I)
 _COLUMNS = 'SELECT name, type, "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?, ?)'
@@ -19,6 +19,19 @@ SELECT k."from", t.name || '.' || c.name FROM pragma_foreign_key_list(:table, :s
 JOIN pragma_table_list(k."table") t ON t.schema = :schema
 JOIN pragma_table_xinfo(k."table", :schema) c ON iif(k."to" IS NULL, c.pk = k.seq + 1, c.name = k."to" COLLATE NOCASE)
 """
+
+
+# The mark of a virtual table's hidden column. A generated column has a higher one.
+_HIDDEN = 1
+
+
+class _DeclaredColumn(NamedTuple):
+    name: str
+    type: str
+    not_null: int
+    default: str | None
+    key_position: int
+    hidden: int
 
 
 def text_of(value: object) -> str | None:
@@ -35,7 +48,11 @@ def _rows(connection: apsw.Connection, query: str, parameters: Any = None) -> li
     return connection.execute(query, parameters).fetchall()
 
 
-class Table(NamedTuple):
+def _declared_columns(connection: apsw.Connection, schema: str, table: str) -> list[_DeclaredColumn]:
+    return [_DeclaredColumn(*row) for row in _rows(connection, _COLUMNS, (table, schema))]
+
+
+class SqliteTable(NamedTuple):
     schema: str
     name: str
     kind: str
@@ -48,33 +65,38 @@ class Table(NamedTuple):
 
     def read(self, connection: apsw.Connection, rowid: int | None = None) -> Iterator[Values]:
         """One row, or all."""
-        only = ("", ()) if rowid is None else (f" WHERE {self.rowid} = ?", (rowid,))
-        for row in connection.execute(self.select + only[0], only[1]):
+        if rowid is None:
+            rows = connection.execute(self.select)
+        else:
+            rows = connection.execute(f"{self.select} WHERE {self.rowid} = ?", (rowid,))
+        for row in rows:
             yield tuple(
                 text_of(value.decode(self.encoding, "backslashreplace") if is_text else value)
                 for is_text, value in zip(row[::2], row[1::2], strict=True)
             )
 
 
-def describe_table(connection: apsw.Connection, schema: str, name: str) -> Table | None:
+def describe_table(connection: apsw.Connection, schema: str, name: str) -> SqliteTable | None:
     found = _rows(connection, "SELECT name, type, wr FROM pragma_table_list(?) WHERE schema = ?", (name, schema))
     if not found:
         return None
     name, kind, without_rowid = found[0]
-    declared = [row for row in _rows(connection, _COLUMNS, (name, schema)) if row[5] != 1]
+    declared = [each for each in _declared_columns(connection, schema, name) if each.hidden != _HIDDEN]
     references = dict(_rows(connection, _REFERENCES, {"table": name, "schema": schema}))
-    keys = [column_type.upper() for _, column_type, _, _, key, _ in declared if key]
+    keys = [each.type.upper() for each in declared if each.key_position]
     is_serial = keys == ["INTEGER"] and not without_rowid
-    columns = [
-        Column(
-            column,
-            key=bool(key),
-            generated=bool(key and is_serial and column not in references) or bool(_VOLATILE.search(default or "")),
-            derived=hidden > 1,
-            references=display_name(schema, references[column]) if column in references else "",
+    columns = []
+    for each in declared:
+        is_key = each.key_position > 0
+        is_own_serial = is_key and is_serial and each.name not in references
+        column = Column(
+            each.name,
+            key=is_key,
+            generated=is_own_serial or bool(_VOLATILE.search(each.default or "")),
+            derived=each.hidden > _HIDDEN,
+            references=display_name(schema, references[each.name]) if each.name in references else "",
         )
-        for column, _, _, default, key, hidden in declared
-    ]
+        columns.append(column)
     free = [alias for alias in ("rowid", "_rowid_", "oid") if alias not in {column.name.lower() for column in columns}]
     # Text is read as bytes, since SQLite lets it hold any.
     cells = ", ".join(
@@ -83,10 +105,10 @@ def describe_table(connection: apsw.Connection, schema: str, name: str) -> Table
     )
     select = f"SELECT {cells} FROM {schema}.{quote_name(name)}"
     rowid = free[0] if free and not without_rowid else None
-    return Table(schema, display_name(schema, name), kind, columns, rowid, select, connection.pragma("encoding"))
+    return SqliteTable(schema, display_name(schema, name), kind, columns, rowid, select, connection.pragma("encoding"))
 
 
-def find_table(connection: apsw.Connection, parts: list[str]) -> Table | None:
+def find_table(connection: apsw.Connection, parts: list[str]) -> SqliteTable | None:
     """The table that a statement means by a name, with or without its schema."""
     for schema in ("temp", "main"):
         may_be_here = parts and [part.lower() for part in parts[:-1]] in ([], [schema])
@@ -106,19 +128,28 @@ def list_schema(connection: apsw.Connection, by_position: bool) -> dict[str, Sch
         )
         identities = {name: f"{schema}.{rowid}" for rowid, kind, name, *_ in rows if kind in ("table", "view")}
         for rowid, kind, name, table, sql in rows:
-            identity, shown = f"{schema}.{rowid}", display_name(schema, name)
+            identity = f"{schema}.{rowid}"
+            shown = display_name(schema, name)
             if kind != "table" or sql.startswith("CREATE VIRTUAL"):
                 parent = "" if table == name else identities.get(table, "")
                 objects[identity] = SchemaObject(kind, shown, parent, "", f"({' '.join(sql.split())})")
                 continue
             objects[identity] = SchemaObject(kind, shown, "", "", "")
-            for index, (column, *traits) in enumerate(_rows(connection, _COLUMNS, (name, schema))):
-                detail = _column_detail(*traits)
-                key = f"{identity}.{index if by_position else column}"
-                objects[key] = SchemaObject("column", f"{shown}.{column}", identity, detail, detail)
+            for index, column in enumerate(_declared_columns(connection, schema, name)):
+                detail = _column_detail(column)
+                key = f"{identity}.{index if by_position else column.name}"
+                objects[key] = SchemaObject("column", f"{shown}.{column.name}", identity, detail, detail)
     return objects
 
 
-def _column_detail(column_type: str, not_null: int, default: str | None, key: int, hidden: int) -> str:
-    words = [column_type.lower(), not_null and "not null", default and f"default {default}", key and "primary key"]
-    return " ".join(str(word) for word in [*words, hidden and "generated"] if word)
+def _column_detail(column: _DeclaredColumn) -> str:
+    words = [column.type.lower()] if column.type else []
+    if column.not_null:
+        words.append("not null")
+    if column.default:
+        words.append(f"default {column.default}")
+    if column.key_position:
+        words.append("primary key")
+    if column.hidden:
+        words.append("generated")
+    return " ".join(words)

@@ -10,34 +10,43 @@ from pathlib import Path
 
 import apsw
 
-from takeback_sandbox.databases.engine import Limits, Observation, Reach, StatementError, TransactionLostError
-from takeback_sandbox.databases.output import Result
+from takeback_sandbox.databases.engine import (
+    Limits,
+    Observation,
+    StatementCapabilities,
+    StatementError,
+    TransactionLostError,
+)
+from takeback_sandbox.databases.output import ReturnedRows
+from takeback_sandbox.databases.refusals import several_statements
 from takeback_sandbox.databases.schema import SchemaObject, describe
-from takeback_sandbox.databases.screening import several_statements
-from takeback_sandbox.databases.sqlite import marker
-from takeback_sandbox.databases.sqlite.authorizer import JOURNALLED_PRAGMAS, objection
+from takeback_sandbox.databases.sql_lexer import Sql
+from takeback_sandbox.databases.sqlite import commit_proof
+from takeback_sandbox.databases.sqlite.authorizer import JOURNALLED_PRAGMAS, refusal_for
 from takeback_sandbox.databases.sqlite.columns import dropped_columns
-from takeback_sandbox.databases.sqlite.connection import raise_if_full
+from takeback_sandbox.databases.sqlite.connection import has_deferred_violations, raise_if_full
 from takeback_sandbox.databases.sqlite.rows import RowCollector
 from takeback_sandbox.databases.sqlite.switches import SWITCHES, Switches, is_on
 from takeback_sandbox.databases.sqlite.tables import (
-    Table,
+    SqliteTable,
     describe_table,
     display_name,
     find_table,
     list_schema,
     text_of,
 )
-from takeback_sandbox.databases.tokens import Sql
 
 _DEFINING = ("create", "alter", "drop")
 
 
 class SqliteTransaction:
-    def __init__(self, connection: apsw.Connection, tickets: Path, limits: Limits, stop: threading.Event) -> None:
-        self._connection, self._tickets, self._limits, self._stop = connection, tickets, limits, stop
+    def __init__(self, connection: apsw.Connection, commit_proofs: Path, limits: Limits, stop: threading.Event) -> None:
+        self._connection = connection
+        self._commit_proofs = commit_proofs
+        self._limits = limits
+        self._stop = stop
         self._file = Path(connection.filename)
-        self._ticket: Path | None = None
+        self._proof_file: Path | None = None
         self._deferring = False
         self._deferring_at: dict[str, bool] = {}
         self._switches = Switches(connection)
@@ -62,16 +71,18 @@ class SqliteTransaction:
         with self._translated():
             self._connection.execute(command)
 
-    def reach(self, sql: Sql) -> Reach:
-        return Reach([], sql.may_write)
+    def capabilities(self, sql: Sql) -> StatementCapabilities:
+        return StatementCapabilities([], sql.may_write)
 
     def execute(self, sql: Sql, savepoint: str, timeout: float, once: bool) -> Observation:
-        connection, started = self._connection, time.time()
+        connection = self._connection
+        started = time.time()
         collector = RowCollector(connection, self._limits, skip_bookkeeping=sql.at(0) in (*_DEFINING, "analyze"))
         with self._limited(timeout, lambda: collector.overflowed):
-            schema, pragmas = self._schema(sql), self._pragmas(sql)
-            if doomed := self._dropped_table(sql):
-                collector.add_dropped(doomed)
+            schema = self._schema(sql)
+            pragmas = self._pragmas(sql)
+            if dropped := self._dropped_table(sql):
+                collector.add_dropped(dropped)
             columns = dropped_columns(connection, sql)
             connection.preupdate_hook(collector.on_change)
             try:
@@ -80,12 +91,10 @@ class SqliteTransaction:
                 connection.preupdate_hook(None)
                 collector.check_size()
             after = self._schema(sql)
-            for key in (key for key in after.keys() - schema.keys() if after[key].kind == "table"):
-                where = key.partition(".")[0]
-                table = describe_table(connection, where, after[key].name.removeprefix(display_name(where, "")))
-                if table and table.kind == "table":
-                    collector.add_created(table)
-            seen.schema, seen.tables = describe(schema, after), collector.tables()
+            for table in self._created_tables(schema, after):
+                collector.add_created(table)
+            seen.schema = describe(schema, after)
+            seen.tables = collector.tables()
             seen.notes = sorted(collector.notes) + [
                 f"changed {name} from {pragmas[name]} to {value}"
                 for name, value in self._pragmas(sql).items()
@@ -96,7 +105,7 @@ class SqliteTransaction:
         seen.clock = _clock(started, time.time() + 1)
         return seen
 
-    def query(self, sql: Sql, timeout: float) -> Result:
+    def query(self, sql: Sql, timeout: float) -> ReturnedRows:
         with self._limited(timeout, lambda: False):
             return self._run(sql)
 
@@ -104,39 +113,40 @@ class SqliteTransaction:
         return False
 
     def check_deferred(self, savepoint: str) -> Observation:
-        if self._connection.status(apsw.SQLITE_DBSTATUS_DEFERRED_FKS)[0]:
+        if has_deferred_violations(self._connection):
             with self._translated():
                 broken = self._connection.execute("SELECT * FROM pragma_foreign_key_check LIMIT 1").fetchall()
             where = "".join(f": a row of {table} refers to none in {parent}" for table, _, parent, _ in broken)
             raise StatementError(f"a deferred foreign key is violated{where}")
         with self._limited(self._limits.replay_seconds, lambda: False):
             self._switches.check_foreign_keys()
-        return Observation(Result())
+        return Observation(ReturnedRows())
 
-    def ticket(self) -> str:
+    def commit_proof(self) -> str:
         with self._translated():
-            self._ticket = marker.place(self._connection, self._tickets)
-        return str(self._ticket)
+            self._proof_file = commit_proof.issue(self._connection, self._commit_proofs)
+        return str(self._proof_file)
 
     def commit(self) -> None:
-        assert self._ticket
+        assert self._proof_file
         with self._translated():
             self._connection.execute("COMMIT")
-            marker.settle(self._connection, self._ticket)
+            commit_proof.settle(self._connection, self._proof_file)
 
     def close(self) -> None:
         self._connection.close()
 
-    def _run(self, sql: Sql) -> Result:
-        result = Result()
+    def _run(self, sql: Sql) -> ReturnedRows:
+        result = ReturnedRows()
         prepared = []
         switched = {}
 
         def authorize(action: int, first: str | None, second: str | None, *_: str | None) -> int:
-            if problem := objection(action, first, second):
+            if problem := refusal_for(action, first, second):
                 raise problem
             pragma = (first or "").lower() if action == apsw.SQLITE_PRAGMA else ""
-            self._deferring |= pragma == "defer_foreign_keys"
+            if pragma == "defer_foreign_keys":
+                self._deferring = True
             if pragma in SWITCHES and second is not None:
                 switched[pragma] = is_on(second)
             return apsw.SQLITE_OK
@@ -172,10 +182,20 @@ class SqliteTransaction:
         names = JOURNALLED_PRAGMAS if sql.at(0) in ("pragma", "explain") else ()
         return {name: self._connection.pragma(name) for name in names}
 
-    def _dropped_table(self, sql: Sql) -> Table | None:
-        if (sql.at(0), sql.at(1)) != ("drop", "table"):
+    def _created_tables(self, before: dict[str, SchemaObject], after: dict[str, SchemaObject]) -> Iterator[SqliteTable]:
+        for identity in after.keys() - before.keys():
+            if after[identity].kind != "table":
+                continue
+            schema = identity.partition(".")[0]
+            name = after[identity].name.removeprefix(display_name(schema, ""))
+            table = describe_table(self._connection, schema, name)
+            if table and table.kind == "table":
+                yield table
+
+    def _dropped_table(self, sql: Sql) -> SqliteTable | None:
+        if not sql.starts_with("drop", "table"):
             return None
-        parts, _ = sql.dotted_name(4 if (sql.at(2), sql.at(3)) == ("if", "exists") else 2)
+        parts, _ = sql.dotted_name(sql.skip(2, "if", "exists"))
         table = find_table(self._connection, parts)
         if table and table.kind == "virtual":  # A search index keeps its rows in a table of its own.
             content = describe_table(self._connection, table.schema, f"{parts[-1]}_content")

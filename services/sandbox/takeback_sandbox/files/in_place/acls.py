@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from takeback_sandbox.entries import FILE, SYMLINK, Change, Entry, is_kind
+from takeback_sandbox.errors import reading, writing
 from takeback_sandbox.files.attributes import (
     ACCESS_ACL,
     DEFAULT_ACL,
@@ -21,8 +23,6 @@ from takeback_sandbox.files.in_place.details import FileIdentity, PathDetails, i
 from takeback_sandbox.files.in_place.record import FolderRecord, PathRecord
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.writing import Keep
-from takeback_sandbox.model import FILE, SYMLINK, Change, Entry, is_kind
-from takeback_sandbox.problems import path_failed, reading
 from takeback_shared.paths import parent_of
 
 
@@ -73,10 +73,8 @@ class AclKeeper:
         repaired = []
         with Folder(self._index.top) as folder:
             for path, attributes in self._lost_attributes(folder, written):
-                try:
+                with writing(path):
                     write_attributes(*folder.at(path), attributes)
-                except OSError as failure:
-                    raise path_failed("write", path, failure) from None
                 repaired.append(path)
         return repaired
 

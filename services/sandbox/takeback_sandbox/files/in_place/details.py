@@ -7,13 +7,13 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from takeback_sandbox import linux
+from takeback_sandbox.entries import FOLDER, Entry
+from takeback_sandbox.errors import reading
 from takeback_sandbox.files.attributes import DEFAULT_ACL, users_attributes
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.in_place.record import PathRecord
 from takeback_sandbox.files.index import Index
-from takeback_sandbox.model import FOLDER, Entry
-from takeback_sandbox.problems import reading
+from takeback_sandbox.host import linux
 from takeback_shared.paths import parent_of
 
 

@@ -12,13 +12,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from takeback_sandbox.entries import FILE, Change, Entry, is_kind
+from takeback_sandbox.errors import reading
 from takeback_sandbox.files.folder import BLOCK_BYTES, Folder
 from takeback_sandbox.files.in_place.details import PathDetails
 from takeback_sandbox.files.in_place.record import FolderRecord, PathRecord
 from takeback_sandbox.files.index import Index
-from takeback_sandbox.model import FILE, Change, Entry, is_kind
-from takeback_sandbox.problems import reading
-from takeback_sandbox.strategy import Content
+from takeback_sandbox.sandbox import Content
 from takeback_shared.paths import new_draft_name
 
 
@@ -139,7 +139,8 @@ class HardLinkKeeper:
 
     def _to_link(self, folder: Folder, changes: list[Change], inode: int) -> tuple[list[bytes], Entry | None]:
         """The written paths that are to be this file, and what it is to hold. None if its names disagree."""
-        paths, wanted = [], set()
+        paths = []
+        wanted = set()
         written = {change.path: change.new for change in changes if change.path in self._by_path}
         for path in self._names[inode]:
             is_linked = _inode(folder, path) == inode
@@ -149,7 +150,9 @@ class HardLinkKeeper:
             elif is_kind(written[path], FILE) and (is_linked or written[path] == self._by_path[path].entry):
                 paths.append(path)
                 wanted.add(written[path])
-        return paths, wanted.pop() if paths and len(wanted) == 1 else None
+        if paths and len(wanted) == 1:
+            return paths, wanted.pop()
+        return paths, None
 
 
 def _inode(folder: Folder, path: bytes) -> int:

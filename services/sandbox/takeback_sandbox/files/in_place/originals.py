@@ -6,16 +6,16 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from takeback.type.v1 import notice_pb2 as pb
+from takeback_sandbox.entries import Change, join
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.in_place.acls import AclKeeper
 from takeback_sandbox.files.in_place.details import PathDetails, read_details
 from takeback_sandbox.files.in_place.hard_links import HardLinkKeeper
 from takeback_sandbox.files.in_place.record import FolderRecord
 from takeback_sandbox.files.index import Index
-from takeback_sandbox.files.unkept import PathsByNotice
+from takeback_sandbox.files.notices import PathsByNotice
 from takeback_sandbox.files.writing import write_changes
-from takeback_sandbox.model import Change, join
-from takeback_sandbox.strategy import Content
+from takeback_sandbox.sandbox import Content
 from takeback_shared.paths import full_path, paths_in_message
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import Field
 
+from takeback_sandbox.entries import Entry
 from takeback_sandbox.files.syncing import sync_paths
-from takeback_sandbox.model import Entry
 from takeback_shared.db.stored import Stored, added
 
 

@@ -1,0 +1,55 @@
+"""What steps have written to excluded paths, which are in no checkpoint."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+
+from takeback_sandbox.entries import join
+from takeback_sandbox.errors import path_failed
+from takeback_sandbox.files.bytecode import is_bytecode
+from takeback_sandbox.files.folder import Folder
+from takeback_sandbox.files.index import Index
+from takeback_shared.file_times import LONG_AGO
+
+
+def written_since(folder: Folder, roots: Iterable[bytes], clock: int) -> Iterator[tuple[bytes, os.stat_result]]:
+    """The files at or below these paths that were written, or moved there, at `clock` or later."""
+    waiting = [(root, clock) for root in sorted(roots, reverse=True)]
+    while waiting:
+        path, since = waiting.pop()
+        status = folder.stat(path)
+        if status is None:
+            continue
+        if stat.S_ISREG(status.st_mode) and status.st_ctime_ns >= since:
+            yield path, status
+        elif stat.S_ISDIR(status.st_mode) and _can_enter(folder, path):
+            # Moving a folder stamps nothing inside it, and only its own change time.
+            was_moved = status.st_mtime_ns < since <= status.st_ctime_ns
+            waiting += [(join(path, name), 0 if was_moved else since) for name in folder.names(path)]
+
+
+def outdate(index: Index, clock: int) -> None:
+    """Has build tools make again the excluded files written since `clock`, whose sources may have been taken back."""
+    if not index.excluded:
+        return
+    path = b""
+    try:
+        with Folder(index.top) as folder:
+            # Another name of a checkpointed file is that file, and must keep its time.
+            checkpointed = {status.st_ino for status in map(folder.stat, index.linked()) if status is not None}
+            for path, status in written_since(folder, index.excluded, clock):
+                parent, name = folder.at(path)
+                if is_bytecode(path):
+                    os.unlink(name, dir_fd=parent)  # Python takes no notice of this file's own time.
+                elif status.st_mtime_ns > LONG_AGO and status.st_ino not in checkpointed:
+                    os.utime(name, ns=(status.st_atime_ns, LONG_AGO), dir_fd=parent, follow_symlinks=False)
+    except OSError as failure:
+        raise path_failed("write", path, failure) from None
+
+
+def _can_enter(folder: Folder, path: bytes) -> bool:
+    """What is in any other folder, no step can read either."""
+    parent, name = folder.at(path)
+    return os.access(name, os.R_OK | os.X_OK, dir_fd=parent)

@@ -1,0 +1,48 @@
+"""Where a sandbox's folder is, and what commands see of it."""
+
+from __future__ import annotations
+
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from takeback_sandbox.entries import Scope
+
+
+class ReadOnlyMount(NamedTuple):
+    path: Path
+    seen_at: Path
+
+
+@dataclass(frozen=True)
+class Mount:
+    """One sandbox's folder, and what comes with it."""
+
+    folder: Path
+    seen_at: Path
+    """The resource's own path, so that virtual environments and other absolute paths work."""
+    read_only: tuple[ReadOnlyMount, ...]
+    scope: Scope
+    filter_kit: Path | None = None
+    """Where commands see the folder that makes git's filters work, if there is one."""
+    needs_idmap: bool = False
+    """Whether its files belong to another user than the one that commands run as."""
+    may_be_replaced: bool = False
+    """Whether someone may replace the folder between two steps, so that it cannot be mounted ahead of time."""
+
+    def has_inner_mounts(self) -> bool:
+        return any(shown.seen_at.is_relative_to(self.seen_at) for shown in self.read_only)
+
+    def has_place_for(self, seen_at: Path) -> bool:
+        """Bubblewrap makes a missing mount point, which in a sandbox would be a change that no step made."""
+        names = seen_at.relative_to(self.seen_at).parts if seen_at.is_relative_to(self.seen_at) else ()
+        for depth in range(1, len(names) + 1):
+            inside = Path(*names[:depth])
+            path = self.folder / inside
+            if not os.path.lexists(path):
+                return self.scope.leaves_out(bytes(inside), stat.S_IFDIR)
+            if depth < len(names) and (path.is_symlink() or not path.is_dir()):
+                return False
+        return True

@@ -1,0 +1,117 @@
+"""What is kept between plans about each real folder: its stat index, its immutable bases, and its git objects."""
+
+from __future__ import annotations
+
+import glob
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from blake3 import blake3
+
+from takeback_sandbox.entries import Owner, Scope
+from takeback_sandbox.files.copying import copy_tree
+from takeback_sandbox.files.index import Index
+from takeback_sandbox.files.workers import FileWorkers
+from takeback_sandbox.host.locking import locked
+from takeback_sandbox.host.trash import Trash
+from takeback_shared.faults import fault_point
+
+_KEEP_SECONDS = 7 * 86400
+
+CACHE_LINK = "uses-shelf"
+"""The name of the link by which a sandbox keeps its resource's cache alive."""
+
+
+def _in_use(workspaces: Path) -> list[Path]:
+    """The caches and bases that sandboxes keep alive, once for each sandbox."""
+    # Unlike `Path.glob`, this passes over a workspace that is being removed.
+    return [(workspaces / link).resolve() for link in glob.glob("*/sandboxes/*/uses-*", root_dir=workspaces)]
+
+
+class ResourceCache:
+    """One resource's part of the cache, while its lock is held."""
+
+    def __init__(self, folder: Path, scope: Scope, workspaces: Path, workers: FileWorkers, trash: Trash) -> None:
+        self.folder = folder
+        self._workspaces = workspaces
+        self._scope = scope
+        self._workers = workers
+        self._trash = trash
+
+    def is_shared(self) -> bool:
+        """Whether another sandbox uses it, besides the one that is being made."""
+        return _in_use(self._workspaces).count(self.folder) > 1
+
+    def scan_source(self, source: Path) -> Index:
+        """The source as it is now. Only files that changed since the last scan are read."""
+        index = Index(source, self._scope, self._workers)
+        index.load(self.folder / "source.index")
+        index.scan()
+        index.timed_state()
+        index.save(self.folder / "source.index")
+        return index
+
+    def base(self, source: Index, owner: Owner) -> Path:
+        """A folder with an immutable copy of the source in `tree`, and its `index`. It is named for its timed state."""
+        bases = self.folder / "bases"
+        latest = self.folder / "latest"
+        base = bases / source.timed_state()
+        if not (base / "index").exists():
+            draft = self.folder / "draft"
+            self._trash.take(draft)
+            draft.mkdir()
+            previous_base = Index(latest / "tree", self._scope, self._workers)
+            try:
+                has_previous_base = previous_base.load(latest / "index")
+                copy = copy_tree(
+                    source, draft / "tree", owner, self._workers, previous_base if has_previous_base else None
+                )
+                base = bases / copy.timed_state()
+                copy.save(draft / "index")
+                fault_point("sandbox.base.drafted")
+                bases.mkdir(exist_ok=True)
+                if not (base / "index").exists():
+                    self._trash.take(base)
+                    draft.rename(base)
+            finally:
+                self._trash.take(draft)
+        latest.unlink(missing_ok=True)
+        latest.symlink_to(base)
+        return base
+
+
+class ResourceCaches:
+    def __init__(self, folder: Path, workspaces: Path, workers: FileWorkers, trash: Trash) -> None:
+        self._folder = folder
+        self._workspaces = workspaces
+        self._workers = workers
+        self._trash = trash
+
+    @contextmanager
+    def locked_for(self, location: str, scope: Scope) -> Iterator[ResourceCache]:
+        """To keep something in it, a sandbox makes a symlink to it before leaving this block."""
+        folder = self._folder / blake3(ascii((location, *scope)).encode()).hexdigest(16)
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder):
+            os.utime(folder)
+            yield ResourceCache(folder, scope, self._workspaces, self._workers, self._trash)
+
+    def sweep(self) -> None:
+        """Drops bases that no sandbox uses, except each resource's latest, and resources unused for a week."""
+        for folder in list(self._folder.glob("*")):
+            with suppress(BlockingIOError), locked(folder, wait=False):  # One that is in use waits for the next sweep.
+                used = set(_in_use(self._workspaces))
+                if folder not in used and folder.stat().st_mtime < time.time() - _KEEP_SECONDS:
+                    self._empty(folder)
+                for base in set(folder.glob("bases/*")) - used - {(folder / "latest").resolve()}:
+                    self._trash.take(base)
+
+    def _empty(self, folder: Path) -> None:
+        for child in list(folder.iterdir()):
+            if child.is_symlink() or child.is_file():
+                child.unlink()
+            else:
+                self._trash.take(child)

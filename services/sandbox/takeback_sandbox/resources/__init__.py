@@ -1,0 +1,1 @@
+"""The folders, repositories and databases that users register, and where those may be."""

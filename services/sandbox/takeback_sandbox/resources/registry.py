@@ -1,0 +1,157 @@
+"""The registry of resources."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from takeback.sandbox.v1 import resource_pb2 as pb
+from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO
+from takeback_sandbox.resources.allowed_locations import AllowedLocations
+from takeback_sandbox.resources.location import check_folder, identify, redacted
+from takeback_sandbox.resources.resolved import ResolvedResource
+from takeback_sandbox.store import tables
+from takeback_shared import clock
+from takeback_shared.db.database import Database, changes_a_row
+from takeback_shared.db.idempotency import Requests
+from takeback_shared.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
+from takeback_shared.globs import GlobError, Globs, check_globs
+from takeback_shared.ids import full_name, is_id, new_id
+from takeback_shared.reasons import Reason
+from takeback_shared.rpc import paging
+
+_CONFINEMENT_FOLDERS = ("proc", "dev", "sys", "run")
+
+_rows = tables.resources.c
+
+
+class ResourceRegistry:
+    def __init__(
+        self, database: Database, allowed: AllowedLocations, check_usable: Callable[[ResolvedResource], None]
+    ) -> None:
+        """`check_usable` raises if no sandbox could be made of a resource with its own strategy."""
+        self._database = database
+        self._allowed = allowed
+        self._check_usable = check_usable
+        self._requests = Requests(database, tables.requests)
+
+    def create(self, request: pb.CreateResourceRequest) -> pb.CreateResourceResponse:
+        if (earlier := self._requests.earlier(request, pb.CreateResourceResponse)) is not None:
+            return earlier
+        resolved = self._checked(request.resource)
+        resource = resolved.definition
+
+        def insert(connection: sa.Connection) -> pb.CreateResourceResponse:
+            if request.update:
+                connection.execute(_free_name(resource.name))
+            row = {
+                "resource_id": resource.resource_id,
+                "current_name": resource.name,
+                "definition": resource.SerializeToString(),
+                "location": resolved.location,
+            }
+            statement = self._database.insert(tables.resources).on_conflict_do_nothing()
+            if not changes_a_row(connection, statement, row):
+                raise AlreadyExistsError(
+                    Reason.RESOURCE_EXISTS,
+                    f"There is already a resource {resource.name}. Remove it, or choose another name.",
+                )
+            return pb.CreateResourceResponse(resource=resource)
+
+        return self._requests.once(request, pb.CreateResourceResponse, insert)
+
+    def get(self, name: str) -> pb.Resource:
+        return self._find(_rows.current_name == full_name(name, "resource"), name).definition
+
+    def resolve(self, resource_id: str) -> ResolvedResource:
+        """A resource to work on."""
+        resolved = self._find(_rows.resource_id == resource_id if is_id(resource_id) else sa.false(), resource_id)
+        self._allowed.check(resolved.location, resolved.definition.read_only)
+        return resolved
+
+    def page(self, request: pb.ListResourcesRequest) -> pb.ListResourcesResponse:
+        size = paging.page_size(request.page_size)
+        after = paging.decode_token(request.page_token, paging.text_key)
+        query = sa.select(_rows.definition).where(_rows.current_name > (after or "")).order_by(_rows.current_name)
+        with self._database.read() as connection:
+            found = [pb.Resource.FromString(definition) for definition in connection.scalars(query.limit(size + 1))]
+        page, token = paging.cut_page(found, size, lambda resource: resource.name)
+        return pb.ListResourcesResponse(resources=page, next_page_token=token)
+
+    def delete(self, request: pb.DeleteResourceRequest) -> pb.DeleteResourceResponse:
+        def free(connection: sa.Connection) -> pb.DeleteResourceResponse:
+            if connection.execute(_free_name(full_name(request.name, "resource"))).rowcount == 0:
+                raise _not_found(request.name)
+            return pb.DeleteResourceResponse()
+
+        return self._requests.once(request, pb.DeleteResourceResponse, free)
+
+    def _find(self, condition: sa.ColumnElement[bool], label: str) -> ResolvedResource:
+        with self._database.read() as connection:
+            row = connection.execute(sa.select(_rows.definition, _rows.location).where(condition)).first()
+        if row is None:
+            raise _not_found(label)
+        return ResolvedResource(pb.Resource.FromString(row.definition), row.location)
+
+    def _checked(self, given: pb.Resource) -> ResolvedResource:
+        name = full_name(given.name, "resource")
+        # Before anything looks at the location, so that no answer tells what is outside.
+        self._allowed.check(given.location, map(os.path.normpath, given.read_only))
+        kind, location = identify(given.location)
+        resource = pb.Resource(
+            name=name,
+            location=redacted(location),
+            strategy=given.strategy or STRATEGY_AUTO,
+            exclude=_checked_globs(given.exclude),
+            read_only=[os.path.normpath(folder) for folder in given.read_only],
+            resource_id=new_id(),
+            kind=kind,
+            create_time=clock.timestamp(clock.now()),
+        )
+        resolved = ResolvedResource(resource, location)
+        if resolved.is_database and (resource.exclude or resource.read_only):
+            raise InvalidArgumentError(
+                Reason.INVALID_RESOURCE, "A database has no paths. Leave out exclude and read-only."
+            )
+        for folder in resource.read_only:
+            self._check_read_only(resolved, Path(folder))
+        self._check_usable(resolved)
+        return resolved
+
+    def _check_read_only(self, resource: ResolvedResource, folder: Path) -> None:
+        if not folder.is_absolute() or "\0" in str(folder):
+            raise _invalid_read_only(folder, "is not an absolute path. Give its full path")
+        real = Path(os.path.realpath(folder))
+        if self._allowed.is_private(real):
+            raise _invalid_read_only(folder, "is part of Takeback's own data. Leave it out")
+        if real == Path("/") or real.parts[1] in _CONFINEMENT_FOLDERS or folder == Path("/tmp"):
+            problem = "would replace what keeps commands confined. Name the toolchain's own folder"
+            raise _invalid_read_only(folder, problem)
+        if resource.is_folder and real.is_relative_to(resource.location):
+            inside = real.relative_to(resource.location)
+            if not (inside.parts and Globs(resource.definition.exclude).match(bytes(inside), is_folder=True)):
+                raise _invalid_read_only(folder, "is part of the resource. Exclude it too, or leave it out")
+        check_folder(real)
+
+
+def _checked_globs(globs: Sequence[str]) -> Sequence[str]:
+    try:
+        check_globs(globs)
+    except GlobError as mistake:
+        raise InvalidArgumentError(Reason.INVALID_GLOB, f"That is not a glob to exclude paths by: {mistake}.") from None
+    return globs
+
+
+def _invalid_read_only(folder: Path, problem: str) -> InvalidArgumentError:
+    return InvalidArgumentError(Reason.INVALID_RESOURCE, f"The read-only folder {str(folder)!r} {problem}.")
+
+
+def _free_name(name: str) -> sa.Update:
+    return tables.resources.update().where(_rows.current_name == name).values(current_name=None)
+
+
+def _not_found(name: str) -> NotFoundError:
+    return NotFoundError(Reason.RESOURCE_NOT_FOUND, f"There is no resource {name!r}. See `takeback resource list`.")

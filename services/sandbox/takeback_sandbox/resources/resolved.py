@@ -1,0 +1,56 @@
+"""A resource as this service sees it, password included."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from takeback.sandbox.v1 import resource_pb2 as pb
+from takeback_sandbox.resources.location import sqlite_file
+from takeback_shared.globs import GlobError, check_globs
+from takeback_shared.ids import short_name
+
+
+@dataclass(frozen=True)
+class ResolvedResource:
+    definition: pb.Resource
+    location: str
+
+    @property
+    def resource_id(self) -> str:
+        return self.definition.resource_id
+
+    @property
+    def name(self) -> str:
+        return short_name(self.definition.name)
+
+    @property
+    def is_database(self) -> bool:
+        return self.definition.kind in (pb.RESOURCE_KIND_POSTGRESQL, pb.RESOURCE_KIND_SQLITE)
+
+    @property
+    def is_git(self) -> bool:
+        return self.definition.kind in (pb.RESOURCE_KIND_GIT_CHECKOUT, pb.RESOURCE_KIND_GIT_URL)
+
+    @property
+    def is_url(self) -> bool:
+        return self.definition.kind == pb.RESOURCE_KIND_GIT_URL
+
+    @property
+    def is_folder(self) -> bool:
+        return not (self.is_database or self.is_url)
+
+    @property
+    def path(self) -> Path | None:
+        """Where it is on this machine, if it is."""
+        if self.definition.kind == pb.RESOURCE_KIND_SQLITE:
+            return sqlite_file(self.location)
+        return Path(self.location) if self.is_folder else None
+
+    def warnings(self) -> list[str]:
+        """Release 0.1.0 stored some globs that exclude nothing, though their authors meant them to."""
+        try:
+            check_globs(self.definition.exclude)
+        except GlobError as mistake:
+            return [f"{self.name} may not exclude what was meant: {mistake}, and add the resource again."]
+        return []

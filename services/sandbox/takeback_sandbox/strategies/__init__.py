@@ -1,0 +1,1 @@
+"""The ways to make a sandbox, one module for each. `choose.py` lists them."""

@@ -1,0 +1,167 @@
+"""The steps by which a strategy makes a sandbox's folder, and finds it again after a restart.
+
+That folder holds `files` (a copy, or the overlay's mount point), its saved `index` or the overlay's `upper` and
+`work`, the `ignore-rules` of a git resource, the kit for its filters, and `uses-*` links that keep cached data alive.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from blake3 import blake3
+
+from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
+from takeback_sandbox.entries import Scope
+from takeback_sandbox.files.copying import copy_tree
+from takeback_sandbox.files.index import Index
+from takeback_sandbox.files.mount import Mount, ReadOnlyMount
+from takeback_sandbox.files.overlay_scan import scan_overlay
+from takeback_sandbox.files.resource_cache import CACHE_LINK
+from takeback_sandbox.files.sandbox import SandboxFolder
+from takeback_sandbox.files.workers import FileWorkers
+from takeback_sandbox.git.filter_kit import KIT_NAME, SYSTEM_CONFIG, KitPaths, make_kit
+from takeback_sandbox.git.repository import Repository
+from takeback_sandbox.host import linux, overlayfs
+from takeback_sandbox.process.confinement import Confinement
+from takeback_sandbox.process.interpreters import interpreters_of
+from takeback_sandbox.resources.allowed_locations import AllowedLocations
+from takeback_sandbox.resources.resolved import ResolvedResource
+from takeback_sandbox.strategies.common.real_files import RealFiles, ScannedResource
+from takeback_shared.errors import PermissionDeniedError
+
+log = logging.getLogger(__name__)
+
+
+class FolderMaker:
+    def __init__(
+        self, real_files: RealFiles, workers: FileWorkers, allowed: AllowedLocations, confinement: Confinement
+    ) -> None:
+        self._real_files = real_files
+        self._workers = workers
+        self._allowed = allowed
+        self._confinement = confinement
+
+    @contextmanager
+    def reading(self, resource: ResolvedResource, scope: Scope, folder: Path) -> Iterator[ScannedResource]:
+        """A sandbox is made inside this block."""
+        with self._real_files.scanned(resource, scope) as real:
+            (folder / CACHE_LINK).symlink_to(real.cache.folder)
+            yield real
+
+    def copy_files(self, real: ScannedResource, folder: Path) -> None:
+        self.save_index(copy_tree(real.index, folder / "files", self._confinement.user, self._workers), folder)
+
+    def link_overlay_base(self, real: ScannedResource, folder: Path) -> None:
+        (folder / "uses-base").symlink_to(real.cache.base(real.index, self._confinement.user))
+
+    def save_index(self, index: Index, folder: Path) -> None:
+        index.timed_state()  # So that it is saved too.
+        index.save(folder / "index")
+
+    def save_ignore_rules(self, real: ScannedResource, folder: Path) -> IgnoreRules:
+        rules = _ignore_rules(real)
+        (folder / "ignore-rules").write_bytes(rules.SerializeToString())
+        return rules
+
+    def add_filter_kit(self, resource: ResolvedResource, real: ScannedResource, folder: Path) -> set[bytes]:
+        """Returns the files that have a filter."""
+
+        def copied_objects() -> Path:
+            Repository(real.top).copy_objects(real.cache.folder / "objects", real.cache.is_shared())
+            return real.cache.folder / "objects"
+
+        return make_kit(folder / KIT_NAME, self.kit_seen_at(resource, folder), real.index, copied_objects)
+
+    def seen_at(self, path: Path, confined_path: Path) -> Path:
+        """Checkpoints hold such paths, so under confinement they are the same on every replica."""
+        return path.resolve() if self._confinement.unconfined else confined_path
+
+    def kit_seen_at(self, resource: ResolvedResource, folder: Path) -> KitPaths:
+        return KitPaths(
+            kit=self.seen_at(folder / KIT_NAME, Path("/run/takeback/filters", resource.name)),
+            lfs_objects=self.seen_at(folder / CACHE_LINK / "lfs", Path("/run/takeback/lfs", resource.name)),
+        )
+
+    def mount(
+        self, resource: ResolvedResource, folder: Path, files: Path, scope: Scope, more: Sequence[ReadOnlyMount] = ()
+    ) -> Mount:
+        """Shows `files` to commands, with the resource's read-only folders and `more`."""
+        shown = [Path(path) for path in resource.definition.read_only]
+        if resource.is_folder:
+            seen_at = Path(resource.location)
+            shown += self._interpreters(resource)
+        else:
+            seen_at = Path("/workspace", resource.name)
+        kit = folder / KIT_NAME
+        kit_paths = self.kit_seen_at(resource, folder)
+        for_filters = (
+            ReadOnlyMount(kit, kit_paths.kit),
+            ReadOnlyMount(folder / CACHE_LINK / "lfs", kit_paths.lfs_objects),
+            ReadOnlyMount(kit / "system-config", SYSTEM_CONFIG.resolve()),
+        )
+        read_only = [ReadOnlyMount(path.resolve(), path) for path in shown]
+        read_only += more
+        read_only += [each for each in for_filters if each.path.exists()]
+        return Mount(files, seen_at, tuple(read_only), scope, filter_kit=kit_paths.kit if kit.exists() else None)
+
+    def open_folder(self, folder: Path, mount: Mount, index_scope: Scope, *, has_own_git: bool) -> SandboxFolder:
+        """Raises FileNotFoundError if part of the sandbox is gone."""
+        index = Index(mount.folder, index_scope, self._workers)
+        rules = IgnoreRules.FromString((folder / "ignore-rules").read_bytes()) if has_own_git else None
+        required = (mount.folder, *(shown.path for shown in mount.read_only if shown.path.is_relative_to(folder)))
+        if (folder / "uses-base").is_symlink():
+            return _open_overlay(folder, index, mount, required, rules)
+
+        def save_index() -> None:
+            if folder.exists():
+                index.save(folder / "index")
+
+        index.load(folder / "index")
+        return SandboxFolder(index, mount, index.scan, save_index, required, rules)
+
+    def _interpreters(self, resource: ResolvedResource) -> Iterator[Path]:
+        """A repository names them, so a server holds them to its roots like any read-only folder."""
+        for folder in interpreters_of(Path(resource.location)):
+            try:
+                self._allowed.check_read_only(folder)
+            except PermissionDeniedError as refusal:
+                log.warning("A virtual environment of %s will not find its Python. %s", resource.name, refusal)
+            else:
+                yield folder
+
+
+def _open_overlay(
+    folder: Path, index: Index, mount: Mount, required: tuple[Path, ...], rules: IgnoreRules | None
+) -> SandboxFolder:
+    base = folder / "uses-base"
+    upper = folder / "upper"
+    if not index.load(base / "index") or (mount.folder.exists() and not upper.exists()):
+        raise FileNotFoundError(folder)
+    overlayfs.mount(base / "tree", folder)
+    return SandboxFolder(
+        index,
+        mount,
+        scan=lambda: scan_overlay(index, upper),
+        release=lambda: linux.unmount(mount.folder),
+        required_paths=(*required, base / "index", upper),
+        ignore_rules=rules,
+    )
+
+
+def _ignore_rules(real: ScannedResource) -> IgnoreRules:
+    """Matching each tracked file against the ignore rules is slow, so the answer is kept while its inputs last."""
+    repository = Repository(real.top)
+    excludes = repository.excludes()
+    inputs_hash = blake3(real.index.state().encode() + repository.index_hash() + excludes).digest()
+    file = real.cache.folder / "ignore-rules"
+    saved = file.read_bytes() if file.exists() else b""
+    if saved.startswith(inputs_hash):
+        return IgnoreRules.FromString(saved.removeprefix(inputs_hash))
+    rules = IgnoreRules(excludes=excludes, tracked_paths=repository.tracked_but_ignored())
+    draft = file.with_suffix(".new")
+    draft.write_bytes(inputs_hash + rules.SerializeToString())
+    draft.replace(file)
+    return rules

@@ -1,0 +1,136 @@
+"""A workspace whose sandboxes are open, and what its folder remembers of the work in it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from cachetools import FIFOCache
+
+from takeback.sandbox.v1 import workspace_pb2 as pb
+from takeback.sandbox.v1.transfer_pb2 import MergeResponse
+from takeback.type.v1.change_pb2 import LAYOUT_FILES, LAYOUT_STATEMENTS
+from takeback_sandbox.entries import Scope
+from takeback_sandbox.files.sandbox import FileSandbox
+from takeback_sandbox.process.runner import MakeRunner
+from takeback_sandbox.resources.resolved import ResolvedResource
+from takeback_sandbox.sandbox import DatabaseSandbox, Sandbox
+from takeback_sandbox.strategies.protocol import Strategy
+from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
+from takeback_shared.faults import fault_point
+from takeback_shared.reasons import Reason
+
+MEMBERS_FILE = "members.json"
+"""Without it, there is no workspace."""
+RUNS_FILE = "runs"
+_REMEMBERED_RESULTS = 4
+
+
+@dataclass(frozen=True)
+class WorkspaceResource:
+    resource: ResolvedResource
+    strategy: Strategy
+    source_state: str = ""
+
+    @property
+    def scope(self) -> Scope:
+        return self.strategy.scope(self.resource)
+
+    @property
+    def claimed_folders(self) -> list[Path]:
+        return self.strategy.claimed_folders(self.resource)
+
+
+class OpenSandbox(NamedTuple):
+    member: WorkspaceResource
+    sandbox: FileSandbox | DatabaseSandbox
+
+
+class OpenWorkspace:
+    """Only `WorkspaceRegistry.hold` hands this out."""
+
+    def __init__(self, folder: Path, plan_id: str, make_runner: MakeRunner, opened: list[OpenSandbox]) -> None:
+        """It closes the sandboxes when it is closed."""
+        self.folder = folder
+        self.plan_id = plan_id
+        self.members = {each.member.resource.name: each.member for each in opened}
+        self.files: dict[str, FileSandbox] = {}
+        self.databases: dict[str, DatabaseSandbox] = {}
+        database_files = []
+        for member, sandbox in opened:
+            if isinstance(sandbox, FileSandbox):
+                self.files[member.resource.name] = sandbox
+            else:
+                self.databases[member.resource.name] = sandbox
+                if member.resource.path is not None:
+                    database_files.append(member.resource.path)
+        self.sandboxes: Mapping[str, Sandbox] = {**self.files, **self.databases}
+        self.runner = make_runner([sandbox.mount for sandbox in self.files.values()], database_files)
+        # These three are by request id.
+        self.started = set((folder / RUNS_FILE).read_text().splitlines())
+        self.tool_results: FIFOCache[str, pb.RunToolResponse] = FIFOCache(_REMEMBERED_RESULTS)
+        self.merge_results: FIFOCache[str, MergeResponse] = FIFOCache(1)
+
+    def describe(self) -> list[pb.Sandbox]:
+        described = []
+        for name, member in self.members.items():
+            warnings = member.resource.warnings()
+            if name in self.files:
+                warnings += self.files[name].warnings_at_opening()
+            sandbox = pb.Sandbox(
+                resource=name,
+                resource_id=member.resource.resource_id,
+                strategy=member.strategy.number,
+                layout=LAYOUT_FILES if name in self.files else LAYOUT_STATEMENTS,
+                in_place=bool(member.claimed_folders),
+                source_state=member.source_state,
+                warnings=warnings,
+            )
+            described.append(sandbox)
+        return described
+
+    def sandbox_of(self, resource: str) -> Sandbox:
+        if resource not in self.sandboxes:
+            raise InvalidArgumentError(
+                Reason.INVALID_RESOURCE,
+                f"The workspace has no resource {resource!r}. Use one of: {', '.join(self.sandboxes)}.",
+            )
+        return self.sandboxes[resource]
+
+    @property
+    def restore_pending(self) -> bool:
+        """Whether the files may match no checkpoint, so that nothing must build on them."""
+        return (self.folder / "restore-pending").exists()
+
+    @restore_pending.setter
+    def restore_pending(self, pending: bool) -> None:
+        marker = self.folder / "restore-pending"
+        if pending:
+            marker.touch()
+        else:
+            marker.unlink(missing_ok=True)
+
+    def require_restored(self) -> None:
+        if self.restore_pending:
+            raise FailedPreconditionError(
+                Reason.RESTORE_PENDING,
+                "The workspace was rebuilt, or a write to it was cut short. Restore a checkpoint first.",
+            )
+
+    def note_start(self, request_id: str) -> None:
+        with (self.folder / RUNS_FILE).open("a") as runs:
+            runs.write(request_id + "\n")
+        self.started.add(request_id)
+        fault_point("sandbox.tool.started")
+
+    def is_intact(self) -> bool:
+        return (self.folder / MEMBERS_FILE).exists() and all(each.is_intact() for each in self.sandboxes.values())
+
+    def close(self) -> None:
+        with ExitStack() as closing:  # Each is closed, even if another fails to.
+            for sandbox in self.sandboxes.values():
+                closing.callback(sandbox.close)
+            closing.callback(self.runner.close)

@@ -1,0 +1,117 @@
+"""Makes a workspace's folder and sandboxes, or opens them again."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from takeback.sandbox.v1 import workspace_pb2 as pb
+from takeback_sandbox.process.runner import MakeRunner
+from takeback_sandbox.resources.location import overlap
+from takeback_sandbox.resources.registry import ResourceRegistry
+from takeback_sandbox.resources.resolved import ResolvedResource
+from takeback_sandbox.strategies.choose import StrategyChooser
+from takeback_sandbox.strategies.protocol import SandboxPlace
+from takeback_sandbox.workspaces.open_workspace import (
+    MEMBERS_FILE,
+    RUNS_FILE,
+    OpenSandbox,
+    OpenWorkspace,
+    WorkspaceResource,
+)
+from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.faults import fault_point
+from takeback_shared.reasons import Reason
+
+
+class WorkspaceOpener:
+    def __init__(
+        self, resources: ResourceRegistry, chooser: StrategyChooser, make_runner: MakeRunner, records: Path
+    ) -> None:
+        self._resources = resources
+        self._chooser = chooser
+        self._make_runner = make_runner
+        self._records = records
+
+    def choose_members(self, request: pb.OpenWorkspaceRequest) -> list[WorkspaceResource]:
+        """Checks the resources and gives each its strategy. It makes nothing."""
+        resources = [self._resources.resolve(spec.resource_id) for spec in request.sandboxes]
+        if not resources:
+            raise InvalidArgumentError(Reason.INVALID_WORKSPACE, "A workspace needs a resource. Name at least one.")
+        for one, other in itertools.combinations(resources, 2):
+            _refuse_overlap(one, other)
+        return [
+            WorkspaceResource(resource, self._chooser.choose(resource, spec.strategy, for_scratch=request.scratch))
+            for resource, spec in zip(resources, request.sandboxes, strict=True)
+        ]
+
+    def make(
+        self, folder: Path, members: list[WorkspaceResource], plan_id: str, restore_pending: bool
+    ) -> OpenWorkspace:
+        with ExitStack() as on_failure:
+            opened = []
+            for member in members:
+                place = self._place(folder, member.resource, plan_id)
+                place.folder.mkdir(parents=True)
+                sandbox, source_state = member.strategy.make(member.resource, place)
+                on_failure.callback(sandbox.close)
+                opened.append(OpenSandbox(replace(member, source_state=source_state), sandbox))
+            (folder / RUNS_FILE).touch()
+            workspace = OpenWorkspace(folder, plan_id, self._make_runner, opened)
+            workspace.restore_pending = restore_pending
+            _save_members(workspace)
+            on_failure.pop_all()
+        return workspace
+
+    def reopen(self, folder: Path) -> OpenWorkspace:
+        """Raises FileNotFoundError if part of it is gone."""
+        saved = json.loads((folder / MEMBERS_FILE).read_text())
+        members = [
+            WorkspaceResource(self._resources.resolve(resource_id), self._chooser.numbered(strategy), source_state)
+            for resource_id, strategy, source_state in saved["members"]
+        ]
+        with ExitStack() as on_failure:
+            opened = []
+            for member in members:
+                place = self._place(folder, member.resource, saved["plan_id"])
+                if not place.folder.exists():
+                    raise FileNotFoundError(place.folder)
+                sandbox = member.strategy.reopen(member.resource, place)
+                on_failure.callback(sandbox.close)
+                opened.append(OpenSandbox(member, sandbox))
+            workspace = OpenWorkspace(folder, saved["plan_id"], self._make_runner, opened)
+            on_failure.pop_all()
+        return workspace
+
+    def _place(self, folder: Path, resource: ResolvedResource, plan_id: str) -> SandboxPlace:
+        return SandboxPlace(folder / "sandboxes" / resource.name, self._records / folder.name, plan_id)
+
+
+def _save_members(workspace: OpenWorkspace) -> None:
+    """Comes last, since this file is what says that the workspace is whole."""
+    rows = [
+        (member.resource.resource_id, member.strategy.number, member.source_state)
+        for member in workspace.members.values()
+    ]
+    draft = workspace.folder / "members.new"
+    draft.write_text(json.dumps({"plan_id": workspace.plan_id, "members": rows}))
+    fault_point("sandbox.workspace.filled")
+    draft.rename(workspace.folder / MEMBERS_FILE)
+
+
+def _refuse_overlap(one: ResolvedResource, other: ResolvedResource) -> None:
+    """A database file may lie in a folder of the same plan."""
+    is_same_place = overlap(one.path, other.path) if one.path and other.path else one.location == other.location
+    if one.name == other.name:
+        shared = "short name"
+    elif is_same_place and one.is_database == other.is_database:
+        shared = "files or rows"
+    else:
+        return
+    raise InvalidArgumentError(
+        Reason.INVALID_WORKSPACE,
+        f"{one.definition.name} and {other.definition.name} have the same {shared}. Use only one of them in a plan.",
+    )

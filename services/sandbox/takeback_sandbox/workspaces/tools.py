@@ -1,0 +1,161 @@
+"""Runs a step or a check on the sandbox that it fits."""
+
+from __future__ import annotations
+
+import stat
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from google.protobuf.duration_pb2 import Duration
+
+from takeback.sandbox.v1 import workspace_pb2 as pb
+from takeback.type.v1.step_pb2 import Step
+from takeback_sandbox.files.clock import file_clock
+from takeback_sandbox.process.runner import RaiseIfCancelled
+from takeback_sandbox.process.script import Command
+from takeback_sandbox.sandbox import DatabaseSandbox
+from takeback_sandbox.settings import Settings
+from takeback_sandbox.workspaces.open_workspace import OpenWorkspace
+from takeback_shared.errors import AbortedError, InvalidArgumentError, TakebackError
+from takeback_shared.ids import short_name
+from takeback_shared.paths import path_in_message
+from takeback_shared.reasons import Reason
+from takeback_shared.steps import choose_resource
+
+_POLL_SECONDS = 0.05
+
+
+def run_tool(
+    workspace: OpenWorkspace, request_id: str, step: Step, settings: Settings, raise_if_cancelled: RaiseIfCancelled
+) -> pb.RunToolResponse:
+    if request_id in workspace.tool_results:
+        return workspace.tool_results[request_id]
+    if request_id in workspace.started:
+        raise AbortedError(
+            Reason.OUTCOME_UNKNOWN,
+            "This step was started before, and its result is lost. Restore a checkpoint, then go on.",
+        )
+    workspace.require_restored()
+    tool = step.WhichOneof("tool")
+    if tool is None:
+        raise InvalidArgumentError(Reason.INVALID_STEP, "The step names no tool. Give one, such as `shell`.")
+    name = _resource_for(step.resource, workspace.databases if tool == "sql" else workspace.files, tool)
+    timeout = _seconds(step.timeout, settings)
+    command = Command.of(step.shell, timeout, step.env, step.secrets, step.network) if tool == "shell" else None
+    if request_id:
+        workspace.note_start(request_id)
+    if command is not None:
+        result = _run_shell(workspace, name, command, step.HasField("reads"), raise_if_cancelled)
+    elif tool == "sql":
+        with _interrupting(workspace.databases[name], raise_if_cancelled):
+            result = workspace.databases[name].run(step.sql.statement, timeout, step.network)
+    else:
+        result = _run_file_tool(workspace, name, step)
+    raise_if_cancelled()
+    result.resource = name
+    if request_id:
+        workspace.tool_results[request_id] = result
+    return result
+
+
+def run_check(
+    workspace: OpenWorkspace, request: pb.RunCheckRequest, settings: Settings, raise_if_cancelled: RaiseIfCancelled
+) -> pb.RunCheckResponse:
+    workspace.require_restored()
+    timeout = _seconds(request.timeout, settings)
+    if request.HasField("sql"):
+        database = workspace.databases[_resource_for(request.resource, workspace.databases, "sql")]
+        with _interrupting(database, raise_if_cancelled):
+            result = database.check(request.sql.statement, timeout)
+        raise_if_cancelled()
+        return result
+    index = list(workspace.files).index(_resource_for(request.resource, workspace.files, "shell"))
+    outcome = workspace.runner.check(
+        Command.of(request.shell, timeout, {}, (), network=False), index, raise_if_cancelled
+    )
+    return pb.RunCheckResponse(exit_code=outcome.exit_code, output=outcome.output)
+
+
+def _run_shell(
+    workspace: OpenWorkspace, name: str, command: Command, tell_writes: bool, raise_if_cancelled: RaiseIfCancelled
+) -> pb.RunToolResponse:
+    def while_running() -> None:
+        raise_if_cancelled()
+        for sandbox in workspace.files.values():
+            sandbox.drain()
+
+    for sandbox in workspace.files.values():
+        sandbox.begin_step(is_command=True)
+    started = file_clock()
+    notices = []
+    try:
+        outcome = workspace.runner.run(command, list(workspace.files).index(name), while_running)
+    finally:  # A command that was ended may have done the same damage.
+        for sandbox in workspace.files.values():
+            sandbox.undo_forbidden_changes(started)
+        for resource, sandbox in workspace.files.items():
+            sandbox.end_command(started, must_update=tell_writes and resource == name)
+            notices += sandbox.notices()
+    return pb.RunToolResponse(
+        exit_code=outcome.exit_code,
+        output=outcome.output,
+        output_truncated=outcome.truncated,
+        touched_paths=workspace.files[name].written_since(started) if tell_writes else (),
+        notices=notices,
+    )
+
+
+@contextmanager
+def _interrupting(database: DatabaseSandbox, raise_if_cancelled: RaiseIfCancelled) -> Iterator[None]:
+    """Ends a statement that is no longer wanted, which would keep its locks, and keep the service from stopping."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(_POLL_SECONDS):
+            try:
+                raise_if_cancelled()
+            except TakebackError:
+                database.interrupt()
+
+    thread = threading.Thread(target=watch, name="statement-watch")
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def _run_file_tool(workspace: OpenWorkspace, name: str, step: Step) -> pb.RunToolResponse:
+    sandbox = workspace.files[name]
+    if step.WhichOneof("tool") not in ("write_file", "edit_file", "delete_file"):
+        return sandbox.run_file_tool(step)
+    sandbox.begin_step(is_command=False)
+    result = sandbox.run_file_tool(step)
+    if result.exit_code:
+        return result
+    result.notices.extend(sandbox.notices())
+    path = result.touched_paths[-1]
+    if sandbox.mount.scope.leaves_out(path, stat.S_IFREG):
+        result.output += f"{path_in_message(path)} is excluded, so no rollback or Apply covers this change.\n".encode()
+    return result
+
+
+def _resource_for(asked: str, fitting: Collection[str], tool: str) -> str:
+    if chosen := choose_resource(short_name(asked), fitting):
+        return chosen
+    if not fitting:
+        needed = "database" if tool == "sql" else "folder or repository"
+        raise InvalidArgumentError(Reason.INVALID_STEP, f"The {tool} tool needs a {needed}. Add one to the project.")
+    problem = f"does not fit a resource {asked!r}" if asked else "fits more than one resource"
+    raise InvalidArgumentError(
+        Reason.INVALID_STEP, f"The {tool} tool {problem}. Set `resource` to one of: {', '.join(fitting)}."
+    )
+
+
+def _seconds(timeout: Duration, settings: Settings) -> float:
+    seconds = timeout.seconds + timeout.nanos / 1e9
+    if seconds < 0:
+        raise InvalidArgumentError(Reason.INVALID_STEP, "The timeout is negative. Give a positive one.")
+    return seconds or settings.step_timeout_seconds
