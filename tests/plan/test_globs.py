@@ -10,8 +10,8 @@ from takeback.type.v1.change_pb2 import LAYOUT_FILES, Change
 from takeback.type.v1.step_pb2 import Step
 from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.footprints import Footprint
-from takeback_sandbox.files.walk import Scope
-from takeback_sandbox.tables import resources
+from takeback_sandbox.entries import Scope
+from takeback_sandbox.store.tables import resources
 from takeback_shared.db.database import Database
 from takeback_shared.errors import InvalidArgumentError
 from tests.plan.pilot import sh, standing, status

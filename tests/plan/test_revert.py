@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from takeback_plan.clients import ServiceClients
-from takeback_sandbox.tables import applies
+from takeback_sandbox.store.tables import applies
 from takeback_shared.db.database import Database
 from takeback_shared.errors import UnavailableError
 from tests.plan.pilot import eventually, refused, sh, standing

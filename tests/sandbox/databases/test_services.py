@@ -9,16 +9,9 @@ from takeback_sandbox.databases.commit import ReadyCommit
 from takeback_sandbox.host import locking
 from takeback_shared.errors import DeadlineExceededError, FailedPreconditionError
 from takeback_shared.ids import new_id
-from takeback_shared.rpc import channels
 from tests.plan.pilot import refused
 from tests.sandbox.databases.support import Real, eventually, only_postgresql, only_sqlite
 from tests.support.bench import Bench, add_resource, git, make_folder
-
-
-@pytest.fixture(autouse=True)
-def _without_retries(monkeypatch):
-    """Each channel on the way would ask five times before an Apply in doubt is reported."""
-    monkeypatch.setitem(channels.OPTIONS, "grpc.enable_retries", 0)
 
 
 @pytest.fixture
