@@ -71,7 +71,7 @@ def services(proto: Proto) -> Iterator[str]:
             )
             for at, method in enumerate(service.method)
         ]
-        source = f"Defined in [{proto.file.name}](../protos/{proto.file.name})."
+        source = f"Defined in [{proto.file.name}](../../protos/{proto.file.name})."
         yield from (proto.heading(service.name, 3), proto.prose(_SERVICE, number), source)
         yield table(("RPC", "Messages", "What it does"), rows)
 

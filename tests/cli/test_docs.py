@@ -1,14 +1,16 @@
-"""Runs the examples in the README and the user's pages."""
+"""Runs the manual's examples, and checks its links and the paths that it cites."""
 
+import functools
 import inspect
 import json
-import os
 import re
 import shlex
 import shutil
 import sqlite3
 import subprocess
 import tomllib
+import venv
+import zipfile
 from contextlib import closing
 
 import psycopg
@@ -20,7 +22,11 @@ from takeback_client.files.schemas import schema_files
 from takeback_local.main import COMMANDS
 from tests.support.cli import ROOT
 from tests.support.daemon import COMMAND
-from tests.support.docs import blocks
+from tests.support.docs import blocks, replay, run_script
+from tests.support.stack import SERVICES
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+SOURCE_FOLDERS = ("benchmarks", "client", "deploy", "examples", "protos", "scripts", "services", "shared", "tests")
 
 # What each row of the Python page's table of methods is about, by the name in its first cell.
 OWNERS = {
@@ -53,13 +59,74 @@ def use(cli, action, project, *flags):
     return cli.json("plan", "use", name, project, "--automation-profile", "trusted", *flags)
 
 
+def add_dependencies(folder):
+    """What the page on dependencies expects. Its one requirement is a local wheel, so pip asks no server."""
+    shop = folder / "shop"
+    venv.create(shop / ".venv", symlinks=True, with_pip=True)
+    (shop / ".venv/pip.conf").write_text("[global]\nno-index = true\ndisable-pip-version-check = true\n")
+    (shop / ".gitignore").write_text(".venv\n")
+    (shop / "requirements.txt").write_text("./rates-1-py3-none-any.whl\n")
+    with zipfile.ZipFile(shop / "rates-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("rates.py", "")
+        wheel.writestr("rates-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: rates\nVersion: 1\n")
+        wheel.writestr("rates-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("rates-1.dist-info/RECORD", "")
+    hello = folder / "tools/bin/hello"
+    hello.parent.mkdir(parents=True)
+    hello.write_text("#!/bin/sh\necho Hello.\n")
+    hello.chmod(0o755)
+
+
+@pytest.fixture
+def shop(cli, tmp_path):
+    """The repository that the tutorial starts with."""
+    session = blocks("docs/tutorial.md", "console")[0]
+    assert run_script(session.replace("$ ", "")).returncode == 0
+    return tmp_path / "shop"
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("cli")
+def test_the_tutorial():
+    replay("docs/tutorial.md")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("shop")
+@pytest.mark.parametrize("page", ["resolve-a-conflict", "write-a-rule"])
+def test_a_how_to_page(page):
+    replay(f"docs/how-to/{page}.md")
+
+
+@pytest.mark.slow
+def test_the_page_on_dependencies(shop, cli, tmp_path):
+    add_dependencies(tmp_path)
+    replay("docs/how-to/use-dependencies.md")
+    installed_in = cli.json("plan", "list")[1]["plan_id"]
+    cli("plan", "step", installed_in, "--", ".venv/bin/python", "-c", "import rates")
+    assert list(shop.rglob("rates.py")) == []
+
+
+@pytest.mark.slow
+def test_the_page_on_ci(shop, tmp_path, monkeypatch):
+    # The job starts a daemon of its own.
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    for service in SERVICES:
+        monkeypatch.delenv(f"TAKEBACK_{service.upper()}_ADDRESS")
+    (tmp_path / "release.yaml").write_text(blocks("docs/tutorial.md", "yaml")[0])
+    [job] = blocks("docs/how-to/run-in-ci.md", "sh")
+    done = run_script(job)
+    assert done.returncode == 0, done.stdout
+    assert run_script("git -C shop show release:VERSION").stdout == "1.0\n"
+    assert not (shop / "VERSION").exists()
+    assert (tmp_path / "review.html").exists()
+
+
 @pytest.mark.slow
 def test_the_command_line_page(beside_the_examples):
-    environment = {**os.environ, "PATH": f"{COMMAND.parent}:{os.environ['PATH']}"}
-    script = "".join(blocks("docs/reference/command-line.md", "sh"))
-    done = subprocess.run(["bash", "-euo", "pipefail", "-c", script], env=environment, capture_output=True, check=False)
-    assert done.returncode == 0, done.stderr.decode()
-    assert b"The rule reverted that step." in done.stdout
+    done = run_script("".join(blocks("docs/reference/command-line.md", "sh")))
+    assert done.returncode == 0, done.stdout
+    assert "The rule reverted that step." in done.stdout
     assert sorted(path.name for path in beside_the_examples.glob("[!.]*")) == [
         "LICENSE",
         "NOTES.md",
@@ -218,21 +285,70 @@ def test_every_public_python_name_is_on_its_page():
     other_names = {*takeback_client.__all__, *takeback_client.steps.__all__, *files.__all__}
     # The table names these classes by the attribute of `Client` that holds each.
     other_names -= {owner.__name__ for label, owner in OWNERS.items() if label.startswith(".")}
-    # The page describes its properties without naming it.
-    other_names.remove("StepResult")
     for kind in (takeback_client.Plan, takeback_client.StepResult):
         other_names.update(name for name, member in vars(kind).items() if isinstance(member, property))
     assert {name for name in other_names if not re.search(rf"[`.]{name}\b", page)} == set()
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name)
+def page_name(page):
+    return str(page.relative_to(ROOT))
+
+
+def prose(page):
+    """A page without its blocks of code, in which a comment would look like a heading."""
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def links(page):
+    return re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
+
+
+@functools.cache
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    of_headings = {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+    return of_headings | set(re.findall(r'<a (?:id|name)="([^"]+)"', prose(page)))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_a_pages_links_and_commands_exist(page):
-    text = page.read_text()
-    for target, _, heading in (link.partition("#") for link in re.findall(r"\]\((?!https?:)([^)]+)\)", text)):
+    for link in links(page):
+        target, _, heading = link.partition("#")
         linked = page.parent / (target or page.name)
-        assert linked.exists()
-        if heading and linked.name != "api.md":
-            titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+        assert linked.exists(), link
+        if heading:
+            assert heading in anchors(linked), link
     groups = "|".join({words.split()[0] for words in COMMANDS if " " in words})
-    assert set(re.findall(rf"`takeback ((?:{groups}) [a-z]+)", text)) <= set(COMMANDS)
+    assert set(re.findall(rf"`takeback ((?:{groups}) [a-z]+)", page.read_text())) <= set(COMMANDS)
+
+
+def test_the_readme_links_to_every_page():
+    readme, *others = PAGES
+    assert {page_name(page) for page in others} - set(links(readme)) == set()
+
+
+@functools.cache
+def source_paths():
+    """Each file and folder of the source, under every ending of its path: `a/b.py` is also there as `b.py`."""
+    endings = set()
+    for folder in SOURCE_FOLDERS:
+        for path in (ROOT / folder).rglob("*"):
+            parts = path.relative_to(ROOT).parts
+            if "__pycache__" not in parts:
+                endings.update("/".join(parts[start:]) for start in range(len(parts)))
+    return endings
+
+
+def cited_paths(page):
+    """Paths that start at a source folder or a package. In `internals`, also any module and any folder."""
+    quoted = re.findall(r"`([\w./-]+)`", prose(page))
+    starts = "|".join([*SOURCE_FOLDERS, r"takeback_\w+"])
+    cited = {each for each in quoted if re.match(rf"({starts})/", each)}
+    if page.parent.name == "internals":
+        cited.update(each for each in quoted if each.endswith((".py", "/")))
+    return {each.rstrip("/") for each in cited}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
+def test_the_source_paths_that_a_page_cites_exist(page):
+    assert cited_paths(page) - source_paths() - set(SOURCE_FOLDERS) == set()
