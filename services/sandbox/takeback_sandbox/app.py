@@ -1,4 +1,4 @@
-"""Settings in, a running sandbox service out."""
+"""Wires the sandbox service's parts together, and starts it."""
 
 from __future__ import annotations
 

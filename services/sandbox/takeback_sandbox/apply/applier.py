@@ -1,4 +1,4 @@
-"""Carries an Apply through its log. Whatever stops it is left to the `CrashRecovery`."""
+"""Carries out an Apply, and logs each stage before it acts. `crash_recovery.py` deals with one that stops."""
 
 from __future__ import annotations
 

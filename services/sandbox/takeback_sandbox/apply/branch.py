@@ -13,7 +13,7 @@ from takeback_shared.reasons import Reason
 
 
 @dataclass(frozen=True)
-class Branch:
+class PendingBranch:
     """A branch that is yet to be created, or may have been."""
 
     resource: ResolvedResource

@@ -12,7 +12,7 @@ from ulid import ULID
 
 from takeback_sandbox.entries import FILE, FOLDER, Change, Conflict, ConflictError, Entry, is_kind, not_folder
 from takeback_sandbox.files.folder import Folder
-from takeback_sandbox.files.merge import Merge, TargetChangesNeededError
+from takeback_sandbox.files.merge import FileMerge, TargetChangesNeededError
 from takeback_sandbox.files.writing import write_changes
 from takeback_sandbox.git.config import as_variables
 from takeback_sandbox.git.filters import Drivers, filters_of, is_lfs, read_drivers, running_in
@@ -59,7 +59,7 @@ def make_commit(
         with Folder(tree) as folder, Folder(checkout) as real:
             _take_working_form(git, folder, _BaseContent(changes, incoming.content, real))
             removed = {change.path for change in incoming.changes if is_kind(change.old, FOLDER)}
-            merge = Merge(replace(incoming, changes=_with_folders(changes, removed, folder)), folder)
+            merge = FileMerge(replace(incoming, changes=_with_folders(changes, removed, folder)), folder)
             if merge.conflicts:
                 raise ConflictError(
                     [Conflict(path, f"{reason} (the branch starts at HEAD)") for path, reason in merge.conflicts]

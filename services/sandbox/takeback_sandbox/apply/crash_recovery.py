@@ -15,7 +15,7 @@ from pathlib import Path
 from takeback.sandbox.v1.transfer_pb2 import NotWritten, SettleApplyResponse
 from takeback_sandbox import databases
 from takeback_sandbox.apply.apply_log import ApplyLog, ApplyStage, Attempt
-from takeback_sandbox.apply.branch import Branch
+from takeback_sandbox.apply.branch import PendingBranch
 from takeback_sandbox.apply.in_doubt import InDoubtError
 from takeback_sandbox.apply.recovery_record import RecoveryRecord
 from takeback_sandbox.apply.swap import STAGING_PREFIX, Swap
@@ -169,7 +169,9 @@ class CrashRecovery:
                     self._resources.resolve(database.resource_id).location, database.commit_proof
                 )
             branches = [
-                Branch(self._resources.resolve(record.resource_id), record.name, record.commit, Path(record.checkout))
+                PendingBranch(
+                    self._resources.resolve(record.resource_id), record.name, record.commit, Path(record.checkout)
+                )
                 for record in attempt.recovery.branches
             ]
             created = [branch for branch in branches if branch.tip() == branch.commit]

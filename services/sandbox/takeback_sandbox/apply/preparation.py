@@ -12,13 +12,13 @@ from takeback.type.v1.workspace_pb2 import Delivery
 from takeback_sandbox.apply import safeguards
 from takeback_sandbox.apply.access import with_inherited_modes
 from takeback_sandbox.apply.adjustments import Adjusted, adjustments_of
-from takeback_sandbox.apply.branch import Branch, check_branch_name
+from takeback_sandbox.apply.branch import PendingBranch, check_branch_name
 from takeback_sandbox.apply.branch_commit import as_git_sees_them, make_commit
 from takeback_sandbox.apply.recovery_record import BranchRecord, DatabaseRecord, RecoveryRecord
 from takeback_sandbox.apply.swap import STAGING_PREFIX, Swap
 from takeback_sandbox.entries import Conflict, ConflictError
 from takeback_sandbox.files.folder import Folder
-from takeback_sandbox.files.merge import Merge, TargetChangesNeededError
+from takeback_sandbox.files.merge import FileMerge, TargetChangesNeededError
 from takeback_sandbox.files.syncing import sync_changes
 from takeback_sandbox.files.writing import steps_for
 from takeback_sandbox.host.git_command import Git
@@ -33,7 +33,7 @@ from takeback_shared.reasons import Reason
 
 class PreparedSwap(NamedTuple):
     swap: Swap
-    merge: Merge
+    merge: FileMerge
     """It has the content and the times of what is swapped in."""
 
 
@@ -46,7 +46,7 @@ class PreparedCommit(NamedTuple):
 class Prepared:
     swaps: list[PreparedSwap] = field(default_factory=list)
     adjusted: list[Adjusted] = field(default_factory=list)
-    branches: list[Branch] = field(default_factory=list)
+    branches: list[PendingBranch] = field(default_factory=list)
     database: PreparedCommit | None = None
     deliveries: list[Delivery] = field(default_factory=list)
     conflicts: dict[str, list[Conflict]] = field(default_factory=dict)
@@ -183,7 +183,7 @@ class Preparation:
         with Folder(top) as real:
             if conflicts := safeguards.inside_existing_git(incoming.changes, real):
                 raise ConflictError(conflicts)
-            merge = Merge(incoming, real)
+            merge = FileMerge(incoming, real)
             writes = [write for write in map(safeguards.without_new_setuid, merge.writes) if write.old != write.new]
             member = self._workspace.members[delivery.resource]
             if conflicts := safeguards.excluded_paths(writes, member.scope):
@@ -215,7 +215,7 @@ class Preparation:
         to_push = member.resource.is_url
         message = header.options.commit_message or f"Apply plan {self._workspace.plan_id}"
         commit = make_commit(checkout, head, incoming, message, header.checkpoint_id, to_push)
-        branch = Branch(member.resource, name, commit, checkout)
+        branch = PendingBranch(member.resource, name, commit, checkout)
         tip = branch.tip()
         if tip not in ("", commit):
             raise ConflictError([Conflict(b"", f"already has a branch {name}; name another with --branch")])

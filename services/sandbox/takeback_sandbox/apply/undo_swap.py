@@ -130,7 +130,7 @@ def remove_staging(staging: Path) -> None:
     delete_tree(staging)
     if os.path.lexists(staging):
         with writing(os.fsencode(staging.name)):
-            staging.rmdir()  # For the cause.
+            staging.rmdir()  # It fails, and so tells why the folder is still there.
     if staging.parent.is_dir():
         sync_paths(staging.parent, [b""])
 

@@ -1,16 +1,16 @@
-"""Sandboxes for PostgreSQL and SQLite databases. The truth is a journal of statements; a transaction caches it."""
+"""Sandboxes for PostgreSQL and SQLite databases. Their state is a journal of statements, which a transaction caches."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
-from takeback_sandbox.databases.engine import DatabaseEngine, Limits
+from takeback_sandbox.databases.engine import DatabaseEngine, DatabaseLimits
 from takeback_sandbox.databases.sandbox import StatementLogSandbox
 from takeback_sandbox.sandbox import DatabaseSandbox
 
-__all__ = ["Limits", "check_database", "open_database_sandbox", "was_committed"]
+__all__ = ["DatabaseLimits", "check_database", "open_database_sandbox", "was_committed"]
 
-_DEFAULT_LIMITS = Limits()
+_DEFAULT_LIMITS = DatabaseLimits()
 
 
 def check_database(location: str) -> None:
@@ -19,7 +19,7 @@ def check_database(location: str) -> None:
 
 
 def open_database_sandbox(
-    location: str, folder: Path, commit_proofs: Path, limits: Limits = _DEFAULT_LIMITS
+    location: str, folder: Path, commit_proofs: Path, limits: DatabaseLimits = _DEFAULT_LIMITS
 ) -> DatabaseSandbox:
     """Makes a sandbox in an empty folder, or reopens it. `commit_proofs` is a folder that outlives it."""
     return StatementLogSandbox(_engine(location)(location, folder, commit_proofs, limits), folder, limits)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, Statement
-from takeback_sandbox.databases.engine import DatabaseEngine, Limits, StatementError, Transaction
+from takeback_sandbox.databases.engine import DatabaseEngine, DatabaseLimits, StatementError, Transaction
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.databases.replay import ReplayedTransaction, ReplayError, retrying
 from takeback_sandbox.databases.statement_log import name_at
@@ -40,7 +40,7 @@ class ReadyCommit:
 
 
 def prepare(
-    database: DatabaseEngine, entries: Sequence[Statement], limits: Limits, stop: threading.Event
+    database: DatabaseEngine, entries: Sequence[Statement], limits: DatabaseLimits, stop: threading.Event
 ) -> ReadyCommit:
     """Raises `ConflictError` unless the statements do to the real database just what they did in the sandbox."""
     replay = partial(_replay, database, entries, limits, stop)
@@ -55,7 +55,7 @@ def prepare(
 
 
 def _replay(
-    database: DatabaseEngine, entries: Sequence[Statement], limits: Limits, stop: threading.Event
+    database: DatabaseEngine, entries: Sequence[Statement], limits: DatabaseLimits, stop: threading.Event
 ) -> ReadyCommit:
     transaction = database.begin_apply(stop, sorted({table for entry in entries for table in entry.locked_tables}))
     try:

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from takeback.type.v1.statement_pb2 import ColumnChange
 from takeback_sandbox.databases.output import ReturnedRows
 from takeback_sandbox.databases.schema import SchemaChange
-from takeback_sandbox.databases.sql_lexer import Dialect, Sql
+from takeback_sandbox.databases.sql_lexer import Dialect, ParsedSql
 from takeback_shared.errors import ResourceExhaustedError
 from takeback_shared.reasons import Reason
 
@@ -21,7 +21,7 @@ EXAMPLE_LENGTH = 100
 
 
 @dataclass(frozen=True)
-class Limits:
+class DatabaseLimits:
     rows: int = 10_000
     """The most rows that one statement may change."""
     row_bytes: int = 16 << 20
@@ -40,7 +40,7 @@ class StatementError(Exception):
     """The statement failed. Rolling back to its savepoint removes whatever it did."""
 
 
-class BusyError(StatementError):
+class LockTimeoutError(StatementError):
     """The statement gave up waiting for another connection's lock."""
 
 
@@ -59,7 +59,7 @@ class DiskFullError(ResourceExhaustedError):
         super().__init__(Reason.DISK_FULL, f"The disk of {database} is full. Free some space, then try again.")
 
 
-def too_much_changed(limits: Limits) -> StatementError:
+def too_much_changed(limits: DatabaseLimits) -> StatementError:
     return StatementError(
         f"it changes more than {limits.rows:,} rows or {limits.row_bytes >> 20} MiB, which is the most that one "
         "statement can put up for review. Split it into several steps"
@@ -121,13 +121,13 @@ class Transaction(Protocol):
     def control(self, command: str) -> None:
         """Makes, releases or rolls back to a savepoint."""
 
-    def capabilities(self, sql: Sql) -> StatementCapabilities:
+    def capabilities(self, sql: ParsedSql) -> StatementCapabilities:
         """Raises SQL_REFUSED if that includes the server's files."""
 
-    def execute(self, sql: Sql, savepoint: str, timeout: float, once: bool) -> Observation:
+    def execute(self, sql: ParsedSql, savepoint: str, timeout: float, once: bool) -> Observation:
         """Runs a statement just after `savepoint`. Unless `once`, it may roll back to there and run it again."""
 
-    def query(self, sql: Sql, timeout: float) -> ReturnedRows:
+    def query(self, sql: ParsedSql, timeout: float) -> ReturnedRows:
         """Runs a statement without looking at what it changes."""
 
     def blocks_others(self) -> bool: ...
@@ -151,7 +151,7 @@ class DatabaseEngine(Protocol):
     uses_real_database: bool
     """Whether a sandbox's transaction is on the real database, where it must not linger."""
 
-    def __init__(self, location: str, folder: Path, commit_proofs: Path, limits: Limits) -> None:
+    def __init__(self, location: str, folder: Path, commit_proofs: Path, limits: DatabaseLimits) -> None:
         """Sets up in a sandbox's folder, or picks up what is there."""
 
     @staticmethod

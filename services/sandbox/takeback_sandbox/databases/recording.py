@@ -10,7 +10,7 @@ from takeback.type.v1.statement_pb2 import Cell, Statement
 from takeback_sandbox.databases.engine import Column, Observation, TableRows
 from takeback_sandbox.databases.generated_values import TIMESTAMP, GeneratedValues, plain
 from takeback_sandbox.databases.output import brief
-from takeback_sandbox.databases.sql_lexer import Dialect, Sql
+from takeback_sandbox.databases.sql_lexer import Dialect, ParsedSql
 
 _GENERATORS = re.compile(r"nextval|gen_random_uuid|uuid_generate_v[14]\w*|uuidv[47]|randomblob")
 _LOOKS_LIKE_KEY = re.compile(r"(?:^|_)(?i:id|key|pk|fk|ref)$|[a-z]I[dD]$")
@@ -35,7 +35,7 @@ class _RecordedCell(NamedTuple):
 
 
 def record(
-    sql: Sql, seen: Observation, generated_values: GeneratedValues, position: int
+    sql: ParsedSql, seen: Observation, generated_values: GeneratedValues, position: int
 ) -> tuple[Statement, list[str]]:
     """The entry for the journal's statement number `position`, and advice for its author.
 
@@ -88,7 +88,7 @@ def _add_table(entry: Statement, table: TableRows) -> Iterator[_RecordedCell]:
 
 
 class _CellMarker:
-    def __init__(self, sql: Sql, seen: Observation, generated_values: GeneratedValues, position: int) -> None:
+    def __init__(self, sql: ParsedSql, seen: Observation, generated_values: GeneratedValues, position: int) -> None:
         self._sql = sql
         self._clock = seen.clock
         self._generated_values = generated_values

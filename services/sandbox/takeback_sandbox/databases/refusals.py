@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from takeback_sandbox.databases.sql_lexer import Dialect, Sql, TokenKind
+from takeback_sandbox.databases.sql_lexer import Dialect, ParsedSql, TokenKind
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
 
@@ -53,10 +53,10 @@ def several_statements() -> InvalidArgumentError:
     return refusal("it holds several statements", "Give each a step of its own")
 
 
-def parse_or_refuse(text: str, dialect: Dialect) -> Sql:
+def parse_or_refuse(text: str, dialect: Dialect) -> ParsedSql:
     if "\0" in text:
         raise refusal("it holds a NUL character", "Remove it")
-    sql = Sql(text.removeprefix("\ufeff"), dialect)  # Editors put this mark at the start of a file.
+    sql = ParsedSql(text.removeprefix("\ufeff"), dialect)  # Editors put this mark at the start of a file.
     if not sql.tokens:
         raise refusal("it is empty", "Give one SQL statement")
     first = sql.at(0)
@@ -77,7 +77,7 @@ def _transaction_control(what: str) -> InvalidArgumentError:
     return refusal(f"{what} controls the transaction, which Takeback does", "Leave it out; Apply commits the plan")
 
 
-def _has_more_statements(sql: Sql) -> bool:
+def _has_more_statements(sql: ParsedSql) -> bool:
     """Semicolons are in order only inside a rule's parentheses, and in the body of a trigger or function."""
     depth = 0
     in_body = False
@@ -94,7 +94,7 @@ def _has_more_statements(sql: Sql) -> bool:
     return False
 
 
-def _refuse_for_postgresql(sql: Sql) -> None:
+def _refuse_for_postgresql(sql: ParsedSql) -> None:
     first = sql.at(0)
     second = sql.at(1)
     if first == "copy":

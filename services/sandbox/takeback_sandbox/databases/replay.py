@@ -10,8 +10,8 @@ from typing import TypeVar
 from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, REPLAY_NEVER, Statement
 from takeback_sandbox.databases.comparison import difference
 from takeback_sandbox.databases.engine import (
-    BusyError,
-    Limits,
+    DatabaseLimits,
+    LockTimeoutError,
     RetryableError,
     StatementError,
     Transaction,
@@ -48,7 +48,7 @@ class ReplayError(Exception):
 
 
 class ReplayedTransaction:
-    def __init__(self, transaction: Transaction, dialect: Dialect, limits: Limits) -> None:
+    def __init__(self, transaction: Transaction, dialect: Dialect, limits: DatabaseLimits) -> None:
         self.transaction = transaction
         self.generated_values = GeneratedValues()
         self.length = 0
@@ -88,7 +88,7 @@ class ReplayedTransaction:
             sql = parse_or_refuse(entry.sql, self._dialect)
             try:
                 seen = self.transaction.execute(sql, savepoint, self._limits.replay_seconds, once)
-            except (BusyError, TransactionLostError):
+            except (LockTimeoutError, TransactionLostError):
                 raise  # These say nothing against the statement.
             except StatementError as failure:
                 raise ReplayError(position, entry, f"now fails: {brief(str(failure), 400)}") from failure

@@ -12,8 +12,8 @@ from takeback.sandbox.v1.workspace_pb2 import RunCheckResponse, RunToolResponse
 from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, REPLAY_NEVER, Statement
 from takeback_sandbox.databases.engine import (
     DatabaseEngine,
+    DatabaseLimits,
     DiskFullError,
-    Limits,
     RetryableError,
     StatementError,
     TransactionLostError,
@@ -22,7 +22,7 @@ from takeback_sandbox.databases.output import brief, render
 from takeback_sandbox.databases.recording import record
 from takeback_sandbox.databases.refusals import parse_or_refuse, refusal
 from takeback_sandbox.databases.replay import ReplayedTransaction, ReplayError, retrying
-from takeback_sandbox.databases.sql_lexer import Sql
+from takeback_sandbox.databases.sql_lexer import ParsedSql
 from takeback_sandbox.databases.statement_log import StatementLog, encode
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.reasons import Reason
@@ -32,7 +32,7 @@ _T = TypeVar("_T")
 
 
 class StatementRunner:
-    def __init__(self, database: DatabaseEngine, statement_log: StatementLog, limits: Limits) -> None:
+    def __init__(self, database: DatabaseEngine, statement_log: StatementLog, limits: DatabaseLimits) -> None:
         self.stop = threading.Event()
         """Set from any thread to end the running statement."""
         self._database = database
@@ -83,7 +83,9 @@ class StatementRunner:
                 self._replayed.transaction.close()
                 self._replayed = None
 
-    def _run(self, replayed: ReplayedTransaction, sql: Sql, timeout: float, side_effects: bool) -> RunToolResponse:
+    def _run(
+        self, replayed: ReplayedTransaction, sql: ParsedSql, timeout: float, side_effects: bool
+    ) -> RunToolResponse:
         capabilities = replayed.transaction.capabilities(sql)
         effects = ", ".join(capabilities.side_effects)
         if effects and not side_effects:

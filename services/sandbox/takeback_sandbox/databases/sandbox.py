@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from takeback.sandbox.v1.workspace_pb2 import RunCheckResponse, RunToolResponse
 from takeback_sandbox.databases import commit
-from takeback_sandbox.databases.engine import DatabaseEngine, Limits
+from takeback_sandbox.databases.engine import DatabaseEngine, DatabaseLimits
 from takeback_sandbox.databases.runner import StatementRunner
 from takeback_sandbox.databases.statement_log import StatementLog, decode, name_at, position_of
 from takeback_sandbox.entries import Change, Conflict, ConflictError, Entry, Listed, Listing
@@ -20,7 +20,7 @@ from takeback_sandbox.sandbox import Capture, Content, Incoming, PendingCommit, 
 
 
 class StatementLogSandbox:
-    def __init__(self, database: DatabaseEngine, folder: Path, limits: Limits) -> None:
+    def __init__(self, database: DatabaseEngine, folder: Path, limits: DatabaseLimits) -> None:
         self._database = database
         self._limits = limits
         self._statement_log = StatementLog(folder / "journal")

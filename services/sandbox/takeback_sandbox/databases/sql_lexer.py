@@ -99,7 +99,7 @@ def _end_of_comment(text: str, position: int) -> int:
 
 
 @dataclass(frozen=True)
-class Sql:
+class ParsedSql:
     text: str
     dialect: Dialect
 

@@ -46,7 +46,7 @@ class TargetChangesNeededError(Exception):
     """A rename could decide this merge, and only the target's changes can tell."""
 
 
-class Merge:
+class FileMerge:
     """Works out `writes`, `times` and `conflicts`, and is the content for those writes. It changes nothing."""
 
     def __init__(self, incoming: Incoming, target: Folder, on_conflict: OnConflict = OnConflict.REPORT) -> None:

@@ -9,7 +9,7 @@ from takeback.type.v1 import notice_pb2
 from takeback_sandbox.entries import Change
 from takeback_sandbox.files import excluded_outputs
 from takeback_sandbox.files.folder import Folder
-from takeback_sandbox.files.merge import Merge
+from takeback_sandbox.files.merge import FileMerge
 from takeback_sandbox.files.notices import PathsByNotice
 from takeback_sandbox.files.sandbox import FileSandbox, SandboxFolder
 from takeback_sandbox.files.writing import clear_the_way, make_time_settable, write_changes
@@ -48,7 +48,7 @@ class PrivateSandbox(FileSandbox):
         self._write(incoming.changes, incoming.content, incoming.times)
         excluded_outputs.outdate(self._index, incoming.capture_time)
 
-    def _write_merge(self, merge: Merge) -> None:
+    def _write_merge(self, merge: FileMerge) -> None:
         super()._write_merge(merge)
         if old_times := [time.nanoseconds for time in merge.times.values() if time.exact]:
             excluded_outputs.outdate(self._index, min(old_times))

@@ -23,7 +23,7 @@ from takeback_sandbox.files.clock import next_tick
 from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_sandbox.files.ignored import IgnoredPaths
 from takeback_sandbox.files.index import Index
-from takeback_sandbox.files.merge import Merge, OnConflict
+from takeback_sandbox.files.merge import FileMerge, OnConflict
 from takeback_sandbox.files.mount import Mount
 from takeback_sandbox.files.notices import NoticeFinder, PathsByNotice, as_notices
 from takeback_sandbox.files.times import set_times
@@ -170,7 +170,7 @@ class FileSandbox(ABC):
     def prepare_merge(self, incoming: Incoming, mark_conflicts: bool) -> PreparedMerge:
         self.refresh()
         with Folder(self._index.top) as folder:
-            merge = Merge(incoming, folder, OnConflict.MARK if mark_conflicts else OnConflict.SPARE_IGNORED)
+            merge = FileMerge(incoming, folder, OnConflict.MARK if mark_conflicts else OnConflict.SPARE_IGNORED)
         paths = [write.path for write in merge.writes if not self._is_hidden(write.path)]
         return PreparedMerge(merge.conflicts, lambda: self._write_merge(merge), paths, merge.spared)
 
@@ -266,8 +266,9 @@ class FileSandbox(ABC):
             with Folder(self._index.top) as folder:
                 set_times(folder, times)
             self._index.update(times)
+            self._index_updated(times, by_step=True)
 
-    def _write_merge(self, merge: Merge) -> None:
+    def _write_merge(self, merge: FileMerge) -> None:
         self._write(merge.writes, merge, merge.times)
 
     def _write(self, changes: list[Change], content: Content, times: Mapping[bytes, FileTime]) -> None:

@@ -1,4 +1,4 @@
-"""Turns changes into single file-system steps, and carries them out without ever writing in place."""
+"""Turns changes into single file-system steps, and carries them out by replacing files, never by writing into one."""
 
 from __future__ import annotations
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import shutil
 import stat
@@ -12,10 +11,10 @@ from pathlib import Path
 from blake3 import blake3
 
 from takeback_sandbox.entries import Owner
-from takeback_sandbox.errors import path_failed
 from takeback_sandbox.files.folder import Folder
+from takeback_sandbox.git import object_copies
 from takeback_sandbox.git.config import as_file, read_settings
-from takeback_sandbox.git.object_copies import copy_missing_objects
+from takeback_sandbox.git.object_copies import copy_file, is_lfs_object
 from takeback_sandbox.git.restamping import restamp
 from takeback_sandbox.host.git_command import Git
 
@@ -59,7 +58,7 @@ class Repository:
         return self._text_of(Path("/etc/gitattributes"), self._common / "info/attributes")
 
     def has_lfs_object(self, name: str) -> bool:
-        return _is_lfs_object(self._common, self._common / "lfs/objects" / name[:2] / name[2:4] / name)
+        return is_lfs_object(self._common, self._common / "lfs/objects" / name[:2] / name[2:4] / name)
 
     def tracked_but_ignored(self) -> list[bytes]:
         if self._git.line("config", "--bool", "core.sparseCheckout") != "true":
@@ -103,10 +102,10 @@ class Repository:
         for name in [*_COPIED, *(shared.name for shared in self._own.glob("sharedindex.*"))]:
             source = next((top / name for top in (self._own, self._common) if _is_plain_file(top / name)), None)
             if source is not None:
-                _copy(source, target / name)  # Git compares the index's own mtime with its entries'.
+                copy_file(source, target / name)  # Git compares the index's own mtime with its entries'.
         if (self._own / "modules").is_dir() and not (self._own / "modules").is_symlink():
             shutil.copytree(
-                self._own / "modules", target / "modules", symlinks=True, ignore=_special_files, copy_function=_copy
+                self._own / "modules", target / "modules", symlinks=True, ignore=_special_files, copy_function=copy_file
             )
         if owner is not None:
             for path in [target, *target.rglob("*")]:
@@ -120,38 +119,11 @@ class Repository:
                 restamp(files / ".git/index", self._format, paths, real, copy)
 
     def copy_objects(self, target: Path, is_shared: bool) -> None:
-        """Adds the objects that `target` lacks. They are copies: a hard link would tie it to the user's files.
-
-        Unless another sandbox reads `target`, what the user no longer has goes, or each repack would add a full copy.
-        """
-        for tries_left in reversed(range(4)):
-            try:
-                present = {name for store in self._object_stores() for name in copy_missing_objects(store, target)}
-                break
-            except OSError as failure:
-                if failure.errno != errno.ENOENT or not tries_left:  # Otherwise the user's git repacked meanwhile.
-                    raise path_failed("read", b".git/objects", failure) from None
-        if is_shared:
-            return
-        for file in list(target.glob("*/*")):
-            if (file.parent.name, file.name) not in present:
-                file.unlink()
+        """`is_shared` says that another sandbox reads `target`, so that nothing may be removed from it."""
+        object_copies.copy_objects(self._object_stores, target, is_shared)
 
     def copy_lfs_objects(self, target: Path, is_shared: bool) -> None:
-        """As `copy_objects`, for the content that Git LFS has downloaded."""
-        store = self._common / "lfs/objects"
-        present = {file.relative_to(store) for file in store.glob("??/??/*") if _is_lfs_object(self._common, file)}
-        copied = {file.relative_to(target) for file in target.glob("??/??/*")}
-        for name in present - copied:
-            for folder in reversed(name.parents):
-                (target / folder).mkdir(exist_ok=True)
-                (target / folder).chmod(0o755)
-            _copy(store / name, target / "draft")
-            (target / "draft").chmod(0o644)
-            (target / "draft").rename(target / name)
-        if not is_shared:
-            for name in copied - present:
-                (target / name).unlink()
+        object_copies.copy_lfs_objects(self._common, target, is_shared)
 
     def _personal_file(self, setting: str, default_name: str) -> Path:
         config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
@@ -204,18 +176,6 @@ class Repository:
 
 def _is_plain_file(path: Path) -> bool:
     return path.is_file() and not path.is_symlink()
-
-
-def _is_lfs_object(git_folder: Path, file: Path) -> bool:
-    """A symlink on the way could lead anywhere, and is not followed."""
-    return file.is_file() and file.resolve() == git_folder.resolve() / file.relative_to(git_folder)
-
-
-def _copy(source: str | Path, target: str | Path) -> None:
-    try:
-        shutil.copy2(source, target)
-    except OSError as failure:
-        raise path_failed("read", os.fsencode(source), failure) from None
 
 
 def _special_files(folder: str, names: list[str]) -> list[str]:

@@ -22,7 +22,7 @@ from takeback_sandbox.process.confined import CommandOutcome, ConfinedProcess
 from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.process.mounts import SYSTEM_PATH
 from takeback_sandbox.process.output import OutputCollector
-from takeback_sandbox.process.script import Command
+from takeback_sandbox.process.script import ShellCommand
 from takeback_shared.disk_space import is_full
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.reasons import Reason
@@ -55,7 +55,7 @@ class CommandRunner:
         tools = [seen_at / "bin" for mount in mounts for _, seen_at in mount.read_only if (seen_at / "bin").is_dir()]
         self._search_path = os.fsencode(":".join([*map(str, tools), SYSTEM_PATH]))
 
-    def run(self, command: Command, index: int, raise_if_cancelled: RaiseIfCancelled) -> CommandOutcome:
+    def run(self, command: ShellCommand, index: int, raise_if_cancelled: RaiseIfCancelled) -> CommandOutcome:
         """Runs a step in the folder of the mount with this index."""
         if self._needs_idmap:
             return self._with_private_mounts(lambda: self._run_in(self._mounts, command, index, raise_if_cancelled))
@@ -68,7 +68,7 @@ class CommandRunner:
         finally:
             self._next = self._confinement.start_ahead(self._mounts, self._hidden_paths)
 
-    def check(self, command: Command, index: int, raise_if_cancelled: RaiseIfCancelled) -> CommandOutcome:
+    def check(self, command: ShellCommand, index: int, raise_if_cancelled: RaiseIfCancelled) -> CommandOutcome:
         """What a check writes goes to a folder that nothing else reads, so even a crash leaves no trace."""
         folder = self._scratch / secrets.token_hex(8)
         overlays = not (self._confinement.unconfined or self._capabilities.overlay_unavailable_reason)
@@ -101,17 +101,13 @@ class CommandRunner:
         return self._confinement.start(self._mounts, self._hidden_paths, network=False)
 
     def _run_in(
-        self, mounts: Sequence[Mount], command: Command, index: int, raise_if_cancelled: RaiseIfCancelled
+        self, mounts: Sequence[Mount], command: ShellCommand, index: int, raise_if_cancelled: RaiseIfCancelled
     ) -> CommandOutcome:
-        return self._run(
-            self._confinement.start(mounts, self._hidden_paths, command.network),
-            mounts[index],
-            command,
-            raise_if_cancelled,
-        )
+        process = self._confinement.start(mounts, self._hidden_paths, command.network)
+        return self._run(process, mounts[index], command, raise_if_cancelled)
 
     def _run(
-        self, process: ConfinedProcess, mount: Mount, command: Command, raise_if_cancelled: RaiseIfCancelled
+        self, process: ConfinedProcess, mount: Mount, command: ShellCommand, raise_if_cancelled: RaiseIfCancelled
     ) -> CommandOutcome:
         with ExitStack() as stack:
             folder = mount.seen_at

@@ -19,7 +19,7 @@ def _invalid(problem: str) -> InvalidArgumentError:
 
 
 @dataclass(frozen=True)
-class Command:
+class ShellCommand:
     argv: tuple[bytes, ...]
     env: Mapping[str, bytes]
     secrets: tuple[bytes, ...]
@@ -27,7 +27,9 @@ class Command:
     network: bool
 
     @classmethod
-    def of(cls, shell: Shell, timeout: float, env: Mapping[str, str], secrets: Iterable[str], network: bool) -> Command:
+    def of(
+        cls, shell: Shell, timeout: float, env: Mapping[str, str], secrets: Iterable[str], network: bool
+    ) -> ShellCommand:
         if bool(shell.command) == bool(shell.argv):
             raise _invalid("A shell step needs either a command or a list of arguments. Give one of them.")
         argv = tuple(shell.argv) or (b"/bin/sh", b"-c", shell.command.encode())

@@ -1,1 +1,1 @@
-"""Protobuf in and out."""
+"""The service's RPCs, one module for each gRPC service."""

@@ -13,7 +13,7 @@ from takeback.sandbox.v1 import workspace_pb2 as pb
 from takeback.type.v1.step_pb2 import Step
 from takeback_sandbox.files.clock import file_clock
 from takeback_sandbox.process.runner import RaiseIfCancelled
-from takeback_sandbox.process.script import Command
+from takeback_sandbox.process.script import ShellCommand
 from takeback_sandbox.sandbox import DatabaseSandbox
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspaces.open_workspace import OpenWorkspace
@@ -42,7 +42,7 @@ def run_tool(
         raise InvalidArgumentError(Reason.INVALID_STEP, "The step names no tool. Give one, such as `shell`.")
     name = _resource_for(step.resource, workspace.databases if tool == "sql" else workspace.files, tool)
     timeout = _seconds(step.timeout, settings)
-    command = Command.of(step.shell, timeout, step.env, step.secrets, step.network) if tool == "shell" else None
+    command = ShellCommand.of(step.shell, timeout, step.env, step.secrets, step.network) if tool == "shell" else None
     if request_id:
         workspace.note_start(request_id)
     if command is not None:
@@ -71,14 +71,13 @@ def run_check(
         raise_if_cancelled()
         return result
     index = list(workspace.files).index(_resource_for(request.resource, workspace.files, "shell"))
-    outcome = workspace.runner.check(
-        Command.of(request.shell, timeout, {}, (), network=False), index, raise_if_cancelled
-    )
+    command = ShellCommand.of(request.shell, timeout, env={}, secrets=(), network=False)
+    outcome = workspace.runner.check(command, index, raise_if_cancelled)
     return pb.RunCheckResponse(exit_code=outcome.exit_code, output=outcome.output)
 
 
 def _run_shell(
-    workspace: OpenWorkspace, name: str, command: Command, tell_writes: bool, raise_if_cancelled: RaiseIfCancelled
+    workspace: OpenWorkspace, name: str, command: ShellCommand, tell_writes: bool, raise_if_cancelled: RaiseIfCancelled
 ) -> pb.RunToolResponse:
     def while_running() -> None:
         raise_if_cancelled()

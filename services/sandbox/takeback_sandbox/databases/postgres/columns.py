@@ -12,7 +12,7 @@ from takeback.type.v1.statement_pb2 import ColumnChange, ValueChange
 from takeback_sandbox.databases.engine import EXAMPLE_LENGTH
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, ServerError, literal
 from takeback_sandbox.databases.postgres.tables import PostgresTable
-from takeback_sandbox.databases.sql_lexer import Sql, Token, quote_name
+from takeback_sandbox.databases.sql_lexer import ParsedSql, Token, quote_name
 
 _CANCELLED = "57014"
 
@@ -54,7 +54,7 @@ class _Values(NamedTuple):
     example: list[str | None] | None
 
 
-def conversions(sql: Sql) -> Iterator[Conversion]:
+def conversions(sql: ParsedSql) -> Iterator[Conversion]:
     """Those of an `ALTER TABLE`, or of an `ALTER TYPE` on which tables are typed."""
     if sql.at(0) != "alter" or sql.at(1) not in ("table", "type"):
         return
@@ -84,7 +84,7 @@ def _split_at_commas(tokens: Sequence[Token]) -> list[list[Token]]:
     return clauses
 
 
-def _conversion(sql: Sql, table: str, clause: list[Token]) -> Conversion | None:
+def _conversion(sql: ParsedSql, table: str, clause: list[Token]) -> Conversion | None:
     words = [token.bare for token in clause]
     if words[:1] != ["alter"]:
         return None

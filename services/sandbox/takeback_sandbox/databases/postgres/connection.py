@@ -17,8 +17,8 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq.abc import PGresult
 
 from takeback_sandbox.databases.engine import (
-    BusyError,
     DiskFullError,
+    LockTimeoutError,
     RetryableError,
     StatementError,
     TransactionLostError,
@@ -151,7 +151,7 @@ class PostgresConnection:
         if error and error.code == _DISK_FULL:
             raise DiskFullError(self.label)
         if error and error.code == _LOCK_TIMEOUT:
-            raise BusyError(str(error))
+            raise LockTimeoutError(str(error))
         if error:
             raise error
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from takeback_sandbox.databases.engine import Limits, StatementError, Transaction
+from takeback_sandbox.databases.engine import DatabaseLimits, StatementError, Transaction
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, ServerError
 from takeback_sandbox.databases.postgres.durability import flush_unavailable_reason
@@ -33,7 +33,7 @@ class PostgresDatabase:
     dialect = Dialect.POSTGRESQL
     uses_real_database = True
 
-    def __init__(self, location: str, folder: Path, commit_proofs: Path, limits: Limits) -> None:
+    def __init__(self, location: str, folder: Path, commit_proofs: Path, limits: DatabaseLimits) -> None:
         self._location = location
         self._limits = limits
         # Reopening needs no server: a rollback works while the database is down.

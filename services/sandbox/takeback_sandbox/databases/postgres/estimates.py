@@ -6,7 +6,7 @@ ANALYZE and index builds overwrite a table's estimate in `pg_class` in place, wh
 from __future__ import annotations
 
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, ServerError, array
-from takeback_sandbox.databases.sql_lexer import Dialect, Sql, TokenKind, quote_name, tokenize
+from takeback_sandbox.databases.sql_lexer import Dialect, ParsedSql, TokenKind, quote_name, tokenize
 
 ANALYZE = ("analyze", "analyse")
 _MAY_BUILD_AN_INDEX = {"index", "reindex", "alter"}
@@ -35,7 +35,7 @@ SELECT pg_catalog.to_json(EXISTS (SELECT FROM pg_catalog.pg_event_trigger WHERE 
 """
 
 
-def analyzes_only_new_tables(connection: PostgresConnection, sql: Sql) -> bool:
+def analyzes_only_new_tables(connection: PostgresConnection, sql: ParsedSql) -> bool:
     """Whether it is an ANALYZE of tables that this transaction made, which nobody else can see."""
     if sql.at(0) not in ANALYZE:
         return False
@@ -53,7 +53,7 @@ def analyzes_only_new_tables(connection: PostgresConnection, sql: Sql) -> bool:
     return bool(connection.value(_ARE_NEW.format(names=array(names))))
 
 
-def shield_estimates(connection: PostgresConnection, sql: Sql, applying: bool) -> None:
+def shield_estimates(connection: PostgresConnection, sql: ParsedSql, applying: bool) -> None:
     """Before an index is built on changed rows, gives the transaction its own version of the table's catalog row.
 
     The build then overwrites that version, which a rollback discards. Resetting an option that does not exist

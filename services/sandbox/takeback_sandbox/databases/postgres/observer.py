@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from takeback.type.v1.statement_pb2 import ColumnChange
-from takeback_sandbox.databases.engine import Limits, Observation, RetryableError
+from takeback_sandbox.databases.engine import DatabaseLimits, Observation, RetryableError
 from takeback_sandbox.databases.output import ReturnedRows
 from takeback_sandbox.databases.postgres.catalog import CatalogChange, catalog_change
 from takeback_sandbox.databases.postgres.columns import Loss, conversions, measure
@@ -14,7 +14,7 @@ from takeback_sandbox.databases.postgres.rows import Contents, Counts, RowFinder
 from takeback_sandbox.databases.postgres.snapshots import FORGET, REMEMBER, before, observing
 from takeback_sandbox.databases.postgres.tables import RELATIONS, describe_tables
 from takeback_sandbox.databases.refusals import GUARDED_SETTINGS, guarded_setting, refusal
-from takeback_sandbox.databases.sql_lexer import Sql
+from takeback_sandbox.databases.sql_lexer import ParsedSql
 
 _FIRST_USER_OID = 16384
 _KEEP_THEIR_ROWS = ("alter", "cluster", "reindex")
@@ -61,7 +61,12 @@ class _Reading(NamedTuple):
 
 class Observer:
     def __init__(
-        self, connection: PostgresConnection, sql: Sql, limits: Limits, first_multixact: int, has_side_effects: bool
+        self,
+        connection: PostgresConnection,
+        sql: ParsedSql,
+        limits: DatabaseLimits,
+        first_multixact: int,
+        has_side_effects: bool,
     ) -> None:
         self._connection = connection
         self._sql = sql

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, literal
-from takeback_sandbox.databases.sql_lexer import Sql, TokenKind, quote_name
+from takeback_sandbox.databases.sql_lexer import ParsedSql, TokenKind, quote_name
 
 _AFTER_TARGET = {"set", "using", "where", "returning", "values", "select", "default", "overriding", "with", "table"}
 # With rules or row security, RETURNING can change what a statement does.
@@ -14,7 +14,7 @@ SELECT pg_catalog.to_json(EXISTS (
 """
 
 
-def with_positions(connection: PostgresConnection, sql: Sql) -> str | None:
+def with_positions(connection: PostgresConnection, sql: ParsedSql) -> str | None:
     """The statement with each row's table and position as its last two result columns, if that is harmless."""
     if sql.starts_with("insert", "into") or sql.starts_with("delete", "from"):
         start = 2
@@ -39,7 +39,7 @@ def with_positions(connection: PostgresConnection, sql: Sql) -> str | None:
     return f"{sql.text[: sql.tokens[-1].end]}{joiner} {target}.tableoid, {target}.ctid"
 
 
-def _has_returning(sql: Sql) -> bool:
+def _has_returning(sql: ParsedSql) -> bool:
     depth = 0
     for token in sql.tokens:
         depth += token.depth_change

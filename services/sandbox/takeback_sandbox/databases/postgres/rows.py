@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from takeback_sandbox.databases.engine import Limits, StatementError, TableRows, Values, too_much_changed
+from takeback_sandbox.databases.engine import DatabaseLimits, StatementError, TableRows, Values, too_much_changed
 from takeback_sandbox.databases.output import count
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, array
 from takeback_sandbox.databases.postgres.snapshots import before, now
@@ -52,7 +52,7 @@ class _Group:
 
 
 class RowFinder:
-    def __init__(self, connection: PostgresConnection, limits: Limits, first_multixact: int) -> None:
+    def __init__(self, connection: PostgresConnection, limits: DatabaseLimits, first_multixact: int) -> None:
         self.notes: list[str] = []
         self._connection = connection
         self._limits = limits
@@ -164,7 +164,7 @@ def _listing(table: PostgresTable, test: str, most_bytes: int) -> str:
     """
 
 
-def read_contents(connection: PostgresConnection, table: PostgresTable, limits: Limits) -> Contents:
+def read_contents(connection: PostgresConnection, table: PostgresTable, limits: DatabaseLimits) -> Contents:
     hashes = f"coalesce(sum(('x' || left(md5({table.cells}::text), 15))::bit(60)::int8), 0)"
     number, checksum = connection.value(f"SELECT json_build_array(count(*), {hashes}) FROM {table.rows}")
     if 0 < number <= limits.rows:
@@ -174,7 +174,7 @@ def read_contents(connection: PostgresConnection, table: PostgresTable, limits: 
     return Contents(table, number, checksum, None)
 
 
-def removed_rows(contents: Iterable[Contents], limits: Limits) -> Iterator[TableRows]:
+def removed_rows(contents: Iterable[Contents], limits: DatabaseLimits) -> Iterator[TableRows]:
     by_name = defaultdict(list)
     for part in contents:
         if part.total:

@@ -13,7 +13,7 @@ from takeback_sandbox.databases.engine import StatementCapabilities
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, array
 from takeback_sandbox.databases.postgres.estimates import ANALYZE, analyzes_only_new_tables
 from takeback_sandbox.databases.refusals import guarded_setting, refusal
-from takeback_sandbox.databases.sql_lexer import WRITING_VERBS, Dialect, Sql, TokenKind, tokenize
+from takeback_sandbox.databases.sql_lexer import WRITING_VERBS, Dialect, ParsedSql, TokenKind, tokenize
 
 _SIDE_EFFECTS = re.compile(
     r"setval|dblink\w*|pg_(terminate|cancel)_backend|pg_reload_conf|pg_rotate_logfile|pg_promote|pg_switch_wal"
@@ -53,7 +53,7 @@ SELECT pg_catalog.json_agg(found) FROM (
 """
 
 
-def capabilities_of(connection: PostgresConnection, sql: Sql) -> StatementCapabilities:
+def capabilities_of(connection: PostgresConnection, sql: ParsedSql) -> StatementCapabilities:
     first = sql.at(0)
     if _runs_no_code(sql):
         return StatementCapabilities([], writes=True)
@@ -80,7 +80,7 @@ def capabilities_of(connection: PostgresConnection, sql: Sql) -> StatementCapabi
     return StatementCapabilities(sorted(effects), sql.may_write or (writes and first != "explain"))
 
 
-def _runs_no_code(sql: Sql) -> bool:
+def _runs_no_code(sql: ParsedSql) -> bool:
     if sql.at(0) in ("drop", "comment", "grant", "revoke"):
         return True
     if sql.at(0) not in ("create", "alter"):

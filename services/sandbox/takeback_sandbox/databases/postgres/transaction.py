@@ -9,7 +9,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from takeback_sandbox.databases.engine import (
-    Limits,
+    DatabaseLimits,
     Observation,
     StatementCapabilities,
     StatementError,
@@ -28,7 +28,7 @@ from takeback_sandbox.databases.postgres.observer import Observer
 from takeback_sandbox.databases.postgres.returning import with_positions
 from takeback_sandbox.databases.postgres.side_effects import capabilities_of
 from takeback_sandbox.databases.refusals import not_transactional, refusal
-from takeback_sandbox.databases.sql_lexer import Dialect, Sql
+from takeback_sandbox.databases.sql_lexer import Dialect, ParsedSql
 from takeback_sandbox.errors import unreachable
 
 _NOT_IN_TRANSACTION = "25001"
@@ -56,7 +56,9 @@ class _Answer(NamedTuple):
 
 
 class PostgresTransaction:
-    def __init__(self, location: str, limits: Limits, stop: threading.Event, to_lock: Sequence[str] | None) -> None:
+    def __init__(
+        self, location: str, limits: DatabaseLimits, stop: threading.Event, to_lock: Sequence[str] | None
+    ) -> None:
         """`to_lock` is None for a sandbox's transaction, and a list for Apply's."""
         self._location = location
         self._limits = limits
@@ -98,7 +100,7 @@ class PostgresTransaction:
     def control(self, command: str) -> None:
         self._connection.script(command)
 
-    def capabilities(self, sql: Sql) -> StatementCapabilities:
+    def capabilities(self, sql: ParsedSql) -> StatementCapabilities:
         # Reading a view's definition locks it, and may fail.
         self.control("SAVEPOINT takeback_effects")
         try:
@@ -106,7 +108,7 @@ class PostgresTransaction:
         finally:
             self.control("ROLLBACK TO SAVEPOINT takeback_effects; RELEASE SAVEPOINT takeback_effects")
 
-    def execute(self, sql: Sql, savepoint: str, timeout: float, once: bool) -> Observation:
+    def execute(self, sql: ParsedSql, savepoint: str, timeout: float, once: bool) -> Observation:
         observer = Observer(self._connection, sql, self._limits, self._first_multixact, has_side_effects=once)
         self._connection.timeout = max(timeout, MIN_TIMEOUT_SECONDS)
         while True:
@@ -120,7 +122,7 @@ class PostgresTransaction:
             self.control(f"ROLLBACK TO SAVEPOINT {savepoint}")
             observer.read_values_to_be_lost()
 
-    def query(self, sql: Sql, timeout: float) -> ReturnedRows:
+    def query(self, sql: ParsedSql, timeout: float) -> ReturnedRows:
         self._connection.limit_time(timeout)
         return self._run(sql.text, timeout, extra_columns=0).result
 
@@ -128,7 +130,7 @@ class PostgresTransaction:
         return bool(self._connection.value(_BLOCKS_OTHERS))
 
     def check_deferred(self, savepoint: str) -> Observation:
-        sql = Sql("SET CONSTRAINTS ALL IMMEDIATE", Dialect.POSTGRESQL)
+        sql = ParsedSql("SET CONSTRAINTS ALL IMMEDIATE", Dialect.POSTGRESQL)
         seen = self.execute(sql, savepoint, self._limits.replay_seconds, once=False)
         seen.notes.remove("set when constraints are checked")
         return seen

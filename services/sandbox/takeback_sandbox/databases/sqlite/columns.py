@@ -7,11 +7,11 @@ from blake3 import blake3
 
 from takeback.type.v1.statement_pb2 import ColumnChange
 from takeback_sandbox.databases.engine import EXAMPLE_LENGTH
-from takeback_sandbox.databases.sql_lexer import Sql, fold_case
+from takeback_sandbox.databases.sql_lexer import ParsedSql, fold_case
 from takeback_sandbox.databases.sqlite.tables import find_table
 
 
-def dropped_columns(connection: apsw.Connection, sql: Sql) -> list[ColumnChange]:
+def dropped_columns(connection: apsw.Connection, sql: ParsedSql) -> list[ColumnChange]:
     if not sql.starts_with("alter", "table"):
         return []
     parts, after = sql.dotted_name(2)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import apsw
 
-from takeback_sandbox.databases.engine import DiskFullError, Limits
+from takeback_sandbox.databases.engine import DatabaseLimits, DiskFullError
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.errors import unreachable
 from takeback_shared.disk_space import is_full
@@ -18,7 +18,7 @@ from takeback_shared.reasons import Reason
 _LONGEST_VALUE = 256 << 20
 
 
-def connect(file: Path, limits: Limits) -> apsw.Connection:
+def connect(file: Path, limits: DatabaseLimits) -> apsw.Connection:
     if not file.is_file():
         raise unreachable(f"the SQLite database {brief(str(file), 300)}", "there is no such file")
     connection = apsw.Connection(str(file), flags=apsw.SQLITE_OPEN_READWRITE)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import apsw
 
-from takeback_sandbox.databases.engine import Limits, Transaction
+from takeback_sandbox.databases.engine import DatabaseLimits, Transaction
 from takeback_sandbox.databases.sql_lexer import Dialect
 from takeback_sandbox.databases.sqlite import commit_proof
 from takeback_sandbox.databases.sqlite.connection import connect, reaching
@@ -23,7 +23,7 @@ class SqliteDatabase:
     dialect = Dialect.SQLITE
     uses_real_database = False
 
-    def __init__(self, location: str, folder: Path, commit_proofs: Path, limits: Limits) -> None:
+    def __init__(self, location: str, folder: Path, commit_proofs: Path, limits: DatabaseLimits) -> None:
         self._file = sqlite_file(location)
         self._commit_proofs = commit_proofs
         self._limits = limits
@@ -34,7 +34,7 @@ class SqliteDatabase:
     @staticmethod
     def check(location: str) -> None:
         file = sqlite_file(location)
-        with reaching(file), closing(connect(file, Limits())) as connection:
+        with reaching(file), closing(connect(file, DatabaseLimits())) as connection:
             connection.execute("SELECT count(*) FROM sqlite_schema").fetchall()
             if connection.readonly("main"):
                 raise unreachable(f"the SQLite database {file}", "it is read-only")
@@ -42,7 +42,7 @@ class SqliteDatabase:
     @staticmethod
     def was_committed(location: str, proof: str) -> bool:
         file = sqlite_file(location)
-        with reaching(file), closing(connect(file, Limits())) as connection:
+        with reaching(file), closing(connect(file, DatabaseLimits())) as connection:
             return commit_proof.settle(connection, Path(proof))
 
     def begin(self, stop: threading.Event) -> Transaction:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 import apsw
 from blake3 import blake3
 
-from takeback_sandbox.databases.engine import Limits, TableRows, Values, too_much_changed
+from takeback_sandbox.databases.engine import DatabaseLimits, TableRows, Values, too_much_changed
 from takeback_sandbox.databases.sqlite.tables import SqliteTable, describe_table, display_name, text_of
 
 
@@ -21,7 +21,7 @@ class _Touched:
 
 
 class RowCollector:
-    def __init__(self, connection: apsw.Connection, limits: Limits, skip_bookkeeping: bool) -> None:
+    def __init__(self, connection: apsw.Connection, limits: DatabaseLimits, skip_bookkeeping: bool) -> None:
         """`skip_bookkeeping` leaves out SQLite's own tables, which it updates by itself when the schema changes."""
         self._skip_bookkeeping = skip_bookkeeping
         self.notes: set[str] = set()
@@ -128,7 +128,7 @@ def _key(table: SqliteTable, values: Values) -> Values:
     return tuple(value for column, value in zip(table.columns, values, strict=False) if column.key) or values
 
 
-def _removed_rows(connection: apsw.Connection, table: SqliteTable, limits: Limits) -> TableRows:
+def _removed_rows(connection: apsw.Connection, table: SqliteTable, limits: DatabaseLimits) -> TableRows:
     """All the rows of a table that is about to be dropped, or their checksum if they are too many."""
     rows: list[tuple[Values | None, Values | None]] = []
     number = 0

@@ -11,7 +11,7 @@ from pathlib import Path
 import apsw
 
 from takeback_sandbox.databases.engine import (
-    Limits,
+    DatabaseLimits,
     Observation,
     StatementCapabilities,
     StatementError,
@@ -20,7 +20,7 @@ from takeback_sandbox.databases.engine import (
 from takeback_sandbox.databases.output import ReturnedRows
 from takeback_sandbox.databases.refusals import several_statements
 from takeback_sandbox.databases.schema import SchemaObject, describe
-from takeback_sandbox.databases.sql_lexer import Sql
+from takeback_sandbox.databases.sql_lexer import ParsedSql
 from takeback_sandbox.databases.sqlite import commit_proof
 from takeback_sandbox.databases.sqlite.authorizer import JOURNALLED_PRAGMAS, refusal_for
 from takeback_sandbox.databases.sqlite.columns import dropped_columns
@@ -40,7 +40,9 @@ _DEFINING = ("create", "alter", "drop")
 
 
 class SqliteTransaction:
-    def __init__(self, connection: apsw.Connection, commit_proofs: Path, limits: Limits, stop: threading.Event) -> None:
+    def __init__(
+        self, connection: apsw.Connection, commit_proofs: Path, limits: DatabaseLimits, stop: threading.Event
+    ) -> None:
         self._connection = connection
         self._commit_proofs = commit_proofs
         self._limits = limits
@@ -71,10 +73,10 @@ class SqliteTransaction:
         with self._translated():
             self._connection.execute(command)
 
-    def capabilities(self, sql: Sql) -> StatementCapabilities:
+    def capabilities(self, sql: ParsedSql) -> StatementCapabilities:
         return StatementCapabilities([], sql.may_write)
 
-    def execute(self, sql: Sql, savepoint: str, timeout: float, once: bool) -> Observation:
+    def execute(self, sql: ParsedSql, savepoint: str, timeout: float, once: bool) -> Observation:
         connection = self._connection
         started = time.time()
         collector = RowCollector(connection, self._limits, skip_bookkeeping=sql.at(0) in (*_DEFINING, "analyze"))
@@ -105,7 +107,7 @@ class SqliteTransaction:
         seen.clock = _clock(started, time.time() + 1)
         return seen
 
-    def query(self, sql: Sql, timeout: float) -> ReturnedRows:
+    def query(self, sql: ParsedSql, timeout: float) -> ReturnedRows:
         with self._limited(timeout, lambda: False):
             return self._run(sql)
 
@@ -136,7 +138,7 @@ class SqliteTransaction:
     def close(self) -> None:
         self._connection.close()
 
-    def _run(self, sql: Sql) -> ReturnedRows:
+    def _run(self, sql: ParsedSql) -> ReturnedRows:
         result = ReturnedRows()
         prepared = []
         switched = {}
@@ -173,12 +175,12 @@ class SqliteTransaction:
             self._switches.set(pragma, on)
         return result
 
-    def _schema(self, sql: Sql) -> dict[str, SchemaObject]:
+    def _schema(self, sql: ParsedSql) -> dict[str, SchemaObject]:
         if sql.at(0) not in _DEFINING:
             return {}
         return list_schema(self._connection, by_position="rename" in sql.names)
 
-    def _pragmas(self, sql: Sql) -> dict[str, int]:
+    def _pragmas(self, sql: ParsedSql) -> dict[str, int]:
         names = JOURNALLED_PRAGMAS if sql.at(0) in ("pragma", "explain") else ()
         return {name: self._connection.pragma(name) for name in names}
 
@@ -192,7 +194,7 @@ class SqliteTransaction:
             if table and table.kind == "table":
                 yield table
 
-    def _dropped_table(self, sql: Sql) -> SqliteTable | None:
+    def _dropped_table(self, sql: ParsedSql) -> SqliteTable | None:
         if not sql.starts_with("drop", "table"):
             return None
         parts, _ = sql.dotted_name(sql.skip(2, "if", "exists"))

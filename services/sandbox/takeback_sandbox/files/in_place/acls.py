@@ -140,7 +140,8 @@ class AclKeeper:
         by_entry_and_time = {(details.entry, details.status.st_mtime_ns): details for details in files.values()}
         for path in sorted(written):
             listed = self._index.listed(path)
-            if listed.entry is None or listed.entry.kind != FILE:
+            # A file with other names would get the ACL under those too.
+            if listed.entry is None or listed.entry.kind != FILE or self._index.is_linked(path):
                 continue
             # A copy with the same time was made by `cp -p`, which by hand copies the ACL too.
             origin = by_entry_and_time.get((listed.entry, listed.modify_time)) or files.get(path)
