@@ -39,31 +39,31 @@ def everything(top):
 
 
 @pytest.mark.parametrize("share", [with_default_acls, pytest.param(with_setgid_folders, marks=needs_root)])
-def test_access_is_as_if_the_edit_had_been_made_by_hand(open_bench, real, tmp_path, share):
+def test_access_is_as_if_the_edit_had_been_made_by_hand(open_bench, user_folder, tmp_path, share):
     by_hand = tmp_path / "by-hand"
-    for top in (real, by_hand):
+    for top in (user_folder, by_hand):
         share(make_folder(top, FILES))
     subprocess.run(WORK, shell=True, cwd=by_hand, umask=0o022, check=True)
     bench = open_bench("copy_on_write")
     bench.shell(WORK)
     assert bench.apply().HasField("receipt")
-    assert everything(real) == everything(by_hand)
+    assert everything(user_folder) == everything(by_hand)
 
 
-def test_a_new_program_can_be_run_by_those_whom_its_folder_lets_read_it(open_bench, real):
-    with_default_acls(make_folder(real, FILES))
+def test_a_new_program_can_be_run_by_those_whom_its_folder_lets_read_it(open_bench, user_folder):
+    with_default_acls(make_folder(user_folder, FILES))
     bench = open_bench("copy_on_write")
     bench.shell("touch team/run closed/run; chmod +x team/run closed/run")
     bench.apply()
-    assert [(real / name).stat().st_mode & 0o777 for name in ("team/run", "closed/run")] == [0o775, 0o750]
+    assert [(user_folder / name).stat().st_mode & 0o777 for name in ("team/run", "closed/run")] == [0o775, 0o750]
 
 
 @needs_root
-def test_a_plain_user_does_not_give_the_top_folders_group_to_a_file_below_it(open_bench, real, monkeypatch):
-    with_setgid_folders(make_folder(real, FILES))
+def test_a_plain_user_does_not_give_the_top_folders_group_to_a_file_below_it(open_bench, user_folder, monkeypatch):
+    with_setgid_folders(make_folder(user_folder, FILES))
     bench = open_bench("copy_on_write")
     bench.shell("touch new plain/new")
     reviewed = bench.checkpoint()
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     bench.apply(reviewed)
-    assert [(real / name).stat().st_gid for name in ("new", "plain/new")] == [4321, os.getegid()]
+    assert [(user_folder / name).stat().st_gid for name in ("new", "plain/new")] == [4321, os.getegid()]

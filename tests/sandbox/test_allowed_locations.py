@@ -91,7 +91,8 @@ def test_on_tcp_nothing_is_allowed_until_it_is_named(stack):
 
 @pytest.fixture
 def root(stack, tmp_path):
-    (root := tmp_path / "root").mkdir()
+    root = tmp_path / "root"
+    root.mkdir()
     make_folder(tmp_path / "root-beside", {"a": "secret"}, repository=True)
     stack.settings["sandbox"] = {"allowed_roots": [root]}
     stack.start("sandbox", "checkpoint")
@@ -151,7 +152,8 @@ def test_what_was_allowed_is_asked_about_again_at_each_use(stack, root, tmp_path
 
 
 def test_a_virtual_environment_shows_no_python_outside_the_roots(stack, public_folder, caplog):
-    root, pythons = public_folder / "root", [public_folder / "root/python", public_folder / "python"]
+    root = public_folder / "root"
+    pythons = [public_folder / "root/python", public_folder / "python"]
     for number, python in enumerate(pythons):
         make_folder(python, {"lib/python3.11/os.py": ""})
         make_folder(root / "app", {f".venv{number}/pyvenv.cfg": f"home = {python}/bin\n"})

@@ -3,7 +3,6 @@
 import errno
 import os
 import sqlite3
-import struct
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -17,26 +16,29 @@ from takeback_sandbox.host import linux, locking
 from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
 from takeback_shared.ids import new_id
 from tests.support.bench import Bench, add_resource, git, make_folder, walk
-from tests.support.disks import mounted_at, needs_root
+from tests.support.disks import ACCESS_ACL, acl, mounted_at, needs_root
 
 TEXT = "".join(f"line {number}\n" for number in range(1, 21))
 FILES = {"text": TEXT, "other": "1\n", "binary": b"\0" + TEXT.encode(), "dir/x": "x\n"}
 
 
-def user_does(real, command):
-    assert os.system(f"cd {real} && {command}") == 0
+def user_does(user_folder, command):
+    assert os.system(f"cd {user_folder} && {command}") == 0
 
 
-def test_edits_to_different_lines_are_both_kept(open_bench, strategy, real):
+def test_edits_to_different_lines_are_both_kept(open_bench, strategy, user_folder):
     bench = open_bench(strategy, FILES)
     bench.shell("sed -i 20s/line/plan/ text; chmod +x other; echo 2 >> dir/x; mkdir both; echo 1 > both/plan")
     reviewed = bench.checkpoint()
-    user_does(real, "sed -i 1s/line/user/ text; echo 2 >> other; chmod 600 dir/x; mkdir -p both; echo 1 > both/user")
+    user_does(
+        user_folder, "sed -i 1s/line/user/ text; echo 2 >> other; chmod 600 dir/x; mkdir -p both; echo 1 > both/user"
+    )
     assert bench.apply(reviewed).HasField("receipt")
-    found = walk(real)
+    found = walk(user_folder)
     assert found[b"text"][2].decode() == TEXT.replace("line 1\n", "user 1\n").replace("line 20", "plan 20")
-    assert (found[b"other"], found[b"dir/x"]) == (("file", 0o755, b"1\n2\n"), ("file", 0o600, b"x\n2\n"))
-    assert sorted(os.listdir(real / "both")) == ["plan", "user"]
+    assert found[b"other"] == ("file", 0o755, b"1\n2\n")
+    assert found[b"dir/x"] == ("file", 0o600, b"x\n2\n")
+    assert sorted(os.listdir(user_folder / "both")) == ["plan", "user"]
 
 
 @pytest.mark.parametrize(
@@ -54,25 +56,28 @@ def test_edits_to_different_lines_are_both_kept(open_bench, strategy, real):
         ("rm -r dir; echo file > dir", "echo user > dir/new", b"dir"),
     ],
 )
-def test_a_conflict_names_its_path_and_nothing_is_written(open_bench, real, tmp_path, plan, user, path):
+def test_a_conflict_names_its_path_and_nothing_is_written(open_bench, user_folder, tmp_path, plan, user, path):
     bench = open_bench("copy_on_write", FILES)
     bench.shell(f"echo 2 > other; {plan}")
-    user_does(real, user)
-    before, work = walk(tmp_path, skip=(b"home",)), walk(bench.files)
+    user_does(user_folder, user)
+    before = walk(tmp_path, skip=())
+    work = walk(bench.files)
     assert [conflict.path for conflict in bench.apply().conflicts] == [path]
-    assert (walk(tmp_path, skip=(b"home",)), walk(bench.files)) == (before, work)
+    assert walk(tmp_path, skip=()) == before
+    assert walk(bench.files) == work
 
 
-def test_a_removed_folder_keeps_the_file_that_a_person_put_there(open_bench, real):
+def test_a_removed_folder_keeps_the_file_that_a_person_put_there(open_bench, user_folder):
     bench = open_bench("copy_on_write", FILES)
     bench.shell("rm -r dir")
-    user_does(real, "echo 1 > dir/theirs")
+    user_does(user_folder, "echo 1 > dir/theirs")
     assert bench.apply().HasField("receipt")
-    assert os.listdir(real / "dir") == ["theirs"]
+    assert os.listdir(user_folder / "dir") == ["theirs"]
 
 
 def test_a_conflict_in_one_resource_stops_all(services, tmp_path):
-    one, two = (make_folder(tmp_path / name, FILES) for name in ("one", "two"))
+    one = make_folder(tmp_path / "one", FILES)
+    two = make_folder(tmp_path / "two", FILES)
     bench = Bench(services, add_resource(services, "one", one), add_resource(services, "two", two))
     bench.shell(f"echo plan | tee other {two}/other", resource="local/one")
     user_does(two, "echo user > other")
@@ -84,22 +89,23 @@ def test_a_conflict_in_one_resource_stops_all(services, tmp_path):
 
 
 @pytest.mark.parametrize("late", ["echo late >> text", "rm text", "echo late > new", "echo late > dir/late"])
-def test_an_edit_between_the_merge_and_the_swap_is_kept(open_bench, real, monkeypatch, late):
+def test_an_edit_between_the_merge_and_the_swap_is_kept(open_bench, user_folder, monkeypatch, late):
     bench = open_bench("copy_on_write", FILES)
     bench.shell("echo 2 > other; echo 2 > text; echo 2 > new; rm -r dir; mkdir a; echo 2 > a/a; chmod 500 a")
-    stage, expected = Swap.stage, []
+    stage = Swap.stage
+    expected = []
 
     def stage_then_edit(swap, content):
-        user_does(real, late)
-        expected.append(walk(real))
+        user_does(user_folder, late)
+        expected.append(walk(user_folder))
         stage(swap, content)
 
     monkeypatch.setattr(Swap, "stage", stage_then_edit)
     assert bench.apply().conflicts[0].reason == "changed while it was being applied"
-    assert [walk(real)] == expected
+    assert [walk(user_folder)] == expected
 
 
-def test_applies_at_once_take_turns(open_bench, real):
+def test_applies_at_once_take_turns(open_bench, user_folder):
     benches = [open_bench("copy_on_write", FILES), open_bench("copy_on_write"), open_bench("copy_on_write")]
     for bench, line in zip(benches, (1, 20, 20), strict=True):
         bench.shell(f"sed -i {line}s/line/{bench.plan_id}/ text")
@@ -109,61 +115,65 @@ def test_applies_at_once_take_turns(open_bench, real):
     assert results[0] == results[3]
     applied = [result.HasField("receipt") for result in results[:3]]
     assert applied in ([True, True, False], [True, False, True])
-    assert [bench.plan_id in (real / "text").read_text() for bench in benches] == applied
+    assert [bench.plan_id in (user_folder / "text").read_text() for bench in benches] == applied
 
 
-def test_apply_can_insist_that_the_resource_has_not_moved(open_bench, real):
+def test_apply_can_insist_that_the_resource_has_not_moved(open_bench, user_folder):
     bench = open_bench("copy_on_write", FILES)
     expected = {"repo": bench.opened.sandboxes[0].source_state}
     bench.shell("echo 2 > other")
-    user_does(real, "touch new")
+    user_does(user_folder, "touch new")
     assert bench.apply(expected_states=expected).moved_resources == ["repo"]
-    user_does(real, "rm new")
+    user_does(user_folder, "rm new")
     assert bench.apply(expected_states=expected).HasField("receipt")
 
 
-def test_no_setuid_bit_is_added(open_bench, strategy, real):
+def test_no_setuid_bit_is_added(open_bench, strategy, user_folder):
     bench = open_bench(strategy, FILES)
     bench.shell("echo 1 > new; chmod 6755 new other")
     assert bench.apply().HasField("receipt")
-    lent_or_applied = strategy != "snapshot" or os.geteuid() == 0
-    assert {walk(real)[name][1] for name in (b"new", b"other")} == {0o755 if lent_or_applied else 0o6755}
+    bits_are_cleared = strategy != "snapshot" or os.geteuid() == 0
+    assert {walk(user_folder)[name][1] for name in (b"new", b"other")} == {0o755 if bits_are_cleared else 0o6755}
 
 
-def test_nothing_is_written_inside_an_existing_git_folder(open_bench, real):
-    make_folder(real / "nested", {"f": "1"}, repository=True)
-    before, bench = walk(real / "nested/.git"), open_bench("copy_on_write", FILES)
+def test_nothing_is_written_inside_an_existing_git_folder(open_bench, user_folder):
+    make_folder(user_folder / "nested", {"f": "1"}, repository=True)
+    before = walk(user_folder / "nested/.git")
+    bench = open_bench("copy_on_write", FILES)
     bench.shell("echo 2 > nested/f; echo x > nested/.git/hooks/pre-commit; git init -q fresh")
     assert bench.apply().receipt.deliveries[0].left_out_count == 1
-    assert walk(real / "nested/.git") == before
-    assert (git(real / "nested", "status", "-s"), git(real / "fresh", "status", "-s")) == ("M f", "")
+    assert walk(user_folder / "nested/.git") == before
+    assert git(user_folder / "nested", "status", "-s") == "M f"
+    assert git(user_folder / "fresh", "status", "-s") == ""
 
 
-def test_a_sqlite_file_with_a_live_log_is_refused(open_bench, real):
-    with closing(sqlite3.connect(make_folder(real, FILES) / "app.db")) as database:
+def test_a_sqlite_file_with_a_live_log_is_refused(open_bench, user_folder):
+    with closing(sqlite3.connect(make_folder(user_folder, FILES) / "app.db")) as database:
         database.executescript("PRAGMA journal_mode=WAL; CREATE TABLE t (x)")
     bench = open_bench("copy_on_write")
     bench.shell("python3 -c \"import sqlite3; sqlite3.connect('app.db').executescript('INSERT INTO t VALUES (1)')\"")
-    with closing(sqlite3.connect(real / "app.db")) as database:
+    with closing(sqlite3.connect(user_folder / "app.db")) as database:
         database.execute("SELECT * FROM t")
         assert "live log" in bench.apply().conflicts[0].reason
     assert bench.apply().HasField("receipt")
 
 
 def test_a_full_disk_fails_the_apply_and_loses_nothing(services, small_disk):
-    real = make_folder(small_disk / "real", FILES)
-    before, bench = walk(real), Bench(services, add_resource(services, "repo", real))
+    user_folder = make_folder(small_disk / "real", FILES)
+    before = walk(user_folder)
+    bench = Bench(services, add_resource(services, "repo", user_folder))
     bench.shell("echo 2 > other; head -c 3M /dev/urandom > large")
     with pytest.raises(ResourceExhaustedError, match="Cannot write large: No space left"):
         bench.apply()
-    assert walk(real) == before
+    assert walk(user_folder) == before
     bench.shell("rm large")
     assert bench.apply().HasField("receipt")
 
 
 def test_a_full_disk_fails_a_rollback_which_can_then_be_finished(services, small_disk):
-    real = make_folder(small_disk / "real", FILES | {"large": b"1" * (1 << 20)})
-    before, bench = walk(real), Bench(services, add_resource(services, "repo", real, "snapshot"))
+    user_folder = make_folder(small_disk / "real", FILES | {"large": b"1" * (1 << 20)})
+    before = walk(user_folder)
+    bench = Bench(services, add_resource(services, "repo", user_folder, "snapshot"))
     bench.shell("echo 2 > other; rm large")
     (small_disk / "filler").write_bytes(bytes(1500_000))
     with pytest.raises(ResourceExhaustedError):
@@ -172,7 +182,7 @@ def test_a_full_disk_fails_a_rollback_which_can_then_be_finished(services, small
         bench.shell("true")
     (small_disk / "filler").unlink()
     bench.restore(bench.base)
-    assert walk(real) == before
+    assert walk(user_folder) == before
 
 
 def test_a_folder_cannot_take_a_branch_nor_an_apply_while_another_plan_works_in_it(open_bench):
@@ -202,49 +212,50 @@ def test_a_merge_into_the_workspace_undoes_one_step_or_marks_conflicts(open_benc
     assert bench.shell("head -5 text; cat new/a") == "<<<<<<< plan\nthird 1\n=======\nfirst 1\n>>>>>>> incoming\n1"
 
 
-def test_an_edited_file_keeps_its_acl(open_bench, real):
-    anyone = 0xFFFFFFFF
-    owner, named, group, mask, others = (1, 6, anyone), (2, 6, 4321), (4, 0, anyone), (16, 6, anyone), (32, 0, anyone)
-    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *rule) for rule in (owner, named, group, mask, others))
-    os.setxattr(make_folder(real, FILES) / "other", "system.posix_acl_access", acl)
+def test_an_edited_file_keeps_its_acl(open_bench, user_folder):
+    shared = acl(owner=6, named=6, group=0, mask=6, others=0)
+    os.setxattr(make_folder(user_folder, FILES) / "other", ACCESS_ACL, shared)
     bench = open_bench("copy_on_write")
     bench.shell("echo 2 > other")
     assert bench.apply().HasField("receipt")
-    assert walk(real)[b"other"] == ("file", 0o660, b"2\n")
-    assert os.getxattr(real / "other", "system.posix_acl_access") == acl
+    assert walk(user_folder)[b"other"] == ("file", 0o660, b"2\n")
+    assert os.getxattr(user_folder / "other", ACCESS_ACL) == shared
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="Needs a second group.")
-def test_a_plain_user_keeps_the_groups_that_they_are_in(real, monkeypatch):
-    make_folder(real, {"theirs": "1", "ours": "1", "shared/x": "1", "plain/x": "1"})
-    user_does(real, "chgrp 4321 ours shared plain; chgrp 4322 theirs; chmod g+s shared")
+def test_a_plain_user_keeps_the_groups_that_they_are_in(user_folder, monkeypatch):
+    make_folder(user_folder, {"theirs": "1", "ours": "1", "shared/x": "1", "plain/x": "1"})
+    user_does(user_folder, "chgrp 4321 ours shared plain; chgrp 4322 theirs; chmod g+s shared")
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     monkeypatch.setattr(os, "getgroups", lambda: [4321])
-    with Folder(real) as folder:
+    with Folder(user_folder) as folder:
         owners = [owner_for(folder, path) for path in (b"ours", b"shared/d/new", b"theirs", b"plain/new")]
     assert owners == [(-1, 4321), (-1, 4321), None, None]
 
 
-def test_work_in_place_is_on_disk_before_a_rollback_or_an_apply_returns(open_bench, real, monkeypatch):
-    bench, synced = open_bench("snapshot", FILES), set()
+def test_work_in_place_is_on_disk_before_a_rollback_or_an_apply_returns(open_bench, user_folder, monkeypatch):
+    bench = open_bench("snapshot", FILES)
+    synced = set()
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.readlink(f"/proc/self/fd/{descriptor}")))
     for finish in (lambda: bench.restore(bench.base), bench.apply):
         bench.shell("echo 2 > dir/x")
         synced.clear()
         finish()
-        assert {str(real / "dir"), str(real / "dir/x")} <= synced
+        assert {str(user_folder / "dir"), str(user_folder / "dir/x")} <= synced
 
 
-def test_a_symlink_is_no_sqlite_file(open_bench, real):
-    (make_folder(real, {"notes-wal": "1"}) / "notes").symlink_to("notes-wal")
+def test_a_symlink_is_no_sqlite_file(open_bench, user_folder):
+    (make_folder(user_folder, {"notes-wal": "1"}) / "notes").symlink_to("notes-wal")
     bench = open_bench("copy_on_write")
     bench.shell("echo 2 > notes-wal")
     assert bench.apply().HasField("receipt")
 
 
-def test_a_write_that_fails_halfway_puts_back_files_and_modes(open_bench, real, monkeypatch):
-    (make_folder(real, FILES) / "dir").chmod(0o555)
-    before, bench, rename = walk(real), open_bench("copy_on_write"), linux.rename_new
+def test_a_write_that_fails_halfway_puts_back_files_and_modes(open_bench, user_folder, monkeypatch):
+    (make_folder(user_folder, FILES) / "dir").chmod(0o555)
+    before = walk(user_folder)
+    bench = open_bench("copy_on_write")
+    rename = linux.rename_new
     bench.shell("chmod 700 dir; echo 2 | tee dir/x text")
 
     def refuse_the_last(source, target):
@@ -255,60 +266,60 @@ def test_a_write_that_fails_halfway_puts_back_files_and_modes(open_bench, real, 
     monkeypatch.setattr(linux, "rename_new", refuse_the_last)
     with pytest.raises(FailedPreconditionError, match="Cannot write text: Operation not permitted"):
         bench.apply()
-    assert walk(real) == before
+    assert walk(user_folder) == before
 
 
-def test_without_the_kernels_help_a_rename_still_replaces_nothing(real, monkeypatch):
-    make_folder(real, {"a": "a", "b": "b"})
+def test_without_the_kernels_help_a_rename_still_replaces_nothing(user_folder, monkeypatch):
+    make_folder(user_folder, {"a": "a", "b": "b"})
     unknown_flag = 1 << 20  # Refused with EINVAL, as network file systems refuse the real one.
     monkeypatch.setattr(linux, "_RENAME_NOREPLACE", unknown_flag)
-    with Folder(real) as folder:
+    with Folder(user_folder) as folder:
         with pytest.raises(FileExistsError):
             linux.rename_new(folder.at(b"a"), folder.at(b"b"))
         linux.rename_new(folder.at(b"a"), folder.at(b"c"))
-    assert {path.name: path.read_text() for path in real.iterdir()} == {"b": "b", "c": "a"}
+    assert {path.name: path.read_text() for path in user_folder.iterdir()} == {"b": "b", "c": "a"}
 
 
-def test_a_folder_that_has_become_a_symlink_takes_no_apply(open_bench, real):
+def test_a_folder_that_has_become_a_symlink_takes_no_apply(open_bench, user_folder):
     bench = open_bench("copy_on_write", FILES)
     bench.shell("echo 2 > other")
-    real.symlink_to(real.rename(real.with_name("elsewhere")))
+    user_folder.symlink_to(user_folder.rename(user_folder.with_name("elsewhere")))
     with pytest.raises(FailedPreconditionError, match="now leads through a symlink"):
         bench.apply()
-    assert (real / "other").read_text() == "1\n"
+    assert (user_folder / "other").read_text() == "1\n"
 
 
-def test_a_folder_that_another_program_keeps_locked_is_named(open_bench, real, monkeypatch):
+def test_a_folder_that_another_program_keeps_locked_is_named(open_bench, user_folder, monkeypatch):
     bench = open_bench("copy_on_write", FILES)
     bench.shell("echo 2 > other")
     monkeypatch.setattr(locking, "_LOCK_WAIT_SECONDS", 0.1)
-    with locking.locked(real):
+    with locking.locked(user_folder):
         for call in (bench.apply, lambda: open_bench("copy_on_write")):
-            with pytest.raises(FailedPreconditionError, match=f"keeps '{real}' locked"):
+            with pytest.raises(FailedPreconditionError, match=f"keeps '{user_folder}' locked"):
                 call()
     assert bench.apply().HasField("receipt")
 
 
-def test_a_file_too_large_to_merge_by_line_is_a_conflict_unless_both_did_the_same(open_bench, real, monkeypatch):
+def test_a_file_too_large_to_merge_by_line_is_a_conflict_unless_both_did_the_same(open_bench, user_folder, monkeypatch):
     monkeypatch.setattr(merge, "_MAX_TEXT_BYTES", len(TEXT) - 1)
     bench = open_bench("copy_on_write", FILES)
     bench.shell("sed -i 20s/line/plan/ text")
-    user_does(real, "sed -i 1s/line/user/ text")
+    user_does(user_folder, "sed -i 1s/line/user/ text")
     assert [conflict.path for conflict in bench.apply().conflicts] == [b"text"]
-    user_does(real, "sed -i '1s/user/line/; 20s/line/plan/' text; chmod 600 text")
+    user_does(user_folder, "sed -i '1s/user/line/; 20s/line/plan/' text; chmod 600 text")
     assert bench.apply().receipt.deliveries[0].change_count == 0
-    assert walk(real)[b"text"][1] == 0o600
+    assert walk(user_folder)[b"text"][1] == 0o600
 
 
 @needs_root
-def test_a_change_on_another_mount_can_be_made_as_its_refusal_says(services, open_bench, real, tmp_path):
-    make_folder(real, FILES)
-    with mounted_at(real / "mounted", "--bind", make_folder(tmp_path / "elsewhere", {"file": "old"})):
+def test_a_change_on_another_mount_can_be_made_as_its_refusal_says(services, open_bench, user_folder, tmp_path):
+    make_folder(user_folder, FILES)
+    with mounted_at(user_folder / "mounted", "--bind", make_folder(tmp_path / "elsewhere", {"file": "old"})):
         bench = open_bench("copy_on_write")
         bench.shell("echo new > mounted/file")
         with pytest.raises(FailedPreconditionError, match="make it in another plan whose resource is that mount"):
             bench.apply()
-        another = Bench(services, add_resource(services, "mounted", real / "mounted", "copy_on_write"))
+        another = Bench(services, add_resource(services, "mounted", user_folder / "mounted", "copy_on_write"))
         another.shell("echo new > file")
         assert another.apply().HasField("receipt")
     assert (tmp_path / "elsewhere/file").read_text() == "new\n"

@@ -20,12 +20,12 @@ LONG_BEFORE = 1_000_000_000
 
 
 @pytest.fixture
-def open_built(open_bench, real):
+def open_built(open_bench, user_folder):
     def opened(strategy, **definition):
-        make_folder(real, FILES, repository=strategy == "git_worktree")
+        make_folder(user_folder, FILES, repository=strategy == "git_worktree")
         for name in FILES:
-            os.utime(real / name, (LONG_BEFORE, LONG_BEFORE))
-        subprocess.run(["make", "-s"], cwd=real, check=True)
+            os.utime(user_folder / name, (LONG_BEFORE, LONG_BEFORE))
+        subprocess.run(["make", "-s"], cwd=user_folder, check=True)
         return open_bench(strategy, **definition)
 
     return opened

@@ -25,22 +25,22 @@ def bench(open_bench):
 
 
 @pytest.fixture
-def limited(stack, real):
+def limited(stack, user_folder):
     stack.settings["sandbox"] = {"step_memory_bytes": 100 << 20, "step_output_bytes": 5 << 20}
-    return Bench(stack.start("sandbox", "checkpoint"), add_resource(stack, "repo", make_folder(real, FILES)))
+    return Bench(stack.start("sandbox", "checkpoint"), add_resource(stack, "repo", make_folder(user_folder, FILES)))
 
 
-def test_a_step_writes_only_in_its_sandbox_and_its_own_tmp(open_bench, strategy, real, public_folder):
+def test_a_step_writes_only_in_its_sandbox_and_its_own_tmp(open_bench, strategy, user_folder, public_folder):
     public_folder.chmod(0o777)
     bench = open_bench(strategy, FILES)
     assert (
         bench.shell("pwd; touch /tmp/t /dev/shm/t; touch ../beside 2>&-; echo 2 > a; echo out > /dev/stderr")
-        == f"{real}\nout"
+        == f"{user_folder}\nout"
     )
     for path in ("/x", "/usr/x", "/etc/x", "/dev/x", "/proc/self/oom_score_adj", public_folder / "x"):
         assert bench.attempt(f"echo 1 > {path}").exit_code != 0, path
     assert bench.attempt("test -e /tmp/t").exit_code == 1
-    assert not (real.parent / "beside").exists()
+    assert not (user_folder.parent / "beside").exists()
 
 
 def test_a_step_has_no_privileges_and_none_of_the_services_environment(bench, monkeypatch):
@@ -49,34 +49,35 @@ def test_a_step_has_no_privileges_and_none_of_the_services_environment(bench, mo
         line.split(":\t") for line in bench.shell("grep -E '^(Cap|NoNew|Uid)' /proc/self/status").splitlines()
     )
     assert {value for key, value in status.items() if key.startswith("Cap")} == {"0" * 16}
-    assert (status["NoNewPrivs"], set(status["Uid"].split())) == ("1", {str(os.geteuid() or 65534)})
+    assert status["NoNewPrivs"] == "1"
+    assert set(status["Uid"].split()) == {str(os.geteuid() or 65534)}
     names = {line.partition("=")[0] for line in bench.shell("env", env={"MINE": "x"}).splitlines()}
     assert names - {"SHLVL", "_"} == {"PATH", "HOME", "TMPDIR", "LANG", "TERM", "PWD", "MINE"}
 
 
-def test_a_read_only_folder_is_visible_and_takebacks_data_is_not(stack, real, public_folder):
+def test_a_read_only_folder_is_visible_and_takebacks_data_is_not(stack, user_folder, public_folder):
     tools = make_folder(public_folder, {"bin/hello": "#!/bin/sh\necho hello\n", "private/key": "key"})
     (tools / "bin/hello").chmod(0o755)
     (tools / "bin").chmod(0o777)
     stack.settings["sandbox"] = {"private_dirs": [tools / "private"]}
     stack.start("sandbox", "checkpoint")
-    bench = Bench(stack, add_resource(stack, "repo", make_folder(real, FILES), read_only=[str(tools)]))
+    bench = Bench(stack, add_resource(stack, "repo", make_folder(user_folder, FILES), read_only=[str(tools)]))
     assert bench.shell(f"hello; ls -A {tools}/private") == "hello"
     for command in (f"touch {tools}/bin/x", f"ls {stack.home}", f"ls {stack.address('sandbox')[5:]}"):
         assert bench.attempt(command).exit_code != 0, command
 
 
-def test_a_step_cannot_read_the_services_key_or_token(stack, real, public_folder):
+def test_a_step_cannot_read_the_services_key_or_token(stack, user_folder, public_folder):
     shown = make_folder(public_folder, {"tls.crt": "certificate", "current/tls.key": "key", "token": "token"})
     (shown / "tls.key").symlink_to("current/tls.key")
     stack.settings["sandbox"] = {"tls_key_file": str(shown / "tls.key"), "token_file": str(shown / "token")}
     stack.start("sandbox", "checkpoint")
-    bench = Bench(stack, add_resource(stack, "repo", make_folder(real, FILES), read_only=[str(shown)]))
+    bench = Bench(stack, add_resource(stack, "repo", make_folder(user_folder, FILES), read_only=[str(shown)]))
     assert bench.shell(f"cd {shown}; cat tls.crt tls.key current/tls.key token 2>&-; true") == "certificate"
 
 
-def test_an_excluded_folder_can_be_shown_read_only(open_bench, strategy, real):
-    bench = open_bench(strategy, {"deps/lib": "lib"}, exclude=["deps/"], read_only=[str(real / "deps")])
+def test_an_excluded_folder_can_be_shown_read_only(open_bench, strategy, user_folder):
+    bench = open_bench(strategy, {"deps/lib": "lib"}, exclude=["deps/"], read_only=[str(user_folder / "deps")])
     assert bench.shell("cat deps/lib; ! touch deps/new 2>/dev/null") == "lib"
     assert bench.changed() == []
 
@@ -111,12 +112,16 @@ def test_arguments_variables_and_output_stay_bytes(bench):
 
 def test_limits_end_a_step(limited):
     slow = limited.attempt("echo started; sleep 30", timeout={"nanos": 200_000_000})
-    assert (slow.exit_code, slow.output) == (124, b"started\n\n[takeback: ended after its time limit of 0.2 s]\n")
+    assert slow.exit_code == 124
+    assert slow.output == b"started\n\n[takeback: ended after its time limit of 0.2 s]\n"
     loud = limited.attempt("yes")
-    assert (loud.exit_code, loud.output_truncated, len(loud.output) <= 1 << 20) == (137, True, True)
+    assert loud.exit_code == 137
+    assert loud.output_truncated
+    assert len(loud.output) <= 1 << 20
     assert b"MemoryError" in limited.attempt(HOLD_MEMORY.format(200, 0)).output
     together = limited.attempt(f"for n in 1 2 3; do {HOLD_MEMORY.format(60, 30)} & done; wait")
-    assert (together.exit_code, b"100 MiB of memory" in together.output) == (137, True)
+    assert together.exit_code == 137
+    assert b"100 MiB of memory" in together.output
     full = limited.attempt("head -c 60M /dev/zero > /tmp/big && sleep 30")
     assert (b"No space left" if find_bubblewrap().sizes_tmpfs else b"more than 50 MiB in /tmp") in full.output
     assert limited.shell("grep processes /proc/self/limits").split()[2] == "4096"
@@ -159,20 +164,25 @@ def test_a_command_ends_when_its_caller_gives_up(bench):
 
 @pytest.mark.parametrize("allowed", [False, True])
 def test_without_bubblewrap_a_command_is_refused_unless_the_operator_allowed_it(
-    stack, real, tmp_path, monkeypatch, allowed
+    stack, user_folder, tmp_path, monkeypatch, allowed
 ):
     broken = make_folder(tmp_path / "bin", {"bwrap": "#!/bin/sh\necho 'bwrap: no user namespaces' >&2; exit 1\n"})
     (broken / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", f"{broken}:{os.environ['PATH']}")
     stack.settings["sandbox"] = {"allow_unconfined": allowed}
-    bench = Bench(stack.start("sandbox", "checkpoint"), add_resource(stack, "repo", make_folder(real, FILES, True)))
+    bench = Bench(
+        stack.start("sandbox", "checkpoint"), add_resource(stack, "repo", make_folder(user_folder, FILES, True))
+    )
     finding = bench.workspaces.Diagnose(DiagnoseRequest()).findings[0]
-    assert (finding.works, finding.required, finding.detail) == (False, not allowed, "bwrap: no user namespaces")
+    assert not finding.works
+    assert finding.required == (not allowed)
+    assert finding.detail == "bwrap: no user namespaces"
     assert bench.opened.unconfined == allowed
     if allowed:
         assert bench.shell("echo 2 > a; git status -s") == "M a"
         assert bench.check(shell={"command": "echo 3 > a"}).exit_code == 0
-        assert ((bench.files / "a").read_text(), (real / "a").read_text()) == ("2\n", "1\n")
+        assert (bench.files / "a").read_text() == "2\n"
+        assert (user_folder / "a").read_text() == "1\n"
         return
     for _ in range(2):
         with pytest.raises(FailedPreconditionError, match=r"no user namespaces.*TAKEBACK_ALLOW_UNCONFINED"):
@@ -182,18 +192,16 @@ def test_without_bubblewrap_a_command_is_refused_unless_the_operator_allowed_it(
 
 def test_the_diagnosis_matches_this_machine(bench):
     works = {finding.name: finding.works for finding in bench.workspaces.Diagnose(DiagnoseRequest()).findings}
-    assert (works["confinement"], works["git"], works["snapshot"], works["overlay"]) == (
-        True,
-        True,
-        True,
-        os.geteuid() == 0,
-    )
+    assert works["confinement"]
+    assert works["git"]
+    assert works["snapshot"]
+    assert works["overlay"] == (os.geteuid() == 0)
 
 
 @pytest.mark.parametrize("move", ["mv web site", "mv web site; ln -s site web"])
-def test_a_read_only_folder_does_not_bring_back_the_folder_that_held_it(open_bench, real, move):
-    make_folder(real, {"web/node_modules/m": "module", "web/a": "1"})
-    bench = open_bench("copy_on_write", exclude=["node_modules"], read_only=[str(real / "web/node_modules")])
+def test_a_read_only_folder_does_not_bring_back_the_folder_that_held_it(open_bench, user_folder, move):
+    make_folder(user_folder, {"web/node_modules/m": "module", "web/a": "1"})
+    bench = open_bench("copy_on_write", exclude=["node_modules"], read_only=[str(user_folder / "web/node_modules")])
     bench.shell(move)
     bench.shell("test -L web || test ! -e web")
     assert b"web" in bench.changed()

@@ -17,7 +17,8 @@ START = {"a": "1", "b": "1"}
 
 class Files:
     def __init__(self, folder, strategy):
-        self.location, self.strategy = make_folder(folder, START, strategy == "git_worktree"), strategy
+        self.location = make_folder(folder, START, strategy == "git_worktree")
+        self.strategy = strategy
 
     def setting(self, name, value):
         return {"shell": {"command": f"printf {value} > {name}"}}
@@ -39,7 +40,8 @@ class Rows:
     strategy = "transaction_rollback"
 
     def __init__(self, location, connect):
-        self.location, self._connect = location, connect
+        self.location = location
+        self._connect = connect
         self._execute("CREATE TABLE pairs (name text PRIMARY KEY, value text)")
         for name, value in START.items():
             self.set_real(name, value)
@@ -109,18 +111,23 @@ def test_rollback_is_exact_and_can_be_undone_after_a_restart(bench, subject, ser
 
 def test_work_that_no_checkpoint_holds_yet_survives_a_restart(bench, subject, services):
     services.restart()
-    first, second = bench.snapshot(), bench.snapshot()
+    first = bench.snapshot()
+    second = bench.snapshot()
     assert subject.seen(bench) == WORKED
     assert first.metadata.extra.diff_path_count == 3
-    assert (second.tree_id, second.metadata.extra.diff_path_count) == (first.tree_id, 0)
+    assert second.tree_id == first.tree_id
+    assert second.metadata.extra.diff_path_count == 0
 
 
 def test_apply_happens_once_and_keeps_what_people_changed(bench, subject):
-    reviewed, request_id = bench.checkpoint(), new_id()
+    reviewed = bench.checkpoint()
+    request_id = new_id()
     subject.set_real("theirs", "9")
     receipt = bench.apply(reviewed, request_id).receipt
     assert subject.real() == {**WORKED, "theirs": "9"}
-    assert (receipt.checkpoint_id, receipt.applied_by, receipt.deliveries[0].change_count) == (reviewed, "tester", 3)
+    assert receipt.checkpoint_id == reviewed
+    assert receipt.applied_by == "tester"
+    assert receipt.deliveries[0].change_count == 3
     bench.close()
     subject.set_real("a", "later")
     assert bench.apply(reviewed, request_id).receipt == receipt
@@ -130,7 +137,8 @@ def test_apply_happens_once_and_keeps_what_people_changed(bench, subject):
 def test_a_conflict_writes_nothing(bench, subject):
     reviewed = bench.checkpoint()
     subject.set_real("c", "theirs")
-    before, result = subject.real(), bench.apply(reviewed)
+    before = subject.real()
+    result = bench.apply(reviewed)
     assert subject.real() == before
     # In place there is only one side, so nothing can conflict.
     assert result.HasField("receipt") == (not result.conflicts) == (subject.strategy == "snapshot")
@@ -165,7 +173,8 @@ def test_a_scratch_workspace_takes_a_merge_and_leaves_the_first_alone(bench, sub
 def test_a_check_leaves_no_trace(bench, subject):
     before = bench.snapshot().tree_id
     assert bench.check(**subject.setting("a", 7)).exit_code == 0
-    assert (subject.seen(bench), bench.snapshot().tree_id) == (WORKED, before)
+    assert subject.seen(bench) == WORKED
+    assert bench.snapshot().tree_id == before
 
 
 def test_a_repeated_step_never_runs_again(bench, subject, services):

@@ -14,6 +14,7 @@ from takeback_sandbox.host.temporary import temporary_folder
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_shared.ids import new_id
 from tests.plan.pilot import eventually
+from tests.sandbox.support import with_own_services
 from tests.support.bench import Bench, add_resource, git, make_folder, walk
 
 FILES = {"edited": "1", "gone/x": "1", "becomes-folder": "1"}
@@ -34,41 +35,51 @@ def crash(services, fork_server):
     return run
 
 
-def test_an_undo_after_a_crash_keeps_what_a_person_wrote_since(services, real, fork_server):
-    bench = Bench(services, add_resource(services, "repo", make_folder(real, {"a": "old", "b": "old"})))
+@pytest.mark.slow
+@with_own_services
+def test_an_undo_after_a_crash_keeps_what_a_person_wrote_since(services, user_folder, fork_server):
+    bench = Bench(services, add_resource(services, "repo", make_folder(user_folder, {"a": "old", "b": "old"})))
     bench.shell("echo new | tee a b")
     reviewed = bench.checkpoint()
     services.stop("sandbox")
     assert fork_server.run_until_fault(
         services, "sandbox", "sandbox.apply.before_applied", lambda: bench.apply(reviewed)
     )
-    (real / "a").write_text("theirs")
+    (user_folder / "a").write_text("theirs")
     services.start("sandbox")
-    assert [(real / name).read_text() for name in "ab"] == ["theirs", "old"]
-    assert [path.read_text() for path in real.glob(".takeback-apply-*/old.*")] == ["old"]
+    assert [(user_folder / name).read_text() for name in "ab"] == ["theirs", "old"]
+    assert [path.read_text() for path in user_folder.glob(".takeback-apply-*/old.*")] == ["old"]
 
 
+@with_own_services
+@pytest.mark.slow
 @pytest.mark.parametrize("point", ["after_committing", "branch"])
-def test_a_branch_is_pushed_once(services, real, tmp_path, crash, point):
-    git(make_folder(real, FILES, repository=True), "clone", "--bare", real, remote := tmp_path / "remote.git")
+def test_a_branch_is_pushed_once(services, user_folder, tmp_path, crash, point):
+    remote = tmp_path / "remote.git"
+    git(make_folder(user_folder, FILES, repository=True), "clone", "--bare", user_folder, remote)
     bench = Bench(services, add_resource(services, "repo", f"file://{remote}"))
     bench.shell(WORK)
-    reviewed, request_id = bench.checkpoint(), new_id()
+    reviewed = bench.checkpoint()
+    request_id = new_id()
     assert crash(f"sandbox.apply.{point}", 1, lambda: bench.apply(reviewed, request_id, branch="work"))
     assert bool(git(remote, "branch", "--list", "work")) == (point == "branch")
     receipt = bench.apply(reviewed, request_id, branch="work").receipt
     assert git(remote, "rev-list", "main..work") == receipt.deliveries[0].commit
 
 
+@pytest.mark.slow
+@with_own_services
 def test_a_rollback_that_was_cut_short_is_pending_until_its_repeat(open_bench, crash):
     bench = open_bench("copy_on_write", FILES)
     old = walk(bench.files)
     bench.shell(WORK)
-    new, request_id = walk(bench.files), new_id()
+    new = walk(bench.files)
+    request_id = new_id()
     assert crash("sandbox.write.drafted", 2, lambda: bench.restore(bench.base, request_id))
     assert bench.open().restore_pending
     saved = bench.restore(bench.base, request_id).saved_checkpoint_id
-    assert (walk(bench.files), bench.open().restore_pending) == (old, False)
+    assert walk(bench.files) == old
+    assert not bench.open().restore_pending
     bench.restore(saved)
     assert walk(bench.files) == new
 
@@ -78,11 +89,13 @@ def test_a_start_deletes_the_temporary_folders_that_nobody_holds(services, tmp_p
     with temporary_folder() as in_use:
         abandoned = make_folder(in_use.with_name(in_use.name[:-16] + "0" * 16), {"source": "private"})
         services.restart("sandbox")
-        assert (in_use.exists(), abandoned.exists()) == (True, False)
+        assert in_use.exists()
+        assert not abandoned.exists()
     assert not in_use.exists()
 
 
-def test_a_start_ends_a_cell_whose_outer_process_died_before_it_let_the_inner_one_go(services):
+@with_own_services
+def test_a_start_ends_a_command_whose_outer_process_died_before_it_let_the_inner_one_go(services):
     info_read, info = os.pipe()
     os.write(info, bytes(fcntl.fcntl(info, fcntl.F_GETPIPE_SZ)))  # The outer process stops at its report.
     mounts = ["--ro-bind", "/", "/", "--bind", services.home / "sandbox/trash", "/tmp"]
@@ -98,18 +111,20 @@ def test_a_start_ends_a_cell_whose_outer_process_died_before_it_let_the_inner_on
     os.close(info)
 
 
-def test_a_checkout_of_a_url_that_was_half_made_is_finished(real, tmp_path):
-    make_folder(real, {"a": "1"}, repository=True)
+def test_a_checkout_of_a_url_that_was_half_made_is_finished(user_folder, tmp_path):
+    make_folder(user_folder, {"a": "1"}, repository=True)
     half = make_folder(tmp_path / "checkout", {".git/HEAD": "ref: refs/heads/master\n", ".git/config.lock": ""})
     anywhere = AllowedLocations(is_enforced=False, roots=[], hosts=[], private_folders=[])
-    assert walk(Remote(f"file://{real}").update(half, anywhere)) == walk(real)
+    assert walk(Remote(f"file://{user_folder}").update(half, anywhere)) == walk(user_folder)
 
 
 @pytest.fixture
-def cut_short(services, real, fork_server):
+def cut_short(services, user_folder, fork_server):
     """Leaves the sandbox service stopped, with every path of an Apply swapped and nothing committed."""
-    bench = Bench(services, add_resource(services, "repo", make_folder(real, FILES, repository=True), "copy_on_write"))
-    old = walk(real)
+    bench = Bench(
+        services, add_resource(services, "repo", make_folder(user_folder, FILES, repository=True), "copy_on_write")
+    )
+    old = walk(user_folder)
     bench.shell(WORK)
     reviewed = bench.checkpoint()
     services.stop("sandbox")
@@ -118,28 +133,34 @@ def cut_short(services, real, fork_server):
     return old
 
 
-def test_an_undo_waits_for_a_disk_that_is_not_mounted_yet(services, real, cut_short):
-    away = real.rename(real.with_name("away"))
+@pytest.mark.slow
+@with_own_services
+def test_an_undo_waits_for_a_disk_that_is_not_mounted_yet(services, user_folder, cut_short):
+    away = user_folder.rename(user_folder.with_name("away"))
     services.start("sandbox").stop("sandbox")
-    real.mkdir()
+    user_folder.mkdir()
     services.start("sandbox").stop("sandbox")
-    away.rename(real)
+    away.rename(user_folder)
     services.start("sandbox")
-    assert walk(real) == cut_short
+    assert walk(user_folder) == cut_short
 
 
-def test_git_neither_cleans_nor_commits_what_an_undo_needs(services, real, cut_short):
-    git(real, "add", "-A")
-    git(real, "clean", "-fd")
-    assert "takeback" not in git(real, "ls-files")
+@pytest.mark.slow
+@with_own_services
+def test_git_neither_cleans_nor_commits_what_an_undo_needs(services, user_folder, cut_short):
+    git(user_folder, "add", "-A")
+    git(user_folder, "clean", "-fd")
+    assert "takeback" not in git(user_folder, "ls-files")
     services.start("sandbox")
-    assert walk(real) == cut_short
+    assert walk(user_folder) == cut_short
 
 
-def test_a_displaced_folder_that_holds_a_persons_file_is_kept(services, real, cut_short, caplog):
-    (displaced,) = (path for path in real.glob(".takeback-apply-*/old.*") if path.is_dir())
+@pytest.mark.slow
+@with_own_services
+def test_a_displaced_folder_that_holds_a_persons_file_is_kept(services, user_folder, cut_short, caplog):
+    (displaced,) = (path for path in user_folder.glob(".takeback-apply-*/old.*") if path.is_dir())
     (displaced / "late").write_text("theirs")  # As from a shell whose working folder it is.
-    (real / "gone").mkdir()
+    (user_folder / "gone").mkdir()
     services.start("sandbox")
     assert (displaced / "late").read_text() == "theirs"
     assert f"gone is kept as {displaced}" in caplog.text

@@ -21,17 +21,19 @@ def findings(stack):
 
 
 def test_without_bubblewraps_size_option_steps_run_and_temporary_folders_are_still_bounded(
-    stack, real, tmp_path, monkeypatch
+    stack, user_folder, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("PATH", path_with_bubblewrap_0_6(tmp_path / "bin"))
     stack.settings["sandbox"] = {"step_memory_bytes": 100 << 20}
-    bench = Bench(stack.start("sandbox", "checkpoint"), add_resource(stack, "repo", make_folder(real, {})))
+    bench = Bench(stack.start("sandbox", "checkpoint"), add_resource(stack, "repo", make_folder(user_folder, {})))
     assert bench.shell("head -c 40M /dev/zero | tee /dev/shm/fits > /tmp/fits; sleep 0.1; echo done") == "done"
     for folder in ("/tmp", "/dev/shm"):
         ended = bench.attempt(f"head -c 60M /dev/zero > {folder}/big; sleep 30")
-        assert (ended.exit_code, f"more than 50 MiB in {folder}".encode() in ended.output) == (137, True)
+        assert ended.exit_code == 137
+        assert f"more than 50 MiB in {folder}".encode() in ended.output
     found = findings(stack)["bubblewrap"]
-    assert (found.works, "0.6.1, which cannot size /tmp" in found.detail) == (True, True)
+    assert found.works
+    assert "0.6.1, which cannot size /tmp" in found.detail
 
 
 @pytest.mark.parametrize(
@@ -56,21 +58,25 @@ def test_without_bubblewraps_size_option_steps_run_and_temporary_folders_are_sti
     ],
 )
 def test_each_denial_has_its_own_cause_and_remedy(said, here, cause, remedy):
-    obstacle = explain(said, "/usr/bin/bwrap", here)
-    assert (cause in obstacle.cause, remedy in obstacle.remedy) == (True, True), obstacle
+    denial = explain(said, "/usr/bin/bwrap", here)
+    assert cause in denial.cause, denial
+    assert remedy in denial.remedy, denial
 
 
-def test_under_a_seccomp_filter_doctor_and_a_step_name_it(tmp_path, real):
+@pytest.mark.slow
+def test_under_a_seccomp_filter_doctor_and_a_step_name_it(tmp_path, user_folder):
     with Daemon(tmp_path / "home") as daemon:
         report = daemon.json("doctor", status=1, preexec_fn=deny_namespaces)
         [broken] = [each for each in report["findings"] if each["required"] and not each["works"]]
-        assert ("a seccomp filter" in broken["detail"], "seccomp=unconfined" in broken["remedy"]) == (True, True)
+        assert "a seccomp filter" in broken["detail"]
+        assert "seccomp=unconfined" in broken["remedy"]
         client = daemon.client()
-        client.resources.add("app", make_folder(real, {}), strategy="copy_on_write")
+        client.resources.add("app", make_folder(user_folder, {}), strategy="copy_on_write")
         with client.open_workspace("app") as workspace, pytest.raises(Exception, match="a seccomp filter"):
             workspace.shell("true")
 
 
+@pytest.mark.slow
 def test_on_a_kernel_without_pidfds_doctor_and_stop_say_so(tmp_path):
     with Daemon(tmp_path / "home") as daemon:
         report = daemon.json("doctor", status=1, preexec_fn=lack_pidfd_open)
@@ -86,8 +92,10 @@ def test_doctor_names_a_program_that_is_too_old_or_missing(stack, tmp_path, monk
     path_with(tmp_path / "bin", "git", "echo git version 2.9.5")
     monkeypatch.setenv("PATH", path_with(tmp_path / "bin", "bwrap", "echo bubblewrap 0.4.1; exit 1"))
     found = findings(stack)
-    assert (found["git"].detail, found["git"].remedy) == ("git version 2.9.5 is too old", "Install git 2.34 or later.")
-    assert (found["bubblewrap"].works, found["bubblewrap"].detail) == (False, "bubblewrap 0.4.1 is too old")
+    assert found["git"].detail == "git version 2.9.5 is too old"
+    assert found["git"].remedy == "Install git 2.34 or later."
+    assert not found["bubblewrap"].works
+    assert found["bubblewrap"].detail == "bubblewrap 0.4.1 is too old"
     monkeypatch.setenv("PATH", str(tmp_path / "nothing"))
     found = findings(stack)
     assert found["confinement"].detail == found["bubblewrap"].detail == "bubblewrap is not installed"

@@ -7,38 +7,42 @@ import sys
 import pytest
 
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
+from tests.sandbox.support import on_every_file_strategy, with_own_services
 from tests.support.bench import Bench, add_resource, git, make_folder, walk
 
 FILES = {".gitignore": ".venv\n*.tmp\n", "a.txt": "head\n", "b.txt": "".join(f"{n}\n" for n in range(20))}
 
 
-def test_head_index_and_disk_keep_their_three_versions(open_bench, strategy, real):
-    make_folder(real, FILES, repository=True)
-    (real / "a.txt").write_text("index\n")
-    git(real, "add", "a.txt")
-    (real / "a.txt").write_text("disk\n")
-    before, bench = walk(real / ".git"), open_bench(strategy)
+@on_every_file_strategy
+def test_head_index_and_disk_keep_their_three_versions(open_bench, strategy, user_folder):
+    make_folder(user_folder, FILES, repository=True)
+    (user_folder / "a.txt").write_text("index\n")
+    git(user_folder, "add", "a.txt")
+    (user_folder / "a.txt").write_text("disk\n")
+    before = walk(user_folder / ".git")
+    bench = open_bench(strategy)
     assert bench.shell("git show HEAD:a.txt :a.txt; cat a.txt") == "head\nindex\ndisk"
     bench.shell("echo wrong > b.txt")
     bench.restore(bench.base)
     bench.shell("echo right >> b.txt; git status")
     assert bench.apply().HasField("receipt")
-    assert walk(real / ".git") == before
-    assert ((real / "a.txt").read_text(), (real / "b.txt").read_text()) == ("disk\n", FILES["b.txt"] + "right\n")
+    assert walk(user_folder / ".git") == before
+    assert (user_folder / "a.txt").read_text() == "disk\n"
+    assert (user_folder / "b.txt").read_text() == FILES["b.txt"] + "right\n"
 
 
-def test_the_users_commit_during_a_plan_stays(open_bench, strategy, real):
+def test_the_users_commit_during_a_plan_stays(open_bench, strategy, user_folder):
     bench = open_bench(strategy, FILES, repository=True)
     bench.shell("echo wrong > b.txt")
-    git(real, "commit", "--allow-empty", "-m", "Theirs")
-    git(real, "gc", "-q", "--prune=now")
+    git(user_folder, "commit", "--allow-empty", "-m", "Theirs")
+    git(user_folder, "gc", "-q", "--prune=now")
     bench.restore(bench.base)
     bench.shell("echo plan > c.txt; git log")
     assert bench.apply().HasField("receipt")
-    assert git(real, "log", "-1", "--format=%s") == "Theirs"
+    assert git(user_folder, "log", "-1", "--format=%s") == "Theirs"
 
 
-def test_inherited_variables_hooks_and_settings_play_no_part(open_bench, real, tmp_path, monkeypatch):
+def test_inherited_variables_hooks_and_settings_play_no_part(open_bench, user_folder, tmp_path, monkeypatch):
     other = make_folder(tmp_path / "other", {"o": "o"}, repository=True)
     hook = f"#!/bin/sh\ntouch {tmp_path}/ran; echo junk; exit 1\n"
     hooks = make_folder(tmp_path / "hooks", dict.fromkeys(["reference-transaction", "post-index-change", "junk"], hook))
@@ -48,7 +52,7 @@ def test_inherited_variables_hooks_and_settings_play_no_part(open_bench, real, t
         f"[core]\nhooksPath={hooks}\nfsmonitor={hooks}/junk\n[diff]\nexternal={hooks}/junk\n[commit]\ngpgSign=true\n"
     )
     make_folder(tmp_path, {"config": config})
-    make_folder(real, FILES, repository=True)
+    make_folder(user_folder, FILES, repository=True)
     before = walk(other, skip=())
     for name, value in {
         "DIR": other / ".git",
@@ -58,72 +62,77 @@ def test_inherited_variables_hooks_and_settings_play_no_part(open_bench, real, t
         monkeypatch.setenv(f"GIT_{name}", str(value))
     bench = open_bench("git_worktree")
     bench.shell("sed -i 1s/0/plan/ b.txt; git commit -qam Inside")
-    (real / "b.txt").write_text(FILES["b.txt"] + "user\n")
+    (user_folder / "b.txt").write_text(FILES["b.txt"] + "user\n")
     assert bench.apply(branch="work").HasField("receipt")
     assert bench.apply().HasField("receipt")
-    assert (real / "b.txt").read_text() == "plan" + FILES["b.txt"][1:] + "user\n"
+    assert (user_folder / "b.txt").read_text() == "plan" + FILES["b.txt"][1:] + "user\n"
     assert walk(other, skip=()) == before
     assert not (tmp_path / "ran").exists()
 
 
-def test_rollback_restores_head_index_and_refs(open_bench, real):
+def test_rollback_restores_head_index_and_refs(open_bench, user_folder):
     bench = open_bench("git_worktree", FILES)
-    before, look = (
-        walk(real, skip=()),
-        "git symbolic-ref HEAD; git show-ref; git status -s; git stash list",
-    )
+    before = walk(user_folder, skip=())
+    look = "git symbolic-ref HEAD; git show-ref; git status -s; git stash list"
     start = bench.shell(look)
     assert start.startswith(f"refs/heads/takeback/{bench.plan_id}\n")
     bench.shell("echo 1 > a.txt; git commit -qam One; git tag t; echo 2 > a.txt; git stash -q; git gc -q --prune=now")
     assert bench.changed() == [b"a.txt"]
-    worked, saved = bench.shell(look), bench.restore(bench.base).saved_checkpoint_id
+    worked = bench.shell(look)
+    saved = bench.restore(bench.base).saved_checkpoint_id
     assert bench.shell(f"{look}; git fsck --no-dangling") == start
     bench.restore(saved)
     assert bench.shell(f"{look}; git fsck --no-dangling") == worked
-    assert walk(real, skip=()) == before
-    assert all(path.stat().st_nlink == 1 for path in real.rglob("*") if path.is_file())
+    assert walk(user_folder, skip=()) == before
+    assert all(path.stat().st_nlink == 1 for path in user_folder.rglob("*") if path.is_file())
 
 
-def test_line_ends_are_copied_as_they_are(open_bench, real):
-    make_folder(real, {".gitattributes": "* text=auto\n", "mixed": b"a\r\nb\n", "unix": b"a\n"}, repository=True)
-    git(real, "config", "core.autocrlf", "true")
+def test_line_ends_are_copied_as_they_are(open_bench, user_folder):
+    make_folder(user_folder, {".gitattributes": "* text=auto\n", "mixed": b"a\r\nb\n", "unix": b"a\n"}, repository=True)
+    git(user_folder, "config", "core.autocrlf", "true")
     bench = open_bench("git_worktree")
-    assert walk(bench.files) == walk(real)
+    assert walk(bench.files) == walk(user_folder)
     assert bench.shell("git config core.autocrlf") == "true"
 
 
-def test_the_repositorys_venv_works_and_is_left_out_of_apply(open_bench, strategy, real):
-    make_folder(real, FILES, repository=True)
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", real / ".venv"], check=True)
-    before, bench = walk(real / ".venv"), open_bench(strategy)
+def test_the_repositorys_venv_works_and_is_left_out_of_apply(open_bench, strategy, user_folder):
+    make_folder(user_folder, FILES, repository=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", user_folder / ".venv"], check=True)
+    before = walk(user_folder / ".venv")
+    bench = open_bench(strategy)
     install = "import site, pathlib; pathlib.Path(site.getsitepackages()[0], 'new.py').write_text('import sys')"
     bench.shell(f'.venv/bin/python -c "{install}"; echo 1 > c.txt')
-    assert bench.shell(".venv/bin/python -Bc 'import new; print(new.sys.prefix)'") == str(real / ".venv")
+    assert bench.shell(".venv/bin/python -Bc 'import new; print(new.sys.prefix)'") == str(user_folder / ".venv")
     receipt = bench.apply().receipt
-    assert (real / "c.txt").exists()
-    assert (walk(real / ".venv") == before) == (receipt.ignored_count > 0) == (strategy != "snapshot")
+    assert (user_folder / "c.txt").exists()
+    assert (walk(user_folder / ".venv") == before) == (receipt.ignored_count > 0) == (strategy != "snapshot")
 
 
-def test_a_tracked_file_that_matches_an_ignore_rule_is_applied(open_bench, real):
-    make_folder(real, FILES | {"kept.tmp": "1"}, repository=True)
-    git(real, "add", "-f", "kept.tmp")
+def test_a_tracked_file_that_matches_an_ignore_rule_is_applied(open_bench, user_folder):
+    make_folder(user_folder, FILES | {"kept.tmp": "1"}, repository=True)
+    git(user_folder, "add", "-f", "kept.tmp")
     bench = open_bench("git_worktree")
     bench.shell("echo 2 > kept.tmp; echo 2 > other.tmp")
     assert bench.apply().receipt.ignored_count == 1
-    assert [path.read_text() for path in real.glob("*.tmp")] == ["2\n"]
+    assert [path.read_text() for path in user_folder.glob("*.tmp")] == ["2\n"]
 
 
 @pytest.mark.parametrize("kind", ["linked worktree", "submodule", "no commit", "shared clone", "shallow", "sha256"])
-def test_unusual_repositories_work(services, real, tmp_path, kind):
+def test_unusual_repositories_work(services, user_folder, tmp_path, kind):
     other = make_folder(tmp_path / "other", FILES, repository=True)
     git(other, "commit", "--allow-empty", "-m", "Second")
     if kind == "linked worktree":
-        git(other, "worktree", "add", real)
+        git(other, "worktree", "add", user_folder)
     elif kind in ("shared clone", "shallow"):
-        git(tmp_path, "clone", *(["--depth=1", f"file://{other}"] if kind == "shallow" else ["--shared", other]), real)
+        git(
+            tmp_path,
+            "clone",
+            *(["--depth=1", f"file://{other}"] if kind == "shallow" else ["--shared", other]),
+            user_folder,
+        )
     elif kind == "submodule":
         git(
-            make_folder(real, FILES, repository=True),
+            make_folder(user_folder, FILES, repository=True),
             "-c",
             "protocol.file.allow=always",
             "submodule",
@@ -132,52 +141,55 @@ def test_unusual_repositories_work(services, real, tmp_path, kind):
             "sub",
         )
     else:
-        git(make_folder(real, FILES), "init", "--object-format=" + kind.replace("no commit", "sha1"))
-    bench = Bench(services, add_resource(services, "repo", real))
-    assert bench.shell("git status --porcelain") == git(real, "status", "--porcelain")
+        git(make_folder(user_folder, FILES), "init", "--object-format=" + kind.replace("no commit", "sha1"))
+    bench = Bench(services, add_resource(services, "repo", user_folder))
+    assert bench.shell("git status --porcelain") == git(user_folder, "status", "--porcelain")
     bench.shell("echo 1 > new; git add -A; git commit -qm Inside; git fsck; git log; git submodule foreach git log")
     assert bench.apply(branch="work").HasField("receipt")
-    assert git(real, "show", "work:new") == "1"
+    assert git(user_folder, "show", "work:new") == "1"
     if kind == "submodule":
-        git(real, "commit", "-m", "Add the submodule")
+        git(user_folder, "commit", "-m", "Add the submodule")
         bench.shell("echo 2 > sub/a.txt")
         assert [(found.path, "submodule" in found.reason) for found in bench.apply(branch="2").conflicts] == [
             (b"sub", True)
         ]
 
 
-def test_a_linked_worktree_with_submodules_is_refused_up_front(services, real, tmp_path):
+def test_a_linked_worktree_with_submodules_is_refused_up_front(services, user_folder, tmp_path):
     library = make_folder(tmp_path / "library", FILES, repository=True)
-    git(make_folder(tmp_path / "main", FILES, repository=True), "worktree", "add", real)
-    git(real, "-c", "protocol.file.allow=always", "submodule", "add", library, "sub")
+    git(make_folder(tmp_path / "main", FILES, repository=True), "worktree", "add", user_folder)
+    git(user_folder, "-c", "protocol.file.allow=always", "submodule", "add", library, "sub")
     with pytest.raises(FailedPreconditionError, match=r"linked worktree\. Use --strategy copy_on_write"):
-        add_resource(services, "repo", real)
+        add_resource(services, "repo", user_folder)
 
 
-def test_a_branch_holds_the_plans_changes_alone(open_bench, real):
-    make_folder(real, FILES | {"dir/x": "x", "file": "f", "gone/y": "y"}, repository=True)
-    (real / "b.txt").write_text(FILES["b.txt"] + "uncommitted\n")
-    before, index, bench = walk(real), (real / ".git/index").read_bytes(), open_bench("git_worktree")
+def test_a_branch_holds_the_plans_changes_alone(open_bench, user_folder):
+    make_folder(user_folder, FILES | {"dir/x": "x", "file": "f", "gone/y": "y"}, repository=True)
+    (user_folder / "b.txt").write_text(FILES["b.txt"] + "uncommitted\n")
+    before = walk(user_folder)
+    index = (user_folder / ".git/index").read_bytes()
+    bench = open_bench("git_worktree")
     bench.shell(
         "sed -i 1s/0/plan/ b.txt; chmod +x a.txt; rm -r dir file gone\n"
         "ln -s a.txt dir; mkdir -p file/d; echo 1 > file/d/z"
     )
     delivery = bench.apply(branch="agent/work", commit_message="Do it").receipt.deliveries[0]
-    assert git(real, "log", "--format=%H %s", "main..agent/work") == f"{delivery.commit} Do it"
-    assert git(real, "show", "agent/work:b.txt") + "\n" == "plan" + FILES["b.txt"][1:]
-    listed = [line.split() for line in git(real, "ls-tree", "-r", "agent/work").splitlines()]
+    assert git(user_folder, "log", "--format=%H %s", "main..agent/work") == f"{delivery.commit} Do it"
+    assert git(user_folder, "show", "agent/work:b.txt") + "\n" == "plan" + FILES["b.txt"][1:]
+    listed = [line.split() for line in git(user_folder, "ls-tree", "-r", "agent/work").splitlines()]
     assert [f"{mode} {path}" for mode, _, _, path in listed] == [
         *("100644 .gitignore", "100755 a.txt", "100644 b.txt", "120000 dir", "100644 file/d/z"),
     ]
-    assert (walk(real), (real / ".git/index").read_bytes()) == (before, index)
+    assert walk(user_folder) == before
+    assert (user_folder / ".git/index").read_bytes() == index
     assert "already has a branch" in bench.apply(branch="main").conflicts[0].reason
     with pytest.raises(InvalidArgumentError, match="not a valid branch name"):
         bench.apply(branch="a..b")
 
 
-def test_what_a_commit_cannot_hold_is_a_conflict(open_bench, real):
-    make_folder(real, FILES, repository=True)
-    (real / "untracked").write_text("1")
+def test_what_a_commit_cannot_hold_is_a_conflict(open_bench, user_folder):
+    make_folder(user_folder, FILES, repository=True)
+    (user_folder / "untracked").write_text("1")
     bench = open_bench("git_worktree")
     for command, reason in (
         ("touch 'git~1'", "git refuses"),
@@ -186,32 +198,33 @@ def test_what_a_commit_cannot_hold_is_a_conflict(open_bench, real):
     ):
         bench.shell(command)
         assert reason in bench.apply(branch="work").conflicts[0].reason
-    assert git(real, "branch", "--list", "work") == ""
+    assert git(user_folder, "branch", "--list", "work") == ""
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="Needs a second user.")
 def test_root_writes_as_the_repositorys_owner(services, public_folder, monkeypatch):
-    real = make_folder(public_folder / "real", FILES | {".gitattributes": "new filter=who\n"}, repository=True)
-    git(real, "config", "filter.who.clean", 'echo "$(id -u) ${SERVICE_KEY:-none}"')
+    user_folder = make_folder(public_folder / "real", FILES | {".gitattributes": "new filter=who\n"}, repository=True)
+    git(user_folder, "config", "filter.who.clean", 'echo "$(id -u) ${SERVICE_KEY:-none}"')
     monkeypatch.setenv("SERVICE_KEY", "private")
-    subprocess.run(["chown", "-R", "4321:4321", real], check=True)
-    bench = Bench(services, add_resource(services, "repo", real))
+    subprocess.run(["chown", "-R", "4321:4321", user_folder], check=True)
+    bench = Bench(services, add_resource(services, "repo", user_folder))
     bench.shell("echo 1 > a.txt; mkdir d; echo 2 > d/new; ln -s new d/link")
     assert bench.apply(branch="work").HasField("receipt")
     assert bench.apply().HasField("receipt")
-    assert {path.lstat().st_uid for path in real.rglob("*")} == {4321}
-    assert git(real, "show", "work:d/new") == "4321 none"
+    assert {path.lstat().st_uid for path in user_folder.rglob("*")} == {4321}
+    assert git(user_folder, "show", "work:d/new") == "4321 none"
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="Needs a second user.")
 def test_root_follows_no_path_that_is_closed_to_the_repositorys_owner(services, public_folder, tmp_path):
     private = make_folder(tmp_path / "private", {"key": "root's own"}, repository=True)
-    real, linked = make_folder(public_folder / "real", FILES, repository=True), public_folder / "linked"
-    git(real, "config", "core.excludesFile", private / "key")
-    (real / ".git/objects/info/alternates").write_text(f"{private}/.git/objects\n")
+    user_folder = make_folder(public_folder / "real", FILES, repository=True)
+    linked = public_folder / "linked"
+    git(user_folder, "config", "core.excludesFile", private / "key")
+    (user_folder / ".git/objects/info/alternates").write_text(f"{private}/.git/objects\n")
     make_folder(linked, {".git": f"gitdir: {private}/.git"})
-    subprocess.run(["chown", "-R", "4321:4321", real, linked], check=True)
-    bench = Bench(services, add_resource(services, "repo", real))
+    subprocess.run(["chown", "-R", "4321:4321", user_folder, linked], check=True)
+    bench = Bench(services, add_resource(services, "repo", user_folder))
     assert "root's own" not in bench.shell("cat .git/info/exclude")
     assert bench.attempt(f"git cat-file -e {git(private, 'rev-parse', 'HEAD:key')}").exit_code == 1
     with pytest.raises(FailedPreconditionError, match="its owner may not read"):
@@ -219,23 +232,25 @@ def test_root_follows_no_path_that_is_closed_to_the_repositorys_owner(services, 
 
 
 @pytest.fixture
-def remote(real, tmp_path):
-    git(make_folder(real, FILES, repository=True), "clone", "--bare", real, tmp_path / "remote.git")
+def remote(user_folder, tmp_path):
+    git(make_folder(user_folder, FILES, repository=True), "clone", "--bare", user_folder, tmp_path / "remote.git")
     return tmp_path / "remote.git"
 
 
-def test_a_url_is_delivered_as_a_branch_on_its_newest_commit(services, real, remote):
+def test_a_url_is_delivered_as_a_branch_on_its_newest_commit(services, user_folder, remote):
     bench = Bench(services, add_resource(services, "repo", f"file://{remote}"))
     assert bench.shell("sed -i 1s/0/plan/ b.txt; pwd; git log --format=%s") == "/workspace/repo\nStart"
-    (real / "b.txt").write_text(FILES["b.txt"] + "upstream\n")
-    git(real, "commit", "-qam", "Upstream")
-    git(real, "push", remote, "main")
+    (user_folder / "b.txt").write_text(FILES["b.txt"] + "upstream\n")
+    git(user_folder, "commit", "-qam", "Upstream")
+    git(user_folder, "push", remote, "main")
     moved = bench.apply(expected_states={"repo": bench.opened.sandboxes[0].source_state})
     assert moved.moved_resources == ["repo"]
     delivery = bench.apply().receipt.deliveries[0]
     assert delivery.branch == f"takeback/{bench.plan_id}"
     assert git(remote, "show", f"{delivery.branch}:b.txt") == "plan" + FILES["b.txt"][1:] + "upstream"
-    assert git(remote, "rev-parse", f"{delivery.branch}^", "main").split() == [git(real, "rev-parse", "HEAD")] * 2
+    assert (
+        git(remote, "rev-parse", f"{delivery.branch}^", "main").split() == [git(user_folder, "rev-parse", "HEAD")] * 2
+    )
 
 
 def test_if_one_remote_refuses_no_branch_stays(services, remote, tmp_path):
@@ -252,68 +267,72 @@ def test_if_one_remote_refuses_no_branch_stays(services, remote, tmp_path):
 
 
 @pytest.mark.parametrize("index", ["--no-sparse-index", "--sparse-index"])
-def test_nothing_is_downloaded_into_a_sparse_partial_clone(open_bench, real, tmp_path, index):
+def test_nothing_is_downloaded_into_a_sparse_partial_clone(open_bench, user_folder, tmp_path, index):
     files = FILES | {"in/kept.tmp": "1", "out/.gitignore": "far\n", "out/y": "y"}
     origin = make_folder(tmp_path / "origin", files, repository=True)
     git(origin, "add", "-f", "in/kept.tmp")
     git(origin, "commit", "-m", "Keep")
     git(origin, "config", "uploadpack.allowFilter", "true")
-    git(tmp_path, "clone", "--filter=blob:none", "--sparse", f"file://{origin}", real)
-    git(real, "sparse-checkout", "set", index, "in")
-    before, bench = walk(real, skip=()), open_bench("git_worktree")
+    git(tmp_path, "clone", "--filter=blob:none", "--sparse", f"file://{origin}", user_folder)
+    git(user_folder, "sparse-checkout", "set", index, "in")
+    before = walk(user_folder, skip=())
+    bench = open_bench("git_worktree")
     assert bench.shell("echo 2 > in/kept.tmp; git status -s") == "M in/kept.tmp"
-    assert walk(real, skip=()) == before
-    packs = walk(real / ".git/objects/pack")
+    assert walk(user_folder, skip=()) == before
+    packs = walk(user_folder / ".git/objects/pack")
     assert bench.apply(branch="work").HasField("receipt")
-    assert walk(real / ".git/objects/pack") == packs
-    assert git(real, "diff-tree", "-r", "--name-status", "main", "work") == "M\tin/kept.tmp"
+    assert walk(user_folder / ".git/objects/pack") == packs
+    assert git(user_folder, "diff-tree", "-r", "--name-status", "main", "work") == "M\tin/kept.tmp"
 
 
 def test_a_repository_may_lie_under_any_name(services, tmp_path):
     top = make_folder(tmp_path / "line\nbreak", FILES, repository=True)
-    git(top, "worktree", "add", "-b", "linked", real := tmp_path / "a b:c,'d\u2028" / "-real")
-    bench = Bench(services, add_resource(services, "repo", real))
+    user_folder = tmp_path / "a b:c,'d\u2028" / "-real"
+    git(top, "worktree", "add", "-b", "linked", user_folder)
+    bench = Bench(services, add_resource(services, "repo", user_folder))
     bench.shell("echo 2 > a.txt; git commit -qam Inside")
     assert bench.apply(branch="work").HasField("receipt")
     assert bench.apply().HasField("receipt")
-    assert git(real, "diff", "work") == ""
+    assert git(user_folder, "diff", "work") == ""
 
 
 @pytest.mark.parametrize(
     ("setting", "value", "ending"),
     [("core.autocrlf", "input", "\r\n"), ("core.autocrlf", "true", "\n"), ("core.fileMode", "false", "\n")],
 )
-def test_a_branch_takes_files_that_differ_from_head_only_in_form(open_bench, real, setting, value, ending):
-    make_folder(real, FILES, repository=True)
-    git(real, "config", setting, value)
+def test_a_branch_takes_files_that_differ_from_head_only_in_form(open_bench, user_folder, setting, value, ending):
+    make_folder(user_folder, FILES, repository=True)
+    git(user_folder, "config", setting, value)
     for name in ("a.txt", "b.txt"):
-        (real / name).write_bytes(FILES[name].replace("\n", ending).encode())
-        (real / name).chmod(0o755 if setting == "core.fileMode" else 0o644)
+        (user_folder / name).write_bytes(FILES[name].replace("\n", ending).encode())
+        (user_folder / name).chmod(0o755 if setting == "core.fileMode" else 0o644)
     bench = open_bench("git_worktree")
     bench.shell("sed -i 1s/0/plan/ b.txt; rm a.txt")
     assert not bench.apply(branch="work").conflicts
-    assert git(real, "diff", "--numstat", "main", "work") == "0\t1\ta.txt\n1\t1\tb.txt"
+    assert git(user_folder, "diff", "--numstat", "main", "work") == "0\t1\ta.txt\n1\t1\tb.txt"
 
 
-def test_an_lfs_file_is_not_pushed_without_its_content(services, real, remote):
-    git(make_folder(real, {".gitattributes": "*.bin filter=lfs -text\n"}), "add", "-A")
-    git(real, "commit", "-m", "Use LFS")
-    git(real, "push", remote, "main")
+def test_an_lfs_file_is_not_pushed_without_its_content(services, user_folder, remote):
+    git(make_folder(user_folder, {".gitattributes": "*.bin filter=lfs -text\n"}), "add", "-A")
+    git(user_folder, "commit", "-m", "Use LFS")
+    git(user_folder, "push", remote, "main")
     bench = Bench(services, add_resource(services, "repo", f"file://{remote}"))
     bench.shell("mkdir d; echo 1 | tee d/model.bin a.txt")
     assert [(found.path, "Git LFS" in found.reason) for found in bench.apply().conflicts] == [(b"d/model.bin", True)]
     assert git(remote, "branch") == "* main"
 
 
-def test_a_shallow_url_is_fetched_again_after_a_fetch_was_killed(services, real, tmp_path):
-    git(make_folder(real, FILES, repository=True), "commit", "--allow-empty", "-m", "Second")
-    git(tmp_path, "clone", "--bare", "--depth=1", f"file://{real}", shallow := tmp_path / "shallow.git")
+@with_own_services
+def test_a_shallow_url_is_fetched_again_after_a_fetch_was_killed(services, user_folder, tmp_path):
+    git(make_folder(user_folder, FILES, repository=True), "commit", "--allow-empty", "-m", "Second")
+    shallow = tmp_path / "shallow.git"
+    git(tmp_path, "clone", "--bare", "--depth=1", f"file://{user_folder}", shallow)
     resource = add_resource(services, "repo", f"file://{shallow}")
     assert Bench(services, resource).shell("git log --format=%s") == "Second"
     (ref,) = services.home.glob("sandbox/cache/*/checkout/.git/refs/remotes/origin/HEAD")
     ref.with_suffix(".lock").touch()
-    git(real, "commit", "--allow-empty", "-m", "Third")
-    git(real, "push", shallow, "main")
+    git(user_folder, "commit", "--allow-empty", "-m", "Third")
+    git(user_folder, "push", shallow, "main")
     assert Bench(services, resource).shell("git log --format=%s") == "Third\nSecond"
 
 
@@ -326,11 +345,12 @@ def test_exclude_globs_do_not_reach_into_the_sandboxs_git_folder(open_bench):
     assert walk(bench.files / ".git") == before
 
 
-def test_repacked_objects_are_dropped_once_no_sandbox_reads_them(open_bench, real, services):
+@with_own_services
+def test_repacked_objects_are_dropped_once_no_sandbox_reads_them(open_bench, user_folder, services):
     first = open_bench("git_worktree", FILES)
-    git(real, "commit", "--amend", "-m", "Rewritten")
-    git(real, "reflog", "expire", "--expire=now", "--all")
-    git(real, "gc", "-q", "--prune=now")
+    git(user_folder, "commit", "--amend", "-m", "Rewritten")
+    git(user_folder, "reflog", "expire", "--expire=now", "--all")
+    git(user_folder, "gc", "-q", "--prune=now")
     second = open_bench("git_worktree")
     assert first.shell("git log --format=%s") == "Start"
     first.close()
@@ -339,21 +359,22 @@ def test_repacked_objects_are_dropped_once_no_sandbox_reads_them(open_bench, rea
     assert sorted(file.suffix for file in services.home.glob("sandbox/cache/*/objects/*/*")) == [".idx", ".pack"]
 
 
-def test_a_commit_that_changes_no_working_file_moves_what_a_branch_starts_at(open_bench, real):
-    make_folder(real, FILES, repository=True)
-    (real / "a.txt").write_text("uncommitted, so no check on HEAD has seen it\n")
+def test_a_commit_that_changes_no_working_file_moves_what_a_branch_starts_at(open_bench, user_folder):
+    make_folder(user_folder, FILES, repository=True)
+    (user_folder / "a.txt").write_text("uncommitted, so no check on HEAD has seen it\n")
     bench = open_bench("git_worktree")
     expected = {"repo": bench.opened.sandboxes[0].source_state}
     bench.shell("echo 1 > new")
     assert bench.apply(branch="early", expected_states=expected).HasField("receipt")
-    git(real, "commit", "-am", "Theirs")
+    git(user_folder, "commit", "-am", "Theirs")
     assert bench.apply(branch="late", expected_states=expected).moved_resources == ["repo"]
-    assert git(real, "branch", "--list", "late") == ""
+    assert git(user_folder, "branch", "--list", "late") == ""
     assert bench.apply(expected_states=expected).HasField("receipt")
 
 
 def test_if_one_checkout_refuses_no_branch_stays(services, tmp_path):
-    one, two = (make_folder(tmp_path / name, FILES, repository=True) for name in ("one", "two"))
+    one = make_folder(tmp_path / "one", FILES, repository=True)
+    two = make_folder(tmp_path / "two", FILES, repository=True)
     git(two, "branch", "work/taken")
     bench = Bench(services, add_resource(services, "one", one), add_resource(services, "two", two))
     bench.shell(f"echo 1 | tee new {two}/new", resource="one")
@@ -374,9 +395,9 @@ def test_a_urls_branch_that_is_not_there_is_named(services, remote):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="Needs a second user.")
-def test_another_owners_url_is_fetched_and_pushed_to_as_that_owner(services, real, public_folder):
+def test_another_owners_url_is_fetched_and_pushed_to_as_that_owner(services, user_folder, public_folder):
     remote = public_folder / "their remote.git"
-    git(make_folder(real, FILES, repository=True), "clone", "--bare", "--no-hardlinks", real, remote)
+    git(make_folder(user_folder, FILES, repository=True), "clone", "--bare", "--no-hardlinks", user_folder, remote)
     make_folder(remote, {"hooks/pre-receive": "#!/bin/sh\nid -u > hook-user\n"})
     (remote / "hooks/pre-receive").chmod(0o755)
     subprocess.run(["chown", "-R", "4321:4321", remote], check=True)
@@ -387,7 +408,8 @@ def test_another_owners_url_is_fetched_and_pushed_to_as_that_owner(services, rea
     assert {path.lstat().st_uid for path in remote.rglob("*")} == {4321}
 
 
-def test_no_stale_lock_in_the_services_own_clone_blocks_a_fetch(services, real, remote, monkeypatch, tmp_path):
+@with_own_services
+def test_no_stale_lock_in_the_services_own_clone_blocks_a_fetch(services, user_folder, remote, monkeypatch, tmp_path):
     make_folder(tmp_path, {"config": "[init]\ndefaultRefFormat = reftable\n"})  # Where git is new enough.
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
     resource = add_resource(services, "repo", f"file://{remote}")
@@ -395,7 +417,7 @@ def test_no_stale_lock_in_the_services_own_clone_blocks_a_fetch(services, real, 
     (own,) = services.home.glob("sandbox/cache/*/checkout/.git")
     locks = ("reftable/tables.list", "index", "HEAD", "config", "objects/info/commit-graph", "logs/HEAD")
     make_folder(own, {f"{name}.lock": "" for name in locks})
-    git(real, "commit", "--allow-empty", "-m", "Second")
-    git(real, "push", remote, "main")
+    git(user_folder, "commit", "--allow-empty", "-m", "Second")
+    git(user_folder, "push", remote, "main")
     assert Bench(services, resource).shell("git log --format=%s") == "Second\nStart"
     assert list(own.rglob("*.lock")) == []

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from takeback_shared.errors import FailedPreconditionError, PermissionDeniedError
+from tests.sandbox.support import slow_case
 from tests.support.bench import Bench, add_resource, make_folder, walk
 from tests.support.bench import git as plain_git
 
@@ -33,18 +34,18 @@ def git(folder, *arguments):
     return done.stdout.strip()
 
 
-def make_repository(real, commands, name="own", scope="local"):
+def make_repository(user_folder, commands, name="own", scope="local"):
     """On `main` the data has its second version, before that its first, and on `other` a third."""
-    git(make_folder(real, {".gitattributes": f"*.dat filter={name}\n", "a.txt": "a\n"}), "init", "-qb", "main")
+    git(make_folder(user_folder, {".gitattributes": f"*.dat filter={name}\n", "a.txt": "a\n"}), "init", "-qb", "main")
     for kind, command in commands.items():
-        git(real, "config", f"--{scope}", f"filter.{name}.{kind}", command)
+        git(user_folder, "config", f"--{scope}", f"filter.{name}.{kind}", command)
     for branch, text in (("main", FIRST), ("other", OTHER), ("main", SECOND)):
         if text is not FIRST:
-            git(real, "checkout", "-q", *(["-b"] if branch == "other" else []), branch)
-        git(make_folder(real, {"big.dat": text, AWKWARD: "awkward\n", "empty.dat": ""}), "add", "-A")
-        git(real, "commit", "-qm", text[:6])
-    assert git(real, "show", "HEAD:big.dat") != SECOND.strip()
-    return real
+            git(user_folder, "checkout", "-q", *(["-b"] if branch == "other" else []), branch)
+        git(make_folder(user_folder, {"big.dat": text, AWKWARD: "awkward\n", "empty.dat": ""}), "add", "-A")
+        git(user_folder, "commit", "-qm", text[:6])
+    assert git(user_folder, "show", "HEAD:big.dat") != SECOND.strip()
+    return user_folder
 
 
 def hidden_filter(kind, tmp_path):
@@ -77,11 +78,12 @@ def assert_present_files_work(bench):
     assert bench.shell("touch big.dat; git status -s") == ""
 
 
-@pytest.mark.parametrize("scope", ["local", "global", "system"])
-@pytest.mark.parametrize("name", ["lfs", "own"])
-def test_git_in_a_sandbox_works_as_in_the_checkout(open_bench, real, name, scope):
-    make_repository(real, LFS if name == "lfs" else {"clean": ROT13, "smudge": ROT13}, name, scope)
-    before, bench = walk(real, skip=()), open_bench("git_worktree")
+@pytest.mark.parametrize("scope", ["local", slow_case("global"), slow_case("system")])
+@pytest.mark.parametrize("name", [slow_case("lfs"), "own"])
+def test_git_in_a_sandbox_works_as_in_the_checkout(open_bench, user_folder, name, scope):
+    make_repository(user_folder, LFS if name == "lfs" else {"clean": ROT13, "smudge": ROT13}, name, scope)
+    before = walk(user_folder, skip=())
+    bench = open_bench("git_worktree")
     assert_present_files_work(bench)
     for command, text in (
         ("git checkout -q other", OTHER),
@@ -90,35 +92,39 @@ def test_git_in_a_sandbox_works_as_in_the_checkout(open_bench, real, name, scope
         ("git stash pop -q; git commit -qam Mine; git checkout -q other; git checkout -q -", "mine\n"),
         ("env -i PATH=$PATH git reset -q --hard HEAD~1", SECOND),
     ):
-        assert (bench.shell(f"{command}; git status -s"), data(bench)) == ("", text)
+        assert bench.shell(f"{command}; git status -s") == ""
+        assert data(bench) == text
     assert bench.shell("git show main@{1}:big.dat").startswith("version https" if name == "lfs" else "zvar")
-    assert walk(real, skip=()) == before
+    assert walk(user_folder, skip=()) == before
     bench.shell("git reset -q --hard; echo b > a.txt")
     assert bench.apply().receipt.deliveries[0].change_count == 1
-    assert git(real, "status", "-s") == "M a.txt"
+    assert git(user_folder, "status", "-s") == "M a.txt"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lfs", "own"])
-def test_a_plain_copy_and_a_rebuilt_workspace_have_the_filters_too(open_bench, services, real, name, tmp_path):
-    make_repository(real, LFS if name == "lfs" else hidden_filter("no program", tmp_path), name, "global")
+def test_a_plain_copy_and_a_rebuilt_workspace_have_the_filters_too(open_bench, services, user_folder, name, tmp_path):
+    make_repository(user_folder, LFS if name == "lfs" else hidden_filter("no program", tmp_path), name, "global")
     assert_present_files_work(open_bench("copy_on_write"))
     first = open_bench("git_worktree")
     first.shell("echo b > a.txt; git commit -qam Inside")
-    worked, rebuilt = first.checkpoint(), Bench(services, *first.resources)
+    worked = first.checkpoint()
+    rebuilt = Bench(services, *first.resources)
     rebuilt.restore(worked)
     assert rebuilt.shell("git status -s; rm big.dat; git reset -q --hard; git log -1 --format=%s") == "Inside"
     assert data(rebuilt) == SECOND
     assert rebuilt.check(shell={"command": "touch big.dat; git diff --exit-code"}).exit_code == 0
 
 
-@pytest.mark.parametrize("kind", ["no program", "no key", "no key, and no error", "a password"])
-def test_a_filter_that_cannot_run_fails_loudly_and_loses_nothing(open_bench, real, tmp_path, kind):
-    make_repository(real, hidden_filter(kind, tmp_path))
+@pytest.mark.parametrize("kind", ["a password", *map(slow_case, ("no program", "no key", "no key, and no error"))])
+def test_a_filter_that_cannot_run_fails_loudly_and_loses_nothing(open_bench, user_folder, tmp_path, kind):
+    make_repository(user_folder, hidden_filter(kind, tmp_path))
     bench = open_bench("git_worktree")
     assert_present_files_work(bench)
     for command in ("git checkout other", "git checkout other -- big.dat", "git reset --hard HEAD~1"):
         ran = bench.attempt(command)
-        assert (ran.exit_code > 0, b"cannot smudge big.dat in this sandbox" in ran.output) == (True, True)
+        assert ran.exit_code > 0
+        assert b"cannot smudge big.dat in this sandbox" in ran.output
         assert bench.changed() == []
     assert bench.shell("sed -i s/second/SECOND/ big.dat; git status -s") == "M big.dat"
     for command in ("git stash", "git add big.dat", "git commit -am Plain"):
@@ -126,103 +132,117 @@ def test_a_filter_that_cannot_run_fails_loudly_and_loses_nothing(open_bench, rea
         assert data(bench) == SECOND.replace("second", "SECOND")
     assert "hunter2" not in bench.shell("git config -l; env; grep -r hunter2 /run/takeback .git || true")
     assert bench.apply(branch="work").HasField("receipt")
-    assert git(real, "show", "work:big.dat").startswith("FRPBAQ irefvba")
+    assert git(user_folder, "show", "work:big.dat").startswith("FRPBAQ irefvba")
 
 
-def test_git_crypts_key_stays_outside(open_bench, real):
-    make_folder(real, {".gitattributes": "*.dat filter=git-crypt\n", "a.txt": "a\n"}, repository=True)
-    git(real, "crypt", "init")
-    git(make_folder(real, {"big.dat": SECOND, "keys/hidden.dat": "for nobody"}), "add", "-A")
-    git(real, "commit", "-qm", "Secrets")
+def test_git_crypts_key_stays_outside(open_bench, user_folder):
+    make_folder(user_folder, {".gitattributes": "*.dat filter=git-crypt\n", "a.txt": "a\n"}, repository=True)
+    git(user_folder, "crypt", "init")
+    git(make_folder(user_folder, {"big.dat": SECOND, "keys/hidden.dat": "for nobody"}), "add", "-A")
+    git(user_folder, "commit", "-qm", "Secrets")
     bench = open_bench("git_worktree", exclude=["keys"])
     assert bench.shell("touch big.dat; git status -s big.dat; rm big.dat; git checkout -q big.dat") == ""
     assert data(bench) == SECOND
     assert bench.shell("grep -rl -e GITCRYPTKEY -e 'for nobody' /run/takeback . || true") == ""
     assert bench.attempt("echo more >> big.dat; git add big.dat").exit_code > 0
     assert bench.apply(branch="work").HasField("receipt")
-    assert int(git(real, "cat-file", "-s", "work:big.dat")) > len(SECOND + "more\n")
-    assert git(real, "cat-file", "--filters", "work:big.dat") == SECOND + "more"
+    assert int(git(user_folder, "cat-file", "-s", "work:big.dat")) > len(SECOND + "more\n")
+    assert git(user_folder, "cat-file", "--filters", "work:big.dat") == SECOND + "more"
 
 
-def test_a_persons_uncommitted_edit_outlasts_a_reset_that_cannot_work(open_bench, real, tmp_path):
-    make_folder(make_repository(real, hidden_filter("no key", tmp_path)), {"big.dat": "uncommitted\n"})
+def test_a_persons_uncommitted_edit_outlasts_a_reset_that_cannot_work(open_bench, user_folder, tmp_path):
+    make_folder(make_repository(user_folder, hidden_filter("no key", tmp_path)), {"big.dat": "uncommitted\n"})
     bench = open_bench("git_worktree")
     assert bench.shell("git status -s") == "M big.dat"
     assert bench.attempt("git reset --hard").exit_code > 0
     assert bench.changed() == []
 
 
-def test_lfs_content_that_was_never_downloaded_is_not_made_up(open_bench, real):
-    make_repository(real, LFS, "lfs")
-    pointer = git(real, "show", f"HEAD:{AWKWARD}") + "\n"
-    (real / AWKWARD).write_text(pointer)
-    git(real, "add", "-A")
-    shutil.rmtree(real / ".git/lfs/objects")
+def test_lfs_content_that_was_never_downloaded_is_not_made_up(open_bench, user_folder):
+    make_repository(user_folder, LFS, "lfs")
+    pointer = git(user_folder, "show", f"HEAD:{AWKWARD}") + "\n"
+    (user_folder / AWKWARD).write_text(pointer)
+    git(user_folder, "add", "-A")
+    shutil.rmtree(user_folder / ".git/lfs/objects")
     bench = open_bench("git_worktree")
     assert bench.shell("touch ./*.dat; git status -s; rm ./*.dat; git reset -q --hard") == ""
     ran = bench.attempt("git checkout other")
-    assert (ran.exit_code > 0, b"was not downloaded" in ran.output, bench.changed()) == (True, True, [])
+    assert ran.exit_code > 0
+    assert b"was not downloaded" in ran.output
+    assert bench.changed() == []
 
 
-def test_a_process_a_filter_that_only_strips_and_a_nested_repository_work(open_bench, real, tmp_path):
-    make_repository(real, {"clean": "sed /^second/s/data/stripped/"})
+def test_a_process_a_filter_that_only_strips_and_a_nested_repository_work(open_bench, user_folder, tmp_path):
+    make_repository(user_folder, {"clean": "sed /^second/s/data/stripped/"})
     (tmp_path / "attributes").write_text("*.big filter=store\n")
-    git(real, "config", "--global", "core.attributesFile", tmp_path / "attributes")
-    git(real, "config", "filter.store.process", "git-l''fs filter-process")
-    make_repository(real / "nested", {"clean": ROT13, "smudge": ROT13}, "inner")
+    git(user_folder, "config", "--global", "core.attributesFile", tmp_path / "attributes")
+    git(user_folder, "config", "filter.store.process", "git-l''fs filter-process")
+    make_repository(user_folder / "nested", {"clean": ROT13, "smudge": ROT13}, "inner")
     bench = open_bench("git_worktree")
     assert bench.shell("touch big.dat nested/big.dat; git status -suno; git -C nested status -s") == ""
     bench.shell("git checkout -q other; git -C nested checkout -q other")
-    assert (data(bench), (bench.files / "nested/big.dat").read_text()) == (OTHER, OTHER)
+    assert data(bench) == OTHER
+    assert (bench.files / "nested/big.dat").read_text() == OTHER
     assert bench.shell("echo 1 > new.big; git add new.big; git show :new.big").startswith("version https")
 
 
-def test_a_branch_stores_lfs_files_as_git_add_would(open_bench, real):
-    make_repository(real, LFS, "lfs", "global")
-    git(make_folder(real, {"big.dat": "small"}), "commit", "-qam", "Shrink it")
-    bench, content = open_bench("git_worktree"), random.Random(1).randbytes(3000).hex()
+def test_a_branch_stores_lfs_files_as_git_add_would(open_bench, user_folder):
+    make_repository(user_folder, LFS, "lfs", "global")
+    git(make_folder(user_folder, {"big.dat": "small"}), "commit", "-qam", "Shrink it")
+    bench = open_bench("git_worktree")
+    content = random.Random(1).randbytes(3000).hex()
     bench.shell(f"echo {content} | tee big.dat > new.bin; echo '*.bin filter=lfs' >> .gitattributes")
     assert bench.apply(branch="work").HasField("receipt")
     for name in ("big.dat", "new.bin"):
-        assert git(real, "show", f"work:{name}").endswith("size 6001")
+        assert git(user_folder, "show", f"work:{name}").endswith("size 6001")
         assert (
-            git(real, "-c", "core.attributesFile=/dev/null", "cat-file", "--filters", "--path=x.dat", f"work:{name}")
+            git(
+                user_folder,
+                "-c",
+                "core.attributesFile=/dev/null",
+                "cat-file",
+                "--filters",
+                "--path=x.dat",
+                f"work:{name}",
+            )
             == content
         )
 
 
-def test_nothing_that_a_step_writes_runs_outside_the_sandbox(open_bench, real, tmp_path):
-    make_folder(real, {"rot.sh": ROT13})
-    make_repository(real, {"clean": "sh rot.sh", "smudge": "sh rot.sh"})
-    git(real, "config", "--global", "filter.unused.clean", f"touch {tmp_path}/ran; cat")
+def test_nothing_that_a_step_writes_runs_outside_the_sandbox(open_bench, user_folder, tmp_path):
+    make_folder(user_folder, {"rot.sh": ROT13})
+    make_repository(user_folder, {"clean": "sh rot.sh", "smudge": "sh rot.sh"})
+    git(user_folder, "config", "--global", "filter.unused.clean", f"touch {tmp_path}/ran; cat")
     bench = open_bench("git_worktree")
     bench.shell(f"git config filter.own.clean 'touch {tmp_path}/ran'; echo 'touch {tmp_path}/ran; cat' > rot.sh")
     bench.shell("echo mine > big.dat")
     assert bench.apply(branch="work").HasField("receipt")
-    assert git(real, "show", "work:big.dat") == "zvar"
+    assert git(user_folder, "show", "work:big.dat") == "zvar"
     bench.shell("echo 'a.txt filter=unused' >> .gitattributes; echo b > a.txt")
     [conflict] = bench.apply(branch="more").conflicts
-    assert (conflict.path, "filter 'unused'" in conflict.reason) == (b"a.txt", True)
+    assert conflict.path == b"a.txt"
+    assert "filter 'unused'" in conflict.reason
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_branch_is_refused_if_its_filter_fails(open_bench, real):
-    make_repository(real, {"clean": ROT13, "smudge": ROT13})
+def test_a_branch_is_refused_if_its_filter_fails(open_bench, user_folder):
+    make_repository(user_folder, {"clean": ROT13, "smudge": ROT13})
     bench = open_bench("git_worktree")
     bench.shell("echo secret > new.dat")
-    git(real, "config", "filter.own.clean", "false")
+    git(user_folder, "config", "filter.own.clean", "false")
     with pytest.raises(FailedPreconditionError, match="filter"):
         bench.apply(branch="work")
-    assert git(real, "branch", "--list", "work") == ""
+    assert git(user_folder, "branch", "--list", "work") == ""
 
 
 @pytest.fixture
-def lfs_remote(real, public_folder):
-    make_repository(real, LFS, "lfs", "global")
-    plain_git(public_folder, "init", "-q", "--bare", "-b", "main", remote := public_folder / "remote.git")
-    git(real, "remote", "add", "origin", f"file://{remote}")
-    git(real, "lfs", "push", "--all", "origin")
-    git(real, "push", "-q", "--no-verify", "origin", "main")
+def lfs_remote(user_folder, public_folder):
+    make_repository(user_folder, LFS, "lfs", "global")
+    remote = public_folder / "remote.git"
+    plain_git(public_folder, "init", "-q", "--bare", "-b", "main", remote)
+    git(user_folder, "remote", "add", "origin", f"file://{remote}")
+    git(user_folder, "lfs", "push", "--all", "origin")
+    git(user_folder, "push", "-q", "--no-verify", "origin", "main")
     return remote
 
 
@@ -242,53 +262,58 @@ def test_a_url_whose_lfs_content_is_missing_says_which(services, lfs_remote):
         Bench(services, add_resource(services, "repo", f"file://{lfs_remote}"))
 
 
-def test_a_server_that_a_repository_names_for_lfs_must_be_allowed(stack, real, lfs_remote, public_folder):
-    git(make_folder(real, {".lfsconfig": "[lfs]\nurl = http://127.0.0.1:9/lfs\n"}), "add", "-A")
-    git(real, "commit", "-qm", "Name a server")
-    git(real, "push", "-q", "--no-verify", "origin", "main")
+def test_a_server_that_a_repository_names_for_lfs_must_be_allowed(stack, user_folder, lfs_remote, public_folder):
+    git(make_folder(user_folder, {".lfsconfig": "[lfs]\nurl = http://127.0.0.1:9/lfs\n"}), "add", "-A")
+    git(user_folder, "commit", "-qm", "Name a server")
+    git(user_folder, "push", "-q", "--no-verify", "origin", "main")
     stack.settings["sandbox"] = {"allowed_roots": [public_folder]}
     resource = add_resource(stack.start("sandbox", "checkpoint"), "repo", f"file://{lfs_remote}")
     with pytest.raises(PermissionDeniedError, match=r"127\.0\.0\.1:9 is not among"):
         Bench(stack, resource)
 
 
-def test_a_conflict_between_lfs_files_is_shown_as_git_lfs_shows_it(open_bench, real):
-    make_repository(real, LFS, "lfs")
+def test_a_conflict_between_lfs_files_is_shown_as_git_lfs_shows_it(open_bench, user_folder):
+    make_repository(user_folder, LFS, "lfs")
     bench = open_bench("git_worktree")
     assert b"CONFLICT" in bench.attempt("git merge other").output
     bench.shell("git checkout -q --theirs big.dat; git commit -qam Merged")
     assert data(bench) == OTHER
 
 
-def test_git_reads_lfs_files_in_place_and_writes_nothing_to_the_real_repository(open_bench, real):
-    make_repository(real, LFS, "lfs", "global")
-    before, bench = walk(real / ".git"), open_bench("snapshot")
+def test_git_reads_lfs_files_in_place_and_writes_nothing_to_the_real_repository(open_bench, user_folder):
+    make_repository(user_folder, LFS, "lfs", "global")
+    before = walk(user_folder / ".git")
+    bench = open_bench("snapshot")
     assert bench.shell("touch big.dat; git status -s") == ""
     assert "+size 5402" in bench.shell("echo x >> big.dat; git diff")
-    assert walk(real / ".git") == before
+    assert walk(user_folder / ".git") == before
 
 
-def test_a_filter_whose_folder_is_shown_runs_whatever_git_does_to_line_ends(open_bench, real, tmp_path):
+def test_a_filter_whose_folder_is_shown_runs_whatever_git_does_to_line_ends(open_bench, user_folder, tmp_path):
     git(tmp_path, "config", "--global", "core.autocrlf", "true")
-    make_repository(real, hidden_filter("no program", tmp_path))
+    make_repository(user_folder, hidden_filter("no program", tmp_path))
     bench = open_bench("git_worktree", read_only=[str(tmp_path / "private")])
-    assert (bench.shell("git checkout -q other; git status -s"), data(bench)) == ("", OTHER)
+    assert bench.shell("git checkout -q other; git status -s") == ""
+    assert data(bench) == OTHER
 
 
 @pytest.mark.parametrize("index", ["--index-version=3", "--index-version=4", "--split-index"])
-def test_a_first_git_status_cleans_only_the_files_that_it_would_in_the_checkout(open_bench, real, index):
-    make_repository(real, LFS, "lfs")
-    make_folder(real, {f"{'long' * 40}/{name}.dat": name for name in "ab"} | {"z.dat": "z", "intended": ""})
-    for file in real.rglob("*.dat"):
+def test_a_first_git_status_cleans_only_the_files_that_it_would_in_the_checkout(open_bench, user_folder, index):
+    make_repository(user_folder, LFS, "lfs")
+    make_folder(user_folder, {f"{'long' * 40}/{name}.dat": name for name in "ab"} | {"z.dat": "z", "intended": ""})
+    for file in user_folder.rglob("*.dat"):
         os.utime(file, (1e9, 1e9))  # Git never trusts a file that is as new as its index.
-    git(real, "add", "*.dat")
-    git(real, "add", "--intent-to-add", "intended")
-    git(real, "update-index", index)
-    (real / "z.dat").write_text("y")
-    os.utime(real / "z.dat", (1e9, 1e9))
-    os.replace(shutil.copy2(real / "z.dat", real / "new"), real / "z.dat")
+    git(user_folder, "add", "*.dat")
+    git(user_folder, "add", "--intent-to-add", "intended")
+    git(user_folder, "update-index", index)
+    (user_folder / "z.dat").write_text("y")
+    os.utime(user_folder / "z.dat", (1e9, 1e9))
+    os.replace(shutil.copy2(user_folder / "z.dat", user_folder / "new"), user_folder / "z.dat")
     bench = open_bench("git_worktree")
     output = bench.shell("git fsck --no-dangling; git status -s z.dat")
     assert output == "AM z.dat"
     cleaned = open_bench("git_worktree").shell("GIT_TRACE=1 git status 2>&1 | grep -o 'clean .*dat' | sort -u")
-    assert ("big.dat" in cleaned, "long" in cleaned, "z.dat" in cleaned) == (*[index == "--split-index"] * 2, True)
+    is_split = index == "--split-index"
+    assert ("big.dat" in cleaned) == is_split
+    assert ("long" in cleaned) == is_split
+    assert "z.dat" in cleaned

@@ -67,7 +67,8 @@ class Editor:
         tree[path] = kind, mode ^ 0o111 if kind == "file" else mode, text
 
     def rename_folder(self, tree, _path):
-        old, new = self.random.choice(FOLDERS[2:]), self.random.choice(["lib/", "docs/lib/", "src/"])
+        old = self.random.choice(FOLDERS[2:])
+        new = self.random.choice(["lib/", "docs/lib/", "src/"])
         tree.update({new + path[len(old) :]: tree.pop(path) for path in sorted(tree) if path.startswith(old)})
 
     def delete_folder(self, tree, _path):
@@ -86,7 +87,10 @@ def lay_out(top, tree):
     top.mkdir(exist_ok=True)
     for child in top.iterdir():
         if child.name != ".git":
-            shutil.rmtree(child) if child.is_dir() else child.unlink()
+            if child.is_dir():
+                shutil.rmtree(child)
+            else:
+                child.unlink()
     for name, (kind, mode, data) in tree.items():
         path = top / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -123,16 +127,17 @@ def merged_by_git(repository, base, ours, theirs):
 class Sides:
     """Merges three trees through the services, both into the workspace and into the real folder."""
 
-    def __init__(self, bench, real):
+    def __init__(self, bench, user_folder):
         self.bench = bench
-        self.real = real
+        self.real = user_folder
 
     def checkpoint(self, tree):
         lay_out(self.bench.files, tree)
         return self.bench.checkpoint()
 
     def merged(self, base, ours, theirs):
-        self.bench.base, reviewed = self.checkpoint(base), self.checkpoint(theirs)
+        self.bench.base = self.checkpoint(base)
+        reviewed = self.checkpoint(theirs)
         lay_out(self.real, ours)
         applied = self.bench.apply(reviewed)
         self.checkpoint(ours)
@@ -148,10 +153,11 @@ class Sides:
 
 
 @pytest.fixture
-def sides(open_bench, real):
-    return Sides(open_bench("copy_on_write", {}), real)
+def sides(open_bench, user_folder):
+    return Sides(open_bench("copy_on_write", {}), user_folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [range(start, start + 40) for start in (0, 300)], ids=str)
 def test_a_merge_ends_as_git_merge_tree_does(sides, tmp_path, seeds):
     repository = make_folder(tmp_path / "repository", {}, repository=True)
@@ -175,7 +181,8 @@ def test_the_same_edit_merges_cleanly_though_two_diffs_align_it_differently(side
     assert sides.merged(base, ours, theirs) == files(f="a\nx\nd\nd\nx\nx\nx\n")
 
 
-FIRST, LAST = TEXT.replace("line 0", "the top"), TEXT.replace("line 19", "the end")
+FIRST = TEXT.replace("line 0", "the top")
+LAST = TEXT.replace("line 19", "the end")
 BOTH = FIRST.replace("line 19", "the end")
 
 
@@ -198,32 +205,32 @@ def test_a_rename_on_either_side_is_followed(sides, one, other, expected):
     assert sides.merged(base, other, one) == expected
 
 
-def test_a_copy_in_an_ignored_folder_is_no_rename(open_bench, real):
+def test_a_copy_in_an_ignored_folder_is_no_rename(open_bench, user_folder):
     bench = open_bench("git_worktree", {".gitignore": "build/\n", "old": TEXT})
     bench.shell("echo more >> old")
-    (real / "build").mkdir()
-    (real / "old").rename(real / "build/old")
+    (user_folder / "build").mkdir()
+    (user_folder / "old").rename(user_folder / "build/old")
     assert [conflict.path for conflict in bench.apply().conflicts] == [b"old"]
 
 
-def test_a_branch_follows_a_rename_that_was_committed_meanwhile(open_bench, real):
+def test_a_branch_follows_a_rename_that_was_committed_meanwhile(open_bench, user_folder):
     bench = open_bench("git_worktree", {"d/old": TEXT, "d/other": "other"})
     bench.shell("echo more >> d/old")
-    git(real, "mv", "d/old", "new")
-    git(real, "commit", "-qm", "Rename")
+    git(user_folder, "mv", "d/old", "new")
+    git(user_folder, "commit", "-qm", "Rename")
     assert not bench.apply(branch="topic").conflicts
-    assert git(real, "ls-tree", "-r", "--name-only", "topic").split() == ["d/other", "new"]
-    assert git(real, "show", "topic:new") == TEXT + "more"
+    assert git(user_folder, "ls-tree", "-r", "--name-only", "topic").split() == ["d/other", "new"]
+    assert git(user_folder, "show", "topic:new") == TEXT + "more"
 
 
-def test_a_push_follows_a_rename_that_was_pushed_meanwhile(services, real):
-    make_folder(real, {"old": TEXT}, repository=True)
-    bench = Bench(services, add_resource(services, "remote", f"file://{real}"))
+def test_a_push_follows_a_rename_that_was_pushed_meanwhile(services, user_folder):
+    make_folder(user_folder, {"old": TEXT}, repository=True)
+    bench = Bench(services, add_resource(services, "remote", f"file://{user_folder}"))
     bench.shell("echo more >> old")
-    git(real, "mv", "old", "new")
-    git(real, "commit", "-qm", "Rename")
+    git(user_folder, "mv", "old", "new")
+    git(user_folder, "commit", "-qm", "Rename")
     assert not bench.apply(branch="topic").conflicts
-    assert git(real, "show", "topic:new") == TEXT + "more"
+    assert git(user_folder, "show", "topic:new") == TEXT + "more"
 
 
 @pytest.mark.parametrize(("content", "marked"), [(TEXT, True), (f"\0{TEXT}", False)])

@@ -4,16 +4,11 @@ import os
 
 import pytest
 
-from takeback.type.v1.notice_pb2 import NoticeKind
 from takeback_sandbox.files import excluded_watch
+from tests.sandbox.support import record_calls, told
 from tests.support.bench import make_folder
 
 FILES = {"a": "a\n", "b": "b\n", "src/c": "c\n"}
-
-
-def told(ran):
-    assert ran.exit_code == 0, ran.output
-    return {NoticeKind.Name(each.kind).removeprefix("NOTICE_KIND_").lower(): each.paths for each in ran.notices}
 
 
 def test_each_change_to_an_excluded_path_is_told_once(open_bench, strategy):
@@ -38,22 +33,25 @@ def test_each_change_to_an_excluded_path_is_told_once(open_bench, strategy):
 
 
 @pytest.mark.parametrize("can_watch", [True, False])
-def test_a_large_excluded_folder_is_walked_once_unless_it_cannot_be_watched(open_bench, real, monkeypatch, can_watch):
+def test_a_large_excluded_folder_is_walked_once_unless_it_cannot_be_watched(
+    open_bench, user_folder, monkeypatch, can_watch
+):
     if not can_watch:
         monkeypatch.setattr(excluded_watch, "_MOST_WATCHED_FOLDERS", 3)
     bench = open_bench("snapshot", FILES | {f"deps/{n}/lib/f": "1" for n in range(20)}, exclude=["deps"])
     bench.shell("true")
-    (real / "deps/1/lib/f").write_text("a person's edit")
-    listed, scandir = [], os.scandir
-    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
+    (user_folder / "deps/1/lib/f").write_text("a person's edit")
+    listed = record_calls(monkeypatch, os, "scandir")
     assert told(bench.attempt("cat deps/*/lib/f > a")) == {}
     assert told(bench.attempt("echo 2 > deps/7/lib/f")) == {"excluded_written": [b"deps"]}
-    assert any(isinstance(path, bytes) and b"/deps" in path for path in listed) != can_watch
+    assert any(isinstance(path, bytes) and b"/deps" in path for (path,) in listed) != can_watch
 
 
-def test_showing_an_excluded_folder_read_only_is_no_write(open_bench, real):
-    make_folder(real, FILES | {"deps/f": "1", "build/cache/g": "2"})
-    bench = open_bench("copy_on_write", exclude=["deps", "build"], read_only=[f"{real}/deps", f"{real}/build/cache"])
+def test_showing_an_excluded_folder_read_only_is_no_write(open_bench, user_folder):
+    make_folder(user_folder, FILES | {"deps/f": "1", "build/cache/g": "2"})
+    bench = open_bench(
+        "copy_on_write", exclude=["deps", "build"], read_only=[f"{user_folder}/deps", f"{user_folder}/build/cache"]
+    )
     assert [told(bench.attempt("cat deps/f build/cache/g")) for _ in range(3)] == [{}, {}, {}]
 
 
@@ -66,16 +64,16 @@ def test_hard_links_sockets_and_fifos_are_told(open_bench, strategy):
 
 
 @pytest.mark.parametrize("strategy", ["git_worktree", "copy_on_write"])
-def test_a_write_to_a_file_with_another_real_name_is_told(open_bench, real, tmp_path, strategy):
-    make_folder(real, FILES, repository=True)
-    os.link(real / "a", tmp_path / "outside")
-    os.link(real / "b", real / "twin")
+def test_a_write_to_a_file_with_another_real_name_is_told(open_bench, user_folder, tmp_path, strategy):
+    make_folder(user_folder, FILES, repository=True)
+    os.link(user_folder / "a", tmp_path / "outside")
+    os.link(user_folder / "b", user_folder / "twin")
     bench = open_bench(strategy)
     assert told(bench.attempt("touch a; echo 2 > src/c")) == {}
     assert told(bench.attempt("echo 2 >> a")) == {"other_name": [b"a"]}
     assert told(bench.step(write_file={"path": b"b", "content": b"2"})) == {"other_name": [b"b"]}
     assert bench.apply().HasField("receipt")
-    assert [path.read_text() for path in (tmp_path / "outside", real / "twin")] == ["a\n", "b\n"]
+    assert [path.read_text() for path in (tmp_path / "outside", user_folder / "twin")] == ["a\n", "b\n"]
 
 
 @pytest.mark.parametrize("strategy", ["git_worktree", "copy_on_write"])
@@ -89,5 +87,6 @@ def test_an_attribute_that_a_step_sets_in_a_copy_is_told_once(open_bench, strate
 def test_a_notice_lists_a_few_paths_and_counts_them_all(open_bench):
     bench = open_bench("copy_on_write", FILES, exclude=["*.o"])
     [notice] = bench.attempt("for n in $(seq 1000 1499); do touch $n.o; done").notices
-    assert (len(notice.paths), notice.path_count) == (20, 500)
+    assert len(notice.paths) == 20
+    assert notice.path_count == 500
     assert notice.message.endswith(": repo/1000.o, repo/1001.o, repo/1002.o and 497 more.")

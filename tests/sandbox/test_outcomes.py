@@ -26,8 +26,9 @@ def settle(bench, apply_id):
 
 
 @pytest.mark.parametrize("was_tried", [False, True])
-def test_an_apply_that_was_called_not_written_never_writes(bench, real, monkeypatch, was_tried):
-    reviewed, apply_id = bench.checkpoint(), new_id()
+def test_an_apply_that_was_called_not_written_never_writes(bench, user_folder, monkeypatch, was_tried):
+    reviewed = bench.checkpoint()
+    apply_id = new_id()
     if was_tried:
         with monkeypatch.context() as patch, refused("INTERNAL"):
             patch.setattr(Swap, "swap", lambda _swap: 1 / 0)
@@ -35,11 +36,13 @@ def test_an_apply_that_was_called_not_written_never_writes(bench, real, monkeypa
     assert settle(bench, apply_id).HasField("not_written")
     with refused("APPLY_WITHDRAWN"):
         bench.apply(reviewed, apply_id)
-    assert (settle(bench, apply_id).HasField("not_written"), (real / "a").read_text()) == (True, "old")
+    assert settle(bench, apply_id).HasField("not_written")
+    assert (user_folder / "a").read_text() == "old"
 
 
 def test_an_apply_that_was_written_has_one_receipt_and_one_set_of_options(bench):
-    reviewed, apply_id = bench.checkpoint(), new_id()
+    reviewed = bench.checkpoint()
+    apply_id = new_id()
     assert bench.apply(reviewed, apply_id).receipt == settle(bench, apply_id).written
     with refused("REQUEST_ID_REUSED", "other options"):
         bench.apply(reviewed, apply_id, include_ignored=True)

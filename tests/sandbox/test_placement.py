@@ -1,5 +1,6 @@
 """Which replica holds a workspace, and when it gives it up."""
 
+import copy
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from takeback.sandbox.v1.workspace_pb2 import OpenWorkspaceRequest
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
+from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_client import Client
 from takeback_shared.errors import AbortedError, TakebackError
 from takeback_shared.ids import new_id
@@ -20,10 +22,10 @@ from tests.support.stack import Stack
 
 
 @pytest.fixture
-def start_with(stack, real):
+def start_with(stack, user_folder):
     def start(strategy="copy_on_write", **settings):
         stack.settings["sandbox"] = settings
-        return add_resource(stack.start("sandbox", "checkpoint"), "app", make_folder(real, {"a": "1"}), strategy)
+        return add_resource(stack.start("sandbox", "checkpoint"), "app", make_folder(user_folder, {"a": "1"}), strategy)
 
     return start
 
@@ -32,8 +34,9 @@ def start_with(stack, real):
 def pair(postgres, tmp_path):
     """Sandbox replicas `one` and `two` on one database, not yet started."""
     urls = {name: postgres.new_database() for name in ("sandbox", "checkpoint")}
-    one, two = stacks = [Stack(tmp_path / name, urls.get) for name in ("one", "two")]
-    for name, each in zip(("one", "two"), stacks, strict=True):
+    one = Stack(tmp_path / "one", urls.get)
+    two = Stack(tmp_path / "two", urls.get)
+    for name, each in (("one", one), ("two", two)):
         each.settings["sandbox"] = {"replica": name, "max_workspaces": 1, "heartbeat_seconds": 60}
     yield one, two
     one.close()
@@ -57,9 +60,9 @@ def refusal(call, *arguments, **more):
 
 def moved(bench, services):
     """The same workspace, as a successor on another replica sees it."""
-    other = Bench.__new__(Bench)
-    other.__dict__.update(bench.__dict__, services=services, ref=type(bench.ref)())
-    other.ref.workspace_id, other.ref.epoch = bench.ref.workspace_id, bench.ref.epoch + 1
+    other = copy.copy(bench)
+    other.services = services
+    other.ref = WorkspaceRef(workspace_id=bench.ref.workspace_id, epoch=bench.ref.epoch + 1)
     return other
 
 
@@ -73,7 +76,9 @@ def test_racing_opens_never_pass_the_capacity_and_scratch_needs_none(stack, star
 
 def test_a_full_replica_frees_the_disposable_workspace_that_has_rested_longest(stack, start_with):
     resource = start_with(max_workspaces=3, workspace_yield_seconds=1e-6)
-    kept, used, resting = Bench(stack, resource), *(Bench(stack, resource, disposable=True) for _ in range(2))
+    kept = Bench(stack, resource)
+    used = Bench(stack, resource, disposable=True)
+    resting = Bench(stack, resource, disposable=True)
     kept.shell("echo never checkpointed > a")
     resting.shell("echo 2 > a")
     saved = resting.checkpoint()
@@ -83,7 +88,8 @@ def test_a_full_replica_frees_the_disposable_workspace_that_has_rested_longest(s
     newcomer.close()
     assert resting.open(rebuild=True).restore_pending
     resting.restore(saved)
-    assert (resting.shell("cat a"), kept.shell("cat a")) == ("2", "never checkpointed")
+    assert resting.shell("cat a") == "2"
+    assert kept.shell("cat a") == "never checkpointed"
 
 
 def test_neither_a_fresh_nor_a_busy_workspace_makes_room(stack, start_with):
@@ -126,9 +132,11 @@ def test_a_lost_disk_gives_its_room_back_but_keeps_its_claim(stack, start_with, 
     assert open_on(stack, add_resource(stack, "other", make_folder(tmp_path / "other", {}))).sandboxes
 
 
-def test_a_full_replica_names_a_live_one_with_room(pair, real):
-    one, two = (each.start("sandbox") for each in pair)
-    resource = add_resource(one, "app", make_folder(real, {}))
+def test_a_full_replica_names_a_live_one_with_room(pair, user_folder):
+    one, two = pair
+    one.start("sandbox")
+    two.start("sandbox")
+    resource = add_resource(one, "app", make_folder(user_folder, {}))
     assert open_on(one, resource).workspace.replica == "one"
     assert refusal(open_on, one, resource) == ("NO_CAPACITY", {"replica": "two"})
     two.stop()
@@ -137,31 +145,32 @@ def test_a_full_replica_names_a_live_one_with_room(pair, real):
     assert refusal(open_on, one, resource) == ("NO_CAPACITY", {})
 
 
-def test_a_workspace_that_could_go_anywhere_is_sent_where_there_is_most_room(pair, real):
+def test_a_workspace_that_could_go_anywhere_is_sent_where_there_is_most_room(pair, user_folder):
     one, two = pair
-    one.settings["sandbox"]["max_workspaces"], two.settings["sandbox"]["max_workspaces"] = 4, 5
-    resource = add_resource(one.start("sandbox"), "app", make_folder(real, {}))
+    one.settings["sandbox"]["max_workspaces"] = 4
+    two.settings["sandbox"]["max_workspaces"] = 5
+    resource = add_resource(one.start("sandbox"), "app", make_folder(user_folder, {}))
     two.start("sandbox")
     assert open_on(one, resource).workspace.replica == "one"
     assert refusal(open_on, one, resource) == ("WORKSPACE_ELSEWHERE", {"replica": "two"})
     assert open_on(one, resource, replica="one").workspace.replica == "one"
 
 
-def test_a_copy_that_a_move_left_behind_cannot_apply(pair, real):
+def test_a_copy_that_a_move_left_behind_cannot_apply(pair, user_folder):
     one, two = pair
-    bench = Bench(one.start("sandbox", "checkpoint"), add_resource(one, "app", make_folder(real, {"a": "1"})))
+    bench = Bench(one.start("sandbox", "checkpoint"), add_resource(one, "app", make_folder(user_folder, {"a": "1"})))
     bench.shell("echo 2 > a")
     reviewed = bench.checkpoint()
     assert moved(bench, two.start("sandbox")).open(rebuild=True).restore_pending
     with refused("WORKSPACE_LOST"):
         bench.apply(reviewed)
-    assert (real / "a").read_text() == "1"
+    assert (user_folder / "a").read_text() == "1"
 
 
-def test_a_command_that_a_move_left_behind_is_ended_and_its_folder_deleted(pair, real):
+def test_a_command_that_a_move_left_behind_is_ended_and_its_folder_deleted(pair, user_folder):
     one, two = pair
     one.settings["sandbox"]["workspace_idle_seconds"] = 0.05
-    resource = add_resource(one.start("sandbox", "checkpoint"), "app", make_folder(real, {}), "copy_on_write")
+    resource = add_resource(one.start("sandbox", "checkpoint"), "app", make_folder(user_folder, {}), "copy_on_write")
     bench = Bench(one, resource)
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(bench.shell, "touch started; sleep 50")
@@ -171,9 +180,11 @@ def test_a_command_that_a_move_left_behind_is_ended_and_its_folder_deleted(pair,
     eventually(lambda: not bench.folder.exists())
 
 
-def test_work_in_place_moves_only_when_its_replica_is_gone(pair, real):
+def test_work_in_place_moves_only_when_its_replica_is_gone(pair, user_folder):
     one, two = pair
-    bench = Bench(one.start("sandbox", "checkpoint"), add_resource(one, "app", make_folder(real, {}), "snapshot"))
+    bench = Bench(
+        one.start("sandbox", "checkpoint"), add_resource(one, "app", make_folder(user_folder, {}), "snapshot")
+    )
     successor = moved(bench, two.start("sandbox"))
     assert refusal(successor.open, rebuild=True) == ("WORKSPACE_ELSEWHERE", {"replica": "one"})
     one.stop()
@@ -187,9 +198,11 @@ def health(address):
         )
 
 
+@pytest.mark.slow
 def test_of_two_processes_with_one_name_the_earlier_is_not_ready_until_the_later_goes(pair):
     one, two = pair
-    one.settings["sandbox"]["health_listen"] = probe = f"127.0.0.1:{free_port()}"
+    probe = f"127.0.0.1:{free_port()}"
+    one.settings["sandbox"]["health_listen"] = probe
     one.settings["sandbox"]["heartbeat_seconds"] = 0.2
     two.settings["sandbox"]["replica"] = "one"
     one.start("sandbox")
@@ -200,12 +213,14 @@ def test_of_two_processes_with_one_name_the_earlier_is_not_ready_until_the_later
     eventually(lambda: health(probe) == "SERVING")
 
 
-def test_a_replica_that_cannot_confine_is_not_ready_and_offers_no_room(pair, real, monkeypatch):
+@pytest.mark.slow
+def test_a_replica_that_cannot_confine_is_not_ready_and_offers_no_room(pair, user_folder, monkeypatch):
     one, two = pair
     one.settings["sandbox"]["heartbeat_seconds"] = 0.5
-    resource = add_resource(one.start("sandbox"), "app", make_folder(real, {}))
+    resource = add_resource(one.start("sandbox"), "app", make_folder(user_folder, {}))
     open_on(one, resource)
-    two.settings["sandbox"]["health_listen"] = probe = f"127.0.0.1:{free_port()}"
+    probe = f"127.0.0.1:{free_port()}"
+    two.settings["sandbox"]["health_listen"] = probe
     two.settings["sandbox"]["heartbeat_seconds"] = 0.5
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "/nowhere")
@@ -215,13 +230,14 @@ def test_a_replica_that_cannot_confine_is_not_ready_and_offers_no_room(pair, rea
     eventually(lambda: health(probe) == "SERVING" and refusal(open_on, one, resource)[1] == {"replica": "two"})
 
 
-def test_the_python_client_follows_a_workspace_to_its_replica(pair, real, monkeypatch):
+def test_the_python_client_follows_a_workspace_to_its_replica(pair, user_folder, monkeypatch):
     one, two = pair
     sockets = one.address("sandbox").rpartition("/")[0]
     two.settings["sandbox"]["listen"] = f"{sockets}/two.sock"
-    one.settings["checkpoint"]["sandbox_replica_address"] = pattern = f"{sockets}/{{replica}}.sock"
+    pattern = f"{sockets}/{{replica}}.sock"
+    one.settings["checkpoint"]["sandbox_replica_address"] = pattern
     one.settings["sandbox"]["replica"] = "sandbox"
-    add_resource(one.start("sandbox", "checkpoint"), "app", make_folder(real, {"a": "1"}))
+    add_resource(one.start("sandbox", "checkpoint"), "app", make_folder(user_folder, {"a": "1"}))
     two.start("sandbox")
     for service in ("sandbox", "checkpoint"):
         monkeypatch.setenv(f"TAKEBACK_{service.upper()}_ADDRESS", one.address(service))

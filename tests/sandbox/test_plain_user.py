@@ -8,16 +8,16 @@ from tests.plan.pilot import Pilot, status
 from tests.support.bench import make_folder, walk
 
 
-def test_what_a_plain_user_cannot_read_is_named(open_bench, real):
-    make_folder(make_folder(real, {"d/x": "1"}, repository=True), {".git/info/exclude": ""})
-    (real / ".git/info/exclude").chmod(0)
+def test_what_a_plain_user_cannot_read_is_named(open_bench, user_folder):
+    make_folder(make_folder(user_folder, {"d/x": "1"}, repository=True), {".git/info/exclude": ""})
+    (user_folder / ".git/info/exclude").chmod(0)
     bench = open_bench("git_worktree")
     bench.shell("mkdir d/.git")
-    (real / "d").chmod(0)
+    (user_folder / "d").chmod(0)
     with pytest.raises(FailedPreconditionError, match=r"Cannot read d/\.git"):
         bench.apply()
-    (real / "d").chmod(0o755)
-    make_folder(real / ".git/modules/m", {"config": ""}).joinpath("config").chmod(0)
+    (user_folder / "d").chmod(0o755)
+    make_folder(user_folder / ".git/modules/m", {"config": ""}).joinpath("config").chmod(0)
     with pytest.raises(FailedPreconditionError, match=r"Cannot read .*modules/m/config"):
         open_bench("git_worktree")
 
@@ -26,7 +26,8 @@ def test_what_a_plain_user_cannot_read_is_named(open_bench, real):
 @pytest.mark.parametrize("strategy", ["git_worktree", "copy_on_write", "snapshot"])
 def test_a_step_that_shuts_its_user_out_can_be_rolled_back(stack, tmp_path, strategy, command):
     plan = Pilot(stack.start(), tmp_path).run(files={"a": "1", "d/e/x": "2"}, strategy=strategy)
-    start, files = plan.checkpoint(), walk(plan.folder)
+    start = plan.checkpoint()
+    files = walk(plan.folder)
     run = plan.step(command).run
     if strategy == "snapshot":
         assert [each.kind for each in run.notices] == [NOTICE_KIND_MADE_READABLE]
@@ -34,7 +35,8 @@ def test_a_step_that_shuts_its_user_out_can_be_rolled_back(stack, tmp_path, stra
         assert run.error.reason == "PATH_UNREADABLE"
     assert status(plan.step("cat d/e/x")) == "succeeded"
     plan.rollback(start)
-    assert (plan.files(), walk(plan.folder)) == ({"a": "1", "d/e/x": "2"}, files)
+    assert plan.files() == {"a": "1", "d/e/x": "2"}
+    assert walk(plan.folder) == files
 
 
 def test_a_workspace_that_cannot_be_read_any_more_can_be_rolled_back(stack, tmp_path):
@@ -43,6 +45,7 @@ def test_a_workspace_that_cannot_be_read_any_more_can_be_rolled_back(stack, tmp_
     plan.step("echo 2 > d/x")
     (stack.home / "sandbox/workspaces" / plan.id / "sandboxes/app/files/d").chmod(0o644)
     back = plan.rollback(start)
-    assert (plan.files(), back.changed_paths) == ({"d/x": "1"}, [b"app/d/x"])
+    assert plan.files() == {"d/x": "1"}
+    assert back.changed_paths == [b"app/d/x"]
     plan.rollback(back.saved_checkpoint_id)
     assert plan.files() == {"d/x": "2\n"}

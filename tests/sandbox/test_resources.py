@@ -1,4 +1,4 @@
-"""The register of resources, on both databases, and what is refused before anything is made."""
+"""The registry of resources, on both databases, and what is refused before anything is made."""
 
 import os
 from pathlib import Path
@@ -24,25 +24,27 @@ from takeback_shared.errors import AlreadyExistsError, NotFoundError, TakebackEr
 from takeback_shared.ids import new_id
 from takeback_shared.rpc.paging import encode_token
 from tests.plan.pilot import eventually, refused
+from tests.sandbox.support import with_own_services
 from tests.support.bench import Bench, add_resource, make_folder, walk
 from tests.support.postgres import free_port
 
 
-def test_resources_read_back_after_a_restart_and_outlive_their_names(stack_on_each_database, real):
+def test_resources_read_back_after_a_restart_and_outlive_their_names(stack_on_each_database, user_folder):
     stack = stack_on_each_database.start("sandbox", "checkpoint")
-    stub, made = (
-        stack.stub(ResourceServiceStub),
-        [add_resource(stack, name, make_folder(real, {"a": "1"})) for name in "ba"],
-    )
+    stub = stack.stub(ResourceServiceStub)
+    made = [add_resource(stack, name, make_folder(user_folder, {"a": "1"})) for name in "ba"]
     with pytest.raises(AlreadyExistsError):
-        add_resource(stack, "local/a", real)
+        add_resource(stack, "local/a", user_folder)
     stack.restart()
     first = stub.ListResources(pb.ListResourcesRequest(page_size=1))
     second = stub.ListResources(pb.ListResourcesRequest(page_token=first.next_page_token))
-    assert ([*first.resources, *second.resources], second.next_page_token) == (made[::-1], "")
+    assert [*first.resources, *second.resources] == made[::-1]
+    assert second.next_page_token == ""
     with pytest.raises(TakebackError, match="page token"):
         stub.ListResources(pb.ListResourcesRequest(page_token=encode_token("\0")))
-    request = pb.CreateResourceRequest(request_id="r", resource={"name": "a", "location": f"{real}/."}, update=True)
+    request = pb.CreateResourceRequest(
+        request_id="r", resource={"name": "a", "location": f"{user_folder}/."}, update=True
+    )
     assert stub.CreateResource(request) == stub.CreateResource(request)
     assert (
         stub.GetResource(pb.GetResourceRequest(name="a")).resource == stub.CreateResource(request).resource != made[1]
@@ -54,7 +56,7 @@ def test_resources_read_back_after_a_restart_and_outlive_their_names(stack_on_ea
     bench.shell("echo 2 > a")
     stack.restart()
     assert bench.apply().HasField("receipt")
-    assert (real / "a").read_text() == "2\n"
+    assert (user_folder / "a").read_text() == "2\n"
 
 
 def test_auto_picks_the_strategy_that_fits(services, tmp_path):
@@ -74,39 +76,43 @@ def test_auto_picks_the_strategy_that_fits(services, tmp_path):
     assert ("overlay" in bench.shell("stat -f -c %T .", resource="folder")) == (os.geteuid() == 0)
 
 
-def test_what_cannot_work_is_refused_with_the_reason(services, real, tmp_path):
-    make_folder(real, {"sub/a": "1"})
+@with_own_services
+def test_what_cannot_work_is_refused_with_the_reason(services, user_folder, tmp_path):
+    make_folder(user_folder, {"sub/a": "1"})
     make_folder(tmp_path / "broken", {".git": "gitdir: /nowhere"})
     (tmp_path / "latin").symlink_to(make_folder(tmp_path / "caf\udce9", {}))
     (tmp_path / "loop").symlink_to("loop")
     cases = [
         (tmp_path / "missing", {}, "no such file"),
-        (real / "sub/a", {}, "not a directory"),
+        (user_folder / "sub/a", {}, "not a directory"),
         ("relative", {}, "not a location"),
         ("ext::sh -c true", {}, "not a location"),
         (tmp_path, {}, "overlaps Takeback's own data"),
         (tmp_path / "broken", {}, "not a git repository"),
         (
-            real,
+            user_folder,
             {"strategy": "git_worktree"},
             "not the top folder of a git repository. Use --strategy (overlay|copy_on_write)",
         ),
-        (real, {"strategy": "transaction_rollback"}, "not a database"),
-        (f"file://{real}", {}, "Cannot use file://"),
+        (user_folder, {"strategy": "transaction_rollback"}, "not a database"),
+        (f"file://{user_folder}", {}, "Cannot use file://"),
         (f"postgresql://me:hunter2@127.0.0.1:{free_port()}/db", {}, "127.0.0.1"),
         (f"http://me:hunter2@127.0.0.1:{free_port()}/repo.git", {}, "127.0.0.1"),
-        *((real, {"exclude": [glob]}, "not a glob") for glob in ("#x", "[a-Z]", "a\nb", "./a", "/", "[[:digit:]]")),
+        *(
+            (user_folder, {"exclude": [glob]}, "not a glob")
+            for glob in ("#x", "[a-Z]", "a\nb", "./a", "/", "[[:digit:]]")
+        ),
         (tmp_path / "latin", {}, "not UTF-8"),
-        (real, {"read_only": [str(tmp_path / "loop")]}, "symbolic links"),
+        (user_folder, {"read_only": [str(tmp_path / "loop")]}, "symbolic links"),
         (f"sqlite:///{tmp_path}/data.db", {"exclude": ["x"]}, "A database has no paths"),
         ("postgresql+psycopg://me:hunter2@127.0.0.1/db", {}, "not a location"),
-        (real, {"read_only": ["tools"]}, "not an absolute path"),
-        (real, {"read_only": ["/"]}, "confined"),
-        (real, {"read_only": [str(real / "sub")]}, "Exclude it too"),
-        (real, {"read_only": [str(services.home / "sandbox")]}, "own data"),
+        (user_folder, {"read_only": ["tools"]}, "not an absolute path"),
+        (user_folder, {"read_only": ["/"]}, "confined"),
+        (user_folder, {"read_only": [str(user_folder / "sub")]}, "Exclude it too"),
+        (user_folder, {"read_only": [str(services.home / "sandbox")]}, "own data"),
     ]
     if os.geteuid() != 0:
-        cases.append((real, {"strategy": "overlay"}, "no right to mount. Use --strategy copy_on_write"))
+        cases.append((user_folder, {"strategy": "overlay"}, "no right to mount. Use --strategy copy_on_write"))
     for location, more, cause in cases:
         with pytest.raises(TakebackError, match=cause) as caught:
             add_resource(services, "it", location, **more)
@@ -133,20 +139,23 @@ def test_a_password_is_never_shown(location, shown):
     assert redacted(location) == shown
 
 
-def test_resources_that_clash_cannot_share_a_workspace(services, real, tmp_path):
-    first = add_resource(services, "one/app", make_folder(real, {"sub/a": "1"}))
+def test_resources_that_clash_cannot_share_a_workspace(services, user_folder, tmp_path):
+    first = add_resource(services, "one/app", make_folder(user_folder, {"sub/a": "1"}))
     for name, folder, cause in (
         ("two/app", make_folder(tmp_path / "two", {}), "short name"),
-        ("sub", real / "sub", "files"),
+        ("sub", user_folder / "sub", "files"),
     ):
         with pytest.raises(TakebackError, match=f"same {cause}"):
             Bench(services, first, add_resource(services, name, folder))
 
 
-def test_a_file_that_only_root_can_read_fails_the_opening_and_leaves_nothing(open_bench, strategy, services, real):
-    make_folder(real, {"a": "1", "locked": "1"}, strategy == "git_worktree").joinpath("locked").chmod(0)
+@with_own_services
+def test_a_file_that_only_root_can_read_fails_the_opening_and_leaves_nothing(
+    open_bench, strategy, services, user_folder
+):
+    make_folder(user_folder, {"a": "1", "locked": "1"}, strategy == "git_worktree").joinpath("locked").chmod(0)
     if os.geteuid() == 0:
-        assert walk(open_bench(strategy).files) == walk(real)
+        assert walk(open_bench(strategy).files) == walk(user_folder)
         return
     with pytest.raises(TakebackError, match=r"Cannot read locked: Permission denied.*--exclude"):
         open_bench(strategy)
@@ -154,28 +163,29 @@ def test_a_file_that_only_root_can_read_fails_the_opening_and_leaves_nothing(ope
     assert open_bench(strategy, exclude=["locked"]).shell("cat a") == "1"
 
 
-def test_a_full_data_disk_fails_the_opening_and_leaves_room_for_the_next(stack, small_disk, real):
+def test_a_full_data_disk_fails_the_opening_and_leaves_room_for_the_next(stack, small_disk, user_folder):
     stack.settings["sandbox"] = {"data_dir": small_disk}
     resource = add_resource(
-        stack.start("sandbox", "checkpoint"), "repo", make_folder(real, {"big": os.urandom(3 << 20)})
+        stack.start("sandbox", "checkpoint"), "repo", make_folder(user_folder, {"big": os.urandom(3 << 20)})
     )
     with pytest.raises(TakebackError, match="disk is full"):
         Bench(stack, resource)
-    (real / "big").write_text("small")
+    (user_folder / "big").write_text("small")
     eventually(lambda: not os.listdir(small_disk / "trash"))
     assert Bench(stack, resource).shell("cat big") == "small"
     stack.stop()
 
 
-def test_idle_workspaces_and_unused_bases_are_let_go(stack, real):
+def test_idle_workspaces_and_unused_bases_are_let_go(stack, user_folder):
     stack.settings["sandbox"] = {"workspace_idle_seconds": 0.05}
     resource = add_resource(
-        stack.start("sandbox", "checkpoint"), "repo", make_folder(real, {"a": "1"}, repository=True)
+        stack.start("sandbox", "checkpoint"), "repo", make_folder(user_folder, {"a": "1"}, repository=True)
     )
     first = Bench(stack, resource)
     first.shell("echo 2 > a")
-    (real / "a").write_text("3")
-    second, cache = Bench(stack, resource), stack.home / "sandbox/cache"
+    (user_folder / "a").write_text("3")
+    second = Bench(stack, resource)
+    cache = stack.home / "sandbox/cache"
     eventually(lambda: not os.path.ismount(first.files))
     assert first.shell("cat a; git show HEAD:a") == "2\n1"
     first.close()
@@ -185,6 +195,7 @@ def test_idle_workspaces_and_unused_bases_are_let_go(stack, real):
     eventually(lambda: not list(cache.glob("*/*")))
 
 
+@with_own_services
 @pytest.mark.parametrize("other", ["boot", "Takeback", "Python"])
 def test_folders_from_another_boot_or_version_are_rebuilt(open_bench, services, monkeypatch, other):
     bench = open_bench("auto", {"a": "1"})
@@ -194,7 +205,8 @@ def test_folders_from_another_boot_or_version_are_rebuilt(open_bench, services, 
     for file in services.home.glob("sandbox/cache/*/bases/*/index"):
         file.write_text("torn, or in another format")
     if other == "boot":
-        marker, boot = services.home / "sandbox/boot-id", Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        marker = services.home / "sandbox/boot-id"
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         marker.write_text(marker.read_text().replace(boot, "another"))
     with monkeypatch.context() as patch:
         if other == "Takeback":
@@ -227,12 +239,14 @@ def test_the_servicer_gives_a_status_with_a_reason(tmp_path, monkeypatch, name, 
     _, _, got, _ = call.termination()
     info = error_details_pb2.ErrorInfo()
     status_pb2.Status.FromString(trailers["grpc-status-details-bin"]).details[0].Unpack(info)
-    assert (got, info.reason) == (code, reason)
+    assert got == code
+    assert info.reason == reason
     database.close()
 
 
-def test_a_malformed_opening_is_refused(services, real):
-    spec = {"resource_id": add_resource(services, "app", make_folder(real, {})).resource_id}
+@with_own_services
+def test_a_malformed_opening_is_refused(services, user_folder):
+    spec = {"resource_id": add_resource(services, "app", make_folder(user_folder, {})).resource_id}
     for reason, request in {
         "INVALID_WORKSPACE": {},
         "INVALID_LABEL": {"sandboxes": [spec], "plan_id": "../main"},

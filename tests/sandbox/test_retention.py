@@ -11,17 +11,21 @@ from takeback_sandbox.store.tables import applies, workspaces
 from takeback_shared.db.database import Database
 from takeback_shared.errors import NotFoundError
 from takeback_shared.ids import new_id
-from tests.sandbox.databases.support import Real, eventually
+from tests.plan.pilot import eventually
+from tests.sandbox.databases.support import Real
 from tests.support.bench import Bench, add_resource
 
 EIGHT_DAYS = 8 * 86400 * 1_000_000
 
 
 def test_a_receipt_is_kept_until_long_after_its_workspace_was_closed(stack_on_each_database, tmp_path):
-    stack, real = stack_on_each_database.start("sandbox", "checkpoint"), Real(f"sqlite:///{tmp_path}/user.db")
-    real.do("CREATE TABLE t (id <SERIAL>)")
-    resource, tickets = add_resource(stack, "db", real.url), stack.home / "sandbox/tickets"
-    benches = old, unsettled, recent, reopened = [Bench(stack, resource) for _ in range(4)]
+    stack = stack_on_each_database.start("sandbox", "checkpoint")
+    user_db = Real(f"sqlite:///{tmp_path}/user.db")
+    user_db.do("CREATE TABLE t (id <SERIAL>)")
+    resource = add_resource(stack, "db", user_db.url)
+    proofs = stack.home / "sandbox/tickets"
+    benches = [Bench(stack, resource) for _ in range(4)]
+    old, unsettled, recent, reopened = benches
     repeats = {}
     for bench in benches:
         bench.sql("INSERT INTO t DEFAULT VALUES")
@@ -29,9 +33,9 @@ def test_a_receipt_is_kept_until_long_after_its_workspace_was_closed(stack_on_ea
         repeats[bench] = request, bench.apply(*request).receipt
         bench.close()
     reopened.open()
-    *old_tickets, fresh_ticket = tickets.iterdir()
-    for ticket in old_tickets:
-        os.utime(ticket, (0, 0))
+    *old_proofs, fresh_proof = proofs.iterdir()
+    for proof in old_proofs:
+        os.utime(proof, (0, 0))
 
     with closing(Database(stack.database_url("sandbox"))) as database:
 
@@ -45,19 +49,19 @@ def test_a_receipt_is_kept_until_long_after_its_workspace_was_closed(stack_on_ea
             connection.execute(
                 applies.update().filter_by(workspace_id=unsettled.ref.workspace_id).values(is_settled=False)
             )
-        retention.forget_finished_work(database, tickets)
+        retention.forget_finished_work(database, proofs)
         assert remembered() == [{bench.ref.workspace_id for bench in (unsettled, recent, reopened)}] * 2
-        assert len(os.listdir(tickets)) == 4
+        assert len(os.listdir(proofs)) == 4
 
         with database.write() as connection:
             connection.execute(applies.update().values(is_settled=True))
         stack.settings["sandbox"] = {"workspace_idle_seconds": 0.05}
         stack.restart("sandbox")
-        eventually(lambda: list(tickets.iterdir()) == [fresh_ticket])
+        eventually(lambda: list(proofs.iterdir()) == [fresh_proof])
         assert remembered() == [{bench.ref.workspace_id for bench in (recent, reopened)}] * 2
 
     for bench in (recent, reopened):
         assert bench.apply(*repeats[bench][0]).receipt == repeats[bench][1]
     with pytest.raises(NotFoundError):
         old.apply(*repeats[old][0])
-    assert real.rows("SELECT count(*) FROM t") == [(4,)]
+    assert user_db.rows("SELECT count(*) FROM t") == [(4,)]

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from takeback_shared.errors import FailedPreconditionError, TakebackError
+from tests.sandbox.support import on_every_file_strategy
 from tests.support.bench import git, make_folder, walk
 
 FILES = {".gitignore": ".env\n", "a.txt": "one\n", "dir/x": "x\n", "dir/sub/y": "y\n", "empty": ""}
@@ -34,43 +35,48 @@ HARD_CHANGES = {
 }
 
 
-def test_each_hard_change_is_captured_rolled_back_redone_and_applied(open_bench, strategy, real):
+@pytest.mark.slow
+@on_every_file_strategy
+def test_each_hard_change_is_captured_rolled_back_redone_and_applied(open_bench, strategy, user_folder):
     bench = open_bench(strategy, FILES)
-    first, start = bench.base, walk(bench.files)
+    first = bench.base
+    start = walk(bench.files)
     for case, command in HARD_CHANGES.items():
         bench.base = first
         bench.shell(command)
-        changed, reviewed = walk(bench.files), bench.checkpoint()
+        changed = walk(bench.files)
+        reviewed = bench.checkpoint()
         assert start != changed == bench.stored(reviewed), case
         bench.restore(first)
         assert walk(bench.files) == start, case
         bench.restore(reviewed)
         assert walk(bench.files) == changed, case
         assert bench.apply(reviewed, include_ignored=True).HasField("receipt"), case
-        assert walk(real) == changed, case
+        assert walk(user_folder) == changed, case
 
         bench.base = reviewed
         bench.restore(first)
-        shutil.rmtree(real / "sub", ignore_errors=True)  # No Apply removes an existing .git.
+        shutil.rmtree(user_folder / "sub", ignore_errors=True)  # No Apply removes an existing .git.
         assert bench.apply(first, include_ignored=True).HasField("receipt"), case
-        assert walk(real) == start, case
+        assert walk(user_folder) == start, case
 
 
-def test_deleted_files_return_with_their_bytes_and_modes_whatever_git_is_told(open_bench, strategy, real):
+def test_deleted_files_return_with_their_bytes_and_modes_whatever_git_is_told(open_bench, strategy, user_folder):
     files = {".gitignore": ".env\n", ".gitattributes": "* text=auto\n", "run": "a\r\nb\n", "key": "a\nb\n"}
-    git(make_folder(real, files, repository=True), "config", "core.autocrlf", "true")
-    (real / "run").chmod(0o755)
-    (real / "key").chmod(0o600)
+    git(make_folder(user_folder, files, repository=True), "config", "core.autocrlf", "true")
+    (user_folder / "run").chmod(0o755)
+    (user_folder / "key").chmod(0o600)
     bench = open_bench(strategy)
     bench.shell("printf 'A=1\\r\\n\\377' > .env")
-    before, checkpoint = walk(bench.files), bench.checkpoint()
+    before = walk(bench.files)
+    checkpoint = bench.checkpoint()
     bench.shell("rm .env run key")
     bench.restore(checkpoint)
     assert walk(bench.files) == before
     bench.shell("chmod 700 run")
     assert bench.changed() == [b".env", b"run"]
     assert bench.apply().HasField("receipt")
-    assert walk(real)[b"run"] == ("file", 0o700, b"a\r\nb\n")
+    assert walk(user_folder)[b"run"] == ("file", 0o700, b"a\r\nb\n")
 
 
 def test_a_write_is_seen_after_its_folder_was_renamed_or_linked_in_an_earlier_step(open_bench, strategy):
@@ -95,14 +101,17 @@ def test_a_nested_repository_works_after_a_rollback(open_bench, strategy):
     assert bench.shell("git -C sub status --porcelain") == "A  f"
 
 
+@pytest.mark.slow
 def test_rewrites_at_one_size_in_quick_succession_are_all_seen(open_bench, strategy):
-    bench, rounds = open_bench(strategy, FILES), {}
+    bench = open_bench(strategy, FILES)
+    rounds = {}
     for number in range(100):
         (bench.files / "a.txt").write_bytes(b"%04d" % number)
         rounds[bench.checkpoint()] = b"%04d" % number
     assert {checkpoint: bench.stored(checkpoint)[b"a.txt"][2] for checkpoint in rounds} == rounds
 
 
+@pytest.mark.slow
 def test_more_events_than_the_kernel_can_queue_lose_nothing(open_bench, strategy):
     with open("/proc/sys/fs/inotify/max_queued_events") as limit:
         rounds = int(limit.read()) // 400 + 1
@@ -117,7 +126,8 @@ def test_more_events_than_the_kernel_can_queue_lose_nothing(open_bench, strategy
 
 
 def test_a_symlink_to_the_outside_is_never_followed(open_bench, strategy, tmp_path):
-    (outside := tmp_path / "outside").mkdir()
+    outside = tmp_path / "outside"
+    outside.mkdir()
     (outside / "x").write_text("precious")
     bench = open_bench(strategy, FILES)
     bench.shell(f"rm -r dir && ln -s {outside} dir && ln -s {outside} link")
@@ -173,7 +183,7 @@ def test_a_path_too_deep_to_read_fails_the_checkpoint_and_a_reset_recovers(open_
     assert bench.changed() == []
 
 
-def test_two_workspaces_on_one_folder_do_not_affect_each_other(open_bench, strategy, real):
+def test_two_workspaces_on_one_folder_do_not_affect_each_other(open_bench, strategy, user_folder):
     first = open_bench(strategy, FILES)
     if strategy == "snapshot":
         with pytest.raises(TakebackError, match=f"Plan {first.plan_id} is working in place"):
@@ -187,15 +197,16 @@ def test_two_workspaces_on_one_folder_do_not_affect_each_other(open_bench, strat
     assert first.shell("cat a.txt dir/x") == "first\nx"
 
 
-def test_a_later_workspace_sees_the_users_edits_and_an_earlier_one_does_not(open_bench, strategy, real):
+@on_every_file_strategy
+def test_a_later_workspace_sees_the_users_edits_and_an_earlier_one_does_not(open_bench, strategy, user_folder):
     first = open_bench(strategy, FILES)
-    start = walk(real)
+    start = walk(user_folder)
     if strategy == "snapshot":
         first.close()
-    (real / "a.txt").write_text("ONE\n")
-    (real / "dir/x").unlink()
+    (user_folder / "a.txt").write_text("ONE\n")
+    (user_folder / "dir/x").unlink()
     second = open_bench(strategy)
-    assert second.stored(second.base) == walk(second.files) == walk(real)
+    assert second.stored(second.base) == walk(second.files) == walk(user_folder)
     second.shell("echo more >> dir/sub/y")
     assert strategy == "snapshot" or walk(first.files) == start
 

@@ -2,16 +2,18 @@
 
 import os
 import subprocess
-import time
 from types import SimpleNamespace
 
 import pytest
 
 from takeback_sandbox.files import change_watcher, index, walk, workers
+from takeback_sandbox.files.clock import next_tick
 from takeback_sandbox.files.copy_entries import copy_entries
 from takeback_sandbox.files.folder import Folder
+from tests.sandbox.support import on_every_file_strategy, record_calls
 from tests.support import bench as support
 from tests.support.bench import git, make_folder
+from tests.support.disks import needs_root
 
 FILES = {f"d{number % 20}/f{number}": str(number) for number in range(40)}
 EDIT = "echo x | tee -a d1/f1 d2/f2 d3/f3"
@@ -21,7 +23,8 @@ EDITED = [b"d1/f1", b"d2/f2", b"d3/f3"]
 @pytest.fixture
 def work(monkeypatch):
     """Counts what the real functions are asked to do, whether here or in a worker."""
-    done, real_call = SimpleNamespace(read=[], copied=[], scans=[]), workers.FileWorkers.call
+    done = SimpleNamespace(read=[], copied=[], scans=[])
+    real_call = workers.FileWorkers.call
 
     def call(self, paths, function, calls):
         for arguments in calls:
@@ -39,16 +42,17 @@ def work(monkeypatch):
 
 
 @pytest.fixture
-def bench(open_bench, strategy, real, work):
-    make_folder(real, FILES, strategy == "git_worktree")
-    time.sleep(0.02)  # A file stamped in the clock's present tick is never trusted.
+def bench(open_bench, strategy, user_folder, work):
+    make_folder(user_folder, FILES, strategy == "git_worktree")
+    next_tick()  # A file stamped in the clock's present tick is never trusted.
     bench = open_bench(strategy)
-    time.sleep(0.02)
+    next_tick()
     bench.snapshot(type="CHECKPOINT_TYPE_POST_EXECUTE")
     work.clear()
     return bench
 
 
+@on_every_file_strategy
 def test_a_checkpoint_reads_only_what_changed(bench, work, strategy):
     bench.checkpoint()
     assert work.read == []
@@ -72,9 +76,8 @@ def test_a_new_folder_costs_a_whole_scan_except_on_an_overlay(bench, work):
 
 
 def test_writing_a_file_adds_no_watches_and_new_folders_keep_the_others(bench, monkeypatch):
-    watches, calls, add, watch = [], [], change_watcher.INotify.add_watch, change_watcher.ChangeWatcher.watch
-    monkeypatch.setattr(change_watcher.INotify, "add_watch", lambda *given: watches.append(given[1]) or add(*given))
-    monkeypatch.setattr(change_watcher.ChangeWatcher, "watch", lambda *given: calls.append(given) or watch(*given))
+    watches = record_calls(monkeypatch, change_watcher.INotify, "add_watch")
+    calls = record_calls(monkeypatch, change_watcher.ChangeWatcher, "watch")
     bench.step(write_file={"path": b"d1/f1", "content": b"new"})
     assert calls == []
     bench.shell("mkdir $(seq 100)")
@@ -82,25 +85,30 @@ def test_writing_a_file_adds_no_watches_and_new_folders_keep_the_others(bench, m
     assert len(watches) == (0 if bench.opened.sandboxes[0].in_place else 100)
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can mount overlays.")
+@needs_root
 def test_on_an_overlay_the_files_of_a_new_folder_are_not_looked_up_one_by_one(open_bench, monkeypatch):
     bench = open_bench("overlay", {"a": "1"})
     bench.shell("mkdir -p new/inner; cd new/inner; touch $(seq 50)")
     bench.checkpoint()
-    looked_up, real = [], index.Index.update
-    monkeypatch.setattr(index.Index, "update", lambda self, paths: looked_up.extend(paths) or real(self, paths))
+    updates = record_calls(monkeypatch, index.Index, "update")
     bench.shell("mkdir other; ln new/inner/7 other/link; echo x > other/link; rm other/link new/inner/8")
     changed = bench.snapshot().metadata.extra.diff_paths
     assert [path.partition(b"/")[2] for path in changed] == [b"new/inner/7", b"new/inner/8", b"other"]
-    assert sorted(looked_up) == [b"new", b"other"]
+    assert sorted(path for _, paths in updates for path in paths) == [b"new", b"other"]
 
 
 @pytest.mark.parametrize("method", ["open", "link_target"])
 def test_a_path_that_vanishes_while_it_is_copied_is_left_out(tmp_path, monkeypatch, method):
-    source, target = make_folder(tmp_path / "source", {"open": "1"}), make_folder(tmp_path / "target", {})
+    source = make_folder(tmp_path / "source", {"open": "1"})
+    target = make_folder(tmp_path / "target", {})
     (source / "link_target").symlink_to("open")
-    real = getattr(Folder, method)
-    monkeypatch.setattr(Folder, method, lambda *given: (source / method).unlink() or real(*given))
+    original = getattr(Folder, method)
+
+    def unlink_first(*arguments):
+        (source / method).unlink()
+        return original(*arguments)
+
+    monkeypatch.setattr(Folder, method, unlink_first)
     assert copy_entries(bytes(source), bytes(target), None, [method.encode()]) == [None]
     assert os.listdir(target) == []
 
@@ -111,24 +119,32 @@ def test_a_restart_does_not_read_everything_again(bench, work, services):
     assert bench.changed() == sorted(path for path in work.read if not path.startswith(b".git/")) == EDITED
 
 
-def test_a_second_workspace_reads_and_copies_only_what_changed(bench, open_bench, strategy, real, work, monkeypatch):
+@on_every_file_strategy
+def test_a_second_workspace_reads_and_copies_only_what_changed(
+    bench, open_bench, strategy, user_folder, work, monkeypatch
+):
     monkeypatch.setattr(workers, "_FEW_PATHS", 0)
     on_overlay = os.path.ismount(bench.files)
     bench.close()
-    (real / "d1/f1").write_text("edited")
+    (user_folder / "d1/f1").write_text("edited")
     second = open_bench(strategy)
     assert {path for path in work.read if not path.startswith(b".git/")} == {b"d1/f1"}
-    assert len(work.copied) == (1 if on_overlay else 0 if strategy == "snapshot" else len(FILES))
-    assert second.stored(second.base) == support.walk(real)
+    if on_overlay:
+        assert len(work.copied) == 1
+    elif strategy == "snapshot":
+        assert work.copied == []
+    else:
+        assert len(work.copied) == len(FILES)
+    assert second.stored(second.base) == support.walk(user_folder)
 
 
-def test_tracking_an_ignored_file_is_noticed_by_the_next_workspace(open_bench, real):
-    make_folder(real, {".gitignore": "*.tmp\n", "a.tmp": "1"}, repository=True)
+def test_tracking_an_ignored_file_is_noticed_by_the_next_workspace(open_bench, user_folder):
+    make_folder(user_folder, {".gitignore": "*.tmp\n", "a.tmp": "1"}, repository=True)
     for ignored in (1, 0):
         bench = open_bench("git_worktree")
         bench.shell("echo 2 > a.tmp")
         assert bench.apply().receipt.ignored_count == ignored
-        git(real, "add", "-f", "a.tmp")
+        git(user_folder, "add", "-f", "a.tmp")
 
 
 def test_at_the_watch_limit_checkpoints_scan(open_bench, monkeypatch, caplog):
@@ -142,18 +158,19 @@ def test_at_the_watch_limit_checkpoints_scan(open_bench, monkeypatch, caplog):
     assert caplog.text.count("checkpoints scan") == 1
 
 
-def test_a_chmod_of_thirty_thousand_files_equals_a_full_scan(open_bench, real):
+@pytest.mark.slow
+def test_a_chmod_of_thirty_thousand_files_equals_a_full_scan(open_bench, user_folder):
     for folder in range(30):
-        (real / str(folder)).mkdir(parents=True)
+        (user_folder / str(folder)).mkdir(parents=True)
         for name in range(1000):
-            os.mknod(f"{real}/{folder}/{name}", 0o644)
+            os.mknod(f"{user_folder}/{folder}/{name}", 0o644)
     bench = open_bench("auto")
     bench.shell("chmod -R go-r *")
     assert bench.snapshot().metadata.extra.diff_path_count == 30_030
     assert bench.snapshot(type="CHECKPOINT_TYPE_POST_EXECUTE").metadata.extra.diff_path_count == 0
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can mount overlays.")
+@needs_root
 def test_an_overlay_is_mounted_again_although_another_namespace_copied_it(open_bench, services):
     bench = open_bench("overlay", {"a": "1"})
     bench.shell("echo 2 > a")

@@ -2,10 +2,12 @@
 
 import itertools
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
+from tests.sandbox.support import on_every_file_strategy
 from tests.support.bench import Bench, add_resource, make_folder, walk
 
 PATHS = st.sampled_from(["a", "b", "d", "d/a", "d/e", "d/e/a", "f", "f/a"])
@@ -32,10 +34,12 @@ OPERATIONS = st.builds(
 )
 
 
+@on_every_file_strategy
+@pytest.mark.slow
 def test_checkpoints_and_rollbacks_match_an_independent_walk(services, strategy, tmp_path):
     numbers = itertools.count()
 
-    class Workspace(RuleBasedStateMachine):
+    class WorkspaceModel(RuleBasedStateMachine):
         def __init__(self):
             super().__init__()
             name = f"r{next(numbers)}"
@@ -78,4 +82,4 @@ def test_checkpoints_and_rollbacks_match_an_independent_walk(services, strategy,
             assert strategy == "snapshot" or walk(self.real) == self.start
             self.bench.close()
 
-    run_state_machine_as_test(Workspace, settings=settings(max_examples=6, stateful_step_count=25))
+    run_state_machine_as_test(WorkspaceModel, settings=settings(max_examples=6, stateful_step_count=25))

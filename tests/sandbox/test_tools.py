@@ -7,18 +7,20 @@ from tests.support.bench import Bench, add_resource, make_folder, walk
 
 
 @pytest.fixture
-def bench(open_bench, real, tmp_path):
-    make_folder(real, {"a.txt": "one two one\n", "dir/x": "x"})
-    (real / "a.txt").chmod(0o755)
-    for name, target in {"in": "dir", "abs": real / "dir", "out": tmp_path, "up": "..", "loop": "loop"}.items():
-        (real / name).symlink_to(target)
+def bench(open_bench, user_folder, tmp_path):
+    make_folder(user_folder, {"a.txt": "one two one\n", "dir/x": "x"})
+    (user_folder / "a.txt").chmod(0o755)
+    for name, target in {"in": "dir", "abs": user_folder / "dir", "out": tmp_path, "up": "..", "loop": "loop"}.items():
+        (user_folder / name).symlink_to(target)
     return open_bench("copy_on_write")
 
 
-def test_files_are_written_edited_read_listed_and_deleted(bench, real):
+def test_files_are_written_edited_read_listed_and_deleted(bench, user_folder):
     assert bench.step(write_file={"path": b"./new/deep/\xff", "content": b"\0"}).touched_paths == [b"new/deep/\xff"]
     bench.step(edit_file={"path": b"a.txt", "old_text": b"two", "new_text": b"2"})
-    bench.step(edit_file={"path": bytes(real / "a.txt"), "old_text": b"one", "new_text": b"1", "replace_all": True})
+    bench.step(
+        edit_file={"path": bytes(user_folder / "a.txt"), "old_text": b"one", "new_text": b"1", "replace_all": True}
+    )
     assert bench.step(read_file={"path": b"a.txt", "offset": 2}).output == b"2 1\n"
     assert bench.step(list_files={"path": b"new", "recursive": True}).output == b"new/deep/\nnew/deep/\\xff\n"
     assert bench.step(write_file={"path": b"in/../abs/x", "content": b"y"}).touched_paths == [
@@ -68,12 +70,13 @@ def test_a_tool_that_cannot_do_its_work_says_why_and_changes_nothing(bench):
         ("list_files", {"path": b"a.txt"}, "not a folder"),
     ]:
         result = bench.step(**{tool: arguments})
-        assert (result.exit_code, cause in result.output.decode()) == (1, True), (tool, result.output)
+        assert result.exit_code == 1, (tool, result.output)
+        assert cause in result.output.decode(), (tool, result.output)
     assert bench.changed() == []
 
 
-def test_a_path_that_leaves_the_sandbox_is_refused(bench, real):
-    for path in (b"../x", b"dir/../../x", b"/etc/hostname", b"out/x", b"up/x", bytes(real) + b"-beside/x"):
+def test_a_path_that_leaves_the_sandbox_is_refused(bench, user_folder):
+    for path in (b"../x", b"dir/../../x", b"/etc/hostname", b"out/x", b"up/x", bytes(user_folder) + b"-beside/x"):
         for tool in ("write_file", "read_file", "delete_file", "list_files"):
             with pytest.raises(InvalidArgumentError, match="outside the sandbox") as caught:
                 bench.step(**{tool: {"path": path}})
@@ -105,19 +108,17 @@ def test_a_tool_that_fits_two_resources_must_name_one(services, tmp_path):
 def test_a_long_file_is_read_in_parts(bench):
     bench.shell("head -c 1500000 /dev/zero > big")
     first, rest = (bench.step(read_file={"path": b"big", "offset": offset}) for offset in (0, 1 << 20))
-    assert (len(first.output) + len(rest.output), first.output_truncated, rest.output_truncated) == (
-        1500000,
-        True,
-        False,
-    )
+    assert len(first.output) + len(rest.output) == 1500000
+    assert first.output_truncated
+    assert not rest.output_truncated
 
 
-def test_in_place_the_users_git_folder_is_read_only(open_bench, real):
+def test_in_place_the_users_git_folder_is_read_only(open_bench, user_folder):
     bench = open_bench("snapshot", {"a": "1"}, repository=True)
-    before = walk(real / ".git")
+    before = walk(user_folder / ".git")
     assert bench.step(write_file={"path": b".git/hooks/pre-commit"}).exit_code == 1
     assert bench.attempt("touch .git/hooks/pre-commit || mv .git moved").exit_code != 0
-    assert walk(real / ".git") == before
+    assert walk(user_folder / ".git") == before
 
 
 def test_a_step_that_declares_its_reads_reports_a_write_of_the_same_bytes(open_bench, strategy):
@@ -136,4 +137,6 @@ def test_a_write_to_an_excluded_path_says_that_nothing_covers_it(open_bench):
 def test_an_edit_cannot_grow_a_file_without_bound(open_bench):
     bench = open_bench("copy_on_write", {"a": "x" * 10_000})
     result = bench.step(edit_file={"path": b"a", "old_text": b"x", "new_text": b"y" * 10_000, "replace_all": True})
-    assert (result.exit_code, b"too large to edit" in result.output, bench.changed()) == (1, True, [])
+    assert result.exit_code == 1
+    assert b"too large to edit" in result.output
+    assert bench.changed() == []

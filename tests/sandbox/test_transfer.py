@@ -28,14 +28,14 @@ def batch(pieces=(PIECE,), complete=True, **change):
     return pb.ChangeBatch(changes=[change], pieces=pieces, complete=complete)
 
 
-def test_only_a_whole_and_sound_stream_is_applied(bench, transfer, real):
+def test_only_a_whole_and_sound_stream_is_applied(bench, transfer, user_folder):
     header = pb.ApplyHeader(request_id=new_id(), workspace=bench.ref, checkpoint_id=bench.base)
 
     def apply(sent, **changed):
         opening = pb.ApplyHeader(request_id=header.request_id, workspace=bench.ref, **changed) if changed else header
         return transfer.Apply(iter([pb.ApplyRequest(header=opening, batch=sent)]))
 
-    before = walk(real.parent, skip=(b"home",))
+    before = walk(user_folder.parent, skip=())
     for reason, sent in [
         ("CONTENT_DAMAGED", batch(complete=False)),
         ("CONTENT_DAMAGED", batch(pieces=[])),
@@ -48,10 +48,10 @@ def test_only_a_whole_and_sound_stream_is_applied(bench, transfer, real):
             apply(sent)
     with refused("INVALID_STREAM"):
         apply(batch(), checkpoint_id="")
-    assert walk(real.parent, skip=(b"home",)) == before
+    assert walk(user_folder.parent, skip=()) == before
 
     assert apply(batch()).HasField("receipt")
-    assert (real / "b").read_text() == "new"
+    assert (user_folder / "b").read_text() == "new"
     with refused("REQUEST_ID_REUSED"):
         apply(batch(), checkpoint_id=new_id())
 

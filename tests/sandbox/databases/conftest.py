@@ -1,6 +1,7 @@
 import pytest
 
-from tests.sandbox.databases.support import Plan, Real, eventually
+from tests.plan.pilot import eventually
+from tests.sandbox.databases.support import Plan, Real
 
 
 @pytest.fixture(scope="session")
@@ -10,7 +11,7 @@ def reused_url(postgres):
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def real(request, tmp_path):
+def user_db(request, tmp_path):
     if request.param == "sqlite":
         database = Real(f"sqlite:///{tmp_path}/user.db")
     else:
@@ -27,11 +28,11 @@ def real(request, tmp_path):
 
 
 @pytest.fixture
-def new_plan(real, tmp_path):
+def new_plan(user_db, tmp_path):
     plans = []
 
     def make(**options):
-        plans.append(Plan(real, tmp_path / f"sandbox-{len(plans)}", **options))
+        plans.append(Plan(user_db, tmp_path / f"sandbox-{len(plans)}", **options))
         return plans[-1]
 
     yield make

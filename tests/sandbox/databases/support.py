@@ -2,7 +2,6 @@
 
 import io
 import sqlite3
-import time
 from contextlib import closing
 
 import psycopg
@@ -10,26 +9,19 @@ import pytest
 from google.protobuf import json_format
 
 from takeback.type.v1.statement_pb2 import Statement
-from takeback_sandbox.databases import Limits, open_database_sandbox
+from takeback_sandbox.databases import DatabaseLimits, open_database_sandbox
 from takeback_sandbox.entries import Change, ConflictError
 from takeback_sandbox.sandbox import Incoming
 from takeback_shared.errors import TakebackError
 
-only_postgresql = pytest.mark.parametrize("real", ["postgresql"], indirect=True)
-only_sqlite = pytest.mark.parametrize("real", ["sqlite"], indirect=True)
+only_postgresql = pytest.mark.parametrize("user_db", ["postgresql"], indirect=True)
+only_sqlite = pytest.mark.parametrize("user_db", ["sqlite"], indirect=True)
 
 _SPELLINGS = {
     "SERIAL": ("serial PRIMARY KEY", "INTEGER PRIMARY KEY"),
     "UUID": ("uuid DEFAULT gen_random_uuid()", "text DEFAULT (lower(hex(randomblob(16))))"),
     "NOW": ("timestamptz DEFAULT now()", "text DEFAULT (strftime('%Y-%m-%d %H:%M:%f', 'now'))"),
 }
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 class Real:
@@ -40,8 +32,8 @@ class Real:
         self.is_postgresql = url.startswith("postgresql")
 
     def spell(self, sql):
-        for name, spellings in _SPELLINGS.items():
-            sql = sql.replace(f"<{name}>", spellings[not self.is_postgresql])
+        for name, (for_postgresql, for_sqlite) in _SPELLINGS.items():
+            sql = sql.replace(f"<{name}>", for_postgresql if self.is_postgresql else for_sqlite)
         return sql
 
     def connect(self):
@@ -51,7 +43,10 @@ class Real:
 
     def do(self, script):
         with self.connect() as connection:
-            (connection.execute if self.is_postgresql else connection.executescript)(self.spell(script))
+            if self.is_postgresql:
+                connection.execute(self.spell(script))
+            else:
+                connection.executescript(self.spell(script))
 
     def rows(self, query):
         with self.connect() as connection:
@@ -76,9 +71,12 @@ class Files(dict):
 
 
 class Plan:
-    def __init__(self, real, folder, url=None, **limits):
-        self.real, self.folder, self.files = real, folder, Files()
-        self._url, self._limits = url or real.url, Limits(**limits)
+    def __init__(self, user_db, folder, url=None, **limits):
+        self.real = user_db
+        self.folder = folder
+        self.files = Files()
+        self._url = url or user_db.url
+        self._limits = DatabaseLimits(**limits)
         folder.mkdir()
         self.sandbox = open_database_sandbox(self._url, folder, folder.with_name("tickets"), self._limits)
 
@@ -99,14 +97,16 @@ class Plan:
     def fails(self, sql, **options):
         before = self.checkpoint()
         result = self.attempt(sql, **options)
-        assert (result.exit_code, self.checkpoint()) == (1, before), result.output
+        assert result.exit_code == 1, result.output
+        assert self.checkpoint() == before, result.output
         return result.output.decode()
 
     def raises(self, reason, sql, **options):
         before = self.checkpoint()
         with pytest.raises(TakebackError) as raised:
             self.attempt(sql, **options)
-        assert (raised.value.reason, self.checkpoint()) == (reason, before)
+        assert raised.value.reason == reason
+        assert self.checkpoint() == before
         assert "\n" not in raised.value.message
         return raised.value.message
 

@@ -9,8 +9,8 @@ pytestmark = only_postgresql
 
 
 @pytest.fixture
-def plan(real, new_plan):
-    real.do(
+def plan(user_db, new_plan):
+    user_db.do(
         """CREATE TABLE big WITH (autovacuum_enabled = off) AS SELECT generate_series(1, 1000) AS n;
         CREATE INDEX old ON big (n); ANALYZE big"""
     )
@@ -19,19 +19,20 @@ def plan(real, new_plan):
     return plan
 
 
-def estimate(real):
-    return real.rows("SELECT reltuples FROM pg_class WHERE relname = 'big'")[0][0]
+def estimate(user_db):
+    return user_db.rows("SELECT reltuples FROM pg_class WHERE relname = 'big'")[0][0]
 
 
-def test_analyze_is_a_side_effect(real, plan):
+def test_analyze_is_a_side_effect(user_db, plan):
     plan.run("CREATE FUNCTION tidy() RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'ANALYZE big'; END $$")
     for sql in ("ANALYZE big", "analyse", "ANALYZE (VERBOSE) big (n)", "DO 'BEGIN ANALYZE big; END'", "SELECT tidy()"):
         assert "no rollback undoes ANALYZE's change to the row estimates" in plan.raises("SQL_REFUSED", sql)
-    assert estimate(real) == 1000
+    assert estimate(user_db) == 1000
     entry = plan.effect("ANALYZE big", network=True)
-    assert (entry.side_effects, entry.replay) == (["ANALYZE's change to the row estimates"], REPLAY_AT_APPLY)
+    assert entry.side_effects == ["ANALYZE's change to the row estimates"]
+    assert entry.replay == REPLAY_AT_APPLY
     plan.apply()
-    assert estimate(real) == 1
+    assert estimate(user_db) == 1
 
 
 def test_the_word_analyze_is_no_side_effect_elsewhere(plan):
@@ -51,26 +52,26 @@ def test_the_word_analyze_is_no_side_effect_elsewhere(plan):
         "DO $$ BEGIN CREATE INDEX ON big (n); END $$",
     ],
 )
-def test_building_an_index_leaves_the_real_estimate_until_apply(real, plan, sql):
+def test_building_an_index_leaves_the_real_estimate_until_apply(user_db, plan, sql):
     plan.run(sql)
     plan.restart()
-    assert estimate(real) == 1000
+    assert estimate(user_db) == 1000
     plan.apply()
-    assert real.rows("SELECT reltuples, reloptions FROM pg_class WHERE relname = 'big'") == [
+    assert user_db.rows("SELECT reltuples, reloptions FROM pg_class WHERE relname = 'big'") == [
         (1, ["autovacuum_enabled=off"])
     ]
 
 
-def test_a_table_with_deferred_checks_can_still_be_mentioned(real, plan):
-    real.do("CREATE TABLE parts (item int REFERENCES items DEFERRABLE INITIALLY DEFERRED)")
+def test_a_table_with_deferred_checks_can_still_be_mentioned(user_db, plan):
+    user_db.do("CREATE TABLE parts (item int REFERENCES items DEFERRABLE INITIALLY DEFERRED)")
     plan.restart()
     plan.run("INSERT INTO parts VALUES (1)", "ALTER TABLE big ADD COLUMN parts int")
     plan.apply()
 
 
-def test_apply_shows_an_event_trigger_only_the_reviewed_commands(real, plan):
+def test_apply_shows_an_event_trigger_only_the_reviewed_commands(user_db, plan):
     plan.restart()
-    real.do(
+    user_db.do(
         """CREATE TABLE audit (tag text); CREATE FUNCTION note() RETURNS event_trigger LANGUAGE plpgsql
         AS $$ BEGIN INSERT INTO public.audit VALUES (tg_tag); END $$;
         CREATE EVENT TRIGGER noting ON ddl_command_end WHEN TAG IN ('ALTER TABLE', 'CREATE INDEX')
@@ -78,4 +79,4 @@ def test_apply_shows_an_event_trigger_only_the_reviewed_commands(real, plan):
     )
     plan.run("CREATE INDEX ON big (n)")
     plan.apply()
-    assert real.rows("SELECT tag FROM audit") == [("CREATE INDEX",)]
+    assert user_db.rows("SELECT tag FROM audit") == [("CREATE INDEX",)]

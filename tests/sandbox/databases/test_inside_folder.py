@@ -21,14 +21,14 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def real(folder):
+def user_db(folder):
     database = Real(f"sqlite:///{folder}/data/app.db")
     database.do("CREATE TABLE t (n)")
     return database
 
 
-def test_it_cannot_be_applied_both_as_a_file_and_as_rows(services, folder, real):
-    bench = Bench(services, add_resource(services, "app", folder), add_resource(services, "db", real.url))
+def test_it_cannot_be_applied_both_as_a_file_and_as_rows(services, folder, user_db):
+    bench = Bench(services, add_resource(services, "app", folder), add_resource(services, "db", user_db.url))
     bench.sql("INSERT INTO t VALUES (1)")
     bench.shell("echo 2 > a")
     apart = bench.checkpoint()
@@ -37,22 +37,26 @@ def test_it_cannot_be_applied_both_as_a_file_and_as_rows(services, folder, real)
     bench.restore(apart)
     with locked(folder.parent):  # Another program's lock further up is none of Apply's business.
         assert bench.apply().HasField("receipt")
-    assert (real.rows("SELECT n FROM t"), (folder / "a").read_text()) == ([(1,)], "2\n")
+    assert user_db.rows("SELECT n FROM t") == [(1,)]
+    assert (folder / "a").read_text() == "2\n"
 
 
-def test_it_takes_no_apply_that_another_plans_rollback_would_undo(services, folder, real):
-    bench = Bench(services, add_resource(services, "db", real.url))
+def test_it_takes_no_apply_that_another_plans_rollback_would_undo(services, folder, user_db):
+    bench = Bench(services, add_resource(services, "db", user_db.url))
     bench.sql("INSERT INTO t VALUES (1)")
     Bench(services, add_resource(services, "app", folder, "snapshot"))
     with pytest.raises(FailedPreconditionError, match="working in place"):
         bench.apply()
-    assert real.rows("SELECT n FROM t") == []
+    assert user_db.rows("SELECT n FROM t") == []
 
 
-def test_it_stays_locked_while_another_plan_starts_on_the_folder(services, folder, real, monkeypatch):
-    bench, resource = Bench(services, add_resource(services, "db", real.url)), add_resource(services, "app", folder)
+def test_it_stays_locked_while_another_plan_starts_on_the_folder(services, folder, user_db, monkeypatch):
+    bench = Bench(services, add_resource(services, "db", user_db.url))
+    resource = add_resource(services, "app", folder)
     bench.sql("INSERT INTO t VALUES (1)")
-    commit, opening, writers = ReadyCommit.commit, [], []
+    commit = ReadyCommit.commit
+    opening = []
+    writers = []
 
     def commit_late(pending):
         opening.append(threads.submit(Bench, services, resource))

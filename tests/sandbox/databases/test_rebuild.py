@@ -8,8 +8,8 @@ pytestmark = only_sqlite
 
 
 @pytest.fixture
-def plan(real, new_plan):
-    real.do(
+def plan(user_db, new_plan):
+    user_db.do(
         """CREATE TABLE parts (item integer REFERENCES items ON DELETE CASCADE);
         INSERT INTO parts VALUES (1), (2), (99)"""  # The last was broken before the plan.
     )
@@ -28,7 +28,7 @@ def rebuild(plan, condition="true"):
 @pytest.mark.parametrize(
     "off", ["PRAGMA foreign_keys=OFF", "pragma main.Foreign_Keys('no')", "PRAGMA foreign_keys = 0"]
 )
-def test_the_recipe_keeps_the_children(real, plan, off):
+def test_the_recipe_keeps_the_children(user_db, plan, off):
     assert plan.effect(off).notes == ["changed foreign_keys from 1 to 0"]
     rebuild(plan)
     assert "(1 row)" in plan.run("PRAGMA foreign_key_check")
@@ -36,22 +36,22 @@ def test_the_recipe_keeps_the_children(real, plan, off):
     plan.restart()
     assert plan.changed("DELETE FROM items WHERE id = 2")["parts"] == [(("2",), None)]
     plan.apply()
-    assert real.rows("SELECT * FROM parts") == [(1,), (99,)]
-    assert real.rows("SELECT * FROM items") == [(1, "bolt"), (3, "gear")]
+    assert user_db.rows("SELECT * FROM parts") == [(1,), (99,)]
+    assert user_db.rows("SELECT * FROM items") == [(1, "bolt"), (3, "gear")]
 
 
-def test_a_rebuild_that_orphans_a_row_is_not_applied(real, plan):
+def test_a_rebuild_that_orphans_a_row_is_not_applied(user_db, plan):
     plan.run("PRAGMA foreign_keys=OFF")
     rebuild(plan, "id <> 2")
     plan.run("DELETE FROM parts WHERE item = 99", "PRAGMA foreign_keys=ON")
     assert "a row of parts refers to none in items" in plan.conflict().reason
-    assert len(real.rows("SELECT stock FROM items")) == 3
+    assert len(user_db.rows("SELECT stock FROM items")) == 3
 
 
-def test_a_child_added_meanwhile_is_checked_too(real, plan):
+def test_a_child_added_meanwhile_is_checked_too(user_db, plan):
     plan.run("PRAGMA foreign_keys=OFF")
     rebuild(plan, "id <> 3")
-    real.do("INSERT INTO parts VALUES (3)")
+    user_db.do("INSERT INTO parts VALUES (3)")
     assert "a row of parts refers to none in items" in plan.conflict().reason
 
 
@@ -61,11 +61,11 @@ def test_a_rebuild_that_loses_the_parent_key_is_not_applied(plan):
     assert "foreign key mismatch" in plan.conflict().reason
 
 
-def test_a_table_with_a_view_is_rebuilt_under_legacy_alter_table(real, plan):
+def test_a_table_with_a_view_is_rebuilt_under_legacy_alter_table(user_db, plan):
     plan.run("CREATE VIEW names AS SELECT name FROM items", "PRAGMA foreign_keys=OFF", "PRAGMA legacy_alter_table=ON")
     rebuild(plan)
     plan.apply()
-    assert real.rows("SELECT count(*) FROM names") == [(3,)]
+    assert user_db.rows("SELECT count(*) FROM names") == [(3,)]
 
 
 def test_a_rollback_or_a_check_leaves_foreign_keys_on(plan):
@@ -83,12 +83,13 @@ def test_foreign_keys_stay_on_while_a_deferred_one_is_violated(plan):
     assert "Fix that first" in plan.fails("PRAGMA foreign_keys=OFF")
 
 
-def test_a_table_with_autoincrement_a_default_time_and_a_trigger_is_rebuilt(real, new_plan):
+def test_a_table_with_autoincrement_a_default_time_and_a_trigger_is_rebuilt(user_db, new_plan):
     columns = "id integer PRIMARY KEY AUTOINCREMENT, made <NOW>, parent integer REFERENCES t ON DELETE CASCADE"
     trigger = "CREATE TRIGGER counted AFTER INSERT ON t BEGIN UPDATE items SET stock = stock + 1; END"
-    real.do(f"CREATE TABLE t ({columns}); INSERT INTO t (parent) VALUES (NULL), (1); {trigger}")
-    before, plan = real.rows("SELECT * FROM t"), new_plan()
+    user_db.do(f"CREATE TABLE t ({columns}); INSERT INTO t (parent) VALUES (NULL), (1); {trigger}")
+    before = user_db.rows("SELECT * FROM t")
+    plan = new_plan()
     plan.run("PRAGMA foreign_keys=OFF", f"CREATE TABLE new_t ({columns}, CHECK (id > 0))")
     plan.run("INSERT INTO new_t SELECT * FROM t", "DROP TABLE t", "ALTER TABLE new_t RENAME TO t", trigger)
     plan.apply()
-    assert real.rows("SELECT * FROM t") == before
+    assert user_db.rows("SELECT * FROM t") == before

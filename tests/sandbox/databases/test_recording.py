@@ -2,10 +2,12 @@
 
 from tests.sandbox.databases.support import only_postgresql, only_sqlite
 
-BOLT, NUT, GEAR = ("1", "bolt", "10"), ("2", "nut", "0"), ("3", "gear", "5")
+BOLT = ("1", "bolt", "10")
+NUT = ("2", "nut", "0")
+GEAR = ("3", "gear", "5")
 
 
-def test_rows_are_recorded_before_and_after_and_the_real_database_stays(real, plan):
+def test_rows_are_recorded_before_and_after_and_the_real_database_stays(user_db, plan):
     assert plan.changed("INSERT INTO items VALUES (4, NULL, 1)") == {"items": [(None, ("4", None, "1"))]}
     assert plan.changed("UPDATE items AS i SET stock = stock + 1 WHERE i.id < 3; -- restock") == {
         "items": [(BOLT, ("1", "bolt", "11")), (NUT, ("2", "nut", "1"))]
@@ -15,23 +17,23 @@ def test_rows_are_recorded_before_and_after_and_the_real_database_stays(real, pl
     upsert = "INSERT INTO items VALUES (9, 'x', 0), (10, '', 0) ON CONFLICT (id) DO UPDATE SET stock = 7"
     assert plan.changed(upsert) == {"items": [(("9", "gear", "5"), ("9", "gear", "7")), (None, ("10", "", "0"))]}
     assert len(plan.changed("DELETE FROM items")["items"]) == 4
-    assert real.rows("SELECT sum(stock) FROM items") == [(15,)]
+    assert user_db.rows("SELECT sum(stock) FROM items") == [(15,)]
     plan.apply()
-    assert real.rows("SELECT * FROM items") == []
-    assert real.objects() == ["items"]
+    assert user_db.rows("SELECT * FROM items") == []
+    assert user_db.objects() == ["items"]
 
 
-def test_triggers_and_cascades(real, new_plan):
-    real.do(
+def test_triggers_and_cascades(user_db, new_plan):
+    user_db.do(
         """CREATE TABLE parts (item integer REFERENCES items ON DELETE CASCADE, label text);
         CREATE TABLE links (id integer PRIMARY KEY, item integer REFERENCES items ON DELETE SET NULL);
         INSERT INTO parts VALUES (1, 'a'), (2, 'b'); INSERT INTO links VALUES (1, 1); CREATE TABLE log (line text)"""
     )
-    real.do(
+    user_db.do(
         """CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
           $$ BEGIN INSERT INTO log VALUES (OLD.label); RETURN NULL; END $$;
         CREATE TRIGGER note AFTER DELETE ON parts FOR EACH ROW EXECUTE FUNCTION note()"""
-        if real.is_postgresql
+        if user_db.is_postgresql
         else "CREATE TRIGGER note AFTER DELETE ON parts BEGIN INSERT INTO log VALUES (OLD.label); END"
     )
     plan = new_plan()
@@ -47,7 +49,7 @@ def test_triggers_and_cascades(real, new_plan):
     plan.apply()
 
 
-def test_tables_made_in_the_plan_with_odd_names_and_no_key(real, plan):
+def test_tables_made_in_the_plan_with_odd_names_and_no_key(user_db, plan):
     table = '"Odd ""t""; --"'
     plan.run(f'CREATE TABLE {table} ("a\'b\\" text, rowid integer)')
     (rows,) = plan.changed(f"INSERT INTO {table} VALUES ('<é&\\\n', 1), ('<é&\\\n', 1), ('z', 2)").values()
@@ -58,11 +60,11 @@ def test_tables_made_in_the_plan_with_odd_names_and_no_key(real, plan):
     assert plan.changed("CREATE TABLE copied AS SELECT name FROM items WHERE id = 1") == {"copied": [(None, ("bolt",))]}
     plan.run("CREATE TEMP TABLE scratch AS SELECT 7 AS n", "UPDATE items SET stock = (SELECT n FROM scratch)")
     plan.apply()
-    assert real.rows(f"SELECT sum(rowid) FROM {table}") == [(11,)]
-    assert real.rows("SELECT sum(stock) FROM items") == [(21,)]
+    assert user_db.rows(f"SELECT sum(rowid) FROM {table}") == [(11,)]
+    assert user_db.rows("SELECT sum(stock) FROM items") == [(21,)]
 
 
-def test_schema_changes(real, plan):
+def test_schema_changes(user_db, plan):
     def lines(sql):
         return [line.replace("public.", "") for line in plan.effect(sql).schema_changes]
 
@@ -76,26 +78,27 @@ def test_schema_changes(real, plan):
     assert lines("DROP TABLE u") == ["dropped table u", "dropped index by_a"]
     assert lines("CREATE VIEW v AS SELECT id FROM items")[0].startswith("created view v")
     assert lines("DROP VIEW v") == ["dropped view v"]
-    assert real.objects() == ["items"]
+    assert user_db.objects() == ["items"]
     plan.apply()
-    assert real.rows("SELECT * FROM items WHERE id = 1") == [(1, 10, None)]
+    assert user_db.rows("SELECT * FROM items WHERE id = 1") == [(1, 10, None)]
 
 
-def test_a_dropped_table_shows_its_rows_or_if_many_their_number(real, new_plan):
+def test_a_dropped_table_shows_its_rows_or_if_many_their_number(user_db, new_plan):
     assert new_plan().changed("DROP TABLE IF EXISTS items") == {"items": [(BOLT, None), (NUT, None), (GEAR, None)]}
     plan = new_plan(rows=2)
     (table,) = plan.effect("DROP TABLE items").tables
-    assert (len(table.rows), table.unlisted_row_count) == (0, 3)
-    real.do("UPDATE items SET stock = 1 WHERE id = 1")
+    assert len(table.rows) == 0
+    assert table.unlisted_row_count == 3
+    user_db.do("UPDATE items SET stock = 1 WHERE id = 1")
     assert "would now remove other rows" in plan.conflict().reason
-    real.do("UPDATE items SET stock = 10 WHERE id = 1")
+    user_db.do("UPDATE items SET stock = 10 WHERE id = 1")
     plan.apply()
-    assert real.objects() == []
+    assert user_db.objects() == []
 
 
-def test_a_query_is_not_journalled(real, plan):
+def test_a_query_is_not_journalled(user_db, plan):
     plan.run("WITH t AS (SELECT (replace(name, 'a', 'b')) FROM items) SELECT * FROM t", "EXPLAIN DELETE FROM items")
-    plan.run("(SELECT * FROM items) FOR NO KEY UPDATE" if real.is_postgresql else "PRAGMA journal_mode")
+    plan.run("(SELECT * FROM items) FOR NO KEY UPDATE" if user_db.is_postgresql else "PRAGMA journal_mode")
     assert plan.run("SELECT id, name, NULL AS \"no\", 'a\nb' AS t FROM items WHERE id < 3 ORDER BY id") == (
         "id | name | no   | t\n---+------+------+-----\n1  | bolt | NULL | a\\nb\n2  | nut  | NULL | a\\nb\n(2 rows)\n"
     )
@@ -127,8 +130,8 @@ def test_a_statement_that_changes_too_much_fails_and_leaves_nothing(new_plan):
 
 
 @only_postgresql
-def test_ctes_functions_views_and_blocks(real, plan):
-    real.do(
+def test_ctes_functions_views_and_blocks(user_db, plan):
+    user_db.do(
         """CREATE TABLE gone (LIKE items); CREATE VIEW stocked AS SELECT * FROM items WHERE stock > 0;
         CREATE FUNCTION take() RETURNS int LANGUAGE sql AS 'UPDATE items SET stock = 9 WHERE id = 1 RETURNING 1'"""
     )
@@ -156,8 +159,8 @@ def test_values_have_one_spelling_whatever_the_plan_has_set(plan):
 
 
 @only_postgresql
-def test_truncate_and_partitions(real, plan):
-    real.do(
+def test_truncate_and_partitions(user_db, plan):
+    user_db.do(
         """CREATE TABLE events (id int, day int) PARTITION BY RANGE (day);
         CREATE TABLE early PARTITION OF events FOR VALUES FROM (0) TO (10); CREATE TABLE late (day int, id int);
         ALTER TABLE events ATTACH PARTITION late FOR VALUES FROM (10) TO (20); INSERT INTO events VALUES (1, 1)"""
@@ -171,11 +174,11 @@ def test_truncate_and_partitions(real, plan):
         "items": [(BOLT, None), (NUT, None), (GEAR, None), (None, ("7", "new", "0"))]
     }
     plan.apply()
-    assert real.rows("SELECT id FROM items UNION ALL SELECT id FROM events") == [(7,)]
+    assert user_db.rows("SELECT id FROM items UNION ALL SELECT id FROM events") == [(7,)]
 
 
 @only_postgresql
-def test_every_kind_of_definition_is_journalled_and_applied(real, plan):
+def test_every_kind_of_definition_is_journalled_and_applied(user_db, plan):
     for sql, expected in {
         "CREATE SCHEMA app": "created schema app",
         "CREATE TYPE app.mood AS ENUM ('ok')": "added enum value mood.ok",
@@ -200,12 +203,12 @@ def test_every_kind_of_definition_is_journalled_and_applied(real, plan):
         entry = plan.effect(sql)
         assert expected in "\n".join([*entry.schema_changes, *entry.notes]), sql
     plan.apply()
-    assert real.rows("SELECT tenant, f(), obj_description('items'::regclass) FROM app.t") == [("4", 3, "parts")]
+    assert user_db.rows("SELECT tenant, f(), obj_description('items'::regclass) FROM app.t") == [("4", 3, "parts")]
 
 
 @only_postgresql
-def test_a_small_change_to_a_large_table_reads_little_of_it(real, plan):
-    real.do(
+def test_a_small_change_to_a_large_table_reads_little_of_it(user_db, plan):
+    user_db.do(
         """CREATE TABLE big (id int PRIMARY KEY, n int); INSERT INTO big SELECT i, 0 FROM generate_series(1, 30000) i;
         CREATE TABLE child (id int REFERENCES big ON DELETE CASCADE); INSERT INTO child SELECT id FROM big;
         CREATE INDEX ON child (id); ANALYZE"""
@@ -221,7 +224,7 @@ def test_a_small_change_to_a_large_table_reads_little_of_it(real, plan):
 
 
 @only_sqlite
-def test_replace_generated_columns_odd_values_and_tables_without_rowid(real, plan):
+def test_replace_generated_columns_odd_values_and_tables_without_rowid(user_db, plan):
     plan.run(
         "CREATE TABLE t (k text UNIQUE, loud AS (upper(k)), v)",
         "INSERT INTO t VALUES ('a', x'00ff')",
@@ -235,11 +238,11 @@ def test_replace_generated_columns_odd_values_and_tables_without_rowid(real, pla
     assert "cannot be listed" in plan.effect("INSERT INTO w VALUES (CAST(x'ff' AS text), 'b')").notes[0]
     assert "CAST" in plan.fails("SELECT v FROM t")
     plan.apply()
-    assert real.rows("SELECT count(*) FROM w") == [(2,)]
+    assert user_db.rows("SELECT count(*) FROM w") == [(2,)]
 
 
 @only_sqlite
-def test_virtual_tables_triggers_and_pragmas_are_journalled_and_applied(real, plan):
+def test_virtual_tables_triggers_and_pragmas_are_journalled_and_applied(user_db, plan):
     plan.run("CREATE VIRTUAL TABLE notes USING fts5(body)")
     assert plan.changed("INSERT INTO notes VALUES ('hello')") == {"notes_content": [(None, ("1", "hello"))]}
     plan.run("CREATE TRIGGER t AFTER DELETE ON items BEGIN SELECT CASE WHEN 1 THEN 2 END; DELETE FROM notes; END;")
@@ -248,8 +251,8 @@ def test_virtual_tables_triggers_and_pragmas_are_journalled_and_applied(real, pl
     assert plan.effect("REINDEX").notes == ["ran REINDEX"]
     assert "stock" in plan.run("PRAGMA table_info(items)")
     plan.apply()
-    assert real.rows("SELECT body FROM notes('hello')") == [("hello",)]
-    assert real.rows("PRAGMA user_version") == [(4,)]
+    assert user_db.rows("SELECT body FROM notes('hello')") == [("hello",)]
+    assert user_db.rows("PRAGMA user_version") == [(4,)]
 
 
 def test_a_table_whose_name_has_other_capitals_shows_its_rows_when_dropped(plan):
@@ -258,8 +261,8 @@ def test_a_table_whose_name_has_other_capitals_shows_its_rows_when_dropped(plan)
 
 
 @only_postgresql
-def test_rows_are_all_found_whatever_their_keys(real, plan):
-    real.do(
+def test_rows_are_all_found_whatever_their_keys(user_db, plan):
+    user_db.do(
         """CREATE TABLE deferred (k int PRIMARY KEY DEFERRABLE INITIALLY DEFERRED, v text);
         CREATE TABLE wide (k bigint, v int, PRIMARY KEY (k) INCLUDE (v)); INSERT INTO wide VALUES (1), (5000000000);
         CREATE TABLE narrow (k int REFERENCES wide ON DELETE CASCADE); INSERT INTO narrow VALUES (1)"""
@@ -282,13 +285,15 @@ def test_a_view_may_come_before_its_table_and_a_dropped_search_index_shows_its_r
     assert plan.changed("DROP TABLE notes") == {"notes_content": [(("1", "hello"), None)]}
 
 
-def test_a_table_can_be_named_with_its_schema(real, plan):
-    table = f'{"public" if real.is_postgresql else "main"} . "items"'
+def test_a_table_can_be_named_with_its_schema(user_db, plan):
+    table = f'{"public" if user_db.is_postgresql else "main"} . "items"'
     assert plan.changed(f"DELETE FROM {table} WHERE id < 3") == {"items": [(BOLT, None), (NUT, None)]}
     assert plan.changed(f"DROP TABLE {table}") == {"items": [(GEAR, None)]}
     plan.apply()
 
 
-def test_the_row_limit_holds_for_all_of_a_statements_tables_together(real, new_plan):
-    real.do("CREATE TABLE parts (item integer REFERENCES items ON DELETE CASCADE); INSERT INTO parts VALUES (1), (2)")
+def test_the_row_limit_holds_for_all_of_a_statements_tables_together(user_db, new_plan):
+    user_db.do(
+        "CREATE TABLE parts (item integer REFERENCES items ON DELETE CASCADE); INSERT INTO parts VALUES (1), (2)"
+    )
     assert "Split it" in new_plan(rows=3).fails("DELETE FROM items WHERE id < 3")

@@ -48,8 +48,8 @@ def test_the_drivers_are_imported_only_when_needed():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_words_and_semicolons_in_text_are_text(real, plan):
-    own = "$q$; COMMIT $$ $q$, E'\\'; COMMIT'" if real.is_postgresql else "1 AS [; COMMIT], 2 AS `; COMMIT`"
+def test_words_and_semicolons_in_text_are_text(user_db, plan):
+    own = "$q$; COMMIT $$ $q$, E'\\'; COMMIT'" if user_db.is_postgresql else "1 AS [; COMMIT], 2 AS `; COMMIT`"
     output = plan.run(f"""\ufeff; SELECT 'setval(); COMMIT' AS "a;b", {own} /* ; COMMIT */; -- ; COMMIT""")
     assert output.count("; COMMIT") == 3
     for unfinished in ("SELECT 'open", "SELECT /* open", "INSERT INTO", "UPDATE", "DROP TABLE", "INSERT INTO items ("):
@@ -57,7 +57,7 @@ def test_words_and_semicolons_in_text_are_text(real, plan):
 
 
 @only_postgresql
-def test_refused_by_what_the_server_reports(real, plan):
+def test_refused_by_what_the_server_reports(user_db, plan):
     plan.run("DELETE FROM items WHERE id = 1")
     for sql in (
         "DO $$ BEGIN COMMIT; END $$",
@@ -70,7 +70,7 @@ def test_refused_by_what_the_server_reports(real, plan):
     ):
         plan.raises("SQL_REFUSED", sql, network=True)
     assert plan.rows("SELECT count(*), current_setting('lock_timeout') FROM items") == [("2", "5s")]
-    assert real.rows("SELECT count(*) FROM items") == [(3,)]
+    assert user_db.rows("SELECT count(*) FROM items") == [(3,)]
 
 
 @only_sqlite
@@ -85,8 +85,8 @@ def test_refused_by_the_authorizer(plan):
 
 
 @only_postgresql
-def test_side_effects_are_found_wherever_they_hide(real, plan):
-    real.do(
+def test_side_effects_are_found_wherever_they_hide(user_db, plan):
+    user_db.do(
         """CREATE SEQUENCE s; CREATE FUNCTION deep() RETURNS bigint LANGUAGE sql AS $$ SELECT setval('s', 50) $$;
         CREATE FUNCTION fired() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM deep(); RETURN NULL; END $$;
         CREATE TABLE parts (item int REFERENCES items ON DELETE CASCADE); CREATE VIEW v AS SELECT deep();
@@ -108,55 +108,55 @@ def test_side_effects_are_found_wherever_they_hide(real, plan):
     with pytest.raises(TakebackError, match="no rollback undoes setval"):
         plan.sandbox.check("SELECT deep()", 20)
     plan.run("SELECT * FROM parts", "CREATE VIEW later AS SELECT setval('s', 50)", "DROP VIEW v")
-    assert real.rows("SELECT last_value FROM s") == [(1,)]
+    assert user_db.rows("SELECT last_value FROM s") == [(1,)]
 
 
 @only_postgresql
-def test_an_allowed_side_effect_happens_once(real, plan):
-    real.do("CREATE SEQUENCE s")
+def test_an_allowed_side_effect_happens_once(user_db, plan):
+    user_db.do("CREATE SEQUENCE s")
     assert "It will not run again" in plan.run("SELECT setval('s', 50)", network=True)
     assert [entry.side_effects for entry in plan.journal()] == [["setval"]]
-    real.do("SELECT setval('s', 70)")
+    user_db.do("SELECT setval('s', 70)")
     plan.restart()
     plan.run("DELETE FROM items")
     plan.apply()
-    assert real.rows("SELECT last_value FROM s") == [(70,)]
+    assert user_db.rows("SELECT last_value FROM s") == [(70,)]
 
 
 @only_postgresql
-def test_a_change_with_a_side_effect_is_repeated_only_by_apply(real, plan):
-    real.do("CREATE SEQUENCE s")
+def test_a_change_with_a_side_effect_is_repeated_only_by_apply(user_db, plan):
+    user_db.do("CREATE SEQUENCE s")
     assert "Apply will run it again" in plan.run("UPDATE items SET stock = setval('s', 50)", network=True)
-    real.do("SELECT setval('s', 70)")
+    user_db.do("SELECT setval('s', 70)")
     plan.restart()
     assert "would repeat its effect" in plan.raises("REPLAY_CONFLICT", "SELECT 1")
-    assert real.rows("SELECT last_value FROM s") == [(70,)]
+    assert user_db.rows("SELECT last_value FROM s") == [(70,)]
     plan.apply()
-    assert real.rows("SELECT DISTINCT stock FROM items") == [(50,)]
+    assert user_db.rows("SELECT DISTINCT stock FROM items") == [(50,)]
 
 
 @only_postgresql
-def test_a_write_to_a_foreign_table_waits_for_apply(real, postgres, plan):
-    real.do(
+def test_a_write_to_a_foreign_table_waits_for_apply(user_db, postgres, plan):
+    user_db.do(
         f"""CREATE EXTENSION postgres_fdw; CREATE SERVER this FOREIGN DATA WRAPPER postgres_fdw
-        OPTIONS (host '127.0.0.1', port '{postgres.port}', dbname '{real.url.rpartition("/")[2]}');
+        OPTIONS (host '127.0.0.1', port '{postgres.port}', dbname '{user_db.url.rpartition("/")[2]}');
         CREATE USER MAPPING FOR postgres SERVER this OPTIONS (user 'postgres');
         CREATE FOREIGN TABLE far (id int) SERVER this OPTIONS (table_name 'items')"""
     )
     plan.raises("SQL_REFUSED", "DO $$ BEGIN EXECUTE 'DELETE FROM f' || 'ar'; END $$")
     assert "Apply will run it again" in plan.run("DELETE FROM far WHERE id = 1", network=True)
-    assert real.rows("SELECT count(*) FROM items") == [(3,)]
+    assert user_db.rows("SELECT count(*) FROM items") == [(3,)]
     plan.apply()
-    assert real.rows("SELECT count(*) FROM items") == [(2,)]
+    assert user_db.rows("SELECT count(*) FROM items") == [(2,)]
 
 
 @only_postgresql
-def test_setting_a_sequence_that_the_plan_made_is_applied(real, plan):
+def test_setting_a_sequence_that_the_plan_made_is_applied(user_db, plan):
     plan.run("CREATE SEQUENCE s", "SELECT setval('s', 50)", network=True)
     plan.restart()
     plan.run("SELECT 1")
     plan.apply()
-    assert real.rows("SELECT nextval('s')") == [(51,)]
+    assert user_db.rows("SELECT nextval('s')") == [(51,)]
 
 
 @only_postgresql

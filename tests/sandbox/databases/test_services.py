@@ -9,8 +9,8 @@ from takeback_sandbox.databases.commit import ReadyCommit
 from takeback_sandbox.host import locking
 from takeback_shared.errors import DeadlineExceededError, FailedPreconditionError
 from takeback_shared.ids import new_id
-from tests.plan.pilot import refused
-from tests.sandbox.databases.support import Real, eventually, only_postgresql, only_sqlite
+from tests.plan.pilot import eventually, refused
+from tests.sandbox.databases.support import Real, only_postgresql, only_sqlite
 from tests.support.bench import Bench, add_resource, git, make_folder
 
 
@@ -20,43 +20,46 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def bench(services, folder, real):
-    bench = Bench(services, add_resource(services, "app", folder), add_resource(services, "db", real.url))
+def bench(services, folder, user_db):
+    bench = Bench(services, add_resource(services, "app", folder), add_resource(services, "db", user_db.url))
     bench.step(write_file={"path": b"a", "content": b"new"})
     return bench
 
 
 @only_sqlite
-def test_what_cannot_commit_together_is_refused(services, bench, folder, real, tmp_path):
+def test_what_cannot_commit_together_is_refused(services, bench, folder, user_db, tmp_path):
     bench.sql("DELETE FROM items")
     with pytest.raises(FailedPreconditionError, match="a branch and a database"):
         bench.apply(branch="work")
-    (other := Real(f"sqlite:///{tmp_path}/other.db")).do("CREATE TABLE items AS SELECT 1")
+    other = Real(f"sqlite:///{tmp_path}/other.db")
+    other.do("CREATE TABLE items AS SELECT 1")
     both = Bench(services, bench.resources[1], add_resource(services, "other", other.url))
     for name in ("db", "other"):
         both.step(resource=name, sql={"statement": "DELETE FROM items"})
     with pytest.raises(FailedPreconditionError, match="more than one database"):
         both.apply()
-    assert (len(real.rows("SELECT * FROM items")), len(other.rows("SELECT * FROM items"))) == (3, 1)
+    assert len(user_db.rows("SELECT * FROM items")) == 3
+    assert len(other.rows("SELECT * FROM items")) == 1
     assert git(folder, "branch", "--list", "work") == ""
 
 
 @only_postgresql
-def test_a_conflict_in_the_files_repeats_no_side_effect(bench, folder, real):
-    real.do("CREATE SEQUENCE s")
+def test_a_conflict_in_the_files_repeats_no_side_effect(bench, folder, user_db):
+    user_db.do("CREATE SEQUENCE s")
     assert bench.step(sql={"statement": "UPDATE items SET stock = setval('s', 50)"}, network=True).exit_code == 0
-    real.do("SELECT setval('s', 70)")
+    user_db.do("SELECT setval('s', 70)")
     (folder / "a").write_text("theirs")
     assert [conflict.resource for conflict in bench.apply().conflicts] == ["app"]
-    assert real.rows("SELECT last_value FROM s") == [(70,)]
+    assert user_db.rows("SELECT last_value FROM s") == [(70,)]
 
 
+@pytest.mark.slow
 @only_postgresql
 def test_a_commit_in_doubt_keeps_its_folder_until_the_database_can_tell(
-    services, postgres, bench, folder, real, monkeypatch
+    services, postgres, bench, folder, user_db, monkeypatch
 ):
     def allow(connections):
-        name = real.url.rpartition("/")[2]
+        name = user_db.url.rpartition("/")[2]
         Real(postgres.url("postgres")).do(f"ALTER DATABASE {name} ALLOW_CONNECTIONS {connections}")
 
     def lose_the_server(pending):
@@ -67,7 +70,8 @@ def test_a_commit_in_doubt_keeps_its_folder_until_the_database_can_tell(
     bench.sql("DELETE FROM items")
     later = Bench(services, bench.resources[0])
     later.shell("echo 1 > b")
-    request, commit = (bench.checkpoint(), new_id()), ReadyCommit.commit
+    request = (bench.checkpoint(), new_id())
+    commit = ReadyCommit.commit
     try:
         with monkeypatch.context() as patch:
             patch.setattr(ReadyCommit, "commit", lose_the_server)
@@ -81,18 +85,20 @@ def test_a_commit_in_doubt_keeps_its_folder_until_the_database_can_tell(
     finally:
         allow(True)
     services.restart("sandbox")
-    assert ((folder / "a").read_text(), len(real.rows("SELECT * FROM items"))) == ("old", 3)
+    assert (folder / "a").read_text() == "old"
+    assert len(user_db.rows("SELECT * FROM items")) == 3
     assert later.apply().HasField("receipt")
     assert bench.apply(*request).HasField("receipt")
-    assert ((folder / "a").read_text(), real.rows("SELECT * FROM items")) == ("new", [])
+    assert (folder / "a").read_text() == "new"
+    assert user_db.rows("SELECT * FROM items") == []
 
 
 @only_postgresql
-def test_a_higher_epoch_ends_the_running_statement(bench, real):
+def test_a_higher_epoch_ends_the_running_statement(bench, user_db):
     request = RunToolRequest(workspace=bench.ref, step={"sql": {"statement": "SELECT pg_sleep(100)"}})
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(bench.workspaces.RunTool, request)
-        eventually(lambda: real.rows("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
+        eventually(lambda: user_db.rows("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
         bench.ref.epoch += 1
         bench.restore(bench.base)
         assert running.exception().reason == "STALE_EPOCH"

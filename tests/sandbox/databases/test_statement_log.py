@@ -23,15 +23,16 @@ ENDLESS = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT c
 STOCK = "SELECT stock FROM items WHERE id = 1"
 
 
-def test_a_failed_statement_leaves_the_journals_state(real, plan):
+def test_a_failed_statement_leaves_the_journals_state(user_db, plan):
     plan.run("UPDATE items SET stock = 1 WHERE id = 1")
     half = "INTO items VALUES (4, 'half', 0), (1, 'twice', 0)"
-    for verb in ["INSERT"] if real.is_postgresql else ["INSERT OR FAIL", "INSERT OR ROLLBACK"]:
+    verbs = ["INSERT"] if user_db.is_postgresql else ["INSERT OR FAIL", "INSERT OR ROLLBACK"]
+    for verb in verbs:
         assert "unique" in plan.fails(f"{verb} {half}").lower()
         assert plan.rows("SELECT count(*), sum(stock) FROM items") == [("3", "6")]
     assert "time" in plan.fails(ENDLESS, timeout=0.1)
     plan.apply()
-    assert real.rows("SELECT count(*), sum(stock) FROM items") == [(3, 6)]
+    assert user_db.rows("SELECT count(*), sum(stock) FROM items") == [(3, 6)]
 
 
 def test_a_statement_can_be_interrupted(plan):
@@ -42,7 +43,8 @@ def test_a_statement_can_be_interrupted(plan):
         while not done.wait(0.1):
             plan.sandbox.interrupt()
 
-    (thread := threading.Thread(target=interrupt)).start()
+    thread = threading.Thread(target=interrupt)
+    thread.start()
     try:
         assert "interrupted" in plan.fails(ENDLESS)
     finally:
@@ -56,16 +58,20 @@ def test_a_check_discards_what_it_writes(plan):
     assert plan.rows("DELETE FROM items WHERE id = 1 RETURNING stock, NULL") == [("1", None)]
     assert plan.rows("DROP TABLE items") == []
     failed = plan.sandbox.check("SELECT absent FROM items", 20)
-    assert (failed.exit_code, b"absent" in failed.output) == (1, True)
-    assert (plan.rows(STOCK), len(plan.journal())) == ([("1",)], 1)
+    assert failed.exit_code == 1
+    assert b"absent" in failed.output
+    assert plan.rows(STOCK) == [("1",)]
+    assert len(plan.journal()) == 1
 
 
-def test_random_statements_rollbacks_redos_and_restarts_match_a_model(real, new_plan):
-    plan, chance = new_plan(savepoints=3), random.Random(7)
+def test_random_statements_rollbacks_redos_and_restarts_match_a_model(user_db, new_plan):
+    plan = new_plan(savepoints=3)
+    chance = random.Random(7)
     stock = {1: 10, 2: 0, 3: 5}
     saved = [(plan.checkpoint(), dict(stock))]
     for step in range(40):
-        key, action = chance.randrange(1, 6), chance.random()
+        key = chance.randrange(1, 6)
+        action = chance.random()
         if action < 0.2:
             state, stock = chance.choice(saved[-6:])
             plan.restore(state)
@@ -83,11 +89,12 @@ def test_random_statements_rollbacks_redos_and_restarts_match_a_model(real, new_
         saved.append((plan.checkpoint(), stock))
         assert {int(key): int(number) for key, number in plan.rows("SELECT id, stock FROM items")} == stock
     plan.apply()
-    assert dict(real.rows("SELECT id, stock FROM items")) == stock
+    assert dict(user_db.rows("SELECT id, stock FROM items")) == stock
 
 
-def test_two_plans_on_one_database_do_not_see_each_other(real, new_plan):
-    first, second = new_plan(), new_plan()
+def test_two_plans_on_one_database_do_not_see_each_other(user_db, new_plan):
+    first = new_plan()
+    second = new_plan()
     start = first.checkpoint()
     for _ in range(2):
         first.run("UPDATE items SET stock = stock + 1 WHERE id = 1")
@@ -95,30 +102,31 @@ def test_two_plans_on_one_database_do_not_see_each_other(real, new_plan):
     assert first.rows(STOCK) == [("12",)]
     reviewed = first.checkpoint()
     first.restore(start)
-    assert (first.rows(STOCK), second.rows(STOCK)) == ([("10",)], [("210",)])
+    assert first.rows(STOCK) == [("10",)]
+    assert second.rows(STOCK) == [("210",)]
     first.restore(reviewed)
     second.apply()
     assert "stock is '210', not '10'" in first.conflict().reason
-    assert real.rows(STOCK) == [(210,)]
+    assert user_db.rows(STOCK) == [(210,)]
 
 
-def test_a_ticket_tells_what_became_of_a_commit(real, plan):
+def test_a_commit_proof_tells_what_became_of_a_commit(user_db, plan):
     plan.run("DELETE FROM items")
     aborted = plan.prepare()
     aborted.abort()
-    assert not was_committed(real.url, aborted.commit_proof)
+    assert not was_committed(user_db.url, aborted.commit_proof)
     with pytest.raises(TakebackError, match="did not confirm the commit"):
         aborted.commit()
     committed = plan.prepare()
     committed.commit()
     committed.abort()
     # Not even putting the rows back, or losing the sandbox, hides it.
-    real.do("INSERT INTO items VALUES (1, 'bolt', 10), (2, 'nut', 0), (3, 'gear', 5)")
+    user_db.do("INSERT INTO items VALUES (1, 'bolt', 10), (2, 'nut', 0), (3, 'gear', 5)")
     shutil.rmtree(plan.folder)
     assert not plan.sandbox.is_intact()
-    assert was_committed(real.url, committed.commit_proof)
-    assert not was_committed(real.url, aborted.commit_proof)
-    assert real.objects() == ["items"]
+    assert was_committed(user_db.url, committed.commit_proof)
+    assert not was_committed(user_db.url, aborted.commit_proof)
+    assert user_db.objects() == ["items"]
 
 
 def owner_denied(url, role, functions):
@@ -135,8 +143,9 @@ def test_a_server_that_allows_no_proof_of_a_commit_is_refused_at_once(postgres):
         check_database(url)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("denied", [[], ["pg_current_wal_insert_lsn", "pg_current_wal_flush_lsn"]])
-def test_a_ticket_is_not_reused_after_the_server_crashes(tmp_path, denied):
+def test_a_commit_proof_is_not_reused_after_the_server_crashes(tmp_path, denied):
     server = Postgres()
     try:
         crashing = Real(owner_denied(server.url("postgres"), "app", denied))
@@ -158,33 +167,33 @@ def test_a_ticket_is_not_reused_after_the_server_crashes(tmp_path, denied):
 
 
 @only_sqlite
-def test_a_lost_ticket_is_never_taken_for_a_rollback(real, plan):
+def test_a_lost_ticket_is_never_taken_for_a_rollback(user_db, plan):
     plan.run("DELETE FROM items")
     pending = plan.prepare()
     with pytest.raises(TakebackError, match="Another connection has locked"):
-        Plan(real, plan.folder.with_name("second"), lock_seconds=0.05)
+        Plan(user_db, plan.folder.with_name("second"), lock_seconds=0.05)
     pending.commit()
     for damage in (lambda: os.truncate(pending.commit_proof, 0), lambda: os.unlink(pending.commit_proof)):
         damage()
         with pytest.raises(TakebackError, match="tells whether the database committed"):
-            was_committed(real.url, pending.commit_proof)
+            was_committed(user_db.url, pending.commit_proof)
 
 
 @only_sqlite
-def test_the_copy_of_a_live_wal_database_has_its_latest_rows(real, new_plan):
+def test_the_copy_of_a_live_wal_database_has_its_latest_rows(user_db, new_plan):
     # Another process, since two SQLite libraries in one do not see each other's locks.
     script = """import sqlite3, sys
 database = sqlite3.connect(sys.argv[1], isolation_level=None)
 database.executescript('PRAGMA journal_mode = WAL; UPDATE items SET stock = 77')
 print(flush=True), input(), print(*database.execute('SELECT count(*) FROM items').fetchone())"""
-    command = [sys.executable, "-c", script, real.url.removeprefix("sqlite:///")]
+    command = [sys.executable, "-c", script, user_db.url.removeprefix("sqlite:///")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as application:
         application.stdout.readline()
         plan = new_plan()
         assert plan.changed("DELETE FROM items WHERE id = 1") == {"items": [(("1", "bolt", "77"), None)]}
         plan.apply()
         assert application.communicate("\n")[0] == "2\n"
-    assert real.rows("PRAGMA journal_mode") == [("wal",)]
+    assert user_db.rows("PRAGMA journal_mode") == [("wal",)]
 
 
 @only_sqlite
@@ -192,10 +201,12 @@ def test_a_capture_lists_what_changed_since_a_token(plan):
     sandbox = plan.sandbox
     plan.run("UPDATE items SET stock = 1")
     first = sandbox.capture("unknown", False)
-    assert (first.incremental, list(by_path(first.entries))) == (False, [b"00000001.json"])
+    assert not first.incremental
+    assert list(by_path(first.entries)) == [b"00000001.json"]
     plan.run("UPDATE items SET stock = 2")
     second = sandbox.capture(first.token, False)
-    assert (second.incremental, list(by_path(second.entries))) == (True, [b"00000002.json"])
+    assert second.incremental
+    assert list(by_path(second.entries)) == [b"00000002.json"]
     assert sandbox.capture(first.token, False) == second
     plan.restore({})
     assert by_path(sandbox.capture(second.token, False).entries) == {b"00000001.json": None, b"00000002.json": None}
@@ -215,14 +226,16 @@ def test_a_capture_lists_what_changed_since_a_token(plan):
 
 @only_sqlite
 def test_only_statements_at_the_journals_end_merge(new_plan):
-    plan, other = new_plan(), new_plan()
+    plan = new_plan()
+    other = new_plan()
     states = [plan.checkpoint()]
     for stock in (1, 2):
         plan.run(f"UPDATE items SET stock = {stock}")
         states.append(plan.checkpoint())
     undo_first = plan.sandbox.prepare_merge(Incoming(changes(states[1], states[0]), plan.files), True)
     undo_first.write()
-    assert ([path for path, _ in undo_first.conflicts], plan.checkpoint()) == ([b"00000001.json"], states[2])
+    assert [path for path, _ in undo_first.conflicts] == [b"00000001.json"]
+    assert plan.checkpoint() == states[2]
     for state in states[1:]:
         merge = other.sandbox.prepare_merge(Incoming(changes(states[0], state), plan.files), False)
         assert merge.conflicts == []
@@ -238,7 +251,8 @@ def test_only_statements_at_the_journals_end_merge(new_plan):
 @only_sqlite
 def test_a_statement_that_cannot_be_journalled_is_undone(plan):
     plan.run("UPDATE items SET stock = 1")
-    (obstacle := plan.folder / "journal/00000002.partial").mkdir()
+    obstacle = plan.folder / "journal/00000002.partial"
+    obstacle.mkdir()
     plan.raises("PATH_UNWRITABLE", "UPDATE items SET stock = 2")
     obstacle.rmdir()
     assert plan.rows(STOCK) == [("1",)]
@@ -258,13 +272,13 @@ def test_a_damaged_entry_is_never_replayed_and_can_be_rolled_back(plan):
 
 @only_sqlite
 @pytest.mark.parametrize("newer", ['"parameters": ["1"]', '"replay": "REPLAY_TWICE"'])
-def test_an_entry_from_a_newer_version_is_neither_replayed_nor_applied(real, plan, newer):
+def test_an_entry_from_a_newer_version_is_neither_replayed_nor_applied(user_db, plan, newer):
     (plan.folder / "journal/00000001.json").write_text(f'{{"sql": "DELETE FROM items", {newer}}}')
     plan.restart()
     plan.raises("FORMAT_UNKNOWN", "SELECT 1")
     with pytest.raises(TakebackError, match="recorded by a newer Takeback"):
         plan.apply()
-    assert real.rows(STOCK) == [(10,)]
+    assert user_db.rows(STOCK) == [(10,)]
 
 
 def test_the_log_is_flushed_for_a_role_that_may_not_ask_for_its_position(postgres):

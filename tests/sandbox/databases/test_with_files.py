@@ -4,11 +4,13 @@ import pytest
 
 from takeback_shared.errors import TakebackError
 from takeback_shared.ids import new_id
-from tests.sandbox.databases.support import eventually
+from tests.plan.pilot import eventually
+from tests.sandbox.support import with_own_services
 from tests.support.bench import Bench, add_resource, make_folder
 
 DEFERRED = "DEFERRABLE INITIALLY DEFERRED"
-OLD, NEW = ("old\n", ["items"]), ("new\n", ["parts"])
+OLD = ("old\n", ["items"])
+NEW = ("new\n", ["parts"])
 
 
 @pytest.fixture
@@ -16,9 +18,9 @@ def folder(tmp_path):
     return make_folder(tmp_path / "app", {"a.txt": "old\n"})
 
 
-def open_both(services, folder, real):
+def open_both(services, folder, user_db):
     return Bench(
-        services, add_resource(services, "app", folder, "copy_on_write"), add_resource(services, "db", real.url)
+        services, add_resource(services, "app", folder, "copy_on_write"), add_resource(services, "db", user_db.url)
     )
 
 
@@ -29,12 +31,12 @@ def migrate(bench):
     return bench.checkpoint()
 
 
-def state(folder, real):
-    return (folder / "a.txt").read_text(), real.objects()
+def state(folder, user_db):
+    return (folder / "a.txt").read_text(), user_db.objects()
 
 
-def test_both_roll_back_together_and_apply_together(services, folder, real):
-    bench = open_both(services, folder, real)
+def test_both_roll_back_together_and_apply_together(services, folder, user_db):
+    bench = open_both(services, folder, user_db)
     migrated = migrate(bench)
     bench.restore(bench.base)
     assert bench.shell("cat a.txt") == "old"
@@ -45,43 +47,47 @@ def test_both_roll_back_together_and_apply_together(services, folder, real):
     with pytest.raises(TakebackError) as raised:
         bench.sql("COMMIT")
     assert raised.value.reason == "SQL_REFUSED"
-    assert state(folder, real) == OLD
+    assert state(folder, user_db) == OLD
     receipt = bench.apply().receipt
     assert {delivery.resource: delivery.change_count for delivery in receipt.deliveries} == {"app": 1, "db": 2}
-    assert state(folder, real) == NEW
+    assert state(folder, user_db) == NEW
 
 
-def test_a_conflict_in_either_writes_to_neither(services, folder, real):
-    bench = open_both(services, folder, real)
+def test_a_conflict_in_either_writes_to_neither(services, folder, user_db):
+    bench = open_both(services, folder, user_db)
     migrated = migrate(bench)
     inode = (folder / "a.txt").stat()
 
     bench.sql("INSERT INTO parts VALUES (1, 99)")
     (conflict,) = bench.apply().conflicts
-    assert (conflict.resource, "foreign key" in conflict.reason) == ("db", True)
+    assert conflict.resource == "db"
+    assert "foreign key" in conflict.reason
     bench.restore(migrated)
-    real.do("UPDATE items SET stock = 11 WHERE id = 1")
+    user_db.do("UPDATE items SET stock = 11 WHERE id = 1")
     assert [(conflict.resource, conflict.path) for conflict in bench.apply().conflicts] == [("db", b"00000002.json")]
     assert (folder / "a.txt").stat().st_ctime_ns == inode.st_ctime_ns
 
-    real.do("UPDATE items SET stock = 10 WHERE id = 1")
+    user_db.do("UPDATE items SET stock = 10 WHERE id = 1")
     (folder / "a.txt").write_text("mine\n")
     assert [conflict.resource for conflict in bench.apply().conflicts] == ["app"]
-    assert state(folder, real) == ("mine\n", ["items"])
+    assert state(folder, user_db) == ("mine\n", ["items"])
     (folder / "a.txt").write_text("old\n")
     assert bench.apply().HasField("receipt")
-    assert state(folder, real) == NEW
+    assert state(folder, user_db) == NEW
 
 
+@with_own_services
+@pytest.mark.slow
 @pytest.mark.parametrize(("point", "expected"), [("committing", OLD), ("committed", NEW)])
-def test_killed_at_the_commit_point_it_is_settled_unasked(services, folder, real, fork_server, point, expected):
-    bench = open_both(services, folder, real)
-    reviewed, request_id = migrate(bench), new_id()
+def test_killed_at_the_commit_point_it_is_settled_unasked(services, folder, user_db, fork_server, point, expected):
+    bench = open_both(services, folder, user_db)
+    reviewed = migrate(bench)
+    request_id = new_id()
     services.stop("sandbox")
     fault = f"sandbox.database.{point}"
     assert fork_server.run_until_fault(services, "sandbox", fault, lambda: bench.apply(reviewed, request_id))
     assert (folder / "a.txt").read_text() == "new\n"
     services.start("sandbox")
-    eventually(lambda: state(folder, real) == expected)
+    eventually(lambda: state(folder, user_db) == expected)
     assert bench.apply(reviewed, request_id).HasField("receipt")
-    assert state(folder, real) == NEW
+    assert state(folder, user_db) == NEW
