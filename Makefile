@@ -7,7 +7,7 @@ PIP_INSTALL := $(BIN)/pip install --quiet --quiet --disable-pip-version-check
 # If set, `make test` and `make test-slow` also record which lines run.
 COVERAGE ?=
 PYTEST := $(if $(COVERAGE),$(BIN)/coverage run -m pytest,$(BIN)/pytest) -n auto --dist worksteal
-PLAIN_USER_TESTS := $(patsubst %,tests/sandbox/test_%.py,access apply confinement conformance git plain_user resources rollback)
+PLAIN_USER_TESTS := $(patsubst %,tests/sandbox/test_%.py,access apply backdated_sources confinement conformance git in_place plain_user resources rollback)
 
 .PHONY: demo install test-tools test test-slow coverage test-plain-user test-package test-report test-clients
 .PHONY: example-clients bench check stubs schemas lock release
