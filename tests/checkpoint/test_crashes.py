@@ -19,6 +19,7 @@ def killed_at(services, fork_server):
     return run
 
 
+@pytest.mark.slow
 def test_five_kills_during_a_large_capture_leave_about_one_copy(services, killed_at):
     data = random.Random(0).randbytes(64 << 20)
     workspace = services.workspace({"large": data})
@@ -33,6 +34,7 @@ def test_five_kills_during_a_large_capture_leave_about_one_copy(services, killed
     assert services.files(checkpoint) == {"large": data}
 
 
+@pytest.mark.slow
 def test_a_restore_that_is_killed_is_finished_by_its_repeat(services, killed_at):
     workspace = services.workspace({"a": b"0"})
     base = workspace.snapshot()
@@ -47,6 +49,7 @@ def test_a_restore_that_is_killed_is_finished_by_its_repeat(services, killed_at)
     assert workspace.snapshot().tree_id == base.tree_id
 
 
+@pytest.mark.slow
 def test_a_prune_that_is_killed_loses_nothing_and_the_next_finishes(services, killed_at):
     kept = mostly_dead_pack(services)
     for point in ("prune.", "prune.file"):

@@ -89,12 +89,14 @@ def check_refusal_and_healing(services, harm, data):
     assert services.verify().damage_count == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("harm", "data"), HARMS, ids=[f"{harm.__name__}-{len(data)}" for harm, data in HARMS])
 def test_a_restore_is_refused_and_a_new_plan_heals_the_damage(services, monkeypatch, harm, data):
     monkeypatch.setattr(presence_check, "READ_BACK_BYTES", 0)
     check_refusal_and_healing(services, harm, data)
 
 
+@pytest.mark.slow
 def test_healing_works_on_each_database(services_on_each_database):
     check_refusal_and_healing(services_on_each_database, truncate_pack, LARGE)
 

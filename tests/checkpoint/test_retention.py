@@ -220,6 +220,7 @@ def test_a_prune_between_a_pack_and_its_row_loses_nothing(services, monkeypatch)
     assert services.files(workspace.snapshot()) == {"a": random_bytes(0)}
 
 
+@pytest.mark.slow
 def test_plans_come_and_go_beside_a_running_prune(services_on_each_database):
     services = services_on_each_database
     resource = services.resource({"a": b"0"})

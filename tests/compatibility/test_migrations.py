@@ -10,6 +10,7 @@ from tests.compatibility.schemas import declared_schema, schema_of
 from tests.support.stack import SERVICES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("service", SERVICES)
 def test_the_migrations_make_the_declared_tables(service, new_database_url):
     url = new_database_url("migrated")
@@ -18,6 +19,7 @@ def test_the_migrations_make_the_declared_tables(service, new_database_url):
     assert schema_of(url) == declared_schema(service, new_database_url("declared")) != {}
 
 
+@pytest.mark.slow
 def test_the_comparison_sees_keys_types_defaults_and_partial_indexes(new_database_url):
     def schema(name, *more, kind=sa.String, **options):
         url, tables = new_database_url(name), sa.MetaData()

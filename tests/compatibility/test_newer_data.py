@@ -19,6 +19,7 @@ def everything():
     return {path: entry for path, entry in walk(TOP).items() if not path.startswith((b"home/run", b"home/daemon.log"))}
 
 
+@pytest.mark.slow
 def test_the_daemon_touches_nothing_if_the_last_service_to_start_has_newer_data():
     """The folder holds an Apply that was cut short, which the first service would settle as it starts."""
     with installation(None, RELEASES / VERSION / "sqlite.tar.xz") as site:
@@ -31,6 +32,7 @@ def test_the_daemon_touches_nothing_if_the_last_service_to_start_has_newer_data(
         assert everything() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("service", SERVICES)
 def test_a_service_neither_starts_on_newer_data_nor_migrates_it(service, stack_on_each_database, request):
     stack, app = stack_on_each_database, importlib.import_module(f"takeback_{service}.app")

@@ -42,6 +42,7 @@ def test_names_flags_and_keys_stay(release):
     assert list(breaks(json.loads((release / "surface.json").read_text()), surface())) == []
 
 
+@pytest.mark.slow
 @each_release
 @pytest.mark.parametrize("kind", KINDS)
 def test_stored_data_opens_whole_and_its_plans_go_on(release, kind, request, tmp_path):

@@ -72,6 +72,7 @@ def through(pilot, plan):
     return Flight(pilot, plan.id, plan.project, plan.folder)
 
 
+@pytest.mark.slow
 def test_both_releases_work_on_a_plan_that_uses_no_new_feature(replicas):
     old, new = replicas
     plan = new.run(write("a", "2", "first"), sh("echo b > b", "second"), files={"a": "1"})
@@ -101,6 +102,7 @@ def test_both_releases_work_on_a_plan_that_uses_no_new_feature(replicas):
     assert (through(old, in_place).cancel(), in_place.files()) == ("execute cancelled", {"a": "1"})
 
 
+@pytest.mark.slow
 def test_no_field_that_the_release_lacks_is_stored_at_its_default(release):
     released = json.loads(release.python(LIST_FIELDS))
     today = vars(intents) | vars(position) | vars(state) | vars(turns)
@@ -112,6 +114,7 @@ def test_no_field_that_the_release_lacks_is_stored_at_its_default(release):
         assert set(written) == set(fields), f"Declare the new fields of {name} with `added`."
 
 
+@pytest.mark.slow
 def test_the_release_can_undo_an_apply_from_todays_journal(release, stack, fork_server, tmp_path):
     folder = make_folder(tmp_path / "app", {"a": "1", "gone/b": "1"})
     before, services = walk(folder), stack.start("sandbox", "checkpoint")
@@ -137,6 +140,7 @@ def with_new_state(row):
     return {"body": view.SerializeToString()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("newer", "named"), [(with_new_field, "field `live`"), (with_new_state, "99 of .*Plan.state")])
 def test_a_newer_replicas_plan_is_refused_by_name_and_holds_up_no_other(stack_on_each_database, tmp_path, newer, named):
     pilot = Pilot(stack_on_each_database.start(), tmp_path)

@@ -153,6 +153,7 @@ def test_a_verdict_is_deleted_once_it_is_older_than_the_retention_time(stack_on_
     assert [each.decision_id for each in listed] == ["day 2", "day 11"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "peer"),
     [

@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+import pytest
+
 from takeback_plan.runtime.notifier import PlanNotifier
 from takeback_plan.store.plans import PlanStore
 from takeback_shared.db.database import Database
@@ -34,6 +36,7 @@ def test_a_plan_queues_without_holding_a_worker_until_another_ends(stack, tmp_pa
     assert third.standing == "execute cancelled"
 
 
+@pytest.mark.slow
 def test_plans_take_turns_with_one_place_and_lose_nothing(stack, tmp_path):
     pilot = pilot_with(stack, tmp_path, workspace_yield_seconds=0.01)
     plans = [pilot.run(strategy="git_worktree", files={"log": ""}) for _ in range(2)]
@@ -50,6 +53,7 @@ def test_plans_take_turns_with_one_place_and_lose_nothing(stack, tmp_path):
         assert (plan.folder / "log").read_text() == "0\n1\n"
 
 
+@pytest.mark.slow
 def test_room_goes_to_the_plan_that_has_waited_longest(stack_on_each_database, tmp_path):
     pilot = pilot_with(stack_on_each_database, tmp_path, workers=4)
     holder = pilot.run()

@@ -8,6 +8,7 @@ from tests.support.bench import walk
 NONCE = "cat /proc/sys/kernel/random/uuid"
 
 
+@pytest.mark.slow
 def test_correcting_step_3_of_50_independent_steps_runs_exactly_one(pilot):
     plan = pilot.run(*(sh(f"mkdir -p out; {NONCE} > out/{n}", f"s{n}", reads=[]) for n in range(1, 51)))
     before = plan.files()
@@ -83,6 +84,7 @@ def random_step(dice, name):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_any_series_of_corrections_rollbacks_and_redos_equals_a_fresh_run(pilot, seed):
     dice = random.Random(seed)

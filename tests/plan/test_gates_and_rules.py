@@ -74,6 +74,7 @@ def test_an_external_step_without_confidence_counts_as_zero(pilot):
         pilot.ApproveDecision(decision_id=plan.steps()[-1].decision_id)
 
 
+@pytest.mark.slow
 def test_approvals_survive_restarts_and_resuming_never_repeats_a_step(pilot_on_each_database):
     pilot = pilot_on_each_database
     plan = pilot.run(sh("echo line >> log"), sh("touch done"), profile="review")
@@ -241,6 +242,7 @@ ALLOWED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("situation", ALLOWED)
 def test_each_state_allows_only_its_commands(pilot, situation):
     accepted = set()

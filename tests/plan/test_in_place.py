@@ -99,6 +99,7 @@ def test_the_plans_database_is_rebuilt_beside_a_folder_that_is_kept(own_pilot, t
     assert plan.files() == {"theirs": "1"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", ["keep", "restore"])
 def test_a_step_that_was_cut_short_is_left_for_a_person_to_judge(own_pilot, fork_server, answer):
     plan = own_pilot.run(sh("echo line >> log", "append"), strategy="snapshot", profile="supervised")
@@ -115,6 +116,7 @@ def test_a_step_that_was_cut_short_is_left_for_a_person_to_judge(own_pilot, fork
     assert plan.files() == ({"log": "line\n"} if answer == "restore" else {"log": "line\nline\n", "theirs": "1"})
 
 
+@pytest.mark.slow
 def test_a_step_that_loses_its_sandbox_service_takes_no_edit_with_it(own_pilot):
     plan = own_pilot.run(strategy="snapshot")
     own_pilot.services.stop("plan")
@@ -129,6 +131,7 @@ def test_a_step_that_loses_its_sandbox_service_takes_no_edit_with_it(own_pilot):
     assert status(plan.steps()[-1]) == "interrupted"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["rollback", "cancel"])
 def test_a_restore_that_was_cut_short_is_finished_unless_someone_has_edited_since(own_pilot, fork_server, command):
     plan = own_pilot.run(write("a", "2"), files={"a": "1"}, strategy="snapshot")

@@ -130,6 +130,7 @@ def test_the_deepest_and_the_longest_path_go_all_the_way(pilot, strategy):
     assert (plan.folder / DEEPEST).read_text() == (plan.folder / LONGEST).read_text() == "made\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["auto", "copy_on_write"])
 @pytest.mark.parametrize(
     "command",

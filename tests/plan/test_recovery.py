@@ -27,6 +27,7 @@ def kill_at(pilot, fork_server, fault, call):
     pilot.services.start("plan")
 
 
+@pytest.mark.slow
 def test_a_step_with_side_effects_whose_worker_is_killed_waits_for_a_person(own_pilot, fork_server):
     plan = own_pilot.run()
     kill_at(own_pilot, fork_server, "plan.decision.acted", lambda: plan.step(sh("touch called", network=True)))
@@ -36,6 +37,7 @@ def test_a_step_with_side_effects_whose_worker_is_killed_waits_for_a_person(own_
     assert "called" in plan.files()
 
 
+@pytest.mark.slow
 def test_an_apply_whose_outcome_is_in_doubt_cannot_be_cancelled_and_is_finished_later(own_pilot, fork_server):
     plan = own_pilot.run(write("a", "1"), sh("cp a b"))
     # The Apply is committed, but nobody can confirm that until the checkpoint service is back.
@@ -51,6 +53,7 @@ def test_an_apply_whose_outcome_is_in_doubt_cannot_be_cancelled_and_is_finished_
     assert sorted(walk(plan.folder)) == [b"a", b"b"]
 
 
+@pytest.mark.slow
 def test_a_workspace_that_a_dead_worker_rebuilt_is_not_taken_for_the_plans_work(own_pilot, fork_server):
     plan = own_pilot.run(write("a", "1"))
     shutil.rmtree(own_pilot.services.home / "sandbox/workspaces")
@@ -86,6 +89,7 @@ def replicas(postgres, tmp_path):
     stack.close()
 
 
+@pytest.mark.slow
 def test_a_second_replica_takes_over_from_one_that_dies_or_stops(replicas, fork_server):
     first, second = replicas
     plan = first.run()
@@ -109,6 +113,7 @@ def test_a_second_replica_takes_over_from_one_that_dies_or_stops(replicas, fork_
     assert seen_by_second.cancel() == "execute cancelled"
 
 
+@pytest.mark.slow
 def test_a_full_replica_leaves_work_to_another_and_hears_of_its_end(replicas, monkeypatch):
     monkeypatch.setattr("takeback_plan.runtime.dispatcher.POLL_SECONDS", 600)
     first, _ = replicas
@@ -132,6 +137,7 @@ def test_a_stopping_replica_finishes_the_step_in_hand_and_a_waiting_caller_follo
     assert len(plan.events("run_started")) == 2
 
 
+@pytest.mark.slow
 def test_a_step_that_loses_its_sandbox_service_is_restored_and_runs_again(own_pilot):
     plan = own_pilot.run()
     plan.step(sh("echo line >> log; touch started; sleep 1", "it"), detach=True)
@@ -142,6 +148,7 @@ def test_a_step_that_loses_its_sandbox_service_is_restored_and_runs_again(own_pi
     assert plan.files()["log"] == "line\n"
 
 
+@pytest.mark.slow
 def test_a_rollback_that_fails_leaves_the_plan_as_it_was(own_pilot):
     plan = own_pilot.run(write("a", "1"))
     own_pilot.services.stop("checkpoint")
@@ -152,6 +159,7 @@ def test_a_rollback_that_fails_leaves_the_plan_as_it_was(own_pilot):
     assert own_pilot.GetCheckpoint(checkpoint_id=plan.checkpoint()).checkpoint.metadata.extra.diff_path_count == 0
 
 
+@pytest.mark.slow
 def test_a_short_outage_is_sat_out(stack, tmp_path):
     plan = Pilot(stack.start(), tmp_path).run()
     plan.step(sh("echo line >> log; sleep 0.5"), detach=True)
@@ -192,6 +200,7 @@ def test_a_step_that_is_cut_short_every_time_is_given_up(own_pilot):
     assert status(plan.step("true")) == "succeeded"
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_a_crash_kept_from_the_plan_can_be_returned_to(own_pilot, fork_server):
     plan = own_pilot.run(APPEND, write("z", "1"), profile="supervised")
     kill_at(own_pilot, fork_server, "plan.checkpoint.base_taken", plan.execute)

@@ -45,6 +45,7 @@ def person_does(plan, command):
     subprocess.run(command, shell=True, cwd=plan.folder, check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_a_revert_leaves_the_folder_as_it_was_just_before_the_apply(pilot, case):
     work, theirs = CASES[case]

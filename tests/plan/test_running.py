@@ -47,6 +47,7 @@ def test_a_plan_runs_rolls_back_runs_again_and_applies(pilot, strategy):
     assert not (pilot.services.home / "sandbox/workspaces" / plan.id).exists()
 
 
+@pytest.mark.slow
 def test_everything_reads_back_after_a_restart(pilot_on_each_database):
     pilot = pilot_on_each_database
     steps = [sh(r"printf 'a\0\377'; echo 1 > a", "one\0"), {"read_file": {"path": b"a"}}, write("b", "2", "three")]
@@ -100,6 +101,7 @@ def test_no_decision_runs_while_the_checkpoint_service_is_down(own_pilot):
     assert plan.files() == {"log": "ran\n"}
 
 
+@pytest.mark.slow
 def test_a_rule_that_cannot_be_checked_has_failed(own_pilot):
     plan = own_pilot.run(invariants=[KEEP_LICENCE])
     own_pilot.services.stop("invariant")

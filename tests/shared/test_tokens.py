@@ -178,6 +178,7 @@ def test_an_oversized_request_is_refused(network, pki, replica):
     assert get(channel) == "some viewer"
 
 
+@pytest.mark.slow
 def test_the_commands_make_a_key_and_tokens_that_a_service_accepts(answer, pki, tmp_path, capsys):
     key = tmp_path / "signing.key"
     assert main(["token", "keygen", str(key)]) == 0

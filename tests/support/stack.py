@@ -1,8 +1,10 @@
 """The real services in the test's process, on real sockets and databases. Each can be stopped and started."""
 
+import functools
 import importlib
 import shutil
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from takeback_shared.db.database import Database
@@ -10,6 +12,22 @@ from takeback_shared.db.migrations import migrate
 from takeback_shared.rpc.channels import USER_KEY, connect
 
 SERVICES = ("sandbox", "checkpoint", "invariant", "plan")
+
+
+@functools.cache
+def _migrated_sqlite(name):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "template.db")
+        with closing(Database(f"sqlite:///{path}")) as database:
+            migrate(database, importlib.import_module(f"takeback_{name}.app").MIGRATIONS)
+        return path.read_bytes()
+
+
+def _start_from_template(path, name):
+    """Spares each test the migrations, which the daemon's and the compatibility tests run."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(_migrated_sqlite(name))
 
 
 class Stack:
@@ -32,6 +50,8 @@ class Stack:
                 database = Database(self._urls[name])
                 migrate(database, importlib.import_module(f"takeback_{name}.app").MIGRATIONS)
                 database.close()
+            else:
+                _start_from_template(Path(self._urls[name].removeprefix("sqlite:///")), name)
         return self._urls[name]
 
     def start(self, *names):

@@ -3,11 +3,14 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from tests.plan.llm.provider import KEYS, call, put, shell, strategy
 from tests.support.cli import ROOT, make_app
 from tests.support.daemon import Daemon
 
 
+@pytest.mark.slow
 def test_the_example_survives_a_kill_and_shows_its_tokens(provider, tmp_path):
     app = make_app(tmp_path / "app", repository=False)
     test = "import unittest, util\nclass T(unittest.TestCase):\n def test(self): assert util.double(2) == 4\n"

@@ -39,6 +39,7 @@ def pilot_with(stack, tmp_path):
     return start
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [CLAUDE, "openai:gpt-6.2-sol"])
 def test_a_passing_rate_limit_or_outage_is_sat_out(launch, provider, model):
     plan = launch(error(429, "Slow down"), error(503, "Busy"), strategy(), "Done.", model=model)
@@ -141,6 +142,7 @@ def test_a_call_keeps_its_lease_and_a_cancel_hangs_up(launch, provider, pilot_wi
     assert provider.hung_up.wait(30)
 
 
+@pytest.mark.slow
 def test_a_restart_repeats_only_the_call_that_was_not_answered(launch, provider, pilot_on_each_database):
     pilot = pilot_on_each_database
     calls = [shell("echo 1 >> log"), shell("echo 2 >> log", confidence=0.1), shell("echo 3 >> log")]
