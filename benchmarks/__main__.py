@@ -25,17 +25,20 @@ def main() -> None:
     source = trees.pristine_source(options.cache)
     folder = Path(tempfile.mkdtemp(prefix="takeback-bench-"))
     try:
-        large, small = trees.copy_large(source, folder / "large"), trees.copy_small(source, folder / "small")
+        large = trees.copy_large(source, folder / "large")
+        small = trees.copy_small(source, folder / "small")
         figures = report.Figures(machine(folder), trees.count_files(large), peers.versions(), {}, {})
         figures.peers["jj"] = peers.measure_jj(large, options.rounds)
         figures.peers["git"] = peers.measure_git(large, options.rounds)
         figures.peers["fsmonitor"] = peers.measure_fsmonitor(large, options.rounds)
         peers.git(small, "init", "-q")
         peers.commit(small)
-        for user in ("root", "non-root") if os.geteuid() == 0 else ("non-root",):
+        users = ["root", "non-root"] if os.geteuid() == 0 else ["non-root"]
+        for user in users:
             if user == "non-root" and os.geteuid() == 0:
                 run("chown", "--recursive", "--no-dereference", str(pwd.getpwnam("nobody").pw_uid), folder)
-            for strategy in STRATEGIES[user != "root" :]:
+            strategies = STRATEGIES if user == "root" else STRATEGIES[1:]  # The first needs root.
+            for strategy in strategies:
                 say(f"{strategy}, {user}")
                 figures.takeback[f"{strategy}, {user}"] = _measure(strategy, user, folder, options)
                 (options.cache / "bench.json").write_text(json.dumps(vars(figures)))  # Every sample so far.

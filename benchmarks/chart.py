@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from html import escape
 
-_LEFT, _BAR_WIDTH, _ROW = 220, 400, 30
+_LEFT = 220
+_BAR_WIDTH = 400
+_ROW = 30
 
 
 def bar_chart(title: str, bars: list[tuple[str, float, bool]]) -> str:
@@ -17,7 +19,8 @@ def bar_chart(title: str, bars: list[tuple[str, float, bool]]) -> str:
         f'<text x="12" y="24" font-weight="bold">{escape(title)}</text>',
     ]
     for row, (label, seconds, stands_out) in enumerate(sorted(bars, key=lambda bar: -bar[1])):
-        top, width = 40 + row * _ROW, _BAR_WIDTH * seconds / longest
+        top = 40 + row * _ROW
+        width = _BAR_WIDTH * seconds / longest
         colour = "#0969da" if stands_out else "#afb8c1"
         lines += [
             f'<text x="{_LEFT - 10}" y="{top + 15}" text-anchor="end">{escape(label)}</text>',

@@ -85,7 +85,8 @@ def main() -> None:
     means = {level: statistics.mean(found) for level, found in rates.items()}
     print("| Concurrent plans | Decisions a second | Median | p95 |\n|---|---|---|---|")
     for level, found in times.items():
-        middle, p95 = statistics.median(found), statistics.quantiles(found, n=20)[-1]
+        middle = statistics.median(found)
+        p95 = statistics.quantiles(found, n=20)[-1]
         print(f"| {level} | {means[level]:.1f} | {middle * 1000:,.0f} ms | {p95 * 1000:,.0f} ms |")
     share = means[max(LEVELS)] / max(means.values())
     print(f"\nAt {max(LEVELS)} plans, throughput is {share:.0%} of the best, on {len(os.sched_getaffinity(0))} cores.")

@@ -77,13 +77,17 @@ def _script(length: int) -> list[Step]:
 class _Life:
     def __init__(self, takeback: Services, job: Job, tree: Path) -> None:
         self.results: Results = defaultdict(list)
-        self._takeback, self._client, self._job, self._tree = takeback, takeback.client, job, tree
+        self._takeback = takeback
+        self._client = takeback.client
+        self._job = job
+        self._tree = tree
         self._sources = [trees.generated_path(number * 997 % job.files, job.per_folder) for number in range(ROUNDS)]
         self._plan: Plan
         self._early: list[str]
 
     def work(self) -> None:
-        client, project = self._client, self._takeback.project(self._tree, "auto")
+        client = self._client
+        project = self._takeback.project(self._tree, "auto")
         action = client.actions.create(Action(name="script", steps=_script(self._job.decisions))).name
         self._time("open", lambda: self._takeback.open(project)).cancel()
         plan = self._plan = client.use_action(action, project, automation_profile="supervised", invariants=_RULES)
@@ -106,7 +110,9 @@ class _Life:
             self._time("checkpoint", plan.checkpoint)
 
     def take_back(self) -> None:
-        plan, decisions, (*_, third, fourth) = self._plan, self._client.decisions, self._early
+        plan = self._plan
+        decisions = self._client.decisions
+        (*_, third, fourth) = self._early
         step = steps.write_file("notes/0/2", "corrected\n")
         self._time("preview", lambda: decisions.correct(third, "revert", step=step, dry_run=True))
         corrected = self._time("correct", lambda: decisions.correct(third, "revert", step=step))
@@ -139,14 +145,16 @@ class _Life:
         self._there_and_back("far", plan.latest.base_checkpoint_id)
 
     def change_all(self) -> None:
-        plan, before = self._plan, self._plan.latest.head_checkpoint_id
+        plan = self._plan
+        before = self._plan.latest.head_checkpoint_id
         changed = self._time("change_all", lambda: plan.shell(_CHANGE_ALL, timeout=3600))
         assert changed.decision.run.changed_path_count == self._job.files, changed.decision.run.error
         if self._job.roll_back_all:
             self._there_and_back("roll_back_all", before)
 
     def review(self) -> None:
-        plan, folder = self._plan.refresh(), self._tree.parent
+        plan = self._plan.refresh()
+        folder = self._tree.parent
         request = CheckInvariantsRequest(
             plan_id=plan.plan_id,
             invariants=plan.definition().invariants,

@@ -76,7 +76,8 @@ def settle() -> None:
 @contextmanager
 def peak_memory(pid: int, samples: list[float], *, every: float = 1, children: bool = True) -> Iterator[None]:
     """Adds the largest sum of the peak resident sizes of a process and its children."""
-    done, peak = threading.Event(), 0
+    done = threading.Event()
+    peak = 0
 
     def high_water(process: str) -> int:
         with suppress(OSError, IndexError):  # It has just ended.
@@ -86,9 +87,10 @@ def peak_memory(pid: int, samples: list[float], *, every: float = 1, children: b
     def look() -> None:
         nonlocal peak
         processes = [str(pid)]
-        for listing in Path(f"/proc/{pid}/task").glob("*/children") if children else ():
-            with suppress(OSError):
-                processes += listing.read_text().split()
+        if children:
+            for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+                with suppress(OSError):
+                    processes += listing.read_text().split()
         peak = max(peak, sum(map(high_water, processes)))
 
     def watch() -> None:

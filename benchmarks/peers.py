@@ -92,7 +92,8 @@ def versions() -> dict[str, str]:
 
 
 def _after_edits(tree: Path, rounds: int, work: Callable[[], object]) -> list[float]:
-    samples, files = [], picks(tree)
+    samples = []
+    files = picks(tree)
     settle()
     for _ in range(rounds + 2):
         edit(tree, next(files))

@@ -69,7 +69,9 @@ def decide(plan: Plan, files: Files, before: str = "") -> None:
 
 def measure_tree(takeback: Services, tree: Path, strategy: str, rounds: int) -> Results:
     results: Results = defaultdict(list)
-    project, files, plans = takeback.project(tree, strategy), picks(tree), []
+    project = takeback.project(tree, strategy)
+    files = picks(tree)
+    plans = []
     settle()
     results["first"].append(timed(lambda: plans.append(takeback.open(project))))
     plan = plans[0]
@@ -77,7 +79,8 @@ def measure_tree(takeback: Services, tree: Path, strategy: str, rounds: int) -> 
     sandbox = (
         tree if strategy == "snapshot" else next(takeback.home.glob(f"sandbox/workspaces/*/sandboxes/{project}/files"))
     )
-    stored, on_disk = takeback.store_bytes(), disk_bytes(takeback.home)
+    stored = takeback.store_bytes()
+    on_disk = disk_bytes(takeback.home)
     if strategy == "snapshot":  # One plan at a time.
         plan.cancel()
     settle()
@@ -110,7 +113,8 @@ def measure_tree(takeback: Services, tree: Path, strategy: str, rounds: int) -> 
 
 
 def measure_history(takeback: Services, tree: Path, decisions: int) -> Results:
-    plan, files = takeback.open(tree.name), picks(tree)
+    plan = takeback.open(tree.name)
+    files = picks(tree)
     times = [timed(lambda: decide(plan, next(files))) for _ in range(decisions + 10)]
     plan.cancel()
     return {"early": times[10:30], "late": times[-20:]}
@@ -135,7 +139,8 @@ def measure_big_files(folder: Path) -> Results:
 
 
 def measure_status(takeback: Services, project: str, rounds: int) -> Results:
-    plan, env = takeback.open(project), {**os.environ, "TAKEBACK_HOME": str(takeback.home)}
+    plan = takeback.open(project)
+    env = {**os.environ, "TAKEBACK_HOME": str(takeback.home)}
     results: Results = defaultdict(list)
     for _ in range(rounds):
         results["status"].append(timed(lambda: run(COMMAND, "plan", "status", plan.plan_id, env=env)))

@@ -28,7 +28,8 @@ PARTS: dict[str, tuple[int, str, Callable[[int], Job]]] = {
     ),
 }
 _SLACK = 1.5
-_LONG, _WIDE = {"decisions"}, {"files", "folder"}
+_LONG = {"decisions"}
+_WIDE = {"files", "folder"}
 # Each measure, and the parts in which its own job is ten times as large.
 _ROWS: list[tuple[str, str, set[str]]] = [
     ("open", "Open the first plan", _WIDE),
@@ -75,7 +76,8 @@ def main() -> None:
     options = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="takeback-bench-"))
     parts = [part for part in PARTS if part in (options.part or PARTS)]
-    context, cores = multiprocessing.get_context("spawn"), sorted(os.sched_getaffinity(0))
+    context = multiprocessing.get_context("spawn")
+    cores = sorted(os.sched_getaffinity(0))
     free = context.SimpleQueue()
     for core in cores:
         free.put(core)

@@ -17,7 +17,11 @@ MARKER = "<!-- The rest of this page is generated from the protos. Edit those, a
 _CONTEXTS = ("plan", "checkpoint", "invariant", "sandbox", "type")
 _FAILURE = re.compile(r"\b([A-Z_]{7,}) \(([A-Z][A-Z0-9_, ]+)\)")
 # Field numbers in descriptor.proto, of which a comment's place is made.
-_MESSAGE, _ENUM, _SERVICE, _MEMBER, _ONEOF = 4, 5, 6, 2, 8
+_MESSAGE = 4
+_ENUM = 5
+_SERVICE = 6
+_MEMBER = 2
+_ONEOF = 8
 
 
 class Proto:
@@ -81,7 +85,8 @@ def types(proto: Proto) -> Iterator[str]:
         if message.enum_type or not all(nested.options.map_entry for nested in message.nested_type):
             raise SystemExit(f"{message.name} has a nested type, which the reference cannot show. Move it to the top.")
         yield from (proto.heading(message.name), proto.prose(_MESSAGE, number))
-        rows, choices = [], defaultdict(list)
+        rows = []
+        choices = defaultdict(list)
         for at, field in enumerate(message.field):
             rows.append((f"`{field.name}`", type_of(field, message), proto.cell(_MESSAGE, number, _MEMBER, at)))
             if field.HasField("oneof_index") and not field.proto3_optional:

@@ -10,9 +10,9 @@ from takeback.plan.v1.decision_pb2 import Reasoning
 from takeback_client import Client, Plan, steps
 from takeback_client.report.gather import gather
 from takeback_client.report.page import render
-from tests.support.bench import make_folder
 from tests.support.browser import chromium
 from tests.support.daemon import Daemon
+from tests.support.sandboxes import make_folder
 
 IMAGES = Path(__file__).parents[1] / "docs/images"
 PRICING = """\

@@ -13,10 +13,11 @@ from typing import Any, Protocol, TypeVar, cast
 from takeback_client.daemon import ensure_daemon
 from takeback_client.home import Home, socket_address
 from takeback_shared.auth.credentials import Credentials
+from takeback_shared.call_metadata import USER_KEY, Metadata
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, UnavailableError
 from takeback_shared.ids import REPLICA_NAME
 from takeback_shared.reasons import Reason
-from takeback_shared.rpc.channels import LONG_TIMEOUT, USER_KEY, Metadata, connect
+from takeback_shared.rpc.channels import LONG_TIMEOUT, connect
 
 Stub = TypeVar("Stub")
 Item = TypeVar("Item")

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from takeback_client.home import Home
 from takeback_client.version import VERSION
-from takeback_shared.disk_space import is_full
 from takeback_shared.errors import DeadlineExceededError, FailedPreconditionError, ResourceExhaustedError
 from takeback_shared.reasons import Reason
+from takeback_shared.system.disk_space import is_full
 
 _START_SECONDS = 300
 _STOP_SECONDS = 30
@@ -186,7 +186,7 @@ def _open_for_daemon(path: str, flags: int) -> int:
 
 def _end(pid: int) -> None:
     """Asks a daemon to stop, and kills it if it does not. Its next start finishes whatever that cut short."""
-    from takeback_shared.processes import ProcessHandle  # Imported late: most commands stop no daemon.
+    from takeback_shared.system.processes import ProcessHandle  # Imported late: most commands stop no daemon.
 
     try:
         with suppress(ProcessLookupError), closing(ProcessHandle(pid)) as process:

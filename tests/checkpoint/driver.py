@@ -16,7 +16,7 @@ from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
 from takeback.type.v1.step_pb2 import Shell, WriteFile
 from takeback_shared.db.database import Database
 from takeback_shared.ids import new_id
-from tests.support.bench import add_resource, make_folder
+from tests.support.sandboxes import add_resource, make_folder
 from tests.support.workspace import Workspace, exported
 
 

@@ -17,9 +17,9 @@ from takeback_shared.db.database import Database
 from takeback_shared.errors import InvalidArgumentError, UnavailableError
 from takeback_shared.rpc.channels import connect
 from tests.shared.scripted import eventually
-from tests.support.bench import Bench, add_resource, make_folder
 from tests.support.cli import Cli, point_at
 from tests.support.postgres import free_port
+from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder
 
 
 class S3Handler(BaseHTTPRequestHandler):
@@ -145,13 +145,15 @@ def test_a_panic_in_the_library_fails_the_call_instead_of_hanging_it(s3):
 def test_a_missing_bucket_is_not_recorded_as_damage(s3, stack, tmp_path, quick_retries):
     stack.settings["checkpoint"] = s3.settings
     folder = make_folder(tmp_path / "real", {})
-    bench = Bench(stack, add_resource(stack.start("sandbox", "checkpoint"), "app", folder, "copy_on_write"))
-    bench.shell("head -c 1000000 /dev/urandom > big")
-    full = bench.checkpoint()
-    bench.restore(bench.base)
+    workspace = WorkspaceHandle(
+        stack, add_resource(stack.start("sandbox", "checkpoint"), "app", folder, "copy_on_write")
+    )
+    workspace.shell("head -c 1000000 /dev/urandom > big")
+    full = workspace.checkpoint()
+    workspace.restore(workspace.base)
     s3.failure = (404, "NoSuchBucket")
     with pytest.raises(UnavailableError, match="NoSuchBucket"):
-        bench.restore(full)
+        workspace.restore(full)
     database = Database(stack.database_url("checkpoint"))
     with database.read() as connection:
         assert connection.scalar(sa.select(tables.counters.c.damage_reports)) == 0

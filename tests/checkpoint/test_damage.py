@@ -12,7 +12,7 @@ from takeback.checkpoint.v1 import content_pb2
 from takeback_checkpoint.store import frames, presence_check
 from takeback_checkpoint.store.tables import objects
 from takeback_shared.errors import DataLossError
-from tests.support.bench import walk
+from tests.support.sandboxes import walk
 
 BULK = random.Random(0).randbytes(400_000)
 LARGE = random.Random(1).randbytes(3 << 20)

@@ -5,7 +5,7 @@ import random
 
 from takeback_checkpoint.changes.gitignore import GitignorePatterns
 from tests.checkpoint.driver import ignored_by_git
-from tests.support.bench import git
+from tests.support.sandboxes import git
 
 NAMES = [
     b"a",

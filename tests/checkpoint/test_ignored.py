@@ -4,7 +4,7 @@ import pytest
 
 from takeback_checkpoint.store import tables
 from tests.checkpoint.driver import ignored_by_git
-from tests.support.bench import git, make_folder
+from tests.support.sandboxes import git, make_folder
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.bench import make_folder, walk
+from tests.support.sandboxes import make_folder, walk
 
 LINES = b"".join(b"%d\n" % number for number in range(20))
 

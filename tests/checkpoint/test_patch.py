@@ -13,7 +13,7 @@ from takeback.type.v1.step_pb2 import Sql
 from takeback_checkpoint.patch import files
 from takeback_checkpoint.patch.statements import statement_text
 from tests.checkpoint.driver import feed_git
-from tests.support.bench import make_folder, walk
+from tests.support.sandboxes import make_folder, walk
 
 NAMES = [
     "with space",

@@ -18,7 +18,7 @@ from takeback_shared.rpc import paging
 from takeback_shared.telemetry import providers
 from tests.checkpoint.driver import CheckpointApi, record_calls
 from tests.shared.scripted import eventually
-from tests.support.bench import make_folder, walk
+from tests.support.sandboxes import make_folder, walk
 
 
 def test_what_is_returned_is_what_is_read_after_a_restart(services_on_each_database):

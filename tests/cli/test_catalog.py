@@ -32,7 +32,8 @@ def test_resources_and_projects(cli, tmp_path):
 
     cli("project", "remove", "both")
     assert cli.json("resource", "remove", "one") == {"name": "one", "removed": True}
-    assert (names(cli, "project"), names(cli, "resource")) == ([], ["local/two"])
+    assert names(cli, "project") == []
+    assert names(cli, "resource") == ["local/two"]
 
 
 def test_actions(cli):

@@ -1,10 +1,15 @@
 """The command line's own hints, after the message of a service or of the library."""
 
+import ast
+import re
+
 import pytest
 
 from takeback_client.cli import hints
 from takeback_client.cli.hints import Hint
 from takeback_shared.reasons import Reason
+from tests.compatibility.surface import surface
+from tests.support.cli import ROOT
 
 
 @pytest.fixture
@@ -57,3 +62,31 @@ def test_a_runs_failure_gets_its_hint_at_the_step_and_in_its_explanation(cli, ap
     hint = f"Look at {decision[-8:]} of {plan[-8:]}."
     assert hint in shown.err
     assert hint in cli("plan", "explain", decision).out
+
+
+def test_no_service_names_a_flag_of_the_command_line():
+    flags = {
+        flag for name, takes in surface().items() if name.startswith("takeback") for flag in takes.get("named", ())
+    }
+    in_prose = re.compile(r"(?:^|[ `])(--[a-z-]+)")
+    found = []
+    for path in [*ROOT.glob("services/**/*.py"), *ROOT.glob("shared/**/*.py")]:
+        for node in ast.walk(ast.parse(path.read_text())):
+            # A string with no space is an argument for another program, such as git.
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and " " in node.value:
+                found += [(path.name, flag) for flag in in_prose.findall(node.value) if flag in flags]
+    assert "--checkpoint" in flags
+    assert found == []
+
+
+def test_a_refusal_that_names_a_field_gets_its_flag(cli, app):
+    assert cli.refusal("project", "create", "app", "--resource", "app").endswith(
+        "`update` it. Pass --update to replace it."
+    )
+
+
+def test_an_undo_that_conflicts_gets_a_command_with_its_decision(cli, scripted):
+    _, [first, _] = scripted({"shell": "echo 1 > a"}, {"shell": "echo 2 > a"})
+    assert cli.refusal("plan", "undo", first).endswith(
+        f"`takeback plan correct {first[-8:]} --mode revert --step FILE`."
+    )

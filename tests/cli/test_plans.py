@@ -10,8 +10,8 @@ import pytest
 
 from takeback_client import Client
 from takeback_client.cli import progress
-from tests.support.bench import git
 from tests.support.cli import files_in
+from tests.support.sandboxes import git
 
 
 def sh(cli, plan, script, *flags, **options):
@@ -185,7 +185,9 @@ def test_watch_resumes_and_list_filters(cli, plan):
 def test_checkpoints_can_be_shown_exported_verified_and_pruned(cli, plan, tmp_path):
     after = sh(cli, plan, "echo new > LICENSE; mkfifo pipe")["run"]["after_checkpoint_id"]
     extra = cli.json("checkpoint", "show", after[-8:])["metadata"]["extra"]
-    assert (extra["diff_paths"], extra["diff_based"], len(extra["diff_hash"])) == (["app/LICENSE"], True, 64)
+    assert extra["diff_paths"] == ["app/LICENSE"]
+    assert extra["diff_based"] is True
+    assert len(extra["diff_hash"]) == 64
     assert "not captured\n  app/pipe" in cli("checkpoint", "show", after).out
     cli("checkpoint", "export", after, "out")
     assert (tmp_path / "out/app/LICENSE").read_text() == "new\n"

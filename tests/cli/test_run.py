@@ -3,8 +3,8 @@ import tempfile
 import psycopg
 import pytest
 
-from tests.support.bench import git
 from tests.support.cli import ROOT, files_in, make_app
+from tests.support.sandboxes import git
 
 RENAME = ROOT / "examples" / "rename-module.yaml"
 

@@ -38,7 +38,8 @@ def test_a_correction_whose_step_fails_exits_with_1(cli, plan, file_of):
 def test_undo_rollback_redo_and_fork(cli, scripted):
     plan, (first, second) = scripted(write("a", "1\n"), write("b", "2\n"))
     undone = cli.json("plan", "undo", first)
-    assert (undone["kept"], changed(cli, plan)) == ([second], ["app/b"])
+    assert undone["kept"] == [second]
+    assert changed(cli, plan) == ["app/b"]
 
     start = cli.json("checkpoint", "list", plan)[0]["checkpoint_id"]
     redo = re.search("takeback (plan rollback .*)", cli("plan", "rollback", plan, start).out)[1]
@@ -47,7 +48,8 @@ def test_undo_rollback_redo_and_fork(cli, scripted):
     assert changed(cli, plan) == ["app/b"]
 
     fork = cli.json("plan", "fork", plan, undone["saved_checkpoint_id"])
-    assert (fork["forked_from_plan_id"], changed(cli, fork["plan_id"])) == (plan, ["app/a", "app/b"])
+    assert fork["forked_from_plan_id"] == plan
+    assert changed(cli, fork["plan_id"]) == ["app/a", "app/b"]
     assert plan in cli.refusal("plan", "diff", fork["plan_id"], "--decision", first, status=2)
 
 

@@ -15,7 +15,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from takeback_client import FailedPreconditionError
 from takeback_client.daemon import ensure_daemon
 from takeback_client.home import Home
-from takeback_shared.processes import ProcessHandle
+from takeback_shared.system.processes import ProcessHandle
 from tests.support.cli import make_app
 from tests.support.daemon import COMMAND, Daemon
 

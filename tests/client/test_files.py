@@ -11,7 +11,7 @@ from takeback_client.files import read_action, read_invariant, read_profile, rea
 from takeback_client.files.decoding import MAX_FILE_BYTES
 from takeback_client.files.document import parse
 from takeback_client.files.nodes import DocumentError
-from takeback_shared.limits import MAX_STEPS
+from takeback_shared.contracts.limits import MAX_STEPS
 from tests.support.cli import ROOT
 
 EXAMPLES = {
@@ -100,7 +100,8 @@ invariants:
 
 def test_an_llm_action_has_an_actor_and_a_prompt(saved):
     action = read_action(saved("name: a\nactor: {type: LLM, model: 'x:y'}\nprompt: Tidy up\ndescription:\n"))
-    assert (as_json(action.actor), action.prompt) == ({"type": "llm", "model": "x:y"}, "Tidy up")
+    assert as_json(action.actor) == {"type": "llm", "model": "x:y"}
+    assert action.prompt == "Tidy up"
 
 
 def test_a_gate_at_zero_differs_from_one_left_out(saved):

@@ -101,7 +101,8 @@ def test_an_export_has_the_same_bytes_names_modes_and_links(takeback, folder, tm
     out = tmp_path / "new" / "out" / "app"
     assert (out / "locked" / os.fsdecode(b"caf\xe9")).read_bytes() == large
     assert [stat.S_IMODE((out / name).stat().st_mode) for name in ("locked", "main.py")] == [0o555, 0o750]
-    assert ((out / "link").readlink(), os.listdir(out / "empty")) == (tmp_path, [])
+    assert (out / "link").readlink() == tmp_path
+    assert os.listdir(out / "empty") == []
 
 
 TOP = ExportedPath(path=b"app", entry=Entry(kind=ENTRY_KIND_FOLDER, mode=0o755))

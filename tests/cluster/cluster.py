@@ -49,7 +49,8 @@ def unmount_below(folder):
 class Cluster:
     def __init__(self, folder, databases, s3, settings):
         """`settings` holds further ones for some of the services."""
-        self.folder, self.databases = folder, databases
+        self.folder = folder
+        self.databases = databases
         self.pki = Pki(folder / "pki")
         self._ports = {service: (free_port(), free_port()) for service in SERVICES}
         self.replicas = {}

@@ -28,9 +28,13 @@ GROUPS = {
 
 class ApiServer:
     def __init__(self, folder):
-        self._folder, pki = folder, Pki(folder / "pki")
-        store, peer, port = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}", free_port()
-        self._url, self._token = f"https://127.0.0.1:{port}", os.urandom(16).hex()
+        self._folder = folder
+        pki = Pki(folder / "pki")
+        store = f"http://127.0.0.1:{free_port()}"
+        peer = f"http://127.0.0.1:{free_port()}"
+        port = free_port()
+        self._url = f"https://127.0.0.1:{port}"
+        self._token = os.urandom(16).hex()
         self._tls = ssl.create_default_context(cafile=pki.ca_file)
         self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         (folder / "tokens").write_text(f"{self._token},admin,admin,system:masters\n")
@@ -114,7 +118,8 @@ class Kubelet:
     """
 
     def __init__(self, folder, api, namespace):
-        self._folder, self._namespace = folder, namespace
+        self._folder = folder
+        self._namespace = namespace
         self._services = api.objects(namespace, "services")
         self._secrets = {
             name: {key: base64.b64decode(value) for key, value in secret["data"].items()}

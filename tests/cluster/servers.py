@@ -13,8 +13,8 @@ import psycopg
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from tests.support.bench import git, make_folder
 from tests.support.postgres import Postgres, free_port
+from tests.support.sandboxes import git, make_folder
 from tests.support.stack import SERVICES
 
 TOP = Path(__file__).parents[2]
@@ -114,7 +114,9 @@ class Databases(Postgres):
 class S3:
     """SeaweedFS, with one key and one bucket."""
 
-    KEY, SECRET, BUCKET = "takeback", "a-secret-for-tests", "takeback"
+    KEY = "takeback"
+    SECRET = "a-secret-for-tests"
+    BUCKET = "takeback"
 
     def __init__(self, folder):
         folder.mkdir(parents=True)
@@ -173,7 +175,8 @@ class S3:
 class GitServer:
     def __init__(self, folder):
         folder.mkdir(parents=True)
-        self.folder, port = folder, free_port()
+        self.folder = folder
+        port = free_port()
         self.host = f"127.0.0.1:{port}"
         options = ("--listen=127.0.0.1", f"--port={port}", f"--base-path={folder}", "--max-connections=0")
         command = ["git", "daemon", *options, "--export-all", "--enable=receive-pack"]

@@ -27,7 +27,8 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("service", SERVICES)
 def test_each_service_has_settings_that_it_takes_and_the_files_that_they_name(folder, monkeypatch, service):
     project = json.loads(run(tool("docker-compose"), "config", "--format=json", cwd=folder, env={"HOME": folder}))
-    container, migration = project["services"][service], project["services"][f"migrate-{service}"]
+    container = project["services"][service]
+    migration = project["services"][f"migrate-{service}"]
     for name, value in container["environment"].items():
         monkeypatch.setenv(name, value)
     kind = importlib.import_module(f"takeback_{service}.app").Settings

@@ -60,7 +60,9 @@ class Traffic:
     """Submits plans to plan replica 2, which then works on them, and reads them through replica 3."""
 
     def __init__(self, cluster, writer, reader):
-        self._cluster, self._writer, self._reader = cluster, writer, reader
+        self._cluster = cluster
+        self._writer = writer
+        self._reader = reader
         self.plans = []
         self.wave = []
 
@@ -181,7 +183,8 @@ FAULTS = (
 
 
 def check_branch(git_server, number, plan):
-    repository, branch = REPOSITORIES[number % len(REPOSITORIES)], f"takeback/{plan.plan_id}"
+    repository = REPOSITORIES[number % len(REPOSITORIES)]
+    branch = f"takeback/{plan.plan_id}"
 
     def git(*arguments):
         return git_server.git(repository, *arguments)

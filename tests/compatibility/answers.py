@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 
 from tests.compatibility.installation import TOP
-from tests.support.bench import walk
+from tests.support.sandboxes import walk
 
 # The rest of what a mutation prints holds new ids and times.
 _STABLE_KEYS = ("phase", "state", "status", "exit_code", "output", "changed_path_count", "damage_count", "conflicts")

@@ -69,13 +69,19 @@ class Installation:
 
     def archive(self, path):
         """Stops the services, and stores all that they and the resources hold."""
-        self.daemon.close() if self.daemon else self._stack.stop()
+        if self.daemon:
+            self.daemon.close()
+        else:
+            self._stack.stop()
         if self._postgres:
             for name, url in {"shop": self.shop, **{each: self.database_url(each) for each in SERVICES}}.items():
                 (TOP / f"{name}.sql").write_text(self._postgres.dump(url))
 
         def kept(member):
-            member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+            member.uid = 0
+            member.gid = 0
+            member.uname = ""
+            member.gname = ""
             return None if member.name.removeprefix("./") in _NOT_KEPT else member
 
         with tarfile.open(path, "w:xz", format=tarfile.GNU_FORMAT) as archive:

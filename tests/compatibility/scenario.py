@@ -11,8 +11,8 @@ from takeback.plan.v1.plan_pb2_grpc import PlanServiceStub
 from takeback_shared.errors import UnavailableError
 from tests.compatibility.installation import TOP
 from tests.plan.llm.provider import call, put, strategy
-from tests.support.bench import make_folder
 from tests.support.cli import make_app
+from tests.support.sandboxes import make_folder
 
 # Reads of these are recorded. The plan of a further one, `crashed`, moves on as soon as its data is opened.
 PROJECTS = {"shop": ("app", "db"), "site": ("site",), "notes": ("notes",)}

@@ -86,8 +86,9 @@ def _commands(name, command):
     choices = [f"{each.opts[0]}={word}" for each in command.params for word in getattr(each.type, "choices", ())]
     required = [each.opts[0] for each in command.params if each.required]
     yield name, _takes(flags + choices, required, [each.name for each in arguments])
-    for word in command.list_commands(context) if isinstance(command, click.Group) else ():
-        yield from _commands(f"{name} {word}", command.get_command(context, word))
+    if isinstance(command, click.Group):
+        for word in command.list_commands(context):
+            yield from _commands(f"{name} {word}", command.get_command(context, word))
 
 
 def _keys(name, schema, document):

@@ -22,7 +22,8 @@ def test_the_migrations_make_the_declared_tables(service, new_database_url):
 @pytest.mark.slow
 def test_the_comparison_sees_keys_types_defaults_and_partial_indexes(new_database_url):
     def schema(name, *more, kind=sa.String, **options):
-        url, tables = new_database_url(name), sa.MetaData()
+        url = new_database_url(name)
+        tables = sa.MetaData()
         sa.Table("t", tables, sa.Column("id", sa.Integer, primary_key=True), sa.Column("a", kind, **options), *more)
         with closing(Database(url)) as database, database.write() as connection:
             tables.create_all(connection)

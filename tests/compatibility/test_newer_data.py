@@ -9,7 +9,7 @@ from takeback_shared.db.database import Database
 from takeback_shared.db.migrations import migrate
 from takeback_shared.errors import FailedPreconditionError
 from tests.compatibility.installation import RELEASES, TOP, installation
-from tests.support.bench import walk
+from tests.support.sandboxes import walk
 from tests.support.stack import SERVICES
 
 NEWER = "UPDATE alembic_version SET version_num = 'from_the_future'"
@@ -35,7 +35,8 @@ def test_the_daemon_touches_nothing_if_the_last_service_to_start_has_newer_data(
 @pytest.mark.slow
 @pytest.mark.parametrize("service", SERVICES)
 def test_a_service_neither_starts_on_newer_data_nor_migrates_it(service, stack_on_each_database, request):
-    stack, app = stack_on_each_database, importlib.import_module(f"takeback_{service}.app")
+    stack = stack_on_each_database
+    app = importlib.import_module(f"takeback_{service}.app")
     url = stack.database_url(service)
 
     def content():

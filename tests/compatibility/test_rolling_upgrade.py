@@ -18,8 +18,8 @@ from takeback_shared.db.database import Database
 from takeback_shared.db.migrations import migrate
 from takeback_shared.db.stored import Stored
 from tests.compatibility.released import Release
-from tests.plan.pilot import Flight, Pilot, eventually, refused, sh, standing, write
-from tests.support.bench import Bench, add_resource, make_folder, walk
+from tests.support.plans import PlanApi, PlanHandle, eventually, refused, sh, standing, write
+from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder, walk
 from tests.support.stack import Stack
 
 LIST_FIELDS = """
@@ -56,7 +56,7 @@ def release(tmp_path_factory):
 
 @pytest.fixture
 def replicas(release, postgres, tmp_path):
-    """Pilots of 0.1.0's plan service and of today's, which was migrated and started while the first one ran."""
+    """PlanApis of 0.1.0's plan service and of today's, which was migrated and started while the first one ran."""
     with closing(Stack(tmp_path / "home", lambda _name: postgres.new_database())) as new:
         new.start("sandbox", "checkpoint", "invariant")
         with closing(Stack(tmp_path / "old-home", None)) as old:
@@ -65,11 +65,11 @@ def replicas(release, postgres, tmp_path):
             with release.serving("plan", {**new.settings_of("plan"), "listen": old.address("plan")}):
                 with closing(Database(url)) as database:
                     migrate(database, app.MIGRATIONS)
-                yield Pilot(old, tmp_path), Pilot(new.start("plan"), tmp_path)
+                yield PlanApi(old, tmp_path), PlanApi(new.start("plan"), tmp_path)
 
 
-def through(pilot, plan):
-    return Flight(pilot, plan.id, plan.project, plan.folder)
+def through(api, plan):
+    return PlanHandle(api, plan.id, plan.project, plan.folder)
 
 
 @pytest.mark.slow
@@ -98,8 +98,10 @@ def test_both_releases_work_on_a_plan_that_uses_no_new_feature(replicas):
     shutil.rmtree(new.services.home / "sandbox/workspaces" / in_place.id)
     (in_place.folder / "b").write_text("theirs")
     in_place.step("true")
-    assert (in_place.standing, in_place.execute()) == ("execute waiting folder_changed", "execute complete")
-    assert (through(old, in_place).cancel(), in_place.files()) == ("execute cancelled", {"a": "1"})
+    assert in_place.standing == "execute waiting folder_changed"
+    assert in_place.execute() == "execute complete"
+    assert through(old, in_place).cancel() == "execute cancelled"
+    assert in_place.files() == {"a": "1"}
 
 
 @pytest.mark.slow
@@ -117,13 +119,14 @@ def test_no_field_that_the_release_lacks_is_stored_at_its_default(release):
 @pytest.mark.slow
 def test_the_release_can_undo_an_apply_from_todays_journal(release, stack, fork_server, tmp_path):
     folder = make_folder(tmp_path / "app", {"a": "1", "gone/b": "1"})
-    before, services = walk(folder), stack.start("sandbox", "checkpoint")
-    bench = Bench(services, add_resource(services, "app", folder, "copy_on_write"))
-    bench.shell("echo 2 > a; rm -r gone; ln -s a link")
-    reviewed = bench.checkpoint()
+    before = walk(folder)
+    services = stack.start("sandbox", "checkpoint")
+    workspace = WorkspaceHandle(services, add_resource(services, "app", folder, "copy_on_write"))
+    workspace.shell("echo 2 > a; rm -r gone; ln -s a link")
+    reviewed = workspace.checkpoint()
     services.stop("sandbox")
     assert fork_server.run_until_fault(
-        services, "sandbox", "sandbox.apply.before_applied", lambda: bench.apply(reviewed)
+        services, "sandbox", "sandbox.apply.before_applied", lambda: workspace.apply(reviewed)
     )
     with closing(Database(services.database_url("sandbox"))) as database, database.read() as connection:
         release.python(UNDO, connection.scalar(sa.select(applies.c.notes)))
@@ -143,26 +146,27 @@ def with_new_state(row):
 @pytest.mark.slow
 @pytest.mark.parametrize(("newer", "named"), [(with_new_field, "field `live`"), (with_new_state, "99 of .*Plan.state")])
 def test_a_newer_replicas_plan_is_refused_by_name_and_holds_up_no_other(stack_on_each_database, tmp_path, newer, named):
-    pilot = Pilot(stack_on_each_database.start(), tmp_path)
-    theirs, ours = pilot.run(), pilot.run(write("a", "1"), profile=pilot.profile(gates={"execute": 1}))
+    api = PlanApi(stack_on_each_database.start(), tmp_path)
+    theirs = api.run()
+    ours = api.run(write("a", "1"), profile=api.profile(gates={"execute": 1}))
     is_theirs = plans.c.plan_id == theirs.id
-    pilot.services.stop("plan")
-    with closing(Database(pilot.services.database_url("plan"))) as database:
+    api.services.stop("plan")
+    with closing(Database(api.services.database_url("plan"))) as database:
         with database.write() as connection:
             row = connection.execute(plans.select().where(is_theirs)).one()
             connection.execute(plans.update().where(is_theirs).values(due_time=0, **newer(row)))
             stored = connection.execute(plans.select().where(is_theirs)).one()
         # With one worker, a plan that is started while another runs is queued, and so left to the dispatcher.
-        pilot.services.settings["plan"]["workers"] = 1
-        pilot.services.start("plan")
-        running = pilot.run(sh("sleep 60"), detach=True)
+        api.services.settings["plan"]["workers"] = 1
+        api.services.start("plan")
+        running = api.run(sh("sleep 60"), detach=True)
         running.await_running()
         assert ours.execute(detach=True).endswith("queued")
         running.cancel()
         assert ours.settled() == "execute complete"
         with refused("FORMAT_UNKNOWN", named):
             theirs.cancel()
-        assert theirs.id in [each.plan_id for each in pilot.ListPlans().plans]
+        assert theirs.id in [each.plan_id for each in api.ListPlans().plans]
         with database.read() as connection:
             assert connection.execute(plans.select().where(is_theirs)).one() == stored
 

@@ -44,7 +44,8 @@ def options():
 
 
 def figures(soak, seconds):
-    kills, outcomes = soak.victim.kills, sum((checker.caller.outcomes for checker in soak.checkers), Counter())
+    kills = soak.victim.kills
+    outcomes = sum((checker.caller.outcomes for checker in soak.checkers), Counter())
     return {
         "seconds": round(seconds),
         "kills": len(kills),
@@ -59,14 +60,16 @@ def figures(soak, seconds):
 
 
 def main():
-    given, started = options(), time.monotonic()
+    given = options()
+    started = time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the disks are unmounted.
     evidence = Path(tempfile.mkdtemp(prefix="takeback-soak-"))
     print(f"Seed {given.seed}, {given.kills} kills", flush=True)
     with ExitStack() as stack:
         disks = given.disks or [stack.enter_context(mounted(evidence / name, _MEGABYTES)) for name in ("a", "b")]
         home, resources = (Path(stack.enter_context(tempfile.TemporaryDirectory(dir=disk))) for disk in disks)
-        postgres, state = Postgres(), Disks()
+        postgres = Postgres()
+        state = Disks()
         stack.callback(postgres.destroy)
         with Hunted(home / "home", evidence, state, given.seed) as victim:
             soak = Soak(victim, state, given.seed)

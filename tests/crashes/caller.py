@@ -18,14 +18,16 @@ def require(holds, problem):
 
 class Caller:
     def __init__(self, victim, disks):
-        self.victim, self.disks = victim, disks
+        self.victim = victim
+        self.disks = disks
         self.outcomes = Counter()
         self.journal = []
         self.begin()
 
     def begin(self):
         """Forgets earlier kills and full disks, which excuse nothing from here on."""
-        self._began, self._kills = time.monotonic(), len(self.victim.kills)
+        self._began = time.monotonic()
+        self._kills = len(self.victim.kills)
         self.expected = set()
         """The reasons of the errors that the model expects."""
         self.command_failed = False
@@ -81,7 +83,8 @@ class Caller:
         raise MismatchError(f"{method} is never answered")
 
     def listed(self, method, items, **fields):
-        found, token = [], ""
+        found = []
+        token = ""
         while True:
             page = self.call(method, page_size=1000, page_token=token, **fields)
             found += getattr(page, items)

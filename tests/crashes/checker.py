@@ -14,14 +14,15 @@ from tests.crashes.observer import Observer
 from tests.crashes.person import Person
 from tests.crashes.resources import without_notes
 from tests.crashes.victim import MismatchError
-from tests.support.bench import walk
+from tests.support.sandboxes import walk
 
 
 def differences(found, expected):
     """In words, each fact that differs. Of a mapping, only the keys that do."""
     said = []
     for fact in {**found, **expected}:
-        ours, theirs = expected.get(fact), found.get(fact)
+        ours = expected.get(fact)
+        theirs = found.get(fact)
         if isinstance(ours, dict) and isinstance(theirs, dict):
             keys = [key for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]
             ours, theirs = ({key: side.get(key) for key in keys} for side in (ours, theirs))
@@ -32,7 +33,8 @@ def differences(found, expected):
 
 class Checker:
     def __init__(self, victim, disks, resources, name):
-        self.resources, self.name = resources, name
+        self.resources = resources
+        self.name = name
         self.world = World(resources.start)
         self.caller = Caller(victim, disks)
         self.heads = defaultdict(list)
@@ -62,7 +64,8 @@ class Checker:
     def perform(self, operation):
         """Sends it until it is done. After each try the system must be wholly before it or wholly after it."""
         self.caller.begin()
-        before, after = self.world, operation.after(self.world)
+        before = self.world
+        after = operation.after(self.world)
         self._watched = {*before.open_plans(), *after.open_plans()}
         self._expect_states(after)
         if any(plan.conflicts for plan in (*before.plans, *after.plans) if plan.state == "open"):
@@ -72,13 +75,15 @@ class Checker:
         self.person.begin(operation, before.real.files)
         method, fields = operation.request(self.seen)
         self.caller.journal.append(f"{time.strftime('%X')} {method} {reprlib.repr(fields)}")
-        request_id, was_there = new_id(), False
+        request_id = new_id()
+        was_there = False
         for _ in range(MOST_TRIES):
             outcome, reply = self.caller.try_once(method, request_id=request_id, **fields)
             self.person.sent(outcome)
             found = self._observe()
             if self.seen.failed_step:
-                found, outcome = self._take_back_failed_step(operation), "refused"
+                found = self._take_back_failed_step(operation)
+                outcome = "refused"
             elif self.person.stepped_in and self._differences(found, after):
                 outcome = "refused"
             self.person.check_side_effects()

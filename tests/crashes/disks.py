@@ -72,7 +72,8 @@ class FreedOnDemand(Disks):
 
     def __init__(self):
         super().__init__()
-        self._filled, self._changing = ExitStack(), threading.Lock()
+        self._filled = ExitStack()
+        self._changing = threading.Lock()
 
     def fill(self, disk, **how):
         with self._changing:

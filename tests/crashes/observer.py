@@ -10,7 +10,7 @@ from tests.crashes.caller import MOST_TRIES, require
 from tests.crashes.model import COUNTED
 from tests.crashes.resources import without_notes
 from tests.crashes.victim import MismatchError
-from tests.plan.pilot import word
+from tests.support.plans import word
 
 _NAMED_BY_TYPE = {decision_pb2.DECISION_TYPE_REBASE: "rebase", decision_pb2.DECISION_TYPE_REVERT: "revert"}
 _PREMISES = (
@@ -23,8 +23,11 @@ _ENDED = {plan_pb2.PLAN_STATE_APPLIED: "applied", plan_pb2.PLAN_STATE_CANCELLED:
 
 class Observer:
     def __init__(self, caller, person, project, profile, has_database):
-        self._person, self.profile = person, profile
-        self._caller, self.project, self._has_database = caller, project, has_database
+        self._person = person
+        self.profile = profile
+        self._caller = caller
+        self.project = project
+        self._has_database = has_database
         self.plans = []
         self.decisions = defaultdict(dict)
         self.head_checkpoints = {}
@@ -41,7 +44,8 @@ class Observer:
         """Waits for the plans with these indexes to come to rest."""
         newest = self._caller.call("ListPlans", project=self.project, page_size=3).plans
         self.plans += [plan.plan_id for plan in reversed(newest) if plan.plan_id not in self.plans]
-        found, self.failed_step = {"plans": len(self.plans)}, False
+        found = {"plans": len(self.plans)}
+        self.failed_step = False
         for index in sorted(watched & set(range(len(self.plans)))):
             plan = self._settled(self.plans[index])
             if plan.state not in _ENDED and self._caller.was_full():
@@ -143,11 +147,14 @@ class Observer:
 
 
 def _files(export):
-    files, kinds = {}, {1: "file", 2: "folder", 3: "symlink"}
+    files = {}
+    kinds = {1: "file", 2: "folder", 3: "symlink"}
     for item in (item for message in export for item in message.paths):
         if item.path:
             path = item.path.partition(b"/")[2]
-            kind, mode, data = kinds[item.entry.kind], item.entry.mode, item.entry.link_target
+            kind = kinds[item.entry.kind]
+            mode = item.entry.mode
+            data = item.entry.link_target
         data += item.data
         if path and path.partition(b"/")[0] != b".git":
             files[path] = kind, mode, data

@@ -121,7 +121,8 @@ class Undo(OnPlan):
 class Rebase(OnPlan):
     def after(self, world):
         plan = world.plans[self.plan]
-        ours, base = plan.head.contents, plan.head.base
+        ours = plan.head.contents
+        base = plan.head.base
         rebased = plan.moved(Position(ours.merged(base, world.real), world.real, plan.head, "rebase"))
         return world.with_plan(self.plan, replace(rebased, conflicts=tuple(ours.clashes(base, world.real))))
 
@@ -188,7 +189,8 @@ class Revert(OnPlan):
     """A new plan with the inverse of what an applied one wrote."""
 
     def after(self, world):
-        (before, after), start = world.plans[self.plan].written, Position(world.real, world.real)
+        (before, after) = world.plans[self.plan].written
+        start = Position(world.real, world.real)
         inverse = Position(world.real.changed(after, before), world.real, start, "revert")
         return world.with_plan(len(world.plans), Plan(inverse, scripted=True, in_place=False))
 

@@ -20,7 +20,9 @@ _RESTORING = (operations.Rollback, operations.Correct, operations.Cancel)
 
 class Person:
     def __init__(self, caller, resources, resource_id):
-        self._caller, self._resources, self._resource_id = caller, resources, resource_id
+        self._caller = caller
+        self._resources = resources
+        self._resource_id = resource_id
         self.endpoint = Endpoint()
         self.edits_after_kill = lambda: False
         """Asked after each kill whether they then edit a folder that is worked on in place."""
@@ -29,12 +31,15 @@ class Person:
         self._operation = self._files_before = None
         self._is_jammed = self._edited_after_last_kill = False
         self._approvals = defaultdict(set)
-        self._notes, self._numbers = [], itertools.count()
+        self._notes = []
+        self._numbers = itertools.count()
         if resources.kind == "snapshot":
             caller.victim.while_dead.append(self._after_kill)
 
     def begin(self, operation, files_before):
-        self._operation, self._files_before, self.stepped_in = operation, files_before, False
+        self._operation = operation
+        self._files_before = files_before
+        self.stepped_in = False
         if isinstance(operation, operations.JammedApply):
             self._set_jam(on=True)
 
@@ -79,7 +84,8 @@ class Person:
         """Each call needs an approval of its own."""
         edit = getattr(self._operation, "edit", None)
         if isinstance(edit, Call):
-            calls, approvals = self.endpoint.calls[name_of(edit)], len(self._approvals[name_of(edit)])
+            calls = self.endpoint.calls[name_of(edit)]
+            approvals = len(self._approvals[name_of(edit)])
             require(calls <= approvals, f"{name_of(edit)} had its side effect {calls} times, for {approvals} approvals")
 
     def answer(self, plan, recorded_files):
@@ -130,7 +136,8 @@ class Person:
         caller.expected.remove("ILLEGAL_TRANSITION")
 
     def _check_doubt(self, plan):
-        caller, found = self._caller, self._resources.files()
+        caller = self._caller
+        found = self._resources.files()
         written = {path for path in {*found, *self._files_before} if found.get(path) != self._files_before.get(path)}
         written = {path for path in written if not path.startswith(b".takeback-apply-")}
         named = {each.path for each in plan.conflicts}
@@ -149,7 +156,10 @@ class Person:
 def _put_back(folder, found, recorded):
     for path in sorted((path for path in found if found[path] != recorded.get(path)), reverse=True):
         target = folder / path.decode()
-        shutil.rmtree(target) if found[path][0] == "folder" else target.unlink()
+        if found[path][0] == "folder":
+            shutil.rmtree(target)
+        else:
+            target.unlink()
     for path, held in sorted(recorded.items()):
         target = folder / path.decode()
         if os.path.lexists(target):

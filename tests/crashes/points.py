@@ -18,7 +18,10 @@ _ENDINGS = {
 def named_points():
     names = set()
     for source in _ROOT.glob("services/**/*.py"):
-        for node in ast.walk(ast.parse(text)) if "fault_point" in (text := source.read_text()) else ():
+        text = source.read_text()
+        if "fault_point" not in text:
+            continue
+        for node in ast.walk(ast.parse(text)):
             match node:
                 case ast.Call(func=ast.Name("fault_point"), args=[ast.Constant(name)]):
                     names.add(name)

@@ -9,7 +9,7 @@ from contextlib import closing
 import psycopg
 
 from tests.crashes.model import FOLDER, START, Contents, file
-from tests.support.bench import git, make_folder, walk
+from tests.support.sandboxes import git, make_folder, walk
 
 # A git URL is worked on as `git_worktree`, and only ever gets branches.
 KINDS = ("git_worktree", "copy_on_write", "overlay", "snapshot", "git_url")
@@ -25,11 +25,14 @@ def without_notes(files):
 class Resources:
     def __init__(self, top, kind, database=None, postgres=None):
         """`database` is "sqlite", "postgresql" or None."""
-        self.kind, self.database, self.is_git = kind, database, kind.startswith("git")
+        self.kind = kind
+        self.database = database
+        self.is_git = kind.startswith("git")
         files = {path.decode(): held[2] for path, held in START.items() if held != FOLDER}
         self.folder = make_folder(top / "app", files, self.is_git)
         self.definitions = {"app": {"location": str(self.folder), "strategy": f"STRATEGY_{kind.upper()}"}}
-        self._repository, self._trees = self.folder / ".git", {}
+        self._repository = self.folder / ".git"
+        self._trees = {}
         if kind == "git_url":
             self._repository = top / "remote.git"
             git(top, "clone", "--bare", "--template=", self.folder, self._repository)

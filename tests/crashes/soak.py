@@ -32,16 +32,23 @@ class Hunted(Victim):
         self.hunting = threading.Event()
         self.early = set()
         """The lives that were to end as they started and recovered."""
-        self._disks, self._random, self._points = disks, random.Random(f"{seed} kills"), sorted(named_points())
+        self._disks = disks
+        self._random = random.Random(f"{seed} kills")
+        self._points = sorted(named_points())
 
     def born(self):
-        chance, life, reached = self._random, len(self.kills), Counter()
-        manner, moment = chance.choices(("point", "moment", "early"), (5, 3, 2))[0], chance.uniform(0, 0.03)
-        length, wanted = chance.randint(1, _LONGEST_LIFE), ()
+        chance = self._random
+        life = len(self.kills)
+        reached = Counter()
+        manner = chance.choices(("point", "moment", "early"), (5, 3, 2))[0]
+        moment = chance.uniform(0, 0.03)
+        length = chance.randint(1, _LONGEST_LIFE)
+        wanted = ()
         if manner == "point":
             kills = Counter(self.kills)
             rarity = [1 / (1 + kills[point]) for point in self._points]
-            length, wanted = _LONGEST_LIFE, chance.choices(self._points, rarity, k=4)
+            length = _LONGEST_LIFE
+            wanted = chance.choices(self._points, rarity, k=4)
         elif manner == "early":
             self.early.add(life)
             length = chance.randint(0, 4)
@@ -71,8 +78,12 @@ class Hunted(Victim):
 
 class Soak:
     def __init__(self, victim, disks, seed):
-        self.victim, self._disks, self._seed = victim, disks, seed
-        self.checkers, self.failures, self.counts = [], [], Counter()
+        self.victim = victim
+        self._disks = disks
+        self._seed = seed
+        self.checkers = []
+        self.failures = []
+        self.counts = Counter()
         self._over = threading.Event()
 
     def run(self, home_disk, resource_disk, postgres, kinds, kills, seconds):
@@ -131,7 +142,8 @@ class Soak:
 
         def fill():
             if not self._over.wait(chance.uniform(1, 6)):
-                name, of_inodes = chance.choice(list(disks)), chance.random() < 0.25
+                name = chance.choice(list(disks))
+                of_inodes = chance.random() < 0.25
                 with self._disks.full(disks[name], chance.choice((0, 0, 1, 4, 40)), of_inodes=of_inodes):
                     self._over.wait(chance.uniform(0.2, 1.2))
                 self.counts[f"{name} disk full"] += 1
@@ -139,7 +151,8 @@ class Soak:
         return fill
 
     def _pruning(self):
-        chance, caller = self._random("prune"), Caller(self.victim, self._disks)
+        chance = self._random("prune")
+        caller = Caller(self.victim, self._disks)
 
         def prune():
             if not self._over.wait(chance.uniform(0.5, 4)):

@@ -33,8 +33,9 @@ def fresh(checker, *edits, scripted=False):
     made = tuple(edit(next(_numbers)) for edit in edits)
     checker.perform(op.Open(checker.resources.kind == "snapshot", made if scripted else ()))
     plan = len(checker.seen.plans) - 1
-    for edit in () if scripted else made:
-        checker.perform(op.Step(plan, edit))
+    if not scripted:
+        for edit in made:
+            checker.perform(op.Step(plan, edit))
     return plan
 
 
@@ -64,7 +65,8 @@ def checkpoint(checker):
 def rollback(*edits):
     def prepare(checker):
         plan = going_on(checker, *edits)
-        first, last = checker.heads[plan][0], checker.heads[plan][len(edits)]
+        first = checker.heads[plan][0]
+        last = checker.heads[plan][len(edits)]
         return op.Rollback(plan, *(last if checker.world.plans[plan].head is first[1] else first))
 
     return prepare
@@ -221,11 +223,13 @@ class Trap:
     """Springs once in an operation, and then at each new point that only a recovery reaches."""
 
     def __init__(self):
-        self.usual, self._spent = set(), set()
+        self.usual = set()
+        self._spent = set()
         self.set()
 
     def set(self):
-        self._previous, self.sprung = None, False
+        self._previous = None
+        self.sprung = False
 
     def learn(self, point):
         self.usual.add(point)
@@ -244,7 +248,9 @@ class Trap:
 def sweep(folder, postgres, case, shortage):
     """Returns the points at which the daemon was killed or, if there is a shortage, at which a disk was filled."""
     kind, database, prepare = CASES[case]
-    disks, trap, struck = FreedOnDemand(), Trap(), []
+    disks = FreedOnDemand()
+    trap = Trap()
+    struck = []
 
     def strike(point):
         if not re.match(FOCUS.get(case, ""), point) or (shortage and trap.sprung) or not trap(point):
@@ -266,7 +272,8 @@ def sweep(folder, postgres, case, shortage):
             operation = prepare(checker)
             victim.wait_until_idle()
             trap.set()
-            victim.trap, unarmed = current, victim.trap
+            unarmed = victim.trap
+            victim.trap = current
             checker.perform(operation)
             if not shortage:
                 victim.wait_until_idle()

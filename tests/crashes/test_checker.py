@@ -42,7 +42,9 @@ def test_an_apply_that_is_killed_and_so_is_its_recovery_passes(checker, victim, 
     points = ["sandbox.apply.displaced", "sandbox.apply.undo", "sandbox.sqlite.committed"]
     monkeypatch.setattr(victim, "trap", lambda point: point in points and not points.remove(point))
     checker.perform(op.Apply(0))
-    assert (points, checker.resources.leftovers(), checker.resources.facts()["real rows"]) == ([], [], {0: 2})
+    assert points == []
+    assert checker.resources.leftovers() == []
+    assert checker.resources.facts()["real rows"] == {0: 2}
     assert checker.caller.outcomes["requests killed, and then there"] == 1
 
 

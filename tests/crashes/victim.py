@@ -18,14 +18,14 @@ from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceStub
 from takeback_client.home import Home, socket_address
 from takeback_local.daemon import run_daemon
 from takeback_shared import errors, faults
-from tests.plan import pilot
+from tests.support import plans
 from tests.support.daemon import mounts_under
 from tests.support.forks import fork_context
 
 PATIENCE_SECONDS = 90
 # Starting a process also collects the others' exit statuses, and each can be read only once.
 _reaping = threading.Lock()
-METHODS = {name: both[:2] for name, both in pilot.METHODS.items()}
+METHODS = {name: both[:2] for name, both in plans.METHODS.items()}
 METHODS["CreateResource"] = ResourceServiceStub, CreateResourceRequest
 
 
@@ -72,7 +72,8 @@ class Victim:
     """`trap` is asked at each fault point whether the daemon dies there. Subclasses may set one for each life."""
 
     def __init__(self, home, evidence):
-        self.home, self.log = Home.find(home), evidence / "daemon.log"
+        self.home = Home.find(home)
+        self.log = evidence / "daemon.log"
         self.trap = lambda _point: False
         self.kills = []
         """The point of each kill. None where it came from outside."""
@@ -82,8 +83,10 @@ class Victim:
         self._temporary = evidence / "tmp"
         self._temporary.mkdir(parents=True)
         self._run_folder = self.home.open_run_folder()
-        self._process, self._channels = None, None
-        self._changing, self._stopping = threading.RLock(), False
+        self._process = None
+        self._channels = None
+        self._changing = threading.RLock()
+        self._stopping = False
         self._keeper = threading.Thread(target=self._keep_alive, daemon=True)
 
     def __enter__(self):

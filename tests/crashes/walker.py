@@ -11,7 +11,9 @@ _LONGEST_PLAN = 8
 
 class Walker:
     def __init__(self, checker, random):
-        self._checker, self._random, self._numbers = checker, random, itertools.count(1)
+        self._checker = checker
+        self._random = random
+        self._numbers = itertools.count(1)
         self._resources = checker.resources
         self._episode = iter(())
         """Operations that belong together, and come before any other."""
@@ -24,7 +26,8 @@ class Walker:
         checker.perform(operation)
 
     def _choose(self):
-        checker, random = self._checker, self._random
+        checker = self._checker
+        random = self._random
         open_plans = checker.world.open_plans()
         if len(open_plans) > 1:  # Once its source has ended, only a fork's own pins keep a prune away.
             return op.Cancel(open_plans[0])
@@ -69,14 +72,17 @@ class Walker:
         yield op.Apply(index)
 
     def _ending(self, index):
-        resources, chance = self._resources, self._random.random()
+        resources = self._resources
+        chance = self._random.random()
         if chance < 0.2:
             return op.Cancel(index)
         as_branch = resources.kind == "git_url" or (resources.is_git and not resources.database and chance < 0.6)
         return op.Apply(index, f"work-{next(self._numbers)}" if as_branch else "")
 
     def _work(self, index):
-        random, plan, heads = self._random, self._checker.world.plans[index], self._checker.heads[index]
+        random = self._random
+        plan = self._checker.world.plans[index]
+        heads = self._checker.heads[index]
         options = [op.Step(index, self._edit()) for _ in range(3)]
         options += [op.Checkpoint(index), op.Rollback(index, *random.choice(heads))]
         if not plan.scripted:  # A script's correction would replay the step, and ask again.
@@ -97,7 +103,8 @@ class Walker:
         return options
 
     def _edit(self):
-        number, random = next(self._numbers), self._random
+        number = next(self._numbers)
+        random = self._random
         write = Write(number, random.choice("abc"), random.choice((20, 20, 5000, 300_000)))
         return random.choice([write, Reshape(number), *([Sql(number)] if self._resources.database else [])])
 

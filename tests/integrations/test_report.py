@@ -150,7 +150,9 @@ def test_it_shows_a_plan_before_it_runs_after_a_correction_and_in_conflict(takeb
 def test_text_from_a_plan_stays_text(takeback, project, page_of, tmp_path):
     page = page_of(hostile_plan(takeback, project))
     tags = [tag for tag, _ in page.tags]
-    assert (tags.count("script"), tags.count("style"), tags.count("img")) == (1, 1, 0)
+    assert tags.count("script") == 1
+    assert tags.count("style") == 1
+    assert tags.count("img") == 0
     assert [name for _, attributes in page.tags for name in attributes if name.startswith(("on", "src", "style"))] == []
     assert all(attributes["href"].startswith("#") for _, attributes in page.tags if "href" in attributes)
     assert f"Output {HOSTILE_SHOWN}\\x00" in page.decision("print")

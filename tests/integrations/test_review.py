@@ -9,7 +9,7 @@ import pytest
 from takeback.plan.v1.action_pb2 import Action
 from takeback_client import AbortedError, steps
 from takeback_client.mcp.tools import TOOLS
-from tests.support.bench import git, make_folder, walk
+from tests.support.sandboxes import git, make_folder, walk
 
 
 def differing(before, after):

@@ -17,13 +17,13 @@ from takeback_shared.errors import AbortedError, NotFoundError
 from takeback_shared.ids import new_id
 from tests.invariant.builders import BEFORE_APPLY, check_request, edit, effective_rule
 from tests.shared.scripted import eventually
-from tests.support.bench import Bench, add_resource, git, make_folder
+from tests.support.sandboxes import WorkspaceHandle, add_resource, git, make_folder
 from tests.support.shared_stack import running_stack
 
 SERVICES = ("sandbox", "checkpoint", "invariant")
 
 
-class CheckedWorkspace(Bench):
+class CheckedWorkspace(WorkspaceHandle):
     """Takes decisions as the plan service does: run a tool, take a checkpoint, check the difference."""
 
     def __init__(self, stack, **locations):

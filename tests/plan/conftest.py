@@ -1,6 +1,6 @@
 import pytest
 
-from tests.plan.pilot import Pilot
+from tests.support.plans import PlanApi
 from tests.support.stack import Stack
 
 IMPATIENT = {"outage_seconds": 0, "drain_seconds": 0}
@@ -15,18 +15,18 @@ def shared_stack(tmp_path_factory):
 
 
 @pytest.fixture
-def pilot(shared_stack, tmp_path):
+def api(shared_stack, tmp_path):
     """On services that many tests share. A test that stops one, or changes what is global, takes its own."""
-    return Pilot(shared_stack, tmp_path)
+    return PlanApi(shared_stack, tmp_path)
 
 
 @pytest.fixture
-def own_pilot(stack, tmp_path):
+def own_api(stack, tmp_path):
     stack.settings["plan"].update(IMPATIENT)
-    return Pilot(stack.start(), tmp_path)
+    return PlanApi(stack.start(), tmp_path)
 
 
 @pytest.fixture
-def pilot_on_each_database(stack_on_each_database, tmp_path):
+def api_on_each_database(stack_on_each_database, tmp_path):
     stack_on_each_database.settings["plan"].update(IMPATIENT)
-    return Pilot(stack_on_each_database.start(), tmp_path)
+    return PlanApi(stack_on_each_database.start(), tmp_path)

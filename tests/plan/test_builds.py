@@ -9,8 +9,8 @@ from contextlib import suppress
 import pytest
 
 from takeback_shared.errors import FailedPreconditionError
-from tests.plan.pilot import sh, standing, status
-from tests.support.bench import add_resource, make_folder
+from tests.support.plans import sh, standing, status
+from tests.support.sandboxes import add_resource, make_folder
 
 MAKEFILE = """\
 out/prog: out/a.o out/b.o
@@ -56,28 +56,28 @@ def edit(name, line, value):
 class Project:
     """`outputs` says whether Takeback knows the built files as ignored, or does not see them."""
 
-    def __init__(self, pilot, strategy, outputs="ignored", files=FILES):
-        self.pilot = pilot
-        space = pilot.folder.name.lower().replace("_", "")[-30:]
+    def __init__(self, api, strategy, outputs="ignored", files=FILES):
+        self.api = api
+        space = api.folder.name.lower().replace("_", "")[-30:]
         ignoring = {".gitignore": "\n".join(OUTPUTS)} if outputs == "ignored" else {}
-        self.real = make_folder(pilot.folder / "real", {**ignoring, **files}, repository=strategy == "git_worktree")
+        self.real = make_folder(api.folder / "real", {**ignoring, **files}, repository=strategy == "git_worktree")
         shown = [] if sys.base_prefix == "/usr" else [sys.base_prefix]
         excluded = OUTPUTS if outputs == "excluded" else []
-        add_resource(pilot.services, f"{space}/app", self.real, strategy, exclude=excluded, read_only=shown)
+        add_resource(api.services, f"{space}/app", self.real, strategy, exclude=excluded, read_only=shown)
         self.name = f"{space}/project"
-        pilot.CreateProject(project={"name": self.name, "resources": [f"{space}/app"]})
+        api.CreateProject(project={"name": self.name, "resources": [f"{space}/app"]})
 
     def open(self, *steps, rules=(KEEP_LICENCE,)):
-        return self.pilot.run(*steps, on=(self.name, self.real), invariants=rules)
+        return self.api.run(*steps, on=(self.name, self.real), invariants=rules)
 
     def workspace(self, plan):
         if plan.view.sandboxes[0].in_place:
             return self.real
-        return self.pilot.services.home / "sandbox/workspaces" / plan.id / "sandboxes/app/files"
+        return self.api.services.home / "sandbox/workspaces" / plan.id / "sandboxes/app/files"
 
     def check(self, folder):
         """Builds in a copy, which has the same times."""
-        copy = self.pilot.folder / "copy"
+        copy = self.api.folder / "copy"
         shutil.copytree(folder, copy, ignore=shutil.ignore_patterns(".git"))
         build = f"make -s all && cat out/prog out/manual && {IMPORT}"
         incremental = run(copy, build)
@@ -189,8 +189,8 @@ MOVES = [
         (11, "snapshot", "excluded"),
     ],
 )
-def test_an_incremental_build_equals_a_clean_one_after_any_series_of_moves(pilot, seed, strategy, outputs):
-    project = Project(pilot, strategy, outputs)
+def test_an_incremental_build_equals_a_clean_one_after_any_series_of_moves(api, seed, strategy, outputs):
+    project = Project(api, strategy, outputs)
     run(project.real, f"make -s all && {IMPORT}")
     walk = Walk(project, seed, outputs)
     moves = MOVES * 2
@@ -206,8 +206,8 @@ def test_an_incremental_build_equals_a_clean_one_after_any_series_of_moves(pilot
 
 @pytest.mark.parametrize("outputs", ["ignored", "excluded"])
 @pytest.mark.parametrize("strategy", ["git_worktree", "copy_on_write", "snapshot"])
-def test_a_rollback_to_broken_code_does_not_pass_on_a_later_build(pilot, strategy, outputs):
-    project = Project(pilot, strategy, outputs)
+def test_a_rollback_to_broken_code_does_not_pass_on_a_later_build(api, strategy, outputs):
+    project = Project(api, strategy, outputs)
     run(project.real, "make -s all")
     plan = project.open(rules=[TESTS_PASS])
     plan.step("echo broken >> a.c")
@@ -218,8 +218,8 @@ def test_a_rollback_to_broken_code_does_not_pass_on_a_later_build(pilot, strateg
     assert "make test" in plan.view.error.message
 
 
-def test_undoing_one_of_two_builds_spares_the_ignored_output_and_the_next_build_is_right(pilot):
-    project = Project(pilot, "git_worktree", files={**FILES, "Makefile": "out/all.gz: a.c b.c\n\tcat $^ | gzip > $@\n"})
+def test_undoing_one_of_two_builds_spares_the_ignored_output_and_the_next_build_is_right(api):
+    project = Project(api, "git_worktree", files={**FILES, "Makefile": "out/all.gz: a.c b.c\n\tcat $^ | gzip > $@\n"})
     plan = project.open(sh("mkdir out; echo 1 > a.c; make -s", "first"), sh("echo 2 > b.c; make -s", "second"))
     assert plan.undo("first").changed_paths == [b"app/a.c"]
     assert [each.paths for each in plan["undo first"].run.notices] == [[b"out/all.gz"]]
@@ -227,16 +227,16 @@ def test_undoing_one_of_two_builds_spares_the_ignored_output_and_the_next_build_
 
 
 @pytest.mark.parametrize("later", ["make -s all", "echo more >> b.c; make -s all"])
-def test_undoing_an_edit_of_an_ignored_source_has_its_outputs_built_again(pilot, later):
-    project = Project(pilot, "git_worktree", files={**FILES, ".gitignore": "out/\nshared.h\n"})
+def test_undoing_an_edit_of_an_ignored_source_has_its_outputs_built_again(api, later):
+    project = Project(api, "git_worktree", files={**FILES, ".gitignore": "out/\nshared.h\n"})
     plan = project.open(sh("echo more >> shared.h; make -s all", "configure"), sh(f"touch a.c; {later}"))
     plan.undo("configure")
     project.check(project.workspace(plan))
 
 
 @pytest.mark.parametrize("branch", ["", "fix"])
-def test_a_source_that_is_replaced_by_an_older_file_does_not_pass_on_the_old_build(pilot, branch):
-    project = Project(pilot, "git_worktree")
+def test_a_source_that_is_replaced_by_an_older_file_does_not_pass_on_the_old_build(api, branch):
+    project = Project(api, "git_worktree")
     plan = project.open(rules=[TESTS_PASS])
     plan.step("echo broken >> a.c")
     plan.step("sed -i.bak /broken/d a.c && make -s all")
@@ -245,24 +245,24 @@ def test_a_source_that_is_replaced_by_an_older_file_does_not_pass_on_the_old_bui
     assert "make test" in plan.view.error.message
 
 
-def test_a_source_that_was_edited_built_and_edited_back_is_built_again_after_apply(pilot):
-    project = Project(pilot, "copy_on_write", outputs="unknown")
+def test_a_source_that_was_edited_built_and_edited_back_is_built_again_after_apply(api):
+    project = Project(api, "copy_on_write", outputs="unknown")
     plan = project.open(sh("echo more >> a.c", "edit"), sh("echo more >> b.c; make -s all"))
     plan.undo("edit")
     assert standing(plan.apply()) == "apply applied"
     project.check(project.real)
 
 
-def test_an_undo_within_the_second_does_not_leave_bytecode_that_looks_current(pilot):
-    project = Project(pilot, "git_worktree")
+def test_an_undo_within_the_second_does_not_leave_bytecode_that_looks_current(api):
+    project = Project(api, "git_worktree")
     plan = project.open(sh(f"{AT_A_NEW_SECOND}; {edit('one.py', 0, 1)}", "edit"))
     plan.step(IMPORT)
     plan.undo("edit")
     assert "0001" not in run(project.workspace(plan), IMPORT)
 
 
-def test_a_rebase_brings_no_bytecode_that_looks_as_if_it_were_of_the_plans_source(pilot):
-    project = Project(pilot, "git_worktree")
+def test_a_rebase_brings_no_bytecode_that_looks_as_if_it_were_of_the_plans_source(api):
+    project = Project(api, "git_worktree")
     plan = project.open(sh(f"{edit('one.py', 0, 1)}; touch -r two.py one.py"))
     run(project.real, f"touch -r two.py one.py; {IMPORT}")
     plan.rebase()

@@ -2,15 +2,15 @@ import random
 
 import pytest
 
-from tests.plan.pilot import refused, sh, standing, write
-from tests.support.bench import walk
+from tests.support.plans import refused, sh, standing, write
+from tests.support.sandboxes import walk
 
 NONCE = "cat /proc/sys/kernel/random/uuid"
 
 
 @pytest.mark.slow
-def test_correcting_step_3_of_50_independent_steps_runs_exactly_one(pilot):
-    plan = pilot.run(*(sh(f"mkdir -p out; {NONCE} > out/{n}", f"s{n}", reads=[]) for n in range(1, 51)))
+def test_correcting_step_3_of_50_independent_steps_runs_exactly_one(api):
+    plan = api.run(*(sh(f"mkdir -p out; {NONCE} > out/{n}", f"s{n}", reads=[]) for n in range(1, 51)))
     before = plan.files()
     later = [each.decision_id for each in plan.steps()[3:]]
     replacement = sh("echo new > out/3", "new", reads=[])
@@ -57,9 +57,9 @@ def tool(name, path, **more):
         ("mkdir empty", "mkdir empty; touch empty/g", tool("delete_file", "empty"), False),
     ],
 )
-def test_a_later_step_is_kept_only_if_all_that_it_depends_on_is_the_same(pilot, original, replacement, later, kept):
+def test_a_later_step_is_kept_only_if_all_that_it_depends_on_is_the_same(api, original, replacement, later, kept):
     setup = sh("ln -s d/f link; ln -s d dl")
-    plan = pilot.run(setup, sh(original, "it"), later, files={"d/f": "x", "e/f": "y", "same": "x"})
+    plan = api.run(setup, sh(original, "it"), later, files={"d/f": "x", "e/f": "y", "same": "x"})
     done = plan.correct("it", sh(replacement))
     assert len(done.kept) == kept
     assert len(done.rerun) == (not kept)
@@ -86,11 +86,11 @@ def random_step(dice, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
-def test_any_series_of_corrections_rollbacks_and_redos_equals_a_fresh_run(pilot, seed):
+def test_any_series_of_corrections_rollbacks_and_redos_equals_a_fresh_run(api, seed):
     dice = random.Random(seed)
     files = {"a": "x", "d/b": "y"}
     script = [random_step(dice, str(n)) for n in range(6)]
-    plan = pilot.run(*script, files=files)
+    plan = api.run(*script, files=files)
     saved = []
     for _ in range(7):
         move = dice.choice(["correct", "correct", "rollback", "redo"])
@@ -109,7 +109,7 @@ def test_any_series_of_corrections_rollbacks_and_redos_equals_a_fresh_run(pilot,
                 left = plan.correct(target.name, script[int(target.name)])
             saved.append((left.saved_checkpoint_id, *now))
     assert plan.execute() == "execute complete"
-    fresh = pilot.run(*script, files=files)
+    fresh = api.run(*script, files=files)
     assert [(each.name, each.exit_code, each.output) for each in plan.steps()] == [
         (each.name, each.exit_code, each.output) for each in fresh.steps()
     ]
@@ -117,8 +117,8 @@ def test_any_series_of_corrections_rollbacks_and_redos_equals_a_fresh_run(pilot,
     assert walk(plan.folder) == walk(fresh.folder)
 
 
-def test_a_correction_replays_added_steps_undos_and_rebases(pilot):
-    plan = pilot.run(write("a", "1", "first"), write("b", "1", "second"))
+def test_a_correction_replays_added_steps_undos_and_rebases(api):
+    plan = api.run(write("a", "1", "first"), write("b", "1", "second"))
     plan.correct("first", sh("cp a copy", "extra"), mode="append")
     plan.undo("second")
     (plan.folder / "theirs").write_text("t")
@@ -132,8 +132,8 @@ def test_a_correction_replays_added_steps_undos_and_rebases(pilot):
     assert plan.apply().receipt.deliveries[0].change_count == 3
 
 
-def test_a_replay_that_fails_stops_there_and_can_be_fixed(pilot):
-    plan = pilot.run(write("a", "1", "first"), sh("cat a", "needs a"), write("z", "1", "last"))
+def test_a_replay_that_fails_stops_there_and_can_be_fixed(api):
+    plan = api.run(write("a", "1", "first"), sh("cat a", "needs a"), write("z", "1", "last"))
     done = plan.correct("first", write("b", "1"))
     assert plan.standing == "execute errored"
     assert plan.names(done.rerun) == ["needs a"]
@@ -144,8 +144,8 @@ def test_a_replay_that_fails_stops_there_and_can_be_fixed(pilot):
     assert len({each.decision_id for each in plan.steps()}) == len(plan.steps()) == 5
 
 
-def test_an_external_actor_takes_over_from_a_correction_with_its_guidance(pilot):
-    plan = pilot.run()
+def test_an_external_actor_takes_over_from_a_correction_with_its_guidance(api):
+    plan = api.run()
     for name in "abc":
         plan.step(write(name, "1", name))
     done = plan.correct("b", guidance="Leave b alone")
@@ -162,8 +162,8 @@ def test_an_external_actor_takes_over_from_a_correction_with_its_guidance(pilot)
     assert [each.guidance for each in fork.decisions()] == ["", "Start over"]
 
 
-def test_a_strategy_can_be_corrected_before_anything_runs(pilot):
-    plan = pilot.run(sh("touch a"), profile="supervised")
+def test_a_strategy_can_be_corrected_before_anything_runs(api):
+    plan = api.run(sh("touch a"), profile="supervised")
     with refused("INVALID_CORRECTION"):
         plan.correct("strategy", sh("true"))
     plan.correct("strategy", guidance="Gently")
@@ -173,13 +173,13 @@ def test_a_strategy_can_be_corrected_before_anything_runs(pilot):
     assert plan.files() == {"a": ""}
 
 
-def test_a_correction_that_cannot_be_made_changes_nothing(pilot):
-    plan = pilot.run(write("a", "1", "it"))
+def test_a_correction_that_cannot_be_made_changes_nothing(api):
+    plan = api.run(write("a", "1", "it"))
     old = plan["it"].decision_id
     plan.correct("it", write("a", "2", "it"))
     before = plan.view
     with refused("DECISION_SUPERSEDED", "plan tree"):
-        pilot.CorrectDecision(decision_id=old, mode="CORRECTION_MODE_REVERT", step=sh("true"))
+        api.CorrectDecision(decision_id=old, mode="CORRECTION_MODE_REVERT", step=sh("true"))
     with refused("NOT_CORRECTABLE"):
         plan.correct(before.action, sh("true"))
     for wrong in ({"guidance": "Only words"}, {}, {"step": sh("true"), "mode": "unspecified"}):
@@ -191,10 +191,10 @@ def test_a_correction_that_cannot_be_made_changes_nothing(pilot):
         plan.correct("it", sh("true"))
 
 
-def test_a_missing_checkpoint_is_an_error(own_pilot):
-    plan = own_pilot.run(write("a", "1", "it"))
-    own_pilot.ReleasePlan(plan_id=plan.id)
-    own_pilot.Prune(retention={}, grace={})
+def test_a_missing_checkpoint_is_an_error(own_api):
+    plan = own_api.run(write("a", "1", "it"))
+    own_api.ReleasePlan(plan_id=plan.id)
+    own_api.Prune(retention={}, grace={})
     with refused("CHECKPOINT_MISSING"):
         plan.correct("it", sh("true"))
     assert plan.standing == "execute complete"
@@ -202,8 +202,8 @@ def test_a_missing_checkpoint_is_an_error(own_pilot):
     assert plan.files() == {"a": "1"}
 
 
-def test_a_step_with_side_effects_is_never_repeated_without_approval(pilot):
-    plan = pilot.run(write("a", "1", "first"), sh("true", "call", network=True), profile="full-auto", hold_apply=True)
+def test_a_step_with_side_effects_is_never_repeated_without_approval(api):
+    plan = api.run(write("a", "1", "first"), sh("true", "call", network=True), profile="full-auto", hold_apply=True)
     preview = plan.rollback(plan.view.base_checkpoint_id, dry_run=True)
     assert ([each.name for each in preview.side_effects], preview.changed_paths) == (["call"], [b"app/a"])
     assert plan.names(preview.superseded) == ["first", "call"]
@@ -218,8 +218,8 @@ def test_a_step_with_side_effects_is_never_repeated_without_approval(pilot):
     assert plan.execute() == plan.fork(plan.view.base_checkpoint_id).execute() == "execute waiting approval"
 
 
-def test_an_undo_that_no_longer_merges_stops_a_replay(pilot):
-    plan = pilot.run(write("source", "a", "first"), sh("echo 1 > f", "second"), sh("grep -q a source || echo 2 > f"))
+def test_an_undo_that_no_longer_merges_stops_a_replay(api):
+    plan = api.run(write("source", "a", "first"), sh("echo 1 > f", "second"), sh("grep -q a source || echo 2 > f"))
     plan.undo("second")
     plan.correct("first", write("source", "b"))
     assert plan.standing == "execute errored"
@@ -228,8 +228,8 @@ def test_an_undo_that_no_longer_merges_stops_a_replay(pilot):
 
 
 @pytest.mark.parametrize(("mode", "network"), [("revert", False), ("append", False), ("revert", True)])
-def test_a_replacement_that_has_not_succeeded_yet_is_not_lost(pilot, mode, network):
-    plan = pilot.run(write("a", "1", "first"), write("b", "1", "second"), write("c", "1"), profile="trusted")
+def test_a_replacement_that_has_not_succeeded_yet_is_not_lost(api, mode, network):
+    plan = api.run(write("a", "1", "first"), write("b", "1", "second"), write("c", "1"), profile="trusted")
     plan.step(write("added", "1"))
     plan.correct("second", sh("test -e ok && touch new", "new", network=network))
     if not network:
@@ -243,8 +243,8 @@ def test_a_replacement_that_has_not_succeeded_yet_is_not_lost(pilot, mode, netwo
     assert set(plan.files()) == {"ok", "new", "c", "added"}
 
 
-def test_an_added_step_that_is_corrected_in_its_second_replay_does_not_run_as_well(pilot):
-    plan = pilot.run(write("a", "1", "first"), write("b", "1", "second"))
+def test_an_added_step_that_is_corrected_in_its_second_replay_does_not_run_as_well(api):
+    plan = api.run(write("a", "1", "first"), write("b", "1", "second"))
     plan.correct("second", sh("test -e a && touch old", "added"), mode="append")
     plan.correct("first", write("z", "1", "first"))
     plan.correct("added", sh("true"), mode="append")

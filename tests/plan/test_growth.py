@@ -15,7 +15,7 @@ from takeback_plan.clients import ServiceClients
 from takeback_plan.domain import authorship
 from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.footprints import Footprint
-from tests.plan.pilot import sh, write
+from tests.support.plans import sh, write
 
 RULE = {"name": "small", "text": "Small", "cel": "total.paths < 9"}
 
@@ -39,11 +39,11 @@ def work(monkeypatch):
     return done
 
 
-def test_a_wide_correction_is_listed_once_and_not_for_each_later_step(pilot, work):
+def test_a_wide_correction_is_listed_once_and_not_for_each_later_step(api, work):
     later = [write(f"note{n}", "x") if n % 2 else sh(f"echo {n} >> log", reads=["log"]) for n in range(8)]
     affected = [sh("cat made/7 > copy", "copy", reads=["made/7"]), sh("cat copy > last", "last", reads=["copy"])]
     make = "mkdir made; for n in $(seq 300); do echo {} > made/$n; done"
-    plan = pilot.run(sh(make.format("old"), "make"), *later[:4], affected[0], *later[4:], affected[1])
+    plan = api.run(sh(make.format("old"), "make"), *later[:4], affected[0], *later[4:], affected[1])
     for dry_run in (True, False):
         work.clear()
         correction = plan.correct("make", sh(make.format("new")), dry_run=dry_run)
@@ -54,12 +54,12 @@ def test_a_wide_correction_is_listed_once_and_not_for_each_later_step(pilot, wor
     assert plan.files()["last"] == "new\n"
 
 
-def test_the_pages_of_a_blame_read_the_versions_once(pilot, work):
-    plan = pilot.run(*(sh(f"seq 4 >> log; echo {name} >> log", name) for name in "abc"))
+def test_the_pages_of_a_blame_read_the_versions_once(api, work):
+    plan = api.run(*(sh(f"seq 4 >> log; echo {name} >> log", name) for name in "abc"))
     lines = []
     token = ""
     while token or not lines:
-        page = pilot.BlameFile(plan_id=plan.id, path=b"log", page_size=2, page_token=token)
+        page = api.BlameFile(plan_id=plan.id, path=b"log", page_size=2, page_token=token)
         lines = [*lines, *page.lines]
         token = page.next_page_token
     assert "".join(line.decision_name for line in lines) == "aaaaabbbbbccccc"
@@ -91,7 +91,7 @@ def test_a_line_keeps_its_author_only_if_it_is_the_same_line():
         assert (after & before).total() >= before.total() - 4
 
 
-def test_no_query_of_a_step_a_correction_or_a_page_goes_through_a_whole_history(own_pilot):
+def test_no_query_of_a_step_a_correction_or_a_page_goes_through_a_whole_history(own_api):
     steps = set()
 
     def explain(connection, cursor, statement, parameters, context, many):
@@ -99,14 +99,14 @@ def test_no_query_of_a_step_a_correction_or_a_page_goes_through_a_whole_history(
             rows = cursor.execute(f"EXPLAIN QUERY PLAN {statement}", parameters).fetchall()
             steps.update((row[3], statement) for row in rows)
 
-    project = own_pilot.project()
+    project = own_api.project()
     sa.event.listen(sa.Engine, "before_cursor_execute", explain)
     try:
-        plan = own_pilot.run(write("a", "1", "a"), write("b", "1"), on=project, invariants=[RULE])
+        plan = own_api.run(write("a", "1", "a"), write("b", "1"), on=project, invariants=[RULE])
         plan.rollback(plan.correct("a", write("a", "2")).saved_checkpoint_id)
         for superseded in (False, True):
             request = {"plan_id": plan.id, "include_superseded": superseded, "page_size": 1}
-            own_pilot.ListDecisions(**request, page_token=own_pilot.ListDecisions(**request).next_page_token)
+            own_api.ListDecisions(**request, page_token=own_api.ListDecisions(**request).next_page_token)
     finally:
         sa.event.remove(sa.Engine, "before_cursor_execute", explain)
     growing = r"SCAN (plans|runs|decisions|marks|events|replays|outputs|checkpoints|objects|verdicts)\b"
@@ -154,10 +154,10 @@ def test_a_drift_that_was_carried_along_finds_all_that_a_search_of_every_change_
         assert all(change in suspects for change in changes if footprint._meets(change))
 
 
-def test_the_authors_of_many_files_cost_no_call_for_each(pilot, work):
+def test_the_authors_of_many_files_cost_no_call_for_each(api, work):
     files = {f"f{number}": f"a\n{number}\nb\n" for number in range(250)}
-    plan = pilot.run(sh("sed -i s/a/A/ f*", "one"), sh("sed -i s/b/B/ f*", "two"), files=files)
+    plan = api.run(sh("sed -i s/a/A/ f*", "one"), sh("sed -i s/b/B/ f*", "two"), files=files)
     work.clear()
-    found = [path for part in pilot.ListAuthors(plan_id=plan.id) for path in part.paths]
+    found = [path for part in api.ListAuthors(plan_id=plan.id) for path in part.paths]
     assert [[author.name for author in path.authors] for path in found] == [["one", "two"]] * 250
     assert work["read"] == 0

@@ -6,46 +6,46 @@ import shutil
 import pytest
 
 from takeback.type.v1.notice_pb2 import NOTICE_KIND_HARD_LINK_BROKEN
-from tests.plan.pilot import eventually, refused, sh, sql, standing, status, write
 from tests.plan.test_recovery import kill_at
 from tests.support.disks import ACCESS_ACL, DEFAULT_ACL, access_of, acl, needs_root
+from tests.support.plans import eventually, refused, sh, sql, standing, status, write
 
 WAITING = "execute waiting folder_changed"
 
 
-def reboot(pilot):
-    pilot.services.stop()
-    (pilot.services.home / "sandbox/boot-id").unlink()
-    pilot.services.start()
+def reboot(api):
+    api.services.stop()
+    (api.services.home / "sandbox/boot-id").unlink()
+    api.services.start()
 
 
-def move_the_data_folder(pilot):
-    pilot.services.stop()
-    folder = pilot.services.settings_of("sandbox")["data_dir"]
-    pilot.services.settings["sandbox"]["data_dir"] = folder.rename(f"{folder}-moved")
-    pilot.services.start()
+def move_the_data_folder(api):
+    api.services.stop()
+    folder = api.services.settings_of("sandbox")["data_dir"]
+    api.services.settings["sandbox"]["data_dir"] = folder.rename(f"{folder}-moved")
+    api.services.start()
 
 
-def lose_the_workspace(pilot):
-    shutil.rmtree(pilot.services.home / "sandbox/workspaces")
+def lose_the_workspace(api):
+    shutil.rmtree(api.services.home / "sandbox/workspaces")
 
 
 @pytest.fixture
-def edited(own_pilot):
+def edited(own_api):
     """A plan with one step, whose folder a person edited after a reboot."""
-    plan = own_pilot.run(files={"a": "1"}, strategy="snapshot")
+    plan = own_api.run(files={"a": "1"}, strategy="snapshot")
     plan.step(write("a", "2", "first"))
-    reboot(own_pilot)
+    reboot(own_api)
     (plan.folder / "theirs").write_text("1")
     return plan
 
 
 @pytest.mark.parametrize("interrupt", [reboot, move_the_data_folder, lose_the_workspace])
-def test_an_idle_plan_waits_if_its_folder_was_edited_and_otherwise_goes_on(own_pilot, interrupt):
-    plan = own_pilot.run(files={"a": "1"}, strategy="snapshot")
-    interrupt(own_pilot)
+def test_an_idle_plan_waits_if_its_folder_was_edited_and_otherwise_goes_on(own_api, interrupt):
+    plan = own_api.run(files={"a": "1"}, strategy="snapshot")
+    interrupt(own_api)
     assert status(plan.step(write("b", "1"))) == "succeeded"
-    interrupt(own_pilot)
+    interrupt(own_api)
     (plan.folder / "a").write_text("theirs")
     held_up = plan.step(write("c", "1"))
     assert status(held_up) == "failed"
@@ -87,10 +87,10 @@ def test_a_rollback_that_a_person_asks_for_restores_the_folder_and_saves_their_e
     assert edited.files() == {"a": "1"}
 
 
-def test_the_plans_database_is_rebuilt_beside_a_folder_that_is_kept(own_pilot, tmp_path):
+def test_the_plans_database_is_rebuilt_beside_a_folder_that_is_kept(own_api, tmp_path):
     (tmp_path / "db").touch()
-    plan = own_pilot.run(sql("CREATE TABLE t (x)"), strategy="snapshot", database=f"sqlite:///{tmp_path}/db")
-    reboot(own_pilot)
+    plan = own_api.run(sql("CREATE TABLE t (x)"), strategy="snapshot", database=f"sqlite:///{tmp_path}/db")
+    reboot(own_api)
     (plan.folder / "theirs").write_text("1")
     plan.step("true")
     assert plan.standing == WAITING
@@ -101,12 +101,12 @@ def test_the_plans_database_is_rebuilt_beside_a_folder_that_is_kept(own_pilot, t
 
 @pytest.mark.slow
 @pytest.mark.parametrize("answer", ["keep", "restore"])
-def test_a_step_that_was_cut_short_is_left_for_a_person_to_judge(own_pilot, fork_server, answer):
-    plan = own_pilot.run(sh("echo line >> log", "append"), strategy="snapshot", profile="supervised")
-    own_pilot.services.stop("plan")
-    assert fork_server.run_until_fault(own_pilot.services, "plan", "plan.decision.acted", plan.execute)
+def test_a_step_that_was_cut_short_is_left_for_a_person_to_judge(own_api, fork_server, answer):
+    plan = own_api.run(sh("echo line >> log", "append"), strategy="snapshot", profile="supervised")
+    own_api.services.stop("plan")
+    assert fork_server.run_until_fault(own_api.services, "plan", "plan.decision.acted", plan.execute)
     (plan.folder / "theirs").write_text("1")
-    own_pilot.services.start("plan")
+    own_api.services.start("plan")
     assert plan.settled() == WAITING
     assert plan.files() == {"log": "line\n", "theirs": "1"}
     assert '"append"' in plan.view.waiting_for.message
@@ -117,15 +117,15 @@ def test_a_step_that_was_cut_short_is_left_for_a_person_to_judge(own_pilot, fork
 
 
 @pytest.mark.slow
-def test_a_step_that_loses_its_sandbox_service_takes_no_edit_with_it(own_pilot):
-    plan = own_pilot.run(strategy="snapshot")
-    own_pilot.services.stop("plan")
-    own_pilot.services.settings["plan"]["outage_seconds"] = 30
-    own_pilot.services.start("plan")
+def test_a_step_that_loses_its_sandbox_service_takes_no_edit_with_it(own_api):
+    plan = own_api.run(strategy="snapshot")
+    own_api.services.stop("plan")
+    own_api.services.settings["plan"]["outage_seconds"] = 30
+    own_api.services.start("plan")
     plan.step("touch started; sleep 600", detach=True)
     eventually(lambda: "started" in plan.files())
     (plan.folder / "theirs").write_text("1")
-    own_pilot.services.restart("sandbox")
+    own_api.services.restart("sandbox")
     assert plan.settled() == WAITING
     assert plan.files() == {"started": "", "theirs": "1"}
     assert status(plan.steps()[-1]) == "interrupted"
@@ -133,24 +133,24 @@ def test_a_step_that_loses_its_sandbox_service_takes_no_edit_with_it(own_pilot):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", ["rollback", "cancel"])
-def test_a_restore_that_was_cut_short_is_finished_unless_someone_has_edited_since(own_pilot, fork_server, command):
-    plan = own_pilot.run(write("a", "2"), files={"a": "1"}, strategy="snapshot")
+def test_a_restore_that_was_cut_short_is_finished_unless_someone_has_edited_since(own_api, fork_server, command):
+    plan = own_api.run(write("a", "2"), files={"a": "1"}, strategy="snapshot")
     base = plan.view.base_checkpoint_id
     restore = plan.cancel if command == "cancel" else lambda: plan.rollback(base)
-    own_pilot.services.stop("plan")
-    assert fork_server.run_until_fault(own_pilot.services, "plan", "plan.command.committed", restore)
+    own_api.services.stop("plan")
+    assert fork_server.run_until_fault(own_api.services, "plan", "plan.command.committed", restore)
     (plan.folder / "theirs").write_text("1")
-    own_pilot.services.start("plan")
+    own_api.services.start("plan")
     assert plan.settled() == WAITING
     assert plan.files() == {"a": "2", "theirs": "1"}
-    kill_at(own_pilot, fork_server, "plan.command.committed", restore)
+    kill_at(own_api, fork_server, "plan.command.committed", restore)
     assert plan.settled() == ("execute cancelled" if command == "cancel" else "execute waiting rolled_back")
     assert plan.files() == {"a": "1"}
 
 
-def test_a_restore_that_fails_part_way_says_so(pilot):
-    project, folder = pilot.project({"a": "1", "z": "1"}, "snapshot", exclude=["*.tmp"])
-    plan = pilot.run(sh("echo 2 > a; rm z; mkdir z; touch z/x.tmp"), on=(project, folder))
+def test_a_restore_that_fails_part_way_says_so(api):
+    project, folder = api.project({"a": "1", "z": "1"}, "snapshot", exclude=["*.tmp"])
+    plan = api.run(sh("echo 2 > a; rm z; mkdir z; touch z/x.tmp"), on=(project, folder))
     with refused("PATH_UNWRITABLE", "may be partly restored"):
         plan.rollback(plan.view.base_checkpoint_id)
     assert plan.standing == WAITING
@@ -162,14 +162,14 @@ def test_a_restore_that_fails_part_way_says_so(pilot):
 
 
 @pytest.fixture
-def shared(own_pilot, tmp_path):
+def shared(own_api, tmp_path):
     """A plan on a folder with a file that has a name outside it, and with ACLs and another attribute."""
-    project, folder = own_pilot.project({"linked": "1", "listed": "1", "dir/x": "1"}, "snapshot")
+    project, folder = own_api.project({"linked": "1", "listed": "1", "dir/x": "1"}, "snapshot")
     os.link(folder / "linked", tmp_path / "outside")
     os.setxattr(folder / "listed", ACCESS_ACL, acl(6, 6, 0, 6, 0))
     os.setxattr(folder / "listed", b"user.caf\xe9", b"theirs")
     os.setxattr(folder / "dir", DEFAULT_ACL, acl(7, 7, 5, 7, 5))
-    return own_pilot.run(on=(project, folder))
+    return own_api.run(on=(project, folder))
 
 
 def all_access(folder):
@@ -191,14 +191,14 @@ def test_hard_links_and_acls_return_with_a_cancel(shared, tmp_path, steps):
     for step in steps:
         assert status(shared.step(step)) == "succeeded"
     assert (tmp_path / "outside").read_text() != "1"
-    reboot(shared.pilot)
+    reboot(shared.api)
     shared.cancel()
     assert all_access(shared.folder) == before
     assert shared.view.warnings == said_at_open
     assert (tmp_path / "outside").read_text() == "1"
     assert (tmp_path / "outside").samefile(shared.folder / "linked")
     assert shared.events()[-1].message.endswith("as it was.")
-    assert not list(shared.pilot.services.home.glob("sandbox/originals/*"))
+    assert not list(shared.api.services.home.glob("sandbox/originals/*"))
 
 
 def test_what_cannot_return_is_named_when_the_work_is_taken_back(shared, tmp_path):
@@ -218,22 +218,22 @@ def test_what_cannot_return_is_named_when_the_work_is_taken_back(shared, tmp_pat
 
 
 @pytest.mark.parametrize("guard", ["read-only", pytest.param("another's", marks=needs_root)])
-def test_a_file_tool_does_not_write_through_to_a_file_that_a_command_could_not(pilot, tmp_path, guard):
-    project, folder = pilot.project({"linked": "1"}, "snapshot")
+def test_a_file_tool_does_not_write_through_to_a_file_that_a_command_could_not(api, tmp_path, guard):
+    project, folder = api.project({"linked": "1"}, "snapshot")
     os.link(folder / "linked", outside := tmp_path / "outside")
     if guard == "read-only":
         outside.chmod(0o444)
     else:
         os.chown(outside, 4321, 4321)
-    plan = pilot.run(write("linked", "2"), on=(project, folder))
+    plan = api.run(write("linked", "2"), on=(project, folder))
     assert plan.files() == {"linked": "2"}
     assert outside.read_text() == "1"
 
 
-def test_a_rollback_writes_through_no_link_that_a_step_made_or_broke(pilot):
-    project, folder = pilot.project({"a": "a", "b": "b"}, "snapshot")
+def test_a_rollback_writes_through_no_link_that_a_step_made_or_broke(api):
+    project, folder = api.project({"a": "a", "b": "b"}, "snapshot")
     os.link(folder / "a", folder / "twin")
-    plan = pilot.run(sh("ln -f a b"), write("a", "2", "apart"), sh("echo 3 > a"), on=(project, folder))
+    plan = api.run(sh("ln -f a b"), write("a", "2", "apart"), sh("echo 3 > a"), on=(project, folder))
     plan.rollback(plan["apart"].run.after_checkpoint_id)
     assert plan.files() == {"a": "2", "b": "a", "twin": "a"}
     plan.cancel()
@@ -242,9 +242,9 @@ def test_a_rollback_writes_through_no_link_that_a_step_made_or_broke(pilot):
 
 
 @pytest.fixture
-def shared_with_a_person(pilot):
+def shared_with_a_person(api):
     """Two steps in place. A person has edited the first one's file between them, and added a file after them."""
-    plan = pilot.run(files={"a": "1"}, strategy="snapshot")
+    plan = api.run(files={"a": "1"}, strategy="snapshot")
     plan.step(write("a", "2"))
     (plan.folder / "a").write_text("2 and theirs")
     plan.step(write("b", "1"))
@@ -260,7 +260,7 @@ def test_a_cancel_names_a_persons_changes_and_the_checkpoint_that_has_them(share
         "Changes that no step made were taken back too: app/a, app/theirs. "
         f"To get them, run `takeback checkpoint export {saved[-8:]} FOLDER`."
     )
-    assert plan.pilot.GetEntry(checkpoint_id=saved, resource="app", path=b"theirs").entry.size == 1
+    assert plan.api.GetEntry(checkpoint_id=saved, resource="app", path=b"theirs").entry.size == 1
 
 
 def test_a_revert_names_a_persons_changes_and_its_cancel_brings_them_back(shared_with_a_person):

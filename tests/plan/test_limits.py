@@ -11,7 +11,7 @@ from takeback.plan.v1.decision_pb2 import Reasoning
 from takeback.type.v1.step_pb2 import Step
 from takeback_plan.domain import profiles
 from takeback_sandbox.files import folder
-from tests.plan.pilot import eventually, refused, sh, sql, status, write
+from tests.support.plans import eventually, refused, sh, sql, status, write
 
 MIB = 1 << 20
 DEEPEST = "d/" * 255 + "f"
@@ -30,13 +30,13 @@ def make(path):
     return f"mkdir -p {path.rpartition('/')[0]} && echo made > {path}"
 
 
-def test_the_steps_of_an_action(pilot):
-    pilot.action(*[sh("true")] * 20_000)
+def test_the_steps_of_an_action(api):
+    api.action(*[sh("true")] * 20_000)
     with refused("INVALID_ACTION", "has 20,001 steps, and the limit is 20,000"):
-        pilot.action(*[sh("true")] * 20_001)
+        api.action(*[sh("true")] * 20_001)
 
 
-def test_the_size_of_an_action(pilot):
+def test_the_size_of_an_action(api):
     def action(size):
         first = write("a", "x" * 6 * MIB)
         return sized(Action, size, lambda text: {
@@ -44,21 +44,21 @@ def test_the_size_of_an_action(pilot):
         })  # fmt: skip
 
     with refused("INVALID_ACTION", "larger than 12 MiB"):
-        pilot.CreateAction(action=action(12 * MIB + 1))
-    name = pilot.CreateAction(action=action(12 * MIB)).action.name
-    plan = pilot.CreatePlan(action=name, projects=[pilot.project()[0]], automation_profile="manual").plan
-    assert pilot.GetPlanDefinition(plan_id=plan.plan_id).definition.action.steps == action(12 * MIB).steps
-    pilot.DeleteAction(name=name)
+        api.CreateAction(action=action(12 * MIB + 1))
+    name = api.CreateAction(action=action(12 * MIB)).action.name
+    plan = api.CreatePlan(action=name, projects=[api.project()[0]], automation_profile="manual").plan
+    assert api.GetPlanDefinition(plan_id=plan.plan_id).definition.action.steps == action(12 * MIB).steps
+    api.DeleteAction(name=name)
 
 
-def test_the_largest_step_with_the_longest_reasoning_can_be_read_back(pilot):
+def test_the_largest_step_with_the_longest_reasoning_can_be_read_back(api):
     def step(size):
         return sized(Step, size, lambda text: write("big", text))
 
     def reasoning(size):
         return sized(Reasoning, size, lambda text: {"rationale": text})
 
-    plan = pilot.run()
+    plan = api.run()
     with refused("INVALID_STEP", "larger than 8 MiB"):
         plan.step(step(8 * MIB + 1))
     with refused("TEXT_TOO_LONG", "the limit is 256 KiB"):
@@ -67,21 +67,21 @@ def test_the_largest_step_with_the_longest_reasoning_can_be_read_back(pilot):
         plan.step(step(16 * MIB))
     decision = plan.step(step(8 * MIB), reasoning=reasoning(256 << 10))
     assert plan.files()["big"].encode() == step(8 * MIB).write_file.content
-    assert pilot.GetDecision(decision_id=decision.decision_id).decision == decision
+    assert api.GetDecision(decision_id=decision.decision_id).decision == decision
 
 
-def test_the_size_of_a_plans_arguments(pilot):
-    action = pilot.action(sh("true"), arguments=[{"name": "a"}, {"name": "b"}])
+def test_the_size_of_a_plans_arguments(api):
+    action = api.action(sh("true"), arguments=[{"name": "a"}, {"name": "b"}])
     half = "é" * (64 << 10)
-    request = {"action": action, "projects": [pilot.project()[0]], "automation_profile": "manual"}
-    pilot.CreatePlan(**request, arguments={"a": half, "b": half})
+    request = {"action": action, "projects": [api.project()[0]], "automation_profile": "manual"}
+    api.CreatePlan(**request, arguments={"a": half, "b": half})
     with refused("INVALID_ARGUMENTS", "over 256 KiB"):
-        pilot.CreatePlan(**request, arguments={"a": half, "b": half + "x"})
+        api.CreatePlan(**request, arguments={"a": half, "b": half + "x"})
 
 
-def test_a_plan_with_all_its_decisions_can_still_be_applied(pilot, monkeypatch):
+def test_a_plan_with_all_its_decisions_can_still_be_applied(api, monkeypatch):
     monkeypatch.setattr(profiles, "MAX_DECISIONS", 2)
-    plan = pilot.run()
+    plan = api.run()
     made = [plan.step(write(name, name)) for name in "abc"]
     assert list(map(status, made)) == ["succeeded", "succeeded", "refused"]
     assert "a plan may have 2 steps" in made[-1].run.error.message
@@ -89,8 +89,8 @@ def test_a_plan_with_all_its_decisions_can_still_be_applied(pilot, monkeypatch):
     assert sorted(path.name for path in plan.folder.iterdir()) == ["a", "b"]
 
 
-def test_the_length_of_a_command_and_of_its_output(pilot):
-    plan = pilot.run()
+def test_the_length_of_a_command_and_of_its_output(api):
+    plan = api.run()
     longest = (128 << 10) - 1
     kept = MIB - 1024
     assert status(plan.step("true".ljust(longest))) == "succeeded"
@@ -102,17 +102,17 @@ def test_the_length_of_a_command_and_of_its_output(pilot):
     assert cut.run.output_truncated is True
 
 
-def test_the_rows_that_a_statement_changes(pilot, tmp_path):
+def test_the_rows_that_a_statement_changes(api, tmp_path):
     with closing(sqlite3.connect(tmp_path / "db")) as database:
         database.execute("CREATE TABLE t (n INTEGER PRIMARY KEY)")
-    plan = pilot.run(database=f"sqlite:///{tmp_path}/db")
+    plan = api.run(database=f"sqlite:///{tmp_path}/db")
     insert = "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c LIMIT {}) INSERT INTO t SELECT n FROM c"
     assert b"Split it into several steps" in plan.step(sql(insert.format(10_001))).output
     assert status(plan.step(sql(insert.format(10_000)))) == "succeeded"
 
 
-def test_the_size_of_a_file(pilot, monkeypatch):
-    plan = pilot.run(files={"a": "1"})
+def test_the_size_of_a_file(api, monkeypatch):
+    plan = api.run(files={"a": "1"})
     failed = plan.step(f"echo 2 > a; truncate -s {(64 << 30) + 1} sparse")
     assert "Cannot read sparse: File too large. A file may have 64 GiB" in failed.run.error.message
     assert plan.files() == {"a": "1"}
@@ -121,8 +121,8 @@ def test_the_size_of_a_file(pilot, monkeypatch):
 
 
 @pytest.mark.parametrize("strategy", ["auto", "copy_on_write"])
-def test_the_deepest_and_the_longest_path_go_all_the_way(pilot, strategy):
-    plan = pilot.run(files={"a": "1"}, strategy=strategy)
+def test_the_deepest_and_the_longest_path_go_all_the_way(api, strategy):
+    plan = api.run(files={"a": "1"}, strategy=strategy)
     start = plan.view.head_checkpoint_id
     assert status(plan.step(make(DEEPEST))) == status(plan.step(write(LONGEST, "made\n"))) == "succeeded"
     plan.rollback(plan.rollback(start).saved_checkpoint_id)
@@ -142,18 +142,18 @@ def test_the_deepest_and_the_longest_path_go_all_the_way(pilot, strategy):
     ],
     ids=["deeper", "longer", "in a folder that was there", "beyond the kernel's limit"],
 )
-def test_a_step_that_makes_too_long_a_path_is_restored_and_the_plan_goes_on(pilot, strategy, command):
-    plan = pilot.run(files={"a": "1", LONGEST: "1"}, strategy=strategy)
+def test_a_step_that_makes_too_long_a_path_is_restored_and_the_plan_goes_on(api, strategy, command):
+    plan = api.run(files={"a": "1", LONGEST: "1"}, strategy=strategy)
     failed = plan.step(f"echo 2 > a; {command}")
     assert "A path may have 256 levels and 3,000 bytes" in failed.run.error.message
     assert len(failed.run.error.message) < 700
     assert plan.step("ls; cat a").output == b"a\n" + b"n" * 249 + b"\n1"
     assert plan.cancel() == "execute cancelled"
-    eventually(lambda: not any((pilot.services.home / "sandbox/trash").iterdir()))
+    eventually(lambda: not any((api.services.home / "sandbox/trash").iterdir()))
 
 
-def test_in_place_too_deep_a_tree_is_named_and_the_plan_goes_on_once_it_is_removed(pilot):
-    plan = pilot.run(files={"a": "1"}, strategy="snapshot")
+def test_in_place_too_deep_a_tree_is_named_and_the_plan_goes_on_once_it_is_removed(api):
+    plan = api.run(files={"a": "1"}, strategy="snapshot")
     failed = plan.step("echo 2 > a; " + make("d/" + DEEPEST))
     assert "A path may have 256 levels" in failed.run.error.message
     subprocess.run(["rm", "-r", plan.folder / "d"], check=True)
@@ -162,7 +162,7 @@ def test_in_place_too_deep_a_tree_is_named_and_the_plan_goes_on_once_it_is_remov
 
 
 @pytest.mark.parametrize("path", ["d/" + DEEPEST, LONGEST + "n"], ids=["deeper", "longer"])
-def test_too_long_a_path_is_refused_in_a_step_and_in_a_resource(pilot, path):
+def test_too_long_a_path_is_refused_in_a_step_and_in_a_resource(api, path):
     with refused("INVALID_STEP", "has a path that is too long"):
-        pilot.action(write(path, ""))
-    assert "A path may have 256 levels" in pilot.run(files={path: ""}).view.error.message
+        api.action(write(path, ""))
+    assert "A path may have 256 levels" in api.run(files={path: ""}).view.error.message

@@ -4,12 +4,12 @@ import pytest
 
 from takeback_shared import faults
 from takeback_shared.errors import UnavailableError
-from tests.plan.pilot import Pilot, write
+from tests.support.plans import PlanApi, write
 
 
 @pytest.fixture(params=["only the answer", "the sandbox service too"])
 def losing(request, stack, tmp_path, monkeypatch):
-    """A pilot, and what makes the next merge that writes lose its answer."""
+    """A `PlanApi`, and what makes the next merge that writes lose its answer."""
 
     def lose_next(skipping=0):
         merges = []
@@ -25,12 +25,12 @@ def losing(request, stack, tmp_path, monkeypatch):
         monkeypatch.setattr(faults, "triggers", [fail_once])
         return merges
 
-    return Pilot(stack.start(), tmp_path), lose_next
+    return PlanApi(stack.start(), tmp_path), lose_next
 
 
 def test_a_conflicting_rebase_and_revert_are_merged_once(losing):
-    pilot, lose_next = losing
-    plan = pilot.run(write("a", "plan\n"), files={"a": "base\n"})
+    api, lose_next = losing
+    plan = api.run(write("a", "plan\n"), files={"a": "base\n"})
     (plan.folder / "a").write_text("theirs\n")
     merges = lose_next()
     assert [each.path for each in plan.rebase().conflicts] == [b"a"]
@@ -45,10 +45,10 @@ def test_a_conflicting_rebase_and_revert_are_merged_once(losing):
 
 
 def test_an_undo_and_a_kept_step_are_merged_once(losing):
-    pilot, lose_next = losing
+    api, lose_next = losing
     # Merged twice, this undo would cleanly bring the line back twice.
     steps = write("b", "1", "first"), write("a", lines("xxxxa"), "second"), write("a", lines("xaxxxa"))
-    plan = pilot.run(*steps, files={"a": lines("xxxxxa")})
+    plan = api.run(*steps, files={"a": lines("xxxxxa")})
     lose_next()
     assert len(plan.correct("first", write("b", "2")).kept) == 2
     assert plan.files() == {"a": lines("xaxxxa"), "b": "2"}

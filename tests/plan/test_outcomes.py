@@ -10,10 +10,10 @@ from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback_plan.domain.repeated_apply import check_repeat
 from takeback_sandbox.apply import swap
 from tests.plan.conftest import IMPATIENT
-from tests.plan.pilot import Pilot, refused, sh, standing, write
 from tests.plan.test_recovery import kill_at
-from tests.support.bench import add_resource, git, make_folder, walk
 from tests.support.disks import Disk, mounted_at, needs_root, run
+from tests.support.plans import PlanApi, refused, sh, standing, write
+from tests.support.sandboxes import add_resource, git, make_folder, walk
 
 FILES = {"a/old": "old", "b": "old", "z": "old"}
 WORK = sh("echo new | tee a/added b z")
@@ -34,7 +34,7 @@ def disk(tmp_path):
 @pytest.fixture
 def on_disk(disk, stack):
     stack.settings["plan"].update(IMPATIENT)
-    return Pilot(stack.start(), disk.top)
+    return PlanApi(stack.start(), disk.top)
 
 
 @pytest.fixture
@@ -143,8 +143,8 @@ def test_what_a_person_built_on_a_half_written_apply_stays_and_is_named(in_doubt
 
 
 @pytest.mark.parametrize("deleted", [".takeback-apply-*", ".takeback-apply-*/old.*"])
-def test_an_apply_whose_staging_is_deleted_is_in_doubt_until_the_paths_are_back(own_pilot, monkeypatch, deleted):
-    plan = own_pilot.run(sh("echo new | tee b z"), files=FILES)
+def test_an_apply_whose_staging_is_deleted_is_in_doubt_until_the_paths_are_back(own_api, monkeypatch, deleted):
+    plan = own_api.run(sh("echo new | tee b z"), files=FILES)
 
     def delete_and_interfere():
         run("rm", "-r", *plan.folder.glob(deleted))
@@ -179,14 +179,14 @@ def test_a_power_cut_just_after_apply_brings_no_staging_folder_back(on_disk, dis
         assert texts(cut / plan.folder.name) == {"a/old": "old", "z": "new"}
 
 
-def test_a_staging_folder_that_came_back_is_removed_at_the_next_use(pilot, monkeypatch, tmp_path):
-    plan = pilot.run(sh("rm b z"), files=FILES)
+def test_a_staging_folder_that_came_back_is_removed_at_the_next_use(api, monkeypatch, tmp_path):
+    plan = api.run(sh("rm b z"), files=FILES)
     at_swap(monkeypatch, 2, lambda: shutil.copytree(plan.folder, tmp_path / "then"))
     plan.apply()
     (staging,) = (tmp_path / "then").glob(".takeback-apply-*")
     staging.rename(plan.folder / staging.name)
     make_folder(plan.folder, {f".takeback-apply-{plan.id}/old.0": "another installation's"})
-    pilot.run(on=(plan.project, plan.folder))
+    api.run(on=(plan.project, plan.folder))
     assert sorted(os.listdir(plan.folder)) == [f".takeback-apply-{plan.id}", "a"]
 
 
@@ -198,8 +198,8 @@ def test_a_staging_folder_that_came_back_is_removed_at_the_next_use(pilot, monke
         ("b", "echo new > b", "Cannot write b: it is a mount point"),
     ],
 )
-def test_a_mount_point_inside_the_resource_is_named(pilot, tmp_path, mounted, command, said):
-    plan = pilot.run(sh(f"{command}; echo new > z"), files=FILES)
+def test_a_mount_point_inside_the_resource_is_named(api, tmp_path, mounted, command, said):
+    plan = api.run(sh(f"{command}; echo new > z"), files=FILES)
     elsewhere = make_folder(tmp_path / "elsewhere", FILES)
     with mounted_at(plan.folder / mounted, "--bind", elsewhere / mounted):
         view = plan.apply()
@@ -208,9 +208,9 @@ def test_a_mount_point_inside_the_resource_is_named(pilot, tmp_path, mounted, co
     assert view.error.message.startswith(said)
 
 
-def test_a_refused_apply_in_place_does_not_call_the_folder_untouched(pilot):
+def test_a_refused_apply_in_place_does_not_call_the_folder_untouched(api):
     rule = {"name": "never", "command": "false", "time": "CHECK_TIME_BEFORE_APPLY"}
-    message = pilot.run(write("b", "new"), strategy="snapshot", invariants=[rule]).apply().error.message
+    message = api.run(write("b", "new"), strategy="snapshot", invariants=[rule]).apply().error.message
     assert "the plan's work is still in place in app" in message
     assert "Nothing was written" not in message
 
@@ -220,8 +220,8 @@ BOTH = sh("echo new | tee a out.log")
 
 
 @pytest.mark.parametrize("profile", ["auto", "full-auto"])
-def test_a_repeat_that_asks_for_the_ignored_paths_is_refused_and_a_fork_gets_them(pilot, profile):
-    plan = pilot.run(BOTH, files=IGNORING, strategy="git_worktree", profile=profile)
+def test_a_repeat_that_asks_for_the_ignored_paths_is_refused_and_a_fork_gets_them(api, profile):
+    plan = api.run(BOTH, files=IGNORING, strategy="git_worktree", profile=profile)
     receipt = plan.apply().receipt
     assert plan.apply().receipt == receipt
     with refused(
@@ -236,8 +236,8 @@ def test_a_repeat_that_asks_for_the_ignored_paths_is_refused_and_a_fork_gets_the
         fork.apply()
 
 
-def test_a_repeat_that_asks_for_another_delivery_is_refused(pilot):
-    plan = pilot.run(BOTH, files=IGNORING, strategy="git_worktree")
+def test_a_repeat_that_asks_for_another_delivery_is_refused(api):
+    plan = api.run(BOTH, files=IGNORING, strategy="git_worktree")
     receipt = plan.apply(branch="work", commit_message="First").receipt
     assert plan.apply(branch="work").receipt == plan.apply(branch="work", commit_message="First").receipt == receipt
     with refused("ALREADY_APPLIED", "as the branch work"):

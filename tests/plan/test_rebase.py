@@ -1,11 +1,11 @@
 import pytest
 
-from tests.plan.pilot import refused, sh, standing, write
-from tests.support.bench import walk
+from tests.support.plans import refused, sh, standing, write
+from tests.support.sandboxes import walk
 
 
-def test_rebase_marks_conflicts_which_block_apply_until_resolved(pilot):
-    plan = pilot.run(
+def test_rebase_marks_conflicts_which_block_apply_until_resolved(api):
+    plan = api.run(
         files={"text": "base\n", "blob": "\0base", "LICENSE": "1"},
         invariants=[{"name": "l", "protect": {"globs": ["LICENSE"]}}],
     )
@@ -30,11 +30,11 @@ def test_rebase_marks_conflicts_which_block_apply_until_resolved(pilot):
     assert standing(plan.apply(accept_unmarked_conflicts=True)) == "apply applied"
     assert [entry[2] for _, entry in sorted(walk(plan.folder).items())] == [b"2", b"\0ours", b"both\n"]
     with refused("NOT_REBASABLE"):
-        pilot.run(strategy="snapshot").rebase()
+        api.run(strategy="snapshot").rebase()
 
 
-def test_a_rebase_with_too_many_conflicts_to_follow_changes_nothing(pilot):
-    plan = pilot.run(sh(r"for n in $(seq 1001); do printf '\0' > $n; done"))
+def test_a_rebase_with_too_many_conflicts_to_follow_changes_nothing(api):
+    plan = api.run(sh(r"for n in $(seq 1001); do printf '\0' > $n; done"))
     for number in range(1, 1002):
         (plan.folder / str(number)).write_text("theirs")
     base = plan.view.base_checkpoint_id
@@ -45,8 +45,8 @@ def test_a_rebase_with_too_many_conflicts_to_follow_changes_nothing(pilot):
 
 
 @pytest.mark.parametrize("merge", ["rebase", "revert"])
-def test_a_conflict_in_an_ignored_file_blocks_only_an_apply_that_would_write_it(pilot, merge):
-    plan = pilot.run(sh("touch a; echo ours > cache"), files={".gitignore": "cache\n"}, strategy="git_worktree")
+def test_a_conflict_in_an_ignored_file_blocks_only_an_apply_that_would_write_it(api, merge):
+    plan = api.run(sh("touch a; echo ours > cache"), files={".gitignore": "cache\n"}, strategy="git_worktree")
     if merge == "revert":
         plan.apply(include_ignored=True)
     (plan.folder / "cache").write_text("theirs\n")
@@ -56,23 +56,25 @@ def test_a_conflict_in_an_ignored_file_blocks_only_an_apply_that_would_write_it(
         plan = plan.revert()
     assert plan.view.conflicts == []
     assert [each.path for each in plan.apply(include_ignored=True).conflicts] == [b"cache"]
-    assert (standing(plan.apply()), (plan.folder / "cache").read_text()) == ("apply applied", "theirs\n")
+    assert standing(plan.apply()) == "apply applied"
+    assert (plan.folder / "cache").read_text() == "theirs\n"
 
 
-def test_a_conflict_blocks_apply_once_its_file_is_no_longer_ignored(pilot):
-    plan = pilot.run(sh("echo ours > cache"), files={".gitignore": "cache\n", "cache": "0\n"}, strategy="git_worktree")
+def test_a_conflict_blocks_apply_once_its_file_is_no_longer_ignored(api):
+    plan = api.run(sh("echo ours > cache"), files={".gitignore": "cache\n", "cache": "0\n"}, strategy="git_worktree")
     (plan.folder / "cache").write_text("theirs\n")
     (plan.folder / ".gitignore").write_text("")
     assert plan.rebase().conflicts == []
     assert plan.apply().error.reason == "UNRESOLVED_CONFLICTS"
 
 
-def test_markers_that_a_file_shows_on_purpose_do_not_block_apply(pilot):
+def test_markers_that_a_file_shows_on_purpose_do_not_block_apply(api):
     example = "\n\n\n<<<<<<< HEAD\nours\n=======\ntheirs\n>>>>>>> topic\n"
-    plan = pilot.run(write("guide", f"plan{example}"), files={"guide": f"base{example}"})
+    plan = api.run(write("guide", f"plan{example}"), files={"guide": f"base{example}"})
     (plan.folder / "guide").write_text(f"people{example}")
     plan.rebase()
     assert plan.apply().error.reason == "UNRESOLVED_CONFLICTS"
     plan.step(write("guide", f"both{example}"))
     plan.apply()
-    assert (plan.standing, (plan.folder / "guide").read_text()) == ("apply applied", f"both{example}")
+    assert plan.standing == "apply applied"
+    assert (plan.folder / "guide").read_text() == f"both{example}"

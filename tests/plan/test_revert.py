@@ -9,8 +9,8 @@ from takeback_plan.clients import ServiceClients
 from takeback_sandbox.store.tables import applies
 from takeback_shared.db.database import Database
 from takeback_shared.errors import UnavailableError
-from tests.plan.pilot import eventually, refused, sh, standing
-from tests.support.bench import walk
+from tests.support.plans import eventually, refused, sh, standing
+from tests.support.sandboxes import walk
 
 TEXT = "".join(f"line {number}\n" for number in range(1, 21))
 FILES = {
@@ -47,9 +47,9 @@ def person_does(plan, command):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
-def test_a_revert_leaves_the_folder_as_it_was_just_before_the_apply(pilot, case):
+def test_a_revert_leaves_the_folder_as_it_was_just_before_the_apply(api, case):
     work, theirs = CASES[case]
-    plan = pilot.run(sh(f"{work}; echo 2 > other"), files=FILES, strategy="git_worktree")
+    plan = api.run(sh(f"{work}; echo 2 > other"), files=FILES, strategy="git_worktree")
     person_does(plan, theirs)
     before = walk(plan.folder)
     assert standing(plan.apply()) == "apply applied"
@@ -62,36 +62,36 @@ def test_a_revert_leaves_the_folder_as_it_was_just_before_the_apply(pilot, case)
     assert walk(plan.folder) == applied
 
 
-def test_the_receipt_holds_what_was_written_for_as_long_as_the_plans_checkpoints(own_pilot):
-    plan = own_pilot.run(sh("echo 2 | tee other dir/x"), files=FILES)
+def test_the_receipt_holds_what_was_written_for_as_long_as_the_plans_checkpoints(own_api):
+    plan = own_api.run(sh("echo 2 | tee other dir/x"), files=FILES)
     person_does(plan, "echo 2 > other")
     receipt = plan.apply().receipt
-    own_pilot.Prune(retention={"seconds": 3600}, grace={})
+    own_api.Prune(retention={"seconds": 3600}, grace={})
     written = {"from_checkpoint_id": receipt.before_checkpoint_id, "to_checkpoint_id": receipt.after_checkpoint_id}
-    assert [change.path for change in own_pilot.ListChanges(**written).changes] == [b"dir/x"]
-    assert not own_pilot.Verify().damages
-    assert own_pilot.Prune(retention={}, grace={}).bytes_stored == 0
+    assert [change.path for change in own_api.ListChanges(**written).changes] == [b"dir/x"]
+    assert not own_api.Verify().damages
+    assert own_api.Prune(retention={}, grace={}).bytes_stored == 0
     with refused("CHECKPOINT_NOT_FOUND"):
         plan.revert()
 
 
-def test_a_revert_says_that_it_needs_the_ignored_paths_too(pilot):
-    plan = pilot.run(sh("echo 1 > out.log"), files=FILES, strategy="git_worktree")
+def test_a_revert_says_that_it_needs_the_ignored_paths_too(api):
+    plan = api.run(sh("echo 1 > out.log"), files=FILES, strategy="git_worktree")
     plan.apply(include_ignored=True)
     assert "`include_ignored`" in plan.revert().view.warnings[0]
 
 
-def test_a_revert_records_what_closing_could_not_and_never_guesses(own_pilot, monkeypatch):
+def test_a_revert_records_what_closing_could_not_and_never_guesses(own_api, monkeypatch):
     def away(*_):
         raise UnavailableError("SERVICE_UNAVAILABLE", "It is away.")
 
-    plans = [own_pilot.run(sh("echo 2 | tee other dir/x"), files=FILES) for _ in range(2)]
+    plans = [own_api.run(sh("echo 2 | tee other dir/x"), files=FILES) for _ in range(2)]
     with monkeypatch.context() as patch:
         patch.setattr(ServiceClients, "record_apply", away)
         for plan in plans:
             person_does(plan, "echo 2 > other")
             forgotten = plan.apply().receipt.apply_id
-        with closing(Database(own_pilot.services.database_url("sandbox"))) as database, database.write() as connection:
+        with closing(Database(own_api.services.database_url("sandbox"))) as database, database.write() as connection:
             connection.execute(applies.delete().filter_by(apply_id=forgotten))
     assert plans[0].revert().files()["other"] == "2\n"
     assert plans[1].standing == "apply applied"
@@ -100,8 +100,8 @@ def test_a_revert_records_what_closing_could_not_and_never_guesses(own_pilot, mo
     eventually(lambda: "cannot be reverted" in "".join(plans[1].view.warnings))
 
 
-def test_revert_makes_a_plan_that_holds_the_inverse(pilot):
-    plan = pilot.run(sh("rm a; touch b"), files={"a": "1"}, profile="full-auto", strategy="git_worktree")
+def test_revert_makes_a_plan_that_holds_the_inverse(api):
+    plan = api.run(sh("rm a; touch b"), files={"a": "1"}, profile="full-auto", strategy="git_worktree")
     assert plan.standing == "apply applied"
     (plan.folder / "theirs").write_text("t")
     inverse = plan.revert()
@@ -118,7 +118,7 @@ def test_revert_makes_a_plan_that_holds_the_inverse(pilot):
     inverse.apply()
     assert sorted(walk(plan.folder)) == [b"a", b"theirs"]
 
-    branched = pilot.run(sh("touch c"), on=(plan.project, plan.folder))
+    branched = api.run(sh("touch c"), on=(plan.project, plan.folder))
     assert branched.apply(branch="topic").receipt.deliveries[0].branch == "topic"
     with refused("NOT_REVERTIBLE", "topic"):
         branched.revert()

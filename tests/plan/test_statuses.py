@@ -14,7 +14,7 @@ from takeback_shared.db.migrations import open_database
 from takeback_shared.errors import TakebackError
 from takeback_shared.rpc.paging import encode_token
 from takeback_shared.telemetry.providers import Telemetry
-from tests.plan.pilot import METHODS, refused, sh, sql, write
+from tests.support.plans import METHODS, refused, sh, sql, write
 
 Code = grpc.StatusCode
 NOTHING = "01ARZ3NDEKTSV4RRFFQ69G5FAV"
@@ -134,45 +134,45 @@ def test_a_refusal_has_its_code_its_reason_and_one_line(invoke, monkeypatch, met
     assert (actual, info.reason, info.domain, "\n" in message) == (code, reason, "takeback.dev", False)
 
 
-def test_a_plan_whose_parts_do_not_fit_is_refused_before_anything_is_made(pilot):
-    project, folder = pilot.project()
+def test_a_plan_whose_parts_do_not_fit_is_refused_before_anything_is_made(api):
+    project, folder = api.project()
     for step in (sql("SELECT 1"), sh("true", resource="other")):
         with refused("INVALID_STEP", "Step 1"):
-            pilot.run(step, on=(project, folder))
+            api.run(step, on=(project, folder))
     with refused("INVALID_PLAN"):
-        pilot.OpenPlan(projects=[project], strategy="STRATEGY_TRANSACTION_ROLLBACK")
+        api.OpenPlan(projects=[project], strategy="STRATEGY_TRANSACTION_ROLLBACK")
     with refused("TEXT_TOO_LONG", "256 KiB"):
-        pilot.OpenPlan(projects=[project], prompt=LONG)
-    assert pilot.ListPlans(project=project).plans == []
-    assert pilot.OpenPlan(projects=[project], strategy="STRATEGY_SNAPSHOT").plan.sandboxes[0].in_place
+        api.OpenPlan(projects=[project], prompt=LONG)
+    assert api.ListPlans(project=project).plans == []
+    assert api.OpenPlan(projects=[project], strategy="STRATEGY_SNAPSHOT").plan.sandboxes[0].in_place
 
 
-def test_a_refusal_of_a_definition_names_its_field(pilot):
+def test_a_refusal_of_a_definition_names_its_field(api):
     for call, given, field in [
-        (pilot.CreateAction, action(sh("a"), automation_profile="nope"), "automation_profile"),
-        (pilot.CreateAction, action(sh("a"), invariants=[{"name": "r", "cel": "1 +"}]), "cel"),
-        (pilot.CreateProfile, {"profile": {"name": "p", "gates": {"fix": 2}}}, "gates.fix"),
-        (pilot.CreateProfile, {"profile": {"name": "p", "guards": {"deny_tools": ["x"]}}}, "guards.deny_tools"),
+        (api.CreateAction, action(sh("a"), automation_profile="nope"), "automation_profile"),
+        (api.CreateAction, action(sh("a"), invariants=[{"name": "r", "cel": "1 +"}]), "cel"),
+        (api.CreateProfile, {"profile": {"name": "p", "gates": {"fix": 2}}}, "gates.fix"),
+        (api.CreateProfile, {"profile": {"name": "p", "guards": {"deny_tools": ["x"]}}}, "guards.deny_tools"),
     ]:
         with pytest.raises(TakebackError) as caught:
             call(**given)
         assert caught.value.metadata["field"] == field
 
 
-def test_the_catalog_is_paged_replaced_and_emptied_durably(pilot_on_each_database):
-    pilot = pilot_on_each_database
-    project, _ = pilot.project()
-    first = pilot.CreateAction(request_id="once", **action(sh("1")))
-    assert pilot.CreateAction(request_id="once", **action(sh("1"))) == first
-    replaced = pilot.CreateAction(update=True, **action(**LLM)).action
-    pilot.CreateProfile(profile={"name": "mine"})
-    pilot.services.restart("plan")
-    assert [pilot.GetAction(name="taken").action] == list(pilot.ListActions().actions) == [replaced]
-    assert [each.name for each in pilot.ListProjects().projects] == [project]
-    page = pilot.ListProfiles(page_size=4)
-    names = [each.name for each in (*page.profiles, *pilot.ListProfiles(page_token=page.next_page_token).profiles)]
+def test_the_catalog_is_paged_replaced_and_emptied_durably(api_on_each_database):
+    api = api_on_each_database
+    project, _ = api.project()
+    first = api.CreateAction(request_id="once", **action(sh("1")))
+    assert api.CreateAction(request_id="once", **action(sh("1"))) == first
+    replaced = api.CreateAction(update=True, **action(**LLM)).action
+    api.CreateProfile(profile={"name": "mine"})
+    api.services.restart("plan")
+    assert [api.GetAction(name="taken").action] == list(api.ListActions().actions) == [replaced]
+    assert [each.name for each in api.ListProjects().projects] == [project]
+    page = api.ListProfiles(page_size=4)
+    names = [each.name for each in (*page.profiles, *api.ListProfiles(page_token=page.next_page_token).profiles)]
     assert names[3:6] == ["full-auto", "local/mine", "manual"]
     assert len(names) == 9
     assert page.default_profile == "supervised"
-    pilot.DeleteAction(name="taken")
-    assert pilot.ListActions().actions == []
+    api.DeleteAction(name="taken")
+    assert api.ListActions().actions == []

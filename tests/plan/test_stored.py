@@ -10,7 +10,7 @@ from takeback_plan.domain.position import Position
 from takeback_plan.domain.state import ExecutorState, RunState
 from takeback_plan.domain.turns import Turn
 from takeback_shared.db.stored import Stored, added
-from tests.plan.pilot import refused
+from tests.support.plans import refused
 
 KINDS = {"plans.work": ExecutorState, "runs.notes": RunState, "marks.position": Position, "turns.body": Turn}
 ROWS = [json.loads(line) for line in Path(__file__).with_name("stored.jsonl").read_text().splitlines()]

@@ -10,9 +10,9 @@ import pytest
 
 from takeback.invariant.v1.invariant_pb2 import Invariant
 from takeback_client import FailedPreconditionError
-from tests.support.bench import make_folder
 from tests.support.cli import ROOT
 from tests.support.daemon import Daemon
+from tests.support.sandboxes import make_folder
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PACKAGES = PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]

@@ -11,9 +11,9 @@ from takeback_plan.runtime.notifier import PlanNotifier
 from takeback_shared.db.database import Database
 from takeback_shared.errors import FailedPreconditionError
 from tests.sandbox.databases.support import Plan, Real
-from tests.support.bench import make_folder
 from tests.support.cli import point_at
 from tests.support.pgbouncer import PgBouncer
+from tests.support.sandboxes import make_folder
 from tests.support.stack import Stack
 
 SESSION = """

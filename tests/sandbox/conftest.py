@@ -10,7 +10,7 @@ from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceStub
 from takeback.sandbox.v1.workspace_pb2 import CloseWorkspaceRequest
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
 from tests.crashes.disks import mounted
-from tests.support.bench import Bench, add_resource, make_folder
+from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder
 from tests.support.shared_stack import running_stack
 
 collect_ignore = ["test_plain_user.py"] if os.geteuid() == 0 else []
@@ -69,14 +69,14 @@ def user_folder(tmp_path):
 
 
 @pytest.fixture
-def open_bench(services, user_folder):
+def open_workspace(services, user_folder):
     """Opens a workspace on `user_folder`, which is first filled with `files`."""
     names = (f"repo{number or ''}" for number in itertools.count())
 
     def opened(strategy, files=None, repository=False, **definition):
         if files is not None:
             make_folder(user_folder, files, repository or strategy == "git_worktree")
-        return Bench(services, add_resource(services, next(names), user_folder, strategy, **definition))
+        return WorkspaceHandle(services, add_resource(services, next(names), user_folder, strategy, **definition))
 
     return opened
 

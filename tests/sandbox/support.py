@@ -4,7 +4,7 @@ import pytest
 
 from takeback.type.v1.notice_pb2 import NoticeKind
 from takeback_shared.enums import enum_word
-from tests.support.bench import FILE_STRATEGIES
+from tests.support.sandboxes import FILE_STRATEGIES
 
 on_every_file_strategy = pytest.mark.parametrize("strategy", FILE_STRATEGIES, indirect=True)
 with_own_services = pytest.mark.usefixtures("own_services")

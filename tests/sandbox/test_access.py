@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from tests.support.bench import make_folder
 from tests.support.disks import ACCESS_ACL, DEFAULT_ACL, access_of, acl, needs_root
+from tests.support.sandboxes import make_folder
 
 FILES = {"top": "1", "plain/private": "1", "team/notes": "1", "closed/notes": "1", "plain/listed": "listed"}
 WORK = """
@@ -39,31 +39,31 @@ def everything(top):
 
 
 @pytest.mark.parametrize("share", [with_default_acls, pytest.param(with_setgid_folders, marks=needs_root)])
-def test_access_is_as_if_the_edit_had_been_made_by_hand(open_bench, user_folder, tmp_path, share):
+def test_access_is_as_if_the_edit_had_been_made_by_hand(open_workspace, user_folder, tmp_path, share):
     by_hand = tmp_path / "by-hand"
     for top in (user_folder, by_hand):
         share(make_folder(top, FILES))
     subprocess.run(WORK, shell=True, cwd=by_hand, umask=0o022, check=True)
-    bench = open_bench("copy_on_write")
-    bench.shell(WORK)
-    assert bench.apply().HasField("receipt")
+    workspace = open_workspace("copy_on_write")
+    workspace.shell(WORK)
+    assert workspace.apply().HasField("receipt")
     assert everything(user_folder) == everything(by_hand)
 
 
-def test_a_new_program_can_be_run_by_those_whom_its_folder_lets_read_it(open_bench, user_folder):
+def test_a_new_program_can_be_run_by_those_whom_its_folder_lets_read_it(open_workspace, user_folder):
     with_default_acls(make_folder(user_folder, FILES))
-    bench = open_bench("copy_on_write")
-    bench.shell("touch team/run closed/run; chmod +x team/run closed/run")
-    bench.apply()
+    workspace = open_workspace("copy_on_write")
+    workspace.shell("touch team/run closed/run; chmod +x team/run closed/run")
+    workspace.apply()
     assert [(user_folder / name).stat().st_mode & 0o777 for name in ("team/run", "closed/run")] == [0o775, 0o750]
 
 
 @needs_root
-def test_a_plain_user_does_not_give_the_top_folders_group_to_a_file_below_it(open_bench, user_folder, monkeypatch):
+def test_a_plain_user_does_not_give_the_top_folders_group_to_a_file_below_it(open_workspace, user_folder, monkeypatch):
     with_setgid_folders(make_folder(user_folder, FILES))
-    bench = open_bench("copy_on_write")
-    bench.shell("touch new plain/new")
-    reviewed = bench.checkpoint()
+    workspace = open_workspace("copy_on_write")
+    workspace.shell("touch new plain/new")
+    reviewed = workspace.checkpoint()
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    bench.apply(reviewed)
+    workspace.apply(reviewed)
     assert [(user_folder / name).stat().st_gid for name in ("new", "plain/new")] == [4321, os.getegid()]

@@ -7,7 +7,7 @@ import pytest
 from takeback_sandbox.resources.reachable_hosts import Host, matches, reached_by_git, reached_by_libpq
 from takeback_sandbox.settings import Settings
 from takeback_shared.errors import PermissionDeniedError, SettingsError
-from tests.support.bench import Bench, add_resource, git, make_folder
+from tests.support.sandboxes import WorkspaceHandle, add_resource, git, make_folder
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_no_spelling_or_link_leads_out_of_the_roots(stack, root, tmp_path):
     with pytest.raises(PermissionDeniedError, match="read-only folder"):
         add_resource(stack, "app", inside, read_only=[str(root / "link")])
     for name, location in {"folder": inside, "url": f"file://{inside}"}.items():
-        assert Bench(stack, add_resource(stack, name, location)).shell("cat a") == "1"
+        assert WorkspaceHandle(stack, add_resource(stack, name, location)).shell("cat a") == "1"
 
 
 def test_a_database_is_reached_only_on_an_allowed_host_and_port(stack, postgres):
@@ -139,16 +139,16 @@ def test_a_root_that_holds_takebacks_data_does_not_open_it(stack, tmp_path):
 def test_what_was_allowed_is_asked_about_again_at_each_use(stack, root, tmp_path):
     (root / "tools").mkdir()
     resource = add_resource(stack, "app", make_folder(root / "app", {"a": "1"}), read_only=[str(root / "tools")])
-    bench = Bench(stack, resource)
+    workspace = WorkspaceHandle(stack, resource)
     (root / "tools").rmdir()
     (root / "tools").symlink_to(tmp_path / "root-beside")
     with pytest.raises(PermissionDeniedError):
-        Bench(stack, resource)
+        WorkspaceHandle(stack, resource)
     stack.restart("sandbox")
     with pytest.raises(PermissionDeniedError):
-        bench.shell("true")
-    bench.close()
-    assert not bench.folder.exists()
+        workspace.shell("true")
+    workspace.close()
+    assert not workspace.folder.exists()
 
 
 def test_a_virtual_environment_shows_no_python_outside_the_roots(stack, public_folder, caplog):
@@ -161,6 +161,6 @@ def test_a_virtual_environment_shows_no_python_outside_the_roots(stack, public_f
         root / "app", {"junk/pyvenv.cfg": f"home = /{'x' * 300}/bin\nhome = /a\0b/bin\n", "odd/pyvenv.cfg/a": ""}
     )
     stack.settings["sandbox"] = {"allowed_roots": [root]}
-    bench = Bench(stack.start("sandbox", "checkpoint"), add_resource(stack, "app", root / "app"))
-    assert [bench.attempt(f"test -e {python}/lib").exit_code for python in pythons] == [0, 1]
+    workspace = WorkspaceHandle(stack.start("sandbox", "checkpoint"), add_resource(stack, "app", root / "app"))
+    assert [workspace.attempt(f"test -e {python}/lib").exit_code for python in pythons] == [0, 1]
     assert f"'{pythons[1]}': it leads to a path that is not under TAKEBACK_ALLOWED_ROOTS" in caplog.text

@@ -12,46 +12,48 @@ from takeback.sandbox.v1.workspace_pb2 import DiagnoseRequest, RunToolRequest
 from takeback_sandbox.process.bubblewrap import find_bubblewrap
 from takeback_sandbox.process.output import OutputCollector
 from takeback_shared.errors import AbortedError, DeadlineExceededError, FailedPreconditionError
-from tests.plan.pilot import eventually
-from tests.support.bench import Bench, add_resource, make_folder
+from tests.support.plans import eventually
+from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder
 
 FILES = {"a": "1\n"}
 HOLD_MEMORY = "python3 -c 'import time; x = b\"x\" * ({} << 20); time.sleep({})'"
 
 
 @pytest.fixture
-def bench(open_bench):
-    return open_bench("copy_on_write", FILES)
+def workspace(open_workspace):
+    return open_workspace("copy_on_write", FILES)
 
 
 @pytest.fixture
 def limited(stack, user_folder):
     stack.settings["sandbox"] = {"step_memory_bytes": 100 << 20, "step_output_bytes": 5 << 20}
-    return Bench(stack.start("sandbox", "checkpoint"), add_resource(stack, "repo", make_folder(user_folder, FILES)))
+    return WorkspaceHandle(
+        stack.start("sandbox", "checkpoint"), add_resource(stack, "repo", make_folder(user_folder, FILES))
+    )
 
 
-def test_a_step_writes_only_in_its_sandbox_and_its_own_tmp(open_bench, strategy, user_folder, public_folder):
+def test_a_step_writes_only_in_its_sandbox_and_its_own_tmp(open_workspace, strategy, user_folder, public_folder):
     public_folder.chmod(0o777)
-    bench = open_bench(strategy, FILES)
+    workspace = open_workspace(strategy, FILES)
     assert (
-        bench.shell("pwd; touch /tmp/t /dev/shm/t; touch ../beside 2>&-; echo 2 > a; echo out > /dev/stderr")
+        workspace.shell("pwd; touch /tmp/t /dev/shm/t; touch ../beside 2>&-; echo 2 > a; echo out > /dev/stderr")
         == f"{user_folder}\nout"
     )
     for path in ("/x", "/usr/x", "/etc/x", "/dev/x", "/proc/self/oom_score_adj", public_folder / "x"):
-        assert bench.attempt(f"echo 1 > {path}").exit_code != 0, path
-    assert bench.attempt("test -e /tmp/t").exit_code == 1
+        assert workspace.attempt(f"echo 1 > {path}").exit_code != 0, path
+    assert workspace.attempt("test -e /tmp/t").exit_code == 1
     assert not (user_folder.parent / "beside").exists()
 
 
-def test_a_step_has_no_privileges_and_none_of_the_services_environment(bench, monkeypatch):
+def test_a_step_has_no_privileges_and_none_of_the_services_environment(workspace, monkeypatch):
     monkeypatch.setenv("INHERITED", "1")
     status = dict(
-        line.split(":\t") for line in bench.shell("grep -E '^(Cap|NoNew|Uid)' /proc/self/status").splitlines()
+        line.split(":\t") for line in workspace.shell("grep -E '^(Cap|NoNew|Uid)' /proc/self/status").splitlines()
     )
     assert {value for key, value in status.items() if key.startswith("Cap")} == {"0" * 16}
     assert status["NoNewPrivs"] == "1"
     assert set(status["Uid"].split()) == {str(os.geteuid() or 65534)}
-    names = {line.partition("=")[0] for line in bench.shell("env", env={"MINE": "x"}).splitlines()}
+    names = {line.partition("=")[0] for line in workspace.shell("env", env={"MINE": "x"}).splitlines()}
     assert names - {"SHLVL", "_"} == {"PATH", "HOME", "TMPDIR", "LANG", "TERM", "PWD", "MINE"}
 
 
@@ -61,10 +63,12 @@ def test_a_read_only_folder_is_visible_and_takebacks_data_is_not(stack, user_fol
     (tools / "bin").chmod(0o777)
     stack.settings["sandbox"] = {"private_dirs": [tools / "private"]}
     stack.start("sandbox", "checkpoint")
-    bench = Bench(stack, add_resource(stack, "repo", make_folder(user_folder, FILES), read_only=[str(tools)]))
-    assert bench.shell(f"hello; ls -A {tools}/private") == "hello"
+    workspace = WorkspaceHandle(
+        stack, add_resource(stack, "repo", make_folder(user_folder, FILES), read_only=[str(tools)])
+    )
+    assert workspace.shell(f"hello; ls -A {tools}/private") == "hello"
     for command in (f"touch {tools}/bin/x", f"ls {stack.home}", f"ls {stack.address('sandbox')[5:]}"):
-        assert bench.attempt(command).exit_code != 0, command
+        assert workspace.attempt(command).exit_code != 0, command
 
 
 def test_a_step_cannot_read_the_services_key_or_token(stack, user_folder, public_folder):
@@ -72,42 +76,44 @@ def test_a_step_cannot_read_the_services_key_or_token(stack, user_folder, public
     (shown / "tls.key").symlink_to("current/tls.key")
     stack.settings["sandbox"] = {"tls_key_file": str(shown / "tls.key"), "token_file": str(shown / "token")}
     stack.start("sandbox", "checkpoint")
-    bench = Bench(stack, add_resource(stack, "repo", make_folder(user_folder, FILES), read_only=[str(shown)]))
-    assert bench.shell(f"cd {shown}; cat tls.crt tls.key current/tls.key token 2>&-; true") == "certificate"
+    workspace = WorkspaceHandle(
+        stack, add_resource(stack, "repo", make_folder(user_folder, FILES), read_only=[str(shown)])
+    )
+    assert workspace.shell(f"cd {shown}; cat tls.crt tls.key current/tls.key token 2>&-; true") == "certificate"
 
 
-def test_an_excluded_folder_can_be_shown_read_only(open_bench, strategy, user_folder):
-    bench = open_bench(strategy, {"deps/lib": "lib"}, exclude=["deps/"], read_only=[str(user_folder / "deps")])
-    assert bench.shell("cat deps/lib; ! touch deps/new 2>/dev/null") == "lib"
-    assert bench.changed() == []
+def test_an_excluded_folder_can_be_shown_read_only(open_workspace, strategy, user_folder):
+    workspace = open_workspace(strategy, {"deps/lib": "lib"}, exclude=["deps/"], read_only=[str(user_folder / "deps")])
+    assert workspace.shell("cat deps/lib; ! touch deps/new 2>/dev/null") == "lib"
+    assert workspace.changed() == []
 
 
-def test_only_a_step_given_the_network_reaches_it(bench):
+def test_only_a_step_given_the_network_reaches_it(workspace):
     with socket.create_server(("127.0.0.1", 0)) as server:
         command = f"python3 -c 'import socket; socket.create_connection({server.getsockname()!r})'".replace(
             "'127.0.0.1'", '"127.0.0.1"'
         )
-        assert b"Connection refused" in bench.attempt(command).output
-        assert bench.attempt(command, network=True).exit_code == 0
+        assert b"Connection refused" in workspace.attempt(command).output
+        assert workspace.attempt(command, network=True).exit_code == 0
 
 
-def test_nothing_outlives_a_step(open_bench, strategy):
-    bench = open_bench(strategy, FILES)
-    bench.shell("setsid sh -c 'while :; do echo x >> log; done' & until test -s log; do :; done")
-    size = (bench.files / "log").stat().st_size
-    bench.shell("sleep 0.1")
-    assert (bench.files / "log").stat().st_size == size
+def test_nothing_outlives_a_step(open_workspace, strategy):
+    workspace = open_workspace(strategy, FILES)
+    workspace.shell("setsid sh -c 'while :; do echo x >> log; done' & until test -s log; do :; done")
+    size = (workspace.files / "log").stat().st_size
+    workspace.shell("sleep 0.1")
+    assert (workspace.files / "log").stat().st_size == size
 
 
-def test_arguments_variables_and_output_stay_bytes(bench):
+def test_arguments_variables_and_output_stay_bytes(workspace):
     hostile = "$(touch x) `touch x` '; touch x; ' \\\n}"
-    result = bench.step(shell={"argv": [b"printf", b"%s\\0", hostile.encode(), b"\xff"]})
+    result = workspace.step(shell={"argv": [b"printf", b"%s\\0", hostile.encode(), b"\xff"]})
     assert result.output == hostile.encode() + b"\0\xff\0"
-    assert bench.shell('printf %s "$V"', env={"V": hostile}) == hostile
-    assert bench.shell(f"cat; printf %s {'x' * 100_000} | wc -c") == "100000"
-    assert [bench.step(shell={"argv": [name]}).exit_code for name in (b"missing", b"-x")] == [127, 127]
-    assert bench.attempt("kill -TERM $$").exit_code == 143
-    assert bench.changed() == []
+    assert workspace.shell('printf %s "$V"', env={"V": hostile}) == hostile
+    assert workspace.shell(f"cat; printf %s {'x' * 100_000} | wc -c") == "100000"
+    assert [workspace.step(shell={"argv": [name]}).exit_code for name in (b"missing", b"-x")] == [127, 127]
+    assert workspace.attempt("kill -TERM $$").exit_code == 143
+    assert workspace.changed() == []
 
 
 def test_limits_end_a_step(limited):
@@ -127,12 +133,12 @@ def test_limits_end_a_step(limited):
     assert limited.shell("grep processes /proc/self/limits").split()[2] == "4096"
 
 
-def test_a_secret_is_given_by_name_and_masked(bench, monkeypatch):
+def test_a_secret_is_given_by_name_and_masked(workspace, monkeypatch):
     monkeypatch.setenv("TAKEBACK_SECRET_KEY", "hunter2")
-    assert bench.shell('echo "$KEY ${#KEY}"', secrets=["KEY"]) == "*** 7"
-    assert bench.shell('echo "[$KEY$TAKEBACK_SECRET_KEY]"') == "[]"
+    assert workspace.shell('echo "$KEY ${#KEY}"', secrets=["KEY"]) == "*** 7"
+    assert workspace.shell('echo "[$KEY$TAKEBACK_SECRET_KEY]"') == "[]"
     with pytest.raises(FailedPreconditionError, match="TAKEBACK_SECRET_HOME"):
-        bench.shell("true", secrets=["HOME"])
+        workspace.shell("true", secrets=["HOME"])
 
 
 @given(st.lists(st.sampled_from([b"ab", b"c", b"abc", b"x", b"a", b"d"])))
@@ -143,23 +149,23 @@ def test_a_secret_is_masked_however_the_output_is_cut(reads):
     assert output.finish() == (b"".join(reads).replace(b"abcd", b"***").replace(b"abc", b"***"), False)
 
 
-def test_a_higher_epoch_ends_the_running_command(bench):
-    request = RunToolRequest(workspace=bench.ref, step={"shell": {"command": "touch started; sleep 100"}})
+def test_a_higher_epoch_ends_the_running_command(workspace):
+    request = RunToolRequest(workspace=workspace.ref, step={"shell": {"command": "touch started; sleep 100"}})
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(bench.workspaces.RunTool, request)
-        eventually((bench.files / "started").exists)
-        bench.ref.epoch += 1
-        bench.restore(bench.base)
+        running = pool.submit(workspace.workspaces.RunTool, request)
+        eventually((workspace.files / "started").exists)
+        workspace.ref.epoch += 1
+        workspace.restore(workspace.base)
         assert isinstance(running.exception(), AbortedError)
-    assert bench.changed() == []
+    assert workspace.changed() == []
 
 
-def test_a_command_ends_when_its_caller_gives_up(bench):
+def test_a_command_ends_when_its_caller_gives_up(workspace):
     with pytest.raises(DeadlineExceededError):
-        bench.workspaces.RunTool(
-            RunToolRequest(workspace=bench.ref, step={"shell": {"command": "sleep 100"}}), timeout=0.3
+        workspace.workspaces.RunTool(
+            RunToolRequest(workspace=workspace.ref, step={"shell": {"command": "sleep 100"}}), timeout=0.3
         )
-    assert bench.shell("echo next") == "next"
+    assert workspace.shell("echo next") == "next"
 
 
 @pytest.mark.parametrize("allowed", [False, True])
@@ -170,28 +176,28 @@ def test_without_bubblewrap_a_command_is_refused_unless_the_operator_allowed_it(
     (broken / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", f"{broken}:{os.environ['PATH']}")
     stack.settings["sandbox"] = {"allow_unconfined": allowed}
-    bench = Bench(
+    workspace = WorkspaceHandle(
         stack.start("sandbox", "checkpoint"), add_resource(stack, "repo", make_folder(user_folder, FILES, True))
     )
-    finding = bench.workspaces.Diagnose(DiagnoseRequest()).findings[0]
+    finding = workspace.workspaces.Diagnose(DiagnoseRequest()).findings[0]
     assert not finding.works
     assert finding.required == (not allowed)
     assert finding.detail == "bwrap: no user namespaces"
-    assert bench.opened.unconfined == allowed
+    assert workspace.opened.unconfined == allowed
     if allowed:
-        assert bench.shell("echo 2 > a; git status -s") == "M a"
-        assert bench.check(shell={"command": "echo 3 > a"}).exit_code == 0
-        assert (bench.files / "a").read_text() == "2\n"
+        assert workspace.shell("echo 2 > a; git status -s") == "M a"
+        assert workspace.check(shell={"command": "echo 3 > a"}).exit_code == 0
+        assert (workspace.files / "a").read_text() == "2\n"
         assert (user_folder / "a").read_text() == "1\n"
         return
     for _ in range(2):
         with pytest.raises(FailedPreconditionError, match=r"no user namespaces.*TAKEBACK_ALLOW_UNCONFINED"):
-            bench.shell("echo 2 > a")
-    assert bench.changed() == []
+            workspace.shell("echo 2 > a")
+    assert workspace.changed() == []
 
 
-def test_the_diagnosis_matches_this_machine(bench):
-    works = {finding.name: finding.works for finding in bench.workspaces.Diagnose(DiagnoseRequest()).findings}
+def test_the_diagnosis_matches_this_machine(workspace):
+    works = {finding.name: finding.works for finding in workspace.workspaces.Diagnose(DiagnoseRequest()).findings}
     assert works["confinement"]
     assert works["git"]
     assert works["snapshot"]
@@ -199,18 +205,20 @@ def test_the_diagnosis_matches_this_machine(bench):
 
 
 @pytest.mark.parametrize("move", ["mv web site", "mv web site; ln -s site web"])
-def test_a_read_only_folder_does_not_bring_back_the_folder_that_held_it(open_bench, user_folder, move):
+def test_a_read_only_folder_does_not_bring_back_the_folder_that_held_it(open_workspace, user_folder, move):
     make_folder(user_folder, {"web/node_modules/m": "module", "web/a": "1"})
-    bench = open_bench("copy_on_write", exclude=["node_modules"], read_only=[str(user_folder / "web/node_modules")])
-    bench.shell(move)
-    bench.shell("test -L web || test ! -e web")
-    assert b"web" in bench.changed()
-    bench.restore(bench.base)
-    assert bench.shell("touch web/new; cat web/node_modules/m") == "module"
+    workspace = open_workspace(
+        "copy_on_write", exclude=["node_modules"], read_only=[str(user_folder / "web/node_modules")]
+    )
+    workspace.shell(move)
+    workspace.shell("test -L web || test ! -e web")
+    assert b"web" in workspace.changed()
+    workspace.restore(workspace.base)
+    assert workspace.shell("touch web/new; cat web/node_modules/m") == "module"
 
 
-def test_a_read_only_folder_that_is_gone_is_named(open_bench, tmp_path):
-    bench = open_bench("copy_on_write", {}, read_only=[str(make_folder(tmp_path / "tools", {}))])
+def test_a_read_only_folder_that_is_gone_is_named(open_workspace, tmp_path):
+    workspace = open_workspace("copy_on_write", {}, read_only=[str(make_folder(tmp_path / "tools", {}))])
     (tmp_path / "tools").rmdir()
     with pytest.raises(FailedPreconditionError, match=r"read-only folder .*tools': it is not there"):
-        bench.shell("true")
+        workspace.shell("true")

@@ -13,9 +13,9 @@ from takeback_sandbox.git.remote import Remote
 from takeback_sandbox.host.temporary import temporary_folder
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_shared.ids import new_id
-from tests.plan.pilot import eventually
 from tests.sandbox.support import with_own_services
-from tests.support.bench import Bench, add_resource, git, make_folder, walk
+from tests.support.plans import eventually
+from tests.support.sandboxes import WorkspaceHandle, add_resource, git, make_folder, walk
 
 FILES = {"edited": "1", "gone/x": "1", "becomes-folder": "1"}
 WORK = "echo 2 > edited; rm -r gone becomes-folder; mkdir becomes-folder; ln -s x becomes-folder/y"
@@ -38,12 +38,14 @@ def crash(services, fork_server):
 @pytest.mark.slow
 @with_own_services
 def test_an_undo_after_a_crash_keeps_what_a_person_wrote_since(services, user_folder, fork_server):
-    bench = Bench(services, add_resource(services, "repo", make_folder(user_folder, {"a": "old", "b": "old"})))
-    bench.shell("echo new | tee a b")
-    reviewed = bench.checkpoint()
+    workspace = WorkspaceHandle(
+        services, add_resource(services, "repo", make_folder(user_folder, {"a": "old", "b": "old"}))
+    )
+    workspace.shell("echo new | tee a b")
+    reviewed = workspace.checkpoint()
     services.stop("sandbox")
     assert fork_server.run_until_fault(
-        services, "sandbox", "sandbox.apply.before_applied", lambda: bench.apply(reviewed)
+        services, "sandbox", "sandbox.apply.before_applied", lambda: workspace.apply(reviewed)
     )
     (user_folder / "a").write_text("theirs")
     services.start("sandbox")
@@ -57,31 +59,31 @@ def test_an_undo_after_a_crash_keeps_what_a_person_wrote_since(services, user_fo
 def test_a_branch_is_pushed_once(services, user_folder, tmp_path, crash, point):
     remote = tmp_path / "remote.git"
     git(make_folder(user_folder, FILES, repository=True), "clone", "--bare", user_folder, remote)
-    bench = Bench(services, add_resource(services, "repo", f"file://{remote}"))
-    bench.shell(WORK)
-    reviewed = bench.checkpoint()
+    workspace = WorkspaceHandle(services, add_resource(services, "repo", f"file://{remote}"))
+    workspace.shell(WORK)
+    reviewed = workspace.checkpoint()
     request_id = new_id()
-    assert crash(f"sandbox.apply.{point}", 1, lambda: bench.apply(reviewed, request_id, branch="work"))
+    assert crash(f"sandbox.apply.{point}", 1, lambda: workspace.apply(reviewed, request_id, branch="work"))
     assert bool(git(remote, "branch", "--list", "work")) == (point == "branch")
-    receipt = bench.apply(reviewed, request_id, branch="work").receipt
+    receipt = workspace.apply(reviewed, request_id, branch="work").receipt
     assert git(remote, "rev-list", "main..work") == receipt.deliveries[0].commit
 
 
 @pytest.mark.slow
 @with_own_services
-def test_a_rollback_that_was_cut_short_is_pending_until_its_repeat(open_bench, crash):
-    bench = open_bench("copy_on_write", FILES)
-    old = walk(bench.files)
-    bench.shell(WORK)
-    new = walk(bench.files)
+def test_a_rollback_that_was_cut_short_is_pending_until_its_repeat(open_workspace, crash):
+    workspace = open_workspace("copy_on_write", FILES)
+    old = walk(workspace.files)
+    workspace.shell(WORK)
+    new = walk(workspace.files)
     request_id = new_id()
-    assert crash("sandbox.write.drafted", 2, lambda: bench.restore(bench.base, request_id))
-    assert bench.open().restore_pending
-    saved = bench.restore(bench.base, request_id).saved_checkpoint_id
-    assert walk(bench.files) == old
-    assert not bench.open().restore_pending
-    bench.restore(saved)
-    assert walk(bench.files) == new
+    assert crash("sandbox.write.drafted", 2, lambda: workspace.restore(workspace.base, request_id))
+    assert workspace.open().restore_pending
+    saved = workspace.restore(workspace.base, request_id).saved_checkpoint_id
+    assert walk(workspace.files) == old
+    assert not workspace.open().restore_pending
+    workspace.restore(saved)
+    assert walk(workspace.files) == new
 
 
 def test_a_start_deletes_the_temporary_folders_that_nobody_holds(services, tmp_path, monkeypatch):
@@ -121,15 +123,15 @@ def test_a_checkout_of_a_url_that_was_half_made_is_finished(user_folder, tmp_pat
 @pytest.fixture
 def cut_short(services, user_folder, fork_server):
     """Leaves the sandbox service stopped, with every path of an Apply swapped and nothing committed."""
-    bench = Bench(
+    workspace = WorkspaceHandle(
         services, add_resource(services, "repo", make_folder(user_folder, FILES, repository=True), "copy_on_write")
     )
     old = walk(user_folder)
-    bench.shell(WORK)
-    reviewed = bench.checkpoint()
+    workspace.shell(WORK)
+    reviewed = workspace.checkpoint()
     services.stop("sandbox")
     point = "sandbox.apply.before_applied"
-    assert fork_server.run_until_fault(services, "sandbox", point, lambda: bench.apply(reviewed))
+    assert fork_server.run_until_fault(services, "sandbox", point, lambda: workspace.apply(reviewed))
     return old
 
 

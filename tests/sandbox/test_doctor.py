@@ -5,11 +5,11 @@ import pytest
 from takeback.sandbox.v1.workspace_pb2 import DiagnoseRequest
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
 from takeback_sandbox.process.denials import Restrictions, explain
-from takeback_shared import versions
-from tests.support.bench import Bench, add_resource, make_folder
+from takeback_shared.system import versions
 from tests.support.cli import ROOT
 from tests.support.daemon import Daemon
 from tests.support.machines import deny_namespaces, lack_pidfd_open, path_with, path_with_bubblewrap_0_6
+from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder
 
 NO_NAMESPACE = "bwrap: No permissions to create new namespace, likely because the kernel does not allow …"
 UBUNTU = Restrictions(apparmor_restricts_namespaces=True)
@@ -25,10 +25,12 @@ def test_without_bubblewraps_size_option_steps_run_and_temporary_folders_are_sti
 ):
     monkeypatch.setenv("PATH", path_with_bubblewrap_0_6(tmp_path / "bin"))
     stack.settings["sandbox"] = {"step_memory_bytes": 100 << 20}
-    bench = Bench(stack.start("sandbox", "checkpoint"), add_resource(stack, "repo", make_folder(user_folder, {})))
-    assert bench.shell("head -c 40M /dev/zero | tee /dev/shm/fits > /tmp/fits; sleep 0.1; echo done") == "done"
+    workspace = WorkspaceHandle(
+        stack.start("sandbox", "checkpoint"), add_resource(stack, "repo", make_folder(user_folder, {}))
+    )
+    assert workspace.shell("head -c 40M /dev/zero | tee /dev/shm/fits > /tmp/fits; sleep 0.1; echo done") == "done"
     for folder in ("/tmp", "/dev/shm"):
-        ended = bench.attempt(f"head -c 60M /dev/zero > {folder}/big; sleep 30")
+        ended = workspace.attempt(f"head -c 60M /dev/zero > {folder}/big; sleep 30")
         assert ended.exit_code == 137
         assert f"more than 50 MiB in {folder}".encode() in ended.output
     found = findings(stack)["bubblewrap"]

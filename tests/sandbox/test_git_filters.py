@@ -9,8 +9,8 @@ import pytest
 
 from takeback_shared.errors import FailedPreconditionError, PermissionDeniedError
 from tests.sandbox.support import slow_case
-from tests.support.bench import Bench, add_resource, make_folder, walk
-from tests.support.bench import git as plain_git
+from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder, walk
+from tests.support.sandboxes import git as plain_git
 
 ROT13 = "tr A-Za-z N-ZA-Mn-za-m"
 LFS = {"clean": "git-lfs clean -- %f", "smudge": "git-lfs smudge -- %f", "process": "git-lfs filter-process"}
@@ -61,30 +61,30 @@ def hidden_filter(kind, tmp_path):
     return {"clean": command, "smudge": command}
 
 
-def data(bench):
-    return (bench.files / "big.dat").read_text()
+def data(workspace):
+    return (workspace.files / "big.dat").read_text()
 
 
-def assert_present_files_work(bench):
-    assert bench.shell("git status -s; touch ./*.dat; git status -s; git diff") == ""
+def assert_present_files_work(workspace):
+    assert workspace.shell("git status -s; touch ./*.dat; git status -s; git diff") == ""
     for command in ("git reset -q --hard", "git checkout -q -- .", "git restore big.dat"):
-        bench.shell(f"echo more >> big.dat; {command}")
-        bench.shell(f"sed -i s/second/SECOND/ big.dat; {command}")
-        assert data(bench) == SECOND
-    bench.shell("rm ./*.dat; git checkout -q -- .; echo b > a.txt; git stash -q; git stash pop -q")
-    assert bench.changed() == [b"a.txt"]
-    assert bench.shell("git mv big.dat moved.dat; touch moved.dat; git status -s -- moved.dat") == "A  moved.dat"
-    bench.restore(bench.base)
-    assert bench.shell("touch big.dat; git status -s") == ""
+        workspace.shell(f"echo more >> big.dat; {command}")
+        workspace.shell(f"sed -i s/second/SECOND/ big.dat; {command}")
+        assert data(workspace) == SECOND
+    workspace.shell("rm ./*.dat; git checkout -q -- .; echo b > a.txt; git stash -q; git stash pop -q")
+    assert workspace.changed() == [b"a.txt"]
+    assert workspace.shell("git mv big.dat moved.dat; touch moved.dat; git status -s -- moved.dat") == "A  moved.dat"
+    workspace.restore(workspace.base)
+    assert workspace.shell("touch big.dat; git status -s") == ""
 
 
 @pytest.mark.parametrize("scope", ["local", slow_case("global"), slow_case("system")])
 @pytest.mark.parametrize("name", [slow_case("lfs"), "own"])
-def test_git_in_a_sandbox_works_as_in_the_checkout(open_bench, user_folder, name, scope):
+def test_git_in_a_sandbox_works_as_in_the_checkout(open_workspace, user_folder, name, scope):
     make_repository(user_folder, LFS if name == "lfs" else {"clean": ROT13, "smudge": ROT13}, name, scope)
     before = walk(user_folder, skip=())
-    bench = open_bench("git_worktree")
-    assert_present_files_work(bench)
+    workspace = open_workspace("git_worktree")
+    assert_present_files_work(workspace)
     for command, text in (
         ("git checkout -q other", OTHER),
         ("git checkout -q main~1", FIRST),
@@ -92,24 +92,26 @@ def test_git_in_a_sandbox_works_as_in_the_checkout(open_bench, user_folder, name
         ("git stash pop -q; git commit -qam Mine; git checkout -q other; git checkout -q -", "mine\n"),
         ("env -i PATH=$PATH git reset -q --hard HEAD~1", SECOND),
     ):
-        assert bench.shell(f"{command}; git status -s") == ""
-        assert data(bench) == text
-    assert bench.shell("git show main@{1}:big.dat").startswith("version https" if name == "lfs" else "zvar")
+        assert workspace.shell(f"{command}; git status -s") == ""
+        assert data(workspace) == text
+    assert workspace.shell("git show main@{1}:big.dat").startswith("version https" if name == "lfs" else "zvar")
     assert walk(user_folder, skip=()) == before
-    bench.shell("git reset -q --hard; echo b > a.txt")
-    assert bench.apply().receipt.deliveries[0].change_count == 1
+    workspace.shell("git reset -q --hard; echo b > a.txt")
+    assert workspace.apply().receipt.deliveries[0].change_count == 1
     assert git(user_folder, "status", "-s") == "M a.txt"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["lfs", "own"])
-def test_a_plain_copy_and_a_rebuilt_workspace_have_the_filters_too(open_bench, services, user_folder, name, tmp_path):
+def test_a_plain_copy_and_a_rebuilt_workspace_have_the_filters_too(
+    open_workspace, services, user_folder, name, tmp_path
+):
     make_repository(user_folder, LFS if name == "lfs" else hidden_filter("no program", tmp_path), name, "global")
-    assert_present_files_work(open_bench("copy_on_write"))
-    first = open_bench("git_worktree")
+    assert_present_files_work(open_workspace("copy_on_write"))
+    first = open_workspace("git_worktree")
     first.shell("echo b > a.txt; git commit -qam Inside")
     worked = first.checkpoint()
-    rebuilt = Bench(services, *first.resources)
+    rebuilt = WorkspaceHandle(services, *first.resources)
     rebuilt.restore(worked)
     assert rebuilt.shell("git status -s; rm big.dat; git reset -q --hard; git log -1 --format=%s") == "Inside"
     assert data(rebuilt) == SECOND
@@ -117,82 +119,82 @@ def test_a_plain_copy_and_a_rebuilt_workspace_have_the_filters_too(open_bench, s
 
 
 @pytest.mark.parametrize("kind", ["a password", *map(slow_case, ("no program", "no key", "no key, and no error"))])
-def test_a_filter_that_cannot_run_fails_loudly_and_loses_nothing(open_bench, user_folder, tmp_path, kind):
+def test_a_filter_that_cannot_run_fails_loudly_and_loses_nothing(open_workspace, user_folder, tmp_path, kind):
     make_repository(user_folder, hidden_filter(kind, tmp_path))
-    bench = open_bench("git_worktree")
-    assert_present_files_work(bench)
+    workspace = open_workspace("git_worktree")
+    assert_present_files_work(workspace)
     for command in ("git checkout other", "git checkout other -- big.dat", "git reset --hard HEAD~1"):
-        ran = bench.attempt(command)
+        ran = workspace.attempt(command)
         assert ran.exit_code > 0
         assert b"cannot smudge big.dat in this sandbox" in ran.output
-        assert bench.changed() == []
-    assert bench.shell("sed -i s/second/SECOND/ big.dat; git status -s") == "M big.dat"
+        assert workspace.changed() == []
+    assert workspace.shell("sed -i s/second/SECOND/ big.dat; git status -s") == "M big.dat"
     for command in ("git stash", "git add big.dat", "git commit -am Plain"):
-        assert b"cannot clean big.dat in this sandbox" in bench.attempt(command).output
-        assert data(bench) == SECOND.replace("second", "SECOND")
-    assert "hunter2" not in bench.shell("git config -l; env; grep -r hunter2 /run/takeback .git || true")
-    assert bench.apply(branch="work").HasField("receipt")
+        assert b"cannot clean big.dat in this sandbox" in workspace.attempt(command).output
+        assert data(workspace) == SECOND.replace("second", "SECOND")
+    assert "hunter2" not in workspace.shell("git config -l; env; grep -r hunter2 /run/takeback .git || true")
+    assert workspace.apply(branch="work").HasField("receipt")
     assert git(user_folder, "show", "work:big.dat").startswith("FRPBAQ irefvba")
 
 
-def test_git_crypts_key_stays_outside(open_bench, user_folder):
+def test_git_crypts_key_stays_outside(open_workspace, user_folder):
     make_folder(user_folder, {".gitattributes": "*.dat filter=git-crypt\n", "a.txt": "a\n"}, repository=True)
     git(user_folder, "crypt", "init")
     git(make_folder(user_folder, {"big.dat": SECOND, "keys/hidden.dat": "for nobody"}), "add", "-A")
     git(user_folder, "commit", "-qm", "Secrets")
-    bench = open_bench("git_worktree", exclude=["keys"])
-    assert bench.shell("touch big.dat; git status -s big.dat; rm big.dat; git checkout -q big.dat") == ""
-    assert data(bench) == SECOND
-    assert bench.shell("grep -rl -e GITCRYPTKEY -e 'for nobody' /run/takeback . || true") == ""
-    assert bench.attempt("echo more >> big.dat; git add big.dat").exit_code > 0
-    assert bench.apply(branch="work").HasField("receipt")
+    workspace = open_workspace("git_worktree", exclude=["keys"])
+    assert workspace.shell("touch big.dat; git status -s big.dat; rm big.dat; git checkout -q big.dat") == ""
+    assert data(workspace) == SECOND
+    assert workspace.shell("grep -rl -e GITCRYPTKEY -e 'for nobody' /run/takeback . || true") == ""
+    assert workspace.attempt("echo more >> big.dat; git add big.dat").exit_code > 0
+    assert workspace.apply(branch="work").HasField("receipt")
     assert int(git(user_folder, "cat-file", "-s", "work:big.dat")) > len(SECOND + "more\n")
     assert git(user_folder, "cat-file", "--filters", "work:big.dat") == SECOND + "more"
 
 
-def test_a_persons_uncommitted_edit_outlasts_a_reset_that_cannot_work(open_bench, user_folder, tmp_path):
+def test_a_persons_uncommitted_edit_outlasts_a_reset_that_cannot_work(open_workspace, user_folder, tmp_path):
     make_folder(make_repository(user_folder, hidden_filter("no key", tmp_path)), {"big.dat": "uncommitted\n"})
-    bench = open_bench("git_worktree")
-    assert bench.shell("git status -s") == "M big.dat"
-    assert bench.attempt("git reset --hard").exit_code > 0
-    assert bench.changed() == []
+    workspace = open_workspace("git_worktree")
+    assert workspace.shell("git status -s") == "M big.dat"
+    assert workspace.attempt("git reset --hard").exit_code > 0
+    assert workspace.changed() == []
 
 
-def test_lfs_content_that_was_never_downloaded_is_not_made_up(open_bench, user_folder):
+def test_lfs_content_that_was_never_downloaded_is_not_made_up(open_workspace, user_folder):
     make_repository(user_folder, LFS, "lfs")
     pointer = git(user_folder, "show", f"HEAD:{AWKWARD}") + "\n"
     (user_folder / AWKWARD).write_text(pointer)
     git(user_folder, "add", "-A")
     shutil.rmtree(user_folder / ".git/lfs/objects")
-    bench = open_bench("git_worktree")
-    assert bench.shell("touch ./*.dat; git status -s; rm ./*.dat; git reset -q --hard") == ""
-    ran = bench.attempt("git checkout other")
+    workspace = open_workspace("git_worktree")
+    assert workspace.shell("touch ./*.dat; git status -s; rm ./*.dat; git reset -q --hard") == ""
+    ran = workspace.attempt("git checkout other")
     assert ran.exit_code > 0
     assert b"was not downloaded" in ran.output
-    assert bench.changed() == []
+    assert workspace.changed() == []
 
 
-def test_a_process_a_filter_that_only_strips_and_a_nested_repository_work(open_bench, user_folder, tmp_path):
+def test_a_process_a_filter_that_only_strips_and_a_nested_repository_work(open_workspace, user_folder, tmp_path):
     make_repository(user_folder, {"clean": "sed /^second/s/data/stripped/"})
     (tmp_path / "attributes").write_text("*.big filter=store\n")
     git(user_folder, "config", "--global", "core.attributesFile", tmp_path / "attributes")
     git(user_folder, "config", "filter.store.process", "git-l''fs filter-process")
     make_repository(user_folder / "nested", {"clean": ROT13, "smudge": ROT13}, "inner")
-    bench = open_bench("git_worktree")
-    assert bench.shell("touch big.dat nested/big.dat; git status -suno; git -C nested status -s") == ""
-    bench.shell("git checkout -q other; git -C nested checkout -q other")
-    assert data(bench) == OTHER
-    assert (bench.files / "nested/big.dat").read_text() == OTHER
-    assert bench.shell("echo 1 > new.big; git add new.big; git show :new.big").startswith("version https")
+    workspace = open_workspace("git_worktree")
+    assert workspace.shell("touch big.dat nested/big.dat; git status -suno; git -C nested status -s") == ""
+    workspace.shell("git checkout -q other; git -C nested checkout -q other")
+    assert data(workspace) == OTHER
+    assert (workspace.files / "nested/big.dat").read_text() == OTHER
+    assert workspace.shell("echo 1 > new.big; git add new.big; git show :new.big").startswith("version https")
 
 
-def test_a_branch_stores_lfs_files_as_git_add_would(open_bench, user_folder):
+def test_a_branch_stores_lfs_files_as_git_add_would(open_workspace, user_folder):
     make_repository(user_folder, LFS, "lfs", "global")
     git(make_folder(user_folder, {"big.dat": "small"}), "commit", "-qam", "Shrink it")
-    bench = open_bench("git_worktree")
+    workspace = open_workspace("git_worktree")
     content = random.Random(1).randbytes(3000).hex()
-    bench.shell(f"echo {content} | tee big.dat > new.bin; echo '*.bin filter=lfs' >> .gitattributes")
-    assert bench.apply(branch="work").HasField("receipt")
+    workspace.shell(f"echo {content} | tee big.dat > new.bin; echo '*.bin filter=lfs' >> .gitattributes")
+    assert workspace.apply(branch="work").HasField("receipt")
     for name in ("big.dat", "new.bin"):
         assert git(user_folder, "show", f"work:{name}").endswith("size 6001")
         assert (
@@ -209,29 +211,29 @@ def test_a_branch_stores_lfs_files_as_git_add_would(open_bench, user_folder):
         )
 
 
-def test_nothing_that_a_step_writes_runs_outside_the_sandbox(open_bench, user_folder, tmp_path):
+def test_nothing_that_a_step_writes_runs_outside_the_sandbox(open_workspace, user_folder, tmp_path):
     make_folder(user_folder, {"rot.sh": ROT13})
     make_repository(user_folder, {"clean": "sh rot.sh", "smudge": "sh rot.sh"})
     git(user_folder, "config", "--global", "filter.unused.clean", f"touch {tmp_path}/ran; cat")
-    bench = open_bench("git_worktree")
-    bench.shell(f"git config filter.own.clean 'touch {tmp_path}/ran'; echo 'touch {tmp_path}/ran; cat' > rot.sh")
-    bench.shell("echo mine > big.dat")
-    assert bench.apply(branch="work").HasField("receipt")
+    workspace = open_workspace("git_worktree")
+    workspace.shell(f"git config filter.own.clean 'touch {tmp_path}/ran'; echo 'touch {tmp_path}/ran; cat' > rot.sh")
+    workspace.shell("echo mine > big.dat")
+    assert workspace.apply(branch="work").HasField("receipt")
     assert git(user_folder, "show", "work:big.dat") == "zvar"
-    bench.shell("echo 'a.txt filter=unused' >> .gitattributes; echo b > a.txt")
-    [conflict] = bench.apply(branch="more").conflicts
+    workspace.shell("echo 'a.txt filter=unused' >> .gitattributes; echo b > a.txt")
+    [conflict] = workspace.apply(branch="more").conflicts
     assert conflict.path == b"a.txt"
     assert "filter 'unused'" in conflict.reason
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_branch_is_refused_if_its_filter_fails(open_bench, user_folder):
+def test_a_branch_is_refused_if_its_filter_fails(open_workspace, user_folder):
     make_repository(user_folder, {"clean": ROT13, "smudge": ROT13})
-    bench = open_bench("git_worktree")
-    bench.shell("echo secret > new.dat")
+    workspace = open_workspace("git_worktree")
+    workspace.shell("echo secret > new.dat")
     git(user_folder, "config", "filter.own.clean", "false")
     with pytest.raises(FailedPreconditionError, match="filter"):
-        bench.apply(branch="work")
+        workspace.apply(branch="work")
     assert git(user_folder, "branch", "--list", "work") == ""
 
 
@@ -249,17 +251,17 @@ def lfs_remote(user_folder, public_folder):
 def test_a_url_with_lfs_files_opens_as_a_clone_does(services, lfs_remote):
     if os.geteuid() == 0:
         subprocess.run(["chown", "-R", "4321:4321", lfs_remote], check=True)
-    bench = Bench(services, add_resource(services, "repo", f"file://{lfs_remote}"))
-    assert bench.shell("touch big.dat; git status -s; rm big.dat; git reset -q --hard; echo b > a.txt") == ""
-    assert data(bench) == SECOND
-    branch = bench.apply().receipt.deliveries[0].branch
+    workspace = WorkspaceHandle(services, add_resource(services, "repo", f"file://{lfs_remote}"))
+    assert workspace.shell("touch big.dat; git status -s; rm big.dat; git reset -q --hard; echo b > a.txt") == ""
+    assert data(workspace) == SECOND
+    branch = workspace.apply().receipt.deliveries[0].branch
     assert plain_git(lfs_remote, "diff", "--name-only", "main", branch) == "a.txt"
 
 
 def test_a_url_whose_lfs_content_is_missing_says_which(services, lfs_remote):
     shutil.rmtree(lfs_remote / "lfs")
     with pytest.raises(FailedPreconditionError, match=r"Error downloading object"):
-        Bench(services, add_resource(services, "repo", f"file://{lfs_remote}"))
+        WorkspaceHandle(services, add_resource(services, "repo", f"file://{lfs_remote}"))
 
 
 def test_a_server_that_a_repository_names_for_lfs_must_be_allowed(stack, user_folder, lfs_remote, public_folder):
@@ -269,36 +271,36 @@ def test_a_server_that_a_repository_names_for_lfs_must_be_allowed(stack, user_fo
     stack.settings["sandbox"] = {"allowed_roots": [public_folder]}
     resource = add_resource(stack.start("sandbox", "checkpoint"), "repo", f"file://{lfs_remote}")
     with pytest.raises(PermissionDeniedError, match=r"127\.0\.0\.1:9 is not among"):
-        Bench(stack, resource)
+        WorkspaceHandle(stack, resource)
 
 
-def test_a_conflict_between_lfs_files_is_shown_as_git_lfs_shows_it(open_bench, user_folder):
+def test_a_conflict_between_lfs_files_is_shown_as_git_lfs_shows_it(open_workspace, user_folder):
     make_repository(user_folder, LFS, "lfs")
-    bench = open_bench("git_worktree")
-    assert b"CONFLICT" in bench.attempt("git merge other").output
-    bench.shell("git checkout -q --theirs big.dat; git commit -qam Merged")
-    assert data(bench) == OTHER
+    workspace = open_workspace("git_worktree")
+    assert b"CONFLICT" in workspace.attempt("git merge other").output
+    workspace.shell("git checkout -q --theirs big.dat; git commit -qam Merged")
+    assert data(workspace) == OTHER
 
 
-def test_git_reads_lfs_files_in_place_and_writes_nothing_to_the_real_repository(open_bench, user_folder):
+def test_git_reads_lfs_files_in_place_and_writes_nothing_to_the_real_repository(open_workspace, user_folder):
     make_repository(user_folder, LFS, "lfs", "global")
     before = walk(user_folder / ".git")
-    bench = open_bench("snapshot")
-    assert bench.shell("touch big.dat; git status -s") == ""
-    assert "+size 5402" in bench.shell("echo x >> big.dat; git diff")
+    workspace = open_workspace("snapshot")
+    assert workspace.shell("touch big.dat; git status -s") == ""
+    assert "+size 5402" in workspace.shell("echo x >> big.dat; git diff")
     assert walk(user_folder / ".git") == before
 
 
-def test_a_filter_whose_folder_is_shown_runs_whatever_git_does_to_line_ends(open_bench, user_folder, tmp_path):
+def test_a_filter_whose_folder_is_shown_runs_whatever_git_does_to_line_ends(open_workspace, user_folder, tmp_path):
     git(tmp_path, "config", "--global", "core.autocrlf", "true")
     make_repository(user_folder, hidden_filter("no program", tmp_path))
-    bench = open_bench("git_worktree", read_only=[str(tmp_path / "private")])
-    assert bench.shell("git checkout -q other; git status -s") == ""
-    assert data(bench) == OTHER
+    workspace = open_workspace("git_worktree", read_only=[str(tmp_path / "private")])
+    assert workspace.shell("git checkout -q other; git status -s") == ""
+    assert data(workspace) == OTHER
 
 
 @pytest.mark.parametrize("index", ["--index-version=3", "--index-version=4", "--split-index"])
-def test_a_first_git_status_cleans_only_the_files_that_it_would_in_the_checkout(open_bench, user_folder, index):
+def test_a_first_git_status_cleans_only_the_files_that_it_would_in_the_checkout(open_workspace, user_folder, index):
     make_repository(user_folder, LFS, "lfs")
     make_folder(user_folder, {f"{'long' * 40}/{name}.dat": name for name in "ab"} | {"z.dat": "z", "intended": ""})
     for file in user_folder.rglob("*.dat"):
@@ -309,10 +311,10 @@ def test_a_first_git_status_cleans_only_the_files_that_it_would_in_the_checkout(
     (user_folder / "z.dat").write_text("y")
     os.utime(user_folder / "z.dat", (1e9, 1e9))
     os.replace(shutil.copy2(user_folder / "z.dat", user_folder / "new"), user_folder / "z.dat")
-    bench = open_bench("git_worktree")
-    output = bench.shell("git fsck --no-dangling; git status -s z.dat")
+    workspace = open_workspace("git_worktree")
+    output = workspace.shell("git fsck --no-dangling; git status -s z.dat")
     assert output == "AM z.dat"
-    cleaned = open_bench("git_worktree").shell("GIT_TRACE=1 git status 2>&1 | grep -o 'clean .*dat' | sort -u")
+    cleaned = open_workspace("git_worktree").shell("GIT_TRACE=1 git status 2>&1 | grep -o 'clean .*dat' | sort -u")
     is_split = index == "--split-index"
     assert ("big.dat" in cleaned) == is_split
     assert ("long" in cleaned) == is_split

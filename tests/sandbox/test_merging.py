@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.support.bench import Bench, add_resource, git, make_folder, walk
+from tests.support.sandboxes import WorkspaceHandle, add_resource, git, make_folder, walk
 
 FOLDERS = ("", "", "src/", "src/", "src/deep/", "docs/")
 TEXT = "".join(f"This is line {number} of the file.\n" for number in range(20))
@@ -127,24 +127,24 @@ def merged_by_git(repository, base, ours, theirs):
 class Sides:
     """Merges three trees through the services, both into the workspace and into the real folder."""
 
-    def __init__(self, bench, user_folder):
-        self.bench = bench
+    def __init__(self, workspace, user_folder):
+        self.workspace = workspace
         self.real = user_folder
 
     def checkpoint(self, tree):
-        lay_out(self.bench.files, tree)
-        return self.bench.checkpoint()
+        lay_out(self.workspace.files, tree)
+        return self.workspace.checkpoint()
 
     def merged(self, base, ours, theirs):
-        self.bench.base = self.checkpoint(base)
+        self.workspace.base = self.checkpoint(base)
         reviewed = self.checkpoint(theirs)
         lay_out(self.real, ours)
-        applied = self.bench.apply(reviewed)
+        applied = self.workspace.apply(reviewed)
         self.checkpoint(ours)
-        merged = self.bench.merge(self.bench.base, reviewed)
+        merged = self.workspace.merge(self.workspace.base, reviewed)
         assert applied.conflicts == merged.conflicts
         result = tree_of(self.real)
-        assert result == tree_of(self.bench.files)
+        assert result == tree_of(self.workspace.files)
         if merged.conflicts:
             print(merged.conflicts)
             assert result == ours
@@ -153,8 +153,8 @@ class Sides:
 
 
 @pytest.fixture
-def sides(open_bench, user_folder):
-    return Sides(open_bench("copy_on_write", {}), user_folder)
+def sides(open_workspace, user_folder):
+    return Sides(open_workspace("copy_on_write", {}), user_folder)
 
 
 @pytest.mark.slow
@@ -205,31 +205,31 @@ def test_a_rename_on_either_side_is_followed(sides, one, other, expected):
     assert sides.merged(base, other, one) == expected
 
 
-def test_a_copy_in_an_ignored_folder_is_no_rename(open_bench, user_folder):
-    bench = open_bench("git_worktree", {".gitignore": "build/\n", "old": TEXT})
-    bench.shell("echo more >> old")
+def test_a_copy_in_an_ignored_folder_is_no_rename(open_workspace, user_folder):
+    workspace = open_workspace("git_worktree", {".gitignore": "build/\n", "old": TEXT})
+    workspace.shell("echo more >> old")
     (user_folder / "build").mkdir()
     (user_folder / "old").rename(user_folder / "build/old")
-    assert [conflict.path for conflict in bench.apply().conflicts] == [b"old"]
+    assert [conflict.path for conflict in workspace.apply().conflicts] == [b"old"]
 
 
-def test_a_branch_follows_a_rename_that_was_committed_meanwhile(open_bench, user_folder):
-    bench = open_bench("git_worktree", {"d/old": TEXT, "d/other": "other"})
-    bench.shell("echo more >> d/old")
+def test_a_branch_follows_a_rename_that_was_committed_meanwhile(open_workspace, user_folder):
+    workspace = open_workspace("git_worktree", {"d/old": TEXT, "d/other": "other"})
+    workspace.shell("echo more >> d/old")
     git(user_folder, "mv", "d/old", "new")
     git(user_folder, "commit", "-qm", "Rename")
-    assert not bench.apply(branch="topic").conflicts
+    assert not workspace.apply(branch="topic").conflicts
     assert git(user_folder, "ls-tree", "-r", "--name-only", "topic").split() == ["d/other", "new"]
     assert git(user_folder, "show", "topic:new") == TEXT + "more"
 
 
 def test_a_push_follows_a_rename_that_was_pushed_meanwhile(services, user_folder):
     make_folder(user_folder, {"old": TEXT}, repository=True)
-    bench = Bench(services, add_resource(services, "remote", f"file://{user_folder}"))
-    bench.shell("echo more >> old")
+    workspace = WorkspaceHandle(services, add_resource(services, "remote", f"file://{user_folder}"))
+    workspace.shell("echo more >> old")
     git(user_folder, "mv", "old", "new")
     git(user_folder, "commit", "-qm", "Rename")
-    assert not bench.apply(branch="topic").conflicts
+    assert not workspace.apply(branch="topic").conflicts
     assert git(user_folder, "show", "topic:new") == TEXT + "more"
 
 
@@ -238,6 +238,8 @@ def test_a_renamed_file_that_conflicts_loses_neither_side(sides, content, marked
     base = sides.checkpoint(files(old=content))
     theirs = sides.checkpoint(files(new=content + "theirs\n"))
     sides.checkpoint(files(old=content + "ours\n"))
-    assert [conflict.path for conflict in sides.bench.merge(base, theirs, mark_conflicts=True).conflicts] == [b"new"]
+    assert [conflict.path for conflict in sides.workspace.merge(base, theirs, mark_conflicts=True).conflicts] == [
+        b"new"
+    ]
     markers = "<<<<<<< plan\nours\n=======\ntheirs\n>>>>>>> incoming\n"
-    assert tree_of(sides.bench.files) == (files(new=content + markers) if marked else files(old=content + "ours\n"))
+    assert tree_of(sides.workspace.files) == (files(new=content + markers) if marked else files(old=content + "ours\n"))

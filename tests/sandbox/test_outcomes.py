@@ -10,53 +10,53 @@ from takeback_sandbox.apply.swap import Swap
 from takeback_sandbox.store.tables import applies
 from takeback_shared.db.database import Database
 from takeback_shared.ids import new_id
-from tests.plan.pilot import refused
+from tests.support.plans import refused
 
 
 @pytest.fixture
-def bench(open_bench):
-    bench = open_bench("copy_on_write", {"a": "old"})
-    bench.shell("printf new > a")
-    return bench
+def workspace(open_workspace):
+    workspace = open_workspace("copy_on_write", {"a": "old"})
+    workspace.shell("printf new > a")
+    return workspace
 
 
-def settle(bench, apply_id):
-    request = SettleApplyRequest(apply_id=apply_id, workspace_id=bench.ref.workspace_id)
-    return bench.services.stub(OutcomeServiceStub).SettleApply(request)
+def settle(workspace, apply_id):
+    request = SettleApplyRequest(apply_id=apply_id, workspace_id=workspace.ref.workspace_id)
+    return workspace.services.stub(OutcomeServiceStub).SettleApply(request)
 
 
 @pytest.mark.parametrize("was_tried", [False, True])
-def test_an_apply_that_was_called_not_written_never_writes(bench, user_folder, monkeypatch, was_tried):
-    reviewed = bench.checkpoint()
+def test_an_apply_that_was_called_not_written_never_writes(workspace, user_folder, monkeypatch, was_tried):
+    reviewed = workspace.checkpoint()
     apply_id = new_id()
     if was_tried:
         with monkeypatch.context() as patch, refused("INTERNAL"):
             patch.setattr(Swap, "swap", lambda _swap: 1 / 0)
-            bench.apply(reviewed, apply_id)
-    assert settle(bench, apply_id).HasField("not_written")
+            workspace.apply(reviewed, apply_id)
+    assert settle(workspace, apply_id).HasField("not_written")
     with refused("APPLY_WITHDRAWN"):
-        bench.apply(reviewed, apply_id)
-    assert settle(bench, apply_id).HasField("not_written")
+        workspace.apply(reviewed, apply_id)
+    assert settle(workspace, apply_id).HasField("not_written")
     assert (user_folder / "a").read_text() == "old"
 
 
-def test_an_apply_that_was_written_has_one_receipt_and_one_set_of_options(bench):
-    reviewed = bench.checkpoint()
+def test_an_apply_that_was_written_has_one_receipt_and_one_set_of_options(workspace):
+    reviewed = workspace.checkpoint()
     apply_id = new_id()
-    assert bench.apply(reviewed, apply_id).receipt == settle(bench, apply_id).written
+    assert workspace.apply(reviewed, apply_id).receipt == settle(workspace, apply_id).written
     with refused("REQUEST_ID_REUSED", "other options"):
-        bench.apply(reviewed, apply_id, include_ignored=True)
+        workspace.apply(reviewed, apply_id, include_ignored=True)
 
 
 @pytest.mark.parametrize(
     ("newer", "named"), [({"state": "phased"}, "stage 'phased'"), ({"notes": '{"phases": []}'}, "field `phases`")]
 )
-def test_an_apply_of_a_newer_release_is_refused_by_name(bench, newer, named):
-    apply_id = bench.apply().receipt.apply_id
-    with closing(Database(bench.services.database_url("sandbox"))) as database, database.write() as connection:
+def test_an_apply_of_a_newer_release_is_refused_by_name(workspace, newer, named):
+    apply_id = workspace.apply().receipt.apply_id
+    with closing(Database(workspace.services.database_url("sandbox"))) as database, database.write() as connection:
         connection.execute(applies.update().values(newer))
     with refused("FORMAT_UNKNOWN", named):
-        settle(bench, apply_id)
+        settle(workspace, apply_id)
 
 
 def test_a_question_that_names_no_apply_is_refused(services):

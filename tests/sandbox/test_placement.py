@@ -15,9 +15,9 @@ from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_client import Client
 from takeback_shared.errors import AbortedError, TakebackError
 from takeback_shared.ids import new_id
-from tests.plan.pilot import eventually, refused
-from tests.support.bench import Bench, add_resource, make_folder
+from tests.support.plans import eventually, refused
 from tests.support.postgres import free_port
+from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder
 from tests.support.stack import Stack
 
 
@@ -58,11 +58,11 @@ def refusal(call, *arguments, **more):
     return caught.value.reason, caught.value.metadata
 
 
-def moved(bench, services):
+def moved(workspace, services):
     """The same workspace, as a successor on another replica sees it."""
-    other = copy.copy(bench)
+    other = copy.copy(workspace)
     other.services = services
-    other.ref = WorkspaceRef(workspace_id=bench.ref.workspace_id, epoch=bench.ref.epoch + 1)
+    other.ref = WorkspaceRef(workspace_id=workspace.ref.workspace_id, epoch=workspace.ref.epoch + 1)
     return other
 
 
@@ -76,14 +76,14 @@ def test_racing_opens_never_pass_the_capacity_and_scratch_needs_none(stack, star
 
 def test_a_full_replica_frees_the_disposable_workspace_that_has_rested_longest(stack, start_with):
     resource = start_with(max_workspaces=3, workspace_yield_seconds=1e-6)
-    kept = Bench(stack, resource)
-    used = Bench(stack, resource, disposable=True)
-    resting = Bench(stack, resource, disposable=True)
+    kept = WorkspaceHandle(stack, resource)
+    used = WorkspaceHandle(stack, resource, disposable=True)
+    resting = WorkspaceHandle(stack, resource, disposable=True)
     kept.shell("echo never checkpointed > a")
     resting.shell("echo 2 > a")
     saved = resting.checkpoint()
     used.shell("true")
-    newcomer = Bench(stack, resource)
+    newcomer = WorkspaceHandle(stack, resource)
     assert [each.folder.exists() for each in (kept, used, resting)] == [True, True, False]
     newcomer.close()
     assert resting.open(rebuild=True).restore_pending
@@ -94,37 +94,39 @@ def test_a_full_replica_frees_the_disposable_workspace_that_has_rested_longest(s
 
 def test_neither_a_fresh_nor_a_busy_workspace_makes_room(stack, start_with):
     resource = start_with(max_workspaces=1)
-    bench = Bench(stack, resource, disposable=True)
+    workspace = WorkspaceHandle(stack, resource, disposable=True)
     assert refusal(open_on, stack, resource) == ("NO_CAPACITY", {})
     stack.settings["sandbox"]["workspace_yield_seconds"] = 1e-6
     stack.restart("sandbox")
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(bench.shell, "touch started; until test -e go; do sleep 0.02; done")
-        eventually((bench.files / "started").exists)
+        running = pool.submit(workspace.shell, "touch started; until test -e go; do sleep 0.02; done")
+        eventually((workspace.files / "started").exists)
         assert refusal(open_on, stack, resource) == ("NO_CAPACITY", {})
-        (bench.files / "go").touch()
+        (workspace.files / "go").touch()
         running.result()
 
 
 def test_an_idle_workspace_is_freed_with_its_fence_unless_it_works_in_place(stack, start_with, tmp_path):
-    in_place = Bench(stack, start_with("snapshot"), disposable=True)
-    bench = Bench(stack, add_resource(stack, "other", make_folder(tmp_path / "other", {})), disposable=True)
-    bench.ref.epoch = 5
-    bench.shell("true")
+    in_place = WorkspaceHandle(stack, start_with("snapshot"), disposable=True)
+    workspace = WorkspaceHandle(
+        stack, add_resource(stack, "other", make_folder(tmp_path / "other", {})), disposable=True
+    )
+    workspace.ref.epoch = 5
+    workspace.shell("true")
     stack.settings["sandbox"] = {"workspace_keep_seconds": 0.05}
     stack.restart("sandbox")
-    eventually(lambda: not bench.folder.exists())
+    eventually(lambda: not workspace.folder.exists())
     assert in_place.shell("cat a") == "1"
     with refused("WORKSPACE_LOST"):
-        bench.shell("true")
-    bench.ref.epoch = 4
+        workspace.shell("true")
+    workspace.ref.epoch = 4
     with refused("STALE_EPOCH"):
-        bench.open(rebuild=True)
+        workspace.open(rebuild=True)
 
 
 def test_a_lost_disk_gives_its_room_back_but_keeps_its_claim(stack, start_with, tmp_path):
     resource = start_with("snapshot", max_workspaces=1, workspace_idle_seconds=0.05)
-    Bench(stack, resource)
+    WorkspaceHandle(stack, resource)
     stack.stop("sandbox")
     shutil.rmtree(stack.home / "sandbox")
     stack.start("sandbox")
@@ -158,12 +160,14 @@ def test_a_workspace_that_could_go_anywhere_is_sent_where_there_is_most_room(pai
 
 def test_a_copy_that_a_move_left_behind_cannot_apply(pair, user_folder):
     one, two = pair
-    bench = Bench(one.start("sandbox", "checkpoint"), add_resource(one, "app", make_folder(user_folder, {"a": "1"})))
-    bench.shell("echo 2 > a")
-    reviewed = bench.checkpoint()
-    assert moved(bench, two.start("sandbox")).open(rebuild=True).restore_pending
+    workspace = WorkspaceHandle(
+        one.start("sandbox", "checkpoint"), add_resource(one, "app", make_folder(user_folder, {"a": "1"}))
+    )
+    workspace.shell("echo 2 > a")
+    reviewed = workspace.checkpoint()
+    assert moved(workspace, two.start("sandbox")).open(rebuild=True).restore_pending
     with refused("WORKSPACE_LOST"):
-        bench.apply(reviewed)
+        workspace.apply(reviewed)
     assert (user_folder / "a").read_text() == "1"
 
 
@@ -171,21 +175,21 @@ def test_a_command_that_a_move_left_behind_is_ended_and_its_folder_deleted(pair,
     one, two = pair
     one.settings["sandbox"]["workspace_idle_seconds"] = 0.05
     resource = add_resource(one.start("sandbox", "checkpoint"), "app", make_folder(user_folder, {}), "copy_on_write")
-    bench = Bench(one, resource)
+    workspace = WorkspaceHandle(one, resource)
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(bench.shell, "touch started; sleep 50")
-        eventually((bench.files / "started").exists)
-        moved(bench, two.start("sandbox")).open(rebuild=True)
+        running = pool.submit(workspace.shell, "touch started; sleep 50")
+        eventually((workspace.files / "started").exists)
+        moved(workspace, two.start("sandbox")).open(rebuild=True)
         assert isinstance(running.exception(), AbortedError)
-    eventually(lambda: not bench.folder.exists())
+    eventually(lambda: not workspace.folder.exists())
 
 
 def test_work_in_place_moves_only_when_its_replica_is_gone(pair, user_folder):
     one, two = pair
-    bench = Bench(
+    workspace = WorkspaceHandle(
         one.start("sandbox", "checkpoint"), add_resource(one, "app", make_folder(user_folder, {}), "snapshot")
     )
-    successor = moved(bench, two.start("sandbox"))
+    successor = moved(workspace, two.start("sandbox"))
     assert refusal(successor.open, rebuild=True) == ("WORKSPACE_ELSEWHERE", {"replica": "one"})
     one.stop()
     assert successor.open(rebuild=True).workspace.replica == "two"

@@ -23,10 +23,10 @@ from takeback_shared.db.migrations import open_database
 from takeback_shared.errors import AlreadyExistsError, NotFoundError, TakebackError
 from takeback_shared.ids import new_id
 from takeback_shared.rpc.paging import encode_token
-from tests.plan.pilot import eventually, refused
 from tests.sandbox.support import with_own_services
-from tests.support.bench import Bench, add_resource, make_folder, walk
+from tests.support.plans import eventually, refused
 from tests.support.postgres import free_port
+from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder, walk
 
 
 def test_resources_read_back_after_a_restart_and_outlive_their_names(stack_on_each_database, user_folder):
@@ -52,10 +52,10 @@ def test_resources_read_back_after_a_restart_and_outlive_their_names(stack_on_ea
     stub.DeleteResource(pb.DeleteResourceRequest(name="b"))
     with pytest.raises(NotFoundError, match="takeback resource list"):
         stub.DeleteResource(pb.DeleteResourceRequest(name="b"))
-    bench = Bench(stack, made[0])
-    bench.shell("echo 2 > a")
+    workspace = WorkspaceHandle(stack, made[0])
+    workspace.shell("echo 2 > a")
     stack.restart()
-    assert bench.apply().HasField("receipt")
+    assert workspace.apply().HasField("receipt")
     assert (user_folder / "a").read_text() == "2\n"
 
 
@@ -66,14 +66,14 @@ def test_auto_picks_the_strategy_that_fits(services, tmp_path):
         "repo": make_folder(tmp_path / "repo", {}, repository=True),
         "db": f"sqlite:///{tmp_path}/data.db",
     }
-    bench = Bench(services, *(add_resource(services, name, place) for name, place in places.items()))
+    workspace = WorkspaceHandle(services, *(add_resource(services, name, place) for name, place in places.items()))
     names = [
         pb.Resource.DESCRIPTOR.fields_by_name["strategy"].enum_type.values_by_number[s.strategy].name
-        for s in bench.opened.sandboxes
+        for s in workspace.opened.sandboxes
     ]
     folder = "STRATEGY_OVERLAY" if os.geteuid() == 0 else "STRATEGY_COPY_ON_WRITE"
     assert names == [folder, "STRATEGY_GIT_WORKTREE", "STRATEGY_TRANSACTION_ROLLBACK"]
-    assert ("overlay" in bench.shell("stat -f -c %T .", resource="folder")) == (os.geteuid() == 0)
+    assert ("overlay" in workspace.shell("stat -f -c %T .", resource="folder")) == (os.geteuid() == 0)
 
 
 @with_own_services
@@ -92,7 +92,7 @@ def test_what_cannot_work_is_refused_with_the_reason(services, user_folder, tmp_
         (
             user_folder,
             {"strategy": "git_worktree"},
-            "not the top folder of a git repository. Use --strategy (overlay|copy_on_write)",
+            "not the top folder of a git repository. Use the strategy (overlay|copy_on_write)",
         ),
         (user_folder, {"strategy": "transaction_rollback"}, "not a database"),
         (f"file://{user_folder}", {}, "Cannot use file://"),
@@ -112,7 +112,7 @@ def test_what_cannot_work_is_refused_with_the_reason(services, user_folder, tmp_
         (user_folder, {"read_only": [str(services.home / "sandbox")]}, "own data"),
     ]
     if os.geteuid() != 0:
-        cases.append((user_folder, {"strategy": "overlay"}, "no right to mount. Use --strategy copy_on_write"))
+        cases.append((user_folder, {"strategy": "overlay"}, "no right to mount. Use the strategy copy_on_write"))
     for location, more, cause in cases:
         with pytest.raises(TakebackError, match=cause) as caught:
             add_resource(services, "it", location, **more)
@@ -146,21 +146,21 @@ def test_resources_that_clash_cannot_share_a_workspace(services, user_folder, tm
         ("sub", user_folder / "sub", "files"),
     ):
         with pytest.raises(TakebackError, match=f"same {cause}"):
-            Bench(services, first, add_resource(services, name, folder))
+            WorkspaceHandle(services, first, add_resource(services, name, folder))
 
 
 @with_own_services
 def test_a_file_that_only_root_can_read_fails_the_opening_and_leaves_nothing(
-    open_bench, strategy, services, user_folder
+    open_workspace, strategy, services, user_folder
 ):
     make_folder(user_folder, {"a": "1", "locked": "1"}, strategy == "git_worktree").joinpath("locked").chmod(0)
     if os.geteuid() == 0:
-        assert walk(open_bench(strategy).files) == walk(user_folder)
+        assert walk(open_workspace(strategy).files) == walk(user_folder)
         return
     with pytest.raises(TakebackError, match=r"Cannot read locked: Permission denied.*--exclude"):
-        open_bench(strategy)
+        open_workspace(strategy)
     assert not list(services.home.glob("sandbox/workspaces/*"))
-    assert open_bench(strategy, exclude=["locked"]).shell("cat a") == "1"
+    assert open_workspace(strategy, exclude=["locked"]).shell("cat a") == "1"
 
 
 def test_a_full_data_disk_fails_the_opening_and_leaves_room_for_the_next(stack, small_disk, user_folder):
@@ -169,10 +169,10 @@ def test_a_full_data_disk_fails_the_opening_and_leaves_room_for_the_next(stack, 
         stack.start("sandbox", "checkpoint"), "repo", make_folder(user_folder, {"big": os.urandom(3 << 20)})
     )
     with pytest.raises(TakebackError, match="disk is full"):
-        Bench(stack, resource)
+        WorkspaceHandle(stack, resource)
     (user_folder / "big").write_text("small")
     eventually(lambda: not os.listdir(small_disk / "trash"))
-    assert Bench(stack, resource).shell("cat big") == "small"
+    assert WorkspaceHandle(stack, resource).shell("cat big") == "small"
     stack.stop()
 
 
@@ -181,10 +181,10 @@ def test_idle_workspaces_and_unused_bases_are_let_go(stack, user_folder):
     resource = add_resource(
         stack.start("sandbox", "checkpoint"), "repo", make_folder(user_folder, {"a": "1"}, repository=True)
     )
-    first = Bench(stack, resource)
+    first = WorkspaceHandle(stack, resource)
     first.shell("echo 2 > a")
     (user_folder / "a").write_text("3")
-    second = Bench(stack, resource)
+    second = WorkspaceHandle(stack, resource)
     cache = stack.home / "sandbox/cache"
     eventually(lambda: not os.path.ismount(first.files))
     assert first.shell("cat a; git show HEAD:a") == "2\n1"
@@ -197,10 +197,10 @@ def test_idle_workspaces_and_unused_bases_are_let_go(stack, user_folder):
 
 @with_own_services
 @pytest.mark.parametrize("other", ["boot", "Takeback", "Python"])
-def test_folders_from_another_boot_or_version_are_rebuilt(open_bench, services, monkeypatch, other):
-    bench = open_bench("auto", {"a": "1"})
-    bench.shell("echo 2 > a")
-    saved = bench.checkpoint()
+def test_folders_from_another_boot_or_version_are_rebuilt(open_workspace, services, monkeypatch, other):
+    workspace = open_workspace("auto", {"a": "1"})
+    workspace.shell("echo 2 > a")
+    saved = workspace.checkpoint()
     services.stop("sandbox")
     for file in services.home.glob("sandbox/cache/*/bases/*/index"):
         file.write_text("torn, or in another format")
@@ -215,10 +215,10 @@ def test_folders_from_another_boot_or_version_are_rebuilt(open_bench, services, 
             patch.setattr(data_folders, "sys", SimpleNamespace(implementation=SimpleNamespace(cache_tag="cpython-399")))
         services.start("sandbox")
     with pytest.raises(NotFoundError):
-        bench.checkpoint()
-    bench.open(rebuild=True)
-    bench.restore(saved)
-    assert bench.shell("cat a") == "2"
+        workspace.checkpoint()
+    workspace.open(rebuild=True)
+    workspace.restore(saved)
+    assert workspace.shell("cat a") == "2"
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,13 @@ import pytest
 import sqlalchemy as sa
 
 from takeback_sandbox.store import retention
-from takeback_sandbox.store.tables import applies, workspaces
+from takeback_sandbox.store.tables import applies
 from takeback_shared.db.database import Database
 from takeback_shared.errors import NotFoundError
 from takeback_shared.ids import new_id
-from tests.plan.pilot import eventually
 from tests.sandbox.databases.support import Real
-from tests.support.bench import Bench, add_resource
+from tests.support.plans import eventually
+from tests.support.sandboxes import WorkspaceHandle, add_resource
 
 EIGHT_DAYS = 8 * 86400 * 1_000_000
 
@@ -24,14 +24,14 @@ def test_a_receipt_is_kept_until_long_after_its_workspace_was_closed(stack_on_ea
     user_db.do("CREATE TABLE t (id <SERIAL>)")
     resource = add_resource(stack, "db", user_db.url)
     proofs = stack.home / "sandbox/tickets"
-    benches = [Bench(stack, resource) for _ in range(4)]
-    old, unsettled, recent, reopened = benches
+    workspaces = [WorkspaceHandle(stack, resource) for _ in range(4)]
+    old, unsettled, recent, reopened = workspaces
     repeats = {}
-    for bench in benches:
-        bench.sql("INSERT INTO t DEFAULT VALUES")
-        request = bench.checkpoint(), new_id()
-        repeats[bench] = request, bench.apply(*request).receipt
-        bench.close()
+    for workspace in workspaces:
+        workspace.sql("INSERT INTO t DEFAULT VALUES")
+        request = workspace.checkpoint(), new_id()
+        repeats[workspace] = request, workspace.apply(*request).receipt
+        workspace.close()
     reopened.open()
     *old_proofs, fresh_proof = proofs.iterdir()
     for proof in old_proofs:
@@ -50,7 +50,7 @@ def test_a_receipt_is_kept_until_long_after_its_workspace_was_closed(stack_on_ea
                 applies.update().filter_by(workspace_id=unsettled.ref.workspace_id).values(is_settled=False)
             )
         retention.forget_finished_work(database, proofs)
-        assert remembered() == [{bench.ref.workspace_id for bench in (unsettled, recent, reopened)}] * 2
+        assert remembered() == [{workspace.ref.workspace_id for workspace in (unsettled, recent, reopened)}] * 2
         assert len(os.listdir(proofs)) == 4
 
         with database.write() as connection:
@@ -58,10 +58,10 @@ def test_a_receipt_is_kept_until_long_after_its_workspace_was_closed(stack_on_ea
         stack.settings["sandbox"] = {"workspace_idle_seconds": 0.05}
         stack.restart("sandbox")
         eventually(lambda: list(proofs.iterdir()) == [fresh_proof])
-        assert remembered() == [{bench.ref.workspace_id for bench in (recent, reopened)}] * 2
+        assert remembered() == [{workspace.ref.workspace_id for workspace in (recent, reopened)}] * 2
 
-    for bench in (recent, reopened):
-        assert bench.apply(*repeats[bench][0]).receipt == repeats[bench][1]
+    for workspace in (recent, reopened):
+        assert workspace.apply(*repeats[workspace][0]).receipt == repeats[workspace][1]
     with pytest.raises(NotFoundError):
         old.apply(*repeats[old][0])
     assert user_db.rows("SELECT count(*) FROM t") == [(4,)]

@@ -11,9 +11,9 @@ from takeback_sandbox.files.clock import next_tick
 from takeback_sandbox.files.copy_entries import copy_entries
 from takeback_sandbox.files.folder import Folder
 from tests.sandbox.support import on_every_file_strategy, record_calls
-from tests.support import bench as support
-from tests.support.bench import git, make_folder
+from tests.support import sandboxes as support
 from tests.support.disks import needs_root
+from tests.support.sandboxes import git, make_folder
 
 FILES = {f"d{number % 20}/f{number}": str(number) for number in range(40)}
 EDIT = "echo x | tee -a d1/f1 d2/f2 d3/f3"
@@ -42,57 +42,59 @@ def work(monkeypatch):
 
 
 @pytest.fixture
-def bench(open_bench, strategy, user_folder, work):
+def workspace(open_workspace, strategy, user_folder, work):
     make_folder(user_folder, FILES, strategy == "git_worktree")
     next_tick()  # A file stamped in the clock's present tick is never trusted.
-    bench = open_bench(strategy)
+    workspace = open_workspace(strategy)
     next_tick()
-    bench.snapshot(type="CHECKPOINT_TYPE_POST_EXECUTE")
+    workspace.snapshot(type="CHECKPOINT_TYPE_POST_EXECUTE")
     work.clear()
-    return bench
+    return workspace
 
 
 @on_every_file_strategy
-def test_a_checkpoint_reads_only_what_changed(bench, work, strategy):
-    bench.checkpoint()
+def test_a_checkpoint_reads_only_what_changed(workspace, work, strategy):
+    workspace.checkpoint()
     assert work.read == []
-    bench.shell(EDIT + "; sed -i s/1/2/ d1/f1")
-    assert bench.changed() == sorted(work.read) == EDITED
+    workspace.shell(EDIT + "; sed -i s/1/2/ d1/f1")
+    assert workspace.changed() == sorted(work.read) == EDITED
     assert bool(work.scans) == (strategy == "snapshot")
 
 
-def test_a_rollback_writes_only_what_differs(bench):
-    bench.shell(EDIT)
-    stamps = {name: os.stat(bench.files / name).st_ctime_ns for name in FILES}
-    bench.restore(bench.base)
-    assert sorted(name.encode() for name in FILES if os.stat(bench.files / name).st_ctime_ns != stamps[name]) == EDITED
+def test_a_rollback_writes_only_what_differs(workspace):
+    workspace.shell(EDIT)
+    stamps = {name: os.stat(workspace.files / name).st_ctime_ns for name in FILES}
+    workspace.restore(workspace.base)
+    assert (
+        sorted(name.encode() for name in FILES if os.stat(workspace.files / name).st_ctime_ns != stamps[name]) == EDITED
+    )
 
 
-def test_a_new_folder_costs_a_whole_scan_except_on_an_overlay(bench, work):
-    bench.shell(EDIT + "; mkdir new")
-    assert bench.changed() == [*EDITED, b"new"]
+def test_a_new_folder_costs_a_whole_scan_except_on_an_overlay(workspace, work):
+    workspace.shell(EDIT + "; mkdir new")
+    assert workspace.changed() == [*EDITED, b"new"]
     assert sorted(work.read) == EDITED
-    assert (b"" in work.scans) != os.path.ismount(bench.files)
+    assert (b"" in work.scans) != os.path.ismount(workspace.files)
 
 
-def test_writing_a_file_adds_no_watches_and_new_folders_keep_the_others(bench, monkeypatch):
+def test_writing_a_file_adds_no_watches_and_new_folders_keep_the_others(workspace, monkeypatch):
     watches = record_calls(monkeypatch, change_watcher.INotify, "add_watch")
     calls = record_calls(monkeypatch, change_watcher.ChangeWatcher, "watch")
-    bench.step(write_file={"path": b"d1/f1", "content": b"new"})
+    workspace.step(write_file={"path": b"d1/f1", "content": b"new"})
     assert calls == []
-    bench.shell("mkdir $(seq 100)")
-    bench.checkpoint()
-    assert len(watches) == (0 if bench.opened.sandboxes[0].in_place else 100)
+    workspace.shell("mkdir $(seq 100)")
+    workspace.checkpoint()
+    assert len(watches) == (0 if workspace.opened.sandboxes[0].in_place else 100)
 
 
 @needs_root
-def test_on_an_overlay_the_files_of_a_new_folder_are_not_looked_up_one_by_one(open_bench, monkeypatch):
-    bench = open_bench("overlay", {"a": "1"})
-    bench.shell("mkdir -p new/inner; cd new/inner; touch $(seq 50)")
-    bench.checkpoint()
+def test_on_an_overlay_the_files_of_a_new_folder_are_not_looked_up_one_by_one(open_workspace, monkeypatch):
+    workspace = open_workspace("overlay", {"a": "1"})
+    workspace.shell("mkdir -p new/inner; cd new/inner; touch $(seq 50)")
+    workspace.checkpoint()
     updates = record_calls(monkeypatch, index.Index, "update")
-    bench.shell("mkdir other; ln new/inner/7 other/link; echo x > other/link; rm other/link new/inner/8")
-    changed = bench.snapshot().metadata.extra.diff_paths
+    workspace.shell("mkdir other; ln new/inner/7 other/link; echo x > other/link; rm other/link new/inner/8")
+    changed = workspace.snapshot().metadata.extra.diff_paths
     assert [path.partition(b"/")[2] for path in changed] == [b"new/inner/7", b"new/inner/8", b"other"]
     assert sorted(path for _, paths in updates for path in paths) == [b"new", b"other"]
 
@@ -113,21 +115,21 @@ def test_a_path_that_vanishes_while_it_is_copied_is_left_out(tmp_path, monkeypat
     assert os.listdir(target) == []
 
 
-def test_a_restart_does_not_read_everything_again(bench, work, services):
-    bench.shell(EDIT)
+def test_a_restart_does_not_read_everything_again(workspace, work, services):
+    workspace.shell(EDIT)
     services.restart("sandbox")
-    assert bench.changed() == sorted(path for path in work.read if not path.startswith(b".git/")) == EDITED
+    assert workspace.changed() == sorted(path for path in work.read if not path.startswith(b".git/")) == EDITED
 
 
 @on_every_file_strategy
 def test_a_second_workspace_reads_and_copies_only_what_changed(
-    bench, open_bench, strategy, user_folder, work, monkeypatch
+    workspace, open_workspace, strategy, user_folder, work, monkeypatch
 ):
     monkeypatch.setattr(workers, "_FEW_PATHS", 0)
-    on_overlay = os.path.ismount(bench.files)
-    bench.close()
+    on_overlay = os.path.ismount(workspace.files)
+    workspace.close()
     (user_folder / "d1/f1").write_text("edited")
-    second = open_bench(strategy)
+    second = open_workspace(strategy)
     assert {path for path in work.read if not path.startswith(b".git/")} == {b"d1/f1"}
     if on_overlay:
         assert len(work.copied) == 1
@@ -138,44 +140,44 @@ def test_a_second_workspace_reads_and_copies_only_what_changed(
     assert second.stored(second.base) == support.walk(user_folder)
 
 
-def test_tracking_an_ignored_file_is_noticed_by_the_next_workspace(open_bench, user_folder):
+def test_tracking_an_ignored_file_is_noticed_by_the_next_workspace(open_workspace, user_folder):
     make_folder(user_folder, {".gitignore": "*.tmp\n", "a.tmp": "1"}, repository=True)
     for ignored in (1, 0):
-        bench = open_bench("git_worktree")
-        bench.shell("echo 2 > a.tmp")
-        assert bench.apply().receipt.ignored_count == ignored
+        workspace = open_workspace("git_worktree")
+        workspace.shell("echo 2 > a.tmp")
+        assert workspace.apply().receipt.ignored_count == ignored
         git(user_folder, "add", "-f", "a.tmp")
 
 
-def test_at_the_watch_limit_checkpoints_scan(open_bench, monkeypatch, caplog):
+def test_at_the_watch_limit_checkpoints_scan(open_workspace, monkeypatch, caplog):
     def refuse(*_):
         raise OSError(28, os.strerror(28))  # The limit is the whole machine's, so a test cannot really reach it.
 
     monkeypatch.setattr(change_watcher.INotify, "add_watch", refuse)
-    bench = open_bench("copy_on_write", FILES)
-    bench.shell(EDIT)
-    assert bench.changed() == EDITED
+    workspace = open_workspace("copy_on_write", FILES)
+    workspace.shell(EDIT)
+    assert workspace.changed() == EDITED
     assert caplog.text.count("checkpoints scan") == 1
 
 
 @pytest.mark.slow
-def test_a_chmod_of_thirty_thousand_files_equals_a_full_scan(open_bench, user_folder):
+def test_a_chmod_of_thirty_thousand_files_equals_a_full_scan(open_workspace, user_folder):
     for folder in range(30):
         (user_folder / str(folder)).mkdir(parents=True)
         for name in range(1000):
             os.mknod(f"{user_folder}/{folder}/{name}", 0o644)
-    bench = open_bench("auto")
-    bench.shell("chmod -R go-r *")
-    assert bench.snapshot().metadata.extra.diff_path_count == 30_030
-    assert bench.snapshot(type="CHECKPOINT_TYPE_POST_EXECUTE").metadata.extra.diff_path_count == 0
+    workspace = open_workspace("auto")
+    workspace.shell("chmod -R go-r *")
+    assert workspace.snapshot().metadata.extra.diff_path_count == 30_030
+    assert workspace.snapshot(type="CHECKPOINT_TYPE_POST_EXECUTE").metadata.extra.diff_path_count == 0
 
 
 @needs_root
-def test_an_overlay_is_mounted_again_although_another_namespace_copied_it(open_bench, services):
-    bench = open_bench("overlay", {"a": "1"})
-    bench.shell("echo 2 > a")
+def test_an_overlay_is_mounted_again_although_another_namespace_copied_it(open_workspace, services):
+    workspace = open_workspace("overlay", {"a": "1"})
+    workspace.shell("echo 2 > a")
     holder = ["unshare", "--mount", "sh", "-c", "echo; read _"]
     with subprocess.Popen(holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         services.restart("sandbox")
-        assert bench.shell("cat a") == "2"
+        assert workspace.shell("cat a") == "2"

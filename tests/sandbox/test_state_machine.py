@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from tests.sandbox.support import on_every_file_strategy
-from tests.support.bench import Bench, add_resource, make_folder, walk
+from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder, walk
 
 PATHS = st.sampled_from(["a", "b", "d", "d/a", "d/e", "d/e/a", "f", "f/a"])
 OPERATIONS = st.builds(
@@ -44,15 +44,15 @@ def test_checkpoints_and_rollbacks_match_an_independent_walk(services, strategy,
             super().__init__()
             name = f"r{next(numbers)}"
             self.real = make_folder(tmp_path / name, {"a": "1", "d/a": "1", "d/e/a": "1"}, strategy == "git_worktree")
-            self.bench = Bench(services, add_resource(services, name, self.real, strategy))
+            self.workspace = WorkspaceHandle(services, add_resource(services, name, self.real, strategy))
             self.start = walk(self.real)
-            self.known = [(self.bench.base, self.start)]
+            self.known = [(self.workspace.base, self.start)]
 
         @rule(operations=st.lists(OPERATIONS, min_size=1, max_size=4), checkpoint=st.booleans())
         def work(self, operations, checkpoint):
-            self.bench.attempt("\n".join(operations))
+            self.workspace.attempt("\n".join(operations))
             if checkpoint:
-                self.remember(self.bench.checkpoint(), walk(self.bench.files))
+                self.remember(self.workspace.checkpoint(), walk(self.workspace.files))
 
         @rule(operation=OPERATIONS)
         def decide(self, operation):
@@ -60,26 +60,26 @@ def test_checkpoints_and_rollbacks_match_an_independent_walk(services, strategy,
 
         @rule(path=PATHS)
         def write_with_the_tool(self, path):
-            self.bench.step(write_file={"path": path.encode(), "content": b"tool"})
+            self.workspace.step(write_file={"path": path.encode(), "content": b"tool"})
 
         @rule(choice=st.integers(0, 100))
         def roll_back_or_redo(self, choice):
             target, expected = self.known[choice % len(self.known)]
-            left = walk(self.bench.files)
-            self.remember(self.bench.restore(target).saved_checkpoint_id, left)
-            assert walk(self.bench.files) == expected
+            left = walk(self.workspace.files)
+            self.remember(self.workspace.restore(target).saved_checkpoint_id, left)
+            assert walk(self.workspace.files) == expected
 
         @rule()
         def restart(self):
             services.restart("sandbox")
-            self.bench.open()
+            self.workspace.open()
 
         def remember(self, checkpoint, expected):
-            assert self.bench.stored(checkpoint) == expected
+            assert self.workspace.stored(checkpoint) == expected
             self.known.append((checkpoint, expected))
 
         def teardown(self):
             assert strategy == "snapshot" or walk(self.real) == self.start
-            self.bench.close()
+            self.workspace.close()
 
     run_state_machine_as_test(WorkspaceModel, settings=settings(max_examples=6, stateful_step_count=25))

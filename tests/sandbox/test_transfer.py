@@ -6,16 +6,16 @@ from blake3 import blake3
 from takeback.sandbox.v1 import transfer_pb2 as pb
 from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceStub
 from takeback_shared.ids import new_id
-from tests.plan.pilot import refused
-from tests.support.bench import walk
+from tests.support.plans import refused
+from tests.support.sandboxes import walk
 
 NEW = {"kind": "ENTRY_KIND_FILE", "mode": 0o644, "size": 3, "content_id": blake3(b"new").digest()}
 PIECE = {"content_id": NEW["content_id"], "data": b"new", "last": True}
 
 
 @pytest.fixture
-def bench(open_bench):
-    return open_bench("copy_on_write", {"a": "1"})
+def workspace(open_workspace):
+    return open_workspace("copy_on_write", {"a": "1"})
 
 
 @pytest.fixture
@@ -28,11 +28,13 @@ def batch(pieces=(PIECE,), complete=True, **change):
     return pb.ChangeBatch(changes=[change], pieces=pieces, complete=complete)
 
 
-def test_only_a_whole_and_sound_stream_is_applied(bench, transfer, user_folder):
-    header = pb.ApplyHeader(request_id=new_id(), workspace=bench.ref, checkpoint_id=bench.base)
+def test_only_a_whole_and_sound_stream_is_applied(workspace, transfer, user_folder):
+    header = pb.ApplyHeader(request_id=new_id(), workspace=workspace.ref, checkpoint_id=workspace.base)
 
     def apply(sent, **changed):
-        opening = pb.ApplyHeader(request_id=header.request_id, workspace=bench.ref, **changed) if changed else header
+        opening = (
+            pb.ApplyHeader(request_id=header.request_id, workspace=workspace.ref, **changed) if changed else header
+        )
         return transfer.Apply(iter([pb.ApplyRequest(header=opening, batch=sent)]))
 
     before = walk(user_folder.parent, skip=())
@@ -56,21 +58,21 @@ def test_only_a_whole_and_sound_stream_is_applied(bench, transfer, user_folder):
         apply(batch(), checkpoint_id=new_id())
 
 
-def test_nothing_is_read_or_restored_from_a_state_that_has_passed(bench, transfer):
+def test_nothing_is_read_or_restored_from_a_state_that_has_passed(workspace, transfer):
     def read(path):
-        return list(transfer.ReadFiles(pb.ReadFilesRequest(workspace=bench.ref, resource="repo", paths=[path])))
+        return list(transfer.ReadFiles(pb.ReadFilesRequest(workspace=workspace.ref, resource="repo", paths=[path])))
 
-    token = transfer.Capture(pb.CaptureRequest(workspace=bench.ref)).sandboxes[0].token
+    token = transfer.Capture(pb.CaptureRequest(workspace=workspace.ref)).sandboxes[0].token
     assert read(b"a")[0].pieces[0].data == b"1"
     for change in (": > a", "rm a; mkfifo a"):
-        bench.shell(change)
+        workspace.shell(change)
         with refused("WORKSPACE_CHANGED"):
             read(b"a")
     with refused("WORKSPACE_CHANGED"):
-        header = {"workspace": bench.ref, "tokens": {"repo": token}}
+        header = {"workspace": workspace.ref, "tokens": {"repo": token}}
         transfer.Restore(iter([pb.RestoreRequest(header=header, batch=batch())]))
     with refused("WORKSPACE_CHANGED"):
-        list(transfer.ListEntries(pb.ListEntriesRequest(workspace=bench.ref, resource="repo", token=token)))
+        list(transfer.ListEntries(pb.ListEntriesRequest(workspace=workspace.ref, resource="repo", token=token)))
     with refused("WORKSPACE_CHANGED"):
         read(b"a")
-    assert not (bench.files / "b").exists()
+    assert not (workspace.files / "b").exists()

@@ -10,7 +10,7 @@ from takeback.sandbox.v1.resource_pb2 import DeleteResourceRequest, Resource
 from takeback_shared import clock
 from takeback_shared.db import database as database_module
 from takeback_shared.db.database import Database, Key, changes_a_row, database_error
-from takeback_shared.db.idempotency import Requests, requests_table
+from takeback_shared.db.idempotency import RequestLog, requests_table
 from takeback_shared.db.migrations import migrate, open_database
 from takeback_shared.db.short_ids import resolve_id
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
@@ -82,7 +82,7 @@ def test_the_databases_clock_is_in_microseconds(database):
 
 
 def test_concurrent_repeats_of_a_request_do_its_work_once(database):
-    log = Requests(database, requests)
+    log = RequestLog(database, requests)
     responses = []
 
     def work(connection):
@@ -105,7 +105,7 @@ def test_concurrent_repeats_of_a_request_do_its_work_once(database):
 
 
 def test_requests_are_forgotten_after_a_week_by_an_hourly_sweep(database, monkeypatch):
-    log = Requests(database, requests)
+    log = RequestLog(database, requests)
     minute = 60_000_000
     week = 7 * 24 * 60
 

@@ -3,11 +3,11 @@
 import pytest
 
 from takeback.plan.v1.decision_pb2 import RUN_STATUS_FAILED, RunStatus
+from takeback_shared.contracts.steps import choose_resource, is_variable_name
 from takeback_shared.enums import enum_word, words_by_number
 from takeback_shared.excerpts import head, head_to_line_end, tail
 from takeback_shared.ids import new_id, short_id
 from takeback_shared.paths import ancestors, ancestors_and_top, full_path
-from takeback_shared.steps import choose_resource, is_variable_name
 from takeback_shared.text import and_more, one_line
 
 

@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from takeback.type.v1 import step_pb2
 from takeback.type.v1.step_pb2 import Step
-from takeback_shared.tools import TOOLS, ReadFile, Shell, Tool, extend
+from takeback_shared.contracts.tools import TOOLS, ReadFile, Shell, Tool, extend
 
 TOOL_FIELDS = {field.name: field for field in Step.DESCRIPTOR.oneofs_by_name["tool"].fields}
 SAMPLE_BY_TYPE = {str: "text", int: 7, bool: True}

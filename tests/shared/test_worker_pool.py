@@ -6,13 +6,13 @@ import sys
 
 import pytest
 
-from takeback_shared.processes import ProcessHandle
-from takeback_shared.worker_pool import WorkerDiedError, WorkerPool
+from takeback_shared.system.processes import ProcessHandle
+from takeback_shared.system.worker_pool import WorkerDiedError, WorkerPool
 
 
 @pytest.fixture
 def pool(tmp_path, monkeypatch):
-    (tmp_path / "a_worker.py").write_text("from takeback_shared.worker_pool import *\nserve_calls(ValueError)\n")
+    (tmp_path / "a_worker.py").write_text("from takeback_shared.system.worker_pool import *\nserve_calls(ValueError)\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     pool = WorkerPool("a_worker")
     yield pool

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from takeback_local.main import main
-from tests.support.bench import make_folder, walk
+from tests.support.sandboxes import make_folder, walk
 from tests.support.stack import SERVICES
 
 ROOT = Path(__file__).parents[2]

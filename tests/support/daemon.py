@@ -21,8 +21,9 @@ from pathlib import Path
 from takeback_client import Client
 from takeback_client.daemon import ensure_daemon, find_daemon, stop_daemon
 from takeback_client.home import Home, socket_address
-from takeback_shared.processes import ProcessHandle
-from takeback_shared.rpc.channels import USER_KEY, connect
+from takeback_shared.call_metadata import USER_KEY
+from takeback_shared.rpc.channels import connect
+from takeback_shared.system.processes import ProcessHandle
 from tests.support.cli import with_json_format
 
 COMMAND = Path(sys.executable).with_name("takeback")

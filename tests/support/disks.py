@@ -9,7 +9,8 @@ from contextlib import contextmanager
 import pytest
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="Only root can mount, and set a file's flags.")
-ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
+ACCESS_ACL = "system.posix_acl_access"
+DEFAULT_ACL = "system.posix_acl_default"
 
 
 def run(*command):
@@ -31,7 +32,8 @@ class Disk:
     """An ext4 file system in a file."""
 
     def __init__(self, folder):
-        self.top, self._image = folder / "disk", folder / "disk.img"
+        self.top = folder / "disk"
+        self._image = folder / "disk.img"
         with self._image.open("wb") as image:
             image.truncate(32 << 20)
         run("mkfs.ext4", "-q", self._image)

@@ -13,8 +13,12 @@ _SYSCALLS = {
     "x86_64": {"clone": 56, "unshare": 272, "pidfd_open": 434},
     "aarch64": {"clone": 220, "unshare": 97, "pidfd_open": 434},
 }
-_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
-_ALLOW, _FAIL_WITH = 0x7FFF0000, 0x50000
+_LOAD = 0x20
+_IF_EQUAL = 0x15
+_IF_ANY_BIT = 0x45
+_RETURN = 0x06
+_ALLOW = 0x7FFF0000
+_FAIL_WITH = 0x50000
 _NEW_MOUNT_OR_USER_NAMESPACE = 0x20000 | 0x10000000
 
 
@@ -71,7 +75,9 @@ def lack_pidfd_open():
 def _filter(*instructions):
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in instructions))
     program = struct.pack("HP", len(instructions), ctypes.addressof(code))
-    prctl, no_new_privileges, seccomp = ctypes.CDLL(None).prctl, 38, 22
+    prctl = ctypes.CDLL(None).prctl
+    no_new_privileges = 38
+    seccomp = 22
     assert prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
     assert prctl(seccomp, ctypes.c_ulong(2), program) == 0
 

@@ -13,7 +13,8 @@ from tests.support.postgres import free_port
 
 class PgBouncer:
     def __init__(self, postgres, pool_size, query_wait_timeout=120):
-        self._postgres, self._port = postgres, free_port()
+        self._postgres = postgres
+        self._port = free_port()
         self._folder = Path(tempfile.mkdtemp(prefix="takeback-pgbouncer-"))
         self._folder.chmod(0o755)
         settings = self._folder / "pgbouncer.ini"

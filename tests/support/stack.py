@@ -7,9 +7,10 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from takeback_shared.call_metadata import USER_KEY
 from takeback_shared.db.database import Database
 from takeback_shared.db.migrations import migrate
-from takeback_shared.rpc.channels import USER_KEY, connect
+from takeback_shared.rpc.channels import connect
 
 SERVICES = ("sandbox", "checkpoint", "invariant", "plan")
 

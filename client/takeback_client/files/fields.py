@@ -12,9 +12,9 @@ from takeback_client.durations import parse_duration
 from takeback_client.files.characters import ODD_SPACES
 from takeback_client.files.nodes import QUOTE_IT, TextNode
 from takeback_client.files.sections import plain_word
+from takeback_shared.contracts.steps import is_variable_name
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.ids import full_name
-from takeback_shared.steps import is_variable_name
 
 Item = TypeVar("Item")
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}

@@ -31,8 +31,8 @@ from takeback_client.files.fields import (
 from takeback_client.files.sections import Section
 from takeback_client.files.tool_keys import tool_step, with_tool_keys
 from takeback_client.values import duration, enum_value, enum_words
-from takeback_shared.limits import MAX_STEPS
-from takeback_shared.tools import TOOLS
+from takeback_shared.contracts.limits import MAX_STEPS
+from takeback_shared.contracts.tools import TOOLS
 
 _CHECKS = ("protect", "cel", "command", "sql")
 ToolName = Annotated[str, one_of(*TOOLS)]

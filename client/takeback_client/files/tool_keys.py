@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from takeback.type.v1.step_pb2 import Step
 from takeback_client.files.fields import Count, Flag, Prose, Query, Script, Text, Word
 from takeback_client.files.sections import Section, short_form
-from takeback_shared.tools import TOOLS, Shell, TextKind, Tool
+from takeback_shared.contracts.tools import TOOLS, Shell, TextKind, Tool
 
 _FILE_TYPES: dict[object, Any] = {
     bool: Flag,

@@ -26,7 +26,7 @@ from takeback_client.mcp.replies import (
 from takeback_client.plans import Plan
 from takeback_client.presentation.left_out import ChangeSorter
 from takeback_client.values import as_text, duration
-from takeback_shared import tools as catalogue
+from takeback_shared.contracts import tools as catalogue
 from takeback_shared.enums import enum_word
 from takeback_shared.errors import NotFoundError
 from takeback_shared.excerpts import head_to_line_end

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from takeback.type.v1.change_pb2 import Change
 from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, Cell, Statement, TableChange
 from takeback_client.presentation.words import counted
-from takeback_shared.statements import count_rows, describe_column
+from takeback_shared.contracts.statements import count_rows, describe_column
 
 
 class ShownCell(NamedTuple):

@@ -15,7 +15,7 @@ from takeback_client.presentation.changes import change_path
 from takeback_client.presentation.left_out import ChangeSorter, LeftOutGroup
 from takeback_client.presentation.statements import Remark, ShownRow, parse_statement, remarks_on, rows_of
 from takeback_client.values import as_text
-from takeback_shared.statements import count_rows
+from takeback_shared.contracts.statements import count_rows
 
 # What a line, a cell and a file cost on the page, beyond their text.
 _LINE_BYTES = 60

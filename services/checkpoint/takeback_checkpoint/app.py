@@ -25,7 +25,7 @@ from takeback_checkpoint.store.objects import ObjectStore
 from takeback_checkpoint.store.packs import BucketPacks, open_packs
 from takeback_checkpoint.store.source_trees import SourceTreeTable
 from takeback_checkpoint.store.workspace_heads import WorkspaceHeadTable
-from takeback_shared.db.idempotency import Requests
+from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.db.migrations import open_database
 from takeback_shared.rpc.peers import Peers
 from takeback_shared.rpc.server import RunningService, serving
@@ -67,7 +67,7 @@ def start(settings: Settings) -> RunningService:
         database = cleanup.enter_context(closing(open_database(settings.database_url, MIGRATIONS)))
         telemetry = cleanup.enter_context(closing(Telemetry("checkpoint")))
         peers = cleanup.enter_context(closing(Peers(settings, telemetry, "sandbox", special_methods=SPECIAL_METHODS)))
-        requests = Requests(database, tables.requests)
+        requests = RequestLog(database, tables.requests)
         packs = open_packs(settings.content_url, settings.data_dir / "packs", settings.s3_options())
         objects = ObjectStore(database, packs)
         content = ContentReader(objects)

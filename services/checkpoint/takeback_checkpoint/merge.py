@@ -17,7 +17,7 @@ from takeback_checkpoint.store.checkpoints import CheckpointTable
 from takeback_checkpoint.store.content import ContentReader
 from takeback_checkpoint.store.workspace_heads import WorkspaceHeadTable
 from takeback_checkpoint.tree.parts import by_resource, pair_up
-from takeback_shared.db.idempotency import Requests
+from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.faults import fault_point
 from takeback_shared.rpc.channels import LONG_TIMEOUT
 from takeback_shared.rpc.peers import Peers
@@ -29,7 +29,7 @@ class CheckpointMerger:
         checkpoints: CheckpointTable,
         heads: WorkspaceHeadTable,
         content: ContentReader,
-        requests: Requests,
+        requests: RequestLog,
         peers: Peers,
     ) -> None:
         self._checkpoints = checkpoints

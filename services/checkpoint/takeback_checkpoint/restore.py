@@ -24,9 +24,9 @@ from takeback_checkpoint.tree.entries import FILE, kind_of
 from takeback_checkpoint.tree.parts import Parts, pair_up
 from takeback_checkpoint.tree.times import FileTimes
 from takeback_checkpoint.tree.tree_store import TreeStore
-from takeback_shared.db.idempotency import Requests
+from takeback_shared.contracts.file_times import LONG_AGO
+from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.faults import fault_point
-from takeback_shared.file_times import LONG_AGO
 from takeback_shared.rpc.channels import LONG_TIMEOUT
 from takeback_shared.rpc.peers import Peers
 
@@ -38,7 +38,7 @@ class CheckpointRestorer:
         heads: WorkspaceHeadTable,
         content: ContentReader,
         snapshotter: Snapshotter,
-        requests: Requests,
+        requests: RequestLog,
         peers: Peers,
     ) -> None:
         self._checkpoints = checkpoints

@@ -25,7 +25,7 @@ from takeback_checkpoint.store.source_trees import SourceTreeTable
 from takeback_checkpoint.store.workspace_heads import WorkspaceHead, WorkspaceHeadTable
 from takeback_checkpoint.tree.parts import Parts, state_id_of
 from takeback_shared import clock
-from takeback_shared.db.idempotency import Requests, request_id_of
+from takeback_shared.db.idempotency import RequestLog, request_id_of
 from takeback_shared.errors import FailedPreconditionError, TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id
@@ -60,7 +60,7 @@ class Snapshotter:
         heads: WorkspaceHeadTable,
         source_trees: SourceTreeTable,
         content: ContentReader,
-        requests: Requests,
+        requests: RequestLog,
         peers: Peers,
         meter: Meter,
     ) -> None:

@@ -15,7 +15,7 @@ from takeback_invariant.store import tables
 from takeback_invariant.store.rules import RuleTable
 from takeback_invariant.store.verdicts import VerdictTable
 from takeback_invariant.validator import RuleValidator
-from takeback_shared.db.idempotency import Requests
+from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.db.migrations import open_database
 from takeback_shared.rpc.peers import Peers
 from takeback_shared.rpc.server import RunningService, serving
@@ -44,7 +44,7 @@ def servicers(settings: Settings, telemetry: Telemetry, stack: ExitStack) -> tup
     database = stack.enter_context(closing(open_database(settings.database_url, MIGRATIONS)))
     peers = stack.enter_context(closing(Peers(settings, telemetry, "checkpoint", "sandbox")))
     evaluators = stack.enter_context(closing(EvaluatorPool(settings.cel_workers)))
-    requests = Requests(database, tables.requests)
+    requests = RequestLog(database, tables.requests)
     verdicts = VerdictTable(database, settings.verdict_retention_days)
     return (
         InvariantServicer(RuleValidator(evaluators), RuleTable(database), requests),

@@ -20,7 +20,7 @@ from takeback_invariant.checks.protect import check_protected_paths
 from takeback_invariant.store.verdicts import VerdictTable, check_label
 from takeback_invariant.validator import refuse_unknown_fields
 from takeback_shared import clock
-from takeback_shared.db.idempotency import Requests
+from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.errors import InvalidArgumentError, UnavailableError
 from takeback_shared.globs import GlobError
 from takeback_shared.ids import new_id
@@ -33,7 +33,7 @@ _PASS_THROUGH = (*WORKSPACE_GONE, Reason.STALE_EPOCH, Reason.CANCELLED, Reason.O
 
 
 class RuleChecker:
-    def __init__(self, peers: Peers, evaluators: EvaluatorPool, verdicts: VerdictTable, requests: Requests) -> None:
+    def __init__(self, peers: Peers, evaluators: EvaluatorPool, verdicts: VerdictTable, requests: RequestLog) -> None:
         self._peers = peers
         self._evaluators = evaluators
         self._verdicts = verdicts

@@ -35,7 +35,7 @@ from takeback_plan.store.definitions import Definitions
 from takeback_plan.store.plan_scoped_ids import finders
 from takeback_plan.store.plans import PlanStore
 from takeback_shared.db.database import Database
-from takeback_shared.db.idempotency import Requests
+from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.db.migrations import open_database
 from takeback_shared.rpc.peers import Peers
 from takeback_shared.rpc.server import RunningService, serving
@@ -81,7 +81,7 @@ def assemble(
     clients = ServiceClients(peers)
     store = PlanStore(database, notifier, settings.lease_seconds)
     definitions = Definitions(database)
-    requests = Requests(database, tables.requests)
+    requests = RequestLog(database, tables.requests)
     actors: Actors = {
         ACTOR_TYPE_SCRIPT: ScriptActor(),
         ACTOR_TYPE_EXTERNAL: ExternalActor(),

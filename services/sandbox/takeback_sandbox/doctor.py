@@ -14,8 +14,8 @@ from takeback_sandbox.process.bubblewrap import find_bubblewrap
 from takeback_sandbox.process.confined import ProcessStartError
 from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.process.denials import kernel_value
-from takeback_shared import versions
-from takeback_shared.processes import ProcessHandle
+from takeback_shared.system import versions
+from takeback_shared.system.processes import ProcessHandle
 
 _LEAST_FREE_BYTES = 1 << 30
 _LEAST_WATCHES = 65536

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from takeback_shared.contracts.limits import MAX_FILE_BYTES, PATH_LIMIT
 from takeback_shared.errors import (
     AbortedError,
     FailedPreconditionError,
@@ -14,7 +15,6 @@ from takeback_shared.errors import (
     ResourceExhaustedError,
     TakebackError,
 )
-from takeback_shared.limits import MAX_FILE_BYTES, PATH_LIMIT
 from takeback_shared.paths import path_in_message
 from takeback_shared.reasons import Reason
 
@@ -82,6 +82,8 @@ def path_failed(verb: str, path: bytes, failure: OSError) -> TakebackError:
         return ResourceExhaustedError(Reason.DISK_FULL, f"{what} Free some space, then try again.")
     if verb == "read":
         remedy = _BEYOND_LIMITS.get(failure.errno, "Make it readable")
-        return FailedPreconditionError(Reason.PATH_UNREADABLE, f"{what} {remedy}, or leave it out with --exclude.")
+        return FailedPreconditionError(
+            Reason.PATH_UNREADABLE, f"{what} {remedy}, or leave it out with the resource's `exclude`."
+        )
     remedy = _WRITE_REMEDIES.get(failure.errno, "Check the disk and the path, then try again.")
     return FailedPreconditionError(Reason.PATH_UNWRITABLE, f"{what} {remedy}")

@@ -12,7 +12,6 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from takeback_shared import versions
 from takeback_shared.errors import (
     FailedPreconditionError,
     ResourceExhaustedError,
@@ -21,6 +20,7 @@ from takeback_shared.errors import (
     UnavailableError,
 )
 from takeback_shared.reasons import Reason
+from takeback_shared.system import versions
 
 _LOCK_WAIT_SECONDS = 60
 # The second is the failure to grow the log's index.

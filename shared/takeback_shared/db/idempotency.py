@@ -41,7 +41,7 @@ def request_id_of(request: Any) -> str:
     return request_id
 
 
-class Requests:
+class RequestLog:
     """The responses to a service's mutations, by request id. Each is kept for a week."""
 
     def __init__(self, database: Database, table: sa.Table) -> None:

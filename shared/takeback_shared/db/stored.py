@@ -61,8 +61,6 @@ class Stored(BaseModel):
         """A copy with these fields changed."""
         return self.model_copy(update=changes)
 
-    but = replace
-
 
 def refuse_unknown_values(owner: str, message: Message, *enum_fields: str) -> None:
     """Protobuf keeps an enum value that it does not know, so code that branches on one must ask first."""

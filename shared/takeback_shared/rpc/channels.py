@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import grpc
 
 from takeback_shared.call_context import waiting_call
-from takeback_shared.call_metadata import USER_KEY as USER_KEY
-from takeback_shared.call_metadata import Metadata as Metadata
-from takeback_shared.call_metadata import Observer, OnEnd
+from takeback_shared.call_metadata import Metadata, Observer, OnEnd
 from takeback_shared.errors import CancelledError, FailedPreconditionError, TakebackError, from_rpc_error
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.response_stream import ResponseStream

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.plan.llm.provider import Provider
-from tests.plan.pilot import Flight
+from tests.support.plans import PlanHandle
 
 
 @pytest.fixture(autouse=True)
@@ -22,18 +22,18 @@ def provider(monkeypatch):
 def launch(request, provider):
     """Scripts the model's answers, and starts a plan that it drives."""
 
-    def start(*answers, pilot=None, model="home-lab:small", rules=(), profile="auto", detach=False, **project):
-        pilot = pilot or request.getfixturevalue("pilot")
+    def start(*answers, api=None, model="home-lab:small", rules=(), profile="auto", detach=False, **project):
+        api = api or request.getfixturevalue("api")
         provider.will(*answers)
-        name, folder = pilot.project(**project)
-        action = pilot.action(
+        name, folder = api.project(**project)
+        action = api.action(
             actor={"type": "ACTOR_TYPE_LLM", "model": model},
             prompt="Greet them.",
             arguments=[{"name": "who", "default_value": "Ada", "description": "Whom to greet"}],
             invariants=rules,
         )
-        profile = profile if isinstance(profile, str) else pilot.profile(**profile)
-        made = pilot.CreatePlan(action=action, projects=[name], automation_profile=profile, detach=detach)
-        return Flight(pilot, made.plan.plan_id, name, folder)
+        profile = profile if isinstance(profile, str) else api.profile(**profile)
+        made = api.CreatePlan(action=action, projects=[name], automation_profile=profile, detach=detach)
+        return PlanHandle(api, made.plan.plan_id, name, folder)
 
     return start

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from takeback_plan.store import tables
 from takeback_shared.db.database import Database
 from tests.plan.llm.provider import KEYS, Fails, Says, put, shell, strategy
-from tests.plan.pilot import Pilot, eventually, refused
+from tests.support.plans import PlanApi, eventually, refused
 
 CLAUDE = "anthropic:claude-sonnet-5-5"
 
@@ -31,10 +31,10 @@ def rows(stack, query):
 
 
 @pytest.fixture
-def pilot_with(stack, tmp_path):
+def api_with(stack, tmp_path):
     def start(**settings):
         stack.settings["plan"].update(settings)
-        return Pilot(stack.start(), tmp_path)
+        return PlanApi(stack.start(), tmp_path)
 
     return start
 
@@ -75,7 +75,7 @@ def test_each_failure_of_a_provider_is_one_line_without_the_key_and_loses_nothin
     assert plan.view.token_count == 360
     assert {(each.path, each.whole) for each in provider.requests[2:]} == {(provider.last.path, provider.last.whole)}
     ours = [each.getMessage() for each in caplog.records if each.name.startswith("takeback")]
-    stored = [rows(plan.pilot.services, sa.select(table)) for table in tables.metadata.tables.values()]
+    stored = [rows(plan.api.services, sa.select(table)) for table in tables.metadata.tables.values()]
     assert key[:9] not in repr([ours, [[tuple(row) for row in table] for table in stored]])
 
 
@@ -106,12 +106,12 @@ def test_an_unusable_proxy_or_certificate_setting_is_named(launch, monkeypatch, 
     assert (error.reason, name in error.message, "dummy" in error.message) == ("MODEL_UNREACHABLE", True, False)
 
 
-def test_a_slow_absent_or_endless_model_stops_the_plan(launch, provider, pilot_with, monkeypatch):
-    pilot = pilot_with(llm_retries=0, llm_max_turns=2)
+def test_a_slow_absent_or_endless_model_stops_the_plan(launch, provider, api_with, monkeypatch):
+    api = api_with(llm_retries=0, llm_max_turns=2)
     with socket.socket() as closed, monkeypatch.context() as moved:
         closed.bind(("127.0.0.1", 0))
         moved.setenv("TAKEBACK_LLM_HOME_LAB_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
-        plan = launch(strategy(), put("a"), put("b"), pilot=pilot)
+        plan = launch(strategy(), put("a"), put("b"), api=api)
     assert (plan.standing, plan.view.error.reason) == ("strategize errored", "MODEL_UNREACHABLE")
     assert plan.execute() == "execute errored"
     assert list(plan.files()) == ["a"]
@@ -119,38 +119,38 @@ def test_a_slow_absent_or_endless_model_stops_the_plan(launch, provider, pilot_w
     assert plan.execute() == "execute errored"
     assert sorted(plan.files()) == ["a", "b"]
 
-    pilot.services.settings["plan"]["llm_timeout_seconds"] = 0.1
-    pilot.services.restart("plan")
+    api.services.settings["plan"]["llm_timeout_seconds"] = 0.1
+    api.services.restart("plan")
     provider.will(Says(held=threading.Event()))
     assert plan.execute() == "execute errored"
     assert plan.view.error.reason == "MODEL_TIMEOUT"
 
 
-def test_a_call_keeps_its_lease_and_a_cancel_hangs_up(launch, provider, pilot_with):
-    pilot = pilot_with(lease_seconds=0.3)
+def test_a_call_keeps_its_lease_and_a_cancel_hangs_up(launch, provider, api_with):
+    api = api_with(lease_seconds=0.3)
     held = threading.Event()
-    plan = launch(Says([strategy()], held=held), Says(held=threading.Event()), pilot=pilot, detach=True)
+    plan = launch(Says([strategy()], held=held), Says(held=threading.Event()), api=api, detach=True)
     eventually(lambda: provider.requests)
     lease = sa.select(tables.plans.c.due_time, tables.plans.c.epoch)
-    [(first_end, epoch)] = rows(pilot.services, lease)
-    eventually(lambda: rows(pilot.services, lease)[0].due_time > first_end + 300_000)
+    [(first_end, epoch)] = rows(api.services, lease)
+    eventually(lambda: rows(api.services, lease)[0].due_time > first_end + 300_000)
     held.set()
     eventually(lambda: len(provider.requests) == 2)
-    assert rows(pilot.services, lease)[0].epoch == epoch
+    assert rows(api.services, lease)[0].epoch == epoch
     assert plan.view.token_count == 120
     assert plan.cancel() == "execute cancelled"
     assert provider.hung_up.wait(30)
 
 
 @pytest.mark.slow
-def test_a_restart_repeats_only_the_call_that_was_not_answered(launch, provider, pilot_on_each_database):
-    pilot = pilot_on_each_database
+def test_a_restart_repeats_only_the_call_that_was_not_answered(launch, provider, api_on_each_database):
+    api = api_on_each_database
     calls = [shell("echo 1 >> log"), shell("echo 2 >> log", confidence=0.1), shell("echo 3 >> log")]
-    plan = launch(strategy(), calls, Says(held=threading.Event()), "Done.", pilot=pilot, profile="cautious")
-    pilot.services.restart("plan")
+    plan = launch(strategy(), calls, Says(held=threading.Event()), "Done.", api=api, profile="cautious")
+    api.services.restart("plan")
     plan.approve(detach=True)
     eventually(lambda: len(provider.requests) == 3)
-    pilot.services.restart("plan")
+    api.services.restart("plan")
     assert plan.settled() == "execute complete"
     assert plan.files() == {"log": "1\n2\n3\n"}
     assert provider.hung_up.wait(30)
@@ -161,7 +161,7 @@ def test_a_restart_repeats_only_the_call_that_was_not_answered(launch, provider,
 def test_a_turn_is_stored_once_however_long_the_conversation(launch):
     plan = launch(strategy(), *[put(f"f{n}", "x" * 1000) for n in range(8)], "Done.")
     query = sa.select(sa.func.length(tables.turns.c.body)).filter_by(plan_id=plan.id)
-    sizes = [size for (size,) in rows(plan.pilot.services, query)]
+    sizes = [size for (size,) in rows(plan.api.services, query)]
     assert len(sizes) == 10
     assert max(sizes) < 2000
 

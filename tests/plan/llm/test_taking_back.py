@@ -3,7 +3,7 @@
 import pytest
 
 from tests.plan.llm.provider import call, put, shell, strategy
-from tests.plan.pilot import refused, write
+from tests.support.plans import refused, write
 
 A, B, C = (f"write_file {name}" for name in "abc")
 

@@ -7,7 +7,7 @@ import pytest
 
 from takeback.plan.v1.profile_pb2 import GATE_DECISION, GATE_FIX, GATE_SIDE_EFFECTS
 from tests.plan.llm.provider import KEYS, Says, call, put, shell, strategy
-from tests.plan.pilot import status
+from tests.support.plans import status
 
 LICENCE = {"name": "licence", "text": "The licence stays.", "protect": {"globs": ["LICENSE"]}}
 TESTS = {"name": "tests", "command": "cat fixed", "time": "CHECK_TIME_BEFORE_APPLY"}

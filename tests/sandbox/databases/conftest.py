@@ -1,7 +1,7 @@
 import pytest
 
-from tests.plan.pilot import eventually
 from tests.sandbox.databases.support import Plan, Real
+from tests.support.plans import eventually
 
 
 @pytest.fixture(scope="session")

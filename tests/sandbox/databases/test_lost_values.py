@@ -6,9 +6,9 @@ import pytest
 
 from takeback_sandbox.databases.statement_log import encode
 from takeback_sandbox.entries import FILE, Change, ConflictError, Entry
-from takeback_shared.statements import count_rows
-from tests.plan.pilot import eventually
+from takeback_shared.contracts.statements import count_rows
 from tests.sandbox.databases.support import only_postgresql
+from tests.support.plans import eventually
 
 
 def counted(entry):

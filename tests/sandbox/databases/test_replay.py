@@ -6,8 +6,8 @@ import apsw
 import pytest
 
 from takeback_sandbox.databases.generated_values import is_fresh
-from tests.plan.pilot import refused
 from tests.sandbox.databases.support import assigned, only_postgresql, only_sqlite
+from tests.support.plans import refused
 
 SHOP = """
 CREATE TABLE users (id <SERIAL>, name text, token <UUID>, made <NOW>);

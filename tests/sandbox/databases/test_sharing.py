@@ -8,8 +8,8 @@ import pytest
 from takeback_sandbox.databases import was_committed
 from takeback_sandbox.databases.postgres import database
 from takeback_shared.errors import TakebackError
-from tests.plan.pilot import eventually
 from tests.sandbox.databases.support import Real, only_postgresql
+from tests.support.plans import eventually
 
 pytestmark = only_postgresql
 STOCK = "SELECT stock FROM items WHERE id = 1"

@@ -22,10 +22,10 @@ from takeback_client.presentation.text import Styled, fit_line
 from takeback_client.presentation.words import counted
 from takeback_client.reviews import Review, authors_by_path
 from takeback_client.values import as_text
+from takeback_shared.contracts.statements import count_rows
 from takeback_shared.enums import enum_word
 from takeback_shared.ids import short_id
 from takeback_shared.paths import parent_of, path_to_text
-from takeback_shared.statements import count_rows
 
 _KIND_STYLES = {"added": "green", "deleted": "red", "modified": "yellow", "renamed": "cyan"}
 _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "dim", " ": ""}

@@ -16,9 +16,9 @@ from takeback_checkpoint.tree.diff import diff
 from takeback_checkpoint.tree.entries import ABSENT, FILE, FOLDER, Entry, kind_of
 from takeback_checkpoint.tree.nodes import EMPTY, subtree
 from takeback_checkpoint.tree.parts import Parts, pair_up, tree_of
-from takeback_shared.notices import MAX_PATHS, notice
+from takeback_shared.contracts.notices import MAX_PATHS, notice
+from takeback_shared.contracts.writable import git_folders_of, mode_in_commit, setid_bits_left_out
 from takeback_shared.paths import parent_of
-from takeback_shared.writable import git_folders_of, mode_in_commit, setid_bits_left_out
 
 _NOTICE_KINDS = {
     pb.LEFT_OUT_IGNORED: notice_pb2.NOTICE_KIND_IGNORED,

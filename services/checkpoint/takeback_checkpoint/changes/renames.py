@@ -10,7 +10,7 @@ from takeback_checkpoint.changes.compare import PathChange
 from takeback_checkpoint.store.content import ContentReader, StoredFile
 from takeback_checkpoint.tree import entries
 from takeback_checkpoint.tree.entries import ABSENT, FILE, FOLDER, SYMLINK, Entry, kind_of
-from takeback_shared import renames
+from takeback_shared.contracts import renames
 
 
 class FoundRenames:
@@ -32,7 +32,7 @@ class FoundRenames:
                 yield change
 
     def _find(self, content: ContentReader, label: bytes, changes: dict[bytes, PathChange]) -> None:
-        def read(file: renames.File) -> bytes:
+        def read(file: renames.ComparedFile) -> bytes:
             return content.read(StoredFile(file.identity, file.size, label + file.path))
 
         side = side_of(changes.values())
@@ -46,18 +46,18 @@ def _may_be_renamed(change: PathChange) -> bool:
     return comes_or_goes and change.layout == LAYOUT_FILES and not change.ignored
 
 
-def side_of(changes: Iterable[PathChange]) -> renames.Side:
+def side_of(changes: Iterable[PathChange]) -> renames.MergeSide:
     """What the changes to one resource deleted, added and changed."""
-    side = renames.Side()
+    side = renames.MergeSide()
     for change in changes:
         removes_folder = kind_of(change.old) == FOLDER and kind_of(change.new) != FOLDER
         side.note(change.path, _file(change.path, change.old), _file(change.path, change.new), removes_folder)
     return side
 
 
-def _file(path: bytes, entry: Entry) -> renames.File | None:
+def _file(path: bytes, entry: Entry) -> renames.ComparedFile | None:
     if kind_of(entry) == FILE:
-        return renames.File(path, is_symlink=False, size=entries.size(entry), identity=entries.object_id(entry))
+        return renames.ComparedFile(path, is_symlink=False, size=entries.size(entry), identity=entries.object_id(entry))
     if kind_of(entry) == SYMLINK:
-        return renames.File(path, is_symlink=True, size=0, identity=entries.link_target(entry))
+        return renames.ComparedFile(path, is_symlink=True, size=0, identity=entries.link_target(entry))
     return None

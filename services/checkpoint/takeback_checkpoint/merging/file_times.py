@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from takeback.sandbox.v1.transfer_pb2 import FileTime
-from takeback_shared.file_times import GAP
+from takeback_shared.contracts.file_times import GAP
 
 
 @dataclass

@@ -19,9 +19,9 @@ from takeback_checkpoint.tree.entries import ABSENT, FILE, FOLDER, kind_of
 from takeback_checkpoint.tree.parts import PartPair, Parts, by_resource
 from takeback_checkpoint.tree.times import FileTimes
 from takeback_checkpoint.tree.tree_store import TreeStore
-from takeback_shared.file_times import LONG_AGO
-from takeback_shared.renames import MAX_COMPARED_BYTES
-from takeback_shared.writable import git_folders_of
+from takeback_shared.contracts.file_times import LONG_AGO
+from takeback_shared.contracts.renames import MAX_COMPARED_BYTES
+from takeback_shared.contracts.writable import git_folders_of
 
 _ANY_FILE = entries.file(0, 0, bytes(entries.ID_BYTES))
 

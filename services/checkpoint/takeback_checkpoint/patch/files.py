@@ -13,7 +13,7 @@ from typing import NamedTuple
 from takeback_checkpoint.patch.hunks import unified
 from takeback_checkpoint.tree import entries
 from takeback_checkpoint.tree.entries import ABSENT, FILE, FOLDER, SYMLINK, Entry, kind_of
-from takeback_shared.writable import mode_in_commit
+from takeback_shared.contracts.writable import mode_in_commit
 
 MAX_TEXT_BYTES = 16 << 20
 _MAX_TEXT_LINES = 500_000

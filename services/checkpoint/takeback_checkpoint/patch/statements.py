@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from google.protobuf import json_format
 
 from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, Cell, Row, Statement
-from takeback_shared.statements import describe_column
+from takeback_shared.contracts.statements import describe_column
 
 # The start of a line of SQL that could be taken for a row or a remark.
 _LIKE_A_MARK = re.compile(r"^(?=[-+*!|] )", re.MULTILINE)

@@ -14,7 +14,7 @@ from takeback_checkpoint.retention.prune import Prune, PrunePeriods
 from takeback_checkpoint.retention.verify import verify
 from takeback_checkpoint.rpc.labels import check_labels, require_labels
 from takeback_checkpoint.store.content import ContentReader
-from takeback_shared.db.idempotency import Requests
+from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.servicer import servicer
@@ -24,7 +24,7 @@ _MAX_SECONDS = 10_000 * 365 * 86400
 
 @servicer
 class RetentionServicer(RetentionServiceServicer):
-    def __init__(self, content: ContentReader, pins: Pins, requests: Requests, periods: PrunePeriods) -> None:
+    def __init__(self, content: ContentReader, pins: Pins, requests: RequestLog, periods: PrunePeriods) -> None:
         self._content = content
         self._pins = pins
         self._requests = requests

@@ -17,7 +17,7 @@ from takeback_invariant.cel import evaluator, worker
 from takeback_invariant.cel.evaluator import ExpressionError, ExpressionSubject
 from takeback_shared.errors import FailedPreconditionError, InternalError
 from takeback_shared.reasons import Reason
-from takeback_shared.worker_pool import WorkerDiedError, WorkerPool
+from takeback_shared.system.worker_pool import WorkerDiedError, WorkerPool
 
 Answer = TypeVar("Answer")
 DEFAULT_SECONDS = 10.0

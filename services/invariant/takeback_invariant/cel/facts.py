@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from takeback.invariant.v1.facts_pb2 import ChangeFacts, EntryFacts, StatementFacts, TotalFacts
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, ENTRY_KIND_FOLDER, ENTRY_KIND_SYMLINK, Change, Entry
 from takeback.type.v1.statement_pb2 import Statement
+from takeback_shared.contracts.statements import count_rows
 from takeback_shared.paths import path_to_text
-from takeback_shared.statements import count_rows
 
 
 def change_facts(change: Change) -> ChangeFacts:

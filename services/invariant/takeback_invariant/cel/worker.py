@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from takeback_invariant.cel.evaluator import ExpressionError, subject
-from takeback_shared.worker_pool import serve_calls
+from takeback_shared.system.worker_pool import serve_calls
 
 MEMORY_BYTES = 512 << 20
 OUT_OF_MEMORY_STATUS = 12

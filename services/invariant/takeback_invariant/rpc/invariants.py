@@ -10,13 +10,13 @@ from takeback.invariant.v1 import invariant_pb2_grpc
 from takeback_invariant.resolver import resolve, resources_by_project
 from takeback_invariant.store.rules import RuleTable
 from takeback_invariant.validator import RuleValidator, project_name, rule_name
-from takeback_shared.db.idempotency import Requests
+from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.rpc.servicer import servicer
 
 
 @servicer
 class InvariantServicer(invariant_pb2_grpc.InvariantServiceServicer):
-    def __init__(self, validator: RuleValidator, rules: RuleTable, requests: Requests) -> None:
+    def __init__(self, validator: RuleValidator, rules: RuleTable, requests: RequestLog) -> None:
         self._validator = validator
         self._rules = rules
         self._requests = requests

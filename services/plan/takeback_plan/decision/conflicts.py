@@ -8,7 +8,7 @@ from takeback.plan.v1.decision_pb2 import Run
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, Entry
 from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.position import ConflictStatus, MergeConflict, Position
-from takeback_shared.conflict_markers import MARKER_LINES
+from takeback_shared.contracts.conflict_markers import MARKER_LINES
 
 _LONGEST_MARKER = max(len(marker) for marker in MARKER_LINES)
 

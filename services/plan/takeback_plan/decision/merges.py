@@ -15,8 +15,8 @@ from takeback_plan.domain.records import RunRecord
 from takeback_plan.domain.wording import conflicts_in_words
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.client import WorkspaceClient
+from takeback_shared.contracts.notices import notice
 from takeback_shared.ids import short_name
-from takeback_shared.notices import notice
 from takeback_shared.reasons import Reason
 
 _GIT_KINDS = (RESOURCE_KIND_GIT_CHECKOUT, RESOURCE_KIND_GIT_URL)

@@ -19,11 +19,11 @@ from takeback.plan.v1.action_pb2 import (
 from takeback.type.v1.step_pb2 import Step
 from takeback_plan.domain.profiles import profile_name
 from takeback_plan.domain.steps import check_step
+from takeback_shared.contracts.limits import MAX_STEPS
+from takeback_shared.contracts.steps import is_variable_name
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.ids import full_name
-from takeback_shared.limits import MAX_STEPS
 from takeback_shared.reasons import Reason
-from takeback_shared.steps import is_variable_name
 from takeback_shared.text import one_line
 
 # A plan's definition holds its action beside its rules and arguments, and must fit in one message.

@@ -18,11 +18,11 @@ from takeback.plan.v1.profile_pb2 import GATE_DECISION, GATE_FIX, GATE_SIDE_EFFE
 from takeback.plan.v1.project_pb2 import Project
 from takeback_plan.domain.records import RunRecord
 from takeback_plan.domain.steps import tool_of
+from takeback_shared.contracts.tools import TOOLS
 from takeback_shared.enums import enum_word
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.ids import full_name
 from takeback_shared.reasons import Reason
-from takeback_shared.tools import TOOLS
 
 FIRST_DEFAULT = "supervised"
 MAX_DECISIONS = 100_000  # A rollback names each decision that it supersedes, in one message.

@@ -11,9 +11,9 @@ from takeback.type.v1 import notice_pb2
 from takeback.type.v1.change_pb2 import ApplyPreview, Change
 from takeback.type.v1.notice_pb2 import Notice
 from takeback_plan.domain.records import RunRecord
+from takeback_shared.contracts.notices import merged
+from takeback_shared.contracts.writable import SETID_BITS, git_folders_of
 from takeback_shared.ids import short_name
-from takeback_shared.notices import merged
-from takeback_shared.writable import SETID_BITS, git_folders_of
 
 _MAX_DECISIONS = 100
 # The total diff marks these itself, and knows whether a later step took them back.

@@ -8,15 +8,15 @@ from collections.abc import Iterable, Sequence
 
 from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_POSTGRESQL, RESOURCE_KIND_SQLITE, Resource
 from takeback.type.v1.step_pb2 import Shell, Step
+from takeback_shared.contracts.limits import PATH_LIMIT, is_too_long
+from takeback_shared.contracts.steps import choose_resource, is_variable_name
+from takeback_shared.contracts.tools import TOOLS
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.globs import GlobError, check_globs
 from takeback_shared.ids import short_name
-from takeback_shared.limits import PATH_LIMIT, is_too_long
 from takeback_shared.paths import path_in_message
 from takeback_shared.reasons import Reason
-from takeback_shared.steps import choose_resource, is_variable_name
 from takeback_shared.text import one_line
-from takeback_shared.tools import TOOLS
 
 READING_TOOLS = tuple(name for name, tool in TOOLS.items() if tool.read_only)
 # A step comes back inside its decision, beside its output, and the whole must fit in one message.

@@ -13,14 +13,14 @@ from takeback_plan.domain.profiles import checked_profile
 from takeback_plan.domain.projects import checked_project
 from takeback_plan.store.definitions import Definitions
 from takeback_shared import clock
-from takeback_shared.db.idempotency import Requests
+from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.ids import full_name, new_id
 from takeback_shared.reasons import Reason
 
 
 class DefinitionEditor:
-    def __init__(self, requests: Requests, definitions: Definitions, clients: ServiceClients) -> None:
+    def __init__(self, requests: RequestLog, definitions: Definitions, clients: ServiceClients) -> None:
         self._requests = requests
         self._definitions = definitions
         self._clients = clients

@@ -22,7 +22,7 @@ from takeback_plan.runtime.notifier import POLL_SECONDS, PlanNotifier, stopping_
 from takeback_plan.runtime.workers import PlanWorkers
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
-from takeback_shared.db.idempotency import Requests, request_id_of
+from takeback_shared.db.idempotency import RequestLog, request_id_of
 from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import short_id
@@ -57,7 +57,7 @@ class AcceptedCommand:
 
 class CommandDispatcher:
     def __init__(
-        self, store: PlanStore, requests: Requests, workers: PlanWorkers, notifier: PlanNotifier, telemetry: Telemetry
+        self, store: PlanStore, requests: RequestLog, workers: PlanWorkers, notifier: PlanNotifier, telemetry: Telemetry
     ) -> None:
         self.store = store
         self.requests = requests

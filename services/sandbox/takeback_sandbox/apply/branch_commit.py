@@ -19,8 +19,8 @@ from takeback_sandbox.git.filters import Drivers, filters_of, is_lfs, read_drive
 from takeback_sandbox.host.git_command import Git, as_owner
 from takeback_sandbox.host.temporary import temporary_folder
 from takeback_sandbox.sandbox import Content, Incoming
+from takeback_shared.contracts.writable import mode_in_commit
 from takeback_shared.paths import ancestors
-from takeback_shared.writable import mode_in_commit
 
 _SUBMODULE = b"160000"
 

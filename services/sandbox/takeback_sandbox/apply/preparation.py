@@ -148,14 +148,15 @@ class Preparation:
             raise _refused("it changes more than one database, and they cannot commit together. Use a plan for each")
         if databases and any(map(self._branch_name, changed)):
             raise _refused(
-                "a branch and a database cannot commit together. Apply to a checkout without --branch, or use two plans"
+                "a branch and a database cannot commit together. "
+                "Apply to a checkout without a `branch`, or use two plans"
             )
         if self._header.options.branch:
             check_branch_name(self._header.options.branch)
             with_files = [member for member in changed or members.values() if not member.resource.is_database]
             if not with_files or not all(map(_can_take_a_branch, with_files)):
                 raise _refused(
-                    "only a git repository that is not worked on in place can take a branch. Leave out --branch"
+                    "only a git repository that is not worked on in place can take a branch. Leave out `branch`"
                 )
 
     def _changed_sqlite_files(self) -> list[Path]:
@@ -218,7 +219,7 @@ class Preparation:
         branch = PendingBranch(member.resource, name, commit, checkout)
         tip = branch.tip()
         if tip not in ("", commit):
-            raise ConflictError([Conflict(b"", f"already has a branch {name}; name another with --branch")])
+            raise ConflictError([Conflict(b"", f"already has a branch {name}; give another `branch`")])
         if not tip:
             self._prepared.branches.append(branch)
         delivery.branch = name

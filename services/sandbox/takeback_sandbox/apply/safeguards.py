@@ -10,10 +10,10 @@ from takeback_sandbox.entries import FILE, FOLDER, Change, Conflict, Scope, is_k
 from takeback_sandbox.errors import OTHER_MOUNT_REMEDY, path_failed, reading
 from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_sandbox.host.mount_points import mount_points_in
+from takeback_shared.contracts.writable import git_folders_of, setid_bits_left_out
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.paths import path_in_message
 from takeback_shared.reasons import Reason
-from takeback_shared.writable import git_folders_of, setid_bits_left_out
 
 _TOO_LONG_FOR_A_LOG = 245
 _SQLITE_SIDE_FILES = (b"-wal", b"-shm", b"-journal")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from takeback.type.v1.statement_pb2 import Cell, QueryResult, Row, Statement, TableChange
-from takeback_shared.statements import count_rows, describe_column
+from takeback_shared.contracts.statements import count_rows, describe_column
 
 MAX_ROWS = 1000
 MAX_BYTES = 512 << 10

@@ -13,8 +13,8 @@ from takeback_sandbox.errors import reading
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.ignored import IgnoredPaths
 from takeback_sandbox.files.index import Index
-from takeback_shared.file_times import GAP
-from takeback_shared.writable import git_folders_of
+from takeback_shared.contracts.file_times import GAP
+from takeback_shared.contracts.writable import git_folders_of
 
 
 class BackdatedFiles:

@@ -11,7 +11,7 @@ from takeback_sandbox.errors import path_failed
 from takeback_sandbox.files.bytecode import is_bytecode
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.index import Index
-from takeback_shared.file_times import LONG_AGO
+from takeback_shared.contracts.file_times import LONG_AGO
 
 
 def written_since(folder: Folder, roots: Iterable[bytes], clock: int) -> Iterator[tuple[bytes, os.stat_result]]:

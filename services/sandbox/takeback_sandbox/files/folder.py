@@ -11,7 +11,7 @@ from blake3 import blake3
 
 from takeback_sandbox.entries import FILE, FOLDER, SYMLINK, Entry
 from takeback_sandbox.files.sparse import write_sparsely
-from takeback_shared.limits import MAX_FILE_BYTES
+from takeback_shared.contracts.limits import MAX_FILE_BYTES
 
 # What a socket, FIFO or device looks like: equal to nothing that a checkpoint holds.
 SPECIAL = Entry(0, 0, 0, b"")

@@ -25,9 +25,9 @@ from takeback_sandbox.files import bytecode, merge_text
 from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.merge_renames import PathVersions, follow_renames
 from takeback_sandbox.sandbox import Incoming
-from takeback_shared.file_times import GAP, LONG_AGO
+from takeback_shared.contracts.file_times import GAP, LONG_AGO
+from takeback_shared.contracts.renames import is_text
 from takeback_shared.paths import ancestors, parent_of
-from takeback_shared.renames import is_text
 
 _MAX_TEXT_BYTES = 32 << 20
 _TEXT_BYTES_AT_ONCE = 64 << 20

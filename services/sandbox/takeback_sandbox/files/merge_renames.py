@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from takeback_sandbox.entries import FOLDER, SYMLINK, Change, Conflict, Entry, is_kind, join, not_folder
 from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_sandbox.sandbox import Incoming
-from takeback_shared import renames
+from takeback_shared.contracts import renames
+from takeback_shared.contracts.renames import ComparedFile, MergeSide, Rename
 from takeback_shared.paths import ancestors, parent_of, path_in_message
-from takeback_shared.renames import File, Rename, Side
 
 
 @dataclass(slots=True)
@@ -99,7 +99,7 @@ class _Follower:
             del self._paths[old_path]
 
     def _added_to_renamed_folders(
-        self, renamer: Side, its_renames: dict[bytes, Rename], other: Side, other_renames: dict[bytes, Rename]
+        self, renamer: MergeSide, its_renames: dict[bytes, Rename], other: MergeSide, other_renames: dict[bytes, Rename]
     ) -> list[tuple[bytes, bytes]]:
         """The files that `other` has put in folders that `renamer` has renamed, each with where it would belong.
 
@@ -151,11 +151,11 @@ class _Follower:
     def _conflict(self, path: bytes, reason: str) -> None:
         self._conflicts.append(Conflict(path, reason))
 
-    def _read_sent(self, file: File) -> bytes:
+    def _read_sent(self, file: ComparedFile) -> bytes:
         with self._content.open(file.identity) as content:
             return content.read()
 
-    def _read_target(self, file: File) -> bytes:
+    def _read_target(self, file: ComparedFile) -> bytes:
         try:
             with self._target.open(file.path) as content:
                 return content.read(renames.MAX_COMPARED_BYTES)
@@ -170,14 +170,14 @@ def _is_same_kind(base: Entry | None, changed: Entry) -> bool:
     return is_kind(base, changed.kind)
 
 
-def _side(changes: list[Change]) -> Side:
-    side = Side()
+def _side(changes: list[Change]) -> MergeSide:
+    side = MergeSide()
     for path, old, new in changes:
         side.note(path, _file(path, old), _file(path, new), is_kind(old, FOLDER) and not is_kind(new, FOLDER))
     return side
 
 
-def _file(path: bytes, entry: Entry | None) -> File | None:
+def _file(path: bytes, entry: Entry | None) -> ComparedFile | None:
     if entry is None or entry.kind == FOLDER:
         return None
-    return File(path, entry.kind == SYMLINK, entry.size, entry.data)
+    return ComparedFile(path, entry.kind == SYMLINK, entry.size, entry.data)

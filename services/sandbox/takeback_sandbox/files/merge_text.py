@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from takeback_sandbox.host.git_command import Git, GitError
 from takeback_sandbox.host.temporary import temporary_folder
-from takeback_shared.conflict_markers import OURS_LABEL, THEIRS_LABEL
+from takeback_shared.contracts.conflict_markers import OURS_LABEL, THEIRS_LABEL
 
 # The user's settings could change line ends, or the style of the markers.
 _NO_SETTINGS = {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}

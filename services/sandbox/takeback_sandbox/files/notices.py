@@ -23,8 +23,8 @@ from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.mount import Mount
 from takeback_sandbox.files.walk import is_special
-from takeback_shared.notices import notice
-from takeback_shared.writable import git_folders_of
+from takeback_shared.contracts.notices import notice
+from takeback_shared.contracts.writable import git_folders_of
 
 _MOST_LOOKED_AT = 1000
 

@@ -12,7 +12,7 @@ from takeback_sandbox.errors import writing
 from takeback_sandbox.files import bytecode
 from takeback_sandbox.files.clock import wait_until
 from takeback_sandbox.files.folder import Folder
-from takeback_shared.file_times import GAP
+from takeback_shared.contracts.file_times import GAP
 
 _SECOND = 10**9
 

@@ -13,11 +13,11 @@ from blake3 import blake3
 from takeback.type.v1.step_pb2 import DeleteFile, EditFile, ListFiles, ReadFile, Step, WriteFile
 from takeback_sandbox.entries import FILE, FOLDER, Change, Entry, is_kind, join
 from takeback_sandbox.files.folder import Folder
+from takeback_shared.contracts.limits import PATH_LIMIT, is_too_long
+from takeback_shared.contracts.renames import is_text
 from takeback_shared.errors import InvalidArgumentError
-from takeback_shared.limits import PATH_LIMIT, is_too_long
 from takeback_shared.paths import parent_of, path_in_message
 from takeback_shared.reasons import Reason
-from takeback_shared.renames import is_text
 
 MAX_OUTPUT_BYTES = 1 << 20
 _MAX_EDIT_BYTES = 64 << 20

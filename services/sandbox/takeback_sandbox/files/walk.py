@@ -15,7 +15,7 @@ from blake3 import blake3
 from takeback_sandbox.entries import Entry, Scope, join
 from takeback_sandbox.files.clock import file_clock, stamp_error
 from takeback_sandbox.files.folder import Folder, is_absent
-from takeback_shared.limits import is_too_long
+from takeback_shared.contracts.limits import is_too_long
 
 _SIGNATURE = struct.Struct("QQqq")
 # Some file systems keep times beyond the years 1678 to 2262, which are all that 64 bits of nanoseconds hold.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import signal
 
-from takeback_shared.worker_pool import serve_calls
+from takeback_shared.system.worker_pool import serve_calls
 
 
 def main() -> None:

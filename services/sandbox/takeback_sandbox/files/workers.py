@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from takeback_shared.errors import UnavailableError
 from takeback_shared.reasons import Reason
-from takeback_shared.worker_pool import WorkerDiedError, WorkerPool
+from takeback_shared.system.worker_pool import WorkerDiedError, WorkerPool
 
 _Returned = TypeVar("_Returned")
 _BATCH = 500

@@ -175,7 +175,7 @@ else
       "Run \`git lfs fetch\` for it in the real checkout, then start a new plan." >&2
   else
     echo "takeback: The git filter $name cannot $direction $path in this sandbox, which lacks its program or its key." \
-      "Edit the file without git, or show the sandbox the filter's folder with --read-only." >&2
+      "Edit the file without git, or add the filter's folder to the resource's read_only folders." >&2
   fi
   [ "$direction" = clean ] || put_back
   exit 1

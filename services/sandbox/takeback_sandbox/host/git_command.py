@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from takeback_shared.disk_space import is_full
 from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
 from takeback_shared.reasons import Reason
+from takeback_shared.system.disk_space import is_full
 
 _TIMEOUT_SECONDS = 3600
 # How the operator reaches remotes and where their settings are. Every other GIT_ variable is dropped.

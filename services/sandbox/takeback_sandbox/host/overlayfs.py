@@ -11,9 +11,9 @@ from pathlib import Path
 
 from takeback_sandbox.host import linux
 from takeback_sandbox.host.trash import delete_tree
-from takeback_shared.disk_space import is_full
 from takeback_shared.errors import UnavailableError
 from takeback_shared.reasons import Reason
+from takeback_shared.system.disk_space import is_full
 
 # `redirect_dir` lets a base folder be renamed, and `index` keeps hard links together. `volatile` skips an fsync
 # at each first write to a file: a workspace is a cache, and is rebuilt after the machine restarts.

@@ -18,7 +18,7 @@ from takeback_sandbox.entries import Owner
 from takeback_sandbox.process.output import OutputCollector
 from takeback_sandbox.process.usage import bytes_in_use, memory_in_use
 from takeback_sandbox.settings import Settings
-from takeback_shared.processes import ProcessHandle
+from takeback_shared.system.processes import ProcessHandle
 
 _POLL_MS = 20
 _MEMORY_CHECK_SECONDS = 0.2

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from takeback_sandbox.process.bubblewrap import NOT_INSTALLED
 from takeback_sandbox.process.confined import NO_PROCESS_HANDLES
-from takeback_shared import versions
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.reasons import Reason
+from takeback_shared.system import versions
 
 _CAP_SYS_ADMIN = 1 << 21
 _DENIED = re.compile(r"Permission denied|Operation not permitted|No permissions")

@@ -23,9 +23,9 @@ from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.process.mounts import SYSTEM_PATH
 from takeback_sandbox.process.output import OutputCollector
 from takeback_sandbox.process.script import ShellCommand
-from takeback_shared.disk_space import is_full
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.reasons import Reason
+from takeback_shared.system.disk_space import is_full
 
 RaiseIfCancelled = Callable[[], None]
 """Raises once the caller no longer wants the result."""

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from takeback.type.v1.step_pb2 import Shell
+from takeback_shared.contracts.steps import is_variable_name
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.reasons import Reason
-from takeback_shared.steps import is_variable_name
 
 _MAX_WORD_BYTES = 128 * 1024 - 1  # The kernel's limit on one argument or variable.
 

@@ -16,7 +16,7 @@ from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.store import tables
 from takeback_shared import clock
 from takeback_shared.db.database import Database, changes_a_row
-from takeback_shared.db.idempotency import Requests
+from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
 from takeback_shared.globs import GlobError, Globs, check_globs
 from takeback_shared.ids import full_name, is_id, new_id
@@ -36,7 +36,7 @@ class ResourceRegistry:
         self._database = database
         self._allowed = allowed
         self._check_usable = check_usable
-        self._requests = Requests(database, tables.requests)
+        self._requests = RequestLog(database, tables.requests)
 
     def create(self, request: pb.CreateResourceRequest) -> pb.CreateResourceResponse:
         if (earlier := self._requests.earlier(request, pb.CreateResourceResponse)) is not None:

@@ -59,7 +59,7 @@ class StrategyChooser:
             instead = CopyOnWrite.number if chosen is default else default.number
             raise FailedPreconditionError(
                 Reason.STRATEGY_UNAVAILABLE,
-                f"The {_name(chosen.number)} strategy cannot be used: {cause}. Use --strategy {_name(instead)}.",
+                f"The {_name(chosen.number)} strategy cannot be used: {cause}. Use the strategy {_name(instead)}.",
             )
         return chosen
 

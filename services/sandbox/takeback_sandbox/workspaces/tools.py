@@ -17,11 +17,11 @@ from takeback_sandbox.process.script import ShellCommand
 from takeback_sandbox.sandbox import DatabaseSandbox
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspaces.open_workspace import OpenWorkspace
+from takeback_shared.contracts.steps import choose_resource
 from takeback_shared.errors import AbortedError, InvalidArgumentError, TakebackError
 from takeback_shared.ids import short_name
 from takeback_shared.paths import path_in_message
 from takeback_shared.reasons import Reason
-from takeback_shared.steps import choose_resource
 
 _POLL_SECONDS = 0.05
 

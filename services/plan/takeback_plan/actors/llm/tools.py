@@ -20,9 +20,9 @@ from takeback_plan.domain.state import DecisionState
 from takeback_plan.domain.steps import READING_TOOLS, check_step, is_database, resource_for
 from takeback_plan.domain.turns import ToolCall
 from takeback_plan.domain.wording import join_first
+from takeback_shared.contracts.tools import TOOLS, Tool, extend
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.text import one_line
-from takeback_shared.tools import TOOLS, Tool, extend
 
 RECORD_STRATEGY = "record_strategy"
 GIVE_UP = "give_up"

@@ -17,7 +17,7 @@ from takeback_sandbox.databases.sql_lexer import Dialect
 from takeback_sandbox.errors import unreachable
 from takeback_shared.errors import UnavailableError
 from takeback_shared.reasons import Reason
-from takeback_shared.versions import POSTGRESQL_RESOURCE
+from takeback_shared.system.versions import POSTGRESQL_RESOURCE
 
 _SETTLE_SECONDS = 10
 _ID_IN_THE_FUTURE = "22023"

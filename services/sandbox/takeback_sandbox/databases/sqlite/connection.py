@@ -11,9 +11,9 @@ import apsw
 from takeback_sandbox.databases.engine import DatabaseLimits, DiskFullError
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.errors import unreachable
-from takeback_shared.disk_space import is_full
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.reasons import Reason
+from takeback_shared.system.disk_space import is_full
 
 _LONGEST_VALUE = 256 << 20
 

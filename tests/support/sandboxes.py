@@ -17,7 +17,8 @@ FILE_STRATEGIES = ("git_worktree", "copy_on_write", "overlay", "snapshot")
 
 def walk(top, skip=(b".git",)):
     """An account of a folder that shares no code with the product: each path's kind, mode and bytes."""
-    top, found = os.fsencode(top), {}
+    top = os.fsencode(top)
+    found = {}
     for folder, folders, files in os.walk(top):
         if folder == top:
             folders[:], files[:] = ([name for name in names if name not in skip] for names in (folders, files))
@@ -59,7 +60,7 @@ def add_resource(services, name, location, strategy="auto", **more):
     return services.stub(ResourceServiceStub).CreateResource(request).resource
 
 
-class Bench(Workspace):
+class WorkspaceHandle(Workspace):
     """A workspace on these resources, with its first checkpoint as its base."""
 
     def __init__(self, services, *resources, **opening):

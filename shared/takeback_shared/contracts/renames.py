@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from takeback_shared.paths import ancestors as ancestors
-from takeback_shared.paths import parent_of
+from takeback_shared.paths import ancestors, parent_of
 
 # A larger file is only found again if its bytes are the same.
 MAX_COMPARED_BYTES = 32 << 20
@@ -21,7 +20,7 @@ _ALIKE_WITH_THE_SAME_NAME = 0.75
 _CHUNK = re.compile(rb"[^\n]{0,63}\n|[^\n]{1,64}")
 
 
-class File(NamedTuple):
+class ComparedFile(NamedTuple):
     """A regular file or a symlink."""
 
     path: bytes
@@ -37,20 +36,20 @@ class Rename(NamedTuple):
     similarity: float
 
 
-Read = Callable[[File], bytes]
+Read = Callable[[ComparedFile], bytes]
 
 
 @dataclass
-class Side:
+class MergeSide:
     """What one side of a merge, or a diff, did to the paths that git would see."""
 
-    deleted: dict[bytes, File] = field(default_factory=dict)
-    added: dict[bytes, File] = field(default_factory=dict)
+    deleted: dict[bytes, ComparedFile] = field(default_factory=dict)
+    added: dict[bytes, ComparedFile] = field(default_factory=dict)
     changed: set[bytes] = field(default_factory=set)
     """The files and symlinks that were there, and are now different or gone."""
     removed_folders: set[bytes] = field(default_factory=set)
 
-    def note(self, path: bytes, old: File | None, new: File | None, removes_folder: bool) -> None:
+    def note(self, path: bytes, old: ComparedFile | None, new: ComparedFile | None, removes_folder: bool) -> None:
         """Takes in one change. For `old` and `new`, a folder counts as nothing."""
         if b".git" in path.lower().split(b"/"):
             return
@@ -63,11 +62,11 @@ class Side:
         elif new is not None:
             self.added[new.path] = new
 
-    def orphaned_folders(self, other: Side) -> set[bytes]:
+    def orphaned_folders(self, other: MergeSide) -> set[bytes]:
         """The folders that this side removed, and in which the other has put a file."""
         return self.removed_folders & {parent_of(path) for path in other.added}
 
-    def contested(self, other: Side) -> set[bytes]:
+    def contested(self, other: MergeSide) -> set[bytes]:
         """The files that this side deleted, where it matters to a merge whether they were renamed."""
         if not self.added:
             return set()
@@ -86,7 +85,7 @@ def is_below(path: bytes, folders: Collection[bytes]) -> bool:
     return any(folder in folders for folder in ancestors(path))
 
 
-def find_renames(side: Side, wanted: Collection[bytes], read_old: Read, read_new: Read) -> dict[bytes, Rename]:
+def find_renames(side: MergeSide, wanted: Collection[bytes], read_old: Read, read_new: Read) -> dict[bytes, Rename]:
     """By old path. Files that changed as they moved are looked for only if they are `wanted`, since that reads them."""
     if not wanted or not side.added:
         return {}
@@ -108,7 +107,7 @@ def find_renames(side: Side, wanted: Collection[bytes], read_old: Read, read_new
     return renames
 
 
-def renamed_folders(side: Side, renames: Mapping[bytes, Rename]) -> dict[bytes, list[bytes]]:
+def renamed_folders(side: MergeSide, renames: Mapping[bytes, Rename]) -> dict[bytes, list[bytes]]:
     """Where most files of each removed folder went. That is several places if it was split evenly."""
     votes: defaultdict[bytes, Counter[bytes]] = defaultdict(Counter)
     for old_path, rename in renames.items():
@@ -126,7 +125,9 @@ def renamed_folders(side: Side, renames: Mapping[bytes, Rename]) -> dict[bytes, 
     }
 
 
-def _identical(deleted: Mapping[bytes, File], added: Mapping[bytes, File]) -> Iterator[tuple[bytes, Rename]]:
+def _identical(
+    deleted: Mapping[bytes, ComparedFile], added: Mapping[bytes, ComparedFile]
+) -> Iterator[tuple[bytes, Rename]]:
     """Among copies, one with the same name is preferred, and then the first."""
     # The inner dictionaries serve as ordered sets of paths.
     copies: defaultdict[tuple[bool, bytes], dict[bytes, None]] = defaultdict(dict)
@@ -141,8 +142,8 @@ def _identical(deleted: Mapping[bytes, File], added: Mapping[bytes, File]) -> It
 
 
 def _alike_with_the_same_name(
-    deleted: Mapping[bytes, File],
-    added: Mapping[bytes, File],
+    deleted: Mapping[bytes, ComparedFile],
+    added: Mapping[bytes, ComparedFile],
     wanted: Collection[bytes],
     read_old: Read,
     read_new: Read,
@@ -158,7 +159,7 @@ def _alike_with_the_same_name(
 
 
 def _most_alike(
-    sources: list[File], added: Iterable[File], read_old: Read, read_new: Read
+    sources: list[ComparedFile], added: Iterable[ComparedFile], read_old: Read, read_new: Read
 ) -> list[tuple[bytes, Rename]]:
     """Every pair that is alike enough, best first. Past a limit on comparisons, the rest count as new files."""
     if not sources:
@@ -189,7 +190,7 @@ def _most_alike(
     return sorted(pairs, key=rank)
 
 
-def _by_rare_chunk(chunks: Mapping[File, Counter[int]]) -> dict[int, list[File]]:
+def _by_rare_chunk(chunks: Mapping[ComparedFile, Counter[int]]) -> dict[int, list[ComparedFile]]:
     """Lists each file under its rarest chunks: enough of them that a file which has none cannot be alike enough.
 
     That spares comparing every pair of files that merely share an empty line or a licence.
@@ -217,12 +218,12 @@ def _shared_bytes(one: Counter[int], other: Counter[int]) -> int:
     return sum(min(one[chunk], other[chunk]) for chunk in one.keys() & other.keys())
 
 
-def _with_unique_names(files: Mapping[bytes, File]) -> dict[bytes, File]:
+def _with_unique_names(files: Mapping[bytes, ComparedFile]) -> dict[bytes, ComparedFile]:
     counts = Counter(map(_name, files))
     return {_name(path): file for path, file in files.items() if counts[_name(path)] == 1}
 
 
-def _is_comparable(file: File) -> bool:
+def _is_comparable(file: ComparedFile) -> bool:
     return not file.is_symlink and file.size <= MAX_COMPARED_BYTES
 
 

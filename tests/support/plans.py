@@ -11,7 +11,7 @@ from takeback.checkpoint.v1.checkpoint_pb2 import CheckpointType
 from takeback.plan.v1 import decision_pb2, history_pb2, plan_pb2
 from takeback_shared.errors import TakebackError
 from takeback_shared.ids import new_id
-from tests.support.bench import add_resource, make_folder
+from tests.support.sandboxes import add_resource, make_folder
 
 _MODULES = {
     "plan": ("action", "project", "profile", "plan", "decision", "revision", "history"),
@@ -77,8 +77,8 @@ def eventually(condition):
         time.sleep(0.02)
 
 
-class Pilot:
-    """`pilot.AnyRpc(field=…)` calls that RPC, with a new request id unless one is given."""
+class PlanApi:
+    """`api.AnyRpc(field=…)` calls that RPC, with a new request id unless one is given."""
 
     def __init__(self, services, folder):
         self.services = services
@@ -115,31 +115,31 @@ class Pilot:
         project, folder = on or self.project(files, strategy, database)
         request = {"projects": [project], "automation_profile": profile, **more}
         made = self.CreatePlan(action=self.action(*steps), **request) if steps else self.OpenPlan(**request)
-        return Flight(self, made.plan.plan_id, project, folder)
+        return PlanHandle(self, made.plan.plan_id, project, folder)
 
 
-class Flight:
+class PlanHandle:
     """One plan."""
 
-    def __init__(self, pilot, plan_id, project, folder):
-        self.pilot = pilot
+    def __init__(self, api, plan_id, project, folder):
+        self.api = api
         self.id = plan_id
         self.project = project
         self.folder = folder
 
     @property
     def view(self):
-        return self.pilot.GetPlan(plan_id=self.id).plan
+        return self.api.GetPlan(plan_id=self.id).plan
 
     @property
     def standing(self):
         return standing(self.view)
 
     def settled(self):
-        return standing(self.pilot.GetPlan(plan_id=self.id, wait=True).plan)
+        return standing(self.api.GetPlan(plan_id=self.id, wait=True).plan)
 
     def decisions(self, **more):
-        return list(self.pilot.ListDecisions(plan_id=self.id, page_size=1000, **more).decisions)
+        return list(self.api.ListDecisions(plan_id=self.id, page_size=1000, **more).decisions)
 
     def steps(self, **more):
         return [each for each in self.decisions(**more) if each.HasField("step")]
@@ -152,60 +152,60 @@ class Flight:
         return [names[each] for each in ids]
 
     def checkpoints(self, kind=None):
-        found = self.pilot.ListCheckpoints(plan_id=self.id, page_size=1000).checkpoints
+        found = self.api.ListCheckpoints(plan_id=self.id, page_size=1000).checkpoints
         return [each for each in found if kind in (None, word(CheckpointType, each.type))]
 
     def events(self, kind=None):
-        found = self.pilot.ListEvents(plan_id=self.id, page_size=1000).events
+        found = self.api.ListEvents(plan_id=self.id, page_size=1000).events
         return [each for each in found if kind in (None, word(history_pb2.EventType, each.type))]
 
     def files(self):
         """What the workspace itself holds, as text."""
-        top = self.pilot.services.home / "sandbox/workspaces" / self.id / "sandboxes/app/files"
+        top = self.api.services.home / "sandbox/workspaces" / self.id / "sandboxes/app/files"
         top = self.folder if self.view.sandboxes[0].in_place else top
         paths = (path for path in top.rglob("*") if path.is_file() and ".git" not in path.parts)
         return {str(path.relative_to(top)): path.read_text() for path in paths}
 
     def step(self, step, **more):
-        return self.pilot.SubmitStep(plan_id=self.id, step=sh(step) if isinstance(step, str) else step, **more).decision
+        return self.api.SubmitStep(plan_id=self.id, step=sh(step) if isinstance(step, str) else step, **more).decision
 
     def execute(self, **more):
-        return standing(self.pilot.ExecutePlan(plan_id=self.id, **more).plan)
+        return standing(self.api.ExecutePlan(plan_id=self.id, **more).plan)
 
     def approve(self, **more):
-        return standing(self.pilot.ApproveDecision(decision_id=self.view.waiting_for.decision_id, **more).plan)
+        return standing(self.api.ApproveDecision(decision_id=self.view.waiting_for.decision_id, **more).plan)
 
     def reject(self, **more):
-        return standing(self.pilot.RejectDecision(decision_id=self.view.waiting_for.decision_id, **more).plan)
+        return standing(self.api.RejectDecision(decision_id=self.view.waiting_for.decision_id, **more).plan)
 
     def checkpoint(self, **more):
-        return self.pilot.CreateCheckpoint(plan_id=self.id, **more).checkpoint.checkpoint_id
+        return self.api.CreateCheckpoint(plan_id=self.id, **more).checkpoint.checkpoint_id
 
     def rollback(self, checkpoint_id, **more):
-        return self.pilot.RollbackPlan(plan_id=self.id, checkpoint_id=checkpoint_id, **more)
+        return self.api.RollbackPlan(plan_id=self.id, checkpoint_id=checkpoint_id, **more)
 
     def correct(self, name, step=None, mode="revert", **more):
         request = {"decision_id": self[name].decision_id, "mode": f"CORRECTION_MODE_{mode.upper()}", "step": step}
-        return self.pilot.CorrectDecision(**request, **more).correction
+        return self.api.CorrectDecision(**request, **more).correction
 
     def undo(self, name, **more):
-        return self.pilot.UndoDecision(decision_id=self[name].decision_id, **more).correction
+        return self.api.UndoDecision(decision_id=self[name].decision_id, **more).correction
 
     def rebase(self):
-        return self.pilot.RebasePlan(plan_id=self.id).plan
+        return self.api.RebasePlan(plan_id=self.id).plan
 
     def apply(self, **more):
-        return self.pilot.ApplyPlan(plan_id=self.id, **({} if "checkpoint_id" in more else {"head": True}), **more).plan
+        return self.api.ApplyPlan(plan_id=self.id, **({} if "checkpoint_id" in more else {"head": True}), **more).plan
 
     def cancel(self):
-        return standing(self.pilot.CancelPlan(plan_id=self.id).plan)
+        return standing(self.api.CancelPlan(plan_id=self.id).plan)
 
     def fork(self, checkpoint_id):
-        made = self.pilot.ForkPlan(plan_id=self.id, checkpoint_id=checkpoint_id).plan
-        return Flight(self.pilot, made.plan_id, self.project, self.folder)
+        made = self.api.ForkPlan(plan_id=self.id, checkpoint_id=checkpoint_id).plan
+        return PlanHandle(self.api, made.plan_id, self.project, self.folder)
 
     def revert(self):
-        return Flight(self.pilot, self.pilot.RevertPlan(plan_id=self.id).plan.plan_id, self.project, self.folder)
+        return PlanHandle(self.api, self.api.RevertPlan(plan_id=self.id).plan.plan_id, self.project, self.folder)
 
     def await_running(self, count=1):
         eventually(lambda: len(self.events("run_started")) >= count)

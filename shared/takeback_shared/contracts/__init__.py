@@ -1,0 +1,1 @@
+"""What more than one service must agree on: tools, limits, notices, conflict markers and what Apply may write."""
