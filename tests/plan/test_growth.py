@@ -26,7 +26,7 @@ def work(monkeypatch):
     done = Counter()
     changes = ServiceClients.changes
     read = ServiceClients.read
-    meets = Footprint._meets
+    meets = Footprint._is_affected_by
 
     def fetching(*arguments, **options):
         for change in changes(*arguments, **options):
@@ -35,7 +35,7 @@ def work(monkeypatch):
 
     monkeypatch.setattr(ServiceClients, "changes", fetching)
     monkeypatch.setattr(ServiceClients, "read", lambda *given: done.update(["read"]) or read(*given))
-    monkeypatch.setattr(Footprint, "_meets", lambda *given: done.update(["compared"]) or meets(*given))
+    monkeypatch.setattr(Footprint, "_is_affected_by", lambda *given: done.update(["compared"]) or meets(*given))
     return done
 
 
@@ -150,8 +150,8 @@ def test_a_drift_that_was_carried_along_finds_all_that_a_search_of_every_change_
         ({"list_files": {"recursive": True}}, [b""]),
     ):
         footprint = Footprint(Step(**step), "app", touched, between({}, written))
-        suspects = list(footprint._suspects(drift))
-        assert all(change in suspects for change in changes if footprint._meets(change))
+        suspects = list(footprint._candidate_changes(drift))
+        assert all(change in suspects for change in changes if footprint._is_affected_by(change))
 
 
 def test_the_authors_of_many_files_cost_no_call_for_each(api, work):

@@ -35,10 +35,11 @@ def begin(lease: PlanLease, workspace: PlanWorkspace, record: RunRecord, reuse: 
     before = None
     kept = None
     has_step = record.decision.HasField("step")
-    if has_step and record.run_state.repeated_run_id and not record.run.retry:
+    if has_step and record.run_state.replayed_run_id and not record.run.retry:
+        # After a correction, a later step may be kept. One that is retried has failed, so it has to run.
         # Keeping a step runs nothing, so it needs no gate. Whether it can be kept depends on the checkpoint.
         before = _checkpoint(workspace, record)
-        earlier = lease.run(record.run_state.repeated_run_id)
+        earlier = lease.run(record.run_state.replayed_run_id)
         if reuse.can_keep(earlier, before.checkpoint_id):
             kept = earlier
     if has_step and kept is None and not _pass_gates(lease, record, before):

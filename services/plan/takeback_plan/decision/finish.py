@@ -1,4 +1,7 @@
-"""The second half of a decision: the checkpoint of its effect, the rules, and the record of its outcome."""
+"""The second half of a decision: the checkpoint of its effect, the rules, and the record of its outcome.
+
+A step that breaks a rule is reverted here.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +46,7 @@ def finish(lease: PlanLease, workspace: PlanWorkspace, begun: BegunDecision, res
     if result.acted and is_checkpointable(record.decision.step):
         outcome = _check_effect(lease, workspace, begun, outcome)
         if outcome.failure:
-            workspace.restore_to_head()
+            workspace.discard_changes()
     if outcome.failure:
         message = f"Step {decision_label(record.decision)} {outcome.failure.message}"
         record.run.error.CopyFrom(Failure(reason=outcome.failure.reason, message=message))

@@ -1,4 +1,7 @@
-"""Has the invariant service check a change. A check that cannot be reached has failed."""
+"""Has the invariant service check a change. A check that cannot be reached has failed.
+
+This only finds out. When a step breaks a rule, `finish.py` discards its changes and records the run as reverted.
+"""
 
 from __future__ import annotations
 

@@ -48,7 +48,10 @@ class Footprint:
     step: Step
     resource: str
     touched_paths: Sequence[bytes]
-    """A file tool's last is the path that it reached. A command's are those that it wrote, and empty means any."""
+    """A file tool's last is the path that it reached. It has none if it got nowhere.
+
+    A command's are those that it wrote. The top folder's empty path among them means that it may have written any.
+    """
     writes: Iterable[Change]
     """They are gone through once, and only if the answer depends on them."""
     reads_through_link: bool = False
@@ -59,12 +62,12 @@ class Footprint:
             return True
         if not drift:
             return False
-        return self.reads_everything or any(self._meets(change) for change in self._suspects(drift))
+        return self.reads_everything or any(self._is_affected_by(change) for change in self._candidate_changes(drift))
 
-    def _suspects(self, drift: Drift) -> Iterator[Change]:
-        """At least every change that meets it."""
-        yield from drift.at(self._passed)
-        for _, folder in self._whole:
+    def _candidate_changes(self, drift: Drift) -> Iterator[Change]:
+        """At least every change that affects it, without going through them all."""
+        yield from drift.at(self._used_paths)
+        for _, folder in self._used_subtrees:
             yield from drift.through(folder.split(b"/"))
         if self.step.HasField("list_files"):
             yield from drift.through(self.touched_paths[-1].split(b"/"))
@@ -74,11 +77,11 @@ class Footprint:
                 yield from drift.symlinks()
                 yield from drift.through(name.encode() for name in glob.split("/") if WORD.fullmatch(name))
 
-    def _meets(self, change: Change) -> bool:
-        if (change.resource, change.path) in self._passed:
+    def _is_affected_by(self, change: Change) -> bool:
+        if (change.resource, change.path) in self._used_paths:
             return True
         # What it removed, replaced or listed depends on all that is inside.
-        if any((change.resource, folder) in self._whole for folder in ancestors_and_top(change.path)):
+        if any((change.resource, folder) in self._used_subtrees for folder in ancestors_and_top(change.path)):
             return True
         if change.resource != self.resource:
             return False
@@ -110,7 +113,7 @@ class Footprint:
         return {(each.resource, each.path) for each in self.writes}
 
     @cached_property
-    def _passed(self) -> set[Place]:
+    def _used_paths(self) -> set[Place]:
         """Each path that it used, and the folders on the way there."""
         own = {*self.touched_paths, *literal_reads(self.step)}
         parts = (path_of(self.step) or b"").split(b"/")
@@ -119,7 +122,8 @@ class Footprint:
         return places | {(resource, folder) for resource, path in places for folder in ancestors_and_top(path)}
 
     @cached_property
-    def _whole(self) -> set[Place]:
+    def _used_subtrees(self) -> set[Place]:
+        """The paths on all of whose contents it depends."""
         places = set(self._written)
         if self.step.HasField("delete_file") or self.step.list_files.recursive:
             places.add((self.resource, self.touched_paths[-1]))

@@ -37,7 +37,7 @@ class RunState(Stored):
 
     decision: DecisionState = stored_as("task")
     before: Position
-    repeated_run_id: str = stored_as("repeats", default="")
+    replayed_run_id: str = stored_as("repeats", default="")
     """In a replay, the earlier run whose effect may be kept."""
     interruptions: int = 0
     touched_paths: list[bytes] = Field(default_factory=list)

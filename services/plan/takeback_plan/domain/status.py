@@ -18,17 +18,24 @@ class PlanStatus(Enum):
 
     RUNNING = auto()
     WRITING = auto()
-    GATE = auto()
-    STRATEGY = auto()
-    APPROVAL = auto()
-    INPUT = auto()
+    """Apply may be changing the real resources."""
+    AT_STRATEGIZE_GATE = auto()
+    AT_EXECUTE_GATE = auto()
+    AWAITING_APPROVAL = auto()
+    """One step waits at a gate."""
+    AWAITING_STEP = auto()
+    """Its steps come from outside."""
     ROLLED_BACK = auto()
     FOLDER_CHANGED = auto()
+    """It works in place, and a person has to say whether the folder is kept as it was found."""
     ERRORED = auto()
-    UNSTARTED = auto()
+    WORKSPACE_NOT_READY = auto()
+    """It is errored before it has a workspace, or in the middle of an operation that has to be finished."""
     IN_DOUBT = auto()
+    """It is errored, and part of its Apply may be written."""
     COMPLETE = auto()
     CONSTRAINED = auto()
+    """Its Apply was refused, by a rule or a conflict, and wrote nothing."""
     APPLIED = auto()
     CANCELLED = auto()
 
@@ -47,17 +54,17 @@ class Command(Enum):
     CANCEL = "cancel"
 
 
-_REVIEWABLE = {PlanStatus.INPUT, PlanStatus.COMPLETE, PlanStatus.CONSTRAINED}
+_REVIEWABLE = {PlanStatus.AWAITING_STEP, PlanStatus.COMPLETE, PlanStatus.CONSTRAINED}
 _AT_REST = {*_REVIEWABLE, PlanStatus.ROLLED_BACK, PlanStatus.ERRORED}
 _ALLOWED = {
     Command.EXECUTE: set(PlanStatus) - {PlanStatus.CANCELLED},
     Command.STEP: _REVIEWABLE,
-    Command.CHECKPOINT: {*_AT_REST, PlanStatus.APPROVAL},
-    Command.ROLLBACK: {*_AT_REST, PlanStatus.APPROVAL, PlanStatus.FOLDER_CHANGED},
-    Command.CORRECT: {*_AT_REST, PlanStatus.APPROVAL, PlanStatus.STRATEGY},
+    Command.CHECKPOINT: {*_AT_REST, PlanStatus.AWAITING_APPROVAL},
+    Command.ROLLBACK: {*_AT_REST, PlanStatus.AWAITING_APPROVAL, PlanStatus.FOLDER_CHANGED},
+    Command.CORRECT: {*_AT_REST, PlanStatus.AWAITING_APPROVAL, PlanStatus.AT_EXECUTE_GATE},
     Command.UNDO: _AT_REST,
     Command.REBASE: _AT_REST,
-    Command.BISECT: {*_AT_REST, PlanStatus.APPROVAL},
+    Command.BISECT: {*_AT_REST, PlanStatus.AWAITING_APPROVAL},
     Command.APPLY: {*_REVIEWABLE, PlanStatus.WRITING, PlanStatus.IN_DOUBT, PlanStatus.APPLIED},
     Command.REVERT: {PlanStatus.APPLIED},
     Command.CANCEL: set(PlanStatus) - {PlanStatus.WRITING, PlanStatus.IN_DOUBT, PlanStatus.APPLIED},
@@ -65,14 +72,14 @@ _ALLOWED = {
 _INSTEAD = {
     PlanStatus.RUNNING: "it is running. Wait for it with `takeback plan watch {plan}`",
     PlanStatus.WRITING: "Apply is writing. Wait for it with `takeback plan watch {plan}`",
-    PlanStatus.GATE: "it has not started. Run `takeback plan execute {plan}`",
-    PlanStatus.STRATEGY: "it has not started. Run `takeback plan execute {plan}`",
-    PlanStatus.APPROVAL: "a step waits for an answer. Run `takeback plan approve {decision}` or `reject`",
-    PlanStatus.INPUT: "it is not applied. Take work back with `takeback plan rollback` or `undo`",
+    PlanStatus.AT_STRATEGIZE_GATE: "it has not started. Run `takeback plan execute {plan}`",
+    PlanStatus.AT_EXECUTE_GATE: "it has not started. Run `takeback plan execute {plan}`",
+    PlanStatus.AWAITING_APPROVAL: "a step waits for an answer. Run `takeback plan approve {decision}` or `reject`",
+    PlanStatus.AWAITING_STEP: "it is not applied. Take work back with `takeback plan rollback` or `undo`",
     PlanStatus.ROLLED_BACK: "it was rolled back and has work left. Run `takeback plan execute {plan}`",
     PlanStatus.FOLDER_CHANGED: "it waits to be told what to do with its folder. See `takeback plan status {plan}`",
     PlanStatus.ERRORED: "it stopped on an error. Retry with `takeback plan execute {plan}`, or use `correct`",
-    PlanStatus.UNSTARTED: "its workspace is not ready. Retry with `takeback plan execute {plan}`",
+    PlanStatus.WORKSPACE_NOT_READY: "its workspace is not ready. Retry with `takeback plan execute {plan}`",
     PlanStatus.IN_DOUBT: "the outcome of its Apply is not known yet. Run `takeback plan execute {plan}`",
     PlanStatus.COMPLETE: "it is not applied. Take work back with `takeback plan rollback` or `undo`",
     PlanStatus.CONSTRAINED: "it is not applied. Take work back with `takeback plan rollback` or `undo`",
@@ -80,10 +87,10 @@ _INSTEAD = {
     PlanStatus.CANCELLED: "it is cancelled. Go on from one of its checkpoints with `takeback plan fork {plan}`",
 }
 _BY_WAIT_REASON = {
-    plan_pb2.WAIT_REASON_GATE: PlanStatus.GATE,
-    plan_pb2.WAIT_REASON_APPROVAL: PlanStatus.APPROVAL,
-    plan_pb2.WAIT_REASON_OUTCOME_UNKNOWN: PlanStatus.APPROVAL,
-    plan_pb2.WAIT_REASON_INPUT: PlanStatus.INPUT,
+    plan_pb2.WAIT_REASON_GATE: PlanStatus.AT_STRATEGIZE_GATE,
+    plan_pb2.WAIT_REASON_APPROVAL: PlanStatus.AWAITING_APPROVAL,
+    plan_pb2.WAIT_REASON_OUTCOME_UNKNOWN: PlanStatus.AWAITING_APPROVAL,
+    plan_pb2.WAIT_REASON_INPUT: PlanStatus.AWAITING_STEP,
     plan_pb2.WAIT_REASON_ROLLED_BACK: PlanStatus.ROLLED_BACK,
     plan_pb2.WAIT_REASON_FOLDER_CHANGED: PlanStatus.FOLDER_CHANGED,
 }
@@ -102,12 +109,14 @@ def status_of(plan: PlanRecord) -> PlanStatus:
     if public.state == plan_pb2.PLAN_STATE_WAITING:
         return _BY_WAIT_REASON[public.waiting_for.reason]
     if public.state == plan_pb2.PLAN_STATE_COMPLETE:
-        return PlanStatus.STRATEGY if public.phase == plan_pb2.PHASE_STRATEGIZE else PlanStatus.COMPLETE
+        return PlanStatus.AT_EXECUTE_GATE if public.phase == plan_pb2.PHASE_STRATEGIZE else PlanStatus.COMPLETE
     if public.state != plan_pb2.PLAN_STATE_ERRORED:
         return _BY_STATE[public.state]
     if writing:
         return PlanStatus.IN_DOUBT
-    return PlanStatus.UNSTARTED if plan.executor.intent or not public.base_checkpoint_id else PlanStatus.ERRORED
+    return (
+        PlanStatus.WORKSPACE_NOT_READY if plan.executor.intent or not public.base_checkpoint_id else PlanStatus.ERRORED
+    )
 
 
 def require(plan: PlanRecord, command: Command) -> PlanStatus:

@@ -56,7 +56,7 @@ def _continue_replay(lease: PlanLease) -> None:
     """The steps that came after a corrected one go before anything new."""
     with lease.transaction() as tx:
         if earlier := tx.run_log.next_in_replay(tx.plan.position):
-            runs.open_repeat(tx, earlier)
+            runs.open_replay(tx, earlier)
         else:
             head.set_position(tx.plan, tx.plan.position.without_replay())
 

@@ -12,7 +12,7 @@ from takeback.plan.v1.history_pb2 import Author, PathAuthors
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, ENTRY_KIND_SYMLINK, LAYOUT_FILES, Change, Entry
 from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.authorship import Authorship
-from takeback_plan.domain.corrections import undos_in_force
+from takeback_plan.domain.correction_checks import undos_in_force
 from takeback_plan.domain.records import RunRecord
 from takeback_shared.paths import full_path
 

@@ -80,7 +80,7 @@ def open_first_run(tx: PlanTransaction, decision: Decision, state: DecisionState
     _open(tx, _new_run(tx.plan, decision, state), new_decision=True)
 
 
-def open_repeat(tx: PlanTransaction, earlier: RunRecord) -> None:
+def open_replay(tx: PlanTransaction, earlier: RunRecord) -> None:
     """Opens a run that keeps the effect of one that a correction took back, or runs it again."""
     position = tx.plan.position
     if position.script_cursor < earlier.run_state.before.script_cursor:
@@ -90,7 +90,7 @@ def open_repeat(tx: PlanTransaction, earlier: RunRecord) -> None:
         open_step(tx, skipped.step, skipped.reasoning, state)
         return
     record = _new_run(tx.plan, earlier.decision, earlier.decision_state)
-    record.run_state.repeated_run_id = earlier.run.run_id
+    record.run_state.replayed_run_id = earlier.run.run_id
     # A decision has at most one run in the line. If a failed try stays there, this one goes on under a new id.
     was_tried = tx.run_log.decision(earlier.decision_id).live
     if was_tried:
@@ -106,7 +106,7 @@ def open_retry(tx: PlanTransaction, failed: RunRecord, *, interruptions: int = 0
     head.update_position(tx.plan, run_id=before.run_id, depth=before.depth)
     record = _new_run(tx.plan, failed.decision, failed.decision_state)
     record.run.retry = failed.run.retry
-    record.run_state.repeated_run_id = failed.run_state.repeated_run_id
+    record.run_state.replayed_run_id = failed.run_state.replayed_run_id
     if failed.run.status == decision_pb2.RUN_STATUS_INTERRUPTED:
         record.run_state.interruptions = max(interruptions, 1)
         if not failed.had_side_effects:  # Its approval still holds.
@@ -120,7 +120,11 @@ def open_retry(tx: PlanTransaction, failed: RunRecord, *, interruptions: int = 0
 
 
 def end_run(tx: PlanTransaction, record: RunRecord, status: RunStatus.ValueType, output: bytes = b"") -> None:
-    """Ends the open run, and makes it the head. A run with an error has left no effect."""
+    """Ends the open run, and makes it the head.
+
+    A run with an error has left no effect, which the API calls `restored`. A command that only exited with a failing
+    status has no error, and its effect stays.
+    """
     run = record.run
     run.status = status
     if run.HasField("error"):

@@ -30,7 +30,7 @@ from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, LAYOUT_FILES, Change
 from takeback.type.v1.step_pb2 import Step
 from takeback_plan.clients import ServiceClients
 from takeback_plan.decision.reuse import footprint_of
-from takeback_plan.domain.corrections import check_correction
+from takeback_plan.domain.correction_checks import check_correction
 from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.free_text import check_size
 from takeback_plan.domain.intents import Correct
@@ -199,8 +199,8 @@ def _later_steps(run_log: RunLog, plan: PlanRecord, target: RunRecord) -> list[R
     not_yet_replayed = run_log.replay(plan.position.replay_id, plan.position.replay_cursor)
     index = target.decision_state.script_index
     replaced = {target.decision_id}
-    if target.run_state.repeated_run_id:  # A second try in a replay has a decision id of its own.
-        replaced.add(run_log.run(target.run_state.repeated_run_id).decision_id)
+    if target.run_state.replayed_run_id:  # A second try in a replay has a decision id of its own.
+        replaced.add(run_log.run(target.run_state.replayed_run_id).decision_id)
     later = []
     for record in [*done, *not_yet_replayed]:
         decision = record.decision

@@ -12,8 +12,14 @@ from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.store.transaction import PlanTransaction
 
-_GATE_THAT_ASKS = {PlanStatus.GATE: GATE_STRATEGIZE, PlanStatus.STRATEGY: GATE_EXECUTE}
-_RESUMABLE = (*_GATE_THAT_ASKS, PlanStatus.ROLLED_BACK, PlanStatus.ERRORED, PlanStatus.UNSTARTED, PlanStatus.IN_DOUBT)
+_GATE_THAT_ASKS = {PlanStatus.AT_STRATEGIZE_GATE: GATE_STRATEGIZE, PlanStatus.AT_EXECUTE_GATE: GATE_EXECUTE}
+_RESUMABLE = (
+    *_GATE_THAT_ASKS,
+    PlanStatus.ROLLED_BACK,
+    PlanStatus.ERRORED,
+    PlanStatus.WORKSPACE_NOT_READY,
+    PlanStatus.IN_DOUBT,
+)
 
 
 def accept(dispatcher: CommandDispatcher, call: Call, plan_id: str) -> ExecutePlanResponse:

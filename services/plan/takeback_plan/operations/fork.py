@@ -117,7 +117,7 @@ def _move_to_fork(record: RunRecord, new_ids: Mapping[str, str], plan_id: str) -
     if run.HasField("error"):
         run.error.decision_id = decision.decision_id
     record.live = True
-    record.run_state.repeated_run_id = ""
+    record.run_state.replayed_run_id = ""
     record.run_state.before = _with_new_ids(record.run_state.before, new_ids)
 
 

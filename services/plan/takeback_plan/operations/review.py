@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from takeback.plan.v1.history_pb2 import GetReviewRequest, GetReviewResponse, ListAuthorsRequest, ListAuthorsResponse
 from takeback_plan.clients import ServiceClients
-from takeback_plan.domain.corrections import undos_in_force
+from takeback_plan.domain.correction_checks import undos_in_force
 from takeback_plan.domain.review import apply_preview, review_notices
 from takeback_plan.history.blame import Blame
 from takeback_plan.store.plans import PlanStore

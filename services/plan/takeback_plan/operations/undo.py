@@ -9,7 +9,7 @@ from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.revision_pb2 import Correction, UndoDecisionRequest, UndoDecisionResponse
 from takeback.type.v1.change_pb2 import Conflict
 from takeback_plan.clients import ServiceClients
-from takeback_plan.domain.corrections import check_undo
+from takeback_plan.domain.correction_checks import check_undo
 from takeback_plan.domain.intents import Undo
 from takeback_plan.domain.records import RunRecord
 from takeback_plan.domain.state import DecisionState

@@ -104,7 +104,7 @@ class ApplyLog:
         self._write(self._update(attempt).values(state=stage, receipt=attempt.receipt.SerializeToString()), stage)
         attempt.stage = stage
 
-    def settle(self, attempt: Attempt) -> None:
+    def mark_settled(self, attempt: Attempt) -> None:
         notes = RecoveryRecord(withdrawn=True).encode().decode() if attempt.recovery.withdrawn else _EMPTY_RECORD
         self._write(self._update(attempt).values(is_settled=True, notes=notes), "settled")
 

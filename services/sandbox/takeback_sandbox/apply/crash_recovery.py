@@ -122,7 +122,10 @@ class CrashRecovery:
         return attempt
 
     def settle(self, attempt: Attempt) -> None:
-        """The same, for a caller who holds the folders' locks. It can be cut short and repeated."""
+        """Undoes an attempt that was not committed, or finishes one that was, and then cleans up.
+
+        The caller holds the folders' locks. It can be cut short and repeated.
+        """
         if attempt.is_settled:  # Another replica was quicker.
             return
         if attempt.stage is ApplyStage.COMMITTING and self._was_committed(attempt):
@@ -139,7 +142,7 @@ class CrashRecovery:
             log.warning("Apply %s is not cleaned up yet: %s", attempt.apply_id, failure)
             attempt.clean_up_failure = failure
             return
-        self._apply_log.settle(attempt)
+        self._apply_log.mark_settled(attempt)
         attempt.is_settled = True
         attempt.recovery = RecoveryRecord(withdrawn=attempt.recovery.withdrawn)
 

@@ -1,4 +1,8 @@
-"""What a strategy implements. To add one, write a module beside this and list it in `choose.py`."""
+"""What a strategy implements.
+
+To add one, give it a value in the `Strategy` enum of `protos/takeback/type/v1/workspace.proto`, write a module beside
+this, and list it in `choose.py`. For a private copy of a folder, `common/plain_copy.py` does most of the work.
+"""
 
 from __future__ import annotations
 

@@ -92,7 +92,7 @@ def record_conflicts(plan: PlanDraft, conflicts: list[MergeConflict]) -> None:
 
 def settle_after_run(plan: PlanDraft, record: RunRecord) -> None:
     """Brings the plan to rest after a run that has ended, unless its actor is to be asked for more."""
-    must_succeed = record.decision_state.scripted or bool(record.run_state.repeated_run_id)
+    must_succeed = record.decision_state.scripted or bool(record.run_state.replayed_run_id)
     if must_succeed and not record.effect_stands:
         fail_at_run(plan, record)
         return
@@ -133,7 +133,7 @@ def _position_after(position: Position, record: RunRecord, checkpoint_id: str) -
     )
     if state.script_index is not None:
         after = after.replace(script_cursor=state.script_index + 1)
-    if record.run_state.repeated_run_id:
+    if record.run_state.replayed_run_id:
         after = after.replace(replay_cursor=position.replay_cursor + 1)
     if state.merge and state.merge.new_base:
         after = after.replace(base=state.merge.new_base)

@@ -54,7 +54,7 @@ class InPlaceRestorer:
         found = self._workspace.snapshot(CHECKPOINT_TYPE_MANUAL, note="As found after an interruption.")
         self._compare(found.checkpoint.checkpoint_id)
 
-    def restore_to_head(self) -> None:
+    def discard_changes(self) -> None:
         # What is discarded may include people's own edits, so it stays within reach.
         restored = self._workspace.restore_or_reset(self._lease.plan.position.checkpoint_id, listed=True)
         with self._lease.transaction() as tx:

@@ -34,7 +34,7 @@ class Restorer(Protocol):
     def recover(self, opened: OpenWorkspaceResponse) -> None:
         """Deals with a reopened workspace that may not hold the plan's position."""
 
-    def restore_to_head(self) -> None: ...
+    def discard_changes(self) -> None: ...
 
     def restore_as_asked(self, checkpoint_id: str, request_id: str) -> RestoreCheckpointResponse: ...
 
@@ -83,9 +83,9 @@ class PlanWorkspace(WorkspaceClient):
         self.mark_suspect()
         return True
 
-    def restore_to_head(self) -> None:
-        """Discards whatever has happened in it since the plan's position."""
-        self._restorer.restore_to_head()
+    def discard_changes(self) -> None:
+        """Restores the plan's latest checkpoint. While a run is open, that is the one from just before it."""
+        self._restorer.discard_changes()
 
     def restore_for_intent(self, checkpoint_id: str) -> RestoreCheckpointResponse:
         """The restore that a person asked for. A successor repeats it under the same id, and learns what was saved."""

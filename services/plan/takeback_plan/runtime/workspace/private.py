@@ -26,12 +26,12 @@ class PrivateRestorer:
     def recover(self, opened: OpenWorkspaceResponse) -> None:
         commit_opening(self._lease, self._workspace, opened, placement.record_reopened_for_restore)
         fault_point("plan.workspace.marked_dirty")
-        self.restore_to_head()
+        self.discard_changes()
         fault_point("plan.workspace.put_back")
         with self._lease.transaction() as tx:
             placement.mark_clean(tx.plan)
 
-    def restore_to_head(self) -> None:
+    def discard_changes(self) -> None:
         self._workspace.restore_or_reset(self._lease.plan.position.checkpoint_id, listed=False)
 
     def restore_as_asked(self, checkpoint_id: str, request_id: str) -> RestoreCheckpointResponse:
