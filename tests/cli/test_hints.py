@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sqlite3
 
 import pytest
 
@@ -64,6 +65,14 @@ def test_a_runs_failure_gets_its_hint_at_the_step_and_in_its_explanation(cli, ap
     assert hint in cli("plan", "explain", decision).out
 
 
+def messages_in(path):
+    """Without docstrings, and without single words, which are arguments for other programs such as git."""
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    texts = [node.value for node in nodes if isinstance(node, ast.Constant) and node not in docstrings]
+    return [text for text in texts if isinstance(text, str) and " " in text]
+
+
 def test_no_service_names_a_flag_of_the_command_line():
     flags = {
         flag for name, takes in surface().items() if name.startswith("takeback") for flag in takes.get("named", ())
@@ -71,10 +80,8 @@ def test_no_service_names_a_flag_of_the_command_line():
     in_prose = re.compile(r"(?:^|[ `])(--[a-z-]+)")
     found = []
     for path in [*ROOT.glob("services/**/*.py"), *ROOT.glob("shared/**/*.py")]:
-        for node in ast.walk(ast.parse(path.read_text())):
-            # A string with no space is an argument for another program, such as git.
-            if isinstance(node, ast.Constant) and isinstance(node.value, str) and " " in node.value:
-                found += [(path.name, flag) for flag in in_prose.findall(node.value) if flag in flags]
+        for text in messages_in(path):
+            found += [(path.name, flag) for flag in in_prose.findall(text) if flag in flags]
     assert "--checkpoint" in flags
     assert found == []
 
@@ -90,3 +97,15 @@ def test_an_undo_that_conflicts_gets_a_command_with_its_decision(cli, scripted):
     assert cli.refusal("plan", "undo", first).endswith(
         f"`takeback plan correct {first[-8:]} --mode revert --step FILE`."
     )
+
+
+def test_revert_is_not_suggested_for_a_plan_that_changed_a_database(cli, tmp_path, file_of):
+    sqlite3.connect(tmp_path / "shop.db", isolation_level=None).execute("CREATE TABLE items (id)").connection.close()
+    cli("resource", "add", "shop", f"sqlite:///{tmp_path}/shop.db")
+    assert cli.refusal("resource", "add", "shop", f"sqlite:///{tmp_path}/shop.db").endswith("--update to replace it.")
+    cli("project", "create", "shop", "--resource", "shop")
+    plan = cli.json("plan", "open", "shop")["plan_id"]
+    cli("plan", "step", plan, "--step", file_of(sql="INSERT INTO items VALUES (1)"))
+    applied = cli("plan", "apply", plan, "--yes")
+    assert "Wrote" in applied.out
+    assert "revert" not in applied.out + applied.err

@@ -1,6 +1,7 @@
 """A real folder is restored only when a person asks, and then with its hard links and ACLs, or a word on those."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -243,24 +244,35 @@ def test_a_rollback_writes_through_no_link_that_a_step_made_or_broke(api):
 
 @pytest.fixture
 def shared_with_a_person(api):
-    """Two steps in place. A person has edited the first one's file between them, and added a file after them."""
+    """Two steps in place. A person edits between them, the second overwrites that, and the person adds a file."""
     plan = api.run(files={"a": "1"}, strategy="snapshot")
     plan.step(write("a", "2"))
     (plan.folder / "a").write_text("2 and theirs")
-    plan.step(write("b", "1"))
+    (plan.folder / "note").write_text("theirs")
+    plan.step("echo 3 > a; rm note")
     (plan.folder / "theirs").write_text("1")
     return plan
 
 
-def test_a_cancel_names_a_persons_changes_and_the_checkpoint_that_has_them(shared_with_a_person):
+def changes_named_in(plan):
+    """What each path that a warning names holds, in the checkpoint that the warning gives for it."""
+    found = {}
+    for warning in plan.view.warnings:
+        if named := re.search(r"taken back too: (.*)\. To get them, run `takeback checkpoint export (\w+) ", warning):
+            for path in named[1].split(", "):
+                place = {"resource": "app", "path": path.removeprefix("app/").encode()}
+                entry = plan.api.GetEntry(checkpoint_id=named[2], **place).entry
+                found[path] = b"".join(piece.data for piece in plan.api.ReadContent(content_id=entry.content_id))
+    return found
+
+
+THEIR_CHANGES = {"app/a": b"2 and theirs", "app/note": b"theirs", "app/theirs": b"1"}
+
+
+def test_a_cancel_names_a_persons_changes_and_the_checkpoints_that_have_them(shared_with_a_person):
     plan = shared_with_a_person
     assert plan.cancel() == "execute cancelled"
-    saved = plan.checkpoints("before_rollback")[-1].checkpoint_id
-    assert plan.view.warnings[-1] == (
-        "Changes that no step made were taken back too: app/a, app/theirs. "
-        f"To get them, run `takeback checkpoint export {saved[-8:]} FOLDER`."
-    )
-    assert plan.api.GetEntry(checkpoint_id=saved, resource="app", path=b"theirs").entry.size == 1
+    assert changes_named_in(plan) == THEIR_CHANGES
 
 
 def test_a_revert_names_a_persons_changes_and_its_cancel_brings_them_back(shared_with_a_person):
@@ -268,7 +280,6 @@ def test_a_revert_names_a_persons_changes_and_its_cancel_brings_them_back(shared
     plan.apply()
     inverse = plan.revert()
     assert "changes app at once" in inverse.view.warnings[0]
-    assert inverse.view.warnings[1].endswith("was applied: app/a, app/theirs.")
+    assert changes_named_in(inverse) == THEIR_CHANGES
     inverse.cancel()
-    assert plan.files() == {"a": "2 and theirs", "b": "1", "theirs": "1"}
-    assert not any("taken back too" in warning for warning in inverse.view.warnings)
+    assert plan.files() == {"a": "3\n", "theirs": "1"}

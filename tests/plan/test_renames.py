@@ -104,7 +104,15 @@ def test_lines_that_an_undo_brings_back_keep_their_first_authors(api):
     assert authors_of(plan) == {b"app/old.txt": ["edit"]}
 
 
-@pytest.mark.parametrize("move", ["mv old.txt new.txt", "cat old.txt > new.txt; echo fine > old.txt", "a person's"])
+@pytest.mark.parametrize(
+    "move",
+    [
+        "mv old.txt new.txt",
+        "sed 's/^/\t /' old.txt > new.txt; rm old.txt",
+        "cat old.txt > new.txt; echo fine > old.txt",
+        "a person's",
+    ],
+)
 def test_conflict_markers_block_apply_wherever_they_are_carried(api, move):
     plan = api.run(EDIT, files={"old.txt": TEXT})
     (plan.folder / "old.txt").write_text(TEXT.replace("line 0", "their top"))

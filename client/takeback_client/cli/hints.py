@@ -53,9 +53,10 @@ HINTS: Mapping[str, Sequence[Hint]] = {
     Reason.PROFILE_EXISTS: [_UPDATE],
     Reason.PROFILE_NOT_ALLOWED: [_CHOOSE_PROFILE],
     Reason.PROJECT_EXISTS: [_UPDATE],
+    Reason.RESOURCE_EXISTS: [_UPDATE],
     Reason.STRATEGY_UNAVAILABLE: [Hint("Choose it with --strategy.")],
     Reason.UNDO_CONFLICT: [Hint(_REPLACE_DECISION)],
-    Reason.UNRESOLVED_CONFLICTS: [Hint("The flag for that is --accept-unmarked-conflicts.")],
+    Reason.UNRESOLVED_CONFLICTS: [Hint("--accept-unmarked-conflicts lets only those without markers through.")],
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from takeback.plan.v1 import plan_pb2
+from takeback.type.v1.workspace_pb2 import STRATEGY_TRANSACTION_ROLLBACK
 from takeback_client.cli.screen import NextCommand
 from takeback_client.plans import Plan
 from takeback_client.presentation.plans import situation_of
@@ -55,7 +56,7 @@ _FIX_THEN_APPLY = [_REVIEW, NextCommand("plan step {plan} -- COMMAND", "fix it")
 
 def next_commands(plan: Plan) -> list[NextCommand]:
     latest = plan.latest
-    if any(delivery.branch for delivery in latest.receipt.deliveries):
+    if _was_applied_for_good(latest):
         return []
     templates = _FIX_THEN_APPLY if _needs_a_fix(latest) else _COMMANDS_BY_SITUATION.get(situation_of(latest), [])
     ids = {
@@ -66,6 +67,12 @@ def next_commands(plan: Plan) -> list[NextCommand]:
     if not ids["decision"]:
         templates = [each for each in templates if "{decision}" not in each.words]
     return [NextCommand(each.words.format_map(ids), each.purpose) for each in templates]
+
+
+def _was_applied_for_good(plan: plan_pb2.Plan) -> bool:
+    """`plan revert` takes back neither a branch nor statements."""
+    databases = {each.resource for each in plan.sandboxes if each.strategy == STRATEGY_TRANSACTION_ROLLBACK}
+    return any(each.branch or (each.resource in databases and each.change_count) for each in plan.receipt.deliveries)
 
 
 def _needs_a_fix(plan: plan_pb2.Plan) -> bool:

@@ -8,9 +8,10 @@ from takeback.plan.v1.decision_pb2 import Run
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, Entry
 from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.position import ConflictStatus, MergeConflict, Position
-from takeback_shared.contracts.conflict_markers import MARKER_LINES
+from takeback_shared.contracts.conflict_markers import MARKER_LINE
 
-_LONGEST_MARKER = max(len(marker) for marker in MARKER_LINES)
+# A file comes in pieces, and a marker line may lie across two.
+_OVERLAP_BYTES = 1024
 
 
 def conflicts_after_run(
@@ -70,7 +71,7 @@ def _has_markers(clients: ServiceClients, entry: Entry) -> bool:
         return False
     window = b"\n"
     for piece in clients.read(entry):
-        window = window[-_LONGEST_MARKER:] + piece
-        if any(marker in window for marker in MARKER_LINES):
+        window = window[-_OVERLAP_BYTES:] + piece
+        if MARKER_LINE.search(window):
             return True
     return False

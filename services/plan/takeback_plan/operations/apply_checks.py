@@ -25,6 +25,7 @@ from takeback_plan.runtime.workspace.client import WorkspaceClient
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
 from takeback_shared.errors import AbortedError
 from takeback_shared.ids import new_id, short_id, short_name
+from takeback_shared.paths import full_path, paths_in_message
 from takeback_shared.reasons import Reason
 from takeback_shared.text import one_line
 
@@ -149,13 +150,16 @@ def _require_no_conflicts(lease: PlanLease, intent: Apply) -> None:
     conflicts = conflicts_in_apply(lease.clients, lease.plan.position, include_ignored=include_ignored)
     blocking = ("marked",) if intent.accept_unmarked_conflicts else ("marked", "unmarked")
     unresolved = [each.to_message() for each in conflicts if each.status in blocking]
-    if unresolved:
-        message = f"a merge left conflicts: {conflicts_in_words(unresolved)}"
-        raise ApplyRefusedError(
-            Failure(reason=Reason.UNRESOLVED_CONFLICTS, message=message),
-            "Resolve each with a step. `accept_unmarked_conflicts` applies one without markers as the diff shows it.",
-            unresolved,
-        )
+    if not unresolved:
+        return
+    marked = [full_path(each.resource, each.path) for each in conflicts if each.status == "marked"]
+    remedy = "Resolve each with a step."
+    if marked:
+        remedy += f" Conflict markers are still in {paths_in_message(marked)}."
+    if len(marked) < len(unresolved):
+        remedy += " Set `accept_unmarked_conflicts` to apply one without markers as the diff shows it."
+    message = f"a merge left conflicts: {conflicts_in_words(unresolved)}"
+    raise ApplyRefusedError(Failure(reason=Reason.UNRESOLVED_CONFLICTS, message=message), remedy, unresolved)
 
 
 def _require_rules(

@@ -10,7 +10,7 @@ from takeback_plan.domain.records import PlanRecord
 from takeback_plan.domain.status import Command, PlanStatus, require, status_of
 from takeback_plan.domain.transitions import cancelling, commands, events
 from takeback_plan.history import runs
-from takeback_plan.history.outside_changes import outside_changes
+from takeback_plan.history.outside_changes import outside_change_warnings
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
@@ -19,7 +19,6 @@ from takeback_plan.store.transaction import PlanTransaction
 from takeback_shared.errors import FailedPreconditionError, TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import short_id
-from takeback_shared.paths import paths_in_message
 from takeback_shared.reasons import Reason
 
 
@@ -44,12 +43,9 @@ def carry_out(lease: PlanLease, workspace: PlanWorkspace) -> None:
     workspace.ensure_open()
     restored = workspace.restore_for_intent(lease.plan.executor.first_checkpoint_id)
     fault_point("plan.cancel.restored")
-    saved = restored.saved_checkpoint_id
-    if theirs := outside_changes(lease.clients, lease.plan, lease.line(), saved):
-        restored.warnings.append(
-            f"Changes that no step made were taken back too: {paths_in_message(theirs)}. "
-            f"To get them, run `takeback checkpoint export {short_id(saved)} FOLDER`."
-        )
+    restored.warnings.extend(
+        outside_change_warnings(lease.clients, lease.plan, lease.line(), restored.saved_checkpoint_id)
+    )
     with lease.transaction() as tx:
         cancelling.finish_in_place(tx.plan, restored)
     fault_point("plan.cancel.recorded")

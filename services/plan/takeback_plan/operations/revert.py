@@ -21,7 +21,7 @@ from takeback_plan.domain.steps import database_names
 from takeback_plan.domain.transitions import commands, gates
 from takeback_plan.history import runs
 from takeback_plan.history.new_plan import inherit_from, insert_plan, record_prompt_and_rules
-from takeback_plan.history.outside_changes import outside_changes
+from takeback_plan.history.outside_changes import outside_change_warnings
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
@@ -32,7 +32,6 @@ from takeback_plan.store.transaction import PlanTransaction
 from takeback_shared.errors import FailedPreconditionError, NotFoundError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import short_id
-from takeback_shared.paths import paths_in_message
 from takeback_shared.reasons import Reason
 
 
@@ -81,20 +80,14 @@ def _warnings(store: PlanStore, clients: ServiceClients, source: PlanRecord) -> 
         return
     yield (
         f"This plan works in place, so it changes {', '.join(source.in_place)} at once, before Apply. "
-        "Cancelling it brings back what was there."
+        "Until it is applied, a cancel brings back what was there."
     )
     with store.run_log() as run_log:
         line = run_log.line(source.plan_id)
     try:
-        theirs = outside_changes(clients, source, line, source.public.receipt.checkpoint_id)
+        yield from outside_change_warnings(clients, source, line, source.public.receipt.checkpoint_id)
     except NotFoundError:
         yield "It may also take back changes that no step made: the checkpoints that would tell have been pruned."
-        return
-    if theirs:
-        yield (
-            "It also takes back changes that no step made, but that were in the folder when plan "
-            f"{short_id(source.plan_id)} was applied: {paths_in_message(theirs)}."
-        )
 
 
 def _inverse_of(clients: ServiceClients, applied: Plan) -> Merge:

@@ -89,9 +89,10 @@ def _conflict_error(
         for record in reversed(later)
         if any(wrote(clients, record, each.resource, each.path) for each in conflicts[:_CONFLICTS_TRACED])
     ]
+    culprit = "whichever of those changed the same lines" if len(writers) > 1 else "that"
     return FailedPreconditionError(
         Reason.UNDO_CONFLICT,
         f"Cannot undo {decision_label(target.decision)}: {conflicts_in_words(conflicts)}, last by "
-        f"{join_first(writers) or 'other work'}. Nothing was changed. Undo that first, or correct "
+        f"{join_first(writers) or 'other work'}. Nothing was changed. Undo {culprit} first, or correct "
         "this decision in mode `revert`.",
     )

@@ -24,12 +24,15 @@ class BackdatedFiles:
         self._index = index
         self._ignored = ignored
         self._removed: dict[bytes, Entry] = {}
+        self._rewritten: set[bytes] = set()
         self._step_began = 0
 
     def begin_step(self) -> None:
-        """A source can be removed by one step, and replaced by a later one."""
+        """A source can be removed by one step and replaced by a later one, or rewritten and later dated back."""
         self._step_began = time.time_ns()
         for path, entry, _ in self._index.previous_listing():
+            if self._has_other_bytes(path):
+                self._rewritten.add(path)
             if self._index.entry(path) is not None:
                 self._removed.pop(path, None)
             elif entry is not None and entry.kind == FILE:
@@ -60,6 +63,8 @@ class BackdatedFiles:
                     times[path] = FileTime(status.st_mtime_ns, exact=False)
                 elif _was_moved_after_another_write(status, write_times):
                     times[path] = FileTime(status.st_ctime_ns + GAP, exact=True)
+            elif path in self._rewritten and status.st_mtime_ns < self._index.previous(path).modify_time:
+                times[path] = FileTime(self._index.previous(path).modify_time, exact=True)
             elif is_older_than_step and self._was_put_back(path, status):
                 may_follow_a_build = has_excluded_paths or _was_moved_after_another_write(status, write_times)
                 if may_follow_a_build:

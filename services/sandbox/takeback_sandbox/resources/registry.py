@@ -57,7 +57,7 @@ class ResourceRegistry:
             if not changes_a_row(connection, statement, row):
                 raise AlreadyExistsError(
                     Reason.RESOURCE_EXISTS,
-                    f"There is already a resource {resource.name}. Remove it, or choose another name.",
+                    f"There is already a resource {resource.name}. Choose another name, or `update` it.",
                 )
             return pb.CreateResourceResponse(resource=resource)
 
