@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 # A shell's background job inherits an ignored SIGINT, and then no test could press Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-for name in [name for name in os.environ if name.startswith(("TAKEBACK_", "OTEL_", "GIT_"))]:
+for name in [name for name in os.environ if name.startswith(("TAKEBACK_", "OTEL_", "GIT_", "MAKE", "MFLAGS"))]:
     del os.environ[name]
 
 

@@ -77,7 +77,7 @@ def test_no_service_names_a_flag_of_the_command_line():
     flags = {
         flag for name, takes in surface().items() if name.startswith("takeback") for flag in takes.get("named", ())
     }
-    in_prose = re.compile(r"(?:^|[ `])(--[a-z-]+)")
+    in_prose = re.compile(r"(?:^|[ `])(--[a-z-]+)(?![a-z=-])")
     found = []
     for path in [*ROOT.glob("services/**/*.py"), *ROOT.glob("shared/**/*.py")]:
         for text in messages_in(path):

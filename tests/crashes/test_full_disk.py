@@ -7,7 +7,7 @@ import pytest
 from takeback.type.v1.workspace_pb2 import STRATEGY_OVERLAY
 from takeback_plan.decision import finish
 from tests.crashes.disks import FreedOnDemand, mounted
-from tests.sandbox.databases.support import Real
+from tests.sandbox.databases.support import UserDatabase
 from tests.support.daemon import Daemon
 from tests.support.plans import PlanApi, refused, sh, standing
 from tests.support.sandboxes import WorkspaceHandle, add_resource, git, make_folder
@@ -88,7 +88,7 @@ def test_a_full_disk_under_a_repository_or_a_database_is_no_conflict(stack, disk
 def test_a_full_postgresql_is_neither_a_failed_statement_nor_a_conflict(stack, postgres, tmp_path):
     api = PlanApi(stack.start(), tmp_path)
     url = postgres.new_database()
-    (real := Real(url)).do(
+    (real := UserDatabase(url)).do(
         """CREATE TABLE t (n integer PRIMARY KEY); CREATE TABLE disk (is_full boolean); INSERT INTO disk VALUES (true);
         CREATE FUNCTION needs_space() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
           IF (SELECT is_full FROM disk) THEN RAISE disk_full; END IF; RETURN NEW; END $$;

@@ -10,7 +10,7 @@ from takeback_client import Client
 from takeback_plan.runtime.notifier import PlanNotifier
 from takeback_shared.db.database import Database
 from takeback_shared.errors import FailedPreconditionError
-from tests.sandbox.databases.support import Plan, Real
+from tests.sandbox.databases.support import Plan, UserDatabase
 from tests.support.cli import point_at
 from tests.support.pgbouncer import PgBouncer
 from tests.support.sandboxes import make_folder
@@ -39,7 +39,7 @@ def in_every_session(url, query):
 
 @pytest.mark.parametrize("applied", [True, False])
 def test_nothing_of_a_plans_session_reaches_the_poolers_other_clients(postgres, pooler, tmp_path, applied):
-    real = Real(pooler.url(postgres.new_database()))
+    real = UserDatabase(pooler.url(postgres.new_database()))
     real.do("CREATE SCHEMA app")
     before = in_every_session(real.url, SESSION)
     plan = Plan(real, tmp_path / "sandbox")
@@ -62,7 +62,7 @@ def test_nothing_of_a_plans_session_reaches_the_poolers_other_clients(postgres, 
 
 def test_a_pool_of_one_is_named_as_the_obstacle_to_apply(postgres, tmp_path):
     with closing(PgBouncer(postgres, pool_size=1, query_wait_timeout=1)) as pooler:
-        plan = Plan(Real(pooler.url(postgres.new_database())), tmp_path / "sandbox")
+        plan = Plan(UserDatabase(pooler.url(postgres.new_database())), tmp_path / "sandbox")
         plan.run("CREATE TABLE made (n int)")
         with pytest.raises(FailedPreconditionError, match="a pool of two or more"):
             plan.prepare()
@@ -71,7 +71,9 @@ def test_a_pool_of_one_is_named_as_the_obstacle_to_apply(postgres, tmp_path):
 def test_the_services_work_behind_it_under_repeatable_read(postgres, pooler, tmp_path, monkeypatch):
     def new_database_url(_name):
         url = postgres.new_database()
-        Real(url).do(f"ALTER DATABASE {url.rpartition('/')[2]} SET default_transaction_isolation = 'repeatable read'")
+        UserDatabase(url).do(
+            f"ALTER DATABASE {url.rpartition('/')[2]} SET default_transaction_isolation = 'repeatable read'"
+        )
         return pooler.url(url)
 
     def work(name):

@@ -7,11 +7,11 @@ import pytest
 import sqlalchemy as sa
 
 from takeback_sandbox.store import retention
-from takeback_sandbox.store.tables import applies
+from takeback_sandbox.store.tables import applies, workspaces
 from takeback_shared.db.database import Database
 from takeback_shared.errors import NotFoundError
 from takeback_shared.ids import new_id
-from tests.sandbox.databases.support import Real
+from tests.sandbox.databases.support import UserDatabase
 from tests.support.plans import eventually
 from tests.support.sandboxes import WorkspaceHandle, add_resource
 
@@ -20,14 +20,14 @@ EIGHT_DAYS = 8 * 86400 * 1_000_000
 
 def test_a_receipt_is_kept_until_long_after_its_workspace_was_closed(stack_on_each_database, tmp_path):
     stack = stack_on_each_database.start("sandbox", "checkpoint")
-    user_db = Real(f"sqlite:///{tmp_path}/user.db")
+    user_db = UserDatabase(f"sqlite:///{tmp_path}/user.db")
     user_db.do("CREATE TABLE t (id <SERIAL>)")
     resource = add_resource(stack, "db", user_db.url)
     proofs = stack.home / "sandbox/tickets"
-    workspaces = [WorkspaceHandle(stack, resource) for _ in range(4)]
-    old, unsettled, recent, reopened = workspaces
+    handles = [WorkspaceHandle(stack, resource) for _ in range(4)]
+    old, unsettled, recent, reopened = handles
     repeats = {}
-    for workspace in workspaces:
+    for workspace in handles:
         workspace.sql("INSERT INTO t DEFAULT VALUES")
         request = workspace.checkpoint(), new_id()
         repeats[workspace] = request, workspace.apply(*request).receipt

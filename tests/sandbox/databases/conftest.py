@@ -1,6 +1,6 @@
 import pytest
 
-from tests.sandbox.databases.support import Plan, Real
+from tests.sandbox.databases.support import Plan, UserDatabase
 from tests.support.plans import eventually
 
 
@@ -13,9 +13,9 @@ def reused_url(postgres):
 @pytest.fixture(params=["sqlite", "postgresql"])
 def user_db(request, tmp_path):
     if request.param == "sqlite":
-        database = Real(f"sqlite:///{tmp_path}/user.db")
+        database = UserDatabase(f"sqlite:///{tmp_path}/user.db")
     else:
-        database = Real(request.getfixturevalue("reused_url"))
+        database = UserDatabase(request.getfixturevalue("reused_url"))
         eventually(lambda: not database.sessions())
         database.do(
             "DROP SCHEMA IF EXISTS app, public CASCADE; CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC"

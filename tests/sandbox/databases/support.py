@@ -24,7 +24,7 @@ _SPELLINGS = {
 }
 
 
-class Real:
+class UserDatabase:
     """The user's database, as another client sees it."""
 
     def __init__(self, url):

@@ -9,7 +9,7 @@ import pytest
 from takeback_sandbox.databases.commit import ReadyCommit
 from takeback_sandbox.host.locking import locked
 from takeback_shared.errors import FailedPreconditionError
-from tests.sandbox.databases.support import Real
+from tests.sandbox.databases.support import UserDatabase
 from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder
 
 WRITE = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).executescript('INSERT INTO t VALUES (2)')"
@@ -22,7 +22,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def user_db(folder):
-    database = Real(f"sqlite:///{folder}/data/app.db")
+    database = UserDatabase(f"sqlite:///{folder}/data/app.db")
     database.do("CREATE TABLE t (n)")
     return database
 

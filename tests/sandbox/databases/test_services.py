@@ -9,7 +9,7 @@ from takeback_sandbox.databases.commit import ReadyCommit
 from takeback_sandbox.host import locking
 from takeback_shared.errors import DeadlineExceededError, FailedPreconditionError
 from takeback_shared.ids import new_id
-from tests.sandbox.databases.support import Real, only_postgresql, only_sqlite
+from tests.sandbox.databases.support import UserDatabase, only_postgresql, only_sqlite
 from tests.support.plans import eventually, refused
 from tests.support.sandboxes import WorkspaceHandle, add_resource, git, make_folder
 
@@ -33,7 +33,7 @@ def test_what_cannot_commit_together_is_refused(services, workspace, folder, use
     workspace.sql("DELETE FROM items")
     with pytest.raises(FailedPreconditionError, match="a branch and a database"):
         workspace.apply(branch="work")
-    other = Real(f"sqlite:///{tmp_path}/other.db")
+    other = UserDatabase(f"sqlite:///{tmp_path}/other.db")
     other.do("CREATE TABLE items AS SELECT 1")
     both = WorkspaceHandle(services, workspace.resources[1], add_resource(services, "other", other.url))
     for name in ("db", "other"):
@@ -62,7 +62,7 @@ def test_a_commit_in_doubt_keeps_its_folder_until_the_database_can_tell(
 ):
     def allow(connections):
         name = user_db.url.rpartition("/")[2]
-        Real(postgres.url("postgres")).do(f"ALTER DATABASE {name} ALLOW_CONNECTIONS {connections}")
+        UserDatabase(postgres.url("postgres")).do(f"ALTER DATABASE {name} ALLOW_CONNECTIONS {connections}")
 
     def lose_the_server(pending):
         allow(False)

@@ -8,7 +8,7 @@ import pytest
 from takeback_sandbox.databases import was_committed
 from takeback_sandbox.databases.postgres import database
 from takeback_shared.errors import TakebackError
-from tests.sandbox.databases.support import Real, only_postgresql
+from tests.sandbox.databases.support import UserDatabase, only_postgresql
 from tests.support.plans import eventually
 
 pytestmark = only_postgresql
@@ -147,7 +147,7 @@ def test_a_lost_connection_costs_a_replay_and_never_half_a_commit(user_db, plan)
 def test_a_rollback_needs_no_server(user_db, postgres, plan):
     plan.run("DELETE FROM items")
     name = user_db.url.rpartition("/")[2]
-    admin = Real(postgres.url("postgres"))
+    admin = UserDatabase(postgres.url("postgres"))
     admin.do(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
     try:
         plan.restart()

@@ -16,7 +16,7 @@ from takeback_sandbox.databases.postgres.durability import flush_log
 from takeback_sandbox.entries import ConflictError
 from takeback_sandbox.sandbox import Incoming
 from takeback_shared.errors import TakebackError
-from tests.sandbox.databases.support import Plan, Real, by_path, changes, only_sqlite
+from tests.sandbox.databases.support import Plan, UserDatabase, by_path, changes, only_sqlite
 from tests.support.postgres import Postgres
 
 ENDLESS = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
@@ -131,9 +131,9 @@ def test_a_commit_proof_tells_what_became_of_a_commit(user_db, plan):
 
 def owner_denied(url, role, functions):
     """The URL for a plain role that owns the schema, and may not call these functions."""
-    Real(url).do(f"CREATE ROLE {role} LOGIN; ALTER SCHEMA public OWNER TO {role}")
+    UserDatabase(url).do(f"CREATE ROLE {role} LOGIN; ALTER SCHEMA public OWNER TO {role}")
     for function in functions:
-        Real(url).do(f"REVOKE EXECUTE ON FUNCTION {function} FROM PUBLIC")
+        UserDatabase(url).do(f"REVOKE EXECUTE ON FUNCTION {function} FROM PUBLIC")
     return url.replace("postgres@", f"{role}@")
 
 
@@ -148,7 +148,7 @@ def test_a_server_that_allows_no_proof_of_a_commit_is_refused_at_once(postgres):
 def test_a_commit_proof_is_not_reused_after_the_server_crashes(tmp_path, denied):
     server = Postgres()
     try:
-        crashing = Real(owner_denied(server.url("postgres"), "app", denied))
+        crashing = UserDatabase(owner_denied(server.url("postgres"), "app", denied))
         plan = Plan(crashing, tmp_path / "sandbox")
         plan.run("CREATE TABLE t (a int)")
         pending = plan.prepare()
@@ -282,7 +282,7 @@ def test_an_entry_from_a_newer_version_is_neither_replayed_nor_applied(user_db, 
 
 
 def test_the_log_is_flushed_for_a_role_that_may_not_ask_for_its_position(postgres):
-    admin = Real(postgres.new_database())
+    admin = UserDatabase(postgres.new_database())
     url = owner_denied(admin.url, "no_positions", ["pg_current_wal_insert_lsn"])
     with admin.connect() as writer, closing(PostgresConnection(url, threading.Event())) as helper:
         writer.execute("BEGIN; CREATE TABLE unflushed ()")
