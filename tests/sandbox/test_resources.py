@@ -157,7 +157,7 @@ def test_a_file_that_only_root_can_read_fails_the_opening_and_leaves_nothing(
     if os.geteuid() == 0:
         assert walk(open_workspace(strategy).files) == walk(user_folder)
         return
-    with pytest.raises(TakebackError, match=r"Cannot read locked: Permission denied.*--exclude"):
+    with pytest.raises(TakebackError, match=r"Cannot read locked: Permission denied.*`exclude`"):
         open_workspace(strategy)
     assert not list(services.home.glob("sandbox/workspaces/*"))
     assert open_workspace(strategy, exclude=["locked"]).shell("cat a") == "1"

@@ -46,6 +46,7 @@ HINTS: Mapping[str, Sequence[Hint]] = {
     Reason.INVARIANT_EXISTS: [_UPDATE],
     Reason.NOT_UNDOABLE: [Hint(_REPLACE_DECISION, when={"tool": "sql"})],
     Reason.NOTHING_TO_APPLY: [Hint("Start it with `takeback plan execute {plan}`.")],
+    Reason.PATH_UNREADABLE: [Hint("To leave a path out, add the resource with --exclude.")],
     Reason.PLAN_NOT_ALLOWED: [Hint("Leave out --plan.")],
     Reason.PLAN_NOT_SERVABLE: [Hint("Make one with `takeback plan open PROJECT`.")],
     Reason.PLAN_REQUIRED: [Hint("Give --plan ID.")],
