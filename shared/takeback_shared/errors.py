@@ -150,14 +150,19 @@ def abort(context: grpc.ServicerContext, error: TakebackError) -> None:
     context.abort(error.code, message)
 
 
-def from_rpc_error(failure: grpc.RpcError, service: str, *, caller_may_retry: bool = False) -> TakebackError:
-    """Turns a failed call to `service` back into the exception that the server raised."""
-    error = _error_of(failure, service)
+def from_rpc_error(
+    failure: grpc.RpcError, service: str, *, caller_may_retry: bool = False, cut_off: bool = False
+) -> TakebackError:
+    """Turns a failed call to `service` back into the exception that the server raised.
+
+    `cut_off` says that the server went away during the call, whatever status gRPC gave for that.
+    """
+    error = _error_of(failure, service, cut_off)
     error._no_retry = not caller_may_retry
     return error
 
 
-def _error_of(failure: grpc.RpcError, service: str) -> TakebackError:
+def _error_of(failure: grpc.RpcError, service: str, cut_off: bool) -> TakebackError:
     from google.rpc import error_details_pb2
     from grpc_status import rpc_status
 
@@ -168,7 +173,7 @@ def _error_of(failure: grpc.RpcError, service: str) -> TakebackError:
             if detail.Unpack(info):
                 return error_for(failure.code(), info.reason, status.message, **info.metadata)
     details = failure.details() or ""
-    if failure.code() is grpc.StatusCode.UNAVAILABLE:
+    if cut_off or failure.code() is grpc.StatusCode.UNAVAILABLE:
         # A server that wants a client certificate, or wants TLS at all, just hangs up.
         may_be_tls = re.search(r"handshake|ssl|certificate|verification|socket closed", details, re.IGNORECASE)
         is_tcp = re.search("ipv[46]:", details)

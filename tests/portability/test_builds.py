@@ -52,7 +52,9 @@ def test_only_cel_rules_are_refused(daemon, tmp_path):
 
 def test_every_module_imports():
     names = [".".join(path.relative_to(package.parent).with_suffix("").parts) for package, path in SOURCES]
-    imported = [importlib.import_module(name) for name in names if "__" not in name and "migrations" not in name]
+    # Alembic runs these as scripts.
+    modules = [name for name in names if "__" not in name and ".versions." not in name and "alembic_env" not in name]
+    imported = [importlib.import_module(name) for name in modules]
     assert len(imported) > 200
 
 

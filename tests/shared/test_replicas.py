@@ -351,3 +351,11 @@ def test_streams_have_a_limit_of_their_own(network):
         next(read(channel))
     assert get(channel) == "free"
     held.cancel()
+
+
+def test_a_call_that_a_stopping_peer_cancels_counts_as_an_outage(network):
+    replica = network.replica(**PLAIN)
+    replica.behave = lambda context: context.cancel() or ""
+    with pytest.raises(errors.UnavailableError) as caught:
+        get(network.channel(replica.address, PLAIN, as_peer=True))
+    assert caught.value.metadata == {"service": "test"}

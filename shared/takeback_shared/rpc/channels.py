@@ -221,7 +221,8 @@ class _Channel:
         )
 
     def _error(self, failure: grpc.RpcError, *, caller_may_retry: bool = False) -> TakebackError:
-        error = from_rpc_error(failure, self._service, caller_may_retry=caller_may_retry)
+        cut_off = self._as_peer and self._was_cancelled_by_server(failure)
+        error = from_rpc_error(failure, self._service, caller_may_retry=caller_may_retry, cut_off=cut_off)
         token_refused = error.code is grpc.StatusCode.UNAUTHENTICATED or error.reason == Reason.ROLE_NOT_ALLOWED
         if self._as_peer and token_refused:
             # Passed on as it is, it would tell the user that their own token is at fault.
@@ -231,6 +232,10 @@ class _Channel:
                 "Have the services given a valid token with the role service, then try again.",
             )
         return error
+
+    def _was_cancelled_by_server(self, failure: Any) -> bool:
+        """A replica that stops ends the calls still running, most often with UNAVAILABLE but sometimes with this."""
+        return failure.code() is grpc.StatusCode.CANCELLED and not failure.cancelled() and not self._closed.is_set()
 
 
 def _cancel_with(downstream: Any, upstream: grpc.ServicerContext) -> None:
