@@ -4,9 +4,11 @@ import os
 import random
 import shutil
 import subprocess
+from unittest import mock
 
 import pytest
 
+from takeback_sandbox.workspaces.spool import Spool
 from tests.support.sandboxes import WorkspaceHandle, add_resource, git, make_folder, walk
 
 FOLDERS = ("", "", "src/", "src/", "src/deep/", "docs/")
@@ -211,6 +213,17 @@ def test_a_copy_in_an_ignored_folder_is_no_rename(open_workspace, user_folder):
     (user_folder / "build").mkdir()
     (user_folder / "old").rename(user_folder / "build/old")
     assert [conflict.path for conflict in workspace.apply().conflicts] == [b"old"]
+
+
+def test_an_apply_that_follows_a_rename_receives_its_content_once(open_workspace, user_folder):
+    workspace = open_workspace("copy_on_write", {"old": TEXT})
+    workspace.shell("sed -i 's/line 0/the top/' old")
+    reviewed = workspace.checkpoint()
+    (user_folder / "old").rename(user_folder / "new")
+    with mock.patch.object(Spool, "receive", autospec=True, side_effect=Spool.receive) as receive:
+        assert workspace.apply(reviewed).HasField("receipt")
+    assert receive.call_count == 1
+    assert (user_folder / "new").read_text() == FIRST
 
 
 def test_a_branch_follows_a_rename_that_was_committed_meanwhile(open_workspace, user_folder):

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 
-from takeback.sandbox.v1.transfer_pb2 import ApplyHeader, ApplyResponse
+from takeback.sandbox.v1.transfer_pb2 import TARGET_CHANGES_ON_REQUEST, ApplyHeader, ApplyResponse, ChangeBatch
 from takeback.type.v1.workspace_pb2 import ApplyChoices, Receipt
 from takeback_sandbox.apply.adjustments import Adjustments
 from takeback_sandbox.apply.apply_log import ApplyLog, ApplyStage, Attempt
 from takeback_sandbox.apply.crash_recovery import CrashRecovery
 from takeback_sandbox.apply.in_doubt import InDoubtError
 from takeback_sandbox.apply.preparation import Preparation, Prepared
+from takeback_sandbox.apply.rename_lookahead import resource_that_lost_a_file
 from takeback_sandbox.entries import ConflictError
 from takeback_sandbox.strategies.common.real_files import RealFiles
 from takeback_sandbox.workspaces.messages import conflict_messages
@@ -41,6 +43,18 @@ class Applier:
         self._apply_log = apply_log
         self._recovery = recovery
         self._adjustments = adjustments
+
+    def look_ahead(self, header: ApplyHeader, changes: Sequence[ChangeBatch]) -> ApplyResponse | None:
+        """The answer, if the changes alone show that the stream will have to be sent again."""
+        if header.target_changes != TARGET_CHANGES_ON_REQUEST or header.options.branch:
+            return None
+        if self._apply_log.find(request_id_of(header)):  # The folder may hold part of that earlier attempt.
+            return None
+        with self._workspaces.hold(header.workspace) as workspace:
+            resource = resource_that_lost_a_file(workspace, changes)
+        if resource is None:
+            return None
+        return ApplyResponse(needs_target_changes=[resource])
 
     def apply(self, header: ApplyHeader, spool: Spool) -> ApplyResponse:
         if not is_id(header.checkpoint_id):

@@ -90,6 +90,10 @@ class TransferService(TransferServiceServicer):
 
     def Apply(self, request_iterator: Iterator[pb.ApplyRequest], context: ServicerContext) -> pb.ApplyResponse:
         header, batches = _header_and_batches(request_iterator)
+        changes = _until_content(batches)
+        if answer := self._applier.look_ahead(header, changes):
+            return answer
+        batches = itertools.chain(changes, batches)
         with self._spooler.receiving(batches, with_old=True, with_ignored=header.options.include_ignored) as spool:
             return self._applier.apply(header, spool)
 
@@ -102,6 +106,16 @@ class TransferService(TransferServiceServicer):
                         entry, file = workspace.sandbox_of(request.resource).read(path)
                         opened.append((entry, stack.enter_context(file)))
                 yield from opened
+
+
+def _until_content(batches: Iterator[pb.ChangeBatch]) -> list[pb.ChangeBatch]:
+    """Takes batches up to and including the first with content, which comes after all the changes."""
+    taken = []
+    for batch in batches:
+        taken.append(batch)
+        if batch.pieces:
+            break
+    return taken
 
 
 def _header_and_batches(requests: Iterator[Any]) -> tuple[Any, Iterator[pb.ChangeBatch]]:

@@ -90,7 +90,7 @@ class Spool:
             for change in batch.target_changes:
                 self._target_changes[change.resource].append(_change(change))
             for time in batch.times:
-                self.times[time.resource][_checked(time.path)] = FileTime(time.modify_time_ns, time.exact)
+                self.times[time.resource][checked_path(time.path)] = FileTime(time.modify_time_ns, time.exact)
             for piece in batch.pieces:
                 self._add(piece)
             complete = batch.complete
@@ -160,7 +160,7 @@ class Spooler:
             self._trash.take(spool.folder)
 
 
-def _checked(path: bytes) -> bytes:
+def checked_path(path: bytes) -> bytes:
     if b"\0" in path or not _BAD_NAMES.isdisjoint(path.split(b"/")):
         raise InvalidArgumentError(
             Reason.PATH_OUTSIDE_SANDBOX,
@@ -173,7 +173,7 @@ def _change(change: pb.Change) -> Change:
     new = _entry(change.new_entry)
     if new is not None and change.left_out_mode:  # A folder that is worked on in place has these bits already.
         new = new._replace(mode=new.mode | change.left_out_mode & 0o7777)
-    return Change(_checked(change.path), _entry(change.old_entry), new)
+    return Change(checked_path(change.path), _entry(change.old_entry), new)
 
 
 def _entry(entry: pb.Entry) -> Entry | None:
