@@ -8,6 +8,7 @@ PIP_INSTALL := $(BIN)/pip install --quiet --quiet --disable-pip-version-check
 COVERAGE ?=
 PYTEST := $(if $(COVERAGE),$(BIN)/coverage run -m pytest,$(BIN)/pytest) -n auto --dist worksteal
 PLAIN_USER_TESTS := $(patsubst %,tests/sandbox/test_%.py,access apply backdated_sources confinement conformance git in_place plain_user resources rollback)
+PLAIN_USER_TESTS += tests/plan/test_live.py tests/plan/test_step_processes.py
 
 .PHONY: demo install test-tools test test-slow coverage test-plain-user test-package test-report test-clients
 .PHONY: example-clients bench check stubs schemas lock release

@@ -16,6 +16,7 @@ from takeback_client.profiles import Profiles
 from takeback_client.projects import Projects
 from takeback_client.resources import Resources
 from takeback_client.reviews import Review
+from takeback_client.running_step import RunningStep
 from takeback_client.workspaces import Workspace
 from takeback_shared.auth.credentials import Credentials
 from takeback_shared.errors import (
@@ -59,6 +60,7 @@ __all__ = [
     "ResourceExhaustedError",
     "Resources",
     "Review",
+    "RunningStep",
     "StepResult",
     "TakebackError",
     "UnauthenticatedError",

@@ -94,10 +94,11 @@ class Client:
         invariants: Sequence[Invariant] = (),
         strategy: str | None = None,
         prompt: str = "",
+        live: bool = False,
         detach: bool = False,
         request_id: str | None = None,
     ) -> Plan:
-        """Makes a plan that the caller drives, one step at a time."""
+        """Makes a plan that the caller drives, one step at a time. If it is `live`, what steps start goes on."""
         request = plan_pb2.OpenPlanRequest(
             request_id=or_new(request_id),
             projects=projects,
@@ -105,6 +106,7 @@ class Client:
             invariants=invariants,
             strategy=enum_value(Strategy, strategy),
             prompt=prompt,
+            live=live,
             detach=detach,
         )
         return Plan(self.connection, self._plans.OpenPlan(request, timeout=LONG_TIMEOUT).plan)

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from takeback.plan.v1 import decision_pb2, plan_pb2, revision_pb2
+from takeback.plan.v1 import decision_pb2, plan_pb2, process_pb2, revision_pb2
 from takeback.plan.v1.decision_pb2_grpc import DecisionServiceStub
+from takeback.plan.v1.process_pb2_grpc import StepProcessServiceStub
 from takeback.plan.v1.revision_pb2_grpc import RevisionServiceStub
 from takeback.type.v1.notice_pb2 import Notice
 from takeback.type.v1.step_pb2 import Step
 from takeback_client.connection import ServiceConnection, or_new
+from takeback_client.output import follow_output
 from takeback_client.values import as_text, enum_value
 from takeback_shared.enums import enum_word
 from takeback_shared.rpc.channels import LONG_TIMEOUT
@@ -71,6 +73,19 @@ class Decisions:
         """What one of a decision's runs printed."""
         pieces = self._stub(DecisionServiceStub).ReadOutput(decision_pb2.ReadOutputRequest(run_id=run_id))
         return (piece.data for piece in pieces)
+
+    def follow(self, decision_id: str, *, until_ended: bool = True) -> Iterator[bytes]:
+        """What a step prints, as it comes, until it and all that it started have ended. A broken stream is resumed.
+
+        Without `until_ended`, only what it has printed so far.
+        """
+        follow = process_pb2.FOLLOW_PROCESSES if until_ended else process_pb2.FOLLOW_UNSPECIFIED
+        return follow_output(self._stub(StepProcessServiceStub), decision_id, follow)
+
+    def stop(self, decision_id: str) -> bool:
+        """Ends a running step, or what it has left running. False if nothing of it was running."""
+        request = process_pb2.StopDecisionRequest(decision_id=decision_id)
+        return self._stub(StepProcessServiceStub).StopDecision(request, timeout=LONG_TIMEOUT).was_running
 
     def approve(
         self, decision_id: str, *, comment: str = "", detach: bool = False, request_id: str | None = None

@@ -10,10 +10,11 @@ from typing import Self, Unpack
 from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint
 from takeback.invariant.v1.verdict_pb2 import ListVerdictsRequest, Verdict
 from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
-from takeback.plan.v1 import decision_pb2, history_pb2, plan_pb2, revision_pb2
+from takeback.plan.v1 import decision_pb2, history_pb2, plan_pb2, process_pb2, revision_pb2
 from takeback.plan.v1.decision_pb2_grpc import DecisionServiceStub
 from takeback.plan.v1.history_pb2_grpc import HistoryServiceStub
 from takeback.plan.v1.plan_pb2_grpc import PlanServiceStub
+from takeback.plan.v1.process_pb2_grpc import StepProcessServiceStub
 from takeback.plan.v1.revision_pb2_grpc import RevisionServiceStub
 from takeback.type.v1.step_pb2 import Step
 from takeback_client import steps
@@ -21,6 +22,7 @@ from takeback_client.checkpoints import Checkpoints
 from takeback_client.connection import ServiceConnection, or_new, paged
 from takeback_client.decisions import StepResult
 from takeback_client.reviews import Review
+from takeback_client.running_step import RunningStep
 from takeback_client.values import duration
 from takeback_client.watch import watch_events
 from takeback_shared.enums import enum_word
@@ -85,6 +87,17 @@ class Plan:
         response = self._stub(DecisionServiceStub).SubmitStep(request, timeout=LONG_TIMEOUT)
         self._remember(response.plan)
         return StepResult(response.decision, response.plan)
+
+    def start(
+        self, step: Step, *, reasoning: decision_pb2.Reasoning | None = None, request_id: str | None = None
+    ) -> RunningStep:
+        """As `step`, but returns once the step has had its turn, so that it can be watched, fed and stopped."""
+        request = decision_pb2.SubmitStepRequest(
+            request_id=or_new(request_id), plan_id=self.plan_id, step=step, reasoning=reasoning, until_accepted=True
+        )
+        response = self._stub(DecisionServiceStub).SubmitStep(request, timeout=LONG_TIMEOUT)
+        self._remember(response.plan)
+        return RunningStep(self._connection, response.decision)
 
     def shell(self, command: steps.Command, **options: Unpack[steps.Options]) -> StepResult:
         """Runs text as a script for `/bin/sh`, or a list as a program and its arguments."""
@@ -182,6 +195,11 @@ class Plan:
     def decisions(self, *, include_superseded: bool = False) -> Iterator[decision_pb2.Decision]:
         request = decision_pb2.ListDecisionsRequest(plan_id=self.plan_id, include_superseded=include_superseded)
         return paged(self._stub(DecisionServiceStub).ListDecisions, request, lambda page: page.decisions)
+
+    def processes(self) -> list[process_pb2.StepProcess]:
+        """The steps of a live plan that have left something running, and how that stands now."""
+        request = process_pb2.ListStepProcessesRequest(plan_id=self.plan_id)
+        return list(self._stub(StepProcessServiceStub).ListStepProcesses(request).processes)
 
     def checkpoints(self) -> Iterator[Checkpoint]:
         return Checkpoints(self._connection).list(self.plan_id)

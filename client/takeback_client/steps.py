@@ -8,9 +8,10 @@ from datetime import timedelta
 from typing import Any, TypeAlias, TypedDict, Unpack
 
 from takeback.type.v1 import step_pb2 as pb
+from takeback.type.v1.process_pb2 import Terminal
 from takeback_client.values import duration, listed
 
-__all__ = ["Options", "delete_file", "edit_file", "list_files", "read_file", "shell", "sql", "write_file"]
+__all__ = ["Options", "Terminal", "delete_file", "edit_file", "list_files", "read_file", "shell", "sql", "write_file"]
 
 AnyPath: TypeAlias = str | bytes | os.PathLike[str]
 Command: TypeAlias = str | Sequence[AnyPath]
@@ -28,6 +29,9 @@ class Options(TypedDict, total=False):
     secrets: Sequence[str]
     allow_failure: bool
     confidence: float | None
+    background: bool
+    stdin: bool
+    terminal: Terminal | None
 
 
 def command_message(command: Command) -> pb.Shell:

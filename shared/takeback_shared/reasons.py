@@ -295,6 +295,18 @@ class Reason(StrEnum):
     """No plan has this id.
     Next: See `takeback plan list`."""
 
+    NO_INPUT = auto()
+    """Input was sent to a step that reads none.
+    Next: Submit the step with `stdin` or `terminal`."""
+
+    NOT_RUNNING = auto()
+    """The step cannot be stopped, because it waits at a gate or is not a command.
+    Next: Reject a step that waits. Wait for any other, or cancel its plan."""
+
+    NOT_YOUR_STEP = auto()
+    """Input or a signal was sent to a step that someone else proposed.
+    Next: Submit a step of your own, or stop this one."""
+
     RUN_NOT_FOUND = auto()
     """No run has this id.
     Next: Take the run's full id from its decision."""
@@ -574,6 +586,10 @@ class Reason(StrEnum):
     """`workspace.replica` is not a replica's name.
     Next: Use the one that OpenWorkspace gave."""
 
+    INVALID_SIGNAL = auto()
+    """`signal` is not a signal's number.
+    Next: Give one that `kill -l` lists."""
+
     INVALID_STREAM = auto()
     """A stream to the sandbox service has no header, or an Apply's header names no checkpoint.
     Next: Send a complete header in the first message."""
@@ -582,6 +598,10 @@ class Reason(StrEnum):
     """A workspace's id, epoch or replica is wrong, it has no resource, or two of its resources share a short name,
     files or rows.
     Next: Fix what the message names."""
+
+    LIVE_UNAVAILABLE = auto()
+    """A live plan cannot work in place, without bubblewrap, or on a sandbox replica that is too old.
+    Next: Use another strategy, follow `takeback doctor`, or leave out `live`."""
 
     NO_CAPACITY = auto()
     """There is no room for another workspace. A plan waits for room by itself.
@@ -599,6 +619,10 @@ class Reason(StrEnum):
     """A path cannot be written, for instance because of its permissions, another mount, or excluded paths in its place.
     Next: Follow the remedy in the message, then try again."""
 
+    PROCESS_NOT_FOUND = auto()
+    """The workspace has no process with this id: it has not started, or it is long gone.
+    Next: Ask again if it is about to start. Otherwise read the output that its decision has stored."""
+
     RESTORE_PENDING = auto()
     """The workspace was rebuilt, or a write to it was cut short.
     Next: Restore a checkpoint first."""
@@ -612,7 +636,7 @@ class Reason(StrEnum):
     Next: Try again."""
 
     WORKSPACE_BUSY = auto()
-    """A program has files open in a sandbox that must be mounted again.
+    """A program has files open in a sandbox that must be mounted again, or a live plan's process cannot be paused.
     Next: End that program."""
 
     WORKSPACE_CHANGED = auto()

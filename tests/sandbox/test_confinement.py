@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from takeback.sandbox.v1.workspace_pb2 import DiagnoseRequest, RunToolRequest
 from takeback_sandbox.process.bubblewrap import find_bubblewrap
-from takeback_sandbox.process.output import OutputCollector
+from takeback_sandbox.process.masking import SecretMasker
 from takeback_shared.errors import AbortedError, DeadlineExceededError, FailedPreconditionError
 from tests.support.plans import eventually
 from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder
@@ -143,10 +143,9 @@ def test_a_secret_is_given_by_name_and_masked(workspace, monkeypatch):
 
 @given(st.lists(st.sampled_from([b"ab", b"c", b"abc", b"x", b"a", b"d"])))
 def test_a_secret_is_masked_however_the_output_is_cut(reads):
-    output = OutputCollector([b"abc", b"abcd"])
-    for data in reads:
-        output.add(data)
-    assert output.finish() == (b"".join(reads).replace(b"abcd", b"***").replace(b"abc", b"***"), False)
+    masker = SecretMasker([b"abc", b"abcd"])
+    masked = b"".join(map(masker.mask, reads)) + masker.finish()
+    assert masked == b"".join(reads).replace(b"abcd", b"***").replace(b"abc", b"***")
 
 
 def test_a_higher_epoch_ends_the_running_command(workspace):

@@ -55,7 +55,6 @@ def test_without_bubblewraps_size_option_steps_run_and_temporary_folders_are_sti
         ),
         ("bwrap: Creating new namespace failed: No space left on device", UBUNTU, "limits", "max_user_namespaces"),
         ("bwrap: Unknown option --perms", UBUNTU, "too old", "bubblewrap 0.5 or later"),
-        ("bwrap: execvp setpriv: No such file or directory", UBUNTU, "setpriv is not", "util-linux"),
         ("bwrap: Can't find source path /x: No such file or directory", POD, "source path /x", "ALLOW_UNCONFINED"),
     ],
 )

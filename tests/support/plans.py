@@ -9,12 +9,13 @@ import pytest
 
 from takeback.checkpoint.v1.checkpoint_pb2 import CheckpointType
 from takeback.plan.v1 import decision_pb2, history_pb2, plan_pb2
+from takeback.type.v1.process_pb2 import ProcessState
 from takeback_shared.errors import TakebackError
 from takeback_shared.ids import new_id
 from tests.support.sandboxes import add_resource, make_folder
 
 _MODULES = {
-    "plan": ("action", "project", "profile", "plan", "decision", "revision", "history"),
+    "plan": ("action", "project", "profile", "plan", "decision", "process", "revision", "history"),
     "checkpoint": ("checkpoint", "content", "retention"),
     "invariant": ("invariant",),
     "sandbox": ("workspace",),
@@ -206,6 +207,35 @@ class PlanHandle:
 
     def revert(self):
         return PlanHandle(self.api, self.api.RevertPlan(plan_id=self.id).plan.plan_id, self.project, self.folder)
+
+    def start(self, step):
+        """Returns the id of a step that has been accepted."""
+        return self.step(step, until_accepted=True).decision_id
+
+    def decision(self, decision_id):
+        return self.api.GetDecision(decision_id=decision_id).decision
+
+    def follow(self, decision_id, follow="FOLLOW_STEP", **more):
+        return self.api.FollowOutput(decision_id=decision_id, follow=follow, **more)
+
+    def printed(self, decision_id, follow="FOLLOW_UNSPECIFIED", **more):
+        return b"".join(each.data for each in self.follow(decision_id, follow, **more))
+
+    def await_printed(self, decision_id, text):
+        eventually(lambda: text in self.printed(decision_id))
+
+    def send(self, decision_id, **given):
+        """Waits for the step to start."""
+        while (response := self.api.WriteInput(decision_id=decision_id, input=given)).pending:
+            time.sleep(0.01)
+        return response
+
+    def stop(self, decision_id):
+        return self.api.StopDecision(decision_id=decision_id).was_running
+
+    def processes(self):
+        found = self.api.ListStepProcesses(plan_id=self.id).processes
+        return {each.name: word(ProcessState, each.state) for each in found}
 
     def await_running(self, count=1):
         eventually(lambda: len(self.events("run_started")) >= count)

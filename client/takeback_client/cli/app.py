@@ -21,6 +21,8 @@ COMMANDS = {
     "plan open": ".plan.open:open_plan",
     "plan execute": ".plan.execute:execute",
     "plan step": ".plan.step:step",
+    "plan output": ".plan.output:output",
+    "plan stop": ".plan.stop:stop",
     "plan approve": ".plan.approve:approve",
     "plan reject": ".plan.reject:reject",
     "plan cancel": ".plan.cancel:cancel",

@@ -43,6 +43,7 @@ HINTS: Mapping[str, Sequence[Hint]] = {
     Reason.INVALID_ARGUMENTS: [Hint("Pass --arg {argument}=VALUE.")],
     Reason.INVALID_CORRECTION: [Hint("See `takeback help plan correct` for --mode, --step and --guidance.")],
     Reason.INVALID_PROJECT: [Hint("Pass --resource NAME.", when={"field": "resources"})],
+    Reason.INVALID_STEP: [Hint("Open one with `takeback plan open PROJECT --live`.", when={"field": "background"})],
     Reason.INVARIANT_EXISTS: [_UPDATE],
     Reason.NOT_UNDOABLE: [Hint(_REPLACE_DECISION, when={"tool": "sql"})],
     Reason.NOTHING_TO_APPLY: [Hint("Start it with `takeback plan execute {plan}`.")],

@@ -40,9 +40,12 @@ class Screen:
         return shutil.get_terminal_size().columns if self.is_terminal else _PIPED_COLUMNS
 
     def line(self, *parts: Printable) -> None:
-        text = "".join(map(self._render, parts)) + "\n"
-        encoding = self.stream.encoding or "utf-8"
-        self.stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        self._write("".join(map(self._render, parts)) + "\n")
+
+    def write_now(self, text: str) -> None:
+        """For text that has been through `visible_lines`."""
+        self._write(text)
+        self.stream.flush()
 
     def block(self, text: str, indent: str = "") -> None:
         """Several lines, such as a command's output."""
@@ -85,6 +88,10 @@ class Screen:
             self.heading("Next")
             rows = [(Styled(f"takeback {each.words}", "cyan"), Styled(each.purpose, "dim")) for each in commands]
             self.table(rows, indent="  ")
+
+    def _write(self, text: str) -> None:
+        encoding = self.stream.encoding or "utf-8"
+        self.stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
 
     def _render(self, part: Printable) -> str:
         if isinstance(part, Styled) and part.style and part.text and self._coloured:

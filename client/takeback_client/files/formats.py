@@ -62,6 +62,8 @@ class Step(with_tool_keys(_StepLabels)):  # type: ignore[misc]
     allow_failure: Flag = False
     """Whether the plan goes on, and keeps the step's changes, after a non-zero exit."""
     confidence: Fraction | None = None
+    background: Flag = False
+    """In a live plan: whether the step ends once its command has started, and leaves that running."""
 
     @classmethod
     def keys_needing_a_value(cls) -> Iterable[str]:
@@ -179,10 +181,12 @@ class Action(Section):
     prompt: Prose = ""
     """The task in words, for the llm actor."""
     invariants: list[Invariant] = Field(default_factory=list)
+    live: Flag = False
+    """Whether its steps share loopback and /tmp, and what they leave running goes on."""
 
     def message(self) -> action_pb2.Action:
         return action_pb2.Action(
-            **self.model_dump(include={"name", "description", "automation_profile", "prompt"}),
+            **self.model_dump(include={"name", "description", "automation_profile", "prompt", "live"}),
             arguments=[argument.message() for argument in self.arguments],
             steps=[step.message() for step in self.steps],
             actor=self.actor.message() if self.actor else None,

@@ -43,7 +43,8 @@ def decision_outcome(decision: pb.Decision, undone: Container[str] = ()) -> Styl
     if decision.status == pb.RUN_STATUS_SUCCEEDED:
         changed = counted(run.changed_path_count, "change") if run.changed_path_count else "no change"
         kept = ", kept" if run.kept_from else ""
-        return Styled(changed + exit_code + kept, "")
+        left_running = ", left running" if run.left_running else ""
+        return Styled(changed + exit_code + kept + left_running, "")
     status = enum_word(pb.RunStatus, decision.status)
     broken_rules = ", ".join(verdict.invariant for verdict in run.verdicts if verdict.blocking)
     cause = f" by {broken_rules}" if broken_rules else exit_code

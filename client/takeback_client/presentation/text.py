@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 # Control characters but the tab, characters that reorder or break a line, and bytes that were not UTF-8.
 _UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE_IN_LINES = re.compile(_UNSAFE.pattern.replace("\x0a-", "\x0b-"))
 
 
 class Styled(NamedTuple):
@@ -21,6 +22,11 @@ Printable: TypeAlias = str | Styled
 def visible(text: str) -> str:
     """The text, with an escape for each character that could act on a terminal."""
     return _UNSAFE.sub(escape_match, text)
+
+
+def visible_lines(text: str) -> str:
+    """As `visible`, but line ends stay, each as a newline."""
+    return _UNSAFE_IN_LINES.sub(escape_match, text.replace("\r\n", "\n"))
 
 
 def escape_match(found: re.Match[str]) -> str:

@@ -92,8 +92,7 @@ class Snapshotter:
             response = self._requests.earlier(request, Response)
             if response is None:
                 raise
-        assert response is not None
-        return response
+        return Response() if response is None else response
 
     def record(
         self,
@@ -120,6 +119,8 @@ class Snapshotter:
                     _require_same_resources(capture.parts, restoring)
                 if saved_tree_ids and state_id_of(capture.parts) in saved_tree_ids:
                     return SnapshotOutcome(None, capture, head)
+                if self._is_unchanged(request, capture):
+                    return SnapshotOutcome(None, capture, head)
                 outcome = self._commit(request, capture, caller)
                 break
             except TakebackError as failure:
@@ -132,6 +133,14 @@ class Snapshotter:
         self._duration.record(time.perf_counter() - started, labels)
         self._size.record(capture.upload.stored_bytes, labels)
         return outcome
+
+    def _is_unchanged(self, request: Request, capture: WorkspaceCapture) -> bool:
+        if not request.unless_same_as_checkpoint_id:
+            return False
+        same_as = capture.head.checkpoint
+        if same_as is None or same_as.checkpoint_id != request.unless_same_as_checkpoint_id:
+            same_as = self._checkpoints.get(request.unless_same_as_checkpoint_id)
+        return not any(compare.changes_between(capture.trees, same_as.parts, capture.parts))
 
     def _commit(self, request: Request, capture: WorkspaceCapture, caller: Caller) -> SnapshotOutcome:
         response = _describe(request, capture)

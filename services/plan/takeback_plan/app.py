@@ -25,6 +25,7 @@ from takeback_plan.rpc.decisions import DecisionServicer
 from takeback_plan.rpc.definitions import ActionServicer, ProfileServicer, ProjectServicer
 from takeback_plan.rpc.history import HistoryServicer
 from takeback_plan.rpc.plans import PlanServicer
+from takeback_plan.rpc.processes import StepProcessServicer
 from takeback_plan.rpc.revisions import RevisionServicer
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import WorkerDependencies
@@ -103,6 +104,7 @@ def assemble(
         ProfileServicer(database, definitions, editor),
         PlanServicer(dispatcher, clients, definitions, actors),
         DecisionServicer(dispatcher),
+        StepProcessServicer(store, clients, notifier),
         RevisionServicer(dispatcher, clients),
         HistoryServicer(dispatcher, clients, notifier),
     ]

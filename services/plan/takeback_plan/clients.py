@@ -15,7 +15,7 @@ from takeback.checkpoint.v1 import (
 )
 from takeback.invariant.v1 import invariant_pb2_grpc, verdict_pb2_grpc
 from takeback.plan.v1.plan_pb2 import Plan
-from takeback.sandbox.v1 import resource_pb2_grpc, transfer_pb2, transfer_pb2_grpc, workspace_pb2_grpc
+from takeback.sandbox.v1 import process_pb2_grpc, resource_pb2_grpc, transfer_pb2, transfer_pb2_grpc, workspace_pb2_grpc
 from takeback.type.v1.change_pb2 import Change, Entry
 from takeback_shared.errors import TakebackError, UnavailableError
 from takeback_shared.paths import full_path
@@ -39,6 +39,9 @@ class ServiceClients:
     def workspaces(self, replica: str) -> workspace_pb2_grpc.WorkspaceServiceStub:
         return self._peers.sandbox(replica, workspace_pb2_grpc.WorkspaceServiceStub)
 
+    def processes(self, replica: str) -> process_pb2_grpc.ProcessServiceStub:
+        return self._peers.sandbox(replica, process_pb2_grpc.ProcessServiceStub)
+
     def settle_apply(self, apply_id: str, workspace_id: str, replica: str) -> transfer_pb2.SettleApplyResponse:
         """The journal is shared, so any replica can answer for one that is away."""
         request = transfer_pb2.SettleApplyRequest(apply_id=apply_id, workspace_id=workspace_id)
@@ -58,9 +61,12 @@ class ServiceClients:
             )
             self.checkpoints.RecordApply(request, timeout=LONG_TIMEOUT)
 
-    def tree_of(self, checkpoint_id: str) -> str:
+    def checkpoint(self, checkpoint_id: str) -> checkpoint_pb2.Checkpoint:
         request = checkpoint_pb2.GetCheckpointRequest(checkpoint_id=checkpoint_id)
-        return self.checkpoints.GetCheckpoint(request).checkpoint.tree_id
+        return self.checkpoints.GetCheckpoint(request).checkpoint
+
+    def tree_of(self, checkpoint_id: str) -> str:
+        return self.checkpoint(checkpoint_id).tree_id
 
     def require_checkpoint(self, checkpoint_id: str) -> None:
         """Raises if it has been pruned."""

@@ -21,12 +21,14 @@ from takeback_sandbox.files.workers import FileWorkers
 from takeback_sandbox.host.capabilities import HostCapabilities
 from takeback_sandbox.host.data_folders import DataFolders
 from takeback_sandbox.host.trash import Trash
+from takeback_sandbox.process.checks import CheckRunner
 from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.process.orphans import end_orphaned_processes
-from takeback_sandbox.process.runner import CommandRunner
+from takeback_sandbox.process.starter import CommandStarter
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.resources.registry import ResourceRegistry
 from takeback_sandbox.rpc.outcomes import OutcomeService
+from takeback_sandbox.rpc.processes import ProcessService
 from takeback_sandbox.rpc.resources import ResourceService
 from takeback_sandbox.rpc.transfer import TransferService
 from takeback_sandbox.rpc.workspaces import WorkspaceService
@@ -35,6 +37,7 @@ from takeback_sandbox.store.retention import forget_finished_work
 from takeback_sandbox.strategies.choose import StrategyChooser, all_strategies
 from takeback_sandbox.strategies.common.folder_maker import FolderMaker
 from takeback_sandbox.strategies.common.real_files import RealFiles
+from takeback_sandbox.workspaces.commands import CommandMachinery
 from takeback_sandbox.workspaces.opener import WorkspaceOpener
 from takeback_sandbox.workspaces.placement import Placement
 from takeback_sandbox.workspaces.readiness import Readiness
@@ -82,8 +85,10 @@ def start(settings: Settings) -> RunningService:
         apply_log = ApplyLog(database, settings.replica)
         adjustments = Adjustments(database)
         recovery = CrashRecovery(resources, apply_log)
-        make_runner = partial(CommandRunner, confinement, capabilities, folders.scratch, trash)
-        opener = WorkspaceOpener(resources, chooser, make_runner, folders.workspace_records)
+        starter = CommandStarter(settings, unconfined=confinement.unconfined)
+        checks = CheckRunner(confinement, starter, capabilities, folders.scratch, trash)
+        machinery = CommandMachinery(settings, confinement, starter, checks)
+        opener = WorkspaceOpener(resources, chooser, machinery, folders.workspace_records)
         workspaces = WorkspaceRegistry(settings, folders, trash, opener, placement, recovery)
         stack.callback(workspaces.unload_all)
         applier = Applier(real_files, workspaces, placement, apply_log, recovery, adjustments)
@@ -105,6 +110,7 @@ def start(settings: Settings) -> RunningService:
         servicers = [
             ResourceService(resources),
             WorkspaceService(settings, workspaces, confinement, capabilities),
+            ProcessService(workspaces),
             TransferService(workspaces, Spooler(folders.scratch, trash), real_files, applier),
             OutcomeService(recovery, adjustments),
         ]

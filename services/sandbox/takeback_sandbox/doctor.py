@@ -11,9 +11,9 @@ from takeback.sandbox.v1.workspace_pb2 import Finding
 from takeback_sandbox.host.capabilities import HostCapabilities
 from takeback_sandbox.host.git_command import Git, GitError
 from takeback_sandbox.process.bubblewrap import find_bubblewrap
-from takeback_sandbox.process.confined import ProcessStartError
 from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.process.denials import kernel_value
+from takeback_sandbox.process.launcher import ProcessStartError
 from takeback_shared.system import versions
 from takeback_shared.system.processes import ProcessHandle
 

@@ -37,7 +37,9 @@ class Settings(ServiceSettings):
     step_processes: int = Field(4096, ge=16)
     """How many processes and threads a command may have."""
     step_output_bytes: int = Field(256 << 20, ge=1)
-    """How much a command may print before it is ended. 1 MiB of it is kept."""
+    """How much a command may print before it is ended. 1 MiB of it is stored with its decision."""
+    step_input_lease_seconds: float = Field(15, ge=1)
+    """How long a step that reads its caller's input goes on without a word from that caller."""
     workspace_idle_seconds: float = Field(1800, gt=0)
     """After how long an unused workspace lets go of its mounts, watches and memory."""
     workspace_keep_seconds: float = Field(86400, gt=0)

@@ -70,6 +70,12 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "ListDecisions": _READ_PLAN,
         "ReadOutput": _READ.and_agent("run_id"),
     },
+    "takeback.plan.v1.StepProcessService": {
+        "FollowOutput": _READ.and_agent("decision_id"),
+        "WriteInput": _OPERATE.and_agent("decision_id"),
+        "StopDecision": _OPERATE.and_agent("decision_id"),
+        "ListStepProcesses": _READ_PLAN,
+    },
     "takeback.plan.v1.RevisionService": {
         "CreateCheckpoint": _WORK_ON_PLAN,
         "RollbackPlan": _WORK_ON_PLAN,
@@ -155,6 +161,14 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "RunTool": _SERVICES_ONLY,
         "RunCheck": _SERVICES_ONLY,
         "Diagnose": _OPERATE.and_service(),
+    },
+    "takeback.sandbox.v1.ProcessService": {
+        "ReadProcess": _SERVICES_ONLY,
+        "WriteProcess": _SERVICES_ONLY,
+        "StopProcess": _SERVICES_ONLY,
+        "ListProcesses": _SERVICES_ONLY,
+        "KillOtherProcesses": _SERVICES_ONLY,
+        "ResumeProcesses": _SERVICES_ONLY,
     },
     "takeback.sandbox.v1.TransferService": {
         "Capture": _SERVICES_ONLY,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from takeback.type.v1.step_pb2 import Step
 from takeback_shared.ids import short_name
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -12,6 +13,15 @@ _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 def is_variable_name(name: str) -> bool:
     return _VARIABLE_NAME.fullmatch(name) is not None
+
+
+def reads_input(step: Step) -> bool:
+    return step.stdin or step.HasField("terminal")
+
+
+def is_open_ended(step: Step) -> bool:
+    """Whether the default time limit does not apply: a server and a person at a terminal take as long as they like."""
+    return (step.background or step.HasField("terminal")) and not step.HasField("timeout")
 
 
 def choose_resource(asked: str, fitting: Iterable[str]) -> str | None:

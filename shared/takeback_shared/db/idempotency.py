@@ -33,7 +33,7 @@ def requests_table(metadata: sa.MetaData) -> sa.Table:
 
 def request_id_of(request: Any) -> str:
     """The request's id, which may be empty: the caller then gets no protection from repeats."""
-    request_id: str = request.request_id
+    request_id: str = getattr(request, "request_id", "")
     if len(request_id) > 128 or not request_id.isprintable():
         raise InvalidArgumentError(
             Reason.INVALID_REQUEST_ID, "A request id is up to 128 printable characters. Use a ULID."

@@ -26,7 +26,7 @@ class ProcessHandle:
         return self._descriptor
 
     def send_signal(self, number: int) -> None:
-        _syscall(_PIDFD_SEND_SIGNAL, self._descriptor, number, 0, 0)
+        send_signal(self._descriptor, number)
 
     def wait(self, seconds: float | None = None) -> bool:
         """Whether the process has ended."""
@@ -36,6 +36,11 @@ class ProcessHandle:
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+
+def send_signal(descriptor: int, number: int) -> None:
+    """`descriptor` is a handle's, or that of the process's folder in any /proc."""
+    _syscall(_PIDFD_SEND_SIGNAL, descriptor, number, 0, 0)
 
 
 def _syscall(*arguments: int) -> int:

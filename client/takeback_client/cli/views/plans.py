@@ -56,6 +56,7 @@ def show_plan(screen: Screen, plan: Plan) -> None:
         ("Action", latest.action),
         ("Projects", ", ".join(latest.projects)),
         ("Sandboxes", ", ".join(map(_sandbox_text, latest.sandboxes))),
+        ("Live", "steps share loopback and /tmp, and what they start goes on" if latest.live else ""),
         ("Profile", _profile_text(latest)),
         ("Phase", f"{plan.phase}, attempt {latest.attempt}" if latest.attempt > 1 else plan.phase),
         ("Steps", _steps_text(latest)),

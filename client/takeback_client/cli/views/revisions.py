@@ -89,6 +89,10 @@ def _show_effects(screen: Screen, result: RollbackPlanResponse | Correction, dry
     limit = _MAX_PATHS_IN_A_DRY_RUN if dry_run else _MAX_LISTED
     screen.heading(f"{label}: {counted(result.changed_path_count, 'path')}")
     show_paths(screen, result.changed_paths, result.changed_path_count, limit)
+    if result.process_notes:
+        screen.heading("Processes")
+        for note in result.process_notes:
+            screen.line("  ", note)
     if result.side_effects:
         screen.heading("These used the network, and what they did there cannot be undone")
         rows = [

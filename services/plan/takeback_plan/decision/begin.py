@@ -7,6 +7,7 @@ from takeback.plan.v1 import decision_pb2
 from takeback.plan.v1.plan_pb2 import Failure
 from takeback.plan.v1.profile_pb2 import GATE_SIDE_EFFECTS, Gate
 from takeback_plan.decision.handover import BegunDecision
+from takeback_plan.decision.outside_change import record_outside_change
 from takeback_plan.decision.reuse import ReuseCheck
 from takeback_plan.domain.profiles import asking_gate, refusal
 from takeback_plan.domain.records import RunRecord
@@ -16,6 +17,7 @@ from takeback_plan.history import runs
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
 from takeback_plan.store.transaction import PlanTransaction
+from takeback_shared.contracts.steps import reads_input
 from takeback_shared.errors import AbortedError
 from takeback_shared.faults import fault_point
 from takeback_shared.reasons import Reason
@@ -29,6 +31,9 @@ def begin(lease: PlanLease, workspace: PlanWorkspace, record: RunRecord, reuse: 
         _start_over(lease, record)
         return None
     workspace.ensure_open()
+    if lease.plan.position.running:
+        record_outside_change(lease, workspace)
+        record = lease.run(record.run.run_id)
     if record.run_state.interruptions > _MAX_INTERRUPTIONS:
         raise AbortedError(Reason.STEP_INTERRUPTED, "It was cut short each time that it ran. See the services' logs.")
 
@@ -65,7 +70,10 @@ def _checkpoint(workspace: PlanWorkspace, record: RunRecord) -> Checkpoint:
 def _start_over(lease: PlanLease, record: RunRecord) -> None:
     with lease.transaction() as tx:
         runs.abandon_run(tx, record, Reason.STEP_INTERRUPTED, "its worker or its workspace went away.")
-        runs.open_retry(tx, record, interruptions=record.run_state.interruptions + 1)
+        if reads_input(record.decision.step):  # What it had read is on no record, so it cannot run again.
+            decisions.settle_after_run(tx.plan, record)
+        else:
+            runs.open_retry(tx, record, interruptions=record.run_state.interruptions + 1)
 
 
 def _pass_gates(lease: PlanLease, record: RunRecord, before: Checkpoint | None) -> bool:

@@ -14,7 +14,7 @@ from takeback.plan.v1.decision_pb2 import RUN_STATUS_FAILED, RUN_STATUS_REVERTED
 from takeback.plan.v1.plan_pb2 import Failure
 from takeback.type.v1.notice_pb2 import Notice
 from takeback_plan.decision.conflicts import conflicts_after_run
-from takeback_plan.decision.handover import ActionResult, BegunDecision
+from takeback_plan.decision.handover import PATHS_KEPT, ActionResult, BegunDecision
 from takeback_plan.decision.rules import check_decision
 from takeback_plan.domain.records import RunRecord
 from takeback_plan.domain.review import apply_preview, may_be_left_out
@@ -29,8 +29,6 @@ from takeback_shared.errors import AbortedError, TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.reasons import Reason
 from takeback_shared.text import one_line
-
-_PATHS_KEPT = 100
 
 
 class _Outcome(NamedTuple):
@@ -104,7 +102,7 @@ def _capture(workspace: PlanWorkspace, begun: BegunDecision) -> CreateWorkspaceS
         raise AbortedError(Reason.WORKSPACE_CHANGED, "Something else took a checkpoint of the workspace meanwhile.")
     effect = after.checkpoint.metadata.extra
     run.after_checkpoint_id = after.checkpoint.checkpoint_id
-    run.changed_paths.extend(effect.diff_paths[:_PATHS_KEPT])
+    run.changed_paths.extend(effect.diff_paths[:PATHS_KEPT])
     run.changed_path_count = effect.diff_path_count
     return after
 

@@ -10,6 +10,9 @@ from takeback.plan.v1.plan_pb2 import Failure
 from takeback_plan.domain.position import MergeConflict
 from takeback_plan.domain.records import RunRecord
 
+PATHS_KEPT = 100
+"""How many of the paths that it changed a run lists."""
+
 
 @dataclass(frozen=True)
 class BegunDecision:

@@ -28,12 +28,15 @@ class _Comparison(NamedTuple):
 class ReuseCheck:
     """Compares the state that each step ran on with the present one. What differs is carried from step to step."""
 
-    def __init__(self, clients: ServiceClients) -> None:
+    def __init__(self, clients: ServiceClients, is_live: bool) -> None:
         self._clients = clients
+        self._is_live = is_live
         self._last: _Comparison | None = None
 
     def can_keep(self, earlier: RunRecord, present_checkpoint_id: str) -> bool:
         """Whether nothing that the earlier run read or wrote has changed since."""
+        if self._is_live and may_use_shared_state(earlier):
+            return False
         footprint = footprint_of(self._clients, earlier)
         then = earlier.run.before_checkpoint_id
         if footprint.reads_everything:
@@ -57,6 +60,11 @@ class ReuseCheck:
         return self._clients.changes(before, after, hidden=True)
 
 
+def may_use_shared_state(record: RunRecord) -> bool:
+    """A live plan's command may have used `/tmp`, or have started or called a process. No diff shows that."""
+    return record.decision.step.HasField("shell")
+
+
 def keep_effect(workspace: WorkspaceClient, record: RunRecord, kept: RunRecord) -> ActionResult:
     """Gives a run the earlier one's output, and merges in what that one changed."""
     run = record.run
@@ -65,6 +73,7 @@ def keep_effect(workspace: WorkspaceClient, record: RunRecord, kept: RunRecord) 
     run.resource = earlier.resource
     run.reached_path = earlier.reached_path
     run.output_size = earlier.output_size
+    run.printed_size = earlier.printed_size
     run.output_truncated = earlier.output_truncated
     run.notices.extend(earlier.notices)
     record.output_id = kept.output_id

@@ -7,8 +7,10 @@ from takeback.sandbox.v1.workspace_pb2 import RunToolRequest
 from takeback_plan.decision.handover import ActionResult
 from takeback_plan.domain.actions import with_arguments
 from takeback_plan.domain.records import RunRecord
+from takeback_plan.domain.steps import MAX_TIMEOUT_SECONDS
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.client import WorkspaceClient
+from takeback_shared.contracts.steps import is_open_ended
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.reasons import WORKSPACE_NEEDS_RESTORE
 from takeback_shared.rpc.channels import LONG_TIMEOUT
@@ -18,14 +20,17 @@ def run_tool(lease: PlanLease, workspace: WorkspaceClient, record: RunRecord) ->
     run = record.run
     step = with_arguments(record.decision.step, lease.definition.arguments)
     request = RunToolRequest(request_id=run.run_id, workspace=workspace.ref, step=step)
+    seconds = MAX_TIMEOUT_SECONDS if is_open_ended(step) else step.timeout.seconds
     try:
-        response = lease.call(workspace.sandbox.RunTool, request, LONG_TIMEOUT + step.timeout.seconds)
+        response = lease.call(workspace.sandbox.RunTool, request, LONG_TIMEOUT + seconds)
     except (InvalidArgumentError, FailedPreconditionError) as error:
         if error.reason in WORKSPACE_NEEDS_RESTORE:
             raise
         return ActionResult(acted=False, failure=Failure(reason=error.reason, message=f"did not run: {error}"))
     run.exit_code = response.exit_code
     run.output_truncated = response.output_truncated
+    run.printed_size = response.printed_size
+    run.left_running = response.left_running
     run.resource = response.resource
     run.notices.extend(response.notices)
     record.run_state.touched_paths = list(response.touched_paths)

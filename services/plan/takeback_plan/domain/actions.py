@@ -18,9 +18,9 @@ from takeback.plan.v1.action_pb2 import (
 )
 from takeback.type.v1.step_pb2 import Step
 from takeback_plan.domain.profiles import profile_name
-from takeback_plan.domain.steps import check_step
+from takeback_plan.domain.steps import check_background, check_step
 from takeback_shared.contracts.limits import MAX_STEPS
-from takeback_shared.contracts.steps import is_variable_name
+from takeback_shared.contracts.steps import is_variable_name, reads_input
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.ids import full_name
 from takeback_shared.reasons import Reason
@@ -55,8 +55,19 @@ def checked_action(given: Action) -> Action:
                 argument, argument.default_value, Reason.INVALID_ACTION, field=f"arguments[{index}].default_value"
             )
     for index, step in enumerate(action.steps):
-        check_step(step, step_label(index, step), f"steps[{index}].")
+        _check_scripted_step(step, action.live, step_label(index, step), f"steps[{index}].")
     return action
+
+
+def _check_scripted_step(step: Step, is_live: bool, label: str, at: str) -> None:
+    check_step(step, label, at)
+    check_background(step, is_live, label, at)
+    if reads_input(step) and not step.background:
+        raise InvalidArgumentError(
+            Reason.INVALID_STEP,
+            f"{label} reads input, and a script has nobody to give it. Leave out `stdin` and `terminal`.",
+            field=f"{at}stdin",
+        )
 
 
 def step_label(index: int, step: Step) -> str:

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from takeback_plan.domain.position import Merge
-from takeback_shared.db.stored import Stored, stored_as
+from takeback_shared.db.stored import Stored, added, stored_as
 
 
 class _Intent(Stored):
@@ -16,12 +16,21 @@ class _Intent(Stored):
     by: str = ""
     status_on_failure: bytes | None = stored_as("fallback", default=None)
     """The status that the plan returns to if this fails. Without one, the plan is errored and the intent stays."""
+    has_looked_outside: bool = added(False)
+    """In a live plan, whether the processes' changes are on record. What differs afterwards is this intent's doing."""
 
 
 class Prepare(_Intent):
     """Makes the workspace match the plan's position again."""
 
     kind: Literal["prepare"] = "prepare"
+
+
+class Checkpoint(_Intent):
+    """A live plan's manual checkpoint, which must follow the record of what its processes have changed."""
+
+    kind: Literal["checkpoint"] = "checkpoint"
+    note: str
 
 
 class Rollback(_Intent):
@@ -78,5 +87,5 @@ class Cancel(_Intent):
     kind: Literal["cancel"] = "cancel"
 
 
-Intent = Prepare | Rollback | Correct | Undo | Rebase | Bisect | Fork | Revert | Apply | Cancel
+Intent = Prepare | Checkpoint | Rollback | Correct | Undo | Rebase | Bisect | Fork | Revert | Apply | Cancel
 RestoringIntent = Rollback | Correct | Cancel

@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from takeback.type.v1.change_pb2 import Conflict
-from takeback_shared.db.stored import Stored, stored_as
+from takeback_shared.db.stored import Stored, added, stored_as
 
 ConflictStatus = Literal["marked", "unmarked", "resolved"]
 
@@ -73,6 +73,8 @@ class Position(Stored):
     """Its last words, once it has finished."""
     revived_run_id: str = ""
     """The last run whose effect was discarded, and brought back by a rollback."""
+    running: tuple[str, ...] = added(())
+    """In a live plan, the runs that have left processes running. A rollback to here keeps those, and no others."""
 
     def without_replay(self) -> Self:
         return self.replace(replay_id="", replay_cursor=0)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from takeback.plan.v1 import plan_pb2
-from takeback.plan.v1.decision_pb2 import RUN_STATUS_FAILED, RUN_STATUS_SUCCEEDED, Decision, Run
+from takeback.plan.v1.decision_pb2 import RUN_STATUS_FAILED, RUN_STATUS_RUNNING, RUN_STATUS_SUCCEEDED, Decision, Run
 from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import Plan
 from takeback.plan.v1.profile_pb2 import Profile
+from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_plan.domain.intents import Apply
 from takeback_plan.domain.position import Position
 from takeback_plan.domain.state import DecisionState, ExecutorState, RunState
@@ -28,6 +29,10 @@ class PlanRecord:
     @property
     def position(self) -> Position:
         return self.executor.position
+
+    @property
+    def workspace(self) -> WorkspaceRef:
+        return WorkspaceRef(workspace_id=self.plan_id, epoch=self.epoch, replica=self.executor.replica)
 
     @property
     def profile(self) -> Profile:
@@ -127,6 +132,14 @@ class RunRecord:
     def started(self) -> bool:
         """Whether it got past its gates, and so has a checkpoint."""
         return bool(self.run.before_checkpoint_id)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.run.HasField("end_time")
+
+    @property
+    def is_running_command(self) -> bool:
+        return self.run.status == RUN_STATUS_RUNNING and self.decision.step.HasField("shell") and not self.run.kept_from
 
     @property
     def effect_stands(self) -> bool:

@@ -92,6 +92,8 @@ class ExecutorState(Stored):
     trace: str = ""
     """The `traceparent` of the command that gave it work, so that any worker goes on in that command's trace."""
 
+    live: bool = added(False)
+    """As in the public view. Here it keeps a replica that knows no live plans from working on this one."""
     replica: str = ""
     dirty: bool = False
     """Whether the workspace may differ from the position, and must be restored before it is used.

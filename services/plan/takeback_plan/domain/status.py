@@ -119,6 +119,10 @@ def status_of(plan: PlanRecord) -> PlanStatus:
     )
 
 
+def allows(plan: PlanRecord, command: Command) -> bool:
+    return status_of(plan) in _ALLOWED[command]
+
+
 def require(plan: PlanRecord, command: Command) -> PlanStatus:
     """Returns the plan's status if it allows the command."""
     status = status_of(plan)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_POSTGRESQL, RESOURCE_KIND_SQLITE, Resource
 from takeback.type.v1.step_pb2 import Shell, Step
 from takeback_shared.contracts.limits import PATH_LIMIT, is_too_long
-from takeback_shared.contracts.steps import choose_resource, is_variable_name
+from takeback_shared.contracts.steps import choose_resource, is_variable_name, reads_input
 from takeback_shared.contracts.tools import TOOLS
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.globs import GlobError, check_globs
@@ -21,7 +21,7 @@ from takeback_shared.text import one_line
 READING_TOOLS = tuple(name for name, tool in TOOLS.items() if tool.read_only)
 # A step comes back inside its decision, beside its output, and the whole must fit in one message.
 MAX_STEP_BYTES = 8 << 20
-_MAX_TIMEOUT_SECONDS = 30 * 86400
+MAX_TIMEOUT_SECONDS = 30 * 86400
 
 
 def tool_of(step: Step) -> str:
@@ -74,6 +74,15 @@ def check_step(step: Step, label: str = "The step", at: str = "") -> None:
         )
 
 
+def check_background(step: Step, is_live: bool, label: str = "The step", at: str = "") -> None:
+    if step.background and not is_live:
+        raise InvalidArgumentError(
+            Reason.INVALID_STEP,
+            f"{label} is to run in the background, which only a live plan allows. Make the plan with `live`.",
+            field=f"{at}background",
+        )
+
+
 def resource_for(step: Step, resources: Sequence[Resource], label: str = "The step", at: str = "") -> str:
     """The short name of the one resource that the step works on."""
     kind = "database" if step.HasField("sql") else "file resource"
@@ -99,10 +108,12 @@ def _problem(step: Step) -> tuple[str, str] | None:
         return tool, f"is larger than {MAX_STEP_BYTES >> 20} MiB. Split it into several"
     if not 0 <= step.confidence <= 1:
         return "confidence", f"has confidence {step.confidence}. Give a number from 0 to 1"
-    if step.HasField("timeout") and not 0 < step.timeout.seconds + step.timeout.nanos / 1e9 <= _MAX_TIMEOUT_SECONDS:
+    if step.HasField("timeout") and not 0 < step.timeout.seconds + step.timeout.nanos / 1e9 <= MAX_TIMEOUT_SECONDS:
         return "timeout", "has a timeout that is not positive, or is over 30 days. Give another, or none"
     if tool == "shell":
         return _shell_problem(step)
+    if step.background or reads_input(step):
+        return tool, "is not a command, so it cannot have `background`, `stdin` or `terminal`. Leave those out"
     if tool == "sql":
         if step.sql.statement.strip():
             return None

@@ -7,14 +7,17 @@ from typing import assert_never
 from takeback.plan.v1.plan_pb2 import PHASE_STRATEGIZE
 from takeback_plan.actors.protocol import Actors
 from takeback_plan.decision.carry_out import carry_out
+from takeback_plan.decision.outside_change import record_outside_change
 from takeback_plan.decision.reuse import ReuseCheck
 from takeback_plan.domain import intents
+from takeback_plan.domain.transitions import commands
 from takeback_plan.driver import closing, phases
 from takeback_plan.driver.failures import FailureHandler
 from takeback_plan.operations import apply, bisect, cancel, checkpoint, correct, fork, rebase, revert, rollback, undo
 from takeback_plan.runtime.lease import PlanLease, StoppingError, SupersededError
 from takeback_plan.runtime.workspace.in_place import WaitingError
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
+from takeback_plan.runtime.workspace.processes import resume_processes
 from takeback_shared.errors import FailedPreconditionError, TakebackError
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.servicer import classify
@@ -25,12 +28,17 @@ class PlanDriver:
         self._lease = lease
         self._actor = actors[lease.plan.public.actor]
         self._workspace = PlanWorkspace(lease)
-        self._reuse = ReuseCheck(lease.clients)
+        self._reuse = ReuseCheck(lease.clients, lease.plan.public.live)
         self._failures = FailureHandler(lease, self._workspace)
         self._unhandled: TakebackError | None = None
 
     def advance(self) -> None:
         """Does the next piece of work. A failure is got past or recorded, and if that fails too, by the next call."""
+        self._work_or_handle_failure()
+        if self._processes_may_go_on():
+            resume_processes(self._lease, self._workspace)
+
+    def _work_or_handle_failure(self) -> None:
         if self._unhandled is None:
             try:
                 self._work_past_ended_plan()
@@ -45,6 +53,13 @@ class PlanDriver:
                 return
         self._failures.handle(self._unhandled)
         self._unhandled = None
+
+    def _processes_may_go_on(self) -> bool:
+        """They stay paused from one piece of work to the next while an operation or a run is in hand."""
+        plan = self._lease.plan
+        if not plan.position.running or plan.ended:
+            return False
+        return not self._lease.has_work or not (plan.executor.intent or plan.executor.open_run_id)
 
     def _work_past_ended_plan(self) -> None:
         """A plan that has ended may still hold its folder, if a crash or a full disk has held up its closing."""
@@ -65,6 +80,10 @@ class PlanDriver:
         revert_needs_strategy = is_strategizing and isinstance(executor.intent, intents.Revert)
         if executor.closing:
             closing.close(lease, self._workspace)
+        elif self._must_look_outside():
+            record_outside_change(lease, self._workspace)
+            with lease.transaction() as tx:
+                commands.note_looked_outside(tx.plan)
         elif executor.intent and not revert_needs_strategy:
             self._carry_out_intent(executor.intent)
         elif executor.open_run_id:
@@ -73,6 +92,12 @@ class PlanDriver:
             phases.strategize(lease, self._workspace, self._actor)
         else:
             phases.execute(lease, self._workspace, self._actor)
+
+    def _must_look_outside(self) -> bool:
+        """Only once for each intent: half a restore must not pass for the work of processes."""
+        plan = self._lease.plan
+        intent = plan.executor.intent
+        return bool(plan.position.running and intent and not intent.has_looked_outside)
 
     def _carry_out_intent(self, intent: intents.Intent) -> None:
         lease = self._lease
@@ -96,6 +121,8 @@ class PlanDriver:
                 apply.carry_out(lease, workspace, intent)
             case intents.Prepare():
                 checkpoint.prepare_workspace(lease, workspace)
+            case intents.Checkpoint():
+                checkpoint.carry_out(lease, workspace, intent)
             case intents.Cancel():
                 cancel.carry_out(lease, workspace)
             case _:

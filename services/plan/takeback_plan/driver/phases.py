@@ -8,6 +8,7 @@ from takeback.plan.v1.decision_pb2 import DECISION_TYPE_STRATEGY
 from takeback.plan.v1.profile_pb2 import GATE_STRATEGIZE
 from takeback_plan.actors.proposals import Pause, ProposedApproach, ProposedStep
 from takeback_plan.actors.protocol import Actor
+from takeback_plan.decision.outside_change import record_outside_change
 from takeback_plan.domain.records import PlanRecord
 from takeback_plan.domain.transitions import gates, head, lifecycle, model_usage
 from takeback_plan.history import runs
@@ -83,6 +84,7 @@ def _open_step(lease: PlanLease, proposed: ProposedStep) -> None:
 
 
 def _complete(lease: PlanLease, workspace: PlanWorkspace) -> None:
+    record_outside_change(lease, workspace)
     final = workspace.snapshot(CHECKPOINT_TYPE_POST_EXECUTE).checkpoint
     with lease.transaction() as tx:
         head.record_checkpoint(tx.plan, final.checkpoint_id)

@@ -43,11 +43,13 @@ def insert_plan(
             PlanSandbox(resource=short_name(each.name), strategy=each.strategy or STRATEGY_AUTO)
             for each in definition.resources
         ],
+        live=action.live,
         created_by=by,
         create_time=clock.timestamp(clock.now()),
     )
     new.MergeFrom(template)
-    tx = store.create(connection, PlanRecord(new, ExecutorState(lineage_id=new.plan_id), epoch=0), definition)
+    executor = ExecutorState(lineage_id=new.plan_id, live=new.live)
+    tx = store.create(connection, PlanRecord(new, executor, epoch=0), definition)
     if not new.automation_profile.name:
         log.warning("Plan %s: %s", new.plan_id, _NO_PROFILE)
         events.warn(tx.plan, [_NO_PROFILE])

@@ -12,7 +12,7 @@ from takeback.plan.v1 import decision_pb2
 from takeback.plan.v1.decision_pb2 import Decision, DecisionType, Reasoning, Run, RunStatus
 from takeback.plan.v1.plan_pb2 import Failure
 from takeback.type.v1.step_pb2 import Step
-from takeback_plan.domain.records import PlanDraft, RunRecord
+from takeback_plan.domain.records import PlanDraft, PlanRecord, RunRecord
 from takeback_plan.domain.state import DecisionState, RunState
 from takeback_plan.domain.steps import describe
 from takeback_plan.domain.transitions import decisions, head, placement
@@ -34,6 +34,12 @@ def new_decision(
     created_by: str | None = None,
     **fields: Any,
 ) -> Decision:
+    return _decision(plan, kind, name, confidence, plan.by if created_by is None else created_by, **fields)
+
+
+def _decision(
+    plan: PlanRecord, kind: DecisionType.ValueType, name: str, confidence: float, created_by: str, **fields: Any
+) -> Decision:
     return Decision(
         decision_id=new_id(),
         plan_id=plan.plan_id,
@@ -41,7 +47,7 @@ def new_decision(
         name=name,
         create_time=clock.timestamp(clock.now()),
         confidence=confidence,
-        created_by=plan.by if created_by is None else created_by,
+        created_by=created_by,
         **fields,
     )
 
@@ -56,6 +62,26 @@ def record_without_running(tx: PlanTransaction, decision: Decision, state: Decis
     if decision.type in (decision_pb2.DECISION_TYPE_PROMPT, decision_pb2.DECISION_TYPE_STRATEGY):
         is_strategy = decision.type == decision_pb2.DECISION_TYPE_STRATEGY
         head.update_position(tx.plan, parent_decision_id=decision.decision_id, has_strategy=is_strategy)
+
+
+def new_run_without_step(plan: PlanRecord, kind: DecisionType.ValueType, name: str, created_by: str) -> RunRecord:
+    """A run from the plan's position, for `insert_ended_run`. It is not stored yet."""
+    record = _new_run(plan, _decision(plan, kind, name, 1, created_by), DecisionState())
+    record.run.before_checkpoint_id = plan.position.checkpoint_id
+    return record
+
+
+def insert_ended_run(tx: PlanTransaction, record: RunRecord, status: RunStatus.ValueType) -> None:
+    """Makes it the head. If a run is open, and so has not started, that now comes after it."""
+    _set_status(record, status)
+    record.run.end_time.FromMicroseconds(clock.now())
+    tx.run_log.add([record], new_decisions=True)
+    decisions.insert_before_open_run(tx.plan, record)
+    if tx.plan.executor.open_run_id:
+        waiting = tx.run_log.run(tx.plan.executor.open_run_id)
+        waiting.run.parent_run_id = record.run.run_id
+        waiting.run_state.before = tx.plan.position
+        tx.run_log.move(waiting)
 
 
 def open_step(tx: PlanTransaction, step: Step, reasoning: Reasoning, state: DecisionState, **fields: Any) -> Decision:
@@ -125,11 +151,7 @@ def end_run(tx: PlanTransaction, record: RunRecord, status: RunStatus.ValueType,
     A run with an error has left no effect, which the API calls `restored`. A command that only exited with a failing
     status has no error, and its effect stays.
     """
-    run = record.run
-    run.status = status
-    if run.HasField("error"):
-        run.restored = True
-        run.error.decision_id = run.decision_id
+    _set_status(record, status)
     record.run_state.before = tx.plan.position
     _close(tx, record, output)
     decisions.advance_head(tx.plan, record)
@@ -157,6 +179,14 @@ def withdraw_open_run(tx: PlanTransaction) -> None:
     decisions.forget_added_step(tx.plan)
 
 
+def _set_status(record: RunRecord, status: RunStatus.ValueType) -> None:
+    run = record.run
+    run.status = status
+    if run.HasField("error"):
+        run.restored = True
+        run.error.decision_id = run.decision_id
+
+
 def _effect_key(plan: PlanDraft, decision: Decision, state: DecisionState) -> str:
     """An actor proposes a step anew after a rollback, and in a fork. To the outside world it is the same one."""
     if not decision.step.network:
@@ -168,7 +198,7 @@ def _effect_key(plan: PlanDraft, decision: Decision, state: DecisionState) -> st
     return f"{plan.executor.lineage_id}:{state.script_index}:{hashlib.sha256(step.encode()).hexdigest()}"
 
 
-def _new_run(plan: PlanDraft, decision: Decision, state: DecisionState) -> RunRecord:
+def _new_run(plan: PlanRecord, decision: Decision, state: DecisionState) -> RunRecord:
     run = Run(
         run_id=new_id(),
         parent_run_id=plan.position.run_id,

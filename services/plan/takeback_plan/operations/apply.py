@@ -64,7 +64,7 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
     accepted = dispatcher.accept(call, request.plan_id, change)
     plan, _ = dispatcher.wait_for_result(call, accepted)
     # This call may have joined an Apply of something else.
-    _require_same_tree(clients, plan, intent.checkpoint_id)
+    _require_same_tree(clients, plan, options, intent.checkpoint_id)
     if plan.HasField("receipt"):
         check_repeat(plan, options)
     if not accepted.changed_the_plan and plan.phase != PHASE_APPLY:
@@ -175,7 +175,9 @@ def _record_unanswered(lease: PlanLease, error: TakebackError) -> None:
         applying.record_unanswered(tx.plan, error.reason, error.message)
 
 
-def _require_same_tree(clients: ServiceClients, plan: Plan, reviewed: str) -> None:
+def _require_same_tree(clients: ServiceClients, plan: Plan, options: ApplyOptions, reviewed: str) -> None:
     applied = plan.receipt.checkpoint_id
-    if reviewed and applied and applied != reviewed and clients.tree_of(applied) != clients.tree_of(reviewed):
+    if not reviewed or applied in ("", reviewed) or clients.tree_of(applied) == clients.tree_of(reviewed):
+        return
+    if not apply_checks.differs_only_in_left_out(clients, plan, options, reviewed, applied):
         raise plan_moved(plan.plan_id, reviewed)

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from takeback.checkpoint.v1.checkpoint_pb2 import CHECKPOINT_TYPE_MANUAL, CHECKPOINT_TYPE_POST_EXECUTE
 from takeback.invariant.v1.invariant_pb2 import EffectiveInvariant
 from takeback.invariant.v1.verdict_pb2 import CheckInvariantsRequest
-from takeback.plan.v1.plan_pb2 import Failure, PlanDefinition
+from takeback.plan.v1.plan_pb2 import Failure, Plan, PlanDefinition
 from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_GIT_CHECKOUT, RESOURCE_KIND_GIT_URL
 from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback.sandbox.v1.workspace_pb2 import RunToolRequest
 from takeback.type.v1.change_pb2 import Conflict
 from takeback.type.v1.step_pb2 import Shell, Step
+from takeback_plan.clients import ServiceClients
 from takeback_plan.decision.conflicts import conflicts_in_apply
 from takeback_plan.decision.rules import check_whole_change
 from takeback_plan.domain.intents import Apply
@@ -89,6 +90,18 @@ def command_rules(definition: PlanDefinition) -> list[EffectiveInvariant]:
     return [each for each in definition.invariants if each.invariant.HasField("command")]
 
 
+def differs_only_in_left_out(
+    clients: ServiceClients, plan: Plan, options: ApplyOptions, reviewed: str, present: str
+) -> bool:
+    """A live plan's server may write its log and caches between the review and Apply, which then writes the same."""
+    if not plan.live or options.include_ignored:
+        return False
+    since_review = {(change.resource, change.path) for change in clients.changes(reviewed, present)}
+    return not any(
+        since_review & clients.places(plan.base_checkpoint_id, state, ignored=False) for state in (reviewed, present)
+    )
+
+
 def plan_moved(plan_id: str, checkpoint_id: str) -> AbortedError:
     return AbortedError(
         Reason.PLAN_MOVED,
@@ -141,7 +154,9 @@ def _require_reviewed_state(lease: PlanLease, workspace: PlanWorkspace, intent: 
         if is_as_reviewed:  # The receipt is to name the checkpoint that the reviewer knows.
             head.update_position(tx.plan, checkpoint_id=reviewed)
     if intent.checkpoint_id and not is_as_reviewed:
-        raise plan_moved(lease.plan_id, reviewed)
+        options = ApplyOptions.FromString(intent.options)
+        if not differs_only_in_left_out(lease.clients, lease.plan.public, options, reviewed, present.checkpoint_id):
+            raise plan_moved(lease.plan_id, reviewed)
     return present.tree_id
 
 

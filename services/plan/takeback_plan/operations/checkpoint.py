@@ -1,6 +1,7 @@
 """Takes a checkpoint that a caller asks for.
 
-It takes no claim on the plan. The checkpoint is recorded only if nobody has claimed the plan meanwhile.
+It takes no claim on the plan. The checkpoint is recorded only if nobody has claimed the plan meanwhile. A live plan is
+the exception: what its processes have changed must become a decision first, so a worker takes its checkpoint.
 """
 
 from __future__ import annotations
@@ -10,9 +11,8 @@ import sqlalchemy as sa
 from takeback.checkpoint.v1.checkpoint_pb2 import CHECKPOINT_TYPE_MANUAL, CreateWorkspaceSnapshotRequest
 from takeback.plan.v1.history_pb2 import EVENT_TYPE_CHECKPOINT_CREATED, Event
 from takeback.plan.v1.revision_pb2 import CreateCheckpointRequest, CreateCheckpointResponse
-from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_plan.clients import ServiceClients
-from takeback_plan.domain.intents import Prepare
+from takeback_plan.domain.intents import Checkpoint, Prepare
 from takeback_plan.domain.records import PlanRecord
 from takeback_plan.domain.status import Command, require
 from takeback_plan.domain.transitions import commands, events, head
@@ -35,6 +35,8 @@ _MAX_TRIES = 20
 def accept(
     dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, request: CreateCheckpointRequest
 ) -> CreateCheckpointResponse:
+    if dispatcher.store.read(request.plan_id).public.live:
+        return _accept_for_worker(dispatcher, call, request)
     if earlier := dispatcher.requests.earlier(request, CreateCheckpointResponse):
         return earlier
     workspace_is_lost = False
@@ -67,6 +69,35 @@ def prepare_workspace(lease: PlanLease, workspace: PlanWorkspace) -> None:
         commands.finish_prepare(tx.plan)
 
 
+def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Checkpoint) -> None:
+    workspace.ensure_open()
+    taken = workspace.snapshot(CHECKPOINT_TYPE_MANUAL, note=intent.note).checkpoint
+    with lease.transaction() as tx:
+        _record(tx, taken.checkpoint_id, intent.note)
+        commands.finish_without_change(tx.plan, CreateCheckpointResponse(checkpoint=taken), "The workspace is ready.")
+
+
+def _accept_for_worker(
+    dispatcher: CommandDispatcher, call: Call, request: CreateCheckpointRequest
+) -> CreateCheckpointResponse:
+    def change(tx: PlanTransaction) -> Event:
+        if tx.plan.busy and call.seconds_left() > 0:
+            raise BusyError
+        require(tx.plan, Command.CHECKPOINT)
+        return commands.start_intent(tx.plan, Checkpoint(note=request.note), "Taking a checkpoint.")
+
+    _, result = dispatcher.wait_for_result(call, dispatcher.accept(call, request.plan_id, change))
+    if not result:
+        raise AbortedError(Reason.PLAN_BUSY, "The checkpoint is still being taken. Send the same request again.")
+    return CreateCheckpointResponse.FromString(result)
+
+
+def _record(tx: PlanTransaction, checkpoint_id: str, note: str) -> None:
+    head.record_checkpoint(tx.plan, checkpoint_id)
+    message = f"Checkpoint {short_id(checkpoint_id)} was taken. {one_line(note)}".strip()
+    events.emit(tx.plan, EVENT_TYPE_CHECKPOINT_CREATED, message, checkpoint_id=checkpoint_id)
+
+
 def _take(
     dispatcher: CommandDispatcher,
     clients: ServiceClients,
@@ -76,7 +107,7 @@ def _take(
 ) -> CreateCheckpointResponse:
     snapshot = CreateWorkspaceSnapshotRequest(
         request_id=new_id(),
-        workspace=WorkspaceRef(workspace_id=plan.plan_id, epoch=plan.epoch, replica=plan.executor.replica),
+        workspace=plan.workspace,
         plan_id=plan.plan_id,
         type=CHECKPOINT_TYPE_MANUAL,
         note=request.note,
@@ -86,9 +117,7 @@ def _take(
 
     def record(connection: sa.Connection) -> tuple[PlanTransaction, CreateCheckpointResponse]:
         tx = _lock_unless_claimed(dispatcher.store, connection, plan, call.by)
-        head.record_checkpoint(tx.plan, taken.checkpoint_id)
-        message = f"Checkpoint {short_id(taken.checkpoint_id)} was taken. {one_line(request.note)}".strip()
-        events.emit(tx.plan, EVENT_TYPE_CHECKPOINT_CREATED, message, checkpoint_id=taken.checkpoint_id)
+        _record(tx, taken.checkpoint_id, request.note)
         return tx, CreateCheckpointResponse(checkpoint=taken)
 
     return dispatcher.commit(request, CreateCheckpointResponse, record)

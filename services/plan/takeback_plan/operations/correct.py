@@ -14,6 +14,7 @@ from takeback.checkpoint.v1.checkpoint_pb2 import RestoreCheckpointResponse
 from takeback.plan.v1.action_pb2 import ACTOR_TYPE_SCRIPT
 from takeback.plan.v1.decision_pb2 import (
     DECISION_TYPE_CORRECTION,
+    DECISION_TYPE_OUTSIDE_CHANGE,
     DECISION_TYPE_STRATEGY,
     DECISION_TYPE_UNDO,
     Decision,
@@ -29,7 +30,7 @@ from takeback.plan.v1.revision_pb2 import (
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, LAYOUT_FILES, Change
 from takeback.type.v1.step_pb2 import Step
 from takeback_plan.clients import ServiceClients
-from takeback_plan.decision.reuse import footprint_of
+from takeback_plan.decision.reuse import footprint_of, may_use_shared_state
 from takeback_plan.domain.correction_checks import check_correction
 from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.free_text import check_size
@@ -37,7 +38,7 @@ from takeback_plan.domain.intents import Correct
 from takeback_plan.domain.position import Position
 from takeback_plan.domain.records import PlanRecord, RunRecord
 from takeback_plan.domain.state import DecisionState
-from takeback_plan.domain.steps import check_step, is_checkpointable, path_of, resource_for
+from takeback_plan.domain.steps import check_background, check_step, is_checkpointable, path_of, resource_for
 from takeback_plan.domain.transitions import commands, events, gates, head, lifecycle
 from takeback_plan.domain.wording import decision_label
 from takeback_plan.history import navigation, runs
@@ -45,6 +46,7 @@ from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import AcceptedCommand, CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
+from takeback_plan.runtime.workspace.processes import notes_on_rewind, rewind_processes
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.run_log import RunLog
 from takeback_plan.store.transaction import PlanTransaction
@@ -62,6 +64,7 @@ def accept(
     step = request.step if request.HasField("step") else None
     if step is not None:
         check_step(step)
+        check_background(step, store.definition(decision.plan_id).action.live)
         resource_for(step, store.definition(decision.plan_id).resources)
     if request.dry_run:
         return preview(store, clients, decision, request)
@@ -94,18 +97,20 @@ def preview(
         start = _start_of_replacement(run_log, plan, target)
         later = _later_steps(run_log, plan, target)
         left = navigation.left_behind(run_log, plan.plan_id, start.run_id)
+        process_notes = notes_on_rewind(run_log, plan.position, start)
 
     expected = _expected_changes(clients, target)
     if request.HasField("step") and is_checkpointable(request.step) and (path := path_of(request.step)):
         resource = resource_for(request.step, store.definition(plan.plan_id).resources)
         expected.append(Change(resource=resource, path=posixpath.normpath(path), layout=LAYOUT_FILES))
-    kept = _expected_to_be_kept(clients, later, Drift(expected))
+    kept = _expected_to_be_kept(clients, later, Drift(expected), plan.public.live)
     replayed = dict.fromkeys(each.decision_id for each in later)
     correction = Correction(
         kept=[each for each in replayed if each in kept],
         rerun=[each for each in replayed if each not in kept],
         superseded=[each.decision_id for each in left if each.decision_id not in replayed],
         side_effects=navigation.side_effects(each for each in left if each.decision_id not in kept),
+        process_notes=process_notes,
     )
     if start.checkpoint_id:
         paths, count = clients.changed_paths(plan.public.head_checkpoint_id, start.checkpoint_id)
@@ -122,6 +127,7 @@ def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Correct) -> No
         later = _later_steps(run_log, lease.plan, target)
     restored = _restore(workspace, target, start)
     fault_point("plan.correction.restored")
+    process_notes = rewind_processes(lease, workspace, start, restored.changed_paths) if start.checkpoint_id else []
     with lease.transaction() as tx:
         if later:
             start = start.replace(replay_id=_replay_id(lease.plan_id, intent.number))
@@ -137,6 +143,7 @@ def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Correct) -> No
             changed_path_count=restored.changed_path_count,
             side_effects=navigation.side_effects(left),
             saved_checkpoint_id=restored.saved_checkpoint_id,
+            process_notes=process_notes,
         )
         commands.finish_intent(tx.plan, correction)
     fault_point("plan.correction.recorded")
@@ -206,7 +213,8 @@ def _later_steps(run_log: RunLog, plan: PlanRecord, target: RunRecord) -> list[R
         decision = record.decision
         is_same_step = index is not None and record.decision_state.script_index == index
         undoes_it = decision.type == DECISION_TYPE_UNDO and decision.target_decision_id in replaced
-        if decision.decision_id in replaced or is_same_step or undoes_it:
+        cannot_be_repeated = decision.type == DECISION_TYPE_OUTSIDE_CHANGE
+        if decision.decision_id in replaced or is_same_step or undoes_it or cannot_be_repeated:
             replaced.add(decision.decision_id)
         elif record.started:
             later.append(record)
@@ -254,10 +262,11 @@ def _report_replay(store: PlanStore, accepted: AcceptedCommand, correction: Corr
     correction.side_effects.extend(not_taken_back)
 
 
-def _expected_to_be_kept(clients: ServiceClients, later: Sequence[RunRecord], drift: Drift) -> set[str]:
+def _expected_to_be_kept(clients: ServiceClients, later: Sequence[RunRecord], drift: Drift, is_live: bool) -> set[str]:
     kept = set()
     for record in later:
-        if record.decision.HasField("step") and not footprint_of(clients, record).affected_by(drift):
+        can_be_kept = record.decision.HasField("step") and not (is_live and may_use_shared_state(record))
+        if can_be_kept and not footprint_of(clients, record).affected_by(drift):
             kept.add(record.decision_id)
         else:
             drift.add(_expected_changes(clients, record))

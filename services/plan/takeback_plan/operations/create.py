@@ -79,7 +79,8 @@ def _action_and_arguments(
     connection: sa.Connection, definitions: Definitions, actors: Actors, request: Request
 ) -> PlanDefinition:
     if isinstance(request, OpenPlanRequest):
-        return PlanDefinition(action=Action(actor=Actor(type=ACTOR_TYPE_EXTERNAL), prompt=request.prompt))
+        action = Action(actor=Actor(type=ACTOR_TYPE_EXTERNAL), prompt=request.prompt, live=request.live)
+        return PlanDefinition(action=action)
     action = definitions.actions.get(connection, request.action)
     actors[action.actor.type].check(action)
     arguments = bind_arguments(action, request.arguments)

@@ -114,6 +114,7 @@ def _move_to_fork(record: RunRecord, new_ids: Mapping[str, str], plan_id: str) -
     run.parent_run_id = new_ids.get(run.parent_run_id, "")
     run.decision_id = decision.decision_id
     run.attempt = 1
+    run.left_running = False
     if run.HasField("error"):
         run.error.decision_id = decision.decision_id
     record.live = True
@@ -126,6 +127,7 @@ def _with_new_ids(position: Position, new_ids: Mapping[str, str]) -> Position:
         run_id=new_ids.get(position.run_id, position.run_id),
         parent_decision_id=new_ids.get(position.parent_decision_id, position.parent_decision_id),
         revived_run_id=new_ids.get(position.revived_run_id, position.revived_run_id),
+        running=(),
     )
 
 

@@ -14,6 +14,7 @@ from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
+from takeback_plan.runtime.workspace.processes import notes_on_rewind, rewind_processes
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
 from takeback_shared.faults import fault_point
@@ -48,6 +49,7 @@ def preview(store: PlanStore, clients: ServiceClients, request: RollbackPlanRequ
     with store.run_log() as run_log:
         position = navigation.position_at(run_log, plan, request.checkpoint_id)
         left = navigation.left_behind(run_log, plan.plan_id, position.run_id)
+        process_notes = notes_on_rewind(run_log, plan.position, position)
     paths, count = clients.changed_paths(plan.public.head_checkpoint_id, position.checkpoint_id)
     return RollbackPlanResponse(
         checkpoint_id=position.checkpoint_id,
@@ -56,6 +58,7 @@ def preview(store: PlanStore, clients: ServiceClients, request: RollbackPlanRequ
         superseded=[each.decision_id for each in left],
         side_effects=navigation.side_effects(left),
         plan=plan.public,
+        process_notes=process_notes,
     )
 
 
@@ -64,8 +67,10 @@ def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Rollback) -> N
     workspace.ensure_open()
     restored = workspace.restore_for_intent(intent.checkpoint_id)
     fault_point("plan.rollback.restored")
+    with lease.store.run_log() as run_log:
+        position = navigation.position_at(run_log, lease.plan, intent.checkpoint_id)
+    process_notes = rewind_processes(lease, workspace, position, restored.changed_paths)
     with lease.transaction() as tx:
-        position = navigation.position_at(tx.run_log, tx.plan, intent.checkpoint_id)
         left = navigation.move_head(tx, position, restored)
         message = (
             f"Rolled back to {short_id(intent.checkpoint_id)}. "
@@ -79,6 +84,7 @@ def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Rollback) -> N
             changed_path_count=restored.changed_path_count,
             superseded=[each.decision_id for each in left],
             side_effects=navigation.side_effects(left),
+            process_notes=process_notes,
         )
         commands.finish_intent(tx.plan, response)
         lifecycle.wait_after_move(tx.plan)

@@ -7,7 +7,7 @@ from takeback.plan.v1.history_pb2 import Event
 from takeback_plan.domain.free_text import check_size
 from takeback_plan.domain.state import DecisionState
 from takeback_plan.domain.status import Command, require
-from takeback_plan.domain.steps import check_step, resource_for
+from takeback_plan.domain.steps import check_background, check_step, resource_for
 from takeback_plan.domain.transitions import decisions, lifecycle
 from takeback_plan.domain.wording import decision_label
 from takeback_plan.history import runs
@@ -34,13 +34,17 @@ def accept(dispatcher: CommandDispatcher, call: Call, request: SubmitStepRequest
         if tx.plan.busy and call.seconds_left() > 0:
             raise BusyError
         require(tx.plan, Command.STEP)
+        check_background(request.step, tx.plan.public.live)
         resource_for(request.step, dispatcher.store.definition(tx.plan.plan_id, tx.connection).resources)
         decisions.expect_added_step(tx.plan)
         decision = runs.open_step(tx, request.step, request.reasoning, DecisionState())
         message = f"Step {decision_label(decision)} was submitted."
         return lifecycle.queue(tx.plan, message, decision_id=decision.decision_id)
 
-    decision, plan = dispatcher.wait_for_decision(call, dispatcher.accept(call, request.plan_id, change))
+    accepted = dispatcher.accept(call, request.plan_id, change)
+    if request.until_accepted:
+        call.stop_waiting()
+    decision, plan = dispatcher.wait_for_decision(call, accepted)
     return SubmitStepResponse(decision=decision, plan=plan)
 
 

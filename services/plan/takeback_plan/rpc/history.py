@@ -40,7 +40,7 @@ class HistoryServicer(HistoryServiceServicer):
         return self._blame.page(request)
 
     def GetReview(self, request: pb.GetReviewRequest, context: ServicerContext) -> pb.GetReviewResponse:
-        return review.review(self._store, request)
+        return review.review(self._dispatcher, Call(request, context), request)
 
     def ListAuthors(self, request: pb.ListAuthorsRequest, context: ServicerContext) -> Iterator[pb.ListAuthorsResponse]:
         yield from review.authors(self._store, self._clients, request)

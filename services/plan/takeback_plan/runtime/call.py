@@ -23,6 +23,9 @@ class Call:
             # The answer needs time to get there.
             self._until += max(remaining * 0.9, remaining - 1)
 
+    def stop_waiting(self) -> None:
+        self._until = time.monotonic()
+
     def seconds_left(self) -> float:
         if not self._is_active():
             return 0

@@ -93,6 +93,11 @@ class RunLog:
             self._connection.execute(_INSERT_OUTPUT, {"output_id": record.output_id, "data": output})
         self._connection.execute(_UPDATE, {"id": record.run.run_id, **_run_row(record)})
 
+    def move(self, record: RunRecord) -> None:
+        """Records that an open run has a new parent."""
+        place = {"parent_run_id": record.run.parent_run_id, "depth": record.depth}
+        self._connection.execute(_UPDATE, {"id": record.run.run_id, **place, **_run_row(record)})
+
     def run(self, run_id: str) -> RunRecord:
         row = self._connection.execute(_BY_ID, {"id": run_id}).first() if is_id(run_id) else None
         if row is None:

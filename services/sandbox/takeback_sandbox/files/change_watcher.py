@@ -80,6 +80,12 @@ class ChangeWatcher:
             if name and watch in self._folders:
                 self._note(join(self._folders[watch], os.fsencode(name)), mask, cookie)
 
+    def add_unreported(self, paths: Iterable[bytes], *, are_all: bool) -> None:
+        """Counts these as touched, although inotify has not said so."""
+        self._touched.update(paths)
+        if not are_all:
+            self._doubtful = True
+
     def peek(self) -> tuple[set[bytes], bool]:
         """The paths touched since the last `take`, and whether they are sure to be all."""
         self.drain()

@@ -32,6 +32,11 @@ class Mount:
     may_be_replaced: bool = False
     """Whether someone may replace the folder between two steps, so that it cannot be mounted ahead of time."""
 
+    def path_inside(self, seen_at: bytes) -> bytes | None:
+        """The sandbox's own path for one that a command sees, if that is below its top folder."""
+        prefix = bytes(self.seen_at) + b"/"
+        return seen_at.removeprefix(prefix) if seen_at.startswith(prefix) else None
+
     def has_inner_mounts(self) -> bool:
         return any(shown.seen_at.is_relative_to(self.seen_at) for shown in self.read_only)
 

@@ -69,6 +69,7 @@ class FileSandbox(ABC):
         self._top_mode = 0
         self._command_ran = False
         self._must_scan = True
+        self._mapped_before: set[bytes] = set()
 
     def mark_as_just_made(self) -> str:
         """Returns the state that it holds. Until that changes, a capture names the state instead of listing it."""
@@ -203,6 +204,16 @@ class FileSandbox(ABC):
         """Called often while a command runs."""
         self._watcher.drain()
         self._notice_finder.drain()
+
+    def expect_unreported(self, seen_paths: Iterable[bytes], *, are_all: bool) -> None:
+        """Has files read again that a process which lives on may have written through `mmap`."""
+        inside = set(filter(None, map(self.mount.path_inside, seen_paths)))
+        paths = {path for path in inside if is_kind(self._index.entry(path), FILE)}
+        if paths != inside or any(map(self._index.is_linked, paths)):
+            paths.update(self._index.linked())  # It may be using another name of one of these.
+        # The report that one was closed is lost if the kernel's queue has overflowed.
+        self._watcher.add_unreported(paths | self._mapped_before, are_all=are_all)
+        self._mapped_before = paths
 
     def undo_forbidden_changes(self, started: int) -> None:
         """No checkpoint holds the top folder's mode, so a rollback could not take a change to it back."""

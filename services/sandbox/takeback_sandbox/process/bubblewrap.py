@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from typing import NamedTuple
 
-from takeback_sandbox.process.confined import ProcessStartError
+from takeback_sandbox.process.launcher import ProcessStartError
 
 NOT_INSTALLED = "bubblewrap is not installed"
 

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from takeback_sandbox.entries import Owner
 from takeback_sandbox.files.mount import Mount
 from takeback_sandbox.process.bubblewrap import find_bubblewrap
-from takeback_sandbox.process.confined import ConfinedProcess, ProcessStartError, scratch_bytes
 from takeback_sandbox.process.denials import Denial, Restrictions, explain
+from takeback_sandbox.process.launcher import Launcher, ProcessStartError
+from takeback_sandbox.process.limits import scratch_bytes
 from takeback_sandbox.process.mounts import mount_arguments, scratch_folders
+from takeback_sandbox.process.namespaces import BubblewrapNamespaces, Launch, Namespaces, NoNamespaces
+from takeback_sandbox.process.streams import Streams
 from takeback_sandbox.settings import Settings
 
-_ISOLATION = ["--die-with-parent", "--new-session", *(f"--unshare-{what}" for what in ("pid", "ipc", "uts"))]
-# Root's bubblewrap can reach folders that the step's user cannot. `setpriv` then gives up these three as well.
-_AS_ROOT = ["--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP"]
+_ISOLATION = ["--die-with-parent", "--new-session", *(f"--unshare-{what}" for what in ("pid", "ipc", "uts", "net"))]
+# Root's bubblewrap can reach folders that the step's user cannot, so it makes no user namespace.
+_AS_ROOT = ["--cap-drop", "ALL"]
 _AS_USER = ["--unshare-user", "--cap-drop", "ALL"]
 
 
@@ -26,8 +30,9 @@ class Confinement:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._private = [path.resolve() for path in (settings.data_dir, *settings.private_dirs)]
-        # Its threads last as long as the service, and confined processes end with the thread that started them.
+        # Its threads last as long as the service, and namespaces end with the thread that made them.
         self._starter = ThreadPoolExecutor(4, "process-starter")
+        self._launcher = Launcher()
         self.user: Owner = (settings.step_uid, settings.step_gid) if os.geteuid() == 0 else None
         """Who commands run as, if not as this process's user."""
         self.unconfined = False
@@ -38,27 +43,34 @@ class Confinement:
     def denial(self) -> Denial | None:
         """Why bubblewrap does not work, if it does not."""
         try:
-            self._confined([], [], network=False).close()
+            with closing(self._bubblewrap([], [], is_shared=False)) as namespaces:
+                _try_command(namespaces)
         except ProcessStartError as failure:
             return _explained(failure)
         return None
 
-    def start(self, mounts: Sequence[Mount], hidden_paths: Sequence[Path], network: bool) -> ConfinedProcess:
-        """Starts a process that ends, at the latest, with the calling thread."""
-        try:
-            if self.unconfined:
-                return ConfinedProcess([], self.user, self._settings)
-            return self._confined(mounts, hidden_paths, network)
-        except ProcessStartError as failure:
-            raise _explained(failure).as_error() from None
+    def start(self, mounts: Sequence[Mount], hidden_paths: Sequence[Path]) -> Namespaces:
+        """Makes namespaces for one command. They end, at the latest, with the calling thread."""
+        if self.unconfined:
+            return NoNamespaces(self._launcher)
+        with explaining_failure():
+            return self._bubblewrap(mounts, hidden_paths, is_shared=False)
 
-    def start_ahead(self, mounts: Sequence[Mount], hidden_paths: Sequence[Path]) -> Future[ConfinedProcess]:
-        return self._starter.submit(self.start, mounts, hidden_paths, network=False)
+    def start_ahead(self, mounts: Sequence[Mount], hidden_paths: Sequence[Path]) -> Future[Namespaces]:
+        return self._starter.submit(self.start, mounts, hidden_paths)
+
+    def start_shared(self, mounts: Sequence[Mount], hidden_paths: Sequence[Path]) -> BubblewrapNamespaces:
+        """Makes namespaces for all the commands of a live workspace."""
+        with explaining_failure():
+            return self._starter.submit(self._bubblewrap, mounts, hidden_paths, is_shared=True).result()
 
     def close(self) -> None:
         self._starter.shutdown()
+        self._launcher.close()
 
-    def _confined(self, mounts: Sequence[Mount], hidden_paths: Sequence[Path], network: bool) -> ConfinedProcess:
+    def _bubblewrap(
+        self, mounts: Sequence[Mount], hidden_paths: Sequence[Path], *, is_shared: bool
+    ) -> BubblewrapNamespaces:
         bubblewrap = find_bubblewrap()
         # They may be under /etc, which commands see. Renewal can move what a link leads to, so they are found anew.
         keys = [Path(file).resolve() for file in (self._settings.tls_key_file, self._settings.token_file) if file]
@@ -67,12 +79,25 @@ class Confinement:
             bubblewrap.program,
             *_ISOLATION,
             *(_AS_ROOT if os.geteuid() == 0 else _AS_USER),
-            *([] if network else ["--unshare-net"]),
             *mount_arguments(mounts, [*self._private, *keys, *hidden_paths], size),
         ]
-        return ConfinedProcess(
-            command, self.user, self._settings, [] if bubblewrap.sizes_tmpfs else scratch_folders(mounts)
-        )
+        unsized = [] if bubblewrap.sizes_tmpfs else scratch_folders(mounts)
+        return BubblewrapNamespaces(command, self._launcher, self.user, unsized, is_shared=is_shared)
+
+
+@contextmanager
+def explaining_failure() -> Iterator[None]:
+    try:
+        yield
+    except ProcessStartError as failure:
+        raise _explained(failure).as_error() from None
+
+
+def _try_command(namespaces: Namespaces) -> None:
+    """A machine may let namespaces be made, and not joined."""
+    streams, ends = Streams.pipes(namespaces.user, with_input=False)
+    with closing(streams), closing(ends):
+        namespaces.launch(Launch((b"/bin/sh", b"-c", b":"), {}, {}, ends, network=False)).wait()
 
 
 def _explained(failure: ProcessStartError) -> Denial:

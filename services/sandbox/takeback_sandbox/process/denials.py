@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from takeback_sandbox.process.bubblewrap import NOT_INSTALLED
-from takeback_sandbox.process.confined import NO_PROCESS_HANDLES
+from takeback_sandbox.process.namespaces import NO_PROCESS_HANDLES
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.reasons import Reason
 from takeback_shared.system import versions
@@ -74,8 +74,6 @@ def explain(said: str, program: str, here: Restrictions) -> Denial:
         return Denial(said, "Install the package `bubblewrap`, as with `sudo apt install bubblewrap`.")
     if "Unknown option" in said:
         return Denial(f"bubblewrap is too old: {said}", f"Install {versions.BUBBLEWRAP}.")
-    if "execvp setpriv" in said:
-        return Denial("setpriv is not installed", "Install util-linux, or run as a plain user.")
     if said == f"{NO_PROCESS_HANDLES}: {os.strerror(errno.ENOSYS)}":
         return Denial(f"the kernel is too old: {said}", f"Run on {versions.LINUX}.")
     if "namespace" in said and ("ENOSPC" in said or os.strerror(errno.ENOSPC) in said):
@@ -117,7 +115,7 @@ def _explain_denial(said: str, program: str, here: Restrictions) -> Denial | Non
         "Give a pod `seccompProfile: {type: Unconfined}` (the chart's `sandbox.seccompProfile`), "
         "Docker `--security-opt seccomp=unconfined`, or a systemd unit `RestrictNamespaces=no`.",
     )
-    if here.has_seccomp_filter and (at_first_step or said.startswith(NO_PROCESS_HANDLES)):
+    if here.has_seccomp_filter and (at_first_step or said.startswith(NO_PROCESS_HANDLES) or "setns" in said):
         return seccomp
     if here.apparmor_profile:
         return Denial(

@@ -1,48 +1,126 @@
-"""Collects a command's output within a limit, with secrets masked."""
+"""What a command has printed: all of it in a file for its followers, and its two ends in memory for its result."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
-_KEPT_BYTES = (1 << 20) - 1024  # The rest is room for the notes that are added.
+from takeback_sandbox.process.masking import SecretMasker
+from takeback_shared.contracts.output import OutputExcerpt
+
+PIECE_BYTES = 1 << 20
+_POLL_SECONDS = 0.5
 
 
-class OutputCollector:
-    """Keeps the start and the end. Masking comes before cutting, so a cut cannot expose part of a secret."""
+class OutputLog:
+    """One thread adds to it, and any number follow it. Each has its own place in the file, so none waits for another.
 
-    def __init__(self, secrets: Iterable[bytes]) -> None:
-        values = sorted(filter(None, secrets), key=len, reverse=True)
-        self._secret = re.compile(b"|".join(map(re.escape, values))) if values else None
-        self._longest = len(values[0]) if values else 0
-        self._unmasked = b""
-        self._kept = bytearray()
-        self._dropped = 0
-        self.total = 0
+    Masking comes before all else, so that no cut can expose part of a secret.
+    """
+
+    def __init__(self, path: Path, secrets: Iterable[bytes]) -> None:
+        self._path = path
+        self._masker = SecretMasker(secrets)
+        self._excerpt = OutputExcerpt()
+        self._changed = threading.Condition()
+        self._file: int | None = None
+        self._size_on_disk = 0
+        self._write_failure: OSError | None = None
+        self._size_at_result: int | None = None
+        self._is_closed = False
+        self.size = 0
 
     def add(self, data: bytes) -> None:
-        self.total += len(data)
-        if self._secret is not None:
-            data = self._unmasked + data
-            # What could be the start of a secret waits for the next read.
-            ready = max(len(data) - self._longest + 1, 0)
-            for match in self._secret.finditer(data):
-                if match.start() < ready:
-                    ready = max(ready, match.end())
-            self._unmasked = data[ready:]
-            data = self._secret.sub(b"***", data[:ready])
-        self._keep(data)
+        self._append(self._masker.mask(data))
 
-    def finish(self) -> tuple[bytes, bool]:
-        """The output, and whether its middle was left out."""
-        if self._secret is not None:
-            self._keep(self._secret.sub(b"***", self._unmasked))
-        if self._dropped:
-            self._kept[_KEPT_BYTES // 2 : _KEPT_BYTES // 2] = b"\n[takeback: %d bytes left out]\n" % self._dropped
-        return bytes(self._kept), self._dropped > 0
+    def add_note(self, note: str) -> None:
+        self._append(self._masker.finish() + f"\n[takeback: {note}]\n".encode())
 
-    def _keep(self, data: bytes) -> None:
-        self._kept += data
-        if (excess := len(self._kept) - _KEPT_BYTES) > 0:
-            del self._kept[_KEPT_BYTES // 2 : _KEPT_BYTES // 2 + excess]
-            self._dropped += excess
+    def flush(self) -> None:
+        """For when the command can print no more."""
+        self._append(self._masker.finish())
+
+    def cut_for_result(self) -> tuple[bytes, bool]:
+        """The output so far, and whether its middle was left out. It can be taken once."""
+        with self._changed:
+            self._size_at_result = self.size
+            self._changed.notify_all()
+        return self._excerpt.take()
+
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+
+    def read_so_far(self, offset: int) -> Iterator[bytes]:
+        size = self.size
+        return self._follow(offset, lambda: size, is_wanted=lambda: True)
+
+    def follow_until_result(self, offset: int, is_wanted: Callable[[], bool]) -> Iterator[bytes]:
+        return self._follow(offset, lambda: self._size_at_result, is_wanted)
+
+    def follow_until_closed(self, offset: int, is_wanted: Callable[[], bool]) -> Iterator[bytes]:
+        return self._follow(offset, lambda: None, is_wanted)
+
+    def _append(self, data: bytes) -> None:
+        if not data:
+            return
+        if self._size_at_result is None:
+            self._excerpt.add(data)
+        if self._write_failure is None:
+            try:
+                self._write(data)
+            except OSError as failure:
+                # A command may fill the disk and still have a result. Only its followers are told.
+                self._write_failure = failure
+        with self._changed:
+            self.size += len(data)
+            self._changed.notify_all()
+
+    def _write(self, data: bytes) -> None:
+        if self._file is None:
+            self._path.parent.mkdir(exist_ok=True)
+            self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        waiting = memoryview(data)
+        while waiting:
+            written = os.write(self._file, waiting)
+            self._size_on_disk += written
+            waiting = waiting[written:]
+
+    def _follow(self, offset: int, end: Callable[[], int | None], is_wanted: Callable[[], bool]) -> Iterator[bytes]:
+        """`end` says where to stop, once that is known."""
+        if not self._wait_for_more(offset, end, is_wanted):
+            return
+        if self._write_failure and offset >= self._size_on_disk:
+            raise self._write_failure
+        with self._path.open("rb", buffering=0) as file:
+            while available := self._wait_for_more(offset, end, is_wanted):
+                data = os.pread(file.fileno(), min(available, PIECE_BYTES), offset)
+                if not data:
+                    raise self._write_failure or FileNotFoundError(self._path)
+                offset += len(data)
+                yield data
+
+    def _wait_for_more(self, offset: int, end: Callable[[], int | None], is_wanted: Callable[[], bool]) -> int:
+        """How many bytes there are to read. 0 at the end."""
+        with self._changed:
+            while is_wanted():
+                stop_at = end()
+                if stop_at is not None:
+                    return max(stop_at - offset, 0)
+                if self.size > offset or self._is_closed:
+                    return max(self.size - offset, 0)
+                self._changed.wait(_POLL_SECONDS)
+        return 0
+
+
+def read_log(path: Path, offset: int) -> Iterator[bytes]:
+    """Reads the file of a command that this service no longer knows."""
+    with path.open("rb", buffering=0) as file:
+        while data := os.pread(file.fileno(), PIECE_BYTES, offset):
+            offset += len(data)
+            yield data

@@ -9,8 +9,8 @@ from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceServicer
 from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_sandbox.doctor import diagnose
 from takeback_sandbox.host.capabilities import HostCapabilities
+from takeback_sandbox.process.command import RaiseIfCancelled
 from takeback_sandbox.process.confinement import Confinement
-from takeback_sandbox.process.runner import RaiseIfCancelled
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspaces import tools
 from takeback_sandbox.workspaces.registry import WorkspaceRegistry

@@ -15,10 +15,10 @@ from takeback.sandbox.v1.transfer_pb2 import MergeResponse
 from takeback.type.v1.change_pb2 import LAYOUT_FILES, LAYOUT_STATEMENTS
 from takeback_sandbox.entries import Scope
 from takeback_sandbox.files.sandbox import FileSandbox
-from takeback_sandbox.process.runner import MakeRunner
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.sandbox import DatabaseSandbox, Sandbox
 from takeback_sandbox.strategies.protocol import Strategy
+from takeback_sandbox.workspaces.commands import CommandMachinery, WorkspaceCommands
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.faults import fault_point
 from takeback_shared.reasons import Reason
@@ -26,6 +26,7 @@ from takeback_shared.reasons import Reason
 MEMBERS_FILE = "members.json"
 """Without it, there is no workspace."""
 RUNS_FILE = "runs"
+LIVE_MARK = "live"
 _REMEMBERED_RESULTS = 4
 
 
@@ -52,7 +53,7 @@ class OpenSandbox(NamedTuple):
 class OpenWorkspace:
     """Only `WorkspaceRegistry.hold` hands this out."""
 
-    def __init__(self, folder: Path, plan_id: str, make_runner: MakeRunner, opened: list[OpenSandbox]) -> None:
+    def __init__(self, folder: Path, plan_id: str, machinery: CommandMachinery, opened: list[OpenSandbox]) -> None:
         """It closes the sandboxes when it is closed."""
         self.folder = folder
         self.plan_id = plan_id
@@ -68,7 +69,8 @@ class OpenWorkspace:
                 if member.resource.path is not None:
                     database_files.append(member.resource.path)
         self.sandboxes: Mapping[str, Sandbox] = {**self.files, **self.databases}
-        self.runner = make_runner([sandbox.mount for sandbox in self.files.values()], database_files)
+        self.is_live = (folder / LIVE_MARK).exists()
+        self.commands = WorkspaceCommands(machinery, folder, self.files, database_files, is_live=self.is_live)
         # These three are by request id.
         self.started = set((folder / RUNS_FILE).read_text().splitlines())
         self.tool_results: FIFOCache[str, pb.RunToolResponse] = FIFOCache(_REMEMBERED_RESULTS)
@@ -133,4 +135,4 @@ class OpenWorkspace:
         with ExitStack() as closing:  # Each is closed, even if another fails to.
             for sandbox in self.sandboxes.values():
                 closing.callback(sandbox.close)
-            closing.callback(self.runner.close)
+            closing.callback(self.commands.close)

@@ -9,31 +9,32 @@ from dataclasses import replace
 from pathlib import Path
 
 from takeback.sandbox.v1 import workspace_pb2 as pb
-from takeback_sandbox.process.runner import MakeRunner
 from takeback_sandbox.resources.location import overlap
 from takeback_sandbox.resources.registry import ResourceRegistry
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.strategies.choose import StrategyChooser
 from takeback_sandbox.strategies.protocol import SandboxPlace
+from takeback_sandbox.workspaces.commands import CommandMachinery
 from takeback_sandbox.workspaces.open_workspace import (
+    LIVE_MARK,
     MEMBERS_FILE,
     RUNS_FILE,
     OpenSandbox,
     OpenWorkspace,
     WorkspaceResource,
 )
-from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.faults import fault_point
 from takeback_shared.reasons import Reason
 
 
 class WorkspaceOpener:
     def __init__(
-        self, resources: ResourceRegistry, chooser: StrategyChooser, make_runner: MakeRunner, records: Path
+        self, resources: ResourceRegistry, chooser: StrategyChooser, machinery: CommandMachinery, records: Path
     ) -> None:
         self._resources = resources
         self._chooser = chooser
-        self._make_runner = make_runner
+        self._machinery = machinery
         self._records = records
 
     def choose_members(self, request: pb.OpenWorkspaceRequest) -> list[WorkspaceResource]:
@@ -43,13 +44,16 @@ class WorkspaceOpener:
             raise InvalidArgumentError(Reason.INVALID_WORKSPACE, "A workspace needs a resource. Name at least one.")
         for one, other in itertools.combinations(resources, 2):
             _refuse_overlap(one, other)
-        return [
+        members = [
             WorkspaceResource(resource, self._chooser.choose(resource, spec.strategy, for_scratch=request.scratch))
             for resource, spec in zip(resources, request.sandboxes, strict=True)
         ]
+        if request.live:
+            self._check_can_be_live(members)
+        return members
 
     def make(
-        self, folder: Path, members: list[WorkspaceResource], plan_id: str, restore_pending: bool
+        self, folder: Path, members: list[WorkspaceResource], plan_id: str, *, restore_pending: bool, live: bool
     ) -> OpenWorkspace:
         with ExitStack() as on_failure:
             opened = []
@@ -60,7 +64,9 @@ class WorkspaceOpener:
                 on_failure.callback(sandbox.close)
                 opened.append(OpenSandbox(replace(member, source_state=source_state), sandbox))
             (folder / RUNS_FILE).touch()
-            workspace = OpenWorkspace(folder, plan_id, self._make_runner, opened)
+            if live:
+                (folder / LIVE_MARK).touch()
+            workspace = OpenWorkspace(folder, plan_id, self._machinery, opened)
             workspace.restore_pending = restore_pending
             _save_members(workspace)
             on_failure.pop_all()
@@ -82,9 +88,23 @@ class WorkspaceOpener:
                 sandbox = member.strategy.reopen(member.resource, place)
                 on_failure.callback(sandbox.close)
                 opened.append(OpenSandbox(member, sandbox))
-            workspace = OpenWorkspace(folder, saved["plan_id"], self._make_runner, opened)
+            workspace = OpenWorkspace(folder, saved["plan_id"], self._machinery, opened)
             on_failure.pop_all()
         return workspace
+
+    def _check_can_be_live(self, members: list[WorkspaceResource]) -> None:
+        if self._machinery.confinement.unconfined:
+            raise FailedPreconditionError(
+                Reason.LIVE_UNAVAILABLE,
+                "A live plan needs bubblewrap, which does not work here. See `takeback doctor`, or leave out `live`.",
+            )
+        for member in members:
+            if member.claimed_folders:
+                raise FailedPreconditionError(
+                    Reason.LIVE_UNAVAILABLE,
+                    f"A live plan cannot work on {member.resource.name} in place: a person's edits there could not be "
+                    "told from its processes' writes. Use another strategy, or leave out `live`.",
+                )
 
     def _place(self, folder: Path, resource: ResolvedResource, plan_id: str) -> SandboxPlace:
         return SandboxPlace(folder / "sandboxes" / resource.name, self._records / folder.name, plan_id)

@@ -15,6 +15,7 @@ from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_sandbox.errors import workspace_lost
 from takeback_sandbox.host.data_folders import DataFolders
 from takeback_sandbox.host.trash import Trash
+from takeback_sandbox.process.command_table import CommandTable
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspaces.handle import WorkspaceHandle
 from takeback_sandbox.workspaces.open_workspace import OpenWorkspace
@@ -26,6 +27,8 @@ from takeback_shared.ids import is_id
 from takeback_shared.reasons import Reason
 
 _LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
+# After this long without a call, whoever had a live workspace's processes paused is taken to have gone.
+_LONGEST_PAUSE_SECONDS = 60
 
 
 class UnfinishedApplies(Protocol):
@@ -59,12 +62,28 @@ class WorkspaceRegistry:
 
     @contextmanager
     def hold(self, ref: WorkspaceRef) -> Iterator[OpenWorkspace]:
-        """The only way to a workspace's sandboxes: under its lock, with an epoch that is still the highest."""
+        """The only way to a workspace's sandboxes: under its lock, with the highest epoch, and with nothing running."""
         with self._held(ref) as handle:
             workspace = self._load(handle)
             if workspace is None:
                 raise workspace_lost()
+            workspace.commands.pause()
             yield workspace
+
+    def resume(self, ref: WorkspaceRef) -> None:
+        """Lets a live workspace's processes go on. One that is not loaded has none."""
+        with self._held(ref) as handle:
+            _resume(handle)
+
+    def commands_of(self, ref: WorkspaceRef) -> CommandTable | None:
+        """None if the workspace is not loaded. It takes no lock."""
+        handle = self._known.get(ref.workspace_id)
+        loaded = None if handle is None else handle.loaded
+        return None if loaded is None else loaded.commands.table
+
+    def folder_of(self, ref: WorkspaceRef) -> Path:
+        _check_ref(ref)
+        return self._folders.workspaces / ref.workspace_id
 
     def check_epoch(self, ref: WorkspaceRef) -> None:
         """For a holder with long work, which must stop when a higher epoch comes."""
@@ -88,6 +107,7 @@ class WorkspaceRegistry:
                 workspace=WorkspaceRef(workspace_id=ref.workspace_id, epoch=ref.epoch, replica=self._settings.replica),
                 sandboxes=workspace.describe(),
                 restore_pending=workspace.restore_pending,
+                live=workspace.is_live,
             )
 
     def close(self, ref: WorkspaceRef) -> None:
@@ -112,10 +132,7 @@ class WorkspaceRegistry:
 
     @contextmanager
     def _held(self, ref: WorkspaceRef) -> Iterator[WorkspaceHandle]:
-        if not is_id(ref.workspace_id) or ref.epoch >= 1 << 63:
-            raise InvalidArgumentError(
-                Reason.INVALID_WORKSPACE, "A workspace needs a ULID and an epoch below 2^63. Give both."
-            )
+        _check_ref(ref)
         with self._using(ref.workspace_id) as handle, handle.hold(ref.epoch):
             yield handle
 
@@ -181,7 +198,9 @@ class WorkspaceRegistry:
         )
         fault_point("sandbox.workspace.placed")
         try:
-            handle.loaded = self._opener.make(handle.folder, members, plan_id, restore_pending=is_rebuild)
+            handle.loaded = self._opener.make(
+                handle.folder, members, plan_id, restore_pending=is_rebuild, live=request.live
+            )
             self._unfinished_applies.refuse_in_doubt(built_on, locked=False)  # An Apply may have failed meanwhile.
             return handle.loaded
         except BaseException:
@@ -208,7 +227,8 @@ class WorkspaceRegistry:
             ]
             for handle in sorted(handles, key=lambda handle: handle.last_used):
                 with handle.hold_if_free() as is_free:
-                    if is_free and handle.idle_seconds > self._settings.workspace_yield_seconds:
+                    is_idle = handle.idle_seconds > self._settings.workspace_yield_seconds
+                    if is_free and is_idle and not (handle.loaded and handle.loaded.commands.has_running()):
                         self._free(handle)
                         surplus -= 1
                 if surplus == 0:
@@ -222,6 +242,9 @@ class WorkspaceRegistry:
             has_expired = is_disposable and handle.idle_seconds > self._settings.workspace_keep_seconds
             if has_expired or not handle.folder.exists():
                 self._free(handle)
+            elif handle.loaded is not None and handle.loaded.is_live:  # Unloading would take its processes and /tmp.
+                if handle.idle_seconds > _LONGEST_PAUSE_SECONDS:
+                    _resume(handle)
             elif handle.idle_seconds > self._settings.workspace_idle_seconds:
                 handle.unload()
 
@@ -246,3 +269,16 @@ class WorkspaceRegistry:
         self._placement.release(ref)
         fault_point("sandbox.workspace.released")
         self._discard(handle)
+
+
+def _check_ref(ref: WorkspaceRef) -> None:
+    if not is_id(ref.workspace_id) or ref.epoch >= 1 << 63:
+        raise InvalidArgumentError(
+            Reason.INVALID_WORKSPACE, "A workspace needs a ULID and an epoch below 2^63. Give both."
+        )
+
+
+def _resume(handle: WorkspaceHandle) -> None:
+    # Processes must not build on files that a restore has half written.
+    if handle.loaded is not None and not handle.loaded.restore_pending:
+        handle.loaded.commands.resume()

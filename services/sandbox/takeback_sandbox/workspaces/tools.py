@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import stat
 import threading
 from collections.abc import Collection, Iterator
@@ -11,15 +12,14 @@ from google.protobuf.duration_pb2 import Duration
 
 from takeback.sandbox.v1 import workspace_pb2 as pb
 from takeback.type.v1.step_pb2 import Step
-from takeback_sandbox.files.clock import file_clock
-from takeback_sandbox.process.runner import RaiseIfCancelled
-from takeback_sandbox.process.script import ShellCommand
+from takeback_sandbox.process.command import RaiseIfCancelled
+from takeback_sandbox.process.shell_command import ShellCommand
 from takeback_sandbox.sandbox import DatabaseSandbox
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspaces.open_workspace import OpenWorkspace
-from takeback_shared.contracts.steps import choose_resource
+from takeback_shared.contracts.steps import choose_resource, is_open_ended
 from takeback_shared.errors import AbortedError, InvalidArgumentError, TakebackError
-from takeback_shared.ids import short_name
+from takeback_shared.ids import new_id, short_name
 from takeback_shared.paths import path_in_message
 from takeback_shared.reasons import Reason
 
@@ -42,11 +42,13 @@ def run_tool(
         raise InvalidArgumentError(Reason.INVALID_STEP, "The step names no tool. Give one, such as `shell`.")
     name = _resource_for(step.resource, workspace.databases if tool == "sql" else workspace.files, tool)
     timeout = _seconds(step.timeout, settings)
-    command = ShellCommand.of(step.shell, timeout, step.env, step.secrets, step.network) if tool == "shell" else None
+    command = _shell_command(workspace, step, timeout) if tool == "shell" else None
     if request_id:
         workspace.note_start(request_id)
     if command is not None:
-        result = _run_shell(workspace, name, command, step.HasField("reads"), raise_if_cancelled)
+        result = workspace.commands.run(
+            request_id or new_id(), command, name, raise_if_cancelled, tell_writes=step.HasField("reads")
+        )
     elif tool == "sql":
         with _interrupting(workspace.databases[name], raise_if_cancelled):
             result = workspace.databases[name].run(step.sql.statement, timeout, step.network)
@@ -70,39 +72,20 @@ def run_check(
             result = database.check(request.sql.statement, timeout)
         raise_if_cancelled()
         return result
-    index = list(workspace.files).index(_resource_for(request.resource, workspace.files, "shell"))
-    command = ShellCommand.of(request.shell, timeout, env={}, secrets=(), network=False)
-    outcome = workspace.runner.check(command, index, raise_if_cancelled)
+    name = _resource_for(request.resource, workspace.files, "shell")
+    command = ShellCommand.of(Step(shell=request.shell), timeout)
+    outcome = workspace.commands.check(command, name, raise_if_cancelled)
     return pb.RunCheckResponse(exit_code=outcome.exit_code, output=outcome.output)
 
 
-def _run_shell(
-    workspace: OpenWorkspace, name: str, command: ShellCommand, tell_writes: bool, raise_if_cancelled: RaiseIfCancelled
-) -> pb.RunToolResponse:
-    def while_running() -> None:
-        raise_if_cancelled()
-        for sandbox in workspace.files.values():
-            sandbox.drain()
-
-    for sandbox in workspace.files.values():
-        sandbox.begin_step(is_command=True)
-    started = file_clock()
-    notices = []
-    try:
-        outcome = workspace.runner.run(command, list(workspace.files).index(name), while_running)
-    finally:  # A command that was ended may have done the same damage.
-        for sandbox in workspace.files.values():
-            sandbox.undo_forbidden_changes(started)
-        for resource, sandbox in workspace.files.items():
-            sandbox.end_command(started, must_update=tell_writes and resource == name)
-            notices += sandbox.notices()
-    return pb.RunToolResponse(
-        exit_code=outcome.exit_code,
-        output=outcome.output,
-        output_truncated=outcome.truncated,
-        touched_paths=workspace.files[name].written_since(started) if tell_writes else (),
-        notices=notices,
-    )
+def _shell_command(workspace: OpenWorkspace, step: Step, timeout: float) -> ShellCommand:
+    if step.background and not workspace.is_live:
+        raise InvalidArgumentError(
+            Reason.INVALID_STEP, "Only a live workspace can run a step in the background. Open it with `live`."
+        )
+    if is_open_ended(step):
+        timeout = math.inf
+    return ShellCommand.of(step, timeout)
 
 
 @contextmanager

@@ -82,6 +82,7 @@ def restore(workspace: OpenWorkspace, header: pb.RestoreHeader, spool: Spool) ->
         writes[name] = sandbox.prepare_restore(header.tokens.get(name, ""), incoming)
     with _writing(workspace):
         restored = {name: write() for name, write in writes.items()}
+        workspace.commands.outdate_scratch(header.capture_time_ns)
     response = pb.RestoreResponse(tokens=restored)
     for name, sandbox in workspace.files.items():
         if name in writes:
@@ -133,8 +134,7 @@ def _merge_once(workspace: OpenWorkspace, header: pb.MergeHeader, spool: Spool) 
 @contextmanager
 def _writing(workspace: OpenWorkspace) -> Iterator[None]:
     """The mark stays after a failure or a crash, so that no tool runs on a mixture of two states."""
-    if any(sandbox.mount.has_inner_mounts() for sandbox in workspace.files.values()):
-        workspace.runner.close()  # The waiting process's mounts are placed for the folders as they are now.
+    workspace.commands.before_rewrite()
     workspace.restore_pending = True
     yield
     fault_point("sandbox.write.finished")

@@ -27,7 +27,7 @@ from takeback.invariant.v1 import invariant_pb2 as takeback_dot_invariant_dot_v1
 from takeback.type.v1 import step_pb2 as takeback_dot_type_dot_v1_dot_step__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtakeback/plan/v1/action.proto\x12\x10takeback.plan.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%takeback/invariant/v1/invariant.proto\x1a\x1btakeback/type/v1/step.proto\"\xbc\x02\n\x06\x41\x63tion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x1a\n\x12\x61utomation_profile\x18\x03 \x01(\t\x12-\n\targuments\x18\x04 \x03(\x0b\x32\x1a.takeback.plan.v1.Argument\x12%\n\x05steps\x18\x05 \x03(\x0b\x32\x16.takeback.type.v1.Step\x12\x34\n\ninvariants\x18\x06 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\x12&\n\x05\x61\x63tor\x18\x07 \x01(\x0b\x32\x17.takeback.plan.v1.Actor\x12\x0e\n\x06prompt\x18\x08 \x01(\t\x12/\n\x0bupdate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"A\n\x05\x41\x63tor\x12)\n\x04type\x18\x01 \x01(\x0e\x32\x1b.takeback.plan.v1.ActorType\x12\r\n\x05model\x18\x02 \x01(\t\"\x9b\x01\n\x08\x41rgument\x12\x0c\n\x04name\x18\x01 \x01(\t\x12,\n\x04type\x18\x02 \x01(\x0e\x32\x1e.takeback.plan.v1.ArgumentType\x12\x10\n\x08required\x18\x03 \x01(\x08\x12\x1a\n\rdefault_value\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x0b\x64\x65scription\x18\x05 \x01(\tB\x10\n\x0e_default_value\"c\n\x13\x43reateActionRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12(\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x18.takeback.plan.v1.Action\x12\x0e\n\x06update\x18\x03 \x01(\x08\"@\n\x14\x43reateActionResponse\x12(\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x18.takeback.plan.v1.Action\" \n\x10GetActionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"=\n\x11GetActionResponse\x12(\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x18.takeback.plan.v1.Action\";\n\x12ListActionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"Y\n\x13ListActionsResponse\x12)\n\x07\x61\x63tions\x18\x01 \x03(\x0b\x32\x18.takeback.plan.v1.Action\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"7\n\x13\x44\x65leteActionRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x16\n\x14\x44\x65leteActionResponse*k\n\tActorType\x12\x1a\n\x16\x41\x43TOR_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x41\x43TOR_TYPE_SCRIPT\x10\x01\x12\x17\n\x13\x41\x43TOR_TYPE_EXTERNAL\x10\x02\x12\x12\n\x0e\x41\x43TOR_TYPE_LLM\x10\x03*\x97\x01\n\x0c\x41rgumentType\x12\x1d\n\x19\x41RGUMENT_TYPE_UNSPECIFIED\x10\x00\x12\x18\n\x14\x41RGUMENT_TYPE_STRING\x10\x01\x12\x19\n\x15\x41RGUMENT_TYPE_INTEGER\x10\x02\x12\x18\n\x14\x41RGUMENT_TYPE_NUMBER\x10\x03\x12\x19\n\x15\x41RGUMENT_TYPE_BOOLEAN\x10\x04\x32\xff\x02\n\rActionService\x12]\n\x0c\x43reateAction\x12%.takeback.plan.v1.CreateActionRequest\x1a&.takeback.plan.v1.CreateActionResponse\x12T\n\tGetAction\x12\".takeback.plan.v1.GetActionRequest\x1a#.takeback.plan.v1.GetActionResponse\x12Z\n\x0bListActions\x12$.takeback.plan.v1.ListActionsRequest\x1a%.takeback.plan.v1.ListActionsResponse\x12]\n\x0c\x44\x65leteAction\x12%.takeback.plan.v1.DeleteActionRequest\x1a&.takeback.plan.v1.DeleteActionResponseBQ\n\x14\x64\x65v.takeback.plan.v1P\x01Z$takeback/gen/takeback/plan/v1;planv1\xaa\x02\x10Takeback.Plan.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtakeback/plan/v1/action.proto\x12\x10takeback.plan.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%takeback/invariant/v1/invariant.proto\x1a\x1btakeback/type/v1/step.proto\"\xca\x02\n\x06\x41\x63tion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x1a\n\x12\x61utomation_profile\x18\x03 \x01(\t\x12-\n\targuments\x18\x04 \x03(\x0b\x32\x1a.takeback.plan.v1.Argument\x12%\n\x05steps\x18\x05 \x03(\x0b\x32\x16.takeback.type.v1.Step\x12\x34\n\ninvariants\x18\x06 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\x12&\n\x05\x61\x63tor\x18\x07 \x01(\x0b\x32\x17.takeback.plan.v1.Actor\x12\x0e\n\x06prompt\x18\x08 \x01(\t\x12/\n\x0bupdate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04live\x18\n \x01(\x08\"A\n\x05\x41\x63tor\x12)\n\x04type\x18\x01 \x01(\x0e\x32\x1b.takeback.plan.v1.ActorType\x12\r\n\x05model\x18\x02 \x01(\t\"\x9b\x01\n\x08\x41rgument\x12\x0c\n\x04name\x18\x01 \x01(\t\x12,\n\x04type\x18\x02 \x01(\x0e\x32\x1e.takeback.plan.v1.ArgumentType\x12\x10\n\x08required\x18\x03 \x01(\x08\x12\x1a\n\rdefault_value\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x0b\x64\x65scription\x18\x05 \x01(\tB\x10\n\x0e_default_value\"c\n\x13\x43reateActionRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12(\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x18.takeback.plan.v1.Action\x12\x0e\n\x06update\x18\x03 \x01(\x08\"@\n\x14\x43reateActionResponse\x12(\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x18.takeback.plan.v1.Action\" \n\x10GetActionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"=\n\x11GetActionResponse\x12(\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x18.takeback.plan.v1.Action\";\n\x12ListActionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"Y\n\x13ListActionsResponse\x12)\n\x07\x61\x63tions\x18\x01 \x03(\x0b\x32\x18.takeback.plan.v1.Action\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"7\n\x13\x44\x65leteActionRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x16\n\x14\x44\x65leteActionResponse*k\n\tActorType\x12\x1a\n\x16\x41\x43TOR_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x41\x43TOR_TYPE_SCRIPT\x10\x01\x12\x17\n\x13\x41\x43TOR_TYPE_EXTERNAL\x10\x02\x12\x12\n\x0e\x41\x43TOR_TYPE_LLM\x10\x03*\x97\x01\n\x0c\x41rgumentType\x12\x1d\n\x19\x41RGUMENT_TYPE_UNSPECIFIED\x10\x00\x12\x18\n\x14\x41RGUMENT_TYPE_STRING\x10\x01\x12\x19\n\x15\x41RGUMENT_TYPE_INTEGER\x10\x02\x12\x18\n\x14\x41RGUMENT_TYPE_NUMBER\x10\x03\x12\x19\n\x15\x41RGUMENT_TYPE_BOOLEAN\x10\x04\x32\xff\x02\n\rActionService\x12]\n\x0c\x43reateAction\x12%.takeback.plan.v1.CreateActionRequest\x1a&.takeback.plan.v1.CreateActionResponse\x12T\n\tGetAction\x12\".takeback.plan.v1.GetActionRequest\x1a#.takeback.plan.v1.GetActionResponse\x12Z\n\x0bListActions\x12$.takeback.plan.v1.ListActionsRequest\x1a%.takeback.plan.v1.ListActionsResponse\x12]\n\x0c\x44\x65leteAction\x12%.takeback.plan.v1.DeleteActionRequest\x1a&.takeback.plan.v1.DeleteActionResponseBQ\n\x14\x64\x65v.takeback.plan.v1P\x01Z$takeback/gen/takeback/plan/v1;planv1\xaa\x02\x10Takeback.Plan.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,32 +35,32 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'takeback.plan.v1.action_pb2
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\024dev.takeback.plan.v1P\001Z$takeback/gen/takeback/plan/v1;planv1\252\002\020Takeback.Plan.V1'
-  _globals['_ACTORTYPE']._serialized_start=1193
-  _globals['_ACTORTYPE']._serialized_end=1300
-  _globals['_ARGUMENTTYPE']._serialized_start=1303
-  _globals['_ARGUMENTTYPE']._serialized_end=1454
+  _globals['_ACTORTYPE']._serialized_start=1207
+  _globals['_ACTORTYPE']._serialized_end=1314
+  _globals['_ARGUMENTTYPE']._serialized_start=1317
+  _globals['_ARGUMENTTYPE']._serialized_end=1468
   _globals['_ACTION']._serialized_start=153
-  _globals['_ACTION']._serialized_end=469
-  _globals['_ACTOR']._serialized_start=471
-  _globals['_ACTOR']._serialized_end=536
-  _globals['_ARGUMENT']._serialized_start=539
-  _globals['_ARGUMENT']._serialized_end=694
-  _globals['_CREATEACTIONREQUEST']._serialized_start=696
-  _globals['_CREATEACTIONREQUEST']._serialized_end=795
-  _globals['_CREATEACTIONRESPONSE']._serialized_start=797
-  _globals['_CREATEACTIONRESPONSE']._serialized_end=861
-  _globals['_GETACTIONREQUEST']._serialized_start=863
-  _globals['_GETACTIONREQUEST']._serialized_end=895
-  _globals['_GETACTIONRESPONSE']._serialized_start=897
-  _globals['_GETACTIONRESPONSE']._serialized_end=958
-  _globals['_LISTACTIONSREQUEST']._serialized_start=960
-  _globals['_LISTACTIONSREQUEST']._serialized_end=1019
-  _globals['_LISTACTIONSRESPONSE']._serialized_start=1021
-  _globals['_LISTACTIONSRESPONSE']._serialized_end=1110
-  _globals['_DELETEACTIONREQUEST']._serialized_start=1112
-  _globals['_DELETEACTIONREQUEST']._serialized_end=1167
-  _globals['_DELETEACTIONRESPONSE']._serialized_start=1169
-  _globals['_DELETEACTIONRESPONSE']._serialized_end=1191
-  _globals['_ACTIONSERVICE']._serialized_start=1457
-  _globals['_ACTIONSERVICE']._serialized_end=1840
+  _globals['_ACTION']._serialized_end=483
+  _globals['_ACTOR']._serialized_start=485
+  _globals['_ACTOR']._serialized_end=550
+  _globals['_ARGUMENT']._serialized_start=553
+  _globals['_ARGUMENT']._serialized_end=708
+  _globals['_CREATEACTIONREQUEST']._serialized_start=710
+  _globals['_CREATEACTIONREQUEST']._serialized_end=809
+  _globals['_CREATEACTIONRESPONSE']._serialized_start=811
+  _globals['_CREATEACTIONRESPONSE']._serialized_end=875
+  _globals['_GETACTIONREQUEST']._serialized_start=877
+  _globals['_GETACTIONREQUEST']._serialized_end=909
+  _globals['_GETACTIONRESPONSE']._serialized_start=911
+  _globals['_GETACTIONRESPONSE']._serialized_end=972
+  _globals['_LISTACTIONSREQUEST']._serialized_start=974
+  _globals['_LISTACTIONSREQUEST']._serialized_end=1033
+  _globals['_LISTACTIONSRESPONSE']._serialized_start=1035
+  _globals['_LISTACTIONSRESPONSE']._serialized_end=1124
+  _globals['_DELETEACTIONREQUEST']._serialized_start=1126
+  _globals['_DELETEACTIONREQUEST']._serialized_end=1181
+  _globals['_DELETEACTIONRESPONSE']._serialized_start=1183
+  _globals['_DELETEACTIONRESPONSE']._serialized_end=1205
+  _globals['_ACTIONSERVICE']._serialized_start=1471
+  _globals['_ACTIONSERVICE']._serialized_end=1854
 # @@protoc_insertion_point(module_scope)

@@ -97,6 +97,7 @@ class Action(_message.Message):
     ACTOR_FIELD_NUMBER: _builtins.int
     PROMPT_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
+    LIVE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`namespace/name`. The namespace defaults to `local`."""
     description: _builtins.str
@@ -105,6 +106,8 @@ class Action(_message.Message):
     """The profile for plans that name none."""
     prompt: _builtins.str
     """The task in words. The `llm` actor needs it."""
+    live: _builtins.bool
+    """Whether its plans are live: their steps share loopback and `/tmp`, and what they leave running goes on."""
     @_builtins.property
     def arguments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Argument]:
         """What a plan passes to it."""
@@ -137,10 +140,11 @@ class Action(_message.Message):
         actor: Global___Actor | None = ...,
         prompt: _builtins.str = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
+        live: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "arguments", b"arguments", "automation_profile", b"automation_profile", "description", b"description", "invariants", b"invariants", "name", b"name", "prompt", b"prompt", "steps", b"steps", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "arguments", b"arguments", "automation_profile", b"automation_profile", "description", b"description", "invariants", b"invariants", "live", b"live", "name", b"name", "prompt", b"prompt", "steps", b"steps", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -49,6 +49,8 @@ class _DecisionTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Decision
     """The resources' newer state is merged in."""
     DECISION_TYPE_REVERT: _DecisionType.ValueType  # 8
     """An applied plan's inverse is merged in."""
+    DECISION_TYPE_OUTSIDE_CHANGE: _DecisionType.ValueType  # 9
+    """In a live plan, what processes changed while no step was running."""
 
 class DecisionType(_DecisionType, metaclass=_DecisionTypeEnumTypeWrapper):
     """What kind of thing was decided."""
@@ -71,6 +73,8 @@ DECISION_TYPE_REBASE: DecisionType.ValueType  # 7
 """The resources' newer state is merged in."""
 DECISION_TYPE_REVERT: DecisionType.ValueType  # 8
 """An applied plan's inverse is merged in."""
+DECISION_TYPE_OUTSIDE_CHANGE: DecisionType.ValueType  # 9
+"""In a live plan, what processes changed while no step was running."""
 Global___DecisionType: _TypeAlias = DecisionType  # noqa: Y015
 
 class _RunStatus:
@@ -292,6 +296,8 @@ class Run(_message.Message):
     END_TIME_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
     REACHED_PATH_FIELD_NUMBER: _builtins.int
+    PRINTED_SIZE_FIELD_NUMBER: _builtins.int
+    LEFT_RUNNING_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """Its ULID."""
     parent_run_id: _builtins.str
@@ -330,6 +336,10 @@ class Run(_message.Message):
     """The tokens that the actor used to propose it. Where one answer held several calls, the first has them all."""
     reached_path: _builtins.bytes
     """For a file tool, the path that it reached inside its resource, after any symlinks."""
+    printed_size: _builtins.int
+    """For a command, how many bytes it had printed when the run ended. FollowOutput's offsets count these."""
+    left_running: _builtins.bool
+    """In a live plan, whether its command, or something that it started, was still running when the run ended."""
     @_builtins.property
     def changed_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The first 100 paths of its effect, each as `resource/path`."""
@@ -382,10 +392,12 @@ class Run(_message.Message):
         end_time: _timestamp_pb2.Timestamp | None = ...,
         notices: _abc.Iterable[_notice_pb2.Notice] | None = ...,
         reached_path: _builtins.bytes = ...,
+        printed_size: _builtins.int = ...,
+        left_running: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "end_time", b"end_time", "error", b"error", "exit_code", b"exit_code", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "after_checkpoint_id", b"after_checkpoint_id", "answered_by", b"answered_by", "attempt", b"attempt", "before_checkpoint_id", b"before_checkpoint_id", "changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "decision_id", b"decision_id", "end_time", b"end_time", "error", b"error", "exit_code", b"exit_code", "gate", b"gate", "kept_from", b"kept_from", "notices", b"notices", "output_size", b"output_size", "output_truncated", b"output_truncated", "parent_run_id", b"parent_run_id", "reached_path", b"reached_path", "resource", b"resource", "restored", b"restored", "retry", b"retry", "run_id", b"run_id", "start_time", b"start_time", "status", b"status", "token_count", b"token_count", "verdicts", b"verdicts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "after_checkpoint_id", b"after_checkpoint_id", "answered_by", b"answered_by", "attempt", b"attempt", "before_checkpoint_id", b"before_checkpoint_id", "changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "decision_id", b"decision_id", "end_time", b"end_time", "error", b"error", "exit_code", b"exit_code", "gate", b"gate", "kept_from", b"kept_from", "left_running", b"left_running", "notices", b"notices", "output_size", b"output_size", "output_truncated", b"output_truncated", "parent_run_id", b"parent_run_id", "printed_size", b"printed_size", "reached_path", b"reached_path", "resource", b"resource", "restored", b"restored", "retry", b"retry", "run_id", b"run_id", "start_time", b"start_time", "status", b"status", "token_count", b"token_count", "verdicts", b"verdicts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
@@ -404,12 +416,15 @@ class SubmitStepRequest(_message.Message):
     STEP_FIELD_NUMBER: _builtins.int
     REASONING_FIELD_NUMBER: _builtins.int
     DETACH_FIELD_NUMBER: _builtins.int
+    UNTIL_ACCEPTED_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a repeat return the first result."""
     plan_id: _builtins.str
     """The plan's id, or a unique prefix or suffix of it."""
     detach: _builtins.bool
     """Whether to return at once, instead of when the plan has settled."""
+    until_accepted: _builtins.bool
+    """Whether to return once the step has had its turn and is accepted, as a caller does who follows its output."""
     @_builtins.property
     def step(self) -> _step_pb2.Step:
         """The tool call. Without a confidence, gates take it as 0."""
@@ -426,10 +441,11 @@ class SubmitStepRequest(_message.Message):
         step: _step_pb2.Step | None = ...,
         reasoning: Global___Reasoning | None = ...,
         detach: _builtins.bool = ...,
+        until_accepted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reasoning", b"reasoning", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detach", b"detach", "plan_id", b"plan_id", "reasoning", b"reasoning", "request_id", b"request_id", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detach", b"detach", "plan_id", b"plan_id", "reasoning", b"reasoning", "request_id", b"request_id", "step", b"step", "until_accepted", b"until_accepted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

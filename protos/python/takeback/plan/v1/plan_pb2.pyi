@@ -216,6 +216,7 @@ class Plan(_message.Message):
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
     APPLY_IN_DOUBT_FIELD_NUMBER: _builtins.int
+    LIVE_FIELD_NUMBER: _builtins.int
     plan_id: _builtins.str
     """Its ULID."""
     action: _builtins.str
@@ -256,6 +257,8 @@ class Plan(_message.Message):
     """What an `llm` actor said that it did, once it has finished."""
     apply_in_doubt: _builtins.bool
     """Whether it is errored because its Apply has no outcome yet, so that part of it may be written."""
+    live: _builtins.bool
+    """Whether its steps share loopback and `/tmp`, and what they leave running goes on."""
     @_builtins.property
     def projects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its projects' names."""
@@ -336,10 +339,11 @@ class Plan(_message.Message):
         update_time: _timestamp_pb2.Timestamp | None = ...,
         summary: _builtins.str = ...,
         apply_in_doubt: _builtins.bool = ...,
+        live: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["automation_profile", b"automation_profile", "create_time", b"create_time", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "receipt", b"receipt", "update_time", b"update_time", "waiting_for", b"waiting_for"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "actor", b"actor", "apply_in_doubt", b"apply_in_doubt", "attempt", b"attempt", "automation_profile", b"automation_profile", "base_checkpoint_id", b"base_checkpoint_id", "conflicts", b"conflicts", "create_time", b"create_time", "created_by", b"created_by", "decision_count", b"decision_count", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "forked_from_plan_id", b"forked_from_plan_id", "guidance", b"guidance", "head_checkpoint_id", b"head_checkpoint_id", "head_run_id", b"head_run_id", "last_event_number", b"last_event_number", "phase", b"phase", "plan_id", b"plan_id", "projects", b"projects", "prompt", b"prompt", "receipt", b"receipt", "reverts_plan_id", b"reverts_plan_id", "sandboxes", b"sandboxes", "state", b"state", "summary", b"summary", "token_count", b"token_count", "unconfined", b"unconfined", "update_time", b"update_time", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "actor", b"actor", "apply_in_doubt", b"apply_in_doubt", "attempt", b"attempt", "automation_profile", b"automation_profile", "base_checkpoint_id", b"base_checkpoint_id", "conflicts", b"conflicts", "create_time", b"create_time", "created_by", b"created_by", "decision_count", b"decision_count", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "forked_from_plan_id", b"forked_from_plan_id", "guidance", b"guidance", "head_checkpoint_id", b"head_checkpoint_id", "head_run_id", b"head_run_id", "last_event_number", b"last_event_number", "live", b"live", "phase", b"phase", "plan_id", b"plan_id", "projects", b"projects", "prompt", b"prompt", "receipt", b"receipt", "reverts_plan_id", b"reverts_plan_id", "sandboxes", b"sandboxes", "state", b"state", "summary", b"summary", "token_count", b"token_count", "unconfined", b"unconfined", "update_time", b"update_time", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -654,6 +658,7 @@ class OpenPlanRequest(_message.Message):
     STRATEGY_FIELD_NUMBER: _builtins.int
     PROMPT_FIELD_NUMBER: _builtins.int
     DETACH_FIELD_NUMBER: _builtins.int
+    LIVE_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a repeat return the first result."""
     automation_profile: _builtins.str
@@ -664,6 +669,8 @@ class OpenPlanRequest(_message.Message):
     """What the plan is for, in up to 256 KiB of words."""
     detach: _builtins.bool
     """Whether to return at once, instead of when the plan has settled."""
+    live: _builtins.bool
+    """Whether its steps share loopback and `/tmp`, and what they leave running goes on."""
     @_builtins.property
     def projects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The projects' names: at least one."""
@@ -682,10 +689,11 @@ class OpenPlanRequest(_message.Message):
         strategy: _workspace_pb2.Strategy.ValueType = ...,
         prompt: _builtins.str = ...,
         detach: _builtins.bool = ...,
+        live: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["automation_profile", b"automation_profile", "detach", b"detach", "invariants", b"invariants", "projects", b"projects", "prompt", b"prompt", "request_id", b"request_id", "strategy", b"strategy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["automation_profile", b"automation_profile", "detach", b"detach", "invariants", b"invariants", "live", b"live", "projects", b"projects", "prompt", b"prompt", "request_id", b"request_id", "strategy", b"strategy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

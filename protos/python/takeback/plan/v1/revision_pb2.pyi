@@ -65,6 +65,7 @@ class Correction(_message.Message):
     CHANGED_PATH_COUNT_FIELD_NUMBER: _builtins.int
     SIDE_EFFECTS_FIELD_NUMBER: _builtins.int
     SAVED_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    PROCESS_NOTES_FIELD_NUMBER: _builtins.int
     new_decision_id: _builtins.str
     """The decision that it added. Empty for a dry run."""
     changed_path_count: _builtins.int
@@ -95,6 +96,10 @@ class Correction(_message.Message):
     def side_effects(self) -> _containers.RepeatedCompositeFieldContainer[Global___SideEffect]:
         """What the decisions that it took back or runs again did that cannot be undone."""
 
+    @_builtins.property
+    def process_notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In a live plan, what it did to running processes, one line each."""
+
     def __init__(
         self,
         *,
@@ -107,10 +112,11 @@ class Correction(_message.Message):
         changed_path_count: _builtins.int = ...,
         side_effects: _abc.Iterable[Global___SideEffect] | None = ...,
         saved_checkpoint_id: _builtins.str = ...,
+        process_notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "kept", b"kept", "new_decision_id", b"new_decision_id", "pending", b"pending", "rerun", b"rerun", "saved_checkpoint_id", b"saved_checkpoint_id", "side_effects", b"side_effects", "superseded", b"superseded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "kept", b"kept", "new_decision_id", b"new_decision_id", "pending", b"pending", "process_notes", b"process_notes", "rerun", b"rerun", "saved_checkpoint_id", b"saved_checkpoint_id", "side_effects", b"side_effects", "superseded", b"superseded"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -251,6 +257,7 @@ class RollbackPlanResponse(_message.Message):
     SUPERSEDED_FIELD_NUMBER: _builtins.int
     SIDE_EFFECTS_FIELD_NUMBER: _builtins.int
     PLAN_FIELD_NUMBER: _builtins.int
+    PROCESS_NOTES_FIELD_NUMBER: _builtins.int
     checkpoint_id: _builtins.str
     """The checkpoint that was restored."""
     saved_checkpoint_id: _builtins.str
@@ -273,6 +280,10 @@ class RollbackPlanResponse(_message.Message):
     def plan(self) -> _plan_pb2.Plan:
         """The plan afterwards."""
 
+    @_builtins.property
+    def process_notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In a live plan, what it did to running processes, or in a dry run would do, one line each."""
+
     def __init__(
         self,
         *,
@@ -283,10 +294,11 @@ class RollbackPlanResponse(_message.Message):
         superseded: _abc.Iterable[_builtins.str] | None = ...,
         side_effects: _abc.Iterable[Global___SideEffect] | None = ...,
         plan: _plan_pb2.Plan | None = ...,
+        process_notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "checkpoint_id", b"checkpoint_id", "plan", b"plan", "saved_checkpoint_id", b"saved_checkpoint_id", "side_effects", b"side_effects", "superseded", b"superseded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "checkpoint_id", b"checkpoint_id", "plan", b"plan", "process_notes", b"process_notes", "saved_checkpoint_id", b"saved_checkpoint_id", "side_effects", b"side_effects", "superseded", b"superseded"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -114,6 +114,7 @@ class OpenWorkspaceRequest(_message.Message):
     RESET_FIELD_NUMBER: _builtins.int
     SCRATCH_FIELD_NUMBER: _builtins.int
     DISPOSABLE_FIELD_NUMBER: _builtins.int
+    LIVE_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """For tracing. Opening is idempotent by the workspace's id."""
     plan_id: _builtins.str
@@ -131,6 +132,10 @@ class OpenWorkspaceRequest(_message.Message):
     disposable: _builtins.bool
     """Whether the caller keeps a checkpoint of all work that it wants, and rebuilds after WORKSPACE_LOST. Only such a
     workspace is freed when it is idle, and never one that works in place. Any other keeps its room until it is closed.
+    """
+    live: _builtins.bool
+    """Whether its steps share loopback, `/tmp` and one set of processes, and what they leave running goes on. Fails with
+    FAILED_PRECONDITION (LIVE_UNAVAILABLE) for work in place, and without bubblewrap. See ProcessService.
     """
     @_builtins.property
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
@@ -151,10 +156,11 @@ class OpenWorkspaceRequest(_message.Message):
         reset: _builtins.bool = ...,
         scratch: _builtins.bool = ...,
         disposable: _builtins.bool = ...,
+        live: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["disposable", b"disposable", "plan_id", b"plan_id", "rebuild", b"rebuild", "request_id", b"request_id", "reset", b"reset", "sandboxes", b"sandboxes", "scratch", b"scratch", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disposable", b"disposable", "live", b"live", "plan_id", b"plan_id", "rebuild", b"rebuild", "request_id", b"request_id", "reset", b"reset", "sandboxes", b"sandboxes", "scratch", b"scratch", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -170,10 +176,13 @@ class OpenWorkspaceResponse(_message.Message):
     SANDBOXES_FIELD_NUMBER: _builtins.int
     RESTORE_PENDING_FIELD_NUMBER: _builtins.int
     UNCONFINED_FIELD_NUMBER: _builtins.int
+    LIVE_FIELD_NUMBER: _builtins.int
     restore_pending: _builtins.bool
     """Whether a checkpoint must be restored before a tool can run."""
     unconfined: _builtins.bool
     """Whether commands run without bubblewrap, as the operator allowed with `TAKEBACK_ALLOW_UNCONFINED`."""
+    live: _builtins.bool
+    """Whether it is live."""
     @_builtins.property
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """What to pass in later calls."""
@@ -189,10 +198,11 @@ class OpenWorkspaceResponse(_message.Message):
         sandboxes: _abc.Iterable[Global___Sandbox] | None = ...,
         restore_pending: _builtins.bool = ...,
         unconfined: _builtins.bool = ...,
+        live: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["restore_pending", b"restore_pending", "sandboxes", b"sandboxes", "unconfined", b"unconfined", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["live", b"live", "restore_pending", b"restore_pending", "sandboxes", b"sandboxes", "unconfined", b"unconfined", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -289,14 +299,20 @@ class RunToolResponse(_message.Message):
     RESOURCE_FIELD_NUMBER: _builtins.int
     TOUCHED_PATHS_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
+    PRINTED_SIZE_FIELD_NUMBER: _builtins.int
+    LEFT_RUNNING_FIELD_NUMBER: _builtins.int
     exit_code: _builtins.int
-    """Zero for success. 124 if a command ran out of time, and 137 if it passed another limit."""
+    """Zero for success. 124 if a command ran out of time, 137 if it passed another limit, and 143 if it was stopped."""
     output: _builtins.bytes
     """Standard output and error as they came, or what the tool has to say. At most 1 MiB."""
     output_truncated: _builtins.bool
     """Whether part of the output was left out."""
     resource: _builtins.str
     """The resource that it ran on, less its namespace."""
+    printed_size: _builtins.int
+    """For a command: how many bytes ReadProcess had by the time of this result."""
+    left_running: _builtins.bool
+    """In a live workspace: whether the command, or something that it started, is still running."""
     @_builtins.property
     def touched_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """For a file tool: each symlink that it went through, then the path that it reached. The top folder is empty.
@@ -316,10 +332,12 @@ class RunToolResponse(_message.Message):
         resource: _builtins.str = ...,
         touched_paths: _abc.Iterable[_builtins.bytes] | None = ...,
         notices: _abc.Iterable[_notice_pb2.Notice] | None = ...,
+        printed_size: _builtins.int = ...,
+        left_running: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "notices", b"notices", "output", b"output", "output_truncated", b"output_truncated", "resource", b"resource", "touched_paths", b"touched_paths"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "left_running", b"left_running", "notices", b"notices", "output", b"output", "output_truncated", b"output_truncated", "printed_size", b"printed_size", "resource", b"resource", "touched_paths", b"touched_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from takeback.type.v1 import process_pb2 as _process_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -61,6 +62,9 @@ class Step(_message.Message):
     SECRETS_FIELD_NUMBER: _builtins.int
     ALLOW_FAILURE_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
+    BACKGROUND_FIELD_NUMBER: _builtins.int
+    STDIN_FIELD_NUMBER: _builtins.int
+    TERMINAL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A short name for people."""
     resource: _builtins.str
@@ -73,6 +77,12 @@ class Step(_message.Message):
     """Whether a scripted plan goes on, and keeps the step's changes, after a non-zero exit."""
     confidence: _builtins.float
     """How sure the actor is, from 0 to 1."""
+    background: _builtins.bool
+    """In a live plan: whether the step ends once its command has started, and leaves that running. It has no time limit
+    unless `timeout` is set.
+    """
+    stdin: _builtins.bool
+    """Whether the command reads what the caller sends. Otherwise its input is empty."""
     @_builtins.property
     def shell(self) -> Global___Shell:
         """Runs a command."""
@@ -117,6 +127,10 @@ class Step(_message.Message):
     def secrets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Secrets for a command. NAME is set from the sandbox service's `TAKEBACK_SECRET_NAME` and masked in output."""
 
+    @_builtins.property
+    def terminal(self) -> _process_pb2.Terminal:
+        """Gives the command a terminal, which reads what the caller sends. It has no time limit unless `timeout` is set."""
+
     def __init__(
         self,
         *,
@@ -136,10 +150,13 @@ class Step(_message.Message):
         secrets: _abc.Iterable[_builtins.str] | None = ...,
         allow_failure: _builtins.bool = ...,
         confidence: _builtins.float | None = ...,
+        background: _builtins.bool = ...,
+        stdin: _builtins.bool = ...,
+        terminal: _process_pb2.Terminal | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "list_files", b"list_files", "read_file", b"read_file", "reads", b"reads", "shell", b"shell", "sql", b"sql", "timeout", b"timeout", "tool", b"tool", "write_file", b"write_file"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "list_files", b"list_files", "read_file", b"read_file", "reads", b"reads", "shell", b"shell", "sql", b"sql", "terminal", b"terminal", "timeout", b"timeout", "tool", b"tool", "write_file", b"write_file"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "allow_failure", b"allow_failure", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "env", b"env", "list_files", b"list_files", "name", b"name", "network", b"network", "read_file", b"read_file", "reads", b"reads", "resource", b"resource", "secrets", b"secrets", "shell", b"shell", "sql", b"sql", "timeout", b"timeout", "tool", b"tool", "write_file", b"write_file"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "allow_failure", b"allow_failure", "background", b"background", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "env", b"env", "list_files", b"list_files", "name", b"name", "network", b"network", "read_file", b"read_file", "reads", b"reads", "resource", b"resource", "secrets", b"secrets", "shell", b"shell", "sql", b"sql", "stdin", b"stdin", "terminal", b"terminal", "timeout", b"timeout", "tool", b"tool", "write_file", b"write_file"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__confidence: _TypeAlias = _typing.Literal["confidence"]  # noqa: Y015
     _WhichOneofArgType__confidence: _TypeAlias = _typing.Literal["_confidence", b"_confidence"]  # noqa: Y015

@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from takeback.plan.v1.decision_pb2 import DECISION_TYPE_STRATEGY, RUN_STATUS_REJECTED, RUN_STATUS_REVERTED
+from takeback.plan.v1.decision_pb2 import (
+    DECISION_TYPE_OUTSIDE_CHANGE,
+    DECISION_TYPE_STRATEGY,
+    RUN_STATUS_REJECTED,
+    RUN_STATUS_REVERTED,
+)
 from takeback.sandbox.v1.resource_pb2 import Resource
 from takeback_plan.actors.llm import prompts
 from takeback_plan.actors.llm.tools import GIVE_UP, known_tools, understand
@@ -29,7 +34,9 @@ class Dialogue:
 
     @property
     def interventions(self) -> list[RunRecord]:
-        return [each for each in self.since if not each.decision_state.model_call]
+        """What people have done. What the plan's own processes write overtakes no call."""
+        others = [each for each in self.since if not each.decision_state.model_call]
+        return [each for each in others if each.decision.type != DECISION_TYPE_OUTSIDE_CHANGE]
 
     @property
     def guided(self) -> bool:
@@ -38,7 +45,8 @@ class Dialogue:
     @property
     def advanced(self) -> bool:
         """Whether the turn led anywhere, or a person has had a say."""
-        return any(each.effect_stands or each.run.status == RUN_STATUS_REJECTED for each in self.since)
+        runs = [*self.own, *self.interventions]
+        return any(each.effect_stands or each.run.status == RUN_STATUS_REJECTED for each in runs)
 
     @property
     def finished(self) -> bool:

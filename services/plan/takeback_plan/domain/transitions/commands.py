@@ -25,6 +25,11 @@ def start_intent(plan: PlanDraft, intent: Intent, message: str, **event_fields: 
     return event
 
 
+def note_looked_outside(plan: PlanDraft) -> None:
+    assert plan.executor.intent is not None
+    plan.executor.intent = plan.executor.intent.replace(has_looked_outside=True)
+
+
 def finish_intent(plan: PlanDraft, result: Message | TakebackError) -> Intent:
     """Ends the intent, and keeps its result for whoever waits."""
     intent = drop_intent(plan)

@@ -9,7 +9,7 @@ from takeback.plan.v1.plan_pb2 import Failure, Plan
 from takeback_plan.domain.position import MergeConflict, Position
 from takeback_plan.domain.profiles import gate_name
 from takeback_plan.domain.records import PlanDraft, RunRecord
-from takeback_plan.domain.transitions import events, head, lifecycle
+from takeback_plan.domain.transitions import claims, events, head, lifecycle
 from takeback_plan.domain.wording import decision_label
 from takeback_shared.enums import enum_word
 from takeback_shared.ids import short_id
@@ -63,9 +63,27 @@ def start_run(plan: PlanDraft, record: RunRecord) -> None:
     )
 
 
+def note_stopped(plan: PlanDraft, record: RunRecord, by: str) -> None:
+    message = f"Step {decision_label(record.decision)} was stopped by {by}."
+    events.emit(plan, history_pb2.EVENT_TYPE_PROGRESS, message, actor=by, decision_id=record.decision_id)
+    if plan.public.state == plan_pb2.PLAN_STATE_QUEUED:
+        claims.release(plan)  # Otherwise saving it would count as a worker's renewal.
+
+
 def close_run(plan: PlanDraft, record: RunRecord) -> None:
-    run = record.run
     plan.executor.open_run_id = ""
+    _announce_end(plan, record)
+
+
+def insert_before_open_run(plan: PlanDraft, record: RunRecord) -> None:
+    """For a run that had ended by the time that it was noticed."""
+    plan.executor.retry_head = False  # The actor proposes a step that has failed anew.
+    _announce_end(plan, record)
+    advance_head(plan, record)
+
+
+def _announce_end(plan: PlanDraft, record: RunRecord) -> None:
+    run = record.run
     outcome = "was kept" if run.kept_from else enum_word(RunStatus, run.status)
     message = run.error.message or f"{decision_label(record.decision)}: {outcome}."
     events.emit(plan, history_pb2.EVENT_TYPE_RUN_FINISHED, message, decision_id=run.decision_id, run=run)
@@ -135,6 +153,8 @@ def _position_after(position: Position, record: RunRecord, checkpoint_id: str) -
         after = after.replace(script_cursor=state.script_index + 1)
     if record.run_state.replayed_run_id:
         after = after.replace(replay_cursor=position.replay_cursor + 1)
+    if record.run.left_running:
+        after = after.replace(running=(*position.running, record.run.run_id))
     if state.merge and state.merge.new_base:
         after = after.replace(base=state.merge.new_base)
     return after

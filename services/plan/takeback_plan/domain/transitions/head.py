@@ -55,8 +55,9 @@ def record_restore(plan: PlanDraft, restored: RestoreCheckpointResponse) -> None
 
 
 def begin_attempt_at(plan: PlanDraft, position: Position) -> None:
-    """For a rollback, or a correction that replaces a decision."""
-    set_position(plan, position)
+    """For a rollback, or a correction that replaces a decision. No process that has ended comes back."""
+    still_running = tuple(run_id for run_id in position.running if run_id in plan.position.running)
+    set_position(plan, position.replace(running=still_running))
     gates.align_phase(plan)
     plan.executor.retry_head = False
     plan.public.attempt += 1

@@ -22,7 +22,7 @@ from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_plan.clients import is_sandbox_away
 from takeback_plan.domain.position import Base
 from takeback_plan.runtime.lease import PlanLease
-from takeback_shared.errors import TakebackError
+from takeback_shared.errors import FailedPreconditionError, TakebackError
 from takeback_shared.ids import new_id
 from takeback_shared.reasons import Reason
 
@@ -59,9 +59,14 @@ class WorkspaceClient:
             reset=reset,
             scratch=scratch,
             disposable=not scratch,
+            live=lease.plan.public.live and not scratch,
         )
         opened = self._open_following_referrals(request, _MAX_REFERRALS)
         self.ref.replica = opened.workspace.replica
+        if request.live and not opened.live:
+            raise FailedPreconditionError(
+                Reason.LIVE_UNAVAILABLE, "The sandbox service is too old for a live plan. Upgrade it."
+            )
         self.source_states = {each.resource: each.source_state for each in opened.sandboxes}
         return opened
 
@@ -88,6 +93,19 @@ class WorkspaceClient:
             note=note,
         )
         return self._lease.call(self._checkpoints.CreateWorkspaceSnapshot, request)
+
+    def snapshot_if_changed(self, checkpoint_id: str, decision_id: str) -> CreateWorkspaceSnapshotResponse | None:
+        """None if the workspace has the same files as that checkpoint."""
+        request = checkpoint_pb2.CreateWorkspaceSnapshotRequest(
+            request_id=new_id(),
+            workspace=self.ref,
+            plan_id=self._lease.plan_id,
+            decision_id=decision_id,
+            type=checkpoint_pb2.CHECKPOINT_TYPE_AFTER_DECISION,
+            unless_same_as_checkpoint_id=checkpoint_id,
+        )
+        response = self._lease.call(self._checkpoints.CreateWorkspaceSnapshot, request)
+        return response if response.HasField("checkpoint") else None
 
     def snapshot_as_base(self) -> Base:
         taken = self.snapshot(checkpoint_pb2.CHECKPOINT_TYPE_PRE_EXECUTE).checkpoint

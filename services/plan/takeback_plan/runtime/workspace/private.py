@@ -9,6 +9,7 @@ from takeback_plan.runtime import capacity
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.client import WorkspaceClient
 from takeback_plan.runtime.workspace.opening import commit_opening
+from takeback_plan.runtime.workspace.processes import kill_later_processes
 from takeback_shared.errors import TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.reasons import Reason
@@ -33,6 +34,7 @@ class PrivateRestorer:
 
     def discard_changes(self) -> None:
         self._workspace.restore_or_reset(self._lease.plan.position.checkpoint_id, listed=False)
+        kill_later_processes(self._lease, self._workspace, self._lease.plan.position)
 
     def restore_as_asked(self, checkpoint_id: str, request_id: str) -> RestoreCheckpointResponse:
         try:

@@ -1,0 +1,100 @@
+"""Makes a decision of what a live plan's processes have changed while no step was running.
+
+Looking pauses the processes, and they stay paused until a command runs or the worker lets them go on. So whatever
+follows finds the workspace at the plan's position.
+"""
+
+from __future__ import annotations
+
+from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotResponse
+from takeback.checkpoint.v1.content_pb2 import ListChangesRequest
+from takeback.plan.v1.decision_pb2 import (
+    DECISION_TYPE_OUTSIDE_CHANGE,
+    RUN_STATUS_FAILED,
+    RUN_STATUS_REVERTED,
+    RUN_STATUS_SUCCEEDED,
+    Reasoning,
+    RunStatus,
+)
+from takeback.plan.v1.plan_pb2 import Failure
+from takeback_plan.decision.conflicts import conflicts_after_run
+from takeback_plan.decision.handover import PATHS_KEPT, BegunDecision
+from takeback_plan.decision.rules import check_decision
+from takeback_plan.domain.records import RunRecord
+from takeback_plan.domain.transitions import decisions
+from takeback_plan.domain.wording import decision_label, join_first
+from takeback_plan.history import runs
+from takeback_plan.runtime.lease import PlanLease
+from takeback_plan.runtime.workspace.client import UNCAPTURABLE
+from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
+from takeback_plan.runtime.workspace.processes import forget_ended_processes
+from takeback_shared.errors import TakebackError
+from takeback_shared.faults import fault_point
+
+_NAME = "outside change"
+
+
+def record_outside_change(lease: PlanLease, workspace: PlanWorkspace) -> None:
+    """It adds no decision if no file has changed."""
+    if not lease.plan.position.running:
+        return
+    workspace.ensure_open()
+    record = runs.new_run_without_step(lease.plan, DECISION_TYPE_OUTSIDE_CHANGE, _NAME, created_by="processes")
+    try:
+        found = workspace.snapshot_if_changed(lease.plan.position.checkpoint_id, record.decision_id)
+    except TakebackError as error:
+        if error.reason not in UNCAPTURABLE:
+            raise
+        _fail(record, error.reason, f"was restored, as it cannot be kept: {error}")
+        _end(lease, workspace, record, RUN_STATUS_FAILED)
+    else:
+        if found is not None:
+            fault_point("plan.outside_change.taken")
+            _end(lease, workspace, record, _check(lease, workspace, record, found))
+    forget_ended_processes(lease, workspace)
+
+
+def _check(
+    lease: PlanLease, workspace: PlanWorkspace, record: RunRecord, found: CreateWorkspaceSnapshotResponse
+) -> RunStatus.ValueType:
+    run = record.run
+    run.after_checkpoint_id = found.checkpoint.checkpoint_id
+    # The checkpoint's own diff is from its parent, which may be one that a dead worker took and never recorded.
+    request = ListChangesRequest(from_checkpoint_id=run.before_checkpoint_id, to_checkpoint_id=run.after_checkpoint_id)
+    page = lease.call(lease.clients.content.ListChanges, request)
+    after = CreateWorkspaceSnapshotResponse(
+        checkpoint=found.checkpoint, changes=page.changes, next_page_token=page.next_page_token
+    )
+    paths, run.changed_path_count = lease.clients.changed_paths(run.before_checkpoint_id, run.after_checkpoint_id)
+    run.changed_paths.extend(paths[:PATHS_KEPT])
+    before = lease.clients.checkpoint(run.before_checkpoint_id)
+    if broken := check_decision(lease, workspace, BegunDecision(record, before, kept=None), after):
+        _fail(record, broken.reason, f"was reverted: {broken.message}.")
+        return RUN_STATUS_REVERTED
+    return RUN_STATUS_SUCCEEDED
+
+
+def _fail(record: RunRecord, reason: str, message: str) -> None:
+    record.run.error.CopyFrom(Failure(reason=reason, message=f"A change between steps {message}"))
+
+
+def _end(lease: PlanLease, workspace: PlanWorkspace, record: RunRecord, status: RunStatus.ValueType) -> None:
+    if status != RUN_STATUS_SUCCEEDED:
+        workspace.discard_changes()
+    fault_point("plan.outside_change.judged")
+    record.decision.reasoning.CopyFrom(_reasoning(lease))
+    conflicts = conflicts_after_run(lease.clients, lease.plan.position.conflicts, record.run, ())
+    with lease.transaction() as tx:
+        runs.insert_ended_run(tx, record, status)
+        if record.effect_stands:
+            decisions.record_conflicts(tx.plan, conflicts)
+    fault_point("plan.outside_change.recorded")
+
+
+def _reasoning(lease: PlanLease) -> Reasoning:
+    steps = [decision_label(lease.run(run_id).decision) for run_id in lease.plan.position.running]
+    return Reasoning(
+        question="What changed while no step was running?",
+        chosen_option="Record what the plan's processes wrote",
+        rationale=f"These steps had left processes running: {join_first(steps)}." if steps else "",
+    )

@@ -1,0 +1,95 @@
+"""Keeps what is running in a live plan's workspace in line with the plan's position."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection
+
+from takeback.plan.v1.history_pb2 import EVENT_TYPE_PROGRESS
+from takeback.sandbox.v1.process_pb2 import (
+    KillOtherProcessesRequest,
+    KillOtherProcessesResponse,
+    ListProcessesRequest,
+    ResumeProcessesRequest,
+)
+from takeback.type.v1.process_pb2 import PROCESS_STATE_LOST, PROCESS_STATE_RUNNING
+from takeback_plan.domain.position import Position
+from takeback_plan.domain.transitions import events, head
+from takeback_plan.domain.wording import decision_label
+from takeback_plan.runtime.lease import PlanLease
+from takeback_plan.runtime.workspace.client import WorkspaceClient
+from takeback_plan.store.run_log import RunLog
+from takeback_shared.errors import TakebackError
+from takeback_shared.paths import path_in_message
+from takeback_shared.reasons import Reason
+
+log = logging.getLogger(__name__)
+
+
+def resume_processes(lease: PlanLease, workspace: WorkspaceClient) -> None:
+    """If this fails, the sandbox service lets them go on by itself after a minute."""
+    try:
+        lease.clients.processes(workspace.ref.replica).ResumeProcesses(ResumeProcessesRequest(workspace=workspace.ref))
+    except TakebackError as error:
+        if error.reason != Reason.STALE_EPOCH:  # Then the next worker has come, and will see to it.
+            log.warning("Plan %s: its processes stay paused for now: %s", lease.plan_id, error)
+
+
+def forget_ended_processes(lease: PlanLease, workspace: WorkspaceClient) -> None:
+    """Those that were lost, and did not just end, get a warning."""
+    running = lease.plan.position.running
+    if not running:
+        return
+    request = ListProcessesRequest(workspace=workspace.ref, process_ids=running)
+    found = lease.call(lease.clients.processes(workspace.ref.replica).ListProcesses, request).processes
+    still_running = tuple(each.process_id for each in found if each.state == PROCESS_STATE_RUNNING)
+    if still_running == running:
+        return
+    with lease.transaction() as tx:
+        head.update_position(tx.plan, running=still_running)
+        for lost in (each for each in found if each.state == PROCESS_STATE_LOST):
+            message = (
+                f"What {_label(tx.run_log, lost.process_id)} had left running is gone, and so is the plan's /tmp: "
+                "the sandbox service was restarted, or the workspace was moved or freed. Run that step again."
+            )
+            events.warn(tx.plan, [message])
+            events.emit(tx.plan, EVENT_TYPE_PROGRESS, message)
+
+
+def kill_later_processes(
+    lease: PlanLease, workspace: WorkspaceClient, restored: Position
+) -> KillOtherProcessesResponse:
+    """Follows a restore. The processes are paused, so none has written to the restored files."""
+    if not lease.plan.public.live:
+        return KillOtherProcessesResponse()
+    request = KillOtherProcessesRequest(workspace=workspace.ref, kept_process_ids=restored.running)
+    return lease.call(lease.clients.processes(workspace.ref.replica).KillOtherProcesses, request)
+
+
+def rewind_processes(
+    lease: PlanLease, workspace: WorkspaceClient, restored: Position, changed_paths: Collection[bytes]
+) -> list[str]:
+    """Follows a restore that a person asked for, and returns what to tell them."""
+    killed = kill_later_processes(lease, workspace, restored)
+    with lease.store.run_log() as run_log:
+        notes = notes_on_rewind(run_log, lease.plan.position, restored)
+        for replaced in killed.replaced_files:
+            if replaced.path in changed_paths:
+                notes.append(
+                    f"{_label(run_log, replaced.process_id)} still writes to the {path_in_message(replaced.path)} "
+                    "that was replaced, and those writes are lost. Stop it, and start it again."
+                )
+    return notes
+
+
+def notes_on_rewind(run_log: RunLog, present: Position, restored: Position) -> list[str]:
+    later = [run_id for run_id in present.running if run_id not in restored.running]
+    ended = [run_id for run_id in restored.running if run_id not in present.running]
+    return [
+        *(f"What {_label(run_log, run_id)} left running is stopped, since it started later." for run_id in later),
+        *(f"What {_label(run_log, run_id)} left running has ended, and is not started again." for run_id in ended),
+    ]
+
+
+def _label(run_log: RunLog, run_id: str) -> str:
+    return decision_label(run_log.run(run_id).decision)

@@ -1,0 +1,171 @@
+"""The launcher: a small process that starts commands inside namespaces that bubblewrap has made.
+
+Only a process with one thread can join a user namespace, so the service cannot do this itself. For each request the
+launcher forks a helper, which joins the namespaces and gives up its rights. The helper stays outside the PID namespace,
+where no command can see it. It forks the command, waits for it, and reports how it ended.
+
+It runs as a script with only the standard library, and imports all that it needs first: Python's own files are out of
+sight once the namespaces are joined.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import marshal
+import os
+import resource
+import signal
+import socket
+import sys
+import termios
+from typing import NamedTuple, NoReturn
+
+DONE = b"\0"
+"""The reply to a request that was carried out. Any other reply is the cause of its failure, in words."""
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_MOST_DESCRIPTORS = 8
+_CANNOT_EXECUTE = 126
+_NS_GET_USERNS = 0xB701
+_PR_SET_DUMPABLE = 4
+_PR_CAPBSET_READ = 23
+_PR_CAPBSET_DROP = 24
+_PR_SET_NO_NEW_PRIVS = 38
+_CAPABILITY_VERSION = 0x20080522
+
+
+class Request(NamedTuple):
+    """It comes with descriptors: the command's input, its output, and the /proc folder of a process to join."""
+
+    namespaces: tuple[str, ...]
+    """Those to join, by their names in /proc. With none, the command runs with all of the service's rights."""
+    user: tuple[int, int] | None
+    argv: tuple[bytes, ...]
+    env: dict[bytes, bytes]
+    limits: dict[int, tuple[int, int]]
+    has_terminal: bool
+
+
+def serve(control: socket.socket) -> None:
+    """Returns when the service has gone."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        message, descriptors, _, _ = socket.recv_fds(control, 1, _MOST_DESCRIPTORS)
+        if not message:
+            return
+        if os.fork() == 0:
+            control.close()
+            _help(descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _help(descriptors: list[int]) -> NoReturn:
+    try:
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        channel = socket.socket(fileno=descriptors[0])
+        try:
+            _run(channel, *descriptors[1:])
+        except OSError as failure:
+            channel.sendall(f"a command could not be started in its namespaces: {failure}".encode())
+    finally:
+        os._exit(0)
+
+
+def _run(channel: socket.socket, stdin: int, output: int, process_folder: int = -1) -> None:
+    with channel.makefile("rb") as file:
+        request = Request(*marshal.loads(file.read()))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if request.namespaces:
+        _join(process_folder, request.namespaces)
+        os.close(process_folder)
+        _give_up_rights(request.user)
+    has_executed, until_executed = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        _execute(request, stdin, output)
+    for descriptor in (until_executed, stdin, output):
+        os.close(descriptor)
+    os.read(has_executed, 1)
+    channel.sendall(DONE)
+    _, status = os.waitpid(pid, 0)
+    code = os.waitstatus_to_exitcode(status)
+    channel.sendall(bytes([code if code >= 0 else 128 - code]))
+
+
+def _join(process_folder: int, names: tuple[str, ...]) -> None:
+    """A plain user's bubblewrap nests two user namespaces, and only the outer one gives the right to join the rest."""
+    root = os.stat("root", dir_fd=process_folder)
+    namespaces = {name: os.open(f"ns/{name}", os.O_RDONLY, dir_fd=process_folder) for name in ("user", *names)}
+    own = os.stat("/proc/self/ns/user")
+    inner = namespaces.pop("user")
+    outer = fcntl.ioctl(namespaces["mnt"], _NS_GET_USERNS)
+    if not os.path.samestat(os.fstat(outer), own):
+        _checked("setns", _libc.setns(outer, 0))
+    for namespace in namespaces.values():
+        _checked("setns", _libc.setns(namespace, 0))
+    if not os.path.sameopenfile(inner, outer):
+        _checked("setns", _libc.setns(inner, 0))
+    for namespace in (inner, outer, *namespaces.values()):
+        os.close(namespace)
+    if not os.path.samestat(os.stat("/"), root):
+        raise OSError("their root folder is not the sandbox's")
+
+
+def _give_up_rights(user: tuple[int, int] | None) -> None:
+    capability = 0
+    while _libc.prctl(_PR_CAPBSET_READ, ctypes.c_ulong(capability), 0, 0, 0) >= 0:
+        _prctl(_PR_CAPBSET_DROP, capability)
+        capability += 1
+    if user is not None:
+        uid, gid = user
+        os.setgroups([])
+        os.setresgid(gid, gid, gid)
+        os.setresuid(uid, uid, uid)
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
+    no_capabilities = (ctypes.c_uint32 * 6)()
+    _checked("capset", _libc.capset(header, no_capabilities))
+    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    # Between its fork and its exec, the command holds descriptors that other processes in the sandbox must not reach.
+    _prctl(_PR_SET_DUMPABLE, 0)
+
+
+def _execute(request: Request, stdin: int, output: int) -> NoReturn:
+    try:
+        os.dup2(stdin, 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.setsid()
+        if request.has_terminal:
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        os.umask(0o022)
+        for which, limits in request.limits.items():
+            resource.setrlimit(which, limits)
+        os.execve(request.argv[0], request.argv, request.env)
+    except (OSError, ValueError) as failure:
+        os.write(2, f"[takeback: the command could not be started: {failure}]\n".encode())
+    finally:
+        os._exit(_CANNOT_EXECUTE)
+
+
+def _restore_default_signals() -> None:
+    """What is ignored or blocked here would stay so in every command."""
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+def _prctl(option: int, value: int) -> None:
+    _checked("prctl", _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+
+
+def _checked(call: str, result: int) -> None:
+    if result < 0:
+        raise OSError(f"{call}: {os.strerror(ctypes.get_errno())}")
+
+
+if __name__ == "__main__":
+    _restore_default_signals()
+    serve(socket.socket(fileno=int(sys.argv[1])))

@@ -1,0 +1,80 @@
+"""The limits on a command: those that the kernel enforces, and those that have to be watched."""
+
+from __future__ import annotations
+
+import resource
+import shutil
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from takeback_sandbox.process.launcher import KILLED
+from takeback_sandbox.process.namespaces import Namespaces
+from takeback_sandbox.settings import Settings
+
+_TIMED_OUT = 124
+_MEMORY_CHECK_SECONDS = 0.2
+
+
+class Ending(NamedTuple):
+    """Why Takeback ends a command."""
+
+    exit_code: int
+    note: str
+
+
+def kernel_limits(settings: Settings, *, is_confined: bool) -> dict[int, tuple[int, int]]:
+    wanted = {resource.RLIMIT_DATA: settings.step_memory_bytes, resource.RLIMIT_CORE: 0}
+    if is_confined:  # Otherwise it would count all of the user's processes.
+        wanted[resource.RLIMIT_NPROC] = settings.step_processes
+    limits = {}
+    for which, value in wanted.items():
+        _, hard = resource.getrlimit(which)
+        allowed = value if hard == resource.RLIM_INFINITY else min(value, hard)
+        limits[which] = (allowed, allowed)
+    return limits
+
+
+def scratch_bytes(settings: Settings) -> int:
+    """The most that each of the two temporary folders may hold."""
+    return settings.step_memory_bytes // 2
+
+
+class LimitWatch:
+    def __init__(self, settings: Settings, namespaces: Namespaces, tag: int, timeout: float) -> None:
+        self._settings = settings
+        self._namespaces = namespaces
+        self._tag = tag
+        self._timeout = timeout
+        self._started = time.monotonic()
+        self._next_memory_check = self._started + _MEMORY_CHECK_SECONDS
+
+    def out_of_time(self) -> Ending | None:
+        if time.monotonic() - self._started > self._timeout:
+            return Ending(_TIMED_OUT, f"ended after its time limit of {self._timeout:g} s")
+        return None
+
+    def out_of_room(self, printed_size: int) -> Ending | None:
+        settings = self._settings
+        if printed_size > settings.step_output_bytes:
+            return Ending(KILLED, f"ended after printing more than {settings.step_output_bytes} bytes")
+        for folder in self._namespaces.unsized_folders:
+            if self._bytes_in(folder) > scratch_bytes(settings):
+                return Ending(KILLED, f"ended for keeping more than {scratch_bytes(settings) >> 20} MiB in {folder}")
+        if self._uses_too_much_memory():
+            return Ending(KILLED, f"ended for using more than {settings.step_memory_bytes >> 20} MiB of memory")
+        return None
+
+    def _bytes_in(self, folder: str) -> int:
+        with suppress(OSError):  # The namespaces have just ended.
+            return shutil.disk_usage(f"{self._namespaces.root}{folder}").used
+        return 0
+
+    def _uses_too_much_memory(self) -> bool:
+        """The kernel's own limit counts each process apart."""
+        now = time.monotonic()
+        if now < self._next_memory_check:
+            return False
+        self._next_memory_check = now + _MEMORY_CHECK_SECONDS
+        procfs = self._namespaces.procfs
+        return procfs.use_more_memory_than(self._settings.step_memory_bytes, procfs.tagged(self._tag))

@@ -1,0 +1,136 @@
+"""Runs a live workspace's steps in one set of namespaces, where what they leave running goes on."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from takeback_sandbox.process.command import CommandOutcome, RaiseIfCancelled
+from takeback_sandbox.process.command_table import CommandTable
+from takeback_sandbox.process.confinement import Confinement
+from takeback_sandbox.process.mounts import scratch_folders
+from takeback_sandbox.process.namespaces import BubblewrapNamespaces
+from takeback_sandbox.process.output import OutputLog
+from takeback_sandbox.process.pausing import SignalPause
+from takeback_sandbox.process.runner import WorkspaceView
+from takeback_sandbox.process.shell_command import ShellCommand
+from takeback_sandbox.process.starter import CommandStarter
+
+_DELETED = b" (deleted)"
+
+
+class UnreportedWrites(NamedTuple):
+    """The files that processes can write through memory, of which inotify says nothing."""
+
+    paths: set[bytes]
+    """As the processes see them."""
+    are_all: bool
+    """False if a process hides its files, as `ssh-agent` does."""
+
+
+class LiveSteps:
+    """Its namespaces are made for the first step, and again if they have been killed."""
+
+    def __init__(
+        self, confinement: Confinement, starter: CommandStarter, view: WorkspaceView, commands: CommandTable
+    ) -> None:
+        self._confinement = confinement
+        self._starter = starter
+        self._view = view
+        self._commands = commands
+        self._namespaces: BubblewrapNamespaces | None = None
+        self._pause: SignalPause | None = None
+        self._secrets: set[bytes] = set()
+        """Those of every step so far, since a later step can print what an earlier one has left."""
+
+    def run(
+        self, process_id: str, command: ShellCommand, index: int, raise_if_cancelled: RaiseIfCancelled
+    ) -> CommandOutcome:
+        namespaces = self._open()
+        self._secrets.update(command.secrets)
+        output = OutputLog(self._commands.log_path(process_id), self._secrets)
+        running = self._starter.start(command, namespaces, self._view.mounts, index, output, is_live=True)
+        self._commands.add(process_id, running)
+        return running.wait(raise_if_cancelled)
+
+    def renew_mounts(self) -> None:
+        """New ones would cost the plan its processes and its `/tmp`, so they stay."""
+
+    def close(self) -> None:
+        for command in self._commands.running().values():
+            command.kill("ended with its workspace")
+        if self._namespaces is not None:
+            self._namespaces.close()
+        self._namespaces = None
+        self._pause = None
+
+    def has_processes(self) -> bool:
+        return self._namespaces is not None and bool(self._namespaces.commands_processes())
+
+    def pause(self) -> None:
+        if self._pause is not None:
+            self._pause.pause()
+
+    def resume(self) -> None:
+        if self._pause is not None:
+            self._pause.resume()
+
+    def kill_all_but(self, process_ids: Collection[str]) -> list[str]:
+        """Returns those that it killed."""
+        killed = []
+        kept_tags = set()
+        for process_id, command in self._commands.running().items():
+            if process_id in process_ids:
+                kept_tags.add(command.tag)
+            else:
+                command.kill("ended, because its step was taken back")
+                killed.append(process_id)
+        if self._namespaces is not None:
+            self._namespaces.kill_all_but(kept_tags)
+        return killed
+
+    def unreported_writes(self) -> UnreportedWrites:
+        paths: set[bytes] = set()
+        are_all = True
+        if self._namespaces is not None:
+            procfs = self._namespaces.procfs
+            for process in self._namespaces.commands_processes():
+                try:
+                    paths |= procfs.shared_mappings(process.pid)
+                    # These may have been mapped and unmapped again. Closing one is reported.
+                    paths.update(file.path for file in procfs.files_open_for_writing(process.pid) if file.is_readable)
+                except PermissionError:
+                    are_all = False
+        return UnreportedWrites(paths, are_all)
+
+    def replaced_files(self) -> Iterator[tuple[str, bytes]]:
+        """Each process id with the former path of a file that it writes to, and that has lost its name."""
+        if self._namespaces is None:
+            return
+        procfs = self._namespaces.procfs
+        for process_id, command in self._commands.running().items():
+            paths = set()
+            for process in procfs.tagged(command.tag):
+                try:
+                    paths |= procfs.shared_mappings(process.pid)
+                    paths.update(file.path for file in procfs.files_open_for_writing(process.pid))
+                except PermissionError:
+                    continue  # This is only for a warning.
+            for path in sorted(paths):
+                if path.endswith(_DELETED):
+                    yield process_id, path.removesuffix(_DELETED)
+
+    def scratch_folders(self) -> list[Path]:
+        """Where the service reaches the folders that steps share, and that no checkpoint holds."""
+        if self._namespaces is None or not self._namespaces.is_alive():
+            return []
+        return [self._namespaces.root / folder.lstrip("/") for folder in scratch_folders(self._view.mounts)]
+
+    def _open(self) -> BubblewrapNamespaces:
+        if self._namespaces is not None and not self._namespaces.is_alive():
+            self.close()
+        if self._namespaces is None:
+            self._namespaces = self._confinement.start_shared(self._view.mounts, self._view.hidden_paths)
+            self._pause = SignalPause(self._namespaces)
+        return self._namespaces

@@ -1,0 +1,192 @@
+"""Where commands run: namespaces that bubblewrap makes and holds, or without bubblewrap the machine itself."""
+
+from __future__ import annotations
+
+import json
+import os
+import resource
+import signal
+import subprocess
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from takeback_sandbox.entries import Owner
+from takeback_sandbox.process.launcher import LaunchedProcess, Launcher, ProcessStartError
+from takeback_sandbox.process.launcher_main import Request
+from takeback_sandbox.process.procfs import TAG_LIMIT, Process, Procfs, new_tag
+from takeback_sandbox.process.streams import CommandEnds
+from takeback_shared.system.processes import ProcessHandle
+
+NO_PROCESS_HANDLES = "pidfd_open failed"
+_READY = b"\x01ready\x01"
+# As process 1, no command can kill this shell, and `wait` reaps every orphan. It ends when the service goes.
+_HOLDER = b"trap '' INT; exec 3<&0; printf '%b'; while :; do (read _ <&3; exit 0) & wait $! && exit; done" % _READY
+
+
+class Launch(NamedTuple):
+    argv: tuple[bytes, ...]
+    env: dict[bytes, bytes]
+    limits: dict[int, tuple[int, int]]
+    ends: CommandEnds
+    network: bool
+    """Whether it has the machine's network, in place of the namespaces' loopback."""
+
+    def request(self, namespaces: tuple[str, ...], user: Owner) -> Request:
+        return Request(namespaces, user, self.argv, self.env, self.limits, self.ends.is_terminal)
+
+
+class Namespaces(Protocol):
+    procfs: Procfs
+    root: Path
+    """Where the service reaches what commands see as `/`."""
+    user: Owner
+    """Who commands run as, if not as the service's user."""
+    unsized_folders: Sequence[str]
+    """The temporary folders that bubblewrap could not limit, and that must be watched instead."""
+
+    def launch(self, launch: Launch) -> LaunchedProcess: ...
+
+    def is_alive(self) -> bool: ...
+
+    def end_command(self, tag: int) -> None:
+        """Returns once none of a command's processes is left."""
+
+    def close(self) -> None: ...
+
+
+class BubblewrapNamespaces:
+    """Bubblewrap ends them when the thread that made them ends, so that thread must outlive them."""
+
+    def __init__(
+        self, bubblewrap: list[str], launcher: Launcher, user: Owner, unsized_folders: Sequence[str], *, is_shared: bool
+    ) -> None:
+        """`bubblewrap` is its command line without the command. Unless `is_shared`, they serve one command."""
+        self.user = user
+        self.unsized_folders = unsized_folders
+        self._launcher = launcher
+        self._is_shared = is_shared
+        self._holder_tag, self._hard_tag_limit = new_tag()
+        with ExitStack() as theirs, ExitStack() as ours:
+
+            def pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
+                read_end, write_end = os.pipe()
+                reader.callback(os.close, read_end)
+                writer.callback(os.close, write_end)
+                return read_end, write_end
+
+            holder_input, _ = pipe(theirs, ours)
+            said, holder_output = pipe(ours, theirs)
+            info_read, info = pipe(ours, theirs)
+            gate, gate_write = pipe(theirs, ours)
+            options = ["--as-pid-1", "--info-fd", str(info), "--block-fd", str(gate)]
+            try:
+                self._bubblewrap = subprocess.Popen(
+                    [*bubblewrap, *options, "--", "/bin/sh", "-c", os.fsdecode(_HOLDER)],
+                    stdin=holder_input,
+                    stdout=holder_output,
+                    stderr=holder_output,
+                    pass_fds=(info, gate),
+                    env={"PATH": "/usr/bin:/bin"},
+                    cwd="/",
+                    start_new_session=True,
+                )
+            except OSError as failure:
+                raise ProcessStartError(f"{bubblewrap[0]}: {failure.strerror}") from None
+            theirs.close()
+            ours.callback(self._end_bubblewrap)
+            with suppress(BrokenPipeError, ProcessLookupError, FileNotFoundError, json.JSONDecodeError):
+                self._release_holder(info_read, gate_write, ours)  # If it has ended, bubblewrap says why.
+            _wait_until_ready(said)
+            self.procfs = Procfs(f"{self.root}/proc")
+            ours.callback(self.procfs.close)
+            self._cleanup = ours.pop_all()
+
+    def launch(self, launch: Launch) -> LaunchedProcess:
+        joined = ("mnt", "pid", "ipc", "uts") if launch.network else ("mnt", "pid", "ipc", "uts", "net")
+        descriptors = [launch.ends.stdin, launch.ends.output, self._holder_folder]
+        return self._launcher.launch(launch.request(joined, self.user), descriptors)
+
+    def is_alive(self) -> bool:
+        return not self._holder.wait(0)
+
+    def commands_processes(self) -> list[Process]:
+        """All but those that hold the namespaces."""
+        return [process for process in self.procfs.processes() if process.tag != self._holder_tag]
+
+    def end_command(self, tag: int) -> None:
+        if self._is_shared:
+            self.procfs.kill(lambda process: process.tag == tag)
+        else:
+            self._end_holder()
+
+    def kill_all_but(self, tags: set[int]) -> None:
+        self.procfs.kill(lambda process: process.tag != self._holder_tag and process.tag not in tags)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _release_holder(self, info: int, gate: int, cleanup: ExitStack) -> None:
+        with open(info, "rb", closefd=False) as report:
+            pid = json.load(report)["child-pid"]
+        self._holder = _handle(pid)
+        cleanup.callback(self._holder.close)
+        cleanup.callback(self._end_holder)
+        self._holder_folder = os.open(f"/proc/{pid}", os.O_PATH | os.O_DIRECTORY)
+        cleanup.callback(os.close, self._holder_folder)
+        self.root = Path(f"/proc/self/fd/{self._holder_folder}/root")
+        resource.prlimit(pid, TAG_LIMIT, (self._holder_tag, self._hard_tag_limit))
+        os.write(gate, b"\n")
+
+    def _end_holder(self) -> None:
+        """The kernel lets process 1 end only after all the others."""
+        with suppress(ProcessLookupError):
+            self._holder.send_signal(signal.SIGKILL)
+        self._holder.wait()
+
+    def _end_bubblewrap(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._bubblewrap.pid, signal.SIGKILL)
+        self._bubblewrap.wait()
+
+
+class NoNamespaces:
+    """For a machine on which bubblewrap does not work, if the operator allows that."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self.procfs = Procfs("/proc")
+        self.root = Path("/")
+        self.user: Owner = None
+        self.unsized_folders: Sequence[str] = ()
+        self._launcher = launcher
+
+    def launch(self, launch: Launch) -> LaunchedProcess:
+        return self._launcher.launch(launch.request((), None), [launch.ends.stdin, launch.ends.output])
+
+    def is_alive(self) -> bool:
+        return True
+
+    def end_command(self, tag: int) -> None:
+        with suppress(PermissionError):  # It has started something through `sudo`, which is not ours to end.
+            self.procfs.kill(lambda process: process.tag == tag)
+
+    def close(self) -> None:
+        self.procfs.close()
+
+
+def _wait_until_ready(output: int) -> None:
+    said = b""
+    while not said.endswith(_READY):
+        if not (more := os.read(output, 4096)):
+            raise ProcessStartError(said.decode(errors="replace").strip().partition("\n")[0] or "it ended at once")
+        said += more
+
+
+def _handle(pid: int) -> ProcessHandle:
+    try:
+        return ProcessHandle(pid)
+    except ProcessLookupError:
+        raise
+    except OSError as failure:
+        raise ProcessStartError(f"{NO_PROCESS_HANDLES}: {failure.strerror}") from None

@@ -1,0 +1,71 @@
+"""Starts a command in namespaces that are ready for it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+
+from takeback_sandbox.files.mount import Mount
+from takeback_sandbox.host.temporary import temporary_folder
+from takeback_sandbox.process.command import RunningCommand, StartedCommand
+from takeback_sandbox.process.confinement import explaining_failure
+from takeback_sandbox.process.limits import kernel_limits
+from takeback_sandbox.process.namespaces import Launch, Namespaces
+from takeback_sandbox.process.output import OutputLog
+from takeback_sandbox.process.procfs import TAG_LIMIT, new_tag
+from takeback_sandbox.process.shell_command import ShellCommand
+from takeback_sandbox.process.streams import CommandEnds, Streams
+from takeback_sandbox.process.variables import default_variables
+from takeback_sandbox.settings import Settings
+
+
+class CommandStarter:
+    def __init__(self, settings: Settings, *, unconfined: bool) -> None:
+        self._settings = settings
+        self._unconfined = unconfined
+
+    def start(
+        self,
+        command: ShellCommand,
+        namespaces: Namespaces,
+        mounts: Sequence[Mount],
+        index: int,
+        output: OutputLog,
+        *,
+        is_live: bool,
+    ) -> RunningCommand:
+        """It runs in the folder of the mount with this index. Unless `is_live`, the namespaces are closed after it."""
+        with ExitStack() as cleanup:
+            if not is_live:
+                cleanup.callback(namespaces.close)
+            folder = mounts[index].seen_at
+            home = "/tmp"
+            if self._unconfined:
+                folder = mounts[index].folder
+                home = str(cleanup.enter_context(temporary_folder()))
+            variables = default_variables(mounts, mounts[index], home, unconfined=self._unconfined)
+            variables |= command.env
+
+            tag, hard_tag_limit = new_tag()
+            limits = kernel_limits(self._settings, is_confined=not self._unconfined)
+            limits[TAG_LIMIT] = (tag, hard_tag_limit)
+            streams, ends = _open_streams(command, namespaces)
+            cleanup.callback(streams.close)
+            launch = Launch(
+                argv=command.argv_in(os.fsencode(folder)),
+                env={name.encode(): value for name, value in variables.items()},
+                limits=limits,
+                ends=ends,
+                network=command.network,
+            )
+            with closing(ends), explaining_failure():
+                process = namespaces.launch(launch)
+            started = StartedCommand(namespaces, tag, process, streams, cleanup.pop_all())
+        return RunningCommand(command, started, output, self._settings, is_live=is_live)
+
+
+def _open_streams(command: ShellCommand, namespaces: Namespaces) -> tuple[Streams, CommandEnds]:
+    if command.terminal is None:
+        return Streams.pipes(namespaces.user, with_input=command.reads_input)
+    return Streams.terminal(namespaces.root, namespaces.user, command.terminal)

@@ -1,0 +1,142 @@
+"""A workspace's commands, and the periods in which they can write to its sandboxes.
+
+Such a period is one step. In a live workspace it is also the time between two steps, and it ends with a pause.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from takeback.sandbox.v1.workspace_pb2 import RunToolResponse
+from takeback.type.v1.notice_pb2 import Notice
+from takeback_sandbox.files import excluded_outputs
+from takeback_sandbox.files.clock import file_clock
+from takeback_sandbox.files.sandbox import FileSandbox
+from takeback_sandbox.process.checks import CheckRunner
+from takeback_sandbox.process.command import CommandOutcome, RaiseIfCancelled
+from takeback_sandbox.process.command_table import CommandTable
+from takeback_sandbox.process.confinement import Confinement
+from takeback_sandbox.process.live import LiveSteps
+from takeback_sandbox.process.runner import SeparateSteps, StepRunner, WorkspaceView
+from takeback_sandbox.process.shell_command import ShellCommand
+from takeback_sandbox.process.starter import CommandStarter
+from takeback_sandbox.settings import Settings
+
+
+@dataclass(frozen=True)
+class CommandMachinery:
+    """What the commands of all workspaces share."""
+
+    settings: Settings
+    confinement: Confinement
+    starter: CommandStarter
+    checks: CheckRunner
+
+
+class WorkspaceCommands:
+    """All but `table` and `has_running` need the workspace's lock."""
+
+    def __init__(
+        self,
+        machinery: CommandMachinery,
+        folder: Path,
+        files: Mapping[str, FileSandbox],
+        hidden_paths: Sequence[Path],
+        *,
+        is_live: bool,
+    ) -> None:
+        self._checks = machinery.checks
+        self._files = files
+        self._view = WorkspaceView([sandbox.mount for sandbox in files.values()], hidden_paths)
+        self.table = CommandTable(folder, machinery.settings.step_output_bytes)
+        parts = (machinery.confinement, machinery.starter, self._view, self.table)
+        self.live = LiveSteps(*parts) if is_live else None
+        self._steps: StepRunner = self.live or SeparateSteps(*parts)
+        self._writing_since: int | None = None
+
+    def has_running(self) -> bool:
+        return bool(self.table.running())
+
+    def run(
+        self,
+        process_id: str,
+        command: ShellCommand,
+        resource: str,
+        raise_if_cancelled: RaiseIfCancelled,
+        *,
+        tell_writes: bool,
+    ) -> RunToolResponse:
+        def while_running() -> None:
+            raise_if_cancelled()
+            for sandbox in self._files.values():
+                sandbox.drain()
+
+        started = self._begin_writing()
+        try:
+            outcome = self._steps.run(process_id, command, self._index_of(resource), while_running)
+        finally:  # A command that was ended may have done the same damage.
+            notices = self._end_writing(started, must_update=resource if tell_writes else "")
+        return RunToolResponse(
+            exit_code=outcome.exit_code,
+            output=outcome.output,
+            output_truncated=outcome.truncated,
+            touched_paths=self._files[resource].written_since(started) if tell_writes else (),
+            notices=notices,
+            printed_size=outcome.printed_size,
+            left_running=outcome.left_running,
+        )
+
+    def check(self, command: ShellCommand, resource: str, raise_if_cancelled: RaiseIfCancelled) -> CommandOutcome:
+        view = self._view
+        return self._checks.check(command, view.mounts, self._index_of(resource), view.hidden_paths, raise_if_cancelled)
+
+    def pause(self) -> None:
+        """Afterwards nothing writes to the sandboxes, and they know of all that was written."""
+        if self._writing_since is not None:
+            self._end_writing(self._writing_since, must_update="")
+
+    def resume(self) -> None:
+        if self._writing_since is None and self.live and self.live.has_processes():
+            self._begin_writing()
+
+    def before_rewrite(self) -> None:
+        if any(mount.has_inner_mounts() for mount in self._view.mounts):
+            self._steps.renew_mounts()
+
+    def outdate_scratch(self, clock: int) -> None:
+        """After a restore: what steps have built in a shared folder since `clock` may be of sources that are gone."""
+        if self.live:
+            for folder in self.live.scratch_folders():
+                excluded_outputs.outdate_folder(folder, clock)
+
+    def close(self) -> None:
+        self._steps.close()
+
+    def _begin_writing(self) -> int:
+        for sandbox in self._files.values():
+            sandbox.begin_step(is_command=True)
+        self._writing_since = file_clock()
+        if self.live:
+            self.live.resume()
+        return self._writing_since
+
+    def _end_writing(self, started: int, must_update: str) -> list[Notice]:
+        """`must_update` names a resource whose index has to be brought up to date."""
+        if self.live:
+            self.live.pause()
+            unreported = self.live.unreported_writes()
+            for sandbox in self._files.values():
+                sandbox.expect_unreported(unreported.paths, are_all=unreported.are_all)
+        self._writing_since = None
+        for sandbox in self._files.values():
+            sandbox.undo_forbidden_changes(started)
+        notices = []
+        for resource, sandbox in self._files.items():
+            sandbox.end_command(started, must_update=resource == must_update)
+            notices += sandbox.notices()
+        return notices
+
+    def _index_of(self, resource: str) -> int:
+        return list(self._files).index(resource)

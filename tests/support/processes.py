@@ -1,0 +1,23 @@
+"""Finds a test's own processes from outside their sandbox."""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+
+class Sleeper:
+    """A `sleep` command that no other process on the machine has."""
+
+    def __init__(self):
+        self._seconds = str(10**8 + secrets.randbelow(10**8))
+
+    def __str__(self):
+        return f"sleep {self._seconds}"
+
+    @property
+    def count(self):
+        found = 0
+        for file in Path("/proc").glob("[0-9]*/cmdline"):
+            with suppress(OSError):
+                found += file.read_bytes() == f"sleep\0{self._seconds}\0".encode()
+        return found
