@@ -20,6 +20,7 @@ from takeback_sandbox.files.resource_cache import ResourceCaches
 from takeback_sandbox.files.workers import FileWorkers
 from takeback_sandbox.host.capabilities import HostCapabilities
 from takeback_sandbox.host.data_folders import DataFolders
+from takeback_sandbox.host.overlays import overlays_for_this_user
 from takeback_sandbox.host.trash import Trash
 from takeback_sandbox.process.checks import CheckRunner
 from takeback_sandbox.process.confinement import Confinement
@@ -67,8 +68,9 @@ def start(settings: Settings) -> RunningService:
         end_orphaned_processes(folders.top)
         folders.discard_stale_data(trash)
         workers = stack.enter_context(closing(FileWorkers()))
-        confinement = stack.enter_context(closing(Confinement(settings)))
-        capabilities = HostCapabilities(folders.scratch, trash, confinement.user)
+        overlays = stack.enter_context(closing(overlays_for_this_user(folders.overlay_links)))
+        confinement = stack.enter_context(closing(Confinement(settings, overlays)))
+        capabilities = HostCapabilities(folders.scratch, trash, confinement.user, overlays)
 
         allowed = AllowedLocations(settings.is_bounded, settings.allowed_roots, settings.allowed_hosts, folders.private)
         caches = ResourceCaches(folders.cache, folders.workspaces, workers, trash)

@@ -9,11 +9,13 @@ from pathlib import Path
 
 from takeback_sandbox.entries import Owner
 from takeback_sandbox.host import linux, overlayfs
+from takeback_sandbox.host.overlays import Overlays
 from takeback_sandbox.host.trash import Trash
 
 
 class HostCapabilities:
-    def __init__(self, scratch: Path, trash: Trash, step_user: Owner) -> None:
+    def __init__(self, scratch: Path, trash: Trash, step_user: Owner, overlays: Overlays) -> None:
+        self.overlays = overlays
         self.step_user = step_user
         """Who commands run as, if not as this process's user."""
         self._scratch = scratch

@@ -25,6 +25,7 @@ class DataFolders:
         """What a workspace keeps until it is closed, even if its own folder is discarded."""
         self.cache = self.top / "cache"
         self.scratch = self.top / "scratch"
+        self.overlay_links = self.top / "overlays"
         self.commit_proofs = self.top / "tickets"
         self.trash = self.top / "trash"
 
@@ -33,6 +34,7 @@ class DataFolders:
         for mounted in [*self.workspaces.glob("*/sandboxes/*/files"), *self.scratch.glob("*/files")]:
             linux.unmount(mounted)  # Left by a crash.
         trash.take(self.scratch)
+        trash.take(self.overlay_links)
         temporary.delete_abandoned()
         # Workspaces and bases are never synced to disk, so after the machine restarts they may be torn. They also
         # hold absolute links into the data folder, and indexes that only the same Python can read.

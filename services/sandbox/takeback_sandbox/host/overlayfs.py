@@ -22,16 +22,9 @@ _BUSY_SECONDS = 10
 
 
 def mount(lower: Path, folder: Path, throwaway: bool = False) -> None:
-    """Mounts `folder/files`, again if it was mounted before."""
+    """As root, mounts `folder/files`, again if it was mounted before."""
     linux.unmount(folder / "files")
-    if not (folder / "upper").exists():
-        top = lower.stat()
-        for name in ("upper", "work"):
-            (folder / name).mkdir(parents=True, exist_ok=True)
-        os.chown(folder / "upper", top.st_uid, top.st_gid)
-        os.chmod(folder / "upper", stat.S_IMODE(top.st_mode))
-    elif (folder / "work/work").exists():
-        delete_tree(folder / "work/work")  # Holds the mark that stops a volatile overlay from being mounted twice.
+    prepare(lower, folder)
     # Each mount namespace made while it was mounted has a copy that keeps it busy, until the mount point is removed.
     with suppress(FileNotFoundError):
         (folder / "files").rmdir()
@@ -39,9 +32,27 @@ def mount(lower: Path, folder: Path, throwaway: bool = False) -> None:
     _mount_when_free(lower, folder, "redirect_dir=on,volatile" if throwaway else _OPTIONS)
     if not throwaway and not (folder / "work/index").exists():
         linux.unmount(folder / "files")
-        if is_full(folder):  # The kernel then mounts it read-only, without a word.
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        raise OSError(errno.EOPNOTSUPP, "the file system does not support index=on")
+        raise crippled(folder, "the file system does not support index=on")
+
+
+def prepare(lower: Path, folder: Path) -> None:
+    """Makes `folder/upper` and `folder/work` ready for a mount."""
+    if not (folder / "upper").exists():
+        top = lower.stat()
+        for name in ("upper", "work"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        if os.geteuid() == 0:
+            os.chown(folder / "upper", top.st_uid, top.st_gid)
+        os.chmod(folder / "upper", stat.S_IMODE(top.st_mode))
+    elif (folder / "work/work").exists():
+        delete_tree(folder / "work/work")  # Holds the mark that stops a volatile overlay from being mounted twice.
+
+
+def crippled(folder: Path, cause: str) -> OSError:
+    """The failure of a mount that the kernel has made with less than was asked for."""
+    if is_full(folder):  # The kernel then mounts it read-only, without a word.
+        return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    return OSError(errno.EOPNOTSUPP, cause)
 
 
 def _mount_when_free(lower: Path, folder: Path, options: str) -> None:

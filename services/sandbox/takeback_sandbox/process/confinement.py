@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from takeback_sandbox.entries import Owner
 from takeback_sandbox.files.mount import Mount
+from takeback_sandbox.host.overlays import Overlays
 from takeback_sandbox.process.bubblewrap import find_bubblewrap
 from takeback_sandbox.process.denials import Denial, Restrictions, explain
 from takeback_sandbox.process.launcher import Launcher, ProcessStartError
@@ -27,8 +29,9 @@ _AS_USER = ["--unshare-user", "--cap-drop", "ALL"]
 
 
 class Confinement:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, overlays: Overlays) -> None:
         self._settings = settings
+        self._overlays = overlays
         self._private = [path.resolve() for path in (settings.data_dir, *settings.private_dirs)]
         # Its threads last as long as the service, and namespaces end with the thread that made them.
         self._starter = ThreadPoolExecutor(4, "process-starter")
@@ -81,8 +84,9 @@ class Confinement:
             *(_AS_ROOT if os.geteuid() == 0 else _AS_USER),
             *mount_arguments(mounts, [*self._private, *keys, *hidden_paths], size),
         ]
+        entry = self._overlays.entry_command(_bound_paths(command))
         unsized = [] if bubblewrap.sizes_tmpfs else scratch_folders(mounts)
-        return BubblewrapNamespaces(command, self._launcher, self.user, unsized, is_shared=is_shared)
+        return BubblewrapNamespaces([*entry, *command], self._launcher, self.user, unsized, is_shared=is_shared)
 
 
 @contextmanager
@@ -91,6 +95,10 @@ def explaining_failure() -> Iterator[None]:
         yield
     except ProcessStartError as failure:
         raise _explained(failure).as_error() from None
+
+
+def _bound_paths(command: list[str]) -> list[Path]:
+    return [Path(source) for option, source in itertools.pairwise(command) if option in ("--bind", "--ro-bind")]
 
 
 def _try_command(namespaces: Namespaces) -> None:
