@@ -8,6 +8,7 @@ PIP_INSTALL := $(BIN)/pip install --quiet --quiet --disable-pip-version-check
 COVERAGE ?=
 PYTEST := $(if $(COVERAGE),$(BIN)/coverage run -m pytest,$(BIN)/pytest) -n auto --dist worksteal
 PLAIN_USER_TESTS := $(patsubst %,tests/sandbox/test_%.py,access apply backdated_sources confinement conformance git in_place plain_user resources rollback)
+PLAIN_USER_TESTS += tests/sandbox/test_seccomp.py
 PLAIN_USER_TESTS += tests/plan/test_live.py tests/plan/test_step_processes.py
 
 .PHONY: demo install test-tools test test-slow coverage test-plain-user test-package test-report test-clients
@@ -37,7 +38,7 @@ $(BIN)/pip:
 	@touch $@ .venv/installed
 
 test-tools: .venv/dev
-	$(NEED) git git-lfs git-crypt bubblewrap postgresql jq e2fsprogs
+	$(NEED) git git-lfs git-crypt bubblewrap postgresql jq e2fsprogs curl gcc gdb strace node
 
 test: test-tools
 	$(PYTEST) -m "not slow"

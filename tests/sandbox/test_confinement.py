@@ -39,8 +39,9 @@ def test_a_step_writes_only_in_its_sandbox_and_its_own_tmp(open_workspace, strat
         workspace.shell("pwd; touch /tmp/t /dev/shm/t; touch ../beside 2>&-; echo 2 > a; echo out > /dev/stderr")
         == f"{user_folder}\nout"
     )
-    for path in ("/x", "/usr/x", "/etc/x", "/dev/x", "/proc/self/oom_score_adj", public_folder / "x"):
+    for path in ("/x", "/usr/x", "/etc/x", "/dev/x", public_folder / "x"):
         assert workspace.attempt(f"echo 1 > {path}").exit_code != 0, path
+    assert workspace.shell("find /proc/sys/kernel/core_pattern /proc/sys/vm -writable") == ""
     assert workspace.attempt("test -e /tmp/t").exit_code == 1
     assert not (user_folder.parent / "beside").exists()
 

@@ -13,6 +13,7 @@ from takeback_sandbox.host.git_command import Git, GitError
 from takeback_sandbox.process.bubblewrap import find_bubblewrap
 from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.process.denials import kernel_value
+from takeback_sandbox.process.denied_calls import deny_filter
 from takeback_sandbox.process.launcher import ProcessStartError
 from takeback_shared.system import versions
 from takeback_shared.system.processes import ProcessHandle
@@ -30,6 +31,7 @@ def diagnose(data: Path, confinement: Confinement, capabilities: HostCapabilitie
         _git(data),
         _kernel(),
         _version("python", f"Python {platform.python_version()}", versions.PYTHON),
+        _seccomp(confinement),
         _finding(
             "overlay",
             capabilities.overlay_unavailable_reason,
@@ -64,6 +66,16 @@ def _confinement(confinement: Confinement) -> Finding:
         uid, _ = confinement.user
         success += f" as user {uid}"
     return _finding("confinement", cause, success, remedy, required=not confinement.unconfined)
+
+
+def _seccomp(confinement: Confinement) -> Finding:
+    problem = ""
+    if confinement.unconfined:
+        problem = "unconfined commands have no filter"
+    elif deny_filter() is None:
+        problem = f"commands have no filter on {platform.machine()}"
+    remedy = "For a filter on system calls, run commands under bubblewrap on x86-64 or arm64."
+    return _finding("seccomp", problem, "commands are denied the system calls that no build needs", remedy)
 
 
 def _bubblewrap(required: bool) -> Finding:

@@ -33,6 +33,11 @@ _PR_CAPBSET_READ = 23
 _PR_CAPBSET_DROP = 24
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION = 0x20080522
+_SECCOMP_CALL = {"x86_64": 317, "aarch64": 277}
+_SECCOMP_SET_MODE_FILTER = 1
+# Before Linux 5.16, a filter otherwise turns on mitigations that slow every program under it.
+_SECCOMP_FILTER_FLAG_SPEC_ALLOW = 4
+_BPF_INSTRUCTION_BYTES = 8
 
 
 class Request(NamedTuple):
@@ -45,6 +50,12 @@ class Request(NamedTuple):
     env: dict[bytes, bytes]
     limits: dict[int, tuple[int, int]]
     has_terminal: bool
+    deny_filter: bytes | None
+    """A compiled seccomp filter."""
+
+
+class _FilterProgram(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 
 def serve(control: socket.socket) -> None:
@@ -82,6 +93,8 @@ def _run(channel: socket.socket, stdin: int, output: int, process_folder: int = 
         _join(process_folder, request.namespaces)
         os.close(process_folder)
         _give_up_rights(request.user)
+    if request.deny_filter is not None:
+        _install_filter(request.deny_filter)
     has_executed, until_executed = os.pipe()
     pid = os.fork()
     if pid == 0:
@@ -130,6 +143,14 @@ def _give_up_rights(user: tuple[int, int] | None) -> None:
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
     # Between its fork and its exec, the command holds descriptors that other processes in the sandbox must not reach.
     _prctl(_PR_SET_DUMPABLE, 0)
+
+
+def _install_filter(instructions: bytes, flags: int = 0) -> int:
+    program = _FilterProgram(len(instructions) // _BPF_INSTRUCTION_BYTES, instructions)
+    numbers = (_SECCOMP_CALL[os.uname().machine], _SECCOMP_SET_MODE_FILTER, flags | _SECCOMP_FILTER_FLAG_SPEC_ALLOW)
+    result: int = _libc.syscall(*map(ctypes.c_long, numbers), ctypes.byref(program))
+    _checked("seccomp", result)
+    return result
 
 
 def _execute(request: Request, stdin: int, output: int) -> NoReturn:

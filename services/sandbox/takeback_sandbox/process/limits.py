@@ -23,16 +23,23 @@ class Ending(NamedTuple):
     note: str
 
 
-def kernel_limits(settings: Settings, *, is_confined: bool) -> dict[int, tuple[int, int]]:
-    wanted = {resource.RLIMIT_DATA: settings.step_memory_bytes, resource.RLIMIT_CORE: 0}
+def kernel_limits(settings: Settings, *, is_confined: bool, is_live: bool) -> dict[int, tuple[int, int]]:
+    wanted = {resource.RLIMIT_CORE: 0}
     if is_confined:  # Otherwise it would count all of the user's processes.
         wanted[resource.RLIMIT_NPROC] = settings.step_processes
     limits = {}
     for which, value in wanted.items():
-        _, hard = resource.getrlimit(which)
-        allowed = value if hard == resource.RLIM_INFINITY else min(value, hard)
+        allowed, _ = _within_hard_limit(which, value)
         limits[which] = (allowed, allowed)
+    # It counts what is only reserved, as by a sanitizer, so a command may lift it. `LimitWatch` counts what is used.
+    if not is_live:
+        limits[resource.RLIMIT_DATA] = _within_hard_limit(resource.RLIMIT_DATA, settings.step_memory_bytes)
     return limits
+
+
+def _within_hard_limit(which: int, value: int) -> tuple[int, int]:
+    _, hard = resource.getrlimit(which)
+    return (value if hard == resource.RLIM_INFINITY else min(value, hard)), hard
 
 
 def scratch_bytes(settings: Settings) -> int:

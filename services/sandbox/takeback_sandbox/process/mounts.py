@@ -30,7 +30,8 @@ class _Layer(NamedTuple):
 
 def mount_arguments(mounts: Sequence[Mount], hidden_paths: Sequence[Path], scratch_bytes: int | None) -> list[str]:
     """`hidden_paths` are covered where they would show through a system or read-only folder."""
-    arguments = ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
+    # A nested sandbox writes its `uid_map` in /proc. Commands are never root, so the machine's settings stay shut.
+    arguments = ["--proc", "/proc", "--dev", "/dev"]
     size = [] if scratch_bytes is None else ["--size", str(scratch_bytes)]
     for scratch in _SCRATCH:
         arguments += ["--perms", "1777", *size, "--tmpfs", scratch]

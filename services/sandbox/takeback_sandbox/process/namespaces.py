@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from takeback_sandbox.entries import Owner
+from takeback_sandbox.process.denied_calls import deny_filter
 from takeback_sandbox.process.launcher import LaunchedProcess, Launcher, ProcessStartError
 from takeback_sandbox.process.launcher_main import Request
 from takeback_sandbox.process.procfs import TAG_LIMIT, Process, Procfs, new_tag
@@ -34,7 +35,8 @@ class Launch(NamedTuple):
     """Whether it has the machine's network, in place of the namespaces' loopback."""
 
     def request(self, namespaces: tuple[str, ...], user: Owner) -> Request:
-        return Request(namespaces, user, self.argv, self.env, self.limits, self.ends.is_terminal)
+        denied = deny_filter() if namespaces else None
+        return Request(namespaces, user, self.argv, self.env, self.limits, self.ends.is_terminal, denied)
 
 
 class Namespaces(Protocol):
@@ -81,13 +83,18 @@ class BubblewrapNamespaces:
             info_read, info = pipe(ours, theirs)
             gate, gate_write = pipe(theirs, ours)
             options = ["--as-pid-1", "--info-fd", str(info), "--block-fd", str(gate)]
+            passed = [info, gate]
+            if denied := deny_filter():  # A plain user's commands can trace the holder, and so act through it.
+                filter_file = _readable(denied, theirs)
+                options += ["--seccomp", str(filter_file)]
+                passed.append(filter_file)
             try:
                 self._bubblewrap = subprocess.Popen(
                     [*bubblewrap, *options, "--", "/bin/sh", "-c", os.fsdecode(_HOLDER)],
                     stdin=holder_input,
                     stdout=holder_output,
                     stderr=holder_output,
-                    pass_fds=(info, gate),
+                    pass_fds=passed,
                     env={"PATH": "/usr/bin:/bin"},
                     cwd="/",
                     start_new_session=True,
@@ -173,6 +180,15 @@ class NoNamespaces:
 
     def close(self) -> None:
         self.procfs.close()
+
+
+def _readable(content: bytes, cleanup: ExitStack) -> int:
+    """A descriptor that gives `content`, which must fit in a pipe, and then ends."""
+    read_end, write_end = os.pipe()
+    cleanup.callback(os.close, read_end)
+    with open(write_end, "wb") as file:
+        file.write(content)
+    return read_end
 
 
 def _wait_until_ready(output: int) -> None:
