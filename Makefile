@@ -7,7 +7,7 @@ PIP_INSTALL := $(BIN)/pip install --quiet --quiet --disable-pip-version-check
 # If set, `make test` and `make test-slow` also record which lines run.
 COVERAGE ?=
 PYTEST := $(if $(COVERAGE),$(BIN)/coverage run -m pytest,$(BIN)/pytest) -n auto --dist worksteal
-PLAIN_USER_TESTS := $(patsubst %,tests/sandbox/test_%.py,access apply backdated_sources confinement conformance git in_place plain_user resources rollback)
+PLAIN_USER_TESTS := $(patsubst %,tests/sandbox/test_%.py,access apply backdated_sources confinement conformance git in_place live_conformance plain_user resources rollback)
 PLAIN_USER_TESTS += tests/sandbox/test_seccomp.py
 PLAIN_USER_TESTS += tests/plan/test_live.py tests/plan/test_step_processes.py
 

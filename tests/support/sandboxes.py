@@ -8,6 +8,8 @@ from pathlib import Path
 from takeback.checkpoint.v1 import content_pb2
 from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
 from takeback.sandbox.v1 import resource_pb2, workspace_pb2
+from takeback.sandbox.v1.process_pb2 import ResumeProcessesRequest
+from takeback.sandbox.v1.process_pb2_grpc import ProcessServiceStub
 from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceStub
 from takeback_shared.ids import new_id
 from tests.support.workspace import Workspace, exported
@@ -87,6 +89,10 @@ class WorkspaceHandle(Workspace):
         result = self.attempt(command, **more)
         assert result.exit_code == 0, result.output
         return result.output.decode(errors="replace").strip()
+
+    def resume(self):
+        """Lets a live workspace's processes go on, until the next call that needs the workspace."""
+        self.services.stub(ProcessServiceStub).ResumeProcesses(ResumeProcessesRequest(workspace=self.ref))
 
     def sql(self, statement):
         result = self.step(sql={"statement": statement})

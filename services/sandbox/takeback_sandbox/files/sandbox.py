@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,7 @@ from takeback_sandbox.files.backdated import BackdatedFiles
 from takeback_sandbox.files.change_watcher import ChangeWatcher
 from takeback_sandbox.files.clock import next_tick
 from takeback_sandbox.files.folder import Folder, is_absent
+from takeback_sandbox.files.held_files import HeldFile, HeldFileFinder
 from takeback_sandbox.files.ignored import IgnoredPaths
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.merge import FileMerge, OnConflict
@@ -69,7 +70,8 @@ class FileSandbox(ABC):
         self._top_mode = 0
         self._command_ran = False
         self._must_scan = True
-        self._mapped_before: set[bytes] = set()
+        self._held_file_finder = HeldFileFinder(self._index, self.mount)
+        self._held_before: set[bytes] = set()
 
     def mark_as_just_made(self) -> str:
         """Returns the state that it holds. Until that changes, a capture names the state instead of listing it."""
@@ -205,15 +207,12 @@ class FileSandbox(ABC):
         self._watcher.drain()
         self._notice_finder.drain()
 
-    def expect_unreported(self, seen_paths: Iterable[bytes], *, are_all: bool) -> None:
+    def expect_unreported(self, held: Collection[HeldFile], *, are_all: bool) -> None:
         """Has files read again that a process which lives on may have written through `mmap`."""
-        inside = set(filter(None, map(self.mount.path_inside, seen_paths)))
-        paths = {path for path in inside if is_kind(self._index.entry(path), FILE)}
-        if paths != inside or any(map(self._index.is_linked, paths)):
-            paths.update(self._index.linked())  # It may be using another name of one of these.
+        paths = self._held_file_finder.paths_of(held)
         # The report that one was closed is lost if the kernel's queue has overflowed.
-        self._watcher.add_unreported(paths | self._mapped_before, are_all=are_all)
-        self._mapped_before = paths
+        self._watcher.add_unreported(paths | self._held_before, are_all=are_all)
+        self._held_before = paths
 
     def undo_forbidden_changes(self, started: int) -> None:
         """No checkpoint holds the top folder's mode, so a rollback could not take a change to it back."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import stat
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from takeback_sandbox.files.held_files import HeldFile
 from takeback_sandbox.process.command import CommandOutcome, RaiseIfCancelled
 from takeback_sandbox.process.command_table import CommandTable
 from takeback_sandbox.process.confinement import Confinement
@@ -17,14 +20,11 @@ from takeback_sandbox.process.runner import WorkspaceView
 from takeback_sandbox.process.shell_command import ShellCommand
 from takeback_sandbox.process.starter import CommandStarter
 
-_DELETED = b" (deleted)"
-
 
 class UnreportedWrites(NamedTuple):
     """The files that processes can write through memory, of which inotify says nothing."""
 
-    paths: set[bytes]
-    """As the processes see them."""
+    files: set[HeldFile]
     are_all: bool
     """False if a process hides its files, as `ssh-agent` does."""
 
@@ -91,18 +91,18 @@ class LiveSteps:
         return killed
 
     def unreported_writes(self) -> UnreportedWrites:
-        paths: set[bytes] = set()
+        files: set[HeldFile] = set()
         are_all = True
         if self._namespaces is not None:
             procfs = self._namespaces.procfs
             for process in self._namespaces.commands_processes():
                 try:
-                    paths |= procfs.shared_mappings(process.pid)
+                    files.update(procfs.shared_mappings(process.pid))
                     # These may have been mapped and unmapped again. Closing one is reported.
-                    paths.update(file.path for file in procfs.files_open_for_writing(process.pid) if file.is_readable)
+                    files.update(procfs.open_files(process.pid, stat.S_IRUSR | stat.S_IWUSR))
                 except PermissionError:
                     are_all = False
-        return UnreportedWrites(paths, are_all)
+        return UnreportedWrites(files, are_all)
 
     def replaced_files(self) -> Iterator[tuple[str, bytes]]:
         """Each process id with the former path of a file that it writes to, and that has lost its name."""
@@ -110,16 +110,13 @@ class LiveSteps:
             return
         procfs = self._namespaces.procfs
         for process_id, command in self._commands.running().items():
-            paths = set()
+            files: set[HeldFile] = set()
             for process in procfs.tagged(command.tag):
-                try:
-                    paths |= procfs.shared_mappings(process.pid)
-                    paths.update(file.path for file in procfs.files_open_for_writing(process.pid))
-                except PermissionError:
-                    continue  # This is only for a warning.
-            for path in sorted(paths):
-                if path.endswith(_DELETED):
-                    yield process_id, path.removesuffix(_DELETED)
+                with suppress(PermissionError):  # This is only for a warning.
+                    files.update(procfs.shared_mappings(process.pid))
+                    files.update(procfs.open_files(process.pid, stat.S_IWUSR))
+            for path in sorted({file.former_path for file in files if file.former_path}):
+                yield process_id, path
 
     def scratch_folders(self) -> list[Path]:
         """Where the service reaches the folders that steps share, and that no checkpoint holds."""

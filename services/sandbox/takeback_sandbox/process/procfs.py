@@ -12,18 +12,18 @@ import re
 import resource
 import secrets
 import signal
-import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from takeback_sandbox.files.held_files import HeldFile
 from takeback_shared.system.processes import send_signal
 
 TAG_LIMIT = 10
 """RLIMIT_LOCKS, which Python does not name."""
 _TAG = re.compile(rb"^Max file locks +(\d+)", re.MULTILINE)
-_SHARED_MAPPING = re.compile(rb"^\S+ ...s \S+ \S+ \S+ +(/.*)", re.MULTILINE)
+_SHARED_MAPPING = re.compile(rb"^\S+ ...s \S+ \S+ (\d+) +(/.*)", re.MULTILINE)
 _RESIDENT = re.compile(rb"^Rss(?:Anon|Shmem):\s*(\d+)", re.MULTILINE)
 _PROPORTIONAL = re.compile(rb"^Pss_(?:Anon|Shmem):\s*(\d+)", re.MULTILINE)
 _ENDED_STATES = b"ZX"
@@ -42,12 +42,6 @@ class Process(NamedTuple):
     parent_pid: int
     tag: int
     """0 if it has none."""
-
-
-class OpenFile(NamedTuple):
-    path: bytes
-    """As the process sees it. The kernel adds ` (deleted)` to one that has lost its name."""
-    is_readable: bool
 
 
 class Procfs:
@@ -99,20 +93,20 @@ class Procfs:
         threads = (self._stat_fields(f"{pid}/task/{thread}/stat") for thread in self._names(f"{pid}/task"))
         return all(fields[0] in _STOPPED_STATES for fields in threads if fields)
 
-    def files_open_for_writing(self, pid: int) -> Iterator[OpenFile]:
-        """Raises PermissionError if the process hides them."""
+    def open_files(self, pid: int, access: int) -> Iterator[HeldFile]:
+        """Those that it has open for all of `access`, as a mode's bits. Raises PermissionError if it hides them."""
         for name in self._names(f"{pid}/fd"):
             with suppress(*_GONE):
                 link = os.fsencode(f"{pid}/fd/{name}")
-                mode = os.lstat(link, dir_fd=self._folder).st_mode
-                if mode & stat.S_IWUSR:
-                    yield OpenFile(os.readlink(link, dir_fd=self._folder), bool(mode & stat.S_IRUSR))
+                if os.lstat(link, dir_fd=self._folder).st_mode & access == access:
+                    yield HeldFile(os.readlink(link, dir_fd=self._folder), os.stat(link, dir_fd=self._folder).st_ino)
 
-    def shared_mappings(self, pid: int) -> set[bytes]:
-        """The files that it can write to through memory. Raises PermissionError if the process hides them."""
-        paths = set(_SHARED_MAPPING.findall(self._read(f"{pid}/maps")))
-        # The kernel escapes a newline but no backslash, so both readings count.
-        return paths | {path.replace(rb"\012", b"\n") for path in paths}
+    def shared_mappings(self, pid: int) -> Iterator[HeldFile]:
+        """The files that it can write to through memory. Raises PermissionError if it hides them."""
+        for inode, path in set(_SHARED_MAPPING.findall(self._read(f"{pid}/maps"))):
+            # The kernel escapes a newline but no backslash, so both readings count.
+            for reading in {path, path.replace(rb"\012", b"\n")}:
+                yield HeldFile(reading, int(inode))
 
     def use_more_memory_than(self, limit: int, processes: list[Process]) -> bool:
         """The exact sum makes the kernel walk every page, so it is taken only if an upper bound passes the limit."""

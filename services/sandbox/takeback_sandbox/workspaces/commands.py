@@ -128,7 +128,7 @@ class WorkspaceCommands:
             self.live.pause()
             unreported = self.live.unreported_writes()
             for sandbox in self._files.values():
-                sandbox.expect_unreported(unreported.paths, are_all=unreported.are_all)
+                sandbox.expect_unreported(unreported.files, are_all=unreported.are_all)
         self._writing_since = None
         for sandbox in self._files.values():
             sandbox.undo_forbidden_changes(started)
