@@ -148,7 +148,12 @@ class Checker:
             world = world.with_plan(
                 index, replace(world.plans[index], events=found[index, "events"], conflicts=found[index, "conflicts"])
             )
-            self.heads[index].append((self.seen.head_checkpoints[index], world.plans[index].head))
+            head = world.plans[index].head
+            checkpoint_id = self.seen.head_checkpoints[index]
+            # A rollback to the checkpoint before a rejected step takes the rejection back too.
+            if head.name.startswith("rejected"):
+                head = dict(self.heads[index]).get(checkpoint_id, head)
+            self.heads[index].append((checkpoint_id, head))
         self.world = world
 
     def _take_back_failed_step(self, operation):

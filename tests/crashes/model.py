@@ -106,6 +106,20 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Serve:
+    """In a live plan, leaves a process that keeps adding to a note. The model cannot know a note's content."""
+
+    number: int
+
+    def tool(self):
+        loop = f"while :; do echo more >> note-of-{self.number}; sleep 0.02; done"
+        return {"shell": {"command": loop}, "background": True}
+
+    def on(self, contents):
+        return contents
+
+
+@dataclass(frozen=True)
 class Reshape:
     """Adds a line to a log, and turns a file into a folder with a program and a symlink, or back."""
 
@@ -165,7 +179,7 @@ class Position:
     base: Contents
     parent: "Position | None" = None
     name: str = ""
-    edit: Write | Line | Span | Call | Reshape | Sql | None = None
+    edit: Write | Line | Span | Call | Serve | Reshape | Sql | None = None
 
     def then(self, *edits):
         position = self
@@ -193,6 +207,7 @@ class Plan:
     """The paths that stopped its last Apply, or that a rebase marked."""
     written: tuple = ()
     """The real resources just before and just after its Apply."""
+    live: bool = False
 
     def moved(self, head, event=None):
         return replace(self, head=head, events=self.events + Counter([event] if event else []))

@@ -8,7 +8,7 @@ from takeback.plan.v1 import decision_pb2, history_pb2, plan_pb2
 from takeback_shared.ids import new_id
 from tests.crashes.caller import MOST_TRIES, require
 from tests.crashes.model import COUNTED
-from tests.crashes.resources import without_notes
+from tests.crashes.resources import NOTE_PREFIX, without_notes
 from tests.crashes.victim import MismatchError
 from tests.support.plans import word
 
@@ -36,6 +36,8 @@ class Observer:
         self._named = defaultdict(set)
         """The checkpoints that each plan's decisions name. A fork's include some of its source's."""
         self._read = {}
+        self._outside_changes = set()
+        self._empty_gaps = set()
 
     def action(self, steps):
         return self._caller.call("CreateAction", action={"name": f"a{new_id()}", "steps": steps}).action.name
@@ -56,6 +58,8 @@ class Observer:
             found[index, "conflicts"] = tuple(each.path for each in plan.conflicts)
             found[index, "decisions"] = self._line(index)
             if plan.state not in _ENDED:
+                if plan.live:
+                    self._require_no_gaps(plan)
                 found[index, "files"], found[index, "statements"] = self.held(plan.head_checkpoint_id)
         return found
 
@@ -129,7 +133,9 @@ class Observer:
         self._only_grows(plan_id, "decisions", sorted((each.decision_id, each.name, each.step) for each in decisions))
         line = []
         for decision in self._caller.listed("ListDecisions", "decisions", plan_id=plan_id):
-            if decision.status == decision_pb2.RUN_STATUS_REJECTED:
+            if decision.type == decision_pb2.DECISION_TYPE_OUTSIDE_CHANGE:
+                self._check_outside_change(decision)
+            elif decision.status == decision_pb2.RUN_STATUS_REJECTED:
                 line.append(f"rejected {decision.name}")
             elif decision.run.error.reason == "FOLDER_CHANGED":
                 self.failed_step = True
@@ -144,6 +150,27 @@ class Observer:
                 self.decisions[index][decision.name] = decision.decision_id
                 self._named[index] |= {decision.run.before_checkpoint_id, decision.run.after_checkpoint_id} - {""}
         return line
+
+    def _check_outside_change(self, decision):
+        """Half a step or half a restore must never pass for what processes wrote."""
+        if decision.run.HasField("error"):
+            self._caller.excuse(decision.run.error, decision.name)
+        others = [path for path in decision.run.changed_paths if not path.startswith(b"app/" + NOTE_PREFIX.encode())]
+        require(not others, f"An outside change has {others}, which no process wrote")
+        if decision.decision_id not in self._outside_changes:
+            self._outside_changes.add(decision.decision_id)
+            self._caller.outcomes["outside changes"] += 1
+
+    def _require_no_gaps(self, plan):
+        """Every change belongs to a decision."""
+        decisions = self._caller.listed("ListDecisions", "decisions", plan_id=plan.plan_id)
+        runs = [each.run for each in decisions if each.run.after_checkpoint_id and not each.run.restored]
+        next_starts = [run.before_checkpoint_id for run in runs[1:]] + [plan.head_checkpoint_id]
+        for gap in zip((run.after_checkpoint_id for run in runs), next_starts, strict=False):
+            if gap not in self._empty_gaps:
+                changes = self._caller.call("ListChanges", from_checkpoint_id=gap[0], to_checkpoint_id=gap[1]).changes
+                require(not changes, f"No decision accounts for {[change.path for change in changes]}")
+                self._empty_gaps.add(gap)
 
 
 def _files(export):

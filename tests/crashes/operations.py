@@ -20,9 +20,12 @@ class Open:
     script: tuple = ()
     rule: str = ""
     """A command that must pass before Apply."""
+    live: bool = False
 
     def after(self, world):
-        plan = Plan(Position(world.real, world.real).then(*self.script), bool(self.script), self.in_place)
+        plan = Plan(
+            Position(world.real, world.real).then(*self.script), bool(self.script), self.in_place, live=self.live
+        )
         return world.with_plan(len(world.plans), plan)
 
     def request(self, ids):
@@ -31,7 +34,7 @@ class Open:
             fields["invariants"] = [{"name": "rule", "command": self.rule, "time": "CHECK_TIME_BEFORE_APPLY"}]
         if self.script:
             return "CreatePlan", {"action": ids.action([step_of(edit) for edit in self.script]), **fields}
-        return "OpenPlan", fields
+        return "OpenPlan", {**fields, "live": self.live}
 
 
 @dataclass(frozen=True)
@@ -136,7 +139,8 @@ class Fork(OnPlan):
     position: Position
 
     def after(self, world):
-        return world.with_plan(len(world.plans), Plan(self.position, world.plans[self.plan].scripted, in_place=False))
+        source = world.plans[self.plan]
+        return world.with_plan(len(world.plans), Plan(self.position, source.scripted, in_place=False, live=source.live))
 
     def request(self, ids):
         return "ForkPlan", {"plan_id": ids.plans[self.plan], "checkpoint_id": self.checkpoint_id}

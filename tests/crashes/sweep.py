@@ -7,6 +7,7 @@ been killed at when coming from the same point before. So a loop is cut short in
 import itertools
 import os
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,7 +17,7 @@ import pytest
 from tests.crashes import operations as op
 from tests.crashes.checker import Checker
 from tests.crashes.disks import FreedOnDemand, mounted
-from tests.crashes.model import Call, Line, Reshape, Span, Sql, Write
+from tests.crashes.model import Call, Line, Reshape, Serve, Span, Sql, Write
 from tests.crashes.points import named_points
 from tests.crashes.resources import Resources
 from tests.crashes.victim import Victim
@@ -156,6 +157,20 @@ def step_after_a_reboot(checker):
     return op.Step(plan, Write(next(_numbers)))
 
 
+def with_a_process(prepare):
+    """In a live plan whose process is writing. Each kill ends the last one, so another is started."""
+
+    def prepared(checker):
+        if not checker.world.open_plans():
+            checker.perform(op.Open(in_place=False, live=True))
+            checker.perform(op.Step(going_on(checker), Reshape(next(_numbers))))
+        checker.perform(op.Step(going_on(checker), Serve(next(_numbers))))
+        time.sleep(0.1)  # Time to write, which only adds to the points that are reached.
+        return prepare(checker)
+
+    return prepared
+
+
 def prune(grace_seconds):
     def prepare(checker):
         """Of the ended plan's two packs, its fork needs one."""
@@ -195,6 +210,8 @@ CASES = {
     "a step in place after a reboot": ("snapshot", None, with_edits(step_after_a_reboot)),
     "an approved side effect": ("copy_on_write", None, call(op.Step)),
     "a rejected side effect": ("copy_on_write", None, call(op.RejectedStep)),
+    "a command beside a live process": ("overlay", None, with_a_process(step(Reshape))),
+    "roll back beside a live process": ("copy_on_write", None, with_a_process(rollback(Reshape))),
     "a large write": ("overlay", None, step(packed)),
     "a statement": ("copy_on_write", "postgresql", step(Sql)),
     "checkpoint": ("git_worktree", None, checkpoint),
@@ -206,6 +223,8 @@ FOCUS = {
     "cancel in place, with edits": r"plan\.(command|cancel)|sandbox\.write\.(drafted|finished)",
     "a conflicting rebase": r"sandbox\.write\.finished|checkpoint\.merge|plan\.decision\.(acted|judged)",
     "a step in place after a reboot": r"sandbox\.workspace|plan\.workspace|checkpoint\.restore\.written",
+    "a command beside a live process": r"plan\.(outside_change|decision\.(started|acted|judged))",
+    "roll back beside a live process": r"plan\.(outside_change\.taken|rollback)|sandbox\.write\.finished",
     "an approved side effect": r"plan\.(command|decision)",
     "a rejected side effect": r"plan\.(command|workspace)",
 }

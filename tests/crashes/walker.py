@@ -4,7 +4,7 @@ import itertools
 import os
 
 from tests.crashes import operations as op
-from tests.crashes.model import Call, Line, Reshape, Span, Sql, Write
+from tests.crashes.model import Call, Line, Reshape, Serve, Span, Sql, Write
 
 _LONGEST_PLAN = 8
 
@@ -24,6 +24,8 @@ class Walker:
         if isinstance(operation, op.Apply | op.Cancel):
             checker.audit()
         checker.perform(operation)
+        if isinstance(operation, op.RejectedStep):  # It has no checkpoint of its own to come back to.
+            checker.perform(op.Checkpoint(operation.plan))
 
     def _choose(self):
         checker = self._checker
@@ -34,7 +36,9 @@ class Walker:
         if not open_plans:
             checker.edit_outside(next(self._numbers))
             script = tuple(self._edit() for _ in range(random.choice((0, 0, 2, 3))))
-            return op.Open(self._resources.kind == "snapshot", script)
+            # A branch would deliver the notes that processes write, and a branch is compared whole.
+            live = not script and self._resources.kind in ("copy_on_write", "overlay") and random.random() < 0.7
+            return op.Open(self._resources.kind == "snapshot", script, live=live)
         (index,) = open_plans
         if episode := self._choose_episode(index):
             self._episode = episode
@@ -88,6 +92,8 @@ class Walker:
         if not plan.scripted:  # A script's correction would replay the step, and ask again.
             call = Call(next(self._numbers), self._checker.person.endpoint.port)
             options += [op.Step(index, call), *[op.RejectedStep(index, call)] * (random.random() < 0.4)]
+        if plan.live:
+            options += [op.Step(index, Serve(next(self._numbers)))] * 4
         if random.random() < 0.4:
             options.append(op.Fork(index, *random.choice(heads)))
         if not plan.in_place and random.random() < 0.5:
