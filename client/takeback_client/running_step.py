@@ -30,6 +30,7 @@ class RunningStep:
 
     def __init__(self, connection: ServiceConnection, decision: decision_pb2.Decision) -> None:
         self.decision_id = decision.decision_id
+        self.name = decision.name
         self._plan_id = decision.plan_id
         self._connection = connection
         self._decisions = Decisions(connection)

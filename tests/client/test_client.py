@@ -18,8 +18,8 @@ from takeback_client import (
     TakebackError,
     UnavailableError,
     as_json,
+    resuming,
     steps,
-    watch,
 )
 from takeback_client.durations import parse_duration
 from takeback_client.files import read_invariant
@@ -110,7 +110,7 @@ def test_a_watch_sees_each_event_once_across_a_restart(takeback, stack):
 
 
 def test_a_watch_gives_up_on_a_service_that_stays_away(takeback, stack, monkeypatch):
-    monkeypatch.setattr(watch, "_MAX_FAILURES", 1)
+    monkeypatch.setattr(resuming, "_MAX_FAILURES", 1)
     plan = takeback.open_plan("my-project")
     stack.stop("plan")
     with pytest.raises(UnavailableError, match="plan service cannot be reached"):

@@ -11,7 +11,7 @@ from takeback_shared.reasons import Reason
 from tests.support.cli import ROOT
 
 # It carries files between two services, and its comment says that it has no other caller.
-INTERNAL = {"TransferService", "OutcomeService"}
+INTERNAL = {"ProcessService", "TransferService", "OutcomeService"}
 
 
 @pytest.fixture(scope="module")

@@ -47,7 +47,7 @@ def test_every_key_has_an_example():
 @pytest.mark.parametrize(
     ("newer", "named"),
     [
-        ({"live": True}, "the field `live`"),
+        ({"hosted": True}, "the field `hosted`"),
         ({"position": {"base": {"image": "x"}}}, "the field `position.base.image`"),
         ({"intent": {"kind": "apply", "paths": ["a"]}}, "the field `intent.apply.paths`"),
         ({"intent": {"kind": "squash"}}, "the kind 'squash' of `intent`"),

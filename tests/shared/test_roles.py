@@ -95,7 +95,9 @@ def test_each_role_may_call_what_the_table_says(deployment, role):
         permission = PERMISSIONS[path_of(rpc)]
         own = {field: deployment.own[id_fields(rpc)[field]] for field in permission.agent_fields if role == "agent"}
         error = call(rpc, **own)
-        if role in permission.roles:
+        if (role, rpc.name) == ("agent", "WriteInput"):
+            assert error.reason == "NOT_YOUR_STEP"
+        elif role in permission.roles:
             refused = errors.PermissionDeniedError | errors.UnauthenticatedError | errors.UnavailableError
             assert not isinstance(error, refused | errors.InternalError), rpc.name
         else:
@@ -116,11 +118,11 @@ def test_what_the_roles_must_never_do():
         return {name.rpartition("/")[2] for name, permission in PERMISSIONS.items() if role in permission.roles}
 
     def changes(role):
-        reading = ("Get", "List", "Read", "Watch", "Blame", "Export", "Resolve", "ServerReflection")
+        reading = ("Get", "List", "Read", "Watch", "Follow", "Blame", "Export", "Resolve", "ServerReflection")
         return {name for name in allowed(role) if not name.startswith(reading)}
 
     assert changes("viewer") == set()
-    assert changes("agent") == {"SubmitStep", "CreateCheckpoint", "RollbackPlan"}
+    assert changes("agent") == {"SubmitStep", "WriteInput", "StopDecision", "CreateCheckpoint", "RollbackPlan"}
     assert not [name for name in changes("operator") if name.endswith(("Invariant", "Profile", "Project", "Resource"))]
     assert not allowed("admin") & {"RunTool", "Apply", "ApplyCheckpoint", "RestoreCheckpoint", "ReadFiles"}
     assert not allowed("service") & {"ApproveDecision", "ApplyPlan", "CreateInvariant", "CreateResource"}
@@ -130,7 +132,7 @@ def test_no_id_of_another_plan_gets_an_agent_anything(deployment):
     call = calling(deployment, deployment.stack.pki.client_settings("agent", None, deployment.own["plan"]))
     # These are looked up or filtered within the plan or the checkpoint that the request's other ids name.
     narrowing = {("RollbackPlan", "checkpoint_id"), ("GetCheckpoint", "plan_id")}
-    narrowing |= {("ListCheckpoints", "decision_id"), ("ListVerdicts", "decision_id")}
+    narrowing |= {("ListCheckpoints", "decision_id"), ("ListVerdicts", "decision_id"), ("FollowOutput", "run_id")}
     for rpc in (rpc for rpc in deployment.rpcs if "agent" in PERMISSIONS[path_of(rpc)].roles):
         fields = id_fields(rpc)
         assert fields, rpc.name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import shlex
 import time
@@ -135,13 +136,20 @@ def _run(invocation: Invocation, plan: Plan, proposed: Step, reasoning: Reasonin
         if _is_interactive(proposed):
             _attach(invocation, running, has_terminal=proposed.HasField("terminal"))
         else:
-            show_as_text(invocation.out, running.output())
+            _follow(invocation, plan, running)
     except KeyboardInterrupt:
         invocation.suggest(*_commands_for_process(running.decision_id))
         raise
     result = running.wait()
     plan.latest = result.plan
     return result
+
+
+def _follow(invocation: Invocation, plan: Plan, running: RunningStep) -> None:
+    """Progress is shown until there is output to show instead."""
+    pieces = running.output()
+    first = with_progress(invocation, f"Running {running.name}", lambda: next(pieces, b""), plan)
+    show_as_text(invocation.out, itertools.chain([first], pieces))
 
 
 def _attach(invocation: Invocation, running: RunningStep, *, has_terminal: bool) -> None:

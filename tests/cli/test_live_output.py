@@ -1,0 +1,62 @@
+"""Output that comes in pieces is shown as it would be whole."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from takeback_client.cli.live_output import show_as_text
+from takeback_client.cli.screen import Screen
+from takeback_client.values import as_text
+from tests.support.cli import Stream
+
+PIECES = st.lists(st.sampled_from([b"a", b"\n", b"\r", b"\r\n", b"\x1b[2J", b"\xc3", b"\xa9", b"\xe2\x80\xae", b"\t"]))
+
+
+@given(PIECES)
+def test_the_cuts_make_no_difference(pieces):
+    whole, cut = Stream(), Stream()
+    show_as_text(Screen(whole), [b"".join(pieces)])
+    show_as_text(Screen(cut), pieces)
+    assert cut.written() == whole.written()
+    assert not set(cut.written()) & set(b"\x1b\r")
+    if not b"".join(pieces).endswith((b"\r\r\n", b"\r\n\r", b"\n\r")):
+        stored = Stream()
+        Screen(stored).block(as_text(b"".join(pieces)))
+        assert cut.written() == stored.written()
+
+
+def test_a_background_step_is_listed_read_and_stopped(cli, app):
+    plan = cli.json("plan", "open", "app", "--live")["plan_id"]
+    started = cli(
+        "plan", "step", plan, "--background", "--name", "server", "--", "sh", "-c", "printf 'up\\033'; sleep 99"
+    )
+    assert "left running" in started.err
+    assert "takeback plan stop" in started.err
+    [process] = cli.json("plan", "status", plan)["processes"]
+    assert (process["name"], process["state"]) == ("server", "running")
+    assert "server  running" in cli("plan", "status", plan).out
+
+    assert cli("plan", "stop", process["decision_id"]).out.startswith("Stopped")
+    assert cli("plan", "output", process["decision_id"], "--follow").out == "up\\x1b\n[takeback: stopped]\n"
+    assert cli.json("plan", "output", process["decision_id"])["output"].startswith("up\x1b")
+    assert "server  ended, exit 143" in cli("plan", "status", plan).out
+    assert cli.json("plan", "stop", process["decision_id"])["was_running"] is False
+
+
+def test_a_rollback_says_which_processes_it_stopped(cli, app):
+    plan = cli.json("plan", "open", "app", "--live")
+    cli("plan", "step", plan["plan_id"], "--background", "--", "sleep", "99")
+    assert "left running is stopped" in cli("plan", "rollback", plan["plan_id"], plan["head_checkpoint_id"]).out
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "advice"),
+    [
+        (["--background"], 1, "plan open PROJECT --live"),
+        (["--background", "--stdin"], 2, "Leave out --stdin"),
+        (["--tty", "--detach"], 2, "Leave out --stdin and --tty"),
+        (["--tty", "--format", "json"], 2, "Leave out --format json"),
+    ],
+)
+def test_flags_that_cannot_work_are_refused(cli, plan, flags, status, advice):
+    assert advice in cli("plan", "step", plan, *flags, "--", "true", status=status).err
