@@ -13,7 +13,7 @@ from tests.crashes.disks import mounted
 from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder
 from tests.support.shared_stack import running_stack
 
-collect_ignore = ["test_plain_user.py"] if os.geteuid() == 0 else []
+collect_ignore = ["test_plain_overlays.py", "test_plain_user.py"] if os.geteuid() == 0 else []
 
 HIGHEST_EPOCH = 2**63 - 1
 
@@ -56,9 +56,7 @@ def delete_resources(stack):
 
 @pytest.fixture(params=["git_worktree", "copy_on_write", "snapshot"])
 def strategy(request):
-    """Each way of holding files. As root `git_worktree` is on an overlay, so `overlay` itself would add nothing."""
-    if request.param == "overlay" and os.geteuid() != 0:
-        pytest.skip("Only root can mount overlays.")
+    """Each way of holding files. `git_worktree` is on an overlay, so `overlay` itself would add nothing."""
     return request.param
 
 

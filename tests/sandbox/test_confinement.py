@@ -201,7 +201,7 @@ def test_the_diagnosis_matches_this_machine(workspace):
     assert works["confinement"]
     assert works["git"]
     assert works["snapshot"]
-    assert works["overlay"] == (os.geteuid() == 0)
+    assert works["overlay"]
 
 
 @pytest.mark.parametrize("move", ["mv web site", "mv web site; ln -s site web"])

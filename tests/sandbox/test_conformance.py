@@ -1,6 +1,5 @@
 """What every strategy promises, whatever its resource holds. Each resource here is a set of named values."""
 
-import os
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -71,8 +70,6 @@ class Rows:
 
 @pytest.fixture(params=[*FILE_STRATEGIES, "sqlite", "postgresql"])
 def subject(request, tmp_path):
-    if request.param == "overlay" and os.geteuid() != 0:
-        pytest.skip("Only root can mount overlays.")
     if request.param == "sqlite":
         return Rows(
             f"sqlite:///{tmp_path}/real.db", lambda: sqlite3.connect(tmp_path / "real.db", isolation_level=None)

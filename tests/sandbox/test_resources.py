@@ -71,9 +71,8 @@ def test_auto_picks_the_strategy_that_fits(services, tmp_path):
         pb.Resource.DESCRIPTOR.fields_by_name["strategy"].enum_type.values_by_number[s.strategy].name
         for s in workspace.opened.sandboxes
     ]
-    folder = "STRATEGY_OVERLAY" if os.geteuid() == 0 else "STRATEGY_COPY_ON_WRITE"
-    assert names == [folder, "STRATEGY_GIT_WORKTREE", "STRATEGY_TRANSACTION_ROLLBACK"]
-    assert ("overlay" in workspace.shell("stat -f -c %T .", resource="folder")) == (os.geteuid() == 0)
+    assert names == ["STRATEGY_OVERLAY", "STRATEGY_GIT_WORKTREE", "STRATEGY_TRANSACTION_ROLLBACK"]
+    assert "overlay" in workspace.shell("stat -f -c %T .", resource="folder")
 
 
 @with_own_services
@@ -111,8 +110,6 @@ def test_what_cannot_work_is_refused_with_the_reason(services, user_folder, tmp_
         (user_folder, {"read_only": [str(user_folder / "sub")]}, "Exclude it too"),
         (user_folder, {"read_only": [str(services.home / "sandbox")]}, "own data"),
     ]
-    if os.geteuid() != 0:
-        cases.append((user_folder, {"strategy": "overlay"}, "no right to mount. Use the strategy copy_on_write"))
     for location, more, cause in cases:
         with pytest.raises(TakebackError, match=cause) as caught:
             add_resource(services, "it", location, **more)

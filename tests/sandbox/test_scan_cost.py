@@ -70,11 +70,15 @@ def test_a_rollback_writes_only_what_differs(workspace):
     )
 
 
+def is_on_overlay(workspace):
+    return workspace.files.stat().st_dev != workspace.folder.stat().st_dev
+
+
 def test_a_new_folder_costs_a_whole_scan_except_on_an_overlay(workspace, work):
     workspace.shell(EDIT + "; mkdir new")
     assert workspace.changed() == [*EDITED, b"new"]
     assert sorted(work.read) == EDITED
-    assert (b"" in work.scans) != os.path.ismount(workspace.files)
+    assert (b"" in work.scans) != is_on_overlay(workspace)
 
 
 def test_writing_a_file_adds_no_watches_and_new_folders_keep_the_others(workspace, monkeypatch):
@@ -87,7 +91,6 @@ def test_writing_a_file_adds_no_watches_and_new_folders_keep_the_others(workspac
     assert len(watches) == (0 if workspace.opened.sandboxes[0].in_place else 100)
 
 
-@needs_root
 def test_on_an_overlay_the_files_of_a_new_folder_are_not_looked_up_one_by_one(open_workspace, monkeypatch):
     workspace = open_workspace("overlay", {"a": "1"})
     workspace.shell("mkdir -p new/inner; cd new/inner; touch $(seq 50)")
@@ -126,7 +129,7 @@ def test_a_second_workspace_reads_and_copies_only_what_changed(
     workspace, open_workspace, strategy, user_folder, work, monkeypatch
 ):
     monkeypatch.setattr(workers, "_FEW_PATHS", 0)
-    on_overlay = os.path.ismount(workspace.files)
+    on_overlay = is_on_overlay(workspace)
     workspace.close()
     (user_folder / "d1/f1").write_text("edited")
     second = open_workspace(strategy)

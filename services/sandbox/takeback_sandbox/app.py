@@ -70,12 +70,12 @@ def start(settings: Settings) -> RunningService:
         workers = stack.enter_context(closing(FileWorkers()))
         overlays = stack.enter_context(closing(overlays_for_this_user(folders.overlay_links)))
         confinement = stack.enter_context(closing(Confinement(settings, overlays)))
-        capabilities = HostCapabilities(folders.scratch, trash, confinement.user, overlays)
+        capabilities = HostCapabilities(folders.scratch, trash, confinement.user, overlays, confinement.try_in)
 
         allowed = AllowedLocations(settings.is_bounded, settings.allowed_roots, settings.allowed_hosts, folders.private)
         caches = ResourceCaches(folders.cache, folders.workspaces, workers, trash)
         real_files = RealFiles(caches, allowed)
-        maker = FolderMaker(real_files, workers, allowed, confinement)
+        maker = FolderMaker(real_files, workers, allowed, confinement, capabilities)
         chooser = StrategyChooser(all_strategies(maker, capabilities, folders.commit_proofs), folders.private)
         resources = ResourceRegistry(database, allowed, chooser.check_usable)
 

@@ -32,12 +32,7 @@ def diagnose(data: Path, confinement: Confinement, capabilities: HostCapabilitie
         _kernel(),
         _version("python", f"Python {platform.python_version()}", versions.PYTHON),
         _seccomp(confinement),
-        _finding(
-            "overlay",
-            capabilities.overlay_unavailable_reason,
-            "overlayfs mounts with redirect_dir and index",
-            "Folders are copied instead. For overlays, run as root with the data on ext4, XFS or Btrfs.",
-        ),
+        _overlay(capabilities),
         _finding(
             "snapshot",
             capabilities.idmap_unavailable_reason(data),
@@ -76,6 +71,17 @@ def _seccomp(confinement: Confinement) -> Finding:
         problem = f"commands have no filter on {platform.machine()}"
     remedy = "For a filter on system calls, run commands under bubblewrap on x86-64 or arm64."
     return _finding("seccomp", problem, "commands are denied the system calls that no build needs", remedy)
+
+
+def _overlay(capabilities: HostCapabilities) -> Finding:
+    if os.geteuid() == 0:
+        success = "overlayfs mounts with redirect_dir and index"
+        needed = "run with the right to mount"
+    else:
+        success = "overlayfs mounts in a user namespace, with folder renames supervised"
+        needed = "run on Linux 5.11 or later with user namespaces, bubblewrap and nsenter"
+    remedy = f"Folders are copied instead. For overlays, {needed}, and keep the data on ext4, XFS or Btrfs."
+    return _finding("overlay", capabilities.overlay_unavailable_reason, success, remedy)
 
 
 def _bubblewrap(required: bool) -> Finding:

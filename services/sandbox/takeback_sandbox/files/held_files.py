@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from takeback_sandbox.entries import FILE, is_kind
@@ -29,8 +30,17 @@ class HeldFile(NamedTuple):
         return self.path.removesuffix(_DELETED) if self.path.endswith(_DELETED) else None
 
 
+class UnindexedLayers(NamedTuple):
+    """Those of a plain user's overlay, where /proc may know a copied-up file only by its number in the base."""
+
+    base: Path
+    upper: Path
+
+
 class HeldFileFinder:
-    def __init__(self, index: Index, mount: Mount) -> None:
+    def __init__(self, index: Index, mount: Mount, layers: UnindexedLayers | None) -> None:
+        self._layers = layers
+        self._is_of_base: dict[int, bool] = {}
         self._index = index
         self._mount = mount
         self._other_names: dict[int, bytes | None] = {}
@@ -42,7 +52,20 @@ class HeldFileFinder:
         if paths != inside.keys() or any(map(self._index.is_linked, paths)):
             paths.update(self._index.linked())  # It may be held by another name of one of these.
         nameless = {file.inode for file in held if file.former_path and self._mount.path_inside(file.path)}
-        return paths | {path for path in self._find_other_names(nameless) if self._index.entry(path)}
+        others = self._find_other_names(nameless) | self._find_possible_copies()
+        return paths | {path for path in others if self._index.entry(path)}
+
+    def _find_possible_copies(self) -> set[bytes]:
+        """If a file of the base is held and cannot be found, any file in the upper folder may be its copy."""
+        lost = {inode for inode, path in self._other_names.items() if path is None}
+        if self._layers is None or not lost:
+            return set()
+        if lost - self._is_of_base.keys():
+            in_base = {inode for _, inode in _walk(bytes(self._layers.base))}
+            self._is_of_base = {inode: inode in in_base for inode in lost}
+        if not any(self._is_of_base[inode] for inode in lost):
+            return set()
+        return {path for path, _ in _walk(bytes(self._layers.upper))}
 
     def _find_other_names(self, inodes: set[int]) -> set[bytes]:
         known = {inode: path for inode, path in self._other_names.items() if inode in inodes}

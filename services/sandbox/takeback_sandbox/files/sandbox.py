@@ -21,7 +21,7 @@ from takeback_sandbox.files.backdated import BackdatedFiles
 from takeback_sandbox.files.change_watcher import ChangeWatcher
 from takeback_sandbox.files.clock import next_tick
 from takeback_sandbox.files.folder import Folder, is_absent
-from takeback_sandbox.files.held_files import HeldFile, HeldFileFinder
+from takeback_sandbox.files.held_files import HeldFile, HeldFileFinder, UnindexedLayers
 from takeback_sandbox.files.ignored import IgnoredPaths
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.merge import FileMerge, OnConflict
@@ -49,6 +49,7 @@ class SandboxFolder:
     """If one of these is gone, so is the sandbox."""
     ignore_rules: IgnoreRules | None
     """Set if the folder has a git repository of its own, whose `.git` is then hidden."""
+    unindexed_layers: UnindexedLayers | None = None
 
 
 class FileSandbox(ABC):
@@ -70,7 +71,7 @@ class FileSandbox(ABC):
         self._top_mode = 0
         self._command_ran = False
         self._must_scan = True
-        self._held_file_finder = HeldFileFinder(self._index, self.mount)
+        self._held_file_finder = HeldFileFinder(self._index, self.mount, folder.unindexed_layers)
         self._held_before: set[bytes] = set()
 
     def mark_as_just_made(self) -> str:

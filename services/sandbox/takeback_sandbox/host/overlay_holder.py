@@ -7,8 +7,6 @@ import marshal
 import os
 import shutil
 import socket
-import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from takeback_sandbox.host import overlay_holder_main
+from takeback_sandbox.host.helper_process import HelperProcess
 
 _Function = Callable[..., list[int]]
 
@@ -35,7 +34,7 @@ class OverlayHolder:
         """In the holder's namespace, an empty file system for the mount points covers `links`."""
         self._links = links
         self._lock = threading.Lock()
-        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._process = HelperProcess(overlay_holder_main.__file__)
         self._namespaces: _Namespaces | None = None
 
     def mount(self, lower: Path, upper: Path, work: Path, target: Path) -> int:
@@ -63,7 +62,7 @@ class OverlayHolder:
 
     def close(self) -> None:
         with self._lock:
-            self._stop()
+            self._process.stop()
             for descriptor in self._namespaces or ():
                 os.close(descriptor)
             self._namespaces = None
@@ -74,41 +73,30 @@ class OverlayHolder:
 
     def _call(self, function: _Function, *paths: Path) -> list[int]:
         with self._lock:
-            if self._running is None or self._running[0].poll() is not None:
+            if not self._process.is_running():
                 self._start()
             return self._ask(function, *paths)
 
     def _start(self) -> _Namespaces:
-        self._stop()
-        control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            process = subprocess.Popen(
-                [sys.executable, "-I", "-S", overlay_holder_main.__file__, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                cwd="/",
-                start_new_session=True,
-            )
-        self._running = (process, control)
         try:
             if self._namespaces is None:
                 self._namespaces = _Namespaces(*self._ask(overlay_holder_main.make_namespaces, self._links))
             else:
                 user, mounts, _ = map(path_of_descriptor, self._namespaces)
                 self._ask(overlay_holder_main.join_namespaces, user, mounts)
-        except OSError:
-            self._stop()
-            raise
+        except OSError as failure:
+            self._process.stop()
+            # The kernel says ENOSPC if it allows no more namespaces, which would be taken for a full disk.
+            cause = "no more are allowed" if failure.errno == errno.ENOSPC else failure.strerror
+            raise OSError(errno.ENOTSUP, f"no user namespace with the right to mount: {cause}") from None
         return self._namespaces
 
     def _ask(self, function: _Function, *paths: Path) -> list[int]:
         answer = b""
-        if self._running is not None:
-            _, control = self._running
-            with suppress(ConnectionError):  # Reported below.
-                control.send(marshal.dumps([function.__name__, *map(bytes, paths)]))
-                answer, descriptors, _, _ = socket.recv_fds(control, 1, len(_Namespaces._fields))
+        control = self._process.control()
+        with suppress(ConnectionError):  # Reported below.
+            control.send(marshal.dumps([function.__name__, *map(bytes, paths)]))
+            answer, descriptors, _, _ = socket.recv_fds(control, 1, len(_Namespaces._fields))
         if not answer:
             raise OSError(errno.ESRCH, "the process that mounts overlays ended without an answer")
         if answer[0]:
@@ -116,13 +104,6 @@ class OverlayHolder:
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         return descriptors
-
-    def _stop(self) -> None:
-        if self._running is not None:
-            process, control = self._running
-            self._running = None
-            control.close()
-            process.wait()
 
 
 def path_of_descriptor(descriptor: int) -> Path:

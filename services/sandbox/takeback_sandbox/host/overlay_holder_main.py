@@ -18,9 +18,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-MESSAGE_BYTES = 1 << 16
-
 _libc = ctypes.CDLL(None, use_errno=True)
+_MESSAGE_BYTES = 1 << 16
 _CLONE_NEWNS = 0x20000
 _CLONE_NEWUSER = 0x10000000
 _MS_NOSUID = 2
@@ -76,7 +75,7 @@ def serve(control: socket.socket) -> None:
     """A request names one of the functions above, and its answer is an errno. Returns when the service has gone."""
     offered: tuple[Callable[..., list[int]], ...] = (make_namespaces, join_namespaces, mount, unmount)
     functions = {function.__name__: function for function in offered}
-    while message := control.recv(MESSAGE_BYTES):
+    while message := control.recv(_MESSAGE_BYTES):
         request: list[Any] = marshal.loads(message)
         name, *arguments = request
         number = 0

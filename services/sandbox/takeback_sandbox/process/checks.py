@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import errno
+import logging
 import os
 import secrets
 import subprocess
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from takeback_sandbox.files.mount import Mount
-from takeback_sandbox.host import overlayfs
 from takeback_sandbox.host.capabilities import HostCapabilities
 from takeback_sandbox.host.trash import Trash
 from takeback_sandbox.process.command import CommandOutcome, RaiseIfCancelled
@@ -23,6 +24,8 @@ from takeback_sandbox.process.starter import CommandStarter
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.reasons import Reason
 from takeback_shared.system.disk_space import is_full
+
+log = logging.getLogger(__name__)
 
 
 class CheckRunner:
@@ -54,27 +57,50 @@ class CheckRunner:
 
         def run() -> CommandOutcome:
             views = [replace(mount, folder=folder / str(n) / "files") for n, mount in enumerate(mounts)]
-            for mount, view in zip(mounts, views, strict=True):
-                if overlays:
-                    overlayfs.mount(mount.folder, view.folder.parent, throwaway=True)
-                else:
-                    _copy(mount.folder, view.folder)
-            namespaces = self._confinement.start(views, hidden_paths)
-            output = OutputLog(folder / "output", command.secrets)
-            running = self._starter.start(command, namespaces, views, index, output, is_live=False)
-            return running.wait(raise_if_cancelled)
+            with ExitStack() as mounted:
+                for mount, view in zip(mounts, views, strict=True):
+                    if overlays and self._mount_view(mount, view.folder.parent):
+                        mounted.callback(self._capabilities.overlays.unmount, view.folder.parent)
+                    else:
+                        _copy(mount.folder, view.folder)
+                namespaces = self._confinement.start(views, hidden_paths)
+                output = OutputLog(folder / "output", command.secrets)
+                running = self._starter.start(command, namespaces, views, index, output, is_live=False)
+                return running.wait(raise_if_cancelled)
 
         try:
-            if overlays or any(mount.needs_idmap for mount in mounts):
+            if (overlays and os.geteuid() == 0) or any(mount.needs_idmap for mount in mounts):
                 return with_private_mounts(mounts, self._confinement.user, run)
             return run()
         finally:
             self._trash.take(folder)
 
+    def _mount_view(self, mount: Mount, folder: Path) -> bool:
+        """False for a real folder that a plain user's overlay cannot cover, and that must be copied."""
+        is_users_real_folder = mount.may_be_replaced and os.geteuid() != 0
+        if is_users_real_folder and not _is_all_own(mount.folder):
+            log.info("A check copies %s, which has files of another owner or group.", mount.folder)
+            return False
+        try:
+            self._capabilities.overlays.mount(mount.folder, folder, throwaway=True)
+        except OSError as failure:
+            if not is_users_real_folder:
+                raise
+            log.info("A check copies %s, on which no overlay mounts: %s", mount.folder, failure.strerror)
+            return False
+        return True
+
+
+def _is_all_own(folder: Path) -> bool:
+    """A plain user's overlay cannot copy up what has another owner or group."""
+    others = ["!", "(", "-uid", str(os.geteuid()), "-gid", str(os.getegid()), ")"]
+    found = subprocess.run(["find", str(folder), *others, "-print", "-quit"], capture_output=True, check=False)
+    return found.returncode == 0 and not found.stdout
+
 
 def _copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True)
-    command = ["cp", "--archive", "--reflink=auto", "--no-target-directory", str(source), str(target)]
+    target.parent.mkdir(parents=True, exist_ok=True)
+    command = ["cp", "--archive", "--reflink=auto", "--no-target-directory", f"{source}/.", str(target)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode != 0:
         cause = done.stderr.partition("\n")[0]

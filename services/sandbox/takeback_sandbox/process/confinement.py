@@ -10,15 +10,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from takeback_sandbox.entries import Owner
+from takeback_sandbox.entries import Owner, Scope
 from takeback_sandbox.files.mount import Mount
 from takeback_sandbox.host.overlays import Overlays
 from takeback_sandbox.process.bubblewrap import find_bubblewrap
 from takeback_sandbox.process.denials import Denial, Restrictions, explain
 from takeback_sandbox.process.launcher import Launcher, ProcessStartError
 from takeback_sandbox.process.limits import scratch_bytes
-from takeback_sandbox.process.mounts import mount_arguments, scratch_folders
+from takeback_sandbox.process.mounts import SYSTEM_PATH, mount_arguments, scratch_folders
 from takeback_sandbox.process.namespaces import BubblewrapNamespaces, Launch, Namespaces, NoNamespaces
+from takeback_sandbox.process.renames.supervisors import RenameSupervisors
 from takeback_sandbox.process.streams import Streams
 from takeback_sandbox.settings import Settings
 
@@ -33,6 +34,7 @@ class Confinement:
         self._settings = settings
         self._overlays = overlays
         self._private = [path.resolve() for path in (settings.data_dir, *settings.private_dirs)]
+        self._supervisors = RenameSupervisors(settings.data_dir / "supervisors.lock")
         # Its threads last as long as the service, and namespaces end with the thread that made them.
         self._starter = ThreadPoolExecutor(4, "process-starter")
         self._launcher = Launcher()
@@ -47,10 +49,22 @@ class Confinement:
         """Why bubblewrap does not work, if it does not."""
         try:
             with closing(self._bubblewrap([], [], is_shared=False)) as namespaces:
-                _try_command(namespaces)
+                _try_command(namespaces, b":")
         except ProcessStartError as failure:
             return _explained(failure)
         return None
+
+    def try_in(self, folder: Path, script: bytes) -> str:
+        """Runs a shell script in a folder, confined. Returns why it could not be started, if so."""
+        if self.unconfined:
+            return "commands run unconfined"
+        mount = Mount(folder, Path("/trial"), (), Scope(()))
+        try:
+            with closing(self._bubblewrap([mount], [], is_shared=False)) as namespaces:
+                _try_command(namespaces, b"cd /trial && " + script)
+        except ProcessStartError as failure:
+            return str(failure)
+        return ""
 
     def start(self, mounts: Sequence[Mount], hidden_paths: Sequence[Path]) -> Namespaces:
         """Makes namespaces for one command. They end, at the latest, with the calling thread."""
@@ -70,6 +84,7 @@ class Confinement:
     def close(self) -> None:
         self._starter.shutdown()
         self._launcher.close()
+        self._supervisors.close()
 
     def _bubblewrap(
         self, mounts: Sequence[Mount], hidden_paths: Sequence[Path], *, is_shared: bool
@@ -86,7 +101,10 @@ class Confinement:
         ]
         entry = self._overlays.entry_command(_bound_paths(command))
         unsized = [] if bubblewrap.sizes_tmpfs else scratch_folders(mounts)
-        return BubblewrapNamespaces([*entry, *command], self._launcher, self.user, unsized, is_shared=is_shared)
+        supervisors = self._supervisors if entry else None
+        return BubblewrapNamespaces(
+            [*entry, *command], self._launcher, self.user, unsized, is_shared=is_shared, supervisors=supervisors
+        )
 
 
 @contextmanager
@@ -101,11 +119,13 @@ def _bound_paths(command: list[str]) -> list[Path]:
     return [Path(source) for option, source in itertools.pairwise(command) if option in ("--bind", "--ro-bind")]
 
 
-def _try_command(namespaces: Namespaces) -> None:
+def _try_command(namespaces: Namespaces, script: bytes) -> None:
     """A machine may let namespaces be made, and not joined."""
     streams, ends = Streams.pipes(namespaces.user, with_input=False)
     with closing(streams), closing(ends):
-        namespaces.launch(Launch((b"/bin/sh", b"-c", b":"), {}, {}, ends, network=False)).wait()
+        namespaces.launch(
+            Launch((b"/bin/sh", b"-c", script), {b"PATH": SYSTEM_PATH.encode()}, {}, ends, network=False)
+        ).wait()
 
 
 def _explained(failure: ProcessStartError) -> Denial:

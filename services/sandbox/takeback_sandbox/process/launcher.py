@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import marshal
 import socket
-import subprocess
-import sys
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
+from takeback_sandbox.host.helper_process import HelperProcess
 from takeback_sandbox.process import launcher_main
 from takeback_sandbox.process.launcher_main import DONE, Request
 
@@ -42,14 +41,14 @@ class Launcher:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._process = HelperProcess("-S", launcher_main.__file__)
 
     def launch(self, request: Request, descriptors: Sequence[int]) -> LaunchedProcess:
         with ExitStack() as on_failure:
             channel, theirs = socket.socketpair()
             on_failure.enter_context(channel)
             with theirs, self._lock:
-                socket.send_fds(self._control(), [b"!"], [theirs.fileno(), *descriptors])
+                socket.send_fds(self._process.control(), [b"!"], [theirs.fileno(), *descriptors])
             reply = b""
             with suppress(ConnectionError):  # Reported below.
                 channel.sendall(marshal.dumps(tuple(request)))
@@ -64,28 +63,4 @@ class Launcher:
 
     def close(self) -> None:
         with self._lock:
-            self._stop()
-
-    def _control(self) -> socket.socket:
-        if self._running is not None and self._running[0].poll() is not None:
-            self._stop()
-        if self._running is None:
-            control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            with theirs:
-                process = subprocess.Popen(
-                    [sys.executable, "-I", "-S", launcher_main.__file__, str(theirs.fileno())],
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.DEVNULL,
-                    pass_fds=[theirs.fileno()],
-                    cwd="/",
-                    start_new_session=True,
-                )
-            self._running = (process, control)
-        return self._running[1]
-
-    def _stop(self) -> None:
-        if self._running is not None:
-            process, control = self._running
-            self._running = None
-            control.close()
-            process.wait()
+            self._process.stop()

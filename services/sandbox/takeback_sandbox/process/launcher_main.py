@@ -37,6 +37,8 @@ _SECCOMP_CALL = {"x86_64": 317, "aarch64": 277}
 _SECCOMP_SET_MODE_FILTER = 1
 # Before Linux 5.16, a filter otherwise turns on mitigations that slow every program under it.
 _SECCOMP_FILTER_FLAG_SPEC_ALLOW = 4
+_SECCOMP_FILTER_FLAG_NEW_LISTENER = 8
+_SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV = 32
 _BPF_INSTRUCTION_BYTES = 8
 
 
@@ -52,6 +54,8 @@ class Request(NamedTuple):
     has_terminal: bool
     deny_filter: bytes | None
     """A compiled seccomp filter."""
+    rename_filter: bytes | None
+    """Another, whose listener is sent to a supervisor. The socket for that is one more descriptor."""
 
 
 class _FilterProgram(ctypes.Structure):
@@ -85,16 +89,18 @@ def _help(descriptors: list[int]) -> NoReturn:
         os._exit(0)
 
 
-def _run(channel: socket.socket, stdin: int, output: int, process_folder: int = -1) -> None:
+def _run(channel: socket.socket, stdin: int, output: int, process_folder: int = -1, supervisor: int = -1) -> None:
     with channel.makefile("rb") as file:
         request = Request(*marshal.loads(file.read()))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if request.namespaces:
-        _join(process_folder, request.namespaces)
+        join_namespaces(process_folder, request.namespaces)
         os.close(process_folder)
         _give_up_rights(request.user)
     if request.deny_filter is not None:
         _install_filter(request.deny_filter)
+    if request.rename_filter is not None:
+        have_supervised(request.rename_filter, supervisor)
     has_executed, until_executed = os.pipe()
     pid = os.fork()
     if pid == 0:
@@ -108,7 +114,7 @@ def _run(channel: socket.socket, stdin: int, output: int, process_folder: int = 
     channel.sendall(bytes([code if code >= 0 else 128 - code]))
 
 
-def _join(process_folder: int, names: tuple[str, ...]) -> None:
+def join_namespaces(process_folder: int, names: tuple[str, ...]) -> None:
     """A plain user's bubblewrap nests two user namespaces, and only the outer one gives the right to join the rest."""
     root = os.stat("root", dir_fd=process_folder)
     namespaces = {name: os.open(f"ns/{name}", os.O_RDONLY, dir_fd=process_folder) for name in ("user", *names)}
@@ -151,6 +157,19 @@ def _install_filter(instructions: bytes, flags: int = 0) -> int:
     result: int = _libc.syscall(*map(ctypes.c_long, numbers), ctypes.byref(program))
     _checked("seccomp", result)
     return result
+
+
+def have_supervised(instructions: bytes, supervisor: int) -> None:
+    try:
+        # With this flag, which came in Linux 5.19, a signal does not fail a call that the supervisor is working on.
+        listener = _install_filter(
+            instructions, _SECCOMP_FILTER_FLAG_NEW_LISTENER | _SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+        )
+    except OSError:
+        listener = _install_filter(instructions, _SECCOMP_FILTER_FLAG_NEW_LISTENER)
+    with socket.socket(fileno=supervisor) as link:
+        socket.send_fds(link, [b"!"], [listener])
+    os.close(listener)
 
 
 def _execute(request: Request, stdin: int, output: int) -> NoReturn:

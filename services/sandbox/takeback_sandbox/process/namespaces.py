@@ -17,6 +17,8 @@ from takeback_sandbox.process.denied_calls import deny_filter
 from takeback_sandbox.process.launcher import LaunchedProcess, Launcher, ProcessStartError
 from takeback_sandbox.process.launcher_main import Request
 from takeback_sandbox.process.procfs import TAG_LIMIT, Process, Procfs, new_tag
+from takeback_sandbox.process.renames.listener import rename_filter
+from takeback_sandbox.process.renames.supervisors import RenameSupervisors
 from takeback_sandbox.process.streams import CommandEnds
 from takeback_shared.system.processes import ProcessHandle
 
@@ -34,9 +36,9 @@ class Launch(NamedTuple):
     network: bool
     """Whether it has the machine's network, in place of the namespaces' loopback."""
 
-    def request(self, namespaces: tuple[str, ...], user: Owner) -> Request:
+    def request(self, namespaces: tuple[str, ...], user: Owner, renames: bytes | None = None) -> Request:
         denied = deny_filter() if namespaces else None
-        return Request(namespaces, user, self.argv, self.env, self.limits, self.ends.is_terminal, denied)
+        return Request(namespaces, user, self.argv, self.env, self.limits, self.ends.is_terminal, denied, renames)
 
 
 class Namespaces(Protocol):
@@ -62,9 +64,20 @@ class BubblewrapNamespaces:
     """Bubblewrap ends them when the thread that made them ends, so that thread must outlive them."""
 
     def __init__(
-        self, bubblewrap: list[str], launcher: Launcher, user: Owner, unsized_folders: Sequence[str], *, is_shared: bool
+        self,
+        bubblewrap: list[str],
+        launcher: Launcher,
+        user: Owner,
+        unsized_folders: Sequence[str],
+        *,
+        is_shared: bool,
+        supervisors: RenameSupervisors | None,
     ) -> None:
-        """`bubblewrap` is its command line without the command. Unless `is_shared`, they serve one command."""
+        """`bubblewrap` is its command line without the command. Unless `is_shared`, they serve one command.
+
+        They need `supervisors` if they show a plain user's overlay.
+        """
+        self._supervisors = supervisors
         self.user = user
         self.unsized_folders = unsized_folders
         self._launcher = launcher
@@ -113,7 +126,17 @@ class BubblewrapNamespaces:
     def launch(self, launch: Launch) -> LaunchedProcess:
         joined = ("mnt", "pid", "ipc", "uts") if launch.network else ("mnt", "pid", "ipc", "uts", "net")
         descriptors = [launch.ends.stdin, launch.ends.output, self._holder_folder]
-        return self._launcher.launch(launch.request(joined, self.user), descriptors)
+        if self._supervisors is None:
+            return self._launcher.launch(launch.request(joined, self.user), descriptors)
+        with self._supervisors.start(self._holder_folder, self._holder_tag) as supervisor:
+            request = launch.request(joined, self.user, rename_filter())
+            return self._launcher.launch(request, [*descriptors, supervisor.fileno()])
+
+    def wait_for_copy_up(self) -> bool:
+        """Returns once no supervisor is changing files for a command that has been killed, and whether any can."""
+        if self._supervisors is not None:
+            self._supervisors.wait_until_idle(self._holder_tag)
+        return self._supervisors is not None
 
     def is_alive(self) -> bool:
         return not self._holder.wait(0)
@@ -151,6 +174,7 @@ class BubblewrapNamespaces:
         with suppress(ProcessLookupError):
             self._holder.send_signal(signal.SIGKILL)
         self._holder.wait()
+        self.wait_for_copy_up()
 
     def _end_bubblewrap(self) -> None:
         with suppress(ProcessLookupError):

@@ -24,14 +24,10 @@ class SignalPause:
 
     def pause(self) -> None:
         """Returns once no thread can write. If it raises, all run again."""
-        give_up = time.monotonic() + _PATIENCE_SECONDS
         try:
-            while generation := self._eldest_running():
-                for pid in generation:
-                    self._procfs.signal(pid, signal.SIGSTOP)
-                self._stopped += generation
-                for pid in generation:
-                    self._wait_until_stopped(pid, give_up)
+            self._stop_all()
+            if self._namespaces.wait_for_copy_up():
+                self._stop_all()  # Those that a supervisor held only seemed to be stopped.
         except BaseException:
             self.resume()
             raise
@@ -39,6 +35,15 @@ class SignalPause:
     def resume(self) -> None:
         while self._stopped:
             self._procfs.signal(self._stopped.pop(), signal.SIGCONT)
+
+    def _stop_all(self) -> None:
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        while generation := self._eldest_running():
+            for pid in generation:
+                self._procfs.signal(pid, signal.SIGSTOP)
+            self._stopped += generation
+            for pid in generation:
+                self._wait_until_stopped(pid, give_up)
 
     def _eldest_running(self) -> list[int]:
         """Those that can run, and whose parents cannot. It lists them anew, since they may have forked."""

@@ -1,12 +1,13 @@
 """The steps by which a strategy makes a sandbox's folder, and finds it again after a restart.
 
-That folder holds `files` (a copy, or the overlay's mount point), its saved `index` or the overlay's `upper` and
+That folder holds `files` (a copy, or where the overlay is), its saved `index` or the overlay's `upper` and
 `work`, the `ignore-rules` of a git resource, the kit for its filters, and `uses-*` links that keep cached data alive.
 """
 
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from blake3 import blake3
 from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
 from takeback_sandbox.entries import Scope
 from takeback_sandbox.files.copying import copy_tree
+from takeback_sandbox.files.held_files import UnindexedLayers
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.mount import Mount, ReadOnlyMount
 from takeback_sandbox.files.overlay_scan import scan_overlay
@@ -24,7 +26,7 @@ from takeback_sandbox.files.sandbox import SandboxFolder
 from takeback_sandbox.files.workers import FileWorkers
 from takeback_sandbox.git.filter_kit import KIT_NAME, SYSTEM_CONFIG, KitPaths, make_kit
 from takeback_sandbox.git.repository import Repository
-from takeback_sandbox.host import linux, overlayfs
+from takeback_sandbox.host.capabilities import HostCapabilities
 from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.process.interpreters import interpreters_of
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
@@ -37,12 +39,18 @@ log = logging.getLogger(__name__)
 
 class FolderMaker:
     def __init__(
-        self, real_files: RealFiles, workers: FileWorkers, allowed: AllowedLocations, confinement: Confinement
+        self,
+        real_files: RealFiles,
+        workers: FileWorkers,
+        allowed: AllowedLocations,
+        confinement: Confinement,
+        capabilities: HostCapabilities,
     ) -> None:
         self._real_files = real_files
         self._workers = workers
         self._allowed = allowed
         self._confinement = confinement
+        self._capabilities = capabilities
 
     @contextmanager
     def reading(self, resource: ResolvedResource, scope: Scope, folder: Path) -> Iterator[ScannedResource]:
@@ -113,7 +121,7 @@ class FolderMaker:
         rules = IgnoreRules.FromString((folder / "ignore-rules").read_bytes()) if has_own_git else None
         required = (mount.folder, *(shown.path for shown in mount.read_only if shown.path.is_relative_to(folder)))
         if (folder / "uses-base").is_symlink():
-            return _open_overlay(folder, index, mount, required, rules)
+            return _open_overlay(self._capabilities, folder, index, mount, required, rules)
 
         def save_index() -> None:
             if folder.exists():
@@ -134,20 +142,28 @@ class FolderMaker:
 
 
 def _open_overlay(
-    folder: Path, index: Index, mount: Mount, required: tuple[Path, ...], rules: IgnoreRules | None
+    capabilities: HostCapabilities,
+    folder: Path,
+    index: Index,
+    mount: Mount,
+    required: tuple[Path, ...],
+    rules: IgnoreRules | None,
 ) -> SandboxFolder:
     base = folder / "uses-base"
     upper = folder / "upper"
-    if not index.load(base / "index") or (mount.folder.exists() and not upper.exists()):
+    if not index.load(base / "index") or (os.path.lexists(mount.folder) and not upper.exists()):
         raise FileNotFoundError(folder)
-    overlayfs.mount(base / "tree", folder)
+    if capabilities.overlay_unavailable_reason:  # The machine has changed since it was made, so it is made anew.
+        raise FileNotFoundError(folder)
+    capabilities.overlays.mount(base / "tree", folder)
     return SandboxFolder(
         index,
         mount,
-        scan=lambda: scan_overlay(index, upper),
-        release=lambda: linux.unmount(mount.folder),
+        scan=lambda: scan_overlay(index, base / "tree", upper),
+        release=lambda: capabilities.overlays.unmount(folder),
         required_paths=(*required, base / "index", upper),
         ignore_rules=rules,
+        unindexed_layers=None if os.geteuid() == 0 else UnindexedLayers(base / "tree", upper),
     )
 
 
