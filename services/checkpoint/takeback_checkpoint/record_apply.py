@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import groupby
 from typing import NamedTuple
@@ -27,7 +27,7 @@ from takeback_checkpoint.tree.tree_store import TreeEdits, TreeStore
 from takeback_shared import clock
 from takeback_shared.db.database import Database
 from takeback_shared.faults import fault_point
-from takeback_shared.paths import ancestors, full_path
+from takeback_shared.paths import ancestors, full_path, parent_of
 from takeback_shared.rpc.channels import LONG_TIMEOUT
 from takeback_shared.rpc.peers import Peers
 
@@ -42,7 +42,12 @@ class _WrittenPath(NamedTuple):
 
 # By resource, and then by path.
 _WrittenPaths = dict[str, dict[bytes, _WrittenPath]]
-_ChooseSide = Callable[[_WrittenPath], Entry]
+_NEVER_THERE = _WrittenPath(ABSENT, ABSENT)
+
+
+class _TreeIds(NamedTuple):
+    before: bytes
+    after: bytes
 
 
 class ApplyRecorder:
@@ -81,8 +86,9 @@ class ApplyRecorder:
         adjustments = sandbox.ReadAdjustments(ReadAdjustmentsRequest(apply_id=receipt.apply_id), timeout=LONG_TIMEOUT)
         with closing(Upload(self._content.objects, sweeps)) as upload:
             _add_adjustments(iter(adjustments), written, upload)
-            before = _checkpoint(receipt.before_checkpoint_id, trees, base, written, lambda path: path.before)
-            after = _checkpoint(receipt.after_checkpoint_id, trees, base, written, lambda path: path.after)
+            tree_ids = [_both_trees(trees, tree_of(part), written[part.resource]) for part in base.parts]
+            before = _checkpoint(receipt.before_checkpoint_id, base, (each.before for each in tree_ids))
+            after = _checkpoint(receipt.after_checkpoint_id, base, (each.after for each in tree_ids))
             upload.finish(trees.new_node_bytes)
         with self._database.write() as connection:
             lock.exclude(connection)  # A repeat of this call may be running too.
@@ -98,7 +104,7 @@ class ApplyRecorder:
 
 def _add_adjustments(messages: Iterator[ReadAdjustmentsResponse], written: _WrittenPaths, upload: Upload) -> None:
     """Adjustments are where the Apply wrote something else than it was sent, as when it merged with someone's edits."""
-    files: dict[bytes, StoredFile] = {}
+    places: dict[bytes, tuple[str, bytes, Entry]] = {}
 
     def note(change: change_pb2.Change) -> None:
         before = _entry(change.old_entry)
@@ -106,8 +112,7 @@ def _add_adjustments(messages: Iterator[ReadAdjustmentsResponse], written: _Writ
         written[change.resource][change.path] = _WrittenPath(before, after)
         for entry in (before, after):
             if kind_of(entry) == FILE:
-                file = StoredFile.of(entry, full_path(change.resource, change.path))
-                files[file.content_id] = file
+                places[entries.object_id(entry)] = (change.resource, change.path, entry)
 
     def pieces() -> Iterator[change_pb2.ContentPiece]:
         for message in messages:
@@ -117,25 +122,24 @@ def _add_adjustments(messages: Iterator[ReadAdjustmentsResponse], written: _Writ
 
     for content_id, its_pieces in groupby(pieces(), key=lambda piece: piece.content_id):
         if upload.lacking([content_id]):
-            upload.add_file(files[content_id], (piece.data for piece in its_pieces))
+            resource, path, entry = places[content_id]
+            upload.add_file(StoredFile.of(entry, full_path(resource, path)), (piece.data for piece in its_pieces))
 
 
 def _entry(message: change_pb2.Entry) -> Entry:
     return entries.from_message(message) if message.kind else ABSENT
 
 
-def _checkpoint(
-    checkpoint_id: str, trees: TreeStore, base: api.Checkpoint, written: _WrittenPaths, side: _ChooseSide
-) -> api.Checkpoint:
+def _checkpoint(checkpoint_id: str, base: api.Checkpoint, tree_ids: Iterable[bytes]) -> api.Checkpoint:
     parts = [
         api.CheckpointPart(
             resource=part.resource,
             layout=part.layout,
-            tree_id=_tree(trees, tree_of(part), written[part.resource], side).hex(),
+            tree_id=tree_id.hex(),
             hidden_paths=part.hidden_paths,
             ignore_rules_id=part.ignore_rules_id,
         )
-        for part in base.parts
+        for part, tree_id in zip(base.parts, tree_ids, strict=True)
     ]
     return api.Checkpoint(
         checkpoint_id=checkpoint_id,
@@ -148,18 +152,23 @@ def _checkpoint(
     )
 
 
-def _tree(trees: TreeStore, base: bytes, written: dict[bytes, _WrittenPath], side: _ChooseSide) -> bytes:
+def _both_trees(trees: TreeStore, base: bytes, written: dict[bytes, _WrittenPath]) -> _TreeIds:
     """Both sides keep the rest of the base, or a revert would take each of those files for a possible rename."""
-    on_a_side = {path: sides for path, sides in written.items() if sides != _WrittenPath(ABSENT, ABSENT)}
-    unwritten_folders = {folder for path in on_a_side for folder in ancestors(path)} - on_a_side.keys()
+    on_a_side = {path: sides for path, sides in written.items() if sides != _NEVER_THERE}
+    parents = {parent_of(path) for path in on_a_side} - {b""}
+    unwritten_folders = {folder for parent in parents for folder in (parent, *ancestors(parent))} - on_a_side.keys()
     removals = TreeEdits()
     for path, sides in written.items():
         stays_a_folder = kind_of(sides.before) == FOLDER and kind_of(sides.after) == FOLDER
         if path not in unwritten_folders and not stays_a_folder:
             removals.put(path, ABSENT)
-    additions = TreeEdits()
+    rest = trees.build(base, removals)
+    before = TreeEdits()
+    after = TreeEdits()
     for folder in unwritten_folders:
-        additions.put(folder, _UNWRITTEN_FOLDER)
+        before.put(folder, _UNWRITTEN_FOLDER)
+        after.put(folder, _UNWRITTEN_FOLDER)
     for path, sides in on_a_side.items():
-        additions.put(path, side(sides))
-    return trees.build(trees.build(base, removals), additions)
+        before.put(path, sides.before)
+        after.put(path, sides.after)
+    return _TreeIds(trees.build(rest, before), trees.build(rest, after))

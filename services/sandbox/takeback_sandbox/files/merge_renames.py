@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import stat
 from dataclasses import dataclass
 
 from takeback_sandbox.entries import FOLDER, SYMLINK, Change, Conflict, Entry, is_kind, join, not_folder
@@ -146,7 +147,11 @@ class _Follower:
 
     def _has_moved(self, old_path: bytes, new_path: bytes) -> bool:
         """The target's changes were listed a moment ago, or from working files where the target is a commit."""
-        return not_folder(self._target.entry(old_path)) is None and not_folder(self._target.entry(new_path)) is not None
+        return not self._holds_a_file(old_path) and self._holds_a_file(new_path)
+
+    def _holds_a_file(self, path: bytes) -> bool:
+        status = self._target.stat(path)
+        return status is not None and not stat.S_ISDIR(status.st_mode)
 
     def _conflict(self, path: bytes, reason: str) -> None:
         self._conflicts.append(Conflict(path, reason))
