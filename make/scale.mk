@@ -1,4 +1,4 @@
-.PHONY: bench-scale bench-renames
+.PHONY: bench-scale bench-renames bench-live
 
 bench-scale: .venv/dev
 	$(NEED) git bubblewrap
@@ -7,3 +7,8 @@ bench-scale: .venv/dev
 bench-renames: .venv/dev
 	$(NEED) git bubblewrap
 	$(BIN)/python -m benchmarks.renames $(ARGS)
+
+# For example: make bench-live ARGS="../lz4 'make -s clean && make -s -j2 && make -s check'"
+bench-live: .venv/dev
+	$(NEED) git bubblewrap
+	$(BIN)/python -m benchmarks.live $(ARGS)
