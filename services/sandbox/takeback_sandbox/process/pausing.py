@@ -40,10 +40,16 @@ class SignalPause:
         give_up = time.monotonic() + _PATIENCE_SECONDS
         while generation := self._eldest_running():
             for pid in generation:
-                self._procfs.signal(pid, signal.SIGSTOP)
-            self._stopped += generation
+                self._stop(pid)
             for pid in generation:
                 self._wait_until_stopped(pid, give_up)
+
+    def _stop(self, pid: int) -> None:
+        # In this order, since one that stops between the two looks then shows in the second.
+        if not self._procfs.is_about_to_stop(pid) and not self._procfs.is_stopped(pid):
+            self._procfs.signal(pid, signal.SIGSTOP)
+            if pid not in self._stopped:
+                self._stopped.append(pid)
 
     def _eldest_running(self) -> list[int]:
         """Those that can run, and whose parents cannot. It lists them anew, since they may have forked."""
@@ -68,4 +74,4 @@ class SignalPause:
             if self._procfs.is_stopped(pid):
                 return
             time.sleep(0.0001)
-            self._procfs.signal(pid, signal.SIGSTOP)  # Another process may have continued it.
+            self._stop(pid)  # Another process may have continued it.

@@ -26,6 +26,7 @@ _TAG = re.compile(rb"^Max file locks +(\d+)", re.MULTILINE)
 _SHARED_MAPPING = re.compile(rb"^\S+ ...s \S+ \S+ (\d+) +(/.*)", re.MULTILINE)
 _RESIDENT = re.compile(rb"^Rss(?:Anon|Shmem):\s*(\d+)", re.MULTILINE)
 _PROPORTIONAL = re.compile(rb"^Pss_(?:Anon|Shmem):\s*(\d+)", re.MULTILINE)
+_PENDING_SIGNALS = re.compile(rb"^(?:Sig|Shd)Pnd:\s*(\w+)", re.MULTILINE)
 _ENDED_STATES = b"ZX"
 _STOPPED_STATES = b"Tt" + _ENDED_STATES
 _GONE = (FileNotFoundError, ProcessLookupError)
@@ -92,6 +93,11 @@ class Procfs:
         """Whether none of its threads can run."""
         threads = (self._stat_fields(f"{pid}/task/{thread}/stat") for thread in self._names(f"{pid}/task"))
         return all(fields[0] in _STOPPED_STATES for fields in threads if fields)
+
+    def is_about_to_stop(self, pid: int) -> bool:
+        """Whether it has been sent SIGSTOP, and has not run since."""
+        pending = _PENDING_SIGNALS.findall(self._read(f"{pid}/status"))
+        return any(int(signals, 16) >> (signal.SIGSTOP - 1) & 1 for signals in pending)
 
     def open_files(self, pid: int, access: int) -> Iterator[HeldFile]:
         """Those that it has open for all of `access`, as a mode's bits. Raises PermissionError if it hides them."""
