@@ -104,7 +104,18 @@ def test_a_change_between_steps_that_breaks_a_rule_is_reverted_and_the_step_runs
     servant("rm LICENSE")
     assert plan.step("cat LICENSE").output == b"mine"
     assert outside_changes(plan) == [("reverted", [b"app/LICENSE"])]
-    servant("true")
+    servant("echo theirs > LICENSE")
+    plan.checkpoint()
+    assert plan.view.warnings == [plan["outside change"].run.error.message]
+
+
+def test_a_process_that_sheds_its_tag_does_not_outlive_its_step(live):
+    sleeper = Sleeper()
+    plan = live()
+    step = plan.start(f"exec bash -c 'ulimit -x 5; {sleeper} & {sleeper}'")
+    eventually(lambda: sleeper.count == 2)
+    assert plan.stop(step)
+    assert sleeper.count == 0
 
 
 def test_a_reverted_step_takes_its_processes_with_it(live):

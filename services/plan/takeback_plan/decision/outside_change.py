@@ -21,7 +21,7 @@ from takeback_plan.decision.conflicts import conflicts_after_run
 from takeback_plan.decision.handover import PATHS_KEPT, BegunDecision
 from takeback_plan.decision.rules import check_decision
 from takeback_plan.domain.records import RunRecord
-from takeback_plan.domain.transitions import decisions
+from takeback_plan.domain.transitions import decisions, events
 from takeback_plan.domain.wording import decision_label, join_first
 from takeback_plan.history import runs
 from takeback_plan.runtime.lease import PlanLease
@@ -30,8 +30,10 @@ from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
 from takeback_plan.runtime.workspace.processes import forget_ended_processes
 from takeback_shared.errors import TakebackError
 from takeback_shared.faults import fault_point
+from takeback_shared.ids import short_id
 
 _NAME = "outside change"
+_FAILURE_START = "A change that processes made between steps"
 
 
 def record_outside_change(lease: PlanLease, workspace: PlanWorkspace) -> None:
@@ -75,7 +77,9 @@ def _check(
 
 
 def _fail(record: RunRecord, reason: str, message: str) -> None:
-    record.run.error.CopyFrom(Failure(reason=reason, message=f"A change between steps {message}"))
+    record.run.error.CopyFrom(
+        Failure(reason=reason, message=f"{_FAILURE_START} ({short_id(record.decision_id)}) {message}")
+    )
 
 
 def _end(lease: PlanLease, workspace: PlanWorkspace, record: RunRecord, status: RunStatus.ValueType) -> None:
@@ -88,6 +92,8 @@ def _end(lease: PlanLease, workspace: PlanWorkspace, record: RunRecord, status: 
         runs.insert_ended_run(tx, record, status)
         if record.effect_stands:
             decisions.record_conflicts(tx.plan, conflicts)
+        else:
+            events.warn_instead_of_earlier(tx.plan, _FAILURE_START, record.run.error.message)
     fault_point("plan.outside_change.recorded")
 
 

@@ -79,15 +79,10 @@ class LiveSteps:
     def kill_all_but(self, process_ids: Collection[str]) -> list[str]:
         """Returns those that it killed."""
         killed = []
-        kept_tags = set()
         for process_id, command in self._commands.running().items():
-            if process_id in process_ids:
-                kept_tags.add(command.tag)
-            else:
+            if process_id not in process_ids:
                 command.kill("ended, because its step was taken back")
                 killed.append(process_id)
-        if self._namespaces is not None:
-            self._namespaces.kill_all_but(kept_tags)
         return killed
 
     def unreported_writes(self) -> UnreportedWrites:

@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import subprocess
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -83,6 +84,9 @@ class BubblewrapNamespaces:
         self._launcher = launcher
         self._is_shared = is_shared
         self._holder_tag, self._hard_tag_limit = new_tag()
+        self._tags_in_use = {self._holder_tag}
+        self._tagging = threading.Lock()
+        """A command has no tag for a moment as it starts."""
         with ExitStack() as theirs, ExitStack() as ours:
 
             def pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
@@ -124,6 +128,13 @@ class BubblewrapNamespaces:
             self._cleanup = ours.pop_all()
 
     def launch(self, launch: Launch) -> LaunchedProcess:
+        tag, _ = launch.limits.get(TAG_LIMIT, (self._holder_tag, 0))
+        with self._tagging:
+            process = self._launch(launch)
+            self._tags_in_use.add(tag)
+        return process
+
+    def _launch(self, launch: Launch) -> LaunchedProcess:
         joined = ("mnt", "pid", "ipc", "uts") if launch.network else ("mnt", "pid", "ipc", "uts", "net")
         descriptors = [launch.ends.stdin, launch.ends.output, self._holder_folder]
         if self._supervisors is None:
@@ -146,13 +157,12 @@ class BubblewrapNamespaces:
         return [process for process in self.procfs.processes() if process.tag != self._holder_tag]
 
     def end_command(self, tag: int) -> None:
-        if self._is_shared:
-            self.procfs.kill(lambda process: process.tag == tag)
-        else:
+        if not self._is_shared:
             self._end_holder()
-
-    def kill_all_but(self, tags: set[int]) -> None:
-        self.procfs.kill(lambda process: process.tag != self._holder_tag and process.tag not in tags)
+            return
+        with self._tagging:
+            self._tags_in_use.discard(tag)
+            self.procfs.kill(lambda process: process.tag not in self._tags_in_use)
 
     def close(self) -> None:
         self._cleanup.close()

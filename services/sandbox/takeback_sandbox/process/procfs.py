@@ -2,7 +2,7 @@
 
 A command's processes may leave their session and outlive their parents, and a plain user may have no cgroup to hold
 them. So each command gets a *tag*, which all its descendants inherit: a random value for the limit on file locks, which
-Linux has not enforced since 2.4. A process that changes that limit belongs to no command, and ends with its namespaces.
+Linux has not enforced since 2.4. A process that changes that limit belongs to no command, and is killed when any ends.
 """
 
 from __future__ import annotations

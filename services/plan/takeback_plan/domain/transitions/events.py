@@ -36,3 +36,9 @@ def warn(plan: PlanDraft, warnings: Iterable[str]) -> None:
     for warning in warnings:
         if warning not in plan.public.warnings:
             plan.public.warnings.append(warning)
+
+
+def warn_instead_of_earlier(plan: PlanDraft, start: str, warning: str) -> None:
+    """For a kind of warning that can come without end. Those of the kind have the same `start`."""
+    others = [each for each in plan.public.warnings if not each.startswith(start)]
+    plan.public.warnings[:] = [*others, warning]
