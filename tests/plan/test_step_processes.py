@@ -2,10 +2,12 @@
 
 import hashlib
 import signal
+from contextlib import closing
 
 import pytest
 
-from tests.support.plans import PlanApi, eventually, refused, sh, status, write
+from takeback_shared.db.database import Database
+from tests.support.plans import PlanApi, eventually, refused, sh, sql, status, write
 from tests.support.processes import Sleeper
 
 LONG = b"".join(b"%d\n" % number for number in range(1, 500_001))
@@ -127,6 +129,21 @@ def test_a_step_that_ignores_signals_is_stopped_all_the_same(plan):
     assert plan.stop(step)
     assert sleeper.count == 0
     assert status(plan.step("true")) == "succeeded"
+
+
+@pytest.mark.slow
+def test_a_statement_is_stopped_and_the_earlier_ones_stay(api, new_database_url):
+    url = new_database_url("users")
+    with closing(Database(url)) as database, database.write() as connection:
+        connection.exec_driver_sql("CREATE TABLE items (n integer)")
+    plan = api.run(database=url)
+    plan.step(sql("INSERT INTO items VALUES (41)"))
+    endless = "WITH RECURSIVE all_of(n) AS (SELECT 1 UNION ALL SELECT n FROM all_of) SELECT count(*) FROM all_of"
+    step = plan.start(sql(endless))
+    assert plan.stop(step)
+    assert status(plan.decision(step)) == "failed"
+    assert b"42" in plan.step(sql("SELECT n + 1 FROM items")).output
+    plan.cancel()
 
 
 def test_a_step_at_a_gate_ends_its_stream_and_cannot_be_stopped(api):

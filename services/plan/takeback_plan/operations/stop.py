@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from takeback.plan.v1.decision_pb2 import RUN_STATUS_WAITING
+from takeback.plan.v1.decision_pb2 import RUN_STATUS_RUNNING, RUN_STATUS_WAITING
 from takeback.plan.v1.process_pb2 import StopDecisionRequest, StopDecisionResponse
 from takeback.sandbox.v1.process_pb2 import StopProcessRequest
 from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.records import RunRecord
+from takeback_plan.domain.steps import tool_of
 from takeback_plan.domain.transitions import decisions
 from takeback_plan.domain.wording import decision_label
 from takeback_plan.runtime.call import Call
@@ -30,8 +31,8 @@ def accept(
             with store.run_log() as run_log:
                 record = run_log.decision(decision.decision_id)
             _check_stoppable(record)
-            if (record.is_running_command or record.run.left_running) and _stop(store, clients, record, call.by):
-                has_stopped = True
+            if not has_stopped and (record.run.status == RUN_STATUS_RUNNING or record.run.left_running):
+                has_stopped = _stop(store, clients, record, call.by)
             if record.has_ended or (has_stopped and call.seconds_left() <= 0):
                 return StopDecisionResponse(was_running=has_stopped)
             if call.seconds_left() <= 0:
@@ -43,8 +44,8 @@ def accept(
 def _check_stoppable(record: RunRecord) -> None:
     if record.run.status == RUN_STATUS_WAITING:
         raise _not_running(record, f"it waits at a gate. Run `takeback plan reject {short_id(record.decision_id)}`")
-    if not record.has_ended and not record.decision.step.HasField("shell"):
-        raise _not_running(record, "it is not a command. Wait for it, or cancel its plan")
+    if not record.has_ended and tool_of(record.decision.step) not in ("shell", "sql"):
+        raise _not_running(record, "it is neither a command nor a statement. Wait for it, or cancel its plan")
 
 
 def _stop(store: PlanStore, clients: ServiceClients, record: RunRecord, by: str) -> bool:

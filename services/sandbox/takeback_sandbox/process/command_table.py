@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from blake3 import blake3
@@ -25,6 +27,7 @@ class CommandTable:
         self._kept_output_bytes = kept_output_bytes
         self._commands: dict[str, RunningCommand] = {}
         self._added = threading.Condition()
+        self._statements: dict[str, threading.Event] = {}
 
     def log_path(self, process_id: str) -> Path:
         return log_path(self._folder, process_id)
@@ -43,6 +46,22 @@ class CommandTable:
     def running(self) -> dict[str, RunningCommand]:
         with self._added:
             return {process_id: command for process_id, command in self._commands.items() if not command.is_gone}
+
+    @contextmanager
+    def statement(self, process_id: str) -> Iterator[threading.Event]:
+        """Lets a SQL statement be stopped as a command can. The event is set when that is asked for."""
+        self._statements[process_id] = threading.Event()
+        try:
+            yield self._statements[process_id]
+        finally:
+            del self._statements[process_id]
+
+    def stop_statement(self, process_id: str) -> bool:
+        """False if it is not a running statement. It does not wait."""
+        stop = self._statements.get(process_id)
+        if stop is not None:
+            stop.set()
+        return stop is not None
 
     def _forget_oldest(self) -> None:
         gone = {process_id: command.output.size for process_id, command in self._commands.items() if command.is_gone}

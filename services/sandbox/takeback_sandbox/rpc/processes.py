@@ -56,6 +56,9 @@ class ProcessService(ProcessServiceServicer):
         return pb.WriteProcessResponse(offset=offset, closed=closed)
 
     def StopProcess(self, request: pb.StopProcessRequest, context: ServicerContext) -> pb.StopProcessResponse:
+        table = self._workspaces.commands_of(request.workspace)
+        if table is not None and table.stop_statement(request.process_id):
+            return pb.StopProcessResponse(was_running=True)
         command = self._require(request.workspace, request.process_id)
         was_running = not command.is_gone
         command.stop()

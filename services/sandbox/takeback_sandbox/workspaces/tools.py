@@ -50,8 +50,9 @@ def run_tool(
             request_id or new_id(), command, name, raise_if_cancelled, tell_writes=step.HasField("reads")
         )
     elif tool == "sql":
-        with _interrupting(workspace.databases[name], raise_if_cancelled):
-            result = workspace.databases[name].run(step.sql.statement, timeout, step.network)
+        database = workspace.databases[name]
+        with workspace.commands.table.statement(request_id) as stop, _interrupting(database, raise_if_cancelled, stop):
+            result = database.run(step.sql.statement, timeout, step.network)
     else:
         result = _run_file_tool(workspace, name, step)
     raise_if_cancelled()
@@ -68,7 +69,7 @@ def run_check(
     timeout = _seconds(request.timeout, settings)
     if request.HasField("sql"):
         database = workspace.databases[_resource_for(request.resource, workspace.databases, "sql")]
-        with _interrupting(database, raise_if_cancelled):
+        with _interrupting(database, raise_if_cancelled, threading.Event()):
             result = database.check(request.sql.statement, timeout)
         raise_if_cancelled()
         return result
@@ -89,7 +90,9 @@ def _shell_command(workspace: OpenWorkspace, step: Step, timeout: float) -> Shel
 
 
 @contextmanager
-def _interrupting(database: DatabaseSandbox, raise_if_cancelled: RaiseIfCancelled) -> Iterator[None]:
+def _interrupting(
+    database: DatabaseSandbox, raise_if_cancelled: RaiseIfCancelled, stop: threading.Event
+) -> Iterator[None]:
     """Ends a statement that is no longer wanted, which would keep its locks, and keep the service from stopping."""
     done = threading.Event()
 
@@ -98,6 +101,8 @@ def _interrupting(database: DatabaseSandbox, raise_if_cancelled: RaiseIfCancelle
             try:
                 raise_if_cancelled()
             except TakebackError:
+                stop.set()
+            if stop.is_set():
                 database.interrupt()
 
     thread = threading.Thread(target=watch, name="statement-watch")
