@@ -17,6 +17,7 @@ from takeback_client.actions import Actions
 from takeback_client.checkpoints import Checkpoints
 from takeback_client.connection import ServiceConnection, or_new, paged
 from takeback_client.decisions import Decisions
+from takeback_client.environment import callers_environment
 from takeback_client.invariants import Invariants
 from takeback_client.plans import Plan
 from takeback_client.profiles import Profiles
@@ -141,7 +142,8 @@ class Client:
 
     def diagnose(self) -> Sequence[Finding]:
         """What works on the sandbox service's machine."""
-        return self.connection.stub(WorkspaceServiceStub).Diagnose(DiagnoseRequest()).findings
+        request = DiagnoseRequest(environment=callers_environment("host"))
+        return self.connection.stub(WorkspaceServiceStub).Diagnose(request).findings
 
     @property
     def _plans(self) -> PlanServiceStub:

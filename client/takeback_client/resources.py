@@ -7,10 +7,14 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from takeback.sandbox.v1 import resource_pb2, resource_pb2_grpc
+from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
 from takeback.type.v1.workspace_pb2 import Strategy
 from takeback_client.connection import ServiceConnection, or_new, paged
+from takeback_client.environment import callers_environment
 from takeback_client.locations import absolute_location
 from takeback_client.values import enum_value, listed
+from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.reasons import Reason
 from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 
@@ -32,18 +36,28 @@ class Resources:
         strategy: str | None = None,
         exclude: Sequence[str] = (),
         read_only: Sequence[str] = (),
+        environment: str | None = None,
         update: bool = False,
         request_id: str | None = None,
     ) -> resource_pb2.Resource:
+        """With `environment="host"`, its commands get the toolchains that this process has now."""
         resource = resource_pb2.Resource(
             name=name,
             location=absolute_location(location),
             strategy=enum_value(Strategy, strategy),
             exclude=listed(exclude),
             read_only=map(absolute_location, listed(read_only)),
+            environment=callers_environment(environment, location),
         )
         request = resource_pb2.CreateResourceRequest(request_id=or_new(request_id), resource=resource, update=update)
-        return self._stub().CreateResource(request, timeout=LONG_TIMEOUT).resource
+        stored: resource_pb2.Resource = self._stub().CreateResource(request, timeout=LONG_TIMEOUT).resource
+        if resource.environment.kind == ENVIRONMENT_KIND_HOST and not stored.HasField("environment"):
+            raise FailedPreconditionError(
+                Reason.ENVIRONMENT_UNAVAILABLE,
+                f"The sandbox service is too old for the host environment, and registered {stored.name} without it. "
+                "Upgrade it, or on one machine run `takeback daemon stop`. Then update the resource.",
+            )
+        return stored
 
     def get(self, name: str) -> resource_pb2.Resource:
         return self._stub().GetResource(resource_pb2.GetResourceRequest(name=name)).resource

@@ -599,6 +599,10 @@ class Reason(StrEnum):
     files or rows.
     Next: Fix what the message names."""
 
+    ENVIRONMENT_UNAVAILABLE = auto()
+    """The `host` environment cannot work without bubblewrap, or on a sandbox replica that is too old.
+    Next: Follow `takeback doctor`, upgrade the sandbox service, or use `minimal`."""
+
     LIVE_UNAVAILABLE = auto()
     """A live plan cannot work in place, without bubblewrap, or on a sandbox replica that is too old.
     Next: Use another strategy, follow `takeback doctor`, or leave out `live`."""

@@ -125,7 +125,7 @@ def test_limits_end_a_step(limited):
     assert loud.exit_code == 137
     assert loud.output_truncated
     assert len(loud.output) <= 1 << 20
-    assert b"MemoryError" in limited.attempt(HOLD_MEMORY.format(200, 0)).output
+    assert b"100 MiB of memory" in limited.attempt(HOLD_MEMORY.format(200, 30)).output
     together = limited.attempt(f"for n in 1 2 3; do {HOLD_MEMORY.format(60, 30)} & done; wait")
     assert together.exit_code == 137
     assert b"100 MiB of memory" in together.output

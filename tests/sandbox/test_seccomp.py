@@ -92,9 +92,7 @@ def test_steps_checks_and_the_holder_of_their_namespaces_are_filtered(workspace)
 def test_debuggers_sanitizers_and_nested_sandboxes_work(workspace):
     assert "execve(" in workspace.shell("strace true")
     assert "exited normally" in workspace.shell("gdb -batch -ex run /bin/true")
-    sanitized = workspace.attempt(
-        "gcc -fsanitize=address bad.c -o /tmp/bad && ulimit -d unlimited && setarch -R /tmp/bad"
-    )
+    sanitized = workspace.attempt("gcc -fsanitize=address bad.c -o /tmp/bad && setarch -R /tmp/bad")
     assert b"stack-buffer-overflow" in sanitized.output
     assert workspace.shell("unshare --user --map-root-user --pid --net --fork id -u") == "0"
     assert workspace.shell("bwrap --unshare-all --ro-bind / / --tmpfs /tmp --chdir / echo nested") == "nested"

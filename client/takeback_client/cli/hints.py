@@ -5,11 +5,19 @@ Services and the client library name fields and never flags, because they do not
 
 from __future__ import annotations
 
+import os
+import shlex
 import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from takeback.plan.v1.plan_pb2 import Failure
+from takeback.type.v1.notice_pb2 import (
+    NOTICE_KIND_CREDENTIALS_HIDDEN,
+    NOTICE_KIND_NEEDS_HOST_ENVIRONMENT,
+    NOTICE_KIND_NEEDS_READ_ONLY,
+    Notice,
+)
 from takeback_shared.errors import TakebackError
 from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
@@ -72,6 +80,17 @@ def failure_with_hint(failure: Failure, plan_id: str, decision_id: str = "") -> 
     """The message of a plan's or a run's failure. Empty if there is none."""
     facts = _id_facts(plan_id, failure.decision_id or decision_id)
     return _with_hint(failure.reason, failure.message, facts)
+
+
+def notice_with_hint(notice: Notice) -> str:
+    if notice.kind == NOTICE_KIND_NEEDS_HOST_ENVIRONMENT:
+        return f"{notice.message} Pass --environment host to `resource add --update`, or to `run`."
+    if notice.kind == NOTICE_KIND_NEEDS_READ_ONLY and notice.paths:
+        folder = shlex.quote(os.fsdecode(notice.paths[0]))
+        return f"{notice.message} Pass --read-only {folder} to `resource add --update`, or to `run`."
+    if notice.kind == NOTICE_KIND_CREDENTIALS_HIDDEN:
+        return f"{notice.message} Pass --secret NAME."
+    return notice.message
 
 
 def _id_facts(plan_id: str, decision_id: str) -> dict[str, str]:

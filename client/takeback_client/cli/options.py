@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from takeback.type.v1.environment_pb2 import EnvironmentKind
 from takeback.type.v1.workspace_pb2 import Strategy
 from takeback_client.cli import completion
 from takeback_client.durations import parse_duration
@@ -83,6 +84,12 @@ read_only_option = click.option(
     type=click.Path(readable=False),
     multiple=True,
     help="A further folder that commands may read, such as a toolchain.",
+)
+environment_option = click.option(
+    "--environment",
+    type=EnumChoice(EnvironmentKind),
+    metavar="E",
+    help="What commands see: minimal (the default), or host for this terminal's toolchains.",
 )
 include_ignored_option = click.option("--include-ignored", is_flag=True, help="Include paths that git ignores.")
 resource_option = click.option(

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from takeback.plan.v1 import history_pb2
+from takeback_client.cli.hints import notice_with_hint
 from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.screen import Screen
 from takeback_client.plans import Plan
@@ -122,4 +123,4 @@ def _show_event(event: history_pb2.Event, progress: _ProgressLine, step_list: Sc
         progress.erase()
         step_list.line(status_mark(event.run.status), " ", event.message)
         for notice in event.run.notices:
-            step_list.line("  ", Styled(notice.message, "yellow"))
+            step_list.line("  ", Styled(notice_with_hint(notice), "yellow"))

@@ -16,6 +16,7 @@ from takeback_sandbox.apply.adjustments import Adjustments
 from takeback_sandbox.apply.applier import Applier
 from takeback_sandbox.apply.apply_log import ApplyLog
 from takeback_sandbox.apply.crash_recovery import CrashRecovery
+from takeback_sandbox.environment.workspace_environment import EnvironmentParts
 from takeback_sandbox.files.resource_cache import ResourceCaches
 from takeback_sandbox.files.workers import FileWorkers
 from takeback_sandbox.host.capabilities import HostCapabilities
@@ -89,7 +90,7 @@ def start(settings: Settings) -> RunningService:
         recovery = CrashRecovery(resources, apply_log)
         starter = CommandStarter(settings, unconfined=confinement.unconfined)
         checks = CheckRunner(confinement, starter, capabilities, folders.scratch, trash)
-        machinery = CommandMachinery(settings, confinement, starter, checks)
+        machinery = CommandMachinery(settings, confinement, starter, checks, EnvironmentParts(allowed, capabilities))
         opener = WorkspaceOpener(resources, chooser, machinery, folders.workspace_records)
         workspaces = WorkspaceRegistry(settings, folders, trash, opener, placement, recovery)
         stack.callback(workspaces.unload_all)
@@ -111,7 +112,7 @@ def start(settings: Settings) -> RunningService:
         stack.callback(_repeat(chores, pause))
         servicers = [
             ResourceService(resources),
-            WorkspaceService(settings, workspaces, confinement, capabilities),
+            WorkspaceService(settings, workspaces, confinement, capabilities, allowed),
             ProcessService(workspaces),
             TransferService(workspaces, Spooler(folders.scratch, trash), real_files, applier),
             OutcomeService(recovery, adjustments),

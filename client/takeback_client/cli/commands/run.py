@@ -34,6 +34,7 @@ from takeback_shared.ids import short_name
 @options.profile_option
 @options.exclude_option
 @options.read_only_option
+@options.environment_option
 @options.detach_option
 def run(
     invocation: Invocation,
@@ -78,6 +79,8 @@ def _register_folder(client: Client, folder: str, settings: dict[str, Any], undo
     if folder and not is_remote(folder):
         location = os.path.realpath(os.path.expanduser(folder))
     name = _name_for(location)
+    if settings["environment"] == "host":  # It keeps the path by which the user reaches the folder.
+        location = folder
     try:
         client.projects.get(name)
     except NotFoundError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from takeback.plan.v1 import decision_pb2 as pb
-from takeback_client.cli.hints import failure_with_hint
+from takeback_client.cli.hints import failure_with_hint, notice_with_hint
 from takeback_client.cli.screen import Screen
 from takeback_client.cli.views.paths import show_paths
 from takeback_client.cli.views.verdicts import show_verdicts
@@ -14,6 +14,7 @@ from takeback_client.presentation.statuses import coloured
 from takeback_client.presentation.text import Printable, Styled
 from takeback_client.presentation.words import local_time
 from takeback_client.values import as_text
+from takeback_shared.contracts.notices import HINT_KINDS
 from takeback_shared.enums import enum_word
 from takeback_shared.ids import short_id
 
@@ -59,10 +60,13 @@ def show_decision(screen: Screen, decision: pb.Decision, runs: Sequence[pb.Run] 
     if run.changed_path_count:
         screen.heading("Changed, then put back" if run.restored else "Changed")
         show_paths(screen, run.changed_paths, run.changed_path_count)
-    if run.notices:
-        screen.heading("Not kept")
-        for notice in run.notices:
-            screen.line("  ", notice.message)
+    not_kept = [notice for notice in run.notices if notice.kind not in HINT_KINDS]
+    hints = [notice for notice in run.notices if notice.kind in HINT_KINDS]
+    for heading, notices in (("Not kept", not_kept), ("Hidden from it", hints)):
+        if notices:
+            screen.heading(heading)
+        for notice in notices:
+            screen.line("  ", notice_with_hint(notice))
     if run.verdicts:
         screen.heading("Rules")
         show_verdicts(screen, run.verdicts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from takeback.plan.v1 import plan_pb2
 from takeback.plan.v1.profile_pb2 import Gate
+from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
 from takeback.type.v1.workspace_pb2 import Receipt, Strategy
 from takeback_client.cli.hints import failure_with_hint
 from takeback_client.cli.invocation import Invocation
@@ -57,6 +58,7 @@ def show_plan(screen: Screen, plan: Plan) -> None:
         ("Projects", ", ".join(latest.projects)),
         ("Sandboxes", ", ".join(map(_sandbox_text, latest.sandboxes))),
         ("Live", "steps share loopback and /tmp, and what they start goes on" if latest.live else ""),
+        ("Environment", _environment_text(latest)),
         ("Profile", _profile_text(latest)),
         ("Phase", f"{plan.phase}, attempt {latest.attempt}" if latest.attempt > 1 else plan.phase),
         ("Steps", _steps_text(latest)),
@@ -118,6 +120,13 @@ def _sandbox_text(sandbox: plan_pb2.PlanSandbox) -> str:
     strategy = enum_word(Strategy, sandbox.strategy) or "auto"
     in_place = ", in place" if sandbox.in_place else ""
     return f"{sandbox.resource} ({strategy}{in_place})"
+
+
+def _environment_text(plan: plan_pb2.Plan) -> str:
+    for sandbox in plan.sandboxes:
+        if sandbox.environment == ENVIRONMENT_KIND_HOST:
+            return f"host, with {', '.join(sandbox.shown)}" if sandbox.shown else "host"
+    return ""
 
 
 def _receipt_fields(receipt: Receipt) -> list[tuple[str, Printable]]:

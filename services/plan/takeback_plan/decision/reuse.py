@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from takeback.sandbox.v1.resource_pb2 import Resource
 from takeback.type.v1.change_pb2 import ENTRY_KIND_SYMLINK, LAYOUT_FILES, Change
+from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
 from takeback_plan.clients import ServiceClients
 from takeback_plan.decision.handover import ActionResult
 from takeback_plan.decision.merges import not_merged
@@ -28,14 +30,14 @@ class _Comparison(NamedTuple):
 class ReuseCheck:
     """Compares the state that each step ran on with the present one. What differs is carried from step to step."""
 
-    def __init__(self, clients: ServiceClients, is_live: bool) -> None:
+    def __init__(self, clients: ServiceClients, shares_state: bool) -> None:
         self._clients = clients
-        self._is_live = is_live
+        self._shares_state = shares_state
         self._last: _Comparison | None = None
 
     def can_keep(self, earlier: RunRecord, present_checkpoint_id: str) -> bool:
         """Whether nothing that the earlier run read or wrote has changed since."""
-        if self._is_live and may_use_shared_state(earlier):
+        if self._shares_state and may_use_shared_state(earlier):
             return False
         footprint = footprint_of(self._clients, earlier)
         then = earlier.run.before_checkpoint_id
@@ -60,8 +62,13 @@ class ReuseCheck:
         return self._clients.changes(before, after, hidden=True)
 
 
+def steps_share_state(is_live: bool, resources: Iterable[Resource]) -> bool:
+    """Whether a plan's commands share anything besides its sandboxes."""
+    return is_live or any(resource.environment.kind == ENVIRONMENT_KIND_HOST for resource in resources)
+
+
 def may_use_shared_state(record: RunRecord) -> bool:
-    """A live plan's command may have used `/tmp`, or have started or called a process. No diff shows that."""
+    """A command may have used the home or `/tmp`, or have started or called a process. No diff shows that."""
     return record.decision.step.HasField("shell")
 
 

@@ -11,7 +11,7 @@ from takeback.type.v1 import notice_pb2
 from takeback.type.v1.change_pb2 import ApplyPreview, Change
 from takeback.type.v1.notice_pb2 import Notice
 from takeback_plan.domain.records import RunRecord
-from takeback_shared.contracts.notices import merged
+from takeback_shared.contracts.notices import HINT_KINDS, merged
 from takeback_shared.contracts.writable import SETID_BITS, git_folders_of
 from takeback_shared.ids import short_name
 
@@ -50,7 +50,7 @@ def review_notices(runs: Sequence[RunRecord], undone: Collection[str], in_place:
         stands = record.live and record.effect_stands and record.decision_id not in undone
         for notice in record.run.notices:
             is_for_good = notice.kind in _IN_NO_CHECKPOINT and notice.resource in in_place
-            if is_for_good or (stands and notice.kind not in _MARKED_IN_THE_DIFF):
+            if is_for_good or (stands and notice.kind not in (*_MARKED_IN_THE_DIFF, *HINT_KINDS)):
                 _add(found.setdefault((notice.resource, notice.kind), ReviewNotice()), notice, record.decision_id)
     return [found[key] for key in sorted(found)]
 

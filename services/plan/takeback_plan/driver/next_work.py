@@ -8,7 +8,7 @@ from takeback.plan.v1.plan_pb2 import PHASE_STRATEGIZE
 from takeback_plan.actors.protocol import Actors
 from takeback_plan.decision.carry_out import carry_out
 from takeback_plan.decision.outside_change import record_outside_change
-from takeback_plan.decision.reuse import ReuseCheck
+from takeback_plan.decision.reuse import ReuseCheck, steps_share_state
 from takeback_plan.domain import intents
 from takeback_plan.domain.transitions import commands
 from takeback_plan.driver import closing, phases
@@ -28,7 +28,7 @@ class PlanDriver:
         self._lease = lease
         self._actor = actors[lease.plan.public.actor]
         self._workspace = PlanWorkspace(lease)
-        self._reuse = ReuseCheck(lease.clients, lease.plan.public.live)
+        self._reuse = ReuseCheck(lease.clients, steps_share_state(lease.plan.public.live, lease.definition.resources))
         self._failures = FailureHandler(lease, self._workspace)
         self._unhandled: TakebackError | None = None
 

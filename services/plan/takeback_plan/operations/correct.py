@@ -30,7 +30,7 @@ from takeback.plan.v1.revision_pb2 import (
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, LAYOUT_FILES, Change
 from takeback.type.v1.step_pb2 import Step
 from takeback_plan.clients import ServiceClients
-from takeback_plan.decision.reuse import footprint_of, may_use_shared_state
+from takeback_plan.decision.reuse import footprint_of, may_use_shared_state, steps_share_state
 from takeback_plan.domain.correction_checks import check_correction
 from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.free_text import check_size
@@ -103,7 +103,8 @@ def preview(
     if request.HasField("step") and is_checkpointable(request.step) and (path := path_of(request.step)):
         resource = resource_for(request.step, store.definition(plan.plan_id).resources)
         expected.append(Change(resource=resource, path=posixpath.normpath(path), layout=LAYOUT_FILES))
-    kept = _expected_to_be_kept(clients, later, Drift(expected), plan.public.live)
+    shares_state = steps_share_state(plan.public.live, store.definition(plan.plan_id).resources)
+    kept = _expected_to_be_kept(clients, later, Drift(expected), shares_state)
     replayed = dict.fromkeys(each.decision_id for each in later)
     correction = Correction(
         kept=[each for each in replayed if each in kept],
@@ -262,10 +263,12 @@ def _report_replay(store: PlanStore, accepted: AcceptedCommand, correction: Corr
     correction.side_effects.extend(not_taken_back)
 
 
-def _expected_to_be_kept(clients: ServiceClients, later: Sequence[RunRecord], drift: Drift, is_live: bool) -> set[str]:
+def _expected_to_be_kept(
+    clients: ServiceClients, later: Sequence[RunRecord], drift: Drift, shares_state: bool
+) -> set[str]:
     kept = set()
     for record in later:
-        can_be_kept = record.decision.HasField("step") and not (is_live and may_use_shared_state(record))
+        can_be_kept = record.decision.HasField("step") and not (shares_state and may_use_shared_state(record))
         if can_be_kept and not footprint_of(clients, record).affected_by(drift):
             kept.add(record.decision_id)
         else:

@@ -47,6 +47,13 @@ def outdate_folder(top: Path, clock: int) -> None:
     _outdate(bytes(top), os.listdir(bytes(top)), clock, spared=())
 
 
+def outdate_overlay(top: Path, upper: Path, clock: int) -> None:
+    """The same, for an overlay. Only its upper folder has to be searched."""
+    with Folder(bytes(upper)) as folder:
+        written = [path for path, _ in written_since(folder, os.listdir(bytes(upper)), clock)]
+    _outdate(bytes(top), written, 0, spared=())
+
+
 def _outdate(top: bytes, roots: Iterable[bytes], clock: int, spared: Iterable[bytes]) -> None:
     path = b""
     try:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import enum
 import os
 import stat
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +18,17 @@ class ReadOnlyMount(NamedTuple):
     seen_at: Path
 
 
+class MountRole(enum.Enum):
+    SANDBOX = enum.auto()
+    EMPTY = enum.auto()
+    """A private folder that started empty, such as the home."""
+    COPY = enum.auto()
+    """A private, copy-on-write view of a real folder."""
+
+
 @dataclass(frozen=True)
 class Mount:
-    """One sandbox's folder, and what comes with it."""
+    """A folder that commands can write to, and what comes with it."""
 
     folder: Path
     seen_at: Path
@@ -31,6 +41,15 @@ class Mount:
     """Whether its files belong to another user than the one that commands run as."""
     may_be_replaced: bool = False
     """Whether someone may replace the folder between two steps, so that it cannot be mounted ahead of time."""
+    role: MountRole = MountRole.SANDBOX
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Those of the user's that commands get."""
+    shown_if_there: tuple[Path, ...] = ()
+    """Real paths that are shown read-only in their own places."""
+    sealed_folders: tuple[Path, ...] = ()
+    """Read-only folders that hold only what is mounted in them."""
+    links: Mapping[Path, str] = field(default_factory=dict)
+    """Symlinks, with their targets."""
 
     def path_inside(self, seen_at: bytes) -> bytes | None:
         """The sandbox's own path for one that a command sees, if that is below its top folder."""

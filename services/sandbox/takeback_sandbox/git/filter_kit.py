@@ -65,14 +65,16 @@ class _FilteredFile(NamedTuple):
     """The working file's, modulo 2**32, when git last found it unchanged."""
 
 
-def make_kit(kit: Path, seen: KitPaths, real: Index, objects: Callable[[], Path]) -> set[bytes]:
+def make_kit(
+    kit: Path, seen: KitPaths, real: Index, objects: Callable[[], Path], around: Repository | None
+) -> set[bytes]:
     """Returns the filtered files, and makes nothing if no filter could apply.
 
-    `objects` gives a copy of the repository's objects.
+    `objects` gives a copy of the repository's objects. `around` is the repository that the files are a subfolder of.
     """
     checkouts = [Path(os.fsdecode(join(real.top, folder))) for folder in _folders_with(real, b".git") if folder]
-    top = Path(os.fsdecode(real.top))
-    repository = _repository_at(top)
+    top = around.top if around else Path(os.fsdecode(real.top))
+    repository = around or _repository_at(top)
     if not (repository or checkouts):
         return set()
     filtered = _filtered_files(real, repository) if repository else []
@@ -145,9 +147,12 @@ def _filtered_files(real: Index, repository: Repository) -> list[_FilteredFile]:
                     attributes.append(file.read())
     if not any(b"filter=" in text for text in attributes):
         return []
-    git = Git(Path(os.fsdecode(real.top)))
+    git = Git(repository.top)
     listed = _INDEX_ENTRY.findall(git("ls-files", "-z", "--stage", "--debug"))
-    names = filters_of(git, [path for path, *_ in listed if is_kind(real.entry(path), FILE)])
+    inside = [path for path, *_ in listed if path.startswith(repository.prefix)]
+    names = filters_of(
+        git, [path for path in inside if is_kind(real.entry(path.removeprefix(repository.prefix)), FILE)]
+    )
     return [
         _FilteredFile(path, names[path], int(seconds) * 10**9 + int(nanoseconds), int(size))
         for path, seconds, nanoseconds, size in listed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator
@@ -15,16 +16,24 @@ from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.git import object_copies
 from takeback_sandbox.git.config import as_file, read_settings
 from takeback_sandbox.git.object_copies import copy_file, is_lfs_object
+from takeback_sandbox.git.outer_ignores import patterns_below
 from takeback_sandbox.git.restamping import restamp
 from takeback_sandbox.host.git_command import Git
 
 # The settings that decide how the index and the working files compare. Nothing that names a program is carried.
 _CARRIED = r"^(core\.(autocrlf|eol|filemode|symlinks|ignorecase|sparsecheckout.*)|index\.sparse|user\.(name|email))$"
 _COPIED = ("index", "shallow", "info/attributes", "info/sparse-checkout")
+_TOP = Path()
+_RELATIVE_WORK_TREE = re.compile(rb'^(\s*worktree = "?)(?=\.\./)', re.MULTILINE)
 
 
 class Repository:
-    def __init__(self, checkout: Path) -> None:
+    def __init__(self, checkout: Path, subfolder: Path = _TOP) -> None:
+        """`subfolder` is the part of it that a sandbox holds."""
+        self.top = checkout
+        self.prefix = b"".join(os.fsencode(name) + b"/" for name in subfolder.parts)
+        """What that part's paths start with in the repository."""
+        self._subfolder = subfolder
         self._git = Git(checkout)
         questions = ("--git-dir", "--git-common-dir", "--show-object-format")
         answers = self._git.line("rev-parse", "--path-format=absolute", *questions).split("\n")
@@ -48,19 +57,33 @@ class Repository:
         return all(map(self._owner_may_read, (self._own, self._common, self._common / "objects")))
 
     def excludes(self) -> bytes:
-        return self._text_of(self._personal_file("core.excludesFile", "ignore"), self._common / "info/exclude")
+        """The ignore patterns that are in none of the sandbox's files, as if they were at its top."""
+        if not self.prefix:
+            return self._unversioned_excludes()
+        names = self.prefix.split(b"/")[:-1]
+        patterns = patterns_below(self._unversioned_excludes(), names)
+        for depth, text in enumerate(self._texts_above(".gitignore")):
+            patterns += patterns_below(text, names[depth:])
+        return patterns
 
     def personal_attributes(self) -> bytes:
         return self._text_of(self._personal_file("core.attributesFile", "attributes"))
 
     def other_attributes(self) -> bytes:
-        """Those that are neither personal nor in a working file."""
-        return self._text_of(Path("/etc/gitattributes"), self._common / "info/attributes")
+        """Those that are neither personal nor in a file of the sandbox."""
+        unversioned = self._text_of(Path("/etc/gitattributes"), self._common / "info/attributes")
+        return b"\n".join([unversioned, *self._texts_above(".gitattributes")])
 
     def has_lfs_object(self, name: str) -> bool:
         return is_lfs_object(self._common, self._common / "lfs/objects" / name[:2] / name[2:4] / name)
 
     def tracked_but_ignored(self) -> list[bytes]:
+        """As paths in the sandbox."""
+        return [
+            path.removeprefix(self.prefix) for path in self._all_tracked_but_ignored() if path.startswith(self.prefix)
+        ]
+
+    def _all_tracked_but_ignored(self) -> list[bytes]:
         if self._git.line("config", "--bool", "core.sparseCheckout") != "true":
             return self._git("ls-files", "-z", "--cached", "--ignored", "--exclude-standard").split(b"\0")[:-1]
         # That would read each `.gitignore` outside the checkout too, which a partial clone does not have.
@@ -73,9 +96,7 @@ class Repository:
         index = self._own / "index"
         return blake3(index.read_bytes() if index.is_file() else b"").digest()
 
-    def make_private(
-        self, target: Path, branch: str, objects_seen_at: Path, included: Path, excludes: bytes, owner: Owner
-    ) -> str:
+    def make_private(self, target: Path, branch: str, objects_seen_at: Path, included: Path, owner: Owner) -> str:
         """Writes a `.git` with the user's refs and index, on a new branch, and returns the commit that it starts at.
 
         Its settings include the file `included`, if that is there. Call `copy_objects` afterwards.
@@ -90,7 +111,7 @@ class Repository:
             "HEAD": f"ref: {ref}\n".encode(),
             "config": self._config(included),
             "packed-refs": b"".join(line + b"\n" for line in listed.splitlines() if not line.endswith(in_the_way)),
-            "info/exclude": excludes,
+            "info/exclude": self._unversioned_excludes(),
             "objects/info/alternates": bytes(objects_seen_at) + b"\n",
         }
         if head:
@@ -107,6 +128,7 @@ class Repository:
             shutil.copytree(
                 self._own / "modules", target / "modules", symlinks=True, ignore=_special_files, copy_function=copy_file
             )
+            self._repoint_submodules(target / "modules")
         if owner is not None:
             for path in [target, *target.rglob("*")]:
                 os.chown(path, *owner, follow_symlinks=False)
@@ -116,7 +138,7 @@ class Repository:
         """Has git in the copy at `files` know these paths as unchanged, if git knows that here."""
         if paths and (files / ".git/index").exists():
             with Folder(self._git.folder) as real, Folder(files) as copy:
-                restamp(files / ".git/index", self._format, paths, real, copy)
+                restamp(files / ".git/index", self._format, paths, real, copy, self.prefix)
 
     def copy_objects(self, target: Path, is_shared: bool) -> None:
         """`is_shared` says that another sandbox reads `target`, so that nothing may be removed from it."""
@@ -124,6 +146,21 @@ class Repository:
 
     def copy_lfs_objects(self, target: Path, is_shared: bool) -> None:
         object_copies.copy_lfs_objects(self._common, target, is_shared)
+
+    def _unversioned_excludes(self) -> bytes:
+        return self._text_of(self._personal_file("core.excludesFile", "ignore"), self._common / "info/exclude")
+
+    def _texts_above(self, name: str) -> list[bytes]:
+        """From each folder above the subfolder, the top first. Like git, this follows no symlink."""
+        files = [self.top / folder / name for folder in reversed(self._subfolder.parents)]
+        return [b"" if file.is_symlink() else self._text_of(file) for file in files]
+
+    def _repoint_submodules(self, modules: Path) -> None:
+        """Each names its files from its own place, which in a subfolder's `.git` is deeper."""
+        further_up = b"../" * len(self._subfolder.parts)
+        for config in modules.rglob("config"):
+            if further_up and _is_plain_file(config):
+                config.write_bytes(_RELATIVE_WORK_TREE.sub(rb"\1" + further_up, config.read_bytes()))
 
     def _personal_file(self, setting: str, default_name: str) -> Path:
         config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
@@ -170,6 +207,8 @@ class Repository:
         if self._format != "sha1":
             values |= {"core.repositoryformatversion": "1", "extensions.objectformat": self._format}
         values |= dict(read_settings(self._git, _CARRIED))
+        if self.prefix:
+            values["core.worktree"] = "/".join([".."] * (len(self._subfolder.parts) + 1))
         values["include.path"] = str(included)
         return as_file(values.items())
 

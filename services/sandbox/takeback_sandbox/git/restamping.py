@@ -36,8 +36,11 @@ class _Stamp(NamedTuple):
     size: int
 
 
-def restamp(index: Path, hash_name: str, paths: Container[bytes], real: Folder, copy: Folder) -> None:
-    """Only for a file that git would take as unchanged in the real folder, and whose copy has its time and size."""
+def restamp(index: Path, hash_name: str, paths: Container[bytes], real: Folder, copy: Folder, prefix: bytes) -> None:
+    """Only for a file that git would take as unchanged in the real folder, and whose copy has its time and size.
+
+    `copy` holds the files whose paths start with `prefix`.
+    """
     status = index.stat()
     data = bytearray(index.read_bytes())
     hash_bytes = hashlib.new(hash_name).digest_size
@@ -46,7 +49,7 @@ def restamp(index: Path, hash_name: str, paths: Container[bytes], real: Folder, 
             continue
         recorded = _Stamp._make(_STAMP.unpack_from(data, start))
         original = real.stat(path)
-        copied = copy.stat(path)
+        copied = copy.stat(path.removeprefix(prefix))
         if original is None or copied is None or _stamp_of(original, recorded) != recorded:
             continue
         if (copied.st_mtime_ns, copied.st_size) == (original.st_mtime_ns, original.st_size):

@@ -31,7 +31,8 @@ class DataFolders:
 
     def discard_stale_data(self, trash: Trash) -> None:
         """For a service that is starting."""
-        for mounted in [*self.workspaces.glob("*/sandboxes/*/files"), *self.scratch.glob("*/files")]:
+        overlays = [*self.workspaces.glob("*/sandboxes/*/files"), *self.workspaces.glob("*/environment/*/files")]
+        for mounted in [*overlays, *self.scratch.glob("*/files")]:
             linux.unmount(mounted)  # Left by a crash.
         trash.take(self.scratch)
         trash.take(self.overlay_links)

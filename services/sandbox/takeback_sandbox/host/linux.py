@@ -96,6 +96,21 @@ def idmap_mount(path: Path, uid: int, gid: int) -> None:
         _syscall(_MOVE_MOUNT, tree, b"", _AT_FDCWD, bytes(path), _MOVE_MOUNT_F_EMPTY_PATH)
 
 
+def mount_over_idmapped(path: Path, user: tuple[int, int], mount: Callable[[], None], target: Path) -> None:
+    """Has `mount` make a mount at `target` while the files of `path` seem to be this user's. Only that mount stays."""
+
+    def make() -> int:
+        idmap_mount(path, *user)
+        mount()
+        return _syscall(_OPEN_TREE, _AT_FDCWD, bytes(target), _OPEN_TREE_CLONE | os.O_CLOEXEC)
+
+    tree = with_private_mounts(make)
+    try:
+        _syscall(_MOVE_MOUNT, tree, b"", _AT_FDCWD, bytes(target), _MOVE_MOUNT_F_EMPTY_PATH)
+    finally:
+        os.close(tree)
+
+
 def rename_new(source: tuple[int, bytes], target: tuple[int, bytes]) -> None:
     """Renames, unless the target exists. Each is a folder's descriptor and a name."""
     source_folder, source_name = source

@@ -23,23 +23,17 @@ class Ending(NamedTuple):
     note: str
 
 
-def kernel_limits(settings: Settings, *, is_confined: bool, is_live: bool) -> dict[int, tuple[int, int]]:
+def kernel_limits(settings: Settings, *, is_confined: bool) -> dict[int, tuple[int, int]]:
+    """None is on memory: the kernel would count what sanitizers and runtimes only reserve."""
     wanted = {resource.RLIMIT_CORE: 0}
     if is_confined:  # Otherwise it would count all of the user's processes.
         wanted[resource.RLIMIT_NPROC] = settings.step_processes
     limits = {}
     for which, value in wanted.items():
-        allowed, _ = _within_hard_limit(which, value)
+        _, hard = resource.getrlimit(which)
+        allowed = value if hard == resource.RLIM_INFINITY else min(value, hard)
         limits[which] = (allowed, allowed)
-    # It counts what is only reserved, as by a sanitizer, so a command may lift it. `LimitWatch` counts what is used.
-    if not is_live:
-        limits[resource.RLIMIT_DATA] = _within_hard_limit(resource.RLIMIT_DATA, settings.step_memory_bytes)
     return limits
-
-
-def _within_hard_limit(which: int, value: int) -> tuple[int, int]:
-    _, hard = resource.getrlimit(which)
-    return (value if hard == resource.RLIM_INFINITY else min(value, hard)), hard
 
 
 def scratch_bytes(settings: Settings) -> int:
@@ -78,7 +72,6 @@ class LimitWatch:
         return 0
 
     def _uses_too_much_memory(self) -> bool:
-        """The kernel's own limit counts each process apart."""
         now = time.monotonic()
         if now < self._next_memory_check:
             return False

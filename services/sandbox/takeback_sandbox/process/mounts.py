@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from takeback_sandbox.errors import unreachable
-from takeback_sandbox.files.mount import Mount, ReadOnlyMount
+from takeback_sandbox.files.mount import Mount, MountRole, ReadOnlyMount
+from takeback_sandbox.process import mount_places
 
 SYSTEM_FOLDERS = tuple(map(Path, ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")))
 _SCRATCH = ("/tmp", "/dev/shm")
@@ -21,6 +22,8 @@ class _Layer(NamedTuple):
     seen_at: Path
     source: Path | None
     is_writable: bool = False
+    is_private: bool = False
+    """Whether commands can write to it and no checkpoint holds it, so that mount points may be made in it."""
 
     def arguments(self) -> list[str]:
         if self.source is None:
@@ -39,16 +42,59 @@ def mount_arguments(mounts: Sequence[Mount], hidden_paths: Sequence[Path], scrat
         if path.is_symlink():
             arguments += ["--symlink", os.readlink(path), str(path)]
     read_only = list(_read_only_mounts(mounts))
-    covers = list(_covers(read_only, hidden_paths))
-    layers = [_Layer(shown.seen_at, shown.path) for shown in read_only]
-    layers += [_Layer(mount.seen_at, mount.folder, is_writable=True) for mount in mounts]
-    for layer in sorted(layers + covers, key=lambda layer: len(layer.seen_at.parts)):
+    real = [ReadOnlyMount(path, path) for mount in mounts for path in mount.shown_if_there if _is_still_real(path)]
+    copies = [ReadOnlyMount(mount.seen_at, mount.seen_at) for mount in mounts if mount.role is MountRole.COPY]
+    # Of two at the same path, the later is on top.
+    layers = [_Layer(path, None) for mount in mounts for path in mount.sealed_folders]
+    layers += [_Layer(shown.seen_at, shown.path) for shown in [*real, *read_only]]
+    for mount in sorted(mounts, key=lambda mount: mount.role is MountRole.SANDBOX):
+        is_private = mount.role is not MountRole.SANDBOX
+        layers.append(_Layer(mount.seen_at, mount.folder, is_writable=True, is_private=is_private))
+    layers += _covers([*read_only, *real, *copies], hidden_paths)
+    on_top = {layer.seen_at: layer for layer in layers}
+    for layer in sorted(on_top.values(), key=lambda layer: len(layer.seen_at.parts)):
+        _make_mount_point(layer, on_top)
         # Folders that bubblewrap made on the way would be for their owner alone.
         arguments += ["--dir", str(layer.seen_at.parent), *layer.arguments()]
-    empty_folders = [cover.seen_at for cover in covers if cover.source is None]
+    arguments += _link_arguments(mounts, on_top)
+    empty_folders = [layer.seen_at for layer in on_top.values() if layer.source is None]
     for path in [*empty_folders, Path("/dev"), Path("/")]:
         arguments += ["--remount-ro", str(path)]
     return arguments
+
+
+def _is_still_real(path: Path) -> bool:
+    """It may have been removed, or replaced by a link to a place that must not be shown."""
+    return os.path.exists(path) and os.path.realpath(path) == str(path)
+
+
+def _holder_of(path: Path, layers: Mapping[Path, _Layer]) -> _Layer | None:
+    return next((layers[parent] for parent in path.parents if parent in layers), None)
+
+
+def _make_mount_point(layer: _Layer, layers: Mapping[Path, _Layer]) -> None:
+    holder = _holder_of(layer.seen_at, layers)
+    if holder is None or holder.source is None or not holder.is_private:
+        return
+    inside = layer.seen_at.relative_to(holder.seen_at)
+    if layer.source is None or layer.source.is_dir():
+        mount_places.make_folder(holder.source, inside)
+    else:
+        mount_places.make_file(holder.source, inside)
+
+
+def _link_arguments(mounts: Sequence[Mount], layers: Mapping[Path, _Layer]) -> Iterator[str]:
+    """A real folder or a sandbox has its own links already, and none may take the place of a folder."""
+    links = {path: target for mount in reversed(mounts) for path, target in mount.links.items()}
+    taken = {folder for path in layers for folder in (path, *path.parents)} if links else set()
+    for path, target in links.items():
+        if path in taken or any(map(path.is_relative_to, (*SYSTEM_FOLDERS, Path("/proc"), Path("/dev")))):
+            continue
+        holder = _holder_of(path, layers)
+        if holder is None or holder.source is None:
+            yield from ("--dir", str(path.parent), "--symlink", target, str(path))
+        elif holder.is_private:
+            mount_places.make_link(holder.source, path.relative_to(holder.seen_at), target)
 
 
 def _read_only_mounts(mounts: Sequence[Mount]) -> Iterator[ReadOnlyMount]:
@@ -63,7 +109,7 @@ def _read_only_mounts(mounts: Sequence[Mount]) -> Iterator[ReadOnlyMount]:
         for shown in mount.read_only:
             if not os.path.exists(shown.path):
                 raise unreachable(f"the read-only folder {str(shown.seen_at)!r}", "it is not there")
-            if all(each.has_place_for(shown.seen_at) for each in mounts):
+            if all(each.has_place_for(shown.seen_at) for each in mounts if each.role is MountRole.SANDBOX):
                 yield shown
 
 
@@ -74,8 +120,8 @@ def scratch_folders(mounts: Sequence[Mount]) -> list[str]:
 
 
 def _covers(read_only: list[ReadOnlyMount], hidden_paths: Sequence[Path]) -> Iterator[_Layer]:
-    outermost = {path for path in hidden_paths if not any(other in path.parents for other in hidden_paths)}
-    for path in filter(Path.exists, outermost):
+    present = set(filter(os.path.exists, hidden_paths))
+    for path in (path for path in present if present.isdisjoint(path.parents)):
         showing = [shown for shown in read_only if path.is_relative_to(shown.path)]
         for seen_at in {shown.seen_at / path.relative_to(shown.path) for shown in showing}:
             yield _Layer(seen_at, None if path.is_dir() else Path("/dev/null"))

@@ -48,7 +48,7 @@ class CommandStarter:
             variables |= command.env
 
             tag, hard_tag_limit = new_tag()
-            limits = kernel_limits(self._settings, is_confined=not self._unconfined, is_live=is_live)
+            limits = kernel_limits(self._settings, is_confined=not self._unconfined)
             limits[TAG_LIMIT] = (tag, hard_tag_limit)
             streams, ends = _open_streams(command, namespaces)
             cleanup.callback(streams.close)

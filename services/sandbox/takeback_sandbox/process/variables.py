@@ -18,12 +18,15 @@ def default_variables(mounts: Sequence[Mount], current: Mount, home: str, *, unc
         for mount in (current, *mounts)
         if mount.filter_kit is not None
     }
+    users = current.variables
+    search_path = [*map(str, tools), *([users["PATH"]] if users else []), SYSTEM_PATH]
     variables = {
-        "PATH": ":".join([*map(str, tools), SYSTEM_PATH]),
         "HOME": home,
         "TMPDIR": home,
         "LANG": "C.UTF-8",
         "TERM": "dumb",
+        **users,
+        "PATH": ":".join(search_path),
         **variables_for(kits, unconfined),
     }
     return {name: os.fsencode(value) for name, value in variables.items()}

@@ -41,6 +41,14 @@ class AllowedLocations:
         except ValueError as problem:
             raise _not_allowed(f"the read-only folder {str(folder)!r}", problem) from None
 
+    def may_show(self, path: Path) -> bool:
+        """Whether commands may see what an absolute path leads to, or be told of it."""
+        try:
+            self.check_read_only(path)
+        except PermissionDeniedError:
+            return False
+        return not self.is_private(Path(os.path.realpath(path)))
+
     def is_private(self, real_path: Path) -> bool:
         return any(real_path.is_relative_to(folder) for folder in self.private_folders)
 

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
+from takeback_sandbox.resources.environment import checked_environment
 from takeback_sandbox.resources.location import check_folder, identify, redacted
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.store import tables
@@ -70,6 +71,8 @@ class ResourceRegistry:
         """A resource to work on."""
         resolved = self._find(_rows.resource_id == resource_id if is_id(resource_id) else sa.false(), resource_id)
         self._allowed.check(resolved.location, resolved.definition.read_only)
+        if resolved.repository is not None:
+            self._allowed.check(str(resolved.repository))
         return resolved
 
     def page(self, request: pb.ListResourcesRequest) -> pb.ListResourcesResponse:
@@ -118,6 +121,7 @@ class ResourceRegistry:
             )
         for folder in resource.read_only:
             self._check_read_only(resolved, Path(folder))
+        resource.environment.CopyFrom(checked_environment(given, resolved, self._allowed))
         self._check_usable(resolved)
         return resolved
 

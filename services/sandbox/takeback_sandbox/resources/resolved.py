@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from takeback.sandbox.v1 import resource_pb2 as pb
+from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
 from takeback_sandbox.resources.location import sqlite_file
 from takeback_shared.globs import GlobError, check_globs
 from takeback_shared.ids import short_name
@@ -46,6 +47,20 @@ class ResolvedResource:
         if self.definition.kind == pb.RESOURCE_KIND_SQLITE:
             return sqlite_file(self.location)
         return Path(self.location) if self.is_folder else None
+
+    @property
+    def has_host_environment(self) -> bool:
+        return self.definition.environment.kind == ENVIRONMENT_KIND_HOST
+
+    @property
+    def repository(self) -> Path | None:
+        """The top of the repository in which commands find it, if it is a subfolder of one."""
+        top = self.definition.environment.repository
+        return Path(top) if top else None
+
+    @property
+    def path_in_repository(self) -> Path:
+        return Path() if self.repository is None else Path(self.location).relative_to(self.repository)
 
     def warnings(self) -> list[str]:
         """Release 0.1.0 stored some globs that exclude nothing, though their authors meant them to."""

@@ -6,11 +6,14 @@ from grpc import ServicerContext
 
 from takeback.sandbox.v1 import workspace_pb2 as pb
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceServicer
+from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
 from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_sandbox.doctor import diagnose
+from takeback_sandbox.environment.finding import host_finding
 from takeback_sandbox.host.capabilities import HostCapabilities
 from takeback_sandbox.process.command import RaiseIfCancelled
 from takeback_sandbox.process.confinement import Confinement
+from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspaces import tools
 from takeback_sandbox.workspaces.registry import WorkspaceRegistry
@@ -28,7 +31,9 @@ class WorkspaceService(WorkspaceServiceServicer):
         workspaces: WorkspaceRegistry,
         confinement: Confinement,
         capabilities: HostCapabilities,
+        allowed: AllowedLocations,
     ) -> None:
+        self._allowed = allowed
         self._settings = settings
         self._confinement = confinement
         self._capabilities = capabilities
@@ -54,9 +59,10 @@ class WorkspaceService(WorkspaceServiceServicer):
             return tools.run_check(workspace, request, self._settings, raise_if_cancelled)
 
     def Diagnose(self, request: pb.DiagnoseRequest, context: ServicerContext) -> pb.DiagnoseResponse:
-        return pb.DiagnoseResponse(
-            findings=diagnose(self._settings.data_dir.resolve(), self._confinement, self._capabilities)
-        )
+        findings = diagnose(self._settings.data_dir.resolve(), self._confinement, self._capabilities)
+        if request.environment.kind == ENVIRONMENT_KIND_HOST:
+            findings.append(host_finding(request.environment, self._allowed, self._capabilities))
+        return pb.DiagnoseResponse(findings=findings)
 
     def _cancellation_check(self, ref: WorkspaceRef, context: ServicerContext) -> RaiseIfCancelled:
         def raise_if_cancelled() -> None:

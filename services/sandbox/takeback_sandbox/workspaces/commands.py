@@ -6,13 +6,15 @@ Such a period is one step. In a live workspace it is also the time between two s
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from takeback.sandbox.v1.workspace_pb2 import RunToolResponse
 from takeback.type.v1.notice_pb2 import Notice
+from takeback_sandbox.environment.workspace_environment import EnvironmentParts, WorkspaceEnvironment
 from takeback_sandbox.files import excluded_outputs
 from takeback_sandbox.files.clock import file_clock
+from takeback_sandbox.files.mount import MountRole
 from takeback_sandbox.files.sandbox import FileSandbox
 from takeback_sandbox.process.checks import CheckRunner
 from takeback_sandbox.process.command import CommandOutcome, RaiseIfCancelled
@@ -33,6 +35,7 @@ class CommandMachinery:
     confinement: Confinement
     starter: CommandStarter
     checks: CheckRunner
+    environments: EnvironmentParts
 
 
 class WorkspaceCommands:
@@ -43,13 +46,15 @@ class WorkspaceCommands:
         machinery: CommandMachinery,
         folder: Path,
         files: Mapping[str, FileSandbox],
+        environment: WorkspaceEnvironment,
         hidden_paths: Sequence[Path],
         *,
         is_live: bool,
     ) -> None:
         self._checks = machinery.checks
         self._files = files
-        self._view = WorkspaceView([sandbox.mount for sandbox in files.values()], hidden_paths)
+        self._environment = environment
+        self._view = WorkspaceView(environment.mounts, [*hidden_paths, *environment.hidden_paths])
         self.table = CommandTable(folder, machinery.settings.step_output_bytes)
         parts = (machinery.confinement, machinery.starter, self._view, self.table)
         self.live = LiveSteps(*parts) if is_live else None
@@ -78,6 +83,8 @@ class WorkspaceCommands:
             outcome = self._steps.run(process_id, command, self._index_of(resource), while_running)
         finally:  # A command that was ended may have done the same damage.
             notices = self._end_writing(started, must_update=resource if tell_writes else "")
+        if hint := self._hint_for(resource, outcome):
+            notices.append(hint)
         return RunToolResponse(
             exit_code=outcome.exit_code,
             output=outcome.output,
@@ -90,7 +97,11 @@ class WorkspaceCommands:
 
     def check(self, command: ShellCommand, resource: str, raise_if_cancelled: RaiseIfCancelled) -> CommandOutcome:
         view = self._view
-        return self._checks.check(command, view.mounts, self._index_of(resource), view.hidden_paths, raise_if_cancelled)
+        index = self._index_of(resource)
+        outcome = self._checks.check(command, view.mounts, index, view.hidden_paths, raise_if_cancelled)
+        if hint := self._hint_for(resource, outcome):
+            return replace(outcome, output=outcome.output + f"\n[takeback: {hint.message}]\n".encode())
+        return outcome
 
     def pause(self) -> None:
         """Afterwards nothing writes to the sandboxes, and they know of all that was written."""
@@ -102,11 +113,12 @@ class WorkspaceCommands:
             self._begin_writing()
 
     def before_rewrite(self) -> None:
-        if any(mount.has_inner_mounts() for mount in self._view.mounts):
+        if any(mount.has_inner_mounts() for mount in self._view.mounts if mount.role is MountRole.SANDBOX):
             self._steps.renew_mounts()
 
     def outdate_scratch(self, clock: int) -> None:
         """After a restore: what steps have built in a shared folder since `clock` may be of sources that are gone."""
+        self._environment.outdate(clock)
         if self.live:
             for folder in self.live.scratch_folders():
                 excluded_outputs.outdate_folder(folder, clock)
@@ -137,6 +149,11 @@ class WorkspaceCommands:
             sandbox.end_command(started, must_update=resource == must_update)
             notices += sandbox.notices()
         return notices
+
+    def _hint_for(self, resource: str, outcome: CommandOutcome) -> Notice | None:
+        if outcome.exit_code == 0:
+            return None
+        return self._environment.hint_for(self._index_of(resource), outcome.output)
 
     def _index_of(self, resource: str) -> int:
         return list(self._files).index(resource)

@@ -13,7 +13,9 @@ from cachetools import FIFOCache
 from takeback.sandbox.v1 import workspace_pb2 as pb
 from takeback.sandbox.v1.transfer_pb2 import MergeResponse
 from takeback.type.v1.change_pb2 import LAYOUT_FILES, LAYOUT_STATEMENTS
+from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
 from takeback_sandbox.entries import Scope
+from takeback_sandbox.environment.workspace_environment import MountedResource, WorkspaceEnvironment
 from takeback_sandbox.files.sandbox import FileSandbox
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.sandbox import DatabaseSandbox, Sandbox
@@ -61,20 +63,25 @@ class OpenWorkspace:
         self.files: dict[str, FileSandbox] = {}
         self.databases: dict[str, DatabaseSandbox] = {}
         database_files = []
+        mounted = []
         for member, sandbox in opened:
             if isinstance(sandbox, FileSandbox):
                 self.files[member.resource.name] = sandbox
+                mounted.append(MountedResource(member.resource, sandbox.mount, bool(member.claimed_folders)))
             else:
                 self.databases[member.resource.name] = sandbox
                 if member.resource.path is not None:
                     database_files.append(member.resource.path)
         self.sandboxes: Mapping[str, Sandbox] = {**self.files, **self.databases}
         self.is_live = (folder / LIVE_MARK).exists()
-        self.commands = WorkspaceCommands(machinery, folder, self.files, database_files, is_live=self.is_live)
         # These three are by request id.
         self.started = set((folder / RUNS_FILE).read_text().splitlines())
         self.tool_results: FIFOCache[str, pb.RunToolResponse] = FIFOCache(_REMEMBERED_RESULTS)
         self.merge_results: FIFOCache[str, MergeResponse] = FIFOCache(1)
+        self._environment = WorkspaceEnvironment(machinery.environments, folder / "environment", mounted)
+        self.commands = WorkspaceCommands(
+            machinery, folder, self.files, self._environment, database_files, is_live=self.is_live
+        )
 
     def describe(self) -> list[pb.Sandbox]:
         described = []
@@ -91,6 +98,10 @@ class OpenWorkspace:
                 source_state=member.source_state,
                 warnings=warnings,
             )
+            if name in self.files and self._environment.is_host:
+                sandbox.environment = ENVIRONMENT_KIND_HOST
+                sandbox.shown.extend(self._environment.shown)
+                sandbox.warnings.extend(self._environment.warnings)
             described.append(sandbox)
         return described
 
@@ -135,4 +146,5 @@ class OpenWorkspace:
         with ExitStack() as closing:  # Each is closed, even if another fails to.
             for sandbox in self.sandboxes.values():
                 closing.callback(sandbox.close)
+            closing.callback(self._environment.close)
             closing.callback(self.commands.close)

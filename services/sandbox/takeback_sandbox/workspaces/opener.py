@@ -48,6 +48,12 @@ class WorkspaceOpener:
             WorkspaceResource(resource, self._chooser.choose(resource, spec.strategy, for_scratch=request.scratch))
             for resource, spec in zip(resources, request.sandboxes, strict=True)
         ]
+        if self._machinery.confinement.unconfined and any(resource.has_host_environment for resource in resources):
+            raise FailedPreconditionError(
+                Reason.ENVIRONMENT_UNAVAILABLE,
+                "The host environment needs bubblewrap, which does not work here. "
+                "See `takeback doctor`, or set the resource's `environment` to minimal.",
+            )
         if request.live:
             self._check_can_be_live(members)
         return members
@@ -67,6 +73,8 @@ class WorkspaceOpener:
             if live:
                 (folder / LIVE_MARK).touch()
             workspace = OpenWorkspace(folder, plan_id, self._machinery, opened)
+            on_failure.pop_all()
+            on_failure.callback(workspace.close)
             workspace.restore_pending = restore_pending
             _save_members(workspace)
             on_failure.pop_all()

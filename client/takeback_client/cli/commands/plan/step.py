@@ -17,7 +17,7 @@ from takeback.type.v1.step_pb2 import Step
 from takeback_client.cli import options
 from takeback_client.cli.attach import own_terminal, sending_input, show_on_terminal
 from takeback_client.cli.file_inputs import proposed_step
-from takeback_client.cli.hints import failure_with_hint
+from takeback_client.cli.hints import failure_with_hint, notice_with_hint
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.live_output import show_as_text
 from takeback_client.cli.progress import with_progress
@@ -192,7 +192,7 @@ def _show_outcome(invocation: Invocation, result: StepResult) -> None:
         )
         show_verdicts(invocation.notes, (verdict for verdict in run.verdicts if verdict.outcome != OUTCOME_PASSED))
     for notice in run.notices:
-        invocation.notes.warning(notice.message)
+        invocation.notes.warning(notice_with_hint(notice))
     if run.output_truncated:
         invocation.notes.warning("The output passed its limit of 1 MiB, so the decision stores only its start and end.")
     if run.error.message:

@@ -15,6 +15,7 @@ from takeback.plan.v1 import action_pb2 as _action_pb2
 from takeback.plan.v1 import profile_pb2 as _profile_pb2
 from takeback.sandbox.v1 import resource_pb2 as _resource_pb2
 from takeback.type.v1 import change_pb2 as _change_pb2
+from takeback.type.v1 import environment_pb2 as _environment_pb2
 from takeback.type.v1 import workspace_pb2 as _workspace_pb2
 import builtins as _builtins
 import sys
@@ -384,22 +385,32 @@ class PlanSandbox(_message.Message):
     RESOURCE_FIELD_NUMBER: _builtins.int
     STRATEGY_FIELD_NUMBER: _builtins.int
     IN_PLACE_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    SHOWN_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     strategy: _workspace_pb2.Strategy.ValueType
     """The strategy in use, or until the workspace is made the one asked for."""
     in_place: _builtins.bool
     """Whether the work happens in the real folder."""
+    environment: _environment_pb2.EnvironmentKind.ValueType
+    """`host` if any resource of its workspace has that environment, and otherwise unspecified."""
+    @_builtins.property
+    def shown(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The folders and files of the machine that `host` shows."""
+
     def __init__(
         self,
         *,
         resource: _builtins.str = ...,
         strategy: _workspace_pb2.Strategy.ValueType = ...,
         in_place: _builtins.bool = ...,
+        environment: _environment_pb2.EnvironmentKind.ValueType = ...,
+        shown: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_place", b"in_place", "resource", b"resource", "strategy", b"strategy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "in_place", b"in_place", "resource", b"resource", "shown", b"shown", "strategy", b"strategy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

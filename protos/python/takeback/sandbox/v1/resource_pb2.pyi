@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from takeback.type.v1 import environment_pb2 as _environment_pb2
 from takeback.type.v1 import workspace_pb2 as _workspace_pb2
 import builtins as _builtins
 import sys
@@ -71,6 +72,7 @@ class Resource(_message.Message):
     RESOURCE_ID_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`namespace/name`. The namespace defaults to `local`."""
     location: _builtins.str
@@ -95,6 +97,10 @@ class Resource(_message.Message):
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """Output only. When it was registered."""
 
+    @_builtins.property
+    def environment(self) -> _environment_pb2.Environment:
+        """What its commands see of the machine. Unset means `minimal`."""
+
     def __init__(
         self,
         *,
@@ -106,10 +112,11 @@ class Resource(_message.Message):
         resource_id: _builtins.str = ...,
         kind: Global___ResourceKind.ValueType = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
+        environment: _environment_pb2.Environment | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "environment", b"environment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "exclude", b"exclude", "kind", b"kind", "location", b"location", "name", b"name", "read_only", b"read_only", "resource_id", b"resource_id", "strategy", b"strategy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "environment", b"environment", "exclude", b"exclude", "kind", b"kind", "location", b"location", "name", b"name", "read_only", b"read_only", "resource_id", b"resource_id", "strategy", b"strategy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -9,6 +9,7 @@ from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from takeback.type.v1 import change_pb2 as _change_pb2
+from takeback.type.v1 import environment_pb2 as _environment_pb2
 from takeback.type.v1 import notice_pb2 as _notice_pb2
 from takeback.type.v1 import statement_pb2 as _statement_pb2
 from takeback.type.v1 import step_pb2 as _step_pb2
@@ -63,6 +64,8 @@ class Sandbox(_message.Message):
     IN_PLACE_FIELD_NUMBER: _builtins.int
     SOURCE_STATE_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    SHOWN_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     resource_id: _builtins.str
@@ -77,9 +80,15 @@ class Sandbox(_message.Message):
     """Names the real resource's state when the sandbox was made, for `ApplyOptions.expected_states`. Empty where
     that cannot be told.
     """
+    environment: _environment_pb2.EnvironmentKind.ValueType
+    """`host` if any resource of its workspace has that environment, and otherwise unspecified."""
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """For one that is in place: what a restore may not be able to bring back, one line each."""
+        """What a restore in place may not bring back, and what the environment could not show, one line each."""
+
+    @_builtins.property
+    def shown(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The folders and files of the machine that `host` shows."""
 
     def __init__(
         self,
@@ -91,10 +100,12 @@ class Sandbox(_message.Message):
         in_place: _builtins.bool = ...,
         source_state: _builtins.str = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        environment: _environment_pb2.EnvironmentKind.ValueType = ...,
+        shown: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_place", b"in_place", "layout", b"layout", "resource", b"resource", "resource_id", b"resource_id", "source_state", b"source_state", "strategy", b"strategy", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "in_place", b"in_place", "layout", b"layout", "resource", b"resource", "resource_id", b"resource_id", "shown", b"shown", "source_state", b"source_state", "strategy", b"strategy", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -429,12 +440,19 @@ class DiagnoseRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def environment(self) -> _environment_pb2.Environment:
+        """If it is `host`, a finding lists what it would show."""
+
     def __init__(
         self,
+        *,
+        environment: _environment_pb2.Environment | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -53,6 +53,12 @@ class _NoticeKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_NoticeKind
     """An ACL or another extended attribute was changed, which no checkpoint holds and no diff shows."""
     NOTICE_KIND_SPECIAL_FILE_REMOVED: _NoticeKind.ValueType  # 13
     """In a real folder, a socket, a FIFO or a device was removed. No rollback brings it back."""
+    NOTICE_KIND_NEEDS_HOST_ENVIRONMENT: _NoticeKind.ValueType  # 14
+    """A command failed for want of something that the `host` environment would show."""
+    NOTICE_KIND_NEEDS_READ_ONLY: _NoticeKind.ValueType  # 15
+    """A command failed for want of a hidden path. `paths` may have the absolute folder to add to `read_only`."""
+    NOTICE_KIND_CREDENTIALS_HIDDEN: _NoticeKind.ValueType  # 16
+    """A command failed for want of a file of credentials, which no environment shows."""
 
 class NoticeKind(_NoticeKind, metaclass=_NoticeKindEnumTypeWrapper):
     """What a notice is about."""
@@ -85,11 +91,19 @@ NOTICE_KIND_ATTRIBUTES_CHANGED: NoticeKind.ValueType  # 12
 """An ACL or another extended attribute was changed, which no checkpoint holds and no diff shows."""
 NOTICE_KIND_SPECIAL_FILE_REMOVED: NoticeKind.ValueType  # 13
 """In a real folder, a socket, a FIFO or a device was removed. No rollback brings it back."""
+NOTICE_KIND_NEEDS_HOST_ENVIRONMENT: NoticeKind.ValueType  # 14
+"""A command failed for want of something that the `host` environment would show."""
+NOTICE_KIND_NEEDS_READ_ONLY: NoticeKind.ValueType  # 15
+"""A command failed for want of a hidden path. `paths` may have the absolute folder to add to `read_only`."""
+NOTICE_KIND_CREDENTIALS_HIDDEN: NoticeKind.ValueType  # 16
+"""A command failed for want of a file of credentials, which no environment shows."""
 Global___NoticeKind: _TypeAlias = NoticeKind  # noqa: Y015
 
 @_typing.final
 class Notice(_message.Message):
-    """Something that a step did, and that a checkpoint or an Apply does not keep. There is one for each kind and resource."""
+    """Something that a step did, and that a checkpoint or an Apply does not keep; or something hidden that it lacked.
+    There is one for each kind and resource.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -22,7 +22,13 @@ def record_opened(plan: PlanDraft, opened: OpenWorkspaceResponse) -> None:
     for sandbox in opened.sandboxes:
         events.warn(plan, sandbox.warnings)
         plan.public.sandboxes.append(
-            PlanSandbox(resource=sandbox.resource, strategy=sandbox.strategy, in_place=sandbox.in_place)
+            PlanSandbox(
+                resource=sandbox.resource,
+                strategy=sandbox.strategy,
+                in_place=sandbox.in_place,
+                environment=sandbox.environment,
+                shown=sandbox.shown,
+            )
         )
 
 

@@ -18,6 +18,7 @@ from takeback.sandbox.v1.workspace_pb2 import (
     SandboxSpec,
 )
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
+from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
 from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_plan.clients import is_sandbox_away
 from takeback_plan.domain.position import Base
@@ -66,6 +67,11 @@ class WorkspaceClient:
         if request.live and not opened.live:
             raise FailedPreconditionError(
                 Reason.LIVE_UNAVAILABLE, "The sandbox service is too old for a live plan. Upgrade it."
+            )
+        needs_host = any(each.environment.kind == ENVIRONMENT_KIND_HOST for each in lease.definition.resources)
+        if needs_host and not any(each.environment == ENVIRONMENT_KIND_HOST for each in opened.sandboxes):
+            raise FailedPreconditionError(
+                Reason.ENVIRONMENT_UNAVAILABLE, "The sandbox service is too old for the host environment. Upgrade it."
             )
         self.source_states = {each.resource: each.source_state for each in opened.sandboxes}
         return opened

@@ -15,7 +15,7 @@ from pathlib import Path
 from blake3 import blake3
 
 from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
-from takeback_sandbox.entries import Scope
+from takeback_sandbox.entries import Owner, Scope
 from takeback_sandbox.files.copying import copy_tree
 from takeback_sandbox.files.held_files import UnindexedLayers
 from takeback_sandbox.files.index import Index
@@ -52,6 +52,10 @@ class FolderMaker:
         self._confinement = confinement
         self._capabilities = capabilities
 
+    @property
+    def step_user(self) -> Owner:
+        return self._confinement.user
+
     @contextmanager
     def reading(self, resource: ResolvedResource, scope: Scope, folder: Path) -> Iterator[ScannedResource]:
         """A sandbox is made inside this block."""
@@ -69,19 +73,19 @@ class FolderMaker:
         index.timed_state()  # So that it is saved too.
         index.save(folder / "index")
 
-    def save_ignore_rules(self, real: ScannedResource, folder: Path) -> IgnoreRules:
-        rules = _ignore_rules(real)
-        (folder / "ignore-rules").write_bytes(rules.SerializeToString())
-        return rules
+    def save_ignore_rules(self, repository: Repository, real: ScannedResource, folder: Path) -> None:
+        (folder / "ignore-rules").write_bytes(_ignore_rules(repository, real).SerializeToString())
 
     def add_filter_kit(self, resource: ResolvedResource, real: ScannedResource, folder: Path) -> set[bytes]:
         """Returns the files that have a filter."""
+        around = Repository(resource.repository, resource.path_in_repository) if resource.repository else None
 
         def copied_objects() -> Path:
-            Repository(real.top).copy_objects(real.cache.folder / "objects", real.cache.is_shared())
+            repository = around or Repository(real.top)
+            repository.copy_objects(real.cache.folder / "objects", real.cache.is_shared())
             return real.cache.folder / "objects"
 
-        return make_kit(folder / KIT_NAME, self.kit_seen_at(resource, folder), real.index, copied_objects)
+        return make_kit(folder / KIT_NAME, self.kit_seen_at(resource, folder), real.index, copied_objects, around)
 
     def seen_at(self, path: Path, confined_path: Path) -> Path:
         """Checkpoints hold such paths, so under confinement they are the same on every replica."""
@@ -100,7 +104,8 @@ class FolderMaker:
         shown = [Path(path) for path in resource.definition.read_only]
         if resource.is_folder:
             seen_at = Path(resource.location)
-            shown += self._interpreters(resource)
+            if not resource.has_host_environment:  # That shows them copy-on-write.
+                shown += self._interpreters(resource)
         else:
             seen_at = Path("/workspace", resource.name)
         kit = folder / KIT_NAME
@@ -167,9 +172,8 @@ def _open_overlay(
     )
 
 
-def _ignore_rules(real: ScannedResource) -> IgnoreRules:
+def _ignore_rules(repository: Repository, real: ScannedResource) -> IgnoreRules:
     """Matching each tracked file against the ignore rules is slow, so the answer is kept while its inputs last."""
-    repository = Repository(real.top)
     excludes = repository.excludes()
     inputs_hash = blake3(real.index.state().encode() + repository.index_hash() + excludes).digest()
     file = real.cache.folder / "ignore-rules"

@@ -22,6 +22,6 @@ def not_a_folder_reason(resource: ResolvedResource) -> str:
 def open_repository(resource: ResolvedResource) -> Repository:
     """Raises RESOURCE_UNREACHABLE if git refuses the checkout."""
     try:
-        return Repository(Path(resource.location))
+        return Repository(resource.repository or Path(resource.location), resource.path_in_repository)
     except GitError as failure:
         raise unreachable(f"the git repository {resource.location!r}", failure.cause) from None
