@@ -37,8 +37,7 @@ def main() -> None:
         for user in users:
             if user == "non-root" and os.geteuid() == 0:
                 run("chown", "--recursive", "--no-dereference", str(pwd.getpwnam("nobody").pw_uid), folder)
-            strategies = STRATEGIES if user == "root" else STRATEGIES[1:]  # The first needs root.
-            for strategy in strategies:
+            for strategy in STRATEGIES:
                 say(f"{strategy}, {user}")
                 figures.takeback[f"{strategy}, {user}"] = _measure(strategy, user, folder, options)
                 (options.cache / "bench.json").write_text(json.dumps(vars(figures)))  # Every sample so far.

@@ -73,8 +73,7 @@ def main():
         stack.callback(postgres.destroy)
         with Hunted(home / "home", evidence, state, given.seed) as victim:
             soak = Soak(victim, state, given.seed)
-            kinds = [kind for kind in KINDS if kind != "overlay" or not os.geteuid()]
-            soak.run(home, resources, postgres, kinds, given.kills, given.seconds)
+            soak.run(home, resources, postgres, KINDS, given.kills, given.seconds)
         if soak.failures:
             os.spawnlp(os.P_WAIT, "cp", "cp", "--archive", home / "home", resources, evidence)
     for name, value in figures(soak, time.monotonic() - started).items():
