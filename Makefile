@@ -9,7 +9,7 @@ COVERAGE ?=
 PYTEST := $(if $(COVERAGE),$(BIN)/coverage run -m pytest,$(BIN)/pytest) -n auto --dist worksteal
 PLAIN_USER_TESTS := $(patsubst %,tests/sandbox/test_%.py,access apply backdated_sources confinement conformance git in_place live_conformance plain_user resources rollback)
 PLAIN_USER_TESTS += tests/sandbox/test_seccomp.py tests/environment
-PLAIN_USER_TESTS += tests/plan/test_live.py tests/plan/test_step_processes.py
+PLAIN_USER_TESTS += tests/plan/test_live.py tests/plan/test_step_processes.py tests/plan/test_allow_hosts.py tests/cli/test_network.py
 PLAIN_USER_TESTS += tests/sandbox/test_plain_overlays.py tests/sandbox/test_user_overlays.py
 
 .PHONY: demo install test-tools test test-slow coverage test-plain-user test-package test-report test-clients

@@ -171,6 +171,7 @@ class _RestartingChannel:
         self._restart_daemon = restart_daemon
         self.close = inner.close
         self.stream_unary = inner.stream_unary
+        self.stream_stream = inner.stream_stream
 
     def unary_unary(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         method = self._inner.unary_unary(*args, **kwargs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Self, Unpack
 
@@ -21,11 +21,13 @@ from takeback_client import steps
 from takeback_client.checkpoints import Checkpoints
 from takeback_client.connection import ServiceConnection, or_new, paged
 from takeback_client.decisions import StepResult
+from takeback_client.forwarding import PortForward, log_failure
 from takeback_client.reviews import Review
 from takeback_client.running_step import RunningStep
 from takeback_client.values import duration
 from takeback_client.watch import watch_events
 from takeback_shared.enums import enum_word
+from takeback_shared.errors import TakebackError
 from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 
@@ -102,6 +104,16 @@ class Plan:
     def shell(self, command: steps.Command, **options: Unpack[steps.Options]) -> StepResult:
         """Runs text as a script for `/bin/sh`, or a list as a program and its arguments."""
         return self.step(steps.shell(command, **options))
+
+    def forward(
+        self, port: int, local_port: int | None = None, *, on_failure: Callable[[TakebackError], object] = log_failure
+    ) -> PortForward:
+        """Offers a port of a live plan's loopback on this machine's: at the same number, or with 0 at any free one.
+
+        `on_failure` is told, on another thread, why a connection was not carried.
+        """
+        local_port = port if local_port is None else local_port
+        return PortForward(self._stub(StepProcessServiceStub), self.plan_id, port, local_port, on_failure)
 
     def apply(
         self,

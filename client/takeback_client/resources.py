@@ -37,6 +37,7 @@ class Resources:
         exclude: Sequence[str] = (),
         read_only: Sequence[str] = (),
         environment: str | None = None,
+        allow_hosts: Sequence[str] = (),
         update: bool = False,
         request_id: str | None = None,
     ) -> resource_pb2.Resource:
@@ -47,6 +48,7 @@ class Resources:
             strategy=enum_value(Strategy, strategy),
             exclude=listed(exclude),
             read_only=map(absolute_location, listed(read_only)),
+            allow_hosts=listed(allow_hosts),
             environment=callers_environment(environment, location),
         )
         request = resource_pb2.CreateResourceRequest(request_id=or_new(request_id), resource=resource, update=update)

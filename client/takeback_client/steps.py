@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     reads: Sequence[str] | None
     timeout: float | timedelta | None
     network: bool
+    allow_hosts: Sequence[str]
     env: Mapping[str, str]
     secrets: Sequence[str]
     allow_failure: bool
@@ -84,6 +85,7 @@ def _step(options: Options, **tool: Any) -> pb.Step:
     fields: dict[str, Any] = {
         **options,
         "reads": None if reads is None else pb.Reads(globs=listed(reads)),
+        "allow_hosts": listed(options.get("allow_hosts", ())),
         "secrets": listed(options.get("secrets", ())),
         "timeout": duration(options.get("timeout")),
     }

@@ -207,6 +207,10 @@ class Reason(StrEnum):
 
     # Resources
 
+    HOST_NOT_ALLOWED = auto()
+    """A host in `allow_hosts` is not among the server's `TAKEBACK_ALLOWED_HOSTS`.
+    Next: Leave it out, or ask the server's operator."""
+
     INVALID_GLOB = auto()
     """A glob in a resource's `exclude` is invalid or can never match.
     Next: Write it as the message says, in gitignore syntax."""
@@ -258,6 +262,10 @@ class Reason(StrEnum):
     Next: Keep the folder as it is with `takeback plan execute`, or restore it with `takeback plan rollback` or
     `takeback plan cancel`."""
 
+    CONNECTION_RESET = auto()
+    """The server inside the plan broke off a forwarded connection.
+    Next: Connect again."""
+
     ILLEGAL_TRANSITION = auto()
     """The plan's state does not allow this command.
     Next: Do what the message suggests, or see `takeback plan status PLAN`."""
@@ -265,6 +273,10 @@ class Reason(StrEnum):
     INVALID_PLAN = auto()
     """A new plan has no project, or its sandbox strategy fits none of its resources.
     Next: Name a project, or leave out the strategy."""
+
+    INVALID_PORT = auto()
+    """The port is not between 1 and 65535.
+    Next: Give one that is."""
 
     INVALID_STEP = auto()
     """The step can never run: its tool, resource, command, path, variables or timeout are missing or wrong, or it is
@@ -294,6 +306,14 @@ class Reason(StrEnum):
     PLAN_NOT_FOUND = auto()
     """No plan has this id.
     Next: See `takeback plan list`."""
+
+    PLAN_NOT_LIVE = auto()
+    """A port was to be forwarded from a plan that is not live, or that has ended.
+    Next: Start the server in a live plan."""
+
+    NOTHING_LISTENS = auto()
+    """Nothing listens on that port of the plan's loopback. A step with `network` listens on the machine's instead.
+    Next: Start the server in a background step."""
 
     NO_INPUT = auto()
     """Input was sent to a step that reads none.
@@ -793,6 +813,10 @@ class Reason(StrEnum):
     LOCAL_FAILURE = auto()
     """The operating system refused something that the command tried on this machine.
     Next: Fix the cause in the message, then try again."""
+
+    LOCAL_PORT_UNAVAILABLE = auto()
+    """The port of this machine to forward to is in use, or needs more rights.
+    Next: Choose another, or 0 for any."""
 
     NOTHING_TO_APPLY = auto()
     """The plan has not run yet.

@@ -36,6 +36,8 @@ class ServiceSettings(BaseSettings):
     """How many calls with a single response may run at once. More are refused with RESOURCE_EXHAUSTED."""
     max_streams: int = Field(128, ge=1)
     """How many calls with a stream of responses may be open at once."""
+    max_process_streams: int = Field(512, ge=1)
+    """How many followers of output and forwarded connections may be open at once, beside those streams."""
 
     tls_cert_file: str = ""
     """The service's certificate chain (PEM). It is also shown to peers that ask for a client certificate."""

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from takeback_sandbox.resources.reachable_hosts import Host, matches, reached_by_git, reached_by_libpq
+from takeback_sandbox.resources.reachable_hosts import reached_by_git, reached_by_libpq
 from takeback_sandbox.settings import Settings
+from takeback_shared.contracts.hosts import Host
 from takeback_shared.errors import PermissionDeniedError, SettingsError
 from tests.support.sandboxes import WorkspaceHandle, add_resource, git, make_folder
 
@@ -77,7 +78,7 @@ def test_a_pattern_matches_whole_labels_and_its_port():
     host = Host("git.corp.example", 443)
     fitting = ["git.corp.example", "GIT.corp.example:443", "*.corp.example", "*.example:443"]
     others = ["corp.example", "*.git.corp.example", "*.orp.example", "git.corp.example:22", "git.corp"]
-    assert [pattern for pattern in fitting + others if matches(host, pattern)] == fitting
+    assert [pattern for pattern in fitting + others if Host.parse(pattern).covers(host)] == fitting
 
 
 def test_on_tcp_nothing_is_allowed_until_it_is_named(stack):

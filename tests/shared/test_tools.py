@@ -8,7 +8,7 @@ from takeback.type.v1.step_pb2 import Step
 from takeback_shared.contracts.tools import TOOLS, ReadFile, Shell, Tool, extend
 
 TOOL_FIELDS = {field.name: field for field in Step.DESCRIPTOR.oneofs_by_name["tool"].fields}
-SAMPLE_BY_TYPE = {str: "text", int: 7, bool: True}
+SAMPLE_BY_TYPE = {str: "text", int: 7, bool: True, list[str]: ["text"]}
 
 
 def test_every_tool_of_a_step_is_in_the_catalogue():
@@ -40,7 +40,7 @@ def test_a_user_of_the_catalogue_adds_its_own_fields():
     extended = extend(Shell, WithRationale)
     schema = extended.model_json_schema()
     assert schema["description"] == Shell.__doc__
-    assert set(schema["properties"]) == {"resource", "command", "network", "rationale"}
+    assert set(schema["properties"]) == {"resource", "command", "network", "allow_hosts", "rationale"}
     assert schema["properties"]["rationale"]["description"] == "Why."
 
     call = extended(command="make", network=True, rationale="To build")

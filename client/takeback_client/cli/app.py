@@ -23,6 +23,7 @@ COMMANDS = {
     "plan step": ".plan.step:step",
     "plan output": ".plan.output:output",
     "plan stop": ".plan.stop:stop",
+    "plan forward": ".plan.forward:forward",
     "plan approve": ".plan.approve:approve",
     "plan reject": ".plan.reject:reject",
     "plan cancel": ".plan.cancel:cancel",

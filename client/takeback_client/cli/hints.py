@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from takeback.plan.v1.plan_pb2 import Failure
+from takeback.type.v1.network_pb2 import HostContact
 from takeback.type.v1.notice_pb2 import (
     NOTICE_KIND_CREDENTIALS_HIDDEN,
     NOTICE_KIND_NEEDS_HOST_ENVIRONMENT,
@@ -53,10 +54,12 @@ HINTS: Mapping[str, Sequence[Hint]] = {
     Reason.INVALID_PROJECT: [Hint("Pass --resource NAME.", when={"field": "resources"})],
     Reason.INVALID_STEP: [Hint("Open one with `takeback plan open PROJECT --live`.", when={"field": "background"})],
     Reason.INVARIANT_EXISTS: [_UPDATE],
+    Reason.LOCAL_PORT_UNAVAILABLE: [Hint("Give it as PORT:LOCAL_PORT.")],
     Reason.NOT_UNDOABLE: [Hint(_REPLACE_DECISION, when={"tool": "sql"})],
     Reason.NOTHING_TO_APPLY: [Hint("Start it with `takeback plan execute {plan}`.")],
     Reason.PATH_UNREADABLE: [Hint("To leave a path out, add the resource with --exclude.")],
     Reason.PLAN_NOT_ALLOWED: [Hint("Leave out --plan.")],
+    Reason.PLAN_NOT_LIVE: [Hint("Open one with `takeback plan open PROJECT --live`.")],
     Reason.PLAN_NOT_SERVABLE: [Hint("Make one with `takeback plan open PROJECT`.")],
     Reason.PLAN_REQUIRED: [Hint("Give --plan ID.")],
     Reason.PROFILE_CONFLICT: [_CHOOSE_PROFILE],
@@ -91,6 +94,10 @@ def notice_with_hint(notice: Notice) -> str:
     if notice.kind == NOTICE_KIND_CREDENTIALS_HIDDEN:
         return f"{notice.message} Pass --secret NAME."
     return notice.message
+
+
+def refusal_with_hint(contact: HostContact) -> str:
+    return f"{contact.message} Pass --allow-host {shlex.quote(contact.missing_host)}."
 
 
 def _id_facts(plan_id: str, decision_id: str) -> dict[str, str]:

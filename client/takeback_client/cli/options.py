@@ -91,6 +91,13 @@ environment_option = click.option(
     metavar="E",
     help="What commands see: minimal (the default), or host for this terminal's toolchains.",
 )
+allow_host_option = click.option(
+    "--allow-host",
+    "allow_hosts",
+    metavar="HOST[:PORT]",
+    multiple=True,
+    help="A host that commands may reach, through a proxy.",
+)
 include_ignored_option = click.option("--include-ignored", is_flag=True, help="Include paths that git ignores.")
 resource_option = click.option(
     "--resource",

@@ -12,6 +12,7 @@ from takeback_client.durations import parse_duration
 from takeback_client.files.characters import ODD_SPACES
 from takeback_client.files.nodes import QUOTE_IT, TextNode
 from takeback_client.files.sections import plain_word
+from takeback_shared.contracts.hosts import HOST_PATTERN, Host
 from takeback_shared.contracts.steps import is_variable_name
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.ids import full_name
@@ -151,6 +152,15 @@ def _name(value: Any) -> str:
     return name
 
 
+def _host(value: Any) -> str:
+    text = _word(value)
+    try:
+        Host.parse(text)
+    except ValueError as mistake:
+        raise ValueError(f"has a mistake: {mistake}") from None
+    return text
+
+
 def _variable(value: Any) -> str:
     # A key of `env` comes as plain text.
     name = value if type(value) is str else _word(value)
@@ -194,6 +204,7 @@ Query = Annotated[str, BeforeValidator(_query), _schema(pattern=r"\S")]
 Glob = Annotated[str, BeforeValidator(_glob), _schema(pattern=r"\S")]
 Name = Annotated[str, BeforeValidator(_name), _schema(pattern=f"^({_NAME_PART}/)?{_NAME_PART}$")]
 Variable = Annotated[str, BeforeValidator(_variable), _schema(type="string", pattern=f"^{_VARIABLE}$")]
+HostName = Annotated[str, BeforeValidator(_host), _schema(pattern=f"^{HOST_PATTERN}$")]
 Flag = Annotated[bool, BeforeValidator(read_flag)]
 Fraction = Annotated[float, BeforeValidator(_fraction), _schema(type="number", minimum=0, maximum=1)]
 Count = Annotated[int, BeforeValidator(_count), _schema(type="integer", minimum=0, maximum=2**31 - 1)]

@@ -17,6 +17,7 @@ from takeback_client.files.fields import (
     Flag,
     Fraction,
     Glob,
+    HostName,
     Name,
     Prose,
     Query,
@@ -56,6 +57,8 @@ class Step(with_tool_keys(_StepLabels)):  # type: ignore[misc]
     """Such as 90s or 5m."""
     network: Flag = False
     """Whether it may use the network, and so have effects that no rollback undoes."""
+    allow_hosts: Several[HostName] = Field(default_factory=list)
+    """The only hosts that a shell step may reach beside its resources', such as pypi.org or "*.example.com:443"."""
     env: dict[Variable, Text] = Field(default_factory=dict)
     secrets: Several[Variable] = Field(default_factory=list)
     """Variables set from the sandbox service's TAKEBACK_SECRET_NAME, and masked in output."""

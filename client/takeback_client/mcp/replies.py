@@ -16,6 +16,7 @@ from takeback_client.presentation.left_out import LeftOutGroup
 from takeback_client.presentation.rules import check_text
 from takeback_client.reviews import Review
 from takeback_client.values import as_text
+from takeback_shared.contracts.hosts import refused
 from takeback_shared.enums import enum_word
 from takeback_shared.excerpts import head_to_line_end
 from takeback_shared.ids import short_name
@@ -48,6 +49,8 @@ def describe_plan(plan: Plan, definition: PlanDefinition) -> str:
         lines.append(f"The plan is for: {plan.prompt}")
     for resource in definition.resources:
         lines.append(f"Resource {short_name(resource.name)}: {enum_word(ResourceKind, resource.kind)}")
+        if resource.allow_hosts:
+            lines.append(f"Commands may reach {', '.join(resource.allow_hosts)} without asking.")
     for sandbox in plan.sandboxes:
         if sandbox.in_place:
             lines.append(f"{sandbox.resource} is not copied: steps change it in place.")
@@ -88,6 +91,7 @@ def _what_it_did(decision: pb.Decision) -> list[str]:
         label = "Its changes were put back" if run.restored else "Changed"
         lines.append(f"{label}: {list_paths(run.changed_paths, run.changed_path_count)}")
     lines += [notice.message for notice in run.notices]
+    lines += [contact.message for contact in refused(run.hosts)]
     for verdict in run.verdicts:
         if verdict.outcome in (OUTCOME_VIOLATED, OUTCOME_ERRORED):
             if verdict.summary not in run.error.message:

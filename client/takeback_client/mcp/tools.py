@@ -24,6 +24,7 @@ from takeback_client.mcp.replies import (
     list_paths,
 )
 from takeback_client.plans import Plan
+from takeback_client.presentation.hosts import side_effect_text
 from takeback_client.presentation.left_out import ChangeSorter
 from takeback_client.values import as_text, duration
 from takeback_shared.contracts import tools as catalogue
@@ -151,7 +152,7 @@ class RollbackTool(McpTool):
         else:
             return ToolReply(f"The rollback has not finished. {result.plan.error.message}".strip(), failed=True)
         for effect in result.side_effects:
-            lines.append(f"It cannot undo what this did outside the sandbox: {effect.description}")
+            lines.append(f"It cannot undo what this did outside the sandbox: {side_effect_text(effect)}")
         return ToolReply("\n".join(lines))
 
 

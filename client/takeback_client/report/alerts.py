@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from takeback.invariant.v1.verdict_pb2 import OUTCOME_ERRORED, OUTCOME_VIOLATED
 from takeback.plan.v1 import decision_pb2 as pb
 from takeback.plan.v1.plan_pb2 import PLAN_STATE_PROCESSING, PLAN_STATE_QUEUED
+from takeback_client.presentation.hosts import reached_outside
 from takeback_client.report.gather import Report
 
 _TONES = ("bad", "warn")
@@ -62,7 +63,7 @@ def _about_decisions(decisions: Sequence[pb.Decision], undone: Container[str]) -
     decisions_by_text = {
         "Waiting for approval:": [each for each in live if each.status == pb.RUN_STATUS_WAITING],
         "Allowed effects outside the sandbox, which no diff shows and no rollback undoes:": [
-            each for each in decisions if each.step.network and each.run.before_checkpoint_id
+            each for each in decisions if reached_outside(each)
         ],
         "Failed an informational rule, and the changes stay:": [
             each for each in with_effect_kept if _failed_a_rule(each)

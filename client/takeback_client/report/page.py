@@ -32,6 +32,7 @@ from takeback_client.report.alerts import alerts_for
 from takeback_client.report.gather import Report
 from takeback_client.report.tree import lay_out
 from takeback_client.version import VERSION
+from takeback_shared.contracts.hosts import contacted
 from takeback_shared.enums import descriptor_word, enum_word
 from takeback_shared.ids import short_id
 from takeback_shared.paths import path_in_message
@@ -129,6 +130,7 @@ def _environment(report: Report) -> jinja2.Environment:
         short=short_id,
         counted=counted,
         tool_input=tool_input,
+        contacted=contacted,
         check_text=check_text,
         colour=status_style,
         mark=decision_mark,

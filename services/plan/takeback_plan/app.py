@@ -103,7 +103,7 @@ def assemble(
         ProjectServicer(database, definitions, editor),
         ProfileServicer(database, definitions, editor),
         PlanServicer(dispatcher, clients, definitions, actors),
-        DecisionServicer(dispatcher),
+        DecisionServicer(dispatcher, clients),
         StepProcessServicer(store, clients, notifier),
         RevisionServicer(dispatcher, clients),
         HistoryServicer(dispatcher, clients, notifier),

@@ -25,6 +25,8 @@ from takeback_sandbox.host.overlays import overlays_for_this_user
 from takeback_sandbox.host.trash import Trash
 from takeback_sandbox.process.checks import CheckRunner
 from takeback_sandbox.process.confinement import Confinement
+from takeback_sandbox.process.delegation import take_delegated_cgroup
+from takeback_sandbox.process.network.proxy import HostProxy
 from takeback_sandbox.process.orphans import end_orphaned_processes
 from takeback_sandbox.process.starter import CommandStarter
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
@@ -68,9 +70,12 @@ def start(settings: Settings) -> RunningService:
         trash = stack.enter_context(closing(Trash(folders.trash)))
         end_orphaned_processes(folders.top)
         folders.discard_stale_data(trash)
+        # Before any process is started, since the service may have to move itself.
+        delegation = stack.enter_context(closing(take_delegated_cgroup(settings)))
+        proxy = stack.enter_context(closing(HostProxy()))
         workers = stack.enter_context(closing(FileWorkers()))
         overlays = stack.enter_context(closing(overlays_for_this_user(folders.overlay_links)))
-        confinement = stack.enter_context(closing(Confinement(settings, overlays)))
+        confinement = stack.enter_context(closing(Confinement(settings, overlays, delegation)))
         capabilities = HostCapabilities(folders.scratch, trash, confinement.user, overlays, confinement.try_in)
 
         allowed = AllowedLocations(settings.is_bounded, settings.allowed_roots, settings.allowed_hosts, folders.private)
@@ -88,7 +93,7 @@ def start(settings: Settings) -> RunningService:
         apply_log = ApplyLog(database, settings.replica)
         adjustments = Adjustments(database)
         recovery = CrashRecovery(resources, apply_log)
-        starter = CommandStarter(settings, unconfined=confinement.unconfined)
+        starter = CommandStarter(settings, proxy, unconfined=confinement.unconfined)
         checks = CheckRunner(confinement, starter, capabilities, folders.scratch, trash)
         machinery = CommandMachinery(settings, confinement, starter, checks, EnvironmentParts(allowed, capabilities))
         opener = WorkspaceOpener(resources, chooser, machinery, folders.workspace_records)

@@ -32,6 +32,7 @@ def diagnose(data: Path, confinement: Confinement, capabilities: HostCapabilitie
         _kernel(),
         _version("python", f"Python {platform.python_version()}", versions.PYTHON),
         _seccomp(confinement),
+        _cgroup(confinement),
         _overlay(capabilities),
         _finding(
             "snapshot",
@@ -82,6 +83,16 @@ def _overlay(capabilities: HostCapabilities) -> Finding:
         needed = "run on Linux 5.11 or later with user namespaces, bubblewrap and nsenter"
     remedy = f"Folders are copied instead. For overlays, {needed}, and keep the data on ext4, XFS or Btrfs."
     return _finding("overlay", capabilities.overlay_unavailable_reason, success, remedy)
+
+
+def _cgroup(confinement: Confinement) -> Finding:
+    """Most machines delegate none, and all works without."""
+    cgroup, problem = confinement.delegation
+    if cgroup is None or confinement.unconfined:
+        cause = problem or "commands run unconfined"
+        return Finding(name="cgroup", works=True, detail=f"{cause}, so pauses use signals and memory is sampled")
+    limits = " and ".join(cgroup.controllers()) or "nothing, for want of controllers"
+    return Finding(name="cgroup", works=True, detail=f"{cgroup.path} freezes live plans, and limits {limits}")
 
 
 def _bubblewrap(required: bool) -> Finding:

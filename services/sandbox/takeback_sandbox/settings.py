@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
-from takeback_sandbox.resources.reachable_hosts import is_host_pattern
+from takeback_shared.contracts.hosts import Host
 from takeback_shared.ids import REPLICA_NAME
 from takeback_shared.settings import ServiceSettings
 
@@ -21,11 +21,13 @@ class Settings(ServiceSettings):
     allowed_roots: list[Path] = []  # noqa: RUF012
     """The folders under which resources and their read-only folders may be. On TCP, the default allows none."""
     allowed_hosts: list[str] = []  # noqa: RUF012
-    """The hosts that git and PostgreSQL URLs may name: `name` or `*.name`, with `:port` or for any port."""
+    """The hosts that git and PostgreSQL URLs and `allow_hosts` may name: `name` or `*.name`, with `:port` or any."""
     private_dirs: list[Path] = []  # noqa: RUF012
     """Folders that commands must never see and resources must not overlap, besides the data folder."""
     allow_unconfined: bool = False
     """Whether to run commands without bubblewrap where it does not work. Plans record that."""
+    cgroup: Path | None = None
+    """The folder of a cgroup v2 that is delegated to the service. By default its own, if systemd has marked that so."""
     step_uid: int = Field(65534, ge=1)
     """The user that a root service runs commands as."""
     step_gid: int = Field(65534, ge=1)
@@ -62,6 +64,9 @@ class Settings(ServiceSettings):
     @field_validator("allowed_hosts")
     @classmethod
     def _patterns(cls, hosts: list[str]) -> list[str]:
-        if wrong := [host for host in hosts if not is_host_pattern(host)]:
-            raise ValueError(f"{wrong[0]!r} is not a host such as git.example.com, *.example.com or db:5432")
+        for host in hosts:
+            try:
+                Host.parse(host)
+            except ValueError:
+                raise ValueError(f"{host!r} is not a host such as git.example.com, *.example.com or db:5432") from None
         return hosts

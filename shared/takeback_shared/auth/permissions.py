@@ -75,6 +75,8 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "WriteInput": _OPERATE.and_agent("decision_id"),
         "StopDecision": _OPERATE.and_agent("decision_id"),
         "ListStepProcesses": _READ_PLAN,
+        "ForwardPort": _OPERATE,
+        "ProbePort": _OPERATE,
     },
     "takeback.plan.v1.RevisionService": {
         "CreateCheckpoint": _WORK_ON_PLAN,
@@ -167,6 +169,8 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "WriteProcess": _SERVICES_ONLY,
         "StopProcess": _SERVICES_ONLY,
         "ListProcesses": _SERVICES_ONLY,
+        "ConnectPort": _SERVICES_ONLY,
+        "ProbePort": _SERVICES_ONLY,
         "KillOtherProcesses": _SERVICES_ONLY,
         "ResumeProcesses": _SERVICES_ONLY,
     },

@@ -64,9 +64,11 @@ class Shell(Tool):
     command: ScriptText
     network: bool = False
     """Whether it needs the network. A person may have to approve that, and no rollback undoes its effects."""
+    allow_hosts: list[str] = []
+    """The hosts that it needs, as HOST or HOST:PORT, through an HTTP proxy. Prefer this to `network`."""
 
     def _step_without_resource(self) -> Step:
-        return Step(shell=step_pb2.Shell(command=self.command), network=self.network)
+        return Step(shell=step_pb2.Shell(command=self.command), network=self.network, allow_hosts=self.allow_hosts)
 
 
 class WriteFile(Tool):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import grpc
 
 from takeback_shared.call_context import waiting_call
 from takeback_shared.call_metadata import Metadata, Observer, OnEnd
-from takeback_shared.errors import CancelledError, FailedPreconditionError, TakebackError, from_rpc_error
+from takeback_shared.errors import AbortedError, CancelledError, FailedPreconditionError, TakebackError, from_rpc_error
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.response_stream import ResponseStream
 from takeback_shared.rpc.retries import Attempts, with_request_id
@@ -164,6 +165,27 @@ class _Channel:
 
         return call
 
+    def stream_stream(self, name: str, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        method = self._inner.stream_stream(name, *args, **kwargs)
+
+        def call(requests: Iterator[Any], timeout: float = DEFAULT_TIMEOUT, metadata: Metadata = ()) -> ResponseStream:
+            started = self._start(name, timeout, metadata)
+            started.attempts.allow_only_one()  # It uses up the requests.
+            sending = _CancellingRequests(requests)
+            responses = method(iter(sending), timeout=started.attempts.remaining(), metadata=started.metadata)
+            sending.belong_to(responses)
+            if started.upstream:
+                _cancel_with(responses, started.upstream)
+
+            def explain(failure: grpc.RpcError) -> TakebackError:
+                if sending.failure:
+                    return AbortedError(Reason.CONNECTION_RESET, f"What was being sent broke off: {sending.failure}")
+                return self._error(failure)
+
+            return ResponseStream(lambda: responses, started.attempts, explain, started.on_end)
+
+        return call
+
     def _with_one_response(self, name: str, method: Any, *, can_resend: bool) -> Callable[..., Any]:
         # A stream of requests is used up by one attempt, so it is for this service's own caller to try again.
         caller_may_retry = not can_resend and name not in self._special_methods.never_repeated
@@ -236,6 +258,27 @@ class _Channel:
     def _was_cancelled_by_server(self, failure: Any) -> bool:
         """A replica that stops ends the calls still running, most often with UNAVAILABLE but sometimes with this."""
         return failure.code() is grpc.StatusCode.CANCELLED and not failure.cancelled() and not self._closed.is_set()
+
+
+class _CancellingRequests:
+    """Cancels its call if the requests raise. gRPC would log that, and ending them would say that all were sent."""
+
+    def __init__(self, requests: Iterator[Any]) -> None:
+        self._requests = requests
+        self._call: Future[weakref.ref[Any]] = Future()
+        self.failure = ""
+
+    def belong_to(self, call: Any) -> None:
+        self._call.set_result(weakref.ref(call))
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            yield from self._requests
+        except Exception as failure:  # noqa: BLE001
+            self.failure = repr(failure)
+            call = self._call.result()()
+            if call is not None:
+                call.cancel()
 
 
 def _cancel_with(downstream: Any, upstream: grpc.ServicerContext) -> None:

@@ -24,6 +24,8 @@ from takeback_shared.telemetry.providers import SECONDS_BUCKETS, Telemetry, end_
 Verify = Callable[[str], Principal]
 _HEALTH = "/grpc.health.v1.Health/"
 _KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
+# These last as long as a process or a person likes, and must leave room for the streams that make checkpoints.
+_PROCESS_SERVICES = ("/takeback.plan.v1.StepProcessService/", "/takeback.sandbox.v1.ProcessService/")
 # The other codes are answers about the request, and no fault of the server's.
 _SERVER_FAULTS = {"UNKNOWN", "DEADLINE_EXCEEDED", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"}
 log = logging.getLogger(__name__)
@@ -37,6 +39,7 @@ class AdmissionInterceptor(grpc.ServerInterceptor):
     ) -> None:
         self._call_slots = threading.Semaphore(settings.max_calls)
         self._stream_slots = threading.Semaphore(settings.max_streams)
+        self._process_stream_slots = threading.Semaphore(settings.max_process_streams)
         self._telemetry = telemetry
         self._verify = verify
         self._finders = finders
@@ -79,6 +82,7 @@ class AdmissionInterceptor(grpc.ServerInterceptor):
     def _serving(self, handler: Any, method: str, metadata: Mapping[str, Any], principal: Principal | None) -> Any:
         kind = next(kind for kind in _KINDS if getattr(handler, kind))
         behaviour = getattr(handler, kind)
+        stream_slots = self._process_stream_slots if method.startswith(_PROCESS_SERVICES) else self._stream_slots
 
         def call(request: Any, context: grpc.ServicerContext) -> Any:
             with (
@@ -90,7 +94,7 @@ class AdmissionInterceptor(grpc.ServerInterceptor):
         def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
             with (
                 self._observed(method, metadata, ServedCall(context, principal), request),
-                self._slot(self._stream_slots, "stream"),
+                self._slot(stream_slots, "stream"),
             ):
                 for response in behaviour(self._restricted(request, method, principal), context):
                     if self._verify:

@@ -64,6 +64,7 @@ class NetworkChannel:
         self.unary_unary = functools.partial(_Method, self, "unary_unary")
         self.unary_stream = functools.partial(_Method, self, "unary_stream")
         self.stream_unary = functools.partial(_Method, self, "stream_unary")
+        self.stream_stream = functools.partial(_Method, self, "stream_stream")
 
     def current(self) -> grpc.Channel:
         """The channel for a new call, which is opened anew when the certificates have changed."""

@@ -30,6 +30,9 @@ class Attempts:
     def remaining(self) -> float:
         return self._deadline - time.monotonic()
 
+    def allow_only_one(self) -> None:
+        self._pauses = iter(())
+
     def pause_after(self, failure: grpc.RpcError) -> bool:
         """Returns whether to make another attempt, after waiting for it."""
         if failure.code() is not grpc.StatusCode.UNAVAILABLE:

@@ -80,7 +80,7 @@ def serving(
         options["grpc.max_connection_age_ms"] = int(settings.connection_age_seconds * 1000)
     with ExitStack() as stack:
         # Each service has a pool of its own, because nested calls on a shared one deadlock.
-        threads = settings.max_calls + settings.max_streams + _SPARE_THREADS
+        threads = settings.max_calls + settings.max_streams + settings.max_process_streams + _SPARE_THREADS
         pool = stack.enter_context(ThreadPoolExecutor(threads, "rpc"))
         admission: Any = AdmissionInterceptor(settings, telemetry, verify, finders or {})
         server = grpc.server(pool, interceptors=[admission], options=list(options.items()))

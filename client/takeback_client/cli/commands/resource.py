@@ -27,6 +27,7 @@ name_argument = click.argument("name", shell_complete=completion.resources)
 @options.strategy_option
 @options.exclude_option
 @options.read_only_option
+@options.allow_host_option
 @options.environment_option
 @options.update_option
 def add(invocation: Invocation, name: str, location: str, **settings: Any) -> None:

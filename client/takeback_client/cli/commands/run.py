@@ -34,6 +34,7 @@ from takeback_shared.ids import short_name
 @options.profile_option
 @options.exclude_option
 @options.read_only_option
+@options.allow_host_option
 @options.environment_option
 @options.detach_option
 def run(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from takeback.plan.v1 import decision_pb2 as pb
-from takeback_client.cli.hints import failure_with_hint, notice_with_hint
+from takeback_client.cli.hints import failure_with_hint, notice_with_hint, refusal_with_hint
 from takeback_client.cli.screen import Screen
 from takeback_client.cli.views.paths import show_paths
 from takeback_client.cli.views.verdicts import show_verdicts
@@ -14,6 +14,7 @@ from takeback_client.presentation.statuses import coloured
 from takeback_client.presentation.text import Printable, Styled
 from takeback_client.presentation.words import local_time
 from takeback_client.values import as_text
+from takeback_shared.contracts.hosts import contacted, refused
 from takeback_shared.contracts.notices import HINT_KINDS
 from takeback_shared.enums import enum_word
 from takeback_shared.ids import short_id
@@ -45,6 +46,9 @@ def show_decision(screen: Screen, decision: pb.Decision, runs: Sequence[pb.Run] 
                 "Network",
                 Styled("yes, so no rollback undoes all that it does", "yellow") if decision.step.network else "",
             ),
+            ("Asks for hosts", Styled(", ".join(decision.step.allow_hosts), "yellow")),
+            ("Contacted", ", ".join(contacted(run.hosts))),
+            *(("Refused", refusal_with_hint(contact)) for contact in refused(run.hosts)),
             ("Secrets", ", ".join(decision.step.secrets)),
             *(("Variable", f"{name}={value}") for name, value in sorted(decision.step.env.items())),
             ("Exit code", str(decision.exit_code) if decision.HasField("exit_code") else ""),

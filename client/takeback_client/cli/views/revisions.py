@@ -13,6 +13,7 @@ from takeback_client.cli.views.paths import show_more_count, show_paths
 from takeback_client.cli.views.plans import exit_status, show_problems_and_next
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
+from takeback_client.presentation.hosts import side_effect_text
 from takeback_client.presentation.text import Styled
 from takeback_client.presentation.words import counted
 from takeback_shared.enums import enum_word
@@ -96,6 +97,7 @@ def _show_effects(screen: Screen, result: RollbackPlanResponse | Correction, dry
     if result.side_effects:
         screen.heading("These used the network, and what they did there cannot be undone")
         rows = [
-            (Styled(short_id(each.decision_id), "yellow"), each.name, each.description) for each in result.side_effects
+            (Styled(short_id(each.decision_id), "yellow"), each.name, side_effect_text(each))
+            for each in result.side_effects
         ]
         screen.table(rows, indent="  ")

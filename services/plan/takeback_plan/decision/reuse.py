@@ -83,6 +83,7 @@ def keep_effect(workspace: WorkspaceClient, record: RunRecord, kept: RunRecord) 
     run.printed_size = earlier.printed_size
     run.output_truncated = earlier.output_truncated
     run.notices.extend(earlier.notices)
+    run.hosts.extend(earlier.hosts)
     record.output_id = kept.output_id
     record.run_state.touched_paths = kept.run_state.touched_paths
     if not earlier.after_checkpoint_id:

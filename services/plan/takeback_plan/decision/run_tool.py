@@ -33,6 +33,7 @@ def run_tool(lease: PlanLease, workspace: WorkspaceClient, record: RunRecord) ->
     run.left_running = response.left_running
     run.resource = response.resource
     run.notices.extend(response.notices)
+    run.hosts.extend(response.hosts)
     record.run_state.touched_paths = list(response.touched_paths)
     if response.touched_paths and not step.HasField("shell"):
         run.reached_path = response.touched_paths[-1]

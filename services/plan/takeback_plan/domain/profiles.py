@@ -126,7 +126,7 @@ def asks(profile: Profile, gate: Gate.ValueType, confidence: float) -> bool:
 def asking_gate(profile: Profile, record: RunRecord) -> Gate.ValueType | None:
     """The gate that asks before this tool call, if any. One answer covers them all, so the gravest is named."""
     gates = []
-    if record.decision.step.network:
+    if record.asks_for_side_effects:
         gates.append(GATE_SIDE_EFFECTS)
     if record.decision_state.fixing:
         gates.append(GATE_FIX)

@@ -9,10 +9,16 @@ from takeback.plan.v1.decision_pb2 import RUN_STATUS_FAILED, RUN_STATUS_RUNNING,
 from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import Plan
 from takeback.plan.v1.profile_pb2 import Profile
+from takeback.type.v1.step_pb2 import Step
 from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_plan.domain.intents import Apply
 from takeback_plan.domain.position import Position
 from takeback_plan.domain.state import DecisionState, ExecutorState, RunState
+from takeback_shared.contracts.hosts import contacted
+
+
+def needs_side_effects(step: Step, state: DecisionState) -> bool:
+    return step.network or (bool(step.allow_hosts) and state.has_own_hosts is not False)
 
 
 @dataclass
@@ -147,5 +153,15 @@ class RunRecord:
         return self.run.status in (RUN_STATUS_SUCCEEDED, RUN_STATUS_FAILED) and not self.run.restored
 
     @property
+    def asks_for_side_effects(self) -> bool:
+        """Whether it needs more than its plan's resources allow every step."""
+        return needs_side_effects(self.decision.step, self.decision_state)
+
+    @property
+    def contacted_hosts(self) -> tuple[str, ...]:
+        """With those of the earlier tries whose place it has taken."""
+        return tuple(dict.fromkeys([*self.run_state.earlier_hosts, *contacted(self.run.hosts)]))
+
+    @property
     def had_side_effects(self) -> bool:
-        return self.decision.step.network and self.started
+        return self.asks_for_side_effects and self.started

@@ -23,7 +23,9 @@ class DecisionState(Stored):
     ordinal: int = 0
     """Which of the plan's tool calls it is."""
     effect_key: str = ""
-    """For a step with the network, a name that its repeats share."""
+    """For a step that passes the `side_effects` gate, a name that its repeats share."""
+    has_own_hosts: bool | None = added(None)
+    """For a step with `allow_hosts`, whether any of them is on no resource's list."""
     fixing: bool = False
     """Whether it is an `llm` actor's next try after a failed check."""
     model_call: str = stored_as("call", default="")
@@ -40,6 +42,8 @@ class RunState(Stored):
     replayed_run_id: str = stored_as("repeats", default="")
     """In a replay, the earlier run whose effect may be kept."""
     interruptions: int = 0
+    earlier_hosts: tuple[str, ...] = added(())
+    """Those that the tries before this one contacted."""
     touched_paths: list[bytes] = Field(default_factory=list)
 
 

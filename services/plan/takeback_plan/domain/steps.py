@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_POSTGRESQL, RESOURCE_KIND_SQLITE, Resource
 from takeback.type.v1.step_pb2 import Shell, Step
+from takeback_shared.contracts.hosts import Host, parse_hosts
 from takeback_shared.contracts.limits import PATH_LIMIT, is_too_long
 from takeback_shared.contracts.steps import choose_resource, is_variable_name, reads_input
 from takeback_shared.contracts.tools import TOOLS
@@ -47,6 +48,12 @@ def is_database(resource: Resource) -> bool:
 
 def database_names(resources: Iterable[Resource]) -> set[str]:
     return {short_name(resource.name) for resource in resources if is_database(resource)}
+
+
+def has_own_hosts(step: Step, resources: Iterable[Resource]) -> bool:
+    """Whether it asks for a host that none of the resources lists."""
+    listed = [Host.parse(host) for resource in resources for host in resource.allow_hosts]
+    return not all(host.is_among(listed) for host in parse_hosts(step.allow_hosts))
 
 
 def command_line(shell: Shell) -> str:
@@ -114,6 +121,8 @@ def _problem(step: Step) -> tuple[str, str] | None:
         return _shell_problem(step)
     if step.background or reads_input(step):
         return tool, "is not a command, so it cannot have `background`, `stdin` or `terminal`. Leave those out"
+    if step.allow_hosts:
+        return "allow_hosts", "is not a command, so it cannot have `allow_hosts`. Leave that out"
     if tool == "sql":
         if step.sql.statement.strip():
             return None
@@ -137,6 +146,10 @@ def _shell_problem(step: Step) -> tuple[str, str] | None:
         if not is_variable_name(name):
             field = "env" if name in step.env else "secrets"
             return field, f"has the variable name {name!r}. Use letters, digits and `_`, and no digit first"
+    try:
+        parse_hosts(step.allow_hosts)
+    except ValueError as mistake:
+        return "allow_hosts", f"has a mistake in `allow_hosts`: {mistake}"
     try:
         check_globs(step.reads.globs)
     except GlobError as mistake:

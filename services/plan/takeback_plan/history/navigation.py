@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from takeback.checkpoint.v1.checkpoint_pb2 import RestoreCheckpointResponse
+from takeback.plan.v1.decision_pb2 import RUN_STATUS_INTERRUPTED
 from takeback.plan.v1.revision_pb2 import SideEffect
 from takeback_plan.domain.position import Position
 from takeback_plan.domain.records import PlanRecord, RunRecord
@@ -47,8 +48,21 @@ def move_head(tx: PlanTransaction, position: Position, restored: RestoreCheckpoi
 
 def side_effects(records: Iterable[RunRecord]) -> list[SideEffect]:
     """What these runs did that no move of the head takes back."""
-    return [
-        SideEffect(decision_id=each.decision_id, name=each.decision.name, description=describe(each.decision.step))
-        for each in records
-        if each.had_side_effects
-    ]
+    effects = []
+    for record in records:
+        step = record.decision.step
+        hosts = record.contacted_hosts
+        if hosts or _may_have_unrecorded_effects(record):
+            name = record.decision.name
+            effects.append(
+                SideEffect(decision_id=record.decision_id, name=name, description=describe(step), hosts=hosts)
+            )
+    return effects
+
+
+def _may_have_unrecorded_effects(record: RunRecord) -> bool:
+    """A run also stands for the earlier tries whose place it has taken."""
+    was_cut_short = bool(record.run_state.interruptions) or record.run.status == RUN_STATUS_INTERRUPTED
+    if record.decision.step.network:
+        return record.started or bool(record.run.retry) or was_cut_short
+    return record.asks_for_side_effects and was_cut_short

@@ -12,9 +12,9 @@ from takeback.plan.v1 import decision_pb2
 from takeback.plan.v1.decision_pb2 import Decision, DecisionType, Reasoning, Run, RunStatus
 from takeback.plan.v1.plan_pb2 import Failure
 from takeback.type.v1.step_pb2 import Step
-from takeback_plan.domain.records import PlanDraft, PlanRecord, RunRecord
+from takeback_plan.domain.records import PlanDraft, PlanRecord, RunRecord, needs_side_effects
 from takeback_plan.domain.state import DecisionState, RunState
-from takeback_plan.domain.steps import describe
+from takeback_plan.domain.steps import describe, has_own_hosts
 from takeback_plan.domain.transitions import decisions, head, placement
 from takeback_plan.domain.wording import decision_label
 from takeback_plan.store.transaction import PlanTransaction
@@ -98,6 +98,7 @@ def open_step(tx: PlanTransaction, step: Step, reasoning: Reasoning, state: Deci
         **fields,
     )
     decision.reasoning.chosen_option = reasoning.chosen_option or describe(step)
+    state = state.replace(has_own_hosts=has_own_hosts(step, tx.resources()) if step.allow_hosts else None)
     open_first_run(tx, decision, state.replace(ordinal=ordinal, effect_key=_effect_key(tx.plan, decision, state)))
     return decision
 
@@ -132,6 +133,7 @@ def open_retry(tx: PlanTransaction, failed: RunRecord, *, interruptions: int = 0
     head.update_position(tx.plan, run_id=before.run_id, depth=before.depth)
     record = _new_run(tx.plan, failed.decision, failed.decision_state)
     record.run.retry = failed.run.retry
+    record.run_state.earlier_hosts = failed.contacted_hosts
     record.run_state.replayed_run_id = failed.run_state.replayed_run_id
     if failed.run.status == decision_pb2.RUN_STATUS_INTERRUPTED:
         record.run_state.interruptions = max(interruptions, 1)
@@ -189,7 +191,7 @@ def _set_status(record: RunRecord, status: RunStatus.ValueType) -> None:
 
 def _effect_key(plan: PlanDraft, decision: Decision, state: DecisionState) -> str:
     """An actor proposes a step anew after a rollback, and in a fork. To the outside world it is the same one."""
-    if not decision.step.network:
+    if not needs_side_effects(decision.step, state):
         return ""
     if not state.scripted:
         return state.model_call or decision.decision_id

@@ -42,6 +42,7 @@ from takeback_plan.domain.steps import check_background, check_step, is_checkpoi
 from takeback_plan.domain.transitions import commands, events, gates, head, lifecycle
 from takeback_plan.domain.wording import decision_label
 from takeback_plan.history import navigation, runs
+from takeback_plan.history.late_contacts import add_latest_contacts
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import AcceptedCommand, CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
@@ -99,6 +100,7 @@ def preview(
         left = navigation.left_behind(run_log, plan.plan_id, start.run_id)
         process_notes = notes_on_rewind(run_log, plan.position, start)
 
+    add_latest_contacts(clients, plan, [each.run for each in left])
     expected = _expected_changes(clients, target)
     if request.HasField("step") and is_checkpointable(request.step) and (path := path_of(request.step)):
         resource = resource_for(request.step, store.definition(plan.plan_id).resources)

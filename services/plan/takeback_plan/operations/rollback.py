@@ -9,6 +9,7 @@ from takeback_plan.domain.intents import Rollback
 from takeback_plan.domain.status import Command, require
 from takeback_plan.domain.transitions import commands, events, lifecycle
 from takeback_plan.history import navigation
+from takeback_plan.history.late_contacts import add_latest_contacts
 from takeback_plan.history.orphans import adopt_orphan
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
@@ -50,6 +51,7 @@ def preview(store: PlanStore, clients: ServiceClients, request: RollbackPlanRequ
         position = navigation.position_at(run_log, plan, request.checkpoint_id)
         left = navigation.left_behind(run_log, plan.plan_id, position.run_id)
         process_notes = notes_on_rewind(run_log, plan.position, position)
+    add_latest_contacts(clients, plan, [each.run for each in left])
     paths, count = clients.changed_paths(plan.public.head_checkpoint_id, position.checkpoint_id)
     return RollbackPlanResponse(
         checkpoint_id=position.checkpoint_id,

@@ -8,6 +8,8 @@ from grpc import ServicerContext
 
 from takeback.plan.v1 import decision_pb2 as pb
 from takeback.plan.v1.decision_pb2_grpc import DecisionServiceServicer
+from takeback_plan.clients import ServiceClients
+from takeback_plan.history.late_contacts import add_latest_contacts
 from takeback_plan.operations import approve_or_reject, step
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
@@ -18,7 +20,8 @@ _OUTPUT_PIECE_BYTES = 256 << 10
 
 @servicer
 class DecisionServicer(DecisionServiceServicer):
-    def __init__(self, dispatcher: CommandDispatcher) -> None:
+    def __init__(self, dispatcher: CommandDispatcher, clients: ServiceClients) -> None:
+        self._clients = clients
         self._dispatcher = dispatcher
         self._store = dispatcher.store
 
@@ -36,7 +39,10 @@ class DecisionServicer(DecisionServiceServicer):
     def GetDecision(self, request: pb.GetDecisionRequest, context: ServicerContext) -> pb.GetDecisionResponse:
         with self._store.run_log() as run_log:
             decision = run_log.public_decision(run_log.decision(request.decision_id))
-            return pb.GetDecisionResponse(decision=decision, runs=run_log.runs_of(decision.decision_id))
+            runs = run_log.runs_of(decision.decision_id)
+        if decision.run.left_running:
+            add_latest_contacts(self._clients, self._store.read(decision.plan_id), [decision.run, *runs])
+        return pb.GetDecisionResponse(decision=decision, runs=runs)
 
     def ListDecisions(self, request: pb.ListDecisionsRequest, context: ServicerContext) -> pb.ListDecisionsResponse:
         plan_id = self._store.read(request.plan_id).plan_id

@@ -9,7 +9,7 @@ from grpc import ServicerContext
 from takeback.plan.v1 import process_pb2 as pb
 from takeback.plan.v1.process_pb2_grpc import StepProcessServiceServicer
 from takeback_plan.clients import ServiceClients
-from takeback_plan.operations import stop, write_input
+from takeback_plan.operations import forward, stop, write_input
 from takeback_plan.operations.output import OutputFollower
 from takeback_plan.operations.processes import list_processes
 from takeback_plan.runtime.call import Call
@@ -40,3 +40,11 @@ class StepProcessServicer(StepProcessServiceServicer):
         self, request: pb.ListStepProcessesRequest, context: ServicerContext
     ) -> pb.ListStepProcessesResponse:
         return list_processes(self._store, self._clients, request.plan_id)
+
+    def ForwardPort(
+        self, request_iterator: Iterator[pb.ForwardPortRequest], context: ServicerContext
+    ) -> Iterator[pb.ForwardPortResponse]:
+        yield from forward.carry(self._store, self._clients, request_iterator)
+
+    def ProbePort(self, request: pb.ProbePortRequest, context: ServicerContext) -> pb.ProbePortResponse:
+        return forward.probe(self._store, self._clients, request)

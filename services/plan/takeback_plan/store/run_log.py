@@ -86,7 +86,7 @@ class RunLog:
         self._connection.execute(_INSERT_RUN, [_new_run_row(record) for record in records])
 
     def update(self, record: RunRecord, output: bytes = b"") -> None:
-        """Records how an open run has got on. One that has ended is never updated."""
+        """Records how an open run has got on. One that has ended only ever gains hosts."""
         if output:
             record.output_id = record.run.run_id
             record.run.output_size = len(output)

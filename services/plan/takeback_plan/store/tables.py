@@ -74,7 +74,7 @@ runs = sa.Table(
     sa.Column("depth", sa.Integer, nullable=False),
     # Whether the head descends from it. It follows from the head, and is kept so that no read walks the history.
     sa.Column("live", sa.Boolean, nullable=False),
-    # Set once a step with the network has started.
+    # Set once a step that passed the `side_effects` gate has started.
     sa.Column("effect_key", Key),
     sa.Column("output_id", Key, nullable=False),
     _bytes("body"),

@@ -14,10 +14,13 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from takeback.type.v1.network_pb2 import HostContact
 from takeback.type.v1.process_pb2 import ProcessInput
+from takeback_sandbox.process.cgroup import Cgroup
 from takeback_sandbox.process.launcher import KILLED, LaunchedProcess
-from takeback_sandbox.process.limits import Ending, LimitWatch
+from takeback_sandbox.process.limits import Ending, LimitWatch, out_of_memory
 from takeback_sandbox.process.namespaces import Namespaces
+from takeback_sandbox.process.network.access import HostAccess
 from takeback_sandbox.process.output import OutputLog
 from takeback_sandbox.process.shell_command import ShellCommand
 from takeback_sandbox.process.streams import Streams
@@ -46,6 +49,7 @@ class CommandOutcome:
     truncated: bool
     printed_size: int
     left_running: bool
+    hosts: list[HostContact]
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class StartedCommand:
     tag: int
     process: LaunchedProcess
     streams: Streams
+    access: HostAccess
+    cgroup: Cgroup | None
     cleanup: ExitStack
     """What to give up once nothing of the command is left."""
 
@@ -76,6 +82,7 @@ class RunningCommand:
         self._streams = started.streams
         self._is_live = is_live
         self._limits = LimitWatch(settings, started.namespaces, started.tag, command.timeout)
+        self._out_of_memory = out_of_memory(settings)
         self._lease_seconds = settings.step_input_lease_seconds
         self._start_time = time.monotonic()
         self._last_input_time = self._start_time
@@ -96,6 +103,10 @@ class RunningCommand:
     @property
     def is_gone(self) -> bool:
         return self._gone.is_set()
+
+    def hosts(self) -> list[HostContact]:
+        """Those that it has contacted or been refused so far."""
+        return self._started.access.contacts()
 
     def wait(self, raise_if_cancelled: RaiseIfCancelled) -> CommandOutcome:
         """Call it once. `raise_if_cancelled` is called often, and if it raises the command is killed."""
@@ -246,7 +257,7 @@ class RunningCommand:
         self._has_outcome = True
         printed_size = self.output.size
         text, truncated = self.output.cut_for_result()
-        return CommandOutcome(self.exit_code or 0, text, truncated, printed_size, left_running)
+        return CommandOutcome(self.exit_code or 0, text, truncated, printed_size, left_running, self.hosts())
 
     def _close(self) -> None:
         with self._started.cleanup:
@@ -258,6 +269,8 @@ class RunningCommand:
                 self.exit_code = self._started.process.wait()
             self._copy_buffered_output()
             self.output.flush()
+            if self._started.cgroup is not None and self._started.cgroup.ran_out_of_memory():
+                self._ending = self._out_of_memory
             if self._ending is not None:
                 self.exit_code = self._ending.exit_code
                 self.output.add_note(self._ending.note)

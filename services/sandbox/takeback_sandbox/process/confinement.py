@@ -14,6 +14,7 @@ from takeback_sandbox.entries import Owner, Scope
 from takeback_sandbox.files.mount import Mount
 from takeback_sandbox.host.overlays import Overlays
 from takeback_sandbox.process.bubblewrap import find_bubblewrap
+from takeback_sandbox.process.delegation import Delegation
 from takeback_sandbox.process.denials import Denial, Restrictions, explain
 from takeback_sandbox.process.launcher import Launcher, ProcessStartError
 from takeback_sandbox.process.limits import scratch_bytes
@@ -30,7 +31,8 @@ _AS_USER = ["--unshare-user", "--cap-drop", "ALL"]
 
 
 class Confinement:
-    def __init__(self, settings: Settings, overlays: Overlays) -> None:
+    def __init__(self, settings: Settings, overlays: Overlays, delegation: Delegation) -> None:
+        self.delegation = delegation
         self._settings = settings
         self._overlays = overlays
         self._private = [path.resolve() for path in (settings.data_dir, *settings.private_dirs)]
@@ -102,8 +104,17 @@ class Confinement:
         entry = self._overlays.entry_command(_bound_paths(command))
         unsized = [] if bubblewrap.sizes_tmpfs else scratch_folders(mounts)
         supervisors = self._supervisors if entry else None
+        cgroup = self.delegation.commands
+        if cgroup is not None and not is_shared and not cgroup.controllers():
+            cgroup = None  # It could only freeze, and entering it takes time.
         return BubblewrapNamespaces(
-            [*entry, *command], self._launcher, self.user, unsized, is_shared=is_shared, supervisors=supervisors
+            [*entry, *command],
+            self._launcher,
+            self.user,
+            unsized,
+            is_shared=is_shared,
+            supervisors=supervisors,
+            cgroup=cgroup,
         )
 
 

@@ -4,6 +4,8 @@ Only a process with one thread can join a user namespace, so the service cannot 
 launcher forks a helper, which joins the namespaces and gives up its rights. The helper stays outside the PID namespace,
 where no command can see it. It forks the command, waits for it, and reports how it ended.
 
+A helper can also make a socket in the namespaces' network, and hand that to the service.
+
 It runs as a script with only the standard library, and imports all that it needs first: Python's own files are out of
 sight once the namespaces are joined.
 """
@@ -23,6 +25,8 @@ from typing import NamedTuple, NoReturn
 
 DONE = b"\0"
 """The reply to a request that was carried out. Any other reply is the cause of its failure, in words."""
+COMMAND = b"\0"
+"""The message that asks for a command. Any other asks for a socket, and is its family."""
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _MOST_DESCRIPTORS = 8
@@ -56,6 +60,8 @@ class Request(NamedTuple):
     """A compiled seccomp filter."""
     rename_filter: bytes | None
     """Another, whose listener is sent to a supervisor. The socket for that is one more descriptor."""
+    has_cgroup: bool
+    """Whether a last descriptor is the `cgroup.procs` of a cgroup for the command."""
 
 
 class _FilterProgram(ctypes.Structure):
@@ -71,40 +77,52 @@ def serve(control: socket.socket) -> None:
             return
         if os.fork() == 0:
             control.close()
-            _help(descriptors)
+            _help(message, descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
 
 
-def _help(descriptors: list[int]) -> NoReturn:
+def _help(message: bytes, descriptors: list[int]) -> NoReturn:
     try:
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         channel = socket.socket(fileno=descriptors[0])
         try:
-            _run(channel, *descriptors[1:])
+            if message == COMMAND:
+                _run(channel, descriptors[1:])
+            else:
+                _make_socket(channel, message[0], descriptors[1])
         except OSError as failure:
             channel.sendall(f"a command could not be started in its namespaces: {failure}".encode())
     finally:
         os._exit(0)
 
 
-def _run(channel: socket.socket, stdin: int, output: int, process_folder: int = -1, supervisor: int = -1) -> None:
+def _make_socket(channel: socket.socket, family: int, process_folder: int) -> None:
+    join_namespaces(process_folder, ("mnt", "net"))
+    with socket.socket(family) as made:
+        socket.send_fds(channel, [DONE], [made.fileno()])
+
+
+def _run(channel: socket.socket, descriptors: list[int]) -> None:
+    stdin, output, *further = descriptors
     with channel.makefile("rb") as file:
         request = Request(*marshal.loads(file.read()))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if request.namespaces:
+        process_folder = further.pop(0)
         join_namespaces(process_folder, request.namespaces)
         os.close(process_folder)
         _give_up_rights(request.user)
     if request.deny_filter is not None:
         _install_filter(request.deny_filter)
     if request.rename_filter is not None:
-        have_supervised(request.rename_filter, supervisor)
+        have_supervised(request.rename_filter, further.pop(0))
+    cgroup = further.pop(0) if request.has_cgroup else None
     has_executed, until_executed = os.pipe()
     pid = os.fork()
     if pid == 0:
-        _execute(request, stdin, output)
+        _execute(request, stdin, output, cgroup)
     for descriptor in (until_executed, stdin, output):
         os.close(descriptor)
     os.read(has_executed, 1)
@@ -172,11 +190,13 @@ def have_supervised(instructions: bytes, supervisor: int) -> None:
     os.close(listener)
 
 
-def _execute(request: Request, stdin: int, output: int) -> NoReturn:
+def _execute(request: Request, stdin: int, output: int, cgroup: int | None) -> NoReturn:
     try:
         os.dup2(stdin, 0)
         os.dup2(output, 1)
         os.dup2(output, 2)
+        if cgroup is not None:  # The helper stays outside, so that it is never frozen.
+            os.write(cgroup, b"0")
         os.setsid()
         if request.has_terminal:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)

@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from takeback_sandbox.process.cgroup import Cgroup
 from takeback_sandbox.process.launcher import KILLED
 from takeback_sandbox.process.namespaces import Namespaces
 from takeback_sandbox.settings import Settings
@@ -23,10 +24,11 @@ class Ending(NamedTuple):
     note: str
 
 
-def kernel_limits(settings: Settings, *, is_confined: bool) -> dict[int, tuple[int, int]]:
+def kernel_limits(settings: Settings, cgroup: Cgroup | None, *, is_confined: bool) -> dict[int, tuple[int, int]]:
     """None is on memory: the kernel would count what sanitizers and runtimes only reserve."""
     wanted = {resource.RLIMIT_CORE: 0}
-    if is_confined:  # Otherwise it would count all of the user's processes.
+    has_exact_limit = cgroup is not None and "pids" in cgroup.controllers()
+    if is_confined and not has_exact_limit:  # Unconfined, it would count all of the user's processes.
         wanted[resource.RLIMIT_NPROC] = settings.step_processes
     limits = {}
     for which, value in wanted.items():
@@ -34,6 +36,15 @@ def kernel_limits(settings: Settings, *, is_confined: bool) -> dict[int, tuple[i
         allowed = value if hard == resource.RLIM_INFINITY else min(value, hard)
         limits[which] = (allowed, allowed)
     return limits
+
+
+def limit_cgroup(cgroup: Cgroup, settings: Settings) -> None:
+    """A cgroup is also charged with what its processes put into the temporary folders."""
+    cgroup.limit(settings.step_memory_bytes + 2 * scratch_bytes(settings), settings.step_processes)
+
+
+def out_of_memory(settings: Settings) -> Ending:
+    return Ending(KILLED, f"ended for using more than {settings.step_memory_bytes >> 20} MiB of memory")
 
 
 def scratch_bytes(settings: Settings) -> int:
@@ -63,7 +74,7 @@ class LimitWatch:
             if self._bytes_in(folder) > scratch_bytes(settings):
                 return Ending(KILLED, f"ended for keeping more than {scratch_bytes(settings) >> 20} MiB in {folder}")
         if self._uses_too_much_memory():
-            return Ending(KILLED, f"ended for using more than {settings.step_memory_bytes >> 20} MiB of memory")
+            return out_of_memory(settings)
         return None
 
     def _bytes_in(self, folder: str) -> int:

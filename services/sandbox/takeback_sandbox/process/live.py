@@ -12,6 +12,8 @@ from takeback_sandbox.files.held_files import HeldFile
 from takeback_sandbox.process.command import CommandOutcome, RaiseIfCancelled
 from takeback_sandbox.process.command_table import CommandTable
 from takeback_sandbox.process.confinement import Confinement
+from takeback_sandbox.process.freezing import FreezerPause
+from takeback_sandbox.process.loopback import Loopback
 from takeback_sandbox.process.mounts import scratch_folders
 from takeback_sandbox.process.namespaces import BubblewrapNamespaces
 from takeback_sandbox.process.output import OutputLog
@@ -40,7 +42,7 @@ class LiveSteps:
         self._view = view
         self._commands = commands
         self._namespaces: BubblewrapNamespaces | None = None
-        self._pause: SignalPause | None = None
+        self._pause: SignalPause | FreezerPause | None = None
         self._secrets: set[bytes] = set()
         """Those of every step so far, since a later step can print what an earlier one has left."""
 
@@ -64,6 +66,11 @@ class LiveSteps:
             self._namespaces.close()
         self._namespaces = None
         self._pause = None
+
+    def loopback(self) -> Loopback | None:
+        """None before its first command. Any thread may ask."""
+        namespaces = self._namespaces
+        return None if namespaces is None else namespaces.loopback
 
     def has_processes(self) -> bool:
         return self._namespaces is not None and bool(self._namespaces.commands_processes())
@@ -124,5 +131,6 @@ class LiveSteps:
             self.close()
         if self._namespaces is None:
             self._namespaces = self._confinement.start_shared(self._view.mounts, self._view.hidden_paths)
-            self._pause = SignalPause(self._namespaces)
+            cgroup = self._namespaces.cgroup
+            self._pause = SignalPause(self._namespaces) if cgroup is None else FreezerPause(self._namespaces, cgroup)
         return self._namespaces

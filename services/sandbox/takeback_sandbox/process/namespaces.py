@@ -14,9 +14,11 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from takeback_sandbox.entries import Owner
+from takeback_sandbox.process.cgroup import Cgroup
 from takeback_sandbox.process.denied_calls import deny_filter
 from takeback_sandbox.process.launcher import LaunchedProcess, Launcher, ProcessStartError
 from takeback_sandbox.process.launcher_main import Request
+from takeback_sandbox.process.loopback import Loopback
 from takeback_sandbox.process.procfs import TAG_LIMIT, Process, Procfs, new_tag
 from takeback_sandbox.process.renames.listener import rename_filter
 from takeback_sandbox.process.renames.supervisors import RenameSupervisors
@@ -36,10 +38,14 @@ class Launch(NamedTuple):
     ends: CommandEnds
     network: bool
     """Whether it has the machine's network, in place of the namespaces' loopback."""
+    cgroup_entrance: int | None = None
 
     def request(self, namespaces: tuple[str, ...], user: Owner, renames: bytes | None = None) -> Request:
         denied = deny_filter() if namespaces else None
-        return Request(namespaces, user, self.argv, self.env, self.limits, self.ends.is_terminal, denied, renames)
+        has_cgroup = self.cgroup_entrance is not None
+        return Request(
+            namespaces, user, self.argv, self.env, self.limits, self.ends.is_terminal, denied, renames, has_cgroup
+        )
 
 
 class Namespaces(Protocol):
@@ -50,6 +56,14 @@ class Namespaces(Protocol):
     """Who commands run as, if not as the service's user."""
     unsized_folders: Sequence[str]
     """The temporary folders that bubblewrap could not limit, and that must be watched instead."""
+
+    @property
+    def loopback(self) -> Loopback | None:
+        """None if commands share the machine's network."""
+
+    @property
+    def cgroup(self) -> Cgroup | None:
+        """The one in which each command gets a cgroup of its own, if any."""
 
     def launch(self, launch: Launch) -> LaunchedProcess: ...
 
@@ -73,6 +87,7 @@ class BubblewrapNamespaces:
         *,
         is_shared: bool,
         supervisors: RenameSupervisors | None,
+        cgroup: Cgroup | None,
     ) -> None:
         """`bubblewrap` is its command line without the command. Unless `is_shared`, they serve one command.
 
@@ -125,6 +140,13 @@ class BubblewrapNamespaces:
             _wait_until_ready(said)
             self.procfs = Procfs(f"{self.root}/proc")
             ours.callback(self.procfs.close)
+            self.loopback = Loopback(launcher, self._holder_folder, self.procfs)
+            ours.callback(self.loopback.close)
+            self.cgroup = cgroup
+            if cgroup is not None and is_shared:  # They are frozen together.
+                self.cgroup = cgroup.make_child(f"live-{self._holder_tag}")
+                ours.callback(self.cgroup.remove)
+                self.cgroup.pass_controllers_down()
             self._cleanup = ours.pop_all()
 
     def launch(self, launch: Launch) -> LaunchedProcess:
@@ -137,11 +159,15 @@ class BubblewrapNamespaces:
     def _launch(self, launch: Launch) -> LaunchedProcess:
         joined = ("mnt", "pid", "ipc", "uts") if launch.network else ("mnt", "pid", "ipc", "uts", "net")
         descriptors = [launch.ends.stdin, launch.ends.output, self._holder_folder]
+        last = [] if launch.cgroup_entrance is None else [launch.cgroup_entrance]
         if self._supervisors is None:
-            return self._launcher.launch(launch.request(joined, self.user), descriptors)
+            return self._launcher.launch(launch.request(joined, self.user), [*descriptors, *last])
         with self._supervisors.start(self._holder_folder, self._holder_tag) as supervisor:
             request = launch.request(joined, self.user, rename_filter())
-            return self._launcher.launch(request, [*descriptors, supervisor.fileno()])
+            return self._launcher.launch(request, [*descriptors, supervisor.fileno(), *last])
+
+    def is_copying_up(self) -> bool:
+        return self._supervisors is not None and not self._supervisors.is_idle(self._holder_tag)
 
     def wait_for_copy_up(self) -> bool:
         """Returns once no supervisor is changing files for a command that has been killed, and whether any can."""
@@ -200,6 +226,8 @@ class NoNamespaces:
         self.root = Path("/")
         self.user: Owner = None
         self.unsized_folders: Sequence[str] = ()
+        self.loopback = None
+        self.cgroup = None
         self._launcher = launcher
 
     def launch(self, launch: Launch) -> LaunchedProcess:

@@ -12,7 +12,7 @@ from takeback_sandbox.process.namespaces import BubblewrapNamespaces
 from takeback_shared.errors import UnavailableError
 from takeback_shared.reasons import Reason
 
-_PATIENCE_SECONDS = 10
+PATIENCE_SECONDS = 10
 
 
 class SignalPause:
@@ -37,7 +37,7 @@ class SignalPause:
             self._procfs.signal(self._stopped.pop(), signal.SIGCONT)
 
     def _stop_all(self) -> None:
-        give_up = time.monotonic() + _PATIENCE_SECONDS
+        give_up = time.monotonic() + PATIENCE_SECONDS
         while generation := self._eldest_running():
             for pid in generation:
                 self._stop(pid)
@@ -66,12 +66,16 @@ class SignalPause:
     def _wait_until_stopped(self, pid: int, give_up: float) -> None:
         while True:
             if time.monotonic() > give_up:
-                raise UnavailableError(
-                    Reason.WORKSPACE_BUSY,
-                    f"Process {pid} in the sandbox could not be paused within {_PATIENCE_SECONDS} s, so its files "
-                    "cannot be checkpointed. Try again, or stop the step that started it.",
-                )
+                raise not_paused(f"Process {pid}")
             if self._procfs.is_stopped(pid):
                 return
             time.sleep(0.0001)
             self._stop(pid)  # Another process may have continued it.
+
+
+def not_paused(process: str) -> UnavailableError:
+    return UnavailableError(
+        Reason.WORKSPACE_BUSY,
+        f"{process} in the sandbox could not be paused within {PATIENCE_SECONDS} s, so its files cannot be "
+        "checkpointed. Try again, or stop the step that started it.",
+    )

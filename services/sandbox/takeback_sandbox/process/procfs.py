@@ -27,6 +27,8 @@ _SHARED_MAPPING = re.compile(rb"^\S+ ...s \S+ \S+ (\d+) +(/.*)", re.MULTILINE)
 _RESIDENT = re.compile(rb"^Rss(?:Anon|Shmem):\s*(\d+)", re.MULTILINE)
 _PROPORTIONAL = re.compile(rb"^Pss_(?:Anon|Shmem):\s*(\d+)", re.MULTILINE)
 _PENDING_SIGNALS = re.compile(rb"^(?:Sig|Shd)Pnd:\s*(\w+)", re.MULTILINE)
+_TCP_SOCKET = re.compile(rb"^ *\d+: \w+:(\w+) \w+:(\w+) (\w+)(?: +\S+){5} (\d+)", re.MULTILINE)
+_LISTENING = b"0A"
 _ENDED_STATES = b"ZX"
 _STOPPED_STATES = b"Tt" + _ENDED_STATES
 _GONE = (FileNotFoundError, ProcessLookupError)
@@ -43,6 +45,13 @@ class Process(NamedTuple):
     parent_pid: int
     tag: int
     """0 if it has none."""
+
+
+class TcpSocket(NamedTuple):
+    port: int
+    peer_port: int
+    is_listening: bool
+    inode: int
 
 
 class Procfs:
@@ -113,6 +122,26 @@ class Procfs:
             # The kernel escapes a newline but no backslash, so both readings count.
             for reading in {path, path.replace(rb"\012", b"\n")}:
                 yield HeldFile(reading, int(inode))
+
+    def tcp_sockets(self) -> list[TcpSocket]:
+        """Those in the network of process 1 that some process holds."""
+        found = _TCP_SOCKET.findall(self._read("1/net/tcp") + self._read("1/net/tcp6"))
+        return [
+            TcpSocket(int(port, 16), int(peer_port, 16), state == _LISTENING, int(inode))
+            for port, peer_port, state, inode in found
+            if int(inode)
+        ]
+
+    def socket_inodes(self, pid: int) -> set[int]:
+        """Empty if it hides its descriptors."""
+        inodes = set()
+        with suppress(PermissionError):
+            for name in self._names(f"{pid}/fd"):
+                with suppress(*_GONE):
+                    target = os.readlink(f"{pid}/fd/{name}", dir_fd=self._folder)
+                    if target.startswith("socket:["):
+                        inodes.add(int(target.removeprefix("socket:[").removesuffix("]")))
+        return inodes
 
     def use_more_memory_than(self, limit: int, processes: list[Process]) -> bool:
         """The exact sum makes the kernel walk every page, so it is taken only if an upper bound passes the limit."""

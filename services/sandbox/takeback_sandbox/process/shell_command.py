@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from takeback.type.v1.process_pb2 import Terminal
 from takeback.type.v1.step_pb2 import Step
+from takeback_shared.contracts.hosts import Host
 from takeback_shared.contracts.steps import is_variable_name, reads_input
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.reasons import Reason
@@ -31,9 +32,11 @@ class ShellCommand:
     background: bool
     reads_input: bool
     terminal: Terminal | None
+    hosts: Sequence[Host]
+    """Those that it may reach through the proxy."""
 
     @classmethod
-    def of(cls, step: Step, timeout: float) -> ShellCommand:
+    def of(cls, step: Step, timeout: float, hosts: Sequence[Host] = ()) -> ShellCommand:
         shell = step.shell
         if bool(shell.command) == bool(shell.argv):
             raise _invalid("A shell step needs either a command or a list of arguments. Give one of them.")
@@ -58,6 +61,7 @@ class ShellCommand:
             background=step.background,
             reads_input=reads_input(step),
             terminal=terminal,
+            hosts=hosts,
         )
 
     def argv_in(self, folder: bytes) -> tuple[bytes, ...]:

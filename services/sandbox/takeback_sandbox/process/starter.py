@@ -8,10 +8,13 @@ from contextlib import ExitStack, closing
 
 from takeback_sandbox.files.mount import Mount
 from takeback_sandbox.host.temporary import temporary_folder
+from takeback_sandbox.process.cgroup import Cgroup
 from takeback_sandbox.process.command import RunningCommand, StartedCommand
 from takeback_sandbox.process.confinement import explaining_failure
-from takeback_sandbox.process.limits import kernel_limits
+from takeback_sandbox.process.limits import kernel_limits, limit_cgroup
 from takeback_sandbox.process.namespaces import Launch, Namespaces
+from takeback_sandbox.process.network.access import HostAccess
+from takeback_sandbox.process.network.proxy import HostProxy
 from takeback_sandbox.process.output import OutputLog
 from takeback_sandbox.process.procfs import TAG_LIMIT, new_tag
 from takeback_sandbox.process.shell_command import ShellCommand
@@ -21,7 +24,8 @@ from takeback_sandbox.settings import Settings
 
 
 class CommandStarter:
-    def __init__(self, settings: Settings, *, unconfined: bool) -> None:
+    def __init__(self, settings: Settings, proxy: HostProxy, *, unconfined: bool) -> None:
+        self._proxy = proxy
         self._settings = settings
         self._unconfined = unconfined
 
@@ -45,10 +49,18 @@ class CommandStarter:
                 folder = mounts[index].folder
                 home = str(cleanup.enter_context(temporary_folder()))
             variables = default_variables(mounts, mounts[index], home, unconfined=self._unconfined)
+            tag, hard_tag_limit = new_tag()
+            access = HostAccess(command.hosts, command.secrets)
+            # In a live workspace the proxy runs even with no host, so that its refusals say what to allow.
+            if namespaces.loopback is not None and (command.hosts or is_live) and not command.network:
+                with explaining_failure():
+                    variables |= cleanup.enter_context(
+                        self._proxy.serving(namespaces.loopback, tag, access, is_shared=is_live)
+                    )
             variables |= command.env
 
-            tag, hard_tag_limit = new_tag()
-            limits = kernel_limits(self._settings, is_confined=not self._unconfined)
+            cgroup, entrance = self._make_cgroup(namespaces, tag, cleanup)
+            limits = kernel_limits(self._settings, cgroup, is_confined=not self._unconfined)
             limits[TAG_LIMIT] = (tag, hard_tag_limit)
             streams, ends = _open_streams(command, namespaces)
             cleanup.callback(streams.close)
@@ -58,11 +70,23 @@ class CommandStarter:
                 limits=limits,
                 ends=ends,
                 network=command.network,
+                cgroup_entrance=entrance,
             )
             with closing(ends), explaining_failure():
                 process = namespaces.launch(launch)
-            started = StartedCommand(namespaces, tag, process, streams, cleanup.pop_all())
+            started = StartedCommand(namespaces, tag, process, streams, access, cgroup, cleanup.pop_all())
         return RunningCommand(command, started, output, self._settings, is_live=is_live)
+
+    def _make_cgroup(self, namespaces: Namespaces, tag: int, cleanup: ExitStack) -> tuple[Cgroup | None, int | None]:
+        """A command's own, and its entrance."""
+        if namespaces.cgroup is None:
+            return None, None
+        cgroup = namespaces.cgroup.make_child(f"command-{tag}")
+        cleanup.callback(cgroup.remove)
+        limit_cgroup(cgroup, self._settings)
+        entrance = cgroup.open_entrance()
+        cleanup.callback(os.close, entrance)
+        return cgroup, entrance
 
 
 def _open_streams(command: ShellCommand, namespaces: Namespaces) -> tuple[Streams, CommandEnds]:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from takeback_sandbox.resources.location import is_postgresql, is_sqlite, redacted, sqlite_file
-from takeback_sandbox.resources.reachable_hosts import Host, git_folders, matches, reached_by_git, reached_by_libpq
-from takeback_shared.errors import PermissionDeniedError
+from takeback_sandbox.resources.reachable_hosts import git_folders, reached_by_git, reached_by_libpq
+from takeback_shared.contracts.hosts import Host
+from takeback_shared.errors import FailedPreconditionError, PermissionDeniedError
 from takeback_shared.reasons import Reason
 
 
@@ -54,7 +55,7 @@ class AllowedLocations:
 
     def _check_place(self, place: Host | Path) -> None:
         if isinstance(place, Host):
-            if not any(matches(place, pattern) for pattern in self.hosts):
+            if not place.is_among(map(Host.parse, self.hosts)):
                 raise ValueError(f"{place} is not among TAKEBACK_ALLOWED_HOSTS")
             return
         real = Path(os.path.realpath(place))
@@ -62,6 +63,17 @@ class AllowedLocations:
             raise ValueError("it leads to a path that is not under TAKEBACK_ALLOWED_ROOTS")
         if self.is_private(real):
             raise ValueError("it leads into Takeback's own data")
+
+
+def check_step_hosts(hosts: Iterable[Host], operators_hosts: Sequence[str]) -> None:
+    """For a service that enforces its allowed hosts."""
+    for host in hosts:
+        if not host.is_among(map(Host.parse, operators_hosts)):
+            raise FailedPreconditionError(
+                Reason.HOST_NOT_ALLOWED,
+                f"This server may not let commands reach {host}, which is not within TAKEBACK_ALLOWED_HOSTS. "
+                "Leave it out of `allow_hosts`, give its port, or ask the server's operator.",
+            )
 
 
 def _reached_by(location: str) -> Iterable[Host | Path]:

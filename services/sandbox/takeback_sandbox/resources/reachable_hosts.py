@@ -8,8 +8,9 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import unquote
+
+from takeback_shared.contracts.hosts import Host
 
 _HOST = r"(?P<host>[A-Za-z0-9_][A-Za-z0-9_.-]*|\[[0-9A-Fa-f:]+\])"
 _PORT = r"(?::(?P<port>[0-9]{1,5}))?"
@@ -21,29 +22,7 @@ _GIT_FORMS = (
 )
 _DEFAULT_PORTS = {"https": 443, "http": 80, "ssh": 22, "": 22, "git": 9418}
 _POSTGRESQL_PORT = 5432
-_PATTERN = re.compile(rf"(?P<wild>\*\.)?{_HOST}{_PORT}")
 _LIBPQ_FILES = ("passfile", "sslcert", "sslkey", "sslrootcert", "sslcrl", "sslcrldir", "sslkeylogfile")
-
-
-class Host(NamedTuple):
-    name: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.name}]:{self.port}" if ":" in self.name else f"{self.name}:{self.port}"
-
-
-def is_host_pattern(text: str) -> bool:
-    return _PATTERN.fullmatch(text) is not None
-
-
-def matches(host: Host, pattern: str) -> bool:
-    """`pattern` is `name`, `*.name` or `[address]`, with `:port` or for any port."""
-    found = _PATTERN.fullmatch(pattern)
-    assert found is not None
-    name = found["host"].strip("[]").lower()
-    same = host.name.endswith(f".{name}") if found["wild"] else host.name == name
-    return same and host.port == int(found["port"] or host.port)
 
 
 def reached_by_git(location: str) -> list[Host | Path]:
@@ -59,7 +38,7 @@ def reached_by_git(location: str) -> list[Host | Path]:
     # Git takes what follows `@[` for the host, wherever it stands.
     if found is None or "[" in unquote(found["path"] or ""):
         raise ValueError("its host cannot be told for certain")
-    return [Host(found["host"].strip("[]").lower(), int(found["port"] or _DEFAULT_PORTS[found["scheme"]]))]
+    return [Host.named(found["host"], int(found["port"] or _DEFAULT_PORTS[found["scheme"]]))]
 
 
 def reached_by_libpq(location: str) -> list[Host | Path]:
@@ -92,7 +71,7 @@ def _libpq_servers(name_list: str, port_list: str) -> list[Host | Path]:
     if not (names_are_plain and ports_are_plain and len(ports) == len(names)):
         raise ValueError("it must name each host and port plainly")
     return [
-        Path(name) if name.startswith("/") else Host(name.lower(), int(port or _POSTGRESQL_PORT))
+        Path(name) if name.startswith("/") else Host.named(name, int(port or _POSTGRESQL_PORT))
         for name, port in zip(names, ports, strict=True)
     ]
 

@@ -10,12 +10,13 @@ import sqlalchemy as sa
 
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO
-from takeback_sandbox.resources.allowed_locations import AllowedLocations
+from takeback_sandbox.resources.allowed_locations import AllowedLocations, check_step_hosts
 from takeback_sandbox.resources.environment import checked_environment
 from takeback_sandbox.resources.location import check_folder, identify, redacted
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.store import tables
 from takeback_shared import clock
+from takeback_shared.contracts.hosts import parse_hosts
 from takeback_shared.db.database import Database, changes_a_row
 from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
@@ -110,6 +111,7 @@ class ResourceRegistry:
             strategy=given.strategy or STRATEGY_AUTO,
             exclude=_checked_globs(given.exclude),
             read_only=[os.path.normpath(folder) for folder in given.read_only],
+            allow_hosts=self._checked_hosts(given.allow_hosts),
             resource_id=new_id(),
             kind=kind,
             create_time=clock.timestamp(clock.now()),
@@ -119,11 +121,22 @@ class ResourceRegistry:
             raise InvalidArgumentError(
                 Reason.INVALID_RESOURCE, "A database has no paths. Leave out exclude and read-only."
             )
+        if resolved.is_database and resource.allow_hosts:
+            raise InvalidArgumentError(Reason.INVALID_RESOURCE, "A database runs no commands. Leave out `allow_hosts`.")
         for folder in resource.read_only:
             self._check_read_only(resolved, Path(folder))
         resource.environment.CopyFrom(checked_environment(given, resolved, self._allowed))
         self._check_usable(resolved)
         return resolved
+
+    def _checked_hosts(self, given: Sequence[str]) -> list[str]:
+        try:
+            hosts = parse_hosts(given)
+        except ValueError as mistake:
+            raise InvalidArgumentError(Reason.INVALID_RESOURCE, f"`allow_hosts` has a mistake: {mistake}.") from None
+        if self._allowed.is_enforced:
+            check_step_hosts(hosts, self._allowed.hosts)
+        return [str(host) for host in hosts]
 
     def _check_read_only(self, resource: ResolvedResource, folder: Path) -> None:
         if not folder.is_absolute() or "\0" in str(folder):

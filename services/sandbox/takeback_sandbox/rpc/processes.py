@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import signal
 from collections.abc import Iterator
 
@@ -13,9 +14,13 @@ from takeback.type.v1.process_pb2 import PROCESS_STATE_ENDED, PROCESS_STATE_LOST
 from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_sandbox.process.command import RunningCommand
 from takeback_sandbox.process.command_table import log_path
+from takeback_sandbox.process.confinement import explaining_failure
+from takeback_sandbox.process.loopback import Loopback
 from takeback_sandbox.process.output import read_log
+from takeback_sandbox.rpc.ports import relay
 from takeback_sandbox.workspaces.open_workspace import OpenWorkspace
 from takeback_sandbox.workspaces.registry import WorkspaceRegistry
+from takeback_shared.contracts.ports import check_port, nothing_listens
 from takeback_shared.errors import InvalidArgumentError, NotFoundError
 from takeback_shared.paths import full_path
 from takeback_shared.reasons import Reason
@@ -56,8 +61,8 @@ class ProcessService(ProcessServiceServicer):
         return pb.WriteProcessResponse(offset=offset, closed=closed)
 
     def StopProcess(self, request: pb.StopProcessRequest, context: ServicerContext) -> pb.StopProcessResponse:
-        table = self._workspaces.commands_of(request.workspace)
-        if table is not None and table.stop_statement(request.process_id):
+        commands = self._workspaces.commands_of(request.workspace)
+        if commands is not None and commands.table.stop_statement(request.process_id):
             return pb.StopProcessResponse(was_running=True)
         command = self._require(request.workspace, request.process_id)
         was_running = not command.is_gone
@@ -72,8 +77,26 @@ class ProcessService(ProcessServiceServicer):
                 response.processes.add(process_id=process_id, state=PROCESS_STATE_LOST)
             else:
                 state = PROCESS_STATE_ENDED if command.is_gone else PROCESS_STATE_RUNNING
-                response.processes.add(process_id=process_id, state=state, exit_code=command.exit_code)
+                response.processes.add(
+                    process_id=process_id, state=state, exit_code=command.exit_code, hosts=command.hosts()
+                )
         return response
+
+    def ConnectPort(
+        self, request_iterator: Iterator[pb.ConnectPortRequest], context: ServicerContext
+    ) -> Iterator[pb.ConnectPortResponse]:
+        opening = next(request_iterator, pb.ConnectPortRequest())
+        check_port(opening.port)
+        loopback = self._loopback(opening.workspace)
+        with explaining_failure():
+            connection = None if loopback is None else loopback.connect(opening.port)
+        if connection is None:
+            raise nothing_listens(opening.port)
+        yield from relay(connection, itertools.chain([opening], request_iterator), context)
+
+    def ProbePort(self, request: pb.ProbePortRequest, context: ServicerContext) -> pb.ProbePortResponse:
+        loopback = self._loopback(request.workspace)
+        return pb.ProbePortResponse(listening=loopback is not None and loopback.is_listening(request.port))
 
     def KillOtherProcesses(
         self, request: pb.KillOtherProcessesRequest, context: ServicerContext
@@ -95,8 +118,12 @@ class ProcessService(ProcessServiceServicer):
         return pb.ResumeProcessesResponse()
 
     def _find(self, ref: WorkspaceRef, process_id: str, wait_seconds: float) -> RunningCommand | None:
-        table = self._workspaces.commands_of(ref)
-        return None if table is None else table.find(process_id, wait_seconds)
+        commands = self._workspaces.commands_of(ref)
+        return None if commands is None else commands.table.find(process_id, wait_seconds)
+
+    def _loopback(self, ref: WorkspaceRef) -> Loopback | None:
+        commands = self._workspaces.commands_of(ref)
+        return None if commands is None else commands.loopback()
 
     def _require(self, ref: WorkspaceRef, process_id: str) -> RunningCommand:
         command = self._find(ref, process_id, _START_SECONDS)

@@ -21,6 +21,7 @@ from takeback_sandbox.process.command import CommandOutcome, RaiseIfCancelled
 from takeback_sandbox.process.command_table import CommandTable
 from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.process.live import LiveSteps
+from takeback_sandbox.process.loopback import Loopback
 from takeback_sandbox.process.runner import SeparateSteps, StepRunner, WorkspaceView
 from takeback_sandbox.process.shell_command import ShellCommand
 from takeback_sandbox.process.starter import CommandStarter
@@ -39,7 +40,7 @@ class CommandMachinery:
 
 
 class WorkspaceCommands:
-    """All but `table` and `has_running` need the workspace's lock."""
+    """All but `table`, `loopback` and `has_running` need the workspace's lock."""
 
     def __init__(
         self,
@@ -60,6 +61,9 @@ class WorkspaceCommands:
         self.live = LiveSteps(*parts) if is_live else None
         self._steps: StepRunner = self.live or SeparateSteps(*parts)
         self._writing_since: int | None = None
+
+    def loopback(self) -> Loopback | None:
+        return self.live.loopback() if self.live else None
 
     def has_running(self) -> bool:
         return bool(self.table.running())
@@ -93,6 +97,7 @@ class WorkspaceCommands:
             notices=notices,
             printed_size=outcome.printed_size,
             left_running=outcome.left_running,
+            hosts=outcome.hosts,
         )
 
     def check(self, command: ShellCommand, resource: str, raise_if_cancelled: RaiseIfCancelled) -> CommandOutcome:

@@ -15,8 +15,8 @@ from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_sandbox.errors import workspace_lost
 from takeback_sandbox.host.data_folders import DataFolders
 from takeback_sandbox.host.trash import Trash
-from takeback_sandbox.process.command_table import CommandTable
 from takeback_sandbox.settings import Settings
+from takeback_sandbox.workspaces.commands import WorkspaceCommands
 from takeback_sandbox.workspaces.handle import WorkspaceHandle
 from takeback_sandbox.workspaces.open_workspace import OpenWorkspace
 from takeback_sandbox.workspaces.opener import WorkspaceOpener
@@ -75,11 +75,11 @@ class WorkspaceRegistry:
         with self._held(ref) as handle:
             _resume(handle)
 
-    def commands_of(self, ref: WorkspaceRef) -> CommandTable | None:
+    def commands_of(self, ref: WorkspaceRef) -> WorkspaceCommands | None:
         """None if the workspace is not loaded. It takes no lock."""
         handle = self._known.get(ref.workspace_id)
         loaded = None if handle is None else handle.loaded
-        return None if loaded is None else loaded.commands.table
+        return None if loaded is None else loaded.commands
 
     def folder_of(self, ref: WorkspaceRef) -> Path:
         _check_ref(ref)

@@ -14,9 +14,11 @@ from takeback.sandbox.v1 import workspace_pb2 as pb
 from takeback.type.v1.step_pb2 import Step
 from takeback_sandbox.process.command import RaiseIfCancelled
 from takeback_sandbox.process.shell_command import ShellCommand
+from takeback_sandbox.resources.allowed_locations import check_step_hosts
 from takeback_sandbox.sandbox import DatabaseSandbox
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspaces.open_workspace import OpenWorkspace
+from takeback_shared.contracts.hosts import Host, parse_hosts
 from takeback_shared.contracts.steps import choose_resource, is_open_ended
 from takeback_shared.errors import AbortedError, InvalidArgumentError, TakebackError
 from takeback_shared.ids import new_id, short_name
@@ -42,7 +44,7 @@ def run_tool(
         raise InvalidArgumentError(Reason.INVALID_STEP, "The step names no tool. Give one, such as `shell`.")
     name = _resource_for(step.resource, workspace.databases if tool == "sql" else workspace.files, tool)
     timeout = _seconds(step.timeout, settings)
-    command = _shell_command(workspace, step, timeout) if tool == "shell" else None
+    command = _shell_command(workspace, step, timeout, settings) if tool == "shell" else None
     if request_id:
         workspace.note_start(request_id)
     if command is not None:
@@ -79,14 +81,27 @@ def run_check(
     return pb.RunCheckResponse(exit_code=outcome.exit_code, output=outcome.output)
 
 
-def _shell_command(workspace: OpenWorkspace, step: Step, timeout: float) -> ShellCommand:
+def _shell_command(workspace: OpenWorkspace, step: Step, timeout: float, settings: Settings) -> ShellCommand:
     if step.background and not workspace.is_live:
         raise InvalidArgumentError(
             Reason.INVALID_STEP, "Only a live workspace can run a step in the background. Open it with `live`."
         )
     if is_open_ended(step):
         timeout = math.inf
-    return ShellCommand.of(step, timeout)
+    return ShellCommand.of(step, timeout, _allowed_hosts(workspace, step, settings))
+
+
+def _allowed_hosts(workspace: OpenWorkspace, step: Step, settings: Settings) -> list[Host]:
+    """A command sees all of the workspace's folders, so it has the hosts of them all."""
+    try:
+        hosts = parse_hosts(step.allow_hosts)
+    except ValueError as mistake:
+        raise InvalidArgumentError(Reason.INVALID_STEP, f"`allow_hosts` has a mistake: {mistake}.") from None
+    for member in workspace.members.values():
+        hosts += parse_hosts(member.resource.definition.allow_hosts)
+    if settings.is_bounded:  # The operator's list may have changed since a resource was added.
+        check_step_hosts(hosts, settings.allowed_hosts)
+    return hosts
 
 
 @contextmanager

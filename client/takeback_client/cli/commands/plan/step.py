@@ -17,7 +17,7 @@ from takeback.type.v1.step_pb2 import Step
 from takeback_client.cli import options
 from takeback_client.cli.attach import own_terminal, sending_input, show_on_terminal
 from takeback_client.cli.file_inputs import proposed_step
-from takeback_client.cli.hints import failure_with_hint, notice_with_hint
+from takeback_client.cli.hints import failure_with_hint, notice_with_hint, refusal_with_hint
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.live_output import show_as_text
 from takeback_client.cli.progress import with_progress
@@ -28,9 +28,11 @@ from takeback_client.decisions import UNFINISHED_STATUSES, StepResult
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
 from takeback_client.presentation.decisions import decision_outcome
+from takeback_client.presentation.hosts import contacted_hosts
 from takeback_client.presentation.statuses import status_mark
 from takeback_client.running_step import RunningStep
 from takeback_client.values import duration
+from takeback_shared.contracts.hosts import refused
 from takeback_shared.contracts.steps import reads_input
 from takeback_shared.ids import short_id
 
@@ -54,6 +56,7 @@ _GATE_POLL_SECONDS = 0.2
 @click.option("--confidence", type=click.FloatRange(0, 1), metavar="0..1", help="How sure you are, for the gates.")
 @click.option("--rationale", default="", help="Why, for the record.")
 @click.option("--network", is_flag=True, help="Let it use the network, which no rollback undoes.")
+@options.allow_host_option
 @click.option(
     "--env", metavar="K=V", multiple=True, callback=options.name_value_pairs, help="A variable for the command."
 )
@@ -190,9 +193,13 @@ def _show_outcome(invocation: Invocation, result: StepResult) -> None:
         invocation.notes.line(
             status_mark(decision.status), f" Decision {short_id(decision.decision_id)}: ", decision_outcome(decision)
         )
+        if hosts := contacted_hosts(run):
+            invocation.notes.line(f"  It contacted {hosts}.")
         show_verdicts(invocation.notes, (verdict for verdict in run.verdicts if verdict.outcome != OUTCOME_PASSED))
     for notice in run.notices:
         invocation.notes.warning(notice_with_hint(notice))
+    for contact in refused(run.hosts):
+        invocation.notes.warning(refusal_with_hint(contact))
     if run.output_truncated:
         invocation.notes.warning("The output passed its limit of 1 MiB, so the decision stores only its start and end.")
     if run.error.message:

@@ -12,6 +12,7 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from takeback.invariant.v1 import verdict_pb2 as _verdict_pb2
 from takeback.plan.v1 import plan_pb2 as _plan_pb2
 from takeback.plan.v1 import profile_pb2 as _profile_pb2
+from takeback.type.v1 import network_pb2 as _network_pb2
 from takeback.type.v1 import notice_pb2 as _notice_pb2
 from takeback.type.v1 import step_pb2 as _step_pb2
 import builtins as _builtins
@@ -298,6 +299,7 @@ class Run(_message.Message):
     REACHED_PATH_FIELD_NUMBER: _builtins.int
     PRINTED_SIZE_FIELD_NUMBER: _builtins.int
     LEFT_RUNNING_FIELD_NUMBER: _builtins.int
+    HOSTS_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """Its ULID."""
     parent_run_id: _builtins.str
@@ -364,6 +366,12 @@ class Run(_message.Message):
     def notices(self) -> _containers.RepeatedCompositeFieldContainer[_notice_pb2.Notice]:
         """What it did that a checkpoint or an Apply does not keep."""
 
+    @_builtins.property
+    def hosts(self) -> _containers.RepeatedCompositeFieldContainer[_network_pb2.HostContact]:
+        """The hosts that its command contacted through the proxy, and the first 50 that it was refused. What it left running
+        may add to these after the run has ended.
+        """
+
     def __init__(
         self,
         *,
@@ -394,10 +402,11 @@ class Run(_message.Message):
         reached_path: _builtins.bytes = ...,
         printed_size: _builtins.int = ...,
         left_running: _builtins.bool = ...,
+        hosts: _abc.Iterable[_network_pb2.HostContact] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "end_time", b"end_time", "error", b"error", "exit_code", b"exit_code", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "after_checkpoint_id", b"after_checkpoint_id", "answered_by", b"answered_by", "attempt", b"attempt", "before_checkpoint_id", b"before_checkpoint_id", "changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "decision_id", b"decision_id", "end_time", b"end_time", "error", b"error", "exit_code", b"exit_code", "gate", b"gate", "kept_from", b"kept_from", "left_running", b"left_running", "notices", b"notices", "output_size", b"output_size", "output_truncated", b"output_truncated", "parent_run_id", b"parent_run_id", "printed_size", b"printed_size", "reached_path", b"reached_path", "resource", b"resource", "restored", b"restored", "retry", b"retry", "run_id", b"run_id", "start_time", b"start_time", "status", b"status", "token_count", b"token_count", "verdicts", b"verdicts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "after_checkpoint_id", b"after_checkpoint_id", "answered_by", b"answered_by", "attempt", b"attempt", "before_checkpoint_id", b"before_checkpoint_id", "changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "decision_id", b"decision_id", "end_time", b"end_time", "error", b"error", "exit_code", b"exit_code", "gate", b"gate", "hosts", b"hosts", "kept_from", b"kept_from", "left_running", b"left_running", "notices", b"notices", "output_size", b"output_size", "output_truncated", b"output_truncated", "parent_run_id", b"parent_run_id", "printed_size", b"printed_size", "reached_path", b"reached_path", "resource", b"resource", "restored", b"restored", "retry", b"retry", "run_id", b"run_id", "start_time", b"start_time", "status", b"status", "token_count", b"token_count", "verdicts", b"verdicts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

@@ -56,6 +56,16 @@ class StepProcessServiceStub:
                 request_serializer=takeback_dot_plan_dot_v1_dot_process__pb2.ListStepProcessesRequest.SerializeToString,
                 response_deserializer=takeback_dot_plan_dot_v1_dot_process__pb2.ListStepProcessesResponse.FromString,
                 _registered_method=True)
+        self.ForwardPort = channel.stream_stream(
+                '/takeback.plan.v1.StepProcessService/ForwardPort',
+                request_serializer=takeback_dot_plan_dot_v1_dot_process__pb2.ForwardPortRequest.SerializeToString,
+                response_deserializer=takeback_dot_plan_dot_v1_dot_process__pb2.ForwardPortResponse.FromString,
+                _registered_method=True)
+        self.ProbePort = channel.unary_unary(
+                '/takeback.plan.v1.StepProcessService/ProbePort',
+                request_serializer=takeback_dot_plan_dot_v1_dot_process__pb2.ProbePortRequest.SerializeToString,
+                response_deserializer=takeback_dot_plan_dot_v1_dot_process__pb2.ProbePortResponse.FromString,
+                _registered_method=True)
 
 
 class StepProcessServiceServicer:
@@ -97,6 +107,22 @@ class StepProcessServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ForwardPort(self, request_iterator, context):
+        """Carries one TCP connection to a port of a live plan's loopback, IPv4 or IPv6. The first response is empty, and says
+        that it is connected. Ending the requests closes that direction only, and the call ends once both have. Fails with
+        FAILED_PRECONDITION (PLAN_NOT_LIVE, NOTHING_LISTENS), or with ABORTED (CONNECTION_RESET).
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ProbePort(self, request, context):
+        """Says whether something listens on such a port, without connecting. Fails with FAILED_PRECONDITION (PLAN_NOT_LIVE).
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_StepProcessServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -119,6 +145,16 @@ def add_StepProcessServiceServicer_to_server(servicer, server):
                     servicer.ListStepProcesses,
                     request_deserializer=takeback_dot_plan_dot_v1_dot_process__pb2.ListStepProcessesRequest.FromString,
                     response_serializer=takeback_dot_plan_dot_v1_dot_process__pb2.ListStepProcessesResponse.SerializeToString,
+            ),
+            'ForwardPort': grpc.stream_stream_rpc_method_handler(
+                    servicer.ForwardPort,
+                    request_deserializer=takeback_dot_plan_dot_v1_dot_process__pb2.ForwardPortRequest.FromString,
+                    response_serializer=takeback_dot_plan_dot_v1_dot_process__pb2.ForwardPortResponse.SerializeToString,
+            ),
+            'ProbePort': grpc.unary_unary_rpc_method_handler(
+                    servicer.ProbePort,
+                    request_deserializer=takeback_dot_plan_dot_v1_dot_process__pb2.ProbePortRequest.FromString,
+                    response_serializer=takeback_dot_plan_dot_v1_dot_process__pb2.ProbePortResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -231,6 +267,60 @@ class StepProcessService:
             '/takeback.plan.v1.StepProcessService/ListStepProcesses',
             takeback_dot_plan_dot_v1_dot_process__pb2.ListStepProcessesRequest.SerializeToString,
             takeback_dot_plan_dot_v1_dot_process__pb2.ListStepProcessesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ForwardPort(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/takeback.plan.v1.StepProcessService/ForwardPort',
+            takeback_dot_plan_dot_v1_dot_process__pb2.ForwardPortRequest.SerializeToString,
+            takeback_dot_plan_dot_v1_dot_process__pb2.ForwardPortResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ProbePort(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.plan.v1.StepProcessService/ProbePort',
+            takeback_dot_plan_dot_v1_dot_process__pb2.ProbePortRequest.SerializeToString,
+            takeback_dot_plan_dot_v1_dot_process__pb2.ProbePortResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,6 +35,13 @@ class StepProcessServiceStub:
     """
     ListStepProcesses: _grpc.UnaryUnaryMultiCallable[_process_pb2.ListStepProcessesRequest, _process_pb2.ListStepProcessesResponse]
     """Lists the steps of a live plan that had left something running when the plan last looked."""
+    ForwardPort: _grpc.StreamStreamMultiCallable[_process_pb2.ForwardPortRequest, _process_pb2.ForwardPortResponse]
+    """Carries one TCP connection to a port of a live plan's loopback, IPv4 or IPv6. The first response is empty, and says
+    that it is connected. Ending the requests closes that direction only, and the call ends once both have. Fails with
+    FAILED_PRECONDITION (PLAN_NOT_LIVE, NOTHING_LISTENS), or with ABORTED (CONNECTION_RESET).
+    """
+    ProbePort: _grpc.UnaryUnaryMultiCallable[_process_pb2.ProbePortRequest, _process_pb2.ProbePortResponse]
+    """Says whether something listens on such a port, without connecting. Fails with FAILED_PRECONDITION (PLAN_NOT_LIVE)."""
 
 class StepProcessServiceServicer(metaclass=_abc_1.ABCMeta):
     """Watches, feeds and stops steps while they run, and what they leave running in a live plan. These calls do not wait
@@ -81,5 +88,24 @@ class StepProcessServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _process_pb2.ListStepProcessesResponse:
         """Lists the steps of a live plan that had left something running when the plan last looked."""
+
+    @_abc_1.abstractmethod
+    def ForwardPort(
+        self,
+        request_iterator: _abc.Iterator[_process_pb2.ForwardPortRequest],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_process_pb2.ForwardPortResponse]:
+        """Carries one TCP connection to a port of a live plan's loopback, IPv4 or IPv6. The first response is empty, and says
+        that it is connected. Ending the requests closes that direction only, and the call ends once both have. Fails with
+        FAILED_PRECONDITION (PLAN_NOT_LIVE, NOTHING_LISTENS), or with ABORTED (CONNECTION_RESET).
+        """
+
+    @_abc_1.abstractmethod
+    def ProbePort(
+        self,
+        request: _process_pb2.ProbePortRequest,
+        context: _grpc.ServicerContext,
+    ) -> _process_pb2.ProbePortResponse:
+        """Says whether something listens on such a port, without connecting. Fails with FAILED_PRECONDITION (PLAN_NOT_LIVE)."""
 
 def add_StepProcessServiceServicer_to_server(servicer: StepProcessServiceServicer, server: _grpc.Server) -> None: ...

@@ -34,7 +34,7 @@ class _GateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Gate.ValueType],
     GATE_DECISION: _Gate.ValueType  # 3
     """Before each step."""
     GATE_SIDE_EFFECTS: _Gate.ValueType  # 4
-    """Before each step that has the network."""
+    """Before each step that has the network, or asks for a host that no resource lists."""
     GATE_FIX: _Gate.ValueType  # 5
     """Before an `llm` actor tries again after a failed check."""
     GATE_APPLY: _Gate.ValueType  # 6
@@ -52,7 +52,7 @@ GATE_EXECUTE: Gate.ValueType  # 2
 GATE_DECISION: Gate.ValueType  # 3
 """Before each step."""
 GATE_SIDE_EFFECTS: Gate.ValueType  # 4
-"""Before each step that has the network."""
+"""Before each step that has the network, or asks for a host that no resource lists."""
 GATE_FIX: Gate.ValueType  # 5
 """Before an `llm` actor tries again after a failed check."""
 GATE_APPLY: Gate.ValueType  # 6
@@ -124,7 +124,7 @@ class Gates(_message.Message):
     decision: _builtins.float
     """Before each step."""
     side_effects: _builtins.float
-    """Before each step that has the network."""
+    """Before each step that has the network, or asks for a host that no resource lists."""
     fix: _builtins.float
     """Before an `llm` actor tries again after a failed check."""
     apply: _builtins.float

@@ -124,29 +124,35 @@ Global___Correction: _TypeAlias = Correction  # noqa: Y015
 
 @_typing.final
 class SideEffect(_message.Message):
-    """A step that ran with the network."""
+    """A step that ran with the network, or contacted a host that it was allowed."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     DECISION_ID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
+    HOSTS_FIELD_NUMBER: _builtins.int
     decision_id: _builtins.str
     """Its decision."""
     name: _builtins.str
     """Its name."""
     description: _builtins.str
     """What it ran, in one line."""
+    @_builtins.property
+    def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The hosts that it is known to have contacted through the proxy, each as `host:port`."""
+
     def __init__(
         self,
         *,
         decision_id: _builtins.str = ...,
         name: _builtins.str = ...,
         description: _builtins.str = ...,
+        hosts: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "description", b"description", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "description", b"description", "hosts", b"hosts", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -22,12 +22,13 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from takeback.type.v1 import network_pb2 as takeback_dot_type_dot_v1_dot_network__pb2
 from takeback.type.v1 import options_pb2 as takeback_dot_type_dot_v1_dot_options__pb2
 from takeback.type.v1 import process_pb2 as takeback_dot_type_dot_v1_dot_process__pb2
 from takeback.type.v1 import workspace_pb2 as takeback_dot_type_dot_v1_dot_workspace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!takeback/sandbox/v1/process.proto\x12\x13takeback.sandbox.v1\x1a\x1etakeback/type/v1/options.proto\x1a\x1etakeback/type/v1/process.proto\x1a takeback/type/v1/workspace.proto\"r\n\x07Process\x12\x12\n\nprocess_id\x18\x01 \x01(\t\x12-\n\x05state\x18\x02 \x01(\x0e\x32\x1e.takeback.type.v1.ProcessState\x12\x16\n\texit_code\x18\x03 \x01(\x05H\x00\x88\x01\x01\x42\x0c\n\n_exit_code\"\x9a\x01\n\x12ReadProcessRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x12\n\nprocess_id\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12-\n\x05until\x18\x04 \x01(\x0e\x32\x1e.takeback.sandbox.v1.ReadUntil\")\n\x13ReadProcessResponse\x12\x12\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\"\x8b\x01\n\x13WriteProcessRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x12\n\nprocess_id\x18\x02 \x01(\t\x12-\n\x05input\x18\x03 \x01(\x0b\x32\x1e.takeback.type.v1.ProcessInput\"6\n\x14WriteProcessResponse\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x02 \x01(\x08\"[\n\x12StopProcessRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x12\n\nprocess_id\x18\x02 \x01(\t\"*\n\x13StopProcessResponse\x12\x13\n\x0bwas_running\x18\x01 \x01(\x08\"^\n\x14ListProcessesRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x13\n\x0bprocess_ids\x18\x02 \x03(\t\"H\n\x15ListProcessesResponse\x12/\n\tprocesses\x18\x01 \x03(\x0b\x32\x1c.takeback.sandbox.v1.Process\"h\n\x19KillOtherProcessesRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x18\n\x10kept_process_ids\x18\x02 \x03(\t\"s\n\x1aKillOtherProcessesResponse\x12\x1a\n\x12killed_process_ids\x18\x01 \x03(\t\x12\x39\n\x0ereplaced_files\x18\x02 \x03(\x0b\x32!.takeback.sandbox.v1.ReplacedFile\"0\n\x0cReplacedFile\x12\x12\n\nprocess_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\"K\n\x16ResumeProcessesRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\"\x19\n\x17ResumeProcessesResponse*_\n\tReadUntil\x12\x1a\n\x16READ_UNTIL_UNSPECIFIED\x10\x00\x12\x18\n\x14READ_UNTIL_STEP_ENDS\x10\x01\x12\x1c\n\x18READ_UNTIL_PROCESSES_END\x10\x02\x32\x88\x05\n\x0eProcessService\x12\x62\n\x0bReadProcess\x12\'.takeback.sandbox.v1.ReadProcessRequest\x1a(.takeback.sandbox.v1.ReadProcessResponse0\x01\x12\x63\n\x0cWriteProcess\x12(.takeback.sandbox.v1.WriteProcessRequest\x1a).takeback.sandbox.v1.WriteProcessResponse\x12`\n\x0bStopProcess\x12\'.takeback.sandbox.v1.StopProcessRequest\x1a(.takeback.sandbox.v1.StopProcessResponse\x12\x66\n\rListProcesses\x12).takeback.sandbox.v1.ListProcessesRequest\x1a*.takeback.sandbox.v1.ListProcessesResponse\x12u\n\x12KillOtherProcesses\x12..takeback.sandbox.v1.KillOtherProcessesRequest\x1a/.takeback.sandbox.v1.KillOtherProcessesResponse\x12l\n\x0fResumeProcesses\x12+.takeback.sandbox.v1.ResumeProcessesRequest\x1a,.takeback.sandbox.v1.ResumeProcessesResponseB]\n\x17\x64\x65v.takeback.sandbox.v1P\x01Z*takeback/gen/takeback/sandbox/v1;sandboxv1\xaa\x02\x13Takeback.Sandbox.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!takeback/sandbox/v1/process.proto\x12\x13takeback.sandbox.v1\x1a\x1etakeback/type/v1/network.proto\x1a\x1etakeback/type/v1/options.proto\x1a\x1etakeback/type/v1/process.proto\x1a takeback/type/v1/workspace.proto\"\xa0\x01\n\x07Process\x12\x12\n\nprocess_id\x18\x01 \x01(\t\x12-\n\x05state\x18\x02 \x01(\x0e\x32\x1e.takeback.type.v1.ProcessState\x12\x16\n\texit_code\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12,\n\x05hosts\x18\x04 \x03(\x0b\x32\x1d.takeback.type.v1.HostContactB\x0c\n\n_exit_code\"\x9a\x01\n\x12ReadProcessRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x12\n\nprocess_id\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12-\n\x05until\x18\x04 \x01(\x0e\x32\x1e.takeback.sandbox.v1.ReadUntil\")\n\x13ReadProcessResponse\x12\x12\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\"\x8b\x01\n\x13WriteProcessRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x12\n\nprocess_id\x18\x02 \x01(\t\x12-\n\x05input\x18\x03 \x01(\x0b\x32\x1e.takeback.type.v1.ProcessInput\"6\n\x14WriteProcessResponse\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x02 \x01(\x08\"[\n\x12StopProcessRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x12\n\nprocess_id\x18\x02 \x01(\t\"*\n\x13StopProcessResponse\x12\x13\n\x0bwas_running\x18\x01 \x01(\x08\"^\n\x14ListProcessesRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x13\n\x0bprocess_ids\x18\x02 \x03(\t\"H\n\x15ListProcessesResponse\x12/\n\tprocesses\x18\x01 \x03(\x0b\x32\x1c.takeback.sandbox.v1.Process\"h\n\x19KillOtherProcessesRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x18\n\x10kept_process_ids\x18\x02 \x03(\t\"s\n\x1aKillOtherProcessesResponse\x12\x1a\n\x12killed_process_ids\x18\x01 \x03(\t\x12\x39\n\x0ereplaced_files\x18\x02 \x03(\x0b\x32!.takeback.sandbox.v1.ReplacedFile\"0\n\x0cReplacedFile\x12\x12\n\nprocess_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\"K\n\x16ResumeProcessesRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\"\x19\n\x17ResumeProcessesResponse\"c\n\x12\x43onnectPortRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"0\n\x13\x43onnectPortResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x08\"S\n\x10ProbePortRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x0c\n\x04port\x18\x02 \x01(\r\"&\n\x11ProbePortResponse\x12\x11\n\tlistening\x18\x01 \x01(\x08*_\n\tReadUntil\x12\x1a\n\x16READ_UNTIL_UNSPECIFIED\x10\x00\x12\x18\n\x14READ_UNTIL_STEP_ENDS\x10\x01\x12\x1c\n\x18READ_UNTIL_PROCESSES_END\x10\x02\x32\xca\x06\n\x0eProcessService\x12\x62\n\x0bReadProcess\x12\'.takeback.sandbox.v1.ReadProcessRequest\x1a(.takeback.sandbox.v1.ReadProcessResponse0\x01\x12\x63\n\x0cWriteProcess\x12(.takeback.sandbox.v1.WriteProcessRequest\x1a).takeback.sandbox.v1.WriteProcessResponse\x12`\n\x0bStopProcess\x12\'.takeback.sandbox.v1.StopProcessRequest\x1a(.takeback.sandbox.v1.StopProcessResponse\x12\x66\n\rListProcesses\x12).takeback.sandbox.v1.ListProcessesRequest\x1a*.takeback.sandbox.v1.ListProcessesResponse\x12\x64\n\x0b\x43onnectPort\x12\'.takeback.sandbox.v1.ConnectPortRequest\x1a(.takeback.sandbox.v1.ConnectPortResponse(\x01\x30\x01\x12Z\n\tProbePort\x12%.takeback.sandbox.v1.ProbePortRequest\x1a&.takeback.sandbox.v1.ProbePortResponse\x12u\n\x12KillOtherProcesses\x12..takeback.sandbox.v1.KillOtherProcessesRequest\x1a/.takeback.sandbox.v1.KillOtherProcessesResponse\x12l\n\x0fResumeProcesses\x12+.takeback.sandbox.v1.ResumeProcessesRequest\x1a,.takeback.sandbox.v1.ResumeProcessesResponseB]\n\x17\x64\x65v.takeback.sandbox.v1P\x01Z*takeback/gen/takeback/sandbox/v1;sandboxv1\xaa\x02\x13Takeback.Sandbox.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,36 +38,44 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\027dev.takeback.sandbox.v1P\001Z*takeback/gen/takeback/sandbox/v1;sandboxv1\252\002\023Takeback.Sandbox.V1'
   _globals['_READPROCESSRESPONSE'].fields_by_name['data']._loaded_options = None
   _globals['_READPROCESSRESPONSE'].fields_by_name['data']._serialized_options = b'\260\267\034\001'
-  _globals['_READUNTIL']._serialized_start=1354
-  _globals['_READUNTIL']._serialized_end=1449
-  _globals['_PROCESS']._serialized_start=156
-  _globals['_PROCESS']._serialized_end=270
-  _globals['_READPROCESSREQUEST']._serialized_start=273
-  _globals['_READPROCESSREQUEST']._serialized_end=427
-  _globals['_READPROCESSRESPONSE']._serialized_start=429
-  _globals['_READPROCESSRESPONSE']._serialized_end=470
-  _globals['_WRITEPROCESSREQUEST']._serialized_start=473
-  _globals['_WRITEPROCESSREQUEST']._serialized_end=612
-  _globals['_WRITEPROCESSRESPONSE']._serialized_start=614
-  _globals['_WRITEPROCESSRESPONSE']._serialized_end=668
-  _globals['_STOPPROCESSREQUEST']._serialized_start=670
-  _globals['_STOPPROCESSREQUEST']._serialized_end=761
-  _globals['_STOPPROCESSRESPONSE']._serialized_start=763
-  _globals['_STOPPROCESSRESPONSE']._serialized_end=805
-  _globals['_LISTPROCESSESREQUEST']._serialized_start=807
-  _globals['_LISTPROCESSESREQUEST']._serialized_end=901
-  _globals['_LISTPROCESSESRESPONSE']._serialized_start=903
-  _globals['_LISTPROCESSESRESPONSE']._serialized_end=975
-  _globals['_KILLOTHERPROCESSESREQUEST']._serialized_start=977
-  _globals['_KILLOTHERPROCESSESREQUEST']._serialized_end=1081
-  _globals['_KILLOTHERPROCESSESRESPONSE']._serialized_start=1083
-  _globals['_KILLOTHERPROCESSESRESPONSE']._serialized_end=1198
-  _globals['_REPLACEDFILE']._serialized_start=1200
-  _globals['_REPLACEDFILE']._serialized_end=1248
-  _globals['_RESUMEPROCESSESREQUEST']._serialized_start=1250
-  _globals['_RESUMEPROCESSESREQUEST']._serialized_end=1325
-  _globals['_RESUMEPROCESSESRESPONSE']._serialized_start=1327
-  _globals['_RESUMEPROCESSESRESPONSE']._serialized_end=1352
-  _globals['_PROCESSSERVICE']._serialized_start=1452
-  _globals['_PROCESSSERVICE']._serialized_end=2100
+  _globals['_READUNTIL']._serialized_start=1709
+  _globals['_READUNTIL']._serialized_end=1804
+  _globals['_PROCESS']._serialized_start=189
+  _globals['_PROCESS']._serialized_end=349
+  _globals['_READPROCESSREQUEST']._serialized_start=352
+  _globals['_READPROCESSREQUEST']._serialized_end=506
+  _globals['_READPROCESSRESPONSE']._serialized_start=508
+  _globals['_READPROCESSRESPONSE']._serialized_end=549
+  _globals['_WRITEPROCESSREQUEST']._serialized_start=552
+  _globals['_WRITEPROCESSREQUEST']._serialized_end=691
+  _globals['_WRITEPROCESSRESPONSE']._serialized_start=693
+  _globals['_WRITEPROCESSRESPONSE']._serialized_end=747
+  _globals['_STOPPROCESSREQUEST']._serialized_start=749
+  _globals['_STOPPROCESSREQUEST']._serialized_end=840
+  _globals['_STOPPROCESSRESPONSE']._serialized_start=842
+  _globals['_STOPPROCESSRESPONSE']._serialized_end=884
+  _globals['_LISTPROCESSESREQUEST']._serialized_start=886
+  _globals['_LISTPROCESSESREQUEST']._serialized_end=980
+  _globals['_LISTPROCESSESRESPONSE']._serialized_start=982
+  _globals['_LISTPROCESSESRESPONSE']._serialized_end=1054
+  _globals['_KILLOTHERPROCESSESREQUEST']._serialized_start=1056
+  _globals['_KILLOTHERPROCESSESREQUEST']._serialized_end=1160
+  _globals['_KILLOTHERPROCESSESRESPONSE']._serialized_start=1162
+  _globals['_KILLOTHERPROCESSESRESPONSE']._serialized_end=1277
+  _globals['_REPLACEDFILE']._serialized_start=1279
+  _globals['_REPLACEDFILE']._serialized_end=1327
+  _globals['_RESUMEPROCESSESREQUEST']._serialized_start=1329
+  _globals['_RESUMEPROCESSESREQUEST']._serialized_end=1404
+  _globals['_RESUMEPROCESSESRESPONSE']._serialized_start=1406
+  _globals['_RESUMEPROCESSESRESPONSE']._serialized_end=1431
+  _globals['_CONNECTPORTREQUEST']._serialized_start=1433
+  _globals['_CONNECTPORTREQUEST']._serialized_end=1532
+  _globals['_CONNECTPORTRESPONSE']._serialized_start=1534
+  _globals['_CONNECTPORTRESPONSE']._serialized_end=1582
+  _globals['_PROBEPORTREQUEST']._serialized_start=1584
+  _globals['_PROBEPORTREQUEST']._serialized_end=1667
+  _globals['_PROBEPORTRESPONSE']._serialized_start=1669
+  _globals['_PROBEPORTRESPONSE']._serialized_end=1707
+  _globals['_PROCESSSERVICE']._serialized_start=1807
+  _globals['_PROCESSSERVICE']._serialized_end=2649
 # @@protoc_insertion_point(module_scope)

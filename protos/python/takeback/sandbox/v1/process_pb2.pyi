@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from takeback.type.v1 import network_pb2 as _network_pb2
 from takeback.type.v1 import process_pb2 as _process_pb2
 from takeback.type.v1 import workspace_pb2 as _workspace_pb2
 import builtins as _builtins
@@ -54,22 +55,28 @@ class Process(_message.Message):
     PROCESS_ID_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     EXIT_CODE_FIELD_NUMBER: _builtins.int
+    HOSTS_FIELD_NUMBER: _builtins.int
     process_id: _builtins.str
     """The `request_id` of the RunTool call that started it."""
     state: _process_pb2.ProcessState.ValueType
     """How it stands."""
     exit_code: _builtins.int
     """The command's own exit code, once it has ended. What it started may run on."""
+    @_builtins.property
+    def hosts(self) -> _containers.RepeatedCompositeFieldContainer[_network_pb2.HostContact]:
+        """The hosts that it has contacted through the proxy so far, or was refused."""
+
     def __init__(
         self,
         *,
         process_id: _builtins.str = ...,
         state: _process_pb2.ProcessState.ValueType = ...,
         exit_code: _builtins.int | None = ...,
+        hosts: _abc.Iterable[_network_pb2.HostContact] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "process_id", b"process_id", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "hosts", b"hosts", "process_id", b"process_id", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
@@ -425,3 +432,111 @@ class ResumeProcessesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ResumeProcessesResponse: _TypeAlias = ResumeProcessesResponse  # noqa: Y015
+
+@_typing.final
+class ConnectPortRequest(_message.Message):
+    """Part of the input of ConnectPort. Only the first needs more than `data`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKSPACE_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    port: _builtins.int
+    """The port inside the sandbox."""
+    data: _builtins.bytes
+    """The next bytes for the server."""
+    @_builtins.property
+    def workspace(self) -> _workspace_pb2.WorkspaceRef:
+        """The workspace."""
+
+    def __init__(
+        self,
+        *,
+        workspace: _workspace_pb2.WorkspaceRef | None = ...,
+        port: _builtins.int = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "port", b"port", "workspace", b"workspace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConnectPortRequest: _TypeAlias = ConnectPortRequest  # noqa: Y015
+
+@_typing.final
+class ConnectPortResponse(_message.Message):
+    """Part of the result of ConnectPort."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    """The next bytes from the server."""
+    end: _builtins.bool
+    """Whether the server will send no more. It may still read."""
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+        end: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "end", b"end"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConnectPortResponse: _TypeAlias = ConnectPortResponse  # noqa: Y015
+
+@_typing.final
+class ProbePortRequest(_message.Message):
+    """Input of ProbePort."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKSPACE_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    port: _builtins.int
+    """The port inside the sandbox."""
+    @_builtins.property
+    def workspace(self) -> _workspace_pb2.WorkspaceRef:
+        """The workspace."""
+
+    def __init__(
+        self,
+        *,
+        workspace: _workspace_pb2.WorkspaceRef | None = ...,
+        port: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["port", b"port", "workspace", b"workspace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbePortRequest: _TypeAlias = ProbePortRequest  # noqa: Y015
+
+@_typing.final
+class ProbePortResponse(_message.Message):
+    """Result of ProbePort."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LISTENING_FIELD_NUMBER: _builtins.int
+    listening: _builtins.bool
+    """Whether something listens on it."""
+    def __init__(
+        self,
+        *,
+        listening: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["listening", b"listening"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbePortResponse: _TypeAlias = ProbePortResponse  # noqa: Y015

@@ -29,7 +29,7 @@ class ProcessServiceStub:
     """Reaches the commands that RunTool starts. A process here is one command with all that it has started, and its id is
     RunTool's `request_id`. An unknown id fails with NOT_FOUND (PROCESS_NOT_FOUND).
 
-    The first four calls neither wait for the workspace nor look at the epoch, so they work while a tool runs.
+    The first six calls neither wait for the workspace nor look at the epoch, so they work while a tool runs.
 
     In a live workspace, every other call that takes a WorkspaceRef first pauses its processes. They go on while RunTool
     runs a command, after ResumeProcesses, and after the workspace has had no call for a minute.
@@ -61,6 +61,16 @@ class ProcessServiceStub:
                 request_serializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ListProcessesRequest.SerializeToString,
                 response_deserializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ListProcessesResponse.FromString,
                 _registered_method=True)
+        self.ConnectPort = channel.stream_stream(
+                '/takeback.sandbox.v1.ProcessService/ConnectPort',
+                request_serializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ConnectPortRequest.SerializeToString,
+                response_deserializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ConnectPortResponse.FromString,
+                _registered_method=True)
+        self.ProbePort = channel.unary_unary(
+                '/takeback.sandbox.v1.ProcessService/ProbePort',
+                request_serializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePortRequest.SerializeToString,
+                response_deserializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePortResponse.FromString,
+                _registered_method=True)
         self.KillOtherProcesses = channel.unary_unary(
                 '/takeback.sandbox.v1.ProcessService/KillOtherProcesses',
                 request_serializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.KillOtherProcessesRequest.SerializeToString,
@@ -77,7 +87,7 @@ class ProcessServiceServicer:
     """Reaches the commands that RunTool starts. A process here is one command with all that it has started, and its id is
     RunTool's `request_id`. An unknown id fails with NOT_FOUND (PROCESS_NOT_FOUND).
 
-    The first four calls neither wait for the workspace nor look at the epoch, so they work while a tool runs.
+    The first six calls neither wait for the workspace nor look at the epoch, so they work while a tool runs.
 
     In a live workspace, every other call that takes a WorkspaceRef first pauses its processes. They go on while RunTool
     runs a command, after ResumeProcesses, and after the workspace has had no call for a minute.
@@ -107,6 +117,20 @@ class ProcessServiceServicer:
 
     def ListProcesses(self, request, context):
         """Says how some processes stand.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ConnectPort(self, request_iterator, context):
+        """Carries one TCP connection to a port of a live workspace's loopback, as the plan service's ForwardPort describes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ProbePort(self, request, context):
+        """Says whether something listens on such a port.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -149,6 +173,16 @@ def add_ProcessServiceServicer_to_server(servicer, server):
                     request_deserializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ListProcessesRequest.FromString,
                     response_serializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ListProcessesResponse.SerializeToString,
             ),
+            'ConnectPort': grpc.stream_stream_rpc_method_handler(
+                    servicer.ConnectPort,
+                    request_deserializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ConnectPortRequest.FromString,
+                    response_serializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ConnectPortResponse.SerializeToString,
+            ),
+            'ProbePort': grpc.unary_unary_rpc_method_handler(
+                    servicer.ProbePort,
+                    request_deserializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePortRequest.FromString,
+                    response_serializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePortResponse.SerializeToString,
+            ),
             'KillOtherProcesses': grpc.unary_unary_rpc_method_handler(
                     servicer.KillOtherProcesses,
                     request_deserializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.KillOtherProcessesRequest.FromString,
@@ -171,7 +205,7 @@ class ProcessService:
     """Reaches the commands that RunTool starts. A process here is one command with all that it has started, and its id is
     RunTool's `request_id`. An unknown id fails with NOT_FOUND (PROCESS_NOT_FOUND).
 
-    The first four calls neither wait for the workspace nor look at the epoch, so they work while a tool runs.
+    The first six calls neither wait for the workspace nor look at the epoch, so they work while a tool runs.
 
     In a live workspace, every other call that takes a WorkspaceRef first pauses its processes. They go on while RunTool
     runs a command, after ResumeProcesses, and after the workspace has had no call for a minute.
@@ -275,6 +309,60 @@ class ProcessService:
             '/takeback.sandbox.v1.ProcessService/ListProcesses',
             takeback_dot_sandbox_dot_v1_dot_process__pb2.ListProcessesRequest.SerializeToString,
             takeback_dot_sandbox_dot_v1_dot_process__pb2.ListProcessesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ConnectPort(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/takeback.sandbox.v1.ProcessService/ConnectPort',
+            takeback_dot_sandbox_dot_v1_dot_process__pb2.ConnectPortRequest.SerializeToString,
+            takeback_dot_sandbox_dot_v1_dot_process__pb2.ConnectPortResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ProbePort(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.sandbox.v1.ProcessService/ProbePort',
+            takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePortRequest.SerializeToString,
+            takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePortResponse.FromString,
             options,
             channel_credentials,
             insecure,

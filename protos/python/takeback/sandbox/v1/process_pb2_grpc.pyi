@@ -16,7 +16,7 @@ class ProcessServiceStub:
     """Reaches the commands that RunTool starts. A process here is one command with all that it has started, and its id is
     RunTool's `request_id`. An unknown id fails with NOT_FOUND (PROCESS_NOT_FOUND).
 
-    The first four calls neither wait for the workspace nor look at the epoch, so they work while a tool runs.
+    The first six calls neither wait for the workspace nor look at the epoch, so they work while a tool runs.
 
     In a live workspace, every other call that takes a WorkspaceRef first pauses its processes. They go on while RunTool
     runs a command, after ResumeProcesses, and after the workspace has had no call for a minute.
@@ -33,6 +33,10 @@ class ProcessServiceStub:
     """Sends SIGTERM, and two seconds later SIGKILL. Returns once nothing of the process is left."""
     ListProcesses: _grpc.UnaryUnaryMultiCallable[_process_pb2.ListProcessesRequest, _process_pb2.ListProcessesResponse]
     """Says how some processes stand."""
+    ConnectPort: _grpc.StreamStreamMultiCallable[_process_pb2.ConnectPortRequest, _process_pb2.ConnectPortResponse]
+    """Carries one TCP connection to a port of a live workspace's loopback, as the plan service's ForwardPort describes."""
+    ProbePort: _grpc.UnaryUnaryMultiCallable[_process_pb2.ProbePortRequest, _process_pb2.ProbePortResponse]
+    """Says whether something listens on such a port."""
     KillOtherProcesses: _grpc.UnaryUnaryMultiCallable[_process_pb2.KillOtherProcessesRequest, _process_pb2.KillOtherProcessesResponse]
     """Kills all of a live workspace's processes but some, as a rollback must."""
     ResumeProcesses: _grpc.UnaryUnaryMultiCallable[_process_pb2.ResumeProcessesRequest, _process_pb2.ResumeProcessesResponse]
@@ -42,7 +46,7 @@ class ProcessServiceServicer(metaclass=_abc_1.ABCMeta):
     """Reaches the commands that RunTool starts. A process here is one command with all that it has started, and its id is
     RunTool's `request_id`. An unknown id fails with NOT_FOUND (PROCESS_NOT_FOUND).
 
-    The first four calls neither wait for the workspace nor look at the epoch, so they work while a tool runs.
+    The first six calls neither wait for the workspace nor look at the epoch, so they work while a tool runs.
 
     In a live workspace, every other call that takes a WorkspaceRef first pauses its processes. They go on while RunTool
     runs a command, after ResumeProcesses, and after the workspace has had no call for a minute.
@@ -81,6 +85,22 @@ class ProcessServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _process_pb2.ListProcessesResponse:
         """Says how some processes stand."""
+
+    @_abc_1.abstractmethod
+    def ConnectPort(
+        self,
+        request_iterator: _abc.Iterator[_process_pb2.ConnectPortRequest],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_process_pb2.ConnectPortResponse]:
+        """Carries one TCP connection to a port of a live workspace's loopback, as the plan service's ForwardPort describes."""
+
+    @_abc_1.abstractmethod
+    def ProbePort(
+        self,
+        request: _process_pb2.ProbePortRequest,
+        context: _grpc.ServicerContext,
+    ) -> _process_pb2.ProbePortResponse:
+        """Says whether something listens on such a port."""
 
     @_abc_1.abstractmethod
     def KillOtherProcesses(

@@ -72,6 +72,7 @@ class Resource(_message.Message):
     RESOURCE_ID_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    ALLOW_HOSTS_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`namespace/name`. The namespace defaults to `local`."""
@@ -98,6 +99,10 @@ class Resource(_message.Message):
         """Output only. When it was registered."""
 
     @_builtins.property
+    def allow_hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Hosts that every step of a plan on this resource may reach with no approval, written as a step's `allow_hosts`."""
+
+    @_builtins.property
     def environment(self) -> _environment_pb2.Environment:
         """What its commands see of the machine. Unset means `minimal`."""
 
@@ -112,11 +117,12 @@ class Resource(_message.Message):
         resource_id: _builtins.str = ...,
         kind: Global___ResourceKind.ValueType = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
+        allow_hosts: _abc.Iterable[_builtins.str] | None = ...,
         environment: _environment_pb2.Environment | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "environment", b"environment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "environment", b"environment", "exclude", b"exclude", "kind", b"kind", "location", b"location", "name", b"name", "read_only", b"read_only", "resource_id", b"resource_id", "strategy", b"strategy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_hosts", b"allow_hosts", "create_time", b"create_time", "environment", b"environment", "exclude", b"exclude", "kind", b"kind", "location", b"location", "name", b"name", "read_only", b"read_only", "resource_id", b"resource_id", "strategy", b"strategy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

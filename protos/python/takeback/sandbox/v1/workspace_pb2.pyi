@@ -10,6 +10,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from takeback.type.v1 import change_pb2 as _change_pb2
 from takeback.type.v1 import environment_pb2 as _environment_pb2
+from takeback.type.v1 import network_pb2 as _network_pb2
 from takeback.type.v1 import notice_pb2 as _notice_pb2
 from takeback.type.v1 import statement_pb2 as _statement_pb2
 from takeback.type.v1 import step_pb2 as _step_pb2
@@ -312,6 +313,7 @@ class RunToolResponse(_message.Message):
     NOTICES_FIELD_NUMBER: _builtins.int
     PRINTED_SIZE_FIELD_NUMBER: _builtins.int
     LEFT_RUNNING_FIELD_NUMBER: _builtins.int
+    HOSTS_FIELD_NUMBER: _builtins.int
     exit_code: _builtins.int
     """Zero for success. 124 if a command ran out of time, 137 if it passed another limit, and 143 if it was stopped."""
     output: _builtins.bytes
@@ -334,6 +336,10 @@ class RunToolResponse(_message.Message):
     def notices(self) -> _containers.RepeatedCompositeFieldContainer[_notice_pb2.Notice]:
         """What it did, in any of the workspace's resources, that no checkpoint holds."""
 
+    @_builtins.property
+    def hosts(self) -> _containers.RepeatedCompositeFieldContainer[_network_pb2.HostContact]:
+        """For a command: the hosts that it has contacted through the proxy, then the first 50 that it was refused."""
+
     def __init__(
         self,
         *,
@@ -345,10 +351,11 @@ class RunToolResponse(_message.Message):
         notices: _abc.Iterable[_notice_pb2.Notice] | None = ...,
         printed_size: _builtins.int = ...,
         left_running: _builtins.bool = ...,
+        hosts: _abc.Iterable[_network_pb2.HostContact] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "left_running", b"left_running", "notices", b"notices", "output", b"output", "output_truncated", b"output_truncated", "printed_size", b"printed_size", "resource", b"resource", "touched_paths", b"touched_paths"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "hosts", b"hosts", "left_running", b"left_running", "notices", b"notices", "output", b"output", "output_truncated", b"output_truncated", "printed_size", b"printed_size", "resource", b"resource", "touched_paths", b"touched_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

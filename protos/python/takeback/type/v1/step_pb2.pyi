@@ -65,6 +65,7 @@ class Step(_message.Message):
     BACKGROUND_FIELD_NUMBER: _builtins.int
     STDIN_FIELD_NUMBER: _builtins.int
     TERMINAL_FIELD_NUMBER: _builtins.int
+    ALLOW_HOSTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A short name for people."""
     resource: _builtins.str
@@ -131,6 +132,12 @@ class Step(_message.Message):
     def terminal(self) -> _process_pb2.Terminal:
         """Gives the command a terminal, which reads what the caller sends. It has no time limit unless `timeout` is set."""
 
+    @_builtins.property
+    def allow_hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Hosts that a command may reach through a proxy, beside those that the plan's resources list. Each is `name`,
+        `*.name` or an address, with `:port` or for any port. One that no resource lists passes the `side_effects` gate.
+        """
+
     def __init__(
         self,
         *,
@@ -153,10 +160,11 @@ class Step(_message.Message):
         background: _builtins.bool = ...,
         stdin: _builtins.bool = ...,
         terminal: _process_pb2.Terminal | None = ...,
+        allow_hosts: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "list_files", b"list_files", "read_file", b"read_file", "reads", b"reads", "shell", b"shell", "sql", b"sql", "terminal", b"terminal", "timeout", b"timeout", "tool", b"tool", "write_file", b"write_file"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "allow_failure", b"allow_failure", "background", b"background", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "env", b"env", "list_files", b"list_files", "name", b"name", "network", b"network", "read_file", b"read_file", "reads", b"reads", "resource", b"resource", "secrets", b"secrets", "shell", b"shell", "sql", b"sql", "stdin", b"stdin", "terminal", b"terminal", "timeout", b"timeout", "tool", b"tool", "write_file", b"write_file"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "allow_failure", b"allow_failure", "allow_hosts", b"allow_hosts", "background", b"background", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "env", b"env", "list_files", b"list_files", "name", b"name", "network", b"network", "read_file", b"read_file", "reads", b"reads", "resource", b"resource", "secrets", b"secrets", "shell", b"shell", "sql", b"sql", "stdin", b"stdin", "terminal", b"terminal", "timeout", b"timeout", "tool", b"tool", "write_file", b"write_file"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__confidence: _TypeAlias = _typing.Literal["confidence"]  # noqa: Y015
     _WhichOneofArgType__confidence: _TypeAlias = _typing.Literal["_confidence", b"_confidence"]  # noqa: Y015

@@ -38,7 +38,7 @@ def open_run(plan: PlanDraft, record: RunRecord) -> None:
 
 def wait_for_approval(plan: PlanDraft, record: RunRecord) -> None:
     gate = record.run.gate
-    if record.run_state.interruptions and record.decision.step.network:
+    if record.run_state.interruptions and record.asks_for_side_effects:
         reason = plan_pb2.WAIT_REASON_OUTCOME_UNKNOWN
         why = "was cut short, and may have had side effects"
     else:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from takeback.plan.v1.history_pb2 import EVENT_TYPE_PROGRESS
 from takeback.sandbox.v1.process_pb2 import (
     KillOtherProcessesRequest,
     KillOtherProcessesResponse,
     ListProcessesRequest,
+    Process,
     ResumeProcessesRequest,
 )
 from takeback.type.v1.process_pb2 import PROCESS_STATE_LOST, PROCESS_STATE_RUNNING
 from takeback_plan.domain.position import Position
 from takeback_plan.domain.transitions import events, head
 from takeback_plan.domain.wording import decision_label
+from takeback_plan.history.late_contacts import add_contacts
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.client import WorkspaceClient
 from takeback_plan.store.run_log import RunLog
@@ -36,12 +38,13 @@ def resume_processes(lease: PlanLease, workspace: WorkspaceClient) -> None:
 
 
 def forget_ended_processes(lease: PlanLease, workspace: WorkspaceClient) -> None:
-    """Those that were lost, and did not just end, get a warning."""
+    """The hosts that they have contacted are recorded first. Those that were lost get a warning."""
     running = lease.plan.position.running
     if not running:
         return
     request = ListProcessesRequest(workspace=workspace.ref, process_ids=running)
     found = lease.call(lease.clients.processes(workspace.ref.replica).ListProcesses, request).processes
+    _record_contacts(lease, found)
     still_running = tuple(each.process_id for each in found if each.state == PROCESS_STATE_RUNNING)
     if still_running == running:
         return
@@ -54,6 +57,15 @@ def forget_ended_processes(lease: PlanLease, workspace: WorkspaceClient) -> None
             )
             events.warn(tx.plan, [message])
             events.emit(tx.plan, EVENT_TYPE_PROGRESS, message)
+
+
+def _record_contacts(lease: PlanLease, processes: Iterable[Process]) -> None:
+    for process in processes:
+        if process.hosts:
+            record = lease.run(process.process_id)
+            if add_contacts(record.run, process.hosts):
+                with lease.transaction() as tx:
+                    tx.run_log.update(record)
 
 
 def kill_later_processes(

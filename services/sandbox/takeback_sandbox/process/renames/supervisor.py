@@ -35,6 +35,14 @@ class CopyUpLock(NamedTuple):
         finally:
             fcntl.lockf(self.file, fcntl.LOCK_UN, 1, self.offset)
 
+    def is_free(self) -> bool:
+        try:
+            fcntl.lockf(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self.offset)
+        except BlockingIOError:
+            return False
+        fcntl.lockf(self.file, fcntl.LOCK_UN, 1, self.offset)
+        return True
+
 
 class Supervisor:
     """It must be in the command's mount namespace, where no path or symlink leads out of the sandbox."""

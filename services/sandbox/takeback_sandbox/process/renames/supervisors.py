@@ -41,6 +41,9 @@ class RenameSupervisors:
         with CopyUpLock(self._lock_file, namespaces_tag).held():
             pass
 
+    def is_idle(self, namespaces_tag: int) -> bool:
+        return CopyUpLock(self._lock_file, namespaces_tag).is_free()
+
     def close(self) -> None:
         with self._lock:
             self._process.stop()

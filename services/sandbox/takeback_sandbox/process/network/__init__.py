@@ -1,0 +1,1 @@
+"""The proxy through which commands reach the hosts in `allow_hosts`, and no others."""
