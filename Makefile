@@ -11,6 +11,8 @@ PLAIN_USER_TESTS := $(patsubst %,tests/sandbox/test_%.py,access apply backdated_
 PLAIN_USER_TESTS += tests/sandbox/test_seccomp.py tests/environment
 PLAIN_USER_TESTS += tests/plan/test_live.py tests/plan/test_step_processes.py tests/plan/test_allow_hosts.py tests/cli/test_network.py
 PLAIN_USER_TESTS += tests/sandbox/test_plain_overlays.py tests/sandbox/test_user_overlays.py
+PLAIN_USER_TESTS += 'tests/sandbox/test_state_machine.py::test_checkpoints_and_rollbacks_match_an_independent_walk[overlay]'
+PLAIN_USER_TESTS += 'tests/sandbox/test_state_machine.py::test_they_match_while_a_live_process_writes[overlay]'
 
 .PHONY: demo install test-tools test test-slow coverage test-plain-user test-package test-report test-clients
 .PHONY: example-clients bench check stubs schemas lock release

@@ -48,6 +48,15 @@ def test_a_check_runs_on_an_overlay_and_may_rename(open_workspace, services, str
     assert len(list(services.home.glob("sandbox/overlays/*"))) == (strategy == "overlay")
 
 
+@pytest.mark.parametrize("strategy", ["overlay", "copy_on_write", "snapshot"])
+def test_a_step_cannot_hide_a_file_from_a_check_by_an_attribute_of_overlays(open_workspace, strategy):
+    workspace = open_workspace(strategy, FILES)
+    # Before Linux 6.7, an overlay refuses such an attribute.
+    workspace.attempt("python3 -c \"import os; os.setxattr('d/x', 'user.overlay.metacopy', b'')\"")
+    assert workspace.check(shell={"command": "cat d/x; rm a"}).output == b"2"
+    assert workspace.shell("cat a") == "1"
+
+
 def test_a_hard_link_to_a_file_of_the_base_is_noticed(open_workspace):
     assert told(open_workspace("overlay", FILES).attempt("ln a b")) == {"hard_link_made": [b"a", b"b"]}
 

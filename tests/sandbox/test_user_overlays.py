@@ -3,6 +3,7 @@
 A plain user runs these commands in a workspace. Root's workspaces have another kind, so root puts the parts together.
 """
 
+import errno
 import os
 import shlex
 import signal
@@ -15,10 +16,14 @@ from pathlib import Path
 
 import pytest
 
+from takeback_sandbox.files import overlay_obstacles
+from takeback_sandbox.files.workers import FileWorkers
 from takeback_sandbox.host.overlays import UserOverlays
+from takeback_sandbox.process.renames import copy_up
 from takeback_sandbox.process.renames.listener import Listener, rename_filter
 from takeback_sandbox.process.renames.occupants import Processes
 from takeback_sandbox.process.renames.supervisor import CopyUpLock, Supervisor
+from takeback_shared.errors import FailedPreconditionError
 from tests.support.sandboxes import make_folder, walk
 
 FILES = {"a": "1", "d/x": "2", "d/e/y": "3", "other/z": "4"}
@@ -189,10 +194,67 @@ os.waitpid(child, 0)
     assert sandbox.shell(python(code)) == "EXDEV ['e', 'link', 'x']"
 
 
+def test_a_folder_that_does_not_fit_on_the_disk_stays_as_it_was(user_folder, small_disk, tmp_path):
+    make_folder(user_folder, {**FILES, "d/e/big": "x" * (3 << 20)})
+    with closing(UserOverlays(tmp_path / "links")) as overlays:
+        sandbox = BareOverlay(overlays, user_folder, small_disk / "sandbox")
+        assert "cross-device" in sandbox.shell("! " + python("os.rename('d', 'new')"))
+        assert walk(sandbox.files) == walk(user_folder)
+
+
+def test_a_folder_that_the_holder_sees_otherwise_is_refused(user_folder, tmp_path):
+    """As one is that was mounted later. Whether that reaches the holder depends on the machine."""
+    with closing(UserOverlays(tmp_path / "links")) as overlays:
+        overlays.mount(make_folder(user_folder, FILES), tmp_path / "sandbox")
+        unseen = make_folder(tmp_path / "links/covered", {})
+        with pytest.raises(FailedPreconditionError, match="Restart Takeback"):
+            overlays.entry_command([tmp_path / "sandbox/files", unseen])
+        with pytest.raises(OSError, match="mounted after Takeback started"):
+            overlays.mount(unseen, tmp_path / "other")
+
+
+def test_a_folder_whose_replacement_fails_gets_its_contents_back(overlays, user_folder, tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.EIO, "The disk has failed")
+
+    overlays.mount(make_folder(user_folder, FILES), tmp_path / "sandbox")
+    monkeypatch.setattr(copy_up, "_take_place", fail)
+    top = os.open(tmp_path / "sandbox/files", os.O_PATH)
+    with pytest.raises(OSError, match="has failed"):
+        copy_up.CopyUp(top, b"d", lambda: None).replace_folders()
+    os.close(top)
+    assert described(tmp_path / "sandbox/files") == described(user_folder)
+    assert walk(tmp_path / "sandbox/files") == walk(user_folder)
+
+
 def test_a_new_name_of_a_file_is_the_same_file(sandbox):
     said = sandbox.shell("ln d/x b; ln b c; test d/x -ef b && test d/x -ef c && printf 3 >> c; cat d/x; ls -A d")
     assert said.split() == ["23e", "link", "x"]
     assert sandbox.shell("mv d/x d/moved; rm b c; cat d/moved; ls -A d").split() == ["23e", "link", "moved"]
+
+
+@pytest.mark.parametrize("few_paths", [1000, 1])
+def test_what_an_overlay_would_not_show_truly_is_found(overlays, user_folder, tmp_path, monkeypatch, few_paths):
+    monkeypatch.setattr(overlay_obstacles, "_FEW_PATHS", few_paths)
+    overlays.mount(make_folder(user_folder, FILES), tmp_path / "sandbox")
+    files = tmp_path / "sandbox/files"
+    (files / "d/x").write_text("copied up")
+    os.setxattr(user_folder / "a", "user.harmless", b"")
+    with closing(FileWorkers()) as workers:
+
+        def obstacle(folder):
+            return overlay_obstacles.find_obstacle(folder, overlays.upper_of(folder), workers)
+
+        assert obstacle(files) == obstacle(user_folder) == ""
+        os.setxattr(user_folder / "other/z", "user.overlay.whiteout", b"")
+        assert "other/z' has an attribute" in obstacle(user_folder)
+        assert "another owner or group" in obstacle(Path("/usr") if os.geteuid() else given_away(user_folder))
+        assert "cannot be read" in obstacle(tmp_path / "missing")
+
+
+def given_away(folder):
+    os.chown(folder, -1, 1234)
+    return folder
 
 
 def children_named(word):

@@ -94,7 +94,7 @@ def start(settings: Settings) -> RunningService:
         adjustments = Adjustments(database)
         recovery = CrashRecovery(resources, apply_log)
         starter = CommandStarter(settings, proxy, unconfined=confinement.unconfined)
-        checks = CheckRunner(confinement, starter, capabilities, folders.scratch, trash)
+        checks = CheckRunner(confinement, starter, capabilities, workers, folders.scratch, trash)
         machinery = CommandMachinery(settings, confinement, starter, checks, EnvironmentParts(allowed, capabilities))
         opener = WorkspaceOpener(resources, chooser, machinery, folders.workspace_records)
         workspaces = WorkspaceRegistry(settings, folders, trash, opener, placement, recovery)

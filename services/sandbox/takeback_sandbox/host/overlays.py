@@ -26,6 +26,9 @@ class Overlays(Protocol):
     def unmount(self, folder: Path) -> None:
         """Does nothing if it is not mounted."""
 
+    def upper_of(self, files: Path) -> Path | None:
+        """The upper folder of a plain user's overlay at this path. None for any other path."""
+
     def entry_command(self, sources: Iterable[Path]) -> list[str]:
         """What must come before a bubblewrap command that binds these paths. Empty unless one is a user's overlay."""
 
@@ -44,6 +47,9 @@ class RootOverlays:
 
     def unmount(self, folder: Path) -> None:
         linux.unmount(folder / "files")
+
+    def upper_of(self, files: Path) -> Path | None:
+        return None
 
     def entry_command(self, sources: Iterable[Path]) -> list[str]:
         return []
@@ -95,6 +101,9 @@ class UserOverlays:
             mounted.link.unlink(missing_ok=True)  # First, since the descriptor's number will be used again.
             os.close(mounted.top)
             self._holder.unmount(mounted.link)
+
+    def upper_of(self, files: Path) -> Path | None:
+        return files.with_name("upper") if files.name == "files" and files.parent in self._mounted else None
 
     def entry_command(self, sources: Iterable[Path]) -> list[str]:
         paths = set(sources)

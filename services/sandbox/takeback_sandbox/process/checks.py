@@ -12,7 +12,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from takeback_sandbox.files.mount import Mount
+from takeback_sandbox.files.mount import Mount, MountRole
+from takeback_sandbox.files.overlay_obstacles import find_obstacle
+from takeback_sandbox.files.workers import FileWorkers
 from takeback_sandbox.host.capabilities import HostCapabilities
 from takeback_sandbox.host.trash import Trash
 from takeback_sandbox.process.command import CommandOutcome, RaiseIfCancelled
@@ -34,12 +36,14 @@ class CheckRunner:
         confinement: Confinement,
         starter: CommandStarter,
         capabilities: HostCapabilities,
+        workers: FileWorkers,
         scratch: Path,
         trash: Trash,
     ) -> None:
         self._confinement = confinement
         self._starter = starter
         self._capabilities = capabilities
+        self._workers = workers
         self._scratch = scratch
         self._trash = trash
 
@@ -76,26 +80,22 @@ class CheckRunner:
             self._trash.take(folder)
 
     def _mount_view(self, mount: Mount, folder: Path) -> bool:
-        """False for a real folder that a plain user's overlay cannot cover, and that must be copied."""
-        is_users_real_folder = mount.may_be_replaced and os.geteuid() != 0
-        if is_users_real_folder and not _is_all_own(mount.folder):
-            log.info("A check copies %s, which has files of another owner or group.", mount.folder)
-            return False
-        try:
-            self._capabilities.overlays.mount(mount.folder, folder, throwaway=True)
-        except OSError as failure:
-            if not is_users_real_folder:
-                raise
-            log.info("A check copies %s, on which no overlay mounts: %s", mount.folder, failure.strerror)
-            return False
-        return True
-
-
-def _is_all_own(folder: Path) -> bool:
-    """A plain user's overlay cannot copy up what has another owner or group."""
-    others = ["!", "(", "-uid", str(os.geteuid()), "-gid", str(os.getegid()), ")"]
-    found = subprocess.run(["find", str(folder), *others, "-print", "-quit"], capture_output=True, check=False)
-    return found.returncode == 0 and not found.stdout
+        """False if a plain user's overlay cannot cover this folder, which must then be copied."""
+        overlays = self._capabilities.overlays
+        is_plain_user = os.geteuid() != 0
+        obstacle = ""
+        if is_plain_user and mount.role is MountRole.SANDBOX:
+            obstacle = find_obstacle(mount.folder, overlays.upper_of(mount.folder), self._workers)
+        if not obstacle:
+            try:
+                overlays.mount(mount.folder, folder, throwaway=True)
+            except OSError as failure:
+                if not (is_plain_user and mount.may_be_replaced):  # A real folder may be on anything.
+                    raise
+                obstacle = f"no overlay mounts on it ({failure.strerror})"
+        if obstacle:
+            log.info("A check copies %s, because %s.", mount.seen_at, obstacle)
+        return not obstacle
 
 
 def _copy(source: Path, target: Path) -> None:
