@@ -1,6 +1,5 @@
 """The host environment shows a user's toolchains in a private home, and none of their secrets."""
 
-import os
 import subprocess
 from contextlib import closing
 
@@ -8,7 +7,8 @@ import pytest
 
 from takeback_sandbox.environment import private_folders
 from takeback_shared.contracts.file_times import LONG_AGO
-from tests.support.cli import Cli, point_at
+from takeback_shared.contracts.variables import ALLOWED_VARIABLES
+from tests.support.cli import ROOT, Cli, point_at
 from tests.support.homes import Home, hint_of, output_of
 from tests.support.plans import PlanApi, refused, sh, status
 from tests.support.sandboxes import add_resource, make_folder, walk
@@ -41,20 +41,17 @@ def test_programs_on_the_users_path_run_with_their_installations(home, tmp_path)
     (home.path / ".local/bin").mkdir(parents=True)
     (home.path / ".local/bin/two").symlink_to("../../current/bin/two")
     (home.path / "current").symlink_to("linked")
+    home.program("dotfiles/four", "echo four")
+    (home.path / "scripts/four").symlink_to("../dotfiles/four")
     home.put_on_path("tool/bin", ".local/bin", "scripts", "missing")
     home.variables |= {"LC_TIME": "C", "XDG_CACHE_HOME": str(tmp_path / "cache")}
     plan = home.plan()
 
-    assert output_of(plan, "one; two; three; echo $LC_TIME $HOME").split() == [
-        "one",
-        "two",
-        "three",
-        "C",
-        str(home.path),
-    ]
+    assert output_of(plan, "one; two; three; four").split() == ["one", "two", "three", "four"]
+    assert output_of(plan, "echo $LC_TIME $HOME") == f"C {home.path}"
     assert output_of(plan, "getent passwd $(id -u) | cut -d: -f6; test $USER = $(id -un)") == str(home.path)
     output_of(plan, "touch $XDG_CACHE_HOME/a ~/.local/a && test -d /sys/devices/system/cpu && ! test -w /sys/kernel")
-    shown = [str(home.path / name) for name in (".local/bin", "linked", "scripts", "tool")]
+    shown = [str(home.path / name) for name in (".local/bin", "dotfiles/four", "linked", "scripts", "tool")]
     assert [path for path in plan.view.sandboxes[0].shown if path.startswith(str(tmp_path))] == shown
 
 
@@ -88,6 +85,10 @@ def test_writes_last_as_long_as_the_plan_and_reach_nothing_real(stack, tmp_path)
         changing = plan.step("echo 2 > a")
         assert (status(changing), len(changing.run.verdicts)) == ("succeeded", 1)
         output_of(plan, "test ! -e ~/by-rule")
+        assert not plan.view.warnings
+        fork = plan.fork(changing.run.after_checkpoint_id)
+        output_of(fork, "test ! -e ~/.cache/new")
+        assert "its home has nothing" in str(fork.view.warnings)
 
         assert [each.change_count for each in plan.apply().receipt.deliveries] == [1]
         assert walk(home.path) == before | {b"project/a": ("file", 0o644, b"2\n")}
@@ -120,7 +121,8 @@ def test_a_step_that_rearranges_the_home_cannot_redirect_a_mount(home, tmp_path)
     outside = make_folder(tmp_path / "outside", {})
     plan = home.plan()
     output_of(plan, f"mv ~/.cache ~/old && ln -s {outside} ~/.cache")
-    assert output_of(plan, "cat ~/.cache/uv/a && chmod 0 ~/.cache") == "cached"
+    assert output_of(plan, "cat ~/.cache/uv/a && chmod 0 ~/.cache ~") == "cached"
+    assert output_of(plan, "cat ~/.cache/uv/a") == "cached"
     assert not list(outside.iterdir())
 
 
@@ -194,8 +196,10 @@ def test_the_command_line_sends_only_allowed_variables_of_its_own_terminal(home,
     action = make_folder(tmp_path, {"action.yaml": "name: frob\nsteps:\n  - shell: frob && ls ~/link/ > seen\n"})
     point_at(home.api.services, monkeypatch)
     monkeypatch.chdir(home.path / "link")
-    terminal = {"HOME": home.path, "PATH": f"{home.path}/tools:{os.environ['PATH']}", "PWD": home.path / "link"}
+    terminal = {"HOME": home.path, "PATH": f"{home.path}/tools:/usr/bin:/bin", "PWD": home.path / "link"}
     terminal |= {"RUSTUP_TOOLCHAIN": "beta", "GITHUB_TOKEN": "hunter2", "GOFLAGS": "-x=https://me:hunter2@a.invalid"}
+    for name in ALLOWED_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
     for name, value in terminal.items():
         monkeypatch.setenv(name, str(value))
     cli = Cli()
@@ -204,11 +208,10 @@ def test_the_command_line_sends_only_allowed_variables_of_its_own_terminal(home,
     assert "hunter2" not in str(added)
     assert f"{home.path}/tools" in cli("doctor", status=None).out
 
-    monkeypatch.setenv("PATH", f"{home.path}/tools:/usr/bin:/bin")
     assert "Pass --environment host" in cli("run", action / "action.yaml", status=1).err
     ran = cli("run", action / "action.yaml", "--environment", "host", "--automation-profile", "auto").out
     assert "+a" in ran
-    assert f"{home.path}/tools" in ran.partition("host, with")[2]
+    assert f"host, with {home.path}/tools" in " ".join(ran.split())
 
 
 @pytest.mark.parametrize(
@@ -230,3 +233,8 @@ def test_a_wrong_environment_is_refused(home, environment, problem):
 def test_a_home_that_cannot_be_covered_is_put_elsewhere(home, path):
     home.variables["HOME"] = path
     assert output_of(home.plan(), "touch ~/a; echo ~") == "/home/takeback"
+
+
+def test_the_manual_lists_every_variable_that_may_travel():
+    page = (ROOT / "docs/reference/environments.md").read_text()
+    assert not [name for name in ALLOWED_VARIABLES if f"`{name}`" not in page and not name.startswith("LC_")]

@@ -45,6 +45,15 @@ def test_git_and_its_ignore_rules_work_and_nothing_outside_can_change(home, mono
     assert changed == {b"libs/pkg/code.py", b"libs/pkg/kept.log", b"libs/pkg/top-only"}
 
 
+def test_a_repository_that_only_its_owner_may_read_can_be_read(home, mono):
+    subprocess.run(["chmod", "-R", "go=", mono], check=True)
+    plan = home.plan(mono / "libs/pkg")
+    assert output_of(plan, "git status -s; cat ../other/a ../../README; ! touch ../new 2>&-").split() == [
+        "other",
+        "top",
+    ]
+
+
 def test_work_in_place_reads_the_real_repository(home, mono):
     plan = home.plan(mono / "libs/pkg", strategy="snapshot")
     assert output_of(plan, "echo 2 > code.py; git status --porcelain") == "M libs/pkg/code.py"

@@ -31,6 +31,7 @@ _PROGRAM = re.compile(
     rf"|command not found: ({_WORD})|No such file or directory: '({_WORD})'|spawn(?:Sync)? ({_WORD}) ENOENT"
 )
 _ABSOLUTE_PATH = re.compile(rf"(?<=['\"\u2018])/[^'\"\u2019]{{1,1000}}(?=['\"\u2019])|(?<![\w./-])/{_WORD}")
+_IN_SYS = re.compile(r"(?<![\w./-])/sys/")
 _SHEBANG = re.compile(r"#! *(/\S+)")
 
 
@@ -46,8 +47,7 @@ class HintFinder:
         self._sandboxes = [mount.seen_at for mount in mounts if mount.role is MountRole.SANDBOX]
         self._visible = [*SYSTEM_FOLDERS, *KERNEL_FOLDERS]
         for mount in mounts:
-            self._visible += [shown.seen_at for shown in mount.read_only]
-            self._visible += mount.shown_if_there
+            self._visible += [shown.seen_at for shown in (*mount.read_only, *mount.shown_if_there)]
             if mount.role is not MountRole.EMPTY:
                 self._visible.append(mount.seen_at)
 
@@ -61,7 +61,7 @@ class HintFinder:
     def _notices_for(self, line: str) -> Iterator[Notice]:
         if not self._is_host and "not a git repository" in line and self._is_in_repository():
             yield self._needs_host("The repository around the folder")
-        if not self._is_host and "/sys/" in line:
+        if not self._is_host and _IN_SYS.search(line):
             yield self._needs_host("/sys")
         for groups in _PROGRAM.findall(line):
             word = "".join(groups)

@@ -125,6 +125,8 @@ class Selector:
         if programs.is_relative_to(_NIX_STORE):
             return [_NIX_STORE]
         prefix = programs.parent
+        if (prefix.name, programs.name) == ("node_modules", ".bin"):
+            return [prefix]
         if programs.name not in ("bin", "sbin", "condabin") or not self._allowed.may_show(prefix):
             return [programs]
         libraries = [prefix / name for name in _LIBRARY_NAMES if os.path.isdir(prefix / name)]

@@ -46,6 +46,7 @@ class WorkspaceEnvironment:
         self.hidden_paths: list[Path] = []
         self.shown: list[str] = []
         self.warnings: list[str] = []
+        self.is_new = not folder.exists()
         self._allowed = parts.allowed
         self._capabilities = parts.capabilities
         self._folder = folder
@@ -87,12 +88,14 @@ class WorkspaceEnvironment:
         mounts = []
         for resource, mount, is_in_place in self._members:
             own = resource.definition.environment.variables if resource.has_host_environment else variables
-            mounts.append(_in_repository(replace(mount, variables={**own, **identity}), resource, is_in_place))
+            mounts.append(self._in_repository(replace(mount, variables={**own, **identity}), resource, is_in_place))
+        real = [ReadOnlyMount(path, path) for path in (Path("/sys"), *read_only)]
+        real += [ReadOnlyMount(self._private.readable_file(file), file) for file in sorted(selection.files)]
         first = mounts[0]
         mounts[0] = replace(
             first,
             read_only=(*first.read_only, ReadOnlyMount(passwd, real_path(PASSWD))),
-            shown_if_there=(*first.shown_if_there, Path("/sys"), *read_only, *sorted(selection.files)),
+            shown_if_there=(*first.shown_if_there, *real),
             links={**selection.links, **first.links},
         )
         self.mounts = mounts + self._private.mounts
@@ -137,16 +140,28 @@ class WorkspaceEnvironment:
             holder = max(holders, key=lambda mount: len(mount.seen_at.parts))
             make_file(holder.folder, path.relative_to(holder.seen_at), content)
 
+    def _in_repository(self, mount: Mount, resource: ResolvedResource, is_in_place: bool) -> Mount:
+        """Shows the rest of a subfolder's repository read-only, with the sandbox's `.git` in place of the real one."""
+        top = resource.repository
+        if top is None:
+            return mount
+        names = [name for name in names_in(top) if name != ".git" or is_in_place]
+        links = {top / name: os.readlink(top / name) for name in names if (top / name).is_symlink()}
+        if not is_in_place:
+            links[top / ".git"] = str(resource.path_in_repository / ".git")
+        source = self._readable_repository(top)
+        shown = tuple(ReadOnlyMount(source / name, top / name) for name in names if top / name not in links)
+        variables = {**mount.variables, "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}  # The subfolder is a mount of its own.
+        return replace(mount, variables=variables, sealed_folders=(top,), shown_if_there=shown, links=links)
 
-def _in_repository(mount: Mount, resource: ResolvedResource, is_in_place: bool) -> Mount:
-    """Shows the rest of a subfolder's repository read-only, with the sandbox's `.git` in place of the real one."""
-    top = resource.repository
-    if top is None:
-        return mount
-    entries = [top / name for name in names_in(top) if name != ".git" or is_in_place]
-    links = {entry: os.readlink(entry) for entry in entries if entry.is_symlink()}
-    if not is_in_place:
-        links[top / ".git"] = str(resource.path_in_repository / ".git")
-    shown = tuple(entry for entry in entries if entry not in links)
-    variables = {**mount.variables, "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}  # The subfolder is a mount of its own.
-    return replace(mount, variables=variables, sealed_folders=(top,), shown_if_there=shown, links=links)
+    def _readable_repository(self, top: Path) -> Path:
+        """Its `.git` tells whether it was checked out under a umask that shuts other users out."""
+        if self._private.is_closed_to_commands(top / ".git"):
+            try:
+                return self._private.overlay_of(top, hidden=())
+            except OSError as failure:
+                self.warnings.append(
+                    f"Commands run as another user, who may be unable to read {str(top)!r}, "
+                    f"and it cannot have an overlay: {failure.strerror}."
+                )
+        return top

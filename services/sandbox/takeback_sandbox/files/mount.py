@@ -44,8 +44,8 @@ class Mount:
     role: MountRole = MountRole.SANDBOX
     variables: Mapping[str, str] = field(default_factory=dict)
     """Those of the user's that commands get."""
-    shown_if_there: tuple[Path, ...] = ()
-    """Real paths that are shown read-only in their own places."""
+    shown_if_there: tuple[ReadOnlyMount, ...] = ()
+    """Real files and folders, or copies of them, that are seen at their own paths."""
     sealed_folders: tuple[Path, ...] = ()
     """Read-only folders that hold only what is mounted in them."""
     links: Mapping[Path, str] = field(default_factory=dict)

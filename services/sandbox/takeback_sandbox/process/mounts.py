@@ -42,15 +42,15 @@ def mount_arguments(mounts: Sequence[Mount], hidden_paths: Sequence[Path], scrat
         if path.is_symlink():
             arguments += ["--symlink", os.readlink(path), str(path)]
     read_only = list(_read_only_mounts(mounts))
-    real = [ReadOnlyMount(path, path) for mount in mounts for path in mount.shown_if_there if _is_still_real(path)]
-    copies = [ReadOnlyMount(mount.seen_at, mount.seen_at) for mount in mounts if mount.role is MountRole.COPY]
+    real = [shown for mount in mounts for shown in mount.shown_if_there if _is_still_real(shown.path)]
+    mirrored = [shown.seen_at for shown in real] + [mount.seen_at for mount in mounts if mount.role is MountRole.COPY]
     # Of two at the same path, the later is on top.
     layers = [_Layer(path, None) for mount in mounts for path in mount.sealed_folders]
     layers += [_Layer(shown.seen_at, shown.path) for shown in [*real, *read_only]]
     for mount in sorted(mounts, key=lambda mount: mount.role is MountRole.SANDBOX):
         is_private = mount.role is not MountRole.SANDBOX
         layers.append(_Layer(mount.seen_at, mount.folder, is_writable=True, is_private=is_private))
-    layers += _covers([*read_only, *real, *copies], hidden_paths)
+    layers += _covers([*read_only, *(ReadOnlyMount(path, path) for path in mirrored)], hidden_paths)
     on_top = {layer.seen_at: layer for layer in layers}
     for layer in sorted(on_top.values(), key=lambda layer: len(layer.seen_at.parts)):
         _make_mount_point(layer, on_top)

@@ -30,6 +30,7 @@ MEMBERS_FILE = "members.json"
 RUNS_FILE = "runs"
 LIVE_MARK = "live"
 _REMEMBERED_RESULTS = 4
+_NEW_HOME = "The workspace was made from a checkpoint, so its home has nothing that earlier steps wrote there."
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,8 @@ class OpenWorkspace:
                 sandbox.environment = ENVIRONMENT_KIND_HOST
                 sandbox.shown.extend(self._environment.shown)
                 sandbox.warnings.extend(self._environment.warnings)
+                if self.restore_pending and self._environment.is_new and not self.started:
+                    sandbox.warnings.append(_NEW_HOME)
             described.append(sandbox)
         return described
 
