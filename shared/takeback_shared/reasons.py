@@ -220,7 +220,8 @@ class Reason(StrEnum):
     Next: Give a git URL, a database's URL, or an absolute folder apart from `TAKEBACK_HOME`."""
 
     INVALID_RESOURCE = auto()
-    """A read-only folder is wrong, a database is given paths or asked for files, or the workspace has no such resource.
+    """A read-only folder or the environment is wrong, a database is given paths or asked for files, or the workspace
+    has no such resource.
     Next: Fix the field or the name that the message gives."""
 
     INVALID_STRATEGY = auto()

@@ -72,6 +72,7 @@ def test_credentials_stay_hidden(home):
     assert "`secrets`" in hint_of(plan, "cat ~/.aws/credentials")
 
 
+@pytest.mark.slow
 def test_writes_last_as_long_as_the_plan_and_reach_nothing_real(stack, tmp_path):
     with closing(Home(PlanApi(stack.start(), tmp_path), tmp_path / "me")) as home:
         home.write({".cargo/registry/old/a": "real\n", ".cargo/registry/gone": "", ".cache/uv/a": ""})
@@ -171,6 +172,7 @@ def test_a_failed_command_is_told_what_to_add(home, tmp_path):
     assert not host.api.GetReview(plan_id=host.id).notices
 
 
+@pytest.mark.slow
 def test_a_server_shows_and_tells_nothing_outside_its_allowed_roots(stack, tmp_path):
     roots = tmp_path / "me/roots"
     stack.settings["sandbox"] = {"allowed_roots": [roots]}
@@ -190,6 +192,7 @@ def test_a_server_shows_and_tells_nothing_outside_its_allowed_roots(stack, tmp_p
             assert hint_of(plan, command) == ""
 
 
+@pytest.mark.slow
 def test_the_command_line_sends_only_allowed_variables_of_its_own_terminal(home, monkeypatch, tmp_path):
     home.program("tools/frob", "echo frobbed $RUSTUP_TOOLCHAIN $GITHUB_TOKEN$GOFLAGS")
     (home.path / "link").symlink_to(make_folder(tmp_path / "real", {"a": ""}))

@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
-_ALL_RIGHTS = os.R_OK | os.W_OK | os.X_OK
 
 
 def make_folder(top: Path, inside: Path) -> None:
@@ -36,7 +35,7 @@ def make_link(top: Path, inside: Path, target: str) -> None:
 @contextmanager
 def _entered(top: Path, inside: Path) -> Iterator[int]:
     """Bubblewrap would follow a symlink here, with the service's rights, so one that is in the way is replaced."""
-    if not os.access(top, _ALL_RIGHTS):
+    if _is_closed(top.stat().st_mode):
         top.chmod(stat.S_IRWXU)
     parent = os.open(top, _FOLDER)
     try:
@@ -61,9 +60,13 @@ def _make_way(parent: int, name: str, kind: int) -> bool:
     if stat.S_IFMT(mode) != kind:
         os.rename(name, f"moved-{os.urandom(4).hex()}", src_dir_fd=parent, dst_dir_fd=parent)
         return True
-    if kind == stat.S_IFDIR and not os.access(name, _ALL_RIGHTS, dir_fd=parent):
+    if kind == stat.S_IFDIR and _is_closed(mode):
         os.chmod(name, mode | stat.S_IRWXU, dir_fd=parent)
     return False
+
+
+def _is_closed(mode: int) -> bool:
+    return mode & stat.S_IRWXU != stat.S_IRWXU
 
 
 def _hand_over(parent: int, name: str) -> None:
