@@ -151,6 +151,7 @@ def test_in_a_live_plan_a_process_keeps_its_steps_hosts_and_later_steps_do_not_g
     later = plan.step(f"{CURL} http://localhost:8000/a; {CURL} --noproxy '' http://{site.host}/a")
     assert later.output.startswith(b"owntakeback: ")
     assert record(later) == [(site.host, site.host)]
+    assert b"cannot tell which step" in plan.step(f"{CURL} --interface 127.0.0.2 http://unlisted.test").output
     assert site.seen == []
 
     line = f"{CURL} http://{site.host}/a; {CURL} http://127.0.0.1:8000/a\n".encode()

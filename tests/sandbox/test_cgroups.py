@@ -75,6 +75,7 @@ def test_the_freezer_pauses_a_live_plan_and_nothing_outlasts_its_step(api, deleg
     assert not live.exists()
 
 
+@pytest.mark.slow
 def test_a_cgroup_is_taken_only_with_systemds_mark_and_what_a_killed_service_left_is_removed(delegated, tmp_path):
     def found():
         return run_inside(delegated, sys.executable, "-c", FIND, tmp_path).stdout
@@ -114,8 +115,10 @@ def test_a_plain_users_live_workspaces_conform_under_the_freezer(delegated):
     for path in (delegated, *delegated.glob("cgroup.*")):
         os.chown(path, 65534, 65534)
     os.setxattr(delegated, "user.delegate", b"1")
-    pytest_command = [ROOT / "scripts/as-plain-user", sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider"]
+    python = [ROOT / "scripts/as-plain-user", sys.executable]
+    assert str(delegated) in run_inside(delegated, *python, "-c", FIND, "/").stdout
+    pytest_command = [*python, "-m", "pytest", "-qx", "-p", "no:cacheprovider"]
     env = {name: value for name, value in os.environ.items() if not name.startswith(("CI", "COV", "PYTEST"))}
     chosen = ["tests/sandbox/test_live_conformance.py", "-k", "overlay and busy"]
     done = run_inside(delegated, *pytest_command, *chosen, cwd=ROOT, env=env)
-    assert done.returncode == 0, done.stdout
+    assert "1 passed" in done.stdout, done.stdout

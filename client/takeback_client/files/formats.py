@@ -58,7 +58,7 @@ class Step(with_tool_keys(_StepLabels)):  # type: ignore[misc]
     network: Flag = False
     """Whether it may use the network, and so have effects that no rollback undoes."""
     allow_hosts: Several[HostName] = Field(default_factory=list)
-    """The only hosts that a shell step may reach beside its resources', such as pypi.org or "*.example.com:443"."""
+    """The only hosts that a shell step may reach beside its resources', such as example.org or "*.example.com:443"."""
     env: dict[Variable, Text] = Field(default_factory=dict)
     secrets: Several[Variable] = Field(default_factory=list)
     """Variables set from the sandbox service's TAKEBACK_SECRET_NAME, and masked in output."""

@@ -13,7 +13,9 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 MAX_ALLOWED_HOSTS = 200
 HOST_PATTERN = r"(\*\.)?([A-Za-z0-9_][A-Za-z0-9_.-]{0,253}|\[[0-9A-Fa-f:.]{2,45}\])(?::([0-9]{1,5}))?"
-_ADVICE = "Give a name or an address with no scheme or path, such as pypi.org, *.example.com, 10.0.0.5:8080 or [::1]:80"
+_ADVICE = (
+    "Give a name or an address with no scheme or path, such as example.org, *.example.com, 10.0.0.5:8080 or [::1]:80"
+)
 
 
 class Host(NamedTuple):

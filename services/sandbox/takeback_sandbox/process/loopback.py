@@ -43,7 +43,7 @@ class Loopback:
         with suppress(ConnectionRefusedError, TimeoutError, _EndedError):
             with suppress(ConnectionRefusedError):
                 return self._connect(socket.AF_INET, port)
-            if self.is_listening(port):  # The kernel may have no IPv6.
+            if self._has_ipv6():
                 return self._connect(socket.AF_INET6, port)
         return None
 
@@ -52,15 +52,17 @@ class Loopback:
             return any(each.is_listening and each.port == port for each in self._procfs.tcp_sockets())
         return False
 
-    def tag_of_client(self, client_port: int, server_port: int) -> int:
+    def tag_of_client(self, client: tuple[str, int], server_port: int) -> int:
         """The tag of the command that has made a connection, or 0 if none can be seen to hold it."""
+        address, port = client
+        if address != _ADDRESSES[socket.AF_INET]:  # From another address, its port could be that of another's socket.
+            return 0
         with suppress(_EndedError), self._in_use():
-            ports = (client_port, server_port)
-            inodes = {each.inode for each in self._procfs.tcp_sockets() if (each.port, each.peer_port) == ports}
-            if len(inodes) == 1:
-                for process in reversed(self._procfs.processes()):  # It is most often the newest.
-                    if inodes <= self._procfs.socket_inodes(process.pid):
-                        return process.tag
+            sockets = self._procfs.tcp_sockets()
+            inode = next((each.inode for each in sockets if (each.port, each.peer_port) == (port, server_port)), None)
+            for process in reversed(self._procfs.processes()):  # It is most often the newest.
+                if inode in self._procfs.socket_inodes(process.pid):
+                    return process.tag
         return 0
 
     def on_close(self, callback: Callable[[], object]) -> None:
@@ -73,6 +75,10 @@ class Loopback:
             self._cleanup = None
         if cleanup is not None:
             cleanup.close()
+
+    def _has_ipv6(self) -> bool:
+        with self._in_use():
+            return self._procfs.has_ipv6()
 
     def _connect(self, family: socket.AddressFamily, port: int) -> socket.socket:
         with ExitStack() as on_failure:

@@ -123,14 +123,15 @@ class Procfs:
             for reading in {path, path.replace(rb"\012", b"\n")}:
                 yield HeldFile(reading, int(inode))
 
-    def tcp_sockets(self) -> list[TcpSocket]:
-        """Those in the network of process 1 that some process holds."""
-        found = _TCP_SOCKET.findall(self._read("1/net/tcp") + self._read("1/net/tcp6"))
-        return [
-            TcpSocket(int(port, 16), int(peer_port, 16), state == _LISTENING, int(inode))
-            for port, peer_port, state, inode in found
-            if int(inode)
-        ]
+    def tcp_sockets(self) -> Iterator[TcpSocket]:
+        """Those in the network of process 1 that some process holds. Each table takes milliseconds to read."""
+        for table in ("1/net/tcp", "1/net/tcp6"):
+            for port, peer_port, state, inode in _TCP_SOCKET.findall(self._read(table)):
+                if int(inode):
+                    yield TcpSocket(int(port, 16), int(peer_port, 16), state == _LISTENING, int(inode))
+
+    def has_ipv6(self) -> bool:
+        return bool(self._read("1/net/if_inet6"))
 
     def socket_inodes(self, pid: int) -> set[int]:
         """Empty if it hides its descriptors."""

@@ -114,19 +114,19 @@ class _Listener:
         while True:
             await self._room.acquire()
             try:
-                connection, (_, client_port) = await asyncio.get_running_loop().sock_accept(self._socket)
+                connection, address = await asyncio.get_running_loop().sock_accept(self._socket)
             except OSError as failure:
                 log.warning("The proxy could not accept a connection: %s", failure)
                 self._room.release()
                 await asyncio.sleep(_ACCEPT_RETRY_SECONDS)
             else:
-                self._start_task(self._serve(connection, client_port))
+                self._start_task(self._serve(connection, address))
 
-    async def _serve(self, connection: socket.socket, client_port: int) -> None:
+    async def _serve(self, connection: socket.socket, address: tuple[str, int]) -> None:
         try:
             client = Peer(await asyncio.open_connection(sock=connection), h11.SERVER)
             try:
-                if access := await self._identify(client_port):
+                if access := await self._identify(address):
                     await exchange.serve(client, access, self._loopback)
                 else:
                     await exchange.decline(client, 403, _UNKNOWN_CLIENT)
@@ -138,10 +138,10 @@ class _Listener:
         finally:
             self._room.release()
 
-    async def _identify(self, client_port: int) -> HostAccess | None:
+    async def _identify(self, address: tuple[str, int]) -> HostAccess | None:
         """Marks the present task as the step's, so that it ends with that."""
         if self._is_shared:
-            tag = await asyncio.to_thread(self._loopback.tag_of_client, client_port, self.port)
+            tag = await asyncio.to_thread(self._loopback.tag_of_client, address, self.port)
         else:
             tag = next(iter(self._access_by_tag), 0)
         task = asyncio.current_task()
