@@ -214,3 +214,11 @@ def test_on_a_server_no_list_goes_beyond_the_operators(stack, tmp_path, site, ot
     stack.restart("sandbox")
     assert plan.step(f"{CURL} http://{site.host}/a").run.error.reason == "HOST_NOT_ALLOWED"
     assert (len(site.seen), other.seen) == (1, [])
+
+
+@pytest.mark.slow
+def test_a_running_steps_decision_can_be_read_while_the_sandbox_service_is_away(own_api, site):
+    plan = own_api.run(live=True)
+    step = plan.step(sh(f"{CURL} http://{site.host}/a; sleep 100 &", allow_hosts=[site.host]))
+    own_api.services.stop("sandbox")
+    assert record(plan.decision(step.decision_id)) == [(site.host, "")]

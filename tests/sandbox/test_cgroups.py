@@ -119,6 +119,7 @@ def test_a_plain_users_live_workspaces_conform_under_the_freezer(delegated):
     assert str(delegated) in run_inside(delegated, *python, "-c", FIND, "/").stdout
     pytest_command = [*python, "-m", "pytest", "-qx", "-p", "no:cacheprovider"]
     env = {name: value for name, value in os.environ.items() if not name.startswith(("CI", "COV", "PYTEST"))}
-    chosen = ["tests/sandbox/test_live_conformance.py", "-k", "overlay and busy"]
+    chosen = ["tests/sandbox/test_live_conformance.py", "tests/sandbox/test_plain_overlays.py"]
+    chosen += ["-k", "(overlay and busy) or a_pause_waits"]
     done = run_inside(delegated, *pytest_command, *chosen, cwd=ROOT, env=env)
-    assert "1 passed" in done.stdout, done.stdout
+    assert "2 passed" in done.stdout, done.stdout

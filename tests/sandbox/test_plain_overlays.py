@@ -74,6 +74,16 @@ def test_a_live_process_goes_on_in_a_folder_that_a_step_renames(services, user_f
     assert b"new/e/made" in stored
 
 
+def test_a_pause_waits_for_a_copy_up_that_has_to_move_a_process(services, user_folder):
+    workspace = live_workspace(
+        services, user_folder, {f"d/{folder}/{name}": "" for folder in "ab" for name in range(400)}
+    )
+    workspace.shell("cd d/a; sleep 100 &")
+    workspace.shell(f"{RENAME} & until ls -A d | grep -q takeback || test -e new; do :; done")
+    assert workspace.stored(workspace.checkpoint()) == walk(workspace.files)
+    assert workspace.shell("until test -e new; do :; done; find new -type f | wc -l") == "800"
+
+
 def test_a_mapped_file_is_found_after_it_was_linked(services, user_folder):
     workspace = live_workspace(services, user_folder, FILES)
     writer = LiveWriter(workspace)
