@@ -134,7 +134,7 @@ def test_the_release_can_undo_an_apply_from_todays_journal(release, stack, fork_
 
 
 def with_new_field(row):
-    return {"work": json.dumps({**json.loads(row.work), "live": True}).encode()}
+    return {"work": json.dumps({**json.loads(row.work), "from_the_future": True}).encode()}
 
 
 def with_new_state(row):
@@ -144,7 +144,9 @@ def with_new_state(row):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("newer", "named"), [(with_new_field, "field `live`"), (with_new_state, "99 of .*Plan.state")])
+@pytest.mark.parametrize(
+    ("newer", "named"), [(with_new_field, "field `from_the_future`"), (with_new_state, "99 of .*Plan.state")]
+)
 def test_a_newer_replicas_plan_is_refused_by_name_and_holds_up_no_other(stack_on_each_database, tmp_path, newer, named):
     api = PlanApi(stack_on_each_database.start(), tmp_path)
     theirs = api.run()
