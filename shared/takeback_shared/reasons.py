@@ -321,7 +321,7 @@ class Reason(StrEnum):
     Next: Submit the step with `stdin` or `terminal`."""
 
     NOT_RUNNING = auto()
-    """The step cannot be stopped, because it waits at a gate or is not a command.
+    """The step cannot be stopped, because it waits at a gate, or is neither a command nor a statement.
     Next: Reject a step that waits. Wait for any other, or cancel its plan."""
 
     NOT_YOUR_STEP = auto()

@@ -8,6 +8,7 @@ from takeback_client.cli.live_output import show_as_text
 from takeback_client.cli.screen import Screen
 from takeback_client.values import as_text
 from tests.support.cli import Stream
+from tests.support.plans import eventually
 
 PIECES = st.lists(st.sampled_from([b"a", b"\n", b"\r", b"\r\n", b"\x1b[2J", b"\xc3", b"\xa9", b"\xe2\x80\xae", b"\t"]))
 
@@ -35,12 +36,26 @@ def test_a_background_step_is_listed_read_and_stopped(cli, app):
     [process] = cli.json("plan", "status", plan)["processes"]
     assert (process["name"], process["state"]) == ("server", "running")
     assert "server  running" in cli("plan", "status", plan).out
+    assert "in the background" in cli("plan", "explain", process["decision_id"]).out
 
     assert cli("plan", "stop", process["decision_id"]).out.startswith("Stopped")
     assert cli("plan", "output", process["decision_id"], "--follow").out == "up\\x1b\n[takeback: stopped]\n"
     assert cli.json("plan", "output", process["decision_id"])["output"].startswith("up\x1b")
     assert "server  ended, exit 143" in cli("plan", "status", plan).out
     assert cli.json("plan", "stop", process["decision_id"])["was_running"] is False
+
+
+def test_the_next_step_says_once_that_an_outside_change_was_reverted(cli, app, tmp_path):
+    rule = tmp_path / "rule.yaml"
+    rule.write_text("name: no-locks\nprotect: ['*.lock']\n")
+    plan = cli.json("plan", "open", "app", "--live", "--invariant", rule)["plan_id"]
+    script = "trap 'touch a.lock; exit' TERM; echo ready; sleep 99 & wait"
+    writer = cli.json("plan", "step", plan, "--background", "--", "sh", "-c", script)["decision_id"]
+    eventually(lambda: "ready" in cli("plan", "output", writer).out)
+    cli("plan", "stop", writer)
+
+    assert "between steps" in cli("plan", "step", plan, "--", "true").err
+    assert "between steps" not in cli("plan", "step", plan, "--", "true").err
 
 
 def test_a_rollback_says_which_processes_it_stopped(cli, app):

@@ -11,6 +11,7 @@ from takeback_client.presentation.statuses import status_mark, status_style
 from takeback_client.presentation.text import Styled
 from takeback_client.presentation.words import counted
 from takeback_client.values import as_text
+from takeback_shared.contracts.steps import reads_input
 from takeback_shared.enums import enum_word
 from takeback_shared.paths import path_to_text
 
@@ -61,3 +62,15 @@ def tool_input(step: Step) -> str:
     if tool == "sql":
         return step.sql.statement
     return f"{tool} {path_to_text(getattr(step, tool).path)}".strip()
+
+
+def how_it_runs(step: Step) -> str:
+    """What a command's own words do not show. Empty for an ordinary step."""
+    ways = []
+    if step.background:
+        ways.append("in the background")
+    if step.HasField("terminal"):
+        ways.append("on a terminal")
+    if reads_input(step):
+        ways.append("with input that is not recorded")
+    return ", ".join(ways)

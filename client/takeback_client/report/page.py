@@ -20,7 +20,7 @@ from takeback.plan.v1 import decision_pb2, history_pb2, plan_pb2
 from takeback.plan.v1.plan_pb2 import WAIT_REASON_INPUT
 from takeback_client.json_form import as_json
 from takeback_client.presentation.changes import change_kind, change_path, is_folder
-from takeback_client.presentation.decisions import decision_mark, decision_outcome, tool_input
+from takeback_client.presentation.decisions import decision_mark, decision_outcome, how_it_runs, tool_input
 from takeback_client.presentation.excerpts import excerpt
 from takeback_client.presentation.plans import state_meaning
 from takeback_client.presentation.rules import check_text
@@ -130,6 +130,7 @@ def _environment(report: Report) -> jinja2.Environment:
         short=short_id,
         counted=counted,
         tool_input=tool_input,
+        how_it_runs=how_it_runs,
         contacted=contacted,
         check_text=check_text,
         colour=status_style,

@@ -9,7 +9,7 @@ from takeback_client.cli.hints import failure_with_hint, notice_with_hint, refus
 from takeback_client.cli.screen import Screen
 from takeback_client.cli.views.paths import show_paths
 from takeback_client.cli.views.verdicts import show_verdicts
-from takeback_client.presentation.decisions import tool_input
+from takeback_client.presentation.decisions import how_it_runs, tool_input
 from takeback_client.presentation.statuses import coloured
 from takeback_client.presentation.text import Printable, Styled
 from takeback_client.presentation.words import local_time
@@ -46,6 +46,7 @@ def show_decision(screen: Screen, decision: pb.Decision, runs: Sequence[pb.Run] 
                 "Network",
                 Styled("yes, so no rollback undoes all that it does", "yellow") if decision.step.network else "",
             ),
+            ("Runs", Styled(how_it_runs(decision.step), "yellow")),
             ("Asks for hosts", Styled(", ".join(decision.step.allow_hosts), "yellow")),
             ("Contacted", ", ".join(contacted(run.hosts))),
             *(("Refused", refusal_with_hint(contact)) for contact in refused(run.hosts)),

@@ -92,10 +92,14 @@ def step(
             proposed.terminal.SetInParent()
         _check_input(invocation, proposed, detach)
         plan = invocation.client.plan(plan_id)
+        known_warnings = set(plan.latest.warnings)
         result = _run(invocation, plan, proposed, reasoning, detach)
     if invocation.wants_json:
         invocation.print_json(as_json(result.decision))
     _show_outcome(invocation, result)
+    for warning in result.plan.warnings:
+        if warning not in known_warnings:
+            invocation.notes.warning(warning)
     if result.decision.run.left_running and not result.decision.run.restored:
         invocation.suggest(*_commands_for_process(result.decision_id))
     is_unfinished = result.decision.status in UNFINISHED_STATUSES

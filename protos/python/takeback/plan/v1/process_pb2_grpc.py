@@ -93,8 +93,8 @@ class StepProcessServiceServicer:
 
     def StopDecision(self, request, context):
         """Ends a running step, or what a step has left running: with SIGTERM, and two seconds later SIGKILL. The step fails
-        with exit code 143, and the plan goes on as after any failure. Fails with FAILED_PRECONDITION (NOT_RUNNING) if the
-        step waits at a gate.
+        with exit code 143, and the plan goes on as after any failure. A SQL statement is cancelled. Fails with
+        FAILED_PRECONDITION (NOT_RUNNING) if the step waits at a gate.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

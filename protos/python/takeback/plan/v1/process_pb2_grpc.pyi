@@ -30,8 +30,8 @@ class StepProcessServiceStub:
     """
     StopDecision: _grpc.UnaryUnaryMultiCallable[_process_pb2.StopDecisionRequest, _process_pb2.StopDecisionResponse]
     """Ends a running step, or what a step has left running: with SIGTERM, and two seconds later SIGKILL. The step fails
-    with exit code 143, and the plan goes on as after any failure. Fails with FAILED_PRECONDITION (NOT_RUNNING) if the
-    step waits at a gate.
+    with exit code 143, and the plan goes on as after any failure. A SQL statement is cancelled. Fails with
+    FAILED_PRECONDITION (NOT_RUNNING) if the step waits at a gate.
     """
     ListStepProcesses: _grpc.UnaryUnaryMultiCallable[_process_pb2.ListStepProcessesRequest, _process_pb2.ListStepProcessesResponse]
     """Lists the steps of a live plan that had left something running when the plan last looked."""
@@ -77,8 +77,8 @@ class StepProcessServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _process_pb2.StopDecisionResponse:
         """Ends a running step, or what a step has left running: with SIGTERM, and two seconds later SIGKILL. The step fails
-        with exit code 143, and the plan goes on as after any failure. Fails with FAILED_PRECONDITION (NOT_RUNNING) if the
-        step waits at a gate.
+        with exit code 143, and the plan goes on as after any failure. A SQL statement is cancelled. Fails with
+        FAILED_PRECONDITION (NOT_RUNNING) if the step waits at a gate.
         """
 
     @_abc_1.abstractmethod
