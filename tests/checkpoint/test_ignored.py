@@ -72,6 +72,16 @@ def test_a_folder_that_holds_a_change_that_counts_is_not_ignored(services, check
     assert {path for path, ignored in found.items() if not ignored} == {".gitignore", "a", "a/new"}
 
 
+def test_a_new_folder_that_ignores_itself_is_ignored(services, checkout):
+    workspace, base = checkout({".gitignore": b"*.log\n"})
+    command = """
+        mkdir -p cache/v kept logs empty; touch cache/v/a kept/a logs/a.log
+        echo '*' > cache/.gitignore; printf '*\\n!.gitignore\\n' > kept/.gitignore
+    """
+    found = marks(services, workspace, base, command)
+    assert {path for path, ignored in found.items() if not ignored} == {"empty", "kept", "kept/.gitignore", "logs"}
+
+
 def test_rules_are_stored_once_and_inherited(services, checkout):
     workspace, base = checkout({}, excludes=b"*.tmp\n")
     objects = services.count(tables.objects)

@@ -56,19 +56,28 @@ class IgnoreClassifier:
     def ignores(self, change: PathChange) -> bool:
         """A folder is not ignored if it holds a change that is not."""
         if not self._ignores_path(change.path, change.old, change.new):
-            return False
+            return self._is_new_cache_folder(change)
         # What is inside need only be looked at if the old rules ignored this path, it is now a folder, and the new
         # rules do not ignore it. Files that were added in it then go by the new rules.
         if change.old == ABSENT or kind_of(change.new) != FOLDER:
             return True
         if self._new_rules.ignores(change.path, is_folder=True):
             return True
-        inside = diff(self._trees, subtree(change.old), subtree(change.new), change.full_path)
-        return all(self._ignores_path(change.path + b"/" + path, old, new) for path, old, new in inside)
+        return self._ignores_all_inside(change)
 
     def would_ignore(self, path: bytes, entry: Entry) -> bool:
         """Whether the new rules ignore a path that holds `entry`. `ABSENT` counts as a file."""
         return self._ignores_path(path, ABSENT, entry)
+
+    def _is_new_cache_folder(self, change: PathChange) -> bool:
+        """Tools such as pytest give theirs a `.gitignore` that ignores all of it, so that git never sees the folder."""
+        if change.old != ABSENT or kind_of(change.new) != FOLDER or change.path in self._never_ignored:
+            return False
+        return self._trees.child(subtree(change.new), b".gitignore") != ABSENT and self._ignores_all_inside(change)
+
+    def _ignores_all_inside(self, change: PathChange) -> bool:
+        inside = diff(self._trees, subtree(change.old), subtree(change.new), change.full_path)
+        return all(self._ignores_path(change.path + b"/" + path, old, new) for path, old, new in inside)
 
     def _ignores_path(self, path: bytes, old: Entry, new: Entry) -> bool:
         if path in self._never_ignored:
