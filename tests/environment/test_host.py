@@ -1,5 +1,6 @@
 """The host environment shows a user's toolchains in a private home, and none of their secrets."""
 
+import json
 import subprocess
 from contextlib import closing
 
@@ -138,6 +139,27 @@ def test_a_virtual_environment_runs_through_the_symlink_that_it_was_made_at(home
     plan = home.plan(home.path / "reached-at/project")
     assert output_of(plan, "api/.venv/bin/tool; echo 2 > ~/reached-at/project/a; cat a").split() == ["ran", "2"]
     assert "`environment` to host" in hint_of(home.plan(real, kind="minimal"), "api/.venv/bin/tool")
+
+
+def install_editable(venv, source):
+    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", venv], check=True)
+    [packages] = venv.glob("lib/python*/site-packages")
+    record = json.dumps({"url": source.as_uri(), "dir_info": {"editable": True}})
+    files = {"a.pth": f"{source}/src\n", "a-1.dist-info/direct_url.json": record, "b-1.dist-info/direct_url.json": "{"}
+    make_folder(packages, files)
+
+
+def test_an_editable_install_is_shown_if_the_terminal_names_it_and_otherwise_hinted_at(home):
+    source = make_folder(home.path / "my library", {"src/frob.py": "print('imported')", ".env": "hunter2"})
+    project = make_folder(home.path / "project", {"a": ""})
+    install_editable(project / ".venv", source)
+    install_editable(home.path / "venv", source)
+
+    hint = hint_of(home.plan(project), ".venv/bin/python -c 'import frob'")
+    assert f"Add '{source}' to the resource's `read_only`" in hint
+
+    home.variables["PATH"] = f"{home.path}/venv/bin:/usr/bin"
+    assert output_of(home.plan(project), "python -c 'import frob'; ls -A ~/my*").split() == ["imported", "src"]
 
 
 def test_a_folder_that_cannot_have_an_overlay_is_read_only_and_the_plan_says_so(home, monkeypatch):

@@ -6,11 +6,14 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from takeback.type.v1 import notice_pb2
 from takeback.type.v1.notice_pb2 import Notice
+from takeback_sandbox.environment.editable_installs import editable_sources, holds_module
 from takeback_sandbox.environment.paths import is_inside, real_path, text_of
+from takeback_sandbox.environment.project import needs_of
 from takeback_sandbox.environment.selection import KERNEL_FOLDERS, Selector
 from takeback_sandbox.environment.toolchains import CREDENTIAL_NAMES, TOOLCHAINS
 from takeback_sandbox.files.mount import Mount, MountRole
@@ -21,7 +24,8 @@ from takeback_sandbox.resources.resolved import ResolvedResource
 _TAIL_BYTES = 8192
 _MOST_CANDIDATES = 20
 _COMPLAINT = re.compile(
-    r"not found|no such file|ENOENT|does not exist|can(?:no|')t (?:open|cd|find|access)|not a git repository",
+    r"not found|no such file|ENOENT|does not exist|can(?:no|')t (?:open|cd|find|access)|not a git repository"
+    r"|No module named",
     re.IGNORECASE,
 )
 _WORD = r"[^\s:'\"`\u2018\u2019(),]{1,1000}"
@@ -32,6 +36,7 @@ _PROGRAM = re.compile(
 )
 _ABSOLUTE_PATH = re.compile(rf"(?<=['\"\u2018])/[^'\"\u2019]{{1,1000}}(?=['\"\u2019])|(?<![\w./-])/{_WORD}")
 _IN_SYS = re.compile(r"(?<![\w./-])/sys/")
+_MODULE = re.compile(r"No module named '?(\w{1,200})")
 _SHEBANG = re.compile(r"#! *(/\S+)")
 
 
@@ -63,6 +68,8 @@ class HintFinder:
             yield self._needs_host("The repository around the folder")
         if not self._is_host and _IN_SYS.search(line):
             yield self._needs_host("/sys")
+        if module := _MODULE.search(line):
+            yield from self._for_module(module[1])
         for groups in _PROGRAM.findall(line):
             word = "".join(groups)
             yield from self._for_script(word) if "/" in word else self._for_program(word)
@@ -84,6 +91,20 @@ class HintFinder:
                 f"{str(elsewhere)!r} was not on PATH when the resource was added. Put its folder there, "
                 "add the resource again with the `environment` host, and start a new plan.",
             )
+
+    def _for_module(self, module: str) -> Iterator[Notice]:
+        """What the resource's own virtual environments name is a repository's word, so it is never shown unasked."""
+        for source in self._editable_sources:
+            if self._is_on_machine(source) and holds_module(source, module):
+                yield from self._for_path(source)
+
+    @cached_property
+    def _editable_sources(self) -> list[Path]:
+        if self._resource.path is None:
+            return []
+        return [
+            source for each in needs_of(self._resource.path).virtual_environments for source in editable_sources(each)
+        ]
 
     def _for_script(self, word: str) -> Iterator[Notice]:
         """A shell says "not found" of a script whose interpreter is missing, and of a link that leads nowhere."""

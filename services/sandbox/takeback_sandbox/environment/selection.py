@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from takeback_sandbox.environment.editable_installs import editable_sources
 from takeback_sandbox.environment.paths import is_inside, links_on_the_way, names_in, real_path
 from takeback_sandbox.environment.project import is_pnpm_store, needs_of
 from takeback_sandbox.environment.toolchains import (
@@ -188,6 +189,15 @@ class Selector:
         for folder in self.installation_of(programs):
             self._add_outside_system(folder)
         self._add_interpreters(programs.parent)
+        self._add_editable_sources(programs.parent)
+
+    def _add_editable_sources(self, virtual_environment: Path) -> None:
+        """One that holds a resource is left out, since commands would see the rest of it as if it could be changed."""
+        if not self._allowed.may_show(virtual_environment):
+            return
+        for source in editable_sources(virtual_environment):
+            if not any(resource.is_relative_to(real_path(source)) for resource in self._resources):
+                self._add_outside_system(source)
 
     def _add_interpreters(self, virtual_environment: Path) -> None:
         config = virtual_environment / "pyvenv.cfg"
