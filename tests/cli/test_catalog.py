@@ -132,3 +132,9 @@ def test_a_services_refusal_of_a_file_has_its_line(cli, plan, tmp_path):
     assert cli.refusal("plan", "step", plan, "--resource", "db", "--", "true").startswith("The step names")
     assert cli.refusal("run", "-", "missing", stdin=action.encode()).startswith("Cannot use the folder")
     assert cli.json("plan", "step", plan, "--step", "-", stdin=b"{shell: 'true', resource: APP}")["exit_code"] == 0
+
+
+def test_an_update_says_which_settings_it_has_dropped(cli, tmp_path):
+    add = ("resource", "add", "updated", tmp_path, "--update")
+    assert "earlier" not in cli(*add, "--exclude", "*.log", "--exclude", "out", "--environment", "host").err
+    assert cli(*add, "--exclude", "out").err.endswith("add: --exclude '*.log' --environment host\n")

@@ -1,5 +1,7 @@
 """Output that comes in pieces is shown as it would be whole."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -45,17 +47,34 @@ def test_a_background_step_is_listed_read_and_stopped(cli, app):
     assert cli.json("plan", "stop", process["decision_id"])["was_running"] is False
 
 
-def test_the_next_step_says_once_that_an_outside_change_was_reverted(cli, app, tmp_path):
+@pytest.fixture
+def guarded(cli, app, tmp_path):
     rule = tmp_path / "rule.yaml"
     rule.write_text("name: no-locks\nprotect: ['*.lock']\n")
-    plan = cli.json("plan", "open", "app", "--live", "--invariant", rule)["plan_id"]
-    script = "trap 'touch a.lock; exit' TERM; echo ready; sleep 99 & wait"
-    writer = cli.json("plan", "step", plan, "--background", "--", "sh", "-c", script)["decision_id"]
+    return cli.json("plan", "open", "app", "--live", "--invariant", rule)["plan_id"]
+
+
+@pytest.mark.parametrize("command", ["plan step {} -- true", "plan diff {}", "checkpoint create {}"])
+def test_the_command_that_reverts_an_outside_change_says_so(cli, guarded, command):
+    script = "trap 'touch a.lock notes; exit' TERM; echo ready; sleep 99 & wait"
+    writer = cli.json("plan", "step", guarded, "--background", "--", "sh", "-c", script)["decision_id"]
     eventually(lambda: "ready" in cli("plan", "output", writer).out)
     cli("plan", "stop", writer)
 
-    assert "between steps" in cli("plan", "step", plan, "--", "true").err
-    assert "between steps" not in cli("plan", "step", plan, "--", "true").err
+    words = command.format(guarded).split()
+    assert re.search("between steps .* put back .*a.lock.*notes", cli(*words).err)
+    assert "between steps" not in cli(*words).err
+
+
+def test_a_process_that_outlives_a_restore_is_named(cli, guarded):
+    cli("plan", "step", guarded, "--background", "--name", "server", "--", "sleep", "99")
+    before = cli.json("checkpoint", "create", guarded)["checkpoint_id"]
+    stale = re.compile("server.* may still hold what was taken back")
+    assert not stale.search(cli("plan", "rollback", guarded, before).out)
+
+    assert stale.search(cli("plan", "step", guarded, "--", "touch", "a.lock", status=1).err)
+    cli("plan", "step", guarded, "--", "touch", "notes")
+    assert stale.search(cli("plan", "rollback", guarded, before).out)
 
 
 def test_a_rollback_says_which_processes_it_stopped(cli, app):

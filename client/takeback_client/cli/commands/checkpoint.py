@@ -12,6 +12,7 @@ from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.progress import with_progress
 from takeback_client.cli.screen import NextCommand, Screen
 from takeback_client.cli.views.paths import show_paths
+from takeback_client.cli.views.plans import showing_new_warnings
 from takeback_client.json_form import as_json
 from takeback_client.presentation.text import Printable, Styled, fit_line
 from takeback_client.presentation.words import counted, local_time, size_in_words
@@ -28,7 +29,9 @@ from takeback_shared.reasons import Reason
 def create(invocation: Invocation, plan_id: str, note: str) -> None:
     """Take a checkpoint of a plan's present state."""
     plan = invocation.client.plan(plan_id)
-    checkpoint = with_progress(invocation, "Taking a checkpoint", lambda: plan.checkpoint(note), plan)
+    with showing_new_warnings(invocation, plan):
+        checkpoint = with_progress(invocation, "Taking a checkpoint", lambda: plan.checkpoint(note), plan)
+        plan.refresh()
     invocation.report(as_json(checkpoint), f"Took checkpoint {checkpoint.checkpoint_id}.")
     invocation.suggest(
         NextCommand(f"plan rollback {short_id(plan.plan_id)} {short_id(checkpoint.checkpoint_id)}", "come back to it")

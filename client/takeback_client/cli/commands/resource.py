@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Any
 
 import click
 
 from takeback.sandbox.v1.resource_pb2 import Resource, ResourceKind
+from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
 from takeback.type.v1.workspace_pb2 import Strategy
 from takeback_client.cli import completion, options
 from takeback_client.cli.invocation import Invocation, command
@@ -15,6 +17,7 @@ from takeback_client.cli.screen import NextCommand
 from takeback_client.cli.views.definitions import report_definition, report_removal
 from takeback_client.json_form import as_json
 from takeback_shared.enums import enum_word
+from takeback_shared.errors import NotFoundError
 
 name_argument = click.argument("name", shell_complete=completion.resources)
 
@@ -35,12 +38,39 @@ def add(invocation: Invocation, name: str, location: str, **settings: Any) -> No
 
     LOCATION is a folder, a git URL, postgresql://… or sqlite:///….
     """
+    earlier = _existing(invocation, name) if settings["update"] else None
     resource = with_progress(
         invocation, "Checking it", lambda: invocation.client.resources.add(name, location, **settings)
     )
     kind = enum_word(ResourceKind, resource.kind)
     invocation.report(as_json(resource), f"Registered the resource {resource.name} ({kind}) at {resource.location}.")
-    invocation.suggest(NextCommand(f"project create NAME --resource {name}", "let plans use it"))
+    if earlier is None:
+        invocation.suggest(NextCommand(f"project create NAME --resource {name}", "let plans use it"))
+        return
+    dropped = [option for option in _options_of(earlier) if option not in _options_of(resource)]
+    if dropped:
+        invocation.notes.warning(
+            f"--update replaces all of its settings. To keep the earlier ones, add: {' '.join(dropped)}"
+        )
+
+
+def _existing(invocation: Invocation, name: str) -> Resource | None:
+    try:
+        return invocation.client.resources.get(name)
+    except NotFoundError:
+        return None
+
+
+def _options_of(resource: Resource) -> list[str]:
+    """As they would be typed."""
+    pairs = [("--exclude", glob) for glob in resource.exclude]
+    pairs += [("--read-only", folder) for folder in resource.read_only]
+    pairs += [("--allow-host", host) for host in resource.allow_hosts]
+    if resource.strategy:
+        pairs.append(("--strategy", enum_word(Strategy, resource.strategy)))
+    if resource.environment.kind == ENVIRONMENT_KIND_HOST:
+        pairs.append(("--environment", "host"))
+    return [shlex.join(pair) for pair in pairs]
 
 
 @command("takeback resource list")

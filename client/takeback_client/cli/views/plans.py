@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from takeback.plan.v1 import plan_pb2
 from takeback.plan.v1.profile_pb2 import Gate
 from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
@@ -40,6 +43,17 @@ def show_problems_and_next(invocation: Invocation, plan: Plan) -> None:
     if latest.waiting_for.message:
         invocation.notes.error(latest.waiting_for.message)
     invocation.suggest(*next_commands(plan))
+
+
+@contextmanager
+def showing_new_warnings(invocation: Invocation, plan: Plan) -> Iterator[None]:
+    """Any look at a live plan can revert an outside change, or find that its processes are gone."""
+    known = set(plan.latest.warnings)
+    yield
+    invocation.out.stream.flush()
+    for warning in plan.latest.warnings:
+        if warning not in known:
+            invocation.notes.warning(warning)
 
 
 def exit_status(plan: Plan) -> int:

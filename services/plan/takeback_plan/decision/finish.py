@@ -25,6 +25,7 @@ from takeback_plan.history import runs
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.client import UNCAPTURABLE
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
+from takeback_plan.runtime.workspace.processes import notes_on_survivors
 from takeback_shared.errors import AbortedError, TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.reasons import Reason
@@ -46,7 +47,11 @@ def finish(lease: PlanLease, workspace: PlanWorkspace, begun: BegunDecision, res
         if outcome.failure:
             workspace.discard_changes()
     if outcome.failure:
-        message = f"Step {decision_label(record.decision)} {outcome.failure.message}"
+        sentences = [f"Step {decision_label(record.decision)} {outcome.failure.message}"]
+        if record.run.changed_path_count:
+            with lease.store.run_log() as run_log:
+                sentences += notes_on_survivors(run_log, lease.plan.position.running)
+        message = " ".join(sentences)
         record.run.error.CopyFrom(Failure(reason=outcome.failure.reason, message=message))
     fault_point("plan.decision.judged")
 

@@ -31,8 +31,11 @@ from takeback_plan.runtime.workspace.processes import forget_ended_processes
 from takeback_shared.errors import TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import short_id
+from takeback_shared.paths import path_in_message
+from takeback_shared.text import and_more
 
 _NAME = "outside change"
+_PATHS_NAMED = 5
 _FAILURE_START = "A change that processes made between steps"
 
 
@@ -71,7 +74,10 @@ def _check(
     run.changed_paths.extend(paths[:PATHS_KEPT])
     before = lease.clients.checkpoint(run.before_checkpoint_id)
     if broken := check_decision(lease, workspace, BegunDecision(record, before, kept=None), after):
-        _fail(record, broken.reason, f"was reverted: {broken.message}.")
+        named = and_more([path_in_message(path) for path in paths[:_PATHS_NAMED]], run.changed_path_count)
+        kept_in = short_id(run.after_checkpoint_id)
+        message = f"was reverted: {broken.message}. That put back {named}. Checkpoint {kept_in} has what was written."
+        _fail(record, broken.reason, message)
         return RUN_STATUS_REVERTED
     return RUN_STATUS_SUCCEEDED
 

@@ -11,7 +11,7 @@ from takeback_client.cli import options
 from takeback_client.cli.invocation import Invocation, command, error_json
 from takeback_client.cli.progress import with_progress
 from takeback_client.cli.views.diffs import show_patch
-from takeback_client.cli.views.plans import report_plan, show_plan
+from takeback_client.cli.views.plans import report_plan, show_plan, showing_new_warnings
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
 from takeback_shared.errors import AbortedError, FailedPreconditionError, TakebackError
@@ -48,7 +48,8 @@ def apply(invocation: Invocation, plan_id: str, checkpoint: str | None, yes: boo
 
 def _show_diff_and_ask(invocation: Invocation, plan: Plan, include_ignored: bool, branch: str) -> str:
     """Returns the checkpoint that the person saw and agreed to."""
-    diff = plan.diff(branch=bool(branch))
+    with showing_new_warnings(invocation, plan):
+        diff = plan.diff(branch=bool(branch))
     if not diff.checkpoint_id:
         raise FailedPreconditionError(Reason.NOTHING_TO_APPLY, "The plan has not run yet.")
     can_ask = sys.stdin.isatty() and invocation.notes.is_terminal

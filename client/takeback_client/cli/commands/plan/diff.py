@@ -9,6 +9,7 @@ from takeback_client.cli import completion, options
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.screen import NextCommand
 from takeback_client.cli.views.diffs import diff_json, show_changed_paths, show_patch
+from takeback_client.cli.views.plans import showing_new_warnings
 from takeback_client.plans import Plan
 from takeback_shared.ids import short_id
 
@@ -40,7 +41,8 @@ def diff(
     Piped, it prints the exact bytes of a patch, which `git apply` accepts if the plan has one file resource.
     """
     plan = invocation.client.plan(plan_id)
-    changes = plan.diff(branch=as_commit) if decision_id is None else _effect(invocation, plan, decision_id)
+    with showing_new_warnings(invocation, plan):
+        changes = plan.diff(branch=as_commit) if decision_id is None else _effect(invocation, plan, decision_id)
     if find_renames:
         changes = changes.with_renames()
     if invocation.wants_json:

@@ -23,6 +23,7 @@ from takeback_client.cli.live_output import show_as_text
 from takeback_client.cli.progress import with_progress
 from takeback_client.cli.screen import NextCommand
 from takeback_client.cli.views.next_commands import next_commands
+from takeback_client.cli.views.plans import showing_new_warnings
 from takeback_client.cli.views.verdicts import show_verdicts
 from takeback_client.decisions import UNFINISHED_STATUSES, StepResult
 from takeback_client.json_form import as_json
@@ -92,14 +93,11 @@ def step(
             proposed.terminal.SetInParent()
         _check_input(invocation, proposed, detach)
         plan = invocation.client.plan(plan_id)
-        known_warnings = set(plan.latest.warnings)
-        result = _run(invocation, plan, proposed, reasoning, detach)
+        with showing_new_warnings(invocation, plan):
+            result = _run(invocation, plan, proposed, reasoning, detach)
     if invocation.wants_json:
         invocation.print_json(as_json(result.decision))
     _show_outcome(invocation, result)
-    for warning in result.plan.warnings:
-        if warning not in known_warnings:
-            invocation.notes.warning(warning)
     if result.decision.run.left_running and not result.decision.run.restored:
         invocation.suggest(*_commands_for_process(result.decision_id))
     is_unfinished = result.decision.status in UNFINISHED_STATUSES

@@ -85,6 +85,9 @@ def rewind_processes(
     killed = kill_later_processes(lease, workspace, restored)
     with lease.store.run_log() as run_log:
         notes = notes_on_rewind(run_log, lease.plan.position, restored)
+        if changed_paths:
+            survivors = [run_id for run_id in restored.running if run_id in lease.plan.position.running]
+            notes += notes_on_survivors(run_log, survivors)
         for replaced in killed.replaced_files:
             if replaced.path in changed_paths:
                 notes.append(
@@ -100,6 +103,14 @@ def notes_on_rewind(run_log: RunLog, present: Position, restored: Position) -> l
     return [
         *(f"What {_label(run_log, run_id)} left running is stopped, since it started later." for run_id in later),
         *(f"What {_label(run_log, run_id)} left running has ended, and is not started again." for run_id in ended),
+    ]
+
+
+def notes_on_survivors(run_log: RunLog, run_ids: Iterable[str]) -> list[str]:
+    """A restored file has its old time, which a server that reloads newer files takes for no change."""
+    return [
+        f"What {_label(run_log, run_id)} left running goes on, and may still hold what was taken back. Restart it."
+        for run_id in run_ids
     ]
 
 
