@@ -16,8 +16,19 @@ PLAN = "7QK2"
 DECISION = "3MRT"
 CHECKPOINT = "9XWD"
 CATALOG = [words for words in COMMANDS if re.match("resource|project|action|profile|invariant|token|schema", words)]
-ON_PLANS = [words for words in COMMANDS if re.match("plan|checkpoint|run", words)]
-OTHERS = ["demo", "doctor", "mcp", "completion", "daemon start", "daemon status", "daemon stop", "serve", "migrate"]
+ON_PLANS = [words for words in COMMANDS if re.match("plan (?!forward)|checkpoint|run", words)]
+OTHERS = [
+    "plan forward",
+    "demo",
+    "doctor",
+    "mcp",
+    "completion",
+    "daemon start",
+    "daemon status",
+    "daemon stop",
+    "serve",
+    "migrate",
+]
 
 
 @pytest.fixture
@@ -40,7 +51,7 @@ def run(offline, monkeypatch):
         """A line that needs a shell gets one. The rest run in this process, which is quicker."""
         for made_up, real in replacements.items():
             example = example.replace(made_up, real)
-        if example.startswith("takeback ") and not re.search(" [>|] ", example):
+        if example.startswith("takeback ") and not re.search(" ([>|]|--tty) ", example):
             return offline(*shlex.split(example)[1:], stdin=b"y\n", terminal=True).out
         return subprocess.check_output(["bash", "-euo", "pipefail", "-c", example], stdin=subprocess.DEVNULL, text=True)
 
@@ -130,3 +141,15 @@ def test_the_daemon_and_a_service_on_its_own(examples, run, monkeypatch, tmp_pat
         finally:
             server.send_signal(signal.SIGTERM)
     assert server.returncode == 0
+
+
+@pytest.mark.slow
+def test_forwarding(cli, app, examples):
+    plan = cli.json("plan", "open", "app", "--live")["plan_id"]
+    for example in examples("plan forward"):
+        # Any free port stands in for the example's own.
+        words = re.sub(r"(\d+)(:\d+)?$", r"\1:0", example).replace(PLAN, plan).split()
+        with subprocess.Popen([COMMAND, *words[1:]], stdout=subprocess.PIPE, text=True) as forwarder:
+            assert "127.0.0.1:" in forwarder.stdout.readline()
+            forwarder.send_signal(signal.SIGINT)
+        assert forwarder.returncode == 130

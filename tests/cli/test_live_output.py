@@ -77,6 +77,13 @@ def test_a_process_that_outlives_a_restore_is_named(cli, guarded):
     assert stale.search(cli("plan", "rollback", guarded, before).out)
 
 
+def test_a_command_that_must_wait_names_the_step_that_comes_first(cli, plan, monkeypatch):
+    monkeypatch.setattr("takeback_client.cli.progress._QUIET_SECONDS", -1)
+    cli("plan", "step", plan, "--detach", "--name", "slow one", "--", "sleep", "1")
+    eventually(lambda: "slow one" in cli("plan", "status", plan).out)
+    assert re.search(r"\(slow one\) comes first.*takeback plan stop", cli("plan", "step", plan, "--", "true").err)
+
+
 def test_a_rollback_says_which_processes_it_stopped(cli, app):
     plan = cli.json("plan", "open", "app", "--live")
     cli("plan", "step", plan["plan_id"], "--background", "--", "sleep", "99")

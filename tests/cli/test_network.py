@@ -190,3 +190,13 @@ def test_the_command_goes_on_while_nothing_listens_and_ends_with_its_plan(cli, a
                 assert "has ended" in forwarding.stderr.read()
             finally:
                 forwarding.send_signal(signal.SIGINT)
+
+
+@pytest.mark.parametrize(
+    ("url", "advice"),
+    [("http://packages.invalid", "unless it is listed"), ("http://localhost:8000", "add 127.0.0.1:8000 to")],
+)
+def test_a_step_that_finds_no_network_is_told_what_to_add(cli, plan, url, advice):
+    said = cli("plan", "step", plan, "--", "curl", "-sS", url, status=1).err
+    assert advice in said
+    assert "--allow-host" in said

@@ -53,11 +53,14 @@ class Window:
         assert termios.tcgetattr(self.terminal) == self.modes
         return status
 
-    def close(self):
+    def hang_up(self):
         for descriptor in (self._master, self.terminal):
             with suppress(OSError):
                 os.close(descriptor)
         self._master = self.terminal = -1
+
+    def close(self):
+        self.hang_up()
         self.process.kill()
         self.process.wait()
 
@@ -159,23 +162,30 @@ def test_a_step_at_a_gate_keeps_its_terminal(daemon, plan, step):
     assert window.finish() == 0
 
 
-def test_a_closed_window_leaves_the_plan_usable_and_no_process(plan, step):
+@pytest.mark.parametrize("on_hang_up", [signal.SIG_DFL, signal.SIG_IGN])
+def test_a_closed_window_leaves_the_plan_usable_and_no_process(plan, step, on_hang_up):
     sleeper = Sleeper()
+    before = signal.signal(signal.SIGHUP, on_hang_up)
     window = step("--tty", "--", "sh", "-c", f"trap '' HUP TERM; echo ready; {sleeper}")
+    signal.signal(signal.SIGHUP, before)
     window.expect(b"ready")
-    window.close()
+    window.hang_up()
     assert plan.shell("true").ok
+    assert [each.exit_code for each in plan.decisions()][-2:] == [129, 0]
     assert sleeper.count == 0
 
 
 def test_a_killed_daemon_leaves_the_plan_usable_and_no_process(daemon, plan, step):
     left, running = Sleeper(), Sleeper()
     plan.shell(f"trap '' HUP TERM; setsid {left} &")
-    window = step("--tty", "--", "sh", "-c", f"touch half; echo ready; {running}")
+    window = step("--tty", "--", "sh", "-c", f"touch half; printf '\\33[?1049;1000h'; echo ready; {running}")
     window.expect(b"ready")
     os.kill(daemon.pid, signal.SIGKILL)
     eventually(lambda: left.count + running.count == 0)
+    window.expect(b"\x1b[?1049l\x1b[?1000l")
     assert window.finish() == 1
     window.expect(b"cut short")
-    assert plan.shell("ls half").exit_code == 2
-    assert "is gone" in plan.latest.warnings[0]
+    listed = daemon.run("plan", "step", plan.plan_id, "--", "sh", "-c", "! ls half")
+    assert window.shown.count(b"is gone") + listed.stderr.count("is gone") == 1
+    assert plan.shell("true").ok
+    assert not plan.latest.warnings

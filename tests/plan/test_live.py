@@ -169,7 +169,8 @@ def test_a_rollback_stops_what_started_later_and_says_so(live):
     plan = live()
     between = plan.step(sh(f"{earlier} &", "earlier")).run.after_checkpoint_id
     plan.step(sh(f"(trap '' TERM; setsid {later} &)", "later"))
-    [foreseen] = plan.rollback(between, dry_run=True).process_notes
+    foreseen, unlisted = plan.rollback(between, dry_run=True).process_notes
+    assert "is not listed" in unlisted
     eventually(lambda: later.count == 1)
     rolled_back = plan.rollback(between)
     assert rolled_back.process_notes == [foreseen]
@@ -189,6 +190,13 @@ def test_a_rollback_names_a_process_that_still_writes_to_a_replaced_file(live):
     assert "still writes to the app/log" in note
     servant("echo 2 >&5")
     assert plan.step("cat log").output == b""
+
+
+def test_so_does_a_reverted_step(live):
+    plan = live(files={"log": ""}, invariants=[{"name": "no-log", "protect": {"globs": ["log"]}}])
+    servant = Servant(plan)
+    servant("exec 5>>log")
+    assert "still writes to the app/log" in plan.step("echo 1 >> log").run.error.message
 
 
 def test_a_rollback_makes_what_was_built_in_tmp_since_look_old(live):
@@ -247,7 +255,7 @@ def test_after_a_restart_the_plan_says_that_its_processes_are_gone(own_api):
     assert plan.step("ls").output == b"last-words\n"
     assert outside_changes(plan) == [("succeeded", [b"app/last-words"])]
     [warning] = plan.view.warnings
-    assert re.search("servant.* is gone", warning)
+    assert re.search("is gone.*servant", warning)
 
 
 def test_a_correction_runs_later_commands_again_and_keeps_file_tools(api):

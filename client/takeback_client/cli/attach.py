@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from takeback.type.v1.process_pb2 import Terminal
+from takeback_client.cli.terminal_modes import TerminalModes
 from takeback_client.running_step import RunningStep
 from takeback_shared.errors import TakebackError
 
@@ -30,8 +31,14 @@ def own_terminal() -> Terminal:
 
 def show_on_terminal(step: RunningStep) -> None:
     """Escape sequences pass through here, and nowhere else."""
-    for piece in step.output():
-        sys.stdout.buffer.write(piece)
+    modes = TerminalModes()
+    try:
+        for piece in step.output():
+            modes.follow(piece)
+            sys.stdout.buffer.write(piece)
+            sys.stdout.buffer.flush()
+    finally:
+        sys.stdout.buffer.write(modes.reset_sequence())
         sys.stdout.buffer.flush()
 
 
@@ -45,19 +52,23 @@ def sending_input(step: RunningStep, *, has_terminal: bool) -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.enter_context(_on_signal(signal.SIGINT, lambda: step.send_signal(signal.SIGINT)))
+        is_raw = has_terminal and sys.stdin.isatty()
         if has_terminal:
             stack.enter_context(_on_signal(signal.SIGWINCH, resize))
-            if sys.stdin.isatty():
-                stack.enter_context(_raw_mode(sys.stdin.fileno()))
-        _in_background(lambda: _copy_input(step, sys.stdin.fileno()))
+        if is_raw:
+            stack.enter_context(_raw_mode(sys.stdin.fileno()))
+        _in_background(lambda: _copy_input(step, sys.stdin.fileno(), is_raw))
         yield
 
 
-def _copy_input(step: RunningStep, stdin: int) -> None:
+def _copy_input(step: RunningStep, stdin: int, is_raw: bool) -> None:
     with suppress(OSError):  # A terminal that has been closed, which ends the input too.
         while data := os.read(stdin, _READ_BYTES):
             if not step.write(data):
                 return
+    if is_raw:
+        # Its input ends only with its window. A step whose input had ended would not be stopped for want of a caller.
+        os._exit(128 + signal.SIGHUP)
     step.end_input()
 
 

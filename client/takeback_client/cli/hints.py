@@ -15,6 +15,7 @@ from takeback.plan.v1.plan_pb2 import Failure
 from takeback.type.v1.network_pb2 import HostContact
 from takeback.type.v1.notice_pb2 import (
     NOTICE_KIND_CREDENTIALS_HIDDEN,
+    NOTICE_KIND_NEEDS_HOST_ALLOWED,
     NOTICE_KIND_NEEDS_HOST_ENVIRONMENT,
     NOTICE_KIND_NEEDS_READ_ONLY,
     Notice,
@@ -93,6 +94,8 @@ def notice_with_hint(notice: Notice) -> str:
         return f"{notice.message} Pass --read-only {folder} to `resource add --update`, or to `run`."
     if notice.kind == NOTICE_KIND_CREDENTIALS_HIDDEN:
         return f"{notice.message} Pass --secret NAME."
+    if notice.kind == NOTICE_KIND_NEEDS_HOST_ALLOWED:
+        return f"{notice.message} The flag is --allow-host."
     return notice.message
 
 

@@ -126,7 +126,7 @@ def _run_and_report_errors(
         return _BROKEN_PIPE_STATUS
     except OSError as failure:
         place = f"{os.fsdecode(failure.filename)}: " if failure.filename else ""
-        message = f"{place}{failure.strerror}. Fix that, then try again."
+        message = f"{place}{failure.strerror or failure}. Fix that, then try again."
         return invocation.fail(FailedPreconditionError(Reason.LOCAL_FAILURE, message))
 
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from takeback.plan.v1 import history_pb2
+from takeback.plan.v1.decision_pb2 import RUN_STATUS_RUNNING, Decision
 from takeback_client.cli.hints import notice_with_hint
 from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.screen import Screen
@@ -18,6 +19,7 @@ from takeback_client.plans import Plan
 from takeback_client.presentation.statuses import status_mark
 from takeback_client.presentation.text import Styled, fit_line, visible
 from takeback_shared.errors import ResourceExhaustedError, UnavailableError
+from takeback_shared.ids import short_id
 
 Result = TypeVar("Result")
 _TICK_SECONDS = 0.15
@@ -110,6 +112,24 @@ def with_progress(
     finally:
         progress.erase()
     return result
+
+
+def say_which_step_comes_first(invocation: Invocation, plan: Plan) -> None:
+    """For a command that is about to wait for its turn."""
+    if running := running_decision(plan):
+        seconds = time.time() - running.run.start_time.ToSeconds()
+        if seconds > _QUIET_SECONDS:
+            decision = short_id(running.decision_id)
+            invocation.notes.line(
+                f"Step {decision} ({running.name}) comes first, and has run for {seconds:,.0f} s. "
+                f"`takeback plan stop {decision}` ends it."
+            )
+
+
+def running_decision(plan: Plan) -> Decision | None:
+    if plan.state != "processing":
+        return None
+    return next((each for each in plan.decisions() if each.status == RUN_STATUS_RUNNING), None)
 
 
 def wait_for_new_plan(invocation: Invocation, plan: Plan) -> None:

@@ -9,7 +9,12 @@ from takeback_shared.paths import path_in_message
 from takeback_shared.text import and_more
 
 MAX_PATHS = 20
-HINT_KINDS = (pb.NOTICE_KIND_NEEDS_HOST_ENVIRONMENT, pb.NOTICE_KIND_NEEDS_READ_ONLY, pb.NOTICE_KIND_CREDENTIALS_HIDDEN)
+HINT_KINDS = (
+    pb.NOTICE_KIND_NEEDS_HOST_ENVIRONMENT,
+    pb.NOTICE_KIND_NEEDS_READ_ONLY,
+    pb.NOTICE_KIND_CREDENTIALS_HIDDEN,
+    pb.NOTICE_KIND_NEEDS_HOST_ALLOWED,
+)
 """These say why a command failed, and nothing of what is kept."""
 _PATHS_IN_MESSAGE = 3
 _MAX_NAME_CHARACTERS = 200

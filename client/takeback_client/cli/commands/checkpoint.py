@@ -9,7 +9,7 @@ import click
 from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint, CheckpointType
 from takeback_client.cli import completion, options
 from takeback_client.cli.invocation import Invocation, command
-from takeback_client.cli.progress import with_progress
+from takeback_client.cli.progress import say_which_step_comes_first, with_progress
 from takeback_client.cli.screen import NextCommand, Screen
 from takeback_client.cli.views.paths import show_paths
 from takeback_client.cli.views.plans import showing_new_warnings
@@ -29,6 +29,7 @@ from takeback_shared.reasons import Reason
 def create(invocation: Invocation, plan_id: str, note: str) -> None:
     """Take a checkpoint of a plan's present state."""
     plan = invocation.client.plan(plan_id)
+    say_which_step_comes_first(invocation, plan)
     with showing_new_warnings(invocation, plan):
         checkpoint = with_progress(invocation, "Taking a checkpoint", lambda: plan.checkpoint(note), plan)
         plan.refresh()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from takeback.plan.v1.decision_pb2 import Decision, RunStatus
-from takeback.plan.v1.revision_pb2 import Correction, RollbackPlanResponse
+from takeback.plan.v1.revision_pb2 import Correction, RollbackPlanResponse, SideEffect
 from takeback_client.cli.hints import failure_with_hint
 from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.screen import Screen
@@ -14,7 +14,7 @@ from takeback_client.cli.views.plans import exit_status, show_problems_and_next
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
 from takeback_client.presentation.hosts import side_effect_text
-from takeback_client.presentation.text import Styled
+from takeback_client.presentation.text import Printable, Styled
 from takeback_client.presentation.words import counted
 from takeback_shared.enums import enum_word
 from takeback_shared.ids import short_id
@@ -96,8 +96,12 @@ def _show_effects(screen: Screen, result: RollbackPlanResponse | Correction, dry
             screen.line("  ", note)
     if result.side_effects:
         screen.heading("These used the network, and what they did there cannot be undone")
-        rows = [
-            (Styled(short_id(each.decision_id), "yellow"), each.name, side_effect_text(each))
-            for each in result.side_effects
-        ]
-        screen.table(rows, indent="  ")
+        screen.table(map(_side_effect_row, result.side_effects), indent="  ")
+
+
+def _side_effect_row(effect: SideEffect) -> list[Printable]:
+    """A step that was given no name is called by its command."""
+    text = side_effect_text(effect)
+    if not text.startswith(effect.name.removesuffix("…")):
+        text = f"{effect.name}  {text}"
+    return [Styled(short_id(effect.decision_id), "yellow"), text]

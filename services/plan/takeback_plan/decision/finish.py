@@ -25,7 +25,7 @@ from takeback_plan.history import runs
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.client import UNCAPTURABLE
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
-from takeback_plan.runtime.workspace.processes import notes_on_survivors
+from takeback_plan.runtime.workspace.processes import notes_on_revert
 from takeback_shared.errors import AbortedError, TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.reasons import Reason
@@ -42,16 +42,14 @@ def finish(lease: PlanLease, workspace: PlanWorkspace, begun: BegunDecision, res
     """Ends the run. If its effect may not stay, the workspace is restored first."""
     record = begun.record
     outcome = _outcome_of_action(record, result)
+    process_notes = []
     if result.acted and is_checkpointable(record.decision.step):
         outcome = _check_effect(lease, workspace, begun, outcome)
         if outcome.failure:
             workspace.discard_changes()
+            process_notes = notes_on_revert(lease, workspace, record.run)
     if outcome.failure:
-        sentences = [f"Step {decision_label(record.decision)} {outcome.failure.message}"]
-        if record.run.changed_path_count:
-            with lease.store.run_log() as run_log:
-                sentences += notes_on_survivors(run_log, lease.plan.position.running)
-        message = " ".join(sentences)
+        message = " ".join([f"Step {decision_label(record.decision)} {outcome.failure.message}", *process_notes])
         record.run.error.CopyFrom(Failure(reason=outcome.failure.reason, message=message))
     fault_point("plan.decision.judged")
 

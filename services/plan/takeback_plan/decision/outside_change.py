@@ -27,7 +27,7 @@ from takeback_plan.history import runs
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.client import UNCAPTURABLE
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
-from takeback_plan.runtime.workspace.processes import forget_ended_processes
+from takeback_plan.runtime.workspace.processes import forget_ended_processes, notes_on_revert
 from takeback_shared.errors import TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import short_id
@@ -36,7 +36,6 @@ from takeback_shared.text import and_more
 
 _NAME = "outside change"
 _PATHS_NAMED = 5
-_FAILURE_START = "A change that processes made between steps"
 
 
 def record_outside_change(lease: PlanLease, workspace: PlanWorkspace) -> None:
@@ -84,13 +83,14 @@ def _check(
 
 def _fail(record: RunRecord, reason: str, message: str) -> None:
     record.run.error.CopyFrom(
-        Failure(reason=reason, message=f"{_FAILURE_START} ({short_id(record.decision_id)}) {message}")
+        Failure(reason=reason, message=f"{events.OUTSIDE_CHANGE_WARNING} ({short_id(record.decision_id)}) {message}")
     )
 
 
 def _end(lease: PlanLease, workspace: PlanWorkspace, record: RunRecord, status: RunStatus.ValueType) -> None:
     if status != RUN_STATUS_SUCCEEDED:
         workspace.discard_changes()
+        record.run.error.message = " ".join([record.run.error.message, *notes_on_revert(lease, workspace, record.run)])
     fault_point("plan.outside_change.judged")
     record.decision.reasoning.CopyFrom(_reasoning(lease))
     conflicts = conflicts_after_run(lease.clients, lease.plan.position.conflicts, record.run, ())
@@ -99,7 +99,7 @@ def _end(lease: PlanLease, workspace: PlanWorkspace, record: RunRecord, status: 
         if record.effect_stands:
             decisions.record_conflicts(tx.plan, conflicts)
         else:
-            events.warn_instead_of_earlier(tx.plan, _FAILURE_START, record.run.error.message)
+            events.warn_of_outside_change(tx.plan, record.run.error.message)
     fault_point("plan.outside_change.recorded")
 
 

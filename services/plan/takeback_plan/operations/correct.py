@@ -47,7 +47,7 @@ from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import AcceptedCommand, CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
-from takeback_plan.runtime.workspace.processes import notes_on_rewind, rewind_processes
+from takeback_plan.runtime.workspace.processes import notes_on_dry_run, rewind_processes
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.run_log import RunLog
 from takeback_plan.store.transaction import PlanTransaction
@@ -98,7 +98,7 @@ def preview(
         start = _start_of_replacement(run_log, plan, target)
         later = _later_steps(run_log, plan, target)
         left = navigation.left_behind(run_log, plan.plan_id, start.run_id)
-        process_notes = notes_on_rewind(run_log, plan.position, start)
+        process_notes = notes_on_dry_run(run_log, plan.position, start)
 
     add_latest_contacts(clients, plan, [each.run for each in left])
     expected = _expected_changes(clients, target)

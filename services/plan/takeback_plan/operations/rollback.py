@@ -15,7 +15,7 @@ from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
-from takeback_plan.runtime.workspace.processes import notes_on_rewind, rewind_processes
+from takeback_plan.runtime.workspace.processes import notes_on_dry_run, rewind_processes
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
 from takeback_shared.faults import fault_point
@@ -50,7 +50,7 @@ def preview(store: PlanStore, clients: ServiceClients, request: RollbackPlanRequ
     with store.run_log() as run_log:
         position = navigation.position_at(run_log, plan, request.checkpoint_id)
         left = navigation.left_behind(run_log, plan.plan_id, position.run_id)
-        process_notes = notes_on_rewind(run_log, plan.position, position)
+        process_notes = notes_on_dry_run(run_log, plan.position, position)
     add_latest_contacts(clients, plan, [each.run for each in left])
     paths, count = clients.changed_paths(plan.public.head_checkpoint_id, position.checkpoint_id)
     return RollbackPlanResponse(

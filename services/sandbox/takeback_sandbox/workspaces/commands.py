@@ -22,6 +22,7 @@ from takeback_sandbox.process.command_table import CommandTable
 from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.process.live import LiveSteps
 from takeback_sandbox.process.loopback import Loopback
+from takeback_sandbox.process.network.hints import network_hint
 from takeback_sandbox.process.runner import SeparateSteps, StepRunner, WorkspaceView
 from takeback_sandbox.process.shell_command import ShellCommand
 from takeback_sandbox.process.starter import CommandStarter
@@ -88,6 +89,8 @@ class WorkspaceCommands:
         finally:  # A command that was ended may have done the same damage.
             notices = self._end_writing(started, must_update=resource if tell_writes else "")
         if hint := self._hint_for(resource, outcome):
+            notices.append(hint)
+        if outcome.exit_code and not command.network and (hint := network_hint(resource, outcome.output)):
             notices.append(hint)
         return RunToolResponse(
             exit_code=outcome.exit_code,

@@ -10,6 +10,7 @@ from takeback_client.cli.progress import with_progress
 from takeback_client.cli.views.plans import report_plan
 from takeback_client.decisions import UNFINISHED_STATUSES
 from takeback_client.json_form import as_json
+from takeback_client.presentation.hosts import contacted_hosts
 
 
 @command("takeback plan approve 3MRT")
@@ -26,6 +27,8 @@ def approve(invocation: Invocation, decision_id: str, **choices: Any) -> int:
     plan.latest = result.plan
     if not invocation.wants_json:
         invocation.out.block(result.output)
+        if hosts := contacted_hosts(result.decision.run):
+            invocation.notes.line(f"It contacted {hosts}.")
     plan_status = report_plan(invocation, plan, decision=as_json(result.decision))
     may_fail = result.status == "failed" and result.decision.step.allow_failure
     if result.ok or may_fail or result.decision.status in UNFINISHED_STATUSES:

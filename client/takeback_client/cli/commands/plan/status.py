@@ -6,6 +6,7 @@ from takeback.plan.v1.process_pb2 import StepProcess
 from takeback.type.v1.process_pb2 import PROCESS_STATE_LOST, PROCESS_STATE_RUNNING
 from takeback_client.cli import options
 from takeback_client.cli.invocation import Invocation, command
+from takeback_client.cli.progress import running_decision
 from takeback_client.cli.screen import Screen
 from takeback_client.cli.views.plans import show_plan, show_problems_and_next
 from takeback_client.json_form import as_json
@@ -22,6 +23,9 @@ def status(invocation: Invocation, plan_id: str) -> None:
 
     def draw(screen: Screen) -> None:
         show_plan(screen, plan)
+        if running := running_decision(plan):
+            screen.heading("Running")
+            screen.line("  ", Styled(short_id(running.decision_id), "cyan"), "  ", running.name)
         if processes:
             screen.heading("Processes")
             screen.table(map(_process_row, processes), indent="  ")

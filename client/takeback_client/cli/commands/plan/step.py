@@ -13,6 +13,7 @@ import click
 
 from takeback.invariant.v1.verdict_pb2 import OUTCOME_PASSED
 from takeback.plan.v1.decision_pb2 import RUN_STATUS_PENDING, RUN_STATUS_WAITING, Reasoning
+from takeback.plan.v1.profile_pb2 import Gate
 from takeback.type.v1.step_pb2 import Step
 from takeback_client.cli import options
 from takeback_client.cli.attach import own_terminal, sending_input, show_on_terminal
@@ -20,7 +21,7 @@ from takeback_client.cli.file_inputs import proposed_step
 from takeback_client.cli.hints import failure_with_hint, notice_with_hint, refusal_with_hint
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.live_output import show_as_text
-from takeback_client.cli.progress import with_progress
+from takeback_client.cli.progress import say_which_step_comes_first, with_progress
 from takeback_client.cli.screen import NextCommand
 from takeback_client.cli.views.next_commands import next_commands
 from takeback_client.cli.views.plans import showing_new_warnings
@@ -35,6 +36,7 @@ from takeback_client.running_step import RunningStep
 from takeback_client.values import duration
 from takeback_shared.contracts.hosts import refused
 from takeback_shared.contracts.steps import reads_input
+from takeback_shared.enums import enum_word
 from takeback_shared.ids import short_id
 
 # A shell's exit code for a program that it cannot find.
@@ -93,6 +95,7 @@ def step(
             proposed.terminal.SetInParent()
         _check_input(invocation, proposed, detach)
         plan = invocation.client.plan(plan_id)
+        say_which_step_comes_first(invocation, plan)
         with showing_new_warnings(invocation, plan):
             result = _run(invocation, plan, proposed, reasoning, detach)
     if invocation.wants_json:
@@ -195,6 +198,8 @@ def _show_outcome(invocation: Invocation, result: StepResult) -> None:
         invocation.notes.line(
             status_mark(decision.status), f" Decision {short_id(decision.decision_id)}: ", decision_outcome(decision)
         )
+        if decision.status == RUN_STATUS_WAITING:
+            invocation.notes.line(f"  It has not run, since the {enum_word(Gate, run.gate)} gate asks first.")
         if hosts := contacted_hosts(run):
             invocation.notes.line(f"  It contacted {hosts}.")
         show_verdicts(invocation.notes, (verdict for verdict in run.verdicts if verdict.outcome != OUTCOME_PASSED))

@@ -59,6 +59,8 @@ class _NoticeKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_NoticeKind
     """A command failed for want of a hidden path. `paths` may have the absolute folder to add to `read_only`."""
     NOTICE_KIND_CREDENTIALS_HIDDEN: _NoticeKind.ValueType  # 16
     """A command failed for want of a file of credentials, which no environment shows."""
+    NOTICE_KIND_NEEDS_HOST_ALLOWED: _NoticeKind.ValueType  # 17
+    """A command that has no network failed to reach a host."""
 
 class NoticeKind(_NoticeKind, metaclass=_NoticeKindEnumTypeWrapper):
     """What a notice is about."""
@@ -97,6 +99,8 @@ NOTICE_KIND_NEEDS_READ_ONLY: NoticeKind.ValueType  # 15
 """A command failed for want of a hidden path. `paths` may have the absolute folder to add to `read_only`."""
 NOTICE_KIND_CREDENTIALS_HIDDEN: NoticeKind.ValueType  # 16
 """A command failed for want of a file of credentials, which no environment shows."""
+NOTICE_KIND_NEEDS_HOST_ALLOWED: NoticeKind.ValueType  # 17
+"""A command that has no network failed to reach a host."""
 Global___NoticeKind: _TypeAlias = NoticeKind  # noqa: Y015
 
 @_typing.final

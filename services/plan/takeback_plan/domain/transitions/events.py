@@ -8,6 +8,9 @@ from typing import Any
 from takeback.plan.v1.history_pb2 import Event, EventType
 from takeback_plan.domain.records import PlanDraft
 
+OUTSIDE_CHANGE_WARNING = "A change that processes made between steps"
+LOST_PROCESS_WARNING = "A process is gone"
+
 
 def emit(plan: PlanDraft, kind: EventType.ValueType, message: str, *, actor: str | None = None, **fields: Any) -> Event:
     plan.public.last_event_number += 1
@@ -38,7 +41,16 @@ def warn(plan: PlanDraft, warnings: Iterable[str]) -> None:
             plan.public.warnings.append(warning)
 
 
-def warn_instead_of_earlier(plan: PlanDraft, start: str, warning: str) -> None:
-    """For a kind of warning that can come without end. Those of the kind have the same `start`."""
-    others = [each for each in plan.public.warnings if not each.startswith(start)]
-    plan.public.warnings[:] = [*others, warning]
+def warn_of_outside_change(plan: PlanDraft, warning: str) -> None:
+    """It takes the place of an earlier one, since they can come without end."""
+    _drop_warnings(plan, OUTSIDE_CHANGE_WARNING)
+    warn(plan, [warning])
+
+
+def drop_passing_warnings(plan: PlanDraft) -> None:
+    """These are news for the command that met them, and the plan's events keep them."""
+    _drop_warnings(plan, OUTSIDE_CHANGE_WARNING, LOST_PROCESS_WARNING)
+
+
+def _drop_warnings(plan: PlanDraft, *starts: str) -> None:
+    plan.public.warnings[:] = [each for each in plan.public.warnings if not each.startswith(starts)]

@@ -21,6 +21,7 @@ def queue(plan: PlanDraft, message: str, kind: EventType.ValueType = EVENT_TYPE_
     """Gives the plan work for a worker. A caller waits for it to settle after the event that is returned."""
     _enter(plan, plan_pb2.PLAN_STATE_QUEUED)
     claims.release(plan)
+    events.drop_passing_warnings(plan)
     return events.emit(plan, kind, message, **fields)
 
 

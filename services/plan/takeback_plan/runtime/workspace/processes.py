@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Collection, Iterable
 
+from takeback.plan.v1.decision_pb2 import Run
 from takeback.plan.v1.history_pb2 import EVENT_TYPE_PROGRESS
 from takeback.sandbox.v1.process_pb2 import (
     KillOtherProcessesRequest,
@@ -52,8 +53,8 @@ def forget_ended_processes(lease: PlanLease, workspace: WorkspaceClient) -> None
         head.update_position(tx.plan, running=still_running)
         for lost in (each for each in found if each.state == PROCESS_STATE_LOST):
             message = (
-                f"What {_label(tx.run_log, lost.process_id)} had left running is gone, and so is the plan's /tmp: "
-                "the sandbox service was restarted, or the workspace was moved or freed. Run that step again."
+                f"{events.LOST_PROCESS_WARNING}, as is the plan's /tmp: the sandbox service was restarted, or the "
+                f"workspace was moved or freed. To bring it back, run {_label(tx.run_log, lost.process_id)} again."
             )
             events.warn(tx.plan, [message])
             events.emit(tx.plan, EVENT_TYPE_PROGRESS, message)
@@ -81,20 +82,30 @@ def kill_later_processes(
 def rewind_processes(
     lease: PlanLease, workspace: WorkspaceClient, restored: Position, changed_paths: Collection[bytes]
 ) -> list[str]:
-    """Follows a restore that a person asked for, and returns what to tell them."""
+    """Follows a restore, and returns what to tell a person."""
     killed = kill_later_processes(lease, workspace, restored)
+    replaced = [each for each in killed.replaced_files if each.path in changed_paths]
     with lease.store.run_log() as run_log:
         notes = notes_on_rewind(run_log, lease.plan.position, restored)
-        if changed_paths:
-            survivors = [run_id for run_id in restored.running if run_id in lease.plan.position.running]
-            notes += notes_on_survivors(run_log, survivors)
-        for replaced in killed.replaced_files:
-            if replaced.path in changed_paths:
-                notes.append(
-                    f"{_label(run_log, replaced.process_id)} still writes to the {path_in_message(replaced.path)} "
-                    "that was replaced, and those writes are lost. Stop it, and start it again."
-                )
+        for file in replaced:
+            notes.append(
+                f"{_label(run_log, file.process_id)} still writes to the {path_in_message(file.path)} "
+                "that was replaced, and those writes are lost. Stop it, and start it again."
+            )
+        # A restored file has its old time, which a server that reloads newer files takes for no change.
+        for run_id in restored.running:
+            is_named = any(file.process_id == run_id for file in replaced)
+            if changed_paths and run_id in lease.plan.position.running and not is_named:
+                label = _label(run_log, run_id)
+                notes.append(f"What {label} left running may still hold what was taken back. Restart it.")
     return notes
+
+
+def notes_on_revert(lease: PlanLease, workspace: WorkspaceClient, run: Run) -> list[str]:
+    """Follows the discarding of a run's changes."""
+    if not lease.plan.position.running:
+        return []
+    return rewind_processes(lease, workspace, lease.plan.position, run.changed_paths)
 
 
 def notes_on_rewind(run_log: RunLog, present: Position, restored: Position) -> list[str]:
@@ -106,12 +117,12 @@ def notes_on_rewind(run_log: RunLog, present: Position, restored: Position) -> l
     ]
 
 
-def notes_on_survivors(run_log: RunLog, run_ids: Iterable[str]) -> list[str]:
-    """A restored file has its old time, which a server that reloads newer files takes for no change."""
-    return [
-        f"What {_label(run_log, run_id)} left running goes on, and may still hold what was taken back. Restart it."
-        for run_id in run_ids
-    ]
+def notes_on_dry_run(run_log: RunLog, present: Position, restored: Position) -> list[str]:
+    """A dry run reads only checkpoints, and does not pause the processes to look at the files."""
+    notes = notes_on_rewind(run_log, present, restored)
+    if present.running:
+        notes.append("What processes have written since the last checkpoint is not listed, and would go too.")
+    return notes
 
 
 def _label(run_log: RunLog, run_id: str) -> str:

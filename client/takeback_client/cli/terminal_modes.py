@@ -1,0 +1,33 @@
+"""Follows what a program switches on in a terminal, so that it can be switched off if the program is cut short."""
+
+from __future__ import annotations
+
+import re
+
+_SWITCH = re.compile(rb"\x1b\[\?([0-9;]{1,40})([hl])")
+_LONGEST_SWITCH = 44
+_ON = b"h"
+_OFF = b"l"
+# Application keys, the cursor, the alternate screen, reports of the mouse and of focus, and bracketed paste.
+_USUAL = {
+    **dict.fromkeys(b"1 47 1047 1049 1000 1002 1003 1004 1005 1006 1015 2004".split(), _OFF),
+    b"25": _ON,
+}
+_PLAIN_KEYPAD_AND_COLOURS = b"\x1b>\x1b[0m"
+
+
+class TerminalModes:
+    def __init__(self) -> None:
+        self._modes = dict(_USUAL)
+        self._end_of_last_piece = b""
+
+    def follow(self, piece: bytes) -> None:
+        text = self._end_of_last_piece + piece
+        for numbers, setting in _SWITCH.findall(text):
+            self._modes.update((number, setting) for number in numbers.split(b";") if number in _USUAL)
+        self._end_of_last_piece = text[-_LONGEST_SWITCH:]
+
+    def reset_sequence(self) -> bytes:
+        """Empty if the program has tidied up."""
+        switches = [b"\x1b[?" + number + usual for number, usual in _USUAL.items() if self._modes[number] != usual]
+        return b"".join(switches) + _PLAIN_KEYPAD_AND_COLOURS if switches else b""
