@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # pip compiles what it copies, but not an editable install, which would slow each command where Python may not cache.
 COMPILE := $(BIN)/python -m compileall -q client shared protos/python services deploy/local
+# Without its cache, each pytest worker spends seconds on rewriting the tests' assertions.
+unexport PYTHONDONTWRITEBYTECODE
 NEED := @scripts/quietly scripts/install-system-packages
 PIP_INSTALL := $(BIN)/pip install --quiet --quiet --disable-pip-version-check
 # If set, `make test` and `make test-slow` also record which lines run.

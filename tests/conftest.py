@@ -57,6 +57,11 @@ def stack_on_each_database(tmp_path, new_database_url):
     services.close()
 
 
+def pytest_xdist_auto_num_workers():
+    """A worker spends about a third of its time waiting for the disk and for processes."""
+    return len(os.sched_getaffinity(0)) * 3 // 2
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

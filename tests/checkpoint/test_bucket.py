@@ -160,6 +160,7 @@ def test_a_missing_bucket_is_not_recorded_as_damage(s3, stack, tmp_path, quick_r
     database.close()
 
 
+@pytest.mark.slow
 def test_readiness_and_doctor_write_to_the_bucket_and_read_back(s3, stack, monkeypatch):
     monkeypatch.setattr("takeback_shared.rpc.health.RECHECK_SECONDS", 0.02)
     monkeypatch.setattr("takeback_shared.rpc.retries.PAUSE_SECONDS", ())

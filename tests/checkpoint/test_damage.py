@@ -111,6 +111,7 @@ def test_a_capture_does_not_rely_on_damage_that_nobody_has_reported(services, mo
     assert services.files(workspace.snapshot()) == {"a": BULK, "b": BULK}
 
 
+@pytest.mark.slow
 def test_verify_names_the_damage_and_a_live_workspace_heals_it(services_on_each_database):
     services = services_on_each_database
     workspace = services.workspace({"bulk": BULK, "d/large": LARGE})

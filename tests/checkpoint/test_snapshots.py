@@ -85,6 +85,7 @@ def test_one_path_and_its_content_can_be_read(shared_services):
         entry(b"a", resource="other")
 
 
+@pytest.mark.slow
 def test_many_changes_are_capped_in_the_summary_and_paged_in_full(shared_services):
     workspace = shared_services.open(shared_services.resource({}), shared_services.resource({}, name="app-2"))
     base = workspace.snapshot()
@@ -101,6 +102,7 @@ def test_many_changes_are_capped_in_the_summary_and_paged_in_full(shared_service
     assert shared_services.changes(base, response.checkpoint, page_token=paging.encode_token(b"app-2/a")) == rest[-1:]
 
 
+@pytest.mark.slow
 def test_a_page_of_large_checkpoints_fits_in_a_default_client(shared_services):
     workspace = shared_services.workspace({f"{'d' * 250}/" * 4 + str(number): b"" for number in range(1000)})
     workspace.snapshot()
@@ -166,6 +168,7 @@ def test_a_second_plan_on_the_same_files_lists_and_reads_nothing(services_on_eac
     assert workspace.snapshot().tree_id == second.tree_id
 
 
+@pytest.mark.slow
 def test_one_changed_byte_in_a_large_file_stores_one_chunk_or_two(services):
     data = bytearray(random.Random(0).randbytes(40 << 20))
     workspace = services.workspace({"big": bytes(data)})

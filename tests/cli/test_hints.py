@@ -73,6 +73,7 @@ def messages_in(path):
     return [text for text in texts if isinstance(text, str) and " " in text]
 
 
+@pytest.mark.slow
 def test_no_service_names_a_flag_of_the_command_line():
     flags = {
         flag for name, takes in surface().items() if name.startswith("takeback") for flag in takes.get("named", ())

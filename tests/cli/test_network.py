@@ -106,6 +106,7 @@ def start_echo(plan, address):
         assert next(client.decisions.follow(server.decision_id)).startswith(b"ready")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
 def test_a_forwarded_port_carries_many_connections_in_both_directions_until_each_is_closed(live, address):
     start_echo(live, address)

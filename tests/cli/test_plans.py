@@ -95,6 +95,7 @@ def test_colour_is_only_for_a_terminal(cli, plan, monkeypatch):
     assert "\x1b" not in cli("plan", "diff", plan, terminal=True).out
 
 
+@pytest.mark.slow
 def test_long_work_shows_progress_on_standard_error(cli, plan, monkeypatch):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     monkeypatch.setattr(progress, "_TICK_SECONDS", 0.01)

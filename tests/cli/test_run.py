@@ -9,6 +9,7 @@ from tests.support.sandboxes import git
 RENAME = ROOT / "examples" / "rename-module.yaml"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repository", [True, False])
 def test_run_review_roll_back_execute_and_apply(cli, tmp_path, repository):
     folder = make_app(tmp_path / "some-repo", repository=repository)
@@ -43,6 +44,7 @@ def test_run_review_roll_back_execute_and_apply(cli, tmp_path, repository):
     assert not (folder / "util.py").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("stack")
 def test_run_works_again_on_any_folder_and_never_applies(cli, tmp_path):
     folders = [make_app(tmp_path / place / "my app", repository=False) for place in "ab"]
@@ -83,6 +85,7 @@ def test_a_run_that_fails_exits_with_1_and_says_where_to_look(cli, tmp_path):
     assert "takeback plan explain" in shown.err
 
 
+@pytest.mark.slow
 def test_a_detached_run_of_a_git_url_ends_as_a_branch(cli, tmp_path):
     origin = make_app(tmp_path / "origin")
     plan = cli.json("run", RENAME, f"file://{origin}", "--arg", "new_name=helpers", "--detach")["plan_id"]
@@ -91,6 +94,7 @@ def test_a_detached_run_of_a_git_url_ends_as_a_branch(cli, tmp_path):
     assert "helpers.py" in git(origin, "ls-tree", "renamed")
 
 
+@pytest.mark.slow
 def test_the_demo_ends_with_an_applied_plan(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     result = cli.json("demo")
@@ -110,6 +114,7 @@ def test_the_demo_fails_if_what_it_claims_does_not_happen(cli, tmp_path, monkeyp
     assert not list(tmp_path.glob("takeback-demo-*"))
 
 
+@pytest.mark.slow
 def test_code_and_schema_roll_back_and_apply_together(cli, tmp_path, postgres):
     folder = make_app(tmp_path / "app")
     url = postgres.new_database()

@@ -2,6 +2,8 @@ import re
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 
 def write(name, content):
     return {"name": name, "write_file": {"path": name, "content": content}}
@@ -11,6 +13,7 @@ def changed(cli, plan):
     return [each["path"] for each in cli.json("plan", "diff", plan)["changes"]]
 
 
+@pytest.mark.slow
 def test_a_correction_keeps_what_it_does_not_affect(cli, app, scripted, file_of):
     plan, (first, second, third) = scripted(write("a", "1\n"), write("b", "2\n"), {"name": "copy", "shell": "cp a c"})
     correct = ["plan", "correct", first, "--mode", "revert", "--step", file_of(**write("a", "9\n"))]
@@ -53,6 +56,7 @@ def test_undo_rollback_redo_and_fork(cli, scripted):
     assert plan in cli.refusal("plan", "diff", fork["plan_id"], "--decision", first, status=2)
 
 
+@pytest.mark.slow
 def test_a_conflict_is_named_then_rebased_applied_and_reverted(cli, app, scripted):
     plan, _ = scripted(write("LICENSE", "mine\n"))
     (app / "LICENSE").write_text("theirs\n")

@@ -116,6 +116,7 @@ def test_completion_and_daemon_status_start_nothing(offline, monkeypatch, stack)
     assert not stack.home.exists()
 
 
+@pytest.mark.slow
 def test_doctor_reports_the_machine_and_a_service_that_is_down(cli, stack):
     report = cli.json("doctor")
     assert report["ok"]

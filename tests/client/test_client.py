@@ -109,6 +109,7 @@ def test_a_watch_sees_each_event_once_across_a_restart(takeback, stack):
     assert seen == [event.number for event in plan.events()]
 
 
+@pytest.mark.slow
 def test_a_watch_gives_up_on_a_service_that_stays_away(takeback, stack, monkeypatch):
     monkeypatch.setattr(resuming, "_MAX_FAILURES", 1)
     plan = takeback.open_plan("my-project")

@@ -119,6 +119,7 @@ def test_a_closed_pipe_is_no_error_but_a_full_disk_is(shared_daemon, shared_plan
     assert (failed.returncode, failed.stderr) == (1, b"Error: No space left on device. Fix that, then try again.\n")
 
 
+@pytest.mark.slow
 def test_a_daemon_whose_home_is_deleted_ends_itself(daemon):
     process = ProcessHandle(daemon.start().pid)
     shutil.rmtree(daemon.home.run)
@@ -126,6 +127,7 @@ def test_a_daemon_whose_home_is_deleted_ends_itself(daemon):
     process.close()
 
 
+@pytest.mark.slow
 def test_a_failure_to_start_is_shown_in_one_line(daemon):
     daemon.home.path.mkdir()
     daemon.home.log.write_bytes(b"old\n" * (3 << 20))

@@ -64,6 +64,7 @@ def test_a_lost_workspace_comes_back_with_a_rollback(takeback, shared_stack):
             workspace.rollback("ZZZZZZZZ")
 
 
+@pytest.mark.slow
 def test_a_workspace_that_gets_no_first_checkpoint_is_closed_again(takeback, stack):
     stack.stop("checkpoint")
     with pytest.raises(UnavailableError):

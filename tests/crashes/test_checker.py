@@ -38,6 +38,7 @@ def run_sql(file, statement, *values):
         connection.execute(statement, values)
 
 
+@pytest.mark.slow
 def test_an_apply_that_is_killed_and_so_is_its_recovery_passes(checker, victim, monkeypatch):
     points = ["sandbox.apply.displaced", "sandbox.apply.undo", "sandbox.sqlite.committed"]
     monkeypatch.setattr(victim, "trap", lambda point: point in points and not points.remove(point))

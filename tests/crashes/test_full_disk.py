@@ -28,6 +28,7 @@ def disks(disk):
     state.wait_for_room()
 
 
+@pytest.mark.slow
 def test_a_caller_hears_of_a_failure_that_there_is_no_space_to_record(disk, disks, tmp_path, monkeypatch):
     def fill_once(point):
         if point == "plan.decision.judged":
@@ -50,6 +51,7 @@ def test_a_caller_hears_of_a_failure_that_there_is_no_space_to_record(disk, disk
         services.close()
 
 
+@pytest.mark.slow
 def test_a_daemon_that_cannot_even_log_why_it_failed_is_explained(disk, disks):
     with Daemon(disk / "home") as daemon:
         disks.fill(disk)

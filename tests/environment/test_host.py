@@ -173,6 +173,7 @@ def test_a_folder_that_cannot_have_an_overlay_is_read_only_and_the_plan_says_so(
     assert [warning for warning in plan.view.warnings if "can only read" in warning and ".cargo" in warning]
 
 
+@pytest.mark.slow
 def test_a_failed_command_is_told_what_to_add(home, tmp_path):
     home.program("tools/frob", "")
     home.program(".cargo/bin/unlisted", "")

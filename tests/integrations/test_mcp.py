@@ -44,6 +44,7 @@ async def call(agent, tool, failed=False, **arguments):
     return ["", *(block.text for block in result.content)][-2:]
 
 
+@pytest.mark.slow
 async def test_an_agent_works_over_stdio_and_nothing_real_changes(takeback, project, app):
     before = files_in(app)
     plan = takeback.open_plan(project, invariants=[KEEP_LICENCE], prompt="Triple it", automation_profile="full-auto")
@@ -79,6 +80,7 @@ async def test_an_agent_works_over_stdio_and_nothing_real_changes(takeback, proj
     assert (app / "docs/new.json").read_text() == '{"a": 1}'
 
 
+@pytest.mark.slow
 async def test_an_older_client_waits_over_stdio_for_a_persons_answer(takeback, project):
     plan = takeback.open_plan(project, automation_profile="cautious")
     async with over_stdio(plan, mode="legacy") as agent:
@@ -162,6 +164,7 @@ async def test_the_tools_follow_the_plans_resources_guards_and_rules(takeback, p
         assert "\nToo loud" in (await call(agent, "write_file", failed=True, path="complaint", content="Too loud"))[1]
 
 
+@pytest.mark.slow
 async def test_a_service_that_is_down_fails_the_call_and_not_the_server(takeback, project, services):
     async with mcp.Client(make_server(takeback, takeback.open_plan(project))) as agent:
         services.stop("checkpoint")
@@ -188,6 +191,7 @@ async def test_an_agents_token_is_enough_for_every_kind_of_tool(tmp_path, monkey
             assert (await call(agent, "read_file", path="file"))[0] == "of shop\n"
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_server_while_its_input_is_open(takeback, project):
     command = [COMMAND, "mcp", takeback.open_plan(project).plan_id]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as server:
@@ -224,6 +228,7 @@ def test_a_tool_that_can_replace_or_remove_anything_says_so():
     assert {name for name, each in hints.items() if not each.read_only_hint} == {*destructive, "checkpoint"}
 
 
+@pytest.mark.slow
 def test_a_propagator_that_is_not_installed_gets_a_warning(takeback, project, monkeypatch):
     monkeypatch.setenv("OTEL_PROPAGATORS", "tracecontext,xray")
     command = [COMMAND, "mcp", takeback.open_plan(project).plan_id]

@@ -4,6 +4,8 @@ import re
 import shlex
 import sqlite3
 
+import pytest
+
 from takeback.invariant.v1.invariant_pb2 import CHECK_TIME_BEFORE_APPLY, Invariant
 from takeback.plan.v1.action_pb2 import Action
 from takeback.plan.v1.plan_pb2 import Plan
@@ -15,6 +17,7 @@ from tests.integrations.parsed_page import ParsedPage
 from tests.integrations.plans import HOSTILE_SHOWN, eventful_plan, hostile_plan
 
 
+@pytest.mark.slow
 def test_it_shows_the_tree_each_decision_and_the_total_diff(takeback, project, page_of):
     page = page_of(eventful_plan(takeback, project))
     assert [(level, page.pane(pane).split()[0]) for level, pane in page.rows[-6:]] == [
@@ -48,6 +51,7 @@ def test_it_shows_the_tree_each_decision_and_the_total_diff(takeback, project, p
     assert "tester Rolled back" in page.pane("history")
 
 
+@pytest.mark.slow
 def test_its_command_applies_what_it_shows_and_nothing_later(takeback, project, page_of, cli, app):
     def command(page):
         return shlex.split(re.search(r"takeback (plan apply .*?) Copy", page.pane("review"))[1])
@@ -160,6 +164,7 @@ def test_text_from_a_plan_stays_text(takeback, project, page_of, tmp_path):
     assert not re.search("[\0\x1b\u202e\u200b]", (tmp_path / "page.html").read_text())
 
 
+@pytest.mark.slow
 def test_what_does_not_fit_is_said_to_be_missing(takeback, project, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(gather, "_TOTAL_DIFF_BYTES", 2000)
     plan = takeback.open_plan(project)

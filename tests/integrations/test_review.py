@@ -23,6 +23,7 @@ def authors_of(cli, plan):
     return {each["path"]: [author["name"] for author in each["authors"]] for each in changes}
 
 
+@pytest.mark.slow
 def test_each_review_lists_what_apply_then_writes(takeback, project, app, cli, page_of):
     make_folder(app / "nested", {"f": "1\n"}, repository=True)
     make_folder(app / "old/repository", {"g": "1\n"}, repository=True)
@@ -87,6 +88,7 @@ def test_nothing_is_left_out_of_a_folder_that_is_worked_on_in_place(takeback, pr
     assert [change.left_out for change in plan.diff().changes()] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_authors_are_those_that_blame_names(takeback, project, app, cli, page_of):
     make_folder(app, {f"src/{n:03}.py": "a\n1\n2\n3\nb\n4\n5\n6\nc\n" for n in range(150)})
     plan = takeback.open_plan(project)
@@ -233,6 +235,7 @@ def test_a_notice_stays_with_a_kept_step_and_goes_with_an_undone_one(takeback, p
     assert plan.diff().notices == []
 
 
+@pytest.mark.slow
 def test_a_decision_with_more_paths_than_the_filter_has_room_for_is_marked(takeback, project, page_of, monkeypatch):
     monkeypatch.setattr("takeback_client.report.page._SEARCH_BYTES", 1000)
     plan = takeback.open_plan(project)

@@ -82,6 +82,7 @@ def test_an_expression_that_gives_no_answer_has_errored(verdicts, expression, ca
     assert cause in verdict.summary
 
 
+@pytest.mark.slow
 def test_an_expression_that_costs_too_much_is_ended_and_the_service_goes_on(stack):
     rules = [
         effective_rule(

@@ -142,6 +142,7 @@ def test_a_step_with_hosts_of_its_own_asks_before_it_is_repeated_after_a_crash(o
     assert [each.name for each in plan.rollback(before).side_effects] == ["fetch"]
 
 
+@pytest.mark.slow
 def test_in_a_live_plan_a_process_keeps_its_steps_hosts_and_later_steps_do_not_get_them(api, site, other):
     plan = api.run(live=True, files={"a": "own"})
     hosts = [site.host, other.host]

@@ -62,6 +62,7 @@ def test_rolling_back_one_plan_leaves_another_on_the_resource_alone(api):
     assert second.files() == {"b": "1"}
 
 
+@pytest.mark.slow
 def test_commands_run_again_on_the_merged_result_where_the_resource_has_moved(api):
     rule = {"name": "not-both", "command": "! test -e ours -a -e theirs", "time": "CHECK_TIME_BEFORE_APPLY"}
     plan = api.run(
@@ -79,6 +80,7 @@ def test_commands_run_again_on_the_merged_result_where_the_resource_has_moved(ap
     assert (plan.folder / "cache").read_text() == "clash"
 
 
+@pytest.mark.slow
 def test_commands_run_on_what_a_branch_will_hold(api):
     rule = {"name": "fits", "command": "test -e needed -a ! -e clash", "time": "CHECK_TIME_BEFORE_APPLY"}
     project, folder = api.project({"f": "1"}, "git_worktree")
@@ -101,6 +103,7 @@ def test_commands_run_on_what_a_branch_will_hold(api):
         plan.apply(branch="other")
 
 
+@pytest.mark.slow
 def test_a_branch_that_conflicts_is_told_what_would_help(api):
     project, folder = api.project({"f": "1\n"}, "git_worktree")
     (folder / "f").write_text("2\n")
@@ -112,6 +115,7 @@ def test_a_branch_that_conflicts_is_told_what_would_help(api):
     assert ["merged" in each.message for each in plan.events("rules_checked")] == [False, False]
 
 
+@pytest.mark.slow
 def test_a_resource_that_moves_during_every_check_constrains_the_apply(api, monkeypatch, tmp_path):
     with closing(sqlite3.connect(tmp_path / "user_database.db")) as database:
         database.execute("CREATE TABLE t (n)")
@@ -148,6 +152,7 @@ def test_an_apply_that_the_sandbox_refuses_is_constrained(api):
     assert plan.cancel() == "apply cancelled"
 
 
+@pytest.mark.slow
 def test_retention_leaves_a_plan_that_awaits_review_and_takes_one_that_ended(own_api):
     waiting = own_api.run(write("a", "1"))
     ended = own_api.run(write("b", "1"))

@@ -1,11 +1,14 @@
 import math
 import threading
 
+import pytest
+
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.lease import PlanLease
 from tests.support.plans import refused, status, write
 
 
+@pytest.mark.slow
 def test_bisect_finds_the_first_failing_decision_in_few_runs(api):
     plan = api.run(*(write(f"f{n}", "x", str(n)) for n in range(14)))
     before = plan.files(), plan.decisions(), plan.checkpoints(), plan.standing

@@ -253,6 +253,7 @@ def test_a_source_that_was_edited_built_and_edited_back_is_built_again_after_app
     project.check(project.real)
 
 
+@pytest.mark.slow
 def test_an_undo_within_the_second_does_not_leave_bytecode_that_looks_current(api):
     project = Project(api, "git_worktree")
     plan = project.open(sh(f"{AT_A_NEW_SECOND}; {edit('one.py', 0, 1)}", "edit"))

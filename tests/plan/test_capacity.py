@@ -20,6 +20,7 @@ def waits_for_room(plan):
     return [event for event in plan.events() if "room" in event.message]
 
 
+@pytest.mark.slow
 def test_a_plan_queues_without_holding_a_worker_until_another_ends(stack, tmp_path):
     api = api_with(stack, tmp_path)
     first = api.run()

@@ -117,6 +117,7 @@ def test_guards_and_limits_refuse_steps(api):
     assert len(plan.checkpoints("before_decision")) == 1
 
 
+@pytest.mark.slow
 def test_the_snapshot_is_whole_and_outlives_its_profile(api_on_each_database):
     api = api_on_each_database
     name = api.profile(gates={"execute": 1, "decision": 1}, limits={"max_tokens": 0}, guards={"deny_tools": ["sql"]})

@@ -72,6 +72,7 @@ def test_a_resource_with_a_stored_mistake_opens_with_a_warning(own_api):
     assert "has braces" in "".join(plan.view.warnings)
 
 
+@pytest.mark.slow
 def test_apply_does_not_delete_a_checkpointed_path_that_a_stored_glob_has_come_to_match(own_api):
     plan = own_api.run(sh("echo new > new"), files={ODD_PATH: "key"})
     store_exclude(own_api, "*.txt")

@@ -39,6 +39,7 @@ def work(monkeypatch):
     return done
 
 
+@pytest.mark.slow
 def test_a_wide_correction_is_listed_once_and_not_for_each_later_step(api, work):
     later = [write(f"note{n}", "x") if n % 2 else sh(f"echo {n} >> log", reads=["log"]) for n in range(8)]
     affected = [sh("cat made/7 > copy", "copy", reads=["made/7"]), sh("cat copy > last", "last", reads=["copy"])]

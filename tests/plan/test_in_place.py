@@ -41,6 +41,7 @@ def edited(own_api):
     return plan
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interrupt", [reboot, move_the_data_folder, lose_the_workspace])
 def test_an_idle_plan_waits_if_its_folder_was_edited_and_otherwise_goes_on(own_api, interrupt):
     plan = own_api.run(files={"a": "1"}, strategy="snapshot")

@@ -36,6 +36,7 @@ def test_the_steps_of_an_action(api):
         api.action(*[sh("true")] * 20_001)
 
 
+@pytest.mark.slow
 def test_the_size_of_an_action(api):
     def action(size):
         first = write("a", "x" * 6 * MIB)
@@ -51,6 +52,7 @@ def test_the_size_of_an_action(api):
     api.DeleteAction(name=name)
 
 
+@pytest.mark.slow
 def test_the_largest_step_with_the_longest_reasoning_can_be_read_back(api):
     def step(size):
         return sized(Step, size, lambda text: write("big", text))

@@ -109,6 +109,7 @@ def test_a_change_between_steps_that_breaks_a_rule_is_reverted_and_the_step_runs
     assert plan.view.warnings == [plan["outside change"].run.error.message]
 
 
+@pytest.mark.slow
 def test_a_process_that_sheds_its_tag_does_not_outlive_its_step(live):
     sleeper = Sleeper()
     plan = live()

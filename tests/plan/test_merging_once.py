@@ -28,6 +28,7 @@ def losing(request, stack, tmp_path, monkeypatch):
     return PlanApi(stack.start(), tmp_path), lose_next
 
 
+@pytest.mark.slow
 def test_a_conflicting_rebase_and_revert_are_merged_once(losing):
     api, lose_next = losing
     plan = api.run(write("a", "plan\n"), files={"a": "base\n"})
@@ -44,6 +45,7 @@ def test_a_conflicting_rebase_and_revert_are_merged_once(losing):
     assert plan.revert().files()["a"] == "<<<<<<< plan\nlater\n=======\ntheirs\n>>>>>>> incoming\n"
 
 
+@pytest.mark.slow
 def test_an_undo_and_a_kept_step_are_merged_once(losing):
     api, lose_next = losing
     # Merged twice, this undo would cleanly bring the line back twice.

@@ -124,6 +124,7 @@ def test_an_apply_is_not_written_only_once_it_is_undone(in_doubt):
     assert standing(in_doubt.apply()) == "apply applied"
 
 
+@pytest.mark.slow
 @needs_root
 def test_an_apply_goes_on_if_the_word_that_it_was_not_written_is_lost(in_doubt, on_disk, fork_server):
     run("chattr", "-a", in_doubt.folder / "a")

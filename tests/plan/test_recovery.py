@@ -125,6 +125,7 @@ def test_a_full_replica_leaves_work_to_another_and_hears_of_its_end(replicas, mo
     assert long.cancel() == "execute cancelled"
 
 
+@pytest.mark.slow
 def test_a_stopping_replica_finishes_the_step_in_hand_and_a_waiting_caller_follows(stack, tmp_path):
     api = PlanApi(stack.start(), tmp_path)
     plan = api.run(sh("sleep 0.5; echo 1 >> log"), sh("echo 2 >> log"), profile="supervised")
@@ -171,6 +172,7 @@ def test_a_short_outage_is_sat_out(stack, tmp_path):
     assert len(plan.events("run_started")) == 1
 
 
+@pytest.mark.slow
 def test_a_jump_of_the_clock_does_not_take_a_plan_from_a_live_worker(own_api):
     plan = own_api.run()
     plan.step("sleep 600", detach=True)

@@ -81,6 +81,7 @@ def test_a_revert_says_that_it_needs_the_ignored_paths_too(api):
     assert "`include_ignored`" in plan.revert().view.warnings[0]
 
 
+@pytest.mark.slow
 def test_a_revert_records_what_closing_could_not_and_never_guesses(own_api, monkeypatch):
     def away(*_):
         raise UnavailableError("SERVICE_UNAVAILABLE", "It is away.")
@@ -100,6 +101,7 @@ def test_a_revert_records_what_closing_could_not_and_never_guesses(own_api, monk
     eventually(lambda: "cannot be reverted" in "".join(plans[1].view.warnings))
 
 
+@pytest.mark.slow
 def test_revert_makes_a_plan_that_holds_the_inverse(api):
     plan = api.run(sh("rm a; touch b"), files={"a": "1"}, profile="full-auto", strategy="git_worktree")
     assert plan.standing == "apply applied"

@@ -88,6 +88,7 @@ def test_decisions_form_a_tree_under_the_prompt(api):
     assert "not checked" in children[1].reasoning.rationale
 
 
+@pytest.mark.slow
 def test_no_decision_runs_while_the_checkpoint_service_is_down(own_api):
     plan = own_api.run(strategy="snapshot")
     own_api.services.stop("checkpoint")
@@ -214,6 +215,7 @@ def test_a_deleted_workspace_is_rebuilt_from_its_last_checkpoint(api):
     assert plan.files() == {"a": "1", "b": "2\n"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["copy_on_write", "snapshot"])
 def test_cancel_ends_the_running_command_and_frees_the_resource(api, strategy):
     plan = api.run(files={"a": "1"}, strategy=strategy)
@@ -265,6 +267,7 @@ def test_plans_are_listed_by_project_state_and_time(api):
     assert listed(created_before=moment) == listed(page_token=token) == [first.id]
 
 
+@pytest.mark.slow
 def test_a_step_costs_at_most_three_commits_and_four_calls(stack, tmp_path, monkeypatch):
     stack.settings["plan"]["lease_seconds"] = 3600  # No renewal falls among the commits that are counted.
     own_api = PlanApi(stack.start(), tmp_path)
@@ -324,6 +327,7 @@ def test_a_repeated_checkpoint_or_project_returns_the_first(api):
     assert again == first
 
 
+@pytest.mark.slow
 def test_replicas_hear_of_each_other_again_after_their_connection_is_cut(postgres):
     with closing(Database(postgres.new_database())) as database:
         here = PlanNotifier(database)

@@ -157,6 +157,7 @@ def test_a_step_at_a_gate_ends_its_stream_and_cannot_be_stopped(api):
     assert [each.data for each in patient] == [b"hello\n"]
 
 
+@pytest.mark.slow
 def test_a_step_whose_caller_has_gone_is_stopped(stack, tmp_path):
     stack.settings["sandbox"]["step_input_lease_seconds"] = 1
     plan = PlanApi(stack.start(), tmp_path).run()

@@ -31,6 +31,7 @@ def open_built(open_workspace, user_folder):
     return opened
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["git_worktree", "copy_on_write", "snapshot"])
 def test_the_next_build_is_of_the_source_that_is_there(open_built, strategy):
     workspace = open_built(strategy)

@@ -55,6 +55,7 @@ def cgroup_finding(api):
     return next(each.detail for each in api.Diagnose().findings if each.name == "cgroup")
 
 
+@pytest.mark.slow
 def test_the_freezer_pauses_a_live_plan_and_nothing_outlasts_its_step(api, delegated):
     assert "freezes live plans" in cgroup_finding(api)
     plan = api.run(live=True)

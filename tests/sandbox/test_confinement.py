@@ -117,6 +117,7 @@ def test_arguments_variables_and_output_stay_bytes(workspace):
     assert workspace.changed() == []
 
 
+@pytest.mark.slow
 def test_limits_end_a_step(limited):
     slow = limited.attempt("echo started; sleep 30", timeout={"nanos": 200_000_000})
     assert slow.exit_code == 124

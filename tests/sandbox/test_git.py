@@ -203,6 +203,7 @@ def test_what_a_commit_cannot_hold_is_a_conflict(open_workspace, user_folder):
     assert git(user_folder, "branch", "--list", "work") == ""
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.geteuid() != 0, reason="Needs a second user.")
 def test_root_writes_as_the_repositorys_owner(services, public_folder, monkeypatch):
     user_folder = make_folder(public_folder / "real", FILES | {".gitattributes": "new filter=who\n"}, repository=True)
@@ -255,6 +256,7 @@ def test_a_url_is_delivered_as_a_branch_on_its_newest_commit(services, user_fold
     )
 
 
+@pytest.mark.slow
 def test_if_one_remote_refuses_no_branch_stays(services, remote, tmp_path):
     git(tmp_path, "clone", "--bare", remote, "strict.git")
     make_folder(tmp_path / "strict.git/hooks", {"pre-receive": "#!/bin/sh\nexit 1\n"}).joinpath("pre-receive").chmod(

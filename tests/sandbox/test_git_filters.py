@@ -78,6 +78,7 @@ def assert_present_files_work(workspace):
     assert workspace.shell("touch big.dat; git status -s") == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scope", ["local", slow_case("global"), slow_case("system")])
 @pytest.mark.parametrize("name", [slow_case("lfs"), "own"])
 def test_git_in_a_sandbox_works_as_in_the_checkout(open_workspace, user_folder, name, scope):
@@ -118,6 +119,7 @@ def test_a_plain_copy_and_a_rebuilt_workspace_have_the_filters_too(
     assert rebuilt.check(shell={"command": "touch big.dat; git diff --exit-code"}).exit_code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["a password", *map(slow_case, ("no program", "no key", "no key, and no error"))])
 def test_a_filter_that_cannot_run_fails_loudly_and_loses_nothing(open_workspace, user_folder, tmp_path, kind):
     make_repository(user_folder, hidden_filter(kind, tmp_path))
@@ -160,6 +162,7 @@ def test_a_persons_uncommitted_edit_outlasts_a_reset_that_cannot_work(open_works
     assert workspace.changed() == []
 
 
+@pytest.mark.slow
 def test_lfs_content_that_was_never_downloaded_is_not_made_up(open_workspace, user_folder):
     make_repository(user_folder, LFS, "lfs")
     pointer = git(user_folder, "show", f"HEAD:{AWKWARD}") + "\n"
@@ -174,6 +177,7 @@ def test_lfs_content_that_was_never_downloaded_is_not_made_up(open_workspace, us
     assert workspace.changed() == []
 
 
+@pytest.mark.slow
 def test_a_process_a_filter_that_only_strips_and_a_nested_repository_work(open_workspace, user_folder, tmp_path):
     make_repository(user_folder, {"clean": "sed /^second/s/data/stripped/"})
     (tmp_path / "attributes").write_text("*.big filter=store\n")
@@ -188,6 +192,7 @@ def test_a_process_a_filter_that_only_strips_and_a_nested_repository_work(open_w
     assert workspace.shell("echo 1 > new.big; git add new.big; git show :new.big").startswith("version https")
 
 
+@pytest.mark.slow
 def test_a_branch_stores_lfs_files_as_git_add_would(open_workspace, user_folder):
     make_repository(user_folder, LFS, "lfs", "global")
     git(make_folder(user_folder, {"big.dat": "small"}), "commit", "-qam", "Shrink it")
@@ -248,6 +253,7 @@ def lfs_remote(user_folder, public_folder):
     return remote
 
 
+@pytest.mark.slow
 def test_a_url_with_lfs_files_opens_as_a_clone_does(services, lfs_remote):
     if os.geteuid() == 0:
         subprocess.run(["chown", "-R", "4321:4321", lfs_remote], check=True)
@@ -274,6 +280,7 @@ def test_a_server_that_a_repository_names_for_lfs_must_be_allowed(stack, user_fo
         WorkspaceHandle(stack, resource)
 
 
+@pytest.mark.slow
 def test_a_conflict_between_lfs_files_is_shown_as_git_lfs_shows_it(open_workspace, user_folder):
     make_repository(user_folder, LFS, "lfs")
     workspace = open_workspace("git_worktree")
@@ -282,6 +289,7 @@ def test_a_conflict_between_lfs_files_is_shown_as_git_lfs_shows_it(open_workspac
     assert data(workspace) == OTHER
 
 
+@pytest.mark.slow
 def test_git_reads_lfs_files_in_place_and_writes_nothing_to_the_real_repository(open_workspace, user_folder):
     make_repository(user_folder, LFS, "lfs", "global")
     before = walk(user_folder / ".git")
@@ -299,6 +307,7 @@ def test_a_filter_whose_folder_is_shown_runs_whatever_git_does_to_line_ends(open
     assert data(workspace) == OTHER
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", ["--index-version=3", "--index-version=4", "--split-index"])
 def test_a_first_git_status_cleans_only_the_files_that_it_would_in_the_checkout(open_workspace, user_folder, index):
     make_repository(user_folder, LFS, "lfs")

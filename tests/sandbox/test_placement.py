@@ -134,6 +134,7 @@ def test_a_lost_disk_gives_its_room_back_but_keeps_its_claim(stack, start_with, 
     assert open_on(stack, add_resource(stack, "other", make_folder(tmp_path / "other", {}))).sandboxes
 
 
+@pytest.mark.slow
 def test_a_full_replica_names_a_live_one_with_room(pair, user_folder):
     one, two = pair
     one.start("sandbox")
@@ -158,6 +159,7 @@ def test_a_workspace_that_could_go_anywhere_is_sent_where_there_is_most_room(pai
     assert open_on(one, resource, replica="one").workspace.replica == "one"
 
 
+@pytest.mark.slow
 def test_a_copy_that_a_move_left_behind_cannot_apply(pair, user_folder):
     one, two = pair
     workspace = WorkspaceHandle(
@@ -171,6 +173,7 @@ def test_a_copy_that_a_move_left_behind_cannot_apply(pair, user_folder):
     assert (user_folder / "a").read_text() == "1"
 
 
+@pytest.mark.slow
 def test_a_command_that_a_move_left_behind_is_ended_and_its_folder_deleted(pair, user_folder):
     one, two = pair
     one.settings["sandbox"]["workspace_idle_seconds"] = 0.05
@@ -234,6 +237,7 @@ def test_a_replica_that_cannot_confine_is_not_ready_and_offers_no_room(pair, use
     eventually(lambda: health(probe) == "SERVING" and refusal(open_on, one, resource)[1] == {"replica": "two"})
 
 
+@pytest.mark.slow
 def test_the_python_client_follows_a_workspace_to_its_replica(pair, user_folder, monkeypatch):
     one, two = pair
     sockets = one.address("sandbox").rpartition("/")[0]

@@ -29,6 +29,7 @@ from tests.support.postgres import free_port
 from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder, walk
 
 
+@pytest.mark.slow
 def test_resources_read_back_after_a_restart_and_outlive_their_names(stack_on_each_database, user_folder):
     stack = stack_on_each_database.start("sandbox", "checkpoint")
     stub = stack.stub(ResourceServiceStub)

@@ -18,6 +18,7 @@ from tests.support.sandboxes import WorkspaceHandle, add_resource
 EIGHT_DAYS = 8 * 86400 * 1_000_000
 
 
+@pytest.mark.slow
 def test_a_receipt_is_kept_until_long_after_its_workspace_was_closed(stack_on_each_database, tmp_path):
     stack = stack_on_each_database.start("sandbox", "checkpoint")
     user_db = UserDatabase(f"sqlite:///{tmp_path}/user.db")

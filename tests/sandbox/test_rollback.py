@@ -140,6 +140,7 @@ def test_a_symlink_to_the_outside_is_never_followed(open_workspace, strategy, tm
     assert walk(outside) == {b"x": ("file", 0o644, b"precious")}
 
 
+@pytest.mark.slow
 def test_changes_between_restarts_all_stay(open_workspace, strategy, services):
     workspace = open_workspace(strategy, FILES)
     for command in ("echo 1 > one", "rm dir/x", "mv dir/sub dir/bus", "echo 4 >> a.txt", "rm one; echo 5 > five"):

@@ -38,6 +38,7 @@ def test_secrets_are_masked_in_messages_and_tracebacks(pki, as_json):
     assert [part for part in ("lines-", "bucket-", "ssword'", token[-20:], "elsewhere", "inline") if part in line] == []
 
 
+@pytest.mark.slow
 def test_serve_logs_json_with_ids_and_drains_on_sigterm(network, pki, tmp_path):
     collector = network.enter_context(Collector("grpc"))
     plan_id = new_id()

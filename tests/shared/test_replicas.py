@@ -81,6 +81,7 @@ def test_calls_go_round_a_list_and_none_fails_when_a_replica_stops(network, pki)
     eventually(lambda: answering(channel) == {first.address, second.address})
 
 
+@pytest.mark.slow
 def test_a_replica_that_is_added_to_a_name_gets_calls(network, pki):
     port = free_port()
     settings = pki.service_settings() | pki.new_certificate("named", ["plan.takeback.test"])
@@ -123,6 +124,7 @@ def test_peers_pass_over_a_replica_that_is_not_ready_unless_they_need_that_one(n
     eventually(lambda: answering("") == {broken.address, sound.address})
 
 
+@pytest.mark.slow
 def test_a_call_to_a_replica_that_falls_silent_fails_before_its_deadline(network, threads, monkeypatch):
     for option in ("keepalive_time_ms", "keepalive_timeout_ms", "http2.ping_timeout_ms"):
         monkeypatch.setitem(TCP_OPTIONS, f"grpc.{option}", 500)

@@ -1,8 +1,11 @@
+import pytest
+
 from tests.plan.llm.provider import put, strategy
 from tests.support.cli import Cli, make_app, point_at
 from tests.support.docs import blocks
 
 
+@pytest.mark.slow
 def test_the_action_on_the_page_runs(provider, stack, monkeypatch, tmp_path):
     point_at(stack.start(), monkeypatch)
     app = make_app(tmp_path / "app")

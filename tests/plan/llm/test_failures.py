@@ -48,6 +48,7 @@ def test_a_passing_rate_limit_or_outage_is_sat_out(launch, provider, model):
     assert len(provider.requests) == 4
 
 
+@pytest.mark.slow
 def test_each_failure_of_a_provider_is_one_line_without_the_key_and_loses_nothing(launch, provider, caplog):
     caplog.set_level(logging.DEBUG)
     key = KEYS["TAKEBACK_LLM_HOME_LAB_KEY"]
@@ -106,6 +107,7 @@ def test_an_unusable_proxy_or_certificate_setting_is_named(launch, monkeypatch, 
     assert (error.reason, name in error.message, "dummy" in error.message) == ("MODEL_UNREACHABLE", True, False)
 
 
+@pytest.mark.slow
 def test_a_slow_absent_or_endless_model_stops_the_plan(launch, provider, api_with, monkeypatch):
     api = api_with(llm_retries=0, llm_max_turns=2)
     with socket.socket() as closed, monkeypatch.context() as moved:
@@ -126,6 +128,7 @@ def test_a_slow_absent_or_endless_model_stops_the_plan(launch, provider, api_wit
     assert plan.view.error.reason == "MODEL_TIMEOUT"
 
 
+@pytest.mark.slow
 def test_a_call_keeps_its_lease_and_a_cancel_hangs_up(launch, provider, api_with):
     api = api_with(lease_seconds=0.3)
     held = threading.Event()

@@ -201,6 +201,7 @@ def test_finished_work_that_breaks_a_late_rule_goes_back_to_the_model(launch, pr
     assert plan.view.summary == "Now it is."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tries", [["I cannot."], [put("b"), "Done."]], ids=["no change", "the limit"])
 def test_work_that_is_not_mended_is_left_for_a_person_and_not_applied(launch, provider, tries):
     profile = {"gates": {"fix": 0, "apply": 0}, "limits": {"max_retries_per_step": 1 if len(tries) > 1 else 9}}

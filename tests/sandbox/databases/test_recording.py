@@ -1,5 +1,7 @@
 """The journal holds what a statement really changed, whatever made the change."""
 
+import pytest
+
 from tests.sandbox.databases.support import only_postgresql, only_sqlite
 
 BOLT = ("1", "bolt", "10")
@@ -177,6 +179,7 @@ def test_truncate_and_partitions(user_db, plan):
     assert user_db.rows("SELECT id FROM items UNION ALL SELECT id FROM events") == [(7,)]
 
 
+@pytest.mark.slow
 @only_postgresql
 def test_every_kind_of_definition_is_journalled_and_applied(user_db, plan):
     for sql, expected in {

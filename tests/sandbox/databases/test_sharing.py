@@ -52,6 +52,7 @@ def test_it_lets_go_for_another_connection_and_rolls_back_past_the_drift(user_db
     plan.raises("REPLAY_CONFLICT", STOCK)
 
 
+@pytest.mark.slow
 def test_two_plans_that_lock_in_opposite_orders_both_finish(user_db, new_plan):
     def work(plan, keys):
         for key in keys:
@@ -106,6 +107,7 @@ def test_apply_tries_again_after_a_concurrent_update(user_db, plan):
     assert user_db.rows(STOCK) == []
 
 
+@pytest.mark.slow
 def test_code_that_ignores_the_timeout_is_ended(user_db, plan):
     plan.run("UPDATE items SET stock = 1 WHERE id = 1")
     stubborn = "DO $$ BEGIN LOOP BEGIN PERFORM pg_sleep(9); EXCEPTION WHEN query_canceled THEN END; END LOOP; END $$"
