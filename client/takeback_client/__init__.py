@@ -9,6 +9,7 @@ from takeback_client.actions import Actions
 from takeback_client.checkpoints import Checkpoints, Diff
 from takeback_client.client import Client
 from takeback_client.decisions import Decisions, StepResult
+from takeback_client.hunks import ChangeStat, Hunk
 from takeback_client.invariants import Invariants
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
@@ -41,6 +42,7 @@ __all__ = [
     "Actions",
     "AlreadyExistsError",
     "CancelledError",
+    "ChangeStat",
     "Checkpoints",
     "Client",
     "Credentials",
@@ -49,6 +51,7 @@ __all__ = [
     "Decisions",
     "Diff",
     "FailedPreconditionError",
+    "Hunk",
     "InternalError",
     "InvalidArgumentError",
     "Invariants",

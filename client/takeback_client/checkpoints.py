@@ -13,15 +13,19 @@ from takeback.checkpoint.v1 import checkpoint_pb2, content_pb2, retention_pb2
 from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceStub
 from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
 from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceStub
-from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, ApplyPreview, Change, Entry
+from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, ENTRY_KIND_FOLDER, ApplyPreview, Change, Entry
 from takeback.type.v1.notice_pb2 import Notice
 from takeback_client.connection import ServiceConnection, or_new, paged
+from takeback_client.hunks import ChangeStat, Hunk, hunks_of, stat_of
 from takeback_client.steps import AnyPath
 from takeback_client.values import duration
+from takeback_shared.contracts import selections
 from takeback_shared.errors import NotFoundError
-from takeback_shared.paths import path_in_message
+from takeback_shared.paths import full_path, path_in_message
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.channels import LONG_TIMEOUT
+
+_MAX_PATHS_SENT = 1000
 
 
 class Diff:
@@ -42,6 +46,21 @@ class Diff:
         self.from_checkpoint_id = from_checkpoint_id
         self.checkpoint_id = checkpoint_id
         self._find_renames = False
+        self._only: set[bytes] | None = None
+
+    def only(self, paths: Iterable[AnyPath]) -> Self:
+        """The part that `Plan.apply_part` would write for these paths, each as `resource/path`.
+
+        Raises `NotFoundError` if one has no change at or below it.
+        """
+        tops = path_list(paths)
+        apart = copy.copy(self)
+        apart._find_renames = False
+        shapes = {full_path(change.resource, change.path): _shape_of(change) for change in apart.changes()}
+        selections.require_matches(tops, shapes)
+        diff = copy.copy(self)
+        diff._only = selections.chosen_by(tops, shapes)
+        return diff
 
     def with_renames(self) -> Self:
         """The same diff, with each renamed file as one change that has an `old_path`."""
@@ -60,7 +79,8 @@ class Diff:
                 include_ignored=include_ignored,
                 find_renames=self._find_renames,
             )
-            yield from paged(self._connection.stub(ContentServiceStub).ListChanges, request, lambda page: page.changes)
+            found = paged(self._connection.stub(ContentServiceStub).ListChanges, request, lambda page: page.changes)
+            yield from filter(self._includes, found)
 
     def pieces(
         self, *, include_ignored: bool = False, binary: bool = True, structured_statements: bool = False
@@ -76,7 +96,24 @@ class Diff:
                 find_renames=self._find_renames,
                 preview=self._preview,
             )
-            yield from self._connection.stub(ContentServiceStub).ReadPatch(request, timeout=LONG_TIMEOUT)
+            if self._only and len(self._only) <= _MAX_PATHS_SENT:  # It only spares the service the other files.
+                request.paths.extend(self._only)
+            is_included = False
+            for piece in self._connection.stub(ContentServiceStub).ReadPatch(request, timeout=LONG_TIMEOUT):
+                if piece.HasField("change"):
+                    is_included = self._includes(piece.change)
+                if is_included:
+                    yield piece
+
+    def hunks(self, *, include_ignored: bool = False) -> Iterator[Hunk]:
+        """Those of its edited text files, to choose from for `Plan.apply_part`."""
+        for change, text in by_change(self.pieces(include_ignored=include_ignored, binary=False)):
+            yield from hunks_of(change, text)
+
+    def stats(self, *, include_ignored: bool = False) -> Iterator[ChangeStat]:
+        """For each of its changes, how many lines come and go. One that is left out has none."""
+        for change, text in by_change(self.pieces(include_ignored=include_ignored, binary=False)):
+            yield stat_of(change, text)
 
     def patch(self, *, include_ignored: bool = False) -> bytes:
         """The whole unified diff. With one file resource, `git apply` accepts it there."""
@@ -90,6 +127,24 @@ class Diff:
             from_checkpoint_id=self.from_checkpoint_id, to_checkpoint_id=self.checkpoint_id, preview=self._preview
         )
         return list(self._connection.stub(ContentServiceStub).ListLeftOut(request, timeout=LONG_TIMEOUT).notices)
+
+    def _includes(self, change: Change) -> bool:
+        paths = (full_path(change.resource, path) for path in (change.path, change.old_path))
+        return self._only is None or not self._only.isdisjoint(paths)
+
+
+def path_list(paths: Iterable[AnyPath]) -> list[bytes]:
+    if isinstance(paths, str | bytes):
+        raise TypeError("Give a list of paths, not one path.")
+    return [os.fsencode(path).removesuffix(b"/") for path in paths]
+
+
+def _shape_of(change: Change) -> selections.Shape:
+    return selections.Shape(
+        was_folder=change.old_entry.kind == ENTRY_KIND_FOLDER,
+        is_folder=change.new_entry.kind == ENTRY_KIND_FOLDER,
+        is_gone=not change.HasField("new_entry"),
+    )
 
 
 def by_change(pieces: Iterable[content_pb2.ReadPatchResponse]) -> Iterator[tuple[Change, bytes]]:

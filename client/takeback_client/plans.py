@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from typing import Self, Unpack
 
@@ -16,18 +16,23 @@ from takeback.plan.v1.history_pb2_grpc import HistoryServiceStub
 from takeback.plan.v1.plan_pb2_grpc import PlanServiceStub
 from takeback.plan.v1.process_pb2_grpc import StepProcessServiceStub
 from takeback.plan.v1.revision_pb2_grpc import RevisionServiceStub
+from takeback.type.v1.selection_pb2 import Selection
 from takeback.type.v1.step_pb2 import Step
+from takeback.type.v1.workspace_pb2 import Receipt
 from takeback_client import steps
-from takeback_client.checkpoints import Checkpoints
+from takeback_client.checkpoints import Checkpoints, Diff, path_list
 from takeback_client.connection import ServiceConnection, or_new, paged
 from takeback_client.decisions import StepResult
 from takeback_client.forwarding import PortForward, log_failure
+from takeback_client.hunks import Hunk
 from takeback_client.reviews import Review
 from takeback_client.running_step import RunningStep
 from takeback_client.values import duration
 from takeback_client.watch import watch_events
 from takeback_shared.enums import enum_word
-from takeback_shared.errors import TakebackError
+from takeback_shared.errors import FailedPreconditionError, TakebackError
+from takeback_shared.ids import short_id
+from takeback_shared.reasons import Reason
 from takeback_shared.rpc.channels import LONG_TIMEOUT
 
 
@@ -143,6 +148,44 @@ class Plan:
             self._stub(PlanServiceStub).ApplyPlan(request, timeout=LONG_TIMEOUT).plan, detach
         )
 
+    def apply_part(
+        self,
+        checkpoint_id: str | None = None,
+        *,
+        paths: Iterable[steps.AnyPath] = (),
+        hunks: Iterable[Hunk] = (),
+        modes: Iterable[steps.AnyPath] = (),
+        include_ignored: bool = False,
+        accept_unmarked_conflicts: bool = False,
+        detach: bool = False,
+        request_id: str | None = None,
+    ) -> Receipt | None:
+        """Applies the changes at or below `paths`, some of a diff's `hunks`, and only the changes of mode of `modes`.
+
+        Each path is `resource/path`. The plan stays open with the rest. Returns None unless the part is written.
+        """
+        selection = Selection(
+            paths=path_list(paths), hunks=[hunk.to_message() for hunk in hunks], modes=path_list(modes)
+        )
+        request = plan_pb2.ApplyPlanPartRequest(
+            request_id=or_new(request_id),
+            plan_id=self.plan_id,
+            head=True,
+            selection=selection,
+            include_ignored=include_ignored,
+            accept_unmarked_conflicts=accept_unmarked_conflicts,
+            detach=detach,
+        )
+        if checkpoint_id is not None:
+            request.checkpoint_id = checkpoint_id
+        response = self._stub(PlanServiceStub).ApplyPlanPart(request, timeout=LONG_TIMEOUT)
+        self._remember(response.plan)
+        if not detach and self.state in ("queued", "processing"):
+            self.wait()
+            # The answer came before the outcome, which a repeat now gets.
+            response = self._stub(PlanServiceStub).ApplyPlanPart(request, timeout=LONG_TIMEOUT)
+        return response.receipt if response.HasField("receipt") else None
+
     def cancel(self, *, detach: bool = False, request_id: str | None = None) -> Self:
         request = plan_pb2.CancelPlanRequest(request_id=or_new(request_id), plan_id=self.plan_id, detach=detach)
         return self._remember_and_wait(
@@ -183,7 +226,7 @@ class Plan:
         return Plan(self._connection, self._stub(RevisionServiceStub).ForkPlan(request, timeout=LONG_TIMEOUT).plan)
 
     def revert(self, *, detach: bool = False, request_id: str | None = None) -> Plan:
-        """A new plan that holds this applied plan's inverse."""
+        """A new plan that holds the inverse of all that this one's Applies wrote."""
         request = revision_pb2.RevertPlanRequest(request_id=or_new(request_id), plan_id=self.plan_id, detach=detach)
         return Plan(self._connection, self._stub(RevisionServiceStub).RevertPlan(request, timeout=LONG_TIMEOUT).plan)
 
@@ -198,6 +241,23 @@ class Plan:
         found = self._stub(HistoryServiceStub).GetReview(request, timeout=LONG_TIMEOUT)
         self._remember(found.plan)
         return Review(self._connection, found)
+
+    def diff_against(self, other: Plan) -> Diff:
+        """How its result differs from an alternative's: from the other plan's present state to its own."""
+        theirs = other.diff().checkpoint_id
+        ours = self.diff().checkpoint_id
+        if not (theirs and ours):
+            waiting = short_id(self.plan_id if theirs else other.plan_id)
+            raise FailedPreconditionError(
+                Reason.NOT_COMPARABLE, f"Plan {waiting} has not run yet. Run `takeback plan execute {waiting}`."
+            )
+        resources = [", ".join(sorted(each.resource for each in plan.latest.sandboxes)) for plan in (self, other)]
+        if resources[0] != resources[1]:
+            raise FailedPreconditionError(
+                Reason.NOT_COMPARABLE,
+                f"One plan works on {resources[0]}, and the other on {resources[1]}. Both need the same resources.",
+            )
+        return Diff(self._connection, theirs, ours)
 
     def definition(self) -> plan_pb2.PlanDefinition:
         """The action, arguments, resources and rules that it froze."""

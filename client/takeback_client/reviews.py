@@ -19,6 +19,8 @@ class Review(Diff):
     def __init__(self, connection: ServiceConnection, found: GetReviewResponse) -> None:
         super().__init__(connection, found.plan.base_checkpoint_id, found.plan.head_checkpoint_id, found.preview)
         self._plan_id = found.plan.plan_id
+        self.preview = found.preview
+        """Which resources are worked on in place, and which get a branch."""
         self.notices = list(found.notices)
         """What the plan's steps did that no checkpoint holds, and so no diff shows."""
         self.undone_by = dict(found.undone_by)

@@ -440,8 +440,25 @@ class Reason(StrEnum):
     Next: Fix the cause that the message gives. `takeback plan status PLAN` says how to settle it."""
 
     APPLY_NOT_FOUND = auto()
-    """The sandbox service has no record of this Apply. It keeps one for a week.
+    """The plan has no such Apply, or the sandbox service has no record of it. That keeps one for a week.
     Next: Check the Apply's id."""
+
+    PATH_NOT_CHANGED = auto()
+    """A path that was chosen matches no change, or only changes that Apply leaves out. Nothing was written.
+    Next: Take a path from the plan's diff."""
+
+    INVALID_SELECTION = auto()
+    """The choice of paths and hunks is empty, too large or ambiguous, or splits what must stay together. Nothing was
+    written.
+    Next: Choose as the message says."""
+
+    NOT_DIVISIBLE = auto()
+    """A plan that works in place, or on a git URL, can be applied only as a whole.
+    Next: Undo what you do not want, and apply it all."""
+
+    BEFORE_PARTIAL_APPLY = auto()
+    """The plan cannot return to this point, because a part was applied since with statements, or across a rebase.
+    Next: Undo a decision instead, or fork the plan at that checkpoint."""
 
     APPLY_REFUSED = auto()
     """The change cannot be written as one: it has two databases, or a database and a branch, or a branch for a resource
@@ -776,7 +793,7 @@ class Reason(StrEnum):
     Next: See its log, or end its process with `kill`."""
 
     DECLINED = auto()
-    """The answer to Apply's question was not yes. Nothing was written.
+    """The answer to Apply's question was not yes, no hunk was chosen, or the answers ended early. Nothing was written.
     Next: Apply again when the change is as you want it."""
 
     DEMO_FAILED = auto()
@@ -818,6 +835,10 @@ class Reason(StrEnum):
     LOCAL_PORT_UNAVAILABLE = auto()
     """The port of this machine to forward to is in use, or needs more rights.
     Next: Choose another, or 0 for any."""
+
+    NOT_COMPARABLE = auto()
+    """Of two plans to compare, one has not run yet, or they have different resources.
+    Next: Choose two plans of the same resources that have both run."""
 
     NOTHING_TO_APPLY = auto()
     """The plan has not run yet.

@@ -40,6 +40,7 @@ OWNERS = {
     ".checkpoints": takeback_client.Checkpoints,
     "Plan": takeback_client.Plan,
     "Diff": takeback_client.Diff,
+    "Hunk": takeback_client.Hunk,
     "Review": takeback_client.Review,
     "Workspace": takeback_client.Workspace,
     "takeback_client.steps": takeback_client.steps,
@@ -133,6 +134,14 @@ def test_the_command_line_page(beside_the_examples):
         "helpers.py",
         "main.py",
     ]
+
+
+@pytest.mark.slow
+def test_the_page_on_applying_part_of_a_plan(beside_the_examples):
+    done = run_script("".join(blocks("docs/how-to/apply-part-of-a-plan.md", "sh")))
+    assert done.returncode == 0, done.stdout
+    assert "# End" not in (beside_the_examples / "util.py").read_text()
+    assert sorted(path.name for path in beside_the_examples.glob("[!.]*")) == ["LICENSE", "main.py", "util.py"]
 
 
 def test_the_readme(beside_the_examples, cli):

@@ -104,7 +104,7 @@ def test_plans_and_checkpoints(cli, beside_the_examples, examples, run):
         for example in reversed(examples(words)):
             ids = states[words]() if words in states else shared
             run(example, **ids)
-    assert (beside_the_examples / "main.py").read_text().count("# Mine") == 2
+    assert (beside_the_examples / "main.py").read_text().count("# Mine") == 3
     assert {"review.html", "audit.json", "as-it-was"} < set(os.listdir())
 
 

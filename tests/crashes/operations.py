@@ -179,6 +179,28 @@ class Apply(OnPlan):
 
 
 @dataclass(frozen=True)
+class ApplyPart(OnPlan):
+    """One file, and perhaps the statements, of a plan that has more. The model does not follow the base as it moves."""
+
+    path: str
+    statements: bool = False
+
+    def after(self, world):
+        plan = world.plans[self.plan]
+        head = plan.head
+        path = self.path.encode()
+        real = replace(world.real, files=world.real.files | {path: head.contents.files[path]})
+        if self.statements:
+            real = replace(real, rows=head.contents.rows)
+            head = replace(head, contents=replace(head.contents, statements=()))
+        return replace(world.with_plan(self.plan, plan.moved(head, "applied")), real=real)
+
+    def request(self, ids):
+        paths = [f"app/{self.path}".encode(), *([b"db"] if self.statements else [])]
+        return "ApplyPlanPart", {"plan_id": ids.plans[self.plan], "head": True, "selection": {"paths": paths}}
+
+
+@dataclass(frozen=True)
 class JammedApply(Apply):
     """Of a plan with a `Span`, which can be neither written nor undone. A person frees it, then goes on or cancels."""
 

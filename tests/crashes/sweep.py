@@ -115,6 +115,17 @@ def apply_with_a_rule(checker):
     return op.Apply(len(checker.seen.plans) - 1)
 
 
+def apply_part_with_statements(checker):
+    return op.ApplyPart(fresh(checker, Write, Line, Sql), "a", statements=True)
+
+
+def apply_part_with_a_rule(checker):
+    checker.finish()
+    edits = (Write(next(_numbers)), Line(next(_numbers)))
+    checker.perform(op.Open(False, edits, rule="grep -qx 0 shared"))
+    return op.ApplyPart(len(checker.seen.plans) - 1, "a")
+
+
 def revert(checker):
     checker.perform(applying := apply_what_a_person_did_too(checker))
     return op.Revert(applying.plan)
@@ -190,6 +201,8 @@ CASES = {
     "apply what a person did too": ("copy_on_write", None, apply_what_a_person_did_too),
     "apply files and postgresql": ("copy_on_write", "postgresql", apply(Write, Sql)),
     "apply with a rule": ("copy_on_write", None, apply_with_a_rule),
+    "apply a part with statements": ("copy_on_write", "sqlite", apply_part_with_statements),
+    "apply a part with a rule": ("overlay", None, apply_part_with_a_rule),
     "apply a branch": ("git_worktree", None, apply(Write, branch=True)),
     "push a branch": ("git_url", None, apply(Write, branch=True)),
     "correct by revert": ("git_worktree", None, correction("revert")),
@@ -220,6 +233,8 @@ CASES = {
 FOCUS = {
     "apply in doubt, and cancel": r"sandbox\.apply\.(undo|clean_up|\w+_undone|\w+_withdrawn)|plan\.apply\.settled",
     "apply what a person did too": r"sandbox\.apply\.adjustments|checkpoint\.receipt|plan\.close",
+    "apply a part with statements": r"plan\.(apply\.(answered|recorded)|workspace)|sandbox\.apply\.committing",
+    "apply a part with a rule": r"checkpoint\.(derive|restore\.written)|plan\.apply|sandbox\.apply\.swapping",
     "cancel in place, with edits": r"plan\.(command|cancel)|sandbox\.write\.(drafted|finished)",
     "a conflicting rebase": r"sandbox\.write\.finished|checkpoint\.merge|plan\.decision\.(acted|judged)",
     "a step in place after a reboot": r"sandbox\.workspace|plan\.workspace|checkpoint\.restore\.written",

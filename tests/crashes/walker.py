@@ -55,9 +55,17 @@ class Walker:
 
     def _choose_episode(self, index):
         chance = self._random.random()
-        if self._resources.kind in ("snapshot", "git_url") or chance > 0.15:
+        if self._resources.kind in ("snapshot", "git_url") or chance > 0.2:
             return None
+        if chance > 0.15:
+            return self._in_parts(index)
         return self._jam(index) if chance < 0.07 and os.geteuid() == 0 else self._clash(index)
+
+    def _in_parts(self, index):
+        yield op.Step(index, Write(next(self._numbers), "part"))
+        yield op.Step(index, Reshape(next(self._numbers)))
+        yield op.ApplyPart(index, "part")
+        yield self._random.choice([op.Apply(index), op.Cancel(index)])
 
     def _jam(self, index):
         yield op.Step(index, Span(next(self._numbers)))

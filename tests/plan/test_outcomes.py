@@ -91,6 +91,25 @@ def test_a_disk_that_turns_read_only_leaves_the_apply_in_doubt_until_it_is_writa
 
 
 @needs_root
+def test_a_part_that_is_in_doubt_is_finished_only_by_the_same_choice(on_disk):
+    def apply_part(*paths):
+        return on_disk.ApplyPlanPart(plan_id=plan.id, head=True, selection={"paths": paths})
+
+    plan = on_disk.run(WORK, files=FILES)
+    run("chattr", "+a", plan.folder / "a")
+    run("chattr", "+i", plan.folder / "z")
+    assert apply_part(b"app/a", b"app/z").plan.apply_in_doubt
+    run("chattr", "-a", plan.folder / "a")
+    run("chattr", "-i", plan.folder / "z")
+    for other_apply in (plan.apply, lambda: apply_part(b"app/b")):
+        with refused("APPLY_UNDER_WAY"):
+            other_apply()
+    finished = apply_part(b"app/a", b"app/z")
+    assert (standing(finished.plan), [finished.receipt]) == ("execute complete", finished.plan.partial_receipts)
+    assert texts(plan.folder) == {**FILES, "a/added": "new", "z": "new"}
+
+
+@needs_root
 def test_no_plan_starts_in_or_around_a_folder_that_is_in_doubt(in_doubt, on_disk):
     assert [each.path for each in in_doubt.view.conflicts] == [b"a/added"]
     for number, folder in enumerate((in_doubt.folder, in_doubt.folder / "a", in_doubt.folder.parent)):

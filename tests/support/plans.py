@@ -205,8 +205,9 @@ class PlanHandle:
         made = self.api.ForkPlan(plan_id=self.id, checkpoint_id=checkpoint_id).plan
         return PlanHandle(self.api, made.plan_id, self.project, self.folder)
 
-    def revert(self):
-        return PlanHandle(self.api, self.api.RevertPlan(plan_id=self.id).plan.plan_id, self.project, self.folder)
+    def revert(self, **more):
+        made = self.api.RevertPlan(plan_id=self.id, **more).plan
+        return PlanHandle(self.api, made.plan_id, self.project, self.folder)
 
     def start(self, step):
         """Returns the id of a step that has been accepted."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import Field, SecretStr
 
 from takeback_checkpoint.apply import CheckpointApplier
+from takeback_checkpoint.derive import CheckpointDeriver
 from takeback_checkpoint.merge import CheckpointMerger
 from takeback_checkpoint.record_apply import ApplyRecorder
 from takeback_checkpoint.restore import CheckpointRestorer
@@ -88,6 +89,7 @@ def start(settings: Settings) -> RunningService:
                 CheckpointMerger(checkpoints, heads, content, requests, peers),
                 CheckpointApplier(checkpoints, heads, content, peers),
                 ApplyRecorder(database, checkpoints, content, pins, peers),
+                CheckpointDeriver(database, checkpoints, content, pins, requests),
             ),
             ContentServicer(checkpoints, content),
             RetentionServicer(content, pins, requests, periods),

@@ -17,6 +17,7 @@ from takeback.invariant.v1 import invariant_pb2_grpc, verdict_pb2_grpc
 from takeback.plan.v1.plan_pb2 import Plan
 from takeback.sandbox.v1 import process_pb2_grpc, resource_pb2_grpc, transfer_pb2, transfer_pb2_grpc, workspace_pb2_grpc
 from takeback.type.v1.change_pb2 import Change, Entry
+from takeback.type.v1.workspace_pb2 import Receipt
 from takeback_shared.errors import TakebackError, UnavailableError
 from takeback_shared.paths import full_path
 from takeback_shared.rpc.channels import LONG_TIMEOUT
@@ -53,12 +54,11 @@ class ServiceClients:
                 raise
             return self.settle_apply(apply_id, workspace_id, "")
 
-    def record_apply(self, plan: Plan) -> None:
-        """Makes sure that the checkpoints exist which the plan's receipt names for what was written."""
-        if plan.receipt.after_checkpoint_id:
-            request = checkpoint_pb2.RecordApplyRequest(
-                receipt=plan.receipt, base_checkpoint_id=plan.base_checkpoint_id, plan_id=plan.plan_id
-            )
+    def record_apply(self, plan: Plan, receipt: Receipt) -> None:
+        """Makes sure that the checkpoints exist which a receipt of the plan names for what was written."""
+        if receipt.after_checkpoint_id:
+            base = receipt.base_checkpoint_id or plan.base_checkpoint_id
+            request = checkpoint_pb2.RecordApplyRequest(receipt=receipt, base_checkpoint_id=base, plan_id=plan.plan_id)
             self.checkpoints.RecordApply(request, timeout=LONG_TIMEOUT)
 
     def checkpoint(self, checkpoint_id: str) -> checkpoint_pb2.Checkpoint:

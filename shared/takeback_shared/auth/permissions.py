@@ -60,6 +60,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "ListPlans": _READ,
         "ExecutePlan": _OPERATE,
         "ApplyPlan": _OPERATE,
+        "ApplyPlanPart": _OPERATE,
         "CancelPlan": _OPERATE,
     },
     "takeback.plan.v1.DecisionService": {
@@ -122,6 +123,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "MergeCheckpoints": _SERVICES_ONLY,
         "ApplyCheckpoint": _SERVICES_ONLY,
         "RecordApply": _SERVICES_ONLY,
+        "DeriveCheckpoint": _SERVICES_ONLY,
     },
     "takeback.checkpoint.v1.ContentService": {
         "ListChanges": _READ_CHANGE,

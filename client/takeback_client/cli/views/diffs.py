@@ -1,4 +1,4 @@
-"""A diff as coloured text, as raw bytes for `git apply`, as a list of paths, and as JSON.
+"""A diff as coloured text, as raw bytes for `git apply`, as a list of paths, as counts of lines, and as JSON.
 
 Each form gives what Apply would write, and apart from that what it leaves out and what no checkpoint holds.
 """
@@ -13,7 +13,9 @@ from takeback.type.v1.change_pb2 import LAYOUT_STATEMENTS, LEFT_OUT_IGNORED, Cha
 from takeback_client.checkpoints import Diff, by_change
 from takeback_client.cli.screen import Screen
 from takeback_client.cli.views.statements import show_statement
+from takeback_client.cli.views.stats import draw_stats
 from takeback_client.client import Client
+from takeback_client.hunks import ChangeStat
 from takeback_client.json_form import as_json
 from takeback_client.presentation.changes import change_kind, change_path, is_folder
 from takeback_client.presentation.left_out import ChangeSorter
@@ -33,13 +35,20 @@ _MAX_NAMED = 5
 _NAME_WIDTH = 40
 
 
-def diff_json(client: Client, diff: Diff, include_ignored: bool) -> dict[str, Any]:
+def diff_json(client: Client, diff: Diff, include_ignored: bool, *, stat: bool = False) -> dict[str, Any]:
+    stats = _stats_by_path(diff, include_ignored) if stat else {}
     authors = authors_by_path(diff, include_ignored=include_ignored) if isinstance(diff, Review) else None
 
     def change_json(change: Change) -> dict[str, Any]:
         fields = {**as_json(change), "kind": change_kind(change)}
         if authors is not None:
             fields["authors"] = [as_json(author) for author in authors.get(change_path(change), ())]
+        if counts := stats.get(change_path(change)):
+            fields |= {
+                "added_lines": counts.added_lines,
+                "removed_lines": counts.removed_lines,
+                "binary": counts.binary,
+            }
         if change.layout == LAYOUT_STATEMENTS and change.new_entry.content_id:
             statement = parse_statement(b"".join(client.checkpoints.content(change.new_entry.content_id)))
             fields["statement"] = as_json(statement)
@@ -54,6 +63,9 @@ def diff_json(client: Client, diff: Diff, include_ignored: bool) -> dict[str, An
         "changes": list(map(change_json, written)),
         "ignored": [],
     }
+    if stat:
+        result["added_lines"] = sum(each.added_lines for each in stats.values())
+        result["removed_lines"] = sum(each.removed_lines for each in stats.values())
     if not diff.checkpoint_id:
         return result
     result["left_out"] = []
@@ -79,7 +91,16 @@ def show_changed_paths(screen: Screen, notes: Screen, diff: Diff, include_ignore
         (Styled(change_kind(change), _KIND_STYLES[change_kind(change)]), _listed_path(change)) for change in written
     )
     screen.stream.flush()
-    _show_what_is_not_written(notes, diff, sorter, has_changes=bool(written))
+    show_what_is_not_written(notes, diff, sorter, has_changes=bool(written))
+
+
+def show_stat(screen: Screen, notes: Screen, diff: Diff, include_ignored: bool) -> None:
+    sorter = ChangeSorter(include_ignored=include_ignored)
+    stats = _stats_by_path(diff, include_ignored)
+    written = _without_implied_folders(each.change for each in stats.values() if sorter.add(each.change))
+    draw_stats(screen, [(_listed_path(change), stats[change_path(change)]) for change in written])
+    screen.stream.flush()
+    show_what_is_not_written(notes, diff, sorter, has_changes=bool(written))
 
 
 def show_patch(screen: Screen, notes: Screen, diff: Diff, include_ignored: bool, *, raw: bool) -> None:
@@ -96,7 +117,11 @@ def show_patch(screen: Screen, notes: Screen, diff: Diff, include_ignored: bool,
         else:
             what = f"empty, {change_kind(folder)}"
         notes.line(Styled(f"Folder {_path_text(folder)}/: {what}", "bold"))
-    _show_what_is_not_written(notes, diff, sorter, has_changes=bool(written))
+    show_what_is_not_written(notes, diff, sorter, has_changes=bool(written))
+
+
+def _stats_by_path(diff: Diff, include_ignored: bool) -> dict[bytes, ChangeStat]:
+    return {change_path(each.change): each for each in diff.stats(include_ignored=include_ignored)}
 
 
 def _path_text(change: Change) -> str:
@@ -148,17 +173,21 @@ def _draw_patch(screen: Screen, diff: Diff, sorter: ChangeSorter, include_ignore
         if found := authors.get(change_path(change)):
             names = [f"{fit_line(author.name, _NAME_WIDTH)} ({short_id(author.decision_id)})" for author in found]
             screen.line(Styled(f"# By {_latest_names(names)}", "dim"))
-        if change.layout == LAYOUT_STATEMENTS:
-            screen.line(Styled(statement_title(change), "bold"))
-            show_statement(screen, parse_statement(text))
-        else:
-            _draw_lines(screen, map(as_text, text.split(b"\n")[:-1]))
+        draw_change(screen, change, text)
     return written
 
 
-def _draw_lines(screen: Screen, lines: Iterable[str]) -> None:
+def draw_change(screen: Screen, change: Change, text: bytes) -> None:
+    if change.layout == LAYOUT_STATEMENTS:
+        screen.line(Styled(statement_title(change), "bold"))
+        show_statement(screen, parse_statement(text))
+    else:
+        draw_patch_text(screen, text)
+
+
+def draw_patch_text(screen: Screen, text: bytes) -> None:
     in_header = False
-    for line in lines:
+    for line in map(as_text, text.split(b"\n")[:-1]):
         if line.startswith("diff --git "):
             in_header = True
         elif line.startswith(("@", "#")):
@@ -175,7 +204,7 @@ def _latest_names(names: Sequence[str]) -> str:
     return f"{counted(len(names) - _MAX_NAMED, 'earlier decision')}, {latest}"
 
 
-def _show_what_is_not_written(notes: Screen, diff: Diff, sorter: ChangeSorter, *, has_changes: bool) -> None:
+def show_what_is_not_written(notes: Screen, diff: Diff, sorter: ChangeSorter, *, has_changes: bool) -> None:
     for group in sorter.left_out():
         if group.reason == LEFT_OUT_IGNORED:
             what = f"Left out without --include-ignored: {counted(len(group.changes), 'change')} that git ignores"

@@ -72,7 +72,9 @@ def next_commands(plan: Plan) -> list[NextCommand]:
 def _was_applied_for_good(plan: plan_pb2.Plan) -> bool:
     """`plan revert` takes back neither a branch nor statements."""
     databases = {each.resource for each in plan.sandboxes if each.strategy == STRATEGY_TRANSACTION_ROLLBACK}
-    return any(each.branch or (each.resource in databases and each.change_count) for each in plan.receipt.deliveries)
+    deliveries = [each for receipt in (*plan.partial_receipts, plan.receipt) for each in receipt.deliveries]
+    is_for_good = any(each.branch or (each.resource in databases and each.change_count) for each in deliveries)
+    return is_for_good and plan.HasField("receipt")
 
 
 def _needs_a_fix(plan: plan_pb2.Plan) -> bool:

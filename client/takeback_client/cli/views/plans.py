@@ -21,6 +21,7 @@ from takeback_client.presentation.statuses import coloured
 from takeback_client.presentation.text import Printable, Styled
 from takeback_client.presentation.words import counted, local_time
 from takeback_shared.enums import enum_word
+from takeback_shared.ids import short_id
 
 _MAX_CONFLICTS = 20
 
@@ -83,8 +84,10 @@ def show_plan(screen: Screen, plan: Plan) -> None:
         ("Tokens", _tokens_text(latest)),
         ("Summary", latest.summary),
     ]
+    for receipt in latest.partial_receipts:
+        fields += _receipt_fields("Applied part", receipt, with_id=True)
     if latest.HasField("receipt"):
-        fields += _receipt_fields(latest.receipt)
+        fields += _receipt_fields("Applied", latest.receipt, with_id=bool(latest.partial_receipts))
     screen.fields(fields)
     if latest.conflicts:
         _show_conflicts(screen, latest)
@@ -143,8 +146,9 @@ def _environment_text(plan: plan_pb2.Plan) -> str:
     return ""
 
 
-def _receipt_fields(receipt: Receipt) -> list[tuple[str, Printable]]:
-    fields: list[tuple[str, Printable]] = [("Applied", f"{local_time(receipt.apply_time)} by {receipt.applied_by}")]
+def _receipt_fields(label: str, receipt: Receipt, *, with_id: bool) -> list[tuple[str, Printable]]:
+    name = f", as {short_id(receipt.apply_id)}" if with_id else ""
+    fields: list[tuple[str, Printable]] = [(label, f"{local_time(receipt.apply_time)} by {receipt.applied_by}{name}")]
     for delivery in receipt.deliveries:
         branch = f", as {delivery.commit[:12]} on the branch {delivery.branch}" if delivery.branch else ""
         fields.append(("Wrote", f"{counted(delivery.change_count, 'change')} to {delivery.resource}{branch}"))

@@ -121,8 +121,8 @@ def _git_patch(
         return
     source = b"/dev/null" if old == ABSENT else old_name
     target = b"/dev/null" if new == ABSENT else new_name
-    old_text = _text(old, read)
-    new_text = None if old_text is None else _text(new, read)
+    old_text = text_of(old, read)
+    new_text = None if old_text is None else text_of(new, read)
     if old_text is not None and new_text is not None:
         if old_text or new_text:
             yield b"--- %s\n+++ %s\n" % (_with_end_mark(source), _with_end_mark(target))
@@ -148,7 +148,7 @@ def _git_mode(entry: Entry) -> bytes:
     return b"100%o" % mode_in_commit(entries.mode(entry))
 
 
-def _text(entry: Entry, read: Reader) -> bytes | None:
+def text_of(entry: Entry, read: Reader) -> bytes | None:
     """None for a file that counts as binary."""
     if kind_of(entry) == SYMLINK:
         return entries.link_target(entry)

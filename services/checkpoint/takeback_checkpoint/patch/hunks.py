@@ -15,7 +15,7 @@ _SMALL_STRETCH = 40_000
 Lines = Sequence[bytes]
 
 
-class _Stretch(NamedTuple):
+class Stretch(NamedTuple):
     """A range of lines on each side."""
 
     old_start: int
@@ -35,8 +35,8 @@ def unified(old_text: bytes, new_text: bytes) -> Iterator[bytes]:
     """The lines of the hunks. Only a line feed ends a line."""
     old = io.BytesIO(old_text).readlines()
     new = io.BytesIO(new_text).readlines()
-    hunks: list[list[_Stretch]] = []
-    for edit in _edits(old, new):
+    hunks: list[list[Stretch]] = []
+    for edit in edits_between(old, new):
         if hunks and edit.old_start - hunks[-1][-1].old_end <= 2 * _CONTEXT:
             hunks[-1].append(edit)
         else:
@@ -45,7 +45,7 @@ def unified(old_text: bytes, new_text: bytes) -> Iterator[bytes]:
         yield from _hunk_lines(old, new, hunk)
 
 
-def _hunk_lines(old: Lines, new: Lines, edits: list[_Stretch]) -> Iterator[bytes]:
+def _hunk_lines(old: Lines, new: Lines, edits: list[Stretch]) -> Iterator[bytes]:
     first = edits[0]
     last = edits[-1]
     context_before = min(_CONTEXT, first.old_start)
@@ -62,11 +62,11 @@ def _hunk_lines(old: Lines, new: Lines, edits: list[_Stretch]) -> Iterator[bytes
     yield from _marked(b" ", old[position : position + context_after])
 
 
-def _edits(old: Lines, new: Lines) -> list[_Stretch]:
+def edits_between(old: Lines, new: Lines) -> list[Stretch]:
     """The stretches that differ, in order, by patience diff: lines that occur once on each side are matched first."""
     edits = []
     budget = 8 * (len(old) + len(new)) + 10 * _SMALL_STRETCH
-    todo = [_Stretch(0, len(old), 0, len(new))]
+    todo = [Stretch(0, len(old), 0, len(new))]
     while todo:
         stretch = _without_equal_ends(old, new, todo.pop())
         old_lines = old[stretch.old_start : stretch.old_end]
@@ -86,7 +86,7 @@ def _edits(old: Lines, new: Lines) -> list[_Stretch]:
     return edits
 
 
-def _without_equal_ends(old: Lines, new: Lines, stretch: _Stretch) -> _Stretch:
+def _without_equal_ends(old: Lines, new: Lines, stretch: Stretch) -> Stretch:
     old_start, old_end, new_start, new_end = stretch
     while old_start < old_end and new_start < new_end and old[old_start] == new[new_start]:
         old_start += 1
@@ -94,10 +94,10 @@ def _without_equal_ends(old: Lines, new: Lines, stretch: _Stretch) -> _Stretch:
     while old_start < old_end and new_start < new_end and old[old_end - 1] == new[new_end - 1]:
         old_end -= 1
         new_end -= 1
-    return _Stretch(old_start, old_end, new_start, new_end)
+    return Stretch(old_start, old_end, new_start, new_end)
 
 
-def _between_matches(stretch: _Stretch, matches: list[_LinePair]) -> list[_Stretch]:
+def _between_matches(stretch: Stretch, matches: list[_LinePair]) -> list[Stretch]:
     """What is left of a stretch, in order. The positions in `matches` are relative to it."""
     gaps = []
     old_start = stretch.old_start
@@ -106,10 +106,10 @@ def _between_matches(stretch: _Stretch, matches: list[_LinePair]) -> list[_Stret
         old_end = stretch.old_start + match.old
         new_end = stretch.new_start + match.new
         if old_start < old_end or new_start < new_end:
-            gaps.append(_Stretch(old_start, old_end, new_start, new_end))
+            gaps.append(Stretch(old_start, old_end, new_start, new_end))
         old_start = old_end + 1
         new_start = new_end + 1
-    gaps.append(_Stretch(old_start, stretch.old_end, new_start, stretch.new_end))
+    gaps.append(Stretch(old_start, stretch.old_end, new_start, stretch.new_end))
     return gaps
 
 

@@ -8,12 +8,14 @@ from takeback.checkpoint.v1 import checkpoint_pb2 as api
 from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceServicer
 from takeback_checkpoint.apply import CheckpointApplier
 from takeback_checkpoint.caller import Caller
+from takeback_checkpoint.derive import CheckpointDeriver
 from takeback_checkpoint.merge import CheckpointMerger
 from takeback_checkpoint.record_apply import ApplyRecorder
 from takeback_checkpoint.restore import CheckpointRestorer
 from takeback_checkpoint.rpc.labels import check_labels, require_labels
 from takeback_checkpoint.snapshots import Snapshotter
 from takeback_checkpoint.store.checkpoints import CheckpointTable
+from takeback_shared.contracts.selections import check_selection
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc import paging
@@ -32,6 +34,7 @@ class CheckpointServicer(CheckpointServiceServicer):
         merger: CheckpointMerger,
         applier: CheckpointApplier,
         apply_recorder: ApplyRecorder,
+        deriver: CheckpointDeriver,
     ) -> None:
         self._checkpoints = checkpoints
         self._snapshotter = snapshotter
@@ -39,6 +42,7 @@ class CheckpointServicer(CheckpointServiceServicer):
         self._merger = merger
         self._applier = applier
         self._apply_recorder = apply_recorder
+        self._deriver = deriver
 
     def CreateWorkspaceSnapshot(
         self, request: api.CreateWorkspaceSnapshotRequest, context: ServicerContext
@@ -91,3 +95,10 @@ class CheckpointServicer(CheckpointServiceServicer):
         )
         self._apply_recorder.record(request, Caller(context))
         return api.RecordApplyResponse()
+
+    def DeriveCheckpoint(
+        self, request: api.DeriveCheckpointRequest, context: ServicerContext
+    ) -> api.DeriveCheckpointResponse:
+        require_labels(plan_id=request.plan_id)
+        check_selection(request.selection)
+        return self._deriver.derive(request, Caller(context))

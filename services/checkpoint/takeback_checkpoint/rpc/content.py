@@ -23,6 +23,7 @@ from takeback_checkpoint.store.frames import ObjectKind
 from takeback_checkpoint.tree import entries
 from takeback_checkpoint.tree.parts import by_resource, tree_of
 from takeback_shared.errors import NotFoundError
+from takeback_shared.paths import full_path
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc import paging
 from takeback_shared.rpc.servicer import servicer
@@ -63,6 +64,8 @@ class ContentServicer(ContentServiceServicer):
         found = previewed_changes(self._content, old.parts, new.parts, preview, include_ignored=request.include_ignored)
         if request.find_renames:
             found = self._renames(old.checkpoint_id, new.checkpoint_id).join(found)
+        if wanted := set(request.paths):
+            found = (each for each in found if wanted & {each.full_path, full_path(each.resource, each.old_path)})
         yield from patch_messages(self._content, old.parts, new.parts, found, request)
 
     def ListLeftOut(self, request: api.ListLeftOutRequest, context: ServicerContext) -> api.ListLeftOutResponse:

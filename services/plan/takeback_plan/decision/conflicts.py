@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from takeback.plan.v1.decision_pb2 import Run
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, Entry
 from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.position import ConflictStatus, MergeConflict, Position
 from takeback_shared.contracts.conflict_markers import MARKER_LINE
+from takeback_shared.paths import ancestors
 
 # A file comes in pieces, and a marker line may lie across two.
 _OVERLAP_BYTES = 1024
@@ -36,6 +37,15 @@ def conflicts_in_apply(clients: ServiceClients, position: Position, *, include_i
         return conflicts
     written = clients.places(position.base.checkpoint_id, position.checkpoint_id, ignored=False)
     return [each for each in conflicts if not each.ignored or (each.resource, each.path) in written]
+
+
+def conflicts_in_part(
+    clients: ServiceClients, position: Position, checkpoint_id: str, written: Collection[tuple[str, bytes]]
+) -> list[MergeConflict]:
+    """Those in or above the paths that a partial Apply writes, as they stand in the state that it writes."""
+    reached = {(resource, place) for resource, path in written for place in (path, *ancestors(path))}
+    conflicts = [each for each in position.conflicts if (each.resource, each.path) in reached]
+    return _with_status(clients, conflicts, checkpoint_id)
 
 
 def _markers_carried_elsewhere(clients: ServiceClients, run: Run) -> Iterator[MergeConflict]:

@@ -10,6 +10,7 @@ from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_GIT_CHECKOUT, RESOURC
 from takeback.type.v1.change_pb2 import Conflict
 from takeback.type.v1.notice_pb2 import NOTICE_KIND_IGNORED_NOT_UNDONE, Notice
 from takeback_plan.decision.handover import ActionResult
+from takeback_plan.domain.applied_parts import require_base
 from takeback_plan.domain.position import Merge, MergeConflict
 from takeback_plan.domain.records import RunRecord
 from takeback_plan.domain.wording import conflicts_in_words
@@ -40,9 +41,21 @@ def merge_out(lease: PlanLease, workspace: WorkspaceClient, undo: RunRecord) -> 
 
 def merge_in(lease: PlanLease, workspace: WorkspaceClient, merge: Merge) -> ActionResult:
     """Brings in a rebase's or a revert's change. Conflicts are marked, and left for a step to resolve."""
+    conflicts: list[MergeConflict] = []
+    warnings: list[str] = []
+    for each in (merge, *merge.then):
+        result = _merge_one_in(lease, workspace, each)
+        if result.failure:
+            return result
+        conflicts += result.conflicts
+        warnings += result.warnings
+    return ActionResult(conflicts=conflicts, warnings=warnings)
+
+
+def _merge_one_in(lease: PlanLease, workspace: WorkspaceClient, merge: Merge) -> ActionResult:
     if merge.new_base:
         before = lease.plan.position.base.checkpoint_id
-        after = merge.new_base.checkpoint_id
+        after = require_base(lease.plan, merge.new_base).checkpoint_id
     else:
         before = merge.from_checkpoint_id
         after = merge.to_checkpoint_id

@@ -8,6 +8,7 @@ from takeback.plan.v1 import decision_pb2
 from takeback.plan.v1.action_pb2 import ACTOR_TYPE_SCRIPT
 from takeback.plan.v1.plan_pb2 import PHASE_STRATEGIZE
 from takeback.plan.v1.revision_pb2 import CORRECTION_MODE_APPEND, CORRECTION_MODE_REVERT, CorrectDecisionRequest
+from takeback_plan.domain.applied_parts import require_base
 from takeback_plan.domain.records import PlanRecord, RunRecord
 from takeback_plan.domain.status import Command, require
 from takeback_plan.domain.wording import decision_label
@@ -40,6 +41,8 @@ def check_correction(plan: PlanRecord, target: RunRecord, request: CorrectDecisi
     elif has_step and request.mode == CORRECTION_MODE_REVERT and _precedes_strategy(target):
         problem = "No step can run before the strategy. Give only `guidance`, or correct the strategy."
     else:
+        if request.mode == CORRECTION_MODE_REVERT and target.run_state.before.base.checkpoint_id:
+            require_base(plan, target.run_state.before.base)
         return
     raise InvalidArgumentError(Reason.INVALID_CORRECTION, problem)
 

@@ -70,6 +70,17 @@ class Revert(_Intent):
     merge: Merge
 
 
+class Part(Stored):
+    """What a partial Apply writes, and how the plan stands once it has."""
+
+    checkpoint_id: str
+    next_base_checkpoint_id: str
+    next_base_tree_id: str
+    rest_checkpoint_id: str
+    """If it commits statements, the plan's head without them."""
+    accepted_conflicts: list[bytes]
+
+
 class Apply(_Intent):
     kind: Literal["apply"] = "apply"
     checkpoint_id: str = ""
@@ -81,6 +92,10 @@ class Apply(_Intent):
     expected_states: dict[str, str] = Field(default_factory=dict)
     merged_checks: int = 0
     """Which try this is at checking the rules on the plan merged with resources that have moved."""
+    selection: bytes = added(b"")
+    """For a partial Apply, its Selection."""
+    part: Part | None = added(None)
+    """What that selects, once it is checked. It stays unset if nothing would be left behind."""
 
 
 class Cancel(_Intent):

@@ -34,6 +34,22 @@ class Base(Stored):
     checkpoint_id: str = ""
     tree_id: str = ""
     source_states: dict[str, str] = Field(default_factory=dict)
+    last_apply_id: str = added("")
+    """The latest partial Apply of the plan that this state holds."""
+
+    def with_unknown_states(self) -> Self:
+        """No resource is ever in this state, so Apply takes each as moved."""
+        return self.replace(
+            source_states={name: "unknown" if state else "" for name, state in self.source_states.items()}
+        )
+
+
+class AppliedPart(Stored):
+    """How a partial Apply moved a plan's base up."""
+
+    onto_checkpoint_id: str
+    """The base before. Empty if it committed statements, which the positions on that base would run again."""
+    base: Base
 
 
 class Merge(Stored):
@@ -43,6 +59,8 @@ class Merge(Stored):
     to_checkpoint_id: str = ""
     new_base: Base | None = None
     """For a rebase, which merges from whatever the base is when it runs."""
+    then: tuple[Merge, ...] = added(())
+    """For a revert of several Applies, the inverses of the earlier ones, the latest first."""
 
 
 class Position(Stored):

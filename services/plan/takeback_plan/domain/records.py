@@ -10,7 +10,7 @@ from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import Plan
 from takeback.plan.v1.profile_pb2 import Profile
 from takeback.type.v1.step_pb2 import Step
-from takeback.type.v1.workspace_pb2 import WorkspaceRef
+from takeback.type.v1.workspace_pb2 import Receipt, WorkspaceRef
 from takeback_plan.domain.intents import Apply
 from takeback_plan.domain.position import Position
 from takeback_plan.domain.state import DecisionState, ExecutorState, RunState
@@ -71,6 +71,18 @@ class PlanRecord:
     def in_place(self) -> list[str]:
         """The resources whose real folders it works in."""
         return [sandbox.resource for sandbox in self.public.sandboxes if sandbox.in_place]
+
+    @property
+    def checkpoint_to_apply(self) -> str:
+        if isinstance(self.executor.intent, Apply) and self.executor.intent.part:
+            return self.executor.intent.part.checkpoint_id
+        return self.position.checkpoint_id
+
+    @property
+    def receipts(self) -> list[Receipt]:
+        """Of all its Applies, oldest first."""
+        final = [self.public.receipt] if self.public.HasField("receipt") else []
+        return [*self.public.partial_receipts, *final]
 
     @property
     def apply_id(self) -> str:

@@ -10,7 +10,7 @@ from typing import Annotated
 from pydantic import Field
 
 from takeback_plan.domain.intents import Intent
-from takeback_plan.domain.position import Merge, Position
+from takeback_plan.domain.position import AppliedPart, Merge, Position
 from takeback_shared.db.stored import Stored, added, stored_as
 
 
@@ -82,6 +82,8 @@ class ExecutorState(Stored):
     first_checkpoint_id: str = ""
     inverse: Merge | None = None
     """For a plan that reverts another, its work, which no script holds."""
+    applied_parts: tuple[AppliedPart, ...] = added(())
+    """Oldest first. They lie outside the position, since no rollback takes them back."""
     gates_passed: list[int] = Field(default_factory=list)
     model_usage: ModelUsage = stored_as("spending", default_factory=ModelUsage)
     open_run_id: str = ""

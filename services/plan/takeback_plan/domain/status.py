@@ -129,7 +129,8 @@ def require(plan: PlanRecord, command: Command) -> PlanStatus:
     is_external = plan.public.actor == ACTOR_TYPE_EXTERNAL
     steps_past_error = command is Command.STEP and status is PlanStatus.ERRORED and is_external
     joins_apply = command is Command.APPLY and plan.busy and isinstance(plan.executor.intent, Apply)
-    if status in _ALLOWED[command] or steps_past_error or joins_apply:
+    reverts_parts = command is Command.REVERT and bool(plan.public.partial_receipts) and not plan.apply_id
+    if status in _ALLOWED[command] or steps_past_error or joins_apply or reverts_parts:
         return status
     plan_id = short_id(plan.plan_id)
     instead = _INSTEAD[status].format(plan=plan_id, decision=short_id(plan.public.waiting_for.decision_id))

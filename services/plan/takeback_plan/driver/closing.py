@@ -56,8 +56,10 @@ def _may_have_a_workspace(plan: PlanRecord) -> bool:
 
 def _record_apply(lease: PlanLease) -> None:
     """It reads the plan's checkpoints, so they stay pinned until it is done, or can never be."""
-    try:
-        lease.clients.record_apply(lease.plan.public)
-    except (NotFoundError, DataLossError) as error:
-        with lease.transaction() as tx:
-            events.warn(tx.plan, [f"What Apply wrote could not be recorded, so the plan cannot be reverted: {error}"])
+    for receipt in lease.plan.receipts:
+        try:
+            lease.clients.record_apply(lease.plan.public, receipt)
+        except (NotFoundError, DataLossError) as error:
+            warning = f"What Apply wrote could not be recorded, so the plan cannot be reverted: {error}"
+            with lease.transaction() as tx:
+                events.warn(tx.plan, [warning])

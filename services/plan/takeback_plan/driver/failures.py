@@ -20,6 +20,8 @@ from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
 
 _MAX_RETRIES = 3
+# These leave a plan as it was before Apply was asked for, and not constrained.
+_FAULTS_OF_THE_REQUEST = (Reason.PLAN_MOVED, Reason.PATH_NOT_CHANGED, Reason.INVALID_SELECTION)
 log = logging.getLogger(__name__)
 
 
@@ -69,7 +71,7 @@ def _record_failure(tx: PlanTransaction, error: TakebackError) -> None:
     intent = plan.executor.intent
     if plan.executor.closing:
         lifecycle.postpone_closing(plan, disk_full=error.reason == Reason.DISK_FULL)
-    elif isinstance(intent, Apply) and error.reason != Reason.PLAN_MOVED:
+    elif isinstance(intent, Apply) and error.reason not in _FAULTS_OF_THE_REQUEST:
         applying.record_not_written(plan, Failure(reason=error.reason, message=error.message))
     elif intent and intent.status_on_failure is not None:
         commands.fail_intent(plan, error)

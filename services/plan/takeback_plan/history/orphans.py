@@ -14,9 +14,6 @@ from takeback_plan.domain.transitions import decisions, head
 from takeback_plan.store.plans import PlanStore
 from takeback_shared.errors import NotFoundError
 
-# No resource is ever in this state, so Apply takes each as moved.
-_UNKNOWN_STATE = "unknown"
-
 
 def adopt_orphan(store: PlanStore, clients: ServiceClients, plan_id: str, given: str) -> None:
     """If `given` names such a checkpoint, makes it a restore point. Any other id is left for the caller to look up."""
@@ -52,7 +49,7 @@ def _nearest_position(store: PlanStore, clients: ServiceClients, orphan: Checkpo
 
 
 def _as_base(orphan: Checkpoint, earlier: Base) -> Base:
-    states = {name: _UNKNOWN_STATE if state else "" for name, state in earlier.source_states.items()}
+    states = earlier.with_unknown_states().source_states
     return Base(checkpoint_id=orphan.checkpoint_id, tree_id=orphan.tree_id, source_states=states)
 
 

@@ -11,20 +11,21 @@ from takeback.checkpoint.v1.checkpoint_pb2 import ApplyCheckpointRequest
 from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import PHASE_APPLY, ApplyPlanRequest, Failure, Plan
 from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
+from takeback.type.v1.workspace_pb2 import Receipt
 from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.free_text import check_size
 from takeback_plan.domain.intents import Apply
 from takeback_plan.domain.repeated_apply import check_join, check_repeat
 from takeback_plan.domain.status import Command, PlanStatus, require
-from takeback_plan.domain.transitions import applying, events, lifecycle
-from takeback_plan.operations import apply_checks
+from takeback_plan.domain.transitions import applying, events
+from takeback_plan.operations import apply_checks, apply_part
 from takeback_plan.operations.apply_checks import ApplyRefusedError, plan_moved
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
 from takeback_plan.store.transaction import PlanTransaction
-from takeback_shared.errors import AbortedError, FailedPreconditionError, InvalidArgumentError, TakebackError
+from takeback_shared.errors import AbortedError, FailedPreconditionError, TakebackError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id
 from takeback_shared.reasons import Reason
@@ -35,10 +36,7 @@ _MAX_SUBJECT_CHARACTERS = 72
 
 def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, request: ApplyPlanRequest) -> Plan:
     if not request.checkpoint_id and not request.head:
-        raise InvalidArgumentError(
-            Reason.NOT_REVIEWED,
-            "Apply needs the checkpoint that was reviewed. Give its `checkpoint_id`, or set `head`.",
-        )
+        raise apply_checks.not_reviewed()
     check_size("commit_message", len(request.commit_message.encode()))
     options = ApplyOptions(
         branch=request.branch, commit_message=request.commit_message, include_ignored=request.include_ignored
@@ -49,14 +47,13 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
         plan = tx.plan
         status = require(plan, Command.APPLY)
         if request.checkpoint_id:
-            reviewed = tx.run_log.restore_point(plan.plan_id, request.checkpoint_id).position
-            intent.checkpoint_id = reviewed.checkpoint_id
-            if reviewed.base.checkpoint_id != plan.public.base_checkpoint_id:
-                raise plan_moved(plan.plan_id, reviewed.checkpoint_id)
+            intent.checkpoint_id = apply_checks.reviewed_checkpoint(tx, request.checkpoint_id)
         if isinstance(plan.executor.intent, Apply):
+            if plan.executor.intent.selection:
+                raise apply_checks.under_way(plan.plan_id)
             check_join(plan.public, ApplyOptions.FromString(plan.executor.intent.options), options)
         if status is PlanStatus.IN_DOUBT:
-            return lifecycle.queue(plan, "Finishing the Apply that was begun.")
+            return applying.resume(plan)
         if plan.busy or status is PlanStatus.APPLIED:
             return None
         return applying.start(plan, intent)
@@ -102,7 +99,7 @@ def settle_after_failure(lease: PlanLease, error: TakebackError) -> None:
     with lease.transaction() as tx:
         match outcome.WhichOneof("outcome"):
             case "written":
-                applying.record_written(tx.plan, outcome.written)
+                _record_written(tx, outcome.written)
             case "not_written":
                 # An error that calls the Apply in doubt is out of date, and only its cause is still of use.
                 failure = Failure(reason=error.reason, message=error.metadata.get("cause", error.message))
@@ -113,7 +110,10 @@ def settle_after_failure(lease: PlanLease, error: TakebackError) -> None:
 
 
 def _check_reviewed(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) -> None:
-    apply_checks.check_reviewed_change(lease, workspace, intent)
+    if intent.selection:
+        intent = apply_part.check_selected(lease, workspace, intent)
+    else:
+        apply_checks.check_reviewed_change(lease, workspace, intent)
     if not apply_checks.command_rules(lease.definition):
         _begin_writing(lease, intent, expected_states={})
     elif ApplyOptions.FromString(intent.options).branch:
@@ -137,7 +137,7 @@ def _write(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) -> None:
         request_id=intent.request_id,
         workspace=workspace.ref,
         base_checkpoint_id=lease.plan.public.base_checkpoint_id,
-        checkpoint_id=lease.plan.public.head_checkpoint_id,
+        checkpoint_id=lease.plan.checkpoint_to_apply,
         options=_full_options(lease.plan.public, intent),
     )
     try:
@@ -153,11 +153,20 @@ def _write(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) -> None:
         raise apply_checks.conflict_refusal(lease, intent, response.conflicts, leftovers=response.warnings)
     with lease.transaction() as tx:
         if response.HasField("receipt"):
-            applying.record_written(tx.plan, response.receipt)
+            _record_written(tx, response.receipt)
         else:  # The resources were not in the expected states.
             events.warn(tx.plan, response.warnings)
             applying.require_merged_check(tx.plan, intent)
     fault_point("plan.apply.recorded")
+
+
+def _record_written(tx: PlanTransaction, receipt: Receipt) -> None:
+    intent = tx.plan.executor.intent
+    if isinstance(intent, Apply) and intent.part:
+        first = tx.run_log.restore_point(tx.plan.plan_id, tx.plan.executor.first_checkpoint_id).position
+        applying.record_part_written(tx.plan, intent.part, receipt, first)
+    else:
+        applying.record_written(tx.plan, receipt)
 
 
 def _full_options(plan: Plan, intent: Apply) -> ApplyOptions:

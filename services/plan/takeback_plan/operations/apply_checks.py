@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from takeback.checkpoint.v1.checkpoint_pb2 import CHECKPOINT_TYPE_MANUAL, CHECKPOINT_TYPE_POST_EXECUTE
+from takeback.checkpoint.v1.checkpoint_pb2 import CHECKPOINT_TYPE_MANUAL, CHECKPOINT_TYPE_POST_EXECUTE, Checkpoint
 from takeback.invariant.v1.invariant_pb2 import EffectiveInvariant
 from takeback.invariant.v1.verdict_pb2 import CheckInvariantsRequest
 from takeback.plan.v1.plan_pb2 import Failure, Plan, PlanDefinition
@@ -16,7 +16,9 @@ from takeback.type.v1.step_pb2 import Shell, Step
 from takeback_plan.clients import ServiceClients
 from takeback_plan.decision.conflicts import conflicts_in_apply
 from takeback_plan.decision.rules import check_whole_change
+from takeback_plan.domain.applied_parts import moved_up
 from takeback_plan.domain.intents import Apply
+from takeback_plan.domain.position import MergeConflict
 from takeback_plan.domain.steps import database_names
 from takeback_plan.domain.transitions import head
 from takeback_plan.domain.wording import conflicts_in_words, decision_label
@@ -24,7 +26,8 @@ from takeback_plan.history.blame import wrote
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.client import WorkspaceClient
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
-from takeback_shared.errors import AbortedError
+from takeback_plan.store.transaction import PlanTransaction
+from takeback_shared.errors import AbortedError, FailedPreconditionError, InvalidArgumentError
 from takeback_shared.ids import new_id, short_id, short_name
 from takeback_shared.paths import full_path, paths_in_message
 from takeback_shared.reasons import Reason
@@ -49,15 +52,16 @@ class ApplyRefusedError(Exception):
 
 def check_reviewed_change(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) -> None:
     tree_id = _require_reviewed_state(lease, workspace, intent)
-    _require_no_conflicts(lease, intent)
     position = lease.plan.position
+    include_ignored = ApplyOptions.FromString(intent.options).include_ignored
+    require_resolved(conflicts_in_apply(lease.clients, position, include_ignored=include_ignored), intent)
     change = CheckInvariantsRequest(
         from_checkpoint_id=position.base.checkpoint_id,
         to_checkpoint_id=position.checkpoint_id,
         from_tree_id=position.base.tree_id,
         to_tree_id=tree_id,
     )
-    _require_rules(lease, workspace, lease.definition.invariants, change, "the reviewed change")
+    require_rules(lease, workspace, lease.definition.invariants, change, "the reviewed change")
 
 
 def check_merged_result(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) -> dict[str, str]:
@@ -74,14 +78,14 @@ def check_merged_result(lease: PlanLease, workspace: PlanWorkspace, intent: Appl
         moved = scratch.snapshot(CHECKPOINT_TYPE_MANUAL, listed=False).checkpoint
         _merge_plan_into(lease, scratch, intent)
         merged = scratch.snapshot(CHECKPOINT_TYPE_MANUAL, listed=False).checkpoint
-        if any(lease.clients.changes(position.checkpoint_id, merged.checkpoint_id)):
+        if any(lease.clients.changes(lease.plan.checkpoint_to_apply, merged.checkpoint_id)):
             change = CheckInvariantsRequest(
                 from_checkpoint_id=moved.checkpoint_id,
                 to_checkpoint_id=merged.checkpoint_id,
                 from_tree_id=moved.tree_id,
                 to_tree_id=merged.tree_id,
             )
-            _require_rules(lease, scratch, command_rules(lease.definition), change, "the merged result")
+            require_rules(lease, scratch, command_rules(lease.definition), change, "the merged result")
     # A resource whose base has no state is not compared.
     return {name: state for name, state in scratch.source_states.items() if position.base.source_states[name]}
 
@@ -99,6 +103,28 @@ def differs_only_in_left_out(
     since_review = {(change.resource, change.path) for change in clients.changes(reviewed, present)}
     return not any(
         since_review & clients.places(plan.base_checkpoint_id, state, ignored=False) for state in (reviewed, present)
+    )
+
+
+def reviewed_checkpoint(tx: PlanTransaction, given: str) -> str:
+    """Its full id. A partial Apply leaves a review standing, and a rebase does not."""
+    plan = tx.plan
+    reviewed = tx.run_log.restore_point(plan.plan_id, given).position
+    if moved_up(plan, reviewed.base).checkpoint_id != plan.public.base_checkpoint_id:
+        raise plan_moved(plan.plan_id, reviewed.checkpoint_id)
+    return reviewed.checkpoint_id
+
+
+def not_reviewed() -> InvalidArgumentError:
+    return InvalidArgumentError(
+        Reason.NOT_REVIEWED, "Apply needs the checkpoint that was reviewed. Give its `checkpoint_id`, or set `head`."
+    )
+
+
+def under_way(plan_id: str) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        Reason.APPLY_UNDER_WAY,
+        f"Another Apply of this plan has no outcome yet. See `takeback plan status {short_id(plan_id)}`.",
     )
 
 
@@ -144,8 +170,8 @@ def _remedy_for_files(lease: PlanLease, intent: Apply, conflicts: Sequence[Confl
     return f"Fix the resource, or bring its changes in with {rebase}."
 
 
-def _require_reviewed_state(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) -> str:
-    """Makes what the workspace really holds the plan's head, and returns its tree's id."""
+def take_present_state(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) -> Checkpoint:
+    """Makes what the workspace really holds the plan's head."""
     reviewed = intent.checkpoint_id or lease.plan.position.checkpoint_id
     present = workspace.snapshot(CHECKPOINT_TYPE_POST_EXECUTE).checkpoint
     is_as_reviewed = present.tree_id == lease.clients.tree_of(reviewed)
@@ -153,16 +179,21 @@ def _require_reviewed_state(lease: PlanLease, workspace: PlanWorkspace, intent: 
         head.record_checkpoint(tx.plan, present.checkpoint_id)
         if is_as_reviewed:  # The receipt is to name the checkpoint that the reviewer knows.
             head.update_position(tx.plan, checkpoint_id=reviewed)
-    if intent.checkpoint_id and not is_as_reviewed:
+    return present
+
+
+def _require_reviewed_state(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) -> str:
+    """Returns the id of the tree that the workspace holds."""
+    present = take_present_state(lease, workspace, intent)
+    reviewed = intent.checkpoint_id
+    if reviewed and present.tree_id != lease.clients.tree_of(reviewed):
         options = ApplyOptions.FromString(intent.options)
         if not differs_only_in_left_out(lease.clients, lease.plan.public, options, reviewed, present.checkpoint_id):
             raise plan_moved(lease.plan_id, reviewed)
     return present.tree_id
 
 
-def _require_no_conflicts(lease: PlanLease, intent: Apply) -> None:
-    include_ignored = ApplyOptions.FromString(intent.options).include_ignored
-    conflicts = conflicts_in_apply(lease.clients, lease.plan.position, include_ignored=include_ignored)
+def require_resolved(conflicts: Sequence[MergeConflict], intent: Apply) -> None:
     blocking = ("marked",) if intent.accept_unmarked_conflicts else ("marked", "unmarked")
     unresolved = [each.to_message() for each in conflicts if each.status in blocking]
     if not unresolved:
@@ -177,7 +208,7 @@ def _require_no_conflicts(lease: PlanLease, intent: Apply) -> None:
     raise ApplyRefusedError(Failure(reason=Reason.UNRESOLVED_CONFLICTS, message=message), remedy, unresolved)
 
 
-def _require_rules(
+def require_rules(
     lease: PlanLease,
     workspace: WorkspaceClient,
     rules: Sequence[EffectiveInvariant],
@@ -193,7 +224,7 @@ def _require_rules(
 
 def _merge_plan_into(lease: PlanLease, scratch: WorkspaceClient, intent: Apply) -> None:
     base = lease.plan.position.base.checkpoint_id
-    reviewed = lease.plan.position.checkpoint_id
+    reviewed = lease.plan.checkpoint_to_apply
     conflicts = list(scratch.merge(base, reviewed, mark=True).conflicts)
     if conflicts and not ApplyOptions.FromString(intent.options).include_ignored:
         left_out = lease.clients.places(base, reviewed, ignored=True)

@@ -51,6 +51,7 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
 def carry_out(lease: PlanLease, workspace: PlanWorkspace) -> None:
     with lease.store.run_log() as run_log:
         inherited = [point.position.checkpoint_id for point in run_log.restore_points(lease.plan_id)]
+    inherited += [part.base.checkpoint_id for part in lease.plan.executor.applied_parts]
     pin_checkpoints(lease, inherited)
     if not lease.plan.executor.queued_since:
         lease.report("Making the workspace.")

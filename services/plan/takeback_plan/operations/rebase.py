@@ -6,6 +6,7 @@ from takeback.plan.v1.decision_pb2 import DECISION_TYPE_REBASE
 from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import Plan
 from takeback.plan.v1.revision_pb2 import Correction
+from takeback_plan.domain.applied_parts import last_apply_id
 from takeback_plan.domain.intents import Rebase
 from takeback_plan.domain.position import Merge
 from takeback_plan.domain.state import DecisionState
@@ -41,7 +42,7 @@ def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Rebase) -> Non
     workspace.ensure_open()
     lease.report("Reading the resources' present state.")
     with workspace.scratch() as scratch:
-        base = scratch.snapshot_as_base()
+        base = scratch.snapshot_as_base().replace(last_apply_id=last_apply_id(lease.plan))
         fault_point("plan.rebase.base_taken")
     with lease.transaction() as tx:
         # Rolling back to the new base starts the plan's work over on it.

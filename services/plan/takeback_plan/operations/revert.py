@@ -1,8 +1,8 @@
-"""Makes a new plan whose one decision merges in the inverse of what another plan's Apply wrote."""
+"""Makes a new plan whose one decision merges in the inverse of what another plan's Applies wrote."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
@@ -11,6 +11,7 @@ from takeback.plan.v1.decision_pb2 import DECISION_TYPE_REVERT
 from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import Plan, PlanDefinition
 from takeback.plan.v1.revision_pb2 import RevertPlanRequest
+from takeback.type.v1.workspace_pb2 import Receipt
 from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.intents import Revert
 from takeback_plan.domain.position import Merge
@@ -39,11 +40,13 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
     source = dispatcher.store.read(request.plan_id)
     require(source, Command.REVERT)
     template, definition = inherit_from(dispatcher.store, source)
-    _check_revertible(source.public, definition)
-    inverse = _inverse_of(clients, source.public)
+    receipts = source.receipts
+    _check_revertible(source.plan_id, receipts, definition)
+    latest, *earlier = [_inverse_of(clients, source.public, receipt) for receipt in reversed(receipts)]
+    inverse = latest.replace(then=tuple(earlier))
 
     template.reverts_plan_id = source.plan_id
-    template.warnings.extend(_warnings(dispatcher.store, clients, source))
+    template.warnings.extend(_warnings(dispatcher.store, clients, source, receipts))
     definition.action.CopyFrom(Action(actor=Actor(type=ACTOR_TYPE_SCRIPT), prompt=f"Revert plan {source.plan_id}"))
     definition.ClearField("arguments")
     definition.hold_apply = True
@@ -60,7 +63,8 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
 
 def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Revert) -> None:
     """Opens the run that merges the inverse in."""
-    pin_checkpoints(lease, [intent.merge.from_checkpoint_id, intent.merge.to_checkpoint_id])
+    merges = (intent.merge, *intent.merge.then)
+    pin_checkpoints(lease, [end for merge in merges for end in (merge.from_checkpoint_id, merge.to_checkpoint_id)])
     workspace.ensure_open()
     with lease.transaction() as tx:
         name = f"revert {short_id(tx.plan.public.reverts_plan_id)}"
@@ -70,8 +74,16 @@ def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Revert) -> Non
     fault_point("plan.revert.recorded")
 
 
-def _warnings(store: PlanStore, clients: ServiceClients, source: PlanRecord) -> Iterator[str]:
-    if source.public.receipt.choices.include_ignored:
+def _warnings(
+    store: PlanStore, clients: ServiceClients, source: PlanRecord, receipts: Sequence[Receipt]
+) -> Iterator[str]:
+    if not source.ended:
+        plan_id = short_id(source.plan_id)
+        yield (
+            f"Plan {plan_id} is still open, and builds on what this takes back. Once this plan is applied, "
+            f"run `takeback plan rebase {plan_id}`."
+        )
+    if any(receipt.choices.include_ignored for receipt in receipts):
         yield (
             f"Plan {short_id(source.plan_id)} was applied with the paths that git ignores. To take those back "
             "too, apply this plan with `include_ignored`."
@@ -90,22 +102,21 @@ def _warnings(store: PlanStore, clients: ServiceClients, source: PlanRecord) -> 
         yield "It may also take back changes that no step made: the checkpoints that would tell have been pruned."
 
 
-def _inverse_of(clients: ServiceClients, applied: Plan) -> Merge:
+def _inverse_of(clients: ServiceClients, applied: Plan, receipt: Receipt) -> Merge:
     """Release 0.1.0 did not record what it really wrote, so there the plan's whole change stands for that."""
-    clients.record_apply(applied)  # Closing the plan does, but that may be held up.
-    receipt = applied.receipt
+    clients.record_apply(applied, receipt)  # Closing the plan does, but that may be held up, or yet to come.
     inverse = Merge(
         from_checkpoint_id=receipt.after_checkpoint_id or receipt.checkpoint_id,
-        to_checkpoint_id=receipt.before_checkpoint_id or applied.base_checkpoint_id,
+        to_checkpoint_id=receipt.before_checkpoint_id or receipt.base_checkpoint_id or applied.base_checkpoint_id,
     )
     clients.require_checkpoint(inverse.from_checkpoint_id)
     clients.require_checkpoint(inverse.to_checkpoint_id)
     return inverse
 
 
-def _check_revertible(applied: Plan, definition: PlanDefinition) -> None:
+def _check_revertible(plan_id: str, receipts: Sequence[Receipt], definition: PlanDefinition) -> None:
     databases = database_names(definition.resources)
-    for delivery in applied.receipt.deliveries:
+    for delivery in (delivery for receipt in receipts for delivery in receipt.deliveries):
         if delivery.branch:
             problem = f"it was delivered as the branch {delivery.branch}. Delete that branch, or use `git revert`"
         elif delivery.resource in databases and delivery.change_count:
@@ -114,6 +125,7 @@ def _check_revertible(applied: Plan, definition: PlanDefinition) -> None:
             )
         else:
             continue
+        others = " To take back another of its Applies, give that one's `apply_id`." if len(receipts) > 1 else ""
         raise FailedPreconditionError(
-            Reason.NOT_REVERTIBLE, f"Cannot revert plan {short_id(applied.plan_id)}: {problem}."
+            Reason.NOT_REVERTIBLE, f"Cannot revert plan {short_id(plan_id)}: {problem}.{others}"
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from takeback.plan.v1.history_pb2 import EVENT_TYPE_ROLLED_BACK, Event
 from takeback.plan.v1.revision_pb2 import RollbackPlanRequest, RollbackPlanResponse
 from takeback_plan.clients import ServiceClients
+from takeback_plan.domain.applied_parts import require_base
 from takeback_plan.domain.intents import Rollback
 from takeback_plan.domain.status import Command, require
 from takeback_plan.domain.transitions import commands, events, lifecycle
@@ -31,7 +32,9 @@ def accept(
 
     def change(tx: PlanTransaction) -> Event:
         require(tx.plan, Command.ROLLBACK)
-        checkpoint_id = tx.run_log.restore_point(tx.plan.plan_id, request.checkpoint_id).position.checkpoint_id
+        position = tx.run_log.restore_point(tx.plan.plan_id, request.checkpoint_id).position
+        require_base(tx.plan, position.base)
+        checkpoint_id = position.checkpoint_id
         intent = Rollback(checkpoint_id=checkpoint_id)
         message = f"Rolling back to {short_id(checkpoint_id)}."
         return commands.start_intent(tx.plan, intent, message, checkpoint_id=checkpoint_id)
@@ -49,6 +52,7 @@ def preview(store: PlanStore, clients: ServiceClients, request: RollbackPlanRequ
     require(plan, Command.ROLLBACK)
     with store.run_log() as run_log:
         position = navigation.position_at(run_log, plan, request.checkpoint_id)
+        require_base(plan, position.base)
         left = navigation.left_behind(run_log, plan.plan_id, position.run_id)
         process_notes = notes_on_dry_run(run_log, plan.position, position)
     add_latest_contacts(clients, plan, [each.run for each in left])

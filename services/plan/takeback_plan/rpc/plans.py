@@ -8,7 +8,7 @@ from takeback.plan.v1 import plan_pb2 as pb
 from takeback.plan.v1.plan_pb2_grpc import PlanServiceServicer
 from takeback_plan.actors.protocol import Actors
 from takeback_plan.clients import ServiceClients
-from takeback_plan.operations import apply, cancel, create, execute
+from takeback_plan.operations import apply, apply_part, cancel, create, execute
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.store.definitions import Definitions
@@ -54,6 +54,9 @@ class PlanServicer(PlanServiceServicer):
 
     def ApplyPlan(self, request: pb.ApplyPlanRequest, context: ServicerContext) -> pb.ApplyPlanResponse:
         return pb.ApplyPlanResponse(plan=apply.accept(self._dispatcher, self._clients, Call(request, context), request))
+
+    def ApplyPlanPart(self, request: pb.ApplyPlanPartRequest, context: ServicerContext) -> pb.ApplyPlanPartResponse:
+        return apply_part.accept(self._dispatcher, Call(request, context), request)
 
     def CancelPlan(self, request: pb.CancelPlanRequest, context: ServicerContext) -> pb.CancelPlanResponse:
         plan = cancel.accept(self._dispatcher, self._clients, Call(request, context), request.plan_id)

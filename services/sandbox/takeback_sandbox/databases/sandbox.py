@@ -99,12 +99,14 @@ class StatementLogSandbox:
         self._runner.close_transaction()  # Otherwise the replay would wait for this sandbox's own locks.
         self._runner.stop.clear()
         try:
-            return commit.prepare(self._database, entries, self._limits, self._runner.stop)
+            pending = commit.prepare(self._database, entries, self._limits, self._runner.stop)
         except ConflictError as failure:
             # The statement has to run again, and on stale data it would only conflict again.
             if any(conflict.path for conflict in failure.conflicts):
                 self._database.refresh()
             raise
+        self._database.refresh()  # A plan that stays open after a partial Apply must see what that commits.
+        return pending
 
     def close(self) -> None:
         self.interrupt()

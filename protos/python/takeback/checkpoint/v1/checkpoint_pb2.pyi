@@ -11,6 +11,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from takeback.sandbox.v1 import transfer_pb2 as _transfer_pb2
 from takeback.type.v1 import change_pb2 as _change_pb2
+from takeback.type.v1 import selection_pb2 as _selection_pb2
 from takeback.type.v1 import workspace_pb2 as _workspace_pb2
 import builtins as _builtins
 import sys
@@ -753,3 +754,83 @@ class RecordApplyResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RecordApplyResponse: _TypeAlias = RecordApplyResponse  # noqa: Y015
+
+@_typing.final
+class DeriveCheckpointRequest(_message.Message):
+    """Input of DeriveCheckpoint."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    FROM_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    TO_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    SELECTION_FIELD_NUMBER: _builtins.int
+    INCLUDE_IGNORED_FIELD_NUMBER: _builtins.int
+    PLAN_ID_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """Makes a repeat return the first result."""
+    from_checkpoint_id: _builtins.str
+    """The state before the changes."""
+    to_checkpoint_id: _builtins.str
+    """The state after all of them."""
+    include_ignored: _builtins.bool
+    """Whether paths that git ignores can be chosen too."""
+    plan_id: _builtins.str
+    """The plan that holds the new checkpoints."""
+    @_builtins.property
+    def selection(self) -> _selection_pb2.Selection:
+        """Those to make."""
+
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        from_checkpoint_id: _builtins.str = ...,
+        to_checkpoint_id: _builtins.str = ...,
+        selection: _selection_pb2.Selection | None = ...,
+        include_ignored: _builtins.bool = ...,
+        plan_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["selection", b"selection"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_checkpoint_id", b"from_checkpoint_id", "include_ignored", b"include_ignored", "plan_id", b"plan_id", "request_id", b"request_id", "selection", b"selection", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeriveCheckpointRequest: _TypeAlias = DeriveCheckpointRequest  # noqa: Y015
+
+@_typing.final
+class DeriveCheckpointResponse(_message.Message):
+    """Result of DeriveCheckpoint."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHECKPOINT_FIELD_NUMBER: _builtins.int
+    NEXT_BASE_FIELD_NUMBER: _builtins.int
+    REST_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def checkpoint(self) -> Global___Checkpoint:
+        """The state before, with the chosen changes. Unset if the selection leaves nothing to write behind."""
+
+    @_builtins.property
+    def next_base(self) -> Global___Checkpoint:
+        """If statements were chosen: `checkpoint` without them. A database's journal holds only what is not yet committed."""
+
+    @_builtins.property
+    def rest(self) -> Global___Checkpoint:
+        """If statements were chosen: the state after all the changes, without them."""
+
+    def __init__(
+        self,
+        *,
+        checkpoint: Global___Checkpoint | None = ...,
+        next_base: Global___Checkpoint | None = ...,
+        rest: Global___Checkpoint | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "next_base", b"next_base", "rest", b"rest"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "next_base", b"next_base", "rest", b"rest"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeriveCheckpointResponse: _TypeAlias = DeriveCheckpointResponse  # noqa: Y015

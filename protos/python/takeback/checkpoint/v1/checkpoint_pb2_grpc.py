@@ -70,6 +70,11 @@ class CheckpointServiceStub:
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyRequest.SerializeToString,
                 response_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyResponse.FromString,
                 _registered_method=True)
+        self.DeriveCheckpoint = channel.unary_unary(
+                '/takeback.checkpoint.v1.CheckpointService/DeriveCheckpoint',
+                request_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.DeriveCheckpointRequest.SerializeToString,
+                response_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.DeriveCheckpointResponse.FromString,
+                _registered_method=True)
 
 
 class CheckpointServiceServicer:
@@ -129,6 +134,14 @@ class CheckpointServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DeriveCheckpoint(self, request, context):
+        """Stores the state that results from making only some of the changes that an Apply would write. Fails with NOT_FOUND
+        (PATH_NOT_CHANGED), INVALID_ARGUMENT (INVALID_SELECTION), or ABORTED (PLAN_MOVED) for a hunk of other content.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CheckpointServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -166,6 +179,11 @@ def add_CheckpointServiceServicer_to_server(servicer, server):
                     servicer.RecordApply,
                     request_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyRequest.FromString,
                     response_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyResponse.SerializeToString,
+            ),
+            'DeriveCheckpoint': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeriveCheckpoint,
+                    request_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.DeriveCheckpointRequest.FromString,
+                    response_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.DeriveCheckpointResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -358,6 +376,33 @@ class CheckpointService:
             '/takeback.checkpoint.v1.CheckpointService/RecordApply',
             takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyRequest.SerializeToString,
             takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeriveCheckpoint(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.checkpoint.v1.CheckpointService/DeriveCheckpoint',
+            takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.DeriveCheckpointRequest.SerializeToString,
+            takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.DeriveCheckpointResponse.FromString,
             options,
             channel_credentials,
             insecure,

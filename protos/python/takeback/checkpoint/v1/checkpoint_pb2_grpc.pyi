@@ -37,6 +37,10 @@ class CheckpointServiceStub:
     """Stores the two checkpoints that a receipt names for what was written, unless they are there. Call it within a week
     of closing the workspace.
     """
+    DeriveCheckpoint: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.DeriveCheckpointRequest, _checkpoint_pb2.DeriveCheckpointResponse]
+    """Stores the state that results from making only some of the changes that an Apply would write. Fails with NOT_FOUND
+    (PATH_NOT_CHANGED), INVALID_ARGUMENT (INVALID_SELECTION), or ABORTED (PLAN_MOVED) for a hunk of other content.
+    """
 
 class CheckpointServiceServicer(metaclass=_abc_1.ABCMeta):
     """Records workspaces' states, and puts them back. The sandbox service's errors pass through unchanged."""
@@ -102,6 +106,16 @@ class CheckpointServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _checkpoint_pb2.RecordApplyResponse:
         """Stores the two checkpoints that a receipt names for what was written, unless they are there. Call it within a week
         of closing the workspace.
+        """
+
+    @_abc_1.abstractmethod
+    def DeriveCheckpoint(
+        self,
+        request: _checkpoint_pb2.DeriveCheckpointRequest,
+        context: _grpc.ServicerContext,
+    ) -> _checkpoint_pb2.DeriveCheckpointResponse:
+        """Stores the state that results from making only some of the changes that an Apply would write. Fails with NOT_FOUND
+        (PATH_NOT_CHANGED), INVALID_ARGUMENT (INVALID_SELECTION), or ABORTED (PLAN_MOVED) for a hunk of other content.
         """
 
 def add_CheckpointServiceServicer_to_server(servicer: CheckpointServiceServicer, server: _grpc.Server) -> None: ...

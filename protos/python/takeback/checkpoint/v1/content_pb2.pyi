@@ -113,6 +113,7 @@ class ReadPatchRequest(_message.Message):
     PREVIEW_FIELD_NUMBER: _builtins.int
     STRUCTURED_STATEMENTS_FIELD_NUMBER: _builtins.int
     FIND_RENAMES_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
     from_checkpoint_id: _builtins.str
     """The state before."""
     to_checkpoint_id: _builtins.str
@@ -131,6 +132,10 @@ class ReadPatchRequest(_message.Message):
     def preview(self) -> _change_pb2.ApplyPreview:
         """If set, the changes are as Apply would write them, and one that it leaves out has no text."""
 
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """If not empty, only the changes of exactly these paths, each as `resource/path`. A rename has two."""
+
     def __init__(
         self,
         *,
@@ -141,10 +146,11 @@ class ReadPatchRequest(_message.Message):
         preview: _change_pb2.ApplyPreview | None = ...,
         structured_statements: _builtins.bool = ...,
         find_renames: _builtins.bool = ...,
+        paths: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["preview", b"preview"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary", b"binary", "find_renames", b"find_renames", "from_checkpoint_id", b"from_checkpoint_id", "include_ignored", b"include_ignored", "preview", b"preview", "structured_statements", b"structured_statements", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary", b"binary", "find_renames", b"find_renames", "from_checkpoint_id", b"from_checkpoint_id", "include_ignored", b"include_ignored", "paths", b"paths", "preview", b"preview", "structured_statements", b"structured_statements", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -30,10 +30,11 @@ from takeback.plan.v1 import profile_pb2 as takeback_dot_plan_dot_v1_dot_profile
 from takeback.sandbox.v1 import resource_pb2 as takeback_dot_sandbox_dot_v1_dot_resource__pb2
 from takeback.type.v1 import change_pb2 as takeback_dot_type_dot_v1_dot_change__pb2
 from takeback.type.v1 import environment_pb2 as takeback_dot_type_dot_v1_dot_environment__pb2
+from takeback.type.v1 import selection_pb2 as takeback_dot_type_dot_v1_dot_selection__pb2
 from takeback.type.v1 import workspace_pb2 as takeback_dot_type_dot_v1_dot_workspace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btakeback/plan/v1/plan.proto\x12\x10takeback.plan.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%takeback/invariant/v1/invariant.proto\x1a#takeback/invariant/v1/verdict.proto\x1a\x1dtakeback/plan/v1/action.proto\x1a\x1etakeback/plan/v1/profile.proto\x1a\"takeback/sandbox/v1/resource.proto\x1a\x1dtakeback/type/v1/change.proto\x1a\"takeback/type/v1/environment.proto\x1a takeback/type/v1/workspace.proto\"\xf0\x07\n\x04Plan\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x10\n\x08projects\x18\x03 \x03(\t\x12*\n\x05\x61\x63tor\x18\x04 \x01(\x0e\x32\x1b.takeback.plan.v1.ActorType\x12&\n\x05phase\x18\x05 \x01(\x0e\x32\x17.takeback.plan.v1.Phase\x12*\n\x05state\x18\x06 \x01(\x0e\x32\x1b.takeback.plan.v1.PlanState\x12\x0f\n\x07\x61ttempt\x18\x07 \x01(\r\x12;\n\x12\x61utomation_profile\x18\x08 \x01(\x0b\x32\x1f.takeback.plan.v1.ProfileChoice\x12=\n\x1a\x65\x66\x66\x65\x63tive_profile_snapshot\x18\t \x01(\x0b\x32\x19.takeback.plan.v1.Profile\x12\x30\n\tsandboxes\x18\n \x03(\x0b\x32\x1d.takeback.plan.v1.PlanSandbox\x12\x31\n\x0bwaiting_for\x18\x0b \x01(\x0b\x32\x1c.takeback.plan.v1.WaitingFor\x12(\n\x05\x65rror\x18\x0c \x01(\x0b\x32\x19.takeback.plan.v1.Failure\x12-\n\tconflicts\x18\r \x03(\x0b\x32\x1a.takeback.type.v1.Conflict\x12*\n\x07receipt\x18\x0e \x01(\x0b\x32\x19.takeback.type.v1.Receipt\x12\x1a\n\x12\x62\x61se_checkpoint_id\x18\x0f \x01(\t\x12\x1a\n\x12head_checkpoint_id\x18\x10 \x01(\t\x12\x13\n\x0bhead_run_id\x18\x11 \x01(\t\x12\x12\n\nunconfined\x18\x12 \x01(\x08\x12\x1b\n\x13\x66orked_from_plan_id\x18\x13 \x01(\t\x12\x17\n\x0freverts_plan_id\x18\x14 \x01(\t\x12\x0e\n\x06prompt\x18\x15 \x01(\t\x12\x10\n\x08guidance\x18\x16 \x01(\t\x12\x16\n\x0e\x64\x65\x63ision_count\x18\x17 \x01(\x04\x12\x13\n\x0btoken_count\x18\x18 \x01(\x04\x12\x19\n\x11last_event_number\x18\x19 \x01(\x04\x12\x10\n\x08warnings\x18\x1a \x03(\t\x12\x12\n\ncreated_by\x18\x1b \x01(\t\x12/\n\x0b\x63reate_time\x18\x1c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x1d \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07summary\x18\x1e \x01(\t\x12\x16\n\x0e\x61pply_in_doubt\x18\x1f \x01(\x08\x12\x0c\n\x04live\x18  \x01(\x08\"O\n\rProfileChoice\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x30\n\nprovenance\x18\x02 \x01(\x0e\x32\x1c.takeback.plan.v1.Provenance\"\xa6\x01\n\x0bPlanSandbox\x12\x10\n\x08resource\x18\x01 \x01(\t\x12,\n\x08strategy\x18\x02 \x01(\x0e\x32\x1a.takeback.type.v1.Strategy\x12\x10\n\x08in_place\x18\x03 \x01(\x08\x12\x36\n\x0b\x65nvironment\x18\x04 \x01(\x0e\x32!.takeback.type.v1.EnvironmentKind\x12\r\n\x05shown\x18\x05 \x03(\t\"\x86\x01\n\nWaitingFor\x12,\n\x06reason\x18\x01 \x01(\x0e\x32\x1c.takeback.plan.v1.WaitReason\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12$\n\x04gate\x18\x03 \x01(\x0e\x32\x16.takeback.plan.v1.Gate\x12\x0f\n\x07message\x18\x04 \x01(\t\"q\n\x07\x46\x61ilure\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x03 \x01(\t\x12\x30\n\x08verdicts\x18\x04 \x03(\x0b\x32\x1e.takeback.invariant.v1.Verdict\"\xb5\x02\n\x0ePlanDefinition\x12(\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x18.takeback.plan.v1.Action\x12\x42\n\targuments\x18\x02 \x03(\x0b\x32/.takeback.plan.v1.PlanDefinition.ArgumentsEntry\x12\x30\n\tresources\x18\x03 \x03(\x0b\x32\x1d.takeback.sandbox.v1.Resource\x12=\n\ninvariants\x18\x04 \x03(\x0b\x32).takeback.invariant.v1.EffectiveInvariant\x12\x12\n\nhold_apply\x18\x05 \x01(\x08\x1a\x30\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe6\x02\n\x11\x43reatePlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x10\n\x08projects\x18\x03 \x03(\t\x12\x45\n\targuments\x18\x04 \x03(\x0b\x32\x32.takeback.plan.v1.CreatePlanRequest.ArgumentsEntry\x12\x1a\n\x12\x61utomation_profile\x18\x05 \x01(\t\x12\x34\n\ninvariants\x18\x06 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\x12,\n\x08strategy\x18\x07 \x01(\x0e\x32\x1a.takeback.type.v1.Strategy\x12\x12\n\nhold_apply\x18\x08 \x01(\x08\x12\x0e\n\x06\x64\x65tach\x18\t \x01(\x08\x1a\x30\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x12\x43reatePlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"\xe5\x01\n\x0fOpenPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x10\n\x08projects\x18\x02 \x03(\t\x12\x1a\n\x12\x61utomation_profile\x18\x03 \x01(\t\x12\x34\n\ninvariants\x18\x04 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\x12,\n\x08strategy\x18\x05 \x01(\x0e\x32\x1a.takeback.type.v1.Strategy\x12\x0e\n\x06prompt\x18\x06 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x07 \x01(\x08\x12\x0c\n\x04live\x18\x08 \x01(\x08\"8\n\x10OpenPlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"/\n\x0eGetPlanRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0c\n\x04wait\x18\x02 \x01(\x08\"7\n\x0fGetPlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"+\n\x18GetPlanDefinitionRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\"Q\n\x19GetPlanDefinitionResponse\x12\x34\n\ndefinition\x18\x01 \x01(\x0b\x32 .takeback.plan.v1.PlanDefinition\"\xde\x01\n\x10ListPlansRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12+\n\x06states\x18\x02 \x03(\x0e\x32\x1b.takeback.plan.v1.PlanState\x12\x31\n\rcreated_after\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0e\x63reated_before\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"S\n\x11ListPlansResponse\x12%\n\x05plans\x18\x01 \x03(\x0b\x32\x16.takeback.plan.v1.Plan\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"I\n\x12\x45xecutePlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x03 \x01(\x08\"R\n\x13\x45xecutePlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\x12\x15\n\rnothing_to_do\x18\x02 \x01(\x08\"\xe0\x01\n\x10\x41pplyPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x17\n\rcheckpoint_id\x18\x03 \x01(\tH\x00\x12\x0e\n\x04head\x18\x04 \x01(\x08H\x00\x12\x0e\n\x06\x62ranch\x18\x05 \x01(\t\x12\x16\n\x0e\x63ommit_message\x18\x06 \x01(\t\x12\x17\n\x0finclude_ignored\x18\x07 \x01(\x08\x12!\n\x19\x61\x63\x63\x65pt_unmarked_conflicts\x18\x08 \x01(\x08\x12\x0e\n\x06\x64\x65tach\x18\t \x01(\x08\x42\n\n\x08reviewed\"9\n\x11\x41pplyPlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"H\n\x11\x43\x61ncelPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x03 \x01(\x08\":\n\x12\x43\x61ncelPlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan*X\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x14\n\x10PHASE_STRATEGIZE\x10\x01\x12\x11\n\rPHASE_EXECUTE\x10\x02\x12\x0f\n\x0bPHASE_APPLY\x10\x03*\xf0\x01\n\tPlanState\x12\x1a\n\x16PLAN_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11PLAN_STATE_QUEUED\x10\x01\x12\x19\n\x15PLAN_STATE_PROCESSING\x10\x02\x12\x16\n\x12PLAN_STATE_WAITING\x10\x03\x12\x17\n\x13PLAN_STATE_COMPLETE\x10\x04\x12\x16\n\x12PLAN_STATE_ERRORED\x10\x05\x12\x1a\n\x16PLAN_STATE_CONSTRAINED\x10\x06\x12\x16\n\x12PLAN_STATE_APPLIED\x10\x07\x12\x18\n\x14PLAN_STATE_CANCELLED\x10\x08*\xce\x01\n\nWaitReason\x12\x1b\n\x17WAIT_REASON_UNSPECIFIED\x10\x00\x12\x14\n\x10WAIT_REASON_GATE\x10\x01\x12\x18\n\x14WAIT_REASON_APPROVAL\x10\x02\x12\x15\n\x11WAIT_REASON_INPUT\x10\x03\x12\x1b\n\x17WAIT_REASON_ROLLED_BACK\x10\x04\x12\x1f\n\x1bWAIT_REASON_OUTCOME_UNKNOWN\x10\x05\x12\x1e\n\x1aWAIT_REASON_FOLDER_CHANGED\x10\x06*\x83\x01\n\nProvenance\x12\x1a\n\x16PROVENANCE_UNSPECIFIED\x10\x00\x12\x13\n\x0fPROVENANCE_PLAN\x10\x01\x12\x15\n\x11PROVENANCE_ACTION\x10\x02\x12\x16\n\x12PROVENANCE_PROJECT\x10\x03\x12\x15\n\x11PROVENANCE_GLOBAL\x10\x04\x32\xd8\x05\n\x0bPlanService\x12W\n\nCreatePlan\x12#.takeback.plan.v1.CreatePlanRequest\x1a$.takeback.plan.v1.CreatePlanResponse\x12Q\n\x08OpenPlan\x12!.takeback.plan.v1.OpenPlanRequest\x1a\".takeback.plan.v1.OpenPlanResponse\x12N\n\x07GetPlan\x12 .takeback.plan.v1.GetPlanRequest\x1a!.takeback.plan.v1.GetPlanResponse\x12l\n\x11GetPlanDefinition\x12*.takeback.plan.v1.GetPlanDefinitionRequest\x1a+.takeback.plan.v1.GetPlanDefinitionResponse\x12T\n\tListPlans\x12\".takeback.plan.v1.ListPlansRequest\x1a#.takeback.plan.v1.ListPlansResponse\x12Z\n\x0b\x45xecutePlan\x12$.takeback.plan.v1.ExecutePlanRequest\x1a%.takeback.plan.v1.ExecutePlanResponse\x12T\n\tApplyPlan\x12\".takeback.plan.v1.ApplyPlanRequest\x1a#.takeback.plan.v1.ApplyPlanResponse\x12W\n\nCancelPlan\x12#.takeback.plan.v1.CancelPlanRequest\x1a$.takeback.plan.v1.CancelPlanResponseBQ\n\x14\x64\x65v.takeback.plan.v1P\x01Z$takeback/gen/takeback/plan/v1;planv1\xaa\x02\x10Takeback.Plan.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btakeback/plan/v1/plan.proto\x12\x10takeback.plan.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%takeback/invariant/v1/invariant.proto\x1a#takeback/invariant/v1/verdict.proto\x1a\x1dtakeback/plan/v1/action.proto\x1a\x1etakeback/plan/v1/profile.proto\x1a\"takeback/sandbox/v1/resource.proto\x1a\x1dtakeback/type/v1/change.proto\x1a\"takeback/type/v1/environment.proto\x1a takeback/type/v1/selection.proto\x1a takeback/type/v1/workspace.proto\"\xa5\x08\n\x04Plan\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x10\n\x08projects\x18\x03 \x03(\t\x12*\n\x05\x61\x63tor\x18\x04 \x01(\x0e\x32\x1b.takeback.plan.v1.ActorType\x12&\n\x05phase\x18\x05 \x01(\x0e\x32\x17.takeback.plan.v1.Phase\x12*\n\x05state\x18\x06 \x01(\x0e\x32\x1b.takeback.plan.v1.PlanState\x12\x0f\n\x07\x61ttempt\x18\x07 \x01(\r\x12;\n\x12\x61utomation_profile\x18\x08 \x01(\x0b\x32\x1f.takeback.plan.v1.ProfileChoice\x12=\n\x1a\x65\x66\x66\x65\x63tive_profile_snapshot\x18\t \x01(\x0b\x32\x19.takeback.plan.v1.Profile\x12\x30\n\tsandboxes\x18\n \x03(\x0b\x32\x1d.takeback.plan.v1.PlanSandbox\x12\x31\n\x0bwaiting_for\x18\x0b \x01(\x0b\x32\x1c.takeback.plan.v1.WaitingFor\x12(\n\x05\x65rror\x18\x0c \x01(\x0b\x32\x19.takeback.plan.v1.Failure\x12-\n\tconflicts\x18\r \x03(\x0b\x32\x1a.takeback.type.v1.Conflict\x12*\n\x07receipt\x18\x0e \x01(\x0b\x32\x19.takeback.type.v1.Receipt\x12\x1a\n\x12\x62\x61se_checkpoint_id\x18\x0f \x01(\t\x12\x1a\n\x12head_checkpoint_id\x18\x10 \x01(\t\x12\x13\n\x0bhead_run_id\x18\x11 \x01(\t\x12\x12\n\nunconfined\x18\x12 \x01(\x08\x12\x1b\n\x13\x66orked_from_plan_id\x18\x13 \x01(\t\x12\x17\n\x0freverts_plan_id\x18\x14 \x01(\t\x12\x0e\n\x06prompt\x18\x15 \x01(\t\x12\x10\n\x08guidance\x18\x16 \x01(\t\x12\x16\n\x0e\x64\x65\x63ision_count\x18\x17 \x01(\x04\x12\x13\n\x0btoken_count\x18\x18 \x01(\x04\x12\x19\n\x11last_event_number\x18\x19 \x01(\x04\x12\x10\n\x08warnings\x18\x1a \x03(\t\x12\x12\n\ncreated_by\x18\x1b \x01(\t\x12/\n\x0b\x63reate_time\x18\x1c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x1d \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07summary\x18\x1e \x01(\t\x12\x16\n\x0e\x61pply_in_doubt\x18\x1f \x01(\x08\x12\x0c\n\x04live\x18  \x01(\x08\x12\x33\n\x10partial_receipts\x18! \x03(\x0b\x32\x19.takeback.type.v1.Receipt\"O\n\rProfileChoice\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x30\n\nprovenance\x18\x02 \x01(\x0e\x32\x1c.takeback.plan.v1.Provenance\"\xa6\x01\n\x0bPlanSandbox\x12\x10\n\x08resource\x18\x01 \x01(\t\x12,\n\x08strategy\x18\x02 \x01(\x0e\x32\x1a.takeback.type.v1.Strategy\x12\x10\n\x08in_place\x18\x03 \x01(\x08\x12\x36\n\x0b\x65nvironment\x18\x04 \x01(\x0e\x32!.takeback.type.v1.EnvironmentKind\x12\r\n\x05shown\x18\x05 \x03(\t\"\x86\x01\n\nWaitingFor\x12,\n\x06reason\x18\x01 \x01(\x0e\x32\x1c.takeback.plan.v1.WaitReason\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12$\n\x04gate\x18\x03 \x01(\x0e\x32\x16.takeback.plan.v1.Gate\x12\x0f\n\x07message\x18\x04 \x01(\t\"q\n\x07\x46\x61ilure\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x03 \x01(\t\x12\x30\n\x08verdicts\x18\x04 \x03(\x0b\x32\x1e.takeback.invariant.v1.Verdict\"\xb5\x02\n\x0ePlanDefinition\x12(\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x18.takeback.plan.v1.Action\x12\x42\n\targuments\x18\x02 \x03(\x0b\x32/.takeback.plan.v1.PlanDefinition.ArgumentsEntry\x12\x30\n\tresources\x18\x03 \x03(\x0b\x32\x1d.takeback.sandbox.v1.Resource\x12=\n\ninvariants\x18\x04 \x03(\x0b\x32).takeback.invariant.v1.EffectiveInvariant\x12\x12\n\nhold_apply\x18\x05 \x01(\x08\x1a\x30\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe6\x02\n\x11\x43reatePlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x10\n\x08projects\x18\x03 \x03(\t\x12\x45\n\targuments\x18\x04 \x03(\x0b\x32\x32.takeback.plan.v1.CreatePlanRequest.ArgumentsEntry\x12\x1a\n\x12\x61utomation_profile\x18\x05 \x01(\t\x12\x34\n\ninvariants\x18\x06 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\x12,\n\x08strategy\x18\x07 \x01(\x0e\x32\x1a.takeback.type.v1.Strategy\x12\x12\n\nhold_apply\x18\x08 \x01(\x08\x12\x0e\n\x06\x64\x65tach\x18\t \x01(\x08\x1a\x30\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x12\x43reatePlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"\xe5\x01\n\x0fOpenPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x10\n\x08projects\x18\x02 \x03(\t\x12\x1a\n\x12\x61utomation_profile\x18\x03 \x01(\t\x12\x34\n\ninvariants\x18\x04 \x03(\x0b\x32 .takeback.invariant.v1.Invariant\x12,\n\x08strategy\x18\x05 \x01(\x0e\x32\x1a.takeback.type.v1.Strategy\x12\x0e\n\x06prompt\x18\x06 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x07 \x01(\x08\x12\x0c\n\x04live\x18\x08 \x01(\x08\"8\n\x10OpenPlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"/\n\x0eGetPlanRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0c\n\x04wait\x18\x02 \x01(\x08\"7\n\x0fGetPlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"+\n\x18GetPlanDefinitionRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\"Q\n\x19GetPlanDefinitionResponse\x12\x34\n\ndefinition\x18\x01 \x01(\x0b\x32 .takeback.plan.v1.PlanDefinition\"\xde\x01\n\x10ListPlansRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12+\n\x06states\x18\x02 \x03(\x0e\x32\x1b.takeback.plan.v1.PlanState\x12\x31\n\rcreated_after\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0e\x63reated_before\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"S\n\x11ListPlansResponse\x12%\n\x05plans\x18\x01 \x03(\x0b\x32\x16.takeback.plan.v1.Plan\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"I\n\x12\x45xecutePlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x03 \x01(\x08\"R\n\x13\x45xecutePlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\x12\x15\n\rnothing_to_do\x18\x02 \x01(\x08\"\xe0\x01\n\x10\x41pplyPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x17\n\rcheckpoint_id\x18\x03 \x01(\tH\x00\x12\x0e\n\x04head\x18\x04 \x01(\x08H\x00\x12\x0e\n\x06\x62ranch\x18\x05 \x01(\t\x12\x16\n\x0e\x63ommit_message\x18\x06 \x01(\t\x12\x17\n\x0finclude_ignored\x18\x07 \x01(\x08\x12!\n\x19\x61\x63\x63\x65pt_unmarked_conflicts\x18\x08 \x01(\x08\x12\x0e\n\x06\x64\x65tach\x18\t \x01(\x08\x42\n\n\x08reviewed\"9\n\x11\x41pplyPlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"\xec\x01\n\x14\x41pplyPlanPartRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x17\n\rcheckpoint_id\x18\x03 \x01(\tH\x00\x12\x0e\n\x04head\x18\x04 \x01(\x08H\x00\x12.\n\tselection\x18\x05 \x01(\x0b\x32\x1b.takeback.type.v1.Selection\x12\x17\n\x0finclude_ignored\x18\x06 \x01(\x08\x12!\n\x19\x61\x63\x63\x65pt_unmarked_conflicts\x18\x07 \x01(\x08\x12\x0e\n\x06\x64\x65tach\x18\x08 \x01(\x08\x42\n\n\x08reviewed\"i\n\x15\x41pplyPlanPartResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\x12*\n\x07receipt\x18\x02 \x01(\x0b\x32\x19.takeback.type.v1.Receipt\"H\n\x11\x43\x61ncelPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x03 \x01(\x08\":\n\x12\x43\x61ncelPlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan*X\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x14\n\x10PHASE_STRATEGIZE\x10\x01\x12\x11\n\rPHASE_EXECUTE\x10\x02\x12\x0f\n\x0bPHASE_APPLY\x10\x03*\xf0\x01\n\tPlanState\x12\x1a\n\x16PLAN_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11PLAN_STATE_QUEUED\x10\x01\x12\x19\n\x15PLAN_STATE_PROCESSING\x10\x02\x12\x16\n\x12PLAN_STATE_WAITING\x10\x03\x12\x17\n\x13PLAN_STATE_COMPLETE\x10\x04\x12\x16\n\x12PLAN_STATE_ERRORED\x10\x05\x12\x1a\n\x16PLAN_STATE_CONSTRAINED\x10\x06\x12\x16\n\x12PLAN_STATE_APPLIED\x10\x07\x12\x18\n\x14PLAN_STATE_CANCELLED\x10\x08*\xce\x01\n\nWaitReason\x12\x1b\n\x17WAIT_REASON_UNSPECIFIED\x10\x00\x12\x14\n\x10WAIT_REASON_GATE\x10\x01\x12\x18\n\x14WAIT_REASON_APPROVAL\x10\x02\x12\x15\n\x11WAIT_REASON_INPUT\x10\x03\x12\x1b\n\x17WAIT_REASON_ROLLED_BACK\x10\x04\x12\x1f\n\x1bWAIT_REASON_OUTCOME_UNKNOWN\x10\x05\x12\x1e\n\x1aWAIT_REASON_FOLDER_CHANGED\x10\x06*\x83\x01\n\nProvenance\x12\x1a\n\x16PROVENANCE_UNSPECIFIED\x10\x00\x12\x13\n\x0fPROVENANCE_PLAN\x10\x01\x12\x15\n\x11PROVENANCE_ACTION\x10\x02\x12\x16\n\x12PROVENANCE_PROJECT\x10\x03\x12\x15\n\x11PROVENANCE_GLOBAL\x10\x04\x32\xba\x06\n\x0bPlanService\x12W\n\nCreatePlan\x12#.takeback.plan.v1.CreatePlanRequest\x1a$.takeback.plan.v1.CreatePlanResponse\x12Q\n\x08OpenPlan\x12!.takeback.plan.v1.OpenPlanRequest\x1a\".takeback.plan.v1.OpenPlanResponse\x12N\n\x07GetPlan\x12 .takeback.plan.v1.GetPlanRequest\x1a!.takeback.plan.v1.GetPlanResponse\x12l\n\x11GetPlanDefinition\x12*.takeback.plan.v1.GetPlanDefinitionRequest\x1a+.takeback.plan.v1.GetPlanDefinitionResponse\x12T\n\tListPlans\x12\".takeback.plan.v1.ListPlansRequest\x1a#.takeback.plan.v1.ListPlansResponse\x12Z\n\x0b\x45xecutePlan\x12$.takeback.plan.v1.ExecutePlanRequest\x1a%.takeback.plan.v1.ExecutePlanResponse\x12T\n\tApplyPlan\x12\".takeback.plan.v1.ApplyPlanRequest\x1a#.takeback.plan.v1.ApplyPlanResponse\x12`\n\rApplyPlanPart\x12&.takeback.plan.v1.ApplyPlanPartRequest\x1a\'.takeback.plan.v1.ApplyPlanPartResponse\x12W\n\nCancelPlan\x12#.takeback.plan.v1.CancelPlanRequest\x1a$.takeback.plan.v1.CancelPlanResponseBQ\n\x14\x64\x65v.takeback.plan.v1P\x01Z$takeback/gen/takeback/plan/v1;planv1\xaa\x02\x10Takeback.Plan.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,62 +46,66 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PLANDEFINITION_ARGUMENTSENTRY']._serialized_options = b'8\001'
   _globals['_CREATEPLANREQUEST_ARGUMENTSENTRY']._loaded_options = None
   _globals['_CREATEPLANREQUEST_ARGUMENTSENTRY']._serialized_options = b'8\001'
-  _globals['_PHASE']._serialized_start=4017
-  _globals['_PHASE']._serialized_end=4105
-  _globals['_PLANSTATE']._serialized_start=4108
-  _globals['_PLANSTATE']._serialized_end=4348
-  _globals['_WAITREASON']._serialized_start=4351
-  _globals['_WAITREASON']._serialized_end=4557
-  _globals['_PROVENANCE']._serialized_start=4560
-  _globals['_PROVENANCE']._serialized_end=4691
-  _globals['_PLAN']._serialized_start=359
-  _globals['_PLAN']._serialized_end=1367
-  _globals['_PROFILECHOICE']._serialized_start=1369
-  _globals['_PROFILECHOICE']._serialized_end=1448
-  _globals['_PLANSANDBOX']._serialized_start=1451
-  _globals['_PLANSANDBOX']._serialized_end=1617
-  _globals['_WAITINGFOR']._serialized_start=1620
-  _globals['_WAITINGFOR']._serialized_end=1754
-  _globals['_FAILURE']._serialized_start=1756
-  _globals['_FAILURE']._serialized_end=1869
-  _globals['_PLANDEFINITION']._serialized_start=1872
-  _globals['_PLANDEFINITION']._serialized_end=2181
-  _globals['_PLANDEFINITION_ARGUMENTSENTRY']._serialized_start=2133
-  _globals['_PLANDEFINITION_ARGUMENTSENTRY']._serialized_end=2181
-  _globals['_CREATEPLANREQUEST']._serialized_start=2184
-  _globals['_CREATEPLANREQUEST']._serialized_end=2542
-  _globals['_CREATEPLANREQUEST_ARGUMENTSENTRY']._serialized_start=2133
-  _globals['_CREATEPLANREQUEST_ARGUMENTSENTRY']._serialized_end=2181
-  _globals['_CREATEPLANRESPONSE']._serialized_start=2544
-  _globals['_CREATEPLANRESPONSE']._serialized_end=2602
-  _globals['_OPENPLANREQUEST']._serialized_start=2605
-  _globals['_OPENPLANREQUEST']._serialized_end=2834
-  _globals['_OPENPLANRESPONSE']._serialized_start=2836
-  _globals['_OPENPLANRESPONSE']._serialized_end=2892
-  _globals['_GETPLANREQUEST']._serialized_start=2894
-  _globals['_GETPLANREQUEST']._serialized_end=2941
-  _globals['_GETPLANRESPONSE']._serialized_start=2943
-  _globals['_GETPLANRESPONSE']._serialized_end=2998
-  _globals['_GETPLANDEFINITIONREQUEST']._serialized_start=3000
-  _globals['_GETPLANDEFINITIONREQUEST']._serialized_end=3043
-  _globals['_GETPLANDEFINITIONRESPONSE']._serialized_start=3045
-  _globals['_GETPLANDEFINITIONRESPONSE']._serialized_end=3126
-  _globals['_LISTPLANSREQUEST']._serialized_start=3129
-  _globals['_LISTPLANSREQUEST']._serialized_end=3351
-  _globals['_LISTPLANSRESPONSE']._serialized_start=3353
-  _globals['_LISTPLANSRESPONSE']._serialized_end=3436
-  _globals['_EXECUTEPLANREQUEST']._serialized_start=3438
-  _globals['_EXECUTEPLANREQUEST']._serialized_end=3511
-  _globals['_EXECUTEPLANRESPONSE']._serialized_start=3513
-  _globals['_EXECUTEPLANRESPONSE']._serialized_end=3595
-  _globals['_APPLYPLANREQUEST']._serialized_start=3598
-  _globals['_APPLYPLANREQUEST']._serialized_end=3822
-  _globals['_APPLYPLANRESPONSE']._serialized_start=3824
-  _globals['_APPLYPLANRESPONSE']._serialized_end=3881
-  _globals['_CANCELPLANREQUEST']._serialized_start=3883
-  _globals['_CANCELPLANREQUEST']._serialized_end=3955
-  _globals['_CANCELPLANRESPONSE']._serialized_start=3957
-  _globals['_CANCELPLANRESPONSE']._serialized_end=4015
-  _globals['_PLANSERVICE']._serialized_start=4694
-  _globals['_PLANSERVICE']._serialized_end=5422
+  _globals['_PHASE']._serialized_start=4450
+  _globals['_PHASE']._serialized_end=4538
+  _globals['_PLANSTATE']._serialized_start=4541
+  _globals['_PLANSTATE']._serialized_end=4781
+  _globals['_WAITREASON']._serialized_start=4784
+  _globals['_WAITREASON']._serialized_end=4990
+  _globals['_PROVENANCE']._serialized_start=4993
+  _globals['_PROVENANCE']._serialized_end=5124
+  _globals['_PLAN']._serialized_start=393
+  _globals['_PLAN']._serialized_end=1454
+  _globals['_PROFILECHOICE']._serialized_start=1456
+  _globals['_PROFILECHOICE']._serialized_end=1535
+  _globals['_PLANSANDBOX']._serialized_start=1538
+  _globals['_PLANSANDBOX']._serialized_end=1704
+  _globals['_WAITINGFOR']._serialized_start=1707
+  _globals['_WAITINGFOR']._serialized_end=1841
+  _globals['_FAILURE']._serialized_start=1843
+  _globals['_FAILURE']._serialized_end=1956
+  _globals['_PLANDEFINITION']._serialized_start=1959
+  _globals['_PLANDEFINITION']._serialized_end=2268
+  _globals['_PLANDEFINITION_ARGUMENTSENTRY']._serialized_start=2220
+  _globals['_PLANDEFINITION_ARGUMENTSENTRY']._serialized_end=2268
+  _globals['_CREATEPLANREQUEST']._serialized_start=2271
+  _globals['_CREATEPLANREQUEST']._serialized_end=2629
+  _globals['_CREATEPLANREQUEST_ARGUMENTSENTRY']._serialized_start=2220
+  _globals['_CREATEPLANREQUEST_ARGUMENTSENTRY']._serialized_end=2268
+  _globals['_CREATEPLANRESPONSE']._serialized_start=2631
+  _globals['_CREATEPLANRESPONSE']._serialized_end=2689
+  _globals['_OPENPLANREQUEST']._serialized_start=2692
+  _globals['_OPENPLANREQUEST']._serialized_end=2921
+  _globals['_OPENPLANRESPONSE']._serialized_start=2923
+  _globals['_OPENPLANRESPONSE']._serialized_end=2979
+  _globals['_GETPLANREQUEST']._serialized_start=2981
+  _globals['_GETPLANREQUEST']._serialized_end=3028
+  _globals['_GETPLANRESPONSE']._serialized_start=3030
+  _globals['_GETPLANRESPONSE']._serialized_end=3085
+  _globals['_GETPLANDEFINITIONREQUEST']._serialized_start=3087
+  _globals['_GETPLANDEFINITIONREQUEST']._serialized_end=3130
+  _globals['_GETPLANDEFINITIONRESPONSE']._serialized_start=3132
+  _globals['_GETPLANDEFINITIONRESPONSE']._serialized_end=3213
+  _globals['_LISTPLANSREQUEST']._serialized_start=3216
+  _globals['_LISTPLANSREQUEST']._serialized_end=3438
+  _globals['_LISTPLANSRESPONSE']._serialized_start=3440
+  _globals['_LISTPLANSRESPONSE']._serialized_end=3523
+  _globals['_EXECUTEPLANREQUEST']._serialized_start=3525
+  _globals['_EXECUTEPLANREQUEST']._serialized_end=3598
+  _globals['_EXECUTEPLANRESPONSE']._serialized_start=3600
+  _globals['_EXECUTEPLANRESPONSE']._serialized_end=3682
+  _globals['_APPLYPLANREQUEST']._serialized_start=3685
+  _globals['_APPLYPLANREQUEST']._serialized_end=3909
+  _globals['_APPLYPLANRESPONSE']._serialized_start=3911
+  _globals['_APPLYPLANRESPONSE']._serialized_end=3968
+  _globals['_APPLYPLANPARTREQUEST']._serialized_start=3971
+  _globals['_APPLYPLANPARTREQUEST']._serialized_end=4207
+  _globals['_APPLYPLANPARTRESPONSE']._serialized_start=4209
+  _globals['_APPLYPLANPARTRESPONSE']._serialized_end=4314
+  _globals['_CANCELPLANREQUEST']._serialized_start=4316
+  _globals['_CANCELPLANREQUEST']._serialized_end=4388
+  _globals['_CANCELPLANRESPONSE']._serialized_start=4390
+  _globals['_CANCELPLANRESPONSE']._serialized_end=4448
+  _globals['_PLANSERVICE']._serialized_start=5127
+  _globals['_PLANSERVICE']._serialized_end=5953
 # @@protoc_insertion_point(module_scope)

@@ -16,6 +16,7 @@ from takeback.plan.v1 import profile_pb2 as _profile_pb2
 from takeback.sandbox.v1 import resource_pb2 as _resource_pb2
 from takeback.type.v1 import change_pb2 as _change_pb2
 from takeback.type.v1 import environment_pb2 as _environment_pb2
+from takeback.type.v1 import selection_pb2 as _selection_pb2
 from takeback.type.v1 import workspace_pb2 as _workspace_pb2
 import builtins as _builtins
 import sys
@@ -218,6 +219,7 @@ class Plan(_message.Message):
     SUMMARY_FIELD_NUMBER: _builtins.int
     APPLY_IN_DOUBT_FIELD_NUMBER: _builtins.int
     LIVE_FIELD_NUMBER: _builtins.int
+    PARTIAL_RECEIPTS_FIELD_NUMBER: _builtins.int
     plan_id: _builtins.str
     """Its ULID."""
     action: _builtins.str
@@ -231,7 +233,7 @@ class Plan(_message.Message):
     attempt: _builtins.int
     """1 at first. Each rollback, correction and undo raises it."""
     base_checkpoint_id: _builtins.str
-    """The state that its work starts from. Empty until the workspace is made."""
+    """The state that its work starts from, with the parts of it that are applied. Empty until the workspace is made."""
     head_checkpoint_id: _builtins.str
     """Its present state, to review and apply. The plan's diff is ContentService's, from the base to this."""
     head_run_id: _builtins.str
@@ -306,6 +308,10 @@ class Plan(_message.Message):
     def update_time(self) -> _timestamp_pb2.Timestamp:
         """When it last changed."""
 
+    @_builtins.property
+    def partial_receipts(self) -> _containers.RepeatedCompositeFieldContainer[_workspace_pb2.Receipt]:
+        """Those of the Applies that left it open, oldest first."""
+
     def __init__(
         self,
         *,
@@ -341,10 +347,11 @@ class Plan(_message.Message):
         summary: _builtins.str = ...,
         apply_in_doubt: _builtins.bool = ...,
         live: _builtins.bool = ...,
+        partial_receipts: _abc.Iterable[_workspace_pb2.Receipt] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["automation_profile", b"automation_profile", "create_time", b"create_time", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "receipt", b"receipt", "update_time", b"update_time", "waiting_for", b"waiting_for"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "actor", b"actor", "apply_in_doubt", b"apply_in_doubt", "attempt", b"attempt", "automation_profile", b"automation_profile", "base_checkpoint_id", b"base_checkpoint_id", "conflicts", b"conflicts", "create_time", b"create_time", "created_by", b"created_by", "decision_count", b"decision_count", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "forked_from_plan_id", b"forked_from_plan_id", "guidance", b"guidance", "head_checkpoint_id", b"head_checkpoint_id", "head_run_id", b"head_run_id", "last_event_number", b"last_event_number", "live", b"live", "phase", b"phase", "plan_id", b"plan_id", "projects", b"projects", "prompt", b"prompt", "receipt", b"receipt", "reverts_plan_id", b"reverts_plan_id", "sandboxes", b"sandboxes", "state", b"state", "summary", b"summary", "token_count", b"token_count", "unconfined", b"unconfined", "update_time", b"update_time", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "actor", b"actor", "apply_in_doubt", b"apply_in_doubt", "attempt", b"attempt", "automation_profile", b"automation_profile", "base_checkpoint_id", b"base_checkpoint_id", "conflicts", b"conflicts", "create_time", b"create_time", "created_by", b"created_by", "decision_count", b"decision_count", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "forked_from_plan_id", b"forked_from_plan_id", "guidance", b"guidance", "head_checkpoint_id", b"head_checkpoint_id", "head_run_id", b"head_run_id", "last_event_number", b"last_event_number", "live", b"live", "partial_receipts", b"partial_receipts", "phase", b"phase", "plan_id", b"plan_id", "projects", b"projects", "prompt", b"prompt", "receipt", b"receipt", "reverts_plan_id", b"reverts_plan_id", "sandboxes", b"sandboxes", "state", b"state", "summary", b"summary", "token_count", b"token_count", "unconfined", b"unconfined", "update_time", b"update_time", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1043,6 +1050,90 @@ class ApplyPlanResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ApplyPlanResponse: _TypeAlias = ApplyPlanResponse  # noqa: Y015
+
+@_typing.final
+class ApplyPlanPartRequest(_message.Message):
+    """Input of ApplyPlanPart."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    PLAN_ID_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
+    SELECTION_FIELD_NUMBER: _builtins.int
+    INCLUDE_IGNORED_FIELD_NUMBER: _builtins.int
+    ACCEPT_UNMARKED_CONFLICTS_FIELD_NUMBER: _builtins.int
+    DETACH_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """Makes a repeat return the first result."""
+    plan_id: _builtins.str
+    """The plan's id, or a unique prefix or suffix of it."""
+    checkpoint_id: _builtins.str
+    """The checkpoint that was reviewed, or a unique prefix or suffix of its id."""
+    head: _builtins.bool
+    """Whatever the plan holds now."""
+    include_ignored: _builtins.bool
+    """Whether paths that git ignores can be chosen too."""
+    accept_unmarked_conflicts: _builtins.bool
+    """Whether to apply, as the plan's diff shows them, those conflicts of a rebase that could not get markers."""
+    detach: _builtins.bool
+    """Whether to return at once, instead of when the plan has settled."""
+    @_builtins.property
+    def selection(self) -> _selection_pb2.Selection:
+        """Some of the changes from the plan's base to that state."""
+
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        plan_id: _builtins.str = ...,
+        checkpoint_id: _builtins.str = ...,
+        head: _builtins.bool = ...,
+        selection: _selection_pb2.Selection | None = ...,
+        include_ignored: _builtins.bool = ...,
+        accept_unmarked_conflicts: _builtins.bool = ...,
+        detach: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "head", b"head", "reviewed", b"reviewed", "selection", b"selection"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_unmarked_conflicts", b"accept_unmarked_conflicts", "checkpoint_id", b"checkpoint_id", "detach", b"detach", "head", b"head", "include_ignored", b"include_ignored", "plan_id", b"plan_id", "request_id", b"request_id", "reviewed", b"reviewed", "selection", b"selection"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_reviewed: _TypeAlias = _typing.Literal["checkpoint_id", "head"]  # noqa: Y015
+    _WhichOneofArgType_reviewed: _TypeAlias = _typing.Literal["reviewed", b"reviewed"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_reviewed) -> _WhichOneofReturnType_reviewed | None: ...
+
+Global___ApplyPlanPartRequest: _TypeAlias = ApplyPlanPartRequest  # noqa: Y015
+
+@_typing.final
+class ApplyPlanPartResponse(_message.Message):
+    """Result of ApplyPlanPart."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLAN_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def plan(self) -> Global___Plan:
+        """The plan afterwards."""
+
+    @_builtins.property
+    def receipt(self) -> _workspace_pb2.Receipt:
+        """Set once this request's part is written."""
+
+    def __init__(
+        self,
+        *,
+        plan: Global___Plan | None = ...,
+        receipt: _workspace_pb2.Receipt | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "receipt", b"receipt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "receipt", b"receipt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ApplyPlanPartResponse: _TypeAlias = ApplyPlanPartResponse  # noqa: Y015
 
 @_typing.final
 class CancelPlanRequest(_message.Message):

@@ -76,6 +76,11 @@ class PlanServiceStub:
                 request_serializer=takeback_dot_plan_dot_v1_dot_plan__pb2.ApplyPlanRequest.SerializeToString,
                 response_deserializer=takeback_dot_plan_dot_v1_dot_plan__pb2.ApplyPlanResponse.FromString,
                 _registered_method=True)
+        self.ApplyPlanPart = channel.unary_unary(
+                '/takeback.plan.v1.PlanService/ApplyPlanPart',
+                request_serializer=takeback_dot_plan_dot_v1_dot_plan__pb2.ApplyPlanPartRequest.SerializeToString,
+                response_deserializer=takeback_dot_plan_dot_v1_dot_plan__pb2.ApplyPlanPartResponse.FromString,
+                _registered_method=True)
         self.CancelPlan = channel.unary_unary(
                 '/takeback.plan.v1.PlanService/CancelPlan',
                 request_serializer=takeback_dot_plan_dot_v1_dot_plan__pb2.CancelPlanRequest.SerializeToString,
@@ -150,6 +155,16 @@ class PlanServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ApplyPlanPart(self, request, context):
+        """Writes some of what was reviewed, with the checks and the outcomes of ApplyPlan. The plan stays open with the rest,
+        on a base that holds this part. If nothing is left to write, it is applied. Fails with NOT_FOUND (PATH_NOT_CHANGED),
+        INVALID_ARGUMENT (INVALID_SELECTION), ABORTED (PLAN_MOVED) or FAILED_PRECONDITION (NOT_DIVISIBLE, ALREADY_APPLIED,
+        APPLY_UNDER_WAY).
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CancelPlan(self, request, context):
         """Ends a plan and its running command for good. Its checkpoints stay, and a folder that was worked on in place is
         restored. Not possible during or after Apply, or while its outcome is in doubt.
@@ -195,6 +210,11 @@ def add_PlanServiceServicer_to_server(servicer, server):
                     servicer.ApplyPlan,
                     request_deserializer=takeback_dot_plan_dot_v1_dot_plan__pb2.ApplyPlanRequest.FromString,
                     response_serializer=takeback_dot_plan_dot_v1_dot_plan__pb2.ApplyPlanResponse.SerializeToString,
+            ),
+            'ApplyPlanPart': grpc.unary_unary_rpc_method_handler(
+                    servicer.ApplyPlanPart,
+                    request_deserializer=takeback_dot_plan_dot_v1_dot_plan__pb2.ApplyPlanPartRequest.FromString,
+                    response_serializer=takeback_dot_plan_dot_v1_dot_plan__pb2.ApplyPlanPartResponse.SerializeToString,
             ),
             'CancelPlan': grpc.unary_unary_rpc_method_handler(
                     servicer.CancelPlan,
@@ -398,6 +418,33 @@ class PlanService:
             '/takeback.plan.v1.PlanService/ApplyPlan',
             takeback_dot_plan_dot_v1_dot_plan__pb2.ApplyPlanRequest.SerializeToString,
             takeback_dot_plan_dot_v1_dot_plan__pb2.ApplyPlanResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ApplyPlanPart(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.plan.v1.PlanService/ApplyPlanPart',
+            takeback_dot_plan_dot_v1_dot_plan__pb2.ApplyPlanPartRequest.SerializeToString,
+            takeback_dot_plan_dot_v1_dot_plan__pb2.ApplyPlanPartResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -49,6 +49,12 @@ class PlanServiceStub:
     is applied it writes nothing, and with other options it fails with FAILED_PRECONDITION (ALREADY_APPLIED). Fails
     with ABORTED (PLAN_MOVED) if the plan's state is no longer the one reviewed.
     """
+    ApplyPlanPart: _grpc.UnaryUnaryMultiCallable[_plan_pb2.ApplyPlanPartRequest, _plan_pb2.ApplyPlanPartResponse]
+    """Writes some of what was reviewed, with the checks and the outcomes of ApplyPlan. The plan stays open with the rest,
+    on a base that holds this part. If nothing is left to write, it is applied. Fails with NOT_FOUND (PATH_NOT_CHANGED),
+    INVALID_ARGUMENT (INVALID_SELECTION), ABORTED (PLAN_MOVED) or FAILED_PRECONDITION (NOT_DIVISIBLE, ALREADY_APPLIED,
+    APPLY_UNDER_WAY).
+    """
     CancelPlan: _grpc.UnaryUnaryMultiCallable[_plan_pb2.CancelPlanRequest, _plan_pb2.CancelPlanResponse]
     """Ends a plan and its running command for good. Its checkpoints stay, and a folder that was worked on in place is
     restored. Not possible during or after Apply, or while its outcome is in doubt.
@@ -130,6 +136,18 @@ class PlanServiceServicer(metaclass=_abc_1.ABCMeta):
         plan constrained. A write that can be neither finished nor undone leaves it errored, and in doubt. On a plan that
         is applied it writes nothing, and with other options it fails with FAILED_PRECONDITION (ALREADY_APPLIED). Fails
         with ABORTED (PLAN_MOVED) if the plan's state is no longer the one reviewed.
+        """
+
+    @_abc_1.abstractmethod
+    def ApplyPlanPart(
+        self,
+        request: _plan_pb2.ApplyPlanPartRequest,
+        context: _grpc.ServicerContext,
+    ) -> _plan_pb2.ApplyPlanPartResponse:
+        """Writes some of what was reviewed, with the checks and the outcomes of ApplyPlan. The plan stays open with the rest,
+        on a base that holds this part. If nothing is left to write, it is applied. Fails with NOT_FOUND (PATH_NOT_CHANGED),
+        INVALID_ARGUMENT (INVALID_SELECTION), ABORTED (PLAN_MOVED) or FAILED_PRECONDITION (NOT_DIVISIBLE, ALREADY_APPLIED,
+        APPLY_UNDER_WAY).
         """
 
     @_abc_1.abstractmethod

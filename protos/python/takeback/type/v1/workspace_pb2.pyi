@@ -108,6 +108,7 @@ class Receipt(_message.Message):
     BEFORE_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     AFTER_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    BASE_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     apply_id: _builtins.str
     """The Apply's request id."""
     checkpoint_id: _builtins.str
@@ -122,6 +123,8 @@ class Receipt(_message.Message):
     """
     after_checkpoint_id: _builtins.str
     """See `before_checkpoint_id`."""
+    base_checkpoint_id: _builtins.str
+    """For an Apply of part of a plan, the plan's base at that time."""
     @_builtins.property
     def apply_time(self) -> _timestamp_pb2.Timestamp:
         """When it was committed."""
@@ -151,10 +154,11 @@ class Receipt(_message.Message):
         before_checkpoint_id: _builtins.str = ...,
         after_checkpoint_id: _builtins.str = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        base_checkpoint_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["apply_time", b"apply_time", "choices", b"choices"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_checkpoint_id", b"after_checkpoint_id", "applied_by", b"applied_by", "apply_id", b"apply_id", "apply_time", b"apply_time", "before_checkpoint_id", b"before_checkpoint_id", "checkpoint_id", b"checkpoint_id", "choices", b"choices", "deliveries", b"deliveries", "ignored_count", b"ignored_count", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_checkpoint_id", b"after_checkpoint_id", "applied_by", b"applied_by", "apply_id", b"apply_id", "apply_time", b"apply_time", "base_checkpoint_id", b"base_checkpoint_id", "before_checkpoint_id", b"before_checkpoint_id", "checkpoint_id", b"checkpoint_id", "choices", b"choices", "deliveries", b"deliveries", "ignored_count", b"ignored_count", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

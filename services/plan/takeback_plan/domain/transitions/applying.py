@@ -5,22 +5,33 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from takeback.plan.v1 import history_pb2, plan_pb2
+from takeback.plan.v1.action_pb2 import ACTOR_TYPE_EXTERNAL
 from takeback.plan.v1.history_pb2 import Event
-from takeback.plan.v1.plan_pb2 import Failure
+from takeback.plan.v1.plan_pb2 import Failure, Plan
 from takeback.plan.v1.profile_pb2 import GATE_APPLY
 from takeback.sandbox.v1.transfer_pb2 import InDoubt
 from takeback.type.v1.change_pb2 import Conflict
 from takeback.type.v1.workspace_pb2 import Receipt
-from takeback_plan.domain.intents import Apply
+from takeback_plan.domain.intents import Apply, Part, Prepare
+from takeback_plan.domain.position import AppliedPart, Position
 from takeback_plan.domain.records import PlanDraft
-from takeback_plan.domain.transitions import commands, events, gates, head, lifecycle
+from takeback_plan.domain.transitions import commands, events, gates, head, lifecycle, placement
 from takeback_shared.ids import short_id
+from takeback_shared.paths import full_path
 
 
 def start(plan: PlanDraft, intent: Apply) -> Event:
     gates.pass_gate(plan, GATE_APPLY)
     event = commands.start_intent(plan, intent, "Applying.")
     plan.public.phase = plan_pb2.PHASE_APPLY
+    return event
+
+
+def resume(plan: PlanDraft) -> Event:
+    """For an Apply that is in doubt. Its result goes to the request that takes it up."""
+    assert plan.executor.intent is not None
+    event = lifecycle.queue(plan, "Finishing the Apply that was begun.")
+    plan.executor.intent = plan.executor.intent.replace(number=event.number)
     return event
 
 
@@ -36,19 +47,58 @@ def begin_writing(plan: PlanDraft, intent: Apply, apply_id: str, expected_states
 
 
 def record_written(plan: PlanDraft, receipt: Receipt) -> None:
-    plan.executor.intent = None
+    intent = commands.drop_intent(plan)
+    if isinstance(intent, Apply) and intent.selection:
+        commands.keep_result(plan, intent.number, receipt)
     plan.public.receipt.CopyFrom(receipt)
+    _announce(plan, receipt, f"Checkpoint {short_id(receipt.checkpoint_id)} was applied.")
+    head.update_position(plan, conflicts=[])
+    lifecycle.end(plan, plan_pb2.PLAN_STATE_APPLIED, "The plan is applied.")
+
+
+def record_part_written(plan: PlanDraft, part: Part, receipt: Receipt, first: Position) -> None:
+    """Moves the base up, and leaves the plan ready for more. `first` is its position before any work."""
+    earlier = plan.position.base
+    receipt.base_checkpoint_id = earlier.checkpoint_id
+    intent = commands.finish_intent(plan, receipt)
+    plan.public.partial_receipts.append(receipt)
+    _announce(plan, receipt, f"Part of the plan was applied, as {short_id(receipt.apply_id)}.")
+
+    base = earlier.with_unknown_states().replace(
+        checkpoint_id=part.next_base_checkpoint_id, tree_id=part.next_base_tree_id, last_apply_id=receipt.apply_id
+    )
+    applied = AppliedPart(onto_checkpoint_id="" if part.rest_checkpoint_id else earlier.checkpoint_id, base=base)
+    plan.executor.applied_parts = (*plan.executor.applied_parts, applied)
+    conflicts = [
+        each for each in plan.position.conflicts if full_path(each.resource, each.path) not in part.accepted_conflicts
+    ]
+    head.update_position(plan, base=base, conflicts=conflicts)
+    # Rolling back to the new base drops the rest of the plan's work.
+    head.add_restore_point(plan, first.replace(checkpoint_id=base.checkpoint_id, base=base))
+
+    ready = Plan(phase=plan_pb2.PHASE_EXECUTE, state=plan_pb2.PLAN_STATE_COMPLETE)
+    if plan.public.actor == ACTOR_TYPE_EXTERNAL:
+        ready.state = plan_pb2.PLAN_STATE_WAITING
+        ready.waiting_for.reason = plan_pb2.WAIT_REASON_INPUT
+    if not part.rest_checkpoint_id:
+        lifecycle.return_to(plan, ready.SerializeToString(), "The plan stays open with the rest.")
+        return
+    # The workspace still has the committed statements, and must lose them before anything else runs there.
+    head.record_checkpoint(plan, part.rest_checkpoint_id)
+    placement.mark_dirty(plan)
+    plan.executor.intent = Prepare(by=intent.by, status_on_failure=ready.SerializeToString(), has_looked_outside=True)
+
+
+def _announce(plan: PlanDraft, receipt: Receipt, message: str) -> None:
     events.warn(plan, receipt.warnings)
     events.emit(
         plan,
         history_pb2.EVENT_TYPE_APPLIED,
-        f"Checkpoint {short_id(receipt.checkpoint_id)} was applied.",
+        message,
         actor=receipt.applied_by,
         checkpoint_id=receipt.checkpoint_id,
         receipt=receipt,
     )
-    head.update_position(plan, conflicts=[])
-    lifecycle.end(plan, plan_pb2.PLAN_STATE_APPLIED, "The plan is applied.")
 
 
 def record_not_written(

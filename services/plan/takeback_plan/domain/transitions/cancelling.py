@@ -9,6 +9,7 @@ from takeback_plan.domain.intents import Cancel
 from takeback_plan.domain.records import PlanDraft
 from takeback_plan.domain.transitions import claims, commands, events, head, lifecycle
 from takeback_shared.errors import AbortedError
+from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
 
 
@@ -22,6 +23,9 @@ def start(plan: PlanDraft) -> Event:
         event = lifecycle.queue(plan, "Cancelling.")
         plan.executor.intent = Cancel(number=event.number, by=plan.by)
         return event
+    if plan.public.partial_receipts:
+        revert = f"takeback plan revert {short_id(plan.plan_id)}"
+        events.warn(plan, [f"What was applied of this plan stays written. `{revert}` takes that back."])
     event = lifecycle.end(plan, PLAN_STATE_CANCELLED, "The plan is cancelled.")
     claims.release(plan)
     return event

@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from takeback.plan.v1 import plan_pb2
 from takeback.plan.v1.history_pb2 import EVENT_TYPE_CORRECTED, Event
 from takeback.plan.v1.plan_pb2 import Failure
+from takeback_plan.domain import applied_parts
 from takeback_plan.domain.intents import Correct, Fork, Intent, Revert, Rollback
 from takeback_plan.domain.position import Merge, Position
 from takeback_plan.domain.records import CommandResult, PlanDraft, PlanRecord, RunRecord
@@ -83,6 +84,8 @@ def begin_undo(plan: PlanDraft, target: RunRecord, by: str) -> None:
 
 def begin_fork(plan: PlanDraft, source: PlanRecord, position: Position, decision_count: int) -> None:
     """Starts a new plan at a position that it has inherited. Its workspace is made by restoring that."""
+    if applied_parts.holds_every_part(source, position.base):
+        plan.executor.applied_parts = source.executor.applied_parts
     head.set_position(plan, position)
     plan.public.decision_count = decision_count
     plan.executor.first_checkpoint_id = source.executor.first_checkpoint_id

@@ -6,12 +6,15 @@ from typing import Any
 
 from takeback.checkpoint.v1.checkpoint_pb2 import RestoreCheckpointResponse
 from takeback.plan.v1.plan_pb2 import PHASE_APPLY, PHASE_EXECUTE
+from takeback_plan.domain.applied_parts import require_base
 from takeback_plan.domain.position import Base, Position
 from takeback_plan.domain.records import PlanDraft, RestorePoint
 from takeback_plan.domain.transitions import events, gates
 
 
 def set_position(plan: PlanDraft, position: Position) -> None:
+    if plan.executor.applied_parts:
+        position = position.replace(base=require_base(plan, position.base))
     plan.executor.position = position
     plan.public.head_run_id = position.run_id
     plan.public.head_checkpoint_id = position.checkpoint_id

@@ -1,0 +1,129 @@
+"""Asks what to apply, applies it and reports the outcome, for each command that does."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import click
+
+from takeback_client.cli.invocation import Invocation, error_json
+from takeback_client.cli.patch_dialogue import Chosen, choose_changes
+from takeback_client.cli.progress import with_progress
+from takeback_client.cli.views.diffs import show_patch
+from takeback_client.cli.views.plans import report_plan, show_plan, showing_new_warnings
+from takeback_client.json_form import as_json
+from takeback_client.plans import Plan
+from takeback_client.reviews import Review
+from takeback_shared.contracts.selections import require_divisible
+from takeback_shared.errors import AbortedError, FailedPreconditionError, TakebackError
+from takeback_shared.reasons import Reason
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApplyChoices:
+    paths: Sequence[bytes] = ()
+    """Each as `resource/path`."""
+    patch: bool = False
+    checkpoint: str | None = None
+    yes: bool = False
+    branch: str = ""
+    commit_message: str = ""
+    include_ignored: bool = False
+    accept_unmarked_conflicts: bool = False
+    detach: bool = False
+
+
+def apply_plan(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> int:
+    """Returns the exit status."""
+    is_partial = bool(choices.paths) or choices.patch
+    if is_partial and (choices.branch or choices.commit_message):
+        raise click.UsageError("A branch gets the whole plan, so --branch and --message go with no path or --patch.")
+    try:
+        if is_partial:
+            _apply_part(invocation, plan, choices)
+        else:
+            _apply_whole(invocation, plan, choices)
+    except TakebackError as refusal:
+        value = {**as_json(plan.latest), "error": error_json(refusal)}
+        invocation.report(value, lambda screen: show_plan(screen, plan))
+        raise
+    return report_plan(invocation, plan)
+
+
+def _apply_whole(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> None:
+    checkpoint = _confirmed_checkpoint(invocation, plan, choices)
+
+    def apply() -> Plan:
+        return plan.apply(
+            checkpoint,
+            branch=choices.branch,
+            commit_message=choices.commit_message,
+            include_ignored=choices.include_ignored,
+            accept_unmarked_conflicts=choices.accept_unmarked_conflicts,
+            detach=choices.detach,
+        )
+
+    with_progress(invocation, "Applying", apply, plan)
+
+
+def _apply_part(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> None:
+    checkpoint: str | None
+    if choices.patch and plan.state != "applied":
+        review = _review(invocation, plan, choices)
+        checkpoint = choices.checkpoint or review.checkpoint_id
+        chosen = choose_changes(invocation.notes, review, include_ignored=choices.include_ignored)
+    else:
+        checkpoint = _confirmed_checkpoint(invocation, plan, choices)
+        chosen = Chosen(paths=list(choices.paths))
+
+    def apply() -> object:
+        return plan.apply_part(
+            checkpoint,
+            paths=chosen.paths,
+            hunks=chosen.hunks,
+            modes=chosen.modes,
+            include_ignored=choices.include_ignored,
+            accept_unmarked_conflicts=choices.accept_unmarked_conflicts,
+            detach=choices.detach,
+        )
+
+    with_progress(invocation, "Applying", apply, plan)
+
+
+def _review(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> Review:
+    with showing_new_warnings(invocation, plan):
+        review = plan.diff(branch=bool(choices.branch))
+    if not review.checkpoint_id:
+        raise FailedPreconditionError(Reason.NOTHING_TO_APPLY, "The plan has not run yet.")
+    if choices.paths or choices.patch:  # Nobody should answer questions in vain.
+        require_divisible(review.preview)
+    if choices.paths:
+        return review.only(choices.paths)
+    return review
+
+
+def _confirmed_checkpoint(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> str | None:
+    """The checkpoint that the person has named, or has seen and agreed to. None stands for whatever the plan holds."""
+    if choices.checkpoint is not None or choices.yes or plan.state == "applied":
+        return choices.checkpoint
+    review = _review(invocation, plan, choices)
+    can_ask = sys.stdin.isatty() and invocation.notes.is_terminal
+    if not can_ask:
+        if not invocation.wants_json:
+            show_patch(invocation.out, invocation.notes, review, choices.include_ignored, raw=False)
+        raise FailedPreconditionError(
+            Reason.CONFIRMATION_NEEDED,
+            "Nothing was written, because there is no terminal to ask on.",
+            checkpoint_id=review.checkpoint_id,
+        )
+    # The diff goes where the question does, so that it is seen even if standard output is redirected.
+    show_patch(invocation.notes, invocation.notes, review, choices.include_ignored, raw=False)
+    invocation.notes.stream.write("\nApply these changes? [y/N] ")
+    invocation.notes.stream.flush()
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise AbortedError(
+            Reason.DECLINED, "Nothing was written, because the answer was not yes. The plan is as it was."
+        )
+    return review.checkpoint_id
