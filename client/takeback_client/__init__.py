@@ -8,7 +8,9 @@ from takeback_client import steps
 from takeback_client.actions import Actions
 from takeback_client.checkpoints import Checkpoints, Diff
 from takeback_client.client import Client
+from takeback_client.commits import StepCommit, StepCommits
 from takeback_client.decisions import Decisions, StepResult
+from takeback_client.disk import Disk, DiskUsage
 from takeback_client.hunks import ChangeStat, Hunk
 from takeback_client.invariants import Invariants
 from takeback_client.json_form import as_json
@@ -50,6 +52,8 @@ __all__ = [
     "DeadlineExceededError",
     "Decisions",
     "Diff",
+    "Disk",
+    "DiskUsage",
     "FailedPreconditionError",
     "Hunk",
     "InternalError",
@@ -64,6 +68,8 @@ __all__ = [
     "Resources",
     "Review",
     "RunningStep",
+    "StepCommit",
+    "StepCommits",
     "StepResult",
     "TakebackError",
     "UnauthenticatedError",

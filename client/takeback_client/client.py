@@ -17,6 +17,7 @@ from takeback_client.actions import Actions
 from takeback_client.checkpoints import Checkpoints
 from takeback_client.connection import ServiceConnection, or_new, paged
 from takeback_client.decisions import Decisions
+from takeback_client.disk import Disk
 from takeback_client.environment import callers_environment
 from takeback_client.invariants import Invariants
 from takeback_client.plans import Plan
@@ -51,6 +52,7 @@ class Client:
         self.invariants = Invariants(self.connection, self.projects)
         self.decisions = Decisions(self.connection)
         self.checkpoints = Checkpoints(self.connection)
+        self.disk = Disk(self.connection)
 
     def __enter__(self) -> Self:
         return self

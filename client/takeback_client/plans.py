@@ -126,18 +126,27 @@ class Plan:
         *,
         branch: str = "",
         commit_message: str = "",
+        keep_commits: bool = False,
         include_ignored: bool = False,
         accept_unmarked_conflicts: bool = False,
         detach: bool = False,
         request_id: str | None = None,
     ) -> Self:
-        """Applies the checkpoint that was reviewed, or with None whatever the plan holds now."""
+        """Applies the checkpoint that was reviewed, or with None whatever the plan holds now.
+
+        With `keep_commits`, a branch gets the steps' own commits, and then one for what they left uncommitted.
+        """
+        if keep_commits and self.state != "applied":
+            # A service that would pass over the field, and squash, fails this call.
+            probe = history_pb2.ListCommitsRequest(plan_id=self.plan_id)
+            next(iter(self._stub(HistoryServiceStub).ListCommits(probe, timeout=LONG_TIMEOUT)), None)
         request = plan_pb2.ApplyPlanRequest(
             request_id=or_new(request_id),
             plan_id=self.plan_id,
             head=True,
             branch=branch,
             commit_message=commit_message,
+            keep_commits=keep_commits,
             include_ignored=include_ignored,
             accept_unmarked_conflicts=accept_unmarked_conflicts,
             detach=detach,

@@ -15,11 +15,13 @@ from takeback.sandbox.v1 import workspace_pb2
 from takeback.sandbox.v1.transfer_pb2 import ApplyOptions, SettleApplyRequest, SettleApplyResponse
 from takeback.sandbox.v1.transfer_pb2_grpc import OutcomeServiceStub
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
-from takeback.type.v1.change_pb2 import ApplyPreview
+from takeback.type.v1.change_pb2 import LAYOUT_FILES, ApplyPreview
+from takeback.type.v1.commit_pb2 import CommitSource
 from takeback.type.v1.step_pb2 import Step
 from takeback.type.v1.workspace_pb2 import Receipt, WorkspaceRef
 from takeback_client import steps
 from takeback_client.checkpoints import Checkpoints, Diff
+from takeback_client.commits import StepCommits
 from takeback_client.connection import ServiceConnection, new_request_id, or_new, user_name
 from takeback_client.values import duration, enum_value
 from takeback_shared.errors import NotFoundError, TakebackError
@@ -143,12 +145,24 @@ class Workspace:
         preview = ApplyPreview(in_place_resources=[sandbox.resource for sandbox in self.sandboxes if sandbox.in_place])
         return Diff(self._connection, self.base.checkpoint_id, reviewed.checkpoint_id, preview)
 
+    def commits(self, checkpoint_id: str, *, patches: bool = False) -> StepCommits:
+        """The git commits that commands had made by this checkpoint, which `apply` delivers with `keep_commits`."""
+        request = checkpoint_pb2.ReadCommitsRequest(
+            source=self._commit_source(checkpoint_id),
+            base_checkpoint_id=self.base.checkpoint_id,
+            patches=patches,
+            replica=self.ref.replica,
+        )
+        responses = self._stub(CheckpointServiceStub).ReadCommits(request, timeout=LONG_TIMEOUT)
+        return StepCommits.from_pieces(response.piece for response in responses)
+
     def apply(
         self,
         checkpoint_id: str,
         *,
         branch: str = "",
         commit_message: str = "",
+        keep_commits: bool = False,
         include_ignored: bool = False,
         request_id: str | None = None,
     ) -> checkpoint_pb2.ApplyCheckpointResponse:
@@ -156,6 +170,8 @@ class Workspace:
 
         An error does not say whether anything was written: give a `request_id`, and ask `settle`.
         """
+        if keep_commits:
+            self.commits(checkpoint_id)  # A service that would pass over the field, and squash, fails this call.
         request = checkpoint_pb2.ApplyCheckpointRequest(
             request_id=or_new(request_id),
             workspace=self.ref,
@@ -166,7 +182,9 @@ class Workspace:
                 branch=branch,
                 commit_message=commit_message or f"Apply checkpoint {checkpoint_id}",
                 include_ignored=include_ignored,
+                keep_commits=keep_commits,
             ),
+            commits=self._commit_source(checkpoint_id) if keep_commits else None,
         )
         response = self._stub(CheckpointServiceStub).ApplyCheckpoint(request, timeout=LONG_TIMEOUT)
         if response.HasField("receipt"):
@@ -198,6 +216,14 @@ class Workspace:
         self._discard()
         self.sandboxes = []
         Checkpoints(self._connection).release(self.label)
+
+    def _commit_source(self, checkpoint_id: str) -> CommitSource:
+        private = [each for each in self.sandboxes if each.layout == LAYOUT_FILES and not each.in_place]
+        return CommitSource(
+            resource_ids={each.resource: each.resource_id for each in private},
+            first_checkpoint_id=self.base.checkpoint_id,
+            checkpoint_id=checkpoint_id,
+        )
 
     def _open(self, specs: Sequence[workspace_pb2.SandboxSpec], rebuild: bool) -> Sequence[workspace_pb2.Sandbox]:
         request = workspace_pb2.OpenWorkspaceRequest(

@@ -481,6 +481,14 @@ class Reason(StrEnum):
     """It is not yet known whether the database committed.
     Next: Apply again once the database answers. If the message names a file that cannot be read, restore it first."""
 
+    COMMITS_NOT_DELIVERABLE = auto()
+    """The steps' commits cannot go on a branch, as when they rewrite earlier history or git finds them malformed.
+    Next: Roll back the step behind that, or apply without `keep_commits`."""
+
+    SIGNING_FAILED = auto()
+    """git is set to sign commits, and could not.
+    Next: Unlock the key in your agent, or turn off `commit.gpgSign`."""
+
     INVALID_BRANCH = auto()
     """git does not accept the branch's name.
     Next: Choose another."""
@@ -615,6 +623,10 @@ class Reason(StrEnum):
     CONFINEMENT_UNAVAILABLE = auto()
     """Commands cannot be confined on this machine.
     Next: Follow the remedy in the message, and check with `takeback doctor`."""
+
+    DISK_NOT_MEASURED = auto()
+    """`du` could not measure a data folder.
+    Next: Fix what the message names, then try again."""
 
     GIT_FAILED = auto()
     """A git command that Takeback ran failed.

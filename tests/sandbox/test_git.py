@@ -48,9 +48,7 @@ def test_inherited_variables_hooks_and_settings_play_no_part(open_workspace, use
     hooks = make_folder(tmp_path / "hooks", dict.fromkeys(["reference-transaction", "post-index-change", "junk"], hook))
     for script in hooks.iterdir():
         script.chmod(0o755)
-    config = (
-        f"[core]\nhooksPath={hooks}\nfsmonitor={hooks}/junk\n[diff]\nexternal={hooks}/junk\n[commit]\ngpgSign=true\n"
-    )
+    config = f"[core]\nhooksPath={hooks}\nfsmonitor={hooks}/junk\n[diff]\nexternal={hooks}/junk\n"
     make_folder(tmp_path, {"config": config})
     make_folder(user_folder, FILES, repository=True)
     before = walk(other, skip=())

@@ -11,6 +11,8 @@ import click
 from takeback_client.cli.invocation import Invocation, error_json
 from takeback_client.cli.patch_dialogue import Chosen, choose_changes
 from takeback_client.cli.progress import with_progress
+from takeback_client.cli.screen import Screen
+from takeback_client.cli.views.commits import list_commits, show_commits
 from takeback_client.cli.views.diffs import show_patch
 from takeback_client.cli.views.plans import report_plan, show_plan, showing_new_warnings
 from takeback_client.json_form import as_json
@@ -18,6 +20,7 @@ from takeback_client.plans import Plan
 from takeback_client.reviews import Review
 from takeback_shared.contracts.selections import require_divisible
 from takeback_shared.errors import AbortedError, FailedPreconditionError, TakebackError
+from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
 
 
@@ -30,6 +33,7 @@ class ApplyChoices:
     yes: bool = False
     branch: str = ""
     commit_message: str = ""
+    keep_commits: bool = False
     include_ignored: bool = False
     accept_unmarked_conflicts: bool = False
     detach: bool = False
@@ -38,8 +42,10 @@ class ApplyChoices:
 def apply_plan(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> int:
     """Returns the exit status."""
     is_partial = bool(choices.paths) or choices.patch
-    if is_partial and (choices.branch or choices.commit_message):
-        raise click.UsageError("A branch gets the whole plan, so --branch and --message go with no path or --patch.")
+    if is_partial and (choices.branch or choices.commit_message or choices.keep_commits):
+        raise click.UsageError(
+            "A branch gets the whole plan, so --branch, --message and --keep-commits go with no path or --patch."
+        )
     try:
         if is_partial:
             _apply_part(invocation, plan, choices)
@@ -60,6 +66,7 @@ def _apply_whole(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> N
             checkpoint,
             branch=choices.branch,
             commit_message=choices.commit_message,
+            keep_commits=choices.keep_commits,
             include_ignored=choices.include_ignored,
             accept_unmarked_conflicts=choices.accept_unmarked_conflicts,
             detach=choices.detach,
@@ -112,14 +119,14 @@ def _confirmed_checkpoint(invocation: Invocation, plan: Plan, choices: ApplyChoi
     can_ask = sys.stdin.isatty() and invocation.notes.is_terminal
     if not can_ask:
         if not invocation.wants_json:
-            show_patch(invocation.out, invocation.notes, review, choices.include_ignored, raw=False)
+            _show_review(invocation, invocation.out, review, choices)
         raise FailedPreconditionError(
             Reason.CONFIRMATION_NEEDED,
             "Nothing was written, because there is no terminal to ask on.",
             checkpoint_id=review.checkpoint_id,
         )
     # The diff goes where the question does, so that it is seen even if standard output is redirected.
-    show_patch(invocation.notes, invocation.notes, review, choices.include_ignored, raw=False)
+    _show_review(invocation, invocation.notes, review, choices)
     invocation.notes.stream.write("\nApply these changes? [y/N] ")
     invocation.notes.stream.flush()
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
@@ -127,3 +134,19 @@ def _confirmed_checkpoint(invocation: Invocation, plan: Plan, choices: ApplyChoi
             Reason.DECLINED, "Nothing was written, because the answer was not yes. The plan is as it was."
         )
     return review.checkpoint_id
+
+
+def _show_review(invocation: Invocation, screen: Screen, review: Review, choices: ApplyChoices) -> None:
+    """Kept commits come with their patches, since one can hold what the total diff does not."""
+    if choices.keep_commits:
+        found = review.commits(patches=True)
+        if found.problems:
+            raise FailedPreconditionError(
+                Reason.COMMITS_NOT_DELIVERABLE, found.problems[0], plan=short_id(review.plan_id)
+            )
+        if found.commits:
+            show_commits(screen, invocation.notes, found, review, choices.include_ignored)
+            screen.heading("All the changes together")
+    show_patch(screen, invocation.notes, review, choices.include_ignored, raw=False)
+    if review.preview.branch_resources and not choices.keep_commits:
+        list_commits(invocation.notes, review, choices.include_ignored)

@@ -9,9 +9,11 @@ import click
 
 from takeback_client.checkpoints import Diff
 from takeback_client.cli.invocation import Invocation
+from takeback_client.cli.views.commits import commits_json, list_commits, show_commits
 from takeback_client.cli.views.diffs import diff_json, show_changed_paths, show_patch, show_stat
 from takeback_client.cli.views.plans import showing_new_warnings
 from takeback_client.plans import Plan
+from takeback_client.reviews import Review
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +25,7 @@ class DiffChoices:
     find_renames: bool = False
     include_ignored: bool = False
     as_commit: bool = False
+    commits: bool = False
     decision_id: str | None = None
     against: Plan | None = None
 
@@ -32,25 +35,42 @@ def show_diff(invocation: Invocation, plan: Plan, choices: DiffChoices) -> Diff:
     _check(choices)
     with showing_new_warnings(invocation, plan):
         diff = _chosen_diff(invocation, plan, choices)
+    with_commits = diff if isinstance(diff, Review) and (choices.as_commit or choices.commits) else None
     if choices.paths:
         diff = diff.only(choices.paths)
     if choices.find_renames:
         diff = diff.with_renames()
     include_ignored = choices.include_ignored
     if invocation.wants_json:
-        invocation.print_json(diff_json(invocation.client, diff, include_ignored, stat=choices.stat))
+        value = diff_json(invocation.client, diff, include_ignored, stat=choices.stat)
+        if with_commits:
+            value |= commits_json(with_commits, include_ignored, patches=choices.commits)
+        invocation.print_json(value)
+        return diff
+    if with_commits and choices.commits:
+        show_commits(
+            invocation.out, invocation.notes, with_commits.commits(patches=True), with_commits, include_ignored
+        )
     elif choices.stat:
         show_stat(invocation.out, invocation.notes, diff, include_ignored)
     elif choices.name_only:
         show_changed_paths(invocation.out, invocation.notes, diff, include_ignored)
     else:
         show_patch(invocation.out, invocation.notes, diff, include_ignored, raw=not invocation.out.is_terminal)
+    if with_commits and not choices.commits:
+        list_commits(invocation.notes, with_commits, include_ignored)
     return diff
 
 
 def _check(choices: DiffChoices) -> None:
     if choices.stat and choices.name_only:
         raise click.UsageError("Give --stat or --name-only, not both.")
+    if choices.commits and (
+        choices.stat or choices.name_only or choices.paths or choices.against or choices.decision_id
+    ):
+        raise click.UsageError(
+            "--commits shows whole commits, so it goes with no option that narrows or sums up a diff."
+        )
     if choices.against and (choices.decision_id or choices.as_commit):
         raise click.UsageError(
             "--against compares two whole plans, so it goes with neither --decision nor --as-commit."
@@ -62,7 +82,7 @@ def _chosen_diff(invocation: Invocation, plan: Plan, choices: DiffChoices) -> Di
         return _comparison(invocation, plan, choices.against)
     if choices.decision_id is not None:
         return _effect(invocation, plan, choices.decision_id)
-    return plan.diff(branch=choices.as_commit)
+    return plan.diff(branch=choices.as_commit or choices.commits)
 
 
 def _comparison(invocation: Invocation, plan: Plan, other: Plan) -> Diff:

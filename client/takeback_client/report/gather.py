@@ -15,11 +15,14 @@ from takeback.type.v1.change_pb2 import LEFT_OUT_IGNORED
 from takeback.type.v1.notice_pb2 import NOTICE_KIND_EXCLUDED_WRITTEN
 from takeback_client.checkpoints import Diff
 from takeback_client.client import Client
+from takeback_client.commits import StepCommits
 from takeback_client.plans import Plan
 from takeback_client.presentation.changes import change_path
+from takeback_client.presentation.commits import ReviewedPaths
 from takeback_client.presentation.excerpts import excerpt
 from takeback_client.report.patches import Patch, read_patch
 from takeback_client.reviews import Review, authors_by_path
+from takeback_shared.errors import TakebackError
 from takeback_shared.ids import short_name
 
 _TOTAL_DIFF_BYTES = 12 << 20
@@ -52,6 +55,8 @@ class Report:
     total: Patch
     """From the plan's base to `plan.head_checkpoint_id`, which is the state that the page offers to apply."""
     authors: Mapping[bytes, Sequence[Author]]
+    commits: StepCommits
+    reviewed_paths: ReviewedPaths
     include_ignored: bool
     room: int
     """How many bytes of its input, output or diff a decision shows."""
@@ -76,6 +81,8 @@ def gather(client: Client, plan: Plan, *, include_ignored: bool = False) -> Repo
 
     total = fetch_patch(review, _TOTAL_DIFF_BYTES)
     ignored = _ignored_paths(total)
+    commits = _commits(review)
+    changes = review.changes(include_ignored=include_ignored) if commits.commits else ()
     private_paths = _PrivatePaths(client, definition, reviewed.head_checkpoint_id)
 
     def fetch_detail(decision: Decision) -> DecisionDetail:
@@ -104,10 +111,20 @@ def gather(client: Client, plan: Plan, *, include_ignored: bool = False) -> Repo
         review=review,
         total=total,
         authors=authors or {},
+        commits=commits,
+        reviewed_paths=ReviewedPaths(changes),
         include_ignored=include_ignored,
         room=room,
         moved=moved,
     )
+
+
+def _commits(review: Review) -> StepCommits:
+    """All else on the page can be read without the repository, which may be gone or out of reach."""
+    try:
+        return review.commits()
+    except TakebackError as error:
+        return StepCommits(problems=[f"The steps' commits cannot be listed. {error.message}"])
 
 
 def _ignored_paths(patch: Patch) -> set[bytes]:

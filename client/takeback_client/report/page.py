@@ -20,6 +20,7 @@ from takeback.plan.v1 import decision_pb2, history_pb2, plan_pb2
 from takeback.plan.v1.plan_pb2 import WAIT_REASON_INPUT
 from takeback_client.json_form import as_json
 from takeback_client.presentation.changes import change_kind, change_path, is_folder
+from takeback_client.presentation.commits import ONLY_IN_HISTORY, commit_remark, delivered_commits
 from takeback_client.presentation.decisions import decision_mark, decision_outcome, how_it_runs, tool_input
 from takeback_client.presentation.excerpts import excerpt
 from takeback_client.presentation.plans import state_meaning
@@ -123,6 +124,7 @@ def _environment(report: Report) -> jinja2.Environment:
         plan=report.plan,
         by_id={decision.decision_id: decision for decision in report.decisions},
         undone_by=report.review.undone_by,
+        only_in_history=ONLY_IN_HISTORY,
     )
     environment.filters.update(
         word=_field_word,
@@ -141,6 +143,8 @@ def _environment(report: Report) -> jinja2.Environment:
         full_path=change_path,
         statement_title=statement_title,
         row_counts=counts_in_words,
+        commit_remark=commit_remark,
+        delivered_commits=delivered_commits,
         shorten=fit_line,
         path=path_in_message,
         excerpt=lambda text: excerpt(text if isinstance(text, bytes) else text.encode(), report.room),

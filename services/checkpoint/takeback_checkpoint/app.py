@@ -10,6 +10,7 @@ from pydantic import Field, SecretStr
 from takeback_checkpoint.apply import CheckpointApplier
 from takeback_checkpoint.derive import CheckpointDeriver
 from takeback_checkpoint.merge import CheckpointMerger
+from takeback_checkpoint.read_commits import CommitReader
 from takeback_checkpoint.record_apply import ApplyRecorder
 from takeback_checkpoint.restore import CheckpointRestorer
 from takeback_checkpoint.retention.pins import Pins
@@ -89,6 +90,7 @@ def start(settings: Settings) -> RunningService:
                 CheckpointMerger(checkpoints, heads, content, requests, peers),
                 CheckpointApplier(checkpoints, heads, content, peers),
                 ApplyRecorder(database, checkpoints, content, pins, peers),
+                CommitReader(checkpoints, content, peers),
                 CheckpointDeriver(database, checkpoints, content, pins, requests),
             ),
             ContentServicer(checkpoints, content),

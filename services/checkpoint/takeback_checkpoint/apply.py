@@ -15,6 +15,7 @@ from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceStub
 from takeback.type.v1.change_pb2 import ApplyPreview
 from takeback_checkpoint.caller import Caller
 from takeback_checkpoint.changes.preview import previewed_changes
+from takeback_checkpoint.merging.git_history import GitHistories
 from takeback_checkpoint.merging.resource_merge import ResourceMerge
 from takeback_checkpoint.sandbox.change_stream import ChangeStream
 from takeback_checkpoint.sandbox.scan import WorkspaceScanner
@@ -41,17 +42,20 @@ class CheckpointApplier:
         base = self._checkpoints.get(request.base_checkpoint_id)
         reviewed = self._checkpoints.get(request.checkpoint_id)
         merges = self._merges(base.parts, reviewed.parts, include_ignored=request.options.include_ignored)
+        commits = GitHistories(self._checkpoints, self._content, request.commits, base.checkpoint_id)
         header = ApplyHeader(
             request_id=request.request_id,
             workspace=request.workspace,
             checkpoint_id=reviewed.checkpoint_id,
             options=request.options,
             target_changes=transfer_pb2.TARGET_CHANGES_ON_REQUEST,
+            histories=commits.histories,
+            has_histories=request.HasField("commits"),
         )
         if any(merge.outputs for merge in merges):
             # The times that build outputs get depend on what the real resources have changed.
             header.target_changes = transfer_pb2.TARGET_CHANGES_NEEDED
-        applied = self._send(header, merges, caller)
+        applied = self._send(header, merges, commits, caller)
         if applied.needs_target_changes:
             head = self._heads.get(request.workspace.workspace_id)
             scanner = WorkspaceScanner(self._peers, request.workspace, head, self._content.trees(), caller)
@@ -59,7 +63,7 @@ class CheckpointApplier:
             for merge in merges:
                 merge.compare_with_target(scanner.trees, real_parts)
             header.target_changes = transfer_pb2.TARGET_CHANGES_SENT
-            applied = self._send(header, merges, caller)
+            applied = self._send(header, merges, commits, caller)
         fault_point("checkpoint.apply.written")
         return api.ApplyCheckpointResponse(
             receipt=applied.receipt if applied.HasField("receipt") else None,
@@ -77,8 +81,11 @@ class CheckpointApplier:
             merges[change.resource].add_change(change)
         return list(merges.values())
 
-    def _send(self, header: ApplyHeader, merges: Iterable[ResourceMerge], caller: Caller) -> ApplyResponse:
+    def _send(
+        self, header: ApplyHeader, merges: Iterable[ResourceMerge], commits: GitHistories, caller: Caller
+    ) -> ApplyResponse:
         stream = ChangeStream()
+        stream.add_git_files(commits.files)
         for merge in merges:
             merge.write_to(stream)
         sandbox = self._peers.sandbox(header.workspace.replica, TransferServiceStub)

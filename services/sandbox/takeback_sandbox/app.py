@@ -15,6 +15,7 @@ from sqlalchemy.exc import DBAPIError
 from takeback_sandbox.apply.adjustments import Adjustments
 from takeback_sandbox.apply.applier import Applier
 from takeback_sandbox.apply.apply_log import ApplyLog
+from takeback_sandbox.apply.commit_review import CommitReviewer
 from takeback_sandbox.apply.crash_recovery import CrashRecovery
 from takeback_sandbox.environment.workspace_environment import EnvironmentParts
 from takeback_sandbox.files.resource_cache import ResourceCaches
@@ -34,6 +35,7 @@ from takeback_sandbox.resources.registry import ResourceRegistry
 from takeback_sandbox.rpc.outcomes import OutcomeService
 from takeback_sandbox.rpc.processes import ProcessService
 from takeback_sandbox.rpc.resources import ResourceService
+from takeback_sandbox.rpc.storage import StorageService
 from takeback_sandbox.rpc.transfer import TransferService
 from takeback_sandbox.rpc.workspaces import WorkspaceService
 from takeback_sandbox.settings import Settings
@@ -100,6 +102,7 @@ def start(settings: Settings) -> RunningService:
         workspaces = WorkspaceRegistry(settings, folders, trash, opener, placement, recovery)
         stack.callback(workspaces.unload_all)
         applier = Applier(real_files, workspaces, placement, apply_log, recovery, adjustments)
+        reviewer = CommitReviewer(resources, real_files)
         recovery.recover_all()
 
         def tidy_workspaces() -> None:
@@ -119,8 +122,9 @@ def start(settings: Settings) -> RunningService:
             ResourceService(resources),
             WorkspaceService(settings, workspaces, confinement, capabilities, allowed),
             ProcessService(workspaces),
-            TransferService(workspaces, Spooler(folders.scratch, trash), real_files, applier),
+            TransferService(workspaces, Spooler(folders.scratch, trash), real_files, applier, reviewer),
             OutcomeService(recovery, adjustments),
+            StorageService(settings.replica, folders, caches, trash),
         ]
         address = stack.enter_context(serving(settings, telemetry, servicers, ready=readiness.check))
         stack.callback(readiness.stopping.set)

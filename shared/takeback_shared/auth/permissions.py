@@ -94,6 +94,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "BlameFile": _READ_PLAN,
         "GetReview": _READ_PLAN,
         "ListAuthors": _READ_PLAN,
+        "ListCommits": _READ_PLAN,
         "BisectPlan": _OPERATE,
     },
     "takeback.plan.v1.ActionService": {
@@ -123,6 +124,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "MergeCheckpoints": _SERVICES_ONLY,
         "ApplyCheckpoint": _SERVICES_ONLY,
         "RecordApply": _SERVICES_ONLY,
+        "ReadCommits": _SERVICES_ONLY,
         "DeriveCheckpoint": _SERVICES_ONLY,
     },
     "takeback.checkpoint.v1.ContentService": {
@@ -138,6 +140,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "PinCheckpoints": _SERVICES_ONLY,
         "ReleasePlan": _SERVICES_ONLY,
         "Prune": _ADMINISTER,
+        "FreeSpace": _ADMINISTER,
         "Verify": _OPERATE,
         "ProbeStore": _OPERATE.and_service(),
     },
@@ -183,10 +186,15 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "Restore": _SERVICES_ONLY,
         "Merge": _SERVICES_ONLY,
         "Apply": _SERVICES_ONLY,
+        "DescribeCommits": _SERVICES_ONLY,
     },
     "takeback.sandbox.v1.OutcomeService": {
         "SettleApply": _SERVICES_ONLY,
         "ReadAdjustments": _SERVICES_ONLY,
+    },
+    "takeback.sandbox.v1.StorageService": {
+        "GetDiskUsage": _ADMINISTER,
+        "ClearCaches": _ADMINISTER,
     },
     "grpc.reflection.v1alpha.ServerReflection": {"ServerReflectionInfo": Permission(frozenset(Role))},
 }

@@ -83,6 +83,16 @@ class Database:
             connection.connection.cursor().execute("BEGIN IMMEDIATE")
             yield connection
 
+    def shrink(self) -> None:
+        """Gives a SQLite file's free space back. That copies the file while writers wait, so it must be worth it."""
+        if not self.is_sqlite:
+            return
+        with self._writer, self.engine.connect() as connection:
+            free_pages = connection.exec_driver_sql("PRAGMA freelist_count").scalar_one()
+            if 4 * free_pages > connection.exec_driver_sql("PRAGMA page_count").scalar_one():
+                connection.exec_driver_sql("VACUUM")
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def insert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
         """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)

@@ -16,6 +16,7 @@ from takeback_client.cli.views.next_commands import next_commands
 from takeback_client.cli.views.verdicts import show_evidence
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
+from takeback_client.presentation.commits import delivered_commits
 from takeback_client.presentation.plans import situation_of, state_meaning
 from takeback_client.presentation.statuses import coloured
 from takeback_client.presentation.text import Printable, Styled
@@ -152,6 +153,8 @@ def _receipt_fields(label: str, receipt: Receipt, *, with_id: bool) -> list[tupl
     for delivery in receipt.deliveries:
         branch = f", as {delivery.commit[:12]} on the branch {delivery.branch}" if delivery.branch else ""
         fields.append(("Wrote", f"{counted(delivery.change_count, 'change')} to {delivery.resource}{branch}"))
+        how_to_keep = " (--keep-commits keeps them)" if delivery.squashed_commit_count else ""
+        fields.append(("Commits", delivered_commits(delivery) + how_to_keep))
         if delivery.left_out_count:
             fields.append(("Left out", f"{counted(delivery.left_out_count, 'change')} inside an existing .git folder"))
     if receipt.ignored_count:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
+from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint
 from takeback_checkpoint.batches import batches
 from takeback_checkpoint.store import lock
 from takeback_checkpoint.store.checkpoints import resolve_checkpoint_id
@@ -14,6 +15,8 @@ from takeback_checkpoint.store.tables import checkpoints, pins, releases
 from takeback_shared import clock
 from takeback_shared.db.database import Database
 from takeback_shared.ids import is_id
+
+_MAX_NAMED = 10_000
 
 
 class Pins:
@@ -44,3 +47,15 @@ def expired(cutoff: int) -> sa.ColumnElement[bool]:
     pinned = sa.exists().where(pins.c.checkpoint_id == checkpoints.c.checkpoint_id, ~released(pins.c.plan_id))
     released_by_own_plan = (checkpoints.c.plan_id == "") | released(checkpoints.c.plan_id)
     return (checkpoints.c.create_time <= cutoff) & released_by_own_plan & ~pinned
+
+
+def needed_by_no_open_plan(connection: sa.Connection, now: int, grace: int) -> sa.ColumnElement[bool]:
+    """A recent checkpoint with no plan may serve an open plan, unless it is of an ended plan's workspace."""
+    is_recent_and_unlabelled = (checkpoints.c.plan_id == "") & (checkpoints.c.create_time > now - grace)
+    bodies = connection.scalars(sa.select(checkpoints.c.body).where(is_recent_and_unlabelled).limit(_MAX_NAMED)).all()
+    of_ended_plans = [
+        checkpoint.checkpoint_id
+        for checkpoint in map(Checkpoint.FromString, bodies)
+        if connection.scalar(sa.select(sa.exists().where(releases.c.plan_id == checkpoint.workspace_id)))
+    ]
+    return expired(now) & (~is_recent_and_unlabelled | checkpoints.c.checkpoint_id.in_(of_ended_plans))

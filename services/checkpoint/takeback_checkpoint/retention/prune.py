@@ -6,6 +6,7 @@ before it starts over, so it never refers to content that went in between.
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,6 @@ from takeback.checkpoint.v1.retention_pb2 import PruneResponse
 from takeback_checkpoint.batches import batches
 from takeback_checkpoint.caller import Caller
 from takeback_checkpoint.retention.live_objects import LiveObjects
-from takeback_checkpoint.retention.pins import expired
 from takeback_checkpoint.store import lock
 from takeback_checkpoint.store.frames import Frame
 from takeback_checkpoint.store.objects import IDS_PER_QUERY, PACK_BYTES, ObjectStore
@@ -66,13 +66,17 @@ class _PruneSurvey:
 
 
 class Prune:
-    def __init__(self, store: ObjectStore, periods: PrunePeriods, caller: Caller) -> None:
+    def __init__(
+        self, store: ObjectStore, expired: sa.ColumnElement[bool], grace: int, caller: Caller, *, in_one_sweep: bool
+    ) -> None:
+        """`in_one_sweep` has each stage hold the lock throughout, so that a capture waits instead of starting over."""
         self._store = store
         self._database = store.database
         self._caller = caller
         self._now = clock.now()
-        self._expired = expired(self._now - periods.retention)
-        self._grace_cutoff = self._now - periods.grace
+        self._expired = expired
+        self._grace_cutoff = self._now - grace
+        self._ids_per_sweep = sys.maxsize if in_one_sweep else IDS_PER_QUERY
         self._live = LiveObjects(store, caller)
 
     def run(self, *, dry_run: bool) -> PruneResponse:
@@ -83,7 +87,7 @@ class Prune:
             deleted = len(expired_ids)
             self._live.scan(~self._expired)
         else:
-            deleted = sum(self._delete_checkpoints(batch) for batch in batches(expired_ids, IDS_PER_QUERY))
+            deleted = sum(self._delete_checkpoints(batch) for batch in batches(expired_ids, self._ids_per_sweep))
             self._live.scan()
         survey = self._survey()
         freed = survey.freeable_bytes() if dry_run else self._delete_content(survey)
@@ -105,14 +109,19 @@ class Prune:
         fault_point(f"checkpoint.prune.after_{step}")
 
     def _delete_checkpoints(self, ids: list[str]) -> int:
+        deleted = 0
         with self._exclusively("checkpoints") as connection:
-            # Asked again under the lock, since one may have been pinned meanwhile.
-            due = sa.select(checkpoints.c.checkpoint_id).where(checkpoints.c.checkpoint_id.in_(ids), self._expired)
-            gone = list(connection.scalars(due))
-            for table in (checkpoints, pins, positions, sources):
-                connection.execute(table.delete().where(table.c.checkpoint_id.in_(gone)))
+            for batch in batches(ids, IDS_PER_QUERY):
+                # Asked again under the lock, since one may have been pinned meanwhile.
+                due = sa.select(checkpoints.c.checkpoint_id).where(
+                    checkpoints.c.checkpoint_id.in_(batch), self._expired
+                )
+                gone = list(connection.scalars(due))
+                for table in (checkpoints, pins, positions, sources):
+                    connection.execute(table.delete().where(table.c.checkpoint_id.in_(gone)))
+                deleted += len(gone)
             lock.count_sweep(connection)
-        return len(gone)
+        return deleted
 
     def _survey(self) -> _PruneSurvey:
         survey = _PruneSurvey()
@@ -162,7 +171,7 @@ class Prune:
         """Returns the bytes freed."""
         self._set_unused_since(survey.newly_unused, self._now)
         self._set_unused_since(survey.used_again, None)
-        freed = sum(self._delete_objects(batch) for batch in batches(survey.due, IDS_PER_QUERY))
+        freed = sum(self._delete_objects(batch) for batch in batches(survey.due, self._ids_per_sweep))
         for group in batches(
             survey.sparse_packs, _PACKS_PER_REPACK, lambda pack: survey.staying_bytes[pack], PACK_BYTES
         ):
@@ -177,12 +186,14 @@ class Prune:
 
     def _delete_objects(self, ids: list[bytes]) -> int:
         """Returns the bytes freed in rows."""
+        gone: list[sa.Row[str | None, int]] = []
         with self._exclusively("objects") as connection:
             self._live.catch_up(connection)
-            unused = objects.c.object_id.in_([each for each in ids if each not in self._live])
-            gone = connection.execute(sa.select(objects.c.pack_id, objects.c.length).where(unused)).all()
-            if gone:
+            for batch in batches((each for each in ids if each not in self._live), IDS_PER_QUERY):
+                unused = objects.c.object_id.in_(batch)
+                gone += connection.execute(sa.select(objects.c.pack_id, objects.c.length).where(unused)).all()
                 connection.execute(objects.delete().where(unused))
+            if gone:
                 lock.count_sweep(connection)
         return sum(length for pack_id, length in gone if pack_id is None)
 
@@ -205,13 +216,15 @@ class Prune:
     def _delete_packs(self, survey: _PruneSurvey) -> int:
         """Deletes the packs that no row names, and returns their length. Their rows go before their files."""
         freed = 0
-        for batch in batches(survey.sparse_packs + [file.pack_id for file in survey.orphans], IDS_PER_QUERY):
+        needed = sa.exists().where(objects.c.pack_id == packs.c.pack_id)
+        for sweep in batches(survey.sparse_packs + [file.pack_id for file in survey.orphans], self._ids_per_sweep):
+            kept: set[str] = set()
             with self._exclusively("packs") as connection:
-                needed = sa.exists().where(objects.c.pack_id == packs.c.pack_id)
-                connection.execute(packs.delete().where(packs.c.pack_id.in_(batch), ~needed))
-                kept = set(connection.scalars(sa.select(packs.c.pack_id).where(packs.c.pack_id.in_(batch))))
+                for batch in batches(sweep, IDS_PER_QUERY):
+                    connection.execute(packs.delete().where(packs.c.pack_id.in_(batch), ~needed))
+                    kept.update(connection.scalars(sa.select(packs.c.pack_id).where(packs.c.pack_id.in_(batch))))
                 lock.count_sweep(connection)
-            for pack_id in set(batch) - kept:
+            for pack_id in set(sweep) - kept:
                 fault_point("checkpoint.prune.file")
                 self._store.packs.delete(pack_id)
                 freed += survey.pack_lengths.get(pack_id, 0)

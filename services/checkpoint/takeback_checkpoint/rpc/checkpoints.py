@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from grpc import ServicerContext
 
 from takeback.checkpoint.v1 import checkpoint_pb2 as api
@@ -10,6 +12,7 @@ from takeback_checkpoint.apply import CheckpointApplier
 from takeback_checkpoint.caller import Caller
 from takeback_checkpoint.derive import CheckpointDeriver
 from takeback_checkpoint.merge import CheckpointMerger
+from takeback_checkpoint.read_commits import CommitReader
 from takeback_checkpoint.record_apply import ApplyRecorder
 from takeback_checkpoint.restore import CheckpointRestorer
 from takeback_checkpoint.rpc.labels import check_labels, require_labels
@@ -34,6 +37,7 @@ class CheckpointServicer(CheckpointServiceServicer):
         merger: CheckpointMerger,
         applier: CheckpointApplier,
         apply_recorder: ApplyRecorder,
+        commit_reader: CommitReader,
         deriver: CheckpointDeriver,
     ) -> None:
         self._checkpoints = checkpoints
@@ -42,6 +46,7 @@ class CheckpointServicer(CheckpointServiceServicer):
         self._merger = merger
         self._applier = applier
         self._apply_recorder = apply_recorder
+        self._commit_reader = commit_reader
         self._deriver = deriver
 
     def CreateWorkspaceSnapshot(
@@ -102,3 +107,8 @@ class CheckpointServicer(CheckpointServiceServicer):
         require_labels(plan_id=request.plan_id)
         check_selection(request.selection)
         return self._deriver.derive(request, Caller(context))
+
+    def ReadCommits(
+        self, request: api.ReadCommitsRequest, context: ServicerContext
+    ) -> Iterator[api.ReadCommitsResponse]:
+        yield from self._commit_reader.read(request, Caller(context))

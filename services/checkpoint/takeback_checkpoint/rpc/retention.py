@@ -9,11 +9,12 @@ from grpc import ServicerContext
 from takeback.checkpoint.v1 import retention_pb2 as api
 from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceServicer
 from takeback_checkpoint.caller import Caller
-from takeback_checkpoint.retention.pins import Pins
+from takeback_checkpoint.retention.pins import Pins, expired, needed_by_no_open_plan
 from takeback_checkpoint.retention.prune import Prune, PrunePeriods
 from takeback_checkpoint.retention.verify import verify
 from takeback_checkpoint.rpc.labels import check_labels, require_labels
 from takeback_checkpoint.store.content import ContentReader
+from takeback_shared import clock
 from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
@@ -58,8 +59,24 @@ class RetentionServicer(RetentionServiceServicer):
             periods = periods._replace(grace=_microseconds(request.grace, "grace period"))
         if done := self._requests.earlier(request, api.PruneResponse):
             return done
-        response = Prune(self._content.objects, periods, Caller(context)).run(dry_run=request.dry_run)
+        due = expired(clock.now() - periods.retention)
+        prune = Prune(self._content.objects, due, periods.grace, Caller(context), in_one_sweep=False)
+        response = prune.run(dry_run=request.dry_run)
         return self._requests.once(request, api.PruneResponse, lambda _connection: response)
+
+    def FreeSpace(self, request: api.FreeSpaceRequest, context: ServicerContext) -> api.FreeSpaceResponse:
+        if done := self._requests.earlier(request, api.FreeSpaceResponse):
+            return done
+        objects = self._content.objects
+        due = expired(clock.now() - self._periods.retention)
+        if request.ended_plans:
+            with objects.database.read() as connection:
+                due |= needed_by_no_open_plan(connection, clock.now(), self._periods.grace)
+        pruned = Prune(objects, due, 0, Caller(context), in_one_sweep=True).run(dry_run=request.dry_run)
+        response = self._requests.once(request, api.FreeSpaceResponse, lambda _: api.FreeSpaceResponse(pruned=pruned))
+        if not request.dry_run:
+            objects.database.shrink()
+        return response
 
     def Verify(self, request: api.VerifyRequest, context: ServicerContext) -> api.VerifyResponse:
         check_labels(plan_id=request.plan_id)

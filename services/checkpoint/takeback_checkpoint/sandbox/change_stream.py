@@ -23,6 +23,8 @@ class ChangeStream:
     changes: list[PathChange] = field(default_factory=list)
     target_changes: list[PathChange] = field(default_factory=list)
     """What the target of a merge has changed on its own side."""
+    git_files: list[PathChange] = field(default_factory=list)
+    """The object files behind steps' commits."""
     times: list[FileTime] = field(default_factory=list)
     files: dict[bytes, StoredFile] = field(default_factory=dict)
     """The content to send, by its id."""
@@ -32,6 +34,11 @@ class ChangeStream:
         if kind_of(entry) == FILE:
             file = StoredFile.of(entry, change.full_path)
             self.files.setdefault(file.content_id, file)
+
+    def add_git_files(self, files: Iterable[PathChange]) -> None:
+        for file in files:
+            self.git_files.append(file)
+            self.add_content(file, file.new)
 
     def requests(
         self, request_type: Callable[..., _Request], header: object, content: ContentReader, caller: Caller
@@ -46,6 +53,8 @@ class ChangeStream:
             yield ChangeBatch(changes=[change.message() for change in changes])
         for changes in _change_batches(self.target_changes):
             yield ChangeBatch(target_changes=[change.message() for change in changes])
+        for changes in _change_batches(self.git_files):
+            yield ChangeBatch(git_files=[change.message() for change in changes])
         for times in batches(self.times, _ITEMS_PER_MESSAGE, lambda time: len(time.path)):
             yield ChangeBatch(times=times)
         all_pieces = content.pieces(self.files.values())

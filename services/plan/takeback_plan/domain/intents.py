@@ -87,6 +87,8 @@ class Apply(_Intent):
     """What was reviewed. Empty means whatever the plan holds."""
     options: bytes = b""
     accept_unmarked_conflicts: bool = False
+    keep_commits: bool = added(False)
+    """It is in `options` too, where an older replica would pass over it."""
     request_id: str = ""
     """Set from just before the resources may be written until the outcome is known."""
     expected_states: dict[str, str] = Field(default_factory=dict)

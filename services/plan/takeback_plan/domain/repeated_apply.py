@@ -15,7 +15,10 @@ from takeback_shared.text import one_line
 def check_join(plan: Plan, begun: ApplyOptions, asked: ApplyOptions) -> None:
     """For an Apply that is under way or in doubt, and that this request would wait for or finish."""
     first = ApplyChoices(
-        branch=begun.branch, include_ignored=begun.include_ignored, commit_message=begun.commit_message
+        branch=begun.branch,
+        include_ignored=begun.include_ignored,
+        commit_message=begun.commit_message,
+        keep_commits=begun.keep_commits,
     )
     if difference := _difference(first, asked):
         raise FailedPreconditionError(
@@ -58,6 +61,8 @@ def _difference(first: ApplyChoices, asked: ApplyOptions) -> str:
         return f"as the branch {one_line(first.branch)}"
     if asked.include_ignored != first.include_ignored:
         return f"{'with' if first.include_ignored else 'without'} the paths that git ignores"
+    if asked.keep_commits != first.keep_commits:
+        return f"{'with' if first.keep_commits else 'without'} the steps' commits"
     if asked.commit_message not in ("", first.commit_message):
         return "with another commit message"
     return ""

@@ -18,7 +18,7 @@ from takeback_plan.domain.intents import Apply
 from takeback_plan.domain.repeated_apply import check_join, check_repeat
 from takeback_plan.domain.status import Command, PlanStatus, require
 from takeback_plan.domain.transitions import applying, events
-from takeback_plan.operations import apply_checks, apply_part
+from takeback_plan.operations import apply_checks, apply_part, commits
 from takeback_plan.operations.apply_checks import ApplyRefusedError, plan_moved
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
@@ -39,15 +39,24 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
         raise apply_checks.not_reviewed()
     check_size("commit_message", len(request.commit_message.encode()))
     options = ApplyOptions(
-        branch=request.branch, commit_message=request.commit_message, include_ignored=request.include_ignored
+        branch=request.branch,
+        commit_message=request.commit_message,
+        include_ignored=request.include_ignored,
+        keep_commits=request.keep_commits,
     )
-    intent = Apply(options=options.SerializeToString(), accept_unmarked_conflicts=request.accept_unmarked_conflicts)
+    intent = Apply(
+        options=options.SerializeToString(),
+        accept_unmarked_conflicts=request.accept_unmarked_conflicts,
+        keep_commits=request.keep_commits,
+    )
 
     def change(tx: PlanTransaction) -> Event | None:
         plan = tx.plan
         status = require(plan, Command.APPLY)
         if request.checkpoint_id:
             intent.checkpoint_id = apply_checks.reviewed_checkpoint(tx, request.checkpoint_id)
+        if request.keep_commits:
+            commits.check_request(tx, dispatcher.store.definition(plan.plan_id, tx.connection), intent)
         if isinstance(plan.executor.intent, Apply):
             if plan.executor.intent.selection:
                 raise apply_checks.under_way(plan.plan_id)
@@ -114,6 +123,8 @@ def _check_reviewed(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) -
         intent = apply_part.check_selected(lease, workspace, intent)
     else:
         apply_checks.check_reviewed_change(lease, workspace, intent)
+    if intent.keep_commits:
+        commits.require_deliverable(lease, intent, workspace.ref.replica)
     if not apply_checks.command_rules(lease.definition):
         _begin_writing(lease, intent, expected_states={})
     elif ApplyOptions.FromString(intent.options).branch:
@@ -139,6 +150,7 @@ def _write(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) -> None:
         base_checkpoint_id=lease.plan.public.base_checkpoint_id,
         checkpoint_id=lease.plan.checkpoint_to_apply,
         options=_full_options(lease.plan.public, intent),
+        commits=commits.source_for_apply(lease, intent),
     )
     try:
         response = lease.call(lease.clients.checkpoints.ApplyCheckpoint, request)
@@ -175,6 +187,8 @@ def _full_options(plan: Plan, intent: Apply) -> ApplyOptions:
     options.expected_states.update(intent.expected_states)
     if not options.commit_message:
         subject = one_line(plan.prompt or plan.action, _MAX_SUBJECT_CHARACTERS) or "Apply a Takeback plan"
+        if intent.keep_commits:
+            subject = f"Add what the plan left uncommitted\n\n{subject}"
         options.commit_message = f"{subject}\n\nTakeback-Plan: {plan.plan_id}\n"
     return options
 

@@ -11,7 +11,7 @@ from takeback.plan.v1.plan_pb2 import Failure, Plan, PlanDefinition
 from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_GIT_CHECKOUT, RESOURCE_KIND_GIT_URL
 from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback.sandbox.v1.workspace_pb2 import RunToolRequest
-from takeback.type.v1.change_pb2 import Conflict
+from takeback.type.v1.change_pb2 import Change, Conflict
 from takeback.type.v1.step_pb2 import Shell, Step
 from takeback_plan.clients import ServiceClients
 from takeback_plan.decision.conflicts import conflicts_in_apply
@@ -100,6 +100,8 @@ def differs_only_in_left_out(
     """A live plan's server may write its log and caches between the review and Apply, which then writes the same."""
     if not plan.live or options.include_ignored:
         return False
+    if options.keep_commits and any(map(_may_move_head, clients.changes(reviewed, present, hidden=True))):
+        return False
     since_review = {(change.resource, change.path) for change in clients.changes(reviewed, present)}
     return not any(
         since_review & clients.places(plan.base_checkpoint_id, state, ignored=False) for state in (reviewed, present)
@@ -126,6 +128,10 @@ def under_way(plan_id: str) -> FailedPreconditionError:
         Reason.APPLY_UNDER_WAY,
         f"Another Apply of this plan has no outcome yet. See `takeback plan status {short_id(plan_id)}`.",
     )
+
+
+def _may_move_head(change: Change) -> bool:
+    return change.path in (b".git/HEAD", b".git/packed-refs") or change.path.startswith(b".git/refs/heads/")
 
 
 def plan_moved(plan_id: str, checkpoint_id: str) -> AbortedError:

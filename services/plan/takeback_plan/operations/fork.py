@@ -21,9 +21,10 @@ from takeback_plan.history.orphans import adopt_orphan
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
-from takeback_plan.runtime.pins import pin_checkpoints
+from takeback_plan.runtime.pins import pin_checkpoints, pinned_for_new_plan
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
 from takeback_plan.store.plans import PlanStore
+from takeback_plan.store.run_log import RunLog
 from takeback_plan.store.transaction import PlanTransaction
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id
@@ -34,7 +35,9 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
     adopt_orphan(store, clients, request.plan_id, request.checkpoint_id)
     source = store.read(request.plan_id)
     with store.run_log() as run_log:
-        checkpoint_id = run_log.restore_point(source.plan_id, request.checkpoint_id).position.checkpoint_id
+        start = run_log.restore_point(source.plan_id, request.checkpoint_id).position
+        inherited = _inherited_checkpoints(run_log, source, start)
+    checkpoint_id = start.checkpoint_id
     clients.require_checkpoint(checkpoint_id)  # An ended plan's checkpoints may have been pruned.
     template, definition = _inheritance(store, source, checkpoint_id)
 
@@ -45,7 +48,10 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
         _copy_history(tx, locked.plan, position)
         return tx, created
 
-    return dispatcher.wait(call, dispatcher.accept_new_plan(call, insert))
+    with pinned_for_new_plan(store, clients, inherited) as plan_id:
+        template.plan_id = plan_id
+        accepted = dispatcher.accept_new_plan(call, insert)
+    return dispatcher.wait(call, accepted)
 
 
 def carry_out(lease: PlanLease, workspace: PlanWorkspace) -> None:
@@ -79,11 +85,22 @@ def _inheritance(store: PlanStore, source: PlanRecord, checkpoint_id: str) -> tu
     return template, definition
 
 
+def _runs_up_to(run_log: RunLog, source: PlanRecord, position: Position) -> list[RunRecord]:
+    branch = run_log.branch_to(position.run_id)
+    records = [each for each in run_log.line(source.plan_id) if each.depth <= branch.depth]
+    return records + [run_log.run(run_id) for run_id in branch.decision_by_run]
+
+
+def _inherited_checkpoints(run_log: RunLog, source: PlanRecord, position: Position) -> list[str]:
+    run_ids = {record.run.run_id for record in _runs_up_to(run_log, source, position)}
+    points = [point.position for point in run_log.restore_points(source.plan_id)]
+    bases = (source.executor.first_checkpoint_id, position.base.checkpoint_id)
+    return [each.checkpoint_id for each in points if each.run_id in run_ids or each.checkpoint_id in bases]
+
+
 def _copy_history(tx: PlanTransaction, source: PlanRecord, position: Position) -> None:
     """Gives the fork the runs that led to its position, under ids of its own. They share checkpoints and output."""
-    branch = tx.run_log.branch_to(position.run_id)
-    records = [each for each in tx.run_log.line(source.plan_id) if each.depth <= branch.depth]
-    records += [tx.run_log.run(run_id) for run_id in branch.decision_by_run]
+    records = _runs_up_to(tx.run_log, source, position)
     new_ids = {}
     for record in records:
         new_ids[record.run.run_id] = new_id()

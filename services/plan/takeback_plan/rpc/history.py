@@ -9,7 +9,7 @@ from grpc import ServicerContext
 from takeback.plan.v1 import history_pb2 as pb
 from takeback.plan.v1.history_pb2_grpc import HistoryServiceServicer
 from takeback_plan.clients import ServiceClients
-from takeback_plan.operations import bisect, blame, review, watch
+from takeback_plan.operations import bisect, blame, commits, review, watch
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.notifier import PlanNotifier
@@ -44,6 +44,9 @@ class HistoryServicer(HistoryServiceServicer):
 
     def ListAuthors(self, request: pb.ListAuthorsRequest, context: ServicerContext) -> Iterator[pb.ListAuthorsResponse]:
         yield from review.authors(self._store, self._clients, request)
+
+    def ListCommits(self, request: pb.ListCommitsRequest, context: ServicerContext) -> Iterator[pb.ListCommitsResponse]:
+        yield from commits.list_commits(self._store, self._clients, request)
 
     def BisectPlan(self, request: pb.BisectPlanRequest, context: ServicerContext) -> pb.BisectPlanResponse:
         return bisect.accept(self._dispatcher, Call(request, context), request)

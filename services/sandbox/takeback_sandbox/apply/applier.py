@@ -153,8 +153,11 @@ def _describe(receipt: Receipt, header: ApplyHeader, prepared: Prepared, spool: 
     receipt.checkpoint_id = header.checkpoint_id
     receipt.applied_by = options.applied_by
     receipt.deliveries.extend(prepared.deliveries)
+    receipt.warnings.extend(each for each in prepared.warnings if each not in receipt.warnings)
     receipt.ignored_count = spool.ignored_count
-    receipt.choices.CopyFrom(ApplyChoices(branch=options.branch, include_ignored=options.include_ignored))
+    receipt.choices.CopyFrom(
+        ApplyChoices(branch=options.branch, include_ignored=options.include_ignored, keep_commits=options.keep_commits)
+    )
     if any(delivery.branch for delivery in prepared.deliveries):
         receipt.choices.commit_message = options.commit_message
     elif prepared.adjusted or spool.ignored_count:
@@ -169,7 +172,10 @@ def _check_repeat(receipt: Receipt, header: ApplyHeader) -> None:
         )
     first = receipt.choices
     again = header.options
-    if receipt.HasField("choices") and (first.branch, first.include_ignored) != (again.branch, again.include_ignored):
+    differs = any(
+        getattr(first, name) != getattr(again, name) for name in ("branch", "include_ignored", "keep_commits")
+    )
+    if receipt.HasField("choices") and differs:
         raise InvalidArgumentError(
             Reason.REQUEST_ID_REUSED, "This request id applied with other options. Send a new id."
         )

@@ -13,7 +13,8 @@ from takeback_sandbox.apply import safeguards
 from takeback_sandbox.apply.access import with_inherited_modes
 from takeback_sandbox.apply.adjustments import Adjusted, adjustments_of
 from takeback_sandbox.apply.branch import PendingBranch, check_branch_name
-from takeback_sandbox.apply.branch_commit import as_git_sees_them, make_commit
+from takeback_sandbox.apply.branch_history import BranchHistory
+from takeback_sandbox.apply.branch_tree import as_git_sees_them, make_tree
 from takeback_sandbox.apply.recovery_record import BranchRecord, DatabaseRecord, RecoveryRecord
 from takeback_sandbox.apply.swap import STAGING_PREFIX, Swap
 from takeback_sandbox.entries import Conflict, ConflictError
@@ -21,6 +22,7 @@ from takeback_sandbox.files.folder import Folder
 from takeback_sandbox.files.merge import FileMerge, TargetChangesNeededError
 from takeback_sandbox.files.syncing import sync_changes
 from takeback_sandbox.files.writing import steps_for
+from takeback_sandbox.git.quarantine import SandboxGit
 from takeback_sandbox.host.git_command import Git
 from takeback_sandbox.sandbox import Incoming, PendingCommit
 from takeback_sandbox.strategies.common.real_files import RealFiles
@@ -52,6 +54,7 @@ class Prepared:
     conflicts: dict[str, list[Conflict]] = field(default_factory=dict)
     moved: list[str] = field(default_factory=list)
     needing_target_changes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def can_be_written(self) -> bool:
@@ -81,6 +84,7 @@ class Preparation:
         self._held = held
         self._prepared = Prepared()
         self._tops: dict[str, Path] = {}
+        self._histories = {history.resource: history for history in header.histories}
 
     def prepare(self, attempt_id: str) -> Prepared:
         prepared = self._prepared
@@ -98,17 +102,23 @@ class Preparation:
             name = member.resource.name
             if prepared.moved or (member.resource.is_database and not prepared.can_be_written):
                 break  # A replay takes locks, and can repeat an effect that no rollback undoes.
-            if not self._spool.changes.get(name):
+            if name not in self._changed_resources():
                 continue
-            delivery = Delivery(resource=name, change_count=len(self._spool.changes[name]))
+            delivery = Delivery(resource=name, change_count=len(self._spool.changes.get(name, ())))
             try:
                 self._prepare_resource(member, attempt_id, delivery)
             except ConflictError as failure:
                 prepared.conflicts[name] = failure.conflicts
             except TargetChangesNeededError:
                 prepared.needing_target_changes.append(name)
-            prepared.deliveries.append(delivery)
+            if delivery.branch or self._spool.changes.get(name):
+                prepared.deliveries.append(delivery)
         return prepared
+
+    def _changed_resources(self) -> list[str]:
+        """Commits are worth delivering even if they leave every file as it was."""
+        with_commits = self._histories if self._header.options.keep_commits else {}
+        return sorted({*with_commits, *(name for name, changes in self._spool.changes.items() if changes)})
 
     def _prepare_resource(self, member: WorkspaceResource, attempt_id: str, delivery: Delivery) -> None:
         name = member.resource.name
@@ -140,9 +150,13 @@ class Preparation:
 
     def _check_combination(self) -> None:
         members = self._workspace.members
-        for name in self._spool.changes:
+        for name in self._changed_resources():
             self._workspace.sandbox_of(name)
-        changed = [members[name] for name in self._spool.changes]
+        changed = [members[name] for name in self._changed_resources()]
+        if self._header.options.keep_commits and not self._header.has_histories:
+            raise _refused("`keep_commits` came without the commits. Upgrade the checkpoint service")
+        if not all(self._branch_name(members[name]) for name in self._histories if name in members):
+            raise _refused("only a branch can hold commits. Give a `branch`")
         databases = [member for member in changed if member.resource.is_database]
         if len(databases) > 1:
             raise _refused("it changes more than one database, and they cannot commit together. Use a plan for each")
@@ -212,18 +226,28 @@ class Preparation:
         if has_head and head != expected_head:  # A commit need not change a working file.
             self._prepared.moved.append(member.resource.name)
             return
-        header = self._header
-        to_push = member.resource.is_url
-        message = header.options.commit_message or f"Apply plan {self._workspace.plan_id}"
-        commit = make_commit(checkout, head, incoming, message, header.checkpoint_id, to_push)
-        branch = PendingBranch(member.resource, name, commit, checkout)
+        options = self._header.options
+        resource = member.resource
+        tree = make_tree(checkout, head, incoming, to_push=resource.is_url)
+        history = BranchHistory(checkout, head, self._header, delivery, self._prepared.warnings)
+        if resource.name in self._histories:
+            sandbox = SandboxGit(self._histories[resource.name], self._spool.git_files[resource.name], self._spool)
+            if options.keep_commits:
+                history.keep(sandbox, tree, to_push=resource.is_url)
+            else:
+                history.count_squashed(sandbox)
+        if not (history.has_kept_commits or self._spool.changes.get(resource.name)):
+            return
+        history.complete(tree, options.commit_message or f"Apply plan {self._workspace.plan_id}")
+        branch = PendingBranch(resource, name, "", checkout)
         tip = branch.tip()
-        if tip not in ("", commit):
-            raise ConflictError([Conflict(b"", f"already has a branch {name}; give another `branch`")])
         if not tip:
-            self._prepared.branches.append(branch)
+            tip = history.final_tip()
+            self._prepared.branches.append(replace(branch, commit=tip))
+        elif not history.is_at(tip):
+            raise ConflictError([Conflict(b"", f"already has a branch {name}; give another `branch`")])
         delivery.branch = name
-        delivery.commit = commit
+        delivery.commit = tip
         delivery.change_count = len(as_git_sees_them(incoming.changes))
 
 

@@ -109,6 +109,16 @@ class ResourceCaches:
                 for base in set(folder.glob("bases/*")) - used - {(folder / "latest").resolve()}:
                     self._trash.take(base)
 
+    def clear(self) -> None:
+        """Drops all that no sandbox uses. One that is being made has its resource's lock, or else its links already."""
+        for folder in list(self._folder.glob("*")):
+            with suppress(BlockingIOError), locked(folder, wait=False):
+                used = set(_in_use(self._workspaces))
+                if folder not in used:
+                    self._empty(folder)
+                for base in set(folder.glob("bases/*")) - used:
+                    self._trash.take(base)
+
     def _empty(self, folder: Path) -> None:
         for child in list(folder.iterdir()):
             if child.is_symlink() or child.is_file():

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from takeback_sandbox.host import linux, temporary
 from takeback_sandbox.host.trash import Trash
+from takeback_shared.system.disk_usage import bytes_by_part
 
 # Raise it with any change to what `workspaces` or `cache` holds. Both are then discarded, and rebuilt when needed.
 _LAYOUT = 3
@@ -28,6 +29,17 @@ class DataFolders:
         self.overlay_links = self.top / "overlays"
         self.commit_proofs = self.top / "tickets"
         self.trash = self.top / "trash"
+
+    def measure(self) -> dict[str, int]:
+        """The bytes on disk, by what they are for."""
+        parts = {
+            "bases": ["cache/*/bases"],
+            "clones": ["cache/*/checkout"],
+            "git_objects": ["cache/*/objects", "cache/*/lfs"],
+            "workspaces": [self.workspaces.name, self.workspace_records.name, self.scratch.name],
+            "trash": [self.trash.name],
+        }
+        return bytes_by_part(self.top, parts)
 
     def discard_stale_data(self, trash: Trash) -> None:
         """For a service that is starting."""

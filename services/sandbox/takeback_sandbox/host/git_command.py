@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
 from takeback_shared.reasons import Reason
@@ -39,6 +39,8 @@ _WRITING = (
     "write-tree",
     "commit-tree",
     "update-ref",
+    "index-pack",
+    "pack-objects",
     "fast-import",
     "merge-recursive",
 )
@@ -60,8 +62,10 @@ class Git:
     user: tuple[int, int] | None = None
     settings: tuple[str, ...] = ()
     """Each as `key=value`. They overrule all others."""
+    limits: tuple[str, ...] = ()
+    """Options for `prlimit`."""
 
-    def __call__(self, *arguments: str | bytes, stdin: bytes = b"") -> bytes:
+    def __call__(self, *arguments: str | bytes, stdin: bytes | BinaryIO = b"") -> bytes:
         return self.attempt(*arguments, stdin=stdin).stdout
 
     def line(self, *arguments: str) -> str:
@@ -73,20 +77,23 @@ class Git:
         return self.line("rev-parse", "--verify", "--quiet", ref)
 
     def attempt(
-        self, *arguments: str | bytes, stdin: bytes = b"", accept: Container[int] = (0,)
+        self, *arguments: str | bytes, stdin: bytes | BinaryIO = b"", accept: Container[int] = (0,)
     ) -> subprocess.CompletedProcess[bytes]:
         name = os.fsdecode(arguments[0])
         env = self._environment(name)
+        limited = ["prlimit", *self.limits, "--"] if self.limits else []
+        settings = [word for setting in (*_SETTINGS, *self.settings) for word in ("-c", setting)]
         as_user: dict[str, Any] = {}
         if self.user is not None:
             user, group = self.user
             as_user = {"user": user, "group": group, "extra_groups": []}
         try:
             done = subprocess.run(
-                ["git", *(word for setting in (*_SETTINGS, *self.settings) for word in ("-c", setting)), *arguments],
+                [*limited, "git", *settings, *arguments],
                 cwd=self.folder,
                 env=env,
-                input=stdin,
+                stdin=None if isinstance(stdin, bytes) else stdin,
+                input=stdin if isinstance(stdin, bytes) else None,
                 capture_output=True,
                 timeout=_TIMEOUT_SECONDS,
                 start_new_session=True,

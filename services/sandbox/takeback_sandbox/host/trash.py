@@ -36,5 +36,10 @@ class Trash:
             self._folder.mkdir(exist_ok=True)
             self._thread.submit(delete_tree, path.rename(self._folder / secrets.token_hex(8)))
 
+    def empty(self) -> None:
+        """Returns once all that it holds now is off the disk."""
+        for deletion in [self._thread.submit(delete_tree, path) for path in self._folder.glob("*")]:
+            deletion.result()
+
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)

@@ -12,6 +12,7 @@ from grpc import ServicerContext
 from takeback.sandbox.v1 import transfer_pb2 as pb
 from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceServicer
 from takeback_sandbox.apply.applier import Applier
+from takeback_sandbox.apply.commit_review import CommitReviewer
 from takeback_sandbox.entries import Entry
 from takeback_sandbox.errors import workspace_changed
 from takeback_sandbox.files.folder import BLOCK_BYTES
@@ -33,12 +34,18 @@ class TransferService(TransferServiceServicer):
     """Streams are sent and received without the workspace's lock, so a stalled caller cannot block a successor."""
 
     def __init__(
-        self, workspaces: WorkspaceRegistry, spooler: Spooler, real_files: RealFiles, applier: Applier
+        self,
+        workspaces: WorkspaceRegistry,
+        spooler: Spooler,
+        real_files: RealFiles,
+        applier: Applier,
+        commits: CommitReviewer,
     ) -> None:
         self._spooler = spooler
         self._real_files = real_files
         self._workspaces = workspaces
         self._applier = applier
+        self._commits = commits
 
     def Capture(self, request: pb.CaptureRequest, context: ServicerContext) -> pb.CaptureResponse:
         with self._workspaces.hold(request.workspace) as workspace:
@@ -96,6 +103,14 @@ class TransferService(TransferServiceServicer):
         batches = itertools.chain(changes, batches)
         with self._spooler.receiving(batches, with_old=True, with_ignored=header.options.include_ignored) as spool:
             return self._applier.apply(header, spool)
+
+    def DescribeCommits(
+        self, request_iterator: Iterator[pb.DescribeCommitsRequest], context: ServicerContext
+    ) -> Iterator[pb.DescribeCommitsResponse]:
+        header, batches = _header_and_batches(request_iterator)
+        with self._spooler.receiving(batches, with_old=False, with_ignored=True) as spool:
+            for piece in self._commits.describe(header, spool):
+                yield pb.DescribeCommitsResponse(piece=piece)
 
     def _open_files(self, request: pb.ReadFilesRequest) -> Iterator[tuple[Entry, BinaryIO]]:
         for start in range(0, len(request.paths), _FILES_OPEN_AT_ONCE):

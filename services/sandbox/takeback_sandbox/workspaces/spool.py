@@ -37,6 +37,8 @@ class Spool:
         self.ignored_count = 0
         self.inside_git_counts = Counter[str]()
         self.times: dict[str, dict[bytes, FileTime]] = defaultdict(dict)
+        self.git_files: dict[str, dict[bytes, bytes]] = defaultdict(dict)
+        """For each resource, content ids by their paths inside its `.git`."""
         self._target_changes: dict[str, list[Change]] = defaultdict(list)
         self._ignored: dict[str, set[bytes]] = defaultdict(set)
         self._left_out: dict[tuple[str, bytes], pb.LeftOut.ValueType] = {}
@@ -89,6 +91,8 @@ class Spool:
                     self._note_marks(change)
             for change in batch.target_changes:
                 self._target_changes[change.resource].append(_change(change))
+            for change in batch.git_files:
+                self.git_files[change.resource][checked_path(change.path)] = change.new_entry.content_id
             for time in batch.times:
                 self.times[time.resource][checked_path(time.path)] = FileTime(time.modify_time_ns, time.exact)
             for piece in batch.pieces:

@@ -23,7 +23,8 @@ from takeback_client.cli.plan_paths import full_paths, path_option
 @click.option("--checkpoint", metavar="ID", help="Apply this reviewed checkpoint, unless the plan has moved on.")
 @click.option("--yes", "-y", is_flag=True, help="Apply whatever the plan holds now, without asking.")
 @click.option("--branch", metavar="NAME", default="", help="Deliver a commit on this new branch instead.")
-@click.option("--message", "commit_message", default="", help="That commit's message.")
+@click.option("--keep-commits", is_flag=True, help="Give the branch the steps' own commits, and then one for the rest.")
+@click.option("--message", "commit_message", default="", help="The message of the commit that Takeback makes.")
 @options.include_ignored_option
 @click.option(
     "--accept-unmarked-conflicts", is_flag=True, help="Apply conflicts that have no markers as the diff shows them."

@@ -37,6 +37,7 @@ from takeback_shared.ids import short_id
 @click.option("--find-renames", "-M", is_flag=True, help="Show a renamed file as one change.")
 @options.include_ignored_option
 @click.option("--as-commit", is_flag=True, help="Show what `plan apply --branch` would write.")
+@click.option("--commits", is_flag=True, help="Show each commit that --keep-commits would deliver.")
 def diff(invocation: Invocation, plan_id: str, paths: tuple[str, ...], against: str | None, **more: Any) -> None:
     """Show what Apply would write, and what it would leave out.
 

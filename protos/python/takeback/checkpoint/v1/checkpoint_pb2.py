@@ -25,12 +25,13 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from takeback.sandbox.v1 import transfer_pb2 as takeback_dot_sandbox_dot_v1_dot_transfer__pb2
 from takeback.type.v1 import change_pb2 as takeback_dot_type_dot_v1_dot_change__pb2
+from takeback.type.v1 import commit_pb2 as takeback_dot_type_dot_v1_dot_commit__pb2
 from takeback.type.v1 import options_pb2 as takeback_dot_type_dot_v1_dot_options__pb2
 from takeback.type.v1 import selection_pb2 as takeback_dot_type_dot_v1_dot_selection__pb2
 from takeback.type.v1 import workspace_pb2 as takeback_dot_type_dot_v1_dot_workspace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'takeback/checkpoint/v1/checkpoint.proto\x12\x16takeback.checkpoint.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"takeback/sandbox/v1/transfer.proto\x1a\x1dtakeback/type/v1/change.proto\x1a\x1etakeback/type/v1/options.proto\x1a takeback/type/v1/selection.proto\x1a takeback/type/v1/workspace.proto\"\x86\x03\n\nCheckpoint\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12\x11\n\tparent_id\x18\x02 \x01(\t\x12\x0f\n\x07plan_id\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x04 \x01(\t\x12\x34\n\x04type\x18\x05 \x01(\x0e\x32&.takeback.checkpoint.v1.CheckpointType\x12\x14\n\x0cworkspace_id\x18\x06 \x01(\t\x12\x0f\n\x07tree_id\x18\x07 \x01(\t\x12\x35\n\x05parts\x18\x08 \x03(\x0b\x32&.takeback.checkpoint.v1.CheckpointPart\x12<\n\x08metadata\x18\t \x01(\x0b\x32*.takeback.checkpoint.v1.CheckpointMetadata\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04note\x18\x0b \x01(\t\x12\x17\n\x0f\x63\x61pture_time_ns\x18\x0c \x01(\x03\"\xc1\x01\n\x0e\x43heckpointPart\x12\x10\n\x08resource\x18\x01 \x01(\t\x12(\n\x06layout\x18\x02 \x01(\x0e\x32\x18.takeback.type.v1.Layout\x12\x0f\n\x07tree_id\x18\x03 \x01(\t\x12\x15\n\rskipped_paths\x18\x04 \x03(\x0c\x12\x14\n\x0chidden_paths\x18\x05 \x03(\x0c\x12\x1d\n\x0fignore_rules_id\x18\x06 \x01(\x0c\x42\x04\xb0\xb7\x1c\x02\x12\x16\n\x08times_id\x18\x07 \x01(\x0c\x42\x04\xb0\xb7\x1c\x02\"H\n\x12\x43heckpointMetadata\x12\x32\n\x05\x65xtra\x18\x01 \x01(\x0b\x32#.takeback.checkpoint.v1.DiffSummary\"a\n\x0b\x44iffSummary\x12\x12\n\ndiff_paths\x18\x01 \x03(\x0c\x12\x12\n\ndiff_based\x18\x02 \x01(\x08\x12\x11\n\tdiff_hash\x18\x03 \x01(\t\x12\x17\n\x0f\x64iff_path_count\x18\x04 \x01(\x04\"\xf7\x01\n\x1e\x43reateWorkspaceSnapshotRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x31\n\tworkspace\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x0f\n\x07plan_id\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x04 \x01(\t\x12\x34\n\x04type\x18\x05 \x01(\x0e\x32&.takeback.checkpoint.v1.CheckpointType\x12\x0c\n\x04note\x18\x06 \x01(\t\x12$\n\x1cunless_same_as_checkpoint_id\x18\x07 \x01(\t\"\x9d\x01\n\x1f\x43reateWorkspaceSnapshotResponse\x12\x36\n\ncheckpoint\x18\x01 \x01(\x0b\x32\".takeback.checkpoint.v1.Checkpoint\x12)\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x18.takeback.type.v1.Change\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\t\">\n\x14GetCheckpointRequest\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\"O\n\x15GetCheckpointResponse\x12\x36\n\ncheckpoint\x18\x01 \x01(\x0b\x32\".takeback.checkpoint.v1.Checkpoint\"e\n\x16ListCheckpointsRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"k\n\x17ListCheckpointsResponse\x12\x37\n\x0b\x63heckpoints\x18\x01 \x03(\x0b\x32\".takeback.checkpoint.v1.Checkpoint\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xb6\x01\n\x18RestoreCheckpointRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x31\n\tworkspace\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x15\n\rcheckpoint_id\x18\x03 \x01(\t\x12\x0f\n\x07plan_id\x18\x04 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x05 \x01(\t\x12\x16\n\x0ekept_resources\x18\x06 \x03(\t\"\x94\x01\n\x19RestoreCheckpointResponse\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12\x1b\n\x13saved_checkpoint_id\x18\x02 \x01(\t\x12\x15\n\rchanged_paths\x18\x03 \x03(\x0c\x12\x1a\n\x12\x63hanged_path_count\x18\x04 \x01(\x04\x12\x10\n\x08warnings\x18\x05 \x03(\t\"\xd7\x01\n\x17MergeCheckpointsRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x31\n\tworkspace\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x1a\n\x12\x66rom_checkpoint_id\x18\x03 \x01(\t\x12\x18\n\x10to_checkpoint_id\x18\x04 \x01(\t\x12\x16\n\x0einclude_hidden\x18\x05 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x06 \x01(\x08\x12\x16\n\x0emark_conflicts\x18\x07 \x01(\x08\"\xb0\x01\n\x18MergeCheckpointsResponse\x12-\n\tconflicts\x18\x01 \x03(\x0b\x32\x1a.takeback.type.v1.Conflict\x12\x16\n\x0e\x63onflict_count\x18\x02 \x01(\x04\x12\x15\n\rchanged_paths\x18\x03 \x03(\x0c\x12\x1a\n\x12\x63hanged_path_count\x18\x04 \x01(\x04\x12\x1a\n\x12kept_ignored_paths\x18\x05 \x03(\x0c\"\xc6\x01\n\x16\x41pplyCheckpointRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x31\n\tworkspace\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x1a\n\x12\x62\x61se_checkpoint_id\x18\x03 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x04 \x01(\t\x12\x32\n\x07options\x18\x05 \x01(\x0b\x32!.takeback.sandbox.v1.ApplyOptions\"\x9f\x01\n\x17\x41pplyCheckpointResponse\x12*\n\x07receipt\x18\x01 \x01(\x0b\x32\x19.takeback.type.v1.Receipt\x12-\n\tconflicts\x18\x02 \x03(\x0b\x32\x1a.takeback.type.v1.Conflict\x12\x17\n\x0fmoved_resources\x18\x03 \x03(\t\x12\x10\n\x08warnings\x18\x04 \x03(\t\"m\n\x12RecordApplyRequest\x12*\n\x07receipt\x18\x01 \x01(\x0b\x32\x19.takeback.type.v1.Receipt\x12\x1a\n\x12\x62\x61se_checkpoint_id\x18\x02 \x01(\t\x12\x0f\n\x07plan_id\x18\x03 \x01(\t\"\x15\n\x13RecordApplyResponse\"\xbd\x01\n\x17\x44\x65riveCheckpointRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x1a\n\x12\x66rom_checkpoint_id\x18\x02 \x01(\t\x12\x18\n\x10to_checkpoint_id\x18\x03 \x01(\t\x12.\n\tselection\x18\x04 \x01(\x0b\x32\x1b.takeback.type.v1.Selection\x12\x17\n\x0finclude_ignored\x18\x05 \x01(\x08\x12\x0f\n\x07plan_id\x18\x06 \x01(\t\"\xbb\x01\n\x18\x44\x65riveCheckpointResponse\x12\x36\n\ncheckpoint\x18\x01 \x01(\x0b\x32\".takeback.checkpoint.v1.Checkpoint\x12\x35\n\tnext_base\x18\x02 \x01(\x0b\x32\".takeback.checkpoint.v1.Checkpoint\x12\x30\n\x04rest\x18\x03 \x01(\x0b\x32\".takeback.checkpoint.v1.Checkpoint*\xfe\x01\n\x0e\x43heckpointType\x12\x1f\n\x1b\x43HECKPOINT_TYPE_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x43HECKPOINT_TYPE_PRE_EXECUTE\x10\x01\x12#\n\x1f\x43HECKPOINT_TYPE_BEFORE_DECISION\x10\x02\x12\"\n\x1e\x43HECKPOINT_TYPE_AFTER_DECISION\x10\x03\x12 \n\x1c\x43HECKPOINT_TYPE_POST_EXECUTE\x10\x04\x12#\n\x1f\x43HECKPOINT_TYPE_BEFORE_ROLLBACK\x10\x05\x12\x1a\n\x16\x43HECKPOINT_TYPE_MANUAL\x10\x06\x32\xc6\x07\n\x11\x43heckpointService\x12\x8a\x01\n\x17\x43reateWorkspaceSnapshot\x12\x36.takeback.checkpoint.v1.CreateWorkspaceSnapshotRequest\x1a\x37.takeback.checkpoint.v1.CreateWorkspaceSnapshotResponse\x12l\n\rGetCheckpoint\x12,.takeback.checkpoint.v1.GetCheckpointRequest\x1a-.takeback.checkpoint.v1.GetCheckpointResponse\x12r\n\x0fListCheckpoints\x12..takeback.checkpoint.v1.ListCheckpointsRequest\x1a/.takeback.checkpoint.v1.ListCheckpointsResponse\x12x\n\x11RestoreCheckpoint\x12\x30.takeback.checkpoint.v1.RestoreCheckpointRequest\x1a\x31.takeback.checkpoint.v1.RestoreCheckpointResponse\x12u\n\x10MergeCheckpoints\x12/.takeback.checkpoint.v1.MergeCheckpointsRequest\x1a\x30.takeback.checkpoint.v1.MergeCheckpointsResponse\x12r\n\x0f\x41pplyCheckpoint\x12..takeback.checkpoint.v1.ApplyCheckpointRequest\x1a/.takeback.checkpoint.v1.ApplyCheckpointResponse\x12\x66\n\x0bRecordApply\x12*.takeback.checkpoint.v1.RecordApplyRequest\x1a+.takeback.checkpoint.v1.RecordApplyResponse\x12u\n\x10\x44\x65riveCheckpoint\x12/.takeback.checkpoint.v1.DeriveCheckpointRequest\x1a\x30.takeback.checkpoint.v1.DeriveCheckpointResponseBi\n\x1a\x64\x65v.takeback.checkpoint.v1P\x01Z0takeback/gen/takeback/checkpoint/v1;checkpointv1\xaa\x02\x16Takeback.Checkpoint.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'takeback/checkpoint/v1/checkpoint.proto\x12\x16takeback.checkpoint.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"takeback/sandbox/v1/transfer.proto\x1a\x1dtakeback/type/v1/change.proto\x1a\x1dtakeback/type/v1/commit.proto\x1a\x1etakeback/type/v1/options.proto\x1a takeback/type/v1/selection.proto\x1a takeback/type/v1/workspace.proto\"\x86\x03\n\nCheckpoint\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12\x11\n\tparent_id\x18\x02 \x01(\t\x12\x0f\n\x07plan_id\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x04 \x01(\t\x12\x34\n\x04type\x18\x05 \x01(\x0e\x32&.takeback.checkpoint.v1.CheckpointType\x12\x14\n\x0cworkspace_id\x18\x06 \x01(\t\x12\x0f\n\x07tree_id\x18\x07 \x01(\t\x12\x35\n\x05parts\x18\x08 \x03(\x0b\x32&.takeback.checkpoint.v1.CheckpointPart\x12<\n\x08metadata\x18\t \x01(\x0b\x32*.takeback.checkpoint.v1.CheckpointMetadata\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04note\x18\x0b \x01(\t\x12\x17\n\x0f\x63\x61pture_time_ns\x18\x0c \x01(\x03\"\xc1\x01\n\x0e\x43heckpointPart\x12\x10\n\x08resource\x18\x01 \x01(\t\x12(\n\x06layout\x18\x02 \x01(\x0e\x32\x18.takeback.type.v1.Layout\x12\x0f\n\x07tree_id\x18\x03 \x01(\t\x12\x15\n\rskipped_paths\x18\x04 \x03(\x0c\x12\x14\n\x0chidden_paths\x18\x05 \x03(\x0c\x12\x1d\n\x0fignore_rules_id\x18\x06 \x01(\x0c\x42\x04\xb0\xb7\x1c\x02\x12\x16\n\x08times_id\x18\x07 \x01(\x0c\x42\x04\xb0\xb7\x1c\x02\"H\n\x12\x43heckpointMetadata\x12\x32\n\x05\x65xtra\x18\x01 \x01(\x0b\x32#.takeback.checkpoint.v1.DiffSummary\"a\n\x0b\x44iffSummary\x12\x12\n\ndiff_paths\x18\x01 \x03(\x0c\x12\x12\n\ndiff_based\x18\x02 \x01(\x08\x12\x11\n\tdiff_hash\x18\x03 \x01(\t\x12\x17\n\x0f\x64iff_path_count\x18\x04 \x01(\x04\"\xf7\x01\n\x1e\x43reateWorkspaceSnapshotRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x31\n\tworkspace\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x0f\n\x07plan_id\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x04 \x01(\t\x12\x34\n\x04type\x18\x05 \x01(\x0e\x32&.takeback.checkpoint.v1.CheckpointType\x12\x0c\n\x04note\x18\x06 \x01(\t\x12$\n\x1cunless_same_as_checkpoint_id\x18\x07 \x01(\t\"\x9d\x01\n\x1f\x43reateWorkspaceSnapshotResponse\x12\x36\n\ncheckpoint\x18\x01 \x01(\x0b\x32\".takeback.checkpoint.v1.Checkpoint\x12)\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x18.takeback.type.v1.Change\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\t\">\n\x14GetCheckpointRequest\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\"O\n\x15GetCheckpointResponse\x12\x36\n\ncheckpoint\x18\x01 \x01(\x0b\x32\".takeback.checkpoint.v1.Checkpoint\"e\n\x16ListCheckpointsRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"k\n\x17ListCheckpointsResponse\x12\x37\n\x0b\x63heckpoints\x18\x01 \x03(\x0b\x32\".takeback.checkpoint.v1.Checkpoint\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xb6\x01\n\x18RestoreCheckpointRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x31\n\tworkspace\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x15\n\rcheckpoint_id\x18\x03 \x01(\t\x12\x0f\n\x07plan_id\x18\x04 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x05 \x01(\t\x12\x16\n\x0ekept_resources\x18\x06 \x03(\t\"\x94\x01\n\x19RestoreCheckpointResponse\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12\x1b\n\x13saved_checkpoint_id\x18\x02 \x01(\t\x12\x15\n\rchanged_paths\x18\x03 \x03(\x0c\x12\x1a\n\x12\x63hanged_path_count\x18\x04 \x01(\x04\x12\x10\n\x08warnings\x18\x05 \x03(\t\"\xd7\x01\n\x17MergeCheckpointsRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x31\n\tworkspace\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x1a\n\x12\x66rom_checkpoint_id\x18\x03 \x01(\t\x12\x18\n\x10to_checkpoint_id\x18\x04 \x01(\t\x12\x16\n\x0einclude_hidden\x18\x05 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x06 \x01(\x08\x12\x16\n\x0emark_conflicts\x18\x07 \x01(\x08\"\xb0\x01\n\x18MergeCheckpointsResponse\x12-\n\tconflicts\x18\x01 \x03(\x0b\x32\x1a.takeback.type.v1.Conflict\x12\x16\n\x0e\x63onflict_count\x18\x02 \x01(\x04\x12\x15\n\rchanged_paths\x18\x03 \x03(\x0c\x12\x1a\n\x12\x63hanged_path_count\x18\x04 \x01(\x04\x12\x1a\n\x12kept_ignored_paths\x18\x05 \x03(\x0c\"\xf7\x01\n\x16\x41pplyCheckpointRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x31\n\tworkspace\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x1a\n\x12\x62\x61se_checkpoint_id\x18\x03 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x04 \x01(\t\x12\x32\n\x07options\x18\x05 \x01(\x0b\x32!.takeback.sandbox.v1.ApplyOptions\x12/\n\x07\x63ommits\x18\x06 \x01(\x0b\x32\x1e.takeback.type.v1.CommitSource\"\x9f\x01\n\x17\x41pplyCheckpointResponse\x12*\n\x07receipt\x18\x01 \x01(\x0b\x32\x19.takeback.type.v1.Receipt\x12-\n\tconflicts\x18\x02 \x03(\x0b\x32\x1a.takeback.type.v1.Conflict\x12\x17\n\x0fmoved_resources\x18\x03 \x03(\t\x12\x10\n\x08warnings\x18\x04 \x03(\t\"m\n\x12RecordApplyRequest\x12*\n\x07receipt\x18\x01 \x01(\x0b\x32\x19.takeback.type.v1.Receipt\x12\x1a\n\x12\x62\x61se_checkpoint_id\x18\x02 \x01(\t\x12\x0f\n\x07plan_id\x18\x03 \x01(\t\"\x15\n\x13RecordApplyResponse\"\xbd\x01\n\x17\x44\x65riveCheckpointRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x1a\n\x12\x66rom_checkpoint_id\x18\x02 \x01(\t\x12\x18\n\x10to_checkpoint_id\x18\x03 \x01(\t\x12.\n\tselection\x18\x04 \x01(\x0b\x32\x1b.takeback.type.v1.Selection\x12\x17\n\x0finclude_ignored\x18\x05 \x01(\x08\x12\x0f\n\x07plan_id\x18\x06 \x01(\t\"\xbb\x01\n\x18\x44\x65riveCheckpointResponse\x12\x36\n\ncheckpoint\x18\x01 \x01(\x0b\x32\".takeback.checkpoint.v1.Checkpoint\x12\x35\n\tnext_base\x18\x02 \x01(\x0b\x32\".takeback.checkpoint.v1.Checkpoint\x12\x30\n\x04rest\x18\x03 \x01(\x0b\x32\".takeback.checkpoint.v1.Checkpoint\"\x82\x01\n\x12ReadCommitsRequest\x12.\n\x06source\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.CommitSource\x12\x1a\n\x12\x62\x61se_checkpoint_id\x18\x02 \x01(\t\x12\x0f\n\x07patches\x18\x03 \x01(\x08\x12\x0f\n\x07replica\x18\x04 \x01(\t\"D\n\x13ReadCommitsResponse\x12-\n\x05piece\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.CommitsPiece*\xfe\x01\n\x0e\x43heckpointType\x12\x1f\n\x1b\x43HECKPOINT_TYPE_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x43HECKPOINT_TYPE_PRE_EXECUTE\x10\x01\x12#\n\x1f\x43HECKPOINT_TYPE_BEFORE_DECISION\x10\x02\x12\"\n\x1e\x43HECKPOINT_TYPE_AFTER_DECISION\x10\x03\x12 \n\x1c\x43HECKPOINT_TYPE_POST_EXECUTE\x10\x04\x12#\n\x1f\x43HECKPOINT_TYPE_BEFORE_ROLLBACK\x10\x05\x12\x1a\n\x16\x43HECKPOINT_TYPE_MANUAL\x10\x06\x32\xb0\x08\n\x11\x43heckpointService\x12\x8a\x01\n\x17\x43reateWorkspaceSnapshot\x12\x36.takeback.checkpoint.v1.CreateWorkspaceSnapshotRequest\x1a\x37.takeback.checkpoint.v1.CreateWorkspaceSnapshotResponse\x12l\n\rGetCheckpoint\x12,.takeback.checkpoint.v1.GetCheckpointRequest\x1a-.takeback.checkpoint.v1.GetCheckpointResponse\x12r\n\x0fListCheckpoints\x12..takeback.checkpoint.v1.ListCheckpointsRequest\x1a/.takeback.checkpoint.v1.ListCheckpointsResponse\x12x\n\x11RestoreCheckpoint\x12\x30.takeback.checkpoint.v1.RestoreCheckpointRequest\x1a\x31.takeback.checkpoint.v1.RestoreCheckpointResponse\x12u\n\x10MergeCheckpoints\x12/.takeback.checkpoint.v1.MergeCheckpointsRequest\x1a\x30.takeback.checkpoint.v1.MergeCheckpointsResponse\x12r\n\x0f\x41pplyCheckpoint\x12..takeback.checkpoint.v1.ApplyCheckpointRequest\x1a/.takeback.checkpoint.v1.ApplyCheckpointResponse\x12\x66\n\x0bRecordApply\x12*.takeback.checkpoint.v1.RecordApplyRequest\x1a+.takeback.checkpoint.v1.RecordApplyResponse\x12h\n\x0bReadCommits\x12*.takeback.checkpoint.v1.ReadCommitsRequest\x1a+.takeback.checkpoint.v1.ReadCommitsResponse0\x01\x12u\n\x10\x44\x65riveCheckpoint\x12/.takeback.checkpoint.v1.DeriveCheckpointRequest\x1a\x30.takeback.checkpoint.v1.DeriveCheckpointResponseBi\n\x1a\x64\x65v.takeback.checkpoint.v1P\x01Z0takeback/gen/takeback/checkpoint/v1;checkpointv1\xaa\x02\x16Takeback.Checkpoint.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,48 +43,52 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHECKPOINTPART'].fields_by_name['ignore_rules_id']._serialized_options = b'\260\267\034\002'
   _globals['_CHECKPOINTPART'].fields_by_name['times_id']._loaded_options = None
   _globals['_CHECKPOINTPART'].fields_by_name['times_id']._serialized_options = b'\260\267\034\002'
-  _globals['_CHECKPOINTTYPE']._serialized_start=3409
-  _globals['_CHECKPOINTTYPE']._serialized_end=3663
-  _globals['_CHECKPOINT']._serialized_start=268
-  _globals['_CHECKPOINT']._serialized_end=658
-  _globals['_CHECKPOINTPART']._serialized_start=661
-  _globals['_CHECKPOINTPART']._serialized_end=854
-  _globals['_CHECKPOINTMETADATA']._serialized_start=856
-  _globals['_CHECKPOINTMETADATA']._serialized_end=928
-  _globals['_DIFFSUMMARY']._serialized_start=930
-  _globals['_DIFFSUMMARY']._serialized_end=1027
-  _globals['_CREATEWORKSPACESNAPSHOTREQUEST']._serialized_start=1030
-  _globals['_CREATEWORKSPACESNAPSHOTREQUEST']._serialized_end=1277
-  _globals['_CREATEWORKSPACESNAPSHOTRESPONSE']._serialized_start=1280
-  _globals['_CREATEWORKSPACESNAPSHOTRESPONSE']._serialized_end=1437
-  _globals['_GETCHECKPOINTREQUEST']._serialized_start=1439
-  _globals['_GETCHECKPOINTREQUEST']._serialized_end=1501
-  _globals['_GETCHECKPOINTRESPONSE']._serialized_start=1503
-  _globals['_GETCHECKPOINTRESPONSE']._serialized_end=1582
-  _globals['_LISTCHECKPOINTSREQUEST']._serialized_start=1584
-  _globals['_LISTCHECKPOINTSREQUEST']._serialized_end=1685
-  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_start=1687
-  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_end=1794
-  _globals['_RESTORECHECKPOINTREQUEST']._serialized_start=1797
-  _globals['_RESTORECHECKPOINTREQUEST']._serialized_end=1979
-  _globals['_RESTORECHECKPOINTRESPONSE']._serialized_start=1982
-  _globals['_RESTORECHECKPOINTRESPONSE']._serialized_end=2130
-  _globals['_MERGECHECKPOINTSREQUEST']._serialized_start=2133
-  _globals['_MERGECHECKPOINTSREQUEST']._serialized_end=2348
-  _globals['_MERGECHECKPOINTSRESPONSE']._serialized_start=2351
-  _globals['_MERGECHECKPOINTSRESPONSE']._serialized_end=2527
-  _globals['_APPLYCHECKPOINTREQUEST']._serialized_start=2530
-  _globals['_APPLYCHECKPOINTREQUEST']._serialized_end=2728
-  _globals['_APPLYCHECKPOINTRESPONSE']._serialized_start=2731
-  _globals['_APPLYCHECKPOINTRESPONSE']._serialized_end=2890
-  _globals['_RECORDAPPLYREQUEST']._serialized_start=2892
-  _globals['_RECORDAPPLYREQUEST']._serialized_end=3001
-  _globals['_RECORDAPPLYRESPONSE']._serialized_start=3003
-  _globals['_RECORDAPPLYRESPONSE']._serialized_end=3024
-  _globals['_DERIVECHECKPOINTREQUEST']._serialized_start=3027
-  _globals['_DERIVECHECKPOINTREQUEST']._serialized_end=3216
-  _globals['_DERIVECHECKPOINTRESPONSE']._serialized_start=3219
-  _globals['_DERIVECHECKPOINTRESPONSE']._serialized_end=3406
-  _globals['_CHECKPOINTSERVICE']._serialized_start=3666
-  _globals['_CHECKPOINTSERVICE']._serialized_end=4632
+  _globals['_CHECKPOINTTYPE']._serialized_start=3692
+  _globals['_CHECKPOINTTYPE']._serialized_end=3946
+  _globals['_CHECKPOINT']._serialized_start=299
+  _globals['_CHECKPOINT']._serialized_end=689
+  _globals['_CHECKPOINTPART']._serialized_start=692
+  _globals['_CHECKPOINTPART']._serialized_end=885
+  _globals['_CHECKPOINTMETADATA']._serialized_start=887
+  _globals['_CHECKPOINTMETADATA']._serialized_end=959
+  _globals['_DIFFSUMMARY']._serialized_start=961
+  _globals['_DIFFSUMMARY']._serialized_end=1058
+  _globals['_CREATEWORKSPACESNAPSHOTREQUEST']._serialized_start=1061
+  _globals['_CREATEWORKSPACESNAPSHOTREQUEST']._serialized_end=1308
+  _globals['_CREATEWORKSPACESNAPSHOTRESPONSE']._serialized_start=1311
+  _globals['_CREATEWORKSPACESNAPSHOTRESPONSE']._serialized_end=1468
+  _globals['_GETCHECKPOINTREQUEST']._serialized_start=1470
+  _globals['_GETCHECKPOINTREQUEST']._serialized_end=1532
+  _globals['_GETCHECKPOINTRESPONSE']._serialized_start=1534
+  _globals['_GETCHECKPOINTRESPONSE']._serialized_end=1613
+  _globals['_LISTCHECKPOINTSREQUEST']._serialized_start=1615
+  _globals['_LISTCHECKPOINTSREQUEST']._serialized_end=1716
+  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_start=1718
+  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_end=1825
+  _globals['_RESTORECHECKPOINTREQUEST']._serialized_start=1828
+  _globals['_RESTORECHECKPOINTREQUEST']._serialized_end=2010
+  _globals['_RESTORECHECKPOINTRESPONSE']._serialized_start=2013
+  _globals['_RESTORECHECKPOINTRESPONSE']._serialized_end=2161
+  _globals['_MERGECHECKPOINTSREQUEST']._serialized_start=2164
+  _globals['_MERGECHECKPOINTSREQUEST']._serialized_end=2379
+  _globals['_MERGECHECKPOINTSRESPONSE']._serialized_start=2382
+  _globals['_MERGECHECKPOINTSRESPONSE']._serialized_end=2558
+  _globals['_APPLYCHECKPOINTREQUEST']._serialized_start=2561
+  _globals['_APPLYCHECKPOINTREQUEST']._serialized_end=2808
+  _globals['_APPLYCHECKPOINTRESPONSE']._serialized_start=2811
+  _globals['_APPLYCHECKPOINTRESPONSE']._serialized_end=2970
+  _globals['_RECORDAPPLYREQUEST']._serialized_start=2972
+  _globals['_RECORDAPPLYREQUEST']._serialized_end=3081
+  _globals['_RECORDAPPLYRESPONSE']._serialized_start=3083
+  _globals['_RECORDAPPLYRESPONSE']._serialized_end=3104
+  _globals['_DERIVECHECKPOINTREQUEST']._serialized_start=3107
+  _globals['_DERIVECHECKPOINTREQUEST']._serialized_end=3296
+  _globals['_DERIVECHECKPOINTRESPONSE']._serialized_start=3299
+  _globals['_DERIVECHECKPOINTRESPONSE']._serialized_end=3486
+  _globals['_READCOMMITSREQUEST']._serialized_start=3489
+  _globals['_READCOMMITSREQUEST']._serialized_end=3619
+  _globals['_READCOMMITSRESPONSE']._serialized_start=3621
+  _globals['_READCOMMITSRESPONSE']._serialized_end=3689
+  _globals['_CHECKPOINTSERVICE']._serialized_start=3949
+  _globals['_CHECKPOINTSERVICE']._serialized_end=5021
 # @@protoc_insertion_point(module_scope)

@@ -11,6 +11,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from takeback.sandbox.v1 import transfer_pb2 as _transfer_pb2
 from takeback.type.v1 import change_pb2 as _change_pb2
+from takeback.type.v1 import commit_pb2 as _commit_pb2
 from takeback.type.v1 import selection_pb2 as _selection_pb2
 from takeback.type.v1 import workspace_pb2 as _workspace_pb2
 import builtins as _builtins
@@ -633,6 +634,7 @@ class ApplyCheckpointRequest(_message.Message):
     BASE_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
+    COMMITS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Names the Apply. A repeat of one that was committed returns its receipt and writes nothing."""
     base_checkpoint_id: _builtins.str
@@ -647,6 +649,10 @@ class ApplyCheckpointRequest(_message.Message):
     def options(self) -> _transfer_pb2.ApplyOptions:
         """How to apply."""
 
+    @_builtins.property
+    def commits(self) -> _commit_pb2.CommitSource:
+        """For resources that get a branch: where the steps' commits are, to keep or to count them."""
+
     def __init__(
         self,
         *,
@@ -655,10 +661,11 @@ class ApplyCheckpointRequest(_message.Message):
         base_checkpoint_id: _builtins.str = ...,
         checkpoint_id: _builtins.str = ...,
         options: _transfer_pb2.ApplyOptions | None = ...,
+        commits: _commit_pb2.CommitSource | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "workspace", b"workspace"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["commits", b"commits", "options", b"options", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_checkpoint_id", b"base_checkpoint_id", "checkpoint_id", b"checkpoint_id", "options", b"options", "request_id", b"request_id", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_checkpoint_id", b"base_checkpoint_id", "checkpoint_id", b"checkpoint_id", "commits", b"commits", "options", b"options", "request_id", b"request_id", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -834,3 +841,63 @@ class DeriveCheckpointResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DeriveCheckpointResponse: _TypeAlias = DeriveCheckpointResponse  # noqa: Y015
+
+@_typing.final
+class ReadCommitsRequest(_message.Message):
+    """Input of ReadCommits."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    BASE_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    PATCHES_FIELD_NUMBER: _builtins.int
+    REPLICA_FIELD_NUMBER: _builtins.int
+    base_checkpoint_id: _builtins.str
+    """The state that an Apply would start from."""
+    patches: _builtins.bool
+    """Whether each commit comes with its patch."""
+    replica: _builtins.str
+    """The sandbox replica that is to read them. Empty means any."""
+    @_builtins.property
+    def source(self) -> _commit_pb2.CommitSource:
+        """Where they are."""
+
+    def __init__(
+        self,
+        *,
+        source: _commit_pb2.CommitSource | None = ...,
+        base_checkpoint_id: _builtins.str = ...,
+        patches: _builtins.bool = ...,
+        replica: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_checkpoint_id", b"base_checkpoint_id", "patches", b"patches", "replica", b"replica", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadCommitsRequest: _TypeAlias = ReadCommitsRequest  # noqa: Y015
+
+@_typing.final
+class ReadCommitsResponse(_message.Message):
+    """Part of the result of ReadCommits."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PIECE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def piece(self) -> _commit_pb2.CommitsPiece:
+        """The next piece."""
+
+    def __init__(
+        self,
+        *,
+        piece: _commit_pb2.CommitsPiece | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadCommitsResponse: _TypeAlias = ReadCommitsResponse  # noqa: Y015

@@ -70,6 +70,11 @@ class CheckpointServiceStub:
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyRequest.SerializeToString,
                 response_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyResponse.FromString,
                 _registered_method=True)
+        self.ReadCommits = channel.unary_stream(
+                '/takeback.checkpoint.v1.CheckpointService/ReadCommits',
+                request_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.ReadCommitsRequest.SerializeToString,
+                response_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.ReadCommitsResponse.FromString,
+                _registered_method=True)
         self.DeriveCheckpoint = channel.unary_unary(
                 '/takeback.checkpoint.v1.CheckpointService/DeriveCheckpoint',
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.DeriveCheckpointRequest.SerializeToString,
@@ -134,6 +139,13 @@ class CheckpointServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadCommits(self, request, context):
+        """Streams the git commits that steps have made, as a checkpoint's `.git` holds them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeriveCheckpoint(self, request, context):
         """Stores the state that results from making only some of the changes that an Apply would write. Fails with NOT_FOUND
         (PATH_NOT_CHANGED), INVALID_ARGUMENT (INVALID_SELECTION), or ABORTED (PLAN_MOVED) for a hunk of other content.
@@ -179,6 +191,11 @@ def add_CheckpointServiceServicer_to_server(servicer, server):
                     servicer.RecordApply,
                     request_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyRequest.FromString,
                     response_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyResponse.SerializeToString,
+            ),
+            'ReadCommits': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadCommits,
+                    request_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.ReadCommitsRequest.FromString,
+                    response_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.ReadCommitsResponse.SerializeToString,
             ),
             'DeriveCheckpoint': grpc.unary_unary_rpc_method_handler(
                     servicer.DeriveCheckpoint,
@@ -376,6 +393,33 @@ class CheckpointService:
             '/takeback.checkpoint.v1.CheckpointService/RecordApply',
             takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyRequest.SerializeToString,
             takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.RecordApplyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadCommits(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/takeback.checkpoint.v1.CheckpointService/ReadCommits',
+            takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.ReadCommitsRequest.SerializeToString,
+            takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.ReadCommitsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class CheckpointServiceStub:
     """Stores the two checkpoints that a receipt names for what was written, unless they are there. Call it within a week
     of closing the workspace.
     """
+    ReadCommits: _grpc.UnaryStreamMultiCallable[_checkpoint_pb2.ReadCommitsRequest, _checkpoint_pb2.ReadCommitsResponse]
+    """Streams the git commits that steps have made, as a checkpoint's `.git` holds them."""
     DeriveCheckpoint: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.DeriveCheckpointRequest, _checkpoint_pb2.DeriveCheckpointResponse]
     """Stores the state that results from making only some of the changes that an Apply would write. Fails with NOT_FOUND
     (PATH_NOT_CHANGED), INVALID_ARGUMENT (INVALID_SELECTION), or ABORTED (PLAN_MOVED) for a hunk of other content.
@@ -107,6 +109,14 @@ class CheckpointServiceServicer(metaclass=_abc_1.ABCMeta):
         """Stores the two checkpoints that a receipt names for what was written, unless they are there. Call it within a week
         of closing the workspace.
         """
+
+    @_abc_1.abstractmethod
+    def ReadCommits(
+        self,
+        request: _checkpoint_pb2.ReadCommitsRequest,
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_checkpoint_pb2.ReadCommitsResponse]:
+        """Streams the git commits that steps have made, as a checkpoint's `.git` holds them."""
 
     @_abc_1.abstractmethod
     def DeriveCheckpoint(

@@ -188,6 +188,62 @@ class PruneResponse(_message.Message):
 Global___PruneResponse: _TypeAlias = PruneResponse  # noqa: Y015
 
 @_typing.final
+class FreeSpaceRequest(_message.Message):
+    """Input of FreeSpace."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    ENDED_PLANS_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """Makes a repeat return the first result."""
+    dry_run: _builtins.bool
+    """Whether only to report."""
+    ended_plans: _builtins.bool
+    """Whether to disregard the retention time. A checkpoint with no plan then stays for the grace period, unless it
+    was taken in the workspace of a plan that is released.
+    """
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        dry_run: _builtins.bool = ...,
+        ended_plans: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "ended_plans", b"ended_plans", "request_id", b"request_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FreeSpaceRequest: _TypeAlias = FreeSpaceRequest  # noqa: Y015
+
+@_typing.final
+class FreeSpaceResponse(_message.Message):
+    """Result of FreeSpace."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PRUNED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def pruned(self) -> Global___PruneResponse:
+        """What was pruned."""
+
+    def __init__(
+        self,
+        *,
+        pruned: Global___PruneResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["pruned", b"pruned"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pruned", b"pruned"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FreeSpaceResponse: _TypeAlias = FreeSpaceResponse  # noqa: Y015
+
+@_typing.final
 class VerifyRequest(_message.Message):
     """Input of Verify."""
 

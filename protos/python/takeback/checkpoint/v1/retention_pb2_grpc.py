@@ -53,6 +53,11 @@ class RetentionServiceStub:
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneRequest.SerializeToString,
                 response_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneResponse.FromString,
                 _registered_method=True)
+        self.FreeSpace = channel.unary_unary(
+                '/takeback.checkpoint.v1.RetentionService/FreeSpace',
+                request_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.FreeSpaceRequest.SerializeToString,
+                response_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.FreeSpaceResponse.FromString,
+                _registered_method=True)
         self.Verify = channel.unary_unary(
                 '/takeback.checkpoint.v1.RetentionService/Verify',
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.VerifyRequest.SerializeToString,
@@ -93,6 +98,14 @@ class RetentionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FreeSpace(self, request, context):
+        """Prunes with no grace period, in a way that holds up work in progress but does not fail it, and shrinks a SQLite
+        database.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Verify(self, request, context):
         """Reads back stored trees and content, and reports what is missing or damaged.
         """
@@ -125,6 +138,11 @@ def add_RetentionServiceServicer_to_server(servicer, server):
                     servicer.Prune,
                     request_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneRequest.FromString,
                     response_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneResponse.SerializeToString,
+            ),
+            'FreeSpace': grpc.unary_unary_rpc_method_handler(
+                    servicer.FreeSpace,
+                    request_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.FreeSpaceRequest.FromString,
+                    response_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.FreeSpaceResponse.SerializeToString,
             ),
             'Verify': grpc.unary_unary_rpc_method_handler(
                     servicer.Verify,
@@ -222,6 +240,33 @@ class RetentionService:
             '/takeback.checkpoint.v1.RetentionService/Prune',
             takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneRequest.SerializeToString,
             takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FreeSpace(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.checkpoint.v1.RetentionService/FreeSpace',
+            takeback_dot_checkpoint_dot_v1_dot_retention__pb2.FreeSpaceRequest.SerializeToString,
+            takeback_dot_checkpoint_dot_v1_dot_retention__pb2.FreeSpaceResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -26,6 +26,10 @@ class RetentionServiceStub:
     """Says that a plan has ended, which starts its retention time."""
     Prune: _grpc.UnaryUnaryMultiCallable[_retention_pb2.PruneRequest, _retention_pb2.PruneResponse]
     """Deletes checkpoints that are no longer kept, and content that has been unused for the grace period."""
+    FreeSpace: _grpc.UnaryUnaryMultiCallable[_retention_pb2.FreeSpaceRequest, _retention_pb2.FreeSpaceResponse]
+    """Prunes with no grace period, in a way that holds up work in progress but does not fail it, and shrinks a SQLite
+    database.
+    """
     Verify: _grpc.UnaryUnaryMultiCallable[_retention_pb2.VerifyRequest, _retention_pb2.VerifyResponse]
     """Reads back stored trees and content, and reports what is missing or damaged."""
     ProbeStore: _grpc.UnaryUnaryMultiCallable[_retention_pb2.ProbeStoreRequest, _retention_pb2.ProbeStoreResponse]
@@ -63,6 +67,16 @@ class RetentionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _retention_pb2.PruneResponse:
         """Deletes checkpoints that are no longer kept, and content that has been unused for the grace period."""
+
+    @_abc_1.abstractmethod
+    def FreeSpace(
+        self,
+        request: _retention_pb2.FreeSpaceRequest,
+        context: _grpc.ServicerContext,
+    ) -> _retention_pb2.FreeSpaceResponse:
+        """Prunes with no grace period, in a way that holds up work in progress but does not fail it, and shrinks a SQLite
+        database.
+        """
 
     @_abc_1.abstractmethod
     def Verify(

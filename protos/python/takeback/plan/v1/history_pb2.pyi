@@ -15,6 +15,7 @@ from takeback.plan.v1 import decision_pb2 as _decision_pb2
 from takeback.plan.v1 import plan_pb2 as _plan_pb2
 from takeback.plan.v1 import profile_pb2 as _profile_pb2
 from takeback.type.v1 import change_pb2 as _change_pb2
+from takeback.type.v1 import commit_pb2 as _commit_pb2
 from takeback.type.v1 import notice_pb2 as _notice_pb2
 from takeback.type.v1 import step_pb2 as _step_pb2
 from takeback.type.v1 import workspace_pb2 as _workspace_pb2
@@ -714,3 +715,57 @@ class BisectPlanResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___BisectPlanResponse: _TypeAlias = BisectPlanResponse  # noqa: Y015
+
+@_typing.final
+class ListCommitsRequest(_message.Message):
+    """Input of ListCommits."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLAN_ID_FIELD_NUMBER: _builtins.int
+    REVIEWED_CHECKPOINT_FIELD_NUMBER: _builtins.int
+    PATCHES_FIELD_NUMBER: _builtins.int
+    plan_id: _builtins.str
+    """The plan's id, or a unique prefix or suffix of it."""
+    reviewed_checkpoint: _builtins.str
+    """The checkpoint that is reviewed. Empty means the plan's head."""
+    patches: _builtins.bool
+    """Whether each commit comes with its patch."""
+    def __init__(
+        self,
+        *,
+        plan_id: _builtins.str = ...,
+        reviewed_checkpoint: _builtins.str = ...,
+        patches: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["patches", b"patches", "plan_id", b"plan_id", "reviewed_checkpoint", b"reviewed_checkpoint"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListCommitsRequest: _TypeAlias = ListCommitsRequest  # noqa: Y015
+
+@_typing.final
+class ListCommitsResponse(_message.Message):
+    """Part of the result of ListCommits."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PIECE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def piece(self) -> _commit_pb2.CommitsPiece:
+        """The next piece."""
+
+    def __init__(
+        self,
+        *,
+        piece: _commit_pb2.CommitsPiece | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListCommitsResponse: _TypeAlias = ListCommitsResponse  # noqa: Y015

@@ -60,6 +60,11 @@ class HistoryServiceStub:
                 request_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListAuthorsRequest.SerializeToString,
                 response_deserializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListAuthorsResponse.FromString,
                 _registered_method=True)
+        self.ListCommits = channel.unary_stream(
+                '/takeback.plan.v1.HistoryService/ListCommits',
+                request_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListCommitsRequest.SerializeToString,
+                response_deserializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListCommitsResponse.FromString,
+                _registered_method=True)
         self.BisectPlan = channel.unary_unary(
                 '/takeback.plan.v1.HistoryService/BisectPlan',
                 request_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.BisectPlanRequest.SerializeToString,
@@ -109,6 +114,14 @@ class HistoryServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListCommits(self, request, context):
+        """Streams the git commits that the plan's steps have made, which an Apply with `keep_commits` delivers. Fails with
+        ABORTED (PLAN_MOVED) if work was taken back since the checkpoint.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def BisectPlan(self, request, context):
         """Finds the first decision after which a command fails, in a throwaway workspace, and leaves the plan as it was.
         It assumes that the command keeps failing once it has begun to. Fails with FAILED_PRECONDITION (PASSES_AT_HEAD,
@@ -145,6 +158,11 @@ def add_HistoryServiceServicer_to_server(servicer, server):
                     servicer.ListAuthors,
                     request_deserializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListAuthorsRequest.FromString,
                     response_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListAuthorsResponse.SerializeToString,
+            ),
+            'ListCommits': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListCommits,
+                    request_deserializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListCommitsRequest.FromString,
+                    response_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListCommitsResponse.SerializeToString,
             ),
             'BisectPlan': grpc.unary_unary_rpc_method_handler(
                     servicer.BisectPlan,
@@ -288,6 +306,33 @@ class HistoryService:
             '/takeback.plan.v1.HistoryService/ListAuthors',
             takeback_dot_plan_dot_v1_dot_history__pb2.ListAuthorsRequest.SerializeToString,
             takeback_dot_plan_dot_v1_dot_history__pb2.ListAuthorsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListCommits(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/takeback.plan.v1.HistoryService/ListCommits',
+            takeback_dot_plan_dot_v1_dot_history__pb2.ListCommitsRequest.SerializeToString,
+            takeback_dot_plan_dot_v1_dot_history__pb2.ListCommitsResponse.FromString,
             options,
             channel_credentials,
             insecure,

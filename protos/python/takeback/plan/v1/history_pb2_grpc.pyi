@@ -32,6 +32,10 @@ class HistoryServiceStub:
     """Returns what a review of the plan's head needs beside the diff, and how to ask for that diff."""
     ListAuthors: _grpc.UnaryStreamMultiCallable[_history_pb2.ListAuthorsRequest, _history_pb2.ListAuthorsResponse]
     """Streams the authors of each file, symlink and statement in the plan's total diff, in the order of ListChanges."""
+    ListCommits: _grpc.UnaryStreamMultiCallable[_history_pb2.ListCommitsRequest, _history_pb2.ListCommitsResponse]
+    """Streams the git commits that the plan's steps have made, which an Apply with `keep_commits` delivers. Fails with
+    ABORTED (PLAN_MOVED) if work was taken back since the checkpoint.
+    """
     BisectPlan: _grpc.UnaryUnaryMultiCallable[_history_pb2.BisectPlanRequest, _history_pb2.BisectPlanResponse]
     """Finds the first decision after which a command fails, in a throwaway workspace, and leaves the plan as it was.
     It assumes that the command keeps failing once it has begun to. Fails with FAILED_PRECONDITION (PASSES_AT_HEAD,
@@ -86,6 +90,16 @@ class HistoryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_history_pb2.ListAuthorsResponse]:
         """Streams the authors of each file, symlink and statement in the plan's total diff, in the order of ListChanges."""
+
+    @_abc_1.abstractmethod
+    def ListCommits(
+        self,
+        request: _history_pb2.ListCommitsRequest,
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_history_pb2.ListCommitsResponse]:
+        """Streams the git commits that the plan's steps have made, which an Apply with `keep_commits` delivers. Fails with
+        ABORTED (PLAN_MOVED) if work was taken back since the checkpoint.
+        """
 
     @_abc_1.abstractmethod
     def BisectPlan(

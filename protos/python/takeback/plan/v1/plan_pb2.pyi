@@ -986,6 +986,7 @@ class ApplyPlanRequest(_message.Message):
     INCLUDE_IGNORED_FIELD_NUMBER: _builtins.int
     ACCEPT_UNMARKED_CONFLICTS_FIELD_NUMBER: _builtins.int
     DETACH_FIELD_NUMBER: _builtins.int
+    KEEP_COMMITS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a repeat return the first result."""
     plan_id: _builtins.str
@@ -1004,6 +1005,10 @@ class ApplyPlanRequest(_message.Message):
     """Whether to apply, as the plan's diff shows them, those conflicts of a rebase that could not get markers."""
     detach: _builtins.bool
     """Whether to return at once, instead of when the plan has settled."""
+    keep_commits: _builtins.bool
+    """Whether a branch gets the commits that ListCommits gives, and then one for what they left uncommitted. A checkout
+    needs `branch` too. An older service would pass over this field, and lacks ListCommits.
+    """
     def __init__(
         self,
         *,
@@ -1016,10 +1021,11 @@ class ApplyPlanRequest(_message.Message):
         include_ignored: _builtins.bool = ...,
         accept_unmarked_conflicts: _builtins.bool = ...,
         detach: _builtins.bool = ...,
+        keep_commits: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "head", b"head", "reviewed", b"reviewed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_unmarked_conflicts", b"accept_unmarked_conflicts", "branch", b"branch", "checkpoint_id", b"checkpoint_id", "commit_message", b"commit_message", "detach", b"detach", "head", b"head", "include_ignored", b"include_ignored", "plan_id", b"plan_id", "request_id", b"request_id", "reviewed", b"reviewed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_unmarked_conflicts", b"accept_unmarked_conflicts", "branch", b"branch", "checkpoint_id", b"checkpoint_id", "commit_message", b"commit_message", "detach", b"detach", "head", b"head", "include_ignored", b"include_ignored", "keep_commits", b"keep_commits", "plan_id", b"plan_id", "request_id", b"request_id", "reviewed", b"reviewed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_reviewed: _TypeAlias = _typing.Literal["checkpoint_id", "head"]  # noqa: Y015
     _WhichOneofArgType_reviewed: _TypeAlias = _typing.Literal["reviewed", b"reviewed"]  # noqa: Y015

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from takeback.type.v1 import change_pb2 as _change_pb2
+from takeback.type.v1 import commit_pb2 as _commit_pb2
 from takeback.type.v1 import workspace_pb2 as _workspace_pb2
 import builtins as _builtins
 import sys
@@ -428,6 +429,7 @@ class ChangeBatch(_message.Message):
     COMPLETE_FIELD_NUMBER: _builtins.int
     TIMES_FIELD_NUMBER: _builtins.int
     TARGET_CHANGES_FIELD_NUMBER: _builtins.int
+    GIT_FILES_FIELD_NUMBER: _builtins.int
     complete: _builtins.bool
     """Set in the last batch, so that a broken stream is never taken for a short one."""
     @_builtins.property
@@ -448,6 +450,12 @@ class ChangeBatch(_message.Message):
         among them. Where such a path or one of the changes is deleted, its old content is sent too.
         """
 
+    @_builtins.property
+    def git_files(self) -> _containers.RepeatedCompositeFieldContainer[_change_pb2.Change]:
+        """The next object files that steps have added to a sandbox's `.git`, by their paths inside it. Their content is
+        sent too.
+        """
+
     def __init__(
         self,
         *,
@@ -456,10 +464,11 @@ class ChangeBatch(_message.Message):
         complete: _builtins.bool = ...,
         times: _abc.Iterable[Global___FileTime] | None = ...,
         target_changes: _abc.Iterable[_change_pb2.Change] | None = ...,
+        git_files: _abc.Iterable[_change_pb2.Change] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "complete", b"complete", "pieces", b"pieces", "target_changes", b"target_changes", "times", b"times"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "complete", b"complete", "git_files", b"git_files", "pieces", b"pieces", "target_changes", b"target_changes", "times", b"times"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -784,6 +793,7 @@ class ApplyOptions(_message.Message):
     COMMIT_MESSAGE_FIELD_NUMBER: _builtins.int
     INCLUDE_IGNORED_FIELD_NUMBER: _builtins.int
     EXPECTED_STATES_FIELD_NUMBER: _builtins.int
+    KEEP_COMMITS_FIELD_NUMBER: _builtins.int
     applied_by: _builtins.str
     """Who applies."""
     branch: _builtins.str
@@ -792,6 +802,8 @@ class ApplyOptions(_message.Message):
     """That commit's message."""
     include_ignored: _builtins.bool
     """Whether to write paths that git ignores too."""
+    keep_commits: _builtins.bool
+    """Whether a branch gets the steps' own commits, and then one for what they left uncommitted."""
     @_builtins.property
     def expected_states(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """By resource, a `Sandbox.source_state` that the real resource must still be in: its files, and for a branch
@@ -806,10 +818,11 @@ class ApplyOptions(_message.Message):
         commit_message: _builtins.str = ...,
         include_ignored: _builtins.bool = ...,
         expected_states: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        keep_commits: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied_by", b"applied_by", "branch", b"branch", "commit_message", b"commit_message", "expected_states", b"expected_states", "include_ignored", b"include_ignored"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied_by", b"applied_by", "branch", b"branch", "commit_message", b"commit_message", "expected_states", b"expected_states", "include_ignored", b"include_ignored", "keep_commits", b"keep_commits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -826,12 +839,16 @@ class ApplyHeader(_message.Message):
     CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
     TARGET_CHANGES_FIELD_NUMBER: _builtins.int
+    HISTORIES_FIELD_NUMBER: _builtins.int
+    HAS_HISTORIES_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Names the Apply, and makes a repeat return the first receipt."""
     checkpoint_id: _builtins.str
     """The checkpoint that is applied, for the receipt."""
     target_changes: Global___TargetChanges.ValueType
     """Whether the stream has `target_changes`, and if not, whether the caller can send them."""
+    has_histories: _builtins.bool
+    """Whether the caller has looked for those. Without that, `keep_commits` is refused."""
     @_builtins.property
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """The workspace, which must be in the state that is applied."""
@@ -839,6 +856,10 @@ class ApplyHeader(_message.Message):
     @_builtins.property
     def options(self) -> Global___ApplyOptions:
         """How to apply."""
+
+    @_builtins.property
+    def histories(self) -> _containers.RepeatedCompositeFieldContainer[Global___GitHistory]:
+        """One for each resource that gets a branch, and whose HEAD steps have moved."""
 
     def __init__(
         self,
@@ -848,10 +869,12 @@ class ApplyHeader(_message.Message):
         checkpoint_id: _builtins.str = ...,
         options: Global___ApplyOptions | None = ...,
         target_changes: Global___TargetChanges.ValueType = ...,
+        histories: _abc.Iterable[Global___GitHistory] | None = ...,
+        has_histories: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "options", b"options", "request_id", b"request_id", "target_changes", b"target_changes", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "has_histories", b"has_histories", "histories", b"histories", "options", b"options", "request_id", b"request_id", "target_changes", b"target_changes", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -934,6 +957,160 @@ class ApplyResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ApplyResponse: _TypeAlias = ApplyResponse  # noqa: Y015
+
+@_typing.final
+class GitHistory(_message.Message):
+    """Where a sandbox's HEAD has been. The objects are in the stream's `git_files`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    RESOURCE_ID_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
+    STARTS_FIELD_NUMBER: _builtins.int
+    UNDONE_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    resource: _builtins.str
+    """The resource's name, less its namespace."""
+    resource_id: _builtins.str
+    """The resource's `resource_id`."""
+    head: _builtins.str
+    """The commit at HEAD in the reviewed state."""
+    problem: _builtins.str
+    """If HEAD cannot be read, a phrase that says why."""
+    @_builtins.property
+    def starts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The commit at HEAD before any step, and then in the base if that differs. An empty one means that there was none."""
+
+    @_builtins.property
+    def undone(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeadMove]:
+        """How the steps that were undone had moved it."""
+
+    def __init__(
+        self,
+        *,
+        resource: _builtins.str = ...,
+        resource_id: _builtins.str = ...,
+        head: _builtins.str = ...,
+        starts: _abc.Iterable[_builtins.str] | None = ...,
+        undone: _abc.Iterable[Global___HeadMove] | None = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["head", b"head", "problem", b"problem", "resource", b"resource", "resource_id", b"resource_id", "starts", b"starts", "undone", b"undone"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GitHistory: _TypeAlias = GitHistory  # noqa: Y015
+
+@_typing.final
+class HeadMove(_message.Message):
+    """How one step moved a sandbox's HEAD."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BEFORE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    before: _builtins.str
+    """The commit before. Empty if there was none."""
+    after: _builtins.str
+    """The commit after."""
+    def __init__(
+        self,
+        *,
+        before: _builtins.str = ...,
+        after: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HeadMove: _TypeAlias = HeadMove  # noqa: Y015
+
+@_typing.final
+class DescribeCommitsHeader(_message.Message):
+    """Starts a DescribeCommits."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HISTORIES_FIELD_NUMBER: _builtins.int
+    PATCHES_FIELD_NUMBER: _builtins.int
+    patches: _builtins.bool
+    """Whether each commit comes with its patch."""
+    @_builtins.property
+    def histories(self) -> _containers.RepeatedCompositeFieldContainer[Global___GitHistory]:
+        """The sandboxes to describe."""
+
+    def __init__(
+        self,
+        *,
+        histories: _abc.Iterable[Global___GitHistory] | None = ...,
+        patches: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["histories", b"histories", "patches", b"patches"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeCommitsHeader: _TypeAlias = DescribeCommitsHeader  # noqa: Y015
+
+@_typing.final
+class DescribeCommitsRequest(_message.Message):
+    """Part of the input of DescribeCommits."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEADER_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def header(self) -> Global___DescribeCommitsHeader:
+        """Set in the first message."""
+
+    @_builtins.property
+    def batch(self) -> Global___ChangeBatch:
+        """Object files and their content."""
+
+    def __init__(
+        self,
+        *,
+        header: Global___DescribeCommitsHeader | None = ...,
+        batch: Global___ChangeBatch | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "header", b"header"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "header", b"header"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeCommitsRequest: _TypeAlias = DescribeCommitsRequest  # noqa: Y015
+
+@_typing.final
+class DescribeCommitsResponse(_message.Message):
+    """Part of the result of DescribeCommits."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PIECE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def piece(self) -> _commit_pb2.CommitsPiece:
+        """The next piece."""
+
+    def __init__(
+        self,
+        *,
+        piece: _commit_pb2.CommitsPiece | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeCommitsResponse: _TypeAlias = DescribeCommitsResponse  # noqa: Y015
 
 @_typing.final
 class SettleApplyRequest(_message.Message):

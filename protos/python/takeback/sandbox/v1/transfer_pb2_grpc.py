@@ -70,6 +70,11 @@ class TransferServiceStub:
                 request_serializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ApplyRequest.SerializeToString,
                 response_deserializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ApplyResponse.FromString,
                 _registered_method=True)
+        self.DescribeCommits = channel.stream_stream(
+                '/takeback.sandbox.v1.TransferService/DescribeCommits',
+                request_serializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.DescribeCommitsRequest.SerializeToString,
+                response_deserializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.DescribeCommitsResponse.FromString,
+                _registered_method=True)
 
 
 class TransferServiceServicer:
@@ -130,6 +135,13 @@ class TransferServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DescribeCommits(self, request_iterator, context):
+        """Streams the commits that an Apply with `keep_commits` would deliver. It needs no workspace, and writes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TransferServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -162,6 +174,11 @@ def add_TransferServiceServicer_to_server(servicer, server):
                     servicer.Apply,
                     request_deserializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ApplyRequest.FromString,
                     response_serializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ApplyResponse.SerializeToString,
+            ),
+            'DescribeCommits': grpc.stream_stream_rpc_method_handler(
+                    servicer.DescribeCommits,
+                    request_deserializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.DescribeCommitsRequest.FromString,
+                    response_serializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.DescribeCommitsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -332,6 +349,33 @@ class TransferService:
             '/takeback.sandbox.v1.TransferService/Apply',
             takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ApplyRequest.SerializeToString,
             takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ApplyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeCommits(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/takeback.sandbox.v1.TransferService/DescribeCommits',
+            takeback_dot_sandbox_dot_v1_dot_transfer__pb2.DescribeCommitsRequest.SerializeToString,
+            takeback_dot_sandbox_dot_v1_dot_transfer__pb2.DescribeCommitsResponse.FromString,
             options,
             channel_credentials,
             insecure,

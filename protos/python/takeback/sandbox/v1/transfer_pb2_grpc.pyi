@@ -46,6 +46,8 @@ class TransferServiceStub:
     Apply that was committed returns its receipt, until a week after its workspace was closed; one that was undone
     by a crash is tried again. No error says whether anything was written: SettleApply does.
     """
+    DescribeCommits: _grpc.StreamStreamMultiCallable[_transfer_pb2.DescribeCommitsRequest, _transfer_pb2.DescribeCommitsResponse]
+    """Streams the commits that an Apply with `keep_commits` would deliver. It needs no workspace, and writes nothing."""
 
 class TransferServiceServicer(metaclass=_abc_1.ABCMeta):
     """Moves state out of and into workspaces and resources. Only the checkpoint service moves content.
@@ -115,6 +117,14 @@ class TransferServiceServicer(metaclass=_abc_1.ABCMeta):
         Apply that was committed returns its receipt, until a week after its workspace was closed; one that was undone
         by a crash is tried again. No error says whether anything was written: SettleApply does.
         """
+
+    @_abc_1.abstractmethod
+    def DescribeCommits(
+        self,
+        request_iterator: _abc.Iterator[_transfer_pb2.DescribeCommitsRequest],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_transfer_pb2.DescribeCommitsResponse]:
+        """Streams the commits that an Apply with `keep_commits` would deliver. It needs no workspace, and writes nothing."""
 
 def add_TransferServiceServicer_to_server(servicer: TransferServiceServicer, server: _grpc.Server) -> None: ...
 

@@ -173,22 +173,26 @@ class ApplyChoices(_message.Message):
     BRANCH_FIELD_NUMBER: _builtins.int
     INCLUDE_IGNORED_FIELD_NUMBER: _builtins.int
     COMMIT_MESSAGE_FIELD_NUMBER: _builtins.int
+    KEEP_COMMITS_FIELD_NUMBER: _builtins.int
     branch: _builtins.str
     """The branch that was asked for, if any."""
     include_ignored: _builtins.bool
     """Whether paths that git ignores were to be written too."""
     commit_message: _builtins.str
     """The message of the commit, if one was made."""
+    keep_commits: _builtins.bool
+    """Whether a branch was to get the steps' own commits."""
     def __init__(
         self,
         *,
         branch: _builtins.str = ...,
         include_ignored: _builtins.bool = ...,
         commit_message: _builtins.str = ...,
+        keep_commits: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "commit_message", b"commit_message", "include_ignored", b"include_ignored"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "commit_message", b"commit_message", "include_ignored", b"include_ignored", "keep_commits", b"keep_commits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -205,6 +209,9 @@ class Delivery(_message.Message):
     BRANCH_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
     LEFT_OUT_COUNT_FIELD_NUMBER: _builtins.int
+    COMMIT_COUNT_FIELD_NUMBER: _builtins.int
+    KEPT_COMMIT_COUNT_FIELD_NUMBER: _builtins.int
+    SQUASHED_COMMIT_COUNT_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     change_count: _builtins.int
@@ -215,6 +222,12 @@ class Delivery(_message.Message):
     """That branch's commit."""
     left_out_count: _builtins.int
     """How many changes were left out because they are inside a nested repository's existing `.git`."""
+    commit_count: _builtins.int
+    """How many commits that branch has gained. Zero in a receipt of release 0.1.0."""
+    kept_commit_count: _builtins.int
+    """How many of those are the steps' own."""
+    squashed_commit_count: _builtins.int
+    """Without `keep_commits`: how many commits of the steps' its one commit stands for."""
     def __init__(
         self,
         *,
@@ -223,10 +236,13 @@ class Delivery(_message.Message):
         branch: _builtins.str = ...,
         commit: _builtins.str = ...,
         left_out_count: _builtins.int = ...,
+        commit_count: _builtins.int = ...,
+        kept_commit_count: _builtins.int = ...,
+        squashed_commit_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "change_count", b"change_count", "commit", b"commit", "left_out_count", b"left_out_count", "resource", b"resource"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "change_count", b"change_count", "commit", b"commit", "commit_count", b"commit_count", "kept_commit_count", b"kept_commit_count", "left_out_count", b"left_out_count", "resource", b"resource", "squashed_commit_count", b"squashed_commit_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

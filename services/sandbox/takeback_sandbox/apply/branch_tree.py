@@ -1,4 +1,4 @@
-"""Makes the one commit that a branch delivers. The user's index and working files play no part."""
+"""Makes the tree that a branch delivers. The user's index and working files play no part."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ from collections.abc import Container, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
-
-from ulid import ULID
 
 from takeback_sandbox.entries import FILE, FOLDER, Change, Conflict, ConflictError, Entry, is_kind, not_folder
 from takeback_sandbox.files.folder import Folder
@@ -25,15 +23,8 @@ from takeback_shared.paths import ancestors
 _SUBMODULE = b"160000"
 
 
-def make_commit(
-    checkout: Path,
-    parent: str,
-    incoming: Incoming,
-    message: str,
-    checkpoint_id: str,
-    to_push: bool,
-) -> str:
-    """Merges changes onto `parent`, and returns the commit. The same input gives the same commit, so a retry is safe.
+def make_tree(checkout: Path, parent: str, incoming: Incoming, to_push: bool) -> str:
+    """Merges changes onto the commit `parent`, and returns the resulting tree.
 
     The affected paths are checked out to a scratch folder, so that line ends and filters work as in `git add`.
     """
@@ -52,7 +43,7 @@ def make_commit(
             os.chown(scratch, *git.user)
             os.chown(tree, *git.user)
         env = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(tree), "GIT_INDEX_FILE": f"{scratch}/index"}
-        git = replace(git, folder=tree, env=env | as_variables(settings) | _identity(git, checkpoint_id))
+        git = replace(git, folder=tree, env=env | as_variables(settings))
         git("read-tree", parent or "--empty")
         _check_out(git, {change.path for change in changes}, renamed_to)
         unused = _unused_filters(git, drivers, changes)
@@ -77,23 +68,11 @@ def make_commit(
         added = {write.path for write in merge.writes if write.new is not None and write.new.kind != FOLDER}
         if refused := added.difference(git("ls-files", "-z").split(b"\0")):
             raise ConflictError([Conflict(path, "has a name that git refuses") for path in sorted(refused)])
-        parents = ("-p", parent) if parent else ()
-        written = git.line("write-tree", "--missing-ok")  # A partial clone lacks the files outside its checkout.
-        commit = git("commit-tree", "--no-gpg-sign", *parents, written, stdin=message.encode() + b"\n")
-        return commit.decode().strip()
+        return git.line("write-tree", "--missing-ok")  # A partial clone lacks the files outside its checkout.
 
 
 def _update_index(git: Git, flag: str, paths: list[bytes]) -> None:
     git("update-index", flag, "--replace", "-z", "--stdin", stdin=b"".join(path + b"\0" for path in paths))
-
-
-def _identity(git: Git, checkpoint_id: str) -> dict[str, str]:
-    values = {
-        "NAME": git.line("config", "user.name") or "Takeback",
-        "EMAIL": git.line("config", "user.email") or "takeback@localhost",
-        "DATE": f"@{int(ULID.from_str(checkpoint_id).timestamp)} +0000",
-    }
-    return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in values.items()}
 
 
 def as_git_sees_them(changes: list[Change]) -> list[Change]:
