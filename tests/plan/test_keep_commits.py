@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from takeback_client.commits import StepCommits
+from tests.support.cli import files_in
+from tests.support.daemon import Daemon
 from tests.support.plans import refused, sh, standing
 from tests.support.sandboxes import add_resource, git, make_folder, walk
 
@@ -53,17 +55,20 @@ def listed(plan, **more):
     return StepCommits.from_pieces(each.piece for each in plan.api.ListCommits(plan_id=plan.id, **more))
 
 
-def keep(plan, branch="kept", **more):
-    """Also checks the tree against a squash of the same checkpoint, and the repository's health."""
-    squashing = plan.fork(plan.view.head_checkpoint_id)
-    applied = plan.apply(branch=branch, keep_commits=True, **more)
+def keep(plan):
+    applied = plan.apply(branch="kept", keep_commits=True)
     assert standing(applied) == "apply applied", applied.error
     git(plan.folder, "fsck", "--strict", "--no-dangling")
+    return applied.receipt
+
+
+def keep_and_compare_with_a_squash(plan):
+    squashing = plan.fork(plan.view.head_checkpoint_id)
+    receipt = keep(plan)
     squashed = squashing.apply(branch="squashed")
     assert standing(squashed) == "apply applied", squashed.error
-    reviewed = "squashed" if squashed.receipt.deliveries else "HEAD"
-    assert git(plan.folder, "rev-parse", f"{branch}^{{tree}}") == git(plan.folder, "rev-parse", f"{reviewed}^{{tree}}")
-    return applied.receipt
+    assert git(plan.folder, "rev-parse", "kept^{tree}") == git(plan.folder, "rev-parse", "squashed^{tree}")
+    return receipt
 
 
 def subjects(plan, revisions="main..kept"):
@@ -99,7 +104,7 @@ def test_the_commits_come_as_they_were_reviewed_and_then_one_for_the_rest(api, t
     assert b"\n-0\n+one\n" in first.patch
     assert [(each.path, each.kind) for each in second.paths] == [(b"two.txt", "added")]
 
-    receipt = keep(plan)
+    receipt = keep_and_compare_with_a_squash(plan)
     assert subjects(plan) == ["One", "Two", LAST]
     assert git(folder, "rev-parse", "kept~2", "kept~1").split() == [first.commit.commit_id, second.commit.commit_id]
     assert git(folder, "log", "-1", "--format=%an %aI %cn", "kept~2") == "Ada Lovelace 2001-02-03T04:05:06+01:30 Grace"
@@ -142,14 +147,17 @@ def test_a_squash_counts_what_it_squashed_and_names_who_applied_it(api, project)
 )
 def test_what_is_on_the_sandboxs_head_in_the_end_is_what_counts(api, project, commands, expected):
     plan = opened(api, project, *commands)
+    files = plan.files()
     keep(plan)
     assert subjects(plan) == expected
+    git(plan.folder, "checkout", "-q", "kept")
+    assert {path: content.decode() for path, content in files_in(plan.folder).items()} == files
 
 
 def test_commits_go_on_top_of_a_head_that_has_moved(api, project):
     plan = opened(api, project, ONE, TWO)
     commit_as_user(plan.folder, {"a.txt": LINES.replace("\n2\n", "\ntheirs\n")})
-    keep(plan)
+    keep_and_compare_with_a_squash(plan)
     assert subjects(plan, "kept") == ["Start", "Theirs", "One", "Two"]
     assert git(plan.folder, "show", "kept~1:a.txt").startswith("one\n1\ntheirs\n")
 
@@ -166,7 +174,7 @@ def test_commits_that_conflict_with_the_new_head_are_merged_with_it_unless_it_wa
         assert_not_kept(plan, "no longer has the commit that they build on")
         return
     [one] = listed(plan).commits
-    assert "merges it" in keep(plan).warnings[-1]
+    assert "merges it" in keep_and_compare_with_a_squash(plan).warnings[-1]
     parents = git(plan.folder, "log", "-1", "--format=%P", "kept").split()
     assert parents == [one.commit.commit_id, git(plan.folder, "rev-parse", "main")]
 
@@ -315,7 +323,7 @@ def test_a_live_plan_that_commits_after_the_review_has_moved_on(api, project):
 def test_what_only_the_history_holds_is_named(api, project):
     make_folder(project[1], {"b.txt": "the user's draft\n", "my.env": "secret\n"})
     plan = opened(api, project, f"touch gone && git add -f . && {ONE}", "rm gone")
-    [warning] = keep(plan).warnings
+    [warning] = keep_and_compare_with_a_squash(plan).warnings
     assert "change b.txt, gone, my.env, which the branch as a whole does not" in warning
     assert git(plan.folder, "diff", "--name-only", "main", "kept") == "a.txt"
 
@@ -330,12 +338,15 @@ def test_a_repository_with_no_commit_gets_the_steps_first(api, tmp_path):
 
 
 @slow
-def test_a_shallow_clone_gets_them(api, project, tmp_path):
-    commit_as_user(project[1], {"b.txt": "later\n"})
-    git(tmp_path, "clone", "-q", "--depth=1", f"file://{project[1]}", "shallow")
-    plan = opened(api, on_location(api, tmp_path / "shallow", tmp_path / "shallow"), ONE)
+def test_a_shallow_sparse_and_partial_clone_gets_them(api, project, tmp_path):
+    commit_as_user(project[1], {"elsewhere/c.txt": "never downloaded\n"})
+    git(project[1], "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "-q", "--depth=1", "--filter=blob:none", "--sparse", f"file://{project[1]}", "clone")
+    plan = opened(api, on_location(api, tmp_path / "clone", tmp_path / "clone"), f"{ONE} && {TWO}")
+    commit_as_user(plan.folder, {"b.txt": "theirs\n"})
     keep(plan)
-    assert subjects(plan) == ["One"]
+    assert subjects(plan) == ["One", "Two"]
+    assert "\n?" in git(plan.folder, "rev-list", "--objects", "--missing=print", "kept")
 
 
 @slow
@@ -399,7 +410,7 @@ def sign_with_ssh(folder, tmp_path):
 def test_every_commit_is_signed_where_the_users_git_signs(api, project, tmp_path):
     sign_with_ssh(project[1], tmp_path)
     plan = opened(api, project, ONE, REST)
-    keep(plan)
+    keep_and_compare_with_a_squash(plan)
     assert git(plan.folder, "log", "--format=%G? %an", "main..kept").splitlines() == ["G Grace", "G Ada Lovelace"]
     assert git(plan.folder, "log", "--format=%G?", "main..squashed") == "G"
 
@@ -421,6 +432,23 @@ def test_a_signed_branch_from_an_earlier_try_is_taken_as_it_is_and_any_other_is_
     [first] = plan.apply(branch="kept", keep_commits=True).receipt.deliveries
     (tmp_path / "key").unlink()
     assert list(again.apply(branch="kept", keep_commits=True).receipt.deliveries) == [first]
+
+
+@slow
+@pytest.mark.parametrize("point", ["before_committing", "branch"])
+def test_a_crash_before_or_after_the_branch_is_made_delivers_the_signed_commits_once(tmp_path, point):
+    folder = make_folder(tmp_path / "app", FILES, repository=True)
+    sign_with_ssh(folder, tmp_path)
+    with Daemon(tmp_path / "home").start(TAKEBACK_FAULT=f"sandbox.apply.{point}") as daemon:
+        client = daemon.client()
+        client.resources.add("app", folder)
+        client.projects.create("app", ["app"])
+        plan = client.open_plan("app")
+        assert plan.shell(f"{ONE} && {REST}").ok
+        [delivery] = plan.apply(branch="kept", keep_commits=True).latest.receipt.deliveries
+        assert "Killed at fault point" in daemon.log
+    assert git(folder, "rev-parse", "kept") == delivery.commit
+    assert git(folder, "log", "--format=%G? %s", "main..kept").splitlines() == [f"G {LAST}", "G One"]
 
 
 def with_filter(project, settings, name, commands):

@@ -186,10 +186,10 @@ def _full_options(plan: Plan, intent: Apply) -> ApplyOptions:
     options.applied_by = intent.by
     options.expected_states.update(intent.expected_states)
     if not options.commit_message:
-        subject = one_line(plan.prompt or plan.action, _MAX_SUBJECT_CHARACTERS) or "Apply a Takeback plan"
+        subject = one_line(plan.prompt or plan.action, _MAX_SUBJECT_CHARACTERS)
         if intent.keep_commits:
-            subject = f"Add what the plan left uncommitted\n\n{subject}"
-        options.commit_message = f"{subject}\n\nTakeback-Plan: {plan.plan_id}\n"
+            subject = f"Add what the plan left uncommitted\n\n{subject}".strip()
+        options.commit_message = f"{subject or 'Apply a Takeback plan'}\n\nTakeback-Plan: {plan.plan_id}\n"
     return options
 
 
