@@ -4,6 +4,7 @@ import sqlite3
 import subprocess
 from contextlib import closing
 
+import psycopg
 import pytest
 
 from takeback_plan.operations import apply_part
@@ -312,3 +313,47 @@ def test_statements_are_applied_together_and_only_once(api, tmp_path):
     assert in_database("SELECT * FROM t") == [(1,), (2,), (12,)]
     with refused("NOT_REVERTIBLE", "apply_id"):
         plan.revert()
+
+
+@pytest.mark.slow
+def test_a_live_plan_goes_on_after_its_statements_are_committed_to_postgresql(api, postgres):
+    url = postgres.new_database()
+    at_most_one = {"name": "rule", "sql": "SELECT * FROM t WHERE n > 1", "time": "CHECK_TIME_BEFORE_APPLY"}
+    with psycopg.connect(url, autocommit=True) as database:
+        database.execute("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)")
+        plan = opened(api, BOTH, database=url, invariants=[at_most_one], live=True)
+        plan.step(sh("sleep 1000", "server", background=True))
+        plan.step(sql("ALTER TABLE t ADD COLUMN m int"))
+        plan.step(sql("UPDATE t SET n = n + 1"))
+        assert part(plan, "app/a").HasField("receipt")
+        assert part(plan, "db").HasField("receipt")
+        assert plan.processes() == {"server": "running"}
+        plan.step(sql("UPDATE t SET n = n + 1", "again"))
+        assert part(plan, "db").plan.error.reason == "INVARIANT_VIOLATED"
+        plan.correct("again", sql("UPDATE t SET m = 5"))
+        assert standing(plan.apply()) == "apply applied"
+        assert database.execute("SELECT n, m FROM t").fetchall() == [(1, 5)]
+
+
+@pytest.mark.slow
+def test_a_fork_keeps_the_moved_base_from_a_prune(own_api):
+    plan = opened(own_api, "sed -i '1s/line/one/; 30s/line/two/' text")
+    part(plan, hunks=[hunk(plan, "text", (1, 4), (1, 4))])
+    fork = plan.fork(plan["step0"].run.before_checkpoint_id)
+    plan.cancel()
+    for _ in range(2):
+        own_api.Prune(retention={"seconds": 0}, grace={"seconds": 0})
+    assert list(own_api.Verify().damages) == []
+    assert standing(fork.apply()) == "apply applied"
+    assert real(plan, "text") == [TEXT]
+
+
+def test_a_script_is_corrected_past_a_part_and_a_later_rebase(api):
+    plan = api.run(sh("echo 1 > a", "first"), sh("echo 1 > b"), files=FILES)
+    part(plan, "app/a")
+    person_does(plan, "echo theirs > text")
+    plan.rebase()
+    plan.correct("first", sh("echo 2 > a"))
+    assert list(changes(plan)) == ["a", "b"]
+    plan.apply()
+    assert real(plan, "a", "b", "text") == ["2\n", "1\n", "theirs\n"]
