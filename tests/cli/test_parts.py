@@ -92,6 +92,11 @@ def test_patch_writes_nothing_unless_the_answers_are_complete_and_choose_somethi
     assert cli.json("plan", "apply", edited, "-p", stdin=b"a\na\na\n")["state"] == "applied"
 
 
+def test_patch_asks_nothing_of_a_plan_that_cannot_be_applied(cli, edited):
+    cli("plan", "cancel", edited)
+    assert "it is cancelled" in cli.refusal("plan", "apply", edited, "--patch")
+
+
 def test_patch_asks_once_about_what_belongs_together(cli, app, tmp_path, file_of):
     make_folder(app / "dir", {"x": "x\n", "y": "y\n"})
     (app / "private").mkdir()

@@ -233,8 +233,8 @@ CASES = {
 FOCUS = {
     "apply in doubt, and cancel": r"sandbox\.apply\.(undo|clean_up|\w+_undone|\w+_withdrawn)|plan\.apply\.settled",
     "apply what a person did too": r"sandbox\.apply\.adjustments|checkpoint\.receipt|plan\.close",
-    "apply a part with statements": r"plan\.(apply\.(answered|recorded)|workspace)|sandbox\.apply\.committing",
-    "apply a part with a rule": r"checkpoint\.(derive|restore\.written)|plan\.apply|sandbox\.apply\.swapping",
+    "apply a part with statements": r"plan\.(apply\.(answered|recorded)|workspace)|sandbox\.sqlite\.committed",
+    "apply a part with a rule": r"checkpoint\.(derive|restore\.written)|plan\.apply|sandbox\.apply\.displaced",
     "cancel in place, with edits": r"plan\.(command|cancel)|sandbox\.write\.(drafted|finished)",
     "a conflicting rebase": r"sandbox\.write\.finished|checkpoint\.merge|plan\.decision\.(acted|judged)",
     "a step in place after a reboot": r"sandbox\.workspace|plan\.workspace|checkpoint\.restore\.written",

@@ -17,11 +17,14 @@ from takeback_client.cli.views.diffs import show_patch
 from takeback_client.cli.views.plans import report_plan, show_plan, showing_new_warnings
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
+from takeback_client.presentation.plans import situation_of
 from takeback_client.reviews import Review
 from takeback_shared.contracts.selections import require_divisible
 from takeback_shared.errors import AbortedError, FailedPreconditionError, TakebackError
 from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
+
+_READY_FOR_APPLY = ("input", "complete", "constrained")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +80,11 @@ def _apply_whole(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> N
 
 def _apply_part(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> None:
     checkpoint: str | None
-    if choices.patch and plan.state != "applied":
+    if choices.patch and situation_of(plan.latest) not in _READY_FOR_APPLY:
+        # No question is asked in vain. With nothing chosen, the service can only say why it refuses.
+        checkpoint = None
+        chosen = Chosen()
+    elif choices.patch:
         review = _review(invocation, plan, choices)
         checkpoint = choices.checkpoint or review.checkpoint_id
         chosen = choose_changes(invocation.notes, review, include_ignored=choices.include_ignored)
@@ -104,7 +111,7 @@ def _review(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> Review
         review = plan.diff(branch=bool(choices.branch))
     if not review.checkpoint_id:
         raise FailedPreconditionError(Reason.NOTHING_TO_APPLY, "The plan has not run yet.")
-    if choices.paths or choices.patch:  # Nobody should answer questions in vain.
+    if choices.paths or choices.patch:
         require_divisible(review.preview)
     if choices.paths:
         return review.only(choices.paths)

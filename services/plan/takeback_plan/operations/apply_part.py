@@ -48,10 +48,10 @@ def accept(dispatcher: CommandDispatcher, call: Call, request: ApplyPlanPartRequ
             raise FailedPreconditionError(
                 Reason.ALREADY_APPLIED, "The plan is applied already, and has no part left. Start a new plan."
             )
-        check_selection(request.selection)
         if isinstance(plan.executor.intent, Apply):
             _require_same_request(plan, plan.executor.intent, intent)
             return applying.resume(plan)
+        check_selection(request.selection)
         require_divisible(apply_preview(plan.public, resources, branch=False))
         _require_room(plan)
         if request.checkpoint_id:

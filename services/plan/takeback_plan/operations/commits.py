@@ -15,6 +15,7 @@ from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_GIT_URL
 from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback.type.v1.commit_pb2 import CommitSource, UndoneStep
 from takeback_plan.clients import ServiceClients
+from takeback_plan.domain.applied_parts import moved_up
 from takeback_plan.domain.correction_checks import undos_in_force
 from takeback_plan.domain.intents import Apply
 from takeback_plan.domain.position import Position
@@ -47,7 +48,8 @@ def list_commits(
         )
     source = _source(plan, store.definition(plan.plan_id), reviewed.checkpoint_id, branch=True)
     source.undone_steps.extend(_undone_steps(line))
-    read = ReadCommitsRequest(source=source, base_checkpoint_id=reviewed.base.checkpoint_id, patches=request.patches)
+    base = moved_up(plan, reviewed.base)
+    read = ReadCommitsRequest(source=source, base_checkpoint_id=base.checkpoint_id, patches=request.patches)
     for response in clients.checkpoints.ReadCommits(read, timeout=LONG_TIMEOUT):
         yield ListCommitsResponse(piece=response.piece)
 

@@ -58,8 +58,7 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
         commands.begin_revert(tx.plan, inverse)
         return tx, created
 
-    needed = [inverse.from_checkpoint_id, inverse.to_checkpoint_id]
-    with pinned_for_new_plan(dispatcher.store, clients, needed) as plan_id:
+    with pinned_for_new_plan(dispatcher.store, clients, _checkpoints_of(inverse)) as plan_id:
         template.plan_id = plan_id
         accepted = dispatcher.accept_new_plan(call, insert)
     return dispatcher.wait(call, accepted)
@@ -67,8 +66,7 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
 
 def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Revert) -> None:
     """Opens the run that merges the inverse in."""
-    merges = (intent.merge, *intent.merge.then)
-    pin_checkpoints(lease, [end for merge in merges for end in (merge.from_checkpoint_id, merge.to_checkpoint_id)])
+    pin_checkpoints(lease, _checkpoints_of(intent.merge))
     workspace.ensure_open()
     with lease.transaction() as tx:
         name = f"revert {short_id(tx.plan.public.reverts_plan_id)}"
@@ -116,6 +114,10 @@ def _inverse_of(clients: ServiceClients, applied: Plan, receipt: Receipt) -> Mer
     clients.require_checkpoint(inverse.from_checkpoint_id)
     clients.require_checkpoint(inverse.to_checkpoint_id)
     return inverse
+
+
+def _checkpoints_of(inverse: Merge) -> list[str]:
+    return [end for merge in (inverse, *inverse.then) for end in (merge.from_checkpoint_id, merge.to_checkpoint_id)]
 
 
 def _check_revertible(plan_id: str, receipts: Sequence[Receipt], definition: PlanDefinition) -> None:
