@@ -18,6 +18,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 for name in [name for name in os.environ if name.startswith(("TAKEBACK_", "OTEL_", "GIT_", "MAKE", "MFLAGS"))]:
     del os.environ[name]
+os.environ["PAGER"] = ""
 
 
 @pytest.fixture(scope="session")

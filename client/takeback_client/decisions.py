@@ -80,7 +80,7 @@ class Decisions:
         Without `until_ended`, only what it has printed so far.
         """
         follow = process_pb2.FOLLOW_PROCESSES if until_ended else process_pb2.FOLLOW_UNSPECIFIED
-        return follow_output(self._stub(StepProcessServiceStub), decision_id, follow)
+        return (piece.data for piece in follow_output(self._stub(StepProcessServiceStub), decision_id, follow))
 
     def stop(self, decision_id: str) -> bool:
         """Ends a running step, or what it has left running. False if nothing of it was running."""
@@ -112,27 +112,41 @@ class Decisions:
         *,
         step: Step | None = None,
         guidance: str = "",
+        replay: bool = False,
         dry_run: bool = False,
         detach: bool = False,
         request_id: str | None = None,
     ) -> revision_pb2.CorrectDecisionResponse:
-        """`revert` runs `step` in the decision's place; `append` adds it at the end."""
+        """`revert` runs `step` in the decision's place; `append` adds it at the end.
+
+        With `replay`, a plan that is driven from outside keeps or runs again its later steps, as a script does.
+        """
         request = revision_pb2.CorrectDecisionRequest(
             request_id=or_new(request_id),
             decision_id=decision_id,
             mode=enum_value(revision_pb2.CorrectionMode, mode),
             step=step,
             guidance=guidance,
+            replay=replay,
             dry_run=dry_run,
             detach=detach,
         )
         return self._stub(RevisionServiceStub).CorrectDecision(request, timeout=LONG_TIMEOUT)
 
     def undo(
-        self, decision_id: str, *, dry_run: bool = False, detach: bool = False, request_id: str | None = None
+        self,
+        decision_id: str,
+        *,
+        replay: bool = False,
+        dry_run: bool = False,
+        detach: bool = False,
+        request_id: str | None = None,
     ) -> revision_pb2.UndoDecisionResponse:
-        """Removes the decision's effect on files, and keeps all later work."""
+        """Removes the decision's effect on files, and keeps all later work.
+
+        With `replay`, it goes back to before the decision, and the later steps that this affects run again.
+        """
         request = revision_pb2.UndoDecisionRequest(
-            request_id=or_new(request_id), decision_id=decision_id, dry_run=dry_run, detach=detach
+            request_id=or_new(request_id), decision_id=decision_id, replay=replay, dry_run=dry_run, detach=detach
         )
         return self._stub(RevisionServiceStub).UndoDecision(request, timeout=LONG_TIMEOUT)

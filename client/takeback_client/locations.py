@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 
@@ -29,3 +30,14 @@ def absolute_location(given: str | os.PathLike[str]) -> str:
         # `abspath` drops `..` by its spelling alone, which goes wrong after a symlink.
         return os.path.realpath(path)
     return os.path.abspath(path)
+
+
+def name_for(location: str, prefix: str) -> str:
+    """The folder's own name, in a namespace made from its path, so that two folders never share one."""
+    last_part = location.rstrip("/").rpartition("/")[2]
+    if is_remote(location):
+        last_part = last_part.partition("#")[0].removesuffix(".git")
+    label = re.sub("[^A-Za-z0-9._-]+", "-", last_part).lstrip("._-")
+    label = label[:100].rstrip("-") or "folder"
+    digest = hashlib.sha256(os.fsencode(location)).hexdigest()
+    return f"{prefix}-{digest[:8]}/{label}"

@@ -14,7 +14,7 @@ from takeback.plan.v1.process_pb2_grpc import StepProcessServiceStub
 from takeback.type.v1.process_pb2 import ProcessInput, Terminal
 from takeback_client.connection import ServiceConnection
 from takeback_client.decisions import Decisions, StepResult
-from takeback_client.output import follow_output
+from takeback_client.output import Piece, follow_output
 from takeback_client.resuming import BROKEN_CONNECTION
 from takeback_shared.contracts.steps import reads_input
 from takeback_shared.errors import TakebackError
@@ -45,6 +45,10 @@ class RunningStep:
 
     def output(self) -> Iterator[bytes]:
         """All that it prints, from the start and as it comes, until it has ended or waits at a gate."""
+        return (piece.data for piece in self.pieces())
+
+    def pieces(self) -> Iterator[Piece]:
+        """As `output`. For a step with `separate_errors`, each says whether it is from standard error."""
         return follow_output(self._processes, self.decision_id, process_pb2.FOLLOW_STEP)
 
     def write(self, data: bytes) -> bool:

@@ -33,6 +33,8 @@ class Options(TypedDict, total=False):
     background: bool
     stdin: bool
     terminal: Terminal | None
+    folder: AnyPath
+    separate_errors: bool
 
 
 def command_message(command: Command) -> pb.Shell:
@@ -87,6 +89,7 @@ def _step(options: Options, **tool: Any) -> pb.Step:
         "reads": None if reads is None else pb.Reads(globs=listed(reads)),
         "allow_hosts": listed(options.get("allow_hosts", ())),
         "secrets": listed(options.get("secrets", ())),
+        "folder": os.fsencode(options.get("folder", "")),
         "timeout": duration(options.get("timeout")),
     }
     return pb.Step(**fields, **tool)

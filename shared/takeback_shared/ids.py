@@ -12,6 +12,7 @@ DEFAULT_NAMESPACE = "local"
 REPLICA_NAME = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 _NAME_PART = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _ID_PART = re.compile(r"[0-9A-HJKMNP-TV-Z]{1,26}")
+_TO_BASE_32 = str.maketrans("JKMNPQRSTVWXYZ", "IJKLMNOPQRSTUV")
 
 
 def new_id() -> str:
@@ -22,6 +23,11 @@ def new_id() -> str:
 
 def is_id(text: str) -> bool:
     return len(text) == 26 and could_be_part_of_id(text)
+
+
+def made_at(identifier: str) -> float:
+    """When a ULID was made, in seconds since 1970. Its first ten characters count milliseconds."""
+    return int(identifier[:10].translate(_TO_BASE_32), 32) / 1000
 
 
 def short_id(identifier: str) -> str:

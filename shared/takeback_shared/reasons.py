@@ -828,6 +828,10 @@ class Reason(StrEnum):
     """The file with an action, a step, a rule or a profile cannot be read.
     Next: Check the path."""
 
+    FOLDER_TOO_WIDE = auto()
+    """A plan was to be started on the home folder, or on one that holds it, with no terminal to ask on.
+    Next: Go into a project's folder, or pass `--anywhere`."""
+
     HOME_UNUSABLE = auto()
     """Takeback cannot keep its data in its home folder.
     Next: Set `TAKEBACK_HOME` to a folder of your own."""
@@ -848,9 +852,17 @@ class Reason(StrEnum):
     """The port of this machine to forward to is in use, or needs more rights.
     Next: Choose another, or 0 for any."""
 
+    NO_CURRENT_PLAN = auto()
+    """The working directory's repository or folder has no open plan.
+    Next: Start one with `takeback do`."""
+
     NOT_COMPARABLE = auto()
     """Of two plans to compare, one has not run yet, or they have different resources.
     Next: Choose two plans of the same resources that have both run."""
+
+    NOTHING_TO_REDO = auto()
+    """The plan has never been rolled back.
+    Next: Choose a decision to go back to."""
 
     NOTHING_TO_APPLY = auto()
     """The plan has not run yet.

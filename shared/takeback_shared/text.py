@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+
+_PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+")
+_ACTIVE_IN_DOUBLE_QUOTES = re.compile(r'["$`\\!]')
 
 
 def shorten(text: str, limit: int) -> str:
@@ -25,3 +29,16 @@ def and_more(shown: Sequence[str], total: int) -> str:
     if total <= len(shown):
         return joined
     return f"{joined} and {total - len(shown):,} more"
+
+
+def as_typed(words: Iterable[str]) -> str:
+    """A command line that a shell reads as these words, with no more quotes than a person would use."""
+    return " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    if _PLAIN_WORD.fullmatch(word):
+        return word
+    if "'" in word and not _ACTIVE_IN_DOUBLE_QUOTES.search(word):
+        return f'"{word}"'
+    return "'" + word.replace("'", r"'\''") + "'"

@@ -3,6 +3,8 @@ import shutil
 
 import pytest
 
+from takeback_sandbox.process.mounts import SYSTEM_PATH
+from takeback_shared.contracts.variables import ALLOWED_VARIABLES
 from tests.support.cli import ROOT, Cli, make_app, point_at
 from tests.support.shared_stack import remove_definitions, running_stack
 
@@ -59,6 +61,24 @@ def beside_the_examples(cli, tmp_path):
     """The repository `app`, beside a copy of `examples`, as the docs have it."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("node_modules"))
     return make_app(tmp_path / "app")
+
+
+@pytest.fixture
+def own_home(monkeypatch, tmp_path):
+    """The short commands show their plan the terminal's toolchains, which must not be those of this machine."""
+    for name in ALLOWED_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / "me").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "me"))
+    monkeypatch.setenv("PATH", SYSTEM_PATH)
+    return tmp_path / "me"
+
+
+@pytest.fixture
+def here(cli, own_home, monkeypatch, tmp_path):
+    """A git repository that is the working directory, and is not registered."""
+    monkeypatch.chdir(make_app(tmp_path / "shop"))
+    return tmp_path / "shop"
 
 
 @pytest.fixture

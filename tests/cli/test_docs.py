@@ -3,11 +3,10 @@
 import functools
 import inspect
 import json
+import os
 import re
 import shlex
-import shutil
 import sqlite3
-import subprocess
 import tomllib
 import venv
 import zipfile
@@ -23,6 +22,7 @@ from takeback_local.main import COMMANDS
 from tests.support.cli import ROOT
 from tests.support.daemon import COMMAND
 from tests.support.docs import blocks, replay, run_script
+from tests.support.sandboxes import make_folder
 from tests.support.stack import SERVICES
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -87,14 +87,14 @@ def shop(cli, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("cli")
+@pytest.mark.usefixtures("cli", "own_home")
 def test_the_tutorial():
     replay("docs/tutorial.md")
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("shop")
-@pytest.mark.parametrize("page", ["resolve-a-conflict", "write-a-rule"])
+@pytest.mark.parametrize("page", ["run-an-action", "resolve-a-conflict", "write-a-rule"])
 def test_a_how_to_page(page):
     replay(f"docs/how-to/{page}.md")
 
@@ -114,7 +114,7 @@ def test_the_page_on_ci(shop, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     for service in SERVICES:
         monkeypatch.delenv(f"TAKEBACK_{service.upper()}_ADDRESS")
-    (tmp_path / "release.yaml").write_text(blocks("docs/tutorial.md", "yaml")[0])
+    (tmp_path / "release.yaml").write_text(blocks("docs/how-to/run-an-action.md", "yaml")[0])
     [job] = blocks("docs/how-to/run-in-ci.md", "sh")
     done = run_script(job)
     assert done.returncode == 0, done.stdout
@@ -144,17 +144,27 @@ def test_the_page_on_applying_part_of_a_plan(beside_the_examples):
     assert sorted(path.name for path in beside_the_examples.glob("[!.]*")) == ["LICENSE", "main.py", "util.py"]
 
 
-def test_the_readme(beside_the_examples, cli):
-    [example] = [block for block in blocks("README.md", "sh") if "takeback run" in block]
-    first, *lines = example.splitlines()
-    shutil.rmtree(beside_the_examples)
-    subprocess.run(["sh", "-c", first], check=True)
-    ids = {}
-    for line in lines:
-        run_lines(cli, line, **ids)
-        ids["PLAN"] = cli.json("plan", "list")[0]["plan_id"]
-        ids["CHECKPOINT"] = cli.json("checkpoint", "list", ids["PLAN"])[0]["checkpoint_id"]
-    assert (beside_the_examples / "helpers.py").exists()
+@pytest.mark.slow
+def test_the_readmes_first_example(cli, here, own_home, monkeypatch):
+    # Two small scripts stand in for the tools.
+    tools = make_folder(own_home / "bin", {"black": "sed -i 's/=/ = /' $1/*.py", "pytest": "grep new_name src/a.py"})
+    for tool in tools.iterdir():
+        tool.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
+    make_folder(here, {"src/a.py": "old_name=1\n"})
+    for line in blocks("README.md", "sh")[0].splitlines():
+        cli(*shlex.split(line, comments=True)[1:], stdin=b"y\n" if "--patch" in line else b"")
+    assert (here / "src/a.py").read_text() == "new_name=1\n"
+
+
+def test_the_page_on_short_commands(cli, here):
+    (here / "takeback.yaml").write_text(blocks("docs/reference/short-commands.md", "yaml")[0])
+    assert "with 2 rules" in cli("do", "--", "rm", "LICENSE", status=125).err
+
+
+def test_the_readmes_scripts(beside_the_examples, cli):
+    [command] = re.findall(r"`(takeback run .*?)`", (ROOT / "README.md").read_text())
+    assert "helpers.py" in run_lines(cli, command)[0].out
     names = {}
     exec(blocks("README.md", "python")[0], names)
     assert names["plan"].latest.attempt == 2

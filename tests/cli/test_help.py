@@ -17,6 +17,7 @@ DECISION = "3MRT"
 CHECKPOINT = "9XWD"
 CATALOG = [words for words in COMMANDS if re.match("resource|project|action|profile|invariant|token|schema", words)]
 ON_PLANS = [words for words in COMMANDS if re.match("plan (?!forward)|checkpoint|run", words)]
+SHORT = ["do", "log", "diff", "undo", "back", "apply", "discard"]
 OTHERS = [
     "plan forward",
     "demo",
@@ -52,14 +53,14 @@ def run(offline, monkeypatch):
         for made_up, real in replacements.items():
             example = example.replace(made_up, real)
         if example.startswith("takeback ") and not re.search(" ([>|]|--tty) ", example):
-            return offline(*shlex.split(example)[1:], stdin=b"y\n", terminal=True).out
+            return offline(*shlex.split(example)[1:], stdin=b"y\n" * 2, terminal=True).out
         return subprocess.check_output(["bash", "-euo", "pipefail", "-c", example], stdin=subprocess.DEVNULL, text=True)
 
     return line
 
 
 def test_no_command_is_left_out():
-    assert sorted(CATALOG + ON_PLANS + OTHERS) == sorted(COMMANDS)
+    assert sorted(CATALOG + ON_PLANS + SHORT + OTHERS) == sorted(COMMANDS)
 
 
 def test_the_catalog(cli, beside_the_examples, examples, run, postgres):
@@ -153,3 +154,19 @@ def test_forwarding(cli, app, examples):
             assert "127.0.0.1:" in forwarder.stdout.readline()
             forwarder.send_signal(signal.SIGINT)
         assert forwarder.returncode == 130
+
+
+@pytest.mark.slow
+def test_the_short_commands(cli, here, examples, run):
+    for words in SHORT:
+        for example in examples(words):
+            if not example.endswith("--redo"):
+                subprocess.run(["git", "checkout", "--quiet", "."], check=True)
+                cli("discard", status=None)
+                run(examples("do")[0])
+            run(example)
+    assert "twice" not in (here / "util.py").read_text()
+
+
+def test_the_short_commands_come_first(offline):
+    assert re.search(r"In any repository or folder:\n  do .*Other commands:\n", offline("--help").out, re.DOTALL)

@@ -95,9 +95,7 @@ def test_a_refusal_that_names_a_field_gets_its_flag(cli, app):
 
 def test_an_undo_that_conflicts_gets_a_command_with_its_decision(cli, scripted):
     _, [first, _] = scripted({"shell": "echo 1 > a"}, {"shell": "echo 2 > a"})
-    assert cli.refusal("plan", "undo", first).endswith(
-        f"`takeback plan correct {first[-8:]} --mode revert --step FILE`."
-    )
+    assert cli.refusal("plan", "undo", first).endswith(f"`takeback plan undo {first[-8:]} --replay`.")
 
 
 def test_revert_is_not_suggested_for_a_plan_that_changed_a_database(cli, tmp_path, file_of):

@@ -6,7 +6,7 @@ import select
 import signal
 import subprocess
 import termios
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 class Window:
     """Runs `takeback` as a terminal emulator would."""
 
-    def __init__(self, daemon, *arguments):
+    def __init__(self, daemon, *arguments, **variables):
         self._master, self.terminal = os.openpty()
         self.resize(24, 80)
         self.modes = termios.tcgetattr(self.terminal)
@@ -29,7 +29,7 @@ class Window:
         self._seen = 0
         self.process = subprocess.Popen(
             [COMMAND, *arguments],
-            env={**daemon.environment, "TERM": "xterm"},
+            env={**(os.environ if daemon is None else daemon.environment), "TERM": "xterm", **variables},
             stdin=self.terminal,
             stdout=self.terminal,
             stderr=self.terminal,
@@ -69,7 +69,7 @@ class Window:
 def daemon(tmp_path_factory):
     top = tmp_path_factory.mktemp("terminal")
     with Daemon(top / "home", TAKEBACK_STEP_INPUT_LEASE_SECONDS="3") as running:
-        client = running.client()
+        client = running.start().client()
         client.resources.add("app", str(make_app(top / "app")))
         client.projects.create("app", ["app"])
         yield running
@@ -189,3 +189,28 @@ def test_a_killed_daemon_leaves_the_plan_usable_and_no_process(daemon, plan, ste
     assert window.shown.count(b"is gone") + listed.stderr.count("is gone") == 1
     assert plan.shell("true").ok
     assert not plan.latest.warnings
+
+
+def test_do_gives_the_command_a_terminal_and_a_replay_keeps_what_was_typed(cli, here):
+    cli("do", "--name", "first", "--", "touch", "first")
+    with closing(Window(None, "do", "vim.tiny", "-u", "NONE", "util.py")) as window:
+        window.expect(b"double", then=b"Go# typed\x1b:wq\r")
+        assert window.finish() == 0
+    with closing(Window(None, "do", "sh", "-c", "ls > listing; exit 7")) as window:
+        assert window.finish() == 7
+
+    undone = cli.json("undo", "first", "--replay")
+    assert (len(undone["kept"]), len(undone["rerun"])) == (1, 1)
+    assert cli("do", "--", "sh", "-c", "tail -1 util.py; grep -c first listing", status=1).out == "# typed\n0\n"
+
+
+def test_long_output_goes_to_the_pager_and_short_output_does_not(cli, here):
+    cli("do", "--", "sh", "-c", "seq 20000 > numbers")
+    for arguments, pager, expected in [
+        (["diff"], "sed 's/^/paged: /' | tail -1", b"paged: \x1b[32m+20000"),
+        (["diff"], "head -1; echo left", b"left"),
+        (["log"], "echo paged", b"1 change"),
+    ]:
+        with closing(Window(None, *arguments, PAGER=pager)) as window:
+            window.expect(expected)
+            assert window.process.wait(30) == 0

@@ -26,12 +26,13 @@ class Outcome(NamedTuple):
 
 class Stream(io.TextIOWrapper):
     def __init__(self, content=b"", terminal=False):
-        super().__init__(io.BytesIO(content), encoding="utf-8", newline="")
+        super().__init__(open(os.memfd_create("stream"), "r+b"), encoding="utf-8", newline="")  # noqa: SIM115
+        os.pwrite(self.fileno(), content, 0)
         self.isatty = lambda: terminal
 
     def written(self):
         self.flush()
-        return self.buffer.getvalue()
+        return os.pread(self.fileno(), os.fstat(self.fileno()).st_size, 0)
 
 
 def point_at(stack, monkeypatch):

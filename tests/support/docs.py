@@ -15,6 +15,8 @@ _EXAMPLE = re.compile(r"(?:^```console|as `(?P<file>[^`\n]+)`:\n\n```\w+)\n(?P<b
 _ID = r"\b(?:[0-9A-HJKMNP-TV-Z]{18})?[0-9A-HJKMNP-TV-Z]{8}\b"
 _TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
 _FOLDER_HASH = r"run-[0-9a-f]{8}"
+# Stands for the folder that the reader works in.
+_READERS_FOLDER = "/home/ada"
 _LEFT_OUT = "..."
 
 
@@ -61,12 +63,16 @@ def replay(page):
     earlier output showed, it gets the one that was printed in that place.
     """
     real_ids = {}
+    start = os.getcwd()
     for example in _examples(page):
         if isinstance(example, SavedFile):
             Path(example.name).write_text(example.content)
             continue
+        if example.command.startswith("cd "):
+            os.chdir(example.command.removeprefix("cd "))
+            continue
         command = re.sub(_ID, lambda shown: real_ids[shown[0][-8:]], example.command)
-        printed = run_script(command).stdout
+        printed = run_script(command).stdout.replace(start, _READERS_FOLDER)
         match = re.fullmatch(_pattern(example.output), re.sub(r" +\n", "\n", printed))
         assert match, f"$ {example.command}\n{page} shows:\n{example.output}\nIt printed:\n{printed}"
         for shown, real in zip(re.findall(_ID, example.output), match.groups(), strict=True):

@@ -66,7 +66,7 @@ def status(decision):
 @contextmanager
 def refused(reason, match=None):
     with pytest.raises(TakebackError, match=match) as caught:
-        yield
+        yield caught
     assert caught.value.reason == reason, caught.value.message
     assert "\n" not in caught.value.message
 

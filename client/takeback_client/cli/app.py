@@ -15,6 +15,13 @@ from takeback_client.version import VERSION
 
 # To add a command, add its line. A module that starts with a dot is in `takeback_client.cli.commands`.
 COMMANDS = {
+    "do": ".do:do",
+    "log": ".log:log",
+    "diff": ".diff:diff",
+    "undo": ".undo:undo",
+    "back": ".back:back",
+    "apply": ".apply:apply",
+    "discard": ".discard:discard",
     "demo": ".demo:demo",
     "run": ".run:run",
     "plan use": ".plan.use:use",
@@ -81,6 +88,7 @@ COMMANDS = {
     "completion": ".completion:completion",
     "schema": ".schema:schema",
 }
+_SHORT_COMMANDS = ("do", "log", "diff", "undo", "back", "apply", "discard", "clean")
 _GROUP_HELP = {
     "": "Run a plan in a sandbox, take back any decision, and apply exactly what was reviewed.",
     "plan": "Run, review, take back and apply plans.",
@@ -147,6 +155,16 @@ class _LazyGroup(click.Group):
         meant += difflib.get_close_matches(typed, self.list_commands(ctx))
         suggestion = f" Did you mean `{meant[0]}`?" if meant else ""
         return f"There is no command {typed!r}.{suggestion}"
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        if self.name:
+            super().format_commands(ctx, formatter)
+            return
+        for heading, are_short in (("In any repository or folder", True), ("Other commands", False)):
+            names = [name for name in self.list_commands(ctx) if (name in _SHORT_COMMANDS) == are_short]
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            with formatter.section(heading):
+                formatter.write_dl([(str(each.name), each.get_short_help_str(formatter.width)) for each in commands])
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """The first example of each of its first two commands, whose epilogs start with two lines of heading."""

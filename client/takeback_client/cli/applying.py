@@ -14,7 +14,13 @@ from takeback_client.cli.progress import with_progress
 from takeback_client.cli.screen import Screen
 from takeback_client.cli.views.commits import list_commits, show_commits
 from takeback_client.cli.views.diffs import show_patch
-from takeback_client.cli.views.plans import report_plan, show_plan, showing_new_warnings
+from takeback_client.cli.views.plans import (
+    exit_status,
+    show_apply_in_brief,
+    show_plan,
+    show_problems_and_next,
+    showing_new_warnings,
+)
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
 from takeback_client.presentation.plans import situation_of
@@ -49,6 +55,14 @@ def apply_plan(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> int
         raise click.UsageError(
             "A branch gets the whole plan, so --branch, --message and --keep-commits go with no path or --patch."
         )
+    earlier_parts = len(plan.latest.partial_receipts)
+
+    def draw(screen: Screen) -> None:
+        if invocation.is_short:
+            show_apply_in_brief(screen, plan, earlier_parts)
+        else:
+            show_plan(screen, plan)
+
     try:
         if is_partial:
             _apply_part(invocation, plan, choices)
@@ -56,9 +70,11 @@ def apply_plan(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> int
             _apply_whole(invocation, plan, choices)
     except TakebackError as refusal:
         value = {**as_json(plan.latest), "error": error_json(refusal)}
-        invocation.report(value, lambda screen: show_plan(screen, plan))
+        invocation.report(value, draw)
         raise
-    return report_plan(invocation, plan)
+    invocation.report(as_json(plan.latest), draw)
+    show_problems_and_next(invocation, plan)
+    return exit_status(plan)
 
 
 def _apply_whole(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> None:
@@ -133,7 +149,8 @@ def _confirmed_checkpoint(invocation: Invocation, plan: Plan, choices: ApplyChoi
             checkpoint_id=review.checkpoint_id,
         )
     # The diff goes where the question does, so that it is seen even if standard output is redirected.
-    _show_review(invocation, invocation.notes, review, choices)
+    with invocation.paging():
+        _show_review(invocation, invocation.notes, review, choices)
     invocation.notes.stream.write("\nApply these changes? [y/N] ")
     invocation.notes.stream.flush()
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):

@@ -13,6 +13,7 @@ import click
 
 from takeback.invariant.v1.invariant_pb2 import Invariant
 from takeback.plan.v1.action_pb2 import Action
+from takeback.plan.v1.plan_pb2 import OpenPlanRequest
 from takeback.plan.v1.profile_pb2 import Profile
 from takeback.type.v1.step_pb2 import Step
 from takeback_client import steps
@@ -35,6 +36,12 @@ def invariant_file(path: str) -> AbstractContextManager[Invariant]:
     from takeback_client.files import definition_file, formats
 
     return definition_file.DefinitionFile(formats.Invariant, path)
+
+
+def config_file(path: str) -> AbstractContextManager[OpenPlanRequest]:
+    from takeback_client.files import definition_file, formats
+
+    return definition_file.DefinitionFile(formats.Config, path)
 
 
 def proposed_step(argv: tuple[str, ...], path: str | None) -> AbstractContextManager[Step]:

@@ -41,6 +41,11 @@ class Hint:
 _UPDATE = Hint("Pass --update to replace it.")
 _CHOOSE_PROFILE = Hint("Pass --automation-profile NAME.")
 _REPLACE_DECISION = "Run `takeback plan correct {decision} --mode revert --step FILE`."
+_INSTEAD_OF_UNDO = [
+    Hint("Or run the later steps again without it: `takeback plan undo {decision} --replay`.", {"instead": "replay"}),
+    Hint("Start with `takeback plan undo {later}`.", {"instead": "undo_later"}),
+    Hint("Or go back to just before it: `takeback plan rollback {plan} {checkpoint}`.", {"instead": "rollback"}),
+]
 
 # Of a reason's hints, the first that fits is printed.
 HINTS: Mapping[str, Sequence[Hint]] = {
@@ -56,7 +61,7 @@ HINTS: Mapping[str, Sequence[Hint]] = {
     Reason.INVALID_STEP: [Hint("Open one with `takeback plan open PROJECT --live`.", when={"field": "background"})],
     Reason.INVARIANT_EXISTS: [_UPDATE],
     Reason.LOCAL_PORT_UNAVAILABLE: [Hint("Give it as PORT:LOCAL_PORT.")],
-    Reason.NOT_UNDOABLE: [Hint(_REPLACE_DECISION, when={"tool": "sql"})],
+    Reason.NOT_UNDOABLE: _INSTEAD_OF_UNDO,
     Reason.NOTHING_TO_APPLY: [Hint("Start it with `takeback plan execute {plan}`.")],
     Reason.PATH_UNREADABLE: [Hint("To leave a path out, add the resource with --exclude.")],
     Reason.PLAN_NOT_ALLOWED: [Hint("Leave out --plan.")],
@@ -69,7 +74,7 @@ HINTS: Mapping[str, Sequence[Hint]] = {
     Reason.PROJECT_EXISTS: [_UPDATE],
     Reason.RESOURCE_EXISTS: [_UPDATE],
     Reason.STRATEGY_UNAVAILABLE: [Hint("Choose it with --strategy.")],
-    Reason.UNDO_CONFLICT: [Hint(_REPLACE_DECISION)],
+    Reason.UNDO_CONFLICT: _INSTEAD_OF_UNDO,
     Reason.UNRESOLVED_CONFLICTS: [Hint("--accept-unmarked-conflicts lets only those without markers through.")],
 }
 
@@ -86,7 +91,10 @@ def failure_with_hint(failure: Failure, plan_id: str, decision_id: str = "") -> 
     return _with_hint(failure.reason, failure.message, facts)
 
 
-def notice_with_hint(notice: Notice) -> str:
+def notice_with_hint(notice: Notice, *, is_short: bool = False) -> str:
+    """`is_short` is for `takeback do`, whose user has registered nothing."""
+    if is_short and notice.kind in (NOTICE_KIND_NEEDS_HOST_ENVIRONMENT, NOTICE_KIND_NEEDS_READ_ONLY):
+        return _for_current_plan(notice)
     if notice.kind == NOTICE_KIND_NEEDS_HOST_ENVIRONMENT:
         return f"{notice.message} Pass --environment host to `resource add --update`, or to `run`."
     if notice.kind == NOTICE_KIND_NEEDS_READ_ONLY and notice.paths:
@@ -97,6 +105,16 @@ def notice_with_hint(notice: Notice) -> str:
     if notice.kind == NOTICE_KIND_NEEDS_HOST_ALLOWED:
         return f"{notice.message} The flag is --allow-host."
     return notice.message
+
+
+def _for_current_plan(notice: Notice) -> str:
+    cause, _, _ = notice.message.partition(". ")
+    after = "after `takeback apply` or `takeback discard`"
+    if notice.kind == NOTICE_KIND_NEEDS_HOST_ENVIRONMENT:
+        return f"{cause}. Put its folder on PATH. The next plan then has it, {after}."
+    if not notice.paths:
+        return notice.message
+    return f"{cause}. Start the next plan, {after}, with --read-only {shlex.quote(os.fsdecode(notice.paths[0]))}."
 
 
 def refusal_with_hint(contact: HostContact) -> str:

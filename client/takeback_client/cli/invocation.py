@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import inspect
+import io
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import click
 
+from takeback_client.cli.current_plan import CurrentPlan, current_plan
 from takeback_client.cli.hints import error_with_hint
+from takeback_client.cli.pager import PagedOutput, pager_command
+from takeback_client.cli.references import with_ids
 from takeback_client.cli.screen import NextCommand, Screen
 from takeback_client.client import Client
 from takeback_client.json_form import as_json
@@ -32,6 +37,29 @@ class Invocation:
         self.out = Screen(sys.stdout)
         self.notes = Screen(sys.stderr)
         self.has_printed_json = False
+        self.is_short = False
+        """Whether it is one of the short commands, which say less."""
+
+    def current(self) -> CurrentPlan:
+        """For a short command."""
+        self.is_short = True
+        return current_plan(self.client)
+
+    @contextmanager
+    def paging(self) -> Iterator[None]:
+        """On a terminal, results and notes go to the pager meanwhile, if they are long."""
+        pager = pager_command() if self.out.can_redraw and self.notes.is_terminal else ""
+        if not pager:
+            yield
+            return
+        screens = (self.out, self.notes)
+        with io.TextIOWrapper(PagedOutput(sys.stdout, pager), sys.stdout.encoding, write_through=True) as stream:  # type: ignore[type-var]
+            self.out = self.notes = Screen(stream)
+            try:
+                with suppress(BrokenPipeError):  # The person has seen enough.
+                    yield
+            finally:
+                self.out, self.notes = screens
 
     def print_json(self, value: object) -> None:
         self.has_printed_json = True
@@ -84,13 +112,13 @@ def error_json(error: TakebackError) -> dict[str, Any]:
     return {"reason": error.reason, "message": error.message, "code": error.code.name.lower()}
 
 
-def command(*examples: str) -> Callable[[Callable[..., int | None]], click.Command]:
+def command(*examples: str, paged: bool = False) -> Callable[[Callable[..., int | None]], click.Command]:
     """Makes a command of a function that takes an `Invocation` and its parameters, and may return an exit status."""
 
     def make(function: Callable[..., int | None]) -> click.Command:
         def invoke(output_format: str, **parameters: Any) -> int:
             with Client() as client:
-                return _run_and_report_errors(Invocation(client, output_format == "json"), function, parameters)
+                return _run_and_report_errors(Invocation(client, output_format == "json"), function, parameters, paged)
 
         format_option = click.Option(
             ["--format", "output_format"],
@@ -110,10 +138,13 @@ def command(*examples: str) -> Callable[[Callable[..., int | None]], click.Comma
 
 
 def _run_and_report_errors(
-    invocation: Invocation, function: Callable[..., int | None], parameters: dict[str, Any]
+    invocation: Invocation, function: Callable[..., int | None], parameters: dict[str, Any], paged: bool
 ) -> int:
     try:
-        status = function(invocation, **parameters)
+        parameters = with_ids(invocation.client, parameters)
+        status = None
+        with invocation.paging() if paged else nullcontext():
+            status = function(invocation, **parameters)
         invocation.out.stream.flush()
         return status or 0
     except TakebackError as error:

@@ -114,3 +114,12 @@ comment_option = click.option("--comment", default="", help="A note for the reco
 rules_option = click.option(
     "--invariant", "rule_files", type=FILE, metavar="FILE", multiple=True, help="A rule for this plan alone."
 )
+network_option = click.option("--network", is_flag=True, help="Let it use the network, which no rollback undoes.")
+env_option = click.option(
+    "--env", metavar="K=V", multiple=True, callback=name_value_pairs, help="A variable for the command."
+)
+secret_option = click.option(
+    "--secret", "secrets", metavar="NAME", multiple=True, help="Set NAME from TAKEBACK_SECRET_NAME."
+)
+replay_option = click.option("--replay", is_flag=True, help="Run the later steps again, where this affects them.")
+paths_argument = click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False))

@@ -1,15 +1,16 @@
-"""The four file formats, and the API's messages that they stand for. The docstrings become the schemas' help."""
+"""The file formats, and the API's messages that they stand for. The docstrings become the schemas' help."""
 
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from takeback.invariant.v1 import invariant_pb2
-from takeback.plan.v1 import action_pb2, profile_pb2
+from takeback.plan.v1 import action_pb2, plan_pb2, profile_pb2
 from takeback.type.v1 import step_pb2
 from takeback_client.files.fields import (
     Count,
@@ -53,6 +54,8 @@ class Step(with_tool_keys(_StepLabels)):  # type: ignore[misc]
 
     reads: Several[Glob] | None = None
     """Globs for all that a shell step reads. Without them it reads everything, and reruns after any correction."""
+    folder: Prose = ""
+    """The folder that a shell step runs in, from the top of its resource."""
     timeout: Duration | None = None
     """Such as 90s or 5m."""
     network: Flag = False
@@ -84,7 +87,8 @@ class Step(with_tool_keys(_StepLabels)):  # type: ignore[misc]
         [tool] = self.given(*TOOLS)
         step = tool_step(tool, getattr(self, tool))
         settings = step_pb2.Step(
-            **self.model_dump(exclude={*TOOLS, "reads", "timeout"}),
+            **self.model_dump(exclude={*TOOLS, "reads", "folder", "timeout"}),
+            folder=os.fsencode(self.folder),
             reads=None if self.reads is None else step_pb2.Reads(globs=self.reads),
             timeout=duration(self.timeout),
         )
@@ -195,6 +199,15 @@ class Action(Section):
             actor=self.actor.message() if self.actor else None,
             invariants=[invariant.message() for invariant in self.invariants],
         )
+
+
+class Config(Section):
+    """`takeback.yaml`, at the top of a repository or folder. It has the rules for `takeback do`."""
+
+    invariants: list[Invariant] = Field(default_factory=list)
+
+    def message(self) -> plan_pb2.OpenPlanRequest:
+        return plan_pb2.OpenPlanRequest(invariants=[invariant.message() for invariant in self.invariants])
 
 
 class Gates(Section):

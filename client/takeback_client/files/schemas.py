@@ -9,7 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from takeback_client.files import formats
 
-FORMATS = (formats.Action, formats.Profile, formats.Invariant, formats.Step)
+FORMATS = (formats.Action, formats.Profile, formats.Invariant, formats.Step, formats.Config)
 
 
 class _ForEditors(GenerateJsonSchema):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Container
 
 from takeback.plan.v1 import decision_pb2 as pb
+from takeback.type.v1.notice_pb2 import NOTICE_KIND_IGNORED
 from takeback.type.v1.step_pb2 import Step
 from takeback_client.presentation.statuses import status_mark, status_style
 from takeback_client.presentation.text import Styled
@@ -14,12 +14,14 @@ from takeback_client.values import as_text
 from takeback_shared.contracts.steps import reads_input
 from takeback_shared.enums import enum_word
 from takeback_shared.paths import path_to_text
+from takeback_shared.text import as_typed
 
 # These decisions run no tool, so their type is shown in place of an outcome.
 _LABEL_BY_TYPE = {
     pb.DECISION_TYPE_PROMPT: "plan",
     pb.DECISION_TYPE_INVARIANT: "rule",
     pb.DECISION_TYPE_STRATEGY: "strategy",
+    pb.DECISION_TYPE_CORRECTION: "correction",
 }
 
 
@@ -42,14 +44,27 @@ def decision_outcome(decision: pb.Decision, undone: Container[str] = ()) -> Styl
     run = decision.run
     exit_code = f", exit {decision.exit_code}" if decision.exit_code else ""
     if decision.status == pb.RUN_STATUS_SUCCEEDED:
-        changed = counted(run.changed_path_count, "change") if run.changed_path_count else "no change"
         kept = ", kept" if run.kept_from else ""
         left_running = ", left running" if run.left_running else ""
-        return Styled(changed + exit_code + kept + left_running, "")
+        return Styled(changes_in_words(run) + exit_code + kept + left_running, "")
     status = enum_word(pb.RunStatus, decision.status)
     broken_rules = ", ".join(verdict.invariant for verdict in run.verdicts if verdict.blocking)
     cause = f" by {broken_rules}" if broken_rules else exit_code
+    if decision.status == pb.RUN_STATUS_FAILED and not run.restored and run.changed_path_count:
+        cause += f", {changes_in_words(run)}"
     return Styled(status + cause, status_style(status))
+
+
+def ignored_count(run: pb.Run) -> int:
+    """How many of its changes are to paths that git ignores."""
+    return sum(notice.path_count for notice in run.notices if notice.kind == NOTICE_KIND_IGNORED)
+
+
+def changes_in_words(run: pb.Run) -> str:
+    ignored = ignored_count(run)
+    others = run.changed_path_count - ignored
+    words = counted(others, "change") if others > 0 else "no change"
+    return f"{words}, {ignored:,} ignored" if ignored else words
 
 
 def tool_input(step: Step) -> str:
@@ -58,7 +73,8 @@ def tool_input(step: Step) -> str:
     if tool is None:
         return ""
     if tool == "shell":
-        return step.shell.command or shlex.join(map(as_text, step.shell.argv))
+        command = step.shell.command or as_typed(map(as_text, step.shell.argv))
+        return f"cd {as_typed([as_text(step.folder)])}; {command}" if step.folder else command
     if tool == "sql":
         return step.sql.statement
     return f"{tool} {path_to_text(getattr(step, tool).path)}".strip()

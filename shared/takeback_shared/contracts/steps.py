@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 
 from takeback.type.v1.step_pb2 import Step
+from takeback_shared.contracts.limits import is_too_long
 from takeback_shared.ids import short_name
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -17,6 +18,14 @@ def is_variable_name(name: str) -> bool:
 
 def reads_input(step: Step) -> bool:
     return step.stdin or step.HasField("terminal")
+
+
+def folder_problem(step: Step) -> str:
+    """Empty if there is none."""
+    folder = step.folder
+    if folder.startswith(b"/") or b".." in folder.split(b"/") or b"\0" in folder or is_too_long(folder):
+        return "has a `folder` that cannot be inside its resource. Give one relative to the top folder, without `..`"
+    return ""
 
 
 def is_open_ended(step: Step) -> bool:

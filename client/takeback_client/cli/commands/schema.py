@@ -10,7 +10,7 @@ from takeback_client.cli.invocation import Invocation, command
 
 
 @command("takeback schema action > action.schema.json")
-@click.argument("kind", type=click.Choice(["action", "step", "invariant", "profile"], case_sensitive=False))
+@click.argument("kind", type=click.Choice(["action", "step", "invariant", "profile", "config"], case_sensitive=False))
 def schema(invocation: Invocation, kind: str) -> None:
     """Print a file format's JSON Schema, for an editor."""
     from takeback_client.files.schemas import schema_files

@@ -44,7 +44,9 @@ def show_problems_and_next(invocation: Invocation, plan: Plan) -> None:
         invocation.notes.error(failure_with_hint(latest.error, plan.plan_id))
     if latest.waiting_for.message:
         invocation.notes.error(latest.waiting_for.message)
-    invocation.suggest(*next_commands(plan))
+    goes_without_saying = invocation.is_short and situation_of(latest) == "input" and not latest.conflicts
+    if not goes_without_saying:
+        invocation.suggest(*next_commands(plan))
 
 
 @contextmanager
@@ -90,6 +92,23 @@ def show_plan(screen: Screen, plan: Plan) -> None:
     if latest.HasField("receipt"):
         fields += _receipt_fields("Applied", latest.receipt, with_id=bool(latest.partial_receipts))
     screen.fields(fields)
+    _show_obstacles(screen, latest)
+
+
+def show_apply_in_brief(screen: Screen, plan: Plan, earlier_parts: int) -> None:
+    """What the latest Apply wrote, or what was in its way."""
+    latest = plan.latest
+    receipts = [latest.receipt] if latest.HasField("receipt") else latest.partial_receipts[earlier_parts:]
+    for receipt in receipts:
+        _, *fields = _receipt_fields("", receipt, with_id=False)
+        for label, text in fields or [("Wrote", "nothing")]:
+            screen.line(label, " ", text, ".")
+    if receipts and plan.state != "applied":
+        screen.line("The plan stays open with the rest.")
+    _show_obstacles(screen, latest)
+
+
+def _show_obstacles(screen: Screen, latest: plan_pb2.Plan) -> None:
     if latest.conflicts:
         _show_conflicts(screen, latest)
     for verdict in latest.error.verdicts:

@@ -29,7 +29,7 @@ def report_correction(
     """Prints a correction or an undo of `target`, and returns the exit status."""
     title = f"{verb} decision {short_id(target.decision_id)} ({target.name})."
     ids_by_heading = {
-        "New": [correction.new_decision_id] if correction.new_decision_id else [],
+        "New": [correction.new_decision_id] if correction.new_decision_id and not invocation.is_short else [],
         "Taken back": correction.superseded,
         "Kept": correction.kept,
         "Run again": correction.rerun,
@@ -38,14 +38,26 @@ def report_correction(
     status = report_revision(invocation, plan, correction, title, ids_by_heading, dry_run=dry_run)
     if status != 0 or not correction.new_decision_id:
         return status
-    # An externally driven plan goes on after a step that fails, so only the decision shows it.
-    new = invocation.client.decisions.explain(correction.new_decision_id).decision
-    if enum_word(RunStatus, new.status) in ("failed", "reverted", "refused") and not new.step.allow_failure:
-        cause = failure_with_hint(new.run.error, plan.plan_id, new.decision_id)
-        cause = cause or f"The new step exited with {new.exit_code}."
-        invocation.notes.error(f"{cause} See `takeback plan explain {short_id(new.decision_id)}`.")
-        return 1
-    return 0
+    # An externally driven plan goes on after a step that fails, so only the decisions show it.
+    ran = {correction.new_decision_id, *correction.kept, *correction.rerun}
+    problems = [_problem(invocation, each) for each in plan.decisions() if each.decision_id in ran]
+    for problem in filter(None, problems):
+        invocation.notes.error(problem)
+    return 1 if any(problems) else 0
+
+
+def _problem(invocation: Invocation, decision: Decision) -> str:
+    """Empty if it has gone through, or has only failed as it did before."""
+    if enum_word(RunStatus, decision.status) not in ("failed", "reverted", "refused") or decision.step.allow_failure:
+        return ""
+    cause = failure_with_hint(decision.run.error, decision.plan_id, decision.decision_id)
+    if not cause:
+        earlier = invocation.client.decisions.explain(decision.decision_id).runs[:-1]
+        if earlier and earlier[-1].exit_code == decision.exit_code:
+            return ""
+        which = f"Step {short_id(decision.decision_id)} ({decision.name}) now" if earlier else "The new step"
+        cause = f"{which} exited with {decision.exit_code}."
+    return f"{cause} See `takeback plan explain {short_id(decision.decision_id)}`."
 
 
 def report_revision(
@@ -56,17 +68,18 @@ def report_revision(
     ids_by_heading: Mapping[str, Sequence[str]],
     *,
     dry_run: bool,
+    redo: str = "",
 ) -> int:
-    """Prints the decisions and paths that it affected, and returns the exit status."""
+    """Prints the decisions and paths that it affected, and returns the exit status. `redo` follows `takeback`."""
 
     def draw(screen: Screen) -> None:
         screen.line(Styled(title, "bold"))
         _show_decisions(screen, plan, ids_by_heading)
         _show_effects(screen, result, dry_run)
         if result.saved_checkpoint_id:
-            redo = f"takeback plan rollback {short_id(plan.plan_id)} {short_id(result.saved_checkpoint_id)}"
+            words = redo or f"plan rollback {short_id(plan.plan_id)} {short_id(result.saved_checkpoint_id)}"
             screen.line()
-            screen.line("To get back the state before this: ", Styled(redo, "cyan"))
+            screen.line("To get back the state before this: ", Styled(f"takeback {words}", "cyan"))
 
     invocation.report({**as_json(result), "dry_run": dry_run, "plan": as_json(plan.latest)}, draw)
     if dry_run:

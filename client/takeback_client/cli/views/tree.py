@@ -6,8 +6,17 @@ from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
-from takeback.plan.v1.decision_pb2 import Decision
+from takeback.plan.v1.decision_pb2 import (
+    DECISION_TYPE_INVARIANT,
+    DECISION_TYPE_PROMPT,
+    DECISION_TYPE_STRATEGY,
+    DECISION_TYPE_UNDO,
+    Decision,
+)
+from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.screen import Screen
+from takeback_client.json_form import as_json
+from takeback_client.plans import Plan
 from takeback_client.presentation.decisions import decision_mark, decision_outcome, tool_input
 from takeback_client.presentation.text import Styled, fit_line, visible, width
 from takeback_shared.ids import short_id
@@ -16,6 +25,8 @@ _MAX_NAME_WIDTH = 32
 _MIN_DETAIL_WIDTH = 20
 # The id, the mark and the gaps between columns.
 _FIXED_WIDTH = 17
+# Those that every plan starts with.
+_FRAME = (DECISION_TYPE_PROMPT, DECISION_TYPE_INVARIANT, DECISION_TYPE_STRATEGY)
 
 
 class _Placed(NamedTuple):
@@ -32,6 +43,18 @@ class _Placed(NamedTuple):
     @property
     def name_width(self) -> int:
         return len(self.guides) + width(self.name)
+
+
+def report_tree(invocation: Invocation, plan: Plan, *, superseded: bool) -> None:
+    decisions = list(plan.decisions(include_superseded=superseded))
+    has_undo = any(decision.type == DECISION_TYPE_UNDO for decision in decisions)
+    undone_by = plan.diff().undone_by if has_undo else {}
+    if invocation.wants_json:
+        invocation.print_json([{**as_json(each), "undone_by": undone_by.get(each.decision_id)} for each in decisions])
+    elif invocation.is_short:
+        show_tree(invocation.out, [each for each in decisions if each.type not in _FRAME], undone_by)
+    else:
+        show_tree(invocation.out, decisions, undone_by)
 
 
 def show_tree(screen: Screen, decisions: Sequence[Decision], undone: Container[str] = ()) -> None:

@@ -22,14 +22,15 @@ class ScriptActor:
     def propose(self, lease: PlanLease, workspace: PlanWorkspace) -> ProposedStep | Pause:
         position = lease.plan.position
         steps = lease.definition.action.steps
-        index = position.script_cursor
-        if index >= len(steps):
-            return Pause.FINISHED
-        if index in position.replacements:
-            step = lease.store.decision(position.replacements[index]).step
-            rationale = "It was corrected."
-        else:
+        for index in range(position.script_cursor, len(steps)):
             step = steps[index]
             rationale = "It is the action's next step."
-        reasoning = Reasoning(question=f"What is step {index + 1} of {len(steps)}?", rationale=rationale)
-        return ProposedStep(step, reasoning, DecisionState(scripted=True, script_index=index))
+            if index in position.replacements:
+                replacement = lease.store.decision(position.replacements[index])
+                if not replacement.HasField("step"):  # An undo has taken it out of the script.
+                    continue
+                step = replacement.step
+                rationale = "It was corrected."
+            reasoning = Reasoning(question=f"What is step {index + 1} of {len(steps)}?", rationale=rationale)
+            return ProposedStep(step, reasoning, DecisionState(scripted=True, script_index=index))
+        return Pause.FINISHED

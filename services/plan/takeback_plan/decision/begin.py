@@ -70,7 +70,8 @@ def _checkpoint(workspace: PlanWorkspace, record: RunRecord) -> Checkpoint:
 def _start_over(lease: PlanLease, record: RunRecord) -> None:
     with lease.transaction() as tx:
         runs.abandon_run(tx, record, Reason.STEP_INTERRUPTED, "its worker or its workspace went away.")
-        if reads_input(record.decision.step):  # What it had read is on no record, so it cannot run again.
+        if reads_input(record.decision.step) and not record.run_state.replayed_run_id:
+            # What it had read is on no record, so it cannot run again.
             decisions.settle_after_run(tx.plan, record)
         else:
             runs.open_retry(tx, record, interruptions=record.run_state.interruptions + 1)

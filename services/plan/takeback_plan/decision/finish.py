@@ -93,8 +93,8 @@ def _check_effect(lease: PlanLease, workspace: PlanWorkspace, begun: BegunDecisi
         return outcome
     if broken := check_decision(lease, workspace, begun, after):
         return _Outcome(RUN_STATUS_REVERTED, Failure(reason=broken.reason, message=f"was reverted: {broken.message}."))
-    if record.decision.HasField("step") and not begun.kept:
-        record.run.notices.extend(_left_out_of_apply(lease, record, after))
+    if not record.decision_state.merge and not begun.kept:
+        record.run.notices.extend(left_out_of_apply(lease, record, after))
     return outcome
 
 
@@ -110,7 +110,7 @@ def _capture(workspace: PlanWorkspace, begun: BegunDecision) -> CreateWorkspaceS
     return after
 
 
-def _left_out_of_apply(lease: PlanLease, record: RunRecord, after: CreateWorkspaceSnapshotResponse) -> Sequence[Notice]:
+def left_out_of_apply(lease: PlanLease, record: RunRecord, after: CreateWorkspaceSnapshotResponse) -> Sequence[Notice]:
     """The checkpoint service is asked only if there may be something."""
     with_ignore_rules = {part.resource for part in after.checkpoint.parts if part.ignore_rules_id}
     if not after.next_page_token and not any(may_be_left_out(each, with_ignore_rules) for each in after.changes):

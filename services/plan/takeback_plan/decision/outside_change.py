@@ -18,6 +18,7 @@ from takeback.plan.v1.decision_pb2 import (
 )
 from takeback.plan.v1.plan_pb2 import Failure
 from takeback_plan.decision.conflicts import conflicts_after_run
+from takeback_plan.decision.finish import left_out_of_apply
 from takeback_plan.decision.handover import PATHS_KEPT, BegunDecision
 from takeback_plan.decision.rules import check_decision
 from takeback_plan.domain.records import RunRecord
@@ -78,6 +79,7 @@ def _check(
         message = f"was reverted: {broken.message}. That put back {named}. Checkpoint {kept_in} has what was written."
         _fail(record, broken.reason, message)
         return RUN_STATUS_REVERTED
+    run.notices.extend(left_out_of_apply(lease, record, after))
     return RUN_STATUS_SUCCEEDED
 
 

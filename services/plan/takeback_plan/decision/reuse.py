@@ -36,7 +36,9 @@ class ReuseCheck:
         self._last: _Comparison | None = None
 
     def can_keep(self, earlier: RunRecord, present_checkpoint_id: str) -> bool:
-        """Whether nothing that the earlier run read or wrote has changed since."""
+        """Whether nothing that the earlier run read or wrote has changed since, or else it cannot be run again."""
+        if earlier.run.had_input:
+            return True
         if self._shares_state and may_use_shared_state(earlier):
             return False
         footprint = footprint_of(self._clients, earlier)
@@ -77,6 +79,7 @@ def keep_effect(workspace: WorkspaceClient, record: RunRecord, kept: RunRecord) 
     run = record.run
     earlier = kept.run
     run.exit_code = earlier.exit_code
+    run.had_input = earlier.had_input
     run.resource = earlier.resource
     run.reached_path = earlier.reached_path
     run.output_size = earlier.output_size

@@ -7,10 +7,10 @@ from takeback.sandbox.v1.workspace_pb2 import RunToolRequest
 from takeback_plan.decision.handover import ActionResult
 from takeback_plan.domain.actions import with_arguments
 from takeback_plan.domain.records import RunRecord
-from takeback_plan.domain.steps import MAX_TIMEOUT_SECONDS
+from takeback_plan.domain.steps import MAX_TIMEOUT_SECONDS, without_input
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.client import WorkspaceClient
-from takeback_shared.contracts.steps import is_open_ended
+from takeback_shared.contracts.steps import is_open_ended, reads_input
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.reasons import WORKSPACE_NEEDS_RESTORE
 from takeback_shared.rpc.channels import LONG_TIMEOUT
@@ -19,6 +19,9 @@ from takeback_shared.rpc.channels import LONG_TIMEOUT
 def run_tool(lease: PlanLease, workspace: WorkspaceClient, record: RunRecord) -> ActionResult:
     run = record.run
     step = with_arguments(record.decision.step, lease.definition.arguments)
+    replayed_run_id = record.run_state.replayed_run_id
+    if replayed_run_id and reads_input(step) and not lease.run(replayed_run_id).run.had_input:
+        step = without_input(step)
     request = RunToolRequest(request_id=run.run_id, workspace=workspace.ref, step=step)
     seconds = MAX_TIMEOUT_SECONDS if is_open_ended(step) else step.timeout.seconds
     try:
@@ -31,6 +34,7 @@ def run_tool(lease: PlanLease, workspace: WorkspaceClient, record: RunRecord) ->
     run.output_truncated = response.output_truncated
     run.printed_size = response.printed_size
     run.left_running = response.left_running
+    run.had_input = response.had_input
     run.resource = response.resource
     run.notices.extend(response.notices)
     run.hosts.extend(response.hosts)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from takeback.plan.v1 import decision_pb2
-from takeback.plan.v1.action_pb2 import ACTOR_TYPE_SCRIPT
+from takeback.plan.v1.action_pb2 import ACTOR_TYPE_LLM, ACTOR_TYPE_SCRIPT
 from takeback.plan.v1.plan_pb2 import PHASE_STRATEGIZE
 from takeback.plan.v1.revision_pb2 import CORRECTION_MODE_APPEND, CORRECTION_MODE_REVERT, CorrectDecisionRequest
 from takeback_plan.domain.applied_parts import require_base
@@ -30,8 +30,12 @@ def check_correction(plan: PlanRecord, target: RunRecord, request: CorrectDecisi
             f"Cannot correct {decision_label(target.decision)}: a plan's prompt and rules are frozen. "
             "Start a new plan.",
         )
+    if request.replay:
+        _check_replayable(plan)
     if request.mode not in (CORRECTION_MODE_REVERT, CORRECTION_MODE_APPEND):
         problem = "A correction needs a mode. Set `mode` to revert or append."
+    elif request.replay and request.mode == CORRECTION_MODE_APPEND:
+        problem = "Mode `append` takes no later step back, so there is nothing to replay. Leave out `replay`."
     elif not has_step and not request.guidance.strip():
         problem = "A correction needs something to go on. Give a `step`, `guidance` or both."
     elif not has_step and plan.public.actor == ACTOR_TYPE_SCRIPT and kind != decision_pb2.DECISION_TYPE_STRATEGY:
@@ -55,7 +59,7 @@ def check_undo(plan: PlanRecord, target: RunRecord, later: Sequence[RunRecord]) 
     facts = {}
     if decision.step.HasField("sql"):
         problem = "SQL has no inverse. Correct it in mode `revert`, or roll back"
-        facts = {"tool": "sql"}
+        facts = way_round_undo(plan, target, in_the_way=())
     elif decision.type == decision_pb2.DECISION_TYPE_REBASE:
         problem = "it changed the plan's base. Roll back to the checkpoint before it"
     elif not target.effect_stands or not target.run.changed_path_count:
@@ -65,6 +69,38 @@ def check_undo(plan: PlanRecord, target: RunRecord, later: Sequence[RunRecord]) 
     else:
         return
     raise FailedPreconditionError(Reason.NOT_UNDOABLE, f"Cannot undo {decision_label(decision)}: {problem}.", **facts)
+
+
+def check_undo_with_replay(plan: PlanRecord, target: RunRecord) -> None:
+    require(plan, Command.UNDO)
+    _check_live(target, "undo")
+    _check_replayable(plan)
+    if target.decision.type == decision_pb2.DECISION_TYPE_REBASE:
+        problem = "it changed the plan's base. Roll back to the checkpoint before it"
+    elif not target.started:
+        problem = f"it ran nothing. See `takeback plan explain {short_id(target.decision_id)}`"
+    else:
+        require_base(plan, target.run_state.before.base)
+        return
+    raise FailedPreconditionError(Reason.NOT_UNDOABLE, f"Cannot undo {decision_label(target.decision)}: {problem}.")
+
+
+def way_round_undo(plan: PlanRecord, target: RunRecord, in_the_way: Sequence[RunRecord]) -> dict[str, str]:
+    """For the metadata of a refused undo: what would work instead. `in_the_way` are later writers, the last first."""
+    facts = {"plan": short_id(plan.plan_id), "decision": short_id(target.decision_id)}
+    if in_the_way and any(each.run.had_input or not each.decision.HasField("step") for each in in_the_way):
+        return {**facts, "instead": "undo_later", "later": short_id(in_the_way[0].decision_id)}
+    if plan.public.actor == ACTOR_TYPE_LLM:
+        return {**facts, "instead": "rollback", "checkpoint": short_id(target.run.before_checkpoint_id)}
+    return {**facts, "instead": "replay"}
+
+
+def _check_replayable(plan: PlanRecord) -> None:
+    if plan.public.actor == ACTOR_TYPE_LLM:
+        raise InvalidArgumentError(
+            Reason.INVALID_CORRECTION,
+            "A model's later steps rest on what it was told, so they cannot be replayed. Leave out `replay`.",
+        )
 
 
 def _precedes_strategy(target: RunRecord) -> bool:

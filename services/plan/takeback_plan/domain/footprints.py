@@ -105,6 +105,8 @@ class Footprint:
     @cached_property
     def reads_everything(self) -> bool:
         if self.step.HasField("shell"):
+            if self.step.folder:  # The paths that its command names are not those from the top.
+                return True
             return not _says_what_it_reads(self.step) or self.reads_through_link or b"" in self.touched_paths
         return not self.touched_paths
 

@@ -43,6 +43,8 @@ class Correct(_Intent):
     run_id: str
     step: bytes
     guidance: str
+    """With neither this nor a step, the decision is only taken out, for an undo with `replay`."""
+    replay: bool = added(False)
 
 
 class Undo(_Intent):

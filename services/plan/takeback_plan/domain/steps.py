@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import posixpath
-import shlex
 from collections.abc import Iterable, Sequence
 
 from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_POSTGRESQL, RESOURCE_KIND_SQLITE, Resource
 from takeback.type.v1.step_pb2 import Shell, Step
 from takeback_shared.contracts.hosts import Host, parse_hosts
 from takeback_shared.contracts.limits import PATH_LIMIT, is_too_long
-from takeback_shared.contracts.steps import choose_resource, is_variable_name, reads_input
+from takeback_shared.contracts.steps import choose_resource, folder_problem, is_variable_name, reads_input
 from takeback_shared.contracts.tools import TOOLS
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.globs import GlobError, check_globs
 from takeback_shared.ids import short_name
 from takeback_shared.paths import path_in_message
 from takeback_shared.reasons import Reason
-from takeback_shared.text import one_line
+from takeback_shared.text import as_typed, one_line
 
 READING_TOOLS = tuple(name for name, tool in TOOLS.items() if tool.read_only)
 # A step comes back inside its decision, beside its output, and the whole must fit in one message.
@@ -57,13 +56,22 @@ def has_own_hosts(step: Step, resources: Iterable[Resource]) -> bool:
 
 
 def command_line(shell: Shell) -> str:
-    return shell.command or shlex.join(word.decode(errors="replace") for word in shell.argv)
+    return shell.command or as_typed(word.decode(errors="replace") for word in shell.argv)
 
 
 def describe(step: Step) -> str:
     if (path := path_of(step)) is not None:
         return one_line(f"{tool_of(step)} {path_in_message(path)}")
     return one_line(step.sql.statement if step.HasField("sql") else command_line(step.shell))
+
+
+def without_input(step: Step) -> Step:
+    """For a run that no caller attends."""
+    unattended = Step()
+    unattended.CopyFrom(step)
+    unattended.ClearField("stdin")
+    unattended.ClearField("terminal")
+    return unattended
 
 
 def check_step(step: Step, label: str = "The step", at: str = "") -> None:
@@ -121,6 +129,8 @@ def _problem(step: Step) -> tuple[str, str] | None:
         return _shell_problem(step)
     if step.background or reads_input(step):
         return tool, "is not a command, so it cannot have `background`, `stdin` or `terminal`. Leave those out"
+    if step.folder:
+        return "folder", "is not a command, so it cannot have `folder`. Put that in its path"
     if step.allow_hosts:
         return "allow_hosts", "is not a command, so it cannot have `allow_hosts`. Leave that out"
     if tool == "sql":
@@ -146,6 +156,8 @@ def _shell_problem(step: Step) -> tuple[str, str] | None:
         if not is_variable_name(name):
             field = "env" if name in step.env else "secrets"
             return field, f"has the variable name {name!r}. Use letters, digits and `_`, and no digit first"
+    if problem := folder_problem(step):
+        return "folder", problem
     try:
         parse_hosts(step.allow_hosts)
     except ValueError as mistake:

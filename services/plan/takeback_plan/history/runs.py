@@ -113,6 +113,9 @@ def open_replay(tx: PlanTransaction, earlier: RunRecord) -> None:
     if position.script_cursor < earlier.run_state.before.script_cursor:
         # A replacement that failed or was withdrawn is in no replay, and must not be passed over.
         skipped = tx.run_log.decision(position.replacements[position.script_cursor]).decision
+        if not skipped.HasField("step"):  # An undo has taken it out of the script.
+            head.update_position(tx.plan, script_cursor=position.script_cursor + 1)
+            return
         state = DecisionState(scripted=True, script_index=position.script_cursor)
         open_step(tx, skipped.step, skipped.reasoning, state)
         return

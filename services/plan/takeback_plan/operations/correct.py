@@ -1,22 +1,19 @@
 """Replaces a decision (mode `revert`), or follows it with another (mode `append`).
 
-A replacement restores the state before the decision, and stores a script's later steps as a replay. The driver then
-opens a run for each of those in turn, and `decision/reuse.py` says whether its effect is kept or it runs again.
+A replacement restores the state before the decision. What becomes of the later steps is in `replay.py`. An undo with
+`replay` is a replacement by nothing.
 """
 
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Sequence
 from typing import Any
 
 from takeback.checkpoint.v1.checkpoint_pb2 import RestoreCheckpointResponse
 from takeback.plan.v1.action_pb2 import ACTOR_TYPE_SCRIPT
 from takeback.plan.v1.decision_pb2 import (
     DECISION_TYPE_CORRECTION,
-    DECISION_TYPE_OUTSIDE_CHANGE,
     DECISION_TYPE_STRATEGY,
-    DECISION_TYPE_UNDO,
     Decision,
     Reasoning,
 )
@@ -27,10 +24,10 @@ from takeback.plan.v1.revision_pb2 import (
     CorrectDecisionResponse,
     Correction,
 )
-from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, LAYOUT_FILES, Change
+from takeback.type.v1.change_pb2 import LAYOUT_FILES, Change
 from takeback.type.v1.step_pb2 import Step
 from takeback_plan.clients import ServiceClients
-from takeback_plan.decision.reuse import footprint_of, may_use_shared_state, steps_share_state
+from takeback_plan.decision.reuse import steps_share_state
 from takeback_plan.domain.correction_checks import check_correction
 from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.free_text import check_size
@@ -43,8 +40,9 @@ from takeback_plan.domain.transitions import commands, events, gates, head, life
 from takeback_plan.domain.wording import decision_label
 from takeback_plan.history import navigation, runs
 from takeback_plan.history.late_contacts import add_latest_contacts
+from takeback_plan.operations import replay
 from takeback_plan.runtime.call import Call
-from takeback_plan.runtime.dispatcher import AcceptedCommand, CommandDispatcher
+from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
 from takeback_plan.runtime.workspace.processes import notes_on_dry_run, rewind_processes
@@ -68,45 +66,51 @@ def accept(
         check_background(step, store.definition(decision.plan_id).action.live)
         resource_for(step, store.definition(decision.plan_id).resources)
     if request.dry_run:
-        return preview(store, clients, decision, request)
+        return _dry_run(store, clients, decision, request)
 
     def change(tx: PlanTransaction) -> Event:
         target = tx.run_log.decision(decision.decision_id)
         check_correction(tx.plan, target, request)
         if request.mode == CORRECTION_MODE_APPEND:
             return _append(tx, target, step, request.guidance)
-        intent = Correct(run_id=target.run.run_id, step=request.step.SerializeToString(), guidance=request.guidance)
+        intent = Correct(
+            run_id=target.run.run_id,
+            step=request.step.SerializeToString(),
+            guidance=request.guidance,
+            replay=request.replay,
+        )
         return commands.start_intent(tx.plan, intent, f"Correcting {decision_label(decision)}.")
 
     accepted = dispatcher.accept(call, decision.plan_id, change)
     plan, result = dispatcher.wait_for_result(call, accepted)
     correction = Correction.FromString(result)
-    _report_replay(store, accepted, correction)
+    replay.report(store, accepted, correction)
     return CorrectDecisionResponse(correction=correction, plan=plan)
 
 
 def preview(
-    store: PlanStore, clients: ServiceClients, decision: Decision, request: CorrectDecisionRequest
-) -> CorrectDecisionResponse:
+    store: PlanStore,
+    clients: ServiceClients,
+    plan: PlanRecord,
+    target: RunRecord,
+    step: Step | None,
+    *,
+    with_replay: bool,
+) -> Correction:
     """Reads checkpoints, and runs nothing. So it takes the replacement to write what the replaced step wrote."""
-    plan = store.read(decision.plan_id)
     with store.run_log() as run_log:
-        target = run_log.decision(decision.decision_id)
-        check_correction(plan, target, request)
-        if request.mode == CORRECTION_MODE_APPEND:
-            return CorrectDecisionResponse(correction=Correction(), plan=plan.public)
         start = _start_of_replacement(run_log, plan, target)
-        later = _later_steps(run_log, plan, target)
+        later = replay.later_steps(run_log, plan, target, is_asked_for=with_replay)
         left = navigation.left_behind(run_log, plan.plan_id, start.run_id)
         process_notes = notes_on_dry_run(run_log, plan.position, start)
 
     add_latest_contacts(clients, plan, [each.run for each in left])
-    expected = _expected_changes(clients, target)
-    if request.HasField("step") and is_checkpointable(request.step) and (path := path_of(request.step)):
-        resource = resource_for(request.step, store.definition(plan.plan_id).resources)
+    expected = replay.expected_changes(clients, target)
+    if step is not None and is_checkpointable(step) and (path := path_of(step)):
+        resource = resource_for(step, store.definition(plan.plan_id).resources)
         expected.append(Change(resource=resource, path=posixpath.normpath(path), layout=LAYOUT_FILES))
     shares_state = steps_share_state(plan.public.live, store.definition(plan.plan_id).resources)
-    kept = _expected_to_be_kept(clients, later, Drift(expected), shares_state)
+    kept = replay.expected_to_be_kept(clients, later, Drift(expected), shares_state)
     replayed = dict.fromkeys(each.decision_id for each in later)
     correction = Correction(
         kept=[each for each in replayed if each in kept],
@@ -119,7 +123,7 @@ def preview(
         paths, count = clients.changed_paths(plan.public.head_checkpoint_id, start.checkpoint_id)
         correction.changed_paths.extend(paths)
         correction.changed_path_count = count
-    return CorrectDecisionResponse(correction=correction, plan=plan.public)
+    return correction
 
 
 def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Correct) -> None:
@@ -127,17 +131,20 @@ def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Correct) -> No
     with lease.store.run_log() as run_log:
         target = run_log.run(intent.run_id)
         start = _start_of_replacement(run_log, lease.plan, target)
-        later = _later_steps(run_log, lease.plan, target)
+        later = replay.later_steps(run_log, lease.plan, target, is_asked_for=intent.replay)
     restored = _restore(workspace, target, start)
     fault_point("plan.correction.restored")
     process_notes = rewind_processes(lease, workspace, start, restored.changed_paths) if start.checkpoint_id else []
     with lease.transaction() as tx:
         if later:
-            start = start.replace(replay_id=_replay_id(lease.plan_id, intent.number))
+            start = start.replace(replay_id=replay.replay_id(lease.plan_id, intent.number))
             tx.run_log.add_replay(start.replay_id, later)
         left = navigation.move_head(tx, start, restored)
         step = Step.FromString(intent.step) if intent.step else None
-        decision = _add_correction(tx, target, step, intent.guidance, intent.by, replacing=True)
+        if step is None and not intent.guidance:
+            decision = _add_removal(tx, target, intent.by)
+        else:
+            decision = _add_correction(tx, target, step, intent.guidance, intent.by, replacing=True)
         replayed = {each.decision_id for each in later}
         correction = Correction(
             new_decision_id=decision.decision_id,
@@ -150,6 +157,20 @@ def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Correct) -> No
         )
         commands.finish_intent(tx.plan, correction)
     fault_point("plan.correction.recorded")
+
+
+def _dry_run(
+    store: PlanStore, clients: ServiceClients, decision: Decision, request: CorrectDecisionRequest
+) -> CorrectDecisionResponse:
+    plan = store.read(decision.plan_id)
+    with store.run_log() as run_log:
+        target = run_log.decision(decision.decision_id)
+    check_correction(plan, target, request)
+    if request.mode == CORRECTION_MODE_APPEND:
+        return CorrectDecisionResponse(correction=Correction(), plan=plan.public)
+    step = request.step if request.HasField("step") else None
+    foreseen = preview(store, clients, plan, target, step, with_replay=request.replay)
+    return CorrectDecisionResponse(correction=foreseen, plan=plan.public)
 
 
 def _append(tx: PlanTransaction, target: RunRecord, step: Step | None, guidance: str) -> Event:
@@ -192,6 +213,22 @@ def _add_correction(
     return decision
 
 
+def _add_removal(tx: PlanTransaction, target: RunRecord, by: str) -> Decision:
+    """Records that the target is taken out. In a script, this decision takes the step's place."""
+    plan = tx.plan
+    name = f"undo {target.decision.name}"
+    decision = runs.new_decision(
+        plan, DECISION_TYPE_CORRECTION, name, target_decision_id=target.decision_id, created_by=by
+    )
+    runs.record_without_running(tx, decision)
+    index = target.decision_state.script_index
+    if index is not None:
+        head.update_position(plan, replacements=plan.position.replacements | {index: decision.decision_id})
+    message = f"{decision_label(target.decision)} is taken out."
+    events.emit(plan, EVENT_TYPE_CORRECTED, message, actor=by, decision_id=target.decision_id)
+    return decision
+
+
 def _start_of_replacement(run_log: RunLog, plan: PlanRecord, target: RunRecord) -> Position:
     before = target.run_state.before
     from_the_start = target.decision.type == DECISION_TYPE_STRATEGY or not before.checkpoint_id
@@ -199,29 +236,6 @@ def _start_of_replacement(run_log: RunLog, plan: PlanRecord, target: RunRecord) 
         first = run_log.restore_point(plan.plan_id, plan.executor.first_checkpoint_id).position
         before = before.replace(checkpoint_id=first.checkpoint_id, base=first.base)
     return before.replace(replacements=plan.position.replacements).without_replay()
-
-
-def _later_steps(run_log: RunLog, plan: PlanRecord, target: RunRecord) -> list[RunRecord]:
-    """What a scripted plan keeps or runs again after the replacement, in order. Other actors decide anew."""
-    if plan.public.actor != ACTOR_TYPE_SCRIPT:
-        return []
-    done = [record for record in run_log.line(plan.plan_id, target.depth) if record.effect_stands]
-    not_yet_replayed = run_log.replay(plan.position.replay_id, plan.position.replay_cursor)
-    index = target.decision_state.script_index
-    replaced = {target.decision_id}
-    if target.run_state.replayed_run_id:  # A second try in a replay has a decision id of its own.
-        replaced.add(run_log.run(target.run_state.replayed_run_id).decision_id)
-    later = []
-    for record in [*done, *not_yet_replayed]:
-        decision = record.decision
-        is_same_step = index is not None and record.decision_state.script_index == index
-        undoes_it = decision.type == DECISION_TYPE_UNDO and decision.target_decision_id in replaced
-        cannot_be_repeated = decision.type == DECISION_TYPE_OUTSIDE_CHANGE
-        if decision.decision_id in replaced or is_same_step or undoes_it or cannot_be_repeated:
-            replaced.add(decision.decision_id)
-        elif record.started:
-            later.append(record)
-    return later
 
 
 def _restore(workspace: PlanWorkspace, target: RunRecord, start: Position) -> RestoreCheckpointResponse:
@@ -238,54 +252,3 @@ def _restore(workspace: PlanWorkspace, target: RunRecord, start: Position) -> Re
             f"Cannot correct {decision_label(target.decision)}: its checkpoint {start.checkpoint_id} is missing. "
             "Nothing was changed. Use mode `append` instead.",
         ) from None
-
-
-def _replay_id(plan_id: str, event_number: int) -> str:
-    return f"{plan_id}-{event_number}"
-
-
-def _report_replay(store: PlanStore, accepted: AcceptedCommand, correction: Correction) -> None:
-    """Adds what has become of each later step by now."""
-    with store.run_log() as run_log:
-        later = run_log.replay(_replay_id(accepted.plan_id, accepted.event_number))
-        if not later:
-            return
-        started = {each.decision_id: each.run for each in run_log.line(accepted.plan_id) if each.started}
-    for record in later:
-        run = started.get(record.decision_id)
-        if run is None:
-            correction.pending.append(record.decision_id)
-        elif run.kept_from:
-            correction.kept.append(record.decision_id)
-        else:
-            correction.rerun.append(record.decision_id)
-    kept = set(correction.kept)
-    not_taken_back = [effect for effect in correction.side_effects if effect.decision_id not in kept]
-    correction.ClearField("side_effects")
-    correction.side_effects.extend(not_taken_back)
-
-
-def _expected_to_be_kept(
-    clients: ServiceClients, later: Sequence[RunRecord], drift: Drift, shares_state: bool
-) -> set[str]:
-    kept = set()
-    for record in later:
-        can_be_kept = record.decision.HasField("step") and not (shares_state and may_use_shared_state(record))
-        if can_be_kept and not footprint_of(clients, record).affected_by(drift):
-            kept.add(record.decision_id)
-        else:
-            drift.add(_expected_changes(clients, record))
-    return kept
-
-
-def _expected_changes(clients: ServiceClients, record: RunRecord) -> list[Change]:
-    """What may differ once this run is replaced. A folder that it made is expected to be made again."""
-    run = record.run
-    if not run.after_checkpoint_id:
-        return []
-    changes = clients.changes(run.before_checkpoint_id, run.after_checkpoint_id, hidden=True)
-    return [change for change in changes if not _makes_a_folder(change)]
-
-
-def _makes_a_folder(change: Change) -> bool:
-    return not change.old_entry.kind and change.new_entry.kind == ENTRY_KIND_FOLDER

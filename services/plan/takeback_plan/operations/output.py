@@ -78,7 +78,8 @@ class OutputFollower:
         if not record.started or not record.decision.step.HasField("shell"):
             return False
         has_no_result = not run.HasField("exit_code")
-        return has_no_result or run.output_truncated or (run.left_running and self._follow != FOLLOW_STEP)
+        knows_more = has_no_result or run.output_truncated or record.decision.step.separate_errors
+        return knows_more or (run.left_running and self._follow != FOLLOW_STEP)
 
     def _relay(self, record: RunRecord) -> Iterator[FollowOutputResponse]:
         plan = self._store.read(self._decision.plan_id)
@@ -91,7 +92,9 @@ class OutputFollower:
         try:
             for piece in self._clients.processes(plan.executor.replica).ReadProcess(request, timeout=LONG_TIMEOUT):
                 self._offset += len(piece.data)
-                yield FollowOutputResponse(run_id=self._run_id, data=piece.data, next_offset=self._offset)
+                yield FollowOutputResponse(
+                    run_id=self._run_id, data=piece.data, next_offset=self._offset, is_error=piece.is_error
+                )
         except TakebackError as error:
             # The stored output stands in for these, and says so where it has a gap.
             if error.reason not in (Reason.PROCESS_NOT_FOUND, Reason.DISK_FULL) and not is_sandbox_away(error):

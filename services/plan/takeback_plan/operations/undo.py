@@ -1,26 +1,31 @@
-"""Takes back one decision's changes and keeps all later work, by a new decision that merges in the inverse."""
+"""Takes back one decision's changes and keeps all later work, by a new decision that merges in the inverse.
+
+With `replay` it is a correction instead, which puts nothing in the decision's place.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from takeback.plan.v1.decision_pb2 import DECISION_TYPE_UNDO
+from takeback.plan.v1.decision_pb2 import DECISION_TYPE_UNDO, Decision
 from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.revision_pb2 import Correction, UndoDecisionRequest, UndoDecisionResponse
 from takeback.type.v1.change_pb2 import Conflict
 from takeback_plan.clients import ServiceClients
-from takeback_plan.domain.correction_checks import check_undo
-from takeback_plan.domain.intents import Undo
+from takeback_plan.domain.correction_checks import check_undo, check_undo_with_replay, way_round_undo
+from takeback_plan.domain.intents import Correct, Undo
 from takeback_plan.domain.records import RunRecord
 from takeback_plan.domain.state import DecisionState
 from takeback_plan.domain.transitions import commands
 from takeback_plan.domain.wording import conflicts_in_words, decision_label, join_first
 from takeback_plan.history import navigation, runs
 from takeback_plan.history.blame import wrote
+from takeback_plan.operations import correct, replay
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
+from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.faults import fault_point
@@ -29,8 +34,14 @@ from takeback_shared.reasons import Reason
 _CONFLICTS_TRACED = 20
 
 
-def accept(dispatcher: CommandDispatcher, call: Call, request: UndoDecisionRequest) -> UndoDecisionResponse:
+def accept(
+    dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, request: UndoDecisionRequest
+) -> UndoDecisionResponse:
     decision = dispatcher.store.decision(request.decision_id)
+    if request.replay and request.dry_run:
+        return _preview_with_replay(dispatcher.store, clients, decision)
+    if request.replay:
+        return _accept_with_replay(dispatcher, call, decision)
 
     def change(tx: PlanTransaction) -> Event:
         target = tx.run_log.decision(decision.decision_id)
@@ -72,7 +83,7 @@ def preview(lease: PlanLease, workspace: PlanWorkspace, target: RunRecord) -> Co
     later = [each for each in lease.line(target.depth) if each.effect_stands and each.started]
     trial = workspace.merge(target.run.after_checkpoint_id, target.run.before_checkpoint_id, dry_run=True)
     if trial.conflicts:
-        raise _conflict_error(lease.clients, target, later, trial.conflicts)
+        raise _conflict_error(lease, target, later, trial.conflicts)
     return Correction(
         kept=[each.decision_id for each in later],
         changed_paths=trial.changed_paths,
@@ -81,18 +92,42 @@ def preview(lease: PlanLease, workspace: PlanWorkspace, target: RunRecord) -> Co
     )
 
 
+def _accept_with_replay(dispatcher: CommandDispatcher, call: Call, decision: Decision) -> UndoDecisionResponse:
+    def change(tx: PlanTransaction) -> Event:
+        target = tx.run_log.decision(decision.decision_id)
+        check_undo_with_replay(tx.plan, target)
+        intent = Correct(run_id=target.run.run_id, step=b"", guidance="", replay=True)
+        return commands.start_intent(tx.plan, intent, f"Undoing {decision_label(decision)}.")
+
+    accepted = dispatcher.accept(call, decision.plan_id, change)
+    plan, result = dispatcher.wait_for_result(call, accepted)
+    correction = Correction.FromString(result)
+    replay.report(dispatcher.store, accepted, correction)
+    return UndoDecisionResponse(correction=correction, plan=plan)
+
+
+def _preview_with_replay(store: PlanStore, clients: ServiceClients, decision: Decision) -> UndoDecisionResponse:
+    plan = store.read(decision.plan_id)
+    with store.run_log() as run_log:
+        target = run_log.decision(decision.decision_id)
+    check_undo_with_replay(plan, target)
+    foreseen = correct.preview(store, clients, plan, target, step=None, with_replay=True)
+    return UndoDecisionResponse(correction=foreseen, plan=plan.public)
+
+
 def _conflict_error(
-    clients: ServiceClients, target: RunRecord, later: Sequence[RunRecord], conflicts: Sequence[Conflict]
+    lease: PlanLease, target: RunRecord, later: Sequence[RunRecord], conflicts: Sequence[Conflict]
 ) -> FailedPreconditionError:
     writers = [
-        decision_label(record.decision)
+        record
         for record in reversed(later)
-        if any(wrote(clients, record, each.resource, each.path) for each in conflicts[:_CONFLICTS_TRACED])
+        if any(wrote(lease.clients, record, each.resource, each.path) for each in conflicts[:_CONFLICTS_TRACED])
     ]
+    labels = [decision_label(record.decision) for record in writers]
     culprit = "whichever of those changed the same lines" if len(writers) > 1 else "that"
     return FailedPreconditionError(
         Reason.UNDO_CONFLICT,
         f"Cannot undo {decision_label(target.decision)}: {conflicts_in_words(conflicts)}, last by "
-        f"{join_first(writers) or 'other work'}. Nothing was changed. Undo {culprit} first, or correct "
-        "this decision in mode `revert`.",
+        f"{join_first(labels) or 'other work'}. Nothing was changed. Undo {culprit} first.",
+        **way_round_undo(lease.plan, target, writers),
     )

@@ -33,7 +33,7 @@ class RevisionServicer(RevisionServiceServicer):
         return correct.accept(self._dispatcher, self._clients, Call(request, context), request)
 
     def UndoDecision(self, request: pb.UndoDecisionRequest, context: ServicerContext) -> pb.UndoDecisionResponse:
-        return undo.accept(self._dispatcher, Call(request, context), request)
+        return undo.accept(self._dispatcher, self._clients, Call(request, context), request)
 
     def RebasePlan(self, request: pb.RebasePlanRequest, context: ServicerContext) -> pb.RebasePlanResponse:
         return pb.RebasePlanResponse(plan=rebase.accept(self._dispatcher, Call(request, context), request.plan_id))

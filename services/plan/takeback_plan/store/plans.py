@@ -184,7 +184,7 @@ class PlanStore:
             return None
         if row.code:
             failure = Failure.FromString(row.body)
-            raise error_for(grpc.StatusCode[row.code], failure.reason, failure.message)
+            raise error_for(grpc.StatusCode[row.code], failure.reason, failure.message, **failure.metadata)
         return bytes(row.body)
 
     def events(self, plan_id: str, after: int, size: int) -> tuple[list[Event], str]:

@@ -50,6 +50,7 @@ class CommandOutcome:
     printed_size: int
     left_running: bool
     hosts: list[HostContact]
+    had_input: bool
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class RunningCommand:
         self._has_outcome = False
         self._gone = threading.Event()
         self._events = select.poll()
-        self._output_is_open = True
+        self._open_outputs = list(self._streams.outputs)
 
         self._lock = threading.Lock()
         """Guards what follows, and keeps the descriptors from being closed while another thread uses them."""
@@ -183,7 +184,7 @@ class RunningCommand:
             self._gone.set()
 
     def _watch_until_over(self, outcome: Future[CommandOutcome]) -> None:
-        for descriptor in (self._streams.fileno(), self._started.process.fileno(), self._wake):
+        for descriptor in (*self._open_outputs, self._started.process.fileno(), self._wake):
             self._events.register(descriptor, select.POLLIN)
         while True:
             is_idle = self._has_outcome and self._ending is None
@@ -201,16 +202,16 @@ class RunningCommand:
     def _handle_events(self, timeout_ms: int) -> bool:
         """Returns whether new output was all that happened."""
         ready = [descriptor for descriptor, _ in self._events.poll(timeout_ms)]
-        printed = False
+        printed = 0
         for descriptor in ready:
             if descriptor == self._wake:
                 os.eventfd_read(self._wake)
-            elif descriptor == self._streams.fileno():
-                printed = bool(self._copy_output())
+            elif descriptor in self._open_outputs:
+                printed += bool(self._copy_output(descriptor))
             else:
                 self._events.unregister(descriptor)
                 self.exit_code = self._started.process.wait()
-        return printed and len(ready) == 1
+        return 0 < printed == len(ready)
 
     def _enforce_limits(self) -> None:
         passed = self._limits.out_of_room(self.output.size)
@@ -236,28 +237,31 @@ class RunningCommand:
             return True
         return self._command.background and time.monotonic() - self._start_time > _BACKGROUND_START_SECONDS
 
-    def _copy_output(self) -> int:
-        data = self._streams.read() if self._output_is_open else None
+    def _copy_output(self, descriptor: int) -> int:
+        data = self._streams.read(descriptor)
         if data is None:
             return 0
         if data:
-            self.output.add(data)
-        else:
-            self._output_is_open = False
-            self._events.unregister(self._streams.fileno())
+            self.output.add(data, is_error=descriptor == self._streams.errors)
+            return len(data)
+        self._open_outputs.remove(descriptor)
+        self._events.unregister(descriptor)
+        if not self._open_outputs:
             self.output.flush()
-        return len(data)
+        return 0
 
     def _copy_buffered_output(self) -> None:
-        total = 0
-        while total <= _MOST_BUFFERED_BYTES and (size := self._copy_output()):
-            total += size
+        for descriptor in list(self._open_outputs):
+            total = 0
+            while total <= _MOST_BUFFERED_BYTES and (size := self._copy_output(descriptor)):
+                total += size
 
     def _take_outcome(self, *, left_running: bool) -> CommandOutcome:
         self._has_outcome = True
         printed_size = self.output.size
         text, truncated = self.output.cut_for_result()
-        return CommandOutcome(self.exit_code or 0, text, truncated, printed_size, left_running, self.hosts())
+        had_input = self._streams.received > 0
+        return CommandOutcome(self.exit_code or 0, text, truncated, printed_size, left_running, self.hosts(), had_input)
 
     def _close(self) -> None:
         with self._started.cleanup:

@@ -47,7 +47,7 @@ _BPF_INSTRUCTION_BYTES = 8
 
 
 class Request(NamedTuple):
-    """It comes with descriptors: the command's input, its output, and the /proc folder of a process to join."""
+    """It comes with descriptors: the command's three standard streams, and the /proc folder of a process to join."""
 
     namespaces: tuple[str, ...]
     """Those to join, by their names in /proc. With none, the command runs with all of the service's rights."""
@@ -105,7 +105,8 @@ def _make_socket(channel: socket.socket, family: int, process_folder: int) -> No
 
 
 def _run(channel: socket.socket, descriptors: list[int]) -> None:
-    stdin, output, *further = descriptors
+    streams = descriptors[:3]
+    further = descriptors[3:]
     with channel.makefile("rb") as file:
         request = Request(*marshal.loads(file.read()))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -122,8 +123,8 @@ def _run(channel: socket.socket, descriptors: list[int]) -> None:
     has_executed, until_executed = os.pipe()
     pid = os.fork()
     if pid == 0:
-        _execute(request, stdin, output, cgroup)
-    for descriptor in (until_executed, stdin, output):
+        _execute(request, streams, cgroup)
+    for descriptor in (until_executed, *streams):
         os.close(descriptor)
     os.read(has_executed, 1)
     channel.sendall(DONE)
@@ -190,11 +191,10 @@ def have_supervised(instructions: bytes, supervisor: int) -> None:
     os.close(listener)
 
 
-def _execute(request: Request, stdin: int, output: int, cgroup: int | None) -> NoReturn:
+def _execute(request: Request, streams: list[int], cgroup: int | None) -> NoReturn:
     try:
-        os.dup2(stdin, 0)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
+        for number, stream in enumerate(streams):
+            os.dup2(stream, number)
         if cgroup is not None:  # The helper stays outside, so that it is never frozen.
             os.write(cgroup, b"0")
         os.setsid()

@@ -158,7 +158,7 @@ class BubblewrapNamespaces:
 
     def _launch(self, launch: Launch) -> LaunchedProcess:
         joined = ("mnt", "pid", "ipc", "uts") if launch.network else ("mnt", "pid", "ipc", "uts", "net")
-        descriptors = [launch.ends.stdin, launch.ends.output, self._holder_folder]
+        descriptors = [*launch.ends.descriptors, self._holder_folder]
         last = [] if launch.cgroup_entrance is None else [launch.cgroup_entrance]
         if self._supervisors is None:
             return self._launcher.launch(launch.request(joined, self.user), [*descriptors, *last])
@@ -231,7 +231,7 @@ class NoNamespaces:
         self._launcher = launcher
 
     def launch(self, launch: Launch) -> LaunchedProcess:
-        return self._launcher.launch(launch.request((), None), [launch.ends.stdin, launch.ends.output])
+        return self._launcher.launch(launch.request((), None), launch.ends.descriptors)
 
     def is_alive(self) -> bool:
         return True

@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from takeback_sandbox.process.masking import SecretMasker
 from takeback_shared.contracts.output import OutputExcerpt
 
 PIECE_BYTES = 1 << 20
 _POLL_SECONDS = 0.5
+_MOST_SWITCHES = 1_000_000
+
+
+class Piece(NamedTuple):
+    data: bytes
+    is_error: bool
 
 
 class OutputLog:
@@ -20,9 +29,11 @@ class OutputLog:
     Masking comes before all else, so that no cut can expose part of a secret.
     """
 
-    def __init__(self, path: Path, secrets: Iterable[bytes]) -> None:
+    def __init__(self, path: Path, secrets: Collection[bytes]) -> None:
         self._path = path
-        self._masker = SecretMasker(secrets)
+        self._maskers = {is_error: SecretMasker(secrets) for is_error in (False, True)}
+        self._switches = array("Q")
+        """The offsets at which standard error begins, ends, begins again and so on."""
         self._excerpt = OutputExcerpt()
         self._changed = threading.Condition()
         self._file: int | None = None
@@ -32,15 +43,17 @@ class OutputLog:
         self._is_closed = False
         self.size = 0
 
-    def add(self, data: bytes) -> None:
-        self._append(self._masker.mask(data))
+    def add(self, data: bytes, *, is_error: bool = False) -> None:
+        self._append(self._maskers[is_error].mask(data), is_error)
 
     def add_note(self, note: str) -> None:
-        self._append(self._masker.finish() + f"\n[takeback: {note}]\n".encode())
+        self.flush()
+        self._append(f"\n[takeback: {note}]\n".encode(), is_error=True)
 
     def flush(self) -> None:
         """For when the command can print no more."""
-        self._append(self._masker.finish())
+        for is_error, masker in self._maskers.items():
+            self._append(masker.finish(), is_error)
 
     def cut_for_result(self) -> tuple[bytes, bool]:
         """The output so far, and whether its middle was left out. It can be taken once."""
@@ -56,19 +69,22 @@ class OutputLog:
             self._is_closed = True
             self._changed.notify_all()
 
-    def read_so_far(self, offset: int) -> Iterator[bytes]:
+    def read_so_far(self, offset: int) -> Iterator[Piece]:
         size = self.size
         return self._follow(offset, lambda: size, is_wanted=lambda: True)
 
-    def follow_until_result(self, offset: int, is_wanted: Callable[[], bool]) -> Iterator[bytes]:
+    def follow_until_result(self, offset: int, is_wanted: Callable[[], bool]) -> Iterator[Piece]:
         return self._follow(offset, lambda: self._size_at_result, is_wanted)
 
-    def follow_until_closed(self, offset: int, is_wanted: Callable[[], bool]) -> Iterator[bytes]:
+    def follow_until_closed(self, offset: int, is_wanted: Callable[[], bool]) -> Iterator[Piece]:
         return self._follow(offset, lambda: None, is_wanted)
 
-    def _append(self, data: bytes) -> None:
+    def _append(self, data: bytes, is_error: bool) -> None:
         if not data:
             return
+        was_error = len(self._switches) % 2 == 1
+        if is_error != was_error and len(self._switches) < _MOST_SWITCHES:
+            self._switches.append(self.size)
         if self._size_at_result is None:
             self._excerpt.add(data)
         if self._write_failure is None:
@@ -91,7 +107,7 @@ class OutputLog:
             self._size_on_disk += written
             waiting = waiting[written:]
 
-    def _follow(self, offset: int, end: Callable[[], int | None], is_wanted: Callable[[], bool]) -> Iterator[bytes]:
+    def _follow(self, offset: int, end: Callable[[], int | None], is_wanted: Callable[[], bool]) -> Iterator[Piece]:
         """`end` says where to stop, once that is known."""
         if not self._wait_for_more(offset, end, is_wanted):
             return
@@ -99,11 +115,14 @@ class OutputLog:
             raise self._write_failure
         with self._path.open("rb", buffering=0) as file:
             while available := self._wait_for_more(offset, end, is_wanted):
+                passed = bisect_right(self._switches, offset)
+                if passed < len(self._switches):
+                    available = min(available, self._switches[passed] - offset)
                 data = os.pread(file.fileno(), min(available, PIECE_BYTES), offset)
                 if not data:
                     raise self._write_failure or FileNotFoundError(self._path)
                 offset += len(data)
-                yield data
+                yield Piece(data, is_error=passed % 2 == 1)
 
     def _wait_for_more(self, offset: int, end: Callable[[], int | None], is_wanted: Callable[[], bool]) -> int:
         """How many bytes there are to read. 0 at the end."""
@@ -118,9 +137,9 @@ class OutputLog:
         return 0
 
 
-def read_log(path: Path, offset: int) -> Iterator[bytes]:
+def read_log(path: Path, offset: int) -> Iterator[Piece]:
     """Reads the file of a command that this service no longer knows."""
     with path.open("rb", buffering=0) as file:
         while data := os.pread(file.fileno(), PIECE_BYTES, offset):
             offset += len(data)
-            yield data
+            yield Piece(data, is_error=False)

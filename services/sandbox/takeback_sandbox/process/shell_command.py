@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from takeback.type.v1.process_pb2 import Terminal
 from takeback.type.v1.step_pb2 import Step
 from takeback_shared.contracts.hosts import Host
-from takeback_shared.contracts.steps import is_variable_name, reads_input
+from takeback_shared.contracts.steps import folder_problem, is_variable_name, reads_input
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.reasons import Reason
 
@@ -31,6 +31,8 @@ class ShellCommand:
     network: bool
     background: bool
     reads_input: bool
+    separate_errors: bool
+    subfolder: bytes
     terminal: Terminal | None
     hosts: Sequence[Host]
     """Those that it may reach through the proxy."""
@@ -44,6 +46,8 @@ class ShellCommand:
         for name in [*step.env, *step.secrets]:
             if not is_variable_name(name):
                 raise _invalid(f"{name!r} is not a variable's name. Use letters, digits and underscores.")
+        if problem := folder_problem(step):
+            raise _invalid(f"The step {problem}.")
         terminal = step.terminal if step.HasField("terminal") else None
         secrets = {name: _secret(name) for name in step.secrets}
         variables = {} if terminal is None else {"TERM": terminal.type.encode() or b"xterm-256color"}
@@ -60,11 +64,14 @@ class ShellCommand:
             network=step.network,
             background=step.background,
             reads_input=reads_input(step),
+            separate_errors=step.separate_errors,
+            subfolder=step.folder,
             terminal=terminal,
             hosts=hosts,
         )
 
-    def argv_in(self, folder: bytes) -> tuple[bytes, ...]:
+    def argv_in(self, top: bytes) -> tuple[bytes, ...]:
+        folder = os.path.join(top, self.subfolder) if self.subfolder else top
         # `env` finds the program whatever its name, where the shell's `exec` would read a dash as an option.
         finder = (b"/usr/bin/env", b"--") if self.argv[0].startswith(b"-") else ()
         return (*_STARTER, folder, *finder, *self.argv)

@@ -91,5 +91,5 @@ class CommandStarter:
 
 def _open_streams(command: ShellCommand, namespaces: Namespaces) -> tuple[Streams, CommandEnds]:
     if command.terminal is None:
-        return Streams.pipes(namespaces.user, with_input=command.reads_input)
+        return Streams.pipes(namespaces.user, with_input=command.reads_input, separate_errors=command.separate_errors)
     return Streams.terminal(namespaces.root, namespaces.user, command.terminal)

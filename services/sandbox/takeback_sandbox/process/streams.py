@@ -30,29 +30,37 @@ class CommandEnds(NamedTuple):
 
     stdin: int
     output: int
+    errors: int
     is_terminal: bool
 
+    @property
+    def descriptors(self) -> list[int]:
+        return [self.stdin, self.output, self.errors]
+
     def close(self) -> None:
-        for descriptor in {self.stdin, self.output}:
+        for descriptor in set(self.descriptors):
             os.close(descriptor)
 
 
 class Streams:
     """The service's ends. One thread reads, and any may write."""
 
-    def __init__(self, stdin: int | None, output: int, is_terminal: bool) -> None:
+    def __init__(self, stdin: int | None, output: int, errors: int | None, is_terminal: bool) -> None:
         self._stdin = stdin
-        self._output = output
+        self.errors = errors
+        """Standard error, if that has a pipe of its own."""
+        self.outputs = [output] if errors is None else [output, errors]
         self._is_terminal = is_terminal
         self._lock = threading.Lock()
         self.received = 0
         """How many bytes of input have been passed on."""
-        os.set_blocking(output, False)
+        for descriptor in self.outputs:
+            os.set_blocking(descriptor, False)
         if stdin is not None:
             os.set_blocking(stdin, False)
 
     @classmethod
-    def pipes(cls, user: Owner, *, with_input: bool) -> tuple[Self, CommandEnds]:
+    def pipes(cls, user: Owner, *, with_input: bool, separate_errors: bool = False) -> tuple[Self, CommandEnds]:
         output, their_output = os.pipe()
         stdin = None
         if with_input:
@@ -61,7 +69,13 @@ class Streams:
         else:
             their_stdin = os.open(os.devnull, os.O_RDONLY)
         _give_to(user, their_output)
-        return cls(stdin, output, is_terminal=False), CommandEnds(their_stdin, their_output, is_terminal=False)
+        errors = None
+        their_errors = their_output
+        if separate_errors:
+            errors, their_errors = os.pipe()
+            _give_to(user, their_errors)
+        theirs = CommandEnds(their_stdin, their_output, their_errors, is_terminal=False)
+        return cls(stdin, output, errors, is_terminal=False), theirs
 
     @classmethod
     def terminal(cls, root: Path, user: Owner, size: Terminal) -> tuple[Self, CommandEnds]:
@@ -71,21 +85,18 @@ class Streams:
         _give_to(user, theirs)
         input_modes, *other_settings = termios.tcgetattr(theirs)
         termios.tcsetattr(theirs, termios.TCSANOW, [input_modes | _IUTF8, *other_settings])
-        streams = cls(os.dup(master), master, is_terminal=True)
+        streams = cls(os.dup(master), master, errors=None, is_terminal=True)
         streams.resize(size)
-        return streams, CommandEnds(theirs, theirs, is_terminal=True)
+        return streams, CommandEnds(theirs, theirs, theirs, is_terminal=True)
 
     @property
     def takes_input(self) -> bool:
         return self._stdin is not None
 
-    def fileno(self) -> int:
-        return self._output
-
-    def read(self) -> bytes | None:
+    def read(self, output: int) -> bytes | None:
         """None if there is nothing just now, and empty once no process can print any more."""
         try:
-            return os.read(self._output, _READ_BYTES)
+            return os.read(output, _READ_BYTES)
         except BlockingIOError:
             return None
         except OSError as failure:
@@ -122,7 +133,8 @@ class Streams:
     def close(self) -> None:
         with self._lock:
             self._close_input()
-        os.close(self._output)
+        for descriptor in self.outputs:
+            os.close(descriptor)
 
     def _pass_on_end(self, stdin: int, give_up: float) -> bool:
         if not self._is_terminal:

@@ -47,8 +47,8 @@ class ProcessService(ProcessServiceServicer):
         else:
             pieces = command.output.read_so_far(request.offset)
         try:
-            for data in pieces:
-                yield pb.ReadProcessResponse(data=data)
+            for piece in pieces:
+                yield pb.ReadProcessResponse(data=piece.data, is_error=piece.is_error)
         except FileNotFoundError:
             raise _not_found() from None
 

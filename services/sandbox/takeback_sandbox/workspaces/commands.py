@@ -101,6 +101,7 @@ class WorkspaceCommands:
             printed_size=outcome.printed_size,
             left_running=outcome.left_running,
             hosts=outcome.hosts,
+            had_input=outcome.had_input,
         )
 
     def check(self, command: ShellCommand, resource: str, raise_if_cancelled: RaiseIfCancelled) -> CommandOutcome:

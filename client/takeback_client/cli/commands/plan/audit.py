@@ -13,7 +13,7 @@ from takeback_client.presentation.words import local_time
 from takeback_shared.ids import short_id
 
 
-@command("takeback plan audit 7QK2 --format json > audit.json")
+@command("takeback plan audit 7QK2 --format json > audit.json", paged=True)
 @options.plan_argument
 def audit(invocation: Invocation, plan_id: str) -> None:
     """Show what a plan froze, and who did what and when."""

@@ -14,7 +14,7 @@ from takeback_shared.ids import short_id
 from takeback_shared.paths import path_from_text
 
 
-@command("takeback plan blame 7QK2 app/main.py")
+@command("takeback plan blame 7QK2 app/main.py", paged=True)
 @options.plan_argument
 @click.argument("path")
 def blame(invocation: Invocation, plan_id: str, path: str) -> None:

@@ -27,10 +27,11 @@ from takeback_client.cli.views.revisions import report_correction
     "--mode",
     type=options.EnumChoice(CorrectionMode),
     required=True,
-    help="revert replaces the decision, and keeps or reruns later ones. append adds work at the end.",
+    help="revert replaces the decision. append adds work at the end.",
 )
 @options.step_option
 @click.option("--guidance", default="", help="What the actor should do differently.")
+@options.replay_option
 @options.dry_run_option
 @options.detach_option
 def correct(
@@ -38,7 +39,8 @@ def correct(
 ) -> int:
     """Replace one decision, or add a correction.
 
-    Give the new step as a command after `--` or with --step, or else give the actor --guidance.
+    Give the new step as a command after `--` or with --step, or else give the actor --guidance. In mode revert, an
+    action's later steps are kept or run again. Those that you submitted are taken back, unless you give --replay.
     """
     new_step: AbstractContextManager[Step | None] = nullcontext()
     if argv or step_file is not None:

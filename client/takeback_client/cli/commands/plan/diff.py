@@ -19,6 +19,7 @@ from takeback_shared.ids import short_id
     "takeback plan diff 7QK2",
     "takeback plan diff 7QK2 --stat --path main.py",
     "takeback plan diff 7QK2 | git -C app apply --check",
+    paged=True,
 )
 @options.plan_argument
 @path_option

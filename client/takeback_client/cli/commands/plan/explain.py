@@ -8,7 +8,7 @@ from takeback_client.cli.views.decisions import show_decision
 from takeback_client.json_form import as_json
 
 
-@command("takeback plan explain 3MRT")
+@command("takeback plan explain 3MRT", paged=True)
 @options.decision_argument
 def explain(invocation: Invocation, decision_id: str) -> None:
     """Show one decision: why, what ran, and what it did."""

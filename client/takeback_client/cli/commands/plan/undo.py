@@ -6,23 +6,18 @@ from typing import Any
 
 from takeback_client.cli import options
 from takeback_client.cli.invocation import Invocation, command
-from takeback_client.cli.progress import with_progress
-from takeback_client.cli.views.revisions import report_correction
+from takeback_client.cli.taking_back import undo_decision
 
 
-@command("takeback plan undo 3MRT")
+@command("takeback plan undo 3MRT", "takeback plan undo 3MRT --replay")
 @options.decision_argument
+@options.replay_option
 @options.dry_run_option
 @options.detach_option
 def undo(invocation: Invocation, decision_id: str, **choices: Any) -> int:
     """Remove one decision's effect, and keep later work.
 
-    If later work depends on the same lines, nothing changes.
+    If later work depends on the same lines, nothing changes. With --replay, that work runs again instead.
     """
-    decisions = invocation.client.decisions
-    target = decisions.explain(decision_id).decision
-    plan = invocation.client.plan(target.plan_id)
-    response = with_progress(invocation, "Taking it back", lambda: decisions.undo(decision_id, **choices), plan)
-    plan.latest = response.plan
-    verb = "Would undo" if choices["dry_run"] else "Undid"
-    return report_correction(invocation, plan, target, response.correction, verb, dry_run=choices["dry_run"])
+    target = invocation.client.decisions.explain(decision_id).decision
+    return undo_decision(invocation, invocation.client.plan(target.plan_id), target, **choices)

@@ -300,6 +300,7 @@ class Run(_message.Message):
     PRINTED_SIZE_FIELD_NUMBER: _builtins.int
     LEFT_RUNNING_FIELD_NUMBER: _builtins.int
     HOSTS_FIELD_NUMBER: _builtins.int
+    HAD_INPUT_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """Its ULID."""
     parent_run_id: _builtins.str
@@ -342,6 +343,8 @@ class Run(_message.Message):
     """For a command, how many bytes it had printed when the run ended. FollowOutput's offsets count these."""
     left_running: _builtins.bool
     """In a live plan, whether its command, or something that it started, was still running when the run ended."""
+    had_input: _builtins.bool
+    """Whether its command was given any input. That is not recorded, so a replay keeps its effect and does not run it."""
     @_builtins.property
     def changed_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The first 100 paths of its effect, each as `resource/path`."""
@@ -403,10 +406,11 @@ class Run(_message.Message):
         printed_size: _builtins.int = ...,
         left_running: _builtins.bool = ...,
         hosts: _abc.Iterable[_network_pb2.HostContact] | None = ...,
+        had_input: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "end_time", b"end_time", "error", b"error", "exit_code", b"exit_code", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "after_checkpoint_id", b"after_checkpoint_id", "answered_by", b"answered_by", "attempt", b"attempt", "before_checkpoint_id", b"before_checkpoint_id", "changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "decision_id", b"decision_id", "end_time", b"end_time", "error", b"error", "exit_code", b"exit_code", "gate", b"gate", "hosts", b"hosts", "kept_from", b"kept_from", "left_running", b"left_running", "notices", b"notices", "output_size", b"output_size", "output_truncated", b"output_truncated", "parent_run_id", b"parent_run_id", "printed_size", b"printed_size", "reached_path", b"reached_path", "resource", b"resource", "restored", b"restored", "retry", b"retry", "run_id", b"run_id", "start_time", b"start_time", "status", b"status", "token_count", b"token_count", "verdicts", b"verdicts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "after_checkpoint_id", b"after_checkpoint_id", "answered_by", b"answered_by", "attempt", b"attempt", "before_checkpoint_id", b"before_checkpoint_id", "changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "decision_id", b"decision_id", "end_time", b"end_time", "error", b"error", "exit_code", b"exit_code", "gate", b"gate", "had_input", b"had_input", "hosts", b"hosts", "kept_from", b"kept_from", "left_running", b"left_running", "notices", b"notices", "output_size", b"output_size", "output_truncated", b"output_truncated", "parent_run_id", b"parent_run_id", "printed_size", b"printed_size", "reached_path", b"reached_path", "resource", b"resource", "restored", b"restored", "retry", b"retry", "run_id", b"run_id", "start_time", b"start_time", "status", b"status", "token_count", b"token_count", "verdicts", b"verdicts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

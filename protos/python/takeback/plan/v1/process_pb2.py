@@ -26,7 +26,7 @@ from takeback.type.v1 import options_pb2 as takeback_dot_type_dot_v1_dot_options
 from takeback.type.v1 import process_pb2 as takeback_dot_type_dot_v1_dot_process__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etakeback/plan/v1/process.proto\x12\x10takeback.plan.v1\x1a\x1etakeback/type/v1/options.proto\x1a\x1etakeback/type/v1/process.proto\"t\n\x13\x46ollowOutputRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12(\n\x06\x66ollow\x18\x02 \x01(\x0e\x32\x18.takeback.plan.v1.Follow\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"O\n\x14\x46ollowOutputResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12\x13\n\x0bnext_offset\x18\x03 \x01(\x04\"W\n\x11WriteInputRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12-\n\x05input\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.ProcessInput\"E\n\x12WriteInputResponse\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x02 \x01(\x08\x12\x0f\n\x07pending\x18\x03 \x01(\x08\"*\n\x13StopDecisionRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\"+\n\x14StopDecisionResponse\x12\x13\n\x0bwas_running\x18\x01 \x01(\x08\"+\n\x18ListStepProcessesRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\"M\n\x19ListStepProcessesResponse\x12\x30\n\tprocesses\x18\x01 \x03(\x0b\x32\x1d.takeback.plan.v1.StepProcess\"\x85\x01\n\x0bStepProcess\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12-\n\x05state\x18\x03 \x01(\x0e\x32\x1e.takeback.type.v1.ProcessState\x12\x16\n\texit_code\x18\x04 \x01(\x05H\x00\x88\x01\x01\x42\x0c\n\n_exit_code\"A\n\x12\x46orwardPortRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"0\n\x13\x46orwardPortResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x08\"1\n\x10ProbePortRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\"&\n\x11ProbePortResponse\x12\x11\n\tlistening\x18\x01 \x01(\x08*G\n\x06\x46ollow\x12\x16\n\x12\x46OLLOW_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x46OLLOW_STEP\x10\x01\x12\x14\n\x10\x46OLLOW_PROCESSES\x10\x02\x32\xd1\x04\n\x12StepProcessService\x12_\n\x0c\x46ollowOutput\x12%.takeback.plan.v1.FollowOutputRequest\x1a&.takeback.plan.v1.FollowOutputResponse0\x01\x12W\n\nWriteInput\x12#.takeback.plan.v1.WriteInputRequest\x1a$.takeback.plan.v1.WriteInputResponse\x12]\n\x0cStopDecision\x12%.takeback.plan.v1.StopDecisionRequest\x1a&.takeback.plan.v1.StopDecisionResponse\x12l\n\x11ListStepProcesses\x12*.takeback.plan.v1.ListStepProcessesRequest\x1a+.takeback.plan.v1.ListStepProcessesResponse\x12^\n\x0b\x46orwardPort\x12$.takeback.plan.v1.ForwardPortRequest\x1a%.takeback.plan.v1.ForwardPortResponse(\x01\x30\x01\x12T\n\tProbePort\x12\".takeback.plan.v1.ProbePortRequest\x1a#.takeback.plan.v1.ProbePortResponseBQ\n\x14\x64\x65v.takeback.plan.v1P\x01Z$takeback/gen/takeback/plan/v1;planv1\xaa\x02\x10Takeback.Plan.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etakeback/plan/v1/process.proto\x12\x10takeback.plan.v1\x1a\x1etakeback/type/v1/options.proto\x1a\x1etakeback/type/v1/process.proto\"t\n\x13\x46ollowOutputRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12(\n\x06\x66ollow\x18\x02 \x01(\x0e\x32\x18.takeback.plan.v1.Follow\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"a\n\x14\x46ollowOutputResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12\x13\n\x0bnext_offset\x18\x03 \x01(\x04\x12\x10\n\x08is_error\x18\x04 \x01(\x08\"W\n\x11WriteInputRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12-\n\x05input\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.ProcessInput\"E\n\x12WriteInputResponse\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x02 \x01(\x08\x12\x0f\n\x07pending\x18\x03 \x01(\x08\"*\n\x13StopDecisionRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\"+\n\x14StopDecisionResponse\x12\x13\n\x0bwas_running\x18\x01 \x01(\x08\"+\n\x18ListStepProcessesRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\"M\n\x19ListStepProcessesResponse\x12\x30\n\tprocesses\x18\x01 \x03(\x0b\x32\x1d.takeback.plan.v1.StepProcess\"\x85\x01\n\x0bStepProcess\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12-\n\x05state\x18\x03 \x01(\x0e\x32\x1e.takeback.type.v1.ProcessState\x12\x16\n\texit_code\x18\x04 \x01(\x05H\x00\x88\x01\x01\x42\x0c\n\n_exit_code\"A\n\x12\x46orwardPortRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"0\n\x13\x46orwardPortResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x08\"1\n\x10ProbePortRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\"&\n\x11ProbePortResponse\x12\x11\n\tlistening\x18\x01 \x01(\x08*G\n\x06\x46ollow\x12\x16\n\x12\x46OLLOW_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x46OLLOW_STEP\x10\x01\x12\x14\n\x10\x46OLLOW_PROCESSES\x10\x02\x32\xd1\x04\n\x12StepProcessService\x12_\n\x0c\x46ollowOutput\x12%.takeback.plan.v1.FollowOutputRequest\x1a&.takeback.plan.v1.FollowOutputResponse0\x01\x12W\n\nWriteInput\x12#.takeback.plan.v1.WriteInputRequest\x1a$.takeback.plan.v1.WriteInputResponse\x12]\n\x0cStopDecision\x12%.takeback.plan.v1.StopDecisionRequest\x1a&.takeback.plan.v1.StopDecisionResponse\x12l\n\x11ListStepProcesses\x12*.takeback.plan.v1.ListStepProcessesRequest\x1a+.takeback.plan.v1.ListStepProcessesResponse\x12^\n\x0b\x46orwardPort\x12$.takeback.plan.v1.ForwardPortRequest\x1a%.takeback.plan.v1.ForwardPortResponse(\x01\x30\x01\x12T\n\tProbePort\x12\".takeback.plan.v1.ProbePortRequest\x1a#.takeback.plan.v1.ProbePortResponseBQ\n\x14\x64\x65v.takeback.plan.v1P\x01Z$takeback/gen/takeback/plan/v1;planv1\xaa\x02\x10Takeback.Plan.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,34 +36,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\024dev.takeback.plan.v1P\001Z$takeback/gen/takeback/plan/v1;planv1\252\002\020Takeback.Plan.V1'
   _globals['_FOLLOWOUTPUTRESPONSE'].fields_by_name['data']._loaded_options = None
   _globals['_FOLLOWOUTPUTRESPONSE'].fields_by_name['data']._serialized_options = b'\260\267\034\001'
-  _globals['_FOLLOW']._serialized_start=1032
-  _globals['_FOLLOW']._serialized_end=1103
+  _globals['_FOLLOW']._serialized_start=1050
+  _globals['_FOLLOW']._serialized_end=1121
   _globals['_FOLLOWOUTPUTREQUEST']._serialized_start=116
   _globals['_FOLLOWOUTPUTREQUEST']._serialized_end=232
   _globals['_FOLLOWOUTPUTRESPONSE']._serialized_start=234
-  _globals['_FOLLOWOUTPUTRESPONSE']._serialized_end=313
-  _globals['_WRITEINPUTREQUEST']._serialized_start=315
-  _globals['_WRITEINPUTREQUEST']._serialized_end=402
-  _globals['_WRITEINPUTRESPONSE']._serialized_start=404
-  _globals['_WRITEINPUTRESPONSE']._serialized_end=473
-  _globals['_STOPDECISIONREQUEST']._serialized_start=475
-  _globals['_STOPDECISIONREQUEST']._serialized_end=517
-  _globals['_STOPDECISIONRESPONSE']._serialized_start=519
-  _globals['_STOPDECISIONRESPONSE']._serialized_end=562
-  _globals['_LISTSTEPPROCESSESREQUEST']._serialized_start=564
-  _globals['_LISTSTEPPROCESSESREQUEST']._serialized_end=607
-  _globals['_LISTSTEPPROCESSESRESPONSE']._serialized_start=609
-  _globals['_LISTSTEPPROCESSESRESPONSE']._serialized_end=686
-  _globals['_STEPPROCESS']._serialized_start=689
-  _globals['_STEPPROCESS']._serialized_end=822
-  _globals['_FORWARDPORTREQUEST']._serialized_start=824
-  _globals['_FORWARDPORTREQUEST']._serialized_end=889
-  _globals['_FORWARDPORTRESPONSE']._serialized_start=891
-  _globals['_FORWARDPORTRESPONSE']._serialized_end=939
-  _globals['_PROBEPORTREQUEST']._serialized_start=941
-  _globals['_PROBEPORTREQUEST']._serialized_end=990
-  _globals['_PROBEPORTRESPONSE']._serialized_start=992
-  _globals['_PROBEPORTRESPONSE']._serialized_end=1030
-  _globals['_STEPPROCESSSERVICE']._serialized_start=1106
-  _globals['_STEPPROCESSSERVICE']._serialized_end=1699
+  _globals['_FOLLOWOUTPUTRESPONSE']._serialized_end=331
+  _globals['_WRITEINPUTREQUEST']._serialized_start=333
+  _globals['_WRITEINPUTREQUEST']._serialized_end=420
+  _globals['_WRITEINPUTRESPONSE']._serialized_start=422
+  _globals['_WRITEINPUTRESPONSE']._serialized_end=491
+  _globals['_STOPDECISIONREQUEST']._serialized_start=493
+  _globals['_STOPDECISIONREQUEST']._serialized_end=535
+  _globals['_STOPDECISIONRESPONSE']._serialized_start=537
+  _globals['_STOPDECISIONRESPONSE']._serialized_end=580
+  _globals['_LISTSTEPPROCESSESREQUEST']._serialized_start=582
+  _globals['_LISTSTEPPROCESSESREQUEST']._serialized_end=625
+  _globals['_LISTSTEPPROCESSESRESPONSE']._serialized_start=627
+  _globals['_LISTSTEPPROCESSESRESPONSE']._serialized_end=704
+  _globals['_STEPPROCESS']._serialized_start=707
+  _globals['_STEPPROCESS']._serialized_end=840
+  _globals['_FORWARDPORTREQUEST']._serialized_start=842
+  _globals['_FORWARDPORTREQUEST']._serialized_end=907
+  _globals['_FORWARDPORTRESPONSE']._serialized_start=909
+  _globals['_FORWARDPORTRESPONSE']._serialized_end=957
+  _globals['_PROBEPORTREQUEST']._serialized_start=959
+  _globals['_PROBEPORTREQUEST']._serialized_end=1008
+  _globals['_PROBEPORTRESPONSE']._serialized_start=1010
+  _globals['_PROBEPORTRESPONSE']._serialized_end=1048
+  _globals['_STEPPROCESSSERVICE']._serialized_start=1124
+  _globals['_STEPPROCESSSERVICE']._serialized_end=1717
 # @@protoc_insertion_point(module_scope)

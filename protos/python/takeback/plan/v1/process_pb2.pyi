@@ -87,22 +87,28 @@ class FollowOutputResponse(_message.Message):
     RUN_ID_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     NEXT_OFFSET_FIELD_NUMBER: _builtins.int
+    IS_ERROR_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run that printed this."""
     data: _builtins.bytes
     """The next bytes."""
     next_offset: _builtins.int
     """Where to resume after them."""
+    is_error: _builtins.bool
+    """Whether they are Takeback's own note, or the standard error of a step with `separate_errors`. It is not set once
+    only the stored output is left.
+    """
     def __init__(
         self,
         *,
         run_id: _builtins.str = ...,
         data: _builtins.bytes = ...,
         next_offset: _builtins.int = ...,
+        is_error: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "next_offset", b"next_offset", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "is_error", b"is_error", "next_offset", b"next_offset", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,7 +27,7 @@ from takeback.plan.v1 import plan_pb2 as takeback_dot_plan_dot_v1_dot_plan__pb2
 from takeback.type.v1 import step_pb2 as takeback_dot_type_dot_v1_dot_step__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftakeback/plan/v1/revision.proto\x12\x10takeback.plan.v1\x1a\'takeback/checkpoint/v1/checkpoint.proto\x1a\x1btakeback/plan/v1/plan.proto\x1a\x1btakeback/type/v1/step.proto\"\x82\x02\n\nCorrection\x12\x17\n\x0fnew_decision_id\x18\x01 \x01(\t\x12\x0c\n\x04kept\x18\x02 \x03(\t\x12\r\n\x05rerun\x18\x03 \x03(\t\x12\x0f\n\x07pending\x18\x04 \x03(\t\x12\x12\n\nsuperseded\x18\x05 \x03(\t\x12\x15\n\rchanged_paths\x18\x06 \x03(\x0c\x12\x1a\n\x12\x63hanged_path_count\x18\x07 \x01(\x04\x12\x32\n\x0cside_effects\x18\x08 \x03(\x0b\x32\x1c.takeback.plan.v1.SideEffect\x12\x1b\n\x13saved_checkpoint_id\x18\t \x01(\t\x12\x15\n\rprocess_notes\x18\n \x03(\t\"S\n\nSideEffect\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\r\n\x05hosts\x18\x04 \x03(\t\"L\n\x17\x43reateCheckpointRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x0c\n\x04note\x18\x03 \x01(\t\"R\n\x18\x43reateCheckpointResponse\x12\x36\n\ncheckpoint\x18\x01 \x01(\x0b\x32\".takeback.checkpoint.v1.Checkpoint\"r\n\x13RollbackPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x03 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x04 \x01(\x08\x12\x0e\n\x06\x64\x65tach\x18\x05 \x01(\x08\"\x82\x02\n\x14RollbackPlanResponse\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12\x1b\n\x13saved_checkpoint_id\x18\x02 \x01(\t\x12\x15\n\rchanged_paths\x18\x03 \x03(\x0c\x12\x1a\n\x12\x63hanged_path_count\x18\x04 \x01(\x04\x12\x12\n\nsuperseded\x18\x05 \x03(\t\x12\x32\n\x0cside_effects\x18\x06 \x03(\x0b\x32\x1c.takeback.plan.v1.SideEffect\x12$\n\x04plan\x18\x07 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\x12\x15\n\rprocess_notes\x18\x08 \x03(\t\"\xca\x01\n\x16\x43orrectDecisionRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12.\n\x04mode\x18\x03 \x01(\x0e\x32 .takeback.plan.v1.CorrectionMode\x12$\n\x04step\x18\x04 \x01(\x0b\x32\x16.takeback.type.v1.Step\x12\x10\n\x08guidance\x18\x05 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x06 \x01(\x08\x12\x0e\n\x06\x64\x65tach\x18\x07 \x01(\x08\"q\n\x17\x43orrectDecisionResponse\x12\x30\n\ncorrection\x18\x01 \x01(\x0b\x32\x1c.takeback.plan.v1.Correction\x12$\n\x04plan\x18\x02 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"_\n\x13UndoDecisionRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x12\x0e\n\x06\x64\x65tach\x18\x04 \x01(\x08\"n\n\x14UndoDecisionResponse\x12\x30\n\ncorrection\x18\x01 \x01(\x0b\x32\x1c.takeback.plan.v1.Correction\x12$\n\x04plan\x18\x02 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"H\n\x11RebasePlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x03 \x01(\x08\":\n\x12RebasePlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"]\n\x0f\x46orkPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x04 \x01(\x08\"8\n\x10\x46orkPlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"H\n\x11RevertPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x03 \x01(\x08\":\n\x12RevertPlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan*i\n\x0e\x43orrectionMode\x12\x1f\n\x1b\x43ORRECTION_MODE_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x43ORRECTION_MODE_REVERT\x10\x01\x12\x1a\n\x16\x43ORRECTION_MODE_APPEND\x10\x02\x32\xa7\x05\n\x0fRevisionService\x12i\n\x10\x43reateCheckpoint\x12).takeback.plan.v1.CreateCheckpointRequest\x1a*.takeback.plan.v1.CreateCheckpointResponse\x12]\n\x0cRollbackPlan\x12%.takeback.plan.v1.RollbackPlanRequest\x1a&.takeback.plan.v1.RollbackPlanResponse\x12\x66\n\x0f\x43orrectDecision\x12(.takeback.plan.v1.CorrectDecisionRequest\x1a).takeback.plan.v1.CorrectDecisionResponse\x12]\n\x0cUndoDecision\x12%.takeback.plan.v1.UndoDecisionRequest\x1a&.takeback.plan.v1.UndoDecisionResponse\x12W\n\nRebasePlan\x12#.takeback.plan.v1.RebasePlanRequest\x1a$.takeback.plan.v1.RebasePlanResponse\x12Q\n\x08\x46orkPlan\x12!.takeback.plan.v1.ForkPlanRequest\x1a\".takeback.plan.v1.ForkPlanResponse\x12W\n\nRevertPlan\x12#.takeback.plan.v1.RevertPlanRequest\x1a$.takeback.plan.v1.RevertPlanResponseBQ\n\x14\x64\x65v.takeback.plan.v1P\x01Z$takeback/gen/takeback/plan/v1;planv1\xaa\x02\x10Takeback.Plan.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftakeback/plan/v1/revision.proto\x12\x10takeback.plan.v1\x1a\'takeback/checkpoint/v1/checkpoint.proto\x1a\x1btakeback/plan/v1/plan.proto\x1a\x1btakeback/type/v1/step.proto\"\x82\x02\n\nCorrection\x12\x17\n\x0fnew_decision_id\x18\x01 \x01(\t\x12\x0c\n\x04kept\x18\x02 \x03(\t\x12\r\n\x05rerun\x18\x03 \x03(\t\x12\x0f\n\x07pending\x18\x04 \x03(\t\x12\x12\n\nsuperseded\x18\x05 \x03(\t\x12\x15\n\rchanged_paths\x18\x06 \x03(\x0c\x12\x1a\n\x12\x63hanged_path_count\x18\x07 \x01(\x04\x12\x32\n\x0cside_effects\x18\x08 \x03(\x0b\x32\x1c.takeback.plan.v1.SideEffect\x12\x1b\n\x13saved_checkpoint_id\x18\t \x01(\t\x12\x15\n\rprocess_notes\x18\n \x03(\t\"S\n\nSideEffect\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\r\n\x05hosts\x18\x04 \x03(\t\"L\n\x17\x43reateCheckpointRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x0c\n\x04note\x18\x03 \x01(\t\"R\n\x18\x43reateCheckpointResponse\x12\x36\n\ncheckpoint\x18\x01 \x01(\x0b\x32\".takeback.checkpoint.v1.Checkpoint\"r\n\x13RollbackPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x03 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x04 \x01(\x08\x12\x0e\n\x06\x64\x65tach\x18\x05 \x01(\x08\"\x82\x02\n\x14RollbackPlanResponse\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12\x1b\n\x13saved_checkpoint_id\x18\x02 \x01(\t\x12\x15\n\rchanged_paths\x18\x03 \x03(\x0c\x12\x1a\n\x12\x63hanged_path_count\x18\x04 \x01(\x04\x12\x12\n\nsuperseded\x18\x05 \x03(\t\x12\x32\n\x0cside_effects\x18\x06 \x03(\x0b\x32\x1c.takeback.plan.v1.SideEffect\x12$\n\x04plan\x18\x07 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\x12\x15\n\rprocess_notes\x18\x08 \x03(\t\"\xda\x01\n\x16\x43orrectDecisionRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12.\n\x04mode\x18\x03 \x01(\x0e\x32 .takeback.plan.v1.CorrectionMode\x12$\n\x04step\x18\x04 \x01(\x0b\x32\x16.takeback.type.v1.Step\x12\x10\n\x08guidance\x18\x05 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x06 \x01(\x08\x12\x0e\n\x06\x64\x65tach\x18\x07 \x01(\x08\x12\x0e\n\x06replay\x18\x08 \x01(\x08\"q\n\x17\x43orrectDecisionResponse\x12\x30\n\ncorrection\x18\x01 \x01(\x0b\x32\x1c.takeback.plan.v1.Correction\x12$\n\x04plan\x18\x02 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"o\n\x13UndoDecisionRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x12\x0e\n\x06\x64\x65tach\x18\x04 \x01(\x08\x12\x0e\n\x06replay\x18\x05 \x01(\x08\"n\n\x14UndoDecisionResponse\x12\x30\n\ncorrection\x18\x01 \x01(\x0b\x32\x1c.takeback.plan.v1.Correction\x12$\n\x04plan\x18\x02 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"H\n\x11RebasePlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x03 \x01(\x08\":\n\x12RebasePlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"]\n\x0f\x46orkPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x04 \x01(\x08\"8\n\x10\x46orkPlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\"H\n\x11RevertPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tach\x18\x03 \x01(\x08\":\n\x12RevertPlanResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan*i\n\x0e\x43orrectionMode\x12\x1f\n\x1b\x43ORRECTION_MODE_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x43ORRECTION_MODE_REVERT\x10\x01\x12\x1a\n\x16\x43ORRECTION_MODE_APPEND\x10\x02\x32\xa7\x05\n\x0fRevisionService\x12i\n\x10\x43reateCheckpoint\x12).takeback.plan.v1.CreateCheckpointRequest\x1a*.takeback.plan.v1.CreateCheckpointResponse\x12]\n\x0cRollbackPlan\x12%.takeback.plan.v1.RollbackPlanRequest\x1a&.takeback.plan.v1.RollbackPlanResponse\x12\x66\n\x0f\x43orrectDecision\x12(.takeback.plan.v1.CorrectDecisionRequest\x1a).takeback.plan.v1.CorrectDecisionResponse\x12]\n\x0cUndoDecision\x12%.takeback.plan.v1.UndoDecisionRequest\x1a&.takeback.plan.v1.UndoDecisionResponse\x12W\n\nRebasePlan\x12#.takeback.plan.v1.RebasePlanRequest\x1a$.takeback.plan.v1.RebasePlanResponse\x12Q\n\x08\x46orkPlan\x12!.takeback.plan.v1.ForkPlanRequest\x1a\".takeback.plan.v1.ForkPlanResponse\x12W\n\nRevertPlan\x12#.takeback.plan.v1.RevertPlanRequest\x1a$.takeback.plan.v1.RevertPlanResponseBQ\n\x14\x64\x65v.takeback.plan.v1P\x01Z$takeback/gen/takeback/plan/v1;planv1\xaa\x02\x10Takeback.Plan.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,8 +35,8 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'takeback.plan.v1.revision_p
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\024dev.takeback.plan.v1P\001Z$takeback/gen/takeback/plan/v1;planv1\252\002\020Takeback.Plan.V1'
-  _globals['_CORRECTIONMODE']._serialized_start=1987
-  _globals['_CORRECTIONMODE']._serialized_end=2092
+  _globals['_CORRECTIONMODE']._serialized_start=2019
+  _globals['_CORRECTIONMODE']._serialized_end=2124
   _globals['_CORRECTION']._serialized_start=153
   _globals['_CORRECTION']._serialized_end=411
   _globals['_SIDEEFFECT']._serialized_start=413
@@ -50,25 +50,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ROLLBACKPLANRESPONSE']._serialized_start=777
   _globals['_ROLLBACKPLANRESPONSE']._serialized_end=1035
   _globals['_CORRECTDECISIONREQUEST']._serialized_start=1038
-  _globals['_CORRECTDECISIONREQUEST']._serialized_end=1240
-  _globals['_CORRECTDECISIONRESPONSE']._serialized_start=1242
-  _globals['_CORRECTDECISIONRESPONSE']._serialized_end=1355
-  _globals['_UNDODECISIONREQUEST']._serialized_start=1357
-  _globals['_UNDODECISIONREQUEST']._serialized_end=1452
-  _globals['_UNDODECISIONRESPONSE']._serialized_start=1454
-  _globals['_UNDODECISIONRESPONSE']._serialized_end=1564
-  _globals['_REBASEPLANREQUEST']._serialized_start=1566
-  _globals['_REBASEPLANREQUEST']._serialized_end=1638
-  _globals['_REBASEPLANRESPONSE']._serialized_start=1640
-  _globals['_REBASEPLANRESPONSE']._serialized_end=1698
-  _globals['_FORKPLANREQUEST']._serialized_start=1700
-  _globals['_FORKPLANREQUEST']._serialized_end=1793
-  _globals['_FORKPLANRESPONSE']._serialized_start=1795
-  _globals['_FORKPLANRESPONSE']._serialized_end=1851
-  _globals['_REVERTPLANREQUEST']._serialized_start=1853
-  _globals['_REVERTPLANREQUEST']._serialized_end=1925
-  _globals['_REVERTPLANRESPONSE']._serialized_start=1927
-  _globals['_REVERTPLANRESPONSE']._serialized_end=1985
-  _globals['_REVISIONSERVICE']._serialized_start=2095
-  _globals['_REVISIONSERVICE']._serialized_end=2774
+  _globals['_CORRECTDECISIONREQUEST']._serialized_end=1256
+  _globals['_CORRECTDECISIONRESPONSE']._serialized_start=1258
+  _globals['_CORRECTDECISIONRESPONSE']._serialized_end=1371
+  _globals['_UNDODECISIONREQUEST']._serialized_start=1373
+  _globals['_UNDODECISIONREQUEST']._serialized_end=1484
+  _globals['_UNDODECISIONRESPONSE']._serialized_start=1486
+  _globals['_UNDODECISIONRESPONSE']._serialized_end=1596
+  _globals['_REBASEPLANREQUEST']._serialized_start=1598
+  _globals['_REBASEPLANREQUEST']._serialized_end=1670
+  _globals['_REBASEPLANRESPONSE']._serialized_start=1672
+  _globals['_REBASEPLANRESPONSE']._serialized_end=1730
+  _globals['_FORKPLANREQUEST']._serialized_start=1732
+  _globals['_FORKPLANREQUEST']._serialized_end=1825
+  _globals['_FORKPLANRESPONSE']._serialized_start=1827
+  _globals['_FORKPLANRESPONSE']._serialized_end=1883
+  _globals['_REVERTPLANREQUEST']._serialized_start=1885
+  _globals['_REVERTPLANREQUEST']._serialized_end=1957
+  _globals['_REVERTPLANRESPONSE']._serialized_start=1959
+  _globals['_REVERTPLANRESPONSE']._serialized_end=2017
+  _globals['_REVISIONSERVICE']._serialized_start=2127
+  _globals['_REVISIONSERVICE']._serialized_end=2806
 # @@protoc_insertion_point(module_scope)

@@ -32,7 +32,7 @@ class _CorrectionModeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Correc
     """Refused."""
     CORRECTION_MODE_REVERT: _CorrectionMode.ValueType  # 1
     """Restores the state before the decision, and runs its replacement. In a scripted plan, later steps keep their
-    effect if they are unaffected, and otherwise run again. Any other actor takes over from there.
+    effect if they are unaffected, and otherwise run again. Without `replay`, any other actor takes over from there.
     """
     CORRECTION_MODE_APPEND: _CorrectionMode.ValueType  # 2
     """Restores nothing, and adds the correction as new work."""
@@ -44,7 +44,7 @@ CORRECTION_MODE_UNSPECIFIED: CorrectionMode.ValueType  # 0
 """Refused."""
 CORRECTION_MODE_REVERT: CorrectionMode.ValueType  # 1
 """Restores the state before the decision, and runs its replacement. In a scripted plan, later steps keep their
-effect if they are unaffected, and otherwise run again. Any other actor takes over from there.
+effect if they are unaffected, and otherwise run again. Without `replay`, any other actor takes over from there.
 """
 CORRECTION_MODE_APPEND: CorrectionMode.ValueType  # 2
 """Restores nothing, and adds the correction as new work."""
@@ -323,6 +323,7 @@ class CorrectDecisionRequest(_message.Message):
     GUIDANCE_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     DETACH_FIELD_NUMBER: _builtins.int
+    REPLAY_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a repeat return the first result."""
     decision_id: _builtins.str
@@ -337,6 +338,10 @@ class CorrectDecisionRequest(_message.Message):
     """
     detach: _builtins.bool
     """Whether to return at once, instead of when the plan has settled."""
+    replay: _builtins.bool
+    """In mode `revert`, whether a plan that is driven from outside keeps or runs again its later steps, as a scripted
+    plan always does. One that fails or is reverted does not stop the rest. Refused for a model's plan.
+    """
     @_builtins.property
     def step(self) -> _step_pb2.Step:
         """What to run instead. A scripted step's correction needs it."""
@@ -351,10 +356,11 @@ class CorrectDecisionRequest(_message.Message):
         guidance: _builtins.str = ...,
         dry_run: _builtins.bool = ...,
         detach: _builtins.bool = ...,
+        replay: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "detach", b"detach", "dry_run", b"dry_run", "guidance", b"guidance", "mode", b"mode", "request_id", b"request_id", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "detach", b"detach", "dry_run", b"dry_run", "guidance", b"guidance", "mode", b"mode", "replay", b"replay", "request_id", b"request_id", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -400,6 +406,7 @@ class UndoDecisionRequest(_message.Message):
     DECISION_ID_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     DETACH_FIELD_NUMBER: _builtins.int
+    REPLAY_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a repeat return the first result."""
     decision_id: _builtins.str
@@ -408,6 +415,10 @@ class UndoDecisionRequest(_message.Message):
     """Whether only to report."""
     detach: _builtins.bool
     """Whether to return at once, instead of when the plan has settled."""
+    replay: _builtins.bool
+    """Whether to restore the state before the decision instead of merging, and then keep or run again each later step,
+    as CorrectDecision does with `replay`.
+    """
     def __init__(
         self,
         *,
@@ -415,10 +426,11 @@ class UndoDecisionRequest(_message.Message):
         decision_id: _builtins.str = ...,
         dry_run: _builtins.bool = ...,
         detach: _builtins.bool = ...,
+        replay: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "detach", b"detach", "dry_run", b"dry_run", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "detach", b"detach", "dry_run", b"dry_run", "replay", b"replay", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

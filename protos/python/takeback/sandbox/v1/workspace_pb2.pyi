@@ -314,6 +314,7 @@ class RunToolResponse(_message.Message):
     PRINTED_SIZE_FIELD_NUMBER: _builtins.int
     LEFT_RUNNING_FIELD_NUMBER: _builtins.int
     HOSTS_FIELD_NUMBER: _builtins.int
+    HAD_INPUT_FIELD_NUMBER: _builtins.int
     exit_code: _builtins.int
     """Zero for success. 124 if a command ran out of time, 137 if it passed another limit, and 143 if it was stopped."""
     output: _builtins.bytes
@@ -326,6 +327,8 @@ class RunToolResponse(_message.Message):
     """For a command: how many bytes ReadProcess had by the time of this result."""
     left_running: _builtins.bool
     """In a live workspace: whether the command, or something that it started, is still running."""
+    had_input: _builtins.bool
+    """For a command: whether it was given any input."""
     @_builtins.property
     def touched_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """For a file tool: each symlink that it went through, then the path that it reached. The top folder is empty.
@@ -352,10 +355,11 @@ class RunToolResponse(_message.Message):
         printed_size: _builtins.int = ...,
         left_running: _builtins.bool = ...,
         hosts: _abc.Iterable[_network_pb2.HostContact] | None = ...,
+        had_input: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "hosts", b"hosts", "left_running", b"left_running", "notices", b"notices", "output", b"output", "output_truncated", b"output_truncated", "printed_size", b"printed_size", "resource", b"resource", "touched_paths", b"touched_paths"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "had_input", b"had_input", "hosts", b"hosts", "left_running", b"left_running", "notices", b"notices", "output", b"output", "output_truncated", b"output_truncated", "printed_size", b"printed_size", "resource", b"resource", "touched_paths", b"touched_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -66,6 +66,8 @@ class Step(_message.Message):
     STDIN_FIELD_NUMBER: _builtins.int
     TERMINAL_FIELD_NUMBER: _builtins.int
     ALLOW_HOSTS_FIELD_NUMBER: _builtins.int
+    FOLDER_FIELD_NUMBER: _builtins.int
+    SEPARATE_ERRORS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A short name for people."""
     resource: _builtins.str
@@ -84,6 +86,12 @@ class Step(_message.Message):
     """
     stdin: _builtins.bool
     """Whether the command reads what the caller sends. Otherwise its input is empty."""
+    folder: _builtins.bytes
+    """The folder that a command runs in, relative to the resource's top folder. Empty means the top one."""
+    separate_errors: _builtins.bool
+    """Whether a command without a terminal gets a pipe of its own for standard error, so that followers can tell the two
+    apart. Their order is then only approximate. The stored output has both.
+    """
     @_builtins.property
     def shell(self) -> Global___Shell:
         """Runs a command."""
@@ -161,10 +169,12 @@ class Step(_message.Message):
         stdin: _builtins.bool = ...,
         terminal: _process_pb2.Terminal | None = ...,
         allow_hosts: _abc.Iterable[_builtins.str] | None = ...,
+        folder: _builtins.bytes = ...,
+        separate_errors: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "list_files", b"list_files", "read_file", b"read_file", "reads", b"reads", "shell", b"shell", "sql", b"sql", "terminal", b"terminal", "timeout", b"timeout", "tool", b"tool", "write_file", b"write_file"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "allow_failure", b"allow_failure", "allow_hosts", b"allow_hosts", "background", b"background", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "env", b"env", "list_files", b"list_files", "name", b"name", "network", b"network", "read_file", b"read_file", "reads", b"reads", "resource", b"resource", "secrets", b"secrets", "shell", b"shell", "sql", b"sql", "stdin", b"stdin", "terminal", b"terminal", "timeout", b"timeout", "tool", b"tool", "write_file", b"write_file"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "allow_failure", b"allow_failure", "allow_hosts", b"allow_hosts", "background", b"background", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "env", b"env", "folder", b"folder", "list_files", b"list_files", "name", b"name", "network", b"network", "read_file", b"read_file", "reads", b"reads", "resource", b"resource", "secrets", b"secrets", "separate_errors", b"separate_errors", "shell", b"shell", "sql", b"sql", "stdin", b"stdin", "terminal", b"terminal", "timeout", b"timeout", "tool", b"tool", "write_file", b"write_file"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__confidence: _TypeAlias = _typing.Literal["confidence"]  # noqa: Y015
     _WhichOneofArgType__confidence: _TypeAlias = _typing.Literal["_confidence", b"_confidence"]  # noqa: Y015
@@ -203,7 +213,7 @@ Global___Reads: _TypeAlias = Reads  # noqa: Y015
 
 @_typing.final
 class Shell(_message.Message):
-    """A command, run in the resource's top folder. Exactly one field is set."""
+    """A command. Exactly one field is set."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -48,7 +48,7 @@ def drop_intent(plan: PlanDraft) -> Intent:
 
 def keep_result(plan: PlanDraft, event_number: int, result: Message | TakebackError) -> None:
     if isinstance(result, TakebackError):
-        failure = Failure(reason=result.reason, message=result.message)
+        failure = Failure(reason=result.reason, message=result.message, metadata=result.metadata)
         plan.results.append(CommandResult(event_number, result.code.name, failure.SerializeToString()))
     else:
         plan.results.append(CommandResult(event_number, "", result.SerializeToString()))

@@ -92,14 +92,17 @@ def _announce_end(plan: PlanDraft, record: RunRecord) -> None:
 def advance_head(plan: PlanDraft, record: RunRecord) -> None:
     """Makes a run that has ended the head. Its effect becomes a restore point, even if it was discarded."""
     after = record.run.after_checkpoint_id
-    position = plan.position.replace(run_id=record.run.run_id, depth=record.depth)
+    reached = plan.position.replace(run_id=record.run.run_id, depth=record.depth)
+    position = reached
     if record.effect_stands:
         position = _position_after(position, record, after or position.checkpoint_id)
+    elif _replay_goes_past(plan, record):
+        position = position.replace(replay_cursor=position.replay_cursor + 1)
     head.set_position(plan, position)
     if after and record.effect_stands:
         head.add_restore_point(plan, position)
     elif after:
-        head.add_restore_point(plan, position_with_discarded_effect(position, record, after))
+        head.add_restore_point(plan, position_with_discarded_effect(reached, record, after))
 
 
 def record_conflicts(plan: PlanDraft, conflicts: list[MergeConflict]) -> None:
@@ -110,18 +113,32 @@ def record_conflicts(plan: PlanDraft, conflicts: list[MergeConflict]) -> None:
 
 def settle_after_run(plan: PlanDraft, record: RunRecord) -> None:
     """Brings the plan to rest after a run that has ended, unless its actor is to be asked for more."""
-    must_succeed = record.decision_state.scripted or bool(record.run_state.replayed_run_id)
+    is_replayed = bool(record.run_state.replayed_run_id)
+    must_succeed = record.decision_state.scripted or (is_replayed and not _replay_goes_past(plan, record))
     if must_succeed and not record.effect_stands:
         fail_at_run(plan, record)
         return
     status = plan.executor.status_before_step
     forget_added_step(plan)
     if plan.public.actor == ACTOR_TYPE_EXTERNAL:
-        lifecycle.wait_for_input(plan)
+        if not (plan.position.replay_id and (is_replayed or _is_replacement(record))):
+            # A replay that was broken off does not start again behind a new step.
+            head.set_position(plan, plan.position.without_replay())
+            lifecycle.wait_for_input(plan)
     elif status is not None:
         was_halted = Plan.FromString(status).state in (plan_pb2.PLAN_STATE_ERRORED, plan_pb2.PLAN_STATE_WAITING)
         if was_halted or not record.effect_stands:
             lifecycle.return_to(plan, status, "The plan stands as it did before.")
+
+
+def _is_replacement(record: RunRecord) -> bool:
+    return record.decision.HasField("step") and bool(record.decision.target_decision_id)
+
+
+def _replay_goes_past(plan: PlanDraft, record: RunRecord) -> bool:
+    """A submitted step that is reverted, refused or rejected stops no later one, in a replay as little as at first."""
+    is_judged = record.run.status != decision_pb2.RUN_STATUS_INTERRUPTED
+    return plan.public.actor == ACTOR_TYPE_EXTERNAL and bool(record.run_state.replayed_run_id) and is_judged
 
 
 def fail_at_run(plan: PlanDraft, record: RunRecord) -> None:

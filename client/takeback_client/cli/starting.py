@@ -1,0 +1,185 @@
+"""Starts the current plan, with nothing for the user to register."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from takeback.invariant.v1.invariant_pb2 import SCOPE_PLAN, Invariant
+from takeback_client.cli.current_plan import CurrentPlan, open_plan_on, project_for
+from takeback_client.cli.file_inputs import config_file
+from takeback_client.cli.invocation import Invocation
+from takeback_client.cli.progress import with_progress
+from takeback_client.client import Client
+from takeback_client.plans import Plan
+from takeback_client.presentation.words import counted
+from takeback_shared.errors import (
+    AbortedError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    TakebackError,
+)
+from takeback_shared.ids import short_id, short_name
+from takeback_shared.reasons import Reason
+
+CONFIG_NAME = "takeback.yaml"
+_MISSPELT_CONFIG_NAMES = ("takeback.yml", ".takeback.yaml", ".takeback.yml")
+_MANY_FILES = 50_000
+
+
+class NewPlan(NamedTuple):
+    purpose: str
+    read_only: Sequence[str]
+    exclude: Sequence[str]
+    anywhere: bool
+    """Whether it may be in the home folder, unasked."""
+
+
+def start_plan(invocation: Invocation, top: Path, new: NewPlan) -> CurrentPlan:
+    """Returns once it is ready for a step. If another terminal is starting one, it is that."""
+    with _turn_to_start(invocation, top):
+        if begun := open_plan_on(invocation.client, top):
+            # If its terminal was killed, it may not be ready yet, or may have failed.
+            with_progress(invocation, "Starting", begun.wait, begun)
+            if begun.latest.base_checkpoint_id:
+                return CurrentPlan(begun, top)
+            begun.cancel()
+        _say_what_is_ahead(invocation, top, new.anywhere)
+        rules = _read_rules(invocation, top)
+        plan = _open(invocation, top, new, rules)
+    with_rules = f", with {counted(len(rules), 'rule')} from {CONFIG_NAME}" if rules else ""
+    invocation.notes.line(
+        f"Started plan {short_id(plan.plan_id)} on {top}{with_rules}. Nothing there changes before `takeback apply`."
+    )
+    for warning in plan.latest.warnings:
+        invocation.notes.warning(warning)
+    return CurrentPlan(plan, top)
+
+
+@contextmanager
+def _turn_to_start(invocation: Invocation, top: Path) -> Iterator[None]:
+    home = invocation.client.connection.home
+    os.close(home.open_run_folder())
+    namespace, _, _ = project_for(top).partition("/")
+    with (home.run / f"{namespace}.lock").open("ab") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            invocation.notes.line("Another terminal is starting the plan. Waiting for that ...")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _say_what_is_ahead(invocation: Invocation, top: Path, anywhere: bool) -> None:
+    if Path.home().resolve().is_relative_to(top) and not anywhere:
+        what = "is your home folder" if top == Path.home().resolve() else "holds your home folder"
+        _ask_to_go_on(invocation, f"{top} {what}. A plan would copy all of it, and commands would see its secrets.")
+    if _has_many_files(top):
+        invocation.notes.warning(
+            f"{top} has over {_MANY_FILES:,} files, so starting a plan takes a while. Ctrl-C leaves nothing behind."
+        )
+
+
+def _ask_to_go_on(invocation: Invocation, problem: str) -> None:
+    if not (sys.stdin.isatty() and invocation.notes.is_terminal):
+        raise FailedPreconditionError(
+            Reason.FOLDER_TOO_WIDE, f"{problem} Go into a project's folder, or pass --anywhere."
+        )
+    invocation.notes.warning(problem)
+    invocation.notes.write_now("Start one all the same? [y/N] ")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise AbortedError(Reason.DECLINED, "No plan was started, because the answer was not yes.")
+
+
+def _has_many_files(top: Path) -> bool:
+    count = 0
+    for _, folders, files in os.walk(top):
+        count += len(folders) + len(files)
+        if count > _MANY_FILES:
+            return True
+    return False
+
+
+def _read_rules(invocation: Invocation, top: Path) -> Sequence[Invariant]:
+    if os.path.lexists(top / CONFIG_NAME):
+        with config_file(str(top / CONFIG_NAME)) as config:
+            return invocation.client.invariants.validate(*config.invariants)
+    for name in _MISSPELT_CONFIG_NAMES:
+        if (top / name).exists():
+            raise InvalidArgumentError(
+                Reason.INVALID_FILE, f"The rules in {top / name} would not be read. Rename it to {CONFIG_NAME}."
+            )
+    return []
+
+
+def _open(invocation: Invocation, top: Path, new: NewPlan, rules: Sequence[Invariant]) -> Plan:
+    client = invocation.client
+    name = project_for(top)
+    was_registered = _is_registered(client, name)
+    try:
+        # This spelling of the folder keeps the symlinks through which the user has reached it.
+        location = os.path.relpath(top)
+        with_progress(
+            invocation,
+            "Starting",
+            lambda: client.resources.add(
+                name, location, read_only=new.read_only, exclude=new.exclude, environment="host", update=True
+            ),
+        )
+        if not was_registered:
+            client.projects.create(name, [name])
+        _check_that_no_rule_is_replaced(client, name, rules)
+        plan = client.open_plan(name, invariants=rules, prompt=new.purpose, live=True, detach=True)
+        with_progress(invocation, "Starting", plan.wait, plan)
+        if plan.state != "waiting":
+            cause = plan.latest.error.message.partition(" Retry with ")[0] or f"It is {plan.state}."
+            raise FailedPreconditionError(plan.latest.error.reason or Reason.CANCELLED, f"No plan was started. {cause}")
+    except KeyboardInterrupt:
+        invocation.notes.line("Interrupted. Tidying up ...")
+        _leave_nothing_behind(top, was_registered)
+        invocation.notes.line("No plan was started.")
+        raise click.exceptions.Exit(128 + signal.SIGINT) from None
+    except TakebackError:
+        _leave_nothing_behind(top, was_registered)
+        raise
+    return plan
+
+
+def _is_registered(client: Client, project: str) -> bool:
+    """If so it stays as it is, with any rules and profile that it was given since."""
+    try:
+        client.projects.get(project)
+    except NotFoundError:
+        return False
+    return True
+
+
+def _check_that_no_rule_is_replaced(client: Client, project: str, rules: Sequence[Invariant]) -> None:
+    """A plan's rule beats a wider one of the same name, and a repository's file must not switch a rule off."""
+    for effective in client.invariants.resolve(project, invariants=rules):
+        if effective.invariant.scope == SCOPE_PLAN and effective.overridden:
+            raise InvalidArgumentError(
+                Reason.INVALID_FILE,
+                f"The rule {short_name(effective.invariant.name)} in {CONFIG_NAME} would replace a stored rule of "
+                "that name, and that file may only add rules. Rename it.",
+            )
+
+
+def _leave_nothing_behind(top: Path, was_registered: bool) -> None:
+    # Ctrl-C has closed the command's own client.
+    with Client() as client:
+        if plan := open_plan_on(client, top):
+            plan.cancel()
+        if not was_registered:
+            for remove in (client.projects.remove, client.resources.remove):
+                with suppress(NotFoundError):
+                    remove(project_for(top))
