@@ -7,6 +7,7 @@ import os
 import select
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ _STREAMED_BYTES = 100_000_000
 _PRINT = f"yes 'A line of a build log, of about the usual length.' | head -c {_STREAMED_BYTES}"
 _KEYSTROKES = 200
 _DECISIONS = 100
+_PROCESSES = 30
 _SERVER = "exec python3 -m http.server --bind 127.0.0.1"
 Row = list[str]
 
@@ -44,6 +46,7 @@ def main() -> None:
             rows.append(_keystroke(takeback, plan))
             rows += _stream(takeback, plan, options.rounds)
         rows.append(_decision_beside_a_server(takeback, project))
+        rows.append(_short_command(takeback, tree))
         user = "root" if os.geteuid() == 0 else "a plain user"
         print(f"{machine(tree)}, as {user}.\n\n{report.markdown(rows)}")
 
@@ -165,6 +168,27 @@ def _decision_beside_a_server(takeback: Services, project: str) -> Row:
     ratio = median(beside) / median(alone)
     result = _judged(f"{report.duration(beside)}, {ratio:.2f}x", ratio <= 1.5)
     return ["A decision beside an idle server", result, f"{report.duration(alone)} without", "at most 1.5x"]
+
+
+def _short_command(takeback: Services, tree: Path) -> Row:
+    home = takeback.home.with_name("user")
+    home.mkdir()
+    terminal = {"TAKEBACK_HOME": str(takeback.home), "HOME": str(home), "PATH": os.defpath}
+
+    def whole_process(*command: str | Path) -> float:
+        return timed(lambda: run(*command, env=terminal, cwd=tree))
+
+    whole_process(COMMAND, "do", "--", "true")  # It starts the plan.
+    ours = []
+    floor = []
+    for _ in range(_PROCESSES):
+        settle()
+        ours.append(whole_process(COMMAND, "do", "--", "true"))
+        settle()
+        floor.append(whole_process(sys.executable, "-c", "import grpc"))
+    ratio = median(ours) / median(floor)
+    result = _judged(f"{report.duration(ours)}, {ratio:.2f}x", ratio <= 2)
+    return ["`takeback do -- true`", result, f"{report.duration(floor)} for `import grpc`", "at most 2x"]
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ In that form a backslash becomes `\\`, and each byte that is not part of valid U
 
 from __future__ import annotations
 
+import os
 import re
-import secrets
 from collections.abc import Iterator, Sequence
 
 from takeback_shared.text import and_more
@@ -67,7 +67,7 @@ def _unescape(escape: re.Match[bytes]) -> bytes:
 
 def new_draft_name() -> bytes:
     """The name under which the sandbox service writes a file, before it renames that into place."""
-    return b".takeback-" + secrets.token_hex(8).encode()
+    return b".takeback-" + os.urandom(8).hex().encode()
 
 
 def is_draft(path: bytes) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import importlib
 import os
 import sys
@@ -150,6 +149,8 @@ class _LazyGroup(click.Group):
         return super().resolve_command(ctx, args)
 
     def _no_such_command(self, ctx: click.Context, typed: str) -> str:
+        import difflib  # Imported late, to keep commands quick to start.
+
         meant = [words for words in self._targets if words.endswith(f" {typed}")]
         meant += [words for words in self._targets if words == _SYNONYMS.get(typed)]
         meant += difflib.get_close_matches(typed, self.list_commands(ctx))
