@@ -234,9 +234,11 @@ class Plan:
         )
         return Plan(self._connection, self._stub(RevisionServiceStub).ForkPlan(request, timeout=LONG_TIMEOUT).plan)
 
-    def revert(self, *, detach: bool = False, request_id: str | None = None) -> Plan:
-        """A new plan that holds the inverse of all that this one's Applies wrote."""
-        request = revision_pb2.RevertPlanRequest(request_id=or_new(request_id), plan_id=self.plan_id, detach=detach)
+    def revert(self, *, apply_id: str = "", detach: bool = False, request_id: str | None = None) -> Plan:
+        """A new plan that holds the inverse of all that this one's Applies wrote, or of one receipt's."""
+        request = revision_pb2.RevertPlanRequest(
+            request_id=or_new(request_id), plan_id=self.plan_id, apply_id=apply_id, detach=detach
+        )
         return Plan(self._connection, self._stub(RevisionServiceStub).RevertPlan(request, timeout=LONG_TIMEOUT).plan)
 
     # Reading it

@@ -140,7 +140,7 @@ def test_the_command_line_page(beside_the_examples):
 def test_the_page_on_applying_part_of_a_plan(beside_the_examples):
     done = run_script("".join(blocks("docs/how-to/apply-part-of-a-plan.md", "sh")))
     assert done.returncode == 0, done.stdout
-    assert "# End" not in (beside_the_examples / "util.py").read_text()
+    assert (beside_the_examples / "util.py").read_text().endswith("# End\n")
     assert sorted(path.name for path in beside_the_examples.glob("[!.]*")) == ["LICENSE", "main.py", "util.py"]
 
 

@@ -45,6 +45,8 @@ def test_paths_are_shown_asked_about_and_applied(cli, app, edited):
     [receipt] = applied["partial_receipts"]
     cli("plan", "report", edited, "--output", "page.html")
     assert receipt["apply_id"] in (app.parent / "page.html").read_text()
+    revert = cli.json("plan", "revert", edited, "--apply", receipt["apply_id"][-6:])["plan_id"]
+    assert left(cli, revert) == ["app/a/new", "app/util.py"]
 
 
 @pytest.mark.parametrize(
@@ -56,6 +58,7 @@ def test_paths_are_shown_asked_about_and_applied(cli, app, edited):
         ("y n y q", [1, 3], False, ["app/text", "app/util.py"]),
     ],
 )
+@pytest.mark.slow
 def test_patch_applies_what_the_answers_choose(cli, app, edited, answers, lines, executable, rest):
     outcome = cli("plan", "apply", edited, "--patch", stdin="\n".join(answers.split()).encode())
     assert ("print this help" in outcome.err) == ("?" in answers)
@@ -97,6 +100,7 @@ def test_patch_asks_nothing_of_a_plan_that_cannot_be_applied(cli, edited):
     assert "it is cancelled" in cli.refusal("plan", "apply", edited, "--patch")
 
 
+@pytest.mark.slow
 def test_patch_asks_once_about_what_belongs_together(cli, app, tmp_path, file_of):
     make_folder(app / "dir", {"x": "x\n", "y": "y\n"})
     (app / "private").mkdir()
@@ -118,6 +122,7 @@ def test_patch_asks_once_about_what_belongs_together(cli, app, tmp_path, file_of
     assert files_in(app)["dir"] == b"1\n"
 
 
+@pytest.mark.slow
 def test_a_path_may_start_with_its_resource_unless_that_is_ambiguous(cli, app, plan, tmp_path):
     step(cli, plan, "mkdir app; echo 1 > app/inner; echo 1 > app/main.py; echo 1 > main.py")
     assert left(cli, plan, "--path", "app/inner") == left(cli, plan, "--path", "app/app/inner") == ["app/app/inner"]

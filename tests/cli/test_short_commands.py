@@ -147,6 +147,16 @@ def test_a_discarded_plan_writes_nothing_and_can_be_brought_back(cli, here):
     assert not (here / "a").exists()
 
 
+@pytest.mark.slow
+def test_discard_says_that_an_applied_part_stays_and_how_to_take_it_back(cli, here):
+    sh(cli, "touch a b")
+    cli("apply", "--patch", stdin=b"y\nn\n")
+    [way_back] = re.findall(r"stays written. `takeback (plan revert \w+)`", cli("discard").err)
+    assert (here / "a").exists()
+    cli("plan", "apply", cli.json(*way_back.split())["plan_id"], "--yes")
+    assert not (here / "a").exists()
+
+
 def test_a_branch_keeps_the_steps_commits(cli, here):
     sh(cli, "touch a; git add a; git -c user.name=Ada -c user.email=ada@example.com commit -qm 'Add a'")
     cli("apply", "--yes", "--branch", "work")

@@ -121,6 +121,8 @@ def test_any_parts_add_up_to_the_whole_and_their_reverts_to_the_start(client, tm
     assert states[-1] == walk(goal)
     assert len(receipts) > 1
 
+    assert plan.revert(apply_id=receipts[-1].apply_id).apply().state == "applied"
+    assert walk(folder) == states[-2]
     assert plan.revert().apply().state == "applied"
     assert walk(folder) == start
 

@@ -100,6 +100,7 @@ def test_a_repeated_request_returns_its_receipt_and_writes_nothing(api):
         ("mkdir -p n/.git; echo 1 > n/.git/HEAD; echo 1 > n/.git/config; echo 1 > n/f", "n/.git/HEAD", ["n/f"]),
     ],
 )
+@pytest.mark.slow
 def test_a_path_takes_along_only_what_it_cannot_do_without(api, work, chosen, left):
     plan = opened(api, f"{work}; echo 1 > zz")
     before = walk(plan.folder)
@@ -158,6 +159,7 @@ def test_the_number_of_parts_is_limited(api, monkeypatch):
 
 
 @pytest.mark.parametrize("first", [".gitignore", "new.log", "local.cfg"])
+@pytest.mark.slow
 def test_what_is_ignored_does_not_depend_on_the_order_of_the_parts(api, first):
     project = api.project(FILES, "git_worktree")
     (project[1] / "local.cfg").write_text("0\n")
@@ -188,6 +190,7 @@ def test_rules_see_exactly_the_part(api):
     assert [each.invariant for each in plan.apply().error.verdicts] == ["keep"]
 
 
+@pytest.mark.slow
 def test_command_rules_run_again_on_the_part_merged_with_peoples_edits(api):
     plan = opened(api, BOTH + "; echo 1 > new", invariants=rule("! grep -q 1 b || test ! -e theirs"))
     part(plan, "app/new")
@@ -198,6 +201,7 @@ def test_command_rules_run_again_on_the_part_merged_with_peoples_edits(api):
     assert real(plan, "a", "b") == ["1\n", "0\n"]
 
 
+@pytest.mark.slow
 def test_peoples_edits_between_parts_survive_the_applies_and_their_revert(api):
     plan = opened(api, "sed -i '1s/line/one/; 30s/line/two/' text; echo 1 > a")
     person_does(plan, "sed -i 10s/line/theirs/ text")
@@ -212,7 +216,26 @@ def test_peoples_edits_between_parts_survive_the_applies_and_their_revert(api):
     assert real(plan, "text", "a") == [theirs, "1\n"]
 
 
-@pytest.mark.parametrize("way_back", ["rollback", "undo", "correct", "fork"])
+def test_one_apply_or_all_are_reverted_while_the_plan_is_open_and_after_a_cancel(api):
+    plan = opened(api, BOTH + "; echo 1 > new")
+    first = part(plan, "app/a").receipt.apply_id
+    second = part(plan, "app/b").receipt.apply_id
+    with refused("APPLY_NOT_FOUND", second):
+        plan.revert(apply_id="nothing")
+    with refused("AMBIGUOUS_ID", second):
+        plan.revert(apply_id=first[:2])
+    one = plan.revert(apply_id=first[-8:].lower())
+    assert any("is still open" in warning for warning in one.view.warnings)
+    one.apply()
+    assert real(plan, "a", "b") == ["0\n", "1\n"]
+    plan.cancel()
+    assert any("stays written" in warning for warning in plan.view.warnings)
+    plan.revert().apply()
+    assert real(plan, "a", "b") == ["0\n", "0\n"]
+
+
+@pytest.mark.parametrize("way_back", ["rollback", "undo", "replay", "correct", "fork"])
+@pytest.mark.slow
 def test_going_back_past_an_applied_part_shows_its_inverse(api, way_back):
     plan = opened(api, "echo 1 > a", "echo 1 > b")
     start = plan["step0"].run.before_checkpoint_id
@@ -222,6 +245,8 @@ def test_going_back_past_an_applied_part_shows_its_inverse(api, way_back):
             plan.rollback(start)
         case "undo":
             plan.undo("step0")
+        case "replay":
+            plan.undo("step0", replay=True)
         case "correct":
             plan.correct("step0", sh("true"))
         case "fork":
@@ -256,6 +281,8 @@ def test_a_rebase_after_a_part_can_be_rolled_back_until_the_next_part(api):
             plan.rollback(before_rebase, dry_run=dry_run)
         with refused("BEFORE_PARTIAL_APPLY"):
             plan.correct("step0", sh("true"), dry_run=dry_run)
+        with refused("BEFORE_PARTIAL_APPLY"):
+            plan.undo("step0", replay=True, dry_run=dry_run)
     assert (list(changes(plan)), plan.files()["text"]) == (["new"], "theirs\n")
     assert standing(plan.fork(before_rebase).apply()) == "apply applied"
     assert real(plan, "a", "b", "new", "text") == ["1\n", "1\n", "1\n", "theirs\n"]
@@ -313,6 +340,8 @@ def test_statements_are_applied_together_and_only_once(api, tmp_path):
     assert in_database("SELECT * FROM t") == [(1,), (2,), (12,)]
     with refused("NOT_REVERTIBLE", "apply_id"):
         plan.revert()
+    plan.revert(apply_id=files.receipt.apply_id).apply()
+    assert real(plan, "a", "b") == ["0\n", "1\n"]
 
 
 @pytest.mark.slow
@@ -348,6 +377,7 @@ def test_a_fork_keeps_the_moved_base_from_a_prune(own_api):
     assert real(plan, "text") == [TEXT]
 
 
+@pytest.mark.slow
 def test_a_script_is_corrected_past_a_part_and_a_later_rebase(api):
     plan = api.run(sh("echo 1 > a", "first"), sh("echo 1 > b"), files=FILES)
     part(plan, "app/a")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.progress import with_progress
 from takeback_client.cli.screen import NextCommand
-from takeback_client.cli.views.plans import report_plan
+from takeback_client.cli.views.plans import report_plan, showing_new_warnings
 from takeback_client.json_form import as_json
 from takeback_shared.ids import short_id
 
@@ -14,7 +14,8 @@ from takeback_shared.ids import short_id
 def discard(invocation: Invocation) -> int:
     """End the current plan, and write nothing."""
     plan = invocation.current().plan
-    with_progress(invocation, "Discarding", plan.cancel, plan)
+    with showing_new_warnings(invocation, plan):
+        with_progress(invocation, "Discarding", plan.cancel, plan)
     if plan.state != "cancelled":
         return report_plan(invocation, plan)
     plan_id = short_id(plan.plan_id)

@@ -20,6 +20,7 @@ from takeback_plan.domain.state import DecisionState
 from takeback_plan.domain.status import Command, require
 from takeback_plan.domain.steps import database_names
 from takeback_plan.domain.transitions import commands, gates
+from takeback_plan.domain.wording import join_first
 from takeback_plan.history import runs
 from takeback_plan.history.new_plan import inherit_from, insert_plan, record_prompt_and_rules
 from takeback_plan.history.outside_changes import outside_change_warnings
@@ -30,7 +31,7 @@ from takeback_plan.runtime.pins import pin_checkpoints, pinned_for_new_plan
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
-from takeback_shared.errors import FailedPreconditionError, NotFoundError
+from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
@@ -40,7 +41,7 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
     source = dispatcher.store.read(request.plan_id)
     require(source, Command.REVERT)
     template, definition = inherit_from(dispatcher.store, source)
-    receipts = source.receipts
+    receipts = _chosen_receipts(source, request.apply_id)
     _check_revertible(source.plan_id, receipts, definition)
     latest, *earlier = [_inverse_of(clients, source.public, receipt) for receipt in reversed(receipts)]
     inverse = latest.replace(then=tuple(earlier))
@@ -74,6 +75,21 @@ def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Revert) -> Non
         runs.open_first_run(tx, decision, DecisionState(scripted=True, merge=intent.merge))
         commands.drop_intent(tx.plan)
     fault_point("plan.revert.recorded")
+
+
+def _chosen_receipts(source: PlanRecord, given: str) -> list[Receipt]:
+    if not given:
+        return source.receipts
+    wanted = given.upper()
+    found = [each for each in source.receipts if each.apply_id.startswith(wanted) or each.apply_id.endswith(wanted)]
+    if len(found) == 1:
+        return found
+    applies = join_first([each.apply_id for each in found or source.receipts])
+    if found:
+        raise InvalidArgumentError(Reason.AMBIGUOUS_ID, f"That id fits several Applies: {applies}. Give more of it.")
+    raise NotFoundError(
+        Reason.APPLY_NOT_FOUND, f"Plan {short_id(source.plan_id)} has no Apply with that id. Give one of: {applies}."
+    )
 
 
 def _warnings(

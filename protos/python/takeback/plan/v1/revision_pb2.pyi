@@ -587,22 +587,26 @@ class RevertPlanRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     PLAN_ID_FIELD_NUMBER: _builtins.int
     DETACH_FIELD_NUMBER: _builtins.int
+    APPLY_ID_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a repeat return the first result."""
     plan_id: _builtins.str
     """The plan's id, or a unique prefix or suffix of it."""
     detach: _builtins.bool
     """Whether to return at once, instead of when the plan has settled."""
+    apply_id: _builtins.str
+    """If set, only this Apply is taken back: a receipt's `apply_id`, or a unique prefix or suffix of it."""
     def __init__(
         self,
         *,
         request_id: _builtins.str = ...,
         plan_id: _builtins.str = ...,
         detach: _builtins.bool = ...,
+        apply_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detach", b"detach", "plan_id", b"plan_id", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["apply_id", b"apply_id", "detach", b"detach", "plan_id", b"plan_id", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -126,8 +126,8 @@ class RevisionServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RevertPlan(self, request, context):
-        """Makes a new plan that holds an applied plan's inverse, ready for review. Fails with FAILED_PRECONDITION
-        (NOT_REVERTIBLE) if that plan changed a database or was delivered as a branch.
+        """Makes a new plan that holds the inverse of what a plan's Applies wrote, ready for review. Fails with
+        FAILED_PRECONDITION (NOT_REVERTIBLE) if one of them changed a database or was delivered as a branch.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

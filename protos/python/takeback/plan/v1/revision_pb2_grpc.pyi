@@ -41,8 +41,8 @@ class RevisionServiceStub:
     The plan may be in any state. The fork waits as after a rollback.
     """
     RevertPlan: _grpc.UnaryUnaryMultiCallable[_revision_pb2.RevertPlanRequest, _revision_pb2.RevertPlanResponse]
-    """Makes a new plan that holds an applied plan's inverse, ready for review. Fails with FAILED_PRECONDITION
-    (NOT_REVERTIBLE) if that plan changed a database or was delivered as a branch.
+    """Makes a new plan that holds the inverse of what a plan's Applies wrote, ready for review. Fails with
+    FAILED_PRECONDITION (NOT_REVERTIBLE) if one of them changed a database or was delivered as a branch.
     """
 
 class RevisionServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -114,8 +114,8 @@ class RevisionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _revision_pb2.RevertPlanRequest,
         context: _grpc.ServicerContext,
     ) -> _revision_pb2.RevertPlanResponse:
-        """Makes a new plan that holds an applied plan's inverse, ready for review. Fails with FAILED_PRECONDITION
-        (NOT_REVERTIBLE) if that plan changed a database or was delivered as a branch.
+        """Makes a new plan that holds the inverse of what a plan's Applies wrote, ready for review. Fails with
+        FAILED_PRECONDITION (NOT_REVERTIBLE) if one of them changed a database or was delivered as a branch.
         """
 
 def add_RevisionServiceServicer_to_server(servicer: RevisionServiceServicer, server: _grpc.Server) -> None: ...
