@@ -65,6 +65,7 @@ def test_commits_that_cannot_be_kept_are_said_in_each_review_and_nobody_is_asked
     assert "cannot be kept" in (tmp_path / "review.html").read_text()
     refused = cli("plan", "apply", plan, "--branch", "work", "--keep-commits", stdin=b"y\n", terminal=True, status=1)
     assert "[y/N]" not in refused.err
+    assert f"takeback plan apply {plan[-8:]} --branch NAME" in refused.err
 
 
 def test_a_workspace_with_no_plan_lists_and_keeps_commits_too(cli, app):

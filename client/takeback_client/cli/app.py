@@ -21,6 +21,7 @@ COMMANDS = {
     "back": ".back:back",
     "apply": ".apply:apply",
     "discard": ".discard:discard",
+    "clean": ".clean:clean",
     "demo": ".demo:demo",
     "run": ".run:run",
     "plan use": ".plan.use:use",

@@ -74,7 +74,7 @@ def apply_plan(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> int
         raise
     invocation.report(as_json(plan.latest), draw)
     show_problems_and_next(invocation, plan)
-    return exit_status(plan)
+    return exit_status(invocation, plan)
 
 
 def _apply_whole(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> None:

@@ -52,6 +52,7 @@ HINTS: Mapping[str, Sequence[Hint]] = {
     Reason.ACTION_EXISTS: [_UPDATE],
     Reason.APPLY_CONFLICT: [Hint(_REPLACE_DECISION)],
     Reason.CHECKPOINT_MISSING: [Hint("Pass --mode append.")],
+    Reason.COMMITS_NOT_DELIVERABLE: [Hint("`takeback plan apply {plan} --branch NAME` makes one commit of it all.")],
     Reason.CONFIRMATION_NEEDED: [Hint("Pass --checkpoint {checkpoint_id} to apply exactly this state, or --yes.")],
     Reason.DAEMON_PAUSED: [Hint("Or end it with `takeback daemon stop`.")],
     Reason.EXPORT_PATH_UNSAFE: [Hint("Run `takeback checkpoint verify`.")],

@@ -31,9 +31,10 @@ _BROKEN_PIPE_STATUS = 141
 class Invocation:
     """One run of a command. Results go to `out`, and everything else to `notes`, which is standard error."""
 
-    def __init__(self, client: Client, wants_json: bool) -> None:
+    def __init__(self, client: Client, wants_json: bool, *, fail_if_waiting: bool = False) -> None:
         self.client = client
         self.wants_json = wants_json
+        self.fail_if_waiting = fail_if_waiting
         self.out = Screen(sys.stdout)
         self.notes = Screen(sys.stderr)
         self.has_printed_json = False
@@ -116,9 +117,12 @@ def command(*examples: str, paged: bool = False) -> Callable[[Callable[..., int 
     """Makes a command of a function that takes an `Invocation` and its parameters, and may return an exit status."""
 
     def make(function: Callable[..., int | None]) -> click.Command:
-        def invoke(output_format: str, **parameters: Any) -> int:
+        def invoke(output_format: str, fail_if_waiting: bool = False, **parameters: Any) -> int:
+            if fail_if_waiting and parameters.get("detach"):
+                raise click.UsageError("--detach returns before --fail-if-waiting could tell. Give only one of them.")
             with Client() as client:
-                return _run_and_report_errors(Invocation(client, output_format == "json"), function, parameters, paged)
+                invocation = Invocation(client, output_format == "json", fail_if_waiting=fail_if_waiting)
+                return _run_and_report_errors(invocation, function, parameters, paged)
 
         format_option = click.Option(
             ["--format", "output_format"],

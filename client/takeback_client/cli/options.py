@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -13,6 +13,8 @@ from takeback.type.v1.workspace_pb2 import Strategy
 from takeback_client.cli import completion
 from takeback_client.durations import parse_duration
 from takeback_client.values import enum_words
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class EnumChoice(click.Choice[str]):
@@ -61,6 +63,10 @@ command_argument = click.argument("argv", metavar="-- COMMAND [ARG]...", nargs=-
 
 FILE = click.Path(readable=False, allow_dash=True)
 detach_option = click.option("--detach", is_flag=True, help="Return at once, and let the work go on.")
+# The `Invocation` gets its value, and the command's function does not.
+fail_if_waiting_option = click.option(
+    "--fail-if-waiting", is_flag=True, help="Exit with 3 if the plan stops at a gate or waits for an answer."
+)
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
 update_option = click.option("--update", is_flag=True, help="Replace the one of that name, if there is one.")
 config_option = click.option(
@@ -123,3 +129,8 @@ secret_option = click.option(
 )
 replay_option = click.option("--replay", is_flag=True, help="Run the later steps again, where this affects them.")
 paths_argument = click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False))
+
+
+def waiting_options(function: Command) -> Command:
+    """For a long command that starts work."""
+    return detach_option(fail_if_waiting_option(function))

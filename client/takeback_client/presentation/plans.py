@@ -37,3 +37,9 @@ def situation_of(plan: plan_pb2.Plan) -> str:
 def state_meaning(plan: plan_pb2.Plan) -> str:
     """What its state means, where the state's name does not say."""
     return _MEANINGS.get(situation_of(plan), "")
+
+
+def waits_for_a_person(plan: plan_pb2.Plan) -> bool:
+    """Whether its work has stopped short. One that is ready for a step or for review has done all that was asked."""
+    situation = situation_of(plan)
+    return situation == "strategized" or (plan.state == plan_pb2.PLAN_STATE_WAITING and situation != "input")

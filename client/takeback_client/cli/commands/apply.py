@@ -18,6 +18,7 @@ from takeback_client.cli.invocation import Invocation, command
 @click.option("--branch", metavar="NAME", default="", help="Deliver it on this new branch, with the steps' commits.")
 @click.option("--message", "-m", "commit_message", default="", help="The message for what is left uncommitted.")
 @options.include_ignored_option
+@options.fail_if_waiting_option
 def apply(invocation: Invocation, paths: tuple[str, ...], branch: str, **choices: Any) -> int:
     """Write the current plan's work to the real folder.
 

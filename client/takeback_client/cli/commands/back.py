@@ -20,6 +20,7 @@ from takeback_shared.reasons import Reason
 @click.argument("given", metavar="[DECISION]", required=False, shell_complete=completion.decisions)
 @click.option("--redo", is_flag=True, help="Return to the state that the last `back` left.")
 @options.dry_run_option
+@options.fail_if_waiting_option
 def back(invocation: Invocation, given: str | None, redo: bool, dry_run: bool) -> int:
     """Go back to just before a decision.
 

@@ -20,7 +20,7 @@ from takeback_client.cli.current_plan import CurrentPlan, find_current_plan, top
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.newer_files import NewerFileSearch
 from takeback_client.cli.progress import say_which_step_comes_first
-from takeback_client.cli.views.plans import showing_new_warnings
+from takeback_client.cli.views.plans import WAITING_STATUS, showing_new_warnings
 from takeback_client.cli.views.steps import report_step
 from takeback_client.decisions import StepResult
 from takeback_client.environment import callers_environment
@@ -43,6 +43,7 @@ _LONGEST_TIMEOUT = timedelta(days=30)
 @options.timeout_option
 @options.read_only_option
 @options.exclude_option
+@options.fail_if_waiting_option
 @click.option("--anywhere", is_flag=True, help="Start a plan even in the home folder, without asking.")
 @click.argument("argv", metavar="-- COMMAND [ARG]...", nargs=-1, required=True, type=click.UNPROCESSED)
 def do(
@@ -94,6 +95,8 @@ def _do(invocation: Invocation, current: CurrentPlan, argv: tuple[str, ...], giv
             f"{path_in_message(newer)} has changed in the real folder since the plan began, and commands do not see "
             "that. To bring it in, run `takeback plan rebase .`"
         )
+    if invocation.fail_if_waiting and result.decision.status == RUN_STATUS_WAITING:
+        return WAITING_STATUS
     has_run = result.decision.status in (RUN_STATUS_SUCCEEDED, RUN_STATUS_FAILED) and not result.decision.run.restored
     return result.decision.exit_code if has_run else _NOT_THE_COMMANDS_DOING
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 import os
-import re
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import click
@@ -19,16 +19,19 @@ from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.progress import with_progress
 from takeback_client.cli.views.diffs import show_patch
 from takeback_client.cli.views.plans import report_plan
+from takeback_client.cli.views.runs import FolderRun, count_changes, report_runs, show_runs
 from takeback_client.client import Client
-from takeback_client.locations import is_remote
+from takeback_client.locations import is_remote, name_for
 from takeback_client.plans import Plan
-from takeback_shared.errors import AlreadyExistsError, NotFoundError
+from takeback_client.presentation.words import counted
+from takeback_shared.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError, TakebackError
 from takeback_shared.ids import short_name
+from takeback_shared.reasons import Reason
 
 
 @command("takeback run examples/rename-module.yaml ./app --arg new_name=helpers")
 @click.argument("file", type=options.FILE)
-@click.argument("folder", type=click.Path(readable=False), default=".")
+@click.argument("folders", metavar="[FOLDER]...", type=click.Path(readable=False), nargs=-1)
 @options.arg_option
 @options.strategy_option
 @options.profile_option
@@ -36,11 +39,11 @@ from takeback_shared.ids import short_name
 @options.read_only_option
 @options.allow_host_option
 @options.environment_option
-@options.detach_option
+@options.waiting_options
 def run(
     invocation: Invocation,
     file: str,
-    folder: str,
+    folders: tuple[str, ...],
     arguments: dict[str, str],
     automation_profile: str,
     detach: bool,
@@ -49,22 +52,31 @@ def run(
     """Run an action file on a folder, and show the diff.
 
     It registers both, passes the two phase gates in your name, and always stops before Apply. FOLDER is the present
-    folder unless given.
+    folder unless given. Several folders get a plan each, side by side, and one table.
     """
     client = invocation.client
-    with action_file(file) as action, ExitStack() as undo:
-        project = _register_folder(client, folder, settings, undo)
-        with ExitStack() as once_frozen:
-            plan = client.use_action(
-                _register_action(client, action, undo, once_frozen),
-                project,
-                arguments=arguments,
-                automation_profile=automation_profile,
-                strategy=settings["strategy"],
-                hold_apply=True,
-                detach=True,
-            )
-        undo.pop_all()
+
+    def make_plan(action: Action, folder: str) -> Plan:
+        """If that fails, nothing that it has registered stays."""
+        with ExitStack() as undo:
+            project = _register_folder(client, folder, settings, undo)
+            with ExitStack() as once_frozen:
+                plan = client.use_action(
+                    _register_action(client, copy.deepcopy(action), undo, once_frozen),
+                    project,
+                    arguments=arguments,
+                    automation_profile=automation_profile,
+                    strategy=settings["strategy"],
+                    hold_apply=True,
+                    detach=True,
+                )
+            undo.pop_all()
+        return plan
+
+    if len(folders) > 1:
+        return _run_on_each(invocation, file, folders, make_plan, detach)
+    with action_file(file) as action:
+        plan = make_plan(action, folders[0] if folders else ".")
     with_progress(invocation, "Starting", lambda: _pass_phase_gates(plan, detach), plan, list_steps=True)
     if not invocation.wants_json and not detach:
         invocation.notes.line()
@@ -74,12 +86,80 @@ def run(
     return report_plan(invocation, plan)
 
 
+def _run_on_each(
+    invocation: Invocation, file: str, folders: Sequence[str], make_plan: Callable[[Action, str], Plan], detach: bool
+) -> int:
+    by_location: dict[str, FolderRun] = {}
+    for folder in folders:
+        run = FolderRun(folder)
+        first = by_location.setdefault(_location_of(folder), run)
+        if first is not run:
+            invocation.notes.warning(f"{folder} is the same folder as {first.folder}, so it gets no plan of its own.")
+    runs = list(by_location.values())
+    try:
+        with action_file(file) as action:
+            _make_plans(runs, partial(make_plan, action))
+        # Every plan is set going before any is waited for.
+        _with_each(invocation, "Starting", runs, _pass_first_gate)
+        _with_each(invocation, "Starting", runs, lambda _, plan: _pass_phase_gates(plan, detach=True))
+        if not detach:
+            _with_each(invocation, "Running", runs, _wait_and_count)
+    except KeyboardInterrupt:
+        show_runs(invocation.notes, runs)
+        raise
+    return report_runs(invocation, runs)
+
+
+def _make_plans(runs: Sequence[FolderRun], make_plan: Callable[[str], Plan]) -> None:
+    """A refusal that is the same for every folder is about the action or the options, and is raised."""
+    for run in runs:
+        try:
+            run.plan = make_plan(run.folder)
+        except TakebackError as refusal:
+            run.refusal = refusal
+        except UnicodeEncodeError:
+            run.refusal = InvalidArgumentError(Reason.NOT_UTF8, "A name or a value is not valid UTF-8. Change it.")
+    refusals = [run.refusal for run in runs if run.refusal]
+    if len(refusals) == len(runs) > 1 and len({refusal.message for refusal in refusals}) == 1:
+        raise refusals[0]
+
+
+def _with_each(
+    invocation: Invocation, verb: str, runs: Sequence[FolderRun], work: Callable[[FolderRun, Plan], None]
+) -> None:
+    def work_on_all() -> None:
+        for run in runs:
+            if run.plan and not run.refusal:
+                try:
+                    work(run, run.plan)
+                except TakebackError as refusal:
+                    if refusal.reason == Reason.CLIENT_CLOSED:  # By Ctrl-C.
+                        raise
+                    run.refusal = refusal
+
+    with_progress(invocation, f"{verb} {counted(sum(bool(run.plan) for run in runs), 'plan')}", work_on_all)
+
+
+def _pass_first_gate(_run: FolderRun, plan: Plan) -> None:
+    if plan.refresh().phase == "strategize" and plan.state == "waiting":
+        plan.execute(detach=True)
+
+
+def _wait_and_count(run: FolderRun, plan: Plan) -> None:
+    if plan.wait().state == "complete":
+        run.changes = count_changes(plan)
+
+
+def _location_of(folder: str) -> str:
+    if folder and not is_remote(folder):
+        return os.path.realpath(os.path.expanduser(folder))
+    return folder
+
+
 def _register_folder(client: Client, folder: str, settings: dict[str, Any], undo: ExitStack) -> str:
     """Registers it as a resource and as a project, and returns the name of both."""
-    location = folder
-    if folder and not is_remote(folder):
-        location = os.path.realpath(os.path.expanduser(folder))
-    name = _name_for(location)
+    location = _location_of(folder)
+    name = name_for(location, prefix="run")
     if settings["environment"] == "host":  # It keeps the path by which the user reaches the folder.
         location = folder
     try:
@@ -93,17 +173,6 @@ def _register_folder(client: Client, folder: str, settings: dict[str, Any], undo
         # The project stays as it is, with any rules and profile that it was given since.
         client.resources.add(name, location, update=True, **settings)
     return name
-
-
-def _name_for(location: str) -> str:
-    """The folder's own name, in a namespace made from its path, so that two folders never share one."""
-    last_part = location.rstrip("/").rpartition("/")[2]
-    if is_remote(location):
-        last_part = last_part.partition("#")[0].removesuffix(".git")
-    label = re.sub("[^A-Za-z0-9._-]+", "-", last_part).lstrip("._-")
-    label = label[:100].rstrip("-") or "folder"
-    digest = hashlib.sha256(os.fsencode(location)).hexdigest()
-    return f"run-{digest[:8]}/{label}"
 
 
 def _register_action(client: Client, action: Action, undo: ExitStack, once_frozen: ExitStack) -> str:

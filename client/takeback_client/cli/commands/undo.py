@@ -21,6 +21,7 @@ from takeback_shared.reasons import Reason
 @click.argument("given", metavar="[DECISION]", required=False, shell_complete=completion.decisions)
 @options.replay_option
 @options.dry_run_option
+@options.fail_if_waiting_option
 def undo(invocation: Invocation, given: str | None, **choices: Any) -> int:
     """Take back one decision, and keep the rest.
 

@@ -17,13 +17,14 @@ from takeback_client.cli.views.verdicts import show_evidence
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
 from takeback_client.presentation.commits import delivered_commits
-from takeback_client.presentation.plans import situation_of, state_meaning
+from takeback_client.presentation.plans import situation_of, state_meaning, waits_for_a_person
 from takeback_client.presentation.statuses import coloured
 from takeback_client.presentation.text import Printable, Styled
 from takeback_client.presentation.words import counted, local_time
 from takeback_shared.enums import enum_word
 from takeback_shared.ids import short_id
 
+WAITING_STATUS = 3
 _MAX_CONFLICTS = 20
 
 
@@ -31,7 +32,7 @@ def report_plan(invocation: Invocation, plan: Plan, **more: object) -> int:
     """Prints the plan, with `more` keys in its JSON, and returns the exit status of the work that led there."""
     invocation.report({**as_json(plan.latest), **more}, lambda screen: show_plan(screen, plan))
     show_problems_and_next(invocation, plan)
-    return exit_status(plan)
+    return exit_status(invocation, plan)
 
 
 def show_problems_and_next(invocation: Invocation, plan: Plan) -> None:
@@ -60,8 +61,14 @@ def showing_new_warnings(invocation: Invocation, plan: Plan) -> Iterator[None]:
             invocation.notes.warning(warning)
 
 
-def exit_status(plan: Plan) -> int:
+def fails_for_waiting(invocation: Invocation, plan: Plan) -> bool:
+    return invocation.fail_if_waiting and waits_for_a_person(plan.latest)
+
+
+def exit_status(invocation: Invocation, plan: Plan) -> int:
     """A plan that waits has a message only if something went wrong."""
+    if fails_for_waiting(invocation, plan):
+        return WAITING_STATUS
     if plan.latest.waiting_for.message or plan.state in ("errored", "constrained", "cancelled"):
         return 1
     return 0

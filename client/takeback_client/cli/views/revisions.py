@@ -85,7 +85,7 @@ def report_revision(
     if dry_run:
         return 0
     show_problems_and_next(invocation, plan)
-    return exit_status(plan)
+    return exit_status(invocation, plan)
 
 
 def _show_decisions(screen: Screen, plan: Plan, ids_by_heading: Mapping[str, Sequence[str]]) -> None:

@@ -29,7 +29,7 @@ from takeback_client.cli.plan_paths import full_paths, path_option
 @click.option(
     "--accept-unmarked-conflicts", is_flag=True, help="Apply conflicts that have no markers as the diff shows them."
 )
-@options.detach_option
+@options.waiting_options
 def apply(invocation: Invocation, plan_id: str, paths: tuple[str, ...], **choices: Any) -> int:
     """Write a plan's work to the real resources.
 

@@ -16,7 +16,7 @@ from takeback_client.presentation.hosts import contacted_hosts
 @command("takeback plan approve 3MRT")
 @options.decision_argument
 @options.comment_option
-@options.detach_option
+@options.waiting_options
 def approve(invocation: Invocation, decision_id: str, **choices: Any) -> int:
     """Let a waiting decision run."""
     decisions = invocation.client.decisions

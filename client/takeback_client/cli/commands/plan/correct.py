@@ -33,7 +33,7 @@ from takeback_client.cli.views.revisions import report_correction
 @click.option("--guidance", default="", help="What the actor should do differently.")
 @options.replay_option
 @options.dry_run_option
-@options.detach_option
+@options.waiting_options
 def correct(
     invocation: Invocation, decision_id: str, argv: tuple[str, ...], step_file: str | None, **choices: Any
 ) -> int:

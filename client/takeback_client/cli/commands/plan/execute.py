@@ -10,7 +10,7 @@ from takeback_client.cli.views.plans import report_plan
 
 @command("takeback plan execute 7QK2")
 @options.plan_argument
-@options.detach_option
+@options.waiting_options
 def execute(invocation: Invocation, plan_id: str, detach: bool) -> int:
     """Pass the gate that asks, resume, or retry."""
     plan = invocation.client.plan(plan_id)

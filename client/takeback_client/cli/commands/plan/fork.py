@@ -11,7 +11,7 @@ from takeback_client.cli.views.plans import report_plan
 @command("takeback plan fork 7QK2 9XWD")
 @options.plan_argument
 @options.checkpoint_argument
-@options.detach_option
+@options.waiting_options
 def fork(invocation: Invocation, plan_id: str, checkpoint_id: str, detach: bool) -> int:
     """Make a new plan from one of a plan's checkpoints."""
     new_plan = invocation.client.plan(plan_id).fork(checkpoint_id, detach=True)

@@ -10,10 +10,11 @@ import click
 from takeback.plan.v1.plan_pb2 import PlanState
 from takeback_client.cli import completion, options
 from takeback_client.cli.invocation import Invocation, command
+from takeback_client.cli.views.purposes import Places, purpose_of
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
 from takeback_client.presentation.statuses import coloured
-from takeback_client.presentation.text import Printable, Styled, fit_line
+from takeback_client.presentation.text import Printable, Styled
 from takeback_client.presentation.words import local_time
 from takeback_shared.ids import short_id
 
@@ -32,26 +33,26 @@ def list_plans(
     until: datetime | None,
     limit: int | None,
 ) -> None:
-    """List plans, newest first."""
+    """List plans and what each is for, newest first."""
+    places = Places()
 
     def row(plan: Plan) -> list[Printable]:
         latest = plan.latest
-        work = latest.action or fit_line(latest.prompt, 40)
         made = local_time(latest.create_time)
         return [
             Styled(short_id(plan.plan_id), "cyan"),
             plan.phase,
             coloured(plan.state),
             made,
-            work,
-            ", ".join(latest.projects),
+            purpose_of(plan),
+            places.of(plan),
         ]
 
     plans = invocation.client.plans(project=project, states=states, since=since, until=until)
     is_filtered = any((project, states, since, until))
     invocation.report_list(
         itertools.islice(plans, limit),
-        ("plan", "phase", "state", "made", "work", "projects"),
+        ("plan", "phase", "state", "made", "for", "on"),
         row,
         "No plan matches." if is_filtered else "There are no plans. Try `takeback demo`.",
         lambda plan: as_json(plan.latest),

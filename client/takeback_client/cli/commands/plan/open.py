@@ -20,7 +20,7 @@ from takeback_client.cli.views.plans import report_plan
 @options.rules_option
 @click.option("--prompt", default="", help="What the plan is for.")
 @click.option("--live", is_flag=True, help="Let steps share loopback and /tmp, and leave processes running.")
-@options.detach_option
+@options.waiting_options
 def open_plan(
     invocation: Invocation, projects: tuple[str, ...], rule_files: tuple[str, ...], detach: bool, **choices: Any
 ) -> int:

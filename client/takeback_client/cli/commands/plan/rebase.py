@@ -10,7 +10,7 @@ from takeback_client.cli.views.plans import report_plan
 
 @command("takeback plan rebase 7QK2")
 @options.plan_argument
-@options.detach_option
+@options.waiting_options
 def rebase(invocation: Invocation, plan_id: str, detach: bool) -> int:
     """Merge the resources' newer state into a plan.
 

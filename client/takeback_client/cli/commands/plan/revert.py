@@ -13,7 +13,7 @@ from takeback_client.cli.views.plans import report_plan
 @command("takeback plan revert 7QK2")
 @options.plan_argument
 @click.option("--apply", "apply_id", metavar="ID", default="", help="Only this Apply, of those in `plan status`.")
-@options.detach_option
+@options.waiting_options
 def revert(invocation: Invocation, plan_id: str, apply_id: str, detach: bool) -> int:
     """Make a new plan that takes back what another's Applies wrote."""
     new_plan = invocation.client.plan(plan_id).revert(apply_id=apply_id, detach=True)

@@ -17,7 +17,7 @@ from takeback_shared.ids import short_id
 @options.plan_argument
 @options.checkpoint_argument
 @options.dry_run_option
-@options.detach_option
+@options.waiting_options
 def rollback(invocation: Invocation, plan_id: str, checkpoint_id: str, dry_run: bool, detach: bool) -> int:
     """Return a plan to one of its checkpoints.
 

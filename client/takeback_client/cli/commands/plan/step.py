@@ -18,7 +18,7 @@ from takeback_client.cli.file_inputs import proposed_step
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.live_output import show_as_text
 from takeback_client.cli.progress import say_which_step_comes_first, with_progress
-from takeback_client.cli.views.plans import showing_new_warnings
+from takeback_client.cli.views.plans import WAITING_STATUS, showing_new_warnings
 from takeback_client.cli.views.steps import commands_for_process, report_step
 from takeback_client.decisions import UNFINISHED_STATUSES, StepResult
 from takeback_client.plans import Plan
@@ -51,7 +51,7 @@ _GATE_POLL_SECONDS = 0.2
 @click.option("--tty", is_flag=True, help="Give it a terminal, as an editor or a debugger needs.")
 @click.option("--background", is_flag=True, help="In a live plan: start it, and leave it running.")
 @options.timeout_option
-@options.detach_option
+@options.waiting_options
 def step(
     invocation: Invocation,
     plan_id: str,
@@ -82,6 +82,8 @@ def step(
         with showing_new_warnings(invocation, plan):
             result = _run(invocation, plan, proposed, reasoning, detach)
     report_step(invocation, plan, result)
+    if invocation.fail_if_waiting and result.decision.status == RUN_STATUS_WAITING:
+        return WAITING_STATUS
     return 0 if result.ok or result.decision.status in UNFINISHED_STATUSES else 1
 
 
@@ -131,7 +133,8 @@ def _follow(invocation: Invocation, plan: Plan, running: RunningStep) -> None:
 
 
 def _attach(invocation: Invocation, running: RunningStep, proposed: Step) -> None:
-    _wait_until_started(invocation, running.decision_id)
+    if not _wait_until_started(invocation, running.decision_id):
+        return
     with attached(running, proposed):
         if proposed.HasField("terminal"):
             pass_output(running, has_terminal=True)
@@ -141,10 +144,16 @@ def _attach(invocation: Invocation, running: RunningStep, proposed: Step) -> Non
             show_as_text(invocation.out, running.output())
 
 
-def _wait_until_started(invocation: Invocation, decision_id: str) -> None:
-    """It waits at a gate too, since a step that is approved after its caller has left would get no input."""
+def _wait_until_started(invocation: Invocation, decision_id: str) -> bool:
+    """It waits at a gate too, since a step that is approved after its caller has left would get no input.
+
+    Returns False instead if the caller would rather fail than wait.
+    """
     if wait_for_gates(invocation.client, decision_id).status != RUN_STATUS_WAITING:
-        return
+        return True
+    if invocation.fail_if_waiting:
+        return False
     invocation.notes.line(f"Waiting until someone runs `takeback plan approve {short_id(decision_id)}`.")
     while wait_for_gates(invocation.client, decision_id).status == RUN_STATUS_WAITING:
         time.sleep(_GATE_POLL_SECONDS)
+    return True

@@ -13,7 +13,7 @@ from takeback_client.cli.taking_back import undo_decision
 @options.decision_argument
 @options.replay_option
 @options.dry_run_option
-@options.detach_option
+@options.waiting_options
 def undo(invocation: Invocation, decision_id: str, **choices: Any) -> int:
     """Remove one decision's effect, and keep later work.
 
