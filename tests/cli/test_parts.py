@@ -190,3 +190,11 @@ def test_against_compares_two_alternatives(cli, app, plan):
 def test_against_needs_plans_that_have_run(cli, plan, scripted):
     waiting, _ = scripted({"shell": "true"}, profile="supervised")
     assert "has not run yet" in cli.refusal("plan", "diff", plan, "--against", waiting)
+
+
+def test_patch_asks_nothing_about_a_git_url(cli, app):
+    cli("resource", "add", "remote", f"file://{app}")
+    cli("project", "create", "remote", "--resource", "remote")
+    plan = cli.json("plan", "open", "remote")["plan_id"]
+    step(cli, plan, "touch one two")
+    assert "remote gets a branch" in cli.refusal("plan", "apply", plan, "--patch")

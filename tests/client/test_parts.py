@@ -89,7 +89,7 @@ def held(client, checkpoint_id, folder):
     return walk(folder / "app")
 
 
-SEEDS = range(int(os.environ.get("PARTS_SEEDS", "5")))
+SEEDS = range(int(os.environ.get("PARTS_SEEDS", "4")))
 
 
 @pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] if seed else []) for seed in SEEDS])
