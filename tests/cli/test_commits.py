@@ -45,7 +45,7 @@ def test_apply_shows_the_commits_before_it_asks(cli, app, committed):
     before_the_question = applied.err.partition("[y/N]")[0]
     assert "All the reasons." in before_the_question
     assert "+not for the branch" in before_the_question
-    assert "kept 1 commit of the steps', and added one for the rest" in applied.out
+    assert "the steps' 1 commit, and one for the rest" in applied.out
     assert git(app, "log", "--format=%an", "main..work").splitlines()[1] == "Ada"
 
 
@@ -53,7 +53,7 @@ def test_a_squash_says_so_and_how_to_keep_them(cli, committed):
     asked = cli("plan", "apply", committed, "--branch", "work", status=1)
     assert "squashes unless you add --keep-commits" in asked.err
     applied = cli("plan", "apply", committed, "--branch", "work", "--yes")
-    assert "squashed 1 commit of the steps' into one (--keep-commits keeps them)" in applied.out
+    assert "the steps' 1 commit, squashed into one (--keep-commits keeps them)" in applied.out
 
 
 @pytest.mark.slow

@@ -148,7 +148,7 @@ def test_the_short_commands_plans_are_listed_by_folder_keep_commits_and_can_fail
     cli("do", "--", "git", "commit", "-q", "--allow-empty", "-m", "Mine")
     cli("do", "--", "touch", "rest")
     assert cli("plan", "list").out.endswith(f"git commit -q --allow-empty -m Mine (2 steps)  {folder}\n")
-    assert "kept 1 commit" in cli("apply", "--yes", "--branch", "work").out
+    assert "Delivered the steps' 1 commit, and one for the rest." in cli("apply", "--yes", "--branch", "work").out
     assert git(folder, "log", "-1", "--format=%s", "work~1") == "Mine"
 
     cli("profile", "default", "manual")

@@ -35,8 +35,8 @@ def commit_remark(found: StepCommit) -> str:
 def delivered_commits(delivery: Delivery) -> str:
     """Empty if the steps made none."""
     if delivery.squashed_commit_count:
-        return f"squashed {counted(delivery.squashed_commit_count, 'commit')} of the steps' into one"
+        return f"the steps' {counted(delivery.squashed_commit_count, 'commit')}, squashed into one"
     if not delivery.kept_commit_count:
         return ""
-    rest = ", and added one for the rest" if delivery.commit_count > delivery.kept_commit_count else ""
-    return f"kept {counted(delivery.kept_commit_count, 'commit')} of the steps'{rest}"
+    rest = ", and one for the rest" if delivery.commit_count > delivery.kept_commit_count else ""
+    return f"the steps' {counted(delivery.kept_commit_count, 'commit')}{rest}"

@@ -180,7 +180,7 @@ def _receipt_fields(label: str, receipt: Receipt, *, with_id: bool) -> list[tupl
         branch = f", as {delivery.commit[:12]} on the branch {delivery.branch}" if delivery.branch else ""
         fields.append(("Wrote", f"{counted(delivery.change_count, 'change')} to {delivery.resource}{branch}"))
         how_to_keep = " (--keep-commits keeps them)" if delivery.squashed_commit_count else ""
-        fields.append(("Commits", delivered_commits(delivery) + how_to_keep))
+        fields.append(("Delivered", delivered_commits(delivery) + how_to_keep))
         if delivery.left_out_count:
             fields.append(("Left out", f"{counted(delivery.left_out_count, 'change')} inside an existing .git folder"))
     if receipt.ignored_count:
