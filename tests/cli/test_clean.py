@@ -8,9 +8,13 @@ import pytest
 
 from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotRequest
 from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceStub
+from takeback.checkpoint.v1.retention_pb2 import PinCheckpointsRequest
+from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceStub
 from takeback_client import Client
 from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.ids import new_id
 from takeback_shared.system.disk_usage import bytes_by_part
+from tests.support.cli import point_at
 from tests.support.daemon import Daemon
 from tests.support.plans import eventually
 from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder
@@ -113,6 +117,24 @@ def test_a_recent_checkpoint_with_no_plan_stays_unless_an_ended_plan_took_it(cli
         wait_until_closed(stack, client, plan.cancel())
         assert cli.json("clean", "--all")["checkpoints"]["checkpoints_kept"] == 2
         assert client.checkpoints.get(unlabelled.checkpoint_id).plan_id == ""
+
+
+@pytest.mark.slow
+def test_what_a_plan_that_is_being_made_will_inherit_stays_until_that_plan_ends(
+    stack_on_each_database, tmp_path, monkeypatch
+):
+    stack = stack_on_each_database.start()
+    point_at(stack, monkeypatch)
+    with Client() as client:
+        source = plan_on(client, tmp_path / "app").cancel()
+        wait_until_closed(stack, client, source)
+        head = source.latest.head_checkpoint_id
+        pins = PinCheckpointsRequest(plan_id=new_id(), checkpoint_ids=[head], provisional=True)
+        stack.stub(RetentionServiceStub).PinCheckpoints(pins)
+        assert client.disk.clean(ended_plans=True).checkpoints_kept == 1
+        assert client.checkpoints.prune(retention=0, dry_run=True).checkpoints_kept == 0
+        client.checkpoints.release(pins.plan_id)
+        assert client.disk.clean(ended_plans=True).checkpoints_kept == 0
 
 
 def test_on_a_cluster_it_says_whose_disk_that_is(cli, tmp_path, monkeypatch):

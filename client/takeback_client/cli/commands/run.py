@@ -31,7 +31,8 @@ from takeback_shared.reasons import Reason
 
 @command("takeback run examples/rename-module.yaml ./app --arg new_name=helpers")
 @click.argument("file", type=options.FILE)
-@click.argument("folders", metavar="[FOLDER]...", type=click.Path(readable=False), nargs=-1)
+@click.argument("folder", type=click.Path(readable=False), default=".")
+@click.argument("more_folders", metavar="[FOLDER]...", type=click.Path(readable=False), nargs=-1)
 @options.arg_option
 @options.strategy_option
 @options.profile_option
@@ -43,7 +44,8 @@ from takeback_shared.reasons import Reason
 def run(
     invocation: Invocation,
     file: str,
-    folders: tuple[str, ...],
+    folder: str,
+    more_folders: tuple[str, ...],
     arguments: dict[str, str],
     automation_profile: str,
     detach: bool,
@@ -73,10 +75,10 @@ def run(
             undo.pop_all()
         return plan
 
-    if len(folders) > 1:
-        return _run_on_each(invocation, file, folders, make_plan, detach)
+    if more_folders:
+        return _run_on_each(invocation, file, [folder, *more_folders], make_plan, detach)
     with action_file(file) as action:
-        plan = make_plan(action, folders[0] if folders else ".")
+        plan = make_plan(action, folder)
     with_progress(invocation, "Starting", lambda: _pass_phase_gates(plan, detach), plan, list_steps=True)
     if not invocation.wants_json and not detach:
         invocation.notes.line()

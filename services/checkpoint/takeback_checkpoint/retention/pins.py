@@ -17,6 +17,7 @@ from takeback_shared.db.database import Database
 from takeback_shared.ids import is_id
 
 _MAX_NAMED = 10_000
+_PROVISIONAL = "provisional:"
 
 
 class Pins:
@@ -33,6 +34,11 @@ class Pins:
             found = [each if each in existing else resolve_checkpoint_id(connection, each) for each in batch]
             connection.execute(self._pin, [{"checkpoint_id": each, "plan_id": plan_id} for each in found])
 
+    def pin_provisionally(self, connection: sa.Connection, plan_id: str, checkpoint_ids: Iterable[str]) -> None:
+        """Nothing needs to release these, so a crash before the plan is stored keeps no checkpoint for good."""
+        self.pin(connection, _PROVISIONAL + plan_id, checkpoint_ids)
+        self.release(connection, _PROVISIONAL + plan_id)
+
     def release(self, connection: sa.Connection, plan_id: str) -> None:
         connection.execute(self._release, {"plan_id": plan_id, "release_time": clock.now()})
 
@@ -47,6 +53,20 @@ def expired(cutoff: int) -> sa.ColumnElement[bool]:
     pinned = sa.exists().where(pins.c.checkpoint_id == checkpoints.c.checkpoint_id, ~released(pins.c.plan_id))
     released_by_own_plan = (checkpoints.c.plan_id == "") | released(checkpoints.c.plan_id)
     return (checkpoints.c.create_time <= cutoff) & released_by_own_plan & ~pinned
+
+
+def provisionally_pinned(since: int) -> sa.ColumnElement[bool]:
+    """Holds for a checkpoint that was pinned since then for a new plan, which has not ended."""
+    own = releases.alias()
+    plans = releases.alias()
+    has_ended = sa.exists().where(plans.c.plan_id == sa.func.substr(pins.c.plan_id, len(_PROVISIONAL) + 1))
+    return sa.exists().where(
+        pins.c.checkpoint_id == checkpoints.c.checkpoint_id,
+        pins.c.plan_id.startswith(_PROVISIONAL),
+        own.c.plan_id == pins.c.plan_id,
+        own.c.release_time > since,
+        ~has_ended.correlate_except(plans),
+    )
 
 
 def needed_by_no_open_plan(connection: sa.Connection, now: int, grace: int) -> sa.ColumnElement[bool]:

@@ -9,7 +9,7 @@ from grpc import ServicerContext
 from takeback.checkpoint.v1 import retention_pb2 as api
 from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceServicer
 from takeback_checkpoint.caller import Caller
-from takeback_checkpoint.retention.pins import Pins, expired, needed_by_no_open_plan
+from takeback_checkpoint.retention.pins import Pins, expired, needed_by_no_open_plan, provisionally_pinned
 from takeback_checkpoint.retention.prune import Prune, PrunePeriods
 from takeback_checkpoint.retention.verify import verify
 from takeback_checkpoint.rpc.labels import check_labels, require_labels
@@ -37,7 +37,8 @@ class RetentionServicer(RetentionServiceServicer):
         require_labels(plan_id=request.plan_id)
 
         def pin(connection: sa.Connection) -> api.PinCheckpointsResponse:
-            self._pins.pin(connection, request.plan_id, request.checkpoint_ids)
+            add_pins = self._pins.pin_provisionally if request.provisional else self._pins.pin
+            add_pins(connection, request.plan_id, request.checkpoint_ids)
             return api.PinCheckpointsResponse()
 
         return self._requests.once(request, api.PinCheckpointsResponse, pin)
@@ -72,6 +73,7 @@ class RetentionServicer(RetentionServiceServicer):
         if request.ended_plans:
             with objects.database.read() as connection:
                 due |= needed_by_no_open_plan(connection, clock.now(), self._periods.grace)
+        due &= ~provisionally_pinned(clock.now() - self._periods.grace)
         pruned = Prune(objects, due, 0, Caller(context), in_one_sweep=True).run(dry_run=request.dry_run)
         response = self._requests.once(request, api.FreeSpaceResponse, lambda _: api.FreeSpaceResponse(pruned=pruned))
         if not request.dry_run:

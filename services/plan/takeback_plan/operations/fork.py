@@ -21,7 +21,7 @@ from takeback_plan.history.orphans import adopt_orphan
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
-from takeback_plan.runtime.pins import pin_checkpoints, pinned_for_new_plan
+from takeback_plan.runtime.pins import pin_checkpoints, pin_for_new_plan
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.run_log import RunLog
@@ -48,10 +48,8 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
         _copy_history(tx, locked.plan, position)
         return tx, created
 
-    with pinned_for_new_plan(store, clients, inherited) as plan_id:
-        template.plan_id = plan_id
-        accepted = dispatcher.accept_new_plan(call, insert)
-    return dispatcher.wait(call, accepted)
+    template.plan_id = pin_for_new_plan(clients, inherited)
+    return dispatcher.wait(call, dispatcher.accept_new_plan(call, insert))
 
 
 def carry_out(lease: PlanLease, workspace: PlanWorkspace) -> None:

@@ -27,7 +27,7 @@ from takeback_plan.history.outside_changes import outside_change_warnings
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
-from takeback_plan.runtime.pins import pin_checkpoints, pinned_for_new_plan
+from takeback_plan.runtime.pins import pin_checkpoints, pin_for_new_plan
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
@@ -59,10 +59,8 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
         commands.begin_revert(tx.plan, inverse)
         return tx, created
 
-    with pinned_for_new_plan(dispatcher.store, clients, _checkpoints_of(inverse)) as plan_id:
-        template.plan_id = plan_id
-        accepted = dispatcher.accept_new_plan(call, insert)
-    return dispatcher.wait(call, accepted)
+    template.plan_id = pin_for_new_plan(clients, _checkpoints_of(inverse))
+    return dispatcher.wait(call, dispatcher.accept_new_plan(call, insert))
 
 
 def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Revert) -> None:

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
-from takeback.checkpoint.v1.retention_pb2 import PinCheckpointsRequest, ReleasePlanRequest
+from takeback.checkpoint.v1.retention_pb2 import PinCheckpointsRequest
 from takeback_plan.clients import ServiceClients
 from takeback_plan.runtime.lease import PlanLease
-from takeback_plan.store.plans import PlanStore
-from takeback_shared.errors import NotFoundError
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id
 
@@ -22,19 +19,13 @@ def pin_checkpoints(lease: PlanLease, checkpoint_ids: Sequence[str]) -> None:
         fault_point("plan.pins.placed")
 
 
-@contextmanager
-def pinned_for_new_plan(store: PlanStore, clients: ServiceClients, checkpoint_ids: Sequence[str]) -> Iterator[str]:
-    """Gives an id to store a plan under. A prune could otherwise come between that and the plan's first work."""
+def pin_for_new_plan(clients: ServiceClients, checkpoint_ids: Sequence[str]) -> str:
+    """Returns the id to store a plan under. `takeback clean` could otherwise come before the plan's first work."""
     plan_id = new_id()
-    try:
-        for request in _pin_requests(plan_id, checkpoint_ids):
-            clients.retention.PinCheckpoints(request)
-        yield plan_id
-    finally:
-        try:
-            store.read(plan_id)
-        except NotFoundError:  # The request was refused, or was a repeat.
-            clients.retention.ReleasePlan(ReleasePlanRequest(request_id=new_id(), plan_id=plan_id))
+    for request in _pin_requests(plan_id, checkpoint_ids):
+        request.provisional = True
+        clients.retention.PinCheckpoints(request)
+    return plan_id
 
 
 def _pin_requests(plan_id: str, checkpoint_ids: Sequence[str]) -> Iterator[PinCheckpointsRequest]:

@@ -18,16 +18,17 @@ from takeback_shared.ids import short_id
 
 
 @command("takeback plan cancel 7QK2")
-@click.argument("plan_ids", metavar="PLAN...", nargs=-1, required=True, shell_complete=completion.plans)
+@options.plan_argument
+@click.argument("plan_ids", metavar="[PLAN]...", nargs=-1, shell_complete=completion.plans)
 @options.detach_option
-def cancel(invocation: Invocation, plan_ids: tuple[str, ...], detach: bool) -> int:
+def cancel(invocation: Invocation, plan_id: str, plan_ids: tuple[str, ...], detach: bool) -> int:
     """End plans for good. Their checkpoints stay.
 
     A plan that cannot be cancelled does not keep the others from it.
     """
-    if len(plan_ids) > 1:
-        return _cancel_each(invocation, plan_ids, detach)
-    plan = _cancel(invocation, plan_ids[0], detach)
+    if plan_ids:
+        return _cancel_each(invocation, (plan_id, *plan_ids), detach)
+    plan = _cancel(invocation, plan_id, detach)
     status = report_plan(invocation, plan)
     return 0 if plan.state == "cancelled" else status
 

@@ -28,10 +28,15 @@ class PinCheckpointsRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     PLAN_ID_FIELD_NUMBER: _builtins.int
     CHECKPOINT_IDS_FIELD_NUMBER: _builtins.int
+    PROVISIONAL_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a repeat return the first result."""
     plan_id: _builtins.str
     """The plan that needs them."""
+    provisional: _builtins.bool
+    """For a plan that is about to be made, and may never be: the pins count as released at once. FreeSpace alone keeps
+    the checkpoints, for the grace period or until that plan is released.
+    """
     @_builtins.property
     def checkpoint_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The checkpoints, by their full ids."""
@@ -42,10 +47,11 @@ class PinCheckpointsRequest(_message.Message):
         request_id: _builtins.str = ...,
         plan_id: _builtins.str = ...,
         checkpoint_ids: _abc.Iterable[_builtins.str] | None = ...,
+        provisional: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_ids", b"checkpoint_ids", "plan_id", b"plan_id", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_ids", b"checkpoint_ids", "plan_id", b"plan_id", "provisional", b"provisional", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
