@@ -829,8 +829,8 @@ class Reason(StrEnum):
     Next: Check the path."""
 
     FOLDER_TOO_WIDE = auto()
-    """A plan was to be started on the home folder, or on one that holds it, with no terminal to ask on.
-    Next: Go into a project's folder, or pass `--anywhere`."""
+    """A plan was to be started on the home folder, or on one that holds it.
+    Next: Go into a project's folder. If Takeback's own data lies elsewhere, `--anywhere` allows it."""
 
     HOME_UNUSABLE = auto()
     """Takeback cannot keep its data in its home folder.

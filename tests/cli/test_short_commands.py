@@ -32,7 +32,9 @@ def test_only_the_formatter_goes_and_the_rename_runs_again(cli, here):
     assert files_in(here) == before
 
     conflict = cli("undo", "sed", status=1)
-    assert "Run again: 2 decisions" in cli(*printed_command(conflict)).out
+    replayed = cli(*printed_command(conflict)).out
+    assert "Run again: 2 decisions" in replayed
+    assert "Changed: 2 paths\n  shop/main.py\n  shop/util.py\n" in replayed
     assert "main.py" in cli("diff", "--stat").out
     cli("apply", "--yes")
     assert (here / "util.py").read_text() == "def twice(n):\n    return 2 * n\n"
@@ -46,14 +48,37 @@ def test_commands_and_paths_follow_the_working_directory(cli, here, monkeypatch)
     assert sh(cli, "pwd; echo 1 | tee a deep/b ../main.py >/dev/null").out == f"{here}/src\n"
     assert changed(cli, "deep", "../main.py") == ["main.py", "src/deep/b"]
     assert changed(cli, ".") == ["src/a", "src/deep/b"]
+    assert cli("diff", "--name-only").out == "../main.py\na\ndeep/b\n"
+    assert " deep/b " in cli("diff", "--stat").out
     assert "cd src; sh -c" in cli("log").out
     assert "not a path inside" in cli.refusal("diff", "../..")
     assert "util.py" in cli.refusal("apply", "--yes", "../util.py")
 
-    cli("apply", "--yes", "a")
+    assert cli("apply", "--yes", "a").out == "Wrote 1 change to shop.\nThe plan stays open with the rest.\n"
     assert ((here / "src/a").read_text(), (here / "src/deep/b").read_text()) == ("1\n", "")
     assert changed(cli) == ["main.py", "src/deep/b"]
     assert "real folder" not in sh(cli, "sleep 0.1").err
+    assert "stays written" in cli("undo").err
+
+
+def test_a_folder_that_is_newer_than_the_plan_gets_the_command_that_brings_it_in(cli, here, monkeypatch):
+    sh(cli, "true")
+    monkeypatch.chdir(make_folder(here / "new", {"a": ""}))
+    cli(*printed_command(cli("do", "--", "ls", status=125)))
+    assert cli("do", "--", "ls").out == "a\n"
+
+
+def test_a_part_that_broke_a_rule_is_not_held_against_the_whole(cli, here):
+    rule = "{name: runs, command: python3 -B main.py, when: before_apply}, {name: a, protect: [shop/LICENSE]}"
+    (here / "takeback.yaml").write_text(f"invariants: [{rule}]")
+    assert "try /LICENSE" in sh(cli, "sed -i s/double/twice/ *.py").err
+    refused = cli("apply", "--yes", "main.py", status=1).err
+    assert "Choose a part that keeps the rules" in refused
+    assert "--path /shop/main.py" in refused
+    asked = cli("apply", status=1)
+    assert "runs" not in asked.out
+    cli("apply", *re.findall(r"--checkpoint \w+", asked.err)[0].split())
+    assert "twice" in (here / "main.py").read_text()
 
 
 def test_a_plain_folders_plan_is_current_in_its_subfolders_too(cli, own_home, monkeypatch, tmp_path):
@@ -141,7 +166,7 @@ def test_a_discarded_plan_writes_nothing_and_can_be_brought_back(cli, here):
     sh(cli, "touch a")
     assert "new plan" in cli.refusal("do", "--exclude", "build", "--", "true", status=2)
     [way_back] = re.findall(r"takeback (plan fork \w+ \w+)", cli("discard").err)
-    assert "no open plan" in cli.refusal("log")
+    assert re.search("no open plan .* is cancelled", cli.refusal("log"))
     cli(*way_back.split())
     assert changed(cli) == ["a"]
     assert not (here / "a").exists()
@@ -158,8 +183,16 @@ def test_discard_says_that_an_applied_part_stays_and_how_to_take_it_back(cli, he
 
 
 def test_a_branch_keeps_the_steps_commits(cli, here):
-    sh(cli, "touch a; git add a; git -c user.name=Ada -c user.email=ada@example.com commit -qm 'Add a'")
-    cli("apply", "--yes", "--branch", "work")
+    commit = "git -c user.name=Ada -c user.email=ada@example.com commit -q --allow-empty -m"
+    sh(cli, f"touch a; git add a; {commit} 'Add a'")
+    sh(cli, f"{commit} Oops")
+    cli(*printed_command(cli("undo", status=1)))
+    assert "not the steps' 1 commit" in cli("apply", status=1).err
+
+    git(here, "branch", "work")
+    [again] = re.findall(r"takeback (plan apply .*?)  ", cli("apply", "--yes", "--branch", "work", status=1).err)
+    git(here, "branch", "--delete", "work")
+    cli(*again.split(), "--yes")
     assert "Ada Add a" in str(git(here, "log", "-1", "--format=%an %s", "work"))
 
 
@@ -209,8 +242,9 @@ def test_a_background_command_goes_on(cli, here):
 def test_the_home_folder_and_a_large_tree_are_announced_first(cli, own_home, monkeypatch):
     monkeypatch.setattr("takeback_client.cli.starting._MANY_FILES", 1)
     monkeypatch.chdir("/")
-    assert "holds your home folder" in cli.refusal("do", "--", "true", status=125)
+    assert "holds your home folder, and no plan can hold" in cli.refusal("do", "--", "true", status=125)
     monkeypatch.chdir(make_folder(own_home, {"a": "", "b": ""}))
+    assert "--anywhere" in cli.refusal("do", "--", "true", status=125)
     assert "not yes" in cli("do", "--", "true", stdin=b"n\n", terminal=True, status=125).err
     assert cli.json("resource", "list") == []
     assert re.match("Warning: .* takes a while.*\nStarted", cli("do", "--anywhere", "--", "true").err)

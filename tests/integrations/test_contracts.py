@@ -12,6 +12,8 @@ from tests.support.cli import ROOT
 
 # It carries files between two services, and its comment says that it has no other caller.
 INTERNAL = {"ProcessService", "TransferService", "OutcomeService"}
+# A stage of `ApplyPlanPart`, which only a service may call.
+INTERNAL_RPCS = {"DeriveCheckpoint"}
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +28,7 @@ def test_the_python_client_has_a_method_for_every_public_rpc(protos):
     services = [service for proto in protos for service in proto.file.service]
     rpcs = [method.name for service in services if service.name not in INTERNAL for method in service.method]
     assert len(set(rpcs)) == len(rpcs) > 50
-    assert [name for name in rpcs if name not in used] == []
+    assert [name for name in rpcs if name not in used | INTERNAL_RPCS] == []
 
 
 def test_every_proto_has_the_options_of_its_package(protos):

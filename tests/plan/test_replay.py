@@ -81,6 +81,15 @@ def test_a_step_that_had_input_is_kept_and_one_that_had_none_runs_again(api):
     assert plan.files() == {"fed": "typed", "listing": "fed\nlisting\n"}
 
 
+def test_what_was_typed_is_not_lost_to_a_conflict(api):
+    plan = submitted(api, sh("echo one > a", "first"), files={"a": "1\n"})
+    plan.send(plan.start(sh("cat > a", "typed", stdin=True)), data=b"one, typed\n", end=True)
+    plan.settled()
+    plan.undo("first", replay=True)
+    assert plan.files() == {"a": "<<<<<<< plan\n1\n=======\none, typed\n>>>>>>> incoming\n"}
+    assert plan.apply().error.reason == "UNRESOLVED_CONFLICTS"
+
+
 def test_a_conflicting_undo_names_a_replay_only_if_that_would_work(api):
     plan = submitted(api, sh("echo 1 > a", "first"), sh("echo 2 > a", "second"))
     with refused("UNDO_CONFLICT") as refusal:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,11 +25,13 @@ from takeback_client.cli.views.plans import (
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
 from takeback_client.presentation.plans import situation_of
+from takeback_client.presentation.words import counted
 from takeback_client.reviews import Review
 from takeback_shared.contracts.selections import require_divisible
 from takeback_shared.errors import AbortedError, FailedPreconditionError, TakebackError
 from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
+from takeback_shared.text import as_typed
 
 _READY_FOR_APPLY = ("input", "complete", "constrained")
 
@@ -70,14 +73,42 @@ def apply_plan(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> int
             _apply_whole(invocation, plan, choices)
     except TakebackError as refusal:
         value = {**as_json(plan.latest), "error": error_json(refusal)}
-        invocation.report(value, draw)
+        if invocation.wants_json or not invocation.is_short:  # What stands in the plan is from an earlier try.
+            invocation.report(value, draw)
         raise
     invocation.report(as_json(plan.latest), draw)
-    show_problems_and_next(invocation, plan)
+    show_problems_and_next(invocation, plan, _as_options(choices) if plan.state == "constrained" else "")
     return exit_status(invocation, plan)
 
 
+def _as_options(choices: ApplyChoices) -> str:
+    """For `plan apply`, so that a further try is the same Apply."""
+    words = [word for path in choices.paths for word in ("--path", f"/{os.fsdecode(path)}")]
+    for option, value in (("--branch", choices.branch), ("--message", choices.commit_message)):
+        if value:
+            words += [option, value]
+    switches = {
+        "--patch": choices.patch,
+        "--keep-commits": choices.keep_commits,
+        "--include-ignored": choices.include_ignored,
+        "--accept-unmarked-conflicts": choices.accept_unmarked_conflicts,
+    }
+    words += [option for option, is_set in switches.items() if is_set]
+    return f" {as_typed(words)}" if words else ""
+
+
+def _warn_of_commits_left_behind(invocation: Invocation, review: Review) -> None:
+    made = [each for each in review.commits().commits if not each.commit.undone]
+    if made:
+        invocation.notes.warning(
+            f"This writes only files, and not the steps' {counted(len(made), 'commit')}. "
+            "`takeback apply --branch NAME` keeps those."
+        )
+
+
 def _apply_whole(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> None:
+    if invocation.is_short and not choices.branch and (choices.yes or choices.checkpoint):
+        _warn_of_commits_left_behind(invocation, plan.diff())
     checkpoint = _confirmed_checkpoint(invocation, plan, choices)
 
     def apply() -> Plan:
@@ -172,5 +203,7 @@ def _show_review(invocation: Invocation, screen: Screen, review: Review, choices
             show_commits(screen, invocation.notes, found, review, choices.include_ignored)
             screen.heading("All the changes together")
     show_patch(screen, invocation.notes, review, choices.include_ignored, raw=False)
+    if invocation.is_short and not choices.branch:
+        _warn_of_commits_left_behind(invocation, review)
     if review.preview.branch_resources and not choices.keep_commits:
         list_commits(invocation.notes, review, choices.include_ignored)

@@ -11,6 +11,7 @@ from takeback_client.client import Client
 from takeback_client.locations import name_for
 from takeback_client.plans import Plan
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
+from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
 
 _OPEN_STATES = ("queued", "processing", "waiting", "complete", "errored", "constrained")
@@ -63,9 +64,12 @@ def open_plan_on(client: Client, top: Path) -> Plan | None:
 def current_plan(client: Client) -> CurrentPlan:
     found = find_current_plan(client)
     if found is None:
+        top = top_for_new_plan()
+        ended = next(client.plans(project=project_for(top)), None)
+        last = f" The last one, {short_id(ended.plan_id)}, is {ended.state}." if ended else ""
         raise FailedPreconditionError(
             Reason.NO_CURRENT_PLAN,
-            f"There is no open plan for {top_for_new_plan()}. Start one with `takeback do -- COMMAND`.",
+            f"There is no open plan for {top}.{last} Start one with `takeback do -- COMMAND`.",
         )
     return found
 

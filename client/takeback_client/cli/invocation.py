@@ -40,11 +40,15 @@ class Invocation:
         self.has_printed_json = False
         self.is_short = False
         """Whether it is one of the short commands, which say less."""
+        self.old_warnings: set[str] = set()
+        """Those of the current plan that an earlier command has shown."""
 
     def current(self) -> CurrentPlan:
         """For a short command."""
         self.is_short = True
-        return current_plan(self.client)
+        current = current_plan(self.client)
+        self.old_warnings = set(current.plan.latest.warnings)
+        return current
 
     @contextmanager
     def paging(self) -> Iterator[None]:

@@ -128,6 +128,9 @@ secret_option = click.option(
     "--secret", "secrets", metavar="NAME", multiple=True, help="Set NAME from TAKEBACK_SECRET_NAME."
 )
 replay_option = click.option("--replay", is_flag=True, help="Run the later steps again, where this affects them.")
+accept_unmarked_conflicts_option = click.option(
+    "--accept-unmarked-conflicts", is_flag=True, help="Apply conflicts that have no markers as the diff shows them."
+)
 paths_argument = click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False))
 
 

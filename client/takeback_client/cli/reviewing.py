@@ -10,7 +10,7 @@ import click
 from takeback_client.checkpoints import Diff
 from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.views.commits import commits_json, list_commits, show_commits
-from takeback_client.cli.views.diffs import diff_json, show_changed_paths, show_patch, show_stat
+from takeback_client.cli.views.diffs import diff_json, show_changed_paths, show_names, show_patch, show_stat
 from takeback_client.cli.views.plans import showing_new_warnings
 from takeback_client.plans import Plan
 from takeback_client.reviews import Review
@@ -20,6 +20,8 @@ from takeback_client.reviews import Review
 class DiffChoices:
     paths: Sequence[bytes] = ()
     """Each as `resource/path`."""
+    seen_from: bytes = b""
+    """If set, lists give their paths from this folder, as git does. It too is `resource/path`."""
     stat: bool = False
     name_only: bool = False
     find_renames: bool = False
@@ -52,7 +54,9 @@ def show_diff(invocation: Invocation, plan: Plan, choices: DiffChoices) -> Diff:
             invocation.out, invocation.notes, with_commits.commits(patches=True), with_commits, include_ignored
         )
     elif choices.stat:
-        show_stat(invocation.out, invocation.notes, diff, include_ignored)
+        show_stat(invocation.out, invocation.notes, diff, include_ignored, choices.seen_from)
+    elif choices.name_only and choices.seen_from:
+        show_names(invocation.out, invocation.notes, diff, include_ignored, choices.seen_from)
     elif choices.name_only:
         show_changed_paths(invocation.out, invocation.notes, diff, include_ignored)
     else:

@@ -55,6 +55,7 @@ def start_plan(invocation: Invocation, top: Path, new: NewPlan) -> CurrentPlan:
             begun.cancel()
         _say_what_is_ahead(invocation, top, new.anywhere)
         rules = _read_rules(invocation, top)
+        _warn_of_globs_with_the_folders_name(invocation, top, rules)
         plan = _open(invocation, top, new, rules)
     with_rules = f", with {counted(len(rules), 'rule')} from {CONFIG_NAME}" if rules else ""
     invocation.notes.line(
@@ -80,8 +81,15 @@ def _turn_to_start(invocation: Invocation, top: Path) -> Iterator[None]:
 
 
 def _say_what_is_ahead(invocation: Invocation, top: Path, anywhere: bool) -> None:
-    if Path.home().resolve().is_relative_to(top) and not anywhere:
-        what = "is your home folder" if top == Path.home().resolve() else "holds your home folder"
+    home = Path.home().resolve()
+    data = invocation.client.connection.home.path
+    if home.is_relative_to(top) and not anywhere:
+        what = "is your home folder" if top == home else "holds your home folder"
+        if data.is_relative_to(top):
+            raise FailedPreconditionError(
+                Reason.FOLDER_TOO_WIDE,
+                f"{top} {what}, and no plan can hold Takeback's own data in {data}. Go into a project's folder.",
+            )
         _ask_to_go_on(invocation, f"{top} {what}. A plan would copy all of it, and commands would see its secrets.")
     if _has_many_files(top):
         invocation.notes.warning(
@@ -119,6 +127,17 @@ def _read_rules(invocation: Invocation, top: Path) -> Sequence[Invariant]:
                 Reason.INVALID_FILE, f"The rules in {top / name} would not be read. Rename it to {CONFIG_NAME}."
             )
     return []
+
+
+def _warn_of_globs_with_the_folders_name(invocation: Invocation, top: Path, rules: Sequence[Invariant]) -> None:
+    """Messages put the resource's name before each path, and so do people who copy one."""
+    name = short_name(project_for(top))
+    for glob in (glob for rule in rules for glob in rule.protect.globs):
+        if glob.startswith(f"{name}/") and not (top / name).exists():
+            meant = glob.removeprefix(name)
+            invocation.notes.warning(
+                f"{glob} in {CONFIG_NAME} matches nothing yet. Globs start at the top: try {meant}."
+            )
 
 
 def _open(invocation: Invocation, top: Path, new: NewPlan, rules: Sequence[Invariant]) -> Plan:

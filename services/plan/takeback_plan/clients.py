@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -93,6 +94,11 @@ class ServiceClients:
         changes = self.changes(before, after)
         paths = [full_path(change.resource, change.path) for change in islice(changes, MAX_PATHS_LISTED)]
         return paths, len(paths) + sum(1 for _ in changes)
+
+    def unignored_paths(self, before: str, after: str) -> tuple[list[bytes], int]:
+        """As `changed_paths`, less those that git ignores."""
+        places = self.places(before, after, ignored=False)
+        return [full_path(*place) for place in heapq.nsmallest(MAX_PATHS_LISTED, places)], len(places)
 
     def places(self, before: str, after: str, *, ignored: bool) -> set[tuple[str, bytes]]:
         """The resources and paths of the changes that git ignores, or of the others."""

@@ -15,9 +15,11 @@ from takeback_client.cli.invocation import Invocation, command
 @options.paths_argument
 @click.option("--patch", "-p", is_flag=True, help="Choose hunk by hunk.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@click.option("--checkpoint", metavar="ID", help="Do not ask, unless the plan has moved on from this checkpoint.")
 @click.option("--branch", metavar="NAME", default="", help="Deliver it on this new branch, with the steps' commits.")
 @click.option("--message", "-m", "commit_message", default="", help="The message for what is left uncommitted.")
 @options.include_ignored_option
+@options.accept_unmarked_conflicts_option
 @options.fail_if_waiting_option
 def apply(invocation: Invocation, paths: tuple[str, ...], branch: str, **choices: Any) -> int:
     """Write the current plan's work to the real folder.

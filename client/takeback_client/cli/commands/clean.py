@@ -55,7 +55,9 @@ def clean(invocation: Invocation, ended_plans: bool, dry_run: bool) -> None:
             "so to clean a certain one, set TAKEBACK_SANDBOX_ADDRESS."
         )
     if not ended_plans and pruned.checkpoints_kept:
-        invocation.suggest(NextCommand("clean --all", "also delete the checkpoints of plans that have ended"))
+        invocation.suggest(
+            NextCommand("clean --all", "also delete ended plans' checkpoints, which a revert or a fork needs")
+        )
 
 
 def _usage_json(before: DiskUsage, after: DiskUsage) -> dict[str, Any]:

@@ -19,4 +19,5 @@ from takeback_client.cli.reviewing import DiffChoices, show_diff
 def diff(invocation: Invocation, paths: tuple[str, ...], **choices: Any) -> None:
     """Show what the current plan would write."""
     current = invocation.current()
-    show_diff(invocation, current.plan, DiffChoices(paths=current.full_paths(paths), **choices))
+    [here] = current.full_paths(["."])
+    show_diff(invocation, current.plan, DiffChoices(paths=current.full_paths(paths), seen_from=here, **choices))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from datetime import timedelta
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 import click
 
-from takeback.plan.v1.decision_pb2 import RUN_STATUS_FAILED, RUN_STATUS_SUCCEEDED, RUN_STATUS_WAITING
+from takeback.plan.v1.decision_pb2 import RUN_STATUS_FAILED, RUN_STATUS_SUCCEEDED, RUN_STATUS_WAITING, Decision
 from takeback.plan.v1.profile_pb2 import GATE_SIDE_EFFECTS
 from takeback.type.v1.step_pb2 import Step
 from takeback_client import steps
@@ -30,6 +31,7 @@ from takeback_shared.paths import path_in_message
 from takeback_shared.text import as_typed, one_line
 
 _NOT_THE_COMMANDS_DOING = 125
+_CANNOT_START = 126
 _LONGEST_TIMEOUT = timedelta(days=30)
 
 
@@ -90,6 +92,12 @@ def _do(invocation: Invocation, current: CurrentPlan, argv: tuple[str, ...], giv
     with showing_new_warnings(invocation, plan):
         result = _run(invocation, plan, step)
     report_step(invocation, plan, result)
+    if _found_no_folder(result.decision):
+        invocation.notes.error(
+            f"The plan has no folder {path_in_message(step.folder)}. If you made it after the plan began, "
+            "run `takeback plan rebase .`"
+        )
+        return _NOT_THE_COMMANDS_DOING
     if newer := search.result():
         invocation.notes.warning(
             f"{path_in_message(newer)} has changed in the real folder since the plan began, and commands do not see "
@@ -99,6 +107,11 @@ def _do(invocation: Invocation, current: CurrentPlan, argv: tuple[str, ...], giv
         return WAITING_STATUS
     has_run = result.decision.status in (RUN_STATUS_SUCCEEDED, RUN_STATUS_FAILED) and not result.decision.run.restored
     return result.decision.exit_code if has_run else _NOT_THE_COMMANDS_DOING
+
+
+def _found_no_folder(decision: Decision) -> bool:
+    """The sandbox starts each command through a shell, which changes to its folder first."""
+    return decision.exit_code == _CANNOT_START and re.match(rb"/bin/sh: .*\bcd: ", decision.output) is not None
 
 
 def _step(invocation: Invocation, current: CurrentPlan, argv: tuple[str, ...], given: dict[str, Any]) -> Step:

@@ -5,6 +5,7 @@ Each form gives what Apply would write, and apart from that what it leaves out a
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -94,11 +95,21 @@ def show_changed_paths(screen: Screen, notes: Screen, diff: Diff, include_ignore
     show_what_is_not_written(notes, diff, sorter, has_changes=bool(written))
 
 
-def show_stat(screen: Screen, notes: Screen, diff: Diff, include_ignored: bool) -> None:
+def show_names(screen: Screen, notes: Screen, diff: Diff, include_ignored: bool, seen_from: bytes) -> None:
+    """Only the paths, as they would be typed in that folder."""
+    sorter = ChangeSorter(include_ignored=include_ignored)
+    written = _written_changes(diff, sorter, include_ignored)
+    for change in written:
+        screen.line(_listed_path(change, seen_from))
+    screen.stream.flush()
+    show_what_is_not_written(notes, diff, sorter, has_changes=bool(written))
+
+
+def show_stat(screen: Screen, notes: Screen, diff: Diff, include_ignored: bool, seen_from: bytes = b"") -> None:
     sorter = ChangeSorter(include_ignored=include_ignored)
     stats = _stats_by_path(diff, include_ignored)
     written = _without_implied_folders(each.change for each in stats.values() if sorter.add(each.change))
-    draw_stats(screen, [(_listed_path(change), stats[change_path(change)]) for change in written])
+    draw_stats(screen, [(_listed_path(change, seen_from), stats[change_path(change)]) for change in written])
     screen.stream.flush()
     show_what_is_not_written(notes, diff, sorter, has_changes=bool(written))
 
@@ -128,10 +139,12 @@ def _path_text(change: Change) -> str:
     return path_to_text(change_path(change))
 
 
-def _listed_path(change: Change) -> str:
+def _listed_path(change: Change, seen_from: bytes = b"") -> str:
+    """In full, or from the folder with the full path `seen_from`."""
     if change.old_path:
         return f"{change.resource}/{path_to_text(change.old_path)} -> {_path_text(change)}"
-    return _path_text(change) + ("/" if is_folder(change) else "")
+    path = posixpath.relpath(b"/" + change_path(change), b"/" + seen_from)
+    return path_to_text(path) + ("/" if is_folder(change) else "")
 
 
 def _without_implied_folders(changes: Iterable[Change]) -> list[Change]:

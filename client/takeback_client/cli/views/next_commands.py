@@ -11,7 +11,7 @@ from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
 
 _REVIEW = NextCommand("plan diff {plan}", "review the changes")
-_APPLY = NextCommand("plan apply {plan}", "write them to the real resources")
+_APPLY = NextCommand("plan apply {plan}{apply_options}", "write them to the real resources")
 _ANSWERS = [
     NextCommand("plan explain {decision}", "see what it would do"),
     NextCommand("plan approve {decision}", "let it run"),
@@ -36,7 +36,7 @@ _COMMANDS_BY_SITUATION = {
     ],
     "constrained_in_place": [
         _REVIEW,
-        NextCommand("plan apply {plan}", "try again"),
+        NextCommand("plan apply {plan}{apply_options}", "try again"),
         NextCommand("plan cancel {plan}", "restore the folder"),
     ],
     "strategized": [
@@ -48,13 +48,13 @@ _COMMANDS_BY_SITUATION = {
         NextCommand("plan explain {decision}", "see what went wrong"),
         NextCommand("plan execute {plan}", "try again"),
     ],
-    "constrained": [_REVIEW, NextCommand("plan apply {plan}", "try again")],
+    "constrained": [_REVIEW, NextCommand("plan apply {plan}{apply_options}", "try again")],
     "applied": [NextCommand("plan revert {plan}", "make a plan that takes it back")],
 }
 _FIX_THEN_APPLY = [_REVIEW, NextCommand("plan step {plan} -- COMMAND", "fix it"), _APPLY]
 
 
-def next_commands(plan: Plan) -> list[NextCommand]:
+def next_commands(plan: Plan, apply_options: str = "") -> list[NextCommand]:
     latest = plan.latest
     if _was_applied_for_good(latest):
         return []
@@ -62,6 +62,7 @@ def next_commands(plan: Plan) -> list[NextCommand]:
     ids = {
         "plan": short_id(plan.plan_id),
         "decision": short_id(latest.waiting_for.decision_id or latest.error.decision_id),
+        "apply_options": apply_options,
         "head": short_id(latest.head_checkpoint_id),
     }
     if not ids["decision"]:

@@ -35,19 +35,20 @@ def report_plan(invocation: Invocation, plan: Plan, **more: object) -> int:
     return exit_status(invocation, plan)
 
 
-def show_problems_and_next(invocation: Invocation, plan: Plan) -> None:
-    """Prints the plan's warnings, its error and what to do next."""
+def show_problems_and_next(invocation: Invocation, plan: Plan, apply_options: str = "") -> None:
+    """Prints the plan's warnings, its error and what to do next. A further try at an Apply gets `apply_options`."""
     latest = plan.latest
     invocation.out.stream.flush()
     for warning in latest.warnings:
-        invocation.notes.warning(warning)
+        if warning not in invocation.old_warnings:
+            invocation.notes.warning(warning)
     if latest.error.message:
         invocation.notes.error(failure_with_hint(latest.error, plan.plan_id))
     if latest.waiting_for.message:
         invocation.notes.error(latest.waiting_for.message)
     goes_without_saying = invocation.is_short and situation_of(latest) == "input" and not latest.conflicts
     if not goes_without_saying:
-        invocation.suggest(*next_commands(plan))
+        invocation.suggest(*next_commands(plan, apply_options))
 
 
 @contextmanager
@@ -109,7 +110,8 @@ def show_apply_in_brief(screen: Screen, plan: Plan, earlier_parts: int) -> None:
     for receipt in receipts:
         _, *fields = _receipt_fields("", receipt, with_id=False)
         for label, text in fields or [("Wrote", "nothing")]:
-            screen.line(label, " ", text, ".")
+            if text:
+                screen.line(label, " ", text, ".")
     if receipts and plan.state != "applied":
         screen.line("The plan stays open with the rest.")
     _show_obstacles(screen, latest)
@@ -117,13 +119,13 @@ def show_apply_in_brief(screen: Screen, plan: Plan, earlier_parts: int) -> None:
 
 def _show_obstacles(screen: Screen, latest: plan_pb2.Plan) -> None:
     if latest.conflicts:
-        _show_conflicts(screen, latest)
+        show_conflicts(screen, latest)
     for verdict in latest.error.verdicts:
         screen.heading(verdict.summary)
         show_evidence(screen, verdict)
 
 
-def _show_conflicts(screen: Screen, plan: plan_pb2.Plan) -> None:
+def show_conflicts(screen: Screen, plan: plan_pb2.Plan) -> None:
     screen.heading("In doubt" if situation_of(plan) == "in_doubt" else "Conflicts")
     for conflict in plan.conflicts[:_MAX_CONFLICTS]:
         screen.line("  ", Styled(as_json(conflict)["path"], "red"), " ", conflict.reason)

@@ -10,7 +10,7 @@ from takeback_client.cli.hints import failure_with_hint
 from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.screen import Screen
 from takeback_client.cli.views.paths import show_more_count, show_paths
-from takeback_client.cli.views.plans import exit_status, show_problems_and_next
+from takeback_client.cli.views.plans import exit_status, show_conflicts, show_problems_and_next
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
 from takeback_client.presentation.hosts import side_effect_text
@@ -76,12 +76,18 @@ def report_revision(
         screen.line(Styled(title, "bold"))
         _show_decisions(screen, plan, ids_by_heading)
         _show_effects(screen, result, dry_run)
+        if plan.latest.conflicts and not dry_run:
+            show_conflicts(screen, plan.latest)
         if result.saved_checkpoint_id:
             words = redo or f"plan rollback {short_id(plan.plan_id)} {short_id(result.saved_checkpoint_id)}"
             screen.line()
             screen.line("To get back the state before this: ", Styled(f"takeback {words}", "cyan"))
 
     invocation.report({**as_json(result), "dry_run": dry_run, "plan": as_json(plan.latest)}, draw)
+    if plan.latest.partial_receipts and result.changed_path_count:
+        invocation.notes.warning(
+            "What is applied already stays written. Where this takes it back, so does the diff now."
+        )
     if dry_run:
         return 0
     show_problems_and_next(invocation, plan)

@@ -35,7 +35,7 @@ def carry_out(lease: PlanLease, workspace: PlanWorkspace, reuse: ReuseCheck) -> 
 def _act(lease: PlanLease, workspace: PlanWorkspace, begun: BegunDecision) -> ActionResult:
     record = begun.record
     if begun.kept:
-        return keep_effect(workspace, record, begun.kept)
+        return keep_effect(lease, workspace, record, begun.kept)
     if record.decision.type == DECISION_TYPE_UNDO:
         return merge_out(lease, workspace, record)
     if record.decision_state.merge:

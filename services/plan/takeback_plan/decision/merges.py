@@ -40,7 +40,7 @@ def merge_out(lease: PlanLease, workspace: WorkspaceClient, undo: RunRecord) -> 
 
 
 def merge_in(lease: PlanLease, workspace: WorkspaceClient, merge: Merge) -> ActionResult:
-    """Brings in a rebase's or a revert's change. Conflicts are marked, and left for a step to resolve."""
+    """Brings in a change, such as a rebase's or a revert's. Conflicts are marked, and left for a step to resolve."""
     conflicts: list[MergeConflict] = []
     warnings: list[str] = []
     for each in (merge, *merge.then):

@@ -11,10 +11,12 @@ from takeback.type.v1.change_pb2 import ENTRY_KIND_SYMLINK, LAYOUT_FILES, Change
 from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
 from takeback_plan.clients import ServiceClients
 from takeback_plan.decision.handover import ActionResult
-from takeback_plan.decision.merges import not_merged
+from takeback_plan.decision.merges import merge_in, not_merged
 from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.footprints import Footprint, literal_reads
+from takeback_plan.domain.position import Merge
 from takeback_plan.domain.records import RunRecord
+from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.client import WorkspaceClient
 
 # Up to this many paths, listing them all again costs less than asking how both sides have moved.
@@ -74,7 +76,7 @@ def may_use_shared_state(record: RunRecord) -> bool:
     return record.decision.step.HasField("shell")
 
 
-def keep_effect(workspace: WorkspaceClient, record: RunRecord, kept: RunRecord) -> ActionResult:
+def keep_effect(lease: PlanLease, workspace: WorkspaceClient, record: RunRecord, kept: RunRecord) -> ActionResult:
     """Gives a run the earlier one's output, and merges in what that one changed."""
     run = record.run
     earlier = kept.run
@@ -92,6 +94,9 @@ def keep_effect(workspace: WorkspaceClient, record: RunRecord, kept: RunRecord) 
     if not earlier.after_checkpoint_id:
         return ActionResult()
     merged = workspace.merge(earlier.before_checkpoint_id, earlier.after_checkpoint_id, hidden=True)
+    if merged.conflicts and earlier.had_input:  # It cannot run again, so what was typed must not be dropped.
+        typed = Merge(from_checkpoint_id=earlier.before_checkpoint_id, to_checkpoint_id=earlier.after_checkpoint_id)
+        return merge_in(lease, workspace, typed)
     if merged.conflicts:
         return not_merged(merged.conflicts)
     return ActionResult()

@@ -220,12 +220,13 @@ def require_rules(
     rules: Sequence[EffectiveInvariant],
     change: CheckInvariantsRequest,
     what: str,
+    remedy: str = "Fix it with `takeback plan step`, `correct` or `rebase`, then apply again.",
 ) -> None:
     if not rules:
         return
     if failure := check_whole_change(lease, workspace, rules, change, what):
         failure.message = f"on {what}, {failure.message}"
-        raise ApplyRefusedError(failure, "Fix it with `takeback plan step`, `correct` or `rebase`, then apply again.")
+        raise ApplyRefusedError(failure, remedy)
 
 
 def _merge_plan_into(lease: PlanLease, scratch: WorkspaceClient, intent: Apply) -> None:

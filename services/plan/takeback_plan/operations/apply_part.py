@@ -29,6 +29,8 @@ from takeback_shared.ids import new_id, short_id
 from takeback_shared.paths import full_path
 from takeback_shared.reasons import Reason
 
+_CHOOSE_AGAIN = "Choose a part that keeps the rules by itself, or apply the whole plan."
+
 
 def accept(dispatcher: CommandDispatcher, call: Call, request: ApplyPlanPartRequest) -> ApplyPlanPartResponse:
     if not request.checkpoint_id and not request.head:
@@ -121,12 +123,12 @@ def _check_rules(lease: PlanLease, workspace: PlanWorkspace, derived: DeriveChec
     )
     rules = lease.definition.invariants
     if not any(each.invariant.WhichOneof("check") in ("command", "sql") for each in rules):
-        apply_checks.require_rules(lease, workspace, rules, change, "the chosen part")
+        apply_checks.require_rules(lease, workspace, rules, change, "the chosen part", _CHOOSE_AGAIN)
         return
     lease.report("Making a copy of the resources with only the chosen part.")
     with workspace.scratch() as scratch:
         scratch.restore(part.checkpoint_id, listed=False)
-        apply_checks.require_rules(lease, scratch, rules, change, "the chosen part")
+        apply_checks.require_rules(lease, scratch, rules, change, "the chosen part", _CHOOSE_AGAIN)
 
 
 def _require_same_request(plan: PlanRecord, begun: Apply, asked: Apply) -> None:

@@ -85,6 +85,8 @@ def accept(
     plan, result = dispatcher.wait_for_result(call, accepted)
     correction = Correction.FromString(result)
     replay.report(store, accepted, correction)
+    if request.replay:
+        replay.report_net_change(clients, plan, correction)
     return CorrectDecisionResponse(correction=correction, plan=plan)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from takeback.plan.v1.action_pb2 import ACTOR_TYPE_SCRIPT
 from takeback.plan.v1.decision_pb2 import DECISION_TYPE_OUTSIDE_CHANGE, DECISION_TYPE_UNDO
+from takeback.plan.v1.plan_pb2 import Plan
 from takeback.plan.v1.revision_pb2 import Correction
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, Change
 from takeback_plan.clients import ServiceClients
@@ -67,6 +68,14 @@ def report(store: PlanStore, accepted: AcceptedCommand, correction: Correction) 
     not_taken_back = [effect for effect in correction.side_effects if effect.decision_id not in kept]
     correction.ClearField("side_effects")
     correction.side_effects.extend(not_taken_back)
+
+
+def report_net_change(clients: ServiceClients, plan: Plan, correction: Correction) -> None:
+    """Most of what was restored has been written again since, so that would be no answer to what has changed."""
+    if correction.saved_checkpoint_id:
+        paths, count = clients.unignored_paths(correction.saved_checkpoint_id, plan.head_checkpoint_id)
+        correction.changed_paths[:] = paths
+        correction.changed_path_count = count
 
 
 def expected_to_be_kept(

@@ -41,7 +41,7 @@ def accept(
     if request.replay and request.dry_run:
         return _preview_with_replay(dispatcher.store, clients, decision)
     if request.replay:
-        return _accept_with_replay(dispatcher, call, decision)
+        return _accept_with_replay(dispatcher, clients, call, decision)
 
     def change(tx: PlanTransaction) -> Event:
         target = tx.run_log.decision(decision.decision_id)
@@ -92,7 +92,9 @@ def preview(lease: PlanLease, workspace: PlanWorkspace, target: RunRecord) -> Co
     )
 
 
-def _accept_with_replay(dispatcher: CommandDispatcher, call: Call, decision: Decision) -> UndoDecisionResponse:
+def _accept_with_replay(
+    dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, decision: Decision
+) -> UndoDecisionResponse:
     def change(tx: PlanTransaction) -> Event:
         target = tx.run_log.decision(decision.decision_id)
         check_undo_with_replay(tx.plan, target)
@@ -103,6 +105,7 @@ def _accept_with_replay(dispatcher: CommandDispatcher, call: Call, decision: Dec
     plan, result = dispatcher.wait_for_result(call, accepted)
     correction = Correction.FromString(result)
     replay.report(dispatcher.store, accepted, correction)
+    replay.report_net_change(clients, plan, correction)
     return UndoDecisionResponse(correction=correction, plan=plan)
 
 

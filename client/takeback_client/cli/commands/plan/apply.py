@@ -26,9 +26,7 @@ from takeback_client.cli.plan_paths import full_paths, path_option
 @click.option("--keep-commits", is_flag=True, help="Give the branch the steps' own commits, and then one for the rest.")
 @click.option("--message", "commit_message", default="", help="The message of the commit that Takeback makes.")
 @options.include_ignored_option
-@click.option(
-    "--accept-unmarked-conflicts", is_flag=True, help="Apply conflicts that have no markers as the diff shows them."
-)
+@options.accept_unmarked_conflicts_option
 @options.waiting_options
 def apply(invocation: Invocation, plan_id: str, paths: tuple[str, ...], **choices: Any) -> int:
     """Write a plan's work to the real resources.

@@ -90,7 +90,9 @@ class Correction(_message.Message):
 
     @_builtins.property
     def changed_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """The first 1,000 paths that it restored or undid, each as `resource/path`."""
+        """The first 1,000 paths that it restored or undid, each as `resource/path`. With `replay`, and not in a dry run, those
+        that differ afterwards and that git does not ignore.
+        """
 
     @_builtins.property
     def side_effects(self) -> _containers.RepeatedCompositeFieldContainer[Global___SideEffect]:
