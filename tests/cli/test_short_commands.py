@@ -110,6 +110,9 @@ def test_the_rules_come_from_takeback_yaml(cli, here):
     reverted = cli("do", "--", "rm", "LICENSE", status=125)
     assert "with 1 rule from takeback.yaml" in reverted.err
     assert "reverted by keep" in reverted.err
+    (here / "takeback.yaml").write_text("invariants: []\n")
+    [warning] = re.findall("Warning.*", sh(cli, "rm LICENSE; sleep 0.1", status=125).err)
+    assert "keeps the rules that it began with" in warning
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from tests.support.cli import ROOT
 SCHEMAS = {name.partition(".")[0]: json.loads(text) for name, text in schema_files().items()}
 EXAMPLES = sorted((ROOT / "examples").glob("*.yaml"))
 USUAL = {
+    "config": [{"invariants": []}],
     "step": [
         {"shell": "make", "reads": ["*.py"], "timeout": "1h 30m", "env": {"A": 1}, "secrets": ["B"], "confidence": 1},
         {"read_file": {"path": "a", "offset": 3}, "timeout": 1.5},
@@ -21,6 +22,7 @@ USUAL = {
     "action": [{"name": "a", "arguments": [{"name": "b", "type": "boolean", "default": False}]}],
 }
 WRONG = {
+    "config": [{"allow_hosts": ["a"]}, {"invariants": [{}]}],
     "step": [
         {"name": "no tool"},
         {"shell": "a", "sql": "b"},

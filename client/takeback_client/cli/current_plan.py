@@ -14,6 +14,7 @@ from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
 
+CONFIG_NAME = "takeback.yaml"
 _OPEN_STATES = ("queued", "processing", "waiting", "complete", "errored", "constrained")
 
 
@@ -21,6 +22,11 @@ class CurrentPlan(NamedTuple):
     plan: Plan
     top: Path
     """The folder that it works on."""
+
+    def has_older_rules(self) -> bool:
+        """Whether the file of rules has changed since the plan froze them."""
+        config = self.top / CONFIG_NAME
+        return config.is_file() and config.stat().st_ctime_ns > self.plan.latest.create_time.ToNanoseconds()
 
     def full_paths(self, given: Iterable[str]) -> list[bytes]:
         """As `resource/path`, for paths that were typed in the working directory."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from takeback.plan.v1.plan_pb2 import Plan
+from takeback_client.cli.current_plan import CONFIG_NAME
 from takeback_shared.ids import made_at
 
 _EXTRA_SECONDS = 0.03
@@ -36,6 +37,8 @@ class NewerFileSearch:
 
     def _is_newer(self, path: bytes) -> bool:
         if os.path.basename(path).endswith((b".swp", b"~")):  # An editor's own files.
+            return False
+        if path == CONFIG_NAME.encode():  # No rebase brings its rules in, so it has a warning of its own.
             return False
         try:
             return os.lstat(os.path.join(self._top, path)).st_ctime > self._since

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import click
 
 from takeback.invariant.v1.invariant_pb2 import SCOPE_PLAN, Invariant
-from takeback_client.cli.current_plan import CurrentPlan, open_plan_on, project_for
+from takeback_client.cli.current_plan import CONFIG_NAME, CurrentPlan, open_plan_on, project_for
 from takeback_client.cli.file_inputs import config_file
 from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.progress import with_progress
@@ -31,7 +31,6 @@ from takeback_shared.errors import (
 from takeback_shared.ids import short_id, short_name
 from takeback_shared.reasons import Reason
 
-CONFIG_NAME = "takeback.yaml"
 _MISSPELT_CONFIG_NAMES = ("takeback.yml", ".takeback.yaml", ".takeback.yml")
 _MANY_FILES = 50_000
 

@@ -1,5 +1,5 @@
-"""Reads action, profile, invariant and step files, in YAML or JSON, into the API's messages."""
+"""Reads action, profile, invariant and step files and `takeback.yaml`, in YAML or JSON, into the API's messages."""
 
-from takeback_client.files.definition_file import read_action, read_invariant, read_profile, read_step
+from takeback_client.files.definition_file import read_action, read_config, read_invariant, read_profile, read_step
 
-__all__ = ["read_action", "read_invariant", "read_profile", "read_step"]
+__all__ = ["read_action", "read_config", "read_invariant", "read_profile", "read_step"]

@@ -112,6 +112,11 @@ def read_step(path: str | os.PathLike[str]) -> Step:
     return DefinitionFile(formats.Step, path).message
 
 
+def read_config(path: str | os.PathLike[str]) -> list[Invariant]:
+    """The rules of a `takeback.yaml`."""
+    return list(DefinitionFile(formats.Config, path).message.invariants)
+
+
 def _read_bytes(path: str | os.PathLike[str]) -> bytes:
     """One byte past the limit is enough to refuse the file."""
     if path == "-":

@@ -17,7 +17,7 @@ from takeback.type.v1.step_pb2 import Step
 from takeback_client import steps
 from takeback_client.cli import options
 from takeback_client.cli.attach import attached, has_input, is_on_terminal, own_terminal, pass_output, wait_for_gates
-from takeback_client.cli.current_plan import CurrentPlan, find_current_plan, top_for_new_plan
+from takeback_client.cli.current_plan import CONFIG_NAME, CurrentPlan, find_current_plan, top_for_new_plan
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.newer_files import NewerFileSearch
 from takeback_client.cli.progress import say_which_step_comes_first
@@ -98,6 +98,11 @@ def _do(invocation: Invocation, current: CurrentPlan, argv: tuple[str, ...], giv
             "run `takeback plan rebase .`"
         )
         return _NOT_THE_COMMANDS_DOING
+    if current.has_older_rules():
+        invocation.notes.warning(
+            f"{CONFIG_NAME} has changed, and this plan keeps the rules that it began with. "
+            "The next one gets the new ones, after `takeback apply` or `takeback discard`."
+        )
     if newer := search.result():
         invocation.notes.warning(
             f"{path_in_message(newer)} has changed in the real folder since the plan began, and commands do not see "

@@ -47,6 +47,7 @@ _COMMANDS_BY_SITUATION = {
     "errored": [
         NextCommand("plan explain {decision}", "see what went wrong"),
         NextCommand("plan execute {plan}", "try again"),
+        NextCommand("plan correct {decision} --mode revert -- COMMAND", "replace that step"),
     ],
     "constrained": [_REVIEW, NextCommand("plan apply {plan}{apply_options}", "try again")],
     "applied": [NextCommand("plan revert {plan}", "make a plan that takes it back")],
