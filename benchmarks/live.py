@@ -24,7 +24,7 @@ _STREAMED_BYTES = 100_000_000
 _PRINT = f"yes 'A line of a build log, of about the usual length.' | head -c {_STREAMED_BYTES}"
 _KEYSTROKES = 200
 _DECISIONS = 100
-_PROCESSES = 30
+_PROCESSES = 60
 _SERVER = "exec python3 -m http.server --bind 127.0.0.1"
 Row = list[str]
 
@@ -33,7 +33,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("project", type=Path, help="a real project's checkout, which is copied")
     parser.add_argument("build", help="the shell command that cleans, builds and tests it")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="takeback-bench-") as name, services(Path(name, "home")) as takeback:
         tree = Path(name, "project")

@@ -15,7 +15,6 @@ import click
 
 from takeback_client.cli.current_plan import CurrentPlan, current_plan
 from takeback_client.cli.hints import error_with_hint
-from takeback_client.cli.pager import PagedOutput, pager_command
 from takeback_client.cli.references import with_ids
 from takeback_client.cli.screen import NextCommand, Screen
 from takeback_client.client import Client
@@ -53,6 +52,8 @@ class Invocation:
     @contextmanager
     def paging(self) -> Iterator[None]:
         """On a terminal, results and notes go to the pager meanwhile, if they are long."""
+        from takeback_client.cli.pager import PagedOutput, pager_command  # Imported late: few commands page.
+
         pager = pager_command() if self.out.can_redraw and self.notes.is_terminal else ""
         if not pager:
             yield

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TextIO
 
@@ -37,6 +36,8 @@ class Screen:
 
     @property
     def columns(self) -> int:
+        import shutil  # Imported late, to keep commands quick to start.
+
         return shutil.get_terminal_size().columns if self.is_terminal else _PIPED_COLUMNS
 
     def line(self, *parts: Printable) -> None:

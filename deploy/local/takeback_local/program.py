@@ -7,16 +7,16 @@ import gc
 import os
 import sys
 
+# More than the imports make. None of those is garbage, so looking through them would only take time.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
 
 def main() -> int:
     statuses: list[int] = []
     atexit.register(_end_at_once, statuses)  # It is registered first, and so runs last.
-    # Nothing that imports make is garbage, and looking through it would only take time.
-    gc.disable()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from takeback_local import main as commands
 
-    gc.freeze()
-    gc.enable()
     statuses.append(commands.main())
     return statuses[0]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from configparser import ConfigParser
 from dataclasses import dataclass, field, fields
 
 from takeback_shared.auth.reloading_file import ReloadingFile
@@ -25,6 +24,8 @@ class Credentials:
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> Credentials:
+        from configparser import ConfigParser  # Imported late: the local daemon needs no credentials.
+
         given = {each.name: environment.get(f"TAKEBACK_{each.name.upper()}", "") for each in fields(cls)}
         # The services read this with pydantic-settings, which is too slow to import for each command.
         insecure = ConfigParser.BOOLEAN_STATES.get(given.pop("insecure").strip().lower() or "false")

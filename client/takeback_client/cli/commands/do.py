@@ -26,6 +26,7 @@ from takeback_client.cli.views.steps import report_step
 from takeback_client.decisions import StepResult
 from takeback_client.environment import callers_environment
 from takeback_client.plans import Plan
+from takeback_client.running_step import RunningStep
 from takeback_shared.errors import TakebackError
 from takeback_shared.paths import path_in_message
 from takeback_shared.text import as_typed, one_line
@@ -87,10 +88,12 @@ do.allow_interspersed_args = False
 def _do(invocation: Invocation, current: CurrentPlan, argv: tuple[str, ...], given: dict[str, Any]) -> int:
     plan = current.plan
     step = _step(invocation, current, argv, given)
-    search = NewerFileSearch(current.top, plan.latest)
     say_which_step_comes_first(invocation, plan)
     with showing_new_warnings(invocation, plan):
-        result = _run(invocation, plan, step)
+        running = _start(invocation, plan, step)
+        search = NewerFileSearch(current.top, plan.latest)
+        result = _follow(invocation, running, step)
+        plan.latest = result.plan
     report_step(invocation, plan, result)
     if _found_no_folder(result.decision):
         invocation.notes.error(
@@ -150,15 +153,17 @@ def _asks_before_each_step(plan: Plan) -> bool:
     return not gates.HasField("decision") or gates.decision >= 1
 
 
-def _run(invocation: Invocation, plan: Plan, step: Step) -> StepResult:
+def _start(invocation: Invocation, plan: Plan, step: Step) -> RunningStep:
     running = plan.start(step)
     if (step.allow_hosts or step.network) and not _asks_before_each_step(plan):
         decision = wait_for_gates(invocation.client, running.decision_id)
         if decision.status == RUN_STATUS_WAITING and decision.run.gate == GATE_SIDE_EFFECTS:
             invocation.client.decisions.approve(running.decision_id, comment="It was typed as a flag.", detach=True)
+    return running
+
+
+def _follow(invocation: Invocation, running: RunningStep, step: Step) -> StepResult:
     with attached(running, step):
         if not invocation.wants_json:
             pass_output(running, has_terminal=step.HasField("terminal"))
-        result = running.wait()
-    plan.latest = result.plan
-    return result
+        return running.wait()
