@@ -186,6 +186,7 @@ def _short_command(takeback: Services, tree: Path) -> Row:
         ours.append(whole_process(COMMAND, "do", "--", "true"))
         settle()
         floor.append(whole_process(sys.executable, "-c", "import grpc"))
+    whole_process(COMMAND, "discard")
     ratio = median(ours) / median(floor)
     result = _judged(f"{report.duration(ours)}, {ratio:.2f}x", ratio <= 2)
     return ["`takeback do -- true`", result, f"{report.duration(floor)} for `import grpc`", "at most 2x"]
