@@ -54,6 +54,7 @@ def services(home: Path) -> Iterator[Services]:
             yield Services(client, home, daemon_pid(home))
     finally:
         run(COMMAND, "daemon", "stop", env=env)
+        run("chmod", "-R", "u+rwX", home)  # The kernel leaves a plain user's overlay with a folder of mode 0.
         run("rm", "-rf", "--one-file-system", home)
 
 
