@@ -74,7 +74,9 @@ def edit(tree: Path, files: Files) -> None:
 
 def disk_bytes(*paths: Path) -> int:
     """What they take on disk. An overlay is another file system, so its base counts once."""
-    return int(run("du", "--summarize", "--total", "--one-file-system", "--block-size=1", *paths).split()[-2])
+    # A plain user may not read the kernel's own folder of an overlay, which holds next to nothing.
+    options = ("--summarize", "--total", "--one-file-system", "--block-size=1", "--exclude=*/work/work")
+    return int(run("du", *options, *paths).split()[-2])
 
 
 def settle() -> None:
