@@ -84,16 +84,11 @@ def _commands(name, command):
     arguments = [each for each in command.params if isinstance(each, click.Argument)]
     flags = [flag for each in command.params if each not in arguments for flag in (*each.opts, *each.secondary_opts)]
     choices = [f"{each.opts[0]}={word}" for each in command.params for word in getattr(each.type, "choices", ())]
-    required = [_as_released(each.opts[0]) for each in command.params if each.required]
-    yield name, _takes(flags + choices, required, [_as_released(each.name) for each in arguments])
+    required = [each.opts[0] for each in command.params if each.required]
+    yield name, _takes(flags + choices, required, [each.name for each in arguments])
     if isinstance(command, click.Group):
         for word in command.list_commands(context):
             yield from _commands(f"{name} {word}", command.get_command(context, word))
-
-
-def _as_released(argument):
-    """Nobody types an argument's name, and one that now takes several values still takes one."""
-    return {"plan_ids": "plan_id", "folders": "folder"}.get(argument, argument)
 
 
 def _keys(name, schema, document):
