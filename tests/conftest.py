@@ -1,3 +1,4 @@
+import math
 import os
 import signal
 
@@ -19,6 +20,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 for name in [name for name in os.environ if name.startswith(("TAKEBACK_", "OTEL_", "GIT_", "MAKE", "MFLAGS"))]:
     del os.environ[name]
 os.environ["PAGER"] = ""
+
+
+@pytest.fixture(autouse=True)
+def no_progress_lines(monkeypatch):
+    """What a command prints must not depend on how fast the machine is."""
+    monkeypatch.setattr("takeback_client.cli.progress._QUIET_SECONDS", math.inf)
 
 
 @pytest.fixture(scope="session")

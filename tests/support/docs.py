@@ -18,6 +18,8 @@ _FOLDER_HASH = r"run-[0-9a-f]{8}"
 # Stands for the folder that the reader works in.
 _READERS_FOLDER = "/home/ada"
 _LEFT_OUT = "..."
+# Whatever takes over two seconds says so, and on a slow machine anything may.
+_PROGRESS = re.compile(r"^\S.* \.\.\.\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,13 @@ def blocks(page, language):
 
 
 def run_script(script):
-    """Runs shell commands in the present folder. The result's `stdout` has standard error too."""
+    """Runs shell commands in the present folder. The result's `stdout` has standard error too, less progress."""
     environment = {**os.environ, "PATH": f"{COMMAND.parent}:{os.environ['PATH']}", "NO_COLOR": "1"}
     environment["GIT_CONFIG_GLOBAL"] = os.devnull
     for role in ("AUTHOR", "COMMITTER"):
         environment[f"GIT_{role}_NAME"] = "Ada"
         environment[f"GIT_{role}_EMAIL"] = "ada@example.com"
-    return subprocess.run(
+    done = subprocess.run(
         ["bash", "-euo", "pipefail", "-c", script],
         env=environment,
         stdin=subprocess.DEVNULL,
@@ -54,6 +56,8 @@ def run_script(script):
         text=True,
         check=False,
     )
+    done.stdout = _PROGRESS.sub("", done.stdout)
+    return done
 
 
 def replay(page):
