@@ -7,7 +7,8 @@ from takeback.type.v1 import step_pb2
 from takeback.type.v1.step_pb2 import Step
 from takeback_shared.contracts.tools import TOOLS, ReadFile, Shell, Tool, extend
 
-TOOL_FIELDS = {field.name: field for field in Step.DESCRIPTOR.oneofs_by_name["tool"].fields}
+# Nobody can propose a wrapped program's `call`.
+TOOL_FIELDS = {field.name: field for field in Step.DESCRIPTOR.oneofs_by_name["tool"].fields if field.name != "call"}
 SAMPLE_BY_TYPE = {str: "text", int: 7, bool: True, list[str]: ["text"]}
 
 

@@ -79,6 +79,9 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "ForwardPort": _OPERATE,
         "ProbePort": _OPERATE,
     },
+    "takeback.plan.v1.ProgramService": {
+        "AttendProgram": _OPERATE,
+    },
     "takeback.plan.v1.RevisionService": {
         "CreateCheckpoint": _WORK_ON_PLAN,
         "RollbackPlan": _WORK_ON_PLAN,

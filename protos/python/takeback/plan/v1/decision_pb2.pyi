@@ -14,6 +14,7 @@ from takeback.plan.v1 import plan_pb2 as _plan_pb2
 from takeback.plan.v1 import profile_pb2 as _profile_pb2
 from takeback.type.v1 import network_pb2 as _network_pb2
 from takeback.type.v1 import notice_pb2 as _notice_pb2
+from takeback.type.v1 import program_pb2 as _program_pb2
 from takeback.type.v1 import step_pb2 as _step_pb2
 import builtins as _builtins
 import sys
@@ -301,6 +302,7 @@ class Run(_message.Message):
     LEFT_RUNNING_FIELD_NUMBER: _builtins.int
     HOSTS_FIELD_NUMBER: _builtins.int
     HAD_INPUT_FIELD_NUMBER: _builtins.int
+    JOINED_CALLS_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """Its ULID."""
     parent_run_id: _builtins.str
@@ -375,6 +377,10 @@ class Run(_message.Message):
         may add to these after the run has ended.
         """
 
+    @_builtins.property
+    def joined_calls(self) -> _containers.RepeatedCompositeFieldContainer[_program_pb2.ProgramCall]:
+        """For a wrapped program's call: the first 100 further calls that overlapped with it, and so share its decision."""
+
     def __init__(
         self,
         *,
@@ -407,10 +413,11 @@ class Run(_message.Message):
         left_running: _builtins.bool = ...,
         hosts: _abc.Iterable[_network_pb2.HostContact] | None = ...,
         had_input: _builtins.bool = ...,
+        joined_calls: _abc.Iterable[_program_pb2.ProgramCall] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "end_time", b"end_time", "error", b"error", "exit_code", b"exit_code", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "after_checkpoint_id", b"after_checkpoint_id", "answered_by", b"answered_by", "attempt", b"attempt", "before_checkpoint_id", b"before_checkpoint_id", "changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "decision_id", b"decision_id", "end_time", b"end_time", "error", b"error", "exit_code", b"exit_code", "gate", b"gate", "had_input", b"had_input", "hosts", b"hosts", "kept_from", b"kept_from", "left_running", b"left_running", "notices", b"notices", "output_size", b"output_size", "output_truncated", b"output_truncated", "parent_run_id", b"parent_run_id", "printed_size", b"printed_size", "reached_path", b"reached_path", "resource", b"resource", "restored", b"restored", "retry", b"retry", "run_id", b"run_id", "start_time", b"start_time", "status", b"status", "token_count", b"token_count", "verdicts", b"verdicts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "after_checkpoint_id", b"after_checkpoint_id", "answered_by", b"answered_by", "attempt", b"attempt", "before_checkpoint_id", b"before_checkpoint_id", "changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "decision_id", b"decision_id", "end_time", b"end_time", "error", b"error", "exit_code", b"exit_code", "gate", b"gate", "had_input", b"had_input", "hosts", b"hosts", "joined_calls", b"joined_calls", "kept_from", b"kept_from", "left_running", b"left_running", "notices", b"notices", "output_size", b"output_size", "output_truncated", b"output_truncated", "parent_run_id", b"parent_run_id", "printed_size", b"printed_size", "reached_path", b"reached_path", "resource", b"resource", "restored", b"restored", "retry", b"retry", "run_id", b"run_id", "start_time", b"start_time", "status", b"status", "token_count", b"token_count", "verdicts", b"verdicts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

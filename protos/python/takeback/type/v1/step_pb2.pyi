@@ -9,6 +9,7 @@ from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from takeback.type.v1 import process_pb2 as _process_pb2
+from takeback.type.v1 import program_pb2 as _program_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -55,6 +56,7 @@ class Step(_message.Message):
     READ_FILE_FIELD_NUMBER: _builtins.int
     LIST_FILES_FIELD_NUMBER: _builtins.int
     SQL_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
     READS_FIELD_NUMBER: _builtins.int
     TIMEOUT_FIELD_NUMBER: _builtins.int
     NETWORK_FIELD_NUMBER: _builtins.int
@@ -68,6 +70,7 @@ class Step(_message.Message):
     ALLOW_HOSTS_FIELD_NUMBER: _builtins.int
     FOLDER_FIELD_NUMBER: _builtins.int
     SEPARATE_ERRORS_FIELD_NUMBER: _builtins.int
+    WRAPPING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A short name for people."""
     resource: _builtins.str
@@ -121,6 +124,10 @@ class Step(_message.Message):
         """Runs one SQL statement."""
 
     @_builtins.property
+    def call(self) -> _program_pb2.ProgramCall:
+        """Lets a wrapped program use a tool of its own. Only the plan service proposes this."""
+
+    @_builtins.property
     def reads(self) -> Global___Reads:
         """What a shell step reads. Unset means everything."""
 
@@ -146,6 +153,10 @@ class Step(_message.Message):
         `*.name` or an address, with `:port` or for any port. One that no resource lists passes the `side_effects` gate.
         """
 
+    @_builtins.property
+    def wrapping(self) -> _program_pb2.Wrapping:
+        """For a background command: makes it a wrapped program."""
+
     def __init__(
         self,
         *,
@@ -158,6 +169,7 @@ class Step(_message.Message):
         read_file: Global___ReadFile | None = ...,
         list_files: Global___ListFiles | None = ...,
         sql: Global___Sql | None = ...,
+        call: _program_pb2.ProgramCall | None = ...,
         reads: Global___Reads | None = ...,
         timeout: _duration_pb2.Duration | None = ...,
         network: _builtins.bool = ...,
@@ -171,14 +183,15 @@ class Step(_message.Message):
         allow_hosts: _abc.Iterable[_builtins.str] | None = ...,
         folder: _builtins.bytes = ...,
         separate_errors: _builtins.bool = ...,
+        wrapping: _program_pb2.Wrapping | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "list_files", b"list_files", "read_file", b"read_file", "reads", b"reads", "shell", b"shell", "sql", b"sql", "terminal", b"terminal", "timeout", b"timeout", "tool", b"tool", "write_file", b"write_file"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "call", b"call", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "list_files", b"list_files", "read_file", b"read_file", "reads", b"reads", "shell", b"shell", "sql", b"sql", "terminal", b"terminal", "timeout", b"timeout", "tool", b"tool", "wrapping", b"wrapping", "write_file", b"write_file"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "allow_failure", b"allow_failure", "allow_hosts", b"allow_hosts", "background", b"background", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "env", b"env", "folder", b"folder", "list_files", b"list_files", "name", b"name", "network", b"network", "read_file", b"read_file", "reads", b"reads", "resource", b"resource", "secrets", b"secrets", "separate_errors", b"separate_errors", "shell", b"shell", "sql", b"sql", "stdin", b"stdin", "terminal", b"terminal", "timeout", b"timeout", "tool", b"tool", "write_file", b"write_file"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "allow_failure", b"allow_failure", "allow_hosts", b"allow_hosts", "background", b"background", "call", b"call", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "env", b"env", "folder", b"folder", "list_files", b"list_files", "name", b"name", "network", b"network", "read_file", b"read_file", "reads", b"reads", "resource", b"resource", "secrets", b"secrets", "separate_errors", b"separate_errors", "shell", b"shell", "sql", b"sql", "stdin", b"stdin", "terminal", b"terminal", "timeout", b"timeout", "tool", b"tool", "wrapping", b"wrapping", "write_file", b"write_file"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__confidence: _TypeAlias = _typing.Literal["confidence"]  # noqa: Y015
     _WhichOneofArgType__confidence: _TypeAlias = _typing.Literal["_confidence", b"_confidence"]  # noqa: Y015
-    _WhichOneofReturnType_tool: _TypeAlias = _typing.Literal["shell", "write_file", "edit_file", "delete_file", "read_file", "list_files", "sql"]  # noqa: Y015
+    _WhichOneofReturnType_tool: _TypeAlias = _typing.Literal["shell", "write_file", "edit_file", "delete_file", "read_file", "list_files", "sql", "call"]  # noqa: Y015
     _WhichOneofArgType_tool: _TypeAlias = _typing.Literal["tool", b"tool"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__confidence) -> _WhichOneofReturnType__confidence | None: ...
