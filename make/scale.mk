@@ -1,4 +1,4 @@
-.PHONY: bench-scale bench-renames bench-live
+.PHONY: bench-scale bench-renames bench-live bench-mcp
 
 bench-scale: .venv/dev
 	$(NEED) git bubblewrap
@@ -12,3 +12,7 @@ bench-renames: .venv/dev
 bench-live: .venv/dev
 	$(NEED) git bubblewrap
 	$(BIN)/python -m benchmarks.live $(ARGS)
+
+bench-mcp: .venv/dev
+	$(NEED) git bubblewrap
+	$(BIN)/python -m benchmarks.mcp_start $(ARGS)

@@ -759,7 +759,7 @@ class Reason(StrEnum):
     Next: Free some space, then try again. If a plan was at work, see `takeback plan status PLAN`."""
 
     EXTRA_MISSING = auto()
-    """The feature needs the `llm` or the `mcp` extra, which is not installed.
+    """The feature needs the `llm` extra, which is not installed.
     Next: Install it with the command in the message."""
 
     FORMAT_UNKNOWN = auto()

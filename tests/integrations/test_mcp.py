@@ -1,11 +1,11 @@
 """The MCP server, through the MCP SDK's own client."""
 
+import json
 import os
 import re
 import signal
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing
 
 import anyio
@@ -16,8 +16,8 @@ from takeback.invariant.v1.invariant_pb2 import Invariant
 from takeback.plan.v1.action_pb2 import Action
 from takeback.plan.v1.profile_pb2 import Gates, Guards, Profile
 from takeback_client import steps
-from takeback_client.mcp.server import describe_tool, make_server
 from takeback_client.mcp.tools import TOOLS
+from tests.integrations.mcp_transport import in_process
 from tests.integrations.plans import KEEP_LICENCE
 from tests.support.cli import ROOT, files_in
 from tests.support.daemon import COMMAND
@@ -112,7 +112,7 @@ async def test_long_results_come_in_parts_that_add_up(takeback, project):
             offset = int(more[1])
 
     plan = takeback.open_plan(project)
-    async with mcp.Client(make_server(takeback, plan)) as agent:
+    async with mcp.Client(in_process(takeback, plan)) as agent:
         assert (await call(agent, "diff"))[1] == "There are no changes."
         await call(agent, "write_file", path="long", content="a" + "語" * 25_000)
         assert await whole("read_file", path="long") == "a" + "語" * 25_000
@@ -123,7 +123,7 @@ async def test_long_results_come_in_parts_that_add_up(takeback, project):
 
 
 async def test_calls_sent_together_take_effect_in_order(takeback, project):
-    async with mcp.Client(make_server(takeback, takeback.open_plan(project))) as agent:
+    async with mcp.Client(in_process(takeback, takeback.open_plan(project))) as agent:
         async with anyio.create_task_group() as calls:
             for number in range(5):
                 calls.start_soon(agent.call_tool, "shell", {"command": f"echo {number} >> log"})
@@ -134,7 +134,7 @@ async def test_a_bad_call_is_explained_and_runs_nothing(takeback, project):
     plan = takeback.open_plan(project)
     other = takeback.open_plan(project)
     foreign = other.shell("echo private")
-    async with mcp.Client(make_server(takeback, plan)) as agent:
+    async with mcp.Client(in_process(takeback, plan)) as agent:
         for tool, arguments, cause in [
             ("shell", {}, "command: Field required"),
             ("shell", {"command": "true", "secrets": ["KEY"]}, "secrets: Extra inputs"),
@@ -157,7 +157,7 @@ async def test_the_tools_follow_the_plans_resources_guards_and_rules(takeback, p
     takeback.profiles.create(Profile(name="no-shell", gates=Gates(decision=0), guards=Guards(deny_tools=["shell"])))
     rule = Invariant(name="quiet", command="! cat complaint")
     plan = takeback.open_plan(project, "data", automation_profile="no-shell", invariants=[rule])
-    async with mcp.Client(make_server(takeback, plan)) as agent:
+    async with mcp.Client(in_process(takeback, plan)) as agent:
         assert {tool.name for tool in (await agent.list_tools()).tools} == set(TOOLS) - {"shell"}
         await call(agent, "sql", statement="INSERT INTO items VALUES ('tea')")
         assert "tea" in (await call(agent, "sql", statement="SELECT name FROM items"))[0]
@@ -166,7 +166,7 @@ async def test_the_tools_follow_the_plans_resources_guards_and_rules(takeback, p
 
 @pytest.mark.slow
 async def test_a_service_that_is_down_fails_the_call_and_not_the_server(takeback, project, services):
-    async with mcp.Client(make_server(takeback, takeback.open_plan(project))) as agent:
+    async with mcp.Client(in_process(takeback, takeback.open_plan(project))) as agent:
         services.stop("checkpoint")
         try:
             assert "cannot be reached" in (await call(agent, "diff", failed=True))[1]
@@ -181,7 +181,7 @@ async def test_an_agents_token_is_enough_for_every_kind_of_tool(tmp_path, monkey
         secured.add_project(admin, "shop")
         plan = admin.open_plan("shop")
         takeback = secured.client(monkeypatch, "agent", "robot", plan.plan_id)
-        async with mcp.Client(make_server(takeback, takeback.plan(plan.plan_id))) as agent:
+        async with mcp.Client(in_process(takeback, takeback.plan(plan.plan_id))) as agent:
             decision, before = re.findall(ID, (await call(agent, "delete_file", path="file"))[1])
             assert "-of shop" in (await call(agent, "diff"))[0]
             for tool in ("checkpoint", "list_checkpoints", "status"):
@@ -212,26 +212,29 @@ def test_a_plan_that_cannot_be_served_gets_one_line(takeback, project, cli, app)
     assert "could lead to an Apply" in cli.refusal("mcp", eager.plan_id)
 
 
-def test_a_missing_extra_gets_one_line_with_the_remedy(cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "mcp", None)
-    assert "pip install '.[mcp]'" in cli.refusal("mcp", "7QK2")
-
-
 def test_every_tool_is_on_its_page():
     assert [name for name in TOOLS if f"`{name}`" not in (ROOT / "docs/reference/mcp.md").read_text()] == []
 
 
 def test_a_tool_that_can_replace_or_remove_anything_says_so():
-    hints = {name: describe_tool(name, tool).annotations for name, tool in TOOLS.items()}
+    hints = {name: mcp.Tool.model_validate(tool.describe(name)).annotations for name, tool in TOOLS.items()}
     destructive = {name for name, each in hints.items() if each.destructive_hint}
     assert destructive == {"shell", "write_file", "edit_file", "delete_file", "sql", "rollback"}
     assert {name for name, each in hints.items() if not each.read_only_hint} == {*destructive, "checkpoint"}
 
 
 @pytest.mark.slow
-def test_a_propagator_that_is_not_installed_gets_a_warning(takeback, project, monkeypatch):
+def test_the_first_answers_import_little_and_need_no_valid_telemetry_settings(takeback, project, monkeypatch):
+    def imported_for(*requests):
+        lines = "".join(json.dumps({"jsonrpc": "2.0", "id": 1, **request}) + "\n" for request in requests)
+        done = subprocess.run(command, input=lines, capture_output=True, text=True, check=True)
+        assert ["result" in json.loads(line) for line in done.stdout.splitlines()] == [True] * len(requests)
+        return set(re.findall(r"^import time:.*\| +(\w+)", done.stderr, re.MULTILINE))
+
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     monkeypatch.setenv("OTEL_PROPAGATORS", "tracecontext,xray")
     command = [COMMAND, "mcp", takeback.open_plan(project).plan_id]
-    done = subprocess.run(command, input="", capture_output=True, text=True, check=False)
-    assert done.returncode == 0
-    assert "OTEL_PROPAGATORS is ignored" in done.stderr
+    costly = {"mcp", "mcp_types", "anyio", "pydantic", "opentelemetry", "rich", "sqlalchemy", "yaml", "jinja2"}
+    initialize = {"method": "initialize", "params": {"protocolVersion": "2025-11-25"}}
+    assert imported_for(initialize) & costly == set()
+    assert imported_for(initialize, {"method": "tools/list"}) & costly == {"pydantic"}

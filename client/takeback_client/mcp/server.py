@@ -2,78 +2,78 @@
 
 from __future__ import annotations
 
-import inspect
 import signal
-from contextlib import nullcontext
-from typing import Any
-
-import anyio
-from mcp import MCPError, types
-from mcp.server import Server
-from mcp.server.stdio import stdio_server
-from pydantic import ValidationError
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from takeback.plan.v1 import plan_pb2
 from takeback.plan.v1.action_pb2 import ACTOR_TYPE_EXTERNAL
 from takeback_client.client import Client
-from takeback_client.mcp.replies import ToolReply, describe_plan
-from takeback_client.mcp.tools import TOOLS, McpTool, StepTool
+from takeback_client.mcp.protocol import INVALID_PARAMS, Connection, Json, ProtocolError
+from takeback_client.mcp.replies import describe_plan
 from takeback_client.plans import Plan
-from takeback_client.resources import is_database
-from takeback_client.version import VERSION
-from takeback_shared.errors import FailedPreconditionError, TakebackError
+from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.reasons import Reason
 
-# An agent may ask these while an earlier call is still running.
-_ANSWERED_AT_ONCE = ("status", "wait")
+if TYPE_CHECKING:
+    from takeback_client.mcp.tools import McpTool
 
 
 def serve(client: Client, plan: Plan) -> None:
     """Answers on standard input and output, until the agent closes them."""
-    server = make_server(client, plan)
-    # Python's own handling would wait for the SDK's read of standard input. There is nothing here to tidy up.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    server = PlanServer(client, plan)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # There is nothing here to tidy up.
 
-    async def run() -> None:
-        async with stdio_server() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
+    def write(line: bytes) -> None:
+        sys.stdout.buffer.write(line)
+        sys.stdout.buffer.flush()
 
-    anyio.run(run)
+    Connection(server, write).serve(sys.stdin.buffer)
 
 
-def make_server(client: Client, plan: Plan) -> Server[Any]:
-    definition = plan.definition()
-    _check_can_be_served(plan, definition)
-    tools = _usable_tools(plan.latest, definition)
-    # Agents send several calls at once, and expect them to take effect in that order.
-    one_at_a_time = anyio.Lock()
+class PlanServer:
+    answered_at_once: Collection[str] = ("status", "wait")
 
-    async def list_tools(_context: object, _params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[describe_tool(name, tool) for name, tool in tools.items()])
+    def __init__(self, client: Client, plan: Plan) -> None:
+        self._client = client
+        self._plan = plan
+        self._definition = plan.definition()
+        _check_can_be_served(plan, self._definition)
+        self.instructions = describe_plan(plan.latest, self._definition)
 
-    async def call_tool(_context: object, call: types.CallToolRequestParams) -> types.CallToolResult:
-        if call.name not in tools:
-            raise MCPError(types.INVALID_PARAMS, f"There is no tool {call.name!r}. Use one of {', '.join(tools)}.")
-        try:
-            tool = tools[call.name].model_validate(call.arguments or {})
-            lock = nullcontext() if call.name in _ANSWERED_AT_ONCE else one_at_a_time
-            async with lock:
-                reply = await anyio.to_thread.run_sync(tool.run, client, plan, abandon_on_cancel=True)
-        except ValidationError as failure:
-            problems = "; ".join(f"{each['loc'][0]}: {each['msg']}" for each in failure.errors())
-            reply = ToolReply(f"Nothing ran, because the arguments are wrong ({problems}). Fix them.", failed=True)
-        except TakebackError as error:
-            reply = ToolReply(error.message, failed=True)
-        content = [types.TextContent(type="text", text=text) for text in (reply.content, reply.note) if text]
-        return types.CallToolResult(content=[*content], is_error=reply.failed)
+    def list_tools(self) -> list[Json]:
+        return [tool.describe(name) for name, tool in self._tools.items()]
 
-    return Server(
-        "takeback",
-        version=VERSION,
-        instructions=describe_plan(plan.latest, definition),
-        on_list_tools=list_tools,
-        on_call_tool=call_tool,
-    )
+    def call_tool(self, name: str, arguments: Json, meta: Json) -> Json:
+        if name not in self._tools:
+            raise ProtocolError(INVALID_PARAMS, f"There is no tool {name!r}. Use one of {', '.join(self._tools)}.")
+        with _in_agents_trace(meta):
+            reply = self._tools[name].call(arguments, self._client, self._plan)
+        content = [{"type": "text", "text": text} for text in (reply.content, reply.note) if text]
+        return {"content": content, "isError": reply.failed}
+
+    @cached_property
+    def _tools(self) -> dict[str, type[McpTool]]:
+        # Imported late: they need pydantic, and the first answer does not need them.
+        from takeback_client.mcp.tools import usable_tools
+
+        return usable_tools(self._plan.latest, self._definition)
+
+
+@contextmanager
+def _in_agents_trace(meta: Json) -> Iterator[None]:
+    from opentelemetry import context
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    carrier = {key: value for key, value in meta.items() if isinstance(value, str)}
+    token = context.attach(TraceContextTextMapPropagator().extract(carrier))
+    try:
+        yield
+    finally:
+        context.detach(token)
 
 
 def _check_can_be_served(plan: Plan, definition: plan_pb2.PlanDefinition) -> None:
@@ -86,31 +86,3 @@ def _check_can_be_served(plan: Plan, definition: plan_pb2.PlanDefinition) -> Non
     else:
         return
     raise FailedPreconditionError(Reason.PLAN_NOT_SERVABLE, f"Cannot serve plan {plan.plan_id}: {cause}.")
-
-
-def _usable_tools(plan: plan_pb2.Plan, definition: plan_pb2.PlanDefinition) -> dict[str, type[McpTool]]:
-    """Leaves out those that the plan service would only refuse."""
-    guards = plan.effective_profile_snapshot.guards
-
-    def is_usable(tool: type[McpTool]) -> bool:
-        if not issubclass(tool, StepTool):
-            return True
-        if tool.name in guards.deny_tools:
-            return False
-        if guards.allow_tools and tool.name not in guards.allow_tools:
-            return False
-        return any(is_database(resource) == tool.needs_database for resource in definition.resources)
-
-    return {name: tool for name, tool in TOOLS.items() if is_usable(tool)}
-
-
-def describe_tool(name: str, tool: type[McpTool]) -> types.Tool:
-    schema = tool.model_json_schema()
-    del schema["description"]
-    # MCP calls a tool destructive if it can replace or remove something, whether or not that can be undone.
-    hints = types.ToolAnnotations(
-        read_only_hint=tool.read_only,
-        destructive_hint=not (tool.read_only or tool.only_adds),
-        open_world_hint=name == "shell",
-    )
-    return types.Tool(name=name, description=inspect.getdoc(tool), input_schema=schema, annotations=hints)

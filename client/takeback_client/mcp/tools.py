@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import inspect
 import time
 from abc import abstractmethod
 from collections import deque
 from typing import ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from takeback.checkpoint.v1.checkpoint_pb2 import CheckpointType
+from takeback.plan.v1 import plan_pb2
 from takeback.plan.v1.decision_pb2 import DECISION_TYPE_TOOL_INVOCATION, Reasoning
 from takeback.type.v1.step_pb2 import Step
 from takeback_client.client import Client
 from takeback_client.decisions import UNFINISHED_STATUSES
+from takeback_client.mcp.protocol import Json
 from takeback_client.mcp.replies import (
     MAX_REPLY_BYTES,
     ToolReply,
@@ -26,10 +29,11 @@ from takeback_client.mcp.replies import (
 from takeback_client.plans import Plan
 from takeback_client.presentation.hosts import side_effect_text
 from takeback_client.presentation.left_out import ChangeSorter
+from takeback_client.resources import is_database
 from takeback_client.values import as_text, duration
 from takeback_shared.contracts import tools as catalogue
 from takeback_shared.enums import enum_word
-from takeback_shared.errors import NotFoundError
+from takeback_shared.errors import NotFoundError, TakebackError
 from takeback_shared.excerpts import head_to_line_end
 from takeback_shared.reasons import Reason
 
@@ -50,6 +54,28 @@ class McpTool(BaseModel):
     read_only: ClassVar[bool] = False
     only_adds: ClassVar[bool] = False
     """Whether a tool that writes can neither replace nor remove anything."""
+
+    @classmethod
+    def describe(cls, name: str) -> Json:
+        schema = cls.model_json_schema()
+        del schema["description"]
+        # MCP calls a tool destructive if it can replace or remove something, whether or not that can be undone.
+        hints = {
+            "readOnlyHint": cls.read_only,
+            "destructiveHint": not (cls.read_only or cls.only_adds),
+            "openWorldHint": name == "shell",
+        }
+        return {"name": name, "description": inspect.getdoc(cls), "inputSchema": schema, "annotations": hints}
+
+    @classmethod
+    def call(cls, arguments: Json, client: Client, plan: Plan) -> ToolReply:
+        try:
+            return cls.model_validate(arguments).run(client, plan)
+        except ValidationError as failure:
+            problems = "; ".join(f"{each['loc'][0]}: {each['msg']}" for each in failure.errors())
+            return ToolReply(f"Nothing ran, because the arguments are wrong ({problems}). Fix them.", failed=True)
+        except TakebackError as error:
+            return ToolReply(error.message, failed=True)
 
     @abstractmethod
     def run(self, client: Client, plan: Plan) -> ToolReply: ...
@@ -213,3 +239,19 @@ TOOLS: dict[str, type[McpTool]] = {
     "status": StatusTool,
     "wait": WaitTool,
 }
+
+
+def usable_tools(plan: plan_pb2.Plan, definition: plan_pb2.PlanDefinition) -> dict[str, type[McpTool]]:
+    """Leaves out those that the plan service would only refuse."""
+    guards = plan.effective_profile_snapshot.guards
+
+    def is_usable(tool: type[McpTool]) -> bool:
+        if not issubclass(tool, StepTool):
+            return True
+        if tool.name in guards.deny_tools:
+            return False
+        if guards.allow_tools and tool.name not in guards.allow_tools:
+            return False
+        return any(is_database(resource) == tool.needs_database for resource in definition.resources)
+
+    return {name: tool for name, tool in TOOLS.items() if is_usable(tool)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import logging
 import os
@@ -36,6 +37,7 @@ def run_daemon(path: str, lock: int) -> int:
     try:
         with ExitStack() as running:
             run_folder = home.open_run_folder()
+            _import_services()
             _refuse_newer_data(home)
             for service in SERVICES:
                 _start_service(service, home, run_folder, running)
@@ -54,6 +56,14 @@ def run_daemon(path: str, lock: int) -> int:
         return 1
     log.info("Stopped")
     return 0
+
+
+def _import_services() -> None:
+    """Garbage is collected from here on, but never among what the imports made."""
+    for service in SERVICES:
+        service_app(service)
+    gc.freeze()
+    gc.enable()
 
 
 def _database_url(home: Home, service: str) -> URL:
