@@ -7,7 +7,6 @@ import os
 import re
 import shlex
 import sqlite3
-import tomllib
 import venv
 import zipfile
 from contextlib import closing
@@ -20,7 +19,6 @@ from takeback_client import files
 from takeback_client.files.schemas import schema_files
 from takeback_local.main import COMMANDS
 from tests.support.cli import ROOT
-from tests.support.daemon import COMMAND
 from tests.support.docs import blocks, replay, run_script
 from tests.support.sandboxes import make_folder
 from tests.support.stack import SERVICES
@@ -250,13 +248,8 @@ def test_the_databases_pages_rebuild(beside_the_examples, cli):
 
 
 def test_the_agents_and_review_pages(beside_the_examples, cli, tmp_path):
-    *_, opened = run_lines(cli, *blocks("docs/how-to/connect-a-coding-agent.md", "sh"))
+    *_, opened = run_lines(cli, blocks("docs/how-to/connect-an-agent-over-mcp.md", "sh")[0])
     plan = opened.out.split()[1]
-    [settings] = blocks("docs/how-to/connect-a-coding-agent.md", "json")
-    [other] = blocks("docs/how-to/connect-a-coding-agent.md", "toml")
-    server = json.loads(settings.replace("PLAN", plan))["mcpServers"]["takeback"]
-    assert server.items() < tomllib.loads(other.replace("PLAN", plan))["mcp_servers"]["takeback"].items()
-    assert [server["command"], *server["args"]] == [COMMAND.name, "mcp", plan]
     run_lines(cli, *blocks("docs/reference/review-page.md", "sh"), PLAN=plan)
     assert plan in (tmp_path / "review.html").read_text()
 

@@ -40,6 +40,10 @@ def blocks(page, language):
     return found
 
 
+def saved_files(text):
+    return [SavedFile(block["file"], block["body"]) for block in _EXAMPLE.finditer(text) if block["file"]]
+
+
 def run_script(script):
     """Runs shell commands in the present folder. The result's `stdout` has standard error too, less progress."""
     environment = {**os.environ, "PATH": f"{COMMAND.parent}:{os.environ['PATH']}", "NO_COLOR": "1"}
