@@ -322,7 +322,16 @@ class Reason(StrEnum):
 
     NOT_RUNNING = auto()
     """The step cannot be stopped, because it waits at a gate, or is neither a command nor a statement.
-    Next: Reject a step that waits. Wait for any other, or cancel its plan."""
+    Next: Reject a step that waits. For a wrapped program's call, stop the program. Wait for any other, or cancel
+    its plan."""
+
+    NOT_ATTENDED = auto()
+    """A wrapped program did not start, because nobody called AttendProgram for it in time.
+    Next: Submit the step again, and attend it at once."""
+
+    CALL_WITHDRAWN = auto()
+    """A wrapped program's call did not run, because the program had ended or no longer waited for it.
+    Next: Nothing has changed. Have the program make the call again, if it is still wanted."""
 
     NOT_YOUR_STEP = auto()
     """Input or a signal was sent to a step that someone else proposed.

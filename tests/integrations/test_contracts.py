@@ -13,7 +13,7 @@ from tests.support.cli import ROOT
 # It carries files between two services, and its comment says that it has no other caller.
 INTERNAL = {"ProcessService", "TransferService", "OutcomeService"}
 # A stage of `ApplyPlanPart`, which only a service may call.
-INTERNAL_RPCS = {"DeriveCheckpoint"}
+INTERNAL_RPCS = {"DeriveCheckpoint", "NextBoundary", "EndQuietCall"}
 
 
 @pytest.fixture(scope="module")

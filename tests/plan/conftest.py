@@ -30,3 +30,17 @@ def own_api(stack, tmp_path):
 def api_on_each_database(stack_on_each_database, tmp_path):
     stack_on_each_database.settings["plan"].update(IMPATIENT)
     return PlanApi(stack_on_each_database.start(), tmp_path)
+
+
+@pytest.fixture
+def live(api):
+    plans = []
+
+    def opened(**more):
+        plans.append(api.run(live=True, **more))
+        return plans[-1]
+
+    yield opened
+    for plan in plans:
+        if not plan.standing.endswith("applied"):
+            plan.cancel()

@@ -28,20 +28,6 @@ class Servant:
         self._plan.await_printed(self.id, f"done {line}\n".encode())
 
 
-@pytest.fixture
-def live(api):
-    plans = []
-
-    def opened(**more):
-        plans.append(api.run(live=True, **more))
-        return plans[-1]
-
-    yield opened
-    for plan in plans:
-        if not plan.standing.endswith("applied"):
-            plan.cancel()
-
-
 def outside_changes(plan):
     found = [each for each in plan.decisions() if each.type == DECISION_TYPE_OUTSIDE_CHANGE]
     return [(status(each), list(each.run.changed_paths)) for each in found]

@@ -15,7 +15,7 @@ from takeback_shared.ids import new_id
 from tests.support.sandboxes import add_resource, make_folder
 
 _MODULES = {
-    "plan": ("action", "project", "profile", "plan", "decision", "process", "revision", "history"),
+    "plan": ("action", "project", "profile", "plan", "decision", "process", "program", "revision", "history"),
     "checkpoint": ("checkpoint", "content", "retention"),
     "invariant": ("invariant",),
     "sandbox": ("workspace",),

@@ -102,6 +102,11 @@ class CheckpointRestorer:
             header.capture_time_ns = target.capture_time_ns
         present_parts = [part for part in present.parts if part.resource not in kept]
         target_parts = [part for part in target.parts if part.resource not in kept]
+        if request.with_conversation and present.conversation is not None:
+            header.with_conversation = True
+            present_parts.append(present.conversation)
+            if target.HasField("conversation"):
+                target_parts.append(target.conversation)
         stream = _change_stream(self._content, present.trees, present_parts, target_parts)
         sandbox = self._peers.sandbox(request.workspace.replica, TransferServiceStub)
         return sandbox.Restore(stream.requests(RestoreRequest, header, self._content, caller), timeout=LONG_TIMEOUT)

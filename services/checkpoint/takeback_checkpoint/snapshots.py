@@ -205,6 +205,7 @@ def _describe(request: Request, capture: WorkspaceCapture) -> Response:
         workspace_id=request.workspace.workspace_id,
         tree_id=state_id_of(capture.parts),
         parts=capture.parts,
+        conversation=capture.conversation,
         metadata=CheckpointMetadata(extra=summary),
         create_time=clock.timestamp(clock.now()),
         note=request.note,

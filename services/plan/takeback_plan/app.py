@@ -26,10 +26,12 @@ from takeback_plan.rpc.definitions import ActionServicer, ProfileServicer, Proje
 from takeback_plan.rpc.history import HistoryServicer
 from takeback_plan.rpc.plans import PlanServicer
 from takeback_plan.rpc.processes import StepProcessServicer
+from takeback_plan.rpc.programs import ProgramServicer
 from takeback_plan.rpc.revisions import RevisionServicer
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import WorkerDependencies
 from takeback_plan.runtime.notifier import PlanNotifier
+from takeback_plan.runtime.open_calls import OpenCalls
 from takeback_plan.runtime.workers import PlanWorkers
 from takeback_plan.store import tables
 from takeback_plan.store.definitions import Definitions
@@ -77,7 +79,9 @@ def assemble(
     stack.enter_context(notifier.listening())
     # Claims can race past the limit, and cancels ignore it. Threads are only made when they are needed.
     pool = stack.enter_context(ThreadPoolExecutor(settings.workers + 2 * settings.max_calls, "plan"))
-    # The channels close before the pool is waited for, which frees workers that are still in a call.
+    # Each may go on for a while after its caller's stream has ended.
+    attendants = stack.enter_context(ThreadPoolExecutor(2 * settings.max_process_streams, "attendant"))
+    # The channels close before the pools are waited for, which frees workers that are still in a call.
     peers = stack.enter_context(closing(Peers(settings, telemetry, "checkpoint", "invariant", "sandbox")))
     clients = ServiceClients(peers)
     store = PlanStore(database, notifier, settings.lease_seconds)
@@ -96,7 +100,7 @@ def assemble(
         capacity=settings.workers,
         lease_seconds=settings.lease_seconds,
     )
-    dispatcher = CommandDispatcher(store, requests, workers, notifier, telemetry)
+    dispatcher = CommandDispatcher(store, requests, workers, notifier, OpenCalls(store, clients), telemetry)
     editor = DefinitionEditor(requests, definitions, clients)
     servicers: list[object] = [
         ActionServicer(database, definitions, editor),
@@ -105,6 +109,7 @@ def assemble(
         PlanServicer(dispatcher, clients, definitions, actors),
         DecisionServicer(dispatcher, clients),
         StepProcessServicer(store, clients, notifier),
+        ProgramServicer(dispatcher, clients, notifier, attendants),
         RevisionServicer(dispatcher, clients),
         HistoryServicer(dispatcher, clients, notifier),
     ]

@@ -16,7 +16,14 @@ from takeback.checkpoint.v1 import (
 )
 from takeback.invariant.v1 import invariant_pb2_grpc, verdict_pb2_grpc
 from takeback.plan.v1.plan_pb2 import Plan
-from takeback.sandbox.v1 import process_pb2_grpc, resource_pb2_grpc, transfer_pb2, transfer_pb2_grpc, workspace_pb2_grpc
+from takeback.sandbox.v1 import (
+    process_pb2_grpc,
+    program_pb2_grpc,
+    resource_pb2_grpc,
+    transfer_pb2,
+    transfer_pb2_grpc,
+    workspace_pb2_grpc,
+)
 from takeback.type.v1.change_pb2 import Change, Entry
 from takeback.type.v1.workspace_pb2 import Receipt
 from takeback_shared.errors import TakebackError, UnavailableError
@@ -43,6 +50,9 @@ class ServiceClients:
 
     def processes(self, replica: str) -> process_pb2_grpc.ProcessServiceStub:
         return self._peers.sandbox(replica, process_pb2_grpc.ProcessServiceStub)
+
+    def boundaries(self, replica: str) -> program_pb2_grpc.BoundaryServiceStub:
+        return self._peers.sandbox(replica, program_pb2_grpc.BoundaryServiceStub)
 
     def settle_apply(self, apply_id: str, workspace_id: str, replica: str) -> transfer_pb2.SettleApplyResponse:
         """The journal is shared, so any replica can answer for one that is away."""

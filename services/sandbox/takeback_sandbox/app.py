@@ -32,6 +32,7 @@ from takeback_sandbox.process.orphans import end_orphaned_processes
 from takeback_sandbox.process.starter import CommandStarter
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.resources.registry import ResourceRegistry
+from takeback_sandbox.rpc.boundaries import BoundaryService
 from takeback_sandbox.rpc.outcomes import OutcomeService
 from takeback_sandbox.rpc.processes import ProcessService
 from takeback_sandbox.rpc.resources import ResourceService
@@ -97,7 +98,8 @@ def start(settings: Settings) -> RunningService:
         recovery = CrashRecovery(resources, apply_log)
         starter = CommandStarter(settings, proxy, unconfined=confinement.unconfined)
         checks = CheckRunner(confinement, starter, capabilities, workers, folders.scratch, trash)
-        machinery = CommandMachinery(settings, confinement, starter, checks, EnvironmentParts(allowed, capabilities))
+        environments = EnvironmentParts(allowed, capabilities)
+        machinery = CommandMachinery(settings, confinement, starter, checks, environments, proxy, workers)
         opener = WorkspaceOpener(resources, chooser, machinery, folders.workspace_records)
         workspaces = WorkspaceRegistry(settings, folders, trash, opener, placement, recovery)
         stack.callback(workspaces.unload_all)
@@ -122,6 +124,7 @@ def start(settings: Settings) -> RunningService:
             ResourceService(resources),
             WorkspaceService(settings, workspaces, confinement, capabilities, allowed),
             ProcessService(workspaces),
+            BoundaryService(workspaces),
             TransferService(workspaces, Spooler(folders.scratch, trash), real_files, applier, reviewer),
             OutcomeService(recovery, adjustments),
             StorageService(settings.replica, folders, caches, trash),

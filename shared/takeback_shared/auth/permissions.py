@@ -182,6 +182,10 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "KillOtherProcesses": _SERVICES_ONLY,
         "ResumeProcesses": _SERVICES_ONLY,
     },
+    "takeback.sandbox.v1.BoundaryService": {
+        "NextBoundary": _SERVICES_ONLY,
+        "EndQuietCall": _SERVICES_ONLY,
+    },
     "takeback.sandbox.v1.TransferService": {
         "Capture": _SERVICES_ONLY,
         "ListEntries": _SERVICES_ONLY,

@@ -22,7 +22,7 @@ class OutputExcerpt:
         kept = self._kept
         self._kept = bytearray()
         if self._dropped:
-            kept[_END_BYTES:_END_BYTES] = _gap_note(self._dropped)
+            kept[_END_BYTES:_END_BYTES] = gap_note(self._dropped)
         return bytes(kept), self._dropped > 0
 
     def _cut(self) -> None:
@@ -38,9 +38,9 @@ def rest_of_excerpt(excerpt: bytes, printed_size: int, offset: int) -> bytes:
         return excerpt[offset:]
     unread = printed_size - offset
     if unread > _END_BYTES:
-        return _gap_note(unread - _END_BYTES) + excerpt[-_END_BYTES:]
+        return gap_note(unread - _END_BYTES) + excerpt[-_END_BYTES:]
     return excerpt[len(excerpt) - unread :]
 
 
-def _gap_note(size: int) -> bytes:
+def gap_note(size: int) -> bytes:
     return b"\n[takeback: %d bytes left out]\n" % size

@@ -25,7 +25,13 @@ Verify = Callable[[str], Principal]
 _HEALTH = "/grpc.health.v1.Health/"
 _KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
 # These last as long as a process or a person likes, and must leave room for the streams that make checkpoints.
-_PROCESS_SERVICES = ("/takeback.plan.v1.StepProcessService/", "/takeback.sandbox.v1.ProcessService/")
+_PROCESS_SERVICES = (
+    "/takeback.plan.v1.StepProcessService/",
+    "/takeback.plan.v1.ProgramService/",
+    "/takeback.sandbox.v1.ProcessService/",
+)
+# Each wrapped program always has one of these waiting, so it counts as a process's stream.
+_LONG_POLL = "/takeback.sandbox.v1.BoundaryService/NextBoundary"
 # The other codes are answers about the request, and no fault of the server's.
 _SERVER_FAULTS = {"UNKNOWN", "DEADLINE_EXCEEDED", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"}
 log = logging.getLogger(__name__)
@@ -83,11 +89,12 @@ class AdmissionInterceptor(grpc.ServerInterceptor):
         kind = next(kind for kind in _KINDS if getattr(handler, kind))
         behaviour = getattr(handler, kind)
         stream_slots = self._process_stream_slots if method.startswith(_PROCESS_SERVICES) else self._stream_slots
+        call_slots = self._process_stream_slots if method == _LONG_POLL else self._call_slots
 
         def call(request: Any, context: grpc.ServicerContext) -> Any:
             with (
                 self._observed(method, metadata, ServedCall(context, principal), request),
-                self._slot(self._call_slots, "call"),
+                self._slot(call_slots, "call"),
             ):
                 return behaviour(self._restricted(request, method, principal), context)
 

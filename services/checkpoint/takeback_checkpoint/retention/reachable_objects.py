@@ -15,7 +15,7 @@ from takeback_checkpoint.store.objects import LoadedObjects
 from takeback_checkpoint.store.tables import checkpoints
 from takeback_checkpoint.tree import entries, nodes
 from takeback_checkpoint.tree.entries import kind_of
-from takeback_checkpoint.tree.parts import times_of, tree_of
+from takeback_checkpoint.tree.parts import stored_parts, times_of, tree_of
 
 Load = Callable[[Collection[bytes]], LoadedObjects]
 _NODES_PER_READ = 200
@@ -35,7 +35,7 @@ class ReachableObjects:
         """The files that no earlier walk has met, and the folders that cannot be read. It uses no cache."""
         # By the id of each node that is still to be read, its folder's path and a slash.
         unread: dict[bytes, bytes] = {}
-        for part in checkpoint.parts:
+        for part in stored_parts(checkpoint):
             if part.ignore_rules_id and self._visit(part.ignore_rules_id):
                 yield rules_file(part)
             for tree in (times_of(part), tree_of(part)):

@@ -35,6 +35,7 @@ class WorkspaceCapture:
         self.trees = scanner.trees
         self.upload = Upload(objects, self.head.sweeps)
         self.parts: list[CheckpointPart] = []
+        self.conversation: CheckpointPart | None = None
         self.time_ns = 0
         self.tokens: dict[str, str] = {}
         """By resource, the sandbox's name for the state that was captured."""
@@ -48,6 +49,8 @@ class WorkspaceCapture:
         with closing(self.upload):
             for captured in response.sandboxes:
                 self.parts.append(self._store(captured, known_trees[captured.resource]))
+            if response.HasField("conversation"):
+                self.conversation = self._store(response.conversation, known=None)
             self.upload.finish(self.trees.new_node_bytes)
         for captured, part in zip(response.sandboxes, self.parts, strict=True):
             if captured.basis == BASIS_SOURCE_STATE:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint
 from takeback_checkpoint.store.tables import checkpoints, counters, positions
-from takeback_checkpoint.tree.parts import Parts
+from takeback_checkpoint.tree.parts import Parts, stored_parts
 from takeback_shared.db.database import Database, changes_a_row
 from takeback_shared.ids import new_id
 
@@ -46,7 +46,7 @@ class WorkspaceHead:
 
     @property
     def parts(self) -> Parts:
-        return self.checkpoint.parts if self.checkpoint else ()
+        return stored_parts(self.checkpoint) if self.checkpoint else ()
 
 
 class WorkspaceHeadTable:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from takeback.checkpoint.v1.checkpoint_pb2 import CheckpointPart
+from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint, CheckpointPart
 from takeback_checkpoint.tree.nodes import EMPTY, state_id
 
 Parts = Sequence[CheckpointPart]
@@ -14,6 +14,13 @@ Parts = Sequence[CheckpointPart]
 class PartPair(NamedTuple):
     old: CheckpointPart
     new: CheckpointPart
+
+
+def stored_parts(checkpoint: Checkpoint) -> Parts:
+    """With the conversation, which only capture, restore and retention know of."""
+    if checkpoint.HasField("conversation"):
+        return [*checkpoint.parts, checkpoint.conversation]
+    return checkpoint.parts
 
 
 def tree_of(part: CheckpointPart) -> bytes:

@@ -11,6 +11,7 @@ from takeback_plan.decision.outside_change import record_outside_change
 from takeback_plan.decision.reuse import ReuseCheck
 from takeback_plan.domain.profiles import asking_gate, refusal
 from takeback_plan.domain.records import RunRecord
+from takeback_plan.domain.steps import is_wrapped
 from takeback_plan.domain.transitions import decisions, head
 from takeback_plan.domain.wording import decision_label
 from takeback_plan.history import runs
@@ -70,8 +71,9 @@ def _checkpoint(workspace: PlanWorkspace, record: RunRecord) -> Checkpoint:
 def _start_over(lease: PlanLease, record: RunRecord) -> None:
     with lease.transaction() as tx:
         runs.abandon_run(tx, record, Reason.STEP_INTERRUPTED, "its worker or its workspace went away.")
-        if reads_input(record.decision.step) and not record.run_state.replayed_run_id:
-            # What it had read is on no record, so it cannot run again.
+        step = record.decision.step
+        if (reads_input(step) or is_wrapped(step)) and not record.run_state.replayed_run_id:
+            # What it was given is on no record, so it cannot run again.
             decisions.settle_after_run(tx.plan, record)
         else:
             runs.open_retry(tx, record, interruptions=record.run_state.interruptions + 1)

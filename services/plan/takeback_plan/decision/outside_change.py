@@ -6,6 +6,8 @@ follows finds the workspace at the plan's position.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotResponse
 from takeback.checkpoint.v1.content_pb2 import ListChangesRequest
 from takeback.plan.v1.decision_pb2 import (
@@ -13,6 +15,7 @@ from takeback.plan.v1.decision_pb2 import (
     RUN_STATUS_FAILED,
     RUN_STATUS_REVERTED,
     RUN_STATUS_SUCCEEDED,
+    Decision,
     Reasoning,
     RunStatus,
 )
@@ -21,6 +24,7 @@ from takeback_plan.decision.conflicts import conflicts_after_run
 from takeback_plan.decision.finish import left_out_of_apply
 from takeback_plan.decision.handover import PATHS_KEPT, BegunDecision
 from takeback_plan.decision.rules import check_decision
+from takeback_plan.domain.position import Merge
 from takeback_plan.domain.records import RunRecord
 from takeback_plan.domain.transitions import decisions, events
 from takeback_plan.domain.wording import decision_label, join_first
@@ -39,8 +43,8 @@ _NAME = "outside change"
 _PATHS_NAMED = 5
 
 
-def record_outside_change(lease: PlanLease, workspace: PlanWorkspace) -> None:
-    """It adds no decision if no file has changed."""
+def record_outside_change(lease: PlanLease, workspace: PlanWorkspace, name: str = "") -> None:
+    """It adds no decision if no file has changed. `name` is that of a wrapped program's call that has just ended."""
     if not lease.plan.position.running:
         return
     workspace.ensure_open()
@@ -51,11 +55,11 @@ def record_outside_change(lease: PlanLease, workspace: PlanWorkspace) -> None:
         if error.reason not in UNCAPTURABLE:
             raise
         _fail(record, error.reason, f"was restored, as it cannot be kept: {error}")
-        _end(lease, workspace, record, RUN_STATUS_FAILED)
+        _end(lease, workspace, record, RUN_STATUS_FAILED, name)
     else:
         if found is not None:
             fault_point("plan.outside_change.taken")
-            _end(lease, workspace, record, _check(lease, workspace, record, found))
+            _end(lease, workspace, record, _check(lease, workspace, record, found), name)
     forget_ended_processes(lease, workspace)
 
 
@@ -89,12 +93,19 @@ def _fail(record: RunRecord, reason: str, message: str) -> None:
     )
 
 
-def _end(lease: PlanLease, workspace: PlanWorkspace, record: RunRecord, status: RunStatus.ValueType) -> None:
+def _end(lease: PlanLease, workspace: PlanWorkspace, record: RunRecord, status: RunStatus.ValueType, name: str) -> None:
     if status != RUN_STATUS_SUCCEEDED:
         workspace.discard_changes()
         record.run.error.message = " ".join([record.run.error.message, *notes_on_revert(lease, workspace, record.run)])
     fault_point("plan.outside_change.judged")
-    record.decision.reasoning.CopyFrom(_reasoning(lease))
+    running = [lease.run(run_id).decision for run_id in lease.plan.position.running]
+    record.decision.reasoning.CopyFrom(_reasoning(running))
+    if programs := [each.step.wrapping.name for each in running if each.step.HasField("wrapping")]:
+        record.decision.name = name or f"changes by {' or '.join(dict.fromkeys(programs))}"
+        # It is somebody's work, so a replay merges it in, where it drops what a server has written.
+        run = record.run
+        merge = Merge(from_checkpoint_id=run.before_checkpoint_id, to_checkpoint_id=run.after_checkpoint_id)
+        record.run_state.decision = record.decision_state.replace(merge=merge)
     conflicts = conflicts_after_run(lease.clients, lease.plan.position.conflicts, record.run, ())
     with lease.transaction() as tx:
         runs.insert_ended_run(tx, record, status)
@@ -105,8 +116,8 @@ def _end(lease: PlanLease, workspace: PlanWorkspace, record: RunRecord, status: 
     fault_point("plan.outside_change.recorded")
 
 
-def _reasoning(lease: PlanLease) -> Reasoning:
-    steps = [decision_label(lease.run(run_id).decision) for run_id in lease.plan.position.running]
+def _reasoning(running: Sequence[Decision]) -> Reasoning:
+    steps = [decision_label(decision) for decision in running]
     return Reasoning(
         question="What changed while no step was running?",
         chosen_option="Record what the plan's processes wrote",

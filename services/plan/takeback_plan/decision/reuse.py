@@ -89,6 +89,7 @@ def keep_effect(lease: PlanLease, workspace: WorkspaceClient, record: RunRecord,
     run.output_truncated = earlier.output_truncated
     run.notices.extend(earlier.notices)
     run.hosts.extend(earlier.hosts)
+    run.joined_calls.extend(earlier.joined_calls)
     record.output_id = kept.output_id
     record.run_state.touched_paths = kept.run_state.touched_paths
     if not earlier.after_checkpoint_id:

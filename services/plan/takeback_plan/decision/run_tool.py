@@ -23,7 +23,8 @@ def run_tool(lease: PlanLease, workspace: WorkspaceClient, record: RunRecord) ->
     if replayed_run_id and reads_input(step) and not lease.run(replayed_run_id).run.had_input:
         step = without_input(step)
     request = RunToolRequest(request_id=run.run_id, workspace=workspace.ref, step=step)
-    seconds = MAX_TIMEOUT_SECONDS if is_open_ended(step) else step.timeout.seconds
+    request.calls_may_join = not run.gate  # Otherwise they would pass on another call's approval.
+    seconds = MAX_TIMEOUT_SECONDS if is_open_ended(step) or step.HasField("call") else step.timeout.seconds
     try:
         response = lease.call(workspace.sandbox.RunTool, request, LONG_TIMEOUT + seconds)
     except (InvalidArgumentError, FailedPreconditionError) as error:
@@ -38,6 +39,7 @@ def run_tool(lease: PlanLease, workspace: WorkspaceClient, record: RunRecord) ->
     run.resource = response.resource
     run.notices.extend(response.notices)
     run.hosts.extend(response.hosts)
+    run.joined_calls.extend(response.joined_calls)
     record.run_state.touched_paths = list(response.touched_paths)
     if response.touched_paths and not step.HasField("shell"):
         run.reached_path = response.touched_paths[-1]

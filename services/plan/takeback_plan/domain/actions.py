@@ -62,6 +62,12 @@ def checked_action(given: Action) -> Action:
 def _check_scripted_step(step: Step, is_live: bool, label: str, at: str) -> None:
     check_step(step, label, at)
     check_background(step, is_live, label, at)
+    if step.HasField("wrapping"):
+        raise InvalidArgumentError(
+            Reason.INVALID_STEP,
+            f"{label} is a wrapped program, and a script has nobody to attend it. Leave out `wrapping`.",
+            field=f"{at}wrapping",
+        )
     if reads_input(step) and not step.background:
         raise InvalidArgumentError(
             Reason.INVALID_STEP,

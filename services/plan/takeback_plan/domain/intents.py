@@ -33,6 +33,13 @@ class Checkpoint(_Intent):
     note: str
 
 
+class Look(_Intent):
+    """Records what a wrapped program has written outside any call."""
+
+    kind: Literal["look"] = "look"
+    name: str
+
+
 class Rollback(_Intent):
     kind: Literal["rollback"] = "rollback"
     checkpoint_id: str
@@ -106,5 +113,5 @@ class Cancel(_Intent):
     kind: Literal["cancel"] = "cancel"
 
 
-Intent = Prepare | Checkpoint | Rollback | Correct | Undo | Rebase | Bisect | Fork | Revert | Apply | Cancel
+Intent = Prepare | Checkpoint | Look | Rollback | Correct | Undo | Rebase | Bisect | Fork | Revert | Apply | Cancel
 RestoringIntent = Rollback | Correct | Cancel

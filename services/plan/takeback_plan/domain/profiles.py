@@ -143,7 +143,8 @@ def allows_tool(profile: Profile, tool: str) -> bool:
 
 def refusal(profile: Profile, record: RunRecord) -> Failure | None:
     """Why the guards or limits do not let this tool call run, if they do not."""
-    tool = tool_of(record.decision.step)
+    step = record.decision.step
+    tool = "shell" if step.HasField("call") else tool_of(step)  # Its program is a command, and does as it likes.
     limits = profile.limits
     if not allows_tool(profile, tool):
         return Failure(reason=Reason.TOOL_DENIED, message=f"profile {profile.name} does not allow the {tool} tool")

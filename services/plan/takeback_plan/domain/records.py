@@ -18,7 +18,9 @@ from takeback_shared.contracts.hosts import contacted
 
 
 def needs_side_effects(step: Step, state: DecisionState) -> bool:
-    return step.network or (bool(step.allow_hosts) and state.has_own_hosts is not False)
+    if step.network or step.wrapping.models:
+        return True
+    return bool(step.allow_hosts) and state.has_own_hosts is not False
 
 
 @dataclass

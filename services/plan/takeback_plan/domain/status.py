@@ -54,6 +54,10 @@ class Command(Enum):
     CANCEL = "cancel"
 
 
+class NotNowError(FailedPreconditionError):
+    """A command was refused because the plan is running, which may pass by itself."""
+
+
 _REVIEWABLE = {PlanStatus.AWAITING_STEP, PlanStatus.COMPLETE, PlanStatus.CONSTRAINED}
 _AT_REST = {*_REVIEWABLE, PlanStatus.ROLLED_BACK, PlanStatus.ERRORED}
 _ALLOWED = {
@@ -134,4 +138,5 @@ def require(plan: PlanRecord, command: Command) -> PlanStatus:
         return status
     plan_id = short_id(plan.plan_id)
     instead = _INSTEAD[status].format(plan=plan_id, decision=short_id(plan.public.waiting_for.decision_id))
-    raise FailedPreconditionError(Reason.ILLEGAL_TRANSITION, f"Cannot {command.value} plan {plan_id}: {instead}.")
+    kind = NotNowError if status is PlanStatus.RUNNING else FailedPreconditionError
+    raise kind(Reason.ILLEGAL_TRANSITION, f"Cannot {command.value} plan {plan_id}: {instead}.")

@@ -9,6 +9,7 @@ from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_POSTGRESQL, RESOURCE_
 from takeback.type.v1.step_pb2 import Shell, Step
 from takeback_shared.contracts.hosts import Host, parse_hosts
 from takeback_shared.contracts.limits import PATH_LIMIT, is_too_long
+from takeback_shared.contracts.programs import call_name, wrapping_problem
 from takeback_shared.contracts.steps import choose_resource, folder_problem, is_variable_name, reads_input
 from takeback_shared.contracts.tools import TOOLS
 from takeback_shared.errors import InvalidArgumentError
@@ -36,7 +37,7 @@ def is_checkpointable(step: Step) -> bool:
 def path_of(step: Step) -> bytes | None:
     """The path that a file tool is given."""
     tool = tool_of(step)
-    if tool in ("shell", "sql"):
+    if tool in ("shell", "sql", "call"):
         return None
     return bytes(getattr(step, tool).path)
 
@@ -59,7 +60,14 @@ def command_line(shell: Shell) -> str:
     return shell.command or as_typed(word.decode(errors="replace") for word in shell.argv)
 
 
+def is_wrapped(step: Step) -> bool:
+    """Whether it starts a wrapped program, or is one of such a program's calls."""
+    return step.HasField("wrapping") or step.HasField("call")
+
+
 def describe(step: Step) -> str:
+    if step.HasField("call"):
+        return one_line(call_name(step.call))
     if (path := path_of(step)) is not None:
         return one_line(f"{tool_of(step)} {path_in_message(path)}")
     return one_line(step.sql.statement if step.HasField("sql") else command_line(step.shell))
@@ -119,6 +127,8 @@ def _problem(step: Step) -> tuple[str, str] | None:
     tool = tool_of(step)
     if not tool:
         return "tool", f"has no tool. Give it one of {', '.join(TOOLS)}"
+    if tool == "call":
+        return tool, f"is a `call`, which only a wrapped program makes. Give it one of {', '.join(TOOLS)}"
     if step.ByteSize() > MAX_STEP_BYTES:
         return tool, f"is larger than {MAX_STEP_BYTES >> 20} MiB. Split it into several"
     if not 0 <= step.confidence <= 1:
@@ -129,6 +139,8 @@ def _problem(step: Step) -> tuple[str, str] | None:
         return _shell_problem(step)
     if step.background or reads_input(step):
         return tool, "is not a command, so it cannot have `background`, `stdin` or `terminal`. Leave those out"
+    if step.HasField("wrapping"):
+        return "wrapping", "is not a command, so it cannot have `wrapping`. Leave that out"
     if step.folder:
         return "folder", "is not a command, so it cannot have `folder`. Put that in its path"
     if step.allow_hosts:
@@ -158,6 +170,8 @@ def _shell_problem(step: Step) -> tuple[str, str] | None:
             return field, f"has the variable name {name!r}. Use letters, digits and `_`, and no digit first"
     if problem := folder_problem(step):
         return "folder", problem
+    if step.HasField("wrapping") and (problem := wrapping_problem(step)):
+        return "wrapping", problem
     try:
         parse_hosts(step.allow_hosts)
     except ValueError as mistake:

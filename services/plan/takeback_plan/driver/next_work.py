@@ -13,7 +13,19 @@ from takeback_plan.domain import intents
 from takeback_plan.domain.transitions import commands
 from takeback_plan.driver import closing, phases
 from takeback_plan.driver.failures import FailureHandler
-from takeback_plan.operations import apply, bisect, cancel, checkpoint, correct, fork, rebase, revert, rollback, undo
+from takeback_plan.operations import (
+    apply,
+    bisect,
+    cancel,
+    checkpoint,
+    correct,
+    fork,
+    look,
+    rebase,
+    revert,
+    rollback,
+    undo,
+)
 from takeback_plan.runtime.lease import PlanLease, StoppingError, SupersededError
 from takeback_plan.runtime.workspace.in_place import WaitingError
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
@@ -123,6 +135,8 @@ class PlanDriver:
                 checkpoint.prepare_workspace(lease, workspace)
             case intents.Checkpoint():
                 checkpoint.carry_out(lease, workspace, intent)
+            case intents.Look():
+                look.carry_out(lease, workspace, intent)
             case intents.Cancel():
                 cancel.carry_out(lease, workspace)
             case _:

@@ -22,7 +22,7 @@ from takeback_shared import clock
 from takeback_shared.ids import new_id
 from takeback_shared.text import one_line
 
-_MAX_NAME_CHARACTERS = 200
+MAX_NAME_CHARACTERS = 200
 
 
 def new_decision(
@@ -91,7 +91,7 @@ def open_step(tx: PlanTransaction, step: Step, reasoning: Reasoning, state: Deci
     decision = new_decision(
         tx.plan,
         decision_pb2.DECISION_TYPE_TOOL_INVOCATION,
-        one_line(step.name, _MAX_NAME_CHARACTERS) or describe(step),
+        one_line(step.name, MAX_NAME_CHARACTERS) or describe(step),
         step=step,
         reasoning=reasoning,
         confidence=step.confidence if step.HasField("confidence") else default_confidence,

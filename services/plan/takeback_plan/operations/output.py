@@ -11,7 +11,7 @@ from takeback_plan.clients import ServiceClients, is_sandbox_away
 from takeback_plan.domain.records import RunRecord
 from takeback_plan.runtime.notifier import POLL_SECONDS, PlanNotifier, stopping_error
 from takeback_plan.store.plans import PlanStore
-from takeback_shared.contracts.output import rest_of_excerpt
+from takeback_shared.contracts.output import gap_note, rest_of_excerpt
 from takeback_shared.errors import TakebackError
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.channels import LONG_TIMEOUT
@@ -91,9 +91,10 @@ class OutputFollower:
         )
         try:
             for piece in self._clients.processes(plan.executor.replica).ReadProcess(request, timeout=LONG_TIMEOUT):
-                self._offset += len(piece.data)
+                self._offset += piece.skipped + len(piece.data)
+                data = gap_note(piece.skipped) + piece.data if piece.skipped else piece.data
                 yield FollowOutputResponse(
-                    run_id=self._run_id, data=piece.data, next_offset=self._offset, is_error=piece.is_error
+                    run_id=self._run_id, data=data, next_offset=self._offset, is_error=piece.is_error
                 )
         except TakebackError as error:
             # The stored output stands in for these, and says so where it has a gap.

@@ -37,7 +37,7 @@ def later_steps(run_log: RunLog, plan: PlanRecord, target: RunRecord, *, is_aske
         decision = record.decision
         is_same_step = index is not None and record.decision_state.script_index == index
         undoes_it = decision.type == DECISION_TYPE_UNDO and decision.target_decision_id in replaced
-        cannot_be_repeated = decision.type == DECISION_TYPE_OUTSIDE_CHANGE
+        cannot_be_repeated = decision.type == DECISION_TYPE_OUTSIDE_CHANGE and not record.decision_state.merge
         if decision.decision_id in replaced or is_same_step or undoes_it or cannot_be_repeated:
             replaced.add(decision.decision_id)
         elif record.started:

@@ -16,7 +16,7 @@ from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
-from takeback_plan.runtime.workspace.processes import notes_on_dry_run, rewind_processes
+from takeback_plan.runtime.workspace.processes import notes_on_conversations, notes_on_dry_run, rewind_processes
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
 from takeback_shared.faults import fault_point
@@ -55,6 +55,7 @@ def preview(store: PlanStore, clients: ServiceClients, request: RollbackPlanRequ
         require_base(plan, position.base)
         left = navigation.left_behind(run_log, plan.plan_id, position.run_id)
         process_notes = notes_on_dry_run(run_log, plan.position, position)
+        process_notes += notes_on_conversations(run_log, plan.position, position)
     add_latest_contacts(clients, plan, [each.run for each in left])
     paths, count = clients.changed_paths(plan.public.head_checkpoint_id, position.checkpoint_id)
     return RollbackPlanResponse(
@@ -75,7 +76,8 @@ def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Rollback) -> N
     fault_point("plan.rollback.restored")
     with lease.store.run_log() as run_log:
         position = navigation.position_at(run_log, lease.plan, intent.checkpoint_id)
-    process_notes = rewind_processes(lease, workspace, position, restored.changed_paths)
+        conversation_notes = notes_on_conversations(run_log, lease.plan.position, position)
+    process_notes = rewind_processes(lease, workspace, position, restored.changed_paths) + conversation_notes
     with lease.transaction() as tx:
         left = navigation.move_head(tx, position, restored)
         message = (

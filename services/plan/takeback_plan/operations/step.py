@@ -13,6 +13,7 @@ from takeback_plan.domain.wording import decision_label
 from takeback_plan.history import runs
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import BusyError, CommandDispatcher
+from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
 from takeback_shared.auth.permissions import Role
 from takeback_shared.call_context import served
@@ -29,23 +30,32 @@ def accept(dispatcher: CommandDispatcher, call: Call, request: SubmitStepRequest
             Reason.SECRETS_NOT_ALLOWED,
             "An agent's step cannot have secrets. Leave out `secrets`, or have an operator submit the step.",
         )
+    if request.step.HasField("wrapping") and _caller_is_agent():
+        raise PermissionDeniedError(
+            Reason.SECRETS_NOT_ALLOWED,
+            "An agent's step cannot be a wrapped program, which may use a secret. Have an operator submit it.",
+        )
 
     def change(tx: PlanTransaction) -> Event:
         if tx.plan.busy and call.seconds_left() > 0:
             raise BusyError
-        require(tx.plan, Command.STEP)
-        check_background(request.step, tx.plan.public.live)
-        resource_for(request.step, dispatcher.store.definition(tx.plan.plan_id, tx.connection).resources)
-        decisions.expect_added_step(tx.plan)
-        decision = runs.open_step(tx, request.step, request.reasoning, DecisionState())
-        message = f"Step {decision_label(decision)} was submitted."
-        return lifecycle.queue(tx.plan, message, decision_id=decision.decision_id)
+        return add(dispatcher.store, tx, request)
 
     accepted = dispatcher.accept(call, request.plan_id, change)
     if request.until_accepted:
         call.stop_waiting()
     decision, plan = dispatcher.wait_for_decision(call, accepted)
     return SubmitStepResponse(decision=decision, plan=plan)
+
+
+def add(store: PlanStore, tx: PlanTransaction, request: SubmitStepRequest, created_by: str | None = None) -> Event:
+    require(tx.plan, Command.STEP)
+    check_background(request.step, tx.plan.public.live)
+    resource_for(request.step, store.definition(tx.plan.plan_id, tx.connection).resources)
+    decisions.expect_added_step(tx.plan)
+    decision = runs.open_step(tx, request.step, request.reasoning, DecisionState(), created_by=created_by)
+    message = f"Step {decision_label(decision)} was submitted."
+    return lifecycle.queue(tx.plan, message, decision_id=decision.decision_id)
 
 
 def _caller_is_agent() -> bool:

@@ -44,6 +44,9 @@ def accept(
 def _check_stoppable(record: RunRecord) -> None:
     if record.run.status == RUN_STATUS_WAITING:
         raise _not_running(record, f"it waits at a gate. Run `takeback plan reject {short_id(record.decision_id)}`")
+    if not record.has_ended and record.decision.step.HasField("call"):
+        program = short_id(record.decision.step.call.program_decision_id)
+        raise _not_running(record, f"its program runs it. Interrupt it there, or run `takeback plan stop {program}`")
     if not record.has_ended and tool_of(record.decision.step) not in ("shell", "sql"):
         raise _not_running(record, "it is neither a command nor a statement. Wait for it, or cancel its plan")
 

@@ -16,9 +16,11 @@ from takeback.plan.v1.plan_pb2 import Plan
 from takeback.plan.v1.revision_pb2 import Correction
 from takeback_plan.domain.intents import Cancel
 from takeback_plan.domain.records import PlanDraft, PlanRecord
+from takeback_plan.domain.status import NotNowError
 from takeback_plan.domain.transitions import claims
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.notifier import POLL_SECONDS, PlanNotifier, stopping_error
+from takeback_plan.runtime.open_calls import OpenCalls
 from takeback_plan.runtime.workers import PlanWorkers
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
@@ -57,12 +59,19 @@ class AcceptedCommand:
 
 class CommandDispatcher:
     def __init__(
-        self, store: PlanStore, requests: RequestLog, workers: PlanWorkers, notifier: PlanNotifier, telemetry: Telemetry
+        self,
+        store: PlanStore,
+        requests: RequestLog,
+        workers: PlanWorkers,
+        notifier: PlanNotifier,
+        open_calls: OpenCalls,
+        telemetry: Telemetry,
     ) -> None:
         self.store = store
         self.requests = requests
         self._workers = workers
         self._notifier = notifier
+        self._open_calls = open_calls
         self._telemetry = telemetry
 
     def accept(self, call: Call, plan_id: str, change: Callable[[PlanTransaction], Event | None]) -> AcceptedCommand:
@@ -76,7 +85,12 @@ class CommandDispatcher:
             try:
                 return AcceptedCommand.from_event(self.commit(call.request, Event, work))
             except BusyError:
-                self.wait_for_turn(call, plan_id)
+                pass
+            except NotNowError:
+                # A wrapped program keeps its plan running most of the time, so a person could never get a word in.
+                if call.seconds_left() <= 0 or not self._open_calls.are_possible(self.store.read(plan_id)):
+                    raise
+            self.wait_for_turn(call, plan_id)
 
     def accept_new_plan(
         self, call: Call, insert: Callable[[sa.Connection], tuple[PlanTransaction, Event]]
@@ -137,7 +151,8 @@ class CommandDispatcher:
         return self._wait(call, self.store.read(plan_id).plan_id, event_number=0)
 
     def wait_for_turn(self, call: Call, plan_id: str) -> PlanRecord:
-        plan = self.wait_until_settled(call, plan_id)
+        plan_id = self.store.read(plan_id).plan_id
+        plan = self._wait(call, plan_id, event_number=0, while_busy=self._open_calls.end_if_quiet)
         if plan.busy and self._notifier.stopping.is_set():
             raise stopping_error()
         return plan
@@ -153,7 +168,9 @@ class CommandDispatcher:
         claims.claim(plan)
         return True
 
-    def _wait(self, call: Call, plan_id: str, event_number: int) -> PlanRecord:
+    def _wait(
+        self, call: Call, plan_id: str, event_number: int, while_busy: Callable[[PlanRecord], None] | None = None
+    ) -> PlanRecord:
         began = time.monotonic()
         with self._notifier.waiting(plan_id, every_change=False) as woken:
             while True:
@@ -169,6 +186,8 @@ class CommandDispatcher:
                     if hasattr(call.request, "request_id") and not request_id_of(call.request):
                         return plan
                     raise stopping_error()
+                if while_busy:
+                    while_busy(plan)
                 woken.wait(min(call.seconds_left(), POLL_SECONDS))
                 woken.clear()
 

@@ -37,6 +37,7 @@ class ChangeWatcher:
         self._top = top
         self._inotify: INotify | None = None
         self._at_limit = False
+        self.event_count = 0
         self._watches: dict[bytes, int] = {}
         self._folders: dict[int, bytes] = {}
         self._clear()
@@ -106,6 +107,7 @@ class ChangeWatcher:
         self._folders = {}
 
     def _note(self, path: bytes, mask: int, cookie: int) -> None:
+        self.event_count += 1
         self._touched.add(path)
         if not mask & _NAME_EVENTS:
             return

@@ -208,6 +208,11 @@ class FileSandbox(ABC):
         self._watcher.drain()
         self._notice_finder.drain()
 
+    @property
+    def write_count(self) -> int | None:
+        """Grows with each write that `drain` or an update learns of. None if they cannot tell."""
+        return self._watcher.event_count if self._watcher.is_watching else None
+
     def expect_unreported(self, held: Collection[HeldFile], *, are_all: bool) -> None:
         """Has files read again that a process which lives on may have written through `mmap`."""
         paths = self._held_file_finder.paths_of(held)

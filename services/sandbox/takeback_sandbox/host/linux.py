@@ -23,6 +23,7 @@ _MS_PRIVATE = 0x40000
 _MNT_DETACH = 2
 _CLONE_NEWNS = 0x20000
 _RENAME_NOREPLACE = 1
+_FALLOC_PUNCH_HOLE_KEEP_SIZE = 3
 _AT_FDCWD = -100
 _AT_EMPTY_PATH = 0x1000
 _AT_RECURSIVE = 0x8000
@@ -136,3 +137,8 @@ def birth_time(parent: int, name: bytes) -> int:
 
 def sync_file_system(descriptor: int) -> None:
     _checked(_libc.syncfs(descriptor))
+
+
+def free_start(descriptor: int, size: int) -> None:
+    """Gives back the space of a file's first bytes, which then read as zeros."""
+    _checked(_libc.fallocate(descriptor, _FALLOC_PUNCH_HOLE_KEEP_SIZE, ctypes.c_int64(0), ctypes.c_int64(size)))

@@ -78,6 +78,8 @@ class RunningCommand:
         self.tag = started.tag
         self.output = output
         self.exit_code: int | None = None
+        self.was_killed = False
+        """Whether the service has ended it, as for a restore, and no caller or limit has."""
         self._command = command
         self._started = started
         self._streams = started.streams
@@ -146,7 +148,12 @@ class RunningCommand:
 
     def kill(self, note: str) -> None:
         """Returns once it is gone."""
+        if not self.is_gone:
+            self.was_killed = True
         self._end(Ending(KILLED, note), 0)
+        self._gone.wait()
+
+    def wait_until_gone(self) -> None:
         self._gone.wait()
 
     def _end(self, ending: Ending, grace_seconds: float) -> None:
@@ -214,7 +221,7 @@ class RunningCommand:
         return 0 < printed == len(ready)
 
     def _enforce_limits(self) -> None:
-        passed = self._limits.out_of_room(self.output.size)
+        passed = self._limits.out_of_room(self.output.kept_size)
         if passed is None and self.exit_code is None:
             passed = self._limits.out_of_time()
         if passed:
@@ -224,12 +231,14 @@ class RunningCommand:
 
     def _is_abandoned(self) -> bool:
         """Such a step would wait for ever, and hold up its plan."""
+        if self._command.wrapper:
+            return self._command.wrapper.is_abandoned()
         waits_for_caller = self._streams.takes_input and not self._command.background and not self._has_outcome
         return waits_for_caller and time.monotonic() - self._last_input_time > self._lease_seconds
 
     def _goes_on(self) -> bool:
         """Whether it has other processes that may run, now that its first has ended."""
-        may_run = self._is_live or self._ending is not None
+        may_run = (self._is_live and not self._command.wrapper) or self._ending is not None
         return may_run and bool(self._started.namespaces.procfs.tagged(self.tag))
 
     def _is_outcome_due(self) -> bool:

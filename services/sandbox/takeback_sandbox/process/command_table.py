@@ -24,7 +24,7 @@ class CommandTable:
 
     def __init__(self, workspace_folder: Path, kept_output_bytes: int) -> None:
         self._folder = workspace_folder
-        self._kept_output_bytes = kept_output_bytes
+        self.kept_output_bytes = kept_output_bytes
         self._commands: dict[str, RunningCommand] = {}
         self._added = threading.Condition()
         self._statements: dict[str, threading.Event] = {}
@@ -68,7 +68,7 @@ class CommandTable:
         total = sum(gone.values())
         count = len(gone)
         for process_id, size in gone.items():
-            if total <= self._kept_output_bytes and count < _MOST_REMEMBERED:
+            if total <= self.kept_output_bytes and count < _MOST_REMEMBERED:
                 return
             del self._commands[process_id]
             self.log_path(process_id).unlink(missing_ok=True)

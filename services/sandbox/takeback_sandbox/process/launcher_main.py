@@ -32,6 +32,14 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _MOST_DESCRIPTORS = 8
 _CANNOT_EXECUTE = 126
 _NS_GET_USERNS = 0xB701
+_CLONE_NEWNS = 0x20000
+_MS_RDONLY = 1
+_MS_NOSUID = 2
+_MS_NODEV = 4
+_MS_REMOUNT = 32
+_MS_BIND = 0x1000
+_MS_REC = 0x4000
+_MS_SLAVE = 0x80000
 _PR_SET_DUMPABLE = 4
 _PR_CAPBSET_READ = 23
 _PR_CAPBSET_DROP = 24
@@ -62,6 +70,8 @@ class Request(NamedTuple):
     """Another, whose listener is sent to a supervisor. The socket for that is one more descriptor."""
     has_cgroup: bool
     """Whether a last descriptor is the `cgroup.procs` of a cgroup for the command."""
+    more_etc: bytes | None
+    """A read-only folder in the namespaces, whose entries this command alone also finds in /etc."""
 
 
 class _FilterProgram(ctypes.Structure):
@@ -112,7 +122,7 @@ def _run(channel: socket.socket, descriptors: list[int]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if request.namespaces:
         process_folder = further.pop(0)
-        join_namespaces(process_folder, request.namespaces)
+        join_namespaces(process_folder, request.namespaces, request.more_etc)
         os.close(process_folder)
         _give_up_rights(request.user)
     if request.deny_filter is not None:
@@ -133,7 +143,7 @@ def _run(channel: socket.socket, descriptors: list[int]) -> None:
     channel.sendall(bytes([code if code >= 0 else 128 - code]))
 
 
-def join_namespaces(process_folder: int, names: tuple[str, ...]) -> None:
+def join_namespaces(process_folder: int, names: tuple[str, ...], more_etc: bytes | None = None) -> None:
     """A plain user's bubblewrap nests two user namespaces, and only the outer one gives the right to join the rest."""
     root = os.stat("root", dir_fd=process_folder)
     namespaces = {name: os.open(f"ns/{name}", os.O_RDONLY, dir_fd=process_folder) for name in ("user", *names)}
@@ -144,12 +154,41 @@ def join_namespaces(process_folder: int, names: tuple[str, ...]) -> None:
         _checked("setns", _libc.setns(outer, 0))
     for namespace in namespaces.values():
         _checked("setns", _libc.setns(namespace, 0))
+    if more_etc is not None:
+        _add_to_etc(more_etc)
     if not os.path.sameopenfile(inner, outer):
         _checked("setns", _libc.setns(inner, 0))
     for namespace in (inner, outer, *namespaces.values()):
         os.close(namespace)
     if not os.path.samestat(os.stat("/"), root):
         raise OSError("their root folder is not the sandbox's")
+
+
+def _add_to_etc(more: bytes) -> None:
+    """The machine's /etc is read-only and has no place for them, so it is made anew, entry by entry."""
+    _checked("unshare", _libc.unshare(_CLONE_NEWNS))
+    _mount(None, b"/", None, _MS_REC | _MS_SLAVE)
+    os.chdir("/etc")  # The machine's stays within reach by relative paths.
+    sources = {name: name for name in os.listdir(b".")}
+    sources |= {name: os.path.join(more, name) for name in os.listdir(more)}
+    _mount(b"tmpfs", b"/etc", b"tmpfs", _MS_NOSUID | _MS_NODEV)
+    os.chmod("/etc", 0o755)
+    for name, source in sources.items():
+        target = b"/etc/" + name
+        if os.path.islink(source):
+            os.symlink(os.readlink(source), target)
+            continue
+        if os.path.isdir(source):
+            os.mkdir(target)
+        else:
+            os.mknod(target)
+        _mount(source, target, None, _MS_BIND | _MS_REC)
+    _mount(None, b"/etc", None, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | _MS_NOSUID | _MS_NODEV)
+    os.chdir("/")
+
+
+def _mount(source: bytes | None, target: bytes, kind: bytes | None, flags: int) -> None:
+    _checked("mount", _libc.mount(source, target, kind, ctypes.c_ulong(flags), None))
 
 
 def _give_up_rights(user: tuple[int, int] | None) -> None:

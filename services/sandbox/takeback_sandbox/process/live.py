@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from takeback_sandbox.files.held_files import HeldFile
-from takeback_sandbox.process.command import CommandOutcome, RaiseIfCancelled
+from takeback_sandbox.process.command import CommandOutcome, RaiseIfCancelled, RunningCommand
 from takeback_sandbox.process.command_table import CommandTable
 from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.process.freezing import FreezerPause
@@ -43,18 +43,23 @@ class LiveSteps:
         self._commands = commands
         self._namespaces: BubblewrapNamespaces | None = None
         self._pause: SignalPause | FreezerPause | None = None
-        self._secrets: set[bytes] = set()
+        self.secrets: set[bytes] = set()
         """Those of every step so far, since a later step can print what an earlier one has left."""
 
     def run(
         self, process_id: str, command: ShellCommand, index: int, raise_if_cancelled: RaiseIfCancelled
     ) -> CommandOutcome:
-        namespaces = self._open()
-        self._secrets.update(command.secrets)
-        output = OutputLog(self._commands.log_path(process_id), self._secrets)
+        return self.start(process_id, command, index).wait(raise_if_cancelled)
+
+    def start(self, process_id: str, command: ShellCommand, index: int) -> RunningCommand:
+        namespaces = self.open()
+        self.secrets.update(command.secrets)
+        # An agent redraws its screen for hours, and must not be ended for that.
+        keep_last = self._commands.kept_output_bytes if command.wrapper else None
+        output = OutputLog(self._commands.log_path(process_id), self.secrets, keep_last)
         running = self._starter.start(command, namespaces, self._view.mounts, index, output, is_live=True)
         self._commands.add(process_id, running)
-        return running.wait(raise_if_cancelled)
+        return running
 
     def renew_mounts(self) -> None:
         """New ones would cost the plan its processes and its `/tmp`, so they stay."""
@@ -126,7 +131,7 @@ class LiveSteps:
             return []
         return [self._namespaces.root / folder.lstrip("/") for folder in scratch_folders(self._view.mounts)]
 
-    def _open(self) -> BubblewrapNamespaces:
+    def open(self) -> BubblewrapNamespaces:
         if self._namespaces is not None and not self._namespaces.is_alive():
             self.close()
         if self._namespaces is None:

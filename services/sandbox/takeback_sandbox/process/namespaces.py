@@ -39,12 +39,21 @@ class Launch(NamedTuple):
     network: bool
     """Whether it has the machine's network, in place of the namespaces' loopback."""
     cgroup_entrance: int | None = None
+    more_etc: bytes | None = None
 
     def request(self, namespaces: tuple[str, ...], user: Owner, renames: bytes | None = None) -> Request:
         denied = deny_filter() if namespaces else None
-        has_cgroup = self.cgroup_entrance is not None
         return Request(
-            namespaces, user, self.argv, self.env, self.limits, self.ends.is_terminal, denied, renames, has_cgroup
+            namespaces=namespaces,
+            user=user,
+            argv=self.argv,
+            env=self.env,
+            limits=self.limits,
+            has_terminal=self.ends.is_terminal,
+            deny_filter=denied,
+            rename_filter=renames,
+            has_cgroup=self.cgroup_entrance is not None,
+            more_etc=self.more_etc,
         )
 
 

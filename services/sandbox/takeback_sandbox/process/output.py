@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from takeback_sandbox.host import linux
 from takeback_sandbox.process.masking import SecretMasker
 from takeback_shared.contracts.output import OutputExcerpt
 
@@ -21,6 +22,8 @@ _MOST_SWITCHES = 1_000_000
 class Piece(NamedTuple):
     data: bytes
     is_error: bool
+    skipped: int = 0
+    """How many bytes before it are no longer kept."""
 
 
 class OutputLog:
@@ -29,8 +32,11 @@ class OutputLog:
     Masking comes before all else, so that no cut can expose part of a secret.
     """
 
-    def __init__(self, path: Path, secrets: Collection[bytes]) -> None:
+    def __init__(self, path: Path, secrets: Collection[bytes], keep_last: int | None = None) -> None:
+        """With `keep_last`, it frees the start of its file whenever more than so many bytes are in it."""
         self._path = path
+        self._keep_last = keep_last
+        self._kept_from = 0
         self._maskers = {is_error: SecretMasker(secrets) for is_error in (False, True)}
         self._switches = array("Q")
         """The offsets at which standard error begins, ends, begins again and so on."""
@@ -42,6 +48,10 @@ class OutputLog:
         self._size_at_result: int | None = None
         self._is_closed = False
         self.size = 0
+
+    @property
+    def kept_size(self) -> int:
+        return self.size - self._kept_from
 
     def add(self, data: bytes, *, is_error: bool = False) -> None:
         self._append(self._maskers[is_error].mask(data), is_error)
@@ -106,6 +116,9 @@ class OutputLog:
             written = os.write(self._file, waiting)
             self._size_on_disk += written
             waiting = waiting[written:]
+        if self._keep_last is not None and self._size_on_disk - self._kept_from > self._keep_last:
+            self._kept_from = self._size_on_disk - self._keep_last // 2
+            linux.free_start(self._file, self._kept_from)
 
     def _follow(self, offset: int, end: Callable[[], int | None], is_wanted: Callable[[], bool]) -> Iterator[Piece]:
         """`end` says where to stop, once that is known."""
@@ -113,16 +126,22 @@ class OutputLog:
             return
         if self._write_failure and offset >= self._size_on_disk:
             raise self._write_failure
+        skipped = 0
         with self._path.open("rb", buffering=0) as file:
             while available := self._wait_for_more(offset, end, is_wanted):
                 passed = bisect_right(self._switches, offset)
                 if passed < len(self._switches):
                     available = min(available, self._switches[passed] - offset)
                 data = os.pread(file.fileno(), min(available, PIECE_BYTES), offset)
+                if (freed := self._kept_from - offset) > 0:
+                    skipped += freed
+                    offset += freed
+                    continue
                 if not data:
                     raise self._write_failure or FileNotFoundError(self._path)
                 offset += len(data)
-                yield Piece(data, is_error=passed % 2 == 1)
+                yield Piece(data, passed % 2 == 1, skipped)
+                skipped = 0
 
     def _wait_for_more(self, offset: int, end: Callable[[], int | None], is_wanted: Callable[[], bool]) -> int:
         """How many bytes there are to read. 0 at the end."""

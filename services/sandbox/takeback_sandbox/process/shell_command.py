@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from takeback.type.v1.process_pb2 import Terminal
@@ -16,10 +16,21 @@ from takeback_shared.reasons import Reason
 _MAX_WORD_BYTES = 128 * 1024 - 1  # The kernel's limit on one argument or variable.
 # A shell finds the program, and says in its usual words and exit codes why it cannot be run.
 _STARTER = (b"/bin/sh", b"-c", b'cd "$1" && shift && unset OLDPWD && exec "$@"; exit 126', b"/bin/sh")
+_PREPARER = (b"/bin/sh", b"-c", b'/bin/sh /etc/takeback/prepare </dev/null && exec "$@"; exit 126', b"/bin/sh")
 
 
 def _invalid(problem: str) -> InvalidArgumentError:
     return InvalidArgumentError(Reason.INVALID_STEP, problem)
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """What a wrapped program has beyond a background command."""
+
+    etc: bytes
+    """A folder of the sandbox, whose entries it also sees in /etc. `takeback/prepare` is a script to run first."""
+    is_abandoned: Callable[[], bool]
+    on_gone: Callable[[], None]
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,7 @@ class ShellCommand:
     terminal: Terminal | None
     hosts: Sequence[Host]
     """Those that it may reach through the proxy."""
+    wrapper: Wrapper | None = None
 
     @classmethod
     def of(cls, step: Step, timeout: float, hosts: Sequence[Host] = ()) -> ShellCommand:
@@ -49,7 +61,7 @@ class ShellCommand:
         if problem := folder_problem(step):
             raise _invalid(f"The step {problem}.")
         terminal = step.terminal if step.HasField("terminal") else None
-        secrets = {name: _secret(name) for name in step.secrets}
+        secrets = {name: secret_value(name) for name in step.secrets}
         variables = {} if terminal is None else {"TERM": terminal.type.encode() or b"xterm-256color"}
         variables |= {name: value.encode() for name, value in step.env.items()}
         variables |= secrets
@@ -74,10 +86,11 @@ class ShellCommand:
         folder = os.path.join(top, self.subfolder) if self.subfolder else top
         # `env` finds the program whatever its name, where the shell's `exec` would read a dash as an option.
         finder = (b"/usr/bin/env", b"--") if self.argv[0].startswith(b"-") else ()
-        return (*_STARTER, folder, *finder, *self.argv)
+        preparer = _PREPARER if self.wrapper else ()
+        return (*preparer, *_STARTER, folder, *finder, *self.argv)
 
 
-def _secret(name: str) -> bytes:
+def secret_value(name: str) -> bytes:
     value = os.environb.get(f"TAKEBACK_SECRET_{name}".encode())
     if value is None:
         raise FailedPreconditionError(

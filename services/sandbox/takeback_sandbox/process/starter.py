@@ -43,6 +43,8 @@ class CommandStarter:
         with ExitStack() as cleanup:
             if not is_live:
                 cleanup.callback(namespaces.close)
+            if command.wrapper:
+                cleanup.callback(command.wrapper.on_gone)
             folder = mounts[index].seen_at
             home = "/tmp"
             if self._unconfined:
@@ -71,6 +73,7 @@ class CommandStarter:
                 ends=ends,
                 network=command.network,
                 cgroup_entrance=entrance,
+                more_etc=command.wrapper.etc if command.wrapper else None,
             )
             with closing(ends), explaining_failure():
                 process = namespaces.launch(launch)

@@ -48,7 +48,7 @@ class ProcessService(ProcessServiceServicer):
             pieces = command.output.read_so_far(request.offset)
         try:
             for piece in pieces:
-                yield pb.ReadProcessResponse(data=piece.data, is_error=piece.is_error)
+                yield pb.ReadProcessResponse(data=piece.data, is_error=piece.is_error, skipped=piece.skipped)
         except FileNotFoundError:
             raise _not_found() from None
 

@@ -17,7 +17,6 @@ from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspaces import tools
 from takeback_sandbox.workspaces.registry import WorkspaceRegistry
-from takeback_shared.db.idempotency import request_id_of
 from takeback_shared.errors import CancelledError
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.servicer import servicer
@@ -51,7 +50,7 @@ class WorkspaceService(WorkspaceServiceServicer):
     def RunTool(self, request: pb.RunToolRequest, context: ServicerContext) -> pb.RunToolResponse:
         with self._workspaces.hold(request.workspace) as workspace:
             raise_if_cancelled = self._cancellation_check(request.workspace, context)
-            return tools.run_tool(workspace, request_id_of(request), request.step, self._settings, raise_if_cancelled)
+            return tools.run_tool(workspace, request, self._settings, raise_if_cancelled)
 
     def RunCheck(self, request: pb.RunCheckRequest, context: ServicerContext) -> pb.RunCheckResponse:
         with self._workspaces.hold(request.workspace) as workspace:

@@ -7,15 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from takeback.sandbox.v1.workspace_pb2 import RunToolResponse
 from takeback.type.v1.notice_pb2 import Notice
+from takeback.type.v1.program_pb2 import ProgramCall, Wrapping
 from takeback_sandbox.environment.workspace_environment import EnvironmentParts, WorkspaceEnvironment
 from takeback_sandbox.files import excluded_outputs
 from takeback_sandbox.files.clock import file_clock
 from takeback_sandbox.files.mount import MountRole
 from takeback_sandbox.files.sandbox import FileSandbox
+from takeback_sandbox.files.workers import FileWorkers
 from takeback_sandbox.process.checks import CheckRunner
 from takeback_sandbox.process.command import CommandOutcome, RaiseIfCancelled
 from takeback_sandbox.process.command_table import CommandTable
@@ -23,10 +26,17 @@ from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.process.live import LiveSteps
 from takeback_sandbox.process.loopback import Loopback
 from takeback_sandbox.process.network.hints import network_hint
+from takeback_sandbox.process.network.proxy import HostProxy
 from takeback_sandbox.process.runner import SeparateSteps, StepRunner, WorkspaceView
 from takeback_sandbox.process.shell_command import ShellCommand
 from takeback_sandbox.process.starter import CommandStarter
+from takeback_sandbox.programs.folders import ProgramFolders
+from takeback_sandbox.programs.program import Activity
+from takeback_sandbox.programs.workspace_programs import WorkspacePrograms
 from takeback_sandbox.settings import Settings
+from takeback_sandbox.workspaces.activity import ActivityWatch
+from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -38,10 +48,12 @@ class CommandMachinery:
     starter: CommandStarter
     checks: CheckRunner
     environments: EnvironmentParts
+    proxy: HostProxy
+    workers: FileWorkers
 
 
 class WorkspaceCommands:
-    """All but `table`, `loopback` and `has_running` need the workspace's lock."""
+    """All but `table`, `programs`, `loopback`, `has_running` and `end_quiet_call` need the workspace's lock."""
 
     def __init__(
         self,
@@ -58,9 +70,17 @@ class WorkspaceCommands:
         self._environment = environment
         self._view = WorkspaceView(environment.mounts, [*hidden_paths, *environment.hidden_paths])
         self.table = CommandTable(folder, machinery.settings.step_output_bytes)
-        parts = (machinery.confinement, machinery.starter, self._view, self.table)
-        self.live = LiveSteps(*parts) if is_live else None
-        self._steps: StepRunner = self.live or SeparateSteps(*parts)
+        self.live: LiveSteps | None = None
+        self.programs: WorkspacePrograms | None = None
+        if is_live:
+            folders = ProgramFolders(folder / "programs", machinery.confinement.user, machinery.workers)
+            view = replace(self._view, mounts=[*environment.mounts, folders.home, folders.conversations])
+            self.live = LiveSteps(machinery.confinement, machinery.starter, view, self.table)
+            self.programs = WorkspacePrograms(machinery.settings, machinery.proxy, folders, self.live, view.mounts)
+        self._steps: StepRunner = self.live or SeparateSteps(
+            machinery.confinement, machinery.starter, self._view, self.table
+        )
+        self._activity = ActivityWatch(files.values())
         self._writing_since: int | None = None
 
     def loopback(self) -> Loopback | None:
@@ -77,15 +97,16 @@ class WorkspaceCommands:
         raise_if_cancelled: RaiseIfCancelled,
         *,
         tell_writes: bool,
+        wrapping: Wrapping | None,
     ) -> RunToolResponse:
-        def while_running() -> None:
-            raise_if_cancelled()
-            for sandbox in self._files.values():
-                sandbox.drain()
-
+        while_running = partial(self._keep_up, raise_if_cancelled)
+        index = self._index_of(resource)
         started = self._begin_writing()
         try:
-            outcome = self._steps.run(process_id, command, self._index_of(resource), while_running)
+            if wrapping is None:
+                outcome = self._steps.run(process_id, command, index, while_running)
+            else:
+                outcome = self._require_programs().run(process_id, command, wrapping, index, while_running)
         finally:  # A command that was ended may have done the same damage.
             notices = self._end_writing(started, must_update=resource if tell_writes else "")
         if hint := self._hint_for(resource, outcome):
@@ -103,6 +124,25 @@ class WorkspaceCommands:
             hosts=outcome.hosts,
             had_input=outcome.had_input,
         )
+
+    def run_call(self, call: ProgramCall, raise_if_cancelled: RaiseIfCancelled, *, may_join: bool) -> RunToolResponse:
+        programs = self._require_programs()
+        while_running = partial(self._keep_up, raise_if_cancelled)
+        started = self._begin_writing()
+        try:
+            response = programs.run_call(call, while_running, self._activity.is_quiet, may_join=may_join)
+        finally:
+            notices = self._end_writing(started, must_update="")
+        response.notices.extend(notices)
+        return response
+
+    def end_quiet_call(self) -> None:
+        if self.programs and self._activity.is_quiet():
+            self.programs.end_open_calls()
+
+    def activity(self) -> Activity | None:
+        """None while the processes are paused."""
+        return None if self._writing_since is None else self._activity.drain()
 
     def check(self, command: ShellCommand, resource: str, raise_if_cancelled: RaiseIfCancelled) -> CommandOutcome:
         view = self._view
@@ -135,9 +175,21 @@ class WorkspaceCommands:
     def close(self) -> None:
         self._steps.close()
 
+    def _require_programs(self) -> WorkspacePrograms:
+        if self.programs is None:
+            raise InvalidArgumentError(
+                Reason.INVALID_STEP, "Only a live workspace can have a wrapped program. Open it with `live`."
+            )
+        return self.programs
+
+    def _keep_up(self, raise_if_cancelled: RaiseIfCancelled) -> None:
+        raise_if_cancelled()
+        self._activity.drain()
+
     def _begin_writing(self) -> int:
         for sandbox in self._files.values():
             sandbox.begin_step(is_command=True)
+        self._activity.begin()
         self._writing_since = file_clock()
         if self.live:
             self.live.resume()

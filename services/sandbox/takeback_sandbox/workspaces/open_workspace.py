@@ -21,6 +21,7 @@ from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.sandbox import DatabaseSandbox, Sandbox
 from takeback_sandbox.strategies.protocol import Strategy
 from takeback_sandbox.workspaces.commands import CommandMachinery, WorkspaceCommands
+from takeback_shared.contracts.programs import CONVERSATION
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.faults import fault_point
 from takeback_shared.reasons import Reason
@@ -109,6 +110,8 @@ class OpenWorkspace:
         return described
 
     def sandbox_of(self, resource: str) -> Sandbox:
+        if resource == CONVERSATION and self.commands.programs:
+            return self.commands.programs.folders.conversation_sandbox
         if resource not in self.sandboxes:
             raise InvalidArgumentError(
                 Reason.INVALID_RESOURCE,

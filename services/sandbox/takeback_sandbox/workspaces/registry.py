@@ -15,6 +15,7 @@ from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_sandbox.errors import workspace_lost
 from takeback_sandbox.host.data_folders import DataFolders
 from takeback_sandbox.host.trash import Trash
+from takeback_sandbox.programs.program import Activity
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspaces.commands import WorkspaceCommands
 from takeback_sandbox.workspaces.handle import WorkspaceHandle
@@ -80,6 +81,14 @@ class WorkspaceRegistry:
         handle = self._known.get(ref.workspace_id)
         loaded = None if handle is None else handle.loaded
         return None if loaded is None else loaded.commands
+
+    def activity_of(self, ref: WorkspaceRef) -> Activity | None:
+        """None if the workspace is in use, or its processes are not running. It does not wait."""
+        handle = self._known.get(ref.workspace_id)
+        if handle is None:
+            return None
+        with handle.hold_if_free() as is_free:
+            return handle.loaded.commands.activity() if is_free and handle.loaded else None
 
     def folder_of(self, ref: WorkspaceRef) -> Path:
         _check_ref(ref)

@@ -19,7 +19,9 @@ from takeback_sandbox.sandbox import DatabaseSandbox
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspaces.open_workspace import OpenWorkspace
 from takeback_shared.contracts.hosts import Host, parse_hosts
+from takeback_shared.contracts.programs import wrapping_problem
 from takeback_shared.contracts.steps import choose_resource, is_open_ended
+from takeback_shared.db.idempotency import request_id_of
 from takeback_shared.errors import AbortedError, InvalidArgumentError, TakebackError
 from takeback_shared.ids import new_id, short_name
 from takeback_shared.paths import path_in_message
@@ -29,8 +31,10 @@ _POLL_SECONDS = 0.05
 
 
 def run_tool(
-    workspace: OpenWorkspace, request_id: str, step: Step, settings: Settings, raise_if_cancelled: RaiseIfCancelled
+    workspace: OpenWorkspace, request: pb.RunToolRequest, settings: Settings, raise_if_cancelled: RaiseIfCancelled
 ) -> pb.RunToolResponse:
+    request_id = request_id_of(request)
+    step = request.step
     if request_id in workspace.tool_results:
         return workspace.tool_results[request_id]
     if request_id in workspace.started:
@@ -49,8 +53,15 @@ def run_tool(
         workspace.note_start(request_id)
     if command is not None:
         result = workspace.commands.run(
-            request_id or new_id(), command, name, raise_if_cancelled, tell_writes=step.HasField("reads")
+            request_id or new_id(),
+            command,
+            name,
+            raise_if_cancelled,
+            tell_writes=step.HasField("reads"),
+            wrapping=step.wrapping if step.HasField("wrapping") else None,
         )
+    elif tool == "call":
+        result = workspace.commands.run_call(step.call, raise_if_cancelled, may_join=request.calls_may_join)
     elif tool == "sql":
         database = workspace.databases[name]
         with workspace.commands.table.statement(request_id) as stop, _interrupting(database, raise_if_cancelled, stop):
@@ -86,6 +97,8 @@ def _shell_command(workspace: OpenWorkspace, step: Step, timeout: float, setting
         raise InvalidArgumentError(
             Reason.INVALID_STEP, "Only a live workspace can run a step in the background. Open it with `live`."
         )
+    if step.HasField("wrapping") and (problem := wrapping_problem(step)):
+        raise InvalidArgumentError(Reason.INVALID_STEP, f"The step {problem}.")
     if is_open_ended(step):
         timeout = math.inf
     return ShellCommand.of(step, timeout, _allowed_hosts(workspace, step, settings))

@@ -15,6 +15,7 @@ from takeback_sandbox.strategies.common.real_files import RealFiles
 from takeback_sandbox.workspaces.messages import MOST_LISTED, conflict_messages, path_entries
 from takeback_sandbox.workspaces.open_workspace import OpenWorkspace
 from takeback_sandbox.workspaces.spool import Spool
+from takeback_shared.contracts.programs import CONVERSATION
 from takeback_shared.db.idempotency import request_id_of
 from takeback_shared.errors import AbortedError, InvalidArgumentError
 from takeback_shared.faults import fault_point
@@ -27,27 +28,32 @@ _MERGE_PREFIX = "merge "
 
 
 def capture(workspace: OpenWorkspace, request: pb.CaptureRequest) -> pb.CaptureResponse:
-    response = pb.CaptureResponse()
-    for name, sandbox in workspace.sandboxes.items():
-        found = sandbox.capture(request.since_tokens.get(name, ""), request.thorough)
-        omitted = len(found.entries) > ENTRIES_A_MESSAGE
-        response.sandboxes.add(
-            resource=name,
-            layout=types.LAYOUT_FILES if name in workspace.files else types.LAYOUT_STATEMENTS,
-            token=found.token,
-            basis=_basis(found, omitted),
-            source_state="" if omitted else found.source_state,
-            entries=() if omitted else path_entries(found.entries),
-            entries_omitted=omitted,
-            hidden_paths=found.hidden,
-            ignore_rules=found.ignore_rules,
-            skipped_paths=found.skipped,
-            has_times=name in workspace.files,
-        )
+    response = pb.CaptureResponse(sandboxes=[_captured(workspace, name, request) for name in workspace.sandboxes])
+    if workspace.is_live:
+        response.conversation.CopyFrom(_captured(workspace, CONVERSATION, request))
     if any(sandbox.excluded_paths for sandbox in workspace.files.values()):
         next_tick()  # Or what was written just now would count as written afterwards.
     response.capture_time_ns = file_clock()
     return response
+
+
+def _captured(workspace: OpenWorkspace, name: str, request: pb.CaptureRequest) -> pb.CapturedSandbox:
+    found = workspace.sandbox_of(name).capture(request.since_tokens.get(name, ""), request.thorough)
+    omitted = len(found.entries) > ENTRIES_A_MESSAGE
+    has_files = name not in workspace.databases
+    return pb.CapturedSandbox(
+        resource=name,
+        layout=types.LAYOUT_FILES if has_files else types.LAYOUT_STATEMENTS,
+        token=found.token,
+        basis=_basis(found, omitted),
+        source_state="" if omitted else found.source_state,
+        entries=() if omitted else path_entries(found.entries),
+        entries_omitted=omitted,
+        hidden_paths=found.hidden,
+        ignore_rules=found.ignore_rules,
+        skipped_paths=found.skipped,
+        has_times=has_files,
+    )
 
 
 def _basis(found: Capture, entries_omitted: bool) -> pb.Basis.ValueType:
@@ -74,14 +80,20 @@ def restore(workspace: OpenWorkspace, header: pb.RestoreHeader, spool: Spool) ->
     """Every sandbox agrees before any writes."""
     for name in spool.changes:
         workspace.sandbox_of(name)
+    names = [name for name in workspace.sandboxes if name not in header.kept_resources]
+    programs = workspace.commands.programs if header.with_conversation else None
+    if programs:
+        names.append(CONVERSATION)
     writes = {}
-    for name, sandbox in workspace.sandboxes.items():
-        if name in header.kept_resources:
-            continue
+    for name in names:
         incoming = replace(spool.incoming(name), capture_time=header.capture_time_ns)
-        writes[name] = sandbox.prepare_restore(header.tokens.get(name, ""), incoming)
+        writes[name] = workspace.sandbox_of(name).prepare_restore(header.tokens.get(name, ""), incoming)
     with _writing(workspace):
+        if programs:
+            programs.end_conversations()
         restored = {name: write() for name, write in writes.items()}
+        if programs:
+            programs.folders.note_restored()
         workspace.commands.outdate_scratch(header.capture_time_ns)
     response = pb.RestoreResponse(tokens=restored)
     for name, sandbox in workspace.files.items():

@@ -83,6 +83,7 @@ class Checkpoint(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
     CAPTURE_TIME_NS_FIELD_NUMBER: _builtins.int
+    CONVERSATION_FIELD_NUMBER: _builtins.int
     checkpoint_id: _builtins.str
     """Its ULID."""
     parent_id: _builtins.str
@@ -115,6 +116,10 @@ class Checkpoint(_message.Message):
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was taken."""
 
+    @_builtins.property
+    def conversation(self) -> Global___CheckpointPart:
+        """In a live workspace, its wrapped programs' conversations. They are in no `tree_id`, diff, merge, export or Apply."""
+
     def __init__(
         self,
         *,
@@ -130,10 +135,11 @@ class Checkpoint(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         note: _builtins.str = ...,
         capture_time_ns: _builtins.int = ...,
+        conversation: Global___CheckpointPart | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "metadata", b"metadata"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "create_time", b"create_time", "metadata", b"metadata"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capture_time_ns", b"capture_time_ns", "checkpoint_id", b"checkpoint_id", "create_time", b"create_time", "decision_id", b"decision_id", "metadata", b"metadata", "note", b"note", "parent_id", b"parent_id", "parts", b"parts", "plan_id", b"plan_id", "tree_id", b"tree_id", "type", b"type", "workspace_id", b"workspace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capture_time_ns", b"capture_time_ns", "checkpoint_id", b"checkpoint_id", "conversation", b"conversation", "create_time", b"create_time", "decision_id", b"decision_id", "metadata", b"metadata", "note", b"note", "parent_id", b"parent_id", "parts", b"parts", "plan_id", b"plan_id", "tree_id", b"tree_id", "type", b"type", "workspace_id", b"workspace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -455,6 +461,7 @@ class RestoreCheckpointRequest(_message.Message):
     PLAN_ID_FIELD_NUMBER: _builtins.int
     DECISION_ID_FIELD_NUMBER: _builtins.int
     KEPT_RESOURCES_FIELD_NUMBER: _builtins.int
+    WITH_CONVERSATION_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a repeat return the first result."""
     checkpoint_id: _builtins.str
@@ -463,6 +470,8 @@ class RestoreCheckpointRequest(_message.Message):
     """The plan label of the saved checkpoint."""
     decision_id: _builtins.str
     """The decision label of the saved checkpoint."""
+    with_conversation: _builtins.bool
+    """Whether to restore the conversations too, which ends the programs that have one."""
     @_builtins.property
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """The workspace."""
@@ -480,10 +489,11 @@ class RestoreCheckpointRequest(_message.Message):
         plan_id: _builtins.str = ...,
         decision_id: _builtins.str = ...,
         kept_resources: _abc.Iterable[_builtins.str] | None = ...,
+        with_conversation: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "decision_id", b"decision_id", "kept_resources", b"kept_resources", "plan_id", b"plan_id", "request_id", b"request_id", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "decision_id", b"decision_id", "kept_resources", b"kept_resources", "plan_id", b"plan_id", "request_id", b"request_id", "with_conversation", b"with_conversation", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -346,7 +346,9 @@ class Run(_message.Message):
     left_running: _builtins.bool
     """In a live plan, whether its command, or something that it started, was still running when the run ended."""
     had_input: _builtins.bool
-    """Whether its command was given any input. That is not recorded, so a replay keeps its effect and does not run it."""
+    """Whether its command was given any input. That is not recorded, so a replay keeps its effect and does not run it.
+    It is always set for a wrapped program and its calls.
+    """
     @_builtins.property
     def changed_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The first 100 paths of its effect, each as `resource/path`."""

@@ -52,8 +52,8 @@ class ProgramServiceServicer:
         """Starts the program of such a step, once that has passed its gates, and reports on it until it has ended. If the
         stream breaks, call again: a program whose caller has been away for 15 seconds is stopped.
 
-        Fails with INVALID_ARGUMENT (INVALID_STEP) if the step has no `wrapping` or the setup is not valid, and with
-        PERMISSION_DENIED (NOT_YOUR_STEP) if someone else proposed the step.
+        A setup that is not valid fails the step. The call fails with INVALID_ARGUMENT (INVALID_STEP) if the step has no
+        `wrapping`, and with PERMISSION_DENIED (NOT_YOUR_STEP) if someone else proposed it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

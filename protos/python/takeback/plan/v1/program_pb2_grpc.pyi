@@ -22,8 +22,8 @@ class ProgramServiceStub:
     """Starts the program of such a step, once that has passed its gates, and reports on it until it has ended. If the
     stream breaks, call again: a program whose caller has been away for 15 seconds is stopped.
 
-    Fails with INVALID_ARGUMENT (INVALID_STEP) if the step has no `wrapping` or the setup is not valid, and with
-    PERMISSION_DENIED (NOT_YOUR_STEP) if someone else proposed the step.
+    A setup that is not valid fails the step. The call fails with INVALID_ARGUMENT (INVALID_STEP) if the step has no
+    `wrapping`, and with PERMISSION_DENIED (NOT_YOUR_STEP) if someone else proposed it.
     """
 
 class ProgramServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -40,8 +40,8 @@ class ProgramServiceServicer(metaclass=_abc_1.ABCMeta):
         """Starts the program of such a step, once that has passed its gates, and reports on it until it has ended. If the
         stream breaks, call again: a program whose caller has been away for 15 seconds is stopped.
 
-        Fails with INVALID_ARGUMENT (INVALID_STEP) if the step has no `wrapping` or the setup is not valid, and with
-        PERMISSION_DENIED (NOT_YOUR_STEP) if someone else proposed the step.
+        A setup that is not valid fails the step. The call fails with INVALID_ARGUMENT (INVALID_STEP) if the step has no
+        `wrapping`, and with PERMISSION_DENIED (NOT_YOUR_STEP) if someone else proposed it.
         """
 
 def add_ProgramServiceServicer_to_server(servicer: ProgramServiceServicer, server: _grpc.Server) -> None: ...

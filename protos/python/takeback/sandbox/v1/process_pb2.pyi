@@ -128,19 +128,23 @@ class ReadProcessResponse(_message.Message):
 
     DATA_FIELD_NUMBER: _builtins.int
     IS_ERROR_FIELD_NUMBER: _builtins.int
+    SKIPPED_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     """The next bytes."""
     is_error: _builtins.bool
     """Whether they are the service's own note, or the standard error of a step with `separate_errors`."""
+    skipped: _builtins.int
+    """How many bytes before these are no longer kept. Only a wrapped program may print so much."""
     def __init__(
         self,
         *,
         data: _builtins.bytes = ...,
         is_error: _builtins.bool = ...,
+        skipped: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "is_error", b"is_error"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "is_error", b"is_error", "skipped", b"skipped"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -146,21 +146,27 @@ class CaptureResponse(_message.Message):
 
     SANDBOXES_FIELD_NUMBER: _builtins.int
     CAPTURE_TIME_NS_FIELD_NUMBER: _builtins.int
+    CONVERSATION_FIELD_NUMBER: _builtins.int
     capture_time_ns: _builtins.int
     """The workspace's clock: an excluded path that is written after this capture has no earlier change time."""
     @_builtins.property
     def sandboxes(self) -> _containers.RepeatedCompositeFieldContainer[Global___CapturedSandbox]:
         """One for each sandbox."""
 
+    @_builtins.property
+    def conversation(self) -> Global___CapturedSandbox:
+        """In a live workspace, its wrapped programs' conversations. They are listed and read as the resource `.conversation`."""
+
     def __init__(
         self,
         *,
         sandboxes: _abc.Iterable[Global___CapturedSandbox] | None = ...,
         capture_time_ns: _builtins.int = ...,
+        conversation: Global___CapturedSandbox | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capture_time_ns", b"capture_time_ns", "sandboxes", b"sandboxes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capture_time_ns", b"capture_time_ns", "conversation", b"conversation", "sandboxes", b"sandboxes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -538,10 +544,13 @@ class RestoreHeader(_message.Message):
     TOKENS_FIELD_NUMBER: _builtins.int
     CAPTURE_TIME_NS_FIELD_NUMBER: _builtins.int
     KEPT_RESOURCES_FIELD_NUMBER: _builtins.int
+    WITH_CONVERSATION_FIELD_NUMBER: _builtins.int
     capture_time_ns: _builtins.int
     """The `capture_time_ns` of the state that is restored, if it was captured in this workspace. In a private
     sandbox, the excluded files written since then are made to look older than any source.
     """
+    with_conversation: _builtins.bool
+    """Whether the conversations are restored too, which ends the programs that have one."""
     @_builtins.property
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """The workspace."""
@@ -561,10 +570,11 @@ class RestoreHeader(_message.Message):
         tokens: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         capture_time_ns: _builtins.int = ...,
         kept_resources: _abc.Iterable[_builtins.str] | None = ...,
+        with_conversation: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capture_time_ns", b"capture_time_ns", "kept_resources", b"kept_resources", "tokens", b"tokens", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capture_time_ns", b"capture_time_ns", "kept_resources", b"kept_resources", "tokens", b"tokens", "with_conversation", b"with_conversation", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,6 +12,7 @@ from takeback.type.v1 import change_pb2 as _change_pb2
 from takeback.type.v1 import environment_pb2 as _environment_pb2
 from takeback.type.v1 import network_pb2 as _network_pb2
 from takeback.type.v1 import notice_pb2 as _notice_pb2
+from takeback.type.v1 import program_pb2 as _program_pb2
 from takeback.type.v1 import statement_pb2 as _statement_pb2
 from takeback.type.v1 import step_pb2 as _step_pb2
 from takeback.type.v1 import workspace_pb2 as _workspace_pb2
@@ -274,8 +275,11 @@ class RunToolRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     WORKSPACE_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
+    CALLS_MAY_JOIN_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """A repeat returns the first result, and never runs the tool again."""
+    calls_may_join: _builtins.bool
+    """For a wrapped program's call: whether those that overlap with it may run as part of it. Otherwise they wait."""
     @_builtins.property
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """The workspace."""
@@ -290,10 +294,11 @@ class RunToolRequest(_message.Message):
         request_id: _builtins.str = ...,
         workspace: _workspace_pb2.WorkspaceRef | None = ...,
         step: _step_pb2.Step | None = ...,
+        calls_may_join: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["request_id", b"request_id", "step", b"step", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls_may_join", b"calls_may_join", "request_id", b"request_id", "step", b"step", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -315,6 +320,7 @@ class RunToolResponse(_message.Message):
     LEFT_RUNNING_FIELD_NUMBER: _builtins.int
     HOSTS_FIELD_NUMBER: _builtins.int
     HAD_INPUT_FIELD_NUMBER: _builtins.int
+    JOINED_CALLS_FIELD_NUMBER: _builtins.int
     exit_code: _builtins.int
     """Zero for success. 124 if a command ran out of time, 137 if it passed another limit, and 143 if it was stopped."""
     output: _builtins.bytes
@@ -328,7 +334,7 @@ class RunToolResponse(_message.Message):
     left_running: _builtins.bool
     """In a live workspace: whether the command, or something that it started, is still running."""
     had_input: _builtins.bool
-    """For a command: whether it was given any input."""
+    """For a command: whether it was given any input. A wrapped program and its calls always were."""
     @_builtins.property
     def touched_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """For a file tool: each symlink that it went through, then the path that it reached. The top folder is empty.
@@ -343,6 +349,10 @@ class RunToolResponse(_message.Message):
     def hosts(self) -> _containers.RepeatedCompositeFieldContainer[_network_pb2.HostContact]:
         """For a command: the hosts that it has contacted through the proxy, then the first 50 that it was refused."""
 
+    @_builtins.property
+    def joined_calls(self) -> _containers.RepeatedCompositeFieldContainer[_program_pb2.ProgramCall]:
+        """For a wrapped program's call: the first 100 that ran as part of it."""
+
     def __init__(
         self,
         *,
@@ -356,10 +366,11 @@ class RunToolResponse(_message.Message):
         left_running: _builtins.bool = ...,
         hosts: _abc.Iterable[_network_pb2.HostContact] | None = ...,
         had_input: _builtins.bool = ...,
+        joined_calls: _abc.Iterable[_program_pb2.ProgramCall] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "had_input", b"had_input", "hosts", b"hosts", "left_running", b"left_running", "notices", b"notices", "output", b"output", "output_truncated", b"output_truncated", "printed_size", b"printed_size", "resource", b"resource", "touched_paths", b"touched_paths"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "had_input", b"had_input", "hosts", b"hosts", "joined_calls", b"joined_calls", "left_running", b"left_running", "notices", b"notices", "output", b"output", "output_truncated", b"output_truncated", "printed_size", b"printed_size", "resource", b"resource", "touched_paths", b"touched_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

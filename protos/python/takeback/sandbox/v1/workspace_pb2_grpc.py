@@ -98,8 +98,8 @@ class WorkspaceServiceServicer:
     def RunTool(self, request, context):
         """Runs one tool. A tool that fails is a result with a non-zero exit code. These errors mean that nothing ran:
         INVALID_ARGUMENT (INVALID_STEP, PATH_OUTSIDE_SANDBOX, SQL_REFUSED) and FAILED_PRECONDITION (RESTORE_PENDING,
-        CONFINEMENT_UNAVAILABLE, SECRET_MISSING, REPLAY_CONFLICT). After any other, such as ABORTED (OUTCOME_UNKNOWN)
-        for a repeat whose first result was lost, restore a checkpoint before going on.
+        CONFINEMENT_UNAVAILABLE, SECRET_MISSING, REPLAY_CONFLICT, NOT_ATTENDED, CALL_WITHDRAWN). After any other, such as
+        ABORTED (OUTCOME_UNKNOWN) for a repeat whose first result was lost, restore a checkpoint before going on.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -37,8 +37,8 @@ class WorkspaceServiceStub:
     RunTool: _grpc.UnaryUnaryMultiCallable[_workspace_pb2.RunToolRequest, _workspace_pb2.RunToolResponse]
     """Runs one tool. A tool that fails is a result with a non-zero exit code. These errors mean that nothing ran:
     INVALID_ARGUMENT (INVALID_STEP, PATH_OUTSIDE_SANDBOX, SQL_REFUSED) and FAILED_PRECONDITION (RESTORE_PENDING,
-    CONFINEMENT_UNAVAILABLE, SECRET_MISSING, REPLAY_CONFLICT). After any other, such as ABORTED (OUTCOME_UNKNOWN)
-    for a repeat whose first result was lost, restore a checkpoint before going on.
+    CONFINEMENT_UNAVAILABLE, SECRET_MISSING, REPLAY_CONFLICT, NOT_ATTENDED, CALL_WITHDRAWN). After any other, such as
+    ABORTED (OUTCOME_UNKNOWN) for a repeat whose first result was lost, restore a checkpoint before going on.
     """
     RunCheck: _grpc.UnaryUnaryMultiCallable[_workspace_pb2.RunCheckRequest, _workspace_pb2.RunCheckResponse]
     """Runs a command or a query on the workspace's present state, and discards whatever it writes."""
@@ -86,8 +86,8 @@ class WorkspaceServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _workspace_pb2.RunToolResponse:
         """Runs one tool. A tool that fails is a result with a non-zero exit code. These errors mean that nothing ran:
         INVALID_ARGUMENT (INVALID_STEP, PATH_OUTSIDE_SANDBOX, SQL_REFUSED) and FAILED_PRECONDITION (RESTORE_PENDING,
-        CONFINEMENT_UNAVAILABLE, SECRET_MISSING, REPLAY_CONFLICT). After any other, such as ABORTED (OUTCOME_UNKNOWN)
-        for a repeat whose first result was lost, restore a checkpoint before going on.
+        CONFINEMENT_UNAVAILABLE, SECRET_MISSING, REPLAY_CONFLICT, NOT_ATTENDED, CALL_WITHDRAWN). After any other, such as
+        ABORTED (OUTCOME_UNKNOWN) for a repeat whose first result was lost, restore a checkpoint before going on.
         """
 
     @_abc_1.abstractmethod

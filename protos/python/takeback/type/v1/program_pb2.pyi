@@ -48,7 +48,9 @@ class Wrapping(_message.Message):
 
     @_builtins.property
     def resume_argv(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """What to run in place of the step's command, if a rollback has brought a conversation back since it last ran."""
+        """What to run in place of the step's command, if its conversation has been restored since it last ran, as by a
+        rollback or in a fork.
+        """
 
     def __init__(
         self,
@@ -83,7 +85,7 @@ class Model(_message.Message):
     url: _builtins.str
     """The real base URL, with `http` or `https`. The path of each request is added to it."""
     key_header: _builtins.str
-    """The header that carries the key. `Authorization` gets it as a bearer token."""
+    """The header that carries the key. `Authorization`, which is the default, gets it as a bearer token."""
     key_secret: _builtins.str
     """The secret that holds the key, unless the setup brings one. With neither, requests go without a key."""
     @_builtins.property
@@ -109,7 +111,9 @@ Global___Model: _TypeAlias = Model  # noqa: Y015
 
 @_typing.final
 class ProgramSetup(_message.Message):
-    """What a wrapped program needs that may be private. No service stores or logs it."""
+    """What a wrapped program needs that may be private. No service stores or logs it. Here and in the step's arguments and
+    variables, `{{home}}` stands for the program's home folder.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

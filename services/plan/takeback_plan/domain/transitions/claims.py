@@ -21,5 +21,11 @@ def release(plan: PlanDraft, due_in: float = 0) -> None:
         plan.public.state = PLAN_STATE_QUEUED
 
 
+def leave_unclaimed(plan: PlanDraft) -> None:
+    """For a change that no worker makes. Saving a queued plan would otherwise count as a worker's renewal."""
+    if plan.public.state == PLAN_STATE_QUEUED:
+        release(plan)
+
+
 def continue_trace(plan: PlanDraft, traceparent: str) -> None:
     plan.executor.trace = traceparent

@@ -66,8 +66,7 @@ def start_run(plan: PlanDraft, record: RunRecord) -> None:
 def note_stopped(plan: PlanDraft, record: RunRecord, by: str) -> None:
     message = f"Step {decision_label(record.decision)} was stopped by {by}."
     events.emit(plan, history_pb2.EVENT_TYPE_PROGRESS, message, actor=by, decision_id=record.decision_id)
-    if plan.public.state == plan_pb2.PLAN_STATE_QUEUED:
-        claims.release(plan)  # Otherwise saving it would count as a worker's renewal.
+    claims.leave_unclaimed(plan)
 
 
 def close_run(plan: PlanDraft, record: RunRecord) -> None:

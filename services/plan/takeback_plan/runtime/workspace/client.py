@@ -118,7 +118,13 @@ class WorkspaceClient:
         return Base(checkpoint_id=taken.checkpoint_id, tree_id=taken.tree_id, source_states=self.source_states)
 
     def restore(
-        self, checkpoint_id: str, *, listed: bool, request_id: str = "", kept: Sequence[str] = ()
+        self,
+        checkpoint_id: str,
+        *,
+        listed: bool,
+        request_id: str = "",
+        kept: Sequence[str] = (),
+        with_conversation: bool = False,
     ) -> RestoreCheckpointResponse:
         """`listed` says whether the state that is left becomes one of the plan's checkpoints."""
         request = checkpoint_pb2.RestoreCheckpointRequest(
@@ -127,20 +133,21 @@ class WorkspaceClient:
             checkpoint_id=checkpoint_id,
             plan_id=self._lease.plan_id if listed else "",
             kept_resources=kept,
+            with_conversation=with_conversation,
         )
         return self._lease.call(self._checkpoints.RestoreCheckpoint, request)
 
     def restore_or_reset(
-        self, checkpoint_id: str, *, listed: bool, kept: Sequence[str] = ()
+        self, checkpoint_id: str, *, listed: bool, kept: Sequence[str] = (), with_conversation: bool = False
     ) -> RestoreCheckpointResponse:
         """Starts from a new workspace if the state that is left cannot be captured."""
         try:
-            return self.restore(checkpoint_id, listed=listed, kept=kept)
+            return self.restore(checkpoint_id, listed=listed, kept=kept, with_conversation=with_conversation)
         except TakebackError as error:
             if error.reason not in UNCAPTURABLE:
                 raise
         self.open(reset=True)
-        return self.restore(checkpoint_id, listed=listed, kept=kept)
+        return self.restore(checkpoint_id, listed=listed, kept=kept, with_conversation=True)
 
     def merge(
         self, before: str, after: str, *, hidden: bool = False, dry_run: bool = False, mark: bool = False

@@ -96,8 +96,10 @@ def rewind_processes(
         for run_id in restored.running:
             is_named = any(file.process_id == run_id for file in replaced)
             if changed_paths and run_id in lease.plan.position.running and not is_named:
-                label = _label(run_log, run_id)
-                notes.append(f"What {label} left running may still hold what was taken back. Restart it.")
+                decision = run_log.run(run_id).decision
+                if not decision.step.HasField("wrapping"):
+                    label = decision_label(decision)
+                    notes.append(f"What {label} left running may still hold what was taken back. Restart it.")
     return notes
 
 
@@ -111,9 +113,21 @@ def notes_on_revert(lease: PlanLease, workspace: WorkspaceClient, run: Run) -> l
 def notes_on_rewind(run_log: RunLog, present: Position, restored: Position) -> list[str]:
     later = [run_id for run_id in present.running if run_id not in restored.running]
     ended = [run_id for run_id in restored.running if run_id not in present.running]
+    # Every call of a wrapped program lies inside its run, so that it has ended since is no news.
+    ended = [run_id for run_id in ended if not run_log.run(run_id).decision.step.HasField("wrapping")]
     return [
         *(f"What {_label(run_log, run_id)} left running is stopped, since it started later." for run_id in later),
         *(f"What {_label(run_log, run_id)} left running has ended, and is not started again." for run_id in ended),
+    ]
+
+
+def notes_on_conversations(run_log: RunLog, present: Position, restored: Position) -> list[str]:
+    """For a rollback."""
+    staying = [run_log.run(run_id).decision for run_id in present.running if run_id in restored.running]
+    return [
+        f"{decision_label(decision)} is ended, since its conversation goes back too. Start it again to resume there."
+        for decision in staying
+        if decision.step.wrapping.conversation_folders
     ]
 
 

@@ -23,8 +23,11 @@ class RefusedError(Exception):
 class HostAccess:
     """Any thread may use it."""
 
-    def __init__(self, allowed: Sequence[Host], secrets: Iterable[bytes]) -> None:
+    def __init__(
+        self, allowed: Sequence[Host], secrets: Iterable[bytes], *, with_private_addresses: bool = False
+    ) -> None:
         self._allowed = allowed
+        self._with_private_addresses = with_private_addresses
         self._secrets = [re.escape(secret.decode(errors="replace")) for secret in secrets if secret]
         self._lock = threading.Lock()
         self._contacted: dict[Host, HostContact] = {}
@@ -43,6 +46,8 @@ class HostAccess:
 
     def usable(self, host: Host, addresses: Sequence[Address]) -> list[Address]:
         """Those of a listed host's addresses that may be connected to. Raises RefusedError if there is none."""
+        if self._with_private_addresses:
+            return list(addresses)
         usable = [each for each in addresses if is_public(each) or self.lists(Host(str(each), host.port))]
         if not usable:
             cause = f"it resolves to {addresses[0]}, which is not a public address and is not listed itself"

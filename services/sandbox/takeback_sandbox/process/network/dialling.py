@@ -59,6 +59,18 @@ async def dial(host: Host, access: HostAccess, loopback: Loopback, *, is_tunnel:
     return route
 
 
+async def open_tunnel(route: Route, authority: bytes) -> None:
+    """Afterwards the route's peer is the host itself, also if it was a further proxy."""
+    if route.proxy_headers is None:
+        return
+    headers = [(b"Host", authority), *route.proxy_headers]
+    await route.peer.send(h11.Request(method=b"CONNECT", target=authority, headers=headers), h11.EndOfMessage())
+    answer = await route.peer.receive()
+    if not isinstance(answer, h11.Response) or answer.status_code >= 300:
+        status = getattr(answer, "status_code", "nothing")
+        raise UnreachableError(f"the sandbox service's own proxy answered {status}")
+
+
 async def resolve(host: Host) -> list[Address]:
     found = await asyncio.get_running_loop().getaddrinfo(host.name, host.port, type=socket.SOCK_STREAM)
     addresses = (as_address(str(socket_address[0])) for *_, socket_address in found)

@@ -14,13 +14,13 @@ import h11
 
 from takeback_sandbox.process.loopback import Loopback
 from takeback_sandbox.process.network.access import HostAccess, RefusedError
-from takeback_sandbox.process.network.dialling import Headers, Route, UnreachableError, dial
+from takeback_sandbox.process.network.dialling import Headers, Route, UnreachableError, dial, open_tunnel
 from takeback_sandbox.process.network.peer import Peer
 from takeback_shared.contracts.hosts import Host
 
 _HTTP_URL = re.compile(rb"http://(?:[^/?#]*@)?([^/?#@]+)([^#]*)", re.IGNORECASE)
 _FOR_ONE_HOP = (b"connection", b"host", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"te", b"upgrade")
-_CLOSE = (b"Connection", b"close")
+CLOSE = (b"Connection", b"close")
 _LINGER_SECONDS = 2
 
 
@@ -58,7 +58,7 @@ async def serve(client: Peer, access: HostAccess, loopback: Loopback) -> None:
 async def decline(client: Peer, status: int, message: str) -> None:
     """Of an answer to CONNECT, programs show at most the reason phrase, so that has the message too."""
     text = f"takeback: {' '.join(message.split())}".encode("ascii", "replace")
-    headers = [(b"Content-Type", b"text/plain"), (b"Content-Length", b"%d" % (len(text) + 1)), _CLOSE]
+    headers = [(b"Content-Type", b"text/plain"), (b"Content-Length", b"%d" % (len(text) + 1)), CLOSE]
     await client.send(h11.Response(status_code=status, reason=text, headers=headers))
     with suppress(h11.LocalProtocolError):  # The answer to HEAD has no body.
         await client.send(h11.Data(text + b"\n"), h11.EndOfMessage())
@@ -87,13 +87,7 @@ def _target_of(request: h11.Request) -> _Target:
 
 async def _tunnel(client: Peer, route: Route, target: _Target) -> None:
     server = route.peer
-    if route.proxy_headers is not None:
-        headers = [(b"Host", target.authority), *route.proxy_headers]
-        await server.send(h11.Request(method=b"CONNECT", target=target.authority, headers=headers), h11.EndOfMessage())
-        answer = await server.receive()
-        if not isinstance(answer, h11.Response) or answer.status_code >= 300:
-            status = getattr(answer, "status_code", "nothing")
-            raise UnreachableError(f"the sandbox service's own proxy answered {status}")
+    await open_tunnel(route, target.authority)
     await client.send(h11.Response(status_code=200, reason=b"Connected", headers=[]))
     async with asyncio.TaskGroup() as directions:
         directions.create_task(client.copy_to(server))
@@ -103,7 +97,7 @@ async def _tunnel(client: Peer, route: Route, target: _Target) -> None:
 
 async def _pass_on(client: Peer, route: Route, target: _Target, request: h11.Request) -> None:
     server = route.peer
-    headers = [(b"Host", target.authority), *_end_to_end(request), *(route.proxy_headers or ()), _CLOSE]
+    headers = [(b"Host", target.authority), *end_to_end(request), *(route.proxy_headers or ()), CLOSE]
     where = target.path if route.proxy_headers is None else b"http://" + target.authority + target.path
     await server.send(h11.Request(method=request.method, target=where, headers=headers))
     # A server may answer before it has the whole body, and may have to before it gets any.
@@ -127,14 +121,14 @@ async def _copy_response(server: Peer, client: Peer) -> None:
     while server.http.their_state in (h11.SEND_RESPONSE, h11.SEND_BODY):
         event = await server.receive()
         if isinstance(event, h11.Response):
-            headers = [*_end_to_end(event), _CLOSE]
+            headers = [*end_to_end(event), CLOSE]
             event = h11.Response(status_code=event.status_code, reason=event.reason, headers=headers)
         elif isinstance(event, h11.InformationalResponse):
-            event = h11.InformationalResponse(status_code=event.status_code, headers=_end_to_end(event))
+            event = h11.InformationalResponse(status_code=event.status_code, headers=end_to_end(event))
         await client.send(event)
 
 
-def _end_to_end(message: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
+def end_to_end(message: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
     """With both a length and chunks, the next reader might find the body's end elsewhere, so the length goes."""
     left_out = list(_FOR_ONE_HOP)
     if any(name == b"transfer-encoding" for name, _ in message.headers):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import ssl
+from contextlib import suppress
 
 import h11
 
@@ -28,6 +30,17 @@ class Peer:
         for event in events:
             self._writer.write(self.http.send(event) or b"")
         await self._writer.drain()
+
+    async def start_tls(self, context: ssl.SSLContext, name: str) -> None:
+        """As a client. HTTP starts anew inside it."""
+        await self._writer.start_tls(context, server_hostname=name)
+        self.http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_MOST_HEAD_BYTES)
+
+    async def wait_until_closed(self) -> None:
+        """Whatever it still sends is dropped."""
+        with suppress(OSError):
+            while await self._reader.read(_PIECE_BYTES):
+                pass
 
     async def copy_to(self, other: Peer) -> None:
         """All that follows the HTTP that was read, and then its end. The other direction stays open."""

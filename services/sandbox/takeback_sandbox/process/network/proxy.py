@@ -1,32 +1,22 @@
-"""Listens on each sandbox's loopback, and serves each connection with the hosts of the step that made it.
-
-The listening socket lies inside the sandbox's network and the service holds it, so no process there takes part.
-"""
+"""Listens on each sandbox's loopback, and serves each connection with the hosts of the step that made it."""
 
 from __future__ import annotations
 
 import asyncio
-import logging
-import socket
 import threading
-from collections.abc import Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-import h11
-
 from takeback_sandbox.process.loopback import Loopback
 from takeback_sandbox.process.network import exchange
 from takeback_sandbox.process.network.access import HostAccess
+from takeback_sandbox.process.network.listener import Listener, cancel
 from takeback_sandbox.process.network.peer import Peer
 
-_MOST_CONNECTIONS = 256
-"""For one sandbox. Further ones wait."""
 _LOOKUP_THREADS = 32
-_ACCEPT_RETRY_SECONDS = 1
 _UNKNOWN_CLIENT = "The proxy cannot tell which step this process belongs to, so it may reach no host."
-log = logging.getLogger(__name__)
 
 
 class HostProxy:
@@ -35,21 +25,31 @@ class HostProxy:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
-        self._listeners: dict[Loopback, _Listener] = {}
+        self._listeners: dict[Loopback, _StepsListener] = {}
 
     @contextmanager
     def serving(
         self, loopback: Loopback, tag: int, access: HostAccess, *, is_shared: bool
     ) -> Iterator[dict[str, bytes]]:
         """Serves the command with this tag, and yields the variables that tell it so. Leaving cuts its connections."""
-        listener = self._listeners.get(loopback) or self._listen(loopback, is_shared)
-        self._run(listener.admit(tag, access))
+        steps = self._listeners.get(loopback) or self._listen(loopback, is_shared)
+        self._run(steps.admit(tag, access))
         try:
-            url = f"http://127.0.0.1:{listener.port}"
+            url = f"http://127.0.0.1:{steps.listener.port}"
             variables = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(access.direct_names())}
             yield {spelling: value.encode() for name, value in variables.items() for spelling in (name, name.upper())}
         finally:
-            self._run(listener.dismiss(tag))
+            self._run(steps.dismiss(tag))
+
+    @contextmanager
+    def listening(self, loopback: Loopback, serve: Callable[[Peer], Awaitable[None]]) -> Iterator[int]:
+        """Runs another server on the same thread, and yields its port. Leaving cuts its connections."""
+        listener = Listener(loopback, lambda client, _address: serve(client))
+        self._run(listener.start())
+        try:
+            yield listener.port
+        finally:
+            self._run(listener.stop())
 
     def close(self) -> None:
         """After all sandboxes are closed."""
@@ -60,12 +60,12 @@ class HostProxy:
             thread.join()
             loop.close()
 
-    def _listen(self, loopback: Loopback, is_shared: bool) -> _Listener:
-        listener = _Listener(loopback, is_shared)
-        self._run(listener.start())
-        self._listeners[loopback] = listener
-        loopback.on_close(lambda: self._run(self._listeners.pop(loopback).stop()))
-        return listener
+    def _listen(self, loopback: Loopback, is_shared: bool) -> _StepsListener:
+        steps = _StepsListener(loopback, is_shared)
+        self._run(steps.listener.start())
+        self._listeners[loopback] = steps
+        loopback.on_close(lambda: self._run(self._listeners.pop(loopback).listener.stop()))
+        return steps
 
     def _run(self, work: Coroutine[Any, Any, None]) -> None:
         with self._lock:
@@ -78,79 +78,37 @@ class HostProxy:
         asyncio.run_coroutine_threadsafe(work, loop).result()
 
 
-class _Listener:
+class _StepsListener:
     """Once it is made, only the proxy's thread uses it."""
 
     def __init__(self, loopback: Loopback, is_shared: bool) -> None:
+        self.listener = Listener(loopback, self._serve)
         self._loopback = loopback
         self._is_shared = is_shared
-        self._socket = loopback.listen()
-        self._socket.setblocking(False)
-        self.port: int = self._socket.getsockname()[1]
         self._access_by_tag: dict[int, HostAccess] = {}
-        self._tag_by_task: dict[asyncio.Task[None], int | None] = {}
-        self._room = asyncio.Semaphore(_MOST_CONNECTIONS)
-
-    async def start(self) -> None:
-        self._start_task(self._accept())
+        self._tag_by_task: dict[asyncio.Task[None], int] = {}
 
     async def admit(self, tag: int, access: HostAccess) -> None:
         self._access_by_tag[tag] = access
 
     async def dismiss(self, tag: int) -> None:
         del self._access_by_tag[tag]
-        await _cancel([task for task, its_tag in self._tag_by_task.items() if its_tag == tag])
+        await cancel([task for task, its_tag in self._tag_by_task.items() if its_tag == tag])
 
-    async def stop(self) -> None:
-        await _cancel(list(self._tag_by_task))
-        self._socket.close()
-
-    def _start_task(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tag_by_task[task] = None
-        task.add_done_callback(self._tag_by_task.pop)
-
-    async def _accept(self) -> None:
-        while True:
-            await self._room.acquire()
-            try:
-                connection, address = await asyncio.get_running_loop().sock_accept(self._socket)
-            except OSError as failure:
-                log.warning("The proxy could not accept a connection: %s", failure)
-                self._room.release()
-                await asyncio.sleep(_ACCEPT_RETRY_SECONDS)
-            else:
-                self._start_task(self._serve(connection, address))
-
-    async def _serve(self, connection: socket.socket, address: tuple[str, int]) -> None:
-        try:
-            client = Peer(await asyncio.open_connection(sock=connection), h11.SERVER)
-            try:
-                if access := await self._identify(address):
-                    await exchange.serve(client, access, self._loopback)
-                else:
-                    await exchange.decline(client, 403, _UNKNOWN_CLIENT)
-                await client.finish()
-            finally:
-                client.abort()
-        except* (OSError, h11.ProtocolError) as broken:
-            log.debug("A connection through the proxy broke: %s", broken.exceptions[0])
-        finally:
-            self._room.release()
+    async def _serve(self, client: Peer, address: tuple[str, int]) -> None:
+        if access := await self._identify(address):
+            await exchange.serve(client, access, self._loopback)
+        else:
+            await exchange.decline(client, 403, _UNKNOWN_CLIENT)
 
     async def _identify(self, address: tuple[str, int]) -> HostAccess | None:
         """Marks the present task as the step's, so that it ends with that."""
         if self._is_shared:
-            tag = await asyncio.to_thread(self._loopback.tag_of_client, address, self.port)
+            tag = await asyncio.to_thread(self._loopback.tag_of_client, address, self.listener.port)
         else:
             tag = next(iter(self._access_by_tag), 0)
         task = asyncio.current_task()
         assert task is not None
         self._tag_by_task[task] = tag
+        task.add_done_callback(self._tag_by_task.pop)
         return self._access_by_tag.get(tag)
-
-
-async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
