@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint
 from takeback.invariant.v1.verdict_pb2 import ListVerdictsRequest, Verdict
@@ -34,6 +34,9 @@ from takeback_shared.errors import FailedPreconditionError, TakebackError
 from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.channels import LONG_TIMEOUT
+
+if TYPE_CHECKING:
+    from takeback_client.running_program import Program, RunningProgram
 
 
 class Plan:
@@ -99,12 +102,17 @@ class Plan:
         self, step: Step, *, reasoning: decision_pb2.Reasoning | None = None, request_id: str | None = None
     ) -> RunningStep:
         """As `step`, but returns once the step has had its turn, so that it can be watched, fed and stopped."""
-        request = decision_pb2.SubmitStepRequest(
-            request_id=or_new(request_id), plan_id=self.plan_id, step=step, reasoning=reasoning, until_accepted=True
-        )
-        response = self._stub(DecisionServiceStub).SubmitStep(request, timeout=LONG_TIMEOUT)
-        self._remember(response.plan)
-        return RunningStep(self._connection, response.decision)
+        return RunningStep(self._connection, self._submit_until_accepted(step, reasoning, request_id))
+
+    def start_program(self, program: Program, **options: Unpack[steps.Options]) -> RunningProgram:
+        """In a live plan, runs what `programs.agent` or `programs.shell` has prepared.
+
+        With a model or hosts it waits at the `side_effects` gate, which the result's `approve_side_effects` answers.
+        """
+        from takeback_client.running_program import RunningProgram  # Imported late, to keep commands quick to start.
+
+        decision = self._submit_until_accepted(program.step(**options), None, None)
+        return RunningProgram(self._connection, decision, program.setup)
 
     def shell(self, command: steps.Command, **options: Unpack[steps.Options]) -> StepResult:
         """Runs text as a script for `/bin/sh`, or a list as a program and its arguments."""
@@ -321,6 +329,16 @@ class Plan:
             timeout=duration(timeout),
         )
         return self._stub(HistoryServiceStub).BisectPlan(request, timeout=LONG_TIMEOUT)
+
+    def _submit_until_accepted(
+        self, step: Step, reasoning: decision_pb2.Reasoning | None, request_id: str | None
+    ) -> decision_pb2.Decision:
+        request = decision_pb2.SubmitStepRequest(
+            request_id=or_new(request_id), plan_id=self.plan_id, step=step, reasoning=reasoning, until_accepted=True
+        )
+        response = self._stub(DecisionServiceStub).SubmitStep(request, timeout=LONG_TIMEOUT)
+        self._remember(response.plan)
+        return response.decision
 
     def _remember(self, plan: plan_pb2.Plan) -> Self:
         self.latest = plan

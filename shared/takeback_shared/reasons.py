@@ -589,7 +589,8 @@ class Reason(StrEnum):
 
     MODEL_KEY_MISSING = auto()
     """The provider's key is not set, or has a character that no key has.
-    Next: Set the variable that the message names, where the plan service starts."""
+    Next: Set the variable that the message names, where the plan service starts. For a wrapped program, set it in your
+    terminal."""
 
     MODEL_KEY_REFUSED = auto()
     """The provider refused the key.
@@ -850,7 +851,7 @@ class Reason(StrEnum):
     Next: Use one of those in the message."""
 
     INVALID_FILE = auto()
-    """The file with an action, a step, a rule or a profile is malformed.
+    """The file with an action, a step, a rule, a profile or an agent's settings is malformed.
     Next: Fix the line that the message names."""
 
     LOCAL_FAILURE = auto()
@@ -860,6 +861,14 @@ class Reason(StrEnum):
     LOCAL_PORT_UNAVAILABLE = auto()
     """The port of this machine to forward to is in use, or needs more rights.
     Next: Choose another, or 0 for any."""
+
+    LOGIN_NOT_SHARED = auto()
+    """An agent's login was to be shared, but it has none in a file, or a model or a cluster was named too.
+    Next: Log in with the agent outside Takeback, or use a key."""
+
+    MODEL_UNSUPPORTED = auto()
+    """The gateway cannot serve the provider or the base URL that a wrapped program is set to use.
+    Next: Use a provider that takes a key at a plain base URL."""
 
     NO_CURRENT_PLAN = auto()
     """The working directory's repository or folder has no open plan.
@@ -880,6 +889,10 @@ class Reason(StrEnum):
     NOT_UTF8 = auto()
     """A name, a location or a value on the command line is not valid UTF-8.
     Next: Change it."""
+
+    PROGRAM_MISSING = auto()
+    """The program to wrap is not on `PATH`.
+    Next: Install it, or put its folder on `PATH`."""
 
     PLAN_NOT_SERVABLE = auto()
     """`takeback mcp` was given a plan that has ended, or one that could apply itself.

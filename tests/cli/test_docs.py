@@ -15,7 +15,7 @@ import psycopg
 import pytest
 
 import takeback_client
-from takeback_client import files
+from takeback_client import files, programs
 from takeback_client.files.schemas import schema_files
 from takeback_local.main import COMMANDS
 from tests.support.cli import ROOT
@@ -43,6 +43,7 @@ OWNERS = {
     "Workspace": takeback_client.Workspace,
     "takeback_client.steps": takeback_client.steps,
     "takeback_client.files": files,
+    "takeback_client.programs": programs,
 }
 
 
@@ -143,14 +144,14 @@ def test_the_page_on_applying_part_of_a_plan(beside_the_examples):
 
 
 @pytest.mark.slow
-def test_the_readmes_first_example(cli, here, own_home, monkeypatch):
+def test_the_readmes_example_of_commands(cli, here, own_home, monkeypatch):
     # Two small scripts stand in for the tools.
     tools = make_folder(own_home / "bin", {"black": "sed -i 's/=/ = /' $1/*.py", "pytest": "grep new_name src/a.py"})
     for tool in tools.iterdir():
         tool.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
     make_folder(here, {"src/a.py": "old_name=1\n"})
-    for line in blocks("README.md", "sh")[0].splitlines():
+    for line in blocks("README.md", "sh")[1].splitlines():
         cli(*shlex.split(line, comments=True)[1:], stdin=b"y\n" if "--patch" in line else b"")
     assert (here / "src/a.py").read_text() == "new_name=1\n"
 
@@ -294,7 +295,7 @@ def test_every_public_python_name_is_on_its_page():
     for label, owner in OWNERS.items():
         assert public_functions(owner) - listed[label] == set(), f"missing from the row of {label}"
 
-    other_names = {*takeback_client.__all__, *takeback_client.steps.__all__, *files.__all__}
+    other_names = {*takeback_client.__all__, *takeback_client.steps.__all__, *files.__all__, *programs.__all__}
     # The table names these classes by the attribute of `Client` that holds each.
     other_names -= {owner.__name__ for label, owner in OWNERS.items() if label.startswith(".")}
     for kind in (takeback_client.Plan, takeback_client.StepResult):

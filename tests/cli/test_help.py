@@ -11,6 +11,7 @@ import pytest
 
 from takeback_local.main import COMMANDS
 from tests.support.daemon import COMMAND, Daemon
+from tests.support.stand_in_agent import install_stand_in
 
 PLAN = "7QK2"
 DECISION = "3MRT"
@@ -19,6 +20,8 @@ CATALOG = [words for words in COMMANDS if re.match("resource|project|action|prof
 ON_PLANS = [words for words in COMMANDS if re.match("plan (?!forward)|checkpoint|run|clean", words)]
 SHORT = ["do", "log", "diff", "undo", "back", "apply", "discard"]
 OTHERS = [
+    "agent",
+    "shell",
     "plan forward",
     "demo",
     "doctor",
@@ -166,6 +169,15 @@ def test_the_short_commands(cli, here, examples, run):
                 run(examples("do")[0])
             run(example)
     assert "twice" not in (here / "util.py").read_text()
+
+
+@pytest.mark.slow
+def test_wrapped_programs(cli, here, own_home, examples, run, monkeypatch):
+    install_stand_in(own_home, monkeypatch, "claude", "codex")
+    monkeypatch.setenv("SHELL", "/bin/bash")
+    for example in [*examples("agent"), *examples("shell")]:
+        run(example)
+    assert "notes.txt" in cli("diff", "--name-only").out
 
 
 def test_the_short_commands_come_first(offline):

@@ -15,6 +15,8 @@ from takeback_client.version import VERSION
 # To add a command, add its line. A module that starts with a dot is in `takeback_client.cli.commands`.
 COMMANDS = {
     "do": ".do:do",
+    "agent": ".agent:agent",
+    "shell": ".shell:shell",
     "log": ".log:log",
     "diff": ".diff:diff",
     "undo": ".undo:undo",
@@ -88,7 +90,7 @@ COMMANDS = {
     "completion": ".completion:completion",
     "schema": ".schema:schema",
 }
-_SHORT_COMMANDS = ("do", "log", "diff", "undo", "back", "apply", "discard", "clean")
+_SHORT_COMMANDS = ("do", "agent", "shell", "log", "diff", "undo", "back", "apply", "discard", "clean")
 _GROUP_HELP = {
     "": "Run a plan in a sandbox, take back any decision, and apply exactly what was reviewed.",
     "plan": "Run, review, take back and apply plans.",

@@ -7,24 +7,21 @@ import signal
 import sys
 import termios
 import threading
-import time
 import tty
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import TextIO
 
-from takeback.plan.v1.decision_pb2 import RUN_STATUS_PENDING, Decision
 from takeback.type.v1.process_pb2 import Terminal
 from takeback.type.v1.step_pb2 import Step
 from takeback_client.cli.terminal_modes import TerminalModes
-from takeback_client.client import Client
-from takeback_client.running_step import RunningStep
+from takeback_client.output import Piece
+from takeback_client.running_step import StepHandle
 from takeback_shared.contracts.steps import reads_input
 from takeback_shared.errors import TakebackError
 
 _READ_BYTES = 256 << 10
-_POLL_SECONDS = 0.01
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -53,32 +50,39 @@ def has_input() -> bool:
         return True
 
 
-def wait_for_gates(client: Client, decision_id: str) -> Decision:
-    """Returns once the step has started, is refused, or waits for an answer."""
-    while (decision := client.decisions.explain(decision_id).decision).status == RUN_STATUS_PENDING:
-        time.sleep(_POLL_SECONDS)
-    return decision
-
-
-def pass_output(running: RunningStep, *, has_terminal: bool) -> None:
+class OutputRelay:
     """Escape sequences pass through here, and nowhere else."""
-    modes = TerminalModes()
-    try:
-        for piece in running.pieces():
-            if has_terminal:
-                modes.follow(piece.data)
-            _write(sys.stderr if piece.is_error and not has_terminal else sys.stdout, piece.data)
-    except BrokenPipeError:
-        running.stop()  # Nobody reads any more, as after `| head`.
-        raise
-    finally:
-        if reset := modes.reset_sequence():
-            _write(sys.stdout, reset)
+
+    def __init__(self, *, has_terminal: bool) -> None:
+        self.has_terminal = has_terminal
+        self.modes = TerminalModes()
+        self.lock = threading.RLock()
+        """Held while a piece is written."""
+
+    def pass_all(self, running: StepHandle) -> None:
+        try:
+            for piece in running.pieces():
+                self.write(piece)
+        except BrokenPipeError:
+            running.stop()  # Nobody reads any more, as after `| head`.
+            raise
+        finally:
+            if reset := self.modes.reset_sequence():
+                self.write(Piece(reset, is_error=False))
+
+    def write(self, piece: Piece) -> None:
+        with self.lock:
+            if self.has_terminal:
+                self.modes.follow(piece.data)
+            _write(sys.stderr if piece.is_error and not self.has_terminal else sys.stdout, piece.data)
 
 
 @contextmanager
-def attached(running: RunningStep, step: Step) -> Iterator[None]:
-    """Meanwhile input and signals go to the step. Ctrl-C is a key if both have a terminal, and otherwise a signal."""
+def attached(running: StepHandle, step: Step, on_hang_up: Callable[[], None] | None = None) -> Iterator[None]:
+    """Meanwhile input and signals go to the step. Ctrl-C is a key if both have a terminal, and otherwise a signal.
+
+    If this process's terminal closes, `on_hang_up` is called on another thread. Without it, the process ends.
+    """
 
     def resize() -> None:
         terminal = own_terminal()
@@ -87,14 +91,20 @@ def attached(running: RunningStep, step: Step) -> Iterator[None]:
     is_raw = step.HasField("terminal") and sys.stdin.isatty()
     with ExitStack() as stack:
         for number in _PASSED_ON:
-            if signal.getsignal(number) != signal.SIG_IGN and not (is_raw and number == signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_IGN:
+                continue
+            if number == signal.SIGHUP and on_hang_up:
+                stack.enter_context(_on_signal(number, on_hang_up))
+            elif not (number == signal.SIGHUP and is_raw):
                 stack.enter_context(_on_signal(number, partial(running.send_signal, number)))
         if step.HasField("terminal"):
             stack.enter_context(_on_signal(signal.SIGWINCH, resize))
         if is_raw:
             stack.enter_context(_raw_mode(sys.stdin.fileno()))
         if reads_input(step):
-            _in_background(partial(_copy_input, running, sys.stdin.fileno(), is_raw))
+            # A terminal's input ends only with its window. A step whose input had ended would go on without a caller.
+            at_end = (on_hang_up or _exit_as_hung_up) if is_raw else running.end_input
+            _in_background(partial(_copy_input, running, sys.stdin.fileno(), at_end))
         yield
 
 
@@ -104,15 +114,16 @@ def _write(stream: TextIO, data: bytes) -> None:
     stream.buffer.flush()
 
 
-def _copy_input(step: RunningStep, stdin: int, is_raw: bool) -> None:
+def _copy_input(step: StepHandle, stdin: int, at_end: Callable[[], None]) -> None:
     with suppress(OSError):  # A terminal that has been closed, which ends the input too.
         while data := os.read(stdin, _READ_BYTES):
             if not step.write(data):
                 return
-    if is_raw:
-        # Its input ends only with its window. A step whose input had ended would not be stopped for want of a caller.
-        os._exit(128 + signal.SIGHUP)
-    step.end_input()
+    at_end()
+
+
+def _exit_as_hung_up() -> None:
+    os._exit(128 + signal.SIGHUP)
 
 
 def _in_background(send: Callable[[], None]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,6 +41,14 @@ class CurrentPlan(NamedTuple):
                 Reason.PATH_OUTSIDE_SANDBOX, f"{given!r} is not a path inside {self.top}. Give one that is."
             )
         return os.fsencode(self.plan.latest.sandboxes[0].resource / path.relative_to(self.top))
+
+
+class NewPlan(NamedTuple):
+    purpose: str
+    read_only: Sequence[str]
+    exclude: Sequence[str]
+    anywhere: bool
+    """Whether it may be in the home folder, unasked."""
 
 
 def project_for(top: Path) -> str:

@@ -62,6 +62,7 @@ HINTS: Mapping[str, Sequence[Hint]] = {
     Reason.INVALID_STEP: [Hint("Open one with `takeback plan open PROJECT --live`.", when={"field": "background"})],
     Reason.INVARIANT_EXISTS: [_UPDATE],
     Reason.LOCAL_PORT_UNAVAILABLE: [Hint("Give it as PORT:LOCAL_PORT.")],
+    Reason.MODEL_KEY_MISSING: [Hint("Or pass --share-login, to use your subscription.", {"instead": "login"})],
     Reason.NOT_UNDOABLE: _INSTEAD_OF_UNDO,
     Reason.NOTHING_TO_APPLY: [Hint("Start it with `takeback plan execute {plan}`.")],
     Reason.PATH_UNREADABLE: [Hint("To leave a path out, add the resource with --exclude.")],

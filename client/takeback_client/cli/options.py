@@ -131,9 +131,25 @@ replay_option = click.option("--replay", is_flag=True, help="Run the later steps
 accept_unmarked_conflicts_option = click.option(
     "--accept-unmarked-conflicts", is_flag=True, help="Apply conflicts that have no markers as the diff shows them."
 )
+anywhere_option = click.option("--anywhere", is_flag=True, help="Start a plan even in the home folder, without asking.")
 paths_argument = click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False))
 
 
 def waiting_options(function: Command) -> Command:
     """For a long command that starts work."""
     return detach_option(fail_if_waiting_option(function))
+
+
+def program_options(function: Command) -> Command:
+    """For a command that wraps a program."""
+    plan_option = click.option(
+        "--plan",
+        "plan_id",
+        metavar="PLAN",
+        shell_complete=completion.plans,
+        help="A live plan, if not the current one.",
+    )
+    shared = (allow_host_option, env_option, secret_option, plan_option, resource_option, read_only_option)
+    for option in reversed((*shared, exclude_option, fail_if_waiting_option, anywhere_option)):
+        function = option(function)
+    return function

@@ -11,13 +11,14 @@ from contextlib import suppress
 from typing import TypeVar
 
 from takeback.plan.v1 import history_pb2
-from takeback.plan.v1.decision_pb2 import RUN_STATUS_RUNNING, Decision
+from takeback.plan.v1.decision_pb2 import RUN_STATUS_RUNNING, RUN_STATUS_WAITING, Decision
 from takeback_client.cli.hints import notice_with_hint
 from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.screen import Screen
 from takeback_client.plans import Plan
 from takeback_client.presentation.statuses import status_mark
 from takeback_client.presentation.text import Styled, fit_line, visible
+from takeback_client.running_step import StepHandle
 from takeback_shared.errors import ResourceExhaustedError, UnavailableError
 from takeback_shared.ids import short_id
 
@@ -25,6 +26,7 @@ Result = TypeVar("Result")
 _TICK_SECONDS = 0.15
 _QUIET_SECONDS = 2
 _TIDY_SECONDS = 5
+_GATE_POLL_SECONDS = 0.2
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _ASCII_FRAMES = "|/-\\"
 
@@ -120,9 +122,10 @@ def say_which_step_comes_first(invocation: Invocation, plan: Plan) -> None:
         seconds = time.time() - running.run.start_time.ToSeconds()
         if seconds > _QUIET_SECONDS:
             decision = short_id(running.decision_id)
+            to_stop = short_id(running.step.call.program_decision_id) or decision
             invocation.notes.line(
                 f"Step {decision} ({running.name}) comes first, and has run for {seconds:,.0f} s. "
-                f"`takeback plan stop {decision}` ends it."
+                f"`takeback plan stop {to_stop}` ends it."
             )
 
 
@@ -130,6 +133,21 @@ def running_decision(plan: Plan) -> Decision | None:
     if plan.state != "processing":
         return None
     return next((each for each in plan.decisions() if each.status == RUN_STATUS_RUNNING), None)
+
+
+def wait_until_started(invocation: Invocation, running: StepHandle) -> bool:
+    """It waits at a gate too, since a step that is approved after its caller has left would get no input.
+
+    Returns False instead if the caller would rather fail than wait.
+    """
+    if running.wait_for_gates().status != RUN_STATUS_WAITING:
+        return True
+    if invocation.fail_if_waiting:
+        return False
+    invocation.notes.line(f"Waiting until someone runs `takeback plan approve {short_id(running.decision_id)}`.")
+    while running.wait_for_gates().status == RUN_STATUS_WAITING:
+        time.sleep(_GATE_POLL_SECONDS)
+    return True
 
 
 def wait_for_new_plan(invocation: Invocation, plan: Plan) -> None:

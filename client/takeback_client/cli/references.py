@@ -67,12 +67,18 @@ def _decision_id(client: Client, given: str, plan_id: str | None) -> str:
 
 
 def _named(decisions: Sequence[Decision], given: str) -> list[Decision]:
-    """A step that was given no name is called by its command, and the first words of that will do."""
+    """The first words of a name will do, and so will those of a call's command or path."""
     acting = [each for each in decisions if each.HasField("step") or each.run.before_checkpoint_id]
     if given == "last":
         return acting[-1:]
     exact = [each for each in acting if each.name == given]
-    return exact or [each for each in acting if each.name.startswith(f"{given} ")]
+    if exact:
+        return exact
+    return [each for each in acting if any(_starts_with(text, given) for text in (each.name, each.step.call.subject))]
+
+
+def _starts_with(text: str, words: str) -> bool:
+    return bool(text) and f"{text} ".startswith(f"{words} ")
 
 
 def _only_one(found: Sequence[Decision], given: str) -> Decision:

@@ -9,12 +9,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import click
 
 from takeback.invariant.v1.invariant_pb2 import SCOPE_PLAN, Invariant
-from takeback_client.cli.current_plan import CONFIG_NAME, CurrentPlan, open_plan_on, project_for
+from takeback_client.cli.current_plan import CONFIG_NAME, CurrentPlan, NewPlan, open_plan_on, project_for
 from takeback_client.cli.file_inputs import config_file
 from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.progress import with_progress
@@ -33,14 +32,6 @@ from takeback_shared.reasons import Reason
 
 _MISSPELT_CONFIG_NAMES = ("takeback.yml", ".takeback.yaml", ".takeback.yml")
 _MANY_FILES = 50_000
-
-
-class NewPlan(NamedTuple):
-    purpose: str
-    read_only: Sequence[str]
-    exclude: Sequence[str]
-    anywhere: bool
-    """Whether it may be in the home folder, unasked."""
 
 
 def start_plan(invocation: Invocation, top: Path, new: NewPlan) -> CurrentPlan:

@@ -27,6 +27,11 @@ class TerminalModes:
             self._modes.update((number, setting) for number in numbers.split(b";") if number in _USUAL)
         self._end_of_last_piece = text[-_LONGEST_SWITCH:]
 
+    @property
+    def is_drawing(self) -> bool:
+        """Whether the program has taken the screen or a line of it, so that text from elsewhere would spoil that."""
+        return self._modes != _USUAL
+
     def reset_sequence(self) -> bytes:
         """Empty if the program has tidied up."""
         switches = [b"\x1b[?" + number + usual for number, usual in _USUAL.items() if self._modes[number] != usual]

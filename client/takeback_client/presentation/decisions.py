@@ -6,13 +6,16 @@ from collections.abc import Container
 
 from takeback.plan.v1 import decision_pb2 as pb
 from takeback.type.v1.notice_pb2 import NOTICE_KIND_IGNORED
+from takeback.type.v1.program_pb2 import Model
 from takeback.type.v1.step_pb2 import Step
 from takeback_client.presentation.statuses import status_mark, status_style
 from takeback_client.presentation.text import Styled
 from takeback_client.presentation.words import counted
 from takeback_client.values import as_text
+from takeback_shared.contracts.programs import call_name
 from takeback_shared.contracts.steps import reads_input
 from takeback_shared.enums import enum_word
+from takeback_shared.ids import short_id
 from takeback_shared.paths import path_to_text
 from takeback_shared.text import as_typed
 
@@ -46,6 +49,8 @@ def decision_outcome(decision: pb.Decision, undone: Container[str] = ()) -> Styl
     if decision.status == pb.RUN_STATUS_SUCCEEDED:
         kept = ", kept" if run.kept_from else ""
         left_running = ", left running" if run.left_running else ""
+        if decision.step.HasField("wrapping") and not run.changed_path_count:
+            return Styled("started", "")
         return Styled(changes_in_words(run) + exit_code + kept + left_running, "")
     status = enum_word(pb.RunStatus, decision.status)
     broken_rules = ", ".join(verdict.invariant for verdict in run.verdicts if verdict.blocking)
@@ -75,15 +80,35 @@ def tool_input(step: Step) -> str:
     if tool == "shell":
         command = step.shell.command or as_typed(map(as_text, step.shell.argv))
         return f"cd {as_typed([as_text(step.folder)])}; {command}" if step.folder else command
+    if tool == "call":
+        return call_name(step.call)
     if tool == "sql":
         return step.sql.statement
     return f"{tool} {path_to_text(getattr(step, tool).path)}".strip()
 
 
+def joined_calls(run: pb.Run) -> list[str]:
+    """The further calls that overlapped with a decision's own, and so share it."""
+    return [call_name(call) for call in run.joined_calls]
+
+
+def resume_command(step: Step) -> str:
+    return as_typed(map(as_text, step.wrapping.resume_argv))
+
+
+def model_in_words(model: Model) -> str:
+    """Where the gateway leads, and with which secret: that is what a person approves."""
+    return f"{model.url}, with the secret {model.key_secret}" if model.key_secret else model.url
+
+
 def how_it_runs(step: Step) -> str:
     """What a command's own words do not show. Empty for an ordinary step."""
     ways = []
-    if step.background:
+    if step.HasField("call"):
+        ways.append(f"inside the program of decision {short_id(step.call.program_decision_id)}")
+    elif step.HasField("wrapping"):
+        ways.append("as a wrapped program")
+    elif step.background:
         ways.append("in the background")
     if step.HasField("terminal"):
         ways.append("on a terminal")

@@ -21,7 +21,15 @@ from takeback.plan.v1.plan_pb2 import WAIT_REASON_INPUT
 from takeback_client.json_form import as_json
 from takeback_client.presentation.changes import change_kind, change_path, is_folder
 from takeback_client.presentation.commits import ONLY_IN_HISTORY, commit_remark, delivered_commits
-from takeback_client.presentation.decisions import decision_mark, decision_outcome, how_it_runs, tool_input
+from takeback_client.presentation.decisions import (
+    decision_mark,
+    decision_outcome,
+    how_it_runs,
+    joined_calls,
+    model_in_words,
+    resume_command,
+    tool_input,
+)
 from takeback_client.presentation.excerpts import excerpt
 from takeback_client.presentation.plans import state_meaning
 from takeback_client.presentation.rules import check_text
@@ -133,6 +141,9 @@ def _environment(report: Report) -> jinja2.Environment:
         counted=counted,
         tool_input=tool_input,
         how_it_runs=how_it_runs,
+        joined_calls=joined_calls,
+        model_in_words=model_in_words,
+        resume_command=resume_command,
         contacted=contacted,
         check_text=check_text,
         colour=status_style,
@@ -182,7 +193,7 @@ def _search_texts(report: Report) -> dict[str, SearchText]:
     by_length = sorted(report.decisions, key=lambda each: len(report.details[each.decision_id].effect.paths))
     for done, decision in enumerate(by_length):
         paths = " ".join(map(path_in_message, report.details[decision.decision_id].effect.paths))
-        text = f"{decision.name} {tool_input(decision.step)} {paths}"
+        text = f"{decision.name} {tool_input(decision.step)} {' '.join(joined_calls(decision.run))} {paths}"
         equal_share = room // (len(by_length) - done)
         kept = text[:equal_share]
         texts[decision.decision_id] = SearchText(kept, is_cut=kept != text)

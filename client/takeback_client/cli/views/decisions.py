@@ -9,7 +9,7 @@ from takeback_client.cli.hints import failure_with_hint, notice_with_hint, refus
 from takeback_client.cli.screen import Screen
 from takeback_client.cli.views.paths import show_paths
 from takeback_client.cli.views.verdicts import show_verdicts
-from takeback_client.presentation.decisions import how_it_runs, tool_input
+from takeback_client.presentation.decisions import how_it_runs, joined_calls, model_in_words, resume_command, tool_input
 from takeback_client.presentation.statuses import coloured
 from takeback_client.presentation.text import Printable, Styled
 from takeback_client.presentation.words import local_time
@@ -47,6 +47,7 @@ def show_decision(screen: Screen, decision: pb.Decision, runs: Sequence[pb.Run] 
                 Styled("yes, so no rollback undoes all that it does", "yellow") if decision.step.network else "",
             ),
             ("Runs", Styled(how_it_runs(decision.step), "yellow")),
+            *(("Model", Styled(model_in_words(model), "yellow")) for model in decision.step.wrapping.models),
             ("Asks for hosts", Styled(", ".join(decision.step.allow_hosts), "yellow")),
             ("Contacted", ", ".join(contacted(run.hosts))),
             *(("Refused", refusal_with_hint(contact)) for contact in refused(run.hosts)),
@@ -85,6 +86,8 @@ def _show_input(screen: Screen, decision: pb.Decision) -> None:
     step = decision.step
     for title, text in (
         ("Step", tool_input(step)),
+        ("Calls that overlapped with it", "\n".join(joined_calls(decision.run))),
+        ("Or, to go on with a conversation", resume_command(step)),
         ("Content", as_text(step.write_file.content)),
         ("Replaces every" if step.edit_file.replace_all else "Replaces", as_text(step.edit_file.old_text)),
         ("With", as_text(step.edit_file.new_text)),

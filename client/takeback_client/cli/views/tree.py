@@ -17,7 +17,7 @@ from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.screen import Screen
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
-from takeback_client.presentation.decisions import decision_mark, decision_outcome, tool_input
+from takeback_client.presentation.decisions import decision_mark, decision_outcome, joined_calls, tool_input
 from takeback_client.presentation.text import Styled, fit_line, visible, width
 from takeback_shared.ids import short_id
 
@@ -84,7 +84,10 @@ def _detail(row: _Placed, room: int) -> str:
     decision = row.decision
     detail = tool_input(decision.step) or decision.guidance or decision.reasoning.chosen_option
     if detail.strip() == row.name:
-        return ""
+        detail = ""
+    if joined := joined_calls(decision.run):
+        # The count comes first, so that it is never cut off.
+        detail = f"{len(joined) + 1} calls: {'; '.join([tool_input(decision.step), *joined])}"
     return fit_line(detail, room)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import time
 from datetime import timedelta
 from typing import Any
 
@@ -13,11 +12,11 @@ import click
 from takeback.plan.v1.decision_pb2 import RUN_STATUS_WAITING, Reasoning
 from takeback.type.v1.step_pb2 import Step
 from takeback_client.cli import options
-from takeback_client.cli.attach import attached, own_terminal, pass_output, wait_for_gates
+from takeback_client.cli.attach import OutputRelay, attached, own_terminal
 from takeback_client.cli.file_inputs import proposed_step
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.live_output import show_as_text
-from takeback_client.cli.progress import say_which_step_comes_first, with_progress
+from takeback_client.cli.progress import say_which_step_comes_first, wait_until_started, with_progress
 from takeback_client.cli.views.plans import WAITING_STATUS, showing_new_warnings
 from takeback_client.cli.views.steps import commands_for_process, report_step
 from takeback_client.decisions import UNFINISHED_STATUSES, StepResult
@@ -25,9 +24,6 @@ from takeback_client.plans import Plan
 from takeback_client.running_step import RunningStep
 from takeback_client.values import duration
 from takeback_shared.contracts.steps import reads_input
-from takeback_shared.ids import short_id
-
-_GATE_POLL_SECONDS = 0.2
 
 
 @command(
@@ -133,27 +129,12 @@ def _follow(invocation: Invocation, plan: Plan, running: RunningStep) -> None:
 
 
 def _attach(invocation: Invocation, running: RunningStep, proposed: Step) -> None:
-    if not _wait_until_started(invocation, running.decision_id):
+    if not wait_until_started(invocation, running):
         return
     with attached(running, proposed):
         if proposed.HasField("terminal"):
-            pass_output(running, has_terminal=True)
+            OutputRelay(has_terminal=True).pass_all(running)
         elif invocation.wants_json:
             running.wait()
         else:
             show_as_text(invocation.out, running.output())
-
-
-def _wait_until_started(invocation: Invocation, decision_id: str) -> bool:
-    """It waits at a gate too, since a step that is approved after its caller has left would get no input.
-
-    Returns False instead if the caller would rather fail than wait.
-    """
-    if wait_for_gates(invocation.client, decision_id).status != RUN_STATUS_WAITING:
-        return True
-    if invocation.fail_if_waiting:
-        return False
-    invocation.notes.line(f"Waiting until someone runs `takeback plan approve {short_id(decision_id)}`.")
-    while wait_for_gates(invocation.client, decision_id).status == RUN_STATUS_WAITING:
-        time.sleep(_GATE_POLL_SECONDS)
-    return True
