@@ -16,6 +16,7 @@ from takeback.plan.v1.history_pb2_grpc import HistoryServiceStub
 from takeback.plan.v1.plan_pb2_grpc import PlanServiceStub
 from takeback.plan.v1.process_pb2_grpc import StepProcessServiceStub
 from takeback.plan.v1.revision_pb2_grpc import RevisionServiceStub
+from takeback.type.v1.process_pb2 import PathStatus
 from takeback.type.v1.selection_pb2 import Selection
 from takeback.type.v1.step_pb2 import Step
 from takeback.type.v1.workspace_pb2 import Receipt
@@ -291,6 +292,15 @@ class Plan:
         """The steps of a live plan that have left something running, and how that stands now."""
         request = process_pb2.ListStepProcessesRequest(plan_id=self.plan_id)
         return list(self._stub(StepProcessServiceStub).ListStepProcesses(request).processes)
+
+    def probe_path(self, path: steps.AnyPath, *, resource: str = "") -> PathStatus | None:
+        """What is at a path of the sandbox, also while a command runs. It is no decision.
+
+        None if only a command can tell, as for a path outside the resource. Its `mode` is zero if nothing is there.
+        """
+        request = process_pb2.ProbePathRequest(plan_id=self.plan_id, resource=resource, path=os.fsencode(path))
+        response = self._stub(StepProcessServiceStub).ProbePath(request)
+        return response.status if response.HasField("status") else None
 
     def checkpoints(self) -> Iterator[Checkpoint]:
         return Checkpoints(self._connection).list(self.plan_id)

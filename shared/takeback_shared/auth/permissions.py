@@ -78,6 +78,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "ListStepProcesses": _READ_PLAN,
         "ForwardPort": _OPERATE,
         "ProbePort": _OPERATE,
+        "ProbePath": _READ_PLAN,
     },
     "takeback.plan.v1.ProgramService": {
         "AttendProgram": _OPERATE,
@@ -179,6 +180,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "ListProcesses": _SERVICES_ONLY,
         "ConnectPort": _SERVICES_ONLY,
         "ProbePort": _SERVICES_ONLY,
+        "ProbePath": _SERVICES_ONLY,
         "KillOtherProcesses": _SERVICES_ONLY,
         "ResumeProcesses": _SERVICES_ONLY,
     },

@@ -9,7 +9,7 @@ from grpc import ServicerContext
 from takeback.plan.v1 import process_pb2 as pb
 from takeback.plan.v1.process_pb2_grpc import StepProcessServiceServicer
 from takeback_plan.clients import ServiceClients
-from takeback_plan.operations import forward, stop, write_input
+from takeback_plan.operations import forward, probe_path, stop, write_input
 from takeback_plan.operations.output import OutputFollower
 from takeback_plan.operations.processes import list_processes
 from takeback_plan.runtime.call import Call
@@ -48,3 +48,6 @@ class StepProcessServicer(StepProcessServiceServicer):
 
     def ProbePort(self, request: pb.ProbePortRequest, context: ServicerContext) -> pb.ProbePortResponse:
         return forward.probe(self._store, self._clients, request)
+
+    def ProbePath(self, request: pb.ProbePathRequest, context: ServicerContext) -> pb.ProbePathResponse:
+        return probe_path.probe(self._store, self._clients, request)

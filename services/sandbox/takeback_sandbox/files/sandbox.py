@@ -14,6 +14,7 @@ from typing import BinaryIO
 from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
 from takeback.sandbox.v1.workspace_pb2 import RunToolResponse
 from takeback.type.v1.notice_pb2 import Notice
+from takeback.type.v1.process_pb2 import PathStatus
 from takeback.type.v1.step_pb2 import Step
 from takeback_sandbox.entries import FILE, Change, Entry, FileTime, Listing, is_kind
 from takeback_sandbox.errors import path_failed, reading, workspace_changed
@@ -27,6 +28,7 @@ from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.merge import FileMerge, OnConflict
 from takeback_sandbox.files.mount import Mount
 from takeback_sandbox.files.notices import NoticeFinder, PathsByNotice, as_notices
+from takeback_sandbox.files.probe import probe_path
 from takeback_sandbox.files.times import set_times
 from takeback_sandbox.files.tools import MAX_OUTPUT_BYTES, plan_tool
 from takeback_sandbox.sandbox import Capture, Content, Incoming, PreparedMerge
@@ -189,6 +191,11 @@ class FileSandbox(ABC):
         self._backdated.begin_step()
         self._index.forget_previous()
         self._notice_finder.begin()
+
+    def probe(self, given: bytes) -> PathStatus | None:
+        """It needs no lock. None if only a command can tell."""
+        with Folder(self._index.top) as folder:
+            return probe_path(folder, self.mount, given)
 
     def run_file_tool(self, step: Step) -> RunToolResponse:
         with Folder(self._index.top) as folder:

@@ -24,7 +24,7 @@ _MAX_EDIT_BYTES = 64 << 20
 _MAX_SYMLINKS = 40
 
 
-class _FailedError(Exception):
+class ToolFailedError(Exception):
     """The tool cannot do what was asked. The phrase follows the path."""
 
 
@@ -48,7 +48,7 @@ def plan_tool(step: Step, folder: Folder, mounted_at: bytes, real_git: bool) -> 
     tool = getattr(step, step.WhichOneof("tool") or "")
     plan = ToolPlan()
     try:
-        path = _resolve(folder, tool.path, mounted_at, not isinstance(tool, DeleteFile), plan.touched)
+        path = resolve_path(folder, tool.path, mounted_at, not isinstance(tool, DeleteFile), plan.touched)
         plan.touched.append(path)
         match tool:
             case WriteFile():
@@ -64,8 +64,8 @@ def plan_tool(step: Step, folder: Folder, mounted_at: bytes, real_git: bool) -> 
             case ListFiles():
                 plan.output = _list(folder, path, tool.recursive)
         if plan.changes and real_git and path.partition(b"/")[0] == b".git":
-            raise _FailedError("is in the repository's own .git, which is read-only")
-    except (_FailedError, OSError) as failure:
+            raise ToolFailedError("is in the repository's own .git, which is read-only")
+    except (ToolFailedError, OSError) as failure:
         cause = f"cannot be used: {failure.strerror}" if isinstance(failure, OSError) else failure
         plan.output = f"{path_in_message(tool.path) or '.'} {cause}.\n".encode()
         plan.failed = True
@@ -73,7 +73,7 @@ def plan_tool(step: Step, folder: Folder, mounted_at: bytes, real_git: bool) -> 
     return plan
 
 
-def _resolve(folder: Folder, given: bytes, mounted_at: bytes, follow_last: bool, links: list[bytes]) -> bytes:
+def resolve_path(folder: Folder, given: bytes, mounted_at: bytes, follow_last: bool, links: list[bytes]) -> bytes:
     """Follows symlinks as a command would, as long as they stay inside."""
     outside = InvalidArgumentError(
         Reason.PATH_OUTSIDE_SANDBOX,
@@ -107,7 +107,7 @@ def _resolve(folder: Folder, given: bytes, mounted_at: bytes, follow_last: bool,
         if status is None or not stat.S_ISLNK(status.st_mode) or not (waiting or follow_last):
             path = child
         elif len(links) > _MAX_SYMLINKS:
-            raise _FailedError("goes through too many symlinks")
+            raise ToolFailedError("goes through too many symlinks")
         else:
             links.append(child)
             enter(folder.link_target(child))
@@ -117,18 +117,18 @@ def _resolve(folder: Folder, given: bytes, mounted_at: bytes, follow_last: bool,
 def _open(folder: Folder, path: bytes) -> BinaryIO:
     status = folder.stat(path)
     if status is None:
-        raise _FailedError("does not exist")
+        raise ToolFailedError("does not exist")
     if not stat.S_ISREG(status.st_mode):
-        raise _FailedError("is not a file")
+        raise ToolFailedError("is not a file")
     return folder.open(path)
 
 
 def _write(plan: ToolPlan, folder: Folder, path: bytes, text: bytes) -> None:
     if is_too_long(path) or any(len(name) > 255 for name in path.split(b"/")):
-        raise _FailedError(f"is too long a name. {PATH_LIMIT}")
+        raise ToolFailedError(f"is too long a name. {PATH_LIMIT}")
     old = folder.entry(path)
     if old is not None and old.kind != FILE:
-        raise _FailedError("is not a file")
+        raise ToolFailedError("is not a file")
     plan.text = text
     mode = old.mode if old else 0o644
     plan.changes.append(Change(path, old, Entry(FILE, mode, len(text), blake3(text).digest())))
@@ -137,7 +137,7 @@ def _write(plan: ToolPlan, folder: Folder, path: bytes, text: bytes) -> None:
         plan.changes.append(Change(parent, None, Entry(FOLDER, 0o755, 0, b"")))
         parent = parent_of(parent)
     if above.kind != FOLDER:
-        raise _FailedError(f"is below {path_in_message(parent)}, which is not a folder")
+        raise ToolFailedError(f"is below {path_in_message(parent)}, which is not a folder")
 
 
 def _edited(folder: Folder, path: bytes, edit: EditFile) -> bytes:
@@ -148,11 +148,11 @@ def _edited(folder: Folder, path: bytes, edit: EditFile) -> bytes:
     old_text, new_text = _with_line_ends_of(text, edit.old_text, edit.new_text)
     count = text.count(old_text)
     if max(len(text), len(text) + count * (len(new_text) - len(old_text))) > _MAX_EDIT_BYTES:
-        raise _FailedError(f"is too large to edit: the limit is {_MAX_EDIT_BYTES >> 20} MiB. Use a shell step")
+        raise ToolFailedError(f"is too large to edit: the limit is {_MAX_EDIT_BYTES >> 20} MiB. Use a shell step")
     if count == 0:
-        raise _FailedError("does not hold the text to replace")
+        raise ToolFailedError("does not hold the text to replace")
     if count > 1 and not edit.replace_all:
-        raise _FailedError(f"holds the text {count} times. Give more of it, or set replace_all")
+        raise ToolFailedError(f"holds the text {count} times. Give more of it, or set replace_all")
     return text.replace(old_text, new_text)
 
 
@@ -171,17 +171,17 @@ def _with_line_ends_of(text: bytes, old_text: bytes, new_text: bytes) -> tuple[b
 def _delete(plan: ToolPlan, folder: Folder, path: bytes) -> None:
     old = folder.entry(path)
     if old is None:
-        raise _FailedError("does not exist")
+        raise ToolFailedError("does not exist")
     if not path:
-        raise _FailedError("is the top folder")
+        raise ToolFailedError("is the top folder")
     if is_kind(old, FOLDER) and folder.names(path):
-        raise _FailedError("is a folder that is not empty")
+        raise ToolFailedError("is a folder that is not empty")
     plan.changes.append(Change(path, old, None))
 
 
 def _list(folder: Folder, top: bytes, recursive: bool) -> bytes:
     if not is_kind(folder.entry(top), FOLDER):
-        raise _FailedError("is not a folder")
+        raise ToolFailedError("is not a folder")
     output = bytearray()
     waiting = [join(top, name) for name in sorted(folder.names(top), reverse=True)]
     while waiting and len(output) <= MAX_OUTPUT_BYTES:

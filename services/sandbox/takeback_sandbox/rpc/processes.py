@@ -98,6 +98,12 @@ class ProcessService(ProcessServiceServicer):
         loopback = self._loopback(request.workspace)
         return pb.ProbePortResponse(listening=loopback is not None and loopback.is_listening(request.port))
 
+    def ProbePath(self, request: pb.ProbePathRequest, context: ServicerContext) -> pb.ProbePathResponse:
+        workspace = self._workspaces.loaded(request.workspace)
+        if workspace is None or workspace.restore_pending or request.resource not in workspace.files:
+            return pb.ProbePathResponse()
+        return pb.ProbePathResponse(status=workspace.files[request.resource].probe(request.path))
+
     def KillOtherProcesses(
         self, request: pb.KillOtherProcessesRequest, context: ServicerContext
     ) -> pb.KillOtherProcessesResponse:

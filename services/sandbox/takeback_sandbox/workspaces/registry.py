@@ -76,10 +76,13 @@ class WorkspaceRegistry:
         with self._held(ref) as handle:
             _resume(handle)
 
-    def commands_of(self, ref: WorkspaceRef) -> WorkspaceCommands | None:
+    def loaded(self, ref: WorkspaceRef) -> OpenWorkspace | None:
         """None if the workspace is not loaded. It takes no lock."""
         handle = self._known.get(ref.workspace_id)
-        loaded = None if handle is None else handle.loaded
+        return None if handle is None else handle.loaded
+
+    def commands_of(self, ref: WorkspaceRef) -> WorkspaceCommands | None:
+        loaded = self.loaded(ref)
         return None if loaded is None else loaded.commands
 
     def activity_of(self, ref: WorkspaceRef) -> Activity | None:

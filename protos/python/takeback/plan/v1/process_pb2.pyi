@@ -401,3 +401,59 @@ class ProbePortResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ProbePortResponse: _TypeAlias = ProbePortResponse  # noqa: Y015
+
+@_typing.final
+class ProbePathRequest(_message.Message):
+    """Input of ProbePath."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLAN_ID_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    plan_id: _builtins.str
+    """The plan's id, or a unique prefix or suffix of it."""
+    resource: _builtins.str
+    """The resource, as in a step."""
+    path: _builtins.bytes
+    """Absolute as commands see it, or relative to the resource's top folder."""
+    def __init__(
+        self,
+        *,
+        plan_id: _builtins.str = ...,
+        resource: _builtins.str = ...,
+        path: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "plan_id", b"plan_id", "resource", b"resource"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbePathRequest: _TypeAlias = ProbePathRequest  # noqa: Y015
+
+@_typing.final
+class ProbePathResponse(_message.Message):
+    """Result of ProbePath."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def status(self) -> _process_pb2.PathStatus:
+        """Unset if only a command can tell: the path leaves the resource, is excluded, is in `.git` or lies below a file; the
+        workspace is closed or is being changed by other work; or the profile does not allow `list_files`.
+        """
+
+    def __init__(
+        self,
+        *,
+        status: _process_pb2.PathStatus | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbePathResponse: _TypeAlias = ProbePathResponse  # noqa: Y015

@@ -66,6 +66,11 @@ class StepProcessServiceStub:
                 request_serializer=takeback_dot_plan_dot_v1_dot_process__pb2.ProbePortRequest.SerializeToString,
                 response_deserializer=takeback_dot_plan_dot_v1_dot_process__pb2.ProbePortResponse.FromString,
                 _registered_method=True)
+        self.ProbePath = channel.unary_unary(
+                '/takeback.plan.v1.StepProcessService/ProbePath',
+                request_serializer=takeback_dot_plan_dot_v1_dot_process__pb2.ProbePathRequest.SerializeToString,
+                response_deserializer=takeback_dot_plan_dot_v1_dot_process__pb2.ProbePathResponse.FromString,
+                _registered_method=True)
 
 
 class StepProcessServiceServicer:
@@ -123,6 +128,14 @@ class StepProcessServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ProbePath(self, request, context):
+        """Says what is at a path of a resource, between steps or while a command runs. It is no decision. Fails with
+        INVALID_ARGUMENT (INVALID_STEP) where a file tool would for its resource or for a NUL byte.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_StepProcessServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -155,6 +168,11 @@ def add_StepProcessServiceServicer_to_server(servicer, server):
                     servicer.ProbePort,
                     request_deserializer=takeback_dot_plan_dot_v1_dot_process__pb2.ProbePortRequest.FromString,
                     response_serializer=takeback_dot_plan_dot_v1_dot_process__pb2.ProbePortResponse.SerializeToString,
+            ),
+            'ProbePath': grpc.unary_unary_rpc_method_handler(
+                    servicer.ProbePath,
+                    request_deserializer=takeback_dot_plan_dot_v1_dot_process__pb2.ProbePathRequest.FromString,
+                    response_serializer=takeback_dot_plan_dot_v1_dot_process__pb2.ProbePathResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -321,6 +339,33 @@ class StepProcessService:
             '/takeback.plan.v1.StepProcessService/ProbePort',
             takeback_dot_plan_dot_v1_dot_process__pb2.ProbePortRequest.SerializeToString,
             takeback_dot_plan_dot_v1_dot_process__pb2.ProbePortResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ProbePath(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.plan.v1.StepProcessService/ProbePath',
+            takeback_dot_plan_dot_v1_dot_process__pb2.ProbePathRequest.SerializeToString,
+            takeback_dot_plan_dot_v1_dot_process__pb2.ProbePathResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -42,6 +42,10 @@ class StepProcessServiceStub:
     """
     ProbePort: _grpc.UnaryUnaryMultiCallable[_process_pb2.ProbePortRequest, _process_pb2.ProbePortResponse]
     """Says whether something listens on such a port, without connecting. Fails with FAILED_PRECONDITION (PLAN_NOT_LIVE)."""
+    ProbePath: _grpc.UnaryUnaryMultiCallable[_process_pb2.ProbePathRequest, _process_pb2.ProbePathResponse]
+    """Says what is at a path of a resource, between steps or while a command runs. It is no decision. Fails with
+    INVALID_ARGUMENT (INVALID_STEP) where a file tool would for its resource or for a NUL byte.
+    """
 
 class StepProcessServiceServicer(metaclass=_abc_1.ABCMeta):
     """Watches, feeds and stops steps while they run, and what they leave running in a live plan. These calls do not wait
@@ -107,5 +111,15 @@ class StepProcessServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _process_pb2.ProbePortResponse:
         """Says whether something listens on such a port, without connecting. Fails with FAILED_PRECONDITION (PLAN_NOT_LIVE)."""
+
+    @_abc_1.abstractmethod
+    def ProbePath(
+        self,
+        request: _process_pb2.ProbePathRequest,
+        context: _grpc.ServicerContext,
+    ) -> _process_pb2.ProbePathResponse:
+        """Says what is at a path of a resource, between steps or while a command runs. It is no decision. Fails with
+        INVALID_ARGUMENT (INVALID_STEP) where a file tool would for its resource or for a NUL byte.
+        """
 
 def add_StepProcessServiceServicer_to_server(servicer: StepProcessServiceServicer, server: _grpc.Server) -> None: ...

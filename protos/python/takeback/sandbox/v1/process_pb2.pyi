@@ -548,3 +548,59 @@ class ProbePortResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ProbePortResponse: _TypeAlias = ProbePortResponse  # noqa: Y015
+
+@_typing.final
+class ProbePathRequest(_message.Message):
+    """Input of ProbePath."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKSPACE_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    resource: _builtins.str
+    """The resource, less its namespace."""
+    path: _builtins.bytes
+    """Absolute as commands see it, or relative to the resource's top folder."""
+    @_builtins.property
+    def workspace(self) -> _workspace_pb2.WorkspaceRef:
+        """The workspace."""
+
+    def __init__(
+        self,
+        *,
+        workspace: _workspace_pb2.WorkspaceRef | None = ...,
+        resource: _builtins.str = ...,
+        path: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "resource", b"resource", "workspace", b"workspace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbePathRequest: _TypeAlias = ProbePathRequest  # noqa: Y015
+
+@_typing.final
+class ProbePathResponse(_message.Message):
+    """Result of ProbePath."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def status(self) -> _process_pb2.PathStatus:
+        """Unset if the workspace is not open, or if only a command can tell."""
+
+    def __init__(
+        self,
+        *,
+        status: _process_pb2.PathStatus | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProbePathResponse: _TypeAlias = ProbePathResponse  # noqa: Y015

@@ -71,6 +71,11 @@ class ProcessServiceStub:
                 request_serializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePortRequest.SerializeToString,
                 response_deserializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePortResponse.FromString,
                 _registered_method=True)
+        self.ProbePath = channel.unary_unary(
+                '/takeback.sandbox.v1.ProcessService/ProbePath',
+                request_serializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePathRequest.SerializeToString,
+                response_deserializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePathResponse.FromString,
+                _registered_method=True)
         self.KillOtherProcesses = channel.unary_unary(
                 '/takeback.sandbox.v1.ProcessService/KillOtherProcesses',
                 request_serializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.KillOtherProcessesRequest.SerializeToString,
@@ -136,6 +141,13 @@ class ProcessServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ProbePath(self, request, context):
+        """Says what is at a path of a sandbox, without waiting for a tool that runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def KillOtherProcesses(self, request, context):
         """Kills all of a live workspace's processes but some, as a rollback must.
         """
@@ -182,6 +194,11 @@ def add_ProcessServiceServicer_to_server(servicer, server):
                     servicer.ProbePort,
                     request_deserializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePortRequest.FromString,
                     response_serializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePortResponse.SerializeToString,
+            ),
+            'ProbePath': grpc.unary_unary_rpc_method_handler(
+                    servicer.ProbePath,
+                    request_deserializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePathRequest.FromString,
+                    response_serializer=takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePathResponse.SerializeToString,
             ),
             'KillOtherProcesses': grpc.unary_unary_rpc_method_handler(
                     servicer.KillOtherProcesses,
@@ -363,6 +380,33 @@ class ProcessService:
             '/takeback.sandbox.v1.ProcessService/ProbePort',
             takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePortRequest.SerializeToString,
             takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePortResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ProbePath(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.sandbox.v1.ProcessService/ProbePath',
+            takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePathRequest.SerializeToString,
+            takeback_dot_sandbox_dot_v1_dot_process__pb2.ProbePathResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class ProcessServiceStub:
     """Carries one TCP connection to a port of a live workspace's loopback, as the plan service's ForwardPort describes."""
     ProbePort: _grpc.UnaryUnaryMultiCallable[_process_pb2.ProbePortRequest, _process_pb2.ProbePortResponse]
     """Says whether something listens on such a port."""
+    ProbePath: _grpc.UnaryUnaryMultiCallable[_process_pb2.ProbePathRequest, _process_pb2.ProbePathResponse]
+    """Says what is at a path of a sandbox, without waiting for a tool that runs."""
     KillOtherProcesses: _grpc.UnaryUnaryMultiCallable[_process_pb2.KillOtherProcessesRequest, _process_pb2.KillOtherProcessesResponse]
     """Kills all of a live workspace's processes but some, as a rollback must."""
     ResumeProcesses: _grpc.UnaryUnaryMultiCallable[_process_pb2.ResumeProcessesRequest, _process_pb2.ResumeProcessesResponse]
@@ -101,6 +103,14 @@ class ProcessServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _process_pb2.ProbePortResponse:
         """Says whether something listens on such a port."""
+
+    @_abc_1.abstractmethod
+    def ProbePath(
+        self,
+        request: _process_pb2.ProbePathRequest,
+        context: _grpc.ServicerContext,
+    ) -> _process_pb2.ProbePathResponse:
+        """Says what is at a path of a sandbox, without waiting for a tool that runs."""
 
     @_abc_1.abstractmethod
     def KillOtherProcesses(

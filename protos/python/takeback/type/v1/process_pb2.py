@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etakeback/type/v1/process.proto\x12\x10takeback.type.v1\"7\n\x08Terminal\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x02 \x01(\r\x12\x0c\n\x04type\x18\x03 \x01(\t\"u\n\x0cProcessInput\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x08\x12*\n\x06resize\x18\x04 \x01(\x0b\x32\x1a.takeback.type.v1.Terminal\x12\x0e\n\x06signal\x18\x05 \x01(\r*y\n\x0cProcessState\x12\x1d\n\x19PROCESS_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15PROCESS_STATE_RUNNING\x10\x01\x12\x17\n\x13PROCESS_STATE_ENDED\x10\x02\x12\x16\n\x12PROCESS_STATE_LOST\x10\x03\x42Q\n\x14\x64\x65v.takeback.type.v1P\x01Z$takeback/gen/takeback/type/v1;typev1\xaa\x02\x10Takeback.Type.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etakeback/type/v1/process.proto\x12\x10takeback.type.v1\"7\n\x08Terminal\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x02 \x01(\r\x12\x0c\n\x04type\x18\x03 \x01(\t\"u\n\x0cProcessInput\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x08\x12*\n\x06resize\x18\x04 \x01(\x0b\x32\x1a.takeback.type.v1.Terminal\x12\x0e\n\x06signal\x18\x05 \x01(\r\";\n\nPathStatus\x12\x11\n\treal_path\x18\x01 \x01(\x0c\x12\x0c\n\x04mode\x18\x02 \x01(\r\x12\x0c\n\x04size\x18\x03 \x01(\x04*y\n\x0cProcessState\x12\x1d\n\x19PROCESS_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15PROCESS_STATE_RUNNING\x10\x01\x12\x17\n\x13PROCESS_STATE_ENDED\x10\x02\x12\x16\n\x12PROCESS_STATE_LOST\x10\x03\x42Q\n\x14\x64\x65v.takeback.type.v1P\x01Z$takeback/gen/takeback/type/v1;typev1\xaa\x02\x10Takeback.Type.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,10 +32,12 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'takeback.type.v1.process_pb
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\024dev.takeback.type.v1P\001Z$takeback/gen/takeback/type/v1;typev1\252\002\020Takeback.Type.V1'
-  _globals['_PROCESSSTATE']._serialized_start=228
-  _globals['_PROCESSSTATE']._serialized_end=349
+  _globals['_PROCESSSTATE']._serialized_start=289
+  _globals['_PROCESSSTATE']._serialized_end=410
   _globals['_TERMINAL']._serialized_start=52
   _globals['_TERMINAL']._serialized_end=107
   _globals['_PROCESSINPUT']._serialized_start=109
   _globals['_PROCESSINPUT']._serialized_end=226
+  _globals['_PATHSTATUS']._serialized_start=228
+  _globals['_PATHSTATUS']._serialized_end=287
 # @@protoc_insertion_point(module_scope)

@@ -114,3 +114,33 @@ class ProcessInput(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ProcessInput: _TypeAlias = ProcessInput  # noqa: Y015
+
+@_typing.final
+class PathStatus(_message.Message):
+    """What a path of a sandbox leads to."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REAL_PATH_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    real_path: _builtins.bytes
+    """The path as commands see it: absolute, and after any symlinks."""
+    mode: _builtins.int
+    """Its type and permissions, as `stat` gives them. Zero if nothing is there."""
+    size: _builtins.int
+    """Its size in bytes."""
+    def __init__(
+        self,
+        *,
+        real_path: _builtins.bytes = ...,
+        mode: _builtins.int = ...,
+        size: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mode", b"mode", "real_path", b"real_path", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PathStatus: _TypeAlias = PathStatus  # noqa: Y015

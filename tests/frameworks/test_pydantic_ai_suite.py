@@ -1,0 +1,44 @@
+"""Pydantic AI's own conformance suite, whole."""
+
+from functools import partial
+
+import anyio
+import pytest
+from pydantic_ai.workspaces.conformance import WorkspaceBackendSuite
+
+from takeback_client.integrations.pydantic_ai import TakebackBackend
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def open_live_plan(takeback, tmp_path_factory):
+    takeback.resources.add("suite", tmp_path_factory.mktemp("suite"))
+    takeback.projects.create("suite", ["suite"])
+    return partial(takeback.open_plan, "suite", live=True)
+
+
+@pytest.fixture(scope="module")
+def shared_plan(open_live_plan):
+    return open_live_plan()
+
+
+class TestTakebackBackend(WorkspaceBackendSuite):
+    @pytest.fixture
+    def backend(self, shared_plan):
+        return TakebackBackend(shared_plan)
+
+    @pytest.fixture
+    def fresh_backend(self, open_live_plan):
+        return partial(TakebackBackend, open_live_plan)
+
+    @pytest.fixture
+    def attach_backend(self, takeback):
+        return partial(TakebackBackend.attach, takeback)
+
+    @pytest.fixture
+    def destroy_environment(self, takeback):
+        async def cancel(backend):
+            await anyio.to_thread.run_sync(takeback.plan(backend.ref.id).cancel)
+
+        return cancel
