@@ -65,10 +65,6 @@ def _step(takeback: Services, plan: Plan, *arguments: str) -> list[str]:
     return ["env", f"TAKEBACK_HOME={takeback.home}", str(COMMAND), "plan", "step", plan.plan_id, *arguments]
 
 
-def _judged(text: str, is_met: bool) -> str:
-    return text if is_met else f"**{text} (missed)**"
-
-
 def _build(takeback: Services, plan: Plan, tree: Path, command: str, rounds: int) -> Row:
     inside = []
     outside = []
@@ -79,7 +75,7 @@ def _build(takeback: Services, plan: Plan, tree: Path, command: str, rounds: int
         inside.append(timed(lambda: run(*_step(takeback, plan, "--", "sh", "-c", command))))
         say(f"Build: {inside[-1]:.1f} s inside, {outside[-1]:.1f} s outside")
     ratio = median(inside) / median(outside)
-    result = _judged(f"{median(inside):.1f} s, {ratio:.2f}x", ratio <= 1.1)
+    result = report.judged(f"{median(inside):.1f} s, {ratio:.2f}x", ratio <= 1.1)
     return ["A clean build and the tests", result, f"{median(outside):.1f} s outside", "at most 1.1x"]
 
 
@@ -87,7 +83,7 @@ def _keystroke(takeback: Services, plan: Plan) -> Row:
     echo = ["sh", "-c", f"stty raw -echo; printf ready; exec dd bs=1 count={_KEYSTROKES} status=none"]
     inside = _echo_times(_step(takeback, plan, "--tty", "--", *echo))
     outside = _echo_times(echo)
-    result = _judged(report.duration(inside), median(inside) <= 0.01)
+    result = report.judged(report.duration(inside), median(inside) <= 0.01)
     return ["A keystroke's echo", result, f"{report.duration(outside)} outside", "10 ms"]
 
 
@@ -130,7 +126,7 @@ def _stream(takeback: Services, plan: Plan, rounds: int) -> list[Row]:
             plan.wait()
         growth.append(f"{(peaks[1] - peaks[0]) / 1e6:.0f} MB")
     return [
-        ["100 MB of output", _judged(f"{inside:.0f} MB/s", inside >= 50), f"{outside:.0f} MB/s outside", "50 MB/s"],
+        ["100 MB of output", report.judged(f"{inside:.0f} MB/s", inside >= 50), f"{outside:.0f} MB/s outside", "50 MB/s"],
         [
             "The daemon's growth meanwhile, with a reader that stalls, and one that goes",
             ", ".join(growth),
@@ -166,7 +162,7 @@ def _decision_beside_a_server(takeback: Services, project: str) -> Row:
             alone.append(timed(lambda: decide(quiet, ["a.c", "b.c", "c.c"])))
             time.sleep(0.01)
     ratio = median(beside) / median(alone)
-    result = _judged(f"{report.duration(beside)}, {ratio:.2f}x", ratio <= 1.5)
+    result = report.judged(f"{report.duration(beside)}, {ratio:.2f}x", ratio <= 1.5)
     return ["A decision beside an idle server", result, f"{report.duration(alone)} without", "at most 1.5x"]
 
 
@@ -188,7 +184,7 @@ def _short_command(takeback: Services, tree: Path) -> Row:
         floor.append(whole_process(sys.executable, "-c", "import grpc"))
     whole_process(COMMAND, "discard")
     ratio = median(ours) / median(floor)
-    result = _judged(f"{report.duration(ours)}, {ratio:.2f}x", ratio <= 2)
+    result = report.judged(f"{report.duration(ours)}, {ratio:.2f}x", ratio <= 2)
     return ["`takeback do -- true`", result, f"{report.duration(floor)} for `import grpc`", "at most 2x"]
 
 

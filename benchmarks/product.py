@@ -63,8 +63,12 @@ def daemon_pid(home: Path) -> int:
     return int(json.loads(run(COMMAND, "daemon", "status", "--format", "json", env=env))["pid"])
 
 
+def appending_to(files: Files) -> str:
+    return f'for f in {" ".join(files)}; do echo "/* $$ */" >> "$f"; done'
+
+
 def decide(plan: Plan, files: Files, before: str = "") -> None:
-    result = plan.shell(f'{before}for f in {" ".join(files)}; do echo "/* $$ */" >> "$f"; done')
+    result = plan.shell(before + appending_to(files))
     assert (result.exit_code, result.status) == (0, "succeeded"), result
 
 

@@ -33,6 +33,10 @@ def duration(samples: list[float]) -> str:
     return " / ".join(f"{value * 1000:.{int(value < 0.1)}f}" for value in (median(samples), high)) + " ms"
 
 
+def judged(text: str, is_met: bool) -> str:
+    return text if is_met else f"**{text} (missed)**"
+
+
 def publish(figures: Figures, docs: Path) -> str:
     tools = ", ".join(f"{tool} {version}" for tool, version in figures.versions.items())
     parts = [f"{figures.machine}; {tools}. The large tree has {figures.files:,} files.", _peer_table(figures)]
