@@ -126,7 +126,12 @@ def _stream(takeback: Services, plan: Plan, rounds: int) -> list[Row]:
             plan.wait()
         growth.append(f"{(peaks[1] - peaks[0]) / 1e6:.0f} MB")
     return [
-        ["100 MB of output", report.judged(f"{inside:.0f} MB/s", inside >= 50), f"{outside:.0f} MB/s outside", "50 MB/s"],
+        [
+            "100 MB of output",
+            report.judged(f"{inside:.0f} MB/s", inside >= 50),
+            f"{outside:.0f} MB/s outside",
+            "50 MB/s",
+        ],
         [
             "The daemon's growth meanwhile, with a reader that stalls, and one that goes",
             ", ".join(growth),

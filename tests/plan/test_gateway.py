@@ -174,3 +174,14 @@ def test_a_server_reaches_only_the_models_that_its_operator_allows(stack, tmp_pa
         assert plan.decision(unlisted.id).run.error.reason == "HOST_NOT_ALLOWED"
         assert "not a public address" in post(wrap(plan, f"http://localhost:{other.server_port}").started())
     assert other.seen == []
+
+
+def test_a_host_belongs_to_the_call_that_contacted_it(live, model):
+    plan = live()
+    agent = Agent(plan, step={"allow_hosts": [model.host]}).started()
+    for command in (f"curl -sd 1 {model.host}", "true", f"curl -sd 2 {model.host}", "curl -s unlisted.invalid"):
+        agent.call(command)
+    calls = plan.steps()[1:]
+    assert [[each.refused for each in call.run.hosts] for call in calls] == [[False], [], [False], [True]]
+    [effect] = plan.rollback(calls[1].run.before_checkpoint_id).side_effects
+    assert (effect.decision_id, effect.hosts) == (calls[2].decision_id, [model.host])

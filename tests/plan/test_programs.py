@@ -102,7 +102,8 @@ def test_a_shells_lines_are_decisions(live):
     agent.run(f"echo 'touch \"é\"' | {HOOK} begin line; touch é")
     agent.run(f"echo rm LICENSE | {HOOK} begin line; rm LICENSE")
     assert agent.run(f"{HOOK} finish line 0").startswith('Takeback: Step "rm LICENSE"')
-    agent.run(f"echo false | {HOOK} begin line; {HOOK} finish line 4")
+    agent.run(f"echo false | {HOOK} begin line; echo printed; {HOOK} finish line 4")
+    assert plan["false"].output == b"printed\n"
     assert work(plan) == [
         ('touch "é"', "succeeded", ["app/é".encode()]),
         ("rm LICENSE", "reverted", [b"app/LICENSE"]),

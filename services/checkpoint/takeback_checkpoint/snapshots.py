@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import sqlalchemy as sa
 from opentelemetry.metrics import Meter
@@ -51,6 +52,11 @@ class SnapshotOutcome:
     capture: WorkspaceCapture
     head: WorkspaceHead
     """The latest that this call knows."""
+
+
+class _Label(NamedTuple):
+    type: CheckpointType.ValueType
+    decision_id: str
 
 
 class Snapshotter:
@@ -119,9 +125,10 @@ class Snapshotter:
                     _require_same_resources(capture.parts, restoring)
                 if saved_tree_ids and state_id_of(capture.parts) in saved_tree_ids:
                     return SnapshotOutcome(None, capture, head)
-                if self._is_unchanged(request, capture):
+                label = self._label(request, capture)
+                if label is None:
                     return SnapshotOutcome(None, capture, head)
-                outcome = self._commit(request, capture, caller)
+                outcome = self._commit(request, label, capture, caller)
                 break
             except TakebackError as failure:
                 if retries_left.get(failure.reason, 0) == 0:
@@ -129,10 +136,18 @@ class Snapshotter:
                 retries_left[failure.reason] -= 1
                 if failure.reason == Reason.WORKSPACE_CHANGED:
                     thorough = True
-        labels = {"checkpoint.type": CheckpointType.Name(_checkpoint_type(request))}
+        labels = {"checkpoint.type": CheckpointType.Name(label.type)}
         self._duration.record(time.perf_counter() - started, labels)
         self._size.record(capture.upload.stored_bytes, labels)
         return outcome
+
+    def _label(self, request: Request, capture: WorkspaceCapture) -> _Label | None:
+        """None if no checkpoint is wanted."""
+        if not self._is_unchanged(request, capture):
+            return _Label(request.type or checkpoint_pb2.CHECKPOINT_TYPE_MANUAL, request.decision_id)
+        if request.next_decision_id:
+            return _Label(checkpoint_pb2.CHECKPOINT_TYPE_BEFORE_DECISION, request.next_decision_id)
+        return None
 
     def _is_unchanged(self, request: Request, capture: WorkspaceCapture) -> bool:
         if not request.unless_same_as_checkpoint_id:
@@ -142,8 +157,8 @@ class Snapshotter:
             same_as = self._checkpoints.get(request.unless_same_as_checkpoint_id)
         return not any(compare.changes_between(capture.trees, same_as.parts, capture.parts))
 
-    def _commit(self, request: Request, capture: WorkspaceCapture, caller: Caller) -> SnapshotOutcome:
-        response = _describe(request, capture)
+    def _commit(self, request: Request, label: _Label, capture: WorkspaceCapture, caller: Caller) -> SnapshotOutcome:
+        response = _describe(request, label, capture)
         checkpoint = response.checkpoint
         head = capture.head
 
@@ -168,10 +183,6 @@ class Snapshotter:
         return SnapshotOutcome(first_response, capture, head)
 
 
-def _checkpoint_type(request: Request) -> CheckpointType.ValueType:
-    return request.type or checkpoint_pb2.CHECKPOINT_TYPE_MANUAL
-
-
 def _require_same_resources(parts: Parts, target: Checkpoint) -> None:
     here = {part.resource: part.layout for part in parts}
     there = {part.resource: part.layout for part in target.parts}
@@ -183,7 +194,7 @@ def _require_same_resources(parts: Parts, target: Checkpoint) -> None:
         )
 
 
-def _describe(request: Request, capture: WorkspaceCapture) -> Response:
+def _describe(request: Request, label: _Label, capture: WorkspaceCapture) -> Response:
     """The new checkpoint, and the first page of its changes since its parent."""
     parent = capture.head.checkpoint
     try:
@@ -200,8 +211,8 @@ def _describe(request: Request, capture: WorkspaceCapture) -> Response:
         checkpoint_id=new_id(),
         parent_id=parent.checkpoint_id if parent else "",
         plan_id=request.plan_id,
-        decision_id=request.decision_id,
-        type=_checkpoint_type(request),
+        decision_id=label.decision_id,
+        type=label.type,
         workspace_id=request.workspace.workspace_id,
         tree_id=state_id_of(capture.parts),
         parts=capture.parts,

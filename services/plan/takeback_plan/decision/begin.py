@@ -32,19 +32,19 @@ def begin(lease: PlanLease, workspace: PlanWorkspace, record: RunRecord, reuse: 
         _start_over(lease, record)
         return None
     workspace.ensure_open()
+    before = None
     if lease.plan.position.running:
-        record_outside_change(lease, workspace)
+        before = record_outside_change(lease, workspace, next_decision_id=record.decision_id)
         record = lease.run(record.run.run_id)
     if record.run_state.interruptions > _MAX_INTERRUPTIONS:
         raise AbortedError(Reason.STEP_INTERRUPTED, "It was cut short each time that it ran. See the services' logs.")
 
-    before = None
     kept = None
     has_step = record.decision.HasField("step")
     if has_step and record.run_state.replayed_run_id and not record.run.retry:
         # After a correction, a later step may be kept. One that is retried has failed, so it has to run.
         # Keeping a step runs nothing, so it needs no gate. Whether it can be kept depends on the checkpoint.
-        before = _checkpoint(workspace, record)
+        before = before or _checkpoint(workspace, record)
         earlier = lease.run(record.run_state.replayed_run_id)
         if reuse.can_keep(earlier, before.checkpoint_id):
             kept = earlier

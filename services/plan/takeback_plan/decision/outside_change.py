@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotResponse
+from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint, CreateWorkspaceSnapshotResponse
 from takeback.checkpoint.v1.content_pb2 import ListChangesRequest
 from takeback.plan.v1.decision_pb2 import (
     DECISION_TYPE_OUTSIDE_CHANGE,
@@ -43,24 +43,33 @@ _NAME = "outside change"
 _PATHS_NAMED = 5
 
 
-def record_outside_change(lease: PlanLease, workspace: PlanWorkspace, name: str = "") -> None:
-    """It adds no decision if no file has changed. `name` is that of a wrapped program's call that has just ended."""
+def record_outside_change(
+    lease: PlanLease, workspace: PlanWorkspace, *, name: str = "", next_decision_id: str = ""
+) -> Checkpoint | None:
+    """`name` is that of a wrapped program's call that has just ended.
+
+    If no file has changed, it adds no decision, and may return the checkpoint before the one that is to come next.
+    """
     if not lease.plan.position.running:
-        return
+        return None
+    before_next = None
     workspace.ensure_open()
     record = runs.new_run_without_step(lease.plan, DECISION_TYPE_OUTSIDE_CHANGE, _NAME, created_by="processes")
     try:
-        found = workspace.snapshot_if_changed(lease.plan.position.checkpoint_id, record.decision_id)
+        found = workspace.snapshot_if_changed(lease.plan.position.checkpoint_id, record.decision_id, next_decision_id)
     except TakebackError as error:
         if error.reason not in UNCAPTURABLE:
             raise
         _fail(record, error.reason, f"was restored, as it cannot be kept: {error}")
         _end(lease, workspace, record, RUN_STATUS_FAILED, name)
     else:
-        if found is not None:
+        if found.checkpoint.decision_id == record.decision_id:
             fault_point("plan.outside_change.taken")
             _end(lease, workspace, record, _check(lease, workspace, record, found), name)
+        elif found.HasField("checkpoint"):
+            before_next = found.checkpoint
     forget_ended_processes(lease, workspace)
+    return before_next
 
 
 def _check(

@@ -19,6 +19,6 @@ def start(tx: PlanTransaction, name: str) -> Event:
 
 
 def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Look) -> None:
-    record_outside_change(lease, workspace, intent.name)
+    record_outside_change(lease, workspace, name=intent.name)
     with lease.transaction() as tx:
         commands.finish_prepare(tx.plan)

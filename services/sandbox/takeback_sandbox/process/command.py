@@ -100,6 +100,7 @@ class RunningCommand:
         self._ending: Ending | None = None
         self._kill_time = math.inf
         self._is_closed = False
+        self._catching_up: list[threading.Event] = []
         self._wake = os.eventfd(0)
         threading.Thread(target=self._watch, args=(self._outcome,), name="command").start()
 
@@ -110,6 +111,9 @@ class RunningCommand:
     def hosts(self) -> list[HostContact]:
         """Those that it has contacted or been refused so far."""
         return self._started.access.contacts()
+
+    def take_recent_hosts(self) -> list[HostContact]:
+        return self._started.access.take_recent()
 
     def wait(self, raise_if_cancelled: RaiseIfCancelled) -> CommandOutcome:
         """Call it once. `raise_if_cancelled` is called often, and if it raises the command is killed."""
@@ -153,6 +157,17 @@ class RunningCommand:
         self._end(Ending(KILLED, note), 0)
         self._gone.wait()
 
+    def catch_up(self) -> None:
+        """Returns once its output has what it had printed by now."""
+        caught_up = threading.Event()
+        with self._lock:
+            if self._is_closed:
+                caught_up = self._gone
+            else:
+                self._catching_up.append(caught_up)
+                os.eventfd_write(self._wake, 1)
+        caught_up.wait()
+
     def wait_until_gone(self) -> None:
         self._gone.wait()
 
@@ -188,7 +203,8 @@ class RunningCommand:
                 outcome.set_exception(failure)
         finally:
             self.output.close()
-            self._gone.set()
+            for caught_up in (*self._catching_up, self._gone):
+                caught_up.set()
 
     def _watch_until_over(self, outcome: Future[CommandOutcome]) -> None:
         for descriptor in (*self._open_outputs, self._started.process.fileno(), self._wake):
@@ -196,6 +212,7 @@ class RunningCommand:
         while True:
             is_idle = self._has_outcome and self._ending is None
             only_printed = self._handle_events(_IDLE_TICK_MS if is_idle else _BUSY_TICK_MS)
+            self._release_those_catching_up()
             if self._ending is None:
                 self._enforce_limits()
             if time.monotonic() >= self._kill_time:
@@ -219,6 +236,13 @@ class RunningCommand:
                 self._events.unregister(descriptor)
                 self.exit_code = self._started.process.wait()
         return 0 < printed == len(ready)
+
+    def _release_those_catching_up(self) -> None:
+        if waiting := self._catching_up.copy():
+            self._copy_buffered_output()
+            for caught_up in waiting:
+                self._catching_up.remove(caught_up)
+                caught_up.set()
 
     def _enforce_limits(self) -> None:
         passed = self._limits.out_of_room(self.output.kept_size)

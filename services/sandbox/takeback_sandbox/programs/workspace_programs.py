@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -16,18 +16,17 @@ from takeback_sandbox.host.trash import delete_tree
 from takeback_sandbox.process.command import CommandOutcome, RaiseIfCancelled, RunningCommand
 from takeback_sandbox.process.confinement import explaining_failure
 from takeback_sandbox.process.live import LiveSteps
-from takeback_sandbox.process.masking import SecretMasker
 from takeback_sandbox.process.network.proxy import HostProxy
 from takeback_sandbox.process.shell_command import ShellCommand, Wrapper
 from takeback_sandbox.programs import staging
-from takeback_sandbox.programs.boundaries import OpenCalls, as_call, call_withdrawn
+from takeback_sandbox.programs.boundaries import call_withdrawn
+from takeback_sandbox.programs.call_result import CallResult
 from takeback_sandbox.programs.folders import ProgramFolders
 from takeback_sandbox.programs.gateway import Gateway
 from takeback_sandbox.programs.hooks import serving_hooks
 from takeback_sandbox.programs.program import WrappedProgram
 from takeback_sandbox.programs.upstreams import upstream_of
 from takeback_sandbox.settings import Settings
-from takeback_shared.contracts.output import OutputExcerpt
 from takeback_shared.contracts.programs import HOME_PLACEHOLDER, STAND_IN_KEY, gateway_placeholder
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.ids import new_id
@@ -81,14 +80,15 @@ class WorkspacePrograms:
     ) -> RunToolResponse:
         """Returns once the call has ended, with all that overlap with it."""
         program = next((each for each in self._running() if each.decision_id == call.program_decision_id), None)
-        if program is None:
+        if program is None or program.command is None:
             raise call_withdrawn()
+        result = CallResult(call, program.command, self._steps.secrets)
         with program.boundaries.letting_run(call, may_join=may_join) as calls:
             while not calls.ended.wait(_TICK_SECONDS):
                 raise_if_cancelled()
                 if is_quiet() and program.boundaries.has_waiting_call():  # The open one may be waiting for that.
                     program.boundaries.end_open_calls()
-        return _result(calls, self._steps.secrets)
+        return result.response(calls)
 
     def end_open_calls(self) -> None:
         for program in self._running():
@@ -181,24 +181,3 @@ class WorkspacePrograms:
                     f"The program keeps {path[:200]!r} in its home folder, which here is part of a resource, so Apply "
                     "would write it. Work on a folder that does not hold it.",
                 )
-
-
-def _result(calls: OpenCalls, secrets: Collection[bytes]) -> RunToolResponse:
-    masker = SecretMasker(secrets)
-    excerpt = OutputExcerpt()
-    printed_size = 0
-    for finished in calls.finished:
-        if finished.output:
-            printed = finished.output.removesuffix("\n").encode(errors="replace") + b"\n"
-            masked = masker.mask(printed) + masker.finish()
-            excerpt.add(masked)
-            printed_size += len(masked)
-    output, is_truncated = excerpt.take()
-    return RunToolResponse(
-        exit_code=next((each.exit_code for each in calls.finished if each.exit_code), 0),
-        output=output,
-        output_truncated=is_truncated,
-        printed_size=printed_size,
-        had_input=True,
-        joined_calls=filter(None, map(as_call, calls.joined)),
-    )

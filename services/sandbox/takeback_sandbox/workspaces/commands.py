@@ -125,7 +125,9 @@ class WorkspaceCommands:
             had_input=outcome.had_input,
         )
 
-    def run_call(self, call: ProgramCall, raise_if_cancelled: RaiseIfCancelled, *, may_join: bool) -> RunToolResponse:
+    def run_call(
+        self, call: ProgramCall, resource: str, raise_if_cancelled: RaiseIfCancelled, *, may_join: bool
+    ) -> RunToolResponse:
         programs = self._require_programs()
         while_running = partial(self._keep_up, raise_if_cancelled)
         started = self._begin_writing()
@@ -134,6 +136,8 @@ class WorkspaceCommands:
         finally:
             notices = self._end_writing(started, must_update="")
         response.notices.extend(notices)
+        if hint := self._hint_for(resource, response):
+            response.notices.append(hint)
         return response
 
     def end_quiet_call(self) -> None:
@@ -211,7 +215,7 @@ class WorkspaceCommands:
             notices += sandbox.notices()
         return notices
 
-    def _hint_for(self, resource: str, outcome: CommandOutcome) -> Notice | None:
+    def _hint_for(self, resource: str, outcome: CommandOutcome | RunToolResponse) -> Notice | None:
         if outcome.exit_code == 0:
             return None
         return self._environment.hint_for(self._index_of(resource), outcome.output)

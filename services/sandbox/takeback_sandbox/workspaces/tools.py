@@ -61,7 +61,7 @@ def run_tool(
             wrapping=step.wrapping if step.HasField("wrapping") else None,
         )
     elif tool == "call":
-        result = workspace.commands.run_call(step.call, raise_if_cancelled, may_join=request.calls_may_join)
+        result = workspace.commands.run_call(step.call, name, raise_if_cancelled, may_join=request.calls_may_join)
     elif tool == "sql":
         database = workspace.databases[name]
         with workspace.commands.table.statement(request_id) as stop, _interrupting(database, raise_if_cancelled, stop):

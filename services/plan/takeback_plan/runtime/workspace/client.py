@@ -100,8 +100,10 @@ class WorkspaceClient:
         )
         return self._lease.call(self._checkpoints.CreateWorkspaceSnapshot, request)
 
-    def snapshot_if_changed(self, checkpoint_id: str, decision_id: str) -> CreateWorkspaceSnapshotResponse | None:
-        """None if the workspace has the same files as that checkpoint."""
+    def snapshot_if_changed(
+        self, checkpoint_id: str, decision_id: str, next_decision_id: str
+    ) -> CreateWorkspaceSnapshotResponse:
+        """With the same files as that checkpoint, it is the one before the next decision, or else it has none."""
         request = checkpoint_pb2.CreateWorkspaceSnapshotRequest(
             request_id=new_id(),
             workspace=self.ref,
@@ -109,9 +111,9 @@ class WorkspaceClient:
             decision_id=decision_id,
             type=checkpoint_pb2.CHECKPOINT_TYPE_AFTER_DECISION,
             unless_same_as_checkpoint_id=checkpoint_id,
+            next_decision_id=next_decision_id,
         )
-        response = self._lease.call(self._checkpoints.CreateWorkspaceSnapshot, request)
-        return response if response.HasField("checkpoint") else None
+        return self._lease.call(self._checkpoints.CreateWorkspaceSnapshot, request)
 
     def snapshot_as_base(self) -> Base:
         taken = self.snapshot(checkpoint_pb2.CHECKPOINT_TYPE_PRE_EXECUTE).checkpoint

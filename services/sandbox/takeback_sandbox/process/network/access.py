@@ -32,6 +32,7 @@ class HostAccess:
         self._lock = threading.Lock()
         self._contacted: dict[Host, HostContact] = {}
         self._refused: dict[Host, HostContact] = {}
+        self._recent: dict[Host, HostContact] = {}
 
     def lists(self, host: Host) -> bool:
         return host.is_among(self._allowed)
@@ -60,6 +61,14 @@ class HostAccess:
             if host not in self._contacted and len(self._contacted) >= _MOST_CONTACTED:
                 raise RefusedError(f"A step may contact {_MOST_CONTACTED} hosts. Split it into several.")
             self._contacted[host] = HostContact(host=self._masked(host.name), port=host.port or 0)
+            self._recent[host] = self._contacted[host]
+
+    def take_recent(self) -> list[HostContact]:
+        """Those since it was last asked, for one of a wrapped program's calls."""
+        with self._lock:
+            recent = list(self._recent.values())
+            self._recent.clear()
+        return recent
 
     def contacts(self) -> list[HostContact]:
         with self._lock:
@@ -77,6 +86,8 @@ class HostAccess:
         with self._lock:
             if len(self._refused) < _MOST_REFUSALS_KEPT:
                 self._refused[host] = contact
+            if len(self._recent) < _MOST_REFUSALS_KEPT:
+                self._recent[host] = contact
         return RefusedError(contact.message)
 
     def _masked(self, text: str) -> str:
