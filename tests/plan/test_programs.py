@@ -243,6 +243,27 @@ def test_a_rollback_takes_the_conversation_back_with_the_files_and_the_program_r
     fork.cancel()
 
 
+@pytest.mark.slow
+def test_a_conversation_that_is_written_through_mmap_is_checkpointed_as_it_stands(live):
+    """SQLite does that, and the file's times do not show it."""
+    writer = """import mmap, os, sys
+memory = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 1)
+while True:
+    memory[:] = open("/tmp/letters", "rb").read()
+    open("/tmp/written", "w").close()
+"""
+    plan = live(files={"writer.py": writer})
+    agent = Agent(plan, **CONVERSATION).started()
+    agent.run("printf - > ~/.agent/sessions/db; mkfifo /tmp/letters /tmp/written")
+    agent.run("/usr/bin/python3 writer.py ~/.agent/sessions/db &")
+    for letter in "abc":
+        agent.run(f"printf {letter} > /tmp/letters; cat /tmp/written")
+        agent.call(f"touch {letter}")
+
+    plan.rollback(plan["Bash: touch b"].run.before_checkpoint_id)
+    assert resumed(plan) == b"b"
+
+
 def resumed(plan):
     agent = Agent(plan, **CONVERSATION)
     assert agent.attendance.ended().exit_code == 0

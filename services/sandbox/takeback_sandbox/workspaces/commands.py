@@ -204,7 +204,7 @@ class WorkspaceCommands:
         if self.live:
             self.live.pause()
             unreported = self.live.unreported_writes()
-            for sandbox in self._files.values():
+            for sandbox in (*self._files.values(), self._require_programs().folders.conversation_sandbox):
                 sandbox.expect_unreported(unreported.files, are_all=unreported.are_all)
         self._writing_since = None
         for sandbox in self._files.values():
