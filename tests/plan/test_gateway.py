@@ -110,6 +110,7 @@ def test_only_a_real_turn_ends_an_open_call(live, model, turn):
     agent = wrap(plan, f"http://{model.host}").started()
     agent.begin("never finished")
     post(agent, {"messages": TURN["messages"]})
+    post(agent, {**TURN, "client_metadata": {"x-codex-turn-metadata": '{"thread_source":"thread_title"}'}})
     post(agent, TURN, "/v1/messages/count_tokens")
     post(agent, {"input": ["to embed"]})
     agent.run('curl -sS -d "not JSON" $URL/v1/messages; touch a')

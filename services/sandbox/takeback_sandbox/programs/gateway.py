@@ -63,7 +63,7 @@ class Gateway:
             await decline(client, 413, f"The gateway takes requests of up to {_MOST_BODY_BYTES >> 20} MiB.")
             return
         turn = await asyncio.to_thread(Turn.of, path, body)
-        if turn and not turn.offers_tools and self._boundaries.hooks_fired:
+        if turn and turn.is_aside and self._boundaries.hooks_fired:
             turn = None
         if turn and (news := await self._wait_at_boundary()):
             body = await asyncio.to_thread(turn.body_with, f"Takeback: {news}")

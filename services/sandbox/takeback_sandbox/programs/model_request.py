@@ -42,8 +42,13 @@ class Turn:
         return None
 
     @property
-    def offers_tools(self) -> bool:
+    def is_aside(self) -> bool:
         """An agent's other requests, as for a title or to judge a command, may come in the middle of a call."""
+        # Codex offers a tool even when it asks for a title.
+        return not self._offers_tools or "thread_title" in str(self._fields.get("client_metadata"))
+
+    @property
+    def _offers_tools(self) -> bool:
         # Codex lists them in a message of their own.
         holders = [self._fields, *self._fields[self._list_name]]
         return any(isinstance(each, dict) and each.get("tools") for each in holders)
