@@ -6,4 +6,4 @@ test-agents: .venv/dev
 	$(NEED) git bubblewrap node system-python
 	@scripts/quietly scripts/install-agents
 	TMPDIR=/var/tmp bwrap --dev-bind / / --unshare-net --die-with-parent -- \
-		scripts/as-plain-user $(BIN)/pytest -n 2 --dist worksteal -p no:cacheprovider tests/agents/over_mcp.py
+		scripts/as-plain-user $(BIN)/pytest -n 2 --dist worksteal -p no:cacheprovider tests/agents/wrapped.py tests/agents/over_mcp.py

@@ -20,6 +20,10 @@ class Agent:
     """One that is not its default."""
     variables: dict[str, str]
     home_files: dict[str, str]
+    unattended: tuple[str, ...] = ()
+    """The arguments with which it asks for no permission."""
+    ready: str = ""
+    """What its terminal interface shows once it takes a prompt."""
     shell_tool: str = ""
     edit_tool: str = ""
     hooks_off: dict[str, str] = field(default_factory=dict)
@@ -38,6 +42,8 @@ CLAUDE = Agent(
         ".claude/settings.json": json.dumps({"model": "claude-opus-5-5", "language": SETTING}),
         ".claude/CLAUDE.md": INSTRUCTIONS,
     },
+    unattended=("--dangerously-skip-permissions",),
+    ready="bypass permissions on",
     shell_tool="Bash",
     edit_tool="Edit",
     hooks_off={".claude/settings.json": json.dumps({"disableAllHooks": True})},
@@ -54,6 +60,7 @@ model = "gpt-6-astra"
 model_provider = "proxy"
 developer_instructions = "{SETTING}"
 analytics.enabled = false
+notice.model_migrations."gpt-5.5" = "gpt-6-sol"
 
 [model_providers.proxy]
 name = "Proxy"
@@ -62,6 +69,7 @@ env_key = "PROXY_KEY"
 """,
         ".codex/AGENTS.md": INSTRUCTIONS,
     },
+    ready="GPT-5.5",
     shell_tool="Bash",
     edit_tool="apply_patch",
     hooks_off={".codex/config.toml": "[features]\nhooks = false\n"},
@@ -86,6 +94,8 @@ GEMINI = Agent(
         ),
         ".gemini/GEMINI.md": INSTRUCTIONS,
     },
+    unattended=("--yolo",),
+    ready="Type your message",
     shell_tool="run_shell_command",
     edit_tool="replace",
     hooks_off={".gemini/settings.json": json.dumps({"hooksConfig": {"enabled": False}})},
@@ -112,6 +122,7 @@ OPENCODE = Agent(
         ),
         ".config/opencode/AGENTS.md": INSTRUCTIONS,
     },
+    ready="Ask anything",
     shell_tool="bash",
     edit_tool="edit",
     hooks_off={"opencode.json": json.dumps({"$schema": "https://opencode.ai/config.json", "plugin": []})},
@@ -120,6 +131,7 @@ OPENCODE = Agent(
 AIDER = Agent(
     name="aider",
     headless=("--message",),
+    unattended=("--yes-always",),
     model="gpt-4.1",
     variables={"OPENAI_API_BASE": f"{URL}/v1", "OPENAI_API_KEY": KEY},
     home_files={".aider.conf.yml": f"model: gpt-4.1\nchat-language: {SETTING}\n"},

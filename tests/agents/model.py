@@ -21,7 +21,8 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.agents.protocols import protocol_of
-from tests.agents.tools import reply_to
+from tests.agents.steps import parts_of
+from tests.agents.tools import reply_to, subagents_step
 
 # Only a test that has already failed waits this long.
 PATIENCE_SECONDS = 120
@@ -62,6 +63,11 @@ class Request:
         return "\n".join(_strings(self.body))
 
     @property
+    def opening(self):
+        """The conversation's first message."""
+        return "\n".join(_strings(self.protocol.messages(self.body)[:1]))
+
+    @property
     def news(self):
         """What follows the model's last message: the results of its calls, or a prompt."""
         news = []
@@ -74,7 +80,8 @@ class Request:
 
     @property
     def is_turn(self):
-        return self.protocol is not None and (bool(self.tools) or _AIDER_TURN in self.text)
+        # Codex offers `apply_patch` even when it asks for a title.
+        return self.protocol is not None and (bool(self.tools - {"apply_patch"}) or _AIDER_TURN in self.text)
 
     @property
     def wants_stream(self):
@@ -99,6 +106,7 @@ class Model:
         self._script = deque()
         self._held = None
         self._last_seen = None
+        self._subagents = None
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.model = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -141,6 +149,10 @@ class Model:
 
     def step_for(self, request, has_left):
         """None if the agent has hung up, or has sent another turn since."""
+        if step := subagents_step(request):
+            # So that subagents that are started together also work together.
+            self._subagents.wait(PATIENCE_SECONDS)
+            return step
         with self._changed:
             self._held = request
             self._changed.notify_all()
@@ -149,7 +161,9 @@ class Model:
                     self._held = None
                 elif self._script:
                     self._held = None
-                    return self._script.popleft()
+                    step = self._script.popleft()
+                    self._subagents = threading.Barrier(len(parts_of(step)))
+                    return step
                 else:
                     self._changed.wait(_LOOK_SECONDS)
         return None

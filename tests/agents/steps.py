@@ -30,6 +30,13 @@ class Edit:
 
 
 @dataclass(frozen=True)
+class Delegate:
+    """Has a subagent of Claude Code run a command. Its turns use up no step."""
+
+    command: str
+
+
+@dataclass(frozen=True)
 class Call:
     """Calls a tool by the agent's own name for it, whether or not the agent offers it."""
 
@@ -51,3 +58,7 @@ class Answer:
     """Ends the agent's work on a prompt."""
 
     text: str = "Done."
+
+
+def parts_of(step):
+    return step.steps if isinstance(step, Together) else [step]

@@ -1,12 +1,22 @@
 """Turns a step into calls of the tools that a request offers."""
 
 import json
+import re
 import shlex
 
-from tests.agents.steps import Answer, Background, Call, Edit, Read, Shell, Together
+from tests.agents.steps import Answer, Background, Call, Delegate, Edit, Read, Shell, parts_of
 
 # Codex lets the model go on if a call takes longer. This is the most that a command may ask for.
 _CODEX_WAIT_MS = 30_000
+_SUBTASK = re.compile(r"<subtask>(.+)</subtask>")
+
+
+def subagents_step(request):
+    """None unless the request comes from a subagent that `Delegate` has started."""
+    task = _SUBTASK.search(request.opening)
+    if task is None:
+        return None
+    return Shell(task[1]) if task[0] in request.news else Answer()
 
 
 def reply_to(request, step):
@@ -15,8 +25,7 @@ def reply_to(request, step):
         return step.text
     if not request.tools:
         return _aider_edit(step)
-    steps = step.steps if isinstance(step, Together) else [step]
-    calls = [each if isinstance(each, Call) else _translator(request.tools)(each) for each in steps]
+    calls = [each if isinstance(each, Call) else _translator(request.tools)(each) for each in parts_of(step)]
     if "exec" in request.tools:
         return [_as_javascript(calls)]
     return calls
@@ -38,6 +47,9 @@ def _claude(step):
             return Call("Bash", {"command": command, "run_in_background": True})
         case Read(path):
             return Call("Read", {"file_path": path})
+        case Delegate(command):
+            prompt = f"<subtask>{command}</subtask>"
+            return Call("Agent", {"description": "Run a command", "prompt": prompt, "run_in_background": False})
         case Edit(path, old, new):
             return Call("Edit", {"file_path": path, "old_string": old, "new_string": new})
 

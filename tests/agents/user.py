@@ -1,14 +1,11 @@
 """A user with a fresh home folder and nothing in their environment, and the programs that they start."""
 
 import os
-import signal
-import subprocess
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 
 from tests.agents.agents import URL
 from tests.agents.installed import PATH
-from tests.agents.model import PATIENCE_SECONDS
-from tests.agents.steps import Answer
+from tests.agents.runs import Headless, OnTerminal
 from tests.support.daemon import COMMAND, Daemon
 from tests.support.sandboxes import make_folder
 
@@ -38,59 +35,11 @@ class User:
     def takeback(self, *arguments, **options):
         return self.daemon.run(*arguments, cwd=self.folder, **options).stdout
 
-    def json(self, *arguments):
-        return self.daemon.json(*arguments, cwd=self.folder)
-
     def start(self, *command):
         output = self._outputs / str(len(os.listdir(self._outputs)))
-        return self._to_close.enter_context(closing(Headless(self, command, output)))
+        run = Headless(self.model, command, output, cwd=self.folder, env=self.environment)
+        return self._to_close.enter_context(closing(run))
 
-
-class Run:
-    """A command that has been started, and in which an agent talks to the scripted model."""
-
-    def __init__(self, user, command, environment, **streams):
-        self._model = user.model
-        self._process = subprocess.Popen(command, cwd=user.folder, env=environment, start_new_session=True, **streams)
-
-    @property
-    def output(self):
-        raise NotImplementedError
-
-    def check_alive(self):
-        assert self._process.poll() is None, f"It has ended, with status {self._process.returncode}"
-
-    def request(self):
-        """Waits for the agent's next request."""
-        return self._model.wait(self.check_alive)
-
-    def do(self, *steps):
-        """Has the model take these steps, and returns the request that follows."""
-        self._model.script(*steps)
-        return self.request()
-
-    def exit_status(self):
-        return self._process.wait(PATIENCE_SECONDS)
-
-    def close(self):
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-        # pytest shows this if the test has failed.
-        print(f"$ {self._process.args}\n{self.output}")
-
-
-class Headless(Run):
-    def __init__(self, user, command, output):
-        self._output = output
-        with output.open("wb") as file:
-            super().__init__(user, command, user.environment, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
-
-    @property
-    def output(self):
-        return self._output.read_text(errors="replace")
-
-    def finish(self):
-        self._model.script(Answer("The work is finished."))
-        assert self.exit_status() == 0
-        assert "The work is finished." in self.output
+    def start_on_terminal(self, *command):
+        run = OnTerminal(self.model, command, cwd=self.folder, env=self.environment)
+        return self._to_close.enter_context(closing(run))

@@ -1,6 +1,8 @@
 """Finds a test's own processes from outside their sandbox."""
 
+import os
 import secrets
+import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,8 +18,17 @@ class Sleeper:
 
     @property
     def count(self):
-        found = 0
+        return len(self._pids())
+
+    def end(self):
+        """Lets whatever waits for it go on."""
+        for pid in self._pids():
+            os.kill(pid, signal.SIGTERM)
+
+    def _pids(self):
+        found = []
         for file in Path("/proc").glob("[0-9]*/cmdline"):
             with suppress(OSError):
-                found += file.read_bytes() == f"sleep\0{self._seconds}\0".encode()
+                if file.read_bytes() == f"sleep\0{self._seconds}\0".encode():
+                    found.append(int(file.parent.name))
         return found
