@@ -1,18 +1,24 @@
-"""A live plan's output, input, stop and ports, through another replica than the one that runs it."""
+"""A live plan's output, input, stop, ports and wrapped programs, through another replica than the one that runs it."""
 
 import importlib
 import socket
+import subprocess
 from contextlib import ExitStack
 
 import pytest
 
+from takeback.plan.v1.program_pb2 import AttendProgramRequest
+from takeback.plan.v1.program_pb2_grpc import ProgramServiceStub
+from takeback.type.v1.program_pb2 import Wrapping
 from takeback_client import steps
-from tests.cluster.cluster import REPLICAS, client_of
+from takeback_client.programs import Program
+from tests.cluster.cluster import REPLICAS, TAKEBACK, client_of
 from tests.support.plans import refused
 from tests.support.postgres import free_port
+from tests.support.programs import call_fields, hook_line
 from tests.support.secured import SecuredStack
 from tests.support.stack import SERVICES
-from tests.support.web import ECHO_SERVER, read_all
+from tests.support.web import ECHO_SERVER, Files, forget_proxies, read_all, serving
 
 STREAMS = 4
 
@@ -20,7 +26,7 @@ STREAMS = 4
 class Replicas(SecuredStack):
     """Two plan replicas and two sandbox replicas in this process, with few streams each."""
 
-    def __init__(self, folder, postgres, cleanup):
+    def __init__(self, folder, postgres, allowed_host, cleanup):
         super().__init__(folder)
         self._new_database_url = lambda name: (
             postgres.new_database() if name in ("plan", "sandbox") else f"sqlite:///{folder}/{name}.db"
@@ -29,7 +35,9 @@ class Replicas(SecuredStack):
         self._replica_ports = {"plan": free_port(), "sandbox": free_port()}
         for name in SERVICES:
             self.settings[name] |= {"sandbox_replica_address": self.address("sandbox", "{replica}")}
-        self.settings["sandbox"] |= {"max_streams": STREAMS, "max_workspaces": 1}
+        self.settings["sandbox"] |= {"max_streams": STREAMS, "max_workspaces": 1, "allowed_hosts": [allowed_host]}
+        self.settings["plan"] |= {"drain_seconds": 0}
+        self._replicas = {}
         self._start_replicas("sandbox")
         self.start("checkpoint", "invariant")
         cleanup.callback(self.close)
@@ -44,19 +52,33 @@ class Replicas(SecuredStack):
         addresses = {name: self.address(name) for name in SERVICES} | {"plan": self.address("plan", replica)}
         return self._cleanup.enter_context(client_of(addresses, self.pki.client_settings(*grant)))
 
+    def restart_replica(self, name, replica):
+        self._replicas[name, replica].stop()
+        self._start_replica(name, replica)
+
     def _start_replicas(self, name):
-        app = importlib.import_module(f"takeback_{name}.app")
         for replica in REPLICAS:
-            own = {"listen": self.address(name, replica), "data_dir": self.home / f"{name}-{replica}"}
-            if name == "sandbox":
-                own["replica"] = replica
-            self._cleanup.callback(app.start(app.Settings.load(**self.settings_of(name) | own)).stop)
+            self._start_replica(name, replica)
+            self._cleanup.callback(lambda replica=replica: self._replicas[name, replica].stop())
+
+    def _start_replica(self, name, replica):
+        app = importlib.import_module(f"takeback_{name}.app")
+        own = {"listen": self.address(name, replica), "data_dir": self.home / f"{name}-{replica}"}
+        if name == "sandbox":
+            own["replica"] = replica
+        self._replicas[name, replica] = app.start(app.Settings.load(**self.settings_of(name) | own))
 
 
 @pytest.fixture(scope="module")
-def replicas(tmp_path_factory, postgres):
+def model():
+    with serving(Files) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def replicas(tmp_path_factory, postgres, model):
     with ExitStack() as cleanup:
-        replicas = Replicas(tmp_path_factory.mktemp("live"), postgres, cleanup)
+        replicas = Replicas(tmp_path_factory.mktemp("live"), postgres, model.host, cleanup)
         replicas.add_project(replicas.client_at("2", "admin"), "app")
         yield replicas
 
@@ -105,3 +127,47 @@ def test_ports_are_forwarded_to_operators_and_leave_room_for_checkpoints(replica
             for connection in opened:
                 connection.shutdown(socket.SHUT_WR)
                 assert read_all(connection) == b"|1"
+
+
+def test_an_agent_has_a_secret_for_its_key_and_outlasts_plan_replicas(replicas, plans, model, monkeypatch, tmp_path):
+    forget_proxies(monkeypatch)
+    monkeypatch.setenv("TAKEBACK_SECRET_ANTHROPIC_API_KEY", "the-key-of-the-team")
+    terminal = {
+        **replicas.environment("operator"),
+        "HOME": str(tmp_path),
+        "ANTHROPIC_BASE_URL": f"http://{model.host}",
+        "ANTHROPIC_API_KEY": "the-key-of-the-person",
+    }
+    loop = 'while read -r line; do eval "$line" </dev/null; echo done; done'
+
+    def call(agent, command):
+        fields = call_fields(command)
+        agent.stdin.write(f"{hook_line('begin', **fields)} && {command}; {hook_line('finish', **fields)}\n")
+        agent.stdin.flush()
+        assert agent.stdout.readline() == "done\n"
+
+    for plan in plans:
+        command = [TAKEBACK, "agent", "--plan", plan.plan_id, "--as", "claude", "--", "sh", "-c", loop]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, env=terminal, cwd=tmp_path, **pipes) as agent:
+            call(agent, "curl -so asked -d {} $ANTHROPIC_BASE_URL/v1/messages")
+            for replica in REPLICAS:
+                replicas.restart_replica("plan", replica)
+            call(agent, "touch later")
+            said = agent.communicate()[1]
+        assert agent.returncode == 0, said
+        calls = [each for each in plan.decisions() if each.step.HasField("call")]
+        assert [list(each.run.changed_paths) for each in calls] == [[b"app/asked"], [b"app/later"]]
+        assert model.seen[-1][1]["x-api-key"] == "the-key-of-the-team"
+
+
+def test_only_an_operator_wraps_a_program_and_attends_it(replicas, plans):
+    plan = plans[0]
+    program = Program(["true"], Wrapping(name="agent"))
+    with refused("SECRETS_NOT_ALLOWED"):
+        replicas.client_at("2", "agent", "agent", plan.plan_id).plan(plan.plan_id).start_program(program)
+    running = plan.start_program(program)
+    assert running.wait().exit_code == 0
+    request = AttendProgramRequest(decision_id=running.decision_id)
+    with refused("NOT_YOUR_STEP"):
+        next(replicas.client_at("3", "operator", "another").connection.stub(ProgramServiceStub).AttendProgram(request))

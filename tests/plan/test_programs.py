@@ -453,8 +453,8 @@ def test_a_call_that_is_cut_short_is_restored_and_the_model_is_told(own_api):
     agent.run("touch half")
     own_api.services.stop("plan")
     own_api.services.start("plan")
-    agent.attend()
     eventually(lambda: status(plan["Bash: touch half"]) == "interrupted")
+    agent.attend()
     assert "was cut short" in agent.call("true")
     assert agent.run("ls") == ""
 

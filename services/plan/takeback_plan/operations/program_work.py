@@ -66,6 +66,7 @@ class ProgramWork:
     def answer(self, state: NextBoundaryResponse) -> NextBoundaryRequest:
         """It has no number if the boundary is not on record yet."""
         answer = NextBoundaryRequest()
+        self._seen_event = state.last_event_number or self._seen_event
         boundary = state.boundary
         if self._in_hand and self._in_hand[0] != boundary.number:
             self._withdraw()
@@ -77,6 +78,7 @@ class ProgramWork:
             except FailedPreconditionError as refusal:
                 self._refuse_or_wait(boundary, refusal, answer)
         answer.news.extend(self._catch_up())
+        answer.last_event_number = self._seen_event
         if self._has_changed_outside and (state.turn_count or not self._program.step.wrapping.models):
             self._warn_unless_hooks_fired(state)
         return answer

@@ -40,6 +40,7 @@ class WrappedProgram:
         self._lease_seconds = lease_seconds
         self._last_attended = time.monotonic()
         self._attendant_id = ""
+        self._last_event_number = 0
         self._handed_out = 0
         """The number of the last boundary that an attendant was given."""
         self._setup: ProgramSetup | None = None
@@ -84,7 +85,9 @@ class WrappedProgram:
             return pb.NextBoundaryResponse(superseded=True)
         if request.has_caller:
             self._last_attended = time.monotonic()
-        self.boundaries.tell(request.news)
+        if request.last_event_number > self._last_event_number:  # A request that is sent again has no news.
+            self._last_event_number = request.last_event_number
+            self.boundaries.tell(request.news)
         self.boundaries.answer(request.answered, request.refusal)
         if not self._is_past_start.wait(_POLL_SECONDS):
             return pb.NextBoundaryResponse()
@@ -103,6 +106,7 @@ class WrappedProgram:
             killed=self.command.was_killed,
             hooks_fired=self.boundaries.hooks_fired,
             turn_count=self.boundaries.answered_turns,
+            last_event_number=self._last_event_number,
         )
 
     def _take_over(self, request: pb.NextBoundaryRequest) -> None:

@@ -26,7 +26,7 @@ from takeback.type.v1 import program_pb2 as takeback_dot_type_dot_v1_dot_program
 from takeback.type.v1 import workspace_pb2 as takeback_dot_type_dot_v1_dot_workspace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!takeback/sandbox/v1/program.proto\x12\x13takeback.sandbox.v1\x1a\x1etakeback/type/v1/program.proto\x1a takeback/type/v1/workspace.proto\"z\n\x08\x42oundary\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12+\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x1d.takeback.type.v1.ProgramCall\x12\x31\n\nended_call\x18\x03 \x01(\x0b\x32\x1d.takeback.type.v1.ProgramCall\"\xfb\x01\n\x13NextBoundaryRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x12\n\nprocess_id\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x03 \x01(\t\x12\x14\n\x0c\x61ttendant_id\x18\x04 \x01(\t\x12-\n\x05setup\x18\x05 \x01(\x0b\x32\x1e.takeback.type.v1.ProgramSetup\x12\x12\n\nhas_caller\x18\x06 \x01(\x08\x12\x10\n\x08\x61nswered\x18\x07 \x01(\x04\x12\x0f\n\x07refusal\x18\x08 \x01(\t\x12\x0c\n\x04news\x18\t \x03(\t\"\xeb\x01\n\x14NextBoundaryResponse\x12/\n\x08\x62oundary\x18\x01 \x01(\x0b\x32\x1d.takeback.sandbox.v1.Boundary\x12\x12\n\nsuperseded\x18\x02 \x01(\x08\x12\x0f\n\x07started\x18\x03 \x01(\x08\x12\x0f\n\x07resumed\x18\x04 \x01(\x08\x12\r\n\x05\x65nded\x18\x05 \x01(\x08\x12\x16\n\texit_code\x18\x06 \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06killed\x18\x07 \x01(\x08\x12\x13\n\x0bhooks_fired\x18\x08 \x01(\x08\x12\x12\n\nturn_count\x18\t \x01(\x04\x42\x0c\n\n_exit_code\"H\n\x13\x45ndQuietCallRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\"\x16\n\x14\x45ndQuietCallResponse2\xdb\x01\n\x0f\x42oundaryService\x12\x63\n\x0cNextBoundary\x12(.takeback.sandbox.v1.NextBoundaryRequest\x1a).takeback.sandbox.v1.NextBoundaryResponse\x12\x63\n\x0c\x45ndQuietCall\x12(.takeback.sandbox.v1.EndQuietCallRequest\x1a).takeback.sandbox.v1.EndQuietCallResponseB]\n\x17\x64\x65v.takeback.sandbox.v1P\x01Z*takeback/gen/takeback/sandbox/v1;sandboxv1\xaa\x02\x13Takeback.Sandbox.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!takeback/sandbox/v1/program.proto\x12\x13takeback.sandbox.v1\x1a\x1etakeback/type/v1/program.proto\x1a takeback/type/v1/workspace.proto\"z\n\x08\x42oundary\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12+\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x1d.takeback.type.v1.ProgramCall\x12\x31\n\nended_call\x18\x03 \x01(\x0b\x32\x1d.takeback.type.v1.ProgramCall\"\x96\x02\n\x13NextBoundaryRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x12\n\nprocess_id\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x03 \x01(\t\x12\x14\n\x0c\x61ttendant_id\x18\x04 \x01(\t\x12-\n\x05setup\x18\x05 \x01(\x0b\x32\x1e.takeback.type.v1.ProgramSetup\x12\x12\n\nhas_caller\x18\x06 \x01(\x08\x12\x10\n\x08\x61nswered\x18\x07 \x01(\x04\x12\x0f\n\x07refusal\x18\x08 \x01(\t\x12\x0c\n\x04news\x18\t \x03(\t\x12\x19\n\x11last_event_number\x18\n \x01(\x04\"\x86\x02\n\x14NextBoundaryResponse\x12/\n\x08\x62oundary\x18\x01 \x01(\x0b\x32\x1d.takeback.sandbox.v1.Boundary\x12\x12\n\nsuperseded\x18\x02 \x01(\x08\x12\x0f\n\x07started\x18\x03 \x01(\x08\x12\x0f\n\x07resumed\x18\x04 \x01(\x08\x12\r\n\x05\x65nded\x18\x05 \x01(\x08\x12\x16\n\texit_code\x18\x06 \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06killed\x18\x07 \x01(\x08\x12\x13\n\x0bhooks_fired\x18\x08 \x01(\x08\x12\x12\n\nturn_count\x18\t \x01(\x04\x12\x19\n\x11last_event_number\x18\n \x01(\x04\x42\x0c\n\n_exit_code\"H\n\x13\x45ndQuietCallRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\"\x16\n\x14\x45ndQuietCallResponse2\xdb\x01\n\x0f\x42oundaryService\x12\x63\n\x0cNextBoundary\x12(.takeback.sandbox.v1.NextBoundaryRequest\x1a).takeback.sandbox.v1.NextBoundaryResponse\x12\x63\n\x0c\x45ndQuietCall\x12(.takeback.sandbox.v1.EndQuietCallRequest\x1a).takeback.sandbox.v1.EndQuietCallResponseB]\n\x17\x64\x65v.takeback.sandbox.v1P\x01Z*takeback/gen/takeback/sandbox/v1;sandboxv1\xaa\x02\x13Takeback.Sandbox.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,13 +37,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BOUNDARY']._serialized_start=124
   _globals['_BOUNDARY']._serialized_end=246
   _globals['_NEXTBOUNDARYREQUEST']._serialized_start=249
-  _globals['_NEXTBOUNDARYREQUEST']._serialized_end=500
-  _globals['_NEXTBOUNDARYRESPONSE']._serialized_start=503
-  _globals['_NEXTBOUNDARYRESPONSE']._serialized_end=738
-  _globals['_ENDQUIETCALLREQUEST']._serialized_start=740
-  _globals['_ENDQUIETCALLREQUEST']._serialized_end=812
-  _globals['_ENDQUIETCALLRESPONSE']._serialized_start=814
-  _globals['_ENDQUIETCALLRESPONSE']._serialized_end=836
-  _globals['_BOUNDARYSERVICE']._serialized_start=839
-  _globals['_BOUNDARYSERVICE']._serialized_end=1058
+  _globals['_NEXTBOUNDARYREQUEST']._serialized_end=527
+  _globals['_NEXTBOUNDARYRESPONSE']._serialized_start=530
+  _globals['_NEXTBOUNDARYRESPONSE']._serialized_end=792
+  _globals['_ENDQUIETCALLREQUEST']._serialized_start=794
+  _globals['_ENDQUIETCALLREQUEST']._serialized_end=866
+  _globals['_ENDQUIETCALLRESPONSE']._serialized_start=868
+  _globals['_ENDQUIETCALLRESPONSE']._serialized_end=890
+  _globals['_BOUNDARYSERVICE']._serialized_start=893
+  _globals['_BOUNDARYSERVICE']._serialized_end=1112
 # @@protoc_insertion_point(module_scope)

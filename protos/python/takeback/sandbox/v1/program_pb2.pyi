@@ -71,6 +71,7 @@ class NextBoundaryRequest(_message.Message):
     ANSWERED_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
     NEWS_FIELD_NUMBER: _builtins.int
+    LAST_EVENT_NUMBER_FIELD_NUMBER: _builtins.int
     process_id: _builtins.str
     """The `request_id` of the RunTool call that starts the program."""
     decision_id: _builtins.str
@@ -83,6 +84,8 @@ class NextBoundaryRequest(_message.Message):
     """The number of the boundary that is answered. Zero for none."""
     refusal: _builtins.str
     """If that boundary's call has not been let begin, why not."""
+    last_event_number: _builtins.int
+    """How far the attendant has read its plan's events. One that takes over goes on from there."""
     @_builtins.property
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """The workspace."""
@@ -107,10 +110,11 @@ class NextBoundaryRequest(_message.Message):
         answered: _builtins.int = ...,
         refusal: _builtins.str = ...,
         news: _abc.Iterable[_builtins.str] | None = ...,
+        last_event_number: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["setup", b"setup", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered", b"answered", "attendant_id", b"attendant_id", "decision_id", b"decision_id", "has_caller", b"has_caller", "news", b"news", "process_id", b"process_id", "refusal", b"refusal", "setup", b"setup", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered", b"answered", "attendant_id", b"attendant_id", "decision_id", b"decision_id", "has_caller", b"has_caller", "last_event_number", b"last_event_number", "news", b"news", "process_id", b"process_id", "refusal", b"refusal", "setup", b"setup", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -131,6 +135,7 @@ class NextBoundaryResponse(_message.Message):
     KILLED_FIELD_NUMBER: _builtins.int
     HOOKS_FIRED_FIELD_NUMBER: _builtins.int
     TURN_COUNT_FIELD_NUMBER: _builtins.int
+    LAST_EVENT_NUMBER_FIELD_NUMBER: _builtins.int
     superseded: _builtins.bool
     """Whether another attendant has taken over."""
     started: _builtins.bool
@@ -147,6 +152,8 @@ class NextBoundaryResponse(_message.Message):
     """Whether its hook has ever been called."""
     turn_count: _builtins.int
     """How many of its turns a model has answered through the gateway."""
+    last_event_number: _builtins.int
+    """The highest that an attendant has given."""
     @_builtins.property
     def boundary(self) -> Global___Boundary:
         """Unset if the program waits at none."""
@@ -163,10 +170,11 @@ class NextBoundaryResponse(_message.Message):
         killed: _builtins.bool = ...,
         hooks_fired: _builtins.bool = ...,
         turn_count: _builtins.int = ...,
+        last_event_number: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "boundary", b"boundary", "exit_code", b"exit_code"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "boundary", b"boundary", "ended", b"ended", "exit_code", b"exit_code", "hooks_fired", b"hooks_fired", "killed", b"killed", "resumed", b"resumed", "started", b"started", "superseded", b"superseded", "turn_count", b"turn_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "boundary", b"boundary", "ended", b"ended", "exit_code", b"exit_code", "hooks_fired", b"hooks_fired", "killed", b"killed", "last_event_number", b"last_event_number", "resumed", b"resumed", "started", b"started", "superseded", b"superseded", "turn_count", b"turn_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
