@@ -1,7 +1,7 @@
 """The real agents, each as a user has set it up: with a model's address, a key, a model, a setting and instructions."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 KEY = "dummy-key-7f3a9c1e5b"
 # Each agent has a setting whose value it passes on to the model.
@@ -60,7 +60,6 @@ model = "gpt-6-astra"
 model_provider = "proxy"
 developer_instructions = "{SETTING}"
 analytics.enabled = false
-notice.model_migrations."gpt-5.5" = "gpt-6-sol"
 
 [model_providers.proxy]
 name = "Proxy"
@@ -69,10 +68,24 @@ env_key = "PROXY_KEY"
 """,
         ".codex/AGENTS.md": INSTRUCTIONS,
     },
-    ready="GPT-5.5",
     shell_tool="Bash",
     edit_tool="apply_patch",
     hooks_off={".codex/config.toml": "[features]\nhooks = false\n"},
+)
+
+# With its maker's own provider, and a model that calls tools itself. The other calls them from JavaScript.
+CODEX_WITH_OPENAI = replace(
+    CODEX,
+    model="gpt-5.5",
+    variables={"OPENAI_API_KEY": KEY},
+    home_files={
+        ".codex/config.toml": f"""\
+model = "gpt-5.5"
+openai_base_url = "{URL}/v1"
+notice.model_migrations."gpt-5.5" = "gpt-6-sol"
+"""
+    },
+    ready="GPT-5.5",
 )
 
 _GEMINI_OVERRIDE = {
@@ -122,19 +135,29 @@ OPENCODE = Agent(
         ),
         ".config/opencode/AGENTS.md": INSTRUCTIONS,
     },
-    ready="Ask anything",
     shell_tool="bash",
     edit_tool="edit",
     hooks_off={"opencode.json": json.dumps({"$schema": "https://opencode.ai/config.json", "plugin": []})},
+)
+
+OPENCODE_WITH_ANTHROPIC = replace(
+    OPENCODE,
+    model="claude-sonnet-4-5",
+    variables={"ANTHROPIC_API_KEY": KEY},
+    home_files={
+        ".config/opencode/opencode.json": json.dumps(
+            {"model": "anthropic/claude-sonnet-4-5", "provider": {"anthropic": {"options": {"baseURL": f"{URL}/v1"}}}}
+        )
+    },
+    ready="Claude Sonnet 4.5",
 )
 
 AIDER = Agent(
     name="aider",
     headless=("--message",),
     unattended=("--yes-always",),
+    ready="LICENSE prices.py >",
     model="gpt-4.1",
     variables={"OPENAI_API_BASE": f"{URL}/v1", "OPENAI_API_KEY": KEY},
     home_files={".aider.conf.yml": f"model: gpt-4.1\nchat-language: {SETTING}\n"},
 )
-
-WITH_TOOLS = [CLAUDE, CODEX, GEMINI, OPENCODE]

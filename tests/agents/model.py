@@ -181,7 +181,8 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_POST(self):
-        request = Request(self.command, self.path, self.headers, self._read_content())
+        content = self.rfile.read(int(self.headers.get("content-length", 0)))
+        request = Request(self.command, self.path, self.headers, content)
         self.server.model.requests.append(request)
         if request.path.endswith(("/count_tokens", ":countTokens")):
             self._send_json(200, {"input_tokens": 10, "totalTokens": 10})
@@ -195,16 +196,6 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
 
     do_GET = do_HEAD = do_POST
-
-    def _read_content(self):
-        if self.headers.get("transfer-encoding") != "chunked":
-            return self.rfile.read(int(self.headers.get("content-length", 0)))
-        content = b""
-        while size := int(self.rfile.readline(), 16):
-            content += self.rfile.read(size)
-            self.rfile.readline()
-        self.rfile.readline()
-        return content
 
     def _has_left(self):
         """A client that awaits its answer sends nothing more, so only a hang-up makes the socket readable."""

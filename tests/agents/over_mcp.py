@@ -71,7 +71,9 @@ def test_the_agent_works_in_the_plan_and_cannot_write_the_real_folder(agent, use
     assert "sandbox-42" in run.do(Call(f"{prefix}shell", {"command": "echo sandbox-$((6 * 7)) | tee one"})).news
     run.do(Call(f"{prefix}write_file", {"path": "two", "content": "2\n"}))
     assert "sandbox-42" in run.do(Call(f"{prefix}read_file", {"path": "one"})).news
-    run.do(*own_tool_calls(agent, app / "real"))
+    own_calls = own_tool_calls(agent, app / "real")
+    assert not first.tools & {call.name for call in own_calls}
+    run.do(*own_calls)
     run.finish()
 
     assert walk(app, skip=()) == before

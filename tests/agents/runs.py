@@ -44,9 +44,10 @@ class Run:
         """`nudge` is called after each second in vain."""
         for _ in range(PATIENCE_SECONDS):
             for _ in range(20):
+                status = self._process.poll()
                 if condition():
                     return
-                self._check_running()
+                assert status is None, f"It has ended, with status {status}."
                 time.sleep(0.05)
             nudge()
         raise TimeoutError("It did not happen.")

@@ -33,7 +33,7 @@ def _files(folder):
 
 def _blobs(folder):
     """Those in the services' databases, whose files have a long value in pieces."""
-    for path in folder.glob("databases/*.db"):
+    for path in [*folder.glob("*.db"), *folder.glob("databases/*.db")]:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
             for [table] in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
                 for row in database.execute(f'SELECT * FROM "{table}"'):

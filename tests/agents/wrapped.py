@@ -4,16 +4,32 @@ An agent takes seconds to start, so each test takes one session through several 
 `$((6 * 7))`, so that its result can be told from the call in a conversation.
 """
 
+from contextlib import closing
+
 import pytest
 
 from takeback.plan.v1.decision_pb2 import DECISION_TYPE_OUTSIDE_CHANGE, RUN_STATUS_REVERTED, RUN_STATUS_SUCCEEDED
 from takeback_shared.contracts.programs import STAND_IN_KEY
-from tests.agents.agents import AIDER, CLAUDE, CODEX, GEMINI, INSTRUCTIONS, KEY, OPENCODE, SETTING
+from tests.agents.agents import (
+    AIDER,
+    CLAUDE,
+    CODEX,
+    CODEX_WITH_OPENAI,
+    GEMINI,
+    INSTRUCTIONS,
+    KEY,
+    OPENCODE,
+    OPENCODE_WITH_ANTHROPIC,
+    SETTING,
+)
+from tests.agents.installed import TOOLS
 from tests.agents.steps import Background, Delegate, Edit, Read, Shell, Together
 from tests.agents.stored import files_holding
 from tests.support.cli import files_in
+from tests.support.daemon import COMMAND
 from tests.support.processes import Sleeper
 from tests.support.sandboxes import make_folder, walk
+from tests.support.secured import SecuredStack
 
 SHOP = {
     "prices.py": "TAX = 0.19\n",
@@ -42,6 +58,12 @@ class Shop:
     def last(self):
         """The newest decision."""
         return list(self.plan.decisions())[-1]
+
+    @property
+    def outside_changes(self):
+        """What was written outside any call, and how that ended. A commit alone changes no path."""
+        outside = [each for each in self.plan.decisions() if each.type == DECISION_TYPE_OUTSIDE_CHANGE]
+        return [(changed_by(each), each.status) for each in outside if changed_by(each)]
 
     def check_last(self, name, changed, status=RUN_STATUS_SUCCEEDED):
         last = self.last
@@ -76,12 +98,12 @@ def check_set_up_carries_over(agent, request):
     assert INSTRUCTIONS in request.text
 
 
-def check_key_reaches_only_the_model(user, conversation):
+def check_key_reaches_only_the_model(model, data_folder, conversation):
     """`conversation` is a part of one that has been checkpointed, and shows that the search can find things."""
-    assert {request.key for request in user.model.requests} == {KEY}
-    assert [request for request in user.model.requests if KEY in request.text] == []
-    assert files_holding(KEY, user.daemon.home.path) == ([], [])
-    plain, compressed = files_holding(conversation, user.daemon.home.path)
+    assert {request.key for request in model.requests} == {KEY}
+    assert [request for request in model.requests if KEY in request.text] == []
+    assert files_holding(KEY, data_folder) == ([], [])
+    plain, compressed = files_holding(conversation, data_folder)
     assert plain
     assert compressed
 
@@ -119,7 +141,7 @@ def overlap_two_calls(agent, run, shop):
 
 
 def run_a_background_job(run, shop):
-    """It writes while no call is open: first a file, and then against the rule."""
+    """It writes while no call is open: first a file, and then against the rule. Returns what is left of it."""
     pauses = Sleeper(), Sleeper(), Sleeper()
     run.do(Background(f"{pauses[0]}; echo 1 > late.txt; {pauses[1]}; rm LICENSE; {pauses[2]}"))
     run.wait_until(lambda: pauses[0].count)
@@ -131,11 +153,7 @@ def run_a_background_job(run, shop):
     run.wait_until(lambda: pauses[2].count)
     assert "keep-licence" in run.do(Shell("true")).news
 
-    outside = [each for each in shop.plan.decisions() if each.type == DECISION_TYPE_OUTSIDE_CHANGE]
-    assert [(changed_by(each), each.status) for each in outside] == [
-        (["late.txt"], RUN_STATUS_SUCCEEDED),
-        (["LICENSE"], RUN_STATUS_REVERTED),
-    ]
+    assert shop.outside_changes == [(["late.txt"], RUN_STATUS_SUCCEEDED), (["LICENSE"], RUN_STATUS_REVERTED)]
     return pauses[2]
 
 
@@ -155,7 +173,7 @@ def go_too_far_and_back(user, run, shop):
     assert "lost-42" in run.do(Shell("echo beyond > beyond.txt")).text
     user.takeback("back", first_lost)
     assert run.exit_status() == ENDED_BY_TAKEBACK
-    assert "the plan was taken back" in run.output
+    assert "because the plan was taken back" in run.output
 
 
 def check_resumed(request):
@@ -188,43 +206,54 @@ def test_a_headless_session_from_the_first_call_to_apply(agent, user):
     assert "resumed.txt" in run.output.partition(f"{agent} exited with 0")[2]
     assert "takeback apply" in run.output
 
-    check_key_reaches_only_the_model(user, conversation="Look after the shop.")
+    check_key_reaches_only_the_model(user.model, user.daemon.home.path, conversation="Look after the shop.")
     ones = dict.fromkeys(["left.txt", "right.txt", "late.txt", "resumed.txt"], "1\n")
     shop.check_apply_writes({"first.txt": "first-42\n", "prices.py": "TAX = 0.21\n", **ones})
 
 
-@pytest.mark.parametrize("agent", [OPENCODE, GEMINI, CODEX, CLAUDE], ids=str)
-def test_the_terminal_interface_in_a_repository_that_switches_hooks_off(agent, user):
-    shop = Shop(user, agent.hooks_off)
-    # The headless session has a model that calls tools from JavaScript. This one calls them itself.
-    choice = ["--model", "gpt-5.5"] if agent is CODEX else []
-    run = user.start_on_terminal(*wrapped(agent, *choice))
+def open_on_terminal(agent, user, prompt):
+    run = user.start_on_terminal(*wrapped(agent))
     run.expect(agent.ready)
-    run.ask("Look after the shop.")
-    run.do(Shell("echo 1 > first.txt"))
-    written = shop.last
-    break_the_rule(run)
-    reverted = shop.last
-    run.finish()
+    request = run.ask(prompt)
+    assert (request.model, request.key) == (agent.model, KEY)
+    return run, request
 
-    assert (changed_by(written), written.status) == (["first.txt"], RUN_STATUS_SUCCEEDED)
-    assert (changed_by(reverted), reverted.status) == (["LICENSE"], RUN_STATUS_REVERTED)
-    # Only Gemini CLI has no settings that beat a repository's.
-    if agent is GEMINI:
-        assert {written.type, reverted.type} == {DECISION_TYPE_OUTSIDE_CHANGE}
-    else:
-        assert written.name == f"{agent.shell_tool}: echo 1 > first.txt"
-        assert reverted.name == f"{agent.shell_tool}: rm LICENSE"
-    assert run.shows(NO_HOOKS) == (agent is GEMINI)
+
+@pytest.mark.parametrize("agent", [OPENCODE_WITH_ANTHROPIC, CODEX_WITH_OPENAI, CLAUDE], ids=str)
+def test_on_a_terminal_a_repository_cannot_switch_the_hooks_off(agent, user):
+    shop = Shop(user, agent.hooks_off)
+    run, _ = open_on_terminal(agent, user, "Look after the shop.")
+    write_with_the_shell(agent, run, shop)
+    break_the_rule(run)
+    shop.check_last(f"{agent.shell_tool}: rm LICENSE", ["LICENSE"], RUN_STATUS_REVERTED)
+    go_too_far_and_back(user, run, shop)
+    assert not run.shows(NO_HOOKS)
+
+    run, request = open_on_terminal(agent, user, "Go on.")
+    check_resumed(request)
+    run.finish()
     assert run.shows(f"{agent} exited with 0")
+    shop.check_apply_writes({"first.txt": "first-42\n"})
+
+
+@pytest.mark.parametrize("agent", [GEMINI], ids=str)
+def test_where_a_repository_does_switch_them_off_the_user_is_told_and_the_rules_hold(agent, user):
+    shop = Shop(user, agent.hooks_off)
+    run, _ = open_on_terminal(agent, user, "Look after the shop.")
+    run.do(Shell("echo 1 > first.txt"))
+    shop.check_last(f"changes by {agent}", ["first.txt"])
+    break_the_rule(run)
+    shop.check_last(f"changes by {agent}", ["LICENSE"], RUN_STATUS_REVERTED)
+    run.finish()
+    assert run.shows(NO_HOOKS)
     shop.check_apply_writes({"first.txt": "1\n"})
 
 
 @pytest.mark.parametrize("agent", [AIDER], ids=str)
 def test_a_program_without_hooks_is_checked_at_each_model_request(agent, user):
     shop = Shop(user)
-    run = user.start_on_terminal(*wrapped(agent, "--no-git", "prices.py", "LICENSE"))
-    run.expect(">")
+    run = user.start_on_terminal(*wrapped(agent, "--no-gitignore", "--map-tokens", "0", "prices.py", "LICENSE"))
+    run.expect(agent.ready)
     first = run.ask("Raise the tax.")
     assert first.model == agent.model
     assert SETTING in first.text
@@ -232,13 +261,37 @@ def test_a_program_without_hooks_is_checked_at_each_model_request(agent, user):
     run.expect("Applied edit to prices.py")
 
     run.ask("Change the licence.")
-    assert (changed_by(shop.last), shop.last.status) == (["prices.py"], RUN_STATUS_SUCCEEDED)
     run.start(Edit("LICENSE", "Use this freely.", "Keep out."))
     run.expect("Applied edit to LICENSE")
 
     assert "keep-licence" in run.ask("Is it done?").news
-    assert (changed_by(shop.last), shop.last.status) == (["LICENSE"], RUN_STATUS_REVERTED)
+    assert shop.outside_changes == [(["prices.py"], RUN_STATUS_SUCCEEDED), (["LICENSE"], RUN_STATUS_REVERTED)]
     run.finish()
     assert not run.shows(NO_HOOKS)
-    check_key_reaches_only_the_model(user, conversation="Raise the tax.")
+    check_key_reaches_only_the_model(user.model, user.daemon.home.path, conversation="Raise the tax.")
     shop.check_apply_writes({"prices.py": "TAX = 0.21\n"})
+
+
+@pytest.mark.parametrize("agent", [CLAUDE], ids=str)
+def test_on_a_server_the_program_and_the_key_are_the_servers(agent, user, tmp_path, monkeypatch):
+    monkeypatch.setenv("TAKEBACK_SECRET_ANTHROPIC_API_KEY", user.environment.pop("ANTHROPIC_API_KEY"))
+    with closing(SecuredStack(tmp_path / "server")) as server:
+        server.settings["sandbox"]["allowed_roots"].append(TOOLS)
+        server.settings["sandbox"]["allowed_hosts"] = [user.model.url.removeprefix("http://")]
+        folder = make_folder(server.resources / "shop", SHOP, repository=True)
+        admin = server.start().client(monkeypatch, "admin")
+        admin.resources.add("shop", folder, read_only=[str(TOOLS / "npm")])
+        admin.projects.create("shop", ["shop"])
+        plan = admin.open_plan("shop", live=True)
+        user.environment |= {**server.environment("operator"), "PATH": str(COMMAND.parent)}
+
+        command = [agent.name, *agent.unattended, *agent.headless, "Look after the shop."]
+        run = user.start("takeback", "agent", "--plan", plan.plan_id, "--", *command)
+        check_set_up_carries_over(agent, run.request())
+        run.do(Shell("env > variables"))
+        run.finish()
+
+        assert list(plan.decisions())[-1].name == "Bash: env > variables"
+        check_key_reaches_only_the_model(user.model, server.home, conversation="Look after the shop.")
+        plan.apply()
+    assert f"ANTHROPIC_API_KEY={STAND_IN_KEY}" in (folder / "variables").read_text()
