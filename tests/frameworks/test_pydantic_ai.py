@@ -128,7 +128,7 @@ async def test_a_step_that_breaks_a_rule_is_never_a_success(open_plan):
     workspace = workspace_of(plan)
     for broken in (
         workspace.write_text("complaint", "Too loud"),
-        workspace.run("echo Too loud > complaint; sleep 600", shell=True, timeout=1),
+        workspace.run("echo Too loud > complaint; exit 3", shell=True),
     ):
         with pytest.raises(StepNotDoneError, match=r"(?s)reverted.*quiet.*Too loud"):
             await broken
@@ -176,15 +176,22 @@ async def test_a_call_can_wait_for_a_persons_answer(takeback, open_plan):
     plan = open_plan(automation_profile="review")
     workspace = workspace_of(plan, approval_timeout=600)
 
-    async def answered(answer, **options):
+    async def waiting_call():
         call = asyncio.create_task(workspace.run(["echo", "asked"]))
         await asyncio.to_thread(eventually, lambda: waiting_decision(plan))
+        return call
+
+    async def answered(answer, **options):
+        call = await waiting_call()
         answer(waiting_decision(plan), **options)
         return await call
 
     assert (await answered(takeback.decisions.approve)).stdout == "asked\n"
     with pytest.raises(StepNotDoneError, match=r"(?s)rejected.*not today"):
         await answered(takeback.decisions.reject, comment="not today")
+    (await waiting_call()).cancel()
+    with pytest.raises(StepNotDoneError, match="waits for an answer"):
+        await workspace.run(["true"])
 
 
 async def test_a_timeout_has_the_output_so_far_and_is_told_from_an_exit_code(plan):

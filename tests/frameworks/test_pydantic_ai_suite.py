@@ -1,5 +1,6 @@
 """Pydantic AI's own conformance suite, whole."""
 
+import os
 from functools import partial
 
 import anyio
@@ -35,6 +36,11 @@ class TestTakebackBackend(WorkspaceBackendSuite):
     @pytest.fixture
     def attach_backend(self, takeback):
         return partial(TakebackBackend.attach, takeback)
+
+    @pytest.fixture
+    def filesystem_honors_shell_permissions(self):
+        """Its test runs `chmod 000`. A plain user's service cannot checkpoint that file, and restores the step."""
+        return os.geteuid() == 0
 
     @pytest.fixture
     def destroy_environment(self, takeback):
