@@ -10,13 +10,14 @@ import pytest
 
 from takeback_client.cli import wrapping
 from tests.agents.model import Model
+from tests.agents.steps import Answer
 from tests.support.cli import files_in
 from tests.support.daemon import COMMAND
 from tests.support.docs import blocks
 from tests.support.stand_in_agent import KEY, install_stand_in
 from tests.support.window import Window
 
-FULL_SCREEN = rb"printf '\033[?1049h'"
+FULL_SCREEN = r"printf '\033[?1049h\033[>1u\033[>4;2m'"
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +50,7 @@ def test_each_call_is_a_decision_and_the_end_says_what_changed(cli, here):
     assert outcome.out.startswith("started with: -p\nfinished: echo one > notes.txt\n")
     assert "keep-licence" in json.loads(outcome.out.splitlines()[2])["reason"]
     assert "claude exited with 0, after 2 decisions." in outcome.err
-    assert "Bash: rm LICENSE  reverted by local/keep-licence" in outcome.err
+    assert "Bash: rm LICENSE  reverted by keep-licence" in outcome.err
     assert " notes.txt | 1 +" in outcome.err
     assert "takeback apply" in outcome.err
     assert names_in_log(cli) == ["claude", "Bash: echo one > notes.txt", "Bash: rm LICENSE"]
@@ -118,6 +119,15 @@ def test_a_program_with_no_profile_can_have_a_gateway(cli, model):
     assert [request.key for request in model.requests] == [KEY]
 
 
+def test_a_host_is_reached_only_if_it_is_allowed(cli, model):
+    host = model.url.removeprefix("http://")
+    fetch = ("--", "curl", "-sS", "--noproxy", "", f"{model.url}/page")
+    assert f"It was kept from {host}." in cli("agent", "--allow-host", "docs.invalid", *fetch).err
+    assert model.requests == []
+    cli("agent", "--allow-host", host, *fetch)
+    assert [request.path for request in model.requests] == ["/page"]
+
+
 def test_what_is_missing_gives_one_line_and_starts_no_plan(cli, own_home, monkeypatch):
     assert "npm install -g @openai/codex" in cli.refusal("agent", "--as", "codex", "--", "absent", status=127)
     monkeypatch.delenv("ANTHROPIC_API_KEY")
@@ -130,7 +140,9 @@ def test_what_is_missing_gives_one_line_and_starts_no_plan(cli, own_home, monkey
     assert "Give --plan" in cli.refusal("agent", "claude", status=2)
 
 
-def test_on_a_cluster_the_key_is_a_secret_and_the_program_is_the_sandboxs(cli, app, model, monkeypatch):
+def test_on_a_cluster_the_key_is_a_secret_and_the_program_is_the_sandboxs(cli, model, monkeypatch):
+    cli("resource", "add", "app", ".")
+    cli("project", "create", "app", "--resource", "app")
     monkeypatch.setattr(wrapping, "_is_remote", lambda _: True)
     plan = cli.json("plan", "open", "app", "--live")["plan_id"]
     ask = ("--provider", "anthropic", "curl", "-sS", "{{gateway.anthropic}}/v1/messages", "-d", '{"messages": []}')
@@ -144,10 +156,13 @@ def test_on_a_cluster_the_key_is_a_secret_and_the_program_is_the_sandboxs(cli, a
     assert "--live" in cli.refusal("agent", "--plan", not_live, "true", status=125)
 
 
-def test_hooks_that_never_fire_are_reported(cli):
-    script = 'touch new; curl -sS "$ANTHROPIC_BASE_URL/v1/models"; sleep 0.3; touch newer'
+def test_hooks_that_never_fire_are_reported(cli, model):
+    model.script(Answer(), Answer())
+    request = json.dumps({"messages": [{"role": "user", "content": "Go on."}], "tools": [{"name": "Bash"}]})
+    ask = f'curl -sS "$ANTHROPIC_BASE_URL/v1/messages" -H "content-type: application/json" -d {shlex.quote(request)}'
+    script = f"touch new; {ask}; touch newer; {ask}"
     outcome = cli("agent", "--as", "claude", "--", "sh", "-c", script)
-    assert outcome.err.count("hook") >= 1
+    assert outcome.err.count("have not fired") == 1
     assert cli("diff", "--name-only").out == "new\nnewer\n"
 
 
@@ -157,11 +172,11 @@ def test_hooks_that_never_fire_are_reported(cli):
 )
 def test_a_second_terminal_can_end_it(cli, command, words):
     with closing(Window(None, "agent", "claude")) as window:
-        window.expect(b"started with", then=lines(FULL_SCREEN.decode(), "touch new"))
+        window.expect(b"started with", then=lines(FULL_SCREEN, "touch new"))
         window.expect(b"finished: touch new")
         cli(*command)
         assert window.finish(words) == 125
-        assert b"\x1b[?1049l" in window.shown
+        assert b"\x1b[<99u\x1b[?1049l\x1b[<99u\x1b[>4m" in window.shown
 
 
 @pytest.mark.slow
@@ -186,7 +201,7 @@ def test_the_person_learns_of_each_gate(cli):
     with closing(Window(None, "agent", "claude")) as window:
         window.expect(b"Waiting until someone runs")
         cli("plan", "approve", "last")
-        window.expect(b"started with", then=lines(FULL_SCREEN.decode()))
+        window.expect(b"started with", then=lines(FULL_SCREEN))
         window.expect(b"[takeback] Waiting for `takeback plan approve")
         cli("plan", "approve", "last", "--detach")
         window.expect(b"finished: printf", then=lines("touch new"))

@@ -253,6 +253,7 @@ def test_opencode_gets_each_provider_that_has_a_key(home, monkeypatch):
             ".config/opencode/opencode.jsonc": json.dumps({"model": "local/small", "provider": providers}),
             ".local/share/opencode/auth.json": json.dumps({"openai": {"type": "api", "key": "saved"}}),
             "key": f"{KEY}\n",
+            ".cache/opencode/bin/rg": "\0 ghp_0123456789abcdefgh",
         },
     )
     program = prepared("opencode")
@@ -262,6 +263,7 @@ def test_opencode_gets_each_provider_that_has_a_key(home, monkeypatch):
         "work": (f"{URL}/work", KEY),
         "filed": (f"{URL}/filed", KEY),
     }
+    assert files_of(program)["~/.cache/opencode/bin/rg"] == "\0 ghp_0123456789abcdefgh"
     assert program.wrapping.models[2].key_header == "x-api-key"
     assert settings_of(program, "/etc/opencode/opencode.json")["enabled_providers"] == list(models_of(program))
     assert "Set ANTHROPIC_API_KEY" in refusal("opencode -m anthropic/opus")
@@ -306,6 +308,7 @@ def test_another_program_has_a_gateway_only_on_request(monkeypatch):
     ],
 )
 def test_a_login_is_shared_only_on_request(name, file, home):
+    make_folder(home, {"auth.json": "{}"})
     assert "has no login in a file" in refusal(name, share_login=True)
     make_folder(home, {file: '{"tokens": {"refresh": "my-login"}}'})
     usual = prepared(name)
@@ -341,6 +344,7 @@ def test_claudes_token_is_a_login(monkeypatch):
         ("claude", {}, {"ANTHROPIC_BASE_URL": f"http://me:{KEY}@127.0.0.1"}, "Leave out any login"),
         ("claude", {}, {"CLAUDE_CODE_USE_BEDROCK": "1"}, "cannot sign requests"),
         ("gemini", {}, {"GOOGLE_GENAI_USE_VERTEXAI": "true"}, "cannot sign requests"),
+        ("opencode", {}, {"OPENCODE_CONFIG_CONTENT": '{"model": 5}'}, "`model` is not text"),
         ("opencode", {}, {"OPENCODE_CONFIG_CONTENT": "[]"}, "in OPENCODE_CONFIG_CONTENT cannot be read"),
     ],
 )

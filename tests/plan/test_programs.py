@@ -58,6 +58,7 @@ def test_overlapping_calls_are_one_decision_that_ends_with_the_last(live):
     plan = live()
     agent = Agent(plan).started()
     agent.begin("first", "1")
+    agent.begin("first", "1")  # A hook that fires twice is one call.
     agent.begin("second", "2")
     agent.run("touch a")
     agent.finish("first", "1")

@@ -56,6 +56,8 @@ class OutputRelay:
     def __init__(self, *, has_terminal: bool) -> None:
         self.has_terminal = has_terminal
         self.modes = TerminalModes()
+        self.has_tidied_up = False
+        """Whether the step left the terminal in modes of its own, and so perhaps left it half drawn."""
         self.lock = threading.RLock()
         """Held while a piece is written."""
 
@@ -69,12 +71,16 @@ class OutputRelay:
         finally:
             if reset := self.modes.reset_sequence():
                 self.write(Piece(reset, is_error=False))
+                self.has_tidied_up = True
 
     def write(self, piece: Piece) -> None:
         with self.lock:
             if self.has_terminal:
                 self.modes.follow(piece.data)
-            _write(sys.stderr if piece.is_error and not self.has_terminal else sys.stdout, piece.data)
+                # Takeback's own notes have passed no terminal, which would have added the carriage returns.
+                _write(sys.stdout, piece.data.replace(b"\n", b"\r\n") if piece.is_error else piece.data)
+            else:
+                _write(sys.stderr if piece.is_error else sys.stdout, piece.data)
 
 
 @contextmanager

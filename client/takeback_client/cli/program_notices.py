@@ -69,8 +69,7 @@ class ProgramNotices:
         self._write(f"\x1b7\x1b[H\x1b[0m\x1b[2K{text}\x1b8")
 
     def _say(self, text: str) -> None:
-        line_end = "\r\n" if self._output.has_terminal else "\n"
-        self._write(f"[takeback] {visible(text)}{line_end}")
+        self._write(f"[takeback] {visible(text)}\n")
 
     def _write(self, text: str) -> None:
         self._output.write(Piece(text.encode(), is_error=True))

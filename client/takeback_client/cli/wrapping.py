@@ -27,12 +27,16 @@ from takeback_client.cli.progress import say_which_step_comes_first, wait_until_
 from takeback_client.cli.short_steps import NOT_THE_COMMANDS_DOING
 from takeback_client.cli.views.plans import WAITING_STATUS
 from takeback_client.cli.views.programs import COMMAND_NOT_FOUND, ProgramReport
+from takeback_client.output import Piece
 from takeback_client.plans import Plan
 from takeback_client.running_program import Program, RunningProgram
 from takeback_shared.contracts.steps import choose_resource
 from takeback_shared.errors import PermissionDeniedError, TakebackError
 from takeback_shared.ids import short_name
 from takeback_shared.reasons import Reason
+
+# The whole screen scrolls again, the cursor goes to a new line, and what is left below it is erased.
+_CLEAR_BELOW = b"\x1b7\x1b[r\x1b8\r\n\x1b[J"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,6 +171,7 @@ class _Attachment:
         self._step = step
         self._output = OutputRelay(has_terminal=step.HasField("terminal"))
         self.notices = ProgramNotices(invocation, running, self._output)
+        self._failure: TakebackError | None = None
         self.has_hung_up = threading.Event()
 
     def run(self) -> None:
@@ -176,19 +181,26 @@ class _Attachment:
             try:
                 if not self._invocation.wants_json:
                     self._output.pass_all(self._running)
+                if self._output.has_tidied_up:
+                    self._output.write(Piece(_CLEAR_BELOW, is_error=False))
             except OSError as failure:
                 if failure.errno != errno.EIO:
                     raise
                 self._hang_up()
             telling.join()
+        if self._failure:
+            raise self._failure
 
     def _tell(self) -> None:
         try:
             self.notices.follow()
         except OSError:
             self._hang_up()
-        except TakebackError:  # The main thread gets the same failure from the program's result.
-            return
+        except TakebackError as failure:
+            # Nobody would hear of the next gate. If this fails too, the service stops it for want of a caller.
+            self._failure = failure
+            with suppress(TakebackError):
+                self._running.stop()
 
     def _hang_up(self) -> None:
         self.has_hung_up.set()

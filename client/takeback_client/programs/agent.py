@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from takeback.type.v1.program_pb2 import Wrapping
 from takeback_client.programs.agents import PROFILES, other
-from takeback_client.programs.credentials import is_credential
 from takeback_client.programs.models import ModelChoice
 from takeback_client.programs.profile import AgentProfile, Launch
 from takeback_client.running_program import Program
@@ -101,9 +100,7 @@ def _check_that_no_key_is_typed(launch: Launch) -> None:
     keys = [key for key in launch.setup.keys.values() if len(key) >= _SHORTEST_REAL_KEY]
     has_key = any(key in word for key in keys for word in launch.argv)
     flags = [word.partition("=")[0] for word in launch.argv if word.startswith("--")]
-    has_key_flag = launch.profile.name in PROFILES and any(
-        flag.endswith("api-key") and is_credential(flag, "a key") for flag in flags
-    )
+    has_key_flag = any(flag.endswith("api-key") for flag in flags) and launch.profile.name in PROFILES
     if has_key or has_key_flag:
         raise InvalidArgumentError(
             Reason.INVALID_STEP,
@@ -126,7 +123,7 @@ def _check_that_login_can_be_shared(launch: Launch) -> None:
 def _share_login(launch: Launch) -> None:
     profile = launch.profile
     file = launch.users_folder / os.path.basename(profile.login_file)
-    login = launch.login or (file.read_bytes() if file.is_file() else b"")
+    login = launch.login or (file.read_bytes() if profile.folder and file.is_file() else b"")
     if not login:
         raise FailedPreconditionError(
             Reason.LOGIN_NOT_SHARED,

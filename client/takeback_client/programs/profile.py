@@ -74,10 +74,12 @@ class Launch:
         return self.providers
 
 
-def command_hooks(begin: str, finishes: Sequence[str], timeout: int = HOOK_TIMEOUT_SECONDS) -> dict[str, Any]:
+def command_hooks(begin: str, finishes: Sequence[str], **fields: object) -> dict[str, Any]:
     """For these events, in the form that Claude Code, Codex and Gemini CLI share."""
     halves = {begin: "begin", **dict.fromkeys(finishes, "finish")}
     return {
-        event: [{"hooks": [{"type": "command", "command": f"{HOOK} {half}", "timeout": timeout}]}]
+        event: [
+            {"hooks": [{"type": "command", "command": f"{HOOK} {half}", "timeout": HOOK_TIMEOUT_SECONDS, **fields}]}
+        ]
         for event, half in halves.items()
     }

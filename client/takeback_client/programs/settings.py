@@ -35,22 +35,22 @@ def read_variables(path: Path) -> dict[str, str]:
 
     if not path.is_file():  # It is a usual name for a virtual environment too.
         return {}
-    found = _read(path, lambda text: dotenv_values(stream=io.StringIO(text)))
+    found = _read(path, lambda content: dotenv_values(stream=io.StringIO(content)))
     return {name: value for name, value in found.items() if value is not None}
 
 
-def parse_json(text: str) -> Any:
+def parse_json(content: str) -> Any:
     try:
-        return json.loads(text)  # It is hundreds of times as quick, and one of these files grows to megabytes.
+        return json.loads(content)  # It is hundreds of times as quick, and one of these files grows to megabytes.
     except ValueError:
         import json5
 
-        return json5.loads(text)
+        return json5.loads(content)
 
 
-def parse_settings(text: str, parse: Callable[[str], Any], source: str) -> Settings:
+def parse_settings(content: str, parse: Callable[[str], Any], source: str) -> Settings:
     try:
-        parsed = parse(text) if text.strip() else None
+        parsed = parse(content) if content.strip() else None
     except (ValueError, RecursionError) as mistake:
         raise _invalid(source, one_line(str(mistake), 200)) from None
     if not isinstance(parsed, dict | None):
@@ -65,6 +65,14 @@ def table(settings: Settings, *names: str) -> Settings:
             settings[name] = {}
         settings = settings[name]
     return settings
+
+
+def text(settings: Settings, name: str) -> str:
+    """Empty if it is not set."""
+    value = settings.get(name)
+    if not isinstance(value, str | None):
+        raise InvalidArgumentError(Reason.INVALID_FILE, f"The agent's setting `{name}` is not text. Fix it.")
+    return value or ""
 
 
 def merged(base: Settings, top: Settings) -> Settings:
@@ -84,21 +92,21 @@ def merged(base: Settings, top: Settings) -> Settings:
 def _read(path: Path, parse: Callable[[str], Any]) -> Settings:
     """Empty if there is no such file."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        content = path.read_text(encoding="utf-8-sig")
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as failure:
         raise _invalid(str(path), str(failure.strerror)) from None
     except UnicodeDecodeError:
         raise _invalid(str(path), "it is not UTF-8 text") from None
-    return parse_settings(text, parse, str(path))
+    return parse_settings(content, parse, str(path))
 
 
-def _parse_yaml(text: str) -> Any:
+def _parse_yaml(content: str) -> Any:
     import yaml
 
     try:
-        return yaml.safe_load(text)
+        return yaml.safe_load(content)
     except yaml.YAMLError as mistake:
         # Its own message quotes the line, which may hold a key.
         mark = getattr(mistake, "problem_mark", None)

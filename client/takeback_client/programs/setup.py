@@ -110,6 +110,8 @@ class SetupBuilder:
 
     def _content(self, file: Path) -> str:
         text = file.read_bytes().decode(errors="surrogateescape")
+        if "\0" in text:  # A program or an image, which any change would break.
+            return text
         if file.suffix == ".json" and any(word in file.name for word in ("mcp", "settings", "extension")):
             try:
                 return json.dumps(self.without_credentials(read_json(file)), indent=2)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Container, Sequence
 
 from takeback.plan.v1.decision_pb2 import RUN_STATUS_REFUSED, RUN_STATUS_REJECTED, RUN_STATUS_REVERTED, Decision
-from takeback_client.cli.hints import failure_with_hint, notice_with_hint, refusal_with_hint
+from takeback_client.cli.hints import failure_with_hint, notice_with_hint
 from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.screen import NextCommand
 from takeback_client.cli.views.diffs import show_stat
@@ -22,6 +22,7 @@ from takeback_client.values import as_text
 from takeback_shared.contracts.hosts import refused
 from takeback_shared.contracts.notices import HINT_KINDS
 from takeback_shared.ids import short_id
+from takeback_shared.text import and_more
 
 COMMAND_NOT_FOUND = 127
 _NOT_ITS_DOING = 125
@@ -91,16 +92,16 @@ class ProgramReport:
 
     def _show_ending(self, result: ProgramResult, decisions: Sequence[Decision], put_back: Sequence[Decision]) -> None:
         notes = self._notes
-        made = counted(len(decisions), "decision")
+        made = f", after {counted(len(decisions), 'decision')}" if decisions else ""
         if result.ended_by_plan and self._plan.state in ("applied", "cancelled"):
             notes.line(f"{self._name} was ended, because the plan was {self._plan.state}.")
         elif result.ended_by_plan:
             resumes = " Run it again to go on from there." if self._program.wrapping.conversation_folders else ""
             notes.line(f"{self._name} was ended, because the plan was taken back.{resumes}")
         elif result.exit_code is None:
-            notes.error(f"{self._name} was lost with the sandbox service, after {made}. Run it again.")
+            notes.error(f"{self._name} was lost with the sandbox service{made}. Run it again.")
         else:
-            notes.line(f"{self._name} exited with {result.exit_code}, after {made}.")
+            notes.line(f"{self._name} exited with {result.exit_code}{made}.")
         rows = [
             (
                 Styled(short_id(each.decision_id), "cyan"),
@@ -117,9 +118,13 @@ class ProgramReport:
     def _show_warnings(self, decision: Decision, result: ProgramResult, shown: Container[str]) -> None:
         runs = [each.run for each in (decision, *result.decisions.values())]
         of_runs = [
-            *(refusal_with_hint(contact) for run in runs for contact in refused(run.hosts)),
             *(notice_with_hint(each, is_short=True) for run in runs for each in run.notices if each.kind in HINT_KINDS),
         ]
+        hosts = list(dict.fromkeys(contact.missing_host for run in runs for contact in refused(run.hosts)))
+        if hosts:  # One line, and no warning: agents try their makers' hosts on their own, and do without them.
+            self._notes.line(
+                f"It was kept from {and_more(hosts[:_MOST_LISTED], len(hosts))}. If it needs a host, pass --allow-host."
+            )
         of_plan = [each for each in self._plan.latest.warnings if each not in self._old_warnings]
         for warning in dict.fromkeys([*result.warnings, *of_plan, *list(dict.fromkeys(of_runs))[:_MOST_LISTED]]):
             if warning not in shown:

@@ -11,7 +11,7 @@ from pathlib import Path
 from takeback_client.programs import models
 from takeback_client.programs.arguments import has_option, inserted, option_values
 from takeback_client.programs.profile import AgentProfile, Launch
-from takeback_client.programs.settings import Settings, read_variables, read_yaml
+from takeback_client.programs.settings import Settings, read_variables, read_yaml, text
 from takeback_shared.contracts.programs import HOME_PLACEHOLDER
 
 # In the order in which aider chooses a model, if the user names none.
@@ -49,10 +49,12 @@ def _configure(launch: Launch) -> None:
             variables[name] = str(value)
     setup.pass_variables(variables, ["AIDER_*"])
     setup.env |= _ENV
-    model = [config.get("model", ""), variables.get("AIDER_MODEL", ""), *option_values(launch.argv, "--model")]
+    model = [text(config, "model"), variables.get("AIDER_MODEL", ""), *option_values(launch.argv, "--model")]
     named = next(filter(None, reversed(model)), "")
     launch.connect([each.with_variables(variables) for each in _PROVIDERS], _provider_of(named))
     setup.write_json("~/.aider.conf.yml", setup.without_credentials(config))  # JSON is YAML too.
+    # Without a recent list of prices it fetches one, and complains. With this one it uses its library's.
+    setup.write_json("~/.aider/caches/model_prices_and_context_window.json", {"none": {}})
     setup.copy(home, "~", [".aider.model.metadata.json", ".aider.model.settings.yml"])
 
 
@@ -61,7 +63,7 @@ def _take_variables(config: Settings) -> dict[str, str]:
     variables = {}
     for option, template in (("set-env", "{}"), ("api-key", "{}_API_KEY")):
         given = config.pop(option, None) or []
-        for pair in [given] if isinstance(given, str) else given:
+        for pair in given if isinstance(given, list) else [given]:
             name, _, value = str(pair).partition("=")
             variables[template.format(name.strip().upper())] = value.strip()
     return variables

@@ -13,7 +13,7 @@ from takeback_client.programs import setup as setups
 from takeback_client.programs.arguments import has_option, inserted
 from takeback_client.programs.models import ANTHROPIC, Provider
 from takeback_client.programs.profile import AgentProfile, Launch, command_hooks
-from takeback_client.programs.settings import Settings, merged, read_json, table
+from takeback_client.programs.settings import Settings, merged, read_json, table, text
 from takeback_shared.contracts.programs import STAND_IN_KEY
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.reasons import Reason
@@ -37,7 +37,9 @@ def _configure(launch: Launch) -> None:
     state = read_json(Path(os.environ.get(PROFILE.folder_variable) or Path.home()) / ".claude.json")
     variables = {**os.environ, **table(settings, "env"), **table(policy, "env")}
     variables = {name: str(value) for name, value in variables.items()}
-    helpers = [each.pop("apiKeyHelper", "") for each in (policy, settings)]
+    helper = text(policy, "apiKeyHelper") or text(settings, "apiKeyHelper")
+    for each in (policy, settings):
+        each.pop("apiKeyHelper", None)
     for name in (*_CREDENTIAL_VARIABLES, *_LOCAL_VARIABLES, *ANTHROPIC.url_variables):
         setup.left_out.discard(name)
         for each in (setup.env, settings["env"], policy["env"]):
@@ -45,7 +47,7 @@ def _configure(launch: Launch) -> None:
     if variables.get("ANTHROPIC_CUSTOM_HEADERS"):
         setup.left_out.add("ANTHROPIC_CUSTOM_HEADERS")
 
-    provider = _provider(launch, variables, state, helpers[0] or helpers[1])
+    provider = _provider(launch, variables, state, helper)
     token = variables.get("CLAUDE_CODE_OAUTH_TOKEN")
     if token:
         launch.login = json.dumps({"claudeAiOauth": {"accessToken": token, "scopes": ["user:inference"]}}).encode()
@@ -75,7 +77,7 @@ def _provider(launch: Launch, variables: Mapping[str, str], state: Settings, hel
     has_other_source = launch.remote or launch.share_login or choice.key_variable or choice.key_secret or choice.no_key
     if provider.key or has_other_source:
         return provider
-    return replace(provider, key=_run_key_helper(helper) if helper else state.get("primaryApiKey", ""))
+    return replace(provider, key=_run_key_helper(helper) if helper else text(state, "primaryApiKey"))
 
 
 def _run_key_helper(command: str) -> str:
@@ -123,7 +125,11 @@ PROFILE = AgentProfile(
         *("scripts", "skills", "plugins/*.json", "plugins/cache/*/*", "plugins/marketplaces/*/.claude-plugin"),
     ),
     passed_variables=("ANTHROPIC_*", "CLAUDE_CODE_*", "DISABLE_*", "BASH_*_MS", "MAX_*_TOKENS", "MCP_*", "API_*_MS"),
-    env={"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"},
+    env={
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
+        "DISABLE_AUTOUPDATER": "1",
+    },
     conversation_folders=(".claude/projects",),
     login_file=".claude/.credentials.json",
     login_hosts=("api.anthropic.com", "platform.claude.com", "claude.ai"),

@@ -12,7 +12,7 @@ from takeback_client.programs import setup as setups
 from takeback_client.programs.arguments import has_option, inserted, next_operand, option_values, without_option
 from takeback_client.programs.models import OPENAI, Provider
 from takeback_client.programs.profile import AgentProfile, Launch, command_hooks
-from takeback_client.programs.settings import Settings, merged, read_json, read_toml, read_variables, table
+from takeback_client.programs.settings import Settings, merged, read_json, read_toml, read_variables, table, text
 from takeback_shared.contracts.programs import HOME_PLACEHOLDER, STAND_IN_KEY
 
 _OPTIONS_WITH_VALUES = (
@@ -77,7 +77,7 @@ def _configure(launch: Launch) -> None:
     setup.left_out.discard("experimental_bearer_token")
     setup.copy(Path.home() / ".agents", "~/.agents", ["skills"])
 
-    modes = {*option_values(launch.argv, "-s", "--sandbox"), effective.get("sandbox_mode")}
+    modes = {*option_values(launch.argv, "-s", "--sandbox"), text(effective, "sandbox_mode")}
     launch.argv = without_option(launch.argv, "-s", "--sandbox")
     if "read-only" in modes:
         setup.warn("Codex's own sandbox cannot run inside Takeback's, so it is not read-only: it can change the plan.")
@@ -87,13 +87,13 @@ def _overrides(argv: Sequence[str]) -> list[Settings]:
     """Each `-c key=value`, whose value is TOML or else plain text."""
     layers = []
     for override in option_values(argv, "-c", "--config"):
-        dotted, _, text = override.partition("=")
+        dotted, _, value = override.partition("=")
         *tables, name = dotted.strip().split(".")
         layer: Settings = {}
         try:
-            table(layer, *tables)[name] = tomllib.loads(f"value = {text}")["value"]
+            table(layer, *tables)[name] = tomllib.loads(f"value = {value}")["value"]
         except tomllib.TOMLDecodeError:
-            table(layer, *tables)[name] = text
+            table(layer, *tables)[name] = value
         layers.append(layer)
     return layers
 
@@ -102,20 +102,20 @@ def _connect(launch: Launch, config: Settings) -> Settings:
     """Returns the settings that lead to the gateway. A built-in provider cannot be changed, so it gets a new one."""
     variables = {**os.environ, **read_variables(launch.users_folder / ".env")}
     login = read_json(launch.users_folder / "auth.json")
-    key = variables.get("CODEX_API_KEY") or variables.get(OPENAI.key_variable) or login.get("OPENAI_API_KEY") or ""
-    url = config.get("openai_base_url") or variables.get("OPENAI_BASE_URL") or OPENAI.url
+    key = variables.get("CODEX_API_KEY") or variables.get(OPENAI.key_variable) or text(login, "OPENAI_API_KEY")
+    url = text(config, "openai_base_url") or variables.get("OPENAI_BASE_URL") or OPENAI.url
     known = {"openai": replace(OPENAI, url=url, key=key, url_variables=())}
     known |= {name: Provider(name, "openai", url, "") for name, url in _LOCAL_SERVERS.items()}
     entries = table(config, "model_providers")
     for name in entries:
         entry = table(entries, name)
-        own = Provider(name, "openai", entry.get("base_url") or url, entry.get("env_key", ""))
+        own = Provider(name, "openai", text(entry, "base_url") or url, text(entry, "env_key"))
         if entry.get("requires_openai_auth"):
             own = replace(own, key_variable=OPENAI.key_variable, key=key)
-        known[name] = replace(own, key=entry.get("experimental_bearer_token", own.key)).with_variables(variables)
-    preferred = config.get("model_provider", "openai")
+        known[name] = replace(own, key=text(entry, "experimental_bearer_token") or own.key).with_variables(variables)
+    preferred = text(config, "model_provider") or "openai"
     if has_option(launch.argv, "--oss"):
-        preferred = [config.get("oss_provider", "ollama"), *option_values(launch.argv, "--local-provider")][-1]
+        preferred = [text(config, "oss_provider") or "ollama", *option_values(launch.argv, "--local-provider")][-1]
         launch.argv = [word for word in without_option(launch.argv, "--local-provider") if word != "--oss"]
     name = launch.choice.provider or preferred
     candidates = [known[name]] if name in known else list(known.values())

@@ -35,8 +35,10 @@ def _configure(launch: Launch) -> None:
     for file in (policy_folder / "system-defaults.json", folder / "settings.json", policy_folder / "settings.json"):
         settings = merged(settings, read_json(file))
     ours = {
-        "hooks": command_hooks("BeforeTool", ("AfterTool", "AfterAgent"), HOOK_TIMEOUT_SECONDS * 1000),
-        "hooksConfig": {"enabled": True, "notifications": False},
+        "hooks": command_hooks(
+            "BeforeTool", ("AfterTool", "AfterAgent"), timeout=HOOK_TIMEOUT_SECONDS * 1000, name="Takeback"
+        ),
+        "hooksConfig": {"enabled": True},
         "security": {
             "auth": {"selectedType": "oauth-personal" if launch.share_login else "gemini-api-key"},
             "toolSandboxing": False,

@@ -14,7 +14,7 @@ from takeback_client.programs import setup as setups
 from takeback_client.programs.arguments import has_option, inserted, next_operand, option_values
 from takeback_client.programs.models import Provider
 from takeback_client.programs.profile import AgentProfile, Launch
-from takeback_client.programs.settings import Settings, merged, parse_json, parse_settings, read_json, table
+from takeback_client.programs.settings import Settings, merged, parse_json, parse_settings, read_json, table, text
 from takeback_shared.contracts.programs import HOME_PLACEHOLDER, STAND_IN_KEY
 
 _BUILT_IN = (
@@ -36,6 +36,8 @@ def _configure(launch: Launch) -> None:
     setup.copy(folder, "~/.config/opencode", _COPIED)
     setup.copy(Path.home() / ".claude", "~/.claude", ["CLAUDE.md"])
     setup.copy(Path.home() / ".agents", "~/.agents", ["skills"])
+    if not launch.remote:  # It downloads this program if it finds none, and cannot search without it.
+        setup.copy(Path.home() / ".cache/opencode", "~/.cache/opencode", ["bin/rg"])
     named = [Path(name) for name in [os.environ.get("OPENCODE_CONFIG")] if name]
     config = _read_all([*(folder / name for name in _FILES), *named])
     inline = parse_settings(os.environ.get("OPENCODE_CONFIG_CONTENT", ""), parse_json, "OPENCODE_CONFIG_CONTENT")
@@ -48,7 +50,7 @@ def _configure(launch: Launch) -> None:
     if launch.share_login and logins:
         launch.login = login_file.read_bytes()
         setup.env["XDG_DATA_HOME"] = f"{HOME_PLACEHOLDER}/.local/share"
-    model = [effective.get("model", ""), *option_values(launch.argv, "-m", "--model")][-1]
+    model = [text(effective, "model"), *option_values(launch.argv, "-m", "--model")][-1]
     has_login = any(table(logins, name).get("type") == "oauth" for name in logins)
     providers = launch.connect(_providers(effective, logins, folder), model.partition("/")[0], has_login=has_login)
 
@@ -78,18 +80,18 @@ def _providers(config: Settings, logins: Settings, folder: Path) -> list[Provide
     for name in entries:
         entry = table(entries, name)
         options = table(entry, "options")
-        url = _expanded(options.get("baseURL") or entry.get("api", ""), folder)
-        key = options.get("apiKey", "")
+        url = _expanded(text(options, "baseURL") or text(entry, "api"), folder)
+        key = text(options, "apiKey")
         variable = next(iter([*re.findall(r"\{env:(\w+)\}", key), *entry.get("env", ())]), "")
-        api = _API_BY_PACKAGE.get(entry.get("npm", ""), "openai")
+        api = _API_BY_PACKAGE.get(text(entry, "npm"), "openai")
         base = known.get(name, Provider(name, api, url, ""))
         if url or name in known:
             found_key = _expanded(key, folder) or os.environ.get(variable) or base.key
             known[name] = replace(base, url=url or base.url, key_variable=variable or base.key_variable, key=found_key)
-    return [replace(each, key=each.key or table(logins, each.name).get("key", "")) for each in known.values()]
+    return [replace(each, key=each.key or text(table(logins, each.name), "key")) for each in known.values()]
 
 
-def _expanded(text: str, folder: Path) -> str:
+def _expanded(setting: str, folder: Path) -> str:
     """With the values of `{env:NAME}` and `{file:PATH}`."""
 
     def value(found: re.Match[str]) -> str:
@@ -97,7 +99,7 @@ def _expanded(text: str, folder: Path) -> str:
             return os.environ.get(found[2], "")
         return (folder / os.path.expanduser(found[2])).read_text().strip()
 
-    return re.sub(r"\{(env|file):([^}]+)\}", value, text)
+    return re.sub(r"\{(env|file):([^}]+)\}", value, setting)
 
 
 def _resume(argv: Sequence[str]) -> Sequence[str]:

@@ -39,6 +39,13 @@ class OpenCalls:
     finished: list[HookInput] = field(default_factory=list)
     ended: threading.Event = field(default_factory=threading.Event)
 
+    def has(self, given: HookInput) -> bool:
+        """Claude Code runs a managed hook twice before a call of a file tool."""
+        return given.has_own_id and given.call_id in self.unfinished
+
+    def takes(self, given: HookInput) -> bool:
+        return self.may_join or self.has(given)
+
 
 @dataclass
 class _Boundary:
@@ -73,7 +80,7 @@ class Boundaries:
             self.hooks_fired = True
             if self._open and given.is_line:  # A shell runs one line at a time, so the last has missed its hook.
                 self._end_open()
-            if self._open and self._open.may_join:
+            if self._open and self._open.takes(given):
                 self._join(self._open, hook, given)
             elif len(self._queue) >= _MOST_WAITING:
                 hook.block(f"{_MOST_WAITING} calls are waiting already.")
@@ -143,7 +150,7 @@ class Boundaries:
             calls.unfinished[given.call_id] += 1
             hook.allow()
             for later in list(self._queue):
-                if may_join and later.asking_hook and later.given:
+                if later.asking_hook and later.given and calls.takes(later.given):
                     self._queue.remove(later)
                     self._queue[0].waiting += later.waiting
                     self._join(calls, later.asking_hook, later.given)
@@ -191,7 +198,7 @@ class Boundaries:
         self._changed.notify_all()
 
     def _join(self, calls: OpenCalls, hook: Hook, given: HookInput) -> None:
-        if hook.is_waiting():
+        if hook.is_waiting() and not calls.has(given):
             calls.unfinished[given.call_id] += 1
             if len(calls.joined) < _MOST_JOINED_KEPT:
                 calls.joined.append(given)

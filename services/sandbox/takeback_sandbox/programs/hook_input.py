@@ -32,6 +32,8 @@ class HookInput:
     exit_code: int = 0
     event_name: str | None = None
     """What an answer in JSON has to name. None for a shell, which takes plain text."""
+    has_own_id: bool = False
+    """Whether the program gave the id. Otherwise two calls that are alike share one."""
 
     @property
     def is_line(self) -> bool:
@@ -52,11 +54,12 @@ class HookInput:
         if not tool:
             return cls("", event_name=event_name)
         arguments = given.get("tool_input")
-        call_id = _text(given.get("tool_use_id")) or _digest(tool, arguments)
+        own_id = _text(given.get("tool_use_id"))
+        call_id = own_id or _digest(tool, arguments)
         subject, is_command = _subject(arguments if isinstance(arguments, dict) else {"input": arguments}, given)
         printed = _printed(given.get("tool_response")) + _printed(given.get("error"))
         exit_code = _exit_code(given, printed if is_command else "")
-        return cls(call_id, tool, _text(subject), printed if is_command else "", exit_code, event_name)
+        return cls(call_id, tool, _text(subject), printed if is_command else "", exit_code, event_name, bool(own_id))
 
 
 def _digest(tool: str, arguments: object) -> str:
