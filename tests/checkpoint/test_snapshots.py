@@ -129,10 +129,15 @@ def test_the_work_follows_the_change(services, spy):
     spy.clear()
     workspace.shell("echo a > d1/f1; echo b > d1/f11; echo c > d2/f2; cp d3/f3 d2/copy")
     workspace.snapshot()
-    assert spy.calls == ["Capture", "ReadFiles"]
-    assert spy.paths_read == [b"d1/f1", b"d1/f11", b"d2/f2"]
+    assert spy.calls == ["Capture"]
     assert services.count(tables.objects) == objects + 3 + 2 * (3 + 1)  # Files; in both trees, folders and an index.
     assert services.packs() == []
+
+    spy.clear()
+    workspace.shell("seq 100000 > d1/f1; echo d > d2/f2; cp d3/f13 d2/copy")
+    workspace.snapshot()
+    assert spy.calls == ["Capture", "ReadFiles"]
+    assert spy.paths_read == [b"d1/f1", b"d2/f2"]
 
 
 @pytest.mark.parametrize(("room", "read_again"), [(1000, False), (1, True)])

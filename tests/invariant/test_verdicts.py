@@ -1,7 +1,6 @@
 """Checks on changes that the caller brings, so that no other service has to run."""
 
 import pytest
-import sqlalchemy as sa
 
 from takeback.invariant.v1 import verdict_pb2 as pb
 from takeback.invariant.v1.invariant_pb2 import SCOPE_ACTION, SEVERITY_INFORMATIONAL, SEVERITY_REQUIRED
@@ -9,6 +8,7 @@ from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
 from takeback_shared import clock
 from takeback_shared.errors import UnavailableError
 from tests.invariant.builders import BEFORE_APPLY, EACH_DECISION, check_request, edit, effective_rule
+from tests.support.sqlite_trace import traced_statements
 
 TREES = {"from_tree_id": "aa", "to_tree_id": "bb"}
 
@@ -88,20 +88,11 @@ def test_verdicts_are_recorded_once_and_read_back_after_a_restart(stack_on_each_
 
 def test_a_protect_check_is_one_transaction_of_three_statements(verdicts):
     check(verdicts, [effective_rule(protect=["LICENSE"])])
-    work = []
-    listeners = {
-        "commit": lambda _connection: work.append("COMMIT"),
-        "before_cursor_execute": lambda _connection, _cursor, statement, *_: work.append(statement.split()[0]),
-    }
-    for event, listener in listeners.items():
-        sa.event.listen(sa.Engine, event, listener)
-    try:
+    with traced_statements() as statements:
         (verdict,) = check(verdicts, [effective_rule(protect=["LICENSE"])], [edit("a"), edit("b"), edit("c")], **TREES)
-    finally:
-        for event, listener in listeners.items():
-            sa.event.remove(sa.Engine, event, listener)
+    work = [statement.split()[0] for statement, file in statements if file.endswith("invariant.db")]
     assert verdict.outcome == pb.OUTCOME_PASSED
-    assert work == ["SELECT", "INSERT", "INSERT", "COMMIT"]
+    assert work == ["BEGIN", "SELECT", "INSERT", "INSERT", "COMMIT"]
 
 
 @pytest.mark.parametrize(

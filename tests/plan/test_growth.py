@@ -1,11 +1,13 @@
 """Work on a long plan follows the job. These count calls and rows, not time."""
 
+import logging
 import random
 import re
+import sqlite3
 from collections import Counter
+from contextlib import closing
 
 import pytest
-import sqlalchemy as sa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,6 +18,7 @@ from takeback_plan.domain import authorship
 from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.footprints import Footprint
 from tests.support.plans import sh, write
+from tests.support.sqlite_trace import traced_statements
 
 RULE = {"name": "small", "text": "Small", "cel": "total.paths < 9"}
 
@@ -93,23 +96,18 @@ def test_a_line_keeps_its_author_only_if_it_is_the_same_line():
 
 
 def test_no_query_of_a_step_a_correction_or_a_page_goes_through_a_whole_history(own_api):
-    steps = set()
-
-    def explain(connection, cursor, statement, parameters, context, many):
-        if not many and connection.dialect.name == "sqlite":
-            rows = cursor.execute(f"EXPLAIN QUERY PLAN {statement}", parameters).fetchall()
-            steps.update((row[3], statement) for row in rows)
-
     project = own_api.project()
-    sa.event.listen(sa.Engine, "before_cursor_execute", explain)
-    try:
+    with traced_statements() as statements:
         plan = own_api.run(write("a", "1", "a"), write("b", "1"), on=project, invariants=[RULE])
         plan.rollback(plan.correct("a", write("a", "2")).saved_checkpoint_id)
         for superseded in (False, True):
             request = {"plan_id": plan.id, "include_superseded": superseded, "page_size": 1}
             own_api.ListDecisions(**request, page_token=own_api.ListDecisions(**request).next_page_token)
-    finally:
-        sa.event.remove(sa.Engine, "before_cursor_execute", explain)
+    steps = set()
+    for statement, file in set(statements):
+        if statement.startswith(("SELECT", "UPDATE", "DELETE", "WITH")):
+            with closing(sqlite3.connect(file)) as database:
+                steps.update((row[3], statement) for row in database.execute(f"EXPLAIN QUERY PLAN {statement}"))
     growing = r"SCAN (plans|runs|decisions|marks|events|replays|outputs|checkpoints|objects|verdicts)\b"
     assert [each for each in steps if re.match(growing, each[0])] == []
     paging = [step for step, statement in steps if "ORDER BY runs.depth, runs.serial" in statement]
@@ -162,3 +160,14 @@ def test_the_authors_of_many_files_cost_no_call_for_each(api, work):
     found = [path for part in api.ListAuthors(plan_id=plan.id) for path in part.paths]
     assert [[author.name for author in path.authors] for path in found] == [["one", "two"]] * 250
     assert work["read"] == 0
+
+
+def test_a_small_decision_makes_seven_calls_and_six_commits(own_api, caplog):
+    rule = {"name": "keep", "protect": {"globs": ["LICENSE"]}}
+    plan = own_api.run(files={"a": "", ".gitignore": "*.log"}, strategy="git_worktree", invariants=[rule])
+    plan.step("echo 1 > a")
+    with caplog.at_level(logging.DEBUG, "takeback_shared.rpc.interceptor"), traced_statements() as statements:
+        plan.step("echo 2 > a")
+    calls = Counter(each.fields["method"].rpartition("/")[2] for each in caplog.records if hasattr(each, "fields"))
+    assert calls == {"SubmitStep": 1, "CreateWorkspaceSnapshot": 2, "Capture": 2, "RunTool": 1, "CheckInvariants": 1}
+    assert [statement for statement, _ in statements].count("COMMIT") == 6

@@ -12,12 +12,21 @@ from takeback_shared.db import database as database_module
 from takeback_shared.db.database import Database, Key, changes_a_row, database_error
 from takeback_shared.db.idempotency import RequestLog, requests_table
 from takeback_shared.db.migrations import migrate, open_database
+from takeback_shared.db.prepared import Prepared
 from takeback_shared.db.short_ids import resolve_id
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 
 metadata = sa.MetaData()
 requests = requests_table(metadata)
 things = sa.Table("things", metadata, sa.Column("id", Key, primary_key=True))
+kinds = sa.Table(
+    "kinds",
+    metadata,
+    sa.Column("number", sa.BigInteger, primary_key=True),
+    sa.Column("data", sa.LargeBinary),
+    sa.Column("flag", sa.Boolean),
+    sa.Column("document", sa.JSON),
+)
 
 
 @pytest.fixture
@@ -198,3 +207,37 @@ def test_an_sqlite_that_is_too_old_is_refused_with_the_remedy(tmp_path, monkeypa
     monkeypatch.setattr("sqlite3.sqlite_version", "3.7.17")
     with pytest.raises(FailedPreconditionError, match=r"SQLite 3\.7\.17 is too old.*has SQLite 3\.32 or later"):
         open_database(f"sqlite:///{tmp_path}/old.db", history(tmp_path / "migrations", "pass"))
+
+
+@pytest.mark.parametrize("count", [0, 2, 40])
+def test_a_prepared_statement_does_what_sqlalchemy_does(database, count):
+    rows = [{"number": n, "data": b"\0%s", "flag": n % 2 == 0, "document": {"é": [n]}} for n in range(count)]
+    update = Prepared(kinds.update().where(kinds.c.number == sa.bindparam("which")))
+    query = kinds.select().where(kinds.c.number >= sa.bindparam("start")).order_by(kinds.c.number).limit(30)
+    with database.write() as connection:
+        Prepared(kinds.insert()).run_each(connection, rows)
+        assert update.run(connection, {"which": 1, "data": None}) == min(count, 1)
+        assert update.run(connection, {"which": 0, "flag": False}) == min(count, 1)
+    with database.read() as connection:
+        found = Prepared(query).all(connection, {"start": 0})
+        assert repr(list(map(tuple, found))) == repr(list(map(tuple, connection.execute(query, {"start": 0}))))
+        assert [(row.data, row.flag) for row in found[:2]] == [(b"\0%s", False), (None, False)][:count]
+        assert Prepared(query).first(connection, {"start": count}) is None
+
+
+def test_a_prepared_statement_fails_as_any_other_does_and_shows_no_value(database):
+    insert = Prepared(things.insert())
+    with pytest.raises(sa.exc.IntegrityError) as caught, database.write() as connection:
+        insert.run_each(connection, [{"id": "twice"}] * 2)
+    assert (caught.value.params, database_error(caught.value), stored(database)) == (None, None, [])
+
+
+def test_a_prepared_statement_gives_up_a_connection_that_is_lost(postgres):
+    query = Prepared(sa.select(sa.func.pg_backend_pid().label("pid")))
+    with closing(Database(postgres.new_database())) as database:
+        with database.read() as lost, database.read() as other:
+            other.execute(sa.select(sa.func.pg_terminate_backend(query.first(lost, {}).pid, 30_000)))
+            with pytest.raises(sa.exc.DBAPIError) as caught:
+                query.first(lost, {})
+            assert lost.invalidated
+        assert database_error(caught.value).reason == "DATABASE_UNAVAILABLE"

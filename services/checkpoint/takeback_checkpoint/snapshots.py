@@ -16,6 +16,7 @@ from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotRequest
 from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotResponse as Response
 from takeback_checkpoint.caller import Caller
 from takeback_checkpoint.changes import compare
+from takeback_checkpoint.changes.ignored import marked_changes
 from takeback_checkpoint.errors import DamagedError, OvertakenError
 from takeback_checkpoint.sandbox.capture import WorkspaceCapture
 from takeback_checkpoint.sandbox.scan import WorkspaceScanner
@@ -180,7 +181,16 @@ class Snapshotter:
         fault_point("checkpoint.snapshot.committed")
         for node_id, node in capture.trees.new_nodes.items():
             self._content.cache_node(node_id, node)
+        if first_response is response and label.type == checkpoint_pb2.CHECKPOINT_TYPE_AFTER_DECISION:
+            response.nothing_ignored = self._is_nothing_ignored(response, capture)
         return SnapshotOutcome(first_response, capture, head)
+
+    def _is_nothing_ignored(self, response: Response, capture: WorkspaceCapture) -> bool:
+        """It spares most decisions a call to ListLeftOut. It reads new `.gitignore` files, so it follows the commit."""
+        parent = capture.head.checkpoint
+        if parent is None or response.next_page_token:
+            return False
+        return not any(change.ignored for change in marked_changes(self._content, parent.parts, capture.parts))
 
 
 def _require_same_resources(parts: Parts, target: Checkpoint) -> None:

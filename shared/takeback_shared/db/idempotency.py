@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 
 from takeback_shared import clock
 from takeback_shared.db.database import Database
+from takeback_shared.db.prepared import Prepared
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
 
@@ -18,6 +19,11 @@ Response = TypeVar("Response", bound=Message)
 _KEPT_MICROSECONDS = 7 * 86400 * 1_000_000
 # A sweep reads the whole table, so it goes by the clock and not by the number of requests.
 _SWEEP_MICROSECONDS = 3600 * 1_000_000
+_LOCK = Prepared(
+    sa.select(
+        sa.func.pg_advisory_xact_lock(sa.func.hashtextextended(sa.bindparam("id", type_=sa.String), 0)).label("locked")
+    )
+)
 
 
 def requests_table(metadata: sa.MetaData) -> sa.Table:
@@ -47,8 +53,10 @@ class RequestLog:
     def __init__(self, database: Database, table: sa.Table) -> None:
         self._database = database
         self._table = table
-        self._select = sa.select(table.c.fingerprint, table.c.response).where(table.c.request_id == sa.bindparam("id"))
-        self._insert = table.insert()
+        self._select = Prepared(
+            sa.select(table.c.fingerprint, table.c.response).where(table.c.request_id == sa.bindparam("id"))
+        )
+        self._insert = Prepared(table.insert())
         self._next_sweep = 0
 
     def once(self, request: Message, kind: type[Response], work: Callable[[sa.Connection], Response]) -> Response:
@@ -58,14 +66,14 @@ class RequestLog:
             if not request_id:
                 return work(connection)
             if not self._database.is_sqlite:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtextextended(request_id, 0))))
+                _LOCK.all(connection, {"id": request_id})
             earlier = self._earlier(connection, request, kind)
             if earlier is not None:
                 return earlier
             response = work(connection)
             now = clock.now()
-            connection.execute(
-                self._insert,
+            self._insert.run(
+                connection,
                 {
                     "request_id": request_id,
                     "fingerprint": _fingerprint(request),
@@ -86,7 +94,7 @@ class RequestLog:
             return self._earlier(connection, request, kind)
 
     def _earlier(self, connection: sa.Connection, request: Message, kind: type[Response]) -> Response | None:
-        row = connection.execute(self._select, {"id": request_id_of(request)}).first()
+        row = self._select.first(connection, {"id": request_id_of(request)})
         if row is None:
             return None
         if row.fingerprint != _fingerprint(request):

@@ -9,7 +9,10 @@ from __future__ import annotations
 import codecs
 import re
 import string
+from threading import Lock
 from typing import NamedTuple
+
+from cachetools import LRUCache, cached
 
 # A run of stars, an escaped character, a whole bracket expression, or any other character.
 _TOKEN = re.compile(rb"\*+|\\.|\[[!^]?+\]?+(?:\[:[^\]]*:\]|\\.|[^\]\\])*+\]|.", re.DOTALL)
@@ -32,6 +35,7 @@ _CLASSES = {
     b"xdigit": rb"0-9A-Fa-f",
 }
 _NEVER = rb"(?!)"
+_CACHED_TEXT_BYTES = 256 << 10
 
 
 class _GitignoreLine(NamedTuple):
@@ -43,6 +47,7 @@ class _GitignoreLine(NamedTuple):
 
 class GitignorePatterns:
     def __init__(self, text: bytes) -> None:
+        self.text_size = len(text)
         lines = [line.removesuffix(b"\r") for line in text.removeprefix(codecs.BOM_UTF8).split(b"\n")]
         self._latest_first = [_parse(line) for line in reversed(lines) if line and not line.startswith(b"#")]
 
@@ -57,6 +62,11 @@ class GitignorePatterns:
             if regex.fullmatch(whole if anchored else name):
                 return not negated
         return None
+
+
+@cached(LRUCache(_CACHED_TEXT_BYTES, getsizeof=lambda patterns: patterns.text_size + 100), lock=Lock())
+def patterns_of(text: bytes) -> GitignorePatterns:
+    return GitignorePatterns(text)
 
 
 def _parse(line: bytes) -> _GitignoreLine:

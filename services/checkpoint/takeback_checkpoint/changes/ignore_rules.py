@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from takeback.checkpoint.v1.checkpoint_pb2 import CheckpointPart
-from takeback_checkpoint.changes.gitignore import GitignorePatterns
+from takeback_checkpoint.changes.gitignore import GitignorePatterns, patterns_of
 from takeback_checkpoint.store.content import ContentReader, StoredFile
 from takeback_checkpoint.store.frames import MAX_BLOB_BYTES
 from takeback_checkpoint.tree import entries
@@ -73,9 +73,9 @@ class TreeIgnoreRules:
         self._entered: list[_EnteredFolder] = []
         self.tracked_paths: list[bytes] = []
         if part.ignore_rules_id:
-            rules = decode_rules(content.read(rules_file(part)))
+            rules = decode_rules(content.read_cached(rules_file(part)))
             self.tracked_paths = rules.tracked_paths
-            self._enter(b"", tree_of(part), (_PatternFile(b"", GitignorePatterns(rules.excludes)),))
+            self._enter(b"", tree_of(part), (_PatternFile(b"", patterns_of(rules.excludes)),))
         elif in_any_folder:
             self._enter(b"", tree_of(part), ())
 
@@ -104,6 +104,6 @@ class TreeIgnoreRules:
         entry = self._trees.child(tree, b".gitignore")
         # Like git, this passes over a `.gitignore` that is a symlink or is absurdly large.
         if kind_of(entry) == FILE and entries.size(entry) <= MAX_BLOB_BYTES:
-            text = self._content.read(StoredFile.of(entry, full_path(self._resource, prefix + b".gitignore")))
-            pattern_files = (_PatternFile(prefix, GitignorePatterns(text)), *pattern_files)
+            text = self._content.read_cached(StoredFile.of(entry, full_path(self._resource, prefix + b".gitignore")))
+            pattern_files = (_PatternFile(prefix, patterns_of(text)), *pattern_files)
         self._entered.append(_EnteredFolder(prefix, tree, ignored=False, pattern_files=pattern_files))

@@ -83,12 +83,26 @@ class WorkspaceCapture:
         # In the order of their paths, so that neighbours in the tree are neighbours in a pack.
         wanted = sorted(files[content_id] for content_id in self.upload.lacking(files))
         del files  # It can be large, and the upload can take long.
+        if captured.contents:
+            wanted = self._upload_sent_along(captured, wanted)
         for batch in batches(wanted, _PATHS_PER_READ, lambda file: len(file.path)):
             self._upload_files(captured.resource, batch)
         if captured.HasField("ignore_rules"):
             part.ignore_rules_id = self._upload_ignore_rules(captured.ignore_rules)
         self.tokens[captured.resource] = captured.token
         return part
+
+    def _upload_sent_along(self, captured: CapturedSandbox, files: list[ListedFile]) -> list[ListedFile]:
+        """Returns the files that have not come with the capture."""
+        sent = {piece.content_id: piece.data for piece in captured.contents}
+        others = []
+        for file in files:
+            stored = StoredFile.of(file.entry, full_path(captured.resource, file.path))
+            if stored.content_id in sent:
+                self.upload.add_file(stored, [sent[stored.content_id]])
+            else:
+                others.append(file)
+        return others
 
     def _upload_files(self, resource: str, files: list[ListedFile]) -> None:
         with self._scanner.read_files(resource, [file.path for file in files]) as pieces:

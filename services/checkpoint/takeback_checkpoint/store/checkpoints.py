@@ -7,12 +7,13 @@ import sqlalchemy as sa
 from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint
 from takeback_checkpoint.store.tables import checkpoints, pins
 from takeback_shared.db.database import Database
+from takeback_shared.db.prepared import Prepared
 from takeback_shared.db.short_ids import resolve_id
 from takeback_shared.ids import is_id
 from takeback_shared.rpc import paging
 
-_BODY = sa.select(checkpoints.c.body).where(checkpoints.c.checkpoint_id == sa.bindparam("id"))
-_INSERT = checkpoints.insert()
+_BODY = Prepared(sa.select(checkpoints.c.body).where(checkpoints.c.checkpoint_id == sa.bindparam("id")))
+_INSERT = Prepared(checkpoints.insert())
 
 
 def resolve_checkpoint_id(connection: sa.Connection, given: str, *where: sa.ColumnElement[bool]) -> str:
@@ -28,9 +29,9 @@ class CheckpointTable:
     def get(self, given: str, plan_id: str = "") -> Checkpoint:
         """Finds a checkpoint by its id, or by a unique prefix or suffix."""
         with self._database.read() as connection:
-            body = connection.scalar(_BODY, {"id": given}) if is_id(given) else None
-            if body:
-                checkpoint = Checkpoint.FromString(body)
+            row = _BODY.first(connection, {"id": given}) if is_id(given) else None
+            if row:
+                checkpoint = Checkpoint.FromString(row.body)
                 if plan_id in ("", checkpoint.plan_id):
                     return checkpoint
             within = [checkpoints.c.plan_id == plan_id] if plan_id else []
@@ -38,7 +39,7 @@ class CheckpointTable:
         return self.get(full_id)
 
     def has(self, connection: sa.Connection, checkpoint_id: str) -> bool:
-        return connection.scalar(_BODY, {"id": checkpoint_id}) is not None
+        return _BODY.first(connection, {"id": checkpoint_id}) is not None
 
     def find_in_plan(self, given: str, plan_id: str) -> str:
         """The full id of a checkpoint that a plan took, or that it inherited and pinned."""
@@ -59,8 +60,8 @@ class CheckpointTable:
         return paging.page_of(((row.sequence, Checkpoint.FromString(row.body)) for row in rows), size)
 
     def insert(self, connection: sa.Connection, checkpoint: Checkpoint) -> None:
-        connection.execute(
-            _INSERT,
+        _INSERT.run(
+            connection,
             {
                 "checkpoint_id": checkpoint.checkpoint_id,
                 "plan_id": checkpoint.plan_id,

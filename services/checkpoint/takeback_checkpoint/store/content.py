@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from takeback_checkpoint.tree.tree_store import TreeStore
 READ_AHEAD_BYTES = 8 << 20
 # Each takes about 200 bytes.
 CACHED_ENTRIES = 200_000
+_OFTEN_READ_BYTES = 8 * MAX_BLOB_BYTES
 
 
 class StoredFile(NamedTuple):
@@ -46,6 +48,8 @@ class ContentReader:
         # A node never changes, so this is never stale. It says nothing about what is stored.
         self._nodes: LRUCache[bytes, Node] = LRUCache(CACHED_ENTRIES, getsizeof=_size_in_entries)
         self._nodes_lock = threading.Lock()
+        self._often_read: LRUCache[bytes, bytes] = LRUCache(_OFTEN_READ_BYTES, getsizeof=sys.getsizeof)
+        self._often_read_lock = threading.Lock()
 
     def trees(self) -> TreeStore:
         return TreeStore(self._load_node, self._prefetch_nodes)
@@ -71,6 +75,17 @@ class ContentReader:
 
     def read(self, file: StoredFile) -> bytes:
         return b"".join(self.stream(file))
+
+    def read_cached(self, file: StoredFile) -> bytes:
+        """For the few files that every decision needs."""
+        with self._often_read_lock:
+            data = self._often_read.get(file.content_id)
+        if data is None:
+            data = self.read(file)
+            if len(data) <= MAX_BLOB_BYTES:
+                with self._often_read_lock:
+                    self._often_read[file.content_id] = data
+        return data
 
     def _chunk_pieces(self, file: StoredFile, chunk_ids: list[bytes]) -> Iterator[FilePiece]:
         digest = blake3()

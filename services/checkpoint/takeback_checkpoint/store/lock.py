@@ -9,11 +9,12 @@ import sqlalchemy as sa
 
 from takeback_checkpoint.errors import OvertakenError
 from takeback_checkpoint.store.tables import counters
+from takeback_shared.db.prepared import Prepared
 
 # The two-number form has a key space of its own, apart from the locks on request ids.
 _SHARED = sa.text("SELECT pg_advisory_xact_lock_shared(1952541541, 1)")
 _EXCLUSIVE = sa.text("SELECT pg_advisory_xact_lock(1952541541, 1)")
-_SWEEPS = sa.select(counters.c.sweeps)
+_SWEEPS = Prepared(sa.select(counters.c.sweeps))
 
 
 def share(connection: sa.Connection) -> None:
@@ -28,8 +29,7 @@ def exclude(connection: sa.Connection) -> None:
 
 def sweeps(connection: sa.Connection) -> int:
     """How many transactions have deleted something so far."""
-    count: int = connection.execute(_SWEEPS).scalar_one()
-    return count
+    return int(_SWEEPS.first(connection, {}).sweeps)
 
 
 def share_unless_swept(connection: sa.Connection, seen: int) -> None:

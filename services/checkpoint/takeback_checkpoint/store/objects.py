@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from takeback_checkpoint.store.frames import Frame, ObjectKind, PlainObject
 from takeback_checkpoint.store.packs import Packs
 from takeback_checkpoint.store.tables import counters, objects, packs
 from takeback_shared.db.database import Database
+from takeback_shared.db.prepared import Prepared
 from takeback_shared.faults import fault_point
 from takeback_shared.ids import new_id
 
@@ -35,17 +37,22 @@ class ObjectRow(NamedTuple):
     frame: bytes | None
 
 
-_ROWS = sa.select(*(objects.c[name] for name in ObjectRow._fields)).where(
-    objects.c.object_id.in_(sa.bindparam("ids", expanding=True))
+_ROWS = sa.select(*(objects.c[name] for name in ObjectRow._fields))
+_MANY_ROWS = _ROWS.where(objects.c.object_id.in_(sa.bindparam("ids", expanding=True)))
+_FEW_IDS = [f"id{number}" for number in range(8)]
+_FEW_ROWS = Prepared(
+    _ROWS.where(objects.c.object_id.in_([sa.bindparam(name, type_=sa.LargeBinary) for name in _FEW_IDS]))
 )
 
 
 def object_rows(connection: sa.Connection, ids: Iterable[bytes]) -> dict[bytes, ObjectRow]:
-    return {
-        row.object_id: ObjectRow._make(row)
-        for batch in batches(ids, IDS_PER_QUERY)
-        for row in connection.execute(_ROWS, {"ids": batch}).all()
-    }
+    rows: list[Any] = []
+    for batch in batches(ids, IDS_PER_QUERY):
+        if len(batch) <= len(_FEW_IDS):
+            rows += _FEW_ROWS.all(connection, dict(zip(_FEW_IDS, itertools.cycle(batch))))
+        else:
+            rows += connection.execute(_MANY_ROWS, {"ids": batch})
+    return {row.object_id: ObjectRow._make(row) for row in rows}
 
 
 class ObjectStore:
@@ -54,12 +61,14 @@ class ObjectStore:
         self.packs = pack_store
         insert = database.insert(objects)
         # The newest copy wins. Its bytes were just checked, so storing an object again is what heals it.
-        self._upsert = insert.on_conflict_do_update(
-            index_elements=[objects.c.object_id],
-            set_={column.name: insert.excluded[column.name] for column in objects.c if not column.primary_key},
-            where=objects.c.damaged
-            | objects.c.frame.is_(None)
-            | objects.c.frame.is_distinct_from(insert.excluded.frame),
+        self._upsert = Prepared(
+            insert.on_conflict_do_update(
+                index_elements=[objects.c.object_id],
+                set_={column.name: insert.excluded[column.name] for column in objects.c if not column.primary_key},
+                where=objects.c.damaged
+                | objects.c.frame.is_(None)
+                | objects.c.frame.is_distinct_from(insert.excluded.frame),
+            )
         )
 
     def locate(self, ids: Iterable[bytes]) -> dict[bytes, ObjectRow]:
@@ -155,7 +164,7 @@ class ObjectStore:
     def _put(self, connection: sa.Connection, values: list[dict[str, Any]]) -> None:
         # In the order of their ids, so that two writers cannot deadlock.
         for batch in batches(sorted(values, key=lambda row: row["object_id"]), 1000):
-            connection.execute(self._upsert, batch)
+            self._upsert.run_each(connection, batch)
 
 
 def _row_values(object_id: bytes, frame: Frame) -> dict[str, Any]:

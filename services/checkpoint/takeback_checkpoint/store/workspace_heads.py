@@ -11,23 +11,28 @@ from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint
 from takeback_checkpoint.store.tables import checkpoints, counters, positions
 from takeback_checkpoint.tree.parts import Parts, stored_parts
 from takeback_shared.db.database import Database, changes_a_row
+from takeback_shared.db.prepared import Prepared
 from takeback_shared.ids import new_id
 
 # `counters` has one row, so there is a result even for a workspace that has no head.
-_HEAD = sa.select(
-    counters.c.sweeps,
-    counters.c.damage_reports,
-    positions.c.version,
-    positions.c.tokens,
-    positions.c.damage_reports.label("damage_reports_then"),
-    checkpoints.c.body,
-).select_from(
-    counters.outerjoin(positions, positions.c.workspace_id == sa.bindparam("id")).outerjoin(
-        checkpoints, checkpoints.c.checkpoint_id == positions.c.checkpoint_id
+_HEAD = Prepared(
+    sa.select(
+        counters.c.sweeps,
+        counters.c.damage_reports,
+        positions.c.version,
+        positions.c.tokens,
+        positions.c.damage_reports.label("damage_reports_then"),
+        checkpoints.c.body,
+    ).select_from(
+        counters.outerjoin(positions, positions.c.workspace_id == sa.bindparam("id")).outerjoin(
+            checkpoints, checkpoints.c.checkpoint_id == positions.c.checkpoint_id
+        )
     )
 )
-_MOVE = positions.update().where(
-    positions.c.workspace_id == sa.bindparam("id"), positions.c.version == sa.bindparam("expected")
+_MOVE = Prepared(
+    positions.update().where(
+        positions.c.workspace_id == sa.bindparam("id"), positions.c.version == sa.bindparam("expected")
+    )
 )
 
 
@@ -56,7 +61,7 @@ class WorkspaceHeadTable:
 
     def get(self, workspace_id: str) -> WorkspaceHead:
         with self._database.read() as connection:
-            row = connection.execute(_HEAD, {"id": workspace_id}).one()
+            [row] = _HEAD.all(connection, {"id": workspace_id})
         checkpoint = Checkpoint.FromString(row.body) if row.body else None
         # After a report of damage, a full listing lets the workspace supply whatever it still has of what was lost.
         tokens_are_usable = checkpoint is not None and row.damage_reports_then == row.damage_reports
@@ -84,7 +89,7 @@ class WorkspaceHeadTable:
             moved = changes_a_row(connection, self._insert_first, values | {"workspace_id": head.workspace_id})
         else:
             expected = {"id": head.workspace_id, "expected": head.version}
-            moved = connection.execute(_MOVE, values | expected).rowcount == 1
+            moved = _MOVE.run(connection, values | expected) == 1
         if not moved:
             return None
         return replace(head, version=version, checkpoint=checkpoint, tokens=tokens)

@@ -10,6 +10,7 @@ from takeback.invariant.v1.verdict_pb2 import OUTCOME_PASSED, Verdict
 from takeback_invariant.store.tables import verdicts
 from takeback_shared import clock
 from takeback_shared.db.database import Database
+from takeback_shared.db.prepared import Prepared
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc import paging
@@ -18,7 +19,7 @@ from takeback_shared.rpc import paging
 _REUSE_MICROSECONDS = 3600 * 1_000_000
 _SWEEP_MICROSECONDS = 600 * 1_000_000
 _DAY_MICROSECONDS = 86400 * 1_000_000
-_INSERT = verdicts.insert()
+_INSERT = Prepared(verdicts.insert())
 _PASSES = sa.select(verdicts.c.reuse_key, verdicts.c.message).where(
     verdicts.c.plan_id == sa.bindparam("plan_id"),
     verdicts.c.reuse_key.in_(sa.bindparam("keys", expanding=True)),
@@ -51,8 +52,7 @@ class VerdictTable:
             for verdict, key in zip(new, keys, strict=True)
         ]
         self._delete_expired(connection)
-        if rows:
-            connection.execute(_INSERT, rows)
+        _INSERT.run_each(connection, rows)
 
     def recent_passes(self, plan_id: str, keys: Sequence[bytes | None]) -> dict[bytes | None, str]:
         """The ids of the plan's passes that still stand, by key."""

@@ -112,7 +112,8 @@ def _capture(workspace: PlanWorkspace, begun: BegunDecision) -> CreateWorkspaceS
 
 def left_out_of_apply(lease: PlanLease, record: RunRecord, after: CreateWorkspaceSnapshotResponse) -> Sequence[Notice]:
     """The checkpoint service is asked only if there may be something."""
-    with_ignore_rules = {part.resource for part in after.checkpoint.parts if part.ignore_rules_id}
+    parts = () if after.nothing_ignored else after.checkpoint.parts
+    with_ignore_rules = {part.resource for part in parts if part.ignore_rules_id}
     if not after.next_page_token and not any(may_be_left_out(each, with_ignore_rules) for each in after.changes):
         return ()
     request = ListLeftOutRequest(

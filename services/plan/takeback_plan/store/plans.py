@@ -27,6 +27,7 @@ from takeback_plan.store.tables import definitions, events, marks, plan_projects
 from takeback_plan.store.transaction import PlanTransaction
 from takeback_shared import clock
 from takeback_shared.db.database import Database
+from takeback_shared.db.prepared import Prepared
 from takeback_shared.db.short_ids import resolve_id
 from takeback_shared.db.stored import refuse_unknown_values
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, error_for
@@ -38,18 +39,21 @@ log = logging.getLogger(__name__)
 _SYSTEM = "takeback"
 _DEFINITIONS_CACHED = 256
 _ROW = sa.select(plans.c.plan_id, plans.c.body, plans.c.work, plans.c.epoch)
-_READ = _ROW.where(plans.c.plan_id == sa.bindparam("id"))
-_LOCK = _READ.with_for_update(key_share=True)
-_INSERT_EVENT = events.insert()
-_INSERT_RESULT = results.insert()
-_EVENTS = (
+_BY_ID = _ROW.where(plans.c.plan_id == sa.bindparam("id"))
+_READ = Prepared(_BY_ID)
+_LOCK = Prepared(_BY_ID.with_for_update(key_share=True))
+_INSERT_EVENT = Prepared(events.insert())
+_INSERT_RESULT = Prepared(results.insert())
+_EVENTS = Prepared(
     sa.select(events.c.number, events.c.body)
     .where(events.c.plan_id == sa.bindparam("id"), events.c.number > sa.bindparam("after"))
     .order_by(events.c.number)
     .limit(sa.bindparam("limit"))
 )
-_RESULT = sa.select(results.c.code, results.c.body).where(
-    results.c.plan_id == sa.bindparam("id"), results.c.number == sa.bindparam("number")
+_RESULT = Prepared(
+    sa.select(results.c.code, results.c.body).where(
+        results.c.plan_id == sa.bindparam("id"), results.c.number == sa.bindparam("number")
+    )
 )
 
 
@@ -72,8 +76,9 @@ class PlanStore:
         self._listener = listener
         self._lease_microseconds = int(lease_seconds * 1e6)
         due = database.now() + sa.bindparam("due_in", type_=sa.BigInteger)
-        self._update = plans.update().where(plans.c.plan_id == sa.bindparam("id")).values(due_time=due)
-        self._renew = self._update.where(plans.c.epoch == sa.bindparam("held"), plans.c.due_time.is_not(None))
+        update = plans.update().where(plans.c.plan_id == sa.bindparam("id")).values(due_time=due)
+        self._update = Prepared(update)
+        self._renew = update.where(plans.c.epoch == sa.bindparam("held"), plans.c.due_time.is_not(None))
         # A subquery is evaluated once, which lets the index serve a comparison with a running clock.
         is_due = plans.c.due_time <= sa.select(database.now()).scalar_subquery()
         is_readable = sa.tuple_(plans.c.plan_id, plans.c.epoch).not_in(sa.bindparam("unreadable", expanding=True))
@@ -82,7 +87,7 @@ class PlanStore:
         waiting = sa.or_(is_due, plans.c.state == PLAN_STATE_QUEUED)
         self._count_queued = sa.select(sa.func.count()).where(HAS_WORK, waiting)
         self._lock_due = self._due.with_for_update(skip_locked=True, key_share=True)
-        self._insert_mark = database.insert(marks).on_conflict_do_nothing()
+        self._insert_mark = Prepared(database.insert(marks).on_conflict_do_nothing())
         self._definitions: LRUCache[str, PlanDefinition] = LRUCache(_DEFINITIONS_CACHED)
         self._definitions_lock = threading.Lock()
         self._unreadable: dict[str, int] = {}
@@ -126,13 +131,10 @@ class PlanStore:
         """Writes the draft into its transaction, and renews the lease if a worker holds the plan."""
         plan = tx.plan
         stamp(plan, clock.now())
-        tx.connection.execute(self._update, {"id": plan.plan_id, "due_in": self._due_in(plan), **_row(plan)})
-        if plan.events:
-            tx.connection.execute(_INSERT_EVENT, _event_rows(plan))
-        if plan.restore_points:
-            tx.connection.execute(self._insert_mark, _restore_point_rows(plan))
-        if plan.results:
-            tx.connection.execute(_INSERT_RESULT, _result_rows(plan))
+        self._update.run(tx.connection, {"id": plan.plan_id, "due_in": self._due_in(plan), **_row(plan)})
+        _INSERT_EVENT.run_each(tx.connection, _event_rows(plan))
+        self._insert_mark.run_each(tx.connection, _restore_point_rows(plan))
+        _INSERT_RESULT.run_each(tx.connection, _result_rows(plan))
         self._listener.announce(tx.connection, plan.plan_id, kind_of_change(plan))
 
     def publish(self, plan: PlanDraft) -> None:
@@ -179,7 +181,7 @@ class PlanStore:
     def result(self, plan_id: str, event_number: int) -> bytes | None:
         """The response that an intent ended with, or None if it has not ended. Its failure is raised."""
         with self.database.read() as connection:
-            row = connection.execute(_RESULT, {"id": plan_id, "number": event_number}).first()
+            row = _RESULT.first(connection, {"id": plan_id, "number": event_number})
         if row is None:
             return None
         if row.code:
@@ -189,7 +191,7 @@ class PlanStore:
 
     def events(self, plan_id: str, after: int, size: int) -> tuple[list[Event], str]:
         with self.database.read() as connection:
-            rows = connection.execute(_EVENTS, {"id": plan_id, "after": after, "limit": size + 1}).all()
+            rows = _EVENTS.all(connection, {"id": plan_id, "after": after, "limit": size + 1})
         return page_of(((row.number, Event.FromString(row.body)) for row in rows), size)
 
     def page(self, request: ListPlansRequest) -> tuple[list[Plan], str]:
@@ -233,11 +235,11 @@ class PlanStore:
         return None
 
 
-def _find(connection: sa.Connection, query: sa.Executable, given: str) -> PlanRecord:
-    row = connection.execute(query, {"id": given}).first() if is_id(given) else None
+def _find(connection: sa.Connection, query: Prepared, given: str) -> PlanRecord:
+    row = query.first(connection, {"id": given}) if is_id(given) else None
     if row is None:
         plan_id = resolve_id(connection, plans.c.plan_id, given, "plan", "takeback plan list")
-        row = connection.execute(query, {"id": plan_id}).one()
+        [row] = query.all(connection, {"id": plan_id})
     return _record(row)
 
 

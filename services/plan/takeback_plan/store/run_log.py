@@ -15,6 +15,7 @@ from takeback_plan.domain.position import Position
 from takeback_plan.domain.records import PlanRecord, RestorePoint, RunRecord
 from takeback_plan.domain.state import RunState
 from takeback_plan.store.tables import decisions, marks, outputs, replays, runs
+from takeback_shared.db.prepared import Prepared
 from takeback_shared.db.short_ids import resolve_id
 from takeback_shared.errors import NotFoundError
 from takeback_shared.ids import is_id, short_id
@@ -27,8 +28,8 @@ _MAX_RUNS_SHOWN = 100
 _RECORDS = sa.select(runs.c.body, runs.c.notes, runs.c.live, runs.c.output_id, decisions.c.body.label("decision")).join(
     decisions, decisions.c.decision_id == runs.c.decision_id
 )
-_BY_ID = _RECORDS.where(runs.c.run_id == sa.bindparam("id"))
-_BY_DECISION = (
+_BY_ID = Prepared(_RECORDS.where(runs.c.run_id == sa.bindparam("id")))
+_BY_DECISION = Prepared(
     _RECORDS.where(runs.c.decision_id == sa.bindparam("id")).order_by(runs.c.live.desc(), runs.c.serial.desc()).limit(1)
 )
 _IN_LINE_AFTER = (
@@ -38,8 +39,8 @@ _IN_LINE_AFTER = (
 )
 _LINE = _RECORDS.where(*_IN_LINE_AFTER).order_by(runs.c.depth)
 _CUT_LINE = runs.update().where(*_IN_LINE_AFTER).values(live=False)
-_UPDATE = runs.update().where(runs.c.run_id == sa.bindparam("id"))
-_OUTPUT = sa.select(outputs.c.data).where(outputs.c.output_id == sa.bindparam("id"))
+_UPDATE = Prepared(runs.update().where(runs.c.run_id == sa.bindparam("id")))
+_OUTPUT = Prepared(sa.select(outputs.c.data).where(outputs.c.output_id == sa.bindparam("id")))
 _MARK = sa.select(marks.c.position, marks.c.saved).where(
     marks.c.plan_id == sa.bindparam("plan"), marks.c.checkpoint_id == sa.bindparam("id")
 )
@@ -49,9 +50,9 @@ _REPLAY = (
     .order_by(replays.c.ordinal)
 )
 _NEXT_REPLAY = _REPLAY.limit(1)
-_INSERT_DECISION = decisions.insert()
-_INSERT_RUN = runs.insert()
-_INSERT_OUTPUT = outputs.insert()
+_INSERT_DECISION = Prepared(decisions.insert())
+_INSERT_RUN = Prepared(runs.insert())
+_INSERT_OUTPUT = Prepared(outputs.insert())
 
 
 def _branch_query() -> sa.CTE:
@@ -82,34 +83,34 @@ class RunLog:
 
     def add(self, records: Sequence[RunRecord], *, new_decisions: bool) -> None:
         if new_decisions:
-            self._connection.execute(_INSERT_DECISION, [_decision_row(record.decision) for record in records])
-        self._connection.execute(_INSERT_RUN, [_new_run_row(record) for record in records])
+            _INSERT_DECISION.run_each(self._connection, [_decision_row(record.decision) for record in records])
+        _INSERT_RUN.run_each(self._connection, [_new_run_row(record) for record in records])
 
     def update(self, record: RunRecord, output: bytes = b"") -> None:
         """Records how an open run has got on. One that has ended only ever gains hosts."""
         if output:
             record.output_id = record.run.run_id
             record.run.output_size = len(output)
-            self._connection.execute(_INSERT_OUTPUT, {"output_id": record.output_id, "data": output})
-        self._connection.execute(_UPDATE, {"id": record.run.run_id, **_run_row(record)})
+            _INSERT_OUTPUT.run(self._connection, {"output_id": record.output_id, "data": output})
+        _UPDATE.run(self._connection, {"id": record.run.run_id, **_run_row(record)})
 
     def move(self, record: RunRecord) -> None:
         """Records that an open run has a new parent."""
         place = {"parent_run_id": record.run.parent_run_id, "depth": record.depth}
-        self._connection.execute(_UPDATE, {"id": record.run.run_id, **place, **_run_row(record)})
+        _UPDATE.run(self._connection, {"id": record.run.run_id, **place, **_run_row(record)})
 
     def run(self, run_id: str) -> RunRecord:
-        row = self._connection.execute(_BY_ID, {"id": run_id}).first() if is_id(run_id) else None
+        row = _BY_ID.first(self._connection, {"id": run_id}) if is_id(run_id) else None
         if row is None:
             raise NotFoundError(Reason.RUN_NOT_FOUND, f"There is no run {run_id!r}. Take its full id from a decision.")
         return _record(row)
 
     def decision(self, given: str) -> RunRecord:
         """A decision with its run in the present line, or else its latest."""
-        row = self._connection.execute(_BY_DECISION, {"id": given}).first() if is_id(given) else None
+        row = _BY_DECISION.first(self._connection, {"id": given}) if is_id(given) else None
         if row is None:
             found = resolve_id(self._connection, decisions.c.decision_id, given, "decision", "takeback plan tree PLAN")
-            row = self._connection.execute(_BY_DECISION, {"id": found}).one()
+            [row] = _BY_DECISION.all(self._connection, {"id": found})
         return _record(row)
 
     def runs_of(self, decision_id: str) -> list[Run]:
@@ -119,8 +120,8 @@ class RunLog:
     def output(self, record: RunRecord) -> bytes:
         if not record.output_id:
             return b""
-        output: bytes = self._connection.execute(_OUTPUT, {"id": record.output_id}).scalar_one()
-        return output
+        [row] = _OUTPUT.all(self._connection, {"id": record.output_id})
+        return bytes(row.data)
 
     def public_decision(self, record: RunRecord) -> Decision:
         return _public_decision(record, self.output(record))
@@ -146,8 +147,7 @@ class RunLog:
         """It costs as much as the head moves."""
         branch = self.branch_to(run_id)
         self._connection.execute(_CUT_LINE, {"plan": plan_id, "after": branch.depth})
-        if branch.decision_by_run:
-            self._connection.execute(_UPDATE, [{"id": each, "live": True} for each in branch.decision_by_run])
+        _UPDATE.run_each(self._connection, [{"id": each, "live": True} for each in branch.decision_by_run])
 
     def effect_has_run(self, effect_key: str) -> bool:
         return self._connection.scalar(sa.select(runs.c.serial).filter_by(effect_key=effect_key).limit(1)) is not None

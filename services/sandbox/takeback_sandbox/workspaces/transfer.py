@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from takeback.sandbox.v1 import transfer_pb2 as pb
 from takeback.type.v1 import change_pb2 as types
-from takeback_sandbox.entries import Listing
+from takeback_sandbox.entries import FILE, Listing
 from takeback_sandbox.files.clock import file_clock, next_tick
-from takeback_sandbox.sandbox import Capture
+from takeback_sandbox.sandbox import Capture, Sandbox
 from takeback_sandbox.strategies.common.real_files import RealFiles
 from takeback_sandbox.workspaces.messages import MOST_LISTED, conflict_messages, path_entries
 from takeback_sandbox.workspaces.open_workspace import OpenWorkspace
@@ -24,6 +24,8 @@ from takeback_shared.reasons import Reason
 
 # More entries than this are streamed, by ListEntries.
 ENTRIES_A_MESSAGE = 2000
+_MOST_SENT_ALONG = 32
+_MOST_BYTES_SENT_ALONG = 256 << 10
 _MERGE_PREFIX = "merge "
 
 
@@ -38,7 +40,8 @@ def capture(workspace: OpenWorkspace, request: pb.CaptureRequest) -> pb.CaptureR
 
 
 def _captured(workspace: OpenWorkspace, name: str, request: pb.CaptureRequest) -> pb.CapturedSandbox:
-    found = workspace.sandbox_of(name).capture(request.since_tokens.get(name, ""), request.thorough)
+    sandbox = workspace.sandbox_of(name)
+    found = sandbox.capture(request.since_tokens.get(name, ""), request.thorough)
     omitted = len(found.entries) > ENTRIES_A_MESSAGE
     has_files = name not in workspace.databases
     return pb.CapturedSandbox(
@@ -53,7 +56,20 @@ def _captured(workspace: OpenWorkspace, name: str, request: pb.CaptureRequest) -
         ignore_rules=found.ignore_rules,
         skipped_paths=found.skipped,
         has_times=has_files,
+        contents=_small_contents(sandbox, found),
     )
+
+
+def _small_contents(sandbox: Sandbox, found: Capture) -> Iterator[types.ContentPiece]:
+    if not found.incremental or len(found.entries) > _MOST_SENT_ALONG:
+        return
+    files = [(path, entry) for path, entry, _ in found.entries if entry and entry.kind == FILE]
+    if sum(entry.size for _, entry in files) > _MOST_BYTES_SENT_ALONG:
+        return
+    for path, entry in files:
+        _, opened = sandbox.read(path)
+        with opened:
+            yield types.ContentPiece(content_id=entry.data, data=opened.read(entry.size), last=True)
 
 
 def _basis(found: Capture, entries_omitted: bool) -> pb.Basis.ValueType:

@@ -316,8 +316,11 @@ class CreateWorkspaceSnapshotResponse(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     CHANGES_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    NOTHING_IGNORED_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Continues that list. Empty if it is whole."""
+    nothing_ignored: _builtins.bool
+    """Whether it is known that git ignores none of the changes. Only an `after_decision` checkpoint may say so."""
     @_builtins.property
     def checkpoint(self) -> Global___Checkpoint:
         """The checkpoint, as GetCheckpoint returns it."""
@@ -332,10 +335,11 @@ class CreateWorkspaceSnapshotResponse(_message.Message):
         checkpoint: Global___Checkpoint | None = ...,
         changes: _abc.Iterable[_change_pb2.Change] | None = ...,
         next_page_token: _builtins.str = ...,
+        nothing_ignored: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "checkpoint", b"checkpoint", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "checkpoint", b"checkpoint", "next_page_token", b"next_page_token", "nothing_ignored", b"nothing_ignored"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

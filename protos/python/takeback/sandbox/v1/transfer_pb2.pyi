@@ -189,6 +189,7 @@ class CapturedSandbox(_message.Message):
     IGNORE_RULES_FIELD_NUMBER: _builtins.int
     SKIPPED_PATHS_FIELD_NUMBER: _builtins.int
     HAS_TIMES_FIELD_NUMBER: _builtins.int
+    CONTENTS_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     layout: _change_pb2.Layout.ValueType
@@ -219,6 +220,10 @@ class CapturedSandbox(_message.Message):
     def skipped_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The first 100 sockets, FIFOs and devices, which are not captured."""
 
+    @_builtins.property
+    def contents(self) -> _containers.RepeatedCompositeFieldContainer[_change_pb2.ContentPiece]:
+        """Under BASIS_TOKEN, the listed files' content, each in one piece, if they are few and small. It saves ReadFiles."""
+
     def __init__(
         self,
         *,
@@ -233,10 +238,11 @@ class CapturedSandbox(_message.Message):
         ignore_rules: Global___IgnoreRules | None = ...,
         skipped_paths: _abc.Iterable[_builtins.bytes] | None = ...,
         has_times: _builtins.bool = ...,
+        contents: _abc.Iterable[_change_pb2.ContentPiece] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ignore_rules", b"ignore_rules"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "entries", b"entries", "entries_omitted", b"entries_omitted", "has_times", b"has_times", "hidden_paths", b"hidden_paths", "ignore_rules", b"ignore_rules", "layout", b"layout", "resource", b"resource", "skipped_paths", b"skipped_paths", "source_state", b"source_state", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "contents", b"contents", "entries", b"entries", "entries_omitted", b"entries_omitted", "has_times", b"has_times", "hidden_paths", b"hidden_paths", "ignore_rules", b"ignore_rules", "layout", b"layout", "resource", b"resource", "skipped_paths", b"skipped_paths", "source_state", b"source_state", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
