@@ -81,6 +81,11 @@ def correction(mode):
     return prepare
 
 
+def correction_that_keeps_a_batch(checker):
+    plan = fresh(checker, Write, Line, packed, scripted=True)
+    return op.Correct(plan, checker.world.plans[plan].head.line()[0], Write(next(_numbers)), "revert")
+
+
 def undo(checker):
     checker.perform(op.Step(plan := going_on(checker), Reshape(next(_numbers))))
     return op.Undo(plan, checker.world.plans[plan].head)
@@ -218,6 +223,7 @@ CASES = {
     "roll back files and sqlite": ("overlay", "sqlite", rollback(Reshape, Sql)),
     "open": ("overlay", "sqlite", opening),
     "open a git url": ("git_url", None, opening),
+    "correct, and keep a batch": ("overlay", None, correction_that_keeps_a_batch),
     "correct by append": ("copy_on_write", None, correction("append")),
     "a command in place, with edits": ("snapshot", None, with_edits(step(Reshape))),
     "a step in place after a reboot": ("snapshot", None, with_edits(step_after_a_reboot)),
@@ -240,6 +246,7 @@ FOCUS = {
     "a step in place after a reboot": r"sandbox\.workspace|plan\.workspace|checkpoint\.restore\.written",
     "a command beside a live process": r"plan\.(outside_change|decision\.(started|acted|judged))",
     "roll back beside a live process": r"plan\.(outside_change\.taken|rollback)|sandbox\.write\.finished",
+    "correct, and keep a batch": r"plan\.batch|checkpoint\.(keep|restore)|sandbox\.write\.drafted",
     "an approved side effect": r"plan\.(command|decision)",
     "a rejected side effect": r"plan\.(command|workspace)",
 }

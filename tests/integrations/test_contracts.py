@@ -12,8 +12,8 @@ from tests.support.cli import ROOT
 
 # It carries files between two services, and its comment says that it has no other caller.
 INTERNAL = {"ProcessService", "TransferService", "OutcomeService"}
-# A stage of `ApplyPlanPart`, which only a service may call.
-INTERNAL_RPCS = {"DeriveCheckpoint", "NextBoundary", "EndQuietCall"}
+# Stages of `ApplyPlanPart`, a correction or a wrapped program's call, which only a service may call.
+INTERNAL_RPCS = {"DeriveCheckpoint", "KeepEffects", "ListEffects", "CheckDecisions", "NextBoundary", "EndQuietCall"}
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from pydantic import Field, SecretStr
 
 from takeback_checkpoint.apply import CheckpointApplier
 from takeback_checkpoint.derive import CheckpointDeriver
+from takeback_checkpoint.keep import EffectKeeper
 from takeback_checkpoint.merge import CheckpointMerger
 from takeback_checkpoint.read_commits import CommitReader
 from takeback_checkpoint.record_apply import ApplyRecorder
@@ -92,6 +93,7 @@ def start(settings: Settings) -> RunningService:
                 ApplyRecorder(database, checkpoints, content, pins, peers),
                 CommitReader(checkpoints, content, peers),
                 CheckpointDeriver(database, checkpoints, content, pins, requests),
+                EffectKeeper(database, checkpoints, content, requests, peers),
             ),
             ContentServicer(checkpoints, content),
             RetentionServicer(content, pins, requests, periods),

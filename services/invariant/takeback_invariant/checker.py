@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -32,6 +34,21 @@ from takeback_shared.rpc.servicer import classify
 _PASS_THROUGH = (*WORKSPACE_GONE, Reason.STALE_EPOCH, Reason.CANCELLED, Reason.OVERLOADED)
 
 
+class _Check(NamedTuple):
+    """One change, and the rules that are due for it."""
+
+    request: pb.CheckInvariantsRequest
+    due: list[rules.EffectiveInvariant]
+    keys: list[bytes | None]
+    """Each rule's key for reuse."""
+    changes: ChangeReader
+
+    @property
+    def is_quick(self) -> bool:
+        """Matching a page of paths again costs less than asking the database whether that was done before."""
+        return self.changes.is_all_in_request and all(each.invariant.HasField("protect") for each in self.due)
+
+
 class RuleChecker:
     def __init__(self, peers: Peers, evaluators: EvaluatorPool, verdicts: VerdictTable, requests: RequestLog) -> None:
         self._peers = peers
@@ -40,34 +57,63 @@ class RuleChecker:
         self._requests = requests
 
     def check(self, request: pb.CheckInvariantsRequest) -> pb.CheckInvariantsResponse:
-        _validate(request)
-        due = [effective for effective in request.invariants if _is_due(effective.invariant, request.time)]
-        changes = ChangeReader(self._peers.stub("checkpoint", ContentServiceStub), request)
+        _validate_change(request)
+        _validate_rules(request.invariants)
         identity = _without_first_page(request)
-        # Matching a page of paths again costs less than asking the database whether that was done before.
-        quick = changes.is_all_in_request and all(effective.invariant.HasField("protect") for effective in due)
-        keys = [_reuse_key(effective, request) for effective in due]
-        earlier_passes = {}
-        if not quick:
+        check = self._prepare(request, request.invariants)
+        if not check.is_quick:
             earlier = self._requests.earlier(identity, pb.CheckInvariantsResponse)
             if earlier is not None:
                 return earlier
-            earlier_passes = self._verdicts.recent_passes(request.plan_id, keys)
+        verdicts = self._judge(check, self._earlier_passes(request.plan_id, [check]))
+
+        def store(connection: sa.Connection) -> pb.CheckInvariantsResponse:
+            self._verdicts.add(connection, verdicts, check.keys)
+            return pb.CheckInvariantsResponse(verdicts=verdicts)
+
+        return self._requests.once(identity, pb.CheckInvariantsResponse, store)
+
+    def check_decisions(self, request: pb.CheckDecisionsRequest) -> pb.CheckDecisionsResponse:
+        _validate_decisions(request)
+        checks = [self._prepare(each, request.invariants) for each in request.checks]
+        earlier_passes = self._earlier_passes(request.checks[0].plan_id, checks)
+        response = pb.CheckDecisionsResponse()
+        verdicts: list[pb.Verdict] = []
+        keys: list[bytes | None] = []
+        for check in checks:
+            found = self._judge(check, earlier_passes)
+            response.results.add(verdicts=found)
+            verdicts += found
+            keys += check.keys
+            if any(verdict.blocking for verdict in found):
+                break
+
+        def store(connection: sa.Connection) -> pb.CheckDecisionsResponse:
+            self._verdicts.add(connection, verdicts, keys)
+            return response
+
+        return self._requests.once(request, pb.CheckDecisionsResponse, store)
+
+    def _prepare(self, request: pb.CheckInvariantsRequest, invariants: Sequence[rules.EffectiveInvariant]) -> _Check:
+        due = [effective for effective in invariants if _is_due(effective.invariant, request.time)]
+        changes = ChangeReader(self._peers.stub("checkpoint", ContentServiceStub), request)
+        return _Check(request, due, [_reuse_key(effective, request) for effective in due], changes)
+
+    def _earlier_passes(self, plan_id: str, checks: Sequence[_Check]) -> dict[bytes | None, str]:
+        keys = [key for check in checks if not check.is_quick for key in check.keys]
+        return self._verdicts.recent_passes(plan_id, keys) if keys else {}
+
+    def _judge(self, check: _Check, earlier_passes: Mapping[bytes | None, str]) -> list[pb.Verdict]:
         verdicts = []
-        for effective, key in zip(due, keys, strict=True):
+        for effective, key in zip(check.due, check.keys, strict=True):
             if key in earlier_passes:
                 verdict = verdict_builders.passed(effective.invariant)
                 verdict.reused_verdict_id = earlier_passes[key]
             else:
-                verdict = self._run(effective, request, changes)
-            _fill_in(verdict, effective.invariant, request)
+                verdict = self._run(effective, check.request, check.changes)
+            _fill_in(verdict, effective.invariant, check.request)
             verdicts.append(verdict)
-
-        def store(connection: sa.Connection) -> pb.CheckInvariantsResponse:
-            self._verdicts.add(connection, verdicts, keys)
-            return pb.CheckInvariantsResponse(verdicts=verdicts)
-
-        return self._requests.once(identity, pb.CheckInvariantsResponse, store)
+        return verdicts
 
     def _run(
         self, effective: rules.EffectiveInvariant, request: pb.CheckInvariantsRequest, changes: ChangeReader
@@ -112,14 +158,29 @@ def _reuse_key(effective: rules.EffectiveInvariant, request: pb.CheckInvariantsR
     return hashlib.sha256(json.dumps([check, request.from_tree_id, request.to_tree_id]).encode()).digest()
 
 
-def _validate(request: pb.CheckInvariantsRequest) -> None:
+def _validate_decisions(request: pb.CheckDecisionsRequest) -> None:
+    _validate_rules(request.invariants)
+    if any(each.invariant.WhichOneof("check") in ("command", "sql") for each in request.invariants):
+        raise InvalidArgumentError(
+            Reason.INVALID_CHECK, "A `command` or `sql` rule needs a workspace. Check it with CheckInvariants."
+        )
+    for check in request.checks:
+        _validate_change(check)
+    if len({check.plan_id for check in request.checks}) != 1:
+        raise InvalidArgumentError(Reason.INVALID_CHECK, "The checks are not those of one plan. Send one plan's.")
+
+
+def _validate_change(request: pb.CheckInvariantsRequest) -> None:
     check_label(request.decision_id)
     for field in ("plan_id", "from_checkpoint_id", "to_checkpoint_id"):
         if not check_label(getattr(request, field)):
             raise InvalidArgumentError(Reason.INVALID_CHECK, f"The request has no `{field}`. Set it.")
     if request.time not in (rules.CHECK_TIME_EACH_DECISION, rules.CHECK_TIME_BEFORE_APPLY):
         raise InvalidArgumentError(Reason.INVALID_CHECK, "The request has no `time`. Set it.")
-    for effective in request.invariants:
+
+
+def _validate_rules(invariants: Sequence[rules.EffectiveInvariant]) -> None:
+    for effective in invariants:
         refuse_unknown_fields(effective.invariant)
         if not effective.resources:
             raise InvalidArgumentError(

@@ -130,9 +130,11 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "RecordApply": _SERVICES_ONLY,
         "ReadCommits": _SERVICES_ONLY,
         "DeriveCheckpoint": _SERVICES_ONLY,
+        "KeepEffects": _SERVICES_ONLY,
     },
     "takeback.checkpoint.v1.ContentService": {
         "ListChanges": _READ_CHANGE,
+        "ListEffects": _SERVICES_ONLY,
         "ReadPatch": _READ_CHANGE,
         "ListLeftOut": _READ.and_service(),
         "GetEntry": _READ_CHECKPOINT,
@@ -158,6 +160,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
     },
     "takeback.invariant.v1.VerdictService": {
         "CheckInvariants": _SERVICES_ONLY,
+        "CheckDecisions": _SERVICES_ONLY,
         "ListVerdicts": _READ_PLAN.and_service(),
     },
     "takeback.sandbox.v1.ResourceService": {
@@ -194,6 +197,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "ReadFiles": _SERVICES_ONLY,
         "Restore": _SERVICES_ONLY,
         "Merge": _SERVICES_ONLY,
+        "ReserveTimes": _SERVICES_ONLY,
         "Apply": _SERVICES_ONLY,
         "DescribeCommits": _SERVICES_ONLY,
     },

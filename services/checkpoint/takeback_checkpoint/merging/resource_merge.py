@@ -7,6 +7,7 @@ have made, which is taken to be one that git ignores.
 from __future__ import annotations
 
 from takeback.checkpoint.v1.checkpoint_pb2 import CheckpointPart
+from takeback.sandbox.v1.transfer_pb2 import FileTime
 from takeback.type.v1.change_pb2 import LAYOUT_FILES, LEFT_OUT_FOLDER_NOT_EMPTY, LEFT_OUT_IGNORED, LEFT_OUT_UNSPECIFIED
 from takeback_checkpoint.changes.compare import PathChange, changes_between
 from takeback_checkpoint.changes.ignored import IgnoreClassifier
@@ -36,7 +37,8 @@ class ResourceMerge:
         self._into_real_folder = into_real_folder
         self._recorded_times = FileTimes(content.trees(), pair.new)
         self._classifier = IgnoreClassifier(content, pair.old, pair.new, in_any_folder=True)
-        self._target_classifier = IgnoreClassifier(content, target_rules, target_rules, in_any_folder=True)
+        self._content = content
+        self._target_rules = target_rules
         self._changes: list[PathChange] = []
         self._target_changes: list[PathChange] = []
         self._target_times = TargetTimes()
@@ -60,12 +62,13 @@ class ResourceMerge:
         if target is None or target.layout != LAYOUT_FILES:
             return
         times = FileTimes(target_trees, target)
+        classifier = IgnoreClassifier(self._content, self._target_rules, self._target_rules, in_any_folder=True)
         for change in changes_between(target_trees, [self._old], [target]):
             self._changed_by_target.add(change.path)
             entry = change.old if change.new == ABSENT else change.new
             # Times matter only if an output is to be written.
             time = times.of(change.path) if self.outputs else None
-            if self._target_classifier.would_ignore(change.path, entry):
+            if classifier.would_ignore(change.path, entry):
                 if time is not None:
                     self._target_times.outputs[change.path] = time
                 continue
@@ -85,24 +88,10 @@ class ResourceMerge:
         if self._target_changes:
             self._add_renamed_content(stream)
         if self._new.layout == LAYOUT_FILES:
-            self._add_times(stream)
+            stream.times += self.times()
 
-    def _add_renamed_content(self, stream: ChangeStream) -> None:
-        """What a deleted file held, if it matters whether it was renamed."""
-        merged = [
-            change
-            for change in self._changes
-            if change.left_out in (LEFT_OUT_UNSPECIFIED, LEFT_OUT_FOLDER_NOT_EMPTY) and not change.ignored
-        ]
-        theirs = side_of(merged)
-        ours = side_of(self._target_changes)
-        contested = theirs.contested(ours) | ours.contested(theirs)
-        for change in (*merged, *self._target_changes):
-            is_comparable = kind_of(change.old) == FILE and entries.size(change.old) <= MAX_COMPARED_BYTES
-            if change.path in contested and is_comparable:
-                stream.add_content(change, change.old)
-
-    def _add_times(self, stream: ChangeStream) -> None:
+    def times(self) -> list[FileTime]:
+        """Those of the files to write, and of any others that have to keep their order with them."""
         # The changed paths are taken out below, which leaves the files that differ only in their times.
         retimed = dict(self._recorded_times.differing_from(self._old, include_hidden=False))
         written = {}
@@ -121,7 +110,7 @@ class ResourceMerge:
         if outputs:
             unwritten = (time for path, time in self._recorded_times.all() if path not in written)
             newest_unwritten = max(unwritten, default=0)
-        stream.times += merge_times(
+        return merge_times(
             self._new.resource,
             written,
             outputs,
@@ -129,6 +118,21 @@ class ResourceMerge:
             self._target_times,
             into_real_folder=self._into_real_folder,
         )
+
+    def _add_renamed_content(self, stream: ChangeStream) -> None:
+        """What a deleted file held, if it matters whether it was renamed."""
+        merged = [
+            change
+            for change in self._changes
+            if change.left_out in (LEFT_OUT_UNSPECIFIED, LEFT_OUT_FOLDER_NOT_EMPTY) and not change.ignored
+        ]
+        theirs = side_of(merged)
+        ours = side_of(self._target_changes)
+        contested = theirs.contested(ours) | ours.contested(theirs)
+        for change in (*merged, *self._target_changes):
+            is_comparable = kind_of(change.old) == FILE and entries.size(change.old) <= MAX_COMPARED_BYTES
+            if change.path in contested and is_comparable:
+                stream.add_content(change, change.old)
 
     def _recorded_time(self, path: bytes) -> int:
         """If the checkpoint has no times, outputs are taken to be older than sources."""

@@ -11,6 +11,7 @@ from takeback.checkpoint.v1.checkpoint_pb2_grpc import CheckpointServiceServicer
 from takeback_checkpoint.apply import CheckpointApplier
 from takeback_checkpoint.caller import Caller
 from takeback_checkpoint.derive import CheckpointDeriver
+from takeback_checkpoint.keep import EffectKeeper
 from takeback_checkpoint.merge import CheckpointMerger
 from takeback_checkpoint.read_commits import CommitReader
 from takeback_checkpoint.record_apply import ApplyRecorder
@@ -39,6 +40,7 @@ class CheckpointServicer(CheckpointServiceServicer):
         apply_recorder: ApplyRecorder,
         commit_reader: CommitReader,
         deriver: CheckpointDeriver,
+        keeper: EffectKeeper,
     ) -> None:
         self._checkpoints = checkpoints
         self._snapshotter = snapshotter
@@ -48,6 +50,7 @@ class CheckpointServicer(CheckpointServiceServicer):
         self._apply_recorder = apply_recorder
         self._commit_reader = commit_reader
         self._deriver = deriver
+        self._keeper = keeper
 
     def CreateWorkspaceSnapshot(
         self, request: api.CreateWorkspaceSnapshotRequest, context: ServicerContext
@@ -107,6 +110,12 @@ class CheckpointServicer(CheckpointServiceServicer):
         require_labels(plan_id=request.plan_id)
         check_selection(request.selection)
         return self._deriver.derive(request, Caller(context))
+
+    def KeepEffects(self, request: api.KeepEffectsRequest, context: ServicerContext) -> api.KeepEffectsResponse:
+        require_labels(workspace_id=request.workspace.workspace_id, plan_id=request.plan_id)
+        for effect in request.effects:
+            check_labels(decision_id=effect.decision_id)
+        return self._keeper.keep(request, Caller(context))
 
     def ReadCommits(
         self, request: api.ReadCommitsRequest, context: ServicerContext

@@ -11,6 +11,7 @@ from takeback.checkpoint.v1 import content_pb2 as api
 from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceServicer
 from takeback_checkpoint.batches import batches
 from takeback_checkpoint.changes import compare
+from takeback_checkpoint.changes.effects import first_effects
 from takeback_checkpoint.changes.ignored import IgnoreClassifier, marked_changes
 from takeback_checkpoint.changes.preview import left_out_notices, previewed_changes
 from takeback_checkpoint.changes.renames import FoundRenames
@@ -56,6 +57,9 @@ class ContentServicer(ContentServiceServicer):
             found = self._renames(old.checkpoint_id, new.checkpoint_id).join(found)
         page, token = compare.page(found, size)
         return api.ListChangesResponse(changes=page, next_page_token=token)
+
+    def ListEffects(self, request: api.ListEffectsRequest, context: ServicerContext) -> api.ListEffectsResponse:
+        return api.ListEffectsResponse(effects=first_effects(self._checkpoints, self._content.trees(), request.queries))
 
     def ReadPatch(self, request: api.ReadPatchRequest, context: ServicerContext) -> Iterator[api.ReadPatchResponse]:
         old = self._checkpoints.get(request.from_checkpoint_id)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import sqlalchemy as sa
 
 from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint
+from takeback_checkpoint.batches import batches
+from takeback_checkpoint.store.objects import IDS_PER_QUERY
 from takeback_checkpoint.store.tables import checkpoints, pins
 from takeback_shared.db.database import Database
 from takeback_shared.db.prepared import Prepared
@@ -13,6 +17,9 @@ from takeback_shared.ids import is_id
 from takeback_shared.rpc import paging
 
 _BODY = Prepared(sa.select(checkpoints.c.body).where(checkpoints.c.checkpoint_id == sa.bindparam("id")))
+_BODIES = sa.select(checkpoints.c.checkpoint_id, checkpoints.c.body).where(
+    checkpoints.c.checkpoint_id.in_(sa.bindparam("ids", expanding=True))
+)
 _INSERT = Prepared(checkpoints.insert())
 
 
@@ -37,6 +44,16 @@ class CheckpointTable:
             within = [checkpoints.c.plan_id == plan_id] if plan_id else []
             full_id = resolve_checkpoint_id(connection, given, *within)
         return self.get(full_id)
+
+    def get_many(self, ids: Iterable[str]) -> dict[str, Checkpoint]:
+        """As `get`, for each of them."""
+        wanted = set(ids)
+        found = {}
+        with self._database.read() as connection:
+            for batch in batches(wanted, IDS_PER_QUERY):
+                for checkpoint_id, body in connection.execute(_BODIES, {"ids": batch}):
+                    found[checkpoint_id] = Checkpoint.FromString(body)
+        return found | {given: self.get(given) for given in wanted - found.keys()}
 
     def has(self, connection: sa.Connection, checkpoint_id: str) -> bool:
         return _BODY.first(connection, {"id": checkpoint_id}) is not None

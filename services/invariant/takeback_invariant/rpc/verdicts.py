@@ -21,6 +21,11 @@ class VerdictServicer(verdict_pb2_grpc.VerdictServiceServicer):
     ) -> verdict_pb2.CheckInvariantsResponse:
         return self._checker.check(request)
 
+    def CheckDecisions(
+        self, request: verdict_pb2.CheckDecisionsRequest, context: ServicerContext
+    ) -> verdict_pb2.CheckDecisionsResponse:
+        return self._checker.check_decisions(request)
+
     def ListVerdicts(
         self, request: verdict_pb2.ListVerdictsRequest, context: ServicerContext
     ) -> verdict_pb2.ListVerdictsResponse:

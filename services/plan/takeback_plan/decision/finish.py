@@ -8,9 +8,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from takeback.checkpoint.v1.checkpoint_pb2 import CHECKPOINT_TYPE_AFTER_DECISION, CreateWorkspaceSnapshotResponse
+from takeback.checkpoint.v1.checkpoint_pb2 import (
+    CHECKPOINT_TYPE_AFTER_DECISION,
+    Checkpoint,
+    CreateWorkspaceSnapshotResponse,
+)
 from takeback.checkpoint.v1.content_pb2 import ListLeftOutRequest
-from takeback.plan.v1.decision_pb2 import RUN_STATUS_FAILED, RUN_STATUS_REVERTED, RUN_STATUS_SUCCEEDED, RunStatus
+from takeback.plan.v1.decision_pb2 import RUN_STATUS_FAILED, RUN_STATUS_REVERTED, RUN_STATUS_SUCCEEDED, Run, RunStatus
 from takeback.plan.v1.plan_pb2 import Failure
 from takeback.type.v1.notice_pb2 import Notice
 from takeback_plan.decision.conflicts import conflicts_after_run
@@ -41,7 +45,7 @@ class _Outcome(NamedTuple):
 def finish(lease: PlanLease, workspace: PlanWorkspace, begun: BegunDecision, result: ActionResult) -> None:
     """Ends the run. If its effect may not stay, the workspace is restored first."""
     record = begun.record
-    outcome = _outcome_of_action(record, result)
+    outcome = outcome_of_action(record, result)
     process_notes = []
     if result.acted and is_checkpointable(record.decision.step):
         outcome = _check_effect(lease, workspace, begun, outcome)
@@ -63,7 +67,7 @@ def finish(lease: PlanLease, workspace: PlanWorkspace, begun: BegunDecision, res
     fault_point("plan.decision.finished")
 
 
-def _outcome_of_action(record: RunRecord, result: ActionResult) -> _Outcome:
+def outcome_of_action(record: RunRecord, result: ActionResult) -> _Outcome:
     exit_code = record.run.exit_code
     if exit_code and record.decision_state.scripted and not record.decision.step.allow_failure:
         message = f"exited with {exit_code}{_last_line_in_brackets(result.output)}, and left no changes."
@@ -103,11 +107,15 @@ def _capture(workspace: PlanWorkspace, begun: BegunDecision) -> CreateWorkspaceS
     after = workspace.snapshot(CHECKPOINT_TYPE_AFTER_DECISION, run.decision_id)
     if after.checkpoint.parent_id != begun.before.checkpoint_id:
         raise AbortedError(Reason.WORKSPACE_CHANGED, "Something else took a checkpoint of the workspace meanwhile.")
-    effect = after.checkpoint.metadata.extra
-    run.after_checkpoint_id = after.checkpoint.checkpoint_id
+    note_effect(run, after.checkpoint)
+    return after
+
+
+def note_effect(run: Run, after: Checkpoint) -> None:
+    effect = after.metadata.extra
+    run.after_checkpoint_id = after.checkpoint_id
     run.changed_paths.extend(effect.diff_paths[:PATHS_KEPT])
     run.changed_path_count = effect.diff_path_count
-    return after
 
 
 def left_out_of_apply(lease: PlanLease, record: RunRecord, after: CreateWorkspaceSnapshotResponse) -> Sequence[Notice]:

@@ -7,13 +7,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from takeback.sandbox.v1.resource_pb2 import Resource
-from takeback.type.v1.change_pb2 import ENTRY_KIND_SYMLINK, LAYOUT_FILES, Change
+from takeback.type.v1.change_pb2 import LAYOUT_FILES, Change
 from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
 from takeback_plan.clients import ServiceClients
+from takeback_plan.decision.earlier_runs import EarlierRun
 from takeback_plan.decision.handover import ActionResult
 from takeback_plan.decision.merges import merge_in, not_merged
 from takeback_plan.domain.drift import Drift
-from takeback_plan.domain.footprints import Footprint, literal_reads
+from takeback_plan.domain.footprints import Footprint
 from takeback_plan.domain.position import Merge
 from takeback_plan.domain.records import RunRecord
 from takeback_plan.runtime.lease import PlanLease
@@ -39,17 +40,30 @@ class ReuseCheck:
 
     def can_keep(self, earlier: RunRecord, present_checkpoint_id: str) -> bool:
         """Whether nothing that the earlier run read or wrote has changed since, or else it cannot be run again."""
-        if earlier.run.had_input:
-            return True
-        if self._shares_state and may_use_shared_state(earlier):
-            return False
-        footprint = footprint_of(self._clients, earlier)
-        then = earlier.run.before_checkpoint_id
+        return earlier.run.had_input or any(self.unaffected([EarlierRun(earlier)], present_checkpoint_id))
+
+    def unaffected(self, runs: Iterable[EarlierRun], present_checkpoint_id: str) -> Iterator[EarlierRun]:
+        """The first of these runs, up to one that may not do the same again. Each must start where the last one ended.
+
+        To keep such a run changes both states alike, so they differ in the same paths afterwards.
+        """
+        drift = None
+        for earlier in runs:
+            if self._shares_state and may_use_shared_state(earlier.record):
+                return
+            footprint = earlier.footprint(self._clients)
+            if drift is None:
+                drift = self._drift_for(footprint, earlier.record.run.before_checkpoint_id, present_checkpoint_id)
+            if footprint.affected_by(drift):
+                return
+            yield earlier
+
+    def _drift_for(self, footprint: Footprint, then: str, now: str) -> Drift:
         if footprint.reads_everything:
             # Any one change settles it.
-            files = (each for each in self._changes(then, present_checkpoint_id) if each.layout == LAYOUT_FILES)
-            return not footprint.affected_by(Drift(islice(files, 1)))
-        return not footprint.affected_by(self._drift(then, present_checkpoint_id))
+            files = (each for each in self._changes(then, now) if each.layout == LAYOUT_FILES)
+            return Drift(islice(files, 1))
+        return self._drift(then, now)
 
     def _drift(self, then: str, now: str) -> Drift:
         last = self._last
@@ -76,8 +90,8 @@ def may_use_shared_state(record: RunRecord) -> bool:
     return record.decision.step.HasField("shell")
 
 
-def keep_effect(lease: PlanLease, workspace: WorkspaceClient, record: RunRecord, kept: RunRecord) -> ActionResult:
-    """Gives a run the earlier one's output, and merges in what that one changed."""
+def copy_result(record: RunRecord, kept: RunRecord) -> None:
+    """Gives a run the earlier one's exit code and output."""
     run = record.run
     earlier = kept.run
     run.exit_code = earlier.exit_code
@@ -92,6 +106,12 @@ def keep_effect(lease: PlanLease, workspace: WorkspaceClient, record: RunRecord,
     run.joined_calls.extend(earlier.joined_calls)
     record.output_id = kept.output_id
     record.run_state.touched_paths = kept.run_state.touched_paths
+
+
+def keep_effect(lease: PlanLease, workspace: WorkspaceClient, record: RunRecord, kept: RunRecord) -> ActionResult:
+    """Gives a run the earlier one's result, and merges in what that one changed."""
+    copy_result(record, kept)
+    earlier = kept.run
     if not earlier.after_checkpoint_id:
         return ActionResult()
     merged = workspace.merge(earlier.before_checkpoint_id, earlier.after_checkpoint_id, hidden=True)
@@ -101,16 +121,3 @@ def keep_effect(lease: PlanLease, workspace: WorkspaceClient, record: RunRecord,
     if merged.conflicts:
         return not_merged(merged.conflicts)
     return ActionResult()
-
-
-def footprint_of(clients: ServiceClients, record: RunRecord) -> Footprint:
-    run = record.run
-    step = record.decision.step
-    writes: Iterable[Change] = ()
-    if run.after_checkpoint_id:
-        writes = clients.changes(run.before_checkpoint_id, run.after_checkpoint_id, hidden=True)
-    reads_through_link = any(
-        clients.entry(run.before_checkpoint_id, run.resource, path).kind == ENTRY_KIND_SYMLINK
-        for path in literal_reads(step)
-    )
-    return Footprint(step, run.resource, record.run_state.touched_paths, writes, reads_through_link)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotResponse
+from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint, CreateWorkspaceSnapshotResponse
 from takeback.invariant.v1.invariant_pb2 import (
     CHECK_TIME_BEFORE_APPLY,
     CHECK_TIME_EACH_DECISION,
@@ -50,20 +50,31 @@ def check_decision(
     # A rebase brings in other people's changes, which are not the plan's to answer for.
     if not rules or record.decision.type == DECISION_TYPE_REBASE:
         return None
-    request = CheckInvariantsRequest(
-        invariants=rules,
-        time=CHECK_TIME_EACH_DECISION,
-        workspace=workspace.ref,
-        from_checkpoint_id=begun.before.checkpoint_id,
-        to_checkpoint_id=after.checkpoint.checkpoint_id,
-        from_tree_id=begun.before.tree_id,
-        to_tree_id=after.checkpoint.tree_id,
-        decision_id=record.decision_id,
-        first_page=ChangePage(changes=after.changes, next_page_token=after.next_page_token),
-    )
+    request = effect_check(record.decision_id, begun.before, after)
+    request.invariants.extend(rules)
+    request.workspace.CopyFrom(workspace.ref)
     verdicts = _verdicts(lease, request)
     record.run.verdicts.extend(verdicts)
     return _failure(verdicts)
+
+
+def effect_check(
+    decision_id: str, before: Checkpoint, after: CreateWorkspaceSnapshotResponse
+) -> CheckInvariantsRequest:
+    """The part of a request that names one decision's effect."""
+    return CheckInvariantsRequest(
+        time=CHECK_TIME_EACH_DECISION,
+        from_checkpoint_id=before.checkpoint_id,
+        to_checkpoint_id=after.checkpoint.checkpoint_id,
+        from_tree_id=before.tree_id,
+        to_tree_id=after.checkpoint.tree_id,
+        decision_id=decision_id,
+        first_page=ChangePage(changes=after.changes, next_page_token=after.next_page_token),
+    )
+
+
+def is_loss_of_workspace(error: TakebackError) -> bool:
+    return error.reason in (*WORKSPACE_NEEDS_RESTORE, Reason.STALE_EPOCH) or is_sandbox_away(error)
 
 
 def check_whole_change(
@@ -94,7 +105,7 @@ def _verdicts(lease: PlanLease, request: CheckInvariantsRequest) -> Sequence[Ver
         return lease.call(lease.clients.verdicts.CheckInvariants, request).verdicts
     except TakebackError as error:
         # Without its workspace the work cannot stand either way, and is done again once that is rebuilt.
-        if error.reason in (*WORKSPACE_NEEDS_RESTORE, Reason.STALE_EPOCH) or is_sandbox_away(error):
+        if is_loss_of_workspace(error):
             raise
         lease.reload()
         rules = [each.invariant for each in request.invariants if _has_check(each.invariant)]

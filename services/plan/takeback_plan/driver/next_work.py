@@ -7,6 +7,7 @@ from typing import assert_never
 from takeback.plan.v1.plan_pb2 import PHASE_STRATEGIZE
 from takeback_plan.actors.protocol import Actors
 from takeback_plan.decision.carry_out import carry_out
+from takeback_plan.decision.keep_many import BatchKeeper
 from takeback_plan.decision.outside_change import record_outside_change
 from takeback_plan.decision.reuse import ReuseCheck, steps_share_state
 from takeback_plan.domain import intents
@@ -41,6 +42,7 @@ class PlanDriver:
         self._actor = actors[lease.plan.public.actor]
         self._workspace = PlanWorkspace(lease)
         self._reuse = ReuseCheck(lease.clients, steps_share_state(lease.plan.public.live, lease.definition.resources))
+        self._keeper = BatchKeeper(lease, self._workspace, self._reuse)
         self._failures = FailureHandler(lease, self._workspace)
         self._unhandled: TakebackError | None = None
 
@@ -103,7 +105,7 @@ class PlanDriver:
         elif is_strategizing:
             phases.strategize(lease, self._workspace, self._actor)
         else:
-            phases.execute(lease, self._workspace, self._actor)
+            phases.execute(lease, self._workspace, self._actor, self._keeper)
 
     def _must_look_outside(self) -> bool:
         """Only once for each intent: half a restore must not pass for the work of processes."""

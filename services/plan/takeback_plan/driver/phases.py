@@ -8,6 +8,7 @@ from takeback.plan.v1.decision_pb2 import DECISION_TYPE_STRATEGY
 from takeback.plan.v1.profile_pb2 import GATE_STRATEGIZE
 from takeback_plan.actors.proposals import Pause, ProposedApproach, ProposedStep
 from takeback_plan.actors.protocol import Actor
+from takeback_plan.decision.keep_many import BatchKeeper
 from takeback_plan.decision.outside_change import record_outside_change
 from takeback_plan.domain.records import PlanRecord
 from takeback_plan.domain.transitions import gates, head, lifecycle, model_usage
@@ -37,11 +38,11 @@ def strategize(lease: PlanLease, workspace: PlanWorkspace, actor: Actor) -> None
             gates.reach_execute_gate(tx.plan)
 
 
-def execute(lease: PlanLease, workspace: PlanWorkspace, actor: Actor) -> None:
+def execute(lease: PlanLease, workspace: PlanWorkspace, actor: Actor, keeper: BatchKeeper) -> None:
     """Opens the next run, or settles the plan if there is none."""
     workspace.ensure_open()
     if lease.plan.position.replay_id:
-        _continue_replay(lease)
+        _continue_replay(lease, keeper)
         return
     move = actor.propose(lease, workspace)
     if isinstance(move, ProposedStep):
@@ -53,8 +54,10 @@ def execute(lease: PlanLease, workspace: PlanWorkspace, actor: Actor) -> None:
             lifecycle.wait_for_input(tx.plan)
 
 
-def _continue_replay(lease: PlanLease) -> None:
+def _continue_replay(lease: PlanLease, keeper: BatchKeeper) -> None:
     """The steps that came after a corrected one go before anything new."""
+    if keeper.keep_next():
+        return
     with lease.transaction() as tx:
         if earlier := tx.run_log.next_in_replay(tx.plan.position):
             runs.open_replay(tx, earlier)

@@ -13,6 +13,7 @@ from takeback_plan.domain.position import Base, Position
 from takeback_plan.domain.transitions import decisions, head
 from takeback_plan.store.plans import PlanStore
 from takeback_shared.errors import NotFoundError
+from takeback_shared.reasons import Reason
 
 
 def adopt_orphan(store: PlanStore, clients: ServiceClients, plan_id: str, given: str) -> None:
@@ -41,10 +42,20 @@ def adopt_orphan(store: PlanStore, clients: ServiceClients, plan_id: str, given:
 def _nearest_position(store: PlanStore, clients: ServiceClients, orphan: Checkpoint) -> Position | None:
     """That of its nearest ancestor that the plan knows."""
     checkpoint: Checkpoint | None = orphan
+    holds_other_steps = False
     while checkpoint and checkpoint.parent_id:
         if position := _position(store, orphan.plan_id, checkpoint.parent_id):
+            if position.replay_id and holds_other_steps:
+                # From that position the replay would take those steps a second time.
+                raise NotFoundError(
+                    Reason.CHECKPOINT_NOT_FOUND,
+                    f"The plan never reached checkpoint {orphan.checkpoint_id}, which was made for steps that were "
+                    "to be kept together. Choose one that a decision names.",
+                )
             return position
         checkpoint = _checkpoint(clients, orphan.plan_id, checkpoint.parent_id)
+        if checkpoint and checkpoint.type == CHECKPOINT_TYPE_AFTER_DECISION:
+            holds_other_steps = True
     return None
 
 

@@ -110,7 +110,7 @@ def open_first_run(tx: PlanTransaction, decision: Decision, state: DecisionState
 def open_replay(tx: PlanTransaction, earlier: RunRecord) -> None:
     """Opens a run that keeps the effect of one that a correction took back, or runs it again."""
     position = tx.plan.position
-    if position.script_cursor < earlier.run_state.before.script_cursor:
+    if would_pass_over_a_step(position.script_cursor, earlier):
         # A replacement that failed or was withdrawn is in no replay, and must not be passed over.
         skipped = tx.run_log.decision(position.replacements[position.script_cursor]).decision
         if not skipped.HasField("step"):  # An undo has taken it out of the script.
@@ -119,14 +119,31 @@ def open_replay(tx: PlanTransaction, earlier: RunRecord) -> None:
         state = DecisionState(scripted=True, script_index=position.script_cursor)
         open_step(tx, skipped.step, skipped.reasoning, state)
         return
-    record = _new_run(tx.plan, earlier.decision, earlier.decision_state)
-    record.run_state.replayed_run_id = earlier.run.run_id
+    record = new_replay(tx.plan, earlier)
     # A decision has at most one run in the line. If a failed try stays there, this one goes on under a new id.
     was_tried = tx.run_log.decision(earlier.decision_id).live
     if was_tried:
         record.decision.decision_id = new_id()
         record.run.decision_id = record.decision.decision_id
     _open(tx, record, new_decision=was_tried)
+
+
+def would_pass_over_a_step(script_cursor: int, earlier: RunRecord) -> bool:
+    return script_cursor < earlier.run_state.before.script_cursor
+
+
+def new_replay(plan: PlanRecord, earlier: RunRecord) -> RunRecord:
+    """A run of the same decision from the plan's position. It is not stored yet."""
+    record = _new_run(plan, earlier.decision, earlier.decision_state)
+    record.run_state.replayed_run_id = earlier.run.run_id
+    return record
+
+
+def pass_through_run(plan: PlanDraft, record: RunRecord, status: RunStatus.ValueType) -> None:
+    """Opens, starts and ends a new run whose outcome is known already. The caller adds it to the log."""
+    decisions.open_run(plan, record)
+    decisions.start_run(plan, record)
+    _end(plan, record, status)
 
 
 def open_retry(tx: PlanTransaction, failed: RunRecord, *, interruptions: int = 0) -> None:
@@ -156,10 +173,9 @@ def end_run(tx: PlanTransaction, record: RunRecord, status: RunStatus.ValueType,
     A run with an error has left no effect, which the API calls `restored`. A command that only exited with a failing
     status has no error, and its effect stays.
     """
-    _set_status(record, status)
-    record.run_state.before = tx.plan.position
-    _close(tx, record, output)
-    decisions.advance_head(tx.plan, record)
+    tx.run_log.add_output(record, output)
+    _end(tx.plan, record, status)
+    tx.run_log.update(record)
 
 
 def abandon_run(tx: PlanTransaction, record: RunRecord, reason: str, cause: str) -> None:
@@ -180,7 +196,8 @@ def withdraw_open_run(tx: PlanTransaction) -> None:
     if tx.plan.executor.open_run_id:
         record = tx.run_log.run(tx.plan.executor.open_run_id)
         record.run.status = decision_pb2.RUN_STATUS_WITHDRAWN
-        _close(tx, record)
+        _close(tx.plan, record)
+        tx.run_log.update(record)
     decisions.forget_added_step(tx.plan)
 
 
@@ -221,7 +238,13 @@ def _open(tx: PlanTransaction, record: RunRecord, *, new_decision: bool) -> None
     decisions.open_run(tx.plan, record)
 
 
-def _close(tx: PlanTransaction, record: RunRecord, output: bytes = b"") -> None:
+def _end(plan: PlanDraft, record: RunRecord, status: RunStatus.ValueType) -> None:
+    _set_status(record, status)
+    record.run_state.before = plan.position
+    _close(plan, record)
+    decisions.advance_head(plan, record)
+
+
+def _close(plan: PlanDraft, record: RunRecord) -> None:
     record.run.end_time.FromMicroseconds(clock.now())
-    tx.run_log.update(record, output)
-    decisions.close_run(tx.plan, record)
+    decisions.close_run(plan, record)

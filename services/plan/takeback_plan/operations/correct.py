@@ -27,6 +27,7 @@ from takeback.plan.v1.revision_pb2 import (
 from takeback.type.v1.change_pb2 import LAYOUT_FILES, Change
 from takeback.type.v1.step_pb2 import Step
 from takeback_plan.clients import ServiceClients
+from takeback_plan.decision.earlier_runs import EarlierRun
 from takeback_plan.decision.reuse import steps_share_state
 from takeback_plan.domain.correction_checks import check_correction
 from takeback_plan.domain.drift import Drift
@@ -107,7 +108,7 @@ def preview(
         process_notes = notes_on_dry_run(run_log, plan.position, start)
 
     add_latest_contacts(clients, plan, [each.run for each in left])
-    expected = replay.expected_changes(clients, target)
+    expected = replay.expected_changes(clients, EarlierRun(target))
     if step is not None and is_checkpointable(step) and (path := path_of(step)):
         resource = resource_for(step, store.definition(plan.plan_id).resources)
         expected.append(Change(resource=resource, path=posixpath.normpath(path), layout=LAYOUT_FILES))

@@ -1,7 +1,7 @@
 """The steps that follow one that a correction replaces, or that an undo takes out: which they are, and their fate.
 
-They are stored as a replay. The driver then opens a run for each in turn, and `decision/reuse.py` says whether its
-effect is kept or it runs again.
+They are stored as a replay. The driver then takes each in turn, and `decision/reuse.py` says whether its effect is
+kept or it runs again. `decision/keep_many.py` keeps those that follow each other in one go.
 """
 
 from __future__ import annotations
@@ -14,7 +14,8 @@ from takeback.plan.v1.plan_pb2 import Plan
 from takeback.plan.v1.revision_pb2 import Correction
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, Change
 from takeback_plan.clients import ServiceClients
-from takeback_plan.decision.reuse import footprint_of, may_use_shared_state
+from takeback_plan.decision.earlier_runs import EarlierRun, with_effects
+from takeback_plan.decision.reuse import may_use_shared_state
 from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.records import PlanRecord, RunRecord
 from takeback_plan.runtime.dispatcher import AcceptedCommand
@@ -52,18 +53,14 @@ def replay_id(plan_id: str, event_number: int) -> str:
 def report(store: PlanStore, accepted: AcceptedCommand, correction: Correction) -> None:
     """Adds what has become of each later step by now."""
     with store.run_log() as run_log:
-        later = run_log.replay(replay_id(accepted.plan_id, accepted.event_number))
-        if not later:
-            return
-        started = {each.decision_id: each.run for each in run_log.line(accepted.plan_id) if each.started}
-    for record in later:
-        run = started.get(record.decision_id)
-        if run is None:
-            correction.pending.append(record.decision_id)
+        later = run_log.replay_outcomes(replay_id(accepted.plan_id, accepted.event_number))
+    for decision_id, run in later:
+        if not run.before_checkpoint_id:
+            correction.pending.append(decision_id)
         elif run.kept_from:
-            correction.kept.append(record.decision_id)
+            correction.kept.append(decision_id)
         else:
-            correction.rerun.append(record.decision_id)
+            correction.rerun.append(decision_id)
     kept = set(correction.kept)
     not_taken_back = [effect for effect in correction.side_effects if effect.decision_id not in kept]
     correction.ClearField("side_effects")
@@ -82,22 +79,19 @@ def expected_to_be_kept(
     clients: ServiceClients, later: Sequence[RunRecord], drift: Drift, shares_state: bool
 ) -> set[str]:
     kept = set()
-    for record in later:
+    for earlier in with_effects(clients, later):
+        record = earlier.record
         can_be_kept = record.decision.HasField("step") and not (shares_state and may_use_shared_state(record))
-        if record.run.had_input or (can_be_kept and not footprint_of(clients, record).affected_by(drift)):
+        if record.run.had_input or (can_be_kept and not earlier.footprint(clients).affected_by(drift)):
             kept.add(record.decision_id)
         else:
-            drift.add(expected_changes(clients, record))
+            drift.add(expected_changes(clients, earlier))
     return kept
 
 
-def expected_changes(clients: ServiceClients, record: RunRecord) -> list[Change]:
+def expected_changes(clients: ServiceClients, earlier: EarlierRun) -> list[Change]:
     """What may differ once this run is replaced. A folder that it made is expected to be made again."""
-    run = record.run
-    if not run.after_checkpoint_id:
-        return []
-    changes = clients.changes(run.before_checkpoint_id, run.after_checkpoint_id, hidden=True)
-    return [change for change in changes if not _makes_a_folder(change)]
+    return [change for change in earlier.changes(clients) if not _makes_a_folder(change)]
 
 
 def _makes_a_folder(change: Change) -> bool:

@@ -50,6 +50,14 @@ _REPLAY = (
     .order_by(replays.c.ordinal)
 )
 _NEXT_REPLAY = _REPLAY.limit(1)
+_LIVE_RUN = runs.alias()
+_REPLAY_OUTCOMES = (
+    sa.select(runs.c.decision_id, _LIVE_RUN.c.body)
+    .join(replays, replays.c.run_id == runs.c.run_id)
+    .outerjoin(_LIVE_RUN, (_LIVE_RUN.c.decision_id == runs.c.decision_id) & _LIVE_RUN.c.live)
+    .where(replays.c.replay_id == sa.bindparam("id"))
+    .order_by(replays.c.ordinal)
+)
 _INSERT_DECISION = Prepared(decisions.insert())
 _INSERT_RUN = Prepared(runs.insert())
 _INSERT_OUTPUT = Prepared(outputs.insert())
@@ -86,12 +94,15 @@ class RunLog:
             _INSERT_DECISION.run_each(self._connection, [_decision_row(record.decision) for record in records])
         _INSERT_RUN.run_each(self._connection, [_new_run_row(record) for record in records])
 
-    def update(self, record: RunRecord, output: bytes = b"") -> None:
-        """Records how an open run has got on. One that has ended only ever gains hosts."""
+    def add_output(self, record: RunRecord, output: bytes) -> None:
+        """The run names it from its next `update` on."""
         if output:
             record.output_id = record.run.run_id
             record.run.output_size = len(output)
             _INSERT_OUTPUT.run(self._connection, {"output_id": record.output_id, "data": output})
+
+    def update(self, record: RunRecord) -> None:
+        """Records how an open run has got on. One that has ended only ever gains hosts."""
         _UPDATE.run(self._connection, {"id": record.run.run_id, **_run_row(record)})
 
     def move(self, record: RunRecord) -> None:
@@ -173,6 +184,20 @@ class RunLog:
 
     def replay(self, replay_id: str, start: int = 0) -> list[RunRecord]:
         return [_record(row) for row in self._connection.execute(_REPLAY, {"id": replay_id, "start": start})]
+
+    def replay_outcomes(self, replay_id: str) -> list[tuple[str, Run]]:
+        """Each of its decisions, with its run in the present line. An empty run stands for none."""
+        rows = self._connection.execute(_REPLAY_OUTCOMES, {"id": replay_id})
+        return [(row.decision_id, Run.FromString(row.body or b"")) for row in rows]
+
+    def first_in_replay(self, position: Position, count: int) -> list[RunRecord]:
+        values = {"id": position.replay_id, "start": position.replay_cursor}
+        return [_record(row) for row in self._connection.execute(_REPLAY.limit(count), values)]
+
+    def in_line(self, decision_ids: Sequence[str]) -> set[str]:
+        """Those of these decisions that have a run in the present line."""
+        query = sa.select(runs.c.decision_id, runs.c.live).where(runs.c.decision_id.in_(decision_ids))
+        return {row.decision_id for row in self._connection.execute(query) if row.live}
 
     def next_in_replay(self, position: Position) -> RunRecord | None:
         row = self._connection.execute(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from takeback_sandbox.entries import FileTime
 from takeback_sandbox.errors import writing
@@ -20,7 +20,8 @@ _SECOND = 10**9
 def set_times(folder: Folder, times: Mapping[bytes, FileTime]) -> None:
     """New times are later than that of any earlier write, and earlier than that of any write after this call."""
     ordered = {path: each.nanoseconds for path, each in times.items() if not each.exact}
-    new_times = _new_times(folder, ordered)
+    wait_out_bytecode(folder, ordered)
+    new_times = new_times_for(ordered.values())
     for path, each in sorted(times.items()):
         with writing(path):
             _set_time(folder, path, each.nanoseconds if each.exact else new_times[each.nanoseconds])
@@ -31,13 +32,17 @@ def may_set_time(status: os.stat_result) -> bool:
     return stat.S_ISREG(status.st_mode) and os.geteuid() in (0, status.st_uid)
 
 
-def _new_times(folder: Folder, recorded: Mapping[bytes, int]) -> dict[int, int]:
-    """Gives each recorded time a new one, in the same order."""
+def wait_out_bytecode(folder: Folder, paths: Iterable[bytes]) -> None:
+    """Waits for the next second, if with a time in this one any of these files would match its old bytecode."""
     second = time.time_ns() // _SECOND
-    if bytecode.is_cached_for(second, folder, recorded):
+    if bytecode.is_cached_for(second, folder, paths):
         wait_until((second + 1) * _SECOND)
+
+
+def new_times_for(recorded: Iterable[int]) -> dict[int, int]:
+    """Gives each recorded time a new one, in the same order."""
     start = time.time_ns()
-    return {earlier: start + GAP * place for place, earlier in enumerate(sorted(set(recorded.values())), 1)}
+    return {earlier: start + GAP * place for place, earlier in enumerate(sorted(set(recorded)), 1)}
 
 
 def _set_time(folder: Folder, path: bytes, nanoseconds: int) -> None:

@@ -95,6 +95,10 @@ class TransferService(TransferServiceServicer):
         ):
             return transfer.merge(workspace, header, spool)
 
+    def ReserveTimes(self, request: pb.ReserveTimesRequest, context: ServicerContext) -> pb.ReserveTimesResponse:
+        with self._workspaces.hold(request.workspace) as workspace:
+            return transfer.reserve_times(workspace, request)
+
     def Apply(self, request_iterator: Iterator[pb.ApplyRequest], context: ServicerContext) -> pb.ApplyResponse:
         header, batches = _header_and_batches(request_iterator)
         changes = _until_content(batches)

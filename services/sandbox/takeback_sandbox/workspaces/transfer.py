@@ -9,7 +9,9 @@ from dataclasses import replace
 from takeback.sandbox.v1 import transfer_pb2 as pb
 from takeback.type.v1 import change_pb2 as types
 from takeback_sandbox.entries import FILE, Listing
-from takeback_sandbox.files.clock import file_clock, next_tick
+from takeback_sandbox.files.clock import file_clock, next_tick, wait_until
+from takeback_sandbox.files.folder import Folder
+from takeback_sandbox.files.times import new_times_for, wait_out_bytecode
 from takeback_sandbox.sandbox import Capture, Sandbox
 from takeback_sandbox.strategies.common.real_files import RealFiles
 from takeback_sandbox.workspaces.messages import MOST_LISTED, conflict_messages, path_entries
@@ -132,6 +134,16 @@ def merge(workspace: OpenWorkspace, header: pb.MergeHeader, spool: Spool) -> pb.
     if request_id:
         workspace.merge_results[request_id] = response
     return response
+
+
+def reserve_times(workspace: OpenWorkspace, request: pb.ReserveTimesRequest) -> pb.ReserveTimesResponse:
+    for name, sandbox in workspace.files.items():
+        with Folder(bytes(sandbox.mount.folder)) as folder:
+            wait_out_bytecode(folder, [each.path for each in request.files if each.resource == name])
+    order = [each.modify_time_ns for each in request.files]
+    new_times = new_times_for(order)
+    wait_until(max(new_times.values(), default=0))
+    return pb.ReserveTimesResponse(modify_times_ns=[new_times[each] for each in order], capture_time_ns=next_tick())
 
 
 def _merge_once(workspace: OpenWorkspace, header: pb.MergeHeader, spool: Spool) -> pb.MergeResponse:

@@ -919,3 +919,129 @@ class ReadCommitsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReadCommitsResponse: _TypeAlias = ReadCommitsResponse  # noqa: Y015
+
+@_typing.final
+class KeepEffectsRequest(_message.Message):
+    """Input of KeepEffects."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    WORKSPACE_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    PLAN_ID_FIELD_NUMBER: _builtins.int
+    EFFECTS_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """Makes a repeat return the first result."""
+    checkpoint_id: _builtins.str
+    """The state that the workspace holds."""
+    plan_id: _builtins.str
+    """The plan label of the new checkpoints."""
+    @_builtins.property
+    def workspace(self) -> _workspace_pb2.WorkspaceRef:
+        """The workspace, which gives the written files their new times."""
+
+    @_builtins.property
+    def effects(self) -> _containers.RepeatedCompositeFieldContainer[Global___EffectToKeep]:
+        """In the order in which they are to be merged."""
+
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        workspace: _workspace_pb2.WorkspaceRef | None = ...,
+        checkpoint_id: _builtins.str = ...,
+        plan_id: _builtins.str = ...,
+        effects: _abc.Iterable[Global___EffectToKeep] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "effects", b"effects", "plan_id", b"plan_id", "request_id", b"request_id", "workspace", b"workspace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeepEffectsRequest: _TypeAlias = KeepEffectsRequest  # noqa: Y015
+
+@_typing.final
+class EffectToKeep(_message.Message):
+    """What an earlier run of a decision changed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DECISION_ID_FIELD_NUMBER: _builtins.int
+    FROM_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    TO_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    decision_id: _builtins.str
+    """The decision label of its new checkpoints."""
+    from_checkpoint_id: _builtins.str
+    """The state before that run."""
+    to_checkpoint_id: _builtins.str
+    """The state after it. Empty for a step that only reads."""
+    def __init__(
+        self,
+        *,
+        decision_id: _builtins.str = ...,
+        from_checkpoint_id: _builtins.str = ...,
+        to_checkpoint_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "from_checkpoint_id", b"from_checkpoint_id", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EffectToKeep: _TypeAlias = EffectToKeep  # noqa: Y015
+
+@_typing.final
+class KeepEffectsResponse(_message.Message):
+    """Result of KeepEffects."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEPT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def kept(self) -> _containers.RepeatedCompositeFieldContainer[Global___KeptEffect]:
+        """One for each of the first effects, up to where it stopped."""
+
+    def __init__(
+        self,
+        *,
+        kept: _abc.Iterable[Global___KeptEffect] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kept", b"kept"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeepEffectsResponse: _TypeAlias = KeepEffectsResponse  # noqa: Y015
+
+@_typing.final
+class KeptEffect(_message.Message):
+    """The new checkpoints of one decision."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BEFORE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def before(self) -> Global___Checkpoint:
+        """Its `before_decision` checkpoint."""
+
+    @_builtins.property
+    def after(self) -> Global___CreateWorkspaceSnapshotResponse:
+        """Its `after_decision` checkpoint, with the changes. Unset for a step that only reads."""
+
+    def __init__(
+        self,
+        *,
+        before: Global___Checkpoint | None = ...,
+        after: Global___CreateWorkspaceSnapshotResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeptEffect: _TypeAlias = KeptEffect  # noqa: Y015

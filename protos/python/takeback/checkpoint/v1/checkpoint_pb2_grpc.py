@@ -80,6 +80,11 @@ class CheckpointServiceStub:
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.DeriveCheckpointRequest.SerializeToString,
                 response_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.DeriveCheckpointResponse.FromString,
                 _registered_method=True)
+        self.KeepEffects = channel.unary_unary(
+                '/takeback.checkpoint.v1.CheckpointService/KeepEffects',
+                request_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.KeepEffectsRequest.SerializeToString,
+                response_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.KeepEffectsResponse.FromString,
+                _registered_method=True)
 
 
 class CheckpointServiceServicer:
@@ -154,6 +159,14 @@ class CheckpointServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def KeepEffects(self, request, context):
+        """Stores the checkpoints that a workspace would pass through if each of several effects were merged into it in turn.
+        It stops before the first that takes more than putting entries in place. It writes nothing to the workspace.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CheckpointServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -201,6 +214,11 @@ def add_CheckpointServiceServicer_to_server(servicer, server):
                     servicer.DeriveCheckpoint,
                     request_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.DeriveCheckpointRequest.FromString,
                     response_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.DeriveCheckpointResponse.SerializeToString,
+            ),
+            'KeepEffects': grpc.unary_unary_rpc_method_handler(
+                    servicer.KeepEffects,
+                    request_deserializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.KeepEffectsRequest.FromString,
+                    response_serializer=takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.KeepEffectsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -447,6 +465,33 @@ class CheckpointService:
             '/takeback.checkpoint.v1.CheckpointService/DeriveCheckpoint',
             takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.DeriveCheckpointRequest.SerializeToString,
             takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.DeriveCheckpointResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def KeepEffects(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.checkpoint.v1.CheckpointService/KeepEffects',
+            takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.KeepEffectsRequest.SerializeToString,
+            takeback_dot_checkpoint_dot_v1_dot_checkpoint__pb2.KeepEffectsResponse.FromString,
             options,
             channel_credentials,
             insecure,

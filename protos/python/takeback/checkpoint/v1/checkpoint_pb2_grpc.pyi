@@ -43,6 +43,10 @@ class CheckpointServiceStub:
     """Stores the state that results from making only some of the changes that an Apply would write. Fails with NOT_FOUND
     (PATH_NOT_CHANGED), INVALID_ARGUMENT (INVALID_SELECTION), or ABORTED (PLAN_MOVED) for a hunk of other content.
     """
+    KeepEffects: _grpc.UnaryUnaryMultiCallable[_checkpoint_pb2.KeepEffectsRequest, _checkpoint_pb2.KeepEffectsResponse]
+    """Stores the checkpoints that a workspace would pass through if each of several effects were merged into it in turn.
+    It stops before the first that takes more than putting entries in place. It writes nothing to the workspace.
+    """
 
 class CheckpointServiceServicer(metaclass=_abc_1.ABCMeta):
     """Records workspaces' states, and puts them back. The sandbox service's errors pass through unchanged."""
@@ -126,6 +130,16 @@ class CheckpointServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _checkpoint_pb2.DeriveCheckpointResponse:
         """Stores the state that results from making only some of the changes that an Apply would write. Fails with NOT_FOUND
         (PATH_NOT_CHANGED), INVALID_ARGUMENT (INVALID_SELECTION), or ABORTED (PLAN_MOVED) for a hunk of other content.
+        """
+
+    @_abc_1.abstractmethod
+    def KeepEffects(
+        self,
+        request: _checkpoint_pb2.KeepEffectsRequest,
+        context: _grpc.ServicerContext,
+    ) -> _checkpoint_pb2.KeepEffectsResponse:
+        """Stores the checkpoints that a workspace would pass through if each of several effects were merged into it in turn.
+        It stops before the first that takes more than putting entries in place. It writes nothing to the workspace.
         """
 
 def add_CheckpointServiceServicer_to_server(servicer: CheckpointServiceServicer, server: _grpc.Server) -> None: ...

@@ -27,7 +27,7 @@ from takeback.type.v1 import notice_pb2 as takeback_dot_type_dot_v1_dot_notice__
 from takeback.type.v1 import options_pb2 as takeback_dot_type_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$takeback/checkpoint/v1/content.proto\x12\x16takeback.checkpoint.v1\x1a\x1dtakeback/type/v1/change.proto\x1a\x1dtakeback/type/v1/notice.proto\x1a\x1etakeback/type/v1/options.proto\"\xe9\x01\n\x12ListChangesRequest\x12\x1a\n\x12\x66rom_checkpoint_id\x18\x01 \x01(\t\x12\x18\n\x10to_checkpoint_id\x18\x02 \x01(\t\x12\x16\n\x0einclude_hidden\x18\x03 \x01(\x08\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\x12/\n\x07preview\x18\x06 \x01(\x0b\x32\x1e.takeback.type.v1.ApplyPreview\x12\x17\n\x0finclude_ignored\x18\x07 \x01(\x08\x12\x14\n\x0c\x66ind_renames\x18\x08 \x01(\x08\"Y\n\x13ListChangesResponse\x12)\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x18.takeback.type.v1.Change\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xe6\x01\n\x10ReadPatchRequest\x12\x1a\n\x12\x66rom_checkpoint_id\x18\x01 \x01(\t\x12\x18\n\x10to_checkpoint_id\x18\x02 \x01(\t\x12\x17\n\x0finclude_ignored\x18\x03 \x01(\x08\x12\x0e\n\x06\x62inary\x18\x04 \x01(\x08\x12/\n\x07preview\x18\x05 \x01(\x0b\x32\x1e.takeback.type.v1.ApplyPreview\x12\x1d\n\x15structured_statements\x18\x06 \x01(\x08\x12\x14\n\x0c\x66ind_renames\x18\x07 \x01(\x08\x12\r\n\x05paths\x18\x08 \x03(\x0c\"Q\n\x11ReadPatchResponse\x12(\n\x06\x63hange\x18\x01 \x01(\x0b\x32\x18.takeback.type.v1.Change\x12\x12\n\x04text\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\"\x97\x01\n\x12ListLeftOutRequest\x12\x1a\n\x12\x66rom_checkpoint_id\x18\x01 \x01(\t\x12\x18\n\x10to_checkpoint_id\x18\x02 \x01(\t\x12\x1a\n\x12\x62\x61se_checkpoint_id\x18\x03 \x01(\t\x12/\n\x07preview\x18\x04 \x01(\x0b\x32\x1e.takeback.type.v1.ApplyPreview\"@\n\x13ListLeftOutResponse\x12)\n\x07notices\x18\x01 \x03(\x0b\x32\x18.takeback.type.v1.Notice\"^\n\x0fGetEntryRequest\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12\x10\n\x08resource\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\x0c\x12\x14\n\x0ctell_ignored\x18\x04 \x01(\x08\"K\n\x10GetEntryResponse\x12&\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x17.takeback.type.v1.Entry\x12\x0f\n\x07ignored\x18\x02 \x01(\x08\"H\n\x12ReadContentRequest\x12\x18\n\ncontent_id\x18\x01 \x01(\x0c\x42\x04\xb0\xb7\x1c\x02\x12\x18\n\x10more_content_ids\x18\x02 \x03(\x0c\"=\n\x13ReadContentResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x18\n\ncontent_id\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x02\"0\n\x17\x45xportCheckpointRequest\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\"O\n\x18\x45xportCheckpointResponse\x12\x33\n\x05paths\x18\x01 \x03(\x0b\x32$.takeback.checkpoint.v1.ExportedPath\"R\n\x0c\x45xportedPath\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12&\n\x05\x65ntry\x18\x02 \x01(\x0b\x32\x17.takeback.type.v1.Entry\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x32\x86\x05\n\x0e\x43ontentService\x12\x66\n\x0bListChanges\x12*.takeback.checkpoint.v1.ListChangesRequest\x1a+.takeback.checkpoint.v1.ListChangesResponse\x12\x62\n\tReadPatch\x12(.takeback.checkpoint.v1.ReadPatchRequest\x1a).takeback.checkpoint.v1.ReadPatchResponse0\x01\x12\x66\n\x0bListLeftOut\x12*.takeback.checkpoint.v1.ListLeftOutRequest\x1a+.takeback.checkpoint.v1.ListLeftOutResponse\x12]\n\x08GetEntry\x12\'.takeback.checkpoint.v1.GetEntryRequest\x1a(.takeback.checkpoint.v1.GetEntryResponse\x12h\n\x0bReadContent\x12*.takeback.checkpoint.v1.ReadContentRequest\x1a+.takeback.checkpoint.v1.ReadContentResponse0\x01\x12w\n\x10\x45xportCheckpoint\x12/.takeback.checkpoint.v1.ExportCheckpointRequest\x1a\x30.takeback.checkpoint.v1.ExportCheckpointResponse0\x01\x42i\n\x1a\x64\x65v.takeback.checkpoint.v1P\x01Z0takeback/gen/takeback/checkpoint/v1;checkpointv1\xaa\x02\x16Takeback.Checkpoint.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$takeback/checkpoint/v1/content.proto\x12\x16takeback.checkpoint.v1\x1a\x1dtakeback/type/v1/change.proto\x1a\x1dtakeback/type/v1/notice.proto\x1a\x1etakeback/type/v1/options.proto\"\xe9\x01\n\x12ListChangesRequest\x12\x1a\n\x12\x66rom_checkpoint_id\x18\x01 \x01(\t\x12\x18\n\x10to_checkpoint_id\x18\x02 \x01(\t\x12\x16\n\x0einclude_hidden\x18\x03 \x01(\x08\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\x12/\n\x07preview\x18\x06 \x01(\x0b\x32\x1e.takeback.type.v1.ApplyPreview\x12\x17\n\x0finclude_ignored\x18\x07 \x01(\x08\x12\x14\n\x0c\x66ind_renames\x18\x08 \x01(\x08\"Y\n\x13ListChangesResponse\x12)\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x18.takeback.type.v1.Change\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"J\n\x12ListEffectsRequest\x12\x34\n\x07queries\x18\x01 \x03(\x0b\x32#.takeback.checkpoint.v1.EffectQuery\"d\n\x0b\x45\x66\x66\x65\x63tQuery\x12\x1a\n\x12\x66rom_checkpoint_id\x18\x01 \x01(\t\x12\x18\n\x10to_checkpoint_id\x18\x02 \x01(\t\x12\x10\n\x08resource\x18\x03 \x01(\t\x12\r\n\x05paths\x18\x04 \x03(\x0c\"F\n\x13ListEffectsResponse\x12/\n\x07\x65\x66\x66\x65\x63ts\x18\x01 \x03(\x0b\x32\x1e.takeback.checkpoint.v1.Effect\"\xa0\x01\n\x06\x45\x66\x66\x65\x63t\x12\x14\n\x0c\x66rom_tree_id\x18\x01 \x01(\t\x12\x12\n\nto_tree_id\x18\x02 \x01(\t\x12)\n\x07\x63hanges\x18\x03 \x03(\x0b\x32\x18.takeback.type.v1.Change\x12\x17\n\x0f\x63hanges_omitted\x18\x04 \x01(\x08\x12(\n\x07\x65ntries\x18\x05 \x03(\x0b\x32\x17.takeback.type.v1.Entry\"\xe6\x01\n\x10ReadPatchRequest\x12\x1a\n\x12\x66rom_checkpoint_id\x18\x01 \x01(\t\x12\x18\n\x10to_checkpoint_id\x18\x02 \x01(\t\x12\x17\n\x0finclude_ignored\x18\x03 \x01(\x08\x12\x0e\n\x06\x62inary\x18\x04 \x01(\x08\x12/\n\x07preview\x18\x05 \x01(\x0b\x32\x1e.takeback.type.v1.ApplyPreview\x12\x1d\n\x15structured_statements\x18\x06 \x01(\x08\x12\x14\n\x0c\x66ind_renames\x18\x07 \x01(\x08\x12\r\n\x05paths\x18\x08 \x03(\x0c\"Q\n\x11ReadPatchResponse\x12(\n\x06\x63hange\x18\x01 \x01(\x0b\x32\x18.takeback.type.v1.Change\x12\x12\n\x04text\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\"\x97\x01\n\x12ListLeftOutRequest\x12\x1a\n\x12\x66rom_checkpoint_id\x18\x01 \x01(\t\x12\x18\n\x10to_checkpoint_id\x18\x02 \x01(\t\x12\x1a\n\x12\x62\x61se_checkpoint_id\x18\x03 \x01(\t\x12/\n\x07preview\x18\x04 \x01(\x0b\x32\x1e.takeback.type.v1.ApplyPreview\"@\n\x13ListLeftOutResponse\x12)\n\x07notices\x18\x01 \x03(\x0b\x32\x18.takeback.type.v1.Notice\"^\n\x0fGetEntryRequest\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12\x10\n\x08resource\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\x0c\x12\x14\n\x0ctell_ignored\x18\x04 \x01(\x08\"K\n\x10GetEntryResponse\x12&\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x17.takeback.type.v1.Entry\x12\x0f\n\x07ignored\x18\x02 \x01(\x08\"H\n\x12ReadContentRequest\x12\x18\n\ncontent_id\x18\x01 \x01(\x0c\x42\x04\xb0\xb7\x1c\x02\x12\x18\n\x10more_content_ids\x18\x02 \x03(\x0c\"=\n\x13ReadContentResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x18\n\ncontent_id\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x02\"0\n\x17\x45xportCheckpointRequest\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\"O\n\x18\x45xportCheckpointResponse\x12\x33\n\x05paths\x18\x01 \x03(\x0b\x32$.takeback.checkpoint.v1.ExportedPath\"R\n\x0c\x45xportedPath\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12&\n\x05\x65ntry\x18\x02 \x01(\x0b\x32\x17.takeback.type.v1.Entry\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x32\xee\x05\n\x0e\x43ontentService\x12\x66\n\x0bListChanges\x12*.takeback.checkpoint.v1.ListChangesRequest\x1a+.takeback.checkpoint.v1.ListChangesResponse\x12\x66\n\x0bListEffects\x12*.takeback.checkpoint.v1.ListEffectsRequest\x1a+.takeback.checkpoint.v1.ListEffectsResponse\x12\x62\n\tReadPatch\x12(.takeback.checkpoint.v1.ReadPatchRequest\x1a).takeback.checkpoint.v1.ReadPatchResponse0\x01\x12\x66\n\x0bListLeftOut\x12*.takeback.checkpoint.v1.ListLeftOutRequest\x1a+.takeback.checkpoint.v1.ListLeftOutResponse\x12]\n\x08GetEntry\x12\'.takeback.checkpoint.v1.GetEntryRequest\x1a(.takeback.checkpoint.v1.GetEntryResponse\x12h\n\x0bReadContent\x12*.takeback.checkpoint.v1.ReadContentRequest\x1a+.takeback.checkpoint.v1.ReadContentResponse0\x01\x12w\n\x10\x45xportCheckpoint\x12/.takeback.checkpoint.v1.ExportCheckpointRequest\x1a\x30.takeback.checkpoint.v1.ExportCheckpointResponse0\x01\x42i\n\x1a\x64\x65v.takeback.checkpoint.v1P\x01Z0takeback/gen/takeback/checkpoint/v1;checkpointv1\xaa\x02\x16Takeback.Checkpoint.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,28 +45,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTCHANGESREQUEST']._serialized_end=392
   _globals['_LISTCHANGESRESPONSE']._serialized_start=394
   _globals['_LISTCHANGESRESPONSE']._serialized_end=483
-  _globals['_READPATCHREQUEST']._serialized_start=486
-  _globals['_READPATCHREQUEST']._serialized_end=716
-  _globals['_READPATCHRESPONSE']._serialized_start=718
-  _globals['_READPATCHRESPONSE']._serialized_end=799
-  _globals['_LISTLEFTOUTREQUEST']._serialized_start=802
-  _globals['_LISTLEFTOUTREQUEST']._serialized_end=953
-  _globals['_LISTLEFTOUTRESPONSE']._serialized_start=955
-  _globals['_LISTLEFTOUTRESPONSE']._serialized_end=1019
-  _globals['_GETENTRYREQUEST']._serialized_start=1021
-  _globals['_GETENTRYREQUEST']._serialized_end=1115
-  _globals['_GETENTRYRESPONSE']._serialized_start=1117
-  _globals['_GETENTRYRESPONSE']._serialized_end=1192
-  _globals['_READCONTENTREQUEST']._serialized_start=1194
-  _globals['_READCONTENTREQUEST']._serialized_end=1266
-  _globals['_READCONTENTRESPONSE']._serialized_start=1268
-  _globals['_READCONTENTRESPONSE']._serialized_end=1329
-  _globals['_EXPORTCHECKPOINTREQUEST']._serialized_start=1331
-  _globals['_EXPORTCHECKPOINTREQUEST']._serialized_end=1379
-  _globals['_EXPORTCHECKPOINTRESPONSE']._serialized_start=1381
-  _globals['_EXPORTCHECKPOINTRESPONSE']._serialized_end=1460
-  _globals['_EXPORTEDPATH']._serialized_start=1462
-  _globals['_EXPORTEDPATH']._serialized_end=1544
-  _globals['_CONTENTSERVICE']._serialized_start=1547
-  _globals['_CONTENTSERVICE']._serialized_end=2193
+  _globals['_LISTEFFECTSREQUEST']._serialized_start=485
+  _globals['_LISTEFFECTSREQUEST']._serialized_end=559
+  _globals['_EFFECTQUERY']._serialized_start=561
+  _globals['_EFFECTQUERY']._serialized_end=661
+  _globals['_LISTEFFECTSRESPONSE']._serialized_start=663
+  _globals['_LISTEFFECTSRESPONSE']._serialized_end=733
+  _globals['_EFFECT']._serialized_start=736
+  _globals['_EFFECT']._serialized_end=896
+  _globals['_READPATCHREQUEST']._serialized_start=899
+  _globals['_READPATCHREQUEST']._serialized_end=1129
+  _globals['_READPATCHRESPONSE']._serialized_start=1131
+  _globals['_READPATCHRESPONSE']._serialized_end=1212
+  _globals['_LISTLEFTOUTREQUEST']._serialized_start=1215
+  _globals['_LISTLEFTOUTREQUEST']._serialized_end=1366
+  _globals['_LISTLEFTOUTRESPONSE']._serialized_start=1368
+  _globals['_LISTLEFTOUTRESPONSE']._serialized_end=1432
+  _globals['_GETENTRYREQUEST']._serialized_start=1434
+  _globals['_GETENTRYREQUEST']._serialized_end=1528
+  _globals['_GETENTRYRESPONSE']._serialized_start=1530
+  _globals['_GETENTRYRESPONSE']._serialized_end=1605
+  _globals['_READCONTENTREQUEST']._serialized_start=1607
+  _globals['_READCONTENTREQUEST']._serialized_end=1679
+  _globals['_READCONTENTRESPONSE']._serialized_start=1681
+  _globals['_READCONTENTRESPONSE']._serialized_end=1742
+  _globals['_EXPORTCHECKPOINTREQUEST']._serialized_start=1744
+  _globals['_EXPORTCHECKPOINTREQUEST']._serialized_end=1792
+  _globals['_EXPORTCHECKPOINTRESPONSE']._serialized_start=1794
+  _globals['_EXPORTCHECKPOINTRESPONSE']._serialized_end=1873
+  _globals['_EXPORTEDPATH']._serialized_start=1875
+  _globals['_EXPORTEDPATH']._serialized_end=1957
+  _globals['_CONTENTSERVICE']._serialized_start=1960
+  _globals['_CONTENTSERVICE']._serialized_end=2710
 # @@protoc_insertion_point(module_scope)

@@ -101,6 +101,132 @@ class ListChangesResponse(_message.Message):
 Global___ListChangesResponse: _TypeAlias = ListChangesResponse  # noqa: Y015
 
 @_typing.final
+class ListEffectsRequest(_message.Message):
+    """Input of ListEffects."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUERIES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def queries(self) -> _containers.RepeatedCompositeFieldContainer[Global___EffectQuery]:
+        """One for each step."""
+
+    def __init__(
+        self,
+        *,
+        queries: _abc.Iterable[Global___EffectQuery] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["queries", b"queries"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListEffectsRequest: _TypeAlias = ListEffectsRequest  # noqa: Y015
+
+@_typing.final
+class EffectQuery(_message.Message):
+    """What to tell of one step."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FROM_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    TO_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
+    from_checkpoint_id: _builtins.str
+    """The state before it."""
+    to_checkpoint_id: _builtins.str
+    """The state after it. Empty for a step that only reads."""
+    resource: _builtins.str
+    """The resource of `paths`, less its namespace."""
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Paths to look up in the state before."""
+
+    def __init__(
+        self,
+        *,
+        from_checkpoint_id: _builtins.str = ...,
+        to_checkpoint_id: _builtins.str = ...,
+        resource: _builtins.str = ...,
+        paths: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_checkpoint_id", b"from_checkpoint_id", "paths", b"paths", "resource", b"resource", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EffectQuery: _TypeAlias = EffectQuery  # noqa: Y015
+
+@_typing.final
+class ListEffectsResponse(_message.Message):
+    """Result of ListEffects."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EFFECTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def effects(self) -> _containers.RepeatedCompositeFieldContainer[Global___Effect]:
+        """One for each of the first queries, and at least one. Ask again for the others."""
+
+    def __init__(
+        self,
+        *,
+        effects: _abc.Iterable[Global___Effect] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["effects", b"effects"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListEffectsResponse: _TypeAlias = ListEffectsResponse  # noqa: Y015
+
+@_typing.final
+class Effect(_message.Message):
+    """What one step changed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FROM_TREE_ID_FIELD_NUMBER: _builtins.int
+    TO_TREE_ID_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
+    CHANGES_OMITTED_FIELD_NUMBER: _builtins.int
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    from_tree_id: _builtins.str
+    """The `tree_id` of the state before."""
+    to_tree_id: _builtins.str
+    """The `tree_id` of the state after."""
+    changes_omitted: _builtins.bool
+    """Whether there are too many, so that `changes` is empty. ListChanges has them."""
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[_change_pb2.Change]:
+        """The changes, without the `ignored` marks."""
+
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedCompositeFieldContainer[_change_pb2.Entry]:
+        """What each of the query's paths held. An empty entry stands for nothing."""
+
+    def __init__(
+        self,
+        *,
+        from_tree_id: _builtins.str = ...,
+        to_tree_id: _builtins.str = ...,
+        changes: _abc.Iterable[_change_pb2.Change] | None = ...,
+        changes_omitted: _builtins.bool = ...,
+        entries: _abc.Iterable[_change_pb2.Entry] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "changes_omitted", b"changes_omitted", "entries", b"entries", "from_tree_id", b"from_tree_id", "to_tree_id", b"to_tree_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Effect: _TypeAlias = Effect  # noqa: Y015
+
+@_typing.final
 class ReadPatchRequest(_message.Message):
     """Input of ReadPatch."""
 

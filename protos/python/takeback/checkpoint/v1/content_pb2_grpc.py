@@ -40,6 +40,11 @@ class ContentServiceStub:
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListChangesRequest.SerializeToString,
                 response_deserializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListChangesResponse.FromString,
                 _registered_method=True)
+        self.ListEffects = channel.unary_unary(
+                '/takeback.checkpoint.v1.ContentService/ListEffects',
+                request_serializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListEffectsRequest.SerializeToString,
+                response_deserializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListEffectsResponse.FromString,
+                _registered_method=True)
         self.ReadPatch = channel.unary_stream(
                 '/takeback.checkpoint.v1.ContentService/ReadPatch',
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ReadPatchRequest.SerializeToString,
@@ -73,6 +78,13 @@ class ContentServiceServicer:
 
     def ListChanges(self, request, context):
         """Lists the paths that differ between two checkpoints, sorted by resource and path.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListEffects(self, request, context):
+        """Lists what many steps changed, hidden paths included, in one call. It may answer for only the first of them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -120,6 +132,11 @@ def add_ContentServiceServicer_to_server(servicer, server):
                     servicer.ListChanges,
                     request_deserializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListChangesRequest.FromString,
                     response_serializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListChangesResponse.SerializeToString,
+            ),
+            'ListEffects': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEffects,
+                    request_deserializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListEffectsRequest.FromString,
+                    response_serializer=takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListEffectsResponse.SerializeToString,
             ),
             'ReadPatch': grpc.unary_stream_rpc_method_handler(
                     servicer.ReadPatch,
@@ -175,6 +192,33 @@ class ContentService:
             '/takeback.checkpoint.v1.ContentService/ListChanges',
             takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListChangesRequest.SerializeToString,
             takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListChangesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEffects(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.checkpoint.v1.ContentService/ListEffects',
+            takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListEffectsRequest.SerializeToString,
+            takeback_dot_checkpoint_dot_v1_dot_content__pb2.ListEffectsResponse.FromString,
             options,
             channel_credentials,
             insecure,

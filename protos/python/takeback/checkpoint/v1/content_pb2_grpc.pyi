@@ -18,6 +18,8 @@ class ContentServiceStub:
     def __init__(self, channel: _grpc.Channel) -> None: ...
     ListChanges: _grpc.UnaryUnaryMultiCallable[_content_pb2.ListChangesRequest, _content_pb2.ListChangesResponse]
     """Lists the paths that differ between two checkpoints, sorted by resource and path."""
+    ListEffects: _grpc.UnaryUnaryMultiCallable[_content_pb2.ListEffectsRequest, _content_pb2.ListEffectsResponse]
+    """Lists what many steps changed, hidden paths included, in one call. It may answer for only the first of them."""
     ReadPatch: _grpc.UnaryStreamMultiCallable[_content_pb2.ReadPatchRequest, _content_pb2.ReadPatchResponse]
     """Streams the difference between two checkpoints as text, path by path."""
     ListLeftOut: _grpc.UnaryUnaryMultiCallable[_content_pb2.ListLeftOutRequest, _content_pb2.ListLeftOutResponse]
@@ -39,6 +41,14 @@ class ContentServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _content_pb2.ListChangesResponse:
         """Lists the paths that differ between two checkpoints, sorted by resource and path."""
+
+    @_abc_1.abstractmethod
+    def ListEffects(
+        self,
+        request: _content_pb2.ListEffectsRequest,
+        context: _grpc.ServicerContext,
+    ) -> _content_pb2.ListEffectsResponse:
+        """Lists what many steps changed, hidden paths included, in one call. It may answer for only the first of them."""
 
     @_abc_1.abstractmethod
     def ReadPatch(

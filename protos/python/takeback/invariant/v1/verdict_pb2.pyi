@@ -281,6 +281,64 @@ class CheckInvariantsResponse(_message.Message):
 Global___CheckInvariantsResponse: _TypeAlias = CheckInvariantsResponse  # noqa: Y015
 
 @_typing.final
+class CheckDecisionsRequest(_message.Message):
+    """Input of CheckDecisions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    INVARIANTS_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """Makes a repeat return the first result."""
+    @_builtins.property
+    def invariants(self) -> _containers.RepeatedCompositeFieldContainer[_invariant_pb2.EffectiveInvariant]:
+        """The rules, for all of the decisions."""
+
+    @_builtins.property
+    def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckInvariantsRequest]:
+        """One for each decision. Its own `request_id` and `invariants` are not used."""
+
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        invariants: _abc.Iterable[_invariant_pb2.EffectiveInvariant] | None = ...,
+        checks: _abc.Iterable[Global___CheckInvariantsRequest] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "invariants", b"invariants", "request_id", b"request_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckDecisionsRequest: _TypeAlias = CheckDecisionsRequest  # noqa: Y015
+
+@_typing.final
+class CheckDecisionsResponse(_message.Message):
+    """Result of CheckDecisions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckInvariantsResponse]:
+        """One for each of the first checks, up to where it stopped."""
+
+    def __init__(
+        self,
+        *,
+        results: _abc.Iterable[Global___CheckInvariantsResponse] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckDecisionsResponse: _TypeAlias = CheckDecisionsResponse  # noqa: Y015
+
+@_typing.final
 class ListVerdictsRequest(_message.Message):
     """Input of ListVerdicts."""
 

@@ -40,6 +40,11 @@ class VerdictServiceStub:
                 request_serializer=takeback_dot_invariant_dot_v1_dot_verdict__pb2.CheckInvariantsRequest.SerializeToString,
                 response_deserializer=takeback_dot_invariant_dot_v1_dot_verdict__pb2.CheckInvariantsResponse.FromString,
                 _registered_method=True)
+        self.CheckDecisions = channel.unary_unary(
+                '/takeback.invariant.v1.VerdictService/CheckDecisions',
+                request_serializer=takeback_dot_invariant_dot_v1_dot_verdict__pb2.CheckDecisionsRequest.SerializeToString,
+                response_deserializer=takeback_dot_invariant_dot_v1_dot_verdict__pb2.CheckDecisionsResponse.FromString,
+                _registered_method=True)
         self.ListVerdicts = channel.unary_unary(
                 '/takeback.invariant.v1.VerdictService/ListVerdicts',
                 request_serializer=takeback_dot_invariant_dot_v1_dot_verdict__pb2.ListVerdictsRequest.SerializeToString,
@@ -66,6 +71,15 @@ class VerdictServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CheckDecisions(self, request, context):
+        """Does the same for several decisions in turn, and records all of their verdicts at once. It stops after the first
+        decision that has a blocking verdict. No workspace holds their states, so it refuses `command` and `sql` rules,
+        with INVALID_ARGUMENT (INVALID_CHECK).
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListVerdicts(self, request, context):
         """Lists a plan's verdicts, oldest first. A server may be set to delete old ones. The copies in a plan's runs and
         events stay.
@@ -81,6 +95,11 @@ def add_VerdictServiceServicer_to_server(servicer, server):
                     servicer.CheckInvariants,
                     request_deserializer=takeback_dot_invariant_dot_v1_dot_verdict__pb2.CheckInvariantsRequest.FromString,
                     response_serializer=takeback_dot_invariant_dot_v1_dot_verdict__pb2.CheckInvariantsResponse.SerializeToString,
+            ),
+            'CheckDecisions': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckDecisions,
+                    request_deserializer=takeback_dot_invariant_dot_v1_dot_verdict__pb2.CheckDecisionsRequest.FromString,
+                    response_serializer=takeback_dot_invariant_dot_v1_dot_verdict__pb2.CheckDecisionsResponse.SerializeToString,
             ),
             'ListVerdicts': grpc.unary_unary_rpc_method_handler(
                     servicer.ListVerdicts,
@@ -116,6 +135,33 @@ class VerdictService:
             '/takeback.invariant.v1.VerdictService/CheckInvariants',
             takeback_dot_invariant_dot_v1_dot_verdict__pb2.CheckInvariantsRequest.SerializeToString,
             takeback_dot_invariant_dot_v1_dot_verdict__pb2.CheckInvariantsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckDecisions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.invariant.v1.VerdictService/CheckDecisions',
+            takeback_dot_invariant_dot_v1_dot_verdict__pb2.CheckDecisionsRequest.SerializeToString,
+            takeback_dot_invariant_dot_v1_dot_verdict__pb2.CheckDecisionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,6 +27,11 @@ class VerdictServiceStub:
     record nothing. So do UNAVAILABLE and RESOURCE_EXHAUSTED (OVERLOADED): ask again, and count the check as failed
     if they last. Commands can take long, so choose the deadline to match.
     """
+    CheckDecisions: _grpc.UnaryUnaryMultiCallable[_verdict_pb2.CheckDecisionsRequest, _verdict_pb2.CheckDecisionsResponse]
+    """Does the same for several decisions in turn, and records all of their verdicts at once. It stops after the first
+    decision that has a blocking verdict. No workspace holds their states, so it refuses `command` and `sql` rules,
+    with INVALID_ARGUMENT (INVALID_CHECK).
+    """
     ListVerdicts: _grpc.UnaryUnaryMultiCallable[_verdict_pb2.ListVerdictsRequest, _verdict_pb2.ListVerdictsResponse]
     """Lists a plan's verdicts, oldest first. A server may be set to delete old ones. The copies in a plan's runs and
     events stay.
@@ -50,6 +55,17 @@ class VerdictServiceServicer(metaclass=_abc_1.ABCMeta):
         (WORKSPACE_LOST) and FAILED_PRECONDITION (RESTORE_PENDING) pass through from the sandbox service, and
         record nothing. So do UNAVAILABLE and RESOURCE_EXHAUSTED (OVERLOADED): ask again, and count the check as failed
         if they last. Commands can take long, so choose the deadline to match.
+        """
+
+    @_abc_1.abstractmethod
+    def CheckDecisions(
+        self,
+        request: _verdict_pb2.CheckDecisionsRequest,
+        context: _grpc.ServicerContext,
+    ) -> _verdict_pb2.CheckDecisionsResponse:
+        """Does the same for several decisions in turn, and records all of their verdicts at once. It stops after the first
+        decision that has a blocking verdict. No workspace holds their states, so it refuses `command` and `sql` rules,
+        with INVALID_ARGUMENT (INVALID_CHECK).
         """
 
     @_abc_1.abstractmethod

@@ -521,6 +521,64 @@ class FileTime(_message.Message):
 Global___FileTime: _TypeAlias = FileTime  # noqa: Y015
 
 @_typing.final
+class ReserveTimesRequest(_message.Message):
+    """Input of ReserveTimes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKSPACE_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def workspace(self) -> _workspace_pb2.WorkspaceRef:
+        """The workspace."""
+
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileTime]:
+        """The files, each with a time that only gives their order. One that is written several times is listed for each."""
+
+    def __init__(
+        self,
+        *,
+        workspace: _workspace_pb2.WorkspaceRef | None = ...,
+        files: _abc.Iterable[Global___FileTime] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "workspace", b"workspace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReserveTimesRequest: _TypeAlias = ReserveTimesRequest  # noqa: Y015
+
+@_typing.final
+class ReserveTimesResponse(_message.Message):
+    """Result of ReserveTimes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODIFY_TIMES_NS_FIELD_NUMBER: _builtins.int
+    CAPTURE_TIME_NS_FIELD_NUMBER: _builtins.int
+    capture_time_ns: _builtins.int
+    """The workspace's own clock once those times have passed, as Capture gives it."""
+    @_builtins.property
+    def modify_times_ns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The new time of each, in nanoseconds since 1970."""
+
+    def __init__(
+        self,
+        *,
+        modify_times_ns: _abc.Iterable[_builtins.int] | None = ...,
+        capture_time_ns: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capture_time_ns", b"capture_time_ns", "modify_times_ns", b"modify_times_ns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReserveTimesResponse: _TypeAlias = ReserveTimesResponse  # noqa: Y015
+
+@_typing.final
 class RestoreHeader(_message.Message):
     """Starts a Restore."""
 

@@ -65,6 +65,11 @@ class TransferServiceStub:
                 request_serializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.MergeRequest.SerializeToString,
                 response_deserializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.MergeResponse.FromString,
                 _registered_method=True)
+        self.ReserveTimes = channel.unary_unary(
+                '/takeback.sandbox.v1.TransferService/ReserveTimes',
+                request_serializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ReserveTimesRequest.SerializeToString,
+                response_deserializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ReserveTimesResponse.FromString,
+                _registered_method=True)
         self.Apply = channel.stream_unary(
                 '/takeback.sandbox.v1.TransferService/Apply',
                 request_serializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ApplyRequest.SerializeToString,
@@ -126,6 +131,14 @@ class TransferServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReserveTimes(self, request, context):
+        """Gives out the times that a merge would, for a Restore to set. They are later than that of any earlier write to the
+        workspace, and earlier than that of any write after this call.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Apply(self, request_iterator, context):
         """Merges changes into the real resources, all or none. It needs the same content as Merge. A repeat of an
         Apply that was committed returns its receipt, until a week after its workspace was closed; one that was undone
@@ -169,6 +182,11 @@ def add_TransferServiceServicer_to_server(servicer, server):
                     servicer.Merge,
                     request_deserializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.MergeRequest.FromString,
                     response_serializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.MergeResponse.SerializeToString,
+            ),
+            'ReserveTimes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReserveTimes,
+                    request_deserializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ReserveTimesRequest.FromString,
+                    response_serializer=takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ReserveTimesResponse.SerializeToString,
             ),
             'Apply': grpc.stream_unary_rpc_method_handler(
                     servicer.Apply,
@@ -322,6 +340,33 @@ class TransferService:
             '/takeback.sandbox.v1.TransferService/Merge',
             takeback_dot_sandbox_dot_v1_dot_transfer__pb2.MergeRequest.SerializeToString,
             takeback_dot_sandbox_dot_v1_dot_transfer__pb2.MergeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReserveTimes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.sandbox.v1.TransferService/ReserveTimes',
+            takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ReserveTimesRequest.SerializeToString,
+            takeback_dot_sandbox_dot_v1_dot_transfer__pb2.ReserveTimesResponse.FromString,
             options,
             channel_credentials,
             insecure,

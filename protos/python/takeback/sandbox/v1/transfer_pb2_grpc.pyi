@@ -41,6 +41,10 @@ class TransferServiceStub:
     """
     Merge: _grpc.StreamUnaryMultiCallable[_transfer_pb2.MergeRequest, _transfer_pb2.MergeResponse]
     """Merges changes into the workspace. It needs the content of new entries, and of old ones where both are files."""
+    ReserveTimes: _grpc.UnaryUnaryMultiCallable[_transfer_pb2.ReserveTimesRequest, _transfer_pb2.ReserveTimesResponse]
+    """Gives out the times that a merge would, for a Restore to set. They are later than that of any earlier write to the
+    workspace, and earlier than that of any write after this call.
+    """
     Apply: _grpc.StreamUnaryMultiCallable[_transfer_pb2.ApplyRequest, _transfer_pb2.ApplyResponse]
     """Merges changes into the real resources, all or none. It needs the same content as Merge. A repeat of an
     Apply that was committed returns its receipt, until a week after its workspace was closed; one that was undone
@@ -106,6 +110,16 @@ class TransferServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _transfer_pb2.MergeResponse:
         """Merges changes into the workspace. It needs the content of new entries, and of old ones where both are files."""
+
+    @_abc_1.abstractmethod
+    def ReserveTimes(
+        self,
+        request: _transfer_pb2.ReserveTimesRequest,
+        context: _grpc.ServicerContext,
+    ) -> _transfer_pb2.ReserveTimesResponse:
+        """Gives out the times that a merge would, for a Restore to set. They are later than that of any earlier write to the
+        workspace, and earlier than that of any write after this call.
+        """
 
     @_abc_1.abstractmethod
     def Apply(
