@@ -1,8 +1,10 @@
 """What a step can and cannot do. Everything that it aims at is set up by the test."""
 
 import os
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -10,8 +12,11 @@ from hypothesis import strategies as st
 
 from takeback.sandbox.v1.workspace_pb2 import DiagnoseRequest, RunToolRequest
 from takeback_sandbox.process.bubblewrap import find_bubblewrap
+from takeback_sandbox.process.confinement import Confinement
+from takeback_sandbox.process.launcher import Launcher
 from takeback_sandbox.process.masking import SecretMasker
 from takeback_shared.errors import AbortedError, DeadlineExceededError, FailedPreconditionError
+from tests.sandbox.support import record_calls
 from tests.support.plans import eventually
 from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder
 
@@ -159,6 +164,30 @@ def test_a_higher_epoch_ends_the_running_command(workspace):
         workspace.restore(workspace.base)
         assert isinstance(running.exception(), AbortedError)
     assert workspace.changed() == []
+
+
+def children_of(pid):
+    return [int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_step_takes_the_process_that_was_forked_ahead_if_that_still_lives(limited, monkeypatch, is_killed):
+    started_ahead = []
+    start_ahead = Confinement.start_ahead
+    monkeypatch.setattr(Confinement, "start_ahead", lambda *given: started_ahead.append(given) or start_ahead(*given))
+    forks = record_calls(monkeypatch, Launcher, "fork")
+    limited.shell("true")
+    eventually(lambda: len(forks) == 2)
+    [(confinement, *_)] = started_ahead
+    launcher = confinement._launcher._process._running[0].pid
+    eventually(lambda: [len(children_of(helper)) for helper in children_of(launcher)] == [1])
+    if is_killed:
+        [helper] = children_of(launcher)
+        os.kill(*children_of(helper), signal.SIGKILL)
+        eventually(lambda: not children_of(launcher))
+    monkeypatch.setattr(Confinement, "start_ahead", lambda *_: None)
+    assert limited.shell("echo next") == "next"
+    assert len(forks) == 2 + is_killed
 
 
 def test_a_command_ends_when_its_caller_gives_up(workspace):

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import marshal
 import os
+import select
 import socket
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 from takeback_sandbox.host.helper_process import HelperProcess
 from takeback_sandbox.process import launcher_main
-from takeback_sandbox.process.launcher_main import COMMAND, DONE, Request
+from takeback_sandbox.process.launcher_main import DONE, PROCESS, Command, Restraints
 
 KILLED = 137
 
@@ -37,6 +38,38 @@ class LaunchedProcess:
         return code[0] if code else KILLED
 
 
+class WaitingProcess:
+    """It is confined, or about to be, and waits to be given its command."""
+
+    def __init__(self, channel: socket.socket, supervisor: socket.socket | None) -> None:
+        self._channel = channel
+        self._links = [channel] if supervisor is None else [channel, supervisor]
+
+    def is_waiting(self) -> bool:
+        """False if it has failed, or it or its supervisor has been killed. Otherwise neither says anything."""
+        said = select.poll()
+        for link in self._links:
+            said.register(link, select.POLLIN)
+        return not said.poll(0)
+
+    def run(self, command: Command, descriptors: Sequence[int]) -> LaunchedProcess:
+        with closing(self):
+            with suppress(ConnectionError):  # The reply says why.
+                socket.send_fds(self._channel, [b"!"], descriptors)
+                self._channel.sendall(marshal.dumps(tuple(command)))
+                self._channel.shutdown(socket.SHUT_WR)
+            reply = b""
+            with suppress(ConnectionError):  # Reported below.
+                reply = self._channel.recv(1)
+            _check_reply(reply, self._channel)
+            self._links.remove(self._channel)
+        return LaunchedProcess(self._channel)
+
+    def close(self) -> None:
+        for link in self._links:
+            link.close()
+
+
 class Launcher:
     """Its process is started at the first request, and again if it has been killed."""
 
@@ -44,17 +77,14 @@ class Launcher:
         self._lock = threading.Lock()
         self._process = HelperProcess("-S", launcher_main.__file__)
 
-    def launch(self, request: Request, descriptors: Sequence[int]) -> LaunchedProcess:
-        with ExitStack() as on_failure:
-            channel = on_failure.enter_context(self._ask(COMMAND, descriptors))
-            reply = b""
-            with suppress(ConnectionError):  # Reported below.
-                channel.sendall(marshal.dumps(tuple(request)))
-                channel.shutdown(socket.SHUT_WR)
-                reply = channel.recv(1)
-            _check_reply(reply, channel)
-            on_failure.pop_all()
-        return LaunchedProcess(channel)
+    def fork(
+        self, restraints: Restraints, process_folder: int | None = None, supervisor: socket.socket | None = None
+    ) -> WaitingProcess:
+        """Returns at once. The process takes `supervisor` over."""
+        descriptors = [] if process_folder is None else [process_folder]
+        if supervisor is not None:
+            descriptors.append(supervisor.fileno())
+        return WaitingProcess(self._ask(PROCESS + marshal.dumps(tuple(restraints)), descriptors), supervisor)
 
     def socket_in(self, process_folder: int, family: socket.AddressFamily) -> socket.socket:
         """A TCP socket of the network that the process with this folder in /proc is in."""

@@ -2,7 +2,8 @@
 
 Only a process with one thread can join a user namespace, so the service cannot do this itself. For each request the
 launcher forks a helper, which joins the namespaces and gives up its rights. The helper stays outside the PID namespace,
-where no command can see it. It forks the command, waits for it, and reports how it ended.
+where no command can see it. It forks a process that waits to be given a command, and reports how that ended. All this
+takes longer than a small command, so the service can have it done ahead.
 
 A helper can also make a socket in the namespaces' network, and hand that to the service.
 
@@ -25,11 +26,12 @@ from typing import NamedTuple, NoReturn
 
 DONE = b"\0"
 """The reply to a request that was carried out. Any other reply is the cause of its failure, in words."""
-COMMAND = b"\0"
-"""The message that asks for a command. Any other asks for a socket, and is its family."""
+PROCESS = b"\0"
+"""Starts the message that asks for a process, before its `Restraints`. Any other asks for a socket, of that family."""
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_MOST_DESCRIPTORS = 8
+_MOST_DESCRIPTORS = 4
+_MESSAGE_BYTES = 1 << 16
 _CANNOT_EXECUTE = 126
 _NS_GET_USERNS = 0xB701
 _CLONE_NEWNS = 0x20000
@@ -54,24 +56,27 @@ _SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV = 32
 _BPF_INSTRUCTION_BYTES = 8
 
 
-class Request(NamedTuple):
-    """It comes with descriptors: the command's three standard streams, and the /proc folder of a process to join."""
+class Restraints(NamedTuple):
+    """With namespaces, they come with a descriptor: the /proc folder of a process to join."""
 
-    namespaces: tuple[str, ...]
+    namespaces: tuple[str, ...] = ()
     """Those to join, by their names in /proc. With none, the command runs with all of the service's rights."""
-    user: tuple[int, int] | None
+    user: tuple[int, int] | None = None
+    deny_filter: bytes | None = None
+    """A compiled seccomp filter."""
+    rename_filter: bytes | None = None
+    """Another, whose listener is sent to a supervisor. The socket for that is one more descriptor."""
+    more_etc: bytes | None = None
+    """A read-only folder in the namespaces, whose entries this command alone also finds in /etc."""
+
+
+class Command(NamedTuple):
+    """It comes with descriptors: its three standard streams, and perhaps the `cgroup.procs` of a cgroup for it."""
+
     argv: tuple[bytes, ...]
     env: dict[bytes, bytes]
     limits: dict[int, tuple[int, int]]
     has_terminal: bool
-    deny_filter: bytes | None
-    """A compiled seccomp filter."""
-    rename_filter: bytes | None
-    """Another, whose listener is sent to a supervisor. The socket for that is one more descriptor."""
-    has_cgroup: bool
-    """Whether a last descriptor is the `cgroup.procs` of a cgroup for the command."""
-    more_etc: bytes | None
-    """A read-only folder in the namespaces, whose entries this command alone also finds in /etc."""
 
 
 class _FilterProgram(ctypes.Structure):
@@ -82,7 +87,7 @@ def serve(control: socket.socket) -> None:
     """Returns when the service has gone."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
-        message, descriptors, _, _ = socket.recv_fds(control, 1, _MOST_DESCRIPTORS)
+        message, descriptors, _, _ = socket.recv_fds(control, _MESSAGE_BYTES, _MOST_DESCRIPTORS)
         if not message:
             return
         if os.fork() == 0:
@@ -98,8 +103,9 @@ def _help(message: bytes, descriptors: list[int]) -> NoReturn:
             os.set_inheritable(descriptor, False)
         channel = socket.socket(fileno=descriptors[0])
         try:
-            if message == COMMAND:
-                _run(channel, descriptors[1:])
+            if message.startswith(PROCESS):
+                _confine(Restraints(*marshal.loads(message[1:])), descriptors[1:])
+                _run(channel)
             else:
                 _make_socket(channel, message[0], descriptors[1])
         except OSError as failure:
@@ -114,31 +120,29 @@ def _make_socket(channel: socket.socket, family: int, process_folder: int) -> No
         socket.send_fds(channel, [DONE], [made.fileno()])
 
 
-def _run(channel: socket.socket, descriptors: list[int]) -> None:
-    streams = descriptors[:3]
-    further = descriptors[3:]
-    with channel.makefile("rb") as file:
-        request = Request(*marshal.loads(file.read()))
+def _confine(restraints: Restraints, descriptors: list[int]) -> None:
+    if restraints.namespaces:
+        join_namespaces(descriptors[0], restraints.namespaces, restraints.more_etc)
+        os.close(descriptors[0])
+        _give_up_rights(restraints.user)
+    if restraints.deny_filter is not None:
+        _install_filter(restraints.deny_filter)
+    if restraints.rename_filter is not None:
+        have_supervised(restraints.rename_filter, descriptors[1])
+
+
+def _run(channel: socket.socket) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    if request.namespaces:
-        process_folder = further.pop(0)
-        join_namespaces(process_folder, request.namespaces, request.more_etc)
-        os.close(process_folder)
-        _give_up_rights(request.user)
-    if request.deny_filter is not None:
-        _install_filter(request.deny_filter)
-    if request.rename_filter is not None:
-        have_supervised(request.rename_filter, further.pop(0))
-    cgroup = further.pop(0) if request.has_cgroup else None
     has_executed, until_executed = os.pipe()
     pid = os.fork()
     if pid == 0:
-        _execute(request, streams, cgroup)
-    for descriptor in (until_executed, *streams):
-        os.close(descriptor)
+        _execute(channel)
+    os.close(until_executed)
     os.read(has_executed, 1)
-    channel.sendall(DONE)
-    _, status = os.waitpid(pid, 0)
+    try:
+        channel.sendall(DONE)
+    finally:  # Even if the service has hung up: the namespaces cannot end before their last process is reaped.
+        _, status = os.waitpid(pid, 0)
     code = os.waitstatus_to_exitcode(status)
     channel.sendall(bytes([code if code >= 0 else 128 - code]))
 
@@ -230,23 +234,40 @@ def have_supervised(instructions: bytes, supervisor: int) -> None:
     os.close(listener)
 
 
-def _execute(request: Request, streams: list[int], cgroup: int | None) -> NoReturn:
+def _execute(channel: socket.socket) -> NoReturn:
+    """Waits for a command. If the service hangs up instead, it just ends."""
     try:
-        for number, stream in enumerate(streams):
-            os.dup2(stream, number)
-        if cgroup is not None:  # The helper stays outside, so that it is never frozen.
-            os.write(cgroup, b"0")
         os.setsid()
-        if request.has_terminal:
-            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         os.umask(0o022)
-        for which, limits in request.limits.items():
-            resource.setrlimit(which, limits)
-        os.execve(request.argv[0], request.argv, request.env)
+        _, descriptors, _, _ = socket.recv_fds(channel, 1, _MOST_DESCRIPTORS)
+        if descriptors:
+            _take_over(descriptors)
+            _become(Command(*marshal.loads(_read_to_end(channel))))
     except (OSError, ValueError) as failure:
         os.write(2, f"[takeback: the command could not be started: {failure}]\n".encode())
     finally:
         os._exit(_CANNOT_EXECUTE)
+
+
+def _take_over(descriptors: list[int]) -> None:
+    for number, stream in enumerate(descriptors[:3]):
+        os.dup2(stream, number)
+    for cgroup in descriptors[3:]:  # The helper stays outside, so that it is never frozen.
+        os.write(cgroup, b"0")
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+
+def _read_to_end(channel: socket.socket) -> bytes:
+    return b"".join(iter(lambda: channel.recv(_MESSAGE_BYTES), b""))
+
+
+def _become(command: Command) -> NoReturn:
+    if command.has_terminal:
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    for which, limits in command.limits.items():
+        resource.setrlimit(which, limits)
+    os.execve(command.argv[0], command.argv, command.env)
 
 
 def _restore_default_signals() -> None:

@@ -16,8 +16,8 @@ from typing import NamedTuple, Protocol
 from takeback_sandbox.entries import Owner
 from takeback_sandbox.process.cgroup import Cgroup
 from takeback_sandbox.process.denied_calls import deny_filter
-from takeback_sandbox.process.launcher import LaunchedProcess, Launcher, ProcessStartError
-from takeback_sandbox.process.launcher_main import Request
+from takeback_sandbox.process.launcher import LaunchedProcess, Launcher, ProcessStartError, WaitingProcess
+from takeback_sandbox.process.launcher_main import Command, Restraints
 from takeback_sandbox.process.loopback import Loopback
 from takeback_sandbox.process.procfs import TAG_LIMIT, Process, Procfs, new_tag
 from takeback_sandbox.process.renames.listener import rename_filter
@@ -41,20 +41,11 @@ class Launch(NamedTuple):
     cgroup_entrance: int | None = None
     more_etc: bytes | None = None
 
-    def request(self, namespaces: tuple[str, ...], user: Owner, renames: bytes | None = None) -> Request:
-        denied = deny_filter() if namespaces else None
-        return Request(
-            namespaces=namespaces,
-            user=user,
-            argv=self.argv,
-            env=self.env,
-            limits=self.limits,
-            has_terminal=self.ends.is_terminal,
-            deny_filter=denied,
-            rename_filter=renames,
-            has_cgroup=self.cgroup_entrance is not None,
-            more_etc=self.more_etc,
-        )
+    def run_in(self, process: WaitingProcess) -> LaunchedProcess:
+        descriptors = self.ends.descriptors
+        if self.cgroup_entrance is not None:
+            descriptors.append(self.cgroup_entrance)
+        return process.run(Command(self.argv, self.env, self.limits, self.ends.is_terminal), descriptors)
 
 
 class Namespaces(Protocol):
@@ -111,6 +102,7 @@ class BubblewrapNamespaces:
         self._tags_in_use = {self._holder_tag}
         self._tagging = threading.Lock()
         """A command has no tag for a moment as it starts."""
+        self._waiting: WaitingProcess | None = None
         with ExitStack() as theirs, ExitStack() as ours:
 
             def pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
@@ -156,24 +148,38 @@ class BubblewrapNamespaces:
                 self.cgroup = cgroup.make_child(f"live-{self._holder_tag}")
                 ours.callback(self.cgroup.remove)
                 self.cgroup.pass_controllers_down()
+            ours.callback(self._dismiss_waiting)
+            if not is_shared:
+                self._waiting = self._fork(network=False, more_etc=None)
             self._cleanup = ours.pop_all()
 
     def launch(self, launch: Launch) -> LaunchedProcess:
         tag, _ = launch.limits.get(TAG_LIMIT, (self._holder_tag, 0))
         with self._tagging:
-            process = self._launch(launch)
+            process = launch.run_in(self._process_for(launch))
             self._tags_in_use.add(tag)
         return process
 
-    def _launch(self, launch: Launch) -> LaunchedProcess:
-        joined = ("mnt", "pid", "ipc", "uts") if launch.network else ("mnt", "pid", "ipc", "uts", "net")
-        descriptors = [*launch.ends.descriptors, self._holder_folder]
-        last = [] if launch.cgroup_entrance is None else [launch.cgroup_entrance]
+    def _process_for(self, launch: Launch) -> WaitingProcess:
+        waiting = self._waiting
+        if waiting is not None and waiting.is_waiting() and not launch.network and launch.more_etc is None:
+            self._waiting = None
+            return waiting
+        self._dismiss_waiting()
+        return self._fork(network=launch.network, more_etc=launch.more_etc)
+
+    def _fork(self, *, network: bool, more_etc: bytes | None) -> WaitingProcess:
+        joined = ("mnt", "pid", "ipc", "uts") if network else ("mnt", "pid", "ipc", "uts", "net")
+        restraints = Restraints(joined, self.user, deny_filter(), more_etc=more_etc)
         if self._supervisors is None:
-            return self._launcher.launch(launch.request(joined, self.user), [*descriptors, *last])
-        with self._supervisors.start(self._holder_folder, self._holder_tag) as supervisor:
-            request = launch.request(joined, self.user, rename_filter())
-            return self._launcher.launch(request, [*descriptors, supervisor.fileno(), *last])
+            return self._launcher.fork(restraints, self._holder_folder)
+        supervisor = self._supervisors.start(self._holder_folder, self._holder_tag)
+        return self._launcher.fork(restraints._replace(rename_filter=rename_filter()), self._holder_folder, supervisor)
+
+    def _dismiss_waiting(self) -> None:
+        if self._waiting is not None:
+            self._waiting.close()
+        self._waiting = None
 
     def is_copying_up(self) -> bool:
         return self._supervisors is not None and not self._supervisors.is_idle(self._holder_tag)
@@ -240,7 +246,7 @@ class NoNamespaces:
         self._launcher = launcher
 
     def launch(self, launch: Launch) -> LaunchedProcess:
-        return self._launcher.launch(launch.request((), None), launch.ends.descriptors)
+        return launch.run_in(self._launcher.fork(Restraints()))
 
     def is_alive(self) -> bool:
         return True

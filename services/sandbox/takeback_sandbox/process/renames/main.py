@@ -50,9 +50,10 @@ def _supervise(offset: int, lock_file: int, process_folder: int, link: int) -> N
         join_namespaces(process_folder, ("mnt",))
         os.close(process_folder)
         keep_only_capabilities(_CAP_DAC_OVERRIDE | _CAP_SYS_PTRACE)
-        _, listeners, _, _ = socket.recv_fds(socket.socket(fileno=link), 1, 1)
-        for listener in listeners:
-            Supervisor(Listener(listener), processes, CopyUpLock(lock_file, offset)).run()
+        with socket.socket(fileno=link) as connection:  # While it is open, the service knows that this process lives.
+            _, listeners, _, _ = socket.recv_fds(connection, 1, 1)
+            for listener in listeners:
+                Supervisor(Listener(listener), processes, CopyUpLock(lock_file, offset)).run()
     except (FileNotFoundError, ProcessLookupError):
         pass  # The command has ended already, and its namespaces with it.
     except Exception as failure:  # noqa: BLE001
