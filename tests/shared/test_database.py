@@ -216,8 +216,8 @@ def test_a_prepared_statement_does_what_sqlalchemy_does(database, count):
     query = kinds.select().where(kinds.c.number >= sa.bindparam("start")).order_by(kinds.c.number).limit(30)
     with database.write() as connection:
         Prepared(kinds.insert()).run_each(connection, rows)
-        assert update.run(connection, {"which": 1, "data": None}) == min(count, 1)
-        assert update.run(connection, {"which": 0, "flag": False}) == min(count, 1)
+        assert update.count(connection, {"which": 1, "data": None}) == min(count, 1)
+        assert update.count(connection, {"which": 0, "flag": False}) == min(count, 1)
     with database.read() as connection:
         found = Prepared(query).all(connection, {"start": 0})
         assert repr(list(map(tuple, found))) == repr(list(map(tuple, connection.execute(query, {"start": 0}))))

@@ -12,6 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from takeback_shared.db.prepared import PIPELINE, Prepared, send_waiting
 from takeback_shared.errors import (
     FailedPreconditionError,
     ResourceExhaustedError,
@@ -29,15 +30,9 @@ _POSTGRESQL_DISK_FULL = "53100"
 # A replica that freezes or is cut off inside a transaction keeps its locks, and so its plans, until the server ends it.
 IDLE_TRANSACTION_MILLISECONDS = 20_000
 # The isolation is named because a server may have another default, under which a lock would not refresh what is read.
-_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = {}"
-# A server that fails over closes no connection, and only these show that it has gone. The URL can set others.
-_LIBPQ_DEFAULTS = {
-    "connect_timeout": "10",
-    "keepalives_idle": "10",
-    "keepalives_interval": "5",
-    "keepalives_count": "3",
-    "tcp_user_timeout": "30000",
-}
+_BEGIN = Prepared(sa.text("BEGIN ISOLATION LEVEL READ COMMITTED"))
+_COMMIT = Prepared(sa.text("COMMIT"))
+_BEGIN_ON_SQLITE = Prepared(sa.text("BEGIN IMMEDIATE"))
 
 # Text that sorts by its bytes on both databases, for ids and names that lists are paged by.
 Key = sa.String().with_variant(sa.String(collation="C"), "postgresql")
@@ -56,11 +51,16 @@ class Database:
             Path(parsed.database).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.engine = _sqlite_engine(parsed)
         elif parsed.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
-            self.engine = _postgresql_engine(parsed)
+            from takeback_shared.db.postgresql import create_engine  # Imported late: a local daemon never needs it.
+
+            self.engine = create_engine(parsed)
         else:
             raise SettingsError("database_url", "it must be sqlite:///PATH or postgresql://…")
         # SQLite's own lock is polled with sleeps, so this process's writers queue here instead.
         self._writer = threading.Lock()
+        self._limit_idling = Prepared(
+            sa.text(f"SET LOCAL idle_in_transaction_session_timeout = {IDLE_TRANSACTION_MILLISECONDS}")
+        )
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -74,14 +74,21 @@ class Database:
 
         On SQLite it excludes all other writers. On PostgreSQL it is READ COMMITTED, so lock what you read.
         """
-        if not self.is_sqlite:
-            with self.engine.begin() as connection:
-                connection.exec_driver_sql(_BEGIN.format(IDLE_TRANSACTION_MILLISECONDS))
+        if self.is_sqlite:
+            with self._writer, self.engine.begin() as connection:
+                _BEGIN_ON_SQLITE.run(connection, {})
                 yield connection
             return
-        with self._writer, self.engine.begin() as connection:
-            connection.connection.cursor().execute("BEGIN IMMEDIATE")
-            yield connection
+        with self.engine.begin() as connection:
+            pipeline = connection.info[PIPELINE]
+            try:
+                _BEGIN.run(connection, {})
+                self._limit_idling.run(connection, {})
+                yield connection
+                _COMMIT.run(connection, {})
+                send_waiting(connection)
+            finally:
+                pipeline.discard()
 
     def shrink(self) -> None:
         """Gives a SQLite file's free space back. That copies the file while writers wait, so it must be worth it."""
@@ -131,34 +138,13 @@ def changes_a_row(
     return connection.execute(statement, values, execution_options={"preserve_rowcount": True}).rowcount > 0
 
 
-def _postgresql_engine(url: sa.URL) -> sa.Engine:
-    """Only `Database.write` begins a transaction, which spares each read two round trips."""
-    engine = sa.create_engine(
-        url.set(drivername="postgresql+psycopg", query={**_LIBPQ_DEFAULTS, **url.query}),
-        # Connections beyond the pool would be closed after each use, and a busy replica would keep making them.
-        pool_size=16,
-        max_overflow=0,
-        pool_pre_ping=True,
-        hide_parameters=True,
-        # A pooler gives each transaction any of its server's sessions, which lacks what another one prepared.
-        connect_args={"autocommit": True, "prepare_threshold": None},
-    )
-
-    @sa.event.listens_for(engine, "after_cursor_execute", named=True)
-    def start_idle_timer(cursor: Any, executemany: bool, **_: Any) -> None:
-        # psycopg ends a batch with a message after which the server does not count the session as idle.
-        if executemany:
-            cursor.connection.execute("")
-
-    return engine
-
-
 def _sqlite_engine(url: sa.URL) -> sa.Engine:
     engine = sa.create_engine(
         url,
         pool_size=8,
         max_overflow=-1,
         pool_use_lifo=True,
+        pool_reset_on_return=None,
         hide_parameters=True,
         connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None, "check_same_thread": False},
     )

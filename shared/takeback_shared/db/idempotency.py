@@ -66,7 +66,7 @@ class RequestLog:
             if not request_id:
                 return work(connection)
             if not self._database.is_sqlite:
-                _LOCK.all(connection, {"id": request_id})
+                _LOCK.run(connection, {"id": request_id})
             earlier = self._earlier(connection, request, kind)
             if earlier is not None:
                 return earlier

@@ -12,14 +12,15 @@ from takeback_checkpoint.store.tables import counters
 from takeback_shared.db.prepared import Prepared
 
 # The two-number form has a key space of its own, apart from the locks on request ids.
-_SHARED = sa.text("SELECT pg_advisory_xact_lock_shared(1952541541, 1)")
+_SHARED = Prepared(sa.text("SELECT pg_advisory_xact_lock_shared(1952541541, 1)"))
 _EXCLUSIVE = sa.text("SELECT pg_advisory_xact_lock(1952541541, 1)")
 _SWEEPS = Prepared(sa.select(counters.c.sweeps))
 
 
 def share(connection: sa.Connection) -> None:
+    """It is held from the next statement on."""
     if connection.dialect.name == "postgresql":
-        connection.execute(_SHARED)
+        _SHARED.run(connection, {})
 
 
 def exclude(connection: sa.Connection) -> None:

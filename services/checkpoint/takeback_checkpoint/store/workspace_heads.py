@@ -89,7 +89,7 @@ class WorkspaceHeadTable:
             moved = changes_a_row(connection, self._insert_first, values | {"workspace_id": head.workspace_id})
         else:
             expected = {"id": head.workspace_id, "expected": head.version}
-            moved = _MOVE.run(connection, values | expected) == 1
+            moved = _MOVE.count(connection, values | expected) == 1
         if not moved:
             return None
         return replace(head, version=version, checkpoint=checkpoint, tokens=tokens)
