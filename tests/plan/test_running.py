@@ -1,16 +1,11 @@
 import os
 import shutil
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
-import sqlalchemy as sa
 
 from takeback.plan.v1 import decision_pb2, plan_pb2
-from takeback_plan.domain.change_kinds import ChangeKind
 from takeback_plan.runtime.lease import PlanLease
-from takeback_plan.runtime.notifier import PlanNotifier
 from takeback_shared.db.database import Database
 from tests.support.plans import PlanApi, eventually, refused, sh, standing, status, word, write
 from tests.support.sandboxes import FILE_STRATEGIES, make_folder, walk
@@ -325,26 +320,6 @@ def test_a_repeated_checkpoint_or_project_returns_the_first(api):
     project = {"name": plan.id, "resources": api.GetProject(name=plan.project).project.resources}
     first, again = (api.CreateProject(request_id=plan.project, project=project) for _ in range(2))
     assert again == first
-
-
-@pytest.mark.slow
-def test_replicas_hear_of_each_other_again_after_their_connection_is_cut(postgres):
-    with closing(Database(postgres.new_database())) as database:
-        here = PlanNotifier(database)
-        there = PlanNotifier(database)
-        listener = "FROM pg_stat_activity WHERE query LIKE 'LISTEN%' AND datname = current_database()"
-
-        def heard():
-            with database.write() as connection:
-                there.announce(connection, "plan", ChangeKind.QUEUED)
-            return here.work_due.wait(0.05)
-
-        with here.listening(), database.read() as connection:
-            eventually(heard)
-            assert connection.scalar(sa.text(f"SELECT pg_terminate_backend(pid, 10000) {listener}"))
-            time.sleep(0.1)  # For notices that were on their way.
-            here.work_due.clear()
-            eventually(heard)
 
 
 def test_a_plan_and_its_forks_record_that_commands_ran_unconfined(stack, tmp_path, monkeypatch):

@@ -96,7 +96,7 @@ def assemble(
         WorkerDependencies(store, clients, threading.Event(), settings.outage_seconds, telemetry),
         partial(PlanDriver, actors),
         pool,
-        notifier.work_due,
+        notifier,
         capacity=settings.workers,
         lease_seconds=settings.lease_seconds,
     )

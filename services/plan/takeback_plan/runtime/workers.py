@@ -17,6 +17,7 @@ from takeback.plan.v1.plan_pb2 import PLAN_STATE_PROCESSING
 from takeback_plan.domain.records import PlanRecord
 from takeback_plan.domain.transitions import claims, events
 from takeback_plan.runtime.lease import PlanLease, StoppingError, SupersededError, WorkerDependencies
+from takeback_plan.runtime.notifier import PlanNotifier
 from takeback_plan.store.plans import Claim
 from takeback_shared.call_context import current_plan
 from takeback_shared.reasons import Reason
@@ -38,7 +39,7 @@ class PlanWorkers:
         dependencies: WorkerDependencies,
         new_driver: Callable[[PlanLease], Driver],
         pool: Executor,
-        work_due: threading.Event,
+        notifier: PlanNotifier,
         *,
         capacity: int,
         lease_seconds: float,
@@ -48,7 +49,8 @@ class PlanWorkers:
         self._stopping = dependencies.stopping
         self._new_driver = new_driver
         self._pool = pool
-        self._work_due = work_due
+        self._notifier = notifier
+        self._work_due = notifier.work_due
         self._capacity = capacity
         self._renewal_seconds = lease_seconds / 6
         self._held: set[Claim] = set()
@@ -89,6 +91,7 @@ class PlanWorkers:
         """Starts on a plan whose claim is committed."""
         with self._changed:
             self._held.add(Claim(plan.plan_id, plan.epoch))
+        self._notifier.worker_began(plan.plan_id)
         self._pool.submit(contextvars.Context().run, self._work_in_trace, plan, resumed)
 
     def lacked_space(self, plan_id: str, since: float) -> bool:
@@ -138,6 +141,7 @@ class PlanWorkers:
                 self._held.discard(claim)
                 self._worker_found_disk_full.pop(claim.plan_id, None)
                 self._changed.notify_all()
+            self._notifier.worker_ended(claim.plan_id)
 
     def _advance(self, driver: Driver, plan_id: str) -> None:
         """A worker with no space to record a failure keeps the plan until there is. No successor could do better."""
