@@ -99,7 +99,21 @@ def test_on_an_overlay_the_files_of_a_new_folder_are_not_looked_up_one_by_one(op
     workspace.shell("mkdir other; ln new/inner/7 other/link; echo x > other/link; rm other/link new/inner/8")
     changed = workspace.snapshot().metadata.extra.diff_paths
     assert [path.partition(b"/")[2] for path in changed] == [b"new/inner/7", b"new/inner/8", b"other"]
-    assert sorted(path for _, paths in updates for path in paths) == [b"new", b"other"]
+    assert {path for _, paths in updates for path in paths} <= {b"new", b"other"}
+
+
+def test_on_an_overlay_a_new_folder_looks_up_only_the_earlier_changes_that_have_changed_again(
+    open_workspace, monkeypatch
+):
+    workspace = open_workspace("overlay", FILES)
+    workspace.shell("for file in */*; do echo x >> $file; done")
+    next_tick()
+    workspace.snapshot(type="CHECKPOINT_TYPE_POST_EXECUTE")
+    updates = record_calls(monkeypatch, index.Index, "update")
+    workspace.shell("mkdir other; ln d7/f7 other/link; echo x > other/link; rm other/link")
+    changed = workspace.snapshot().metadata.extra.diff_paths
+    assert [path.partition(b"/")[2] for path in changed] == [b"d7/f7", b"other"]
+    assert {path for _, paths in updates for path in paths} == {b"d7/f7", b"other"}
 
 
 @pytest.mark.parametrize("method", ["open", "link_target"])

@@ -61,7 +61,7 @@ class ChangeWatcher:
         try:
             if self._inotify is None:
                 self._inotify = INotify(nonblocking=True)
-            for folder in set(folders) - self._watches.keys():
+            for folder in [folder for folder in folders if folder not in self._watches]:
                 watch = self._inotify.add_watch(join(self._top, folder or b"."), _MASK)
                 self._watches[folder] = watch
                 self._folders[watch] = folder

@@ -135,6 +135,11 @@ class Index:
         """Whether both have the same entry and time there."""
         return _recorded(self._record(path)) == _recorded(other._record(path))
 
+    def vouches_for(self, path: bytes) -> bool:
+        """Whether it has a folder there, or something that need not be read again while its stamps stay the same."""
+        record = self._record(path)
+        return record is not None and (record[_KIND] == FOLDER or bool(record[_SIGNATURE]))
+
     def is_linked(self, path: bytes) -> bool:
         record = self._record(path)
         return record is not None and record[_LINKED]

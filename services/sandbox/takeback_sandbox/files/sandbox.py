@@ -20,7 +20,7 @@ from takeback_sandbox.entries import FILE, Change, Entry, FileTime, Listing, is_
 from takeback_sandbox.errors import path_failed, reading, workspace_changed
 from takeback_sandbox.files.backdated import BackdatedFiles
 from takeback_sandbox.files.change_watcher import ChangeWatcher
-from takeback_sandbox.files.clock import next_tick
+from takeback_sandbox.files.clock import file_clock, next_tick
 from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_sandbox.files.held_files import HeldFile, HeldFileFinder, UnindexedLayers
 from takeback_sandbox.files.ignored import IgnoredPaths
@@ -36,6 +36,8 @@ from takeback_shared.errors import FailedPreconditionError
 
 _MOST_SKIPPED = 100
 _MOST_WRITTEN = 5000
+# What such a command has written takes less time to read again than a tick of the file clock takes to pass.
+_SHORT_COMMAND_NANOSECONDS = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -236,7 +238,8 @@ class FileSandbox(ABC):
         """Updates the index if `notices` needs that. `written_since` always does, so it takes `must_update`."""
         if not must_update and self._was_ordinary_command(started):
             return
-        next_tick()  # A file that is stamped in the present one would be read again by the next scan.
+        if file_clock() - started > _SHORT_COMMAND_NANOSECONDS:
+            next_tick()  # A file that is stamped in the present one would be read again by the next scan.
         self._refresh_if_readable(by_step=True)
         if not self._must_scan:
             self._repair_after_command(started)

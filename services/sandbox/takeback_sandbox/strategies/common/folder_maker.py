@@ -20,7 +20,7 @@ from takeback_sandbox.files.copying import copy_tree
 from takeback_sandbox.files.held_files import UnindexedLayers
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.mount import Mount, ReadOnlyMount
-from takeback_sandbox.files.overlay_scan import scan_overlay
+from takeback_sandbox.files.overlay_scan import OverlayScanner
 from takeback_sandbox.files.resource_cache import CACHE_LINK
 from takeback_sandbox.files.sandbox import SandboxFolder
 from takeback_sandbox.files.workers import FileWorkers
@@ -164,7 +164,7 @@ def _open_overlay(
     return SandboxFolder(
         index,
         mount,
-        scan=lambda: scan_overlay(index, base / "tree", upper),
+        scan=OverlayScanner(index, base / "tree", upper).scan,
         release=lambda: capabilities.overlays.unmount(folder),
         required_paths=(*required, base / "index", upper),
         ignore_rules=rules,
