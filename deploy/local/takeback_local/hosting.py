@@ -48,6 +48,8 @@ def tune_interpreter() -> None:
     sys.setswitchinterval(0.001)
     # What start-up made is never freed, so no collection need walk it again.
     gc.freeze()
+    # At Python's 700, several collections would fall into each decision.
+    gc.set_threshold(20_000)
 
 
 @contextmanager

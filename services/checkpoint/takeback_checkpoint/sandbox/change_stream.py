@@ -16,6 +16,7 @@ from takeback_checkpoint.tree.entries import FILE, Entry, kind_of
 
 _Request = TypeVar("_Request")
 _ITEMS_PER_MESSAGE = 1000
+_SMALL_MESSAGE_BYTES = 256 << 10
 
 
 @dataclass
@@ -44,8 +45,9 @@ class ChangeStream:
         self, request_type: Callable[..., _Request], header: object, content: ContentReader, caller: Caller
     ) -> Iterator[_Request]:
         """The header, then the batches. Damage, or a caller that has gone, ends them before the closing mark."""
-        yield request_type(header=header)
-        for batch in self._batches(content, caller):
+        joined = _joined(self._batches(content, caller))
+        yield request_type(header=header, batch=next(joined))
+        for batch in joined:
             yield request_type(batch=batch)
 
     def _batches(self, content: ContentReader, caller: Caller) -> Iterator[ChangeBatch]:
@@ -63,6 +65,16 @@ class ChangeStream:
             yield ChangeBatch(pieces=[_piece_message(piece) for piece in pieces])
         caller.raise_if_gone()
         yield ChangeBatch(complete=True)
+
+
+def _joined(parts: Iterable[ChangeBatch]) -> Iterator[ChangeBatch]:
+    """Each message costs about as much as a whole call, so a small change travels in one."""
+    joined = ChangeBatch()
+    for part in parts:
+        joined.MergeFrom(part)
+        if joined.complete or joined.ByteSize() >= _SMALL_MESSAGE_BYTES:
+            yield joined
+            joined = ChangeBatch()
 
 
 def _change_batches(changes: Iterable[PathChange]) -> Iterator[list[PathChange]]:
