@@ -1,46 +1,62 @@
-"""Decisions a second through a cluster on this machine, for 1, 10 and 50 concurrent plans: `make bench-cluster`."""
+"""Decisions a second through a cluster on this machine, beside release 0.1.0: `make bench-cluster`."""
 
 from __future__ import annotations
 
 import argparse
-import os
 import statistics
+import sys
 import tempfile
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.measuring import say, timed
+from benchmarks import report
+from benchmarks.measuring import TOP, machine, run, say, timed
 from takeback.invariant.v1.invariant_pb2 import Invariant, Protect
 from takeback_client import Client, Plan
 from tests.cluster.cluster import Cluster
 from tests.cluster.servers import S3, Databases, GitServer
+from tests.compatibility.released import Release
 
 LEVELS = (1, 10, 50)
 LEAST_SHARE = 0.8
+TARGET = 2
 FILES = {f"src/part{number // 50}/file{number}.txt": f"{number}\n" * 200 for number in range(1000)}
 STEP = 'for n in 1 2 3; do date +%s%N >> "src/part0/file$n.txt"; done'
 RULE = Invariant(name="keep-licence", text="The licence stays", protect=Protect(globs=["LICENSE"]))
 
 
-def start(stack: ExitStack) -> Client:
-    """Two replicas of each service with default settings, and a project `app` on a git URL."""
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="takeback-bench-")))
+@dataclass
+class Samples:
+    """Of one version at one level."""
+
+    rates: list[float] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
+
+    @property
+    def rate(self) -> float:
+        return statistics.mean(self.rates)
+
+
+def open_plans(stack: ExitStack, folder: Path, release: Release | None) -> list[Plan]:
+    """On a git URL, in a cluster of their own: two replicas of each service, with default settings."""
     databases = Databases()
     stack.callback(databases.destroy)
     s3 = S3(folder / "s3")
     stack.callback(s3.process.kill)
     git = GitServer(folder / "git")
     stack.callback(git.process.kill)
-    cluster = Cluster(folder / "bench", databases, s3.start(), {"sandbox": {"allowed_hosts": [git.host]}})
+    cluster = Cluster(folder / "bench", databases, s3.start(), {"sandbox": {"allowed_hosts": [git.host]}}, release)
     stack.callback(cluster.close)
     cluster.migrate()
     cluster.start()
     client: Client = stack.enter_context(cluster.client())
     client.resources.add("app", git.add("app", FILES | {"LICENSE": "MIT\n"}))
     client.projects.create("app", ["app"])
-    return client
+    return [client.open_plan("app", automation_profile="auto", invariants=[RULE]) for _ in range(max(LEVELS))]
 
 
 def decide(plan: Plan) -> None:
@@ -69,29 +85,41 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=6, help="how long each level runs in each round")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    rates: dict[int, list[float]] = {level: [] for level in LEVELS}
-    times: dict[int, list[float]] = {level: [] for level in LEVELS}
+    samples: dict[tuple[str, int], Samples] = defaultdict(Samples)
     with ExitStack() as stack:
-        client = start(stack)
-        plans = [client.open_plan("app", automation_profile="auto", invariants=[RULE]) for _ in range(max(LEVELS))]
-        measure(plans, 2)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="takeback-bench-")))
+        heading = f"{machine(folder)}."
+        (folder / "source").mkdir()
+        release = Release(folder / "source")
+        run(sys.executable, "-m", "compileall", "-q", folder / "source")
+        versions = {"0.1.0": open_plans(stack, folder / "old", release), "now": open_plans(stack, folder / "new", None)}
+        for plans in versions.values():
+            measure(plans, 2)
+        # They take turns, so that a machine whose speed drifts treats them alike.
         for _ in range(options.rounds):
             for level in LEVELS:
-                rate, found = measure(plans[:level], options.seconds)
-                rates[level].append(rate)
-                times[level] += found
-                say(f"{level} plans: {rate:.1f} decisions a second")
-    # The levels take turns, so that a machine whose speed drifts treats them alike.
-    means = {level: statistics.mean(found) for level, found in rates.items()}
-    print("| Concurrent plans | Decisions a second | Median | p95 |\n|---|---|---|---|")
-    for level, found in times.items():
-        middle = statistics.median(found)
-        p95 = statistics.quantiles(found, n=20)[-1]
-        print(f"| {level} | {means[level]:.1f} | {middle * 1000:,.0f} ms | {p95 * 1000:,.0f} ms |")
-    share = means[max(LEVELS)] / max(means.values())
-    print(f"\nAt {max(LEVELS)} plans, throughput is {share:.0%} of the best, on {len(os.sched_getaffinity(0))} cores.")
+                for version, plans in versions.items():
+                    rate, times = measure(plans[:level], options.seconds)
+                    samples[version, level].rates.append(rate)
+                    samples[version, level].times += times
+                    say(f"{version}, {level} plans: {rate:.1f} decisions a second")
+    share = samples["now", max(LEVELS)].rate / max(samples["now", level].rate for level in LEVELS)
+    text = f"{heading}\n\n{table(samples)}\n\nAt {max(LEVELS)} plans, throughput is {share:.0%} of the best."
+    print(text)
+    report.write_section(TOP / "docs", "cluster figures", text)
     if share < LEAST_SHARE:
         raise SystemExit(f"That is below the target of {LEAST_SHARE:.0%}.")
+
+
+def table(samples: dict[tuple[str, int], Samples]) -> str:
+    rows = [["Concurrent plans", "Decisions a second", "A decision", "Release 0.1.0", f"Gain ({TARGET}x at 50 plans)"]]
+    for level in LEVELS:
+        now = samples["now", level]
+        before = samples["0.1.0", level]
+        gain = now.rate / before.rate
+        verdict = report.judged(f"{gain:.2f}x", gain >= TARGET or level != max(LEVELS))
+        rows.append([str(level), f"{now.rate:.1f}", report.duration(now.times), f"{before.rate:.1f}", verdict])
+    return report.markdown(rows)
 
 
 if __name__ == "__main__":

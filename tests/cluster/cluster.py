@@ -47,8 +47,10 @@ def unmount_below(folder):
 
 
 class Cluster:
-    def __init__(self, folder, databases, s3, settings):
-        """`settings` holds further ones for some of the services."""
+    def __init__(self, folder, databases, s3, settings, release=None):
+        """`settings` holds further ones for some of the services. A `release` runs in place of today's code."""
+        self._command = release.command if release else [TAKEBACK]
+        self._variables = release.variables if release else {}
         self.folder = folder
         self.databases = databases
         self.pki = Pki(folder / "pki")
@@ -69,14 +71,17 @@ class Cluster:
                 }
                 variables = environment({k: json.dumps(v) if isinstance(v, list) else v for k, v in own.items()})
                 log = folder / f"{service}-{name}.log"
-                self.replicas[service, name] = Process(log, [TAKEBACK, "serve", service], variables)
+                self.replicas[service, name] = Process(
+                    log, [*self._command, "serve", service], variables | self._variables
+                )
 
     def address(self, service, *names):
         return ",".join(f"127.0.0.{name}:{self._ports[service][0]}" for name in names or REPLICAS)
 
     def migrate(self):
         for service in SERVICES:
-            run(TAKEBACK, "migrate", service, env={"TAKEBACK_DATABASE_URL": self.databases.url_of(service)})
+            variables = {**self._variables, "TAKEBACK_DATABASE_URL": self.databases.url_of(service)}
+            run(*self._command, "migrate", service, env=variables)
 
     def start(self, *replicas):
         for replica in replicas or self.replicas:

@@ -19,6 +19,8 @@ class Release:
         archive = subprocess.run(["git", "archive", COMMIT, *_FOLDERS], cwd=ROOT, stdout=subprocess.PIPE, check=True)
         subprocess.run(["tar", "--extract"], cwd=folder, input=archive.stdout, check=True)
         self._folder = folder
+        self.command = [sys.executable, "-c", _MAIN]
+        self.variables = {"PYTHONPATH": os.pathsep.join(str(folder / each) for each in _FOLDERS)}
         assert self.python("import takeback_plan; print(takeback_plan.__file__)").startswith(str(folder))
 
     def python(self, program, *arguments, **settings):
@@ -42,7 +44,7 @@ class Release:
 
     def _start(self, program, arguments, settings):
         environment = {name: value for name, value in os.environ.items() if not name.startswith("COVERAGE_")}
-        environment["PYTHONPATH"] = os.pathsep.join(str(self._folder / each) for each in _FOLDERS)
+        environment |= self.variables
         for name, value in settings.items():
             environment[f"TAKEBACK_{name.upper()}"] = json.dumps(value) if isinstance(value, list) else str(value)
         command = [sys.executable, "-c", program, *arguments]
