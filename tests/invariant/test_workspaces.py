@@ -12,9 +12,12 @@ import pytest
 from takeback.checkpoint.v1.checkpoint_pb2 import CreateWorkspaceSnapshotRequest
 from takeback.invariant.v1 import verdict_pb2 as pb
 from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
+from takeback_checkpoint.changes import compare
+from takeback_invariant.checks import change_reader
 from takeback_shared.enums import enum_word
 from takeback_shared.errors import AbortedError, NotFoundError
 from takeback_shared.ids import new_id
+from tests.checkpoint.driver import record_calls
 from tests.invariant.builders import BEFORE_APPLY, check_request, edit, effective_rule
 from tests.shared.scripted import eventually
 from tests.support.sandboxes import WorkspaceHandle, add_resource, git, make_folder
@@ -181,6 +184,17 @@ def test_a_change_is_checked_to_its_last_page(workspace):
         found = workspace.check(*rules, whole=whole)
         assert outcomes(found) == ["violated"] * 3
         assert [list(verdict.paths) for verdict in found] == [[b"app/conf/key"], [b"app/conf/key"], []]
+
+
+def test_the_rules_fetch_each_page_once_even_if_the_pages_outgrow_memory(workspace, monkeypatch):
+    monkeypatch.setattr(change_reader, "MAX_PAGE_SIZE", 1)
+    monkeypatch.setattr(change_reader, "_IN_MEMORY_BYTES", 100)
+    listings = record_calls(monkeypatch, compare, "page")
+    workspace.run("seq 60 | xargs touch")
+    listings.clear()
+    rules = [effective_rule("a", ["60"]), effective_rule("b", cel="total.added == 60"), effective_rule("c", ["9"])]
+    assert outcomes(workspace.check(*rules, whole=True)) == ["violated", "passed", "violated"]
+    assert len(listings) == 60
 
 
 def test_an_expression_can_tell_what_git_ignores(services, app):

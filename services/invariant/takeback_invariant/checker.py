@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -41,12 +42,12 @@ class _Check(NamedTuple):
     due: list[rules.EffectiveInvariant]
     keys: list[bytes | None]
     """Each rule's key for reuse."""
-    changes: ChangeReader
 
     @property
     def is_quick(self) -> bool:
         """Matching a page of paths again costs less than asking the database whether that was done before."""
-        return self.changes.is_all_in_request and all(each.invariant.HasField("protect") for each in self.due)
+        is_all_in_request = self.request.HasField("first_page") and not self.request.first_page.next_page_token
+        return is_all_in_request and all(each.invariant.HasField("protect") for each in self.due)
 
 
 class RuleChecker:
@@ -60,7 +61,7 @@ class RuleChecker:
         _validate_change(request)
         _validate_rules(request.invariants)
         identity = _without_first_page(request)
-        check = self._prepare(request, request.invariants)
+        check = _prepare(request, request.invariants)
         if not check.is_quick:
             earlier = self._requests.earlier(identity, pb.CheckInvariantsResponse)
             if earlier is not None:
@@ -75,7 +76,7 @@ class RuleChecker:
 
     def check_decisions(self, request: pb.CheckDecisionsRequest) -> pb.CheckDecisionsResponse:
         _validate_decisions(request)
-        checks = [self._prepare(each, request.invariants) for each in request.checks]
+        checks = [_prepare(each, request.invariants) for each in request.checks]
         earlier_passes = self._earlier_passes(request.checks[0].plan_id, checks)
         response = pb.CheckDecisionsResponse()
         verdicts: list[pb.Verdict] = []
@@ -94,25 +95,21 @@ class RuleChecker:
 
         return self._requests.once(request, pb.CheckDecisionsResponse, store)
 
-    def _prepare(self, request: pb.CheckInvariantsRequest, invariants: Sequence[rules.EffectiveInvariant]) -> _Check:
-        due = [effective for effective in invariants if _is_due(effective.invariant, request.time)]
-        changes = ChangeReader(self._peers.stub("checkpoint", ContentServiceStub), request)
-        return _Check(request, due, [_reuse_key(effective, request) for effective in due], changes)
-
     def _earlier_passes(self, plan_id: str, checks: Sequence[_Check]) -> dict[bytes | None, str]:
         keys = [key for check in checks if not check.is_quick for key in check.keys]
         return self._verdicts.recent_passes(plan_id, keys) if keys else {}
 
     def _judge(self, check: _Check, earlier_passes: Mapping[bytes | None, str]) -> list[pb.Verdict]:
         verdicts = []
-        for effective, key in zip(check.due, check.keys, strict=True):
-            if key in earlier_passes:
-                verdict = verdict_builders.passed(effective.invariant)
-                verdict.reused_verdict_id = earlier_passes[key]
-            else:
-                verdict = self._run(effective, check.request, check.changes)
-            _fill_in(verdict, effective.invariant, check.request)
-            verdicts.append(verdict)
+        with closing(ChangeReader(self._peers.stub("checkpoint", ContentServiceStub), check.request)) as changes:
+            for effective, key in zip(check.due, check.keys, strict=True):
+                if key in earlier_passes:
+                    verdict = verdict_builders.passed(effective.invariant)
+                    verdict.reused_verdict_id = earlier_passes[key]
+                else:
+                    verdict = self._run(effective, check.request, changes)
+                _fill_in(verdict, effective.invariant, check.request)
+                verdicts.append(verdict)
         return verdicts
 
     def _run(
@@ -136,6 +133,11 @@ class RuleChecker:
             if error.reason in _PASS_THROUGH or isinstance(error, UnavailableError):
                 raise
             return verdict_builders.errored(rule, error.message)
+
+
+def _prepare(request: pb.CheckInvariantsRequest, invariants: Sequence[rules.EffectiveInvariant]) -> _Check:
+    due = [effective for effective in invariants if _is_due(effective.invariant, request.time)]
+    return _Check(request, due, [_reuse_key(effective, request) for effective in due])
 
 
 def _is_due(rule: rules.Invariant, time: rules.CheckTime.ValueType) -> bool:

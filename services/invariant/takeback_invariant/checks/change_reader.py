@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
+from tempfile import SpooledTemporaryFile
+from typing import NamedTuple
 
 from takeback.checkpoint.v1.content_pb2 import ListChangesRequest, ListChangesResponse, ReadContentRequest
 from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
@@ -12,8 +15,13 @@ from takeback_shared.errors import TakebackError
 from takeback_shared.rpc.channels import LONG_TIMEOUT
 from takeback_shared.rpc.paging import MAX_PAGE_SIZE
 
-# Several rules read the same pages. Beyond this many they fetch them again, so that memory stays flat.
-_KEPT_PAGES = 50
+# Several rules read the same pages. Beyond this much they wait in a file, so that memory stays flat.
+_IN_MEMORY_BYTES = 8 << 20
+
+
+class _KeptPage(NamedTuple):
+    start: int
+    length: int
 
 
 class ChangeReader:
@@ -21,13 +29,12 @@ class ChangeReader:
         self._content = content
         self._request = request
         self._first_page = request.first_page if request.HasField("first_page") else None
-        self._kept: dict[str, ListChangesResponse] = {}
+        self._kept: dict[str, _KeptPage] = {}
+        self._file = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._failure: TakebackError | None = None
 
-    @property
-    def is_all_in_request(self) -> bool:
-        """Whether the caller sent the whole list."""
-        return self._first_page is not None and not self._first_page.next_page_token
+    def close(self) -> None:
+        self._file.close()
 
     def pages(self, resources: Sequence[str], *, mark_ignored: bool = False) -> Iterator[list[Change]]:
         """The changes in these resources."""
@@ -48,7 +55,9 @@ class ChangeReader:
 
     def _fetch(self, token: str) -> ListChangesResponse:
         if token in self._kept:
-            return self._kept[token]
+            start, length = self._kept[token]
+            self._file.seek(start)
+            return ListChangesResponse.FromString(self._file.read(length))
         if self._failure:
             # Each further rule would only wait out the same retries.
             raise self._failure
@@ -63,6 +72,6 @@ class ChangeReader:
         except TakebackError as failure:
             self._failure = failure
             raise
-        if len(self._kept) < _KEPT_PAGES:
-            self._kept[token] = page
+        end = self._file.seek(0, os.SEEK_END)
+        self._kept[token] = _KeptPage(end, self._file.write(page.SerializeToString()))
         return page
