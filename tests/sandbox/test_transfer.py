@@ -5,6 +5,7 @@ from blake3 import blake3
 
 from takeback.sandbox.v1 import transfer_pb2 as pb
 from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceStub
+from takeback_sandbox.workspaces import spool
 from takeback_shared.ids import new_id
 from tests.support.plans import refused
 from tests.support.sandboxes import walk
@@ -56,6 +57,25 @@ def test_only_a_whole_and_sound_stream_is_applied(workspace, transfer, user_fold
     assert (user_folder / "b").read_text() == "new"
     with refused("REQUEST_ID_REUSED"):
         apply(batch(), checkpoint_id=new_id())
+
+
+def test_small_contents_that_outgrow_memory_share_one_file(workspace, transfer, user_folder, monkeypatch):
+    monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 10)
+    monkeypatch.setattr(spool, "_SMALL_BYTES", 50)
+    files_held = []
+    close = spool.Spool.close
+    monkeypatch.setattr(spool.Spool, "close", lambda held: files_held.extend(held.folder.iterdir()) or close(held))
+    contents = {f"new{size}": b"x" * size for size in (*range(40), 51)}
+    sent = pb.ChangeBatch(complete=True)
+    for name, data in contents.items():
+        content_id = blake3(data).digest()
+        entry = NEW | {"size": len(data), "content_id": content_id}
+        sent.changes.add(resource="repo", path=name.encode(), new_entry=entry)
+        sent.pieces.add(content_id=content_id, data=data, last=True)
+    header = pb.ApplyHeader(request_id=new_id(), workspace=workspace.ref, checkpoint_id=workspace.base)
+    assert transfer.Apply(iter([pb.ApplyRequest(header=header, batch=sent)])).HasField("receipt")
+    assert {name: (user_folder / name).read_bytes() for name in contents} == contents
+    assert len(files_held) == 2
 
 
 def test_nothing_is_read_or_restored_from_a_state_that_has_passed(workspace, transfer):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import io
+import os
 import secrets
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from blake3 import blake3
 
@@ -23,11 +24,20 @@ from takeback_shared.paths import path_in_message
 from takeback_shared.reasons import Reason
 
 _IN_MEMORY_BYTES = 16 << 20
+# A file of its own would cost a content up to this size more than its bytes do.
+_SMALL_BYTES = 1 << 18
 _BAD_NAMES = frozenset((b"", b".", b".."))
 
 
 def _damaged(problem: str) -> DataLossError:
     return DataLossError(Reason.CONTENT_DAMAGED, f"{problem}. Nothing was written. See `takeback checkpoint verify`.")
+
+
+class _Span(NamedTuple):
+    """Where a small content is, in the file that those share."""
+
+    start: int
+    length: int
 
 
 class Spool:
@@ -43,7 +53,8 @@ class Spool:
         self._ignored: dict[str, set[bytes]] = defaultdict(set)
         self._left_out: dict[tuple[str, bytes], pb.LeftOut.ValueType] = {}
         self._left_out_modes: dict[tuple[str, bytes], int] = {}
-        self._held: dict[bytes, bytes | None] = {}  # None: it is in the folder.
+        self._held: dict[bytes, bytes | _Span | None] = {}  # None: it has a file of its own.
+        self._shared: BinaryIO | None = None
         self._held_bytes = 0
         self._hasher = blake3()
         self._partial = False
@@ -54,7 +65,14 @@ class Spool:
         data = self._held[content_id]
         if data is None:
             return (self.folder / content_id.hex()).open("rb")
+        if isinstance(data, _Span):
+            assert self._shared is not None
+            return io.BytesIO(os.pread(self._shared.fileno(), data.length, data.start))
         return io.BytesIO(data)
+
+    def close(self) -> None:
+        if self._shared is not None:
+            self._shared.close()
 
     def incoming(self, resource: str) -> Incoming:
         """A resource's changes, less what the checkpoint service marks as left out, as it does in every review."""
@@ -100,6 +118,8 @@ class Spool:
             complete = batch.complete
         if not complete:
             raise _damaged("The stream of changes broke off")
+        if self._shared is not None:
+            self._shared.flush()
         self._require_content(with_old)
 
     def _require_content(self, with_old: bool) -> None:
@@ -129,23 +149,36 @@ class Spool:
     def _add(self, piece: pb.ContentPiece) -> None:
         data = piece.data
         self._hasher.update(data)
-        in_memory = piece.last and not self._partial and self._held_bytes + len(data) <= _IN_MEMORY_BYTES
-        if not in_memory:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with (self.folder / "partial").open("r+b" if self._partial else "wb") as file:
-                file.seek(0, io.SEEK_END)
-                write_sparsely(file, data)
-        self._partial = not piece.last
         if piece.last:
             if self._hasher.digest() != piece.content_id:
                 raise _damaged(f"The content {piece.content_id.hex()[:16]} does not match its hash")
             self._hasher.reset()
-            if in_memory:
-                self._held[piece.content_id] = data
-                self._held_bytes += len(data)
-            else:
-                (self.folder / "partial").rename(self.folder / piece.content_id.hex())
-                self._held[piece.content_id] = None
+        is_whole = piece.last and not self._partial
+        if is_whole and self._held_bytes + len(data) <= _IN_MEMORY_BYTES:
+            self._held[piece.content_id] = data
+            self._held_bytes += len(data)
+        elif is_whole and len(data) <= _SMALL_BYTES:
+            self._held[piece.content_id] = self._add_to_shared_file(data)
+        else:
+            self._add_to_own_file(piece.content_id, data, last=piece.last)
+
+    def _add_to_shared_file(self, data: bytes) -> _Span:
+        if self._shared is None:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._shared = (self.folder / "shared").open("w+b")
+        span = _Span(self._shared.tell(), len(data))
+        self._shared.write(data)
+        return span
+
+    def _add_to_own_file(self, content_id: bytes, data: bytes, *, last: bool) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / "partial").open("r+b" if self._partial else "wb") as file:
+            file.seek(0, io.SEEK_END)
+            write_sparsely(file, data)
+        self._partial = not last
+        if last:
+            (self.folder / "partial").rename(self.folder / content_id.hex())
+            self._held[content_id] = None
 
 
 class Spooler:
@@ -158,8 +191,9 @@ class Spooler:
         """`with_old` says that the stream also has the earlier content of each edited file, as a merge needs."""
         spool = Spool(self._scratch / secrets.token_hex(8))
         try:
-            spool.receive(batches, with_old, with_ignored)
-            yield spool
+            with closing(spool):
+                spool.receive(batches, with_old, with_ignored)
+                yield spool
         finally:
             self._trash.take(spool.folder)
 
