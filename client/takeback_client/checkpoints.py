@@ -95,11 +95,13 @@ class Diff:
                 structured_statements=structured_statements,
                 find_renames=self._find_renames,
                 preview=self._preview,
+                grouped=True,
             )
             if self._only and len(self._only) <= _MAX_PATHS_SENT:  # It only spares the service the other files.
                 request.paths.extend(self._only)
             is_included = False
-            for piece in self._connection.stub(ContentServiceStub).ReadPatch(request, timeout=LONG_TIMEOUT):
+            messages = self._connection.stub(ContentServiceStub).ReadPatch(request, timeout=LONG_TIMEOUT)
+            for piece in _ungrouped(messages):
                 if piece.HasField("change"):
                     is_included = self._includes(piece.change)
                 if is_included:
@@ -257,3 +259,11 @@ class Checkpoints:
         """Starts the retention time of the checkpoints that carry this label."""
         request = retention_pb2.ReleasePlanRequest(request_id=or_new(request_id), plan_id=plan_id)
         self._stub(RetentionServiceStub).ReleasePlan(request)
+
+
+def _ungrouped(messages: Iterable[content_pb2.ReadPatchResponse]) -> Iterator[content_pb2.ReadPatchResponse]:
+    for first in messages:
+        following = list(first.following)
+        first.ClearField("following")
+        yield first
+        yield from following

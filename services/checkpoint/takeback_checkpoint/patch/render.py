@@ -48,6 +48,13 @@ def patch_messages(
                 yield ReadPatchResponse(text=text)
 
 
+def grouped(messages: Iterable[ReadPatchResponse]) -> Iterator[ReadPatchResponse]:
+    """Sending a message costs more than making the patch of a small file."""
+    for first, *following in batches(messages, _CHANGES_PER_READ, ReadPatchResponse.ByteSize, _MESSAGE_BYTES // 4):
+        first.following.extend(following)
+        yield first
+
+
 def _small_files(change: PathChange) -> list[StoredFile]:
     files = (StoredFile.of(entry, change.full_path) for entry in (change.old, change.new) if kind_of(entry) == FILE)
     return [file for file in files if file.size <= MAX_BLOB_BYTES]

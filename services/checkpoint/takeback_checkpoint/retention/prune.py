@@ -6,12 +6,12 @@ before it starts over, so it never refers to content that went in between.
 
 from __future__ import annotations
 
-import sys
+import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
@@ -27,7 +27,10 @@ from takeback_checkpoint.store.tables import checkpoints, objects, packs, pins, 
 from takeback_shared import clock
 from takeback_shared.faults import fault_point
 
+Id = TypeVar("Id")
 _ROWS_PER_SCAN = 5000
+_SWEEPS_PER_STAGE = 8
+_MOST_IDS_PER_SWEEP = 50_000
 _PACKS_PER_REPACK = 100
 
 
@@ -76,7 +79,7 @@ class Prune:
         self._now = clock.now()
         self._expired = expired
         self._grace_cutoff = self._now - grace
-        self._ids_per_sweep = sys.maxsize if in_one_sweep else IDS_PER_QUERY
+        self._in_one_sweep = in_one_sweep
         self._live = LiveObjects(store, caller)
 
     def run(self, *, dry_run: bool) -> PruneResponse:
@@ -87,7 +90,7 @@ class Prune:
             deleted = len(expired_ids)
             self._live.scan(~self._expired)
         else:
-            deleted = sum(self._delete_checkpoints(batch) for batch in batches(expired_ids, self._ids_per_sweep))
+            deleted = sum(self._delete_checkpoints(batch) for batch in self._sweeps(expired_ids))
             self._live.scan()
         survey = self._survey()
         freed = survey.freeable_bytes() if dry_run else self._delete_content(survey)
@@ -98,6 +101,13 @@ class Prune:
             bytes_waiting=survey.waiting_bytes,
             bytes_stored=max(survey.stored_bytes() - freed, 0),
         )
+
+    def _sweeps(self, ids: list[Id]) -> Iterator[list[Id]]:
+        """Hashes lie all over a table, so each sweep writes much of it again. A larger job has larger sweeps."""
+        if self._in_one_sweep:
+            return batches(ids, len(ids))
+        share = math.ceil(len(ids) / _SWEEPS_PER_STAGE)
+        return batches(ids, min(max(share, IDS_PER_QUERY), _MOST_IDS_PER_SWEEP))
 
     @contextmanager
     def _exclusively(self, step: str) -> Iterator[sa.Connection]:
@@ -171,7 +181,7 @@ class Prune:
         """Returns the bytes freed."""
         self._set_unused_since(survey.newly_unused, self._now)
         self._set_unused_since(survey.used_again, None)
-        freed = sum(self._delete_objects(batch) for batch in batches(survey.due, self._ids_per_sweep))
+        freed = sum(self._delete_objects(batch) for batch in self._sweeps(survey.due))
         for group in batches(
             survey.sparse_packs, _PACKS_PER_REPACK, lambda pack: survey.staying_bytes[pack], PACK_BYTES
         ):
@@ -179,10 +189,11 @@ class Prune:
         return freed + self._delete_packs(survey)
 
     def _set_unused_since(self, ids: list[bytes], unused_since: int | None) -> None:
-        for batch in batches(ids, IDS_PER_QUERY):
+        for sweep in self._sweeps(ids):
             with self._exclusively("marks") as connection:
-                query = objects.update().where(objects.c.object_id.in_(batch))
-                connection.execute(query.values(unused_since=unused_since))
+                for batch in batches(sweep, IDS_PER_QUERY):
+                    query = objects.update().where(objects.c.object_id.in_(batch))
+                    connection.execute(query.values(unused_since=unused_since))
 
     def _delete_objects(self, ids: list[bytes]) -> int:
         """Returns the bytes freed in rows."""
@@ -217,7 +228,7 @@ class Prune:
         """Deletes the packs that no row names, and returns their length. Their rows go before their files."""
         freed = 0
         needed = sa.exists().where(objects.c.pack_id == packs.c.pack_id)
-        for sweep in batches(survey.sparse_packs + [file.pack_id for file in survey.orphans], self._ids_per_sweep):
+        for sweep in self._sweeps(survey.sparse_packs + [file.pack_id for file in survey.orphans]):
             kept: set[str] = set()
             with self._exclusively("packs") as connection:
                 for batch in batches(sweep, IDS_PER_QUERY):

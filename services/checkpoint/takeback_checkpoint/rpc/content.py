@@ -17,7 +17,7 @@ from takeback_checkpoint.changes.preview import left_out_notices, previewed_chan
 from takeback_checkpoint.changes.renames import FoundRenames
 from takeback_checkpoint.errors import DamagedError
 from takeback_checkpoint.export import exported_paths
-from takeback_checkpoint.patch.render import patch_messages
+from takeback_checkpoint.patch.render import grouped, patch_messages
 from takeback_checkpoint.store.checkpoints import CheckpointTable
 from takeback_checkpoint.store.content import ContentReader, StoredFile
 from takeback_checkpoint.store.frames import ObjectKind
@@ -70,7 +70,8 @@ class ContentServicer(ContentServiceServicer):
             found = self._renames(old.checkpoint_id, new.checkpoint_id).join(found)
         if wanted := set(request.paths):
             found = (each for each in found if wanted & {each.full_path, full_path(each.resource, each.old_path)})
-        yield from patch_messages(self._content, old.parts, new.parts, found, request)
+        messages = patch_messages(self._content, old.parts, new.parts, found, request)
+        yield from grouped(messages) if request.grouped else messages
 
     def ListLeftOut(self, request: api.ListLeftOutRequest, context: ServicerContext) -> api.ListLeftOutResponse:
         old = self._checkpoints.get(request.from_checkpoint_id)

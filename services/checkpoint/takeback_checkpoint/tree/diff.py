@@ -110,8 +110,8 @@ def _differing_names(trees: TreeStore, old: bytes, new: bytes, start: bytes) -> 
 
 def _unshared_pages(trees: TreeStore, old: bytes, new: bytes, start: bytes) -> list[_UnsharedPage]:
     """The pages that only one side has, from those that hold `start` on, in the order of their first names."""
-    old_pages = trees.pages(old)
-    new_pages = trees.pages(new)
+    old_pages = trees.pages(old, unless_in=new)
+    new_pages = trees.pages(new, unless_in=old)
     shared = set(old_pages.links).intersection(new_pages.links)
 
     def unshared(pages: FolderPages, *, is_new: bool) -> Iterator[_UnsharedPage]:

@@ -62,14 +62,17 @@ class TreeStore:
         """Fetches the top nodes of these trees together, since they are about to be read."""
         self._prefetch(tree for tree in trees if tree != EMPTY and tree not in self.new_nodes)
 
-    def pages(self, tree: bytes) -> FolderPages:
+    def pages(self, tree: bytes, unless_in: bytes = EMPTY) -> FolderPages:
+        """Leaves out the sections that the tree `unless_in` has too."""
         node = self.node(tree)
         if _kind_inside(node) == PAGE:
             return FolderPages(list(node), list(node.values()))
         if _kind_inside(node) == SECTION:
             index: Node = {}
+            shared = set(self.node(unless_in).values())
             for section in node.values():
-                index |= self._linked_node(section)
+                if section not in shared:
+                    index |= self._linked_node(section)
             return FolderPages(list(index), list(index.values()))
         # A small folder is its own single page.
         return FolderPages([b""], [entries.link(PAGE, tree)])

@@ -240,6 +240,7 @@ class ReadPatchRequest(_message.Message):
     STRUCTURED_STATEMENTS_FIELD_NUMBER: _builtins.int
     FIND_RENAMES_FIELD_NUMBER: _builtins.int
     PATHS_FIELD_NUMBER: _builtins.int
+    GROUPED_FIELD_NUMBER: _builtins.int
     from_checkpoint_id: _builtins.str
     """The state before."""
     to_checkpoint_id: _builtins.str
@@ -254,6 +255,8 @@ class ReadPatchRequest(_message.Message):
     """Whether the text of a database's change is its Statement in protobuf's JSON mapping, for the caller to draw."""
     find_renames: _builtins.bool
     """Whether a renamed file is one change, at its new path. Ignored paths take no part in renames."""
+    grouped: _builtins.bool
+    """Whether a message may carry the next ones in `following`, which is much faster for many small files."""
     @_builtins.property
     def preview(self) -> _change_pb2.ApplyPreview:
         """If set, the changes are as Apply would write them, and one that it leaves out has no text."""
@@ -273,10 +276,11 @@ class ReadPatchRequest(_message.Message):
         structured_statements: _builtins.bool = ...,
         find_renames: _builtins.bool = ...,
         paths: _abc.Iterable[_builtins.bytes] | None = ...,
+        grouped: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["preview", b"preview"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary", b"binary", "find_renames", b"find_renames", "from_checkpoint_id", b"from_checkpoint_id", "include_ignored", b"include_ignored", "paths", b"paths", "preview", b"preview", "structured_statements", b"structured_statements", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary", b"binary", "find_renames", b"find_renames", "from_checkpoint_id", b"from_checkpoint_id", "grouped", b"grouped", "include_ignored", b"include_ignored", "paths", b"paths", "preview", b"preview", "structured_statements", b"structured_statements", "to_checkpoint_id", b"to_checkpoint_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -290,6 +294,7 @@ class ReadPatchResponse(_message.Message):
 
     CHANGE_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    FOLLOWING_FIELD_NUMBER: _builtins.int
     text: _builtins.bytes
     """For files, a unified diff in git's format; with one file resource its paths are relative to that resource,
     otherwise they start with the resource's name. For a database, the statement and its changed rows, in
@@ -299,15 +304,20 @@ class ReadPatchResponse(_message.Message):
     def change(self) -> _change_pb2.Change:
         """The next change. Unset if the text goes on from the previous message."""
 
+    @_builtins.property
+    def following(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReadPatchResponse]:
+        """Only if `grouped` was asked for: the messages that come after this one, in order. They carry no others."""
+
     def __init__(
         self,
         *,
         change: _change_pb2.Change | None = ...,
         text: _builtins.bytes = ...,
+        following: _abc.Iterable[Global___ReadPatchResponse] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "following", b"following", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
