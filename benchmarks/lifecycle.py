@@ -49,7 +49,8 @@ def measure(job: Job, folder: Path) -> Results:
         with services(folder / "home") as takeback:
             life = _Life(takeback, job, tree)
             with peak_memory(takeback.pid, life.results["memory"]):
-                life.work()
+                life.run_script(_RULES)
+                life.add_commands()
                 life.take_back()
                 life.read_history()
                 life.branch_off()
@@ -59,6 +60,20 @@ def measure(job: Job, folder: Path) -> Results:
             life.restart()
             with peak_memory(daemon_pid(takeback.home), life.results["memory"]):
                 life.finish()
+            return life.results
+    finally:
+        run("rm", "-rf", "--one-file-system", folder)
+
+
+def measure_keeping(job: Job, folder: Path) -> Results:
+    """A script under one rule, and then corrections of its third step, which keep all the others."""
+    tree = trees.generate(folder / "tree", job.files, job.per_folder)
+    try:
+        with services(folder / "home") as takeback:
+            life = _Life(takeback, job, tree)
+            life.run_script([RULE])
+            for number in range(3):
+                life.correct_third_step(f"correction {number}\n")
             return life.results
     finally:
         run("rm", "-rf", "--one-file-system", folder)
@@ -85,12 +100,12 @@ class _Life:
         self._plan: Plan
         self._early: list[str]
 
-    def work(self) -> None:
+    def run_script(self, rules: list[Invariant]) -> None:
         client = self._client
         project = self._takeback.project(self._tree, "auto")
         action = client.actions.create(Action(name="script", steps=_script(self._job.decisions))).name
         self._time("open", lambda: self._takeback.open(project)).cancel()
-        plan = self._plan = client.use_action(action, project, automation_profile="supervised", invariants=_RULES)
+        plan = self._plan = client.use_action(action, project, automation_profile="supervised", invariants=rules)
         before = self._in_databases()
         self._time("execute", plan.execute)
         self.results["rows"].append((self._in_databases() - before) / self._job.decisions)
@@ -99,6 +114,8 @@ class _Life:
         self._early = [each.decision_id for each in done[:4]]
         for last in [each.run for each in done if each.step.HasField("shell")][-ROUNDS:]:
             self.results["step"].append((last.end_time.ToDatetime() - last.start_time.ToDatetime()).total_seconds())
+
+    def add_commands(self) -> None:
         self._decide("warm", "true")
         stored = self._stored()
         for path in self._sources:
@@ -107,16 +124,23 @@ class _Life:
         for number in range(ROUNDS):
             self._decide("folder", f"mkdir new{number}")
         for _ in range(ROUNDS):
-            self._time("checkpoint", plan.checkpoint)
+            self._time("checkpoint", self._plan.checkpoint)
+
+    def correct_third_step(self, content: str) -> None:
+        step = steps.write_file("notes/0/2", content)
+        corrected = self._time("correct", lambda: self._client.decisions.correct(self._early[2], "revert", step=step))
+        assert len(corrected.correction.kept) == self._job.decisions - 3, corrected.plan.error
+        self._early[2] = corrected.correction.new_decision_id
 
     def take_back(self) -> None:
         plan = self._plan
         decisions = self._client.decisions
         (*_, third, fourth) = self._early
         step = steps.write_file("notes/0/2", "corrected\n")
-        self._time("preview", lambda: decisions.correct(third, "revert", step=step, dry_run=True))
-        corrected = self._time("correct", lambda: decisions.correct(third, "revert", step=step))
-        assert len(corrected.correction.kept) == self._job.decisions - 3, corrected.plan.error
+        for _ in range(3):
+            if sum(self.results["preview"]) < 1:
+                self._time("preview", lambda: decisions.correct(third, "revert", step=step, dry_run=True))
+        self.correct_third_step("corrected\n")
         assert list(self._time("undo", lambda: decisions.undo(fourth)).correction.changed_paths) == [b"tree/notes/0/3"]
         for path in self._sources:
             target = plan.refresh().latest.head_checkpoint_id
@@ -155,12 +179,15 @@ class _Life:
     def review(self) -> None:
         plan = self._plan.refresh()
         folder = self._tree.parent
+        base, head = map(self._client.checkpoints.get, (plan.latest.base_checkpoint_id, plan.latest.head_checkpoint_id))
         request = CheckInvariantsRequest(
             plan_id=plan.plan_id,
             invariants=plan.definition().invariants,
             time=CHECK_TIME_BEFORE_APPLY,
-            from_checkpoint_id=plan.latest.base_checkpoint_id,
-            to_checkpoint_id=plan.latest.head_checkpoint_id,
+            from_checkpoint_id=base.checkpoint_id,
+            to_checkpoint_id=head.checkpoint_id,
+            from_tree_id=base.tree_id,
+            to_tree_id=head.tree_id,
         )
         check = self._client.connection.stub(VerdictServiceStub).CheckInvariants
         verdicts = self._time("rules", lambda: check(request, timeout=LONG_TIMEOUT)).verdicts
@@ -219,6 +246,9 @@ class _Life:
         self._time(name, call)
 
     def _time(self, name: str, work: Callable[[], Value]) -> Value:
+        if not self.results[name]:
+            # Replacing or deleting a file costs more once it is on the disk, as only a long job's would be otherwise.
+            run("sync", "--file-system", self._tree)
         values: list[Value] = []
         self.results[name].append(timed(lambda: values.append(work())))
         if len(self.results[name]) == 1 and name != "warm":

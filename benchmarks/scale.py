@@ -6,12 +6,15 @@ import argparse
 import json
 import multiprocessing
 import os
+import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks import lifecycle, report
 from benchmarks.lifecycle import Job
@@ -28,6 +31,9 @@ PARTS: dict[str, tuple[int, str, Callable[[int], Job]]] = {
     ),
 }
 _SLACK = 1.5
+_KEEPING_TARGET = 5
+# A page each in the tree, the base, the sandbox and an Apply's staging folder, and its share of the databases.
+_BYTES_PER_FILE = 20_000
 _LONG = {"decisions"}
 _WIDE = {"files", "folder"}
 # Each measure, and the parts in which its own job is ten times as large.
@@ -69,53 +75,96 @@ _ROWS: list[tuple[str, str, set[str]]] = [
 ]
 
 
+class _Task(NamedTuple):
+    part: str
+    size: int
+    measure: Callable[[Job, Path], Results]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", action="append", choices=PARTS, help="measure only this; can be repeated")
     parser.add_argument("--shrink", type=int, default=1, choices=range(1, 201), metavar="N", help="divide sizes by N")
+    parser.add_argument("--tmpfs", type=Path, default="/dev/shm", metavar="FOLDER", help="where the part `files` works")
     options = parser.parse_args()
-    folder = Path(tempfile.mkdtemp(prefix="takeback-bench-"))
-    parts = [part for part in PARTS if part in (options.part or PARTS)]
-    context = multiprocessing.get_context("spawn")
-    cores = sorted(os.sched_getaffinity(0))
-    free = context.SimpleQueue()
-    for core in cores:
-        free.put(core)
-    try:
-        with ProcessPoolExecutor(min(len(cores), len(parts)), context, _take_a_core, (free,)) as pool:
-            running = {part: pool.submit(_measure, part, options.shrink, folder) for part in parts}
-        text = f"{machine(folder)}.\n\n{table({part: each.result() for part, each in running.items()})}"
-    finally:
-        run("rm", "-rf", "--one-file-system", folder)
+    sizes = {part: usual // options.shrink for part, (usual, _, _) in PARTS.items() if part in (options.part or PARTS)}
+    if "files" in sizes and shutil.disk_usage(options.tmpfs).free < sizes["files"] * 10 * _BYTES_PER_FILE:
+        parser.error(f"{options.tmpfs} has too little room for the part `files`. Give another with --tmpfs")
+    with _temporary_folder(None) as on_disk, _temporary_folder(options.tmpfs) as in_memory:
+        folders = {part: in_memory if part == "files" else on_disk for part in sizes}
+        results = _run_side_by_side(_tasks(sizes), folders)
+        text = f"{machine(on_disk)}.\n\n{table(sizes, results)}"
+    (TOP / "build").mkdir(exist_ok=True)
+    samples = {f"{task.part} {task.size} {task.measure.__name__}": each for task, each in results.items()}
+    (TOP / "build/bench-scale.json").write_text(json.dumps(samples))
     print(text)
     if options.shrink == 1 and not options.part:
         report.write_section(TOP / "docs", "tenfold figures", text)
 
 
+@contextmanager
+def _temporary_folder(inside: Path | None) -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="takeback-bench-", dir=inside))
+    try:
+        yield folder
+    finally:
+        run("rm", "-rf", "--one-file-system", folder)
+
+
+def _tasks(sizes: dict[str, int]) -> list[_Task]:
+    """The most files take as long as all the rest, so they start first. The others then have the disk to themselves."""
+    tasks = [_Task(part, size * times, lifecycle.measure) for part, size in sizes.items() for times in (1, 10)]
+    if "decisions" in sizes:
+        tasks.insert(0, _Task("decisions", sizes["decisions"], lifecycle.measure_keeping))
+    return sorted(tasks, key=lambda task: (task.part, task.size) != ("files", sizes.get("files", 0) * 10))
+
+
+def _run_side_by_side(tasks: list[_Task], folders: dict[str, Path]) -> dict[_Task, Results]:
+    context = multiprocessing.get_context("spawn")
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    free = context.SimpleQueue()
+    for core in cores:
+        free.put(core)
+    with ProcessPoolExecutor(len(cores), context, _take_a_core, (free,)) as pool:
+        running = {task: pool.submit(_measure, task, folders[task.part]) for task in tasks}
+    return {task: each.result() for task, each in running.items()}
+
+
 def _take_a_core(free: SimpleQueue[int]) -> None:
-    """The parts run side by side. A daemon and its commands inherit the core, so they do not slow another's."""
+    """A daemon and its commands inherit the core, so they do not slow another's."""
     os.sched_setaffinity(0, [free.get()])
 
 
-def _measure(part: str, shrink: int, folder: Path) -> dict[int, Results]:
-    usual, _, job = PARTS[part]
-    sizes = usual // shrink, usual // shrink * 10
-    measured = {size: dict(lifecycle.measure(job(size), folder / f"{part}-{size}")) for size in sizes}
-    (TOP / "build").mkdir(exist_ok=True)
-    (TOP / f"build/bench-{part}.json").write_text(json.dumps(measured))  # Every sample.
-    return measured
+def _measure(task: _Task, folder: Path) -> Results:
+    _, _, job = PARTS[task.part]
+    return task.measure(job(task.size), Path(tempfile.mkdtemp(prefix=f"{task.part}-{task.size}-", dir=folder)))
 
 
-def table(measured: dict[str, dict[int, Results]]) -> str:
-    lines = [["Work", *(f"{min(sizes):,} → {max(sizes):,} {PARTS[part][1]}" for part, sizes in measured.items())]]
+def table(sizes: dict[str, int], results: dict[_Task, Results]) -> str:
+    lines = [["Work", *(f"{size:,} → {size * 10:,} {PARTS[part][1]}" for part, size in sizes.items())]]
     for key, work, growing in _ROWS:
-        cells = (_cell(key, *sizes.values(), grows=part in growing) for part, sizes in measured.items())
-        lines.append([work, *cells])
+        line = [work]
+        for part, size in sizes.items():
+            usual, tenfold = (results[_Task(part, size * times, lifecycle.measure)] for times in (1, 10))
+            line.append(_cell(key, usual, tenfold, grows=part in growing))
+        lines.append(line)
+    if "decisions" in sizes:
+        size = sizes["decisions"]
+        cell = _keeping_cell(results[_Task("decisions", size, lifecycle.measure_keeping)])
+        work = f"Correct step 3 of {size:,}, against running them (at least {_KEEPING_TARGET}x faster)"
+        lines.append([work, *(cell if part == "decisions" else "" for part in sizes)])
     return report.markdown(lines)
 
 
+def _keeping_cell(results: Results) -> str:
+    ran = median(results["execute"])
+    corrected = median(results["correct"])
+    text = f"{_amount('correct', corrected)} against {_amount('execute', ran)}, {ran / corrected:.1f}x faster"
+    return text if ran / corrected >= _KEEPING_TARGET else f"**{text} (missed)**"
+
+
 def _cell(key: str, usual: Results, tenfold: Results, *, grows: bool) -> str:
-    if key not in usual:
+    if not usual.get(key):
         return ""
     first, second = ((max if key.endswith("memory") else median)(results[key]) for results in (usual, tenfold))
     job = 10 if grows else 1
