@@ -66,6 +66,7 @@ def ensure_daemon(home: Home, environment: Mapping[str, str] | None = None) -> D
         if is_paused(running):
             raise paused_error(running)
         return running
+    _refuse_inside_a_sandbox(home)
     with _start_lock(home):
         running = find_daemon(home)
         if running and not _is_outdated(running):
@@ -131,6 +132,19 @@ def _start_lock(home: Home) -> Iterator[None]:
     with (home.run / "start.lock").open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def _refuse_inside_a_sandbox(home: Home) -> None:
+    """A daemon in there would start a second plan, whose Apply writes only to the first one's sandbox."""
+    from takeback_shared.contracts.programs import CONVERSATIONS_FOLDER  # Imported late, as below.
+
+    is_default = "TAKEBACK_HOME" not in os.environ and home == Home.find()
+    if is_default and os.path.isdir(CONVERSATIONS_FOLDER):
+        raise FailedPreconditionError(
+            Reason.INSIDE_SANDBOX,
+            "This is inside a sandbox, which cannot reach its own plan. Run `takeback` in another terminal. "
+            "For a separate Takeback in here, set TAKEBACK_HOME.",
+        )
 
 
 def _start(home: Home, environment: Mapping[str, str] | None) -> DaemonInfo:

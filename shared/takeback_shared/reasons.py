@@ -870,6 +870,10 @@ class Reason(StrEnum):
     """The gateway cannot serve the provider or the base URL that a wrapped program is set to use.
     Next: Use a provider that takes a key at a plain base URL."""
 
+    INSIDE_SANDBOX = auto()
+    """`takeback` was run inside a live plan's sandbox, which cannot reach that plan.
+    Next: Use another terminal. For a separate Takeback in the sandbox, set `TAKEBACK_HOME`."""
+
     NO_CURRENT_PLAN = auto()
     """The working directory's repository or folder has no open plan.
     Next: Start one with `takeback do`."""

@@ -1,6 +1,7 @@
 """`takeback agent`, with a stand-in for Claude Code and with programs that have no profile."""
 
 import json
+import os
 import shlex
 import signal
 import subprocess
@@ -9,11 +10,14 @@ from contextlib import closing
 import pytest
 
 from takeback_client.cli import wrapping
+from takeback_shared.contracts import programs as contracts
+from takeback_shared.contracts.programs import CONVERSATIONS_FOLDER
 from tests.agents.model import Model
 from tests.agents.steps import Answer
 from tests.support.cli import files_in
 from tests.support.daemon import COMMAND
 from tests.support.docs import blocks
+from tests.support.plans import eventually
 from tests.support.stand_in_agent import KEY, install_stand_in
 from tests.support.window import Window
 
@@ -72,10 +76,85 @@ def test_the_model_gets_the_key_and_the_program_does_not(cli, model):
     assert "claude --continue" in explained
 
 
+def hook(moment, tool, path, **more):
+    event = shlex.quote(json.dumps({"tool_name": tool, "tool_input": {"file_path": path}, **more}))
+    return f"echo {event} | /etc/takeback/hook {moment}"
+
+
+def test_an_edit_is_found_by_its_file_and_undone_past_a_failed_call(cli, here, own_home, monkeypatch):
+    (here / "src").mkdir()
+    script = [
+        *(hook("begin", "Read", "src/util.py"), hook("finish", "Read", "src/util.py")),
+        *(hook("begin", "Edit", "src/util.py"), "echo 1 > src/util.py", hook("finish", "Edit", "src/util.py")),
+        *(hook("begin", "Read", "missing"), hook("finish", "Read", "missing", error="It is not there")),
+    ]
+    (own_home / "bin/claude").write_text("\n".join(["#!/bin/sh", *script]))
+    cli("agent", "--", "claude")
+    assert last_decision(cli)["status"] == "failed"
+    assert cli.json("plan", "explain", "Edit")["name"] == "Edit: src/util.py"
+    monkeypatch.chdir(here / "src")
+    assert "Edit: src/util.py" in cli("plan", "blame", ".", "util.py").out
+    undone = cli("undo", "util.py")
+    assert "(Edit: src/util.py)" in undone.out
+    assert "Error" not in undone.err
+
+
+@pytest.mark.slow
+def test_a_call_whose_end_is_never_reported_is_what_undo_takes(cli, own_home):
+    script = [hook("begin", "Write", "a"), "touch a", hook("finish", "Write", "a"), hook("begin", "Write", "b")]
+    (own_home / "bin/claude").write_text("\n".join(["#!/bin/sh", *script, "touch b; echo interrupted; read line"]))
+    with closing(Window(None, "agent", "claude")) as window:
+        window.expect(b"interrupted")
+        assert "(Write: b) has not ended" in cli("diff").err
+        assert "(Write: b)" in cli("undo", "--dry-run").out
+        assert "? Write: b  1 change, end not reported" in cli("log").out
+        assert "may have been declined" in cli("plan", "explain", "last").out
+        assert "✓ Write: a" in cli("log").out
+
+
+def test_a_model_is_told_that_its_last_call_was_taken_back(cli, model):
+    turn = {"messages": [{"role": "user", "content": "Go on"}], "tools": [{"name": "Bash"}]}
+    ask = f"curl -sS $ANTHROPIC_BASE_URL/v1/messages -d {shlex.quote(json.dumps(turn))}"
+    model.script(Answer(), Answer())
+    cli("agent", "--", "claude", stdin=lines(ask, "touch taken-back"))
+    cli("back", "last")
+    cli("agent", "--", "claude", stdin=lines(ask))
+    assert ["has left no change" in json.dumps(request.body) for request in model.requests] == [False, True]
+
+
+@pytest.mark.slow
+def test_a_program_without_hooks_shows_its_paths_and_its_reverts_at_once(cli):
+    script = "echo started; read line; touch a b; read line; rm LICENSE; read line"
+    with closing(Window(None, "agent", "--", "sh", "-c", script)) as window:
+        window.expect(b"started")
+        eventually(lambda: "started" in cli("log").out)
+        window.expect(b"", then=b"\n")
+        eventually(lambda: "changes by sh" in cli("log").out)
+        window.expect(b"", then=b"\n")
+        window.expect(b"was reverted: rule keep-licence", then=b"\n")
+    assert "  a, b\n" in cli("log").out
+
+
+def test_takeback_inside_its_own_sandbox_says_to_use_another_terminal(cli, monkeypatch):
+    monkeypatch.setattr(contracts, "CONVERSATIONS_FOLDER", "/usr")
+    assert cli("do", "--", "test", "-d", CONVERSATIONS_FOLDER).out == ""
+    for name in [name for name in os.environ if name.startswith(("TAKEBACK_", "XDG_"))]:
+        monkeypatch.delenv(name)
+    assert "Run `takeback` in another terminal" in cli("log", status=1).err
+
+
+def test_a_plan_that_is_opened_by_name_has_the_repositorys_rules_or_says_so(cli, here):
+    cli("resource", "add", "guarded", here)
+    cli("project", "create", "guarded", "--resource", "guarded")
+    assert f"add --config {here}/takeback.yaml" in cli("plan", "open", "guarded").err
+    opened = cli("plan", "open", "guarded", "--config", "takeback.yaml")
+    assert "--config" not in opened.err
+    assert "keep-licence" in cli("plan", "step", opened.out.split()[1], "--", "rm", "LICENSE", status=1).err
+
+
 def test_overlapping_calls_are_shown_everywhere(cli, tmp_path):
-    other = shlex.quote(json.dumps({"tool_name": "Write", "tool_input": {"file_path": "<b>.txt"}}))
-    hook = f"echo {other} | /etc/takeback/hook"
-    cli("agent", "--", "claude", stdin=lines(f"{hook} begin; {hook} finish"))
+    other = "; ".join(hook(moment, "Write", "<b>.txt") for moment in ("begin", "finish"))
+    cli("agent", "--", "claude", stdin=lines(other))
     assert last_decision(cli)["run"]["joined_calls"][0]["subject"] == "<b>.txt"
     assert "2 calls: Bash: echo" in cli("log").out
     assert "Calls that overlapped with it\n  Write: <b>.txt" in cli("plan", "explain", "last").out

@@ -6,7 +6,6 @@ imported late, to keep pydantic and YAML out of commands that read no file.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import click
@@ -17,7 +16,6 @@ from takeback.plan.v1.plan_pb2 import OpenPlanRequest
 from takeback.plan.v1.profile_pb2 import Profile
 from takeback.type.v1.step_pb2 import Step
 from takeback_client import steps
-from takeback_client.client import Client
 
 
 def action_file(path: str) -> AbstractContextManager[Action]:
@@ -53,12 +51,3 @@ def proposed_step(argv: tuple[str, ...], path: str | None) -> AbstractContextMan
     from takeback_client.files import definition_file, formats
 
     return definition_file.DefinitionFile(formats.Step, path)
-
-
-def read_plan_rules(client: Client, paths: Sequence[str]) -> list[Invariant]:
-    """The rules of `--invariant`, each checked by the invariant service."""
-    rules: list[Invariant] = []
-    for path in paths:
-        with invariant_file(path) as rule:
-            rules += client.invariants.validate(rule)
-    return rules

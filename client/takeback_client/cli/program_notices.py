@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from takeback.plan.v1.decision_pb2 import RUN_STATUS_WAITING, Decision
+from takeback.plan.v1.decision_pb2 import DECISION_TYPE_OUTSIDE_CHANGE, RUN_STATUS_WAITING, Decision
 from takeback_client.cli.attach import OutputRelay, own_terminal
 from takeback_client.cli.invocation import Invocation
 from takeback_client.output import Piece
@@ -35,6 +35,8 @@ class ProgramNotices:
                 self._warn(event.warning)
             elif event.decision.status == RUN_STATUS_WAITING:
                 self._wait_at_gate(event.decision)
+            elif event.decision.type == DECISION_TYPE_OUTSIDE_CHANGE and event.decision.run.restored:
+                self._warn(event.decision.run.error.message)  # No hook is there to show it.
 
     def _warn(self, warning: str) -> None:
         with self._output.lock:

@@ -122,10 +122,11 @@ def say_which_step_comes_first(invocation: Invocation, plan: Plan) -> None:
         seconds = time.time() - running.run.start_time.ToSeconds()
         if seconds > _QUIET_SECONDS:
             decision = short_id(running.decision_id)
-            to_stop = short_id(running.step.call.program_decision_id) or decision
+            end = f"`takeback plan stop {decision}` ends it."
+            if running.step.HasField("call"):
+                end = "It gives way once it has written nothing for a second."
             invocation.notes.line(
-                f"Step {decision} ({running.name}) comes first, and has run for {seconds:,.0f} s. "
-                f"`takeback plan stop {to_stop}` ends it."
+                f"Step {decision} ({running.name}) comes first, and has run for {seconds:,.0f} s. {end}"
             )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from takeback.plan.v1.decision_pb2 import Decision
+from takeback.type.v1.program_pb2 import ProgramCall
 from takeback_client.cli.current_plan import current_plan
 from takeback_client.client import Client
 from takeback_client.plans import Plan
@@ -67,14 +68,21 @@ def _decision_id(client: Client, given: str, plan_id: str | None) -> str:
 
 
 def _named(decisions: Sequence[Decision], given: str) -> list[Decision]:
-    """The first words of a name will do, and so will those of a call's command or path."""
+    """The first words of a name will do, and so will a call's tool, its first words, or the end of its path."""
     acting = [each for each in decisions if each.HasField("step") or each.run.before_checkpoint_id]
     if given == "last":
         return acting[-1:]
     exact = [each for each in acting if each.name == given]
     if exact:
         return exact
-    return [each for each in acting if any(_starts_with(text, given) for text in (each.name, each.step.call.subject))]
+    found = [each for each in acting if _starts_with(each.name, given) or _is_call_of(each.step.call, given)]
+    # An agent reads a file before it edits it.
+    return [each for each in found if each.run.changed_path_count or not each.step.HasField("call")] or found
+
+
+def _is_call_of(call: ProgramCall, given: str) -> bool:
+    is_end_of_path = " " not in call.subject and call.subject.endswith(f"/{given}")
+    return bool(given) and (given == call.tool or is_end_of_path or _starts_with(call.subject, given))
 
 
 def _starts_with(text: str, words: str) -> bool:

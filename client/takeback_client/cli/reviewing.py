@@ -9,11 +9,13 @@ import click
 
 from takeback_client.checkpoints import Diff
 from takeback_client.cli.invocation import Invocation
+from takeback_client.cli.progress import running_decision
 from takeback_client.cli.views.commits import commits_json, list_commits, show_commits
 from takeback_client.cli.views.diffs import diff_json, show_changed_paths, show_names, show_patch, show_stat
 from takeback_client.cli.views.plans import showing_new_warnings
 from takeback_client.plans import Plan
 from takeback_client.reviews import Review
+from takeback_shared.ids import short_id
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +39,9 @@ def show_diff(invocation: Invocation, plan: Plan, choices: DiffChoices) -> Diff:
     _check(choices)
     with showing_new_warnings(invocation, plan):
         diff = _chosen_diff(invocation, plan, choices)
+    if choices.decision_id is None and (running := running_decision(plan)):
+        step = f"{short_id(running.decision_id)} ({running.name})"
+        invocation.notes.line(f"Step {step} has not ended, so what it has changed is not in this diff.")
     with_commits = diff if isinstance(diff, Review) and (choices.as_commit or choices.commits) else None
     if choices.paths:
         diff = diff.only(choices.paths)

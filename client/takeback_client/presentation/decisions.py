@@ -33,6 +33,8 @@ def decision_mark(decision: pb.Decision, undone: Container[str] = ()) -> Styled:
         return Styled("↶", "dim")
     if decision.type in _LABEL_BY_TYPE:
         return Styled("•", "dim")
+    if decision.status == pb.RUN_STATUS_SUCCEEDED and decision.run.end_unreported:
+        return Styled("?", "yellow")
     return status_mark(decision.status)
 
 
@@ -49,9 +51,10 @@ def decision_outcome(decision: pb.Decision, undone: Container[str] = ()) -> Styl
     if decision.status == pb.RUN_STATUS_SUCCEEDED:
         kept = ", kept" if run.kept_from else ""
         left_running = ", left running" if run.left_running else ""
+        unreported = ", end not reported" if run.end_unreported else ""
         if decision.step.HasField("wrapping") and not run.changed_path_count:
             return Styled("started", "")
-        return Styled(changes_in_words(run) + exit_code + kept + left_running, "")
+        return Styled(changes_in_words(run) + exit_code + kept + left_running + unreported, "")
     status = enum_word(pb.RunStatus, decision.status)
     broken_rules = ", ".join(verdict.invariant for verdict in run.verdicts if verdict.blocking)
     cause = f" by {broken_rules}" if broken_rules else exit_code

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from takeback.type.v1.program_pb2 import Wrapping
 from takeback_client.programs.agents import PROFILES, other
+from takeback_client.programs.instructions import copy_imports
 from takeback_client.programs.models import ModelChoice
 from takeback_client.programs.profile import AgentProfile, Launch
 from takeback_client.running_program import Program
@@ -51,6 +52,8 @@ def agent(
     if share_login:
         _check_that_login_can_be_shared(launch)
     setup.copy(launch.users_folder, f"~/{found.folder}", found.copied)
+    if found.instructions:
+        copy_imports(launch)
     setup.pass_variables(os.environ, found.passed_variables)
     setup.env |= found.env
     found.configure(launch)

@@ -31,6 +31,8 @@ class AgentProfile:
     """The variable by which a user moves that folder."""
     copied: Sequence[str] = ()
     """Globs for what carries over from that folder, the most important first."""
+    instructions: str = ""
+    """The file there which may import others with `@PATH`."""
     passed_variables: Sequence[str] = ()
     """Globs for the user's variables that carry over."""
     env: Mapping[str, str] = field(default_factory=dict)

@@ -25,6 +25,7 @@ _MOST_COPIED_FILES = 4000
 _NEVER_COPIED = (".git", "node_modules", "__pycache__", ".venv")
 _TERMINAL_VARIABLES = ("COLORTERM", "COLORFGBG", "NO_COLOR", "FORCE_COLOR", "TERM_PROGRAM", "TERM_PROGRAM_VERSION")
 _MOST_NAMED = 8
+_TOOLCHAINS = (".nvm", ".cargo", ".sdkman", ".asdf", ".pyenv", ".rbenv", ".volta")
 
 
 class SetupBuilder:
@@ -120,6 +121,19 @@ class SetupBuilder:
         if file.suffix == ".sh":
             return credentials.without_assignments(text, self.left_out.add)
         return credentials.without_known_shapes(text)
+
+
+def is_shown_already(file: Path, project_folders: Iterable[str]) -> bool:
+    """Whether the sandbox has this file of the home folder, in a place where no copy can be written."""
+    folders = [*map(Path, project_folders), *(Path.home() / name for name in _TOOLCHAINS), *_installations()]
+    return any(map(file.is_relative_to, folders))
+
+
+def _installations() -> list[Path]:
+    """The folders on PATH, and the installations around them, which the `host` environment shows."""
+    folders = [Path(each) for each in os.get_exec_path()]
+    around = [each.parent for each in folders if os.path.isdir(each.parent / "lib")]
+    return [each for each in (*folders, *around) if Path.home() in each.parents]
 
 
 def _as_utf8(text: str) -> str:

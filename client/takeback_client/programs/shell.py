@@ -11,7 +11,7 @@ from pathlib import Path
 from takeback.type.v1.program_pb2 import Wrapping
 from takeback_client.programs import credentials
 from takeback_client.programs.agent import check_installed
-from takeback_client.programs.setup import SetupBuilder
+from takeback_client.programs.setup import SetupBuilder, is_shown_already
 from takeback_client.running_program import Program
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
@@ -20,7 +20,6 @@ _FOLDER = "/etc/takeback-shell"
 _STARTUP_FILES = {"bash": (".bashrc", ".inputrc"), "zsh": (".zshenv", ".zshrc", ".config/zsh/.zshrc")}
 _PROMPT_FILES = (".dircolors", ".config/starship.toml")
 _SOURCED = re.compile(r"""(?:^|[\s;&|({])(?:source|\\?\.)\s+["']?(?:~|\$HOME|\$\{HOME\})["']?/([\w.+@/-]+)""")
-_TOOLCHAINS = (".nvm", ".cargo", ".sdkman", ".asdf", ".pyenv", ".rbenv", ".volta")
 _LARGEST_FILE = 1 << 20
 _MOST_FILES = 200
 
@@ -62,10 +61,9 @@ def _users_shell(setup: SetupBuilder, remote: bool) -> str:
 
 def _copy_startup_files(setup: SetupBuilder, names: list[str], project_folders: Sequence[str]) -> None:
     """With the files of the home folder that they plainly source. A file of secrets arrives empty."""
-    already_there = [*map(Path, project_folders), *(Path.home() / name for name in _TOOLCHAINS), *_installations()]
     for name in names:  # The list grows meanwhile.
         file = Path.home() / name
-        if any(file.is_relative_to(folder) for folder in already_there):
+        if is_shown_already(file, project_folders):
             continue
         if not (os.path.isfile(file) and os.access(file, os.R_OK)) or file.stat().st_size > _LARGEST_FILE:
             continue
@@ -77,10 +75,3 @@ def _copy_startup_files(setup: SetupBuilder, names: list[str], project_folders: 
         for sourced in map(os.path.normpath, _SOURCED.findall(re.sub(r"(?m)^\s*#.*", "", text))):
             if sourced not in names and not sourced.startswith(("..", "/")) and len(names) < _MOST_FILES:
                 names.append(sourced)
-
-
-def _installations() -> list[Path]:
-    """The folders on PATH, and the installations around them, which the `host` environment shows."""
-    folders = [Path(each) for each in os.get_exec_path()]
-    around = [each.parent for each in folders if os.path.isdir(each.parent / "lib")]
-    return [each for each in (*folders, *around) if Path.home() in each.parents]

@@ -17,6 +17,8 @@ STAND_IN_KEY = "takeback-gateway-key"
 HOME_PLACEHOLDER = "{{home}}"
 CONVERSATION = ".conversation"
 """The name by which a workspace's conversations are captured and restored. No resource can have it."""
+CONVERSATIONS_FOLDER = "/run/takeback/conversations"
+"""Where every live workspace's commands see them."""
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
 _MODEL_NAME = re.compile(r"[\w.-]{1,100}", re.ASCII)

@@ -9,6 +9,7 @@ from takeback_client.cli import completion, options
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.progress import with_progress
 from takeback_client.cli.references import decision_in
+from takeback_client.cli.taking_back import end_open_call
 from takeback_client.cli.views.revisions import report_revision
 from takeback_client.plans import Plan
 from takeback_shared.errors import FailedPreconditionError
@@ -29,6 +30,7 @@ def back(invocation: Invocation, given: str | None, redo: bool, dry_run: bool) -
     if redo == (given is not None):
         raise click.UsageError("Give either a DECISION, such as `last`, or --redo.")
     plan = invocation.current().plan
+    end_open_call(invocation, plan)
     if given is None:
         checkpoint_id = _state_that_was_left(plan)
         where = "to where the plan was"

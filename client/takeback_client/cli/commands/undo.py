@@ -10,7 +10,7 @@ from takeback.plan.v1.decision_pb2 import DECISION_TYPE_REBASE, DECISION_TYPE_UN
 from takeback_client.cli import completion, options
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.references import decision_in
-from takeback_client.cli.taking_back import undo_decision
+from takeback_client.cli.taking_back import end_open_call, undo_decision
 from takeback_client.client import Client
 from takeback_client.plans import Plan
 from takeback_client.presentation.decisions import ignored_count
@@ -31,6 +31,7 @@ def undo(invocation: Invocation, given: str | None, **choices: Any) -> int:
     something, so each `undo` goes further back.
     """
     plan = invocation.current().plan
+    end_open_call(invocation, plan)
     target = _last_change(invocation.client, plan, choices["replay"]) if given is None else decision_in(plan, given)
     return undo_decision(invocation, plan, target, **choices)
 

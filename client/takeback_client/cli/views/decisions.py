@@ -36,7 +36,7 @@ def show_decision(screen: Screen, decision: pb.Decision, runs: Sequence[pb.Run] 
             ("Chosen", "" if decision.HasField("step") else reasoning.chosen_option),
             *(("Instead of", alternative) for alternative in reasoning.alternatives),
             ("Rationale", reasoning.rationale),
-            ("Confidence", f"{decision.confidence:g}"),
+            ("Confidence", "" if decision.step.call.tool else f"{decision.confidence:g}"),
             ("Tokens", f"{run.token_count:,}" if run.token_count else ""),
             ("Takes back", decision.target_decision_id),
             ("Guidance", decision.guidance),
@@ -53,7 +53,7 @@ def show_decision(screen: Screen, decision: pb.Decision, runs: Sequence[pb.Run] 
             *(("Refused", refusal_with_hint(contact)) for contact in refused(run.hosts)),
             ("Secrets", ", ".join(decision.step.secrets)),
             *(("Variable", f"{name}={value}") for name, value in sorted(decision.step.env.items())),
-            ("Exit code", str(decision.exit_code) if decision.HasField("exit_code") else ""),
+            ("Exit code", _exit_code(decision)),
             ("Before", run.before_checkpoint_id),
             ("After", run.after_checkpoint_id),
             ("Problem", Styled(failure_with_hint(run.error, decision.plan_id, decision.decision_id), "red")),
@@ -101,3 +101,11 @@ def _run_row(run: pb.Run) -> list[Printable]:
     status = coloured(enum_word(pb.RunStatus, run.status))
     kept = "effect kept without running" if run.kept_from else ""
     return [local_time(run.start_time), str(run.attempt), status, short_id(run.before_checkpoint_id), kept]
+
+
+def _exit_code(decision: pb.Decision) -> str:
+    if decision.run.end_unreported and not decision.exit_code:
+        return "not reported: the call may have been declined or cut off"
+    if decision.step.call.tool and not decision.exit_code:
+        return ""  # Not every agent tells its hooks of a failure.
+    return str(decision.exit_code) if decision.HasField("exit_code") else ""

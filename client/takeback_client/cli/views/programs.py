@@ -99,7 +99,8 @@ class ProgramReport:
             resumes = " Run it again to go on from there." if self._program.wrapping.conversation_folders else ""
             notes.line(f"{self._name} was ended, because the plan was taken back.{resumes}")
         elif result.exit_code is None:
-            notes.error(f"{self._name} was lost with the sandbox service{made}. Run it again.")
+            resuming = ", with its option for resuming" if self._program.wrapping.resume_argv else ""
+            notes.error(f"{self._name} was lost with the sandbox service{made}. Run it again{resuming}.")
         else:
             notes.line(f"{self._name} exited with {result.exit_code}{made}.")
         rows = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 from takeback.plan.v1.decision_pb2 import Decision, RunStatus
@@ -40,7 +41,9 @@ def report_correction(
         return status
     # An externally driven plan goes on after a step that fails, so only the decisions show it.
     ran = {correction.new_decision_id, *correction.kept, *correction.rerun}
-    problems = [_problem(invocation, each) for each in plan.decisions() if each.decision_id in ran]
+    # An undo comes after the decisions that it keeps, and has not touched them.
+    since = itertools.dropwhile(lambda each: each.decision_id != correction.new_decision_id, plan.decisions())
+    problems = [_problem(invocation, each) for each in since if each.decision_id in ran]
     for problem in filter(None, problems):
         invocation.notes.error(problem)
     return 1 if any(problems) else 0

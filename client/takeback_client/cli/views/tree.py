@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from takeback.plan.v1.decision_pb2 import (
     DECISION_TYPE_INVARIANT,
+    DECISION_TYPE_OUTSIDE_CHANGE,
     DECISION_TYPE_PROMPT,
     DECISION_TYPE_STRATEGY,
     DECISION_TYPE_UNDO,
@@ -20,9 +21,12 @@ from takeback_client.plans import Plan
 from takeback_client.presentation.decisions import decision_mark, decision_outcome, joined_calls, tool_input
 from takeback_client.presentation.text import Styled, fit_line, visible, width
 from takeback_shared.ids import short_id
+from takeback_shared.paths import path_in_message
+from takeback_shared.text import and_more
 
 _MAX_NAME_WIDTH = 32
 _MIN_DETAIL_WIDTH = 20
+_PATHS_NAMED = 3
 # The id, the mark and the gaps between columns.
 _FIXED_WIDTH = 17
 # Those that every plan starts with.
@@ -83,6 +87,9 @@ def _detail(row: _Placed, room: int) -> str:
     """What the decision was to do, unless its name says the same."""
     decision = row.decision
     detail = tool_input(decision.step) or decision.guidance or decision.reasoning.chosen_option
+    if decision.type == DECISION_TYPE_OUTSIDE_CHANGE:
+        paths = [path_in_message(path.partition(b"/")[2]) for path in decision.run.changed_paths[:_PATHS_NAMED]]
+        detail = and_more(paths, decision.run.changed_path_count)
     if detail.strip() == row.name:
         detail = ""
     if joined := joined_calls(decision.run):

@@ -124,6 +124,7 @@ PROFILE = AgentProfile(
         *("*.md", "*.sh", "*.py", "keybindings.json", "rules", "commands", "agents", "output-styles", "hooks"),
         *("scripts", "skills", "plugins/*.json", "plugins/cache/*/*", "plugins/marketplaces/*/.claude-plugin"),
     ),
+    instructions="CLAUDE.md",
     passed_variables=("ANTHROPIC_*", "CLAUDE_CODE_*", "DISABLE_*", "BASH_*_MS", "MAX_*_TOKENS", "MCP_*", "API_*_MS"),
     env={
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",

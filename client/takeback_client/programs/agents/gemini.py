@@ -65,6 +65,7 @@ PROFILE = AgentProfile(
     has_hooks=True,
     folder=".gemini",
     copied=("*.md", "keybindings.json", "commands", "policies", "agents", "hooks", "skills", "extensions/*"),
+    instructions="GEMINI.md",
     passed_variables=("GEMINI_MODEL", "GEMINI_SYSTEM_MD", "GOOGLE_CLOUD_PROJECT", "GOOGLE_GENAI_API_VERSION"),
     env={"GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_CLI_NO_RELAUNCH": "true", "GEMINI_SANDBOX": "false"},
     conversation_folders=(".gemini/tmp",),

@@ -104,6 +104,7 @@ def copy_result(record: RunRecord, kept: RunRecord) -> None:
     run.notices.extend(earlier.notices)
     run.hosts.extend(earlier.hosts)
     run.joined_calls.extend(earlier.joined_calls)
+    run.end_unreported = earlier.end_unreported
     record.output_id = kept.output_id
     record.run_state.touched_paths = kept.run_state.touched_paths
 

@@ -40,6 +40,7 @@ def run_tool(lease: PlanLease, workspace: WorkspaceClient, record: RunRecord) ->
     run.notices.extend(response.notices)
     run.hosts.extend(response.hosts)
     run.joined_calls.extend(response.joined_calls)
+    run.end_unreported = response.end_unreported
     record.run_state.touched_paths = list(response.touched_paths)
     if response.touched_paths and not step.HasField("shell"):
         run.reached_path = response.touched_paths[-1]

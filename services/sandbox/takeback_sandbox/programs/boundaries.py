@@ -128,6 +128,11 @@ class Boundaries:
         with self._changed:
             self._untold = [*self._untold, *news][-_MOST_UNTOLD:]
 
+    def tell_model(self, text: str) -> None:
+        """No hook passes this on, since a hook can only say that its own call is blocked."""
+        with self._changed:
+            self._told_by_gateway = deque([text] * _REQUESTS_TOLD)
+
     def answer(self, number: int, refusal: str = "") -> None:
         """An answer that is repeated, or is to a call that was withdrawn, is passed over."""
         with self._changed:
@@ -218,7 +223,7 @@ class Boundaries:
 
     def _text_for_model(self) -> str:
         if self._untold:
-            self._told_by_gateway = deque([" ".join(self._untold)] * _REQUESTS_TOLD)
+            self.tell_model(" ".join(self._untold))
             self._untold.clear()
         return self._told_by_gateway.popleft() if self._told_by_gateway else ""
 

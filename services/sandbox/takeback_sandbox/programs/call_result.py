@@ -37,6 +37,7 @@ class CallResult:
             hosts=self._program.take_recent_hosts(),
             had_input=True,
             joined_calls=filter(None, map(as_call, calls.joined)),
+            end_unreported=bool(calls.unfinished),
         )
 
     def _printed_by_shell(self) -> Iterator[bytes]:

@@ -12,7 +12,7 @@ from takeback_sandbox.files.private_sandbox import PrivateSandbox
 from takeback_sandbox.files.sandbox import SandboxFolder
 from takeback_sandbox.files.workers import FileWorkers
 from takeback_sandbox.host.trash import delete_tree
-from takeback_shared.contracts.programs import CONVERSATION
+from takeback_shared.contracts.programs import CONVERSATION, CONVERSATIONS_FOLDER
 
 _SEEN_AT = Path("/run/takeback")
 
@@ -31,7 +31,7 @@ class ProgramFolders:
         """A folder for each program that is running."""
         self.home = Mount(top / "home", _SEEN_AT / "home", (self.staged,), Scope(), role=MountRole.EMPTY)
         """For a workspace whose environment has none but `/tmp`."""
-        self.conversations = Mount(top / "conversations", _SEEN_AT / "conversations", (), Scope(), role=MountRole.EMPTY)
+        self.conversations = Mount(top / "conversations", Path(CONVERSATIONS_FOLDER), (), Scope(), role=MountRole.EMPTY)
         """A folder for each name of a program."""
         if self.staged.path.exists():  # Its programs ended with an earlier run of the service.
             delete_tree(self.staged.path)

@@ -36,6 +36,10 @@ _TICK_SECONDS = 0.02
 _MOST_REMEMBERED = 100
 # A local server takes any word for a key, such as its own name, which must stay wherever else it stands.
 _SHORTEST_REAL_KEY = 16
+_TAKEN_BACK = (
+    "The files and this conversation have been put back to an earlier point. "
+    "A tool call from before that which has no result, or is marked as interrupted, has left no change."
+)
 
 
 class WorkspacePrograms:
@@ -120,6 +124,8 @@ class WorkspacePrograms:
         home = self._mounts[index].variables.get("HOME", str(self.folders.home.seen_at))
         self._refuse_paths_in_resources(Path(home), [*staging.paths_in_home(setup), *wrapping.conversation_folders])
         program.is_resumed = bool(wrapping.resume_argv) and self.folders.is_restored(wrapping.name)
+        if program.is_resumed:
+            program.boundaries.tell_model(_TAKEN_BACK)
         with ExitStack() as on_failure:
             cleanup = on_failure.enter_context(ExitStack())
             cleanup.callback(program.close)

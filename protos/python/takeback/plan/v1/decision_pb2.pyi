@@ -303,6 +303,7 @@ class Run(_message.Message):
     HOSTS_FIELD_NUMBER: _builtins.int
     HAD_INPUT_FIELD_NUMBER: _builtins.int
     JOINED_CALLS_FIELD_NUMBER: _builtins.int
+    END_UNREPORTED_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """Its ULID."""
     parent_run_id: _builtins.str
@@ -349,6 +350,8 @@ class Run(_message.Message):
     """Whether its command was given any input. That is not recorded, so a replay keeps its effect and does not run it.
     It is always set for a wrapped program and its calls.
     """
+    end_unreported: _builtins.bool
+    """For a wrapped program's call: the program did not report its end, so it may have been declined or cut off."""
     @_builtins.property
     def changed_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The first 100 paths of its effect, each as `resource/path`."""
@@ -416,10 +419,11 @@ class Run(_message.Message):
         hosts: _abc.Iterable[_network_pb2.HostContact] | None = ...,
         had_input: _builtins.bool = ...,
         joined_calls: _abc.Iterable[_program_pb2.ProgramCall] | None = ...,
+        end_unreported: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "end_time", b"end_time", "error", b"error", "exit_code", b"exit_code", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "after_checkpoint_id", b"after_checkpoint_id", "answered_by", b"answered_by", "attempt", b"attempt", "before_checkpoint_id", b"before_checkpoint_id", "changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "decision_id", b"decision_id", "end_time", b"end_time", "error", b"error", "exit_code", b"exit_code", "gate", b"gate", "had_input", b"had_input", "hosts", b"hosts", "joined_calls", b"joined_calls", "kept_from", b"kept_from", "left_running", b"left_running", "notices", b"notices", "output_size", b"output_size", "output_truncated", b"output_truncated", "parent_run_id", b"parent_run_id", "printed_size", b"printed_size", "reached_path", b"reached_path", "resource", b"resource", "restored", b"restored", "retry", b"retry", "run_id", b"run_id", "start_time", b"start_time", "status", b"status", "token_count", b"token_count", "verdicts", b"verdicts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "after_checkpoint_id", b"after_checkpoint_id", "answered_by", b"answered_by", "attempt", b"attempt", "before_checkpoint_id", b"before_checkpoint_id", "changed_path_count", b"changed_path_count", "changed_paths", b"changed_paths", "decision_id", b"decision_id", "end_time", b"end_time", "end_unreported", b"end_unreported", "error", b"error", "exit_code", b"exit_code", "gate", b"gate", "had_input", b"had_input", "hosts", b"hosts", "joined_calls", b"joined_calls", "kept_from", b"kept_from", "left_running", b"left_running", "notices", b"notices", "output_size", b"output_size", "output_truncated", b"output_truncated", "parent_run_id", b"parent_run_id", "printed_size", b"printed_size", "reached_path", b"reached_path", "resource", b"resource", "restored", b"restored", "retry", b"retry", "run_id", b"run_id", "start_time", b"start_time", "status", b"status", "token_count", b"token_count", "verdicts", b"verdicts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

@@ -321,6 +321,7 @@ class RunToolResponse(_message.Message):
     HOSTS_FIELD_NUMBER: _builtins.int
     HAD_INPUT_FIELD_NUMBER: _builtins.int
     JOINED_CALLS_FIELD_NUMBER: _builtins.int
+    END_UNREPORTED_FIELD_NUMBER: _builtins.int
     exit_code: _builtins.int
     """Zero for success. 124 if a command ran out of time, 137 if it passed another limit, and 143 if it was stopped."""
     output: _builtins.bytes
@@ -335,6 +336,8 @@ class RunToolResponse(_message.Message):
     """In a live workspace: whether the command, or something that it started, is still running."""
     had_input: _builtins.bool
     """For a command: whether it was given any input. A wrapped program and its calls always were."""
+    end_unreported: _builtins.bool
+    """For a wrapped program's call: the program did not report the end of one of them."""
     @_builtins.property
     def touched_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """For a file tool: each symlink that it went through, then the path that it reached. The top folder is empty.
@@ -367,10 +370,11 @@ class RunToolResponse(_message.Message):
         hosts: _abc.Iterable[_network_pb2.HostContact] | None = ...,
         had_input: _builtins.bool = ...,
         joined_calls: _abc.Iterable[_program_pb2.ProgramCall] | None = ...,
+        end_unreported: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "had_input", b"had_input", "hosts", b"hosts", "joined_calls", b"joined_calls", "left_running", b"left_running", "notices", b"notices", "output", b"output", "output_truncated", b"output_truncated", "printed_size", b"printed_size", "resource", b"resource", "touched_paths", b"touched_paths"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_unreported", b"end_unreported", "exit_code", b"exit_code", "had_input", b"had_input", "hosts", b"hosts", "joined_calls", b"joined_calls", "left_running", b"left_running", "notices", b"notices", "output", b"output", "output_truncated", b"output_truncated", "printed_size", b"printed_size", "resource", b"resource", "touched_paths", b"touched_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
