@@ -68,7 +68,7 @@ test-plain-user: .venv/dev
 
 bench: .venv/dev
 	$(NEED) git bubblewrap
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
 
 test-package: .venv/dev
 	$(NEED) git bubblewrap

@@ -16,6 +16,8 @@ from pathlib import Path
 TOP = Path(__file__).resolve().parent.parent
 # Each measure's samples: seconds, percent or bytes.
 Results = dict[str, list[float]]
+# Each takes one sample.
+Measures = dict[str, Callable[[], float]]
 Files = list[str]
 
 

@@ -8,10 +8,10 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from benchmarks.measuring import Results, edit, picks, run, say, settle, timed
+from benchmarks.measuring import Measures, edit, picks, run, say, settle, timed
 
 ENV = {
     "PATH": os.environ["PATH"],
@@ -36,54 +36,63 @@ def commit(tree: Path) -> None:
     git(tree, "commit", "-q", "-m", "Checkpoint")
 
 
-def measure_git(tree: Path, rounds: int) -> Results:
-    """Leaves the tree as a packed repository."""
-    say("git")
+def make_repository(tree: Path) -> float:
+    """Returns the time of the first commit. The objects are packed afterwards, as a clone's are."""
     git(tree, "init", "-q")
     settle()
-    results: Results = {"first": [timed(lambda: commit(tree))]}
+    seconds = timed(lambda: commit(tree))
     git(tree, "repack", "-adq", "--window=0")
-    results["checkpoint"] = _after_edits(tree, rounds, lambda: commit(tree))
-    results["rollback"] = _after_edits(
-        tree, rounds, lambda: (git(tree, "reset", "-q", "--hard"), git(tree, "clean", "-qfd"))
-    )
-    second = tree.with_name("worktree")
-    results["second"] = [timed(lambda: git(tree, "worktree", "add", "-q", "--detach", str(second)))]
-    git(tree, "worktree", "remove", "--force", str(second))
-    return results
+    return seconds
 
 
-def measure_fsmonitor(tree: Path, rounds: int) -> Results:
-    """Empty unless this git has the built-in monitor, which on Linux only recent versions do."""
-    if "fsmonitor--daemon" not in git(tree, "version", "--build-options"):
-        return {}
-    say("git with fsmonitor")
-    for key in ("core.fsmonitor", "core.untrackedCache"):
-        git(tree, "config", key, "true")
-    git(tree, "fsmonitor--daemon", "start")
-    try:
-        return {"checkpoint": _after_edits(tree, rounds, lambda: commit(tree))}
-    finally:
-        git(tree, "fsmonitor--daemon", "stop")
-        for key in ("core.fsmonitor", "core.untrackedCache"):
-            git(tree, "config", "--unset", key)
-        git(tree, "update-index", "--no-fsmonitor", "--no-untracked-cache")
+def time_worktree(repository: Path) -> float:
+    second = repository.with_name("worktree")
+    settle()
+    seconds = timed(lambda: git(repository, "worktree", "add", "-q", "--detach", str(second)))
+    git(repository, "worktree", "remove", "--force", str(second))
+    return seconds
 
 
-def measure_jj(tree: Path, rounds: int) -> Results:
-    """Empty unless jj and watchman are installed. The tree must have no `.git`."""
+@contextmanager
+def git_beside(repository: Path) -> Iterator[Measures]:
+    """On clones of their own. Only recent versions have the built-in monitor on Linux."""
+    with ExitStack() as stack:
+        plain = stack.enter_context(_clone(repository, "git"))
+        measures = {
+            "git_snapshot": _after_edits(plain, lambda: commit(plain)),
+            "git_rollback": _after_edits(plain, lambda: _roll_back(plain)),
+        }
+        if "fsmonitor--daemon" in git(plain, "version", "--build-options"):
+            monitored = stack.enter_context(_clone(repository, "monitored"))
+            for key in ("core.fsmonitor", "core.untrackedCache"):
+                git(monitored, "config", key, "true")
+            git(monitored, "fsmonitor--daemon", "start")
+            stack.callback(git, monitored, "fsmonitor--daemon", "stop")
+            measures["git_monitored"] = _after_edits(monitored, lambda: commit(monitored))
+        yield measures
+
+
+@contextmanager
+def jj_beside(source: Path) -> Iterator[Measures]:
+    """On a copy of a tree that has no `.git`. Empty unless jj and watchman are installed."""
     if not (shutil.which("jj") and shutil.which("watchman")):
-        return {}
-    say("jj with watchman")
-    with _watchman(tree.parent) as env:
-        settings = ("--config=fsmonitor.backend=watchman", "--config=snapshot.max-new-file-size=0")
-        jj = functools.partial(run, "jj", *settings, cwd=tree, env=env)
-        settle()
-        first = timed(lambda: (jj("git", "init", "--no-colocate"), jj("new")))
-        # The cheapest command that takes a snapshot.
-        results = {"first": [first], "checkpoint": _after_edits(tree, rounds, lambda: jj("util", "snapshot"))}
-    shutil.rmtree(tree / ".jj")
-    return results
+        yield {}
+        return
+    say("Setting up jj")
+    folder = source.with_name("jj")
+    folder.mkdir()
+    tree = folder / "tree"
+    try:
+        run("cp", "--archive", source, tree)
+        with _watchman(folder) as env:
+            settings = ("--config=fsmonitor.backend=watchman", "--config=snapshot.max-new-file-size=0")
+            jj = functools.partial(run, "jj", *settings, cwd=tree, env=env)
+            jj("git", "init", "--no-colocate")
+            jj("new")
+            # The cheapest command that takes a snapshot.
+            yield {"jj": _after_edits(tree, lambda: jj("util", "snapshot"))}
+    finally:
+        run("rm", "-rf", folder)
 
 
 def versions() -> dict[str, str]:
@@ -91,14 +100,29 @@ def versions() -> dict[str, str]:
     return {tool: run(tool, "--version", env=ENV).split()[-1].partition("-")[0] for tool in tools}
 
 
-def _after_edits(tree: Path, rounds: int, work: Callable[[], object]) -> list[float]:
-    samples = []
+def _roll_back(tree: Path) -> None:
+    git(tree, "reset", "-q", "--hard")
+    git(tree, "clean", "-qfd")
+
+
+def _after_edits(tree: Path, work: Callable[[], object]) -> Callable[[], float]:
     files = picks(tree)
-    settle()
-    for _ in range(rounds + 2):
+
+    def measure() -> float:
         edit(tree, next(files))
-        samples.append(timed(work))
-    return samples[2:]  # The first two warm the caches.
+        return timed(work)
+
+    return measure
+
+
+@contextmanager
+def _clone(repository: Path, name: str) -> Iterator[Path]:
+    clone = repository.with_name(name)
+    git(repository, "clone", "-q", ".", str(clone))
+    try:
+        yield clone
+    finally:
+        run("rm", "-rf", clone)
 
 
 @contextmanager

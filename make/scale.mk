@@ -1,4 +1,4 @@
-.PHONY: bench-scale bench-renames bench-live bench-mcp
+.PHONY: bench-scale bench-renames bench-live bench-wrapped bench-mcp
 
 bench-scale: .venv/dev
 	$(NEED) git bubblewrap
@@ -12,6 +12,10 @@ bench-renames: .venv/dev
 bench-live: .venv/dev
 	$(NEED) git bubblewrap
 	$(BIN)/python -m benchmarks.live $(ARGS)
+
+bench-wrapped: .venv/dev
+	$(NEED) git bubblewrap
+	$(BIN)/python -m benchmarks.wrapped $(ARGS)
 
 bench-mcp: .venv/dev
 	$(NEED) git bubblewrap
