@@ -175,8 +175,10 @@ def test_the_short_commands(cli, here, examples, run):
 def test_wrapped_programs(cli, here, own_home, examples, run, monkeypatch):
     install_stand_in(own_home, monkeypatch, "claude", "codex")
     monkeypatch.setenv("SHELL", "/bin/bash")
-    for example in [*examples("agent"), *examples("shell")]:
+    for example in examples("agent"):
         run(example)
+    for example in examples("shell"):
+        cli(*shlex.split(example)[1:], stdin=b"true\n")
     assert "notes.txt" in cli("diff", "--name-only").out
 
 
