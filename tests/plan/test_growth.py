@@ -17,7 +17,9 @@ from takeback_plan.clients import ServiceClients
 from takeback_plan.domain import authorship
 from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.footprints import Footprint
-from tests.support.plans import sh, write
+from takeback_sandbox.files.index import Index
+from tests.checkpoint.driver import record_calls
+from tests.support.plans import refused, sh, write
 from tests.support.sqlite_trace import traced_statements
 
 RULE = {"name": "small", "text": "Small", "cel": "total.paths < 9"}
@@ -56,6 +58,29 @@ def test_a_wide_correction_is_listed_once_and_not_for_each_later_step(api, work)
         assert work["compared"] < 10
     assert 300 < work["fetched"] < 350
     assert plan.files()["last"] == "new\n"
+
+
+def test_a_step_that_is_added_to_a_finished_script_costs_no_scan_until_apply(api, monkeypatch):
+    scans = record_calls(monkeypatch, Index, "scan")
+    plan = api.run(write("a", "1"))
+    scans.clear()
+    plan.step("echo 2 > a")
+    assert plan.standing == "execute complete"
+    assert not scans
+    plan.apply()
+    assert scans
+
+
+def test_apply_refuses_a_write_that_the_journal_missed_after_an_added_step(api):
+    plan = api.run(write("a", "1"), files={"b": "old"})
+    plan.step("echo 2 > a")
+    reviewed = plan.view.head_checkpoint_id
+    unwatched = api.folder / "unwatched"
+    unwatched.hardlink_to(api.services.home / "sandbox/workspaces" / plan.id / "sandboxes/app/files/b")
+    unwatched.write_text("new")
+    with refused("PLAN_MOVED"):
+        plan.apply(checkpoint_id=reviewed)
+    assert (plan.folder / "b").read_text() == "old"
 
 
 def test_the_pages_of_a_blame_read_the_versions_once(api, work):

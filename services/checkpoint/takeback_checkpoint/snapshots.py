@@ -114,7 +114,7 @@ class Snapshotter:
         Fails first if the checkpoint that the caller is `restoring` holds other resources.
         """
         started = time.perf_counter()
-        thorough = request.type == checkpoint_pb2.CHECKPOINT_TYPE_POST_EXECUTE
+        thorough = request.type == checkpoint_pb2.CHECKPOINT_TYPE_POST_EXECUTE and not request.trust_journals
         retries_left = dict(_RETRIES)
         while True:
             head = self._heads.get(request.workspace.workspace_id)

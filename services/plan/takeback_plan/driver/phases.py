@@ -10,7 +10,7 @@ from takeback_plan.actors.proposals import Pause, ProposedApproach, ProposedStep
 from takeback_plan.actors.protocol import Actor
 from takeback_plan.decision.keep_many import BatchKeeper
 from takeback_plan.decision.outside_change import record_outside_change
-from takeback_plan.domain.records import PlanRecord
+from takeback_plan.domain.records import PlanRecord, RunRecord
 from takeback_plan.domain.transitions import gates, head, lifecycle, model_usage
 from takeback_plan.history import runs
 from takeback_plan.runtime.lease import PlanLease
@@ -88,10 +88,19 @@ def _open_step(lease: PlanLease, proposed: ProposedStep) -> None:
 
 def _complete(lease: PlanLease, workspace: PlanWorkspace) -> None:
     record_outside_change(lease, workspace)
-    final = workspace.snapshot(CHECKPOINT_TYPE_POST_EXECUTE).checkpoint
+    # A scan costs as much as all that the plan has changed. Apply makes its own, and refuses what was not reviewed.
+    is_ready_again = _is_added_step(lease.run(lease.plan.position.run_id))
+    final = workspace.snapshot(CHECKPOINT_TYPE_POST_EXECUTE, trust_journals=is_ready_again).checkpoint
     with lease.transaction() as tx:
         head.record_checkpoint(tx.plan, final.checkpoint_id)
         gates.reach_apply_gate(tx.plan, hold_apply=lease.definition.hold_apply)
+
+
+def _is_added_step(record: RunRecord) -> bool:
+    """Whether a person submitted it, after the actor's own."""
+    state = record.decision_state
+    is_the_actors = state.scripted or bool(state.model_call)
+    return record.decision.HasField("step") and not is_the_actors and not record.run_state.replayed_run_id
 
 
 def _actor_name(plan: PlanRecord) -> str:

@@ -269,6 +269,7 @@ class CreateWorkspaceSnapshotRequest(_message.Message):
     NOTE_FIELD_NUMBER: _builtins.int
     UNLESS_SAME_AS_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     NEXT_DECISION_ID_FIELD_NUMBER: _builtins.int
+    TRUST_JOURNALS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a repeat return the first result."""
     plan_id: _builtins.str
@@ -283,6 +284,8 @@ class CreateWorkspaceSnapshotRequest(_message.Message):
     """If set, no checkpoint is made, and the result is empty, while the workspace has the same files as this one."""
     next_decision_id: _builtins.str
     """If it has, a `before_decision` checkpoint with this label is made in place of none, which saves a second capture."""
+    trust_journals: _builtins.bool
+    """Whether even a `post_execute` checkpoint goes by the change journals, as the other types do."""
     @_builtins.property
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """The workspace."""
@@ -298,10 +301,11 @@ class CreateWorkspaceSnapshotRequest(_message.Message):
         note: _builtins.str = ...,
         unless_same_as_checkpoint_id: _builtins.str = ...,
         next_decision_id: _builtins.str = ...,
+        trust_journals: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "next_decision_id", b"next_decision_id", "note", b"note", "plan_id", b"plan_id", "request_id", b"request_id", "type", b"type", "unless_same_as_checkpoint_id", b"unless_same_as_checkpoint_id", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "next_decision_id", b"next_decision_id", "note", b"note", "plan_id", b"plan_id", "request_id", b"request_id", "trust_journals", b"trust_journals", "type", b"type", "unless_same_as_checkpoint_id", b"unless_same_as_checkpoint_id", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -87,7 +87,13 @@ class WorkspaceClient:
             self._lease.call(self._lease.clients.workspaces("").CloseWorkspace, request)
 
     def snapshot(
-        self, kind: CheckpointType.ValueType, decision_id: str = "", *, listed: bool = True, note: str = ""
+        self,
+        kind: CheckpointType.ValueType,
+        decision_id: str = "",
+        *,
+        listed: bool = True,
+        note: str = "",
+        trust_journals: bool = False,
     ) -> CreateWorkspaceSnapshotResponse:
         """`listed` says whether it becomes one of the plan's checkpoints."""
         request = checkpoint_pb2.CreateWorkspaceSnapshotRequest(
@@ -97,6 +103,7 @@ class WorkspaceClient:
             decision_id=decision_id,
             type=kind,
             note=note,
+            trust_journals=trust_journals,
         )
         return self._lease.call(self._checkpoints.CreateWorkspaceSnapshot, request)
 
