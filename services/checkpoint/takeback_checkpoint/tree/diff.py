@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from takeback_checkpoint.errors import DamagedError
 from takeback_checkpoint.tree import entries
-from takeback_checkpoint.tree.entries import ABSENT, Entry
+from takeback_checkpoint.tree.entries import ABSENT, FOLDER, Entry, kind_of
 from takeback_checkpoint.tree.nodes import Node, subtree
-from takeback_checkpoint.tree.tree_store import FolderPages, TreeStore, page_number
+from takeback_checkpoint.tree.tree_store import FolderPages, TreeStore, is_index, page_number
 
 
 class Difference(NamedTuple):
@@ -88,9 +88,15 @@ def _folder_differences(trees: TreeStore, prefix: bytes, old: bytes, new: bytes,
 
 def _differing_names(trees: TreeStore, old: bytes, new: bytes, start: bytes) -> Iterator[tuple[bytes, Entry, Entry]]:
     """The names from `start` on whose entries differ, in order, with one page of each side in memory."""
+    old_page = trees.node(old)
+    new_page = trees.node(new)
+    if not is_index(old_page) and not is_index(new_page):
+        names = {name for name, _ in old_page.items() ^ new_page.items() if name >= start}
+        yield from _entries_of(trees, names, old_page, new_page)
+        return
     pages = _unshared_pages(trees, old, new, start)
-    old_page: Node = {}
-    new_page: Node = {}
+    old_page = {}
+    new_page = {}
     for page, next_page in itertools.zip_longest(pages, pages[1:]):
         if page.is_new:
             new_page = trees.node(entries.object_id(page.link))
@@ -103,9 +109,18 @@ def _differing_names(trees: TreeStore, old: bytes, new: bytes, start: bytes) -> 
         names = {name for name, _ in old_page.items() ^ new_page.items() if name >= least}
         if next_page:
             names = {name for name in names if name < next_page.start}
-        trees.prefetch(subtree(side.get(name, ABSENT)) for name in names for side in (old_page, new_page))
-        for name in sorted(names):
-            yield name, old_page.get(name, ABSENT), new_page.get(name, ABSENT)
+        yield from _entries_of(trees, names, old_page, new_page)
+
+
+def _entries_of(
+    trees: TreeStore, names: set[bytes], old_page: Node, new_page: Node
+) -> list[tuple[bytes, Entry, Entry]]:
+    """Also fetches the folders among them, which are read next."""
+    found = [(name, old_page.get(name, ABSENT), new_page.get(name, ABSENT)) for name in sorted(names)]
+    folders = [entries.object_id(entry) for _, *sides in found for entry in sides if kind_of(entry) == FOLDER]
+    if folders:
+        trees.prefetch(folders)
+    return found
 
 
 def _unshared_pages(trees: TreeStore, old: bytes, new: bytes, start: bytes) -> list[_UnsharedPage]:

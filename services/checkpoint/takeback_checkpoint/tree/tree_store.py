@@ -79,7 +79,7 @@ class TreeStore:
 
     def child(self, tree: bytes, name: bytes) -> Entry:
         node = self.node(tree)
-        while _kind_inside(node) in (PAGE, SECTION):
+        while is_index(node):
             starts = list(node)
             node = self._linked_node(node[starts[page_number(starts, name)]])
         return node.get(name, ABSENT)
@@ -190,6 +190,11 @@ def _touched_pages(starts: list[bytes], changed: dict[bytes, Entry]) -> set[int]
         if number > 0 and entry == ABSENT and name == starts[number]:
             touched.add(number - 1)  # The rest of this page joins the one before.
     return touched
+
+
+def is_index(node: Node) -> bool:
+    """Whether it links to a large folder's pages or sections."""
+    return _kind_inside(node) in (PAGE, SECTION)
 
 
 def _kind_inside(node: Node) -> int:
