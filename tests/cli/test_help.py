@@ -178,7 +178,7 @@ def test_wrapped_programs(cli, here, own_home, examples, run, monkeypatch):
     for example in examples("agent"):
         run(example)
     for example in examples("shell"):
-        cli(*shlex.split(example)[1:], stdin=b"true\n")
+        subprocess.run(["bash", "-euo", "pipefail", "-c", example], input=b"true\n", check=True)
     assert "notes.txt" in cli("diff", "--name-only").out
 
 
