@@ -112,11 +112,13 @@ def _temporary_folder(inside: Path | None) -> Iterator[Path]:
 
 
 def _tasks(sizes: dict[str, int]) -> list[_Task]:
-    """The most files take as long as all the rest, so they start first. The others then have the disk to themselves."""
+    """The most files take longest, so they start first. The others take turns on the disk."""
     tasks = [_Task(part, size * times, lifecycle.measure) for part, size in sizes.items() for times in (1, 10)]
     if "decisions" in sizes:
         tasks.insert(0, _Task("decisions", sizes["decisions"], lifecycle.measure_keeping))
-    return sorted(tasks, key=lambda task: (task.part, task.size) != ("files", sizes.get("files", 0) * 10))
+    on_disk = [task for task in tasks if task.part != "files"]
+    in_memory = [task for task in tasks if task.part == "files"]
+    return [*in_memory[1:], *on_disk, *in_memory[:1]]
 
 
 def _run_side_by_side(tasks: list[_Task], folders: dict[str, Path]) -> dict[_Task, Results]:
