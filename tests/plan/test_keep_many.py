@@ -11,6 +11,7 @@ import pytest
 
 from takeback.invariant.v1.verdict_pb2 import CheckDecisionsRequest, ListVerdictsRequest
 from takeback.invariant.v1.verdict_pb2_grpc import VerdictServiceStub
+from takeback_checkpoint.changes import effects
 from takeback_checkpoint.rpc import content
 from takeback_checkpoint.store.objects import ObjectStore
 from takeback_invariant.cel.evaluator import ExpressionError
@@ -240,3 +241,16 @@ def test_only_rules_that_need_no_workspace_are_checked_together_and_for_one_plan
         check(CheckDecisionsRequest(invariants=[rule]))
     with refused("INVALID_CHECK", "one plan"):
         check(CheckDecisionsRequest())
+
+
+def test_wide_steps_are_kept_alone_and_large_answers_come_in_parts(api, caplog, monkeypatch):
+    monkeypatch.setattr(effects, "_ENOUGH_BYTES", 500)
+    wide = sh("seq 201 | xargs touch", "wide", reads=[])
+    plan = api.run(write("a", "1", "first"), *notes(6), wide, write("y", ""), write("z", ""))
+    expected = plan.files() | {"a": "2"}
+    assert len(plan.correct("first", write("a", "2"), dry_run=True).kept) == 9
+    with counted_calls(caplog) as calls:
+        assert len(plan.correct("first", write("a", "2")).kept) == 9
+    assert calls["ListEffects"] > 2
+    assert plan["wide"].run.changed_path_count == 201
+    assert plan.files() == expected
