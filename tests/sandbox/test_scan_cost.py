@@ -116,11 +116,11 @@ def test_on_an_overlay_a_new_folder_looks_up_only_the_earlier_changes_that_have_
     assert {path for _, paths in updates for path in paths} == {b"d7/f7", b"other"}
 
 
-@pytest.mark.parametrize("method", ["open", "link_target"])
+@pytest.mark.parametrize("method", ["open_descriptor", "link_target"])
 def test_a_path_that_vanishes_while_it_is_copied_is_left_out(tmp_path, monkeypatch, method):
-    source = make_folder(tmp_path / "source", {"open": "1"})
+    source = make_folder(tmp_path / "source", {"open_descriptor": "1"})
     target = make_folder(tmp_path / "target", {})
-    (source / "link_target").symlink_to("open")
+    (source / "link_target").symlink_to("open_descriptor")
     original = getattr(Folder, method)
 
     def unlink_first(*arguments):

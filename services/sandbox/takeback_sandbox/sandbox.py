@@ -7,7 +7,7 @@ its lock around every call, so only `interrupt` can come at the same time as ano
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import BinaryIO, Protocol
 
@@ -77,8 +77,8 @@ class Sandbox(Protocol):
         Raises WORKSPACE_CHANGED unless `token` names the present state.
         """
 
-    def read(self, path: bytes) -> tuple[Entry, BinaryIO]:
-        """A captured file. Raises WORKSPACE_CHANGED if there is none."""
+    def read(self, paths: Iterable[bytes]) -> Generator[tuple[Entry, bytes | BinaryIO], None, None]:
+        """Captured files: a small one's bytes, and a large one open. Raises WORKSPACE_CHANGED if one is gone."""
 
     def prepare_restore(self, token: str, incoming: Incoming) -> Callable[[], str]:
         """Checks that `token` names the present state (or raises WORKSPACE_CHANGED), and writes nothing.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
 from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
@@ -16,6 +16,7 @@ from takeback_sandbox.databases.runner import StatementRunner
 from takeback_sandbox.databases.statement_log import StatementLog, decode, name_at, position_of
 from takeback_sandbox.entries import Change, Conflict, ConflictError, Entry, Listed, Listing
 from takeback_sandbox.errors import workspace_changed
+from takeback_sandbox.files.folder import BLOCK_BYTES
 from takeback_sandbox.sandbox import Capture, Content, Incoming, PendingCommit, PreparedMerge
 
 
@@ -50,11 +51,13 @@ class StatementLogSandbox:
         changed = [Listed(name_at(at + 1), entry) for at, entry in enumerate(new) if old[at : at + 1] != [entry]]
         return changed + [Listed(name_at(at + 1), None) for at in range(len(new), len(old))]
 
-    def read(self, path: bytes) -> tuple[Entry, BinaryIO]:
-        position = int(path[:8]) if path[:8].isdigit() else 0
-        if not 0 < position <= len(self._statement_log) or path != name_at(position):
-            raise workspace_changed()
-        return self._statement_log.entries[position - 1], io.BytesIO(self._statement_log.read(position))
+    def read(self, paths: Iterable[bytes]) -> Generator[tuple[Entry, bytes | BinaryIO], None, None]:
+        for path in paths:
+            position = int(path[:8]) if path[:8].isdigit() else 0
+            if not 0 < position <= len(self._statement_log) or path != name_at(position):
+                raise workspace_changed()
+            data = self._statement_log.read(position)
+            yield self._statement_log.entries[position - 1], io.BytesIO(data) if len(data) > BLOCK_BYTES else data
 
     def prepare_restore(self, token: str, incoming: Incoming) -> Callable[[], str]:
         self._require_present(token)

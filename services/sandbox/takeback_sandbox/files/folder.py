@@ -28,6 +28,7 @@ class Folder:
     def __init__(self, top: bytes | os.PathLike[str]) -> None:
         # Paths mostly come sorted, so the folders above the last one stay open.
         self._names: list[bytes] = []
+        self._prefix: bytes | None = b""
         self._descriptors = [os.open(top, os.O_PATH | os.O_DIRECTORY)]
 
     def __enter__(self) -> Self:
@@ -39,16 +40,23 @@ class Folder:
 
     def at(self, path: bytes) -> tuple[int, bytes]:
         """The descriptor of the folder that holds `path`, good until the next call, and the name inside it."""
-        *names, name = path.split(b"/")
-        if names != self._names:
-            while self._names != names[: len(self._names)]:
-                self._names.pop()
-                os.close(self._descriptors.pop())
-            for part in names[len(self._names) :]:
-                flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
-                self._descriptors.append(os.open(part, flags, dir_fd=self._descriptors[-1]))
-                self._names.append(part)
+        name = path.rpartition(b"/")[2]
+        prefix = path[: len(path) - len(name)]
+        if prefix != self._prefix:
+            self._enter(prefix)
         return self._descriptors[-1], name or b"."
+
+    def _enter(self, prefix: bytes) -> None:
+        self._prefix = None  # Stays so if a folder on the way cannot be opened.
+        names = prefix.split(b"/")[:-1]
+        while self._names != names[: len(self._names)]:
+            self._names.pop()
+            os.close(self._descriptors.pop())
+        for part in names[len(self._names) :]:
+            flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+            self._descriptors.append(os.open(part, flags, dir_fd=self._descriptors[-1]))
+            self._names.append(part)
+        self._prefix = prefix
 
     def stat(self, path: bytes) -> os.stat_result | None:
         try:
@@ -61,6 +69,11 @@ class Folder:
 
     def open(self, path: bytes) -> BinaryIO:
         """Opens a regular file. Whatever else took its place counts as absent, and a FIFO does not block."""
+        descriptor, _ = self.open_descriptor(path)
+        return open(descriptor, "rb", buffering=0)
+
+    def open_descriptor(self, path: bytes) -> tuple[int, os.stat_result]:
+        """The same, for loops over many files, where a file object costs more than the reading."""
         parent, name = self.at(path)
         descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
         status = os.fstat(descriptor)
@@ -68,7 +81,18 @@ class Folder:
             os.close(descriptor)
             number = errno.EFBIG if stat.S_ISREG(status.st_mode) else errno.ENOENT
             raise OSError(number, os.strerror(number))
-        return open(descriptor, "rb", buffering=0)
+        return descriptor, status
+
+    def read_start(self, path: bytes, size: int) -> bytes:
+        """That many bytes of a regular file, or all of a shorter one."""
+        descriptor, _ = self.open_descriptor(path)
+        try:
+            data = os.read(descriptor, size)
+            while len(data) < size and (more := os.read(descriptor, size - len(data))):
+                data += more
+            return data
+        finally:
+            os.close(descriptor)
 
     def names(self, path: bytes) -> list[bytes]:
         parent, name = self.at(path)

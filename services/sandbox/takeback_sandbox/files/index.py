@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import marshal
 import os
 import secrets
 import stat
-import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Final
@@ -20,12 +18,11 @@ from takeback_sandbox.errors import path_failed
 from takeback_sandbox.files import walk
 from takeback_sandbox.files.clock import file_clock
 from takeback_sandbox.files.folder import SPECIAL, Folder
+from takeback_sandbox.files.index_file import Record, SavedIndex, read_index, write_index
 from takeback_sandbox.files.workers import FileWorkers
 from takeback_shared.paths import parent_of
 
-# An entry's four fields, a file's time, the signature that vouches for them (or nothing), and whether it has other
-# hard links. Plain tuples, because there can be millions and they are saved with `marshal`.
-Record = tuple[int, int, int, bytes, int, bytes, bool]
+# The fields of a `Record`.
 _KIND: Final = 0
 _MODE: Final = 1
 _DATA: Final = 3
@@ -34,8 +31,10 @@ _SIGNATURE: Final = 5
 _LINKED: Final = 6
 _RECORDED: Final = 5
 """How many of a record's first fields a checkpoint keeps."""
-_FORMAT = (2, *sys.version_info[:2])
 _NOT_SEEN: walk.Seen = (0, b"", False, 0)
+
+Reader = Callable[[list[tuple[bytes, int]]], list[Entry | None]]
+"""Takes paths with their `st_mode`, and returns what each holds."""
 
 
 @contextmanager
@@ -74,15 +73,10 @@ class Index:
 
     def load(self, file: Path) -> bool:
         """Starts from a saved index, if there is a usable one. It may be out of date: signatures tell."""
-        try:
-            form, folders, digests, states = marshal.loads(file.read_bytes())
-        except (FileNotFoundError, EOFError, ValueError, TypeError):
+        saved = read_index(file)
+        if saved is None:
             return False
-        if form != _FORMAT:
-            return False
-        self.folders = folders
-        self._digests = digests
-        self._state, self._timed_state = states
+        self.folders, self._digests, self._state, self._timed_state = saved
         self._saved_in = file
         return True
 
@@ -90,9 +84,7 @@ class Index:
         """Saves it, unless it is still as it was loaded from there."""
         if self._saved_in == file:
             return
-        draft = file.with_suffix(".new")
-        draft.write_bytes(marshal.dumps((_FORMAT, self.folders, self._digests, (self._state, self._timed_state))))
-        draft.replace(file)
+        write_index(file, SavedIndex(self.folders, self._digests, self._state, self._timed_state))
 
     def start_from(self, other: Index) -> None:
         """Takes over another index's records, for a folder that holds the same."""
@@ -219,6 +211,10 @@ class Index:
 
     def scan(self, tops: Sequence[bytes] = (b"",)) -> None:
         """Looks at every path from these folders down, and reads the files that no signature vouches for."""
+        self.scan_with(self._read, tops)
+
+    def scan_with(self, read: Reader, tops: Sequence[bytes] = (b"",)) -> None:
+        """The same, with another way to read. It is called once, when the index has the folders that were found."""
         tops = [top for top in tops if top in self.folders]
         if not tops:
             return
@@ -234,7 +230,7 @@ class Index:
             gone = self.folders.get(folder, {}).keys() - listing.children.keys()
             found += [(join(folder, name), None) for name in gone]
             found += [(join(folder, name), seen) for name, seen in listing.children.items()]
-        self._take(found)
+        self._take(found, read)
         for folder, listing in listings.items():
             if listing.digest and folder in self.folders:
                 self._digests[folder] = listing.digest
@@ -276,7 +272,7 @@ class Index:
                 else:
                     walk.check_length(path)
                     found.append((path, seen))
-        self._take(found)
+        self._take(found, self._read)
         return affects_others
 
     def _note_excluded(self, path: bytes, seen: walk.Seen) -> None:
@@ -302,7 +298,10 @@ class Index:
         excluded = {path: seen for _, left_out in results for path, seen in left_out.items()}
         return dict(sorted(listings.items())), excluded
 
-    def _take(self, found: list[tuple[bytes, walk.Seen | None]]) -> None:
+    def _read(self, paths: list[tuple[bytes, int]]) -> list[Entry | None]:
+        return self._workers.map(walk.read_entries, self.top, over=paths)
+
+    def _take(self, found: list[tuple[bytes, walk.Seen | None]], read: Reader) -> None:
         """Takes in what was seen, parents first."""
         stale: list[tuple[bytes, walk.Seen]] = []
         for path, seen in found:
@@ -320,8 +319,7 @@ class Index:
                 if parent_of(path) in self.folders:
                     stale.append((path, seen))
         with readable():
-            modes = [(path, mode) for path, (mode, _, _, _) in stale]
-            entries = self._workers.map(walk.read_entries, self.top, over=modes)
+            entries = read([(path, mode) for path, (mode, _, _, _) in stale])
         for (path, seen), entry in zip(stale, entries, strict=True):
             self.put(path, entry, seen)
             self.last_read.add(path)

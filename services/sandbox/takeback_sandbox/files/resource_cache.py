@@ -8,11 +8,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from blake3 import blake3
 
 from takeback_sandbox.entries import Owner, Scope
-from takeback_sandbox.files.copying import copy_tree
+from takeback_sandbox.files.copying import clone_base, copy_tree, scan_and_copy
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.workers import FileWorkers
 from takeback_sandbox.host.locking import locked
@@ -31,11 +32,25 @@ def _in_use(workspaces: Path) -> list[Path]:
     return [(workspaces / link).resolve() for link in glob.glob("*/sandboxes/*/uses-*", root_dir=workspaces)]
 
 
+class Copy(NamedTuple):
+    """The indexes of a real folder and of its copy. They differ where it was edited during the copying."""
+
+    source: Index
+    copy: Index
+
+
+class Base(NamedTuple):
+    source: Index
+    folder: Path
+    """It has an immutable copy of the source in `tree`, and its `index`. It is named for its timed state."""
+
+
 class ResourceCache:
     """One resource's part of the cache, while its lock is held."""
 
     def __init__(self, folder: Path, scope: Scope, workspaces: Path, workers: FileWorkers, trash: Trash) -> None:
         self.folder = folder
+        self._source_index = folder / "source.index"
         self._workspaces = workspaces
         self._scope = scope
         self._workers = workers
@@ -48,38 +63,73 @@ class ResourceCache:
     def scan_source(self, source: Path) -> Index:
         """The source as it is now. Only files that changed since the last scan are read."""
         index = Index(source, self._scope, self._workers)
-        index.load(self.folder / "source.index")
+        index.load(self._source_index)
         index.scan()
-        index.timed_state()
-        index.save(self.folder / "source.index")
+        self._save_source_index(index)
         return index
 
-    def base(self, source: Index, owner: Owner) -> Path:
-        """A folder with an immutable copy of the source in `tree`, and its `index`. It is named for its timed state."""
-        bases = self.folder / "bases"
+    def copy_source(self, source: Path, target: Path, owner: Owner) -> Copy:
+        """Scans the source, and copies it to a new folder."""
+        if self._source_index.exists():
+            index = self.scan_source(source)
+            return Copy(index, copy_tree(index, target, owner, self._workers))
+        index = Index(source, self._scope, self._workers)
+        copy = scan_and_copy(index, target, owner, self._workers)
+        self._save_source_index(index)
+        return Copy(index, copy)
+
+    def clone_source(self, source: Path, target: Path, owner: Owner) -> Copy:
+        """The same, by reflinks to a base. That is on the target's file system, and its files need no hashing."""
+        base = self.base(source, owner)
+        index = Index(base.folder / "tree", self._scope, self._workers)
+        if not index.load(base.folder / "index"):
+            raise FileNotFoundError(base.folder)
+        return Copy(base.source, clone_base(index, target, owner, self._workers))
+
+    def base(self, source: Path, owner: Owner) -> Base:
+        """Scans the source, and makes a base of it unless there is one."""
+        if self._source_index.exists():
+            index = self.scan_source(source)
+            folder = self.folder / "bases" / index.timed_state()
+            if not (folder / "index").exists():
+                with self._draft() as draft:
+                    copy = copy_tree(index, draft / "tree", owner, self._workers, self._latest_base())
+                    folder = self._keep_as_base(draft, copy)
+        else:
+            with self._draft() as draft:
+                index, copy = self.copy_source(source, draft / "tree", owner)
+                folder = self._keep_as_base(draft, copy)
         latest = self.folder / "latest"
-        base = bases / source.timed_state()
-        if not (base / "index").exists():
-            draft = self.folder / "draft"
-            self._trash.take(draft)
-            draft.mkdir()
-            previous_base = Index(latest / "tree", self._scope, self._workers)
-            try:
-                has_previous_base = previous_base.load(latest / "index")
-                copy = copy_tree(
-                    source, draft / "tree", owner, self._workers, previous_base if has_previous_base else None
-                )
-                base = bases / copy.timed_state()
-                copy.save(draft / "index")
-                fault_point("sandbox.base.drafted")
-                bases.mkdir(exist_ok=True)
-                if not (base / "index").exists():
-                    self._trash.take(base)
-                    draft.rename(base)
-            finally:
-                self._trash.take(draft)
         latest.unlink(missing_ok=True)
-        latest.symlink_to(base)
+        latest.symlink_to(folder)
+        return Base(index, folder)
+
+    def _save_source_index(self, index: Index) -> None:
+        index.timed_state()  # So that it is saved too.
+        index.save(self._source_index)
+
+    def _latest_base(self) -> Index | None:
+        index = Index(self.folder / "latest/tree", self._scope, self._workers)
+        return index if index.load(self.folder / "latest/index") else None
+
+    @contextmanager
+    def _draft(self) -> Iterator[Path]:
+        draft = self.folder / "draft"
+        self._trash.take(draft)
+        draft.mkdir()
+        try:
+            yield draft
+        finally:
+            self._trash.take(draft)
+
+    def _keep_as_base(self, draft: Path, copy: Index) -> Path:
+        base = self.folder / "bases" / copy.timed_state()
+        copy.save(draft / "index")
+        fault_point("sandbox.base.drafted")
+        base.parent.mkdir(exist_ok=True)
+        if not (base / "index").exists():
+            self._trash.take(base)
+            draft.rename(base)
         return base
 
 

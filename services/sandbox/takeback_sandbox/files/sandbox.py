@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ from takeback_sandbox.errors import path_failed, reading, workspace_changed
 from takeback_sandbox.files.backdated import BackdatedFiles
 from takeback_sandbox.files.change_watcher import ChangeWatcher
 from takeback_sandbox.files.clock import file_clock, next_tick
-from takeback_sandbox.files.folder import Folder, is_absent
+from takeback_sandbox.files.folder import BLOCK_BYTES, Folder, is_absent
 from takeback_sandbox.files.held_files import HeldFile, HeldFileFinder, UnindexedLayers
 from takeback_sandbox.files.ignored import IgnoredPaths
 from takeback_sandbox.files.index import Index
@@ -150,13 +150,15 @@ class FileSandbox(ABC):
             raise workspace_changed()
         return listing
 
-    def read(self, path: bytes) -> tuple[Entry, BinaryIO]:
-        entry = self._index.entry(path)
-        if entry is None or entry.kind != FILE:
-            raise workspace_changed()
+    def read(self, paths: Iterable[bytes]) -> Generator[tuple[Entry, bytes | BinaryIO], None, None]:
+        path = b""
         try:
             with Folder(self._index.top) as folder:
-                return entry, folder.open(path)
+                for path in paths:
+                    entry = self._index.entry(path)
+                    if entry is None or entry.kind != FILE:
+                        raise workspace_changed()
+                    yield entry, folder.open(path) if entry.size > BLOCK_BYTES else folder.read_start(path, entry.size)
         except OSError as failure:
             if is_absent(failure):
                 raise workspace_changed() from None

@@ -9,9 +9,13 @@ _PAGE_BYTES = 4096
 _EMPTY_PAGE = bytes(_PAGE_BYTES)
 
 
+def has_empty_page(data: bytes) -> bool:
+    return 0 in data and _EMPTY_PAGE in data  # The first search is several times faster, and settles it for text.
+
+
 def write_sparsely(file: BinaryIO, data: bytes) -> None:
     """Appends to a file that is positioned at its end."""
-    if _EMPTY_PAGE not in data:
+    if not has_empty_page(data):
         file.write(data)
         return
     start = 0

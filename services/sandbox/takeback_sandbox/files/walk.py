@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import marshal
+import operator
 import os
 import stat
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from blake3 import blake3
 
@@ -18,6 +20,9 @@ from takeback_sandbox.files.folder import Folder, is_absent
 from takeback_shared.contracts.limits import is_too_long
 
 _SIGNATURE = struct.Struct("QQqq")
+_STAMP = operator.attrgetter("st_mode", "st_size", "st_ino", "st_mtime_ns", "st_ctime_ns")
+# Later versions write equal values differently if they are the same object.
+_MARSHAL_VERSION = 2
 # Some file systems keep times beyond the years 1678 to 2262, which are all that 64 bits of nanoseconds hold.
 _LAST_TIME = (1 << 63) - 1
 
@@ -73,47 +78,55 @@ def list_tree(
     waiting = list(starts)
     while waiting:
         folder = waiting.pop()
-        children: dict[bytes, Seen] = {}
-        trusted = True
         prefix = folder + b"/" if folder else b""
-        for name, status in _statuses(top, folder):
-            found = seen(status, clock)
-            mode, signature, _, _ = found
-            if (scope.exclude or not folder) and scope.leaves_out(prefix + name, mode):
-                excluded[prefix + name] = found
-                continue
-            children[name] = found
-            if signature == b"folder":
-                if prefix + name not in stops:
-                    waiting.append(prefix + name)
-            elif not signature or is_special(mode):  # No saved index holds a special file, so each scan must find it.
-                trusted = False
-        if children:
-            check_length(prefix + max(children, key=len))
-        parts = [b"%b/%d%b" % (name, mode, signature) for name, (mode, signature, _, _) in children.items()]
-        digest = blake3(b"\0".join(parts)).digest(16) if trusted else b""
-        if not digest or known.get(folder) != digest:
-            listings[folder] = FolderListing(digest, children)
+        statuses = _statuses(top, folder)
+        if scope.exclude or not folder:
+            for name in [name for name, status in statuses.items() if scope.leaves_out(prefix + name, status.st_mode)]:
+                excluded[prefix + name] = seen(statuses.pop(name), clock)
+        folders = [name for name, status in statuses.items() if stat.S_ISDIR(status.st_mode)]
+        waiting += [prefix + name for name in folders if prefix + name not in stops]
+        digest = _digest(statuses, folders)
+        if known.get(folder) != digest:
+            listings[folder] = _listing(prefix, statuses, digest, clock)
     return listings, excluded
 
 
-def _statuses(top: bytes, folder: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
+def _digest(statuses: dict[bytes, os.stat_result], folders: list[bytes]) -> bytes:
+    """Covers all that a signature does. Most folders are unchanged, and need no more work for each file than this."""
+    stamps = dict(zip(statuses, map(_STAMP, statuses.values()), strict=True))
+    for name in folders:
+        stamps[name] = (statuses[name].st_mode,)
+    return blake3(marshal.dumps(stamps, _MARSHAL_VERSION)).digest(16)
+
+
+def _listing(prefix: bytes, statuses: dict[bytes, os.stat_result], digest: bytes, clock: int) -> FolderListing:
+    children = {name: seen(status, clock) for name, status in statuses.items()}
+    if children:
+        check_length(prefix + max(children, key=len))
+    # No saved index holds a special file, so each scan must find it.
+    is_trusted = all(signature and not is_special(mode) for mode, signature, _, _ in children.values())
+    return FolderListing(digest if is_trusted else b"", children)
+
+
+def _statuses(top: bytes, folder: bytes) -> dict[bytes, os.stat_result]:
     try:
         descriptor = os.open(join(top, folder or b"."), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except OSError as failure:
         if folder and is_absent(failure):
-            return
+            return {}
         raise UnreadableError(folder, failure.errno) from None
+    statuses = {}
     try:
         for name in os.listdir(b"/proc/self/fd/%d" % descriptor):
             try:
-                yield name, os.lstat(name, dir_fd=descriptor)
+                statuses[name] = os.lstat(name, dir_fd=descriptor)
             except FileNotFoundError:
                 continue
     except OSError as failure:
         raise UnreadableError(folder, failure.errno) from None
     finally:
         os.close(descriptor)
+    return statuses
 
 
 @contextlib.contextmanager
@@ -121,9 +134,14 @@ def reporting_unreadable(path: bytes) -> Iterator[None]:
     try:
         yield
     except OSError as failure:
-        if failure.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise UnreadableError(path, failure.errno) from None
+        raise_unreadable(path, failure)
+
+
+def raise_unreadable(path: bytes, failure: OSError) -> NoReturn:
+    """A full disk is no fault of the path's, and is raised as it is."""
+    if failure.errno in (errno.ENOSPC, errno.EDQUOT):
+        raise failure
+    raise UnreadableError(path, failure.errno) from None
 
 
 def read_entries(top: bytes, paths: list[tuple[bytes, int]]) -> list[Entry | None]:

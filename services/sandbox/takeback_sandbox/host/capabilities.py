@@ -1,4 +1,4 @@
-"""Which mounts this machine allows, found out by trying."""
+"""Which mounts and copies this machine allows, found out by trying."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import errno
 import functools
 import os
 import secrets
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from takeback_sandbox.entries import Owner
 from takeback_sandbox.host import linux
 from takeback_sandbox.host.overlays import Overlays
+from takeback_sandbox.host.reflinks import clone
 from takeback_sandbox.host.trash import Trash
 
 TryCommand = Callable[[Path, bytes], str]
@@ -47,6 +49,13 @@ class HostCapabilities:
         finally:
             self.overlays.unmount(folder)
             self._trash.take(folder)
+
+    @functools.cached_property
+    def has_reflinks(self) -> bool:
+        """Whether copies within the data folder can share their blocks."""
+        with tempfile.TemporaryFile(dir=self._scratch) as original, tempfile.TemporaryFile(dir=self._scratch) as copy:
+            os.write(original.fileno(), b"An empty file would prove nothing.")
+            return clone(original.fileno(), copy.fileno())
 
     def idmap_unavailable_reason(self, folder: Path) -> str:
         """Why commands, which run as another user, could not write to this real folder. Empty if they can."""

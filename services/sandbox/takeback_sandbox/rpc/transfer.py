@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from contextlib import ExitStack
-from typing import Any, BinaryIO
+from typing import Any
 
 from grpc import ServicerContext
 
@@ -13,20 +12,15 @@ from takeback.sandbox.v1 import transfer_pb2 as pb
 from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceServicer
 from takeback_sandbox.apply.applier import Applier
 from takeback_sandbox.apply.commit_review import CommitReviewer
-from takeback_sandbox.entries import Entry
-from takeback_sandbox.errors import workspace_changed
-from takeback_sandbox.files.folder import BLOCK_BYTES
 from takeback_sandbox.strategies.common.real_files import RealFiles
 from takeback_sandbox.workspaces import transfer
+from takeback_sandbox.workspaces.file_stream import read_files
 from takeback_sandbox.workspaces.messages import path_entries
 from takeback_sandbox.workspaces.registry import WorkspaceRegistry
 from takeback_sandbox.workspaces.spool import Spooler
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.servicer import servicer
-
-_FILES_OPEN_AT_ONCE = 100
-_PIECE_OVERHEAD_BYTES = 64
 
 
 @servicer
@@ -59,25 +53,7 @@ class TransferService(TransferServiceServicer):
             yield pb.ListEntriesResponse(entries=path_entries(listing[start : start + size]))
 
     def ReadFiles(self, request: pb.ReadFilesRequest, context: ServicerContext) -> Iterator[pb.ReadFilesResponse]:
-        response = pb.ReadFilesResponse()
-        size = 0
-        for entry, file in self._open_files(request):
-            left = entry.size
-            while True:
-                data = file.read(min(left, BLOCK_BYTES))
-                if left and not data:
-                    raise workspace_changed()
-                left -= len(data)
-                response.pieces.add(content_id=entry.data, data=data, last=not left)
-                size += len(data) + _PIECE_OVERHEAD_BYTES
-                if size >= BLOCK_BYTES:
-                    yield response
-                    response = pb.ReadFilesResponse()
-                    size = 0
-                if not left:
-                    break
-        if size:
-            yield response
+        return read_files(self._workspaces, request)
 
     def Restore(self, request_iterator: Iterator[pb.RestoreRequest], context: ServicerContext) -> pb.RestoreResponse:
         header, batches = _header_and_batches(request_iterator)
@@ -115,16 +91,6 @@ class TransferService(TransferServiceServicer):
         with self._spooler.receiving(batches, with_old=False, with_ignored=True) as spool:
             for piece in self._commits.describe(header, spool):
                 yield pb.DescribeCommitsResponse(piece=piece)
-
-    def _open_files(self, request: pb.ReadFilesRequest) -> Iterator[tuple[Entry, BinaryIO]]:
-        for start in range(0, len(request.paths), _FILES_OPEN_AT_ONCE):
-            with ExitStack() as stack:
-                opened = []
-                with self._workspaces.hold(request.workspace) as workspace:
-                    for path in request.paths[start : start + _FILES_OPEN_AT_ONCE]:
-                        entry, file = workspace.sandbox_of(request.resource).read(path)
-                        opened.append((entry, stack.enter_context(file)))
-                yield from opened
 
 
 def _until_content(batches: Iterator[pb.ChangeBatch]) -> list[pb.ChangeBatch]:

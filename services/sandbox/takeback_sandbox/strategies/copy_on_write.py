@@ -7,7 +7,7 @@ from pathlib import Path
 from takeback.type.v1 import workspace_pb2
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.strategies.common.plain_copy import PlainCopyStrategy
-from takeback_sandbox.strategies.common.real_files import ScannedResource
+from takeback_sandbox.strategies.common.real_files import LockedResource, ScannedResource
 
 
 class CopyOnWrite(PlainCopyStrategy):
@@ -16,5 +16,5 @@ class CopyOnWrite(PlainCopyStrategy):
     def is_default_for(self, resource: ResolvedResource) -> bool:
         return resource.is_folder
 
-    def fill(self, real: ScannedResource, folder: Path) -> None:
-        self._maker.copy_files(real, folder)
+    def fill(self, real: LockedResource, folder: Path) -> ScannedResource:
+        return self._maker.copy_files(real, folder)

@@ -42,11 +42,11 @@ class GitWorktree:
 
     def make(self, resource: ResolvedResource, place: SandboxPlace) -> NewSandbox:
         folder = place.folder
-        with self._maker.reading(resource, self.scope(resource), folder) as real:
+        with self._maker.reading(resource, self.scope(resource), folder) as locked:
             if self._capabilities.overlay_unavailable_reason:
-                self._maker.copy_files(real, folder)
+                real = self._maker.copy_files(locked, folder)
             else:
-                self._maker.link_overlay_base(real, folder)
+                real = self._maker.link_overlay_base(locked, folder)
             return add_private_git(self._maker, resource, real, place)
 
     def reopen(self, resource: ResolvedResource, place: SandboxPlace) -> PrivateSandbox:

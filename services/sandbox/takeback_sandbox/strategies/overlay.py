@@ -9,7 +9,7 @@ from takeback_sandbox.host.capabilities import HostCapabilities
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.strategies.common.folder_maker import FolderMaker
 from takeback_sandbox.strategies.common.plain_copy import PlainCopyStrategy
-from takeback_sandbox.strategies.common.real_files import ScannedResource
+from takeback_sandbox.strategies.common.real_files import LockedResource, ScannedResource
 
 
 class Overlay(PlainCopyStrategy):
@@ -25,5 +25,5 @@ class Overlay(PlainCopyStrategy):
     def unavailable_reason(self, resource: ResolvedResource) -> str:
         return super().unavailable_reason(resource) or self._capabilities.overlay_unavailable_reason
 
-    def fill(self, real: ScannedResource, folder: Path) -> None:
-        self._maker.link_overlay_base(real, folder)
+    def fill(self, real: LockedResource, folder: Path) -> ScannedResource:
+        return self._maker.link_overlay_base(real, folder)

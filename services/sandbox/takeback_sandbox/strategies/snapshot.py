@@ -50,7 +50,8 @@ class Snapshot:
         return [Path(resource.location)]
 
     def make(self, resource: ResolvedResource, place: SandboxPlace) -> NewSandbox:
-        with self._maker.reading(resource, self.scope(resource), place.folder) as real:
+        with self._maker.reading(resource, self.scope(resource), place.folder) as locked:
+            real = locked.scanned_as(locked.cache.scan_source(locked.top))
             self._maker.save_index(real.index, place.folder)
             self._maker.add_filter_kit(resource, real, place.folder)
             sandbox = self.reopen(resource, place)

@@ -65,13 +65,12 @@ def _captured(workspace: OpenWorkspace, name: str, request: pb.CaptureRequest) -
 def _small_contents(sandbox: Sandbox, found: Capture) -> Iterator[types.ContentPiece]:
     if not found.incremental or len(found.entries) > _MOST_SENT_ALONG:
         return
-    files = [(path, entry) for path, entry, _ in found.entries if entry and entry.kind == FILE]
-    if sum(entry.size for _, entry in files) > _MOST_BYTES_SENT_ALONG:
+    sizes = {path: entry.size for path, entry, _ in found.entries if entry and entry.kind == FILE}
+    if not sizes or sum(sizes.values()) > _MOST_BYTES_SENT_ALONG:
         return
-    for path, entry in files:
-        _, opened = sandbox.read(path)
-        with opened:
-            yield types.ContentPiece(content_id=entry.data, data=opened.read(entry.size), last=True)
+    for entry, data in sandbox.read(sizes):
+        assert isinstance(data, bytes), "these are small"
+        yield types.ContentPiece(content_id=entry.data, data=data, last=True)
 
 
 def _basis(found: Capture, entries_omitted: bool) -> pb.Basis.ValueType:

@@ -16,7 +16,6 @@ from blake3 import blake3
 
 from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
 from takeback_sandbox.entries import Owner, Scope
-from takeback_sandbox.files.copying import copy_tree
 from takeback_sandbox.files.held_files import UnindexedLayers
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.mount import Mount, ReadOnlyMount
@@ -31,7 +30,7 @@ from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.process.interpreters import interpreters_of
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.resources.resolved import ResolvedResource
-from takeback_sandbox.strategies.common.real_files import RealFiles, ScannedResource
+from takeback_sandbox.strategies.common.real_files import LockedResource, RealFiles, ScannedResource
 from takeback_shared.errors import PermissionDeniedError
 
 log = logging.getLogger(__name__)
@@ -57,17 +56,23 @@ class FolderMaker:
         return self._confinement.user
 
     @contextmanager
-    def reading(self, resource: ResolvedResource, scope: Scope, folder: Path) -> Iterator[ScannedResource]:
+    def reading(self, resource: ResolvedResource, scope: Scope, folder: Path) -> Iterator[LockedResource]:
         """A sandbox is made inside this block."""
-        with self._real_files.scanned(resource, scope) as real:
+        with self._real_files.locked(resource, scope) as real:
             (folder / CACHE_LINK).symlink_to(real.cache.folder)
             yield real
 
-    def copy_files(self, real: ScannedResource, folder: Path) -> None:
-        self.save_index(copy_tree(real.index, folder / "files", self._confinement.user, self._workers), folder)
+    def copy_files(self, real: LockedResource, folder: Path) -> ScannedResource:
+        """Without reflinks, a base to copy from would take as much room again."""
+        make_copy = real.cache.clone_source if self._capabilities.has_reflinks else real.cache.copy_source
+        source, copy = make_copy(real.top, folder / "files", self._confinement.user)
+        self.save_index(copy, folder)
+        return real.scanned_as(source)
 
-    def link_overlay_base(self, real: ScannedResource, folder: Path) -> None:
-        (folder / "uses-base").symlink_to(real.cache.base(real.index, self._confinement.user))
+    def link_overlay_base(self, real: LockedResource, folder: Path) -> ScannedResource:
+        base = real.cache.base(real.top, self._confinement.user)
+        (folder / "uses-base").symlink_to(base.folder)
+        return real.scanned_as(base.source)
 
     def save_index(self, index: Index, folder: Path) -> None:
         index.timed_state()  # So that it is saved too.

@@ -14,7 +14,7 @@ from takeback_sandbox.git.repository import Repository
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.strategies.common.folder_maker import FolderMaker
 from takeback_sandbox.strategies.common.private_git import add_private_git, reopen_with_private_git, scope_without_git
-from takeback_sandbox.strategies.common.real_files import ScannedResource
+from takeback_sandbox.strategies.common.real_files import LockedResource, ScannedResource
 from takeback_sandbox.strategies.common.requirements import not_a_folder_reason, open_repository
 from takeback_sandbox.strategies.protocol import ApplyMethod, NewSandbox, SandboxPlace
 
@@ -27,8 +27,8 @@ class PlainCopyStrategy(ABC):
         self._maker = maker
 
     @abstractmethod
-    def fill(self, real: ScannedResource, folder: Path) -> None:
-        """Gives the sandbox its files."""
+    def fill(self, real: LockedResource, folder: Path) -> ScannedResource:
+        """Scans the real files, and gives the sandbox the same."""
 
     def unavailable_reason(self, resource: ResolvedResource) -> str:
         if resource.repository:
@@ -46,8 +46,8 @@ class PlainCopyStrategy(ABC):
         return []
 
     def make(self, resource: ResolvedResource, place: SandboxPlace) -> NewSandbox:
-        with self._maker.reading(resource, self.scope(resource), place.folder) as real:
-            self.fill(real, place.folder)
+        with self._maker.reading(resource, self.scope(resource), place.folder) as locked:
+            real = self.fill(locked, place.folder)
             if resource.repository:
                 return add_private_git(self._maker, resource, real, place)
             if resource.is_git:

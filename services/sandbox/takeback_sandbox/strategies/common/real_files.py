@@ -19,12 +19,19 @@ from takeback_sandbox.resources.resolved import ResolvedResource
 
 
 @dataclass(frozen=True)
-class ScannedResource:
+class LockedResource:
     """It is good while its cache is locked."""
 
     top: Path
-    index: Index
     cache: ResourceCache
+
+    def scanned_as(self, index: Index) -> ScannedResource:
+        return ScannedResource(self.top, self.cache, index)
+
+
+@dataclass(frozen=True)
+class ScannedResource(LockedResource):
+    index: Index
 
 
 class RealFiles:
@@ -43,14 +50,14 @@ class RealFiles:
             yield top, cache
 
     @contextmanager
-    def scanned(self, resource: ResolvedResource, scope: Scope) -> Iterator[ScannedResource]:
+    def locked(self, resource: ResolvedResource, scope: Scope) -> Iterator[LockedResource]:
         """No Apply is halfway in the folder for as long as this lasts."""
         with ExitStack() as held:
             if resource.is_folder:
                 held.enter_context(self._sqlite_guard.using([Path(resource.location)]))
                 lock_real_folder(Path(resource.location), held)
             top, cache = held.enter_context(self.fetched(resource, scope))
-            yield ScannedResource(top, cache.scan_source(top), cache)
+            yield LockedResource(top, cache)
 
     def listing(self, resource: ResolvedResource, scope: Scope) -> Listing:
         """What the resource holds now. Only the files that changed since it was last looked at are read."""
