@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import marshal
+import os
 import sys
 import threading
 from pathlib import Path
@@ -15,6 +16,7 @@ from cachetools import LRUCache
 # hard links. Plain tuples, because there can be millions and they are saved with `marshal`.
 Record = tuple[int, int, int, bytes, int, bytes, bool]
 _FORMAT = (2, *sys.version_info[:2])
+_KEY_BYTES = 32
 # Each takes about 350 bytes. A folder, its base and its copy count separately.
 _CACHED_RECORDS = 300_000
 
@@ -43,26 +45,32 @@ _cache_lock = threading.Lock()
 def read_index(file: Path) -> SavedIndex | None:
     """None if the file is missing, damaged or of another format. The caller may change what it gets."""
     try:
-        data = file.read_bytes()
+        opened = file.open("rb", buffering=0)
     except FileNotFoundError:
         return None
-    key = blake3(data).digest()
-    with _cache_lock:
-        cached = _cache.get(key)
-    if cached is not None:
-        return cached.copy()
+    with opened:
+        size = os.fstat(opened.fileno()).st_size
+        key = os.pread(opened.fileno(), _KEY_BYTES, max(size - _KEY_BYTES, 0))
+        with _cache_lock:
+            cached = _cache.get(key)
+        if cached is not None:
+            return cached.copy()
+        data = opened.read()
     saved = _decode(data)
-    if saved is not None:
+    if saved is not None and blake3(memoryview(data)[:-_KEY_BYTES]).digest() == key:
         _remember(key, saved)
     return saved
 
 
 def write_index(file: Path, saved: SavedIndex) -> None:
+    """The file ends in the hash of the rest, so that a reader need not read what is in memory."""
     data = marshal.dumps((_FORMAT, saved.folders, saved.digests, (saved.state, saved.timed_state)))
+    key = blake3(data).digest()
     draft = file.with_suffix(".new")
-    draft.write_bytes(data)
+    with draft.open("wb") as opened:
+        opened.writelines([data, key])
     draft.replace(file)
-    _remember(blake3(data).digest(), saved)
+    _remember(key, saved)
 
 
 def _decode(data: bytes) -> SavedIndex | None:

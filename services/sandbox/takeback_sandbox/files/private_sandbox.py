@@ -23,6 +23,10 @@ class PrivateSandbox(FileSandbox):
         self._real = real
         self._touched_by_command: set[bytes] = set()
 
+    def watch_ahead(self) -> None:
+        """Adds the watches that the first capture would. It may run in a thread while the sandbox is being made."""
+        self._watch()
+
     def begin_step(self, *, is_command: bool) -> None:
         super().begin_step(is_command=is_command)
         self._touched_by_command = set()

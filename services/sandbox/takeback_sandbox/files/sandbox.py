@@ -54,6 +54,8 @@ class SandboxFolder:
     ignore_rules: IgnoreRules | None
     """Set if the folder has a git repository of its own, whose `.git` is then hidden."""
     unindexed_layers: UnindexedLayers | None = None
+    overlay_base: Path | None = None
+    """The immutable files that the index started from, if the folder is an overlay."""
 
 
 class FileSandbox(ABC):
@@ -153,11 +155,12 @@ class FileSandbox(ABC):
     def read(self, paths: Iterable[bytes]) -> Generator[tuple[Entry, bytes | BinaryIO], None, None]:
         path = b""
         try:
-            with Folder(self._index.top) as folder:
+            with Folder(self._index.top) as own, Folder(self._top_of_untouched()) as untouched:
                 for path in paths:
                     entry = self._index.entry(path)
                     if entry is None or entry.kind != FILE:
                         raise workspace_changed()
+                    folder = own if path in self._index.touched else untouched
                     yield entry, folder.open(path) if entry.size > BLOCK_BYTES else folder.read_start(path, entry.size)
         except OSError as failure:
             if is_absent(failure):
@@ -327,6 +330,14 @@ class FileSandbox(ABC):
     def _refresh_if_readable(self, by_step: bool) -> None:
         with suppress(FailedPreconditionError):  # The next capture reports the path that cannot be read.
             self.refresh(by_step=by_step)
+
+    def _top_of_untouched(self) -> bytes:
+        """Where to read the files that are as the index started. Opening one through an overlay costs twice as much."""
+        base = self._folder.overlay_base
+        if base is None or self._must_scan or self._command_ran:
+            return self._index.top
+        touched, complete = self._watcher.peek()
+        return bytes(base) if complete and not touched else self._index.top
 
     def _is_hidden(self, path: bytes) -> bool:
         return path.partition(b"/")[0] in self._hidden

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from takeback_sandbox.errors import path_failed
+from takeback_sandbox.host.reflinks import clone
 
 _TRIES = 4
 
@@ -64,7 +65,7 @@ def _copy_missing(store: Path, target: Path) -> Iterator[tuple[str, str]]:
         for name in sorted(names - set(os.listdir(target / folder.name)), reverse=True):
             wanted = folder.name != "pack" or (name.endswith((".pack", ".idx")) and not name.startswith("."))
             if wanted and not name.startswith("tmp_") and not (folder / name).is_symlink():
-                draft = shutil.copyfile(folder / name, target / "draft")
+                draft = _copy_bytes(folder / name, target / "draft")
                 draft.chmod(0o644)
                 draft.rename(target / folder.name / name)
 
@@ -76,6 +77,16 @@ def is_lfs_object(git_folder: Path, file: Path) -> bool:
 
 def copy_file(source: str | Path, target: str | Path) -> None:
     try:
-        shutil.copy2(source, target)
+        _copy_bytes(Path(source), Path(target))
+        shutil.copystat(source, target)
     except OSError as failure:
         raise path_failed("read", os.fsencode(source), failure) from None
+
+
+def _copy_bytes(source: Path, target: Path) -> Path:
+    if source.is_file():  # Opening a FIFO would block, and `copyfile` refuses one.
+        with source.open("rb") as original, target.open("wb") as copy:
+            if clone(original.fileno(), copy.fileno()):
+                return target
+        target.unlink()  # ext4 writes a file out at once if it was emptied first.
+    return shutil.copyfile(source, target)

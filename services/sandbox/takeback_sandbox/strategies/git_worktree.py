@@ -10,7 +10,12 @@ from takeback_sandbox.files.private_sandbox import PrivateSandbox
 from takeback_sandbox.host.capabilities import HostCapabilities
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.strategies.common.folder_maker import FolderMaker
-from takeback_sandbox.strategies.common.private_git import add_private_git, reopen_with_private_git, scope_without_git
+from takeback_sandbox.strategies.common.private_git import (
+    add_private_git,
+    copying_objects_ahead,
+    reopen_with_private_git,
+    scope_without_git,
+)
 from takeback_sandbox.strategies.common.requirements import not_a_folder_reason, open_repository
 from takeback_sandbox.strategies.protocol import ApplyMethod, NewSandbox, SandboxPlace
 
@@ -43,10 +48,11 @@ class GitWorktree:
     def make(self, resource: ResolvedResource, place: SandboxPlace) -> NewSandbox:
         folder = place.folder
         with self._maker.reading(resource, self.scope(resource), folder) as locked:
-            if self._capabilities.overlay_unavailable_reason:
-                real = self._maker.copy_files(locked, folder)
-            else:
-                real = self._maker.link_overlay_base(locked, folder)
+            with copying_objects_ahead(resource, locked):
+                if self._capabilities.overlay_unavailable_reason:
+                    real = self._maker.copy_files(locked, folder)
+                else:
+                    real = self._maker.link_overlay_base(locked, folder)
             return add_private_git(self._maker, resource, real, place)
 
     def reopen(self, resource: ResolvedResource, place: SandboxPlace) -> PrivateSandbox:

@@ -174,6 +174,7 @@ def _open_overlay(
         required_paths=(*required, base / "index", upper),
         ignore_rules=rules,
         unindexed_layers=None if os.geteuid() == 0 else UnindexedLayers(base / "tree", upper),
+        overlay_base=base / "tree",
     )
 
 

@@ -5,7 +5,9 @@ For a subfolder of a repository it is also in the sandbox's top folder, and name
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from takeback_sandbox.entries import Scope
@@ -15,12 +17,24 @@ from takeback_sandbox.files.resource_cache import CACHE_LINK
 from takeback_sandbox.git.repository import Repository
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.strategies.common.folder_maker import FolderMaker
-from takeback_sandbox.strategies.common.real_files import ScannedResource
+from takeback_sandbox.strategies.common.real_files import LockedResource, ScannedResource
 from takeback_sandbox.strategies.protocol import NewSandbox, SandboxPlace
 
 
 def scope_without_git(resource: ResolvedResource) -> Scope:
     return Scope(tuple(resource.definition.exclude), without_git=True)
+
+
+@contextmanager
+def copying_objects_ahead(resource: ResolvedResource, real: LockedResource) -> Iterator[None]:
+    """Makes the first copy of a repository's objects while the block reads its files. `add_private_git` completes it."""
+    objects = real.cache.folder / "objects"
+    if objects.exists():
+        yield
+        return
+    repository = Repository(resource.repository or real.top, resource.path_in_repository)
+    with _meanwhile(lambda: repository.copy_objects(objects, real.cache.is_shared())):
+        yield
 
 
 def add_private_git(
@@ -37,15 +51,16 @@ def add_private_git(
         sandbox = reopen_with_private_git(maker, resource, place)
         on_failure.callback(sandbox.close)
         files_state = sandbox.mark_as_just_made()
-        head = repository.make_private(
-            folder / "files/.git",
-            branch=f"takeback/{place.plan_id}",
-            objects_seen_at=_objects(maker, resource, folder).seen_at,
-            included=maker.kit_seen_at(resource, folder).kit / "config",
-            owner=maker.step_user,
-        )
-        repository.restamp_private(folder / "files", filtered)
-        repository.copy_objects(real.cache.folder / "objects", real.cache.is_shared())
+        with _meanwhile(sandbox.watch_ahead):
+            head = repository.make_private(
+                folder / "files/.git",
+                branch=f"takeback/{place.plan_id}",
+                objects_seen_at=_objects(maker, resource, folder).seen_at,
+                included=maker.kit_seen_at(resource, folder).kit / "config",
+                owner=maker.step_user,
+            )
+            repository.restamp_private(folder / "files", filtered)
+            repository.copy_objects(real.cache.folder / "objects", real.cache.is_shared())
         on_failure.pop_all()
     return NewSandbox(sandbox, f"{files_state}@{head}")
 
@@ -66,3 +81,12 @@ def _objects(maker: FolderMaker, resource: ResolvedResource, folder: Path) -> Re
     """The cached copy of the repository's objects, from which the private `.git` borrows."""
     objects = folder / CACHE_LINK / "objects"
     return ReadOnlyMount(objects, maker.seen_at(objects, Path("/run/takeback/objects", resource.name)))
+
+
+@contextmanager
+def _meanwhile(work: Callable[[], None]) -> Iterator[None]:
+    """Runs `work` beside the block, and waits for it even if the block fails."""
+    with ThreadPoolExecutor(1, "opening") as thread:
+        running = thread.submit(work)
+        yield
+        running.result()
