@@ -45,7 +45,7 @@ $(BIN)/pip:
 	@touch $@ .venv/installed
 
 test-tools: .venv/dev
-	$(NEED) git git-lfs git-crypt ssh-keygen bubblewrap postgresql jq e2fsprogs vim-tiny curl gcc gdb strace node zsh
+	$(NEED) git git-lfs git-crypt ssh-keygen bubblewrap postgresql jq e2fsprogs xfsprogs vim-tiny curl gcc gdb strace node zsh
 
 test: test-tools
 	$(PYTEST) -m "not slow"

@@ -41,6 +41,17 @@ def copy_small(source: Path, target: Path) -> Path:
     return target
 
 
+def copy_some_folders(source: Path, target: Path, one_in: int) -> Path:
+    """Copies the files of every so-manyth folder, which keeps the sizes of files and folders as they are."""
+    folders = sorted(path for path in source.rglob("*") if path.is_dir() and not path.is_symlink())
+    for folder in folders[::one_in]:
+        (target / folder.relative_to(source)).mkdir(parents=True, exist_ok=True)
+        for path in folder.iterdir():
+            if path.is_symlink() or path.is_file():
+                shutil.copy2(path, target / path.relative_to(source), follow_symlinks=False)
+    return target
+
+
 def generated_path(number: int, per_folder: int) -> str:
     folder = number // per_folder
     return f"part{folder // 1000}/group{folder // 30}/folder{folder}/file{number}.c"

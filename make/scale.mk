@@ -1,4 +1,4 @@
-.PHONY: bench-scale bench-renames bench-live bench-wrapped bench-mcp
+.PHONY: bench-scale bench-renames bench-file-systems bench-live bench-wrapped bench-mcp
 
 bench-scale: .venv/dev
 	$(NEED) git bubblewrap
@@ -7,6 +7,10 @@ bench-scale: .venv/dev
 bench-renames: .venv/dev
 	$(NEED) git bubblewrap
 	$(BIN)/python -m benchmarks.renames $(ARGS)
+
+bench-file-systems: .venv/dev
+	$(NEED) git bubblewrap xfsprogs btrfs-progs
+	$(BIN)/python -m benchmarks.file_systems $(ARGS)
 
 # For example: make bench-live ARGS="../lz4 'make -s clean && make -s -j2 && make -s check'"
 bench-live: .venv/dev

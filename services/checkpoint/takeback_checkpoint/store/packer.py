@@ -13,7 +13,7 @@ from takeback_checkpoint.store.objects import PACK_BYTES, ObjectStore
 # Up to this much goes into the checkpoint's own transaction, which saves a pack's syncs and a second commit.
 _INLINE_BYTES = 256 << 10
 _PACK_OBJECTS = 10_000
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES = 2 << 20
 _BATCH_OBJECTS = 1000
 _BATCHES_AT_ONCE = 2
 
@@ -32,7 +32,9 @@ class Packer:
     def __init__(self, objects: ObjectStore, sweeps: int) -> None:
         self._objects = objects
         self._sweeps = sweeps
-        self._pool = ThreadPoolExecutor(_BATCHES_AT_ONCE + 1, "packer")
+        self._compressors = ThreadPoolExecutor(_BATCHES_AT_ONCE, "compressor")
+        # A thread's allocator keeps about as much as it once needed, so only one thread ever holds a whole pack.
+        self._writer = ThreadPoolExecutor(1, "packer")
         self._batch: dict[bytes, bytes] = {}
         self._batch_bytes = 0
         self._compressing: deque[Future[dict[bytes, Frame]]] = deque()
@@ -51,7 +53,7 @@ class Packer:
         if self._batch_bytes >= _BATCH_BYTES or len(self._batch) >= _BATCH_OBJECTS:
             if len(self._compressing) == _BATCHES_AT_ONCE:
                 self._collect(self._compressing.popleft().result())
-            self._compressing.append(self._pool.submit(frames.compress, ObjectKind.BLOB, self._batch))
+            self._compressing.append(self._compressors.submit(frames.compress, ObjectKind.BLOB, self._batch))
             self._batch = {}
             self._batch_bytes = 0
 
@@ -66,7 +68,8 @@ class Packer:
         return self._pack
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._compressors.shutdown(cancel_futures=True)
+        self._writer.shutdown(cancel_futures=True)
 
     def _collect(self, compressed: dict[bytes, Frame]) -> None:
         self._pack |= compressed
@@ -76,7 +79,7 @@ class Packer:
 
     def _write(self) -> None:
         self._await_write()
-        pack_id = self._pool.submit(self._objects.put_pack, self._pack, self._sweeps)
+        pack_id = self._writer.submit(self._objects.put_pack, self._pack, self._sweeps)
         self._writing = _PackWrite(pack_id, list(self._pack))
         self.packed_bytes += self._pack_bytes
         self._pack = {}

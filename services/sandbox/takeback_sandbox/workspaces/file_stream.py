@@ -14,7 +14,7 @@ from takeback_sandbox.sandbox import Sandbox
 from takeback_sandbox.workspaces.registry import WorkspaceRegistry
 
 _BATCH_FILES = 500
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES = 2 << 20
 _PIECE_OVERHEAD_BYTES = 64
 
 

@@ -27,7 +27,7 @@ def scope_without_git(resource: ResolvedResource) -> Scope:
 
 @contextmanager
 def copying_objects_ahead(resource: ResolvedResource, real: LockedResource) -> Iterator[None]:
-    """Makes the first copy of a repository's objects while the block reads its files. `add_private_git` completes it."""
+    """Makes the first copy of a repository's objects while the block reads its files. It is completed later."""
     objects = real.cache.folder / "objects"
     if objects.exists():
         yield
