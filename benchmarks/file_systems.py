@@ -12,6 +12,7 @@ import pwd
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -146,6 +147,8 @@ def _cost(disk: Path, work: Callable[[], object]) -> Cost:
 
 
 def _free_bytes(disk: Path) -> int:
+    while any(disk.glob("home/sandbox/trash/*")):
+        time.sleep(0.1)
     settle()
     status = os.statvfs(disk)
     return status.f_bfree * status.f_frsize

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from takeback_sandbox.files import change_watcher, index, walk, workers
+from takeback_sandbox.files import change_watcher, index, index_file, walk, workers
 from takeback_sandbox.files.clock import next_tick
 from takeback_sandbox.files.copy_entries import copy_entries
 from takeback_sandbox.files.folder import Folder
@@ -155,6 +155,65 @@ def test_a_second_workspace_reads_and_copies_only_what_changed(
     else:
         assert len(work.copied) == len(FILES)
     assert second.stored(second.base) == support.walk(user_folder)
+
+
+@on_every_file_strategy
+def test_a_first_workspace_reads_each_real_file_once(open_workspace, strategy, user_folder, work):
+    make_folder(user_folder, FILES, strategy == "git_worktree")
+    os.mkfifo(user_folder / "fifo")
+    next_tick()
+    workspace = open_workspace(strategy)
+    read = [path for path in work.read + work.copied if path.startswith(b"d")]
+    assert sorted(read) == sorted(name.encode() for name in FILES)
+    assert workspace.stored(workspace.base) == support.walk(user_folder)
+
+
+def test_a_second_workspace_decodes_no_index_and_looks_into_no_unchanged_folder(
+    open_workspace, user_folder, monkeypatch
+):
+    make_folder(user_folder, FILES, repository=True)
+    next_tick()
+    open_workspace("git_worktree")
+    decoded = record_calls(monkeypatch, index_file, "_decode")
+    listings = record_calls(monkeypatch, walk, "_listing")
+    (user_folder / "d1/f1").write_text("edited")
+    git(user_folder, "tag", "later")
+    open_workspace("git_worktree")
+    assert decoded == []
+    assert [prefix for prefix, *_ in listings if not prefix.startswith(b".git/")] == [b"d1/"]
+
+
+def test_a_first_checkpoint_opens_no_file_through_the_overlay(open_workspace, monkeypatch):
+    devices = set()
+    read_start = Folder.read_start
+
+    def noting_device(folder, path, size):
+        devices.add(folder.stat(b"").st_dev)
+        return read_start(folder, path, size)
+
+    monkeypatch.setattr(Folder, "read_start", noting_device)
+    workspace = open_workspace("overlay", {"new": os.urandom(16)})
+    assert devices == {workspace.folder.stat().st_dev}
+
+
+def test_a_file_that_is_edited_between_listing_and_copying_is_stored_as_copied(
+    open_workspace, user_folder, monkeypatch
+):
+    make_folder(user_folder, {"a": "listed", "b": "listed"})
+    next_tick()
+    list_tree = walk.list_tree
+
+    def edit_afterwards(*arguments):
+        monkeypatch.setattr(walk, "list_tree", list_tree)
+        listed = list_tree(*arguments)
+        (user_folder / "a").write_text("edited since")
+        (user_folder / "b").unlink()
+        return listed
+
+    monkeypatch.setattr(walk, "list_tree", edit_afterwards)
+    for _ in range(2):
+        workspace = open_workspace("overlay")
+        assert workspace.stored(workspace.base) == support.walk(workspace.files) == support.walk(user_folder)
 
 
 def test_tracking_an_ignored_file_is_noticed_by_the_next_workspace(open_workspace, user_folder):
