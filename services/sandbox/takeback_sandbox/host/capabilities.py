@@ -53,6 +53,7 @@ class HostCapabilities:
     @functools.cached_property
     def has_reflinks(self) -> bool:
         """Whether copies within the data folder can share their blocks."""
+        self._scratch.mkdir(exist_ok=True)
         with tempfile.TemporaryFile(dir=self._scratch) as original, tempfile.TemporaryFile(dir=self._scratch) as copy:
             os.write(original.fileno(), b"An empty file would prove nothing.")
             return clone(original.fileno(), copy.fileno())
