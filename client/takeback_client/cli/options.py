@@ -120,7 +120,7 @@ comment_option = click.option("--comment", default="", help="A note for the reco
 rules_option = click.option(
     "--invariant", "rule_files", type=FILE, metavar="FILE", multiple=True, help="A rule for this plan alone."
 )
-config_option = click.option(
+repository_rules_option = click.option(
     "--config", "config_files", type=FILE, metavar="FILE", multiple=True, help="The rules of a takeback.yaml."
 )
 network_option = click.option("--network", is_flag=True, help="Let it use the network, which no rollback undoes.")

@@ -18,7 +18,7 @@ from takeback_client.cli.views.plans import report_plan
 @options.profile_option
 @options.strategy_option
 @options.rules_option
-@options.config_option
+@options.repository_rules_option
 @click.option("--prompt", default="", help="What the plan is for.")
 @click.option("--live", is_flag=True, help="Let steps share loopback and /tmp, and leave processes running.")
 @options.waiting_options

@@ -20,7 +20,7 @@ from takeback_client.cli.views.plans import report_plan
 @options.profile_option
 @options.strategy_option
 @options.rules_option
-@options.config_option
+@options.repository_rules_option
 @options.waiting_options
 def use(
     invocation: Invocation,
