@@ -183,6 +183,18 @@ def test_a_second_workspace_decodes_no_index_and_looks_into_no_unchanged_folder(
     assert [prefix for prefix, *_ in listings if not prefix.startswith(b".git/")] == [b"d1/"]
 
 
+def test_the_first_scan_of_a_copy_looks_into_no_folder(open_workspace, user_folder, monkeypatch):
+    make_folder(user_folder, FILES)
+    next_tick()
+    open_workspace("copy_on_write")
+    monkeypatch.setattr(workers, "_BATCH", 1)
+    listings = record_calls(monkeypatch, walk, "_listing")
+    copy = open_workspace("copy_on_write")
+    assert [prefix for prefix, *_ in listings if prefix.startswith(b"d")] == []
+    copy.shell(EDIT + "; mkdir new")
+    assert copy.changed() == [*EDITED, b"new"]
+
+
 def test_a_first_checkpoint_opens_no_file_through_the_overlay(open_workspace, monkeypatch):
     devices = set()
     read_start = Folder.read_start

@@ -46,24 +46,24 @@ def copy_tree(
             to_copy.append(path)
     if previous_base is not None:
         workers.map(link_entries, previous_base.top, bytes(target), over=to_link)
+    copies = workers.stream(copy_entries, source.top, bytes(target), owner, over=to_copy)
     with readable():
-        copies = workers.map(copy_entries, source.top, bytes(target), owner, over=to_copy)
-    return _finish(source, target, zip(to_copy, copies, strict=True), workers)
+        return _finish(source, target, zip(to_copy, copies, strict=True), workers)
 
 
 def clone_base(base: Index, target: Path, owner: Owner, workers: FileWorkers) -> Index:
     """Makes a reflink of each file in a copy that never changes, and reads none."""
     _make_folders(base, target, owner)
     paths = _files_and_symlinks(base)
-    with readable():
-        clones = workers.map(clone_entries, base.top, bytes(target), owner, over=paths)
+    clones = workers.stream(clone_entries, base.top, bytes(target), owner, over=paths)
 
     def copies() -> Iterable[tuple[bytes, Copied | None]]:
         for path, seen in zip(paths, clones, strict=True):
             entry = base.entry(path)
             yield path, None if entry is None or seen is None else (entry, seen)
 
-    return _finish(base, target, copies(), workers)
+    with readable():
+        return _finish(base, target, copies(), workers)
 
 
 def _files_and_symlinks(index: Index) -> list[bytes]:

@@ -236,6 +236,15 @@ class Index:
                 self._digests[folder] = listing.digest
                 self._saved_in = None
 
+    def trust_new_copy(self) -> None:
+        """For a copy that nothing else can have written to yet. Its first scan then takes in only what has changed."""
+        sizes = Counter({folder: len(records) for folder, records in self.folders.items()})
+        calls = [(self.top, share) for share in self._workers.share_out(sizes)]
+        with readable():
+            for digests in self._workers.call(sizes.total(), walk.digest_folders, calls):
+                self._digests.update(digests)
+        self._saved_in = None
+
     def distrust(self, paths: Iterable[bytes]) -> None:
         """Has these files read again, whatever their signatures say: a write through `mmap` may leave no stamp."""
         for path in paths:

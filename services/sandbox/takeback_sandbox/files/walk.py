@@ -83,12 +83,25 @@ def list_tree(
         if scope.exclude or not folder:
             for name in [name for name, status in statuses.items() if scope.leaves_out(prefix + name, status.st_mode)]:
                 excluded[prefix + name] = seen(statuses.pop(name), clock)
-        folders = [name for name, status in statuses.items() if stat.S_ISDIR(status.st_mode)]
+        folders = _folders_among(statuses)
         waiting += [prefix + name for name in folders if prefix + name not in stops]
         digest = _digest(statuses, folders)
         if known.get(folder) != digest:
             listings[folder] = _listing(prefix, statuses, digest, clock)
     return listings, excluded
+
+
+def digest_folders(top: bytes, folders: list[bytes]) -> dict[bytes, bytes]:
+    """The digests that `list_tree` would find, if nothing in these folders is left out."""
+    digests = {}
+    for folder in folders:
+        statuses = _statuses(top, folder)
+        digests[folder] = _digest(statuses, _folders_among(statuses))
+    return digests
+
+
+def _folders_among(statuses: dict[bytes, os.stat_result]) -> list[bytes]:
+    return [name for name, status in statuses.items() if stat.S_ISDIR(status.st_mode)]
 
 
 def _digest(statuses: dict[bytes, os.stat_result], folders: list[bytes]) -> bytes:

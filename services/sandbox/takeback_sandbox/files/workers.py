@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from takeback_shared.system.worker_pool import WorkerDiedError, WorkerPool
 
 _Returned = TypeVar("_Returned")
 _BATCH = 500
+_BATCHES_IN_MEMORY = 32
 # Below this many paths, handing the work over costs more than doing it.
 _FEW_PATHS = 300
 
@@ -39,6 +40,14 @@ class FileWorkers:
         """Calls `function(*arguments, batch)` for batches of items, and joins the results."""
         calls = [(*arguments, over[start : start + _BATCH]) for start in range(0, len(over), _BATCH)]
         return [result for results in self.call(len(over), function, calls) for result in results]
+
+    def stream(
+        self, function: Callable[..., list[_Returned]], *arguments: Any, over: Sequence[Any]
+    ) -> Iterator[_Returned]:
+        """As `map`, for results that would take much memory together. No worker runs while the caller takes them."""
+        size = _BATCH * _BATCHES_IN_MEMORY
+        for start in range(0, len(over), size):
+            yield from self.map(function, *arguments, over=over[start : start + size])
 
     def share_out(self, sizes: Counter[bytes]) -> list[list[bytes]]:
         """Divides jobs of these sizes about evenly among the workers."""

@@ -66,6 +66,7 @@ class FolderMaker:
         """Without reflinks, a base to copy from would take as much room again."""
         make_copy = real.cache.clone_source if self._capabilities.has_reflinks else real.cache.copy_source
         source, copy = make_copy(real.top, folder / "files", self._confinement.user)
+        copy.trust_new_copy()
         self.save_index(copy, folder)
         return real.scanned_as(source)
 
