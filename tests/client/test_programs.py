@@ -190,7 +190,7 @@ def test_claudes_key_may_be_saved_or_come_from_a_helper(home, monkeypatch):
 
 
 @pytest.mark.usefixtures("keys")
-def test_what_the_users_instructions_import_carries_over(home, keys, tmp_path):
+def test_what_the_users_instructions_import_carries_over(home, tmp_path):
     make_folder(tmp_path / "elsewhere", {"team.md": ""})
     imports = f"@~/notes/style.md, @docs/own.md, @~/.ssh/id_rsa, @{tmp_path}/elsewhere/team.md, @missing, me@notes.md"
     files = {"notes/style.md": "See @more.md.", "notes/more.md": "@style.md", "notes/private.md": ""}
@@ -202,6 +202,7 @@ def test_what_the_users_instructions_import_carries_over(home, keys, tmp_path):
     assert "~/.ssh/id_rsa" in program.warnings[1]
 
 
+@pytest.mark.usefixtures("keys")
 def test_a_folder_that_is_too_large_is_left_out_whole(home):
     make_folder(home / ".claude", {"skills/a.md": "", "skills/big": "x" * (11 << 20), "commands/ship.md": ""})
     program = prepared("claude")

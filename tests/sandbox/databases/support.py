@@ -117,9 +117,8 @@ class Plan:
 
     def checkpoint(self):
         state = by_path(self.sandbox.capture("", False).entries)
-        for path in state:
-            entry, file = self.sandbox.read(path)
-            self.files[entry.data] = file.read()
+        for entry, content in self.sandbox.read(state):
+            self.files[entry.data] = content if isinstance(content, bytes) else content.read()
         return state
 
     def restore(self, state):

@@ -214,8 +214,8 @@ def test_a_capture_lists_what_changed_since_a_token(plan):
     for stale in (
         lambda: sandbox.entries(second.token, ""),
         lambda: sandbox.entries(present, first.token),
-        lambda: sandbox.read(b"00000001.json"),
-        lambda: sandbox.read(b"../copy.db"),
+        lambda: next(sandbox.read([b"00000001.json"])),
+        lambda: next(sandbox.read([b"../copy.db"])),
         lambda: sandbox.prepare_restore(second.token, Incoming([], plan.files)),
         lambda: sandbox.prepare_restore(present, Incoming(changes({}, by_path(second.entries)), plan.files)),
     ):

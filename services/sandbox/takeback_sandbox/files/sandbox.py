@@ -243,7 +243,7 @@ class FileSandbox(ABC):
         """Updates the index if `notices` needs that. `written_since` always does, so it takes `must_update`."""
         if not must_update and self._was_ordinary_command(started):
             return
-        if file_clock() - started > _SHORT_COMMAND_NANOSECONDS:
+        if not self._watcher.is_watching or file_clock() - started > _SHORT_COMMAND_NANOSECONDS:
             next_tick()  # A file that is stamped in the present one would be read again by the next scan.
         self._refresh_if_readable(by_step=True)
         if not self._must_scan:
