@@ -139,6 +139,16 @@ def test_a_filter_that_cannot_run_fails_loudly_and_loses_nothing(open_workspace,
     assert git(user_folder, "show", "work:big.dat").startswith("FRPBAQ irefvba")
 
 
+def test_a_filter_that_only_attributes_name_costs_no_copies(open_workspace, user_folder):
+    make_folder(user_folder, {".gitattributes": "*.dat filter=undefined\n", "big.dat": FIRST}, True)
+    workspace = open_workspace("git_worktree")
+    assert list(workspace.files.parent.glob("git-filter-kit/*/*/*/*")) == []
+    assert (
+        workspace.shell("touch big.dat; git status --short; rm big.dat; git checkout -q .; cat big.dat")
+        == FIRST.strip()
+    )
+
+
 def test_git_crypts_key_stays_outside(open_workspace, user_folder):
     make_folder(user_folder, {".gitattributes": "*.dat filter=git-crypt\n", "a.txt": "a\n"}, repository=True)
     git(user_folder, "crypt", "init")

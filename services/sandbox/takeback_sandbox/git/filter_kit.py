@@ -87,6 +87,7 @@ def make_kit(
     if repository and filtered:
         folders = {name: kit / str(number) for number, name in enumerate(drivers)}
         _record_forms(kit / "stored", folders, filtered, repository, top, objects())
+        _drop_unused_forms(folders, drivers)
     for path in [kit, *kit.rglob("*")]:  # Commands may run as another user.
         path.chmod(0o755 if path.is_dir() else 0o644)
     return {file.path for file in filtered}
@@ -209,6 +210,13 @@ def _record_forms(
             if not _is_in_lfs_store(stored, repository):
                 _record(folders[file.filter], file, stored, real)
     delete_tree(scratch)
+
+
+def _drop_unused_forms(folders: Mapping[str, Path], drivers: Drivers) -> None:
+    """A filter that has no command, and has changed no file, passes its input on here as it does outside."""
+    for name, folder in folders.items():
+        if name != "lfs" and not drivers[name] and folder.exists() and not (folder / "sample").exists():
+            delete_tree(folder)
 
 
 def _is_in_lfs_store(stored: Path, repository: Repository) -> bool:
