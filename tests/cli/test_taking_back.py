@@ -32,6 +32,16 @@ def test_a_correction_keeps_what_it_does_not_affect(cli, app, scripted, file_of)
     assert (app / "c").read_text() == "9\n"
 
 
+def test_a_kept_step_that_a_rule_then_reverts_is_not_listed_as_kept(cli, plan, file_of):
+    rule = file_of(name="apart", command="test ! -e a -o ! -e b")
+    plan = cli.json("plan", "open", *cli.json("plan", "status", plan)["projects"], "--invariant", rule)["plan_id"]
+    first = cli.json("plan", "step", plan, "--", "true")["decision_id"]
+    for name in ("b", "c"):
+        cli("plan", "step", plan, "--step", file_of(**write(name, "")))
+    corrected = cli("plan", "correct", first, "--mode", "revert", "--replay", "--", "touch", "a", status=1)
+    assert re.search(r"Kept: 1 decision\n  \w+  c\n\nReverted: 1 decision\n  \w+  b\n", corrected.out)
+
+
 def test_a_correction_whose_step_fails_exits_with_1(cli, plan, file_of):
     decision = cli.json("plan", "step", plan, "--", "true")["decision_id"]
     failed = cli("plan", "correct", decision, "--mode", "append", "--step", file_of(shell="exit 4"), status=1)

@@ -29,10 +29,13 @@ def report_correction(
 ) -> int:
     """Prints a correction or an undo of `target`, and returns the exit status."""
     title = f"{verb} decision {short_id(target.decision_id)} ({target.name})."
+    decisions = list(plan.decisions())
+    reverted = {each.decision_id for each in decisions if each.run.restored}
     ids_by_heading = {
         "New": [correction.new_decision_id] if correction.new_decision_id and not invocation.is_short else [],
         "Taken back": correction.superseded,
-        "Kept": correction.kept,
+        "Kept": [each for each in correction.kept if each not in reverted],
+        "Reverted": [each for each in correction.kept if each in reverted],
         "Run again": correction.rerun,
         "Still to come": correction.pending,
     }
@@ -42,7 +45,7 @@ def report_correction(
     # An externally driven plan goes on after a step that fails, so only the decisions show it.
     ran = {correction.new_decision_id, *correction.kept, *correction.rerun}
     # An undo comes after the decisions that it keeps, and has not touched them.
-    since = itertools.dropwhile(lambda each: each.decision_id != correction.new_decision_id, plan.decisions())
+    since = itertools.dropwhile(lambda each: each.decision_id != correction.new_decision_id, decisions)
     problems = [_problem(invocation, each) for each in since if each.decision_id in ran]
     for problem in filter(None, problems):
         invocation.notes.error(problem)
