@@ -3,6 +3,8 @@
 import os
 import signal
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -188,6 +190,25 @@ def test_a_step_takes_the_process_that_was_forked_ahead_if_that_still_lives(limi
     monkeypatch.setattr(Confinement, "start_ahead", lambda *_: None)
     assert limited.shell("echo next") == "next"
     assert len(forks) == 2 + is_killed
+
+
+def test_a_process_that_gets_no_command_is_reaped_without_the_help_of_init():
+    """In a container, init may never reap it, and its namespaces could then never end."""
+    program = """
+import ctypes, os
+from takeback_sandbox.process.launcher import Launcher
+from takeback_sandbox.process.launcher_main import Restraints
+ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER: orphans come here.
+launcher = Launcher()
+launcher.fork(Restraints()).close()
+launcher.close()
+try:
+    while True:
+        print(os.wait()[1])
+except ChildProcessError:
+    pass
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() in ([], ["0"])
 
 
 def test_a_command_ends_when_its_caller_gives_up(workspace):

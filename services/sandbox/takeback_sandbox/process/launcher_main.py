@@ -109,7 +109,9 @@ def _help(message: bytes, descriptors: list[int]) -> NoReturn:
             else:
                 _make_socket(channel, message[0], descriptors[1])
         except OSError as failure:
-            channel.sendall(f"a command could not be started in its namespaces: {failure}".encode())
+            channel.sendall(
+                f"a command could not be started in its namespaces: {failure}".encode(), socket.MSG_NOSIGNAL
+            )
     finally:
         os._exit(0)
 
@@ -140,11 +142,11 @@ def _run(channel: socket.socket) -> None:
     os.close(until_executed)
     os.read(has_executed, 1)
     try:
-        channel.sendall(DONE)
+        channel.sendall(DONE, socket.MSG_NOSIGNAL)
     finally:  # Even if the service has hung up: the namespaces cannot end before their last process is reaped.
         _, status = os.waitpid(pid, 0)
     code = os.waitstatus_to_exitcode(status)
-    channel.sendall(bytes([code if code >= 0 else 128 - code]))
+    channel.sendall(bytes([code if code >= 0 else 128 - code]), socket.MSG_NOSIGNAL)
 
 
 def join_namespaces(process_folder: int, names: tuple[str, ...], more_etc: bytes | None = None) -> None:
