@@ -127,7 +127,7 @@ def test_a_program_without_hooks_shows_its_paths_and_its_reverts_at_once(cli):
     script = "echo started; read line; touch a b; read line; rm LICENSE; read line"
     with closing(Window(None, "agent", "--", "sh", "-c", script)) as window:
         window.expect(b"started")
-        eventually(lambda: "started" in cli("log").out)
+        eventually(lambda: last_decision(cli)["status"] == "succeeded")
         window.expect(b"", then=b"\n")
         eventually(lambda: "changes by sh" in cli("log").out)
         window.expect(b"", then=b"\n")
