@@ -31,6 +31,7 @@ def main() -> None:
     source = trees.pristine_source(options.cache)
     with tempfile.TemporaryDirectory(prefix="takeback-bench-") as name:
         tree = (trees.copy_small if options.small else trees.copy_large)(source, Path(name, "tree"))
+        files = trees.count_files(tree)
         peers.git(tree, "init", "-q")
         peers.commit(tree)
         with services(Path(name, "home")) as takeback:
@@ -41,7 +42,7 @@ def main() -> None:
             [report.duration(added), report.duration(whole), report.judged(f"{ratio:.2f}x", ratio <= _TARGET)],
         ]
         user = "root" if os.geteuid() == 0 else "a plain user"
-        print(f"{machine(tree)}, as {user}, on {trees.count_files(tree):,} files.\n\n{report.markdown(rows)}")
+        print(f"{machine(tree)}, as {user}, on {files:,} files.\n\n{report.markdown(rows)}")
         run("rm", "-rf", tree)
 
 

@@ -74,7 +74,7 @@ class OtherReplicas:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        listener = threading.Thread(target=self._listen, name="plan-notifier", daemon=True)
+        listener = threading.Thread(target=self._listen, name="other-replicas", daemon=True)
         listener.start()
         try:
             yield

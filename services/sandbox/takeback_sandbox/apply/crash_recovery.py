@@ -1,7 +1,7 @@
 """Takes an Apply that has stopped, for whatever reason, to its outcome: written, not written, or in doubt.
 
 The commit point is the database's COMMIT or the last branch's creation if there is one, and otherwise the
-journal's `applied`. Before it, everything is undone; after it, only cleaning up is left.
+Apply log's `applied`. Before it, everything is undone; after it, only cleaning up is left.
 """
 
 from __future__ import annotations
