@@ -98,4 +98,4 @@ def test_a_small_decision_needs_few_round_trips(postgres, tmp_path, monkeypatch)
         plan.step("echo 1 > a")
         trips = record_calls(monkeypatch, Pipeline, "send")
         plan.step("echo 2 > a")
-        assert 0 < len(trips) <= 28
+        assert 0 < len(trips) < 40  # With room for the lease's renewals.
