@@ -9,11 +9,9 @@ from pathlib import Path
 
 from takeback_client.programs import credentials
 from takeback_client.programs.profile import Launch
-from takeback_client.programs.setup import is_shown_already
+from takeback_client.programs.setup import MOST_FOLLOWED_FILES, can_be_followed, is_shown_already
 
 _IMPORT = re.compile(r"(?<!\S)@([~\w./+-]*\w)")
-_LARGEST_FILE = 1 << 20
-_MOST_FILES = 200
 
 
 def copy_imports(launch: Launch) -> None:
@@ -21,12 +19,12 @@ def copy_imports(launch: Launch) -> None:
     files = [launch.users_folder / launch.profile.instructions]
     for file in files:  # The list grows meanwhile.
         for imported in _imports_of(file):
-            if imported not in files and len(files) < _MOST_FILES and _copy(launch, imported):
+            if imported not in files and len(files) < MOST_FOLLOWED_FILES and _copy(launch, imported):
                 files.append(imported)
 
 
 def _imports_of(file: Path) -> list[Path]:
-    if not (os.path.isfile(file) and os.access(file, os.R_OK)) or file.stat().st_size > _LARGEST_FILE:
+    if not can_be_followed(file):
         return []
     named = _IMPORT.findall(file.read_text(errors="replace"))
     paths = [Path(os.path.normpath(file.parent / os.path.expanduser(name))) for name in named]

@@ -25,6 +25,9 @@ _MOST_COPIED_FILES = 4000
 _NEVER_COPIED = (".git", "node_modules", "__pycache__", ".venv")
 _TERMINAL_VARIABLES = ("COLORTERM", "COLORFGBG", "NO_COLOR", "FORCE_COLOR", "TERM_PROGRAM", "TERM_PROGRAM_VERSION")
 _MOST_NAMED = 8
+_LARGEST_FOLLOWED_BYTES = 1 << 20
+MOST_FOLLOWED_FILES = 200
+"""For files that name further files, as a shell's do with `source`."""
 _TOOLCHAINS = (".nvm", ".cargo", ".sdkman", ".asdf", ".pyenv", ".rbenv", ".volta")
 
 
@@ -121,6 +124,11 @@ class SetupBuilder:
         if file.suffix == ".sh":
             return credentials.without_assignments(text, self.left_out.add)
         return credentials.without_known_shapes(text)
+
+
+def can_be_followed(file: Path) -> bool:
+    """Whether it can be read for the names of further files."""
+    return os.path.isfile(file) and os.access(file, os.R_OK) and file.stat().st_size <= _LARGEST_FOLLOWED_BYTES
 
 
 def is_shown_already(file: Path, project_folders: Iterable[str]) -> bool:

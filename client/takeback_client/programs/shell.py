@@ -11,7 +11,7 @@ from pathlib import Path
 from takeback.type.v1.program_pb2 import Wrapping
 from takeback_client.programs import credentials
 from takeback_client.programs.agent import check_installed
-from takeback_client.programs.setup import SetupBuilder, is_shown_already
+from takeback_client.programs.setup import MOST_FOLLOWED_FILES, SetupBuilder, can_be_followed, is_shown_already
 from takeback_client.running_program import Program
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
@@ -20,8 +20,6 @@ _FOLDER = "/etc/takeback-shell"
 _STARTUP_FILES = {"bash": (".bashrc", ".inputrc"), "zsh": (".zshenv", ".zshrc", ".config/zsh/.zshrc")}
 _PROMPT_FILES = (".dircolors", ".config/starship.toml")
 _SOURCED = re.compile(r"""(?:^|[\s;&|({])(?:source|\\?\.)\s+["']?(?:~|\$HOME|\$\{HOME\})["']?/([\w.+@/-]+)""")
-_LARGEST_FILE = 1 << 20
-_MOST_FILES = 200
 
 
 def shell(
@@ -65,7 +63,7 @@ def _copy_startup_files(setup: SetupBuilder, names: list[str], project_folders: 
         file = Path.home() / name
         if is_shown_already(file, project_folders):
             continue
-        if not (os.path.isfile(file) and os.access(file, os.R_OK)) or file.stat().st_size > _LARGEST_FILE:
+        if not can_be_followed(file):
             continue
         text = file.read_bytes().decode(errors="surrogateescape")
         if any(map(credentials.is_credentials_file, Path(name).parts)):
@@ -73,5 +71,5 @@ def _copy_startup_files(setup: SetupBuilder, names: list[str], project_folders: 
             text = ""
         setup.write(f"~/{name}", credentials.without_assignments(text, setup.left_out.add))
         for sourced in map(os.path.normpath, _SOURCED.findall(re.sub(r"(?m)^\s*#.*", "", text))):
-            if sourced not in names and not sourced.startswith(("..", "/")) and len(names) < _MOST_FILES:
+            if sourced not in names and not sourced.startswith(("..", "/")) and len(names) < MOST_FOLLOWED_FILES:
                 names.append(sourced)

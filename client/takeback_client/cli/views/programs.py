@@ -119,7 +119,7 @@ class ProgramReport:
     def _show_warnings(self, decision: Decision, result: ProgramResult, shown: Container[str]) -> None:
         runs = [each.run for each in (decision, *result.decisions.values())]
         of_runs = [
-            *(notice_with_hint(each, is_short=True) for run in runs for each in run.notices if each.kind in HINT_KINDS),
+            notice_with_hint(each, is_short=True) for run in runs for each in run.notices if each.kind in HINT_KINDS
         ]
         hosts = list(dict.fromkeys(contact.missing_host for run in runs for contact in refused(run.hosts)))
         if hosts:  # One line, and no warning: agents try their makers' hosts on their own, and do without them.

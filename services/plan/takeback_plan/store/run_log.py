@@ -49,7 +49,6 @@ _REPLAY = (
     .where(replays.c.replay_id == sa.bindparam("id"), replays.c.ordinal >= sa.bindparam("start"))
     .order_by(replays.c.ordinal)
 )
-_NEXT_REPLAY = _REPLAY.limit(1)
 _LIVE_RUN = runs.alias()
 _REPLAY_OUTCOMES = (
     sa.select(runs.c.decision_id, _LIVE_RUN.c.body)
@@ -200,10 +199,7 @@ class RunLog:
         return {row.decision_id for row in self._connection.execute(query) if row.live}
 
     def next_in_replay(self, position: Position) -> RunRecord | None:
-        row = self._connection.execute(
-            _NEXT_REPLAY, {"id": position.replay_id, "start": position.replay_cursor}
-        ).first()
-        return None if row is None else _record(row)
+        return next(iter(self.first_in_replay(position, 1)), None)
 
     def page(self, plan_id: str, *, superseded: bool, size: int, token: str) -> tuple[list[Decision], str]:
         size = page_size(size)
