@@ -14,7 +14,7 @@ from takeback.plan.v1.program_pb2 import AttendProgramRequest, AttendProgramResp
 from takeback.plan.v1.program_pb2_grpc import ProgramServiceStub
 from takeback.type.v1.program_pb2 import ProgramSetup, Wrapping
 from takeback.type.v1.step_pb2 import Step
-from takeback_client import steps
+from takeback_client import interruptible, steps
 from takeback_client.connection import ServiceConnection
 from takeback_client.resuming import resuming
 from takeback_client.running_step import StepHandle
@@ -73,14 +73,14 @@ class RunningProgram(StepHandle):
 
     def events(self) -> Iterator[AttendProgramResponse]:
         """Its start, its decisions, warnings and its end, as they happen. Each goes to one reader only."""
-        while (event := self._events.get()) is not None:
+        while (event := interruptible.take(self._events)) is not None:
             yield event
         self._events.put(None)
         self.wait()
 
     def wait(self) -> ProgramResult:
         """Returns once it has ended, and all that it wrote is on record."""
-        self._attending.join()
+        interruptible.join(self._attending)
         if self._failure:
             raise self._failure
         return self._result

@@ -16,7 +16,7 @@ import click
 
 from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
 from takeback.type.v1.step_pb2 import Step
-from takeback_client import steps
+from takeback_client import interruptible, steps
 from takeback_client.cli import short_steps
 from takeback_client.cli.attach import OutputRelay, attached
 from takeback_client.cli.current_plan import CurrentPlan, NewPlan, find_current_plan, top_for_new_plan
@@ -187,7 +187,7 @@ class _Attachment:
                 if failure.errno != errno.EIO:
                     raise
                 self._hang_up()
-            telling.join()
+            interruptible.join(telling)
         if self._failure:
             raise self._failure
 

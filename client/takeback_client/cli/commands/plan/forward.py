@@ -7,6 +7,7 @@ import re
 
 import click
 
+from takeback_client import interruptible
 from takeback_client.cli import options
 from takeback_client.cli.invocation import Invocation, command
 from takeback_shared.contracts.ports import nothing_listens
@@ -45,7 +46,7 @@ def forward(invocation: Invocation, plan_id: str, ports: tuple[int, int]) -> Non
         if not forwarding.was_listening:
             invocation.notes.warning(nothing_listens(port).message)
         while True:
-            failure = failures.get()
+            failure = interruptible.take(failures)
             if failure.reason == Reason.PLAN_NOT_LIVE or isinstance(failure, UnauthenticatedError):
                 raise failure
             invocation.notes.warning(failure.message)
