@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import threading
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
 import grpc
 
-if TYPE_CHECKING:
-    from takeback_shared.auth.permissions import Principal
+from takeback_shared.auth.principal import Namespaces, Principal
 
 
 class ServedCall:
-    def __init__(self, context: grpc.ServicerContext, principal: Principal | None) -> None:
+    def __init__(self, context: grpc.ServicerContext, principal: Principal | None, namespaces: Namespaces) -> None:
         self.context = context
         self.principal = principal
+        self.namespaces = namespaces
         self.reason = ""
         """The reason of the error that the call ended with."""
         self.thread = threading.get_ident()
@@ -24,6 +23,14 @@ class ServedCall:
 # gRPC gives each call a context of its own, so these need no resetting.
 served: ContextVar[ServedCall | None] = ContextVar("served", default=None)
 current_plan: ContextVar[str] = ContextVar("current_plan", default="")
+
+
+def allowed_namespaces() -> Namespaces:
+    """The namespaces in which the caller holds a role for the RPC that is being served. Without tokens, all."""
+    call = served.get()
+    if call is None:
+        raise RuntimeError("No call is being served, so there is no caller to ask about.")
+    return call.namespaces
 
 
 def waiting_call() -> grpc.ServicerContext | None:

@@ -53,6 +53,22 @@ def full_name(name: str, kind: str) -> str:
     return "/".join(parts).lower()
 
 
+def namespace_name(name: str) -> str:
+    """The stored form of a namespace's own name."""
+    if not _NAME_PART.fullmatch(name.strip()):
+        raise InvalidArgumentError(
+            Reason.INVALID_NAME,
+            f"{name!r} is not a valid namespace. Use up to 100 letters, digits, `.`, `_` and `-`, starting with a "
+            "letter or digit.",
+        )
+    return name.strip().lower()
+
+
+def namespace_of(name: str) -> str:
+    """The namespace of a name in its stored form. A built-in profile's name has none."""
+    return name.rpartition("/")[0]
+
+
 def short_name(name: str) -> str:
     """The name without its namespace."""
     return name.rpartition("/")[2].lower()

@@ -97,6 +97,10 @@ class Reason(StrEnum):
     """The file for a new key exists, and a key is never overwritten.
     Next: Name a new file."""
 
+    NAMESPACE_NOT_ALLOWED = auto()
+    """The token has no role for this RPC in the namespace that the request names, or the RPC spans all namespaces.
+    Next: Name one of the token's own namespaces, or use a token that names none."""
+
     OUTSIDE_PLAN = auto()
     """An agent's request names an id that is not of its token's plan.
     Next: Use that plan's own ids."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from takeback_shared.auth.permissions import Role
+from takeback_shared.auth.principal import Role
 from takeback_shared.auth.tokens import Verifier
 from tests.cluster.cluster import TAKEBACK
 from tests.cluster.servers import TOP, run, tool
@@ -45,7 +45,7 @@ def test_each_service_has_settings_that_it_takes_and_the_files_that_they_name(fo
     run("openssl", "verify", "-CAfile", files["tls_ca_file"], "-verify_hostname", "takeback", files["tls_cert_file"])
     if service != "sandbox":
         token = Path(files["token_file"]).read_text().strip()
-        assert Verifier(files["token_keys_file"], "").verify(token).role is Role.SERVICE
+        assert Verifier(files["token_keys_file"], "").verify(token).roles == {Role.SERVICE}
 
 
 def test_preparing_again_keeps_the_passwords(folder):

@@ -14,7 +14,9 @@ from takeback.sandbox.v1 import resource_pb2, resource_pb2_grpc
 from takeback_local.main import main
 from takeback_shared import errors
 from takeback_shared.auth import tokens
-from takeback_shared.auth.permissions import PERMISSIONS
+from takeback_shared.auth.permissions import PERMISSIONS, Permission
+from takeback_shared.auth.principal import Principal, Role, RoleBinding
+from takeback_shared.call_context import allowed_namespaces
 from takeback_shared.call_metadata import USER_KEY
 from takeback_shared.ids import new_id
 from takeback_shared.rpc.channels import MAX_MESSAGE_BYTES
@@ -62,9 +64,12 @@ def test_a_missing_or_wrong_token_never_reaches_a_handler(answer, pki, replica, 
     good = pki.token("viewer")
     header = {"kid": jwt.get_unverified_header(good)["kid"]}
     claims = jwt.decode(good, options={"verify_signature": 0})
+    roleless = {name: value for name, value in claims.items() if name != "role"}
+    wrong_roles = [None, {}, ["viewer"], {"a": []}, {"a": "viewer"}, {"a": 1}, {"a/b": ["viewer"]}, {"a": ["service"]}]
     head, _, signature = good.split(".")
     changes = [{"aud": "other"}, {"role": "root"}, {"role": "agent"}, {"plan": new_id()}, {"sub": "a\nb"}]
     changes += [{name: None} for name in ("exp", "jti", "sub", "role")] + [{"exp": "soon"}, {"iat": time.time() + 999}]
+    changes += [{"roles": {"payments": ["viewer"]}}]
     wrong = [
         "nonsense",
         good[:-4],
@@ -73,12 +78,38 @@ def test_a_missing_or_wrong_token_never_reaches_a_handler(answer, pki, replica, 
         jwt.encode(claims, None, "none", header),
         jwt.encode(claims, "k" * 32, "HS256", header),
         *(jwt.encode(claims | change, key, "EdDSA", header) for change in changes),
+        *(jwt.encode(roleless | {"roles": roles}, key, "EdDSA", header) for roles in wrong_roles),
     ]
     assert [answer(token) for token in wrong] == ["TOKEN_INVALID"] * len(wrong)
     assert answer("") == answer(good, "Basic") == "TOKEN_MISSING"
     assert answer(pki.token("viewer", seconds=-1)) == "TOKEN_EXPIRED"
     assert replica.requests == []
     assert answer(jwt.encode(claims, key, "EdDSA", header)) == "some viewer"
+
+
+def test_a_handler_is_told_where_the_caller_holds_a_role_for_its_rpc(answer, pki, replica, monkeypatch):
+    method = "/takeback.sandbox.v1.ResourceService/GetResource"
+    bindings = [RoleBinding(Role.VIEWER), RoleBinding(Role.ADMIN, "Payments"), RoleBinding(Role.OPERATOR, "search")]
+    token, _ = tokens.issue(Path(pki.signing_key_file).read_bytes(), Principal.checked("ada", bindings), 60)
+    replica.behave = lambda _context: " ".join(sorted(allowed_namespaces().names))
+
+    def namespaces_if_it_takes(*roles, per_namespace=True):
+        monkeypatch.setitem(PERMISSIONS, method, Permission(frozenset(roles), per_namespace=per_namespace))
+        return answer(token)
+
+    assert namespaces_if_it_takes(Role.ADMIN) == "payments"
+    assert namespaces_if_it_takes(Role.ADMIN, Role.OPERATOR) == "payments search"
+    assert namespaces_if_it_takes(Role.VIEWER, per_namespace=False) == "*"
+    with pytest.raises(errors.PermissionDeniedError, match="GetResource spans all namespaces"):
+        namespaces_if_it_takes(Role.ADMIN, per_namespace=False)
+    with pytest.raises(errors.PermissionDeniedError, match="admin in payments, operator in search, viewer may not"):
+        namespaces_if_it_takes(Role.SERVICE)
+
+
+def test_a_namespaces_token_lacks_the_claim_that_the_first_release_requires(pki):
+    claims = jwt.decode(pki.token("admin", namespaces=["payments"]), options={"verify_signature": False})
+    assert "role" not in claims
+    assert claims["roles"] == {"payments": ["admin"]}
 
 
 def test_a_token_that_was_accepted_still_expires(answer, pki, monkeypatch):
@@ -200,11 +231,15 @@ def test_the_commands_make_a_key_and_tokens_that_a_service_accepts(answer, pki, 
     assert claims["jti"] == printed["token_id"]
     assert printed["plan_id"] == plan_id
     assert claims["exp"] - claims["iat"] in (5400, 5401)
+    assert main([*issue, "admin", "--namespace", "Search", "--namespace", "payments", "--format", "json"]) == 0
+    assert json.loads(capsys.readouterr().out)["namespaces"] == ["payments", "search"]
 
     for words, status, advice in [
         (["agent"], 1, "Give --plan"),
         (["agent", "--plan", plan_id[-8:]], 1, "all 26 characters"),
         (["admin", "--plan", plan_id], 1, "Leave out --plan"),
+        (["admin", "--namespace", "a/b"], 1, "not a valid namespace"),
+        (["service", "--namespace", "payments"], 1, "cannot be held to a namespace"),
         (["admin", "--subject", " "], 1, "printable"),
         (["admin", "--key", f"{key}.pub"], 1, "takeback token keygen"),
         (["admin", "--expires", "0"], 2, "at least a second"),

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from takeback_shared.auth import tokens
-from takeback_shared.auth.permissions import Principal, Role
+from takeback_shared.auth.principal import Principal, Role
 
 LOOPBACK = ("localhost", *(f"127.0.0.{last}" for last in range(1, 10)))
 
@@ -44,8 +44,8 @@ class Pki:
             "tls_key_file": self._write(f"{name}.key", pem),
         }
 
-    def token(self, role, subject=None, plan_id="", seconds=3600):
-        principal = Principal(subject or f"some {role}", Role(role), plan_id)
+    def token(self, role, subject=None, plan_id="", seconds=3600, namespaces=()):
+        principal = Principal.with_role(subject or f"some {role}", Role(role), namespaces, plan_id)
         return tokens.issue(Path(self.signing_key_file).read_bytes(), principal, seconds)[0]
 
     def service_settings(self):
@@ -53,8 +53,9 @@ class Pki:
         guards = {"tls_client_ca_file": self.ca_file, "token_keys_file": self.token_keys_file}
         return self.client_settings("service") | guards
 
-    def client_settings(self, role, subject=None, plan_id=""):
-        return {"tls_ca_file": self.ca_file, **self.certificate, "token": self.token(role, subject, plan_id)}
+    def client_settings(self, role, subject=None, plan_id="", namespaces=()):
+        token = self.token(role, subject, plan_id, namespaces=namespaces)
+        return {"tls_ca_file": self.ca_file, **self.certificate, "token": token}
 
     def _certificate(self, subject, key, extension):
         now = datetime.now(UTC)

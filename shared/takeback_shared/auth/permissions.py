@@ -3,39 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from enum import StrEnum
 from typing import Any, NamedTuple
 
+from takeback_shared.auth.principal import Namespaces, Principal, Role
 from takeback_shared.errors import NotFoundError, PermissionDeniedError
 from takeback_shared.reasons import Reason
-
-
-class Role(StrEnum):
-    VIEWER = "viewer"
-    AGENT = "agent"
-    OPERATOR = "operator"
-    ADMIN = "admin"
-    SERVICE = "service"
-
-
-class Principal(NamedTuple):
-    """What a valid token says of its bearer."""
-
-    subject: str
-    role: Role
-    plan_id: str = ""
 
 
 class Permission(NamedTuple):
     roles: frozenset[Role]
     agent_fields: tuple[str, ...] = ()
     """The request's fields that must name something of an agent's own plan."""
+    per_namespace: bool = False
+    """Whether the RPC keeps a caller to its namespaces. If not, it takes only a role that is held in all."""
 
     def and_service(self) -> Permission:
         return self._replace(roles=self.roles | {Role.SERVICE})
 
     def and_agent(self, field: str, *more: str) -> Permission:
-        return Permission(self.roles | {Role.AGENT}, (field, *more))
+        return self._replace(roles=self.roles | {Role.AGENT}, agent_fields=(field, *more))
 
 
 # Given an id or part of one, and a plan's id, returns the full id. Raises NotFoundError unless it is that plan's.
@@ -209,25 +195,35 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "GetDiskUsage": _ADMINISTER,
         "ClearCaches": _ADMINISTER,
     },
-    "grpc.reflection.v1alpha.ServerReflection": {"ServerReflectionInfo": Permission(frozenset(Role))},
+    "grpc.reflection.v1alpha.ServerReflection": {
+        "ServerReflectionInfo": Permission(frozenset(Role), per_namespace=True)
+    },
 }
 PERMISSIONS = {
     f"/{service}/{name}": permission for service, rpcs in BY_SERVICE.items() for name, permission in rpcs.items()
 }
 
 
-def authorize(principal: Principal, method: str) -> None:
+def authorize(principal: Principal, method: str) -> Namespaces:
+    """Returns the namespaces in which the principal may call this RPC, and raises if there are none."""
     permission = PERMISSIONS.get(method)
     if permission is None:
         raise PermissionDeniedError(
             Reason.RPC_NOT_ALLOWED, "No role may call this RPC. It needs a row in the server's table of permissions."
         )
-    if principal.role not in permission.roles:
+    rpc = method.rpartition("/")[2]
+    allowed = principal.namespaces_with(permission.roles)
+    if not allowed.names:
         roles = " or ".join(role for role in Role if role in permission.roles and role is not Role.AGENT)
         raise PermissionDeniedError(
             Reason.ROLE_NOT_ALLOWED,
-            f"The role {principal.role} may not call {method.rpartition('/')[2]}. Use a token with the role {roles}.",
+            f"The role {principal.describe_roles()} may not call {rpc}. Use a token with the role {roles}.",
         )
+    if not allowed.is_all and not permission.per_namespace:
+        raise PermissionDeniedError(
+            Reason.NAMESPACE_NOT_ALLOWED, f"{rpc} spans all namespaces. Use a token that is not held to any."
+        )
+    return allowed
 
 
 def restrict_to_plan(request: Any, permission: Permission, plan_id: str, finders: Mapping[str, Finder]) -> None:

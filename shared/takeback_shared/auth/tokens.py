@@ -14,15 +14,14 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from takeback_shared.auth.permissions import Principal, Role
+from takeback_shared.auth.principal import EVERY_NAMESPACE, Principal, Role, RoleBinding
 from takeback_shared.auth.reloading_file import ReloadingFile
 from takeback_shared.errors import InvalidArgumentError, SettingsError, UnauthenticatedError
-from takeback_shared.ids import is_id, new_id
+from takeback_shared.ids import new_id
 from takeback_shared.reasons import Reason
 
 AUDIENCE = "takeback"
 _ALGORITHM = "EdDSA"
-_MAX_SUBJECT_LENGTH = 200
 _CLOCK_SKEW_SECONDS = 60
 MAX_REMEMBERED_TOKENS = 4096
 _PEM_BLOCK = re.compile(rb"-----BEGIN [A-Z ]+-----.+?-----END [A-Z ]+-----", re.DOTALL)
@@ -53,7 +52,6 @@ def key_id(key: Ed25519PublicKey) -> str:
 
 
 def issue(private_key: bytes, principal: Principal, seconds: float) -> tuple[str, Grant]:
-    _check_principal(principal)
     try:
         key = serialization.load_pem_private_key(private_key, None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
@@ -65,7 +63,8 @@ def issue(private_key: bytes, principal: Principal, seconds: float) -> tuple[str
         )
     now = time.time()
     grant = Grant(principal, new_id(), round(now + seconds))
-    claims: dict[str, Any] = {"aud": AUDIENCE, "sub": principal.subject, "role": principal.role, "jti": grant.token_id}
+    claims: dict[str, Any] = {"aud": AUDIENCE, "sub": principal.subject, "jti": grant.token_id}
+    claims |= _role_claims(principal)
     if principal.plan_id:
         claims["plan"] = principal.plan_id
     claims["iat"] = int(now)
@@ -107,22 +106,28 @@ class Verifier:
         return grant.principal
 
 
-def _check_principal(principal: Principal) -> None:
-    subject, role, plan_id = principal
-    if not subject.strip() or len(subject) > _MAX_SUBJECT_LENGTH or not subject.isprintable():
-        raise InvalidArgumentError(
-            Reason.INVALID_SUBJECT,
-            f"A subject is 1 to {_MAX_SUBJECT_LENGTH} printable characters. Name who will use the token.",
-        )
-    if role is Role.AGENT and not is_id(plan_id):
-        raise InvalidArgumentError(
-            Reason.PLAN_REQUIRED, "An agent's token is for one plan. Give all 26 characters of its id."
-        )
-    if role is not Role.AGENT and plan_id:
-        raise InvalidArgumentError(
-            Reason.PLAN_NOT_ALLOWED,
-            f"The role {role} cannot be held to one plan. Name no plan, or use the role agent.",
-        )
+def _role_claims(principal: Principal) -> dict[str, Any]:
+    """Only one role in every namespace is written as `role`.
+
+    Release 0.1.0 passes over claims that it does not know, but refuses a token without `role`. So a replica of it never
+    takes a namespace's token for one over all.
+    """
+    bindings = sorted(principal.bindings)
+    if len(bindings) == 1 and bindings[0].namespace == EVERY_NAMESPACE:
+        return {"role": bindings[0].role}
+    roles: dict[str, list[Role]] = {}
+    for role, namespace in bindings:
+        roles.setdefault(namespace, []).append(role)
+    return {"roles": roles}
+
+
+def _bindings(claims: Mapping[str, Any]) -> list[RoleBinding]:
+    if "roles" not in claims:
+        return [RoleBinding(Role(claims.get("role", "")))]
+    by_namespace = claims["roles"]
+    if "role" in claims or not isinstance(by_namespace, dict) or not any(by_namespace.values()):
+        raise ValueError("A token has either `role`, or `roles` with a list for each namespace.")
+    return [RoleBinding(Role(role), namespace) for namespace, roles in by_namespace.items() for role in roles]
 
 
 def _decode(token: str, keys: Mapping[str, Ed25519PublicKey]) -> Grant:
@@ -133,10 +138,9 @@ def _decode(token: str, keys: Mapping[str, Ed25519PublicKey]) -> Grant:
                 Reason.TOKEN_INVALID, "The token is signed with a key that this service does not trust. Get a new one."
             )
         # Expiry is checked at each use instead, and without leeway.
-        options: Any = {"require": ["sub", "exp", "jti", "role"], "verify_exp": False}
+        options: Any = {"require": ["sub", "exp", "jti"], "verify_exp": False}
         claims = jwt.decode(token, key, [_ALGORITHM], options, audience=AUDIENCE, leeway=_CLOCK_SKEW_SECONDS)
-        principal = Principal(claims["sub"], Role(claims["role"]), claims.get("plan", ""))
-        _check_principal(principal)
+        principal = Principal.checked(claims["sub"], _bindings(claims), claims.get("plan", ""))
         return Grant(principal, claims["jti"], int(claims["exp"]))
     except jwt.ImmatureSignatureError:
         raise UnauthenticatedError(

@@ -11,7 +11,8 @@ from typing import Any
 
 import grpc
 
-from takeback_shared.auth.permissions import PERMISSIONS, Finder, Principal, Role, authorize, restrict_to_plan
+from takeback_shared.auth.permissions import PERMISSIONS, Finder, authorize, restrict_to_plan
+from takeback_shared.auth.principal import ALL_NAMESPACES, Namespaces, Principal, Role
 from takeback_shared.call_context import ServedCall, current_plan, served
 from takeback_shared.call_metadata import PLAN_KEY
 from takeback_shared.errors import ResourceExhaustedError, TakebackError
@@ -61,31 +62,39 @@ class AdmissionInterceptor(grpc.ServerInterceptor):
             return handler
         metadata = dict(handler_call_details.invocation_metadata)
         principal = None
+        namespaces = ALL_NAMESPACES
         try:
             if self._verify:
                 principal = self._verify(_token(metadata))
             # A method that is not served stays UNIMPLEMENTED, which tools take as their cue to try older reflection.
             if principal and handler:
-                authorize(principal, method)
+                namespaces = authorize(principal, method)
         except TakebackError as refusal:
             # A caller's own name for a method must not become a label or reach the log.
             label = method if handler else "/_OTHER"
             return self._refusing(label, metadata, principal, refusal)
         if handler is None:
             return None
-        return self._serving(handler, method, metadata, principal)
+        return self._serving(handler, method, metadata, principal, namespaces)
 
     def _refusing(
         self, method: str, metadata: Mapping[str, Any], principal: Principal | None, refusal: TakebackError
     ) -> Any:
         def refuse(_requests: Any, context: grpc.ServicerContext) -> Any:
-            with self._observed(method, metadata, ServedCall(context, principal), None):
+            with self._observed(method, metadata, ServedCall(context, principal, Namespaces(frozenset())), None):
                 raise refusal
 
         # A handler of streams starts without waiting for a request, and none is ever parsed.
         return grpc.stream_stream_rpc_method_handler(refuse)
 
-    def _serving(self, handler: Any, method: str, metadata: Mapping[str, Any], principal: Principal | None) -> Any:
+    def _serving(
+        self,
+        handler: Any,
+        method: str,
+        metadata: Mapping[str, Any],
+        principal: Principal | None,
+        namespaces: Namespaces,
+    ) -> Any:
         kind = next(kind for kind in _KINDS if getattr(handler, kind))
         behaviour = getattr(handler, kind)
         stream_slots = self._process_stream_slots if method.startswith(_PROCESS_SERVICES) else self._stream_slots
@@ -93,14 +102,14 @@ class AdmissionInterceptor(grpc.ServerInterceptor):
 
         def call(request: Any, context: grpc.ServicerContext) -> Any:
             with (
-                self._observed(method, metadata, ServedCall(context, principal), request),
+                self._observed(method, metadata, ServedCall(context, principal, namespaces), request),
                 self._slot(call_slots, "call"),
             ):
                 return behaviour(self._restricted(request, method, principal), context)
 
         def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
             with (
-                self._observed(method, metadata, ServedCall(context, principal), request),
+                self._observed(method, metadata, ServedCall(context, principal, namespaces), request),
                 self._slot(stream_slots, "stream"),
             ):
                 for response in behaviour(self._restricted(request, method, principal), context):
@@ -111,7 +120,7 @@ class AdmissionInterceptor(grpc.ServerInterceptor):
         return handler._replace(**{kind: stream if handler.response_streaming else call})
 
     def _restricted(self, request: Any, method: str, principal: Principal | None) -> Any:
-        if principal and principal.role is Role.AGENT:
+        if principal and Role.AGENT in principal.roles:
             restrict_to_plan(request, PERMISSIONS[method], principal.plan_id, self._finders)
         return request
 
@@ -174,6 +183,6 @@ def _log(method: str, call: ServedCall, code: str, seconds: float) -> None:
     if log.isEnabledFor(level):
         fields = {"method": method[1:], "status": code, "reason": call.reason, "seconds": round(seconds, 6)}
         if call.principal:
-            fields |= {"subject": call.principal.subject, "role": call.principal.role}
+            fields |= {"subject": call.principal.subject, "role": call.principal.describe_roles()}
         fields["peer"] = call.context.peer()
         log.log(level, "%s: %s", method[1:], call.reason or code, extra={"fields": fields})

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, cast
 import grpc
 
 from takeback_shared.auth.credentials import Credentials
-from takeback_shared.auth.permissions import Role
+from takeback_shared.auth.principal import Role
 from takeback_shared.errors import InvalidArgumentError, SettingsError, UnauthenticatedError
 from takeback_shared.ids import REPLICA_NAME
 from takeback_shared.reasons import Reason
@@ -127,8 +127,10 @@ def _check_token(settings: ServiceSettings, credentials: Credentials) -> None:
         from takeback_shared.auth.tokens import Verifier
 
         try:
-            role = Verifier(settings.token_keys_file, settings.revoked_tokens_file).verify(token).role
+            principal = Verifier(settings.token_keys_file, settings.revoked_tokens_file).verify(token)
         except UnauthenticatedError as error:
             raise SettingsError(credentials.token_setting, f"the token is refused ({error.reason})") from None
-        if role is not Role.SERVICE:
-            raise SettingsError(credentials.token_setting, f"the token has the role {role}, not service")
+        if Role.SERVICE not in principal.roles:
+            raise SettingsError(
+                credentials.token_setting, f"the token has the role {principal.describe_roles()}, not service"
+            )

@@ -10,7 +10,7 @@ import click
 
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.options import length_of_time
-from takeback_shared.auth.permissions import Principal, Role
+from takeback_shared.auth.principal import Principal, Role
 from takeback_shared.errors import AlreadyExistsError
 from takeback_shared.reasons import Reason
 
@@ -48,6 +48,7 @@ def _write_new_file(path: Path, content: bytes, mode: int) -> None:
 
 @command(
     "takeback token issue --key signing.key --role operator --subject ada",
+    "takeback token issue --key signing.key --role admin --subject grace --namespace payments",
     "takeback token issue --key signing.key --role agent --subject fixer --plan $PLAN_ID --expires 1h",
 )
 @click.option("--key", type=_FILE, envvar="TAKEBACK_SIGNING_KEY_FILE", required=True, help="The private key's file.")
@@ -58,11 +59,26 @@ def _write_new_file(path: Path, content: bytes, mode: int) -> None:
     help="What its bearer may do.",
 )
 @click.option("--subject", required=True, help="Who will use it, as the history is to name them.")
+@click.option(
+    "--namespace",
+    "namespaces",
+    multiple=True,
+    metavar="NAME",
+    help="A namespace in which the role is held. Can be repeated. With none, it is held in all.",
+)
 @click.option("--plan", default="", metavar="ID", help="The full id of the one plan that an agent may use.")
 @click.option(
     "--expires", type=length_of_time, default="12h", show_default=True, metavar="TIME", help="How long it lasts."
 )
-def issue(invocation: Invocation, key: Path, role: str, subject: str, plan: str, expires: timedelta) -> None:
+def issue(
+    invocation: Invocation,
+    key: Path,
+    role: str,
+    subject: str,
+    namespaces: tuple[str, ...],
+    plan: str,
+    expires: timedelta,
+) -> None:
     """Print a token for TAKEBACK_TOKEN.
 
     Its id, by which it can be revoked, goes to standard error.
@@ -71,10 +87,18 @@ def issue(invocation: Invocation, key: Path, role: str, subject: str, plan: str,
 
     if expires < timedelta(seconds=1):
         raise click.BadParameter("it must be at least a second", param_hint="--expires")
-    principal = Principal(subject, Role(role), plan.strip().upper())
+    principal = Principal.with_role(subject, Role(role), namespaces, plan.strip().upper())
     token, grant = tokens.issue(key.read_bytes(), principal, expires.total_seconds())
     expiry = datetime.fromtimestamp(grant.expiry, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    value = {"token": token, "token_id": grant.token_id, **principal._asdict(), "expire_time": expiry}
+    value = {
+        "token": token,
+        "token_id": grant.token_id,
+        "subject": subject,
+        "role": role,
+        "namespaces": sorted(binding.namespace for binding in principal.bindings),
+        "plan_id": principal.plan_id,
+        "expire_time": expiry,
+    }
     invocation.report(value, lambda screen: screen.stream.write(token + "\n"))
     if not invocation.wants_json:
         invocation.notes.line(f"Token {grant.token_id} expires at {expiry}.")

@@ -15,7 +15,7 @@ from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import BusyError, CommandDispatcher
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
-from takeback_shared.auth.permissions import Role
+from takeback_shared.auth.principal import Role
 from takeback_shared.call_context import served
 from takeback_shared.errors import PermissionDeniedError
 from takeback_shared.reasons import Reason
@@ -60,4 +60,4 @@ def add(store: PlanStore, tx: PlanTransaction, request: SubmitStepRequest, creat
 
 def _caller_is_agent() -> bool:
     call = served.get()
-    return call is not None and call.principal is not None and call.principal.role is Role.AGENT
+    return call is not None and call.principal is not None and Role.AGENT in call.principal.roles
