@@ -61,6 +61,7 @@ class StartedCommand:
     streams: Streams
     access: HostAccess
     cgroup: Cgroup | None
+    limits: LimitWatch
     cleanup: ExitStack
     """What to give up once nothing of the command is left."""
 
@@ -84,7 +85,7 @@ class RunningCommand:
         self._started = started
         self._streams = started.streams
         self._is_live = is_live
-        self._limits = LimitWatch(settings, started.namespaces, started.tag, command.timeout)
+        self._limits = started.limits
         self._out_of_memory = out_of_memory(settings)
         self._lease_seconds = settings.step_input_lease_seconds
         self._start_time = time.monotonic()
@@ -298,7 +299,9 @@ class RunningCommand:
 
     def _close(self) -> None:
         with self._started.cleanup:
+            full_folder = self._limits.note_on_full_folder() if self.exit_code else ""
             self._started.namespaces.end_command(self.tag)
+            self._limits.free_temporary_files()
             with self._lock:
                 self._is_closed = True
                 os.close(self._wake)
@@ -311,3 +314,5 @@ class RunningCommand:
             if self._ending is not None:
                 self.exit_code = self._ending.exit_code
                 self.output.add_note(self._ending.note)
+            elif full_folder:
+                self.output.add_note(full_folder)

@@ -12,12 +12,14 @@ from pathlib import Path
 
 from takeback_sandbox.entries import Owner, Scope
 from takeback_sandbox.files.mount import Mount
+from takeback_sandbox.host.memory import find_memory_limit
 from takeback_sandbox.host.overlays import Overlays
 from takeback_sandbox.process.bubblewrap import find_bubblewrap
 from takeback_sandbox.process.delegation import Delegation
 from takeback_sandbox.process.denials import Denial, Restrictions, explain
 from takeback_sandbox.process.launcher import Launcher, ProcessStartError
 from takeback_sandbox.process.limits import scratch_bytes
+from takeback_sandbox.process.memory_guard import MemoryGuard
 from takeback_sandbox.process.mounts import SYSTEM_PATH, mount_arguments, scratch_folders
 from takeback_sandbox.process.namespaces import BubblewrapNamespaces, Launch, Namespaces, NoNamespaces
 from takeback_sandbox.process.renames.supervisors import RenameSupervisors
@@ -33,6 +35,7 @@ _AS_USER = ["--unshare-user", "--cap-drop", "ALL"]
 class Confinement:
     def __init__(self, settings: Settings, overlays: Overlays, delegation: Delegation) -> None:
         self.delegation = delegation
+        self.memory = MemoryGuard(find_memory_limit())
         self._settings = settings
         self._overlays = overlays
         self._private = [path.resolve() for path in (settings.data_dir, *settings.private_dirs)]
@@ -94,7 +97,7 @@ class Confinement:
         bubblewrap = find_bubblewrap()
         # They may be under /etc, which commands see. Renewal can move what a link leads to, so they are found anew.
         keys = [Path(file).resolve() for file in (self._settings.tls_key_file, self._settings.token_file) if file]
-        size = scratch_bytes(self._settings) if bubblewrap.sizes_tmpfs else None
+        size = scratch_bytes(self._settings, self.memory) if bubblewrap.sizes_tmpfs else None
         command = [
             bubblewrap.program,
             *_ISOLATION,

@@ -146,8 +146,12 @@ class Procfs:
 
     def use_more_memory_than(self, limit: int, processes: list[Process]) -> bool:
         """The exact sum makes the kernel walk every page, so it is taken only if an upper bound passes the limit."""
-        bound = self._sum_bytes(processes, "status", _RESIDENT)
+        bound = self.resident_bytes(processes)
         return bound > limit and self._sum_bytes(processes, "smaps_rollup", _PROPORTIONAL) > limit
+
+    def resident_bytes(self, processes: list[Process]) -> int:
+        """What they share is counted for each."""
+        return self._sum_bytes(processes, "status", _RESIDENT)
 
     def _describe(self, pid: int) -> Process | None:
         tag = _TAG.search(self._read(f"{pid}/limits"))

@@ -11,7 +11,9 @@ from takeback_sandbox.host.temporary import temporary_folder
 from takeback_sandbox.process.cgroup import Cgroup
 from takeback_sandbox.process.command import RunningCommand, StartedCommand
 from takeback_sandbox.process.confinement import explaining_failure
-from takeback_sandbox.process.limits import kernel_limits, limit_cgroup
+from takeback_sandbox.process.limits import LimitWatch, kernel_limits, limit_cgroup
+from takeback_sandbox.process.memory_guard import MemoryGuard
+from takeback_sandbox.process.mounts import scratch_folders
 from takeback_sandbox.process.namespaces import Launch, Namespaces
 from takeback_sandbox.process.network.access import HostAccess
 from takeback_sandbox.process.network.proxy import HostProxy
@@ -24,7 +26,8 @@ from takeback_sandbox.settings import Settings
 
 
 class CommandStarter:
-    def __init__(self, settings: Settings, proxy: HostProxy, *, unconfined: bool) -> None:
+    def __init__(self, settings: Settings, proxy: HostProxy, memory: MemoryGuard, *, unconfined: bool) -> None:
+        self._memory = memory
         self._proxy = proxy
         self._settings = settings
         self._unconfined = unconfined
@@ -75,9 +78,12 @@ class CommandStarter:
                 cgroup_entrance=entrance,
                 more_etc=command.wrapper.etc if command.wrapper else None,
             )
+            scratch = [] if self._unconfined else scratch_folders(mounts)
+            watch = LimitWatch(self._settings, self._memory, namespaces, scratch, tag, command.timeout)
+            cleanup.enter_context(self._memory.guarding(watch))
             with closing(ends), explaining_failure():
                 process = namespaces.launch(launch)
-            started = StartedCommand(namespaces, tag, process, streams, access, cgroup, cleanup.pop_all())
+            started = StartedCommand(namespaces, tag, process, streams, access, cgroup, watch, cleanup.pop_all())
         return RunningCommand(command, started, output, self._settings, is_live=is_live)
 
     def _make_cgroup(self, namespaces: Namespaces, tag: int, cleanup: ExitStack) -> tuple[Cgroup | None, int | None]:
