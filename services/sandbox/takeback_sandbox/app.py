@@ -45,6 +45,7 @@ from takeback_sandbox.strategies.choose import StrategyChooser, all_strategies
 from takeback_sandbox.strategies.common.folder_maker import FolderMaker
 from takeback_sandbox.strategies.common.real_files import RealFiles
 from takeback_sandbox.workspaces.commands import CommandMachinery
+from takeback_sandbox.workspaces.drain import Drain
 from takeback_sandbox.workspaces.opener import WorkspaceOpener
 from takeback_sandbox.workspaces.placement import Placement
 from takeback_sandbox.workspaces.readiness import Readiness
@@ -96,7 +97,7 @@ def start(settings: Settings) -> RunningService:
         apply_log = ApplyLog(database, settings.replica)
         adjustments = Adjustments(database)
         recovery = CrashRecovery(resources, apply_log)
-        starter = CommandStarter(settings, proxy, unconfined=confinement.unconfined)
+        starter = CommandStarter(settings, proxy, confinement.memory, unconfined=confinement.unconfined)
         checks = CheckRunner(confinement, starter, capabilities, workers, folders.scratch, trash)
         environments = EnvironmentParts(allowed, capabilities)
         machinery = CommandMachinery(settings, confinement, starter, checks, environments, proxy, workers)
@@ -120,16 +121,18 @@ def start(settings: Settings) -> RunningService:
         )
         pause = min(_TIDY_SECONDS, settings.workspace_idle_seconds, settings.workspace_keep_seconds)
         stack.callback(_repeat(chores, pause))
+        drain = Drain(readiness, replicas, workspaces)
         servicers = [
             ResourceService(resources),
-            WorkspaceService(settings, workspaces, confinement, capabilities, allowed),
+            WorkspaceService(settings, workspaces, confinement, capabilities, allowed, drain),
             ProcessService(workspaces),
             BoundaryService(workspaces),
             TransferService(workspaces, Spooler(folders.scratch, trash), real_files, applier, reviewer),
             OutcomeService(recovery, adjustments),
             StorageService(settings.replica, folders, caches, trash),
         ]
-        address = stack.enter_context(serving(settings, telemetry, servicers, ready=readiness.check))
+        server = serving(settings, telemetry, servicers, ready=readiness.check, linger=drain.wait_until_quiet)
+        address = stack.enter_context(server)
         stack.callback(readiness.stopping.set)
         return RunningService(address, stack.pop_all())
 

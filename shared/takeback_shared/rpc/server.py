@@ -26,6 +26,8 @@ from takeback_shared.telemetry.providers import Telemetry
 
 # Threads beyond those that admitted calls can hold: health checks and refusals never wait behind real work.
 _SPARE_THREADS = 16
+# Of its grace, a server that lingers keeps this much for the last calls that it takes.
+_LAST_CALLS_SECONDS = 5
 _OPTIONS = {"grpc.max_receive_message_length": MAX_MESSAGE_BYTES, "grpc.so_reuseport": 0}
 _NETWORK_OPTIONS = {
     # Callers ping every 10 s, and gRPC would hang up on that by default.
@@ -59,12 +61,14 @@ def serving(
     finders: Mapping[str, Finder] | None = None,
     ready: Callable[[], object] | None = None,
     drain: Callable[[], object] | None = None,
+    linger: Callable[[float], object] | None = None,
 ) -> Iterator[str]:
     """Serves subclasses of generated servicers, and yields the address. Leaving waits for running handlers.
 
     `finders` look up each kind of id, other than a plan's, that the service takes from agents. `ready` raises while
     the replica should get no new work; it is not asked on a Unix socket that no probe watches. `drain` runs on leaving,
-    once health is NOT_SERVING and while calls are still served.
+    once health is NOT_SERVING and while calls are still served. So does `linger`, for at most the seconds that it is
+    given, which come out of the running calls' grace.
     """
     local = is_local(settings.listen)
     options = dict(_OPTIONS)
@@ -95,12 +99,19 @@ def serving(
         address = _listen(server, "listen", settings.listen, tls)
         server.start()
         # On leaving, these run from the last to the first.
-        stack.callback(lambda: server.stop(settings.shutdown_grace_seconds).wait())
+        stack.callback(_stop, server, settings.shutdown_grace_seconds, linger)
         if drain:
             stack.callback(drain)
         stack.callback(time.sleep, settings.shutdown_delay_seconds)
         stack.callback(health.withdraw)
         yield address
+
+
+def _stop(server: grpc.Server, grace_seconds: float, linger: Callable[[float], object] | None) -> None:
+    deadline = time.monotonic() + grace_seconds
+    if linger:
+        linger(grace_seconds - _LAST_CALLS_SECONDS)
+    server.stop(max(deadline - time.monotonic(), 0)).wait()
 
 
 def _refuse_tcp_settings(settings: ServiceSettings) -> None:

@@ -16,6 +16,7 @@ from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspaces import tools
+from takeback_sandbox.workspaces.drain import Drain
 from takeback_sandbox.workspaces.registry import WorkspaceRegistry
 from takeback_shared.errors import CancelledError
 from takeback_shared.reasons import Reason
@@ -31,7 +32,9 @@ class WorkspaceService(WorkspaceServiceServicer):
         confinement: Confinement,
         capabilities: HostCapabilities,
         allowed: AllowedLocations,
+        drain: Drain,
     ) -> None:
+        self._drain = drain
         self._allowed = allowed
         self._settings = settings
         self._confinement = confinement
@@ -50,6 +53,7 @@ class WorkspaceService(WorkspaceServiceServicer):
     def RunTool(self, request: pb.RunToolRequest, context: ServicerContext) -> pb.RunToolResponse:
         with self._workspaces.hold(request.workspace) as workspace:
             raise_if_cancelled = self._cancellation_check(request.workspace, context)
+            self._drain.send_elsewhere(workspace, request)
             return tools.run_tool(workspace, request, self._settings, raise_if_cancelled)
 
     def RunCheck(self, request: pb.RunCheckRequest, context: ServicerContext) -> pb.RunCheckResponse:

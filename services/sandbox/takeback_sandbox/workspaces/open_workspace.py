@@ -109,6 +109,11 @@ class OpenWorkspace:
             described.append(sandbox)
         return described
 
+    def is_all_in_checkpoints(self) -> bool:
+        """Whether one that is rebuilt would be the same: it has no processes, home or excluded paths of its own."""
+        has_exclusions = any(member.resource.definition.exclude for member in self.members.values())
+        return not (self.is_live or self._environment.is_host or has_exclusions)
+
     def sandbox_of(self, resource: str) -> Sandbox:
         if resource == CONVERSATION and self.commands.programs:
             return self.commands.programs.folders.conversation_sandbox

@@ -137,6 +137,17 @@ class WorkspaceRegistry:
                 else:
                     self._tidy_stray(handle)
 
+    def give_up(self, workspace: OpenWorkspace) -> bool:
+        """Frees one that the caller holds, if it may be freed."""
+        handle = self._known[workspace.folder.name]
+        is_disposable = self._placement.held().get(handle.workspace_id, False)
+        if is_disposable:
+            self._free(handle)
+        return is_disposable
+
+    def any_used_within(self, seconds: float) -> bool:
+        return any(handle.lock.locked() or handle.idle_seconds < seconds for handle in list(self._known.values()))
+
     def unload_all(self) -> None:
         for handle in list(self._known.values()):
             with handle.lock:
