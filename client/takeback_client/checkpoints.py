@@ -187,11 +187,9 @@ class Checkpoints:
 
     def entry(self, checkpoint_id: str, path: AnyPath) -> Entry | None:
         """What `resource/path` holds. None if nothing."""
-        resource, _, inside = os.fsencode(path).partition(b"/")
+        resource, inside = _split(path)
         request = content_pb2.GetEntryRequest(
-            checkpoint_id=self.get(checkpoint_id).checkpoint_id,
-            resource=resource.decode(errors="replace").lower(),
-            path=inside,
+            checkpoint_id=self.get(checkpoint_id).checkpoint_id, resource=resource, path=inside
         )
         response = self._stub(ContentServiceStub).GetEntry(request)
         return response.entry if response.HasField("entry") else None
@@ -203,8 +201,12 @@ class Checkpoints:
         )
         return self._stub(ContentServiceStub).GetEntry(request).ignored
 
-    def content(self, content_id: bytes) -> Iterator[bytes]:
-        request = content_pb2.ReadContentRequest(content_id=content_id)
+    def content(self, content_id: bytes, *, checkpoint_id: str = "", path: AnyPath = "") -> Iterator[bytes]:
+        """A token that is held to namespaces must also say at which `resource/path` of which checkpoint it is."""
+        resource, inside = _split(path)
+        request = content_pb2.ReadContentRequest(
+            content_id=content_id, checkpoint_id=checkpoint_id, resource=resource, path=inside
+        )
         return (piece.data for piece in self._stub(ContentServiceStub).ReadContent(request, timeout=LONG_TIMEOUT))
 
     def read(self, checkpoint_id: str, path: AnyPath) -> bytes:
@@ -216,7 +218,7 @@ class Checkpoints:
                 Reason.PATH_NOT_FOUND,
                 f"Checkpoint {checkpoint_id} has no file {shown}. A path starts with its resource.",
             )
-        return b"".join(self.content(entry.content_id))
+        return b"".join(self.content(entry.content_id, checkpoint_id=checkpoint_id, path=path))
 
     def export(self, checkpoint_id: str, folder: str | os.PathLike[str]) -> int:
         """Writes one subfolder for each file resource into a new or empty folder. Returns the number of paths."""
@@ -259,6 +261,11 @@ class Checkpoints:
         """Starts the retention time of the checkpoints that carry this label."""
         request = retention_pb2.ReleasePlanRequest(request_id=or_new(request_id), plan_id=plan_id)
         self._stub(RetentionServiceStub).ReleasePlan(request)
+
+
+def _split(path: AnyPath) -> tuple[str, bytes]:
+    resource, _, inside = os.fsencode(path).partition(b"/")
+    return resource.decode(errors="replace").lower(), inside
 
 
 def _ungrouped(messages: Iterable[content_pb2.ReadPatchResponse]) -> Iterator[content_pb2.ReadPatchResponse]:

@@ -8,6 +8,8 @@ from contextvars import ContextVar
 import grpc
 
 from takeback_shared.auth.principal import Namespaces, Principal
+from takeback_shared.errors import PermissionDeniedError
+from takeback_shared.reasons import Reason
 
 
 class ServedCall:
@@ -31,6 +33,17 @@ def allowed_namespaces() -> Namespaces:
     if call is None:
         raise RuntimeError("No call is being served, so there is no caller to ask about.")
     return call.namespaces
+
+
+def require_namespace(namespace: str, what: str) -> None:
+    """An empty namespace stands for what is shared between them. `what` names that, for the refusal."""
+    allowed = allowed_namespaces()
+    if namespace not in allowed:
+        raise PermissionDeniedError(
+            Reason.NAMESPACE_NOT_ALLOWED,
+            f"This token may do that only in {', '.join(sorted(allowed.names))}, which leaves out {what}. "
+            "Keep to those, or use a token that is not held to any namespace.",
+        )
 
 
 def waiting_call() -> grpc.ServicerContext | None:

@@ -8,6 +8,8 @@ from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
 
 DEFAULT_NAMESPACE = "local"
+# The only names that are in no namespace, and that every team may use.
+BUILT_IN_PROFILES = frozenset({"manual", "review", "supervised", "cautious", "trusted", "auto", "ci", "full-auto"})
 # A DNS label, because it becomes part of an address that the services' token is sent to.
 REPLICA_NAME = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 _NAME_PART = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")

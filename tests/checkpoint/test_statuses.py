@@ -3,13 +3,13 @@
 from contextlib import contextmanager
 
 import grpc
-import grpc_testing
 import pytest
 
 from takeback.checkpoint.v1 import checkpoint_pb2, content_pb2, retention_pb2
 from takeback_checkpoint import app
 from takeback_shared.rpc import paging, servicer
 from tests.checkpoint.driver import record_calls
+from tests.support.servicers import server_of
 
 UNKNOWN = "01ARZ3NDEKTSV4RRFFQ69G5FAV"
 WORKSPACE = {"workspace": {"workspace_id": UNKNOWN}}
@@ -52,7 +52,7 @@ def server(tmp_path_factory):
     @contextmanager
     def serving(_settings, _telemetry, servicers, **_options):
         by_service = dict(zip(SERVICES, servicers, strict=True))
-        made.append(grpc_testing.server_from_dictionary(by_service, grpc_testing.strict_real_time()))
+        made.append(server_of(by_service))
         yield ""
 
     home = tmp_path_factory.mktemp("home")

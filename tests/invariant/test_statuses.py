@@ -1,7 +1,6 @@
 from contextlib import ExitStack, closing
 
 import grpc
-import grpc_testing
 import pytest
 from google.rpc import error_details_pb2, status_pb2
 from grpc_testing._server._servicer_context import ServicerContext
@@ -12,6 +11,7 @@ from takeback_invariant import app
 from takeback_shared.rpc.paging import encode_token
 from takeback_shared.telemetry.providers import Telemetry
 from tests.invariant.builders import check_request, effective_rule, project, rule, rule_from_a_newer_release
+from tests.support.servicers import server_of
 
 Code = grpc.StatusCode
 SERVICES = [
@@ -33,9 +33,7 @@ def invoke(tmp_path_factory):
     )
     with ExitStack() as stack:
         servicers = app.servicers(settings, stack.enter_context(closing(Telemetry("invariant"))), stack)
-        server = grpc_testing.server_from_dictionary(
-            dict(zip(SERVICES, servicers, strict=True)), grpc_testing.strict_real_time()
-        )
+        server = server_of(dict(zip(SERVICES, servicers, strict=True)))
 
         def call(request):
             return server.invoke_unary_unary(METHODS[request.DESCRIPTOR], (), request, None).termination()

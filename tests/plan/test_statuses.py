@@ -3,7 +3,6 @@
 from contextlib import ExitStack, closing
 
 import grpc
-import grpc_testing
 import pytest
 from google.rpc import error_details_pb2, status_pb2
 from grpc_testing._server._servicer_context import ServicerContext
@@ -15,6 +14,7 @@ from takeback_shared.errors import TakebackError
 from takeback_shared.rpc.paging import encode_token
 from takeback_shared.telemetry.providers import Telemetry
 from tests.support.plans import METHODS, refused, sh, sql, write
+from tests.support.servicers import server_of
 
 Code = grpc.StatusCode
 NOTHING = "01ARZ3NDEKTSV4RRFFQ69G5FAV"
@@ -36,7 +36,7 @@ def invoke(shared_stack, tmp_path_factory):
             for name, (_, _, method) in METHODS.items()
             if hasattr(each, name)
         }
-        server = grpc_testing.server_from_dictionary(by_service, grpc_testing.strict_real_time())
+        server = server_of(by_service)
 
         def call(name, fields):
             _, kind, method = METHODS[name]

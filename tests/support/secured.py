@@ -9,8 +9,11 @@ from tests.support.stack import SERVICES, Stack
 
 
 class SecuredStack(Stack):
-    def __init__(self, folder):
-        super().__init__(folder / "home", lambda name: f"sqlite:///{folder}/home/{name}.db")
+    def __init__(self, folder, postgres=None):
+        def new_database_url(name):
+            return postgres.new_database() if postgres else f"sqlite:///{folder}/home/{name}.db"
+
+        super().__init__(folder / "home", new_database_url)
         self.pki = Pki(folder / "pki")
         self.resources = folder / "resources"
         self._ports = {name: free_port() for name in SERVICES}

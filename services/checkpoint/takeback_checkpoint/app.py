@@ -26,6 +26,7 @@ from takeback_checkpoint.store.checkpoints import CheckpointTable
 from takeback_checkpoint.store.content import ContentReader
 from takeback_checkpoint.store.objects import ObjectStore
 from takeback_checkpoint.store.packs import BucketPacks, open_packs
+from takeback_checkpoint.store.plan_namespaces import PlanNamespaceTable
 from takeback_checkpoint.store.source_trees import SourceTreeTable
 from takeback_checkpoint.store.workspace_heads import WorkspaceHeadTable
 from takeback_shared.db.idempotency import RequestLog
@@ -77,12 +78,15 @@ def start(settings: Settings) -> RunningService:
         checkpoints = CheckpointTable(database)
         heads = WorkspaceHeadTable(database)
         source_trees = SourceTreeTable(database)
+        namespaces = PlanNamespaceTable(database)
         pins = Pins(database)
         periods = PrunePeriods(
             retention=int(settings.retention_days * 24 * _HOUR_MICROSECONDS),
             grace=int(settings.prune_grace_hours * _HOUR_MICROSECONDS),
         )
-        snapshotter = Snapshotter(checkpoints, heads, source_trees, content, requests, peers, telemetry.meter)
+        snapshotter = Snapshotter(
+            checkpoints, heads, source_trees, namespaces, content, requests, peers, telemetry.meter
+        )
         servicers = [
             CheckpointServicer(
                 checkpoints,
@@ -96,9 +100,9 @@ def start(settings: Settings) -> RunningService:
                 EffectKeeper(database, checkpoints, content, requests, peers),
             ),
             ContentServicer(checkpoints, content),
-            RetentionServicer(content, pins, requests, periods),
+            RetentionServicer(content, pins, namespaces, requests, periods),
         ]
-        finders = {"checkpoint": checkpoints.find_in_plan}
+        finders = {"checkpoint": checkpoints.find}
         # A folder that is full must not take its replica out of service, since only a prune can free it.
         ready = packs.check_ready if isinstance(packs, BucketPacks) else None
         address = cleanup.enter_context(serving(settings, telemetry, servicers, finders=finders, ready=ready))

@@ -23,6 +23,7 @@ from takeback_checkpoint.sandbox.scan import WorkspaceScanner
 from takeback_checkpoint.store import lock
 from takeback_checkpoint.store.checkpoints import CheckpointTable
 from takeback_checkpoint.store.content import ContentReader
+from takeback_checkpoint.store.plan_namespaces import PlanNamespaceTable
 from takeback_checkpoint.store.source_trees import SourceTreeTable
 from takeback_checkpoint.store.workspace_heads import WorkspaceHead, WorkspaceHeadTable
 from takeback_checkpoint.tree.parts import Parts, state_id_of
@@ -66,6 +67,7 @@ class Snapshotter:
         checkpoints: CheckpointTable,
         heads: WorkspaceHeadTable,
         source_trees: SourceTreeTable,
+        namespaces: PlanNamespaceTable,
         content: ContentReader,
         requests: RequestLog,
         peers: Peers,
@@ -74,6 +76,7 @@ class Snapshotter:
         self._checkpoints = checkpoints
         self._heads = heads
         self._source_trees = source_trees
+        self._namespaces = namespaces
         self._content = content
         self._requests = requests
         self._peers = peers
@@ -171,7 +174,8 @@ class Snapshotter:
                 raise OvertakenError("another checkpoint of this workspace")
             head = moved
             capture.upload.commit(connection)
-            self._checkpoints.insert(connection, checkpoint)
+            self._checkpoints.insert(connection, checkpoint, capture.upload.stored_bytes)
+            self._namespaces.assign(connection, {request.plan_id: request.namespace})
             self._source_trees.put(connection, capture.source_trees, checkpoint.checkpoint_id, head.damage_reports)
             caller.raise_if_gone()
             fault_point("checkpoint.snapshot.commit")
@@ -179,6 +183,8 @@ class Snapshotter:
 
         first_response = self._requests.once(request, Response, write)
         fault_point("checkpoint.snapshot.committed")
+        if request.namespace and first_response is response:
+            self._namespaces.note_committed(request.plan_id)
         for node_id, node in capture.trees.new_nodes.items():
             self._content.cache_node(node_id, node)
         if first_response is response and label.type == checkpoint_pb2.CHECKPOINT_TYPE_AFTER_DECISION:

@@ -69,7 +69,7 @@ class RuleChecker:
         verdicts = self._judge(check, self._earlier_passes(request.plan_id, [check]))
 
         def store(connection: sa.Connection) -> pb.CheckInvariantsResponse:
-            self._verdicts.add(connection, verdicts, check.keys)
+            self._verdicts.add(connection, verdicts, check.keys, request.namespace)
             return pb.CheckInvariantsResponse(verdicts=verdicts)
 
         return self._requests.once(identity, pb.CheckInvariantsResponse, store)
@@ -90,7 +90,7 @@ class RuleChecker:
                 break
 
         def store(connection: sa.Connection) -> pb.CheckDecisionsResponse:
-            self._verdicts.add(connection, verdicts, keys)
+            self._verdicts.add(connection, verdicts, keys, request.checks[0].namespace)
             return response
 
         return self._requests.once(request, pb.CheckDecisionsResponse, store)

@@ -30,13 +30,14 @@ from takeback_plan.rpc.programs import ProgramServicer
 from takeback_plan.rpc.revisions import RevisionServicer
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import WorkerDependencies
+from takeback_plan.runtime.namespace_backfill import backfilling
 from takeback_plan.runtime.notifier import PlanNotifier
 from takeback_plan.runtime.open_calls import OpenCalls
 from takeback_plan.runtime.workers import PlanWorkers
 from takeback_plan.store import tables
 from takeback_plan.store.definitions import Definitions
-from takeback_plan.store.plan_scoped_ids import finders
 from takeback_plan.store.plans import PlanStore
+from takeback_plan.store.scoped_ids import finders
 from takeback_shared.db.database import Database
 from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.db.migrations import open_database
@@ -84,6 +85,7 @@ def assemble(
     # The channels close before the pools are waited for, which frees workers that are still in a call.
     peers = stack.enter_context(closing(Peers(settings, telemetry, "checkpoint", "invariant", "sandbox")))
     clients = ServiceClients(peers)
+    stack.enter_context(backfilling(database, clients))
     store = PlanStore(database, notifier, settings.lease_seconds)
     definitions = Definitions(database)
     requests = RequestLog(database, tables.requests)

@@ -72,6 +72,12 @@ class Principal(NamedTuple):
         """The roles that it holds in any namespace."""
         return frozenset(binding.role for binding in self.bindings)
 
+    @property
+    def only_namespace(self) -> str:
+        """The one namespace that all its roles are in, which is where a bare name is looked for. Else empty."""
+        names = {binding.namespace for binding in self.bindings}
+        return names.pop() if len(names) == 1 and EVERY_NAMESPACE not in names else ""
+
     def namespaces_with(self, roles: Collection[Role]) -> Namespaces:
         """Where it holds any of these roles."""
         return Namespaces(frozenset(binding.namespace for binding in self.bindings if binding.role in roles))

@@ -19,6 +19,7 @@ from takeback_shared.errors import ResourceExhaustedError, TakebackError
 from takeback_shared.ids import is_id
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.servicer import fail
+from takeback_shared.rpc.tenancy import NamespaceGuard
 from takeback_shared.settings import ServiceSettings
 from takeback_shared.telemetry.providers import SECONDS_BUCKETS, Telemetry, end_call
 
@@ -100,29 +101,35 @@ class AdmissionInterceptor(grpc.ServerInterceptor):
         stream_slots = self._process_stream_slots if method.startswith(_PROCESS_SERVICES) else self._stream_slots
         call_slots = self._process_stream_slots if method == _LONG_POLL else self._call_slots
 
+        def restricted(request: Any) -> Any:
+            if principal is None:
+                return request
+            permission = PERMISSIONS[method]
+            if Role.AGENT in principal.roles:
+                restrict_to_plan(request, permission, principal.plan_id, self._finders)
+            if namespaces.is_all:
+                return request
+            guard = NamespaceGuard(principal, namespaces, permission, self._finders)
+            return map(guard.restrict, request) if handler.request_streaming else guard.restrict(request)
+
         def call(request: Any, context: grpc.ServicerContext) -> Any:
             with (
                 self._observed(method, metadata, ServedCall(context, principal, namespaces), request),
                 self._slot(call_slots, "call"),
             ):
-                return behaviour(self._restricted(request, method, principal), context)
+                return behaviour(restricted(request), context)
 
         def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
             with (
                 self._observed(method, metadata, ServedCall(context, principal, namespaces), request),
                 self._slot(stream_slots, "stream"),
             ):
-                for response in behaviour(self._restricted(request, method, principal), context):
+                for response in behaviour(restricted(request), context):
                     if self._verify:
                         self._verify(_token(metadata))  # A watch can outlast its token.
                     yield response
 
         return handler._replace(**{kind: stream if handler.response_streaming else call})
-
-    def _restricted(self, request: Any, method: str, principal: Principal | None) -> Any:
-        if principal and Role.AGENT in principal.roles:
-            restrict_to_plan(request, PERMISSIONS[method], principal.plan_id, self._finders)
-        return request
 
     @contextmanager
     def _slot(self, slots: threading.Semaphore, kind: str) -> Iterator[None]:

@@ -15,6 +15,7 @@ from takeback_client.client import Client
 from takeback_client.json_form import as_json
 from takeback_client.presentation.text import Printable, Styled
 from takeback_shared.errors import TakebackError
+from takeback_shared.reasons import Reason
 
 
 @command("takeback doctor")
@@ -33,7 +34,7 @@ def doctor(invocation: Invocation) -> int:
 
 def _findings(client: Client) -> list[Finding]:
     try:
-        machine = client.diagnose()
+        machine = _machine_findings(client)
         client.profiles.default()
         next(client.invariants.list(), None)
         next(client.checkpoints.list("doctor"), None)
@@ -41,7 +42,17 @@ def _findings(client: Client) -> list[Finding]:
         return [Finding(name="services", required=True, detail="they do not all answer", remedy=error_with_hint(error))]
     where = client.connection.address("plan") or f"the local daemon of {client.connection.home.path}"
     services = Finding(name="services", works=True, required=True, detail=f"all four answer, at {where}")
-    return [services, *machine, *_storage_findings(client), _cel_finding(client)]
+    return [services, *machine, _cel_finding(client)]
+
+
+def _machine_findings(client: Client) -> list[Finding]:
+    try:
+        return [*client.diagnose(), *_storage_findings(client)]
+    except TakebackError as error:
+        if error.reason != Reason.NAMESPACE_NOT_ALLOWED:
+            raise
+        remedy = "Run this with a token that is not held to a namespace."
+        return [Finding(name="servers", detail="they were not examined, since teams share them", remedy=remedy)]
 
 
 def _storage_findings(client: Client) -> list[Finding]:

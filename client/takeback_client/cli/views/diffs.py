@@ -51,7 +51,9 @@ def diff_json(client: Client, diff: Diff, include_ignored: bool, *, stat: bool =
                 "binary": counts.binary,
             }
         if change.layout == LAYOUT_STATEMENTS and change.new_entry.content_id:
-            statement = parse_statement(b"".join(client.checkpoints.content(change.new_entry.content_id)))
+            content_id = change.new_entry.content_id
+            pieces = client.checkpoints.content(content_id, checkpoint_id=diff.checkpoint_id, path=change_path(change))
+            statement = parse_statement(b"".join(pieces))
             fields["statement"] = as_json(statement)
             fields["row_counts"] = count_rows(statement.tables)._asdict()
         return fields

@@ -19,6 +19,7 @@ from takeback_checkpoint.restore import CheckpointRestorer
 from takeback_checkpoint.rpc.labels import check_labels, require_labels
 from takeback_checkpoint.snapshots import Snapshotter
 from takeback_checkpoint.store.checkpoints import CheckpointTable
+from takeback_shared.call_context import allowed_namespaces
 from takeback_shared.contracts.selections import check_selection
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
@@ -56,7 +57,7 @@ class CheckpointServicer(CheckpointServiceServicer):
         self, request: api.CreateWorkspaceSnapshotRequest, context: ServicerContext
     ) -> api.CreateWorkspaceSnapshotResponse:
         require_labels(workspace_id=request.workspace.workspace_id)
-        check_labels(plan_id=request.plan_id, decision_id=request.decision_id)
+        check_labels(plan_id=request.plan_id, decision_id=request.decision_id, namespace=request.namespace)
         if request.type not in api.CheckpointType.values():
             raise InvalidArgumentError(Reason.INVALID_TYPE, f"{request.type} is not a checkpoint type. Leave it unset.")
         if len(request.note) > _MAX_NOTE:
@@ -72,7 +73,9 @@ class CheckpointServicer(CheckpointServiceServicer):
     ) -> api.ListCheckpointsResponse:
         check_labels(plan_id=request.plan_id, decision_id=request.decision_id)
         size = paging.page_size(request.page_size)
-        page, token = self._checkpoints.page(request.plan_id, request.decision_id, size, request.page_token)
+        page, token = self._checkpoints.page(
+            request.plan_id, request.decision_id, size, request.page_token, allowed_namespaces()
+        )
         return api.ListCheckpointsResponse(checkpoints=page, next_page_token=token)
 
     def RestoreCheckpoint(

@@ -23,7 +23,8 @@ from takeback_checkpoint.store.content import ContentReader, StoredFile
 from takeback_checkpoint.store.frames import ObjectKind
 from takeback_checkpoint.tree import entries
 from takeback_checkpoint.tree.parts import by_resource, tree_of
-from takeback_shared.errors import NotFoundError
+from takeback_shared.call_context import allowed_namespaces
+from takeback_shared.errors import NotFoundError, PermissionDeniedError
 from takeback_shared.paths import full_path
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc import paging
@@ -83,6 +84,31 @@ class ContentServicer(ContentServiceServicer):
         return api.ListLeftOutResponse(notices=left_out_notices(found))
 
     def GetEntry(self, request: api.GetEntryRequest, context: ServicerContext) -> api.GetEntryResponse:
+        return self._entry(request)
+
+    def ReadContent(
+        self, request: api.ReadContentRequest, context: ServicerContext
+    ) -> Iterator[api.ReadContentResponse]:
+        if not allowed_namespaces().is_all:
+            self._require_in_checkpoint(request)
+        content_ids = list(dict.fromkeys([request.content_id, *request.more_content_ids]))
+        rows = self._content.objects.locate(content_ids)
+        if any(content_id not in rows or rows[content_id].kind == ObjectKind.NODE for content_id in content_ids):
+            raise NotFoundError(
+                Reason.CONTENT_NOT_FOUND, "No file with this content id is stored. Take one from an entry."
+            )
+        files = [StoredFile(content_id, rows[content_id].size, b"") for content_id in content_ids]
+        for piece in self._content.pieces(files):
+            yield api.ReadContentResponse(data=piece.data, content_id=piece.file.content_id)
+
+    def ExportCheckpoint(
+        self, request: api.ExportCheckpointRequest, context: ServicerContext
+    ) -> Iterator[api.ExportCheckpointResponse]:
+        paths = exported_paths(self._content, self._checkpoints.get(request.checkpoint_id).parts)
+        for batch in batches(paths, _PATHS_PER_MESSAGE, lambda path: path.ByteSize()):
+            yield api.ExportCheckpointResponse(paths=batch)
+
+    def _entry(self, request: api.GetEntryRequest) -> api.GetEntryResponse:
         checkpoint = self._checkpoints.get(request.checkpoint_id)
         parts = by_resource(checkpoint.parts)
         if request.resource not in parts:
@@ -101,25 +127,19 @@ class ContentServicer(ContentServiceServicer):
             raise damage.at(request.resource.encode() + b"/" + request.path) from None
         return api.GetEntryResponse(entry=entries.to_message(entry), ignored=ignored)
 
-    def ReadContent(
-        self, request: api.ReadContentRequest, context: ServicerContext
-    ) -> Iterator[api.ReadContentResponse]:
-        content_ids = list(dict.fromkeys([request.content_id, *request.more_content_ids]))
-        rows = self._content.objects.locate(content_ids)
-        if any(content_id not in rows or rows[content_id].kind == ObjectKind.NODE for content_id in content_ids):
-            raise NotFoundError(
-                Reason.CONTENT_NOT_FOUND, "No file with this content id is stored. Take one from an entry."
+    def _require_in_checkpoint(self, request: api.ReadContentRequest) -> None:
+        """Namespaces share the store, and a content id is only a hash. The checkpoint is known to be the caller's."""
+        if not request.checkpoint_id or request.more_content_ids:
+            raise PermissionDeniedError(
+                Reason.NAMESPACE_NOT_ALLOWED,
+                "This token reads content only through a checkpoint. Give `checkpoint_id`, `resource` and `path` for "
+                "one file.",
             )
-        files = [StoredFile(content_id, rows[content_id].size, b"") for content_id in content_ids]
-        for piece in self._content.pieces(files):
-            yield api.ReadContentResponse(data=piece.data, content_id=piece.file.content_id)
-
-    def ExportCheckpoint(
-        self, request: api.ExportCheckpointRequest, context: ServicerContext
-    ) -> Iterator[api.ExportCheckpointResponse]:
-        paths = exported_paths(self._content, self._checkpoints.get(request.checkpoint_id).parts)
-        for batch in batches(paths, _PATHS_PER_MESSAGE, lambda path: path.ByteSize()):
-            yield api.ExportCheckpointResponse(paths=batch)
+        asked = api.GetEntryRequest(checkpoint_id=request.checkpoint_id, resource=request.resource, path=request.path)
+        if self._entry(asked).entry.content_id != request.content_id:
+            raise NotFoundError(
+                Reason.CONTENT_NOT_FOUND, "The checkpoint does not have that content there. Take its id from the entry."
+            )
 
     def _find_renames(self, from_checkpoint_id: str, to_checkpoint_id: str) -> FoundRenames:
         old = self._checkpoints.get(from_checkpoint_id)

@@ -14,6 +14,7 @@ from takeback_checkpoint.retention.prune import Prune, PrunePeriods
 from takeback_checkpoint.retention.verify import verify
 from takeback_checkpoint.rpc.labels import check_labels, require_labels
 from takeback_checkpoint.store.content import ContentReader
+from takeback_checkpoint.store.plan_namespaces import PlanNamespaceTable
 from takeback_shared import clock
 from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.errors import InvalidArgumentError
@@ -25,9 +26,17 @@ _MAX_SECONDS = 10_000 * 365 * 86400
 
 @servicer
 class RetentionServicer(RetentionServiceServicer):
-    def __init__(self, content: ContentReader, pins: Pins, requests: RequestLog, periods: PrunePeriods) -> None:
+    def __init__(
+        self,
+        content: ContentReader,
+        pins: Pins,
+        namespaces: PlanNamespaceTable,
+        requests: RequestLog,
+        periods: PrunePeriods,
+    ) -> None:
         self._content = content
         self._pins = pins
+        self._namespaces = namespaces
         self._requests = requests
         self._periods = periods
 
@@ -51,6 +60,19 @@ class RetentionServicer(RetentionServiceServicer):
             return api.ReleasePlanResponse()
 
         return self._requests.once(request, api.ReleasePlanResponse, release)
+
+    def AssignPlans(self, request: api.AssignPlansRequest, context: ServicerContext) -> api.AssignPlansResponse:
+        for plan_id, namespace in request.namespaces.items():
+            check_labels(plan_id=plan_id, namespace=namespace)
+        with self._content.objects.database.write() as connection:
+            self._namespaces.assign(connection, request.namespaces)
+        return api.AssignPlansResponse()
+
+    def MeasureNamespace(
+        self, request: api.MeasureNamespaceRequest, context: ServicerContext
+    ) -> api.MeasureNamespaceResponse:
+        require_labels(namespace=request.namespace)
+        return self._namespaces.measure(request.namespace)
 
     def Prune(self, request: api.PruneRequest, context: ServicerContext) -> api.PruneResponse:
         periods = self._periods

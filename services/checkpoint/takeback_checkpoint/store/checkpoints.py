@@ -9,7 +9,10 @@ import sqlalchemy as sa
 from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint
 from takeback_checkpoint.batches import batches
 from takeback_checkpoint.store.objects import IDS_PER_QUERY
+from takeback_checkpoint.store.plan_namespaces import is_checkpoint_within
 from takeback_checkpoint.store.tables import checkpoints, pins
+from takeback_shared.auth.permissions import Scope
+from takeback_shared.auth.principal import Namespaces
 from takeback_shared.db.database import Database
 from takeback_shared.db.prepared import Prepared
 from takeback_shared.db.short_ids import resolve_id
@@ -58,17 +61,22 @@ class CheckpointTable:
     def has(self, connection: sa.Connection, checkpoint_id: str) -> bool:
         return _BODY.first(connection, {"id": checkpoint_id}) is not None
 
-    def find_in_plan(self, given: str, plan_id: str) -> str:
-        """The full id of a checkpoint that a plan took, or that it inherited and pinned."""
-        taken = checkpoints.c.plan_id == plan_id
-        pinned = sa.exists().where(pins.c.checkpoint_id == checkpoints.c.checkpoint_id, pins.c.plan_id == plan_id)
+    def find(self, given: str, scope: Scope) -> str:
+        """The full id of a checkpoint within the scope. A plan has those that it took, or inherited and pinned."""
+        within = [is_checkpoint_within(scope.namespaces)]
+        if plan_id := scope.plan_id:
+            taken = checkpoints.c.plan_id == plan_id
+            pinned = sa.exists().where(pins.c.checkpoint_id == checkpoints.c.checkpoint_id, pins.c.plan_id == plan_id)
+            within.append(taken | pinned)
         with self._database.read() as connection:
-            return resolve_checkpoint_id(connection, given, taken | pinned)
+            return resolve_checkpoint_id(connection, given, *within)
 
-    def page(self, plan_id: str, decision_id: str, size: int, token: str) -> tuple[list[Checkpoint], str]:
+    def page(
+        self, plan_id: str, decision_id: str, size: int, token: str, allowed: Namespaces
+    ) -> tuple[list[Checkpoint], str]:
         after = paging.decode_token(token, paging.number_key) or 0
         query = sa.select(checkpoints.c.sequence, checkpoints.c.body).where(
-            checkpoints.c.plan_id == plan_id, checkpoints.c.sequence > after
+            checkpoints.c.plan_id == plan_id, checkpoints.c.sequence > after, is_checkpoint_within(allowed)
         )
         if decision_id:
             query = query.where(checkpoints.c.decision_id == decision_id)
@@ -76,7 +84,7 @@ class CheckpointTable:
             rows = connection.execute(query.order_by(checkpoints.c.sequence).limit(size + 1)).all()
         return paging.page_of(((row.sequence, Checkpoint.FromString(row.body)) for row in rows), size)
 
-    def insert(self, connection: sa.Connection, checkpoint: Checkpoint) -> None:
+    def insert(self, connection: sa.Connection, checkpoint: Checkpoint, stored_bytes: int = 0) -> None:
         _INSERT.run(
             connection,
             {
@@ -85,5 +93,6 @@ class CheckpointTable:
                 "decision_id": checkpoint.decision_id,
                 "create_time": checkpoint.create_time.ToMicroseconds(),
                 "body": checkpoint.SerializeToString(),
+                "stored_bytes": stored_bytes,
             },
         )

@@ -19,10 +19,20 @@ checkpoints = sa.Table(
     sa.Column("decision_id", Key, nullable=False),
     sa.Column("create_time", sa.BigInteger, nullable=False),
     sa.Column("body", sa.LargeBinary, nullable=False),
+    # What its capture added to the store. Null if release 0.1.0 took it.
+    sa.Column("stored_bytes", sa.BigInteger),
     sa.Index("checkpoints_by_plan", "plan_id", "sequence"),
     sa.Index("checkpoints_by_decision", "plan_id", "decision_id", "sequence"),
     # Prune finds new checkpoints by their sequence, so a number is never used twice.
     sqlite_autoincrement=True,
+)
+
+plan_namespaces = sa.Table(
+    "plan_namespaces",
+    metadata,
+    sa.Column("plan_id", Key, primary_key=True),
+    sa.Column("namespace", Key, nullable=False),
+    sa.Index("plans_by_namespace", "namespace"),
 )
 
 # Each workspace's head.

@@ -7,6 +7,7 @@ from grpc import ServicerContext
 from takeback.invariant.v1 import verdict_pb2, verdict_pb2_grpc
 from takeback_invariant.checker import RuleChecker
 from takeback_invariant.store.verdicts import VerdictTable
+from takeback_shared.call_context import allowed_namespaces
 from takeback_shared.rpc.servicer import servicer
 
 
@@ -29,5 +30,7 @@ class VerdictServicer(verdict_pb2_grpc.VerdictServiceServicer):
     def ListVerdicts(
         self, request: verdict_pb2.ListVerdictsRequest, context: ServicerContext
     ) -> verdict_pb2.ListVerdictsResponse:
-        page, token = self._verdicts.page(request.plan_id, request.decision_id, request.page_size, request.page_token)
+        page, token = self._verdicts.page(
+            request.plan_id, request.decision_id, request.page_size, request.page_token, allowed_namespaces()
+        )
         return verdict_pb2.ListVerdictsResponse(verdicts=page, next_page_token=token)

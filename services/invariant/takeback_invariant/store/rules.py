@@ -9,7 +9,9 @@ import sqlalchemy as sa
 from takeback.invariant.v1.invariant_pb2 import Invariant
 from takeback_invariant.store.tables import invariants
 from takeback_shared import clock
+from takeback_shared.auth.principal import Namespaces
 from takeback_shared.db.database import Database, changes_a_row
+from takeback_shared.db.namespaces import is_named_within
 from takeback_shared.errors import AlreadyExistsError, NotFoundError
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc import paging
@@ -45,9 +47,11 @@ class RuleTable:
         if not connection.execute(invariants.delete().filter_by(project=project, name=name)).rowcount:
             raise _not_found(project, name)
 
-    def page(self, only_project: str, size: int, token: str) -> tuple[list[Invariant], str]:
+    def page(self, only_project: str, size: int, token: str, allowed: Namespaces) -> tuple[list[Invariant], str]:
         size = paging.page_size(size)
         query = sa.select(invariants).order_by(invariants.c.project, invariants.c.name).limit(size + 1)
+        # Global rules bind every namespace, so each may read them.
+        query = query.where((invariants.c.project == "") | is_named_within(invariants.c.project, allowed))
         if only_project:
             query = query.filter_by(project=only_project)
         if after := paging.decode_token(token, _parse_page_key):

@@ -26,6 +26,7 @@ verdicts = sa.Table(
     sa.Column("reuse_key", sa.LargeBinary),  # Set only on a pass that may stand for a later check.
     sa.Column("create_time", sa.BigInteger, nullable=False),
     sa.Column("message", sa.LargeBinary, nullable=False),
+    sa.Column("namespace", Key),  # Its plan's. Null if release 0.1.0 stored it.
     sa.Index("verdicts_by_plan", "plan_id", "position"),
     sa.Index("verdicts_by_decision", "plan_id", "decision_id", "position"),
     sa.Index("verdicts_by_reuse_key", "plan_id", "reuse_key"),

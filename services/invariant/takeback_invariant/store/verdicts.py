@@ -9,7 +9,9 @@ import sqlalchemy as sa
 from takeback.invariant.v1.verdict_pb2 import OUTCOME_PASSED, Verdict
 from takeback_invariant.store.tables import verdicts
 from takeback_shared import clock
+from takeback_shared.auth.principal import Namespaces
 from takeback_shared.db.database import Database
+from takeback_shared.db.namespaces import is_within
 from takeback_shared.db.prepared import Prepared
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
@@ -39,7 +41,7 @@ class VerdictTable:
         self._retention_days = retention_days
         self._next_sweep = 0
 
-    def add(self, connection: sa.Connection, new: list[Verdict], keys: Sequence[bytes | None]) -> None:
+    def add(self, connection: sa.Connection, new: list[Verdict], keys: Sequence[bytes | None], namespace: str) -> None:
         """Only a pass that was really checked keeps its key: a failure may be fixed outside the trees."""
         rows = [
             {
@@ -48,6 +50,7 @@ class VerdictTable:
                 "reuse_key": key if verdict.outcome == OUTCOME_PASSED and not verdict.reused_verdict_id else None,
                 "create_time": verdict.create_time.ToMicroseconds(),
                 "message": verdict.SerializeToString(),
+                "namespace": check_label(namespace),
             }
             for verdict, key in zip(new, keys, strict=True)
         ]
@@ -60,14 +63,16 @@ class VerdictTable:
         with self._database.read() as connection:
             return {key: Verdict.FromString(message).verdict_id for key, message in connection.execute(_PASSES, values)}
 
-    def page(self, plan_id: str, only_decision: str, size: int, token: str) -> tuple[list[Verdict], str]:
+    def page(
+        self, plan_id: str, only_decision: str, size: int, token: str, allowed: Namespaces
+    ) -> tuple[list[Verdict], str]:
         if not check_label(plan_id):
             raise InvalidArgumentError(Reason.INVALID_LABEL, "Verdicts are listed by plan. Set `plan_id`.")
         after = paging.decode_token(token, paging.number_key) or 0
         size = paging.page_size(size)
         query = (
             sa.select(verdicts.c.position, verdicts.c.message)
-            .where(verdicts.c.plan_id == plan_id, verdicts.c.position > after)
+            .where(verdicts.c.plan_id == plan_id, verdicts.c.position > after, is_within(verdicts.c.namespace, allowed))
             .order_by(verdicts.c.position)
         )
         if check_label(only_decision):

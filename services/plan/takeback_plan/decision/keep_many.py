@@ -149,6 +149,7 @@ class BatchKeeper:
         for _, step in checked:
             check = effect_check(step.earlier.decision_id, step.checkpoints.before, step.checkpoints.after)
             check.plan_id = lease.plan_id
+            check.namespace = lease.namespace
             request.checks.append(check)
         results = lease.call(lease.clients.verdicts.CheckDecisions, request).results
         for (place, step), result in zip(checked, results, strict=True):

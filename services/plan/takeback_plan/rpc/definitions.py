@@ -7,6 +7,7 @@ from grpc import ServicerContext
 from takeback.plan.v1 import action_pb2, action_pb2_grpc, profile_pb2, profile_pb2_grpc, project_pb2, project_pb2_grpc
 from takeback_plan.operations.define import DefinitionEditor
 from takeback_plan.store.definitions import Definitions
+from takeback_shared.call_context import allowed_namespaces
 from takeback_shared.db.database import Database
 from takeback_shared.rpc.servicer import servicer
 
@@ -33,7 +34,9 @@ class ActionServicer(_DefinitionServicer, action_pb2_grpc.ActionServiceServicer)
         self, request: action_pb2.ListActionsRequest, context: ServicerContext
     ) -> action_pb2.ListActionsResponse:
         with self._database.read() as connection:
-            actions, token = self._definitions.actions.page(connection, request.page_size, request.page_token)
+            actions, token = self._definitions.actions.page(
+                connection, request.page_size, request.page_token, allowed_namespaces()
+            )
         return action_pb2.ListActionsResponse(actions=actions, next_page_token=token)
 
     def DeleteAction(
@@ -59,7 +62,9 @@ class ProjectServicer(_DefinitionServicer, project_pb2_grpc.ProjectServiceServic
         self, request: project_pb2.ListProjectsRequest, context: ServicerContext
     ) -> project_pb2.ListProjectsResponse:
         with self._database.read() as connection:
-            projects, token = self._definitions.projects.page(connection, request.page_size, request.page_token)
+            projects, token = self._definitions.projects.page(
+                connection, request.page_size, request.page_token, allowed_namespaces()
+            )
         return project_pb2.ListProjectsResponse(projects=projects, next_page_token=token)
 
     def DeleteProject(
@@ -85,7 +90,9 @@ class ProfileServicer(_DefinitionServicer, profile_pb2_grpc.ProfileServiceServic
         self, request: profile_pb2.ListProfilesRequest, context: ServicerContext
     ) -> profile_pb2.ListProfilesResponse:
         with self._database.read() as connection:
-            profiles, token = self._definitions.profiles.page(connection, request.page_size, request.page_token)
+            profiles, token = self._definitions.profiles.page(
+                connection, request.page_size, request.page_token, allowed_namespaces()
+            )
             default = self._definitions.default_profile(connection)
         return profile_pb2.ListProfilesResponse(profiles=profiles, next_page_token=token, default_profile=default)
 

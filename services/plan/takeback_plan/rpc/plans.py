@@ -12,6 +12,7 @@ from takeback_plan.operations import apply, apply_part, cancel, create, execute
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.store.definitions import Definitions
+from takeback_shared.call_context import allowed_namespaces
 from takeback_shared.rpc.servicer import servicer
 
 
@@ -46,7 +47,7 @@ class PlanServicer(PlanServiceServicer):
         return pb.GetPlanDefinitionResponse(definition=self._store.definition(plan.plan_id))
 
     def ListPlans(self, request: pb.ListPlansRequest, context: ServicerContext) -> pb.ListPlansResponse:
-        plans, token = self._store.page(request)
+        plans, token = self._store.page(request, allowed_namespaces())
         return pb.ListPlansResponse(plans=plans, next_page_token=token)
 
     def ExecutePlan(self, request: pb.ExecutePlanRequest, context: ServicerContext) -> pb.ExecutePlanResponse:

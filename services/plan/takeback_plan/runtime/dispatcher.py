@@ -12,9 +12,10 @@ from google.protobuf.message import Message
 
 from takeback.plan.v1.decision_pb2 import Decision
 from takeback.plan.v1.history_pb2 import Event
-from takeback.plan.v1.plan_pb2 import Plan
+from takeback.plan.v1.plan_pb2 import Plan, PlanDefinition
 from takeback.plan.v1.revision_pb2 import Correction
 from takeback_plan.domain.intents import Cancel
+from takeback_plan.domain.namespaces import namespaces_used
 from takeback_plan.domain.records import PlanDraft, PlanRecord
 from takeback_plan.domain.status import NotNowError
 from takeback_plan.domain.transitions import claims
@@ -24,6 +25,7 @@ from takeback_plan.runtime.open_calls import OpenCalls
 from takeback_plan.runtime.workers import PlanWorkers
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
+from takeback_shared.call_context import require_namespace
 from takeback_shared.db.idempotency import RequestLog, request_id_of
 from takeback_shared.errors import FailedPreconditionError, ResourceExhaustedError
 from takeback_shared.faults import fault_point
@@ -95,7 +97,12 @@ class CommandDispatcher:
     def accept_new_plan(
         self, call: Call, insert: Callable[[sa.Connection], tuple[PlanTransaction, Event]]
     ) -> AcceptedCommand:
-        return AcceptedCommand.from_event(self.commit(call.request, Event, insert))
+        def work(connection: sa.Connection) -> tuple[PlanTransaction, Event]:
+            tx, created = insert(connection)
+            _require_one_namespace(tx.plan.public, self.store.definition(tx.plan.plan_id, connection))
+            return tx, created
+
+        return AcceptedCommand.from_event(self.commit(call.request, Event, work))
 
     def commit(
         self, request: Message, kind: type[Response], work: Callable[[sa.Connection], tuple[PlanTransaction, Response]]
@@ -190,6 +197,13 @@ class CommandDispatcher:
                     while_busy(plan)
                 woken.wait(min(call.seconds_left(), POLL_SECONDS))
                 woken.clear()
+
+
+def _require_one_namespace(plan: Plan, definition: PlanDefinition) -> None:
+    """A token over all namespaces may have given a team's project another team's resource."""
+    used = sorted(namespaces_used(plan, definition))
+    if len(used) > 1:
+        require_namespace("", f"a plan whose projects and resources are in {' and '.join(used)}")
 
 
 def _out_of_space(plan_id: str) -> ResourceExhaustedError:

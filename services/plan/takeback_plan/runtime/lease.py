@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from takeback.plan.v1.history_pb2 import EVENT_TYPE_PROGRESS
 from takeback_plan.clients import ServiceClients
+from takeback_plan.domain.namespaces import plan_namespace
 from takeback_plan.domain.records import PlanRecord, RunRecord
 from takeback_plan.domain.transitions import events
 from takeback_plan.store.plans import PlanStore
@@ -56,6 +57,7 @@ class PlanLease:
         self.plan_id = plan.plan_id
         self.epoch = plan.epoch
         self.definition = self.store.definition(self.plan_id)
+        self.namespace = plan_namespace(plan.public, self.definition)
 
     @property
     def has_work(self) -> bool:
@@ -87,7 +89,9 @@ class PlanLease:
             events.emit(tx.plan, EVENT_TYPE_PROGRESS, message)
 
     def call(self, method: Callable[..., Response], request: object, timeout: float = LONG_TIMEOUT) -> Response:
-        """Makes an idempotent call, and sits out a short outage."""
+        """Makes an idempotent call, and sits out a short outage. A request that takes a namespace gets the plan's."""
+        if hasattr(request, "namespace"):
+            request.namespace = self.namespace
         give_up_at = None
         while True:
             try:

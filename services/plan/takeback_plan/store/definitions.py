@@ -12,7 +12,9 @@ from takeback.plan.v1.profile_pb2 import Profile
 from takeback.plan.v1.project_pb2 import Project
 from takeback_plan.domain.profiles import FIRST_DEFAULT, built_in_profiles, profile_name
 from takeback_plan.store.tables import catalog
+from takeback_shared.auth.principal import Namespaces
 from takeback_shared.db.database import Database, changes_a_row
+from takeback_shared.db.namespaces import is_named_within
 from takeback_shared.errors import AlreadyExistsError, NotFoundError
 from takeback_shared.ids import full_name
 from takeback_shared.reasons import Reason
@@ -77,9 +79,10 @@ class DefinitionTable(Generic[Item]):
         name = self.get(connection, given, lock=True).name
         connection.execute(catalog.delete().filter_by(kind=self._kind, name=name))
 
-    def page(self, connection: sa.Connection, size: int, token: str) -> tuple[list[Item], str]:
+    def page(self, connection: sa.Connection, size: int, token: str, allowed: Namespaces) -> tuple[list[Item], str]:
         after = decode_token(token, text_key) or ""
         query = sa.select(catalog.c.name, catalog.c.body).where(catalog.c.kind == self._kind, catalog.c.name > after)
+        query = query.where(is_named_within(catalog.c.name, allowed))
         items = {name: item for name, item in self.built_in.items() if name > after}
         for row in connection.execute(query.order_by(catalog.c.name).limit(page_size(size) + 1)):
             items[row.name] = self._message.FromString(row.body)

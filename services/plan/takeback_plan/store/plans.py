@@ -17,6 +17,7 @@ from takeback.plan.v1.decision_pb2 import Decision
 from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import PLAN_STATE_QUEUED, Failure, ListPlansRequest, Plan, PlanDefinition
 from takeback_plan.domain.change_kinds import ChangeKind, kind_of_change
+from takeback_plan.domain.namespaces import plan_namespace
 from takeback_plan.domain.records import PlanDraft, PlanRecord
 from takeback_plan.domain.state import ExecutorState
 from takeback_plan.domain.transitions import claims
@@ -26,7 +27,9 @@ from takeback_plan.store.run_log import RunLog
 from takeback_plan.store.tables import definitions, events, marks, plan_projects, plans, results
 from takeback_plan.store.transaction import PlanTransaction
 from takeback_shared import clock
+from takeback_shared.auth.principal import Namespaces
 from takeback_shared.db.database import Database
+from takeback_shared.db.namespaces import is_within
 from takeback_shared.db.prepared import Prepared
 from takeback_shared.db.short_ids import resolve_id
 from takeback_shared.db.stored import refuse_unknown_values
@@ -113,7 +116,8 @@ class PlanStore:
     def create(self, connection: sa.Connection, plan: PlanRecord, definition: PlanDefinition) -> PlanTransaction:
         key = {"plan_id": plan.plan_id}
         created = plan.public.create_time.ToMicroseconds()
-        connection.execute(plans.insert(), {**key, "create_time": created, **_row(plan)})
+        namespace = plan_namespace(plan.public, definition)
+        connection.execute(plans.insert(), {**key, "create_time": created, "namespace": namespace, **_row(plan)})
         connection.execute(definitions.insert(), {**key, "body": definition.SerializeToString()})
         connection.execute(plan_projects.insert(), [{**key, "project": project} for project in plan.public.projects])
         return PlanTransaction(connection, plan, plan.public.created_by)
@@ -194,9 +198,10 @@ class PlanStore:
             rows = _EVENTS.all(connection, {"id": plan_id, "after": after, "limit": size + 1})
         return page_of(((row.number, Event.FromString(row.body)) for row in rows), size)
 
-    def page(self, request: ListPlansRequest) -> tuple[list[Plan], str]:
+    def page(self, request: ListPlansRequest, allowed: Namespaces) -> tuple[list[Plan], str]:
         size = page_size(request.page_size)
         query = sa.select(plans.c.plan_id, plans.c.body).order_by(plans.c.plan_id.desc()).limit(size + 1)
+        query = query.where(is_within(plans.c.namespace, allowed))
         if before := decode_token(request.page_token, text_key):
             query = query.where(plans.c.plan_id < before)
         if request.project:

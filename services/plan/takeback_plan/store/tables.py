@@ -45,7 +45,10 @@ plans = sa.Table(
     sa.Column("line_time", sa.BigInteger),
     _bytes("body"),
     _bytes("work"),
+    # Empty for a plan that spans several. Null for one of release 0.1.0, until `namespace_backfill` has come to it.
+    sa.Column("namespace", Key),
     sa.Index("plans_by_due_time", "due_time"),
+    sa.Index("plans_by_namespace", "namespace", "plan_id"),
 )
 
 definitions = sa.Table("definitions", metadata, _plan_id(primary_key=True), _bytes("body"))

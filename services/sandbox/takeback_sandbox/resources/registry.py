@@ -16,9 +16,11 @@ from takeback_sandbox.resources.location import check_folder, identify, redacted
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.store import tables
 from takeback_shared import clock
+from takeback_shared.call_context import allowed_namespaces
 from takeback_shared.contracts.hosts import parse_hosts
 from takeback_shared.db.database import Database, changes_a_row
 from takeback_shared.db.idempotency import RequestLog
+from takeback_shared.db.namespaces import is_named_within
 from takeback_shared.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
 from takeback_shared.globs import GlobError, Globs, check_globs
 from takeback_shared.ids import full_name, is_id, new_id
@@ -80,6 +82,7 @@ class ResourceRegistry:
         size = paging.page_size(request.page_size)
         after = paging.decode_token(request.page_token, paging.text_key)
         query = sa.select(_rows.definition).where(_rows.current_name > (after or "")).order_by(_rows.current_name)
+        query = query.where(is_named_within(_rows.current_name, allowed_namespaces()))
         with self._database.read() as connection:
             found = [pb.Resource.FromString(definition) for definition in connection.scalars(query.limit(size + 1))]
         page, token = paging.cut_page(found, size, lambda resource: resource.name)

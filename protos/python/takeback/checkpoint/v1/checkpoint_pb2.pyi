@@ -270,6 +270,7 @@ class CreateWorkspaceSnapshotRequest(_message.Message):
     UNLESS_SAME_AS_CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
     NEXT_DECISION_ID_FIELD_NUMBER: _builtins.int
     TRUST_JOURNALS_FIELD_NUMBER: _builtins.int
+    NAMESPACE_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a repeat return the first result."""
     plan_id: _builtins.str
@@ -286,6 +287,8 @@ class CreateWorkspaceSnapshotRequest(_message.Message):
     """If it has, a `before_decision` checkpoint with this label is made in place of none, which saves a second capture."""
     trust_journals: _builtins.bool
     """Whether even a `post_execute` checkpoint goes by the change journals, as the other types do."""
+    namespace: _builtins.str
+    """The plan's namespace. Once one checkpoint has given it, that namespace's tokens can read all of the plan's."""
     @_builtins.property
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """The workspace."""
@@ -302,10 +305,11 @@ class CreateWorkspaceSnapshotRequest(_message.Message):
         unless_same_as_checkpoint_id: _builtins.str = ...,
         next_decision_id: _builtins.str = ...,
         trust_journals: _builtins.bool = ...,
+        namespace: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "next_decision_id", b"next_decision_id", "note", b"note", "plan_id", b"plan_id", "request_id", b"request_id", "trust_journals", b"trust_journals", "type", b"type", "unless_same_as_checkpoint_id", b"unless_same_as_checkpoint_id", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "namespace", b"namespace", "next_decision_id", b"next_decision_id", "note", b"note", "plan_id", b"plan_id", "request_id", b"request_id", "trust_journals", b"trust_journals", "type", b"type", "unless_same_as_checkpoint_id", b"unless_same_as_checkpoint_id", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

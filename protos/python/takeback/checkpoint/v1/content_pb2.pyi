@@ -453,8 +453,19 @@ class ReadContentRequest(_message.Message):
 
     CONTENT_ID_FIELD_NUMBER: _builtins.int
     MORE_CONTENT_IDS_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_ID_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
     content_id: _builtins.bytes
     """An entry's `content_id`."""
+    checkpoint_id: _builtins.str
+    """A checkpoint that has this content at `resource` and `path`. Namespaces share the store, so a token that is held to
+    some must give these three, and no `more_content_ids`.
+    """
+    resource: _builtins.str
+    """The resource's name, less its namespace."""
+    path: _builtins.bytes
+    """The file's path within the resource."""
     @_builtins.property
     def more_content_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Further files to send after it, which saves a call for each."""
@@ -464,10 +475,13 @@ class ReadContentRequest(_message.Message):
         *,
         content_id: _builtins.bytes = ...,
         more_content_ids: _abc.Iterable[_builtins.bytes] | None = ...,
+        checkpoint_id: _builtins.str = ...,
+        resource: _builtins.str = ...,
+        path: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content_id", b"content_id", "more_content_ids", b"more_content_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "content_id", b"content_id", "more_content_ids", b"more_content_ids", "path", b"path", "resource", b"resource"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

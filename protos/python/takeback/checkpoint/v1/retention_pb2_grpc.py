@@ -48,6 +48,16 @@ class RetentionServiceStub:
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.ReleasePlanRequest.SerializeToString,
                 response_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.ReleasePlanResponse.FromString,
                 _registered_method=True)
+        self.AssignPlans = channel.unary_unary(
+                '/takeback.checkpoint.v1.RetentionService/AssignPlans',
+                request_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.AssignPlansRequest.SerializeToString,
+                response_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.AssignPlansResponse.FromString,
+                _registered_method=True)
+        self.MeasureNamespace = channel.unary_unary(
+                '/takeback.checkpoint.v1.RetentionService/MeasureNamespace',
+                request_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.MeasureNamespaceRequest.SerializeToString,
+                response_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.MeasureNamespaceResponse.FromString,
+                _registered_method=True)
         self.Prune = channel.unary_unary(
                 '/takeback.checkpoint.v1.RetentionService/Prune',
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneRequest.SerializeToString,
@@ -86,6 +96,20 @@ class RetentionServiceServicer:
 
     def ReleasePlan(self, request, context):
         """Says that a plan has ended, which starts its retention time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AssignPlans(self, request, context):
+        """Says which namespace each of these plans belongs to, and with it its checkpoints. A plan keeps its first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MeasureNamespace(self, request, context):
+        """Says how much a namespace's checkpoints take.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -133,6 +157,16 @@ def add_RetentionServiceServicer_to_server(servicer, server):
                     servicer.ReleasePlan,
                     request_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.ReleasePlanRequest.FromString,
                     response_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.ReleasePlanResponse.SerializeToString,
+            ),
+            'AssignPlans': grpc.unary_unary_rpc_method_handler(
+                    servicer.AssignPlans,
+                    request_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.AssignPlansRequest.FromString,
+                    response_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.AssignPlansResponse.SerializeToString,
+            ),
+            'MeasureNamespace': grpc.unary_unary_rpc_method_handler(
+                    servicer.MeasureNamespace,
+                    request_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.MeasureNamespaceRequest.FromString,
+                    response_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.MeasureNamespaceResponse.SerializeToString,
             ),
             'Prune': grpc.unary_unary_rpc_method_handler(
                     servicer.Prune,
@@ -213,6 +247,60 @@ class RetentionService:
             '/takeback.checkpoint.v1.RetentionService/ReleasePlan',
             takeback_dot_checkpoint_dot_v1_dot_retention__pb2.ReleasePlanRequest.SerializeToString,
             takeback_dot_checkpoint_dot_v1_dot_retention__pb2.ReleasePlanResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AssignPlans(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.checkpoint.v1.RetentionService/AssignPlans',
+            takeback_dot_checkpoint_dot_v1_dot_retention__pb2.AssignPlansRequest.SerializeToString,
+            takeback_dot_checkpoint_dot_v1_dot_retention__pb2.AssignPlansResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MeasureNamespace(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.checkpoint.v1.RetentionService/MeasureNamespace',
+            takeback_dot_checkpoint_dot_v1_dot_retention__pb2.MeasureNamespaceRequest.SerializeToString,
+            takeback_dot_checkpoint_dot_v1_dot_retention__pb2.MeasureNamespaceResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -24,6 +24,10 @@ class RetentionServiceStub:
     """Keeps other plans' checkpoints for as long as this plan's own."""
     ReleasePlan: _grpc.UnaryUnaryMultiCallable[_retention_pb2.ReleasePlanRequest, _retention_pb2.ReleasePlanResponse]
     """Says that a plan has ended, which starts its retention time."""
+    AssignPlans: _grpc.UnaryUnaryMultiCallable[_retention_pb2.AssignPlansRequest, _retention_pb2.AssignPlansResponse]
+    """Says which namespace each of these plans belongs to, and with it its checkpoints. A plan keeps its first."""
+    MeasureNamespace: _grpc.UnaryUnaryMultiCallable[_retention_pb2.MeasureNamespaceRequest, _retention_pb2.MeasureNamespaceResponse]
+    """Says how much a namespace's checkpoints take."""
     Prune: _grpc.UnaryUnaryMultiCallable[_retention_pb2.PruneRequest, _retention_pb2.PruneResponse]
     """Deletes checkpoints that are no longer kept, and content that has been unused for the grace period."""
     FreeSpace: _grpc.UnaryUnaryMultiCallable[_retention_pb2.FreeSpaceRequest, _retention_pb2.FreeSpaceResponse]
@@ -59,6 +63,22 @@ class RetentionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _retention_pb2.ReleasePlanResponse:
         """Says that a plan has ended, which starts its retention time."""
+
+    @_abc_1.abstractmethod
+    def AssignPlans(
+        self,
+        request: _retention_pb2.AssignPlansRequest,
+        context: _grpc.ServicerContext,
+    ) -> _retention_pb2.AssignPlansResponse:
+        """Says which namespace each of these plans belongs to, and with it its checkpoints. A plan keeps its first."""
+
+    @_abc_1.abstractmethod
+    def MeasureNamespace(
+        self,
+        request: _retention_pb2.MeasureNamespaceRequest,
+        context: _grpc.ServicerContext,
+    ) -> _retention_pb2.MeasureNamespaceResponse:
+        """Says how much a namespace's checkpoints take."""
 
     @_abc_1.abstractmethod
     def Prune(

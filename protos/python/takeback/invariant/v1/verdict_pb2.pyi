@@ -203,6 +203,7 @@ class CheckInvariantsRequest(_message.Message):
     PLAN_ID_FIELD_NUMBER: _builtins.int
     DECISION_ID_FIELD_NUMBER: _builtins.int
     FIRST_PAGE_FIELD_NUMBER: _builtins.int
+    NAMESPACE_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a repeat return the first result, errored verdicts included. To check again, send a new id."""
     time: _invariant_pb2.CheckTime.ValueType
@@ -219,6 +220,8 @@ class CheckInvariantsRequest(_message.Message):
     """A label for the plan, which is needed. Verdicts are listed and reused within it."""
     decision_id: _builtins.str
     """A label for the decision whose effect this is. Empty before Apply."""
+    namespace: _builtins.str
+    """The plan's namespace, whose tokens can then list the verdicts."""
     @_builtins.property
     def invariants(self) -> _containers.RepeatedCompositeFieldContainer[_invariant_pb2.EffectiveInvariant]:
         """The plan's frozen rules, or some of them. Those that do not apply at this time are passed over."""
@@ -247,10 +250,11 @@ class CheckInvariantsRequest(_message.Message):
         plan_id: _builtins.str = ...,
         decision_id: _builtins.str = ...,
         first_page: Global___ChangePage | None = ...,
+        namespace: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["first_page", b"first_page", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "first_page", b"first_page", "from_checkpoint_id", b"from_checkpoint_id", "from_tree_id", b"from_tree_id", "invariants", b"invariants", "plan_id", b"plan_id", "request_id", b"request_id", "time", b"time", "to_checkpoint_id", b"to_checkpoint_id", "to_tree_id", b"to_tree_id", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "first_page", b"first_page", "from_checkpoint_id", b"from_checkpoint_id", "from_tree_id", b"from_tree_id", "invariants", b"invariants", "namespace", b"namespace", "plan_id", b"plan_id", "request_id", b"request_id", "time", b"time", "to_checkpoint_id", b"to_checkpoint_id", "to_tree_id", b"to_tree_id", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
