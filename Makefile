@@ -46,6 +46,7 @@ $(BIN)/pip:
 
 test-tools: .venv/dev
 	$(NEED) git git-lfs git-crypt ssh-keygen bubblewrap postgresql jq e2fsprogs xfsprogs vim-tiny curl gcc gdb strace node zsh
+	$(NEED) skopeo umoci busybox
 
 test: test-tools
 	$(PYTEST) -m "not slow"
@@ -63,7 +64,7 @@ coverage: .venv/dev
 
 # Root passes every permission check, so it runs these again as a plain user. What that user skips, root has run.
 test-plain-user: .venv/dev
-	$(NEED) git bubblewrap postgresql
+	$(NEED) git bubblewrap postgresql skopeo umoci busybox
 	env -u CI scripts/as-plain-user $(BIN)/pytest -n auto -p no:cacheprovider $(PLAIN_USER_TESTS)
 
 bench: .venv/dev

@@ -14,13 +14,13 @@ RUN python -m venv /opt/takeback \
 FROM python:3.11-slim-bookworm
 # A redirect would take git to a host that TAKEBACK_ALLOWED_HOSTS has not seen.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bubblewrap ca-certificates git openssh-client tini \
+    && apt-get install --yes --no-install-recommends bubblewrap ca-certificates git openssh-client skopeo tini umoci \
     && rm -rf /var/lib/apt/lists/* \
     && git config --system http.followRedirects false \
     && useradd --uid 10001 --user-group --home-dir /var/lib/takeback --create-home takeback
 COPY --from=build /opt/takeback /opt/takeback
 ENV PATH=/opt/takeback/bin:$PATH
 USER 10001:10001
-# Steps see this image's /usr and /etc. Add their toolchains in an image made from this one, and put no secret there.
+# Steps on a resource with no image of its own see this one's /usr and /etc, so put no secret there.
 ENTRYPOINT ["tini", "--"]
 CMD ["takeback", "--help"]

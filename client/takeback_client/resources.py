@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from takeback.sandbox.v1 import resource_pb2, resource_pb2_grpc
-from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
+from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST, Image
 from takeback.type.v1.workspace_pb2 import Strategy
 from takeback_client.connection import ServiceConnection, or_new, paged
 from takeback_client.environment import callers_environment
@@ -37,11 +37,16 @@ class Resources:
         exclude: Sequence[str] = (),
         read_only: Sequence[str] = (),
         environment: str | None = None,
+        image: str | None = None,
+        image_secret: str | None = None,
         allow_hosts: Sequence[str] = (),
         update: bool = False,
         request_id: str | None = None,
     ) -> resource_pb2.Resource:
-        """With `environment="host"`, its commands get the toolchains that this process has now."""
+        """With `environment="host"`, its commands get the toolchains that this process has now.
+
+        With `image`, they run in that OCI image. `image_secret` names the secret that holds its registry's login.
+        """
         resource = resource_pb2.Resource(
             name=name,
             location=absolute_location(location),
@@ -51,14 +56,14 @@ class Resources:
             allow_hosts=listed(allow_hosts),
             environment=callers_environment(environment, location),
         )
+        if image is not None or image_secret is not None:
+            resource.environment.image.CopyFrom(Image(reference=image or "", secret=image_secret or ""))
         request = resource_pb2.CreateResourceRequest(request_id=or_new(request_id), resource=resource, update=update)
         stored: resource_pb2.Resource = self._stub().CreateResource(request, timeout=LONG_TIMEOUT).resource
         if resource.environment.kind == ENVIRONMENT_KIND_HOST and not stored.HasField("environment"):
-            raise FailedPreconditionError(
-                Reason.ENVIRONMENT_UNAVAILABLE,
-                f"The sandbox service is too old for the host environment, and registered {stored.name} without it. "
-                "Upgrade it, or on one machine run `takeback daemon stop`. Then update the resource.",
-            )
+            raise _too_old_for("the host environment", stored)
+        if resource.environment.HasField("image") and not stored.environment.HasField("image"):
+            raise _too_old_for("an image", stored)
         return stored
 
     def get(self, name: str) -> resource_pb2.Resource:
@@ -69,3 +74,11 @@ class Resources:
 
     def remove(self, name: str, *, request_id: str | None = None) -> None:
         self._stub().DeleteResource(resource_pb2.DeleteResourceRequest(request_id=or_new(request_id), name=name))
+
+
+def _too_old_for(feature: str, stored: resource_pb2.Resource) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        Reason.ENVIRONMENT_UNAVAILABLE,
+        f"The sandbox service is too old for {feature}, and registered {stored.name} without it. "
+        "Upgrade it, or on one machine run `takeback daemon stop`. Then update the resource.",
+    )

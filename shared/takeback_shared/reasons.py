@@ -664,11 +664,29 @@ class Reason(StrEnum):
     Next: Fix what the message names."""
 
     ENVIRONMENT_UNAVAILABLE = auto()
-    """The `host` environment cannot work without bubblewrap, or on a sandbox replica that is too old.
+    """The `host` environment and images cannot work without bubblewrap, on a sandbox replica that is too old, or
+    together in one plan.
     Next: Follow `takeback doctor`, upgrade the sandbox service, or use `minimal`."""
 
+    IMAGE_TOOL_MISSING = auto()
+    """An image needs skopeo and umoci, and the sandbox service's machine lacks one of them.
+    Next: Install both there."""
+
+    IMAGE_UNREACHABLE = auto()
+    """An image's registry cannot be reached, has fallen silent, refuses the login, or does not have the image.
+    Next: Fix what the message names, and try again."""
+
+    IMAGE_UNUSABLE = auto()
+    """An image is for another platform, is too large, has no `/bin/sh`, or is not valid.
+    Next: Use another image."""
+
+    REGISTRY_NOT_ALLOWED = auto()
+    """An image is not within `TAKEBACK_ALLOWED_REGISTRIES`.
+    Next: Choose another, or ask the server's operator."""
+
     LIVE_UNAVAILABLE = auto()
-    """A live plan cannot work in place, without bubblewrap, or on a sandbox replica that is too old.
+    """A live plan cannot work in place, without bubblewrap, with more than one image, or on a sandbox replica that is
+    too old.
     Next: Use another strategy, follow `takeback doctor`, or leave out `live`."""
 
     NO_CAPACITY = auto()

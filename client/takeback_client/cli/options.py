@@ -97,6 +97,8 @@ environment_option = click.option(
     metavar="E",
     help="What commands see: minimal (the default), or host for this terminal's toolchains.",
 )
+image_option = click.option("--image", metavar="REFERENCE", help="An OCI image that commands run in.")
+image_secret_option = click.option("--image-secret", metavar="NAME", help="The secret that holds its registry's login.")
 allow_host_option = click.option(
     "--allow-host",
     "allow_hosts",

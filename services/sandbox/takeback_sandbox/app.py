@@ -24,6 +24,7 @@ from takeback_sandbox.host.capabilities import HostCapabilities
 from takeback_sandbox.host.data_folders import DataFolders
 from takeback_sandbox.host.overlays import overlays_for_this_user
 from takeback_sandbox.host.trash import Trash
+from takeback_sandbox.images.library import ImageLibrary
 from takeback_sandbox.process.checks import CheckRunner
 from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.process.delegation import take_delegated_cgroup
@@ -32,6 +33,7 @@ from takeback_sandbox.process.orphans import end_orphaned_processes
 from takeback_sandbox.process.starter import CommandStarter
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.resources.registry import ResourceRegistry
+from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.rpc.boundaries import BoundaryService
 from takeback_sandbox.rpc.outcomes import OutcomeService
 from takeback_sandbox.rpc.processes import ProcessService
@@ -87,7 +89,13 @@ def start(settings: Settings) -> RunningService:
         real_files = RealFiles(caches, allowed)
         maker = FolderMaker(real_files, workers, allowed, confinement, capabilities)
         chooser = StrategyChooser(all_strategies(maker, capabilities, folders.commit_proofs), folders.private)
-        resources = ResourceRegistry(database, allowed, chooser.check_usable)
+        images = ImageLibrary(settings, folders, trash, confinement)
+
+        def check_usable(new: ResolvedResource) -> None:
+            chooser.check_usable(new)
+            images.check_new(new)
+
+        resources = ResourceRegistry(database, allowed, check_usable)
 
         replicas = Replicas(database, settings)
         readiness = Readiness(confinement, replicas)
@@ -101,7 +109,7 @@ def start(settings: Settings) -> RunningService:
         checks = CheckRunner(confinement, starter, capabilities, workers, folders.scratch, trash)
         environments = EnvironmentParts(allowed, capabilities)
         machinery = CommandMachinery(settings, confinement, starter, checks, environments, proxy, workers)
-        opener = WorkspaceOpener(resources, chooser, machinery, folders.workspace_records)
+        opener = WorkspaceOpener(resources, chooser, images, machinery, folders.workspace_records)
         workspaces = WorkspaceRegistry(settings, folders, trash, opener, placement, recovery)
         stack.callback(workspaces.unload_all)
         applier = Applier(real_files, workspaces, placement, apply_log, recovery, adjustments)
@@ -116,6 +124,7 @@ def start(settings: Settings) -> RunningService:
             recovery.recover_all,
             tidy_workspaces,
             caches.sweep,
+            images.cache.sweep,
             partial(forget_finished_work, database, folders.commit_proofs),
             workers.stop_idle,
         )
@@ -123,13 +132,13 @@ def start(settings: Settings) -> RunningService:
         stack.callback(_repeat(chores, pause))
         drain = Drain(readiness, replicas, workspaces)
         servicers = [
-            ResourceService(resources),
+            ResourceService(resources, images),
             WorkspaceService(settings, workspaces, confinement, capabilities, allowed, drain),
             ProcessService(workspaces),
             BoundaryService(workspaces),
             TransferService(workspaces, Spooler(folders.scratch, trash), real_files, applier, reviewer),
             OutcomeService(recovery, adjustments),
-            StorageService(settings.replica, folders, caches, trash),
+            StorageService(settings.replica, folders, caches, images.cache, trash),
         ]
         server = serving(settings, telemetry, servicers, ready=readiness.check, linger=drain.wait_until_quiet)
         address = stack.enter_context(server)

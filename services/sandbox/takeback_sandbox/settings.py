@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from pydantic import Field, field_validator
+from pydantic import Field, FilePath, field_validator
 
+from takeback_sandbox.resources.image_reference import is_prefix
 from takeback_shared.contracts.hosts import Host
 from takeback_shared.ids import REPLICA_NAME
 from takeback_shared.settings import ServiceSettings
@@ -22,6 +23,16 @@ class Settings(ServiceSettings):
     """The folders under which resources and their read-only folders may be. On TCP, the default allows none."""
     allowed_hosts: list[str] = []  # noqa: RUF012
     """The hosts that git and PostgreSQL URLs and `allow_hosts` may name: `name` or `*.name`, with `:port` or any."""
+    allowed_registries: list[str] = []  # noqa: RUF012
+    """Where images may come from: `HOST[:PORT]`, perhaps with the start of a path. On TCP, the default allows none."""
+    insecure_registries: list[str] = []  # noqa: RUF012
+    """Those that may have no TLS, or a certificate that cannot be verified. They must be allowed too."""
+    registry_ca_file: FilePath | None = None
+    """Authorities that sign registries' certificates (PEM), besides the system's."""
+    registry_timeout_seconds: float = Field(20, gt=0)
+    """How long a registry may send nothing."""
+    image_bytes: int = Field(16 << 30, ge=1)
+    """How large an image may be, packed or unpacked."""
     private_dirs: list[Path] = []  # noqa: RUF012
     """Folders that commands must never see and resources must not overlap, besides the data folder."""
     allow_unconfined: bool = False
@@ -53,6 +64,17 @@ class Settings(ServiceSettings):
     def is_bounded(self) -> bool:
         """Whether roots and hosts are enforced. A private socket's only caller could reach the same places itself."""
         return bool(self.allowed_roots or self.allowed_hosts) or not self.listen.startswith("unix:")
+
+    @property
+    def bounds_registries(self) -> bool:
+        return self.is_bounded or bool(self.allowed_registries)
+
+    @field_validator("allowed_registries", "insecure_registries")
+    @classmethod
+    def _registries(cls, registries: list[str]) -> list[str]:
+        if wrong := [registry for registry in registries if not is_prefix(registry)]:
+            raise ValueError(f"{wrong[0]!r} is not a registry such as docker.io, ghcr.io/acme or localhost:5000")
+        return registries
 
     @field_validator("allowed_roots")
     @classmethod

@@ -21,6 +21,7 @@ _CONTENTS = {
     "bases": "copies of your folders, which sandboxes share",
     "git_objects": "copies of your repositories' objects, and of Git LFS files",
     "clones": "checkouts of git URLs",
+    "images": "resources' toolchain images, unpacked",
     "trash": "what is being deleted",
     "databases": "plans, their history and output, and definitions",
     "logs": "the daemon's",

@@ -32,6 +32,8 @@ name_argument = click.argument("name", shell_complete=completion.resources)
 @options.read_only_option
 @options.allow_host_option
 @options.environment_option
+@options.image_option
+@options.image_secret_option
 @options.update_option
 def add(invocation: Invocation, name: str, location: str, **settings: Any) -> None:
     """Register a folder, a repository or a database.
@@ -70,6 +72,8 @@ def _options_of(resource: Resource) -> list[str]:
         pairs.append(("--strategy", enum_word(Strategy, resource.strategy)))
     if resource.environment.kind == ENVIRONMENT_KIND_HOST:
         pairs.append(("--environment", "host"))
+    image = resource.environment.image
+    pairs += [pair for pair in (("--image", image.reference), ("--image-secret", image.secret)) if pair[1]]
     return [shlex.join(pair) for pair in pairs]
 
 

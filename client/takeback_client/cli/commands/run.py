@@ -40,6 +40,8 @@ from takeback_shared.reasons import Reason
 @options.read_only_option
 @options.allow_host_option
 @options.environment_option
+@options.image_option
+@options.image_secret_option
 @options.waiting_options
 def run(
     invocation: Invocation,

@@ -172,7 +172,11 @@ def _environment_text(plan: plan_pb2.Plan) -> str:
     for sandbox in plan.sandboxes:
         if sandbox.environment == ENVIRONMENT_KIND_HOST:
             return f"host, with {', '.join(sandbox.shown)}" if sandbox.shown else "host"
-    return ""
+    return ", ".join(
+        f"{sandbox.resource} in {sandbox.image.reference.partition('@')[0]}@{sandbox.image.digest}"
+        for sandbox in plan.sandboxes
+        if sandbox.HasField("image")
+    )
 
 
 def _receipt_fields(label: str, receipt: Receipt, *, with_id: bool) -> list[tuple[str, Printable]]:

@@ -100,6 +100,8 @@ class ExecutorState(Stored):
 
     live: bool = added(False)
     """As in the public view. Here it keeps a replica that knows no live plans from working on this one."""
+    has_image: bool = added(False)
+    """Keeps a replica that knows no images from rebuilding the workspace with another digest, or with none."""
     replica: str = ""
     dirty: bool = False
     """Whether the workspace may differ from the position, and must be restored before it is used.

@@ -11,6 +11,7 @@ from takeback.plan.v1 import decision_pb2
 from takeback.plan.v1.decision_pb2 import Reasoning
 from takeback.plan.v1.history_pb2 import EVENT_TYPE_PLAN_CREATED, Event
 from takeback.plan.v1.plan_pb2 import PHASE_STRATEGIZE, Plan, PlanDefinition, PlanSandbox
+from takeback.sandbox.v1.resource_pb2 import Resource
 from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO
 from takeback_plan.domain.records import PlanRecord
 from takeback_plan.domain.state import ExecutorState
@@ -39,16 +40,14 @@ def insert_plan(
         phase=PHASE_STRATEGIZE,
         attempt=1,
         prompt=action.prompt or action.description,
-        sandboxes=[
-            PlanSandbox(resource=short_name(each.name), strategy=each.strategy or STRATEGY_AUTO)
-            for each in definition.resources
-        ],
+        sandboxes=map(_planned_sandbox, definition.resources),
         live=action.live,
         created_by=by,
         create_time=clock.timestamp(clock.now()),
     )
     new.MergeFrom(template)
-    executor = ExecutorState(lineage_id=new.plan_id, live=new.live)
+    has_image = any(sandbox.HasField("image") for sandbox in new.sandboxes)
+    executor = ExecutorState(lineage_id=new.plan_id, live=new.live, has_image=has_image)
     tx = store.create(connection, PlanRecord(new, executor, epoch=0), definition)
     if not new.automation_profile.name:
         log.warning("Plan %s: %s", new.plan_id, _NO_PROFILE)
@@ -87,6 +86,11 @@ def record_prompt_and_rules(tx: PlanTransaction, definition: PlanDefinition) -> 
         )
         decision = runs.new_decision(tx.plan, decision_pb2.DECISION_TYPE_INVARIANT, rule.name, reasoning=reasoning)
         runs.record_without_running(tx, decision)
+
+
+def _planned_sandbox(resource: Resource) -> PlanSandbox:
+    image = resource.environment.image if resource.environment.HasField("image") else None
+    return PlanSandbox(resource=short_name(resource.name), strategy=resource.strategy or STRATEGY_AUTO, image=image)
 
 
 def _why_it_binds(rule: Invariant) -> str:

@@ -33,7 +33,7 @@ from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import AcceptedCommand, CommandDispatcher
 from takeback_plan.store.definitions import Definitions
 from takeback_plan.store.transaction import PlanTransaction
-from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.reasons import Reason
 
 Request = CreatePlanRequest | OpenPlanRequest
@@ -89,11 +89,21 @@ def _action_and_arguments(
 
 def _resources(clients: ServiceClients, projects: Sequence[Project], strategy: Strategy.ValueType) -> list[Resource]:
     names = list(dict.fromkeys(name for project in projects for name in project.resources))
-    resources = [clients.resources.GetResource(GetResourceRequest(name=name)).resource for name in names]
+    resources = [_pinned_resource(clients, name) for name in names]
     check_short_names(names)
     if strategy:
         _override_strategy(resources, strategy)
     return resources
+
+
+def _pinned_resource(clients: ServiceClients, name: str) -> Resource:
+    request = GetResourceRequest(name=name, pin_image=True)
+    resource: Resource = clients.resources.GetResource(request).resource
+    if resource.environment.HasField("image") and not resource.environment.image.digest:
+        raise FailedPreconditionError(
+            Reason.ENVIRONMENT_UNAVAILABLE, "The sandbox service is too old for an image. Upgrade it."
+        )
+    return resource
 
 
 def _override_strategy(resources: Sequence[Resource], strategy: Strategy.ValueType) -> None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from takeback_sandbox.entries import Owner
-from takeback_sandbox.environment.paths import text_of
 
 PASSWD = Path("/etc/passwd")
 
@@ -16,10 +15,10 @@ PASSWD = Path("/etc/passwd")
 class Account(NamedTuple):
     name: str
     passwd: bytes
-    """The machine's file, with this user's entry replaced."""
+    """The given file, with this user's entry replaced."""
 
 
-def account_for(step_user: Owner, home: Path, shell: str) -> Account:
+def account_for(step_user: Owner, home: Path, shell: str, passwd: str) -> Account:
     uid, gid = step_user or (os.geteuid(), os.getegid())
     try:
         name = pwd.getpwuid(uid).pw_name
@@ -27,5 +26,5 @@ def account_for(step_user: Owner, home: Path, shell: str) -> Account:
         name = "takeback"
     fields = [name, "x", str(uid), str(gid), "", str(home), shell or "/bin/sh"]
     own = ":".join(field.replace(":", "_").replace("\n", "_") for field in fields)
-    others = [line for line in text_of(PASSWD).splitlines() if line.split(":")[2:3] != [str(uid)]]
+    others = [line for line in passwd.splitlines() if line.split(":")[2:3] != [str(uid)]]
     return Account(name, os.fsencode("".join(f"{line}\n" for line in [own, *others])))

@@ -12,12 +12,14 @@ from typing import NamedTuple
 from takeback.type.v1.notice_pb2 import Notice
 from takeback_sandbox.environment.account import PASSWD, account_for
 from takeback_sandbox.environment.hints import HintFinder
-from takeback_sandbox.environment.paths import as_text, is_inside, names_in, real_path
+from takeback_sandbox.environment.image import image_root
+from takeback_sandbox.environment.paths import as_text, is_inside, names_in, real_path, text_of
 from takeback_sandbox.environment.private_folders import PrivateFolders
 from takeback_sandbox.environment.selection import Selection, Selector
 from takeback_sandbox.environment.tool_settings import settings_files
 from takeback_sandbox.files.mount import Mount, ReadOnlyMount
 from takeback_sandbox.host.capabilities import HostCapabilities
+from takeback_sandbox.images.cache import CachedImage
 from takeback_sandbox.process.mount_places import make_file
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.resources.resolved import ResolvedResource
@@ -27,6 +29,7 @@ class MountedResource(NamedTuple):
     resource: ResolvedResource
     mount: Mount
     is_in_place: bool
+    image: CachedImage | None
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class WorkspaceEnvironment:
         self._folder = folder
         self._members = members
         self._private = PrivateFolders(folder, parts.capabilities)
+        self._add_images()
         hosts = [member.resource for member in members if member.resource.has_host_environment]
         self.is_host = bool(hosts)
         if hosts:
@@ -62,6 +66,8 @@ class WorkspaceEnvironment:
 
     def hint_for(self, index: int, output: bytes) -> Notice | None:
         """For a command that has failed in the sandbox with this index."""
+        if self._members[index].image is not None:  # What it lacks is the image's to bring, and not the machine's.
+            return None
         return HintFinder(self._allowed, self._members[index].resource, self.mounts).find(output)
 
     def outdate(self, clock: int) -> None:
@@ -69,6 +75,14 @@ class WorkspaceEnvironment:
 
     def close(self) -> None:
         self._private.close()
+
+    def _add_images(self) -> None:
+        has_git_filters = any(mount.filter_kit for mount in self.mounts)
+        for index, (resource, mount, _, image) in enumerate(self._members):
+            if image is not None:
+                folder = self._folder / f"image-{resource.name}"
+                root = image_root(image, folder, self._capabilities.step_user, has_git_filters=has_git_filters)
+                self.mounts[index] = replace(mount, image=root)
 
     def _add_host(self, hosts: list[ResolvedResource]) -> None:
         variables = hosts[0].definition.environment.variables
@@ -80,13 +94,13 @@ class WorkspaceEnvironment:
         self.shown = sorted(map(as_text, [*selection.folders, *selection.files, *repositories]))
         self.warnings += selection.warnings
 
-        account = account_for(self._capabilities.step_user, selection.home, variables.get("SHELL", ""))
+        account = account_for(self._capabilities.step_user, selection.home, variables.get("SHELL", ""), text_of(PASSWD))
         passwd = self._folder / "passwd"
         passwd.write_bytes(account.passwd)
         passwd.chmod(0o644)
         identity = {"HOME": str(selection.home), "USER": account.name, "LOGNAME": account.name}
         mounts = []
-        for resource, mount, is_in_place in self._members:
+        for resource, mount, is_in_place, _ in self._members:
             own = resource.definition.environment.variables if resource.has_host_environment else variables
             mounts.append(self._in_repository(replace(mount, variables={**own, **identity}), resource, is_in_place))
         real = [ReadOnlyMount(path, path) for path in (Path("/sys"), *read_only)]

@@ -18,6 +18,16 @@ class ReadOnlyMount(NamedTuple):
     seen_at: Path
 
 
+@dataclass(frozen=True)
+class ImageRoot:
+    """An unpacked image, which commands see in place of the machine's system folders."""
+
+    folder: Path
+    variables: Mapping[str, str]
+    files: tuple[ReadOnlyMount, ...]
+    """They take the place of the image's own."""
+
+
 class MountRole(enum.Enum):
     SANDBOX = enum.auto()
     EMPTY = enum.auto()
@@ -50,6 +60,8 @@ class Mount:
     """Read-only folders that hold only what is mounted in them."""
     links: Mapping[Path, str] = field(default_factory=dict)
     """Symlinks, with their targets."""
+    image: ImageRoot | None = None
+    """The one that commands run in when they start in this folder."""
 
     def path_inside(self, seen_at: bytes) -> bytes | None:
         """The sandbox's own path for one that a command sees, if that is below its top folder."""

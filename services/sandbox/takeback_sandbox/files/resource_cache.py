@@ -15,8 +15,8 @@ from blake3 import blake3
 from takeback_sandbox.entries import Owner, Scope
 from takeback_sandbox.files.copying import clone_base, copy_tree, scan_and_copy
 from takeback_sandbox.files.index import Index
+from takeback_sandbox.files.syncing import sync_file_system_of
 from takeback_sandbox.files.workers import FileWorkers
-from takeback_sandbox.host.linux import sync_file_system
 from takeback_sandbox.host.locking import locked
 from takeback_sandbox.host.trash import Trash
 from takeback_shared.faults import fault_point
@@ -31,14 +31,6 @@ def _in_use(workspaces: Path) -> list[Path]:
     """The caches and bases that sandboxes keep alive, once for each sandbox."""
     # Unlike `Path.glob`, this passes over a workspace that is being removed.
     return [(workspaces / link).resolve() for link in glob.glob("*/sandboxes/*/uses-*", root_dir=workspaces)]
-
-
-def _write_out(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        sync_file_system(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class Copy(NamedTuple):
@@ -92,7 +84,7 @@ class ResourceCache:
         is_first_base = not (self.folder / "latest").exists()
         base = self.base(source, owner)
         if is_first_base and source.stat().st_dev != base.folder.stat().st_dev:
-            _write_out(base.folder)  # It holds new bytes, and each reflink would wait for its own file's.
+            sync_file_system_of(base.folder)  # It holds new bytes, and each reflink would wait for its own file's.
         index = Index(base.folder / "tree", self._scope, self._workers)
         if not index.load(base.folder / "index"):
             raise FileNotFoundError(base.folder)

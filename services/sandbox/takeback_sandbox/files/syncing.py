@@ -25,6 +25,14 @@ def sync_paths(top: Path, paths: list[bytes]) -> None:
         _sync(top, paths)
 
 
+def sync_file_system_of(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        linux.sync_file_system(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def _sync(top: Path, paths: list[bytes]) -> None:
     with ExitStack() as stack:
         descriptor = os.open(top, os.O_RDONLY | os.O_DIRECTORY)

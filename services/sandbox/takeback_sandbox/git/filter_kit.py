@@ -105,6 +105,13 @@ def variables_for(kits: Mapping[Path, Path], unconfined: bool) -> dict[str, str]
     return variables | as_variables(settings)
 
 
+def without_filter_processes(config: Path) -> bytes | None:
+    """None if the file has no such commands."""
+    settings = read_settings(Git(Path("/")), ".", "--file", str(config)) if config.is_file() else []
+    kept = [(key, value) for key, value in settings if not (re.match(COMMAND_KEYS, key) and key.endswith(".process"))]
+    return None if kept == settings else as_file(kept)
+
+
 def _repository_at(top: Path) -> Repository | None:
     """None unless there is one in which git would work in a sandbox."""
     if not os.path.lexists(top / ".git"):
@@ -180,10 +187,8 @@ def _write_settings(kit: Path, seen: KitPaths, drivers: Drivers, attributes: byt
         "runner/HEAD": b"ref: refs/heads/none\n",
         "runner/info/attributes": b"* filter=own -text -ident !eol !working-tree-encoding\n",
     }
-    system = read_settings(Git(Path("/")), ".", "--file", str(SYSTEM_CONFIG)) if SYSTEM_CONFIG.is_file() else []
-    kept = [(key, value) for key, value in system if not (re.match(COMMAND_KEYS, key) and key.endswith(".process"))]
-    if kept != system:
-        contents["system-config"] = as_file(kept)
+    if (system_config := without_filter_processes(SYSTEM_CONFIG)) is not None:
+        contents["system-config"] = system_config
     for folder in ("runner/info", "runner/refs"):
         (kit / folder).mkdir(parents=True)
     for name, data in contents.items():

@@ -67,7 +67,7 @@ class CheckRunner:
                         mounted.callback(self._capabilities.overlays.unmount, view.folder.parent)
                     else:
                         _copy(mount.folder, view.folder)
-                namespaces = self._confinement.start(views, hidden_paths)
+                namespaces = self._confinement.start(views, hidden_paths, views[index].image)
                 output = OutputLog(folder / "output", command.secrets)
                 running = self._starter.start(command, namespaces, views, index, output, is_live=False)
                 return running.wait(raise_if_cancelled)

@@ -11,16 +11,16 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from takeback_sandbox.entries import Owner, Scope
-from takeback_sandbox.files.mount import Mount
+from takeback_sandbox.files.mount import ImageRoot, Mount
 from takeback_sandbox.host.memory import find_memory_limit
 from takeback_sandbox.host.overlays import Overlays
-from takeback_sandbox.process.bubblewrap import find_bubblewrap
+from takeback_sandbox.process.bubblewrap import Bubblewrap, find_bubblewrap
 from takeback_sandbox.process.delegation import Delegation
 from takeback_sandbox.process.denials import Denial, Restrictions, explain
 from takeback_sandbox.process.launcher import Launcher, ProcessStartError
 from takeback_sandbox.process.limits import scratch_bytes
 from takeback_sandbox.process.memory_guard import MemoryGuard
-from takeback_sandbox.process.mounts import SYSTEM_PATH, mount_arguments, scratch_folders
+from takeback_sandbox.process.mounts import NEXT_ROOT, SYSTEM_PATH, mount_arguments, scratch_folders
 from takeback_sandbox.process.namespaces import BubblewrapNamespaces, Launch, Namespaces, NoNamespaces
 from takeback_sandbox.process.renames.supervisors import RenameSupervisors
 from takeback_sandbox.process.streams import Streams
@@ -53,7 +53,7 @@ class Confinement:
     def denial(self) -> Denial | None:
         """Why bubblewrap does not work, if it does not."""
         try:
-            with closing(self._bubblewrap([], [], is_shared=False)) as namespaces:
+            with closing(self._bubblewrap([], [], None, is_shared=False)) as namespaces:
                 _try_command(namespaces, b":")
         except ProcessStartError as failure:
             return _explained(failure)
@@ -65,45 +65,59 @@ class Confinement:
             return "commands run unconfined"
         mount = Mount(folder, Path("/trial"), (), Scope(()))
         try:
-            with closing(self._bubblewrap([mount], [], is_shared=False)) as namespaces:
+            with closing(self._bubblewrap([mount], [], None, is_shared=False)) as namespaces:
                 _try_command(namespaces, b"cd /trial && " + script)
         except ProcessStartError as failure:
             return str(failure)
         return ""
 
-    def start(self, mounts: Sequence[Mount], hidden_paths: Sequence[Path]) -> Namespaces:
+    def for_tool(self, mount: Mount) -> list[str]:
+        """Bubblewrap's command line for one of the machine's programs, which runs as the service's user."""
+        with explaining_failure():
+            return self._command_line(find_bubblewrap(), [mount], [], None)
+
+    def start(self, mounts: Sequence[Mount], hidden_paths: Sequence[Path], image: ImageRoot | None) -> Namespaces:
         """Makes namespaces for one command. They end, at the latest, with the calling thread."""
         if self.unconfined:
             return NoNamespaces(self._launcher)
         with explaining_failure():
-            return self._bubblewrap(mounts, hidden_paths, is_shared=False)
+            return self._bubblewrap(mounts, hidden_paths, image, is_shared=False)
 
-    def start_ahead(self, mounts: Sequence[Mount], hidden_paths: Sequence[Path]) -> Future[Namespaces]:
-        return self._starter.submit(self.start, mounts, hidden_paths)
+    def start_ahead(
+        self, mounts: Sequence[Mount], hidden_paths: Sequence[Path], image: ImageRoot | None
+    ) -> Future[Namespaces]:
+        return self._starter.submit(self.start, mounts, hidden_paths, image)
 
-    def start_shared(self, mounts: Sequence[Mount], hidden_paths: Sequence[Path]) -> BubblewrapNamespaces:
+    def start_shared(
+        self, mounts: Sequence[Mount], hidden_paths: Sequence[Path], image: ImageRoot | None
+    ) -> BubblewrapNamespaces:
         """Makes namespaces for all the commands of a live workspace."""
         with explaining_failure():
-            return self._starter.submit(self._bubblewrap, mounts, hidden_paths, is_shared=True).result()
+            return self._starter.submit(self._bubblewrap, mounts, hidden_paths, image, is_shared=True).result()
 
     def close(self) -> None:
         self._starter.shutdown()
         self._launcher.close()
         self._supervisors.close()
 
-    def _bubblewrap(
-        self, mounts: Sequence[Mount], hidden_paths: Sequence[Path], *, is_shared: bool
-    ) -> BubblewrapNamespaces:
-        bubblewrap = find_bubblewrap()
+    def _command_line(
+        self, bubblewrap: Bubblewrap, mounts: Sequence[Mount], hidden_paths: Sequence[Path], image: ImageRoot | None
+    ) -> list[str]:
         # They may be under /etc, which commands see. Renewal can move what a link leads to, so they are found anew.
         keys = [Path(file).resolve() for file in (self._settings.tls_key_file, self._settings.token_file) if file]
         size = scratch_bytes(self._settings, self.memory) if bubblewrap.sizes_tmpfs else None
-        command = [
+        return [
             bubblewrap.program,
             *_ISOLATION,
             *(_AS_ROOT if os.geteuid() == 0 else _AS_USER),
-            *mount_arguments(mounts, [*self._private, *keys, *hidden_paths], size),
+            *mount_arguments(mounts, [*self._private, *keys, *hidden_paths], size, image),
         ]
+
+    def _bubblewrap(
+        self, mounts: Sequence[Mount], hidden_paths: Sequence[Path], image: ImageRoot | None, *, is_shared: bool
+    ) -> BubblewrapNamespaces:
+        bubblewrap = find_bubblewrap()
+        command = self._command_line(bubblewrap, mounts, hidden_paths, image)
         entry = self._overlays.entry_command(_bound_paths(command))
         unsized = [] if bubblewrap.sizes_tmpfs else scratch_folders(mounts)
         supervisors = self._supervisors if entry else None
@@ -118,6 +132,7 @@ class Confinement:
             is_shared=is_shared,
             supervisors=supervisors,
             cgroup=cgroup,
+            next_root=None if image is None else NEXT_ROOT,
         )
 
 

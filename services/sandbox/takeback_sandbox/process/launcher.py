@@ -9,6 +9,7 @@ import socket
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 from takeback_sandbox.host.helper_process import HelperProcess
 from takeback_sandbox.process import launcher_main
@@ -95,6 +96,11 @@ class Launcher:
             raise ProcessStartError("the service has too many open files")
         os.set_inheritable(descriptors[0], False)
         return socket.socket(fileno=descriptors[0])
+
+    def change_root(self, process_folder: int, root: Path) -> None:
+        """Makes an absolute path the root of the mount namespace that the process with this folder in /proc is in."""
+        with self._ask(bytes(root), [process_folder]) as channel:
+            _check_reply(channel.recv(1), channel)
 
     def close(self) -> None:
         with self._lock:

@@ -5,7 +5,8 @@ launcher forks a helper, which joins the namespaces and gives up its rights. The
 where no command can see it. It forks a process that waits to be given a command, and reports how that ended. All this
 takes longer than a small command, so the service can have it done ahead.
 
-A helper can also make a socket in the namespaces' network, and hand that to the service.
+A helper can also make a socket in the namespaces' network, and hand that to the service. Or it can make one of their
+folders their root.
 
 It runs as a script with only the standard library, and imports all that it needs first: Python's own files are out of
 sight once the namespaces are joined.
@@ -27,7 +28,9 @@ from typing import NamedTuple, NoReturn
 DONE = b"\0"
 """The reply to a request that was carried out. Any other reply is the cause of its failure, in words."""
 PROCESS = b"\0"
-"""Starts the message that asks for a process, before its `Restraints`. Any other asks for a socket, of that family."""
+"""Starts the message that asks for a process, before its `Restraints`."""
+NEW_ROOT = b"/"
+"""Starts the message that is the path of a new root. Any message besides these asks for a socket, of that family."""
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _MOST_DESCRIPTORS = 4
@@ -35,6 +38,7 @@ _MESSAGE_BYTES = 1 << 16
 _CANNOT_EXECUTE = 126
 _NS_GET_USERNS = 0xB701
 _CLONE_NEWNS = 0x20000
+_MNT_DETACH = 2
 _MS_RDONLY = 1
 _MS_NOSUID = 2
 _MS_NODEV = 4
@@ -106,6 +110,8 @@ def _help(message: bytes, descriptors: list[int]) -> NoReturn:
             if message.startswith(PROCESS):
                 _confine(Restraints(*marshal.loads(message[1:])), descriptors[1:])
                 _run(channel)
+            elif message.startswith(NEW_ROOT):
+                _change_root(channel, message, descriptors[1])
             else:
                 _make_socket(channel, message[0], descriptors[1])
         except OSError as failure:
@@ -120,6 +126,17 @@ def _make_socket(channel: socket.socket, family: int, process_folder: int) -> No
     join_namespaces(process_folder, ("mnt", "net"))
     with socket.socket(family) as made:
         socket.send_fds(channel, [DONE], [made.fileno()])
+
+
+def _change_root(channel: socket.socket, folder: bytes, process_folder: int) -> None:
+    """For every process in the namespace. Nothing of the old root stays mounted."""
+    mounts = os.open("ns/mnt", os.O_RDONLY, dir_fd=process_folder)
+    _join_owner_of(mounts)
+    _checked("setns", _libc.setns(mounts, 0))
+    os.chdir(folder)
+    _checked("pivot_root", _libc.pivot_root(b".", b"."))
+    _checked("umount", _libc.umount2(b".", _MNT_DETACH))
+    channel.sendall(DONE, socket.MSG_NOSIGNAL)
 
 
 def _confine(restraints: Restraints, descriptors: list[int]) -> None:
@@ -153,11 +170,8 @@ def join_namespaces(process_folder: int, names: tuple[str, ...], more_etc: bytes
     """A plain user's bubblewrap nests two user namespaces, and only the outer one gives the right to join the rest."""
     root = os.stat("root", dir_fd=process_folder)
     namespaces = {name: os.open(f"ns/{name}", os.O_RDONLY, dir_fd=process_folder) for name in ("user", *names)}
-    own = os.stat("/proc/self/ns/user")
     inner = namespaces.pop("user")
-    outer = fcntl.ioctl(namespaces["mnt"], _NS_GET_USERNS)
-    if not os.path.samestat(os.fstat(outer), own):
-        _checked("setns", _libc.setns(outer, 0))
+    outer = _join_owner_of(namespaces["mnt"])
     for namespace in namespaces.values():
         _checked("setns", _libc.setns(namespace, 0))
     if more_etc is not None:
@@ -168,6 +182,14 @@ def join_namespaces(process_folder: int, names: tuple[str, ...], more_etc: bytes
         os.close(namespace)
     if not os.path.samestat(os.stat("/"), root):
         raise OSError("their root folder is not the sandbox's")
+
+
+def _join_owner_of(namespace: int) -> int:
+    """Returns that user namespace."""
+    owner = fcntl.ioctl(namespace, _NS_GET_USERNS)
+    if not os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user")):
+        _checked("setns", _libc.setns(owner, 0))
+    return owner
 
 
 def _add_to_etc(more: bytes) -> None:

@@ -135,7 +135,9 @@ class LiveSteps:
         if self._namespaces is not None and not self._namespaces.is_alive():
             self.close()
         if self._namespaces is None:
-            self._namespaces = self._confinement.start_shared(self._view.mounts, self._view.hidden_paths)
+            mounts = self._view.mounts
+            # All the resources of a live workspace have the same image, if any.
+            self._namespaces = self._confinement.start_shared(mounts, self._view.hidden_paths, mounts[0].image)
             cgroup = self._namespaces.cgroup
             self._pause = SignalPause(self._namespaces) if cgroup is None else FreezerPause(self._namespaces, cgroup)
         return self._namespaces

@@ -8,12 +8,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from takeback_sandbox.errors import unreachable
-from takeback_sandbox.files.mount import Mount, MountRole, ReadOnlyMount
+from takeback_sandbox.files.mount import ImageRoot, Mount, MountRole, ReadOnlyMount
+from takeback_sandbox.git.filter_kit import SYSTEM_CONFIG
 from takeback_sandbox.process import mount_places
+from takeback_sandbox.process.image_view import ImageView
 
 SYSTEM_FOLDERS = tuple(map(Path, ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")))
+NEXT_ROOT = Path("/image")
 _SCRATCH = ("/tmp", "/dev/shm")
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class _Option(NamedTuple):
+    """One of bubblewrap's, whose last argument is a path as commands see it."""
+
+    words: tuple[str, ...]
+    place: Path
 
 
 class _Layer(NamedTuple):
@@ -25,42 +35,83 @@ class _Layer(NamedTuple):
     is_private: bool = False
     """Whether commands can write to it and no checkpoint holds it, so that mount points may be made in it."""
 
-    def arguments(self) -> list[str]:
+    def is_folder(self) -> bool:
+        return self.source is None or self.source.is_dir()
+
+    def option(self) -> _Option:
         if self.source is None:
-            return ["--tmpfs", str(self.seen_at)]
-        return ["--bind" if self.is_writable else "--ro-bind", str(self.source), str(self.seen_at)]
+            return _Option(("--tmpfs",), self.seen_at)
+        return _Option(("--bind" if self.is_writable else "--ro-bind", str(self.source)), self.seen_at)
 
 
-def mount_arguments(mounts: Sequence[Mount], hidden_paths: Sequence[Path], scratch_bytes: int | None) -> list[str]:
-    """`hidden_paths` are covered where they would show through a system or read-only folder."""
+def mount_arguments(
+    mounts: Sequence[Mount], hidden_paths: Sequence[Path], scratch_bytes: int | None, image: ImageRoot | None = None
+) -> list[str]:
+    """`hidden_paths` are covered where they would show through a system or read-only folder.
+
+    The view of an image is made at `NEXT_ROOT`. The first process starts beside it, in the machine's own shell,
+    because it is neither paused nor limited, and under a root service is root.
+    """
+    options = _view(mounts, hidden_paths, scratch_bytes, image)
+    if image is not None:
+        inside = [option._replace(place=NEXT_ROOT / option.place.relative_to("/")) for option in options]
+        options = [_Option(("--tmpfs",), NEXT_ROOT), *inside, *_view([], hidden_paths, scratch_bytes, None)]
+    return [word for option in options for word in (*option.words, str(option.place))]
+
+
+def _view(
+    mounts: Sequence[Mount], hidden_paths: Sequence[Path], scratch_bytes: int | None, image: ImageRoot | None
+) -> list[_Option]:
     # A nested sandbox writes its `uid_map` in /proc. Commands are never root, so the machine's settings stay shut.
-    arguments = ["--proc", "/proc", "--dev", "/dev"]
-    size = [] if scratch_bytes is None else ["--size", str(scratch_bytes)]
-    for scratch in _SCRATCH:
-        arguments += ["--perms", "1777", *size, "--tmpfs", scratch]
-    for path in SYSTEM_FOLDERS:
-        if path.is_symlink():
-            arguments += ["--symlink", os.readlink(path), str(path)]
-    read_only = list(_read_only_mounts(mounts))
+    options = [_Option(("--proc",), Path("/proc")), _Option(("--dev",), Path("/dev"))]
+    size = () if scratch_bytes is None else ("--size", str(scratch_bytes))
+    options += [_Option(("--perms", "1777", *size, "--tmpfs"), Path(scratch)) for scratch in _SCRATCH]
+    layers = _layers(mounts, hidden_paths, image)
+    if image is None:
+        links = {path: os.readlink(path) for path in SYSTEM_FOLDERS if path.is_symlink()}
+    else:
+        mount_points = {option.place: True for option in options}
+        mount_points |= {layer.seen_at: layer.is_folder() for layer in layers}
+        view = ImageView(image.folder, mount_points)
+        layers += [_Layer(shown.seen_at, shown.path) for shown in view.shown]
+        links = view.links
+    for path, target in links.items():
+        options += _link(path, target)
+    on_top = {layer.seen_at: layer for layer in layers}
+    for layer in sorted(on_top.values(), key=lambda layer: len(layer.seen_at.parts)):
+        _make_mount_point(layer, on_top)
+        options += [_folder_above(layer.seen_at), layer.option()]
+    options += _link_options(mounts, on_top)
+    empty_folders = [layer.seen_at for layer in on_top.values() if layer.source is None]
+    return options + [_Option(("--remount-ro",), path) for path in (*empty_folders, Path("/dev"), Path("/"))]
+
+
+def _layers(mounts: Sequence[Mount], hidden_paths: Sequence[Path], image: ImageRoot | None) -> list[_Layer]:
+    """Of two at the same path, the later is on top."""
+    resources_own = list(_read_only_mounts(mounts))
+    if image is None:
+        read_only = [*_system_mounts(), *resources_own]
+    else:
+        machines_config = SYSTEM_CONFIG.resolve()
+        read_only = [*image.files, *(shown for shown in resources_own if shown.seen_at != machines_config)]
     real = [shown for mount in mounts for shown in mount.shown_if_there if _is_still_real(shown.path)]
     mirrored = [shown.seen_at for shown in real] + [mount.seen_at for mount in mounts if mount.role is MountRole.COPY]
-    # Of two at the same path, the later is on top.
     layers = [_Layer(path, None) for mount in mounts for path in mount.sealed_folders]
     layers += [_Layer(shown.seen_at, shown.path) for shown in [*real, *read_only]]
     for mount in sorted(mounts, key=lambda mount: mount.role is MountRole.SANDBOX):
         is_private = mount.role is not MountRole.SANDBOX
         layers.append(_Layer(mount.seen_at, mount.folder, is_writable=True, is_private=is_private))
     layers += _covers([*read_only, *(ReadOnlyMount(path, path) for path in mirrored)], hidden_paths)
-    on_top = {layer.seen_at: layer for layer in layers}
-    for layer in sorted(on_top.values(), key=lambda layer: len(layer.seen_at.parts)):
-        _make_mount_point(layer, on_top)
-        # Folders that bubblewrap made on the way would be for their owner alone.
-        arguments += ["--dir", str(layer.seen_at.parent), *layer.arguments()]
-    arguments += _link_arguments(mounts, on_top)
-    empty_folders = [layer.seen_at for layer in on_top.values() if layer.source is None]
-    for path in [*empty_folders, Path("/dev"), Path("/")]:
-        arguments += ["--remount-ro", str(path)]
-    return arguments
+    return layers
+
+
+def _folder_above(path: Path) -> _Option:
+    """Folders that bubblewrap made on the way would be for their owner alone."""
+    return _Option(("--dir",), path.parent)
+
+
+def _link(path: Path, target: str) -> list[_Option]:
+    return [_folder_above(path), _Option(("--symlink", target), path)]
 
 
 def _is_still_real(path: Path) -> bool:
@@ -77,13 +128,13 @@ def _make_mount_point(layer: _Layer, layers: Mapping[Path, _Layer]) -> None:
     if holder is None or holder.source is None or not holder.is_private:
         return
     inside = layer.seen_at.relative_to(holder.seen_at)
-    if layer.source is None or layer.source.is_dir():
+    if layer.is_folder():
         mount_places.make_folder(holder.source, inside)
     else:
         mount_places.make_file(holder.source, inside)
 
 
-def _link_arguments(mounts: Sequence[Mount], layers: Mapping[Path, _Layer]) -> Iterator[str]:
+def _link_options(mounts: Sequence[Mount], layers: Mapping[Path, _Layer]) -> Iterator[_Option]:
     """A real folder or a sandbox has its own links already, and none may take the place of a folder."""
     links = {path: target for mount in reversed(mounts) for path, target in mount.links.items()}
     taken = {folder for path in layers for folder in (path, *path.parents)} if links else set()
@@ -92,12 +143,12 @@ def _link_arguments(mounts: Sequence[Mount], layers: Mapping[Path, _Layer]) -> I
             continue
         holder = _holder_of(path, layers)
         if holder is None or holder.source is None:
-            yield from ("--dir", str(path.parent), "--symlink", target, str(path))
+            yield from _link(path, target)
         elif holder.is_private:
             mount_places.make_link(holder.source, path.relative_to(holder.seen_at), target)
 
 
-def _read_only_mounts(mounts: Sequence[Mount]) -> Iterator[ReadOnlyMount]:
+def _system_mounts() -> Iterator[ReadOnlyMount]:
     for path in SYSTEM_FOLDERS:
         if path.is_dir() and not path.is_symlink():
             yield ReadOnlyMount(path, path)
@@ -105,6 +156,9 @@ def _read_only_mounts(mounts: Sequence[Mount]) -> Iterator[ReadOnlyMount]:
     resolver = Path("/etc/resolv.conf").resolve()
     if resolver.parent != Path("/etc") and resolver.is_file():
         yield ReadOnlyMount(resolver, resolver)
+
+
+def _read_only_mounts(mounts: Sequence[Mount]) -> Iterator[ReadOnlyMount]:
     for mount in mounts:
         for shown in mount.read_only:
             if not os.path.exists(shown.path):

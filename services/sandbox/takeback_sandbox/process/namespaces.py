@@ -88,10 +88,11 @@ class BubblewrapNamespaces:
         is_shared: bool,
         supervisors: RenameSupervisors | None,
         cgroup: Cgroup | None,
+        next_root: Path | None,
     ) -> None:
         """`bubblewrap` is its command line without the command. Unless `is_shared`, they serve one command.
 
-        They need `supervisors` if they show a plain user's overlay.
+        They need `supervisors` if they show a plain user's overlay. `next_root` becomes their root before any command.
         """
         self._supervisors = supervisors
         self.user = user
@@ -139,6 +140,8 @@ class BubblewrapNamespaces:
             with suppress(BrokenPipeError, ProcessLookupError, FileNotFoundError, json.JSONDecodeError):
                 self._release_holder(info_read, gate_write, ours)  # If it has ended, bubblewrap says why.
             _wait_until_ready(said)
+            if next_root is not None:
+                launcher.change_root(self._holder_folder, next_root)
             self.procfs = Procfs(f"{self.root}/proc")
             ours.callback(self.procfs.close)
             self.loopback = Loopback(launcher, self._holder_folder, self.procfs)

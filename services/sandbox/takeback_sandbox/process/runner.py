@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from takeback_sandbox.files.mount import Mount
+from takeback_sandbox.files.mount import ImageRoot, Mount
 from takeback_sandbox.process.command import CommandOutcome, RaiseIfCancelled
 from takeback_sandbox.process.command_table import CommandTable
 from takeback_sandbox.process.confinement import Confinement
@@ -51,15 +51,17 @@ class SeparateSteps:
         self._commands = commands
         # Starting bubblewrap is a third of a small decision's time, so the next namespaces are made during the wait.
         self._next: Future[Namespaces] | None = None
+        self._next_image: ImageRoot | None = None
 
     def run(
         self, process_id: str, command: ShellCommand, index: int, raise_if_cancelled: RaiseIfCancelled
     ) -> CommandOutcome:
         mounts = self._view.mounts
+        image = mounts[index].image
 
         def run() -> CommandOutcome:
             output = OutputLog(self._commands.log_path(process_id), command.secrets)
-            running = self._starter.start(command, self._take_namespaces(), mounts, index, output, is_live=False)
+            running = self._starter.start(command, self._take_namespaces(image), mounts, index, output, is_live=False)
             self._commands.add(process_id, running)
             return running.wait(raise_if_cancelled)
 
@@ -70,7 +72,8 @@ class SeparateSteps:
         try:
             return run()
         finally:
-            self._next = self._confinement.start_ahead(mounts, self._view.hidden_paths)
+            self._next = self._confinement.start_ahead(mounts, self._view.hidden_paths, image)
+            self._next_image = image
 
     def renew_mounts(self) -> None:
         self.close()
@@ -79,12 +82,12 @@ class SeparateSteps:
         if ready := self._take_ready():
             ready.close()
 
-    def _take_namespaces(self) -> Namespaces:
+    def _take_namespaces(self, image: ImageRoot | None) -> Namespaces:
         if ready := self._take_ready():
-            if ready.is_alive():
+            if ready.is_alive() and self._next_image is image:
                 return ready
             ready.close()
-        return self._confinement.start(self._view.mounts, self._view.hidden_paths)
+        return self._confinement.start(self._view.mounts, self._view.hidden_paths, image)
 
     def _take_ready(self) -> Namespaces | None:
         """If making them ahead has failed, it fails again for the step, which then reports it."""

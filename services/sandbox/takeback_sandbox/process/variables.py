@@ -19,11 +19,13 @@ def default_variables(mounts: Sequence[Mount], current: Mount, home: str, *, unc
         if mount.filter_kit is not None
     }
     users = current.variables
-    search_path = [*map(str, tools), *([users["PATH"]] if users else []), SYSTEM_PATH]
+    images = current.image.variables if current.image else {}
+    search_path = [*map(str, tools), *([users["PATH"]] if users else []), images.get("PATH", SYSTEM_PATH)]
     variables = {
+        "LANG": "C.UTF-8",
+        **images,
         "HOME": home,
         "TMPDIR": home,
-        "LANG": "C.UTF-8",
         "TERM": "dumb",
         **users,
         "PATH": ":".join(search_path),

@@ -11,10 +11,13 @@ from takeback.type.v1.environment_pb2 import (
     ENVIRONMENT_KIND_MINIMAL,
     Environment,
     EnvironmentKind,
+    Image,
 )
 from takeback_sandbox.host.git_command import Git, GitError
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
+from takeback_sandbox.resources.image_reference import ImageReference
 from takeback_sandbox.resources.resolved import ResolvedResource
+from takeback_shared.contracts.steps import is_variable_name
 from takeback_shared.contracts.variables import SEARCH_VARIABLES, variable_problem
 from takeback_shared.errors import InvalidArgumentError, PermissionDeniedError
 from takeback_shared.reasons import Reason
@@ -33,6 +36,8 @@ def checked_environment(given: pb.Resource, resource: ResolvedResource, allowed:
     if asked.kind not in EnvironmentKind.values():
         raise _invalid(f"There is no environment {asked.kind}. Use one of the enum's values.")
     check_variables(asked)
+    if asked.HasField("image"):
+        return Environment(kind=ENVIRONMENT_KIND_MINIMAL, image=_checked_image(asked, resource))
     if asked.kind != ENVIRONMENT_KIND_HOST:
         kept = {name: asked.variables[name] for name in SEARCH_VARIABLES if name in asked.variables}
         return Environment(kind=ENVIRONMENT_KIND_MINIMAL, variables=kept)
@@ -50,6 +55,20 @@ def checked_environment(given: pb.Resource, resource: ResolvedResource, allowed:
         homes = (Path(os.path.realpath(asked.variables["HOME"])), Path.home().resolve())
         environment.repository = _repository_around(Path(resource.location), homes, allowed)
     return environment
+
+
+def _checked_image(asked: Environment, resource: ResolvedResource) -> Image:
+    if resource.is_database:
+        raise _invalid("A database runs no commands. Leave out the image.")
+    if asked.kind == ENVIRONMENT_KIND_HOST:
+        raise _invalid("An image takes the place of the machine's toolchains. Leave out either it or `host`.")
+    try:
+        reference = ImageReference.parse(asked.image.reference)
+    except ValueError as mistake:
+        raise _invalid(f"{mistake}. Give one such as python:3.12 or ghcr.io/acme/build:v2, with no scheme.") from None
+    if asked.image.secret and not is_variable_name(asked.image.secret):
+        raise _invalid("The image's `secret` is not a secret's name. Give the name, and never the login itself.")
+    return Image(reference=str(reference), secret=asked.image.secret)
 
 
 def _repository_around(folder: Path, homes: tuple[Path, ...], allowed: AllowedLocations) -> str:

@@ -53,6 +53,10 @@ class ResolvedResource:
         return self.definition.environment.kind == ENVIRONMENT_KIND_HOST
 
     @property
+    def has_image(self) -> bool:
+        return self.definition.environment.HasField("image")
+
+    @property
     def repository(self) -> Path | None:
         """The top of the repository in which commands find it, if it is a subfolder of one."""
         top = self.definition.environment.repository

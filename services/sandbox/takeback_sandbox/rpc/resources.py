@@ -6,20 +6,25 @@ from grpc import ServicerContext
 
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceServicer
+from takeback_sandbox.images.library import ImageLibrary
 from takeback_sandbox.resources.registry import ResourceRegistry
 from takeback_shared.rpc.servicer import servicer
 
 
 @servicer
 class ResourceService(ResourceServiceServicer):
-    def __init__(self, resources: ResourceRegistry) -> None:
+    def __init__(self, resources: ResourceRegistry, images: ImageLibrary) -> None:
+        self._images = images
         self._resources = resources
 
     def CreateResource(self, request: pb.CreateResourceRequest, context: ServicerContext) -> pb.CreateResourceResponse:
         return self._resources.create(request)
 
     def GetResource(self, request: pb.GetResourceRequest, context: ServicerContext) -> pb.GetResourceResponse:
-        return pb.GetResourceResponse(resource=self._resources.get(request.name))
+        resource = self._resources.get(request.name)
+        if request.pin_image and resource.environment.HasField("image"):
+            resource.environment.image.digest = self._images.pin(self._resources.resolve(resource.resource_id))
+        return pb.GetResourceResponse(resource=resource)
 
     def ListResources(self, request: pb.ListResourcesRequest, context: ServicerContext) -> pb.ListResourcesResponse:
         return self._resources.page(request)

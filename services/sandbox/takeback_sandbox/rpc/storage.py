@@ -9,12 +9,16 @@ from takeback.sandbox.v1.storage_pb2_grpc import StorageServiceServicer
 from takeback_sandbox.files.resource_cache import ResourceCaches
 from takeback_sandbox.host.data_folders import DataFolders
 from takeback_sandbox.host.trash import Trash
+from takeback_sandbox.images.cache import ImageCache
 from takeback_shared.rpc.servicer import servicer
 
 
 @servicer
 class StorageService(StorageServiceServicer):
-    def __init__(self, replica: str, folders: DataFolders, caches: ResourceCaches, trash: Trash) -> None:
+    def __init__(
+        self, replica: str, folders: DataFolders, caches: ResourceCaches, images: ImageCache, trash: Trash
+    ) -> None:
+        self._images = images
         self._replica = replica
         self._folders = folders
         self._caches = caches
@@ -27,5 +31,6 @@ class StorageService(StorageServiceServicer):
 
     def ClearCaches(self, request: pb.ClearCachesRequest, context: ServicerContext) -> pb.ClearCachesResponse:
         self._caches.clear()
+        self._images.clear()
         self._trash.empty()
         return pb.ClearCachesResponse()

@@ -11,6 +11,7 @@ from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_sandbox.doctor import diagnose
 from takeback_sandbox.environment.finding import host_finding
 from takeback_sandbox.host.capabilities import HostCapabilities
+from takeback_sandbox.images.finding import images_finding
 from takeback_sandbox.process.command import RaiseIfCancelled
 from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
@@ -63,6 +64,7 @@ class WorkspaceService(WorkspaceServiceServicer):
 
     def Diagnose(self, request: pb.DiagnoseRequest, context: ServicerContext) -> pb.DiagnoseResponse:
         findings = diagnose(self._settings.data_dir.resolve(), self._confinement, self._capabilities)
+        findings.append(images_finding(self._settings, unconfined=self._confinement.unconfined))
         if request.environment.kind == ENVIRONMENT_KIND_HOST:
             findings.append(host_finding(request.environment, self._allowed, self._capabilities))
         return pb.DiagnoseResponse(findings=findings)

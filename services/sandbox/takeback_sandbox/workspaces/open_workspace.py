@@ -17,6 +17,7 @@ from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
 from takeback_sandbox.entries import Scope
 from takeback_sandbox.environment.workspace_environment import MountedResource, WorkspaceEnvironment
 from takeback_sandbox.files.sandbox import FileSandbox
+from takeback_sandbox.images.cache import CachedImage
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.sandbox import DatabaseSandbox, Sandbox
 from takeback_sandbox.strategies.protocol import Strategy
@@ -39,6 +40,9 @@ class WorkspaceResource:
     resource: ResolvedResource
     strategy: Strategy
     source_state: str = ""
+    image_digest: str = ""
+    """The one that was asked for."""
+    image: CachedImage | None = None
 
     @property
     def scope(self) -> Scope:
@@ -69,7 +73,9 @@ class OpenWorkspace:
         for member, sandbox in opened:
             if isinstance(sandbox, FileSandbox):
                 self.files[member.resource.name] = sandbox
-                mounted.append(MountedResource(member.resource, sandbox.mount, bool(member.claimed_folders)))
+                mounted.append(
+                    MountedResource(member.resource, sandbox.mount, bool(member.claimed_folders), member.image)
+                )
             else:
                 self.databases[member.resource.name] = sandbox
                 if member.resource.path is not None:
@@ -100,6 +106,9 @@ class OpenWorkspace:
                 source_state=member.source_state,
                 warnings=warnings,
             )
+            if member.image is not None:
+                sandbox.image.CopyFrom(member.resource.definition.environment.image)
+                sandbox.image.digest = member.image.record.digest
             if name in self.files and self._environment.is_host:
                 sandbox.environment = ENVIRONMENT_KIND_HOST
                 sandbox.shown.extend(self._environment.shown)

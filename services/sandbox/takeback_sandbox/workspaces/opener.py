@@ -9,6 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from takeback.sandbox.v1 import workspace_pb2 as pb
+from takeback.type.v1.workspace_pb2 import Strategy
+from takeback_sandbox.images.library import ImageLibrary
+from takeback_sandbox.images.tools import Watch
 from takeback_sandbox.resources.location import overlap
 from takeback_sandbox.resources.registry import ResourceRegistry
 from takeback_sandbox.resources.resolved import ResolvedResource
@@ -30,8 +33,14 @@ from takeback_shared.reasons import Reason
 
 class WorkspaceOpener:
     def __init__(
-        self, resources: ResourceRegistry, chooser: StrategyChooser, machinery: CommandMachinery, records: Path
+        self,
+        resources: ResourceRegistry,
+        chooser: StrategyChooser,
+        images: ImageLibrary,
+        machinery: CommandMachinery,
+        records: Path,
     ) -> None:
+        self._images = images
         self._resources = resources
         self._chooser = chooser
         self._machinery = machinery
@@ -45,7 +54,11 @@ class WorkspaceOpener:
         for one, other in itertools.combinations(resources, 2):
             _refuse_overlap(one, other)
         members = [
-            WorkspaceResource(resource, self._chooser.choose(resource, spec.strategy, for_scratch=request.scratch))
+            WorkspaceResource(
+                resource,
+                self._chooser.choose(resource, spec.strategy, for_scratch=request.scratch),
+                image_digest=spec.image_digest,
+            )
             for resource, spec in zip(resources, request.sandboxes, strict=True)
         ]
         if self._machinery.confinement.unconfined and any(resource.has_host_environment for resource in resources):
@@ -54,13 +67,29 @@ class WorkspaceOpener:
                 "The host environment needs bubblewrap, which does not work here. "
                 "See `takeback doctor`, or set the resource's `environment` to minimal.",
             )
+        if any(each.has_host_environment for each in resources) and any(each.has_image for each in resources):
+            raise FailedPreconditionError(
+                Reason.ENVIRONMENT_UNAVAILABLE,
+                "If one resource has the host environment, all commands of the plan do, so no other can have an image. "
+                "Use them in separate plans.",
+            )
         if request.live:
             self._check_can_be_live(members)
         return members
 
     def make(
-        self, folder: Path, members: list[WorkspaceResource], plan_id: str, *, restore_pending: bool, live: bool
+        self,
+        folder: Path,
+        members: list[WorkspaceResource],
+        plan_id: str,
+        watch: Watch,
+        *,
+        restore_pending: bool,
+        live: bool,
     ) -> OpenWorkspace:
+        members = [self._with_image(member, folder, watch) for member in members]
+        if live:
+            _require_one_image(members)
         with ExitStack() as on_failure:
             opened = []
             for member in members:
@@ -84,7 +113,7 @@ class WorkspaceOpener:
         """Raises FileNotFoundError if part of it is gone."""
         saved = json.loads((folder / MEMBERS_FILE).read_text())
         members = [
-            WorkspaceResource(self._resources.resolve(resource_id), self._chooser.numbered(strategy), source_state)
+            self._saved_member(folder, resource_id, strategy, source_state)
             for resource_id, strategy, source_state in saved["members"]
         ]
         with ExitStack() as on_failure:
@@ -99,6 +128,18 @@ class WorkspaceOpener:
             workspace = OpenWorkspace(folder, saved["plan_id"], self._machinery, opened)
             on_failure.pop_all()
         return workspace
+
+    def _with_image(self, member: WorkspaceResource, folder: Path, watch: Watch) -> WorkspaceResource:
+        if not member.resource.has_image:
+            return member
+        return replace(member, image=self._images.attach(member.resource, member.image_digest, folder, watch))
+
+    def _saved_member(
+        self, folder: Path, resource_id: str, strategy: Strategy.ValueType, source_state: str
+    ) -> WorkspaceResource:
+        resource = self._resources.resolve(resource_id)
+        image = self._images.attached(resource, folder) if resource.has_image else None
+        return WorkspaceResource(resource, self._chooser.numbered(strategy), source_state, image=image)
 
     def _check_can_be_live(self, members: list[WorkspaceResource]) -> None:
         if self._machinery.confinement.unconfined:
@@ -128,6 +169,17 @@ def _save_members(workspace: OpenWorkspace) -> None:
     draft.write_text(json.dumps({"plan_id": workspace.plan_id, "members": rows}))
     fault_point("sandbox.workspace.filled")
     draft.rename(workspace.folder / MEMBERS_FILE)
+
+
+def _require_one_image(members: list[WorkspaceResource]) -> None:
+    with_commands = [member for member in members if not member.resource.is_database]
+    if len({member.image and member.image.record.digest for member in with_commands}) > 1:
+        names = ", ".join(member.resource.name for member in with_commands)
+        raise FailedPreconditionError(
+            Reason.LIVE_UNAVAILABLE,
+            f"A live plan's steps share one root folder, and {names} do not all have the same image. "
+            "Give them the same one, or leave out `live`.",
+        )
 
 
 def _refuse_overlap(one: ResolvedResource, other: ResolvedResource) -> None:

@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -222,7 +223,12 @@ class WorkspaceRegistry:
         fault_point("sandbox.workspace.placed")
         try:
             handle.loaded = self._opener.make(
-                handle.folder, members, plan_id, restore_pending=is_rebuild, live=request.live
+                handle.folder,
+                members,
+                plan_id,
+                partial(handle.check, ref.epoch),
+                restore_pending=is_rebuild,
+                live=request.live,
             )
             self._unfinished_applies.refuse_in_doubt(built_on, locked=False)  # An Apply may have failed meanwhile.
             return handle.loaded

@@ -394,6 +394,7 @@ class PlanSandbox(_message.Message):
     IN_PLACE_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
     SHOWN_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     strategy: _workspace_pb2.Strategy.ValueType
@@ -406,6 +407,10 @@ class PlanSandbox(_message.Message):
     def shown(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The folders and files of the machine that `host` shows."""
 
+    @_builtins.property
+    def image(self) -> _environment_pb2.Image:
+        """The image that its commands run in, with the digest that was pinned when the plan was made."""
+
     def __init__(
         self,
         *,
@@ -414,10 +419,11 @@ class PlanSandbox(_message.Message):
         in_place: _builtins.bool = ...,
         environment: _environment_pb2.EnvironmentKind.ValueType = ...,
         shown: _abc.Iterable[_builtins.str] | None = ...,
+        image: _environment_pb2.Image | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "in_place", b"in_place", "resource", b"resource", "shown", b"shown", "strategy", b"strategy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "image", b"image", "in_place", b"in_place", "resource", b"resource", "shown", b"shown", "strategy", b"strategy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

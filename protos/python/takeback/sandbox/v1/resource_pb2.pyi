@@ -191,16 +191,20 @@ class GetResourceRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
+    PIN_IMAGE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The resource's name."""
+    pin_image: _builtins.bool
+    """Whether to set the `digest` of its image, if it has one, to what the registry has now."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
+        pin_image: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "pin_image", b"pin_image"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -66,13 +66,15 @@ class ResourceServiceServicer:
         Fails with ALREADY_EXISTS (RESOURCE_EXISTS), INVALID_ARGUMENT or FAILED_PRECONDITION
         (RESOURCE_UNREACHABLE, STRATEGY_UNAVAILABLE).
         A server refuses what is outside its allowed roots and hosts with PERMISSION_DENIED (LOCATION_NOT_ALLOWED).
+        An image is looked up in its registry, which fails with PERMISSION_DENIED (REGISTRY_NOT_ALLOWED) or
+        FAILED_PRECONDITION (IMAGE_UNREACHABLE, IMAGE_UNUSABLE, IMAGE_TOOL_MISSING).
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetResource(self, request, context):
-        """Returns a resource. Fails with NOT_FOUND (RESOURCE_NOT_FOUND).
+        """Returns a resource. Fails with NOT_FOUND (RESOURCE_NOT_FOUND), and with `pin_image` as CreateResource does.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -21,9 +21,11 @@ class ResourceServiceStub:
     Fails with ALREADY_EXISTS (RESOURCE_EXISTS), INVALID_ARGUMENT or FAILED_PRECONDITION
     (RESOURCE_UNREACHABLE, STRATEGY_UNAVAILABLE).
     A server refuses what is outside its allowed roots and hosts with PERMISSION_DENIED (LOCATION_NOT_ALLOWED).
+    An image is looked up in its registry, which fails with PERMISSION_DENIED (REGISTRY_NOT_ALLOWED) or
+    FAILED_PRECONDITION (IMAGE_UNREACHABLE, IMAGE_UNUSABLE, IMAGE_TOOL_MISSING).
     """
     GetResource: _grpc.UnaryUnaryMultiCallable[_resource_pb2.GetResourceRequest, _resource_pb2.GetResourceResponse]
-    """Returns a resource. Fails with NOT_FOUND (RESOURCE_NOT_FOUND)."""
+    """Returns a resource. Fails with NOT_FOUND (RESOURCE_NOT_FOUND), and with `pin_image` as CreateResource does."""
     ListResources: _grpc.UnaryUnaryMultiCallable[_resource_pb2.ListResourcesRequest, _resource_pb2.ListResourcesResponse]
     """Lists resources by name."""
     DeleteResource: _grpc.UnaryUnaryMultiCallable[_resource_pb2.DeleteResourceRequest, _resource_pb2.DeleteResourceResponse]
@@ -42,6 +44,8 @@ class ResourceServiceServicer(metaclass=_abc_1.ABCMeta):
         Fails with ALREADY_EXISTS (RESOURCE_EXISTS), INVALID_ARGUMENT or FAILED_PRECONDITION
         (RESOURCE_UNREACHABLE, STRATEGY_UNAVAILABLE).
         A server refuses what is outside its allowed roots and hosts with PERMISSION_DENIED (LOCATION_NOT_ALLOWED).
+        An image is looked up in its registry, which fails with PERMISSION_DENIED (REGISTRY_NOT_ALLOWED) or
+        FAILED_PRECONDITION (IMAGE_UNREACHABLE, IMAGE_UNUSABLE, IMAGE_TOOL_MISSING).
         """
 
     @_abc_1.abstractmethod
@@ -50,7 +54,7 @@ class ResourceServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _resource_pb2.GetResourceRequest,
         context: _grpc.ServicerContext,
     ) -> _resource_pb2.GetResourceResponse:
-        """Returns a resource. Fails with NOT_FOUND (RESOURCE_NOT_FOUND)."""
+        """Returns a resource. Fails with NOT_FOUND (RESOURCE_NOT_FOUND), and with `pin_image` as CreateResource does."""
 
     @_abc_1.abstractmethod
     def ListResources(

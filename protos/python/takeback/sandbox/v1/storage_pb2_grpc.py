@@ -59,7 +59,7 @@ class StorageServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ClearCaches(self, request, context):
-        """Deletes what is cached for resources that no workspace uses, and returns once the trash is empty. What a
+        """Deletes the images and resources' caches that no workspace uses, and returns once the trash is empty. What a
         workspace uses stays, even if that workspace is being made at the same time.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -19,7 +19,7 @@ class StorageServiceStub:
     GetDiskUsage: _grpc.UnaryUnaryMultiCallable[_storage_pb2.GetDiskUsageRequest, _storage_pb2.GetDiskUsageResponse]
     """Says what the data folder holds. Fails with FAILED_PRECONDITION (DISK_NOT_MEASURED)."""
     ClearCaches: _grpc.UnaryUnaryMultiCallable[_storage_pb2.ClearCachesRequest, _storage_pb2.ClearCachesResponse]
-    """Deletes what is cached for resources that no workspace uses, and returns once the trash is empty. What a
+    """Deletes the images and resources' caches that no workspace uses, and returns once the trash is empty. What a
     workspace uses stays, even if that workspace is being made at the same time.
     """
 
@@ -40,7 +40,7 @@ class StorageServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _storage_pb2.ClearCachesRequest,
         context: _grpc.ServicerContext,
     ) -> _storage_pb2.ClearCachesResponse:
-        """Deletes what is cached for resources that no workspace uses, and returns once the trash is empty. What a
+        """Deletes the images and resources' caches that no workspace uses, and returns once the trash is empty. What a
         workspace uses stays, even if that workspace is being made at the same time.
         """
 

@@ -35,19 +35,25 @@ class SandboxSpec(_message.Message):
 
     RESOURCE_ID_FIELD_NUMBER: _builtins.int
     STRATEGY_FIELD_NUMBER: _builtins.int
+    IMAGE_DIGEST_FIELD_NUMBER: _builtins.int
     resource_id: _builtins.str
     """The resource's `resource_id`."""
     strategy: _workspace_pb2.Strategy.ValueType
     """Overrides the resource's strategy. A rebuild passes the one that was first chosen."""
+    image_digest: _builtins.str
+    """For a resource with an image: the digest to use. A rebuild passes the first one. If it is empty, the registry is
+    asked what the resource's reference stands for now.
+    """
     def __init__(
         self,
         *,
         resource_id: _builtins.str = ...,
         strategy: _workspace_pb2.Strategy.ValueType = ...,
+        image_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["resource_id", b"resource_id", "strategy", b"strategy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["image_digest", b"image_digest", "resource_id", b"resource_id", "strategy", b"strategy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -68,6 +74,7 @@ class Sandbox(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
     SHOWN_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     resource_id: _builtins.str
@@ -92,6 +99,10 @@ class Sandbox(_message.Message):
     def shown(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The folders and files of the machine that `host` shows."""
 
+    @_builtins.property
+    def image(self) -> _environment_pb2.Image:
+        """The image that its commands run in, with its digest."""
+
     def __init__(
         self,
         *,
@@ -104,10 +115,11 @@ class Sandbox(_message.Message):
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         environment: _environment_pb2.EnvironmentKind.ValueType = ...,
         shown: _abc.Iterable[_builtins.str] | None = ...,
+        image: _environment_pb2.Image | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "in_place", b"in_place", "layout", b"layout", "resource", b"resource", "resource_id", b"resource_id", "shown", b"shown", "source_state", b"source_state", "strategy", b"strategy", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "image", b"image", "in_place", b"in_place", "layout", b"layout", "resource", b"resource", "resource_id", b"resource_id", "shown", b"shown", "source_state", b"source_state", "strategy", b"strategy", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

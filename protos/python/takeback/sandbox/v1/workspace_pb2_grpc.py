@@ -77,7 +77,7 @@ class WorkspaceServiceServicer:
     def OpenWorkspace(self, request, context):
         """Makes a workspace from its resources' present state, or returns it if it is there, and fences it.
         Fails with FAILED_PRECONDITION (RESOURCE_UNREACHABLE, RESOURCE_BUSY, STRATEGY_UNAVAILABLE, PATH_UNREADABLE),
-        and leaves nothing behind.
+        and leaves nothing behind. It fetches the images that this replica lacks, which can fail as in CreateResource.
 
         Fails with RESOURCE_EXHAUSTED (NO_CAPACITY) if this replica is full, and with FAILED_PRECONDITION
         (WORKSPACE_ELSEWHERE) if another live replica works on it in place or, when the request names no replica, has

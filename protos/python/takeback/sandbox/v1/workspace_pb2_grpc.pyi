@@ -24,7 +24,7 @@ class WorkspaceServiceStub:
     OpenWorkspace: _grpc.UnaryUnaryMultiCallable[_workspace_pb2.OpenWorkspaceRequest, _workspace_pb2.OpenWorkspaceResponse]
     """Makes a workspace from its resources' present state, or returns it if it is there, and fences it.
     Fails with FAILED_PRECONDITION (RESOURCE_UNREACHABLE, RESOURCE_BUSY, STRATEGY_UNAVAILABLE, PATH_UNREADABLE),
-    and leaves nothing behind.
+    and leaves nothing behind. It fetches the images that this replica lacks, which can fail as in CreateResource.
 
     Fails with RESOURCE_EXHAUSTED (NO_CAPACITY) if this replica is full, and with FAILED_PRECONDITION
     (WORKSPACE_ELSEWHERE) if another live replica works on it in place or, when the request names no replica, has
@@ -61,7 +61,7 @@ class WorkspaceServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _workspace_pb2.OpenWorkspaceResponse:
         """Makes a workspace from its resources' present state, or returns it if it is there, and fences it.
         Fails with FAILED_PRECONDITION (RESOURCE_UNREACHABLE, RESOURCE_BUSY, STRATEGY_UNAVAILABLE, PATH_UNREADABLE),
-        and leaves nothing behind.
+        and leaves nothing behind. It fetches the images that this replica lacks, which can fail as in CreateResource.
 
         Fails with RESOURCE_EXHAUSTED (NO_CAPACITY) if this replica is full, and with FAILED_PRECONDITION
         (WORKSPACE_ELSEWHERE) if another live replica works on it in place or, when the request names no replica, has

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"takeback/type/v1/environment.proto\x12\x10takeback.type.v1\"\xd9\x01\n\x0b\x45nvironment\x12/\n\x04kind\x18\x01 \x01(\x0e\x32!.takeback.type.v1.EnvironmentKind\x12?\n\tvariables\x18\x02 \x03(\x0b\x32,.takeback.type.v1.Environment.VariablesEntry\x12\x12\n\nreached_at\x18\x03 \x01(\t\x12\x12\n\nrepository\x18\x04 \x01(\t\x1a\x30\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*l\n\x0f\x45nvironmentKind\x12 \n\x1c\x45NVIRONMENT_KIND_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x45NVIRONMENT_KIND_MINIMAL\x10\x01\x12\x19\n\x15\x45NVIRONMENT_KIND_HOST\x10\x02\x42Q\n\x14\x64\x65v.takeback.type.v1P\x01Z$takeback/gen/takeback/type/v1;typev1\xaa\x02\x10Takeback.Type.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"takeback/type/v1/environment.proto\x12\x10takeback.type.v1\"\x81\x02\n\x0b\x45nvironment\x12/\n\x04kind\x18\x01 \x01(\x0e\x32!.takeback.type.v1.EnvironmentKind\x12?\n\tvariables\x18\x02 \x03(\x0b\x32,.takeback.type.v1.Environment.VariablesEntry\x12\x12\n\nreached_at\x18\x03 \x01(\t\x12\x12\n\nrepository\x18\x04 \x01(\t\x12&\n\x05image\x18\x05 \x01(\x0b\x32\x17.takeback.type.v1.Image\x1a\x30\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x05Image\x12\x11\n\treference\x18\x01 \x01(\t\x12\x0e\n\x06secret\x18\x02 \x01(\t\x12\x0e\n\x06\x64igest\x18\x03 \x01(\t*l\n\x0f\x45nvironmentKind\x12 \n\x1c\x45NVIRONMENT_KIND_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x45NVIRONMENT_KIND_MINIMAL\x10\x01\x12\x19\n\x15\x45NVIRONMENT_KIND_HOST\x10\x02\x42Q\n\x14\x64\x65v.takeback.type.v1P\x01Z$takeback/gen/takeback/type/v1;typev1\xaa\x02\x10Takeback.Type.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,10 +34,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\024dev.takeback.type.v1P\001Z$takeback/gen/takeback/type/v1;typev1\252\002\020Takeback.Type.V1'
   _globals['_ENVIRONMENT_VARIABLESENTRY']._loaded_options = None
   _globals['_ENVIRONMENT_VARIABLESENTRY']._serialized_options = b'8\001'
-  _globals['_ENVIRONMENTKIND']._serialized_start=276
-  _globals['_ENVIRONMENTKIND']._serialized_end=384
+  _globals['_ENVIRONMENTKIND']._serialized_start=376
+  _globals['_ENVIRONMENTKIND']._serialized_end=484
   _globals['_ENVIRONMENT']._serialized_start=57
-  _globals['_ENVIRONMENT']._serialized_end=274
-  _globals['_ENVIRONMENT_VARIABLESENTRY']._serialized_start=226
-  _globals['_ENVIRONMENT_VARIABLESENTRY']._serialized_end=274
+  _globals['_ENVIRONMENT']._serialized_end=314
+  _globals['_ENVIRONMENT_VARIABLESENTRY']._serialized_start=266
+  _globals['_ENVIRONMENT_VARIABLESENTRY']._serialized_end=314
+  _globals['_IMAGE']._serialized_start=316
+  _globals['_IMAGE']._serialized_end=374
 # @@protoc_insertion_point(module_scope)

@@ -73,6 +73,7 @@ class Environment(_message.Message):
     VARIABLES_FIELD_NUMBER: _builtins.int
     REACHED_AT_FIELD_NUMBER: _builtins.int
     REPOSITORY_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
     kind: Global___EnvironmentKind.ValueType
     """How much they see."""
     reached_at: _builtins.str
@@ -87,6 +88,10 @@ class Environment(_message.Message):
         `host` needs `PATH` and `HOME`. `minimal` gives none to commands, and uses those two to say what a command lacked.
         """
 
+    @_builtins.property
+    def image(self) -> Global___Image:
+        """If set, its files and variables take the place of the machine's system folders. It does not go with `host`."""
+
     def __init__(
         self,
         *,
@@ -94,11 +99,42 @@ class Environment(_message.Message):
         variables: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         reached_at: _builtins.str = ...,
         repository: _builtins.str = ...,
+        image: Global___Image | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "reached_at", b"reached_at", "repository", b"repository", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "kind", b"kind", "reached_at", b"reached_at", "repository", b"repository", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Environment: _TypeAlias = Environment  # noqa: Y015
+
+@_typing.final
+class Image(_message.Message):
+    """An OCI image that commands run in. It needs `/bin/sh`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    SECRET_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    reference: _builtins.str
+    """As `docker pull` takes it, with a tag, a digest or both. It is returned in full, with its registry."""
+    secret: _builtins.str
+    """The name of the secret that holds the registry's login, as `USER:PASSWORD` or as Docker's `config.json`."""
+    digest: _builtins.str
+    """Output only. What the reference stood for when it was pinned. Empty in a resource as it is registered."""
+    def __init__(
+        self,
+        *,
+        reference: _builtins.str = ...,
+        secret: _builtins.str = ...,
+        digest: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "reference", b"reference", "secret", b"secret"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Image: _TypeAlias = Image  # noqa: Y015

@@ -28,6 +28,7 @@ def record_opened(plan: PlanDraft, opened: OpenWorkspaceResponse) -> None:
                 in_place=sandbox.in_place,
                 environment=sandbox.environment,
                 shown=sandbox.shown,
+                image=sandbox.image if sandbox.HasField("image") else None,
             )
         )
 

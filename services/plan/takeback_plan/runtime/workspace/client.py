@@ -49,7 +49,11 @@ class WorkspaceClient:
     def open(self, *, rebuild: bool = False, reset: bool = False, scratch: bool = False) -> OpenWorkspaceResponse:
         lease = self._lease
         specs = [
-            SandboxSpec(resource_id=resource.resource_id, strategy=sandbox.strategy)
+            SandboxSpec(
+                resource_id=resource.resource_id,
+                strategy=sandbox.strategy,
+                image_digest=resource.environment.image.digest,
+            )
             for resource, sandbox in zip(lease.definition.resources, lease.plan.public.sandboxes, strict=True)
         ]
         request = OpenWorkspaceRequest(
@@ -72,6 +76,10 @@ class WorkspaceClient:
         if needs_host and not any(each.environment == ENVIRONMENT_KIND_HOST for each in opened.sandboxes):
             raise FailedPreconditionError(
                 Reason.ENVIRONMENT_UNAVAILABLE, "The sandbox service is too old for the host environment. Upgrade it."
+            )
+        if [each.image.digest for each in opened.sandboxes] != [spec.image_digest for spec in specs]:
+            raise FailedPreconditionError(
+                Reason.ENVIRONMENT_UNAVAILABLE, "The sandbox service is too old for an image. Upgrade it."
             )
         self.source_states = {each.resource: each.source_state for each in opened.sandboxes}
         return opened

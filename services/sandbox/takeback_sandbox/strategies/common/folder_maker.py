@@ -110,7 +110,8 @@ class FolderMaker:
         shown = [Path(path) for path in resource.definition.read_only]
         if resource.is_folder:
             seen_at = Path(resource.location)
-            if not resource.has_host_environment:  # That shows them copy-on-write.
+            # `host` shows them copy-on-write, and they were not built for an image's libraries.
+            if not (resource.has_host_environment or resource.has_image):
                 shown += self._interpreters(resource)
         else:
             seen_at = Path("/workspace", resource.name)

@@ -1,0 +1,1 @@
+"""Toolchain images: which may be used, and how they are pinned, fetched, unpacked and cached."""
