@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar, cast
 from takeback_client.daemon import ensure_daemon
 from takeback_client.home import Home, socket_address
 from takeback_shared.auth.credentials import Credentials
-from takeback_shared.call_metadata import USER_KEY, Metadata
+from takeback_shared.call_metadata import REPLICA_KEY, USER_KEY, Metadata
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, UnavailableError
 from takeback_shared.ids import REPLICA_NAME
 from takeback_shared.reasons import Reason
@@ -94,7 +94,7 @@ class ServiceConnection:
 
     def stub(self, kind: Callable[[Any], Stub], replica: str = "") -> Stub:
         """A generated stub class, connected to its service, or to the sandbox replica that holds a workspace."""
-        if not self._environment.get(_REPLICA_ADDRESS):
+        if self.address("sandbox") is None:
             replica = ""
         with self._lock:
             if self._closed:
@@ -120,22 +120,20 @@ class ServiceConnection:
         if address is None:
             return self._open_to_daemon(service)
         credentials = self._credentials or Credentials.from_environment(os.environ)
-        # `setting` is what an error about the address tells the user to fix.
+        metadata = _user_metadata()
         if replica:
-            address = self._replica_address(replica)
+            if not re.fullmatch(REPLICA_NAME, replica):
+                raise InvalidArgumentError(Reason.INVALID_WORKSPACE, f"{replica!r} is not a replica's name. Check it.")
+            metadata += ((REPLICA_KEY, replica),)
+        # `setting` is what an error about the address tells the user to fix.
+        if replica and self._environment.get(_REPLICA_ADDRESS):
+            address = self._environment[_REPLICA_ADDRESS].replace("{replica}", replica)
             setting = "sandbox_replica_address"
         elif _address_variable(service) in self._environment:
             setting = f"{service}_address"
         else:
             setting = "address"
-        return connect(
-            service, address, _user_metadata(), credentials=credentials, observer=callers_trace, setting=setting
-        )
-
-    def _replica_address(self, replica: str) -> str:
-        if not re.fullmatch(REPLICA_NAME, replica):
-            raise InvalidArgumentError(Reason.INVALID_WORKSPACE, f"{replica!r} is not a replica's name. Check it.")
-        return self._environment[_REPLICA_ADDRESS].replace("{replica}", replica)
+        return connect(service, address, metadata, credentials=credentials, observer=callers_trace, setting=setting)
 
     def _open_to_daemon(self, service: str) -> Any:
         if self._run_folder is None:

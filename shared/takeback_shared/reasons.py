@@ -93,6 +93,14 @@ class Reason(StrEnum):
     """A new token's subject is not 1 to 200 printable characters.
     Next: Name who will use the token."""
 
+    ISSUER_UNAVAILABLE = auto()
+    """The keys of the token's issuer cannot be fetched, so the token cannot be checked.
+    Next: Try again, or check that the service can reach the issuer."""
+
+    ISSUER_UNKNOWN = auto()
+    """The token is from an issuer that the service does not trust.
+    Next: Use another token, or have the issuer added to `TAKEBACK_TOKEN_ISSUERS_FILE`."""
+
     KEY_EXISTS = auto()
     """The file for a new key exists, and a key is never overwritten.
     Next: Name a new file."""
@@ -100,6 +108,10 @@ class Reason(StrEnum):
     NAMESPACE_NOT_ALLOWED = auto()
     """The token has no role for this RPC in the namespace that the request names, or the RPC spans all namespaces.
     Next: Name one of the token's own namespaces, or use a token that names none."""
+
+    NO_ROLE_GRANTED = auto()
+    """An issuer's token is valid, but its claims match no rule in `TAKEBACK_TOKEN_ISSUERS_FILE`.
+    Next: Ask the server's operator for a rule."""
 
     OUTSIDE_PLAN = auto()
     """An agent's request names an id that is not of its token's plan.

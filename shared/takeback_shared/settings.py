@@ -51,6 +51,8 @@ class ServiceSettings(BaseSettings):
     """The name to expect in the peers' certificates. The default is the host in each address."""
     token_keys_file: str = ""
     """The public keys that callers' tokens are signed with (PEM, one after the other)."""
+    token_issuers_file: str = ""
+    """The [OpenID Connect issuers](issuers.md) whose tokens are accepted too, and the roles that they grant (YAML)."""
     revoked_tokens_file: str = ""
     """The ids of tokens that are no longer accepted, one a line."""
     token: SecretStr = SecretStr("")
@@ -58,7 +60,7 @@ class ServiceSettings(BaseSettings):
     token_file: str = ""
     """A file that holds that token instead, so that it can be renewed without a restart."""
     insecure: bool = False
-    """Allows TCP without a certificate or without token keys. Whichever of them is set stays in force."""
+    """Allows TCP without a certificate, or without token keys and issuers. Whichever of them is set stays in force."""
 
     health_listen: str = ""
     """A second `HOST:PORT` with only the health service, without TLS, for probes."""
@@ -72,6 +74,10 @@ class ServiceSettings(BaseSettings):
     """How `takeback serve` writes its log, which goes to standard error."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least that `takeback serve` logs. At `debug` there is a line for every call."""
+
+    @property
+    def checks_tokens(self) -> bool:
+        return bool(self.token_keys_file or self.token_issuers_file)
 
     @classmethod
     def load(cls, **given: Any) -> Self:

@@ -57,6 +57,8 @@ class Settings(LlmSettings):
     """How long a plan waits for a service that cannot be reached, before it is errored."""
     drain_seconds: float = Field(10, ge=0)
     """How long a stopping replica lets running steps finish. Those that do not are run again by its successor."""
+    gateway: bool = False
+    """Whether to pass on calls for the other services, so that clients need [one address](cluster.md#one-address)."""
 
 
 def start(settings: Settings) -> RunningService:
@@ -66,7 +68,9 @@ def start(settings: Settings) -> RunningService:
         telemetry = stack.enter_context(closing(Telemetry("plan")))
         servicers, working = assemble(settings, database, telemetry, stack)
         draining = ExitStack()
-        server = serving(settings, telemetry, servicers, finders=finders(database), drain=draining.close)
+        server = serving(
+            settings, telemetry, servicers, finders=finders(database), drain=draining.close, as_gateway=settings.gateway
+        )
         address = stack.enter_context(server)
         draining.enter_context(working)
         return RunningService(address, stack.pop_all())

@@ -52,6 +52,7 @@ class Credentials:
         return lambda: token
 
     def _parse_token(self, raw: bytes) -> str:
-        if not re.fullmatch(rb"[!-~]{1,4096}", raw.strip()):
+        # gRPC refuses metadata of over 8 KiB.
+        if not re.fullmatch(rb"[!-~]{1,7000}", raw.strip()):
             raise SettingsError(self.token_setting, "it must hold one token, as `takeback token issue` prints it")
         return raw.strip().decode()

@@ -6,7 +6,7 @@ import base64
 import hashlib
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jwt
@@ -22,7 +22,7 @@ from takeback_shared.reasons import Reason
 
 AUDIENCE = "takeback"
 _ALGORITHM = "EdDSA"
-_CLOCK_SKEW_SECONDS = 60
+CLOCK_SKEW_SECONDS = 60
 MAX_REMEMBERED_TOKENS = 4096
 _PEM_BLOCK = re.compile(rb"-----BEGIN [A-Z ]+-----.+?-----END [A-Z ]+-----", re.DOTALL)
 
@@ -83,17 +83,21 @@ class _Trust(NamedTuple):
 class Verifier:
     """Checks tokens against the public keys and the revoked ids in two files, which may change."""
 
-    def __init__(self, keys_file: str, revoked_file: str) -> None:
+    def __init__(self, keys_file: str, revoked_file: str, issued: Callable[[str], Grant | None] | None = None) -> None:
+        """`issued` checks the tokens of other issuers, if any are trusted. Then there need be no keys."""
+        self._issued = issued
         self._trust = ReloadingFile(_parse_trust, token_keys_file=keys_file, revoked_tokens_file=revoked_file)
 
     def verify(self, token: str) -> Principal:
         if not token:
             raise UnauthenticatedError(
                 Reason.TOKEN_MISSING,
-                "This service needs a token. Set TAKEBACK_TOKEN to one from `takeback token issue`.",
+                "This service needs a token. Set TAKEBACK_TOKEN to one from `takeback token issue` or your issuer.",
             )
         trust = self._trust.get()
         grant = trust.checked.get(token)
+        if grant is None and self._issued:
+            grant = self._issued(token)
         if grant is None:
             grant = _decode(token, trust.keys)
             if len(trust.checked) >= MAX_REMEMBERED_TOKENS:
@@ -134,26 +138,37 @@ def _decode(token: str, keys: Mapping[str, Ed25519PublicKey]) -> Grant:
     try:
         key = keys.get(jwt.get_unverified_header(token).get("kid", ""))
         if key is None:
-            raise UnauthenticatedError(
-                Reason.TOKEN_INVALID, "The token is signed with a key that this service does not trust. Get a new one."
-            )
+            raise _untrusted(token)
         # Expiry is checked at each use instead, and without leeway.
         options: Any = {"require": ["sub", "exp", "jti"], "verify_exp": False}
-        claims = jwt.decode(token, key, [_ALGORITHM], options, audience=AUDIENCE, leeway=_CLOCK_SKEW_SECONDS)
+        claims = jwt.decode(token, key, [_ALGORITHM], options, audience=AUDIENCE, leeway=CLOCK_SKEW_SECONDS)
         principal = Principal.checked(claims["sub"], _bindings(claims), claims.get("plan", ""))
         return Grant(principal, claims["jti"], int(claims["exp"]))
     except jwt.ImmatureSignatureError:
         raise UnauthenticatedError(
             Reason.TOKEN_INVALID, "The token is dated in the future. Check the clocks."
         ) from None
-    except (jwt.InvalidTokenError, InvalidArgumentError, ValueError, TypeError, OverflowError):
+    except (jwt.InvalidTokenError, InvalidArgumentError, ValueError, TypeError, OverflowError, RecursionError):
         raise UnauthenticatedError(
             Reason.TOKEN_INVALID, "The token is damaged, or is not one of Takeback's. Copy it again, or get a new one."
         ) from None
 
 
-def _parse_trust(keys_pem: bytes, revoked: bytes | None) -> _Trust:
-    return _Trust(keys=_parse_keys(keys_pem), revoked=_parse_revoked_ids(revoked or b""), checked={})
+def _untrusted(token: str) -> UnauthenticatedError:
+    if issuer := jwt.decode(token, options={"verify_signature": False}).get("iss"):
+        return UnauthenticatedError(
+            Reason.ISSUER_UNKNOWN,
+            f"The token is from {str(issuer)[:200]!r}, which this service does not trust. "
+            "Use another token, or have that issuer added to TAKEBACK_TOKEN_ISSUERS_FILE.",
+        )
+    return UnauthenticatedError(
+        Reason.TOKEN_INVALID, "The token is signed with a key that this service does not trust. Get a new one."
+    )
+
+
+def _parse_trust(keys_pem: bytes | None, revoked: bytes | None) -> _Trust:
+    keys = {} if keys_pem is None else _parse_keys(keys_pem)
+    return _Trust(keys=keys, revoked=_parse_revoked_ids(revoked or b""), checked={})
 
 
 def _parse_keys(pem: bytes) -> dict[str, Ed25519PublicKey]:

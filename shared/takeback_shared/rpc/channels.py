@@ -245,7 +245,8 @@ class _Channel:
     def _error(self, failure: grpc.RpcError, *, caller_may_retry: bool = False) -> TakebackError:
         cut_off = self._as_peer and self._was_cancelled_by_server(failure)
         error = from_rpc_error(failure, self._service, caller_may_retry=caller_may_retry, cut_off=cut_off)
-        token_refused = error.code is grpc.StatusCode.UNAUTHENTICATED or error.reason == Reason.ROLE_NOT_ALLOWED
+        lacks_role = error.reason in (Reason.ROLE_NOT_ALLOWED, Reason.NO_ROLE_GRANTED)
+        token_refused = error.code is grpc.StatusCode.UNAUTHENTICATED or lacks_role
         if self._as_peer and token_refused:
             # Passed on as it is, it would tell the user that their own token is at fault.
             return FailedPreconditionError(

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import grpc
@@ -19,6 +19,7 @@ from takeback_shared.auth.permissions import Finder
 from takeback_shared.errors import SettingsError
 from takeback_shared.rpc.addresses import split_address
 from takeback_shared.rpc.channels import MAX_MESSAGE_BYTES, is_local
+from takeback_shared.rpc.gateway import Gateway
 from takeback_shared.rpc.health import Health
 from takeback_shared.rpc.interceptor import AdmissionInterceptor, Verify
 from takeback_shared.settings import ServiceSettings
@@ -62,6 +63,7 @@ def serving(
     ready: Callable[[], object] | None = None,
     drain: Callable[[], object] | None = None,
     linger: Callable[[float], object] | None = None,
+    as_gateway: bool = False,
 ) -> Iterator[str]:
     """Serves subclasses of generated servicers, and yields the address. Leaving waits for running handlers.
 
@@ -72,6 +74,7 @@ def serving(
     """
     local = is_local(settings.listen)
     options = dict(_OPTIONS)
+    interceptors: list[Any] = []
     if local:
         _refuse_tcp_settings(settings)
         tls = None
@@ -79,19 +82,25 @@ def serving(
     else:
         _require_tcp_settings(settings)
         tls = _tls_credentials(settings)
-        verify = _token_check(settings)
+        verify, interceptors = _token_check(settings)
         options |= _NETWORK_OPTIONS
         options["grpc.max_connection_age_ms"] = int(settings.connection_age_seconds * 1000)
     with ExitStack() as stack:
         # Each service has a pool of its own, because nested calls on a shared one deadlock.
         threads = settings.max_calls + settings.max_streams + settings.max_process_streams + _SPARE_THREADS
+        passed_on = []
+        if as_gateway:
+            gateway = stack.enter_context(closing(Gateway(settings, verify)))
+            interceptors.append(gateway)
+            threads += gateway.most_calls
+            passed_on = gateway.services
         pool = stack.enter_context(ThreadPoolExecutor(threads, "rpc"))
-        admission: Any = AdmissionInterceptor(settings, telemetry, verify, finders or {})
-        server = grpc.server(pool, interceptors=[admission], options=list(options.items()))
+        interceptors.append(AdmissionInterceptor(settings, telemetry, verify, finders or {}))
+        server = grpc.server(pool, interceptors=interceptors, options=list(options.items()))
         names = [_register(servicer, server) for servicer in servicers]
         health = Health(names)
         add_HealthServicer_to_server(health.servicer, server)
-        reflection.enable_server_reflection([*names, HEALTH_SERVICE, reflection.SERVICE_NAME], server)
+        reflection.enable_server_reflection([*names, *passed_on, HEALTH_SERVICE, reflection.SERVICE_NAME], server)
         if ready and (settings.health_listen or not local):
             stack.enter_context(health.following(ready))
         if settings.health_listen:
@@ -116,7 +125,7 @@ def _stop(server: grpc.Server, grace_seconds: float, linger: Callable[[float], o
 
 def _refuse_tcp_settings(settings: ServiceSettings) -> None:
     """A guard that is set must be enforced or refused, never passed over."""
-    for name in ("token_keys_file", "tls_client_ca_file"):
+    for name in ("token_keys_file", "token_issuers_file", "tls_client_ca_file"):
         if getattr(settings, name):
             raise SettingsError(name, "it works only on TCP, and a Unix socket is guarded by its permissions")
 
@@ -131,7 +140,7 @@ def _require_tcp_settings(settings: ServiceSettings) -> None:
 
     if not settings.tls_cert_file:
         allow_without("tls_cert_file", "TLS", others_need_it=bool(settings.tls_key_file or settings.tls_client_ca_file))
-    if not settings.token_keys_file:
+    if not settings.checks_tokens:
         allow_without("token_keys_file", "tokens", others_need_it=bool(settings.revoked_tokens_file))
 
 
@@ -144,12 +153,19 @@ def _tls_credentials(settings: ServiceSettings) -> grpc.ServerCredentials | None
     return server_credentials(settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file)
 
 
-def _token_check(settings: ServiceSettings) -> Verify | None:
+def _token_check(settings: ServiceSettings) -> tuple[Verify | None, list[Any]]:
+    """With the interceptors that must come before any check."""
+    from takeback_shared.auth.issued_tokens import IssuedTokens
     from takeback_shared.auth.tokens import Verifier
+    from takeback_shared.rpc.key_wait import KeyWaitInterceptor
 
-    if not settings.token_keys_file:
-        return None
-    return Verifier(settings.token_keys_file, settings.revoked_tokens_file).verify
+    if not settings.checks_tokens:
+        return None, []
+    if not settings.token_issuers_file:
+        return Verifier(settings.token_keys_file, settings.revoked_tokens_file).verify, []
+    issued = IssuedTokens(settings.token_issuers_file)
+    verifier = Verifier(settings.token_keys_file, settings.revoked_tokens_file, issued.grant)
+    return verifier.verify, [KeyWaitInterceptor(issued)]
 
 
 @contextmanager
