@@ -24,6 +24,7 @@ class Projects:
         automation_profile: str = "",
         allowed_profiles: Sequence[str] = (),
         description: str = "",
+        independent_approval: bool = False,
         update: bool = False,
         request_id: str | None = None,
     ) -> project_pb2.Project:
@@ -33,6 +34,7 @@ class Projects:
             automation_profile=automation_profile,
             allowed_profiles=listed(allowed_profiles),
             description=description,
+            independent_approval=independent_approval,
         )
         request = project_pb2.CreateProjectRequest(request_id=or_new(request_id), project=project, update=update)
         return self._stub().CreateProject(request).project

@@ -106,7 +106,7 @@ class Reason(StrEnum):
     Next: Name a new file."""
 
     NAMESPACE_NOT_ALLOWED = auto()
-    """The token has no role for this RPC in the namespace that the request names, or the RPC spans all namespaces.
+    """The token has no role for this RPC in the namespace that the request names, or the request spans several.
     Next: Name one of the token's own namespaces, or use a token that names none."""
 
     NO_ROLE_GRANTED = auto()
@@ -116,6 +116,10 @@ class Reason(StrEnum):
     OUTSIDE_PLAN = auto()
     """An agent's request names an id that is not of its token's plan.
     Next: Use that plan's own ids."""
+
+    OWN_PROPOSAL = auto()
+    """The plan's project needs independent approval, and the caller made the plan or proposed some of its work.
+    Next: Ask someone else to approve or apply it."""
 
     PLAN_NOT_ALLOWED = auto()
     """A new token names a plan, and its role is not `agent`.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from takeback_shared.errors import ResourceExhaustedError, TakebackError
 from takeback_shared.ids import is_id
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.servicer import fail
+from takeback_shared.rpc.slots import Slots
 from takeback_shared.rpc.tenancy import NamespaceGuard
 from takeback_shared.settings import ServiceSettings
 from takeback_shared.telemetry.providers import SECONDS_BUCKETS, Telemetry, end_call
@@ -45,9 +45,9 @@ class AdmissionInterceptor(grpc.ServerInterceptor):
     def __init__(
         self, settings: ServiceSettings, telemetry: Telemetry, verify: Verify | None, finders: Mapping[str, Finder]
     ) -> None:
-        self._call_slots = threading.Semaphore(settings.max_calls)
-        self._stream_slots = threading.Semaphore(settings.max_streams)
-        self._process_stream_slots = threading.Semaphore(settings.max_process_streams)
+        self._call_slots = Slots(settings.max_calls)
+        self._stream_slots = Slots(settings.max_streams)
+        self._process_stream_slots = Slots(settings.max_process_streams)
         self._telemetry = telemetry
         self._verify = verify
         self._finders = finders
@@ -115,14 +115,14 @@ class AdmissionInterceptor(grpc.ServerInterceptor):
         def call(request: Any, context: grpc.ServicerContext) -> Any:
             with (
                 self._observed(method, metadata, ServedCall(context, principal, namespaces), request),
-                self._slot(call_slots, "call"),
+                self._slot(call_slots, "call", namespaces),
             ):
                 return behaviour(restricted(request), context)
 
         def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
             with (
                 self._observed(method, metadata, ServedCall(context, principal, namespaces), request),
-                self._slot(stream_slots, "stream"),
+                self._slot(stream_slots, "stream", namespaces),
             ):
                 for response in behaviour(restricted(request), context):
                     if self._verify:
@@ -132,14 +132,15 @@ class AdmissionInterceptor(grpc.ServerInterceptor):
         return handler._replace(**{kind: stream if handler.response_streaming else call})
 
     @contextmanager
-    def _slot(self, slots: threading.Semaphore, kind: str) -> Iterator[None]:
-        if not slots.acquire(blocking=False):
-            raise ResourceExhaustedError(Reason.OVERLOADED, "This replica is at its limit of calls. Try again soon.")
+    def _slot(self, slots: Slots, kind: str, namespaces: Namespaces) -> Iterator[None]:
+        if not slots.take(namespaces):
+            limit = "its limit of calls" if namespaces.is_all else "the limit of calls that it gives to one team"
+            raise ResourceExhaustedError(Reason.OVERLOADED, f"This replica is at {limit}. Try again soon.")
         self._running.add(1, {"kind": kind})
         try:
             yield
         finally:
-            slots.release()
+            slots.give_back(namespaces)
             self._running.add(-1, {"kind": kind})
 
     @contextmanager

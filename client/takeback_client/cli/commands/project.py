@@ -32,6 +32,9 @@ name_argument = click.argument("name", shell_complete=completion.projects)
     "--allowed-profile", "allowed_profiles", metavar="P", multiple=True, help="Let its plans have only these profiles."
 )
 @click.option("--description", default="", help="What it is.")
+@click.option(
+    "--independent-approval", is_flag=True, help="Have someone other than a plan's proposers approve and apply it."
+)
 @options.update_option
 def create(
     invocation: Invocation, name: str, resources: tuple[str, ...], more_resources: tuple[str, ...], **settings: Any

@@ -18,6 +18,7 @@ def checked_project(given: Project) -> Project:
         automation_profile=profile_name(given.automation_profile),
         allowed_profiles=dict.fromkeys(profile_name(name) for name in given.allowed_profiles if name),
         description=given.description,
+        independent_approval=given.independent_approval,
     )
     if not project.resources:
         raise InvalidArgumentError(

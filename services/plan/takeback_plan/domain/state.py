@@ -84,6 +84,8 @@ class ExecutorState(Stored):
     """For a plan that reverts another, its work, which no script holds."""
     applied_parts: tuple[AppliedPart, ...] = added(())
     """Oldest first. They lie outside the position, since no rollback takes them back."""
+    proposers: tuple[str, ...] = added(())
+    """Those who may not approve or apply it. Empty unless its definition has `independent_approval`."""
     gates_passed: list[int] = Field(default_factory=list)
     model_usage: ModelUsage = stored_as("spending", default_factory=ModelUsage)
     open_run_id: str = ""

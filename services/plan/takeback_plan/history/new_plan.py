@@ -15,7 +15,7 @@ from takeback.sandbox.v1.resource_pb2 import Resource
 from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO
 from takeback_plan.domain.records import PlanRecord
 from takeback_plan.domain.state import ExecutorState
-from takeback_plan.domain.transitions import events, lifecycle
+from takeback_plan.domain.transitions import events, lifecycle, proposers
 from takeback_plan.history import runs
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
@@ -49,6 +49,8 @@ def insert_plan(
     has_image = any(sandbox.HasField("image") for sandbox in new.sandboxes)
     executor = ExecutorState(lineage_id=new.plan_id, live=new.live, has_image=has_image)
     tx = store.create(connection, PlanRecord(new, executor, epoch=0), definition)
+    if definition.independent_approval:
+        proposers.start_counting(tx.plan)
     if not new.automation_profile.name:
         log.warning("Plan %s: %s", new.plan_id, _NO_PROFILE)
         events.warn(tx.plan, [_NO_PROFILE])

@@ -17,7 +17,7 @@ from takeback_plan.domain.free_text import check_size
 from takeback_plan.domain.intents import Apply
 from takeback_plan.domain.repeated_apply import check_join, check_repeat
 from takeback_plan.domain.status import Command, PlanStatus, require
-from takeback_plan.domain.transitions import applying, events
+from takeback_plan.domain.transitions import applying, events, proposers
 from takeback_plan.operations import apply_checks, apply_part, commits
 from takeback_plan.operations.apply_checks import ApplyRefusedError, plan_moved
 from takeback_plan.runtime.call import Call
@@ -53,6 +53,7 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
     def change(tx: PlanTransaction) -> Event | None:
         plan = tx.plan
         status = require(plan, Command.APPLY)
+        proposers.require_someone_else(plan, "apply it")
         if request.checkpoint_id:
             intent.checkpoint_id = apply_checks.reviewed_checkpoint(tx, request.checkpoint_id)
         if request.keep_commits:

@@ -15,7 +15,7 @@ from takeback_plan.domain.intents import Apply, Part
 from takeback_plan.domain.records import PlanRecord
 from takeback_plan.domain.review import apply_preview
 from takeback_plan.domain.status import Command, PlanStatus, require
-from takeback_plan.domain.transitions import applying
+from takeback_plan.domain.transitions import applying, proposers
 from takeback_plan.operations import apply_checks
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
@@ -46,6 +46,7 @@ def accept(dispatcher: CommandDispatcher, call: Call, request: ApplyPlanPartRequ
     def change(tx: PlanTransaction) -> Event:
         plan = tx.plan
         status = require(plan, Command.APPLY)
+        proposers.require_someone_else(plan, "apply it")
         if status is PlanStatus.APPLIED:
             raise FailedPreconditionError(
                 Reason.ALREADY_APPLIED, "The plan is applied already, and has no part left. Start a new plan."

@@ -16,7 +16,7 @@ from takeback.plan.v1.decision_pb2 import (
 from takeback.plan.v1.history_pb2 import EVENT_TYPE_APPROVED, EVENT_TYPE_REJECTED, Event, EventType
 from takeback.plan.v1.plan_pb2 import Failure, Plan
 from takeback_plan.domain.records import RunRecord
-from takeback_plan.domain.transitions import decisions, lifecycle
+from takeback_plan.domain.transitions import decisions, lifecycle, proposers
 from takeback_plan.domain.wording import decision_label
 from takeback_plan.history import runs
 from takeback_plan.runtime.call import Call
@@ -32,6 +32,7 @@ _MAX_COMMENT_CHARACTERS = 1000
 
 def approve(dispatcher: CommandDispatcher, call: Call, request: ApproveDecisionRequest) -> ApproveDecisionResponse:
     def let_run(tx: PlanTransaction, record: RunRecord) -> Event:
+        proposers.require_someone_else(tx.plan, "approve the step")
         record.run.status = RUN_STATUS_PENDING
         tx.run_log.update(record)
         return _queue(tx, record, EVENT_TYPE_APPROVED, "approved", request.comment)

@@ -37,7 +37,7 @@ from takeback_plan.domain.position import Position
 from takeback_plan.domain.records import PlanRecord, RunRecord
 from takeback_plan.domain.state import DecisionState
 from takeback_plan.domain.steps import check_background, check_step, is_checkpointable, path_of, resource_for
-from takeback_plan.domain.transitions import commands, events, gates, head, lifecycle
+from takeback_plan.domain.transitions import commands, events, gates, head, lifecycle, proposers
 from takeback_plan.domain.wording import decision_label
 from takeback_plan.history import navigation, runs
 from takeback_plan.history.late_contacts import add_latest_contacts
@@ -72,6 +72,7 @@ def accept(
     def change(tx: PlanTransaction) -> Event:
         target = tx.run_log.decision(decision.decision_id)
         check_correction(tx.plan, target, request)
+        proposers.add(tx.plan, [call.by])
         if request.mode == CORRECTION_MODE_APPEND:
             return _append(tx, target, step, request.guidance)
         intent = Correct(

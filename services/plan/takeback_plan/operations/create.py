@@ -19,7 +19,7 @@ from takeback.plan.v1.plan_pb2 import CreatePlanRequest, OpenPlanRequest, Plan, 
 from takeback.plan.v1.project_pb2 import Project
 from takeback.sandbox.v1.resource_pb2 import GetResourceRequest, Resource
 from takeback.type.v1.change_pb2 import LAYOUT_FILES, LAYOUT_STATEMENTS
-from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO, STRATEGY_TRANSACTION_ROLLBACK, Strategy
+from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO, STRATEGY_SNAPSHOT, STRATEGY_TRANSACTION_ROLLBACK, Strategy
 from takeback_plan.actors.protocol import Actors
 from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.actions import bind_arguments, step_label
@@ -57,6 +57,8 @@ def accept(
     check_size("prompt", len((definition.action.prompt or definition.action.description).encode()))
     projects = list({project.name: project for project in named}.values())
     definition.resources.extend(_resources(clients, projects, request.strategy))
+    if any(project.independent_approval for project in projects):
+        _require_independent_approval(definition)
     for index, step in enumerate(definition.action.steps):
         resource_for(step, definition.resources, step_label(index, step), f"steps[{index}].")
     definition.invariants.extend(_rules(clients, projects, definition, request.invariants))
@@ -115,6 +117,19 @@ def _override_strategy(resources: Sequence[Resource], strategy: Strategy.ValueTy
         )
     for resource in fitting:
         resource.strategy = strategy
+
+
+def _require_independent_approval(definition: PlanDefinition) -> None:
+    """Nothing may reach the resources before a second person has applied it."""
+    definition.independent_approval = True
+    definition.hold_apply = True
+    for resource in definition.resources:
+        if resource.strategy == STRATEGY_SNAPSHOT:
+            raise InvalidArgumentError(
+                Reason.INVALID_PLAN,
+                f"The project needs independent approval, so no plan may work in place on {resource.name}. "
+                "Choose another `strategy`.",
+            )
 
 
 def _rules(

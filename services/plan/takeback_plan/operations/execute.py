@@ -6,7 +6,7 @@ from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import ExecutePlanResponse
 from takeback.plan.v1.profile_pb2 import GATE_EXECUTE, GATE_STRATEGIZE
 from takeback_plan.domain.status import Command, PlanStatus, require
-from takeback_plan.domain.transitions import commands, folder_question, gates, lifecycle
+from takeback_plan.domain.transitions import commands, folder_question, gates, lifecycle, proposers
 from takeback_plan.history import runs
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
@@ -35,6 +35,7 @@ def _resume(tx: PlanTransaction) -> Event | None:
     if status not in _RESUMABLE:
         return None
     if status in _GATE_THAT_ASKS:
+        proposers.require_someone_else(plan, "pass the gate")
         gates.pass_gate(plan, _GATE_THAT_ASKS[status])
     if plan.executor.retry_head and not plan.executor.intent:
         runs.open_retry(tx, tx.run_log.run(plan.position.run_id))

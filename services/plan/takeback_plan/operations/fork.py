@@ -14,7 +14,7 @@ from takeback.type.v1.workspace_pb2 import STRATEGY_COPY_ON_WRITE
 from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.position import Position
 from takeback_plan.domain.records import PlanRecord, RunRecord
-from takeback_plan.domain.transitions import commands, head, lifecycle
+from takeback_plan.domain.transitions import commands, head, lifecycle, proposers
 from takeback_plan.history import navigation
 from takeback_plan.history.new_plan import inherit_from, insert_plan
 from takeback_plan.history.orphans import adopt_orphan
@@ -46,6 +46,7 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
         position = navigation.position_at(locked.run_log, locked.plan, checkpoint_id)
         tx, created = insert_plan(store, connection, template, definition, call.by)
         _copy_history(tx, locked.plan, position)
+        proposers.add(tx.plan, locked.plan.executor.proposers)
         return tx, created
 
     template.plan_id = pin_for_new_plan(clients, inherited)

@@ -8,7 +8,7 @@ from takeback_plan.domain.free_text import check_size
 from takeback_plan.domain.state import DecisionState
 from takeback_plan.domain.status import Command, require
 from takeback_plan.domain.steps import check_background, check_step, resource_for
-from takeback_plan.domain.transitions import decisions, lifecycle
+from takeback_plan.domain.transitions import decisions, lifecycle, proposers
 from takeback_plan.domain.wording import decision_label
 from takeback_plan.history import runs
 from takeback_plan.runtime.call import Call
@@ -53,6 +53,7 @@ def add(store: PlanStore, tx: PlanTransaction, request: SubmitStepRequest, creat
     check_background(request.step, tx.plan.public.live)
     resource_for(request.step, store.definition(tx.plan.plan_id, tx.connection).resources)
     decisions.expect_added_step(tx.plan)
+    proposers.add(tx.plan, [tx.plan.by])
     decision = runs.open_step(tx, request.step, request.reasoning, DecisionState(), created_by=created_by)
     message = f"Step {decision_label(decision)} was submitted."
     return lifecycle.queue(tx.plan, message, decision_id=decision.decision_id)

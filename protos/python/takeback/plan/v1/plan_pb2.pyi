@@ -556,8 +556,11 @@ class PlanDefinition(_message.Message):
     RESOURCES_FIELD_NUMBER: _builtins.int
     INVARIANTS_FIELD_NUMBER: _builtins.int
     HOLD_APPLY_FIELD_NUMBER: _builtins.int
+    INDEPENDENT_APPROVAL_FIELD_NUMBER: _builtins.int
     hold_apply: _builtins.bool
     """Whether it stops before Apply whatever its profile says."""
+    independent_approval: _builtins.bool
+    """Whether one of its projects has `independent_approval`."""
     @_builtins.property
     def action(self) -> _action_pb2.Action:
         """Its action. For a plan that has none, only `actor` and `prompt` are set."""
@@ -582,10 +585,11 @@ class PlanDefinition(_message.Message):
         resources: _abc.Iterable[_resource_pb2.Resource] | None = ...,
         invariants: _abc.Iterable[_invariant_pb2.EffectiveInvariant] | None = ...,
         hold_apply: _builtins.bool = ...,
+        independent_approval: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "arguments", b"arguments", "hold_apply", b"hold_apply", "invariants", b"invariants", "resources", b"resources"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "arguments", b"arguments", "hold_apply", b"hold_apply", "independent_approval", b"independent_approval", "invariants", b"invariants", "resources", b"resources"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

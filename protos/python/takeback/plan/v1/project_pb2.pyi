@@ -31,12 +31,17 @@ class Project(_message.Message):
     ALLOWED_PROFILES_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
+    INDEPENDENT_APPROVAL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`namespace/name`. The namespace defaults to `local`."""
     automation_profile: _builtins.str
     """The profile for plans where neither the plan nor its action names one."""
     description: _builtins.str
     """What it is, for people."""
+    independent_approval: _builtins.bool
+    """Whether nobody who has made a plan on it, or proposed any of that plan's work, may approve or apply that plan. Such
+    a plan never applies itself and never works in place. It binds the plans that are made from now on.
+    """
     @_builtins.property
     def resources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The names of its resources: at least one."""
@@ -58,10 +63,11 @@ class Project(_message.Message):
         allowed_profiles: _abc.Iterable[_builtins.str] | None = ...,
         description: _builtins.str = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
+        independent_approval: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_profiles", b"allowed_profiles", "automation_profile", b"automation_profile", "description", b"description", "name", b"name", "resources", b"resources", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_profiles", b"allowed_profiles", "automation_profile", b"automation_profile", "description", b"description", "independent_approval", b"independent_approval", "name", b"name", "resources", b"resources", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
