@@ -20,6 +20,7 @@ from takeback_client.projects import Projects
 from takeback_client.resources import Resources
 from takeback_client.reviews import Review
 from takeback_client.running_step import RunningStep
+from takeback_client.watch import EventStream
 from takeback_client.workspaces import Workspace
 from takeback_shared.auth.credentials import Credentials
 from takeback_shared.errors import (
@@ -54,6 +55,7 @@ __all__ = [
     "Diff",
     "Disk",
     "DiskUsage",
+    "EventStream",
     "FailedPreconditionError",
     "Hunk",
     "InternalError",

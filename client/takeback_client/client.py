@@ -9,6 +9,8 @@ from typing import Self
 
 from takeback.invariant.v1.invariant_pb2 import Invariant
 from takeback.plan.v1 import plan_pb2
+from takeback.plan.v1.history_pb2 import EventType, StreamEventsRequest
+from takeback.plan.v1.history_pb2_grpc import HistoryServiceStub
 from takeback.plan.v1.plan_pb2_grpc import PlanServiceStub
 from takeback.sandbox.v1.workspace_pb2 import DiagnoseRequest, Finding, SandboxSpec
 from takeback.sandbox.v1.workspace_pb2_grpc import WorkspaceServiceStub
@@ -25,6 +27,7 @@ from takeback_client.profiles import Profiles
 from takeback_client.projects import Projects
 from takeback_client.resources import Resources
 from takeback_client.values import enum_value, listed
+from takeback_client.watch import EventStream
 from takeback_client.workspaces import Workspace
 from takeback_shared.auth.credentials import Credentials
 from takeback_shared.rpc.channels import LONG_TIMEOUT
@@ -135,6 +138,21 @@ class Client:
         if until:
             request.created_before.FromDatetime(until.astimezone())
         return (Plan(self.connection, plan) for plan in paged(self._plans.ListPlans, request, lambda page: page.plans))
+
+    def events(
+        self, *, after: str = "", follow: bool = False, types: Sequence[str] = (), progress: bool = False
+    ) -> EventStream:
+        """Those of all plans that the caller may see, after a cursor or `"now"`, which is when the first is asked for.
+
+        With `progress`, there are also items with no event, whose cursor is past the events that were left out.
+        """
+        request = StreamEventsRequest(
+            after="" if after == "now" else after,
+            from_now=after == "now",
+            follow=follow,
+            types=[enum_value(EventType, each) for each in listed(types)],
+        )
+        return EventStream(self.connection.stub(HistoryServiceStub), request, progress=progress)
 
     def open_workspace(self, *resources: str, strategy: str | None = None, label: str = "") -> Workspace:
         """Sandboxes with no plan. It needs only the sandbox and checkpoint services."""

@@ -22,6 +22,10 @@ class Reason(StrEnum):
     """The caller cancelled the call or went away, so the work was given up. Some of it may have happened.
     Next: Send the same request again."""
 
+    CURSOR_EXPIRED = auto()
+    """Events after this cursor have been pruned, so going on from it would leave a gap.
+    Next: List the plans to see how they stand, and start again without a cursor."""
+
     FIELD_MISSING = auto()
     """A field that the checkpoint service needs is empty.
     Next: Set the field that the message names."""
@@ -29,6 +33,10 @@ class Reason(StrEnum):
     INTERNAL = auto()
     """Takeback failed in a way that it did not expect.
     Next: Read the service's log, which has the traceback."""
+
+    INVALID_CURSOR = auto()
+    """A cursor is not one that this stream of events has sent, or comes together with `from_now`.
+    Next: Give the last one that you were sent, or start again without one."""
 
     INVALID_DURATION = auto()
     """A prune's retention time or grace period is out of range.

@@ -17,7 +17,7 @@ PLAN = "7QK2"
 DECISION = "3MRT"
 CHECKPOINT = "9XWD"
 CATALOG = [words for words in COMMANDS if re.match("resource|project|action|profile|invariant|token|schema", words)]
-ON_PLANS = [words for words in COMMANDS if re.match("plan (?!forward)|checkpoint|run|clean", words)]
+ON_PLANS = [words for words in COMMANDS if re.match("plan (?!forward)|checkpoint|run|clean|events", words)]
 SHORT = ["do", "log", "diff", "undo", "back", "apply", "discard"]
 OTHERS = [
     "agent",

@@ -12,9 +12,11 @@ from takeback_shared.db.database import Database
 from takeback_shared.errors import FailedPreconditionError
 from tests.sandbox.databases.support import Plan, UserDatabase
 from tests.support.cli import point_at
+from tests.support.event_stream import check_late_commits
 from tests.support.pgbouncer import PgBouncer
+from tests.support.plans import PlanApi
 from tests.support.sandboxes import make_folder
-from tests.support.stack import Stack
+from tests.support.stack import SERVICES, Stack
 
 SESSION = """
 SELECT current_setting('search_path'), current_user, current_setting('work_mem'),
@@ -90,6 +92,12 @@ def test_the_services_work_behind_it_under_repeatable_read(postgres, pooler, tmp
         point_at(stack.start(), monkeypatch)
         with Client() as client, ThreadPoolExecutor() as pool:
             assert list(pool.map(work, ["a", "b", "c"])) == [list("01234567")] * 3
+
+
+def test_the_stream_of_events_skips_nothing_behind_it(postgres, pooler, tmp_path):
+    direct = {name: postgres.new_database() for name in SERVICES}
+    with closing(Stack(tmp_path / "home", lambda name: pooler.url(direct[name]))) as stack:
+        check_late_commits(PlanApi(stack.start(), tmp_path), direct["plan"])
 
 
 def test_a_plan_replica_behind_it_polls_instead_of_leaving_a_listener_in_the_pool(postgres, pooler):

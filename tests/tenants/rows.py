@@ -106,6 +106,7 @@ NAMING = {
 # Requests that name nothing, and whose answer holds the caller's own things.
 LISTING = {
     "PlanService/ListPlans": {},
+    "HistoryService/StreamEvents": {},
     "ActionService/ListActions": {},
     "ProjectService/ListProjects": {},
     "ProfileService/ListProfiles": {},

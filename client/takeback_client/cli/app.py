@@ -26,6 +26,7 @@ COMMANDS = {
     "clean": ".clean:clean",
     "demo": ".demo:demo",
     "run": ".run:run",
+    "events": ".events:events",
     "plan use": ".plan.use:use",
     "plan open": ".plan.open:open_plan",
     "plan execute": ".plan.execute:execute",

@@ -112,6 +112,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
     "takeback.plan.v1.HistoryService": {
         "WatchPlan": _READ_PLAN,
         "ListEvents": _READ_PLAN,
+        "StreamEvents": _READ.by_handler(),
         "BlameFile": _READ_PLAN,
         "GetReview": _READ_PLAN,
         "ListAuthors": _READ_PLAN,

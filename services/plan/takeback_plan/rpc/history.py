@@ -9,10 +9,12 @@ from grpc import ServicerContext
 from takeback.plan.v1 import history_pb2 as pb
 from takeback.plan.v1.history_pb2_grpc import HistoryServiceServicer
 from takeback_plan.clients import ServiceClients
-from takeback_plan.operations import bisect, blame, commits, review, watch
+from takeback_plan.operations import bisect, blame, commits, events, review, watch
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.notifier import PlanNotifier
+from takeback_plan.store.event_stream import EventStream
+from takeback_shared.call_context import allowed_namespaces
 from takeback_shared.rpc.paging import decode_token, number_key, page_size
 from takeback_shared.rpc.servicer import servicer
 
@@ -24,6 +26,7 @@ class HistoryServicer(HistoryServiceServicer):
         self._store = dispatcher.store
         self._clients = clients
         self._notifier = notifier
+        self._stream = EventStream(self._store.database)
         self._blame = blame.BlamePages(self._store, clients)
 
     def WatchPlan(self, request: pb.WatchPlanRequest, context: ServicerContext) -> Iterator[pb.WatchPlanResponse]:
@@ -33,8 +36,13 @@ class HistoryServicer(HistoryServiceServicer):
     def ListEvents(self, request: pb.ListEventsRequest, context: ServicerContext) -> pb.ListEventsResponse:
         plan_id = self._store.read(request.plan_id).plan_id
         after = decode_token(request.page_token, number_key) or 0
-        events, token = self._store.events(plan_id, after, page_size(request.page_size))
-        return pb.ListEventsResponse(events=events, next_page_token=token)
+        page, token = self._store.events(plan_id, after, page_size(request.page_size))
+        return pb.ListEventsResponse(events=page, next_page_token=token)
+
+    def StreamEvents(
+        self, request: pb.StreamEventsRequest, context: ServicerContext
+    ) -> Iterator[pb.StreamEventsResponse]:
+        yield from events.stream_events(self._stream, self._notifier, request, allowed_namespaces(), context.is_active)
 
     def BlameFile(self, request: pb.BlameFileRequest, context: ServicerContext) -> pb.BlameFileResponse:
         return self._blame.page(request)

@@ -45,7 +45,7 @@ _ROW = sa.select(plans.c.plan_id, plans.c.body, plans.c.work, plans.c.epoch)
 _BY_ID = _ROW.where(plans.c.plan_id == sa.bindparam("id"))
 _READ = Prepared(_BY_ID)
 _LOCK = Prepared(_BY_ID.with_for_update(key_share=True))
-_INSERT_EVENT = Prepared(events.insert())
+_NEXT_ARRIVAL = sa.select(sa.func.coalesce(sa.func.max(events.c.arrival), 0) + 1).where(events.c.position.is_(None))
 _INSERT_RESULT = Prepared(results.insert())
 _EVENTS = Prepared(
     sa.select(events.c.number, events.c.body)
@@ -90,6 +90,8 @@ class PlanStore:
         waiting = sa.or_(is_due, plans.c.state == PLAN_STATE_QUEUED)
         self._count_queued = sa.select(sa.func.count()).where(HAS_WORK, waiting)
         self._lock_due = self._due.with_for_update(skip_locked=True, key_share=True)
+        arrival = {"arrival": _NEXT_ARRIVAL.scalar_subquery()} if database.is_sqlite else {}
+        self._insert_event = Prepared(events.insert().values(arrival))
         self._insert_mark = Prepared(database.insert(marks).on_conflict_do_nothing())
         self._definitions: LRUCache[str, PlanDefinition] = LRUCache(_DEFINITIONS_CACHED)
         self._definitions_lock = threading.Lock()
@@ -136,7 +138,7 @@ class PlanStore:
         plan = tx.plan
         stamp(plan, clock.now())
         self._update.run(tx.connection, {"id": plan.plan_id, "due_in": self._due_in(plan), **_row(plan)})
-        _INSERT_EVENT.run_each(tx.connection, _event_rows(plan))
+        self._insert_event.run_each(tx.connection, _event_rows(plan))
         self._insert_mark.run_each(tx.connection, _restore_point_rows(plan))
         _INSERT_RESULT.run_each(tx.connection, _result_rows(plan))
         self._listener.announce(tx.connection, plan.plan_id, kind_of_change(plan))

@@ -121,8 +121,38 @@ turns = sa.Table(
     _bytes("body"),
 )
 
+_PLACED = sa.text("position IS NOT NULL")
+_UNPLACED = sa.text("position IS NULL")
+
 events = sa.Table(
-    "events", metadata, _plan_id(primary_key=True), sa.Column("number", sa.BigInteger, primary_key=True), _bytes("body")
+    "events",
+    metadata,
+    _plan_id(primary_key=True),
+    sa.Column("number", sa.BigInteger, primary_key=True),
+    _bytes("body"),
+    # The order in which those without a position were written.
+    sa.Column("arrival", sa.BigInteger, nullable=False, server_default="0"),
+    # Its place among the events of all plans, once `event_stream.py` has given it one.
+    sa.Column("position", sa.BigInteger),
+    sa.Index("events_placed", "position", unique=True, sqlite_where=_PLACED, postgresql_where=_PLACED),
+    sa.Index("events_unplaced", "arrival", "plan_id", "number", sqlite_where=_UNPLACED, postgresql_where=_UNPLACED),
+)
+
+
+@sa.event.listens_for(events, "after_create")
+def _count_arrivals(_table: sa.Table, connection: sa.Connection, **_: object) -> None:
+    """As a default, it also counts what a replica of release 0.1.0 inserts. On SQLite, the INSERT itself counts."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("CREATE SEQUENCE event_arrivals")
+        connection.exec_driver_sql("ALTER TABLE events ALTER arrival SET DEFAULT nextval('event_arrivals')")
+
+
+# One row. The stream begins after the last position that has been pruned.
+event_stream = sa.Table(
+    "event_stream",
+    metadata,
+    sa.Column("singleton", sa.Boolean, primary_key=True),
+    sa.Column("pruned_through", sa.BigInteger, nullable=False),
 )
 
 # How each intent ended, by the event that accepted it: its response, or with a status code its Failure.

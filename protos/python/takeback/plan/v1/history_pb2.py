@@ -36,7 +36,7 @@ from takeback.type.v1 import step_pb2 as takeback_dot_type_dot_v1_dot_step__pb2
 from takeback.type.v1 import workspace_pb2 as takeback_dot_type_dot_v1_dot_workspace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etakeback/plan/v1/history.proto\x12\x10takeback.plan.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a#takeback/invariant/v1/verdict.proto\x1a\x1ftakeback/plan/v1/decision.proto\x1a\x1btakeback/plan/v1/plan.proto\x1a\x1etakeback/plan/v1/profile.proto\x1a\x1dtakeback/type/v1/change.proto\x1a\x1dtakeback/type/v1/commit.proto\x1a\x1dtakeback/type/v1/notice.proto\x1a\x1etakeback/type/v1/options.proto\x1a\x1btakeback/type/v1/step.proto\x1a takeback/type/v1/workspace.proto\"\xe1\x03\n\x05\x45vent\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12)\n\x04type\x18\x03 \x01(\x0e\x32\x1b.takeback.plan.v1.EventType\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x05 \x01(\t\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12&\n\x05phase\x18\x07 \x01(\x0e\x32\x17.takeback.plan.v1.Phase\x12*\n\x05state\x18\x08 \x01(\x0e\x32\x1b.takeback.plan.v1.PlanState\x12\x13\n\x0b\x64\x65\x63ision_id\x18\t \x01(\t\x12\x15\n\rcheckpoint_id\x18\n \x01(\t\x12$\n\x04gate\x18\x0b \x01(\x0e\x32\x16.takeback.plan.v1.Gate\x12\"\n\x03run\x18\x0c \x01(\x0b\x32\x15.takeback.plan.v1.Run\x12\x30\n\x08verdicts\x18\r \x03(\x0b\x32\x1e.takeback.invariant.v1.Verdict\x12*\n\x07receipt\x18\x0e \x01(\x0b\x32\x19.takeback.type.v1.Receipt\x12\x13\n\x0btoken_count\x18\x0f \x01(\x04\"\\\n\nBlamedLine\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x12\n\x04text\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x03 \x01(\t\x12\x15\n\rdecision_name\x18\x04 \x01(\t\"P\n\x10WatchPlanRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x14\n\x0c\x61\x66ter_number\x18\x02 \x01(\x04\x12\x15\n\runtil_settled\x18\x03 \x01(\x08\";\n\x11WatchPlanResponse\x12&\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x17.takeback.plan.v1.Event\"K\n\x11ListEventsRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"V\n\x12ListEventsResponse\x12\'\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x17.takeback.plan.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"X\n\x10\x42lameFileRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"g\n\x11\x42lameFileResponse\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12+\n\x05lines\x18\x02 \x03(\x0b\x32\x1c.takeback.plan.v1.BlamedLine\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\t\"3\n\x10GetReviewRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\x08\"\x92\x02\n\x11GetReviewResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\x12/\n\x07preview\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.ApplyPreview\x12/\n\x07notices\x18\x03 \x03(\x0b\x32\x1e.takeback.plan.v1.ReviewNotice\x12\x44\n\tundone_by\x18\x04 \x03(\x0b\x32\x31.takeback.plan.v1.GetReviewResponse.UndoneByEntry\x1a/\n\rUndoneByEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"N\n\x0cReviewNotice\x12(\n\x06notice\x18\x01 \x01(\x0b\x32\x18.takeback.type.v1.Notice\x12\x14\n\x0c\x64\x65\x63ision_ids\x18\x02 \x03(\t\"U\n\x12ListAuthorsRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x15\n\rexpected_head\x18\x02 \x01(\t\x12\x17\n\x0finclude_ignored\x18\x03 \x01(\x08\"C\n\x13ListAuthorsResponse\x12,\n\x05paths\x18\x01 \x03(\x0b\x32\x1d.takeback.plan.v1.PathAuthors\"F\n\x0bPathAuthors\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12)\n\x07\x61uthors\x18\x02 \x03(\x0b\x32\x18.takeback.plan.v1.Author\"+\n\x06\x41uthor\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x9e\x01\n\x11\x42isectPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12&\n\x05shell\x18\x03 \x01(\x0b\x32\x17.takeback.type.v1.Shell\x12\x10\n\x08resource\x18\x04 \x01(\t\x12*\n\x07timeout\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"~\n\x12\x42isectPlanResponse\x12,\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x1a.takeback.plan.v1.Decision\x12\x11\n\texit_code\x18\x02 \x01(\x05\x12\x14\n\x06output\x18\x03 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12\x11\n\trun_count\x18\x04 \x01(\r\"S\n\x12ListCommitsRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x1b\n\x13reviewed_checkpoint\x18\x02 \x01(\t\x12\x0f\n\x07patches\x18\x03 \x01(\x08\"D\n\x13ListCommitsResponse\x12-\n\x05piece\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.CommitsPiece*\xee\x03\n\tEventType\x12\x1a\n\x16\x45VENT_TYPE_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x45VENT_TYPE_PLAN_CREATED\x10\x01\x12\x1c\n\x18\x45VENT_TYPE_STATE_CHANGED\x10\x02\x12\x17\n\x13\x45VENT_TYPE_PROGRESS\x10\x03\x12\x1a\n\x16\x45VENT_TYPE_GATE_PASSED\x10\x04\x12\x1a\n\x16\x45VENT_TYPE_RUN_STARTED\x10\x05\x12\x1b\n\x17\x45VENT_TYPE_RUN_FINISHED\x10\x06\x12!\n\x1d\x45VENT_TYPE_APPROVAL_REQUESTED\x10\x07\x12\x17\n\x13\x45VENT_TYPE_APPROVED\x10\x08\x12\x17\n\x13\x45VENT_TYPE_REJECTED\x10\t\x12!\n\x1d\x45VENT_TYPE_CHECKPOINT_CREATED\x10\n\x12\x1a\n\x16\x45VENT_TYPE_ROLLED_BACK\x10\x0b\x12\x18\n\x14\x45VENT_TYPE_CORRECTED\x10\x0c\x12\x1c\n\x18\x45VENT_TYPE_RULES_CHECKED\x10\r\x12\x16\n\x12\x45VENT_TYPE_APPLIED\x10\x0e\x12\x19\n\x15\x45VENT_TYPE_TAKEN_OVER\x10\x0f\x12\x1d\n\x19\x45VENT_TYPE_MODEL_ANSWERED\x10\x10\x32\x82\x05\n\x0eHistoryService\x12V\n\tWatchPlan\x12\".takeback.plan.v1.WatchPlanRequest\x1a#.takeback.plan.v1.WatchPlanResponse0\x01\x12W\n\nListEvents\x12#.takeback.plan.v1.ListEventsRequest\x1a$.takeback.plan.v1.ListEventsResponse\x12T\n\tBlameFile\x12\".takeback.plan.v1.BlameFileRequest\x1a#.takeback.plan.v1.BlameFileResponse\x12T\n\tGetReview\x12\".takeback.plan.v1.GetReviewRequest\x1a#.takeback.plan.v1.GetReviewResponse\x12\\\n\x0bListAuthors\x12$.takeback.plan.v1.ListAuthorsRequest\x1a%.takeback.plan.v1.ListAuthorsResponse0\x01\x12\\\n\x0bListCommits\x12$.takeback.plan.v1.ListCommitsRequest\x1a%.takeback.plan.v1.ListCommitsResponse0\x01\x12W\n\nBisectPlan\x12#.takeback.plan.v1.BisectPlanRequest\x1a$.takeback.plan.v1.BisectPlanResponseBQ\n\x14\x64\x65v.takeback.plan.v1P\x01Z$takeback/gen/takeback/plan/v1;planv1\xaa\x02\x10Takeback.Plan.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etakeback/plan/v1/history.proto\x12\x10takeback.plan.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a#takeback/invariant/v1/verdict.proto\x1a\x1ftakeback/plan/v1/decision.proto\x1a\x1btakeback/plan/v1/plan.proto\x1a\x1etakeback/plan/v1/profile.proto\x1a\x1dtakeback/type/v1/change.proto\x1a\x1dtakeback/type/v1/commit.proto\x1a\x1dtakeback/type/v1/notice.proto\x1a\x1etakeback/type/v1/options.proto\x1a\x1btakeback/type/v1/step.proto\x1a takeback/type/v1/workspace.proto\"\xe1\x03\n\x05\x45vent\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12)\n\x04type\x18\x03 \x01(\x0e\x32\x1b.takeback.plan.v1.EventType\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x05 \x01(\t\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12&\n\x05phase\x18\x07 \x01(\x0e\x32\x17.takeback.plan.v1.Phase\x12*\n\x05state\x18\x08 \x01(\x0e\x32\x1b.takeback.plan.v1.PlanState\x12\x13\n\x0b\x64\x65\x63ision_id\x18\t \x01(\t\x12\x15\n\rcheckpoint_id\x18\n \x01(\t\x12$\n\x04gate\x18\x0b \x01(\x0e\x32\x16.takeback.plan.v1.Gate\x12\"\n\x03run\x18\x0c \x01(\x0b\x32\x15.takeback.plan.v1.Run\x12\x30\n\x08verdicts\x18\r \x03(\x0b\x32\x1e.takeback.invariant.v1.Verdict\x12*\n\x07receipt\x18\x0e \x01(\x0b\x32\x19.takeback.type.v1.Receipt\x12\x13\n\x0btoken_count\x18\x0f \x01(\x04\"\\\n\nBlamedLine\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x12\n\x04text\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x03 \x01(\t\x12\x15\n\rdecision_name\x18\x04 \x01(\t\"P\n\x10WatchPlanRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x14\n\x0c\x61\x66ter_number\x18\x02 \x01(\x04\x12\x15\n\runtil_settled\x18\x03 \x01(\x08\";\n\x11WatchPlanResponse\x12&\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x17.takeback.plan.v1.Event\"K\n\x11ListEventsRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"V\n\x12ListEventsResponse\x12\'\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x17.takeback.plan.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"r\n\x13StreamEventsRequest\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\t\x12\x10\n\x08\x66rom_now\x18\x02 \x01(\x08\x12\x0e\n\x06\x66ollow\x18\x03 \x01(\x08\x12*\n\x05types\x18\x04 \x03(\x0e\x32\x1b.takeback.plan.v1.EventType\"a\n\x14StreamEventsResponse\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\t\x12&\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x17.takeback.plan.v1.Event\x12\x11\n\tnamespace\x18\x03 \x01(\t\"X\n\x10\x42lameFileRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"g\n\x11\x42lameFileResponse\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12+\n\x05lines\x18\x02 \x03(\x0b\x32\x1c.takeback.plan.v1.BlamedLine\x12\x17\n\x0fnext_page_token\x18\x03 \x01(\t\"3\n\x10GetReviewRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\x08\"\x92\x02\n\x11GetReviewResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.takeback.plan.v1.Plan\x12/\n\x07preview\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.ApplyPreview\x12/\n\x07notices\x18\x03 \x03(\x0b\x32\x1e.takeback.plan.v1.ReviewNotice\x12\x44\n\tundone_by\x18\x04 \x03(\x0b\x32\x31.takeback.plan.v1.GetReviewResponse.UndoneByEntry\x1a/\n\rUndoneByEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"N\n\x0cReviewNotice\x12(\n\x06notice\x18\x01 \x01(\x0b\x32\x18.takeback.type.v1.Notice\x12\x14\n\x0c\x64\x65\x63ision_ids\x18\x02 \x03(\t\"U\n\x12ListAuthorsRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x15\n\rexpected_head\x18\x02 \x01(\t\x12\x17\n\x0finclude_ignored\x18\x03 \x01(\x08\"C\n\x13ListAuthorsResponse\x12,\n\x05paths\x18\x01 \x03(\x0b\x32\x1d.takeback.plan.v1.PathAuthors\"F\n\x0bPathAuthors\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12)\n\x07\x61uthors\x18\x02 \x03(\x0b\x32\x18.takeback.plan.v1.Author\"+\n\x06\x41uthor\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x9e\x01\n\x11\x42isectPlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12&\n\x05shell\x18\x03 \x01(\x0b\x32\x17.takeback.type.v1.Shell\x12\x10\n\x08resource\x18\x04 \x01(\t\x12*\n\x07timeout\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"~\n\x12\x42isectPlanResponse\x12,\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x1a.takeback.plan.v1.Decision\x12\x11\n\texit_code\x18\x02 \x01(\x05\x12\x14\n\x06output\x18\x03 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12\x11\n\trun_count\x18\x04 \x01(\r\"S\n\x12ListCommitsRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x1b\n\x13reviewed_checkpoint\x18\x02 \x01(\t\x12\x0f\n\x07patches\x18\x03 \x01(\x08\"D\n\x13ListCommitsResponse\x12-\n\x05piece\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.CommitsPiece*\xee\x03\n\tEventType\x12\x1a\n\x16\x45VENT_TYPE_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x45VENT_TYPE_PLAN_CREATED\x10\x01\x12\x1c\n\x18\x45VENT_TYPE_STATE_CHANGED\x10\x02\x12\x17\n\x13\x45VENT_TYPE_PROGRESS\x10\x03\x12\x1a\n\x16\x45VENT_TYPE_GATE_PASSED\x10\x04\x12\x1a\n\x16\x45VENT_TYPE_RUN_STARTED\x10\x05\x12\x1b\n\x17\x45VENT_TYPE_RUN_FINISHED\x10\x06\x12!\n\x1d\x45VENT_TYPE_APPROVAL_REQUESTED\x10\x07\x12\x17\n\x13\x45VENT_TYPE_APPROVED\x10\x08\x12\x17\n\x13\x45VENT_TYPE_REJECTED\x10\t\x12!\n\x1d\x45VENT_TYPE_CHECKPOINT_CREATED\x10\n\x12\x1a\n\x16\x45VENT_TYPE_ROLLED_BACK\x10\x0b\x12\x18\n\x14\x45VENT_TYPE_CORRECTED\x10\x0c\x12\x1c\n\x18\x45VENT_TYPE_RULES_CHECKED\x10\r\x12\x16\n\x12\x45VENT_TYPE_APPLIED\x10\x0e\x12\x19\n\x15\x45VENT_TYPE_TAKEN_OVER\x10\x0f\x12\x1d\n\x19\x45VENT_TYPE_MODEL_ANSWERED\x10\x10\x32\xe3\x05\n\x0eHistoryService\x12V\n\tWatchPlan\x12\".takeback.plan.v1.WatchPlanRequest\x1a#.takeback.plan.v1.WatchPlanResponse0\x01\x12W\n\nListEvents\x12#.takeback.plan.v1.ListEventsRequest\x1a$.takeback.plan.v1.ListEventsResponse\x12_\n\x0cStreamEvents\x12%.takeback.plan.v1.StreamEventsRequest\x1a&.takeback.plan.v1.StreamEventsResponse0\x01\x12T\n\tBlameFile\x12\".takeback.plan.v1.BlameFileRequest\x1a#.takeback.plan.v1.BlameFileResponse\x12T\n\tGetReview\x12\".takeback.plan.v1.GetReviewRequest\x1a#.takeback.plan.v1.GetReviewResponse\x12\\\n\x0bListAuthors\x12$.takeback.plan.v1.ListAuthorsRequest\x1a%.takeback.plan.v1.ListAuthorsResponse0\x01\x12\\\n\x0bListCommits\x12$.takeback.plan.v1.ListCommitsRequest\x1a%.takeback.plan.v1.ListCommitsResponse0\x01\x12W\n\nBisectPlan\x12#.takeback.plan.v1.BisectPlanRequest\x1a$.takeback.plan.v1.BisectPlanResponseBQ\n\x14\x64\x65v.takeback.plan.v1P\x01Z$takeback/gen/takeback/plan/v1;planv1\xaa\x02\x10Takeback.Plan.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -50,8 +50,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETREVIEWRESPONSE_UNDONEBYENTRY']._serialized_options = b'8\001'
   _globals['_BISECTPLANRESPONSE'].fields_by_name['output']._loaded_options = None
   _globals['_BISECTPLANRESPONSE'].fields_by_name['output']._serialized_options = b'\260\267\034\001'
-  _globals['_EVENTTYPE']._serialized_start=2645
-  _globals['_EVENTTYPE']._serialized_end=3139
+  _globals['_EVENTTYPE']._serialized_start=2860
+  _globals['_EVENTTYPE']._serialized_end=3354
   _globals['_EVENT']._serialized_start=437
   _globals['_EVENT']._serialized_end=918
   _globals['_BLAMEDLINE']._serialized_start=920
@@ -64,34 +64,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTEVENTSREQUEST']._serialized_end=1232
   _globals['_LISTEVENTSRESPONSE']._serialized_start=1234
   _globals['_LISTEVENTSRESPONSE']._serialized_end=1320
-  _globals['_BLAMEFILEREQUEST']._serialized_start=1322
-  _globals['_BLAMEFILEREQUEST']._serialized_end=1410
-  _globals['_BLAMEFILERESPONSE']._serialized_start=1412
-  _globals['_BLAMEFILERESPONSE']._serialized_end=1515
-  _globals['_GETREVIEWREQUEST']._serialized_start=1517
-  _globals['_GETREVIEWREQUEST']._serialized_end=1568
-  _globals['_GETREVIEWRESPONSE']._serialized_start=1571
-  _globals['_GETREVIEWRESPONSE']._serialized_end=1845
-  _globals['_GETREVIEWRESPONSE_UNDONEBYENTRY']._serialized_start=1798
-  _globals['_GETREVIEWRESPONSE_UNDONEBYENTRY']._serialized_end=1845
-  _globals['_REVIEWNOTICE']._serialized_start=1847
-  _globals['_REVIEWNOTICE']._serialized_end=1925
-  _globals['_LISTAUTHORSREQUEST']._serialized_start=1927
-  _globals['_LISTAUTHORSREQUEST']._serialized_end=2012
-  _globals['_LISTAUTHORSRESPONSE']._serialized_start=2014
-  _globals['_LISTAUTHORSRESPONSE']._serialized_end=2081
-  _globals['_PATHAUTHORS']._serialized_start=2083
-  _globals['_PATHAUTHORS']._serialized_end=2153
-  _globals['_AUTHOR']._serialized_start=2155
-  _globals['_AUTHOR']._serialized_end=2198
-  _globals['_BISECTPLANREQUEST']._serialized_start=2201
-  _globals['_BISECTPLANREQUEST']._serialized_end=2359
-  _globals['_BISECTPLANRESPONSE']._serialized_start=2361
-  _globals['_BISECTPLANRESPONSE']._serialized_end=2487
-  _globals['_LISTCOMMITSREQUEST']._serialized_start=2489
-  _globals['_LISTCOMMITSREQUEST']._serialized_end=2572
-  _globals['_LISTCOMMITSRESPONSE']._serialized_start=2574
-  _globals['_LISTCOMMITSRESPONSE']._serialized_end=2642
-  _globals['_HISTORYSERVICE']._serialized_start=3142
-  _globals['_HISTORYSERVICE']._serialized_end=3784
+  _globals['_STREAMEVENTSREQUEST']._serialized_start=1322
+  _globals['_STREAMEVENTSREQUEST']._serialized_end=1436
+  _globals['_STREAMEVENTSRESPONSE']._serialized_start=1438
+  _globals['_STREAMEVENTSRESPONSE']._serialized_end=1535
+  _globals['_BLAMEFILEREQUEST']._serialized_start=1537
+  _globals['_BLAMEFILEREQUEST']._serialized_end=1625
+  _globals['_BLAMEFILERESPONSE']._serialized_start=1627
+  _globals['_BLAMEFILERESPONSE']._serialized_end=1730
+  _globals['_GETREVIEWREQUEST']._serialized_start=1732
+  _globals['_GETREVIEWREQUEST']._serialized_end=1783
+  _globals['_GETREVIEWRESPONSE']._serialized_start=1786
+  _globals['_GETREVIEWRESPONSE']._serialized_end=2060
+  _globals['_GETREVIEWRESPONSE_UNDONEBYENTRY']._serialized_start=2013
+  _globals['_GETREVIEWRESPONSE_UNDONEBYENTRY']._serialized_end=2060
+  _globals['_REVIEWNOTICE']._serialized_start=2062
+  _globals['_REVIEWNOTICE']._serialized_end=2140
+  _globals['_LISTAUTHORSREQUEST']._serialized_start=2142
+  _globals['_LISTAUTHORSREQUEST']._serialized_end=2227
+  _globals['_LISTAUTHORSRESPONSE']._serialized_start=2229
+  _globals['_LISTAUTHORSRESPONSE']._serialized_end=2296
+  _globals['_PATHAUTHORS']._serialized_start=2298
+  _globals['_PATHAUTHORS']._serialized_end=2368
+  _globals['_AUTHOR']._serialized_start=2370
+  _globals['_AUTHOR']._serialized_end=2413
+  _globals['_BISECTPLANREQUEST']._serialized_start=2416
+  _globals['_BISECTPLANREQUEST']._serialized_end=2574
+  _globals['_BISECTPLANRESPONSE']._serialized_start=2576
+  _globals['_BISECTPLANRESPONSE']._serialized_end=2702
+  _globals['_LISTCOMMITSREQUEST']._serialized_start=2704
+  _globals['_LISTCOMMITSREQUEST']._serialized_end=2787
+  _globals['_LISTCOMMITSRESPONSE']._serialized_start=2789
+  _globals['_LISTCOMMITSRESPONSE']._serialized_end=2857
+  _globals['_HISTORYSERVICE']._serialized_start=3357
+  _globals['_HISTORYSERVICE']._serialized_end=4096
 # @@protoc_insertion_point(module_scope)

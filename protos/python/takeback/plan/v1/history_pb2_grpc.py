@@ -45,6 +45,11 @@ class HistoryServiceStub:
                 request_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListEventsRequest.SerializeToString,
                 response_deserializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListEventsResponse.FromString,
                 _registered_method=True)
+        self.StreamEvents = channel.unary_stream(
+                '/takeback.plan.v1.HistoryService/StreamEvents',
+                request_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.StreamEventsRequest.SerializeToString,
+                response_deserializer=takeback_dot_plan_dot_v1_dot_history__pb2.StreamEventsResponse.FromString,
+                _registered_method=True)
         self.BlameFile = channel.unary_unary(
                 '/takeback.plan.v1.HistoryService/BlameFile',
                 request_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.BlameFileRequest.SerializeToString,
@@ -87,6 +92,15 @@ class HistoryServiceServicer:
     def ListEvents(self, request, context):
         """Lists a plan's events in order. With its definition, they are its audit trail: every run, gate, answer, verdict
         and correction, and the receipt, with who and when.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StreamEvents(self, request, context):
+        """Streams the events of all plans that the caller may see, in one order that skips none. Fails with UNAVAILABLE when
+        the replica stops: call again with the last cursor. Also fails with FAILED_PRECONDITION (CURSOR_EXPIRED) and
+        INVALID_ARGUMENT (INVALID_CURSOR).
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -143,6 +157,11 @@ def add_HistoryServiceServicer_to_server(servicer, server):
                     servicer.ListEvents,
                     request_deserializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListEventsRequest.FromString,
                     response_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.ListEventsResponse.SerializeToString,
+            ),
+            'StreamEvents': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamEvents,
+                    request_deserializer=takeback_dot_plan_dot_v1_dot_history__pb2.StreamEventsRequest.FromString,
+                    response_serializer=takeback_dot_plan_dot_v1_dot_history__pb2.StreamEventsResponse.SerializeToString,
             ),
             'BlameFile': grpc.unary_unary_rpc_method_handler(
                     servicer.BlameFile,
@@ -225,6 +244,33 @@ class HistoryService:
             '/takeback.plan.v1.HistoryService/ListEvents',
             takeback_dot_plan_dot_v1_dot_history__pb2.ListEventsRequest.SerializeToString,
             takeback_dot_plan_dot_v1_dot_history__pb2.ListEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/takeback.plan.v1.HistoryService/StreamEvents',
+            takeback_dot_plan_dot_v1_dot_history__pb2.StreamEventsRequest.SerializeToString,
+            takeback_dot_plan_dot_v1_dot_history__pb2.StreamEventsResponse.FromString,
             options,
             channel_credentials,
             insecure,

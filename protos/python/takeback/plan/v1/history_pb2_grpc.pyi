@@ -24,6 +24,11 @@ class HistoryServiceStub:
     """Lists a plan's events in order. With its definition, they are its audit trail: every run, gate, answer, verdict
     and correction, and the receipt, with who and when.
     """
+    StreamEvents: _grpc.UnaryStreamMultiCallable[_history_pb2.StreamEventsRequest, _history_pb2.StreamEventsResponse]
+    """Streams the events of all plans that the caller may see, in one order that skips none. Fails with UNAVAILABLE when
+    the replica stops: call again with the last cursor. Also fails with FAILED_PRECONDITION (CURSOR_EXPIRED) and
+    INVALID_ARGUMENT (INVALID_CURSOR).
+    """
     BlameFile: _grpc.UnaryUnaryMultiCallable[_history_pb2.BlameFileRequest, _history_pb2.BlameFileResponse]
     """Tells which decision wrote each line of a text file at the plan's head. Fails with NOT_FOUND (PATH_NOT_FOUND) or
     FAILED_PRECONDITION (NOT_TEXT).
@@ -63,6 +68,17 @@ class HistoryServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _history_pb2.ListEventsResponse:
         """Lists a plan's events in order. With its definition, they are its audit trail: every run, gate, answer, verdict
         and correction, and the receipt, with who and when.
+        """
+
+    @_abc_1.abstractmethod
+    def StreamEvents(
+        self,
+        request: _history_pb2.StreamEventsRequest,
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_history_pb2.StreamEventsResponse]:
+        """Streams the events of all plans that the caller may see, in one order that skips none. Fails with UNAVAILABLE when
+        the replica stops: call again with the last cursor. Also fails with FAILED_PRECONDITION (CURSOR_EXPIRED) and
+        INVALID_ARGUMENT (INVALID_CURSOR).
         """
 
     @_abc_1.abstractmethod
