@@ -1,4 +1,5 @@
 // Drives a plan over gRPC: it opens one, runs a bad step, rolls that back, runs a good one and applies it.
+// It prints each step's output as that comes.
 //
 //	TAKEBACK_PLAN_ADDRESS=unix:/path/to/plan.sock example PROJECT
 package main
@@ -14,6 +15,7 @@ import (
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
@@ -55,7 +57,7 @@ func run(address, project string) error {
 	start := opened.Plan
 	fmt.Println("Opened plan", start.PlanId)
 
-	if _, err := runStep(ctx, connection, start, "echo 'Helo' | tee GRETING GREETING"); err != nil {
+	if _, err := runStep(ctx, connection, start, "echo Helo | tee GRETING GREETING; sleep 1; echo Oops"); err != nil {
 		return err
 	}
 	rollback, err := revisions.RollbackPlan(ctx, &planv1.RollbackPlanRequest{
@@ -66,7 +68,7 @@ func run(address, project string) error {
 	}
 	fmt.Printf("Rolled back %d paths\n", rollback.ChangedPathCount)
 
-	reviewed, err := runStep(ctx, connection, rollback.Plan, "echo 'Hello from Go' > GREETING")
+	reviewed, err := runStep(ctx, connection, rollback.Plan, "echo 'Hello from Go' | tee GREETING")
 	if err != nil {
 		return err
 	}
@@ -86,15 +88,19 @@ func run(address, project string) error {
 	return nil
 }
 
-// runStep starts a command, prints the plan's events until it has settled, and returns the plan as it then is.
+// runStep starts a command, prints its output and then the plan's events, and returns the plan as it then is.
 func runStep(ctx context.Context, connection *grpc.ClientConn, plan *planv1.Plan, command string) (*planv1.Plan, error) {
-	_, err := planv1.NewDecisionServiceClient(connection).SubmitStep(ctx, &planv1.SubmitStepRequest{
+	submitted, err := planv1.NewDecisionServiceClient(connection).SubmitStep(ctx, &planv1.SubmitStepRequest{
 		RequestId: requestID(),
 		PlanId:    plan.PlanId,
 		Step:      &typev1.Step{Tool: &typev1.Step_Shell{Shell: &typev1.Shell{Command: command}}},
-		Detach:    true,
+		// The answer comes as soon as the step has its turn.
+		UntilAccepted: true,
 	})
 	if err != nil {
+		return nil, err
+	}
+	if err := followOutput(ctx, connection, submitted.Decision.DecisionId); err != nil {
 		return nil, err
 	}
 	events, err := planv1.NewHistoryServiceClient(connection).WatchPlan(ctx, &planv1.WatchPlanRequest{
@@ -115,6 +121,28 @@ func runStep(ctx context.Context, connection *grpc.ClientConn, plan *planv1.Plan
 	}
 	settled, err := planv1.NewPlanServiceClient(connection).GetPlan(ctx, &planv1.GetPlanRequest{PlanId: plan.PlanId})
 	return settled.GetPlan(), err
+}
+
+// followOutput prints what a step prints until it has ended. It resumes a stream that breaks, as at a replica's restart.
+func followOutput(ctx context.Context, connection *grpc.ClientConn, decisionID string) error {
+	request := &planv1.FollowOutputRequest{DecisionId: decisionID, Follow: planv1.Follow_FOLLOW_STEP}
+	for {
+		pieces, err := planv1.NewStepProcessServiceClient(connection).FollowOutput(ctx, request)
+		for err == nil {
+			var piece *planv1.FollowOutputResponse
+			if piece, err = pieces.Recv(); err == nil {
+				request.RunId, request.Offset = piece.RunId, piece.NextOffset
+				_, err = os.Stdout.Write(piece.Data)
+			}
+		}
+		if err == io.EOF {
+			return nil
+		}
+		if status.Code(err) != codes.Unavailable {
+			return err
+		}
+		time.Sleep(200 * time.Millisecond)
+	}
 }
 
 // requestID names one change. Sending a request again with the same id cannot repeat its work.

@@ -1,10 +1,12 @@
 // Drives a plan over gRPC: it opens one, runs a bad step, rolls that back, runs a good one and applies it.
+// It prints each step's output as that comes.
 //
 //   TAKEBACK_PLAN_ADDRESS=unix:/path/to/plan.sock node dist/main.js PROJECT
 import { randomUUID } from "node:crypto";
-import { credentials, Metadata, type CallOptions, type ServiceError } from "@grpc/grpc-js";
+import { setTimeout } from "node:timers/promises";
+import { credentials, Metadata, status, type CallOptions, type ServiceError } from "@grpc/grpc-js";
 
-import { DecisionServiceClient, SubmitStepRequest } from "./gen/takeback/plan/v1/decision.js";
+import { DecisionServiceClient, SubmitStepRequest, type SubmitStepResponse } from "./gen/takeback/plan/v1/decision.js";
 import {
   eventTypeToJSON,
   HistoryServiceClient,
@@ -22,6 +24,12 @@ import {
   type Plan,
 } from "./gen/takeback/plan/v1/plan.js";
 import {
+  Follow,
+  FollowOutputRequest,
+  StepProcessServiceClient,
+  type FollowOutputResponse,
+} from "./gen/takeback/plan/v1/process.js";
+import {
   RevisionServiceClient,
   RollbackPlanRequest,
   type RollbackPlanResponse,
@@ -37,6 +45,7 @@ if (!address || process.argv.length !== 3) {
 const plans = new PlanServiceClient(address, credentials.createInsecure());
 const sameChannel = [address, credentials.createInsecure(), { channelOverride: plans.getChannel() }] as const;
 const decisions = new DecisionServiceClient(...sameChannel);
+const processes = new StepProcessServiceClient(...sameChannel);
 const revisions = new RevisionServiceClient(...sameChannel);
 const history = new HistoryServiceClient(...sameChannel);
 
@@ -53,11 +62,33 @@ function call<Response>(start: (...rest: [Metadata, CallOptions, Callback<Respon
   );
 }
 
-/** Starts a command, prints the plan's events until it has settled, and returns the plan as it then is. */
+/** Prints what a step prints until it has ended. It resumes a stream that breaks, as at a replica's restart. */
+async function followOutput(decisionId: string): Promise<void> {
+  const request = FollowOutputRequest.create({ decisionId, follow: Follow.FOLLOW_STEP });
+  const options = withDeadline();
+  while (true) {
+    try {
+      const pieces: AsyncIterable<FollowOutputResponse> = processes.followOutput(request, metadata, options);
+      for await (const piece of pieces) {
+        process.stdout.write(piece.data);
+        request.runId = piece.runId;
+        request.offset = piece.nextOffset;
+      }
+      return;
+    } catch (error) {
+      if ((error as ServiceError).code !== status.UNAVAILABLE) throw error;
+      await setTimeout(200);
+    }
+  }
+}
+
+/** Starts a command, prints its output and then the plan's events, and returns the plan as it then is. */
 async function runStep({ planId, lastEventNumber }: Plan, command: string): Promise<Plan> {
   // Sending a request again with the same id cannot repeat its work.
-  const step = SubmitStepRequest.create({ requestId: randomUUID(), planId, step: { shell: { command } }, detach: true });
-  await call((...rest) => decisions.submitStep(step, ...rest));
+  const step = { shell: { command } };
+  const submit = SubmitStepRequest.create({ requestId: randomUUID(), planId, step, untilAccepted: true });
+  const { decision } = await call<SubmitStepResponse>((...rest) => decisions.submitStep(submit, ...rest));
+  await followOutput(decision!.decisionId);
 
   const watch = { planId, afterNumber: lastEventNumber, untilSettled: true };
   const events: AsyncIterable<WatchPlanResponse> = history.watchPlan(watch, metadata, withDeadline());
@@ -73,12 +104,12 @@ async function main(project: string): Promise<void> {
   const planId = start.planId;
   console.log(`Opened plan ${planId}`);
 
-  await runStep(start, "echo 'Helo' | tee GRETING GREETING");
+  await runStep(start, "echo Helo | tee GRETING GREETING; sleep 1; echo Oops");
   const back = RollbackPlanRequest.create({ requestId: randomUUID(), planId, checkpointId: start.headCheckpointId });
   const rollback = await call<RollbackPlanResponse>((...rest) => revisions.rollbackPlan(back, ...rest));
   console.log(`Rolled back ${rollback.changedPathCount} paths`);
 
-  const reviewed = await runStep(rollback.plan!, "echo 'Hello from TypeScript' > GREETING");
+  const reviewed = await runStep(rollback.plan!, "echo 'Hello from TypeScript' | tee GREETING");
   const apply = ApplyPlanRequest.create({ requestId: randomUUID(), planId, checkpointId: reviewed.headCheckpointId });
   const applied = (await call<ApplyPlanResponse>((...rest) => plans.applyPlan(apply, ...rest))).plan!;
   // Work that fails is a result, not a status.
