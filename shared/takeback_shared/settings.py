@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import pydantic_settings
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from takeback_shared.errors import SettingsError
@@ -62,6 +62,11 @@ class ServiceSettings(BaseSettings):
     insecure: bool = False
     """Allows TCP without a certificate, or without token keys and issuers. Whichever of them is set stays in force."""
 
+    prune_interval_hours: float | None = Field(None, gt=0, le=8784)
+    """How often the service deletes what is past its retention time. Unset, it never does so on a schedule."""
+    keep_plans_days: float | None = Field(None, gt=0, le=1e6)
+    """How long after its end a scheduled prune deletes a plan, with its history and events. Unset, all are kept."""
+
     health_listen: str = ""
     """A second `HOST:PORT` with only the health service, without TLS, for probes."""
     shutdown_delay_seconds: float = Field(0, ge=0, le=86400)
@@ -78,6 +83,21 @@ class ServiceSettings(BaseSettings):
     @property
     def checks_tokens(self) -> bool:
         return bool(self.token_keys_file or self.token_issuers_file)
+
+    @property
+    def prune_interval_seconds(self) -> float | None:
+        return None if self.prune_interval_hours is None else self.prune_interval_hours * 3600
+
+    @property
+    def plans_kept_microseconds(self) -> int | None:
+        return None if self.keep_plans_days is None else int(self.keep_plans_days * 86400 * 1e6)
+
+    @field_validator("keep_plans_days")
+    @classmethod
+    def _needs_a_schedule(cls, days: float | None, info: ValidationInfo) -> float | None:
+        if days is not None and info.data.get("prune_interval_hours") is None:
+            raise ValueError("it would delete nothing without TAKEBACK_PRUNE_INTERVAL_HOURS")
+        return days
 
     @classmethod
     def load(cls, **given: Any) -> Self:

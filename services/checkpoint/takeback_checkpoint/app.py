@@ -16,6 +16,7 @@ from takeback_checkpoint.record_apply import ApplyRecorder
 from takeback_checkpoint.restore import CheckpointRestorer
 from takeback_checkpoint.retention.pins import Pins
 from takeback_checkpoint.retention.prune import PrunePeriods
+from takeback_checkpoint.retention.schedule import PruneSchedule
 from takeback_checkpoint.rpc.checkpoints import CheckpointServicer
 from takeback_checkpoint.rpc.content import ContentServicer
 from takeback_checkpoint.rpc.retention import RetentionServicer
@@ -29,6 +30,7 @@ from takeback_checkpoint.store.packs import BucketPacks, open_packs
 from takeback_checkpoint.store.plan_namespaces import PlanNamespaceTable
 from takeback_checkpoint.store.source_trees import SourceTreeTable
 from takeback_checkpoint.store.workspace_heads import WorkspaceHeadTable
+from takeback_shared.chores import pruning
 from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.db.migrations import open_database
 from takeback_shared.rpc.peers import Peers
@@ -106,4 +108,7 @@ def start(settings: Settings) -> RunningService:
         # A folder that is full must not take its replica out of service, since only a prune can free it.
         ready = packs.check_ready if isinstance(packs, BucketPacks) else None
         address = cleanup.enter_context(serving(settings, telemetry, servicers, finders=finders, ready=ready))
+        if seconds := settings.prune_interval_seconds:
+            schedule = PruneSchedule(objects, periods, seconds, settings.plans_kept_microseconds)
+            cleanup.enter_context(pruning(schedule.prune_if_due, schedule.pause_seconds, telemetry.meter))
         return RunningService(address, cleanup.pop_all())

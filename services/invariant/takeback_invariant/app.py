@@ -15,6 +15,7 @@ from takeback_invariant.store import tables
 from takeback_invariant.store.rules import RuleTable
 from takeback_invariant.store.verdicts import VerdictTable
 from takeback_invariant.validator import RuleValidator
+from takeback_shared.chores import pruning
 from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.db.migrations import open_database
 from takeback_shared.rpc.peers import Peers
@@ -29,7 +30,7 @@ class Settings(ServiceSettings):
     cel_workers: int = Field(2, ge=1)
     """How many CEL expressions may be evaluated at once, each in a process of its own. More wait their turn."""
     verdict_retention_days: float | None = Field(None, ge=1, le=1e6)
-    """After this many days a verdict is deleted. Unset, all are kept. A plan's history keeps its own copies."""
+    """After this many days a verdict is deleted. The default is `TAKEBACK_KEEP_PLANS_DAYS`. A plan keeps copies."""
 
 
 def start(settings: Settings) -> RunningService:
@@ -45,7 +46,10 @@ def servicers(settings: Settings, telemetry: Telemetry, stack: ExitStack) -> tup
     peers = stack.enter_context(closing(Peers(settings, telemetry, "checkpoint", "sandbox")))
     evaluators = stack.enter_context(closing(EvaluatorPool(settings.cel_workers)))
     requests = RequestLog(database, tables.requests)
-    verdicts = VerdictTable(database, settings.verdict_retention_days)
+    retention_days = settings.verdict_retention_days or settings.keep_plans_days
+    verdicts = VerdictTable(database, retention_days)
+    if settings.prune_interval_seconds and retention_days:
+        stack.enter_context(pruning(verdicts.prune, settings.prune_interval_seconds, telemetry.meter))
     return (
         InvariantServicer(RuleValidator(evaluators), RuleTable(database), requests),
         VerdictServicer(RuleChecker(peers, evaluators, verdicts, requests), verdicts),

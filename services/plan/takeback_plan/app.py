@@ -37,7 +37,9 @@ from takeback_plan.runtime.workers import PlanWorkers
 from takeback_plan.store import tables
 from takeback_plan.store.definitions import Definitions
 from takeback_plan.store.plans import PlanStore
+from takeback_plan.store.retention import PlanRetention
 from takeback_plan.store.scoped_ids import finders
+from takeback_shared.chores import pruning
 from takeback_shared.db.database import Database
 from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.db.migrations import open_database
@@ -73,6 +75,9 @@ def start(settings: Settings) -> RunningService:
         )
         address = stack.enter_context(server)
         draining.enter_context(working)
+        if settings.prune_interval_seconds and settings.plans_kept_microseconds is not None:
+            retention = PlanRetention(database, settings.plans_kept_microseconds)
+            stack.enter_context(pruning(retention.prune, settings.prune_interval_seconds, telemetry.meter))
         return RunningService(address, stack.pop_all())
 
 

@@ -108,3 +108,12 @@ releases = sa.Table(
     sa.Column("plan_id", Key, primary_key=True),
     sa.Column("release_time", sa.BigInteger, nullable=False),
 )
+
+# One row, by which replicas take turns at the scheduled prune. Its times are on the database's clock.
+prune_schedule = sa.Table(
+    "prune_schedule",
+    metadata,
+    sa.Column("singleton", sa.Boolean, primary_key=True),
+    sa.Column("finish_time", sa.BigInteger, nullable=False),
+    sa.Column("leased_until", sa.BigInteger, nullable=False),
+)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 
 import sqlalchemy as sa
@@ -21,6 +22,7 @@ from takeback_shared.rpc import paging
 _REUSE_MICROSECONDS = 3600 * 1_000_000
 _SWEEP_MICROSECONDS = 600 * 1_000_000
 _DAY_MICROSECONDS = 86400 * 1_000_000
+_DELETED_AT_ONCE = 5000
 _INSERT = Prepared(verdicts.insert())
 _PASSES = sa.select(verdicts.c.reuse_key, verdicts.c.message).where(
     verdicts.c.plan_id == sa.bindparam("plan_id"),
@@ -81,10 +83,27 @@ class VerdictTable:
             rows = connection.execute(query.limit(size + 1)).all()
         return paging.page_of(((row.position, Verdict.FromString(row.message)) for row in rows), size)
 
+    def prune(self, stopping: threading.Event) -> str | None:
+        """Any number of replicas may do so at once."""
+        deleted = 0
+        while not stopping.is_set():
+            with self._database.write() as connection:
+                count = self._delete_some_expired(connection)
+            deleted += count
+            if count < _DELETED_AT_ONCE:
+                return f"{deleted} verdicts"
+        return None
+
     def _delete_expired(self, connection: sa.Connection) -> None:
         now = clock.now()
         if self._retention_days is None or now < self._next_sweep:
             return
-        self._next_sweep = now + _SWEEP_MICROSECONDS
-        cutoff = now - int(self._retention_days * _DAY_MICROSECONDS)
-        connection.execute(verdicts.delete().where(verdicts.c.create_time < cutoff))
+        if self._delete_some_expired(connection) < _DELETED_AT_ONCE:
+            self._next_sweep = now + _SWEEP_MICROSECONDS
+
+    def _delete_some_expired(self, connection: sa.Connection) -> int:
+        assert self._retention_days is not None
+        cutoff = clock.now() - int(self._retention_days * _DAY_MICROSECONDS)
+        old = sa.select(verdicts.c.position).where(verdicts.c.create_time < cutoff).limit(_DELETED_AT_ONCE)
+        unclaimed = old.with_for_update(skip_locked=True)
+        return connection.execute(verdicts.delete().where(verdicts.c.position.in_(unclaimed))).rowcount

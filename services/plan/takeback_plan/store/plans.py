@@ -273,6 +273,7 @@ def _row(plan: PlanRecord) -> dict[str, object]:
         "state": plan.public.state,
         "line_time": plan.executor.queued_since or None,
         "epoch": plan.epoch,
+        "lineage_id": plan.executor.lineage_id,
         "body": plan.public.SerializeToString(),
         "work": plan.executor.encode(),
     }

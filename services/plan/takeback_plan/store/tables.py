@@ -47,14 +47,21 @@ plans = sa.Table(
     _bytes("work"),
     # Empty for a plan that spans several. Null for one of release 0.1.0, until `namespace_backfill` has come to it.
     sa.Column("namespace", Key),
+    # As in `work`. Null for one that only release 0.1.0 has written, until a prune comes to it.
+    sa.Column("lineage_id", Key),
     sa.Index("plans_by_due_time", "due_time"),
+    sa.Index("plans_by_lineage", "lineage_id"),
     sa.Index("plans_by_namespace", "namespace", "plan_id"),
 )
 
 definitions = sa.Table("definitions", metadata, _plan_id(primary_key=True), _bytes("body"))
 
 plan_projects = sa.Table(
-    "plan_projects", metadata, sa.Column("project", Key, primary_key=True), _plan_id(primary_key=True)
+    "plan_projects",
+    metadata,
+    sa.Column("project", Key, primary_key=True),
+    _plan_id(primary_key=True),
+    sa.Index("plan_projects_by_plan", "plan_id"),
 )
 
 decisions = sa.Table(
@@ -119,6 +126,7 @@ turns = sa.Table(
     _plan_id(),
     sa.Column("parent_id", Key, nullable=False),
     _bytes("body"),
+    sa.Index("turns_by_plan", "plan_id"),
 )
 
 _PLACED = sa.text("position IS NOT NULL")
