@@ -84,9 +84,15 @@ class CheckpointApplier:
     def _send(
         self, header: ApplyHeader, merges: Iterable[ResourceMerge], commits: GitHistories, caller: Caller
     ) -> ApplyResponse:
-        stream = ChangeStream()
-        stream.add_git_files(commits.files)
-        for merge in merges:
-            merge.write_to(stream)
+        # Only these requests hold the stream, so its memory is free again before the sandbox service starts to write.
+        requests = _change_stream(merges, commits).requests(ApplyRequest, header, self._content, caller)
         sandbox = self._peers.sandbox(header.workspace.replica, TransferServiceStub)
-        return sandbox.Apply(stream.requests(ApplyRequest, header, self._content, caller), timeout=LONG_TIMEOUT)
+        return sandbox.Apply(requests, timeout=LONG_TIMEOUT)
+
+
+def _change_stream(merges: Iterable[ResourceMerge], commits: GitHistories) -> ChangeStream:
+    stream = ChangeStream()
+    stream.add_git_files(commits.files)
+    for merge in merges:
+        merge.write_to(stream)
+    return stream

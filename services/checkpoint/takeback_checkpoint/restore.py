@@ -8,14 +8,14 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 
 from takeback.checkpoint.v1 import checkpoint_pb2 as api
-from takeback.sandbox.v1.transfer_pb2 import FileTime, RestoreHeader, RestoreRequest, RestoreResponse
+from takeback.sandbox.v1.transfer_pb2 import RestoreHeader, RestoreRequest, RestoreResponse
 from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceStub
 from takeback.type.v1.change_pb2 import LAYOUT_FILES
 from takeback_checkpoint.caller import Caller
 from takeback_checkpoint.changes.compare import PathChange, changes_between, summarize
 from takeback_checkpoint.changes.ignored import IgnoreClassifier
 from takeback_checkpoint.sandbox.capture import WorkspaceCapture
-from takeback_checkpoint.sandbox.change_stream import ChangeStream
+from takeback_checkpoint.sandbox.change_stream import ChangeStream, PathTime
 from takeback_checkpoint.snapshots import SnapshotOutcome, Snapshotter
 from takeback_checkpoint.store.checkpoints import CheckpointTable
 from takeback_checkpoint.store.content import ContentReader
@@ -144,7 +144,7 @@ def _change_stream(content: ContentReader, trees: TreeStore, present_parts: Part
         elif target.layout == LAYOUT_FILES:
             times = _times_without_a_record(content, target, changes)
         for path, time in times.items():
-            stream.times.append(FileTime(resource=resource, path=path, modify_time_ns=time, exact=True))
+            stream.times.append(PathTime(resource, path, time, exact=True))
     return stream
 
 

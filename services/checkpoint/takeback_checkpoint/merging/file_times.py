@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from takeback.sandbox.v1.transfer_pb2 import FileTime
+from takeback_checkpoint.sandbox.change_stream import PathTime
 from takeback_shared.contracts.file_times import GAP
 
 
@@ -31,7 +31,7 @@ def merge_times(
     target: TargetTimes,
     *,
     into_real_folder: bool,
-) -> list[FileTime]:
+) -> list[PathTime]:
     """`written` has recorded times, and `newest_unwritten` is the latest of the other files' in that checkpoint."""
     has_other_sources = bool(target.sources) or target.has_lost_sources
     in_doubt = {}
@@ -48,10 +48,7 @@ def merge_times(
         unwritten = {path: time for path, time in target.outputs.items() if path not in written}
         older = _earlier_than(min(exact.values()), unwritten)
         exact |= {path: time for path, time in older.items() if time != unwritten[path]}
-    return [
-        FileTime(resource=resource, path=path, modify_time_ns=time, exact=path in exact)
-        for path, time in {**written, **exact}.items()
-    ]
+    return [PathTime(resource, path, time, exact=path in exact) for path, time in {**written, **exact}.items()]
 
 
 def _earlier_than(limit: int, times: Mapping[bytes, int]) -> dict[bytes, int]:

@@ -7,13 +7,12 @@ have made, which is taken to be one that git ignores.
 from __future__ import annotations
 
 from takeback.checkpoint.v1.checkpoint_pb2 import CheckpointPart
-from takeback.sandbox.v1.transfer_pb2 import FileTime
 from takeback.type.v1.change_pb2 import LAYOUT_FILES, LEFT_OUT_FOLDER_NOT_EMPTY, LEFT_OUT_IGNORED, LEFT_OUT_UNSPECIFIED
 from takeback_checkpoint.changes.compare import PathChange, changes_between
 from takeback_checkpoint.changes.ignored import IgnoreClassifier
 from takeback_checkpoint.changes.renames import side_of
 from takeback_checkpoint.merging.file_times import TargetTimes, merge_times
-from takeback_checkpoint.sandbox.change_stream import ChangeStream
+from takeback_checkpoint.sandbox.change_stream import ChangeStream, PathTime
 from takeback_checkpoint.store.content import ContentReader
 from takeback_checkpoint.tree import entries
 from takeback_checkpoint.tree.entries import ABSENT, FILE, FOLDER, kind_of
@@ -90,7 +89,7 @@ class ResourceMerge:
         if self._new.layout == LAYOUT_FILES:
             stream.times += self.times()
 
-    def times(self) -> list[FileTime]:
+    def times(self) -> list[PathTime]:
         """Those of the files to write, and of any others that have to keep their order with them."""
         # The changed paths are taken out below, which leaves the files that differ only in their times.
         retimed = dict(self._recorded_times.differing_from(self._old, include_hidden=False))

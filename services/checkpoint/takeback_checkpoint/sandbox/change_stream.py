@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from takeback.sandbox.v1.transfer_pb2 import ChangeBatch, FileTime
 from takeback.type.v1.change_pb2 import ContentPiece
@@ -19,6 +19,15 @@ _ITEMS_PER_MESSAGE = 1000
 _SMALL_MESSAGE_BYTES = 256 << 10
 
 
+class PathTime(NamedTuple):
+    """The fields of a `FileTime`, which as a message of its own would take several times the memory."""
+
+    resource: str
+    path: bytes
+    modify_time_ns: int
+    exact: bool
+
+
 @dataclass
 class ChangeStream:
     changes: list[PathChange] = field(default_factory=list)
@@ -26,7 +35,7 @@ class ChangeStream:
     """What the target of a merge has changed on its own side."""
     git_files: list[PathChange] = field(default_factory=list)
     """The object files behind steps' commits."""
-    times: list[FileTime] = field(default_factory=list)
+    times: list[PathTime] = field(default_factory=list)
     files: dict[bytes, StoredFile] = field(default_factory=dict)
     """The content to send, by its id."""
 
@@ -58,7 +67,7 @@ class ChangeStream:
         for changes in _change_batches(self.git_files):
             yield ChangeBatch(git_files=[change.message() for change in changes])
         for times in batches(self.times, _ITEMS_PER_MESSAGE, lambda time: len(time.path)):
-            yield ChangeBatch(times=times)
+            yield ChangeBatch(times=[FileTime(**time._asdict()) for time in times])
         all_pieces = content.pieces(self.files.values())
         for pieces in batches(all_pieces, _ITEMS_PER_MESSAGE, lambda piece: len(piece.data)):
             caller.raise_if_gone()

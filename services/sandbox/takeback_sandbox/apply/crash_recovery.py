@@ -19,7 +19,7 @@ from takeback_sandbox.apply.branch import PendingBranch
 from takeback_sandbox.apply.in_doubt import InDoubtError
 from takeback_sandbox.apply.recovery_record import RecoveryRecord
 from takeback_sandbox.apply.swap import STAGING_PREFIX, Swap
-from takeback_sandbox.apply.undo_swap import SwapUndo, UndoError, remove_staging
+from takeback_sandbox.apply.undo_swap import SwapUndo, UndoError, clean_up_staging, remove_staging
 from takeback_sandbox.host.locking import lock_real_folder
 from takeback_sandbox.resources.location import overlap
 from takeback_sandbox.resources.registry import ResourceRegistry
@@ -136,7 +136,10 @@ class CrashRecovery:
             self._apply_log.advance(attempt, ApplyStage.UNDONE)
         try:
             for record in attempt.recovery.swaps:
-                SwapUndo(Swap.from_record(record)).clean_up(applied=attempt.stage is ApplyStage.APPLIED)
+                if attempt.stage is ApplyStage.APPLIED:
+                    clean_up_staging(Path(record.top, record.staging))
+                else:
+                    SwapUndo(Swap.from_record(record)).clean_up()
         except TakebackError as failure:
             # The outcome stands. The attempt stays unsettled, so that this is tried again.
             log.warning("Apply %s is not cleaned up yet: %s", attempt.apply_id, failure)

@@ -38,7 +38,8 @@ class Swap:
 
     def to_record(self) -> SwapRecord:
         steps = [StepRecord.of(step) for step in self.steps]
-        return SwapRecord(top=str(self.top), staging=self.staging.name, steps=steps, hint_resource=self.resource)
+        record = SwapRecord(top=str(self.top), staging=self.staging.name, steps=[], hint_resource=self.resource)
+        return record.replace(steps=steps)  # Validating them would copy them all.
 
     @classmethod
     def from_record(cls, record: SwapRecord) -> Swap:

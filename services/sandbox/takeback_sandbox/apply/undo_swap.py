@@ -67,16 +67,15 @@ class SwapUndo:
         kept = f" What Apply had replaced is kept in {str(self._staging)!r}." if self._kept() else ""
         return [f"Someone changed {names} after an Apply had written there, so undoing it left that as it is.{kept}"]
 
-    def clean_up(self, *, applied: bool) -> None:
-        """Removes the staging folder, unless it holds the only copy of something that an undo could not put back."""
+    def clean_up(self) -> None:
+        """Removes the staging folder, unless it holds the only copy of something that the undo could not put back."""
         with writing(os.fsencode(self._staging.name)):
-            kept = [] if applied else self._kept()
+            kept = self._kept()
             for path in kept:
                 was_at = path_in_message(self._steps[int(path.suffix[1:])].path)
                 log.warning("A path was changed while an Apply was undone. The earlier %s is kept as %s", was_at, path)
             if not kept:
-                fault_point("sandbox.apply.clean_up")
-                remove_staging(self._staging)
+                clean_up_staging(self._staging)
             elif os.geteuid() == 0:
                 owner = self._top.stat()
                 os.chown(self._staging, owner.st_uid, owner.st_gid, follow_symlinks=False)
@@ -123,6 +122,12 @@ class SwapUndo:
     def _kept(self) -> list[Path]:
         displaced = self._staging.glob("old.*")
         return [path for path in displaced if path.is_symlink() or not path.is_dir() or os.listdir(path)]
+
+
+def clean_up_staging(staging: Path) -> None:
+    with writing(os.fsencode(staging.name)):
+        fault_point("sandbox.apply.clean_up")
+        remove_staging(staging)
 
 
 def remove_staging(staging: Path) -> None:

@@ -79,6 +79,7 @@ class FileMerge:
         self.conflicts.sort()
         self.writes = sorted(self._writes.values())
         self.times = self._times()
+        del self._paths, self._writes  # They can be large, and the writing can take long.
 
     def open(self, content_id: bytes) -> BinaryIO:
         if content_id in self._texts:

@@ -80,7 +80,8 @@ class TransferService(TransferServiceServicer):
         changes = _until_content(batches)
         if answer := self._applier.look_ahead(header, changes):
             return answer
-        batches = itertools.chain(changes, batches)
+        batches = itertools.chain(iter(changes), batches)
+        del changes  # They can be large, and are freed once the spool has them.
         with self._spooler.receiving(batches, with_old=True, with_ignored=header.options.include_ignored) as spool:
             return self._applier.apply(header, spool)
 
