@@ -32,6 +32,7 @@ _ROWS_PER_SCAN = 5000
 _SWEEPS_PER_STAGE = 8
 _MOST_IDS_PER_SWEEP = 50_000
 _PACKS_PER_REPACK = 100
+_ROW_NUMBER = sa.literal_column("rowid", sa.Integer)
 
 
 class PrunePeriods(NamedTuple):
@@ -103,7 +104,7 @@ class Prune:
         )
 
     def _sweeps(self, ids: list[Id]) -> Iterator[list[Id]]:
-        """Hashes lie all over a table, so each sweep writes much of it again. A larger job has larger sweeps."""
+        """Hashes lie all over an index, so each sweep writes much of it again. A larger job has larger sweeps."""
         if self._in_one_sweep:
             return batches(ids, len(ids))
         share = math.ceil(len(ids) / _SWEEPS_PER_STAGE)
@@ -165,17 +166,20 @@ class Prune:
                 survey.waiting_bytes += file.length
         return survey
 
-    def _all_objects(self) -> Iterator[sa.Row[bytes, str | None, int, int | None]]:
-        query = sa.select(objects.c.object_id, objects.c.pack_id, objects.c.length, objects.c.unused_since)
-        query = query.order_by(objects.c.object_id).limit(_ROWS_PER_SCAN)
-        after = b""
+    def _all_objects(self) -> Iterator[tuple[bytes, str | None, int, int | None]]:
+        """On SQLite in the order in which they lie in the file, so that a sweep rewrites only its own part of that."""
+        place = _ROW_NUMBER if self._database.is_sqlite else objects.c.object_id
+        query = sa.select(place, objects.c.object_id, objects.c.pack_id, objects.c.length, objects.c.unused_since)
+        first_page = query.order_by(place).limit(_ROWS_PER_SCAN)
+        next_page = first_page
         while True:
             with self._database.read() as connection:
-                page = connection.execute(query.where(objects.c.object_id > after)).all()
+                page = connection.execute(next_page).all()
             if not page:
                 return
-            yield from page
-            after = page[-1].object_id
+            for _, object_id, pack_id, length, unused_since in page:
+                yield object_id, pack_id, length, unused_since
+            next_page = first_page.where(place > page[-1][0])
 
     def _delete_content(self, survey: _PruneSurvey) -> int:
         """Returns the bytes freed."""
