@@ -127,10 +127,14 @@ class Index:
         """Whether both have the same entry and time there."""
         return _recorded(self._record(path)) == _recorded(other._record(path))
 
-    def vouches_for(self, path: bytes) -> bool:
-        """Whether it has a folder there, or something that need not be read again while its stamps stay the same."""
-        record = self._record(path)
-        return record is not None and (record[_KIND] == FOLDER or bool(record[_SIGNATURE]))
+    def not_vouched_for(self, folder: bytes, names: Iterable[bytes]) -> set[bytes]:
+        """Those of a folder's names that it lacks, or that must be read again even if their stamps stay the same."""
+        records = self.folders.get(folder, {})
+        return {
+            name
+            for name in names
+            if not (record := records.get(name)) or not (record[_SIGNATURE] or record[_KIND] == FOLDER)
+        }
 
     def is_linked(self, path: bytes) -> bool:
         record = self._record(path)

@@ -79,11 +79,11 @@ def list_tree(
     while waiting:
         folder = waiting.pop()
         prefix = folder + b"/" if folder else b""
-        statuses = _statuses(top, folder)
+        statuses = statuses_in(top, folder)
         if scope.exclude or not folder:
             for name in [name for name, status in statuses.items() if scope.leaves_out(prefix + name, status.st_mode)]:
                 excluded[prefix + name] = seen(statuses.pop(name), clock)
-        folders = _folders_among(statuses)
+        folders = folders_among(statuses)
         waiting += [prefix + name for name in folders if prefix + name not in stops]
         digest = _digest(statuses, folders)
         if known.get(folder) != digest:
@@ -95,12 +95,12 @@ def digest_folders(top: bytes, folders: list[bytes]) -> dict[bytes, bytes]:
     """The digests that `list_tree` would find, if nothing in these folders is left out."""
     digests = {}
     for folder in folders:
-        statuses = _statuses(top, folder)
-        digests[folder] = _digest(statuses, _folders_among(statuses))
+        statuses = statuses_in(top, folder)
+        digests[folder] = _digest(statuses, folders_among(statuses))
     return digests
 
 
-def _folders_among(statuses: dict[bytes, os.stat_result]) -> list[bytes]:
+def folders_among(statuses: dict[bytes, os.stat_result]) -> list[bytes]:
     return [name for name, status in statuses.items() if stat.S_ISDIR(status.st_mode)]
 
 
@@ -121,7 +121,8 @@ def _listing(prefix: bytes, statuses: dict[bytes, os.stat_result], digest: bytes
     return FolderListing(digest if is_trusted else b"", children)
 
 
-def _statuses(top: bytes, folder: bytes) -> dict[bytes, os.stat_result]:
+def statuses_in(top: bytes, folder: bytes) -> dict[bytes, os.stat_result]:
+    """By name. A folder that has gone is empty."""
     try:
         descriptor = os.open(join(top, folder or b"."), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except OSError as failure:
