@@ -25,6 +25,8 @@ _KEEP_SECONDS = 7 * 86400
 
 CACHE_LINK = "uses-shelf"
 """The name of the link by which a sandbox keeps its resource's cache alive."""
+BASE_LINK = "uses-base"
+"""The same for its overlay's base."""
 
 
 def _in_use(workspaces: Path) -> list[Path]:

@@ -46,6 +46,9 @@ class GitWorktree:
         return []
 
     def make(self, resource: ResolvedResource, place: SandboxPlace) -> NewSandbox:
+        if self._maker.start_like_another(resource, self.scope(resource), place):
+            sandbox = self.reopen(resource, place)  # The restore brings its `.git`.
+            return NewSandbox(sandbox, sandbox.mark_as_just_made())
         folder = place.folder
         with self._maker.reading(resource, self.scope(resource), folder) as locked:
             with copying_objects_ahead(resource, locked):

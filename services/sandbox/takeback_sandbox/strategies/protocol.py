@@ -39,6 +39,8 @@ class SandboxPlace:
     records: Path
     """A folder that lasts until the workspace is closed. It may not exist yet, and all its sandboxes share it."""
     plan_id: str
+    like: Path | None = None
+    """The `folder` of a sandbox that this one may start like, since a restore will follow. It may not exist."""
 
 
 class NewSandbox(NamedTuple):

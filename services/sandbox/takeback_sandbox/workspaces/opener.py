@@ -86,7 +86,9 @@ class WorkspaceOpener:
         *,
         restore_pending: bool,
         live: bool,
+        like: Path | None,
     ) -> OpenWorkspace:
+        """`like` is the folder of a workspace that it may start like."""
         members = [self._with_image(member, folder, watch) for member in members]
         if live:
             _require_one_image(members)
@@ -94,6 +96,8 @@ class WorkspaceOpener:
             opened = []
             for member in members:
                 place = self._place(folder, member.resource, plan_id)
+                if like is not None:
+                    place = replace(place, like=self._place(like, member.resource, plan_id).folder)
                 place.folder.mkdir(parents=True)
                 sandbox, source_state = member.strategy.make(member.resource, place)
                 on_failure.callback(sandbox.close)

@@ -197,6 +197,7 @@ class WorkspaceRegistry:
     def _make(self, handle: WorkspaceHandle, request: pb.OpenWorkspaceRequest) -> OpenWorkspace:
         ref = request.workspace
         is_rebuild = request.rebuild or request.reset
+        like = self.folder_of(request.like) if is_rebuild and request.HasField("like") else None
         self._placement.refuse_second_writer(ref.workspace_id)
         # A scratch workspace serves one that has its room, and waiting for more could deadlock a full replica.
         if not request.scratch:
@@ -229,6 +230,7 @@ class WorkspaceRegistry:
                 partial(handle.check, ref.epoch),
                 restore_pending=is_rebuild,
                 live=request.live,
+                like=like,
             )
             self._unfinished_applies.refuse_in_doubt(built_on, locked=False)  # An Apply may have failed meanwhile.
             return handle.loaded

@@ -140,6 +140,7 @@ class OpenWorkspaceRequest(_message.Message):
     SCRATCH_FIELD_NUMBER: _builtins.int
     DISPOSABLE_FIELD_NUMBER: _builtins.int
     LIVE_FIELD_NUMBER: _builtins.int
+    LIKE_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """For tracing. Opening is idempotent by the workspace's id."""
     plan_id: _builtins.str
@@ -170,6 +171,12 @@ class OpenWorkspaceRequest(_message.Message):
     def sandboxes(self) -> _containers.RepeatedCompositeFieldContainer[Global___SandboxSpec]:
         """Its resources. Their names must differ, less their namespaces."""
 
+    @_builtins.property
+    def like(self) -> _workspace_pb2.WorkspaceRef:
+        """With `rebuild`: a workspace of the same resources, such as the one that this is forked from. If that is on this
+        replica, the new one may start from the files that it started from, and the real resources are not read.
+        """
+
     def __init__(
         self,
         *,
@@ -182,10 +189,11 @@ class OpenWorkspaceRequest(_message.Message):
         scratch: _builtins.bool = ...,
         disposable: _builtins.bool = ...,
         live: _builtins.bool = ...,
+        like: _workspace_pb2.WorkspaceRef | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["like", b"like", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["disposable", b"disposable", "live", b"live", "plan_id", b"plan_id", "rebuild", b"rebuild", "request_id", b"request_id", "reset", b"reset", "sandboxes", b"sandboxes", "scratch", b"scratch", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disposable", b"disposable", "like", b"like", "live", b"live", "plan_id", b"plan_id", "rebuild", b"rebuild", "request_id", b"request_id", "reset", b"reset", "sandboxes", b"sandboxes", "scratch", b"scratch", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

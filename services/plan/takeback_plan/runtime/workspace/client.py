@@ -66,6 +66,8 @@ class WorkspaceClient:
             disposable=not scratch,
             live=lease.plan.public.live and not scratch,
         )
+        if rebuild and lease.plan.public.forked_from_plan_id:
+            request.like.workspace_id = lease.plan.public.forked_from_plan_id
         opened = self._open_following_referrals(request, _MAX_REFERRALS)
         self.ref.replica = opened.workspace.replica
         if request.live and not opened.live:

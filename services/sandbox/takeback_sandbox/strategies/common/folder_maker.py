@@ -20,7 +20,7 @@ from takeback_sandbox.files.held_files import UnindexedLayers
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.mount import Mount, ReadOnlyMount
 from takeback_sandbox.files.overlay_scan import OverlayScanner
-from takeback_sandbox.files.resource_cache import CACHE_LINK
+from takeback_sandbox.files.resource_cache import BASE_LINK, CACHE_LINK
 from takeback_sandbox.files.sandbox import SandboxFolder
 from takeback_sandbox.files.workers import FileWorkers
 from takeback_sandbox.git.filter_kit import KIT_NAME, SYSTEM_CONFIG, KitPaths, make_kit
@@ -31,6 +31,8 @@ from takeback_sandbox.process.interpreters import interpreters_of
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.strategies.common.real_files import LockedResource, RealFiles, ScannedResource
+from takeback_sandbox.strategies.common.shared_base import IGNORE_RULES_NAME, share_base
+from takeback_sandbox.strategies.protocol import SandboxPlace
 from takeback_shared.errors import PermissionDeniedError
 
 log = logging.getLogger(__name__)
@@ -62,6 +64,13 @@ class FolderMaker:
             (folder / CACHE_LINK).symlink_to(real.cache.folder)
             yield real
 
+    def start_like_another(self, resource: ResolvedResource, scope: Scope, place: SandboxPlace) -> bool:
+        """Whether the sandbox now has the base of the one that it is to be like, and can be opened."""
+        if place.like is None or self._confinement.unconfined:  # Unconfined, git's settings name the other's folder.
+            return False
+        with self._real_files.cached(resource, scope) as cache:
+            return share_base(place.like, place.folder, cache)
+
     def copy_files(self, real: LockedResource, folder: Path) -> ScannedResource:
         """Without reflinks, a base to copy from would take as much room again."""
         make_copy = real.cache.clone_source if self._capabilities.has_reflinks else real.cache.copy_source
@@ -72,7 +81,7 @@ class FolderMaker:
 
     def link_overlay_base(self, real: LockedResource, folder: Path) -> ScannedResource:
         base = real.cache.base(real.top, self._confinement.user)
-        (folder / "uses-base").symlink_to(base.folder)
+        (folder / BASE_LINK).symlink_to(base.folder)
         return real.scanned_as(base.source)
 
     def save_index(self, index: Index, folder: Path) -> None:
@@ -80,7 +89,7 @@ class FolderMaker:
         index.save(folder / "index")
 
     def save_ignore_rules(self, repository: Repository, real: ScannedResource, folder: Path) -> None:
-        (folder / "ignore-rules").write_bytes(_ignore_rules(repository, real).SerializeToString())
+        (folder / IGNORE_RULES_NAME).write_bytes(_ignore_rules(repository, real).SerializeToString())
 
     def add_filter_kit(self, resource: ResolvedResource, real: ScannedResource, folder: Path) -> set[bytes]:
         """Returns the files that have a filter."""
@@ -130,9 +139,9 @@ class FolderMaker:
     def open_folder(self, folder: Path, mount: Mount, index_scope: Scope, *, has_own_git: bool) -> SandboxFolder:
         """Raises FileNotFoundError if part of the sandbox is gone."""
         index = Index(mount.folder, index_scope, self._workers)
-        rules = IgnoreRules.FromString((folder / "ignore-rules").read_bytes()) if has_own_git else None
+        rules = IgnoreRules.FromString((folder / IGNORE_RULES_NAME).read_bytes()) if has_own_git else None
         required = (mount.folder, *(shown.path for shown in mount.read_only if shown.path.is_relative_to(folder)))
-        if (folder / "uses-base").is_symlink():
+        if (folder / BASE_LINK).is_symlink():
             return _open_overlay(self._capabilities, folder, index, mount, required, rules)
 
         def save_index() -> None:
@@ -161,7 +170,7 @@ def _open_overlay(
     required: tuple[Path, ...],
     rules: IgnoreRules | None,
 ) -> SandboxFolder:
-    base = folder / "uses-base"
+    base = folder / BASE_LINK
     upper = folder / "upper"
     if not index.load(base / "index") or (os.path.lexists(mount.folder) and not upper.exists()):
         raise FileNotFoundError(folder)

@@ -46,6 +46,9 @@ class PlainCopyStrategy(ABC):
         return []
 
     def make(self, resource: ResolvedResource, place: SandboxPlace) -> NewSandbox:
+        if self._maker.start_like_another(resource, self.scope(resource), place):
+            sandbox = self.reopen(resource, place)
+            return NewSandbox(sandbox, sandbox.mark_as_just_made())
         with self._maker.reading(resource, self.scope(resource), place.folder) as locked:
             real = self.fill(locked, place.folder)
             if resource.repository:

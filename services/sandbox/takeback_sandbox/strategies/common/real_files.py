@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,10 +40,13 @@ class RealFiles:
         self._allowed = allowed
         self._sqlite_guard = SqliteGuard()
 
+    def cached(self, resource: ResolvedResource, scope: Scope) -> AbstractContextManager[ResourceCache]:
+        return self._caches.locked_for(resource.location, scope)
+
     @contextmanager
     def fetched(self, resource: ResolvedResource, scope: Scope) -> Iterator[tuple[Path, ResourceCache]]:
         """Where the files are, once a URL's checkout is up to date, and the resource's locked cache."""
-        with self._caches.locked_for(resource.location, scope) as cache:
+        with self.cached(resource, scope) as cache:
             top = Path(resource.location)
             if resource.is_url:
                 top = Remote(resource.location).update(cache.folder / "checkout", self._allowed)
