@@ -6,15 +6,18 @@ import time
 from contextlib import closing, suppress
 from types import SimpleNamespace
 
+import grpc
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
 from takeback.invariant.v1.invariant_pb2 import Invariant, Protect
 from takeback_client import steps
 from takeback_shared import errors
+from takeback_shared.auth.permissions import PERMISSIONS
 from takeback_shared.telemetry.providers import Telemetry
 from tests.shared.collector import Collector, attributes_of
 from tests.shared.scripted import eventually
+from tests.support import monitoring
 from tests.support.cli import ROOT
 from tests.support.secured import SecuredStack
 from tests.support.stack import SERVICES
@@ -108,6 +111,25 @@ def test_a_span_gives_a_failures_reason(observed):
     reasons = {(span.name, span.attributes.get("takeback.reason"), span.failed) for span in spans if span.served}
     assert reasons >= {("GetPlan", "PLAN_NOT_FOUND", False), ("OpenPlan", "ROLE_NOT_ALLOWED", False)}
     assert any(span.failed and span.attributes["error.type"] for span in spans if span.name == "decision")
+
+
+def test_the_dashboard_and_the_alerts_ask_for_what_is_exported(observed):
+    series = monitoring.exported_series(observed.collector)
+    # These have more values than this run has seen.
+    possible = {
+        "rpc_method": {method[1:] for method in PERMISSIONS},
+        "rpc_response_status_code": {code.name for code in grpc.StatusCode},
+    }
+    for label, values in possible.items():
+        assert series["takeback_rpc_duration_seconds_count"][label] <= values
+    for expression, shown in monitoring.queries():
+        assert monitoring.selectors(expression)
+        for name, matchers in monitoring.selectors(expression):
+            labels = series[name]
+            assert monitoring.grouping_labels(expression) <= set(labels), expression
+            assert shown <= (monitoring.grouping_labels(expression) or {label for label, _, _ in matchers}), expression
+            for label, _, values in matchers:
+                assert set(values.split("|")) <= labels[label] | possible.get(label, set()), expression
 
 
 def test_metrics_count_what_happened(observed):
