@@ -81,12 +81,14 @@ services:
   plan:
     <<: *service
     command: [takeback, serve, plan]
+    # It passes on calls for the other three, so clients need only this port.
     ports: ["127.0.0.1:7001:7000"]
     depends_on:
       migrate-plan: {condition: service_completed_successfully}
     environment:
       <<: *settings
       TAKEBACK_DATABASE_URL: *plan-database
+      TAKEBACK_GATEWAY: "true"
 
   migrate-checkpoint:
     <<: *migration

@@ -17,7 +17,7 @@ from tests.support.postgres import free_port
 
 CHART = TOP / "deploy/helm/takeback"
 GROUPS = {
-    "api/v1": ("secrets", "services", "serviceaccounts", "pods"),
+    "api/v1": ("secrets", "configmaps", "services", "serviceaccounts", "pods"),
     "apis/apps/v1": ("deployments", "statefulsets"),
     "apis/batch/v1": ("jobs",),
     "apis/policy/v1": ("poddisruptionbudgets",),
@@ -27,13 +27,15 @@ GROUPS = {
 
 
 class ApiServer:
-    def __init__(self, folder):
+    def __init__(self, folder, flags=None, hosts=("127.0.0.1",)):
         self._folder = folder
         pki = Pki(folder / "pki")
+        self.ca_file = pki.ca_file
+        certificate = pki.new_certificate("api", hosts)
+        flags = {"secure-port": free_port(), **(flags or {})}
         store = f"http://127.0.0.1:{free_port()}"
         peer = f"http://127.0.0.1:{free_port()}"
-        port = free_port()
-        self._url = f"https://127.0.0.1:{port}"
+        self._url = f"https://127.0.0.1:{flags['secure-port']}"
         self._token = os.urandom(16).hex()
         self._tls = ssl.create_default_context(cafile=pki.ca_file)
         self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -51,19 +53,19 @@ class ApiServer:
             "bind-address": "127.0.0.1",
             "advertise-address": "127.0.0.1",
             "endpoint-reconciler-type": "none",
-            "secure-port": port,
-            "tls-cert-file": pki.certificate["tls_cert_file"],
-            "tls-private-key-file": pki.certificate["tls_key_file"],
+            "tls-cert-file": certificate["tls_cert_file"],
+            "tls-private-key-file": certificate["tls_key_file"],
             "token-auth-file": folder / "tokens",
             "authorization-mode": "RBAC",
             "service-account-issuer": self._url,
             "service-account-key-file": pki.certificate["tls_cert_file"],
             "service-account-signing-key-file": pki.certificate["tls_key_file"],
             "service-cluster-ip-range": "10.0.0.0/24",
+            **flags,
         }
         self._processes = [
-            Process(folder / f"{name}.log", [tool(name), *(f"--{flag}={value}" for flag, value in flags.items())])
-            for name, flags in (("etcd", etcd), ("kube-apiserver", api))
+            Process(folder / f"{name}.log", [tool(name), *(f"--{flag}={value}" for flag, value in given.items())])
+            for name, given in (("etcd", etcd), ("kube-apiserver", api))
         ]
         config = {
             "clusters": [{"name": "it", "cluster": {"server": self._url, "certificate-authority": pki.ca_file}}],

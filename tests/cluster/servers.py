@@ -32,11 +32,11 @@ def run(*command, **options):
     return done.stdout
 
 
-def until(condition, what, seconds=120):
+def until(condition, what, seconds=120, pause=0.1):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"Gave up waiting until {what}."
-        time.sleep(0.1)
+        time.sleep(pause)
     return result
 
 
@@ -92,6 +92,7 @@ class Databases(Postgres):
 
     def __init__(self):
         super().__init__()
+        self.data_folder = self._folder / "data"
         passwords = {f"{service.upper()}_PASSWORD": f"secret-{service}" for service in SERVICES}
         script = TOP / "deploy/compose/databases.sql"
         self.client("psql", "-v", "ON_ERROR_STOP=1", "-f", script, self.url("postgres"), env=passwords)

@@ -1,12 +1,17 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.cluster.cluster import client_of
+from takeback_client import Client
+from takeback_shared.auth.credentials import Credentials
+from takeback_shared.auth.issuers import parse_issuers
 from tests.cluster.kubernetes import CHART, ApiServer, Kubelet
-from tests.cluster.servers import run, tool
+from tests.cluster.servers import TOP, run, tool
+from tests.compatibility.released import COMMIT
+from tests.support.monitoring import alerts
 from tests.support.pki import Pki
 from tests.support.postgres import free_port
 from tests.support.stack import SERVICES
@@ -28,7 +33,10 @@ def install(api, namespace, *options):
     """No controller runs, so Helm cannot wait for its hooks, and they are submitted here."""
     api.helm("install", "tb", CHART, "--namespace", namespace, "--create-namespace", "--no-hooks", *options)
     for hook in filter(None, yaml.safe_load_all(api.helm("get", "hooks", "tb", "--namespace", namespace))):
-        api.create(namespace, hook["kind"].lower() + "s", hook)
+        kind = hook["kind"].lower() + "s"
+        is_copy = hook["metadata"]["name"] in api.objects(namespace, kind)
+        if not is_copy:
+            api.create(namespace, kind, hook)
 
 
 def rendered(*options):
@@ -124,11 +132,9 @@ def test_the_rendered_commands_and_environment_run_a_plan(api, tmp_path, databas
         for name in pods:
             kubelet.pods[name].wait_until(lambda name=name: kubelet.passes_probes(name))
 
-        addresses = {
-            service: ",".join(f"{ip}:{port}" for ip in kubelet.hosts[f"tb-{service}.live.svc.cluster.local"])
-            for service in SERVICES
-        }
-        with client_of(addresses, pki.client_settings("admin") | {"tls_server_name": "takeback"}) as client:
+        [address] = kubelet.hosts["tb-plan.live.svc.cluster.local"]
+        credentials = Credentials(**pki.client_settings("admin"), tls_server_name="takeback")
+        with Client(f"{address}:{port}", credentials=credentials) as client:
             client.resources.add("app", git_server.add("app", {"a": "1\n"}))
             client.projects.create("app", ["app"])
             plans = [client.open_plan("app") for _ in range(2)]
@@ -148,3 +154,125 @@ def test_the_rendered_commands_and_environment_run_a_plan(api, tmp_path, databas
         assert sum(s3.sizes("chart").values()) >= 2 * 600_000
     finally:
         kubelet.close()
+
+
+def pod_specs(found):
+    kinds = ("Deployment", "StatefulSet", "Job")
+    return {name: item["spec"]["template"] for (kind, name), item in found.items() if kind in kinds}
+
+
+def with_values(tmp_path, values):
+    (tmp_path / "values.json").write_text(json.dumps(values))
+    return "--values", tmp_path / "values.json"
+
+
+def test_a_migration_has_what_its_service_needs_to_reach_its_database(tmp_path):
+    own = {
+        "volumes": [
+            {"name": "ca", "secret": {"secretName": "ca"}},
+            {"name": "repositories", "persistentVolumeClaim": {"claimName": "repositories"}},
+        ],
+        "volumeMounts": [{"name": "ca", "mountPath": "/ca"}, {"name": "repositories", "mountPath": "/repositories"}],
+        "envFromSecrets": ["more"],
+        "env": {"PGSSLROOTCERT": "/ca/ca.crt"},
+    }
+    values = {"defaults": own, "env": {"PGSSLMODE": "verify-full"}, "secrets": {"tls": {"data": {"ca.crt": "x"}}}}
+    options = with_values(tmp_path, values)
+    pods = pod_specs(rendered(*options))
+    everything = filter(None, yaml.safe_load_all(run(tool("helm"), "template", "tb", CHART, *options)))
+    made_first = {
+        (item["kind"], item["metadata"]["name"])
+        for item in everything
+        if item["metadata"].get("annotations", {}).get("helm.sh/hook-weight") == "-1"
+    }
+    for service in SERVICES:
+        job = pods[f"tb-migrate-{service}"]["spec"]
+        [container] = job["containers"]
+        assert job["serviceAccountName"] == pods[f"tb-{service}"]["spec"]["serviceAccountName"]
+        assert {("ServiceAccount", job["serviceAccountName"]), ("Secret", "takeback-tls")} <= made_first
+        assert {"PGSSLROOTCERT", "PGSSLMODE"} <= {variable["name"] for variable in container["env"]}
+        assert container["envFrom"] == [{"secretRef": {"name": "more"}}]
+        for volumes in (job["volumes"], container["volumeMounts"]):
+            assert {volume["name"] for volume in volumes} == {"ca", "tls", "tmp"}
+
+
+def test_each_service_can_have_its_own_image_placement_labels_and_account(api, tmp_path):
+    digest = "sha256:" + "a" * 64
+    pool = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "pool", "operator": "Exists"}]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": pool}}
+    placement = {"runtimeClassName": "kata", "priorityClassName": "high", "affinity": affinity}
+    spread = {"maxSkew": 2, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
+    values = {
+        "image": {"digest": digest},
+        "defaults": {"podLabels": {"team": "platform", "app.kubernetes.io/component": "taken"}},
+        "sandbox": {"image": {"repository": "tools"}, **placement},
+        "plan": {"image": "registry/whole:1", "serviceAccountName": "mine", "topologySpreadConstraints": [spread]},
+    }
+    install(api, "placed", *with_values(tmp_path, values))
+    owners = (
+        api.objects("placed", "deployments") | api.objects("placed", "statefulsets") | api.objects("placed", "jobs")
+    )
+    pods = {name: owner["spec"]["template"] for name, owner in owners.items()}
+    images = {"sandbox": "tools:0.1.0", "plan": "registry/whole:1", "invariant": f"takeback:0.1.0@{digest}"}
+    for prefix in ("", "migrate-"):
+        for service, image in images.items():
+            pod = pods[f"tb-{prefix}{service}"]
+            assert pod["spec"]["containers"][0]["image"] == image
+            assert pod["metadata"]["labels"]["team"] == "platform"
+            assert pod["metadata"]["labels"]["app.kubernetes.io/component"] == prefix + service
+            assert (placement.items() <= pod["spec"].items()) == (service == "sandbox")
+        assert pods[f"tb-{prefix}plan"]["spec"]["serviceAccountName"] == "mine"
+    assert "tb-plan" not in api.objects("placed", "serviceaccounts")
+    selector = owners["tb-plan"]["spec"]["selector"]
+    assert pods["tb-plan"]["spec"]["topologySpreadConstraints"] == [spread | {"labelSelector": selector}]
+
+
+@pytest.mark.parametrize(("file", "cpus"), [("values.yaml", "6.5"), ("values-small.yaml", "0.75")])
+def test_the_cpus_that_are_requested_are_stated(api, file, cpus):
+    found = rendered("--values", CHART / file)
+    total = 0
+    for (kind, name), item in found.items():
+        if kind in ("Deployment", "StatefulSet"):
+            replicas = item["spec"].get("replicas") or found["HorizontalPodAutoscaler", name]["spec"]["minReplicas"]
+            cpu = item["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"]
+            total += replicas * (int(cpu.removesuffix("m")) if cpu.endswith("m") else int(cpu) * 1000)
+    assert total == float(cpus) * 1000
+    notes = api.helm("install", "tb", CHART, "--dry-run=server", "--values", CHART / file).partition("NOTES:")[2]
+    for text in (notes, (CHART / file).read_text(), (TOP / "docs/how-to/deploy.md").read_text()):
+        assert f"{cpus} CPUs" in text
+
+
+def test_the_first_releases_values_are_enough_as_with_reuse_values(tmp_path):
+    shutil.copytree(CHART, tmp_path / "chart")
+    released = run("git", "show", f"{COMMIT}:deploy/helm/takeback/values.yaml", cwd=TOP)
+    (tmp_path / "chart/values.yaml").write_text(released)
+    assert run(tool("helm"), "template", "tb", tmp_path / "chart") == run(tool("helm"), "template", "tb", CHART)
+
+
+def test_with_service_accounts_tokens_no_secret_holds_a_token(tmp_path):
+    rule = {"claims": {"groups": "dev"}, "role": "viewer", "namespaces": "*"}
+    issuer = {"issuer": "https://login.example.com", "audience": "takeback", "rules": [rule]}
+    tokens = {"kubernetes": {"enabled": True, "issuer": "https://cluster", "rules": [rule]}, "issuers": [issuer]}
+    found = rendered("--namespace=ns", *with_values(tmp_path, {"tokens": tokens, "secrets": {"tokens": {"name": ""}}}))
+    assert "takeback-tokens" not in json.dumps(list(found.values()))
+    issuers = parse_issuers(found["ConfigMap", "tb-config"]["data"]["issuers.yaml"].encode())
+    assert list(issuers) == ["https://cluster", "https://login.example.com"]
+    for service in SERVICES:
+        claims = {"sub": f"system:serviceaccount:ns:tb-{service}", "groups": "dev"}
+        calls_others = service != "sandbox"
+        assert ("service" in issuers["https://cluster"].principal_of(claims).roles) == calls_others
+        assert ('"audience": "takeback"' in json.dumps(pod_specs(found)[f"tb-{service}"])) == calls_others
+        assert {"ports": [{"port": 443}, {"port": 6443}]} in found["NetworkPolicy", f"tb-{service}"]["spec"]["egress"]
+    with pytest.raises(AssertionError, match="The services need a token"):
+        rendered("--set=secrets.tokens.name=")
+
+
+def test_the_alerts_the_dashboard_and_one_outside_address_can_be_switched_on():
+    switches = "monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true,expose.enabled=true"
+    found = rendered(f"--set={switches},expose.onlyPlan=true,monitoring.alerts.labels.release=prometheus")
+    rules = found["PrometheusRule", "tb-alerts"]
+    assert (rules["spec"]["groups"][0]["rules"], rules["metadata"]["labels"]["release"]) == (alerts(), "prometheus")
+    dashboard = found["ConfigMap", "tb-dashboard"]
+    assert dashboard["data"] == {"takeback.json": (CHART / "monitoring/dashboard.json").read_text()}
+    assert dashboard["metadata"]["labels"]["grafana_dashboard"] == "1"
+    assert [name for _, name in found if name.endswith("-outside")] == ["tb-plan-outside"]

@@ -1,8 +1,12 @@
+# As they are, these values request 6.5 CPUs and 10 GiB. An upgrade needs room for 1.25 CPUs and 1 GiB more.
+# values-small.yaml fits 2 cores.
+
 image:
   # Build it from deploy/Dockerfile, and push it where your nodes can pull it.
   repository: takeback
   # The default is the chart's appVersion.
   tag: ""
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
@@ -13,11 +17,29 @@ secrets:
   # Keys `tls.crt`, `tls.key` and `ca.crt`. The certificate names `tls.serverName`.
   tls: {name: takeback-tls, data: {}}
   # Keys `keys.pub` (public keys), `service-token` and `revoked` (token ids, perhaps none).
+  # With `tokens.kubernetes`, `service-token` is not needed, and with no name there are no tokens of Takeback's own.
   tokens: {name: takeback-tokens, data: {}}
   # Keys `access-key-id` and `secret-access-key`. With no name, the checkpoint pods' own identity is used.
   s3: {name: takeback-s3, data: {}}
   # Optional. Key `config` is the sandbox's git configuration; further keys are files beside it.
   git: {name: "", data: {}}
+
+tokens:
+  # OpenID Connect issuers, each as in docs/reference/issuers.md. A change needs no restart.
+  issuers: []
+  kubernetes:
+    # Whether this cluster's service-account tokens are accepted.
+    enabled: false
+    # Whether the services then call each other with such tokens, which the kubelet renews.
+    forServices: true
+    audience: takeback
+    # The roles of other service accounts.
+    rules: []
+    keysUrl: https://kubernetes.default.svc/openid/v1/jwks
+    # The default is the `iss` of the pods' own tokens.
+    issuer: ""
+  # With either, every service may also connect here, for the keys. Add `to`: steps with the network get this reach.
+  egress: [{ports: [{port: 443}, {port: 6443}]}]
 
 tls:
   # The one name that the services expect in each other's certificates.
@@ -49,6 +71,8 @@ shutdown:
 # A further Service for each of the four, for callers outside the cluster.
 expose:
   enabled: false
+  # The plan service passes on calls for the others, so its address is enough.
+  onlyPlan: false
   type: LoadBalancer
   annotations: {}
 
@@ -77,8 +101,18 @@ defaults:
   # Secrets whose keys become variables: a model's key for plan, TAKEBACK_SECRET_* for sandbox.
   envFromSecrets: []
   egress: []
+  # Any keys of the common `image`, or a whole reference. The sandbox's holds the tools that steps see.
+  image: {}
+  # An account of your own, in place of the chart's.
+  serviceAccountName: ""
   serviceAccountAnnotations: {}
   podAnnotations: {}
+  podLabels: {}
+  priorityClassName: ""
+  runtimeClassName: ""
+  affinity: {}
+  # In place of the spread over nodes. Each gets the service's own labelSelector.
+  topologySpreadConstraints: []
   nodeSelector: {}
   tolerations: []
   volumes: []
@@ -107,6 +141,10 @@ sandbox:
   # With both empty, no resource can be registered.
   allowedHosts: []
   allowedRoots: []
+  # Where resources' images may come from, such as ghcr.io/acme. Empty allows none.
+  allowedRegistries: []
+  # Those of them that have no TLS, or a certificate that cannot be verified.
+  insecureRegistries: []
   storage:
     # A block volume with ext4, XFS or Btrfs. NFS works with neither user namespaces nor inotify.
     className: ""
@@ -115,12 +153,21 @@ sandbox:
   # To narrow these, install profiles on the nodes and use {type: Localhost, localhostProfile: …}.
   seccompProfile: {type: Unconfined}
   appArmorProfile: {type: Unconfined}
-  # Git hosts. A step that is given the network has the same reach, so link-local addresses are left out.
+  # Git hosts and registries. A step with the network has the same reach, so link-local addresses are left out.
   egress:
     - to: [{ipBlock: {cidr: 0.0.0.0/0, except: [169.254.0.0/16]}}]
       ports: [{port: 22}, {port: 443}]
 
+# Each Job has its service's image, account, variables, labels, placement, and volumes other than claims.
 migrations:
+  podAnnotations: {}
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 512Mi}
+
+# The files in monitoring/. They need the services' metrics in Prometheus: see docs/reference/observability.md.
+monitoring:
+  # A PrometheusRule, for the Prometheus operator.
+  alerts: {enabled: false, labels: {}}
+  # A ConfigMap, for Grafana's sidecar.
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}

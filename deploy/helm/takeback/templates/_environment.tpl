@@ -2,6 +2,7 @@
 {{- define "takeback.environment" -}}
 {{- $values := .root.Values -}}
 {{- $own := include "takeback.values" . | fromYaml -}}
+{{- $tokens := include "takeback.tokens" . | fromYaml -}}
 {{- $files := "/var/run/secrets/takeback" -}}
 {{- $env := dict
   "TAKEBACK_LISTEN" (printf "%s:%d" $values.listenAddress (int $values.port))
@@ -9,12 +10,17 @@
   "TAKEBACK_DATA_DIR" "/var/lib/takeback/data"
   "TAKEBACK_TLS_CERT_FILE" (print $files "/tls/tls.crt")
   "TAKEBACK_TLS_KEY_FILE" (print $files "/tls/tls.key")
-  "TAKEBACK_TOKEN_KEYS_FILE" (print $files "/tokens/keys.pub")
-  "TAKEBACK_REVOKED_TOKENS_FILE" (print $files "/tokens/revoked")
   "TAKEBACK_SHUTDOWN_DELAY_SECONDS" $values.shutdown.delaySeconds
   "TAKEBACK_SHUTDOWN_GRACE_SECONDS" $values.shutdown.graceSeconds
   "OTEL_RESOURCE_ATTRIBUTES" (printf "k8s.namespace.name=%s,k8s.pod.name=$(POD_NAME)" .root.Release.Namespace)
 -}}
+{{- if $values.secrets.tokens.name }}
+  {{- $_ := set $env "TAKEBACK_TOKEN_KEYS_FILE" (print $files "/tokens/keys.pub") }}
+  {{- $_ := set $env "TAKEBACK_REVOKED_TOKENS_FILE" (print $files "/tokens/revoked") }}
+{{- end }}
+{{- if $tokens.hasIssuers }}
+  {{- $_ := set $env "TAKEBACK_TOKEN_ISSUERS_FILE" "/var/run/takeback/issuers.yaml" }}
+{{- end }}
 {{- if $values.tls.mutual }}
   {{- $_ := set $env "TAKEBACK_TLS_CLIENT_CA_FILE" (print $files "/tls/ca.crt") }}
 {{- end }}
@@ -27,6 +33,8 @@
     "TAKEBACK_PRIVATE_DIRS" (list $files)
     "TAKEBACK_MAX_CALLS" (max 64 (mul 2 $own.maxWorkspaces))
   ) }}
+  {{- with $own.allowedRegistries }}{{ $_ := set $env "TAKEBACK_ALLOWED_REGISTRIES" . }}{{ end }}
+  {{- with $own.insecureRegistries }}{{ $_ := set $env "TAKEBACK_INSECURE_REGISTRIES" . }}{{ end }}
   {{- if $values.secrets.git.name }}
     {{- $_ := set $env "GIT_CONFIG_GLOBAL" (print $files "/git/config") }}
   {{- end }}
@@ -39,10 +47,11 @@
     "TAKEBACK_SANDBOX_REPLICA_ADDRESS" (print "{replica}." $env.TAKEBACK_SANDBOX_ADDRESS)
     "TAKEBACK_TLS_CA_FILE" (print $files "/tls/ca.crt")
     "TAKEBACK_TLS_SERVER_NAME" $values.tls.serverName
-    "TAKEBACK_TOKEN_FILE" (print $files "/tokens/service-token")
+    "TAKEBACK_TOKEN_FILE" (print $files (ternary "/kubernetes/token" "/tokens/service-token" $tokens.projected))
   ) }}
 {{- end }}
 {{- if eq .service "plan" }}
+  {{- $_ := set $env "TAKEBACK_GATEWAY" true }}
   {{- /* Its steps get their time in the drain, after which only waiting callers are left. */}}
   {{- $_ := set $env "TAKEBACK_DRAIN_SECONDS" $values.shutdown.graceSeconds }}
   {{- $_ := set $env "TAKEBACK_SHUTDOWN_GRACE_SECONDS" 5 }}
@@ -56,14 +65,7 @@
     "TAKEBACK_S3_REGION" $values.content.region
   ) }}
 {{- end }}
-{{- range $given := list $values.env $own.env }}
-  {{- range $name, $value := $given }}{{ $_ := set $env $name $value }}{{ end }}
-{{- end -}}
-- name: POD_NAME
-  valueFrom: {fieldRef: {fieldPath: metadata.name}}
-- name: POD_IP
-  valueFrom: {fieldRef: {fieldPath: status.podIP}}
-{{ include "takeback.databaseUrl" . }}
+{{- include "takeback.variables" (dict "root" .root "service" .service "env" $env) }}
 {{- if and (eq .service "checkpoint") $values.secrets.s3.name }}
 {{- range list "access-key-id" "secret-access-key" }}
 - name: TAKEBACK_S3_{{ . | replace "-" "_" | upper }}
@@ -71,6 +73,21 @@
     secretKeyRef: {name: {{ $values.secrets.s3.name | quote }}, key: {{ . }}}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* The variables in `env`, under those that the values give, with those that a migration needs too. */}}
+{{- define "takeback.variables" -}}
+{{- $env := .env -}}
+{{- range $given := list .root.Values.env (include "takeback.values" . | fromYaml).env }}
+  {{- range $name, $value := $given }}{{ $_ := set $env $name $value }}{{ end }}
+{{- end -}}
+- name: POD_NAME
+  valueFrom: {fieldRef: {fieldPath: metadata.name}}
+- name: POD_IP
+  valueFrom: {fieldRef: {fieldPath: status.podIP}}
+- name: TAKEBACK_DATABASE_URL
+  valueFrom:
+    secretKeyRef: {name: {{ .root.Values.secrets.databases.name | quote }}, key: {{ .service }}}
 {{- range $name, $value := $env }}
 - name: {{ $name }}
   value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}

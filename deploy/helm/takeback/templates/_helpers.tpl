@@ -14,6 +14,33 @@
 {{ mergeOverwrite (deepCopy .root.Values.defaults) (deepCopy (get .root.Values .service)) | toYaml }}
 {{- end }}
 
+{{/* `helm upgrade --reuse-values` keeps the old chart's defaults, so any value that is newer than 0.1.0 may be missing. */}}
+{{- define "takeback.tokens" -}}
+{{- $kubernetes := dict "enabled" false "forServices" true "audience" "takeback" "rules" list "issuer" ""
+  "keysUrl" "https://kubernetes.default.svc/openid/v1/jwks"
+-}}
+{{- $egress := list (dict "ports" (list (dict "port" 443) (dict "port" 6443))) -}}
+{{- $defaults := dict "issuers" list "kubernetes" $kubernetes "egress" $egress -}}
+{{- $tokens := mergeOverwrite $defaults (deepCopy (.root.Values.tokens | default dict)) -}}
+{{- $_ := set $tokens "hasIssuers" (or $tokens.kubernetes.enabled (not (empty $tokens.issuers))) -}}
+{{- $_ := set $tokens "projected" (and $tokens.kubernetes.enabled $tokens.kubernetes.forServices) -}}
+{{- if not (or $tokens.projected .root.Values.secrets.tokens.name) -}}
+  {{- fail "The services need a token. Name a Secret in secrets.tokens, or set tokens.kubernetes.enabled and forServices." -}}
+{{- end -}}
+{{ toYaml $tokens }}
+{{- end }}
+
+{{- define "takeback.account" -}}
+{{ (include "takeback.values" . | fromYaml).serviceAccountName | default (include "takeback.name" .) }}
+{{- end }}
+
+{{/* What the migrations need must exist before anything is installed. Helm deletes such a copy when they are done. */}}
+{{- define "takeback.copyForMigrations" -}}
+helm.sh/hook: pre-install
+helm.sh/hook-weight: "-1"
+helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end }}
+
 {{- define "takeback.selector" -}}
 app.kubernetes.io/name: takeback
 app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
@@ -26,6 +53,11 @@ app.kubernetes.io/version: {{ .root.Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .root.Release.Service }}
 {{- end }}
 
+{{/* Takes `own`, a service's values, too. */}}
+{{- define "takeback.podLabels" -}}
+{{ merge (include "takeback.labels" . | fromYaml) (.own.podLabels | default dict) | toYaml }}
+{{- end }}
+
 {{- define "takeback.metadata" -}}
 name: {{ include "takeback.name" . }}
 namespace: {{ .root.Release.Namespace | quote }}
@@ -35,11 +67,17 @@ labels: {{- include "takeback.labels" . | nindent 2 }}
 {{/* What every pod has. Service links would set variables that look like settings. */}}
 {{- define "takeback.podBasics" -}}
 {{- $own := include "takeback.values" . | fromYaml -}}
+serviceAccountName: {{ include "takeback.account" . }}
 automountServiceAccountToken: false
 enableServiceLinks: false
-imagePullSecrets: {{ toJson .root.Values.image.pullSecrets }}
+imagePullSecrets: {{ (include "takeback.image" . | fromYaml).pullSecrets | toJson }}
 nodeSelector: {{ toJson $own.nodeSelector }}
 tolerations: {{ toJson $own.tolerations }}
+{{- range $name := list "priorityClassName" "runtimeClassName" }}
+{{- with get $own $name }}
+{{ $name }}: {{ quote . }}
+{{- end }}
+{{- end }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 10001
@@ -50,18 +88,34 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
+{{/* A service's `image` over the common one, with `name` for the whole reference. */}}
+{{- define "takeback.image" -}}
+{{- $image := deepCopy .root.Values.image -}}
+{{- $own := (include "takeback.values" . | fromYaml).image | default dict -}}
+{{- if kindIs "string" $own -}}
+  {{- $_ := set $image "name" $own -}}
+{{- else -}}
+  {{- if or $own.repository $own.tag }}{{ $_ := unset $image "digest" }}{{ end -}}
+  {{- $image = mergeOverwrite $image $own -}}
+  {{- $name := printf "%s:%s" $image.repository ($image.tag | default .root.Chart.AppVersion) -}}
+  {{- $_ := set $image "name" (list $name $image.digest | compact | join "@") -}}
+{{- end -}}
+{{ toYaml $image }}
+{{- end }}
+
 {{/* It ends inside securityContext, so that the sandbox can add to that. */}}
 {{- define "takeback.containerBasics" -}}
-image: "{{ .root.Values.image.repository }}:{{ .root.Values.image.tag | default .root.Chart.AppVersion }}"
-imagePullPolicy: {{ .root.Values.image.pullPolicy }}
+{{- $image := include "takeback.image" . | fromYaml -}}
+image: {{ quote $image.name }}
+imagePullPolicy: {{ $image.pullPolicy }}
+{{- with (include "takeback.values" . | fromYaml).envFromSecrets }}
+envFrom:
+  {{- range . }}
+  - secretRef: {name: {{ quote . }}}
+  {{- end }}
+{{- end }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
-{{- end }}
-
-{{- define "takeback.databaseUrl" -}}
-- name: TAKEBACK_DATABASE_URL
-  valueFrom:
-    secretKeyRef: {name: {{ .root.Values.secrets.databases.name | quote }}, key: {{ .service }}}
 {{- end }}

@@ -9,6 +9,8 @@
 {{- $it := dict "root" $ "service" $service }}
 {{- $callers := $.Values.networkPolicy.clients }}
 {{- $egress := concat $.Values.networkPolicy.egress (include "takeback.values" $it | fromYaml).egress }}
+{{- $tokens := include "takeback.tokens" $it | fromYaml }}
+{{- if $tokens.hasIssuers }}{{ $egress = concat $egress $tokens.egress }}{{ end }}
 {{- $ports := list (dict "port" $.Values.port) }}
 {{- range $other, $itsCalls := $calls }}
   {{- $labels := include "takeback.selector" (dict "root" $ "service" $other) | fromYaml }}

@@ -13,7 +13,7 @@ spec:
   {{- end }}
   selector: {{- include "takeback.selector" $it | nindent 4 }}
   ports: [{name: grpc, port: {{ $.Values.port }}, targetPort: grpc}]
-{{- if $.Values.expose.enabled }}
+{{- if and $.Values.expose.enabled (or (eq . "plan") (not $.Values.expose.onlyPlan)) }}
 ---
 apiVersion: v1
 kind: Service
