@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from takeback.checkpoint.v1 import retention_pb2
 from takeback.checkpoint.v1.retention_pb2_grpc import RetentionServiceStub
-from takeback_checkpoint.retention import live_objects, verify
+from takeback_checkpoint.retention import live_objects, prune, verify
 from takeback_checkpoint.retention.prune import Prune
 from takeback_checkpoint.store import lock, tables
 from takeback_checkpoint.store.objects import ObjectStore
@@ -73,6 +73,18 @@ def test_a_plan_under_review_keeps_its_work_and_an_ended_one_loses_it(services_o
     emptied = [tables.checkpoints, tables.objects, tables.packs, tables.positions, tables.sources]
     assert [services.count(table) for table in emptied] == [0] * 5
     assert services.packs() == []
+
+
+def test_a_prune_finds_the_same_whatever_the_size_of_its_pages(services_on_each_database, monkeypatch):
+    services = services_on_each_database
+    workspace = services.open(services.resource({f"f{number}": random_bytes(number, 100) for number in range(9)}))
+    workspace.snapshot()
+    workspace.release()
+    at_once = services.prune(dry_run=True)
+    monkeypatch.setattr(prune, "_ROWS_PER_SCAN", 2)
+    assert services.prune() == at_once
+    assert at_once.bytes_freed > 900
+    assert services.prune().bytes_stored == 0
 
 
 def test_pins_and_the_retention_time_decide_what_stays(services_on_each_database):
