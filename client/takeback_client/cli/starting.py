@@ -14,8 +14,8 @@ import click
 
 from takeback.invariant.v1.invariant_pb2 import SCOPE_PLAN, Invariant
 from takeback_client.cli.current_plan import CONFIG_NAME, CurrentPlan, NewPlan, open_plan_on, project_for
-from takeback_client.cli.file_inputs import config_file
 from takeback_client.cli.invocation import Invocation
+from takeback_client.cli.plan_rules import read_plan_rules
 from takeback_client.cli.progress import with_progress
 from takeback_client.client import Client
 from takeback_client.plans import Plan
@@ -109,8 +109,7 @@ def _has_many_files(top: Path) -> bool:
 
 def _read_rules(invocation: Invocation, top: Path) -> Sequence[Invariant]:
     if os.path.lexists(top / CONFIG_NAME):
-        with config_file(str(top / CONFIG_NAME)) as config:
-            return invocation.client.invariants.validate(*config.invariants)
+        return read_plan_rules(invocation.client, rule_files=(), config_files=[str(top / CONFIG_NAME)])
     for name in _MISSPELT_CONFIG_NAMES:
         if (top / name).exists():
             raise InvalidArgumentError(
