@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -41,18 +42,27 @@ class Samples:
         return statistics.mean(self.rates)
 
 
-def open_plans(stack: ExitStack, folder: Path, release: Release | None) -> list[Plan]:
-    """On a git URL, in a cluster of their own: two replicas of each service, with default settings."""
+def start_cluster(
+    stack: ExitStack, folder: Path, release: Release | None = None, plan_settings: Mapping[str, str] | None = None
+) -> tuple[Cluster, GitServer]:
+    """Two replicas of each service, and a git server that they may reach."""
     databases = Databases()
     stack.callback(databases.destroy)
     s3 = S3(folder / "s3")
     stack.callback(s3.process.kill)
     git = GitServer(folder / "git")
     stack.callback(git.process.kill)
-    cluster = Cluster(folder / "bench", databases, s3.start(), {"sandbox": {"allowed_hosts": [git.host]}}, release)
+    settings = {"sandbox": {"allowed_hosts": [git.host]}, "plan": plan_settings or {}}
+    cluster = Cluster(folder / "bench", databases, s3.start(), settings, release)
     stack.callback(cluster.close)
     cluster.migrate()
     cluster.start()
+    return cluster, git
+
+
+def open_plans(stack: ExitStack, folder: Path, release: Release | None) -> list[Plan]:
+    """On a git URL, in a cluster of their own, with default settings."""
+    cluster, git = start_cluster(stack, folder, release)
     client: Client = stack.enter_context(cluster.client())
     client.resources.add("app", git.add("app", FILES | {"LICENSE": "MIT\n"}))
     client.projects.create("app", ["app"])

@@ -1,4 +1,4 @@
-.PHONY: bench-scale bench-renames bench-file-systems bench-live bench-wrapped bench-mcp
+.PHONY: bench-scale bench-renames bench-file-systems bench-live bench-wrapped bench-mcp bench-tenants
 
 bench-scale: .venv/dev
 	$(NEED) git bubblewrap
@@ -24,3 +24,6 @@ bench-wrapped: .venv/dev
 bench-mcp: .venv/dev
 	$(NEED) git bubblewrap
 	$(BIN)/python -m benchmarks.mcp_start $(ARGS)
+
+bench-tenants: cluster-tools
+	$(BIN)/python -m benchmarks.tenants $(ARGS)

@@ -66,6 +66,11 @@ def namespace_name(name: str) -> str:
     return name.strip().lower()
 
 
+def is_namespace(text: str) -> bool:
+    """Whether it is a namespace's name in its stored form."""
+    return _NAME_PART.fullmatch(text) is not None and text == text.lower()
+
+
 def namespace_of(name: str) -> str:
     """The namespace of a name in its stored form. A built-in profile's name has none."""
     return name.rpartition("/")[0]

@@ -137,6 +137,10 @@ class Reason(StrEnum):
     """A new agent's token does not name its plan in full.
     Next: Give all 26 characters of the plan's id."""
 
+    QUOTA_EXCEEDED = auto()
+    """A namespace is at its quota of open plans, running steps or stored bytes.
+    Next: End some of its work, or have an admin prune or raise the quota."""
+
     ROLE_NOT_ALLOWED = auto()
     """The token's role may not call this RPC.
     Next: Use a token with one of the roles that the message names."""

@@ -89,9 +89,10 @@ class Cluster:
         for replica in replicas or self.replicas:
             self.replicas[replica].wait_until(lambda replica=replica: is_serving(self._health_address(*replica)))
 
-    def client(self, *plan_replicas):
+    def client(self, *plan_replicas, namespaces=()):
         addresses = {service: self.address(service) for service in SERVICES}
-        return client_of(addresses | {"plan": self.address("plan", *plan_replicas)}, self.pki.client_settings("admin"))
+        settings = self.pki.client_settings("admin", namespaces=namespaces)
+        return client_of(addresses | {"plan": self.address("plan", *plan_replicas)}, settings)
 
     def destroy_disk(self, service, name):
         unmount_below(self.folder / f"{service}-{name}")

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from functools import partial
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from takeback.plan.v1.action_pb2 import ACTOR_TYPE_EXTERNAL, ACTOR_TYPE_LLM, ACTOR_TYPE_SCRIPT
 from takeback_plan.actors.external import ExternalActor
@@ -19,6 +19,7 @@ from takeback_plan.actors.llm.settings import LlmSettings
 from takeback_plan.actors.protocol import Actors
 from takeback_plan.actors.script import ScriptActor
 from takeback_plan.clients import ServiceClients
+from takeback_plan.domain.quotas import Quota
 from takeback_plan.driver.next_work import PlanDriver
 from takeback_plan.operations.define import DefinitionEditor
 from takeback_plan.rpc.decisions import DecisionServicer
@@ -33,16 +34,19 @@ from takeback_plan.runtime.lease import WorkerDependencies
 from takeback_plan.runtime.namespace_backfill import backfilling
 from takeback_plan.runtime.notifier import PlanNotifier
 from takeback_plan.runtime.open_calls import OpenCalls
+from takeback_plan.runtime.quotas import Quotas
 from takeback_plan.runtime.workers import PlanWorkers
 from takeback_plan.store import tables
 from takeback_plan.store.definitions import Definitions
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.retention import PlanRetention
 from takeback_plan.store.scoped_ids import finders
+from takeback_shared.auth.principal import EVERY_NAMESPACE
 from takeback_shared.chores import pruning
 from takeback_shared.db.database import Database
 from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.db.migrations import open_database
+from takeback_shared.ids import is_namespace
 from takeback_shared.rpc.peers import Peers
 from takeback_shared.rpc.server import RunningService, serving
 from takeback_shared.telemetry.providers import Telemetry
@@ -59,6 +63,17 @@ class Settings(LlmSettings):
     """How long a plan waits for a service that cannot be reached, before it is errored."""
     drain_seconds: float = Field(10, ge=0)
     """How long a stopping replica lets running steps finish. Those that do not are run again by its successor."""
+    namespace_quotas: dict[str, Quota] = {}  # noqa: RUF012
+    """By namespace, or `*` for each: `open_plans`, `running_steps` and `stored_bytes`. See [tenants](tenants.md)."""
+
+    @field_validator("namespace_quotas")
+    @classmethod
+    def _namespaces(cls, quotas: dict[str, Quota]) -> dict[str, Quota]:
+        for name in quotas:
+            if name != EVERY_NAMESPACE and not is_namespace(name):
+                raise ValueError(f"{name!r} is neither `*` nor a namespace in lower case")
+        return quotas
+
     gateway: bool = False
     """Whether to pass on calls for the other services, so that clients need [one address](cluster.md#one-address)."""
 
@@ -96,6 +111,7 @@ def assemble(
     clients = ServiceClients(peers)
     stack.enter_context(backfilling(database, clients))
     store = PlanStore(database, notifier, settings.lease_seconds)
+    quotas = Quotas(settings.namespace_quotas, clients, telemetry.meter)
     definitions = Definitions(database)
     requests = RequestLog(database, tables.requests)
     actors: Actors = {
@@ -104,14 +120,14 @@ def assemble(
         ACTOR_TYPE_LLM: LlmActor(settings, os.environ),
     }
     workers = PlanWorkers(
-        WorkerDependencies(store, clients, threading.Event(), settings.outage_seconds, telemetry),
+        WorkerDependencies(store, clients, quotas, threading.Event(), settings.outage_seconds, telemetry),
         partial(PlanDriver, actors),
         pool,
         notifier,
         capacity=settings.workers,
         lease_seconds=settings.lease_seconds,
     )
-    dispatcher = CommandDispatcher(store, requests, workers, notifier, OpenCalls(store, clients), telemetry)
+    dispatcher = CommandDispatcher(store, requests, workers, notifier, OpenCalls(store, clients), quotas, telemetry)
     editor = DefinitionEditor(requests, definitions, clients)
     servicers: list[object] = [
         ActionServicer(database, definitions, editor),

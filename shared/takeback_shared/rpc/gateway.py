@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple
 import grpc
 from google.protobuf.message_factory import GetMessageClass
 
-from takeback_shared.auth.principal import Namespaces, Role
+from takeback_shared.auth.principal import ALL_NAMESPACES, Namespaces, Role
 from takeback_shared.call_context import ServedCall, served
 from takeback_shared.call_metadata import PLAN_KEY, REPLICA_KEY, USER_KEY, bearer_token
 from takeback_shared.errors import ResourceExhaustedError, SettingsError, TakebackError
@@ -24,6 +23,7 @@ from takeback_shared.rpc.channels import is_local
 from takeback_shared.rpc.interceptor import Verify
 from takeback_shared.rpc.peers import Peer, PeerChannels, tls_only
 from takeback_shared.rpc.servicer import fail
+from takeback_shared.rpc.slots import Slots
 from takeback_shared.settings import ServiceSettings
 
 _PEERS: tuple[Peer, ...] = ("checkpoint", "invariant", "sandbox")
@@ -49,7 +49,7 @@ class Gateway(grpc.ServerInterceptor):
         self._routes = dict(_routes())
         self.services = sorted({method.split("/")[1] for method in self._routes})
         self.most_calls = settings.max_calls + settings.max_streams
-        self._slots = threading.Semaphore(self.most_calls)
+        self._slots = Slots(self.most_calls)
         self._channels = PeerChannels(settings, tls_only(settings), _PEERS)
 
     def close(self) -> None:
@@ -68,13 +68,14 @@ class Gateway(grpc.ServerInterceptor):
         # Each name opens a channel, and only a service works on workspaces.
         if route.peer != "sandbox" or (principal and Role.SERVICE not in principal.roles):
             metadata.pop(REPLICA_KEY, None)
+        team = principal.namespaces_with(principal.roles) if principal else ALL_NAMESPACES
 
         def call(request: Any, context: grpc.ServicerContext) -> Any:
-            with self._passing_on(context):
+            with self._passing_on(context, team):
                 return self._send(method, route, metadata, request)
 
         def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
-            with self._passing_on(context):
+            with self._passing_on(context, team):
                 yield from self._send(method, route, metadata, request)
 
         make_handler = getattr(grpc, f"{route.kind}_rpc_method_handler")
@@ -82,10 +83,10 @@ class Gateway(grpc.ServerInterceptor):
         return make_handler(behaviour, route.request.FromString, route.response.SerializeToString)
 
     @contextmanager
-    def _passing_on(self, context: grpc.ServicerContext) -> Iterator[None]:
+    def _passing_on(self, context: grpc.ServicerContext, team: Namespaces) -> Iterator[None]:
         # With this, the call that is made ends with the one that is served, by its deadline or by cancellation.
         served.set(ServedCall(context, None, Namespaces(frozenset())))
-        if not self._slots.acquire(blocking=False):
+        if not self._slots.take(team):
             full = ResourceExhaustedError(Reason.OVERLOADED, "This replica is at its limit of calls. Try again soon.")
             fail(context, full)
         try:
@@ -93,7 +94,7 @@ class Gateway(grpc.ServerInterceptor):
         except Exception as failure:  # noqa: BLE001
             fail(context, failure)
         finally:
-            self._slots.release()
+            self._slots.give_back(team)
 
     def _send(self, method: str, route: _Route, metadata: Mapping[str, Any], request: Any) -> Any:
         channel = self._channels.channel(route.peer, metadata.get(REPLICA_KEY, ""))

@@ -80,8 +80,8 @@ def _start_over(lease: PlanLease, record: RunRecord) -> None:
 
 
 def _pass_gates(lease: PlanLease, record: RunRecord, before: Checkpoint | None) -> bool:
-    """Whether the profile lets the tool run now. If not, the run is refused or waits."""
-    refused = refusal(lease.plan.profile, record)
+    """Whether the profile and the quota let the tool run now. If not, the run is refused or waits."""
+    refused = refusal(lease.plan.profile, record) or _storage_refusal(lease)
     gate = _gate_that_asks(lease, record)
     if refused is None and gate is None:
         return True
@@ -96,6 +96,14 @@ def _pass_gates(lease: PlanLease, record: RunRecord, before: Checkpoint | None) 
             tx.run_log.update(record)
             decisions.wait_for_approval(tx.plan, record)
     return False
+
+
+def _storage_refusal(lease: PlanLease) -> Failure | None:
+    exceeded = lease.quotas.storage_refusal(lease.namespace)
+    if exceeded is None:
+        return None
+    lease.quotas.count(exceeded)
+    return Failure(reason=exceeded.reason, message=exceeded.message.removesuffix("."))
 
 
 def _gate_that_asks(lease: PlanLease, record: RunRecord) -> Gate.ValueType | None:

@@ -74,7 +74,8 @@ def accept(
             gates.pass_opening_gates(tx.plan)
         return tx, created
 
-    return dispatcher.wait(call, dispatcher.accept_new_plan(call, insert))
+    on_projects = Plan(projects=[project.name for project in projects])
+    return dispatcher.wait(call, dispatcher.accept_new_plan(call, on_projects, definition, insert))
 
 
 def _action_and_arguments(

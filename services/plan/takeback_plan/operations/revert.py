@@ -60,7 +60,7 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
         return tx, created
 
     template.plan_id = pin_for_new_plan(clients, _checkpoints_of(inverse))
-    return dispatcher.wait(call, dispatcher.accept_new_plan(call, insert))
+    return dispatcher.wait(call, dispatcher.accept_new_plan(call, template, definition, insert))
 
 
 def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Revert) -> None:

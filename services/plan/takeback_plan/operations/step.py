@@ -39,7 +39,9 @@ def accept(dispatcher: CommandDispatcher, call: Call, request: SubmitStepRequest
     def change(tx: PlanTransaction) -> Event:
         if tx.plan.busy and call.seconds_left() > 0:
             raise BusyError
-        return add(dispatcher.store, tx, request)
+        accepted = add(dispatcher.store, tx, request)
+        dispatcher.require_place(tx)
+        return accepted
 
     accepted = dispatcher.accept(call, request.plan_id, change)
     if request.until_accepted:

@@ -15,13 +15,15 @@ from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import Plan, PlanDefinition
 from takeback.plan.v1.revision_pb2 import Correction
 from takeback_plan.domain.intents import Cancel
-from takeback_plan.domain.namespaces import namespaces_used
+from takeback_plan.domain.namespaces import namespaces_used, plan_namespace
+from takeback_plan.domain.quotas import may_run_steps
 from takeback_plan.domain.records import PlanDraft, PlanRecord
 from takeback_plan.domain.status import NotNowError
 from takeback_plan.domain.transitions import claims
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.notifier import POLL_SECONDS, PlanNotifier, stopping_error
 from takeback_plan.runtime.open_calls import OpenCalls
+from takeback_plan.runtime.quotas import STEP_WAIT_SECONDS, QuotaError, Quotas
 from takeback_plan.runtime.workers import PlanWorkers
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
@@ -67,6 +69,7 @@ class CommandDispatcher:
         workers: PlanWorkers,
         notifier: PlanNotifier,
         open_calls: OpenCalls,
+        quotas: Quotas,
         telemetry: Telemetry,
     ) -> None:
         self.store = store
@@ -74,6 +77,7 @@ class CommandDispatcher:
         self._workers = workers
         self._notifier = notifier
         self._open_calls = open_calls
+        self._quotas = quotas
         self._telemetry = telemetry
 
     def accept(self, call: Call, plan_id: str, change: Callable[[PlanTransaction], Event | None]) -> AcceptedCommand:
@@ -83,9 +87,16 @@ class CommandDispatcher:
             tx = self.store.lock(connection, plan_id, call.by)
             return tx, change(tx) or Event(plan_id=tx.plan.plan_id)
 
+        give_up_at = time.monotonic() + min(STEP_WAIT_SECONDS, call.seconds_left())
         while True:
             try:
                 return AcceptedCommand.from_event(self.commit(call.request, Event, work))
+            except QuotaError as refusal:
+                self._quotas.pace(refusal)
+                if time.monotonic() < give_up_at:
+                    continue
+                self._quotas.count(refusal)
+                raise
             except BusyError:
                 pass
             except NotNowError:
@@ -94,15 +105,36 @@ class CommandDispatcher:
                     raise
             self.wait_for_turn(call, plan_id)
 
-    def accept_new_plan(
-        self, call: Call, insert: Callable[[sa.Connection], tuple[PlanTransaction, Event]]
-    ) -> AcceptedCommand:
-        def work(connection: sa.Connection) -> tuple[PlanTransaction, Event]:
-            tx, created = insert(connection)
-            _require_one_namespace(tx.plan.public, self.store.definition(tx.plan.plan_id, connection))
-            return tx, created
+    def require_place(self, tx: PlanTransaction) -> None:
+        """For a `change` that is to be refused, and not queued, while its namespace runs all the steps that it may."""
+        if self._quotas.limits_steps:
+            self._quotas.require_place(tx.connection, self.store.namespace(tx))
 
-        return AcceptedCommand.from_event(self.commit(call.request, Event, work))
+    def accept_new_plan(
+        self,
+        call: Call,
+        template: Plan,
+        definition: PlanDefinition,
+        insert: Callable[[sa.Connection], tuple[PlanTransaction, Event]],
+    ) -> AcceptedCommand:
+        """`template` and `definition` have the projects and the resources of the plan that `insert` stores."""
+        _require_one_namespace(template, definition)
+        namespace = plan_namespace(template, definition)
+        storage_refusal = self._quotas.storage_refusal(namespace)
+
+        def work(connection: sa.Connection) -> tuple[PlanTransaction, Event]:
+            if storage_refusal:  # Only here, so that a repeat still gets its first result.
+                raise storage_refusal
+            inserted = insert(connection)
+            self._quotas.require_room_for_plan(connection, namespace)
+            return inserted
+
+        try:
+            return AcceptedCommand.from_event(self.commit(call.request, Event, work))
+        except QuotaError as refusal:
+            self._quotas.count(refusal)
+            self._quotas.pace(refusal)
+            raise
 
     def commit(
         self, request: Message, kind: type[Response], work: Callable[[sa.Connection], tuple[PlanTransaction, Response]]
@@ -115,7 +147,7 @@ class CommandDispatcher:
             nonlocal saved, claimed
             tx, response = work(connection)
             if tx.plan.events:
-                claimed = self._claim_if_due(tx.plan)
+                claimed = self._claim_if_due(tx)
                 self.store.save(tx)
                 saved = tx.plan
                 fault_point("plan.command.commit")
@@ -164,7 +196,8 @@ class CommandDispatcher:
             raise stopping_error()
         return plan
 
-    def _claim_if_due(self, plan: PlanDraft) -> bool:
+    def _claim_if_due(self, tx: PlanTransaction) -> bool:
+        plan = tx.plan
         if plan.due_in != 0:
             return False
         claims.continue_trace(plan, self._telemetry.traceparent())
@@ -172,6 +205,11 @@ class CommandDispatcher:
         is_cancel = plan.executor.closing or isinstance(plan.executor.intent, Cancel)
         if not self._workers.may_claim(urgent=is_cancel):
             return False
+        if self._quotas.limits_steps and may_run_steps(plan):
+            namespace = self.store.namespace(tx)
+            if not self._quotas.has_place(tx.connection, namespace):
+                claims.note_waiting_for_place(plan, namespace, self._quotas.running_steps(namespace))
+                return False
         claims.claim(plan)
         return True
 

@@ -14,6 +14,7 @@ from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.namespaces import plan_namespace
 from takeback_plan.domain.records import PlanRecord, RunRecord
 from takeback_plan.domain.transitions import events
+from takeback_plan.runtime.quotas import Quotas
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
 from takeback_shared.errors import TakebackError, UnavailableError
@@ -39,6 +40,7 @@ class WorkerDependencies:
 
     store: PlanStore
     clients: ServiceClients
+    quotas: Quotas
     stopping: threading.Event
     outage_seconds: float
     telemetry: Telemetry
@@ -49,6 +51,7 @@ class PlanLease:
         self._dependencies = dependencies
         self.store = dependencies.store
         self.clients = dependencies.clients
+        self.quotas = dependencies.quotas
         self.telemetry = dependencies.telemetry
         self.resumed = resumed
         """Whether the work was found waiting, so that any time may have passed since someone asked for it."""

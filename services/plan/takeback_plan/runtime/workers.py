@@ -16,6 +16,7 @@ from takeback.plan.v1.history_pb2 import EVENT_TYPE_TAKEN_OVER
 from takeback.plan.v1.plan_pb2 import PLAN_STATE_PROCESSING
 from takeback_plan.domain.records import PlanRecord
 from takeback_plan.domain.transitions import claims, events
+from takeback_plan.runtime.fair_queue import FairQueue
 from takeback_plan.runtime.lease import PlanLease, StoppingError, SupersededError, WorkerDependencies
 from takeback_plan.runtime.notifier import PlanNotifier
 from takeback_plan.store.plans import Claim
@@ -47,6 +48,8 @@ class PlanWorkers:
         self._dependencies = dependencies
         self._store = dependencies.store
         self._stopping = dependencies.stopping
+        self._quotas = dependencies.quotas
+        self._queue = FairQueue(self._store, self._quotas)
         self._new_driver = new_driver
         self._pool = pool
         self._notifier = notifier
@@ -136,7 +139,7 @@ class PlanWorkers:
             log.warning("Plan %s is left until its lease ends: %s", claim.plan_id, classify(failure))
         finally:
             with self._changed:
-                if len(self._held) >= self._capacity:
+                if len(self._held) >= self._capacity or self._quotas.limits_steps:
                     self._work_due.set()
                 self._held.discard(claim)
                 self._worker_found_disk_full.pop(claim.plan_id, None)
@@ -185,18 +188,18 @@ class PlanWorkers:
         self._store.renew(held)
 
     def _claim_due_plans(self) -> None:
-        while self._has_room() and self._store.any_due():
-            if not self._claim_one():
+        while self._has_room():
+            if not any(self._claim_one(namespace) for namespace in self._queue.namespaces_in_turn()):
                 return
 
     def _has_room(self) -> bool:
         with self._changed:
             return self.may_claim()
 
-    def _claim_one(self) -> bool:
+    def _claim_one(self, namespace: str) -> bool:
         """Returns whether a plan was due."""
         with self._store.database.write() as connection:
-            tx = self._store.lock_due(connection)
+            tx = self._queue.lock_next(connection, namespace)
             if tx is None:
                 return False
             plan = tx.plan

@@ -15,14 +15,21 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from takeback.plan.v1.decision_pb2 import Decision
 from takeback.plan.v1.history_pb2 import Event
-from takeback.plan.v1.plan_pb2 import PLAN_STATE_QUEUED, Failure, ListPlansRequest, Plan, PlanDefinition
+from takeback.plan.v1.plan_pb2 import (
+    PLAN_STATE_PROCESSING,
+    PLAN_STATE_QUEUED,
+    Failure,
+    ListPlansRequest,
+    Plan,
+    PlanDefinition,
+)
 from takeback_plan.domain.change_kinds import ChangeKind, kind_of_change
 from takeback_plan.domain.namespaces import plan_namespace
 from takeback_plan.domain.records import PlanDraft, PlanRecord
 from takeback_plan.domain.state import ExecutorState
 from takeback_plan.domain.transitions import claims
 from takeback_plan.domain.transitions.events import stamp
-from takeback_plan.store.capacity_queue import HAS_WORK
+from takeback_plan.store.capacity_queue import HAS_WORK, NAMESPACE
 from takeback_plan.store.run_log import RunLog
 from takeback_plan.store.tables import definitions, events, marks, plan_projects, plans, results
 from takeback_plan.store.transaction import PlanTransaction
@@ -65,6 +72,16 @@ class Claim(NamedTuple):
     epoch: int
 
 
+class Backlog(NamedTuple):
+    """How many of one namespace's plans have work."""
+
+    namespace: str
+    working: int
+    due: int
+    due_and_queued: int
+    oldest_due_time: int
+
+
 class ChangeListener(Protocol):
     def announce(self, connection: sa.Connection, plan_id: str, kind: ChangeKind) -> None:
         """Called inside the transaction that saves a change."""
@@ -85,11 +102,18 @@ class PlanStore:
         # A subquery is evaluated once, which lets the index serve a comparison with a running clock.
         is_due = plans.c.due_time <= sa.select(database.now()).scalar_subquery()
         is_readable = sa.tuple_(plans.c.plan_id, plans.c.epoch).not_in(sa.bindparam("unreadable", expanding=True))
-        self._due = _ROW.where(is_due, is_readable).order_by(plans.c.due_time).limit(1)
+        is_queued = plans.c.state == PLAN_STATE_QUEUED
+        counted = (plans.c.state == PLAN_STATE_PROCESSING, is_due, is_due & is_queued)
+        counts = [sa.func.count().filter(condition) for condition in counted]
+        backlogs = sa.select(NAMESPACE, *counts, sa.func.min(plans.c.due_time))
+        self._backlogs = backlogs.where(HAS_WORK, is_readable).group_by(NAMESPACE)
         # A plan that waits for a sandbox's room is queued, but only due now and then.
-        waiting = sa.or_(is_due, plans.c.state == PLAN_STATE_QUEUED)
+        waiting = is_due | is_queued
         self._count_queued = sa.select(sa.func.count()).where(HAS_WORK, waiting)
-        self._lock_due = self._due.with_for_update(skip_locked=True, key_share=True)
+        due_in_namespace = _ROW.where(is_due, is_readable, sa.bindparam("namespace") == NAMESPACE)
+        self._lock_due = (
+            due_in_namespace.order_by(plans.c.due_time).limit(1).with_for_update(skip_locked=True, key_share=True)
+        )
         arrival = {"arrival": _NEXT_ARRIVAL.scalar_subquery()} if database.is_sqlite else {}
         self._insert_event = Prepared(events.insert().values(arrival))
         self._insert_mark = Prepared(database.insert(marks).on_conflict_do_nothing())
@@ -147,17 +171,20 @@ class PlanStore:
         """Wakes this replica's waiters, once the draft is committed."""
         self._listener.deliver(plan.plan_id, kind_of_change(plan))
 
-    def any_due(self) -> bool:
+    def backlogs(self) -> list[Backlog]:
         with self.database.read() as connection:
-            return connection.execute(self._due, {"unreadable": list(self._unreadable.items())}).first() is not None
+            rows = connection.execute(self._backlogs, {"unreadable": list(self._unreadable.items())})
+            return [Backlog._make(row) for row in rows]
 
     def count_queued(self) -> int:
         with self.database.read() as connection:
             return connection.execute(self._count_queued).scalar_one()
 
-    def lock_due(self, connection: sa.Connection) -> PlanTransaction | None:
+    def lock_due(self, connection: sa.Connection, namespace: str, *, queued_too: bool) -> PlanTransaction | None:
         """The plan that has waited longest. One that only a newer replica can read is left for that replica."""
-        while row := connection.execute(self._lock_due, {"unreadable": list(self._unreadable.items())}).first():
+        query = self._lock_due if queued_too else self._lock_due.where(plans.c.state != PLAN_STATE_QUEUED)
+        values = {"namespace": namespace}
+        while row := connection.execute(query, {**values, "unreadable": list(self._unreadable.items())}).first():
             try:
                 return PlanTransaction(connection, _record(row), _SYSTEM)
             except FailedPreconditionError as refusal:
@@ -232,6 +259,9 @@ class PlanStore:
             with self._definitions_lock:
                 self._definitions[plan_id] = definition
         return definition
+
+    def namespace(self, tx: PlanTransaction) -> str:
+        return plan_namespace(tx.plan.public, self.definition(tx.plan.plan_id, tx.connection))
 
     def _due_in(self, plan: PlanDraft) -> int | None:
         """In how many microseconds any worker may claim the plan. None if it has no work."""

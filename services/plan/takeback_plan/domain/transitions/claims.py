@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from takeback.plan.v1.history_pb2 import EVENT_TYPE_PROGRESS
 from takeback.plan.v1.plan_pb2 import PLAN_STATE_PROCESSING, PLAN_STATE_QUEUED
 from takeback_plan.domain.records import PlanDraft
+from takeback_plan.domain.transitions import events
 
 
 def claim(plan: PlanDraft) -> None:
@@ -25,6 +27,11 @@ def leave_unclaimed(plan: PlanDraft) -> None:
     """For a change that no worker makes. Saving a queued plan would otherwise count as a worker's renewal."""
     if plan.public.state == PLAN_STATE_QUEUED:
         release(plan)
+
+
+def note_waiting_for_place(plan: PlanDraft, namespace: str, running_steps: int | None) -> None:
+    message = f"Queued: namespace {namespace} is at its quota of running steps, which is {running_steps}."
+    events.emit(plan, EVENT_TYPE_PROGRESS, message)
 
 
 def continue_trace(plan: PlanDraft, traceparent: str) -> None:
