@@ -95,6 +95,38 @@ def test_a_replica_that_is_added_to_a_name_gets_calls(network, pki):
     eventually(lambda: len(answering(channel)) == 2)
 
 
+def test_a_replica_that_is_not_ready_does_not_hide_one_that_the_name_has_gained(network, monkeypatch):
+    monkeypatch.setattr("takeback_shared.rpc.network._LOOK_UP_SECONDS", 0)
+    port = free_port()
+    problems = []
+    may_end = threading.Event()
+
+    def ready():
+        if problems:
+            raise problems[0]
+
+    def answer_twice(_context):
+        yield "a"
+        may_end.wait()
+        yield "b"
+
+    old = network.replica(insecure=True, listen=f"127.0.0.1:{port}", ready=ready)
+    old.behave = answer_twice
+    new = network.replica(insecure=True, listen=f"127.0.0.2:{port}")
+    network.callback(may_end.set)
+    names = network.enter_context(closing(NameServer("127.0.0.1")))
+    address = f"dns://127.0.0.1:{names.port}/sandbox.takeback.test:{port}"
+    channel = network.channel(address, {"insecure": True}, only_ready=True)
+    running = read(channel)
+    assert next(running).data == b"a"
+    old.behave = lambda _context: "old"
+    names.hosts = ("127.0.0.1", "127.0.0.2")
+    problems.append(errors.UnavailableError("BROKEN", "It drains."))
+    eventually(lambda: get(channel) == new.address)
+    may_end.set()
+    assert next(running).data == b"b"
+
+
 def test_peers_pass_over_a_replica_that_is_not_ready_unless_they_need_that_one(network):
     problems = [errors.UnavailableError("BROKEN", "It is broken.")]
     port = free_port()

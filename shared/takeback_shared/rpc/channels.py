@@ -111,6 +111,7 @@ class _Channel:
     ) -> None:
         self._service = service
         self._inner = inner
+        self._on_unavailable = None if isinstance(inner, grpc.Channel) else inner.note_unavailable
         self._metadata = metadata
         self._observer = observer
         self._special_methods = special_methods
@@ -236,7 +237,7 @@ class _Channel:
             observers_metadata, on_end = self._observer(name)
             metadata += observers_metadata
         return _StartedCall(
-            attempts=Attempts(timeout, self._closed),
+            attempts=Attempts(timeout, self._closed, self._on_unavailable),
             metadata=self._metadata + metadata,
             on_end=on_end,
             upstream=upstream,

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import json
 import threading
+import time
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +18,7 @@ from takeback_shared.call_metadata import Metadata
 from takeback_shared.rpc.addresses import target_of
 
 PING_MILLISECONDS = 10_000
+_LOOK_UP_SECONDS = 0.25
 TCP_OPTIONS = {
     # A replica that is frozen or cut off closes no connection. Only a missed ping shows it.
     "grpc.keepalive_time_ms": PING_MILLISECONDS,
@@ -59,8 +62,9 @@ class NetworkChannel:
         self._lock = threading.Lock()
         self._closed = False
         self._opened_with = self._tls.get() if self._tls else None
-        # Calls may still be running on the earlier ones, which drop their connections once they are idle.
-        self._channels = [self._open()]
+        # Calls may still be running on the earlier ones. gRPC closes each once nothing refers to it.
+        self._channels: weakref.WeakSet[grpc.Channel] = weakref.WeakSet()
+        self._open()
         self.unary_unary = functools.partial(_Method, self, "unary_unary")
         self.unary_stream = functools.partial(_Method, self, "unary_stream")
         self.stream_unary = functools.partial(_Method, self, "stream_unary")
@@ -73,8 +77,15 @@ class NetworkChannel:
                 latest = self._tls.get()
                 if latest is not self._opened_with:
                     self._opened_with = latest
-                    self._channels.append(self._open())
-            return self._channels[-1]
+                    self._open()
+            return self._current
+
+    def note_unavailable(self, failure: grpc.RpcError) -> None:
+        """gRPC looks a name up only when a connection ends, so one to a replica that drains hides its successors."""
+        if self._uri.startswith("dns:") and "backend unhealthy" in (failure.details() or ""):
+            with self._lock:
+                if not self._closed and time.monotonic() - self._open_time > _LOOK_UP_SECONDS:
+                    self._open()
 
     def authorization(self) -> Metadata:
         token = self._token()
@@ -86,10 +97,13 @@ class NetworkChannel:
             for channel in self._channels:
                 channel.close()
 
-    def _open(self) -> grpc.Channel:
+    def _open(self) -> None:
         if self._opened_with is None:
-            return grpc.insecure_channel(self._uri, self._options)
-        return grpc.secure_channel(self._uri, self._opened_with, self._options)
+            self._current = grpc.insecure_channel(self._uri, self._options)
+        else:
+            self._current = grpc.secure_channel(self._uri, self._opened_with, self._options)
+        self._channels.add(self._current)
+        self._open_time = time.monotonic()
 
 
 class _Method:
@@ -100,10 +114,15 @@ class _Method:
         self._method_on = functools.lru_cache(1)(lambda inner: getattr(inner, kind)(*args, **kwargs))
 
     def __call__(self, request: Any, timeout: float, metadata: Metadata) -> Any:
-        return self._start(self._method_on(self._channel.current()), request, timeout, metadata)
+        inner = self._channel.current()
+        return self._start(inner, self._method_on(inner), request, timeout, metadata)
 
     def future(self, request: Any, timeout: float, metadata: Metadata) -> Any:
-        return self._start(self._method_on(self._channel.current()).future, request, timeout, metadata)
+        inner = self._channel.current()
+        return self._start(inner, self._method_on(inner).future, request, timeout, metadata)
 
-    def _start(self, method: Any, request: Any, timeout: float, metadata: Metadata) -> Any:
-        return method(request, timeout=timeout, metadata=metadata + self._channel.authorization())
+    def _start(self, inner: grpc.Channel, method: Any, request: Any, timeout: float, metadata: Metadata) -> Any:
+        result = method(request, timeout=timeout, metadata=metadata + self._channel.authorization())
+        if isinstance(result, grpc.Call):
+            vars(result)["channel"] = inner  # So that `close` finds it for as long as the call lasts.
+        return result

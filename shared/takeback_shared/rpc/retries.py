@@ -10,6 +10,7 @@ import os
 import random
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import grpc
@@ -22,7 +23,10 @@ PAUSE_SECONDS: tuple[float, ...] = (0.1, 0.2, 0.4, 0.8)
 class Attempts:
     """The attempts of one call, which share its timeout."""
 
-    def __init__(self, timeout: float, closed: threading.Event) -> None:
+    def __init__(
+        self, timeout: float, closed: threading.Event, on_unavailable: Callable[[grpc.RpcError], None] | None
+    ) -> None:
+        self._on_unavailable = on_unavailable
         self._deadline = time.monotonic() + timeout
         self._closed = closed
         self._pauses = iter(PAUSE_SECONDS)
@@ -37,6 +41,8 @@ class Attempts:
         """Returns whether to make another attempt, after waiting for it."""
         if failure.code() is not grpc.StatusCode.UNAVAILABLE:
             return False
+        if self._on_unavailable:
+            self._on_unavailable(failure)
         if NO_RETRY in (failure.trailing_metadata() or ()):
             return False
         pause = next(self._pauses, None)
