@@ -95,6 +95,17 @@ def test_values_switch_things_off_and_a_misspelt_one_is_refused():
         rendered("--set=sandbox.allowedHost={git.example.com}")
 
 
+def test_switching_autoscaling_off_deletes_the_autoscalers_before_it_sets_the_replicas(api):
+    install(api, "scaled")
+    off = "--set=plan.autoscaling.enabled=false,plan.replicas=1,sandbox.autoscaling.enabled=false"
+    api.helm("upgrade", "tb", CHART, "--namespace=scaled", "--no-hooks", off)
+    hooks = filter(None, yaml.safe_load_all(api.helm("get", "hooks", "tb", "--namespace=scaled")))
+    [hook] = [hook["metadata"] for hook in hooks if hook["kind"] == "HorizontalPodAutoscaler"]
+    assert (hook["name"], hook["annotations"]["helm.sh/hook"]) == ("tb-plan", "pre-upgrade")
+    assert api.objects("scaled", "deployments")["tb-plan"]["spec"]["replicas"] == 1
+    assert set(api.objects("scaled", "horizontalpodautoscalers")) == STATELESS - {"tb-plan"}
+
+
 def test_the_rendered_commands_and_environment_run_a_plan(api, tmp_path, databases, s3, git_server):
     pki = Pki(tmp_path / "pki")
     certificate = pki.new_certificate("chart", ["takeback"])

@@ -7,6 +7,8 @@ spec:
   serviceName: {{ include "takeback.name" $it }}
   replicas: {{ $own.replicas }}
   podManagementPolicy: Parallel
+  # So that a replaced pod is in the cluster's DNS before the next one stops.
+  minReadySeconds: 10
   selector:
     matchLabels: {{- include "takeback.selector" $it | nindent 6 }}
   template: {{- include "takeback.pod" $it | nindent 4 }}
