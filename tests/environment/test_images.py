@@ -21,6 +21,7 @@ from tests.support.cli import Cli, point_at
 from tests.support.pki import Pki
 from tests.support.plans import PlanApi, PlanHandle, eventually, refused, sh
 from tests.support.postgres import free_port
+from tests.support.programs import Agent
 from tests.support.registry import File, Link, digest_of, git_layer, layer, running_registry, shell_layer
 from tests.support.sandboxes import WorkspaceHandle, add_resource, git, make_folder
 from tests.support.web import Files, forget_proxies, serving
@@ -113,7 +114,7 @@ def test_git_and_its_filters_work_with_the_images_own_git(api, registry):
     assert log == "Second\nStart"
 
 
-def test_a_live_plan_has_servers_terminals_and_allowed_hosts_in_it(api, registry, tmp_path, monkeypatch):
+def test_a_live_plan_has_servers_terminals_allowed_hosts_and_programs_in_it(api, registry, tmp_path, monkeypatch):
     forget_proxies(monkeypatch)
     with serving(Files, directory=make_folder(tmp_path / "site", {"page": "outside"})) as site:
         on = project(api, f"{registry.host}/tools:1", {"page": "inside"}, "overlay", allow_hosts=[site.host])
@@ -122,6 +123,11 @@ def test_a_live_plan_has_servers_terminals_and_allowed_hosts_in_it(api, registry
         assert printed(plan, "wget -Y off -qO- http://localhost:8000/page; cat /tmp/note") == "insidekept"
         assert printed(plan, f"wget -qO- http://{site.host}/page") == "outside"
     assert printed(plan, "test -t 0 && stty size", terminal={"rows": 11, "columns": 77}) == "11 77"
+    agent = Agent(plan, {"files": [{"path": "~/settings", "content": b"mine"}]}).started()
+    agent.call("{ tool; cat ~/settings; } >made")
+    assert agent.exit().exit_code == 0
+    assert printed(plan, "cat made") == "from the image\nmine"
+    assert [each.run.changed_paths for each in plan.steps() if each.step.HasField("call")] == [[b"app/made"]]
     plan.cancel()
 
 
@@ -326,7 +332,7 @@ def test_an_image_that_cannot_be_used_is_refused_when_it_is_added(api, registry,
         (":empty", "IMAGE_UNUSABLE", "no layers"),
         (":variable", "IMAGE_UNUSABLE", "NO_VALUE"),
         (":size", "IMAGE_UNUSABLE", "manifest that is not valid"),
-        (":absent", "IMAGE_UNREACHABLE", "manifest unknown. Check its name"),
+        (":absent", "IMAGE_UNREACHABLE", "fetched: reading manifest .* unknown. Check its name"),
         (f"@{DIGEST}", "IMAGE_UNREACHABLE", "other content"),
         (":no tag", "INVALID_RESOURCE", "not an image's name"),
     ]:

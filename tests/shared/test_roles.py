@@ -119,7 +119,7 @@ def test_what_the_roles_must_never_do():
 
     def changes(role):
         reading = ("Get", "List", "Read", "Watch", "Follow", "Blame", "Export", "Resolve", "ServerReflection")
-        reading += ("ProbePath",)
+        reading += ("ProbePath", "StreamEvents")
         return {name for name in allowed(role) if not name.startswith(reading)}
 
     assert changes("viewer") == set()

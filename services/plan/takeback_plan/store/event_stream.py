@@ -30,11 +30,12 @@ _READ_AT_ONCE = 200
 _PRUNED_THROUGH = sa.select(event_stream.c.pruned_through)
 _LAST = sa.select(events.c.position, events.c.body).where(events.c.position.is_not(None))
 _LAST = _LAST.order_by(events.c.position.desc()).limit(1)
+# With a join, SQLite would go through all of a namespace's events for each page.
+_NAMESPACE = sa.select(plans.c.namespace).where(plans.c.plan_id == events.c.plan_id).scalar_subquery()
 # A plan of release 0.1.0 gets its namespace a little later, and until then its team's readers would pass over it.
-_HAS_NAMESPACE = sa.select(plans.c.namespace).where(plans.c.plan_id == events.c.plan_id).scalar_subquery().is_not(None)
 _UNPLACED = (
     sa.select(events.c.plan_id, events.c.number)
-    .where(events.c.position.is_(None), _HAS_NAMESPACE)
+    .where(events.c.position.is_(None), _NAMESPACE.is_not(None))
     .order_by(events.c.arrival, events.c.plan_id, events.c.number)
 )
 _PLACE = Prepared(events.update().where(events.c.plan_id == sa.bindparam("id"), events.c.number == sa.bindparam("n")))
@@ -129,10 +130,9 @@ class EventStream:
         with self._database.read() as connection:
             end = _end(connection)
             query = (
-                sa.select(events.c.position, events.c.body, plans.c.namespace)
-                .join_from(events, plans)
+                sa.select(events.c.position, events.c.body, _NAMESPACE.label("namespace"))
                 .where(events.c.position > after.position, events.c.position <= end.position)
-                .where(is_within(plans.c.namespace, allowed))
+                .where(is_within(_NAMESPACE, allowed))
                 .order_by(events.c.position)
             )
             rows = connection.execute(query.limit(_READ_AT_ONCE)).all()

@@ -79,5 +79,6 @@ def _cause(errors: bytes) -> str:
     line = errors.decode(errors="replace").strip().rpartition("\n")[2]
     if logged := re.search(r' msg="(.*)"', line):
         line = logged[1].replace('\\"', '"').replace("\\n", " ")
-    line = re.sub(r"^\W+", "", "".join(filter(str.isprintable, line))).rstrip(". ")
+    # Skopeo says so of any failure to reach an image, however good its name.
+    line = re.sub(r'^\W+|^Error parsing image name "[^"]*": ', "", "".join(filter(str.isprintable, line))).rstrip(". ")
     return line if len(line) <= _LONGEST_CAUSE else f"…{line[-_LONGEST_CAUSE:]}"
