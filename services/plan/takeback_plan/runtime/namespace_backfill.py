@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 import sqlalchemy as sa
 
@@ -14,8 +12,8 @@ from takeback.plan.v1.plan_pb2 import Plan, PlanDefinition
 from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.namespaces import plan_namespace
 from takeback_plan.store.tables import definitions, plans
+from takeback_shared.chores import repeating
 from takeback_shared.db.database import Database
-from takeback_shared.rpc.servicer import classify
 
 PAUSE_SECONDS = 10.0
 _CALL_SECONDS = 10
@@ -25,30 +23,17 @@ _UNASSIGNED = (
     .where(plans.c.namespace.is_(None))
     .limit(100)
 )
-log = logging.getLogger(__name__)
 
 
-@contextmanager
-def backfilling(database: Database, clients: ServiceClients) -> Iterator[None]:
+def backfilling(database: Database, clients: ServiceClients) -> AbstractContextManager[None]:
     """Until it has come to a plan, only tokens over all namespaces reach that plan."""
-    stopping = threading.Event()
 
-    def loop() -> None:
-        while not stopping.is_set():
-            try:
-                if _assign_some(database, clients):
-                    continue
-            except Exception as failure:  # noqa: BLE001
-                log.warning("Plans of an earlier release still lack their namespace: %s", classify(failure))
-            stopping.wait(PAUSE_SECONDS)
+    def assign_all(stopping: threading.Event) -> None:
+        has_more = True
+        while has_more and not stopping.is_set():
+            has_more = _assign_some(database, clients)
 
-    thread = threading.Thread(target=loop, name="namespace-backfill")
-    thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        thread.join()
+    return repeating("backfill of earlier plans' namespaces", assign_all, PAUSE_SECONDS)
 
 
 def _assign_some(database: Database, clients: ServiceClients) -> bool:
