@@ -40,12 +40,14 @@ class Resources:
         image: str | None = None,
         image_secret: str | None = None,
         allow_hosts: Sequence[str] = (),
+        credential: str = "",
         update: bool = False,
         request_id: str | None = None,
     ) -> resource_pb2.Resource:
         """With `environment="host"`, its commands get the toolchains that this process has now.
 
         With `image`, they run in that OCI image. `image_secret` names the secret that holds its registry's login.
+        `credential` names the one that logs in to a git or PostgreSQL URL.
         """
         resource = resource_pb2.Resource(
             name=name,
@@ -54,6 +56,7 @@ class Resources:
             exclude=listed(exclude),
             read_only=map(absolute_location, listed(read_only)),
             allow_hosts=listed(allow_hosts),
+            credential=credential,
             environment=callers_environment(environment, location),
         )
         if image is not None or image_secret is not None:
@@ -64,6 +67,8 @@ class Resources:
             raise _too_old_for("the host environment", stored)
         if resource.environment.HasField("image") and not stored.environment.HasField("image"):
             raise _too_old_for("an image", stored)
+        if credential and not stored.credential:
+            raise _too_old_for("a credential", stored)
         return stored
 
     def get(self, name: str) -> resource_pb2.Resource:

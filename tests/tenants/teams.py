@@ -26,6 +26,6 @@ class Installation(SecuredStack):
         """Returns the client of its admin, who has made a project of a new folder."""
         admin = self.client_for("admin", namespace, subject=f"admin of {namespace}")
         folder = make_folder(self.resources / namespace / project, {"file": f"of {namespace}\n"})
-        self.client_for("admin").resources.add(f"{namespace}/{project}", str(folder), strategy="copy_on_write")
+        admin.resources.add(project, str(folder), strategy="copy_on_write")
         admin.projects.create(project, [project], **settings)
         return admin

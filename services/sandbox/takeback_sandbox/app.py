@@ -17,7 +17,6 @@ from takeback_sandbox.apply.applier import Applier
 from takeback_sandbox.apply.apply_log import ApplyLog
 from takeback_sandbox.apply.commit_review import CommitReviewer
 from takeback_sandbox.apply.crash_recovery import CrashRecovery
-from takeback_sandbox.environment.workspace_environment import EnvironmentParts
 from takeback_sandbox.files.resource_cache import ResourceCaches
 from takeback_sandbox.files.workers import FileWorkers
 from takeback_sandbox.host.capabilities import HostCapabilities
@@ -31,6 +30,7 @@ from takeback_sandbox.process.delegation import take_delegated_cgroup
 from takeback_sandbox.process.network.proxy import HostProxy
 from takeback_sandbox.process.orphans import end_orphaned_processes
 from takeback_sandbox.process.starter import CommandStarter
+from takeback_sandbox.resources.access import AccessPolicy
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.resources.registry import ResourceRegistry
 from takeback_sandbox.resources.resolved import ResolvedResource
@@ -72,7 +72,7 @@ def start(settings: Settings) -> RunningService:
     with ExitStack() as stack:
         telemetry = stack.enter_context(closing(Telemetry("sandbox")))
         database = stack.enter_context(closing(open_database(settings.database_url, MIGRATIONS)))
-        folders = DataFolders(settings.data_dir, settings.private_dirs)
+        folders = DataFolders(settings.data_dir, settings.other_private_folders)
         trash = stack.enter_context(closing(Trash(folders.trash)))
         end_orphaned_processes(folders.top)
         folders.discard_stale_data(trash)
@@ -86,8 +86,8 @@ def start(settings: Settings) -> RunningService:
 
         allowed = AllowedLocations(settings.is_bounded, settings.allowed_roots, settings.allowed_hosts, folders.private)
         caches = ResourceCaches(folders.cache, folders.workspaces, workers, trash)
-        real_files = RealFiles(caches, allowed)
-        maker = FolderMaker(real_files, workers, allowed, confinement, capabilities)
+        real_files = RealFiles(caches)
+        maker = FolderMaker(real_files, workers, confinement, capabilities)
         chooser = StrategyChooser(all_strategies(maker, capabilities, folders.commit_proofs), folders.private)
         images = ImageLibrary(settings, folders, trash, confinement)
 
@@ -95,7 +95,8 @@ def start(settings: Settings) -> RunningService:
             chooser.check_usable(new)
             images.check_new(new)
 
-        resources = ResourceRegistry(database, allowed, check_usable)
+        policy = AccessPolicy(allowed, settings.namespace_locations, settings.namespace_secrets_dir)
+        resources = ResourceRegistry(database, policy, check_usable)
 
         replicas = Replicas(database, settings)
         readiness = Readiness(confinement, replicas)
@@ -107,8 +108,7 @@ def start(settings: Settings) -> RunningService:
         recovery = CrashRecovery(resources, apply_log)
         starter = CommandStarter(settings, proxy, confinement.memory, unconfined=confinement.unconfined)
         checks = CheckRunner(confinement, starter, capabilities, workers, folders.scratch, trash)
-        environments = EnvironmentParts(allowed, capabilities)
-        machinery = CommandMachinery(settings, confinement, starter, checks, environments, proxy, workers)
+        machinery = CommandMachinery(settings, confinement, starter, checks, capabilities, proxy, workers)
         opener = WorkspaceOpener(resources, chooser, images, machinery, folders.workspace_records)
         workspaces = WorkspaceRegistry(settings, folders, trash, opener, placement, recovery)
         stack.callback(workspaces.unload_all)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from pydantic import Field, FilePath, field_validator
+from pydantic import DirectoryPath, Field, FilePath, field_validator
 
+from takeback_sandbox.resources.access import NamespaceLocations
+from takeback_sandbox.resources.allowed_locations import AllowedHosts, AllowedRoots
 from takeback_sandbox.resources.image_reference import is_prefix
-from takeback_shared.contracts.hosts import Host
-from takeback_shared.ids import REPLICA_NAME
+from takeback_shared.ids import REPLICA_NAME, is_namespace
 from takeback_shared.settings import ServiceSettings
 
 
@@ -19,10 +20,14 @@ class Settings(ServiceSettings):
     """How often a replica on PostgreSQL says that it is alive. After four misses it counts as gone."""
     max_workspaces: int = Field(256, ge=1)
     """How many workspaces this replica holds. When all replicas are full, plans queue."""
-    allowed_roots: list[Path] = []  # noqa: RUF012
+    allowed_roots: AllowedRoots = []  # noqa: RUF012
     """The folders under which resources and their read-only folders may be. On TCP, the default allows none."""
-    allowed_hosts: list[str] = []  # noqa: RUF012
+    allowed_hosts: AllowedHosts = []  # noqa: RUF012
     """The hosts that git and PostgreSQL URLs and `allow_hosts` may name: `name` or `*.name`, with `:port` or any."""
+    namespace_locations: dict[str, NamespaceLocations] = {}  # noqa: RUF012
+    """By namespace, the `roots` and `hosts` that it has in place of those two. See [tenants](tenants.md)."""
+    namespace_secrets_dir: DirectoryPath | None = None
+    """A folder with a file for each secret, as `NAMESPACE/NAME` or `NAMESPACE/RESOURCE/NAME`."""
     allowed_registries: list[str] = []  # noqa: RUF012
     """Where images may come from: `HOST[:PORT]`, perhaps with the start of a path. On TCP, the default allows none."""
     insecure_registries: list[str] = []  # noqa: RUF012
@@ -63,7 +68,13 @@ class Settings(ServiceSettings):
     @property
     def is_bounded(self) -> bool:
         """Whether roots and hosts are enforced. A private socket's only caller could reach the same places itself."""
-        return bool(self.allowed_roots or self.allowed_hosts) or not self.listen.startswith("unix:")
+        has_limits = bool(self.allowed_roots or self.allowed_hosts or self.namespace_locations)
+        return has_limits or not self.listen.startswith("unix:")
+
+    @property
+    def other_private_folders(self) -> list[Path]:
+        """Besides the data folder."""
+        return [*self.private_dirs, *filter(None, [self.namespace_secrets_dir])]
 
     @property
     def bounds_registries(self) -> bool:
@@ -76,19 +87,9 @@ class Settings(ServiceSettings):
             raise ValueError(f"{wrong[0]!r} is not a registry such as docker.io, ghcr.io/acme or localhost:5000")
         return registries
 
-    @field_validator("allowed_roots")
+    @field_validator("namespace_locations")
     @classmethod
-    def _absolute(cls, roots: list[Path]) -> list[Path]:
-        if wrong := [root for root in roots if not root.is_absolute()]:
-            raise ValueError(f"{str(wrong[0])!r} is not an absolute path")
-        return roots
-
-    @field_validator("allowed_hosts")
-    @classmethod
-    def _patterns(cls, hosts: list[str]) -> list[str]:
-        for host in hosts:
-            try:
-                Host.parse(host)
-            except ValueError:
-                raise ValueError(f"{host!r} is not a host such as git.example.com, *.example.com or db:5432") from None
-        return hosts
+    def _namespaces(cls, by_namespace: dict[str, NamespaceLocations]) -> dict[str, NamespaceLocations]:
+        if wrong := [name for name in by_namespace if not is_namespace(name)]:
+            raise ValueError(f"{wrong[0]!r} is not a namespace in lower case")
+        return by_namespace

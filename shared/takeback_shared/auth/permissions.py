@@ -186,7 +186,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "ListVerdicts": _LIST_BY_LABEL,
     },
     "takeback.sandbox.v1.ResourceService": {
-        "CreateResource": _ADMINISTER,
+        "CreateResource": _ADMINISTER.by_name("resource.name"),
         "GetResource": _READ.and_service().by_name("name"),
         "ListResources": _READ.and_service().by_handler(),
         "DeleteResource": _ADMINISTER.by_name("name"),

@@ -34,6 +34,7 @@ name_argument = click.argument("name", shell_complete=completion.resources)
 @options.environment_option
 @options.image_option
 @options.image_secret_option
+@click.option("--credential", metavar="SECRET", default="", help="The secret that logs in to the URL, by its name.")
 @options.update_option
 def add(invocation: Invocation, name: str, location: str, **settings: Any) -> None:
     """Register a folder, a repository or a database.
@@ -68,6 +69,8 @@ def _options_of(resource: Resource) -> list[str]:
     pairs = [("--exclude", glob) for glob in resource.exclude]
     pairs += [("--read-only", folder) for folder in resource.read_only]
     pairs += [("--allow-host", host) for host in resource.allow_hosts]
+    if resource.credential:
+        pairs.append(("--credential", resource.credential))
     if resource.strategy:
         pairs.append(("--strategy", enum_word(Strategy, resource.strategy)))
     if resource.environment.kind == ENVIRONMENT_KIND_HOST:

@@ -45,6 +45,7 @@ from takeback_plan.operations import replay
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
+from takeback_plan.runtime.own_secrets import hold_to_own_secrets
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
 from takeback_plan.runtime.workspace.processes import notes_on_dry_run, rewind_processes
 from takeback_plan.store.plans import PlanStore
@@ -64,6 +65,7 @@ def accept(
     step = request.step if request.HasField("step") else None
     if step is not None:
         check_step(step)
+        hold_to_own_secrets([step])
         check_background(step, store.definition(decision.plan_id).action.live)
         resource_for(step, store.definition(decision.plan_id).resources)
     if request.dry_run:

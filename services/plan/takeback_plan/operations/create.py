@@ -31,6 +31,7 @@ from takeback_plan.domain.transitions import gates
 from takeback_plan.history.new_plan import insert_plan, record_prompt_and_rules
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import AcceptedCommand, CommandDispatcher
+from takeback_plan.runtime.own_secrets import hold_to_own_secrets
 from takeback_plan.store.definitions import Definitions
 from takeback_plan.store.transaction import PlanTransaction
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
@@ -86,6 +87,7 @@ def _action_and_arguments(
         return PlanDefinition(action=action)
     action = definitions.actions.get(connection, request.action)
     actors[action.actor.type].check(action)
+    hold_to_own_secrets(action.steps)
     arguments = bind_arguments(action, request.arguments)
     return PlanDefinition(action=action, arguments=arguments, hold_apply=request.hold_apply)
 

@@ -11,6 +11,7 @@ from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.actions import checked_action
 from takeback_plan.domain.profiles import checked_profile
 from takeback_plan.domain.projects import checked_project
+from takeback_plan.runtime.own_secrets import hold_to_own_secrets
 from takeback_plan.store.definitions import Definitions
 from takeback_shared import clock
 from takeback_shared.db.idempotency import RequestLog
@@ -27,6 +28,7 @@ class DefinitionEditor:
 
     def create_action(self, request: action_pb2.CreateActionRequest) -> action_pb2.CreateActionResponse:
         action = checked_action(request.action)
+        hold_to_own_secrets(action.steps)
         action.update_time.FromMicroseconds(clock.now())
         if action.invariants:
             rules = invariant_pb2.ValidateInvariantsRequest(

@@ -13,6 +13,7 @@ from takeback_plan.domain.wording import decision_label
 from takeback_plan.history import runs
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import BusyError, CommandDispatcher
+from takeback_plan.runtime.own_secrets import hold_to_own_secrets
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
 from takeback_shared.auth.principal import Role
@@ -23,6 +24,7 @@ from takeback_shared.reasons import Reason
 
 def accept(dispatcher: CommandDispatcher, call: Call, request: SubmitStepRequest) -> SubmitStepResponse:
     check_step(request.step)
+    hold_to_own_secrets([request.step])
     check_size("reasoning", request.reasoning.ByteSize())
     # An agent could encode a secret to get past masking, so its steps may not name any.
     if request.step.secrets and _caller_is_agent():

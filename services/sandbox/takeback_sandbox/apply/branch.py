@@ -23,7 +23,7 @@ class PendingBranch:
 
     def tip(self) -> str:
         if self.resource.is_url:
-            return Remote(self.resource.location).tip_of(self._ref)
+            return Remote.of(self.resource).tip_of(self._ref)
         return as_owner(self.checkout).commit_at(self._ref)
 
     def create(self) -> None:
@@ -48,8 +48,7 @@ class PendingBranch:
 
     def _push(self, lease: str, refspec: str) -> None:
         flags = ("--quiet", "--no-verify", "--no-follow-tags", "--recurse-submodules=no", lease)
-        remote = Remote(self.resource.location)
-        Git(self.checkout)("push", *flags, *remote.push_options(), "--", remote.url, refspec)
+        Remote.of(self.resource).push(self.checkout, flags, refspec)
 
 
 def check_branch_name(name: str) -> None:

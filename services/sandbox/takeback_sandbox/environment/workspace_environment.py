@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,29 +32,20 @@ class MountedResource(NamedTuple):
     image: CachedImage | None
 
 
-@dataclass(frozen=True)
-class EnvironmentParts:
-    """What the environments of all workspaces share."""
-
-    allowed: AllowedLocations
-    capabilities: HostCapabilities
-
-
 class WorkspaceEnvironment:
     """Its commands share their namespaces' layout, so if one resource has `host`, they all do."""
 
-    def __init__(self, parts: EnvironmentParts, folder: Path, members: Sequence[MountedResource]) -> None:
+    def __init__(self, capabilities: HostCapabilities, folder: Path, members: Sequence[MountedResource]) -> None:
         self.mounts = [member.mount for member in members]
         """The sandboxes in the order of `members`, then the private folders."""
         self.hidden_paths: list[Path] = []
         self.shown: list[str] = []
         self.warnings: list[str] = []
         self.is_new = not folder.exists()
-        self._allowed = parts.allowed
-        self._capabilities = parts.capabilities
+        self._capabilities = capabilities
         self._folder = folder
         self._members = members
-        self._private = PrivateFolders(folder, parts.capabilities)
+        self._private = PrivateFolders(folder, capabilities)
         self._add_images()
         hosts = [member.resource for member in members if member.resource.has_host_environment]
         self.is_host = bool(hosts)
@@ -68,7 +59,8 @@ class WorkspaceEnvironment:
         """For a command that has failed in the sandbox with this index."""
         if self._members[index].image is not None:  # What it lacks is the image's to bring, and not the machine's.
             return None
-        return HintFinder(self._allowed, self._members[index].resource, self.mounts).find(output)
+        resource = self._members[index].resource
+        return HintFinder(resource.access.allowed, resource, self.mounts).find(output)
 
     def outdate(self, clock: int) -> None:
         self._private.outdate(clock)
@@ -89,7 +81,7 @@ class WorkspaceEnvironment:
         selection = self._select(hosts)
         read_only = self._mount_folders(selection)
         repositories = [host.repository for host in hosts if host.repository]
-        for path, content in settings_files(selection, variables, self._allowed, repositories):
+        for path, content in settings_files(selection, variables, _allowed_for(hosts), repositories):
             self._write_private(path, content)
         self.shown = sorted(map(as_text, [*selection.folders, *selection.files, *repositories]))
         self.warnings += selection.warnings
@@ -116,7 +108,7 @@ class WorkspaceEnvironment:
 
     def _select(self, hosts: list[ResolvedResource]) -> Selection:
         home = hosts[0].definition.environment.variables["HOME"]
-        selector = Selector(self._allowed, home, [mount.seen_at for mount in self.mounts])
+        selector = Selector(_allowed_for(hosts), home, [mount.seen_at for mount in self.mounts])
         for host in hosts:
             selector.add_terminal(host.definition.environment.variables)
             if host.path is not None:
@@ -179,3 +171,8 @@ class WorkspaceEnvironment:
                     f"and it cannot have an overlay: {failure.strerror}."
                 )
         return top
+
+
+def _allowed_for(hosts: Sequence[ResolvedResource]) -> AllowedLocations:
+    """One selection serves them all, so an isolated resource's limits go before the server's."""
+    return max(hosts, key=lambda host: host.access.is_isolated).access.allowed

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from takeback_sandbox.errors import unreachable
 from takeback_sandbox.git.config import as_variables, read_settings
 from takeback_sandbox.git.filters import read_drivers, running_in
+from takeback_sandbox.git.login import Login
 from takeback_sandbox.host.git_command import Git, GitError, as_owner
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.resources.location import redacted
+from takeback_sandbox.resources.resolved import ResolvedResource
 
+_AS_THE_SERVICE = Login()
 _SHA1_DIGITS = 40
 _TIP = "refs/remotes/origin/HEAD"
 _TRUSTING_HOME = Path(__file__).with_name("trusting")
@@ -23,14 +27,29 @@ _TRUSTING = f"GIT_CONFIG_GLOBAL={shlex.quote(str(_TRUSTING_HOME / 'git/config'))
 class Remote:
     """The URL may hold a password, so it is given with each command and never written to a config file."""
 
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, login: Login = _AS_THE_SERVICE) -> None:
+        self._login = login
         self.url, _, branch = location.partition("#")
         self._ref = f"refs/heads/{branch}" if branch else "HEAD"
         self._folder = Path(unquote(urlsplit(self.url).path)) if self.url.startswith("file://") else None
         # `git upload-pack` runs none of a repository's hooks or commands, whoever owns it.
         self._fetch_options = [f"--upload-pack={_TRUSTING} git upload-pack"] if self._folder else []
 
-    def push_options(self) -> list[str]:
+    @classmethod
+    def of(cls, resource: ResolvedResource) -> Remote:
+        credential = resource.definition.credential
+        secret = resource.access.secrets.value(credential) if credential else None
+        return cls(resource.location, Login(secret, resource.access.is_isolated))
+
+    def push(self, checkout: Path, flags: Sequence[str], refspec: str) -> None:
+        self._reach(Git(checkout), "push", *flags, *self._push_options(), "--", self.url, refspec)
+
+    def _reach(self, git: Git, *arguments: str) -> bytes:
+        """Runs a command that may call the server."""
+        with self._login.given_to(git, self.url) as logged_in:
+            return logged_in(*arguments)
+
+    def _push_options(self) -> list[str]:
         """Root pushes to a folder as its owner: the hooks there are that user's, and the new objects must be too."""
         if self._folder is None:
             return []
@@ -46,7 +65,7 @@ class Remote:
     def tip_of(self, ref: str) -> str:
         """The commit that a ref names there. Empty if there is no such ref."""
         try:
-            listing = Git(Path("/"))("ls-remote", *self._fetch_options, "--", self.url, ref)
+            listing = self._reach(Git(Path("/")), "ls-remote", *self._fetch_options, "--", self.url, ref)
         except GitError as failure:
             raise unreachable(redacted(self.url), failure.cause) from None
         for line in listing.decode(errors="replace").splitlines():
@@ -72,13 +91,14 @@ class Remote:
             git("init", "--quiet", "--template=", f"--object-format={object_format}")
         try:
             flags = ("--quiet", "--no-recurse-submodules", "--update-shallow", *self._fetch_options)
-            git("fetch", *flags, "--", self.url, f"+{self._ref}:{_TIP}")
+            self._reach(git, "fetch", *flags, "--", self.url, f"+{self._ref}:{_TIP}")
             if git.commit_at(f"{_TIP}:.lfsconfig"):
                 for _, url in read_settings(git, "url$", "--no-includes", "--blob", f"{_TIP}:.lfsconfig"):
                     allowed.check(url)  # The repository names this server, and not the operator.
             # As in a clone, HEAD moves before the files do, and Git LFS finds `.lfsconfig` there.
             git("update-ref", "--no-deref", "HEAD", _TIP)
-            Git(checkout, self._filter_variables(checkout))("reset", "--quiet", "--hard", "--no-recurse-submodules")
+            with_filters = Git(checkout, self._filter_variables(checkout))
+            self._reach(with_filters, "reset", "--quiet", "--hard", "--no-recurse-submodules")
         except GitError as failure:
             raise unreachable(redacted(self.url), failure.cause) from None
         git("clean", "--quiet", "-ffdx")

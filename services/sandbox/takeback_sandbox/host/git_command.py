@@ -64,6 +64,8 @@ class Git:
     """Each as `key=value`. They overrule all others."""
     limits: tuple[str, ...] = ()
     """Options for `prlimit`."""
+    unset: tuple[str, ...] = ()
+    """Variables that it would otherwise inherit."""
 
     def __call__(self, *arguments: str | bytes, stdin: bytes | BinaryIO = b"") -> bytes:
         return self.attempt(*arguments, stdin=stdin).stdout
@@ -116,7 +118,7 @@ class Git:
         return done
 
     def _environment(self, command: str) -> dict[str, str]:
-        env = {name: value for name, value in os.environ.items() if _is_inherited(name)}
+        env = {name: value for name, value in os.environ.items() if _is_inherited(name) and name not in self.unset}
         if self.user is not None:  # That user's filters must not see the service's credentials.
             env = {"PATH": env.get("PATH", os.defpath)}
         env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **self.env}

@@ -17,7 +17,6 @@ from takeback_sandbox.images.skopeo import Described, Skopeo
 from takeback_sandbox.images.tools import TOOLS, ToolError, Watch, bytes_in, find_tool
 from takeback_sandbox.images.unpacking import ROOT, unpack
 from takeback_sandbox.process.confinement import Confinement
-from takeback_sandbox.process.shell_command import secret_value
 from takeback_sandbox.resources.image_reference import DIGEST, ImageReference
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.settings import Settings
@@ -154,7 +153,7 @@ def _login(resource: ResolvedResource, reference: ImageReference) -> bytes:
     if not name:
         return NO_LOGIN
     try:
-        return auth_file(secret_value(name), reference.registry)
+        return auth_file(resource.access.secrets.value(name), reference.registry)
     except ValueError as problem:
         raise FailedPreconditionError(
             Reason.IMAGE_UNREACHABLE,

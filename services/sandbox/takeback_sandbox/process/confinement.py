@@ -38,7 +38,7 @@ class Confinement:
         self.memory = MemoryGuard(find_memory_limit())
         self._settings = settings
         self._overlays = overlays
-        self._private = [path.resolve() for path in (settings.data_dir, *settings.private_dirs)]
+        self._private = [path.resolve() for path in (settings.data_dir, *settings.other_private_folders)]
         self._supervisors = RenameSupervisors(settings.data_dir / "supervisors.lock")
         # Its threads last as long as the service, and namespaces end with the thread that made them.
         self._starter = ThreadPoolExecutor(4, "process-starter")

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from takeback.type.v1.process_pb2 import Terminal
 from takeback.type.v1.step_pb2 import Step
+from takeback_sandbox.resources.access import ResourceAccess
 from takeback_shared.contracts.hosts import Host
 from takeback_shared.contracts.steps import folder_problem, is_variable_name, reads_input
-from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
+from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.reasons import Reason
 
 _MAX_WORD_BYTES = 128 * 1024 - 1  # The kernel's limit on one argument or variable.
@@ -47,10 +48,12 @@ class ShellCommand:
     terminal: Terminal | None
     hosts: Sequence[Host]
     """Those that it may reach through the proxy."""
+    access: ResourceAccess
+    """Its resource's."""
     wrapper: Wrapper | None = None
 
     @classmethod
-    def of(cls, step: Step, timeout: float, hosts: Sequence[Host] = ()) -> ShellCommand:
+    def of(cls, step: Step, timeout: float, access: ResourceAccess, hosts: Sequence[Host] = ()) -> ShellCommand:
         shell = step.shell
         if bool(shell.command) == bool(shell.argv):
             raise _invalid("A shell step needs either a command or a list of arguments. Give one of them.")
@@ -61,7 +64,9 @@ class ShellCommand:
         if problem := folder_problem(step):
             raise _invalid(f"The step {problem}.")
         terminal = step.terminal if step.HasField("terminal") else None
-        secrets = {name: secret_value(name) for name in step.secrets}
+        if step.own_secrets_only:
+            access = access.without_servers_secrets()
+        secrets = {name: access.secrets.value(name) for name in step.secrets}
         variables = {} if terminal is None else {"TERM": terminal.type.encode() or b"xterm-256color"}
         variables |= {name: value.encode() for name, value in step.env.items()}
         variables |= secrets
@@ -80,6 +85,7 @@ class ShellCommand:
             subfolder=step.folder,
             terminal=terminal,
             hosts=hosts,
+            access=access,
         )
 
     def argv_in(self, top: bytes) -> tuple[bytes, ...]:
@@ -88,14 +94,3 @@ class ShellCommand:
         finder = (b"/usr/bin/env", b"--") if self.argv[0].startswith(b"-") else ()
         preparer = _PREPARER if self.wrapper else ()
         return (*preparer, *_STARTER, folder, *finder, *self.argv)
-
-
-def secret_value(name: str) -> bytes:
-    value = os.environb.get(f"TAKEBACK_SECRET_{name}".encode())
-    if value is None:
-        raise FailedPreconditionError(
-            Reason.SECRET_MISSING,
-            f"The secret {name} is not set. Set TAKEBACK_SECRET_{name} where the sandbox service starts "
-            "(on one machine: export it, then run `takeback daemon stop`).",
-        )
-    return value

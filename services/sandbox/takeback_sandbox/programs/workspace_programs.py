@@ -26,6 +26,7 @@ from takeback_sandbox.programs.gateway import Gateway
 from takeback_sandbox.programs.hooks import serving_hooks
 from takeback_sandbox.programs.program import WrappedProgram
 from takeback_sandbox.programs.upstreams import upstream_of
+from takeback_sandbox.resources.access import ResourceAccess
 from takeback_sandbox.settings import Settings
 from takeback_shared.contracts.programs import HOME_PLACEHOLDER, STAND_IN_KEY, gateway_placeholder
 from takeback_shared.errors import FailedPreconditionError
@@ -129,7 +130,7 @@ class WorkspacePrograms:
         with ExitStack() as on_failure:
             cleanup = on_failure.enter_context(ExitStack())
             cleanup.callback(program.close)
-            by_text = self._serve_models(program, setup, cleanup)
+            by_text = self._serve_models(program, setup, command.access, cleanup)
             replacements = staging.Replacements({HOME_PLACEHOLDER.encode(): os.fsencode(home), **by_text})
             staged = self._stage(program, setup, replacements, cleanup)
             variables = {"HOME": os.fsencode(home), **command.env}
@@ -145,12 +146,14 @@ class WorkspacePrograms:
         self.folders.note_resumed(wrapping.name)
         return running
 
-    def _serve_models(self, program: WrappedProgram, setup: ProgramSetup, cleanup: ExitStack) -> dict[bytes, bytes]:
+    def _serve_models(
+        self, program: WrappedProgram, setup: ProgramSetup, access: ResourceAccess, cleanup: ExitStack
+    ) -> dict[bytes, bytes]:
         """Returns what is to stand in place of each placeholder and key."""
         by_text = {}
         loopback = self._steps.open().loopback
         for model in program.wrapping.models:
-            upstream = upstream_of(model, setup, self._settings)
+            upstream = upstream_of(model, setup, access)
             gateway = Gateway(upstream, loopback, program.boundaries)
             with explaining_failure():
                 port = cleanup.enter_context(self._proxy.listening(loopback, gateway.serve))

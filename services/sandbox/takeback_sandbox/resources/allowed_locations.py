@@ -6,12 +6,35 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from takeback_sandbox.resources.location import is_postgresql, is_sqlite, redacted, sqlite_file
-from takeback_sandbox.resources.reachable_hosts import git_folders, reached_by_git, reached_by_libpq
+from pydantic import AfterValidator
+
+from takeback_sandbox.resources.location import is_postgresql, is_sqlite, overlap, redacted, sqlite_file
+from takeback_sandbox.resources.reachable_hosts import databases_at, git_folders, reached_by_git, reached_by_libpq
 from takeback_shared.contracts.hosts import Host
 from takeback_shared.errors import FailedPreconditionError, PermissionDeniedError
 from takeback_shared.reasons import Reason
+
+
+def _absolute(roots: list[Path]) -> list[Path]:
+    if wrong := [root for root in roots if not root.is_absolute()]:
+        raise ValueError(f"{str(wrong[0])!r} is not an absolute path")
+    return roots
+
+
+def _patterns(hosts: list[str]) -> list[str]:
+    for host in hosts:
+        try:
+            Host.parse(host)
+        except ValueError:
+            raise ValueError(f"{host!r} is not a host such as git.example.com, *.example.com or db:5432") from None
+    return hosts
+
+
+AllowedRoots = Annotated[list[Path], AfterValidator(_absolute)]
+AllowedHosts = Annotated[list[str], AfterValidator(_patterns)]
+_OF_ANOTHER = "it overlaps what belongs to another namespace"
 
 
 @dataclass(frozen=True)
@@ -21,6 +44,15 @@ class AllowedLocations:
     hosts: Sequence[str]
     private_folders: Sequence[Path]
     """Takeback's own data."""
+    namespace: str = ""
+    """Whose the roots and hosts are, if not the server's."""
+    others_paths: Sequence[Path] = ()
+    others_databases: Sequence[str] = ()
+    """With `others_paths`, what belongs to other namespaces. These are PostgreSQL URLs."""
+
+    @property
+    def hosts_setting(self) -> str:
+        return self._setting("hosts")
 
     def check(self, location: str, read_only: Iterable[str] = ()) -> None:
         """Asked at each use too, since links can change, and so can the operator's settings."""
@@ -29,6 +61,8 @@ class AllowedLocations:
         try:
             for place in _reached_by(location):
                 self._check_place(place)
+            if is_postgresql(location) and any(_is_same_database(location, each) for each in self.others_databases):
+                raise ValueError(_OF_ANOTHER)
         except (ValueError, OSError) as problem:
             raise _not_allowed(repr(redacted(location)), problem) from None
         for folder in read_only:
@@ -41,6 +75,17 @@ class AllowedLocations:
             self._check_place(folder)
         except ValueError as problem:
             raise _not_allowed(f"the read-only folder {str(folder)!r}", problem) from None
+
+    def check_step_hosts(self, hosts: Iterable[Host]) -> None:
+        if not self.is_enforced:
+            return
+        for host in hosts:
+            if not host.is_among(map(Host.parse, self.hosts)):
+                raise FailedPreconditionError(
+                    Reason.HOST_NOT_ALLOWED,
+                    f"This server may not let commands reach {host}, which is not within {self.hosts_setting}. "
+                    "Leave it out of `allow_hosts`, give its port, or ask the server's operator.",
+                )
 
     def may_show(self, path: Path) -> bool:
         """Whether commands may see what an absolute path leads to, or be told of it."""
@@ -56,24 +101,27 @@ class AllowedLocations:
     def _check_place(self, place: Host | Path) -> None:
         if isinstance(place, Host):
             if not place.is_among(map(Host.parse, self.hosts)):
-                raise ValueError(f"{place} is not among TAKEBACK_ALLOWED_HOSTS")
+                raise ValueError(f"{place} is not among {self.hosts_setting}")
             return
         real = Path(os.path.realpath(place))
         if not place.is_absolute() or not any(real.is_relative_to(root.resolve()) for root in self.roots):
-            raise ValueError("it leads to a path that is not under TAKEBACK_ALLOWED_ROOTS")
+            raise ValueError(f"it leads to a path that is not under {self._setting('roots')}")
         if self.is_private(real):
             raise ValueError("it leads into Takeback's own data")
+        if any(overlap(real, path) for path in self.others_paths):
+            raise ValueError(_OF_ANOTHER)
+
+    def _setting(self, kind: str) -> str:
+        if self.namespace:
+            return f"the {kind} of {self.namespace} in TAKEBACK_NAMESPACE_LOCATIONS"
+        return f"TAKEBACK_ALLOWED_{kind.upper()}"
 
 
-def check_step_hosts(hosts: Iterable[Host], operators_hosts: Sequence[str]) -> None:
-    """For a service that enforces its allowed hosts."""
-    for host in hosts:
-        if not host.is_among(map(Host.parse, operators_hosts)):
-            raise FailedPreconditionError(
-                Reason.HOST_NOT_ALLOWED,
-                f"This server may not let commands reach {host}, which is not within TAKEBACK_ALLOWED_HOSTS. "
-                "Leave it out of `allow_hosts`, give its port, or ask the server's operator.",
-            )
+def _is_same_database(one: str, other: str) -> bool:
+    try:
+        return not databases_at(one).isdisjoint(databases_at(other))
+    except ValueError:  # A server that enforced no hosts may have stored a URL that names none plainly.
+        return one == other
 
 
 def _reached_by(location: str) -> Iterable[Host | Path]:

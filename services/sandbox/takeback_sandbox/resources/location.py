@@ -39,6 +39,17 @@ def sqlite_file(location: str) -> Path:
     return Path("/", location.removeprefix(_SQLITE).lstrip("/"))
 
 
+def local_paths(resource: pb.Resource) -> list[Path]:
+    """Where it is on this machine, if it is."""
+    location = resource.location
+    if resource.kind == pb.RESOURCE_KIND_SQLITE:
+        return [sqlite_file(location)]
+    if location.startswith("file://"):
+        path = location.partition("#")[0].removeprefix("file://").rstrip("/")
+        return [Path(os.path.realpath(each)) for each in (path, f"{path}.git")]  # Git tries the suffix by itself.
+    return [Path(location)] if location.startswith("/") else []
+
+
 def identify(location: str) -> tuple[pb.ResourceKind.ValueType, str]:
     """The kind of a location, and its one spelling: a path has its symlinks resolved."""
     if "\0" not in location:

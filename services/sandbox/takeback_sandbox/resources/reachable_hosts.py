@@ -41,14 +41,26 @@ def reached_by_git(location: str) -> list[Host | Path]:
     return [Host.named(found["host"], int(found["port"] or _DEFAULT_PORTS[found["scheme"]]))]
 
 
-def reached_by_libpq(location: str) -> list[Host | Path]:
+def libpq_settings(location: str) -> dict[str, str]:
     import psycopg  # It takes a while to import, and most resources do without.
     from psycopg.conninfo import conninfo_to_dict
 
     try:
-        given = {key: str(value) for key, value in conninfo_to_dict(location).items()}
+        return {key: str(value) for key, value in conninfo_to_dict(location).items()}
     except (ValueError, psycopg.ProgrammingError):
         raise ValueError("it is not a PostgreSQL URL") from None
+
+
+def databases_at(location: str) -> set[tuple[Host | Path, str]]:
+    """Each server of a PostgreSQL URL, with the name of its database."""
+    given = libpq_settings(location)
+    name = given.get("dbname") or given.get("user", "")
+    lists = filter(None, (given.get("host"), given.get("hostaddr")))
+    return {(server, name) for names in lists for server in _libpq_servers(names, given.get("port", ""))}
+
+
+def reached_by_libpq(location: str) -> list[Host | Path]:
+    given = libpq_settings(location)
     if "service" in given:
         raise ValueError("`service` takes the host from a file")
     reached: list[Host | Path] = [

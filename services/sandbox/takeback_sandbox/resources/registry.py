@@ -5,17 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO
-from takeback_sandbox.resources.allowed_locations import AllowedLocations, check_step_hosts
+from takeback_sandbox.resources.access import AccessPolicy, ResourceAccess
+from takeback_sandbox.resources.allowed_locations import AllowedLocations
+from takeback_sandbox.resources.credentials import check_credential, location_to_connect
 from takeback_sandbox.resources.environment import checked_environment
+from takeback_sandbox.resources.git_settings import refuse_writable_settings
 from takeback_sandbox.resources.location import check_folder, identify, redacted
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.store import tables
 from takeback_shared import clock
+from takeback_shared.auth.principal import Namespaces
 from takeback_shared.call_context import allowed_namespaces
 from takeback_shared.contracts.hosts import parse_hosts
 from takeback_shared.db.database import Database, changes_a_row
@@ -23,7 +28,7 @@ from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.db.namespaces import is_named_within
 from takeback_shared.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
 from takeback_shared.globs import GlobError, Globs, check_globs
-from takeback_shared.ids import full_name, is_id, new_id
+from takeback_shared.ids import full_name, is_id, namespace_of, new_id
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc import paging
 
@@ -32,21 +37,26 @@ _CONFINEMENT_FOLDERS = ("proc", "dev", "sys", "run")
 _rows = tables.resources.c
 
 
+class _StoredResource(NamedTuple):
+    definition: pb.Resource
+    location: str
+    """With any password that was in its URL."""
+
+
 class ResourceRegistry:
     def __init__(
-        self, database: Database, allowed: AllowedLocations, check_usable: Callable[[ResolvedResource], None]
+        self, database: Database, policy: AccessPolicy, check_usable: Callable[[ResolvedResource], None]
     ) -> None:
         """`check_usable` raises if no sandbox could be made of a resource with its own strategy."""
         self._database = database
-        self._allowed = allowed
+        self._policy = policy
         self._check_usable = check_usable
         self._requests = RequestLog(database, tables.requests)
 
     def create(self, request: pb.CreateResourceRequest) -> pb.CreateResourceResponse:
         if (earlier := self._requests.earlier(request, pb.CreateResourceResponse)) is not None:
             return earlier
-        resolved = self._checked(request.resource)
-        resource = resolved.definition
+        resource, location = self._checked(request.resource)
 
         def insert(connection: sa.Connection) -> pb.CreateResourceResponse:
             if request.update:
@@ -55,7 +65,7 @@ class ResourceRegistry:
                 "resource_id": resource.resource_id,
                 "current_name": resource.name,
                 "definition": resource.SerializeToString(),
-                "location": resolved.location,
+                "location": location,
             }
             statement = self._database.insert(tables.resources).on_conflict_do_nothing()
             if not changes_a_row(connection, statement, row):
@@ -72,10 +82,14 @@ class ResourceRegistry:
 
     def resolve(self, resource_id: str) -> ResolvedResource:
         """A resource to work on."""
-        resolved = self._find(_rows.resource_id == resource_id if is_id(resource_id) else sa.false(), resource_id)
-        self._allowed.check(resolved.location, resolved.definition.read_only)
+        resource, location = self._find(
+            _rows.resource_id == resource_id if is_id(resource_id) else sa.false(), resource_id
+        )
+        access = self._access_of(resource)
+        access.allowed.check(location, resource.read_only)
+        resolved = ResolvedResource(resource, location_to_connect(resource, location, access), access)
         if resolved.repository is not None:
-            self._allowed.check(str(resolved.repository))
+            access.allowed.check(str(resolved.repository))
         return resolved
 
     def page(self, request: pb.ListResourcesRequest) -> pb.ListResourcesResponse:
@@ -96,30 +110,50 @@ class ResourceRegistry:
 
         return self._requests.once(request, pb.DeleteResourceResponse, free)
 
-    def _find(self, condition: sa.ColumnElement[bool], label: str) -> ResolvedResource:
+    def _find(self, condition: sa.ColumnElement[bool], label: str) -> _StoredResource:
         with self._database.read() as connection:
             row = connection.execute(sa.select(_rows.definition, _rows.location).where(condition)).first()
         if row is None:
             raise _not_found(label)
-        return ResolvedResource(pb.Resource.FromString(row.definition), row.location)
+        return _StoredResource(pb.Resource.FromString(row.definition), row.location)
 
-    def _checked(self, given: pb.Resource) -> ResolvedResource:
+    def _access_of(self, resource: pb.Resource) -> ResourceAccess:
+        def of_others() -> list[pb.Resource]:
+            is_own = is_named_within(_rows.current_name, Namespaces(frozenset({namespace_of(resource.name)})))
+            query = sa.select(_rows.definition).where(_rows.current_name.is_not(None), ~is_own)
+            with self._database.read() as connection:
+                return [pb.Resource.FromString(definition) for definition in connection.scalars(query)]
+
+        return self._policy.access_of(resource, of_others)
+
+    def _ever_in_teams_hands(self, namespace: str) -> list[pb.Resource]:
+        with self._database.read() as connection:
+            every = [pb.Resource.FromString(each) for each in connection.scalars(sa.select(_rows.definition))]
+        return [resource for resource in every if resource.isolated or namespace_of(resource.name) == namespace]
+
+    def _checked(self, given: pb.Resource) -> _StoredResource:
         name = full_name(given.name, "resource")
+        isolated = given.isolated or not allowed_namespaces().is_all
+        access = self._access_of(pb.Resource(name=name, isolated=isolated))
+        allowed = access.allowed
         # Before anything looks at the location, so that no answer tells what is outside.
-        self._allowed.check(given.location, map(os.path.normpath, given.read_only))
+        allowed.check(given.location, map(os.path.normpath, given.read_only))
         kind, location = identify(given.location)
+        check_credential(given.credential, location, access)
         resource = pb.Resource(
             name=name,
             location=redacted(location),
             strategy=given.strategy or STRATEGY_AUTO,
             exclude=_checked_globs(given.exclude),
             read_only=[os.path.normpath(folder) for folder in given.read_only],
-            allow_hosts=self._checked_hosts(given.allow_hosts),
+            allow_hosts=_checked_hosts(given.allow_hosts, allowed),
+            credential=given.credential,
+            isolated=isolated,
             resource_id=new_id(),
             kind=kind,
             create_time=clock.timestamp(clock.now()),
         )
-        resolved = ResolvedResource(resource, location)
+        resolved = ResolvedResource(resource, location_to_connect(resource, location, access), access)
         if resolved.is_database and (resource.exclude or resource.read_only):
             raise InvalidArgumentError(
                 Reason.INVALID_RESOURCE, "A database has no paths. Leave out exclude and read-only."
@@ -128,24 +162,17 @@ class ResourceRegistry:
             raise InvalidArgumentError(Reason.INVALID_RESOURCE, "A database runs no commands. Leave out `allow_hosts`.")
         for folder in resource.read_only:
             self._check_read_only(resolved, Path(folder))
-        resource.environment.CopyFrom(checked_environment(given, resolved, self._allowed))
+        resource.environment.CopyFrom(checked_environment(given, resolved, allowed))
+        if not allowed_namespaces().is_all:
+            refuse_writable_settings(resource, self._ever_in_teams_hands(namespace_of(name)))
         self._check_usable(resolved)
-        return resolved
-
-    def _checked_hosts(self, given: Sequence[str]) -> list[str]:
-        try:
-            hosts = parse_hosts(given)
-        except ValueError as mistake:
-            raise InvalidArgumentError(Reason.INVALID_RESOURCE, f"`allow_hosts` has a mistake: {mistake}.") from None
-        if self._allowed.is_enforced:
-            check_step_hosts(hosts, self._allowed.hosts)
-        return [str(host) for host in hosts]
+        return _StoredResource(resource, location)
 
     def _check_read_only(self, resource: ResolvedResource, folder: Path) -> None:
         if not folder.is_absolute() or "\0" in str(folder):
             raise _invalid_read_only(folder, "is not an absolute path. Give its full path")
         real = Path(os.path.realpath(folder))
-        if self._allowed.is_private(real):
+        if resource.access.allowed.is_private(real):
             raise _invalid_read_only(folder, "is part of Takeback's own data. Leave it out")
         if real == Path("/") or real.parts[1] in _CONFINEMENT_FOLDERS or folder == Path("/tmp"):
             problem = "would replace what keeps commands confined. Name the toolchain's own folder"
@@ -155,6 +182,15 @@ class ResourceRegistry:
             if not (inside.parts and Globs(resource.definition.exclude).match(bytes(inside), is_folder=True)):
                 raise _invalid_read_only(folder, "is part of the resource. Exclude it too, or leave it out")
         check_folder(real)
+
+
+def _checked_hosts(given: Sequence[str], allowed: AllowedLocations) -> list[str]:
+    try:
+        hosts = parse_hosts(given)
+    except ValueError as mistake:
+        raise InvalidArgumentError(Reason.INVALID_RESOURCE, f"`allow_hosts` has a mistake: {mistake}.") from None
+    allowed.check_step_hosts(hosts)
+    return [str(host) for host in hosts]
 
 
 def _checked_globs(globs: Sequence[str]) -> Sequence[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
+from takeback_sandbox.resources.access import ResourceAccess
 from takeback_sandbox.resources.location import sqlite_file
 from takeback_shared.globs import GlobError, check_globs
 from takeback_shared.ids import short_name
@@ -16,6 +17,7 @@ from takeback_shared.ids import short_name
 class ResolvedResource:
     definition: pb.Resource
     location: str
+    access: ResourceAccess
 
     @property
     def resource_id(self) -> str:

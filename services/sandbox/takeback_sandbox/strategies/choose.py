@@ -77,7 +77,7 @@ class StrategyChooser:
         if resource.is_database:
             databases.check_database(resource.location)
         elif resource.is_url:
-            Remote(resource.location).check()
+            Remote.of(resource).check()
         else:
             check_folder(Path(resource.location))
 

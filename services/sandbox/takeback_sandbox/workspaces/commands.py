@@ -13,12 +13,13 @@ from pathlib import Path
 from takeback.sandbox.v1.workspace_pb2 import RunToolResponse
 from takeback.type.v1.notice_pb2 import Notice
 from takeback.type.v1.program_pb2 import ProgramCall, Wrapping
-from takeback_sandbox.environment.workspace_environment import EnvironmentParts, WorkspaceEnvironment
+from takeback_sandbox.environment.workspace_environment import WorkspaceEnvironment
 from takeback_sandbox.files import excluded_outputs
 from takeback_sandbox.files.clock import file_clock
 from takeback_sandbox.files.mount import MountRole
 from takeback_sandbox.files.sandbox import FileSandbox
 from takeback_sandbox.files.workers import FileWorkers
+from takeback_sandbox.host.capabilities import HostCapabilities
 from takeback_sandbox.process.checks import CheckRunner
 from takeback_sandbox.process.command import CommandOutcome, RaiseIfCancelled
 from takeback_sandbox.process.command_table import CommandTable
@@ -47,7 +48,7 @@ class CommandMachinery:
     confinement: Confinement
     starter: CommandStarter
     checks: CheckRunner
-    environments: EnvironmentParts
+    capabilities: HostCapabilities
     proxy: HostProxy
     workers: FileWorkers
 

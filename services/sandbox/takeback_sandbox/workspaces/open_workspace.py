@@ -86,7 +86,7 @@ class OpenWorkspace:
         self.started = set((folder / RUNS_FILE).read_text().splitlines())
         self.tool_results: FIFOCache[str, pb.RunToolResponse] = FIFOCache(_REMEMBERED_RESULTS)
         self.merge_results: FIFOCache[str, MergeResponse] = FIFOCache(1)
-        self._environment = WorkspaceEnvironment(machinery.environments, folder / "environment", mounted)
+        self._environment = WorkspaceEnvironment(machinery.capabilities, folder / "environment", mounted)
         self.commands = WorkspaceCommands(
             machinery, folder, self.files, self._environment, database_files, is_live=self.is_live
         )

@@ -14,7 +14,7 @@ from takeback.sandbox.v1 import workspace_pb2 as pb
 from takeback.type.v1.step_pb2 import Step
 from takeback_sandbox.process.command import RaiseIfCancelled
 from takeback_sandbox.process.shell_command import ShellCommand
-from takeback_sandbox.resources.allowed_locations import check_step_hosts
+from takeback_sandbox.resources.access import ResourceAccess
 from takeback_sandbox.sandbox import DatabaseSandbox
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspaces.open_workspace import OpenWorkspace
@@ -48,7 +48,7 @@ def run_tool(
         raise InvalidArgumentError(Reason.INVALID_STEP, "The step names no tool. Give one, such as `shell`.")
     name = _resource_for(step.resource, workspace.databases if tool == "sql" else workspace.files, tool)
     timeout = _seconds(step.timeout, settings)
-    command = _shell_command(workspace, step, timeout, settings) if tool == "shell" else None
+    command = _shell_command(workspace, name, step, timeout) if tool == "shell" else None
     if request_id:
         workspace.note_start(request_id)
     if command is not None:
@@ -87,12 +87,12 @@ def run_check(
         raise_if_cancelled()
         return result
     name = _resource_for(request.resource, workspace.files, "shell")
-    command = ShellCommand.of(Step(shell=request.shell), timeout)
+    command = ShellCommand.of(Step(shell=request.shell), timeout, workspace.members[name].resource.access)
     outcome = workspace.commands.check(command, name, raise_if_cancelled)
     return pb.RunCheckResponse(exit_code=outcome.exit_code, output=outcome.output)
 
 
-def _shell_command(workspace: OpenWorkspace, step: Step, timeout: float, settings: Settings) -> ShellCommand:
+def _shell_command(workspace: OpenWorkspace, name: str, step: Step, timeout: float) -> ShellCommand:
     if step.background and not workspace.is_live:
         raise InvalidArgumentError(
             Reason.INVALID_STEP, "Only a live workspace can run a step in the background. Open it with `live`."
@@ -101,19 +101,21 @@ def _shell_command(workspace: OpenWorkspace, step: Step, timeout: float, setting
         raise InvalidArgumentError(Reason.INVALID_STEP, f"The step {problem}.")
     if is_open_ended(step):
         timeout = math.inf
-    return ShellCommand.of(step, timeout, _allowed_hosts(workspace, step, settings))
+    access = workspace.members[name].resource.access
+    return ShellCommand.of(step, timeout, access, _allowed_hosts(workspace, step, access))
 
 
-def _allowed_hosts(workspace: OpenWorkspace, step: Step, settings: Settings) -> list[Host]:
+def _allowed_hosts(workspace: OpenWorkspace, step: Step, access: ResourceAccess) -> list[Host]:
     """A command sees all of the workspace's folders, so it has the hosts of them all."""
     try:
         hosts = parse_hosts(step.allow_hosts)
     except ValueError as mistake:
         raise InvalidArgumentError(Reason.INVALID_STEP, f"`allow_hosts` has a mistake: {mistake}.") from None
+    access.allowed.check_step_hosts(hosts)
     for member in workspace.members.values():
-        hosts += parse_hosts(member.resource.definition.allow_hosts)
-    if settings.is_bounded:  # The operator's list may have changed since a resource was added.
-        check_step_hosts(hosts, settings.allowed_hosts)
+        listed = parse_hosts(member.resource.definition.allow_hosts)
+        member.resource.access.allowed.check_step_hosts(listed)  # The operator's list may have changed since.
+        hosts += listed
     return hosts
 
 

@@ -74,6 +74,8 @@ class Resource(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     ALLOW_HOSTS_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    CREDENTIAL_FIELD_NUMBER: _builtins.int
+    ISOLATED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`namespace/name`. The namespace defaults to `local`."""
     location: _builtins.str
@@ -86,6 +88,14 @@ class Resource(_message.Message):
     """Output only. Names this definition, which never changes and outlives its name."""
     kind: Global___ResourceKind.ValueType
     """Output only. What the location is."""
+    credential: _builtins.str
+    """The name of the secret that logs in to its URL: `USER:PASSWORD` or a token for git over HTTP, a private key for SSH,
+    or a password for PostgreSQL. Only the name is stored.
+    """
+    isolated: _builtins.bool
+    """Whether it is kept from other namespaces' locations, and from the server's own secrets and logins. It always is if a
+    token that is held to namespaces has registered it.
+    """
     @_builtins.property
     def exclude(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Globs in gitignore syntax for paths that are not copied, checkpointed, restored or applied."""
@@ -119,10 +129,12 @@ class Resource(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         allow_hosts: _abc.Iterable[_builtins.str] | None = ...,
         environment: _environment_pb2.Environment | None = ...,
+        credential: _builtins.str = ...,
+        isolated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "environment", b"environment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_hosts", b"allow_hosts", "create_time", b"create_time", "environment", b"environment", "exclude", b"exclude", "kind", b"kind", "location", b"location", "name", b"name", "read_only", b"read_only", "resource_id", b"resource_id", "strategy", b"strategy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_hosts", b"allow_hosts", "create_time", b"create_time", "credential", b"credential", "environment", b"environment", "exclude", b"exclude", "isolated", b"isolated", "kind", b"kind", "location", b"location", "name", b"name", "read_only", b"read_only", "resource_id", b"resource_id", "strategy", b"strategy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -28,7 +28,7 @@ from takeback.type.v1 import process_pb2 as takeback_dot_type_dot_v1_dot_process
 from takeback.type.v1 import program_pb2 as takeback_dot_type_dot_v1_dot_program__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btakeback/type/v1/step.proto\x12\x10takeback.type.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1etakeback/type/v1/options.proto\x1a\x1etakeback/type/v1/process.proto\x1a\x1etakeback/type/v1/program.proto\"\xf6\x06\n\x04Step\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08resource\x18\x02 \x01(\t\x12(\n\x05shell\x18\x03 \x01(\x0b\x32\x17.takeback.type.v1.ShellH\x00\x12\x31\n\nwrite_file\x18\x04 \x01(\x0b\x32\x1b.takeback.type.v1.WriteFileH\x00\x12/\n\tedit_file\x18\x05 \x01(\x0b\x32\x1a.takeback.type.v1.EditFileH\x00\x12\x33\n\x0b\x64\x65lete_file\x18\x06 \x01(\x0b\x32\x1c.takeback.type.v1.DeleteFileH\x00\x12/\n\tread_file\x18\x07 \x01(\x0b\x32\x1a.takeback.type.v1.ReadFileH\x00\x12\x31\n\nlist_files\x18\x08 \x01(\x0b\x32\x1b.takeback.type.v1.ListFilesH\x00\x12$\n\x03sql\x18\t \x01(\x0b\x32\x15.takeback.type.v1.SqlH\x00\x12-\n\x04\x63\x61ll\x18\x17 \x01(\x0b\x32\x1d.takeback.type.v1.ProgramCallH\x00\x12&\n\x05reads\x18\n \x01(\x0b\x32\x17.takeback.type.v1.Reads\x12*\n\x07timeout\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07network\x18\x0c \x01(\x08\x12,\n\x03\x65nv\x18\r \x03(\x0b\x32\x1f.takeback.type.v1.Step.EnvEntry\x12\x0f\n\x07secrets\x18\x0e \x03(\t\x12\x15\n\rallow_failure\x18\x0f \x01(\x08\x12\x17\n\nconfidence\x18\x10 \x01(\x01H\x01\x88\x01\x01\x12\x12\n\nbackground\x18\x11 \x01(\x08\x12\r\n\x05stdin\x18\x12 \x01(\x08\x12,\n\x08terminal\x18\x13 \x01(\x0b\x32\x1a.takeback.type.v1.Terminal\x12\x13\n\x0b\x61llow_hosts\x18\x14 \x03(\t\x12\x0e\n\x06\x66older\x18\x15 \x01(\x0c\x12\x17\n\x0fseparate_errors\x18\x16 \x01(\x08\x12,\n\x08wrapping\x18\x18 \x01(\x0b\x32\x1a.takeback.type.v1.Wrapping\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x06\n\x04toolB\r\n\x0b_confidence\"\x16\n\x05Reads\x12\r\n\x05globs\x18\x01 \x03(\t\",\n\x05Shell\x12\x0f\n\x07\x63ommand\x18\x01 \x01(\t\x12\x12\n\x04\x61rgv\x18\x02 \x03(\x0c\x42\x04\xb0\xb7\x1c\x01\"0\n\tWriteFile\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x15\n\x07\x63ontent\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\"]\n\x08\x45\x64itFile\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x16\n\x08old_text\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12\x16\n\x08new_text\x18\x03 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12\x13\n\x0breplace_all\x18\x04 \x01(\x08\"\x1a\n\nDeleteFile\x12\x0c\n\x04path\x18\x01 \x01(\x0c\"(\n\x08ReadFile\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0e\n\x06offset\x18\x02 \x01(\x04\",\n\tListFiles\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x11\n\trecursive\x18\x02 \x01(\x08\"\x18\n\x03Sql\x12\x11\n\tstatement\x18\x01 \x01(\tBQ\n\x14\x64\x65v.takeback.type.v1P\x01Z$takeback/gen/takeback/type/v1;typev1\xaa\x02\x10Takeback.Type.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btakeback/type/v1/step.proto\x12\x10takeback.type.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1etakeback/type/v1/options.proto\x1a\x1etakeback/type/v1/process.proto\x1a\x1etakeback/type/v1/program.proto\"\x90\x07\n\x04Step\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08resource\x18\x02 \x01(\t\x12(\n\x05shell\x18\x03 \x01(\x0b\x32\x17.takeback.type.v1.ShellH\x00\x12\x31\n\nwrite_file\x18\x04 \x01(\x0b\x32\x1b.takeback.type.v1.WriteFileH\x00\x12/\n\tedit_file\x18\x05 \x01(\x0b\x32\x1a.takeback.type.v1.EditFileH\x00\x12\x33\n\x0b\x64\x65lete_file\x18\x06 \x01(\x0b\x32\x1c.takeback.type.v1.DeleteFileH\x00\x12/\n\tread_file\x18\x07 \x01(\x0b\x32\x1a.takeback.type.v1.ReadFileH\x00\x12\x31\n\nlist_files\x18\x08 \x01(\x0b\x32\x1b.takeback.type.v1.ListFilesH\x00\x12$\n\x03sql\x18\t \x01(\x0b\x32\x15.takeback.type.v1.SqlH\x00\x12-\n\x04\x63\x61ll\x18\x17 \x01(\x0b\x32\x1d.takeback.type.v1.ProgramCallH\x00\x12&\n\x05reads\x18\n \x01(\x0b\x32\x17.takeback.type.v1.Reads\x12*\n\x07timeout\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07network\x18\x0c \x01(\x08\x12,\n\x03\x65nv\x18\r \x03(\x0b\x32\x1f.takeback.type.v1.Step.EnvEntry\x12\x0f\n\x07secrets\x18\x0e \x03(\t\x12\x15\n\rallow_failure\x18\x0f \x01(\x08\x12\x17\n\nconfidence\x18\x10 \x01(\x01H\x01\x88\x01\x01\x12\x12\n\nbackground\x18\x11 \x01(\x08\x12\r\n\x05stdin\x18\x12 \x01(\x08\x12,\n\x08terminal\x18\x13 \x01(\x0b\x32\x1a.takeback.type.v1.Terminal\x12\x13\n\x0b\x61llow_hosts\x18\x14 \x03(\t\x12\x0e\n\x06\x66older\x18\x15 \x01(\x0c\x12\x17\n\x0fseparate_errors\x18\x16 \x01(\x08\x12,\n\x08wrapping\x18\x18 \x01(\x0b\x32\x1a.takeback.type.v1.Wrapping\x12\x18\n\x10own_secrets_only\x18\x19 \x01(\x08\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x06\n\x04toolB\r\n\x0b_confidence\"\x16\n\x05Reads\x12\r\n\x05globs\x18\x01 \x03(\t\",\n\x05Shell\x12\x0f\n\x07\x63ommand\x18\x01 \x01(\t\x12\x12\n\x04\x61rgv\x18\x02 \x03(\x0c\x42\x04\xb0\xb7\x1c\x01\"0\n\tWriteFile\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x15\n\x07\x63ontent\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\"]\n\x08\x45\x64itFile\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x16\n\x08old_text\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12\x16\n\x08new_text\x18\x03 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12\x13\n\x0breplace_all\x18\x04 \x01(\x08\"\x1a\n\nDeleteFile\x12\x0c\n\x04path\x18\x01 \x01(\x0c\"(\n\x08ReadFile\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0e\n\x06offset\x18\x02 \x01(\x04\",\n\tListFiles\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x11\n\trecursive\x18\x02 \x01(\x08\"\x18\n\x03Sql\x12\x11\n\tstatement\x18\x01 \x01(\tBQ\n\x14\x64\x65v.takeback.type.v1P\x01Z$takeback/gen/takeback/type/v1;typev1\xaa\x02\x10Takeback.Type.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,23 +47,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EDITFILE'].fields_by_name['new_text']._loaded_options = None
   _globals['_EDITFILE'].fields_by_name['new_text']._serialized_options = b'\260\267\034\001'
   _globals['_STEP']._serialized_start=178
-  _globals['_STEP']._serialized_end=1064
-  _globals['_STEP_ENVENTRY']._serialized_start=999
-  _globals['_STEP_ENVENTRY']._serialized_end=1041
-  _globals['_READS']._serialized_start=1066
-  _globals['_READS']._serialized_end=1088
-  _globals['_SHELL']._serialized_start=1090
-  _globals['_SHELL']._serialized_end=1134
-  _globals['_WRITEFILE']._serialized_start=1136
-  _globals['_WRITEFILE']._serialized_end=1184
-  _globals['_EDITFILE']._serialized_start=1186
-  _globals['_EDITFILE']._serialized_end=1279
-  _globals['_DELETEFILE']._serialized_start=1281
-  _globals['_DELETEFILE']._serialized_end=1307
-  _globals['_READFILE']._serialized_start=1309
-  _globals['_READFILE']._serialized_end=1349
-  _globals['_LISTFILES']._serialized_start=1351
-  _globals['_LISTFILES']._serialized_end=1395
-  _globals['_SQL']._serialized_start=1397
-  _globals['_SQL']._serialized_end=1421
+  _globals['_STEP']._serialized_end=1090
+  _globals['_STEP_ENVENTRY']._serialized_start=1025
+  _globals['_STEP_ENVENTRY']._serialized_end=1067
+  _globals['_READS']._serialized_start=1092
+  _globals['_READS']._serialized_end=1114
+  _globals['_SHELL']._serialized_start=1116
+  _globals['_SHELL']._serialized_end=1160
+  _globals['_WRITEFILE']._serialized_start=1162
+  _globals['_WRITEFILE']._serialized_end=1210
+  _globals['_EDITFILE']._serialized_start=1212
+  _globals['_EDITFILE']._serialized_end=1305
+  _globals['_DELETEFILE']._serialized_start=1307
+  _globals['_DELETEFILE']._serialized_end=1333
+  _globals['_READFILE']._serialized_start=1335
+  _globals['_READFILE']._serialized_end=1375
+  _globals['_LISTFILES']._serialized_start=1377
+  _globals['_LISTFILES']._serialized_end=1421
+  _globals['_SQL']._serialized_start=1423
+  _globals['_SQL']._serialized_end=1447
 # @@protoc_insertion_point(module_scope)

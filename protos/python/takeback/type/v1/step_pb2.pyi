@@ -71,6 +71,7 @@ class Step(_message.Message):
     FOLDER_FIELD_NUMBER: _builtins.int
     SEPARATE_ERRORS_FIELD_NUMBER: _builtins.int
     WRAPPING_FIELD_NUMBER: _builtins.int
+    OWN_SECRETS_ONLY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A short name for people."""
     resource: _builtins.str
@@ -94,6 +95,10 @@ class Step(_message.Message):
     separate_errors: _builtins.bool
     """Whether a command without a terminal gets a pipe of its own for standard error, so that followers can tell the two
     apart. Their order is then only approximate. The stored output has both.
+    """
+    own_secrets_only: _builtins.bool
+    """Whether it may have only its resource's and its namespace's secrets. The plan service sets this on a step with
+    secrets that comes from a token that is held to namespaces.
     """
     @_builtins.property
     def shell(self) -> Global___Shell:
@@ -141,7 +146,9 @@ class Step(_message.Message):
 
     @_builtins.property
     def secrets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Secrets for a command. NAME is set from the sandbox service's `TAKEBACK_SECRET_NAME` and masked in output."""
+        """Secrets for a command. NAME is set from the secret of that name, and masked in output. That is the resource's, its
+        namespace's, or else the sandbox service's `TAKEBACK_SECRET_NAME`.
+        """
 
     @_builtins.property
     def terminal(self) -> _process_pb2.Terminal:
@@ -184,10 +191,11 @@ class Step(_message.Message):
         folder: _builtins.bytes = ...,
         separate_errors: _builtins.bool = ...,
         wrapping: _program_pb2.Wrapping | None = ...,
+        own_secrets_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "call", b"call", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "list_files", b"list_files", "read_file", b"read_file", "reads", b"reads", "shell", b"shell", "sql", b"sql", "terminal", b"terminal", "timeout", b"timeout", "tool", b"tool", "wrapping", b"wrapping", "write_file", b"write_file"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "allow_failure", b"allow_failure", "allow_hosts", b"allow_hosts", "background", b"background", "call", b"call", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "env", b"env", "folder", b"folder", "list_files", b"list_files", "name", b"name", "network", b"network", "read_file", b"read_file", "reads", b"reads", "resource", b"resource", "secrets", b"secrets", "separate_errors", b"separate_errors", "shell", b"shell", "sql", b"sql", "stdin", b"stdin", "terminal", b"terminal", "timeout", b"timeout", "tool", b"tool", "wrapping", b"wrapping", "write_file", b"write_file"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "allow_failure", b"allow_failure", "allow_hosts", b"allow_hosts", "background", b"background", "call", b"call", "confidence", b"confidence", "delete_file", b"delete_file", "edit_file", b"edit_file", "env", b"env", "folder", b"folder", "list_files", b"list_files", "name", b"name", "network", b"network", "own_secrets_only", b"own_secrets_only", "read_file", b"read_file", "reads", b"reads", "resource", b"resource", "secrets", b"secrets", "separate_errors", b"separate_errors", "shell", b"shell", "sql", b"sql", "stdin", b"stdin", "terminal", b"terminal", "timeout", b"timeout", "tool", b"tool", "wrapping", b"wrapping", "write_file", b"write_file"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__confidence: _TypeAlias = _typing.Literal["confidence"]  # noqa: Y015
     _WhichOneofArgType__confidence: _TypeAlias = _typing.Literal["_confidence", b"_confidence"]  # noqa: Y015

@@ -28,7 +28,6 @@ from takeback_sandbox.git.repository import Repository
 from takeback_sandbox.host.capabilities import HostCapabilities
 from takeback_sandbox.process.confinement import Confinement
 from takeback_sandbox.process.interpreters import interpreters_of
-from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.strategies.common.real_files import LockedResource, RealFiles, ScannedResource
 from takeback_sandbox.strategies.common.shared_base import IGNORE_RULES_NAME, share_base
@@ -43,13 +42,11 @@ class FolderMaker:
         self,
         real_files: RealFiles,
         workers: FileWorkers,
-        allowed: AllowedLocations,
         confinement: Confinement,
         capabilities: HostCapabilities,
     ) -> None:
         self._real_files = real_files
         self._workers = workers
-        self._allowed = allowed
         self._confinement = confinement
         self._capabilities = capabilities
 
@@ -155,7 +152,7 @@ class FolderMaker:
         """A repository names them, so a server holds them to its roots like any read-only folder."""
         for folder in interpreters_of(Path(resource.location)):
             try:
-                self._allowed.check_read_only(folder)
+                resource.access.allowed.check_read_only(folder)
             except PermissionDeniedError as refusal:
                 log.warning("A virtual environment of %s will not find its Python. %s", resource.name, refusal)
             else:

@@ -13,7 +13,6 @@ from takeback_sandbox.files.resource_cache import ResourceCache, ResourceCaches
 from takeback_sandbox.files.sqlite_guard import SqliteGuard
 from takeback_sandbox.git.remote import Remote
 from takeback_sandbox.host.locking import lock_real_folder
-from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.resources.location import check_folder
 from takeback_sandbox.resources.resolved import ResolvedResource
 
@@ -35,9 +34,8 @@ class ScannedResource(LockedResource):
 
 
 class RealFiles:
-    def __init__(self, caches: ResourceCaches, allowed: AllowedLocations) -> None:
+    def __init__(self, caches: ResourceCaches) -> None:
         self._caches = caches
-        self._allowed = allowed
         self._sqlite_guard = SqliteGuard()
 
     def cached(self, resource: ResolvedResource, scope: Scope) -> AbstractContextManager[ResourceCache]:
@@ -49,7 +47,7 @@ class RealFiles:
         with self.cached(resource, scope) as cache:
             top = Path(resource.location)
             if resource.is_url:
-                top = Remote(resource.location).update(cache.folder / "checkout", self._allowed)
+                top = Remote.of(resource).update(cache.folder / "checkout", resource.access.allowed)
             yield top, cache
 
     @contextmanager
