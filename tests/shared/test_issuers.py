@@ -1,9 +1,10 @@
 """Tokens of an OpenID Connect issuer, at a real server."""
 
 import re
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
-from itertools import islice
+from itertools import islice, repeat
 
 import jwt
 import pytest
@@ -143,6 +144,18 @@ def test_a_new_key_works_at_once_for_each_kind_of_call_and_a_withdrawn_one_ends(
     monkeypatch.setattr(key_sets, "REFRESH_SECONDS", 0)
     eventually(lambda: server.answer(old) == "TOKEN_INVALID")
     assert server.answer(issuer.token()) == "ada"
+
+
+def test_a_withdrawn_key_ends_a_stream_though_no_other_call_comes(serve, trust, issuer, monkeypatch):
+    server = serve(trust(ANYONE_VIEWS))
+    server.replica.behave = lambda _context: repeat("more")
+    stream = read(server.channel, metadata=bearing(issuer.token()))
+    assert next(stream).data == b"more"
+    issuer.published.clear()
+    monkeypatch.setattr(key_sets, "REFRESH_SECONDS", 0)
+    with pytest.raises(errors.TakebackError) as caught:
+        deque(stream, 0)
+    assert caught.value.reason in ("TOKEN_INVALID", "ISSUER_UNAVAILABLE")
 
 
 def test_a_silent_key_server_holds_up_only_a_few_calls_that_need_it(serve, trust, issuer, pki):

@@ -66,6 +66,8 @@ class KeySet:
 
     def key(self, key_id: str) -> PublicKey | None:
         """None if the issuer has no such key. Raises UnavailableError if that is not known."""
+        if key_id in self._fetched.keys:
+            self.prepare(key_id)  # A stream's token is checked again and again, and no new call may come.
         with self._lock:
             key = self._trusted(key_id)
             problem = self._problem or ("they are still being fetched" if self._fetching else "")

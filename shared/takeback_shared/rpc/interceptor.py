@@ -13,7 +13,7 @@ import grpc
 from takeback_shared.auth.permissions import PERMISSIONS, Finder, authorize, restrict_to_plan
 from takeback_shared.auth.principal import ALL_NAMESPACES, Namespaces, Principal, Role
 from takeback_shared.call_context import ServedCall, current_plan, served
-from takeback_shared.call_metadata import PLAN_KEY
+from takeback_shared.call_metadata import PLAN_KEY, bearer_token
 from takeback_shared.errors import ResourceExhaustedError, TakebackError
 from takeback_shared.ids import is_id
 from takeback_shared.reasons import Reason
@@ -66,7 +66,7 @@ class AdmissionInterceptor(grpc.ServerInterceptor):
         namespaces = ALL_NAMESPACES
         try:
             if self._verify:
-                principal = self._verify(_token(metadata))
+                principal = self._verify(bearer_token(metadata))
             # A method that is not served stays UNIMPLEMENTED, which tools take as their cue to try older reflection.
             if principal and handler:
                 namespaces = authorize(principal, method)
@@ -126,7 +126,7 @@ class AdmissionInterceptor(grpc.ServerInterceptor):
             ):
                 for response in behaviour(restricted(request), context):
                     if self._verify:
-                        self._verify(_token(metadata))  # A watch can outlast its token.
+                        self._verify(bearer_token(metadata))  # A watch can outlast its token.
                     yield response
 
         return handler._replace(**{kind: stream if handler.response_streaming else call})
@@ -162,11 +162,6 @@ class AdmissionInterceptor(grpc.ServerInterceptor):
             _log(method, call, code, seconds)
             if span:
                 end_call(span, code, call.reason, failed=code in _SERVER_FAULTS)
-
-
-def _token(metadata: Mapping[str, Any]) -> str:
-    scheme, _, token = metadata.get("authorization", "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def _plan_id(principal: Principal | None, request: Any, metadata: Mapping[str, Any]) -> str:

@@ -15,6 +15,8 @@ from typing import Protocol
 from takeback_sandbox.host.memory import MemoryLimit
 
 _SAMPLE_SECONDS = 0.01
+# The kernel frees a command's temporary folders just after it has gone.
+_FREEING_SECONDS = 0.05
 # What commands can take between two samples on a busy machine.
 _MOST_HEADROOM = 1 << 30
 # Ending a smaller command would free next to nothing, and it may be the one that tidies up.
@@ -44,6 +46,7 @@ class MemoryGuard:
                 self._users.remove(user)
                 if self._chosen is user:
                     self._chosen = None
+                    self._next_sample = time.monotonic() + _FREEING_SECONDS
 
     def must_end(self, user: MemoryUser) -> bool:
         """Near the limit, the command that has taken most must. The next is chosen only once that one is gone."""
