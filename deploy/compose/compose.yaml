@@ -151,6 +151,7 @@ services:
       TAKEBACK_DATA_DIR: /var/lib/takeback/data
       TAKEBACK_TOKEN_FILE: ""
       TAKEBACK_ALLOWED_HOSTS: ${ALLOWED_HOSTS}
+      TAKEBACK_ALLOWED_REGISTRIES: ${ALLOWED_REGISTRIES:-[]}
 
 networks:
   content: {internal: true}

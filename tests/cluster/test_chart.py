@@ -1,4 +1,6 @@
+import importlib
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -6,6 +8,7 @@ import pytest
 import yaml
 
 from takeback_client import Client
+from takeback_plan.domain.quotas import quota_of
 from takeback_shared.auth.credentials import Credentials
 from takeback_shared.auth.issuers import parse_issuers
 from tests.cluster.kubernetes import CHART, ApiServer, Kubelet
@@ -276,6 +279,50 @@ def test_with_service_accounts_tokens_no_secret_holds_a_token(tmp_path):
         assert {"ports": [{"port": 443}, {"port": 6443}]} in found["NetworkPolicy", f"tb-{service}"]["spec"]["egress"]
     with pytest.raises(AssertionError, match="The services need a token"):
         rendered("--set=secrets.tokens.name=")
+
+
+def test_the_services_take_the_values_for_teams_registries_and_pruning(api, tmp_path, monkeypatch):
+    example = re.search(r"^namespaces: {}\n((?:#.*\n)+)", (CHART / "values.yaml").read_text(), re.MULTILINE)[1]
+    values = {
+        "namespaces": yaml.safe_load(re.sub(r"(?m)^#", "", example)),
+        "pruning": {"intervalHours": 0.5, "keepCheckpointsDays": 7, "keepPlansDays": 30},
+        "sandbox": {"allowedRegistries": ["ghcr.io/acme", "cache:5000"], "insecureRegistries": ["cache:5000"]},
+    }
+    install(api, "teams", *with_values(tmp_path, values))
+    owners = api.objects("teams", "deployments") | api.objects("teams", "statefulsets")
+    pods = {service: owners[f"tb-{service}"]["spec"]["template"]["spec"] for service in SERVICES}
+    secrets_folder = "/var/run/secrets/takeback/namespaces"
+
+    def settings_of(service):
+        kind = importlib.import_module(f"takeback_{service}.app").Settings
+        with monkeypatch.context() as patch:
+            for variable in pods[service]["containers"][0]["env"]:
+                value = variable.get("value", "").replace("$(POD_NAME)", "pod")
+                patch.setenv(variable["name"], value.replace(secrets_folder, str(tmp_path)))
+            kind.refuse_misspellings()
+            return kind.load()
+
+    settings = {service: settings_of(service) for service in SERVICES}
+    assert {(each.prune_interval_hours, each.keep_plans_days) for each in settings.values()} == {(0.5, 30)}
+    assert settings["checkpoint"].retention_days == 7
+    quota = quota_of("payments", settings["plan"].namespace_quotas)
+    assert (quota.open_plans, quota.running_steps, quota.stored_bytes) == (20, 16, None)
+    assert quota_of("search", settings["plan"].namespace_quotas).stored_bytes == 50 << 30
+    sandbox = settings["sandbox"]
+    assert (sandbox.allowed_registries, sandbox.insecure_registries) == (["ghcr.io/acme", "cache:5000"], ["cache:5000"])
+    assert sandbox.namespace_locations["payments"].hosts == ["git.example.com"]
+    assert sandbox.namespace_secrets_dir == tmp_path
+    projected = [
+        (service, item["path"])
+        for service, pod in pods.items()
+        for volume in pod["volumes"]
+        for source in volume.get("projected", {}).get("sources", ())
+        for item in source["secret"]["items"]
+    ]
+    assert projected == [("sandbox", "payments/DEPLOY_KEY"), ("sandbox", "payments/shop/GIT_LOGIN")]
+    for wrong in ("namespaces.Payments.hosts={a}", "namespaces.a.quota.plans=1", "pruning.keepPlansDays=1"):
+        with pytest.raises(AssertionError, match=r"namespaces|pruning"):
+            rendered(f"--set={wrong}")
 
 
 def test_the_alerts_the_dashboard_and_one_outside_address_can_be_switched_on():

@@ -31,6 +31,7 @@ HEALTHY = {
     calls("DATA_LOSS", "long ago"): "1+0x60",
     "takeback_plan_queued": "0+0x55 3+0x5",
     "takeback_plan_takeovers_total": "2+0x60",
+    'takeback_prunes_total{outcome="done"}': "0+1x60",
 }
 TROUBLES = {
     "TakebackServiceAbsent": {'target_info{job="takeback/takeback-invariant"}': "1+0x30"},
@@ -43,6 +44,7 @@ TROUBLES = {
     "TakebackPlansQueued": {"takeback_plan_queued": "3+0x60"},
     "TakebackPlansTakenOver": {"takeback_plan_takeovers_total": "0+0x55 1+0x5"},
     "TakebackCheckpointsSlow": checkpoints("0+0x60"),
+    "TakebackPruneFailed": {'takeback_prunes_total{outcome="failed"}': "0+0x30 1+0x30"},
 }
 
 

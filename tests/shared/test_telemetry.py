@@ -30,7 +30,8 @@ QUEUED_TRACE = "5" * 32
 def observed(tmp_path_factory):
     """One decision run at once and one from the queue, a takeover, and some failures."""
     stack = SecuredStack(tmp_path_factory.mktemp("observed"))
-    stack.settings["plan"]["workers"] = 2
+    stack.settings["plan"] |= {"workers": 2, "namespace_quotas": {"*": {"open_plans": 3}}}
+    stack.settings["checkpoint"]["prune_interval_hours"] = 24
     with Collector("grpc") as collector, pytest.MonkeyPatch.context() as patch, closing(stack):
         extra = {"OTEL_METRIC_EXPORT_INTERVAL": "300", "TAKEBACK_SECRET_DEPLOY": SECRET}
         for name, value in (collector.environment | extra).items():
@@ -48,6 +49,8 @@ def observed(tmp_path_factory):
             admin.plan(SECRET)
         with suppress(errors.PermissionDeniedError):
             stack.client(patch, "viewer").open_plan("app")
+        with suppress(errors.ResourceExhaustedError):
+            admin.open_plan("app")
 
         def level(name):
             return [point.as_int for point in collector.metrics().get(("takeback-plan", f"takeback.plan.{name}"), ())]

@@ -41,6 +41,25 @@ tokens:
   # With either, every service may also connect here, for the keys. Add `to`: steps with the network get this reach.
   egress: [{ports: [{port: 443}, {port: 6443}]}]
 
+# What each Takeback namespace, or team, has. See docs/reference/tenants.md.
+namespaces: {}
+#   "*":                            # For each, unless it says otherwise. It takes only a quota.
+#     quota: {openPlans: 20, runningSteps: 4, storedBytes: 50GiB}
+#   payments:
+#     quota: {runningSteps: 16, storedBytes: unlimited}
+#     hosts: [git.example.com]      # With `roots`, in place of sandbox.allowedHosts and allowedRoots.
+#     secrets:                      # Each is a key of a Secret. A new value needs no restart.
+#       DEPLOY_KEY: {name: payments, key: deploy-key}
+#       shop/GIT_LOGIN: {name: payments, key: shop-login}      # For the resource payments/shop alone.
+
+# With 0, nothing is pruned on a schedule, and each service's default holds. See docs/how-to/prune-on-a-schedule.md.
+pruning:
+  intervalHours: 0
+  # How long after a plan's end its checkpoints are kept. The default is 90.
+  keepCheckpointsDays: 0
+  # How long its history is kept. The default is for ever.
+  keepPlansDays: 0
+
 tls:
   # The one name that the services expect in each other's certificates.
   serverName: takeback

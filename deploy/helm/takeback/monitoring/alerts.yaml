@@ -83,3 +83,10 @@ groups:
         annotations:
           summary: One checkpoint in twenty takes over {{ $value | humanizeDuration }}.
           description: Every decision waits for one. Check the bucket's latency and the sandbox's disks.
+
+      - alert: TakebackPruneFailed
+        expr: sum by (job) (increase(takeback_prunes_total{outcome="failed"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A scheduled prune of {{ $labels.job }} failed.
+          description: Its log gives the cause. Until one succeeds, the store or the database only grows.

@@ -3,6 +3,7 @@
 {{- $values := .root.Values -}}
 {{- $own := include "takeback.values" . | fromYaml -}}
 {{- $tokens := include "takeback.tokens" . | fromYaml -}}
+{{- $namespaces := include "takeback.namespaces" . | fromJson -}}
 {{- $files := "/var/run/secrets/takeback" -}}
 {{- $env := dict
   "TAKEBACK_LISTEN" (printf "%s:%d" $values.listenAddress (int $values.port))
@@ -21,6 +22,14 @@
 {{- if $tokens.hasIssuers }}
   {{- $_ := set $env "TAKEBACK_TOKEN_ISSUERS_FILE" "/var/run/takeback/issuers.yaml" }}
 {{- end }}
+{{- with $values.pruning }}
+  {{- if and .keepPlansDays (not .intervalHours) }}{{ fail "pruning.keepPlansDays needs pruning.intervalHours." }}{{ end }}
+  {{- with .intervalHours }}{{ $_ := set $env "TAKEBACK_PRUNE_INTERVAL_HOURS" . }}{{ end }}
+  {{- with .keepPlansDays }}{{ $_ := set $env "TAKEBACK_KEEP_PLANS_DAYS" . }}{{ end }}
+  {{- if and .keepCheckpointsDays (eq $.service "checkpoint") }}
+    {{- $_ := set $env "TAKEBACK_RETENTION_DAYS" .keepCheckpointsDays }}
+  {{- end }}
+{{- end }}
 {{- if $values.tls.mutual }}
   {{- $_ := set $env "TAKEBACK_TLS_CLIENT_CA_FILE" (print $files "/tls/ca.crt") }}
 {{- end }}
@@ -35,6 +44,8 @@
   ) }}
   {{- with $own.allowedRegistries }}{{ $_ := set $env "TAKEBACK_ALLOWED_REGISTRIES" . }}{{ end }}
   {{- with $own.insecureRegistries }}{{ $_ := set $env "TAKEBACK_INSECURE_REGISTRIES" . }}{{ end }}
+  {{- with $namespaces.locations }}{{ $_ := set $env "TAKEBACK_NAMESPACE_LOCATIONS" . }}{{ end }}
+  {{- if $namespaces.secrets }}{{ $_ := set $env "TAKEBACK_NAMESPACE_SECRETS_DIR" (print $files "/namespaces") }}{{ end }}
   {{- if $values.secrets.git.name }}
     {{- $_ := set $env "GIT_CONFIG_GLOBAL" (print $files "/git/config") }}
   {{- end }}
@@ -52,6 +63,7 @@
 {{- end }}
 {{- if eq .service "plan" }}
   {{- $_ := set $env "TAKEBACK_GATEWAY" true }}
+  {{- with $namespaces.quotas }}{{ $_ := set $env "TAKEBACK_NAMESPACE_QUOTAS" . }}{{ end }}
   {{- /* Its steps get their time in the drain, after which only waiting callers are left. */}}
   {{- $_ := set $env "TAKEBACK_DRAIN_SECONDS" $values.shutdown.graceSeconds }}
   {{- $_ := set $env "TAKEBACK_SHUTDOWN_GRACE_SECONDS" 5 }}

@@ -30,6 +30,29 @@
 {{ toYaml $tokens }}
 {{- end }}
 
+{{/* The value `namespaces`, as two settings and the sources of a volume. */}}
+{{- define "takeback.namespaces" -}}
+{{- $quotas := dict -}}
+{{- $locations := dict -}}
+{{- $secrets := list -}}
+{{- range $namespace, $its := .root.Values.namespaces -}}
+  {{- with $its.quota -}}
+    {{- $quota := dict -}}
+    {{- range $name, $limit := . -}}
+      {{- $_ := set $quota (snakecase $name) (ternary nil $limit (eq (toString $limit) "unlimited")) -}}
+    {{- end -}}
+    {{- $_ := set $quotas $namespace $quota -}}
+  {{- end -}}
+  {{- with pick $its "hosts" "roots" }}{{ $_ := set $locations $namespace . }}{{ end -}}
+  {{- range $name, $from := $its.secrets -}}
+    {{- /* One team's missing Secret must not keep the pods from starting. A step that names it is refused. */ -}}
+    {{- $items := list (dict "key" $from.key "path" (printf "%s/%s" $namespace $name)) -}}
+    {{- $secrets = append $secrets (dict "secret" (dict "name" $from.name "optional" true "items" $items)) -}}
+  {{- end -}}
+{{- end -}}
+{{ dict "quotas" $quotas "locations" $locations "secrets" $secrets | toJson }}
+{{- end }}
+
 {{- define "takeback.account" -}}
 {{ (include "takeback.values" . | fromYaml).serviceAccountName | default (include "takeback.name" .) }}
 {{- end }}

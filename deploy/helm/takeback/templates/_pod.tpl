@@ -3,6 +3,7 @@
 {{- $own := include "takeback.values" . | fromYaml -}}
 {{- $tokens := include "takeback.tokens" . | fromYaml -}}
 {{- $sandbox := eq .service "sandbox" -}}
+{{- $teamSecrets := and $sandbox (include "takeback.namespaces" . | fromJson).secrets -}}
 metadata:
   labels: {{- include "takeback.podLabels" (dict "root" .root "service" .service "own" $own) | nindent 4 }}
   annotations: {{ toJson $own.podAnnotations }}
@@ -70,6 +71,9 @@ spec:
         {{- if and $sandbox $values.secrets.git.name }}
         - {name: git, mountPath: /var/run/secrets/takeback/git, readOnly: true}
         {{- end }}
+        {{- if $teamSecrets }}
+        - {name: takeback-namespaces, mountPath: /var/run/secrets/takeback/namespaces, readOnly: true}
+        {{- end }}
         {{- range $own.volumeMounts }}
         - {{ toJson . }}
         {{- end }}
@@ -112,6 +116,10 @@ spec:
     {{- if and $sandbox $values.secrets.git.name }}
     - name: git
       secret: {secretName: {{ quote $values.secrets.git.name }}, defaultMode: 288}
+    {{- end }}
+    {{- with $teamSecrets }}
+    - name: takeback-namespaces
+      projected: {defaultMode: 288, sources: {{ toJson . }}}
     {{- end }}
     {{- range $own.volumes }}
     - {{ toJson . }}
