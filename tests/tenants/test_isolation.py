@@ -1,5 +1,6 @@
 """One team calls every RPC on another team's things. `rows.py` has the requests."""
 
+import itertools
 import sqlite3
 from contextlib import closing
 from typing import NamedTuple
@@ -58,7 +59,7 @@ class Caller:
         service, name = RPCS[rpc]
         method = descriptor_pool.Default().FindMethodByName(f"{service}.{name}")
         kind = message_factory.GetMessageClass(method.input_type)
-        request = kind(**filled(template, things))
+        request = kind(**filled(template, things.get))
         channel = self._channels[service.split(".")[1]]
         responses = []
         try:
@@ -71,19 +72,24 @@ class Caller:
         return Outcome(responses, None)
 
 
-def filled(template, things):
+def filled(template, value_of):
     if isinstance(template, dict):
-        return {key: filled(value, things) for key, value in template.items()}
+        return {key: filled(value, value_of) for key, value in template.items()}
     if isinstance(template, list):
-        return [filled(value, things) for value in template]
-    return things[template] if isinstance(template, Thing) else template
+        return [filled(value, value_of) for value in template]
+    return value_of(template) if isinstance(template, Thing) else template
 
 
-def things_in(template):
-    if isinstance(template, dict | list):
-        inner = template.values() if isinstance(template, dict) else template
-        return {thing for value in inner for thing in things_in(value)}
-    return {template} if isinstance(template, Thing) else set()
+def count_things(template):
+    found = []
+    filled(template, found.append)
+    return len(found)
+
+
+def only_at(places, things, template):
+    """Fills in a team's things at these places, counted in order, and leaves the rest open."""
+    place = itertools.count()
+    return filled(template, lambda thing: things[thing] if next(place) in places else thing)
 
 
 def new_team(installation, namespace):
@@ -171,16 +177,17 @@ def test_every_rpc_has_a_row():
 @pytest.mark.parametrize("rpc", rows.NAMING)
 def test_another_teams_things_are_answered_as_if_they_did_not_exist(rpc, intruder, victim, own):
     template = rows.NAMING[rpc]
-    used = things_in(template)
-    unknown = missing(victim)
-    # All of the request is the other team's, and then each part alone among the intruder's own.
-    for foreign in {frozenset(used), *(frozenset({thing}) for thing in used)}:
+    places = tuple(range(count_things(template)))
+    assert places
+    # All of the request is the other team's, and then each field alone among the intruder's own.
+    for foreign in {places, *((place,) for place in places)}:
         for spelling in (dict, shortened):
-            theirs, nobodys = (spelling({thing: source[thing] for thing in foreign}) for source in (victim, unknown))
-            outcome = intruder(rpc, template, own | theirs)
+            theirs, nobodys = spelling(victim), spelling(missing(victim))
+            outcome = intruder(rpc, only_at(foreign, theirs, template), own)
+            expected = intruder(rpc, only_at(foreign, nobodys, template), own)
             assert not isinstance(outcome.error, BROKEN)
             assert not outcome.mentions("payments")
-            assert outcome.in_general(theirs) == intruder(rpc, template, own | nobodys).in_general(nobodys), foreign
+            assert outcome.in_general(theirs) == expected.in_general(nobodys), foreign
 
 
 def test_the_same_requests_get_their_owner_past_every_guard(installation):

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 import sqlite3
 import subprocess
 import threading
@@ -14,9 +15,10 @@ import pytest
 
 from takeback.plan.v1.action_pb2 import Action
 from takeback_client import steps
+from takeback_plan import app as plan_app
 from takeback_sandbox.settings import Settings
 from takeback_shared.errors import SettingsError
-from tests.support.cli import Cli
+from tests.support.cli import ROOT, Cli
 from tests.support.plans import refused
 from tests.support.postgres import Postgres
 from tests.support.sandboxes import git, make_folder
@@ -31,6 +33,7 @@ SECRETS = {
     "green/ONLY_GREEN": "of green alone",
     "green/GIT": "ada:open sesame\n",
     "green/TOKEN": "a-token",
+    "green/LINES": "ada:one\nhost=elsewhere",
     "green/SSH": "a dummy key",
     "green/DB": "p@ss word&1",
 }
@@ -149,6 +152,9 @@ def test_a_secret_is_its_resources_or_its_namespaces(site, teams):
     assert green.shell("echo $KEY", secrets=["KEY"]).decision.output == b"***\n"
     (site.resources / "secrets/blue/WIDE").write_text("rotated")
     assert shown(blue, "WIDE") == "rotated"
+    # One that cannot be read must not give way to the namespace's of that name.
+    (site.resources / "secrets/blue/shop/WIDE").symlink_to("WIDE")
+    assert "cannot be read" in blue.shell(SHOW, secrets=["WIDE"]).decision.run.error.message
 
 
 def test_the_servers_own_secrets_are_only_for_tokens_over_all_namespaces(site, teams, monkeypatch):
@@ -235,6 +241,8 @@ def test_a_git_url_logs_in_with_the_teams_secret_and_never_as_the_server(
         green.resources.add("remote", url)
     with refused("SECRET_MISSING", "blue/GIT in TAKEBACK_NAMESPACE_SECRETS_DIR"):
         teams["blue"].resources.add("remote", url, credential="GIT")
+    with refused("RESOURCE_UNREACHABLE", "must be one line"):
+        green.resources.add("remote", url, credential="LINES")
     green.resources.add("by-token", url, credential="TOKEN")
     for name, value in site.environment("admin", None, "", ["green"]).items():
         monkeypatch.setenv(name, value)
@@ -317,3 +325,11 @@ def test_wrong_locations_are_refused_by_name(text, stack, monkeypatch):
     monkeypatch.setenv("TAKEBACK_NAMESPACE_LOCATIONS", text)
     with pytest.raises(SettingsError, match="TAKEBACK_NAMESPACE_LOCATIONS"):
         Settings.load(**stack.settings_of("sandbox"))
+
+
+def test_the_settings_in_the_docs_are_valid(stack, monkeypatch):
+    page = (ROOT / "docs/how-to/share-between-teams.md").read_text()
+    for name, value in re.findall(r"^(TAKEBACK_\w+)=(\{.*)$", page, re.MULTILINE):
+        monkeypatch.setenv(name, value)
+    assert Settings.load(**stack.settings_of("sandbox")).namespace_locations["payments"].hosts
+    assert plan_app.Settings.load(**stack.settings_of("plan")).namespace_quotas["*"].stored_bytes == 50 << 30

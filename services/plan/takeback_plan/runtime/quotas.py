@@ -20,7 +20,7 @@ from takeback_shared.reasons import Reason
 
 STEP_WAIT_SECONDS = 2.0
 """How long a submitted step waits for a place before it is refused."""
-_PACE_SECONDS = 0.05
+_PACE_SECONDS = 0.1
 _MAX_PAUSE_SECONDS = 2.0
 # Measuring reads every checkpoint of the namespace, so a large one's figure is kept: a second for each so many.
 _CHECKPOINTS_PER_SECOND_KEPT = 10_000
