@@ -43,9 +43,11 @@ class Outcome(NamedTuple):
         if self.error is None:
             return self.responses, None
         message = f"{self.error.reason} {self.error.message} {self.error.metadata}"
-        for thing, value in things.items():
-            if isinstance(value, str):
-                message = message.replace(value, thing.name).replace(value[-8:], thing.name)
+        texts = {value: thing.name for thing, value in things.items() if isinstance(value, str)}
+        texts |= {value[-8:]: name for value, name in texts.items() if is_id(value)}
+        # The longest first, since a folder's path has its resource's name in it.
+        for value in sorted(texts, key=len, reverse=True):
+            message = message.replace(value, texts[value])
         return self.responses, message
 
 
