@@ -81,6 +81,14 @@ def test_no_resource_leads_into_another_teams_folder(site, teams):
         green.resources.add("stolen", site.resources / "secrets/blue")
 
 
+def test_teams_share_a_read_only_folder_and_neither_can_change_it(site, teams):
+    tools = make_folder(site.resources / "tools", {})
+    for name in ("blue", "green"):
+        teams[name].resources.add("reader", make_folder(site.resources / name / "reader", {}), read_only=[str(tools)])
+    with refused("LOCATION_NOT_ALLOWED", "another namespace's commands read"):
+        teams["green"].resources.add("tools", tools)
+
+
 def test_a_team_cannot_have_git_use_settings_that_its_plans_could_write(site, teams):
     green = teams["green"]
     plain = make_folder(site.resources / "green/plain", {})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,9 +11,11 @@ from pydantic import BaseModel, ConfigDict
 
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback_sandbox.resources.allowed_locations import AllowedHosts, AllowedLocations, AllowedRoots
-from takeback_sandbox.resources.location import local_paths
+from takeback_sandbox.resources.location import local_paths, overlap
 from takeback_sandbox.resources.secrets import Secrets
+from takeback_shared.errors import PermissionDeniedError
 from takeback_shared.ids import namespace_of
+from takeback_shared.reasons import Reason
 
 
 class NamespaceLocations(BaseModel):
@@ -58,3 +61,14 @@ class AccessPolicy:
             allowed = replace(allowed, others_paths=folders, others_databases=databases)
         secrets = Secrets(self.secrets_folder, resource.name, includes_servers=not is_isolated)
         return ResourceAccess(allowed, secrets, is_isolated)
+
+
+def refuse_what_others_read(new: pb.Resource, of_others: Iterable[pb.Resource]) -> None:
+    """Teams may share a read-only folder, so none may make it a resource and change the others' tools."""
+    read = [Path(os.path.realpath(folder)) for other in of_others for folder in other.read_only]
+    if any(overlap(path, folder) for path in local_paths(new) for folder in read):
+        raise PermissionDeniedError(
+            Reason.LOCATION_NOT_ALLOWED,
+            f"This token may not add {new.location!r}: it overlaps a folder that another namespace's commands read. "
+            "Choose another, or ask the server's operator to add it.",
+        )

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO
-from takeback_sandbox.resources.access import AccessPolicy, ResourceAccess
+from takeback_sandbox.resources.access import AccessPolicy, ResourceAccess, refuse_what_others_read
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.resources.credentials import check_credential, location_to_connect
 from takeback_sandbox.resources.environment import checked_environment
@@ -118,13 +118,13 @@ class ResourceRegistry:
         return _StoredResource(pb.Resource.FromString(row.definition), row.location)
 
     def _access_of(self, resource: pb.Resource) -> ResourceAccess:
-        def of_others() -> list[pb.Resource]:
-            is_own = is_named_within(_rows.current_name, Namespaces(frozenset({namespace_of(resource.name)})))
-            query = sa.select(_rows.definition).where(_rows.current_name.is_not(None), ~is_own)
-            with self._database.read() as connection:
-                return [pb.Resource.FromString(definition) for definition in connection.scalars(query)]
+        return self._policy.access_of(resource, lambda: self._of_other_namespaces(resource))
 
-        return self._policy.access_of(resource, of_others)
+    def _of_other_namespaces(self, resource: pb.Resource) -> list[pb.Resource]:
+        is_own = is_named_within(_rows.current_name, Namespaces(frozenset({namespace_of(resource.name)})))
+        query = sa.select(_rows.definition).where(_rows.current_name.is_not(None), ~is_own)
+        with self._database.read() as connection:
+            return [pb.Resource.FromString(definition) for definition in connection.scalars(query)]
 
     def _ever_in_teams_hands(self, namespace: str) -> list[pb.Resource]:
         with self._database.read() as connection:
@@ -164,6 +164,7 @@ class ResourceRegistry:
             self._check_read_only(resolved, Path(folder))
         resource.environment.CopyFrom(checked_environment(given, resolved, allowed))
         if not allowed_namespaces().is_all:
+            refuse_what_others_read(resource, self._of_other_namespaces(resource))
             refuse_writable_settings(resource, self._ever_in_teams_hands(namespace_of(name)))
         self._check_usable(resolved)
         return _StoredResource(resource, location)
