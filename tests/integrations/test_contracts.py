@@ -14,6 +14,8 @@ from tests.support.cli import ROOT
 INTERNAL = {"ProcessService", "TransferService", "OutcomeService"}
 # Stages of `ApplyPlanPart`, a correction or a wrapped program's call, which only a service may call.
 INTERNAL_RPCS = {"DeriveCheckpoint", "KeepEffects", "ListEffects", "CheckDecisions", "NextBoundary", "EndQuietCall"}
+# By these the plan service keeps track of namespaces. Only a service may call them too.
+INTERNAL_RPCS |= {"AssignPlans", "MeasureNamespace"}
 
 
 @pytest.fixture(scope="module")
