@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import os
 import re
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -113,11 +114,15 @@ class ServiceSettings(BaseSettings):
             raise SettingsError(name, 'it must be JSON, such as ["one", "two"]') from None
 
     @classmethod
-    def refuse_misspellings(cls) -> None:
-        """A variable that is nearly a setting would leave that setting, perhaps a guard, quietly unset."""
+    def refuse_misspellings(cls, of_other_services: Callable[[], Collection[str]] = tuple) -> None:
+        """A variable that is nearly a setting would leave that setting, perhaps a guard, quietly unset.
+
+        Services may share their variables, so another's setting is no misspelling.
+        """
         for variable in os.environ:
             prefix, _, name = variable.lower().partition("_")
             if prefix != "takeback" or name in cls.model_fields:
                 continue
-            if nearest := difflib.get_close_matches(name, cls.model_fields, n=1, cutoff=0.82):
+            nearest = difflib.get_close_matches(name, cls.model_fields, n=1, cutoff=0.82)
+            if nearest and name not in of_other_services():
                 raise SettingsError(name, f"there is no such setting, and the nearest is TAKEBACK_{nearest[0].upper()}")

@@ -137,6 +137,7 @@ def test_the_daemon_and_a_service_on_its_own(examples, run, monkeypatch, tmp_pat
         assert daemon.pid is None
     assert "up to date" in run(*examples("migrate"), **{"postgresql://plan@db/plan": postgres.new_database()})
     [example] = examples("serve")
+    monkeypatch.setenv("TAKEBACK_LLM_TIMEOUT_SECONDS", "5")  # The plan service's, and nearly one of the sandbox's.
     with subprocess.Popen(
         ["bash", "-c", f"exec env {example.replace(':7003', ':0')}"], stdout=subprocess.PIPE
     ) as server:

@@ -17,6 +17,10 @@ log = logging.getLogger(__name__)
 service_argument = click.argument("service", type=click.Choice(sorted(SERVICES), case_sensitive=False))
 
 
+def _all_settings() -> set[str]:
+    return {name for service in SERVICES for name in service_app(service).Settings.model_fields}
+
+
 @command(
     "TAKEBACK_LISTEN=127.0.0.1:7003 TAKEBACK_INSECURE=true TAKEBACK_DATA_DIR=./data \\\n"
     "    TAKEBACK_DATABASE_URL=sqlite:///sandbox.db takeback serve sandbox"
@@ -31,7 +35,7 @@ def serve(invocation: Invocation, service: str) -> None:
     from takeback_shared.telemetry.logs import start_logging
 
     app = service_app(service)
-    app.Settings.refuse_misspellings()
+    app.Settings.refuse_misspellings(_all_settings)
     settings = app.Settings.load()
     start_logging([service], settings.log_format, settings.log_level)
     stopping = StopSignal()
