@@ -20,7 +20,7 @@ COPY shared shared
 COPY services services
 COPY client client
 COPY deploy/local deploy/local
-RUN /opt/takeback/bin/pip install --no-cache-dir --no-deps --root /installed .
+RUN /opt/takeback/bin/pip install --no-cache-dir --no-deps --no-warn-script-location --root /installed .
 
 FROM python:3.11-slim-bookworm
 # A redirect would take git to a host that TAKEBACK_ALLOWED_HOSTS has not seen.
