@@ -72,6 +72,8 @@ def test_its_other_plans_move_or_are_served_and_the_long_step_is_finished_once(p
         stopped = pool.submit(pair.stop, "sandbox")
         try:
             eventually(pair.is_first_stopping)
+            assert movable.start(steps.shell("true", stdin=True)).wait().ok
+            assert folder("one", movable).exists()
             assert movable.shell("echo 3 >> a; cat a").decision.output == b"1\n2\n3\n"
             assert [folder(replica, movable).exists() for replica in ("one", "two")] == [False, True]
             assert staying.shell("cat build/out").decision.output == b"built\n"
