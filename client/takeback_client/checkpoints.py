@@ -249,6 +249,20 @@ class Checkpoints:
         )
         return self._stub(RetentionServiceStub).Prune(request, timeout=LONG_TIMEOUT)
 
+    def prune_namespace(
+        self,
+        namespace: str,
+        *,
+        dry_run: bool = False,
+        retention: float | timedelta | None = None,
+        request_id: str | None = None,
+    ) -> retention_pb2.PruneNamespaceResponse:
+        """Deletes the checkpoints of one namespace's ended plans, which frees its quota. Its own admin may."""
+        request = retention_pb2.PruneNamespaceRequest(
+            request_id=or_new(request_id), namespace=namespace, dry_run=dry_run, retention=duration(retention)
+        )
+        return self._stub(RetentionServiceStub).PruneNamespace(request, timeout=LONG_TIMEOUT)
+
     def pin(self, plan_id: str, *checkpoint_ids: str, request_id: str | None = None) -> None:
         """Keeps checkpoints for as long as those that carry this label."""
         self._stub(RetentionServiceStub).PinCheckpoints(

@@ -120,13 +120,14 @@ STATELESS = {
     "InvariantService/ValidateInvariants": {"invariants": [_RULE], "scope": "SCOPE_PLAN"},
 }
 
-# Requests that touch every team, and so need an admin of all namespaces.
+# Requests that touch every team or another one, and so need an admin of all namespaces.
 SPANNING = {
     "ProfileService/SetDefaultProfile": {"name": "supervised"},
     "InvariantService/CreateInvariant": {"invariant": {"name": "for-all", "text": "Be kind."}},
     "InvariantService/DeleteInvariant": {"name": "for-all"},
     "ContentService/ReadContent": {"content_id": CONTENT},
     "RetentionService/Prune": {"dry_run": True},
+    "RetentionService/PruneNamespace": {"namespace": "payments", "retention": {}},
     "RetentionService/FreeSpace": {"dry_run": True},
     "RetentionService/Verify": {},
     "RetentionService/ProbeStore": {},

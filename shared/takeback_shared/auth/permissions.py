@@ -168,6 +168,7 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "AssignPlans": _SERVICES_ONLY,
         "MeasureNamespace": _SERVICES_ONLY,
         "Prune": _ADMINISTER,
+        "PruneNamespace": _ADMINISTER.by_handler(),
         "FreeSpace": _ADMINISTER,
         "Verify": _OPERATE,
         "ProbeStore": _OPERATE.and_service(),

@@ -27,7 +27,8 @@ def resolve_id(
         query = sa.select(column).where(_matching(column, text), *where).order_by(column).limit(2)
         matches = list(connection.scalars(query))
     if not matches:
-        raise NotFoundError(not_found, f"There is no {kind} {given!r}. See `{hint}`.")
+        pruned = " If its plan has ended, it may have been pruned." if kind == "checkpoint" else ""
+        raise NotFoundError(not_found, f"There is no {kind} {given!r}.{pruned} See `{hint}`.")
     if len(matches) > 1:
         raise InvalidArgumentError(
             Reason.AMBIGUOUS_ID,

@@ -7,6 +7,7 @@ from datetime import timedelta
 import click
 
 from takeback.checkpoint.v1.checkpoint_pb2 import Checkpoint, CheckpointType
+from takeback.checkpoint.v1.retention_pb2 import PruneNamespaceResponse, PruneResponse
 from takeback_client.cli import completion, options
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.progress import say_which_step_comes_first, with_progress
@@ -17,8 +18,8 @@ from takeback_client.json_form import as_json
 from takeback_client.presentation.text import Printable, Styled, fit_line
 from takeback_client.presentation.words import counted, local_time, size_in_words
 from takeback_shared.enums import enum_word
-from takeback_shared.errors import DataLossError
-from takeback_shared.ids import short_id
+from takeback_shared.errors import DataLossError, PermissionDeniedError
+from takeback_shared.ids import namespace_name, short_id
 from takeback_shared.paths import full_path, path_to_text
 from takeback_shared.reasons import Reason
 
@@ -58,6 +59,8 @@ def list_checkpoints(invocation: Invocation, plan_id: str) -> None:
         ]
 
     empty = "This plan has no checkpoints, because it has not started to execute."
+    if plan.latest.head_checkpoint_id:
+        empty = "This plan's checkpoints have been pruned."
     invocation.report_list(
         plan.checkpoints(), ("checkpoint", "type", "taken", "changes", "decision or note"), row, empty
     )
@@ -131,22 +134,61 @@ def verify(invocation: Invocation, plan_id: str | None) -> None:
     )
 
 
-@command("takeback checkpoint prune --dry-run", "takeback checkpoint prune --retention 30d")
+@command(
+    "takeback checkpoint prune --dry-run",
+    "takeback checkpoint prune --retention 30d",
+    "takeback checkpoint prune --namespace payments --retention 0",
+)
 @options.dry_run_option
+@click.option("--namespace", metavar="NAME", help="Only this namespace's, which frees its quota. Its own admin may.")
 @click.option("--retention", type=options.length_of_time, metavar="TIME", help="How long to keep ended plans'.")
 @click.option("--grace", type=options.length_of_time, metavar="TIME", help="How long to keep unused content.")
-def prune(invocation: Invocation, dry_run: bool, retention: timedelta | None, grace: timedelta | None) -> None:
+def prune(
+    invocation: Invocation, dry_run: bool, namespace: str | None, retention: timedelta | None, grace: timedelta | None
+) -> None:
     """Delete old checkpoints of plans that have ended."""
+    if namespace is None:
+        _prune_store(invocation, dry_run, retention, grace)
+    elif grace is None:
+        _prune_namespace(invocation, namespace, dry_run, retention)
+    else:
+        raise click.UsageError("--grace is for content, which all namespaces share. Leave out it or --namespace.")
+
+
+def _prune_store(invocation: Invocation, dry_run: bool, retention: timedelta | None, grace: timedelta | None) -> None:
     checkpoints = invocation.client.checkpoints
-    result = with_progress(
-        invocation, "Pruning", lambda: checkpoints.prune(dry_run=dry_run, retention=retention, grace=grace)
-    )
-    deleted = counted(result.checkpoints_deleted, "checkpoint")
-    freed = size_in_words(result.bytes_freed)
-    done = f"Would delete {deleted} and free {freed}." if dry_run else f"Deleted {deleted} and freed {freed}."
+    try:
+        result = with_progress(
+            invocation, "Pruning", lambda: checkpoints.prune(dry_run=dry_run, retention=retention, grace=grace)
+        )
+    except PermissionDeniedError as error:
+        if error.reason != Reason.NAMESPACE_NOT_ALLOWED:
+            raise
+        raise PermissionDeniedError(
+            Reason.NAMESPACE_NOT_ALLOWED, "This token may not prune every namespace. Name its own with --namespace."
+        ) from None
     waiting = (
         f", of which {size_in_words(result.bytes_waiting)} go after the grace period" if result.bytes_waiting else ""
     )
     kept = counted(result.checkpoints_kept, "checkpoint")
     left = f"That leaves {kept} and {size_in_words(result.bytes_stored)}{waiting}."
+    invocation.report({**as_json(result), "dry_run": dry_run}, f"{_what_was_pruned(result, dry_run)}. {left}")
+
+
+def _prune_namespace(invocation: Invocation, namespace: str, dry_run: bool, retention: timedelta | None) -> None:
+    checkpoints = invocation.client.checkpoints
+    result = with_progress(
+        invocation, "Pruning", lambda: checkpoints.prune_namespace(namespace, dry_run=dry_run, retention=retention)
+    )
+    done = f"{_what_was_pruned(result, dry_run)} of the namespace's quota."
+    left = f"That leaves it {counted(result.checkpoints_kept, 'checkpoint')} and {size_in_words(result.bytes_stored)}."
     invocation.report({**as_json(result), "dry_run": dry_run}, f"{done} {left}")
+    if retention is None and result.checkpoints_kept:
+        every = f"checkpoint prune --namespace {namespace_name(namespace)} --retention 0"
+        invocation.suggest(NextCommand(every, "delete those of all its ended plans, which a revert or a fork needs"))
+
+
+def _what_was_pruned(result: PruneResponse | PruneNamespaceResponse, dry_run: bool) -> str:
+    deleted = counted(result.checkpoints_deleted, "checkpoint")
+    freed = size_in_words(result.bytes_freed)
+    return f"Would delete {deleted} and free {freed}" if dry_run else f"Deleted {deleted} and freed {freed}"

@@ -85,13 +85,12 @@ class Prune:
 
     def run(self, *, dry_run: bool) -> PruneResponse:
         with self._database.read() as connection:
-            expired_ids = list(connection.scalars(sa.select(checkpoints.c.checkpoint_id).where(self._expired)))
             total = connection.execute(sa.select(sa.func.count()).select_from(checkpoints)).scalar_one()
         if dry_run:
-            deleted = len(expired_ids)
+            deleted = len(self._expired_ids())
             self._live.scan(~self._expired)
         else:
-            deleted = sum(self._delete_checkpoints(batch) for batch in self._sweeps(expired_ids))
+            deleted = self.delete_expired()
             self._live.scan()
         survey = self._survey()
         freed = survey.freeable_bytes() if dry_run else self._delete_content(survey)
@@ -102,6 +101,14 @@ class Prune:
             bytes_waiting=survey.waiting_bytes,
             bytes_stored=max(survey.stored_bytes() - freed, 0),
         )
+
+    def delete_expired(self) -> int:
+        """Deletes the checkpoints and none of their content. Returns how many."""
+        return sum(self._delete_checkpoints(batch) for batch in self._sweeps(self._expired_ids()))
+
+    def _expired_ids(self) -> list[str]:
+        with self._database.read() as connection:
+            return list(connection.scalars(sa.select(checkpoints.c.checkpoint_id).where(self._expired)))
 
     def _sweeps(self, ids: list[Id]) -> Iterator[list[Id]]:
         """Hashes lie all over an index, so each sweep writes much of it again. A larger job has larger sweeps."""

@@ -14,10 +14,13 @@ from takeback_checkpoint.retention.prune import Prune, PrunePeriods
 from takeback_checkpoint.retention.verify import verify
 from takeback_checkpoint.rpc.labels import check_labels, require_labels
 from takeback_checkpoint.store.content import ContentReader
-from takeback_checkpoint.store.plan_namespaces import PlanNamespaceTable
+from takeback_checkpoint.store.plan_namespaces import PlanNamespaceTable, is_checkpoint_within
 from takeback_shared import clock
+from takeback_shared.auth.principal import Namespaces
+from takeback_shared.call_context import require_namespace
 from takeback_shared.db.idempotency import RequestLog
 from takeback_shared.errors import InvalidArgumentError
+from takeback_shared.ids import namespace_name
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.servicer import servicer
 
@@ -86,6 +89,33 @@ class RetentionServicer(RetentionServiceServicer):
         prune = Prune(self._content.objects, due, periods.grace, Caller(context), in_one_sweep=False)
         response = prune.run(dry_run=request.dry_run)
         return self._requests.once(request, api.PruneResponse, lambda _connection: response)
+
+    def PruneNamespace(
+        self, request: api.PruneNamespaceRequest, context: ServicerContext
+    ) -> api.PruneNamespaceResponse:
+        """No field of Prune could do this: a 0.1.0 replica would pass over it, and prune every namespace."""
+        namespace = namespace_name(request.namespace)
+        require_namespace(namespace, f"the namespace {namespace}")
+        retention = self._periods.retention
+        if request.HasField("retention"):
+            retention = _microseconds(request.retention, "retention time")
+        if done := self._requests.earlier(request, api.PruneNamespaceResponse):
+            return done
+        is_its = is_checkpoint_within(Namespaces(frozenset({namespace})))
+        due = is_its & expired(clock.now() - retention)
+        going = self._namespaces.measure_where(due)
+        staying = self._namespaces.measure_where(is_its & ~due)
+        deleted = going.checkpoint_count
+        if not request.dry_run:
+            prune = Prune(self._content.objects, due, self._periods.grace, Caller(context), in_one_sweep=False)
+            deleted = prune.delete_expired()
+        response = api.PruneNamespaceResponse(
+            checkpoints_deleted=deleted,
+            checkpoints_kept=staying.checkpoint_count,
+            bytes_freed=going.stored_bytes,
+            bytes_stored=staying.stored_bytes,
+        )
+        return self._requests.once(request, api.PruneNamespaceResponse, lambda _connection: response)
 
     def FreeSpace(self, request: api.FreeSpaceRequest, context: ServicerContext) -> api.FreeSpaceResponse:
         if done := self._requests.earlier(request, api.FreeSpaceResponse):

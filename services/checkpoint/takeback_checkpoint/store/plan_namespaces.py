@@ -17,10 +17,11 @@ from takeback_shared.db.prepared import Prepared
 
 _PLANS_REMEMBERED = 10_000
 _IS_ITS_PLAN = plan_namespaces.c.plan_id == checkpoints.c.plan_id
+_TOTALS = sa.select(sa.func.count().label("checkpoints"), sa.func.sum(checkpoints.c.stored_bytes).label("stored_bytes"))
 _USAGE = Prepared(
-    sa.select(sa.func.count().label("checkpoints"), sa.func.sum(checkpoints.c.stored_bytes).label("stored_bytes"))
-    .select_from(plan_namespaces.join(checkpoints, _IS_ITS_PLAN))
-    .where(plan_namespaces.c.namespace == sa.bindparam("namespace"))
+    _TOTALS.select_from(plan_namespaces.join(checkpoints, _IS_ITS_PLAN)).where(
+        plan_namespaces.c.namespace == sa.bindparam("namespace")
+    )
 )
 
 
@@ -54,3 +55,8 @@ class PlanNamespaceTable:
         with self._database.read() as connection:
             [row] = _USAGE.all(connection, {"namespace": namespace})
         return MeasureNamespaceResponse(stored_bytes=int(row.stored_bytes or 0), checkpoint_count=row.checkpoints)
+
+    def measure_where(self, condition: sa.ColumnElement[bool]) -> MeasureNamespaceResponse:
+        with self._database.read() as connection:
+            count, stored_bytes = connection.execute(_TOTALS.select_from(checkpoints).where(condition)).one()
+        return MeasureNamespaceResponse(stored_bytes=int(stored_bytes or 0), checkpoint_count=count)

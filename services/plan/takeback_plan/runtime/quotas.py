@@ -90,7 +90,8 @@ class Quotas:
             namespace,
             "stored_bytes",
             f"Namespace {namespace} stores {used.human_readable(separator=' ')} of checkpoints, and its quota is "
-            f"{limit.human_readable(separator=' ')}. End its plans, then have an admin prune or raise the quota.",
+            f"{limit.human_readable(separator=' ')}. Apply or cancel its large plans, then have its admin run "
+            f"`takeback checkpoint prune --namespace {namespace} --retention 0`.",
         )
 
     def pace(self, refusal: QuotaError) -> None:

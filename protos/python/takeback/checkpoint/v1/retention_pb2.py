@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&takeback/checkpoint/v1/retention.proto\x12\x16takeback.checkpoint.v1\x1a\x1egoogle/protobuf/duration.proto\"i\n\x15PinCheckpointsRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x16\n\x0e\x63heckpoint_ids\x18\x03 \x03(\t\x12\x13\n\x0bprovisional\x18\x04 \x01(\x08\"\x18\n\x16PinCheckpointsResponse\"\x97\x01\n\x12\x41ssignPlansRequest\x12N\n\nnamespaces\x18\x01 \x03(\x0b\x32:.takeback.checkpoint.v1.AssignPlansRequest.NamespacesEntry\x1a\x31\n\x0fNamespacesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x15\n\x13\x41ssignPlansResponse\",\n\x17MeasureNamespaceRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\"J\n\x18MeasureNamespaceResponse\x12\x14\n\x0cstored_bytes\x18\x01 \x01(\x04\x12\x18\n\x10\x63heckpoint_count\x18\x02 \x01(\x04\"9\n\x12ReleasePlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\"\x15\n\x13ReleasePlanResponse\"\x8b\x01\n\x0cPruneRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12,\n\tretention\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12(\n\x05grace\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x88\x01\n\rPruneResponse\x12\x1b\n\x13\x63heckpoints_deleted\x18\x01 \x01(\x04\x12\x18\n\x10\x63heckpoints_kept\x18\x02 \x01(\x04\x12\x13\n\x0b\x62ytes_freed\x18\x03 \x01(\x04\x12\x15\n\rbytes_waiting\x18\x04 \x01(\x04\x12\x14\n\x0c\x62ytes_stored\x18\x05 \x01(\x04\"L\n\x10\x46reeSpaceRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12\x13\n\x0b\x65nded_plans\x18\x03 \x01(\x08\"J\n\x11\x46reeSpaceResponse\x12\x35\n\x06pruned\x18\x01 \x01(\x0b\x32%.takeback.checkpoint.v1.PruneResponse\" \n\rVerifyRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\"\x87\x01\n\x0eVerifyResponse\x12\x18\n\x10\x63heckpoint_count\x18\x01 \x01(\x04\x12\x14\n\x0cobject_count\x18\x02 \x01(\x04\x12/\n\x07\x64\x61mages\x18\x03 \x03(\x0b\x32\x1e.takeback.checkpoint.v1.Damage\x12\x14\n\x0c\x64\x61mage_count\x18\x04 \x01(\x04\">\n\x06\x44\x61mage\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x0f\n\x07problem\x18\x03 \x01(\t\"\x13\n\x11ProbeStoreRequest\"H\n\x12ProbeStoreResponse\x12\x18\n\x10\x63ontent_location\x18\x01 \x01(\t\x12\x18\n\x10\x64\x61tabase_version\x18\x02 \x01(\t2\xc0\x06\n\x10RetentionService\x12o\n\x0ePinCheckpoints\x12-.takeback.checkpoint.v1.PinCheckpointsRequest\x1a..takeback.checkpoint.v1.PinCheckpointsResponse\x12\x66\n\x0bReleasePlan\x12*.takeback.checkpoint.v1.ReleasePlanRequest\x1a+.takeback.checkpoint.v1.ReleasePlanResponse\x12\x66\n\x0b\x41ssignPlans\x12*.takeback.checkpoint.v1.AssignPlansRequest\x1a+.takeback.checkpoint.v1.AssignPlansResponse\x12u\n\x10MeasureNamespace\x12/.takeback.checkpoint.v1.MeasureNamespaceRequest\x1a\x30.takeback.checkpoint.v1.MeasureNamespaceResponse\x12T\n\x05Prune\x12$.takeback.checkpoint.v1.PruneRequest\x1a%.takeback.checkpoint.v1.PruneResponse\x12`\n\tFreeSpace\x12(.takeback.checkpoint.v1.FreeSpaceRequest\x1a).takeback.checkpoint.v1.FreeSpaceResponse\x12W\n\x06Verify\x12%.takeback.checkpoint.v1.VerifyRequest\x1a&.takeback.checkpoint.v1.VerifyResponse\x12\x63\n\nProbeStore\x12).takeback.checkpoint.v1.ProbeStoreRequest\x1a*.takeback.checkpoint.v1.ProbeStoreResponseBi\n\x1a\x64\x65v.takeback.checkpoint.v1P\x01Z0takeback/gen/takeback/checkpoint/v1;checkpointv1\xaa\x02\x16Takeback.Checkpoint.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&takeback/checkpoint/v1/retention.proto\x12\x16takeback.checkpoint.v1\x1a\x1egoogle/protobuf/duration.proto\"i\n\x15PinCheckpointsRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x16\n\x0e\x63heckpoint_ids\x18\x03 \x03(\t\x12\x13\n\x0bprovisional\x18\x04 \x01(\x08\"\x18\n\x16PinCheckpointsResponse\"\x97\x01\n\x12\x41ssignPlansRequest\x12N\n\nnamespaces\x18\x01 \x03(\x0b\x32:.takeback.checkpoint.v1.AssignPlansRequest.NamespacesEntry\x1a\x31\n\x0fNamespacesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x15\n\x13\x41ssignPlansResponse\",\n\x17MeasureNamespaceRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\"J\n\x18MeasureNamespaceResponse\x12\x14\n\x0cstored_bytes\x18\x01 \x01(\x04\x12\x18\n\x10\x63heckpoint_count\x18\x02 \x01(\x04\"9\n\x12ReleasePlanRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\"\x15\n\x13ReleasePlanResponse\"\x8b\x01\n\x0cPruneRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12,\n\tretention\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12(\n\x05grace\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x88\x01\n\rPruneResponse\x12\x1b\n\x13\x63heckpoints_deleted\x18\x01 \x01(\x04\x12\x18\n\x10\x63heckpoints_kept\x18\x02 \x01(\x04\x12\x13\n\x0b\x62ytes_freed\x18\x03 \x01(\x04\x12\x15\n\rbytes_waiting\x18\x04 \x01(\x04\x12\x14\n\x0c\x62ytes_stored\x18\x05 \x01(\x04\"}\n\x15PruneNamespaceRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x12,\n\tretention\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"z\n\x16PruneNamespaceResponse\x12\x1b\n\x13\x63heckpoints_deleted\x18\x01 \x01(\x04\x12\x18\n\x10\x63heckpoints_kept\x18\x02 \x01(\x04\x12\x13\n\x0b\x62ytes_freed\x18\x03 \x01(\x04\x12\x14\n\x0c\x62ytes_stored\x18\x04 \x01(\x04\"L\n\x10\x46reeSpaceRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12\x13\n\x0b\x65nded_plans\x18\x03 \x01(\x08\"J\n\x11\x46reeSpaceResponse\x12\x35\n\x06pruned\x18\x01 \x01(\x0b\x32%.takeback.checkpoint.v1.PruneResponse\" \n\rVerifyRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\"\x87\x01\n\x0eVerifyResponse\x12\x18\n\x10\x63heckpoint_count\x18\x01 \x01(\x04\x12\x14\n\x0cobject_count\x18\x02 \x01(\x04\x12/\n\x07\x64\x61mages\x18\x03 \x03(\x0b\x32\x1e.takeback.checkpoint.v1.Damage\x12\x14\n\x0c\x64\x61mage_count\x18\x04 \x01(\x04\">\n\x06\x44\x61mage\x12\x15\n\rcheckpoint_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x0f\n\x07problem\x18\x03 \x01(\t\"\x13\n\x11ProbeStoreRequest\"H\n\x12ProbeStoreResponse\x12\x18\n\x10\x63ontent_location\x18\x01 \x01(\t\x12\x18\n\x10\x64\x61tabase_version\x18\x02 \x01(\t2\xb1\x07\n\x10RetentionService\x12o\n\x0ePinCheckpoints\x12-.takeback.checkpoint.v1.PinCheckpointsRequest\x1a..takeback.checkpoint.v1.PinCheckpointsResponse\x12\x66\n\x0bReleasePlan\x12*.takeback.checkpoint.v1.ReleasePlanRequest\x1a+.takeback.checkpoint.v1.ReleasePlanResponse\x12\x66\n\x0b\x41ssignPlans\x12*.takeback.checkpoint.v1.AssignPlansRequest\x1a+.takeback.checkpoint.v1.AssignPlansResponse\x12u\n\x10MeasureNamespace\x12/.takeback.checkpoint.v1.MeasureNamespaceRequest\x1a\x30.takeback.checkpoint.v1.MeasureNamespaceResponse\x12T\n\x05Prune\x12$.takeback.checkpoint.v1.PruneRequest\x1a%.takeback.checkpoint.v1.PruneResponse\x12o\n\x0ePruneNamespace\x12-.takeback.checkpoint.v1.PruneNamespaceRequest\x1a..takeback.checkpoint.v1.PruneNamespaceResponse\x12`\n\tFreeSpace\x12(.takeback.checkpoint.v1.FreeSpaceRequest\x1a).takeback.checkpoint.v1.FreeSpaceResponse\x12W\n\x06Verify\x12%.takeback.checkpoint.v1.VerifyRequest\x1a&.takeback.checkpoint.v1.VerifyResponse\x12\x63\n\nProbeStore\x12).takeback.checkpoint.v1.ProbeStoreRequest\x1a*.takeback.checkpoint.v1.ProbeStoreResponseBi\n\x1a\x64\x65v.takeback.checkpoint.v1P\x01Z0takeback/gen/takeback/checkpoint/v1;checkpointv1\xaa\x02\x16Takeback.Checkpoint.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -57,20 +57,24 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PRUNEREQUEST']._serialized_end=752
   _globals['_PRUNERESPONSE']._serialized_start=755
   _globals['_PRUNERESPONSE']._serialized_end=891
-  _globals['_FREESPACEREQUEST']._serialized_start=893
-  _globals['_FREESPACEREQUEST']._serialized_end=969
-  _globals['_FREESPACERESPONSE']._serialized_start=971
-  _globals['_FREESPACERESPONSE']._serialized_end=1045
-  _globals['_VERIFYREQUEST']._serialized_start=1047
-  _globals['_VERIFYREQUEST']._serialized_end=1079
-  _globals['_VERIFYRESPONSE']._serialized_start=1082
-  _globals['_VERIFYRESPONSE']._serialized_end=1217
-  _globals['_DAMAGE']._serialized_start=1219
-  _globals['_DAMAGE']._serialized_end=1281
-  _globals['_PROBESTOREREQUEST']._serialized_start=1283
-  _globals['_PROBESTOREREQUEST']._serialized_end=1302
-  _globals['_PROBESTORERESPONSE']._serialized_start=1304
-  _globals['_PROBESTORERESPONSE']._serialized_end=1376
-  _globals['_RETENTIONSERVICE']._serialized_start=1379
-  _globals['_RETENTIONSERVICE']._serialized_end=2211
+  _globals['_PRUNENAMESPACEREQUEST']._serialized_start=893
+  _globals['_PRUNENAMESPACEREQUEST']._serialized_end=1018
+  _globals['_PRUNENAMESPACERESPONSE']._serialized_start=1020
+  _globals['_PRUNENAMESPACERESPONSE']._serialized_end=1142
+  _globals['_FREESPACEREQUEST']._serialized_start=1144
+  _globals['_FREESPACEREQUEST']._serialized_end=1220
+  _globals['_FREESPACERESPONSE']._serialized_start=1222
+  _globals['_FREESPACERESPONSE']._serialized_end=1296
+  _globals['_VERIFYREQUEST']._serialized_start=1298
+  _globals['_VERIFYREQUEST']._serialized_end=1330
+  _globals['_VERIFYRESPONSE']._serialized_start=1333
+  _globals['_VERIFYRESPONSE']._serialized_end=1468
+  _globals['_DAMAGE']._serialized_start=1470
+  _globals['_DAMAGE']._serialized_end=1532
+  _globals['_PROBESTOREREQUEST']._serialized_start=1534
+  _globals['_PROBESTOREREQUEST']._serialized_end=1553
+  _globals['_PROBESTORERESPONSE']._serialized_start=1555
+  _globals['_PROBESTORERESPONSE']._serialized_end=1627
+  _globals['_RETENTIONSERVICE']._serialized_start=1630
+  _globals['_RETENTIONSERVICE']._serialized_end=2575
 # @@protoc_insertion_point(module_scope)

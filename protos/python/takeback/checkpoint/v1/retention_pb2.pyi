@@ -303,6 +303,76 @@ class PruneResponse(_message.Message):
 Global___PruneResponse: _TypeAlias = PruneResponse  # noqa: Y015
 
 @_typing.final
+class PruneNamespaceRequest(_message.Message):
+    """Input of PruneNamespace."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    RETENTION_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """Makes a repeat return the first result."""
+    namespace: _builtins.str
+    """The namespace."""
+    dry_run: _builtins.bool
+    """Whether only to report."""
+    @_builtins.property
+    def retention(self) -> _duration_pb2.Duration:
+        """Overrides the service's retention time."""
+
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        namespace: _builtins.str = ...,
+        dry_run: _builtins.bool = ...,
+        retention: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["retention", b"retention"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "namespace", b"namespace", "request_id", b"request_id", "retention", b"retention"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PruneNamespaceRequest: _TypeAlias = PruneNamespaceRequest  # noqa: Y015
+
+@_typing.final
+class PruneNamespaceResponse(_message.Message):
+    """Result of PruneNamespace."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHECKPOINTS_DELETED_FIELD_NUMBER: _builtins.int
+    CHECKPOINTS_KEPT_FIELD_NUMBER: _builtins.int
+    BYTES_FREED_FIELD_NUMBER: _builtins.int
+    BYTES_STORED_FIELD_NUMBER: _builtins.int
+    checkpoints_deleted: _builtins.int
+    """How many of its checkpoints were deleted."""
+    checkpoints_kept: _builtins.int
+    """How many remain."""
+    bytes_freed: _builtins.int
+    """How many bytes no longer count towards its quota."""
+    bytes_stored: _builtins.int
+    """How many still do."""
+    def __init__(
+        self,
+        *,
+        checkpoints_deleted: _builtins.int = ...,
+        checkpoints_kept: _builtins.int = ...,
+        bytes_freed: _builtins.int = ...,
+        bytes_stored: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes_freed", b"bytes_freed", "bytes_stored", b"bytes_stored", "checkpoints_deleted", b"checkpoints_deleted", "checkpoints_kept", b"checkpoints_kept"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PruneNamespaceResponse: _TypeAlias = PruneNamespaceResponse  # noqa: Y015
+
+@_typing.final
 class FreeSpaceRequest(_message.Message):
     """Input of FreeSpace."""
 

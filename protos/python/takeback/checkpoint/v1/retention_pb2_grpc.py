@@ -63,6 +63,11 @@ class RetentionServiceStub:
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneRequest.SerializeToString,
                 response_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneResponse.FromString,
                 _registered_method=True)
+        self.PruneNamespace = channel.unary_unary(
+                '/takeback.checkpoint.v1.RetentionService/PruneNamespace',
+                request_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneNamespaceRequest.SerializeToString,
+                response_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneNamespaceResponse.FromString,
+                _registered_method=True)
         self.FreeSpace = channel.unary_unary(
                 '/takeback.checkpoint.v1.RetentionService/FreeSpace',
                 request_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.FreeSpaceRequest.SerializeToString,
@@ -122,6 +127,14 @@ class RetentionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PruneNamespace(self, request, context):
+        """Deletes one namespace's checkpoints that are no longer kept, which frees its quota at once. Their content is left
+        for a later Prune, since namespaces share the store.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def FreeSpace(self, request, context):
         """Prunes with no grace period, in a way that holds up work in progress but does not fail it, and shrinks a SQLite
         database.
@@ -172,6 +185,11 @@ def add_RetentionServiceServicer_to_server(servicer, server):
                     servicer.Prune,
                     request_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneRequest.FromString,
                     response_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneResponse.SerializeToString,
+            ),
+            'PruneNamespace': grpc.unary_unary_rpc_method_handler(
+                    servicer.PruneNamespace,
+                    request_deserializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneNamespaceRequest.FromString,
+                    response_serializer=takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneNamespaceResponse.SerializeToString,
             ),
             'FreeSpace': grpc.unary_unary_rpc_method_handler(
                     servicer.FreeSpace,
@@ -328,6 +346,33 @@ class RetentionService:
             '/takeback.checkpoint.v1.RetentionService/Prune',
             takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneRequest.SerializeToString,
             takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PruneNamespace(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.checkpoint.v1.RetentionService/PruneNamespace',
+            takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneNamespaceRequest.SerializeToString,
+            takeback_dot_checkpoint_dot_v1_dot_retention__pb2.PruneNamespaceResponse.FromString,
             options,
             channel_credentials,
             insecure,

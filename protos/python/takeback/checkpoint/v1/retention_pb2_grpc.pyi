@@ -30,6 +30,10 @@ class RetentionServiceStub:
     """Says how much a namespace's checkpoints take."""
     Prune: _grpc.UnaryUnaryMultiCallable[_retention_pb2.PruneRequest, _retention_pb2.PruneResponse]
     """Deletes checkpoints that are no longer kept, and content that has been unused for the grace period."""
+    PruneNamespace: _grpc.UnaryUnaryMultiCallable[_retention_pb2.PruneNamespaceRequest, _retention_pb2.PruneNamespaceResponse]
+    """Deletes one namespace's checkpoints that are no longer kept, which frees its quota at once. Their content is left
+    for a later Prune, since namespaces share the store.
+    """
     FreeSpace: _grpc.UnaryUnaryMultiCallable[_retention_pb2.FreeSpaceRequest, _retention_pb2.FreeSpaceResponse]
     """Prunes with no grace period, in a way that holds up work in progress but does not fail it, and shrinks a SQLite
     database.
@@ -87,6 +91,16 @@ class RetentionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _retention_pb2.PruneResponse:
         """Deletes checkpoints that are no longer kept, and content that has been unused for the grace period."""
+
+    @_abc_1.abstractmethod
+    def PruneNamespace(
+        self,
+        request: _retention_pb2.PruneNamespaceRequest,
+        context: _grpc.ServicerContext,
+    ) -> _retention_pb2.PruneNamespaceResponse:
+        """Deletes one namespace's checkpoints that are no longer kept, which frees its quota at once. Their content is left
+        for a later Prune, since namespaces share the store.
+        """
 
     @_abc_1.abstractmethod
     def FreeSpace(
