@@ -139,7 +139,8 @@ class Reason(StrEnum):
 
     QUOTA_EXCEEDED = auto()
     """A namespace is at its quota of open plans, running steps or stored bytes.
-    Next: End some of its work, or have an admin prune or raise the quota."""
+    Next: End some of its work, or have the quota raised. For stored bytes, its admin can then run
+    `takeback checkpoint prune --namespace NAME --retention 0`."""
 
     ROLE_NOT_ALLOWED = auto()
     """The token's role may not call this RPC.
@@ -278,7 +279,7 @@ class Reason(StrEnum):
 
     RESOURCE_UNREACHABLE = auto()
     """The resource's folder, repository or database cannot be opened.
-    Next: Check the location, then try again."""
+    Next: Check the location, or the login or setting that the message names, then try again."""
 
     STRATEGY_UNAVAILABLE = auto()
     """The sandbox strategy cannot be used for this resource, or on this machine.
@@ -374,9 +375,9 @@ class Reason(StrEnum):
     Next: Take the run's full id from its decision."""
 
     SECRET_MISSING = auto()
-    """The step names a secret that the sandbox service does not have.
-    Next: Set `TAKEBACK_SECRET_NAME` where that service starts. On one machine, export it and run `takeback daemon
-    stop`."""
+    """A step or a resource names a secret that the sandbox service does not have, or not for that use.
+    Next: Add the file that the message names, or set `TAKEBACK_SECRET_NAME` where that service starts. On one machine,
+    export it and run `takeback daemon stop`."""
 
     SQL_REFUSED = auto()
     """The statement is of a kind that a plan's transaction cannot hold.

@@ -224,7 +224,12 @@ def test_a_private_registry_needs_its_login_and_its_authority(stack, tmp_path, m
         push_version(registry, "team/private", "private")
         reference = f"{registry.host}/team/private:1"
         logins = {"auths": {registry.host: {"auth": pair}}, "credHelpers": {registry.host: "never-run"}}
-        secrets = {"PAIR": "ada:hunter:2\n", "CONFIG": json.dumps(logins), "WRONG": "ada:hunter", "WORD": "hunter"}
+        secrets = {
+            "PAIR": "\ufeffada:hunter:2\r\n",
+            "CONFIG": json.dumps(logins),
+            "WRONG": "ada:hunter",
+            "WORD": "hunter",
+        }
         for name, value in secrets.items():
             monkeypatch.setenv(f"TAKEBACK_SECRET_{name}", value)
         monkeypatch.setenv("HOME", str(make_folder(tmp_path / "me", {".docker/config.json": json.dumps(logins)})))
@@ -250,7 +255,7 @@ def test_a_private_registry_needs_its_login_and_its_authority(stack, tmp_path, m
         assert workspace.shell("cat /version; env | grep -c hunter || true") == "private0"
         add(stack, folder, reference, secret="CONFIG")
         # That it is cached by now opens it to nobody else.
-        for secret, cause in [("", "login"), ("WRONG", "login"), ("WORD", "no colon")]:
+        for secret, cause in [("", "login"), ("WRONG", "secret WRONG holds a valid login"), ("WORD", "no colon")]:
             with refused("IMAGE_UNREACHABLE", cause) as caught:
                 add(stack, folder, reference, secret=secret)
             assert "hunter" not in caught.value.message

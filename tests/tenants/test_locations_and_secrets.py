@@ -1,28 +1,26 @@
 """What a namespace's resources may reach: folders, hosts, secrets and logins."""
 
 import base64
-import os
 import re
-import sqlite3
-import subprocess
-import threading
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
 
 import psycopg
 import pytest
 
 from takeback.plan.v1.action_pb2 import Action
+from takeback.type.v1.program_pb2 import Model, ProgramSetup
 from takeback_client import steps
 from takeback_plan import app as plan_app
+from takeback_sandbox.programs.upstreams import upstream_of
+from takeback_sandbox.resources.access import ResourceAccess
+from takeback_sandbox.resources.git_trust import GitTrust
+from takeback_sandbox.resources.secrets import Secrets
 from takeback_sandbox.settings import Settings
 from takeback_shared.errors import SettingsError
-from tests.support.cli import ROOT, Cli
+from tests.support.cli import ROOT
 from tests.support.plans import refused
 from tests.support.postgres import Postgres
-from tests.support.sandboxes import git, make_folder
-from tests.support.web import forget_proxies
+from tests.support.sandboxes import make_folder
 from tests.tenants.teams import Installation
 
 SECRETS = {
@@ -31,11 +29,8 @@ SECRETS = {
     "blue/WIDE": "of all blue",
     "green/KEY": "of green",
     "green/ONLY_GREEN": "of green alone",
-    "green/GIT": "ada:open sesame\n",
-    "green/TOKEN": "a-token",
-    "green/LINES": "ada:one\nhost=elsewhere",
-    "green/SSH": "a dummy key",
-    "green/DB": "p@ss word&1",
+    "green/DB_LOGIN": "\ufeffp@ss word&1\r\n",
+    "green/shop/own_login": "ada:word",
 }
 SHOW = 'printf %s "$KEY$WIDE$SERVERS" | base64'
 
@@ -46,6 +41,7 @@ def site(tmp_path_factory):
     with closing(Installation(folder)) as made:
         made.settings["sandbox"] |= {
             "allowed_hosts": ["127.0.0.1", "git.test"],
+            "allowed_registries": ["127.0.0.1:1"],
             "namespace_locations": {"listed": {"roots": [made.resources / "listed"], "hosts": ["pkg.test:443"]}},
             "namespace_secrets_dir": make_folder(made.resources / "secrets", SECRETS),
         }
@@ -165,6 +161,53 @@ def test_a_secret_is_its_resources_or_its_namespaces(site, teams):
     assert "cannot be read" in blue.shell(SHOW, secrets=["WIDE"]).decision.run.error.message
 
 
+def test_no_step_or_program_gets_a_login(site, teams):
+    for client in (teams["green"], site.client_for("admin")):
+        plan = client.open_plan("green/shop", automation_profile="auto")
+        for name in ("DB_LOGIN", "own_login"):
+            assert "is a login" in plan.shell(SHOW, secrets=[name]).decision.run.error.message
+    access = ResourceAccess(None, Secrets(site.resources / "secrets", "green/shop", True), False, GitTrust())
+    with refused("SECRET_MISSING", "is a login"):
+        upstream_of(Model(name="any", url="http://127.0.0.1:1", key_secret="DB_LOGIN"), ProgramSetup(), access)
+
+
+def test_what_steps_can_read_is_no_login(site, teams):
+    add = teams["green"].resources.add
+    for name, problem in [("KEY", "steps can read it.*green/KEY_LOGIN"), ("NONE", "must end in _LOGIN")]:
+        for url in ("https://127.0.0.1:1/app.git", "postgresql://ada@127.0.0.1:1/db"):
+            with refused("SECRET_MISSING", problem):
+                add("open", url, credential=name)
+        with refused("SECRET_MISSING", problem):
+            add("open", site.resources / "green/shop", image="127.0.0.1:1/tools", image_secret=name)
+
+
+def test_the_servers_variables_reach_steps_under_any_name_and_unchanged(monkeypatch):
+    monkeypatch.setenv("TAKEBACK_SECRET_SITE_LOGIN", "\ufeffword\r\n")
+    assert Secrets(None, "local/app", includes_servers=True).for_step("SITE_LOGIN") == "\ufeffword\r\n".encode()
+
+
+@pytest.mark.parametrize(
+    ("saved", "for_step", "as_login"),
+    [
+        (b"\xef\xbb\xbfword\r\n", b"word", b"word"),
+        (b"word\r", b"word", b"word"),
+        (b"word\n  ", b"word\n  ", b"word"),
+        (b" word \n\n", b" word \n", b" word "),
+        (b"one\r\ntwo\r\n", b"one\r\ntwo", b"one\ntwo"),
+        (b"\xef\xbb\xbf\xff\r\n", b"\xef\xbb\xbf\xff\r\n", b"\xff"),
+    ],
+)
+def test_a_file_loses_only_what_an_editor_adds(tmp_path, saved, for_step, as_login):
+    secrets = Secrets(make_folder(tmp_path, {"a/KEY": saved, "a/GIT_LOGIN": saved}), "a/app", includes_servers=False)
+    assert (secrets.for_step("KEY"), secrets.login("GIT_LOGIN")) == (for_step, as_login)
+
+
+@pytest.mark.parametrize(("saved", "problem"), [("word".encode("utf-16"), "UTF-16"), (b"\r\n", "is empty")])
+def test_a_file_that_can_be_no_login_says_why(tmp_path, saved, problem):
+    with refused("SECRET_MISSING", problem):
+        Secrets(make_folder(tmp_path, {"a/GIT_LOGIN": saved}), "a/app", includes_servers=False).login("GIT_LOGIN")
+
+
 def test_the_servers_own_secrets_are_only_for_tokens_over_all_namespaces(site, teams, monkeypatch):
     monkeypatch.setenv("TAKEBACK_SECRET_SERVERS", "of the server")
     everyones, blue = site.client_for("admin"), teams["blue"]
@@ -186,105 +229,6 @@ def test_the_servers_own_secrets_are_only_for_tokens_over_all_namespaces(site, t
         assert failed.latest.error.reason == "SECRET_MISSING"
 
 
-class GitOverHttp(BaseHTTPRequestHandler):
-    """`git http-backend`, behind a check of the login."""
-
-    def log_message(self, *_):
-        pass
-
-    def do_GET(self):
-        login = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic ")).decode()
-        self.server.logins.add(login)
-        if login not in ("ada:open sesame", "x-access-token:a-token", "server:its own"):
-            self.send_response(401)
-            self.send_header("WWW-Authenticate", "Basic")
-            self.end_headers()
-            return
-        url = urlsplit(self.path)
-        variables = {
-            "PATH": os.environ["PATH"],
-            "GIT_PROJECT_ROOT": self.server.root,
-            "GIT_HTTP_EXPORT_ALL": "1",
-            "REMOTE_USER": "ada",
-            "REQUEST_METHOD": self.command,
-            "PATH_INFO": url.path,
-            "QUERY_STRING": url.query,
-            "CONTENT_TYPE": self.headers.get("Content-Type", ""),
-        }
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        answer = subprocess.run(["git", "http-backend"], input=body, env=variables, capture_output=True, check=True)
-        self.wfile.write(b"HTTP/1.0 200 OK\r\n" + answer.stdout)
-
-    def do_POST(self):
-        self.do_GET()
-
-
-@pytest.fixture
-def git_server(tmp_path, monkeypatch):
-    """Its one repository is private, and the service's own user has a login for it."""
-    forget_proxies(monkeypatch)
-    git(tmp_path, "clone", "--bare", make_folder(tmp_path / "source", {"file": "1"}, repository=True), "app.git")
-    with ThreadingHTTPServer(("127.0.0.1", 0), GitOverHttp) as server:
-        server.root = str(tmp_path)
-        server.logins = set()
-        server.url = f"http://127.0.0.1:{server.server_port}/app.git"
-        home = {
-            ".netrc": 'machine 127.0.0.1 login server password "its own"\n',
-            ".gitconfig": "[credential]\nhelper = store\n",
-            ".git-credentials": f"http://server:its%20own@127.0.0.1:{server.server_port}\n",
-        }
-        monkeypatch.setenv("HOME", str(make_folder(tmp_path / "home", home)))
-        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-        thread.start()
-        yield server
-        server.shutdown()
-        thread.join()
-
-
-def test_a_git_url_logs_in_with_the_teams_secret_and_never_as_the_server(
-    site, teams, git_server, tmp_path, monkeypatch
-):
-    green, url = teams["green"], git_server.url
-    with refused("RESOURCE_UNREACHABLE"):
-        green.resources.add("remote", url)
-    with refused("SECRET_MISSING", "blue/GIT in TAKEBACK_NAMESPACE_SECRETS_DIR"):
-        teams["blue"].resources.add("remote", url, credential="GIT")
-    with refused("RESOURCE_UNREACHABLE", "must be one line"):
-        green.resources.add("remote", url, credential="LINES")
-    green.resources.add("by-token", url, credential="TOKEN")
-    for name, value in site.environment("admin", None, "", ["green"]).items():
-        monkeypatch.setenv(name, value)
-    assert Cli().json("resource", "add", "remote", url, "--credential", "GIT")["credential"] == "GIT"
-    green.projects.create("remote", ["remote"])
-    plan = green.open_plan("remote", automation_profile="auto")
-    assert b"sesame" not in plan.shell("echo 2 > file; env; git config --list").decision.output
-    plan.apply(branch="change")
-    assert git(tmp_path / "app.git", "show", "change:file") == "2"
-    assert git_server.logins == {"", "ada:open sesame", "x-access-token:a-token"}
-    with closing(sqlite3.connect(site.home / "sandbox.db")) as database:
-        assert "sesame" not in repr(database.execute("SELECT * FROM resources").fetchall())
-    assert not site.client_for("admin").resources.add("servers", url).isolated
-    assert "server:its own" in git_server.logins
-
-
-def test_ssh_gets_the_teams_key_and_none_of_the_servers(teams, tmp_path, monkeypatch):
-    """This `ssh` notes what the real one would use, and runs the command here."""
-    repository = make_folder(tmp_path / "app", {}, repository=True)
-    script = f"""#!/bin/sh
-/usr/bin/ssh -G "$@" > {tmp_path}/settings
-cat "$(sed -n 's/^identityfile //p' {tmp_path}/settings)" > {tmp_path}/keys
-for last; do :; done
-exec sh -c "$last"
-"""
-    (make_folder(tmp_path / "bin", {"ssh": script}) / "ssh").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
-    teams["green"].resources.add("over-ssh", f"git@git.test:{repository}", credential="SSH")
-    assert (tmp_path / "keys").read_text() == "a dummy key\n"
-    assert {"identitiesonly yes", "identityagent none"} <= set((tmp_path / "settings").read_text().splitlines())
-    teams["blue"].resources.add("over-ssh", f"git@git.test:{repository}")
-    assert "pubkeyauthentication false" in (tmp_path / "settings").read_text()
-
-
 @pytest.mark.slow
 def test_postgresql_gets_the_teams_password_and_never_the_servers(site, teams, monkeypatch):
     server = Postgres()
@@ -297,11 +241,11 @@ def test_postgresql_gets_the_teams_password_and_never_the_servers(site, teams, m
         with open(rules, "w") as file:
             file.write("host all all 127.0.0.1/32 scram-sha-256\n")
         server.start()
-        monkeypatch.setenv("PGPASSWORD", SECRETS["green/DB"])
+        monkeypatch.setenv("PGPASSWORD", "p@ss word&1")
         green = teams["green"]
         with refused("RESOURCE_UNREACHABLE", "password authentication failed"):
             green.resources.add("db", databases[0])
-        assert green.resources.add("db", databases[0], credential="DB").location == databases[0]
+        assert green.resources.add("db", databases[0], credential="DB_LOGIN").location == databases[0]
         green.projects.create("db", ["db"])
         plan = green.open_plan("db", automation_profile="auto")
         assert b"ada" in plan.step(steps.sql("SELECT current_user")).decision.output

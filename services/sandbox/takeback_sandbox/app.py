@@ -32,6 +32,7 @@ from takeback_sandbox.process.orphans import end_orphaned_processes
 from takeback_sandbox.process.starter import CommandStarter
 from takeback_sandbox.resources.access import AccessPolicy
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
+from takeback_sandbox.resources.git_trust import GitTrust
 from takeback_sandbox.resources.registry import ResourceRegistry
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.rpc.boundaries import BoundaryService
@@ -95,7 +96,8 @@ def start(settings: Settings) -> RunningService:
             chooser.check_usable(new)
             images.check_new(new)
 
-        policy = AccessPolicy(allowed, settings.namespace_locations, settings.namespace_secrets_dir)
+        git_trust = GitTrust(settings.git_ca_file, settings.git_known_hosts_file)
+        policy = AccessPolicy(allowed, settings.namespace_locations, settings.namespace_secrets_dir, git_trust)
         resources = ResourceRegistry(database, policy, check_usable)
 
         replicas = Replicas(database, settings)

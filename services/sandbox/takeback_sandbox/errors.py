@@ -50,10 +50,8 @@ def stale_epoch() -> AbortedError:
     return AbortedError(Reason.STALE_EPOCH, "Another worker has taken over this workspace. Leave the work to it.")
 
 
-def unreachable(what: str, cause: str) -> FailedPreconditionError:
-    return FailedPreconditionError(
-        Reason.RESOURCE_UNREACHABLE, f"Cannot use {what}: {cause}. Check the location, then try again."
-    )
+def unreachable(what: str, cause: str, remedy: str = "Check the location, then try again.") -> FailedPreconditionError:
+    return FailedPreconditionError(Reason.RESOURCE_UNREACHABLE, f"Cannot use {what}: {cause}. {remedy}")
 
 
 @contextmanager

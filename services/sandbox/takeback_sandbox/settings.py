@@ -27,7 +27,11 @@ class Settings(ServiceSettings):
     namespace_locations: dict[str, NamespaceLocations] = {}  # noqa: RUF012
     """By namespace, the `roots` and `hosts` that it has in place of those two. See [tenants](tenants.md)."""
     namespace_secrets_dir: DirectoryPath | None = None
-    """A folder with a file for each secret, as `NAMESPACE/NAME` or `NAMESPACE/RESOURCE/NAME`."""
+    """Has a file for each secret, as `NAMESPACE/NAME` or `NAMESPACE/RESOURCE/NAME`. Logins end in `_LOGIN`."""
+    git_ca_file: FilePath | None = None
+    """Authorities that sign git servers' certificates (PEM), besides the system's."""
+    git_known_hosts_file: FilePath | None = None
+    """Git servers' SSH keys, as `known_hosts`, for resources that are isolated or have a `credential`."""
     allowed_registries: list[str] = []  # noqa: RUF012
     """Where images may come from: `HOST[:PORT]`, perhaps with the start of a path. On TCP, the default allows none."""
     insecure_registries: list[str] = []  # noqa: RUF012

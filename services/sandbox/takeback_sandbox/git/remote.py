@@ -10,12 +10,14 @@ from urllib.parse import unquote, urlsplit
 
 from takeback_sandbox.errors import unreachable
 from takeback_sandbox.git.config import as_variables, read_settings
+from takeback_sandbox.git.failures import diagnose
 from takeback_sandbox.git.filters import read_drivers, running_in
 from takeback_sandbox.git.login import Login
 from takeback_sandbox.host.git_command import Git, GitError, as_owner
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.resources.location import redacted
 from takeback_sandbox.resources.resolved import ResolvedResource
+from takeback_shared.errors import FailedPreconditionError
 
 _AS_THE_SERVICE = Login()
 _SHA1_DIGITS = 40
@@ -38,16 +40,27 @@ class Remote:
     @classmethod
     def of(cls, resource: ResolvedResource) -> Remote:
         credential = resource.definition.credential
-        secret = resource.access.secrets.value(credential) if credential else None
-        return cls(resource.location, Login(secret, resource.access.is_isolated))
+        access = resource.access
+        secret = access.secrets.login(credential) if credential else b""
+        return cls(resource.location, Login(credential, secret, access.is_isolated, access.git_trust))
 
     def push(self, checkout: Path, flags: Sequence[str], refspec: str) -> None:
-        self._reach(Git(checkout), "push", *flags, *self._push_options(), "--", self.url, refspec)
+        try:
+            self._reach(Git(checkout), "push", *flags, *self._push_options(), "--", self.url, refspec)
+        except GitError as failure:
+            if found := diagnose(failure, self.url, self._login):
+                raise GitError("push", found.cause, found.remedy) from None
+            raise
 
     def _reach(self, git: Git, *arguments: str) -> bytes:
         """Runs a command that may call the server."""
         with self._login.given_to(git, self.url) as logged_in:
             return logged_in(*arguments)
+
+    def _unreachable(self, failure: GitError) -> FailedPreconditionError:
+        if found := diagnose(failure, self.url, self._login):
+            return unreachable(redacted(self.url), found.cause, found.remedy)
+        return unreachable(redacted(self.url), failure.cause)
 
     def _push_options(self) -> list[str]:
         """Root pushes to a folder as its owner: the hooks there are that user's, and the new objects must be too."""
@@ -67,7 +80,7 @@ class Remote:
         try:
             listing = self._reach(Git(Path("/")), "ls-remote", *self._fetch_options, "--", self.url, ref)
         except GitError as failure:
-            raise unreachable(redacted(self.url), failure.cause) from None
+            raise self._unreachable(failure) from None
         for line in listing.decode(errors="replace").splitlines():
             commit, name, *_ = line.split()
             if name == ref:
@@ -100,7 +113,7 @@ class Remote:
             with_filters = Git(checkout, self._filter_variables(checkout))
             self._reach(with_filters, "reset", "--quiet", "--hard", "--no-recurse-submodules")
         except GitError as failure:
-            raise unreachable(redacted(self.url), failure.cause) from None
+            raise self._unreachable(failure) from None
         git("clean", "--quiet", "-ffdx")
         return checkout
 

@@ -6,7 +6,7 @@ import os
 import pwd
 import re
 import subprocess
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -50,9 +50,13 @@ _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 
 
 class GitError(FailedPreconditionError):
-    def __init__(self, command: str, cause: str) -> None:
-        super().__init__(Reason.GIT_FAILED, f"`git {command}` failed: {cause}. Fix that, then try again.")
+    def __init__(
+        self, command: str, cause: str, remedy: str = "Fix that, then try again.", *, printed: Sequence[str] = ()
+    ) -> None:
+        """`printed` has every line of its errors, in the same form as `cause`."""
+        super().__init__(Reason.GIT_FAILED, f"`git {command}` failed: {cause}. {remedy}")
         self.cause = cause
+        self.printed = printed
 
 
 @dataclass(frozen=True)
@@ -108,13 +112,14 @@ class Git:
         except OSError as failure:
             raise GitError(name, f"{failure.filename}: {failure.strerror}") from None
         if done.returncode not in accept:
-            cause = _cause(done.stderr)
+            lines = done.stderr.decode(errors="replace").splitlines()
+            cause = _cause(lines)
             # Git often says only that it could not write.
             if name in _WRITING and (is_full(self.folder) or is_full(env.get("GIT_DIR", self.folder))):
                 raise ResourceExhaustedError(
                     Reason.DISK_FULL, f"`git {name}` failed on a full disk: {cause}. Free some space, then try again."
                 )
-            raise GitError(name, cause)
+            raise GitError(name, cause, printed=[_for_a_message(line) for line in lines])
         return done
 
     def _environment(self, command: str) -> dict[str, str]:
@@ -142,11 +147,13 @@ def as_owner(checkout: Path) -> Git:
     return Git(checkout)
 
 
-def _cause(stderr: bytes) -> str:
-    lines = stderr.decode(errors="replace").splitlines()
+def _cause(lines: Sequence[str]) -> str:
     if not lines:
         return "no reason"
-    line = next((line for line in lines if line.startswith(_ERROR_PREFIXES)), lines[0])
+    return _for_a_message(next((line for line in lines if line.startswith(_ERROR_PREFIXES)), lines[0]))
+
+
+def _for_a_message(line: str) -> str:
     return _CREDENTIALS.sub("", line.removeprefix("fatal: ").removeprefix("error: ").strip().rstrip("."))
 
 

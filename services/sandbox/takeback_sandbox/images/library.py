@@ -23,8 +23,9 @@ from takeback_sandbox.settings import Settings
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError, PermissionDeniedError
 from takeback_shared.reasons import Reason
 
+_REFUSED = r"unauthori[sz]ed|denied|authenticat|password"
 _ADVICE = {
-    r"unauthori[sz]ed|denied|authenticat|password": "Check its name, and give its login as the image's `secret`.",
+    _REFUSED: "Check its name, and give its login as the image's `secret`.",
     r"x509|certificate": "Put the registry's authority in TAKEBACK_REGISTRY_CA_FILE.",
     r"HTTP response to HTTPS": "For a registry without TLS, list it in TAKEBACK_INSECURE_REGISTRIES.",
     r"manifest unknown|name unknown|not found": "Check its name, and that it is still in the registry.",
@@ -140,7 +141,7 @@ class ImageLibrary:
         except UnusableImageError as problem:
             raise FailedPreconditionError(Reason.IMAGE_UNUSABLE, f"The image {reference} {problem}.") from None
         except ToolError as failure:
-            advice = next(text for cause, text in _ADVICE.items() if re.search(cause, str(failure), re.IGNORECASE))
+            advice = _advice(failure, resource.definition.environment.image.secret)
             raise FailedPreconditionError(
                 Reason.IMAGE_UNREACHABLE, f"The image {reference} cannot be fetched: {failure}. {advice}"
             ) from None
@@ -148,12 +149,18 @@ class ImageLibrary:
             self._trash.take(folder)
 
 
+def _advice(failure: ToolError, secret: str) -> str:
+    if secret and re.search(_REFUSED, str(failure), re.IGNORECASE):
+        return f"Check its name, and that the secret {secret} holds a valid login that may pull it."
+    return next(text for cause, text in _ADVICE.items() if re.search(cause, str(failure), re.IGNORECASE))
+
+
 def _login(resource: ResolvedResource, reference: ImageReference) -> bytes:
     name = resource.definition.environment.image.secret
     if not name:
         return NO_LOGIN
     try:
-        return auth_file(resource.access.secrets.value(name), reference.registry)
+        return auth_file(resource.access.secrets.login(name), reference.registry)
     except ValueError as problem:
         raise FailedPreconditionError(
             Reason.IMAGE_UNREACHABLE,

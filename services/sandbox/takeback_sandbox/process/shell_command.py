@@ -66,7 +66,7 @@ class ShellCommand:
         terminal = step.terminal if step.HasField("terminal") else None
         if step.own_secrets_only:
             access = access.without_servers_secrets()
-        secrets = {name: access.secrets.value(name) for name in step.secrets}
+        secrets = {name: access.secrets.for_step(name) for name in step.secrets}
         variables = {} if terminal is None else {"TERM": terminal.type.encode() or b"xterm-256color"}
         variables |= {name: value.encode() for name, value in step.env.items()}
         variables |= secrets

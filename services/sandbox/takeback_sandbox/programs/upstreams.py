@@ -39,7 +39,7 @@ def upstream_of(model: Model, setup: ProgramSetup, resource: ResourceAccess) -> 
 def _key(model: Model, setup: ProgramSetup, secrets: Secrets) -> bytes:
     key = setup.keys.get(model.name, "").encode()
     if not key and model.key_secret:
-        key = secrets.value(model.key_secret)
+        key = secrets.for_step(model.key_secret)
     key = key.strip()
     if not _KEY.fullmatch(key):
         raise InvalidArgumentError(

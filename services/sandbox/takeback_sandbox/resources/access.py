@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback_sandbox.resources.allowed_locations import AllowedHosts, AllowedLocations, AllowedRoots
+from takeback_sandbox.resources.git_trust import GitTrust
 from takeback_sandbox.resources.location import local_paths, overlap
 from takeback_sandbox.resources.secrets import Secrets
 from takeback_shared.errors import PermissionDeniedError
@@ -33,6 +34,7 @@ class ResourceAccess:
     secrets: Secrets
     is_isolated: bool
     """Whether it is kept from other namespaces' places, and from the secrets and logins of the server itself."""
+    git_trust: GitTrust
 
     def without_servers_secrets(self) -> ResourceAccess:
         return replace(self, secrets=replace(self.secrets, includes_servers=False))
@@ -43,6 +45,7 @@ class AccessPolicy:
     server: AllowedLocations
     namespaces: Mapping[str, NamespaceLocations]
     secrets_folder: Path | None
+    git_trust: GitTrust
 
     def access_of(self, resource: pb.Resource, of_others: Callable[[], Iterable[pb.Resource]]) -> ResourceAccess:
         """`of_others` gives the resources of all other namespaces. It is asked only for an isolated one."""
@@ -60,7 +63,7 @@ class AccessPolicy:
             databases = [other.location for other in others if other.kind == pb.RESOURCE_KIND_POSTGRESQL]
             allowed = replace(allowed, others_paths=folders, others_databases=databases)
         secrets = Secrets(self.secrets_folder, resource.name, includes_servers=not is_isolated)
-        return ResourceAccess(allowed, secrets, is_isolated)
+        return ResourceAccess(allowed, secrets, is_isolated, self.git_trust)
 
 
 def refuse_what_others_read(new: pb.Resource, of_others: Iterable[pb.Resource]) -> None:

@@ -43,7 +43,7 @@ def location_to_connect(resource: pb.Resource, location: str, access: ResourceAc
         if not (given.get("password") or given.get("passfile")):
             added["password"] = _NO_PASSWORD
     if resource.credential:
-        added["password"] = access.secrets.value(resource.credential) or _NO_PASSWORD
+        added["password"] = access.secrets.login(resource.credential)
     start = location.rstrip("?&")
     separator = "&" if "?" in start else "?"
     return start + separator + urlencode(added, quote_via=quote)
