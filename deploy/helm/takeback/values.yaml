@@ -42,6 +42,7 @@ tokens:
   egress: [{ports: [{port: 443}, {port: 6443}]}]
 
 # What each Takeback namespace, or team, has. See docs/reference/tenants.md.
+# A secret whose name ends in _LOGIN is Takeback's login to git, a registry or a database. Steps can read any other.
 namespaces: {}
 #   "*":                            # For each, unless it says otherwise. It takes only a quota.
 #     quota: {openPlans: 20, runningSteps: 4, storedBytes: 50GiB}

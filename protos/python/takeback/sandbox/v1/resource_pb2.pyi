@@ -90,7 +90,7 @@ class Resource(_message.Message):
     """Output only. What the location is."""
     credential: _builtins.str
     """The name of the secret that logs in to its URL: `USER:PASSWORD` or a token for git over HTTP, a private key for SSH,
-    or a password for PostgreSQL. Only the name is stored.
+    or a password for PostgreSQL. Only the name is stored. A namespace's login has a name that ends in `_LOGIN`.
     """
     isolated: _builtins.bool
     """Whether it is kept from other namespaces' locations, and from the server's own secrets and logins. It always is if a
