@@ -18,7 +18,7 @@ _MODEL_OPTIONS = ("provider", "url", "key_variable", "key_secret", "no_key")
 
 @command(
     "takeback agent -- claude",
-    "takeback agent --allow-host pypi.org -- codex exec 'Make the tests pass'",
+    "takeback agent --allow-host packages.example.com -- codex exec 'Make the tests pass'",
     "takeback agent --model-url http://127.0.0.1:11434/v1 --no-key -- python3 main.py",
 )
 @options.program_options
