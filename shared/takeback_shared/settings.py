@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import difflib
+import json
 import os
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args, get_origin
 
 import pydantic_settings
-from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from takeback_shared.errors import SettingsError
+
+_LONGEST_VALUE_SHOWN = 200
 
 
 class ServiceSettings(BaseSettings):
@@ -107,11 +110,23 @@ class ServiceSettings(BaseSettings):
             return cls(**given)
         except ValidationError as failure:
             first = failure.errors()[0]
-            problem = "it is required" if first["type"] == "missing" else first["msg"]
-            raise SettingsError(str(first["loc"][0]), problem) from None
+            name, *keys = map(str, first["loc"])
+            kind = cls.model_fields[name].annotation if name in cls.model_fields else None
+            if first["type"] == "missing":
+                problem = "it is required"
+            elif first["type"] == "extra_forbidden" and keys:
+                problem = f"there is no such key, only {', '.join(_keys_of(kind))}"
+            else:
+                problem = first["msg"].removeprefix("Value error, ")
+                if kind is not SecretStr and name != "database_url":
+                    problem += value_in_message(first["input"])
+            raise SettingsError(name, f"at {'.'.join(keys)!r}, {problem}" if keys else problem) from None
         except pydantic_settings.SettingsError as failure:
             name = re.findall(r'field "(\w+)"', str(failure))[0]
-            raise SettingsError(name, 'it must be JSON, such as ["one", "two"]') from None
+            problem = f"it must be JSON, such as {_example_of(cls.model_fields[name].annotation)}"
+            if isinstance(mistake := failure.__cause__, json.JSONDecodeError):
+                problem += f", and is not at character {mistake.pos + 1}{value_in_message(mistake.doc)}"
+            raise SettingsError(name, problem) from None
 
     @classmethod
     def refuse_misspellings(cls, of_other_services: Callable[[], Collection[str]] = tuple) -> None:
@@ -126,3 +141,26 @@ class ServiceSettings(BaseSettings):
             nearest = difflib.get_close_matches(name, cls.model_fields, n=1, cutoff=0.82)
             if nearest and name not in of_other_services():
                 raise SettingsError(name, f"there is no such setting, and the nearest is TAKEBACK_{nearest[0].upper()}")
+
+
+def value_in_message(value: object) -> str:
+    """To follow what is wrong with it. Empty for a whole list or map, and for what may have a password in a URL."""
+    if not isinstance(value, str | int | float) or re.search(r":.*@|://.*\?", str(value), re.DOTALL):
+        return ""
+    shown = repr(value)
+    if len(shown) > _LONGEST_VALUE_SHOWN:
+        shown = f"{shown[:_LONGEST_VALUE_SHOWN]}…"
+    return f" (the value is {shown})"
+
+
+def _keys_of(kind: Any) -> list[str]:
+    """Those that each entry of a map may have."""
+    models = [each for each in get_args(kind) if isinstance(each, type) and issubclass(each, BaseModel)]
+    return [key for model in models for key in model.model_fields]
+
+
+def _example_of(kind: Any) -> str:
+    if get_origin(kind) is not dict:
+        return '["one", "two"]'
+    keys = ", ".join(f'"{key}": …' for key in _keys_of(kind))
+    return f'{{"NAME": {{{keys}}}}}'

@@ -27,6 +27,7 @@ from takeback_shared.auth.principal import Principal, Role, RoleBinding
 from takeback_shared.errors import InvalidArgumentError, PermissionDeniedError, SettingsError, UnauthenticatedError
 from takeback_shared.ids import namespace_name
 from takeback_shared.reasons import Reason
+from takeback_shared.settings import value_in_message
 
 Claims = Mapping[str, Any]
 _SETTING = "token_issuers_file"
@@ -174,7 +175,10 @@ def parse_issuers(content: bytes) -> dict[str, Issuer]:
     except ValidationError as failure:
         first = failure.errors()[0]
         where = ".".join(map(str, first["loc"])) or "the top"
-        raise SettingsError(_SETTING, f"at {where}, {first['msg'].removeprefix('Value error, ')}") from None
+        problem = first["msg"].removeprefix("Value error, ")
+        if first["type"] != "extra_forbidden" and first["loc"]:  # What the file should not hold may be a secret.
+            problem += value_in_message(first["input"])
+        raise SettingsError(_SETTING, f"at {where}, {problem}") from None
     issuers: dict[str, Issuer] = {}
     for issuer in listed:
         name = issuer.issuer or _issuer_of(issuer.token_file)
