@@ -108,6 +108,9 @@ def test_a_closed_pipe_is_no_error_but_a_full_disk_is(shared_daemon, shared_plan
         stderr=subprocess.PIPE,
         check=False,
     )
+    for words in (["plan", "status", shared_plan.plan_id, "--format", "json"], ["action", "list"], ["nonsense"]):
+        environment = {name: value for name, value in shared_daemon.environment.items() if name != "PYTHONUNBUFFERED"}
+        assert subprocess.call([COMMAND, *words], env=environment, stdout=writer, stderr=writer) == 141, words
     os.close(writer)
     assert (piped.returncode, piped.stderr) == (141, b"")
 

@@ -9,6 +9,7 @@ import sys
 
 # More than the imports make. None of those is garbage, so looking through them would only take time.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_BROKEN_PIPE_STATUS = 141
 
 
 def main() -> int:
@@ -17,13 +18,20 @@ def main() -> int:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from takeback_local import main as commands
 
-    statuses.append(commands.main())
+    try:
+        statuses.append(commands.main())
+    except BrokenPipeError:  # Even the report of a failure has no reader.
+        statuses.append(_BROKEN_PIPE_STATUS)
     return statuses[0]
 
 
 def _end_at_once(statuses: list[int]) -> None:
     """Python would go on to take every module apart, though the kernel frees it all."""
     if statuses:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(statuses[0])
+        status = statuses[0]
+        for stream in (sys.stdout, sys.stderr):
+            try:
+                stream.flush()
+            except BrokenPipeError:
+                status = _BROKEN_PIPE_STATUS
+        os._exit(status)
