@@ -194,9 +194,9 @@ def test_a_branch_keeps_the_steps_commits(cli, here):
 
     git(here, "branch", "work")
     [again] = re.findall(r"takeback (plan apply .*?)  ", cli("apply", "--yes", "--branch", "work", status=1).err)
-    git(here, "branch", "--delete", "work")
-    cli(*again.split(), "--yes")
-    assert "Ada Add a" in str(git(here, "log", "-1", "--format=%an %s", "work"))
+    assert "--branch NEW_NAME" in again
+    cli(*again.replace("NEW_NAME", "other").split(), "--yes")
+    assert "Ada Add a" in str(git(here, "log", "-1", "--format=%an %s", "other"))
 
 
 @pytest.mark.parametrize("edit", [lambda file: file.write_text("new"), lambda file: file.unlink()])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import click
 
@@ -27,6 +27,7 @@ from takeback_client.plans import Plan
 from takeback_client.presentation.plans import situation_of
 from takeback_client.presentation.words import counted
 from takeback_client.reviews import Review
+from takeback_shared.contracts.branches import branch_is_taken
 from takeback_shared.contracts.selections import require_divisible
 from takeback_shared.errors import AbortedError, FailedPreconditionError, TakebackError
 from takeback_shared.ids import short_id
@@ -77,6 +78,8 @@ def apply_plan(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> int
             invocation.report(value, draw)
         raise
     invocation.report(as_json(plan.latest), draw)
+    if any(conflict.reason == branch_is_taken(choices.branch) for conflict in plan.latest.conflicts):
+        choices = replace(choices, branch="NEW_NAME")
     show_problems_and_next(invocation, plan, _as_options(choices) if plan.state == "constrained" else "")
     return exit_status(invocation, plan)
 

@@ -29,6 +29,7 @@ from takeback_sandbox.strategies.common.real_files import RealFiles
 from takeback_sandbox.strategies.protocol import ApplyMethod
 from takeback_sandbox.workspaces.open_workspace import OpenWorkspace, WorkspaceResource
 from takeback_sandbox.workspaces.spool import Spool
+from takeback_shared.contracts.branches import branch_is_taken
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.reasons import Reason
 
@@ -245,7 +246,7 @@ class Preparation:
             tip = history.final_tip()
             self._prepared.branches.append(replace(branch, commit=tip))
         elif not history.is_at(tip):
-            raise ConflictError([Conflict(b"", f"already has a branch {name}; give another `branch`")])
+            raise ConflictError([Conflict(b"", branch_is_taken(name))])
         delivery.branch = name
         delivery.commit = tip
         delivery.change_count = len(as_git_sees_them(incoming.changes))
