@@ -23,6 +23,8 @@ from takeback_shared import chores
 from takeback_shared.db.database import Database
 from takeback_shared.errors import SettingsError
 from takeback_shared.telemetry.providers import Telemetry
+from tests.support.cli import point_at
+from tests.support.docs import blocks
 from tests.support.event_stream import read
 from tests.support.plans import PlanApi, eventually, refused, sh
 from tests.support.stack import Stack
@@ -155,6 +157,22 @@ def test_a_cursor_from_before_a_pruned_event_is_an_error(api_on_each_database):
     assert prune_plans(api) == "1 plans"
     later = api.run()
     assert [each.event for each in read(api, after=end)[0]] == later.events()
+
+
+def test_the_docs_example_goes_on_after_its_cursor_has_expired(own_api, monkeypatch, tmp_path):
+    point_at(own_api.services, monkeypatch)
+    staying = own_api.run(profile=own_api.profile(gates={"decision": 1}))
+    (tmp_path / "cursor").write_text(read(own_api)[1])
+    own_api.run().cancel()
+    assert prune_plans(own_api) == "1 plans"
+    staying.step("true")
+    [script] = blocks("docs/how-to/react-to-events.md", "python")
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as reader:
+        try:
+            assert reader.stdout.readline().startswith(f"{staying.id} is waiting")
+            assert "decision gate" in reader.stdout.readline()
+        finally:
+            reader.kill()
 
 
 def test_a_plan_whose_events_nobody_could_have_read_stays(own_api):
