@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from takeback.invariant.v1.invariant_pb2 import Invariant
 from takeback.plan.v1 import plan_pb2
@@ -31,6 +31,9 @@ from takeback_client.watch import EventStream
 from takeback_client.workspaces import Workspace
 from takeback_shared.auth.credentials import Credentials
 from takeback_shared.rpc.channels import LONG_TIMEOUT
+
+if TYPE_CHECKING:
+    from takeback.plan.v1.caller_pb2 import Caller
 
 
 class Client:
@@ -159,6 +162,13 @@ class Client:
         chosen = enum_value(Strategy, strategy)
         specs = [SandboxSpec(resource_id=self.resources.get(name).resource_id, strategy=chosen) for name in resources]
         return Workspace(self.connection, specs, label)
+
+    def caller(self) -> Caller:
+        """The token's subject, and its roles by namespace. It is empty where the services check no tokens."""
+        from takeback.plan.v1 import caller_pb2, caller_pb2_grpc  # Imported late: few commands ask.
+
+        stub = self.connection.stub(caller_pb2_grpc.CallerServiceStub)
+        return stub.GetCaller(caller_pb2.GetCallerRequest()).caller
 
     def diagnose(self) -> Sequence[Finding]:
         """What works on the sandbox service's machine."""

@@ -24,10 +24,11 @@ class Projects:
         automation_profile: str = "",
         allowed_profiles: Sequence[str] = (),
         description: str = "",
-        independent_approval: bool = False,
+        independent_approval: bool | None = None,
         update: bool = False,
         request_id: str | None = None,
     ) -> project_pb2.Project:
+        """An `update` replaces every setting, except that `independent_approval` stays unless it is given."""
         project = project_pb2.Project(
             name=name,
             resources=listed(resources),

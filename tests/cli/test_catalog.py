@@ -138,3 +138,36 @@ def test_an_update_says_which_settings_it_has_dropped(cli, tmp_path):
     add = ("resource", "add", "updated", tmp_path, "--update")
     assert "earlier" not in cli(*add, "--exclude", "*.log", "--exclude", "out", "--environment", "host").err
     assert cli(*add, "--exclude", "out").err.endswith("add: --exclude '*.log' --environment host\n")
+
+
+def test_an_update_of_a_project_says_what_it_drops(cli, app):
+    update = ("project", "create", "app", "--resource", "app", "--update")
+    settings = "--automation-profile manual --allowed-profile manual --description ours"
+    assert "Warning" not in cli(*update, *settings.split()).err
+    assert "Warning" not in cli(*update, *settings.replace("manual", "review").split()).err
+    assert f"add: {settings.replace('manual', 'review')}\n" in cli(*update).err
+
+
+def test_an_update_from_a_file_says_what_it_drops(cli, app, file_of):
+    def warning(kind, *options, **content):
+        notes = cli(kind, "create", "--update", "--config", file_of(**content), *options).err
+        return notes.partition("no longer has: ")[2].partition("\n")[0]
+
+    rule = {"name": "keep", "protect": ["LICENSE"]}
+    assert warning("invariant", "--project", "app", **rule, non_overridable=True) == ""
+    assert warning("invariant", "--project", "app", **rule) == "non_overridable"
+    action = {"name": "tidy", "steps": [{"shell": "true"}]}
+    assert warning("action", **action, invariants=[rule, rule | {"name": "other"}]) == ""
+    assert warning("action", **action, invariants=[rule]) == "invariants.other"
+    profile = {"name": "wary", "gates": {"decision": 0}}
+    assert warning("profile", **profile, guards={"deny_tools": ["sql"]}) == ""
+    assert warning("profile", **profile) == "guards"
+
+    cli("project", "create", "app", "--resource", "app", "--allowed-profile", "wary", "--update")
+    assert "local/wary is still named by the project local/app." in cli("profile", "remove", "wary").err
+
+
+def test_removing_a_resource_says_which_projects_name_it(cli, app):
+    cli("resource", "add", "spare", app)
+    assert cli("resource", "remove", "spare").err == ""
+    assert "local/app is still named by the project local/app." in cli("resource", "remove", "App").err

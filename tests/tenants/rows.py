@@ -111,6 +111,7 @@ LISTING = {
     "ActionService/ListActions": {},
     "ProjectService/ListProjects": {},
     "ProfileService/ListProfiles": {},
+    "CallerService/GetCaller": {},
     "InvariantService/ListInvariants": {},
     "ResourceService/ListResources": {},
 }

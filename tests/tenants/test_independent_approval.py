@@ -67,3 +67,24 @@ def test_the_command_line_sets_it(installation, monkeypatch):
         monkeypatch.setenv(name, value)
     created = Cli().json("project", "create", "second", "--resource", "shop", "--independent-approval")
     assert created["independent_approval"] is True
+    update = ("project", "create", "second", "--resource", "shop", "--update")
+    assert Cli().json(*update, "--description", "ours")["independent_approval"] is True
+    assert Cli().json("project", "show", "second")["independent_approval"] is True
+    assert Cli().json(*update, "--no-independent-approval")["independent_approval"] is False
+    assert Cli().json(*update)["independent_approval"] is False
+
+
+@pytest.mark.usefixtures("people")
+def test_another_spelling_of_a_proposers_name_is_not_someone_else(installation):
+    plan = installation.client_for("operator", "audited", subject="zo\u00eb@a.test").open_plan("shop")
+    for spelling in ("ZO\u00cb@A.test", "zoe\u0308@a.test", "zo\u00eb@a.test "):
+        with refused("OWN_PROPOSAL"):
+            installation.client_for("operator", "audited", subject=spelling).plan(plan.plan_id).apply()
+
+
+def test_the_next_commands_say_which_are_for_someone_else(installation, people, monkeypatch):
+    plan = people[0].open_plan("shop", automation_profile="review")
+    for name, value in installation.environment("operator", "ada", "", ["audited"]).items():
+        monkeypatch.setenv(name, value)
+    lines = Cli()("plan", "step", plan.plan_id, "--", "true").err.splitlines()
+    assert [line.split()[2] for line in lines if "someone who proposed none" in line] == ["approve"]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from takeback_client.cli.own_names import own_name
 from takeback_client.client import Client
 from takeback_client.locations import name_for
 from takeback_client.plans import Plan
@@ -51,9 +52,9 @@ class NewPlan(NamedTuple):
     """Whether it may be in the home folder, unasked."""
 
 
-def project_for(top: Path) -> str:
+def project_for(client: Client, top: Path) -> str:
     """The name of the resource too. No other plan's project has it, so no other plan can be the current one."""
-    return name_for(str(top), prefix="do")
+    return own_name(client, name_for(str(top), prefix="do"))
 
 
 def top_for_new_plan() -> Path:
@@ -72,14 +73,14 @@ def find_current_plan(client: Client) -> CurrentPlan | None:
 
 
 def open_plan_on(client: Client, top: Path) -> Plan | None:
-    return next(client.plans(project=project_for(top), states=_OPEN_STATES), None)
+    return next(client.plans(project=project_for(client, top), states=_OPEN_STATES), None)
 
 
 def current_plan(client: Client) -> CurrentPlan:
     found = find_current_plan(client)
     if found is None:
         top = top_for_new_plan()
-        ended = next(client.plans(project=project_for(top)), None)
+        ended = next(client.plans(project=project_for(client, top)), None)
         last = f" The last one, {short_id(ended.plan_id)}, is {ended.state}." if ended else ""
         raise FailedPreconditionError(
             Reason.NO_CURRENT_PLAN,

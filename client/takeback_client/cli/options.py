@@ -99,6 +99,9 @@ environment_option = click.option(
 )
 image_option = click.option("--image", metavar="REFERENCE", help="An OCI image that commands run in.")
 image_secret_option = click.option("--image-secret", metavar="NAME", help="The secret that holds its registry's login.")
+credential_option = click.option(
+    "--credential", metavar="SECRET", default="", help="The secret that logs in to the URL, by its name."
+)
 allow_host_option = click.option(
     "--allow-host",
     "allow_hosts",

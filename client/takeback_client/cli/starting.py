@@ -15,9 +15,11 @@ import click
 from takeback.invariant.v1.invariant_pb2 import SCOPE_PLAN, Invariant
 from takeback_client.cli.current_plan import CONFIG_NAME, CurrentPlan, NewPlan, open_plan_on, project_for
 from takeback_client.cli.invocation import Invocation
+from takeback_client.cli.own_names import require_may_register
 from takeback_client.cli.plan_rules import read_plan_rules
 from takeback_client.cli.progress import with_progress
 from takeback_client.client import Client
+from takeback_client.locations import name_for
 from takeback_client.plans import Plan
 from takeback_client.presentation.words import counted
 from takeback_shared.errors import (
@@ -43,6 +45,7 @@ def start_plan(invocation: Invocation, top: Path, new: NewPlan) -> CurrentPlan:
             if begun.latest.base_checkpoint_id:
                 return CurrentPlan(begun, top)
             begun.cancel()
+        require_may_register(invocation.client)
         _say_what_is_ahead(invocation, top, new.anywhere)
         rules = _read_rules(invocation, top)
         _warn_of_globs_with_the_folders_name(invocation, top, rules)
@@ -60,7 +63,7 @@ def start_plan(invocation: Invocation, top: Path, new: NewPlan) -> CurrentPlan:
 def _turn_to_start(invocation: Invocation, top: Path) -> Iterator[None]:
     home = invocation.client.connection.home
     os.close(home.open_run_folder())
-    namespace, _, _ = project_for(top).partition("/")
+    namespace, _, _ = name_for(str(top), prefix="do").partition("/")
     with (home.run / f"{namespace}.lock").open("ab") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -120,7 +123,7 @@ def _read_rules(invocation: Invocation, top: Path) -> Sequence[Invariant]:
 
 def _warn_of_globs_with_the_folders_name(invocation: Invocation, top: Path, rules: Sequence[Invariant]) -> None:
     """Messages put the resource's name before each path, and so do people who copy one."""
-    name = short_name(project_for(top))
+    name = short_name(project_for(invocation.client, top))
     for glob in (glob for rule in rules for glob in rule.protect.globs):
         if glob.startswith(f"{name}/") and not (top / name).exists():
             meant = glob.removeprefix(name)
@@ -131,7 +134,7 @@ def _warn_of_globs_with_the_folders_name(invocation: Invocation, top: Path, rule
 
 def _open(invocation: Invocation, top: Path, new: NewPlan, rules: Sequence[Invariant]) -> Plan:
     client = invocation.client
-    name = project_for(top)
+    name = project_for(client, top)
     was_registered = _is_registered(client, name)
     try:
         # This spelling of the folder keeps the symlinks through which the user has reached it.
@@ -157,7 +160,10 @@ def _open(invocation: Invocation, top: Path, new: NewPlan, rules: Sequence[Invar
         invocation.notes.line("No plan was started.")
         raise click.exceptions.Exit(128 + signal.SIGINT) from None
     except TakebackError:
-        _leave_nothing_behind(top, was_registered)
+        try:
+            _leave_nothing_behind(top, was_registered)
+        except TakebackError as failure:  # It must not take the place of the cause.
+            invocation.notes.warning(f"{name} may still be registered, or have an open plan. {failure.message}")
         raise
     return plan
 
@@ -190,4 +196,4 @@ def _leave_nothing_behind(top: Path, was_registered: bool) -> None:
         if not was_registered:
             for remove in (client.projects.remove, client.resources.remove):
                 with suppress(NotFoundError):
-                    remove(project_for(top))
+                    remove(project_for(client, top))

@@ -22,6 +22,7 @@ from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.quotas import Quota
 from takeback_plan.driver.next_work import PlanDriver
 from takeback_plan.operations.define import DefinitionEditor
+from takeback_plan.rpc.caller import CallerServicer
 from takeback_plan.rpc.decisions import DecisionServicer
 from takeback_plan.rpc.definitions import ActionServicer, ProfileServicer, ProjectServicer
 from takeback_plan.rpc.history import HistoryServicer
@@ -139,6 +140,7 @@ def assemble(
         ProgramServicer(dispatcher, clients, notifier, attendants),
         RevisionServicer(dispatcher, clients),
         HistoryServicer(dispatcher, clients, notifier),
+        CallerServicer(),
     ]
     return servicers, _working(workers, notifier, settings.drain_seconds)
 

@@ -140,6 +140,9 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "DeleteProfile": _ADMINISTER.by_name(profiles=("name",)),
         "SetDefaultProfile": _ADMINISTER,
     },
+    "takeback.plan.v1.CallerService": {
+        "GetCaller": _READ.by_handler(),
+    },
     "takeback.checkpoint.v1.CheckpointService": {
         "CreateWorkspaceSnapshot": _SERVICES_ONLY,
         "GetCheckpoint": _READ_CHECKPOINT,
@@ -176,8 +179,9 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
     "takeback.invariant.v1.InvariantService": {
         "CreateInvariant": _ADMINISTER.by_name("invariant.project"),
         "GetInvariant": _READ.by_name("project"),
-        "ListInvariants": _READ.by_name("project"),
-        "DeleteInvariant": _ADMINISTER.by_name("project"),
+        # The plan service deletes a project's rules with the project.
+        "ListInvariants": _READ.and_service().by_name("project"),
+        "DeleteInvariant": _ADMINISTER.and_service().by_name("project"),
         "ValidateInvariants": _OPERATE.and_service().by_handler(),
         "ResolveInvariants": _READ.and_service().by_handler(),
     },
@@ -252,6 +256,8 @@ def authorize(principal: Principal, method: str) -> Namespaces:
     allowed = principal.namespaces_with(permission.roles)
     if not allowed.names:
         roles = " or ".join(role for role in Role if role in permission.roles and role is not Role.AGENT)
+        if Role.ADMIN in permission.roles and not permission.per_namespace:
+            roles += " in all namespaces"
         raise PermissionDeniedError(
             Reason.ROLE_NOT_ALLOWED,
             f"The role {principal.describe_roles()} may not call {rpc}. Use a token with the role {roles}.",

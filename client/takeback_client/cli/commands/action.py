@@ -9,7 +9,12 @@ from takeback_client.cli import completion, options
 from takeback_client.cli.file_inputs import action_file
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.screen import NextCommand
-from takeback_client.cli.views.definitions import report_definition, report_removal
+from takeback_client.cli.views.definitions import (
+    about_to_be_replaced,
+    report_definition,
+    report_removal,
+    warn_of_dropped_keys,
+)
 from takeback_client.json_form import as_json
 from takeback_client.presentation.text import fit_line
 from takeback_client.presentation.words import counted
@@ -24,8 +29,10 @@ name_argument = click.argument("name", shell_complete=completion.actions)
 def create(invocation: Invocation, file: str, update: bool) -> None:
     """Store an action from a file."""
     with action_file(file) as given:
+        earlier = about_to_be_replaced(invocation.client.actions.get, given.name) if update else None
         action = invocation.client.actions.create(given, update=update)
     invocation.report(as_json(action), f"Stored the action {action.name}.")
+    warn_of_dropped_keys(invocation, earlier, action)
     needed = "".join(f" --arg {argument.name}=VALUE" for argument in action.arguments if argument.required)
     invocation.suggest(NextCommand(f"plan use {action.name} PROJECT{needed}", "make a plan from it"))
 

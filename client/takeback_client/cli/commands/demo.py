@@ -11,6 +11,7 @@ from pathlib import Path
 
 from takeback.invariant.v1.invariant_pb2 import Invariant, Protect
 from takeback_client.cli.invocation import Invocation, command
+from takeback_client.cli.own_names import own_name, require_may_register
 from takeback_client.cli.progress import with_progress
 from takeback_client.cli.screen import NextCommand, Screen
 from takeback_client.cli.views.diffs import show_patch
@@ -78,7 +79,8 @@ def _make_repository(folder: Path) -> Path:
 
 def _open_plan(invocation: Invocation, repository: Path) -> Plan:
     client = invocation.client
-    name = f"demo-{os.urandom(3).hex()}/app"
+    require_may_register(client)
+    name = own_name(client, f"demo-{os.urandom(3).hex()}/app")
     # A plan freezes its resources, so the names are needed only for a moment.
     with ExitStack() as names:
         client.resources.add(name, repository)
@@ -99,7 +101,8 @@ def _play(invocation: Invocation, screen: Screen, plan: Plan, repository: Path) 
         return result
 
     def in_sandbox(name: str) -> str:
-        return invocation.client.checkpoints.read(plan.diff().checkpoint_id, f"app/{name}").decode()
+        path = f"{plan.latest.sandboxes[0].resource}/{name}"
+        return invocation.client.checkpoints.read(plan.diff().checkpoint_id, path).decode()
 
     def real_files() -> dict[str, str]:
         return {name: (repository / name).read_text() for name in _FILES}

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import click
 
 from takeback.invariant.v1.invariant_pb2 import CheckTime, EffectiveInvariant, Invariant, Scope, Severity
 from takeback_client.cli import completion, options
 from takeback_client.cli.file_inputs import invariant_file
 from takeback_client.cli.invocation import Invocation, command
-from takeback_client.cli.views.definitions import report_definition, report_removal
+from takeback_client.cli.views.definitions import (
+    about_to_be_replaced,
+    report_definition,
+    report_removal,
+    warn_of_dropped_keys,
+)
 from takeback_client.json_form import as_json
 from takeback_client.presentation.rules import check_text
 from takeback_client.presentation.text import fit_line
@@ -48,8 +55,11 @@ def create(invocation: Invocation, file: str, project: str | None, update: bool)
     Without --project it is global. It binds the plans that are made from now on.
     """
     with invariant_file(file) as given:
+        get = partial(invocation.client.invariants.get, project=project or given.project or None)
+        earlier = about_to_be_replaced(get, given.name) if update else None
         rule = invocation.client.invariants.create(given, project=project, update=update)
     invocation.report(as_json(rule), f"Stored the rule {rule.name} ({_scope(rule)}), for plans made from now on.")
+    warn_of_dropped_keys(invocation, earlier, rule)
 
 
 @command("takeback invariant list", "takeback invariant list --effective 7QK2")

@@ -8,7 +8,13 @@ from takeback.plan.v1.profile_pb2 import Gate, Profile
 from takeback_client.cli import completion, options
 from takeback_client.cli.file_inputs import profile_file
 from takeback_client.cli.invocation import Invocation, command
-from takeback_client.cli.views.definitions import report_definition, report_removal
+from takeback_client.cli.views.definitions import (
+    about_to_be_replaced,
+    report_definition,
+    report_removal,
+    warn_of_dropped_keys,
+    warn_of_users,
+)
 from takeback_client.json_form import as_json
 from takeback_client.values import enum_words
 
@@ -19,8 +25,10 @@ from takeback_client.values import enum_words
 def create(invocation: Invocation, file: str, update: bool) -> None:
     """Store an automation profile from a file."""
     with profile_file(file) as given:
+        earlier = about_to_be_replaced(invocation.client.profiles.get, given.name) if update else None
         profile = invocation.client.profiles.create(given, update=update)
     invocation.report(as_json(profile), f"Stored the profile {profile.name}.")
+    warn_of_dropped_keys(invocation, earlier, profile)
 
 
 @command("takeback profile list")
@@ -55,8 +63,15 @@ def show(invocation: Invocation, name: str) -> None:
 @click.argument("name", shell_complete=completion.profiles)
 def remove(invocation: Invocation, name: str) -> None:
     """Delete a profile."""
-    invocation.client.profiles.remove(name)
+    client = invocation.client
+    full_name = client.profiles.get(name).name
+    client.profiles.remove(name)
     report_removal(invocation, "profile", name)
+    users = [f"the action {each.name}" for each in client.actions.list() if each.automation_profile == full_name]
+    for project in client.projects.list():
+        if full_name in (project.automation_profile, *project.allowed_profiles):
+            users.append(f"the project {project.name}")
+    warn_of_users(invocation, full_name, users)
 
 
 @command("takeback profile default cautious")

@@ -14,10 +14,16 @@ from takeback_client.cli import completion, options
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.progress import with_progress
 from takeback_client.cli.screen import NextCommand
-from takeback_client.cli.views.definitions import report_definition, report_removal
+from takeback_client.cli.views.definitions import (
+    about_to_be_replaced,
+    report_definition,
+    report_removal,
+    warn_of_dropped_options,
+    warn_of_users,
+)
 from takeback_client.json_form import as_json
 from takeback_shared.enums import enum_word
-from takeback_shared.errors import NotFoundError
+from takeback_shared.errors import UnavailableError
 
 name_argument = click.argument("name", shell_complete=completion.resources)
 
@@ -34,14 +40,14 @@ name_argument = click.argument("name", shell_complete=completion.resources)
 @options.environment_option
 @options.image_option
 @options.image_secret_option
-@click.option("--credential", metavar="SECRET", default="", help="The secret that logs in to the URL, by its name.")
+@options.credential_option
 @options.update_option
 def add(invocation: Invocation, name: str, location: str, **settings: Any) -> None:
     """Register a folder, a repository or a database.
 
     LOCATION is a folder, a git URL, postgresql://… or sqlite:///….
     """
-    earlier = _existing(invocation, name) if settings["update"] else None
+    earlier = about_to_be_replaced(invocation.client.resources.get, name) if settings["update"] else None
     resource = with_progress(
         invocation, "Checking it", lambda: invocation.client.resources.add(name, location, **settings)
     )
@@ -51,17 +57,12 @@ def add(invocation: Invocation, name: str, location: str, **settings: Any) -> No
         invocation.suggest(NextCommand(f"project create NAME --resource {name}", "let plans use it"))
         return
     dropped = [option for option in _options_of(earlier) if option not in _options_of(resource)]
-    if dropped:
+    warn_of_dropped_options(invocation, dropped)
+    if earlier.isolated and not resource.isolated:
         invocation.notes.warning(
-            f"--update replaces all of its settings. To keep the earlier ones, add: {' '.join(dropped)}"
+            "A team's token had registered it, which kept it from the server's own secrets and logins. "
+            "To keep that so, update it with such a token."
         )
-
-
-def _existing(invocation: Invocation, name: str) -> Resource | None:
-    try:
-        return invocation.client.resources.get(name)
-    except NotFoundError:
-        return None
 
 
 def _options_of(resource: Resource) -> list[str]:
@@ -107,5 +108,15 @@ def show(invocation: Invocation, name: str) -> None:
 @name_argument
 def remove(invocation: Invocation, name: str) -> None:
     """Forget a resource. Its data is untouched."""
-    invocation.client.resources.remove(name)
+    client = invocation.client
+    full_name = client.resources.get(name).name
+    client.resources.remove(name)
     report_removal(invocation, "resource", name)
+    if client.connection.address("sandbox") and not client.connection.address("plan"):
+        return  # The sandbox service is used without plans, and so without projects.
+    try:
+        users = [f"the project {each.name}" for each in client.projects.list() if full_name in each.resources]
+    except UnavailableError as error:
+        invocation.notes.warning(f"A project may still name it. {error.message}")
+    else:
+        warn_of_users(invocation, full_name, users)

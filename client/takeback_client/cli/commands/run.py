@@ -16,6 +16,7 @@ from takeback.plan.v1.plan_pb2 import PHASE_STRATEGIZE
 from takeback_client.cli import options
 from takeback_client.cli.file_inputs import action_file
 from takeback_client.cli.invocation import Invocation, command
+from takeback_client.cli.own_names import own_name, require_may_register, team_of
 from takeback_client.cli.progress import with_progress
 from takeback_client.cli.views.diffs import show_patch
 from takeback_client.cli.views.plans import report_plan
@@ -42,6 +43,7 @@ from takeback_shared.reasons import Reason
 @options.environment_option
 @options.image_option
 @options.image_secret_option
+@options.credential_option
 @options.waiting_options
 def run(
     invocation: Invocation,
@@ -62,6 +64,7 @@ def run(
 
     def make_plan(action: Action, folder: str) -> Plan:
         """If that fails, nothing that it has registered stays."""
+        require_may_register(client)
         with ExitStack() as undo:
             project = _register_folder(client, folder, settings, undo)
             with ExitStack() as once_frozen:
@@ -163,7 +166,7 @@ def _location_of(folder: str) -> str:
 def _register_folder(client: Client, folder: str, settings: dict[str, Any], undo: ExitStack) -> str:
     """Registers it as a resource and as a project, and returns the name of both."""
     location = _location_of(folder)
-    name = name_for(location, prefix="run")
+    name = own_name(client, name_for(location, prefix="run"))
     if settings["environment"] == "host":  # It keeps the path by which the user reaches the folder.
         location = folder
     try:
@@ -182,13 +185,15 @@ def _register_folder(client: Client, folder: str, settings: dict[str, Any], undo
 def _register_action(client: Client, action: Action, undo: ExitStack, once_frozen: ExitStack) -> str:
     """A stored action that differs is never overwritten: the file then runs under a name of its own."""
     actions = client.actions
+    if team := team_of(client):
+        action.name = f"{team}/{short_name(action.name)}"
     try:
         stored = actions.create(action)
         undo.callback(actions.remove, stored.name)
         return stored.name
     except AlreadyExistsError:
         existing = actions.get(action.name)
-    action.name = f"run-{os.urandom(4).hex()}/{short_name(existing.name)}"
+    action.name = own_name(client, f"run-{os.urandom(4).hex()}/{short_name(existing.name)}")
     stored = actions.create(action)
     once_frozen.callback(actions.remove, stored.name)
     return existing.name if _is_same_action(stored, existing) else stored.name

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
 from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.screen import Screen
 from takeback_client.json_form import as_json
+from takeback_shared.errors import InvalidArgumentError, NotFoundError
+
+Definition = TypeVar("Definition", bound=Message)
 
 
 def report_definition(invocation: Invocation, definition: Message) -> None:
@@ -18,6 +22,50 @@ def report_definition(invocation: Invocation, definition: Message) -> None:
 
 def report_removal(invocation: Invocation, kind: str, name: str) -> None:
     invocation.report({"name": name, "removed": True}, f"Removed the {kind} {name}. Existing plans are not affected.")
+
+
+def warn_of_users(invocation: Invocation, name: str, users: Sequence[str]) -> None:
+    """Of a definition that has been removed. Each user is such as `the project local/shop`."""
+    if users:
+        invocation.notes.warning(
+            f"{name} is still named by {', '.join(users)}. A plan that needs it is refused until it is added again."
+        )
+
+
+def about_to_be_replaced(get: Callable[[str], Definition], name: str) -> Definition | None:
+    try:
+        return get(name)
+    except (NotFoundError, InvalidArgumentError):  # The update itself says what is wrong with the name.
+        return None
+
+
+def warn_of_dropped_options(invocation: Invocation, options: Sequence[str]) -> None:
+    if options:
+        invocation.notes.warning(
+            f"--update replaces all of its settings. To keep the earlier ones, add: {' '.join(options)}"
+        )
+
+
+def warn_of_dropped_keys(invocation: Invocation, earlier: Message | None, stored: Message) -> None:
+    """For a definition that comes from a file."""
+    if earlier is None:
+        return
+    if dropped := list(_dropped_keys(_without_blanks(as_json(earlier)), _without_blanks(as_json(stored)))):
+        invocation.notes.warning(f"--update replaces all of it, so it no longer has: {', '.join(dropped)}")
+
+
+def _dropped_keys(earlier: dict[str, Any], stored: dict[str, Any]) -> Iterator[str]:
+    for key, value in earlier.items():
+        if key not in stored:
+            yield key
+        elif key == "invariants":
+            yield from (f"{key}.{inner}" for inner in _dropped_keys(_by_name(value), _by_name(stored[key])))
+        elif isinstance(value, dict):
+            yield from (f"{key}.{inner}" for inner in _dropped_keys(value, stored[key]))
+
+
+def _by_name(rules: list[dict[str, Any]]) -> dict[str, Any]:
+    return {rule["name"]: rule for rule in rules}
 
 
 def show_yaml(screen: Screen, value: dict[str, Any], indent: str = "") -> None:

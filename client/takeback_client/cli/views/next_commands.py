@@ -68,7 +68,14 @@ def next_commands(plan: Plan, apply_options: str = "") -> list[NextCommand]:
     }
     if not ids["decision"]:
         templates = [each for each in templates if "{decision}" not in each.words]
-    return [NextCommand(each.words.format_map(ids), each.purpose) for each in templates]
+    return [NextCommand(each.words.format_map(ids), _purpose(each, latest)) for each in templates]
+
+
+def _purpose(command: NextCommand, plan: plan_pb2.Plan) -> str:
+    passes_a_gate = command.words.startswith("plan execute") and situation_of(plan) in ("gate", "strategized")
+    if plan.independent_approval and (passes_a_gate or command.words.startswith(("plan approve", "plan apply"))):
+        return f"{command.purpose} (for someone who proposed none of the plan)"
+    return command.purpose
 
 
 def _was_applied_for_good(plan: plan_pb2.Plan) -> bool:

@@ -42,6 +42,7 @@ def insert_plan(
         prompt=action.prompt or action.description,
         sandboxes=map(_planned_sandbox, definition.resources),
         live=action.live,
+        independent_approval=definition.independent_approval,
         created_by=by,
         create_time=clock.timestamp(clock.now()),
     )

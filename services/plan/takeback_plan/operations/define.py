@@ -15,7 +15,7 @@ from takeback_plan.runtime.own_secrets import hold_to_own_secrets
 from takeback_plan.store.definitions import Definitions
 from takeback_shared import clock
 from takeback_shared.db.idempotency import RequestLog
-from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.errors import AlreadyExistsError, FailedPreconditionError
 from takeback_shared.ids import full_name, new_id
 from takeback_shared.reasons import Reason
 
@@ -63,7 +63,16 @@ class DefinitionEditor:
         def work(connection: sa.Connection) -> project_pb2.CreateProjectResponse:
             for name in sorted({project.automation_profile, *project.allowed_profiles} - {""}):
                 self._definitions.profiles.get(connection, name)
-            self._definitions.projects.put(connection, project, update=request.update)
+            projects = self._definitions.projects
+            try:
+                projects.put(connection, project, update=False)
+            except AlreadyExistsError:
+                if not request.update:
+                    raise
+                if not request.project.HasField("independent_approval"):
+                    replaced = projects.get(connection, project.name, lock=True)
+                    project.independent_approval = replaced.independent_approval
+                projects.put(connection, project, update=True)
             return project_pb2.CreateProjectResponse(project=project)
 
         return self._requests.once(request, project_pb2.CreateProjectResponse, work)

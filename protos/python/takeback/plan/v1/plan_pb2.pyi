@@ -220,6 +220,7 @@ class Plan(_message.Message):
     APPLY_IN_DOUBT_FIELD_NUMBER: _builtins.int
     LIVE_FIELD_NUMBER: _builtins.int
     PARTIAL_RECEIPTS_FIELD_NUMBER: _builtins.int
+    INDEPENDENT_APPROVAL_FIELD_NUMBER: _builtins.int
     plan_id: _builtins.str
     """Its ULID."""
     action: _builtins.str
@@ -262,6 +263,8 @@ class Plan(_message.Message):
     """Whether it is errored because its Apply has no outcome yet, so that part of it may be written."""
     live: _builtins.bool
     """Whether its steps share loopback and `/tmp`, and what they leave running goes on."""
+    independent_approval: _builtins.bool
+    """Whether those who made it, or proposed any of its work, may neither approve nor apply it."""
     @_builtins.property
     def projects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its projects' names."""
@@ -348,10 +351,11 @@ class Plan(_message.Message):
         apply_in_doubt: _builtins.bool = ...,
         live: _builtins.bool = ...,
         partial_receipts: _abc.Iterable[_workspace_pb2.Receipt] | None = ...,
+        independent_approval: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["automation_profile", b"automation_profile", "create_time", b"create_time", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "receipt", b"receipt", "update_time", b"update_time", "waiting_for", b"waiting_for"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "actor", b"actor", "apply_in_doubt", b"apply_in_doubt", "attempt", b"attempt", "automation_profile", b"automation_profile", "base_checkpoint_id", b"base_checkpoint_id", "conflicts", b"conflicts", "create_time", b"create_time", "created_by", b"created_by", "decision_count", b"decision_count", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "forked_from_plan_id", b"forked_from_plan_id", "guidance", b"guidance", "head_checkpoint_id", b"head_checkpoint_id", "head_run_id", b"head_run_id", "last_event_number", b"last_event_number", "live", b"live", "partial_receipts", b"partial_receipts", "phase", b"phase", "plan_id", b"plan_id", "projects", b"projects", "prompt", b"prompt", "receipt", b"receipt", "reverts_plan_id", b"reverts_plan_id", "sandboxes", b"sandboxes", "state", b"state", "summary", b"summary", "token_count", b"token_count", "unconfined", b"unconfined", "update_time", b"update_time", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "actor", b"actor", "apply_in_doubt", b"apply_in_doubt", "attempt", b"attempt", "automation_profile", b"automation_profile", "base_checkpoint_id", b"base_checkpoint_id", "conflicts", b"conflicts", "create_time", b"create_time", "created_by", b"created_by", "decision_count", b"decision_count", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "forked_from_plan_id", b"forked_from_plan_id", "guidance", b"guidance", "head_checkpoint_id", b"head_checkpoint_id", "head_run_id", b"head_run_id", "independent_approval", b"independent_approval", "last_event_number", b"last_event_number", "live", b"live", "partial_receipts", b"partial_receipts", "phase", b"phase", "plan_id", b"plan_id", "projects", b"projects", "prompt", b"prompt", "receipt", b"receipt", "reverts_plan_id", b"reverts_plan_id", "sandboxes", b"sandboxes", "state", b"state", "summary", b"summary", "token_count", b"token_count", "unconfined", b"unconfined", "update_time", b"update_time", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etakeback/plan/v1/project.proto\x12\x10takeback.plan.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x01\n\x07Project\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tresources\x18\x02 \x03(\t\x12\x1a\n\x12\x61utomation_profile\x18\x03 \x01(\t\x12\x18\n\x10\x61llowed_profiles\x18\x04 \x03(\t\x12\x13\n\x0b\x64\x65scription\x18\x05 \x01(\t\x12/\n\x0bupdate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1c\n\x14independent_approval\x18\x07 \x01(\x08\"f\n\x14\x43reateProjectRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12*\n\x07project\x18\x02 \x01(\x0b\x32\x19.takeback.plan.v1.Project\x12\x0e\n\x06update\x18\x03 \x01(\x08\"C\n\x15\x43reateProjectResponse\x12*\n\x07project\x18\x01 \x01(\x0b\x32\x19.takeback.plan.v1.Project\"!\n\x11GetProjectRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"@\n\x12GetProjectResponse\x12*\n\x07project\x18\x01 \x01(\x0b\x32\x19.takeback.plan.v1.Project\"<\n\x13ListProjectsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"\\\n\x14ListProjectsResponse\x12+\n\x08projects\x18\x01 \x03(\x0b\x32\x19.takeback.plan.v1.Project\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"8\n\x14\x44\x65leteProjectRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x17\n\x15\x44\x65leteProjectResponse2\x8c\x03\n\x0eProjectService\x12`\n\rCreateProject\x12&.takeback.plan.v1.CreateProjectRequest\x1a\'.takeback.plan.v1.CreateProjectResponse\x12W\n\nGetProject\x12#.takeback.plan.v1.GetProjectRequest\x1a$.takeback.plan.v1.GetProjectResponse\x12]\n\x0cListProjects\x12%.takeback.plan.v1.ListProjectsRequest\x1a&.takeback.plan.v1.ListProjectsResponse\x12`\n\rDeleteProject\x12&.takeback.plan.v1.DeleteProjectRequest\x1a\'.takeback.plan.v1.DeleteProjectResponseBQ\n\x14\x64\x65v.takeback.plan.v1P\x01Z$takeback/gen/takeback/plan/v1;planv1\xaa\x02\x10Takeback.Plan.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etakeback/plan/v1/project.proto\x12\x10takeback.plan.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe2\x01\n\x07Project\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tresources\x18\x02 \x03(\t\x12\x1a\n\x12\x61utomation_profile\x18\x03 \x01(\t\x12\x18\n\x10\x61llowed_profiles\x18\x04 \x03(\t\x12\x13\n\x0b\x64\x65scription\x18\x05 \x01(\t\x12/\n\x0bupdate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12!\n\x14independent_approval\x18\x07 \x01(\x08H\x00\x88\x01\x01\x42\x17\n\x15_independent_approval\"f\n\x14\x43reateProjectRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12*\n\x07project\x18\x02 \x01(\x0b\x32\x19.takeback.plan.v1.Project\x12\x0e\n\x06update\x18\x03 \x01(\x08\"C\n\x15\x43reateProjectResponse\x12*\n\x07project\x18\x01 \x01(\x0b\x32\x19.takeback.plan.v1.Project\"!\n\x11GetProjectRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"@\n\x12GetProjectResponse\x12*\n\x07project\x18\x01 \x01(\x0b\x32\x19.takeback.plan.v1.Project\"<\n\x13ListProjectsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"\\\n\x14ListProjectsResponse\x12+\n\x08projects\x18\x01 \x03(\x0b\x32\x19.takeback.plan.v1.Project\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"8\n\x14\x44\x65leteProjectRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x17\n\x15\x44\x65leteProjectResponse2\x8c\x03\n\x0eProjectService\x12`\n\rCreateProject\x12&.takeback.plan.v1.CreateProjectRequest\x1a\'.takeback.plan.v1.CreateProjectResponse\x12W\n\nGetProject\x12#.takeback.plan.v1.GetProjectRequest\x1a$.takeback.plan.v1.GetProjectResponse\x12]\n\x0cListProjects\x12%.takeback.plan.v1.ListProjectsRequest\x1a&.takeback.plan.v1.ListProjectsResponse\x12`\n\rDeleteProject\x12&.takeback.plan.v1.DeleteProjectRequest\x1a\'.takeback.plan.v1.DeleteProjectResponseBQ\n\x14\x64\x65v.takeback.plan.v1P\x01Z$takeback/gen/takeback/plan/v1;planv1\xaa\x02\x10Takeback.Plan.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,23 +34,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\024dev.takeback.plan.v1P\001Z$takeback/gen/takeback/plan/v1;planv1\252\002\020Takeback.Plan.V1'
   _globals['_PROJECT']._serialized_start=86
-  _globals['_PROJECT']._serialized_end=282
-  _globals['_CREATEPROJECTREQUEST']._serialized_start=284
-  _globals['_CREATEPROJECTREQUEST']._serialized_end=386
-  _globals['_CREATEPROJECTRESPONSE']._serialized_start=388
-  _globals['_CREATEPROJECTRESPONSE']._serialized_end=455
-  _globals['_GETPROJECTREQUEST']._serialized_start=457
-  _globals['_GETPROJECTREQUEST']._serialized_end=490
-  _globals['_GETPROJECTRESPONSE']._serialized_start=492
-  _globals['_GETPROJECTRESPONSE']._serialized_end=556
-  _globals['_LISTPROJECTSREQUEST']._serialized_start=558
-  _globals['_LISTPROJECTSREQUEST']._serialized_end=618
-  _globals['_LISTPROJECTSRESPONSE']._serialized_start=620
-  _globals['_LISTPROJECTSRESPONSE']._serialized_end=712
-  _globals['_DELETEPROJECTREQUEST']._serialized_start=714
-  _globals['_DELETEPROJECTREQUEST']._serialized_end=770
-  _globals['_DELETEPROJECTRESPONSE']._serialized_start=772
-  _globals['_DELETEPROJECTRESPONSE']._serialized_end=795
-  _globals['_PROJECTSERVICE']._serialized_start=798
-  _globals['_PROJECTSERVICE']._serialized_end=1194
+  _globals['_PROJECT']._serialized_end=312
+  _globals['_CREATEPROJECTREQUEST']._serialized_start=314
+  _globals['_CREATEPROJECTREQUEST']._serialized_end=416
+  _globals['_CREATEPROJECTRESPONSE']._serialized_start=418
+  _globals['_CREATEPROJECTRESPONSE']._serialized_end=485
+  _globals['_GETPROJECTREQUEST']._serialized_start=487
+  _globals['_GETPROJECTREQUEST']._serialized_end=520
+  _globals['_GETPROJECTRESPONSE']._serialized_start=522
+  _globals['_GETPROJECTRESPONSE']._serialized_end=586
+  _globals['_LISTPROJECTSREQUEST']._serialized_start=588
+  _globals['_LISTPROJECTSREQUEST']._serialized_end=648
+  _globals['_LISTPROJECTSRESPONSE']._serialized_start=650
+  _globals['_LISTPROJECTSRESPONSE']._serialized_end=742
+  _globals['_DELETEPROJECTREQUEST']._serialized_start=744
+  _globals['_DELETEPROJECTREQUEST']._serialized_end=800
+  _globals['_DELETEPROJECTRESPONSE']._serialized_start=802
+  _globals['_DELETEPROJECTRESPONSE']._serialized_end=825
+  _globals['_PROJECTSERVICE']._serialized_start=828
+  _globals['_PROJECTSERVICE']._serialized_end=1224
 # @@protoc_insertion_point(module_scope)

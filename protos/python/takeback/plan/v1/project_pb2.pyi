@@ -40,7 +40,8 @@ class Project(_message.Message):
     """What it is, for people."""
     independent_approval: _builtins.bool
     """Whether nobody who has made a plan on it, or proposed any of that plan's work, may approve or apply that plan. Such
-    a plan never applies itself and never works in place. It binds the plans that are made from now on.
+    a plan never applies itself and never works in place. It binds the plans that are made from now on. An update
+    that leaves it unset keeps what the project had.
     """
     @_builtins.property
     def resources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -63,13 +64,15 @@ class Project(_message.Message):
         allowed_profiles: _abc.Iterable[_builtins.str] | None = ...,
         description: _builtins.str = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
-        independent_approval: _builtins.bool = ...,
+        independent_approval: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["update_time", b"update_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_independent_approval", b"_independent_approval", "independent_approval", b"independent_approval", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_profiles", b"allowed_profiles", "automation_profile", b"automation_profile", "description", b"description", "independent_approval", b"independent_approval", "name", b"name", "resources", b"resources", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_independent_approval", b"_independent_approval", "allowed_profiles", b"allowed_profiles", "automation_profile", b"automation_profile", "description", b"description", "independent_approval", b"independent_approval", "name", b"name", "resources", b"resources", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__independent_approval: _TypeAlias = _typing.Literal["independent_approval"]  # noqa: Y015
+    _WhichOneofArgType__independent_approval: _TypeAlias = _typing.Literal["_independent_approval", b"_independent_approval"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__independent_approval) -> _WhichOneofReturnType__independent_approval | None: ...
 
 Global___Project: _TypeAlias = Project  # noqa: Y015
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable
 
 from takeback_plan.domain.records import PlanDraft
@@ -22,9 +23,14 @@ def add(plan: PlanDraft, names: Iterable[str]) -> None:
 
 
 def require_someone_else(plan: PlanDraft, verb: str) -> None:
-    if plan.by in plan.executor.proposers:
+    if _person(plan.by) in map(_person, plan.executor.proposers):
         raise PermissionDeniedError(
             Reason.OWN_PROPOSAL,
             f"{plan.by} made plan {short_id(plan.plan_id)} or proposed some of its work, and its project needs "
             f"independent approval. Ask someone else to {verb}.",
         )
+
+
+def _person(subject: str) -> str:
+    """An issuer may spell one person's name in several ways. Taking two people for one only asks for a third."""
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", subject).casefold()).strip()
