@@ -286,7 +286,7 @@ def test_the_services_take_the_values_for_teams_registries_and_pruning(api, tmp_
     values = {
         "namespaces": yaml.safe_load(re.sub(r"(?m)^#", "", example)),
         "pruning": {"intervalHours": 0.5, "keepCheckpointsDays": 7, "keepPlansDays": 30},
-        "sandbox": {"allowedRegistries": ["ghcr.io/acme", "cache:5000"], "insecureRegistries": ["cache:5000"]},
+        "sandbox": {"allowedRegistries": ["registry.example/acme", "cache:5000"], "insecureRegistries": ["cache:5000"]},
     }
     install(api, "teams", *with_values(tmp_path, values))
     owners = api.objects("teams", "deployments") | api.objects("teams", "statefulsets")
@@ -309,7 +309,10 @@ def test_the_services_take_the_values_for_teams_registries_and_pruning(api, tmp_
     assert (quota.open_plans, quota.running_steps, quota.stored_bytes) == (20, 16, None)
     assert quota_of("search", settings["plan"].namespace_quotas).stored_bytes == 50 << 30
     sandbox = settings["sandbox"]
-    assert (sandbox.allowed_registries, sandbox.insecure_registries) == (["ghcr.io/acme", "cache:5000"], ["cache:5000"])
+    assert (sandbox.allowed_registries, sandbox.insecure_registries) == (
+        ["registry.example/acme", "cache:5000"],
+        ["cache:5000"],
+    )
     assert sandbox.namespace_locations["payments"].hosts == ["git.example.com"]
     assert sandbox.namespace_secrets_dir == tmp_path
     projected = [

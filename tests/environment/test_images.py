@@ -426,7 +426,7 @@ def test_only_the_folders_that_lack_a_mount_point_are_made_anew(tmp_path):
         ("python", "docker.io/library/python:latest"),
         ("index.docker.io/python:3.12-slim", "docker.io/library/python:3.12-slim"),
         ("acme/build", "docker.io/acme/build:latest"),
-        (f"GHCR.io/acme/a_b/c:v1@{DIGEST}", f"ghcr.io/acme/a_b/c:v1@{DIGEST}"),
+        (f"REGISTRY.example/acme/a_b/c:v1@{DIGEST}", f"registry.example/acme/a_b/c:v1@{DIGEST}"),
         (f"localhost/a@{DIGEST}", f"localhost/a@{DIGEST}"),
     ],
 )
@@ -448,11 +448,21 @@ def test_anything_else_is_no_reference(given):
 
 
 def test_a_registry_is_allowed_by_whole_names(tmp_path):
-    reference = ImageReference.parse("ghcr.io/acme/build:1")
-    prefixes = ["ghcr.io", "ghcr.io/acme", "ghcr.io/acme/build", "ghcr.i", "ghcr.io/ac", "ghcr.io:443", "io"]
+    reference = ImageReference.parse("registry.example/acme/build:1")
+    prefixes = [
+        "registry.example",
+        "registry.example/acme",
+        "registry.example/acme/build",
+        "registry.exampl",
+        "registry.example/ac",
+        "registry.example:443",
+        "example",
+    ]
     assert [prefix for prefix in prefixes if reference.is_under(prefix)] == prefixes[:3]
     with pytest.raises(SettingsError, match="not a registry such as"):
-        Settings.load(listen="unix:a", database_url="", data_dir=tmp_path, allowed_registries=["https://ghcr.io"])
+        Settings.load(
+            listen="unix:a", database_url="", data_dir=tmp_path, allowed_registries=["https://registry.example"]
+        )
 
 
 def test_a_login_may_be_a_kubernetes_pull_secret():

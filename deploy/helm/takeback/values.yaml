@@ -161,7 +161,7 @@ sandbox:
   # With both empty, no resource can be registered.
   allowedHosts: []
   allowedRoots: []
-  # Where resources' images may come from, such as ghcr.io/acme. Empty allows none.
+  # Where resources' images may come from, such as registry.example/acme. Empty allows none.
   allowedRegistries: []
   # Those of them that have no TLS, or a certificate that cannot be verified.
   insecureRegistries: []

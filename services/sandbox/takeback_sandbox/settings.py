@@ -88,7 +88,9 @@ class Settings(ServiceSettings):
     @classmethod
     def _registries(cls, registries: list[str]) -> list[str]:
         if wrong := [registry for registry in registries if not is_prefix(registry)]:
-            raise ValueError(f"{wrong[0]!r} is not a registry such as docker.io, ghcr.io/acme or localhost:5000")
+            raise ValueError(
+                f"{wrong[0]!r} is not a registry such as docker.io, registry.example/acme or localhost:5000"
+            )
         return registries
 
     @field_validator("namespace_locations")

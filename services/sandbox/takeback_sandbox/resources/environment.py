@@ -65,7 +65,9 @@ def _checked_image(asked: Environment, resource: ResolvedResource) -> Image:
     try:
         reference = ImageReference.parse(asked.image.reference)
     except ValueError as mistake:
-        raise _invalid(f"{mistake}. Give one such as python:3.12 or ghcr.io/acme/build:v2, with no scheme.") from None
+        raise _invalid(
+            f"{mistake}. Give one such as python:3.12 or registry.example/acme/build:v2, with no scheme."
+        ) from None
     if asked.image.secret and not is_variable_name(asked.image.secret):
         raise _invalid("The image's `secret` is not a secret's name. Give the name, and never the login itself.")
     return Image(reference=str(reference), secret=asked.image.secret)
