@@ -208,9 +208,11 @@ class Plan:
     written: tuple = ()
     """The real resources just before and just after its Apply."""
     live: bool = False
+    was_stopped: bool = False
+    """Whether its `conflicts` are an Apply's, which it shows only until it moves or ends."""
 
     def moved(self, head, event=None):
-        return replace(self, head=head, events=self.events + Counter([event] if event else []))
+        return replace(self, head=head, was_stopped=False, events=self.events + Counter([event] if event else []))
 
 
 COUNTED = ("checkpoint_created", "rolled_back", "corrected", "applied")

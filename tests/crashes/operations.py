@@ -149,7 +149,7 @@ class Fork(OnPlan):
 @dataclass(frozen=True)
 class Cancel(OnPlan):
     def changed(self, plan):
-        return replace(plan, state="cancelled")
+        return replace(plan, state="cancelled", conflicts=() if plan.was_stopped else plan.conflicts)
 
     def request(self, ids):
         return "CancelPlan", {"plan_id": ids.plans[self.plan]}
@@ -166,7 +166,7 @@ class Apply(OnPlan):
         plan = world.plans[self.plan]
         head = plan.head
         if clashes := world.real.clashes(head.base, head.contents):
-            return world.with_plan(self.plan, replace(plan, conflicts=tuple(clashes)))
+            return world.with_plan(self.plan, replace(plan, conflicts=tuple(clashes), was_stopped=True))
         merged = world.real.changed(head.base, head.contents)
         world = world.with_plan(self.plan, replace(self.changed(plan), written=(world.real, merged)))
         if not self.branch:

@@ -146,11 +146,14 @@ def jammed_apply(checker):
     return op.JammedApply(fresh(checker, Span), then_cancel=True)
 
 
-def conflicting_rebase(checker):
-    plan = fresh(checker, Line)
-    checker.edit_outside(next(_numbers), "shared")
-    checker.perform(op.Apply(plan))
-    return op.Rebase(plan)
+def after_a_conflict(operation):
+    def prepare(checker):
+        plan = fresh(checker, Line)
+        checker.edit_outside(next(_numbers), "shared")
+        checker.perform(op.Apply(plan))
+        return operation(plan)
+
+    return prepare
 
 
 def call(kind):
@@ -213,7 +216,8 @@ CASES = {
     "correct by revert": ("git_worktree", None, correction("revert")),
     "cancel in place": ("snapshot", None, cancel),
     "cancel in place, with edits": ("snapshot", None, with_edits(cancel)),
-    "a conflicting rebase": ("copy_on_write", None, conflicting_rebase),
+    "a conflicting rebase": ("copy_on_write", None, after_a_conflict(op.Rebase)),
+    "cancel after a conflict": ("copy_on_write", None, after_a_conflict(op.Cancel)),
     "prune": ("copy_on_write", None, prune(0)),
     "prune within the grace": ("copy_on_write", None, prune(3600)),
     "rebase": ("copy_on_write", None, rebase),
@@ -242,6 +246,7 @@ FOCUS = {
     "apply a part with statements": r"plan\.(apply\.(answered|recorded)|workspace)|sandbox\.sqlite\.committed",
     "apply a part with a rule": r"checkpoint\.(derive|restore\.written)|plan\.apply|sandbox\.apply\.displaced",
     "cancel in place, with edits": r"plan\.(command|cancel)|sandbox\.write\.(drafted|finished)",
+    "cancel after a conflict": r"plan\.(command|cancel)",
     "a conflicting rebase": r"sandbox\.write\.finished|checkpoint\.merge|plan\.decision\.(acted|judged)",
     "a step in place after a reboot": r"sandbox\.workspace|plan\.workspace|checkpoint\.restore\.written",
     "a command beside a live process": r"plan\.(outside_change|decision\.(started|acted|judged))",
