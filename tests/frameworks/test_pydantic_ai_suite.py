@@ -14,8 +14,9 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def open_live_plan(takeback, tmp_path_factory):
-    takeback.resources.add("suite", tmp_path_factory.mktemp("suite"))
-    takeback.projects.create("suite", ["suite"])
+    """A worker can come back to this module, and then the services have these names already."""
+    takeback.resources.add("suite", tmp_path_factory.mktemp("suite"), update=True)
+    takeback.projects.create("suite", ["suite"], update=True)
     return partial(takeback.open_plan, "suite", live=True)
 
 
