@@ -1,5 +1,6 @@
 """A throwaway PostgreSQL server on loopback."""
 
+import fcntl
 import glob
 import itertools
 import os
@@ -8,15 +9,25 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psycopg
 
+# Below the ports that the kernel hands out, to servers that ask for any and to outgoing connections.
+_PORTS = iter(range(20000, 32768))
+# A process locks one byte of it for each port that it has taken.
+_PORT_LOCKS = os.open(f"{tempfile.gettempdir()}/takeback-test-ports-{os.geteuid()}", os.O_RDWR | os.O_CREAT, 0o600)
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """No other test is given it for as long as this process lives, so a server can bind it later, and again."""
+    for port in _PORTS:
+        with socket.socket() as probe, suppress(OSError):
+            fcntl.lockf(_PORT_LOCKS, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError("No port is free.")
 
 
 def _programs():
