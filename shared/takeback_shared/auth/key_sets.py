@@ -57,7 +57,7 @@ class KeySet:
     def __init__(self, source: KeySource) -> None:
         self._source = source
         self._waiting_calls = threading.Semaphore(_MAX_WAITING_CALLS)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._fetched = _Fetched({}, -math.inf)
         self._fetching: threading.Event | None = None
         self._last_try = -math.inf
@@ -81,10 +81,11 @@ class KeySet:
 
     def prepare(self, key_id: str) -> bool:
         """Starts a fetch if one is due, and returns whether this key is worth waiting for."""
-        is_known = self._trusted(key_id) is not None
-        if is_known and time.monotonic() - self._fetched.time < REFRESH_SECONDS:
-            return False
-        return self._fetch() and not is_known
+        with self._lock:  # Or a fetch that ends just now would be followed by a needless one.
+            is_known = self._trusted(key_id) is not None
+            if is_known and time.monotonic() - self._fetched.time < REFRESH_SECONDS:
+                return False
+            return self._fetch() and not is_known
 
     def wait(self) -> None:
         """Returns at once if enough calls are waiting, so that a silent server takes few of the service's threads."""
