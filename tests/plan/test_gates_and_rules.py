@@ -220,7 +220,7 @@ COMMANDS = {
     "rollback": lambda plan: plan.rollback(plan.view.base_checkpoint_id),
     "correct": lambda plan: plan.correct(plan.decisions()[:2][-1].name, guidance="Otherwise"),
     "undo": lambda plan: plan.undo("it" if plan.steps() else plan.view.action),
-    "checkpoint": lambda plan: plan.checkpoint(deadline=1 if plan.standing == "execute processing" else 60),
+    "checkpoint": lambda plan: plan.checkpoint(deadline=2 if plan.standing == "execute processing" else 60),
     "rebase": PlanHandle.rebase,
     "apply": PlanHandle.apply,
     "revert": PlanHandle.revert,

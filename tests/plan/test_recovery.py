@@ -104,7 +104,7 @@ def test_a_second_replica_takes_over_from_one_that_dies_or_stops(replicas, fork_
     first.services.start("plan")
     plan.step(sh("touch started; sleep 600"), detach=True)
     with refused("ILLEGAL_TRANSITION", "running"):
-        seen_by_second.checkpoint(deadline=2)
+        seen_by_second.checkpoint(deadline=3)
     assert len(plan.events("taken_over")) == 1
     assert len(plan.events("run_started")) == 3
     first.services.stop("plan")
@@ -163,10 +163,11 @@ def test_a_rollback_that_fails_leaves_the_plan_as_it_was(own_api):
 @pytest.mark.slow
 def test_a_short_outage_is_sat_out(stack, tmp_path):
     plan = PlanApi(stack.start(), tmp_path).run()
-    plan.step(sh("echo line >> log; sleep 0.5"), detach=True)
-    plan.await_running()
+    plan.step(sh("echo line >> log; until test -e go; do sleep 0.02; done"), detach=True)
+    eventually(lambda: "log" in plan.files())
     stack.stop("checkpoint")
-    assert standing(plan.api.GetPlan(plan_id=plan.id, wait=True, deadline=3).plan) == "execute processing"
+    (stack.home / "sandbox/workspaces" / plan.id / "sandboxes/app/files/go").touch()
+    assert standing(plan.api.GetPlan(plan_id=plan.id, wait=True, deadline=4).plan) == "execute processing"
     stack.start("checkpoint")
     assert plan.settled() == "execute waiting input"
     assert len(plan.events("run_started")) == 1

@@ -217,7 +217,7 @@ def test_cancel_ends_the_running_command_and_frees_the_resource(api, strategy):
     plan.step("rm a")
     assert status(plan.step("touch b; sleep 600", detach=True)) in ("pending", "running")
     eventually(lambda: "b" in plan.files())
-    assert standing(api.GetPlan(plan_id=plan.id, wait=True, deadline=1).plan) == "execute processing"
+    assert standing(api.GetPlan(plan_id=plan.id, wait=True, deadline=2).plan) == "execute processing"
     assert (plan.cancel(), plan.cancel()) == ("execute cancelled",) * 2
     assert status(plan.steps()[-1]) == "withdrawn"
     assert list(walk(plan.folder)) == [b"a"]

@@ -22,7 +22,7 @@ class Call:
         if not getattr(request, "detach", False):
             remaining = context.time_remaining() or float("inf")
             # The answer needs time to get there.
-            self._until += max(remaining * 0.9, remaining - 1)
+            self._until += max(remaining / 2, remaining - 1)
 
     def stop_waiting(self) -> None:
         self._until = time.monotonic()
