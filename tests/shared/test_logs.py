@@ -53,7 +53,7 @@ def test_serve_logs_json_with_ids_and_drains_on_sigterm(network, pki, tmp_path):
         "sandbox_address": f"unix:{tmp_path}/none",
         "checkpoint_address": f"unix:{tmp_path}/none",
         "log_level": "debug",
-        "shutdown_delay_seconds": 1,
+        "shutdown_delay_seconds": 3,
     }
     variables = os.environ | environment(settings) | collector.environment
     command = [COMMAND, "serve", "invariant"]

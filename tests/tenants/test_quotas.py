@@ -132,6 +132,7 @@ def test_namespaces_take_turns_at_the_workers(stack, tmp_path):
     api = PlanApi(stack.start(), tmp_path)
     holder = api.run()
     holder.start(FOREVER)
+    holder.await_running()
     assert_turns(api, holder, lambda plan: plan.standing.endswith("queued"))
 
 
