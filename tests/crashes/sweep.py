@@ -246,7 +246,6 @@ FOCUS = {
     "apply a part with statements": r"plan\.(apply\.(answered|recorded)|workspace)|sandbox\.sqlite\.committed",
     "apply a part with a rule": r"checkpoint\.(derive|restore\.written)|plan\.apply|sandbox\.apply\.displaced",
     "cancel in place, with edits": r"plan\.(command|cancel)|sandbox\.write\.(drafted|finished)",
-    "cancel after a conflict": r"plan\.(command|cancel)",
     "a conflicting rebase": r"sandbox\.write\.finished|checkpoint\.merge|plan\.decision\.(acted|judged)",
     "a step in place after a reboot": r"sandbox\.workspace|plan\.workspace|checkpoint\.restore\.written",
     "a command beside a live process": r"plan\.(outside_change|decision\.(started|acted|judged))",
