@@ -20,6 +20,7 @@ SECRETS = {
     "green/TOKEN_LOGIN": "a-token",
     "green/READER_LOGIN": READER,
     "green/NO_LFS_LOGIN": WITHOUT_LFS,
+    "blue/NO_LFS_LOGIN": WITHOUT_LFS,
     "green/WRONG_LOGIN": "ada:closed sesame",
     "green/LINES_LOGIN": "ada:one\nhost=elsewhere",
     "green/SSH_LOGIN": "\ufeffa dummy\r\nkey\r\n",
@@ -144,6 +145,9 @@ def test_git_lfs_has_the_same_login_and_trust(site, green, server, tmp_path):
     plan = opened(green, "lfs", url, "GIT_LOGIN")
     assert plan.shell("cat big.dat").decision.output == b"large\n"
     assert server.logins == {"", READER, WITHOUT_LFS, "ada:open sesame"}
+    # What one team has fetched is not another's to use.
+    other = opened(site.client_for("admin", "blue"), "lfs", url, "NO_LFS_LOGIN")
+    assert "refused the secret NO_LFS_LOGIN" in other.latest.error.message
 
 
 def fake_ssh(tmp_path, monkeypatch, script):

@@ -15,6 +15,7 @@ from takeback_sandbox.git.remote import Remote
 from takeback_sandbox.host.locking import lock_real_folder
 from takeback_sandbox.resources.location import check_folder
 from takeback_sandbox.resources.resolved import ResolvedResource
+from takeback_shared.ids import namespace_of
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,11 @@ class RealFiles:
         self._sqlite_guard = SqliteGuard()
 
     def cached(self, resource: ResolvedResource, scope: Scope) -> AbstractContextManager[ResourceCache]:
-        return self._caches.locked_for(resource.location, scope)
+        """Teams may share a URL, but not what one has fetched from it with its own login."""
+        name = resource.location
+        if resource.is_url and resource.access.is_isolated:
+            name = f"{namespace_of(resource.definition.name)} {name}"
+        return self._caches.locked_for(name, scope)
 
     @contextmanager
     def fetched(self, resource: ResolvedResource, scope: Scope) -> Iterator[tuple[Path, ResourceCache]]:
