@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,7 +71,7 @@ class Skopeo:
         variables = {name: value for name, value in os.environ.items() if name.lower() in _PASSED_ON}
         variables |= dict.fromkeys(("HOME", "TMPDIR", "XDG_RUNTIME_DIR"), str(self.folder))
         policy = [] if _POLICY.exists() else ["--insecure-policy"]
-        with open(os.memfd_create("login"), "wb", buffering=0) as login:
+        with tempfile.TemporaryFile(buffering=0) as login:
             login.write(self.auth_file)
             options = self._options("--src-" if verb == "copy" else "--", login.fileno())
             command = [find_tool("skopeo"), *policy, f"--tmpdir={self.folder}", verb, *options, *arguments]
