@@ -188,4 +188,10 @@ def _error_of(failure: grpc.RpcError, service: str, cut_off: bool) -> TakebackEr
             Reason.MESSAGE_TOO_LARGE,
             f"A message is too large for the {service} service ({details}). Send less at once.",
         )
-    return error_for(failure.code(), failure.code().name, f"A call to the {service} service failed: {details}.")
+    message = f"A call to the {service} service failed: {details}."
+    if failure.code() is grpc.StatusCode.UNIMPLEMENTED:
+        message = (
+            f"The server does not have this call of the {service} service ({details}). Check that TAKEBACK_ADDRESS or "
+            f"TAKEBACK_{service.upper()}_ADDRESS is not another service's, and that the server is not older."
+        )
+    return error_for(failure.code(), failure.code().name, message)

@@ -525,7 +525,7 @@ class Reason(StrEnum):
 
     COMMITS_NOT_DELIVERABLE = auto()
     """The steps' commits cannot go on a branch, as when they rewrite earlier history or git finds them malformed.
-    Next: Roll back the step behind that, or apply without `keep_commits`."""
+    Next: If a step caused that, roll it back. Or apply without `keep_commits`."""
 
     SIGNING_FAILED = auto()
     """git is set to sign commits, and could not.

@@ -41,7 +41,7 @@ def test_a_project_is_removed_with_its_rules(installation, become):
     admin = installation.add_team("leaving")
     admin.invariants.create(Invariant(name="keep", project="shop", protect={"globs": ["LICENSE"]}))
     become("admin", "leaving")
-    cli("project", "remove", "shop")
+    assert "and its own rules" in cli("project", "remove", "shop").out
     assert cli.json("project", "list") == []
     cli("project", "create", "shop", "--resource", "shop")
     assert cli.json("invariant", "list", "--project", "shop") == []
@@ -134,3 +134,23 @@ def test_an_update_that_ends_a_resources_isolation_says_so(installation, become)
 def test_a_refusal_says_when_the_role_is_needed_in_all_namespaces(become):
     become("operator", "idlers")
     assert cli.refusal("profile", "default", "auto").endswith("Use a token with the role admin in all namespaces.")
+
+
+def test_a_shell_on_a_cluster_uses_the_current_plan_and_starts_none(installation, become, monkeypatch):
+    folder = make_app(installation.resources / "shellers/shop")
+    (folder / "inner").mkdir()
+    monkeypatch.chdir(folder / "inner")
+    monkeypatch.setenv("SHELL", "/bin/bash")
+    become("admin", "shellers")
+    assert "--plan PLAN" in cli("shell", status=2).err
+    cli("do", "--", "touch", "one")
+    cli("shell", stdin=b"touch two\n")
+    cli("agent", "--", "touch", "three")
+    monkeypatch.chdir(folder)
+    assert cli("diff", "--name-only").out.split() == ["inner/one", "inner/three", "inner/two"]
+
+
+def test_the_address_of_another_service_gets_a_next_step(installation, become, monkeypatch):
+    become("admin")
+    monkeypatch.setenv("TAKEBACK_PLAN_ADDRESS", installation.address("checkpoint"))
+    assert "TAKEBACK_PLAN_ADDRESS is not another service's" in cli.refusal("plan", "list")

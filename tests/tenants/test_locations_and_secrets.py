@@ -181,6 +181,14 @@ def test_what_steps_can_read_is_no_login(site, teams):
             add("open", site.resources / "green/shop", image="127.0.0.1:1/tools", image_secret=name)
 
 
+def test_a_missing_secret_gets_no_advice_to_make_a_useless_file(tmp_path):
+    secrets = Secrets(tmp_path, "a/app", includes_servers=False)
+    with refused("SECRET_MISSING", "must end in _LOGIN, so check the spelling.$"):
+        secrets.login("GIT_LOGN")
+    with refused("SECRET_MISSING", "is a login.*under another name.$"):
+        secrets.for_step("git_login")
+
+
 def test_the_servers_variables_reach_steps_under_any_name_and_unchanged(monkeypatch):
     monkeypatch.setenv("TAKEBACK_SECRET_SITE_LOGIN", "\ufeffword\r\n")
     assert Secrets(None, "local/app", includes_servers=True).for_step("SITE_LOGIN") == "\ufeffword\r\n".encode()

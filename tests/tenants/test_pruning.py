@@ -11,9 +11,10 @@ from tests.support.plans import refused
 from tests.tenants.teams import Installation
 
 
-@pytest.fixture
-def site(tmp_path):
-    with closing(Installation(tmp_path)) as made:
+@pytest.fixture(params=["sqlite", "postgresql"])
+def site(request, tmp_path):
+    postgres = request.getfixturevalue("postgres") if request.param == "postgresql" else None
+    with closing(Installation(tmp_path, postgres)) as made:
         made.settings["plan"] |= {"namespace_quotas": {"*": {"stored_bytes": "100KiB"}}}
         yield made.start()
 
@@ -32,7 +33,7 @@ def test_the_command_in_the_quotas_message_frees_the_team_and_harms_no_other(sit
     source.cancel()
     large, large_checkpoint = plan_with(full, "head -c 200000 /dev/urandom > large")
     large.cancel()
-    with refused("QUOTA_EXCEEDED") as caught:
+    with refused("QUOTA_EXCEEDED", "none of its ended plans can be reverted, forked") as caught:
         large.fork(large_checkpoint)
     remedy = shlex.split(re.search("`takeback (.*)`", caught.value.message)[1])
 

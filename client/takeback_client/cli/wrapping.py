@@ -67,17 +67,14 @@ def run_program(
     """The program is prepared first, so that no plan is started for one that cannot run."""
     invocation.is_short = True
     remote = _is_remote(invocation)
-    if remote and not given.plan_id:
-        raise click.UsageError(
-            "A cluster has no current plan. Give --plan PLAN, from `takeback plan open PROJECT --live`."
-        )
     if given.plan_id and (given.read_only or given.exclude):
         raise click.UsageError("--read-only and --exclude are for a new plan, so they do not go with --plan.")
     options = short_steps.own_streams(invocation)
     try:
         named = invocation.client.plan(given.plan_id) if given.plan_id else None
-        top = _top_of(named, given.resource) if named else _top_of_current_plan(invocation)
-        is_inside = top is not None and not remote and Path.cwd().is_relative_to(top)
+        top = _top_of(named, given.resource) if named else _top_of_current_plan(invocation, remote)
+        is_on_this_machine = not (remote and named)
+        is_inside = top is not None and is_on_this_machine and Path.cwd().is_relative_to(top)
         folders = {top, Path.cwd()} if is_inside else {top}
         program = prepare(Place(remote, sorted(str(each) for each in folders if each), "terminal" in options))
         current = None
@@ -104,8 +101,13 @@ def _is_remote(invocation: Invocation) -> bool:
     return any(address and not address.startswith("unix:") for address in addresses)
 
 
-def _top_of_current_plan(invocation: Invocation) -> Path:
+def _top_of_current_plan(invocation: Invocation, remote: bool) -> Path:
     current = find_current_plan(invocation.client)
+    if remote and current is None:
+        raise click.UsageError(
+            "There is no current plan, and on a cluster this command starts none. "
+            "Give --plan PLAN, from `takeback plan open PROJECT --live`."
+        )
     return current.top if current else top_for_new_plan()
 
 

@@ -9,6 +9,7 @@ from pydantic import DirectoryPath, Field, FilePath, field_validator
 from takeback_sandbox.resources.access import NamespaceLocations
 from takeback_sandbox.resources.allowed_locations import AllowedHosts, AllowedRoots
 from takeback_sandbox.resources.image_reference import is_prefix
+from takeback_shared.auth.tls import holds_certificates
 from takeback_shared.ids import REPLICA_NAME, is_namespace
 from takeback_shared.settings import ServiceSettings
 
@@ -83,6 +84,13 @@ class Settings(ServiceSettings):
     @property
     def bounds_registries(self) -> bool:
         return self.is_bounded or bool(self.allowed_registries)
+
+    @field_validator("git_ca_file", "registry_ca_file")
+    @classmethod
+    def _authorities(cls, file: Path | None) -> Path | None:
+        if file is not None and not holds_certificates(file):
+            raise ValueError("it must be readable, and hold certificates in PEM form")
+        return file
 
     @field_validator("allowed_registries", "insecure_registries")
     @classmethod

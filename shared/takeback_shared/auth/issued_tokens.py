@@ -10,8 +10,9 @@ import jwt
 from takeback_shared.auth.issuers import Issuer, parse_issuers
 from takeback_shared.auth.key_sets import KeySet, KeySource, PublicKey
 from takeback_shared.auth.reloading_file import ReloadingFile
+from takeback_shared.auth.tls import holds_certificates
 from takeback_shared.auth.tokens import CLOCK_SKEW_SECONDS, MAX_REMEMBERED_TOKENS, Grant
-from takeback_shared.errors import InvalidArgumentError, UnauthenticatedError
+from takeback_shared.errors import InvalidArgumentError, SettingsError, UnauthenticatedError
 from takeback_shared.reasons import Reason
 
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
@@ -73,6 +74,9 @@ class IssuedTokens:
         trusted = {}
         key_sets = {}
         for name, issuer in parse_issuers(content).items():
+            if issuer.ca_file and not holds_certificates(issuer.ca_file):
+                problem = f"the `ca_file` of {name} must be readable, and hold certificates in PEM form"
+                raise SettingsError("token_issuers_file", problem)
             source = KeySource(name, issuer.keys_url, issuer.ca_file, issuer.token_file)
             key_sets[source] = self._key_sets.get(source) or KeySet(source)
             trusted[name] = _TrustedIssuer(issuer, key_sets[source], checked={})

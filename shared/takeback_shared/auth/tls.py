@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ssl
+from pathlib import Path
 
 import grpc
 
@@ -39,6 +40,14 @@ def channel_credentials(cert_file: str, key_file: str, ca_file: str) -> Reloadin
         return grpc.ssl_channel_credentials(authorities, key, cert)
 
     return ReloadingFile(configure, tls_cert_file=cert_file, tls_key_file=key_file, tls_ca_file=ca_file)
+
+
+def holds_certificates(file: str | Path) -> bool:
+    try:
+        ssl.create_default_context(cafile=file)
+    except OSError:
+        return False
+    return True
 
 
 def _check_certificates(setting: str, pem: bytes | None) -> None:

@@ -95,4 +95,4 @@ def show(invocation: Invocation, name: str) -> None:
 def remove(invocation: Invocation, name: str) -> None:
     """Delete a project and its own rules."""
     invocation.client.projects.remove(name)
-    report_removal(invocation, "project", name)
+    report_removal(invocation, "project", name, along_with="its own rules")

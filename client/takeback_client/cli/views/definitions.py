@@ -20,8 +20,9 @@ def report_definition(invocation: Invocation, definition: Message) -> None:
     invocation.report(value, lambda screen: show_yaml(screen, value))
 
 
-def report_removal(invocation: Invocation, kind: str, name: str) -> None:
-    invocation.report({"name": name, "removed": True}, f"Removed the {kind} {name}. Existing plans are not affected.")
+def report_removal(invocation: Invocation, kind: str, name: str, *, along_with: str = "") -> None:
+    removed = f"the {kind} {name} and {along_with}" if along_with else f"the {kind} {name}"
+    invocation.report({"name": name, "removed": True}, f"Removed {removed}. Existing plans are not affected.")
 
 
 def warn_of_users(invocation: Invocation, name: str, users: Sequence[str]) -> None:

@@ -84,7 +84,7 @@ def require_deliverable(lease: PlanLease, intent: Apply, replica: str) -> None:
         if response.piece.problem:
             raise FailedPreconditionError(
                 Reason.COMMITS_NOT_DELIVERABLE,
-                f"{response.piece.problem} Roll back the step behind that, or apply without `keep_commits`.",
+                f"{response.piece.problem} If a step caused that, roll it back. Or apply without `keep_commits`.",
             )
 
 

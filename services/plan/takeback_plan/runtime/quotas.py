@@ -90,8 +90,9 @@ class Quotas:
             namespace,
             "stored_bytes",
             f"Namespace {namespace} stores {used.human_readable(separator=' ')} of checkpoints, and its quota is "
-            f"{limit.human_readable(separator=' ')}. Apply or cancel its large plans, then have its admin run "
-            f"`takeback checkpoint prune --namespace {namespace} --retention 0`.",
+            f"{limit.human_readable(separator=' ')}. Apply or cancel the plans that it can spare, then have its admin "
+            f"run `takeback checkpoint prune --namespace {namespace} --retention 0`. After that, none of its ended "
+            "plans can be reverted, forked or shown as a diff.",
         )
 
     def pace(self, refusal: QuotaError) -> None:

@@ -67,7 +67,7 @@ class BranchHistory:
             raise FailedPreconditionError(
                 Reason.COMMITS_NOT_DELIVERABLE,
                 f"{undeliverable_message(self._delivery.resource, problem)} "
-                "Roll back the step behind that, or apply without `keep_commits`.",
+                "If a step caused that, roll it back. Or apply without `keep_commits`.",
             ) from None
 
     def complete(self, tree: str, message: str) -> None:

@@ -23,6 +23,11 @@ _NO_ANSWER = (
     r"Failed to connect|unable to connect|Could not resolve|Connection (refused|reset|closed|timed out)|dial tcp"
     r"|No route to host|Network is unreachable|Empty reply|returned error: 50[234]"
 )
+_NO_BRANCH = r"couldn't find remote ref refs/heads/"
+FOR_MISSING_BRANCH = (
+    "Check the branch's name. If it was deleted, push it again, or save a plan's work with `takeback plan diff` or "
+    "`takeback checkpoint export`."
+)
 _ANOTHER_SERVER = (
     "A redirect or Git LFS led to that server, and a login goes only to the one in the resource's URL. "
     "Use a URL whose own server has the repository and its Git LFS files."
@@ -72,6 +77,7 @@ def _remedies(login: Login) -> dict[str, str]:
         _REFUSED_LOGIN: for_login,
         _FORBIDDEN: for_rights,
         _NOT_FOUND: "Check the location. A server also says this of a repository that the login may not read.",
+        _NO_BRANCH: FOR_MISSING_BRANCH,
         _OTHER_NAME: "Name the server in the URL as its certificate does.",
         _UNTRUSTED: (
             "The server's certificate is not trusted. Unless it has expired, put its authority in the sandbox "

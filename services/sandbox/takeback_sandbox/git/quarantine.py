@@ -111,6 +111,11 @@ def quarantined(checkout: Path, head: str, sandbox: SandboxGit) -> Iterator[Quar
             checked("rev-list", "--objects", "--quiet", "--stdin", stdin=wanted)  # Fails if one is missing.
             undone = _undone_commits(unchecked, history, known)
         except GitError as failure:
+            if lost := [start for start in history.starts if start and start not in known]:
+                raise UndeliverableError(
+                    f"the repository no longer has {lost[0][:12]}, where the plan began, "
+                    f"and git does not accept them ({one_line(failure.cause, 200)})"
+                ) from None
             raise UndeliverableError(f"git does not accept them ({one_line(failure.cause, 200)})") from None
         yield Quarantine(checked, real, scratch, head, known, ref_tips, undone)
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 from takeback_sandbox.errors import unreachable
 from takeback_sandbox.git.config import as_variables, read_settings
-from takeback_sandbox.git.failures import diagnose
+from takeback_sandbox.git.failures import FOR_MISSING_BRANCH, diagnose
 from takeback_sandbox.git.filters import read_drivers, running_in
 from takeback_sandbox.git.login import Login
 from takeback_sandbox.host.git_command import Git, GitError, as_owner
@@ -88,9 +88,11 @@ class Remote:
         return ""
 
     def check(self) -> str:
-        if not (tip := self.tip_of(self._ref)):
-            raise unreachable(redacted(self.url), f"it has no commit on {self._ref}; name a branch as URL#branch")
-        return tip
+        if tip := self.tip_of(self._ref):
+            return tip
+        if self._ref == "HEAD":
+            raise unreachable(redacted(self.url), "it has no commit on HEAD; name a branch as URL#branch")
+        raise unreachable(redacted(self.url), f"it has no commit on {self._ref}", FOR_MISSING_BRANCH)
 
     def update(self, checkout: Path, allowed: AllowedLocations) -> Path:
         """Makes `checkout` hold the remote's present tip. The caller holds its lock, so any of git's is stale."""

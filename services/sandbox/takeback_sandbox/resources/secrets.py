@@ -31,13 +31,14 @@ class Secrets:
     def for_step(self, name: str) -> bytes:
         """A value that a step gets, or that is sent where a step says."""
         content = self._from_file(name)
-        if content is None:
-            return self._from_server(name, as_login=False)
-        if _is_login(name):
+        would_be_a_file = content is not None or not self.includes_servers
+        if would_be_a_file and _is_login(name):
             raise _unusable(
                 f"The secret {name} is a login, as its ending {_LOGIN_ENDING} says, and no step or program gets one. "
                 "Give the step a secret of its own, under another name."
             )
+        if content is None:
+            return self._from_server(name, as_login=False)
         return _without_editors_marks(content)
 
     def login(self, name: str) -> bytes:
@@ -88,12 +89,10 @@ class Secrets:
     def _from_server(self, name: str, *, as_login: bool) -> bytes:
         if not self.includes_servers:
             message = f"Neither {self.resource} nor its namespace has a secret {name}."
-            file = name
             if as_login and not _is_login(name):
-                message += f" A login's name must end in {_LOGIN_ENDING}."
-                file += _LOGIN_ENDING
+                raise _unusable(f"{message} A login's name must end in {_LOGIN_ENDING}, so check the spelling.")
             raise _unusable(
-                f"{message} Ask the server's operator for the file {self._namespace}/{file} in "
+                f"{message} Ask the server's operator for the file {self._namespace}/{name} in "
                 "TAKEBACK_NAMESPACE_SECRETS_DIR."
             )
         value = os.environb.get(f"TAKEBACK_SECRET_{name}".encode())

@@ -46,12 +46,18 @@ class StrategyChooser:
             )
         return self._by_number[number]
 
-    def choose(self, resource: ResolvedResource, asked: StrategyNumber, *, for_scratch: bool) -> Strategy:
-        """Comes before anything is made. If no strategy is `asked` for, the resource's own counts."""
+    def choose(
+        self, resource: ResolvedResource, asked: StrategyNumber, *, for_scratch: bool, for_fork: bool = False
+    ) -> Strategy:
+        """Comes before anything is made. If no strategy is `asked` for, the resource's own counts.
+
+        A fork may share its source's base, so its URL is not tried here. If it has to fetch, that reports any failure.
+        """
         number = asked or resource.definition.strategy
         is_auto = number in (workspace_pb2.STRATEGY_UNSPECIFIED, workspace_pb2.STRATEGY_AUTO)
         chosen = None if is_auto else self.numbered(number)
-        self._check_reachable(resource)
+        if not (for_fork and resource.is_url):
+            self._check_reachable(resource)
         default = next(strategy for strategy in self._by_number.values() if strategy.is_default_for(resource))
         if chosen is None or (for_scratch and not chosen.can_be_scratch):
             chosen = default

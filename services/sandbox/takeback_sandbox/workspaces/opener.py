@@ -56,7 +56,9 @@ class WorkspaceOpener:
         members = [
             WorkspaceResource(
                 resource,
-                self._chooser.choose(resource, spec.strategy, for_scratch=request.scratch),
+                self._chooser.choose(
+                    resource, spec.strategy, for_scratch=request.scratch, for_fork=request.HasField("like")
+                ),
                 image_digest=spec.image_digest,
             )
             for resource, spec in zip(resources, request.sandboxes, strict=True)
