@@ -215,8 +215,6 @@ def test_what_is_missing_gives_one_line_and_starts_no_plan(cli, own_home, monkey
     assert "--share-login" in cli.refusal("agent", "claude", status=125)
     assert "only one of" in cli.refusal("agent", "--no-key", "--key-secret", "A", "claude", status=2)
     assert "do not go with --plan" in cli.refusal("agent", "--plan", "7QK2", "--exclude", "a", "claude", status=2)
-    monkeypatch.setenv("TAKEBACK_PLAN_ADDRESS", "127.0.0.1:9")
-    assert "Give --plan" in cli.refusal("agent", "claude", status=2)
 
 
 def test_on_a_cluster_the_key_is_a_secret_and_the_program_is_the_sandboxs(cli, model, monkeypatch):

@@ -143,6 +143,7 @@ def test_a_shell_on_a_cluster_uses_the_current_plan_and_starts_none(installation
     monkeypatch.setenv("SHELL", "/bin/bash")
     become("admin", "shellers")
     assert "--plan PLAN" in cli("shell", status=2).err
+    assert "Give --plan" in cli.refusal("agent", "claude", status=2)
     cli("do", "--", "touch", "one")
     cli("shell", stdin=b"touch two\n")
     cli("agent", "--", "touch", "three")
