@@ -69,7 +69,7 @@ def opened(client, name, url, credential):
 
 def test_a_git_url_logs_in_with_the_teams_secret_and_never_as_the_server(site, green, server, tmp_path, monkeypatch):
     url = f"{server.url}/app.git"
-    with refused("RESOURCE_UNREACHABLE", "has no login.*--credential"):
+    with refused("RESOURCE_UNREACHABLE", "has no login.*`credential`"):
         green.resources.add("remote", url)
     with refused("SECRET_MISSING", "blue/GIT_LOGIN in TAKEBACK_NAMESPACE_SECRETS_DIR"):
         site.client_for("admin", "blue").resources.add("remote", url, credential="GIT_LOGIN")

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from takeback_client.cli.hints import error_with_hint
 from tests.support.cli import Cli
 from tests.support.plans import refused
 from tests.tenants.teams import Installation
@@ -35,7 +36,7 @@ def test_the_command_in_the_quotas_message_frees_the_team_and_harms_no_other(sit
     large.cancel()
     with refused("QUOTA_EXCEEDED", "none of its ended plans can be reverted, forked") as caught:
         large.fork(large_checkpoint)
-    remedy = shlex.split(re.search("`takeback (.*)`", caught.value.message)[1])
+    remedy = shlex.split(re.search("`takeback (.*)`", error_with_hint(caught.value))[1])
 
     with refused("ROLE_NOT_ALLOWED"):
         site.client_for("operator", "full").checkpoints.prune_namespace("full", retention=0)

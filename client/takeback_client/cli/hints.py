@@ -74,6 +74,9 @@ HINTS: Mapping[str, Sequence[Hint]] = {
     Reason.PROFILE_EXISTS: [_UPDATE],
     Reason.PROFILE_NOT_ALLOWED: [_CHOOSE_PROFILE],
     Reason.PROJECT_EXISTS: [_UPDATE],
+    Reason.QUOTA_EXCEEDED: [
+        Hint("That is `takeback checkpoint prune --namespace {namespace} --retention 0`.", {"quota": "stored_bytes"})
+    ],
     Reason.RESOURCE_EXISTS: [_UPDATE],
     Reason.STRATEGY_UNAVAILABLE: [Hint("Choose it with --strategy.")],
     Reason.UNDO_CONFLICT: _INSTEAD_OF_UNDO,

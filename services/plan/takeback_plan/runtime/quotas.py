@@ -91,8 +91,8 @@ class Quotas:
             "stored_bytes",
             f"Namespace {namespace} stores {used.human_readable(separator=' ')} of checkpoints, and its quota is "
             f"{limit.human_readable(separator=' ')}. Apply or cancel the plans that it can spare, then have its admin "
-            f"run `takeback checkpoint prune --namespace {namespace} --retention 0`. After that, none of its ended "
-            "plans can be reverted, forked or shown as a diff.",
+            "prune that `namespace` with a `retention` of 0. After that, none of its ended plans can be reverted, "
+            "forked or shown as a diff.",
         )
 
     def pace(self, refusal: QuotaError) -> None:

@@ -61,7 +61,7 @@ def _remedies(login: Login) -> dict[str, str]:
         for_login = f"The server refused {secret}. Put a valid USER:PASSWORD or token in it."
         for_rights = f"Give the login in {secret} the right to read and push."
     else:
-        in_a_secret = "in a secret, and add the resource with `--credential SECRET`."
+        in_a_secret = "in a secret, and name that as the resource's `credential`."
         if login.is_isolated:
             problem = "The resource has no login."
         else:
