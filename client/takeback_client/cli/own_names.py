@@ -8,10 +8,10 @@ import os
 import grpc
 
 from takeback_client.client import Client
+from takeback_shared.auth.principal import EVERY_NAMESPACE
 from takeback_shared.errors import PermissionDeniedError, TakebackError
 from takeback_shared.reasons import Reason
 
-_EVERYWHERE = "*"
 _LONGEST_NAME = 100
 _INSTEAD = (
     "Work on a registered project instead: `takeback plan open PROJECT`, or `takeback action create` and then "
@@ -30,7 +30,7 @@ def own_name(client: Client, name: str) -> str:
 def team_of(client: Client) -> str:
     """The one namespace in which the token has its highest role. Empty if that is all of them, or there is no token."""
     _, namespaces = _highest_role(client)
-    if _EVERYWHERE in namespaces:
+    if EVERY_NAMESPACE in namespaces:
         return ""
     if len(namespaces) > 1:
         raise PermissionDeniedError(
@@ -53,7 +53,7 @@ def require_may_register(client: Client) -> None:
 @functools.lru_cache(maxsize=1)
 def _highest_role(client: Client) -> tuple[str, list[str]]:
     """With the namespaces in which it is held."""
-    unlimited = ("admin", [_EVERYWHERE])
+    unlimited = ("admin", [EVERY_NAMESPACE])
     if not (os.environ.get("TAKEBACK_TOKEN") or os.environ.get("TAKEBACK_TOKEN_FILE")):
         return unlimited
     try:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from takeback_sandbox.files.clock import file_clock
 from takeback_sandbox.process.cgroup import Cgroup
 from takeback_sandbox.process.launcher import KILLED
 from takeback_sandbox.process.memory_guard import MemoryGuard
@@ -19,8 +20,6 @@ from takeback_sandbox.settings import Settings
 
 _TIMED_OUT = 124
 _MEMORY_CHECK_SECONDS = 0.2
-# CLOCK_REALTIME_COARSE, from which files get their times.
-_COARSE_CLOCK = 5
 
 
 class Ending(NamedTuple):
@@ -77,7 +76,7 @@ class LimitWatch:
         self._scratch_bytes = scratch_bytes(settings, memory)
         # In a live workspace, earlier commands have left things there.
         self._scratch_at_start = sum(map(self._bytes_in, scratch_folders)) if memory.limit else 0
-        self._start_time = time.clock_gettime_ns(_COARSE_CLOCK)
+        self._start_time = file_clock()
         self._exhausted_service = False
         self._tag = tag
         self._timeout = timeout
