@@ -77,6 +77,10 @@ class Resources:
     def list(self) -> Iterator[resource_pb2.Resource]:
         return paged(self._stub().ListResources, resource_pb2.ListResourcesRequest(), lambda page: page.resources)
 
+    def refresh(self, name: str, *, request_id: str | None = None) -> None:
+        """Has the next rehearsal of this database start from a new copy. Open plans keep theirs."""
+        self._stub().RefreshResource(resource_pb2.RefreshResourceRequest(request_id=or_new(request_id), name=name))
+
     def remove(self, name: str, *, request_id: str | None = None) -> None:
         self._stub().DeleteResource(resource_pb2.DeleteResourceRequest(request_id=or_new(request_id), name=name))
 

@@ -81,6 +81,7 @@ NAMING = {
     "PlanService/ApplyPlan": {"plan_id": PLAN, "checkpoint_id": CHECKPOINT},
     "RevisionService/RevertPlan": {"plan_id": PLAN},
     "PlanService/CancelPlan": {"plan_id": PLAN},
+    "ResourceService/RefreshResource": {"name": RESOURCE},
     "ActionService/CreateAction": {
         "action": {"name": ACTION, "steps": [_STEP], "automation_profile": PROFILE},
         "update": True,
@@ -146,7 +147,7 @@ FOR_SERVICES = {
     "ContentService": "ListEffects",
     "RetentionService": "PinCheckpoints ReleasePlan AssignPlans MeasureNamespace",
     "VerdictService": "CheckInvariants CheckDecisions",
-    "WorkspaceService": "OpenWorkspace CloseWorkspace RunTool RunCheck",
+    "WorkspaceService": "OpenWorkspace OpenWithProgress CloseWorkspace RunTool RunCheck",
     "ProcessService": (
         "ReadProcess WriteProcess StopProcess ListProcesses ConnectPort ProbePort ProbePath KillOtherProcesses "
         "ResumeProcesses"

@@ -195,9 +195,11 @@ BY_SERVICE: Mapping[str, Mapping[str, Permission]] = {
         "GetResource": _READ.and_service().by_name("name"),
         "ListResources": _READ.and_service().by_handler(),
         "DeleteResource": _ADMINISTER.by_name("name"),
+        "RefreshResource": _OPERATE.by_name("name"),
     },
     "takeback.sandbox.v1.WorkspaceService": {
         "OpenWorkspace": _SERVICES_ONLY,
+        "OpenWithProgress": _SERVICES_ONLY,
         "CloseWorkspace": _SERVICES_ONLY,
         "RunTool": _SERVICES_ONLY,
         "RunCheck": _SERVICES_ONLY,

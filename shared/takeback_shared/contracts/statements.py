@@ -12,7 +12,7 @@ class RowCounts(NamedTuple):
     inserted: int
     updated: int
     deleted: int
-    """Includes the rows of a dropped or emptied table that were too many to list."""
+    """Includes the rows of a dropped or emptied table."""
 
 
 def count_rows(tables: Iterable[TableChange]) -> RowCounts:
@@ -20,6 +20,8 @@ def count_rows(tables: Iterable[TableChange]) -> RowCounts:
     updated = 0
     deleted = 0
     for table in tables:
+        inserted += table.unlisted_inserted_count
+        updated += table.unlisted_updated_count
         deleted += table.unlisted_row_count
         for row in table.rows:
             if not row.HasField("old_row"):

@@ -98,6 +98,42 @@ def _end_of_comment(text: str, position: int) -> int:
     return len(text)
 
 
+def split_statements(text: str, dialect: Dialect) -> list[str]:
+    """Each from its first token to its last, as the database would divide them. Empty ones are left out."""
+    statements = []
+    words: list[str] = []
+    start = end = 0
+    depth = 0
+    in_body = False
+    for token in tokenize(text, dialect):
+        word = token.bare
+        # Semicolons are in order inside a rule's parentheses, and in the body of a trigger or function.
+        if word == ";" and not in_body and (depth <= 0 or words[0] != "create"):
+            if words:
+                statements.append(text[start:end])
+            words = []
+            depth = 0
+            continue
+        if not words:
+            start = token.start
+        end = token.end
+        depth += token.depth_change
+        if word == "end" and words[-1:] in ([";"], ["atomic"]):
+            in_body = False
+        elif words[:1] == ["create"] and _opens_body(words, word, dialect):
+            in_body = True
+        words.append(word)
+    if words:
+        statements.append(text[start:end])
+    return statements
+
+
+def _opens_body(earlier: list[str], word: str, dialect: Dialect) -> bool:
+    if dialect is Dialect.POSTGRESQL:
+        return (earlier[-1], word) == ("begin", "atomic")
+    return word == "trigger" and len(earlier) <= 2
+
+
 @dataclass(frozen=True)
 class ParsedSql:
     text: str

@@ -707,6 +707,7 @@ class ApplyCheckpointResponse(_message.Message):
     CONFLICTS_FIELD_NUMBER: _builtins.int
     MOVED_RESOURCES_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    PHASES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def receipt(self) -> _workspace_pb2.Receipt:
         """Set if it was applied."""
@@ -723,6 +724,10 @@ class ApplyCheckpointResponse(_message.Message):
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What an earlier try of this Apply left behind because someone had built on it, one line each."""
 
+    @_builtins.property
+    def phases(self) -> _workspace_pb2.PhaseProgress:
+        """Set if there is no receipt, and an Apply in phases of this workspace has written to the database."""
+
     def __init__(
         self,
         *,
@@ -730,10 +735,11 @@ class ApplyCheckpointResponse(_message.Message):
         conflicts: _abc.Iterable[_change_pb2.Conflict] | None = ...,
         moved_resources: _abc.Iterable[_builtins.str] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        phases: _workspace_pb2.PhaseProgress | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["phases", b"phases", "receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts", b"conflicts", "moved_resources", b"moved_resources", "receipt", b"receipt", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts", b"conflicts", "moved_resources", b"moved_resources", "phases", b"phases", "receipt", b"receipt", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

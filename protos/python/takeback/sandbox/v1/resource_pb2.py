@@ -27,7 +27,7 @@ from takeback.type.v1 import environment_pb2 as takeback_dot_type_dot_v1_dot_env
 from takeback.type.v1 import workspace_pb2 as takeback_dot_type_dot_v1_dot_workspace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"takeback/sandbox/v1/resource.proto\x12\x13takeback.sandbox.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"takeback/type/v1/environment.proto\x1a takeback/type/v1/workspace.proto\"\xe2\x02\n\x08Resource\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08location\x18\x02 \x01(\t\x12,\n\x08strategy\x18\x03 \x01(\x0e\x32\x1a.takeback.type.v1.Strategy\x12\x0f\n\x07\x65xclude\x18\x04 \x03(\t\x12\x11\n\tread_only\x18\x05 \x03(\t\x12\x13\n\x0bresource_id\x18\x06 \x01(\t\x12/\n\x04kind\x18\x07 \x01(\x0e\x32!.takeback.sandbox.v1.ResourceKind\x12/\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x61llow_hosts\x18\n \x03(\t\x12\x32\n\x0b\x65nvironment\x18\t \x01(\x0b\x32\x1d.takeback.type.v1.Environment\x12\x12\n\ncredential\x18\x0b \x01(\t\x12\x10\n\x08isolated\x18\x0c \x01(\x08\"l\n\x15\x43reateResourceRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12/\n\x08resource\x18\x02 \x01(\x0b\x32\x1d.takeback.sandbox.v1.Resource\x12\x0e\n\x06update\x18\x03 \x01(\x08\"I\n\x16\x43reateResourceResponse\x12/\n\x08resource\x18\x01 \x01(\x0b\x32\x1d.takeback.sandbox.v1.Resource\"5\n\x12GetResourceRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tpin_image\x18\x02 \x01(\x08\"F\n\x13GetResourceResponse\x12/\n\x08resource\x18\x01 \x01(\x0b\x32\x1d.takeback.sandbox.v1.Resource\"=\n\x14ListResourcesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"b\n\x15ListResourcesResponse\x12\x30\n\tresources\x18\x01 \x03(\x0b\x32\x1d.takeback.sandbox.v1.Resource\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"9\n\x15\x44\x65leteResourceRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x18\n\x16\x44\x65leteResourceResponse*\xba\x01\n\x0cResourceKind\x12\x1d\n\x19RESOURCE_KIND_UNSPECIFIED\x10\x00\x12\x18\n\x14RESOURCE_KIND_FOLDER\x10\x01\x12\x1e\n\x1aRESOURCE_KIND_GIT_CHECKOUT\x10\x02\x12\x19\n\x15RESOURCE_KIND_GIT_URL\x10\x03\x12\x1c\n\x18RESOURCE_KIND_POSTGRESQL\x10\x04\x12\x18\n\x14RESOURCE_KIND_SQLITE\x10\x05\x32\xb1\x03\n\x0fResourceService\x12i\n\x0e\x43reateResource\x12*.takeback.sandbox.v1.CreateResourceRequest\x1a+.takeback.sandbox.v1.CreateResourceResponse\x12`\n\x0bGetResource\x12\'.takeback.sandbox.v1.GetResourceRequest\x1a(.takeback.sandbox.v1.GetResourceResponse\x12\x66\n\rListResources\x12).takeback.sandbox.v1.ListResourcesRequest\x1a*.takeback.sandbox.v1.ListResourcesResponse\x12i\n\x0e\x44\x65leteResource\x12*.takeback.sandbox.v1.DeleteResourceRequest\x1a+.takeback.sandbox.v1.DeleteResourceResponseB]\n\x17\x64\x65v.takeback.sandbox.v1P\x01Z*takeback/gen/takeback/sandbox/v1;sandboxv1\xaa\x02\x13Takeback.Sandbox.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"takeback/sandbox/v1/resource.proto\x12\x13takeback.sandbox.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"takeback/type/v1/environment.proto\x1a takeback/type/v1/workspace.proto\"\x8a\x03\n\x08Resource\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08location\x18\x02 \x01(\t\x12,\n\x08strategy\x18\x03 \x01(\x0e\x32\x1a.takeback.type.v1.Strategy\x12\x0f\n\x07\x65xclude\x18\x04 \x03(\t\x12\x11\n\tread_only\x18\x05 \x03(\t\x12\x13\n\x0bresource_id\x18\x06 \x01(\t\x12/\n\x04kind\x18\x07 \x01(\x0e\x32!.takeback.sandbox.v1.ResourceKind\x12/\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x61llow_hosts\x18\n \x03(\t\x12\x32\n\x0b\x65nvironment\x18\t \x01(\x0b\x32\x1d.takeback.type.v1.Environment\x12\x12\n\ncredential\x18\x0b \x01(\t\x12\x10\n\x08isolated\x18\x0c \x01(\x08\x12\x11\n\tseed_from\x18\r \x01(\t\x12\x13\n\x0bschema_only\x18\x0e \x01(\x08\"l\n\x15\x43reateResourceRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12/\n\x08resource\x18\x02 \x01(\x0b\x32\x1d.takeback.sandbox.v1.Resource\x12\x0e\n\x06update\x18\x03 \x01(\x08\"I\n\x16\x43reateResourceResponse\x12/\n\x08resource\x18\x01 \x01(\x0b\x32\x1d.takeback.sandbox.v1.Resource\"5\n\x12GetResourceRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tpin_image\x18\x02 \x01(\x08\"F\n\x13GetResourceResponse\x12/\n\x08resource\x18\x01 \x01(\x0b\x32\x1d.takeback.sandbox.v1.Resource\"=\n\x14ListResourcesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"b\n\x15ListResourcesResponse\x12\x30\n\tresources\x18\x01 \x03(\x0b\x32\x1d.takeback.sandbox.v1.Resource\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"9\n\x15\x44\x65leteResourceRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x18\n\x16\x44\x65leteResourceResponse\":\n\x16RefreshResourceRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x19\n\x17RefreshResourceResponse*\xba\x01\n\x0cResourceKind\x12\x1d\n\x19RESOURCE_KIND_UNSPECIFIED\x10\x00\x12\x18\n\x14RESOURCE_KIND_FOLDER\x10\x01\x12\x1e\n\x1aRESOURCE_KIND_GIT_CHECKOUT\x10\x02\x12\x19\n\x15RESOURCE_KIND_GIT_URL\x10\x03\x12\x1c\n\x18RESOURCE_KIND_POSTGRESQL\x10\x04\x12\x18\n\x14RESOURCE_KIND_SQLITE\x10\x05\x32\x9f\x04\n\x0fResourceService\x12i\n\x0e\x43reateResource\x12*.takeback.sandbox.v1.CreateResourceRequest\x1a+.takeback.sandbox.v1.CreateResourceResponse\x12`\n\x0bGetResource\x12\'.takeback.sandbox.v1.GetResourceRequest\x1a(.takeback.sandbox.v1.GetResourceResponse\x12\x66\n\rListResources\x12).takeback.sandbox.v1.ListResourcesRequest\x1a*.takeback.sandbox.v1.ListResourcesResponse\x12i\n\x0e\x44\x65leteResource\x12*.takeback.sandbox.v1.DeleteResourceRequest\x1a+.takeback.sandbox.v1.DeleteResourceResponse\x12l\n\x0fRefreshResource\x12+.takeback.sandbox.v1.RefreshResourceRequest\x1a,.takeback.sandbox.v1.RefreshResourceResponseB]\n\x17\x64\x65v.takeback.sandbox.v1P\x01Z*takeback/gen/takeback/sandbox/v1;sandboxv1\xaa\x02\x13Takeback.Sandbox.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,26 +35,30 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'takeback.sandbox.v1.resourc
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\027dev.takeback.sandbox.v1P\001Z*takeback/gen/takeback/sandbox/v1;sandboxv1\252\002\023Takeback.Sandbox.V1'
-  _globals['_RESOURCEKIND']._serialized_start=1080
-  _globals['_RESOURCEKIND']._serialized_end=1266
+  _globals['_RESOURCEKIND']._serialized_start=1207
+  _globals['_RESOURCEKIND']._serialized_end=1393
   _globals['_RESOURCE']._serialized_start=163
-  _globals['_RESOURCE']._serialized_end=517
-  _globals['_CREATERESOURCEREQUEST']._serialized_start=519
-  _globals['_CREATERESOURCEREQUEST']._serialized_end=627
-  _globals['_CREATERESOURCERESPONSE']._serialized_start=629
-  _globals['_CREATERESOURCERESPONSE']._serialized_end=702
-  _globals['_GETRESOURCEREQUEST']._serialized_start=704
-  _globals['_GETRESOURCEREQUEST']._serialized_end=757
-  _globals['_GETRESOURCERESPONSE']._serialized_start=759
-  _globals['_GETRESOURCERESPONSE']._serialized_end=829
-  _globals['_LISTRESOURCESREQUEST']._serialized_start=831
-  _globals['_LISTRESOURCESREQUEST']._serialized_end=892
-  _globals['_LISTRESOURCESRESPONSE']._serialized_start=894
-  _globals['_LISTRESOURCESRESPONSE']._serialized_end=992
-  _globals['_DELETERESOURCEREQUEST']._serialized_start=994
-  _globals['_DELETERESOURCEREQUEST']._serialized_end=1051
-  _globals['_DELETERESOURCERESPONSE']._serialized_start=1053
-  _globals['_DELETERESOURCERESPONSE']._serialized_end=1077
-  _globals['_RESOURCESERVICE']._serialized_start=1269
-  _globals['_RESOURCESERVICE']._serialized_end=1702
+  _globals['_RESOURCE']._serialized_end=557
+  _globals['_CREATERESOURCEREQUEST']._serialized_start=559
+  _globals['_CREATERESOURCEREQUEST']._serialized_end=667
+  _globals['_CREATERESOURCERESPONSE']._serialized_start=669
+  _globals['_CREATERESOURCERESPONSE']._serialized_end=742
+  _globals['_GETRESOURCEREQUEST']._serialized_start=744
+  _globals['_GETRESOURCEREQUEST']._serialized_end=797
+  _globals['_GETRESOURCERESPONSE']._serialized_start=799
+  _globals['_GETRESOURCERESPONSE']._serialized_end=869
+  _globals['_LISTRESOURCESREQUEST']._serialized_start=871
+  _globals['_LISTRESOURCESREQUEST']._serialized_end=932
+  _globals['_LISTRESOURCESRESPONSE']._serialized_start=934
+  _globals['_LISTRESOURCESRESPONSE']._serialized_end=1032
+  _globals['_DELETERESOURCEREQUEST']._serialized_start=1034
+  _globals['_DELETERESOURCEREQUEST']._serialized_end=1091
+  _globals['_DELETERESOURCERESPONSE']._serialized_start=1093
+  _globals['_DELETERESOURCERESPONSE']._serialized_end=1117
+  _globals['_REFRESHRESOURCEREQUEST']._serialized_start=1119
+  _globals['_REFRESHRESOURCEREQUEST']._serialized_end=1177
+  _globals['_REFRESHRESOURCERESPONSE']._serialized_start=1179
+  _globals['_REFRESHRESOURCERESPONSE']._serialized_end=1204
+  _globals['_RESOURCESERVICE']._serialized_start=1396
+  _globals['_RESOURCESERVICE']._serialized_end=1939
 # @@protoc_insertion_point(module_scope)

@@ -76,6 +76,8 @@ class Resource(_message.Message):
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     ISOLATED_FIELD_NUMBER: _builtins.int
+    SEED_FROM_FIELD_NUMBER: _builtins.int
+    SCHEMA_ONLY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`namespace/name`. The namespace defaults to `local`."""
     location: _builtins.str
@@ -96,6 +98,12 @@ class Resource(_message.Message):
     """Whether it is kept from other namespaces' locations, and from the server's own secrets and logins. It always is if a
     token that is held to namespaces has registered it.
     """
+    seed_from: _builtins.str
+    """With the strategy `rehearsal`: the URL of the database to copy in place of `location`, such as a replica. It shares
+    `credential`. A password in it is kept by the sandbox service and never returned.
+    """
+    schema_only: _builtins.bool
+    """With the strategy `rehearsal`: whether the copy has no rows but those in which migration tools keep their state."""
     @_builtins.property
     def exclude(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Globs in gitignore syntax for paths that are not copied, checkpointed, restored or applied."""
@@ -131,10 +139,12 @@ class Resource(_message.Message):
         environment: _environment_pb2.Environment | None = ...,
         credential: _builtins.str = ...,
         isolated: _builtins.bool = ...,
+        seed_from: _builtins.str = ...,
+        schema_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "environment", b"environment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_hosts", b"allow_hosts", "create_time", b"create_time", "credential", b"credential", "environment", b"environment", "exclude", b"exclude", "isolated", b"isolated", "kind", b"kind", "location", b"location", "name", b"name", "read_only", b"read_only", "resource_id", b"resource_id", "strategy", b"strategy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_hosts", b"allow_hosts", "create_time", b"create_time", "credential", b"credential", "environment", b"environment", "exclude", b"exclude", "isolated", b"isolated", "kind", b"kind", "location", b"location", "name", b"name", "read_only", b"read_only", "resource_id", b"resource_id", "schema_only", b"schema_only", "seed_from", b"seed_from", "strategy", b"strategy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -342,3 +352,46 @@ class DeleteResourceResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DeleteResourceResponse: _TypeAlias = DeleteResourceResponse  # noqa: Y015
+
+@_typing.final
+class RefreshResourceRequest(_message.Message):
+    """Input of RefreshResource."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """For tracing. A repeat does no harm."""
+    name: _builtins.str
+    """The resource's name."""
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "request_id", b"request_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RefreshResourceRequest: _TypeAlias = RefreshResourceRequest  # noqa: Y015
+
+@_typing.final
+class RefreshResourceResponse(_message.Message):
+    """Result of RefreshResource."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RefreshResourceResponse: _TypeAlias = RefreshResourceResponse  # noqa: Y015

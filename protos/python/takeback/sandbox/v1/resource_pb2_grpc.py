@@ -55,6 +55,11 @@ class ResourceServiceStub:
                 request_serializer=takeback_dot_sandbox_dot_v1_dot_resource__pb2.DeleteResourceRequest.SerializeToString,
                 response_deserializer=takeback_dot_sandbox_dot_v1_dot_resource__pb2.DeleteResourceResponse.FromString,
                 _registered_method=True)
+        self.RefreshResource = channel.unary_unary(
+                '/takeback.sandbox.v1.ResourceService/RefreshResource',
+                request_serializer=takeback_dot_sandbox_dot_v1_dot_resource__pb2.RefreshResourceRequest.SerializeToString,
+                response_deserializer=takeback_dot_sandbox_dot_v1_dot_resource__pb2.RefreshResourceResponse.FromString,
+                _registered_method=True)
 
 
 class ResourceServiceServicer:
@@ -94,6 +99,14 @@ class ResourceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RefreshResource(self, request, context):
+        """Has the next rehearsal of a PostgreSQL database start from a new copy, on every replica. Open plans keep theirs.
+        It does nothing for another kind of resource. Fails with NOT_FOUND (RESOURCE_NOT_FOUND).
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ResourceServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -116,6 +129,11 @@ def add_ResourceServiceServicer_to_server(servicer, server):
                     servicer.DeleteResource,
                     request_deserializer=takeback_dot_sandbox_dot_v1_dot_resource__pb2.DeleteResourceRequest.FromString,
                     response_serializer=takeback_dot_sandbox_dot_v1_dot_resource__pb2.DeleteResourceResponse.SerializeToString,
+            ),
+            'RefreshResource': grpc.unary_unary_rpc_method_handler(
+                    servicer.RefreshResource,
+                    request_deserializer=takeback_dot_sandbox_dot_v1_dot_resource__pb2.RefreshResourceRequest.FromString,
+                    response_serializer=takeback_dot_sandbox_dot_v1_dot_resource__pb2.RefreshResourceResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -227,6 +245,33 @@ class ResourceService:
             '/takeback.sandbox.v1.ResourceService/DeleteResource',
             takeback_dot_sandbox_dot_v1_dot_resource__pb2.DeleteResourceRequest.SerializeToString,
             takeback_dot_sandbox_dot_v1_dot_resource__pb2.DeleteResourceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RefreshResource(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/takeback.sandbox.v1.ResourceService/RefreshResource',
+            takeback_dot_sandbox_dot_v1_dot_resource__pb2.RefreshResourceRequest.SerializeToString,
+            takeback_dot_sandbox_dot_v1_dot_resource__pb2.RefreshResourceResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -30,6 +30,10 @@ class ResourceServiceStub:
     """Lists resources by name."""
     DeleteResource: _grpc.UnaryUnaryMultiCallable[_resource_pb2.DeleteResourceRequest, _resource_pb2.DeleteResourceResponse]
     """Frees a resource's name. Its data is untouched, and plans that use it go on."""
+    RefreshResource: _grpc.UnaryUnaryMultiCallable[_resource_pb2.RefreshResourceRequest, _resource_pb2.RefreshResourceResponse]
+    """Has the next rehearsal of a PostgreSQL database start from a new copy, on every replica. Open plans keep theirs.
+    It does nothing for another kind of resource. Fails with NOT_FOUND (RESOURCE_NOT_FOUND).
+    """
 
 class ResourceServiceServicer(metaclass=_abc_1.ABCMeta):
     """Registers the folders, repositories and databases that plans may change."""
@@ -71,5 +75,15 @@ class ResourceServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _resource_pb2.DeleteResourceResponse:
         """Frees a resource's name. Its data is untouched, and plans that use it go on."""
+
+    @_abc_1.abstractmethod
+    def RefreshResource(
+        self,
+        request: _resource_pb2.RefreshResourceRequest,
+        context: _grpc.ServicerContext,
+    ) -> _resource_pb2.RefreshResourceResponse:
+        """Has the next rehearsal of a PostgreSQL database start from a new copy, on every replica. Open plans keep theirs.
+        It does nothing for another kind of resource. Fails with NOT_FOUND (RESOURCE_NOT_FOUND).
+        """
 
 def add_ResourceServiceServicer_to_server(servicer: ResourceServiceServicer, server: _grpc.Server) -> None: ...

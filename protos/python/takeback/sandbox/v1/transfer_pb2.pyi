@@ -868,6 +868,8 @@ class ApplyOptions(_message.Message):
     INCLUDE_IGNORED_FIELD_NUMBER: _builtins.int
     EXPECTED_STATES_FIELD_NUMBER: _builtins.int
     KEEP_COMMITS_FIELD_NUMBER: _builtins.int
+    IN_PHASES_FIELD_NUMBER: _builtins.int
+    ALLOW_DRIFT_PERCENT_FIELD_NUMBER: _builtins.int
     applied_by: _builtins.str
     """Who applies."""
     branch: _builtins.str
@@ -878,6 +880,12 @@ class ApplyOptions(_message.Message):
     """Whether to write paths that git ignores too."""
     keep_commits: _builtins.bool
     """Whether a branch gets the steps' own commits, and then one for what they left uncommitted."""
+    in_phases: _builtins.bool
+    """Whether a rehearsal that needs several commits may be applied. Otherwise it fails with FAILED_PRECONDITION
+    (NEEDS_PHASES). A later Apply goes on after the phases that are committed.
+    """
+    allow_drift_percent: _builtins.float
+    """By how many percent a rehearsed row count may differ in the real database."""
     @_builtins.property
     def expected_states(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """By resource, a `Sandbox.source_state` that the real resource must still be in: its files, and for a branch
@@ -893,10 +901,12 @@ class ApplyOptions(_message.Message):
         include_ignored: _builtins.bool = ...,
         expected_states: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         keep_commits: _builtins.bool = ...,
+        in_phases: _builtins.bool = ...,
+        allow_drift_percent: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied_by", b"applied_by", "branch", b"branch", "commit_message", b"commit_message", "expected_states", b"expected_states", "include_ignored", b"include_ignored", "keep_commits", b"keep_commits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_drift_percent", b"allow_drift_percent", "applied_by", b"applied_by", "branch", b"branch", "commit_message", b"commit_message", "expected_states", b"expected_states", "in_phases", b"in_phases", "include_ignored", b"include_ignored", "keep_commits", b"keep_commits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -986,7 +996,7 @@ Global___ApplyRequest: _TypeAlias = ApplyRequest  # noqa: Y015
 
 @_typing.final
 class ApplyResponse(_message.Message):
-    """Result of Apply. Without a receipt, nothing was written."""
+    """Result of Apply. Without a receipt, nothing was written but what `phases` says."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -995,6 +1005,7 @@ class ApplyResponse(_message.Message):
     MOVED_RESOURCES_FIELD_NUMBER: _builtins.int
     NEEDS_TARGET_CHANGES_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    PHASES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def receipt(self) -> _workspace_pb2.Receipt:
         """Set if it was applied."""
@@ -1015,6 +1026,10 @@ class ApplyResponse(_message.Message):
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What an earlier try of this Apply left behind because someone had built on it, one line each."""
 
+    @_builtins.property
+    def phases(self) -> _workspace_pb2.PhaseProgress:
+        """Set if there is no receipt, and an Apply in phases of this workspace has written to the database."""
+
     def __init__(
         self,
         *,
@@ -1023,10 +1038,11 @@ class ApplyResponse(_message.Message):
         moved_resources: _abc.Iterable[_builtins.str] | None = ...,
         needs_target_changes: _abc.Iterable[_builtins.str] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        phases: _workspace_pb2.PhaseProgress | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["phases", b"phases", "receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts", b"conflicts", "moved_resources", b"moved_resources", "needs_target_changes", b"needs_target_changes", "receipt", b"receipt", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts", b"conflicts", "moved_resources", b"moved_resources", "needs_target_changes", b"needs_target_changes", "phases", b"phases", "receipt", b"receipt", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1257,18 +1273,24 @@ class NotWritten(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     WARNINGS_FIELD_NUMBER: _builtins.int
+    PHASES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the undo left behind because someone had built on it, one line each."""
+
+    @_builtins.property
+    def phases(self) -> _workspace_pb2.PhaseProgress:
+        """Set if an Apply in phases of this workspace has written to the database, which nothing undoes."""
 
     def __init__(
         self,
         *,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        phases: _workspace_pb2.PhaseProgress | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["phases", b"phases"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["phases", b"phases", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -23,6 +23,7 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from takeback.type.v1 import change_pb2 as takeback_dot_type_dot_v1_dot_change__pb2
 from takeback.type.v1 import environment_pb2 as takeback_dot_type_dot_v1_dot_environment__pb2
 from takeback.type.v1 import network_pb2 as takeback_dot_type_dot_v1_dot_network__pb2
@@ -34,7 +35,7 @@ from takeback.type.v1 import step_pb2 as takeback_dot_type_dot_v1_dot_step__pb2
 from takeback.type.v1 import workspace_pb2 as takeback_dot_type_dot_v1_dot_workspace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#takeback/sandbox/v1/workspace.proto\x12\x13takeback.sandbox.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1dtakeback/type/v1/change.proto\x1a\"takeback/type/v1/environment.proto\x1a\x1etakeback/type/v1/network.proto\x1a\x1dtakeback/type/v1/notice.proto\x1a\x1etakeback/type/v1/options.proto\x1a\x1etakeback/type/v1/program.proto\x1a takeback/type/v1/statement.proto\x1a\x1btakeback/type/v1/step.proto\x1a takeback/type/v1/workspace.proto\"f\n\x0bSandboxSpec\x12\x13\n\x0bresource_id\x18\x01 \x01(\t\x12,\n\x08strategy\x18\x02 \x01(\x0e\x32\x1a.takeback.type.v1.Strategy\x12\x14\n\x0cimage_digest\x18\x03 \x01(\t\"\xb1\x02\n\x07Sandbox\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x13\n\x0bresource_id\x18\x02 \x01(\t\x12,\n\x08strategy\x18\x03 \x01(\x0e\x32\x1a.takeback.type.v1.Strategy\x12(\n\x06layout\x18\x04 \x01(\x0e\x32\x18.takeback.type.v1.Layout\x12\x10\n\x08in_place\x18\x05 \x01(\x08\x12\x14\n\x0csource_state\x18\x06 \x01(\t\x12\x10\n\x08warnings\x18\x07 \x03(\t\x12\x36\n\x0b\x65nvironment\x18\x08 \x01(\x0e\x32!.takeback.type.v1.EnvironmentKind\x12\r\n\x05shown\x18\t \x03(\t\x12&\n\x05image\x18\n \x01(\x0b\x32\x17.takeback.type.v1.Image\"\xa4\x02\n\x14OpenWorkspaceRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x31\n\tworkspace\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x33\n\tsandboxes\x18\x03 \x03(\x0b\x32 .takeback.sandbox.v1.SandboxSpec\x12\x0f\n\x07plan_id\x18\x04 \x01(\t\x12\x0f\n\x07rebuild\x18\x05 \x01(\x08\x12\r\n\x05reset\x18\x06 \x01(\x08\x12\x0f\n\x07scratch\x18\x07 \x01(\x08\x12\x12\n\ndisposable\x18\x08 \x01(\x08\x12\x0c\n\x04live\x18\t \x01(\x08\x12,\n\x04like\x18\n \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\"\xb6\x01\n\x15OpenWorkspaceResponse\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12/\n\tsandboxes\x18\x02 \x03(\x0b\x32\x1c.takeback.sandbox.v1.Sandbox\x12\x17\n\x0frestore_pending\x18\x03 \x01(\x08\x12\x12\n\nunconfined\x18\x04 \x01(\x08\x12\x0c\n\x04live\x18\x05 \x01(\x08\"^\n\x15\x43loseWorkspaceRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x31\n\tworkspace\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\"\x18\n\x16\x43loseWorkspaceResponse\"\x95\x01\n\x0eRunToolRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x31\n\tworkspace\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12$\n\x04step\x18\x03 \x01(\x0b\x32\x16.takeback.type.v1.Step\x12\x16\n\x0e\x63\x61lls_may_join\x18\x04 \x01(\x08\"\xe2\x02\n\x0fRunToolResponse\x12\x11\n\texit_code\x18\x01 \x01(\x05\x12\x14\n\x06output\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12\x18\n\x10output_truncated\x18\x03 \x01(\x08\x12\x10\n\x08resource\x18\x04 \x01(\t\x12\x15\n\rtouched_paths\x18\x05 \x03(\x0c\x12)\n\x07notices\x18\x06 \x03(\x0b\x32\x18.takeback.type.v1.Notice\x12\x14\n\x0cprinted_size\x18\x07 \x01(\x04\x12\x14\n\x0cleft_running\x18\x08 \x01(\x08\x12,\n\x05hosts\x18\t \x03(\x0b\x32\x1d.takeback.type.v1.HostContact\x12\x11\n\thad_input\x18\n \x01(\x08\x12\x33\n\x0cjoined_calls\x18\x0b \x03(\x0b\x32\x1d.takeback.type.v1.ProgramCall\x12\x16\n\x0e\x65nd_unreported\x18\x0c \x01(\x08\"\xdb\x01\n\x0fRunCheckRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x10\n\x08resource\x18\x02 \x01(\t\x12(\n\x05shell\x18\x03 \x01(\x0b\x32\x17.takeback.type.v1.ShellH\x00\x12$\n\x03sql\x18\x04 \x01(\x0b\x32\x15.takeback.type.v1.SqlH\x00\x12*\n\x07timeout\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationB\x07\n\x05\x63heck\"h\n\x10RunCheckResponse\x12\x11\n\texit_code\x18\x01 \x01(\x05\x12\x14\n\x06output\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12+\n\x04rows\x18\x03 \x01(\x0b\x32\x1d.takeback.type.v1.QueryResult\"E\n\x0f\x44iagnoseRequest\x12\x32\n\x0b\x65nvironment\x18\x01 \x01(\x0b\x32\x1d.takeback.type.v1.Environment\"B\n\x10\x44iagnoseResponse\x12.\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x1c.takeback.sandbox.v1.Finding\"X\n\x07\x46inding\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05works\x18\x02 \x01(\x08\x12\x10\n\x08required\x18\x03 \x01(\x08\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x0e\n\x06remedy\x18\x05 \x01(\t2\xed\x03\n\x10WorkspaceService\x12\x66\n\rOpenWorkspace\x12).takeback.sandbox.v1.OpenWorkspaceRequest\x1a*.takeback.sandbox.v1.OpenWorkspaceResponse\x12i\n\x0e\x43loseWorkspace\x12*.takeback.sandbox.v1.CloseWorkspaceRequest\x1a+.takeback.sandbox.v1.CloseWorkspaceResponse\x12T\n\x07RunTool\x12#.takeback.sandbox.v1.RunToolRequest\x1a$.takeback.sandbox.v1.RunToolResponse\x12W\n\x08RunCheck\x12$.takeback.sandbox.v1.RunCheckRequest\x1a%.takeback.sandbox.v1.RunCheckResponse\x12W\n\x08\x44iagnose\x12$.takeback.sandbox.v1.DiagnoseRequest\x1a%.takeback.sandbox.v1.DiagnoseResponseB]\n\x17\x64\x65v.takeback.sandbox.v1P\x01Z*takeback/gen/takeback/sandbox/v1;sandboxv1\xaa\x02\x13Takeback.Sandbox.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#takeback/sandbox/v1/workspace.proto\x12\x13takeback.sandbox.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dtakeback/type/v1/change.proto\x1a\"takeback/type/v1/environment.proto\x1a\x1etakeback/type/v1/network.proto\x1a\x1dtakeback/type/v1/notice.proto\x1a\x1etakeback/type/v1/options.proto\x1a\x1etakeback/type/v1/program.proto\x1a takeback/type/v1/statement.proto\x1a\x1btakeback/type/v1/step.proto\x1a takeback/type/v1/workspace.proto\"f\n\x0bSandboxSpec\x12\x13\n\x0bresource_id\x18\x01 \x01(\t\x12,\n\x08strategy\x18\x02 \x01(\x0e\x32\x1a.takeback.type.v1.Strategy\x12\x14\n\x0cimage_digest\x18\x03 \x01(\t\"\xe0\x02\n\x07Sandbox\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x13\n\x0bresource_id\x18\x02 \x01(\t\x12,\n\x08strategy\x18\x03 \x01(\x0e\x32\x1a.takeback.type.v1.Strategy\x12(\n\x06layout\x18\x04 \x01(\x0e\x32\x18.takeback.type.v1.Layout\x12\x10\n\x08in_place\x18\x05 \x01(\x08\x12\x14\n\x0csource_state\x18\x06 \x01(\t\x12\x10\n\x08warnings\x18\x07 \x03(\t\x12\x36\n\x0b\x65nvironment\x18\x08 \x01(\x0e\x32!.takeback.type.v1.EnvironmentKind\x12\r\n\x05shown\x18\t \x03(\t\x12&\n\x05image\x18\n \x01(\x0b\x32\x17.takeback.type.v1.Image\x12-\n\tseed_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xb4\x02\n\x14OpenWorkspaceRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x31\n\tworkspace\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x33\n\tsandboxes\x18\x03 \x03(\x0b\x32 .takeback.sandbox.v1.SandboxSpec\x12\x0f\n\x07plan_id\x18\x04 \x01(\t\x12\x0f\n\x07rebuild\x18\x05 \x01(\x08\x12\r\n\x05reset\x18\x06 \x01(\x08\x12\x0f\n\x07scratch\x18\x07 \x01(\x08\x12\x12\n\ndisposable\x18\x08 \x01(\x08\x12\x0c\n\x04live\x18\t \x01(\x08\x12,\n\x04like\x18\n \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x0e\n\x06reseed\x18\x0b \x01(\x08\"U\n\x17OpenWithProgressRequest\x12:\n\x07opening\x18\x01 \x01(\x0b\x32).takeback.sandbox.v1.OpenWorkspaceRequest\"h\n\x18OpenWithProgressResponse\x12\x10\n\x08progress\x18\x01 \x01(\t\x12:\n\x06opened\x18\x02 \x01(\x0b\x32*.takeback.sandbox.v1.OpenWorkspaceResponse\"\xb6\x01\n\x15OpenWorkspaceResponse\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12/\n\tsandboxes\x18\x02 \x03(\x0b\x32\x1c.takeback.sandbox.v1.Sandbox\x12\x17\n\x0frestore_pending\x18\x03 \x01(\x08\x12\x12\n\nunconfined\x18\x04 \x01(\x08\x12\x0c\n\x04live\x18\x05 \x01(\x08\"^\n\x15\x43loseWorkspaceRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x31\n\tworkspace\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\"\x18\n\x16\x43loseWorkspaceResponse\"\x95\x01\n\x0eRunToolRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x31\n\tworkspace\x18\x02 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12$\n\x04step\x18\x03 \x01(\x0b\x32\x16.takeback.type.v1.Step\x12\x16\n\x0e\x63\x61lls_may_join\x18\x04 \x01(\x08\"\xe2\x02\n\x0fRunToolResponse\x12\x11\n\texit_code\x18\x01 \x01(\x05\x12\x14\n\x06output\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12\x18\n\x10output_truncated\x18\x03 \x01(\x08\x12\x10\n\x08resource\x18\x04 \x01(\t\x12\x15\n\rtouched_paths\x18\x05 \x03(\x0c\x12)\n\x07notices\x18\x06 \x03(\x0b\x32\x18.takeback.type.v1.Notice\x12\x14\n\x0cprinted_size\x18\x07 \x01(\x04\x12\x14\n\x0cleft_running\x18\x08 \x01(\x08\x12,\n\x05hosts\x18\t \x03(\x0b\x32\x1d.takeback.type.v1.HostContact\x12\x11\n\thad_input\x18\n \x01(\x08\x12\x33\n\x0cjoined_calls\x18\x0b \x03(\x0b\x32\x1d.takeback.type.v1.ProgramCall\x12\x16\n\x0e\x65nd_unreported\x18\x0c \x01(\x08\"\xdb\x01\n\x0fRunCheckRequest\x12\x31\n\tworkspace\x18\x01 \x01(\x0b\x32\x1e.takeback.type.v1.WorkspaceRef\x12\x10\n\x08resource\x18\x02 \x01(\t\x12(\n\x05shell\x18\x03 \x01(\x0b\x32\x17.takeback.type.v1.ShellH\x00\x12$\n\x03sql\x18\x04 \x01(\x0b\x32\x15.takeback.type.v1.SqlH\x00\x12*\n\x07timeout\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationB\x07\n\x05\x63heck\"h\n\x10RunCheckResponse\x12\x11\n\texit_code\x18\x01 \x01(\x05\x12\x14\n\x06output\x18\x02 \x01(\x0c\x42\x04\xb0\xb7\x1c\x01\x12+\n\x04rows\x18\x03 \x01(\x0b\x32\x1d.takeback.type.v1.QueryResult\"E\n\x0f\x44iagnoseRequest\x12\x32\n\x0b\x65nvironment\x18\x01 \x01(\x0b\x32\x1d.takeback.type.v1.Environment\"B\n\x10\x44iagnoseResponse\x12.\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x1c.takeback.sandbox.v1.Finding\"X\n\x07\x46inding\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05works\x18\x02 \x01(\x08\x12\x10\n\x08required\x18\x03 \x01(\x08\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x0e\n\x06remedy\x18\x05 \x01(\t2\xe0\x04\n\x10WorkspaceService\x12\x66\n\rOpenWorkspace\x12).takeback.sandbox.v1.OpenWorkspaceRequest\x1a*.takeback.sandbox.v1.OpenWorkspaceResponse\x12q\n\x10OpenWithProgress\x12,.takeback.sandbox.v1.OpenWithProgressRequest\x1a-.takeback.sandbox.v1.OpenWithProgressResponse0\x01\x12i\n\x0e\x43loseWorkspace\x12*.takeback.sandbox.v1.CloseWorkspaceRequest\x1a+.takeback.sandbox.v1.CloseWorkspaceResponse\x12T\n\x07RunTool\x12#.takeback.sandbox.v1.RunToolRequest\x1a$.takeback.sandbox.v1.RunToolResponse\x12W\n\x08RunCheck\x12$.takeback.sandbox.v1.RunCheckRequest\x1a%.takeback.sandbox.v1.RunCheckResponse\x12W\n\x08\x44iagnose\x12$.takeback.sandbox.v1.DiagnoseRequest\x1a%.takeback.sandbox.v1.DiagnoseResponseB]\n\x17\x64\x65v.takeback.sandbox.v1P\x01Z*takeback/gen/takeback/sandbox/v1;sandboxv1\xaa\x02\x13Takeback.Sandbox.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,32 +47,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RUNTOOLRESPONSE'].fields_by_name['output']._serialized_options = b'\260\267\034\001'
   _globals['_RUNCHECKRESPONSE'].fields_by_name['output']._loaded_options = None
   _globals['_RUNCHECKRESPONSE'].fields_by_name['output']._serialized_options = b'\260\267\034\001'
-  _globals['_SANDBOXSPEC']._serialized_start=383
-  _globals['_SANDBOXSPEC']._serialized_end=485
-  _globals['_SANDBOX']._serialized_start=488
-  _globals['_SANDBOX']._serialized_end=793
-  _globals['_OPENWORKSPACEREQUEST']._serialized_start=796
-  _globals['_OPENWORKSPACEREQUEST']._serialized_end=1088
-  _globals['_OPENWORKSPACERESPONSE']._serialized_start=1091
-  _globals['_OPENWORKSPACERESPONSE']._serialized_end=1273
-  _globals['_CLOSEWORKSPACEREQUEST']._serialized_start=1275
-  _globals['_CLOSEWORKSPACEREQUEST']._serialized_end=1369
-  _globals['_CLOSEWORKSPACERESPONSE']._serialized_start=1371
-  _globals['_CLOSEWORKSPACERESPONSE']._serialized_end=1395
-  _globals['_RUNTOOLREQUEST']._serialized_start=1398
-  _globals['_RUNTOOLREQUEST']._serialized_end=1547
-  _globals['_RUNTOOLRESPONSE']._serialized_start=1550
-  _globals['_RUNTOOLRESPONSE']._serialized_end=1904
-  _globals['_RUNCHECKREQUEST']._serialized_start=1907
-  _globals['_RUNCHECKREQUEST']._serialized_end=2126
-  _globals['_RUNCHECKRESPONSE']._serialized_start=2128
-  _globals['_RUNCHECKRESPONSE']._serialized_end=2232
-  _globals['_DIAGNOSEREQUEST']._serialized_start=2234
-  _globals['_DIAGNOSEREQUEST']._serialized_end=2303
-  _globals['_DIAGNOSERESPONSE']._serialized_start=2305
-  _globals['_DIAGNOSERESPONSE']._serialized_end=2371
-  _globals['_FINDING']._serialized_start=2373
-  _globals['_FINDING']._serialized_end=2461
-  _globals['_WORKSPACESERVICE']._serialized_start=2464
-  _globals['_WORKSPACESERVICE']._serialized_end=2957
+  _globals['_SANDBOXSPEC']._serialized_start=416
+  _globals['_SANDBOXSPEC']._serialized_end=518
+  _globals['_SANDBOX']._serialized_start=521
+  _globals['_SANDBOX']._serialized_end=873
+  _globals['_OPENWORKSPACEREQUEST']._serialized_start=876
+  _globals['_OPENWORKSPACEREQUEST']._serialized_end=1184
+  _globals['_OPENWITHPROGRESSREQUEST']._serialized_start=1186
+  _globals['_OPENWITHPROGRESSREQUEST']._serialized_end=1271
+  _globals['_OPENWITHPROGRESSRESPONSE']._serialized_start=1273
+  _globals['_OPENWITHPROGRESSRESPONSE']._serialized_end=1377
+  _globals['_OPENWORKSPACERESPONSE']._serialized_start=1380
+  _globals['_OPENWORKSPACERESPONSE']._serialized_end=1562
+  _globals['_CLOSEWORKSPACEREQUEST']._serialized_start=1564
+  _globals['_CLOSEWORKSPACEREQUEST']._serialized_end=1658
+  _globals['_CLOSEWORKSPACERESPONSE']._serialized_start=1660
+  _globals['_CLOSEWORKSPACERESPONSE']._serialized_end=1684
+  _globals['_RUNTOOLREQUEST']._serialized_start=1687
+  _globals['_RUNTOOLREQUEST']._serialized_end=1836
+  _globals['_RUNTOOLRESPONSE']._serialized_start=1839
+  _globals['_RUNTOOLRESPONSE']._serialized_end=2193
+  _globals['_RUNCHECKREQUEST']._serialized_start=2196
+  _globals['_RUNCHECKREQUEST']._serialized_end=2415
+  _globals['_RUNCHECKRESPONSE']._serialized_start=2417
+  _globals['_RUNCHECKRESPONSE']._serialized_end=2521
+  _globals['_DIAGNOSEREQUEST']._serialized_start=2523
+  _globals['_DIAGNOSEREQUEST']._serialized_end=2592
+  _globals['_DIAGNOSERESPONSE']._serialized_start=2594
+  _globals['_DIAGNOSERESPONSE']._serialized_end=2660
+  _globals['_FINDING']._serialized_start=2662
+  _globals['_FINDING']._serialized_end=2750
+  _globals['_WORKSPACESERVICE']._serialized_start=2753
+  _globals['_WORKSPACESERVICE']._serialized_end=3361
 # @@protoc_insertion_point(module_scope)

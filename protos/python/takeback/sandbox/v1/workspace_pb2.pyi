@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from takeback.type.v1 import change_pb2 as _change_pb2
 from takeback.type.v1 import environment_pb2 as _environment_pb2
@@ -75,6 +76,7 @@ class Sandbox(_message.Message):
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
     SHOWN_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
+    SEED_TIME_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     resource_id: _builtins.str
@@ -103,6 +105,10 @@ class Sandbox(_message.Message):
     def image(self) -> _environment_pb2.Image:
         """The image that its commands run in, with its digest."""
 
+    @_builtins.property
+    def seed_time(self) -> _timestamp_pb2.Timestamp:
+        """Under `rehearsal`: when its copy of the database was made. Unset while a restore is pending."""
+
     def __init__(
         self,
         *,
@@ -116,10 +122,11 @@ class Sandbox(_message.Message):
         environment: _environment_pb2.EnvironmentKind.ValueType = ...,
         shown: _abc.Iterable[_builtins.str] | None = ...,
         image: _environment_pb2.Image | None = ...,
+        seed_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "seed_time", b"seed_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "image", b"image", "in_place", b"in_place", "layout", b"layout", "resource", b"resource", "resource_id", b"resource_id", "shown", b"shown", "source_state", b"source_state", "strategy", b"strategy", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "image", b"image", "in_place", b"in_place", "layout", b"layout", "resource", b"resource", "resource_id", b"resource_id", "seed_time", b"seed_time", "shown", b"shown", "source_state", b"source_state", "strategy", b"strategy", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -141,6 +148,7 @@ class OpenWorkspaceRequest(_message.Message):
     DISPOSABLE_FIELD_NUMBER: _builtins.int
     LIVE_FIELD_NUMBER: _builtins.int
     LIKE_FIELD_NUMBER: _builtins.int
+    RESEED_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """For tracing. Opening is idempotent by the workspace's id."""
     plan_id: _builtins.str
@@ -163,6 +171,8 @@ class OpenWorkspaceRequest(_message.Message):
     """Whether its steps share loopback, `/tmp` and one set of processes, and what they leave running goes on. Fails with
     FAILED_PRECONDITION (LIVE_UNAVAILABLE) for work in place, and without bubblewrap. See ProcessService.
     """
+    reseed: _builtins.bool
+    """Whether a rehearsal starts from a new copy of its database, even if one is cached."""
     @_builtins.property
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """The workspace, with an id that the caller chose. Leave `replica` empty the first time."""
@@ -190,14 +200,67 @@ class OpenWorkspaceRequest(_message.Message):
         disposable: _builtins.bool = ...,
         live: _builtins.bool = ...,
         like: _workspace_pb2.WorkspaceRef | None = ...,
+        reseed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["like", b"like", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["disposable", b"disposable", "like", b"like", "live", b"live", "plan_id", b"plan_id", "rebuild", b"rebuild", "request_id", b"request_id", "reset", b"reset", "sandboxes", b"sandboxes", "scratch", b"scratch", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disposable", b"disposable", "like", b"like", "live", b"live", "plan_id", b"plan_id", "rebuild", b"rebuild", "request_id", b"request_id", "reseed", b"reseed", "reset", b"reset", "sandboxes", b"sandboxes", "scratch", b"scratch", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___OpenWorkspaceRequest: _TypeAlias = OpenWorkspaceRequest  # noqa: Y015
+
+@_typing.final
+class OpenWithProgressRequest(_message.Message):
+    """Input of OpenWithProgress."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPENING_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def opening(self) -> Global___OpenWorkspaceRequest:
+        """What to open."""
+
+    def __init__(
+        self,
+        *,
+        opening: Global___OpenWorkspaceRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["opening", b"opening"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["opening", b"opening"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OpenWithProgressRequest: _TypeAlias = OpenWithProgressRequest  # noqa: Y015
+
+@_typing.final
+class OpenWithProgressResponse(_message.Message):
+    """Part of the result of OpenWithProgress."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    OPENED_FIELD_NUMBER: _builtins.int
+    progress: _builtins.str
+    """What is being done, as one line for people. There is at most one a second."""
+    @_builtins.property
+    def opened(self) -> Global___OpenWorkspaceResponse:
+        """Set in the last message."""
+
+    def __init__(
+        self,
+        *,
+        progress: _builtins.str = ...,
+        opened: Global___OpenWorkspaceResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["opened", b"opened"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["opened", b"opened", "progress", b"progress"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OpenWithProgressResponse: _TypeAlias = OpenWithProgressResponse  # noqa: Y015
 
 @_typing.final
 class OpenWorkspaceResponse(_message.Message):

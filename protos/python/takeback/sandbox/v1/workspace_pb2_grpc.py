@@ -44,6 +44,11 @@ class WorkspaceServiceStub:
                 request_serializer=takeback_dot_sandbox_dot_v1_dot_workspace__pb2.OpenWorkspaceRequest.SerializeToString,
                 response_deserializer=takeback_dot_sandbox_dot_v1_dot_workspace__pb2.OpenWorkspaceResponse.FromString,
                 _registered_method=True)
+        self.OpenWithProgress = channel.unary_stream(
+                '/takeback.sandbox.v1.WorkspaceService/OpenWithProgress',
+                request_serializer=takeback_dot_sandbox_dot_v1_dot_workspace__pb2.OpenWithProgressRequest.SerializeToString,
+                response_deserializer=takeback_dot_sandbox_dot_v1_dot_workspace__pb2.OpenWithProgressResponse.FromString,
+                _registered_method=True)
         self.CloseWorkspace = channel.unary_unary(
                 '/takeback.sandbox.v1.WorkspaceService/CloseWorkspace',
                 request_serializer=takeback_dot_sandbox_dot_v1_dot_workspace__pb2.CloseWorkspaceRequest.SerializeToString,
@@ -82,6 +87,14 @@ class WorkspaceServiceServicer:
         Fails with RESOURCE_EXHAUSTED (NO_CAPACITY) if this replica is full, and with FAILED_PRECONDITION
         (WORKSPACE_ELSEWHERE) if another live replica works on it in place or, when the request names no replica, has
         more room. Where the error's metadata has `replica`, ask that one and name it; otherwise try again later.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def OpenWithProgress(self, request, context):
+        """The same, and says how far the copying of a database has got. The last message has the result. If the caller goes
+        away, the copying ends.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -126,6 +139,11 @@ def add_WorkspaceServiceServicer_to_server(servicer, server):
                     servicer.OpenWorkspace,
                     request_deserializer=takeback_dot_sandbox_dot_v1_dot_workspace__pb2.OpenWorkspaceRequest.FromString,
                     response_serializer=takeback_dot_sandbox_dot_v1_dot_workspace__pb2.OpenWorkspaceResponse.SerializeToString,
+            ),
+            'OpenWithProgress': grpc.unary_stream_rpc_method_handler(
+                    servicer.OpenWithProgress,
+                    request_deserializer=takeback_dot_sandbox_dot_v1_dot_workspace__pb2.OpenWithProgressRequest.FromString,
+                    response_serializer=takeback_dot_sandbox_dot_v1_dot_workspace__pb2.OpenWithProgressResponse.SerializeToString,
             ),
             'CloseWorkspace': grpc.unary_unary_rpc_method_handler(
                     servicer.CloseWorkspace,
@@ -180,6 +198,33 @@ class WorkspaceService:
             '/takeback.sandbox.v1.WorkspaceService/OpenWorkspace',
             takeback_dot_sandbox_dot_v1_dot_workspace__pb2.OpenWorkspaceRequest.SerializeToString,
             takeback_dot_sandbox_dot_v1_dot_workspace__pb2.OpenWorkspaceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def OpenWithProgress(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/takeback.sandbox.v1.WorkspaceService/OpenWithProgress',
+            takeback_dot_sandbox_dot_v1_dot_workspace__pb2.OpenWithProgressRequest.SerializeToString,
+            takeback_dot_sandbox_dot_v1_dot_workspace__pb2.OpenWithProgressResponse.FromString,
             options,
             channel_credentials,
             insecure,

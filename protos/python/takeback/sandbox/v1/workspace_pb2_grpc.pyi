@@ -30,6 +30,10 @@ class WorkspaceServiceStub:
     (WORKSPACE_ELSEWHERE) if another live replica works on it in place or, when the request names no replica, has
     more room. Where the error's metadata has `replica`, ask that one and name it; otherwise try again later.
     """
+    OpenWithProgress: _grpc.UnaryStreamMultiCallable[_workspace_pb2.OpenWithProgressRequest, _workspace_pb2.OpenWithProgressResponse]
+    """The same, and says how far the copying of a database has got. The last message has the result. If the caller goes
+    away, the copying ends.
+    """
     CloseWorkspace: _grpc.UnaryUnaryMultiCallable[_workspace_pb2.CloseWorkspaceRequest, _workspace_pb2.CloseWorkspaceResponse]
     """Ends a workspace's commands and transactions, and deletes it. A folder that was worked on in place stays
     as it is. Closing a workspace that is not there succeeds. Its epoch and receipts are remembered for a week.
@@ -66,6 +70,16 @@ class WorkspaceServiceServicer(metaclass=_abc_1.ABCMeta):
         Fails with RESOURCE_EXHAUSTED (NO_CAPACITY) if this replica is full, and with FAILED_PRECONDITION
         (WORKSPACE_ELSEWHERE) if another live replica works on it in place or, when the request names no replica, has
         more room. Where the error's metadata has `replica`, ask that one and name it; otherwise try again later.
+        """
+
+    @_abc_1.abstractmethod
+    def OpenWithProgress(
+        self,
+        request: _workspace_pb2.OpenWithProgressRequest,
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_workspace_pb2.OpenWithProgressResponse]:
+        """The same, and says how far the copying of a database has got. The last message has the result. If the caller goes
+        away, the copying ends.
         """
 
     @_abc_1.abstractmethod

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -18,6 +19,30 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _CommitNeed:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CommitNeedEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CommitNeed.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    COMMIT_NEED_UNSPECIFIED: _CommitNeed.ValueType  # 0
+    """It can."""
+    COMMIT_NEED_AFTER: _CommitNeed.ValueType  # 1
+    """What follows it needs a commit first. It is the last of a transaction that has added a value to an enum."""
+    COMMIT_NEED_ALONE: _CommitNeed.ValueType  # 2
+    """It runs outside any transaction, as `CREATE INDEX CONCURRENTLY` does."""
+
+class CommitNeed(_CommitNeed, metaclass=_CommitNeedEnumTypeWrapper):
+    """Why a statement cannot share one transaction with all others."""
+
+COMMIT_NEED_UNSPECIFIED: CommitNeed.ValueType  # 0
+"""It can."""
+COMMIT_NEED_AFTER: CommitNeed.ValueType  # 1
+"""What follows it needs a commit first. It is the last of a transaction that has added a value to an enum."""
+COMMIT_NEED_ALONE: CommitNeed.ValueType  # 2
+"""It runs outside any transaction, as `CREATE INDEX CONCURRENTLY` does."""
+Global___CommitNeed: _TypeAlias = CommitNeed  # noqa: Y015
 
 class _Replay:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -45,7 +70,8 @@ Global___Replay: _TypeAlias = Replay  # noqa: Y015
 
 @_typing.final
 class Statement(_message.Message):
-    """One SQL statement and what it did: an entry in a database's journal. It may list no change at all.
+    """One SQL statement and what it did: an entry in a database's journal. It may list no change at all. Under the strategy
+    `rehearsal`, an entry stands for all that one decision committed.
 
     A replay compares the text of cells, schema changes, notes and checksums with what it finds, so their spelling is
     part of the stored format.
@@ -61,8 +87,9 @@ class Statement(_message.Message):
     LOCKED_TABLES_FIELD_NUMBER: _builtins.int
     SIDE_EFFECTS_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
+    REHEARSAL_FIELD_NUMBER: _builtins.int
     sql: _builtins.str
-    """The statement as it was given."""
+    """The statement as it was given. With `rehearsal`, those of its `statements` that are not queries, as one script."""
     replay: Global___Replay.ValueType
     """When it runs again."""
     @_builtins.property
@@ -93,6 +120,10 @@ class Statement(_message.Message):
         A statement that release 0.1.0 recorded has none, and its columns' values are not compared.
         """
 
+    @_builtins.property
+    def rehearsal(self) -> Global___Rehearsal:
+        """Set under the strategy `rehearsal`."""
+
     def __init__(
         self,
         *,
@@ -104,18 +135,139 @@ class Statement(_message.Message):
         locked_tables: _abc.Iterable[_builtins.str] | None = ...,
         side_effects: _abc.Iterable[_builtins.str] | None = ...,
         columns: _abc.Iterable[Global___ColumnChange] | None = ...,
+        rehearsal: Global___Rehearsal | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rehearsal", b"rehearsal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "locked_tables", b"locked_tables", "notes", b"notes", "replay", b"replay", "schema_changes", b"schema_changes", "side_effects", b"side_effects", "sql", b"sql", "tables", b"tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "locked_tables", b"locked_tables", "notes", b"notes", "rehearsal", b"rehearsal", "replay", b"replay", "schema_changes", b"schema_changes", "side_effects", b"side_effects", "sql", b"sql", "tables", b"tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Statement: _TypeAlias = Statement  # noqa: Y015
 
 @_typing.final
+class Rehearsal(_message.Message):
+    """What one decision committed to a rehearsal copy."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATEMENTS_FIELD_NUMBER: _builtins.int
+    UNLISTED_COUNT_FIELD_NUMBER: _builtins.int
+    RECORDING_FIELD_NUMBER: _builtins.int
+    unlisted_count: _builtins.int
+    """How many more ran, beyond the limit of that list. One that has a `commit` is always listed."""
+    recording: _builtins.str
+    """The BLAKE3 hash, in hex, of the recording that Apply replays."""
+    @_builtins.property
+    def statements(self) -> _containers.RepeatedCompositeFieldContainer[Global___RehearsedStatement]:
+        """In the order of their commits. Those that differ only in their values are listed once, where the first one ran."""
+
+    def __init__(
+        self,
+        *,
+        statements: _abc.Iterable[Global___RehearsedStatement] | None = ...,
+        unlisted_count: _builtins.int = ...,
+        recording: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["recording", b"recording", "statements", b"statements", "unlisted_count", b"unlisted_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Rehearsal: _TypeAlias = Rehearsal  # noqa: Y015
+
+@_typing.final
+class RehearsedStatement(_message.Message):
+    """A statement as it ran on a rehearsal copy."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SQL_FIELD_NUMBER: _builtins.int
+    PARAMETERS_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
+    ROW_COUNT_FIELD_NUMBER: _builtins.int
+    DURATION_FIELD_NUMBER: _builtins.int
+    LOCKS_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    IS_QUERY_FIELD_NUMBER: _builtins.int
+    ASSIGNED_AT_APPLY_FIELD_NUMBER: _builtins.int
+    sql: _builtins.str
+    """Its text when it first ran. A very long one is cut, and ends with `…`."""
+    times: _builtins.int
+    """How often it ran."""
+    row_count: _builtins.int
+    """The rows that the server counted for it, all times together. Unset for a kind of statement that has no count."""
+    commit: Global___CommitNeed.ValueType
+    """Whether it needs a real commit, which ends a phase of Apply."""
+    is_query: _builtins.bool
+    """Whether it only reads. Apply runs it too, since what follows may rest on its answer."""
+    assigned_at_apply: _builtins.bool
+    """Whether it takes a value from the clock or from chance, which Apply assigns anew."""
+    @_builtins.property
+    def parameters(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cell]:
+        """The first 20 of its parameters at that time, each cut to 100 characters."""
+
+    @_builtins.property
+    def duration(self) -> _duration_pb2.Duration:
+        """How long it took, all times together."""
+
+    @_builtins.property
+    def locks(self) -> _containers.RepeatedCompositeFieldContainer[Global___TableLock]:
+        """The locks that it was the first of its transaction to take, on tables that the real database has."""
+
+    def __init__(
+        self,
+        *,
+        sql: _builtins.str = ...,
+        parameters: _abc.Iterable[Global___Cell] | None = ...,
+        times: _builtins.int = ...,
+        row_count: _builtins.int | None = ...,
+        duration: _duration_pb2.Duration | None = ...,
+        locks: _abc.Iterable[Global___TableLock] | None = ...,
+        commit: Global___CommitNeed.ValueType = ...,
+        is_query: _builtins.bool = ...,
+        assigned_at_apply: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_row_count", b"_row_count", "duration", b"duration", "row_count", b"row_count"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_row_count", b"_row_count", "assigned_at_apply", b"assigned_at_apply", "commit", b"commit", "duration", b"duration", "is_query", b"is_query", "locks", b"locks", "parameters", b"parameters", "row_count", b"row_count", "sql", b"sql", "times", b"times"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__row_count: _TypeAlias = _typing.Literal["row_count"]  # noqa: Y015
+    _WhichOneofArgType__row_count: _TypeAlias = _typing.Literal["_row_count", b"_row_count"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__row_count) -> _WhichOneofReturnType__row_count | None: ...
+
+Global___RehearsedStatement: _TypeAlias = RehearsedStatement  # noqa: Y015
+
+@_typing.final
+class TableLock(_message.Message):
+    """A lock on a table, which Apply holds until it commits."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TABLE_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    table: _builtins.str
+    """The table's name, with its schema."""
+    mode: _builtins.str
+    """As in SQL: `ACCESS EXCLUSIVE`, `SHARE ROW EXCLUSIVE` and so on. None is weaker than `ROW EXCLUSIVE`."""
+    def __init__(
+        self,
+        *,
+        table: _builtins.str = ...,
+        mode: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mode", b"mode", "table", b"table"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TableLock: _TypeAlias = TableLock  # noqa: Y015
+
+@_typing.final
 class TableChange(_message.Message):
-    """The rows of one table that a statement changed. They number those in `rows` plus `unlisted_row_count`."""
+    """The rows of one table that a statement changed. They number those in `rows` plus the unlisted ones."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -124,19 +276,25 @@ class TableChange(_message.Message):
     ROWS_FIELD_NUMBER: _builtins.int
     UNLISTED_ROW_COUNT_FIELD_NUMBER: _builtins.int
     UNLISTED_CHECKSUM_FIELD_NUMBER: _builtins.int
+    UNLISTED_INSERTED_COUNT_FIELD_NUMBER: _builtins.int
+    UNLISTED_UPDATED_COUNT_FIELD_NUMBER: _builtins.int
     table: _builtins.str
     """The table's name, with its schema where the database has schemas."""
     unlisted_row_count: _builtins.int
-    """How many rows went with a table that was dropped or emptied, if they are too many to list."""
+    """How many more rows were deleted, or went with a table that was dropped or emptied."""
     unlisted_checksum: _builtins.str
     """A checksum of those rows, by which a replay compares them."""
+    unlisted_inserted_count: _builtins.int
+    """How many more rows were inserted."""
+    unlisted_updated_count: _builtins.int
+    """How many more rows were updated."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The column names, in the order of each row's cells."""
 
     @_builtins.property
     def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___RowChange]:
-        """The changed rows."""
+        """The changed rows, or samples of them."""
 
     def __init__(
         self,
@@ -146,10 +304,12 @@ class TableChange(_message.Message):
         rows: _abc.Iterable[Global___RowChange] | None = ...,
         unlisted_row_count: _builtins.int = ...,
         unlisted_checksum: _builtins.str = ...,
+        unlisted_inserted_count: _builtins.int = ...,
+        unlisted_updated_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "rows", b"rows", "table", b"table", "unlisted_checksum", b"unlisted_checksum", "unlisted_row_count", b"unlisted_row_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "rows", b"rows", "table", b"table", "unlisted_checksum", b"unlisted_checksum", "unlisted_inserted_count", b"unlisted_inserted_count", "unlisted_row_count", b"unlisted_row_count", "unlisted_updated_count", b"unlisted_updated_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -300,12 +460,15 @@ class Cell(_message.Message):
     ASSIGNED_AT_APPLY_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     PATTERNS_FIELD_NUMBER: _builtins.int
+    UNKNOWN_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """The value as text. Unset for NULL."""
     assigned_at_apply: _builtins.bool
     """Whether the database generates this value, so that Apply may store another than the one shown."""
     source: _builtins.str
     """For replay: the statement and column that generated the key which this cell repeats, as `3:public.users.id`."""
+    unknown: _builtins.bool
+    """In a sample from a rehearsal: the value was not read, so the lack of `text` does not mean NULL."""
     @_builtins.property
     def patterns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For replay, if the text holds values that other cells generated: the text with each as it was first shown.
@@ -319,10 +482,11 @@ class Cell(_message.Message):
         assigned_at_apply: _builtins.bool = ...,
         source: _builtins.str = ...,
         patterns: _abc.Iterable[_builtins.str] | None = ...,
+        unknown: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_text", b"_text", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_text", b"_text", "assigned_at_apply", b"assigned_at_apply", "patterns", b"patterns", "source", b"source", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_text", b"_text", "assigned_at_apply", b"assigned_at_apply", "patterns", b"patterns", "source", b"source", "text", b"text", "unknown", b"unknown"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__text: _TypeAlias = _typing.Literal["text"]  # noqa: Y015
     _WhichOneofArgType__text: _TypeAlias = _typing.Literal["_text", b"_text"]  # noqa: Y015

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n takeback/type/v1/workspace.proto\x12\x10takeback.type.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"D\n\x0cWorkspaceRef\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x0f\n\x07replica\x18\x03 \x01(\t\"\xd7\x02\n\x07Receipt\x12\x10\n\x08\x61pply_id\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\t\x12\x12\n\napplied_by\x18\x03 \x01(\t\x12.\n\napply_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\ndeliveries\x18\x05 \x03(\x0b\x32\x1a.takeback.type.v1.Delivery\x12\x15\n\rignored_count\x18\x06 \x01(\x04\x12/\n\x07\x63hoices\x18\x07 \x01(\x0b\x32\x1e.takeback.type.v1.ApplyChoices\x12\x1c\n\x14\x62\x65\x66ore_checkpoint_id\x18\x08 \x01(\t\x12\x1b\n\x13\x61\x66ter_checkpoint_id\x18\t \x01(\t\x12\x10\n\x08warnings\x18\n \x03(\t\x12\x1a\n\x12\x62\x61se_checkpoint_id\x18\x0b \x01(\t\"e\n\x0c\x41pplyChoices\x12\x0e\n\x06\x62ranch\x18\x01 \x01(\t\x12\x17\n\x0finclude_ignored\x18\x02 \x01(\x08\x12\x16\n\x0e\x63ommit_message\x18\x03 \x01(\t\x12\x14\n\x0ckeep_commits\x18\x04 \x01(\x08\"\xba\x01\n\x08\x44\x65livery\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x14\n\x0c\x63hange_count\x18\x02 \x01(\x04\x12\x0e\n\x06\x62ranch\x18\x03 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x04 \x01(\t\x12\x16\n\x0eleft_out_count\x18\x05 \x01(\x04\x12\x14\n\x0c\x63ommit_count\x18\x06 \x01(\r\x12\x19\n\x11kept_commit_count\x18\x07 \x01(\r\x12\x1d\n\x15squashed_commit_count\x18\x08 \x01(\r*\xbe\x01\n\x08Strategy\x12\x18\n\x14STRATEGY_UNSPECIFIED\x10\x00\x12\x11\n\rSTRATEGY_AUTO\x10\x01\x12\x19\n\x15STRATEGY_GIT_WORKTREE\x10\x02\x12\x1a\n\x16STRATEGY_COPY_ON_WRITE\x10\x03\x12\x14\n\x10STRATEGY_OVERLAY\x10\x04\x12\x15\n\x11STRATEGY_SNAPSHOT\x10\x05\x12!\n\x1dSTRATEGY_TRANSACTION_ROLLBACK\x10\x06\x42Q\n\x14\x64\x65v.takeback.type.v1P\x01Z$takeback/gen/takeback/type/v1;typev1\xaa\x02\x10Takeback.Type.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n takeback/type/v1/workspace.proto\x12\x10takeback.type.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"D\n\x0cWorkspaceRef\x12\x14\n\x0cworkspace_id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x0f\n\x07replica\x18\x03 \x01(\t\"\xd7\x02\n\x07Receipt\x12\x10\n\x08\x61pply_id\x18\x01 \x01(\t\x12\x15\n\rcheckpoint_id\x18\x02 \x01(\t\x12\x12\n\napplied_by\x18\x03 \x01(\t\x12.\n\napply_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\ndeliveries\x18\x05 \x03(\x0b\x32\x1a.takeback.type.v1.Delivery\x12\x15\n\rignored_count\x18\x06 \x01(\x04\x12/\n\x07\x63hoices\x18\x07 \x01(\x0b\x32\x1e.takeback.type.v1.ApplyChoices\x12\x1c\n\x14\x62\x65\x66ore_checkpoint_id\x18\x08 \x01(\t\x12\x1b\n\x13\x61\x66ter_checkpoint_id\x18\t \x01(\t\x12\x10\n\x08warnings\x18\n \x03(\t\x12\x1a\n\x12\x62\x61se_checkpoint_id\x18\x0b \x01(\t\"e\n\x0c\x41pplyChoices\x12\x0e\n\x06\x62ranch\x18\x01 \x01(\t\x12\x17\n\x0finclude_ignored\x18\x02 \x01(\x08\x12\x16\n\x0e\x63ommit_message\x18\x03 \x01(\t\x12\x14\n\x0ckeep_commits\x18\x04 \x01(\x08\"H\n\rPhaseProgress\x12\x11\n\tcommitted\x18\x01 \x01(\r\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\x15\n\rnext_in_doubt\x18\x03 \x01(\x08\"\xba\x01\n\x08\x44\x65livery\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x14\n\x0c\x63hange_count\x18\x02 \x01(\x04\x12\x0e\n\x06\x62ranch\x18\x03 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x04 \x01(\t\x12\x16\n\x0eleft_out_count\x18\x05 \x01(\x04\x12\x14\n\x0c\x63ommit_count\x18\x06 \x01(\r\x12\x19\n\x11kept_commit_count\x18\x07 \x01(\r\x12\x1d\n\x15squashed_commit_count\x18\x08 \x01(\r*\xd6\x01\n\x08Strategy\x12\x18\n\x14STRATEGY_UNSPECIFIED\x10\x00\x12\x11\n\rSTRATEGY_AUTO\x10\x01\x12\x19\n\x15STRATEGY_GIT_WORKTREE\x10\x02\x12\x1a\n\x16STRATEGY_COPY_ON_WRITE\x10\x03\x12\x14\n\x10STRATEGY_OVERLAY\x10\x04\x12\x15\n\x11STRATEGY_SNAPSHOT\x10\x05\x12!\n\x1dSTRATEGY_TRANSACTION_ROLLBACK\x10\x06\x12\x16\n\x12STRATEGY_REHEARSAL\x10\x07\x42Q\n\x14\x64\x65v.takeback.type.v1P\x01Z$takeback/gen/takeback/type/v1;typev1\xaa\x02\x10Takeback.Type.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,14 +33,16 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'takeback.type.v1.workspace_
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\024dev.takeback.type.v1P\001Z$takeback/gen/takeback/type/v1;typev1\252\002\020Takeback.Type.V1'
-  _globals['_STRATEGY']._serialized_start=796
-  _globals['_STRATEGY']._serialized_end=986
+  _globals['_STRATEGY']._serialized_start=870
+  _globals['_STRATEGY']._serialized_end=1084
   _globals['_WORKSPACEREF']._serialized_start=87
   _globals['_WORKSPACEREF']._serialized_end=155
   _globals['_RECEIPT']._serialized_start=158
   _globals['_RECEIPT']._serialized_end=501
   _globals['_APPLYCHOICES']._serialized_start=503
   _globals['_APPLYCHOICES']._serialized_end=604
-  _globals['_DELIVERY']._serialized_start=607
-  _globals['_DELIVERY']._serialized_end=793
+  _globals['_PHASEPROGRESS']._serialized_start=606
+  _globals['_PHASEPROGRESS']._serialized_end=678
+  _globals['_DELIVERY']._serialized_start=681
+  _globals['_DELIVERY']._serialized_end=867
 # @@protoc_insertion_point(module_scope)

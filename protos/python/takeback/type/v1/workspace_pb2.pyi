@@ -40,6 +40,8 @@ class _StrategyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Strategy.Val
     """The real folder, in place."""
     STRATEGY_TRANSACTION_ROLLBACK: _Strategy.ValueType  # 6
     """A database transaction."""
+    STRATEGY_REHEARSAL: _Strategy.ValueType  # 7
+    """A private PostgreSQL server with a copy of the database, to which commands can connect."""
 
 class Strategy(_Strategy, metaclass=_StrategyEnumTypeWrapper):
     """Where a resource's work happens."""
@@ -58,6 +60,8 @@ STRATEGY_SNAPSHOT: Strategy.ValueType  # 5
 """The real folder, in place."""
 STRATEGY_TRANSACTION_ROLLBACK: Strategy.ValueType  # 6
 """A database transaction."""
+STRATEGY_REHEARSAL: Strategy.ValueType  # 7
+"""A private PostgreSQL server with a copy of the database, to which commands can connect."""
 Global___Strategy: _TypeAlias = Strategy  # noqa: Y015
 
 @_typing.final
@@ -197,6 +201,36 @@ class ApplyChoices(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ApplyChoices: _TypeAlias = ApplyChoices  # noqa: Y015
+
+@_typing.final
+class PhaseProgress(_message.Message):
+    """How far an Apply in phases has got. What its committed phases wrote stays in the database, whatever follows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMMITTED_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    NEXT_IN_DOUBT_FIELD_NUMBER: _builtins.int
+    committed: _builtins.int
+    """How many phases are committed."""
+    count: _builtins.int
+    """How many there are. The last is committed together with the files."""
+    next_in_doubt: _builtins.bool
+    """Whether the next one was cut short, so that all or part of it may be in the database too."""
+    def __init__(
+        self,
+        *,
+        committed: _builtins.int = ...,
+        count: _builtins.int = ...,
+        next_in_doubt: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["committed", b"committed", "count", b"count", "next_in_doubt", b"next_in_doubt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PhaseProgress: _TypeAlias = PhaseProgress  # noqa: Y015
 
 @_typing.final
 class Delivery(_message.Message):
