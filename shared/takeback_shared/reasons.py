@@ -454,6 +454,10 @@ class Reason(StrEnum):
     """One of the plan's statements can no longer be replayed, so its transaction cannot be rebuilt.
     Next: Roll back to before that statement, or correct it."""
 
+    REHEARSAL_FAILED = auto()
+    """A rehearsal copy could not be made or started, or what was done on it cannot be recorded.
+    Next: Fix what the message names, and try again. Without a plan, first open the workspace again with `reset`."""
+
     STILL_RUNNING = auto()
     """The call's deadline came before a bisect ended. The search goes on.
     Next: Wait for its result with `takeback plan watch PLAN`."""
@@ -522,6 +526,10 @@ class Reason(StrEnum):
     COMMIT_IN_DOUBT = auto()
     """It is not yet known whether the database committed.
     Next: Apply again once the database answers. If the message names a file that cannot be read, restore it first."""
+
+    NEEDS_PHASES = auto()
+    """A rehearsal's statements cannot all be in one transaction, as with `CREATE INDEX CONCURRENTLY`.
+    Next: Review the plan's phases, and apply it with `in_phases`."""
 
     COMMITS_NOT_DELIVERABLE = auto()
     """The steps' commits cannot go on a branch, as when they rewrite earlier history or git finds them malformed.

@@ -36,9 +36,8 @@ class Files:
 
 
 class Rows:
-    strategy = "transaction_rollback"
-
-    def __init__(self, location, connect):
+    def __init__(self, location, connect, strategy="transaction_rollback"):
+        self.strategy = strategy
         self.location = location
         self._connect = connect
         self._execute("CREATE TABLE pairs (name text PRIMARY KEY, value text)")
@@ -68,15 +67,16 @@ class Rows:
             return cursor.fetchall() if cursor.description else None
 
 
-@pytest.fixture(params=[*FILE_STRATEGIES, "sqlite", "postgresql"])
+@pytest.fixture(params=[*FILE_STRATEGIES, "sqlite", "postgresql", "rehearsal"])
 def subject(request, tmp_path):
     if request.param == "sqlite":
         return Rows(
             f"sqlite:///{tmp_path}/real.db", lambda: sqlite3.connect(tmp_path / "real.db", isolation_level=None)
         )
-    if request.param == "postgresql":
+    if request.param in ("postgresql", "rehearsal"):
         url = request.getfixturevalue("postgres").new_database()
-        return Rows(url, lambda: psycopg.connect(url, autocommit=True))
+        strategy = "rehearsal" if request.param == "rehearsal" else "transaction_rollback"
+        return Rows(url, lambda: psycopg.connect(url, autocommit=True), strategy)
     return Files(tmp_path / "real", request.param)
 
 

@@ -231,7 +231,11 @@ def test_the_servicer_gives_a_status_with_a_reason(tmp_path, monkeypatch, name, 
     monkeypatch.setattr(ServicerContext, "set_trailing_metadata", lambda _context, given: trailers.update(given))
     database = open_database(f"sqlite:///{tmp_path}/db", app.MIGRATIONS)
     service = pb.DESCRIPTOR.services_by_name["ResourceService"]
-    servicers = {service: ResourceService(ResourceRegistry(database, policy=None, check_usable=None), images=None)}
+    servicers = {
+        service: ResourceService(
+            ResourceRegistry(database, policy=None, check_usable=None), images=None, generations=None
+        )
+    }
     server = grpc_testing.server_from_dictionary(servicers, grpc_testing.strict_real_time())
     call = server.invoke_unary_unary(service.methods_by_name["GetResource"], (), pb.GetResourceRequest(name=name), None)
     _, _, got, _ = call.termination()

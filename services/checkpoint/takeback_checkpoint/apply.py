@@ -70,6 +70,7 @@ class CheckpointApplier:
             conflicts=applied.conflicts,
             moved_resources=applied.moved_resources,
             warnings=applied.warnings,
+            phases=applied.phases if applied.HasField("phases") else None,
         )
 
     def _merges(self, base: Parts, reviewed: Parts, *, include_ignored: bool) -> list[ResourceMerge]:

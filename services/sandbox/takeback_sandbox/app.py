@@ -30,6 +30,11 @@ from takeback_sandbox.process.delegation import take_delegated_cgroup
 from takeback_sandbox.process.network.proxy import HostProxy
 from takeback_sandbox.process.orphans import end_orphaned_processes
 from takeback_sandbox.process.starter import CommandStarter
+from takeback_sandbox.rehearsal.copies.cache import BaseCache
+from takeback_sandbox.rehearsal.copies.running import CopyMachinery
+from takeback_sandbox.rehearsal.generations import Generations
+from takeback_sandbox.rehearsal.library import RehearsalLibrary
+from takeback_sandbox.rehearsal.replay.phase_log import PhaseLog
 from takeback_sandbox.resources.access import AccessPolicy
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.resources.git_trust import GitTrust
@@ -89,7 +94,13 @@ def start(settings: Settings) -> RunningService:
         caches = ResourceCaches(folders.cache, folders.workspaces, workers, trash)
         real_files = RealFiles(caches)
         maker = FolderMaker(real_files, workers, confinement, capabilities)
-        chooser = StrategyChooser(all_strategies(maker, capabilities, folders.commit_proofs), folders.private)
+        database_bases = BaseCache(folders, trash, confinement.user)
+        generations = Generations(database)
+        phase_log = PhaseLog(database)
+        copy_machinery = CopyMachinery(settings, confinement, capabilities, folders.scratch, trash)
+        rehearsals = RehearsalLibrary(copy_machinery, database_bases, generations, phase_log)
+        strategies = all_strategies(maker, capabilities, folders.commit_proofs, rehearsals)
+        chooser = StrategyChooser(strategies, folders.private)
         images = ImageLibrary(settings, folders, trash, confinement)
 
         def check_usable(new: ResolvedResource) -> None:
@@ -107,14 +118,14 @@ def start(settings: Settings) -> RunningService:
         placement = Placement(database, replicas, settings)
         apply_log = ApplyLog(database, settings.replica)
         adjustments = Adjustments(database)
-        recovery = CrashRecovery(resources, apply_log)
+        recovery = CrashRecovery(resources, apply_log, generations, phase_log)
         starter = CommandStarter(settings, proxy, confinement.memory, unconfined=confinement.unconfined)
         checks = CheckRunner(confinement, starter, capabilities, workers, folders.scratch, trash)
         machinery = CommandMachinery(settings, confinement, starter, checks, capabilities, proxy, workers)
         opener = WorkspaceOpener(resources, chooser, images, machinery, folders.workspace_records)
         workspaces = WorkspaceRegistry(settings, folders, trash, opener, placement, recovery)
         stack.callback(workspaces.unload_all)
-        applier = Applier(real_files, workspaces, placement, apply_log, recovery, adjustments)
+        applier = Applier(real_files, workspaces, placement, apply_log, recovery, adjustments, phase_log)
         reviewer = CommitReviewer(resources, real_files)
         recovery.recover_all()
 
@@ -127,20 +138,27 @@ def start(settings: Settings) -> RunningService:
             tidy_workspaces,
             caches.sweep,
             images.cache.sweep,
+            rehearsals.stop_idle_servers,
+            database_bases.sweep,
             partial(forget_finished_work, database, folders.commit_proofs),
             workers.stop_idle,
         )
-        pause = min(_TIDY_SECONDS, settings.workspace_idle_seconds, settings.workspace_keep_seconds)
+        pause = min(
+            _TIDY_SECONDS,
+            settings.workspace_idle_seconds,
+            settings.workspace_keep_seconds,
+            settings.rehearsal_idle_seconds,
+        )
         stack.callback(_repeat(chores, pause))
         drain = Drain(readiness, replicas, workspaces)
         servicers = [
-            ResourceService(resources, images),
+            ResourceService(resources, images, generations),
             WorkspaceService(settings, workspaces, confinement, capabilities, allowed, drain),
             ProcessService(workspaces),
             BoundaryService(workspaces),
             TransferService(workspaces, Spooler(folders.scratch, trash), real_files, applier, reviewer),
             OutcomeService(recovery, adjustments),
-            StorageService(settings.replica, folders, caches, images.cache, trash),
+            StorageService(settings.replica, folders, caches, images.cache, database_bases, trash),
         ]
         server = serving(settings, telemetry, servicers, ready=readiness.check, linger=drain.wait_until_quiet)
         address = stack.enter_context(server)

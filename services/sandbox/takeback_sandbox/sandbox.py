@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Generator, Iterable, Mapping, 
 from dataclasses import dataclass, field
 from typing import BinaryIO, Protocol
 
-from takeback.sandbox.v1.transfer_pb2 import IgnoreRules
+from takeback.sandbox.v1.transfer_pb2 import ApplyOptions, IgnoreRules
 from takeback.sandbox.v1.workspace_pb2 import RunCheckResponse, RunToolResponse
 from takeback_sandbox.entries import Change, Conflict, Entry, FileTime, Listing
 
@@ -117,5 +117,5 @@ class DatabaseSandbox(Sandbox, Protocol):
     def interrupt(self) -> None:
         """From another thread: cancels the running statement, if there is one."""
 
-    def prepare_commit(self, changes: list[Change], content: Content) -> PendingCommit:
+    def prepare_commit(self, changes: list[Change], content: Content, options: ApplyOptions) -> PendingCommit:
         """Replays these additions to the journal on the real database. Raises `ConflictError`."""

@@ -43,6 +43,10 @@ class Settings(ServiceSettings):
     """How long a registry may send nothing."""
     image_bytes: int = Field(16 << 30, ge=1)
     """How large an image may be, packed or unpacked."""
+    postgresql_dirs: list[Path] = []  # noqa: RUF012
+    """Folders with PostgreSQL's server programs for rehearsals, before those on the PATH and in the usual places."""
+    rehearsal_idle_seconds: float = Field(300, gt=0)
+    """After how long without a connection a rehearsal's server stops. It starts again when it is needed."""
     private_dirs: list[Path] = []  # noqa: RUF012
     """Folders that commands must never see and resources must not overlap, besides the data folder."""
     allow_unconfined: bool = False

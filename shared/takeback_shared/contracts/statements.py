@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from takeback.type.v1.statement_pb2 import ColumnChange, TableChange
+from takeback.type.v1.statement_pb2 import COMMIT_NEED_ALONE, ColumnChange, RehearsedStatement, Statement, TableChange
 
 
 class RowCounts(NamedTuple):
@@ -48,3 +48,19 @@ def describe_column(change: ColumnChange) -> str:
     if change.incomplete:
         text += ", and any in rows that could not be read"
     return text
+
+
+def phases_of(entries: Iterable[Statement]) -> list[list[RehearsedStatement]]:
+    """A rehearsal's statements that write, by the commit of Apply that each is part of."""
+    phases: list[list[RehearsedStatement]] = [[]]
+    for statement in (each for entry in entries for each in entry.rehearsal.statements if not each.is_query):
+        if phases[-1] and (phases[-1][-1].commit or statement.commit == COMMIT_NEED_ALONE):
+            phases.append([])
+        phases[-1].append(statement)
+    return phases
+
+
+def needs_phases(entries: Iterable[Statement]) -> bool:
+    """Whether they cannot be applied in one transaction with the plan's files."""
+    first, *others = phases_of(entries)
+    return bool(others) or any(statement.commit == COMMIT_NEED_ALONE for statement in first)

@@ -8,6 +8,7 @@ import psycopg
 import pytest
 from google.protobuf import json_format
 
+from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback.type.v1.statement_pb2 import Statement
 from takeback_sandbox.databases import DatabaseLimits, open_database_sandbox
 from takeback_sandbox.entries import Change, ConflictError
@@ -146,7 +147,7 @@ class Plan:
         return found
 
     def prepare(self):
-        return self.sandbox.prepare_commit(changes({}, self.checkpoint()), self.files)
+        return self.sandbox.prepare_commit(changes({}, self.checkpoint()), self.files, ApplyOptions())
 
     def apply(self):
         self.prepare().commit()

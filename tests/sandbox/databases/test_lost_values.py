@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback_sandbox.databases.statement_log import encode
 from takeback_sandbox.entries import FILE, Change, ConflictError, Entry
 from takeback_shared.contracts.statements import count_rows
@@ -92,7 +93,7 @@ def test_a_table_that_release_0_1_0_dropped_without_naming_its_indexes_still_goe
     del entry.schema_changes[1:]
     plan.files[b"stored"] = encode(entry)
     stored = Change(b"00000001.json", None, Entry(FILE, 0o644, len(encode(entry)), b"stored"))
-    plan.sandbox.prepare_commit([stored], plan.files).commit()
+    plan.sandbox.prepare_commit([stored], plan.files, ApplyOptions()).commit()
     assert user_db.objects() == ["items"]
 
 
@@ -102,7 +103,7 @@ def test_a_drop_that_release_0_1_0_recorded_still_applies(user_db, plan):
     entry.ClearField("locked_tables")
     plan.files[b"stored"] = encode(entry)
     stored = Change(b"00000001.json", None, Entry(FILE, 0o644, len(encode(entry)), b"stored"))
-    plan.sandbox.prepare_commit([stored], plan.files).commit()
+    plan.sandbox.prepare_commit([stored], plan.files, ApplyOptions()).commit()
     assert user_db.rows("SELECT * FROM items WHERE id = 1") == [(1, 10)]
 
 

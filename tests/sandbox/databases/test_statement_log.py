@@ -10,6 +10,7 @@ from contextlib import closing
 
 import pytest
 
+from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback_sandbox.databases import check_database, was_committed
 from takeback_sandbox.databases.postgres.connection import PostgresConnection
 from takeback_sandbox.databases.postgres.durability import flush_log
@@ -245,7 +246,7 @@ def test_only_statements_at_the_journals_end_merge(new_plan):
     other.run("DELETE FROM items")
     assert other.sandbox.prepare_merge(Incoming(changes(states[0], states[1]), plan.files), False).conflicts
     with pytest.raises(ConflictError):
-        plan.sandbox.prepare_commit(changes(states[1], states[2]), plan.files)
+        plan.sandbox.prepare_commit(changes(states[1], states[2]), plan.files, ApplyOptions())
 
 
 @only_sqlite

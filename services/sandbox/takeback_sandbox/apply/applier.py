@@ -14,6 +14,7 @@ from takeback_sandbox.apply.in_doubt import InDoubtError
 from takeback_sandbox.apply.preparation import Preparation, Prepared
 from takeback_sandbox.apply.rename_lookahead import resource_that_lost_a_file
 from takeback_sandbox.entries import ConflictError
+from takeback_sandbox.rehearsal.replay.phase_log import PhaseLog
 from takeback_sandbox.strategies.common.real_files import RealFiles
 from takeback_sandbox.workspaces.messages import conflict_messages
 from takeback_sandbox.workspaces.placement import Placement
@@ -36,7 +37,9 @@ class Applier:
         apply_log: ApplyLog,
         recovery: CrashRecovery,
         adjustments: Adjustments,
+        phase_log: PhaseLog,
     ) -> None:
+        self._phase_log = phase_log
         self._real_files = real_files
         self._workspaces = workspaces
         self._placement = placement
@@ -64,9 +67,14 @@ class Applier:
         apply_id = request_id_of(header) or new_id()
         with self._recovery.exclusively(apply_id):
             try:
-                return self._apply_once(apply_id, header, spool)
+                response = self._apply_once(apply_id, header, spool)
             except InDoubtError as doubt:
                 raise doubt.as_status() from None
+        if response.HasField("receipt"):
+            self._phase_log.conclude(header.workspace.workspace_id)
+        elif progress := self._phase_log.progress(header.workspace.workspace_id):
+            response.phases.CopyFrom(progress)
+        return response
 
     def _apply_once(self, apply_id: str, header: ApplyHeader, spool: Spool) -> ApplyResponse:
         earlier = self._recovery.recover(apply_id)

@@ -21,6 +21,8 @@ from takeback_sandbox.apply.recovery_record import RecoveryRecord
 from takeback_sandbox.apply.swap import STAGING_PREFIX, Swap
 from takeback_sandbox.apply.undo_swap import SwapUndo, UndoError, clean_up_staging, remove_staging
 from takeback_sandbox.host.locking import lock_real_folder
+from takeback_sandbox.rehearsal.generations import Generations
+from takeback_sandbox.rehearsal.replay.phase_log import PhaseLog
 from takeback_sandbox.resources.location import overlap
 from takeback_sandbox.resources.registry import ResourceRegistry
 from takeback_shared.errors import (
@@ -34,7 +36,11 @@ log = logging.getLogger(__name__)
 
 
 class CrashRecovery:
-    def __init__(self, resources: ResourceRegistry, apply_log: ApplyLog) -> None:
+    def __init__(
+        self, resources: ResourceRegistry, apply_log: ApplyLog, generations: Generations, phase_log: PhaseLog
+    ) -> None:
+        self._generations = generations
+        self._phase_log = phase_log
         self._resources = resources
         self._apply_log = apply_log
         self._running_changed = threading.Condition()
@@ -66,7 +72,10 @@ class CrashRecovery:
                 return SettleApplyResponse(written=attempt.receipt)
             # The Apply's own request may still be on its way here, and would make the answer false.
             self._apply_log.withdraw(apply_id, workspace_id, attempt)
-        return SettleApplyResponse(not_written=NotWritten(warnings=attempt.receipt.warnings if attempt else ()))
+        warnings = attempt.receipt.warnings if attempt else ()
+        return SettleApplyResponse(
+            not_written=NotWritten(warnings=warnings, phases=self._phase_log.progress(workspace_id))
+        )
 
     def recover_all(self) -> None:
         """One that cannot be settled yet stays in the log for next time."""
@@ -135,6 +144,8 @@ class CrashRecovery:
                 _undo(attempt)
             self._apply_log.advance(attempt, ApplyStage.UNDONE)
         try:
+            if attempt.stage is ApplyStage.APPLIED and attempt.recovery.database:
+                self._generations.outdate(self._resources.location_of(attempt.recovery.database.resource_id))
             for record in attempt.recovery.swaps:
                 if attempt.stage is ApplyStage.APPLIED:
                     clean_up_staging(Path(record.top, record.staging))

@@ -125,7 +125,8 @@ class Preparation:
         name = member.resource.name
         match member.strategy.apply_method:
             case ApplyMethod.COMMIT_STATEMENTS:
-                pending = self._workspace.databases[name].prepare_commit(self._spool.changes[name], self._spool)
+                database = self._workspace.databases[name]
+                pending = database.prepare_commit(self._spool.changes[name], self._spool, self._header.options)
                 self._held.callback(pending.abort)
                 self._prepared.database = PreparedCommit(member.resource.resource_id, pending)
             case ApplyMethod.SYNC_FILES:
@@ -154,6 +155,8 @@ class Preparation:
         for name in self._changed_resources():
             self._workspace.sandbox_of(name)
         changed = [members[name] for name in self._changed_resources()]
+        if not self._header.options.allow_drift_percent >= 0:
+            raise _refused("`allow_drift_percent` is not a percentage. Give zero or more")
         if self._header.options.keep_commits and not self._header.has_histories:
             raise _refused("`keep_commits` came without the commits. Upgrade the checkpoint service")
         if not all(self._branch_name(members[name]) for name in self._histories if name in members):

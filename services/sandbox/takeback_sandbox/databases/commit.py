@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, Statement
-from takeback_sandbox.databases.engine import DatabaseEngine, DatabaseLimits, StatementError, Transaction
+from takeback_sandbox.databases.engine import Committable, DatabaseEngine, DatabaseLimits, StatementError
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.databases.replay import ReplayedTransaction, ReplayError, retrying
 from takeback_sandbox.databases.statement_log import name_at
@@ -18,7 +18,7 @@ from takeback_shared.reasons import Reason
 
 
 class ReadyCommit:
-    def __init__(self, transaction: Transaction) -> None:
+    def __init__(self, transaction: Committable) -> None:
         self._transaction = transaction
         self.commit_proof = transaction.commit_proof()
 

@@ -115,8 +115,20 @@ class StatementCapabilities(NamedTuple):
     writes: bool
 
 
-class Transaction(Protocol):
+class Committable(Protocol):
     """An open transaction. Every method but `close` can raise `StatementError`."""
+
+    def commit_proof(self) -> str:
+        """What `DatabaseEngine.was_committed` needs."""
+
+    def commit(self) -> None: ...
+
+    def close(self) -> None:
+        """Rolls back, unless it has committed."""
+
+
+class Transaction(Committable, Protocol):
+    """One that tells what each statement did."""
 
     def control(self, command: str) -> None:
         """Makes, releases or rolls back to a savepoint."""
@@ -134,14 +146,6 @@ class Transaction(Protocol):
 
     def check_deferred(self, savepoint: str) -> Observation:
         """Makes the checks that COMMIT would make, and returns what they changed."""
-
-    def commit_proof(self) -> str:
-        """What `DatabaseEngine.was_committed` needs."""
-
-    def commit(self) -> None: ...
-
-    def close(self) -> None:
-        """Rolls back, unless it has committed."""
 
 
 class DatabaseEngine(Protocol):

@@ -9,6 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
 
+from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback.sandbox.v1.workspace_pb2 import RunCheckResponse, RunToolResponse
 from takeback_sandbox.databases import commit
 from takeback_sandbox.databases.engine import DatabaseEngine, DatabaseLimits
@@ -91,7 +92,7 @@ class StatementLogSandbox:
     def interrupt(self) -> None:
         self._runner.stop.set()
 
-    def prepare_commit(self, changes: list[Change], content: Content) -> PendingCommit:
+    def prepare_commit(self, changes: list[Change], content: Content, options: ApplyOptions) -> PendingCommit:
         entries = []
         for position, change in enumerate(sorted(changes), start=1):
             if change.old or not change.new or change.path != name_at(position):

@@ -26,6 +26,7 @@ class DataFolders:
         """What a workspace keeps until it is closed, even if its own folder is discarded."""
         self.cache = self.top / "cache"
         self.images = self.top / "images"
+        self.database_bases = self.top / "databases"
         self.scratch = self.top / "scratch"
         self.overlay_links = self.top / "overlays"
         self.commit_proofs = self.top / "tickets"
@@ -36,6 +37,7 @@ class DataFolders:
         parts = {
             "bases": ["cache/*/bases"],
             "clones": ["cache/*/checkout"],
+            "databases": [self.database_bases.name],
             "git_objects": ["cache/*/objects", "cache/*/lfs"],
             "images": [self.images.name],
             "workspaces": [self.workspaces.name, self.workspace_records.name, self.scratch.name],

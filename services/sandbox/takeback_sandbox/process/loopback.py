@@ -29,11 +29,11 @@ class Loopback:
         """Keeps the namespaces' descriptors from being closed while they are used."""
         self._cleanup: ExitStack | None = ExitStack()
 
-    def listen(self) -> socket.socket:
-        """On a free port of 127.0.0.1."""
+    def listen(self, port: int = 0) -> socket.socket:
+        """On 127.0.0.1, by default on any free port."""
         with ExitStack() as on_failure:
             listener = on_failure.enter_context(self._new_socket(socket.AF_INET))
-            listener.bind((_ADDRESSES[socket.AF_INET], 0))
+            listener.bind((_ADDRESSES[socket.AF_INET], port))
             listener.listen(socket.SOMAXCONN)
             on_failure.pop_all()
         return listener

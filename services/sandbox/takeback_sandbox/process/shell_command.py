@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from takeback.type.v1.process_pb2 import Terminal
 from takeback.type.v1.step_pb2 import Step
+from takeback_sandbox.process.database_ports import DatabaseEndpoint
 from takeback_sandbox.resources.access import ResourceAccess
 from takeback_shared.contracts.hosts import Host
 from takeback_shared.contracts.steps import folder_problem, is_variable_name, reads_input
@@ -51,6 +52,8 @@ class ShellCommand:
     access: ResourceAccess
     """Its resource's."""
     wrapper: Wrapper | None = None
+    databases: Sequence[DatabaseEndpoint] = ()
+    """The rehearsal copies that it can connect to."""
 
     @classmethod
     def of(cls, step: Step, timeout: float, access: ResourceAccess, hosts: Sequence[Host] = ()) -> ShellCommand:

@@ -11,6 +11,7 @@ from takeback_sandbox.host.temporary import temporary_folder
 from takeback_sandbox.process.cgroup import Cgroup
 from takeback_sandbox.process.command import RunningCommand, StartedCommand
 from takeback_sandbox.process.confinement import explaining_failure
+from takeback_sandbox.process.database_ports import DatabasePorts
 from takeback_sandbox.process.limits import LimitWatch, kernel_limits, limit_cgroup
 from takeback_sandbox.process.memory_guard import MemoryGuard
 from takeback_sandbox.process.mounts import scratch_folders
@@ -27,6 +28,7 @@ from takeback_sandbox.settings import Settings
 
 class CommandStarter:
     def __init__(self, settings: Settings, proxy: HostProxy, memory: MemoryGuard, *, unconfined: bool) -> None:
+        self._database_ports = DatabasePorts()
         self._memory = memory
         self._proxy = proxy
         self._settings = settings
@@ -62,6 +64,9 @@ class CommandStarter:
                     variables |= cleanup.enter_context(
                         self._proxy.serving(namespaces.loopback, tag, access, is_shared=is_live)
                     )
+            if command.databases:
+                with explaining_failure():
+                    variables |= self._database_ports.open(namespaces, command.databases, network=command.network)
             variables |= command.env
 
             cgroup, entrance = self._make_cgroup(namespaces, tag, cleanup)

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from takeback.sandbox.v1 import resource_pb2 as pb
-from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO
+from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO, STRATEGY_REHEARSAL
 from takeback_sandbox.resources.access import AccessPolicy, ResourceAccess, refuse_what_others_read
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.resources.credentials import check_credential, location_to_connect
 from takeback_sandbox.resources.environment import checked_environment
 from takeback_sandbox.resources.git_settings import refuse_writable_settings
-from takeback_sandbox.resources.location import check_folder, identify, redacted
+from takeback_sandbox.resources.location import check_folder, identify, is_postgresql, redacted
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.store import tables
 from takeback_shared import clock
@@ -41,6 +41,12 @@ class _StoredResource(NamedTuple):
     definition: pb.Resource
     location: str
     """With any password that was in its URL."""
+    seed_location: str | None
+
+    def resolved(self, access: ResourceAccess) -> ResolvedResource:
+        seed_from = location_to_connect(self.definition, self.seed_location, access) if self.seed_location else ""
+        location = location_to_connect(self.definition, self.location, access)
+        return ResolvedResource(self.definition, location, access, seed_from)
 
 
 class ResourceRegistry:
@@ -56,7 +62,7 @@ class ResourceRegistry:
     def create(self, request: pb.CreateResourceRequest) -> pb.CreateResourceResponse:
         if (earlier := self._requests.earlier(request, pb.CreateResourceResponse)) is not None:
             return earlier
-        resource, location = self._checked(request.resource)
+        resource, location, seed_location = self._checked(request.resource)
 
         def insert(connection: sa.Connection) -> pb.CreateResourceResponse:
             if request.update:
@@ -66,6 +72,7 @@ class ResourceRegistry:
                 "current_name": resource.name,
                 "definition": resource.SerializeToString(),
                 "location": location,
+                "seed_location": seed_location,
             }
             statement = self._database.insert(tables.resources).on_conflict_do_nothing()
             if not changes_a_row(connection, statement, row):
@@ -82,15 +89,19 @@ class ResourceRegistry:
 
     def resolve(self, resource_id: str) -> ResolvedResource:
         """A resource to work on."""
-        resource, location = self._find(
-            _rows.resource_id == resource_id if is_id(resource_id) else sa.false(), resource_id
-        )
-        access = self._access_of(resource)
-        access.allowed.check(location, resource.read_only)
-        resolved = ResolvedResource(resource, location_to_connect(resource, location, access), access)
+        stored = self._by_id(resource_id)
+        access = self._access_of(stored.definition)
+        access.allowed.check(stored.location, stored.definition.read_only)
+        if stored.seed_location:
+            access.allowed.check(stored.seed_location)
+        resolved = stored.resolved(access)
         if resolved.repository is not None:
             access.allowed.check(str(resolved.repository))
         return resolved
+
+    def location_of(self, resource_id: str) -> str:
+        """Without its password."""
+        return self._by_id(resource_id).definition.location
 
     def page(self, request: pb.ListResourcesRequest) -> pb.ListResourcesResponse:
         size = paging.page_size(request.page_size)
@@ -110,12 +121,17 @@ class ResourceRegistry:
 
         return self._requests.once(request, pb.DeleteResourceResponse, free)
 
+    def _by_id(self, resource_id: str) -> _StoredResource:
+        return self._find(_rows.resource_id == resource_id if is_id(resource_id) else sa.false(), resource_id)
+
     def _find(self, condition: sa.ColumnElement[bool], label: str) -> _StoredResource:
         with self._database.read() as connection:
-            row = connection.execute(sa.select(_rows.definition, _rows.location).where(condition)).first()
+            row = connection.execute(
+                sa.select(_rows.definition, _rows.location, _rows.seed_location).where(condition)
+            ).first()
         if row is None:
             raise _not_found(label)
-        return _StoredResource(pb.Resource.FromString(row.definition), row.location)
+        return _StoredResource(pb.Resource.FromString(row.definition), row.location, row.seed_location)
 
     def _access_of(self, resource: pb.Resource) -> ResourceAccess:
         return self._policy.access_of(resource, lambda: self._of_other_namespaces(resource))
@@ -140,6 +156,7 @@ class ResourceRegistry:
         allowed.check(given.location, map(os.path.normpath, given.read_only))
         kind, location = identify(given.location)
         check_credential(given.credential, location, access)
+        _check_seed(given, access)
         resource = pb.Resource(
             name=name,
             location=redacted(location),
@@ -149,11 +166,14 @@ class ResourceRegistry:
             allow_hosts=_checked_hosts(given.allow_hosts, allowed),
             credential=given.credential,
             isolated=isolated,
+            seed_from=redacted(given.seed_from),
+            schema_only=given.schema_only,
             resource_id=new_id(),
             kind=kind,
             create_time=clock.timestamp(clock.now()),
         )
-        resolved = ResolvedResource(resource, location_to_connect(resource, location, access), access)
+        stored = _StoredResource(resource, location, given.seed_from or None)
+        resolved = stored.resolved(access)
         if resolved.is_database and (resource.exclude or resource.read_only):
             raise InvalidArgumentError(
                 Reason.INVALID_RESOURCE, "A database has no paths. Leave out exclude and read-only."
@@ -167,7 +187,7 @@ class ResourceRegistry:
             refuse_what_others_read(resource, self._of_other_namespaces(resource))
             refuse_writable_settings(resource, self._ever_in_teams_hands(namespace_of(name)))
         self._check_usable(resolved)
-        return _StoredResource(resource, location)
+        return stored
 
     def _check_read_only(self, resource: ResolvedResource, folder: Path) -> None:
         if not folder.is_absolute() or "\0" in str(folder):
@@ -183,6 +203,20 @@ class ResourceRegistry:
             if not (inside.parts and Globs(resource.definition.exclude).match(bytes(inside), is_folder=True)):
                 raise _invalid_read_only(folder, "is part of the resource. Exclude it too, or leave it out")
         check_folder(real)
+
+
+def _check_seed(given: pb.Resource, access: ResourceAccess) -> None:
+    if (given.seed_from or given.schema_only) and given.strategy != STRATEGY_REHEARSAL:
+        raise InvalidArgumentError(
+            Reason.INVALID_RESOURCE,
+            "`seed_from` and `schema_only` say what a rehearsal copies. Set the strategy rehearsal.",
+        )
+    if not given.seed_from:
+        return
+    if not is_postgresql(given.seed_from) or "\0" in given.seed_from:
+        raise InvalidArgumentError(Reason.INVALID_LOCATION, "`seed_from` is not a PostgreSQL URL. Give postgresql://….")
+    access.allowed.check(given.seed_from)
+    check_credential(given.credential, given.seed_from, access)
 
 
 def _checked_hosts(given: Sequence[str], allowed: AllowedLocations) -> list[str]:

@@ -18,6 +18,13 @@ class ResolvedResource:
     definition: pb.Resource
     location: str
     access: ResourceAccess
+    seed_from: str = ""
+    """With its password."""
+
+    @property
+    def seed_location(self) -> str:
+        """What a rehearsal copies."""
+        return self.seed_from or self.location
 
     @property
     def resource_id(self) -> str:

@@ -7,13 +7,15 @@ from grpc import ServicerContext
 from takeback.sandbox.v1 import resource_pb2 as pb
 from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceServicer
 from takeback_sandbox.images.library import ImageLibrary
+from takeback_sandbox.rehearsal.generations import Generations
 from takeback_sandbox.resources.registry import ResourceRegistry
 from takeback_shared.rpc.servicer import servicer
 
 
 @servicer
 class ResourceService(ResourceServiceServicer):
-    def __init__(self, resources: ResourceRegistry, images: ImageLibrary) -> None:
+    def __init__(self, resources: ResourceRegistry, images: ImageLibrary, generations: Generations) -> None:
+        self._generations = generations
         self._images = images
         self._resources = resources
 
@@ -31,3 +33,11 @@ class ResourceService(ResourceServiceServicer):
 
     def DeleteResource(self, request: pb.DeleteResourceRequest, context: ServicerContext) -> pb.DeleteResourceResponse:
         return self._resources.delete(request)
+
+    def RefreshResource(
+        self, request: pb.RefreshResourceRequest, context: ServicerContext
+    ) -> pb.RefreshResourceResponse:
+        resource = self._resources.get(request.name)
+        if resource.kind == pb.RESOURCE_KIND_POSTGRESQL:
+            self._generations.outdate(resource.location)
+        return pb.RefreshResourceResponse()

@@ -10,14 +10,22 @@ from takeback_sandbox.files.resource_cache import ResourceCaches
 from takeback_sandbox.host.data_folders import DataFolders
 from takeback_sandbox.host.trash import Trash
 from takeback_sandbox.images.cache import ImageCache
+from takeback_sandbox.rehearsal.copies.cache import BaseCache
 from takeback_shared.rpc.servicer import servicer
 
 
 @servicer
 class StorageService(StorageServiceServicer):
     def __init__(
-        self, replica: str, folders: DataFolders, caches: ResourceCaches, images: ImageCache, trash: Trash
+        self,
+        replica: str,
+        folders: DataFolders,
+        caches: ResourceCaches,
+        images: ImageCache,
+        bases: BaseCache,
+        trash: Trash,
     ) -> None:
+        self._bases = bases
         self._images = images
         self._replica = replica
         self._folders = folders
@@ -32,5 +40,6 @@ class StorageService(StorageServiceServicer):
     def ClearCaches(self, request: pb.ClearCachesRequest, context: ServicerContext) -> pb.ClearCachesResponse:
         self._caches.clear()
         self._images.clear()
+        self._bases.clear()
         self._trash.empty()
         return pb.ClearCachesResponse()

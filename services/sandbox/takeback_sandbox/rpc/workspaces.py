@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextvars
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+
 from grpc import ServicerContext
 
 from takeback.sandbox.v1 import workspace_pb2 as pb
@@ -14,6 +18,7 @@ from takeback_sandbox.host.capabilities import HostCapabilities
 from takeback_sandbox.images.finding import images_finding
 from takeback_sandbox.process.command import RaiseIfCancelled
 from takeback_sandbox.process.confinement import Confinement
+from takeback_sandbox.rehearsal.finding import rehearsals_finding
 from takeback_sandbox.resources.allowed_locations import AllowedLocations
 from takeback_sandbox.settings import Settings
 from takeback_sandbox.workspaces import tools
@@ -22,6 +27,8 @@ from takeback_sandbox.workspaces.registry import WorkspaceRegistry
 from takeback_shared.errors import CancelledError
 from takeback_shared.reasons import Reason
 from takeback_shared.rpc.servicer import servicer
+
+_PROGRESS_SECONDS = 1
 
 
 @servicer
@@ -43,9 +50,26 @@ class WorkspaceService(WorkspaceServiceServicer):
         self._workspaces = workspaces
 
     def OpenWorkspace(self, request: pb.OpenWorkspaceRequest, context: ServicerContext) -> pb.OpenWorkspaceResponse:
-        response = self._workspaces.open(request)
-        response.unconfined = self._confinement.unconfined
-        return response
+        return self._open(request, lambda _line: _require_caller(context))
+
+    def OpenWithProgress(
+        self, request: pb.OpenWithProgressRequest, context: ServicerContext
+    ) -> Iterator[pb.OpenWithProgressResponse]:
+        latest = ""
+
+        def report(line: str) -> None:
+            nonlocal latest
+            _require_caller(context)
+            latest = line
+
+        with ThreadPoolExecutor(1, "opening") as thread:
+            opening = thread.submit(contextvars.copy_context().run, self._open, request.opening, report)
+            sent = ""
+            while not wait([opening], _PROGRESS_SECONDS).done:
+                if latest != sent:
+                    sent = latest
+                    yield pb.OpenWithProgressResponse(progress=sent)
+        yield pb.OpenWithProgressResponse(opened=opening.result())
 
     def CloseWorkspace(self, request: pb.CloseWorkspaceRequest, context: ServicerContext) -> pb.CloseWorkspaceResponse:
         self._workspaces.close(request.workspace)
@@ -65,15 +89,25 @@ class WorkspaceService(WorkspaceServiceServicer):
     def Diagnose(self, request: pb.DiagnoseRequest, context: ServicerContext) -> pb.DiagnoseResponse:
         findings = diagnose(self._settings.data_dir.resolve(), self._confinement, self._capabilities)
         findings.append(images_finding(self._settings, unconfined=self._confinement.unconfined))
+        findings.append(rehearsals_finding(self._settings, unconfined=self._confinement.unconfined))
         if request.environment.kind == ENVIRONMENT_KIND_HOST:
             findings.append(host_finding(request.environment, self._allowed, self._capabilities))
         return pb.DiagnoseResponse(findings=findings)
 
+    def _open(self, request: pb.OpenWorkspaceRequest, report: Callable[[str], None]) -> pb.OpenWorkspaceResponse:
+        response = self._workspaces.open(request, report)
+        response.unconfined = self._confinement.unconfined
+        return response
+
     def _cancellation_check(self, ref: WorkspaceRef, context: ServicerContext) -> RaiseIfCancelled:
         def raise_if_cancelled() -> None:
             self._workspaces.check_epoch(ref)
-            if not context.is_active():
-                raise CancelledError(Reason.CANCELLED, "The caller went away, so the command was ended.")
+            _require_caller(context)
 
         raise_if_cancelled()  # The wait for the workspace may have outlasted the call.
         return raise_if_cancelled
+
+
+def _require_caller(context: ServicerContext) -> None:
+    if not context.is_active():
+        raise CancelledError(Reason.CANCELLED, "The caller went away, so the command was ended.")

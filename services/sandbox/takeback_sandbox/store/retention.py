@@ -6,7 +6,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from takeback_sandbox.store.tables import adjustments, applies, workspaces
+from takeback_sandbox.store.tables import adjustments, applies, phases, workspaces
 from takeback_shared import clock
 from takeback_shared.db.database import Database
 
@@ -23,6 +23,7 @@ def forget_finished_work(database: Database, commit_proofs: Path) -> None:
         connection.execute(applies.delete().where(applies.c.is_settled, its_workspace))
         connection.execute(adjustments.delete().where(adjustments.c.attempt_id.not_in(sa.select(applies.c.attempt_id))))
         connection.execute(workspaces.delete().where(long_closed, ~has_applies))
+        connection.execute(phases.delete().where(phases.c.workspace_id.not_in(sa.select(workspaces.c.workspace_id))))
         if connection.scalar(sa.select(sa.exists().where(applies.c.is_settled == sa.false()))):
             return  # Its proof may be among them.
     for proof in commit_proofs.glob("*"):

@@ -18,6 +18,7 @@ resources = sa.Table(
     sa.Column("current_name", Key, unique=True),
     sa.Column("definition", sa.LargeBinary, nullable=False),
     sa.Column("location", sa.Text, nullable=False),
+    sa.Column("seed_location", sa.Text),
 )
 
 # Which replica holds each workspace. A freed one keeps its row, and a closed one for a while, so that an old epoch
@@ -73,4 +74,24 @@ adjustments = sa.Table(
     sa.Column("attempt_id", Key, primary_key=True),
     sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
     sa.Column("body", sa.LargeBinary, nullable=False),
+)
+
+# How often a real database has been applied to or refreshed. A rehearsal copy with a lower number is outdated.
+generations = sa.Table(
+    "generations",
+    metadata,
+    sa.Column("database_key", Key, primary_key=True),
+    sa.Column("number", sa.BigInteger, nullable=False),
+)
+
+# The phases that Applies have committed before their last. `phase_count` is zero once none is left to follow.
+phases = sa.Table(
+    "phases",
+    metadata,
+    sa.Column("recording_id", Key, primary_key=True),
+    sa.Column("transaction_number", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("workspace_id", Key, nullable=False, index=True),
+    sa.Column("number", sa.Integer, nullable=False),
+    sa.Column("phase_count", sa.Integer, nullable=False),
+    sa.Column("proof", sa.Text, nullable=False),
 )

@@ -9,6 +9,7 @@ from takeback.type.v1 import workspace_pb2
 from takeback_sandbox import databases
 from takeback_sandbox.git.remote import Remote
 from takeback_sandbox.host.capabilities import HostCapabilities
+from takeback_sandbox.rehearsal.library import RehearsalLibrary
 from takeback_sandbox.resources.location import check_folder, overlap
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.strategies.common.folder_maker import FolderMaker
@@ -16,6 +17,7 @@ from takeback_sandbox.strategies.copy_on_write import CopyOnWrite
 from takeback_sandbox.strategies.git_worktree import GitWorktree
 from takeback_sandbox.strategies.overlay import Overlay
 from takeback_sandbox.strategies.protocol import Strategy, StrategyNumber
+from takeback_sandbox.strategies.rehearsal import Rehearsal
 from takeback_sandbox.strategies.snapshot import Snapshot
 from takeback_sandbox.strategies.transaction_rollback import TransactionRollback
 from takeback_shared.enums import enum_word
@@ -23,10 +25,13 @@ from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.reasons import Reason
 
 
-def all_strategies(maker: FolderMaker, capabilities: HostCapabilities, commit_proofs: Path) -> list[Strategy]:
+def all_strategies(
+    maker: FolderMaker, capabilities: HostCapabilities, commit_proofs: Path, rehearsals: RehearsalLibrary
+) -> list[Strategy]:
     """In the order in which `auto` considers them."""
     return [
         TransactionRollback(commit_proofs),
+        Rehearsal(rehearsals),
         GitWorktree(maker, capabilities),
         Overlay(maker, capabilities),
         CopyOnWrite(maker),
@@ -63,9 +68,12 @@ class StrategyChooser:
             chosen = default
         if cause := chosen.unavailable_reason(resource):
             instead = CopyOnWrite.number if chosen is default else default.number
+            has_own_remedy = ". " in cause
+            otherwise = "Or use" if has_own_remedy else "Use"
             raise FailedPreconditionError(
                 Reason.STRATEGY_UNAVAILABLE,
-                f"The {_name(chosen.number)} strategy cannot be used: {cause}. Use the strategy {_name(instead)}.",
+                f"The {_name(chosen.number)} strategy cannot be used: {cause}. "
+                f"{otherwise} the strategy {_name(instead)}.",
             )
         return chosen
 

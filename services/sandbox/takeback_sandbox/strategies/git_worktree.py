@@ -17,7 +17,7 @@ from takeback_sandbox.strategies.common.private_git import (
     scope_without_git,
 )
 from takeback_sandbox.strategies.common.requirements import not_a_folder_reason, open_repository
-from takeback_sandbox.strategies.protocol import ApplyMethod, NewSandbox, SandboxPlace
+from takeback_sandbox.strategies.protocol import ApplyMethod, NewSandbox, Opening, SandboxPlace
 
 
 class GitWorktree:
@@ -45,7 +45,7 @@ class GitWorktree:
     def claimed_folders(self, resource: ResolvedResource) -> list[Path]:
         return []
 
-    def make(self, resource: ResolvedResource, place: SandboxPlace) -> NewSandbox:
+    def make(self, resource: ResolvedResource, place: SandboxPlace, opening: Opening) -> NewSandbox:
         if self._maker.start_like_another(resource, self.scope(resource), place):
             sandbox = self.reopen(resource, place)  # The restore brings its `.git`.
             return NewSandbox(sandbox, sandbox.mark_as_just_made())

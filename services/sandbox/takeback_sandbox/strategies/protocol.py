@@ -7,6 +7,7 @@ this, and list it in `choose.py`. For a private copy of a folder, `common/plain_
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias
@@ -31,6 +32,17 @@ class ApplyMethod(enum.Enum):
 
 
 @dataclass(frozen=True)
+class Opening:
+    """Why a sandbox is being made."""
+
+    will_be_restored: bool
+    reseed: bool
+    """Whether a cached copy of a database must not be used."""
+    report: Callable[[str], None]
+    """Takes a line about long work, and raises if that is no longer wanted."""
+
+
+@dataclass(frozen=True)
 class SandboxPlace:
     """Where one sandbox keeps its data."""
 
@@ -39,6 +51,7 @@ class SandboxPlace:
     records: Path
     """A folder that lasts until the workspace is closed. It may not exist yet, and all its sandboxes share it."""
     plan_id: str
+    workspace_id: str
     like: Path | None = None
     """The `folder` of a sandbox that this one may start like, since a restore will follow. It may not exist."""
 
@@ -68,7 +81,7 @@ class Strategy(Protocol):
     def claimed_folders(self, resource: ResolvedResource) -> list[Path]:
         """The real folders that its steps change, and that no other plan may use meanwhile."""
 
-    def make(self, resource: ResolvedResource, place: SandboxPlace) -> NewSandbox: ...
+    def make(self, resource: ResolvedResource, place: SandboxPlace, opening: Opening) -> NewSandbox: ...
 
     def reopen(self, resource: ResolvedResource, place: SandboxPlace) -> FileSandbox | DatabaseSandbox:
         """After a restart, or an idle time. Raises FileNotFoundError if part of the sandbox is gone."""

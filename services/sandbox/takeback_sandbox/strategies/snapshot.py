@@ -25,7 +25,7 @@ from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.sandbox import Content, Incoming
 from takeback_sandbox.strategies.common.folder_maker import FolderMaker
 from takeback_sandbox.strategies.common.requirements import not_a_folder_reason
-from takeback_sandbox.strategies.protocol import ApplyMethod, NewSandbox, SandboxPlace
+from takeback_sandbox.strategies.protocol import ApplyMethod, NewSandbox, Opening, SandboxPlace
 
 
 class Snapshot:
@@ -49,7 +49,7 @@ class Snapshot:
     def claimed_folders(self, resource: ResolvedResource) -> list[Path]:
         return [Path(resource.location)]
 
-    def make(self, resource: ResolvedResource, place: SandboxPlace) -> NewSandbox:
+    def make(self, resource: ResolvedResource, place: SandboxPlace, opening: Opening) -> NewSandbox:
         with self._maker.reading(resource, self.scope(resource), place.folder) as locked:
             real = locked.scanned_as(locked.cache.scan_source(locked.top))
             self._maker.save_index(real.index, place.folder)

@@ -9,7 +9,7 @@ from takeback_sandbox import databases
 from takeback_sandbox.entries import Scope
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.sandbox import DatabaseSandbox
-from takeback_sandbox.strategies.protocol import ApplyMethod, NewSandbox, SandboxPlace
+from takeback_sandbox.strategies.protocol import ApplyMethod, NewSandbox, Opening, SandboxPlace
 
 
 class TransactionRollback:
@@ -32,7 +32,7 @@ class TransactionRollback:
     def claimed_folders(self, resource: ResolvedResource) -> list[Path]:
         return []
 
-    def make(self, resource: ResolvedResource, place: SandboxPlace) -> NewSandbox:
+    def make(self, resource: ResolvedResource, place: SandboxPlace, opening: Opening) -> NewSandbox:
         return NewSandbox(self.reopen(resource, place), source_state="")
 
     def reopen(self, resource: ResolvedResource, place: SandboxPlace) -> DatabaseSandbox:

@@ -18,10 +18,12 @@ from takeback_sandbox.entries import Scope
 from takeback_sandbox.environment.workspace_environment import MountedResource, WorkspaceEnvironment
 from takeback_sandbox.files.sandbox import FileSandbox
 from takeback_sandbox.images.cache import CachedImage
+from takeback_sandbox.rehearsal.sandbox import RehearsalSandbox
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.sandbox import DatabaseSandbox, Sandbox
 from takeback_sandbox.strategies.protocol import Strategy
 from takeback_sandbox.workspaces.commands import CommandMachinery, WorkspaceCommands
+from takeback_shared import clock
 from takeback_shared.contracts.programs import CONVERSATION
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.faults import fault_point
@@ -80,6 +82,7 @@ class OpenWorkspace:
                 self.databases[member.resource.name] = sandbox
                 if member.resource.path is not None:
                     database_files.append(member.resource.path)
+        self.rehearsals = {name: each for name, each in self.databases.items() if isinstance(each, RehearsalSandbox)}
         self.sandboxes: Mapping[str, Sandbox] = {**self.files, **self.databases}
         self.is_live = (folder / LIVE_MARK).exists()
         # These three are by request id.
@@ -106,6 +109,8 @@ class OpenWorkspace:
                 source_state=member.source_state,
                 warnings=warnings,
             )
+            if name in self.rehearsals and not self.restore_pending and (about := self.rehearsals[name].about):
+                sandbox.seed_time.CopyFrom(clock.timestamp(about.seed_time))
             if member.image is not None:
                 sandbox.image.CopyFrom(member.resource.definition.environment.image)
                 sandbox.image.digest = member.image.record.digest

@@ -16,7 +16,7 @@ from takeback_sandbox.resources.location import overlap
 from takeback_sandbox.resources.registry import ResourceRegistry
 from takeback_sandbox.resources.resolved import ResolvedResource
 from takeback_sandbox.strategies.choose import StrategyChooser
-from takeback_sandbox.strategies.protocol import SandboxPlace
+from takeback_sandbox.strategies.protocol import Opening, SandboxPlace
 from takeback_sandbox.workspaces.commands import CommandMachinery
 from takeback_sandbox.workspaces.open_workspace import (
     LIVE_MARK,
@@ -85,8 +85,8 @@ class WorkspaceOpener:
         members: list[WorkspaceResource],
         plan_id: str,
         watch: Watch,
+        opening: Opening,
         *,
-        restore_pending: bool,
         live: bool,
         like: Path | None,
     ) -> OpenWorkspace:
@@ -101,7 +101,7 @@ class WorkspaceOpener:
                 if like is not None:
                     place = replace(place, like=self._place(like, member.resource, plan_id).folder)
                 place.folder.mkdir(parents=True)
-                sandbox, source_state = member.strategy.make(member.resource, place)
+                sandbox, source_state = member.strategy.make(member.resource, place, opening)
                 on_failure.callback(sandbox.close)
                 opened.append(OpenSandbox(replace(member, source_state=source_state), sandbox))
             (folder / RUNS_FILE).touch()
@@ -110,7 +110,7 @@ class WorkspaceOpener:
             workspace = OpenWorkspace(folder, plan_id, self._machinery, opened)
             on_failure.pop_all()
             on_failure.callback(workspace.close)
-            workspace.restore_pending = restore_pending
+            workspace.restore_pending = opening.will_be_restored
             _save_members(workspace)
             on_failure.pop_all()
         return workspace
@@ -162,7 +162,7 @@ class WorkspaceOpener:
                 )
 
     def _place(self, folder: Path, resource: ResolvedResource, plan_id: str) -> SandboxPlace:
-        return SandboxPlace(folder / "sandboxes" / resource.name, self._records / folder.name, plan_id)
+        return SandboxPlace(folder / "sandboxes" / resource.name, self._records / folder.name, plan_id, folder.name)
 
 
 def _save_members(workspace: OpenWorkspace) -> None:

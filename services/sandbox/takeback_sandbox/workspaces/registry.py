@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from takeback_sandbox.host.data_folders import DataFolders
 from takeback_sandbox.host.trash import Trash
 from takeback_sandbox.programs.program import Activity
 from takeback_sandbox.settings import Settings
+from takeback_sandbox.strategies.protocol import Opening
 from takeback_sandbox.workspaces.commands import WorkspaceCommands
 from takeback_sandbox.workspaces.handle import WorkspaceHandle
 from takeback_sandbox.workspaces.open_workspace import OpenWorkspace
@@ -102,7 +103,8 @@ class WorkspaceRegistry:
         """For a holder with long work, which must stop when a higher epoch comes."""
         self._known[ref.workspace_id].check(ref.epoch)
 
-    def open(self, request: pb.OpenWorkspaceRequest) -> pb.OpenWorkspaceResponse:
+    def open(self, request: pb.OpenWorkspaceRequest, report: Callable[[str], None]) -> pb.OpenWorkspaceResponse:
+        """`report` is given a line now and then while a database is copied, and raises to end that."""
         ref = request.workspace
         if request.plan_id and not _LABEL.fullmatch(request.plan_id):
             raise InvalidArgumentError(
@@ -113,7 +115,7 @@ class WorkspaceRegistry:
                 self._discard(handle)
             workspace = self._load(handle)
             if workspace is None:
-                workspace = self._make(handle, request)
+                workspace = self._make(handle, request, report)
             else:
                 self._placement.keep(ref)
             return pb.OpenWorkspaceResponse(
@@ -194,7 +196,9 @@ class WorkspaceRegistry:
             self._discard(handle)
         return handle.loaded
 
-    def _make(self, handle: WorkspaceHandle, request: pb.OpenWorkspaceRequest) -> OpenWorkspace:
+    def _make(
+        self, handle: WorkspaceHandle, request: pb.OpenWorkspaceRequest, report: Callable[[str], None]
+    ) -> OpenWorkspace:
         ref = request.workspace
         is_rebuild = request.rebuild or request.reset
         like = self.folder_of(request.like) if is_rebuild and request.HasField("like") else None
@@ -222,13 +226,18 @@ class WorkspaceRegistry:
             beyond_capacity=request.scratch,
         )
         fault_point("sandbox.workspace.placed")
+
+        def report_while_wanted(line: str) -> None:
+            handle.check(ref.epoch)
+            report(line)
+
         try:
             handle.loaded = self._opener.make(
                 handle.folder,
                 members,
                 plan_id,
                 partial(handle.check, ref.epoch),
-                restore_pending=is_rebuild,
+                Opening(will_be_restored=is_rebuild, reseed=request.reseed, report=report_while_wanted),
                 live=request.live,
                 like=like,
             )

@@ -6,7 +6,8 @@ import math
 import stat
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from google.protobuf.duration_pb2 import Duration
 
@@ -69,6 +70,9 @@ def run_tool(
     else:
         result = _run_file_tool(workspace, name, step)
     raise_if_cancelled()
+    if tool in ("shell", "call"):
+        for rehearsal in workspace.rehearsals.values():
+            result.notices.extend(rehearsal.end_step())
     result.resource = name
     if request_id:
         workspace.tool_results[request_id] = result
@@ -88,7 +92,9 @@ def run_check(
         return result
     name = _resource_for(request.resource, workspace.files, "shell")
     command = ShellCommand.of(Step(shell=request.shell), timeout, workspace.members[name].resource.access)
-    outcome = workspace.commands.check(command, name, raise_if_cancelled)
+    with ExitStack() as copies:
+        databases = [copies.enter_context(each.throwaway_endpoint()) for each in workspace.rehearsals.values()]
+        outcome = workspace.commands.check(replace(command, databases=databases), name, raise_if_cancelled)
     return pb.RunCheckResponse(exit_code=outcome.exit_code, output=outcome.output)
 
 
@@ -102,7 +108,8 @@ def _shell_command(workspace: OpenWorkspace, name: str, step: Step, timeout: flo
     if is_open_ended(step):
         timeout = math.inf
     access = workspace.members[name].resource.access
-    return ShellCommand.of(step, timeout, access, _allowed_hosts(workspace, step, access))
+    command = ShellCommand.of(step, timeout, access, _allowed_hosts(workspace, step, access))
+    return replace(command, databases=[each.endpoint() for each in workspace.rehearsals.values()])
 
 
 def _allowed_hosts(workspace: OpenWorkspace, step: Step, access: ResourceAccess) -> list[Host]:

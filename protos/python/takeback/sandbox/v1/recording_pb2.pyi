@@ -92,7 +92,7 @@ class RecordingHeader(_message.Message):
     """Whether it changed the schema."""
     @_builtins.property
     def sequences(self) -> _containers.RepeatedCompositeFieldContainer[Global___SequenceRange]:
-        """The sequences that it moved."""
+        """The sequences that it moved, other than its own new ones."""
 
     @_builtins.property
     def losses(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordedLoss]:
@@ -141,7 +141,7 @@ class SequenceRange(_message.Message):
     name: _builtins.str
     """Its name with its schema, quoted as in SQL."""
     before: _builtins.int
-    """Its last value before. Unset if it had given none."""
+    """Its last value before. If it had given none, the one before its first."""
     after: _builtins.int
     """Its last value after."""
     is_new: _builtins.bool
@@ -150,22 +150,15 @@ class SequenceRange(_message.Message):
         self,
         *,
         name: _builtins.str = ...,
-        before: _builtins.int | None = ...,
-        after: _builtins.int | None = ...,
+        before: _builtins.int = ...,
+        after: _builtins.int = ...,
         is_new: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_before", b"_before", "after", b"after", "before", b"before"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_before", b"_before", "after", b"after", "before", b"before", "is_new", b"is_new", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "is_new", b"is_new", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
-    _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
-    _WhichOneofReturnType__before: _TypeAlias = _typing.Literal["before"]  # noqa: Y015
-    _WhichOneofArgType__before: _TypeAlias = _typing.Literal["_before", b"_before"]  # noqa: Y015
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__after) -> _WhichOneofReturnType__after | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__before) -> _WhichOneofReturnType__before | None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SequenceRange: _TypeAlias = SequenceRange  # noqa: Y015
 
@@ -381,10 +374,13 @@ class RecordedRows(_message.Message):
     ASSIGNED_COLUMNS_FIELD_NUMBER: _builtins.int
     ASSIGNED_VALUES_FIELD_NUMBER: _builtins.int
     FIRST_ROW_FIELD_NUMBER: _builtins.int
+    IS_PARTIAL_FIELD_NUMBER: _builtins.int
     count: _builtins.int
     """How many the client read."""
     digest: _builtins.int
     """The sum of the rows' hashes, so that their order plays no part."""
+    is_partial: _builtins.bool
+    """Whether the client stopped reading before the end."""
     @_builtins.property
     def compared_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The positions of the columns in `digest`."""
@@ -410,10 +406,11 @@ class RecordedRows(_message.Message):
         assigned_columns: _abc.Iterable[_builtins.int] | None = ...,
         assigned_values: _abc.Iterable[Global___RecordedValue] | None = ...,
         first_row: _abc.Iterable[Global___RecordedValue] | None = ...,
+        is_partial: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assigned_columns", b"assigned_columns", "assigned_values", b"assigned_values", "compared_columns", b"compared_columns", "count", b"count", "digest", b"digest", "first_row", b"first_row"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assigned_columns", b"assigned_columns", "assigned_values", b"assigned_values", "compared_columns", b"compared_columns", "count", b"count", "digest", b"digest", "first_row", b"first_row", "is_partial", b"is_partial"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

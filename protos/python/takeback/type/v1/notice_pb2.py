@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtakeback/type/v1/notice.proto\x12\x10takeback.type.v1\"z\n\x06Notice\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x1c.takeback.type.v1.NoticeKind\x12\x10\n\x08resource\x18\x02 \x01(\t\x12\r\n\x05paths\x18\x03 \x03(\x0c\x12\x12\n\npath_count\x18\x04 \x01(\x04\x12\x0f\n\x07message\x18\x05 \x01(\t*\xd3\x04\n\nNoticeKind\x12\x1b\n\x17NOTICE_KIND_UNSPECIFIED\x10\x00\x12 \n\x1cNOTICE_KIND_EXCLUDED_WRITTEN\x10\x01\x12 \n\x1cNOTICE_KIND_EXCLUDED_REMOVED\x10\x02\x12\x1e\n\x1aNOTICE_KIND_HARD_LINK_MADE\x10\x03\x12\x1a\n\x16NOTICE_KIND_OTHER_NAME\x10\x04\x12\x1c\n\x18NOTICE_KIND_SPECIAL_FILE\x10\x05\x12\x17\n\x13NOTICE_KIND_IGNORED\x10\x06\x12\x1a\n\x16NOTICE_KIND_INSIDE_GIT\x10\x07\x12\x15\n\x11NOTICE_KIND_SETID\x10\x08\x12\x1d\n\x19NOTICE_KIND_MADE_READABLE\x10\t\x12\"\n\x1eNOTICE_KIND_IGNORED_NOT_UNDONE\x10\n\x12 \n\x1cNOTICE_KIND_HARD_LINK_BROKEN\x10\x0b\x12\"\n\x1eNOTICE_KIND_ATTRIBUTES_CHANGED\x10\x0c\x12$\n NOTICE_KIND_SPECIAL_FILE_REMOVED\x10\r\x12&\n\"NOTICE_KIND_NEEDS_HOST_ENVIRONMENT\x10\x0e\x12\x1f\n\x1bNOTICE_KIND_NEEDS_READ_ONLY\x10\x0f\x12\"\n\x1eNOTICE_KIND_CREDENTIALS_HIDDEN\x10\x10\x12\"\n\x1eNOTICE_KIND_NEEDS_HOST_ALLOWED\x10\x11\x42Q\n\x14\x64\x65v.takeback.type.v1P\x01Z$takeback/gen/takeback/type/v1;typev1\xaa\x02\x10Takeback.Type.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtakeback/type/v1/notice.proto\x12\x10takeback.type.v1\"z\n\x06Notice\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x1c.takeback.type.v1.NoticeKind\x12\x10\n\x08resource\x18\x02 \x01(\t\x12\r\n\x05paths\x18\x03 \x03(\x0c\x12\x12\n\npath_count\x18\x04 \x01(\x04\x12\x0f\n\x07message\x18\x05 \x01(\t*\x96\x05\n\nNoticeKind\x12\x1b\n\x17NOTICE_KIND_UNSPECIFIED\x10\x00\x12 \n\x1cNOTICE_KIND_EXCLUDED_WRITTEN\x10\x01\x12 \n\x1cNOTICE_KIND_EXCLUDED_REMOVED\x10\x02\x12\x1e\n\x1aNOTICE_KIND_HARD_LINK_MADE\x10\x03\x12\x1a\n\x16NOTICE_KIND_OTHER_NAME\x10\x04\x12\x1c\n\x18NOTICE_KIND_SPECIAL_FILE\x10\x05\x12\x17\n\x13NOTICE_KIND_IGNORED\x10\x06\x12\x1a\n\x16NOTICE_KIND_INSIDE_GIT\x10\x07\x12\x15\n\x11NOTICE_KIND_SETID\x10\x08\x12\x1d\n\x19NOTICE_KIND_MADE_READABLE\x10\t\x12\"\n\x1eNOTICE_KIND_IGNORED_NOT_UNDONE\x10\n\x12 \n\x1cNOTICE_KIND_HARD_LINK_BROKEN\x10\x0b\x12\"\n\x1eNOTICE_KIND_ATTRIBUTES_CHANGED\x10\x0c\x12$\n NOTICE_KIND_SPECIAL_FILE_REMOVED\x10\r\x12&\n\"NOTICE_KIND_NEEDS_HOST_ENVIRONMENT\x10\x0e\x12\x1f\n\x1bNOTICE_KIND_NEEDS_READ_ONLY\x10\x0f\x12\"\n\x1eNOTICE_KIND_CREDENTIALS_HIDDEN\x10\x10\x12\"\n\x1eNOTICE_KIND_NEEDS_HOST_ALLOWED\x10\x11\x12\x1d\n\x19NOTICE_KIND_DATABASE_BUSY\x10\x12\x12\"\n\x1eNOTICE_KIND_STATEMENT_LEFT_OUT\x10\x13\x42Q\n\x14\x64\x65v.takeback.type.v1P\x01Z$takeback/gen/takeback/type/v1;typev1\xaa\x02\x10Takeback.Type.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,7 +33,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\024dev.takeback.type.v1P\001Z$takeback/gen/takeback/type/v1;typev1\252\002\020Takeback.Type.V1'
   _globals['_NOTICEKIND']._serialized_start=176
-  _globals['_NOTICEKIND']._serialized_end=771
+  _globals['_NOTICEKIND']._serialized_end=838
   _globals['_NOTICE']._serialized_start=51
   _globals['_NOTICE']._serialized_end=173
 # @@protoc_insertion_point(module_scope)

@@ -61,6 +61,10 @@ class _NoticeKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_NoticeKind
     """A command failed for want of a file of credentials, which no environment shows."""
     NOTICE_KIND_NEEDS_HOST_ALLOWED: _NoticeKind.ValueType  # 17
     """A command that has no network failed to reach a host."""
+    NOTICE_KIND_DATABASE_BUSY: _NoticeKind.ValueType  # 18
+    """A statement on a rehearsal copy had not ended, so the step's checkpoint has none of its changes to that database."""
+    NOTICE_KIND_STATEMENT_LEFT_OUT: _NoticeKind.ValueType  # 19
+    """A statement such as VACUUM ran on a rehearsal copy, and Apply does not run it."""
 
 class NoticeKind(_NoticeKind, metaclass=_NoticeKindEnumTypeWrapper):
     """What a notice is about."""
@@ -101,6 +105,10 @@ NOTICE_KIND_CREDENTIALS_HIDDEN: NoticeKind.ValueType  # 16
 """A command failed for want of a file of credentials, which no environment shows."""
 NOTICE_KIND_NEEDS_HOST_ALLOWED: NoticeKind.ValueType  # 17
 """A command that has no network failed to reach a host."""
+NOTICE_KIND_DATABASE_BUSY: NoticeKind.ValueType  # 18
+"""A statement on a rehearsal copy had not ended, so the step's checkpoint has none of its changes to that database."""
+NOTICE_KIND_STATEMENT_LEFT_OUT: NoticeKind.ValueType  # 19
+"""A statement such as VACUUM ran on a rehearsal copy, and Apply does not run it."""
 Global___NoticeKind: _TypeAlias = NoticeKind  # noqa: Y015
 
 @_typing.final

@@ -28,7 +28,7 @@ from takeback_shared.ids import new_id
 from takeback_shared.reasons import Reason
 
 # Failures to capture a workspace that leave it possible to start from a new one.
-UNCAPTURABLE = (Reason.PATH_UNREADABLE, Reason.DISK_FULL)
+UNCAPTURABLE = (Reason.PATH_UNREADABLE, Reason.DISK_FULL, Reason.REHEARSAL_FAILED)
 # Refusals to open a workspace that may name a better replica. They pass with time.
 NO_PLACE = (Reason.NO_CAPACITY, Reason.WORKSPACE_ELSEWHERE)
 _MAX_REFERRALS = 3

@@ -45,7 +45,7 @@ class PrivateRestorer:
                 checkpoint_id, listed=True, request_id=request_id, with_conversation=is_rollback
             )
         except TakebackError as error:
-            if error.reason != Reason.PATH_UNREADABLE:
+            if error.reason not in (Reason.PATH_UNREADABLE, Reason.REHEARSAL_FAILED):
                 raise
         # The state that is left cannot be captured. The plan's position stands for it.
         left = self._lease.plan.position.checkpoint_id

@@ -155,14 +155,19 @@ _CATALOG_QUERIES = (
 )
 
 
-def _listing(with_detail: bool) -> str:
-    """The objects whose rows this transaction may have written or removed."""
+_WRITTEN_HERE = "age(o.xmin) <= 0"
+_TOUCHED_HERE = f"({_WRITTEN_HERE} OR NOT o.xmax = '0')"
+_USERS_OWN = "split_part(substr({identity}, 2), '.', 1)::int8 >= 16384"
+
+
+def _listing(condition: str, with_detail: str) -> str:
+    """Both are tests of a catalog's row, and `condition` may have `{identity}` in it."""
     parts = [
         f"""SELECT {order} AS rank, age(o.xmin) <= 0 AS ours, {kind.identity} AS identity, {kind.kind} AS kind,
               ({kind.name})::text AS name, {kind.parent} AS parent, md5(ROW({kind.fingerprint})::text) AS fingerprint,
-              CASE WHEN {with_detail} AND age(o.xmin) <= 0 THEN {kind.detail} END AS detail,
+              CASE WHEN {with_detail} THEN {kind.detail} END AS detail,
               ({kind.storage})::int8 AS storage
-            FROM {kind.source} (age(o.xmin) <= 0 OR NOT o.xmax = '0')"""
+            FROM {kind.source} {condition.format(identity=kind.identity)}"""
         for order, kind in enumerate(_CATALOG_QUERIES)
     ]
     return f"""
@@ -173,8 +178,8 @@ def _listing(with_detail: bool) -> str:
     """
 
 
-_BEFORE = _listing(with_detail=False)
-_NOW = _listing(with_detail=True)
+_BEFORE = _listing(_TOUCHED_HERE, with_detail="false")
+_NOW = _listing(_TOUCHED_HERE, with_detail=_WRITTEN_HERE)
 
 
 class CatalogChange(NamedTuple):
@@ -186,7 +191,7 @@ class CatalogChange(NamedTuple):
     """Each with its table, which is still there."""
 
 
-class _CatalogRow(NamedTuple):
+class CatalogRow(NamedTuple):
     is_ours: bool
     """Whether this transaction wrote it."""
     storage: int | None
@@ -210,14 +215,21 @@ def catalog_change(connection: PostgresConnection) -> CatalogChange:
     )
 
 
-def _by_identity(listing: list[Any] | None) -> dict[str, _CatalogRow]:
+def list_schema(connection: PostgresConnection, since: str = "") -> dict[str, CatalogRow]:
+    """All of the users' lasting objects. Those that were written `since` that transaction have their details."""
+    with_detail = f"age(o.xmin) <= age('{int(since)}'::xid)" if since else "false"
+    listing = _by_identity(connection.value(_listing(_USERS_OWN, with_detail)))
+    return {identity: row for identity, row in listing.items() if "pg_temp." not in row.schema_object.name}
+
+
+def _by_identity(listing: list[Any] | None) -> dict[str, CatalogRow]:
     return {
-        identity: _CatalogRow(is_ours, storage, SchemaObject(*fields))
+        identity: CatalogRow(is_ours, storage, SchemaObject(*fields))
         for identity, is_ours, storage, *fields in listing or ()
     }
 
 
-def _schema_objects(rows: dict[str, _CatalogRow]) -> dict[str, SchemaObject]:
+def _schema_objects(rows: dict[str, CatalogRow]) -> dict[str, SchemaObject]:
     return {identity: row.schema_object for identity, row in rows.items()}
 
 

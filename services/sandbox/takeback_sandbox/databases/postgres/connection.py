@@ -7,7 +7,7 @@ import math
 import select
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -54,7 +54,7 @@ def array(values: list[str]) -> str:
     return literal("{" + ",".join('"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"' for text in values) + "}")
 
 
-def _settings(location: str) -> dict[str, Any]:
+def connection_settings(location: str) -> dict[str, Any]:
     # libpq quotes whatever it cannot parse, and takes the rest of a password with a bare `@` or `/` for a host.
     try:
         parts = urlsplit(location)
@@ -72,7 +72,7 @@ def _settings(location: str) -> dict[str, Any]:
 
 class PostgresConnection:
     def __init__(self, location: str, stop: threading.Event) -> None:
-        settings = _settings(location)
+        settings = connection_settings(location)
         self.label = f"the PostgreSQL database {brief(str(settings.get('dbname', '')))}".rstrip()
         self.timeout = MIN_TIMEOUT_SECONDS
         """How long Takeback's own commands may take."""
@@ -90,6 +90,10 @@ class PostgresConnection:
             return
         # Raised outside the handler, so that no traceback leads to the driver's own words.
         raise unreachable(self.label, brief(cause, 300).removeprefix("connection failed: "))
+
+    @property
+    def port(self) -> int:
+        return self._connection.info.port
 
     @property
     def version(self) -> int:
@@ -120,8 +124,56 @@ class PostgresConnection:
 
         return self._results(send, timeout)
 
+    def stream_bound(
+        self,
+        statement: bytes,
+        values: Sequence[bytes | None],
+        types: Sequence[int],
+        formats: Sequence[int],
+        *,
+        binary_results: bool = False,
+        copy_data: Iterable[bytes],
+        timeout: float,
+    ) -> Iterator[PGresult]:
+        """The same with parameters. A `COPY` gets `copy_data`, and what it sends is passed over."""
+
+        def send() -> None:
+            self._pq.send_query_params(statement, values, types, formats, int(binary_results))
+            self._pq.set_single_row_mode()
+
+        deadline = time.monotonic() + timeout + _GRACE_SECONDS
+        for result in self._results(send, timeout):
+            try:
+                if result.status == pq.ExecStatus.COPY_IN:
+                    self._send_copy_data(copy_data, deadline)
+                elif result.status == pq.ExecStatus.COPY_OUT:
+                    self._skip_copy_data(deadline)
+                else:
+                    yield result
+            except psycopg.OperationalError as failure:
+                self.close()
+                raise RetryableError("the connection to the database was lost") from failure
+
     def close(self) -> None:
         self._connection.close()
+
+    def _send_copy_data(self, pieces: Iterable[bytes], deadline: float) -> None:
+        for piece in pieces:
+            while not self._pq.put_copy_data(piece):
+                self._wait(select.POLLOUT, deadline)
+            self._flush(deadline)
+        while not self._pq.put_copy_end():
+            self._wait(select.POLLOUT, deadline)
+        self._flush(deadline)
+
+    def _skip_copy_data(self, deadline: float) -> None:
+        while (size := self._pq.get_copy_data(1)[0]) >= 0:
+            if size == 0:
+                self._wait(select.POLLIN, deadline)
+
+    def _flush(self, deadline: float) -> None:
+        while self._pq.flush():
+            self._wait(select.POLLIN | select.POLLOUT, deadline)
 
     def _last_result(self, commands: str) -> PGresult:
         return list(self._results(lambda: self._pq.send_query(commands.encode()), self.timeout))[-1]
@@ -131,8 +183,7 @@ class PostgresConnection:
         error = None
         try:
             send()
-            while self._pq.flush():
-                self._wait(select.POLLIN | select.POLLOUT, deadline)
+            self._flush(deadline)
             while True:
                 while self._pq.is_busy():
                     self._wait(select.POLLIN, deadline)

@@ -5,10 +5,13 @@ A server that crashes gives out again the ids that its log lacks.
 
 from __future__ import annotations
 
+import threading
 import time
+from contextlib import closing
 
-from takeback_sandbox.databases.engine import RetryableError
+from takeback_sandbox.databases.engine import RetryableError, StatementError, TransactionLostError
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, ServerError
+from takeback_sandbox.errors import unreachable
 
 _FLUSH_SECONDS = 30
 _POSITIONS = "SELECT pg_current_wal_insert_lsn(), pg_current_wal_flush_lsn()"
@@ -20,7 +23,7 @@ SELECT lo_unlink(lo_create(0)),
 
 
 def flush_unavailable_reason(connection: PostgresConnection) -> str:
-    """Why `flush_log` would fail, with the remedy. Empty if it would not. It commits nothing."""
+    """Why `flush_log_beside` would fail, with the remedy. Empty if it would not. It commits nothing."""
     if _tells_positions(connection):
         return ""
     try:
@@ -33,8 +36,28 @@ def flush_unavailable_reason(connection: PostgresConnection) -> str:
     return ""
 
 
-def flush_log(connection: PostgresConnection) -> None:
+def flush_log_beside(location: str, stop: threading.Event) -> None:
     """Returns once all that other connections have done so far is on disk."""
+    with closing(PostgresConnection(location, stop)) as helper:
+        try:
+            helper.script("SELECT 1")
+        except TransactionLostError as failure:
+            cause = f"Apply needs a second connection, and {failure}. Give a pooler a pool of two or more"
+            raise unreachable(helper.label, cause) from failure
+        _flush_log(helper)
+
+
+def commit_and_chain(connection: PostgresConnection) -> None:
+    """The chained transaction stays open until the connection is closed.
+
+    A pooler then discards the server's session, with whatever the plan left in it, instead of handing it on.
+    """
+    # COMMIT of a transaction that has failed reports no error, only another tag.
+    if not connection.in_transaction or connection.script("COMMIT AND CHAIN") != b"COMMIT":
+        raise StatementError("the transaction had already ended")
+
+
+def _flush_log(connection: PostgresConnection) -> None:
     if not _tells_positions(connection):
         connection.script(_WRITE_NOTHING_LASTING)
         return

@@ -5,14 +5,12 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import closing
 from typing import NamedTuple
 
 from takeback_sandbox.databases.engine import (
     DatabaseLimits,
     Observation,
     StatementCapabilities,
-    StatementError,
     TransactionLostError,
 )
 from takeback_sandbox.databases.output import ReturnedRows
@@ -22,14 +20,13 @@ from takeback_sandbox.databases.postgres.connection import (
     ServerError,
     milliseconds,
 )
-from takeback_sandbox.databases.postgres.durability import flush_log
+from takeback_sandbox.databases.postgres.durability import commit_and_chain, flush_log_beside
 from takeback_sandbox.databases.postgres.estimates import shield_estimates
 from takeback_sandbox.databases.postgres.observer import Observer
 from takeback_sandbox.databases.postgres.returning import with_positions
 from takeback_sandbox.databases.postgres.side_effects import capabilities_of
 from takeback_sandbox.databases.refusals import not_transactional, refusal
 from takeback_sandbox.databases.sql_lexer import Dialect, ParsedSql
-from takeback_sandbox.errors import unreachable
 
 _NOT_IN_TRANSACTION = "25001"
 _ENDS_TRANSACTION = "2D000"
@@ -137,21 +134,11 @@ class PostgresTransaction:
 
     def commit_proof(self) -> str:
         """The transaction's id, once the server's log has it."""
-        with closing(PostgresConnection(self._location, self._stop)) as helper:
-            try:
-                helper.script("SELECT 1")
-            except TransactionLostError as failure:
-                cause = f"Apply needs a second connection, and {failure}. Give a pooler a pool of two or more"
-                raise unreachable(helper.label, cause) from failure
-            flush_log(helper)
+        flush_log_beside(self._location, self._stop)
         return str(self._id)
 
     def commit(self) -> None:
-        # The chained transaction stays open until `close`. A pooler then discards the server's session, with whatever
-        # the plan left in it, instead of handing it to another client.
-        # COMMIT of a transaction that has failed reports no error, only another tag.
-        if not self._connection.in_transaction or self._connection.script("COMMIT AND CHAIN") != b"COMMIT":
-            raise StatementError("the transaction had already ended")
+        commit_and_chain(self._connection)
 
     def close(self) -> None:
         self._connection.close()

@@ -16,7 +16,7 @@ from takeback_sandbox.strategies.common.folder_maker import FolderMaker
 from takeback_sandbox.strategies.common.private_git import add_private_git, reopen_with_private_git, scope_without_git
 from takeback_sandbox.strategies.common.real_files import LockedResource, ScannedResource
 from takeback_sandbox.strategies.common.requirements import not_a_folder_reason, open_repository
-from takeback_sandbox.strategies.protocol import ApplyMethod, NewSandbox, SandboxPlace
+from takeback_sandbox.strategies.protocol import ApplyMethod, NewSandbox, Opening, SandboxPlace
 
 
 class PlainCopyStrategy(ABC):
@@ -45,7 +45,7 @@ class PlainCopyStrategy(ABC):
     def claimed_folders(self, resource: ResolvedResource) -> list[Path]:
         return []
 
-    def make(self, resource: ResolvedResource, place: SandboxPlace) -> NewSandbox:
+    def make(self, resource: ResolvedResource, place: SandboxPlace, opening: Opening) -> NewSandbox:
         if self._maker.start_like_another(resource, self.scope(resource), place):
             sandbox = self.reopen(resource, place)
             return NewSandbox(sandbox, sandbox.mark_as_just_made())

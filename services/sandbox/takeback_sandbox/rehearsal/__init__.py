@@ -1,0 +1,1 @@
+"""Sandboxes that give a plan a private PostgreSQL server. `docs/internals/rehearsals.md` explains the parts."""

@@ -1,0 +1,1 @@
+"""Copies a real database into a base, and runs private servers on a base and a log."""

@@ -1,0 +1,1 @@
+"""Passes connections on to a private server, and follows what they commit."""

@@ -1,0 +1,130 @@
+"""One execution of a statement, from its sending to its answer."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Protocol
+
+from takeback.sandbox.v1.recording_pb2 import Record, RecordedRequest
+from takeback_sandbox.rehearsal.proxy import wire
+from takeback_sandbox.rehearsal.proxy.wire import Field
+from takeback_sandbox.rehearsal.recording.answers import INTEGER_TYPES, TEXT_TYPES, TIME_TYPES, UUID, RowSummer
+from takeback_sandbox.rehearsal.recording.shapes import Shape, shape_of
+
+IN_MEMORY_BYTES = 1 << 20
+_COPY_RECORD_BYTES = 1 << 18
+
+
+@dataclass
+class Prepared:
+    sql: bytes
+    shape: Shape
+    types: list[int]
+    fields: list[Field] | None = None
+    """Known once the client has asked for them."""
+
+
+class Catalog(Protocol):
+    def random_columns(self, table: int) -> Collection[int]:
+        """The numbers of a table's columns whose default is left to chance."""
+
+
+class Run:
+    def __init__(self, statement: Prepared, request: RecordedRequest, formats: list[int] | None) -> None:
+        """`formats` are those of a Bind. Without one, the answer's description has them."""
+        self.statement = statement
+        self.shape = statement.shape
+        self.request = request
+        self.is_known = True
+        self.compares_rows = False
+        self.is_recorded = False
+        self.started = time.monotonic()
+        self.takes_copy_data = self.shape.copies_in
+        self.copy_has_begun = False
+        self.spill_folder: Path | None = None
+        self._formats = formats
+        self._copy_data: IO[bytes] | None = None
+        self._rows: RowSummer | None = None
+        self._types: list[int] = []
+        self._compares_whole_rows = False
+
+    @classmethod
+    def unknown(cls) -> Run:
+        """Of a statement or cursor that was made in SQL, and is used through the protocol."""
+        run = cls(Prepared(b"", shape_of(b""), []), RecordedRequest(), formats=None)
+        run.is_known = False
+        return run
+
+    def add_copy_data(self, data: bytes | None) -> None:
+        """None ends it."""
+        if data is None:
+            self.takes_copy_data = False
+            return
+        if self._copy_data is None:
+            self._copy_data = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=str(self.spill_folder))  # noqa: SIM115
+        self._copy_data.write(data)
+
+    def add_row(self, message: bytes, catalog: Catalog) -> None:
+        if not self.compares_rows or self.is_recorded:
+            return
+        if self._rows is not None and self._compares_whole_rows:
+            self._rows.add_encoded(message[7:])
+            return
+        cells = wire.read_row(message)
+        if self._rows is None:
+            self._rows = self._choose_columns(len(cells), catalog)
+        self._rows.add(cells, self._types)
+
+    def records(self) -> Iterator[Record]:
+        request = self.request
+        request.has_copy_data = self.shape.copies_in
+        if self._rows is not None:
+            request.rows.CopyFrom(self._rows.result())
+        elif self.compares_rows:
+            request.rows.SetInParent()
+        yield Record(request=request)
+        if self._copy_data is not None:
+            self._copy_data.seek(0)
+            while data := self._copy_data.read(_COPY_RECORD_BYTES):
+                yield Record(copy_data=data)
+        if request.has_copy_data:
+            yield Record(copy_data=b"")
+
+    def close(self) -> None:
+        if self._copy_data is not None:
+            self._copy_data.close()
+        self._copy_data = None
+
+    def _choose_columns(self, width: int, catalog: Catalog) -> RowSummer:
+        fields = self.statement.fields or [Field(0, 0, 0, False)] * width
+        if self._formats is not None:
+            fields = [each._replace(is_binary=wire.is_binary(self._formats, at)) for at, each in enumerate(fields)]
+        # libpq, with which Apply asks, takes all columns in one format.
+        binary = any(each.is_binary for each in fields)
+        self.request.binary_results = binary and self._formats is not None
+        compared = []
+        assigned = []
+        for index, each in enumerate(fields):
+            # A time may have come from the clock, in this statement or in any before it.
+            if each.type_id in TIME_TYPES or (each.is_binary != binary and each.type_id not in TEXT_TYPES):
+                continue
+            if self._is_left_to_chance(each, catalog):
+                assigned.append(index)
+            else:
+                compared.append(index)
+        self._types = [each.type_id for each in fields]
+        self._compares_whole_rows = len(compared) == width
+        return RowSummer(compared, assigned, binary=binary)
+
+    def _is_left_to_chance(self, field: Field, catalog: Catalog) -> bool:
+        if field.type_id in INTEGER_TYPES:
+            return self.shape.uses_chance and not field.table
+        if field.type_id == UUID or self.shape.uses_chance:
+            return True
+        if not field.table:
+            return self.shape.uses_clock
+        return field.column in catalog.random_columns(field.table)

@@ -1,0 +1,1 @@
+"""Runs recordings again, and compares every answer."""

@@ -1,0 +1,1 @@
+"""Turns what a decision committed into a journal entry for people and rules."""
