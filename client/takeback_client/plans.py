@@ -52,6 +52,8 @@ class Plan:
         self.plan_id = latest.plan_id
         self.latest = latest
         """The plan as this handle last saw it."""
+        self.last_rebase = revision_pb2.Correction()
+        """For a plan with a rehearsal, what this handle's last `rebase` did with its steps."""
 
     def __repr__(self) -> str:
         return f"<Plan {self.plan_id} {self.phase}/{self.state}>"
@@ -138,12 +140,15 @@ class Plan:
         keep_commits: bool = False,
         include_ignored: bool = False,
         accept_unmarked_conflicts: bool = False,
+        in_phases: bool = False,
+        allow_drift: float = 0,
         detach: bool = False,
         request_id: str | None = None,
     ) -> Self:
         """Applies the checkpoint that was reviewed, or with None whatever the plan holds now.
 
         With `keep_commits`, a branch gets the steps' own commits, and then one for what they left uncommitted.
+        For a rehearsal, `in_phases` allows several commits, and a row count may differ by `allow_drift` percent.
         """
         if keep_commits and self.state != "applied":
             # A service that would pass over the field, and squash, fails this call.
@@ -158,6 +163,8 @@ class Plan:
             keep_commits=keep_commits,
             include_ignored=include_ignored,
             accept_unmarked_conflicts=accept_unmarked_conflicts,
+            in_phases=in_phases,
+            allow_drift_percent=allow_drift,
             detach=detach,
         )
         if checkpoint_id is not None:
@@ -175,6 +182,8 @@ class Plan:
         modes: Iterable[steps.AnyPath] = (),
         include_ignored: bool = False,
         accept_unmarked_conflicts: bool = False,
+        in_phases: bool = False,
+        allow_drift: float = 0,
         detach: bool = False,
         request_id: str | None = None,
     ) -> Receipt | None:
@@ -192,6 +201,8 @@ class Plan:
             selection=selection,
             include_ignored=include_ignored,
             accept_unmarked_conflicts=accept_unmarked_conflicts,
+            in_phases=in_phases,
+            allow_drift_percent=allow_drift,
             detach=detach,
         )
         if checkpoint_id is not None:
@@ -233,9 +244,9 @@ class Plan:
 
     def rebase(self, *, detach: bool = False, request_id: str | None = None) -> Self:
         request = revision_pb2.RebasePlanRequest(request_id=or_new(request_id), plan_id=self.plan_id, detach=detach)
-        return self._remember_and_wait(
-            self._stub(RevisionServiceStub).RebasePlan(request, timeout=LONG_TIMEOUT).plan, detach
-        )
+        response = self._stub(RevisionServiceStub).RebasePlan(request, timeout=LONG_TIMEOUT)
+        self.last_rebase = response.correction
+        return self._remember_and_wait(response.plan, detach)
 
     def fork(self, checkpoint_id: str, *, detach: bool = False, request_id: str | None = None) -> Plan:
         request = revision_pb2.ForkPlanRequest(

@@ -41,6 +41,8 @@ class Resources:
         image_secret: str | None = None,
         allow_hosts: Sequence[str] = (),
         credential: str = "",
+        seed_from: str = "",
+        schema_only: bool = False,
         update: bool = False,
         request_id: str | None = None,
     ) -> resource_pb2.Resource:
@@ -48,6 +50,7 @@ class Resources:
 
         With `image`, they run in that OCI image. `image_secret` names the secret that holds its registry's login.
         `credential` names the one that logs in to a git or PostgreSQL URL.
+        A rehearsal copies `seed_from` in place of `location`, and with `schema_only` leaves out its rows.
         """
         resource = resource_pb2.Resource(
             name=name,
@@ -57,6 +60,8 @@ class Resources:
             read_only=map(absolute_location, listed(read_only)),
             allow_hosts=listed(allow_hosts),
             credential=credential,
+            seed_from=seed_from,
+            schema_only=schema_only,
             environment=callers_environment(environment, location),
         )
         if image is not None or image_secret is not None:
@@ -69,6 +74,10 @@ class Resources:
             raise _too_old_for("an image", stored)
         if credential and not stored.credential:
             raise _too_old_for("a credential", stored)
+        if seed_from and not stored.seed_from:
+            raise _too_old_for("`seed_from`", stored)
+        if schema_only and not stored.schema_only:
+            raise _too_old_for("`schema_only`", stored)
         return stored
 
     def get(self, name: str) -> resource_pb2.Resource:

@@ -164,10 +164,13 @@ class Workspace:
         commit_message: str = "",
         keep_commits: bool = False,
         include_ignored: bool = False,
+        in_phases: bool = False,
+        allow_drift: float = 0,
         request_id: str | None = None,
     ) -> checkpoint_pb2.ApplyCheckpointResponse:
-        """Writes the reviewed checkpoint to the real resources. With `conflicts` in the result, nothing was written.
+        """Writes the reviewed checkpoint to the real resources. Without a `receipt`, only `phases` were written.
 
+        For a rehearsal, `in_phases` allows several commits, and a row count may differ by `allow_drift` percent.
         An error does not say whether anything was written: give a `request_id`, and ask `settle`.
         """
         if keep_commits:
@@ -183,6 +186,8 @@ class Workspace:
                 commit_message=commit_message or f"Apply checkpoint {checkpoint_id}",
                 include_ignored=include_ignored,
                 keep_commits=keep_commits,
+                in_phases=in_phases,
+                allow_drift_percent=allow_drift,
             ),
             commits=self._commit_source(checkpoint_id) if keep_commits else None,
         )

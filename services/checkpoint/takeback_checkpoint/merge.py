@@ -70,6 +70,8 @@ class CheckpointMerger:
         workspace_parts = scanner.scan_workspace()
         stream = ChangeStream()
         for resource, pair in pair_up(old.parts, new.parts).items():
+            if resource in request.kept_resources:
+                continue
             target_rules = head_parts.get(resource, pair.new)
             merge = ResourceMerge(self._content, pair, target_rules, into_real_folder=False)
             trees = self._content.trees()

@@ -36,6 +36,8 @@ class Base(Stored):
     source_states: dict[str, str] = Field(default_factory=dict)
     last_apply_id: str = added("")
     """The latest partial Apply of the plan that this state holds."""
+    seed_times: dict[str, int] = added({})
+    """By resource, when a rehearsal's copy was made."""
 
     def with_unknown_states(self) -> Self:
         """No resource is ever in this state, so Apply takes each as moved."""

@@ -10,7 +10,7 @@ from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import Plan
 from takeback.plan.v1.profile_pb2 import Profile
 from takeback.type.v1.step_pb2 import Step
-from takeback.type.v1.workspace_pb2 import Receipt, WorkspaceRef
+from takeback.type.v1.workspace_pb2 import STRATEGY_REHEARSAL, Receipt, WorkspaceRef
 from takeback_plan.domain.intents import Apply
 from takeback_plan.domain.position import Position
 from takeback_plan.domain.state import DecisionState, ExecutorState, RunState
@@ -73,6 +73,11 @@ class PlanRecord:
     def in_place(self) -> list[str]:
         """The resources whose real folders it works in."""
         return [sandbox.resource for sandbox in self.public.sandboxes if sandbox.in_place]
+
+    @property
+    def rehearsals(self) -> list[str]:
+        """The databases of which it has a copy."""
+        return [sandbox.resource for sandbox in self.public.sandboxes if sandbox.strategy == STRATEGY_REHEARSAL]
 
     @property
     def checkpoint_to_apply(self) -> str:

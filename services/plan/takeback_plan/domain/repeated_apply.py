@@ -20,7 +20,7 @@ def check_join(plan: Plan, begun: ApplyOptions, asked: ApplyOptions) -> None:
         commit_message=begun.commit_message,
         keep_commits=begun.keep_commits,
     )
-    if difference := _difference(first, asked):
+    if difference := _difference(first, asked) or _difference_in_replay(begun, asked):
         raise FailedPreconditionError(
             Reason.APPLY_UNDER_WAY,
             f"An Apply of this plan has begun, {difference}. Give the same options, or see "
@@ -65,6 +65,15 @@ def _difference(first: ApplyChoices, asked: ApplyOptions) -> str:
         return f"{'with' if first.keep_commits else 'without'} the steps' commits"
     if asked.commit_message not in ("", first.commit_message):
         return "with another commit message"
+    return ""
+
+
+def _difference_in_replay(begun: ApplyOptions, asked: ApplyOptions) -> str:
+    """These only say what an Apply may do on its way, so they no longer matter once it is done."""
+    if asked.in_phases != begun.in_phases:
+        return f"{'with' if begun.in_phases else 'without'} `in_phases`"
+    if asked.allow_drift_percent != begun.allow_drift_percent:
+        return f"with an `allow_drift_percent` of {begun.allow_drift_percent:g}"
     return ""
 
 

@@ -104,6 +104,8 @@ class ExecutorState(Stored):
     """As in the public view. Here it keeps a replica that knows no live plans from working on this one."""
     has_image: bool = added(False)
     """Keeps a replica that knows no images from rebuilding the workspace with another digest, or with none."""
+    has_rehearsal: bool = added(False)
+    """Keeps a replica that knows no rehearsals from keeping its commands, or from passing over an Apply's options."""
     replica: str = ""
     dirty: bool = False
     """Whether the workspace may differ from the position, and must be restored before it is used.

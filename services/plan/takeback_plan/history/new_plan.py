@@ -12,7 +12,7 @@ from takeback.plan.v1.decision_pb2 import Reasoning
 from takeback.plan.v1.history_pb2 import EVENT_TYPE_PLAN_CREATED, Event
 from takeback.plan.v1.plan_pb2 import PHASE_STRATEGIZE, Plan, PlanDefinition, PlanSandbox
 from takeback.sandbox.v1.resource_pb2 import Resource
-from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO
+from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO, STRATEGY_REHEARSAL
 from takeback_plan.domain.records import PlanRecord
 from takeback_plan.domain.state import ExecutorState
 from takeback_plan.domain.transitions import events, lifecycle, proposers
@@ -48,7 +48,8 @@ def insert_plan(
     )
     new.MergeFrom(template)
     has_image = any(sandbox.HasField("image") for sandbox in new.sandboxes)
-    executor = ExecutorState(lineage_id=new.plan_id, live=new.live, has_image=has_image)
+    has_rehearsal = any(sandbox.strategy == STRATEGY_REHEARSAL for sandbox in new.sandboxes)
+    executor = ExecutorState(lineage_id=new.plan_id, live=new.live, has_image=has_image, has_rehearsal=has_rehearsal)
     tx = store.create(connection, PlanRecord(new, executor, epoch=0), definition)
     if definition.independent_approval:
         proposers.start_counting(tx.plan)

@@ -38,11 +38,14 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, r
     if not request.checkpoint_id and not request.head:
         raise apply_checks.not_reviewed()
     check_size("commit_message", len(request.commit_message.encode()))
+    apply_checks.check_drift(request.allow_drift_percent)
     options = ApplyOptions(
         branch=request.branch,
         commit_message=request.commit_message,
         include_ignored=request.include_ignored,
         keep_commits=request.keep_commits,
+        in_phases=request.in_phases,
+        allow_drift_percent=request.allow_drift_percent,
     )
     intent = Apply(
         options=options.SerializeToString(),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from takeback.checkpoint.v1.checkpoint_pb2 import CHECKPOINT_TYPE_MANUAL, CHECKPOINT_TYPE_POST_EXECUTE, Checkpoint
@@ -121,6 +122,15 @@ def not_reviewed() -> InvalidArgumentError:
     return InvalidArgumentError(
         Reason.NOT_REVIEWED, "Apply needs the checkpoint that was reviewed. Give its `checkpoint_id`, or set `head`."
     )
+
+
+def check_drift(percent: float) -> None:
+    if math.isnan(percent) or percent < 0:
+        raise InvalidArgumentError(
+            Reason.APPLY_REFUSED,
+            f"`allow_drift_percent` is {percent:g}, which is not a percentage. Give zero or more.",
+            field="allow_drift_percent",
+        )
 
 
 def under_way(plan_id: str) -> FailedPreconditionError:

@@ -35,10 +35,16 @@ _CHOOSE_AGAIN = "Choose a part that keeps the rules by itself, or apply the whol
 def accept(dispatcher: CommandDispatcher, call: Call, request: ApplyPlanPartRequest) -> ApplyPlanPartResponse:
     if not request.checkpoint_id and not request.head:
         raise apply_checks.not_reviewed()
+    apply_checks.check_drift(request.allow_drift_percent)
     plan_id = dispatcher.store.read(request.plan_id).plan_id
     resources = dispatcher.store.definition(plan_id).resources
+    options = ApplyOptions(
+        include_ignored=request.include_ignored,
+        in_phases=request.in_phases,
+        allow_drift_percent=request.allow_drift_percent,
+    )
     intent = Apply(
-        options=ApplyOptions(include_ignored=request.include_ignored).SerializeToString(),
+        options=options.SerializeToString(),
         accept_unmarked_conflicts=request.accept_unmarked_conflicts,
         selection=request.selection.SerializeToString(),
     )

@@ -17,9 +17,15 @@ from takeback.plan.v1.action_pb2 import ACTOR_TYPE_EXTERNAL, Action, Actor
 from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import CreatePlanRequest, OpenPlanRequest, Plan, PlanDefinition
 from takeback.plan.v1.project_pb2 import Project
-from takeback.sandbox.v1.resource_pb2 import GetResourceRequest, Resource
+from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_POSTGRESQL, GetResourceRequest, Resource
 from takeback.type.v1.change_pb2 import LAYOUT_FILES, LAYOUT_STATEMENTS
-from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO, STRATEGY_SNAPSHOT, STRATEGY_TRANSACTION_ROLLBACK, Strategy
+from takeback.type.v1.workspace_pb2 import (
+    STRATEGY_AUTO,
+    STRATEGY_REHEARSAL,
+    STRATEGY_SNAPSHOT,
+    STRATEGY_TRANSACTION_ROLLBACK,
+    Strategy,
+)
 from takeback_plan.actors.protocol import Actors
 from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.actions import bind_arguments, step_label
@@ -112,14 +118,21 @@ def _pinned_resource(clients: ServiceClients, name: str) -> Resource:
 
 
 def _override_strategy(resources: Sequence[Resource], strategy: Strategy.ValueType) -> None:
-    for_databases = strategy == STRATEGY_TRANSACTION_ROLLBACK
-    fitting = [each for each in resources if strategy == STRATEGY_AUTO or is_database(each) == for_databases]
+    fitting = [each for each in resources if _fits(strategy, each)]
     if not fitting or strategy not in Strategy.values():
         raise InvalidArgumentError(
             Reason.INVALID_PLAN, "That strategy fits none of the plan's resources. Leave it out."
         )
     for resource in fitting:
         resource.strategy = strategy
+
+
+def _fits(strategy: Strategy.ValueType, resource: Resource) -> bool:
+    if strategy == STRATEGY_AUTO:
+        return True
+    if strategy == STRATEGY_REHEARSAL:
+        return resource.kind == RESOURCE_KIND_POSTGRESQL
+    return is_database(resource) == (strategy == STRATEGY_TRANSACTION_ROLLBACK)
 
 
 def _require_independent_approval(definition: PlanDefinition) -> None:

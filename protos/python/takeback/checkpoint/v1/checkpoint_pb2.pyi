@@ -570,6 +570,7 @@ class MergeCheckpointsRequest(_message.Message):
     INCLUDE_HIDDEN_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     MARK_CONFLICTS_FIELD_NUMBER: _builtins.int
+    KEPT_RESOURCES_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a repeat return the first result."""
     from_checkpoint_id: _builtins.str
@@ -586,6 +587,10 @@ class MergeCheckpointsRequest(_message.Message):
     def workspace(self) -> _workspace_pb2.WorkspaceRef:
         """The workspace to merge into."""
 
+    @_builtins.property
+    def kept_resources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The resources that are left as they are."""
+
     def __init__(
         self,
         *,
@@ -596,10 +601,11 @@ class MergeCheckpointsRequest(_message.Message):
         include_hidden: _builtins.bool = ...,
         dry_run: _builtins.bool = ...,
         mark_conflicts: _builtins.bool = ...,
+        kept_resources: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "from_checkpoint_id", b"from_checkpoint_id", "include_hidden", b"include_hidden", "mark_conflicts", b"mark_conflicts", "request_id", b"request_id", "to_checkpoint_id", b"to_checkpoint_id", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "from_checkpoint_id", b"from_checkpoint_id", "include_hidden", b"include_hidden", "kept_resources", b"kept_resources", "mark_conflicts", b"mark_conflicts", "request_id", b"request_id", "to_checkpoint_id", b"to_checkpoint_id", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -76,7 +76,7 @@ class _PlanStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PlanState.V
     PLAN_STATE_ERRORED: _PlanState.ValueType  # 5
     """Something failed: see `error`. ExecutePlan retries."""
     PLAN_STATE_CONSTRAINED: _PlanState.ValueType  # 6
-    """Apply wrote nothing: see `error` and `conflicts`."""
+    """Apply wrote nothing but what `apply_phases` says: see `error` and `conflicts`."""
     PLAN_STATE_APPLIED: _PlanState.ValueType  # 7
     """Final. See `receipt`."""
     PLAN_STATE_CANCELLED: _PlanState.ValueType  # 8
@@ -98,7 +98,7 @@ PLAN_STATE_COMPLETE: PlanState.ValueType  # 4
 PLAN_STATE_ERRORED: PlanState.ValueType  # 5
 """Something failed: see `error`. ExecutePlan retries."""
 PLAN_STATE_CONSTRAINED: PlanState.ValueType  # 6
-"""Apply wrote nothing: see `error` and `conflicts`."""
+"""Apply wrote nothing but what `apply_phases` says: see `error` and `conflicts`."""
 PLAN_STATE_APPLIED: PlanState.ValueType  # 7
 """Final. See `receipt`."""
 PLAN_STATE_CANCELLED: PlanState.ValueType  # 8
@@ -221,6 +221,7 @@ class Plan(_message.Message):
     LIVE_FIELD_NUMBER: _builtins.int
     PARTIAL_RECEIPTS_FIELD_NUMBER: _builtins.int
     INDEPENDENT_APPROVAL_FIELD_NUMBER: _builtins.int
+    APPLY_PHASES_FIELD_NUMBER: _builtins.int
     plan_id: _builtins.str
     """Its ULID."""
     action: _builtins.str
@@ -315,6 +316,10 @@ class Plan(_message.Message):
     def partial_receipts(self) -> _containers.RepeatedCompositeFieldContainer[_workspace_pb2.Receipt]:
         """Those of the Applies that left it open, oldest first."""
 
+    @_builtins.property
+    def apply_phases(self) -> _workspace_pb2.PhaseProgress:
+        """Set while an Apply in phases has stopped part way. The next Apply goes on from there."""
+
     def __init__(
         self,
         *,
@@ -352,10 +357,11 @@ class Plan(_message.Message):
         live: _builtins.bool = ...,
         partial_receipts: _abc.Iterable[_workspace_pb2.Receipt] | None = ...,
         independent_approval: _builtins.bool = ...,
+        apply_phases: _workspace_pb2.PhaseProgress | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["automation_profile", b"automation_profile", "create_time", b"create_time", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "receipt", b"receipt", "update_time", b"update_time", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["apply_phases", b"apply_phases", "automation_profile", b"automation_profile", "create_time", b"create_time", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "receipt", b"receipt", "update_time", b"update_time", "waiting_for", b"waiting_for"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "actor", b"actor", "apply_in_doubt", b"apply_in_doubt", "attempt", b"attempt", "automation_profile", b"automation_profile", "base_checkpoint_id", b"base_checkpoint_id", "conflicts", b"conflicts", "create_time", b"create_time", "created_by", b"created_by", "decision_count", b"decision_count", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "forked_from_plan_id", b"forked_from_plan_id", "guidance", b"guidance", "head_checkpoint_id", b"head_checkpoint_id", "head_run_id", b"head_run_id", "independent_approval", b"independent_approval", "last_event_number", b"last_event_number", "live", b"live", "partial_receipts", b"partial_receipts", "phase", b"phase", "plan_id", b"plan_id", "projects", b"projects", "prompt", b"prompt", "receipt", b"receipt", "reverts_plan_id", b"reverts_plan_id", "sandboxes", b"sandboxes", "state", b"state", "summary", b"summary", "token_count", b"token_count", "unconfined", b"unconfined", "update_time", b"update_time", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "actor", b"actor", "apply_in_doubt", b"apply_in_doubt", "apply_phases", b"apply_phases", "attempt", b"attempt", "automation_profile", b"automation_profile", "base_checkpoint_id", b"base_checkpoint_id", "conflicts", b"conflicts", "create_time", b"create_time", "created_by", b"created_by", "decision_count", b"decision_count", "effective_profile_snapshot", b"effective_profile_snapshot", "error", b"error", "forked_from_plan_id", b"forked_from_plan_id", "guidance", b"guidance", "head_checkpoint_id", b"head_checkpoint_id", "head_run_id", b"head_run_id", "independent_approval", b"independent_approval", "last_event_number", b"last_event_number", "live", b"live", "partial_receipts", b"partial_receipts", "phase", b"phase", "plan_id", b"plan_id", "projects", b"projects", "prompt", b"prompt", "receipt", b"receipt", "reverts_plan_id", b"reverts_plan_id", "sandboxes", b"sandboxes", "state", b"state", "summary", b"summary", "token_count", b"token_count", "unconfined", b"unconfined", "update_time", b"update_time", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -399,6 +405,7 @@ class PlanSandbox(_message.Message):
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
     SHOWN_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
+    SEED_TIME_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """The resource's name, less its namespace."""
     strategy: _workspace_pb2.Strategy.ValueType
@@ -415,6 +422,10 @@ class PlanSandbox(_message.Message):
     def image(self) -> _environment_pb2.Image:
         """The image that its commands run in, with the digest that was pinned when the plan was made."""
 
+    @_builtins.property
+    def seed_time(self) -> _timestamp_pb2.Timestamp:
+        """Under `rehearsal`: when the copy of the database that the plan's base holds was made."""
+
     def __init__(
         self,
         *,
@@ -424,10 +435,11 @@ class PlanSandbox(_message.Message):
         environment: _environment_pb2.EnvironmentKind.ValueType = ...,
         shown: _abc.Iterable[_builtins.str] | None = ...,
         image: _environment_pb2.Image | None = ...,
+        seed_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "seed_time", b"seed_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "image", b"image", "in_place", b"in_place", "resource", b"resource", "shown", b"shown", "strategy", b"strategy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment", "image", b"image", "in_place", b"in_place", "resource", b"resource", "seed_time", b"seed_time", "shown", b"shown", "strategy", b"strategy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1027,6 +1039,8 @@ class ApplyPlanRequest(_message.Message):
     ACCEPT_UNMARKED_CONFLICTS_FIELD_NUMBER: _builtins.int
     DETACH_FIELD_NUMBER: _builtins.int
     KEEP_COMMITS_FIELD_NUMBER: _builtins.int
+    IN_PHASES_FIELD_NUMBER: _builtins.int
+    ALLOW_DRIFT_PERCENT_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a repeat return the first result."""
     plan_id: _builtins.str
@@ -1049,6 +1063,12 @@ class ApplyPlanRequest(_message.Message):
     """Whether a branch gets the commits that ListCommits gives, and then one for what they left uncommitted. A checkout
     needs `branch` too. An older service would pass over this field, and lacks ListCommits.
     """
+    in_phases: _builtins.bool
+    """Whether a rehearsal that needs several commits may be applied, one phase after the other. Without it, such a plan
+    is left constrained (NEEDS_PHASES).
+    """
+    allow_drift_percent: _builtins.float
+    """By how many percent a rehearsed row count may differ in the real database. Zero or more."""
     def __init__(
         self,
         *,
@@ -1062,10 +1082,12 @@ class ApplyPlanRequest(_message.Message):
         accept_unmarked_conflicts: _builtins.bool = ...,
         detach: _builtins.bool = ...,
         keep_commits: _builtins.bool = ...,
+        in_phases: _builtins.bool = ...,
+        allow_drift_percent: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "head", b"head", "reviewed", b"reviewed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_unmarked_conflicts", b"accept_unmarked_conflicts", "branch", b"branch", "checkpoint_id", b"checkpoint_id", "commit_message", b"commit_message", "detach", b"detach", "head", b"head", "include_ignored", b"include_ignored", "keep_commits", b"keep_commits", "plan_id", b"plan_id", "request_id", b"request_id", "reviewed", b"reviewed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_unmarked_conflicts", b"accept_unmarked_conflicts", "allow_drift_percent", b"allow_drift_percent", "branch", b"branch", "checkpoint_id", b"checkpoint_id", "commit_message", b"commit_message", "detach", b"detach", "head", b"head", "in_phases", b"in_phases", "include_ignored", b"include_ignored", "keep_commits", b"keep_commits", "plan_id", b"plan_id", "request_id", b"request_id", "reviewed", b"reviewed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_reviewed: _TypeAlias = _typing.Literal["checkpoint_id", "head"]  # noqa: Y015
     _WhichOneofArgType_reviewed: _TypeAlias = _typing.Literal["reviewed", b"reviewed"]  # noqa: Y015
@@ -1111,6 +1133,8 @@ class ApplyPlanPartRequest(_message.Message):
     INCLUDE_IGNORED_FIELD_NUMBER: _builtins.int
     ACCEPT_UNMARKED_CONFLICTS_FIELD_NUMBER: _builtins.int
     DETACH_FIELD_NUMBER: _builtins.int
+    IN_PHASES_FIELD_NUMBER: _builtins.int
+    ALLOW_DRIFT_PERCENT_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Makes a repeat return the first result."""
     plan_id: _builtins.str
@@ -1125,6 +1149,12 @@ class ApplyPlanPartRequest(_message.Message):
     """Whether to apply, as the plan's diff shows them, those conflicts of a rebase that could not get markers."""
     detach: _builtins.bool
     """Whether to return at once, instead of when the plan has settled."""
+    in_phases: _builtins.bool
+    """Whether a rehearsal that needs several commits may be applied, one phase after the other. Without it, such a plan
+    is left constrained (NEEDS_PHASES).
+    """
+    allow_drift_percent: _builtins.float
+    """By how many percent a rehearsed row count may differ in the real database. Zero or more."""
     @_builtins.property
     def selection(self) -> _selection_pb2.Selection:
         """Some of the changes from the plan's base to that state."""
@@ -1140,10 +1170,12 @@ class ApplyPlanPartRequest(_message.Message):
         include_ignored: _builtins.bool = ...,
         accept_unmarked_conflicts: _builtins.bool = ...,
         detach: _builtins.bool = ...,
+        in_phases: _builtins.bool = ...,
+        allow_drift_percent: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint_id", b"checkpoint_id", "head", b"head", "reviewed", b"reviewed", "selection", b"selection"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_unmarked_conflicts", b"accept_unmarked_conflicts", "checkpoint_id", b"checkpoint_id", "detach", b"detach", "head", b"head", "include_ignored", b"include_ignored", "plan_id", b"plan_id", "request_id", b"request_id", "reviewed", b"reviewed", "selection", b"selection"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_unmarked_conflicts", b"accept_unmarked_conflicts", "allow_drift_percent", b"allow_drift_percent", "checkpoint_id", b"checkpoint_id", "detach", b"detach", "head", b"head", "in_phases", b"in_phases", "include_ignored", b"include_ignored", "plan_id", b"plan_id", "request_id", b"request_id", "reviewed", b"reviewed", "selection", b"selection"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_reviewed: _TypeAlias = _typing.Literal["checkpoint_id", "head"]  # noqa: Y015
     _WhichOneofArgType_reviewed: _TypeAlias = _typing.Literal["reviewed", b"reviewed"]  # noqa: Y015

@@ -111,7 +111,8 @@ class RevisionServiceServicer:
 
     def RebasePlan(self, request, context):
         """Merges the resources' newer state into the workspace, and makes it the plan's base. Conflicts are marked, listed
-        in the plan, and block Apply. Fails with FAILED_PRECONDITION (NOT_REBASABLE).
+        in the plan, and block Apply. A plan with a rehearsal gets a new copy of its database, and runs its steps again.
+        Fails with FAILED_PRECONDITION (NOT_REBASABLE).
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

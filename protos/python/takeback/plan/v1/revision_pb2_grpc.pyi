@@ -34,7 +34,8 @@ class RevisionServiceStub:
     """
     RebasePlan: _grpc.UnaryUnaryMultiCallable[_revision_pb2.RebasePlanRequest, _revision_pb2.RebasePlanResponse]
     """Merges the resources' newer state into the workspace, and makes it the plan's base. Conflicts are marked, listed
-    in the plan, and block Apply. Fails with FAILED_PRECONDITION (NOT_REBASABLE).
+    in the plan, and block Apply. A plan with a rehearsal gets a new copy of its database, and runs its steps again.
+    Fails with FAILED_PRECONDITION (NOT_REBASABLE).
     """
     ForkPlan: _grpc.UnaryUnaryMultiCallable[_revision_pb2.ForkPlanRequest, _revision_pb2.ForkPlanResponse]
     """Makes a new plan from one of a plan's checkpoints, with the history that led there and all that the plan froze.
@@ -95,7 +96,8 @@ class RevisionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _revision_pb2.RebasePlanResponse:
         """Merges the resources' newer state into the workspace, and makes it the plan's base. Conflicts are marked, listed
-        in the plan, and block Apply. Fails with FAILED_PRECONDITION (NOT_REBASABLE).
+        in the plan, and block Apply. A plan with a rehearsal gets a new copy of its database, and runs its steps again.
+        Fails with FAILED_PRECONDITION (NOT_REBASABLE).
         """
 
     @_abc_1.abstractmethod

@@ -21,6 +21,14 @@ def set_position(plan: PlanDraft, position: Position) -> None:
     plan.public.base_checkpoint_id = position.base.checkpoint_id
     plan.public.guidance = position.guidance
     plan.public.summary = position.summary
+    show_seed_times(plan)
+
+
+def show_seed_times(plan: PlanDraft) -> None:
+    seed_times = plan.position.base.seed_times
+    for sandbox in plan.public.sandboxes:
+        if sandbox.resource in seed_times:
+            sandbox.seed_time.FromMicroseconds(seed_times[sandbox.resource])
 
 
 def update_position(plan: PlanDraft, **changes: Any) -> None:

@@ -7,7 +7,7 @@ from takeback.plan.v1.plan_pb2 import PlanSandbox
 from takeback.sandbox.v1.workspace_pb2 import OpenWorkspaceResponse
 from takeback_plan.domain.records import PlanDraft
 from takeback_plan.domain.state import ScratchWorkspace
-from takeback_plan.domain.transitions import claims, events
+from takeback_plan.domain.transitions import claims, events, head
 
 _PAUSE_SECONDS = 0.25
 _MAX_PAUSE_SECONDS = 30
@@ -31,6 +31,7 @@ def record_opened(plan: PlanDraft, opened: OpenWorkspaceResponse) -> None:
                 image=sandbox.image if sandbox.HasField("image") else None,
             )
         )
+    head.show_seed_times(plan)
 
 
 def record_reopened_for_restore(plan: PlanDraft, opened: OpenWorkspaceResponse) -> None:

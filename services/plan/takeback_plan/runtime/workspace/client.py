@@ -40,6 +40,7 @@ class WorkspaceClient:
         self._checkpoints = lease.clients.checkpoints
         self.ref = WorkspaceRef(workspace_id=workspace_id, epoch=lease.epoch, replica=replica)
         self.source_states: dict[str, str] = {}
+        self._seed_times: dict[str, int] = {}
 
     @property
     def sandbox(self) -> WorkspaceServiceStub:
@@ -84,6 +85,9 @@ class WorkspaceClient:
                 Reason.ENVIRONMENT_UNAVAILABLE, "The sandbox service is too old for an image. Upgrade it."
             )
         self.source_states = {each.resource: each.source_state for each in opened.sandboxes}
+        self._seed_times = {
+            each.resource: each.seed_time.ToMicroseconds() for each in opened.sandboxes if each.HasField("seed_time")
+        }
         return opened
 
     def close(self) -> None:
@@ -134,7 +138,12 @@ class WorkspaceClient:
 
     def snapshot_as_base(self) -> Base:
         taken = self.snapshot(checkpoint_pb2.CHECKPOINT_TYPE_PRE_EXECUTE).checkpoint
-        return Base(checkpoint_id=taken.checkpoint_id, tree_id=taken.tree_id, source_states=self.source_states)
+        return Base(
+            checkpoint_id=taken.checkpoint_id,
+            tree_id=taken.tree_id,
+            source_states=self.source_states,
+            seed_times=self._seed_times,
+        )
 
     def restore(
         self,
