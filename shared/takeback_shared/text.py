@@ -23,6 +23,13 @@ def one_line(text: str, limit: int = 80) -> str:
     return shorten(printable, limit)
 
 
+def counted(number: int, noun: str) -> str:
+    """Such as `1 change` or `1,200 changes`."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}s"
+
+
 def and_more(shown: Sequence[str], total: int) -> str:
     """`a, b and 5 more`, for the first two of seven things."""
     joined = ", ".join(shown)

@@ -11,7 +11,7 @@ import pytest
 
 from takeback.type.v1.step_pb2 import Sql
 from takeback_checkpoint.patch import files
-from takeback_checkpoint.patch.statements import statement_text
+from takeback_checkpoint.patch.statements import parse_statement, statement_text
 from tests.checkpoint.driver import feed_git
 from tests.support.sandboxes import make_folder, walk
 
@@ -176,7 +176,7 @@ def test_a_reviewer_sees_every_effect_of_a_statement(replay, again):
         {"sql": "CALL swap()", "notes": ["set a limit"], "side_effects": ["setval"], "replay": replay, "tables": tables}
     )
     assert b"".join(
-        statement_text("db", b"00000010.json", journalled.encode(), withdrawn=False)
+        statement_text("db", b"00000010.json", parse_statement(journalled.encode()), withdrawn=False)
     ).decode().splitlines() == [
         "# db: statement 10",
         "#   CALL swap()",
@@ -190,5 +190,7 @@ def test_a_reviewer_sees_every_effect_of_a_statement(replay, again):
 
 
 def test_a_statement_that_matched_no_row_says_so():
-    text = b"".join(statement_text("db", b"00000001.json", b'{"sql": "DELETE FROM t"}', withdrawn=False))
+    text = b"".join(
+        statement_text("db", b"00000001.json", parse_statement(b'{"sql": "DELETE FROM t"}'), withdrawn=False)
+    )
     assert text.decode().splitlines() == ["# db: statement 1", "#   DELETE FROM t", "#   * changes nothing"]

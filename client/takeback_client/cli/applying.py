@@ -14,7 +14,7 @@ from takeback_client.cli.patch_dialogue import Chosen, choose_changes
 from takeback_client.cli.progress import with_progress
 from takeback_client.cli.screen import Screen
 from takeback_client.cli.views.commits import list_commits, show_commits
-from takeback_client.cli.views.diffs import show_patch
+from takeback_client.cli.views.diffs import entries_of, show_patch
 from takeback_client.cli.views.plans import (
     exit_status,
     show_apply_in_brief,
@@ -22,12 +22,15 @@ from takeback_client.cli.views.plans import (
     show_problems_and_next,
     showing_new_warnings,
 )
+from takeback_client.cli.views.rehearsals import show_outlooks
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
-from takeback_client.presentation.plans import situation_of
+from takeback_client.presentation.plans import rehearsed_resources, situation_of
+from takeback_client.presentation.statements import RehearsedEntries
 from takeback_client.presentation.words import counted
 from takeback_client.reviews import Review
 from takeback_shared.contracts.branches import branch_is_taken
+from takeback_shared.contracts.rehearsals import ApplyOutlook
 from takeback_shared.contracts.selections import require_divisible
 from takeback_shared.errors import AbortedError, FailedPreconditionError, TakebackError
 from takeback_shared.ids import short_id
@@ -177,6 +180,7 @@ def _confirmed_checkpoint(invocation: Invocation, plan: Plan, choices: ApplyChoi
     if not can_ask:
         if not invocation.wants_json:
             _show_review(invocation, invocation.out, review, choices)
+            show_outlooks(invocation.out, _outlooks(plan, review))
         raise FailedPreconditionError(
             Reason.CONFIRMATION_NEEDED,
             "Nothing was written, because there is no terminal to ask on.",
@@ -185,6 +189,8 @@ def _confirmed_checkpoint(invocation: Invocation, plan: Plan, choices: ApplyChoi
     # The diff goes where the question does, so that it is seen even if standard output is redirected.
     with invocation.paging():
         _show_review(invocation, invocation.notes, review, choices)
+    # This comes after the pager, which the person may have left before the end.
+    show_outlooks(invocation.notes, _outlooks(plan, review))
     invocation.notes.stream.write("\nApply these changes? [y/N] ")
     invocation.notes.stream.flush()
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
@@ -192,6 +198,14 @@ def _confirmed_checkpoint(invocation: Invocation, plan: Plan, choices: ApplyChoi
             Reason.DECLINED, "Nothing was written, because the answer was not yes. The plan is as it was."
         )
     return review.checkpoint_id
+
+
+def _outlooks(plan: Plan, review: Review) -> dict[str, ApplyOutlook]:
+    rehearsed = RehearsedEntries()
+    if rehearsed_resources(plan.latest):
+        for change, statement in entries_of(review):
+            rehearsed.add(change, statement)
+    return rehearsed.outlooks()
 
 
 def _show_review(invocation: Invocation, screen: Screen, review: Review, choices: ApplyChoices) -> None:
@@ -205,7 +219,7 @@ def _show_review(invocation: Invocation, screen: Screen, review: Review, choices
         if found.commits:
             show_commits(screen, invocation.notes, found, review, choices.include_ignored)
             screen.heading("All the changes together")
-    show_patch(screen, invocation.notes, review, choices.include_ignored, raw=False)
+    show_patch(screen, invocation.notes, review, choices.include_ignored, raw=False, with_outlooks=False)
     if invocation.is_short and not choices.branch:
         _warn_of_commits_left_behind(invocation, review)
     if review.preview.branch_resources and not choices.keep_commits:

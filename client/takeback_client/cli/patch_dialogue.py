@@ -14,9 +14,11 @@ from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, LAYOUT_STATEMENTS, Ch
 from takeback_client.checkpoints import Diff, by_change
 from takeback_client.cli.screen import Screen
 from takeback_client.cli.views.diffs import draw_change, draw_patch_text, show_what_is_not_written
+from takeback_client.cli.views.rehearsals import show_outlooks
 from takeback_client.hunks import Hunk, hunks_of
 from takeback_client.presentation.changes import change_kind, change_path, is_folder
 from takeback_client.presentation.left_out import ChangeSorter
+from takeback_client.presentation.statements import RehearsedEntries
 from takeback_client.presentation.text import Styled
 from takeback_shared.contracts.writable import git_folders_of
 from takeback_shared.errors import AbortedError
@@ -114,8 +116,10 @@ def _show(screen: Screen, question: _Question) -> str:
     if isinstance(question, _Mode):
         screen.line(f"mode {question.change.old_entry.mode:o} to {question.change.new_entry.mode:o}")
         return "this change of mode"
+    rehearsed = RehearsedEntries()
     for change, text in question.changes:
-        draw_change(screen, change, text)
+        draw_change(screen, change, text, rehearsed)
+    show_outlooks(screen, rehearsed.outlooks())
     return question.subject
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from takeback.plan.v1 import plan_pb2
+from takeback.type.v1.workspace_pb2 import STRATEGY_REHEARSAL, STRATEGY_TRANSACTION_ROLLBACK
 from takeback_shared.enums import enum_word
 
 _MEANINGS = {
@@ -43,3 +44,11 @@ def waits_for_a_person(plan: plan_pb2.Plan) -> bool:
     """Whether its work has stopped short. One that is ready for a step or for review has done all that was asked."""
     situation = situation_of(plan)
     return situation == "strategized" or (plan.state == plan_pb2.PLAN_STATE_WAITING and situation != "input")
+
+
+def is_database(sandbox: plan_pb2.PlanSandbox) -> bool:
+    return sandbox.strategy in (STRATEGY_TRANSACTION_ROLLBACK, STRATEGY_REHEARSAL)
+
+
+def rehearsed_resources(plan: plan_pb2.Plan) -> list[str]:
+    return [sandbox.resource for sandbox in plan.sandboxes if sandbox.strategy == STRATEGY_REHEARSAL]

@@ -7,8 +7,11 @@ from typing import Literal, NamedTuple
 
 from takeback.type.v1.change_pb2 import Change
 from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, Cell, Statement, TableChange
-from takeback_client.presentation.words import counted
-from takeback_shared.contracts.statements import count_rows, describe_column
+from takeback_shared.contracts.rehearsals import ApplyOutlook, outlook_of
+from takeback_shared.contracts.statements import describe_column, describe_entry, describe_no_change
+
+MANY_STATEMENTS = 40
+"""A rehearsal's entry with more than this is shown in a shorter form."""
 
 
 class ShownCell(NamedTuple):
@@ -33,10 +36,22 @@ def parse_statement(stored: bytes) -> Statement:
     return Parse(stored, Statement(), ignore_unknown_fields=True)
 
 
-def statement_title(change: Change) -> str:
-    number = change.path.decode().removesuffix(".json").lstrip("0")
-    withdrawn = "" if change.HasField("new_entry") else ", withdrawn"
-    return f"{change.resource}: statement {number}{withdrawn}"
+def statement_title(change: Change, statement: Statement) -> str:
+    return describe_entry(change.resource, change.path, statement, withdrawn=not change.HasField("new_entry"))
+
+
+class RehearsedEntries:
+    """Collects those that a diff adds, to say what their Apply will do."""
+
+    def __init__(self) -> None:
+        self._by_resource: dict[str, list[Statement]] = {}
+
+    def add(self, change: Change, statement: Statement) -> None:
+        if statement.HasField("rehearsal") and change.HasField("new_entry"):
+            self._by_resource.setdefault(change.resource, []).append(statement)
+
+    def outlooks(self) -> dict[str, ApplyOutlook]:
+        return {resource: outlook_of(entries) for resource, entries in self._by_resource.items()}
 
 
 def remarks_on(statement: Statement) -> list[Remark]:
@@ -51,16 +66,8 @@ def remarks_on(statement: Statement) -> list[Remark]:
         remarks.append(Remark(describe_column(column), is_warning=column.value_count > 0 or column.incomplete))
     remarks += map(Remark, statement.notes)
     if not remarks and not statement.tables:
-        return [Remark("changes nothing")]
+        return [Remark(describe_no_change(statement))]
     return remarks
-
-
-def counts_in_words(table: TableChange) -> str:
-    """Such as `2 rows inserted, 1 row deleted`."""
-    counts = count_rows([table])._asdict()
-    phrases = [f"{counted(number, 'row')} {kind}" for kind, number in counts.items() if number]
-    unlisted = ", too many to list" if table.unlisted_row_count else ""
-    return (", ".join(phrases) or "no rows") + unlisted
 
 
 def rows_of(table: TableChange) -> Iterator[ShownRow]:
@@ -75,6 +82,8 @@ def rows_of(table: TableChange) -> Iterator[ShownRow]:
 
 
 def _updated_cell(old: Cell, new: Cell) -> ShownCell:
+    if old.unknown or new.unknown:
+        return ShownCell(new)
     # A cell without text is NULL, which is not the empty text.
     if old.HasField("text") == new.HasField("text") and old.text == new.text:
         return ShownCell(new)

@@ -6,12 +6,9 @@ from datetime import UTC
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from takeback_shared.text import counted
 
-def counted(number: int, noun: str) -> str:
-    """Such as `1 change` or `1,200 changes`."""
-    if number == 1:
-        return f"1 {noun}"
-    return f"{number:,} {noun}s"
+__all__ = ["counted", "local_time", "size_in_words"]
 
 
 def local_time(moment: Timestamp) -> str:

@@ -10,8 +10,11 @@ from takeback.plan.v1 import decision_pb2 as pb
 from takeback.plan.v1.plan_pb2 import PLAN_STATE_PROCESSING, PLAN_STATE_QUEUED
 from takeback_client.presentation.hosts import reached_outside
 from takeback_client.report.gather import Report
+from takeback_shared.contracts import rehearsals
+from takeback_shared.text import and_more, counted
 
 _TONES = ("bad", "warn")
+_MOST_NAMED = 3
 _UNSUCCESSFUL = (pb.RUN_STATUS_FAILED, pb.RUN_STATUS_REFUSED, pb.RUN_STATUS_REJECTED, pb.RUN_STATUS_INTERRUPTED)
 
 
@@ -25,6 +28,7 @@ def alerts_for(report: Report) -> list[Alert]:
     """The gravest first."""
     found = [
         *_about_the_plan(report),
+        *_about_databases(report),
         *_about_what_is_not_kept(report),
         *_about_decisions(report.decisions, report.review.undone_by),
     ]
@@ -49,6 +53,25 @@ def _about_the_plan(report: Report) -> Iterator[Alert]:
             yield Alert("warn", f"It works on {sandbox.resource} in place: each step changed the real folder.")
     for warning in plan.warnings:
         yield Alert("warn", warning)
+
+
+def _about_databases(report: Report) -> Iterator[Alert]:
+    for resource, outlook in report.total.outlooks.items():
+        if outlook.losses:
+            yield Alert("bad", f"Apply loses or converts data in {resource}. {_first_of(outlook.losses)}.")
+        if locks := [rehearsals.describe_lock(lock) for lock in outlook.locks if lock.stops_traffic]:
+            yield Alert("warn", f"Apply takes exclusive locks in {resource}. {_first_of(locks)}.")
+        if outlook.phases:
+            phases = counted(len(outlook.phases), "phase")
+            yield Alert("warn", f"Apply to {resource} needs {phases}. {rehearsals.NOT_ATOMIC}")
+        if outlook.unlisted_count:
+            unlisted = rehearsals.describe_unlisted(outlook.unlisted_count)
+            yield Alert("warn", f"On {resource}, {unlisted} This page's locks and times leave them out.")
+
+
+def _first_of(phrases: Sequence[str]) -> str:
+    """The phrases have commas of their own."""
+    return and_more(["; ".join(phrases[:_MOST_NAMED])], len(phrases) - _MOST_NAMED + 1)
 
 
 def _about_what_is_not_kept(report: Report) -> Iterator[Alert]:

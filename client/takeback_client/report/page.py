@@ -33,7 +33,7 @@ from takeback_client.presentation.decisions import (
 from takeback_client.presentation.excerpts import excerpt
 from takeback_client.presentation.plans import state_meaning
 from takeback_client.presentation.rules import check_text
-from takeback_client.presentation.statements import counts_in_words, statement_title
+from takeback_client.presentation.statements import MANY_STATEMENTS
 from takeback_client.presentation.statuses import status_style
 from takeback_client.presentation.text import escape_match, fit_line, visible
 from takeback_client.presentation.words import counted
@@ -41,7 +41,9 @@ from takeback_client.report.alerts import alerts_for
 from takeback_client.report.gather import Report
 from takeback_client.report.tree import lay_out
 from takeback_client.version import VERSION
+from takeback_shared.contracts import rehearsals
 from takeback_shared.contracts.hosts import contacted
+from takeback_shared.contracts.statements import describe_counts
 from takeback_shared.enums import descriptor_word, enum_word
 from takeback_shared.ids import short_id
 from takeback_shared.paths import path_in_message
@@ -115,7 +117,8 @@ def apply_command(report: Report) -> str:
     if not plan.head_checkpoint_id or not (reviewable or plan.waiting_for.reason == WAIT_REASON_INPUT):
         return ""
     ignored = " --include-ignored" if report.include_ignored else ""
-    return f"takeback plan apply {plan.plan_id} --checkpoint {plan.head_checkpoint_id}{ignored}"
+    in_phases = " --in-phases" if any(outlook.phases for outlook in report.total.outlooks.values()) else ""
+    return f"takeback plan apply {plan.plan_id} --checkpoint {plan.head_checkpoint_id}{ignored}{in_phases}"
 
 
 def _environment(report: Report) -> jinja2.Environment:
@@ -133,6 +136,8 @@ def _environment(report: Report) -> jinja2.Environment:
         by_id={decision.decision_id: decision for decision in report.decisions},
         undone_by=report.review.undone_by,
         only_in_history=ONLY_IN_HISTORY,
+        rehearsals=rehearsals,
+        many=MANY_STATEMENTS,
     )
     environment.filters.update(
         word=_field_word,
@@ -152,8 +157,7 @@ def _environment(report: Report) -> jinja2.Environment:
         kind=change_kind,
         is_folder=is_folder,
         full_path=change_path,
-        statement_title=statement_title,
-        row_counts=counts_in_words,
+        row_counts=describe_counts,
         commit_remark=commit_remark,
         delivered_commits=delivered_commits,
         shorten=fit_line,

@@ -9,17 +9,28 @@ from typing import Literal, NamedTuple
 
 from takeback.checkpoint.v1.content_pb2 import ReadPatchResponse
 from takeback.type.v1.change_pb2 import LAYOUT_STATEMENTS, Change
-from takeback.type.v1.statement_pb2 import Statement, TableChange
+from takeback.type.v1.statement_pb2 import RehearsedStatement, Statement, TableChange
 from takeback_client.checkpoints import by_change
 from takeback_client.presentation.changes import change_path
 from takeback_client.presentation.left_out import ChangeSorter, LeftOutGroup
-from takeback_client.presentation.statements import Remark, ShownRow, parse_statement, remarks_on, rows_of
+from takeback_client.presentation.statements import (
+    MANY_STATEMENTS,
+    RehearsedEntries,
+    Remark,
+    ShownRow,
+    parse_statement,
+    remarks_on,
+    rows_of,
+    statement_title,
+)
 from takeback_client.values import as_text
+from takeback_shared.contracts import rehearsals
 from takeback_shared.contracts.statements import count_rows
 
-# What a line, a cell and a file cost on the page, beyond their text.
+# What a line, a cell, a rehearsed statement and a file cost on the page, beyond their text.
 _LINE_BYTES = 60
 _CELL_BYTES = 20
+_STATEMENT_BYTES = 150
 _FILE_BYTES = 400
 _HUNK = re.compile(rb"@@ -(\d+)(?:,\d+)? \+(\d+)")
 _SAID_BY_THE_HEADING = (b"diff --git ", b"index ", b"--- ", b"+++ ", b"new file mode 100644", b"deleted file mode ")
@@ -40,11 +51,23 @@ class ShownTable(NamedTuple):
     """Those that fit."""
 
 
+class ShownRehearsal(NamedTuple):
+    writes: list[RehearsedStatement]
+    """Those that fit, as with `queries`."""
+    kinds: str
+    """Set if they are so many that they start folded."""
+    queries: list[RehearsedStatement]
+    about_queries: str
+
+
 @dataclass
 class FilePatch:
     """A file's changed lines, or a statement's own lines and what it did."""
 
     change: Change
+    title: str = ""
+    """Of a statement."""
+    rehearsal: ShownRehearsal | None = None
     lines: list[PatchLine] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
     tables: list[ShownTable] = field(default_factory=list)
@@ -64,7 +87,8 @@ class FilePatch:
 
     @property
     def height(self) -> int:
-        return len(self.lines) + sum(len(table.rows) for table in self.tables)
+        unfolded = len(self.rehearsal.writes) if self.rehearsal and not self.rehearsal.kinds else 0
+        return len(self.lines) + unfolded + sum(len(table.rows) for table in self.tables)
 
     def take_room(self, cost: int, room: int) -> bool:
         """Returns whether the next line or row fits. If not, it is counted as left off."""
@@ -84,6 +108,8 @@ class Patch:
     left_out: list[LeftOutGroup] = field(default_factory=list)
     paths: list[bytes] = field(default_factory=list)
     """Every changed path, shown or not."""
+    outlooks: dict[str, rehearsals.ApplyOutlook] = field(default_factory=dict)
+    """By rehearsed database."""
 
     @property
     def is_whole(self) -> bool:
@@ -104,6 +130,7 @@ def read_patch(
     patch = Patch()
     max_files = room // _FILE_BYTES
     sorter = ChangeSorter(include_ignored=include_ignored)
+    rehearsed = RehearsedEntries()
     for change, text in by_change(pieces):
         file = FilePatch(change)
         patch.paths.append(file.path)
@@ -114,7 +141,9 @@ def read_patch(
         listed = len(patch.files) < max_files
         share = room // 2 if listed else 0
         if file.is_statement:
-            _fill_statement(file, parse_statement(text), share)
+            statement = parse_statement(text)
+            rehearsed.add(change, statement)
+            _fill_statement(file, statement, share)
         else:
             _fill_file(file, text, share)
         room -= file.used_bytes
@@ -124,6 +153,7 @@ def read_patch(
         if listed:
             patch.files.append(file)
     patch.left_out = sorter.left_out()
+    patch.outlooks = rehearsed.outlooks()
     return patch
 
 
@@ -142,13 +172,34 @@ def _fill_statement(file: FilePatch, statement: Statement, room: int) -> None:
     counts = count_rows(statement.tables)
     file.added = counts.inserted + counts.updated
     file.removed = counts.deleted + counts.updated
+    file.title = statement_title(file.change, statement)
     file.remarks = remarks_on(statement)
-    for text in statement.sql.strip().split("\n"):
-        if file.take_room(len(text) + _LINE_BYTES, room):
-            file.lines.append(PatchLine("sql", text))
+    if statement.HasField("rehearsal"):
+        _fill_rehearsal(file, statement, room)
+    else:
+        for text in statement.sql.strip().split("\n"):
+            if file.take_room(len(text) + _LINE_BYTES, room):
+                file.lines.append(PatchLine("sql", text))
     for table in statement.tables:
         rows = [row for row in rows_of(table) if file.take_room(_cost_of(row), room)]
         file.tables.append(ShownTable(table, rows))
+    if file.rehearsal:  # They matter least, so they get what room is left.
+        queries = (each for each in statement.rehearsal.statements if each.is_query)
+        file.rehearsal.queries.extend(
+            each for each in queries if file.take_room(each.ByteSize() + _STATEMENT_BYTES, room)
+        )
+
+
+def _fill_rehearsal(file: FilePatch, entry: Statement, room: int) -> None:
+    writes = [each for each in entry.rehearsal.statements if not each.is_query]
+    file.rehearsal = ShownRehearsal(
+        writes=[each for each in writes if file.take_room(each.ByteSize() + _STATEMENT_BYTES, room)],
+        kinds=rehearsals.describe_kinds(writes) if len(writes) > MANY_STATEMENTS else "",
+        queries=[],
+        about_queries=rehearsals.describe_queries(entry.rehearsal),
+    )
+    if entry.rehearsal.unlisted_count:
+        file.remarks.insert(0, Remark(rehearsals.describe_unlisted(entry.rehearsal.unlisted_count), is_warning=True))
 
 
 def _cost_of(row: ShownRow) -> int:

@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from takeback.type.v1.statement_pb2 import COMMIT_NEED_ALONE, ColumnChange, RehearsedStatement, Statement, TableChange
+from takeback.type.v1.statement_pb2 import (
+    COMMIT_NEED_ALONE,
+    Cell,
+    ColumnChange,
+    RehearsedStatement,
+    Statement,
+    TableChange,
+)
+from takeback_shared.text import counted
 
 
 class RowCounts(NamedTuple):
@@ -31,6 +39,36 @@ def count_rows(tables: Iterable[TableChange]) -> RowCounts:
             else:
                 updated += 1
     return RowCounts(inserted, updated, deleted)
+
+
+def describe_entry(resource: str, name: bytes, statement: Statement, *, withdrawn: bool) -> str:
+    """Such as `db: statement 3`. A rehearsal's has any number of statements, and is `db: entry 3`."""
+    number = name.decode().removesuffix(".json").lstrip("0")
+    noun = "entry" if statement.HasField("rehearsal") else "statement"
+    return f"{resource}: {noun} {number}{', withdrawn' if withdrawn else ''}"
+
+
+def describe_no_change(statement: Statement) -> str:
+    """For one that lists none. A rehearsal does not observe everything, such as a sequence's value."""
+    return "changes no row, and nothing in the schema" if statement.HasField("rehearsal") else "changes nothing"
+
+
+def describe_counts(table: TableChange) -> str:
+    """Such as `2 rows inserted, 1 row deleted`, or `100,000 rows updated, 5 shown`."""
+    counts = count_rows([table])
+    phrases = [f"{counted(number, 'row')} {kind}" for kind, number in counts._asdict().items() if number]
+    if sum(counts) > len(table.rows):
+        phrases.append(f"{len(table.rows):,} shown" if table.rows else "too many to list")
+    if any(cell.unknown for row in table.rows if row.HasField("new_row") for cell in row.old_row.cells):
+        phrases.append("some earlier values not read")
+    return ", ".join(phrases) or "no rows"
+
+
+def describe_cell(cell: Cell) -> str:
+    if cell.unknown:
+        return "(not read)"
+    value = repr(cell.text) if cell.HasField("text") else "NULL"
+    return f"{value} (assigned at Apply)" if cell.assigned_at_apply else value
 
 
 def describe_column(change: ColumnChange) -> str:

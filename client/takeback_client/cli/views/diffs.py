@@ -6,25 +6,28 @@ Each form gives what Apply would write, and apart from that what it leaves out a
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from takeback.plan.v1.history_pb2 import Author, ReviewNotice
 from takeback.type.v1.change_pb2 import LAYOUT_STATEMENTS, LEFT_OUT_IGNORED, Change, LeftOut
+from takeback.type.v1.statement_pb2 import Statement
 from takeback_client.checkpoints import Diff, by_change
 from takeback_client.cli.screen import Screen
+from takeback_client.cli.views.rehearsals import show_outlooks
 from takeback_client.cli.views.statements import show_statement
 from takeback_client.cli.views.stats import draw_stats
 from takeback_client.client import Client
-from takeback_client.hunks import ChangeStat
+from takeback_client.hunks import ChangeStat, stat_of
 from takeback_client.json_form import as_json
 from takeback_client.presentation.changes import change_kind, change_path, is_folder
 from takeback_client.presentation.left_out import ChangeSorter
-from takeback_client.presentation.statements import parse_statement, statement_title
+from takeback_client.presentation.statements import RehearsedEntries, parse_statement
 from takeback_client.presentation.text import Styled, fit_line
 from takeback_client.presentation.words import counted
 from takeback_client.reviews import Review, authors_by_path
 from takeback_client.values import as_text
+from takeback_shared.contracts.rehearsals import describe_totals
 from takeback_shared.contracts.statements import count_rows
 from takeback_shared.enums import enum_word
 from takeback_shared.ids import short_id
@@ -109,19 +112,36 @@ def show_names(screen: Screen, notes: Screen, diff: Diff, include_ignored: bool,
 
 def show_stat(screen: Screen, notes: Screen, diff: Diff, include_ignored: bool, seen_from: bytes = b"") -> None:
     sorter = ChangeSorter(include_ignored=include_ignored)
-    stats = _stats_by_path(diff, include_ignored)
+    stats = {}
+    in_words = {}
+    rehearsed = RehearsedEntries()
+    for change, text in by_change(
+        diff.pieces(include_ignored=include_ignored, binary=False, structured_statements=True)
+    ):
+        stats[change_path(change)] = stat_of(change, text)
+        if change.layout == LAYOUT_STATEMENTS and change.HasField("new_entry") and text:
+            statement = parse_statement(text)
+            rehearsed.add(change, statement)
+            if statement.HasField("rehearsal"):
+                in_words[change_path(change)] = describe_totals([statement])
     written = _without_implied_folders(each.change for each in stats.values() if sorter.add(each.change))
-    draw_stats(screen, [(_listed_path(change, seen_from), stats[change_path(change)]) for change in written])
+    draw_stats(screen, [(_listed_path(change, seen_from), stats[change_path(change)]) for change in written], in_words)
+    show_outlooks(screen, rehearsed.outlooks(), in_brief=True)
     screen.stream.flush()
     show_what_is_not_written(notes, diff, sorter, has_changes=bool(written))
 
 
-def show_patch(screen: Screen, notes: Screen, diff: Diff, include_ignored: bool, *, raw: bool) -> None:
+def show_patch(
+    screen: Screen, notes: Screen, diff: Diff, include_ignored: bool, *, raw: bool, with_outlooks: bool = True
+) -> None:
     sorter = ChangeSorter(include_ignored=include_ignored)
+    rehearsed = RehearsedEntries()
     if raw:
         written = _write_patch(screen, diff, sorter, include_ignored)
     else:
-        written = _draw_patch(screen, diff, sorter, include_ignored)
+        written = _draw_patch(screen, diff, sorter, rehearsed, include_ignored)
+    if with_outlooks:
+        show_outlooks(screen, rehearsed.outlooks())
     screen.stream.flush()
     # A patch has no way to speak of a folder, yet Apply writes it.
     for folder in filter(is_folder, _without_implied_folders(written)):
@@ -145,6 +165,8 @@ def _listed_path(change: Change, seen_from: bytes = b"") -> str:
     """In full, or from the folder with the full path `seen_from`."""
     if change.old_path:
         return f"{change.resource}/{path_to_text(change.old_path)} -> {_path_text(change)}"
+    if change.layout == LAYOUT_STATEMENTS:
+        return _path_text(change)
     path = posixpath.relpath(b"/" + change_path(change), b"/" + seen_from)
     return path_to_text(path) + ("/" if is_folder(change) else "")
 
@@ -175,7 +197,9 @@ def _write_patch(screen: Screen, diff: Diff, sorter: ChangeSorter, include_ignor
     return written
 
 
-def _draw_patch(screen: Screen, diff: Diff, sorter: ChangeSorter, include_ignored: bool) -> list[Change]:
+def _draw_patch(
+    screen: Screen, diff: Diff, sorter: ChangeSorter, rehearsed: RehearsedEntries, include_ignored: bool
+) -> list[Change]:
     written = []
     authors: Mapping[bytes, Sequence[Author]] = {}
     if isinstance(diff, Review):
@@ -188,14 +212,32 @@ def _draw_patch(screen: Screen, diff: Diff, sorter: ChangeSorter, include_ignore
         if found := authors.get(change_path(change)):
             names = [f"{fit_line(author.name, _NAME_WIDTH)} ({short_id(author.decision_id)})" for author in found]
             screen.line(Styled(f"# By {_latest_names(names)}", "dim"))
-        draw_change(screen, change, text)
+        draw_change(screen, change, text, rehearsed)
     return written
 
 
-def draw_change(screen: Screen, change: Change, text: bytes) -> None:
+def entries_of(diff: Diff) -> Iterator[tuple[Change, Statement]]:
+    """Only what it has of databases."""
+    paths = [change_path(change) for change in diff.changes() if change.layout == LAYOUT_STATEMENTS]
+    if paths:
+        for change, text in by_change(diff.only(paths).pieces(structured_statements=True)):
+            yield change, parse_statement(text)
+
+
+def show_entries(screen: Screen, diff: Diff) -> None:
+    rehearsed = RehearsedEntries()
+    for change, statement in entries_of(diff):
+        rehearsed.add(change, statement)
+        screen.line()
+        show_statement(screen, change, statement)
+    show_outlooks(screen, rehearsed.outlooks())
+
+
+def draw_change(screen: Screen, change: Change, text: bytes, rehearsed: RehearsedEntries) -> None:
     if change.layout == LAYOUT_STATEMENTS:
-        screen.line(Styled(statement_title(change), "bold"))
-        show_statement(screen, parse_statement(text))
+        statement = parse_statement(text)
+        rehearsed.add(change, statement)
+        show_statement(screen, change, statement)
     else:
         draw_patch_text(screen, text)
 

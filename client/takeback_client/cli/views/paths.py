@@ -18,6 +18,6 @@ def show_paths(screen: Screen, paths: Sequence[bytes], total: int, limit: int = 
     show_more_count(screen, total - len(shown))
 
 
-def show_more_count(screen: Screen, not_shown: int) -> None:
+def show_more_count(screen: Screen, not_shown: int, indent: str = "  ") -> None:
     if not_shown > 0:
-        screen.line(Styled(f"  and {not_shown:,} more", "dim"))
+        screen.line(Styled(f"{indent}and {not_shown:,} more", "dim"))

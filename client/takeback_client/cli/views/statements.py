@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from takeback.type.v1.statement_pb2 import Cell, Statement
+from takeback.type.v1.change_pb2 import Change
+from takeback.type.v1.statement_pb2 import Statement
 from takeback_client.cli.screen import Screen
-from takeback_client.presentation.statements import ShownCell, ShownRow, counts_in_words, remarks_on, rows_of
+from takeback_client.cli.views.rehearsals import show_rehearsed
+from takeback_client.presentation.statements import ShownCell, ShownRow, remarks_on, rows_of, statement_title
 from takeback_client.presentation.text import Printable, Styled
+from takeback_shared.contracts.statements import describe_cell, describe_counts
 
 _SIGNS = {"inserted": Styled("+", "green"), "updated": Styled("~", "yellow"), "deleted": Styled("-", "red")}
 
 
-def show_statement(screen: Screen, statement: Statement) -> None:
-    screen.block(statement.sql.strip(), indent="  | ")
+def show_statement(screen: Screen, change: Change, statement: Statement) -> None:
+    screen.line(Styled(statement_title(change, statement), "bold"))
+    if statement.HasField("rehearsal"):
+        show_rehearsed(screen, statement.rehearsal)
+    else:
+        screen.block(statement.sql.strip(), indent="  | ")
     for remark in remarks_on(statement):
         screen.line("  ", Styled(f"! {remark.text}", "yellow") if remark.is_warning else f"* {remark.text}")
     for table in statement.tables:
-        screen.line("  ", Styled(table.table, "cyan"), f": {counts_in_words(table)}")
+        screen.line("  ", Styled(table.table, "cyan"), f": {describe_counts(table)}")
         if table.rows:
             names: list[Printable] = [" ", *(Styled(column, "dim") for column in table.columns)]
             screen.table([names, *map(_row, rows_of(table))], indent="  ")
@@ -31,10 +38,5 @@ def _row(row: ShownRow) -> list[Printable]:
 
 
 def _cell(cell: ShownCell, style: str) -> Styled:
-    before = "" if cell.was is None else f"{_value(cell.was)} → "
-    return Styled(before + _value(cell.value), style)
-
-
-def _value(cell: Cell) -> str:
-    value = repr(cell.text) if cell.HasField("text") else "NULL"
-    return f"{value} (assigned at Apply)" if cell.assigned_at_apply else value
+    before = "" if cell.was is None else f"{describe_cell(cell.was)} → "
+    return Styled(before + describe_cell(cell.value), "dim" if cell.value.unknown else style)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from takeback.type.v1.change_pb2 import LAYOUT_STATEMENTS
 from takeback_client.cli.screen import Screen
 from takeback_client.hunks import ChangeStat
-from takeback_client.presentation.changes import change_kind
+from takeback_client.presentation.changes import change_kind, change_path
 from takeback_client.presentation.text import Printable, Styled, visible, width
 from takeback_client.presentation.words import counted
 
@@ -16,8 +16,8 @@ _MAX_BAR = 40
 _MIN_BAR = 10
 
 
-def draw_stats(screen: Screen, rows: Sequence[tuple[str, ChangeStat]]) -> None:
-    """Each row is a path as it is to be shown, and its counts."""
+def draw_stats(screen: Screen, rows: Sequence[tuple[str, ChangeStat]], in_words: Mapping[bytes, str]) -> None:
+    """Each row is a path as it is to be shown, and its counts. `in_words` has what to say instead, by full path."""
     if not rows:
         return
     stats = [stat for _, stat in rows]
@@ -28,7 +28,8 @@ def draw_stats(screen: Screen, rows: Sequence[tuple[str, ChangeStat]]) -> None:
     scale = room / max(most, room)
     for path, stat in rows:
         padding = " " * (path_width - width(visible(path)))
-        screen.line(" ", path, padding, " | ", *_amount(stat, count_width, scale))
+        words = in_words.get(change_path(stat.change))
+        screen.line(" ", path, padding, " | ", *([words] if words else _amount(stat, count_width, scale)))
     added = counted(sum(stat.added_lines for stat in stats), "insertion")
     removed = counted(sum(stat.removed_lines for stat in stats), "deletion")
     screen.line(f" {counted(len(stats), 'change')}, {added}(+), {removed}(-)")

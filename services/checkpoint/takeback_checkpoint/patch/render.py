@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 
 from takeback.checkpoint.v1.content_pb2 import ReadPatchRequest, ReadPatchResponse
 from takeback.type.v1.change_pb2 import LAYOUT_FILES
+from takeback.type.v1.statement_pb2 import Statement
 from takeback_checkpoint.batches import batches
 from takeback_checkpoint.changes.compare import PathChange
 from takeback_checkpoint.patch.files import Reader, RenameOrigin, file_patch, rename_patch
-from takeback_checkpoint.patch.statements import statement_text
+from takeback_checkpoint.patch.statements import outlook_text, parse_statement, statement_text
 from takeback_checkpoint.store.content import READ_AHEAD_BYTES, ContentReader, StoredFile
 from takeback_checkpoint.store.frames import MAX_BLOB_BYTES
 from takeback_checkpoint.tree import entries
@@ -34,17 +35,42 @@ def patch_messages(
     def weight(change: PathChange) -> int:
         return sum(file.size for file in _small_files(change))
 
+    journal = _JournalText()
     for batch in batches(changes, _CHANGES_PER_READ, weight, READ_AHEAD_BYTES):
         prefetched: dict[bytes, list[bytes]] = defaultdict(list)
         wanted = {file.content_id: file for change in batch if is_shown(change) for file in _small_files(change)}
         for piece in content.pieces(wanted.values()):
             prefetched[piece.file.content_id].append(piece.data)
         for change in batch:
+            if change.resource != journal.resource:
+                yield from journal.ending()
+                journal = _JournalText(change.resource)
             read = _reader(content, prefetched, change.full_path)
-            lines = _lines(change, read, request, with_resource_names=with_resource_names) if is_shown(change) else ()
-            texts = _texts(lines)
+            lines = _lines(change, read, request, journal, with_resource_names=with_resource_names)
+            texts = _texts(lines if is_shown(change) else ())
             yield ReadPatchResponse(change=change.message(), text=next(texts, b""))
             for text in texts:
+                yield ReadPatchResponse(text=text)
+    yield from journal.ending()
+
+
+class _JournalText:
+    """The entries of one resource. Those of a rehearsal end with what their Apply will do."""
+
+    def __init__(self, resource: str = "") -> None:
+        self.resource = resource
+        self._rehearsed: list[Statement] = []
+
+    def entry(self, name: bytes, stored: Iterable[bytes], *, withdrawn: bool) -> Iterator[bytes]:
+        statement = parse_statement(b"".join(stored))
+        if statement.HasField("rehearsal") and not withdrawn:
+            self._rehearsed.append(statement)
+        return statement_text(self.resource, name, statement, withdrawn=withdrawn)
+
+    def ending(self) -> Iterator[ReadPatchResponse]:
+        """More text for the last entry's change."""
+        if self._rehearsed:
+            for text in _texts(outlook_text(self.resource, self._rehearsed)):
                 yield ReadPatchResponse(text=text)
 
 
@@ -68,7 +94,7 @@ def _reader(content: ContentReader, prefetched: dict[bytes, list[bytes]], path: 
 
 
 def _lines(
-    change: PathChange, read: Reader, request: ReadPatchRequest, *, with_resource_names: bool
+    change: PathChange, read: Reader, request: ReadPatchRequest, journal: _JournalText, *, with_resource_names: bool
 ) -> Iterator[bytes]:
     if change.layout == LAYOUT_FILES:
         top = change.resource.encode() + b"/" if with_resource_names else b""
@@ -83,9 +109,9 @@ def _lines(
         yield from read(change.new if kind_of(change.new) == FILE else change.old)
         return
     if kind_of(change.old) == FILE:
-        yield from statement_text(change.resource, change.path, b"".join(read(change.old)), withdrawn=True)
+        yield from journal.entry(change.path, read(change.old), withdrawn=True)
     if kind_of(change.new) == FILE:
-        yield from statement_text(change.resource, change.path, b"".join(read(change.new)), withdrawn=False)
+        yield from journal.entry(change.path, read(change.new), withdrawn=False)
 
 
 def _texts(lines: Iterable[bytes]) -> Iterator[bytes]:
