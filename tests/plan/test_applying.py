@@ -231,6 +231,16 @@ def test_generated_values_apply_once_and_a_deferred_key_is_found_first(api, user
     assert user_database("SELECT item FROM notes") == [(1,)]
 
 
+def test_a_step_of_several_statements_is_corrected_and_applied_as_one(api, user_database):
+    script = "BEGIN; CREATE TABLE tags (name text); INSERT INTO tags VALUES ('{}'); COMMIT"
+    plan = api.run(
+        sql(script.format("old"), "tags"), sql("UPDATE tags SET name = upper(name)"), database=user_database.url
+    )
+    plan.correct("tags", sql(script.format("a'), ('b") + "; DELETE FROM tags WHERE name = 'a'"))
+    assert standing(plan.apply()) == "apply applied"
+    assert user_database("SELECT name FROM tags") == [("B",)]
+
+
 def test_a_sql_rule_names_the_rows_that_break_it(api, user_database):
     plan = api.run(
         database=user_database.url, invariants=[{"name": "known", "sql": "SELECT id FROM items WHERE state = '?'"}]

@@ -149,12 +149,13 @@ class ListFiles(Tool):
 
 
 class Sql(Tool):
-    """Runs one SQL statement, in a transaction that only Apply commits and that the statement may not begin or end."""
+    """Runs SQL on the plan's database: one statement, or several as in a migration file. Only Apply commits it."""
 
     name = "sql"
     needs_database = True
 
     statement: SqlText
+    """Separate statements with semicolons. If one fails, the rest do not run, and the output names it."""
 
     def _step_without_resource(self) -> Step:
         return Step(sql=step_pb2.Sql(statement=self.statement))

@@ -124,13 +124,6 @@ def test_output_is_bounded(plan):
     assert plan.sandbox.check(numbers + "SELECT i FROM n", 20).rows.truncated
 
 
-def test_a_statement_that_changes_too_much_fails_and_leaves_nothing(new_plan):
-    for plan in (new_plan(rows=2), new_plan(row_bytes=20)):
-        assert "Split it into several steps" in plan.fails("UPDATE items SET name = 'renamed'")
-        assert "Split it" in plan.fails("CREATE TABLE more AS SELECT name, name AS again FROM items")
-        assert plan.rows("SELECT name FROM items WHERE id = 1") == [("bolt",)]
-
-
 @only_postgresql
 def test_ctes_functions_views_and_blocks(user_db, plan):
     user_db.do(
@@ -299,4 +292,8 @@ def test_the_row_limit_holds_for_all_of_a_statements_tables_together(user_db, ne
     user_db.do(
         "CREATE TABLE parts (item integer REFERENCES items ON DELETE CASCADE); INSERT INTO parts VALUES (1), (2)"
     )
-    assert "Split it" in new_plan(rows=3).fails("DELETE FROM items WHERE id < 3")
+    for limit, summarised in ((3, True), (4, False)):
+        plan = new_plan(rows=limit)
+        tables = plan.effect("DELETE FROM items WHERE id < 3").tables
+        assert [table.HasField("digest") for table in tables] == [summarised, summarised]
+        plan.restore({})

@@ -150,18 +150,15 @@ def test_a_generated_key_written_as_a_literal_never_lands_on_another_row(user_db
     assert f"buyer is '1', not '{2 + user_db.is_postgresql}'; look a generated key up" in plan.conflict().reason
 
 
-def test_the_clock_is_assigned_at_apply_but_other_chance_is_a_conflict(user_db, new_plan):
+def test_the_clock_and_chance_are_assigned_at_apply(user_db, new_plan):
     user_db.do("CREATE TABLE t (id integer PRIMARY KEY, seen timestamp, luck text); INSERT INTO t (id) VALUES (1)")
     plan = new_plan()
     assert assigned(plan.effect("UPDATE t SET seen = CURRENT_TIMESTAMP")) == {"t.seen"}
     (again,) = plan.effect("UPDATE t SET seen = CURRENT_TIMESTAMP").tables[0].rows
     assert is_fresh(again.new_row.cells[1])
-    reviewed = plan.checkpoint()
-    plan.run("UPDATE t SET luck = random()")
-    assert "would now write other rows" in plan.conflict().reason
-    plan.restore(reviewed)
+    assert "t.luck" in assigned(plan.effect("UPDATE t SET luck = random()"))
     plan.apply()
-    assert user_db.rows("SELECT count(seen), count(luck) FROM t") == [(1, 0)]
+    assert user_db.rows("SELECT count(seen), count(luck) FROM t") == [(1, 1)]
 
 
 def test_a_deferred_foreign_key_is_checked_before_the_commit(user_db, plan):

@@ -6,14 +6,12 @@ import shutil
 import subprocess
 import sys
 import threading
-from contextlib import closing
 
 import pytest
 
 from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback_sandbox.databases import check_database, was_committed
-from takeback_sandbox.databases.postgres.connection import PostgresConnection
-from takeback_sandbox.databases.postgres.durability import flush_log
+from takeback_sandbox.databases.postgres.durability import flush_log_beside
 from takeback_sandbox.entries import ConflictError
 from takeback_sandbox.sandbox import Incoming
 from takeback_shared.errors import TakebackError
@@ -285,8 +283,8 @@ def test_an_entry_from_a_newer_version_is_neither_replayed_nor_applied(user_db, 
 def test_the_log_is_flushed_for_a_role_that_may_not_ask_for_its_position(postgres):
     admin = UserDatabase(postgres.new_database())
     url = owner_denied(admin.url, "no_positions", ["pg_current_wal_insert_lsn"])
-    with admin.connect() as writer, closing(PostgresConnection(url, threading.Event())) as helper:
+    with admin.connect() as writer:
         writer.execute("BEGIN; CREATE TABLE unflushed ()")
         [written] = writer.execute("SELECT pg_current_wal_insert_lsn()").fetchone()
-        flush_log(helper)
+        flush_log_beside(url, threading.Event())
         assert writer.execute(f"SELECT pg_current_wal_flush_lsn() >= '{written}'").fetchone() == (True,)

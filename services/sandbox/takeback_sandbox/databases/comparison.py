@@ -6,18 +6,25 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
 from takeback.type.v1.statement_pb2 import Cell, ColumnChange, RowChange, Statement, TableChange
-from takeback_sandbox.databases.engine import Observation, TableRows, Values
+from takeback_sandbox.databases import frozen_times
+from takeback_sandbox.databases.data_flow import DataFlow, bare_name
+from takeback_sandbox.databases.engine import Observation, Summary, TableRows, Values
 from takeback_sandbox.databases.generated_values import GeneratedValues, is_fresh
 from takeback_sandbox.databases.output import brief, count
+from takeback_sandbox.databases.sql_lexer import ParsedSql
+from takeback_shared.contracts.statements import count_rows
 
 
-def difference(entry: Statement, seen: Observation, generated_values: GeneratedValues, position: int) -> str | None:
+def difference(
+    sql: ParsedSql, entry: Statement, seen: Observation, generated_values: GeneratedValues, position: int
+) -> str | None:
     """The first difference, as a phrase that follows the statement. `generated_values` learns the live values."""
     schema_lines = seen.schema.lines
     # Release 0.1.0 recorded nothing that went with a table, so there is nothing to hold its statements to.
     if seen.schema.dropped_with_parent.isdisjoint(entry.schema_changes):
         schema_lines = [line for line in schema_lines if line not in seen.schema.dropped_with_parent]
-    for recorded, found in ((entry.schema_changes, schema_lines), (entry.notes, seen.notes)):
+    schema = (frozen_times.timeless(sql, entry.schema_changes), frozen_times.timeless(sql, schema_lines))
+    for recorded, found in (schema, (entry.notes, seen.notes)):
         if extra := Counter(found) - Counter(recorded):
             return f"would now also have {brief(min(extra), 200)}"
         if missing := Counter(recorded) - Counter(found):
@@ -27,15 +34,58 @@ def difference(entry: Statement, seen: Observation, generated_values: GeneratedV
     if problem := _column_difference(entry.columns, seen.columns, generated_values):
         return problem
     generated_values.learn_schema(position, seen.schema)
+    tables = list(zip(entry.tables, seen.tables, strict=True))
+    listed = [(_with_changes_of_others(sql, change, table), table) for change, table in tables if not table.summary]
     sides = [
-        _RowMatcher(recorded, found, is_new, generated_values, position)
+        _RowMatcher(change, table, is_new, generated_values, position)
         for is_new in (False, True)
-        for recorded, found in zip(entry.tables, seen.tables, strict=True)
+        for change, table in listed
     ]
     # A row may carry a value that a later table generated, so each side goes as far as it can, in rounds.
     while sum(side.advance() for side in sides):
         pass
-    return next((side.problem() for side in sides if side.waiting), None)
+    if problem := next((side.problem() for side in sides if side.waiting), None):
+        return problem
+    for place, checksum in sorted(entry.key_checksums.items()):
+        if generated_values.key_checksum(place) != checksum:
+            return f"may refer to new keys of {brief(place)}, which are now others; look them up with a subquery"
+    for change, table in tables:
+        if table.summary:
+            generated_values.learn_unlisted(position, table.name, change.digest.assigned_columns, table.summary.keys)
+    return None
+
+
+def _with_changes_of_others(sql: ParsedSql, recorded: TableChange, found: TableRows) -> TableChange:
+    """The recorded rows, with the present values of the cells that an update leaves alone.
+
+    Only a primary key can tell that a row with other values is still the same row.
+    """
+    keys = [index for index, column in enumerate(found.columns) if column.key]
+    updates = {tuple(old[index] for index in keys): (old, new) for old, new in found.rows if old and new}
+    if not keys or not updates:
+        return recorded
+    flow = DataFlow(sql)
+    unwritten = [index for index, column in enumerate(found.columns) if column.name.lower() not in flow.set_columns]
+    is_target = bare_name(found.name) in flow.updated
+    result = TableChange()
+    result.CopyFrom(recorded)
+    for row in result.rows:
+        was = row.old_row.cells
+        becomes = row.new_row.cells
+        if not was or not becomes or any(was[index].assigned_at_apply for index in keys):
+            continue
+        if not (update := updates.get(tuple(_text(was[index]) for index in keys))):
+            continue
+        old, new = update
+        for index in unwritten:
+            if was[index].assigned_at_apply or _text(was[index]) == old[index]:
+                continue
+            if _text(was[index]) == _text(becomes[index]) and old[index] == new[index]:
+                was[index].CopyFrom(Cell(text=old[index]))
+                becomes[index].CopyFrom(was[index])
+            elif is_target and is_fresh(becomes[index]):  # A trigger stamps the row, as it did for the others.
+                was[index].CopyFrom(Cell(text=old[index]))
+    return result
 
 
 def _column_difference(
@@ -64,9 +114,9 @@ def _shape_difference(recorded: Sequence[TableChange], found: Sequence[TableRows
     before = Counter[str]()
     now = Counter[str]()
     for change in recorded:
-        before[change.table] += len(change.rows) + change.unlisted_row_count
+        before[change.table] += sum(count_rows([change]))
     for table in found:
-        now[table.name] += len(table.rows) + table.unlisted_count
+        now[table.name] += sum(table.summary.counts) if table.summary else len(table.rows) + table.unlisted_count
     for name in sorted(before | now):
         if before[name] != now[name]:
             return f"would now change {count(now[name], 'row')} of {brief(name)}, not {before[name]:,}"
@@ -75,12 +125,31 @@ def _shape_difference(recorded: Sequence[TableChange], found: Sequence[TableRows
     for change, table in zip(recorded, found, strict=True):
         if list(change.columns) != [column.name for column in table.columns]:
             return f"changes {brief(table.name)}, which now has other columns"
+        if change.HasField("digest") != bool(table.summary):
+            return f"would now change other rows of {brief(table.name)}"
+        if table.summary:
+            if problem := _summary_difference(change, table.summary):
+                return problem
+            continue
         kinds = Counter((_has_side(row, False), _has_side(row, True)) for row in change.rows)
         if extra := Counter((old is not None, new is not None) for old, new in table.rows) - kinds:
             verb = {(False, True): "insert", (True, True): "update", (True, False): "delete"}[min(extra)]
             return f"would now {verb} a row of {brief(table.name)} that it did not {verb} before"
-        if kinds.total() != len(table.rows) or change.unlisted_checksum != table.unlisted_checksum:
+        if kinds.total() != len(table.rows) or change.unlisted_checksum not in ("", table.unlisted_checksum):
             return f"would now remove other rows of {brief(table.name)}"
+    return None
+
+
+def _summary_difference(recorded: TableChange, found: Summary) -> str | None:
+    table = brief(recorded.table)
+    for verb, was, now in zip(("insert", "update", "delete"), count_rows([recorded]), found.counts, strict=True):
+        if was != now:
+            return f"would now {verb} {count(now, 'row')} of {table}, not {was:,}"
+    digest = recorded.digest
+    if digest.old_checksum != found.digest.old_checksum:
+        return f"would now change other rows of {table} (by the checksum of {brief(', '.join(digest.old_columns))})"
+    if digest.new_checksum != found.digest.new_checksum:
+        return f"would now write other rows of {table} (by the checksum of {brief(', '.join(digest.new_columns))})"
     return None
 
 
@@ -140,7 +209,7 @@ class _RowMatcher:
     def _expected(self, cell: Cell) -> str | None:
         if cell.source:
             return self._generated_values.live_key(cell)
-        return cell.text if cell.HasField("text") else None
+        return _text(cell)
 
     def _misfits(self, cells: list[Cell], values: Values) -> list[int]:
         own = {cell.text: live for cell, live in zip(cells, values, strict=True) if is_fresh(cell)}
@@ -161,6 +230,10 @@ class _RowMatcher:
 
 def _has_side(row: RowChange, is_new: bool) -> bool:
     return row.HasField("new_row") if is_new else row.HasField("old_row")
+
+
+def _text(cell: Cell) -> str | None:
+    return cell.text if cell.HasField("text") else None
 
 
 def _show(value: str | None) -> str:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from takeback.type.v1.statement_pb2 import REPLAY_AT_APPLY, REPLAY_NEVER, Statement
 from takeback_sandbox.databases.comparison import difference
+from takeback_sandbox.databases.digests import as_recorded
 from takeback_sandbox.databases.engine import (
     DatabaseLimits,
     LockTimeoutError,
@@ -19,7 +20,7 @@ from takeback_sandbox.databases.engine import (
 )
 from takeback_sandbox.databases.generated_values import GeneratedValues
 from takeback_sandbox.databases.output import brief
-from takeback_sandbox.databases.refusals import parse_or_refuse
+from takeback_sandbox.databases.script import parse_entry
 from takeback_sandbox.databases.sql_lexer import Dialect
 
 _PAUSES = (0, 0.2, 0.5, 1, 2, 4)
@@ -53,6 +54,8 @@ class ReplayedTransaction:
         self.generated_values = GeneratedValues()
         self.length = 0
         """How many of the journal's statements it holds."""
+        self.skipped: set[int] = set()
+        """The positions of those among them that it has left out, so as not to take their locks."""
         self._dialect = dialect
         self._limits = limits
         self._savepoints: list[int] = []
@@ -67,6 +70,16 @@ class ReplayedTransaction:
             self.transaction.control(f"SAVEPOINT {_name(self.length)}")
             self._savepoints.append(self.length)
         return _name(self.length)
+
+    def release_after(self, length: int) -> None:
+        """Gives up the savepoints beyond a length, and keeps what was done since."""
+        if later := [at for at in self._savepoints if at > length]:
+            self.transaction.control(f"RELEASE SAVEPOINT {_name(later[0])}")
+            del self._savepoints[-len(later) :]
+
+    def skip(self) -> None:
+        self.length += 1
+        self.skipped.add(self.length)
 
     def can_rewind(self, length: int) -> bool:
         return length in self._savepoints
@@ -85,14 +98,14 @@ class ReplayedTransaction:
         if once and not applying:
             raise ReplayError(position, entry, "would repeat its effect outside the transaction, as only Apply may")
         if entry.replay != REPLAY_NEVER:
-            sql = parse_or_refuse(entry.sql, self._dialect)
+            sql = parse_entry(entry.sql, self._dialect)
             try:
-                seen = self.transaction.execute(sql, savepoint, self._limits.replay_seconds, once)
+                seen = self.transaction.execute(sql, savepoint, self._limits.replay_seconds, once, as_recorded(entry))
             except (LockTimeoutError, TransactionLostError):
                 raise  # These say nothing against the statement.
             except StatementError as failure:
                 raise ReplayError(position, entry, f"now fails: {brief(str(failure), 400)}") from failure
-            if problem := difference(entry, seen, self.generated_values, position):
+            if problem := difference(sql, entry, seen, self.generated_values, position):
                 raise ReplayError(position, entry, problem)
         self.length = position
 

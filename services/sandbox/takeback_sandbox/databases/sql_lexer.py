@@ -100,7 +100,11 @@ def _end_of_comment(text: str, position: int) -> int:
 
 def split_statements(text: str, dialect: Dialect) -> list[str]:
     """Each from its first token to its last, as the database would divide them. Empty ones are left out."""
-    statements = []
+    return [text[span] for span in statement_spans(text, dialect)]
+
+
+def statement_spans(text: str, dialect: Dialect) -> Iterator[slice]:
+    """Where `split_statements` finds them. A comment that is never closed is kept, for the server to refuse."""
     words: list[str] = []
     start = end = 0
     depth = 0
@@ -110,28 +114,37 @@ def split_statements(text: str, dialect: Dialect) -> list[str]:
         # Semicolons are in order inside a rule's parentheses, and in the body of a trigger or function.
         if word == ";" and not in_body and (depth <= 0 or words[0] != "create"):
             if words:
-                statements.append(text[start:end])
+                yield slice(start, end)
             words = []
             depth = 0
+            end = token.end
             continue
         if not words:
             start = token.start
         end = token.end
         depth += token.depth_change
-        if word == "end" and words[-1:] in ([";"], ["atomic"]):
+        if word == "end" and (words[-1:] == [";"] or words[-2:] == ["begin", "atomic"]):
             in_body = False
-        elif words[:1] == ["create"] and _opens_body(words, word, dialect):
+        elif depth == 0 and _opens_body(words, word, dialect):
             in_body = True
         words.append(word)
-    if words:
-        statements.append(text[start:end])
-    return statements
+    if has_open_comment(text[end:], dialect):
+        yield slice(start if words else end, len(text))
+    elif words:
+        yield slice(start, end)
+
+
+def has_open_comment(tail: str, dialect: Dialect) -> bool:
+    """Whether what follows the last token ends inside a comment. SQLite allows that."""
+    return dialect is Dialect.POSTGRESQL and not any(tokenize(f"{tail}\n;", dialect))
 
 
 def _opens_body(earlier: list[str], word: str, dialect: Dialect) -> bool:
-    if dialect is Dialect.POSTGRESQL:
-        return (earlier[-1], word) == ("begin", "atomic")
-    return word == "trigger" and len(earlier) <= 2
+    if earlier[:1] != ["create"]:
+        return False
+    if dialect is Dialect.SQLITE:
+        return word == "trigger" and earlier[1:3] in ([], ["temp"], ["temporary"])
+    return (earlier[-1], word) == ("begin", "atomic") and not {"function", "procedure"}.isdisjoint(earlier[:4])
 
 
 @dataclass(frozen=True)

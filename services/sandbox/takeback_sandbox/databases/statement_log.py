@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from blake3 import blake3
@@ -19,6 +20,7 @@ from takeback_shared.paths import path_in_message
 from takeback_shared.reasons import Reason
 
 _NAME = re.compile(rb"\d{8}\.json")
+_UNFINISHED = ".unfinished"
 
 
 def name_at(position: int) -> bytes:
@@ -70,6 +72,9 @@ class StatementLog:
         self.entries: list[Entry] = []
         while (path := self.path(len(self.entries) + 1)).exists():
             self.entries.append(_entry(path.read_bytes()))
+        for marker in folder.glob(f"*{_UNFINISHED}"):
+            self.rewrite(int(marker.stem) - 1, {})
+            marker.unlink()
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -88,6 +93,23 @@ class StatementLog:
 
     def statement(self, position: int) -> Statement:
         return decode(name_at(position), self.read(position))
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Removes the entries that are appended meanwhile, after an error or a crash."""
+        length = len(self)
+        marker = self.path(length + 1).with_suffix(_UNFINISHED)
+        try:
+            marker.touch()
+        except OSError as failure:
+            raise path_failed("write", name_at(length + 1), failure) from failure
+        try:
+            yield
+        except BaseException:
+            self.rewrite(length, {})
+            raise
+        finally:
+            marker.unlink()
 
     def rewrite(self, keep: int, added: Mapping[int, bytes]) -> None:
         """Keeps the first entries, and appends others. After a crash the journal is still one without gaps."""

@@ -79,6 +79,26 @@ class Statement(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class KeyChecksumsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SQL_FIELD_NUMBER: _builtins.int
     TABLES_FIELD_NUMBER: _builtins.int
     SCHEMA_CHANGES_FIELD_NUMBER: _builtins.int
@@ -88,6 +108,7 @@ class Statement(_message.Message):
     SIDE_EFFECTS_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
     REHEARSAL_FIELD_NUMBER: _builtins.int
+    KEY_CHECKSUMS_FIELD_NUMBER: _builtins.int
     sql: _builtins.str
     """The statement as it was given. With `rehearsal`, those of its `statements` that are not queries, as one script."""
     replay: Global___Replay.ValueType
@@ -124,6 +145,12 @@ class Statement(_message.Message):
     def rehearsal(self) -> Global___Rehearsal:
         """Set under the strategy `rehearsal`."""
 
+    @_builtins.property
+    def key_checksums(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """For replay, where it may have written out keys that the plan generated and its rows are not all listed: for each
+        such key column, as `users.id`, a checksum of those keys, which must come out the same.
+        """
+
     def __init__(
         self,
         *,
@@ -136,10 +163,11 @@ class Statement(_message.Message):
         side_effects: _abc.Iterable[_builtins.str] | None = ...,
         columns: _abc.Iterable[Global___ColumnChange] | None = ...,
         rehearsal: Global___Rehearsal | None = ...,
+        key_checksums: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["rehearsal", b"rehearsal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "locked_tables", b"locked_tables", "notes", b"notes", "rehearsal", b"rehearsal", "replay", b"replay", "schema_changes", b"schema_changes", "side_effects", b"side_effects", "sql", b"sql", "tables", b"tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "key_checksums", b"key_checksums", "locked_tables", b"locked_tables", "notes", b"notes", "rehearsal", b"rehearsal", "replay", b"replay", "schema_changes", b"schema_changes", "side_effects", b"side_effects", "sql", b"sql", "tables", b"tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -278,6 +306,7 @@ class TableChange(_message.Message):
     UNLISTED_CHECKSUM_FIELD_NUMBER: _builtins.int
     UNLISTED_INSERTED_COUNT_FIELD_NUMBER: _builtins.int
     UNLISTED_UPDATED_COUNT_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
     table: _builtins.str
     """The table's name, with its schema where the database has schemas."""
     unlisted_row_count: _builtins.int
@@ -296,6 +325,10 @@ class TableChange(_message.Message):
     def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___RowChange]:
         """The changed rows, or samples of them."""
 
+    @_builtins.property
+    def digest(self) -> Global___RowDigest:
+        """Set under `transaction_rollback` if `rows` are only samples. A replay then compares the counts and this."""
+
     def __init__(
         self,
         *,
@@ -306,14 +339,59 @@ class TableChange(_message.Message):
         unlisted_checksum: _builtins.str = ...,
         unlisted_inserted_count: _builtins.int = ...,
         unlisted_updated_count: _builtins.int = ...,
+        digest: Global___RowDigest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "rows", b"rows", "table", b"table", "unlisted_checksum", b"unlisted_checksum", "unlisted_inserted_count", b"unlisted_inserted_count", "unlisted_row_count", b"unlisted_row_count", "unlisted_updated_count", b"unlisted_updated_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "digest", b"digest", "rows", b"rows", "table", b"table", "unlisted_checksum", b"unlisted_checksum", "unlisted_inserted_count", b"unlisted_inserted_count", "unlisted_row_count", b"unlisted_row_count", "unlisted_updated_count", b"unlisted_updated_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TableChange: _TypeAlias = TableChange  # noqa: Y015
+
+@_typing.final
+class RowDigest(_message.Message):
+    """Checksums of all the rows of one table that a statement changed, listed or not."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OLD_COLUMNS_FIELD_NUMBER: _builtins.int
+    OLD_CHECKSUM_FIELD_NUMBER: _builtins.int
+    NEW_COLUMNS_FIELD_NUMBER: _builtins.int
+    NEW_CHECKSUM_FIELD_NUMBER: _builtins.int
+    ASSIGNED_COLUMNS_FIELD_NUMBER: _builtins.int
+    old_checksum: _builtins.str
+    """Of the updated and deleted rows, as they were."""
+    new_checksum: _builtins.str
+    """Of the inserted and updated rows, as they became."""
+    @_builtins.property
+    def old_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The columns in `old_checksum`."""
+
+    @_builtins.property
+    def new_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The columns in `new_checksum`."""
+
+    @_builtins.property
+    def assigned_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The columns in which Apply may store other values than the sandbox did."""
+
+    def __init__(
+        self,
+        *,
+        old_columns: _abc.Iterable[_builtins.str] | None = ...,
+        old_checksum: _builtins.str = ...,
+        new_columns: _abc.Iterable[_builtins.str] | None = ...,
+        new_checksum: _builtins.str = ...,
+        assigned_columns: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assigned_columns", b"assigned_columns", "new_checksum", b"new_checksum", "new_columns", b"new_columns", "old_checksum", b"old_checksum", "old_columns", b"old_columns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RowDigest: _TypeAlias = RowDigest  # noqa: Y015
 
 @_typing.final
 class ColumnChange(_message.Message):

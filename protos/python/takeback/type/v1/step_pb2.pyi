@@ -126,7 +126,7 @@ class Step(_message.Message):
 
     @_builtins.property
     def sql(self) -> Global___Sql:
-        """Runs one SQL statement."""
+        """Runs SQL on a database."""
 
     @_builtins.property
     def call(self) -> _program_pb2.ProgramCall:
@@ -402,7 +402,7 @@ class Sql(_message.Message):
 
     STATEMENT_FIELD_NUMBER: _builtins.int
     statement: _builtins.str
-    """One statement."""
+    """One statement, or several with semicolons between them. A rule's check takes only one."""
     def __init__(
         self,
         *,

@@ -77,6 +77,8 @@ class PostgresConnection:
         self.timeout = MIN_TIMEOUT_SECONDS
         """How long Takeback's own commands may take."""
         self.on_notice: Callable[[str], None] | None = None
+        self.on_wait: Callable[[], None] | None = None
+        """Called often while the server works. If it raises, the connection ends."""
         self._stop = stop
         try:
             self._connection = psycopg.connect(autocommit=True, **settings)
@@ -214,6 +216,12 @@ class PostgresConnection:
         if self._stop.is_set() or time.monotonic() > deadline:
             self.close()
             raise TransactionLostError("it was interrupted" if self._stop.is_set() else "it ran out of time")
+        if self.on_wait:
+            try:
+                self.on_wait()
+            except BaseException:
+                self.close()
+                raise
         if ready:
             self._pq.consume_input()
 

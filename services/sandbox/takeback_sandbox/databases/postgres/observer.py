@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from takeback.type.v1.statement_pb2 import ColumnChange
-from takeback_sandbox.databases.engine import DatabaseLimits, Observation, RetryableError
+from takeback_sandbox.databases.engine import DatabaseLimits, DigestChooser, Observation, RetryableError
 from takeback_sandbox.databases.output import ReturnedRows
 from takeback_sandbox.databases.postgres.catalog import CatalogChange, catalog_change
 from takeback_sandbox.databases.postgres.columns import Loss, conversions, measure
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, array
-from takeback_sandbox.databases.postgres.rows import Contents, Counts, RowFinder, read_contents, removed_rows
+from takeback_sandbox.databases.postgres.rows import (
+    Contents,
+    Counts,
+    RowFinder,
+    TooManyRowsError,
+    read_contents,
+    removed_rows,
+)
 from takeback_sandbox.databases.postgres.snapshots import FORGET, REMEMBER, before, observing
-from takeback_sandbox.databases.postgres.tables import RELATIONS, describe_tables
+from takeback_sandbox.databases.postgres.summaries import RowSummariser
+from takeback_sandbox.databases.postgres.tables import RELATIONS, PostgresTable, describe_tables
 from takeback_sandbox.databases.refusals import GUARDED_SETTINGS, guarded_setting, refusal
 from takeback_sandbox.databases.sql_lexer import ParsedSql
 
@@ -67,7 +76,9 @@ class Observer:
         limits: DatabaseLimits,
         first_multixact: int,
         has_side_effects: bool,
+        digest_for: DigestChooser,
     ) -> None:
+        self._digest_for = digest_for
         self._connection = connection
         self._sql = sql
         self._limits = limits
@@ -191,19 +202,42 @@ class Observer:
             seen.notes.append(f"removed the rows of {len(unread)} of its tables unseen")
         filtered = {part.table.name for part in self._contents.values() if part.table.filtered}
         seen.notes += sorted(f"removed any rows of {name} that this role cannot see" for name in filtered)
-        finder = RowFinder(self._connection, self._limits, self._first_multixact)
         tables = describe_tables(self._connection, counts.keys() | emptied)
         if tables:
             self._connection.script("SET LOCAL enable_seqscan = off")
+        summariser = None
+        # The counters give only an upper bound, so the rows may yet be few enough to list.
+        if sum(map(sum, counts.values())) > self._limits.rows:
+            summariser = self._summarise(tables, counts, emptied)
+        finder: RowFinder | RowSummariser | None = summariser
+        if summariser is None or summariser.listed_rows <= self._limits.rows:
+            with suppress(TooManyRowsError):
+                finder = self._list(tables, counts, positions, emptied)
+        finder = finder or self._summarise(tables, counts, emptied)
+        found = [*removed_rows(self._contents.values(), self._limits), *finder.tables()]
+        seen.tables = sorted(found, key=lambda table: table.name)
+        seen.notes += finder.notes
+
+    def _list(
+        self, tables: list[PostgresTable], counts: dict[int, Counts], positions: dict[int, list[str]], emptied: set[int]
+    ) -> RowFinder:
+        finder = RowFinder(self._connection, self._limits, self._first_multixact)
         # The statement's own table first, since its rows say where to look in the others.
         for table in sorted(tables, key=lambda table: table.oid not in positions):
             if table.oid in emptied:
                 finder.add_all(table)
             else:
                 finder.find(table, counts[table.oid], positions.get(table.oid, []))
-        found = [*removed_rows(self._contents.values(), self._limits), *finder.tables()]
-        seen.tables = sorted(found, key=lambda table: table.name)
-        seen.notes += finder.notes
+        return finder
+
+    def _summarise(self, tables: list[PostgresTable], counts: dict[int, Counts], emptied: set[int]) -> RowSummariser:
+        summariser = RowSummariser(self._connection, self._first_multixact, self._digest_for)
+        for table in tables:
+            if table.oid in emptied:
+                summariser.add_all(table)
+            else:
+                summariser.find(table, counts[table.oid])
+        return summariser
 
 
 class _Written(NamedTuple):

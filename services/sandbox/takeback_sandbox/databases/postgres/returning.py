@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
+
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, literal
 from takeback_sandbox.databases.sql_lexer import ParsedSql, TokenKind, quote_name
 
@@ -14,13 +16,15 @@ SELECT pg_catalog.to_json(EXISTS (
 """
 
 
-def with_positions(connection: PostgresConnection, sql: ParsedSql) -> str | None:
+def with_positions(connection: PostgresConnection, sql: ParsedSql, most_rows: int) -> str | None:
     """The statement with each row's table and position as its last two result columns, if that is harmless."""
     if sql.starts_with("insert", "into") or sql.starts_with("delete", "from"):
         start = 2
     elif sql.starts_with("update"):
         start = 1
     else:
+        return None
+    if min(accumulate(token.depth_change for token in sql.tokens)) < 0:
         return None
     start = sql.skip(start, "only")
     parts, after = sql.dotted_name(start)
@@ -35,8 +39,13 @@ def with_positions(connection: PostgresConnection, sql: ParsedSql) -> str | None
     if after < len(sql.tokens) and sql.at(after) not in {*_AFTER_TARGET, "("}:
         alias = sql.tokens[after]
     target = sql.text[alias.start : alias.end]
-    joiner = "," if _has_returning(sql) else "\nRETURNING"
-    return f"{sql.text[: sql.tokens[-1].end]}{joiner} {target}.tableoid, {target}.ctid"
+    text = sql.text[sql.tokens[0].start : sql.tokens[-1].end]
+    positions = f"{target}.tableoid, {target}.ctid"
+    if _has_returning(sql):
+        return f"{text}, {positions}"
+    # The change runs to its end however few of its rows are fetched. Too many to list are of no use, so none is sent.
+    return f"""WITH takeback_changed AS ({text} RETURNING {positions})
+        SELECT * FROM takeback_changed WHERE NOT EXISTS (SELECT FROM takeback_changed OFFSET {most_rows})"""
 
 
 def _has_returning(sql: ParsedSql) -> bool:

@@ -12,15 +12,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from takeback_sandbox.databases.engine import DatabaseLimits, StatementError, TableRows, Values, too_much_changed
+from takeback_sandbox.databases.engine import DatabaseLimits, StatementError, TableRows, Values
 from takeback_sandbox.databases.output import count
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, array
 from takeback_sandbox.databases.postgres.snapshots import before, now
 from takeback_sandbox.databases.postgres.tables import PostgresTable
 
 _FIRST_PAGES = 8
-_MOST_PAGES = 4096
-_Snapshot = Callable[[PostgresConnection, str], Any]
+_MOST_PAGES = 1024
+Snapshot = Callable[[PostgresConnection, str], Any]
+
+
+class TooManyRowsError(Exception):
+    """The changed rows are more than the journal lists."""
 
 
 class Counts(NamedTuple):
@@ -63,7 +67,7 @@ class RowFinder:
         # Both tests pass every row version that this transaction wrote or removed, and few others. Where a foreign
         # key's check has also locked a row, its xmax is a multixact.
         self._written = "age(xmin) <= 0"
-        self._removed = f"(age(xmax) <= 0 OR mxid_age(xmax) BETWEEN 0 AND mxid_age('{first_multixact}'))"
+        self._removed = f"(age(xmax) <= 0 OR {is_recent_multixact(first_multixact)})"
 
     def find(self, table: PostgresTable, counts: Counts, returned: list[str]) -> None:
         """Adds a table's changes. `returned` are the positions that the statement itself reported."""
@@ -77,7 +81,7 @@ class RowFinder:
             places = [*reported, *self._by_key(table, new)]
             old = self._search(table, before, now, self._removed, places, expected_old)
         if not table.source or (table.filtered and (len(old), len(new)) != (expected_old, expected_new)):
-            self.notes.append(f"changed {count(sum(counts), 'row')} of {table.name}, not all visible to this role")
+            self.notes.append(not_all_visible(table, counts))
         self._add(table, old, new, only_updates=not counts.inserted and not counts.deleted)
 
     def add_all(self, table: PostgresTable) -> None:
@@ -96,7 +100,7 @@ class RowFinder:
         group.new += new
         group.only_updates &= only_updates
         if sum(max(len(group.old), len(group.new)) for group in self._groups.values()) > self._limits.rows:
-            raise too_much_changed(self._limits)
+            raise TooManyRowsError
         for index, column in enumerate(table.columns):
             self._removed_values[f"{table.name}.{column.name}"].update(filter(None, (row[index] for row in old)))
 
@@ -116,19 +120,18 @@ class RowFinder:
     def _search(
         self,
         table: PostgresTable,
-        here: _Snapshot,
-        other: _Snapshot | None,
+        here: Snapshot,
+        other: Snapshot | None,
         test: str,
         likely: list[str],
         expected: int,
     ) -> list[Values]:
         """The rows that are in one snapshot and not in the other."""
         found: set[str] = set()
-        for place in [*likely, *_page_ranges(table.pages)]:
+        for place in [*likely, *page_ranges(table.pages)]:
             if len(found) >= expected:
                 break
-            if time.monotonic() > self._deadline:
-                raise StatementError(f"the search for its rows in {table.name} ran out of time. Raise its `timeout`")
+            require_time(self._deadline, table)
             positions = f"SELECT json_agg(ctid) FROM {table.rows}"
             candidates = here(self._connection, f"{positions} AND {place} AND {test}") or []
             in_both: list[str] = []
@@ -136,18 +139,31 @@ class RowFinder:
                 in_both = other(self._connection, f"{positions} AND ctid = ANY ({array(candidates)})") or []
             found |= set(candidates).difference(in_both)
             if len(found) > self._limits.rows:
-                raise too_much_changed(self._limits)
+                raise TooManyRowsError
         if not found:
             return []
         query = _listing(table, f"ctid = ANY ({array(list(found))})", self._limits.row_bytes - self._bytes)
         size, rows = here(self._connection, query)
         self._bytes += size
         if rows is None:
-            raise too_much_changed(self._limits)
+            raise TooManyRowsError
         return [tuple(row) for row in rows]
 
 
-def _page_ranges(pages: int) -> Iterator[str]:
+def is_recent_multixact(first_multixact: int) -> str:
+    return f"mxid_age(xmax) BETWEEN 0 AND mxid_age('{first_multixact}')"
+
+
+def not_all_visible(table: PostgresTable, counts: Counts) -> str:
+    return f"changed {count(sum(counts), 'row')} of {table.name}, not all visible to this role"
+
+
+def require_time(deadline: float, table: PostgresTable) -> None:
+    if time.monotonic() > deadline:
+        raise StatementError(f"the search for its rows in {table.name} ran out of time. Raise its `timeout`")
+
+
+def page_ranges(pages: int) -> Iterator[str]:
     size = _FIRST_PAGES
     while pages > 0:
         yield f"ctid >= '({max(pages - size, 0)},0)' AND ctid < '({pages},0)'"

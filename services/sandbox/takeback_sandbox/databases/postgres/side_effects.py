@@ -9,10 +9,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from takeback_sandbox.databases.engine import StatementCapabilities
+from takeback_sandbox.databases.engine import Code, StatementCapabilities
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, array
 from takeback_sandbox.databases.postgres.estimates import ANALYZE, analyzes_only_new_tables
-from takeback_sandbox.databases.refusals import guarded_setting, refusal
+from takeback_sandbox.databases.refusals import guarded_setting, needs_rehearsal, refusal
 from takeback_sandbox.databases.sql_lexer import WRITING_VERBS, Dialect, ParsedSql, TokenKind, tokenize
 
 _SIDE_EFFECTS = re.compile(
@@ -29,13 +29,18 @@ _BEFORE_A_STATEMENT = ("", ";", "begin", "then", "else", "loop")
 _ANALYZES = "ANALYZE's change to the row estimates"
 _ONLY_DEFINES = {"function", "procedure", "view", "trigger", "rule", "policy", "extension", "server", "foreign"}
 
-# For each name: what it is called in a message if it is itself a side effect, its source, and the names it leads to.
+# For each name: what it is called in a message if it is itself a side effect, its source with the names that it leads
+# to, and whether it is a function, and one that is volatile and has no source.
 _LOOK_UP = """
 SELECT pg_catalog.json_agg(found) FROM (
   SELECT CASE WHEN NOT l.lanpltrusted AND l.lanispl THEN 'the ' || l.lanname || ' function ' || p.proname END AS effect,
-         pg_catalog.concat(p.prosrc, ' ', pg_catalog.pg_get_function_sqlbody(p.oid)) AS source
+         pg_catalog.concat(p.prosrc, ' ', pg_catalog.pg_get_function_sqlbody(p.oid)) AS source,
+         p.proname::text AS function, false AS volatile
   FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_language l ON l.oid = p.prolang
   WHERE p.oid >= 16384 AND p.proname = ANY ({names}) AND l.lanname NOT IN ('c', 'internal')
+  UNION ALL
+  SELECT NULL, '', p.proname::text, true FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_language l ON l.oid = p.prolang
+  WHERE p.proname = ANY ({names}) AND p.provolatile = 'v' AND l.lanname NOT IN ('sql', 'plpgsql')
   UNION ALL
   SELECT CASE WHEN c.relkind = 'f' THEN 'the use of the foreign table ' || c.relname END, pg_catalog.concat_ws(' ',
     (SELECT pg_catalog.string_agg(pg_catalog.pg_get_ruledef(oid), ' ') FROM pg_catalog.pg_rewrite
@@ -47,7 +52,8 @@ SELECT pg_catalog.json_agg(found) FROM (
     (SELECT pg_catalog.string_agg(pg_catalog.pg_get_expr(adbin, adrelid), ' ') FROM pg_catalog.pg_attrdef
      WHERE {writes} AND adrelid = c.oid),
     (SELECT pg_catalog.string_agg(conrelid::pg_catalog.regclass::text, ' ') FROM pg_catalog.pg_constraint
-     WHERE {writes} AND confrelid = c.oid AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))))
+     WHERE {writes} AND confrelid = c.oid AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')))),
+    '', false
   FROM pg_catalog.pg_class c WHERE c.oid >= 16384 AND c.relname = ANY ({names})
 ) found
 """
@@ -60,6 +66,8 @@ def capabilities_of(connection: PostgresConnection, sql: ParsedSql) -> Statement
     effects: set[str] = set()
     reached = _names([sql.text], in_strings=first == "do")
     looked_up: set[str] = set()
+    code: set[Code] = set()
+    volatile: set[str] = set()
     writes = False
     while True:
         if not writes and reached & _WRITES:
@@ -70,6 +78,8 @@ def capabilities_of(connection: PostgresConnection, sql: ParsedSql) -> Statement
         looked_up |= names
         found = connection.value(_LOOK_UP.format(names=array(sorted(names)), writes=writes)) or ()
         effects.update(row["effect"] for row in found if row["effect"])
+        code.update(Code(row["function"], row["source"]) for row in found if row["source"])
+        volatile.update(row["function"] for row in found if row["volatile"])
         reached |= _names([row["source"] for row in found], in_strings=True)
     if first == "do" and (untrusted := sorted(name for name in sql.names if re.fullmatch(r"pl\w+u", name))):
         effects.add(f"code in {untrusted[0]}")
@@ -77,7 +87,8 @@ def capabilities_of(connection: PostgresConnection, sql: ParsedSql) -> Statement
         effects.add(_ANALYZES)
     called = [name.removesuffix("(") for name in reached if name.endswith("(")]
     effects.update(filter(_SIDE_EFFECTS.fullmatch, called))
-    return StatementCapabilities(sorted(effects), sql.may_write or (writes and first != "explain"))
+    writes = sql.may_write or (writes and first != "explain")
+    return StatementCapabilities(sorted(effects), writes, frozenset(reached), frozenset(code), frozenset(volatile))
 
 
 def _runs_no_code(sql: ParsedSql) -> bool:
@@ -98,7 +109,7 @@ def _names(sources: Iterable[str], in_strings: bool, depth: int = 0) -> set[str]
     names = set()
     for source in sources:
         if in_strings and _COPY.search(source):
-            raise refusal("it runs COPY, which reads or writes a file or a program", "Use INSERT or SELECT")
+            raise needs_rehearsal("it runs COPY, which reads or writes a file or a program", "Use INSERT or SELECT")
         tokens = list(tokenize(source, Dialect.POSTGRESQL))
         words = ["", *(token.bare for token in tokens), ""]
         for earlier, token, later in zip(words, tokens, words[2:], strict=False):

@@ -8,8 +8,9 @@ from collections.abc import Hashable, Sequence
 import apsw
 from blake3 import blake3
 
-from takeback_sandbox.databases.engine import DatabaseLimits, TableRows, Values, too_much_changed
+from takeback_sandbox.databases.engine import SAMPLE_ROWS, DatabaseLimits, DigestChooser, TableRows, Values
 from takeback_sandbox.databases.sqlite.tables import SqliteTable, describe_table, display_name, text_of
+from takeback_sandbox.databases.sqlite.tally import Tally
 
 
 class _Touched:
@@ -21,11 +22,16 @@ class _Touched:
 
 
 class RowCollector:
-    def __init__(self, connection: apsw.Connection, limits: DatabaseLimits, skip_bookkeeping: bool) -> None:
+    def __init__(
+        self, connection: apsw.Connection, limits: DatabaseLimits, digest_for: DigestChooser, skip_bookkeeping: bool
+    ) -> None:
         """`skip_bookkeeping` leaves out SQLite's own tables, which it updates by itself when the schema changes."""
         self._skip_bookkeeping = skip_bookkeeping
         self.notes: set[str] = set()
-        self.overflowed = False
+        self._overflowed = False
+        """Whether the rows are too many to list. From then on only samples are followed."""
+        self._digest_for = digest_for
+        self._tallies: dict[tuple[str, str], Tally] = {}
         self._connection = connection
         self._limits = limits
         self._whole: dict[str, TableRows] = {}
@@ -39,20 +45,31 @@ class RowCollector:
     def on_change(self, change: apsw.PreUpdate) -> None:
         """The pre-update hook."""
         where = (change.database_name, change.table_name)
-        is_bookkeeping = self._skip_bookkeeping and change.table_name.startswith("sqlite_")
-        if self.overflowed or is_bookkeeping or display_name(*where) in self._whole:
+        tally = self._tallies.get(where) or self._start_tally(where)
+        if tally is None:
             return
+        tally.add(change)
+        if self._overflowed and tally.changes > SAMPLE_ROWS:
+            return
+        try:
+            self._follow(where, tally.table, change)
+        except (apsw.RangeError, UnicodeDecodeError):
+            self.notes.add(f"changed rows of {tally.table.name} that cannot be listed")
+
+    def _start_tally(self, where: tuple[str, str]) -> Tally | None:
+        """None for a table whose changes are not followed."""
+        _, name = where
+        if (self._skip_bookkeeping and name.startswith("sqlite_")) or display_name(*where) in self._whole:
+            return None
         if where not in self._tables:
             self._tables[where] = describe_table(self._connection, *where)
         table = self._tables[where]
         # How a search index stores its data differs from run to run.
         if table is None or (table.kind == "shadow" and not table.name.endswith("_content")):
-            self.notes.add(f"changed the internal data of {change.table_name.rpartition('_')[0]}")
-            return
-        try:
-            self._follow(where, table, change)
-        except (apsw.RangeError, UnicodeDecodeError):
-            self.notes.add(f"changed rows of {table.name} that cannot be listed")
+            self.notes.add(f"changed the internal data of {name.rpartition('_')[0]}")
+            return None
+        self._tallies[where] = Tally(table, self._digest_for(table.name, table.columns))
+        return self._tallies[where]
 
     def _follow(self, where: tuple[str, str], table: SqliteTable, change: apsw.PreUpdate) -> None:
         # The hook's own values fail on virtual columns and on bad text, so a row with a rowid is read by that.
@@ -84,7 +101,7 @@ class RowCollector:
     def _weigh(self, values: Values | None) -> None:
         self._bytes += sum(len(value or "") for value in values or ())
         if self._count > self._limits.rows or self._bytes > self._limits.row_bytes:
-            self.overflowed = True
+            self._overflowed = True
 
     def add_dropped(self, table: SqliteTable) -> None:
         """Lists the rows of a table that is about to be dropped, for which the hook is not always called."""
@@ -92,32 +109,37 @@ class RowCollector:
 
     def add_created(self, table: SqliteTable) -> None:
         """Lists a new table's rows, for which the hook is not called."""
-        rows = []
+        tally = Tally(table, self._digest_for(table.name, table.columns))
+        rows: list[tuple[Values | None, Values | None]] = []
         for values in table.read(self._connection):
-            self._count += 1
-            self._weigh(values)
-            self.check_size()
-            rows.append((None, values))
-        self._whole[table.name] = TableRows(table.name, table.columns, rows)
-
-    def check_size(self) -> None:
-        if self.overflowed:
-            raise too_much_changed(self._limits)
+            tally.add_row(values)
+            if not self._overflowed or len(rows) < SAMPLE_ROWS:
+                self._count += 1
+                self._weigh(values)
+                rows.append((None, values))
+        if self._overflowed:
+            self._whole[table.name] = TableRows(table.name, table.columns, rows[:SAMPLE_ROWS], summary=tally.summary())
+        else:
+            self._whole[table.name] = TableRows(table.name, table.columns, rows)
 
     def tables(self) -> list[TableRows]:
-        found = list(self._whole.values())
-        for where, touched in self._touched.items():
-            table = self._tables[where]
-            assert table
+        for where, tally in self._tallies.items():
+            samples = self._touched[where][:SAMPLE_ROWS]
             for key, row in self._present[where].items():
-                if table.rowid and isinstance(key, int):
-                    (row.new,) = table.read(self._connection, key)
+                if self._overflowed and row not in samples:
+                    continue
+                if tally.table.rowid and isinstance(key, int):
+                    present = list(tally.table.read(self._connection, key))
+                    row.new = present[0] if present else None
                 self._weigh(row.new)
-                self.check_size()
-            found.append(
-                TableRows(table.name, table.columns, [(row.old, row.new) for row in touched if row.old or row.new])
-            )
-        return sorted((table for table in found if table.rows or table.unlisted_count), key=lambda table: table.name)
+        found = list(self._whole.values())
+        for where, tally in self._tallies.items():
+            touched = self._touched[where][: SAMPLE_ROWS if self._overflowed else None]
+            rows = [(row.old, row.new) for row in touched if row.old or row.new]
+            summary = tally.summary() if self._overflowed else None
+            found.append(TableRows(tally.table.name, tally.table.columns, rows, summary=summary))
+        changed = (table for table in found if table.rows or table.unlisted_count or table.summary)
+        return sorted(changed, key=lambda table: table.name)
 
 
 def _texts(values: Sequence[object] | None) -> Values | None:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import apsw
 
-from takeback_sandbox.databases.engine import Column, Values
+from takeback_sandbox.databases.engine import Code, Column, Values
 from takeback_sandbox.databases.schema import SchemaObject
-from takeback_sandbox.databases.sql_lexer import quote_name
+from takeback_sandbox.databases.sql_lexer import Dialect, ParsedSql, quote_name
 
 _VOLATILE = re.compile(r"\b(current_(time|date|timestamp)|random|randomblob)\b|'now'|\(\s*('subsec\w*')?\s*\)", re.I)
 _COLUMNS = 'SELECT name, type, "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?, ?)'
@@ -115,6 +115,20 @@ def find_table(connection: apsw.Connection, parts: list[str]) -> SqliteTable | N
         if may_be_here and (table := describe_table(connection, schema, parts[-1])):
             return table
     return None
+
+
+def reached_code(connection: apsw.Connection, sql: ParsedSql) -> frozenset[Code]:
+    """The views that a statement names and the triggers of the tables that it names, and so on."""
+    listing = "SELECT lower(tbl_name), sql FROM {}.sqlite_schema WHERE type IN ('trigger', 'view')"
+    unreached = set(_rows(connection, f"{listing.format('main')} UNION ALL {listing.format('temp')}"))
+    names = set(sql.names)
+    code = set()
+    while found := {(table, source) for table, source in unreached if table in names}:
+        unreached -= found
+        for _, source in found:
+            code.add(Code("", source))
+            names |= ParsedSql(source, Dialect.SQLITE).names
+    return frozenset(code)
 
 
 def list_schema(connection: apsw.Connection, by_position: bool) -> dict[str, SchemaObject]:

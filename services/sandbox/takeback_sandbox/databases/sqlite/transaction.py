@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,14 +12,17 @@ import apsw
 
 from takeback_sandbox.databases.engine import (
     DatabaseLimits,
+    DigestChooser,
     Observation,
     StatementCapabilities,
     StatementError,
     TransactionLostError,
+    Watcher,
 )
 from takeback_sandbox.databases.output import ReturnedRows
 from takeback_sandbox.databases.refusals import several_statements
 from takeback_sandbox.databases.schema import SchemaObject, describe
+from takeback_sandbox.databases.script import COMMIT
 from takeback_sandbox.databases.sql_lexer import ParsedSql
 from takeback_sandbox.databases.sqlite import commit_proof
 from takeback_sandbox.databases.sqlite.authorizer import JOURNALLED_PRAGMAS, refusal_for
@@ -33,6 +36,7 @@ from takeback_sandbox.databases.sqlite.tables import (
     display_name,
     find_table,
     list_schema,
+    reached_code,
     text_of,
 )
 
@@ -74,13 +78,19 @@ class SqliteTransaction:
             self._connection.execute(command)
 
     def capabilities(self, sql: ParsedSql) -> StatementCapabilities:
-        return StatementCapabilities([], sql.may_write)
+        with self._translated():
+            return StatementCapabilities([], sql.may_write, code=reached_code(self._connection, sql))
 
-    def execute(self, sql: ParsedSql, savepoint: str, timeout: float, once: bool) -> Observation:
+    def execute(
+        self, sql: ParsedSql, savepoint: str, timeout: float, once: bool, digest_for: DigestChooser
+    ) -> Observation:
+        if sql.text == COMMIT:
+            return self._end_transaction()
         connection = self._connection
         started = time.time()
-        collector = RowCollector(connection, self._limits, skip_bookkeeping=sql.at(0) in (*_DEFINING, "analyze"))
-        with self._limited(timeout, lambda: collector.overflowed):
+        skip_bookkeeping = sql.at(0) in (*_DEFINING, "analyze")
+        collector = RowCollector(connection, self._limits, digest_for, skip_bookkeeping)
+        with self._limited(timeout):
             schema = self._schema(sql)
             pragmas = self._pragmas(sql)
             if dropped := self._dropped_table(sql):
@@ -91,7 +101,6 @@ class SqliteTransaction:
                 seen = Observation(self._run(sql), columns=columns)
             finally:
                 connection.preupdate_hook(None)
-                collector.check_size()
             after = self._schema(sql)
             for table in self._created_tables(schema, after):
                 collector.add_created(table)
@@ -108,21 +117,40 @@ class SqliteTransaction:
         return seen
 
     def query(self, sql: ParsedSql, timeout: float) -> ReturnedRows:
-        with self._limited(timeout, lambda: False):
+        with self._limited(timeout):
             return self._run(sql)
 
     def blocks_others(self) -> bool:
         return False
 
+    def watch(self, watcher: Watcher | None) -> None:
+        """Nobody else uses the copy."""
+
+    def used_relations(self) -> frozenset[str]:
+        return frozenset()
+
     def check_deferred(self, savepoint: str) -> Observation:
+        self._require_no_deferred_violation()
+        with self._limited(self._limits.replay_seconds):
+            self._switches.check_foreign_keys()
+        return Observation(ReturnedRows())
+
+    def _end_transaction(self) -> Observation:
+        """Does for a script's COMMIT what the real one would, except commit."""
+        self._require_no_deferred_violation()
+        seen = Observation(ReturnedRows())
+        if self._connection.pragma("defer_foreign_keys"):
+            self._connection.pragma("defer_foreign_keys", False)
+            self._deferring = False
+            seen.notes.append("changed defer_foreign_keys from 1 to 0")
+        return seen
+
+    def _require_no_deferred_violation(self) -> None:
         if has_deferred_violations(self._connection):
             with self._translated():
                 broken = self._connection.execute("SELECT * FROM pragma_foreign_key_check LIMIT 1").fetchall()
             where = "".join(f": a row of {table} refers to none in {parent}" for table, _, parent, _ in broken)
             raise StatementError(f"a deferred foreign key is violated{where}")
-        with self._limited(self._limits.replay_seconds, lambda: False):
-            self._switches.check_foreign_keys()
-        return Observation(ReturnedRows())
 
     def commit_proof(self) -> str:
         with self._translated():
@@ -142,13 +170,14 @@ class SqliteTransaction:
         result = ReturnedRows()
         prepared = []
         switched = {}
+        may_stop_deferring = self._deferring and not has_deferred_violations(self._connection)
 
         def authorize(action: int, first: str | None, second: str | None, *_: str | None) -> int:
-            if problem := refusal_for(action, first, second):
+            if problem := refusal_for(action, first, second, may_stop_deferring):
                 raise problem
             pragma = (first or "").lower() if action == apsw.SQLITE_PRAGMA else ""
-            if pragma == "defer_foreign_keys":
-                self._deferring = True
+            if pragma == "defer_foreign_keys" and second is not None:
+                self._deferring = is_on(second)
             if pragma in SWITCHES and second is not None:
                 switched[pragma] = is_on(second)
             return apsw.SQLITE_OK
@@ -205,11 +234,9 @@ class SqliteTransaction:
         return table if table and table.kind == "table" else None
 
     @contextmanager
-    def _limited(self, timeout: float, give_up: Callable[[], bool]) -> Iterator[None]:
+    def _limited(self, timeout: float) -> Iterator[None]:
         deadline = time.monotonic() + timeout
-        self._connection.set_progress_handler(
-            lambda: self._stop.is_set() or time.monotonic() > deadline or give_up(), 5000
-        )
+        self._connection.set_progress_handler(lambda: self._stop.is_set() or time.monotonic() > deadline, 5000)
         try:
             with self._translated():
                 yield
