@@ -18,7 +18,7 @@ DECISION = "3MRT"
 CHECKPOINT = "9XWD"
 CATALOG = [words for words in COMMANDS if re.match("resource|project|action|profile|invariant|token|schema", words)]
 ON_PLANS = [words for words in COMMANDS if re.match("plan (?!forward)|checkpoint|run|clean|events", words)]
-SHORT = ["do", "log", "diff", "undo", "back", "apply", "discard"]
+SHORT = ["do", "log", "diff", "undo", "back", "apply", "discard", "database"]
 OTHERS = [
     "agent",
     "shell",

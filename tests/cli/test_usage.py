@@ -123,5 +123,6 @@ def test_doctor_reports_the_machine_and_a_service_that_is_down(cli, stack):
     details = {finding["name"]: finding["detail"] for finding in report["findings"] if finding["works"]}
     assert details.keys() >= {"python", "kernel", "git", "bubblewrap", "content store", "cel rules"}
     assert details["database"] == f"SQLite {sqlite3.sqlite_version}"
+    assert details["rehearsals"].startswith("PostgreSQL ")
     stack.stop("invariant")
     assert "invariant service cannot be reached" in cli("doctor", status=1).out

@@ -23,6 +23,7 @@ COMMANDS = {
     "back": ".back:back",
     "apply": ".apply:apply",
     "discard": ".discard:discard",
+    "database": ".database:database",
     "clean": ".clean:clean",
     "demo": ".demo:demo",
     "run": ".run:run",
@@ -63,6 +64,7 @@ COMMANDS = {
     "resource add": ".resource:add",
     "resource list": ".resource:list_resources",
     "resource show": ".resource:show",
+    "resource refresh": ".resource:refresh",
     "resource remove": ".resource:remove",
     "project create": ".project:create",
     "project list": ".project:list_projects",
@@ -91,7 +93,7 @@ COMMANDS = {
     "completion": ".completion:completion",
     "schema": ".schema:schema",
 }
-_SHORT_COMMANDS = ("do", "agent", "shell", "log", "diff", "undo", "back", "apply", "discard", "clean")
+_SHORT_COMMANDS = ("do", "agent", "shell", "log", "diff", "undo", "back", "apply", "discard", "database", "clean")
 _GROUP_HELP = {
     "": "Run a plan in a sandbox, take back any decision, and apply exactly what was reviewed.",
     "plan": "Run, review, take back and apply plans.",

@@ -25,7 +25,7 @@ from takeback_client.cli.views.plans import (
 from takeback_client.cli.views.rehearsals import show_outlooks
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
-from takeback_client.presentation.plans import rehearsed_resources, situation_of
+from takeback_client.presentation.plans import needed_drift, rehearsed_resources, situation_of
 from takeback_client.presentation.statements import RehearsedEntries
 from takeback_client.presentation.words import counted
 from takeback_client.reviews import Review
@@ -52,6 +52,8 @@ class ApplyChoices:
     keep_commits: bool = False
     include_ignored: bool = False
     accept_unmarked_conflicts: bool = False
+    in_phases: bool = False
+    allow_drift: float = 0
     detach: bool = False
 
 
@@ -83,6 +85,8 @@ def apply_plan(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> int
     invocation.report(as_json(plan.latest), draw)
     if any(conflict.reason == branch_is_taken(choices.branch) for conflict in plan.latest.conflicts):
         choices = replace(choices, branch="NEW_NAME")
+    if needed_drift(plan.latest):  # The suggestion has a larger one.
+        choices = replace(choices, allow_drift=0)
     show_problems_and_next(invocation, plan, _as_options(choices) if plan.state == "constrained" else "")
     return exit_status(invocation, plan)
 
@@ -93,11 +97,14 @@ def _as_options(choices: ApplyChoices) -> str:
     for option, value in (("--branch", choices.branch), ("--message", choices.commit_message)):
         if value:
             words += [option, value]
+    if choices.allow_drift:
+        words += ["--allow-drift", f"{choices.allow_drift:f}".rstrip("0").rstrip(".")]
     switches = {
         "--patch": choices.patch,
         "--keep-commits": choices.keep_commits,
         "--include-ignored": choices.include_ignored,
         "--accept-unmarked-conflicts": choices.accept_unmarked_conflicts,
+        "--in-phases": choices.in_phases,
     }
     words += [option for option, is_set in switches.items() if is_set]
     return f" {as_typed(words)}" if words else ""
@@ -125,6 +132,8 @@ def _apply_whole(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> N
             keep_commits=choices.keep_commits,
             include_ignored=choices.include_ignored,
             accept_unmarked_conflicts=choices.accept_unmarked_conflicts,
+            in_phases=choices.in_phases,
+            allow_drift=choices.allow_drift,
             detach=choices.detach,
         )
 
@@ -153,6 +162,8 @@ def _apply_part(invocation: Invocation, plan: Plan, choices: ApplyChoices) -> No
             modes=chosen.modes,
             include_ignored=choices.include_ignored,
             accept_unmarked_conflicts=choices.accept_unmarked_conflicts,
+            in_phases=choices.in_phases,
+            allow_drift=choices.allow_drift,
             detach=choices.detach,
         )
 
@@ -190,7 +201,12 @@ def _confirmed_checkpoint(invocation: Invocation, plan: Plan, choices: ApplyChoi
     with invocation.paging():
         _show_review(invocation, invocation.notes, review, choices)
     # This comes after the pager, which the person may have left before the end.
-    show_outlooks(invocation.notes, _outlooks(plan, review))
+    outlooks = _outlooks(plan, review)
+    show_outlooks(invocation.notes, outlooks)
+    if not choices.in_phases and any(outlook.phases for outlook in outlooks.values()):  # No question is asked in vain.
+        raise FailedPreconditionError(
+            Reason.NEEDS_PHASES, "Nothing was written. To commit those phases one by one, pass --in-phases."
+        )
     invocation.notes.stream.write("\nApply these changes? [y/N] ")
     invocation.notes.stream.flush()
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):

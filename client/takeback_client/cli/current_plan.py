@@ -7,10 +7,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from takeback_client.cli.folder_database import GivenDatabase
 from takeback_client.cli.own_names import own_name
 from takeback_client.client import Client
 from takeback_client.locations import name_for
 from takeback_client.plans import Plan
+from takeback_client.presentation.plans import file_resources
 from takeback_shared.errors import FailedPreconditionError, InvalidArgumentError
 from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
@@ -41,7 +43,7 @@ class CurrentPlan(NamedTuple):
             raise InvalidArgumentError(
                 Reason.PATH_OUTSIDE_SANDBOX, f"{given!r} is not a path inside {self.top}. Give one that is."
             )
-        return os.fsencode(self.plan.latest.sandboxes[0].resource / path.relative_to(self.top))
+        return os.fsencode(file_resources(self.plan.latest)[0] / path.relative_to(self.top))
 
 
 class NewPlan(NamedTuple):
@@ -50,6 +52,7 @@ class NewPlan(NamedTuple):
     exclude: Sequence[str]
     anywhere: bool
     """Whether it may be in the home folder, unasked."""
+    database: GivenDatabase | None
 
 
 def project_for(client: Client, top: Path) -> str:

@@ -6,6 +6,7 @@ Services and the client library name fields and never flags, because they do not
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import string
 from collections.abc import Mapping, Sequence
@@ -31,11 +32,13 @@ class Hint:
     """It may have `{plan}`, `{decision}`, or any key of the error's metadata."""
     when: Mapping[str, str] = field(default_factory=dict)
     """The metadata that an error must have, for a reason with several causes."""
+    mentions: str = ""
+    """What the message must hold, where no metadata tells the causes apart."""
 
-    def fits(self, facts: Mapping[str, str]) -> bool:
+    def fits(self, message: str, facts: Mapping[str, str]) -> bool:
         placeholders = [name for _, name, _, _ in string.Formatter().parse(self.text) if name]
         can_be_filled = all(facts.get(name) for name in placeholders)
-        return can_be_filled and self.when.items() <= facts.items()
+        return can_be_filled and self.mentions in message and self.when.items() <= facts.items()
 
 
 _UPDATE = Hint("Pass --update to replace it.")
@@ -47,10 +50,24 @@ _INSTEAD_OF_UNDO = [
     Hint("Or go back to just before it: `takeback plan rollback {plan} {checkpoint}`.", {"instead": "rollback"}),
 ]
 
+# These read well in a field's place, whatever the reason.
+_FLAGS_BY_FIELD = {
+    "`allow_drift_percent`": "--allow-drift",
+    "`in_phases`": "--in-phases",
+    "`schema_only`": "--schema-only",
+    "`seed_from`": "--seed-from",
+}
+# As libpq, node-postgres, asyncpg, pgx and JDBC say it.
+_NO_POSTGRESQL = re.compile(
+    rb"connection to server (?:at|on socket) .* failed|could not connect to server|\.s\.PGSQL\.[0-9]"
+    rb"|(?:ECONNREFUSED|Connect call failed|dial tcp|Connection to) .{0,40}\b5432\b"
+)
+_TAIL_BYTES = 8192
+
 # Of a reason's hints, the first that fits is printed.
 HINTS: Mapping[str, Sequence[Hint]] = {
     Reason.ACTION_EXISTS: [_UPDATE],
-    Reason.APPLY_CONFLICT: [Hint(_REPLACE_DECISION)],
+    Reason.APPLY_CONFLICT: [Hint(_REPLACE_DECISION, mentions="correct it")],
     Reason.CHECKPOINT_MISSING: [Hint("Pass --mode append.")],
     Reason.COMMITS_NOT_DELIVERABLE: [Hint("`takeback plan apply {plan} --branch NAME` makes one commit of it all.")],
     Reason.CONFIRMATION_NEEDED: [Hint("Pass --checkpoint {checkpoint_id} to apply exactly this state, or --yes.")],
@@ -59,6 +76,7 @@ HINTS: Mapping[str, Sequence[Hint]] = {
     Reason.INVALID_ARGUMENTS: [Hint("Pass --arg {argument}=VALUE.")],
     Reason.INVALID_CORRECTION: [Hint("See `takeback help plan correct` for --mode, --step and --guidance.")],
     Reason.INVALID_PROJECT: [Hint("Pass --resource NAME.", when={"field": "resources"})],
+    Reason.INVALID_RESOURCE: [Hint("Pass --strategy rehearsal.", mentions="Set the strategy rehearsal")],
     Reason.INVALID_STEP: [Hint("Open one with `takeback plan open PROJECT --live`.", when={"field": "background"})],
     Reason.INVARIANT_EXISTS: [_UPDATE],
     Reason.LOCAL_PORT_UNAVAILABLE: [Hint("Give it as PORT:LOCAL_PORT.")],
@@ -77,6 +95,7 @@ HINTS: Mapping[str, Sequence[Hint]] = {
     Reason.QUOTA_EXCEEDED: [
         Hint("That is `takeback checkpoint prune --namespace {namespace} --retention 0`.", {"quota": "stored_bytes"})
     ],
+    Reason.REHEARSAL_FAILED: [Hint("`takeback doctor` shows which PostgreSQL programs rehearsals use.")],
     Reason.RESOURCE_EXISTS: [_UPDATE],
     Reason.STRATEGY_UNAVAILABLE: [Hint("Choose it with --strategy.")],
     Reason.UNDO_CONFLICT: _INSTEAD_OF_UNDO,
@@ -126,12 +145,24 @@ def refusal_with_hint(contact: HostContact) -> str:
     return f"{contact.message} Pass --allow-host {shlex.quote(contact.missing_host)}."
 
 
+def database_hint(output: bytes, *, is_short: bool) -> str:
+    """For a command that has failed in a plan without a rehearsal. Empty unless it looked for PostgreSQL."""
+    if not _NO_POSTGRESQL.search(output[-_TAIL_BYTES:]):
+        return ""
+    how = "use a project with a resource from `takeback resource add NAME URL --strategy rehearsal`"
+    if is_short:
+        how = "start the next plan, after `takeback apply` or `takeback discard`, with --database URL"
+    return f"This plan has no PostgreSQL server for commands. For a private copy of your database, {how}."
+
+
 def _id_facts(plan_id: str, decision_id: str) -> dict[str, str]:
     return {"plan": short_id(plan_id), "decision": short_id(decision_id)}
 
 
 def _with_hint(reason: str, message: str, facts: Mapping[str, str]) -> str:
+    for name, flag in _FLAGS_BY_FIELD.items():
+        message = message.replace(name, flag)
     for hint in HINTS.get(reason, ()):
-        if hint.fits(facts):
+        if hint.fits(message, facts):
             return f"{message} {hint.text.format_map(facts)}"
     return message

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
@@ -32,6 +33,12 @@ def length_of_time(text: str) -> timedelta:
         return parse_duration(text)
     except ValueError as failure:
         raise click.BadParameter(f"it {failure}") from None
+
+
+def percentage(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?%?", text):
+        raise click.BadParameter(f"{text!r} is not a percentage such as 5 or 0.5")
+    return float(text.removesuffix("%"))
 
 
 def moment(text: str) -> datetime:
@@ -102,6 +109,22 @@ image_secret_option = click.option("--image-secret", metavar="NAME", help="The s
 credential_option = click.option(
     "--credential", metavar="SECRET", default="", help="The secret that logs in to the URL, by its name."
 )
+seed_from_option = click.option(
+    "--seed-from", metavar="URL", default="", help="For a rehearsal, copy this database instead, such as a replica."
+)
+schema_only_option = click.option(
+    "--schema-only", is_flag=True, help="For a rehearsal, copy the schema without the data."
+)
+in_phases_option = click.option(
+    "--in-phases", is_flag=True, help="Commit a rehearsal phase by phase, if one transaction cannot hold it."
+)
+allow_drift_option = click.option(
+    "--allow-drift",
+    type=percentage,
+    metavar="PERCENT",
+    default="0",
+    help="By how much a rehearsed row count may differ in the real database.",
+)
 allow_host_option = click.option(
     "--allow-host",
     "allow_hosts",
@@ -148,6 +171,16 @@ def waiting_options(function: Command) -> Command:
     return detach_option(fail_if_waiting_option(function))
 
 
+def database_options(function: Command) -> Command:
+    """For a short command that may start a plan."""
+    database_option = click.option(
+        "--database",
+        metavar="URL",
+        help="Give commands a copy of this PostgreSQL database, data included, also in later plans here.",
+    )
+    return database_option(seed_from_option(schema_only_option(function)))
+
+
 def program_options(function: Command) -> Command:
     """For a command that wraps a program."""
     plan_option = click.option(
@@ -158,6 +191,6 @@ def program_options(function: Command) -> Command:
         help="A live plan, if not the current one.",
     )
     shared = (allow_host_option, env_option, secret_option, plan_option, resource_option, read_only_option)
-    for option in reversed((*shared, exclude_option, fail_if_waiting_option, anywhere_option)):
+    for option in reversed((*shared, exclude_option, database_options, fail_if_waiting_option, anywhere_option)):
         function = option(function)
     return function

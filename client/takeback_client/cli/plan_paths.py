@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 import click
 
-from takeback.type.v1.workspace_pb2 import STRATEGY_TRANSACTION_ROLLBACK
 from takeback_client.client import Client
 from takeback_client.plans import Plan
+from takeback_client.presentation.plans import file_resources
 from takeback_shared.errors import InvalidArgumentError
 from takeback_shared.paths import full_path, path_from_text, path_in_message
 from takeback_shared.reasons import Reason
@@ -43,7 +43,7 @@ def _full_path(client: Client, plan: Plan, given: bytes) -> bytes:
     names_a_resource = any(first_name == each.resource.encode() for each in sandboxes)
     if given.startswith(b"/") and names_a_resource:
         return path.lstrip(b"/")
-    with_files = [each.resource for each in sandboxes if each.strategy != STRATEGY_TRANSACTION_ROLLBACK]
+    with_files = file_resources(plan.latest)
     if given.startswith(b"/") or len(with_files) != 1:
         if not names_a_resource:
             resources = ", ".join(each.resource for each in sandboxes)

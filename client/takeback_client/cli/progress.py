@@ -25,6 +25,7 @@ from takeback_shared.ids import short_id
 Result = TypeVar("Result")
 _TICK_SECONDS = 0.15
 _QUIET_SECONDS = 2
+_SECONDS_BETWEEN_REPORTS = 10
 _TIDY_SECONDS = 5
 _GATE_POLL_SECONDS = 0.2
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -39,12 +40,23 @@ class _ProgressLine:
         is_utf8 = (screen.stream.encoding or "").lower() == "utf-8"
         self._frames = itertools.cycle(_FRAMES if is_utf8 else _ASCII_FRAMES)
         self._drawn = False
+        self._announce_time = 0.0
         self.begin(label)
 
     def begin(self, label: str) -> None:
         self._label = label
         self._since = time.monotonic()
         self._announced = False
+        self._is_report = False
+
+    def report(self, label: str) -> None:
+        """Reports that follow each other are about one piece of work, so its clock runs on."""
+        if not self._is_report:
+            self.begin(label)
+            self._is_report = True
+        self._label = label
+        if time.monotonic() - self._announce_time > _SECONDS_BETWEEN_REPORTS:
+            self._announced = False
 
     def draw(self) -> None:
         seconds = time.monotonic() - self._since
@@ -57,6 +69,7 @@ class _ProgressLine:
         elif seconds > _QUIET_SECONDS and not self._announced:
             self._screen.line(self._label, " ...")
             self._announced = True
+            self._announce_time = time.monotonic()
 
     def erase(self) -> None:
         if self._drawn:
@@ -156,7 +169,9 @@ def wait_for_new_plan(invocation: Invocation, plan: Plan) -> None:
 
 
 def _show_event(event: history_pb2.Event, progress: _ProgressLine, step_list: Screen | None) -> None:
-    if event.type in (history_pb2.EVENT_TYPE_PROGRESS, history_pb2.EVENT_TYPE_RUN_STARTED):
+    if event.type == history_pb2.EVENT_TYPE_PROGRESS:
+        progress.report(event.message.removesuffix("."))
+    elif event.type == history_pb2.EVENT_TYPE_RUN_STARTED:
         progress.begin(event.message.removesuffix("."))
     elif step_list and event.type == history_pb2.EVENT_TYPE_RUN_FINISHED and event.run.before_checkpoint_id:
         progress.erase()

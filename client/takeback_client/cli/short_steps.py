@@ -13,11 +13,15 @@ from takeback.plan.v1.decision_pb2 import Decision
 from takeback_client import steps
 from takeback_client.cli.attach import has_input, is_on_terminal, own_terminal
 from takeback_client.cli.current_plan import CONFIG_NAME, CurrentPlan, NewPlan, find_current_plan, top_for_new_plan
+from takeback_client.cli.folder_database import GivenDatabase
 from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.newer_files import NewerFileSearch
 from takeback_client.environment import callers_environment
 from takeback_client.plans import Plan
+from takeback_client.presentation.plans import rehearsed_resources
+from takeback_client.resources import is_database
 from takeback_client.running_step import StepHandle
+from takeback_shared.ids import short_id
 from takeback_shared.paths import path_in_message
 
 NOT_THE_COMMANDS_DOING = 125
@@ -29,12 +33,24 @@ def current_or_new_plan(invocation: Invocation, new: NewPlan) -> CurrentPlan:
     if current is None or not current.plan.latest.base_checkpoint_id:
         from takeback_client.cli.starting import start_plan  # Imported late: most commands find one.
 
-        return start_plan(invocation, current.top if current else top_for_new_plan(), new)
-    if new.read_only or new.exclude:
+        current = start_plan(invocation, current.top if current else top_for_new_plan(), new)
+    elif new.read_only or new.exclude:
         raise click.UsageError(
             "--read-only and --exclude are for a new plan. Run `takeback apply` or `takeback discard` first."
         )
+    if new.database:  # Another terminal may have started the plan.
+        _require_database(current.plan, new.database)
     return current
+
+
+def _require_database(plan: Plan, database: GivenDatabase) -> None:
+    """A script may name the same one in each of its commands."""
+    if not any(database.is_rehearsed_by(each) for each in plan.definition().resources if is_database(each)):
+        has = "another database, or another kind of copy" if rehearsed_resources(plan.latest) else "no database"
+        raise click.UsageError(
+            f"The open plan {short_id(plan.plan_id)} has {has}, and --database is for a new plan. "
+            "Run `takeback apply` or `takeback discard` first."
+        )
 
 
 def subfolder(top: Path) -> str:
@@ -43,7 +59,8 @@ def subfolder(top: Path) -> str:
 
 def changed_variables(plan: Plan) -> dict[str, str]:
     """Those in which this terminal differs from the one that started the plan, as after activating an environment."""
-    at_start = plan.definition().resources[0].environment.variables
+    resources = plan.definition().resources
+    at_start = {name: value for each in reversed(resources) for name, value in each.environment.variables.items()}
     now = callers_environment("host").variables
     return {name: value for name, value in now.items() if value != at_start.get(name) and name != "HOME"}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,16 @@ from pathlib import Path
 import click
 
 from takeback.invariant.v1.invariant_pb2 import SCOPE_PLAN, Invariant
+from takeback.sandbox.v1.resource_pb2 import Resource
 from takeback_client.cli.current_plan import CONFIG_NAME, CurrentPlan, NewPlan, open_plan_on, project_for
+from takeback_client.cli.folder_database import (
+    GivenDatabase,
+    database_name,
+    forget_database,
+    remember_database,
+    remembered_database,
+    set_in_project,
+)
 from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.own_names import require_may_register
 from takeback_client.cli.plan_rules import read_plan_rules
@@ -21,6 +31,7 @@ from takeback_client.cli.progress import with_progress
 from takeback_client.client import Client
 from takeback_client.locations import name_for
 from takeback_client.plans import Plan
+from takeback_client.presentation.copies import copies_of, copying_notice
 from takeback_client.presentation.words import counted
 from takeback_shared.errors import (
     AbortedError,
@@ -34,6 +45,8 @@ from takeback_shared.reasons import Reason
 
 _MISSPELT_CONFIG_NAMES = ("takeback.yml", ".takeback.yaml", ".takeback.yml")
 _MANY_FILES = 50_000
+_DATABASE_REASONS = (Reason.REHEARSAL_FAILED, Reason.RESOURCE_UNREACHABLE, Reason.STRATEGY_UNAVAILABLE)
+_OTHER_STRATEGY = re.compile(r" (?:Or use|Use) the strategy transaction_rollback\.")
 
 
 def start_plan(invocation: Invocation, top: Path, new: NewPlan) -> CurrentPlan:
@@ -49,11 +62,13 @@ def start_plan(invocation: Invocation, top: Path, new: NewPlan) -> CurrentPlan:
         _say_what_is_ahead(invocation, top, new.anywhere)
         rules = _read_rules(invocation, top)
         _warn_of_globs_with_the_folders_name(invocation, top, rules)
-        plan = _open(invocation, top, new, rules)
+        plan = _open_with_database(invocation, top, new, rules)
     with_rules = f", with {counted(len(rules), 'rule')} from {CONFIG_NAME}" if rules else ""
     invocation.notes.line(
         f"Started plan {short_id(plan.plan_id)} on {top}{with_rules}. Nothing there changes before `takeback apply`."
     )
+    for copy in copies_of(plan.latest, plan_id="."):
+        invocation.notes.line(f"DATABASE_URL leads its commands to a copy {copy}")
     for warning in plan.latest.warnings:
         invocation.notes.warning(warning)
     return CurrentPlan(plan, top)
@@ -132,7 +147,50 @@ def _warn_of_globs_with_the_folders_name(invocation: Invocation, top: Path, rule
             )
 
 
-def _open(invocation: Invocation, top: Path, new: NewPlan, rules: Sequence[Invariant]) -> Plan:
+def _open_with_database(invocation: Invocation, top: Path, new: NewPlan, rules: Sequence[Invariant]) -> Plan:
+    """A folder's first database is remembered only if a plan starts with it."""
+    earlier = remembered_database(invocation.client, top)
+    try:
+        database = _remember(invocation, top, new.database) if new.database else earlier
+        plan = _open(invocation, top, new, rules, has_database=database is not None)
+    except (TakebackError, click.exceptions.Exit, KeyboardInterrupt) as failure:
+        if new.database and not earlier:
+            _forget_after_failure(invocation, top)
+        if isinstance(failure, TakebackError) and (new.database or earlier) and failure.reason in _DATABASE_REASONS:
+            raise _without_other_strategy(failure, is_remembered=earlier is not None) from None
+        raise
+    if new.database and not earlier:
+        invocation.notes.line("Later plans here get that database too, until `takeback database --forget`.")
+    return plan
+
+
+def _remember(invocation: Invocation, top: Path, given: GivenDatabase) -> Resource:
+    database = with_progress(
+        invocation, "Checking the database", lambda: remember_database(invocation.client, top, given)
+    )
+    invocation.notes.line(copying_notice(database))
+    return database
+
+
+def _forget_after_failure(invocation: Invocation, top: Path) -> None:
+    try:
+        with Client() as client:  # Ctrl-C has closed the command's own.
+            forget_database(client, top, project_for(client, top))
+    except TakebackError as failure:  # It must not take the place of the cause.
+        invocation.notes.warning(f"The database may still be remembered. {failure.message}")
+
+
+def _without_other_strategy(failure: TakebackError, *, is_remembered: bool) -> TakebackError:
+    """The short commands have no other to offer."""
+    message = _OTHER_STRATEGY.sub("", failure.message)
+    if is_remembered:
+        message += " For plans without this folder's database, run `takeback database --forget`."
+    if failure.reason == Reason.STRATEGY_UNAVAILABLE:
+        return FailedPreconditionError(Reason.REHEARSAL_FAILED, message)
+    return type(failure)(failure.reason, message, **failure.metadata)
+
+
+def _open(invocation: Invocation, top: Path, new: NewPlan, rules: Sequence[Invariant], *, has_database: bool) -> Plan:
     client = invocation.client
     name = project_for(client, top)
     was_registered = _is_registered(client, name)
@@ -148,6 +206,7 @@ def _open(invocation: Invocation, top: Path, new: NewPlan, rules: Sequence[Invar
         )
         if not was_registered:
             client.projects.create(name, [name])
+        set_in_project(client, name, database_name(client, top), is_wanted=has_database)
         _check_that_no_rule_is_replaced(client, name, rules)
         plan = client.open_plan(name, invariants=rules, prompt=new.purpose, live=True, detach=True)
         with_progress(invocation, "Starting", plan.wait, plan)

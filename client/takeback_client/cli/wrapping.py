@@ -20,6 +20,7 @@ from takeback_client import interruptible, steps
 from takeback_client.cli import short_steps
 from takeback_client.cli.attach import OutputRelay, attached
 from takeback_client.cli.current_plan import CurrentPlan, NewPlan, find_current_plan, top_for_new_plan
+from takeback_client.cli.folder_database import given_database
 from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.newer_files import NewerFileSearch
 from takeback_client.cli.program_notices import ProgramNotices
@@ -50,6 +51,9 @@ class ProgramOptions:
     resource: str
     read_only: Sequence[str]
     exclude: Sequence[str]
+    database: str | None
+    seed_from: str
+    schema_only: bool
     anywhere: bool
 
 
@@ -69,6 +73,9 @@ def run_program(
     remote = _is_remote(invocation)
     if given.plan_id and (given.read_only or given.exclude):
         raise click.UsageError("--read-only and --exclude are for a new plan, so they do not go with --plan.")
+    database = given_database(given.database, given.seed_from, given.schema_only)
+    if given.plan_id and database:
+        raise click.UsageError("--database is for a new plan, so it does not go with --plan.")
     options = short_steps.own_streams(invocation)
     try:
         named = invocation.client.plan(given.plan_id) if given.plan_id else None
@@ -81,12 +88,14 @@ def run_program(
         if named:
             plan = named
         else:
-            new = NewPlan(purpose, given.read_only, given.exclude, given.anywhere)
+            new = NewPlan(purpose, given.read_only, given.exclude, given.anywhere, database)
             current = short_steps.current_or_new_plan(invocation, new)
             plan = current.plan
         if top and is_inside:
             options["folder"] = short_steps.subfolder(top)
-        has_users_variables = not remote and plan.latest.sandboxes[0].environment == ENVIRONMENT_KIND_HOST
+        has_users_variables = not remote and any(
+            each.environment == ENVIRONMENT_KIND_HOST for each in plan.latest.sandboxes
+        )
         options["env"] = {**(short_steps.changed_variables(plan) if has_users_variables else {}), **given.env}
         options.update({"allow_hosts": given.allow_hosts, "secrets": given.secrets, "resource": given.resource})
         return _run(invocation, plan, current, program, options)

@@ -13,6 +13,7 @@ from takeback.sandbox.v1.resource_pb2 import ResourceKind
 from takeback_client.decisions import UNFINISHED_STATUSES
 from takeback_client.presentation.excerpts import excerpt
 from takeback_client.presentation.left_out import LeftOutGroup
+from takeback_client.presentation.plans import rehearsed_resources
 from takeback_client.presentation.rules import check_text
 from takeback_client.reviews import Review
 from takeback_client.values import as_text
@@ -54,6 +55,8 @@ def describe_plan(plan: Plan, definition: PlanDefinition) -> str:
     for sandbox in plan.sandboxes:
         if sandbox.in_place:
             lines.append(f"{sandbox.resource} is not copied: steps change it in place.")
+    for name in rehearsed_resources(plan):
+        lines.append(f"{name} is a private copy. Commands reach it through DATABASE_URL and the PG variables.")
     lines += [_describe_rule(each.invariant) for each in definition.invariants]
     return "\n".join(lines)
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
+
 from takeback.plan.v1 import plan_pb2
 from takeback.type.v1.workspace_pb2 import STRATEGY_REHEARSAL, STRATEGY_TRANSACTION_ROLLBACK
 from takeback_shared.enums import enum_word
 
+_DRIFT = re.compile(r"\(a drift of ([0-9,]+)%\)$")
 _MEANINGS = {
     "gate": "asks before it works out a strategy",
     "approval": "a decision needs approval",
@@ -37,6 +40,8 @@ def situation_of(plan: plan_pb2.Plan) -> str:
 
 def state_meaning(plan: plan_pb2.Plan) -> str:
     """What its state means, where the state's name does not say."""
+    if situation_of(plan) == "constrained" and plan.HasField("apply_phases"):
+        return "its Apply has stopped part way"
     return _MEANINGS.get(situation_of(plan), "")
 
 
@@ -50,5 +55,15 @@ def is_database(sandbox: plan_pb2.PlanSandbox) -> bool:
     return sandbox.strategy in (STRATEGY_TRANSACTION_ROLLBACK, STRATEGY_REHEARSAL)
 
 
+def file_resources(plan: plan_pb2.Plan) -> list[str]:
+    return [sandbox.resource for sandbox in plan.sandboxes if not is_database(sandbox)]
+
+
 def rehearsed_resources(plan: plan_pb2.Plan) -> list[str]:
     return [sandbox.resource for sandbox in plan.sandboxes if sandbox.strategy == STRATEGY_REHEARSAL]
+
+
+def needed_drift(plan: plan_pb2.Plan) -> int:
+    """The percentage that would have let the last Apply past its conflicts. Zero if they are not about row counts."""
+    found = (_DRIFT.search(conflict.reason) for conflict in plan.conflicts)
+    return max((int(each[1].replace(",", "")) for each in found if each), default=0)

@@ -20,6 +20,8 @@ from takeback_client.cli.invocation import Invocation, command
 @click.option("--message", "-m", "commit_message", default="", help="The message for what is left uncommitted.")
 @options.include_ignored_option
 @options.accept_unmarked_conflicts_option
+@options.in_phases_option
+@options.allow_drift_option
 @options.fail_if_waiting_option
 def apply(invocation: Invocation, paths: tuple[str, ...], branch: str, **choices: Any) -> int:
     """Write the current plan's work to the real folder.

@@ -22,6 +22,7 @@ _CONTENTS = {
     "git_objects": "copies of your repositories' objects, and of Git LFS files",
     "clones": "checkouts of git URLs",
     "images": "resources' toolchain images, unpacked",
+    "rehearsals": "copies of your PostgreSQL databases, which plans share",
     "trash": "what is being deleted",
     "databases": "plans, their history and output, and definitions",
     "logs": "the daemon's",

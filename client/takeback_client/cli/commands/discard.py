@@ -7,6 +7,7 @@ from takeback_client.cli.progress import with_progress
 from takeback_client.cli.screen import NextCommand
 from takeback_client.cli.views.plans import report_plan, showing_new_warnings
 from takeback_client.json_form import as_json
+from takeback_client.presentation.copies import phases_so_far
 from takeback_shared.ids import short_id
 
 
@@ -20,6 +21,8 @@ def discard(invocation: Invocation) -> int:
         return report_plan(invocation, plan)
     plan_id = short_id(plan.plan_id)
     invocation.report(as_json(plan.latest), f"Discarded plan {plan_id}.")
+    if committed := phases_so_far(plan.latest):
+        invocation.notes.warning(f"The database keeps the phases of its Apply: {committed}.")
     if head := plan.latest.head_checkpoint_id:
         invocation.suggest(NextCommand(f"plan fork {plan_id} {short_id(head)}", "bring its work back"))
     return 0

@@ -13,6 +13,7 @@ from takeback_client import steps
 from takeback_client.cli import options, short_steps
 from takeback_client.cli.attach import OutputRelay, attached
 from takeback_client.cli.current_plan import CurrentPlan, NewPlan
+from takeback_client.cli.folder_database import given_database
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.newer_files import NewerFileSearch
 from takeback_client.cli.progress import say_which_step_comes_first
@@ -37,6 +38,7 @@ _LONGEST_TIMEOUT = timedelta(days=30)
 @options.timeout_option
 @options.read_only_option
 @options.exclude_option
+@options.database_options
 @options.fail_if_waiting_option
 @options.anywhere_option
 @click.argument("argv", metavar="-- COMMAND [ARG]...", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -52,11 +54,12 @@ def do(
 
     It is one decision of the current plan, which is started if there is none. Input and output pass through. The exit
     status is the command's own, or 125 if Takeback refused or reverted it, or if it waits for approval. --read-only and
-    --exclude count for the plan that it starts.
+    --exclude count for the plan that it starts, and --database for later ones too.
     """
     invocation.is_short = True
+    database = given_database(given.pop("database"), given.pop("seed_from"), given.pop("schema_only"))
     try:
-        new = NewPlan(one_line(as_typed(argv)), read_only, exclude, anywhere)
+        new = NewPlan(one_line(as_typed(argv)), read_only, exclude, anywhere, database)
         current = short_steps.current_or_new_plan(invocation, new)
         return _do(invocation, current, argv, given)
     except TakebackError as error:

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from takeback.sandbox.v1.resource_pb2 import Resource, ResourceKind
+from takeback.sandbox.v1.resource_pb2 import RESOURCE_KIND_POSTGRESQL, Resource, ResourceKind
 from takeback.type.v1.environment_pb2 import ENVIRONMENT_KIND_HOST
-from takeback.type.v1.workspace_pb2 import Strategy
+from takeback.type.v1.workspace_pb2 import STRATEGY_REHEARSAL, Strategy
 from takeback_client.cli import completion, options
 from takeback_client.cli.invocation import Invocation, command
 from takeback_client.cli.progress import with_progress
@@ -22,14 +22,18 @@ from takeback_client.cli.views.definitions import (
     warn_of_users,
 )
 from takeback_client.json_form import as_json
+from takeback_client.presentation.copies import copying_notice
 from takeback_shared.enums import enum_word
-from takeback_shared.errors import UnavailableError
+from takeback_shared.errors import InvalidArgumentError, UnavailableError
+from takeback_shared.reasons import Reason
 
 name_argument = click.argument("name", shell_complete=completion.resources)
 
 
 @command(
-    "takeback resource add app ./app --exclude node_modules", "takeback resource add db postgresql://localhost/shop"
+    "takeback resource add app ./app --exclude node_modules",
+    "takeback resource add db postgresql://localhost/shop",
+    "takeback resource add db postgresql://localhost/shop --strategy rehearsal --update",
 )
 @click.argument("name")
 @click.argument("location", type=click.Path(readable=False))
@@ -41,11 +45,14 @@ name_argument = click.argument("name", shell_complete=completion.resources)
 @options.image_option
 @options.image_secret_option
 @options.credential_option
+@options.seed_from_option
+@options.schema_only_option
 @options.update_option
 def add(invocation: Invocation, name: str, location: str, **settings: Any) -> None:
     """Register a folder, a repository or a database.
 
-    LOCATION is a folder, a git URL, postgresql://… or sqlite:///….
+    LOCATION is a folder, a git URL, postgresql://… or sqlite:///…. With --strategy rehearsal, plans copy a PostgreSQL
+    database's data into Takeback's store, and their commands work on that copy.
     """
     earlier = about_to_be_replaced(invocation.client.resources.get, name) if settings["update"] else None
     resource = with_progress(
@@ -53,6 +60,8 @@ def add(invocation: Invocation, name: str, location: str, **settings: Any) -> No
     )
     kind = enum_word(ResourceKind, resource.kind)
     invocation.report(as_json(resource), f"Registered the resource {resource.name} ({kind}) at {resource.location}.")
+    if resource.strategy == STRATEGY_REHEARSAL:
+        invocation.notes.line(copying_notice(resource))
     if earlier is None:
         invocation.suggest(NextCommand(f"project create NAME --resource {name}", "let plans use it"))
         return
@@ -76,9 +85,12 @@ def _options_of(resource: Resource) -> list[str]:
         pairs.append(("--strategy", enum_word(Strategy, resource.strategy)))
     if resource.environment.kind == ENVIRONMENT_KIND_HOST:
         pairs.append(("--environment", "host"))
+    if resource.seed_from:
+        pairs.append(("--seed-from", resource.seed_from))
     image = resource.environment.image
     pairs += [pair for pair in (("--image", image.reference), ("--image-secret", image.secret)) if pair[1]]
-    return [shlex.join(pair) for pair in pairs]
+    switches = ["--schema-only"] if resource.schema_only else []
+    return [*map(shlex.join, pairs), *switches]
 
 
 @command("takeback resource list")
@@ -102,6 +114,24 @@ def list_resources(invocation: Invocation) -> None:
 def show(invocation: Invocation, name: str) -> None:
     """Show a resource."""
     report_definition(invocation, invocation.client.resources.get(name))
+
+
+@command("takeback resource refresh db")
+@name_argument
+def refresh(invocation: Invocation, name: str) -> None:
+    """Have the next rehearsal of a database start from a new copy."""
+    resource = invocation.client.resources.get(name)
+    if resource.kind != RESOURCE_KIND_POSTGRESQL:
+        raise InvalidArgumentError(
+            Reason.INVALID_RESOURCE,
+            f"{resource.name} is not a PostgreSQL database. Each new plan gets its present state, without a refresh.",
+        )
+    invocation.client.resources.refresh(name)
+    invocation.report(
+        {"name": resource.name, "refreshed": True},
+        f"The next rehearsal of {resource.name} starts from a new copy. "
+        "An open plan keeps its own, until `takeback plan rebase PLAN`.",
+    )
 
 
 @command("takeback resource remove app")

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from takeback.plan.v1 import plan_pb2
-from takeback.type.v1.workspace_pb2 import STRATEGY_TRANSACTION_ROLLBACK
 from takeback_client.cli.screen import NextCommand
 from takeback_client.plans import Plan
-from takeback_client.presentation.plans import situation_of
+from takeback_client.presentation.plans import is_database, needed_drift, rehearsed_resources, situation_of
 from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
 
@@ -53,22 +52,40 @@ _COMMANDS_BY_SITUATION = {
     "applied": [NextCommand("plan revert {plan}", "make a plan that takes it back")],
 }
 _FIX_THEN_APPLY = [_REVIEW, NextCommand("plan step {plan} -- COMMAND", "fix it"), _APPLY]
+_ALLOW_DRIFT = NextCommand("plan apply {plan}{apply_options} --allow-drift {drift}", "accept that row counts differ")
+_REHEARSE_AGAIN = NextCommand("plan rebase {plan}", "run the steps again on a new copy of the database")
 
 
 def next_commands(plan: Plan, apply_options: str = "") -> list[NextCommand]:
     latest = plan.latest
     if _was_applied_for_good(latest):
         return []
-    templates = _FIX_THEN_APPLY if _needs_a_fix(latest) else _COMMANDS_BY_SITUATION.get(situation_of(latest), [])
+    templates = _templates(latest)
+    needs_phases = latest.error.reason == Reason.NEEDS_PHASES or latest.HasField("apply_phases")
+    if needs_phases and "--in-phases" not in apply_options:
+        apply_options += " --in-phases"
     ids = {
         "plan": short_id(plan.plan_id),
         "decision": short_id(latest.waiting_for.decision_id or latest.error.decision_id),
         "apply_options": apply_options,
+        "drift": str(needed_drift(latest)),
         "head": short_id(latest.head_checkpoint_id),
     }
     if not ids["decision"]:
         templates = [each for each in templates if "{decision}" not in each.words]
     return [NextCommand(each.words.format_map(ids), _purpose(each, latest)) for each in templates]
+
+
+def _templates(plan: plan_pb2.Plan) -> list[NextCommand]:
+    if _needs_a_fix(plan):
+        return _FIX_THEN_APPLY
+    usual = _COMMANDS_BY_SITUATION.get(situation_of(plan), [])
+    rehearsed = rehearsed_resources(plan)
+    if situation_of(plan) != "constrained" or not any(each.resource in rehearsed for each in plan.conflicts):
+        return usual
+    if needed_drift(plan):
+        return [_REHEARSE_AGAIN, _ALLOW_DRIFT]
+    return [*usual, _REHEARSE_AGAIN]
 
 
 def _purpose(command: NextCommand, plan: plan_pb2.Plan) -> str:
@@ -80,7 +97,7 @@ def _purpose(command: NextCommand, plan: plan_pb2.Plan) -> str:
 
 def _was_applied_for_good(plan: plan_pb2.Plan) -> bool:
     """`plan revert` takes back neither a branch nor statements."""
-    databases = {each.resource for each in plan.sandboxes if each.strategy == STRATEGY_TRANSACTION_ROLLBACK}
+    databases = {each.resource for each in plan.sandboxes if is_database(each)}
     deliveries = [each for receipt in (*plan.partial_receipts, plan.receipt) for each in receipt.deliveries]
     is_for_good = any(each.branch or (each.resource in databases and each.change_count) for each in deliveries)
     return is_for_good and plan.HasField("receipt")

@@ -17,6 +17,7 @@ from takeback_client.cli.views.verdicts import show_evidence
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
 from takeback_client.presentation.commits import delivered_commits
+from takeback_client.presentation.copies import copies_of, phases_so_far
 from takeback_client.presentation.plans import situation_of, state_meaning, waits_for_a_person
 from takeback_client.presentation.statuses import coloured
 from takeback_client.presentation.text import Printable, Styled
@@ -83,6 +84,7 @@ def show_plan(screen: Screen, plan: Plan) -> None:
         ("Action", latest.action),
         ("Projects", ", ".join(latest.projects)),
         ("Sandboxes", ", ".join(map(_sandbox_text, latest.sandboxes))),
+        *(("Copy", copy) for copy in copies_of(latest, short_id(plan.plan_id))),
         ("Live", "steps share loopback and /tmp, and what they start goes on" if latest.live else ""),
         ("Environment", _environment_text(latest)),
         ("Profile", _profile_text(latest)),
@@ -90,6 +92,7 @@ def show_plan(screen: Screen, plan: Plan) -> None:
         ("Steps", _steps_text(latest)),
         ("Checkpoint", latest.head_checkpoint_id),
         ("Waiting", _waiting_text(latest)),
+        ("Apply's phases", Styled(phases_so_far(latest), "yellow")),
         ("Fork of", latest.forked_from_plan_id),
         ("Reverts", latest.reverts_plan_id),
         ("Tokens", _tokens_text(latest)),

@@ -14,6 +14,7 @@ from takeback_client.cli.views.next_commands import next_commands
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
 from takeback_client.presentation.decisions import decision_outcome
+from takeback_client.presentation.plans import file_resources
 from takeback_client.presentation.statuses import status_mark
 from takeback_client.presentation.text import Styled, fit_line
 from takeback_client.presentation.words import counted
@@ -144,7 +145,7 @@ class ProgramReport:
         if len(changes) > _MOST_CHANGES:
             self._notes.line(f"The plan has more than {_MOST_CHANGES} changes.")
         else:
-            top = self._plan.latest.sandboxes[0].resource.encode() if self._is_current else b""
+            top = file_resources(self._plan.latest)[0].encode() if self._is_current else b""
             show_stat(self._notes, self._notes, diff, include_ignored=False, seen_from=top)
         self._invocation.suggest(
             NextCommand("log" if self._is_current else f"plan tree {plan_id}", "see each decision"),

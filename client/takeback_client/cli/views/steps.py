@@ -6,7 +6,7 @@ from takeback.invariant.v1.verdict_pb2 import OUTCOME_PASSED
 from takeback.plan.v1.decision_pb2 import RUN_STATUS_WAITING, Decision
 from takeback.plan.v1.profile_pb2 import Gate
 from takeback.type.v1.notice_pb2 import NOTICE_KIND_IGNORED
-from takeback_client.cli.hints import failure_with_hint, notice_with_hint, refusal_with_hint
+from takeback_client.cli.hints import database_hint, failure_with_hint, notice_with_hint, refusal_with_hint
 from takeback_client.cli.invocation import Invocation
 from takeback_client.cli.screen import NextCommand
 from takeback_client.cli.views.next_commands import next_commands
@@ -16,6 +16,7 @@ from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
 from takeback_client.presentation.decisions import decision_outcome
 from takeback_client.presentation.hosts import contacted_hosts
+from takeback_client.presentation.plans import rehearsed_resources
 from takeback_client.presentation.statuses import status_mark
 from takeback_shared.contracts.hosts import refused
 from takeback_shared.enums import enum_word
@@ -34,6 +35,9 @@ def report_step(invocation: Invocation, plan: Plan, result: StepResult) -> None:
     else:
         _show_outcome(invocation, decision)
     _show_problems(invocation, decision)
+    could_lack_a_database = result.exit_code and not decision.step.network and not rehearsed_resources(result.plan)
+    if could_lack_a_database and (hint := database_hint(decision.output, is_short=invocation.is_short)):
+        invocation.notes.warning(hint)
     if decision.run.left_running and not decision.run.restored:
         invocation.suggest(*commands_for_process(decision.decision_id))
     if decision.status in UNFINISHED_STATUSES:

@@ -37,9 +37,9 @@ class DataFolders:
         parts = {
             "bases": ["cache/*/bases"],
             "clones": ["cache/*/checkout"],
-            "databases": [self.database_bases.name],
             "git_objects": ["cache/*/objects", "cache/*/lfs"],
             "images": [self.images.name],
+            "rehearsals": [self.database_bases.name],
             "workspaces": [self.workspaces.name, self.workspace_records.name, self.scratch.name],
             "trash": [self.trash.name],
         }

@@ -27,12 +27,14 @@ from takeback_client.cli.plan_paths import full_paths, path_option
 @click.option("--message", "commit_message", default="", help="The message of the commit that Takeback makes.")
 @options.include_ignored_option
 @options.accept_unmarked_conflicts_option
+@options.in_phases_option
+@options.allow_drift_option
 @options.waiting_options
 def apply(invocation: Invocation, plan_id: str, paths: tuple[str, ...], **choices: Any) -> int:
     """Write a plan's work to the real resources.
 
-    It writes all of it or nothing. With neither --checkpoint nor --yes, it shows the diff and asks. With --path or
-    --patch it writes what you choose, and the plan stays open with the rest.
+    It writes all of it or nothing, unless it is --in-phases. With neither --checkpoint nor --yes, it shows the diff and
+    asks. With --path or --patch it writes what you choose, and the plan stays open with the rest.
     """
     plan = invocation.client.plan(plan_id)
     return apply_plan(invocation, plan, ApplyChoices(paths=full_paths(invocation.client, plan, paths), **choices))

@@ -70,7 +70,7 @@ class GetDiskUsageResponse(_message.Message):
     """Its data folder."""
     @_builtins.property
     def bytes_by_part(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """The bytes on disk of `workspaces`, `bases`, `clones`, `databases`, `git_objects`, `images`, `trash` and `other`.
+        """The bytes on disk of `workspaces`, `bases`, `clones`, `git_objects`, `images`, `rehearsals`, `trash` and `other`.
         They add up to what `du -sx` says of the folder.
         """
 
