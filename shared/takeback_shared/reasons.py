@@ -427,8 +427,9 @@ class Reason(StrEnum):
     Next: Start a new plan."""
 
     NOT_REBASABLE = auto()
-    """The plan works in place, so it has other people's changes already.
-    Next: Apply it as it is."""
+    """The plan works in place, so it has other people's changes already. Or it has a rehearsal, and its model has
+    not finished.
+    Next: Apply it as it is, or let the model finish."""
 
     NOT_REVERTIBLE = auto()
     """The plan was delivered as a branch, or it changed a database.
@@ -477,9 +478,10 @@ class Reason(StrEnum):
     Next: Apply again."""
 
     APPLY_CONFLICT = auto()
-    """The plan's change cannot be merged into the resources as they are now. Nothing was written.
-    Next: Fix the resource, or bring its changes in with `takeback plan rebase PLAN`. For SQL, fix the data or correct
-    the step."""
+    """The plan's change cannot be merged into the resources as they are now. Nothing was written, but for the phases
+    that an Apply in phases has committed.
+    Next: Fix the resource, or bring its changes in with `takeback plan rebase PLAN`. For SQL under
+    `transaction_rollback`, fix the data or correct the step."""
 
     APPLY_IN_DOUBT = auto()
     """An Apply was cut short and can be neither finished nor undone yet, so part of it may be written.
@@ -508,8 +510,8 @@ class Reason(StrEnum):
 
     APPLY_REFUSED = auto()
     """The change cannot be written as one: it has two databases, or a database and a branch, or a branch for a resource
-    that cannot take one.
-    Next: Use a plan for each, or apply without a branch."""
+    that cannot take one. Or `allow_drift_percent` is not a percentage.
+    Next: Use a plan for each, or apply with other options."""
 
     APPLY_TAKEN_OVER = auto()
     """Another sandbox replica has taken over this Apply.

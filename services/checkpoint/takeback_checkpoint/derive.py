@@ -25,7 +25,7 @@ from takeback_checkpoint.store.checkpoints import CheckpointTable
 from takeback_checkpoint.store.content import ContentReader, StoredFile
 from takeback_checkpoint.store.upload import Upload
 from takeback_checkpoint.tree.entries import Entry, without_subtree
-from takeback_checkpoint.tree.parts import PartPair, Parts, by_resource, pair_up, state_id_of, times_of, tree_of
+from takeback_checkpoint.tree.parts import PartPair, Parts, pair_up, state_id_of, times_of, tree_of
 from takeback_checkpoint.tree.times import FileTimes, time_entry
 from takeback_checkpoint.tree.tree_store import TreeEdits, TreeStore
 from takeback_shared import clock
@@ -71,12 +71,17 @@ class CheckpointDeriver:
             for change in selected.written.values():
                 by_part[change.resource].append(change)
             parts = []
+            emptied = {}
             for resource, pair in pair_up(old.parts, new.parts).items():
+                if _commits_statements(by_part[resource], after):
+                    parts.append(pair.new)
+                    emptied[resource] = _without_statements(trees, pair.new, by_part[resource])
+                    continue
                 part = _part_between(trees, pair, by_part[resource], after)
                 part.ignore_rules_id = self._rules_that_hide_nothing(upload, pair, by_part[resource])
                 parts.append(part)
             upload.finish(trees.new_node_bytes)
-        response = _response(old, new, parts)
+        response = _response(old, new, parts, emptied)
 
         def write(connection: sa.Connection) -> api.DeriveCheckpointResponse:
             lock.share_unless_swept(connection, sweeps)
@@ -135,14 +140,26 @@ def _part_between(
     return part
 
 
-def _response(old: Checkpoint, new: Checkpoint, parts: Parts) -> api.DeriveCheckpointResponse:
+def _commits_statements(changes: Iterable[PathChange], after: Mapping[bytes, Entry]) -> bool:
+    """A journal is chosen whole or not at all."""
+    return any(change.layout == LAYOUT_STATEMENTS and change.full_path in after for change in changes)
+
+
+def _without_statements(trees: TreeStore, database: CheckpointPart, statements: Iterable[PathChange]) -> CheckpointPart:
+    """A rehearsal's copy stays as it is, since the real database now has what was done on it."""
+    edits = TreeEdits()
+    for change in statements:
+        edits.put(change.path, change.old)
+    part = CheckpointPart()
+    part.CopyFrom(database)
+    part.tree_id = trees.build(tree_of(database), edits).hex()
+    return part
+
+
+def _response(
+    old: Checkpoint, new: Checkpoint, parts: Parts, emptied: Mapping[str, CheckpointPart]
+) -> api.DeriveCheckpointResponse:
     response = api.DeriveCheckpointResponse(checkpoint=_checkpoint(old, parts, "The chosen part of a change."))
-    old_parts = by_resource(old.parts)
-    emptied = {
-        part.resource: old_parts[part.resource]
-        for part in parts
-        if part.layout == LAYOUT_STATEMENTS and part.tree_id != old_parts[part.resource].tree_id
-    }
     if emptied:
         note = "Without the statements that a partial Apply commits."
         response.next_base.CopyFrom(_checkpoint(old, [emptied.get(each.resource, each) for each in parts], note))

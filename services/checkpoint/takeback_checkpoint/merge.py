@@ -8,7 +8,6 @@ from __future__ import annotations
 from takeback.checkpoint.v1 import checkpoint_pb2 as api
 from takeback.sandbox.v1.transfer_pb2 import MergeHeader, MergeRequest
 from takeback.sandbox.v1.transfer_pb2_grpc import TransferServiceStub
-from takeback.type.v1.change_pb2 import LAYOUT_STATEMENTS
 from takeback_checkpoint.caller import Caller
 from takeback_checkpoint.changes.compare import changes_between
 from takeback_checkpoint.merging.resource_merge import ResourceMerge
@@ -76,8 +75,10 @@ class CheckpointMerger:
             merge = ResourceMerge(self._content, pair, target_rules, into_real_folder=False)
             trees = self._content.trees()
             # A rehearsal's journal means nothing without the log and the recordings beside it.
-            include_hidden = request.include_hidden or pair.new.layout == LAYOUT_STATEMENTS
-            for change in changes_between(trees, [pair.old], [pair.new], include_hidden=include_hidden):
+            changes = changes_between(
+                trees, [pair.old], [pair.new], include_hidden=request.include_hidden, include_copies=True
+            )
+            for change in changes:
                 merge.add_change(change._replace(ignored=merge.is_output(change)))
             merge.compare_with_target(scanner.trees, workspace_parts)
             merge.write_to(stream)

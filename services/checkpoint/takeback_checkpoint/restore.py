@@ -130,7 +130,7 @@ def _change_stream(content: ContentReader, trees: TreeStore, present_parts: Part
     """The paths that differ, and the times that their files had."""
     stream = ChangeStream()
     for resource, (present, target) in pair_up(present_parts, target_parts).items():
-        changes = list(changes_between(trees, [present], [target], include_hidden=True))
+        changes = list(changes_between(trees, [present], [target], include_hidden=True, include_copies=True))
         if target.layout == LAYOUT_FILES and not target.ignore_rules_id:
             # A sandbox that works in place treats build outputs differently, so it is told which they are.
             classifier = IgnoreClassifier(content, target, target, in_any_folder=True)

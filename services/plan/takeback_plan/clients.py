@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from google.protobuf import json_format
+
 from takeback.checkpoint.v1 import (
     checkpoint_pb2,
     checkpoint_pb2_grpc,
@@ -15,6 +17,7 @@ from takeback.checkpoint.v1 import (
     retention_pb2_grpc,
 )
 from takeback.invariant.v1 import invariant_pb2_grpc, verdict_pb2_grpc
+from takeback.plan.v1.decision_pb2 import Run
 from takeback.plan.v1.plan_pb2 import Plan
 from takeback.sandbox.v1 import (
     process_pb2_grpc,
@@ -25,6 +28,7 @@ from takeback.sandbox.v1 import (
     workspace_pb2_grpc,
 )
 from takeback.type.v1.change_pb2 import Change, Entry
+from takeback.type.v1.statement_pb2 import Statement
 from takeback.type.v1.workspace_pb2 import Receipt
 from takeback_shared.errors import TakebackError, UnavailableError
 from takeback_shared.paths import full_path
@@ -122,6 +126,18 @@ class ServiceClients:
     def read(self, entry: Entry) -> Iterator[bytes]:
         request = content_pb2.ReadContentRequest(content_id=entry.content_id)
         return (piece.data for piece in self.content.ReadContent(request, timeout=LONG_TIMEOUT))
+
+    def statement(self, entry: Entry) -> Statement:
+        """What an entry of a database's journal holds."""
+        return json_format.Parse(b"".join(self.read(entry)), Statement(), ignore_unknown_fields=True)
+
+    def changes_resource(self, run: Run, resource: str) -> bool:
+        """For a run that has an effect."""
+        if run.changed_path_count <= len(run.changed_paths):  # It lists them all.
+            return any(path.startswith(f"{resource}/".encode()) for path in run.changed_paths)
+        return any(
+            each.resource == resource for each in self.changes(run.before_checkpoint_id, run.after_checkpoint_id)
+        )
 
     def read_together(self, content_ids: Sequence[bytes]) -> dict[bytes, bytes]:
         """A replica of release 0.1.0 sends none of them under its id."""

@@ -53,17 +53,27 @@ class PathChange(NamedTuple):
 
 
 def changes_between(
-    trees: TreeStore, old: Parts, new: Parts, *, include_hidden: bool = False, after: bytes = b""
+    trees: TreeStore,
+    old: Parts,
+    new: Parts,
+    *,
+    include_hidden: bool = False,
+    include_copies: bool = False,
+    after: bytes = b"",
 ) -> Iterator[PathChange]:
-    """The changes in order, beyond the full path `after`."""
+    """The changes in order, beyond the full path `after`.
+
+    A rehearsal's hidden files are its copy of the database. They come only with `include_copies`.
+    """
     after_resource, _, after_path = after.partition(b"/")
     for resource, (was, now) in pair_up(old, new).items():
         label = resource.encode()
         if label < after_resource:
             continue
-        hidden = () if include_hidden else {*was.hidden_paths, *now.hidden_paths}
         start = after_path if label == after_resource else b""
         layout = now.layout or was.layout
+        shows_all = include_copies if layout == change_pb2.LAYOUT_STATEMENTS else include_hidden
+        hidden = () if shows_all else {*was.hidden_paths, *now.hidden_paths}
         for path, old_entry, new_entry in diff(trees, tree_of(was), tree_of(now), label, start, hidden):
             yield PathChange(resource, layout, path, old_entry, new_entry)
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from takeback.invariant.v1.facts_pb2 import ChangeFacts, EntryFacts, StatementFacts, TotalFacts
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, ENTRY_KIND_FOLDER, ENTRY_KIND_SYMLINK, Change, Entry
 from takeback.type.v1.statement_pb2 import Statement
+from takeback_invariant.cel.rehearsed import rehearsed_facts
 from takeback_shared.contracts.statements import count_rows
 from takeback_shared.paths import path_to_text
 
@@ -26,9 +27,12 @@ def change_facts(change: Change) -> ChangeFacts:
     )
 
 
-def statement_facts(resource: str, statement: Statement) -> StatementFacts:
+def statement_facts(resource: str, statement: Statement) -> list[StatementFacts]:
+    """Those of one entry in a database's journal."""
+    if statement.HasField("rehearsal"):
+        return rehearsed_facts(resource, statement)
     rows = count_rows(statement.tables)
-    return StatementFacts(
+    facts = StatementFacts(
         resource=resource,
         sql=statement.sql,
         tables=[table.table for table in statement.tables],
@@ -38,6 +42,7 @@ def statement_facts(resource: str, statement: Statement) -> StatementFacts:
         schema_changes=statement.schema_changes,
         notes=statement.notes,
     )
+    return [facts]
 
 
 def count_changes(total: TotalFacts, changes: Sequence[Change]) -> None:
@@ -52,10 +57,11 @@ def count_changes(total: TotalFacts, changes: Sequence[Change]) -> None:
         total.growth += change.new_entry.size - change.old_entry.size
 
 
-def count_statements(total: TotalFacts, statements: Sequence[StatementFacts]) -> None:
-    total.inserted_rows += sum(statement.inserted_rows for statement in statements)
-    total.updated_rows += sum(statement.updated_rows for statement in statements)
-    total.deleted_rows += sum(statement.deleted_rows for statement in statements)
+def count_statement(total: TotalFacts, statement: Statement) -> None:
+    rows = count_rows(statement.tables)
+    total.inserted_rows += rows.inserted
+    total.updated_rows += rows.updated
+    total.deleted_rows += rows.deleted
 
 
 def _entry_facts(entry: Entry) -> EntryFacts:

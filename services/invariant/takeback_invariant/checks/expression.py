@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 
 from google.protobuf import json_format
 
-from takeback.invariant.v1.facts_pb2 import Facts, StatementFacts
+from takeback.invariant.v1.facts_pb2 import Facts
 from takeback.invariant.v1.invariant_pb2 import EffectiveInvariant, Invariant
 from takeback.invariant.v1.verdict_pb2 import Verdict
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, LAYOUT_STATEMENTS, Change
 from takeback.type.v1.statement_pb2 import Statement
 from takeback_invariant.cel.evaluator import ExpressionError, ExpressionSubject
 from takeback_invariant.cel.evaluator_pool import DEFAULT_SECONDS, EvaluatorPool
-from takeback_invariant.cel.facts import change_facts, count_changes, count_statements, statement_facts
+from takeback_invariant.cel.facts import change_facts, count_changes, count_statement, statement_facts
 from takeback_invariant.checks import verdict_builders
 from takeback_invariant.checks.change_reader import ChangeReader
 from takeback_shared.paths import full_path
@@ -23,6 +23,7 @@ from takeback_shared.text import and_more
 # The list must fit in a worker's memory. Totals are counted page by page, so they have no limit.
 MAX_LISTED = 100_000
 _READS_LIST = re.compile(r"\bchanges\b")
+_READS_STATEMENTS = re.compile(r"\bstatements?\b")
 
 
 def may_read_ignored(rule: Invariant) -> bool:
@@ -47,13 +48,16 @@ def check_expression(evaluators: EvaluatorPool, changes: ChangeReader, effective
 
     facts = Facts()
     for page in pages:
-        facts.statements.extend(_statements(changes, page))
+        for resource, statement in _statements(changes, page):
+            if _READS_STATEMENTS.search(rule.cel):
+                _require_all_listed(resource, statement)
+                facts.statements.extend(statement_facts(resource, statement))
+            count_statement(facts.total, statement)
         count_changes(facts.total, _file_changes(page))
         if subject is ExpressionSubject.WHOLE and _READS_LIST.search(rule.cel):
             if facts.total.paths > MAX_LISTED:
                 raise ExpressionError(f"`changes` holds at most {MAX_LISTED:,} paths; use `change` or `total` instead")
             facts.changes.extend(map(change_facts, _file_changes(page)))
-    count_statements(facts.total, facts.statements)
     failed = evaluators.failures(rule.cel, facts, seconds)
     if not failed:
         return verdict_builders.passed(rule)
@@ -70,8 +74,15 @@ def _file_changes(page: Iterable[Change]) -> list[Change]:
     return [change for change in page if change.layout != LAYOUT_STATEMENTS]
 
 
-def _statements(changes: ChangeReader, page: Iterable[Change]) -> Iterator[StatementFacts]:
+def _statements(changes: ChangeReader, page: Iterable[Change]) -> Iterator[tuple[str, Statement]]:
     for change in page:
         if change.layout == LAYOUT_STATEMENTS and change.new_entry.kind == ENTRY_KIND_FILE:
             statement = json_format.Parse(changes.new_content(change), Statement(), ignore_unknown_fields=True)
-            yield statement_facts(change.resource, statement)
+            yield change.resource, statement
+
+
+def _require_all_listed(resource: str, statement: Statement) -> None:
+    if statement.rehearsal.unlisted_count:
+        raise ExpressionError(
+            f"one step ran more different statements on {resource} than can be listed; split it, or use `total` instead"
+        )

@@ -8,7 +8,7 @@ from takeback.plan.v1.plan_pb2 import Failure
 from takeback.plan.v1.profile_pb2 import GATE_SIDE_EFFECTS, Gate
 from takeback_plan.decision.handover import BegunDecision
 from takeback_plan.decision.outside_change import record_outside_change
-from takeback_plan.decision.reuse import ReuseCheck
+from takeback_plan.decision.reuse import ReuseCheck, must_be_merged
 from takeback_plan.domain.profiles import asking_gate, refusal
 from takeback_plan.domain.records import RunRecord
 from takeback_plan.domain.steps import is_wrapped
@@ -33,7 +33,7 @@ def begin(lease: PlanLease, workspace: PlanWorkspace, record: RunRecord, reuse: 
         return None
     workspace.ensure_open()
     before = None
-    if lease.plan.position.running:
+    if lease.plan.may_change_between_steps:
         before = record_outside_change(lease, workspace, next_decision_id=record.decision_id)
         record = lease.run(record.run.run_id)
     if record.run_state.interruptions > _MAX_INTERRUPTIONS:
@@ -46,7 +46,7 @@ def begin(lease: PlanLease, workspace: PlanWorkspace, record: RunRecord, reuse: 
         # Keeping a step runs nothing, so it needs no gate. Whether it can be kept depends on the checkpoint.
         before = before or _checkpoint(workspace, record)
         earlier = lease.run(record.run_state.replayed_run_id)
-        if reuse.can_keep(earlier, before.checkpoint_id):
+        if must_be_merged(earlier, lease.plan.position) or reuse.can_keep(earlier, before.checkpoint_id):
             kept = earlier
     if has_step and kept is None and not _pass_gates(lease, record, before):
         return None

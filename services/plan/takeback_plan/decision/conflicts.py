@@ -8,6 +8,7 @@ from takeback.plan.v1.decision_pb2 import Run
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FILE, Entry
 from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.position import ConflictStatus, MergeConflict, Position
+from takeback_plan.domain.records import RunRecord
 from takeback_shared.contracts.conflict_markers import MARKER_LINE
 from takeback_shared.paths import ancestors
 
@@ -16,12 +17,13 @@ _OVERLAP_BYTES = 1024
 
 
 def conflicts_after_run(
-    clients: ServiceClients, known: list[MergeConflict], run: Run, new: Sequence[MergeConflict]
+    clients: ServiceClients, known: list[MergeConflict], record: RunRecord, new: Sequence[MergeConflict]
 ) -> list[MergeConflict]:
     """The known conflicts and the run's new ones, each with its status after that run."""
+    run = record.run
     if not run.changed_path_count and not new:
         return known
-    conflicts = {(each.resource, each.path): each for each in known}
+    conflicts = {(each.resource, each.path): _unless_made_good(clients, each, record) for each in known}
     for conflict in new:
         conflicts[conflict.resource, conflict.path] = conflict.replace(checkpoint_id=run.after_checkpoint_id)
     if any(each.status == "marked" for each in known):
@@ -44,8 +46,21 @@ def conflicts_in_part(
 ) -> list[MergeConflict]:
     """Those in or above the paths that a partial Apply writes, as they stand in the state that it writes."""
     reached = {(resource, place) for resource, path in written for place in (path, *ancestors(path))}
-    conflicts = [each for each in position.conflicts if (each.resource, each.path) in reached]
+    resources = {resource for resource, _ in written}
+    conflicts = [
+        each
+        for each in position.conflicts
+        if (each.resource, each.path) in reached or (each.lost_statements and each.resource in resources)
+    ]
     return _with_status(clients, conflicts, checkpoint_id)
+
+
+def _unless_made_good(clients: ServiceClients, conflict: MergeConflict, record: RunRecord) -> MergeConflict:
+    """Only a new step on the database can stand for statements that were lost."""
+    is_new_step = record.decision.HasField("step") and not record.run_state.replayed_run_id
+    if conflict.lost_statements and is_new_step and clients.changes_resource(record.run, conflict.resource):
+        return conflict.replace(status="resolved")
+    return conflict
 
 
 def _markers_carried_elsewhere(clients: ServiceClients, run: Run) -> Iterator[MergeConflict]:
@@ -68,6 +83,8 @@ def _with_status(
 
 
 def _status(clients: ServiceClients, conflict: MergeConflict, checkpoint_id: str) -> ConflictStatus:
+    if conflict.lost_statements:
+        return conflict.status
     entry = clients.entry(checkpoint_id, conflict.resource, conflict.path)
     if _has_markers(clients, entry):
         return "marked"

@@ -57,7 +57,7 @@ def finish(lease: PlanLease, workspace: PlanWorkspace, begun: BegunDecision, res
         record.run.error.CopyFrom(Failure(reason=outcome.failure.reason, message=message))
     fault_point("plan.decision.judged")
 
-    conflicts = conflicts_after_run(lease.clients, lease.plan.position.conflicts, record.run, result.conflicts)
+    conflicts = conflicts_after_run(lease.clients, lease.plan.position.conflicts, record, result.conflicts)
     with lease.transaction() as tx:
         runs.end_run(tx, record, outcome.status, result.output)
         if record.effect_stands:

@@ -56,7 +56,7 @@ class BatchKeeper:
     def keep_next(self) -> bool:
         """Returns whether it has tried. If not, the replay's next step is to be taken alone."""
         plan = self._lease.plan
-        others_may_write = bool(plan.in_place or plan.position.running)
+        others_may_write = bool(plan.in_place) or plan.may_change_between_steps
         if self._one_by_one or others_may_write or plan.position.conflicts:
             return False
         if self._steps_to_pass_over:

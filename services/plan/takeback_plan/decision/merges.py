@@ -59,7 +59,8 @@ def _merge_one_in(lease: PlanLease, workspace: WorkspaceClient, merge: Merge) ->
     else:
         before = merge.from_checkpoint_id
         after = merge.to_checkpoint_id
-    merged = workspace.merge(before, after, mark=True)
+    rehearsals = lease.plan.rehearsals
+    merged = workspace.merge(before, after, mark=True, kept=rehearsals if merge.new_base else ())
     if merged.conflict_count > len(merged.conflicts):
         message = f"met {merged.conflict_count} conflicts, too many to follow. Start a new plan instead."
         return ActionResult(failure=Failure(reason=Reason.MERGE_CONFLICT, message=message))
@@ -68,7 +69,9 @@ def _merge_one_in(lease: PlanLease, workspace: WorkspaceClient, merge: Merge) ->
         return ActionResult(warnings=warnings)
     ignored = lease.clients.places(before, after, ignored=True)
     conflicts = [
-        MergeConflict(
+        _lost_statements(each)
+        if each.resource in rehearsals
+        else MergeConflict(
             resource=each.resource,
             path=each.path,
             reason=each.reason,
@@ -77,6 +80,16 @@ def _merge_one_in(lease: PlanLease, workspace: WorkspaceClient, merge: Merge) ->
         for each in merged.conflicts
     ]
     return ActionResult(conflicts=conflicts, warnings=warnings)
+
+
+def _lost_statements(conflict: Conflict) -> MergeConflict:
+    return MergeConflict(
+        resource=conflict.resource,
+        path=conflict.path,
+        reason=f"{conflict.reason}, so the statements of its step are left out",
+        status="unmarked",
+        lost_statements=True,
+    )
 
 
 def not_merged(conflicts: Sequence[Conflict]) -> ActionResult:

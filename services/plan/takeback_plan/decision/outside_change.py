@@ -50,7 +50,7 @@ def record_outside_change(
 
     If no file has changed, it adds no decision, and may return the checkpoint before the one that is to come next.
     """
-    if not lease.plan.position.running:
+    if not lease.plan.may_change_between_steps:
         return None
     before_next = None
     workspace.ensure_open()
@@ -115,7 +115,7 @@ def _end(lease: PlanLease, workspace: PlanWorkspace, record: RunRecord, status: 
         run = record.run
         merge = Merge(from_checkpoint_id=run.before_checkpoint_id, to_checkpoint_id=run.after_checkpoint_id)
         record.run_state.decision = record.decision_state.replace(merge=merge)
-    conflicts = conflicts_after_run(lease.clients, lease.plan.position.conflicts, record.run, ())
+    conflicts = conflicts_after_run(lease.clients, lease.plan.position.conflicts, record, ())
     with lease.transaction() as tx:
         runs.insert_ended_run(tx, record, status)
         if record.effect_stands:

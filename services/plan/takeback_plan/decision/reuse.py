@@ -15,13 +15,15 @@ from takeback_plan.decision.handover import ActionResult
 from takeback_plan.decision.merges import merge_in, not_merged
 from takeback_plan.domain.drift import Drift
 from takeback_plan.domain.footprints import Footprint
-from takeback_plan.domain.position import Merge
-from takeback_plan.domain.records import RunRecord
+from takeback_plan.domain.position import Merge, Position
+from takeback_plan.domain.records import PlanRecord, RunRecord
+from takeback_plan.domain.steps import tool_of
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.client import WorkspaceClient
 
 # Up to this many paths, listing them all again costs less than asking how both sides have moved.
 _FEW_PATHS = 100
+_FILE_WRITING_TOOLS = ("write_file", "edit_file", "delete_file")
 
 
 class _Comparison(NamedTuple):
@@ -39,8 +41,8 @@ class ReuseCheck:
         self._last: _Comparison | None = None
 
     def can_keep(self, earlier: RunRecord, present_checkpoint_id: str) -> bool:
-        """Whether nothing that the earlier run read or wrote has changed since, or else it cannot be run again."""
-        return earlier.run.had_input or any(self.unaffected([EarlierRun(earlier)], present_checkpoint_id))
+        """Whether nothing that the earlier run read or wrote has changed since."""
+        return any(self.unaffected([EarlierRun(earlier)], present_checkpoint_id))
 
     def unaffected(self, runs: Iterable[EarlierRun], present_checkpoint_id: str) -> Iterator[EarlierRun]:
         """The first of these runs, up to one that may not do the same again. Each must start where the last one ended.
@@ -80,14 +82,22 @@ class ReuseCheck:
         return self._clients.changes(before, after, hidden=True)
 
 
-def steps_share_state(is_live: bool, resources: Iterable[Resource]) -> bool:
-    """Whether a plan's commands share anything besides its sandboxes."""
-    return is_live or any(resource.environment.kind == ENVIRONMENT_KIND_HOST for resource in resources)
+def steps_share_state(plan: PlanRecord, resources: Iterable[Resource]) -> bool:
+    """Whether a plan's commands share anything besides the files in its sandboxes."""
+    if plan.public.live or plan.executor.has_rehearsal:
+        return True
+    return any(resource.environment.kind == ENVIRONMENT_KIND_HOST for resource in resources)
 
 
 def may_use_shared_state(record: RunRecord) -> bool:
-    """A command may have used the home or `/tmp`, or have started or called a process. No diff shows that."""
+    """A command may have used the home, `/tmp` or a rehearsal, or started or called a process. No diff shows that."""
     return record.decision.step.HasField("shell")
+
+
+def must_be_merged(earlier: RunRecord, position: Position) -> bool:
+    """Whether it cannot run again, or would then write over what other people have changed in its file."""
+    writes_a_file = tool_of(earlier.decision.step) in _FILE_WRITING_TOOLS
+    return earlier.run.had_input or (writes_a_file and earlier.ran_on_another_copy(position))
 
 
 def copy_result(record: RunRecord, kept: RunRecord) -> None:
@@ -116,7 +126,7 @@ def keep_effect(lease: PlanLease, workspace: WorkspaceClient, record: RunRecord,
     if not earlier.after_checkpoint_id:
         return ActionResult()
     merged = workspace.merge(earlier.before_checkpoint_id, earlier.after_checkpoint_id, hidden=True)
-    if merged.conflicts and earlier.had_input:  # It cannot run again, so what was typed must not be dropped.
+    if merged.conflicts and must_be_merged(kept, lease.plan.position):  # Its work must not be dropped.
         typed = Merge(from_checkpoint_id=earlier.before_checkpoint_id, to_checkpoint_id=earlier.after_checkpoint_id)
         return merge_in(lease, workspace, typed)
     if merged.conflicts:

@@ -57,7 +57,7 @@ def check_undo(plan: PlanRecord, target: RunRecord, later: Sequence[RunRecord]) 
     decision = target.decision
     decision_id = short_id(target.decision_id)
     facts = {}
-    if decision.step.HasField("sql"):
+    if decision.step.HasField("sql") and target.run.resource not in plan.rehearsals:
         problem = "SQL has no inverse. Correct it in mode `revert`, or roll back"
         facts = way_round_undo(plan, target, in_the_way=())
     elif decision.type == decision_pb2.DECISION_TYPE_REBASE:

@@ -23,6 +23,8 @@ class MergeConflict(Stored):
     status: ConflictStatus = "marked"
     ignored: bool = False
     """Whether git ignored the path, so that Apply leaves it out unless it is asked for."""
+    lost_statements: bool = added(False)
+    """Whether it stands for statements that could not run again on a rehearsal, which no later file can show."""
 
     def to_message(self) -> Conflict:
         return Conflict(resource=self.resource, path=self.path, reason=self.reason)
@@ -85,6 +87,8 @@ class Position(Stored):
     replay_id: str = ""
     """The list of runs that a correction has yet to keep or run again."""
     replay_cursor: int = 0
+    pause_after_replay: bool = added(False)
+    """Whether the plan was waiting after a rollback when a rebase began that list."""
     conflicts: list[MergeConflict] = Field(default_factory=list)
     has_strategy: bool = False
     turn_id: str = ""
@@ -97,4 +101,4 @@ class Position(Stored):
     """In a live plan, the runs that have left processes running. A rollback to here keeps those, and no others."""
 
     def without_replay(self) -> Self:
-        return self.replace(replay_id="", replay_cursor=0)
+        return self.replace(replay_id="", replay_cursor=0, pause_after_replay=False)

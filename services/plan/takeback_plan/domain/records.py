@@ -80,6 +80,13 @@ class PlanRecord:
         return [sandbox.resource for sandbox in self.public.sandboxes if sandbox.strategy == STRATEGY_REHEARSAL]
 
     @property
+    def may_change_between_steps(self) -> bool:
+        """In a live plan, a person can also reach a rehearsal through a forwarded port."""
+        executor = self.executor
+        has_workspace = bool(executor.first_checkpoint_id) and not executor.dirty
+        return bool(self.position.running) or (executor.live and executor.has_rehearsal and has_workspace)
+
+    @property
     def checkpoint_to_apply(self) -> str:
         if isinstance(self.executor.intent, Apply) and self.executor.intent.part:
             return self.executor.intent.part.checkpoint_id
@@ -184,3 +191,7 @@ class RunRecord:
     @property
     def had_side_effects(self) -> bool:
         return self.asks_for_side_effects and self.started
+
+    def ran_on_another_copy(self, position: Position) -> bool:
+        """Whether a rebase has given the plan's rehearsals new copies between this run and that position."""
+        return self.run_state.before.base.seed_times != position.base.seed_times

@@ -35,7 +35,7 @@ class PlanStatus(Enum):
     """It is errored, and part of its Apply may be written."""
     COMPLETE = auto()
     CONSTRAINED = auto()
-    """Its Apply was refused, by a rule or a conflict, and wrote nothing."""
+    """Its Apply was refused, by a rule or a conflict, and wrote nothing but the phases that it had committed."""
     APPLIED = auto()
     CANCELLED = auto()
 

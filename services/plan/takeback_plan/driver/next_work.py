@@ -41,7 +41,7 @@ class PlanDriver:
         self._lease = lease
         self._actor = actors[lease.plan.public.actor]
         self._workspace = PlanWorkspace(lease)
-        self._reuse = ReuseCheck(lease.clients, steps_share_state(lease.plan.public.live, lease.definition.resources))
+        self._reuse = ReuseCheck(lease.clients, steps_share_state(lease.plan, lease.definition.resources))
         self._keeper = BatchKeeper(lease, self._workspace, self._reuse)
         self._failures = FailureHandler(lease, self._workspace)
         self._unhandled: TakebackError | None = None
@@ -111,7 +111,7 @@ class PlanDriver:
         """Only once for each intent: half a restore must not pass for the work of processes."""
         plan = self._lease.plan
         intent = plan.executor.intent
-        return bool(plan.position.running and intent and not intent.has_looked_outside)
+        return bool(plan.may_change_between_steps and intent and not intent.has_looked_outside)
 
     def _carry_out_intent(self, intent: intents.Intent) -> None:
         lease = self._lease

@@ -5,14 +5,17 @@ from __future__ import annotations
 from takeback.checkpoint.v1.checkpoint_pb2 import CHECKPOINT_TYPE_POST_EXECUTE
 from takeback.plan.v1.action_pb2 import ActorType
 from takeback.plan.v1.decision_pb2 import DECISION_TYPE_STRATEGY
-from takeback.plan.v1.profile_pb2 import GATE_STRATEGIZE
+from takeback.plan.v1.history_pb2 import EVENT_TYPE_PROGRESS
+from takeback.plan.v1.profile_pb2 import GATE_APPLY, GATE_STRATEGIZE
 from takeback_plan.actors.proposals import Pause, ProposedApproach, ProposedStep
 from takeback_plan.actors.protocol import Actor
 from takeback_plan.decision.keep_many import BatchKeeper
 from takeback_plan.decision.outside_change import record_outside_change
+from takeback_plan.domain.profiles import asks
 from takeback_plan.domain.records import PlanRecord, RunRecord
-from takeback_plan.domain.transitions import gates, head, lifecycle, model_usage
+from takeback_plan.domain.transitions import events, gates, head, lifecycle, model_usage
 from takeback_plan.history import runs
+from takeback_plan.operations import apply_checks, rebase_rehearsal
 from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
 from takeback_plan.store.transaction import PlanTransaction
@@ -61,8 +64,10 @@ def _continue_replay(lease: PlanLease, keeper: BatchKeeper) -> None:
     with lease.transaction() as tx:
         if earlier := tx.run_log.next_in_replay(tx.plan.position):
             runs.open_replay(tx, earlier)
-        else:
-            head.set_position(tx.plan, tx.plan.position.without_replay())
+            return
+        if tx.plan.executor.has_rehearsal:
+            rebase_rehearsal.end_replay(tx)
+        head.set_position(tx.plan, tx.plan.position.without_replay())
 
 
 def _record_approach(tx: PlanTransaction, approach: ProposedApproach) -> None:
@@ -91,9 +96,19 @@ def _complete(lease: PlanLease, workspace: PlanWorkspace) -> None:
     # A scan costs as much as all that the plan has changed. Apply makes its own, and refuses what was not reviewed.
     is_ready_again = _is_added_step(lease.run(lease.plan.position.run_id))
     final = workspace.snapshot(CHECKPOINT_TYPE_POST_EXECUTE, trust_journals=is_ready_again).checkpoint
+    hold_apply = lease.definition.hold_apply
+    is_automatic = not hold_apply and not asks(lease.plan.profile, GATE_APPLY, lease.plan.position.confidence)
+    in_phases = apply_checks.database_needing_phases(lease, final.checkpoint_id) if is_automatic else ""
     with lease.transaction() as tx:
         head.record_checkpoint(tx.plan, final.checkpoint_id)
-        gates.reach_apply_gate(tx.plan, hold_apply=lease.definition.hold_apply)
+        if in_phases:
+            warning = (
+                f"{events.NEEDS_PHASES_WARNING}: its statements on {in_phases} cannot all be in one transaction. "
+                "Review its phases, and apply it with `in_phases`."
+            )
+            events.warn(tx.plan, [warning])
+            events.emit(tx.plan, EVENT_TYPE_PROGRESS, warning)
+        gates.reach_apply_gate(tx.plan, hold_apply=hold_apply or bool(in_phases))
 
 
 def _is_added_step(record: RunRecord) -> bool:

@@ -15,7 +15,7 @@ from takeback.sandbox.v1.resource_pb2 import Resource
 from takeback.type.v1.workspace_pb2 import STRATEGY_AUTO, STRATEGY_REHEARSAL
 from takeback_plan.domain.records import PlanRecord
 from takeback_plan.domain.state import ExecutorState
-from takeback_plan.domain.transitions import events, lifecycle, proposers
+from takeback_plan.domain.transitions import apply_phases, events, lifecycle, proposers
 from takeback_plan.history import runs
 from takeback_plan.store.plans import PlanStore
 from takeback_plan.store.transaction import PlanTransaction
@@ -70,6 +70,7 @@ def inherit_from(store: PlanStore, source: PlanRecord) -> tuple[Plan, PlanDefini
         projects=source.public.projects,
         automation_profile=source.public.automation_profile,
         effective_profile_snapshot=source.profile,
+        warnings=apply_phases.warnings(source),
     )
     return template, definition
 

@@ -17,7 +17,7 @@ from takeback_plan.domain.free_text import check_size
 from takeback_plan.domain.intents import Apply
 from takeback_plan.domain.repeated_apply import check_join, check_repeat
 from takeback_plan.domain.status import Command, PlanStatus, require
-from takeback_plan.domain.transitions import applying, events, proposers
+from takeback_plan.domain.transitions import apply_phases, applying, events, proposers
 from takeback_plan.operations import apply_checks, apply_part, commits
 from takeback_plan.operations.apply_checks import ApplyRefusedError, plan_moved
 from takeback_plan.runtime.call import Call
@@ -116,6 +116,7 @@ def settle_after_failure(lease: PlanLease, error: TakebackError) -> None:
             case "not_written":
                 # An error that calls the Apply in doubt is out of date, and only its cause is still of use.
                 failure = Failure(reason=error.reason, message=error.metadata.get("cause", error.message))
+                apply_phases.record(tx.plan, outcome.not_written.phases)
                 applying.record_not_written(tx.plan, failure, leftovers=outcome.not_written.warnings)
             case _:
                 reason = Reason.DISK_FULL if error.reason == Reason.DISK_FULL else Reason.APPLY_IN_DOUBT
@@ -165,6 +166,9 @@ def _write(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) -> None:
         _begin_writing(lease, intent, intent.expected_states)
         return
     fault_point("plan.apply.answered")
+    if lease.plan.executor.has_rehearsal and not response.HasField("receipt"):
+        with lease.transaction() as tx:
+            apply_phases.record(tx.plan, response.phases)
     if response.conflicts:
         raise apply_checks.conflict_refusal(lease, intent, response.conflicts, leftovers=response.warnings)
     with lease.transaction() as tx:
@@ -204,7 +208,11 @@ def _record_unanswered(lease: PlanLease, error: TakebackError) -> None:
 
 def _require_same_tree(clients: ServiceClients, plan: Plan, options: ApplyOptions, reviewed: str) -> None:
     applied = plan.receipt.checkpoint_id
-    if not reviewed or applied in ("", reviewed) or clients.tree_of(applied) == clients.tree_of(reviewed):
+    if (
+        not reviewed
+        or applied in ("", reviewed)
+        or apply_checks.is_same_state(clients, plan, reviewed, clients.checkpoint(applied))
+    ):
         return
     if not apply_checks.differs_only_in_left_out(clients, plan, options, reviewed, applied):
         raise plan_moved(plan.plan_id, reviewed)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
+from itertools import groupby
 
 from takeback.checkpoint.v1.checkpoint_pb2 import CHECKPOINT_TYPE_MANUAL, CHECKPOINT_TYPE_POST_EXECUTE, Checkpoint
 from takeback.invariant.v1.invariant_pb2 import EffectiveInvariant
@@ -14,6 +16,7 @@ from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback.sandbox.v1.workspace_pb2 import RunToolRequest
 from takeback.type.v1.change_pb2 import Change, Conflict
 from takeback.type.v1.step_pb2 import Shell, Step
+from takeback.type.v1.workspace_pb2 import STRATEGY_REHEARSAL
 from takeback_plan.clients import ServiceClients
 from takeback_plan.decision.conflicts import conflicts_in_apply
 from takeback_plan.decision.rules import check_whole_change
@@ -28,6 +31,7 @@ from takeback_plan.runtime.lease import PlanLease
 from takeback_plan.runtime.workspace.client import WorkspaceClient
 from takeback_plan.runtime.workspace.plan_workspace import PlanWorkspace
 from takeback_plan.store.transaction import PlanTransaction
+from takeback_shared.contracts.statements import needs_phases
 from takeback_shared.errors import AbortedError, FailedPreconditionError, InvalidArgumentError
 from takeback_shared.ids import new_id, short_id, short_name
 from takeback_shared.paths import full_path, paths_in_message
@@ -35,6 +39,7 @@ from takeback_shared.reasons import Reason
 from takeback_shared.text import one_line
 
 _MAX_MERGED_CHECKS = 3
+_DRIFT = re.compile(r"\(a drift of [\d,]+%\)$")
 
 
 class ApplyRefusedError(Exception):
@@ -56,6 +61,7 @@ def check_reviewed_change(lease: PlanLease, workspace: PlanWorkspace, intent: Ap
     position = lease.plan.position
     include_ignored = ApplyOptions.FromString(intent.options).include_ignored
     require_resolved(conflicts_in_apply(lease.clients, position, include_ignored=include_ignored), intent)
+    require_leave_for_phases(lease, intent, position.checkpoint_id)
     change = CheckInvariantsRequest(
         from_checkpoint_id=position.base.checkpoint_id,
         to_checkpoint_id=position.checkpoint_id,
@@ -74,6 +80,8 @@ def check_merged_result(lease: PlanLease, workspace: PlanWorkspace, intent: Appl
     position = lease.plan.position
     lease.report("Merging the plan into a copy of the resources as they are now.")
     with workspace.scratch() as scratch:
+        if lease.plan.executor.has_rehearsal:  # Apply itself finds out how the real database differs from the copy.
+            scratch.restore_rehearsals(position.base.checkpoint_id)
         if ApplyOptions.FromString(intent.options).branch:
             _drop_uncommitted_work(lease, scratch)
         moved = scratch.snapshot(CHECKPOINT_TYPE_MANUAL, listed=False).checkpoint
@@ -93,6 +101,36 @@ def check_merged_result(lease: PlanLease, workspace: PlanWorkspace, intent: Appl
 
 def command_rules(definition: PlanDefinition) -> list[EffectiveInvariant]:
     return [each for each in definition.invariants if each.invariant.HasField("command")]
+
+
+def database_needing_phases(lease: PlanLease, checkpoint_id: str) -> str:
+    """One whose rehearsed statements up to that checkpoint cannot all be in one transaction, if there is one."""
+    rehearsals = lease.plan.rehearsals
+    if not rehearsals:
+        return ""
+    changes = lease.clients.changes(lease.plan.position.base.checkpoint_id, checkpoint_id)
+    for name, entries in groupby(changes, lambda change: change.resource):
+        if name in rehearsals and needs_phases(lease.clients.statement(change.new_entry) for change in entries):
+            return str(name)
+    return ""
+
+
+def require_leave_for_phases(lease: PlanLease, intent: Apply, checkpoint_id: str) -> None:
+    """The sandbox service would refuse too, but only after the rules have run."""
+    if ApplyOptions.FromString(intent.options).in_phases:
+        return
+    if name := database_needing_phases(lease, checkpoint_id):
+        message = f"its statements on {name} cannot all be in one transaction"
+        remedy = "Review its phases, and set `in_phases` to commit them one by one."
+        raise ApplyRefusedError(Failure(reason=Reason.NEEDS_PHASES, message=message), remedy)
+
+
+def is_same_state(clients: ServiceClients, plan: Plan, reviewed: str, present: Checkpoint) -> bool:
+    """A rehearsal's server also logs what is no change to its database, such as a test run's own one."""
+    if present.tree_id == clients.tree_of(reviewed):
+        return True
+    has_rehearsal = any(sandbox.strategy == STRATEGY_REHEARSAL for sandbox in plan.sandboxes)
+    return has_rehearsal and not any(clients.changes(reviewed, present.checkpoint_id, hidden=True))
 
 
 def differs_only_in_left_out(
@@ -166,11 +204,24 @@ def conflict_refusal(
     if writers:
         statement = decision_label(writers[-1].decision)
         failure.decision_id = writers[-1].decision_id
+    if first.resource in lease.plan.rehearsals:
+        return ApplyRefusedError(failure, _remedy_for_rehearsal(lease, first), conflicts, leftovers)
     remedy = (
         f"Fix the data, or run {statement} again on today's: correct it in mode `revert`, with the same step. "
         "That takes back the later steps too, which only a script runs again by itself."
     )
     return ApplyRefusedError(failure, remedy, conflicts, leftovers)
+
+
+def _remedy_for_rehearsal(lease: PlanLease, conflict: Conflict) -> str:
+    if conflict.reason.endswith("the lock timeout"):
+        return "Apply again once that has ended."
+    remedy = f"Run the steps again on a new copy with `takeback plan rebase {short_id(lease.plan_id)}`"
+    if lease.plan.in_place:
+        remedy = "A plan that works in place cannot be rebased. Cancel it and start another"
+    if _DRIFT.search(conflict.reason):
+        return f"{remedy}, or accept the difference with `allow_drift_percent`."
+    return f"{remedy}, or fix the data."
 
 
 def _remedy_for_files(lease: PlanLease, intent: Apply, conflicts: Sequence[Conflict]) -> str:
@@ -202,7 +253,7 @@ def _require_reviewed_state(lease: PlanLease, workspace: PlanWorkspace, intent: 
     """Returns the id of the tree that the workspace holds."""
     present = take_present_state(lease, workspace, intent)
     reviewed = intent.checkpoint_id
-    if reviewed and present.tree_id != lease.clients.tree_of(reviewed):
+    if reviewed and not is_same_state(lease.clients, lease.plan.public, reviewed, present):
         options = ApplyOptions.FromString(intent.options)
         if not differs_only_in_left_out(lease.clients, lease.plan.public, options, reviewed, present.checkpoint_id):
             raise plan_moved(lease.plan_id, reviewed)

@@ -75,7 +75,7 @@ def check_selected(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) ->
     """Returns the intent with its part. It has none if the selection leaves nothing behind: that is a whole Apply."""
     present = apply_checks.take_present_state(lease, workspace, intent)
     reviewed = intent.checkpoint_id or present.checkpoint_id
-    is_as_reviewed = present.tree_id == lease.clients.tree_of(reviewed)
+    is_as_reviewed = apply_checks.is_same_state(lease.clients, lease.plan.public, reviewed, present)
     if not is_as_reviewed and not lease.plan.public.live:
         raise apply_checks.plan_moved(lease.plan_id, reviewed)
     derived = _derive(lease, intent, reviewed)
@@ -94,6 +94,7 @@ def check_selected(lease: PlanLease, workspace: PlanWorkspace, intent: Apply) ->
             raise apply_checks.plan_moved(lease.plan_id, reviewed)
     conflicts = conflicts_in_part(lease.clients, lease.plan.position, part.checkpoint_id, written)
     apply_checks.require_resolved(conflicts, intent)
+    apply_checks.require_leave_for_phases(lease, intent, part.checkpoint_id)
     _check_rules(lease, workspace, derived)
     next_base = derived.next_base if derived.HasField("next_base") else part
     return intent.replace(

@@ -8,7 +8,7 @@ from takeback.sandbox.v1.transfer_pb2 import NotWritten
 from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.records import PlanRecord
 from takeback_plan.domain.status import Command, PlanStatus, require, status_of
-from takeback_plan.domain.transitions import cancelling, commands, events
+from takeback_plan.domain.transitions import apply_phases, cancelling, commands, events
 from takeback_plan.history import runs
 from takeback_plan.history.outside_changes import outside_change_warnings
 from takeback_plan.runtime.call import Call
@@ -30,6 +30,7 @@ def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, p
         if undone is not None and tx.plan.epoch == before.epoch:
             commands.drop_intent(tx.plan)
             events.warn(tx.plan, undone.warnings)
+            apply_phases.record(tx.plan, undone.phases)
         if require(tx.plan, Command.CANCEL) is PlanStatus.CANCELLED:
             return None
         runs.withdraw_open_run(tx)

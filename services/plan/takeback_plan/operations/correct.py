@@ -115,7 +115,7 @@ def preview(
     if step is not None and is_checkpointable(step) and (path := path_of(step)):
         resource = resource_for(step, store.definition(plan.plan_id).resources)
         expected.append(Change(resource=resource, path=posixpath.normpath(path), layout=LAYOUT_FILES))
-    shares_state = steps_share_state(plan.public.live, store.definition(plan.plan_id).resources)
+    shares_state = steps_share_state(plan, store.definition(plan.plan_id).resources)
     kept = replay.expected_to_be_kept(clients, later, Drift(expected), shares_state)
     replayed = dict.fromkeys(each.decision_id for each in later)
     correction = Correction(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from takeback.plan.v1.decision_pb2 import DECISION_TYPE_REBASE
 from takeback.plan.v1.history_pb2 import Event
-from takeback.plan.v1.plan_pb2 import Plan
-from takeback.plan.v1.revision_pb2 import Correction
+from takeback.plan.v1.revision_pb2 import Correction, RebasePlanResponse
+from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.applied_parts import last_apply_id
 from takeback_plan.domain.intents import Rebase
 from takeback_plan.domain.position import Merge
@@ -13,6 +13,7 @@ from takeback_plan.domain.state import DecisionState
 from takeback_plan.domain.status import Command, require
 from takeback_plan.domain.transitions import commands, head
 from takeback_plan.history import runs
+from takeback_plan.operations import rebase_rehearsal, replay
 from takeback_plan.runtime.call import Call
 from takeback_plan.runtime.dispatcher import CommandDispatcher
 from takeback_plan.runtime.lease import PlanLease
@@ -23,7 +24,7 @@ from takeback_shared.faults import fault_point
 from takeback_shared.reasons import Reason
 
 
-def accept(dispatcher: CommandDispatcher, call: Call, plan_id: str) -> Plan:
+def accept(dispatcher: CommandDispatcher, clients: ServiceClients, call: Call, plan_id: str) -> RebasePlanResponse:
     def change(tx: PlanTransaction) -> Event:
         require(tx.plan, Command.REBASE)
         if tx.plan.in_place:
@@ -31,14 +32,24 @@ def accept(dispatcher: CommandDispatcher, call: Call, plan_id: str) -> Plan:
                 Reason.NOT_REBASABLE,
                 "This plan works in place, so it has other people's changes already. Apply it as it is.",
             )
+        if tx.plan.executor.has_rehearsal:
+            rebase_rehearsal.check(tx.plan)
         return commands.start_intent(tx.plan, Rebase(), "Rebasing.")
 
-    _, plan = dispatcher.wait_for_merge(call, dispatcher.accept(call, plan_id, change))
-    return plan
+    accepted = dispatcher.accept(call, plan_id, change)
+    correction, plan = dispatcher.wait_for_merge(call, accepted)
+    if not correction.saved_checkpoint_id:
+        return RebasePlanResponse(plan=plan)
+    replay.report(dispatcher.store, accepted, correction)
+    replay.report_net_change(clients, plan, correction)
+    return RebasePlanResponse(plan=plan, correction=correction)
 
 
 def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Rebase) -> None:
     """Captures the new base, and opens the run that merges it in."""
+    if lease.plan.executor.has_rehearsal:
+        rebase_rehearsal.carry_out(lease, workspace, intent)
+        return
     workspace.ensure_open()
     lease.report("Reading the resources' present state.")
     with workspace.scratch() as scratch:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from takeback.plan.v1.action_pb2 import ACTOR_TYPE_SCRIPT
-from takeback.plan.v1.decision_pb2 import DECISION_TYPE_OUTSIDE_CHANGE, DECISION_TYPE_UNDO
+from takeback.plan.v1.decision_pb2 import DECISION_TYPE_OUTSIDE_CHANGE, DECISION_TYPE_REBASE, DECISION_TYPE_UNDO
 from takeback.plan.v1.plan_pb2 import Plan
 from takeback.plan.v1.revision_pb2 import Correction
 from takeback.type.v1.change_pb2 import ENTRY_KIND_FOLDER, Change
@@ -39,7 +39,8 @@ def later_steps(run_log: RunLog, plan: PlanRecord, target: RunRecord, *, is_aske
         is_same_step = index is not None and record.decision_state.script_index == index
         undoes_it = decision.type == DECISION_TYPE_UNDO and decision.target_decision_id in replaced
         cannot_be_repeated = decision.type == DECISION_TYPE_OUTSIDE_CHANGE and not record.decision_state.merge
-        if decision.decision_id in replaced or is_same_step or undoes_it or cannot_be_repeated:
+        brought_a_copy = decision.type == DECISION_TYPE_REBASE and plan.executor.has_rehearsal
+        if decision.decision_id in replaced or is_same_step or undoes_it or cannot_be_repeated or brought_a_copy:
             replaced.add(decision.decision_id)
         elif record.started:
             later.append(record)

@@ -32,7 +32,7 @@ _AUTHORS_MESSAGE_BYTES = 64 << 10
 def review(dispatcher: CommandDispatcher, call: Call, request: GetReviewRequest) -> GetReviewResponse:
     store = dispatcher.store
     plan = store.read(request.plan_id)
-    if plan.position.running:
+    if plan.may_change_between_steps:
         _catch_up_with_processes(dispatcher, call, plan.plan_id)
         plan = store.read(plan.plan_id)
     preview = apply_preview(plan.public, store.definition(plan.plan_id).resources, branch=request.branch)

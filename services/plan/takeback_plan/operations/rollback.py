@@ -8,7 +8,7 @@ from takeback_plan.clients import ServiceClients
 from takeback_plan.domain.applied_parts import require_base
 from takeback_plan.domain.intents import Rollback
 from takeback_plan.domain.status import Command, require
-from takeback_plan.domain.transitions import commands, events, lifecycle
+from takeback_plan.domain.transitions import apply_phases, commands, events, lifecycle
 from takeback_plan.history import navigation
 from takeback_plan.history.late_contacts import add_latest_contacts
 from takeback_plan.history.orphans import adopt_orphan
@@ -84,6 +84,7 @@ def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Rollback) -> N
             f"Rolled back to {short_id(intent.checkpoint_id)}. "
             f"The state before is {short_id(restored.saved_checkpoint_id)}."
         )
+        message = " ".join([message, *apply_phases.warnings(tx.plan)])
         events.emit(tx.plan, EVENT_TYPE_ROLLED_BACK, message, actor=intent.by, checkpoint_id=intent.checkpoint_id)
         response = RollbackPlanResponse(
             checkpoint_id=restored.checkpoint_id,

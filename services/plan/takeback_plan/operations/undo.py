@@ -12,6 +12,7 @@ from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.revision_pb2 import Correction, UndoDecisionRequest, UndoDecisionResponse
 from takeback.type.v1.change_pb2 import Conflict
 from takeback_plan.clients import ServiceClients
+from takeback_plan.domain.applied_parts import holds_every_part
 from takeback_plan.domain.correction_checks import check_undo, check_undo_with_replay, way_round_undo
 from takeback_plan.domain.intents import Correct, Undo
 from takeback_plan.domain.records import RunRecord
@@ -80,6 +81,7 @@ def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Undo) -> None:
 
 
 def preview(lease: PlanLease, workspace: PlanWorkspace, target: RunRecord) -> Correction:
+    _require_statements_unapplied(lease, target)
     later = [each for each in lease.line(target.depth) if each.effect_stands and each.started]
     trial = workspace.merge(target.run.after_checkpoint_id, target.run.before_checkpoint_id, dry_run=True)
     if trial.conflicts:
@@ -118,13 +120,32 @@ def _preview_with_replay(store: PlanStore, clients: ServiceClients, decision: De
     return UndoDecisionResponse(correction=foreseen, plan=plan.public)
 
 
+def _require_statements_unapplied(lease: PlanLease, target: RunRecord) -> None:
+    if holds_every_part(lease.plan, target.run_state.before.base):
+        return
+    for name in lease.plan.rehearsals:
+        if lease.clients.changes_resource(target.run, name):
+            raise FailedPreconditionError(
+                Reason.NOT_UNDOABLE,
+                f"Cannot undo {decision_label(target.decision)}: its statements on {name} are applied, and SQL has no "
+                "inverse. Add a step that undoes them.",
+            )
+
+
+def _is_in_the_way(lease: PlanLease, later: RunRecord, conflict: Conflict) -> bool:
+    """Statements come off a rehearsal only in the reverse of their order."""
+    if conflict.resource in lease.plan.rehearsals:
+        return lease.clients.changes_resource(later.run, conflict.resource)
+    return wrote(lease.clients, later, conflict.resource, conflict.path)
+
+
 def _conflict_error(
     lease: PlanLease, target: RunRecord, later: Sequence[RunRecord], conflicts: Sequence[Conflict]
 ) -> FailedPreconditionError:
     writers = [
         record
         for record in reversed(later)
-        if any(wrote(lease.clients, record, each.resource, each.path) for each in conflicts[:_CONFLICTS_TRACED])
+        if any(_is_in_the_way(lease, record, each) for each in conflicts[:_CONFLICTS_TRACED])
     ]
     labels = [decision_label(record.decision) for record in writers]
     culprit = "whichever of those changed the same lines" if len(writers) > 1 else "that"

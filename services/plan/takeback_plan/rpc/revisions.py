@@ -36,7 +36,7 @@ class RevisionServicer(RevisionServiceServicer):
         return undo.accept(self._dispatcher, self._clients, Call(request, context), request)
 
     def RebasePlan(self, request: pb.RebasePlanRequest, context: ServicerContext) -> pb.RebasePlanResponse:
-        return pb.RebasePlanResponse(plan=rebase.accept(self._dispatcher, Call(request, context), request.plan_id))
+        return rebase.accept(self._dispatcher, self._clients, Call(request, context), request.plan_id)
 
     def ForkPlan(self, request: pb.ForkPlanRequest, context: ServicerContext) -> pb.ForkPlanResponse:
         return pb.ForkPlanResponse(plan=fork.accept(self._dispatcher, self._clients, Call(request, context), request))

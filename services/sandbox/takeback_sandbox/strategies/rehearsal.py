@@ -37,7 +37,7 @@ class Rehearsal:
         return []
 
     def make(self, resource: ResolvedResource, place: SandboxPlace, opening: Opening) -> NewSandbox:
-        if opening.will_be_restored:
+        if opening.will_be_restored or place.like is not None:
             self._library.guess_base(resource, place.folder, place.like)
         else:
             self._library.seed(resource, place.folder, opening.report, anew=opening.reseed)

@@ -98,7 +98,7 @@ class WorkspaceOpener:
             opened = []
             for member in members:
                 place = self._place(folder, member.resource, plan_id)
-                if like is not None:
+                if like is not None and (opening.will_be_restored or member.resource.is_database):
                     place = replace(place, like=self._place(like, member.resource, plan_id).folder)
                 place.folder.mkdir(parents=True)
                 sandbox, source_state = member.strategy.make(member.resource, place, opening)

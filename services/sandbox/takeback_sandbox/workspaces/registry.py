@@ -201,7 +201,7 @@ class WorkspaceRegistry:
     ) -> OpenWorkspace:
         ref = request.workspace
         is_rebuild = request.rebuild or request.reset
-        like = self.folder_of(request.like) if is_rebuild and request.HasField("like") else None
+        like = self.folder_of(request.like) if request.HasField("like") else None
         self._placement.refuse_second_writer(ref.workspace_id)
         # A scratch workspace serves one that has its room, and waiting for more could deadlock a full replica.
         if not request.scratch:

@@ -39,7 +39,7 @@ class ListChangesRequest(_message.Message):
     to_checkpoint_id: _builtins.str
     """The state after."""
     include_hidden: _builtins.bool
-    """Whether to list hidden paths too, such as a git sandbox's `.git`."""
+    """Whether to list hidden paths too, such as a git sandbox's `.git`. The files of a rehearsal's copy are never listed."""
     page_size: _builtins.int
     """The most to return. Zero means the default."""
     page_token: _builtins.str

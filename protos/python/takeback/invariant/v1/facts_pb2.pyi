@@ -41,7 +41,7 @@ class Facts(_message.Message):
 
     @_builtins.property
     def total(self) -> Global___TotalFacts:
-        """Sums over both lists."""
+        """Sums over the whole change, in which each row counts once."""
 
     def __init__(
         self,
@@ -160,7 +160,7 @@ Global___EntryFacts: _TypeAlias = EntryFacts  # noqa: Y015
 
 @_typing.final
 class StatementFacts(_message.Message):
-    """One SQL statement and what it did."""
+    """One SQL statement and what it did. In a rehearsal, it also has all that its decision did and no statement counted."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

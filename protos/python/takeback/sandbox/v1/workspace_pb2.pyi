@@ -185,6 +185,7 @@ class OpenWorkspaceRequest(_message.Message):
     def like(self) -> _workspace_pb2.WorkspaceRef:
         """With `rebuild`: a workspace of the same resources, such as the one that this is forked from. If that is on this
         replica, the new one may start from the files that it started from, and the real resources are not read.
+        Without `rebuild`, it only keeps rehearsals from being seeded, and those need a restore before they are used.
         """
 
     def __init__(

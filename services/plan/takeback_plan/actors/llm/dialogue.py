@@ -40,7 +40,8 @@ class Dialogue:
 
     @property
     def guided(self) -> bool:
-        return any(each.decision.guidance for each in self.interventions)
+        """The model has had the guidance of a step that a rebase runs again."""
+        return any(each.decision.guidance and not each.run_state.replayed_run_id for each in self.interventions)
 
     @property
     def advanced(self) -> bool:

@@ -9,13 +9,13 @@ from takeback.plan.v1.action_pb2 import ACTOR_TYPE_EXTERNAL
 from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import Failure, Plan
 from takeback.plan.v1.profile_pb2 import GATE_APPLY
-from takeback.sandbox.v1.transfer_pb2 import InDoubt
+from takeback.sandbox.v1.transfer_pb2 import ApplyOptions, InDoubt
 from takeback.type.v1.change_pb2 import Conflict
 from takeback.type.v1.workspace_pb2 import Receipt
 from takeback_plan.domain.intents import Apply, Part, Prepare
 from takeback_plan.domain.position import AppliedPart, Position
 from takeback_plan.domain.records import PlanDraft
-from takeback_plan.domain.transitions import commands, events, gates, head, lifecycle, placement
+from takeback_plan.domain.transitions import apply_phases, commands, events, gates, head, lifecycle, placement
 from takeback_shared.ids import short_id
 from takeback_shared.paths import full_path
 
@@ -90,6 +90,7 @@ def record_part_written(plan: PlanDraft, part: Part, receipt: Receipt, first: Po
 
 
 def _announce(plan: PlanDraft, receipt: Receipt, message: str) -> None:
+    apply_phases.record_written(plan, receipt)
     events.warn(plan, receipt.warnings)
     events.emit(
         plan,
@@ -110,7 +111,11 @@ def record_not_written(
 ) -> None:
     """For an Apply that never came to write, or of which the sandbox service has said so."""
     sentences = [failure.message]
-    if leftovers:
+    if committed := apply_phases.warnings(plan):
+        sentences = [failure.message.replace(" Nothing was written.", ""), *committed, *leftovers]
+        if plan.public.HasField("apply_phases"):
+            sentences.append("Applying again goes on from there.")
+    elif leftovers:
         sentences += [*leftovers, "Nothing else was written."]
     elif plan.in_place:
         sentences.append(f"Apply wrote nothing, and the plan's work is still in place in {', '.join(plan.in_place)}.")
@@ -132,6 +137,9 @@ def record_in_doubt(plan: PlanDraft, reason: str, in_doubt: InDoubt) -> None:
         f"{in_doubt.message} `takeback plan execute {short_id(plan.plan_id)}` then finishes the Apply, "
         "and `cancel` takes it back."
     )
+    intent = plan.executor.intent
+    if isinstance(intent, Apply) and ApplyOptions.FromString(intent.options).in_phases:
+        message += " The phases that it has committed stay either way."
     lifecycle.fail(plan, Failure(reason=reason, message=message), in_doubt.paths)
 
 

@@ -7,7 +7,7 @@ from takeback.plan.v1.history_pb2 import Event
 from takeback.plan.v1.plan_pb2 import PLAN_STATE_CANCELLED
 from takeback_plan.domain.intents import Cancel
 from takeback_plan.domain.records import PlanDraft
-from takeback_plan.domain.transitions import claims, commands, events, head, lifecycle
+from takeback_plan.domain.transitions import apply_phases, claims, commands, events, head, lifecycle
 from takeback_shared.errors import AbortedError
 from takeback_shared.ids import short_id
 from takeback_shared.reasons import Reason
@@ -26,7 +26,9 @@ def start(plan: PlanDraft) -> Event:
     if plan.public.partial_receipts:
         revert = f"takeback plan revert {short_id(plan.plan_id)}"
         events.warn(plan, [f"What was applied of this plan stays written. `{revert}` takes that back."])
-    event = lifecycle.end(plan, PLAN_STATE_CANCELLED, "The plan is cancelled.")
+    event = lifecycle.end(
+        plan, PLAN_STATE_CANCELLED, " ".join(["The plan is cancelled.", *apply_phases.warnings(plan)])
+    )
     claims.release(plan)
     return event
 
@@ -37,4 +39,5 @@ def finish_in_place(plan: PlanDraft, restored: RestoreCheckpointResponse) -> Non
     plan.executor.question = None
     events.warn(plan, restored.warnings)
     how = f"restored. {' '.join(restored.warnings)}" if restored.warnings else "as it was."
-    lifecycle.end(plan, PLAN_STATE_CANCELLED, f"The plan is cancelled, and its folder is {how}")
+    message = " ".join([f"The plan is cancelled, and its folder is {how}", *apply_phases.warnings(plan)])
+    lifecycle.end(plan, PLAN_STATE_CANCELLED, message)

@@ -10,6 +10,8 @@ from takeback_plan.domain.records import PlanDraft
 
 OUTSIDE_CHANGE_WARNING = "A change that processes made between steps"
 LOST_PROCESS_WARNING = "A process is gone"
+NEEDS_PHASES_WARNING = "The profile does not apply this plan"
+REBASE_WARNING = "Since the rebase"
 
 
 def emit(plan: PlanDraft, kind: EventType.ValueType, message: str, *, actor: str | None = None, **fields: Any) -> Event:
@@ -43,14 +45,14 @@ def warn(plan: PlanDraft, warnings: Iterable[str]) -> None:
 
 def warn_of_outside_change(plan: PlanDraft, warning: str) -> None:
     """It takes the place of an earlier one, since they can come without end."""
-    _drop_warnings(plan, OUTSIDE_CHANGE_WARNING)
+    drop_warnings(plan, OUTSIDE_CHANGE_WARNING)
     warn(plan, [warning])
 
 
 def drop_passing_warnings(plan: PlanDraft) -> None:
     """These are news for the command that met them, and the plan's events keep them."""
-    _drop_warnings(plan, OUTSIDE_CHANGE_WARNING, LOST_PROCESS_WARNING)
+    drop_warnings(plan, OUTSIDE_CHANGE_WARNING, LOST_PROCESS_WARNING, NEEDS_PHASES_WARNING)
 
 
-def _drop_warnings(plan: PlanDraft, *starts: str) -> None:
+def drop_warnings(plan: PlanDraft, *starts: str) -> None:
     plan.public.warnings[:] = [each for each in plan.public.warnings if not each.startswith(starts)]

@@ -15,6 +15,8 @@ from takeback_plan.domain.transitions import events, gates
 def set_position(plan: PlanDraft, position: Position) -> None:
     if plan.executor.applied_parts:
         position = position.replace(base=require_base(plan, position.base))
+    if position.base.seed_times != plan.position.base.seed_times:
+        events.drop_warnings(plan, events.REBASE_WARNING)
     plan.executor.position = position
     plan.public.head_run_id = position.run_id
     plan.public.head_checkpoint_id = position.checkpoint_id

@@ -23,6 +23,7 @@ from takeback.type.v1.workspace_pb2 import WorkspaceRef
 from takeback_plan.clients import is_sandbox_away
 from takeback_plan.domain.position import Base
 from takeback_plan.runtime.lease import PlanLease
+from takeback_plan.runtime.workspace.seeding import open_with_progress
 from takeback_shared.errors import FailedPreconditionError, TakebackError
 from takeback_shared.ids import new_id
 from takeback_shared.reasons import Reason
@@ -47,7 +48,10 @@ class WorkspaceClient:
         """The replica of the sandbox service that has it."""
         return self._lease.clients.workspaces(self.ref.replica)
 
-    def open(self, *, rebuild: bool = False, reset: bool = False, scratch: bool = False) -> OpenWorkspaceResponse:
+    def open(
+        self, *, rebuild: bool = False, reset: bool = False, scratch: bool = False, reseed: bool = False
+    ) -> OpenWorkspaceResponse:
+        """A scratch workspace's rehearsals are left for a restore to fill, unless it is to `reseed` them."""
         lease = self._lease
         specs = [
             SandboxSpec(
@@ -66,9 +70,12 @@ class WorkspaceClient:
             scratch=scratch,
             disposable=not scratch,
             live=lease.plan.public.live and not scratch,
+            reseed=reseed,
         )
         if rebuild and lease.plan.public.forked_from_plan_id:
             request.like.workspace_id = lease.plan.public.forked_from_plan_id
+        if scratch and not reseed and lease.plan.executor.has_rehearsal:
+            request.like.workspace_id = lease.plan_id
         opened = self._open_following_referrals(request, _MAX_REFERRALS)
         self.ref.replica = opened.workspace.replica
         if request.live and not opened.live:
@@ -137,6 +144,8 @@ class WorkspaceClient:
         return self._lease.call(self._checkpoints.CreateWorkspaceSnapshot, request)
 
     def snapshot_as_base(self) -> Base:
+        if self._seed_times:
+            self._lease.report(f"Storing the copy of {' and '.join(self._seed_times)} in a checkpoint.")
         taken = self.snapshot(checkpoint_pb2.CHECKPOINT_TYPE_PRE_EXECUTE).checkpoint
         return Base(
             checkpoint_id=taken.checkpoint_id,
@@ -165,6 +174,12 @@ class WorkspaceClient:
         )
         return self._lease.call(self._checkpoints.RestoreCheckpoint, request)
 
+    def restore_rehearsals(self, checkpoint_id: str) -> None:
+        """Leaves every other resource as it is."""
+        plan = self._lease.plan
+        others = [each.resource for each in plan.public.sandboxes if each.resource not in plan.rehearsals]
+        self.restore(checkpoint_id, listed=False, kept=others)
+
     def restore_or_reset(
         self, checkpoint_id: str, *, listed: bool, kept: Sequence[str] = (), with_conversation: bool = False
     ) -> RestoreCheckpointResponse:
@@ -178,7 +193,14 @@ class WorkspaceClient:
         return self.restore(checkpoint_id, listed=listed, kept=kept, with_conversation=True)
 
     def merge(
-        self, before: str, after: str, *, hidden: bool = False, dry_run: bool = False, mark: bool = False
+        self,
+        before: str,
+        after: str,
+        *,
+        hidden: bool = False,
+        dry_run: bool = False,
+        mark: bool = False,
+        kept: Sequence[str] = (),
     ) -> MergeCheckpointsResponse:
         """Merges in the change from one checkpoint to another."""
         request = checkpoint_pb2.MergeCheckpointsRequest(
@@ -189,12 +211,15 @@ class WorkspaceClient:
             include_hidden=hidden,
             dry_run=dry_run,
             mark_conflicts=mark,
+            kept_resources=kept,
         )
         return self._lease.call(self._checkpoints.MergeCheckpoints, request)
 
     def _open_following_referrals(self, request: OpenWorkspaceRequest, referrals: int) -> OpenWorkspaceResponse:
         request.workspace.CopyFrom(self.ref)
         try:
+            if self._lease.plan.executor.has_rehearsal:
+                return open_with_progress(self._lease, self.sandbox, request)
             opened: OpenWorkspaceResponse = self._lease.call(self.sandbox.OpenWorkspace, request)
         except TakebackError as error:
             if not (referrals and error.reason in NO_PLACE and "replica" in error.metadata):

@@ -10,6 +10,7 @@ from typing import Protocol
 from takeback.checkpoint.v1.checkpoint_pb2 import RestoreCheckpointResponse
 from takeback.sandbox.v1.workspace_pb2 import OpenWorkspaceResponse
 from takeback_plan.clients import is_sandbox_away
+from takeback_plan.domain.intents import Rebase
 from takeback_plan.domain.state import ScratchWorkspace
 from takeback_plan.domain.transitions import head, placement
 from takeback_plan.runtime.lease import PlanLease
@@ -49,6 +50,7 @@ class PlanWorkspace(WorkspaceClient):
         super().__init__(lease, lease.plan_id, replica)
         # Whoever had it before may have rebuilt it, and died before recording that.
         self._suspect = lease.resumed and bool(replica)
+        self._has_failed_rehearsal = False
 
     @property
     def _restorer(self) -> Restorer:
@@ -68,6 +70,7 @@ class PlanWorkspace(WorkspaceClient):
         elif self._suspect or executor.dirty:
             self._reopen()
         self._suspect = False
+        self._has_failed_rehearsal = False
 
     def mark_suspect(self) -> None:
         """Has the next `ensure_open` ask the sandbox service whether the workspace is whole."""
@@ -75,6 +78,12 @@ class PlanWorkspace(WorkspaceClient):
 
     def may_recover_from(self, error: TakebackError) -> bool:
         """Notes a failure, and says whether starting over on a reopened workspace could get past it."""
+        executor = self._lease.plan.executor
+        is_seeding = not executor.first_checkpoint_id or isinstance(executor.intent, Rebase)
+        if error.reason == Reason.REHEARSAL_FAILED and not is_seeding:
+            self._has_failed_rehearsal = True
+            self.mark_suspect()
+            return True
         unreachable = is_sandbox_away(error)
         if error.reason not in WORKSPACE_NEEDS_RESTORE and not (unreachable and self.ref.replica):
             return False
@@ -99,13 +108,16 @@ class PlanWorkspace(WorkspaceClient):
         return self._restorer.may_have_half_restored_a_real_folder()
 
     @contextmanager
-    def scratch(self) -> Iterator[WorkspaceClient]:
-        """A throwaway workspace on the resources as they are now. It is on record until it is closed."""
+    def scratch(self, *, reseed: bool = False) -> Iterator[WorkspaceClient]:
+        """A throwaway workspace on the resources as they are now. It is on record until it is closed.
+
+        Without `reseed`, its rehearsals have to be restored before they are used.
+        """
         self.close_scratch()
         scratch = WorkspaceClient(self._lease, new_id(), self.ref.replica)
         self._record_scratch(scratch)
         try:
-            scratch.open(scratch=True)
+            scratch.open(scratch=True, reseed=reseed)
             self._record_scratch(scratch)  # It may have been referred to another replica.
             yield scratch
         finally:
@@ -144,5 +156,5 @@ class PlanWorkspace(WorkspaceClient):
         fault_point("plan.workspace.reopened")
         # Another replica may hold an old copy from before the workspace moved.
         has_moved = self.ref.replica != executor.replica
-        if executor.dirty or opened.restore_pending or has_moved:
+        if executor.dirty or opened.restore_pending or has_moved or self._has_failed_rehearsal:
             self._restorer.recover(opened)
