@@ -31,6 +31,8 @@ def free_port():
 
 
 def _programs():
+    if chosen := os.environ.get("POSTGRESQL_BIN"):
+        return Path(chosen)
     found = sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"), key=lambda path: float(Path(path).parts[-3]))
     initdb = found[-1] if found else shutil.which("initdb")
     if initdb is None:

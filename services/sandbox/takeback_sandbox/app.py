@@ -26,6 +26,7 @@ from takeback_sandbox.host.trash import Trash
 from takeback_sandbox.images.library import ImageLibrary
 from takeback_sandbox.process.checks import CheckRunner
 from takeback_sandbox.process.confinement import Confinement
+from takeback_sandbox.process.database_ports import DatabasePorts
 from takeback_sandbox.process.delegation import take_delegated_cgroup
 from takeback_sandbox.process.network.proxy import HostProxy
 from takeback_sandbox.process.orphans import end_orphaned_processes
@@ -85,6 +86,7 @@ def start(settings: Settings) -> RunningService:
         # Before any process is started, since the service may have to move itself.
         delegation = stack.enter_context(closing(take_delegated_cgroup(settings)))
         proxy = stack.enter_context(closing(HostProxy()))
+        ports = stack.enter_context(closing(DatabasePorts()))
         workers = stack.enter_context(closing(FileWorkers()))
         overlays = stack.enter_context(closing(overlays_for_this_user(folders.overlay_links)))
         confinement = stack.enter_context(closing(Confinement(settings, overlays, delegation)))
@@ -119,7 +121,7 @@ def start(settings: Settings) -> RunningService:
         apply_log = ApplyLog(database, settings.replica)
         adjustments = Adjustments(database)
         recovery = CrashRecovery(resources, apply_log, generations, phase_log)
-        starter = CommandStarter(settings, proxy, confinement.memory, unconfined=confinement.unconfined)
+        starter = CommandStarter(settings, proxy, ports, confinement.memory, unconfined=confinement.unconfined)
         checks = CheckRunner(confinement, starter, capabilities, workers, folders.scratch, trash)
         machinery = CommandMachinery(settings, confinement, starter, checks, capabilities, proxy, workers)
         opener = WorkspaceOpener(resources, chooser, images, machinery, folders.workspace_records)

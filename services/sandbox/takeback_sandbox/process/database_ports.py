@@ -12,6 +12,7 @@ import re
 import socket
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 from urllib.parse import quote
@@ -83,18 +84,24 @@ class Acceptor:
 class DatabasePorts:
     def __init__(self) -> None:
         self._served: dict[Loopback, list[int]] = {}
+        # A command may be started by a thread with mounts of its own, and any thread that it made would have those too.
+        self._parent_thread = ThreadPoolExecutor(1, "database-ports")
+        self._parent_thread.submit(int).result()
 
     def open(self, namespaces: Namespaces, endpoints: Sequence[DatabaseEndpoint], *, network: bool) -> dict[str, bytes]:
         """Returns the variables for a command. The ports last as long as the namespaces."""
         loopback = namespaces.loopback
         assert loopback is not None, "a rehearsal is refused where commands run unconfined"
         if loopback not in self._served:
-            self._served[loopback] = _listen(namespaces, loopback, endpoints)
+            self._served[loopback] = self._parent_thread.submit(_listen, namespaces, loopback, endpoints).result()
             loopback.on_close(lambda: self._served.pop(loopback))
         variables: dict[str, str] = {}
         for endpoint, port in reversed(list(zip(endpoints, self._served[loopback], strict=True))):  # The first wins.
             variables |= _variables(endpoint, _SOCKET_FOLDER if network else "127.0.0.1", port)
         return {name: value.encode() for name, value in variables.items()}
+
+    def close(self) -> None:
+        self._parent_thread.shutdown()
 
 
 def _listen(namespaces: Namespaces, loopback: Loopback, endpoints: Sequence[DatabaseEndpoint]) -> list[int]:

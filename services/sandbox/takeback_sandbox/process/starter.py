@@ -27,8 +27,16 @@ from takeback_sandbox.settings import Settings
 
 
 class CommandStarter:
-    def __init__(self, settings: Settings, proxy: HostProxy, memory: MemoryGuard, *, unconfined: bool) -> None:
-        self._database_ports = DatabasePorts()
+    def __init__(
+        self,
+        settings: Settings,
+        proxy: HostProxy,
+        database_ports: DatabasePorts,
+        memory: MemoryGuard,
+        *,
+        unconfined: bool,
+    ) -> None:
+        self._database_ports = database_ports
         self._memory = memory
         self._proxy = proxy
         self._settings = settings

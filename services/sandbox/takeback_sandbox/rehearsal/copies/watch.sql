@@ -4,7 +4,7 @@ DECLARE
   -- Only a connection that is recorded has this setting, and its proxy takes the messages out.
   highest_table oid := nullif(current_setting('takeback.highest_table', true), '');
   unlogged record;
-  locks json := '[]';
+  locks json := 'null';
 BEGIN
   IF tg_event = 'ddl_command_end' THEN
     -- A checkpoint is the server's log, so every table must be in it.

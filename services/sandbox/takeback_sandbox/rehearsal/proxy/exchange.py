@@ -10,7 +10,7 @@ from takeback.sandbox.v1.recording_pb2 import RecordedRequest
 from takeback_sandbox.databases.sql_lexer import Dialect, split_statements
 from takeback_sandbox.rehearsal.proxy import wire
 from takeback_sandbox.rehearsal.proxy.run import Prepared, Run
-from takeback_sandbox.rehearsal.proxy.session import Session
+from takeback_sandbox.rehearsal.proxy.session import LOCK_MODES, Session
 from takeback_sandbox.rehearsal.proxy.wire import MessageBuffer, ProtocolError
 from takeback_sandbox.rehearsal.recording.shapes import as_text, shape_of
 
@@ -188,11 +188,12 @@ class Exchange:
         report = wire.read_report(message)
         if report.get(b"C") != _LOCK_REPORT:
             return False
-        if isinstance(first, Run):
-            try:
-                self._session.note_locks(first, [(int(table), str(mode)) for table, mode in json.loads(report[b"M"])])
-            except (ValueError, TypeError):  # A step has raised it.
-                return False
+        try:
+            held = json.loads(report[b"M"])
+            if isinstance(first, Run) and held is not None:
+                self._session.note_definition(first, [(int(table), LOCK_MODES.index(mode)) for table, mode in held])
+        except (ValueError, TypeError):  # A step has raised it.
+            return False
         return True
 
     def _ready(self, *, is_idle: bool) -> None:

@@ -43,6 +43,8 @@ class Run:
         self.compares_rows = False
         self.is_recorded = False
         self.started = time.monotonic()
+        self.ended = 0.0
+        """Set if that is known before its answer, which the server may hold back until a script has ended."""
         self.takes_copy_data = self.shape.copies_in
         self.copy_has_begun = False
         self.spill_folder: Path | None = None

@@ -59,7 +59,7 @@ class _Transaction:
         self.records = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=str(folder))  # noqa: SIM115
         self.settings: list[Run] = []
         """Those that outlast it."""
-        self.locks: dict[int, str] = {}
+        self.locks: dict[int, int] = {}
         self.is_empty = True
         self.writes = False
         self.has_telling_query = False
@@ -111,20 +111,22 @@ class Session:
     def note_unknown_request(self) -> None:
         self._transaction().has_unknown_request = True
 
-    def note_locks(self, run: Run, held: list[tuple[int, str]]) -> None:
+    def note_definition(self, run: Run, held: list[tuple[int, int]]) -> None:
+        """A command that changes the schema has ended. `held` has each locked table, with an index of `LOCK_MODES`."""
         transaction = self._transaction()
         transaction.changes_schema = True
-        for table, mode in held:
-            known = transaction.locks.get(table)
-            if known is None or LOCK_MODES.index(mode) > LOCK_MODES.index(known):
-                transaction.locks[table] = mode
-                run.request.locks[table] = mode
+        if run.shape.start[0] not in ("do", "call", "select"):
+            run.ended = time.monotonic()
+        for table, strength in held:
+            if strength > transaction.locks.get(table, -1):
+                transaction.locks[table] = strength
+                run.request.locks[table] = LOCK_MODES[strength]
 
     def answered(self, run: Run, tag: str) -> None:
         """Without a tag, the client may go on to read more of its rows."""
-        now = time.monotonic()
-        run.request.microseconds += round((now - max(run.started, self._last_answer)) * 1e6)
-        self._last_answer = now
+        ended = max(run.ended or time.monotonic(), self._last_answer)
+        run.request.microseconds += round((ended - max(run.started, self._last_answer)) * 1e6)
+        self._last_answer = ended
         if run.is_recorded:
             return
         is_continued = self._suspended is run

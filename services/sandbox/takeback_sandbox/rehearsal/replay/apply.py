@@ -120,8 +120,7 @@ class _Replay:
         else:
             ids.before(connection)
         effects.before(connection, is_resumed=bool(done_through))
-        ids.hold(connection)
-        self._replay_transactions(index, self._skip(records, until=done_through + 1), done_through, effects)
+        self._replay_transactions(index, self._skip(records, until=done_through + 1), done_through, effects, ids)
         connection = self._transaction.as_takeback()
         connection.script("CLOSE ALL")
         effects.after(connection)
@@ -139,8 +138,11 @@ class _Replay:
             self._sender.skip(record.request)
         return records
 
-    def _replay_transactions(self, index: int, records: Iterator[Record], number: int, effects: EffectCheck) -> None:
+    def _replay_transactions(
+        self, index: int, records: Iterator[Record], number: int, effects: EffectCheck, ids: IdCheck
+    ) -> None:
         original = RecordedTransaction()
+        ids.hold(self._transaction.connection)
         for record in records:
             kind = record.WhichOneof("kind")
             if kind == "request" and original.commit == COMMIT_NEED_ALONE:
@@ -159,8 +161,11 @@ class _Replay:
                 self._needs_commit |= original.commit == COMMIT_NEED_ALONE
                 if self._commit_if_needed():
                     effects.note_commit()
-                if original.commit != COMMIT_NEED_ALONE:
-                    self._begin_original(index, number, original)
+                if original.commit == COMMIT_NEED_ALONE:
+                    continue
+                if not self._transaction.connection.in_transaction:
+                    ids.hold(self._transaction.as_takeback())
+                self._begin_original(index, number, original)
         self._end_original()
 
     def _begin_original(self, index: int, number: int, original: RecordedTransaction) -> None:

@@ -1,0 +1,102 @@
+"""Plans that need real commits on the way."""
+
+import psycopg
+import pytest
+
+from takeback.sandbox.v1.transfer_pb2 import SettleApplyRequest
+from takeback.sandbox.v1.transfer_pb2_grpc import OutcomeServiceStub
+from takeback_shared.contracts.statements import phases_of
+from takeback_shared.errors import FailedPreconditionError
+from takeback_shared.ids import new_id
+from tests.rehearsal.support import Rehearsing, add_shop, psql_command
+
+MIGRATION = psql_command("""
+    INSERT INTO tags (name) VALUES ('before') RETURNING id;
+    ALTER TYPE mood ADD VALUE 'calm';
+    UPDATE users SET mood = 'calm' WHERE id = 1;
+    SELECT count(*) FROM tags;
+    CREATE UNIQUE INDEX CONCURRENTLY ON users (seen);
+    INSERT INTO tags (name) VALUES ('after') RETURNING id;
+""")
+
+
+def test_only_in_phases_applies_it_and_goes_on_where_it_stopped(plan, real, twin):
+    plan.shell(MIGRATION)
+    plan.psql("DROP INDEX CONCURRENTLY users_seen_idx; DO $$ BEGIN DELETE FROM orders; COMMIT; END $$")
+    assert list(map(len, phases_of(plan.entries()))) == [2, 1, 1, 1, 1, 1]
+    before = real.dump()
+    with pytest.raises(FailedPreconditionError, match="in_phases") as raised:
+        plan.apply()
+    assert (raised.value.reason, real.dump()) == ("NEEDS_PHASES", before)
+
+    real.do("UPDATE users SET seen = 1")
+    stopped = plan.apply(in_phases=True)
+    assert "could not create unique index" in stopped.conflicts[0].reason
+    assert (stopped.phases.committed, stopped.phases.count, stopped.phases.next_in_doubt) == (2, 6, False)
+    assert real.do("SELECT name FROM tags") == [("before",)]
+    assert real.do("SELECT 1 FROM pg_index WHERE NOT indisvalid") == []
+
+    real.do("UPDATE users SET seen = id")
+    plan.applied(in_phases=True)
+    assert twin.run(MIGRATION).returncode == 0
+    twin.do("DROP INDEX users_seen_idx; DELETE FROM orders")
+    assert real.dump() == twin.dump()
+
+
+def test_an_enum_value_that_nothing_follows_needs_no_phases(plan, real):
+    plan.psql("BEGIN; ALTER TYPE mood ADD VALUE 'calm'; UPDATE users SET seen = 0; COMMIT")
+    plan.applied()
+    assert real.do("SELECT 'calm'::mood") == [("calm",)]
+
+
+def test_a_procedure_that_commits_is_a_phase_of_its_own(plan):
+    plan.psql("CREATE PROCEDURE p() LANGUAGE plpgsql AS 'BEGIN DELETE FROM orders; COMMIT; END'; CALL p()")
+    assert list(map(len, phases_of(plan.entries()))) == [1, 1]
+
+
+@pytest.mark.slow
+def test_killed_at_any_commit_it_says_how_far_it_got_and_repeats_nothing(stack, real, twin, fork_server, tmp_path):
+    services = stack.start("sandbox", "checkpoint")
+    plan = Rehearsing(services, *add_shop(services, tmp_path / "app", real.url))
+    plan.shell(f"echo new > a.txt; {MIGRATION}")
+    reviewed = plan.checkpoint()
+    kills = [
+        ("sandbox.phase.begun", (0, True)),
+        ("sandbox.phase.committed", (0, True)),
+        ("sandbox.phase.begun:2", (2, True)),
+        ("sandbox.phase.committed", (2, True)),
+        ("sandbox.database.committing", (3, False)),
+    ]
+    for point, expected in kills:
+        apply_id = new_id()
+        services.stop("sandbox")
+        assert fork_server.run_until_fault(
+            services, "sandbox", point, lambda apply_id=apply_id: plan.apply(reviewed, apply_id, in_phases=True)
+        )
+        services.start("sandbox")
+        request = SettleApplyRequest(apply_id=apply_id, workspace_id=plan.ref.workspace_id)
+        phases = services.stub(OutcomeServiceStub).SettleApply(request).not_written.phases
+        assert (phases.committed, phases.next_in_doubt, phases.count) == (*expected, 4)
+        assert (tmp_path / "app/a.txt").read_text() == "old\n"
+    plan.applied(reviewed=reviewed, in_phases=True)
+    assert twin.run(MIGRATION).returncode == 0
+    assert real.dump() == twin.dump()
+    assert (tmp_path / "app/a.txt").read_text() == "new\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("point", "rows"), [("committing", 0), ("committed", 1)])
+def test_killed_at_its_only_commit_it_has_written_both_or_neither(stack, real, fork_server, tmp_path, point, rows):
+    services = stack.start("sandbox", "checkpoint")
+    plan = Rehearsing(services, *add_shop(services, tmp_path / "app", real.url))
+    plan.shell("echo new > a.txt; " + psql_command("INSERT INTO tags (name) VALUES ('a') RETURNING id"))
+    reviewed = plan.checkpoint()
+    apply_id = new_id()
+    services.stop("sandbox")
+    fault = f"sandbox.database.{point}"
+    assert fork_server.run_until_fault(services, "sandbox", fault, lambda: plan.apply(reviewed, apply_id))
+    services.start("sandbox")
+    assert (len(real.do("TABLE tags")), (tmp_path / "app/a.txt").read_text()) == (rows, ["old\n", "new\n"][rows])
+    plan.applied(reviewed=reviewed, request_id=apply_id)
+    with psycopg.connect(real.url) as connection:
+        assert connection.execute("TABLE tags").fetchall() == [(1, "a")]

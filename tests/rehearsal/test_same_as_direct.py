@@ -1,0 +1,160 @@
+"""After Apply, the real database is as its twin, on which the same commands ran without Takeback."""
+
+import pytest
+
+from tests.rehearsal.support import psql_command, python_command
+
+COMMANDS = {
+    "a migration file as it is written": [
+        psql_command(r"""
+            SET lock_timeout = '2s';
+            BEGIN;
+            CREATE TABLE cities (id serial PRIMARY KEY, name text); -- A comment; with a semicolon
+            COPY cities (name) FROM stdin;
+            Zürich
+            a\tb
+            \.
+            CREATE FUNCTION two() RETURNS int LANGUAGE sql BEGIN ATOMIC SELECT 1; SELECT 2; END;
+            DO $$ BEGIN ALTER TABLE users ADD city integer REFERENCES cities; END $$;
+            COMMIT;
+            UPDATE users SET city = two()\; DELETE FROM orders WHERE id = 2;
+            INSERT INTO tags (name) VALUES ('one'), ('two');
+            COPY cities TO stdout;
+        """)
+    ],
+    "what is rolled back, and the ids that it uses up": [
+        psql_command(r"""
+            \set ON_ERROR_STOP off
+            BEGIN; INSERT INTO tags (name) VALUES ('gone'); ROLLBACK;
+            INSERT INTO tags (name) VALUES ('kept') RETURNING id;
+            INSERT INTO users (email) VALUES ('bob@example.com');
+            BEGIN; INSERT INTO orders (user_id) VALUES (99); COMMIT;
+            INSERT INTO orders (user_id) VALUES (98);
+            INSERT INTO tags (name) VALUES ('first')\; COMMIT\; INSERT INTO tags (name) VALUES ('lost')\; SELECT 1/0;
+            BEGIN; DELETE FROM users; SELECT 1/0; COMMIT;
+            BEGIN; UPDATE users SET seen = 5; COMMIT AND CHAIN; UPDATE users SET seen = 6; ROLLBACK;
+        """),
+        psql_command("INSERT INTO users (email) VALUES ('eve@example.com') RETURNING id"),
+    ],
+    "savepoints": [
+        python_command("""
+            with db.transaction():
+                db.execute("INSERT INTO tags (name) VALUES ('outer')")
+                for failing in ("INSERT INTO users (email) VALUES ('bob@example.com')", "SELECT nonsense"):
+                    try:
+                        with db.transaction():
+                            db.execute("DELETE FROM orders")
+                            db.execute(failing)
+                    except psycopg.Error:
+                        db.execute("INSERT INTO users (email) VALUES (%s)", [failing])
+        """)
+    ],
+    "each connection's own settings and temporary tables": [
+        psql_command("""
+            CREATE SCHEMA other;
+            SET search_path = other;
+            CREATE TABLE here (at timestamptz);
+            CREATE TEMP TABLE tags AS SELECT 1 AS one;
+            BEGIN; SET LOCAL TIME ZONE 'Asia/Tokyo'; INSERT INTO here VALUES ('2020-01-01'); COMMIT;
+            INSERT INTO here VALUES ('2020-01-01');
+            BEGIN; CREATE TEMP TABLE once (n int) ON COMMIT DROP; DECLARE c CURSOR FOR TABLE here; COMMIT;
+            BEGIN; CREATE TEMP TABLE once (n int) ON COMMIT DROP; DECLARE c CURSOR FOR TABLE here; COMMIT;
+            PREPARE put (text) AS INSERT INTO here VALUES ($1::timestamptz);
+            EXECUTE put ('2021-01-01');
+            DISCARD ALL;
+            CREATE TABLE after_discard ();
+            SELECT set_config('search_path', 'other', false);
+            CREATE TABLE there ();
+        """),
+        "PGOPTIONS='-c datestyle=ISO,DMY' PGCLIENTENCODING=LATIN1 "
+        + psql_command("INSERT INTO tags (name) VALUES ('01/02/2020'::date), ('é'); CREATE TABLE here ()"),
+    ],
+    "deferred constraints in merged transactions": [
+        psql_command("""
+            BEGIN; INSERT INTO orders (user_id) VALUES (3); INSERT INTO users (email) VALUES ('c'); COMMIT;
+            ALTER TABLE orders ADD note text;
+            BEGIN; SET CONSTRAINTS ALL IMMEDIATE; INSERT INTO tags (name) VALUES ('a'); COMMIT;
+            BEGIN; INSERT INTO orders (user_id) VALUES (4); INSERT INTO users (email) VALUES ('d'); COMMIT;
+            BEGIN;
+            CREATE TABLE notes (user_id integer REFERENCES users DEFERRABLE);
+            INSERT INTO notes VALUES (1);
+            ALTER TABLE notes ADD body text;
+            COMMIT;
+        """)
+    ],
+    "parameters, pipelines and cursors": [
+        python_command("""
+            import psycopg.types.enum as enums
+            enums.register_enum(enums.EnumInfo.fetch(db, "mood"), db)
+            rows = db.execute("SELECT id, mood, ARRAY[seen] FROM users", binary=True).fetchall()
+            db.cursor().executemany("INSERT INTO tags (name) VALUES (%s)", [[str(n)] for n in range(20)])
+            for n in range(8):
+                db.execute("UPDATE users SET seen = %b, fax = %s WHERE id = ANY (%b)", [n, None, [1, 2]], prepare=True)
+            with db.cursor().copy("COPY orders (price, user_id) FROM STDIN (FORMAT binary)") as copy:
+                copy.set_types(["numeric", "int4"])
+                copy.write_row([None, 2])
+            with db.cursor().copy("COPY uses (note) FROM STDIN") as copy:
+                for n in range(3000):
+                    copy.write_row(["x" * 500])
+            with db.cursor("held", withhold=True) as cursor:
+                cursor.itersize = 1
+                for (id,) in cursor.execute("SELECT id FROM users ORDER BY id"):
+                    db.execute("INSERT INTO orders (user_id) VALUES (%s) RETURNING *", [id])
+            try:
+                with db.pipeline():
+                    db.execute("DELETE FROM users")
+                    db.execute("SELECT 1/0")
+                    db.execute("DELETE FROM tags")
+            except psycopg.Error:
+                db.execute("UPDATE users SET mood = 'sad'")
+        """)
+    ],
+    "a query that writes, and an unlogged table": [
+        psql_command("""
+            CREATE FUNCTION tag(text) RETURNS int LANGUAGE sql AS 'INSERT INTO tags (name) VALUES ($1) RETURNING id';
+            CREATE UNLOGGED TABLE scratch (id serial, n int);
+            INSERT INTO scratch (n) VALUES (7);
+        """),
+        psql_command("SELECT tag('by a query')"),
+        psql_command("SELECT setval('users_id_seq', 100); SELECT nextval('tags_id_seq'); TRUNCATE cache"),
+    ],
+}
+
+
+@pytest.mark.parametrize("case", COMMANDS)
+def test_apply_does_what_the_commands_do(plan, real, twin, case):
+    before = real.dump()
+    for command in COMMANDS[case]:
+        direct = twin.run(command)
+        rehearsed = plan.attempt(command + "\n")
+        assert rehearsed.exit_code == direct.returncode == 0, (rehearsed.output, direct.stderr)
+    assert real.dump() == before
+    plan.applied()
+    assert real.dump() == twin.dump() != before
+
+
+def test_a_sql_step_takes_a_migration_file(plan, real):
+    script = "\ufeffBEGIN;\r\nSET lock_timeout = '1s';\r\nCOPY tags (name) FROM stdin;\r\na\r\nb\r\n\\.\r\nCOMMIT;\r\nTABLE tags"
+    output = plan.sql(script)
+    assert "2  | b" in output
+    assert "public.tags: 2 rows inserted" in output
+    plan.applied()
+    assert real.do("TABLE tags") == [(1, "a"), (2, "b")]
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("INSERT INTO tags (name) VALUES ('a'); SELECT 1/0", "number 2 (`SELECT 1/0`): division by zero"),
+        ("INSERT INTO tags (name) VALUES ('a'), ('a')", "duplicate key"),
+        ("BEGIN; INSERT INTO tags (name) VALUES ('a')", "does not end it"),
+        ("INSERT INTO tags (name) SELECT pg_sleep(60)", "ran out of time"),
+    ],
+)
+def test_a_sql_step_that_fails_leaves_nothing_and_uses_no_id(plan, script, said):
+    plan.rows("SELECT 1")
+    failed = plan.step(sql={"statement": script}, timeout={"seconds": 1 if "sleep" in script else 60})
+    assert (failed.exit_code, plan.changed()) == (1, [])
+    assert said in failed.output.decode()
+    plan.sql("INSERT INTO tags (name) VALUES ('b')")
+    assert plan.rows("TABLE tags") == [("1", "b")]
