@@ -1,4 +1,5 @@
 .PHONY: bench-scale bench-renames bench-file-systems bench-live bench-wrapped bench-mcp bench-tenants
+.PHONY: bench-rehearsal
 
 bench-scale: .venv/dev
 	$(NEED) git bubblewrap
@@ -27,3 +28,7 @@ bench-mcp: .venv/dev
 
 bench-tenants: cluster-tools
 	$(BIN)/python -m benchmarks.tenants $(ARGS)
+
+bench-rehearsal: .venv/dev
+	$(NEED) git bubblewrap postgresql
+	$(BIN)/python -m benchmarks.rehearsal $(ARGS)

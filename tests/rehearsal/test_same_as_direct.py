@@ -134,8 +134,8 @@ def test_apply_does_what_the_commands_do(plan, real, twin, case):
 
 
 def test_a_sql_step_takes_a_migration_file(plan, real):
-    script = "\ufeffBEGIN;\r\nSET lock_timeout = '1s';\r\nCOPY tags (name) FROM stdin;\r\na\r\nb\r\n\\.\r\nCOMMIT;\r\nTABLE tags"
-    output = plan.sql(script)
+    script = "BEGIN;\nSET lock_timeout = '1s';\nCOPY tags (name) FROM stdin;\na\nb\n\\.\nCOMMIT;\nTABLE tags"
+    output = plan.sql("\ufeff" + script.replace("\n", "\r\n"))
     assert "2  | b" in output
     assert "public.tags: 2 rows inserted" in output
     plan.applied()

@@ -55,9 +55,8 @@ def test_steps_have_the_roles_rights_and_settings_but_not_its_password(services,
     name = f"it's {new_id()}"
     admin.do(f"CREATE ROLE {quoted} LOGIN IN ROLE pg_read_all_data; ALTER ROLE {quoted} SET app.tenant = 'a b'")
     admin.do(f'CREATE DATABASE "{name}" OWNER {quoted}')
-    admin.do(
-        f"""ALTER DATABASE "{name}" SET search_path = "$user", public; ALTER ROLE {quoted} SET timezone = 'Asia/Tokyo'"""
-    )
+    admin.do(f'ALTER DATABASE "{name}" SET search_path = "$user", public')
+    admin.do(f"ALTER ROLE {quoted} SET timezone = 'Asia/Tokyo'")
     url = postgres.url(name.replace(" ", "%20"))
     Database(postgres, url).do("CREATE TABLE theirs AS SELECT 1; CREATE EXTENSION pg_trgm")
     login = role.replace(" ", "%20").replace('"', "%22") + ":real-secret@"
@@ -73,13 +72,12 @@ def test_steps_have_the_roles_rights_and_settings_but_not_its_password(services,
 
 
 def test_the_server_is_confined_and_a_step_with_the_network_reaches_the_copy_too(plan, real):
-    plan.psql(
-        "CREATE TABLE seen (line text); COPY seen FROM PROGRAM 'id -u; ls /sys/class/net /home /var 2>&1; cat /proc/net/dev'"
-    )
+    looking = "id -u; ls /sys/class/net /home /var 2>&1; cat /proc/net/dev"
+    plan.psql(f"CREATE TABLE seen (line text); COPY seen FROM PROGRAM '{looking}'")
     lines = [line for (line,) in plan.rows("TABLE seen")]
     assert lines[0] != "0"
     assert sum("No such file" in line for line in lines) == 3
-    assert [line.split()[0] for line in lines if ": " in line and line.split()[1].isdigit()][:1] == ["lo:"]
+    assert [line.split()[0] for line in lines if ": " in line and line.split()[1].isdigit()] == ["lo:"]
     assert plan.shell(f'{PSQL} "$DATABASE_URL" -c "DROP TABLE seen" -c "SHOW wal_level"', network=True) == "logical"
     assert plan.shell(f'{PSQL} {real.url} -c "SHOW wal_level"; test "$DB_DATABASE_URL" = "$DATABASE_URL"') == "logical"
     assert b"no replication" in plan.attempt(f"{PSQL} replication=database -c 'IDENTIFY_SYSTEM'").output

@@ -43,7 +43,7 @@ def _programs():
 class Postgres:
     def __init__(self):
         self.port = free_port()
-        self._programs = _programs()
+        self.programs = _programs()
         self._names = itertools.count()
         self._folder = Path(tempfile.mkdtemp(prefix="takeback-pg-"))
         self._as_user = {}
@@ -81,7 +81,7 @@ class Postgres:
         return "".join(line for line in lines if not line.startswith(("\\restrict", "\\unrestrict")))
 
     def _run(self, program, *arguments):
-        command = [self._programs / program, *arguments]
+        command = [self.programs / program, *arguments]
         done = subprocess.run(command, cwd=self._folder, capture_output=True, text=True, check=False, **self._as_user)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout

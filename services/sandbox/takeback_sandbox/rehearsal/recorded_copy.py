@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 from takeback.sandbox.v1.recording_pb2 import Record
 from takeback_sandbox.databases.engine import LockTimeoutError
-from takeback_sandbox.databases.postgres.catalog import list_schema
+from takeback_sandbox.databases.postgres.catalog import list_schema, list_schema_in_detail
 from takeback_sandbox.databases.postgres.connection import PostgresConnection
 from takeback_sandbox.databases.statement_log import encode, name_at
 from takeback_sandbox.process.database_ports import Acceptor
@@ -147,7 +147,9 @@ class RecordedCopy:
         connection = self._connection
         try:
             sequences = self._settle_sequences()
-            schema = list_schema(connection, self._last_cut_id) if recorder.changes_schema else self._schema
+            schema = self._schema
+            if recorder.changes_schema:
+                schema = list_schema_in_detail(connection, self._last_cut_id, self.copy.about.role)
         except LockTimeoutError:  # An open transaction has locked what the last one has changed.
             raise CommitUnderWayError from None
         end, cut_id = connection.value(_RESTORE_POINT)

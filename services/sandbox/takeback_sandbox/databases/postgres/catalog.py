@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from takeback_sandbox.databases.postgres.connection import PostgresConnection, array
+from takeback_sandbox.databases.postgres.connection import PostgresConnection, array, literal
 from takeback_sandbox.databases.postgres.snapshots import before, now
 from takeback_sandbox.databases.postgres.tables import RELATIONS
 from takeback_sandbox.databases.schema import SchemaChange, SchemaObject, describe
@@ -215,11 +215,19 @@ def catalog_change(connection: PostgresConnection) -> CatalogChange:
     )
 
 
-def list_schema(connection: PostgresConnection, since: str = "") -> dict[str, CatalogRow]:
-    """All of the users' lasting objects. Those that were written `since` that transaction have their details."""
-    with_detail = f"age(o.xmin) <= age('{int(since)}'::xid)" if since else "false"
-    listing = _by_identity(connection.value(_listing(_USERS_OWN, with_detail)))
-    return {identity: row for identity, row in listing.items() if "pg_temp." not in row.schema_object.name}
+def list_schema(connection: PostgresConnection) -> dict[str, CatalogRow]:
+    """All of the users' lasting objects, without their details."""
+    return _lasting(connection.value(_listing(_USERS_OWN, with_detail="false")))
+
+
+def list_schema_in_detail(connection: PostgresConnection, since: str, role: str) -> dict[str, CatalogRow]:
+    """The same, with the details of what was written `since` that transaction, as a superuser sees them for `role`."""
+    listing = _listing(_USERS_OWN, with_detail=f"age(o.xmin) <= age('{int(since)}'::xid)")
+    return _lasting(connection.value(f"SET LOCAL SESSION AUTHORIZATION {literal(role)}; {listing}"))
+
+
+def _lasting(listing: list[Any] | None) -> dict[str, CatalogRow]:
+    return {key: row for key, row in _by_identity(listing).items() if "pg_temp." not in row.schema_object.name}
 
 
 def _by_identity(listing: list[Any] | None) -> dict[str, CatalogRow]:
