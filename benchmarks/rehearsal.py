@@ -133,7 +133,7 @@ class Bench:
         self._measure("rehearsed", timed(lambda: step(plan, in_psql(backfill()))))
         psql(self.url, "CHECKPOINT")
         settle()
-        self._measure("applied", timed(lambda: plan.apply(head=True)))
+        self._measure("applied", timed(plan.apply))
         assert plan.state == "applied", plan.latest.error
 
 

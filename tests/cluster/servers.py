@@ -98,7 +98,7 @@ class Databases(Postgres):
         self.client("psql", "-v", "ON_ERROR_STOP=1", "-f", script, self.url("postgres"), env=passwords)
 
     def client(self, program, *arguments, **options):
-        return run(self._programs / program, *arguments, **options)
+        return run(self.programs / program, *arguments, **options)
 
     def start(self):
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c max_connections=300"

@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
 from takeback.sandbox.v1.recording_pb2 import Record
@@ -25,7 +26,7 @@ from takeback_sandbox.rehearsal.proxy.relay import Unobserved, relay
 from takeback_sandbox.rehearsal.proxy.startup import Startup, serve_client
 from takeback_sandbox.rehearsal.recording.file import write_record
 from takeback_sandbox.rehearsal.recording.sequences import Position, all_positions
-from takeback_sandbox.rehearsal.review.decoding import decode, start_decoding
+from takeback_sandbox.rehearsal.review.decoding import Decoder
 from takeback_sandbox.rehearsal.review.entry import Committed, Past, make_entry
 from takeback_sandbox.rehearsal.review.rows import EarlierRows
 from takeback_sandbox.rehearsal.state import LOG, RECORDINGS, RehearsalFiles
@@ -59,7 +60,7 @@ class RecordedCopy:
             self.copy = cleanup.enter_context(closing(start_copy(machinery, files, watch)))
             database = self.copy.about.database
             self._connection = cleanup.enter_context(closing(self.copy.server.administer(database)))
-            start_decoding(self._connection)
+            self._decoder = Decoder(self._connection)
             _, self._last_cut_id = self._connection.value(_RESTORE_POINT)
             self._schema = list_schema(self._connection)
             self._earlier_rows = cleanup.enter_context(closing(EarlierRows(self.copy.server.administer(database))))
@@ -155,15 +156,15 @@ class RecordedCopy:
         end, cut_id = connection.value(_RESTORE_POINT)
         if not recorder.is_between_commits():
             raise CommitUnderWayError
-        log_end = self._files.log_end()
-        for data in read_segments(self.copy.files, log_end.position, end):
-            piece = additions.take_bytes(data)
-            additions.edits[LOG + log_end.next_name.encode()] = piece
-            log_end = log_end.after(piece)
+        with ThreadPoolExecutor(1, "decoding") as thread:
+            decoding = thread.submit(self._decoder.decode, end)
+            self._add_log(additions, end)
+        rows = decoding.result()
+        if not recorder.is_running_anything:
+            self._decoder.skip_to_present(end)
         has_writes = recorder.has_writes
         recording = additions.new_path()
         recorder.take(recording)
-        rows = decode(connection, end)
         if has_writes:
             self._add_entry(additions, Committed(recording, rows, self._schema, schema, recorder.sequences, sequences))
         elif rows:
@@ -173,6 +174,13 @@ class RecordedCopy:
         self._last_cut_id = cut_id
         self._earlier_rows.renew()
         self._writers_at_cut = recorder.finished_writers()
+
+    def _add_log(self, additions: Additions, end: int) -> None:
+        log_end = self._files.log_end()
+        for data in read_segments(self.copy.files, log_end.position, end):
+            piece = additions.take_bytes(data)
+            additions.edits[LOG + log_end.next_name.encode()] = piece
+            log_end = log_end.after(piece)
 
     def _settle_sequences(self) -> dict[int, Position]:
         """The log has a sequence up to 32 values ahead, unless it is set. Work that left nothing gives its ids back."""
