@@ -13,6 +13,7 @@ PLAIN_USER_PROGRAM_TESTS := the_setup_is_in_place_for_the_program_alone_and_is_n
 PLAIN_USER_TESTS := $(patsubst %,tests/sandbox/test_%.py,access apply backdated_sources confinement conformance git in_place live_conformance plain_user resources rollback)
 PLAIN_USER_TESTS += tests/sandbox/test_seccomp.py tests/environment
 PLAIN_USER_TESTS += tests/plan/test_live.py tests/plan/test_step_processes.py tests/plan/test_allow_hosts.py tests/cli/test_network.py
+PLAIN_USER_TESTS += tests/rehearsal/test_rollback.py
 PLAIN_USER_TESTS += tests/sandbox/test_plain_overlays.py tests/sandbox/test_user_overlays.py
 PLAIN_USER_TESTS += $(addprefix tests/plan/test_programs.py::test_,$(PLAIN_USER_PROGRAM_TESTS))
 PLAIN_USER_TESTS += 'tests/sandbox/test_state_machine.py::test_checkpoints_and_rollbacks_match_an_independent_walk[overlay]'

@@ -20,6 +20,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 for name in [name for name in os.environ if name.startswith(("TAKEBACK_", "OTEL_", "GIT_", "MAKE", "MFLAGS"))]:
     del os.environ[name]
 os.environ["PAGER"] = ""
+if "POSTGRESQL_BIN" in os.environ:
+    os.environ["PATH"] += os.pathsep + os.environ["POSTGRESQL_BIN"]
 
 
 @pytest.fixture(autouse=True)

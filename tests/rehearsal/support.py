@@ -10,6 +10,7 @@ import psycopg
 from takeback.checkpoint.v1 import content_pb2
 from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
 from takeback_client.presentation.statements import parse_statement
+from tests.support.postgres import programs_folder
 from tests.support.sandboxes import WorkspaceHandle, add_resource, make_folder
 
 SHOP = """
@@ -27,6 +28,12 @@ INSERT INTO users (email, seen, fax) VALUES ('Ada@example.com', 1, '555'), ('bob
 INSERT INTO orders (price, user_id) VALUES (9.99, 1), (10, 1), (3, 2);
 INSERT INTO cache (value) VALUES ('warm');
 """
+# For Python with this project's packages, and for the psql and pg_dump that belong to the server.
+PROGRAM_FOLDERS = [
+    folder
+    for folder in dict.fromkeys([sys.prefix, sys.base_prefix, str(programs_folder().parent)])
+    if folder[:4] != "/usr"
+]
 PSQL = "psql -X -v ON_ERROR_STOP=1 -qAt"
 
 
@@ -68,9 +75,10 @@ class Database:
 
 def add_shop(services, folder, url, **more):
     """The resources `app` and `db`."""
-    interpreter = sorted({sys.prefix, sys.base_prefix} - {"/usr"})
     return (
-        add_resource(services, "app", make_folder(folder, {"a.txt": "old\n"}), "copy_on_write", read_only=interpreter),
+        add_resource(
+            services, "app", make_folder(folder, {"a.txt": "old\n"}), "copy_on_write", read_only=PROGRAM_FOLDERS
+        ),
         add_resource(services, "db", url, "rehearsal", **more),
     )
 

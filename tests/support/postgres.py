@@ -30,7 +30,7 @@ def free_port():
     raise RuntimeError("No port is free.")
 
 
-def _programs():
+def programs_folder():
     if chosen := os.environ.get("POSTGRESQL_BIN"):
         return Path(chosen)
     found = sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"), key=lambda path: float(Path(path).parts[-3]))
@@ -43,7 +43,7 @@ def _programs():
 class Postgres:
     def __init__(self):
         self.port = free_port()
-        self.programs = _programs()
+        self.programs = programs_folder()
         self._names = itertools.count()
         self._folder = Path(tempfile.mkdtemp(prefix="takeback-pg-"))
         self._as_user = {}

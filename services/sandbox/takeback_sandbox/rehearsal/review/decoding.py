@@ -77,7 +77,7 @@ class Decoder:
         return found
 
     def skip_to_present(self, end: int) -> None:
-        """Nothing may have been committed since `end`. A slot reads old log again at each call, and a new one has none."""
+        """Nothing may have been committed since `end`. An old slot reads much of its log again at each call."""
         if end - self._start < _REREAD_BYTES or self._connection.value(_IS_ANYONE_WRITING):
             return
         slot = next(self._names)
