@@ -9,5 +9,7 @@ REHEARSAL_TESTS += tests/rehearsal/test_phases.py::test_only_in_phases_applies_i
 test-databases: .venv/dev
 	$(NEED) git bubblewrap postgresql
 	scripts/install-postgresql $(POSTGRESQL_VERSIONS)
-	printf '%s\n' $(POSTGRESQL_VERSIONS) | xargs --max-procs 2 -I VERSION sh -c \
-		'POSTGRESQL_BIN=$(CURDIR)/.postgresql/VERSION/bin scripts/as-plain-user $(BIN)/pytest -p no:cacheprovider $(REHEARSAL_TESTS)'
+	for version in $(POSTGRESQL_VERSIONS); do \
+		POSTGRESQL_BIN=$(CURDIR)/.postgresql/$$version/bin \
+			scripts/as-plain-user $(BIN)/pytest -n auto -p no:cacheprovider $(REHEARSAL_TESTS) || exit; \
+	done
