@@ -37,6 +37,19 @@ CONFLICTS = {
         "UPDATE users SET seen = 7 WHERE id = 1",
         "would now return '7', not '1'",
     ),
+    "a cursor that is read in batches has more rows": (
+        python_command("""
+            import asyncio, asyncpg
+            async def backfill():
+                other = await asyncpg.connect(url)
+                async with other.transaction():
+                    async for (id,) in other.cursor("SELECT id FROM users ORDER BY id", prefetch=1):
+                        await other.fetchval("UPDATE users SET seen = 0 WHERE id = $1 RETURNING seen", id)
+            asyncio.run(backfill())
+        """),
+        THEIR_USER,
+        "would now return 3 rows, not 2",
+    ),
     "more rows match": (psql_command("UPDATE users SET seen = 0"), THEIR_USER, "update 3 rows, not 2 (a drift of 50%)"),
     "a cascade reaches more": (
         psql_command("DELETE FROM users WHERE id = 2"),

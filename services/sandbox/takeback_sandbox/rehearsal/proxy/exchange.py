@@ -97,7 +97,7 @@ class Exchange:
             case b"C" if message[5:6] == b"S":
                 names.statements.pop(message[6:-1], None)
             case b"C":
-                names.portals.pop(message[6:-1], None)
+                self._close_portal(message[6:-1])
             case b"S":
                 copying = self._copying()
                 if copying is None or not copying.copy_has_begun:
@@ -122,6 +122,7 @@ class Exchange:
         self._awaited.append(_Ready())
 
     def _bind(self, bind: wire.Bind) -> None:
+        self._close_portal(bind.portal)
         statement = self._names.statements.get(bind.statement)
         if statement is None:  # SQL's own PREPARE has made it.
             self._names.portals[bind.portal] = Run.unknown()
@@ -131,6 +132,10 @@ class Exchange:
                 parameter.type_id = type_id
         request = RecordedRequest(sql=statement.sql, parameters=bind.parameters)
         self._names.portals[bind.portal] = Run(statement, request, bind.result_formats)
+
+    def _close_portal(self, name: bytes) -> None:
+        if run := self._names.portals.pop(name, None):
+            run.is_over = True
 
     def _named(self, kind: bytes, name: bytes) -> Prepared | None:
         if kind == b"S":

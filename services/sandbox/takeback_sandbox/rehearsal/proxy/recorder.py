@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import itertools
 import select
-import shutil
 import socket
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import TypeVar
 
 from takeback.sandbox.v1.recording_pb2 import Record, RecordedTransaction, SequenceRange
 from takeback_sandbox.databases.engine import StatementError
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, array
+from takeback_sandbox.rehearsal.proxy.buffer import RecordBuffer
 from takeback_sandbox.rehearsal.proxy.exchange import Exchange
 from takeback_sandbox.rehearsal.proxy.session import Session
 from takeback_sandbox.rehearsal.proxy.startup import Startup
@@ -206,12 +206,11 @@ class Recorder:
             return True
         return bool(self.connection.value(_COMMITTING_PROCEDURES.format(names=array(sorted(shape.names)))))
 
-    def add(self, transaction: RecordedTransaction, records: IO[bytes], *, changes_schema: bool) -> None:
+    def add(self, transaction: RecordedTransaction, records: RecordBuffer, *, changes_schema: bool) -> None:
         if not transaction.only_reads:
             self._write_wasted()
         write_record(self._file, Record(transaction=transaction))
-        records.seek(0)
-        shutil.copyfileobj(records, self._file)
+        records.write_to(self._file)
         if not transaction.only_reads:
             self._written_bytes = self._file.tell()
         if changes_schema:

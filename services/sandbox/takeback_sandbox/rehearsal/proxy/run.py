@@ -15,8 +15,12 @@ from takeback_sandbox.rehearsal.proxy.wire import Field
 from takeback_sandbox.rehearsal.recording.answers import INTEGER_TYPES, TEXT_TYPES, TIME_TYPES, UUID, RowSummer
 from takeback_sandbox.rehearsal.recording.shapes import Shape, shape_of
 
-IN_MEMORY_BYTES = 1 << 20
+_IN_MEMORY_BYTES = 1 << 20
 _COPY_RECORD_BYTES = 1 << 18
+
+
+def spill_file(folder: Path) -> IO[bytes]:
+    return tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(folder))
 
 
 @dataclass
@@ -41,7 +45,11 @@ class Run:
         self.request = request
         self.is_known = True
         self.compares_rows = False
-        self.is_recorded = False
+        self.is_answered = False
+        self.is_complete = False
+        """Whether the client has had all of its rows."""
+        self.is_over = False
+        """Whether the client can ask for no more."""
         self.started = time.monotonic()
         self.ended = 0.0
         """Set if that is known before its answer, which the server may hold back until a script has ended."""
@@ -67,11 +75,12 @@ class Run:
             self.takes_copy_data = False
             return
         if self._copy_data is None:
-            self._copy_data = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=str(self.spill_folder))  # noqa: SIM115
+            assert self.spill_folder is not None
+            self._copy_data = spill_file(self.spill_folder)
         self._copy_data.write(data)
 
     def add_row(self, message: bytes, catalog: Catalog) -> None:
-        if not self.compares_rows or self.is_recorded:
+        if not self.compares_rows:
             return
         if self._rows is not None and self._compares_whole_rows:
             self._rows.add_encoded(message[7:])
@@ -84,10 +93,10 @@ class Run:
     def records(self) -> Iterator[Record]:
         request = self.request
         request.has_copy_data = self.shape.copies_in
-        if self._rows is not None:
-            request.rows.CopyFrom(self._rows.result())
-        elif self.compares_rows:
-            request.rows.SetInParent()
+        if self.compares_rows:
+            if self._rows is not None:
+                request.rows.CopyFrom(self._rows.result())
+            request.rows.is_partial = not self.is_complete
         yield Record(request=request)
         if self._copy_data is not None:
             self._copy_data.seek(0)

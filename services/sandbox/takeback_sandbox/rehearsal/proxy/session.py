@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import re
-import tempfile
 import time
 from collections.abc import Collection, Iterable
+from contextlib import closing
 from pathlib import Path
-from typing import IO, Protocol
+from typing import Protocol
 
 from takeback.sandbox.v1.recording_pb2 import RecordedRequest, RecordedTransaction, RecordedValue
 from takeback.type.v1.statement_pb2 import COMMIT_NEED_AFTER, COMMIT_NEED_ALONE
 from takeback_sandbox.databases.output import brief
-from takeback_sandbox.rehearsal.proxy.run import IN_MEMORY_BYTES, Run
-from takeback_sandbox.rehearsal.recording.file import write_record
+from takeback_sandbox.rehearsal.proxy.buffer import RecordBuffer
+from takeback_sandbox.rehearsal.proxy.run import Run
 from takeback_sandbox.rehearsal.recording.shapes import Role, Shape, as_text, shape_of
 
 LOCK_MODES = (
@@ -43,7 +43,7 @@ class Sink(Protocol):
 
     def release_snapshot(self) -> None: ...
 
-    def add(self, transaction: RecordedTransaction, records: IO[bytes], *, changes_schema: bool) -> None: ...
+    def add(self, transaction: RecordedTransaction, records: RecordBuffer, *, changes_schema: bool) -> None: ...
 
     def note_rollback(self) -> None: ...
 
@@ -56,11 +56,10 @@ class Sink(Protocol):
 class _Transaction:
     def __init__(self, header: RecordedTransaction, folder: Path) -> None:
         self.header = header
-        self.records = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=str(folder))  # noqa: SIM115
+        self.records = RecordBuffer(folder)
         self.settings: list[Run] = []
         """Those that outlast it."""
         self.locks: dict[int, int] = {}
-        self.is_empty = True
         self.writes = False
         self.has_telling_query = False
         self.changes_schema = False
@@ -78,7 +77,6 @@ class Session:
         self._settings: dict[object, RecordedRequest] = {}
         self._prepared: dict[str, bytes] = {}
         self._open: _Transaction | None = None
-        self._suspended: Run | None = None
         self._writers_before = ""
         self._last_answer = 0.0
         self.is_explicit = False
@@ -127,21 +125,15 @@ class Session:
         ended = max(run.ended or time.monotonic(), self._last_answer)
         run.request.microseconds += round((ended - max(run.started, self._last_answer)) * 1e6)
         self._last_answer = ended
-        if run.is_recorded:
-            return
-        is_continued = self._suspended is run
-        if not is_continued:
-            self._record_suspended()
-        self._suspended = None
-        if tag and not is_continued:  # The last of several answers counts only its own rows.
+        if tag:
+            run.is_complete = True
+            run.is_over = True
+        if not run.is_answered:  # The tag of a later answer counts only that one's rows.
+            run.is_answered = True
             run.request.tag = tag
-        if not tag and run.shape.role in (Role.QUERY, Role.WRITE):
-            self._suspended = run
-        else:
             self._act_on(run)
 
     def failed(self, run: Run | None, code: str) -> None:
-        self._record_suspended()
         transaction = self._transaction()
         transaction.has_failed = True
         if run is not None and run.shape.role is Role.COMMIT:
@@ -151,7 +143,8 @@ class Session:
             if run is not None and code.startswith(_BROKEN_CONSTRAINT) and not run.shape.copies_in:
                 run.request.error_code = code
                 run.compares_rows = False
-                self._record(run)
+                run.is_over = True
+                transaction.records.add(run)
             return
         if run is not None and self._needs_own_commits(run) and self._has_anyone_written():
             self._sink.fail(f"`{brief(as_text(run.request.sql))}` failed after it had committed part of its work")
@@ -196,7 +189,7 @@ class Session:
         if run.shape.lasts_for_session:
             self._transaction().settings.append(run)
         if run.shape.start[:2] != ("discard", "all"):
-            self._record(run)
+            self._transaction().records.add(run)
 
     def _note_statement(self, run: Run) -> None:
         shape = run.shape
@@ -210,7 +203,7 @@ class Session:
         transaction.has_telling_query |= run.compares_rows or bool(shape.names & {"declare", "close", "move"})
         transaction.has_telling_query |= any("advisory" in name for name in shape.names)
         transaction.changes_schema |= shape.role is Role.WRITE and not shape.is_about_rows
-        self._record(run)
+        transaction.records.add(run)
         if runs_alone:
             transaction.header.commit = COMMIT_NEED_ALONE
             self._commit()
@@ -218,24 +211,9 @@ class Session:
             transaction.header.commit = COMMIT_NEED_AFTER
 
     def _needs_own_commits(self, run: Run) -> bool:
-        if self.is_explicit or not self._transaction().is_empty:
+        if self.is_explicit or not self._transaction().records.is_empty:
             return False
         return run.shape.runs_alone or self._sink.may_commit_inside(run.shape)
-
-    def _record(self, run: Run) -> None:
-        transaction = self._transaction()
-        transaction.is_empty = False
-        for record in run.records():
-            write_record(transaction.records, record)
-        run.is_recorded = True
-        run.close()
-
-    def _record_suspended(self) -> None:
-        suspended = self._suspended
-        self._suspended = None
-        if suspended is not None:
-            suspended.request.rows.is_partial = suspended.compares_rows
-            self._note_statement(suspended)
 
     def _transaction(self) -> _Transaction:
         if self._open is None:
@@ -248,7 +226,6 @@ class Session:
         return self._sink.finished_writers() != self._writers_before
 
     def _take_transaction(self) -> _Transaction | None:
-        self._record_suspended()
         transaction = self._open
         self._open = None
         return transaction
@@ -257,10 +234,10 @@ class Session:
         transaction = self._take_transaction()
         if transaction is None:
             return
-        with transaction.records:
+        with closing(transaction.records):
             for run in transaction.settings:
                 self._remember_setting(run)
-            has_run = not transaction.is_empty or transaction.has_unknown_request
+            has_run = not transaction.records.is_empty or transaction.has_unknown_request
             has_written = transaction.writes or (has_run and self._has_anyone_written())
             if has_written and transaction.has_unknown_request:
                 self._sink.fail(
@@ -274,7 +251,7 @@ class Session:
         transaction = self._take_transaction()
         if transaction is None:
             return
-        with transaction.records:
+        with closing(transaction.records):
             if transaction.writes or transaction.has_failed or self._has_anyone_written():
                 self._sink.note_rollback()
             elif transaction.has_telling_query:  # Many clients end every transaction that only reads in this way.
