@@ -9,10 +9,13 @@ import psycopg
 import pytest
 
 from takeback.plan.v1.decision_pb2 import DECISION_TYPE_OUTSIDE_CHANGE
+from takeback.plan.v1.plan_pb2 import Plan
 from takeback.plan.v1.process_pb2_grpc import StepProcessServiceStub
 from takeback.sandbox.v1.resource_pb2 import RefreshResourceRequest
 from takeback.sandbox.v1.resource_pb2_grpc import ResourceServiceStub
+from takeback.sandbox.v1.transfer_pb2 import ApplyOptions
 from takeback_client.forwarding import PortForward, log_failure
+from takeback_plan.domain.repeated_apply import check_join
 from tests.support.plans import PlanApi, eventually, refused, sh, sql, standing, status, write
 from tests.support.rehearsals import PARENTS, Production, add_parent, asked, psql
 
@@ -126,7 +129,8 @@ def servers_below(pid):
     return found
 
 
-def test_what_a_person_commits_through_a_forwarded_port_is_a_decision(production):
+@pytest.mark.slow
+def test_what_a_person_commits_through_a_forwarded_port_is_a_decision_that_a_rebase_keeps(production):
     plan = production.plan(live=True, invariants=[{"name": "keep", "cel": "total.deleted_rows == 0"}])
     port, database = plan.step("echo $PGPORT $PGDATABASE").output.decode().split()
     processes = plan.api.services.stub(StepProcessServiceStub)
@@ -138,6 +142,7 @@ def test_what_a_person_commits_through_a_forwarded_port_is_a_decision(production
             plan.api.GetReview(plan_id=plan.id)
     outside = [each for each in plan.decisions() if each.type == DECISION_TYPE_OUTSIDE_CHANGE]
     assert [status(each) for each in outside] == ["succeeded", "reverted"]
+    assert plan.rebase().conflicts == []
     assert asked(plan) == ["old", "typed"]
     plan.cancel()
 
@@ -150,6 +155,15 @@ def test_a_drift_that_is_no_percentage_is_refused_at_once(api):
         with refused("APPLY_REFUSED", "not a percentage"):
             api.ApplyPlanPart(plan_id=plan.id, head=True, allow_drift_percent=percent)
     assert standing(plan.view) == "execute waiting input"
+
+
+def test_a_request_joins_an_apply_only_with_the_same_leave():
+    begun = ApplyOptions(in_phases=True, allow_drift_percent=5)
+    check_join(Plan(), begun, begun)
+    with refused("APPLY_UNDER_WAY", "with `in_phases`"):
+        check_join(Plan(), begun, ApplyOptions(allow_drift_percent=5))
+    with refused("APPLY_UNDER_WAY", "`allow_drift_percent` of 5"):
+        check_join(Plan(), begun, ApplyOptions(in_phases=True))
 
 
 def test_the_strategy_rehearsal_needs_a_postgresql_database(api, tmp_path):

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.plan.llm.provider import call, put, shell, strategy
-from tests.support.plans import refused, write
+from tests.support.plans import PlanHandle, refused, write
+from tests.support.rehearsals import PARENTS, Production
 
 A, B, C = (f"write_file {name}" for name in "abc")
 
@@ -131,3 +132,24 @@ def test_the_model_is_told_when_a_rollback_brings_back_what_was_reverted(launch,
         assert list(each.files()) == ["a"]
         assert "in the sandbox after all" in provider.last.news
         assert each[A].run.error.decision_id == each[A].decision_id
+
+
+@pytest.mark.slow
+def test_a_rebase_of_a_rehearsal_runs_a_finished_models_steps_again_and_tells_it_later(api, postgres, provider):
+    production = Production(api, postgres)
+    provider.will(strategy(), shell(f"psql -XAtc '{PARENTS}' > names"), put("a"), put("b"), "All done.")
+    action = api.action(actor={"type": "ACTOR_TYPE_LLM", "model": "home-lab:small"}, prompt="List them.")
+    made = api.CreatePlan(action=action, projects=[production.project], automation_profile="auto").plan
+    plan = PlanHandle(api, made.plan_id, production.project, production.folder)
+    finished = plan.rollback(plan[A].run.after_checkpoint_id).saved_checkpoint_id
+    with refused("NOT_REBASABLE", "Let it finish"):
+        plan.rebase()
+    plan.rollback(finished)
+    plan.execute()
+    production.run("INSERT INTO parent (name) VALUES ('theirs')")
+    assert plan.rebase().summary == "All done."
+    assert (plan.standing, plan.files()["names"], len(provider.requests)) == ("execute complete", "old\ntheirs\n", 5)
+    provider.will("I see.")
+    plan.correct(A, mode="append", guidance="Look again")
+    assert ("merged in" in provider.last.news, "Look again" in provider.last.news) == (True, True)
+    plan.cancel()
