@@ -99,6 +99,7 @@ def test_a_database_is_named_once_and_every_short_command_works_with_it(cli, her
     assert re.search(r"a copy of shop-db, made .* `takeback plan rebase \.`", started.err)
     psql(cli, "UPDATE users SET note = 'new'", "--database", url)
     assert "has another database" in psql(cli, "SELECT 1", "--database", url, "--schema-only", status=2).err
+    assert "--replay" in cli.refusal("undo", "psql -XAtc 'ALTER")
     cli("shell", "bash", stdin=b"psql -XAtc 'DELETE FROM users' > main.py\n")
     cli("undo")
     assert psql(cli, "SELECT note FROM users").out == "new\nnew\n"
@@ -142,5 +143,25 @@ def test_an_apply_in_phases_is_asked_for_and_says_how_far_it_has_got(cli, here, 
     assert "[y/N]" not in asked
     refused = cli("apply", "--yes", "--allow-drift", "2.5%", status=1)
     assert suggested(refused, "apply")[-3:] == ["--allow-drift", "2.5", "--in-phases"]
-    cli(*suggested(refused, "apply"), "--yes")
+
+    query(url, "INSERT INTO users VALUES (3, 'Di')")
+    stopped = cli("apply", "--yes", "--in-phases", status=1)
+    assert "2 of 3 phases" in stopped.err
+    status = cli("plan", "status", ".")
+    assert re.search("stopped part way\n.*Apply's phases +2 of 3 committed\n", status.out, re.DOTALL)
+    query(url, "DELETE FROM users WHERE id = 3")
+    cli(*suggested(status, "apply"), "--yes")
     assert query(url, "SELECT name, note FROM users WHERE id = 3") == [("Cy", None)]
+
+
+@pytest.mark.slow
+def test_after_a_conflict_the_advice_can_be_typed_as_it_stands(cli, here, url):
+    script = """psql -Xc "INSERT INTO users VALUES ($(psql -XAtc 'SELECT max(id) + 1 FROM users'), 'Cy')" """
+    cli("do", "--name", "add", "--database", url, "--", "sh", "-c", script)
+    query(url, "INSERT INTO users VALUES (3, 'Di')")
+    conflict = cli("apply", "--yes", status=1)
+    assert "plan correct" not in conflict.err
+    rebased = cli(*suggested(conflict, "rebase"))
+    assert re.search(r"Run again: 1 decision\n  \w+  add\n", rebased.out)
+    cli("apply", "--yes")
+    assert query(url, "SELECT id FROM users WHERE name = 'Cy'") == [(4,)]

@@ -20,9 +20,11 @@ from takeback.type.v1.statement_pb2 import (
     TableLock,
 )
 from takeback_checkpoint.patch.statements import outlook_text, statement_text
+from takeback_client import Client
 from takeback_client.cli.screen import Screen
 from takeback_client.cli.views.rehearsals import show_outlooks
 from takeback_client.cli.views.statements import show_statement
+from takeback_client.mcp.tools import TOOLS
 from takeback_shared.contracts.rehearsals import HeldLock, describe_seconds, outlook_of
 from tests.integrations.parsed_page import ParsedPage
 from tests.support.sandboxes import git
@@ -128,6 +130,22 @@ def test_many_statements_get_a_line_each_and_the_unlisted_ones_are_owned_up_to()
     assert b"! These locks and times leave out" in b"".join(outlook_text("db", [many]))
 
 
+@pytest.mark.parametrize(("tables", "is_folded"), [(2, False), (20, True)])
+def test_a_long_schema_difference_only_counts_what_new_tables_are_made_of(tables, is_folded):
+    lines = ["added column public.users.note text", "dropped index public.t0_old"]
+    for name in (f"public.t{number}" for number in range(tables)):
+        lines += [
+            f"created table {name} owned by me",
+            f"added column {name}.id integer",
+            f"created index {name}_pkey ON {name} USING btree (id)",
+            f"added constraint a_check on {name} CHECK (id > 0)",
+        ]
+    text = drawn(entry(schema_changes=lines))
+    assert all(line in text for line in lines[:3])
+    assert [line in text for line in lines[3:6]] == [not is_folded] * 3
+    assert ("the new tables' 60 columns, indexes and constraints" in text) == is_folded
+
+
 def test_a_statement_cannot_pass_for_the_patchs_own_words():
     assert "#   | > 1 ms\n#   | ~ 0 rows\n#   > <1 ms\n" in in_patch(entry(ran("DO '\n> 1 ms\n~ 0 rows")))
 
@@ -170,3 +188,8 @@ def test_every_form_of_the_review_shows_a_real_migration(cli, app, postgres, tmp
     for alert in ("loses or converts data in a-db", "takes exclusive locks in a-db", "to a-db needs 2 phases"):
         assert f"Apply {alert}" in page
     assert "--in-phases" in page
+
+    with Client() as client:
+        told = {name: TOOLS[name].call({}, client, client.plan(plan)) for name in ("status", "diff")}
+    assert "a-db is a private copy. Commands reach it through DATABASE_URL" in told["status"].note
+    assert told["diff"].content == patch.out

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -12,6 +13,10 @@ from takeback_shared.contracts.statements import describe_column, describe_entry
 
 MANY_STATEMENTS = 40
 """A rehearsal's entry with more than this is shown in a shorter form."""
+_CREATED_TABLE = re.compile(r"created table (\S+)")
+_PART_OF_A_TABLE = re.compile(
+    r"added column (?P<of>\S+)\.\S+ |(?:created index|added constraint) \S+ (?:ON|on) (?P<on>\S+) "
+)
 
 
 class ShownCell(NamedTuple):
@@ -68,6 +73,13 @@ def remarks_on(statement: Statement) -> list[Remark]:
     if not remarks and not statement.tables:
         return [Remark(describe_no_change(statement))]
     return remarks
+
+
+def details_of_new_tables(statement: Statement) -> set[str]:
+    """Those of its schema changes that only say which columns, indexes and constraints a table is created with."""
+    created = {found[1] for line in statement.schema_changes if (found := _CREATED_TABLE.match(line))}
+    details = ((line, _PART_OF_A_TABLE.match(line)) for line in statement.schema_changes)
+    return {line for line, found in details if found and (found["of"] or found["on"]) in created}
 
 
 def rows_of(table: TableChange) -> Iterator[ShownRow]:

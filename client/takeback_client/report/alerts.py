@@ -11,7 +11,7 @@ from takeback.plan.v1.plan_pb2 import PLAN_STATE_PROCESSING, PLAN_STATE_QUEUED
 from takeback_client.presentation.hosts import reached_outside
 from takeback_client.report.gather import Report
 from takeback_shared.contracts import rehearsals
-from takeback_shared.text import and_more, counted
+from takeback_shared.text import counted
 
 _TONES = ("bad", "warn")
 _MOST_NAMED = 3
@@ -71,7 +71,8 @@ def _about_databases(report: Report) -> Iterator[Alert]:
 
 def _first_of(phrases: Sequence[str]) -> str:
     """The phrases have commas of their own."""
-    return and_more(["; ".join(phrases[:_MOST_NAMED])], len(phrases) - _MOST_NAMED + 1)
+    more = f"; and {len(phrases) - _MOST_NAMED:,} more" if len(phrases) > _MOST_NAMED else ""
+    return "; ".join(phrases[:_MOST_NAMED]) + more
 
 
 def _about_what_is_not_kept(report: Report) -> Iterator[Alert]:

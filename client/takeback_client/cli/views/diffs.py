@@ -115,9 +115,8 @@ def show_stat(screen: Screen, notes: Screen, diff: Diff, include_ignored: bool, 
     stats = {}
     in_words = {}
     rehearsed = RehearsedEntries()
-    for change, text in by_change(
-        diff.pieces(include_ignored=include_ignored, binary=False, structured_statements=True)
-    ):
+    pieces = diff.pieces(include_ignored=include_ignored, binary=False, structured_statements=True)
+    for change, text in by_change(pieces):
         stats[change_path(change)] = stat_of(change, text)
         if change.layout == LAYOUT_STATEMENTS and change.HasField("new_entry") and text:
             statement = parse_statement(text)

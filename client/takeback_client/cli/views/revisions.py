@@ -29,6 +29,13 @@ def report_correction(
 ) -> int:
     """Prints a correction or an undo of `target`, and returns the exit status."""
     title = f"{verb} decision {short_id(target.decision_id)} ({target.name})."
+    return report_rerun(invocation, plan, correction, title, dry_run=dry_run)
+
+
+def report_rerun(
+    invocation: Invocation, plan: Plan, correction: Correction, title: str, *, dry_run: bool, value: object = None
+) -> int:
+    """Prints what became of the steps, and returns the exit status. `value` replaces the usual JSON."""
     decisions = list(plan.decisions())
     reverted = {each.decision_id for each in decisions if each.run.restored}
     ids_by_heading = {
@@ -39,7 +46,7 @@ def report_correction(
         "Run again": correction.rerun,
         "Still to come": correction.pending,
     }
-    status = report_revision(invocation, plan, correction, title, ids_by_heading, dry_run=dry_run)
+    status = report_revision(invocation, plan, correction, title, ids_by_heading, dry_run=dry_run, value=value)
     if status != 0 or not correction.new_decision_id:
         return status
     # An externally driven plan goes on after a step that fails, so only the decisions show it.
@@ -75,6 +82,7 @@ def report_revision(
     *,
     dry_run: bool,
     redo: str = "",
+    value: object = None,
 ) -> int:
     """Prints the decisions and paths that it affected, and returns the exit status. `redo` follows `takeback`."""
 
@@ -89,7 +97,7 @@ def report_revision(
             screen.line()
             screen.line("To get back the state before this: ", Styled(f"takeback {words}", "cyan"))
 
-    invocation.report({**as_json(result), "dry_run": dry_run, "plan": as_json(plan.latest)}, draw)
+    invocation.report(value or {**as_json(result), "dry_run": dry_run, "plan": as_json(plan.latest)}, draw)
     if plan.latest.partial_receipts and result.changed_path_count:
         invocation.notes.warning(
             "What is applied already stays written. Where this takes it back, so does the diff now."

@@ -6,7 +6,15 @@ from takeback.type.v1.change_pb2 import Change
 from takeback.type.v1.statement_pb2 import Statement
 from takeback_client.cli.screen import Screen
 from takeback_client.cli.views.rehearsals import show_rehearsed
-from takeback_client.presentation.statements import ShownCell, ShownRow, remarks_on, rows_of, statement_title
+from takeback_client.presentation.statements import (
+    MANY_STATEMENTS,
+    ShownCell,
+    ShownRow,
+    details_of_new_tables,
+    remarks_on,
+    rows_of,
+    statement_title,
+)
 from takeback_client.presentation.text import Printable, Styled
 from takeback_shared.contracts.statements import describe_cell, describe_counts
 
@@ -19,8 +27,14 @@ def show_statement(screen: Screen, change: Change, statement: Statement) -> None
         show_rehearsed(screen, statement.rehearsal)
     else:
         screen.block(statement.sql.strip(), indent="  | ")
+    is_long = statement.HasField("rehearsal") and len(statement.schema_changes) > MANY_STATEMENTS
+    folded = details_of_new_tables(statement) if is_long else set()
     for remark in remarks_on(statement):
-        screen.line("  ", Styled(f"! {remark.text}", "yellow") if remark.is_warning else f"* {remark.text}")
+        if remark.text not in folded:
+            screen.line("  ", Styled(f"! {remark.text}", "yellow") if remark.is_warning else f"* {remark.text}")
+    if folded:
+        rest = f"and the new tables' {len(folded):,} columns, indexes and constraints, which a piped diff lists"
+        screen.line("  ", Styled(f"* {rest}", "dim"))
     for table in statement.tables:
         screen.line("  ", Styled(table.table, "cyan"), f": {describe_counts(table)}")
         if table.rows:
