@@ -30,6 +30,15 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && git config --system http.followRedirects false \
     && useradd --uid 10001 --user-group --home-dir /var/lib/takeback --create-home takeback
+# For rehearsals, name your databases' server packages: --build-arg POSTGRESQL="postgresql-17 postgresql-17-pgvector".
+# What Debian lacks comes from PostgreSQL's own repository.
+ARG POSTGRESQL=""
+RUN test -z "$POSTGRESQL" || { apt-get update \
+    && apt-get install --yes --no-install-recommends locales-all postgresql-common \
+    && echo create_main_cluster=false >>/etc/postgresql-common/createcluster.conf \
+    && { apt-get install --simulate $POSTGRESQL || /usr/share/postgresql-common/pgdg/apt.postgresql.org.sh -y; } \
+    && apt-get install --yes --no-install-recommends $POSTGRESQL \
+    && rm -rf /var/lib/apt/lists/* /etc/ssl/private/*; }
 COPY --from=dependencies /opt/takeback /opt/takeback
 COPY --from=build /installed/opt/takeback /opt/takeback
 ENV PATH=/opt/takeback/bin:$PATH
