@@ -5,7 +5,6 @@ from __future__ import annotations
 import socket
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from takeback_sandbox.process.database_ports import DatabaseEndpoint
@@ -30,15 +29,12 @@ class ThrowawayCopy:
         self._lock = threading.Lock()
         self._copy: RunningCopy | None = None
         self._is_closed = False
-        # A check has mounts of its own, and so has each thread that it starts. The server would not see one made there.
-        self._outside_check = ThreadPoolExecutor(1, "throwaway-copy")
-        self._outside_check.submit(lambda: None)  # That starts its thread now.
 
     def serve(self, client: socket.socket, startup: Startup) -> None:
         with self._lock:
             if self._is_closed:
                 return
-            self._copy = self._copy or self._outside_check.submit(self._start).result()
+            self._copy = self._copy or self._start()
             role = self._copy.about.role
             server = self._copy.server.open_socket()
         with closing(server):
@@ -48,6 +44,5 @@ class ThrowawayCopy:
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
-            self._outside_check.shutdown()
             if self._copy is not None:
                 self._copy.close()
