@@ -24,6 +24,8 @@ CREATE TABLE keys (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), name text, cod
   made timestamptz DEFAULT now());
 CREATE TABLE uses (key_id uuid, note text);
 CREATE UNLOGGED TABLE cache (id serial, value text);
+CREATE TABLE visits (id integer PRIMARY KEY, at timestamptz, local timestamp, day date, key_id uuid);
+INSERT INTO visits SELECT generate_series(1, 3), '2020-01-01', '2020-01-01', '2020-01-01', md5('')::uuid;
 INSERT INTO users (email, seen, fax) VALUES ('Ada@example.com', 1, '555'), ('bob@example.com', 2, NULL);
 INSERT INTO orders (price, user_id) VALUES (9.99, 1), (10, 1), (3, 2);
 INSERT INTO cache (value) VALUES ('warm');

@@ -28,11 +28,25 @@ CONFLICTS = {
         THEIR_USER,
         "may rely on the id 3",
     ),
+    "an id in JSON is taken": (
+        psql_command(f"""{NEW_USER}; INSERT INTO uses (note) VALUES ('{{"user":3}}')"""),
+        THEIR_USER,
+        "may rely on the id 3",
+    ),
     "a sequence would be set back": (psql_command("SELECT setval('users_id_seq', 1)"), THEIR_USER, "sets a sequence"),
     "what was read has changed": (
         python_command("""
             (seen,) = db.execute("SELECT seen FROM users WHERE id = 1").fetchone()
             psycopg.connect(url, autocommit=True).execute("UPDATE users SET seen = %s WHERE id = 1", [seen + 1])
+        """),
+        "UPDATE users SET seen = 7 WHERE id = 1",
+        "would now return '7', not '1'",
+    ),
+    "what a transaction read before it was rolled back has changed": (
+        python_command("""
+            reader = psycopg.connect(url)
+            (seen,) = reader.execute("SELECT seen FROM users WHERE id = 1").fetchone()
+            db.execute("UPDATE users SET seen = %s WHERE id = 1", [seen + 1])
         """),
         "UPDATE users SET seen = 7 WHERE id = 1",
         "would now return '7', not '1'",
@@ -113,6 +127,23 @@ def test_other_columns_and_rows_that_people_changed_are_kept(plan, real):
     assert real.do("SELECT email FROM users JOIN orders o ON user_id = users.id WHERE o.id = 4") == [
         ("eve@example.com",)
     ]
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_rows_that_are_saved_whole_do_not_overwrite_a_newer_time_or_uuid(plan, real, binary):
+    plan.python(f"""
+        db.execute("UPDATE visits SET at = now(), local = now() AT TIME ZONE 'Etc/GMT+11', day = now() WHERE id = 3")
+        for row in db.execute("SELECT at, local, day, key_id, id FROM visits", binary={binary}).fetchall():
+            db.execute("UPDATE visits SET at = %s, local = %s, day = %s, key_id = %s WHERE id = %s", row)
+    """)
+    for column in ("at", "local", "day"):
+        real.do(f"UPDATE visits SET {column} = now() WHERE id = 1")
+        assert "would now return other values" in plan.conflict()
+        real.do(f"UPDATE visits SET {column} = '2020-01-01' WHERE id = 1")
+    real.do("UPDATE visits SET key_id = gen_random_uuid() WHERE id = 1")
+    assert "would now return other values" in plan.conflict()
+    real.do("UPDATE visits SET key_id = md5('')::uuid")
+    plan.applied()
 
 
 def test_a_reviewer_may_allow_counts_to_drift(plan, real):

@@ -5,6 +5,7 @@ import pytest
 
 from takeback.sandbox.v1.transfer_pb2 import SettleApplyRequest
 from takeback.sandbox.v1.transfer_pb2_grpc import OutcomeServiceStub
+from takeback_sandbox.rehearsal.replay import phase_log
 from takeback_shared.contracts.statements import phases_of
 from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.ids import new_id
@@ -47,6 +48,37 @@ def test_an_enum_value_that_nothing_follows_needs_no_phases(plan, real):
     plan.psql("BEGIN; ALTER TYPE mood ADD VALUE 'calm'; UPDATE users SET seen = 0; COMMIT")
     plan.applied()
     assert real.do("SELECT 'calm'::mood") == [("calm",)]
+
+
+def test_nothing_is_committed_early_for_a_phase_that_the_review_did_not_show(plan, real):
+    plan.psql("ALTER TYPE mood ADD VALUE 'calm'; SELECT seen FROM users FOR UPDATE")
+    real.do("UPDATE users SET seen = 0")
+    before = real.dump()
+    assert "other values" in plan.conflict()
+    assert real.dump() == before
+
+
+def test_a_partition_is_detached_concurrently(plan, real):
+    plan.psql("""
+        CREATE TABLE whole (n int) PARTITION BY LIST (n);
+        CREATE TABLE part PARTITION OF whole FOR VALUES IN (1);
+        ALTER TABLE whole DETACH PARTITION part CONCURRENTLY;
+    """)
+    plan.applied(in_phases=True)
+    assert real.do("SELECT relispartition FROM pg_class WHERE relname = 'part'") == [(False,)]
+
+
+def test_only_its_own_half_built_index_is_dropped(plan, real, monkeypatch):
+    plan.psql("CREATE UNIQUE INDEX CONCURRENTLY mine ON users (seen)")
+    real.do("UPDATE users SET seen = 1")
+
+    def build_theirs(point):
+        with pytest.raises(psycopg.errors.UniqueViolation):
+            real.do("CREATE UNIQUE INDEX CONCURRENTLY theirs ON users (seen)")
+
+    monkeypatch.setattr(phase_log, "fault_point", build_theirs)
+    assert "could not create unique index" in plan.conflict(in_phases=True)
+    assert real.do("SELECT indexrelid::regclass::text FROM pg_index WHERE NOT indisvalid") == [("theirs",)]
 
 
 def test_a_procedure_that_commits_is_a_phase_of_its_own(plan):

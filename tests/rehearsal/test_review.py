@@ -88,6 +88,14 @@ def test_lost_values_are_counted(plan, real):
     assert real.do("SELECT price FROM sales ORDER BY id") == [(10,), (10,), (3,)]
 
 
+def test_a_write_that_looks_like_a_query_is_listed_and_no_backend_is_signalled_at_apply(plan):
+    writes = "SELECT * INTO kept FROM users;\nEXPLAIN ANALYZE DELETE FROM orders;"
+    ran = plan.attempt(f'psql -c "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE false; {writes}"')
+    assert [notice.message.split()[0] for notice in ran.notices] == ["pg_terminate_backend"]
+    (entry,) = plan.entries()
+    assert (entry.sql, len(entry.rehearsal.statements)) == (writes, 2)
+
+
 def test_upkeep_is_left_out_and_the_copy_shows_no_trace_of_takeback(plan):
     ran = plan.attempt("psql -c 'VACUUM users' -c 'CREATE TABLE t ()' && pg_dump")
     assert [notice.message for notice in ran.notices] == ["VACUUM ran on the copy of db only. Apply leaves that out."]

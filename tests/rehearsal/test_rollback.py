@@ -127,6 +127,7 @@ def test_a_checkpoint_waits_only_for_a_request_that_may_commit_on_the_way(open_r
     ("script", "cause"),
     [
         ("DO $$ BEGIN DELETE FROM orders; COMMIT; RAISE 'no'; END $$", "had committed part of its work"),
+        ("DO $$ BEGIN EXECUTE 'SET TIME ZONE 9'; END $$; DELETE FROM orders", "may have changed a setting"),
         ("\\lo_import a.txt", "fast-path call"),
         ("DELETE FROM orders; COPY (SELECT) TO PROGRAM 'kill -9 $PPID'", "cannot be kept"),
     ],

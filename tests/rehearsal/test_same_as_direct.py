@@ -69,6 +69,54 @@ COMMANDS = {
         "PGOPTIONS='-c datestyle=ISO,DMY' PGCLIENTENCODING=LATIN1 "
         + psql_command("INSERT INTO tags (name) VALUES ('01/02/2020'::date), ('é'); CREATE TABLE here ()"),
     ],
+    "settings that are reset, undone, oddly named or given to the database": [
+        "PGOPTIONS='-c search_path=other' "
+        + psql_command(r"""
+            CREATE SCHEMA other;
+            SET search_path = public;
+            RESET ALL;
+            CREATE TABLE after_reset ();
+            BEGIN; SAVEPOINT s; SET search_path = public; ROLLBACK TO s; COMMIT;
+            SET app.transaction_id = 7; SET "app.a" = 1; SET "app.b" = 2;
+            CREATE TABLE after_savepoint AS SELECT current_setting('app.transaction_id'), current_setting('app.a') a;
+            SELECT format('ALTER DATABASE %I SET search_path = other, public', current_database()) \gexec
+        """),
+        psql_command("CREATE TABLE by_default (); SET search_path = public; RESET search_path; CREATE TABLE again ()"),
+    ],
+    "one connection reads while another writes": [
+        python_command("""
+            with psycopg.connect(url) as reader:
+                for id, seen in reader.execute("SELECT id, seen FROM users").fetchall():
+                    db.execute("UPDATE users SET seen = %s WHERE id = %s", [seen + 1, id])
+        """)
+    ],
+    "a trigger that catches errors, and a script that fails after a block": [
+        psql_command("""
+            CREATE FUNCTION try() RETURNS trigger LANGUAGE plpgsql AS $f1$ BEGIN
+              DELETE FROM orders; PERFORM 1/0; EXCEPTION WHEN OTHERS THEN RETURN NEW; END $f1$;
+            CREATE TRIGGER try AFTER INSERT ON tags FOR EACH ROW EXECUTE FUNCTION try();
+            ALTER TABLE uses ADD type text, ADD value text;
+        """),
+        psql_command("INSERT INTO tags (name) VALUES ('a')"),
+        psql_command(r"""
+            \set ON_ERROR_STOP off
+            DO $$ BEGIN CREATE TEMP TABLE t () ON COMMIT DROP; DELETE FROM users; END $$\; SELECT 1/0;
+        """),
+    ],
+    "an answer that comes between a Bind and its Execute": [
+        python_command(r"""
+            import socket
+            db.pgconn.prepare(b"s", b"INSERT INTO tags DEFAULT VALUES")
+            wire = socket.socket(fileno=os.dup(db.pgconn.socket))
+            wire.setblocking(True)
+            bind, execute, sync = b"B\0\0\0\15\0s\0\0\0\0\0\0\0", b"E\0\0\0\11\0\0\0\0\0", b"S\0\0\0\4"
+            for piece in (bind + execute + sync + bind, execute + sync):
+                wire.sendall(piece)
+                answer = b""
+                while b"Z\0\0\0\5I" not in answer:
+                    answer += wire.recv(100)
+        """)
+    ],
     "deferred constraints in merged transactions": [
         psql_command("""
             BEGIN; INSERT INTO orders (user_id) VALUES (3); INSERT INTO users (email) VALUES ('c'); COMMIT;

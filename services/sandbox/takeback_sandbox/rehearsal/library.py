@@ -118,6 +118,7 @@ class RehearsalLibrary:
                 port=target.port if target.port >= _FIRST_OPEN_PORT else _USUAL_PORT,
                 log_start=seeded.log_start,
                 highest_table=seeded.highest_table,
+                settings=seeded.settings,
             )
             (draft / "files" / ABOUT).write_bytes(about.encode())
             report(f"Saving the copy of {resource.name}.")

@@ -64,7 +64,7 @@ class RecordedCopy:
             _, self._last_cut_id = self._connection.value(_RESTORE_POINT)
             self._schema = list_schema(self._connection)
             self._earlier_rows = cleanup.enter_context(closing(EarlierRows(self.copy.server.administer(database))))
-            self.recorder = Recorder(self._connection, self.copy.folder, self._earlier_rows.release)
+            self.recorder = Recorder(self._connection, self.copy.about, self.copy.folder, self._earlier_rows.release)
             cleanup.enter_context(closing(self.recorder))
             self._writers_at_cut = self.recorder.finished_writers()
             self._cleanup = cleanup.pop_all()

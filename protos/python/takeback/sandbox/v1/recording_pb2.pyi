@@ -375,12 +375,19 @@ class RecordedRows(_message.Message):
     ASSIGNED_VALUES_FIELD_NUMBER: _builtins.int
     FIRST_ROW_FIELD_NUMBER: _builtins.int
     IS_PARTIAL_FIELD_NUMBER: _builtins.int
+    TIME_COLUMNS_FIELD_NUMBER: _builtins.int
+    SEED_TIME_FIELD_NUMBER: _builtins.int
+    TIMES_DIGEST_FIELD_NUMBER: _builtins.int
     count: _builtins.int
     """How many the client read."""
     digest: _builtins.int
     """The sum of the rows' hashes, so that their order plays no part."""
     is_partial: _builtins.bool
     """Whether the client stopped reading before the end."""
+    seed_time: _builtins.int
+    """When the database was copied, in microseconds since 1970. A later time may have come from the clock."""
+    times_digest: _builtins.int
+    """As `digest`, but with those of each row's times that are earlier."""
     @_builtins.property
     def compared_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The positions of the columns in `digest`."""
@@ -397,6 +404,10 @@ class RecordedRows(_message.Message):
     def first_row(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordedValue]:
         """The first row's compared values, if they are short."""
 
+    @_builtins.property
+    def time_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The positions of the columns that hold a table's dates and timestamps."""
+
     def __init__(
         self,
         *,
@@ -407,10 +418,13 @@ class RecordedRows(_message.Message):
         assigned_values: _abc.Iterable[Global___RecordedValue] | None = ...,
         first_row: _abc.Iterable[Global___RecordedValue] | None = ...,
         is_partial: _builtins.bool = ...,
+        time_columns: _abc.Iterable[_builtins.int] | None = ...,
+        seed_time: _builtins.int = ...,
+        times_digest: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assigned_columns", b"assigned_columns", "assigned_values", b"assigned_values", "compared_columns", b"compared_columns", "count", b"count", "digest", b"digest", "first_row", b"first_row", "is_partial", b"is_partial"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assigned_columns", b"assigned_columns", "assigned_values", b"assigned_values", "compared_columns", b"compared_columns", "count", b"count", "digest", b"digest", "first_row", b"first_row", "is_partial", b"is_partial", "seed_time", b"seed_time", "time_columns", b"time_columns", "times_digest", b"times_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

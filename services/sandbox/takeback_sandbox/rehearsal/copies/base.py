@@ -38,6 +38,8 @@ class About(Stored):
     port: int
     log_start: int
     highest_table: int
+    settings: dict[str, str]
+    """Those that were set for the database."""
 
 
 def id_of(about: bytes) -> str:

@@ -36,7 +36,10 @@ _OPTIONS = (
     "--no-subscriptions",
     "--no-security-labels",
 )
-_REMEDY = "The role must be able to read every table. Grant it pg_read_all_data, or name another login in `seed_from`."
+_REMEDY = (
+    "The role must be able to read every table. Grant it pg_read_all_data, and BYPASSRLS if there is row security, "
+    "or name another login in `seed_from`."
+)
 
 
 @contextmanager

@@ -30,6 +30,14 @@ _LOCALE_OPTIONS = {
     "i": ("--locale-provider=icu", "--icu-locale"),
     "b": ("--locale-provider=builtin", "--builtin-locale"),
 }
+# The server prefers the role's in the database to the role's, that to the database's, and that to everyone's.
+DEFAULT_SETTINGS = """
+SELECT coalesce(json_object_agg(split_part(setting, '=', 1), substr(setting, strpos(setting, '=') + 1)
+                                ORDER BY setrole, setdatabase), json_build_object())
+FROM pg_db_role_setting, unnest(setconfig) setting
+WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+  AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = {role}))
+"""
 _FINAL_READING = """
 SELECT json_build_array(pg_current_wal_flush_lsn() - '0/0', (SELECT max(oid)::int8 FROM pg_class))
 """
@@ -52,6 +60,7 @@ class Seeded(NamedTuple):
     """The position in the server's log at which a plan's own log starts."""
     highest_table: int
     """Any table with a higher id was made by a plan."""
+    settings: dict[str, str]
 
 
 def seed(
@@ -153,5 +162,7 @@ def _finish(connection: PostgresConnection, target: RealDatabase) -> Seeded:
             f"SELECT pg_catalog.set_config({literal(name)}, {literal(value)}, true);"
             f"ALTER DATABASE {quote_name(target.name)} SET {'.'.join(map(quote_name, name.split('.')))} FROM CURRENT"
         )
+    settings = connection.value(DEFAULT_SETTINGS.format(role=literal(target.role)))
     connection.script("CHECKPOINT")
-    return Seeded(*connection.value(_FINAL_READING))
+    log_start, highest_table = connection.value(_FINAL_READING)
+    return Seeded(log_start, highest_table, settings)

@@ -51,6 +51,8 @@ class Exchange:
         self._names = _Names()
         self._awaited: deque[_Parsing | _Describing | Run | _Ready] = deque()
         self._has_failed = False
+        self._has_begun_request = False
+        """Whether the client has sent part of one, such as a Bind, to which no answer is awaited."""
         self.backend_pid = 0
 
     @property
@@ -68,6 +70,7 @@ class Exchange:
             if self.is_idle:
                 self._session.before_request()
             self._sent(message)
+            self._has_begun_request = message[:1] not in (b"Q", b"S")
             messages.append(message)
         return b"".join(messages)
 
@@ -118,7 +121,9 @@ class Exchange:
             statements = [(sql, shape_of(sql)) for sql in parts]
         for sql, shape in statements:
             if shape.text:
-                self._start(Run(Prepared(sql, shape, []), RecordedRequest(sql=sql), formats=None))
+                run = Run(Prepared(sql, shape, []), RecordedRequest(sql=sql), formats=None)
+                run.is_in_script = len(statements) > 1
+                self._start(run)
         self._awaited.append(_Ready())
 
     def _bind(self, bind: wire.Bind) -> None:
@@ -214,6 +219,6 @@ class Exchange:
             elif isinstance(each, _Parsing) and each.name and each.replaced is not None:
                 self._names.statements[each.name] = each.replaced
         self._has_failed = False
-        if is_idle and self.is_idle:
+        if is_idle and self.is_idle and not self._has_begun_request:
             self._names.portals.clear()
         self._session.ready(is_in_transaction=not is_idle)

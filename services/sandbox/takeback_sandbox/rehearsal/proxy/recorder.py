@@ -14,7 +14,9 @@ from typing import TypeVar
 
 from takeback.sandbox.v1.recording_pb2 import Record, RecordedTransaction, SequenceRange
 from takeback_sandbox.databases.engine import StatementError
-from takeback_sandbox.databases.postgres.connection import PostgresConnection, array
+from takeback_sandbox.databases.postgres.connection import PostgresConnection, array, literal
+from takeback_sandbox.rehearsal.copies.base import About
+from takeback_sandbox.rehearsal.copies.seed import DEFAULT_SETTINGS
 from takeback_sandbox.rehearsal.proxy.buffer import RecordBuffer
 from takeback_sandbox.rehearsal.proxy.exchange import Exchange
 from takeback_sandbox.rehearsal.proxy.session import Session
@@ -41,6 +43,9 @@ SELECT to_json(EXISTS (
 _IN_THEIR_TRANSACTIONS = """
 SELECT to_json(count(*)) FROM pg_stat_activity
 WHERE pid = ANY ({pids}) AND coalesce(backend_xid, backend_xmin) IS NOT NULL
+"""
+_HAS_ONLY_READ = """
+SELECT to_json(EXISTS (SELECT FROM pg_stat_get_activity({pid}) WHERE backend_xid IS NULL))
 """
 
 
@@ -87,10 +92,14 @@ class RecordedConnection:
 class Recorder:
     """Whoever holds `lock` may use `connection`, and no byte passes on a recorded connection meanwhile."""
 
-    def __init__(self, connection: PostgresConnection, folder: Path, release_snapshot: Callable[[], None]) -> None:
+    def __init__(
+        self, connection: PostgresConnection, about: About, folder: Path, release_snapshot: Callable[[], None]
+    ) -> None:
         self.lock = threading.Condition()
         self.connection = connection
         self.folder = folder
+        self.seed_time = about.seed_time
+        self._about = about
         self.release_snapshot = release_snapshot
         self.failure = ""
         """Why the copy holds something that the recording does not, if it does."""
@@ -122,12 +131,13 @@ class Recorder:
     @contextmanager
     def observing(self, client: socket.socket, startup: Startup, *, is_script: bool) -> Iterator[RecordedConnection]:
         with self.lock:
-            session = Session(self, next(self._session_numbers), startup.settings(), is_script=is_script)
+            settings = [*self._changed_defaults(), *startup.settings()]
+            session = Session(self, next(self._session_numbers), settings, is_script=is_script)
             connection = RecordedConnection(self, session, client)
             self._connections.add(connection)
         try:
             yield connection
-        except (ProtocolError, StatementError) as failure:
+        except Exception as failure:
             with self.lock:
                 if connection.may_be_committing:
                     self.fail(str(failure))
@@ -208,6 +218,7 @@ class Recorder:
 
     def add(self, transaction: RecordedTransaction, records: RecordBuffer, *, changes_schema: bool) -> None:
         if not transaction.only_reads:
+            self._add_open_reads()
             self._write_wasted()
         write_record(self._file, Record(transaction=transaction))
         records.write_to(self._file)
@@ -232,6 +243,18 @@ class Recorder:
 
     def fail(self, cause: str) -> None:
         self.failure = self.failure or cause
+
+    def _changed_defaults(self) -> list[tuple[bytes, bytes]]:
+        """What the plan has set for the database or the role. Apply's own connection is older than that."""
+        found = self.connection.value(DEFAULT_SETTINGS.format(role=literal(self._about.role)))
+        changed = {name: value for name, value in found.items() if self._about.settings.get(name) != value}
+        return [(name.encode(), value.encode()) for name, value in changed.items()]
+
+    def _add_open_reads(self) -> None:
+        for each in self._connections:
+            may_have_only_read = each.session.has_open_reads and each.exchange.is_idle
+            if may_have_only_read and self.connection.value(_HAS_ONLY_READ.format(pid=each.exchange.backend_pid)):
+                each.session.hand_over_reads()
 
     def _write_wasted(self) -> None:
         for each in self._wasted:

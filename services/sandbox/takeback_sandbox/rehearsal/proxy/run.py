@@ -9,10 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
-from takeback.sandbox.v1.recording_pb2 import Record, RecordedRequest
+from takeback.sandbox.v1.recording_pb2 import Record, RecordedRequest, RecordedRows
 from takeback_sandbox.rehearsal.proxy import wire
 from takeback_sandbox.rehearsal.proxy.wire import Field
-from takeback_sandbox.rehearsal.recording.answers import INTEGER_TYPES, TEXT_TYPES, TIME_TYPES, UUID, RowSummer
+from takeback_sandbox.rehearsal.recording.answers import (
+    DATED_TYPES,
+    INTEGER_TYPES,
+    TEXT_TYPES,
+    TIME_TYPES,
+    UUID,
+    RowSummer,
+)
 from takeback_sandbox.rehearsal.recording.shapes import Shape, shape_of
 
 _IN_MEMORY_BYTES = 1 << 20
@@ -33,6 +40,8 @@ class Prepared:
 
 
 class Catalog(Protocol):
+    seed_time: int
+
     def random_columns(self, table: int) -> Collection[int]:
         """The numbers of a table's columns whose default is left to chance."""
 
@@ -44,6 +53,8 @@ class Run:
         self.shape = statement.shape
         self.request = request
         self.is_known = True
+        self.is_in_script = False
+        """Whether its request has other statements, with which it shares a transaction."""
         self.compares_rows = False
         self.is_answered = False
         self.is_complete = False
@@ -117,19 +128,20 @@ class Run:
         # libpq, with which Apply asks, takes all columns in one format.
         binary = any(each.is_binary for each in fields)
         self.request.binary_results = binary and self._formats is not None
-        compared = []
-        assigned = []
+        columns = RecordedRows(seed_time=catalog.seed_time)
         for index, each in enumerate(fields):
-            # A time may have come from the clock, in this statement or in any before it.
-            if each.type_id in TIME_TYPES or (each.is_binary != binary and each.type_id not in TEXT_TYPES):
+            if each.is_binary != binary and each.type_id not in TEXT_TYPES:
                 continue
-            if self._is_left_to_chance(each, catalog):
-                assigned.append(index)
+            if each.type_id in TIME_TYPES:
+                if each.type_id in DATED_TYPES and each.table and not self.shape.uses_clock:
+                    columns.time_columns.append(index)
+            elif self._is_left_to_chance(each, catalog):
+                columns.assigned_columns.append(index)
             else:
-                compared.append(index)
+                columns.compared_columns.append(index)
         self._types = [each.type_id for each in fields]
-        self._compares_whole_rows = len(compared) == width
-        return RowSummer(compared, assigned, binary=binary)
+        self._compares_whole_rows = len(columns.compared_columns) == width
+        return RowSummer(columns, binary=binary)
 
     def _is_left_to_chance(self, field: Field, catalog: Catalog) -> bool:
         if field.type_id in INTEGER_TYPES:

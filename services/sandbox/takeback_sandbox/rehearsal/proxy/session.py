@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Collection, Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Protocol
 
-from takeback.sandbox.v1.recording_pb2 import RecordedRequest, RecordedTransaction, RecordedValue
+from takeback.sandbox.v1.recording_pb2 import RecordedRequest, RecordedTransaction
 from takeback.type.v1.statement_pb2 import COMMIT_NEED_AFTER, COMMIT_NEED_ALONE
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.rehearsal.proxy.buffer import RecordBuffer
-from takeback_sandbox.rehearsal.proxy.run import Run
+from takeback_sandbox.rehearsal.proxy.run import Prepared, Run
+from takeback_sandbox.rehearsal.proxy.settings import SessionSettings
 from takeback_sandbox.rehearsal.recording.shapes import Role, Shape, as_text, shape_of
 
 LOCK_MODES = (
@@ -26,13 +26,15 @@ LOCK_MODES = (
 )
 """Weakest first."""
 _BROKEN_CONSTRAINT = "23"
-_SETTING_NAME = re.compile(r"(?:re)?set (?:session (?!authorization))?(\w+(?: \. \w+)*)")
+_CONTROL = (Role.BEGIN, Role.COMMIT, Role.ROLLBACK, Role.SAVEPOINT)
+_ROW_WRITES = ("insert", "update", "delete", "merge")
 
 
 class Sink(Protocol):
     """What a session needs of the recorder."""
 
     folder: Path
+    seed_time: int
 
     def finished_writers(self) -> str:
         """A text that changes whenever a transaction that has written ends, in any of the server's databases."""
@@ -57,8 +59,13 @@ class _Transaction:
     def __init__(self, header: RecordedTransaction, folder: Path) -> None:
         self.header = header
         self.records = RecordBuffer(folder)
-        self.settings: list[Run] = []
+        self.settings: list[RecordedRequest] = []
         """Those that outlast it."""
+        self.savepoints: dict[str, int] = {}
+        """By name, how many of those there were."""
+        self.hides_setting = False
+        self.is_plain = True
+        """Whether it has had nothing but queries that have ended."""
         self.locks: dict[int, int] = {}
         self.writes = False
         self.has_telling_query = False
@@ -73,11 +80,13 @@ class Session:
         self._sink = sink
         self._number = number
         self._is_script = is_script
-        self._first_settings = [_setting(name, value) for name, value in settings]
-        self._settings: dict[object, RecordedRequest] = {}
+        self._settings = SessionSettings(settings)
+        self._has_hidden_setting = False
+        self.seed_time = sink.seed_time
         self._prepared: dict[str, bytes] = {}
         self._open: _Transaction | None = None
         self._writers_before = ""
+        """Empty until it runs something that may write without showing it."""
         self._last_answer = 0.0
         self.is_explicit = False
         """Whether it is in a transaction that only a statement can commit."""
@@ -86,15 +95,29 @@ class Session:
     def is_in_transaction(self) -> bool:
         return self.is_explicit or self._open is not None
 
+    @property
+    def has_open_reads(self) -> bool:
+        return self._open is not None and self._open.is_plain and self._open.has_telling_query
+
+    def hand_over_reads(self) -> None:
+        """Those of the open transaction, which has not written. They saw the rows before another's commit."""
+        transaction = self._take_transaction()
+        assert transaction is not None
+        with closing(transaction.records):
+            self._add_reads(transaction)
+        self._writers_before = ""
+
     def random_columns(self, table: int) -> Collection[int]:
         return self._sink.random_columns(table)
 
     def before_request(self) -> None:
         """Comes before the server gets anything, if it has answered all so far."""
         if not self.is_in_transaction:
-            self._writers_before = self._sink.finished_writers()
+            self._writers_before = ""
 
     def before_run(self, run: Run) -> None:
+        if run.shape.role not in _CONTROL and run.shape.start[0] not in _ROW_WRITES:
+            self._watch_for_writes()
         run.started = time.monotonic()
         run.spill_folder = self._sink.folder
         run.compares_rows = run.shape.has_telling_rows and not self._is_script
@@ -107,7 +130,9 @@ class Session:
             self._sink.release_snapshot()  # It would wait for that for ever.
 
     def note_unknown_request(self) -> None:
+        self._watch_for_writes()
         self._transaction().has_unknown_request = True
+        self._transaction().is_plain = False
 
     def note_definition(self, run: Run, held: list[tuple[int, int]]) -> None:
         """A command that changes the schema has ended. `held` has each locked table, with an index of `LOCK_MODES`."""
@@ -136,6 +161,7 @@ class Session:
     def failed(self, run: Run | None, code: str) -> None:
         transaction = self._transaction()
         transaction.has_failed = True
+        transaction.is_plain = False
         if run is not None and run.shape.role is Role.COMMIT:
             self.is_explicit = False
         if self.is_explicit:
@@ -174,6 +200,9 @@ class Session:
                 self._leave_out(shape)
             case Role.SETTING:
                 self._note_setting(run)
+            case Role.SAVEPOINT:
+                self._note_savepoint(shape)
+                self._note_statement(run)
             case Role.NONE:
                 if not run.is_known:
                     self.note_unknown_request()
@@ -182,14 +211,31 @@ class Session:
 
     def _leave_out(self, shape: Shape) -> None:
         if shape.start[1] != "database":  # Test runners make their own all the time.
-            self._sink.note_left_out("VACUUM" if shape.start[0] == "vacuum" else " ".join(shape.start[:2]).upper())
-        self._writers_before = self._sink.finished_writers()
+            self._sink.note_left_out(shape.upkeep_name)
 
     def _note_setting(self, run: Run) -> None:
-        if run.shape.lasts_for_session:
-            self._transaction().settings.append(run)
+        transaction = self._transaction()
+        transaction.is_plain = False
         if run.shape.start[:2] != ("discard", "all"):
-            self._transaction().records.add(run)
+            transaction.records.add(run)
+        if not run.shape.lasts_for_session:
+            return
+        transaction.settings.append(run.request)
+        if run.shape.start[0] in ("reset", "discard"):
+            transaction.hides_setting = False
+            self._has_hidden_setting = False
+        for request in self._settings.restored_by(run.shape):
+            self._note_setting(Run(Prepared(request.sql, shape_of(request.sql), []), request, formats=None))
+
+    def _note_savepoint(self, shape: Shape) -> None:
+        transaction = self._transaction()
+        name = shape.text.rpartition(" ")[2]
+        if shape.start[0] == "savepoint":
+            transaction.savepoints[name] = len(transaction.settings)
+        elif shape.start[0] != "release" and name in transaction.savepoints:
+            del transaction.settings[transaction.savepoints[name] :]
+        else:
+            transaction.savepoints.pop(name, None)
 
     def _note_statement(self, run: Run) -> None:
         shape = run.shape
@@ -203,6 +249,8 @@ class Session:
         transaction.has_telling_query |= run.compares_rows or bool(shape.names & {"declare", "close", "move"})
         transaction.has_telling_query |= any("advisory" in name for name in shape.names)
         transaction.changes_schema |= shape.role is Role.WRITE and not shape.is_about_rows
+        transaction.hides_setting |= shape.hides_setting
+        transaction.is_plain &= shape.is_plain_query and run.is_complete
         transaction.records.add(run)
         if runs_alone:
             transaction.header.commit = COMMIT_NEED_ALONE
@@ -211,19 +259,22 @@ class Session:
             transaction.header.commit = COMMIT_NEED_AFTER
 
     def _needs_own_commits(self, run: Run) -> bool:
-        if self.is_explicit or not self._transaction().records.is_empty:
+        if self.is_explicit or run.is_in_script or not self._transaction().records.is_empty:
             return False
         return run.shape.runs_alone or self._sink.may_commit_inside(run.shape)
 
     def _transaction(self) -> _Transaction:
         if self._open is None:
-            settings = [*self._first_settings, *self._settings.values()]
+            settings = self._settings.requests()
             self._open = _Transaction(RecordedTransaction(session=self._number, settings=settings), self._sink.folder)
         return self._open
 
+    def _watch_for_writes(self) -> None:
+        self._writers_before = self._writers_before or self._sink.finished_writers()
+
     def _has_anyone_written(self) -> bool:
-        """Since this session's transaction began. Only that tells whether a query has written, through a function."""
-        return self._sink.finished_writers() != self._writers_before
+        """Since the transaction's first query. Only that tells whether a query has written, through a function."""
+        return bool(self._writers_before) and self._sink.finished_writers() != self._writers_before
 
     def _take_transaction(self) -> _Transaction | None:
         transaction = self._open
@@ -235,17 +286,24 @@ class Session:
         if transaction is None:
             return
         with closing(transaction.records):
-            for run in transaction.settings:
-                self._remember_setting(run)
+            for request in transaction.settings:
+                self._settings.remember(request)
             has_run = not transaction.records.is_empty or transaction.has_unknown_request
             has_written = transaction.writes or (has_run and self._has_anyone_written())
             if has_written and transaction.has_unknown_request:
                 self._sink.fail(
                     "a client wrote by a fast-path call or through an SQL PREPARE, which cannot be recorded"
                 )
-            elif has_written or transaction.has_telling_query:
-                transaction.header.only_reads = not has_written
+            elif transaction.writes and self._has_hidden_setting:
+                self._sink.fail(
+                    "a DO block or a query may have changed a setting for later transactions, which Apply cannot "
+                    "repeat. Use SET LOCAL there, or a SET statement of its own"
+                )
+            elif has_written:
                 self._sink.add(transaction.header, transaction.records, changes_schema=transaction.changes_schema)
+            elif transaction.has_telling_query:
+                self._add_reads(transaction)
+        self._has_hidden_setting |= transaction.hides_setting
 
     def _roll_back(self) -> None:
         transaction = self._take_transaction()
@@ -255,24 +313,12 @@ class Session:
             if transaction.writes or transaction.has_failed or self._has_anyone_written():
                 self._sink.note_rollback()
             elif transaction.has_telling_query:  # Many clients end every transaction that only reads in this way.
-                transaction.header.only_reads = True
-                self._sink.add(transaction.header, transaction.records, changes_schema=False)
+                self._add_reads(transaction)
 
-    def _remember_setting(self, run: Run) -> None:
-        if run.shape.start[0] == "discard":
-            if run.shape.start[1] == "all":
-                self._settings.clear()
-            return
-        named = _SETTING_NAME.match(run.shape.text)
-        key = named[1] if named else (run.request.sql, *(each.data for each in run.request.parameters[:1]))
-        self._settings.pop(key, None)
-        self._settings[key] = RecordedRequest(sql=run.request.sql, parameters=run.request.parameters)
+    def _add_reads(self, transaction: _Transaction) -> None:
+        transaction.header.only_reads = True
+        self._sink.add(transaction.header, transaction.records, changes_schema=False)
 
 
 def _name_in(shape: Shape) -> str:
     return "".join(shape.text.split()[1:2])
-
-
-def _setting(name: bytes, value: bytes) -> RecordedRequest:
-    parameters = [RecordedValue(data=name), RecordedValue(data=value)]
-    return RecordedRequest(sql=b"SELECT pg_catalog.set_config($1, $2, false)", parameters=parameters)

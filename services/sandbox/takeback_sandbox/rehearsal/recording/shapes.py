@@ -41,11 +41,19 @@ _ROW_COMMANDS = frozenset({"select", "values", "table", "with", "(", "insert", "
 _CURSOR_COMMANDS = frozenset({"declare", "fetch", "move", "close"})
 _NO_EFFECT = frozenset({"show", "listen", "unlisten", "checkpoint", "load", "prepare", "deallocate"})
 _SERVER_OBJECTS = frozenset({"database", "tablespace"})
+_SIGNALS = frozenset({"pg_terminate_backend", "pg_cancel_backend"})
+_SETTING_NAME = re.compile(r"(?:re)?set (?:local |session (?!authorization))?(time zone|[\w.]+(?: \. \w+)*)")
+# Apply has one transaction of its own.
+_TRANSACTION_SETTING = re.compile(r"characteristics|transaction|(default_|idle_in_)?transaction_\w+")
+_LASTING_SETTING = re.compile(
+    r" set_config \( [^;]* , false \)"
+    r"| (;|begin|then|else|loop|execute( format \()? ') set (?!local|constraints|transaction)"
+)
 _CATALOG_NAME = re.compile(r"pg_(?!sleep|typeof|notify|(try_)?advisory)\w+|information_schema")
 
 # An ORM sends the same statement with other values thousands of times, and taking those out is far quicker than
-# reading it again. That is safe in a text without comments, escapes and dollar quotes.
-_NEEDS_LEXER = re.compile(r"--|/\*|\\|\$[^\d$]*\$")
+# reading it again. That is safe in a text without comments, escapes, dollar quotes and code.
+_NEEDS_LEXER = re.compile(r"--|/\*|\\|\$(?!\d)|^\s*[dD][oO]\b")
 _VALUES = re.compile(r"""("[^"]*"|'now')|'[^']*'|(?<![\w$])\d[\d.]*""")
 _REPEATED_ROWS = re.compile(r"(\([^()]*\))(?:\s*,\s*\1)+")
 _LONGEST_CACHED = 8192
@@ -78,10 +86,22 @@ class Shape:
     """Every keyword and name in lower case, those in the code of a `DO` too."""
     role: Role
     has_semicolon: bool
+    hides_setting: bool
+    """Whether it may change a setting for the rest of the session, among other work that cannot be repeated."""
+
+    @property
+    def setting_name(self) -> str:
+        """Of a `SET` or `RESET`."""
+        return _setting_name(self.text)
 
     @property
     def is_about_rows(self) -> bool:
         return self.start[0] in _ROW_COMMANDS or self.start[0] in _CURSOR_COMMANDS
+
+    @property
+    def is_plain_query(self) -> bool:
+        """Whether it leaves nothing that later statements of its transaction need."""
+        return self.role is Role.QUERY and self.start[0] in _ROW_COMMANDS and "set_config" not in self.names
 
     @property
     def copies_in(self) -> bool:
@@ -91,7 +111,7 @@ class Shape:
     def runs_alone(self) -> bool:
         """Whether the server refuses it inside a transaction."""
         first, second, *_ = self.start
-        if first in ("create", "drop", "alter", "reindex") and " concurrently " in self.text:
+        if first in ("create", "drop", "alter", "reindex") and " concurrently " in f"{self.text} ":
             return not self.names & {"function", "procedure"}
         if first == "reindex":
             return second in ("database", "schema", "system")
@@ -99,7 +119,15 @@ class Shape:
 
     @property
     def adds_enum_value(self) -> bool:
-        return self.start[0] in ("alter", "do") and self.names >= {"alter", "type", "add", "value"}
+        if self.start[0] == "do":
+            return self.names >= {"alter", "type", "add", "value"}
+        return self.start[:2] == ("alter", "type") and " add value " in self.text
+
+    @property
+    def upkeep_name(self) -> str:
+        if self.start[0] == "select":
+            return min(self.names & _SIGNALS)
+        return "VACUUM" if self.start[0] == "vacuum" else " ".join(self.start[:2]).upper()
 
     @functools.cached_property
     def reads_catalog(self) -> bool:
@@ -112,6 +140,11 @@ class Shape:
     @property
     def uses_clock(self) -> bool:
         return not self.names.isdisjoint(CLOCK_FUNCTIONS)
+
+    @property
+    def may_backdate(self) -> bool:
+        """Whether it may store a time that it has worked out from the clock, and that lies in the past."""
+        return self.role is Role.WRITE and self.uses_clock and ("interval" in self.names or " - " in self.text)
 
     @property
     def lasts_for_session(self) -> bool:
@@ -148,15 +181,20 @@ def _shape(text: str) -> Shape:
     names = set(sql.names)
     if "now" in sql.literals:
         names.add("now")
+    plain = " ".join(words)
+    role = _role(sql, plain)
+    code = plain if sql.at(0) in _ROW_COMMANDS and role is not Role.SETTING and "set_config" in names else ""
     if sql.at(0) == "do":
-        for code in sql.literals:
-            names |= _names_in_code(code)
+        for body in sql.literals:
+            names |= _names_in_code(body)
+            code += _outline(body)
     return Shape(
-        text=" ".join(words),
+        text=plain,
         start=tuple(map(sql.at, range(4))),
         names=frozenset(names),
-        role=_role(sql),
+        role=role,
         has_semicolon=any(token.bare == ";" for token in sql.tokens),
+        hides_setting="reset" not in names and bool(_LASTING_SETTING.search(code)),
     )
 
 
@@ -173,7 +211,20 @@ def _names_in_code(code: str) -> set[str]:
     return names
 
 
-def _role(sql: ParsedSql) -> Role:
+def _outline(code: str) -> str:
+    """Without comments, and with only the first two words of each string."""
+    words = []
+    for token in tokenize(code, Dialect.POSTGRESQL):
+        words += ["'", *token.text.lower().split()[:2]] if token.kind is TokenKind.STRING else [token.text]
+    return f" {' '.join(words)} "
+
+
+def _setting_name(plain: str) -> str:
+    named = _SETTING_NAME.match(plain)
+    return named[1].replace(" ", "").lower() if named else ""
+
+
+def _role(sql: ParsedSql, plain: str) -> Role:
     first = sql.at(0)
     second = sql.at(1)
     if not sql.tokens or first in _NO_EFFECT:
@@ -187,11 +238,12 @@ def _role(sql: ParsedSql) -> Role:
     if first in ("savepoint", "release"):
         return Role.SAVEPOINT
     if first in ("set", "reset", "discard"):
-        is_about_transactions = "transaction" in sql.names or any("transaction_" in name for name in sql.names)
-        return Role.NONE if is_about_transactions else Role.SETTING
+        return Role.NONE if _TRANSACTION_SETTING.fullmatch(_setting_name(plain)) else Role.SETTING
     if first == "select" and "set_config" in sql.names and "from" not in sql.names:
         return Role.SETTING
     if first == "vacuum" or (first, second) == ("alter", "system"):
+        return Role.UPKEEP
+    if first == "select" and sql.names & _SIGNALS:
         return Role.UPKEEP
     if first in ("create", "drop") and second in _SERVER_OBJECTS:
         return Role.UPKEEP
@@ -199,4 +251,9 @@ def _role(sql: ParsedSql) -> Role:
         return Role.QUERY if "stdout" in sql.names and not sql.names & {"returning"} else Role.WRITE
     if first in _CURSOR_COMMANDS or first == "execute":
         return Role.QUERY
+    keywords = {token.bare for token in sql.tokens}
+    if first in ("select", "with") and "into" in keywords:
+        return Role.WRITE
+    if first == "explain" and "analyze" in keywords and keywords & {"insert", "update", "delete", "merge", "create"}:
+        return Role.WRITE
     return Role.WRITE if sql.may_write or sql.names & {"nextval", "setval"} else Role.QUERY

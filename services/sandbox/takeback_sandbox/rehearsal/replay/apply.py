@@ -170,7 +170,8 @@ class _Replay:
 
     def _begin_original(self, index: int, number: int, original: RecordedTransaction) -> None:
         self._transaction.begin_original(index, original)
-        self._needs_commit = original.commit == COMMIT_NEED_AFTER
+        is_last_phase = self._committed_phases + 1 >= self._job.phase_count
+        self._needs_commit = original.commit == COMMIT_NEED_AFTER and not is_last_phase
         if not original.only_reads:
             self._last_written = (self._ids[index], number)
 

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import re
 import uuid
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from takeback.sandbox.v1.recording_pb2 import RecordedRequest, RecordedValue
+from takeback.sandbox.v1.recording_pb2 import RecordedRequest, RecordedRows, RecordedValue
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.rehearsal.recording.answers import UUID
 from takeback_sandbox.rehearsal.replay.difference import DifferenceError
@@ -76,6 +77,18 @@ class AssignedValues:
         if found is None:
             raise _left_to_chance(request, str(rehearsed))
         return found
+
+
+def has_other_references(rehearsed: RecordedRows, found: RecordedRows) -> bool:
+    """Whether a row has other UUIDs, though the answer still has each of its old ones, which so are not the plan's."""
+    known = {b"", *(value.data for value in found.assigned_values)}
+    return any(known.issuperset(row) for row in Counter(_uuid_rows(rehearsed)) - Counter(_uuid_rows(found)))
+
+
+def _uuid_rows(rows: RecordedRows) -> Iterator[tuple[bytes, ...]]:
+    width = len(rows.assigned_columns) or 1
+    for start in range(0, len(rows.assigned_values), width):
+        yield tuple(value.data for value in rows.assigned_values[start : start + width] if value.type_id == UUID)
 
 
 def _as_uuid(value: RecordedValue) -> uuid.UUID:

@@ -14,7 +14,7 @@ from takeback_sandbox.rehearsal.recording.sequences import Position, positions_o
 from takeback_sandbox.rehearsal.recording.shapes import shape_of
 from takeback_sandbox.rehearsal.replay.difference import DifferenceError
 
-_NUMBER = re.compile(rb"(?<![\w$.:])-?\d{1,19}(?![\w.]|[-:]\d)")
+_NUMBER = re.compile(rb"(?<![\w$.])(?<!\d:)-?\d{1,19}(?![\w.]|[-:]\d)")
 _MOST_WASTED_VALUES = 10_000_000
 # An event trigger would take the command for a change to the schema.
 _MAY_ALTER = """

@@ -13,7 +13,7 @@ from takeback_sandbox.databases.output import brief, count
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, ServerError
 from takeback_sandbox.rehearsal.recording.answers import RowSummer, readable
 from takeback_sandbox.rehearsal.recording.shapes import shape_of
-from takeback_sandbox.rehearsal.replay.assigned import AssignedValues
+from takeback_sandbox.rehearsal.replay.assigned import AssignedValues, has_other_references
 from takeback_sandbox.rehearsal.replay.difference import DifferenceError, drift_problem
 
 _LEAST_SECONDS = 1800
@@ -32,8 +32,8 @@ def copy_data_from(records: Iterator[Record]) -> Iterator[bytes]:
 
 def send(connection: PostgresConnection, request: RecordedRequest, copy_data: Iterable[bytes] = ()) -> Answer:
     recorded = request.rows
-    summer = RowSummer(recorded.compared_columns, recorded.assigned_columns, binary=request.binary_results)
-    width = max([*recorded.compared_columns, *recorded.assigned_columns, -1]) + 1
+    summer = RowSummer(recorded, binary=request.binary_results)
+    width = summer.width
     timeout = max(_LEAST_SECONDS, _SLOWDOWN_ALLOWED * request.microseconds / 1e6)
     values = request.parameters
     tag = b""
@@ -63,15 +63,19 @@ class Sender:
     def __init__(self, drift_percent: float) -> None:
         self._drift_percent = drift_percent
         self._assigned = AssignedValues()
+        self._compares_times = True
 
     def skip(self, request: RecordedRequest) -> None:
         """An earlier Apply has run it, and what that assigned is not known."""
+        self._compares_times &= not shape_of(request.sql).may_backdate
         self._assigned.learn(
             request.rows.assigned_values if request.tag.startswith("INSERT") else (), (), are_new=False
         )
 
     def replay(self, connection: PostgresConnection, request: RecordedRequest, following: Iterator[Record]) -> None:
         """Raises `DifferenceError`. `following` has the records after the request."""
+        shape = shape_of(request.sql)
+        self._compares_times &= not shape.may_backdate
         self._assigned.put_into(request)
         data = copy_data_from(following) if request.has_copy_data else iter(())
         try:
@@ -85,7 +89,7 @@ class Sender:
             raise DifferenceError.at(request, f"now fails: {brief(str(failure), 400)}") from failure
         if problem := self._problem(request, answer):
             raise DifferenceError.at(request, problem)
-        are_new = request.tag.startswith("INSERT") or shape_of(request.sql).uses_chance if answer.rows.count else False
+        are_new = request.tag.startswith("INSERT") or shape.uses_chance
         self._assigned.learn(request.rows.assigned_values, answer.rows.assigned_values, are_new=are_new)
 
     def _problem(self, request: RecordedRequest, answer: Answer) -> str:
@@ -93,6 +97,9 @@ class Sender:
             return f"would no longer fail with {request.error_code}, which its client acted on"
         if request.HasField("rows") and (problem := _rows_problem(request.rows, answer.rows)):
             return problem
+        has_other_times = self._compares_times and request.rows.times_digest != answer.rows.times_digest
+        if has_other_times or has_other_references(request.rows, answer.rows):
+            return "would now return other values"
         if not request.compares_tag or request.tag in ("", answer.tag):
             return ""
         rehearsed = request.tag.rpartition(" ")[2]

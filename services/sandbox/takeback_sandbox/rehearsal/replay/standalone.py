@@ -16,6 +16,7 @@ from takeback_sandbox.rehearsal.replay.requests import Sender, send
 PROOF_PREFIX = "indexes "
 # CONCURRENTLY waits for older transactions by a lock, and holds up neither reads nor writes while it does.
 _CONCURRENT_LOCK_SECONDS = 600
+_LONGEST_NAME = 63
 _ALREADY_GONE = ("42704", "42P01")
 _INDEXES = """
 SELECT pg_catalog.json_object_agg(indexrelid, pg_catalog.json_build_array(indexrelid::regclass::text, indisvalid))
@@ -49,7 +50,7 @@ class StandaloneStatement:
         )
 
     def proof(self) -> str:
-        """Any index of its table that this does not list is the statement's own."""
+        """No index that this lists is the statement's own."""
         return PROOF_PREFIX + json.dumps(sorted(self._indexes()))
 
     def run(self, sender: Sender) -> None:
@@ -84,15 +85,16 @@ class StandaloneStatement:
     def _has_built_index(self, proof: str) -> bool:
         """Drops one that is half built, which would slow every write and serve no query."""
         earlier = json.loads(proof.removeprefix(PROOF_PREFIX))
-        new = [index for oid, index in self._indexes().items() if oid not in earlier]
+        new = [index for oid, index in self._indexes().items() if oid not in earlier and self._may_be_named(index[0])]
         for name, is_valid in new:
             if not is_valid:
                 self._connection.script(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
-        return any(is_valid and self._may_be_named(name) for name, is_valid in new)
+        return any(is_valid for _, is_valid in new)
 
     def _may_be_named(self, index: str) -> bool:
         has_no_name = " concurrently on " in self._shape.text
-        return has_no_name or index.rpartition(".")[2].strip('"').lower() in self._shape.names
+        *_, found = ParsedSql(index, Dialect.POSTGRESQL).tokens
+        return has_no_name or found.text.lower() in {name[:_LONGEST_NAME] for name in self._shape.names}
 
     def _indexes(self) -> dict[str, tuple[str, bool]]:
         if not self._builds_index:

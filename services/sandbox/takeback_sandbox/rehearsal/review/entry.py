@@ -9,7 +9,7 @@ from pathlib import Path
 
 from takeback.sandbox.v1.recording_pb2 import RecordingHeader, SequenceRange
 from takeback.type.v1.statement_pb2 import Statement, TableChange
-from takeback_sandbox.databases.postgres.connection import PostgresConnection
+from takeback_sandbox.databases.postgres.connection import PostgresConnection, array
 from takeback_sandbox.databases.postgres.tables import PostgresTable
 from takeback_sandbox.databases.schema import describe
 from takeback_sandbox.rehearsal.recording.schema import dropped_objects
@@ -20,6 +20,12 @@ from takeback_sandbox.rehearsal.review.losses import Listing, Losses, count_loss
 from takeback_sandbox.rehearsal.review.rows import EarlierRows, current_tables, mark_assigned_cells, table_changes
 from takeback_sandbox.rehearsal.review.statements import StatementLister
 from takeback_shared.ids import new_id
+
+_TRIGGER_CATCHES_ERRORS = """
+SELECT to_json(EXISTS (
+  SELECT FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+  WHERE tgrelid = ANY ({tables}) AND prosrc ~* 'exception[[:space:]]+when'))
+"""
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,9 @@ def make_entry(connection: PostgresConnection, committed: Committed, past: Past)
     may_catch_errors = any(
         not shape.names.isdisjoint({"exception", "call", *functions}) for shape in lister.shapes.values()
     )
+    if committed.rows and not may_catch_errors:
+        ids = array([str(table.oid) for table in tables.values()])
+        may_catch_errors = connection.value(_TRIGGER_CATCHES_ERRORS.format(tables=ids))
     if not (lister.rolls_back or may_catch_errors):
         header.updated_count = sum(each.number for each in committed.rows if each.command == "UPDATE")
         header.deleted_count = sum(each.number for each in committed.rows if each.command == "DELETE")
