@@ -87,6 +87,21 @@ def test_a_procedure_that_commits_is_a_phase_of_its_own(plan):
 
 
 @pytest.mark.slow
+def test_a_new_copy_starts_with_no_phase_committed(stack, real, tmp_path):
+    services = stack.start("sandbox", "checkpoint")
+    plan = Rehearsing(services, *add_shop(services, tmp_path / "app", real.url))
+    plan.shell(MIGRATION)
+    real.do("UPDATE users SET seen = 1")
+    assert plan.apply(in_phases=True).phases.committed == 2
+    plan.base = Rehearsing(services, *plan.resources, reseed=True).base
+    plan.restore(plan.base)
+    plan.shell("echo mine > a.txt")
+    (tmp_path / "app/a.txt").write_text("theirs")
+    refused = plan.apply()
+    assert (len(refused.conflicts), refused.HasField("phases")) == (1, False)
+
+
+@pytest.mark.slow
 def test_killed_at_any_commit_it_says_how_far_it_got_and_repeats_nothing(stack, real, twin, fork_server, tmp_path):
     services = stack.start("sandbox", "checkpoint")
     plan = Rehearsing(services, *add_shop(services, tmp_path / "app", real.url))

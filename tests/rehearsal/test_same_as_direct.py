@@ -83,6 +83,29 @@ COMMANDS = {
         """),
         psql_command("CREATE TABLE by_default (); SET search_path = public; RESET search_path; CREATE TABLE again ()"),
     ],
+    "a temporary table that each commit empties, and an id that a bad value uses up": [
+        psql_command(r"""
+            CREATE TEMP TABLE batch (n int) ON COMMIT DELETE ROWS;
+            BEGIN; INSERT INTO batch VALUES (1); DO 'BEGIN INSERT INTO uses (note) TABLE batch; END'; COMMIT;
+            BEGIN; INSERT INTO batch VALUES (2); DO 'BEGIN INSERT INTO uses (note) TABLE batch; END'; COMMIT;
+            DROP TABLE batch;
+            \set ON_ERROR_STOP off
+            BEGIN; SAVEPOINT s; INSERT INTO tags (name) SELECT 1 / (2 - id) FROM users ORDER BY id; ROLLBACK TO s;
+            INSERT INTO tags (name) VALUES ('next') RETURNING id; COMMIT;
+        """)
+    ],
+    "a pool that resets its connections, and binary values of the database's own types": [
+        python_command("""
+            import asyncio, asyncpg
+            async def work():
+                pool = await asyncpg.create_pool(url, min_size=1, server_settings={"timezone": "Asia/Tokyo"})
+                await pool.execute("CREATE TABLE days (moods mood[], at timestamptz)")
+                await pool.execute("INSERT INTO days VALUES ($1, '2020-01-01')", ["sad"])
+                await pool.fetch("SELECT moods, users, (id, mood), 'sad'::mood FROM days, users")
+                await pool.executemany("INSERT INTO tags (name) VALUES ($1)", [("a",), ("b",)])
+            asyncio.run(work())
+        """)
+    ],
     "one connection reads while another writes": [
         python_command("""
             with psycopg.connect(url) as reader:

@@ -107,6 +107,26 @@ def test_it_can_copy_the_schema_alone_of_another_database_and_says_how_far_it_is
     assert real.do("SELECT max(id) FROM users") == [(3,)]
 
 
+@pytest.mark.slow
+def test_a_database_in_another_encoding_keeps_its_names_and_values(services, postgres, tmp_path):
+    name = f"latin_{new_id().lower()}"
+    Database(postgres, postgres.url("postgres")).do(f"CREATE DATABASE {name} ENCODING LATIN1 TEMPLATE template0")
+    real = Database(postgres, postgres.url(name))
+    real.do("CREATE TABLE é (v text UNIQUE DEFERRABLE)")
+    plan = Rehearsing(services, *add_shop(services, tmp_path / "app", real.url))
+    plan.python("""
+        for sql in ("INSERT INTO é VALUES ('ä')", "RESET ALL", "INSERT INTO é VALUES ('ß')"):
+            db.execute(sql)
+    """)
+    plan.applied()
+    assert real.do("TABLE é") == [("ä",), ("ß",)]
+
+
+def test_a_rebuild_needs_nothing_of_the_real_database(open_rehearsal, real, postgres):
+    Database(postgres, postgres.url("postgres")).do(f"ALTER DATABASE {real.name} ALLOW_CONNECTIONS false")
+    assert open_rehearsal().rows("SELECT count(*) FROM users") == [("2",)]
+
+
 def refusal(services, url, **more):
     with pytest.raises(TakebackError) as raised:
         add_resource(services, "refused", url, **{"strategy": "rehearsal", **more})

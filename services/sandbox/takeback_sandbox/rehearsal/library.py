@@ -26,6 +26,7 @@ from takeback_shared.errors import FailedPreconditionError
 from takeback_shared.ids import namespace_of
 from takeback_shared.reasons import Reason
 
+_UNCONFINED = "its server has to be confined, and bubblewrap does not work here. See `takeback doctor`"
 _USUAL_PORT = 5432
 _FIRST_OPEN_PORT = 1024
 
@@ -42,7 +43,7 @@ class RehearsalLibrary:
 
     def unavailable_reason(self, resource: ResolvedResource) -> str:
         if self._machinery.confinement.unconfined:
-            return "its server has to be confined, and bubblewrap does not work here. See `takeback doctor`"
+            return _UNCONFINED
         try:
             request = self._seed_request(resource)
         except ProgramsMissingError as missing:
@@ -68,6 +69,8 @@ class RehearsalLibrary:
 
     def guess_base(self, resource: ResolvedResource, folder: Path, like: Path | None) -> None:
         """For a sandbox that is about to be restored, which brings the right base if this is another."""
+        if self._machinery.confinement.unconfined:
+            raise _unavailable(resource, _UNCONFINED)
         if like is not None and self._bases.link((like / LINK).resolve(), folder):
             return
         if newest := self._bases.newest(_key(resource)):
@@ -99,9 +102,7 @@ class RehearsalLibrary:
     ) -> Base:
         request = self._seed_request(resource)
         if reason := self._no_room_reason(request):
-            raise FailedPreconditionError(
-                Reason.STRATEGY_UNAVAILABLE, f"{resource.name} cannot be rehearsed: {reason}."
-            )
+            raise _unavailable(resource, reason)
         target = request.target
         seed_time = clock.now()
         with self._bases.draft() as draft:
@@ -123,6 +124,10 @@ class RehearsalLibrary:
             (draft / "files" / ABOUT).write_bytes(about.encode())
             report(f"Saving the copy of {resource.name}.")
             return self._bases.add(draft, list_files(draft / "files"), folder)
+
+
+def _unavailable(resource: ResolvedResource, reason: str) -> FailedPreconditionError:
+    return FailedPreconditionError(Reason.STRATEGY_UNAVAILABLE, f"{resource.name} cannot be rehearsed: {reason}.")
 
 
 def _key(resource: ResolvedResource) -> str:

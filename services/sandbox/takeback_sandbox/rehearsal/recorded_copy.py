@@ -20,6 +20,7 @@ from takeback_sandbox.process.database_ports import Acceptor
 from takeback_sandbox.rehearsal.additions import Additions
 from takeback_sandbox.rehearsal.copies.log import read_segments
 from takeback_sandbox.rehearsal.copies.running import CopyMachinery, RunningCopy
+from takeback_sandbox.rehearsal.copies.seed import default_settings
 from takeback_sandbox.rehearsal.copies.server import SOCKET_NAME, Watch, socket_url
 from takeback_sandbox.rehearsal.proxy.recorder import Recorder
 from takeback_sandbox.rehearsal.proxy.relay import Unobserved, relay
@@ -60,11 +61,14 @@ class RecordedCopy:
             self.copy = cleanup.enter_context(closing(start_copy(machinery, files, watch)))
             database = self.copy.about.database
             self._connection = cleanup.enter_context(closing(self.copy.server.administer(database)))
+            self._encoding: str = self._connection.value("SELECT to_json(getdatabaseencoding())")
             self._decoder = Decoder(self._connection)
             _, self._last_cut_id = self._connection.value(_RESTORE_POINT)
             self._schema = list_schema(self._connection)
             self._earlier_rows = cleanup.enter_context(closing(EarlierRows(self.copy.server.administer(database))))
-            self.recorder = Recorder(self._connection, self.copy.about, self.copy.folder, self._earlier_rows.release)
+            self.recorder = Recorder(
+                self._connection, self.copy.about.seed_time, self.copy.folder, self._earlier_rows.release
+            )
             cleanup.enter_context(closing(self.recorder))
             self._writers_at_cut = self.recorder.finished_writers()
             self._cleanup = cleanup.pop_all()
@@ -87,7 +91,8 @@ class RecordedCopy:
                 server.sendall(startup.encode(changes))
                 relay(client, server, Unobserved())
                 return
-            with self.recorder.observing(client, startup, is_script=is_script) as observer:
+            settings = [*self._own_defaults(), *startup.settings()]
+            with self.recorder.observing(client, settings, is_script=is_script) as observer:
                 server.sendall(startup.encode(changes | {b"takeback.highest_table": b"%d" % about.highest_table}))
                 relay(client, server, observer)
 
@@ -126,6 +131,16 @@ class RecordedCopy:
         with self.recorder.lock:
             self.recorder.fail("its server was stopped")
             self._cleanup.close()
+
+    def _own_defaults(self) -> list[tuple[bytes, bytes]]:
+        """What a new connection has, and Apply's has not: what the plan has set for the database, and its encoding."""
+        about = self.copy.about
+        with self.recorder.lock:
+            found = default_settings(self._connection, about.role)
+        defaults = {name: value for name, value in found.items() if about.settings.get(name) != value}
+        if self._encoding != "UTF8":
+            defaults["client_encoding"] = found.get("client_encoding", self._encoding)
+        return [(name.encode(), value.encode()) for name, value in defaults.items()]
 
     @contextmanager
     def _connected(self) -> Iterator[socket.socket]:

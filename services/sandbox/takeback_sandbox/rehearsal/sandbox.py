@@ -129,7 +129,11 @@ class RehearsalSandbox:
         self._require_present(token)
 
         def restore() -> str:
+            earlier = self._files.state.base
             self._rewrite({change.path: change.new for change in incoming.changes}, incoming.content)
+            if self._files.state.base != earlier and not self._files.journal_length:
+                # A rebase: the new copy holds the phases that were committed.
+                self._real.phase_log.conclude(self._real.workspace_id)
             return self._token()
 
         return restore

@@ -52,7 +52,13 @@ class StrategyChooser:
         return self._by_number[number]
 
     def choose(
-        self, resource: ResolvedResource, asked: StrategyNumber, *, for_scratch: bool, for_fork: bool = False
+        self,
+        resource: ResolvedResource,
+        asked: StrategyNumber,
+        *,
+        for_scratch: bool,
+        for_fork: bool = False,
+        for_restore: bool = False,
     ) -> Strategy:
         """Comes before anything is made. If no strategy is `asked` for, the resource's own counts.
 
@@ -61,6 +67,8 @@ class StrategyChooser:
         number = asked or resource.definition.strategy
         is_auto = number in (workspace_pb2.STRATEGY_UNSPECIFIED, workspace_pb2.STRATEGY_AUTO)
         chosen = None if is_auto else self.numbered(number)
+        if for_restore and chosen is not None and not chosen.needs_source_to_restore:
+            return chosen
         if not (for_fork and resource.is_url):
             self._check_reachable(resource)
         default = next(strategy for strategy in self._by_number.values() if strategy.is_default_for(resource))

@@ -24,6 +24,7 @@ class GitWorktree:
     number = workspace_pb2.STRATEGY_GIT_WORKTREE
     apply_method = ApplyMethod.MERGE_FILES
     can_be_scratch = True
+    needs_source_to_restore = True
 
     def __init__(self, maker: FolderMaker, capabilities: HostCapabilities) -> None:
         self._maker = maker

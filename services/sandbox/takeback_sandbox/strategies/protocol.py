@@ -68,6 +68,8 @@ class Strategy(Protocol):
     apply_method: ApplyMethod
     can_be_scratch: bool
     """Whether a throwaway workspace may use it. If not, that gets the resource's default."""
+    needs_source_to_restore: bool
+    """Whether a sandbox that a checkpoint is about to fill still needs the real resource."""
 
     def is_default_for(self, resource: ResolvedResource) -> bool:
         """Whether `auto` takes it, unless a strategy before it in the list is taken."""

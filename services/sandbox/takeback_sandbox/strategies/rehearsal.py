@@ -17,6 +17,7 @@ class Rehearsal:
     number = workspace_pb2.STRATEGY_REHEARSAL
     apply_method = ApplyMethod.COMMIT_STATEMENTS
     can_be_scratch = True
+    needs_source_to_restore = False
 
     def __init__(self, library: RehearsalLibrary) -> None:
         self._library = library

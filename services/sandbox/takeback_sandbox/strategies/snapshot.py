@@ -32,6 +32,7 @@ class Snapshot:
     number = workspace_pb2.STRATEGY_SNAPSHOT
     apply_method = ApplyMethod.SYNC_FILES
     can_be_scratch = False
+    needs_source_to_restore = True
 
     def __init__(self, maker: FolderMaker, capabilities: HostCapabilities) -> None:
         self._maker = maker

@@ -16,6 +16,7 @@ class TransactionRollback:
     number = workspace_pb2.STRATEGY_TRANSACTION_ROLLBACK
     apply_method = ApplyMethod.COMMIT_STATEMENTS
     can_be_scratch = True
+    needs_source_to_restore = True
 
     def __init__(self, commit_proofs: Path) -> None:
         self._commit_proofs = commit_proofs

@@ -57,7 +57,11 @@ class WorkspaceOpener:
             WorkspaceResource(
                 resource,
                 self._chooser.choose(
-                    resource, spec.strategy, for_scratch=request.scratch, for_fork=request.HasField("like")
+                    resource,
+                    spec.strategy,
+                    for_scratch=request.scratch,
+                    for_fork=request.HasField("like"),
+                    for_restore=request.rebuild or request.reset,
                 ),
                 image_digest=spec.image_digest,
             )

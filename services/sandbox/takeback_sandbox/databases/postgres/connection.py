@@ -102,6 +102,10 @@ class PostgresConnection:
         return self._pq.server_version // 10_000
 
     @property
+    def client_encoding(self) -> str:
+        return (self._pq.parameter_status(b"client_encoding") or b"").decode()
+
+    @property
     def in_transaction(self) -> bool:
         return self._pq.transaction_status == pq.TransactionStatus.INTRANS
 

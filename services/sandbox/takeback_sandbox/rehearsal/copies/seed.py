@@ -31,7 +31,7 @@ _LOCALE_OPTIONS = {
     "b": ("--locale-provider=builtin", "--builtin-locale"),
 }
 # The server prefers the role's in the database to the role's, that to the database's, and that to everyone's.
-DEFAULT_SETTINGS = """
+_DEFAULT_SETTINGS = """
 SELECT coalesce(json_object_agg(split_part(setting, '=', 1), substr(setting, strpos(setting, '=') + 1)
                                 ORDER BY setrole, setdatabase), json_build_object())
 FROM pg_db_role_setting, unnest(setconfig) setting
@@ -93,6 +93,11 @@ def seed(
     # It was killed, so every server that starts on this folder replays whatever log it finds there.
     (files / DATA / "postmaster.pid").unlink()
     return seeded
+
+
+def default_settings(connection: PostgresConnection, role: str) -> dict[str, str]:
+    """What `ALTER DATABASE` and `ALTER ROLE` give a new connection to a copy."""
+    return dict(connection.value(_DEFAULT_SETTINGS.format(role=literal(role))))
 
 
 def _initdb_arguments(request: SeedRequest) -> list[str]:
@@ -162,7 +167,7 @@ def _finish(connection: PostgresConnection, target: RealDatabase) -> Seeded:
             f"SELECT pg_catalog.set_config({literal(name)}, {literal(value)}, true);"
             f"ALTER DATABASE {quote_name(target.name)} SET {'.'.join(map(quote_name, name.split('.')))} FROM CURRENT"
         )
-    settings = connection.value(DEFAULT_SETTINGS.format(role=literal(target.role)))
+    settings = default_settings(connection, target.role)
     connection.script("CHECKPOINT")
     log_start, highest_table = connection.value(_FINAL_READING)
     return Seeded(log_start, highest_table, settings)

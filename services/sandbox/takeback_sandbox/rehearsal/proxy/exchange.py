@@ -15,7 +15,6 @@ from takeback_sandbox.rehearsal.proxy.wire import MessageBuffer, ProtocolError
 from takeback_sandbox.rehearsal.recording.shapes import as_text, shape_of
 
 _LOCK_REPORT = b"TB001"
-_FIRST_USER_TYPE = 16384
 
 
 @dataclass
@@ -133,7 +132,7 @@ class Exchange:
             self._names.portals[bind.portal] = Run.unknown()
             return
         for parameter, type_id in zip(bind.parameters, statement.types, strict=False):
-            if 0 < type_id < _FIRST_USER_TYPE:  # Any other has another id in the real database, which infers it.
+            if 0 < type_id < wire.FIRST_USER_TYPE:  # Any other has another id in the real database, which infers it.
                 parameter.type_id = type_id
         request = RecordedRequest(sql=statement.sql, parameters=bind.parameters)
         self._names.portals[bind.portal] = Run(statement, request, bind.result_formats)
@@ -160,7 +159,7 @@ class Exchange:
         first = self._awaited[0] if self._awaited else None
         match message[:1], first:
             case b"D", Run() as run:
-                run.add_row(message, self._session)
+                run.add_row(message, self._session.catalog)
             case b"C" | b"s" | b"I", Run() as run:
                 self._awaited.popleft()
                 self._session.answered(run, wire.first_text(message).decode() if message[:1] == b"C" else "")

@@ -7,20 +7,18 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 from takeback.sandbox.v1.recording_pb2 import Record, RecordedTransaction, SequenceRange
 from takeback_sandbox.databases.engine import StatementError
-from takeback_sandbox.databases.postgres.connection import PostgresConnection, array, literal
-from takeback_sandbox.rehearsal.copies.base import About
-from takeback_sandbox.rehearsal.copies.seed import DEFAULT_SETTINGS
+from takeback_sandbox.databases.postgres.connection import PostgresConnection, array
 from takeback_sandbox.rehearsal.proxy.buffer import RecordBuffer
 from takeback_sandbox.rehearsal.proxy.exchange import Exchange
+from takeback_sandbox.rehearsal.proxy.run import UserType
 from takeback_sandbox.rehearsal.proxy.session import Session
-from takeback_sandbox.rehearsal.proxy.startup import Startup
 from takeback_sandbox.rehearsal.proxy.wire import ProtocolError
 from takeback_sandbox.rehearsal.recording.file import write_record
 from takeback_sandbox.rehearsal.recording.sequences import all_positions
@@ -43,6 +41,10 @@ SELECT to_json(EXISTS (
 _IN_THEIR_TRANSACTIONS = """
 SELECT to_json(count(*)) FROM pg_stat_activity
 WHERE pid = ANY ({pids}) AND coalesce(backend_xid, backend_xmin) IS NOT NULL
+"""
+_TYPE = """
+SELECT (SELECT json_build_array(typtype = 'e' OR typname = 'citext', typcategory IN ('A', 'C'))
+        FROM pg_type WHERE oid = {type_id})
 """
 _HAS_ONLY_READ = """
 SELECT to_json(EXISTS (SELECT FROM pg_stat_get_activity({pid}) WHERE backend_xid IS NULL))
@@ -93,13 +95,12 @@ class Recorder:
     """Whoever holds `lock` may use `connection`, and no byte passes on a recorded connection meanwhile."""
 
     def __init__(
-        self, connection: PostgresConnection, about: About, folder: Path, release_snapshot: Callable[[], None]
+        self, connection: PostgresConnection, seed_time: int, folder: Path, release_snapshot: Callable[[], None]
     ) -> None:
         self.lock = threading.Condition()
         self.connection = connection
         self.folder = folder
-        self.seed_time = about.seed_time
-        self._about = about
+        self.seed_time = seed_time
         self.release_snapshot = release_snapshot
         self.failure = ""
         """Why the copy holds something that the recording does not, if it does."""
@@ -111,6 +112,7 @@ class Recorder:
         self._connections: set[RecordedConnection] = set()
         self._session_numbers = itertools.count(1)
         self._random_columns: dict[int, Collection[int]] = {}
+        self._user_types: dict[int, UserType] = {}
         self._wasted: list[SequenceRange] = []
         self._written_bytes = 0
         self.changes_schema = False
@@ -129,9 +131,10 @@ class Recorder:
         return self.is_running_anything or any(each.session.is_in_transaction for each in self._connections)
 
     @contextmanager
-    def observing(self, client: socket.socket, startup: Startup, *, is_script: bool) -> Iterator[RecordedConnection]:
+    def observing(
+        self, client: socket.socket, settings: Iterable[tuple[bytes, bytes]], *, is_script: bool
+    ) -> Iterator[RecordedConnection]:
         with self.lock:
-            settings = [*self._changed_defaults(), *startup.settings()]
             session = Session(self, next(self._session_numbers), settings, is_script=is_script)
             connection = RecordedConnection(self, session, client)
             self._connections.add(connection)
@@ -209,6 +212,14 @@ class Recorder:
             self._random_columns[table] = self.connection.value(_RANDOM_COLUMNS.format(table=table))
         return self._random_columns[table]
 
+    def user_type(self, type_id: int) -> UserType:
+        if type_id not in self._user_types:
+            found = self.connection.value(_TYPE.format(type_id=type_id))
+            if found is None:  # It has yet to be committed.
+                return UserType(is_like_text=False, has_members=True)
+            self._user_types[type_id] = UserType(*found)
+        return self._user_types[type_id]
+
     def may_commit_inside(self, shape: Shape) -> bool:
         if shape.start[0] not in ("do", "call"):
             return False
@@ -243,12 +254,6 @@ class Recorder:
 
     def fail(self, cause: str) -> None:
         self.failure = self.failure or cause
-
-    def _changed_defaults(self) -> list[tuple[bytes, bytes]]:
-        """What the plan has set for the database or the role. Apply's own connection is older than that."""
-        found = self.connection.value(DEFAULT_SETTINGS.format(role=literal(self._about.role)))
-        changed = {name: value for name, value in found.items() if self._about.settings.get(name) != value}
-        return [(name.encode(), value.encode()) for name, value in changed.items()]
 
     def _add_open_reads(self) -> None:
         for each in self._connections:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, NamedTuple, Protocol
 
 from takeback.sandbox.v1.recording_pb2 import Record, RecordedRequest, RecordedRows
 from takeback_sandbox.rehearsal.proxy import wire
@@ -22,6 +22,7 @@ from takeback_sandbox.rehearsal.recording.answers import (
 )
 from takeback_sandbox.rehearsal.recording.shapes import Shape, shape_of
 
+_RECORD_TYPES = (2249, 2287)
 _IN_MEMORY_BYTES = 1 << 20
 _COPY_RECORD_BYTES = 1 << 18
 
@@ -39,11 +40,21 @@ class Prepared:
     """Known once the client has asked for them."""
 
 
+class UserType(NamedTuple):
+    """One that is not built in."""
+
+    is_like_text: bool
+    """Whether it is the same in binary."""
+    has_members: bool
+
+
 class Catalog(Protocol):
     seed_time: int
 
     def random_columns(self, table: int) -> Collection[int]:
         """The numbers of a table's columns whose default is left to chance."""
+
+    def user_type(self, type_id: int) -> UserType: ...
 
 
 class Run:
@@ -130,7 +141,7 @@ class Run:
         self.request.binary_results = binary and self._formats is not None
         columns = RecordedRows(seed_time=catalog.seed_time)
         for index, each in enumerate(fields):
-            if each.is_binary != binary and each.type_id not in TEXT_TYPES:
+            if binary and not _can_be_compared_in_binary(each, catalog):
                 continue
             if each.type_id in TIME_TYPES:
                 if each.type_id in DATED_TYPES and each.table and not self.shape.uses_clock:
@@ -151,3 +162,11 @@ class Run:
         if not field.table:
             return self.shape.uses_clock
         return field.column in catalog.random_columns(field.table)
+
+
+def _can_be_compared_in_binary(field: Field, catalog: Catalog) -> bool:
+    """An array or a record holds the ids of its members' types, which the real database has numbered otherwise."""
+    if field.type_id >= wire.FIRST_USER_TYPE:
+        found = catalog.user_type(field.type_id)
+        return found.is_like_text or (field.is_binary and not found.has_members)
+    return field.type_id in TEXT_TYPES or (field.is_binary and field.type_id not in _RECORD_TYPES)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Protocol
@@ -12,7 +12,7 @@ from takeback.sandbox.v1.recording_pb2 import RecordedRequest, RecordedTransacti
 from takeback.type.v1.statement_pb2 import COMMIT_NEED_AFTER, COMMIT_NEED_ALONE
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.rehearsal.proxy.buffer import RecordBuffer
-from takeback_sandbox.rehearsal.proxy.run import Prepared, Run
+from takeback_sandbox.rehearsal.proxy.run import Catalog, Prepared, Run
 from takeback_sandbox.rehearsal.proxy.settings import SessionSettings
 from takeback_sandbox.rehearsal.recording.shapes import Role, Shape, as_text, shape_of
 
@@ -25,21 +25,19 @@ LOCK_MODES = (
     "AccessExclusiveLock",
 )
 """Weakest first."""
-_BROKEN_CONSTRAINT = "23"
+_FAILURES_OF_DATA = ("22", "23", "P0")
+"""The classes of a bad value, a broken constraint and a function's own exception."""
 _CONTROL = (Role.BEGIN, Role.COMMIT, Role.ROLLBACK, Role.SAVEPOINT)
 _ROW_WRITES = ("insert", "update", "delete", "merge")
 
 
-class Sink(Protocol):
+class Sink(Catalog, Protocol):
     """What a session needs of the recorder."""
 
     folder: Path
-    seed_time: int
 
     def finished_writers(self) -> str:
         """A text that changes whenever a transaction that has written ends, in any of the server's databases."""
-
-    def random_columns(self, table: int) -> Collection[int]: ...
 
     def may_commit_inside(self, shape: Shape) -> bool: ...
 
@@ -82,7 +80,6 @@ class Session:
         self._is_script = is_script
         self._settings = SessionSettings(settings)
         self._has_hidden_setting = False
-        self.seed_time = sink.seed_time
         self._prepared: dict[str, bytes] = {}
         self._open: _Transaction | None = None
         self._writers_before = ""
@@ -96,6 +93,10 @@ class Session:
         return self.is_explicit or self._open is not None
 
     @property
+    def catalog(self) -> Catalog:
+        return self._sink
+
+    @property
     def has_open_reads(self) -> bool:
         return self._open is not None and self._open.is_plain and self._open.has_telling_query
 
@@ -106,9 +107,6 @@ class Session:
         with closing(transaction.records):
             self._add_reads(transaction)
         self._writers_before = ""
-
-    def random_columns(self, table: int) -> Collection[int]:
-        return self._sink.random_columns(table)
 
     def before_request(self) -> None:
         """Comes before the server gets anything, if it has answered all so far."""
@@ -166,7 +164,7 @@ class Session:
             self.is_explicit = False
         if self.is_explicit:
             # The client may go on from a savepoint, and act on having met this.
-            if run is not None and code.startswith(_BROKEN_CONSTRAINT) and not run.shape.copies_in:
+            if run is not None and code.startswith(_FAILURES_OF_DATA) and _can_fail_again(run):
                 run.request.error_code = code
                 run.compares_rows = False
                 run.is_over = True
@@ -318,6 +316,10 @@ class Session:
     def _add_reads(self, transaction: _Transaction) -> None:
         transaction.header.only_reads = True
         self._sink.add(transaction.header, transaction.records, changes_schema=False)
+
+
+def _can_fail_again(run: Run) -> bool:
+    return run.is_known and not (run.is_answered or run.shape.copies_in or run.shape.reads_catalog)
 
 
 def _name_in(shape: Shape) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from takeback.sandbox.v1.recording_pb2 import RecordedValue
 
 LARGEST_MESSAGE_BYTES = 256 << 20
+FIRST_USER_TYPE = 16384
 _INT16 = struct.Struct("!H")
 _INT32 = struct.Struct("!i")
 _FIELD = struct.Struct("!IhIhih")

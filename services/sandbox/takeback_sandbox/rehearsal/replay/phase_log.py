@@ -65,7 +65,7 @@ class PhaseLog:
             connection.execute(phases.delete().where(_is(phase)))
 
     def conclude(self, workspace_id: str) -> None:
-        """Its last phase is committed too."""
+        """Its last phase is committed too, or its plan starts over."""
         if self.progress(workspace_id):
             with self._database.write() as connection:
                 connection.execute(phases.update().filter_by(workspace_id=workspace_id).values(phase_count=0))

@@ -22,6 +22,7 @@ from takeback_sandbox.strategies.protocol import ApplyMethod, NewSandbox, Openin
 class PlainCopyStrategy(ABC):
     apply_method = ApplyMethod.MERGE_FILES
     can_be_scratch = True
+    needs_source_to_restore = True
 
     def __init__(self, maker: FolderMaker) -> None:
         self._maker = maker
