@@ -81,6 +81,22 @@ def test_only_its_own_half_built_index_is_dropped(plan, real, monkeypatch):
     assert real.do("SELECT indexrelid::regclass::text FROM pg_index WHERE NOT indisvalid") == [("theirs",)]
 
 
+@pytest.mark.parametrize("ending", ["CREATE INDEX CONCURRENTLY ON tags (id)", "ALTER TYPE mood ADD VALUE 'calm'"])
+def test_an_id_that_is_taken_between_phases_is_found_before_the_next_commit(plan, real, monkeypatch, ending):
+    plan.psql(f"""
+        CREATE INDEX CONCURRENTLY ON users (seen);
+        INSERT INTO users (email) VALUES ('eve@example.com');
+        INSERT INTO orders (user_id) VALUES (3);
+        {ending};
+        DELETE FROM cache;
+    """)
+    theirs = "INSERT INTO users (email) SELECT 'theirs' WHERE NOT EXISTS (SELECT FROM users WHERE id = 3)"
+    monkeypatch.setattr(phase_log, "fault_point", lambda point: real.do(theirs))
+    for _ in range(2):
+        assert "may rely on the id 3" in plan.conflict(in_phases=True)
+        assert real.do("SELECT 1 FROM orders WHERE user_id = 3") == []
+
+
 def test_a_procedure_that_commits_is_a_phase_of_its_own(plan):
     plan.psql("CREATE PROCEDURE p() LANGUAGE plpgsql AS 'BEGIN DELETE FROM orders; COMMIT; END'; CALL p()")
     assert list(map(len, phases_of(plan.entries()))) == [1, 1]

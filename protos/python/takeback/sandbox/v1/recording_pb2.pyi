@@ -216,6 +216,7 @@ class RecordedTransaction(_message.Message):
     SETTINGS_FIELD_NUMBER: _builtins.int
     ONLY_READS_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
+    SEQUENCES_FIELD_NUMBER: _builtins.int
     session: _builtins.int
     """Tells the recording's connections apart."""
     only_reads: _builtins.bool
@@ -226,6 +227,10 @@ class RecordedTransaction(_message.Message):
     def settings(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordedRequest]:
         """The statements that give a new connection the settings which this one had."""
 
+    @_builtins.property
+    def sequences(self) -> _containers.RepeatedCompositeFieldContainer[Global___SequenceRange]:
+        """If so: how the recording had moved sequences by its end. Empty for a procedure, which may move them itself."""
+
     def __init__(
         self,
         *,
@@ -233,10 +238,11 @@ class RecordedTransaction(_message.Message):
         settings: _abc.Iterable[Global___RecordedRequest] | None = ...,
         only_reads: _builtins.bool = ...,
         commit: _statement_pb2.CommitNeed.ValueType = ...,
+        sequences: _abc.Iterable[Global___SequenceRange] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "only_reads", b"only_reads", "session", b"session", "settings", b"settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "only_reads", b"only_reads", "sequences", b"sequences", "session", b"session", "settings", b"settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

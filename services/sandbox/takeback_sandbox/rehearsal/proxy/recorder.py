@@ -241,13 +241,17 @@ class Recorder:
 
     def note_rollback(self) -> None:
         self.has_rolled_back = True
-        self._wasted = []
+        self._wasted = self.moved_sequences()
+
+    def moved_sequences(self) -> list[SequenceRange]:
+        moved = []
         for oid, now in all_positions(self.connection).items():
             earlier = self.sequences.get(oid)
             if earlier is None:
-                self._wasted.append(SequenceRange(name=now.name, after=now.value, is_new=True))
+                moved.append(SequenceRange(name=now.name, after=now.value, is_new=True))
             elif earlier.value != now.value:
-                self._wasted.append(SequenceRange(name=now.name, before=earlier.value, after=now.value))
+                moved.append(SequenceRange(name=now.name, before=earlier.value, after=now.value))
+        return moved
 
     def note_left_out(self, what: str) -> None:
         self.left_out.add(what)

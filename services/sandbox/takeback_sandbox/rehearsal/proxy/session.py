@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Protocol
 
-from takeback.sandbox.v1.recording_pb2 import RecordedRequest, RecordedTransaction
+from takeback.sandbox.v1.recording_pb2 import RecordedRequest, RecordedTransaction, SequenceRange
 from takeback.type.v1.statement_pb2 import COMMIT_NEED_AFTER, COMMIT_NEED_ALONE
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.rehearsal.proxy.buffer import RecordBuffer
@@ -44,6 +44,9 @@ class Sink(Catalog, Protocol):
     def release_snapshot(self) -> None: ...
 
     def add(self, transaction: RecordedTransaction, records: RecordBuffer, *, changes_schema: bool) -> None: ...
+
+    def moved_sequences(self) -> list[SequenceRange]:
+        """Since the recording began."""
 
     def note_rollback(self) -> None: ...
 
@@ -252,6 +255,8 @@ class Session:
         transaction.records.add(run)
         if runs_alone:
             transaction.header.commit = COMMIT_NEED_ALONE
+            if shape.runs_alone:
+                transaction.header.sequences.extend(self._sink.moved_sequences())
             self._commit()
         elif shape.adds_enum_value:
             transaction.header.commit = COMMIT_NEED_AFTER
@@ -298,6 +303,8 @@ class Session:
                     "repeat. Use SET LOCAL there, or a SET statement of its own"
                 )
             elif has_written:
+                if transaction.header.commit == COMMIT_NEED_AFTER:
+                    transaction.header.sequences.extend(self._sink.moved_sequences())
                 self._sink.add(transaction.header, transaction.records, changes_schema=transaction.changes_schema)
             elif transaction.has_telling_query:
                 self._add_reads(transaction)

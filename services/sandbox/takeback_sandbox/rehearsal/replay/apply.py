@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from takeback.sandbox.v1.recording_pb2 import Record, RecordedRequest, RecordedTransaction
+from takeback.sandbox.v1.recording_pb2 import Record, RecordedRequest, RecordedTransaction, SequenceRange
 from takeback.type.v1.statement_pb2 import COMMIT_NEED_AFTER, COMMIT_NEED_ALONE
 from takeback_sandbox import databases
 from takeback_sandbox.databases.commit import ReadyCommit
@@ -81,6 +81,7 @@ class _Replay:
         self._last_written: tuple[str, int] | None = None
         """The last transaction that has written, in the open phase."""
         self._needs_commit = False
+        self._sequences_at_commit: Sequence[SequenceRange] = ()
 
     def run(self) -> None:
         self._take_up_phases()
@@ -152,13 +153,16 @@ class _Replay:
             elif kind == "request":
                 self._replay_request(original, record.request, records)
             elif kind == "wasted":
-                self._end_original()
+                self._end_original(ids)
                 waste(self._transaction.as_takeback(), record.wasted)
             elif kind == "transaction":
-                self._end_original()
+                self._end_original(ids)
                 original = record.transaction
                 number += 1
-                self._needs_commit |= original.commit == COMMIT_NEED_ALONE
+                self._sequences_at_commit = original.sequences
+                if original.commit == COMMIT_NEED_ALONE:
+                    self._check_ids(ids)
+                    self._needs_commit = True
                 if self._commit_if_needed():
                     effects.note_commit()
                 if original.commit == COMMIT_NEED_ALONE:
@@ -166,7 +170,7 @@ class _Replay:
                 if not self._transaction.connection.in_transaction:
                     ids.hold(self._transaction.as_takeback())
                 self._begin_original(index, number, original)
-        self._end_original()
+        self._end_original(ids)
 
     def _begin_original(self, index: int, number: int, original: RecordedTransaction) -> None:
         self._transaction.begin_original(index, original)
@@ -175,11 +179,18 @@ class _Replay:
         if not original.only_reads:
             self._last_written = (self._ids[index], number)
 
-    def _end_original(self) -> None:
+    def _end_original(self, ids: IdCheck) -> None:
         try:
             self._transaction.end_original()
         except ServerError as failure:
             raise DifferenceError(f"now fails at a commit: {brief(str(failure), 400)}") from failure
+        self._check_ids(ids)
+
+    def _check_ids(self, ids: IdCheck) -> None:
+        """Before a phase is committed, since the end of its recording would be too late."""
+        if self._sequences_at_commit:
+            ids.check(self._transaction.as_takeback(), self._sequences_at_commit)
+        self._sequences_at_commit = ()
 
     def _replay_request(self, original: RecordedTransaction, request: RecordedRequest, rest: Iterator[Record]) -> None:
         shape = shape_of(request.sql)

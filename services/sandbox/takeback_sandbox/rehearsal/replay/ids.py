@@ -38,7 +38,7 @@ class IdCheck:
         self._refuse_reliance([each for name, each in self._moved.items() if name not in self._in_step])
 
     def resume(self, connection: PostgresConnection) -> None:
-        """In place of `before`, if part of the recording has run. Only `after` can then tell."""
+        """In place of `before`, if part of the recording has run. Only later checks can then tell."""
         self._in_step = positions_of(connection, self._moved)
 
     def hold(self, connection: PostgresConnection) -> None:
@@ -54,9 +54,13 @@ class IdCheck:
                 connection.script(f"ALTER SEQUENCE {each.name} INCREMENT BY {each.increment}")
 
     def after(self, connection: PostgresConnection) -> None:
-        """Another client may have drawn from a sequence in between."""
-        found = positions_of(connection, self._in_step)
-        self._refuse_reliance([self._moved[name] for name in found if found[name].value != self._moved[name].after])
+        self.check(connection, self._moved.values())
+
+    def check(self, connection: PostgresConnection, rehearsed: Iterable[SequenceRange]) -> None:
+        """Another client may have drawn from a sequence on the way. `rehearsed` says where each should be by now."""
+        expected = {each.name: each for each in rehearsed if each.name in self._in_step}
+        found = positions_of(connection, expected)
+        self._refuse_reliance([expected[name] for name in found if found[name].value != expected[name].after])
 
     def _refuse_reliance(self, shifted: Sequence[SequenceRange]) -> None:
         if not shifted:
