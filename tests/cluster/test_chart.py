@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from takeback_client import Client
+from takeback_client.version import VERSION
 from takeback_plan.domain.quotas import quota_of
 from takeback_shared.auth.credentials import Credentials
 from takeback_shared.auth.issuers import parse_issuers
@@ -227,7 +228,7 @@ def test_each_service_can_have_its_own_image_placement_labels_and_account(api, t
         api.objects("placed", "deployments") | api.objects("placed", "statefulsets") | api.objects("placed", "jobs")
     )
     pods = {name: owner["spec"]["template"] for name, owner in owners.items()}
-    images = {"sandbox": "tools:0.1.0", "plan": "registry/whole:1", "invariant": f"takeback:0.1.0@{digest}"}
+    images = {"sandbox": f"tools:{VERSION}", "plan": "registry/whole:1", "invariant": f"takeback:{VERSION}@{digest}"}
     for prefix in ("", "migrate-"):
         for service, image in images.items():
             pod = pods[f"tb-{prefix}{service}"]

@@ -26,7 +26,7 @@ STREAMS = 4
 class Replicas(SecuredStack):
     """Two plan replicas and two sandbox replicas in this process, with few streams each."""
 
-    def __init__(self, folder, postgres, allowed_host, cleanup):
+    def __init__(self, folder, postgres, allowed_host, cleanup, **plan_settings):
         super().__init__(folder)
         self._new_database_url = lambda name: (
             postgres.new_database() if name in ("plan", "sandbox") else f"sqlite:///{folder}/{name}.db"
@@ -36,7 +36,7 @@ class Replicas(SecuredStack):
         for name in SERVICES:
             self.settings[name] |= {"sandbox_replica_address": self.address("sandbox", "{replica}")}
         self.settings["sandbox"] |= {"max_streams": STREAMS, "max_workspaces": 1, "allowed_hosts": [allowed_host]}
-        self.settings["plan"] |= {"drain_seconds": 0}
+        self.settings["plan"] |= {"drain_seconds": 0, **plan_settings}
         self._replicas = {}
         self._start_replicas("sandbox")
         self.start("checkpoint", "invariant")
@@ -52,14 +52,18 @@ class Replicas(SecuredStack):
         addresses = {name: self.address(name) for name in SERVICES} | {"plan": self.address("plan", replica)}
         return self._cleanup.enter_context(client_of(addresses, self.pki.client_settings(*grant)))
 
+    def stop_replica(self, name, replica):
+        if running := self._replicas.pop((name, replica), None):
+            running.stop()
+
     def restart_replica(self, name, replica):
-        self._replicas[name, replica].stop()
+        self.stop_replica(name, replica)
         self._start_replica(name, replica)
 
     def _start_replicas(self, name):
         for replica in REPLICAS:
             self._start_replica(name, replica)
-            self._cleanup.callback(lambda replica=replica: self._replicas[name, replica].stop())
+            self._cleanup.callback(self.stop_replica, name, replica)
 
     def _start_replica(self, name, replica):
         app = importlib.import_module(f"takeback_{name}.app")

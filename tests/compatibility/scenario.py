@@ -15,7 +15,7 @@ from tests.support.cli import make_app
 from tests.support.sandboxes import make_folder
 
 # Reads of these are recorded. The plan of a further one, `crashed`, moves on as soon as its data is opened.
-PROJECTS = {"shop": ("app", "db"), "site": ("site",), "notes": ("notes",)}
+PROJECTS = {"shop": ("app", "db"), "site": ("site",), "notes": ("notes",), "tools": ("tools",)}
 
 
 def make_resources(site):
@@ -28,6 +28,7 @@ def make_resources(site):
     (pages / "empty").mkdir(mode=0o700)
     (pages / "link").symlink_to("index")
     make_folder(TOP / "real/notes", {"todo": "one\n"})
+    make_folder(TOP / "real/tools", {"a": "1\n", "b": "1\n"})
     make_folder(TOP / "real/crashed", dict.fromkeys("abcd", "old\n"))
     key = "INTEGER" if site.daemon else "serial"
     site.in_shop(f"CREATE TABLE t (id {key} PRIMARY KEY, v text, made timestamp DEFAULT CURRENT_TIMESTAMP)")
@@ -45,6 +46,7 @@ def _register(site):
     cli("resource", "add", "db", site.shop)
     cli("resource", "add", "site", "real/site", "--strategy", "copy_on_write")
     cli("resource", "add", "notes", "real/notes", "--strategy", "snapshot")
+    cli("resource", "add", "tools", "real/tools", "--allow-host", "example.com:443")
     cli("resource", "add", "crashed", "real/crashed")
     for project, resources in {**PROJECTS, "crashed": ("crashed",)}.items():
         cli("project", "create", project, *(word for name in resources for word in ("--resource", name)))
@@ -93,6 +95,7 @@ def fill(site):
         "UPDATE t SET v = 'changed' WHERE id = 1",
         "DELETE FROM t WHERE id = 2",
         "DELETE FROM t WHERE id = 0",
+        "ALTER TABLE t ADD old text; UPDATE t SET old = v WHERE id = 1; ALTER TABLE t DROP COLUMN old",
     ):
         cli("plan", "step", migrating, "--step", _file("statement", sql=statement))
     errored = made("use", "spoil", "shop", status=1)
@@ -110,6 +113,13 @@ def fill(site):
     in_place = made("open", "notes")
     shell(in_place, "echo two >> todo")
 
+    live = made("open", "tools", "--live")
+    shell(live, "echo 2 | tee a b")
+    shell(live, "mv b c; touch -d 2001-02-03 c")
+    cli("plan", "apply", live, "--path", "tools/a", "--yes")
+    committing = made("open", "shop")
+    shell(committing, "echo 1 > kept; git add kept; git commit -qm Keep")
+
     site.provider.will(call("read_file", path="index"), strategy(), put("hello", confidence=0.5))
     talking = made("use", "ask", "site", "--automation-profile", "careful")
 
@@ -125,6 +135,9 @@ def fill(site):
         ["plan", "apply", driven, "--yes"],
         ["plan", "step", forked, "--", "cat", "index"],
         ["plan", "cancel", in_place],
+        ["plan", "step", live, "--", "date", "-u", "-r", "c", "+%F"],
+        ["plan", "apply", live, "--yes"],
+        ["plan", "apply", committing, "--yes", "--branch", "kept", "--keep-commits"],
         ["plan", "approve", steps(talking)[-1]],
         ["plan", "apply", talking, "--yes"],
         ["plan", "use", "change", "shop", "--arg", "word=new"],

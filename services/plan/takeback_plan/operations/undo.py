@@ -148,7 +148,7 @@ def _conflict_error(
         if any(_is_in_the_way(lease, record, each) for each in conflicts[:_CONFLICTS_TRACED])
     ]
     labels = [decision_label(record.decision) for record in writers]
-    culprit = "whichever of those changed the same lines" if len(writers) > 1 else "that"
+    culprit = "whichever of those is in the way" if len(writers) > 1 else "that"
     return FailedPreconditionError(
         Reason.UNDO_CONFLICT,
         f"Cannot undo {decision_label(target.decision)}: {conflicts_in_words(conflicts)}, last by "
