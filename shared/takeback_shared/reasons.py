@@ -428,8 +428,8 @@ class Reason(StrEnum):
 
     NOT_REBASABLE = auto()
     """The plan works in place, so it has other people's changes already. Or it has a rehearsal, and its model has
-    not finished.
-    Next: Apply it as it is, or let the model finish."""
+    not finished, or an Apply in phases has committed statements that would run again.
+    Next: Apply it as it is, let the model finish, or undo the steps that changed the database."""
 
     NOT_REVERTIBLE = auto()
     """The plan was delivered as a branch, or it changed a database.

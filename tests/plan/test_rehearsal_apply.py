@@ -76,3 +76,28 @@ def test_an_apply_in_phases_needs_leave_says_how_far_it_got_and_goes_on_from_the
     assert (standing(applied), applied.HasField("apply_phases"), applied.warnings) == ("apply applied", False, [])
     assert production.run(PARENTS) == ["new", "new"]
     assert standing(plan.apply()) == "apply applied"
+
+
+@pytest.mark.slow
+def test_a_phase_that_is_committed_is_never_repeated_by_running_its_step_again(api, postgres):
+    production = Production(api, postgres)
+    plan = production.plan()
+    index = psql("CREATE UNIQUE INDEX CONCURRENTLY by_name ON child (name)", "index")
+    for step in (write("a", "1", "a"), psql("UPDATE parent SET name = name || '!'", "shout"), index):
+        plan.step(step)
+    production.run("INSERT INTO child VALUES (1, 'a')")
+    assert plan.apply(in_phases=True).apply_phases.committed == 1
+    production.run("DELETE FROM child")
+
+    for each in (plan, plan.fork(plan.view.head_checkpoint_id)):
+        with refused("NOT_REBASABLE", "a second time"):
+            each.rebase()
+    api.UndoDecision(decision_id=plan["a"].decision_id, replay=True)
+    assert "might repeat them" in plan.apply(in_phases=True).error.message
+
+    plan.undo("index")
+    plan.undo("shout")
+    plan.rebase()
+    plan.step(index)
+    assert standing(plan.apply(in_phases=True)) == "apply applied"
+    assert (production.run(PARENTS), production.run(INDEXES)) == (["old!"], ["by_name"])

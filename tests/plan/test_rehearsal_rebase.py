@@ -69,9 +69,9 @@ def test_work_that_cannot_run_again_is_merged_and_statements_that_no_longer_fit_
     assert (text.path, statements.resource) == (b"text", "db")
     assert (plan.files()["id"], "<<<<<<< plan" in plan.files()["text"]) == ("2\n", True)
     plan.step(write("text", "both\n"))
-    assert "the statements of its step are left out" in plan.apply().error.message
     plan.step(sh(FAMILY))
-    assert standing(plan.apply()) == "apply applied"
+    assert "all statements of its step are left out" in plan.apply().error.message
+    assert standing(plan.apply(accept_unmarked_conflicts=True)) == "apply applied"
     assert production.run(PARENTS) == ["old", "theirs", "later", "ours"]
     assert production.run("SELECT name FROM child ORDER BY 1") == ["new", "typed", "typed", "typed"]
 

@@ -5,7 +5,7 @@ import pytest
 
 from takeback_sandbox.databases.engine import DatabaseLimits
 from takeback_sandbox.rehearsal.replay import apply
-from tests.rehearsal.support import psql_command, python_command
+from tests.rehearsal.support import Rehearsing, psql_command, python_command
 
 NEW_USER = "INSERT INTO users (email) VALUES ('eve@example.com')"
 THEIR_USER = "INSERT INTO users (email) VALUES ('theirs@example.com')"
@@ -63,6 +63,11 @@ CONFLICTS = {
         """),
         THEIR_USER,
         "would now return 3 rows, not 2",
+    ),
+    "what was copied out has changed": (
+        psql_command("\\copy users (seen) to seen.csv csv\nUPDATE users SET seen = 0"),
+        "UPDATE users SET seen = 7 WHERE id = 1",
+        "would now return other values",
     ),
     "more rows match": (psql_command("UPDATE users SET seen = 0"), THEIR_USER, "update 3 rows, not 2 (a drift of 50%)"),
     "a cascade reaches more": (
@@ -144,6 +149,31 @@ def test_rows_that_are_saved_whole_do_not_overwrite_a_newer_time_or_uuid(plan, r
     assert "would now return other values" in plan.conflict()
     real.do("UPDATE visits SET key_id = md5('')::uuid")
     plan.applied()
+
+
+def test_a_time_in_the_future_is_compared_unless_the_server_may_have_taken_it_from_the_clock(plan, real):
+    plan.psql("""
+        UPDATE visits SET at = '2999-01-01' WHERE id = 2;
+        CREATE FUNCTION visit() RETURNS void LANGUAGE sql AS 'UPDATE visits SET local = now() WHERE id = 3';
+        SELECT visit();
+    """)
+    plan.psql("SELECT at, local FROM visits; UPDATE visits SET day = NULL")
+    plan.applied()
+
+    real.do("UPDATE visits SET at = '2999-01-01'")
+    plan = Rehearsing(plan.services, *plan.resources)
+    plan.psql("SELECT at, local FROM visits; UPDATE visits SET day = NULL")
+    real.do("UPDATE visits SET at = '2998-01-01' WHERE id = 1")
+    assert "would now return other values" in plan.conflict()
+
+
+def test_a_step_may_dump_the_database_before_it_writes(plan, real):
+    plan.shell(
+        "pg_dump > backup.sql && "
+        + psql_command("COPY users TO STDOUT (FORMAT binary) \\g /dev/null\nDELETE FROM orders")
+    )
+    plan.applied()
+    assert real.do("TABLE orders") == []
 
 
 def test_a_reviewer_may_allow_counts_to_drift(plan, real):

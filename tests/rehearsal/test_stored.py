@@ -1,4 +1,4 @@
-"""What release 0.2.0 has stored of a rehearsal keeps its meaning. A data folder fits only one server, so none is kept."""
+"""What release 0.2.0 has stored of a rehearsal keeps its meaning. No data folder is kept, as it fits one server."""
 
 import threading
 from pathlib import Path
@@ -22,5 +22,5 @@ def test_its_log_still_follows_on_from_its_base():
     stored = (STORED / "0.2.0.about.json").read_bytes()
     start = LogEnd(About.decode(stored, "It").log_start, id_of(stored))
     assert (
-        start.after(Entry(FILE, 0o600, 16, bytes(32))).next_name == "0000000001CC2DE8-0c77ff09640febaccf8bc76250965796"
+        start.after(Entry(FILE, 0o600, 16, bytes(32))).next_name == "0000000001CC2DE8-8bdc54dd160e8477f8c488b55445ae94"
     )

@@ -14,6 +14,7 @@ from takeback_client.cli.views.paths import show_more_count, show_paths
 from takeback_client.cli.views.plans import exit_status, show_conflicts, show_problems_and_next
 from takeback_client.json_form import as_json
 from takeback_client.plans import Plan
+from takeback_client.presentation.copies import phases_so_far
 from takeback_client.presentation.hosts import side_effect_text
 from takeback_client.presentation.text import Printable, Styled
 from takeback_client.presentation.words import counted
@@ -102,6 +103,8 @@ def report_revision(
         invocation.notes.warning(
             "What is applied already stays written. Where this takes it back, so does the diff now."
         )
+    if phases := phases_so_far(plan.latest):
+        invocation.notes.warning(f"This is only about the plan's copy. The real database keeps its phases: {phases}.")
     if dry_run:
         return 0
     show_problems_and_next(invocation, plan)

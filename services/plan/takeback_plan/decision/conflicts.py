@@ -23,7 +23,7 @@ def conflicts_after_run(
     run = record.run
     if not run.changed_path_count and not new:
         return known
-    conflicts = {(each.resource, each.path): _unless_made_good(clients, each, record) for each in known}
+    conflicts = {(each.resource, each.path): each for each in known}
     for conflict in new:
         conflicts[conflict.resource, conflict.path] = conflict.replace(checkpoint_id=run.after_checkpoint_id)
     if any(each.status == "marked" for each in known):
@@ -53,14 +53,6 @@ def conflicts_in_part(
         if (each.resource, each.path) in reached or (each.lost_statements and each.resource in resources)
     ]
     return _with_status(clients, conflicts, checkpoint_id)
-
-
-def _unless_made_good(clients: ServiceClients, conflict: MergeConflict, record: RunRecord) -> MergeConflict:
-    """Only a new step on the database can stand for statements that were lost."""
-    is_new_step = record.decision.HasField("step") and not record.run_state.replayed_run_id
-    if conflict.lost_statements and is_new_step and clients.changes_resource(record.run, conflict.resource):
-        return conflict.replace(status="resolved")
-    return conflict
 
 
 def _markers_carried_elsewhere(clients: ServiceClients, run: Run) -> Iterator[MergeConflict]:

@@ -86,7 +86,7 @@ def _lost_statements(conflict: Conflict) -> MergeConflict:
     return MergeConflict(
         resource=conflict.resource,
         path=conflict.path,
-        reason=f"{conflict.reason}, so the statements of its step are left out",
+        reason=f"{conflict.reason}, so all statements of its step are left out",
         status="unmarked",
         lost_statements=True,
     )

@@ -71,6 +71,7 @@ def inherit_from(store: PlanStore, source: PlanRecord) -> tuple[Plan, PlanDefini
         automation_profile=source.public.automation_profile,
         effective_profile_snapshot=source.profile,
         warnings=apply_phases.warnings(source),
+        apply_phases=source.public.apply_phases if source.public.HasField("apply_phases") else None,
     )
     return template, definition
 

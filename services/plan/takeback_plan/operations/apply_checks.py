@@ -219,6 +219,11 @@ def _remedy_for_rehearsal(lease: PlanLease, conflict: Conflict) -> str:
     remedy = f"Run the steps again on a new copy with `takeback plan rebase {short_id(lease.plan_id)}`"
     if lease.plan.in_place:
         remedy = "A plan that works in place cannot be rebased. Cancel it and start another"
+    elif lease.plan.public.HasField("apply_phases"):
+        remedy = (
+            "Undo the steps that changed the database, take a new copy with "
+            f"`takeback plan rebase {short_id(lease.plan_id)}` and run what is still to do"
+        )
     if _DRIFT.search(conflict.reason):
         return f"{remedy}, or accept the difference with `allow_drift_percent`."
     return f"{remedy}, or fix the data."
@@ -267,6 +272,10 @@ def require_resolved(conflicts: Sequence[MergeConflict], intent: Apply) -> None:
         return
     marked = [full_path(each.resource, each.path) for each in conflicts if each.status == "marked"]
     remedy = "Resolve each with a step."
+    if any(each.lost_statements for each in conflicts):
+        remedy += (
+            " Statements that were left out stay a conflict, since only you can tell whether a step replaces them."
+        )
     if marked:
         remedy += f" Conflict markers are still in {paths_in_message(marked)}."
     if len(marked) < len(unresolved):

@@ -52,9 +52,10 @@ def check(plan: PlanRecord) -> None:
 def carry_out(lease: PlanLease, workspace: PlanWorkspace, intent: Rebase) -> None:
     """One commit records it all. Until then the workspace is marked dirty, so a failure leaves the plan as it was."""
     workspace.ensure_open()
-    base = _take_new_base(lease, workspace)
     with lease.store.run_log() as run_log:
         start, later = _start_and_later_steps(run_log, lease.plan)
+    _require_nothing_committed(lease, later)
+    base = _take_new_base(lease, workspace)
     warnings = list(_warnings(lease, later, base))
     with lease.transaction() as tx:
         placement.mark_dirty(tx.plan)
@@ -110,6 +111,23 @@ def end_replay(tx: PlanTransaction) -> None:
         events.warn(tx.plan, [warning])
     if position.pause_after_replay:
         lifecycle.wait_after_move(tx.plan)
+
+
+def _require_nothing_committed(lease: PlanLease, later: Sequence[RunRecord]) -> None:
+    if not lease.plan.public.HasField("apply_phases"):
+        return
+    writers = [
+        decision_label(each.decision)
+        for each in reversed(later)
+        if any(lease.clients.changes_resource(each.run, name) for name in lease.plan.rehearsals)
+    ]
+    if writers:
+        raise FailedPreconditionError(
+            Reason.NOT_REBASABLE,
+            "An Apply in phases has committed some of this plan's statements, and a rebase would run them a second "
+            f"time. Fix the data and apply again. Or undo {join_first(writers)}, in that order, then rebase, and run "
+            "what is still to do.",
+        )
 
 
 def _take_new_base(lease: PlanLease, workspace: PlanWorkspace) -> Base:

@@ -120,6 +120,7 @@ class RehearsalLibrary:
                 log_start=seeded.log_start,
                 highest_table=seeded.highest_table,
                 settings=seeded.settings,
+                schema_only=request.schema_only,
             )
             (draft / "files" / ABOUT).write_bytes(about.encode())
             report(f"Saving the copy of {resource.name}.")

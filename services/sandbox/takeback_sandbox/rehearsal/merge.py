@@ -38,6 +38,6 @@ def plan_merge(files: RehearsalFiles, changes: Sequence[Change]) -> RehearsalMer
         edits |= {path: None for path in state.others if path.startswith(LOG) and path > removed_log[0]}
     are_removed = all(change.new is None and state.entry_at(change.path) == change.old for change in entries)
     if not (removed_log and are_removed and files.leaves_them_whole(edits)):
-        reason = "has statements that cannot be moved past others; correct its step instead"
+        reason = "has statements that later ones rest on"
         raise ConflictError([Conflict(change.path, reason) for change in entries])
     return RehearsalMerge(edits)

@@ -32,6 +32,7 @@ from takeback_sandbox.rehearsal.review.entry import Committed, Past, make_entry
 from takeback_sandbox.rehearsal.review.rows import EarlierRows
 from takeback_sandbox.rehearsal.state import LOG, RECORDINGS, RehearsalFiles
 
+_WITHOUT_ROWS = "The copy has the schema only, so these counts, losses and times leave out all real rows."
 _WAIT_SECONDS = 2
 # Its commit has the server write out the log up to there.
 _RESTORE_POINT = """
@@ -218,6 +219,8 @@ class RecordedCopy:
     def _add_entry(self, additions: Additions, committed: Committed) -> None:
         past = Past(self.copy.about.highest_table, self._earlier_rows, self._files.statements, self._connect_to_past)
         statement, header = make_entry(self._connection, committed, past)
+        if self.copy.about.schema_only:
+            statement.notes.append(_WITHOUT_ROWS)
         whole = additions.new_path()
         with whole.open("wb") as file, committed.recording.open("rb") as body:
             write_record(file, Record(header=header))

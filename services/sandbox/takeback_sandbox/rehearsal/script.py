@@ -84,6 +84,8 @@ def _run(connection: PostgresConnection, statement: ScriptStatement, timeout: fl
     rows = ReturnedRows()
     data = [statement.copy_data.encode()] if statement.copy_data else []
     for part in connection.stream_bound(statement.sql.encode(), [], [], [], copy_data=data, timeout=timeout):
+        if isinstance(part, bytes):
+            continue
         columns = range(part.nfields)
         if not rows.columns:
             rows.columns = [_text(part.fname(index)) or "" for index in columns]

@@ -384,6 +384,8 @@ class RecordedRows(_message.Message):
     TIME_COLUMNS_FIELD_NUMBER: _builtins.int
     SEED_TIME_FIELD_NUMBER: _builtins.int
     TIMES_DIGEST_FIELD_NUMBER: _builtins.int
+    PLAIN_TIME_COLUMNS_FIELD_NUMBER: _builtins.int
+    PLAIN_TIMES_DIGEST_FIELD_NUMBER: _builtins.int
     count: _builtins.int
     """How many the client read."""
     digest: _builtins.int
@@ -394,6 +396,8 @@ class RecordedRows(_message.Message):
     """When the database was copied, in microseconds since 1970. A later time may have come from the clock."""
     times_digest: _builtins.int
     """As `digest`, but with those of each row's times that are earlier."""
+    plain_times_digest: _builtins.int
+    """As `digest`, but with all times of those columns."""
     @_builtins.property
     def compared_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The positions of the columns in `digest`."""
@@ -414,6 +418,10 @@ class RecordedRows(_message.Message):
     def time_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The positions of the columns that hold a table's dates and timestamps."""
 
+    @_builtins.property
+    def plain_time_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Those of `time_columns` that no default, trigger or stored function can fill from the clock."""
+
     def __init__(
         self,
         *,
@@ -427,10 +435,12 @@ class RecordedRows(_message.Message):
         time_columns: _abc.Iterable[_builtins.int] | None = ...,
         seed_time: _builtins.int = ...,
         times_digest: _builtins.int = ...,
+        plain_time_columns: _abc.Iterable[_builtins.int] | None = ...,
+        plain_times_digest: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assigned_columns", b"assigned_columns", "assigned_values", b"assigned_values", "compared_columns", b"compared_columns", "count", b"count", "digest", b"digest", "first_row", b"first_row", "is_partial", b"is_partial", "seed_time", b"seed_time", "time_columns", b"time_columns", "times_digest", b"times_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assigned_columns", b"assigned_columns", "assigned_values", b"assigned_values", "compared_columns", b"compared_columns", "count", b"count", "digest", b"digest", "first_row", b"first_row", "is_partial", b"is_partial", "plain_time_columns", b"plain_time_columns", "plain_times_digest", b"plain_times_digest", "seed_time", b"seed_time", "time_columns", b"time_columns", "times_digest", b"times_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -16,7 +16,7 @@ def record(plan: PlanDraft, progress: PhaseProgress) -> None:
         doubt = ", and perhaps all or part of the next," if progress.next_in_doubt else ""
         warning = (
             f"{_WARNING} {progress.committed:,} of {progress.count:,} phases{doubt} to the database. "
-            "That stays written: no rollback or cancel takes it back."
+            "That stays written: no undo, rollback or cancel takes it back."
         )
         events.drop_warnings(plan, _WARNING)
         events.warn(plan, [warning])

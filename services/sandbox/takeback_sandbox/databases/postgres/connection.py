@@ -140,8 +140,8 @@ class PostgresConnection:
         binary_results: bool = False,
         copy_data: Iterable[bytes],
         timeout: float,
-    ) -> Iterator[PGresult]:
-        """The same with parameters. A `COPY` gets `copy_data`, and what it sends is passed over."""
+    ) -> Iterator[PGresult | bytes]:
+        """The same with parameters. A `COPY` gets `copy_data`, and each row that it sends comes as bytes."""
 
         def send() -> None:
             self._pq.send_query_params(statement, values, types, formats, int(binary_results))
@@ -153,7 +153,7 @@ class PostgresConnection:
                 if result.status == pq.ExecStatus.COPY_IN:
                     self._send_copy_data(copy_data, deadline)
                 elif result.status == pq.ExecStatus.COPY_OUT:
-                    self._skip_copy_data(deadline)
+                    yield from self._copied_rows(deadline)
                 else:
                     yield result
             except psycopg.OperationalError as failure:
@@ -172,10 +172,15 @@ class PostgresConnection:
             self._wait(select.POLLOUT, deadline)
         self._flush(deadline)
 
-    def _skip_copy_data(self, deadline: float) -> None:
-        while (size := self._pq.get_copy_data(1)[0]) >= 0:
+    def _copied_rows(self, deadline: float) -> Iterator[bytes]:
+        while True:
+            size, row = self._pq.get_copy_data(1)
+            if size < 0:
+                return
             if size == 0:
                 self._wait(select.POLLIN, deadline)
+            else:
+                yield bytes(row)
 
     def _flush(self, deadline: float) -> None:
         while self._pq.flush():

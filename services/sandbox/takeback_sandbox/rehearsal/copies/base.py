@@ -40,6 +40,7 @@ class About(Stored):
     highest_table: int
     settings: dict[str, str]
     """Those that were set for the database."""
+    schema_only: bool
 
 
 def id_of(about: bytes) -> str:

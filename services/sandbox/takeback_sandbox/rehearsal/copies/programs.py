@@ -60,8 +60,9 @@ def find_programs(major: int, first_folders: Sequence[Path]) -> ServerPrograms:
     found = f"only those of version {others}" if others else "none"
     raise ProgramsMissingError(
         f"it needs the server programs of PostgreSQL {major}, and this machine has {found}. Install them (the package "
-        f"postgresql-{major} on Debian, or postgresql={major} from conda-forge), and name their bin folder in "
-        "TAKEBACK_POSTGRESQL_DIRS unless it is on the PATH or in a usual place"
+        f"postgresql-{major} on Debian, or postgresql={major} from conda-forge). If they are neither on the PATH nor "
+        "in a usual place, set TAKEBACK_POSTGRESQL_DIRS='[\"BIN_FOLDER\"]' and restart the services, on one machine "
+        "with `takeback daemon stop`"
     )
 
 

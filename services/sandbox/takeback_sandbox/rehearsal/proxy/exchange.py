@@ -160,6 +160,8 @@ class Exchange:
         match message[:1], first:
             case b"D", Run() as run:
                 run.add_row(message, self._session.catalog)
+            case b"d", Run() as run:
+                run.add_copied_row(message[5:])
             case b"C" | b"s" | b"I", Run() as run:
                 self._awaited.popleft()
                 self._session.answered(run, wire.first_text(message).decode() if message[:1] == b"C" else "")

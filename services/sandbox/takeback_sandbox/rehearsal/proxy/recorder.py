@@ -19,10 +19,10 @@ from takeback_sandbox.rehearsal.proxy.buffer import RecordBuffer
 from takeback_sandbox.rehearsal.proxy.exchange import Exchange
 from takeback_sandbox.rehearsal.proxy.run import UserType
 from takeback_sandbox.rehearsal.proxy.session import Session
-from takeback_sandbox.rehearsal.proxy.wire import ProtocolError
+from takeback_sandbox.rehearsal.proxy.wire import FIRST_USER_TYPE, ProtocolError
 from takeback_sandbox.rehearsal.recording.file import write_record
 from takeback_sandbox.rehearsal.recording.sequences import all_positions
-from takeback_sandbox.rehearsal.recording.shapes import Role, Shape
+from takeback_sandbox.rehearsal.recording.shapes import CLOCK_FUNCTIONS, Role, Shape
 from takeback_shared.errors import TakebackError
 
 _T = TypeVar("_T")
@@ -32,6 +32,15 @@ _RANDOM_COLUMNS = """
 SELECT to_json(ARRAY(
   SELECT adnum FROM pg_attrdef, regexp_matches(adbin::text, ':funcid ([0-9]+)', 'g') called
   JOIN pg_proc p ON p.oid = called[1]::oid WHERE adrelid = {table} AND provolatile <> 'i'))
+"""
+_PLAIN_COLUMNS = """
+SELECT to_json(ARRAY(
+  SELECT attnum FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
+  WHERE c.oid = {table} AND relkind IN ('r', 'p') AND NOT atthasdef AND atttypid < {first_user_id}
+  AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)
+  AND lower(attname) <> ALL (ARRAY(
+    SELECT unnest(words) FROM pg_proc p, regexp_split_to_array(lower(prosrc), '\\W+') words
+    WHERE p.oid >= {first_user_id} AND words && {clock}::text[]))))
 """
 _COMMITTING_PROCEDURES = """
 SELECT to_json(EXISTS (
@@ -112,6 +121,7 @@ class Recorder:
         self._connections: set[RecordedConnection] = set()
         self._session_numbers = itertools.count(1)
         self._random_columns: dict[int, Collection[int]] = {}
+        self._plain_columns: dict[int, Collection[int]] = {}
         self._user_types: dict[int, UserType] = {}
         self._wasted: list[SequenceRange] = []
         self._written_bytes = 0
@@ -212,6 +222,12 @@ class Recorder:
             self._random_columns[table] = self.connection.value(_RANDOM_COLUMNS.format(table=table))
         return self._random_columns[table]
 
+    def plain_columns(self, table: int) -> Collection[int]:
+        if table not in self._plain_columns:
+            query = _PLAIN_COLUMNS.format(table=table, first_user_id=FIRST_USER_TYPE, clock=array([*CLOCK_FUNCTIONS]))
+            self._plain_columns[table] = self.connection.value(query)
+        return self._plain_columns[table]
+
     def user_type(self, type_id: int) -> UserType:
         if type_id not in self._user_types:
             found = self.connection.value(_TYPE.format(type_id=type_id))
@@ -238,6 +254,7 @@ class Recorder:
         if changes_schema:
             self.changes_schema = True
             self._random_columns.clear()
+            self._plain_columns.clear()
 
     def note_rollback(self) -> None:
         self.has_rolled_back = True

@@ -54,6 +54,9 @@ class Catalog(Protocol):
     def random_columns(self, table: int) -> Collection[int]:
         """The numbers of a table's columns whose default is left to chance."""
 
+    def plain_columns(self, table: int) -> Collection[int]:
+        """The numbers of a table's columns that only a client's own statement can fill from the clock."""
+
     def user_type(self, type_id: int) -> UserType: ...
 
 
@@ -112,6 +115,12 @@ class Run:
             self._rows = self._choose_columns(len(cells), catalog)
         self._rows.add(cells, self._types)
 
+    def add_copied_row(self, row: bytes) -> None:
+        """It is compared whole, since `COPY` does not say what its columns are."""
+        if self.compares_rows:
+            self._rows = self._rows or RowSummer(RecordedRows(), binary=False)
+            self._rows.add_encoded(row)
+
     def records(self) -> Iterator[Record]:
         request = self.request
         request.has_copy_data = self.shape.copies_in
@@ -146,6 +155,8 @@ class Run:
             if each.type_id in TIME_TYPES:
                 if each.type_id in DATED_TYPES and each.table and not self.shape.uses_clock:
                     columns.time_columns.append(index)
+                    if each.column in catalog.plain_columns(each.table):
+                        columns.plain_time_columns.append(index)
             elif self._is_left_to_chance(each, catalog):
                 columns.assigned_columns.append(index)
             else:

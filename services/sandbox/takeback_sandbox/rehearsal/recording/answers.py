@@ -34,15 +34,18 @@ class RowSummer:
         self._compared = list(like.compared_columns)
         self._assigned = list(like.assigned_columns)
         self._times = list(like.time_columns)
+        self._plain_times = list(like.plain_time_columns)
         self._binary = binary
         self._rows = RecordedRows(
             compared_columns=self._compared,
             assigned_columns=self._assigned,
             time_columns=self._times,
+            plain_time_columns=self._plain_times,
             seed_time=like.seed_time,
         )
         self._digest = 0
         self._times_digest = 0
+        self._plain_times_digest = 0
         self.count = 0
 
     @property
@@ -63,10 +66,12 @@ class RowSummer:
         if self._times:
             times = [self._if_before_copy(cells[index], types[index]) for index in self._times]
             self._times_digest += _hash(encoded + _encode(times))
+        if self._plain_times:
+            self._plain_times_digest += _hash(encoded + _encode([cells[index] for index in self._plain_times]))
         self.add_encoded(encoded)
 
     def add_encoded(self, compared: bytes) -> None:
-        """For a row after the first, if it has no assigned column: the compared cells, as the protocol sends them."""
+        """Quicker than `add`, for a row that is compared whole. It takes the cells as the protocol sends them."""
         self._digest += _hash(compared)
         self.count += 1
 
@@ -74,6 +79,7 @@ class RowSummer:
         self._rows.count = self.count
         self._rows.digest = self._digest % (1 << 64)
         self._rows.times_digest = self._times_digest % (1 << 64)
+        self._rows.plain_times_digest = self._plain_times_digest % (1 << 64)
         return self._rows
 
     def _if_before_copy(self, cell: bytes | None, type_id: int) -> bytes | None:

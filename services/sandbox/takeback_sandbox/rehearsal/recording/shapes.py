@@ -160,6 +160,8 @@ class Shape:
             return self.start[0] not in ("explain", "create")
         if self.role is not Role.QUERY or self.reads_catalog or self.start[0] == "explain":
             return False
+        if self.start[0] == "copy" and self.start[1] != "(":
+            return True
         return self.start[0] in ("fetch", "table", "execute") or bool(self.names & {"from", "currval", "lastval"})
 
 

@@ -1,7 +1,7 @@
 """The durable record of the phases that an Apply has committed before its last one.
 
 A phase is known by the recorded transaction with which it ends. So a fork, which has the same recordings, does not
-run it again, and a rebased plan, which has new ones, starts from its beginning.
+run it again, and a rebased plan, whose new copy holds it, starts from its beginning.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from takeback.type.v1.workspace_pb2 import PhaseProgress
+from takeback_sandbox.entries import Conflict, ConflictError
 from takeback_sandbox.store.tables import phases
 from takeback_shared.db.database import Database, changes_a_row
 from takeback_shared.errors import AbortedError
@@ -32,10 +33,16 @@ class PhaseLog:
         self._database = database
 
     def take_up(self, workspace_id: str, recording_ids: Sequence[str], count: int) -> list[Phase]:
-        """The phases of these recordings, in order. From now on they are the workspace's, and no others are."""
+        """The phases of these recordings, in order, which are the workspace's from now on.
+
+        Raises `ConflictError` if it has committed others. Its recordings may be the same steps, run a second time.
+        """
         of_recordings = phases.c.recording_id.in_(recording_ids)
+        others = phases.select().filter_by(workspace_id=workspace_id).where(phases.c.phase_count > 0, ~of_recordings)
         with self._database.write() as connection:
-            connection.execute(phases.update().filter_by(workspace_id=workspace_id).values(phase_count=0))
+            if connection.execute(others).first():
+                problem = "was rehearsed without phases that an earlier Apply has committed, and might repeat them"
+                raise ConflictError([Conflict(b"", problem)])
             connection.execute(
                 phases.update().where(of_recordings).values(workspace_id=workspace_id, phase_count=count)
             )

@@ -12,7 +12,7 @@ from takeback.sandbox.v1.recording_pb2 import Record, RecordedRequest, RecordedR
 from takeback_sandbox.databases.output import brief, count
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, ServerError
 from takeback_sandbox.rehearsal.recording.answers import RowSummer, readable
-from takeback_sandbox.rehearsal.recording.shapes import shape_of
+from takeback_sandbox.rehearsal.recording.shapes import Role, shape_of
 from takeback_sandbox.rehearsal.replay.assigned import AssignedValues, has_other_references
 from takeback_sandbox.rehearsal.replay.difference import DifferenceError, drift_problem
 
@@ -47,7 +47,9 @@ def send(connection: PostgresConnection, request: RecordedRequest, copy_data: It
         copy_data=copy_data,
         timeout=timeout,
     ):
-        if result.status != pq.ExecStatus.SINGLE_TUPLE:
+        if isinstance(result, bytes):
+            summer.add_encoded(result)
+        elif result.status != pq.ExecStatus.SINGLE_TUPLE:
             tag = result.command_status or b""
         elif request.HasField("rows") and not (recorded.is_partial and summer.count == recorded.count):
             if result.nfields < width:
@@ -63,11 +65,12 @@ class Sender:
     def __init__(self, drift_percent: float) -> None:
         self._drift_percent = drift_percent
         self._assigned = AssignedValues()
-        self._compares_times = True
+        self._has_stored_the_clock = False
+        self._has_backdated = False
 
     def skip(self, request: RecordedRequest) -> None:
         """An earlier Apply has run it, and what that assigned is not known."""
-        self._compares_times &= not shape_of(request.sql).may_backdate
+        self._note_clock(request)
         self._assigned.learn(
             request.rows.assigned_values if request.tag.startswith("INSERT") else (), (), are_new=False
         )
@@ -75,7 +78,7 @@ class Sender:
     def replay(self, connection: PostgresConnection, request: RecordedRequest, following: Iterator[Record]) -> None:
         """Raises `DifferenceError`. `following` has the records after the request."""
         shape = shape_of(request.sql)
-        self._compares_times &= not shape.may_backdate
+        self._note_clock(request)
         self._assigned.put_into(request)
         data = copy_data_from(following) if request.has_copy_data else iter(())
         try:
@@ -92,13 +95,23 @@ class Sender:
         are_new = request.tag.startswith("INSERT") or shape.uses_chance
         self._assigned.learn(request.rows.assigned_values, answer.rows.assigned_values, are_new=are_new)
 
+    def _note_clock(self, request: RecordedRequest) -> None:
+        shape = shape_of(request.prepare or request.sql)
+        self._has_stored_the_clock |= shape.role is Role.WRITE and shape.uses_clock
+        self._has_backdated |= shape.may_backdate
+
+    def _has_other_times(self, rehearsed: RecordedRows, found: RecordedRows) -> bool:
+        """Among those that the plan cannot have taken from the clock."""
+        if not self._has_stored_the_clock and rehearsed.plain_times_digest != found.plain_times_digest:
+            return True
+        return not self._has_backdated and rehearsed.times_digest != found.times_digest
+
     def _problem(self, request: RecordedRequest, answer: Answer) -> str:
         if request.error_code:
             return f"would no longer fail with {request.error_code}, which its client acted on"
         if request.HasField("rows") and (problem := _rows_problem(request.rows, answer.rows)):
             return problem
-        has_other_times = self._compares_times and request.rows.times_digest != answer.rows.times_digest
-        if has_other_times or has_other_references(request.rows, answer.rows):
+        if self._has_other_times(request.rows, answer.rows) or has_other_references(request.rows, answer.rows):
             return "would now return other values"
         if not request.compares_tag or request.tag in ("", answer.tag):
             return ""
