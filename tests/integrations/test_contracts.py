@@ -16,6 +16,8 @@ INTERNAL = {"ProcessService", "TransferService", "OutcomeService"}
 INTERNAL_RPCS = {"DeriveCheckpoint", "KeepEffects", "ListEffects", "CheckDecisions", "NextBoundary", "EndQuietCall"}
 # By these the plan service keeps track of namespaces. Only a service may call them too.
 INTERNAL_RPCS |= {"AssignPlans", "MeasureNamespace"}
+# With this it opens a workspace that needs a database copied.
+INTERNAL_RPCS |= {"OpenWithProgress"}
 
 
 @pytest.fixture(scope="module")

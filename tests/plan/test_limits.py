@@ -6,11 +6,15 @@ from contextlib import closing
 
 import pytest
 
+from takeback.checkpoint.v1.content_pb2 import ListChangesRequest, ReadContentRequest
+from takeback.checkpoint.v1.content_pb2_grpc import ContentServiceStub
 from takeback.plan.v1.action_pb2 import Action
 from takeback.plan.v1.decision_pb2 import Reasoning
 from takeback.type.v1.step_pb2 import Step
+from takeback_client.presentation.statements import parse_statement
 from takeback_plan.domain import profiles
 from takeback_sandbox.files import folder
+from takeback_shared.contracts.statements import count_rows
 from tests.support.plans import eventually, refused, sh, sql, status, write
 
 MIB = 1 << 20
@@ -104,13 +108,25 @@ def test_the_length_of_a_command_and_of_its_output(api):
     assert cut.run.output_truncated is True
 
 
-def test_the_rows_that_a_statement_changes(api, tmp_path):
+def test_the_rows_that_are_listed_for_a_statement(api, tmp_path):
     with closing(sqlite3.connect(tmp_path / "db")) as database:
         database.execute("CREATE TABLE t (n INTEGER PRIMARY KEY)")
     plan = api.run(database=f"sqlite:///{tmp_path}/db")
     insert = "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c LIMIT {}) INSERT INTO t SELECT n FROM c"
-    assert b"Split it into several steps" in plan.step(sql(insert.format(10_001))).output
-    assert status(plan.step(sql(insert.format(10_000)))) == "succeeded"
+    content = api.services.stub(ContentServiceStub)
+    listed = []
+    for count in (10_000, 10_001):
+        run = plan.step(sql(insert.format(count))).run
+        request = ListChangesRequest(
+            from_checkpoint_id=run.before_checkpoint_id, to_checkpoint_id=run.after_checkpoint_id
+        )
+        (change,) = content.ListChanges(request).changes
+        pieces = content.ReadContent(ReadContentRequest(content_id=change.new_entry.content_id))
+        (table,) = parse_statement(b"".join(piece.data for piece in pieces)).tables
+        assert count_rows([table]).inserted == count
+        listed.append(len(table.rows))
+        plan.rollback(run.before_checkpoint_id)
+    assert listed[0] == 10_000 > listed[1]
 
 
 def test_the_size_of_a_file(api, monkeypatch):

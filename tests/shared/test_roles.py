@@ -124,7 +124,9 @@ def test_what_the_roles_must_never_do():
 
     assert changes("viewer") == set()
     assert changes("agent") == {"SubmitStep", "WriteInput", "StopDecision", "CreateCheckpoint", "RollbackPlan"}
-    assert not [name for name in changes("operator") if name.endswith(("Invariant", "Profile", "Project", "Resource"))]
+    definitions = ("Invariant", "Profile", "Project", "Resource")
+    # A refresh only makes the next plan copy the database anew, as a rebase does.
+    assert [name for name in changes("operator") if name.endswith(definitions)] == ["RefreshResource"]
     assert not allowed("admin") & {"RunTool", "Apply", "ApplyCheckpoint", "RestoreCheckpoint", "ReadFiles"}
     assert not allowed("service") & {"ApproveDecision", "ApplyPlan", "CreateInvariant", "CreateResource"}
 
