@@ -174,16 +174,16 @@ class Recorder:
     def wait_for_commits(self, seconds: float) -> bool:
         """Waits until no commit can be under way unseen, except at the end of a statement that is still running."""
         deadline = time.monotonic() + seconds
-        while not self.is_between_commits():
+        while True:
+            # What a client that has gone has left running belongs before the cut.
             is_ending = any(each.has_lost_its_client for each in self._connections)
+            if not is_ending and self.is_between_commits():
+                return True
             if time.monotonic() > deadline + (_ENDING_SECONDS if is_ending else 0):
                 return False
             self.lock.wait(0.02)
-        return True
 
     def is_between_commits(self) -> bool:
-        if any(each.has_lost_its_client for each in self._connections):
-            return False
         busy = [each for each in self._connections if each.may_be_committing]
         if not busy:
             return True
