@@ -201,7 +201,7 @@ def main() -> None:
         heading = machine(folder)
         postgres = Postgres()
         stack.callback(postgres.destroy)
-        small = measure(postgres, folder, rows // 4, 1)
+        small = measure(postgres, folder, rows // 4, options.rounds)
         large = measure(postgres, folder, rows, options.rounds)
         version = psql(large.url, "SHOW server_version").split()[0]
     figures, all_are_met = table(large, small)
