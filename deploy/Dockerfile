@@ -1,5 +1,5 @@
 # One image for all four services. Build it from the repository's top folder:
-#   docker build --file deploy/Dockerfile --tag takeback:0.1.0 .
+#   docker build --file deploy/Dockerfile --tag takeback:0.2.0 .
 FROM python:3.11-slim-bookworm AS requirements
 COPY pyproject.toml ./
 RUN python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \

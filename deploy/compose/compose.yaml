@@ -2,7 +2,7 @@
 name: takeback
 
 x-takeback: &takeback
-  image: takeback:0.1.0
+  image: takeback:0.2.0
   build: {context: ../.., dockerfile: deploy/Dockerfile}
   read_only: true
   tmpfs: [/tmp]
