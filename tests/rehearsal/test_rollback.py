@@ -59,7 +59,7 @@ def test_the_last_work_can_be_undone_and_other_work_is_run_again_on_top(plan, re
     first = plan.checkpoint()
     plan.psql("SET search_path = public; INSERT INTO tags (name) SELECT email FROM users WHERE seen = 5")
     second = plan.checkpoint()
-    assert "cannot be moved" in plan.merge(first, plan.base).conflicts[0].reason
+    assert "later ones rest on" in plan.merge(first, plan.base).conflicts[0].reason
     assert not plan.merge(second, first).conflicts
     assert plan.rows("TABLE tags") == []
     plan.psql("UPDATE users SET seen = 6 WHERE id = 1")
