@@ -23,10 +23,11 @@ from tests.crashes.resources import Resources
 from tests.crashes.victim import Victim
 
 pytestmark = pytest.mark.timeout(1800)
-# No operation of the model asks a language model, lets a plan grow old, or applies only some of its statements.
+# No operation of the model asks a language model, lets a plan grow old, or has a rehearsal.
 KILLED_ELSEWHERE = {
     "plan.model.recorded": "plan/llm/test_command.py",
     "plan.prune.deleted": "plan/test_pruning.py",
+    "plan.rebase.written": "plan/test_rehearsal_rebase.py",
     "sandbox.phase.begun": "rehearsal/test_phases.py",
     "sandbox.phase.committed": "rehearsal/test_phases.py",
 }
