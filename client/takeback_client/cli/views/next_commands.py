@@ -83,9 +83,11 @@ def _templates(plan: plan_pb2.Plan) -> list[NextCommand]:
     rehearsed = rehearsed_resources(plan)
     if situation_of(plan) != "constrained" or not any(each.resource in rehearsed for each in plan.conflicts):
         return usual
+    # A rebase would repeat committed phases, and is refused.
+    again = [] if plan.HasField("apply_phases") else [_REHEARSE_AGAIN]
     if needed_drift(plan):
-        return [_REHEARSE_AGAIN, _ALLOW_DRIFT]
-    return [*usual, _REHEARSE_AGAIN]
+        return [*again, _ALLOW_DRIFT]
+    return [*usual, *again]
 
 
 def _purpose(command: NextCommand, plan: plan_pb2.Plan) -> str:
