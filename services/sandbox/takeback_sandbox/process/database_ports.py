@@ -24,6 +24,7 @@ from takeback_sandbox.process.namespaces import Namespaces
 _SOCKET_FOLDER = "/dev/shm"
 _PASSWORD = "rehearsal"
 _MOST_CONNECTIONS = 128
+_ACCEPT_RETRY_SECONDS = 0.5
 log = logging.getLogger(__name__)
 
 
@@ -45,10 +46,12 @@ class Acceptor:
         self._serve = serve
         self._lock = threading.Lock()
         self._clients: set[socket.socket] = set()
+        self._closed = threading.Event()
         self._thread = threading.Thread(target=self._accept, name="database-port", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
+        self._closed.set()
         self._listener.shutdown(socket.SHUT_RDWR)
         self._thread.join()
         self._listener.close()
@@ -58,15 +61,20 @@ class Acceptor:
                     client.shutdown(socket.SHUT_RDWR)
 
     def _accept(self) -> None:
-        with suppress(OSError):  # That is how it is ended.
-            while True:
+        while True:
+            try:
                 client, _ = self._listener.accept()
-                with self._lock:
-                    if len(self._clients) >= _MOST_CONNECTIONS:
-                        client.close()
-                        continue
-                    self._clients.add(client)
-                threading.Thread(target=self._take, args=[client], name="database-connection", daemon=True).start()
+            except OSError as failure:
+                if self._closed.wait(_ACCEPT_RETRY_SECONDS):
+                    return
+                log.warning("A connection to a rehearsal copy could not be accepted yet: %s", failure)
+                continue
+            with self._lock:
+                if len(self._clients) >= _MOST_CONNECTIONS:
+                    client.close()
+                    continue
+                self._clients.add(client)
+            threading.Thread(target=self._take, args=[client], name="database-connection", daemon=True).start()
 
     def _take(self, client: socket.socket) -> None:
         try:
