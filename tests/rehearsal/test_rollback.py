@@ -1,9 +1,11 @@
 """A checkpoint of a rehearsal is exact."""
 
+import psycopg
 import pytest
 
 from takeback.sandbox.v1.storage_pb2 import ClearCachesRequest
 from takeback.sandbox.v1.storage_pb2_grpc import StorageServiceStub
+from takeback_sandbox.rehearsal.recorded_copy import RecordedCopy
 from takeback_shared.errors import FailedPreconditionError
 from tests.rehearsal.support import PSQL, Rehearsing, add_shop, psql_command, python_command
 from tests.support.plans import eventually
@@ -120,6 +122,28 @@ def test_a_checkpoint_waits_only_for_a_request_that_may_commit_on_the_way(open_r
     if is_deferred:
         assert "later checkpoint" in ran.notices[0].message
         plan.psql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
+    assert len(plan.entries()) == 1
+
+
+def test_an_idle_client_that_leaves_during_a_cut_does_not_put_it_off(plan, monkeypatch):
+    cut = RecordedCopy.cut
+
+    def cut_beside_a_leaving_client(copy, additions):
+        settle = copy._settle_sequences
+        with copy.own_url(is_script=False) as url, monkeypatch.context() as patch:
+            client = psycopg.connect(url)
+
+            def leave_and_settle():
+                client.close()
+                return settle()
+
+            patch.setattr(copy, "_settle_sequences", leave_and_settle)
+            cut(copy, additions)
+        assert client.closed
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RecordedCopy, "cut", cut_beside_a_leaving_client)
+        assert not plan.attempt(psql_command("UPDATE users SET seen = 0")).notices
     assert len(plan.entries()) == 1
 
 
