@@ -95,7 +95,9 @@ HINTS: Mapping[str, Sequence[Hint]] = {
     Reason.QUOTA_EXCEEDED: [
         Hint("That is `takeback checkpoint prune --namespace {namespace} --retention 0`.", {"quota": "stored_bytes"})
     ],
-    Reason.REHEARSAL_FAILED: [Hint("`takeback doctor` shows which PostgreSQL programs rehearsals use.")],
+    Reason.REHEARSAL_FAILED: [
+        Hint("`takeback doctor` shows which PostgreSQL programs rehearsals use.", mentions="The rehearsal copy")
+    ],
     Reason.RESOURCE_EXISTS: [_UPDATE],
     Reason.STRATEGY_UNAVAILABLE: [Hint("Choose it with --strategy.")],
     Reason.UNDO_CONFLICT: _INSTEAD_OF_UNDO,

@@ -162,7 +162,8 @@ def database_error(failure: sa.exc.DBAPIError | sa.exc.TimeoutError) -> Takeback
     cause = getattr(failure, "orig", None)
     sqlite_code = getattr(cause, "sqlite_errorname", "")
     if sqlite_code in _SQLITE_DISK_FULL or getattr(cause, "sqlstate", None) == _POSTGRESQL_DISK_FULL:
-        return ResourceExhaustedError(Reason.DISK_FULL, "The database's disk is full. Free some space, then try again.")
+        message = "The disk of Takeback's own database is full. Free some space, then try again."
+        return ResourceExhaustedError(Reason.DISK_FULL, message)
     if sqlite_code:
         temporary = sqlite_code.startswith(("SQLITE_BUSY", "SQLITE_IOERR", "SQLITE_CANTOPEN"))
     else:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import errno
+import os
+import shutil
 import threading
 import time
 from contextlib import closing
 
-from takeback_sandbox.databases.engine import StatementError
+from takeback_sandbox.databases.engine import DiskFullError, StatementError
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.rehearsal.additions import Additions
 from takeback_sandbox.rehearsal.copies.running import CopyMachinery, RunningCopy
@@ -16,6 +19,10 @@ from takeback_sandbox.rehearsal.state import RehearsalFiles
 from takeback_shared.errors import CancelledError, TakebackError
 from takeback_shared.reasons import Reason
 from takeback_shared.system.disk_space import is_full
+
+# A server that cannot make the next file of its log removes what it had of that, and ends.
+_LEAST_ROOM_BYTES = 32 << 20
+_NO_SPACE = os.strerror(errno.ENOSPC)
 
 
 class ServerKeeper:
@@ -68,9 +75,11 @@ class ServerKeeper:
                         self._files.write(additions.edits, additions)
                         return
                 cause = running.recorder.failure
+            except DiskFullError:
+                cause = _NO_SPACE
             except (StatementError, TakebackError, OSError) as failure:
-                cause = "the disk is full" if is_full(self._files.folder) else str(failure)
-            self._fail(cause if running.copy.server.is_running() else f"its server has ended ({cause})")
+                cause = str(failure)
+            self._fail(self._explain(cause, is_running=running.copy.server.is_running()))
 
     def take_left_out(self) -> list[str]:
         with self.lock:
@@ -123,6 +132,12 @@ class ServerKeeper:
         self._is_closed = True
         self.interrupted.set()
         self.stop()
+
+    def _explain(self, cause: str, *, is_running: bool) -> str:
+        folder = self._machinery.scratch
+        if _NO_SPACE in cause or shutil.disk_usage(folder).free < _LEAST_ROOM_BYTES or is_full(folder):
+            return f"it has filled the disk that holds {folder}"
+        return cause if is_running else f"its server has ended ({cause})"
 
     def _fail(self, cause: str) -> None:
         self.stop()
