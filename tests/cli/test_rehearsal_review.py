@@ -39,7 +39,7 @@ SELECT count(*) FROM users;
 ALTER TABLE users DROP COLUMN fax;
 UPDATE users
 SET email = lower(email);
-INSERT INTO orders (note) VALUES ('<script>\x1b[2J' || now());
+INSERT INTO orders (note) VALUES ('<script>\x1b[2J' || now()) RETURNING gen_random_uuid();
 CREATE INDEX CONCURRENTLY by_email ON users (email);
 """
 
@@ -181,6 +181,7 @@ def test_every_form_of_the_review_shows_a_real_migration(cli, app, postgres, tmp
     for text in [*whole, stat]:
         assert re.search(r"Apply to a-db: 4 statements in .*, 1 row inserted, 2,000 rows updated", text)
         assert "public.users.fax: 2,000 values lost, such as '<b>" in text
+        assert "A client was given random values" in text
         assert re.search(r"public.users:? +ACCESS EXCLUSIVE +blocks reads and writes for (about \d|a moment)", text)
         assert "outside any transaction: CREATE INDEX CONCURRENTLY by_email" in text
     assert "\x1b[2J" not in on_terminal + asked + page

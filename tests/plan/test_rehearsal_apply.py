@@ -101,3 +101,15 @@ def test_a_phase_that_is_committed_is_never_repeated_by_running_its_step_again(a
     plan.step(index)
     assert standing(plan.apply(in_phases=True)) == "apply applied"
     assert (production.run(PARENTS), production.run(INDEXES)) == (["old!"], ["by_name"])
+
+
+@pytest.mark.slow
+def test_no_rebase_is_promised_to_help_with_a_held_lock_or_a_random_value(api, postgres):
+    production = Production(api, postgres)
+    plan = production.plan()
+    plan.step(psql("SELECT pg_try_advisory_lock(1); UPDATE parent SET name = md5(random()::text) RETURNING name"))
+    plan.step(psql(f"INSERT INTO parent (name) VALUES ('{asked(plan)[0]}')"))
+    with psycopg.connect(production.url) as other:
+        other.execute("SELECT pg_advisory_xact_lock(1)")
+        assert plan.apply().error.message.endswith("Apply again once that has ended.")
+    assert plan.apply().error.message.endswith("do the work in one SQL statement.")

@@ -28,6 +28,24 @@ CONFLICTS = {
         THEIR_USER,
         "may rely on the id 3",
     ),
+    "an id in binary COPY data is taken": (
+        python_command(f"""
+            db.execute("{NEW_USER}")
+            with db.cursor().copy("COPY orders (user_id) FROM stdin (FORMAT binary)") as copy:
+                copy.set_types(["int4"])
+                copy.write_row([3])
+        """),
+        THEIR_USER,
+        "may rely on the id 3",
+    ),
+    "an id that was sent as a binary float is taken": (
+        python_command(f"""
+            db.execute("{NEW_USER}")
+            db.execute("INSERT INTO orders (user_id) VALUES (%b)", [3.0])
+        """),
+        THEIR_USER,
+        "may rely on the id 3",
+    ),
     "an id in JSON is taken": (
         psql_command(f"""{NEW_USER}; INSERT INTO uses (note) VALUES ('{{"user":3}}')"""),
         THEIR_USER,
@@ -225,3 +243,18 @@ def test_a_rehearsal_locks_nothing_and_apply_gives_up_on_a_lock(plan, real, monk
         assert "lock timeout" in plan.conflict()
     plan.applied()
     assert real.do("TABLE tags") == [(1, "a")]
+
+
+@pytest.mark.parametrize("call", ["pg_try_advisory_lock(43)", "pg_try_advisory_xact_lock(43)::int"])
+def test_apply_does_not_pass_a_migration_tools_lock(plan, real, call):
+    plan.python(f"""
+        holder = psycopg.connect(url)
+        assert holder.execute("SELECT {call}", binary=True).fetchone() == (True,)
+        assert db.execute("SELECT {call}").fetchone() == (False,)
+        db.execute("UPDATE users SET seen = 0")
+    """)
+    with psycopg.connect(real.url) as deployment:
+        deployment.execute("SELECT pg_advisory_xact_lock(43)")
+        assert "would not get its lock" in plan.conflict()
+    plan.applied()
+    assert real.do("SELECT DISTINCT seen FROM users") == [(0,)]

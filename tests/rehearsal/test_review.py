@@ -1,5 +1,8 @@
 """What a rehearsal's journal entries say."""
 
+import pytest
+
+from takeback_sandbox.rehearsal.review.warnings import FIXTURES, MADE_FROM_CHANCE
 from takeback_shared.contracts.statements import count_rows, describe_column
 
 
@@ -102,3 +105,26 @@ def test_upkeep_is_left_out_and_the_copy_shows_no_trace_of_takeback(plan):
     assert b"takeback" not in ran.output.lower()
     assert b"INFO" not in ran.output
     assert [entry.sql for entry in plan.entries()] == ["CREATE TABLE t ();"]
+
+
+WRITE = "UPDATE users SET seen = 0"
+NEW_KEY = "INSERT INTO keys (name) VALUES ('k')"
+NEW_TOKENS = "ALTER TABLE users ADD token text DEFAULT md5(random()::text)"
+
+
+@pytest.mark.parametrize(
+    ("steps", "warnings"),
+    [
+        ([f"{NEW_KEY} RETURNING id; {WRITE}"], [MADE_FROM_CHANCE]),
+        ([f"{NEW_KEY}; SELECT code FROM keys; {WRITE}"], [MADE_FROM_CHANCE]),
+        ([NEW_TOKENS, f"SELECT token FROM users; {WRITE}"], [MADE_FROM_CHANCE]),
+        ([f"{WRITE}; {NEW_KEY} RETURNING id"], []),
+        ([f"{NEW_KEY}; SELECT key_id FROM visits; {WRITE}"], []),
+        (["ALTER TABLE orders DISABLE TRIGGER ALL; DELETE FROM orders"], [FIXTURES]),
+        (["DELETE FROM orders"], []),
+    ],
+)
+def test_what_may_be_wrong_without_a_conflict_is_warned_of(plan, steps, warnings):
+    for step in steps:
+        plan.psql(step)
+    assert plan.entries()[-1].rehearsal.warnings == warnings

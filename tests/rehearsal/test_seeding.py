@@ -103,7 +103,7 @@ def test_it_can_copy_the_schema_alone_of_another_database_and_says_how_far_it_is
         (real.name, "0", "first")
     ]
     plan.psql("INSERT INTO users (email) VALUES ('eve@example.com') RETURNING id")
-    assert "schema only" in plan.entries()[0].notes[0]
+    assert "schema only" in plan.entries()[0].rehearsal.warnings[0]
     plan.applied()
     assert real.do("SELECT max(id) FROM users") == [(3,)]
 

@@ -57,6 +57,8 @@ def _about_the_plan(report: Report) -> Iterator[Alert]:
 
 def _about_databases(report: Report) -> Iterator[Alert]:
     for resource, outlook in report.total.outlooks.items():
+        for warning in outlook.warnings:
+            yield Alert("warn", f"On {resource}: {warning}")
         if outlook.losses:
             yield Alert("bad", f"Apply loses or converts data in {resource}. {_first_of(outlook.losses)}.")
         if locks := [rehearsals.describe_lock(lock) for lock in outlook.locks if lock.stops_traffic]:

@@ -58,6 +58,7 @@ class ApplyOutlook(NamedTuple):
     """What it means to apply some entries of one database's journal."""
 
     totals: str
+    warnings: list[str]
     losses: list[str]
     locks: list[HeldLock]
     """The gravest first."""
@@ -70,6 +71,7 @@ class ApplyOutlook(NamedTuple):
 def outlook_of(entries: Sequence[Statement]) -> ApplyOutlook:
     return ApplyOutlook(
         totals=describe_totals(entries),
+        warnings=list(dict.fromkeys(warning for entry in entries for warning in entry.rehearsal.warnings)),
         losses=[*_lost_values(entries), *_deleted_rows(entries)],
         locks=_held_locks(entries),
         phases=list(map(_describe_phase, phases_of(entries))) if needs_phases(entries) else [],

@@ -58,6 +58,8 @@ def show_outlooks(screen: Screen, outlooks: Mapping[str, ApplyOutlook], *, in_br
     most = _MOST_IN_BRIEF if in_brief else None
     for resource, outlook in outlooks.items():
         screen.heading(f"Apply to {resource}: {outlook.totals}")
+        for warning in outlook.warnings:
+            screen.line("  ", Styled(warning, "yellow"))
         if outlook.losses:
             screen.line("  Lost or converted")
             for loss in outlook.losses[:most]:

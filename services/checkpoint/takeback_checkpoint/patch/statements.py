@@ -47,8 +47,8 @@ def outlook_text(resource: str, entries: Sequence[Statement]) -> Iterator[bytes]
     """What follows the last of a rehearsal's entries."""
     outlook = rehearsals.outlook_of(entries)
     yield _line("", f"Apply to {resource}: {outlook.totals}")
-    for loss in outlook.losses:
-        yield _line("  ! ", loss)
+    for text in (*outlook.warnings, *outlook.losses):
+        yield _line("  ! ", text)
     for lock in outlook.locks:
         yield _line("  ! " if lock.stops_traffic else "  * ", f"lock on {rehearsals.describe_lock(lock)}")
     if outlook.unlisted_count:

@@ -214,7 +214,7 @@ def conflict_refusal(
 
 
 def _remedy_for_rehearsal(lease: PlanLease, conflict: Conflict) -> str:
-    if conflict.reason.endswith("the lock timeout"):
+    if conflict.reason.endswith(("the lock timeout", "which another connection holds")):
         return "Apply again once that has ended."
     remedy = f"Run the steps again on a new copy with `takeback plan rebase {short_id(lease.plan_id)}`"
     if lease.plan.in_place:
@@ -222,8 +222,11 @@ def _remedy_for_rehearsal(lease: PlanLease, conflict: Conflict) -> str:
     elif lease.plan.public.HasField("apply_phases"):
         remedy = (
             "Undo the steps that changed the database, take a new copy with "
-            f"`takeback plan rebase {short_id(lease.plan_id)}` and run what is still to do"
+            f"`takeback plan rebase {short_id(lease.plan_id)}`, put right any lock or record that a migration tool "
+            "has left half done, and run what is still to do"
         )
+    if "from an earlier answer" in conflict.reason:
+        return f"{remedy}. If the plan made that value by chance, that cannot help: do the work in one SQL statement."
     if _DRIFT.search(conflict.reason):
         return f"{remedy}, or accept the difference with `allow_drift_percent`."
     return f"{remedy}, or fix the data."

@@ -27,12 +27,12 @@ from takeback_sandbox.rehearsal.proxy.relay import Unobserved, relay
 from takeback_sandbox.rehearsal.proxy.startup import Startup, serve_client
 from takeback_sandbox.rehearsal.recording.file import write_record
 from takeback_sandbox.rehearsal.recording.sequences import Position, all_positions
+from takeback_sandbox.rehearsal.review import warnings
 from takeback_sandbox.rehearsal.review.decoding import Decoder
 from takeback_sandbox.rehearsal.review.entry import Committed, Past, make_entry
 from takeback_sandbox.rehearsal.review.rows import EarlierRows
 from takeback_sandbox.rehearsal.state import LOG, RECORDINGS, RehearsalFiles
 
-_WITHOUT_ROWS = "The copy has the schema only, so these counts, losses and times leave out all real rows."
 _WAIT_SECONDS = 2
 # Its commit has the server write out the log up to there.
 _RESTORE_POINT = """
@@ -179,10 +179,12 @@ class RecordedCopy:
         if not recorder.is_running_anything:
             self._decoder.skip_to_present(end)
         has_writes = recorder.has_writes
+        known_warnings = self._warnings()
         recording = additions.new_path()
         recorder.take(recording)
         if has_writes:
-            self._add_entry(additions, Committed(recording, rows, self._schema, schema, recorder.sequences, sequences))
+            committed = Committed(recording, rows, self._schema, schema, recorder.sequences, sequences)
+            self._add_entry(additions, committed, known_warnings)
         elif rows:
             recorder.fail(f"rows of {rows[0].table} were changed by a way that is not recorded")
         recorder.sequences = sequences
@@ -216,11 +218,17 @@ class RecordedCopy:
         if positions:
             self._connection.script(";".join(position.setting_command for position in positions))
 
-    def _add_entry(self, additions: Additions, committed: Committed) -> None:
+    def _warnings(self) -> list[str]:
+        """Those that the recording itself gives no sign of."""
+        found = [warnings.WITHOUT_ROWS] if self.copy.about.schema_only else []
+        if self.recorder.has_uncompared_reads:
+            found.append(warnings.UNCOMPARED_READS)
+        return found
+
+    def _add_entry(self, additions: Additions, committed: Committed, known_warnings: list[str]) -> None:
         past = Past(self.copy.about.highest_table, self._earlier_rows, self._files.statements, self._connect_to_past)
         statement, header = make_entry(self._connection, committed, past)
-        if self.copy.about.schema_only:
-            statement.notes.append(_WITHOUT_ROWS)
+        statement.rehearsal.warnings.extend(known_warnings)
         whole = additions.new_path()
         with whole.open("wb") as file, committed.recording.open("rb") as body:
             write_record(file, Record(header=header))

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n takeback/type/v1/statement.proto\x12\x10takeback.type.v1\x1a\x1egoogle/protobuf/duration.proto\"\xa1\x03\n\tStatement\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12-\n\x06tables\x18\x02 \x03(\x0b\x32\x1d.takeback.type.v1.TableChange\x12\x16\n\x0eschema_changes\x18\x03 \x03(\t\x12\r\n\x05notes\x18\x04 \x03(\t\x12(\n\x06replay\x18\x05 \x01(\x0e\x32\x18.takeback.type.v1.Replay\x12\x15\n\rlocked_tables\x18\x06 \x03(\t\x12\x14\n\x0cside_effects\x18\x07 \x03(\t\x12/\n\x07\x63olumns\x18\x08 \x03(\x0b\x32\x1e.takeback.type.v1.ColumnChange\x12.\n\trehearsal\x18\t \x01(\x0b\x32\x1b.takeback.type.v1.Rehearsal\x12\x44\n\rkey_checksums\x18\n \x03(\x0b\x32-.takeback.type.v1.Statement.KeyChecksumsEntry\x1a\x33\n\x11KeyChecksumsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"p\n\tRehearsal\x12\x38\n\nstatements\x18\x01 \x03(\x0b\x32$.takeback.type.v1.RehearsedStatement\x12\x16\n\x0eunlisted_count\x18\x02 \x01(\x04\x12\x11\n\trecording\x18\x03 \x01(\t\"\xb6\x02\n\x12RehearsedStatement\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12*\n\nparameters\x18\x02 \x03(\x0b\x32\x16.takeback.type.v1.Cell\x12\r\n\x05times\x18\x03 \x01(\x04\x12\x16\n\trow_count\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12+\n\x08\x64uration\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x05locks\x18\x06 \x03(\x0b\x32\x1b.takeback.type.v1.TableLock\x12,\n\x06\x63ommit\x18\x07 \x01(\x0e\x32\x1c.takeback.type.v1.CommitNeed\x12\x10\n\x08is_query\x18\x08 \x01(\x08\x12\x19\n\x11\x61ssigned_at_apply\x18\t \x01(\x08\x42\x0c\n\n_row_count\"(\n\tTableLock\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0c\n\x04mode\x18\x02 \x01(\t\"\xfd\x01\n\x0bTableChange\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0f\n\x07\x63olumns\x18\x02 \x03(\t\x12)\n\x04rows\x18\x03 \x03(\x0b\x32\x1b.takeback.type.v1.RowChange\x12\x1a\n\x12unlisted_row_count\x18\x04 \x01(\x04\x12\x19\n\x11unlisted_checksum\x18\x05 \x01(\t\x12\x1f\n\x17unlisted_inserted_count\x18\x06 \x01(\x04\x12\x1e\n\x16unlisted_updated_count\x18\x07 \x01(\x04\x12+\n\x06\x64igest\x18\x08 \x01(\x0b\x32\x1b.takeback.type.v1.RowDigest\"{\n\tRowDigest\x12\x13\n\x0bold_columns\x18\x01 \x03(\t\x12\x14\n\x0cold_checksum\x18\x02 \x01(\t\x12\x13\n\x0bnew_columns\x18\x03 \x03(\t\x12\x14\n\x0cnew_checksum\x18\x04 \x01(\t\x12\x18\n\x10\x61ssigned_columns\x18\x05 \x03(\t\"\xa9\x01\n\x0c\x43olumnChange\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0e\n\x06\x63olumn\x18\x02 \x01(\t\x12\x0f\n\x07\x64ropped\x18\x03 \x01(\x08\x12\x13\n\x0bvalue_count\x18\x04 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x05 \x01(\t\x12.\n\x07\x65xample\x18\x06 \x01(\x0b\x32\x1d.takeback.type.v1.ValueChange\x12\x12\n\nincomplete\x18\x07 \x01(\x08\"U\n\x0bValueChange\x12\x15\n\x08old_text\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x15\n\x08new_text\x18\x02 \x01(\tH\x01\x88\x01\x01\x42\x0b\n\t_old_textB\x0b\n\t_new_text\"[\n\tRowChange\x12&\n\x07old_row\x18\x01 \x01(\x0b\x32\x15.takeback.type.v1.Row\x12&\n\x07new_row\x18\x02 \x01(\x0b\x32\x15.takeback.type.v1.Row\",\n\x03Row\x12%\n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x16.takeback.type.v1.Cell\"p\n\x04\x43\x65ll\x12\x11\n\x04text\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x19\n\x11\x61ssigned_at_apply\x18\x02 \x01(\x08\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x10\n\x08patterns\x18\x04 \x03(\t\x12\x0f\n\x07unknown\x18\x05 \x01(\x08\x42\x07\n\x05_text\"V\n\x0bQueryResult\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\t\x12#\n\x04rows\x18\x02 \x03(\x0b\x32\x15.takeback.type.v1.Row\x12\x11\n\ttruncated\x18\x03 \x01(\x08*W\n\nCommitNeed\x12\x1b\n\x17\x43OMMIT_NEED_UNSPECIFIED\x10\x00\x12\x15\n\x11\x43OMMIT_NEED_AFTER\x10\x01\x12\x15\n\x11\x43OMMIT_NEED_ALONE\x10\x02*G\n\x06Replay\x12\x16\n\x12REPLAY_UNSPECIFIED\x10\x00\x12\x10\n\x0cREPLAY_NEVER\x10\x01\x12\x13\n\x0fREPLAY_AT_APPLY\x10\x02\x42Q\n\x14\x64\x65v.takeback.type.v1P\x01Z$takeback/gen/takeback/type/v1;typev1\xaa\x02\x10Takeback.Type.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n takeback/type/v1/statement.proto\x12\x10takeback.type.v1\x1a\x1egoogle/protobuf/duration.proto\"\xa1\x03\n\tStatement\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12-\n\x06tables\x18\x02 \x03(\x0b\x32\x1d.takeback.type.v1.TableChange\x12\x16\n\x0eschema_changes\x18\x03 \x03(\t\x12\r\n\x05notes\x18\x04 \x03(\t\x12(\n\x06replay\x18\x05 \x01(\x0e\x32\x18.takeback.type.v1.Replay\x12\x15\n\rlocked_tables\x18\x06 \x03(\t\x12\x14\n\x0cside_effects\x18\x07 \x03(\t\x12/\n\x07\x63olumns\x18\x08 \x03(\x0b\x32\x1e.takeback.type.v1.ColumnChange\x12.\n\trehearsal\x18\t \x01(\x0b\x32\x1b.takeback.type.v1.Rehearsal\x12\x44\n\rkey_checksums\x18\n \x03(\x0b\x32-.takeback.type.v1.Statement.KeyChecksumsEntry\x1a\x33\n\x11KeyChecksumsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x82\x01\n\tRehearsal\x12\x38\n\nstatements\x18\x01 \x03(\x0b\x32$.takeback.type.v1.RehearsedStatement\x12\x16\n\x0eunlisted_count\x18\x02 \x01(\x04\x12\x11\n\trecording\x18\x03 \x01(\t\x12\x10\n\x08warnings\x18\x04 \x03(\t\"\xb6\x02\n\x12RehearsedStatement\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12*\n\nparameters\x18\x02 \x03(\x0b\x32\x16.takeback.type.v1.Cell\x12\r\n\x05times\x18\x03 \x01(\x04\x12\x16\n\trow_count\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12+\n\x08\x64uration\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x05locks\x18\x06 \x03(\x0b\x32\x1b.takeback.type.v1.TableLock\x12,\n\x06\x63ommit\x18\x07 \x01(\x0e\x32\x1c.takeback.type.v1.CommitNeed\x12\x10\n\x08is_query\x18\x08 \x01(\x08\x12\x19\n\x11\x61ssigned_at_apply\x18\t \x01(\x08\x42\x0c\n\n_row_count\"(\n\tTableLock\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0c\n\x04mode\x18\x02 \x01(\t\"\xfd\x01\n\x0bTableChange\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0f\n\x07\x63olumns\x18\x02 \x03(\t\x12)\n\x04rows\x18\x03 \x03(\x0b\x32\x1b.takeback.type.v1.RowChange\x12\x1a\n\x12unlisted_row_count\x18\x04 \x01(\x04\x12\x19\n\x11unlisted_checksum\x18\x05 \x01(\t\x12\x1f\n\x17unlisted_inserted_count\x18\x06 \x01(\x04\x12\x1e\n\x16unlisted_updated_count\x18\x07 \x01(\x04\x12+\n\x06\x64igest\x18\x08 \x01(\x0b\x32\x1b.takeback.type.v1.RowDigest\"{\n\tRowDigest\x12\x13\n\x0bold_columns\x18\x01 \x03(\t\x12\x14\n\x0cold_checksum\x18\x02 \x01(\t\x12\x13\n\x0bnew_columns\x18\x03 \x03(\t\x12\x14\n\x0cnew_checksum\x18\x04 \x01(\t\x12\x18\n\x10\x61ssigned_columns\x18\x05 \x03(\t\"\xa9\x01\n\x0c\x43olumnChange\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0e\n\x06\x63olumn\x18\x02 \x01(\t\x12\x0f\n\x07\x64ropped\x18\x03 \x01(\x08\x12\x13\n\x0bvalue_count\x18\x04 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x05 \x01(\t\x12.\n\x07\x65xample\x18\x06 \x01(\x0b\x32\x1d.takeback.type.v1.ValueChange\x12\x12\n\nincomplete\x18\x07 \x01(\x08\"U\n\x0bValueChange\x12\x15\n\x08old_text\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x15\n\x08new_text\x18\x02 \x01(\tH\x01\x88\x01\x01\x42\x0b\n\t_old_textB\x0b\n\t_new_text\"[\n\tRowChange\x12&\n\x07old_row\x18\x01 \x01(\x0b\x32\x15.takeback.type.v1.Row\x12&\n\x07new_row\x18\x02 \x01(\x0b\x32\x15.takeback.type.v1.Row\",\n\x03Row\x12%\n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x16.takeback.type.v1.Cell\"p\n\x04\x43\x65ll\x12\x11\n\x04text\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x19\n\x11\x61ssigned_at_apply\x18\x02 \x01(\x08\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x10\n\x08patterns\x18\x04 \x03(\t\x12\x0f\n\x07unknown\x18\x05 \x01(\x08\x42\x07\n\x05_text\"V\n\x0bQueryResult\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\t\x12#\n\x04rows\x18\x02 \x03(\x0b\x32\x15.takeback.type.v1.Row\x12\x11\n\ttruncated\x18\x03 \x01(\x08*W\n\nCommitNeed\x12\x1b\n\x17\x43OMMIT_NEED_UNSPECIFIED\x10\x00\x12\x15\n\x11\x43OMMIT_NEED_AFTER\x10\x01\x12\x15\n\x11\x43OMMIT_NEED_ALONE\x10\x02*G\n\x06Replay\x12\x16\n\x12REPLAY_UNSPECIFIED\x10\x00\x12\x10\n\x0cREPLAY_NEVER\x10\x01\x12\x13\n\x0fREPLAY_AT_APPLY\x10\x02\x42Q\n\x14\x64\x65v.takeback.type.v1P\x01Z$takeback/gen/takeback/type/v1;typev1\xaa\x02\x10Takeback.Type.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,34 +35,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\024dev.takeback.type.v1P\001Z$takeback/gen/takeback/type/v1;typev1\252\002\020Takeback.Type.V1'
   _globals['_STATEMENT_KEYCHECKSUMSENTRY']._loaded_options = None
   _globals['_STATEMENT_KEYCHECKSUMSENTRY']._serialized_options = b'8\001'
-  _globals['_COMMITNEED']._serialized_start=1956
-  _globals['_COMMITNEED']._serialized_end=2043
-  _globals['_REPLAY']._serialized_start=2045
-  _globals['_REPLAY']._serialized_end=2116
+  _globals['_COMMITNEED']._serialized_start=1975
+  _globals['_COMMITNEED']._serialized_end=2062
+  _globals['_REPLAY']._serialized_start=2064
+  _globals['_REPLAY']._serialized_end=2135
   _globals['_STATEMENT']._serialized_start=87
   _globals['_STATEMENT']._serialized_end=504
   _globals['_STATEMENT_KEYCHECKSUMSENTRY']._serialized_start=453
   _globals['_STATEMENT_KEYCHECKSUMSENTRY']._serialized_end=504
-  _globals['_REHEARSAL']._serialized_start=506
-  _globals['_REHEARSAL']._serialized_end=618
-  _globals['_REHEARSEDSTATEMENT']._serialized_start=621
-  _globals['_REHEARSEDSTATEMENT']._serialized_end=931
-  _globals['_TABLELOCK']._serialized_start=933
-  _globals['_TABLELOCK']._serialized_end=973
-  _globals['_TABLECHANGE']._serialized_start=976
-  _globals['_TABLECHANGE']._serialized_end=1229
-  _globals['_ROWDIGEST']._serialized_start=1231
-  _globals['_ROWDIGEST']._serialized_end=1354
-  _globals['_COLUMNCHANGE']._serialized_start=1357
-  _globals['_COLUMNCHANGE']._serialized_end=1526
-  _globals['_VALUECHANGE']._serialized_start=1528
-  _globals['_VALUECHANGE']._serialized_end=1613
-  _globals['_ROWCHANGE']._serialized_start=1615
-  _globals['_ROWCHANGE']._serialized_end=1706
-  _globals['_ROW']._serialized_start=1708
-  _globals['_ROW']._serialized_end=1752
-  _globals['_CELL']._serialized_start=1754
-  _globals['_CELL']._serialized_end=1866
-  _globals['_QUERYRESULT']._serialized_start=1868
-  _globals['_QUERYRESULT']._serialized_end=1954
+  _globals['_REHEARSAL']._serialized_start=507
+  _globals['_REHEARSAL']._serialized_end=637
+  _globals['_REHEARSEDSTATEMENT']._serialized_start=640
+  _globals['_REHEARSEDSTATEMENT']._serialized_end=950
+  _globals['_TABLELOCK']._serialized_start=952
+  _globals['_TABLELOCK']._serialized_end=992
+  _globals['_TABLECHANGE']._serialized_start=995
+  _globals['_TABLECHANGE']._serialized_end=1248
+  _globals['_ROWDIGEST']._serialized_start=1250
+  _globals['_ROWDIGEST']._serialized_end=1373
+  _globals['_COLUMNCHANGE']._serialized_start=1376
+  _globals['_COLUMNCHANGE']._serialized_end=1545
+  _globals['_VALUECHANGE']._serialized_start=1547
+  _globals['_VALUECHANGE']._serialized_end=1632
+  _globals['_ROWCHANGE']._serialized_start=1634
+  _globals['_ROWCHANGE']._serialized_end=1725
+  _globals['_ROW']._serialized_start=1727
+  _globals['_ROW']._serialized_end=1771
+  _globals['_CELL']._serialized_start=1773
+  _globals['_CELL']._serialized_end=1885
+  _globals['_QUERYRESULT']._serialized_start=1887
+  _globals['_QUERYRESULT']._serialized_end=1973
 # @@protoc_insertion_point(module_scope)

@@ -182,6 +182,7 @@ class Rehearsal(_message.Message):
     STATEMENTS_FIELD_NUMBER: _builtins.int
     UNLISTED_COUNT_FIELD_NUMBER: _builtins.int
     RECORDING_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     unlisted_count: _builtins.int
     """How many more ran, beyond the limit of that list. One that has a `commit` is always listed."""
     recording: _builtins.str
@@ -190,16 +191,21 @@ class Rehearsal(_message.Message):
     def statements(self) -> _containers.RepeatedCompositeFieldContainer[Global___RehearsedStatement]:
         """In the order of their commits. Those that differ only in their values are listed once, where the first one ran."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What may make its Apply wrong without a conflict, each in whole sentences."""
+
     def __init__(
         self,
         *,
         statements: _abc.Iterable[Global___RehearsedStatement] | None = ...,
         unlisted_count: _builtins.int = ...,
         recording: _builtins.str = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["recording", b"recording", "statements", b"statements", "unlisted_count", b"unlisted_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["recording", b"recording", "statements", b"statements", "unlisted_count", b"unlisted_count", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,15 +12,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from takeback.sandbox.v1.recording_pb2 import Record, RecordedTransaction, SequenceRange
+from takeback.sandbox.v1.recording_pb2 import RecordedTransaction, SequenceRange
 from takeback_sandbox.databases.engine import StatementError
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, array
 from takeback_sandbox.rehearsal.proxy.buffer import RecordBuffer
 from takeback_sandbox.rehearsal.proxy.exchange import Exchange
+from takeback_sandbox.rehearsal.proxy.recording_file import RecordingFile
 from takeback_sandbox.rehearsal.proxy.run import UserType
 from takeback_sandbox.rehearsal.proxy.session import Session
 from takeback_sandbox.rehearsal.proxy.wire import FIRST_USER_TYPE, ProtocolError
-from takeback_sandbox.rehearsal.recording.file import write_record
 from takeback_sandbox.rehearsal.recording.sequences import all_positions
 from takeback_sandbox.rehearsal.recording.shapes import CLOCK_FUNCTIONS, Role, Shape
 from takeback_shared.errors import TakebackError
@@ -116,21 +116,24 @@ class Recorder:
         self.left_out: set[str] = set()
         self.sequences = all_positions(connection)
         """As they stood when the recording began."""
-        self._path = folder / "recording"
-        self._file = self._path.open("wb")
+        self.file = RecordingFile(folder / "recording")
         self._connections: set[RecordedConnection] = set()
         self._session_numbers = itertools.count(1)
         self._random_columns: dict[int, Collection[int]] = {}
         self._plain_columns: dict[int, Collection[int]] = {}
         self._user_types: dict[int, UserType] = {}
-        self._wasted: list[SequenceRange] = []
-        self._written_bytes = 0
+        self._has_dropped_reads = False
         self.changes_schema = False
         self.has_rolled_back = False
 
     @property
     def has_writes(self) -> bool:
-        return self._written_bytes > 0
+        return self.file.has_writes
+
+    @property
+    def has_uncompared_reads(self) -> bool:
+        """Whether a write may rest on rows that the recording does not have, such as an open cursor's next ones."""
+        return self._has_dropped_reads or self.file.has_reservations
 
     @property
     def is_running_anything(self) -> bool:
@@ -193,16 +196,8 @@ class Recorder:
         return bool(self.connection.value(_IN_THEIR_TRANSACTIONS.format(pids=pids)) == len(busy))
 
     def take(self, target: Path) -> None:
-        """Moves the recording out, less the queries after its last write, and starts a new one."""
-        if self.has_writes:
-            self._file.seek(self._written_bytes)
-            self._write_wasted()
-            self._file.truncate()
-        self._file.close()
-        self._path.rename(target)
-        self._file = self._path.open("wb")
-        self._wasted = []
-        self._written_bytes = 0
+        self.file.take(target)
+        self._has_dropped_reads = False
         self.changes_schema = False
         self.has_rolled_back = False
 
@@ -212,7 +207,7 @@ class Recorder:
     def close(self) -> None:
         with self.lock:
             self.connection.close()
-            self._file.close()
+            self.file.close()
 
     def finished_writers(self) -> str:
         return str(self.connection.value("SELECT to_json(pg_current_snapshot()::text)"))
@@ -246,11 +241,7 @@ class Recorder:
     def add(self, transaction: RecordedTransaction, records: RecordBuffer, *, changes_schema: bool) -> None:
         if not transaction.only_reads:
             self._add_open_reads()
-            self._write_wasted()
-        write_record(self._file, Record(transaction=transaction))
-        records.write_to(self._file)
-        if not transaction.only_reads:
-            self._written_bytes = self._file.tell()
+        self.file.add(transaction, records)
         if changes_schema:
             self.changes_schema = True
             self._random_columns.clear()
@@ -258,7 +249,10 @@ class Recorder:
 
     def note_rollback(self) -> None:
         self.has_rolled_back = True
-        self._wasted = self.moved_sequences()
+        self.file.wasted = self.moved_sequences()
+
+    def note_uncompared_reads(self) -> None:
+        self._has_dropped_reads = True
 
     def moved_sequences(self) -> list[SequenceRange]:
         moved = []
@@ -281,8 +275,5 @@ class Recorder:
             may_have_only_read = each.session.has_open_reads and each.exchange.is_idle
             if may_have_only_read and self.connection.value(_HAS_ONLY_READ.format(pid=each.exchange.backend_pid)):
                 each.session.hand_over_reads()
-
-    def _write_wasted(self) -> None:
-        for each in self._wasted:
-            write_record(self._file, Record(wasted=each))
-        self._wasted = []
+            else:
+                each.session.note_others_write()

@@ -12,6 +12,7 @@ from takeback.sandbox.v1.recording_pb2 import RecordedRequest, RecordedTransacti
 from takeback.type.v1.statement_pb2 import COMMIT_NEED_AFTER, COMMIT_NEED_ALONE
 from takeback_sandbox.databases.output import brief
 from takeback_sandbox.rehearsal.proxy.buffer import RecordBuffer
+from takeback_sandbox.rehearsal.proxy.recording_file import RecordingFile
 from takeback_sandbox.rehearsal.proxy.run import Catalog, Prepared, Run
 from takeback_sandbox.rehearsal.proxy.settings import SessionSettings
 from takeback_sandbox.rehearsal.recording.shapes import Role, Shape, as_text, shape_of
@@ -35,6 +36,7 @@ class Sink(Catalog, Protocol):
     """What a session needs of the recorder."""
 
     folder: Path
+    file: RecordingFile
 
     def finished_writers(self) -> str:
         """A text that changes whenever a transaction that has written ends, in any of the server's databases."""
@@ -44,6 +46,8 @@ class Sink(Catalog, Protocol):
     def release_snapshot(self) -> None: ...
 
     def add(self, transaction: RecordedTransaction, records: RecordBuffer, *, changes_schema: bool) -> None: ...
+
+    def note_uncompared_reads(self) -> None: ...
 
     def moved_sequences(self) -> list[SequenceRange]:
         """Since the recording began."""
@@ -66,7 +70,12 @@ class _Transaction:
         """By name, how many of those there were."""
         self.hides_setting = False
         self.is_plain = True
-        """Whether it has had nothing but queries that have ended."""
+        """Whether it has had nothing but queries."""
+        self.cursors: set[str] = set()
+        """Those that it has declared."""
+        self.has_unread_rows = False
+        self.was_overtaken = False
+        """Whether another connection has written since it read."""
         self.locks: dict[int, int] = {}
         self.writes = False
         self.has_telling_query = False
@@ -85,6 +94,8 @@ class Session:
         self._has_hidden_setting = False
         self._prepared: dict[str, bytes] = {}
         self._open: _Transaction | None = None
+        self._being_read: list[_Transaction] = []
+        """Earlier parts of the open transaction that have their place, and whose rows the client may still read."""
         self._writers_before = ""
         """Empty until it runs something that may write without showing it."""
         self._last_answer = 0.0
@@ -93,7 +104,7 @@ class Session:
 
     @property
     def is_in_transaction(self) -> bool:
-        return self.is_explicit or self._open is not None
+        return self.is_explicit or self._open is not None or bool(self._being_read)
 
     @property
     def catalog(self) -> Catalog:
@@ -107,9 +118,18 @@ class Session:
         """Those of the open transaction, which has not written. They saw the rows before another's commit."""
         transaction = self._take_transaction()
         assert transaction is not None
+        self._writers_before = ""
+        if transaction.cursors or transaction.has_unread_rows:
+            transaction.header.only_reads = True
+            self._sink.file.reserve(transaction.header, transaction.records)
+            self._being_read.append(transaction)
+            return
         with closing(transaction.records):
             self._add_reads(transaction)
-        self._writers_before = ""
+
+    def note_others_write(self) -> None:
+        if self._open is not None and self._open.has_telling_query:
+            self._open.was_overtaken = True
 
     def before_request(self) -> None:
         """Comes before the server gets anything, if it has answered all so far."""
@@ -241,7 +261,12 @@ class Session:
     def _note_statement(self, run: Run) -> None:
         shape = run.shape
         request = run.request
+        if earlier := self._declarer_of(shape):
+            earlier.records.add(run)
+            return
         transaction = self._transaction()
+        if shape.start[0] == "declare":
+            transaction.cursors.add(shape.cursor_name)
         runs_alone = self._needs_own_commits(run)
         has_count = request.tag.startswith(("INSERT", "UPDATE", "DELETE", "MERGE"))
         transaction.writes |= shape.role is Role.WRITE or has_count
@@ -251,7 +276,8 @@ class Session:
         transaction.has_telling_query |= any("advisory" in name for name in shape.names)
         transaction.changes_schema |= shape.role is Role.WRITE and not shape.is_about_rows
         transaction.hides_setting |= shape.hides_setting
-        transaction.is_plain &= shape.is_plain_query and run.is_complete
+        transaction.is_plain &= shape.is_plain_query or shape.cursor_name in transaction.cursors
+        transaction.has_unread_rows |= not run.is_complete
         transaction.records.add(run)
         if runs_alone:
             transaction.header.commit = COMMIT_NEED_ALONE
@@ -260,6 +286,18 @@ class Session:
             self._commit()
         elif shape.adds_enum_value:
             transaction.header.commit = COMMIT_NEED_AFTER
+
+    def _declarer_of(self, shape: Shape) -> _Transaction | None:
+        """The earlier part of the transaction whose cursor the statement uses."""
+        name = shape.cursor_name
+        if not name or shape.start[0] == "declare" or (self._open is not None and name in self._open.cursors):
+            return None
+        return next((each for each in reversed(self._being_read) if name in each.cursors), None)
+
+    def _end_reading(self) -> None:
+        while self._being_read:
+            with closing(self._being_read.pop().records) as records:
+                self._sink.file.fill(records)
 
     def _needs_own_commits(self, run: Run) -> bool:
         if self.is_explicit or run.is_in_script or not self._transaction().records.is_empty:
@@ -285,6 +323,7 @@ class Session:
         return transaction
 
     def _commit(self) -> None:
+        self._end_reading()
         transaction = self._take_transaction()
         if transaction is None:
             return
@@ -295,7 +334,8 @@ class Session:
             has_written = transaction.writes or (has_run and self._has_anyone_written())
             if has_written and transaction.has_unknown_request:
                 self._sink.fail(
-                    "a client wrote by a fast-path call or through an SQL PREPARE, which cannot be recorded"
+                    "a client wrote by a fast-path call, as drivers do for large objects, or through an SQL PREPARE, "
+                    "which cannot be recorded. Write large objects with SQL, such as lo_from_bytea"
                 )
             elif transaction.writes and self._has_hidden_setting:
                 self._sink.fail(
@@ -311,12 +351,15 @@ class Session:
         self._has_hidden_setting |= transaction.hides_setting
 
     def _roll_back(self) -> None:
+        self._end_reading()
         transaction = self._take_transaction()
         if transaction is None:
             return
         with closing(transaction.records):
             if transaction.writes or transaction.has_failed or self._has_anyone_written():
                 self._sink.note_rollback()
+                if transaction.was_overtaken:
+                    self._sink.note_uncompared_reads()
             elif transaction.has_telling_query:  # Many clients end every transaction that only reads in this way.
                 self._add_reads(transaction)
 

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from hashlib import blake2b
 
 from takeback.sandbox.v1.recording_pb2 import RecordedRows, RecordedValue
-from takeback_sandbox.databases.output import brief
 
 UUID = 2950
 INTEGER_TYPES = frozenset({20, 21, 23})
@@ -112,21 +111,3 @@ def _text_time(cell: bytes) -> int | None:
     except ValueError:
         return None
     return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1e6)
-
-
-def integer_in(value: RecordedValue) -> int | None:
-    """The number that a binary value is, or may be if its type is not known."""
-    may_be_integer = value.type_id in INTEGER_TYPES or not value.type_id
-    if value.binary and may_be_integer and len(value.data) in (2, 4, 8):
-        return int.from_bytes(value.data, signed=True)
-    return None
-
-
-def readable(value: RecordedValue) -> str | None:
-    if not value.HasField("data"):
-        return None
-    text = value.data[:400].decode(errors="replace")
-    if value.binary and not (text.isprintable() and "\ufffd" not in text):
-        number = integer_in(value)
-        return f"\\x{value.data[:50].hex()}" if number is None else str(number)
-    return brief(text, 100)

@@ -85,6 +85,8 @@ class Shape:
     names: frozenset[str]
     """Every keyword and name in lower case, those in the code of a `DO` too."""
     role: Role
+    cursor_name: str
+    """Of a `DECLARE`, `FETCH`, `MOVE` or `CLOSE`."""
     has_semicolon: bool
     hides_setting: bool
     """Whether it may change a setting for the rest of the session, among other work that cannot be repeated."""
@@ -102,6 +104,12 @@ class Shape:
     def is_plain_query(self) -> bool:
         """Whether it leaves nothing that later statements of its transaction need."""
         return self.role is Role.QUERY and self.start[0] in _ROW_COMMANDS and "set_config" not in self.names
+
+    @functools.cached_property
+    def tries_lock(self) -> bool:
+        """Whether it only asks for an advisory lock, without waiting."""
+        is_lone_call = self.role is Role.QUERY and "from" not in self.names
+        return is_lone_call and any(name.startswith("pg_try_advisory") for name in self.names)
 
     @property
     def copies_in(self) -> bool:
@@ -160,7 +168,7 @@ class Shape:
             return self.start[0] not in ("explain", "create")
         if self.role is not Role.QUERY or self.reads_catalog or self.start[0] == "explain":
             return False
-        if self.start[0] == "copy" and self.start[1] != "(":
+        if self.tries_lock or (self.start[0] == "copy" and self.start[1] != "("):
             return True
         return self.start[0] in ("fetch", "table", "execute") or bool(self.names & {"from", "currval", "lastval"})
 
@@ -195,12 +203,20 @@ def _shape(text: str) -> Shape:
         start=tuple(map(sql.at, range(4))),
         names=frozenset(names),
         role=role,
+        cursor_name=_cursor_name(sql),
         has_semicolon=any(token.bare == ";" for token in sql.tokens),
         hides_setting="reset" not in names and bool(_LASTING_SETTING.search(code)),
     )
 
 
 _cached_shape = functools.lru_cache(1024)(_shape)
+
+
+def _cursor_name(sql: ParsedSql) -> str:
+    if sql.at(0) not in _CURSOR_COMMANDS:
+        return ""
+    words = [token.text for token in sql.tokens if token.bare != ";"]
+    return "".join(words[1:2]) if sql.at(0) == "declare" else words[-1]
 
 
 def _names_in_code(code: str) -> set[str]:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from takeback.sandbox.v1.recording_pb2 import RecordedRequest, SequenceRange
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, array, literal
-from takeback_sandbox.rehearsal.recording.answers import integer_in
 from takeback_sandbox.rehearsal.recording.file import read_records
 from takeback_sandbox.rehearsal.recording.sequences import Position, positions_of
 from takeback_sandbox.rehearsal.recording.shapes import shape_of
+from takeback_sandbox.rehearsal.recording.values import (
+    LONGEST_MEMBER,
+    integers_in,
+    integers_in_members,
+    integers_in_text,
+)
 from takeback_sandbox.rehearsal.replay.difference import DifferenceError
 
-_NUMBER = re.compile(rb"(?<![\w$.])(?<!\d:)-?\d{1,19}(?![\w.]|[-:]\d)")
 _MOST_WASTED_VALUES = 10_000_000
 # An event trigger would take the command for a change to the schema.
 _MAY_ALTER = """
@@ -97,29 +100,17 @@ def _numbers_in(recording: Path) -> Iterator[tuple[RecordedRequest, Iterable[int
     for record in read_records(recording):
         if record.HasField("request"):
             request = record.request
+            tail = b""
             shape = shape_of(request.sql)
             if shape.is_about_rows or shape.start[0] in ("do", "call", "execute") or "restart" in shape.names:
                 yield request, _numbers_of(request)
         elif record.HasField("copy_data"):
-            yield request, map(int, _NUMBER.findall(tail + record.copy_data))
-            tail = record.copy_data[-20:]
+            yield request, integers_in_text(tail + record.copy_data)
+            yield request, integers_in_members(tail + record.copy_data)
+            tail = record.copy_data[-LONGEST_MEMBER:]
 
 
 def _numbers_of(request: RecordedRequest) -> Iterator[int]:
-    yield from map(int, _NUMBER.findall(request.sql))
+    yield from integers_in_text(request.sql)
     for value in [*request.parameters, *(request.rows.first_row if request.tag.startswith("INSERT") else ())]:
-        if (number := integer_in(value)) is not None:
-            yield number
-        elif not value.binary or value.data.isascii():
-            yield from map(int, _NUMBER.findall(value.data))
-        if value.binary and len(value.data) >= 20:
-            yield from _array_elements(value.data)
-
-
-def _array_elements(data: bytes) -> Iterator[int]:
-    """If it is a binary array of integers. Each element has its length before it."""
-    size = {20: 8, 21: 2, 23: 4}.get(int.from_bytes(data[8:12]))
-    if size is None:
-        return
-    for match in re.finditer(rb"\0\0\0%b(.{%d})" % (re.escape(bytes([size])), size), data[20:], re.DOTALL):
-        yield int.from_bytes(match[1], signed=True)
+        yield from integers_in(value)

@@ -11,8 +11,9 @@ from psycopg import pq
 from takeback.sandbox.v1.recording_pb2 import Record, RecordedRequest, RecordedRows
 from takeback_sandbox.databases.output import brief, count
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, ServerError
-from takeback_sandbox.rehearsal.recording.answers import RowSummer, readable
+from takeback_sandbox.rehearsal.recording.answers import RowSummer
 from takeback_sandbox.rehearsal.recording.shapes import Role, shape_of
+from takeback_sandbox.rehearsal.recording.values import readable
 from takeback_sandbox.rehearsal.replay.assigned import AssignedValues, has_other_references
 from takeback_sandbox.rehearsal.replay.difference import DifferenceError, drift_problem
 
@@ -109,6 +110,8 @@ class Sender:
     def _problem(self, request: RecordedRequest, answer: Answer) -> str:
         if request.error_code:
             return f"would no longer fail with {request.error_code}, which its client acted on"
+        if shape_of(request.sql).tries_lock:
+            return _lock_problem(request.rows, answer.rows)
         if request.HasField("rows") and (problem := _rows_problem(request.rows, answer.rows)):
             return problem
         if self._has_other_times(request.rows, answer.rows) or has_other_references(request.rows, answer.rows):
@@ -122,6 +125,14 @@ class Sender:
         verb = _VERBS.get(answer.tag.partition(" ")[0], "take")
         drift = drift_problem(int(rehearsed), int(found), self._drift_percent)
         return f"would now {verb} {count(int(found), 'row')}, {drift}" if drift else ""
+
+
+def _lock_problem(rehearsed: RecordedRows, found: RecordedRows) -> str:
+    """A lock that another of the plan's connections held is free now, since Apply has only one."""
+    was_refused = all(readable(value) in ("f", "false", "0") for value in rehearsed.first_row)
+    if was_refused or found.digest == rehearsed.digest:
+        return ""
+    return "would not get its lock, which another connection holds"
 
 
 def _rows_problem(rehearsed: RecordedRows, found: RecordedRows) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from takeback.sandbox.v1.recording_pb2 import RecordingHeader, SequenceRange
@@ -15,6 +16,7 @@ from takeback_sandbox.databases.schema import describe
 from takeback_sandbox.rehearsal.recording.schema import dropped_objects
 from takeback_sandbox.rehearsal.recording.sequences import Position
 from takeback_sandbox.rehearsal.recording.shapes import Shape
+from takeback_sandbox.rehearsal.review import warnings
 from takeback_sandbox.rehearsal.review.decoding import RowChanges, unquoted
 from takeback_sandbox.rehearsal.review.losses import Listing, Losses, count_losses, find_suspects
 from takeback_sandbox.rehearsal.review.rows import EarlierRows, current_tables, mark_assigned_cells, table_changes
@@ -71,6 +73,10 @@ def make_entry(connection: PostgresConnection, committed: Committed, past: Past)
         notes=losses.notes,
         rehearsal=rehearsal,
     )
+    if lister.acted_on and warnings.was_given_chance(lister.acted_on, chain([entry], past.entries())):
+        entry.rehearsal.warnings.append(warnings.MADE_FROM_CHANCE)
+    if warnings.loads_fixtures(lister.shapes.values()):
+        entry.rehearsal.warnings.append(warnings.FIXTURES)
     header = RecordingHeader(recording_id=new_id(), sequences=_moved_sequences(committed), losses=losses.recorded)
     if after is not before:
         objects = [{identity: row.schema_object for identity, row in each.items()} for each in (before, after)]

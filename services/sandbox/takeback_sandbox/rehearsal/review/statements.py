@@ -7,9 +7,9 @@ from pathlib import Path
 
 from takeback.sandbox.v1.recording_pb2 import RecordedRequest, RecordedTransaction
 from takeback.type.v1.statement_pb2 import Cell, Rehearsal, RehearsedStatement, TableLock
-from takeback_sandbox.rehearsal.recording.answers import readable
 from takeback_sandbox.rehearsal.recording.file import read_records
 from takeback_sandbox.rehearsal.recording.shapes import Role, Shape, shape_of
+from takeback_sandbox.rehearsal.recording.values import readable
 
 _MOST_LISTED = 10_000
 _MOST_PARAMETERS = 20
@@ -38,6 +38,9 @@ class StatementLister:
         """Those of the present phase."""
         self.shapes: dict[str, Shape] = {}
         """Of the statements that write."""
+        self.acted_on: set[Shape] = set()
+        """Those that returned columns which are left to chance, before a write."""
+        self._returned_chance: set[Shape] = set()
         self.rolls_back = False
         """Whether any goes back to a savepoint."""
 
@@ -55,6 +58,11 @@ class StatementLister:
         is_query = self._only_reads(shape, request) and not ends_phase
         if not is_query and len(self.shapes) < _MOST_LISTED:
             self.shapes[shape.text] = shape
+        if not is_query:
+            self.acted_on |= self._returned_chance
+            self._returned_chance.clear()
+        if request.rows.assigned_values and len(self.acted_on) < _MOST_LISTED:
+            self._returned_chance.add(shape)
         self.rolls_back |= shape.start[0] == "rollback"
         key = "rollback to" if shape.role is Role.SAVEPOINT else shape.text
         listed = None if ends_phase else self._by_shape.get(key)
