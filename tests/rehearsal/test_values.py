@@ -13,6 +13,7 @@ from takeback.sandbox.v1.recording_pb2 import RecordedValue
 from takeback_sandbox.rehearsal.recording.values import integers_in, integers_in_text, readable
 
 ID = 12_340_000
+LIKE_A_MEMBER = b"\0\0\0\2\0\3"
 SCALARS = [ID, Int8(ID), float(ID), Float4(ID), Decimal(ID), Decimal(f"{ID}.00"), str(ID), f"Zoë, {ID}."]
 HOLDERS = [*SCALARS, *([each, each] for each in SCALARS), Jsonb({"Zoë": ID}), Range(Int8(1), Int8(ID))]
 
@@ -33,6 +34,17 @@ def test_an_id_is_found_whatever_its_type_and_format(value):
 @pytest.mark.parametrize("value", [3.5, Decimal("3.5"), float("nan"), float("inf"), Decimal("NaN"), ord("3")])
 def test_a_fraction_or_a_byte_that_looks_like_a_digit_is_no_id(value):
     assert 3 not in set(integers_in(sent(value)))
+
+
+def test_an_id_is_found_in_a_long_member_of_an_array():
+    assert ID in set(integers_in(sent([Jsonb({"user": ID, "note": "x" * 300})])))
+
+
+@pytest.mark.parametrize(
+    "value", [sent(int.from_bytes(b"3 ")), sent(LIKE_A_MEMBER * 2), sent(b"\x89PNG" + LIKE_A_MEMBER, has_type=False)]
+)
+def test_a_number_is_not_read_as_text_nor_a_blob_as_an_array(value):
+    assert 3 not in set(integers_in(value))
 
 
 def test_names_dates_times_and_addresses_in_a_text_are_no_ids():

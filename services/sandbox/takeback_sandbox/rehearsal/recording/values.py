@@ -17,8 +17,10 @@ LONGEST_MEMBER = 4 + 255
 """The most bytes of a field that `integers_in_members` reads, with its length."""
 _UNKNOWN = 0
 _BOOLEAN = 16
+_BYTEA = 17
 _FLOAT_TYPES = (700, 701)
 _NUMERIC = 1700
+_NUMBER_TYPES = frozenset({*INTEGER_TYPES, *_FLOAT_TYPES, _NUMERIC})
 _NUMERIC_HEADER = struct.Struct("!HhHH")
 _NEGATIVE = 0x4000
 _MOST_NUMERIC_WORDS = 25
@@ -27,6 +29,7 @@ _JSONB_VERSION = b"\x01"
 _NUMBER = re.compile(rb"(?<![\w$.])(?<!\d:)(-?\d{1,19}(?:\.\d+)?(?:[eE]\+?\d\d?)?)(?!\w|\.\d|[-:]\d)")
 _NOT_IN_TEXT = re.compile("[\0-\x08\x0e-\x1f\ufffd]")
 _MEMBER_LENGTH = re.compile(rb"\0\0\0([^\0])")
+_LONG_TEXT = re.compile(rb"[^\0-\x08\x0e-\x1f]{256,}")
 
 Number = int | float | Decimal
 
@@ -40,7 +43,7 @@ def readable(value: RecordedValue) -> str | None:
     if value.binary and value.type_id == UUID and len(data) == 16:
         return str(uuid.UUID(bytes=data))
     numbers = list(_as_numbers(data, value.type_id)) if value.binary else []
-    if _is_text(value) and not (numbers and value.type_id):
+    if _is_text(value):
         return brief(data[:400].removeprefix(_JSONB_VERSION).decode(errors="replace"), 100)
     return brief(str(numbers[0]), 100) if numbers else f"\\x{data[:50].hex()}"
 
@@ -51,8 +54,10 @@ def integers_in(value: RecordedValue) -> Iterator[int]:
         yield from integers_in_text(value.data)
     if value.binary:
         yield from _whole(_as_numbers(value.data, value.type_id))
-    if value.binary and len(value.data) > 8:
+    if _may_have_members(value):
         yield from integers_in_members(value.data)
+        for text in _LONG_TEXT.findall(value.data):
+            yield from integers_in_text(text)
 
 
 def integers_in_text(text: bytes) -> Iterator[int]:
@@ -70,7 +75,15 @@ def integers_in_members(data: bytes) -> Iterator[int]:
 
 
 def _is_text(value: RecordedValue) -> bool:
-    return not value.binary or value.type_id in TEXT_TYPES or _looks_like_text(value.data)
+    if not value.binary or value.type_id in TEXT_TYPES:
+        return True
+    return value.type_id not in _NUMBER_TYPES and _looks_like_text(value.data)
+
+
+def _may_have_members(value: RecordedValue) -> bool:
+    """An array or a record starts with a small count, and a range with a byte of flags and a small length."""
+    starts_so = b"\0\0\0" in value.data[:4]
+    return value.binary and value.type_id != _BYTEA and len(value.data) > 8 and starts_so
 
 
 def _looks_like_text(data: bytes) -> bool:
