@@ -27,6 +27,11 @@ class RecordBuffer:
             _write(last, self._last_file())
         self._parts.append(run)
 
+    def put_first(self, earlier: RecordBuffer) -> None:
+        """Takes over its records."""
+        self._parts[:0] = earlier._parts
+        earlier._parts = []
+
     def write_to(self, file: IO[bytes]) -> None:
         for part in self._parts:
             if isinstance(part, Run):

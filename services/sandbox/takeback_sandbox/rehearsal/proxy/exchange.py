@@ -52,7 +52,6 @@ class Exchange:
         self._has_failed = False
         self._has_begun_request = False
         """Whether the client has sent part of one, such as a Bind, to which no answer is awaited."""
-        self.backend_pid = 0
 
     @property
     def running(self) -> list[Run]:
@@ -184,7 +183,7 @@ class Exchange:
             case b"N", _:
                 return not self._is_lock_report(message, first)
             case b"K", _:
-                self.backend_pid = int.from_bytes(message[5:9])
+                self._session.backend_pid = int.from_bytes(message[5:9])
             case b"Z", _:
                 self._ready(is_idle=message[5:6] == b"I")
         return True

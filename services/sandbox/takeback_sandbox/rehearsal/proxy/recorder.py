@@ -56,7 +56,7 @@ SELECT (SELECT json_build_array(typtype = 'e' OR typname = 'citext', typcategory
         FROM pg_type WHERE oid = {type_id})
 """
 _HAS_ONLY_READ = """
-SELECT to_json(EXISTS (SELECT FROM pg_stat_get_activity({pid}) WHERE backend_xid IS NULL))
+SELECT to_json(EXISTS (SELECT FROM pg_stat_get_activity({pid}) WHERE backend_xid IS NULL AND xact_start IS NOT NULL))
 """
 
 
@@ -78,7 +78,7 @@ class RecordedConnection:
 
     def abandon(self) -> bool:
         """The server would finish the statement and commit it, with nobody to hear of that."""
-        self._recorder.guarded(lambda: self._recorder.cancel(self.exchange.backend_pid))
+        self._recorder.guarded(lambda: self._recorder.cancel(self.session.backend_pid))
         return True
 
     @property
@@ -133,7 +133,7 @@ class Recorder:
     @property
     def has_uncompared_reads(self) -> bool:
         """Whether a write may rest on rows that the recording does not have, such as an open cursor's next ones."""
-        return self._has_dropped_reads or self.file.has_reservations
+        return self._has_dropped_reads or any(each.session.has_uncompared_reads for each in self._connections)
 
     @property
     def is_running_anything(self) -> bool:
@@ -192,7 +192,7 @@ class Recorder:
             return True
         if not all(each.commits_only_at_its_end for each in busy):
             return False
-        pids = array([str(each.exchange.backend_pid) for each in busy])
+        pids = array([str(each.session.backend_pid) for each in busy])
         return bool(self.connection.value(_IN_THEIR_TRANSACTIONS.format(pids=pids)) == len(busy))
 
     def take(self, target: Path) -> None:
@@ -211,6 +211,9 @@ class Recorder:
 
     def finished_writers(self) -> str:
         return str(self.connection.value("SELECT to_json(pg_current_snapshot()::text)"))
+
+    def has_only_read(self, backend_pid: int) -> bool:
+        return bool(self.connection.value(_HAS_ONLY_READ.format(pid=backend_pid)))
 
     def random_columns(self, table: int) -> Collection[int]:
         if table not in self._random_columns:
@@ -273,7 +276,7 @@ class Recorder:
     def _add_open_reads(self) -> None:
         for each in self._connections:
             may_have_only_read = each.session.has_open_reads and each.exchange.is_idle
-            if may_have_only_read and self.connection.value(_HAS_ONLY_READ.format(pid=each.exchange.backend_pid)):
+            if may_have_only_read and self.has_only_read(each.session.backend_pid):
                 each.session.hand_over_reads()
             else:
                 each.session.note_others_write()

@@ -41,6 +41,9 @@ class Sink(Catalog, Protocol):
     def finished_writers(self) -> str:
         """A text that changes whenever a transaction that has written ends, in any of the server's databases."""
 
+    def has_only_read(self, backend_pid: int) -> bool:
+        """False too if its transaction has ended, since that is then not known."""
+
     def may_commit_inside(self, shape: Shape) -> bool: ...
 
     def release_snapshot(self) -> None: ...
@@ -99,6 +102,7 @@ class Session:
         self._writers_before = ""
         """Empty until it runs something that may write without showing it."""
         self._last_answer = 0.0
+        self.backend_pid = 0
         self.is_explicit = False
         """Whether it is in a transaction that only a statement can commit."""
 
@@ -113,6 +117,10 @@ class Session:
     @property
     def has_open_reads(self) -> bool:
         return self._open is not None and self._open.is_plain and self._open.has_telling_query
+
+    @property
+    def has_uncompared_reads(self) -> bool:
+        return bool(self._being_read) or (self._open is not None and self._open.was_overtaken)
 
     def hand_over_reads(self) -> None:
         """Those of the open transaction, which has not written. They saw the rows before another's commit."""
@@ -174,6 +182,9 @@ class Session:
         if tag:
             run.is_complete = True
             run.is_over = True
+        reads_on = run.is_answered or run.shape.start[0] in ("fetch", "move")
+        if self._being_read and reads_on and not self._sink.has_only_read(self.backend_pid):
+            self._rejoin()  # A function in the cursor's query may have written.
         if not run.is_answered:  # The tag of a later answer counts only that one's rows.
             run.is_answered = True
             run.request.tag = tag
@@ -191,6 +202,8 @@ class Session:
                 run.request.error_code = code
                 run.compares_rows = False
                 run.is_over = True
+                if self._declarer_of(run.shape):
+                    self._rejoin()
                 transaction.records.add(run)
             return
         if run is not None and self._needs_own_commits(run) and self._has_anyone_written():
@@ -261,6 +274,8 @@ class Session:
     def _note_statement(self, run: Run) -> None:
         shape = run.shape
         request = run.request
+        if self._being_read and " where current of " in shape.text:
+            self._rejoin()
         if earlier := self._declarer_of(shape):
             earlier.records.add(run)
             return
@@ -294,10 +309,26 @@ class Session:
             return None
         return next((each for each in reversed(self._being_read) if name in each.cursors), None)
 
-    def _end_reading(self) -> None:
+    def _rejoin(self) -> None:
+        """The earlier parts give up their places, since they can no longer run apart from the open transaction."""
+        transaction = self._transaction()
+        transaction.is_plain = False
+        transaction.has_telling_query = True
+        transaction.was_overtaken = True
         while self._being_read:
-            with closing(self._being_read.pop().records) as records:
-                self._sink.file.fill(records)
+            earlier = self._being_read.pop()
+            self._sink.file.release(earlier.records)
+            transaction.records.put_first(earlier.records)
+            transaction.cursors |= earlier.cursors
+
+    def _end_reading(self) -> None:
+        buffers = [each.records for each in self._being_read]
+        self._being_read = []
+        try:
+            self._sink.file.fill(buffers)
+        finally:
+            for records in buffers:
+                records.close()
 
     def _needs_own_commits(self, run: Run) -> bool:
         if self.is_explicit or run.is_in_script or not self._transaction().records.is_empty:
