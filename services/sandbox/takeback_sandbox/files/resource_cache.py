@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import time
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from typing import NamedTuple
 from blake3 import blake3
 
 from takeback_sandbox.entries import Owner, Scope
+from takeback_sandbox.files.cache_links import in_use
 from takeback_sandbox.files.copying import clone_base, copy_tree, scan_and_copy
 from takeback_sandbox.files.index import Index
 from takeback_sandbox.files.syncing import sync_file_system_of
@@ -27,12 +27,6 @@ CACHE_LINK = "uses-shelf"
 """The name of the link by which a sandbox keeps its resource's cache alive."""
 BASE_LINK = "uses-base"
 """The same for its overlay's base."""
-
-
-def _in_use(workspaces: Path) -> list[Path]:
-    """The caches and bases that sandboxes keep alive, once for each sandbox."""
-    # Unlike `Path.glob`, this passes over a workspace that is being removed.
-    return [(workspaces / link).resolve() for link in glob.glob("*/sandboxes/*/uses-*", root_dir=workspaces)]
 
 
 class Copy(NamedTuple):
@@ -61,7 +55,7 @@ class ResourceCache:
 
     def is_shared(self) -> bool:
         """Whether another sandbox uses it, besides the one that is being made."""
-        return _in_use(self._workspaces).count(self.folder) > 1
+        return in_use(self._workspaces).count(self.folder) > 1
 
     def scan_source(self, source: Path) -> Index:
         """The source as it is now. Only files that changed since the last scan are read."""
@@ -159,7 +153,7 @@ class ResourceCaches:
         """Drops bases that no sandbox uses, except each resource's latest, and resources unused for a week."""
         for folder in list(self._folder.glob("*")):
             with suppress(BlockingIOError), locked(folder, wait=False):  # One that is in use waits for the next sweep.
-                used = set(_in_use(self._workspaces))
+                used = set(in_use(self._workspaces))
                 if folder not in used and folder.stat().st_mtime < time.time() - _KEEP_SECONDS:
                     self._empty(folder)
                 for base in set(folder.glob("bases/*")) - used - {(folder / "latest").resolve()}:
@@ -169,7 +163,7 @@ class ResourceCaches:
         """Drops all that no sandbox uses. One that is being made has its resource's lock, or else its links already."""
         for folder in list(self._folder.glob("*")):
             with suppress(BlockingIOError), locked(folder, wait=False):
-                used = set(_in_use(self._workspaces))
+                used = set(in_use(self._workspaces))
                 if folder not in used:
                     self._empty(folder)
                 for base in set(folder.glob("bases/*")) - used:

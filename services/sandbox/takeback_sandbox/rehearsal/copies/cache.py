@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import secrets
 import shutil
@@ -13,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from takeback_sandbox.entries import FOLDER, Entry, Owner
+from takeback_sandbox.files.cache_links import in_use
 from takeback_sandbox.files.syncing import sync_file_system_of
 from takeback_sandbox.host.data_folders import DataFolders
 from takeback_sandbox.host.trash import Trash
@@ -113,10 +113,8 @@ class BaseCache:
         self._drop_unused(float("inf"))
 
     def _drop_unused(self, last_used_before: float) -> None:
-        workspaces = self._folders.workspaces
         with self._changed:
-            links = glob.glob(f"*/sandboxes/*/{LINK}", root_dir=workspaces)
-            used = {Path(os.path.realpath(workspaces / link)) for link in links}
+            used = set(in_use(self._folders.workspaces, LINK))
             newest = {base.folder for base in self._newest_by_key().values()}
             for folder in list(self._folders.database_bases.glob("*")):
                 if folder in used:
