@@ -1,4 +1,4 @@
-"""The links by which sandboxes keep cached data alive."""
+"""The links by which workspaces keep cached data alive."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def in_use(workspaces: Path, link_name: str = "uses-*") -> list[Path]:
-    """What they point to, once for each link. Those of a workspace that is being removed are passed over."""
+def in_use(workspaces: Path, links: str = "sandboxes/*/uses-*") -> list[Path]:
+    """What the `links` of each workspace point to, once for each. A workspace that is being removed is passed over."""
     targets = []
-    for link in glob.glob(f"*/sandboxes/*/{link_name}", root_dir=workspaces):  # `Path.glob` would raise.
+    for link in glob.glob(f"*/{links}", root_dir=workspaces):  # `Path.glob` would raise.
         with suppress(FileNotFoundError):
             targets.append((workspaces / link).resolve())
     return targets

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import hashlib
 import os
 import threading
@@ -12,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from takeback_sandbox.files.cache_links import in_use
 from takeback_sandbox.files.syncing import sync_file_system_of
 from takeback_sandbox.host.data_folders import DataFolders
 from takeback_sandbox.host.trash import Trash
@@ -92,9 +92,7 @@ class ImageCache:
 
     def _drop_unused(self, last_used_before: float) -> None:
         with self._changed:
-            # Unlike `Path.glob`, this passes over a workspace that is being removed.
-            links = glob.glob(f"*/{LINKS}/*", root_dir=self._workspaces)
-            used = {Path(os.path.realpath(self._workspaces / link)) for link in links}
+            used = set(in_use(self._workspaces, f"{LINKS}/*"))
             for entry in list(self._folder.glob("*")):
                 if entry in used:
                     os.utime(entry)

@@ -114,7 +114,7 @@ class BaseCache:
 
     def _drop_unused(self, last_used_before: float) -> None:
         with self._changed:
-            used = set(in_use(self._folders.workspaces, LINK))
+            used = set(in_use(self._folders.workspaces, f"sandboxes/*/{LINK}"))
             newest = {base.folder for base in self._newest_by_key().values()}
             for folder in list(self._folders.database_bases.glob("*")):
                 if folder in used:
