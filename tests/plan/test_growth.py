@@ -191,7 +191,10 @@ def test_a_small_decision_makes_seven_calls_and_six_commits(own_api, caplog):
     rule = {"name": "keep", "protect": {"globs": ["LICENSE"]}}
     plan = own_api.run(files={"a": "", ".gitignore": "*.log"}, strategy="git_worktree", invariants=[rule])
     plan.step("echo 1 > a")
-    with caplog.at_level(logging.DEBUG, "takeback_shared.rpc.interceptor"), traced_statements() as statements:
+    with (
+        caplog.at_level(logging.DEBUG, "takeback_shared.rpc.interceptor"),
+        traced_statements(timers=False) as statements,
+    ):
         plan.step("echo 2 > a")
     calls = Counter(each.fields["method"].rpartition("/")[2] for each in caplog.records if hasattr(each, "fields"))
     assert calls == {"SubmitStep": 1, "CreateWorkspaceSnapshot": 2, "Capture": 2, "RunTool": 1, "CheckInvariants": 1}

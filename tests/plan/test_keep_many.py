@@ -152,7 +152,7 @@ def test_more_kept_steps_take_no_more_calls_commits_or_reads_of_trees(own_api, c
         plan = own_api.run(write("a", "1", "first"), *later, invariants=RULES[:1])
         own_api.services.restart("checkpoint")
         reads.clear()
-        with counted_calls(caplog) as calls, traced_statements() as statements:
+        with counted_calls(caplog) as calls, traced_statements(timers=False) as statements:
             assert len(plan.correct("first", write("a", "2"), dry_run=True).kept) == count
             assert len(plan.correct("first", write("a", "2")).kept) == count
         work.append((calls, [statement for statement, _ in statements].count("COMMIT"), reads["objects"]))
