@@ -53,7 +53,7 @@ def test_a_step_reaches_a_listed_host_by_http_and_by_a_tunnel_and_no_other(api, 
     """
     step = plan.step(sh(script, "fetch", allow_hosts=[site.host]))
     assert step.output.startswith(b"hellohello")
-    assert step.output.count(b"403") == 2
+    assert step.output.count(b" 403\n") == 2
     assert step.exit_code == 7
     assert record(step) == [(site.host, ""), (other.host, other.host), ("unlisted.test:443", "unlisted.test:443")]
     assert site.seen[0][1]["Host"] == site.host
