@@ -42,9 +42,9 @@ def readable(value: RecordedValue) -> str | None:
         return "t" if any(data) else "f"
     if value.binary and value.type_id == UUID and len(data) == 16:
         return str(uuid.UUID(bytes=data))
-    numbers = list(_as_numbers(data, value.type_id)) if value.binary else []
     if _is_text(value):
         return brief(data[:400].removeprefix(_JSONB_VERSION).decode(errors="replace"), 100)
+    numbers = list(_as_numbers(data, value.type_id))
     return brief(str(numbers[0]), 100) if numbers else f"\\x{data[:50].hex()}"
 
 
@@ -82,8 +82,8 @@ def _is_text(value: RecordedValue) -> bool:
 
 def _may_have_members(value: RecordedValue) -> bool:
     """An array or a record starts with a small count, and a range with a byte of flags and a small length."""
-    starts_so = b"\0\0\0" in value.data[:4]
-    return value.binary and value.type_id != _BYTEA and len(value.data) > 8 and starts_so
+    starts_with_small_number = b"\0\0\0" in value.data[:4]
+    return value.binary and value.type_id != _BYTEA and len(value.data) > 8 and starts_with_small_number
 
 
 def _looks_like_text(data: bytes) -> bool:

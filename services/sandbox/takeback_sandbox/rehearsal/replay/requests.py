@@ -12,7 +12,7 @@ from takeback.sandbox.v1.recording_pb2 import Record, RecordedRequest, RecordedR
 from takeback_sandbox.databases.output import brief, count
 from takeback_sandbox.databases.postgres.connection import PostgresConnection, ServerError
 from takeback_sandbox.rehearsal.recording.answers import RowSummer
-from takeback_sandbox.rehearsal.recording.shapes import Role, shape_of
+from takeback_sandbox.rehearsal.recording.shapes import Role, Shape, shape_of
 from takeback_sandbox.rehearsal.recording.values import readable
 from takeback_sandbox.rehearsal.replay.assigned import AssignedValues, has_other_references
 from takeback_sandbox.rehearsal.replay.difference import DifferenceError, drift_problem
@@ -91,7 +91,7 @@ class Sender:
             if failure.code == request.error_code:
                 return
             raise DifferenceError.at(request, f"now fails: {brief(str(failure), 400)}") from failure
-        if problem := self._problem(request, answer):
+        if problem := self._problem(request, shape, answer):
             raise DifferenceError.at(request, problem)
         are_new = request.tag.startswith("INSERT") or shape.uses_chance
         self._assigned.learn(request.rows.assigned_values, answer.rows.assigned_values, are_new=are_new)
@@ -107,10 +107,10 @@ class Sender:
             return True
         return not self._has_backdated and rehearsed.times_digest != found.times_digest
 
-    def _problem(self, request: RecordedRequest, answer: Answer) -> str:
+    def _problem(self, request: RecordedRequest, shape: Shape, answer: Answer) -> str:
         if request.error_code:
             return f"would no longer fail with {request.error_code}, which its client acted on"
-        if shape_of(request.sql).tries_lock:
+        if shape.tries_lock:
             return _lock_problem(request.rows, answer.rows)
         if request.HasField("rows") and (problem := _rows_problem(request.rows, answer.rows)):
             return problem
